@@ -1,0 +1,74 @@
+"""What the operating system says about cores, caches and memory. Each answer has a portable default."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """This process's cgroup folders and their parents, in both versions of the hierarchy."""
+    root = Path("/sys/fs/cgroup")
+    for line in _read(Path("/proc/self/cgroup")).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents):
+                yield root / (controller if controllers else "") / folder
+
+
+def usable_cores() -> int:
+    """The cores that affinity and cgroup quotas leave to this process, counting hyperthreads once."""
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cpus = Path("/sys/devices/system/cpu")
+        allowed = os.sched_getaffinity(0)
+        cores = len({_read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed})
+    for group in _control_groups("cpu"):
+        fields = _read(group / "cpu.max").split() or [
+            _read(group / "cpu.cfs_quota_us"),
+            _read(group / "cpu.cfs_period_us"),
+        ]
+        if len(fields) == 2 and all(field.isdigit() for field in fields):
+            cores = min(cores, math.ceil(int(fields[0]) / int(fields[1])))
+    return max(cores, 1)
+
+
+def cache_sizes() -> dict[int, int]:
+    """Bytes of data cache by level, where the system tells."""
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        level, size = _read(folder / "level"), _read(folder / "size").removesuffix("K")
+        if _read(folder / "type") != "Instruction" and level.isdigit() and size.isdigit() and int(size):
+            sizes[int(level)] = int(size) << 10
+    return sizes
+
+
+def total_memory() -> int | None:
+    """Bytes of physical memory, or the cgroup's limit if that is lower."""
+    limits = []
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for group in _control_groups("memory"):
+        limit = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")
+        if limit.isdigit():
+            limits.append(int(limit))
+    return min(limits, default=None)
+
+
+def available_memory() -> int | None:
+    """Bytes that could still be touched without the process being killed, where the system tells."""
+    fields = dict(line.split()[:2] for line in _read(Path("/proc/meminfo")).splitlines())
+    if "MemAvailable:" not in fields:
+        return None
+    swap = int(fields.get("SwapFree:", 0)) << 10
+    available = int(fields["MemAvailable:"]) << 10
+    return min(available, total_memory() or available) + swap

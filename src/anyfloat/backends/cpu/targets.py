@@ -1,0 +1,75 @@
+"""The CPUs that code can be generated for, and which of them this machine is."""
+
+import os
+import platform
+from dataclasses import dataclass, replace
+from functools import cache
+
+from anyfloat.backends.cpu import llvm, system
+from anyfloat.errors import DeviceError
+from anyfloat.ir import Target
+
+
+@dataclass(frozen=True)
+class CpuTarget(Target):
+    """A target, with what LLVM must be told about it."""
+
+    architecture: str = "x86_64"
+    model: str = "generic"
+    features: str = ""
+
+
+_AVX2 = frozenset({"fma", "round", "half", "lookup", "stream", "masked32"})
+CLASSES = {
+    "avx512": CpuTarget(
+        "cpu:avx512", "cpu", 512, 32, _AVX2 | {"masked8"}, level2_bytes=1 << 20, model="x86-64-v4"
+    ),
+    "avx2": CpuTarget("cpu:avx2", "cpu", 256, 16, _AVX2, model="x86-64-v3"),
+    "x86-64": CpuTarget("cpu:x86-64", "cpu", 128, 16, frozenset({"stream"}), model="x86-64"),
+    "neon": CpuTarget(
+        "cpu:neon",
+        "cpu",
+        128,
+        32,
+        frozenset({"fma", "round", "half", "lookup"}),
+        level1_bytes=64 << 10,
+        level2_bytes=1 << 20,
+        architecture="aarch64",
+        features="+neon",
+    ),
+}
+_NEEDS = {
+    "avx512": {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
+    "avx2": {"avx2", "fma", "f16c", "bmi2"},
+    "x86-64": set(),
+}
+
+
+def runnable_classes() -> list[str]:
+    """The classes that this machine can run, best first."""
+    machine = platform.machine().lower()
+    if machine in ("arm64", "aarch64"):
+        return ["neon"]
+    if machine not in ("x86_64", "amd64"):
+        raise DeviceError(f"cpu: code can be generated for x86-64 and 64-bit Arm, and this is {machine}")
+    present = {name for name, enabled in llvm.host_features().items() if enabled}
+    return [name for name, needed in _NEEDS.items() if needed <= present]
+
+
+@cache
+def host() -> CpuTarget:
+    """This machine, or the lesser class that the variable ANYFLOAT_CPU names."""
+    runnable = runnable_classes()
+    name = os.environ.get("ANYFLOAT_CPU", "").lower() or runnable[0]
+    if name not in runnable:
+        raise DeviceError(f"ANYFLOAT_CPU is {name!r}, and this machine runs {', '.join(runnable)}")
+    base = CLASSES[name]
+    caches = system.cache_sizes()
+    sized = replace(
+        base, level1_bytes=caches.get(1, base.level1_bytes), level2_bytes=caches.get(2, base.level2_bytes)
+    )
+    if name != runnable[0]:
+        return sized
+    flags = sorted(llvm.host_features().items())
+    features = ",".join(("+" if enabled else "-") + flag for flag, enabled in flags)
+    return replace(sized, model=llvm.host_model(), features=features or base.features)

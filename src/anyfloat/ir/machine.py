@@ -1,0 +1,41 @@
+"""What a kernel may assume about the machine that it is traced for."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from anyfloat.ir.types import Type
+
+
+@dataclass(frozen=True)
+class Target:
+    """A machine, as far as schedules and numerics need to know it.
+
+    `instructions` names what the machine can do beyond the core language:
+
+    - `fma`: fused multiply-add
+    - `round`: rounding a float to a whole number
+    - `half`: conversion between float32 and the bits of IEEE binary16
+    - `lookup`: a look-up of each byte lane in a table of 16 bytes
+    - `stream`: stores that bypass the caches
+    - `masked32`, `masked8`: masked loads and stores of lanes that wide or wider
+    """
+
+    name: str
+    family: Literal["cpu", "gpu"]
+    vector_bits: int
+    vector_registers: int
+    instructions: frozenset[str]
+    #: Bytes of the first- and second-level data caches of one core.
+    level1_bytes: int = 32 << 10
+    level2_bytes: int = 512 << 10
+    #: The most memory that `shared_array` may claim in one group.
+    shared_bytes: int = 4 << 20
+    #: Threads that run in step and can exchange values through `subgroup_shuffle`.
+    subgroup_size: int = 1
+
+    def has(self, instruction: str) -> bool:
+        return instruction in self.instructions
+
+    def lanes(self, element: Type) -> int:
+        """How many values of a type fill one vector register."""
+        return max(1, self.vector_bits // max(element.bits, 8))

@@ -1,0 +1,119 @@
+"""Arguments and memory access. Indices count elements, and nothing needs to be aligned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Literal
+
+from anyfloat.errors import KernelError
+from anyfloat.ir.nodes import Memory, Parameter, Space
+from anyfloat.ir.tracing import builder
+from anyfloat.ir.types import Type, i64
+from anyfloat.ir.values import Operand, Value, as_value
+
+Atomic = Literal["load", "store", "add", "and", "or", "exchange", "compare_exchange"]
+
+
+class Array:
+    """Memory that a kernel reads and writes."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.element = memory.element
+
+    def viewed_as(self, element: Type) -> Array:
+        """The same bytes, with indices that count another type."""
+        return Array(replace(self.memory, element=element))
+
+    def load(self, index: Operand, lanes: int = 1, count: Value | None = None) -> Value:
+        """`lanes` consecutive elements, or one element for each lane of a vector `index`.
+
+        With `count` (0 to `lanes`), only that many are touched, and the other lanes are zero.
+        """
+        position = _index(index)
+        if position.lanes > 1:
+            type = self.element.vector(position.lanes)
+            return builder().pinned(Value, "gather", type, (position,), self.memory)
+        arguments = (position,) if count is None else (position, _index(count))
+        return builder().pinned(Value, "load", self.element.vector(lanes), arguments, self.memory)
+
+    def store(
+        self, index: Operand, value: Operand, count: Value | None = None, *, stream: bool = False
+    ) -> None:
+        """Write consecutive elements; with `count`, only the first so many.
+
+        `stream` bypasses the caches. The address must then be a multiple of the value's size.
+        """
+        arguments = (_index(index), self._element("store", value))
+        counted = arguments if count is None else (*arguments, _index(count))
+        builder().statement("store", counted, (self.memory, stream))
+
+    def prefetch(self, index: Operand, *, level: int = 1) -> None:
+        """Hint that an element will be needed in a cache level. The index may be out of range."""
+        builder().statement("prefetch", (_index(index),), (self.memory, level))
+
+    def atomic(self, op: Atomic, index: Operand, *values: Operand) -> Value:
+        """An indivisible access to one integer, ordered with all others. Gives the value before it."""
+        arguments = (_index(index), *(self._element(op, value) for value in values))
+        return builder().pinned(Value, "atomic", self.element, arguments, (self.memory, op))
+
+    def _element(self, op: str, operand: Operand) -> Value:
+        value = as_value(operand, self.element)
+        if value.type.scalar is not self.element:
+            raise KernelError(f"{op}: got {value.type} for an array of {self.element}")
+        return value
+
+
+def _index(index: Operand) -> Value:
+    value = as_value(index, i64)
+    if not value.type.is_integer:
+        raise KernelError(f"an index must be an integer, got {value.type}")
+    return value.convert(i64)
+
+
+def _declare(parameter: Parameter) -> None:
+    parameters = builder().kernel.parameters
+    for other in parameters:
+        if other.name == parameter.name:
+            if other != parameter:
+                raise KernelError(f"the parameter {parameter.name} is declared with two types")
+            return
+    parameters.append(parameter)
+
+
+def parameter(name: str, type: Type = i64) -> Value:
+    """A scalar from the argument block."""
+    _declare(Parameter(name, type))
+    return builder().pure(Value, "parameter", type, (), name)
+
+
+def buffer(name: str, element: Type) -> Array:
+    """A device buffer from the argument block."""
+    _declare(Parameter(name, None))
+    return Array(Memory(name, element, "device"))
+
+
+def _array(space: Space, element: Type, length: int, contents: tuple[float, ...] = ()) -> Array:
+    arrays = builder().kernel.arrays
+    arrays.append(Memory(f"{space}{len(arrays)}", element, space, length, contents))
+    return Array(arrays[-1])
+
+
+def shared_array(element: Type, length: int) -> Array:
+    """Uninitialised memory that a group's threads share. On a CPU it is the worker's scratch space."""
+    return _array("shared", element, length)
+
+
+def private_array(element: Type, length: int) -> Array:
+    """A few uninitialised elements of the thread's own."""
+    return _array("private", element, length)
+
+
+def table(numbers: Iterable[float], element: Type) -> Array:
+    """A constant array."""
+    contents = tuple(numbers)
+    for known in builder().kernel.arrays:
+        if known.element is element and known.contents == contents:
+            return Array(known)
+    return _array("table", element, len(contents), contents)

@@ -1,0 +1,97 @@
+"""The data that a traced kernel consists of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from anyfloat.ir.types import Type
+
+Space = Literal["device", "shared", "private", "table"]
+
+
+class Node:
+    """One operation. `attribute` holds what is fixed when tracing: a constant, a buffer, a lane order.
+
+    The statements `range`, `loop` and `if` hold nested `blocks`.
+    """
+
+    __slots__ = ("arguments", "attribute", "block", "blocks", "op", "type")
+
+    def __init__(
+        self, op: str, type: Type, arguments: tuple[Node, ...], attribute: Any, block: Block
+    ) -> None:
+        self.op = op
+        self.type = type
+        self.arguments = arguments
+        self.attribute = attribute
+        self.block = block
+        self.blocks: tuple[Block, ...] = ()
+
+
+class Block:
+    """A sequence of nodes: a kernel's body, a loop's body or one arm of an `if`."""
+
+    __slots__ = ("depth", "is_loop", "is_open", "known", "nodes", "parent", "written")
+
+    def __init__(self, parent: Block | None, *, is_loop: bool = False) -> None:
+        self.parent = parent
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.is_loop = is_loop
+        self.is_open = True
+        self.nodes: list[Node] = []
+        #: Pure nodes by what they compute, so that each is computed once.
+        self.known: dict[tuple[Any, ...], Node] = {}
+        #: The variables assigned here or in a nested block, by number, with their types.
+        self.written: dict[int, Type] = {}
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for block in node.blocks:
+                yield from block.walk()
+
+
+@dataclass(eq=False)
+class Memory:
+    """An array of one scalar type.
+
+    A `device` array is a kernel argument; a `shared` one belongs to a group, a `private` one to a
+    thread; a `table` is constant. Arrays with the same name are the same bytes.
+    """
+
+    name: str
+    element: Type
+    space: Space
+    length: int = 0
+    contents: tuple[int | float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One field of the packed argument block: a buffer where `type` is None, else a scalar."""
+
+    name: str
+    type: Type | None
+
+
+@dataclass(eq=False)
+class Kernel:
+    """A function that a launch runs once for each of its groups, in any order or at once."""
+
+    name: str
+    body: Block
+    parameters: list[Parameter] = field(default_factory=list)
+    arrays: list[Memory] = field(default_factory=list)
+    #: Threads in a group. A CPU's groups have one, and use vector lanes instead.
+    group_size: int = 1
+
+    @property
+    def shared_bytes(self) -> int:
+        return sum(array_bytes(array) for array in self.arrays if array.space == "shared")
+
+
+def array_bytes(array: Memory) -> int:
+    """An array's size, rounded up to whole cache lines."""
+    return -(-array.length * array.element.bits // 512) * 64

@@ -1,0 +1,102 @@
+"""The state of a trace: which kernel, and which of its blocks, new nodes go into."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from anyfloat.errors import KernelError
+from anyfloat.ir.nodes import Block, Kernel, Node
+from anyfloat.ir.passes import check_limits, remove_dead_code
+from anyfloat.ir.machine import Target
+from anyfloat.ir.types import Type, boolean
+
+NodeT = TypeVar("NodeT", bound=Node)
+
+
+class Builder:
+    """Collects the nodes of one kernel."""
+
+    def __init__(self, name: str, target: Target, group_size: int) -> None:
+        self.target = target
+        self.block = Block(None)
+        self.kernel = Kernel(name, self.block, group_size=group_size)
+        self.variables = 0
+
+    def pure(
+        self, kind: type[NodeT], op: str, type: Type, arguments: tuple[Node, ...], attribute: Any = None
+    ) -> NodeT:
+        """Add a node without effects, or find an equal one. It moves out of loops that cannot change it."""
+        deepest = self._deepest(op, arguments)
+        block = self.block
+        while block.is_loop and block.depth > deepest and block.parent is not None:
+            block = block.parent
+        key = (op, type, attribute, *map(id, arguments))
+        scope: Block | None = block
+        while scope is not None and scope.depth >= deepest:
+            found = scope.known.get(key)
+            if isinstance(found, kind):
+                return found
+            scope = scope.parent
+        node = block.known[key] = kind(op, type, arguments, attribute, block)
+        block.nodes.append(node)
+        return node
+
+    def pinned(
+        self, kind: type[NodeT], op: str, type: Type, arguments: tuple[Node, ...], attribute: Any = None
+    ) -> NodeT:
+        """Add a node that must stay where it is written, because it reads state or may trap."""
+        self._deepest(op, arguments)
+        node = kind(op, type, arguments, attribute, self.block)
+        self.block.nodes.append(node)
+        return node
+
+    def statement(self, op: str, arguments: tuple[Node, ...] = (), attribute: Any = None) -> Node:
+        return self.pinned(Node, op, boolean, arguments, attribute)
+
+    @contextmanager
+    def nested(self, *, is_loop: bool) -> Iterator[Block]:
+        outer = self.block
+        inner = self.block = Block(outer, is_loop=is_loop)
+        try:
+            yield inner
+        finally:
+            inner.is_open = False
+            outer.written.update(inner.written)
+            self.block = outer
+
+    @staticmethod
+    def _deepest(op: str, arguments: tuple[Node, ...]) -> int:
+        deepest = 0
+        for argument in arguments:
+            block = argument.block
+            if not block.is_open:
+                raise KernelError(f"{op}: uses a value from a block that has ended; carry it in a Variable")
+            if block.depth > deepest:
+                deepest = block.depth
+        return deepest
+
+
+_current: ContextVar[Builder] = ContextVar("builder")
+builder = _current.get
+
+
+def target() -> Target:
+    """The machine that the current kernel is traced for."""
+    return builder().target
+
+
+def trace(name: str, machine: Target, body: Callable[[], None], *, group_size: int = 1) -> Kernel:
+    """Run `body` and record what it does as a kernel."""
+    state = Builder(name, machine, group_size)
+    token = _current.set(state)
+    try:
+        body()
+    finally:
+        _current.reset(token)
+        state.kernel.body.is_open = False
+    remove_dead_code(state.kernel)
+    check_limits(state.kernel, machine)
+    return state.kernel

@@ -1,0 +1,53 @@
+"""Floored division of floats and its remainder, with the same bits as NumPy's."""
+
+import math
+
+from anyfloat import ir
+from anyfloat.ir import Value
+from anyfloat.ir.values import unify
+from anyfloat.numerics.elementary.steps import nearest_integer
+from anyfloat.numerics.floats import is_finite, power_of_two, scale, split_exponent, two_product
+
+
+def remainder(x: Value, y: Value) -> Value:
+    """What is left of `x` after a floored division. It has the sign of `y`."""
+    x, y = unify("remainder", x, y)
+    rest = _truncated_remainder(x, y)
+    return ir.copy_sign(ir.select(_rounded_up(rest, y), rest + y, rest), y)
+
+
+def floor_divide(x: Value, y: Value) -> Value:
+    """The quotient that goes with `remainder`. `floor(x / y)` is one more where the division rounds up."""
+    x, y = unify("floor_divide", x, y)
+    rest, plain = _truncated_remainder(x, y), x / y
+    quotient = (x - rest) / y
+    quotient = ir.select(_rounded_up(rest, y), quotient - 1, quotient)
+    # The quotient is whole but for its rounding errors.
+    whole = ir.floor(quotient)
+    whole = ir.select(quotient - whole > 0.5, whole + 1, whole)
+    return ir.select(y == 0, plain, ir.copy_sign(whole, plain))
+
+
+def _rounded_up(rest: Value, divisor: Value) -> Value:
+    """Whether a truncating division that left `rest` rounded up."""
+    return (rest != 0) & ((rest < 0) ^ (divisor < 0))
+
+
+def _truncated_remainder(x: Value, y: Value) -> Value:
+    """C's `fmod`, which is exact: a long division whose digits are nearly as wide as the mantissa."""
+    type = x.type
+    valid = is_finite(x) & (abs(y) > 0)
+    divides = valid & (abs(x) >= abs(y))
+    (dividend, top), (divisor, bottom) = split_exponent(abs(x)), split_exponent(abs(y))
+    rest, gap = ir.Variable(dividend), ir.Variable(ir.select(divides, top - bottom, 0))
+    with ir.forever():
+        # A lane that has finished takes steps of 0, which keep its remainder modulo the divisor.
+        step = ir.minimum(gap.value, type.mantissa_bits - 3)
+        shifted = rest.value * power_of_two(step, type)
+        digit, _ = nearest_integer(shifted / divisor)
+        product, error = two_product(digit, divisor)
+        rest.value = (shifted - product) - error
+        gap.value -= step
+        ir.exit_if(~ir.any_lane(gap.value > 0))
+    size = scale(ir.select(rest.value < 0, rest.value + divisor, rest.value), bottom)
+    return ir.select(divides, ir.copy_sign(size, x), ir.select(valid, x, math.nan))

@@ -1,0 +1,50 @@
+"""Twice the precision of a float, for the steps where one rounding would be magnified (Dekker)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.ir import Operand, Value
+from anyfloat.numerics.floats import two_product, two_sum
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """The sum of a float and a much smaller one, well away from overflow and underflow."""
+
+    high: Value
+    low: Value
+
+    @staticmethod
+    def sum(a: Value, b: Value) -> Pair:
+        return Pair(*two_sum(a, b))
+
+    @staticmethod
+    def ordered_sum(larger: Operand, smaller: Value) -> Pair:
+        """A cheaper `sum`, for a first term that is 0 or has no lower exponent than the second."""
+        total = larger + smaller
+        return Pair(total, (larger - total) + smaller)
+
+    @staticmethod
+    def product(a: Value, b: Value) -> Pair:
+        return Pair(*two_product(a, b))
+
+    def __add__(self, other: Pair) -> Pair:
+        total = Pair.sum(self.high, other.high)
+        return Pair(total.high, total.low + (self.low + other.low))
+
+    def __mul__(self, other: Pair | Value) -> Pair:
+        if isinstance(other, Pair):
+            partial = self * other.high
+            return Pair(partial.high, ir.multiply_add(self.high, other.low, partial.low))
+        product = Pair.product(self.high, other)
+        return Pair(product.high, ir.multiply_add(self.low, other, product.low))
+
+    def __truediv__(self, other: Pair) -> Pair:
+        quotient = self.high / other.high
+        back = other * quotient
+        return Pair(quotient, ((self.high - back.high) + (self.low - back.low)) / other.high)
+
+    def rounded(self) -> Value:
+        return self.high + self.low

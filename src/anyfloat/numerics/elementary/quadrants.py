@@ -21,7 +21,7 @@ _FUSED_LIMIT = {32: 2.0**17, 64: 2.0**30}
 
 
 def reduce_angle(x: Value) -> tuple[Value, Value]:
-    """r, and a word whose two low bits are those of n, for an `x` that is not negative. Infinity gives NaN."""
+    """r, and a word with the two low bits of n, for an `x` that is not negative. Infinity gives NaN."""
     width = x.type.bits
     count, word = nearest_integer(x, 2 / math.pi)
     if ir.target().has("fma"):

@@ -1,0 +1,269 @@
+"""Real functions against NumPy in a wider type, and against mpmath where NumPy has no such function."""
+
+import itertools
+import math
+
+import mpmath
+import numpy as np
+import pytest
+
+from anyfloat import ir
+from anyfloat.numerics import elementary
+from tests.support.kernels import evaluate, runnable_targets
+
+SAMPLES = 20_000
+each_target = pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.name)
+each_type = pytest.mark.parametrize("dtype", ["float32", "float64"])
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def widened(x):
+    """`x` in a type with at least ten more bits."""
+    if np.finfo(x.dtype).bits == 32:
+        return x.astype(np.result_type(x, np.float64))
+    if np.finfo(np.longdouble).nmant < 63:
+        pytest.skip("the oracle for float64 needs a long double that is wider")
+    return x.astype(np.result_type(x, np.longdouble))
+
+
+def ulp(exact, dtype):
+    info = np.finfo(dtype)
+    _, exponent = np.frexp(np.clip(abs(exact), info.smallest_normal, info.max))
+    return np.ldexp(np.ones_like(exact), exponent - 1 - info.nmant)
+
+
+def assert_within(bound, result, exact, *inputs):
+    """Also, a result must be NaN, infinite or a signed zero exactly where the true one is."""
+    rounded = exact.astype(result.dtype)
+    same = ((result == rounded) & (np.signbit(result) == np.signbit(exact))) | (
+        np.isnan(result) & np.isnan(exact)
+    )
+    special = ~np.isfinite(rounded) | ~np.isfinite(result) | (exact == 0)
+    errors = np.where(special, np.where(same, 0, np.inf), abs(result - exact) / ulp(exact, result.dtype))
+    at = errors.argmax()
+    assert errors[at] <= bound, f"{[x[at] for x in inputs]} gave {result[at]!r}, not {exact[at]!r}"
+
+
+def assert_same_bits(result, expected):
+    """But for the sign and payload of a NaN."""
+    words = [np.where(np.isnan(x), np.nan, x).view(f"u{x.itemsize}") for x in (result, expected)]
+    np.testing.assert_array_equal(*words, strict=True)
+
+
+def any_floats(random, dtype, count=None):
+    """Random bits, so every exponent is as likely as any other."""
+    return np.frombuffer(random.bytes((count or SAMPLES) * np.dtype(dtype).itemsize), dtype)
+
+
+def log_uniform(random, dtype, low, high):
+    """Numbers of both signs, with sizes between 2^low and 2^high."""
+    sizes = np.exp2(random.uniform(low, high, SAMPLES)) * random.uniform(0.99, 1, SAMPLES)
+    return (sizes * random.choice([-1, 1], SAMPLES)).astype(dtype)
+
+
+def neighbours(centres, dtype, reach):
+    words = np.array(centres, dtype).view(f"i{np.dtype(dtype).itemsize}")
+    return (words[:, None] + np.arange(-reach, reach + 1, dtype=words.dtype)).view(dtype).ravel()
+
+
+def special_values(dtype):
+    info = np.finfo(dtype)
+    sizes = [
+        0,
+        info.smallest_subnormal,
+        info.smallest_normal,
+        0.5,
+        1,
+        1 - info.epsneg,
+        1 + info.eps,
+        2,
+        2.5,
+        3,
+    ]
+    sizes += [1 / info.eps - 0.5, 1 / info.eps + 1, 2 / info.eps - 1, 2 / info.eps, info.max, np.inf, np.nan]
+    return np.concatenate([np.array(sizes, dtype), -np.array(sizes, dtype)])
+
+
+def near_quarter_turns(dtype):
+    """For each exponent, the floats nearest to multiples of pi/2, from a continued fraction."""
+    info, found = np.finfo(dtype), []
+    with mpmath.workprec(1400):
+        scaled = int(mpmath.ldexp(2 / mpmath.pi, 1300))
+    for exponent in range(-info.nmant, info.maxexp - info.nmant):
+        larger = 1 << (1300 - exponent)
+        smaller, before, mantissa = scaled % larger, 0, 1
+        while (following := larger // smaller * mantissa + before) < 2 << info.nmant:
+            larger, smaller, before, mantissa = smaller, larger % smaller, mantissa, following
+        found += [math.ldexp(mantissa, exponent), math.ldexp(before, exponent)]
+    return np.array(found, dtype)
+
+
+def unary_inputs(dtype):
+    info, random = np.finfo(dtype), np.random.default_rng(1)
+    thresholds = np.log([info.max, info.smallest_normal, info.smallest_subnormal], dtype=np.float64)
+    seams = [0.75, 0.5**0.5, 2**0.5, 2**0.5 - 1, 1 - 0.5**0.5, 1, 6144, 2**17, 1.5 * 2**20, 2**30]
+    centres = [*abs(thresholds), math.log(2) - thresholds[2], *(np.arange(1, 12) * math.log(2) / 4), *seams]
+    edges = neighbours([*centres, info.smallest_normal, *np.exp2(np.arange(-8, 8))], dtype, 100)
+    return np.concatenate(
+        [
+            special_values(dtype),
+            edges,
+            -edges,
+            any_floats(random, dtype),
+            log_uniform(random, dtype, -60, 0),
+            log_uniform(random, dtype, -3, 3),
+            log_uniform(random, dtype, 3, 32),
+            log_uniform(random, dtype, info.minexp - info.nmant, info.minexp + 2),
+            1 + log_uniform(random, dtype, -info.nmant, -1),
+            random.uniform(thresholds[2] - 3, thresholds[0] + 3, SAMPLES).astype(dtype),
+        ]
+    )
+
+
+def binary_inputs(dtype):
+    info, random = np.finfo(dtype), np.random.default_rng(2)
+    anywhere = any_floats(random, dtype)
+    pairs = [
+        [grid.ravel() for grid in np.meshgrid(special_values(dtype), special_values(dtype))],
+        (any_floats(random, dtype), any_floats(random, dtype)),
+        (anywhere, anywhere * log_uniform(random, dtype, -4, 4)),
+        (anywhere * random.integers(-99, 99, SAMPLES).astype(dtype), anywhere),
+        [log_uniform(random, dtype, -30, 30) for _ in range(2)],
+        [log_uniform(random, dtype, info.minexp - info.nmant, info.minexp + 4) for _ in range(2)],
+        [log_uniform(random, dtype, info.maxexp - 3, info.maxexp - 0.01) for _ in range(2)],
+        [random.integers(-20, 20, SAMPLES).astype(dtype) for _ in range(2)],
+    ]
+    return [np.concatenate(side) for side in zip(*pairs, strict=True)]
+
+
+@each_target
+@each_type
+@pytest.mark.parametrize(("name", "bound"), [("exp", 2), ("log", 2), ("tanh", 2), ("expm1", 4), ("log1p", 4)])
+def test_unary(name, bound, dtype, target):
+    x = unary_inputs(dtype)
+    assert_within(
+        bound, evaluate(getattr(elementary, name), x, target=target), getattr(np, name)(widened(x)), x
+    )
+
+
+@each_target
+@each_type
+def test_sin_cos(dtype, target):
+    turns = np.concatenate([np.arange(1, 5000), np.random.default_rng(3).integers(1, 2**20, SAMPLES)])
+    multiples = neighbours(turns * (np.pi / 2), dtype, 1)
+    x = np.concatenate([unary_inputs(dtype), near_quarter_turns(dtype), multiples])
+    sine, cosine = evaluate(elementary.sin_cos, x, target=target)
+    assert_within(2, sine, np.sin(widened(x)), x)
+    assert_within(2, cosine, np.cos(widened(x)), x)
+
+
+@each_target
+@each_type
+def test_sin_cos_pi(dtype, target):
+    random = np.random.default_rng(4)
+    pieces = [any_floats(random, dtype, 300), log_uniform(random, dtype, -4, 3)[: SAMPLES // 20]]
+    pieces += [log_uniform(random, dtype, 3, 56)[:300], neighbours(np.arange(1, 17) / 4, dtype, 2)]
+    x = np.concatenate([special_values(dtype), *pieces])
+    x = x[np.isfinite(x)]
+    sine, cosine = evaluate(elementary.sin_cos_pi, x, target=target)
+    with mpmath.workprec(100):
+        exact_sine, exact_cosine = (
+            np.array([str(function(point)) for point in x.tolist()], widened(x).dtype)
+            for function in (mpmath.sinpi, mpmath.cospi)
+        )
+    assert_within(4, sine, np.where(exact_sine == 0, np.copysign(0, x), exact_sine), x)
+    assert_within(4, cosine, exact_cosine, x)
+    assert np.isnan(
+        evaluate(elementary.sin_cos_pi, np.array([np.inf, -np.inf, np.nan], dtype), target=target)
+    ).all()
+
+
+@each_target
+@each_type
+@pytest.mark.parametrize(("name", "oracle"), [("atan2", np.arctan2), ("hypot", np.hypot)])
+def test_polar(name, oracle, dtype, target):
+    x, y = binary_inputs(dtype)
+    assert_within(
+        4, evaluate(getattr(elementary, name), x, y, target=target), oracle(widened(x), widened(y)), x, y
+    )
+
+
+@each_target
+@each_type
+def test_power(dtype, target):
+    info, random = np.finfo(dtype), np.random.default_rng(5)
+    # The error of the logarithm is magnified most when the result is near either end of the range.
+    near_one = 1 + log_uniform(random, dtype, -info.nmant, -1)
+    bases = abs(np.concatenate([any_floats(random, dtype), log_uniform(random, dtype, -1, 1), near_one]))
+    exponents = random.uniform(info.minexp - info.nmant - 2, info.maxexp + 1, bases.size) / np.log2(bases)
+    x, y = binary_inputs(dtype)
+    x = np.concatenate([x, bases, -bases])
+    y = np.concatenate([y, exponents, np.rint(exponents)]).astype(dtype)
+    x, y = (np.where(np.isnan(side), np.nan, side) for side in (x, y))  # C leaves signalling NaNs open
+    assert_within(4, evaluate(elementary.power, x, y, target=target), np.power(widened(x), widened(y)), x, y)
+
+
+@each_target
+@each_type
+def test_power_is_exact_where_the_result_is_a_float(dtype, target):
+    limit = 2 << np.finfo(dtype).nmant
+    cases = [(x, y, x**y) for x, y in itertools.product(range(-300, 300), range(54)) if abs(x**y) <= limit]
+    cases += [(x * x, 0.5, x) for x in range(4096)] + [(2, y, 2.0**y) for y in range(-149, 128)]
+    cases += [(x, 1, x) for x in any_floats(np.random.default_rng(6), dtype).tolist()]
+    x, y, expected = np.array(cases, dtype).T
+    assert_same_bits(evaluate(elementary.power, x, y, target=target), expected)
+
+
+@each_target
+@each_type
+@pytest.mark.parametrize("name", ["remainder", "floor_divide"])
+def test_division_equals_numpy(name, dtype, target):
+    x, y = binary_inputs(dtype)
+    assert_same_bits(evaluate(getattr(elementary, name), x, y, target=target), getattr(np, name)(x, y))
+
+
+def every_function(x, y):
+    unary = [elementary.exp, elementary.expm1, elementary.log, elementary.log1p, elementary.tanh]
+    binary = [
+        elementary.atan2,
+        elementary.hypot,
+        elementary.power,
+        elementary.remainder,
+        elementary.floor_divide,
+    ]
+    waves = [*elementary.sin_cos(x), *elementary.sin_cos_pi(x)]
+    return (*(function(x) for function in unary), *(function(x, y) for function in binary), *waves)
+
+
+@each_type
+@pytest.mark.parametrize("lanes", [8, 32])
+def test_a_lane_does_not_depend_on_the_others(lanes, dtype):
+    order = np.random.default_rng(7).permutation(5 * SAMPLES)[:SAMPLES]
+    x, y = (side[order] for side in binary_inputs(dtype))
+    together, alone = (evaluate(every_function, x, y, lanes=count) for count in (lanes, 1))
+    assert_same_bits(np.array(together), np.array(alone))
+
+
+def traced_nodes(function, target):
+    """The nodes of a function of two float32 vectors."""
+
+    def body():
+        memory = ir.buffer("memory", ir.f32)
+        for result in function(memory.load(0, 8), memory.load(8, 8)):
+            memory.store(0, result)
+
+    return list(ir.trace("test", target, body).body.walk())
+
+
+@each_target
+def test_float32_computes_in_32_bits(target):
+    nodes = traced_nodes(every_function, target)
+    wide = [node for node in nodes if node.type.bits == 64 and node.op != "constant"]
+    indices = {id(node.arguments[0]) for node in nodes if node.op == "gather"}
+    assert all(id(node) in indices for node in wide)
+
+
+@each_target
+def test_the_hot_functions_neither_branch_nor_gather(target):
+    nodes = traced_nodes(lambda x, _: (elementary.exp(x), elementary.log(x), elementary.tanh(x)), target)
+    assert not [node.op for node in nodes if node.blocks or node.op == "gather"]

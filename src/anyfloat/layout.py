@@ -1,0 +1,202 @@
+"""Shapes and strides: views, broadcasting, reshaping, collapsing and overlap. Strides count elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from anyfloat.errors import ShapeError
+
+Shape = tuple[int, ...]
+
+
+class Axis(NamedTuple):
+    """One axis of a view. Index i is `i * stride` elements on.
+
+    The other fields find a block tensor's scale: it is `i * scale_stride` scales on, or, along a blocked
+    axis, `(start + i * step) // block * scale_stride`. So any slice of a block tensor is a view.
+    """
+
+    size: int
+    stride: int
+    scale_stride: int = 0
+    block: int = 0
+    start: int = 0
+    step: int = 1
+
+    def scale_number(self, index: int) -> int:
+        return (self.start + index * self.step) // self.block if self.block else index
+
+    @property
+    def scale_count(self) -> int:
+        """How many scales the axis spans."""
+        return max(self.scale_number(0), self.scale_number(self.size - 1)) + 1 if self.size else 0
+
+    @property
+    def starts_blocks(self) -> bool:
+        """Whether its blocks begin at index 0 and run forwards."""
+        return self.start == 0 and self.step == 1
+
+    def sliced(self, first: int, size: int, step: int = 1) -> tuple[Axis, int, int]:
+        """Some of the axis, with how many elements and scales on it begins."""
+        if size == 0:
+            return self._replace(size=0, start=0, step=1), 0, 0
+        step = step if size > 1 else 1
+        lowest = min(self.scale_number(first), self.scale_number(first + (size - 1) * step))
+        if self.block:
+            start = self.start + first * self.step - lowest * self.block
+            axis = Axis(size, self.stride * step, self.scale_stride, self.block, start, self.step * step)
+            return axis, first * self.stride, lowest * self.scale_stride
+        return (
+            Axis(size, self.stride * step, self.scale_stride * step),
+            first * self.stride,
+            first * self.scale_stride,
+        )
+
+    def simplified(self) -> Axis:
+        """The same addresses, without blocks if it stays inside one."""
+        if self.block and self.scale_count <= 1:
+            return Axis(self.size, self.stride)
+        return Axis(self.size, self.stride, self.scale_stride * self.step) if self.block == 1 else self
+
+
+Layout = tuple[Axis, ...]
+
+
+def shape_of(layout: Layout) -> Shape:
+    return tuple([axis.size for axis in layout])
+
+
+def dense_strides(shape: Sequence[int]) -> Shape:
+    strides, stride = [], 1
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= max(size, 1)
+    return tuple(reversed(strides))
+
+
+def dense(shape: Sequence[int]) -> Layout:
+    """Row-major, with no gaps."""
+    return tuple(map(Axis, shape, dense_strides(shape)))
+
+
+def dense_blocks(layout: Layout) -> Layout:
+    """The same shape and blocks, over elements and scales that are both row-major."""
+    strides = dense_strides(shape_of(layout))
+    scale_strides = dense_strides([axis.scale_count for axis in layout])
+    return tuple(
+        axis._replace(stride=stride, scale_stride=scale_stride)
+        for axis, stride, scale_stride in zip(layout, strides, scale_strides, strict=True)
+    )
+
+
+def is_dense(layout: Layout) -> bool:
+    shape = shape_of(layout)
+    pairs = zip(layout, dense_strides(shape), strict=True)
+    return 0 in shape or all(axis.size == 1 or axis.stride == stride for axis, stride in pairs)
+
+
+def broadcast_shapes(op: str, shapes: Sequence[Shape]) -> Shape:
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for position, size in enumerate(shape, len(result) - len(shape)):
+            if result[position] == 1:
+                result[position] = size
+            elif size not in (1, result[position]):
+                raise ShapeError(
+                    f"{op}: shapes {' and '.join(map(str, shapes))} do not broadcast; "
+                    "counted from the last axis, sizes must be equal or 1"
+                )
+    return tuple(result)
+
+
+def broadcast(op: str, layout: Layout, shape: Shape) -> Layout:
+    added = len(shape) - len(layout)
+    if added < 0 or any(axis.size not in (1, size) for axis, size in zip(layout, shape[added:], strict=True)):
+        raise ShapeError(f"{op}: cannot broadcast shape {shape_of(layout)} to {shape}")
+    padded = (Axis(1, 0),) * added + layout
+    return tuple(
+        axis if axis.size == size else Axis(size, 0) for axis, size in zip(padded, shape, strict=True)
+    )
+
+
+def merge(outer: Axis, inner: Axis) -> Axis | None:
+    """One axis that walks through both, if their strides allow it."""
+    if outer.stride != inner.stride * inner.size or outer.block:
+        return None
+    if inner.block and (not inner.starts_blocks or inner.size % inner.block):
+        return None
+    if outer.scale_stride != inner.scale_stride * inner.scale_count:
+        return None
+    return inner._replace(size=outer.size * inner.size)
+
+
+def split(axis: Axis, size: int) -> tuple[Axis, Axis] | None:
+    """Two axes that walk through one, the inner of `size`, unless that would cut across blocks."""
+    outer = Axis(axis.size // size, axis.stride * size, axis.scale_stride * size)
+    if not axis.block or outer.size == 1:
+        return outer, axis._replace(size=size)
+    if axis.starts_blocks and size % axis.block == 0:
+        return outer._replace(scale_stride=axis.scale_stride * size // axis.block), axis._replace(size=size)
+    if axis.starts_blocks and axis.block % size == 0:
+        return outer._replace(scale_stride=axis.scale_stride, block=axis.block // size), Axis(
+            size, axis.stride
+        )
+    return None
+
+
+def collapse(dimensions: Iterable[Sequence[Axis]]) -> list[tuple[Axis, ...]]:
+    """The fewest dimensions that visit the same elements in the same order. Each has an axis an operand."""
+    result: list[tuple[Axis, ...]] = []
+    for dimension in dimensions:
+        if dimension[0].size == 1:
+            continue
+        inner = tuple(axis.simplified() for axis in dimension)
+        merged = [axis for axis in map(merge, result[-1], inner) if axis] if result else []
+        if len(merged) == len(inner):
+            result[-1] = tuple(merged)
+        else:
+            result.append(inner)
+    return result
+
+
+def reshape(layout: Layout, shape: Shape) -> Layout | None:
+    """The same elements in row-major order under a shape of equal size, if a view can give that."""
+    if math.prod(shape) == 0:
+        return dense(shape)
+    old, new = list(layout), []
+    for size in reversed(shape):
+        if size == 1:
+            new.append(old.pop() if old and old[-1].size == 1 else Axis(1, 0))
+            continue
+        old = [axis for axis in old[:-1] if axis.size > 1] + old[-1:]
+        run: Axis | None = old.pop()
+        while run and run.size % size:
+            run = old.pop() if run.size == 1 else merge(old.pop(), run)
+        if run is None:
+            return None
+        if run.size == size:
+            new.append(run)
+        elif halves := split(run, size):
+            old.append(halves[0])
+            new.append(halves[1])
+        else:
+            return None
+    return tuple(reversed(new))
+
+
+def extent(layout: Layout) -> tuple[int, int]:
+    """The lowest and highest offset of a view that is not empty."""
+    reaches = [(axis.size - 1) * axis.stride for axis in layout]
+    return sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0)
+
+
+def may_repeat(layout: Layout) -> bool:
+    """Whether two indices may name one element, as they do after broadcasting."""
+    reach = 0
+    for stride, size in sorted((abs(axis.stride), axis.size) for axis in layout if axis.size > 1):
+        if stride <= reach:
+            return 0 not in shape_of(layout)
+        reach += stride * (size - 1)
+    return False

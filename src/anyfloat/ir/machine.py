@@ -29,7 +29,7 @@ class Target:
     level1_bytes: int = 32 << 10
     level2_bytes: int = 512 << 10
     #: The most memory that `shared_array` may claim in one group.
-    shared_bytes: int = 4 << 20
+    shared_bytes: int = 1 << 20
     #: Threads that run in step and can exchange values through `subgroup_shuffle`.
     subgroup_size: int = 1
 

@@ -12,7 +12,7 @@ from anyfloat.ir.tracing import builder
 from anyfloat.ir.types import Type, i64
 from anyfloat.ir.values import Operand, Value, as_value
 
-Atomic = Literal["load", "store", "add", "and", "or", "exchange", "compare_exchange"]
+Atomic = Literal["load", "store", "add", "and", "or", "xor", "exchange", "compare_exchange"]
 
 
 class Array:

@@ -1,8 +1,8 @@
 """What is done to a whole kernel after tracing. Sharing and hoisting happen while it is traced."""
 
 from anyfloat.errors import KernelError
-from anyfloat.ir.nodes import Block, Kernel
 from anyfloat.ir.machine import Target
+from anyfloat.ir.nodes import Block, Kernel
 
 _EFFECTS = frozenset(
     {"store", "prefetch", "atomic", "barrier", "effect", "write", "range", "loop", "if", "exit"}

@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from anyfloat.errors import KernelError
+from anyfloat.ir.machine import Target
 from anyfloat.ir.nodes import Block, Kernel, Node
 from anyfloat.ir.passes import check_limits, remove_dead_code
-from anyfloat.ir.machine import Target
 from anyfloat.ir.types import Type, boolean
 
 NodeT = TypeVar("NodeT", bound=Node)

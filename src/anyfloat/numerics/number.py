@@ -100,3 +100,9 @@ def multiply_add(x: Number, y: Number, addend: Number) -> Number:
     return from_parts(
         [ir.multiply_add(left[n % len(left)], right[n % len(right)], part) for n, part in totals]
     )
+
+
+def multiply(x: Number, y: Number) -> Number:
+    if isinstance(x, Complex) and isinstance(y, Complex):
+        return x * y
+    return parts_of(x)[0] * parts_of(y)[0]

@@ -1,0 +1,84 @@
+"""The seven rounding modes: which way a number between two neighbours goes."""
+
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.ir import Value
+from anyfloat.numerics import floats
+
+
+@dataclass(frozen=True, eq=False)
+class Rounding:
+    """How to round one value.
+
+    `random` holds 32 uniform bits for the stochastic mode. `tail` is for a number that the machine float
+    is only the truncation of: how much lies beyond its last place, as an unsigned fixed-point fraction.
+    """
+
+    mode: str = "nearest_even"
+    saturate: bool | None = None
+    random: Value | None = None
+    tail: Value | None = None
+
+    def noise(self, type: ir.Type) -> Value:
+        """The random bits as a fixed-point fraction in an unsigned type."""
+        assert self.random is not None
+        return self.random.convert(type) << (type.bits - 32)
+
+    def steps_away(self, fraction: Value, is_odd: Value, is_negative: Value) -> Value:
+        """Whether a magnitude that lies `fraction` of a step past a code goes on to the next one."""
+        half = 1 << (fraction.type.bits - 1)
+        match self.mode:
+            case "nearest_even":
+                return fraction > half - is_odd.convert(fraction.type)
+            case "nearest_away":
+                return fraction >= half
+            case "up":
+                return (fraction != 0) & ~is_negative
+            case "down":
+                return (fraction != 0) & is_negative
+            case "odd":
+                return (fraction != 0) & ~is_odd
+            case "stochastic":
+                return fraction > ~self.noise(fraction.type.scalar)
+        return is_odd.like(False)
+
+    def overflows(self, is_negative: Value) -> Value:
+        """Whether a finite number past the largest value leaves the finite ones, as IEEE 754 has it."""
+        if self.mode in ("up", "down"):
+            return is_negative if self.mode == "down" else ~is_negative
+        return is_negative.like(self.mode not in ("toward_zero", "odd"))
+
+    def to_whole(self, x: Value) -> Value:
+        """A float rounded to a whole number."""
+        if self.mode == "nearest_even":
+            return ir.round_even(x)
+        whole = ir.floor(abs(x))
+        rest = abs(x) - whole
+        match self.mode:
+            case "nearest_away":
+                away = rest >= 0.5
+            case "up" | "down":
+                away = (rest > 0) & (x > 0 if self.mode == "up" else x < 0)
+            case "odd":
+                away = (rest > 0) & (ir.floor(whole * 0.5) == whole * 0.5)
+            case "stochastic":
+                digits = min(x.type.mantissa_bits + 1, 31)
+                away = rest * 2.0**digits > (self.noise(ir.u32) >> (32 - digits)).convert(ir.i32).convert(
+                    x.type
+                )
+            case _:
+                away = rest < 0
+        return ir.copy_sign(ir.select(away, whole + 1, whole), x)
+
+
+NEAREST = Rounding()
+
+
+def with_residual(x: Value, residual: Value) -> tuple[Value, Rounding]:
+    """What rounds to nearest as the exact number does, given its nearest float and the sign of the rest."""
+    bits = x.bitcast(x.type.unsigned)
+    is_inexact = (abs(residual) > 0) & floats.is_finite(x) & (x != 0)
+    is_below = is_inexact & (floats.sign_bit(x) ^ floats.sign_bit(residual))
+    tail = ir.select(is_below, -1, is_inexact.convert(bits.type))
+    return (bits - is_below.convert(bits.type)).bitcast(x.type), Rounding(tail=tail)

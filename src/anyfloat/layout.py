@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from anyfloat.errors import ShapeError
+from anyfloat.errors import AxisError, ShapeError
 
 Shape = tuple[int, ...]
 
@@ -66,6 +66,17 @@ Layout = tuple[Axis, ...]
 
 def shape_of(layout: Layout) -> Shape:
     return tuple([axis.size for axis in layout])
+
+
+def normalize_axes(op: str, axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    """Axes counted from 0."""
+    if not all(-rank <= axis < rank for axis in axes):
+        shown = axes[0] if len(axes) == 1 else tuple(axes)
+        raise AxisError(f"{op}: axis {shown} is out of range for {rank} axes")
+    counted = tuple([axis % rank for axis in axes])
+    if len(set(counted)) < len(counted):
+        raise AxisError(f"{op}: an axis is named twice in {tuple(axes)}")
+    return counted
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:

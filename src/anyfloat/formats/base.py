@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from anyfloat.errors import FormatError
 
@@ -27,7 +27,7 @@ class Format:
             for field, value in zip(fields(cls), parameters, strict=True):
                 object.__setattr__(made, field.name, value)
             made._check()
-            known = _instances.setdefault((cls, *parameters), made)
+            return cast(Self, _instances.setdefault((cls, *parameters), made))
         return known
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:

@@ -1,8 +1,9 @@
 """From names, NumPy dtypes and Python types to formats, and from formats to NumPy dtypes."""
 
 import re
+from collections.abc import Hashable
 from functools import cache, lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def dtype(format: FormatLike, /) -> Format:
     if isinstance(format, type) and format in _PYTHON_TYPES:
         return _parse(_PYTHON_TYPES[format])
     if isinstance(format, np.dtype) or (isinstance(format, type) and issubclass(format, np.generic)):
-        return _from_numpy(format)
+        return _from_numpy(cast(Hashable, format))
     raise FormatError(f"dtype: expected a format, its name or a NumPy dtype; got {format!r}")
 
 
@@ -120,7 +121,7 @@ def numpy_dtype(format: Format) -> np.dtype[Any] | None:
     for scalar in vars(ml_dtypes).values():
         if isinstance(scalar, type) and issubclass(scalar, np.generic):
             try:
-                if _from_numpy(scalar) is format:
+                if dtype(scalar) is format:
                     return np.dtype(scalar)
             except FormatError:  # a type of a later ml_dtypes
                 continue

@@ -22,7 +22,7 @@ def shift_stream(stream: Value, following: Value, phase: Value) -> Value:
 
 
 def pack_groups(codes: Value, width: int, group: int) -> Value:
-    """Each `group` (2, 4 or 8) of byte lanes as one integer of as many bytes, with the codes at the bottom."""
+    """Each `group` (2, 4 or 8) of byte lanes as one integer of as many bytes, the codes at its bottom."""
     packed, held = codes, 1
     while held < group:
         half = 8 * held

@@ -29,7 +29,7 @@ class Reducer(Protocol):
 
     def merge(self, first: State, second: State) -> State: ...
 
-    def result(self, state: State) -> Number: ...
+    def results(self, state: State) -> tuple[Number, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Sum:
     def merge(self, first: State, second: State) -> State:
         return parts_of(self._rounded(number.add(from_parts(first), from_parts(second))))
 
-    def result(self, state: State) -> Number:
-        return from_parts(state)
+    def results(self, state: State) -> tuple[Number, ...]:
+        return (from_parts(state),)
 
     def add_product(self, total: Number, first: Number, second: Number) -> Number:
         if not self.is_sequential:
@@ -93,8 +93,8 @@ class Extreme:
         choose = ordering.maximum if self.largest else ordering.minimum
         return parts_of(choose(from_parts(first), from_parts(second)))
 
-    def result(self, state: State) -> Number:
-        return from_parts(state)
+    def results(self, state: State) -> tuple[Number, ...]:
+        return (from_parts(state),)
 
 
 @dataclass(frozen=True)
@@ -125,5 +125,32 @@ class PositionOf:
         )
         return tuple(ir.select(wins, taken, kept) for kept, taken in zip(first, second, strict=True))
 
-    def result(self, state: State) -> Number:
-        return state[-1]
+    def results(self, state: State) -> tuple[Number, ...]:
+        return (state[-1],)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two reductions in one pass."""
+
+    first: Reducer
+    second: Reducer
+
+    @property
+    def state_formats(self) -> tuple[Format, ...]:
+        return self.first.state_formats + self.second.state_formats
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.first.is_sequential or self.second.is_sequential
+
+    def identity(self, lanes: int) -> State:
+        return self.first.identity(lanes) + self.second.identity(lanes)
+
+    def merge(self, first: State, second: State) -> State:
+        cut = len(self.first.state_formats)
+        return self.first.merge(first[:cut], second[:cut]) + self.second.merge(first[cut:], second[cut:])
+
+    def results(self, state: State) -> tuple[Number, ...]:
+        cut = len(self.first.state_formats)
+        return self.first.results(state[:cut]) + self.second.results(state[cut:])

@@ -1,0 +1,137 @@
+"""The thread pool. Workers are Python threads that sit in generated code, without the interpreter's lock."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+import threading
+from collections.abc import Callable
+from functools import cache
+
+from anyfloat import ir
+from anyfloat.backends.cpu import llvm, pages, pool_kernels, system, targets
+from anyfloat.backends.cpu.printer import print_kernel
+from anyfloat.errors import ArgumentError
+
+MOST_THREADS = 1024
+#: Every kernel's signature: the argument block, the group's index and the thread's scratch space.
+KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p)
+
+_pack_job = struct.Struct("6q").pack
+_lock = threading.Lock()
+_local = threading.local()
+_pool: _Pool | None = None
+_threads: int | None = None
+
+
+@cache
+def _native(body: Callable[[], None]) -> Callable[[bytes, int, None], None]:
+    target = targets.host()
+    source = print_kernel(ir.trace(body.__name__, target, body), target)
+    library = llvm.Library(
+        llvm.emit(source, target.architecture, target.model, target.features), body.__name__
+    )
+    library.keep_forever()
+    return KernelFunction(library.address)
+
+
+def _immortal(nbytes: int) -> int:
+    """Zeroed memory that outlives the interpreter, since a daemon thread may read it during exit."""
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+    address = signature(("PyMem_RawCalloc", ctypes.pythonapi))(1, nbytes + 128)
+    if not address:
+        raise MemoryError
+    return int(address + -address % 128)
+
+
+def _held_lock() -> int:
+    lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()
+    signature = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+    signature(("PyThread_acquire_lock", ctypes.pythonapi))(lock, 0)
+    return int(lock)
+
+
+def scratch() -> int:
+    """The address of this thread's scratch space. Its pages are touched only as kernels need them."""
+    try:
+        return int(_local.scratch[0])
+    except AttributeError:
+        _local.scratch = pages.allocate(targets.host().shared_bytes)
+        return scratch()
+
+
+class _Pool:
+    def __init__(self, workers: int) -> None:
+        length = pool_kernels.WORKERS + 2 * workers
+        self.state = _immortal(8 * length)
+        self.workers = 0
+        self.run = _native(pool_kernels.run)
+        words = (ctypes.c_int64 * length).from_address(self.state)
+        for word, name in (
+            (pool_kernels.ACQUIRE, "PyThread_acquire_lock"),
+            (pool_kernels.ACQUIRE_TIMED, "PyThread_acquire_lock_timed"),
+            (pool_kernels.RELEASE, "PyThread_release_lock"),
+        ):
+            words[word] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+        words[pool_kernels.HELD_LOCK] = _held_lock()
+        for slot in range(pool_kernels.WORKERS, length, 2):
+            words[slot + 1] = _held_lock()
+            arguments = (_native(pool_kernels.work), slot)
+            try:
+                threading.Thread(target=self._work, args=arguments, name="anyfloat", daemon=True).start()
+            except RuntimeError:  # the system has no more threads; results do not depend on their number
+                break
+            self.workers += 1
+
+    def _work(self, loop: Callable[[bytes, int, None], None], slot: int) -> None:
+        loop(struct.pack("3q", self.state, scratch(), slot), 0, None)
+
+    def stop(self) -> None:
+        _native(pool_kernels.stop)(struct.pack("2q", self.state, self.workers), 0, None)
+
+
+def run(function: int, groups: int, block: bytes) -> None:
+    """Run every group of a kernel, and return when all are done."""
+    pool = _pool or _start()
+    arguments = ctypes.cast(ctypes.c_char_p(block), ctypes.c_void_p).value
+    pool.run(_pack_job(pool.state, function, arguments, groups, scratch(), pool.workers), 0, None)
+
+
+def _start() -> _Pool:
+    global _pool
+    with _lock:
+        if _pool is None:
+            _pool = _Pool(thread_count() - 1)
+        return _pool
+
+
+def thread_count() -> int:
+    global _threads
+    if _threads is None:
+        asked = os.environ.get("ANYFLOAT_NUM_THREADS", "")
+        if asked and not (asked.isdecimal() and 1 <= int(asked) <= MOST_THREADS):
+            raise ArgumentError(
+                f"ANYFLOAT_NUM_THREADS must be a number from 1 to {MOST_THREADS}, got {asked!r}"
+            )
+        _threads = int(asked) if asked else min(system.usable_cores(), MOST_THREADS)
+    return _threads
+
+
+def set_thread_count(count: int) -> None:
+    global _pool, _threads
+    with _lock:
+        if _pool is not None and count != _threads:
+            _pool.stop()
+            _pool = None
+        _threads = count
+
+
+def _forget_pool() -> None:
+    """A forked child has none of the parent's threads."""
+    global _pool, _lock
+    _pool, _lock = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)

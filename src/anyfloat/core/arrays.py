@@ -1,0 +1,120 @@
+"""Exchange with NumPy and ml_dtypes. Memory is shared wherever both sides lay the codes out alike."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from anyfloat.core import tape
+from anyfloat.core.apply import apply
+from anyfloat.core.copies import raw_format
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import cast
+from anyfloat.core.tensor import Tensor, wrap
+from anyfloat.errors import OperandError
+from anyfloat.formats import (
+    BlockFormat,
+    ComplexFormat,
+    FloatFormat,
+    Format,
+    IntegerFormat,
+    arithmetic_format,
+    dtype,
+    float32,
+    float64,
+    numpy_dtype,
+    uint8,
+)
+from anyfloat.formats.catalogue import float16
+from anyfloat.layout import Axis, dense, extent
+from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.views import spec_for
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+
+def can_share(array: Array) -> bool:
+    """Whether a tensor can be a view of an array."""
+    steps = (stride for stride, size in zip(array.strides, array.shape, strict=True) if size > 1)
+    is_packed = dtype(array.dtype).storage_bits < 8
+    return array.dtype.isnative and not is_packed and all(step % array.itemsize == 0 for step in steps)
+
+
+def from_numpy(array: Array) -> Tensor:
+    """A view of the array if it can be, else a copy."""
+    if np.ma.isMaskedArray(array) if type(array) is not np.ndarray else False:
+        raise OperandError("asarray: a masked array would lose its mask; pass array.filled(value)")
+    format = dtype(array.dtype)
+    if format.storage_bits < 8:  # ml_dtypes gives each a byte
+        return relabelled(_converted(from_numpy(array.view(np.uint8)), raw_format(format)), format)
+    if not can_share(array):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    layout = dense(array.shape)
+    if not array.flags.c_contiguous:
+        layout = tuple(
+            Axis(size, step // array.itemsize) for size, step in zip(array.shape, array.strides, strict=True)
+        )
+    low, high = extent(layout) if array.size else (0, -1)
+    address = array.ctypes.data + low * array.itemsize
+    storage = Storage(address, (high - low + 1) * array.itemsize, array, writable=array.flags.writeable)
+    return wrap(spec_for(format, layout, CPU, True, True), (storage,), (address, -low))
+
+
+def relabelled(x: Tensor, format: Format) -> Tensor:
+    """The same memory as a format of the same width, with no record."""
+    spec = x._spec
+    return wrap(spec_for(format, spec.layout, spec.device, spec.aligned, True), x._storages, x._fields)
+
+
+def _converted(x: Tensor, format: Format) -> Tensor:
+    with tape.recording(False):
+        return apply(single(cast(format)), (x,))
+
+
+class _Exported:
+    """Keeps a tensor's memory alive for as long as an array looks at it."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._storages = x._storages
+        spec, (address, offset), size = x._spec, x._fields, x.dtype.storage_bits // 8
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": spec.shape,
+            "typestr": f"|V{size}",
+            "strides": tuple(axis.stride * size for axis in spec.layout),
+            "data": (address + offset * size, spec.repeats or not x._storages[0].writable),
+        }
+
+
+def is_shared_with_numpy(format: Format) -> bool:
+    return format.storage_bits >= 8 and numpy_dtype(format) is not None
+
+
+def to_numpy(x: Tensor) -> Array:
+    """An array of the same values: in the format's NumPy or ml_dtypes dtype, else the smallest exact one.
+
+    It shares the tensor's memory if the format has such a dtype and at least 8 bits.
+    """
+    format = x._spec.format
+    wanted = numpy_dtype(format)
+    if wanted is None:
+        return to_numpy(_converted(x, _smallest_exact(format)))
+    if format.storage_bits < 8:
+        x = _converted(relabelled(x, raw_format(format)), uint8)
+    return np.asarray(_Exported(x)).view(wanted)
+
+
+def _smallest_exact(format: Format) -> Format:
+    if isinstance(format, ComplexFormat):
+        return ComplexFormat(float32 if float32.holds(format.part) else float64)
+    if isinstance(format, FloatFormat):
+        return next(each for each in (float16, float32, float64) if each.holds(format))
+    if isinstance(format, BlockFormat):
+        return arithmetic_format(format)
+    return IntegerFormat(8, signed=format.kind == "i")
+
+
+def to_plain_numpy(x: Tensor) -> Array:
+    """An array of the same values in a dtype that NumPy itself has and that Python's numbers match."""
+    wide = arithmetic_format(x.dtype)
+    return to_numpy(x if wide is x.dtype else _converted(x, wide))

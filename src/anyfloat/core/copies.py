@@ -1,0 +1,74 @@
+"""Copies that keep every bit, a NaN's payload and a block tensor's scales included."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from anyfloat.core import tape
+from anyfloat.core.apply import run
+from anyfloat.core.expressions import leaf, stored_as
+from anyfloat.core.graphs import graph
+from anyfloat.core.operations import Kind, Operation
+from anyfloat.core.tensor import Tensor, allocate
+from anyfloat.formats import BlockFormat, ComplexFormat, Format, IntegerFormat
+from anyfloat.kernels.problems import Map
+from anyfloat.layout import broadcast, dense_blocks, shape_of
+from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.views import dense_spec, spec_for
+
+
+def raw_format(format: Format) -> Format:
+    """The unsigned format of the same width. Complex ones without such have codecs that lose nothing."""
+    bits = format.storage_bits
+    if isinstance(format, ComplexFormat) and not (bits <= 8 or bits in (16, 32, 64)):
+        return format
+    return IntegerFormat(bits, signed=False)
+
+
+class _Copy(Operation):
+    name = "copy"
+    is_elementwise = True
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        (source,) = plan.inputs
+        target = plan.outputs[0] if plan.outputs else plan.result(source.format, shape_of(source.layout))
+        raw = raw_format(source.format)
+        source = replace(
+            source, format=raw, layout=broadcast("assignment", source.layout, shape_of(target.layout))
+        )
+        function = graph((stored_as(leaf(0, raw), raw),), (leaf(0, raw),))
+        plan.problems.append(Map(function, (source,), (replace(target, format=raw),), not plan.outputs))
+
+
+#: Copies one plane into a tensor of the same format.
+COPY = _Copy()
+
+
+def planes(x: Tensor) -> list[Tensor]:
+    """A tensor as plain tensors: itself, or a block tensor's codes and scales."""
+    if not isinstance(x.dtype, BlockFormat):
+        return [x]
+    return [plane for plane in (x.codes, x.scales, x.tensor_scale) if plane is not None]
+
+
+def allocate_like(x: Tensor) -> Tensor:
+    """An uninitialised row-major tensor with the same shape, format and blocks."""
+    spec = x._spec
+    if not isinstance(spec.format, BlockFormat):
+        return allocate(dense_spec(spec.format, spec.shape, spec.device))
+    is_whole = all(axis.starts_blocks for axis in spec.layout)
+    return allocate(spec_for(spec.format, dense_blocks(spec.layout), spec.device, True, is_whole))
+
+
+def copy_planes(target: Tensor, source: Tensor) -> None:
+    for into, plane in zip(planes(target), planes(source), strict=True):
+        run(COPY, (plane,), (into,))
+
+
+def copy(x: Tensor) -> Tensor:
+    """A row-major copy with the same bits."""
+    if isinstance(x._spec.format, BlockFormat):
+        result = allocate_like(x)
+        copy_planes(result, x)
+    else:
+        (result,) = run(COPY, (x,))
+    return tape.link("copy", result, (x,), lambda gradient: (gradient,))

@@ -1,0 +1,138 @@
+"""Elementwise ops: one primitive, or a fused expression of many. Both are one map, forwards and backwards."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from anyfloat.core import tape
+from anyfloat.core.apply import apply, run
+from anyfloat.core.expressions import (
+    Cast,
+    Expression,
+    Leaf,
+    Primitive,
+    Step,
+    in_order,
+    leaf,
+    leaves_of,
+    step,
+    stored_as,
+)
+from anyfloat.core.graphs import graph
+from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.symbols import Symbol, Trace
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import arithmetic_format, promote
+from anyfloat.kernels.problems import Map
+from anyfloat.layout import broadcast, broadcast_shapes, shape_of
+from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.views import Spec
+
+
+class Elementwise(Operation):
+    is_elementwise = True
+
+    @abstractmethod
+    def expressions(self, kinds: Sequence[Kind]) -> tuple[tuple[Expression, ...], tuple[Leaf, ...]]:
+        """The results, and the leaf that stands for each operand."""
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        results, leaves = self.expressions(kinds)
+        shape = broadcast_shapes(self.name, [shape_of(each.layout) for each in plan.inputs])
+        if plan.outputs:
+            shape = shape_of(plan.outputs[0].layout)
+        inputs = tuple(each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs)
+        outputs = tuple(self.output(plan, promote([each.format]), shape, n) for n, each in enumerate(results))
+        function = graph(tuple(map(stored_as, results, (each.format for each in outputs))), leaves)
+        plan.converters += function.converters
+        plan.problems.append(Map(function, inputs, outputs, is_fresh=not plan.outputs))
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative | None:
+        """One kernel, which computes again what it needs of the forward pass: no result is kept for it."""
+        results, leaves = self.expressions(kinds)
+        first = max(each.number for each in leaves) + 1
+        trace = Trace([None] * (first + 1))
+        seed = leaf(first, arithmetic_format(results[result].format))
+        gradients = _reverse(trace, results[result], trace.symbol(seed))
+        reached = [n for n, each in enumerate(leaves) if wanted[n] and each in gradients]
+        if not reached:
+            return None
+        outputs = tuple(gradients[leaves[n]]._expression for n in reached)
+        places = {each.number: n for n, each in enumerate(leaves)}
+        used = [each.number for each in leaves_of(outputs)]
+        needs = tuple(places[number] for number in used if number < first)
+        constants = [trace.operands[number] for number in used if number > first]
+        computed = tuple(dict.fromkeys(each for each in outputs if each is not seed))
+        backward = fused(tuple(stored_as(each, each.wide) for each in computed)) if computed else None
+
+        def function(gradient: Tensor, *operands: Any) -> Sequence[Tensor | None]:
+            gradient = gradient.astype(seed.format, copy=False)
+            values: dict[Expression, Tensor] = {seed: gradient}
+            if backward:
+                values.update(
+                    zip(computed, apply_many(backward, (*operands, gradient, *constants)), strict=True)
+                )
+            found = {n: values[each] for n, each in zip(reached, outputs, strict=True)}
+            return [found.get(n) for n in range(len(leaves))]
+
+        return Derivative(needs, function)
+
+
+def _reverse(trace: Trace, output: Expression, seed: Tensor) -> dict[Expression, Any]:
+    """The gradient, as a symbol, of each expression that `output` depends on."""
+    gradients: dict[Expression, Any] = {output: seed}
+    for node in reversed(in_order([output])):
+        if isinstance(node, Step) and node in gradients and node.primitive.derivative:
+            parts = node.primitive.derivative(gradients[node], *map(trace.symbol, (node, *node.operands)))
+            for operand, part in zip(node.operands, parts, strict=True):
+                if part is not None and operand.format.kind in "fc":
+                    part = part.real if operand.format.kind == "f" else part
+                    gradients[operand] = gradients[operand] + part if operand in gradients else part
+    return gradients
+
+
+class Single(Elementwise):
+    """An eager op."""
+
+    def __init__(self, primitive: Primitive | Cast) -> None:
+        self.name, self._primitive = primitive.name, primitive
+
+    def expressions(self, kinds: Sequence[Kind]) -> tuple[tuple[Expression, ...], tuple[Leaf, ...]]:
+        leaves = tuple(
+            leaf(n, kind.format if isinstance(kind, Spec) else kind) for n, kind in enumerate(kinds)
+        )
+        return (step(self._primitive, *leaves),), leaves
+
+    def traced(self, operands: Sequence[Any]) -> Tensor:
+        trace = next(operand._trace for operand in operands if type(operand) is Symbol)
+        return trace.step(self._primitive, operands)
+
+
+class Fused(Elementwise):
+    """Expressions of one shape. Its operands are those of their trace that `leaves` names."""
+
+    name = "fuse"
+
+    def __init__(self, results: tuple[Expression, ...]) -> None:
+        self._results, self.leaves = results, leaves_of(results)
+
+    def expressions(self, kinds: Sequence[Kind]) -> tuple[tuple[Expression, ...], tuple[Leaf, ...]]:
+        return self._results, self.leaves
+
+    def operands(self, trace: Trace) -> list[Any]:
+        return [trace.operands[each.number] for each in self.leaves]
+
+
+single = cache(Single)
+fused = lru_cache(maxsize=1 << 12)(Fused)
+
+
+def apply_many(operation: Fused, operands: Sequence[Any]) -> Sequence[Tensor]:
+    if len(operation._results) == 1:
+        return (apply(operation, operands),)
+    results = run(operation, operands)
+    tape.record(operation, operands, results)
+    return results

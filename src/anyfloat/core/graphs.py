@@ -1,0 +1,118 @@
+"""Expressions as the function that a kernel applies to each element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from anyfloat import ir
+from anyfloat.core.expressions import Cast, Expression, Leaf, Parameter, Primitive, Step, in_order
+from anyfloat.formats import BlockFormat, FloatFormat, Format, float64, real_part
+from anyfloat.kernels.problems import scalar_parameter
+from anyfloat.numerics.encoding import Codes, encode, round_to
+from anyfloat.numerics.machine import arithmetic_type
+from anyfloat.numerics.number import Number, as_type, each_part, parts_of
+from anyfloat.numerics.residuals import rounds_twice
+from anyfloat.numerics.rounding import Rounding, with_residual
+from anyfloat.runtime.plans import Converter
+
+Values = dict[Expression, Number]
+
+
+class Graph:
+    """Some outputs as a function of `leaves`. To be encoded, each output must be a cast."""
+
+    def __init__(self, outputs: tuple[Expression, ...], leaves: tuple[Leaf, ...]) -> None:
+        self.outputs = outputs
+        ordered = in_order(outputs)
+        self._steps = [each for each in ordered if isinstance(each, Step)]
+        self._inputs = [each for each in leaves if not each.python_type]
+        groups = {each.number: list[Parameter]() for each in leaves if each.python_type}
+        for each in ordered:
+            if isinstance(each, Parameter):
+                groups[each.leaf.number].append(each)
+        self._parameters = [each for group in groups.values() for each in group]
+        #: One for each Python number among the leaves.
+        self.converters = [_joined([each.convert for each in group]) for group in groups.values()]
+        names = [each.primitive.name for each in self._steps if isinstance(each.primitive, Primitive)]
+        self.name = "_".join(dict.fromkeys(names)) or "astype"
+        self.cost = sum(each.primitive.cost * arithmetic_type(each.wide).parts ** 2 for each in self._steps)
+        self.input_types = tuple(arithmetic_type(self._decoded_format(each)) for each in self._inputs)
+
+    def _decoded_format(self, source: Leaf) -> Format:
+        """Element times scale is exact in float64, so a block tensor is decoded there if a step would be."""
+        if isinstance(source.format, BlockFormat):
+            for each in self._steps:
+                for operand, wide in zip(each.operands, each.signature.operands, strict=True):
+                    if operand is source and real_part(wide) is float64:
+                        return float64
+        return source.wide
+
+    def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
+        values = self._values(inputs, ())
+        return [values[output] for output in self.outputs]
+
+    def encode(self, inputs: Sequence[Number]) -> list[Codes]:
+        needed = {operand for each in self._steps for operand in each.operands}
+        values = self._values(inputs, [output for output in self.outputs if output not in needed])
+        results = []
+        for output in self.outputs:
+            assert isinstance(output, Step) and isinstance(output.primitive, Cast)
+            results.append(encode(output.primitive.format, *_to_round(output, output.primitive, values)))
+        return results
+
+    def _values(self, inputs: Sequence[Number], skipped: Sequence[Expression]) -> Values:
+        values: Values = dict(zip(self._inputs, inputs, strict=True))
+        lanes, part = max((parts_of(x)[0].lanes for x in inputs), default=1), 0
+        for parameter in self._parameters:
+            type = arithmetic_type(parameter.wide)
+            values[parameter] = each_part(lambda value: value.spread(lanes), scalar_parameter(part, type))
+            part += type.parts
+        for each in self._steps:
+            if each in skipped:
+                continue
+            if isinstance(each.primitive, Cast):
+                values[each] = round_to(each.primitive.format, *_to_round(each, each.primitive, values))
+            else:
+                result = each.primitive.evaluate(*_arguments(each, values))
+                values[each] = as_type(result, arithmetic_type(each.wide))
+        return values
+
+
+graph = lru_cache(maxsize=1 << 12)(Graph)
+
+
+def _joined(converters: list[Converter]) -> Converter:
+    def convert(number: Any) -> tuple[Any, ...]:
+        return tuple(field for each in converters for field in each(number))
+
+    return converters[0] if len(converters) == 1 else convert
+
+
+def _arguments(node: Step, values: Values) -> list[Number]:
+    pairs = zip(node.operands, node.signature.operands, strict=True)
+    return [as_type(values[operand], arithmetic_type(wide)) for operand, wide in pairs]
+
+
+def _to_round(node: Step, cast: Cast, values: Values) -> tuple[Number, Rounding]:
+    """What a cast rounds, and how. It sees to it that `+ - * / sqrt` in one format are rounded only once."""
+    x, *random = _arguments(node, values)
+    source, format = node.operands[0], cast.format
+    if not (
+        isinstance(source, Step)
+        and isinstance(source.primitive, Primitive)
+        and source.primitive.residual
+        and isinstance(format, FloatFormat)
+        and isinstance(source.wide, FloatFormat)
+        and cast.mode is None
+        and all(operand.exact_in is format for operand in source.operands)
+        and rounds_twice(format, source.wide)
+    ):
+        return x, cast.rounding(*random)
+    operands = [parts_of(each)[0].convert(ir.f64) for each in _arguments(source, values)]
+    (result,) = parts_of(source.primitive.evaluate(*operands))
+    if not rounds_twice(format, float64):
+        return result, cast.rounding()
+    result, rounding = with_residual(result, source.primitive.residual(*operands, result))
+    return result, Rounding(saturate=cast.saturate, tail=rounding.tail)

@@ -1,0 +1,65 @@
+"""Python numbers as kernel arguments. Their values never reach a plan, so a new one compiles nothing."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from anyfloat.errors import RangeError
+from anyfloat.formats import DEFAULTS, ComplexFormat, FloatFormat, Format, IntegerFormat, real_part
+from anyfloat.runtime.plans import Converter
+
+
+class Double(float):
+    """A Python number that enters a comparison as a float64, because the tensor's format cannot hold it."""
+
+
+#: The types of number that an operand can be, with the format that each has when it meets no tensor.
+SCALAR_FORMATS: dict[type, Format] = {**DEFAULTS, Double: DEFAULTS[float]}
+_EXACT_INTEGERS = 1 << 53
+
+
+@cache
+def converter(op: str, held: Format, wide: Format) -> Converter:
+    """From a number to the fields of the machine format `wide`, by way of the format `held`.
+
+    An integer must fit `held`. A float is rounded to it if it lies within its range.
+    """
+    if isinstance(wide, ComplexFormat):
+        part = converter(op, real_part(held), wide.part)
+        return lambda number: (*part(number.real), *part(number.imag))
+    if isinstance(wide, FloatFormat):
+        assert isinstance(held, FloatFormat)
+        return _float_converter(held, wide)
+    if isinstance(held, IntegerFormat):
+        return _integer_converter(op, held)
+    return lambda number: (int(bool(number)),)
+
+
+def _integer_converter(op: str, format: IntegerFormat) -> Converter:
+    low, high = format.min, format.max
+
+    def convert(number: int) -> tuple[int]:
+        if not low <= number <= high:
+            shown = number if number.bit_length() < 200 else f"of {number.bit_length()} bits"
+            raise RangeError(
+                f"{op}: the Python integer {shown} does not fit {format}, which holds {low} to {high}; "
+                "use a wider format"
+            )
+        return (number,)
+
+    return convert
+
+
+def _float_converter(held: FloatFormat, wide: FloatFormat) -> Callable[[Any], tuple[float]]:
+    # Packing the argument block rounds a float to `wide`, but refuses one that would overflow.
+    overflow = (2 << wide.max_exponent) - (1 << (wide.max_exponent - wide.precision))
+
+    def convert(number: Any) -> tuple[float]:
+        if -_EXACT_INTEGERS <= number <= _EXACT_INTEGERS and held is wide:
+            return (number,)
+        if held.min <= number <= held.max:
+            return (held.nearest(number),)
+        return (number if not abs(number) >= overflow else math.inf if number > 0 else -math.inf,)
+
+    return convert

@@ -1,0 +1,97 @@
+"""Stand-ins for tensors. An elementwise op on one computes nothing, and extends an expression instead."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from anyfloat.core.expressions import Cast, Expression, Primitive, computed_in, leaf, leaves_of, step
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import OperandError
+from anyfloat.formats import Format
+from anyfloat.layout import Shape, broadcast_shapes
+from anyfloat.runtime.devices import CPU, Device
+
+
+class Trace:
+    """The tensors and Python numbers that some symbols were made from, numbered as they were met."""
+
+    __slots__ = ("_numbers", "compute", "operands")
+
+    def __init__(self, operands: Sequence[Any] = ()) -> None:
+        self.operands = list(operands)
+        self._numbers: dict[int, int] = {}
+        #: The format that every inexact operand and step is rounded to, if any.
+        self.compute: Format | None = None
+
+    def expression(self, operand: Any) -> Expression:
+        if type(operand) is Symbol:
+            if operand._trace is not self:
+                raise OperandError(
+                    "fuse: a value of one fused call is used in another; pass it in as an argument, "
+                    "or return it"
+                )
+            return operand._expression
+        if type(operand) is not Tensor:
+            self.operands.append(operand)
+            return leaf(len(self.operands) - 1, operand.__class__)
+        number = self._numbers.setdefault(id(operand), len(self.operands))
+        if number == len(self.operands):
+            self.operands.append(operand)
+        return leaf(number, operand._spec.format)
+
+    def symbol(self, expression: Expression) -> Symbol:
+        symbol = object.__new__(Symbol)
+        symbol._trace, symbol._expression = self, expression
+        return symbol
+
+    def step(self, primitive: Primitive | Cast, operands: Sequence[Any]) -> Symbol:
+        expressions = map(self.expression, operands)
+        if self.compute is None:
+            return self.symbol(step(primitive, *expressions))
+        return self.symbol(self.rounded(step(primitive, *map(self.rounded, expressions))))
+
+    def rounded(self, expression: Expression) -> Expression:
+        """A value as `compute` leaves it."""
+        is_exempt = expression.python_type or expression.format.kind not in "fc"
+        return expression if is_exempt else computed_in(expression, self.compute)
+
+
+class Symbol(Tensor):
+    __slots__ = ("_expression", "_trace")
+    _expression: Expression
+    _trace: Trace
+
+    def _refuse(self) -> NoReturn:
+        raise OperandError(
+            "fuse: only elementwise ops can be fused, and a fused value has no contents to read, index, "
+            "reshape or reduce. Do that outside the fused function, and use `where` in place of `if`"
+        )
+
+    _spec = _storages = _fields = property(_refuse)
+    _record = _rewrites = None
+
+    @property
+    def _tensors(self) -> list[Tensor]:
+        operands = (self._trace.operands[each.number] for each in leaves_of((self._expression,)))
+        return [operand for operand in operands if isinstance(operand, Tensor)]
+
+    @property
+    def dtype(self) -> Format:
+        return self._expression.format
+
+    @property
+    def shape(self) -> Shape:
+        return broadcast_shapes("fuse", [tensor.shape for tensor in self._tensors])
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def device(self) -> Device:
+        return next((tensor.device for tensor in self._tensors), CPU)
+
+    def __repr__(self) -> str:
+        return f"Tensor(<in a fused function>, shape={self.shape}, dtype={self.dtype})"

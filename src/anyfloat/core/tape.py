@@ -1,0 +1,132 @@
+"""The tape: each tensor that gradients flow through has a record of how it was made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any
+
+from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.tensor import Tensor, wrap
+from anyfloat.errors import GradientError
+from anyfloat.runtime.views import Spec
+
+_recording: ContextVar[bool] = ContextVar("recording", default=True)
+is_recording = _recording.get
+
+
+@contextmanager
+def recording(enabled: bool) -> Iterator[None]:
+    token = _recording.set(enabled)
+    try:
+        yield
+    finally:
+        _recording.reset(token)
+
+
+class Saved:
+    """An operand as it was when an op read it."""
+
+    __slots__ = ("_tensor", "_versions")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = wrap(tensor._spec, tensor._storages, tensor._fields)
+        self._tensor._record = tensor._record
+        self._versions = [storage.version for storage in tensor._storages]
+
+    def restore(self, name: str) -> Tensor:
+        tensor = self._tensor
+        if self._versions != [storage.version for storage in tensor._storages]:
+            raise GradientError(
+                f"backward: an operand of {name} ({tensor.dtype}, shape {tensor.shape}) was changed in place "
+                "after it was used, and its gradient needs the old values; change a copy instead"
+            )
+        return tensor
+
+
+class Record:
+    """`function(gradient, *saved)` gives a gradient for each parent. A leaf has no parents."""
+
+    __slots__ = ("function", "gradient", "name", "parents", "saved", "spec", "wide_gradient")
+
+    def __init__(
+        self,
+        name: str,
+        spec: Spec,
+        parents: Sequence[Record | None] = (),
+        function: Callable[..., Sequence[Tensor | None]] | None = None,
+        saved: Sequence[Any] = (),
+    ) -> None:
+        self.name, self.spec, self.parents, self.function = name, spec, parents, function
+        self.saved = [Saved(each) if isinstance(each, Tensor) else each for each in saved]
+        #: What `backward` has added up for a leaf.
+        self.gradient: Tensor | None = None
+        #: The same before rounding, with the version of `gradient` that it stands for.
+        self.wide_gradient: tuple[Tensor, int] | None = None
+
+    def pass_back(self, gradient: Tensor) -> Sequence[Tensor | None]:
+        if self.function is None:
+            raise GradientError(
+                f"backward: the record of {self.name} was freed by an earlier backward; "
+                "compute the value again, or pass retain_graph=True the first time"
+            )
+        saved = (each.restore(self.name) if isinstance(each, Saved) else each for each in self.saved)
+        return self.function(gradient, *saved)
+
+    def free(self) -> None:
+        """Let go of the saved operands. A record that saved none can be passed through again."""
+        if any(isinstance(each, Saved) for each in self.saved):
+            self.function, self.saved = None, []
+
+
+def make_leaf(x: Tensor) -> Tensor:
+    if x.dtype.kind not in "fc":
+        raise GradientError(
+            f"requires_grad: only float tensors have gradients, and this is {x.dtype}; use astype"
+        )
+    x._record, x._rewrites = Record("leaf", x._spec), None
+    return x
+
+
+def record_of(name: str, operand: Any) -> Record | None:
+    """An operand's record, if gradients flow through it here."""
+    if type(operand) is not Tensor or not is_recording():
+        return None
+    if operand._rewrites is not None and operand._rewrites != operand._storages[0].rewrites:
+        raise GradientError(
+            f"{name}: an operand is a view that was made before a gradient-tracked write to its base; "
+            "make the view again after the write"
+        )
+    return operand._record
+
+
+def link(
+    name: str, result: Tensor, operands: Sequence[Any], function: Callable[[Tensor], Sequence[Tensor | None]]
+) -> Tensor:
+    """Record a result that was not made by `apply`, such as a view. Its derivative needs no operand."""
+    parents = [record_of(name, operand) for operand in operands]
+    if any(parents) and result.dtype.kind in "fc":
+        result._record = Record(name, result._spec, parents, function)
+    return result
+
+
+@lru_cache(maxsize=1 << 12)
+def _derivative(
+    operation: Operation, kinds: tuple[Kind, ...], wanted: tuple[bool, ...], result: int
+) -> Derivative | None:
+    return operation.derivative(kinds, wanted, result)
+
+
+def record(operation: Operation, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
+    """Give each result of `apply` its record, or none."""
+    parents = [record_of(operation.name, operand) for operand in operands]
+    if not any(parents):
+        return
+    kinds = tuple([operand._spec if type(operand) is Tensor else operand.__class__ for operand in operands])
+    wanted = tuple([parent is not None for parent in parents])
+    for number, result in enumerate(results):
+        if result.dtype.kind in "fc" and (derivative := _derivative(operation, kinds, wanted, number)):
+            saved = [operands[needed] for needed in derivative.needs]
+            result._record = Record(operation.name, result._spec, parents, derivative.function, saved)

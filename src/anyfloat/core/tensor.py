@@ -1,0 +1,269 @@
+"""The Tensor. Its operators and methods are declared here and bound in `ops/methods.py`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from anyfloat.errors import ArgumentError, OperandError, ShapeError
+from anyfloat.formats import BlockFormat, Format
+from anyfloat.kernels.problems import POSITION
+from anyfloat.layout import Axis, Layout, Shape
+from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.devices import Device
+from anyfloat.runtime.views import Spec, View, dense_spec, spec_for
+
+if TYPE_CHECKING:
+    from anyfloat.core.tape import Record
+
+TensorLike: TypeAlias = "Tensor | np.ndarray[Any, Any] | np.generic | complex"
+_Unary: TypeAlias = "Callable[[Tensor], Tensor]"
+_Binary: TypeAlias = "Callable[[Tensor, TensorLike], Tensor]"
+_Method: TypeAlias = "Callable[..., Tensor]"
+
+
+class Tensor(View):
+    """An array of numbers in one format on one device. `asarray`, `zeros` and their kin make one.
+
+    >>> import anyfloat as af
+    >>> x = af.asarray([[0.3, 1.2], [2.6, 9.0]], dtype="e2m1")
+    >>> x
+    Tensor([[0.5, 1. ],
+            [3. , 6. ]], dtype=float4_e2m1fn)
+    >>> x.nbytes
+    2
+    """
+
+    __slots__ = ("__weakref__", "_record", "_rewrites")
+    #: How it was computed, if gradients flow through it.
+    _record: Record | None
+    #: For a view of another tensor, its storage's `rewrites` when the view was made. Otherwise None.
+    _rewrites: int | None
+    #: Makes `array + tensor` our op and not NumPy's.
+    __array_priority__ = 1000
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        raise OperandError("Tensor: make a tensor with anyfloat.asarray(data, dtype=...), zeros or their kin")
+
+    @property
+    def dtype(self) -> Format:
+        return self._spec.format
+
+    @property
+    def shape(self) -> Shape:
+        return self._spec.shape
+
+    @property
+    def device(self) -> Device:
+        return self._spec.device
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._spec.size
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that its elements take when packed without gaps, a block tensor's scales included."""
+        return sum(self._spec.plane_bytes)
+
+    @property
+    def codes(self) -> Tensor:
+        """A block tensor's elements without their scales, as a view."""
+        return self._plane("codes", 0, tuple(Axis(axis.size, axis.stride) for axis in self._spec.layout))
+
+    @property
+    def scales(self) -> Tensor:
+        """A block tensor's scales as a view: along a blocked axis, one for each block."""
+        layout = tuple(Axis(axis.scale_count, axis.scale_stride) for axis in self._spec.layout)
+        return self._plane("scales", 1, layout)
+
+    @property
+    def tensor_scale(self) -> Tensor | None:
+        """The scale of a whole block tensor as a view with no axes, if its format has one."""
+        return self._plane("tensor_scale", 2, ()) if len(self._storages) == 3 else None
+
+    def _plane(self, name: str, number: int, layout: Layout) -> Tensor:
+        if not isinstance(self.dtype, BlockFormat):
+            raise _NoBlocks(
+                f"{name}: only a block tensor has them, and this is {self.dtype}; see view(dtype)"
+            )
+        fields = self._fields[2 * number : 2 * number + 2]
+        return view_of(self._spec.planes[number][0], layout, self.device, (self._storages[number],), fields)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise OperandError("len: a tensor with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self._real_item("int"))
+
+    def __float__(self) -> float:
+        return float(self._real_item("float"))
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise OperandError(f"an index must be one integer, got {self.dtype} of shape {self.shape}")
+        return int(self.item())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else str(self)
+
+    def _real_item(self, name: str) -> Any:
+        if self.dtype.kind == "c":
+            raise OperandError(f"{name}: the tensor is {self.dtype}; take .real or abs() first")
+        return self.item()
+
+    __hash__ = object.__hash__
+
+    if TYPE_CHECKING:
+        __add__: ClassVar[_Binary]
+        __radd__: ClassVar[_Binary]
+        __sub__: ClassVar[_Binary]
+        __rsub__: ClassVar[_Binary]
+        __mul__: ClassVar[_Binary]
+        __rmul__: ClassVar[_Binary]
+        __truediv__: ClassVar[_Binary]
+        __rtruediv__: ClassVar[_Binary]
+        __floordiv__: ClassVar[_Binary]
+        __rfloordiv__: ClassVar[_Binary]
+        __mod__: ClassVar[_Binary]
+        __rmod__: ClassVar[_Binary]
+        __pow__: ClassVar[_Binary]
+        __rpow__: ClassVar[_Binary]
+        __matmul__: ClassVar[_Binary]
+        __rmatmul__: ClassVar[_Binary]
+        __and__: ClassVar[_Binary]
+        __rand__: ClassVar[_Binary]
+        __or__: ClassVar[_Binary]
+        __ror__: ClassVar[_Binary]
+        __xor__: ClassVar[_Binary]
+        __rxor__: ClassVar[_Binary]
+        __lshift__: ClassVar[_Binary]
+        __rlshift__: ClassVar[_Binary]
+        __rshift__: ClassVar[_Binary]
+        __rrshift__: ClassVar[_Binary]
+        __lt__: ClassVar[_Binary]
+        __le__: ClassVar[_Binary]
+        __gt__: ClassVar[_Binary]
+        __ge__: ClassVar[_Binary]
+        __eq__: ClassVar[_Binary]  # type: ignore[assignment]
+        __ne__: ClassVar[_Binary]  # type: ignore[assignment]
+        __neg__: ClassVar[_Unary]
+        __pos__: ClassVar[_Unary]
+        __abs__: ClassVar[_Unary]
+        __invert__: ClassVar[_Unary]
+        __getitem__: ClassVar[Callable[[Tensor, Any], Tensor]]
+        __setitem__: ClassVar[Callable[[Tensor, Any, Any], None]]
+        __array__: ClassVar[Callable[..., np.ndarray[Any, Any]]]
+        numpy: ClassVar[Callable[[Tensor], np.ndarray[Any, Any]]]
+        item: ClassVar[Callable[[Tensor], Any]]
+        tolist: ClassVar[Callable[[Tensor], Any]]
+        astype: ClassVar[_Method]
+        copy: ClassVar[_Unary]
+        to_device: ClassVar[_Method]
+        view: ClassVar[_Method]
+        fill: ClassVar[Callable[[Tensor, TensorLike], None]]
+        reshape: ClassVar[_Method]
+        ravel: ClassVar[_Unary]
+        flatten: ClassVar[_Unary]
+        transpose: ClassVar[_Method]
+        swapaxes: ClassVar[_Method]
+        squeeze: ClassVar[_Method]
+        conj: ClassVar[_Unary]
+        sum: ClassVar[_Method]
+        mean: ClassVar[_Method]
+        max: ClassVar[_Method]
+        min: ClassVar[_Method]
+        argmax: ClassVar[_Method]
+        argmin: ClassVar[_Method]
+        any: ClassVar[_Method]
+        all: ClassVar[_Method]
+        detach: ClassVar[_Unary]
+        requires_grad_: ClassVar[_Method]
+        backward: ClassVar[Callable[..., None]]
+        T: Tensor
+        mT: Tensor
+        real: Tensor
+        imag: Tensor
+        grad: Tensor | None
+        requires_grad: bool
+
+
+class _NoBlocks(OperandError, AttributeError):
+    """So that `hasattr(x, "scales")` is an answer."""
+
+
+_new = object.__new__
+_NO_MEMORY = (Storage(0, 0, None, writable=False),)
+
+
+def wrap(
+    spec: Spec, storages: tuple[Storage, ...], fields: tuple[int, ...], rewrites: int | None = None
+) -> Tensor:
+    tensor = _new(Tensor)
+    tensor._spec, tensor._storages, tensor._fields = spec, storages, fields
+    tensor._record, tensor._rewrites = None, rewrites
+    return tensor
+
+
+def view_of(
+    format: Format,
+    layout: Layout,
+    device: Device,
+    storages: tuple[Storage, ...],
+    fields: tuple[int, ...],
+    *,
+    whole_blocks: bool = True,
+) -> Tensor:
+    """A view of storages that another tensor has. No gradient flows through it yet."""
+    spec = spec_for(format, layout, device, fields[1] * format.storage_bits % 8 == 0, whole_blocks)
+    return wrap(spec, storages, fields, storages[0].rewrites)
+
+
+def allocate(spec: Spec) -> Tensor:
+    """An uninitialised tensor for a spec that has no gaps."""
+    storages = tuple(spec.device._allocator.size_class(nbytes).take() for nbytes in spec.plane_bytes)
+    return wrap(spec, storages, tuple(field for storage in storages for field in (storage.address, 0)))
+
+
+def positions(shape: Shape, device: Device) -> Tensor:
+    """0, 1, 2, ... in row-major order, as an operand that takes no memory."""
+    return wrap(dense_spec(POSITION, shape, device), _NO_MEMORY, (0, 0))
+
+
+def as_integers(op: str, what: str, given: Any) -> tuple[int, ...]:
+    """One integer or several, as a tuple."""
+    try:
+        is_single = not isinstance(given, tuple | list) and not getattr(given, "ndim", 0)
+        return tuple(map(operator.index, [given] if is_single else given))
+    except TypeError:
+        raise OperandError(f"{op}: {what} must be an integer or a tuple of them, got {given!r}") from None
+
+
+def as_shape(op: str, given: Any) -> Shape:
+    shape = as_integers(op, "a shape", given)
+    if any(size < 0 for size in shape):
+        raise ShapeError(f"{op}: sizes cannot be negative, got {shape}")
+    return shape
+
+
+def check_choice(op: str, name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
+        raise ArgumentError(f"{op}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}")

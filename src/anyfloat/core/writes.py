@@ -1,0 +1,95 @@
+"""Writing an op's results into tensors that exist."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anyfloat.core import tape
+from anyfloat.core.apply import run
+from anyfloat.core.copies import copy
+from anyfloat.core.operations import Operation
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, GradientError, OperandError
+
+
+def check_writable(op: str, out: Any) -> None:
+    if not isinstance(out, Tensor):
+        raise OperandError(f"{op}: out must be a tensor, got {type(out).__name__}; see anyfloat.asarray")
+    if not out._storages[0].writable:
+        raise ArgumentError(
+            f"{op}: the tensor is read-only, as the array or file under it is; write to a copy"
+        )
+    if out._spec.repeats:
+        raise ArgumentError(f"{op}: cannot write to a broadcast view, whose elements repeat; write to a copy")
+    if not out._spec.whole_blocks:
+        raise ArgumentError(
+            f"{op}: cannot write part of a block of {out.dtype}, since all of a block shares one scale "
+            "(and all of a tensor its tensor scale). Write whole blocks, or convert with astype first"
+        )
+
+
+def is_tracked_write(op: str, operands: Sequence[Any], out: Tensor) -> bool:
+    """Whether gradients flow through a write. It raises if they would and cannot."""
+    own = tape.record_of(op, out)
+    if out.dtype.kind not in "fc" or not (own or any(tape.record_of(op, operand) for operand in operands)):
+        return False
+    if out._rewrites is not None:
+        raise GradientError(
+            f"{op}: cannot track gradients through a write to a view; "
+            "assign to the base, as in x[i] = x[i] + y, or write under no_grad()"
+        )
+    if own and not own.parents:
+        raise GradientError(f"{op}: cannot change a tensor that requires a gradient, except under no_grad()")
+    return True
+
+
+def overlaps(first: Tensor, second: Tensor) -> bool:
+    """Whether two tensors may share memory. It goes by addresses, since two storages may wrap one array."""
+    for one in first._storages:
+        for other in second._storages:
+            if one.address < other.address + other.nbytes and other.address < one.address + one.nbytes:
+                if len(first._storages) > 1 or len(second._storages) > 1:
+                    return True
+                (low, high), (other_low, other_high) = _bit_range(first), _bit_range(second)
+                return low < other_high and other_low < high
+    return False
+
+
+def _bit_range(x: Tensor) -> tuple[int, int]:
+    (address, offset), (low, high), bits = x._fields, x._spec.extent, x._spec.format.storage_bits
+    return 8 * address + (offset + low) * bits, 8 * address + (offset + high + 1) * bits
+
+
+def is_same_view(first: Tensor, second: Tensor) -> bool:
+    return first._fields == second._fields and (
+        first._spec is second._spec
+        or (first._spec.layout == second._spec.layout and first.dtype is second.dtype)
+    )
+
+
+def mark_written(out: Tensor, *, tracked: bool) -> None:
+    for storage in out._storages:
+        storage.version += 1
+        storage.rewrites += tracked
+
+
+def write(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor]) -> None:
+    """Run an op into plain tensors, with the result that it would have if it read everything first."""
+    name, tracked = operation.name, False
+    for out in outs:
+        check_writable(name, out)
+        tracked |= is_tracked_write(name, operands, out)
+    safe = list(operands)
+    for number, operand in enumerate(operands):
+        if isinstance(operand, Tensor):
+            for out in outs:
+                is_harmless = operation.is_elementwise and not tracked and is_same_view(operand, out)
+                if not is_harmless and overlaps(operand, out):
+                    safe[number] = copy(operand)
+                    break
+    run(operation, safe, outs)
+    for out in outs:
+        mark_written(out, tracked=tracked)
+    if tracked:
+        for out in outs:
+            out._record = None
+        tape.record(operation, safe, outs)

@@ -1,0 +1,122 @@
+"""Loading and storing runs of one real format's codes, packed or not. No byte outside a run is touched."""
+
+from anyfloat import ir
+from anyfloat.formats import FloatFormat, Format
+from anyfloat.ir import Array, Value
+from anyfloat.numerics import packing
+from anyfloat.numerics.decoding import decode, decode_high, decodes_as_half
+from anyfloat.numerics.machine import code_type
+
+
+class CodeArray:
+    """A buffer of one format. Indices count elements; `count` limits a run to its first lanes."""
+
+    def __init__(self, name: str, format: Format) -> None:
+        self.format = format
+        self.width = format.storage_bits
+        self.array: Array = ir.buffer(name, code_type(format))
+
+    def one(self, index: Value) -> Value:
+        """The code of one element."""
+        if self.width >= 8:
+            return self.array.load(index)
+        bit = index * self.width
+        window = self.array.load(bit >> 3).convert(ir.u32)
+        if 8 % self.width:
+            window = window | (self.array.load((bit + self.width - 1) >> 3).convert(ir.u32) << 8)
+        return ((window >> (bit & 7).convert(ir.u32)) & ((1 << self.width) - 1)).convert(ir.u8)
+
+    def gather(self, indices: list[Value]) -> Value:
+        """The decoded values of any elements."""
+        return decode(self.format, ir.join([self.one(index) for index in indices]))
+
+    def load(self, base: Value, index: Value, lanes: int, count: Value | None, *, aligned: bool) -> Value:
+        """Decoded consecutive values from `base + index`. `aligned` says that both fall on a byte."""
+        if self.width >= 8:
+            return decode(self.format, self.array.load(base + index, lanes, count))
+        if lanes % 8:
+            return self.gather([base + index + lane for lane in lane_indices(lanes, count)])
+        length = lanes * self.width // 8
+        if aligned:
+            present = None if count is None else (count * self.width + 7) >> 3
+            stream = self.array.load(self._byte(base) + self._byte(index), length, present)
+        else:
+            stream = self._shifted_stream((base + index) * self.width, length, count)
+        high = packing.unpack_high(stream, self.width, lanes)
+        if isinstance(self.format, FloatFormat) and decodes_as_half(self.format):
+            return decode_high(self.format, high, clean=False)
+        return decode(self.format, high >> (16 - self.width))
+
+    def _byte(self, index: Value) -> Value:
+        return (index * self.width) >> 3
+
+    def _shifted_stream(self, bit: Value, length: int, count: Value | None) -> Value:
+        byte, phase = bit >> 3, bit & 7
+        if count is None:  # a run that starts on a byte does not own the byte after its end
+            first, following = (
+                self.array.load(byte, length),
+                self.array.load(byte + ir.minimum(phase, 1), length),
+            )
+        else:
+            present = (phase + count * self.width + 7) >> 3
+            first = self.array.load(byte, length, ir.minimum(present, length))
+            following = self.array.load(byte + 1, length, present - 1)
+        return packing.shift_stream(first, following, phase)
+
+    def prefetch(self, index: Value) -> None:
+        self.array.prefetch(index if self.width >= 8 else self._byte(index))
+
+    def store(
+        self, base: Value, index: Value, codes: Value, count: Value | None, *, aligned: bool, stream: bool
+    ) -> None:
+        """Store consecutive codes from `base + index`."""
+        if self.width >= 8:
+            self.array.store(base + index, codes, count, stream=stream and count is None)
+        elif codes.lanes % 8:
+            self.scatter(base + index, index.like(1), codes, count)
+        elif not aligned:
+            self._merge_run(base + index, codes, count)
+        elif count is None:
+            self.array.store(self._byte(base) + self._byte(index), packing.pack(codes, self.width))
+        else:
+            with ir.when(count < codes.lanes, rarely=True):
+                self._merge_run(base + index, codes, count)
+            with ir.otherwise():
+                self.store(base, index, codes, None, aligned=True, stream=False)
+
+    def scatter(self, first: Value, stride: Value, codes: Value, count: Value | None) -> None:
+        staged = ir.private_array(codes.type.scalar, codes.lanes)
+        staged.store(0, codes)
+        with ir.loop(0, codes.lanes if count is None else count) as lane:
+            index, code = first + lane * stride, staged.load(lane)
+            if self.width >= 8:
+                self.array.store(index, code)
+            else:
+                self._merge_bits(index * self.width, code.convert(ir.u64), lane.like(self.width))
+
+    def _merge_run(self, index: Value, codes: Value, count: Value | None) -> None:
+        staged = ir.private_array(ir.u64, codes.lanes // 8)
+        staged.store(0, packing.pack_groups(codes, self.width, 8))
+        total = index.like(codes.lanes) if count is None else count
+        with ir.loop(0, total, 8) as lane:
+            length = ir.minimum(total - lane, 8) * self.width
+            self._merge_bits((index + lane) * self.width, staged.load(lane >> 3), length)
+
+    def _merge_bits(self, bit: Value, bits: Value, length: Value) -> None:
+        """Store up to 56 bits anywhere. Part of a byte is stored atomically: other threads own the rest."""
+        phase = (bit & 7).convert(ir.u64)
+        mask = ((1 << length.convert(ir.u64)) - 1) << phase
+        shifted = (bits << phase) & mask
+        with ir.loop(0, ((bit & 7) + length + 7) >> 3) as step:
+            byte, amount = (bit >> 3) + step, (step * 8).convert(ir.u64)
+            owned, value = (mask >> amount).convert(ir.u8), (shifted >> amount).convert(ir.u8)
+            with ir.when(owned == 0xFF):
+                self.array.store(byte, value)
+            with ir.otherwise():
+                self.array.atomic("xor", byte, (self.array.atomic("load", byte) ^ value) & owned)
+
+
+def lane_indices(lanes: int, count: Value | None) -> list[Value]:
+    """0, 1, 2, ... Lanes past `count` repeat the last one, so that they stay inside the operand."""
+    numbers = [ir.constant(lane, ir.i64) for lane in range(lanes)]
+    return numbers if count is None else [numbers[0], *(ir.minimum(lane, count - 1) for lane in numbers[1:])]

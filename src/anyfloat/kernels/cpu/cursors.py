@@ -1,0 +1,245 @@
+"""How a kernel walks an operand: an `Access` is what it is specialised on, a `Cursor` a place in it.
+
+Axes go by labels. Vectors run along one of them, `inner`, and begin at multiples of their own length.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from anyfloat import ir
+from anyfloat.formats import BlockFormat, Format, real_part
+from anyfloat.ir import Value
+from anyfloat.kernels.cpu.codes import CodeArray, lane_indices
+from anyfloat.kernels.problems import POSITION, Operand
+from anyfloat.kernels.schedule import Arguments, Field
+from anyfloat.layout import Axis
+from anyfloat.numerics.decoding import block_value
+from anyfloat.numerics.encoding import Codes
+from anyfloat.numerics.number import Complex, Number, NumberType, as_type, each_part, from_parts, parts_of
+
+Stride = Literal["zero", "unit", "any"]
+
+
+@dataclass(frozen=True)
+class Access:
+    name: str
+    format: Format
+    inner: str
+    stride: Stride
+    #: Whether every run along the inner axis begins on a byte.
+    aligned: bool
+    scale_stride: Stride
+    #: The labels of the blocked axes, and the inner axis's block if its blocks begin at index 0.
+    blocked: frozenset[str]
+    block: int
+
+    @property
+    def is_gathered(self) -> bool:
+        """Whether its vectors are put together lane by lane."""
+        return self.stride == "any" or (
+            not self.block if self.inner in self.blocked else self.scale_stride == "any"
+        )
+
+
+def _stride_kind(stride: int, size: int) -> Stride:
+    return "unit" if stride == 1 else "zero" if stride == 0 else "any" if size > 1 else "unit"
+
+
+def describe(arguments: Arguments, name: str, operand: Operand, labels: Sequence[str], inner: str) -> Access:
+    """Add an operand's arguments, with a label for each of its axes, and give its access."""
+    axes: Mapping[str, Axis] = {
+        label: axis.simplified() for label, axis in zip(labels, operand.layout, strict=True)
+    }
+    for number, part in enumerate(("", "_offset", "_scales", "_scales_offset", "_tensor", "_tensor_offset")):
+        arguments[name + part] = Field(operand.field + number)
+    arguments[f"{name}_origin"], arguments[f"{name}_scales_origin"] = operand.origin, operand.scale_origin
+    for label, axis in axes.items():
+        arguments.update({f"{name}_{label}_{key}": value for key, value in axis._asdict().items()})
+    along, width = axes[inner], operand.format.storage_bits
+    steps = [
+        operand.origin,
+        *(axis.stride for label, axis in axes.items() if label != inner and axis.size > 1),
+    ]
+    is_regular = along.starts_blocks and along.block & (along.block - 1) == 0
+    return Access(
+        name,
+        operand.format,
+        inner,
+        _stride_kind(along.stride, along.size),
+        operand.aligned and all(step * width % 8 == 0 for step in steps),
+        _stride_kind(along.scale_stride, along.size),
+        frozenset(label for label, axis in axes.items() if axis.block),
+        along.block if is_regular else 0,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Cursor:
+    access: Access
+    offset: Value
+    scale_offset: Value
+
+    @staticmethod
+    def at_start(access: Access) -> Cursor:
+        def start(plane: str) -> Value:
+            origin = ir.parameter(f"{plane}_origin")
+            return origin if access.format is POSITION else ir.parameter(f"{plane}_offset") + origin
+
+        offset = start(access.name)
+        return Cursor(
+            access,
+            offset,
+            start(f"{access.name}_scales") if isinstance(access.format, BlockFormat) else offset,
+        )
+
+    def _parameter(self, label: str, key: str) -> Value:
+        return ir.parameter(f"{self.access.name}_{label}_{key}")
+
+    def moved(self, label: str, index: Value) -> Cursor:
+        """At an index of an axis that has not been moved along yet."""
+        offset = self.offset + index * self._parameter(label, "stride")
+        if not isinstance(self.access.format, BlockFormat):
+            return replace(self, offset=offset)
+        return Cursor(self.access, offset, self.scale_offset + self._scale_step(label, index))
+
+    def _scale_step(self, label: str, index: Value) -> Value:
+        if label in self.access.blocked:
+            position = self._parameter(label, "start") + index * self._parameter(label, "step")
+            index = position // self._parameter(label, "block")
+        return index * self._parameter(label, "scale_stride")
+
+    def load(self, index: Value, lanes: int, count: Value | None, type: NumberType) -> Number:
+        """Decoded values along the inner axis. Lanes past `count` hold anything."""
+        access, format = self.access, self.access.format
+        if format is POSITION:
+            stride = self._parameter(access.inner, "stride")
+            first, step = (each.convert(type.element) for each in (self.offset + index * stride, stride))
+            return first + ir.lane_numbers(lanes, type.element) * step
+        if not isinstance(format, BlockFormat):
+            return each_part(
+                lambda part: part.spread(lanes), as_type(self._elements(format, index, lanes, count), type)
+            )
+        tensor_scale = None
+        if format.tensor_scale:
+            place = ir.parameter(f"{access.name}_tensor_offset")
+            tensor_scale = CodeArray(f"{access.name}_tensor", format.tensor_scale).gather([place])
+        (element,) = parts_of(self._elements(format.element, index, lanes, count))
+        scale = self._scales(CodeArray(f"{access.name}_scales", format.scale), index, lanes, count)
+        return block_value(format, element, scale, tensor_scale, type.element).spread(lanes)
+
+    def _elements(self, format: Format, index: Value, lanes: int, count: Value | None) -> Number:
+        access, parts = self.access, 2 if format.kind == "c" else 1
+        codes = CodeArray(access.name, real_part(format))
+        if access.stride == "unit" and lanes > 1:
+            present = None if count is None else count * parts
+            run = codes.load(
+                self.offset * parts, index * parts, lanes * parts, present, aligned=access.aligned
+            )
+            return deinterleave(run) if parts == 2 else run
+        places = [self.offset]
+        if access.stride != "zero":
+            stride = self._parameter(access.inner, "stride")
+            places = [self.offset + index * stride + lane * stride for lane in lane_indices(lanes, count)]
+        return from_parts([codes.gather([place * parts + part for place in places]) for part in range(parts)])
+
+    def _scales(self, scales: CodeArray, index: Value, lanes: int, count: Value | None) -> Value:
+        access = self.access
+        if access.scale_stride == "zero":
+            return scales.gather([self.scale_offset])
+        if access.block:  # one scale serves a whole vector, or each piece of it
+            first, stride = (
+                index >> (access.block.bit_length() - 1),
+                self._parameter(access.inner, "scale_stride"),
+            )
+            pieces = lane_indices(
+                -(-lanes // access.block), None if count is None else (count - 1) // access.block + 1
+            )
+            values = [scales.gather([self.scale_offset + (first + piece) * stride]) for piece in pieces]
+            return (
+                values[0] if len(values) == 1 else ir.join([value.spread(access.block) for value in values])
+            )
+        if access.inner not in access.blocked and access.scale_stride == "unit":
+            return scales.load(self.scale_offset, index, lanes, count, aligned=False)
+        steps = [self._scale_step(access.inner, index + lane) for lane in lane_indices(lanes, count)]
+        return scales.gather([self.scale_offset + step for step in steps])
+
+    def prefetch(self, index: Value) -> None:
+        """Hint at an element of a unit-stride inner axis."""
+        format = self.access.format
+        codes = CodeArray(
+            self.access.name, format.element if isinstance(format, BlockFormat) else real_part(format)
+        )
+        codes.prefetch((self.offset + index) * (2 if format.kind == "c" else 1))
+
+    def store(self, index: Value, codes: Codes, count: Value | None, *, stream: bool = False) -> None:
+        access, parts = self.access, len(codes)
+        array = CodeArray(access.name, real_part(access.format))
+        if access.stride == "any":
+            stride = self._parameter(access.inner, "stride")
+            for part, values in enumerate(codes):
+                array.scatter((self.offset + index * stride) * parts + part, stride * parts, values, count)
+        else:
+            present = None if count is None else count * parts
+            run = interleave(from_parts(codes))
+            array.store(
+                self.offset * parts, index * parts, run, present, aligned=access.aligned, stream=stream
+            )
+
+
+def interleave(x: Number) -> Value:
+    """A vector of numbers as they lie in memory."""
+    if not isinstance(x, Complex):
+        return x
+    lanes = x.real.lanes
+    return ir.shuffle(x.real, (lane + part * lanes for lane in range(lanes) for part in (0, 1)), x.imag)
+
+
+def deinterleave(run: Value) -> Complex:
+    return Complex(ir.shuffle(run, range(0, run.lanes, 2)), ir.shuffle(run, range(1, run.lanes, 2)))
+
+
+def locate(cursors: Sequence[Cursor], labels: Sequence[str], flat: Value) -> list[Cursor]:
+    """Move cursors to a row-major position among some axes, whose labels name their size parameters."""
+    moved = list(cursors)
+    for number, label in reversed(list(enumerate(labels))):
+        flat, index = divide(flat, ir.parameter(label)) if number else (flat, flat)
+        moved = [cursor.moved(label, index) for cursor in moved]
+    return moved
+
+
+def divide(flat: Value, size: Value) -> tuple[Value, Value]:
+    quotient = flat // size
+    return quotient, flat - quotient * size
+
+
+def piece(number: Value, size: str, limit: str) -> tuple[Value, Value]:
+    """The bounds of a numbered piece, from the parameters for a piece's size and the whole's."""
+    start = number * ir.parameter(size)
+    return start, ir.minimum(start + ir.parameter(size), ir.parameter(limit))
+
+
+def vector_loop(
+    start: Value, stop: Value, lanes: int, body: Callable[[Value, Value | None], None], *, once: bool = False
+) -> None:
+    """Call `body(index, count)` for whole vectors, with `count` None, and then for the short one at the end.
+
+    With `once`, a long body is traced a single time, and always gets a count.
+    """
+    if once or lanes == 1:
+        with ir.loop(start, stop, lanes) as index:
+            body(index, None if lanes == 1 else ir.minimum(stop - index, lanes))
+        return
+    whole = start + ((stop - start) & -lanes)
+    with ir.loop(start, whole, lanes) as index:
+        body(index, None)
+    with ir.when(whole < stop):
+        body(whole, stop - whole)
+
+
+def first_lanes(count: Value, like: Value) -> Value:
+    """A mask of the lanes below `count`, compared at the width of the value that it will select."""
+    type = like.type.signed.scalar
+    return ir.lane_numbers(like.lanes, type) < count.convert(type)

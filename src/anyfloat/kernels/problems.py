@@ -1,0 +1,121 @@
+"""What is to be computed, with no word on how or where."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeAlias
+
+from anyfloat import ir
+from anyfloat.formats import Format, IntegerFormat
+from anyfloat.layout import Layout
+from anyfloat.numerics.encoding import Codes
+from anyfloat.numerics.number import Number, NumberType, from_parts
+from anyfloat.numerics.reducers import Reducer, Sum
+
+
+class PositionFormat(IntegerFormat):
+    """A tensor of this format has no memory: each element reads as its own offset."""
+
+    def _describe(self) -> str:
+        return "position"
+
+
+POSITION = PositionFormat(64)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A strided view as a plan knows it.
+
+    Its buffer and element offset arrive with each launch, in the fields numbered `field` and `field + 1`.
+    A block tensor's scales follow in two more, and then its tensor scale. `origin` and `scale_origin`
+    are added to those offsets. `aligned` says that the offset that arrives falls on a byte.
+    """
+
+    format: Format
+    layout: Layout
+    field: int
+    aligned: bool = True
+    origin: int = 0
+    scale_origin: int = 0
+
+    def arranged(self, layout: Layout) -> Operand:
+        return replace(self, layout=layout)
+
+    def sliced(self, position: int, first: int, size: int) -> Operand:
+        axis, offset, scale_offset = self.layout[position].sliced(first, size)
+        layout = (*self.layout[:position], axis, *self.layout[position + 1 :])
+        return replace(
+            self, layout=layout, origin=self.origin + offset, scale_origin=self.scale_origin + scale_offset
+        )
+
+
+class Function(Protocol):
+    """What happens to each element. Equal functions share their compiled kernels."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def cost(self) -> int:
+        """About how many vector instructions it takes, without decoding and encoding."""
+
+    @property
+    def input_types(self) -> tuple[NumberType, ...]:
+        """What each input is to be decoded to."""
+
+    def evaluate(self, inputs: Sequence[Number]) -> list[Number]: ...
+
+    def encode(self, inputs: Sequence[Number]) -> list[Codes]:
+        """The results as codes of their formats."""
+
+
+def scalar_parameter(part: int, type: NumberType) -> Number:
+    """A Python number that arrives with each launch. Scalars are numbered by their parts."""
+    return from_parts([ir.parameter(f"scalar{part + n}", type.element) for n in range(type.parts)])
+
+
+@dataclass(frozen=True)
+class Map:
+    """outputs = function(inputs), all of one shape. `is_fresh` says that the outputs were just allocated."""
+
+    function: Function
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    is_fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """output = epilogue(reducer over `axes` of prologue(inputs), their count).
+
+    All operands have one shape; the output's stride is 0 along `axes`.
+    """
+
+    name: str
+    prologue: Function
+    reducer: Reducer
+    epilogue: Function
+    inputs: tuple[Operand, ...]
+    output: Operand
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """output = epilogue(total over the last axis of left prologue(left) * right prologue(right), count).
+
+    All operands have one shape, with stride 0 along the axes that they lack.
+    """
+
+    left: Operand
+    right: Operand
+    output: Operand
+    left_prologue: Function
+    right_prologue: Function
+    total: Sum
+    epilogue: Function
+
+
+Problem: TypeAlias = Map | Reduction | Contraction

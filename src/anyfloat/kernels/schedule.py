@@ -1,0 +1,75 @@
+"""A schedule: the launches and the workspaces that solve some problems on one target."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from anyfloat.formats import Format
+from anyfloat.ir import Target
+from anyfloat.kernels.problems import Operand
+from anyfloat.layout import dense
+
+
+@dataclass(frozen=True)
+class Field:
+    """An argument that arrives with each launch, by its number."""
+
+    number: int
+
+
+#: The values of a kernel's parameters by name. Those that the kernel does not declare are ignored.
+Arguments = dict[str, int | Field]
+
+
+class Recipe(Protocol):
+    """All that a kernel is specialised on. Equal recipes give the same kernel."""
+
+    @property
+    def name(self) -> str: ...
+
+    def body(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Launch:
+    recipe: Recipe
+    groups: int
+    arguments: Arguments
+
+
+@dataclass
+class Schedule:
+    """`fields` counts the fields that the operands take; the workspaces' follow them."""
+
+    target: Target
+    fields: int
+    launches: list[Launch] = field(default_factory=list)
+    workspace_bytes: list[int] = field(default_factory=list)
+
+    def launch(self, recipe: Recipe, groups: int, arguments: Arguments) -> None:
+        if groups:
+            self.launches.append(Launch(recipe, groups, arguments))
+
+    def workspace(self, format: Format, shape: Sequence[int]) -> Operand:
+        """Uninitialised memory that lasts for the schedule's launches."""
+        self.workspace_bytes.append(math.prod(shape) * format.storage_bits // 8)
+        self.fields += 2
+        return Operand(format, dense(shape), self.fields - 2)
+
+
+def ceiling(count: int, size: int) -> int:
+    """How many pieces of `size` cover `count`."""
+    return -(-count // size)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return ceiling(count, multiple) * multiple
+
+
+def even_piece(count: int, most: int, multiple: int = 1) -> int:
+    """The size that cuts `count` into the fewest pieces of at most about `most`, as evenly as it can."""
+    pieces = ceiling(max(count, 1), round_up(max(most, 1), multiple))
+    return round_up(ceiling(max(count, 1), pieces), multiple)

@@ -1,0 +1,51 @@
+"""The scales of a block format, from the largest magnitude in a block or a tensor."""
+
+import math
+
+from anyfloat import ir
+from anyfloat.formats import BlockFormat, FloatFormat
+from anyfloat.ir import Value
+from anyfloat.numerics import floats
+
+
+def block_scale(format: BlockFormat, rule: str, largest: Value) -> Value:
+    """A positive scale within its format's range, or NaN if the block is not finite.
+
+    `largest` has been divided by any tensor scale.
+    """
+    scale = format.scale
+    if rule == "nearest":
+        value = ir.clamp(largest / format.element_max, scale.min_positive, scale.max)
+    else:
+        lowest = math.ceil(math.log2(scale.min_positive))
+        exponent = ir.clamp(_exponent(format, rule, largest), lowest, scale.max_exponent)
+        value = floats.scale(largest.like(1), ir.select(largest == 0, lowest, exponent))
+    return ir.select(floats.is_finite(largest), value, math.nan)
+
+
+def _exponent(format: BlockFormat, rule: str, largest: Value) -> Value:
+    """The rules differ only in the significand from which they take the next power of two."""
+    significand, exponent = floats.split_exponent(largest)
+    half_top, top_exponent = math.frexp(format.element_max)
+    if rule == "even":
+        goes_up = significand >= 2 - 2.0 ** -element_precision(format)
+    else:
+        goes_up = significand > {"floor": 2.0, "ceil": 1.0, "rceil": 2 * half_top}[rule]
+    return exponent + goes_up.convert(exponent.type) - (top_exponent - 1)
+
+
+def element_precision(format: BlockFormat) -> int:
+    """The significant bits of a block's largest elements."""
+    element = format.element
+    return element.precision if isinstance(element, FloatFormat) else element.max.bit_length()
+
+
+def tensor_scale(format: BlockFormat, largest: Value) -> Value:
+    """The scale that gives the block with the largest magnitude the largest block scale.
+
+    Scales that are powers of two have range to spare, and are kept near 1 instead.
+    """
+    assert format.tensor_scale is not None
+    reach = format.element_max * (format.scale.max if format.scale.mantissa_bits else 1)
+    value = ir.clamp(largest / reach, format.tensor_scale.min_positive, format.tensor_scale.max)
+    return ir.select(largest > 0, value, 1.0)

@@ -1,0 +1,1 @@
+"""The public functions, by family. Each has its definition, its derivative and its docstring side by side."""

@@ -1,0 +1,252 @@
+"""Making block tensors: a reduction finds each block's scale, and a map encodes its elements."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from anyfloat import ir
+from anyfloat.core import tape, writes
+from anyfloat.core.apply import apply, as_tensor, run
+from anyfloat.core.copies import copy, copy_planes
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import Expression, Leaf, Primitive, Signature, cast, leaf, step, stored_as
+from anyfloat.core.graphs import graph
+from anyfloat.core.operations import Kind, Operation
+from anyfloat.core.tensor import Tensor, allocate, as_integers, check_choice
+from anyfloat.errors import AxisError, FormatError, OperandError
+from anyfloat.formats import (
+    ROUNDING_MODES,
+    SCALE_RULES,
+    BlockFormat,
+    Format,
+    FormatLike,
+    arithmetic_format,
+    float32,
+    float64,
+    int64,
+    uint64,
+)
+from anyfloat.formats import dtype as resolve_format
+from anyfloat.kernels.problems import Map, Operand, Reduction
+from anyfloat.layout import Axis, Layout, Shape, broadcast, dense_blocks, normalize_axes, shape_of, split
+from anyfloat.numerics import floats, scaling
+from anyfloat.numerics.reducers import Extreme
+from anyfloat.ops import streams
+from anyfloat.runtime.devices import Device
+from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.views import Spec, spec_for
+
+
+def quantize(
+    x: Tensor,
+    dtype: FormatLike,
+    *,
+    axis: int | tuple[int, ...] = -1,
+    scale_rule: str | None = None,
+    rounding: str | None = None,
+) -> Tensor:
+    """`x` in a block format, with blocks along `axis`. The last block may be short.
+
+    A format with tiles takes one axis for each of a tile's, or the last of as many in a row. `scale_rule`
+    and `rounding` default to the format's own. With m a block's largest magnitude and E the largest element:
+
+    - `"floor"`: 2^(floor(log2 m) - floor(log2 E)), the OCP rule, under which m itself may be clipped
+    - `"ceil"`: 2^(ceil(log2 m) - floor(log2 E))
+    - `"rceil"`: 2^ceil(log2(m / E)), the least power of two that clips nothing
+    - `"even"`: as `"floor"`, after m is rounded to the element's precision
+    - `"nearest"`: m / E, rounded to the scale's format
+
+    A block with an infinity or a NaN gets a NaN scale. Gradients pass straight through.
+
+    >>> import anyfloat as af
+    >>> w = af.quantize(af.asarray([7.0, 1.0, -0.3]), af.mxfp4)
+    >>> w.tolist(), w.codes.tolist(), w.scales.tolist()
+    ([6.0, 1.0, -0.5], [6.0, 1.0, -0.5], [1.0])
+    >>> af.quantize(af.asarray([7.0, 1.0, -0.3]), af.mxfp4, scale_rule="rceil").tolist()
+    [8.0, 1.0, -0.0]
+    """
+    x, format = as_tensor("quantize", x), resolve_format(dtype)
+    if not isinstance(format, BlockFormat):
+        raise FormatError(f"quantize: {format} is not a block format; use astype")
+    check_choice("quantize", "scale_rule", scale_rule, (None, *SCALE_RULES))
+    check_choice("quantize", "rounding", rounding, (None, *ROUNDING_MODES))
+    result = allocate(block_spec(format, x.shape, as_integers("quantize", "axis", axis), x.device))
+    _encode(result, x, scale_rule or format.scale_rule, rounding or format.rounding)
+    return tape.link("quantize", result, (x,), lambda gradient: (gradient,))
+
+
+@lru_cache(maxsize=1 << 10)
+def block_spec(format: BlockFormat, shape: Shape, axes: tuple[int, ...], device: Device) -> Spec:
+    """A row-major block tensor. One of too few axes is blocked as if it had more of size 1 in front."""
+    tile = format.tile
+    if len(axes) == 1:
+        last = normalize_axes("quantize", axes, max(len(shape), 1))[0] if shape else -1
+        axes = tuple(range(max(last + 1 - len(tile), 0), last + 1))
+    elif len(axes) != len(tile):
+        raise AxisError(f"quantize: the blocks of {format} span {len(tile)} axes, got axis={axes}")
+    sizes = dict(zip(reversed(normalize_axes("quantize", axes, len(shape))), reversed(tile), strict=False))
+    layout = tuple(
+        Axis(size, 0, 0, (sizes[n] or max(size, 1)) if n in sizes else 0) for n, size in enumerate(shape)
+    )
+    return spec_for(format, dense_blocks(layout), device, True, True)
+
+
+def assign(target: Tensor, source: Tensor) -> None:
+    """Write whole blocks, by the format's own rule."""
+    format = target.dtype
+    assert isinstance(format, BlockFormat)
+    writes.check_writable("assignment", target)
+    tracked = writes.is_tracked_write("assignment", (source,), target)
+    source = copy(source) if writes.overlaps(source, target) else source
+    if source.dtype is format and _blocking(source._spec.layout) == _blocking(target._spec.layout):
+        copy_planes(target, source)
+    else:
+        _encode(target, source, format.scale_rule, format.rounding)
+    writes.mark_written(target, tracked=tracked)
+    if tracked:
+        target._record = None
+        tape.link("assignment", target, (source,), lambda gradient: (gradient,))
+
+
+def _blocking(layout: Layout) -> list[tuple[int, ...]]:
+    return [(axis.size, _block_length(axis), axis.start, axis.step) for axis in layout]
+
+
+def _block_length(axis: Axis) -> int:
+    """How many elements in a row share a scale."""
+    return max(min(axis.block or (1 if axis.scale_stride else axis.size), axis.size), 1)
+
+
+def _encode(target: Tensor, source: Tensor, rule: str, rounding: str) -> None:
+    format = target.dtype
+    assert isinstance(format, BlockFormat)
+    if source.dtype.kind == "c":
+        raise OperandError(
+            f"quantize: {source.dtype} to {format} would drop the imaginary part; take .real first"
+        )
+    lengths = [_block_length(axis) for axis in target._spec.layout]
+    if isinstance(source.dtype, BlockFormat) and not _can_cut(source, target.shape, lengths):
+        with tape.recording(False):
+            source = apply(single(cast(arithmetic_format(source.dtype))), (source,))
+    random = streams.shared().draw(target.shape, target.device) if rounding == "stochastic" else ()
+    run(_Quantize(rule, rounding), (source, *random), (target,))
+
+
+def _can_cut(source: Tensor, shape: Shape, lengths: Sequence[int]) -> bool:
+    """Whether one block tensor's axes can be split at another's blocks."""
+    pairs = zip(broadcast("quantize", source._spec.layout, shape), lengths, strict=True)
+    return all(not axis.size or split(axis.sliced(0, axis.size - axis.size % n)[0], n) for axis, n in pairs)
+
+
+@dataclass(frozen=True)
+class _Quantize(Operation):
+    rule: str
+    rounding: str
+    name = "quantize"
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        (target,) = plan.outputs
+        format, shape = target.format, shape_of(target.layout)
+        assert isinstance(format, BlockFormat)
+        inputs = [each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs]
+        recipe = _recipe(format, inputs[0].format, self.rule, self.rounding)
+        reducer = Extreme(recipe.magnitude.wide, largest=True)
+        whole = []
+        if format.tensor_scale:
+            whole = [
+                Operand(format.tensor_scale, tuple(Axis(size, 0) for size in shape), target.field + 4, False)
+            ]
+            prologue = graph((recipe.finite_magnitude,), (recipe.x,))
+            axes = tuple(range(len(shape)))
+            plan.problems.append(
+                Reduction(
+                    "tensor_scale", prologue, reducer, recipe.tensor_scale, (inputs[0],), whole[0], axes
+                )
+            )
+        for region, (source, *others) in _regions(target, [*inputs, *whole]):
+            elements = tuple(Axis(axis.size, axis.stride) for axis in region.layout)
+            codes = Operand(format.element, elements, region.field, region.aligned, region.origin)
+            shared = tuple(Axis(axis.size, axis.scale_stride) for axis in region.layout)
+            is_aligned = format.scale.storage_bits >= 8
+            scales = Operand(format.scale, shared, region.field + 2, is_aligned, region.scale_origin)
+            axes = tuple(range(1, len(shared), 2))
+            sources = (source, *others[len(others) - len(whole) :])
+            plan.problems.append(
+                Reduction("scales", recipe.relative, reducer, recipe.block_scale, sources, scales, axes)
+            )
+            plan.problems.append(Map(recipe.elements, (source, scales, *others), (codes,)))
+
+
+def _regions(target: Operand, others: Sequence[Operand]) -> Iterator[tuple[Operand, list[Operand]]]:
+    """The parts in which all blocks have one shape, with each axis split into blocks and elements."""
+    choices = []
+    for axis in target.layout:
+        length = _block_length(axis)
+        whole = axis.size - axis.size % length
+        runs = ((0, whole, length), (whole, axis.size - whole, axis.size - whole))
+        choices.append([each for each in runs if each[1]])
+    for runs_by_axis in itertools.product(*choices):
+        cut = []
+        for operand in (target, *others):
+            layout: list[Axis] = []
+            for position, (first, size, length) in enumerate(runs_by_axis):
+                operand = operand.sliced(position, first, size)
+                halves = split(operand.layout[position].simplified(), length)
+                assert halves is not None
+                layout += (half.simplified() for half in halves)
+            cut.append(operand.arranged(tuple(layout)))
+        yield cut[0], cut[1:]
+
+
+def _primitive(name: str, wide: Format, function: Any, *operands: Expression, cost: int = 1) -> Expression:
+    signature = Signature((wide,) * len(operands), wide, wide)
+    return step(Primitive(name, lambda *_: signature, function, cost=cost), *operands)
+
+
+class _Recipe:
+    """The functions of the two or three passes."""
+
+    def __init__(self, format: BlockFormat, source: Format, rule: str, rounding: str) -> None:
+        # Dividing by a power of two is exact in float32, but for underflow, which only rounding to nearest
+        # can ignore. Any other quotient is rounded, and float64 keeps that from showing.
+        is_simple = not format.tensor_scale and rule != "nearest" and rounding.startswith("nearest")
+        is_narrow = arithmetic_format(format) is float32 and (
+            arithmetic_format(source) is float32 or source.bits <= 16
+        )
+        wide = float32 if is_simple and is_narrow else float64
+        exact = float32 if is_narrow else float64
+        self.x, scale = leaf(0, source), leaf(1, format.scale)
+        x = self.x
+        random = (leaf(2, uint64), leaf(3, int64)) if rounding == "stochastic" else ()
+        whole: tuple[Leaf, ...] = (leaf(4, format.tensor_scale),) if format.tensor_scale else ()
+
+        self.magnitude = _primitive("abs", wide if whole else exact, abs, x)
+        self.finite_magnitude = _primitive(
+            "finite", self.magnitude.wide, lambda m: ir.select(floats.is_finite(m), m, 0.0), self.magnitude
+        )
+        relative = self.magnitude
+        if whole:
+            relative = _primitive("divide", wide, lambda m, g: m / g, self.magnitude, *whole, cost=4)
+        self.relative = graph((relative,), (x, *whole))
+
+        largest = leaf(0, self.magnitude.wide)
+        reduced = (largest, leaf(1, int64))
+        value = _primitive("scale", wide, lambda m: scaling.block_scale(format, rule, m), largest, cost=20)
+        self.block_scale = graph((stored_as(value, format.scale),), reduced)
+        if format.tensor_scale:
+            value = _primitive("scale", wide, lambda m: scaling.tensor_scale(format, m), largest)
+            self.tensor_scale = graph((stored_as(value, format.tensor_scale),), reduced)
+
+        def element(x: ir.Value, scale: ir.Value, tensor_scale: ir.Value | None = None) -> ir.Value:
+            quotient = x / (scale if tensor_scale is None else scale * tensor_scale)
+            return quotient if format.element_scale == 1 else quotient * (1 / format.element_scale)
+
+        quotient = _primitive("quantize", wide, element, x, scale, *whole, cost=4)
+        self.elements = graph(
+            (step(cast(format.element, rounding, True), quotient, *random),), (x, scale, *random, *whole)
+        )
+
+
+_recipe = cache(_Recipe)

@@ -1,0 +1,377 @@
+"""New tensors."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anyfloat.core import arrays, copies
+from anyfloat.core.apply import as_operand, run
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import cast
+from anyfloat.core.scalars import converter
+from anyfloat.core.tape import make_leaf
+from anyfloat.core.tensor import Tensor, allocate, as_integers, as_shape, positions
+from anyfloat.errors import ArgumentError, OperandError, ShapeError
+from anyfloat.formats import (
+    DEFAULTS,
+    BlockFormat,
+    ComplexFormat,
+    Format,
+    FormatLike,
+    IntegerFormat,
+    arithmetic_format,
+    float32,
+    float64,
+    int64,
+    real_part,
+)
+from anyfloat.formats import dtype as resolve_format
+from anyfloat.ops import blocks
+from anyfloat.ops.casts import astype, to_device
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.results import evaluate
+from anyfloat.ops.shapes import broadcast_to
+from anyfloat.runtime.devices import DeviceLike, resolve
+from anyfloat.runtime.views import dense_spec
+
+ShapeLike = int | Sequence[int]
+
+
+def _format(dtype: FormatLike | None, default: Format) -> Format:
+    return default if dtype is None else resolve_format(dtype)
+
+
+def _finished(x: Tensor, requires_grad: bool) -> Tensor:
+    return make_leaf(x) if requires_grad else x
+
+
+def asarray(
+    obj: Any,
+    /,
+    dtype: FormatLike | None = None,
+    *,
+    device: DeviceLike = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor from a tensor, an array, a number or nested sequences of numbers.
+
+    Python floats default to float32 and ints to int64; arrays keep their format, and share their memory
+    unless that is impossible or `copy` is True. With `copy=False` it raises where it would have to copy.
+
+    >>> import anyfloat as af
+    >>> af.asarray([[1, 2.5]], dtype="bf16")
+    Tensor([[1. , 2.5]], dtype=bfloat16)
+    """
+    format = None if dtype is None else resolve_format(dtype)
+    if isinstance(obj, Tensor):
+        x, is_shared = obj, True
+    elif isinstance(obj, bool | int | float | complex | list | tuple | range) and not isinstance(
+        obj, np.generic
+    ):
+        array, format = _from_python(obj, format)
+        x, is_shared = arrays.from_numpy(array), False
+    else:
+        array = obj if isinstance(obj, np.ndarray) else np.asarray(obj)
+        if array.dtype.kind in "OSU":
+            raise OperandError(f"asarray: expected numbers, got {type(obj).__name__} of {array.dtype}")
+        x, is_shared = arrays.from_numpy(array), arrays.can_share(array)
+    result = astype(x, format or x.dtype, copy=bool(copy) and is_shared)
+    result = result if device is None else to_device(result, device)
+    if copy is False and not (is_shared and result is x):
+        raise ArgumentError(f"asarray: this {type(obj).__name__} cannot become {result.dtype} without a copy")
+    if requires_grad and not result.requires_grad:
+        return make_leaf(result.detach() if result is obj else result)
+    return result
+
+
+def _from_python(obj: Any, format: Format | None) -> tuple[arrays.Array, Format]:
+    """An array that loses nothing which a cast to the format would keep, and the format."""
+    first = obj
+    while isinstance(first, list | tuple | range) and len(first) and first[0] is not first:
+        first = first[0]
+    if isinstance(first, Tensor) and first.requires_grad:
+        raise OperandError("asarray: a list of tensors would lose their gradients; assign them to a tensor")
+    try:
+        array = np.array(obj)
+    except ValueError as error:
+        raise ShapeError(f"asarray: the nested sequences do not form a box ({error})") from None
+    if array.dtype.kind in "SU":
+        raise OperandError("asarray: expected numbers, got strings")
+    if isinstance(first, Tensor | np.ndarray | np.generic) and array.dtype.kind != "O":
+        return array, format or resolve_format(array.dtype)
+    if array.dtype.kind == "O" or (array.dtype.kind == "f" and np.any(np.abs(array) >= 2.0**53)):
+        return _from_large_integers(np.array(obj, dtype=object), format)
+    if isinstance(format, IntegerFormat) and array.dtype.kind in "iu" and array.size:
+        for number in (array.min(), array.max()):
+            converter("asarray", format, arithmetic_format(format))(int(number))
+    defaults = {"f": DEFAULTS[float], "c": DEFAULTS[complex]}
+    return array, format or defaults.get(array.dtype.kind) or resolve_format(array.dtype)
+
+
+def _from_large_integers(array: arrays.Array, format: Format | None) -> tuple[arrays.Array, Format]:
+    """Integers that NumPy would round or refuse are converted one at a time."""
+    numbers = [as_operand("asarray", each) for each in array.flat]
+    types = {type(number) for number in numbers}
+    format = format or DEFAULTS[complex if complex in types else float if types - {int, bool} else int]
+    if isinstance(format, IntegerFormat) and float not in types:
+        wide = arithmetic_format(format)
+        convert, exact = converter("asarray", format, wide), wide.name
+    else:
+        held = real_part(format) if format.kind in "fc" and not isinstance(format, BlockFormat) else float64
+        convert, exact = converter("asarray", held, float64), "complex128" if complex in types else "float64"
+    values = [convert(number)[0] if isinstance(number, int) else number for number in numbers]
+    return np.array(values, exact).reshape(array.shape), format
+
+
+def empty(
+    shape: ShapeLike,
+    dtype: FormatLike | None = None,
+    *,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor whose values are whatever its memory held.
+
+    >>> import anyfloat as af
+    >>> af.empty((4, 6), dtype="e2m3").nbytes
+    18
+    """
+    format, sizes = _format(dtype, float32), as_shape("empty", shape)
+    if isinstance(format, BlockFormat):
+        return _finished(allocate(blocks.block_spec(format, sizes, (-1,), resolve(device))), requires_grad)
+    return _finished(allocate(dense_spec(format, sizes, resolve(device))), requires_grad)
+
+
+def full(
+    shape: ShapeLike,
+    fill_value: complex,
+    dtype: FormatLike | None = None,
+    *,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of one number, correctly rounded to the format.
+
+    >>> import anyfloat as af
+    >>> af.full(2, 0.1, dtype="e4m3").tolist()
+    [0.1015625, 0.1015625]
+    """
+    value, sizes = as_operand("full", fill_value), as_shape("full", shape)
+    format = _format(dtype, value.dtype if isinstance(value, Tensor) else DEFAULTS[type(value)])
+    if isinstance(format, BlockFormat) and not isinstance(value, Tensor):
+        value = full((), value, float64, device=device)
+    if isinstance(value, Tensor):
+        return asarray(
+            broadcast_to(value, sizes), format, device=device, copy=True, requires_grad=requires_grad
+        )
+    result = empty(sizes, format, device=device)
+    run(single(cast(format, name="full")), (value,), (result,))
+    return _finished(result, requires_grad)
+
+
+def zeros(
+    shape: ShapeLike,
+    dtype: FormatLike | None = None,
+    *,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of zeros, float32 by default.
+
+    >>> import anyfloat as af
+    >>> af.zeros(2, dtype=af.mxfp4).tolist()
+    [0.0, 0.0]
+    """
+    return full(as_shape("zeros", shape), 0.0, dtype, device=device, requires_grad=requires_grad)
+
+
+def ones(
+    shape: ShapeLike,
+    dtype: FormatLike | None = None,
+    *,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of ones, float32 by default.
+
+    >>> import anyfloat as af
+    >>> af.ones(2, dtype=af.int4).tolist()
+    [1, 1]
+    """
+    return full(as_shape("ones", shape), 1.0, dtype, device=device, requires_grad=requires_grad)
+
+
+def empty_like(
+    x: Tensor, /, dtype: FormatLike | None = None, *, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """`empty` with the shape of `x`, and by default its format, blocks and device.
+
+    >>> import anyfloat as af
+    >>> af.empty_like(af.eye(2)).shape
+    (2, 2)
+    """
+    x = asarray(x)
+    if isinstance(x.dtype, BlockFormat) and dtype is None and device is None and x._spec.whole_blocks:
+        return _finished(copies.allocate_like(x), requires_grad)
+    return empty(x.shape, _format(dtype, x.dtype), device=device or x.device, requires_grad=requires_grad)
+
+
+def full_like(
+    x: Tensor,
+    /,
+    fill_value: complex,
+    dtype: FormatLike | None = None,
+    *,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`full` with the shape of `x`, and by default its format, blocks and device.
+
+    >>> import anyfloat as af
+    >>> af.full_like(af.arange(2), 7).tolist()
+    [7, 7]
+    """
+    result = empty_like(x, dtype, device=device)
+    result[...] = fill_value
+    return _finished(result, requires_grad)
+
+
+def zeros_like(
+    x: Tensor, /, dtype: FormatLike | None = None, *, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """`full_like(x, 0)`.
+
+    >>> import anyfloat as af
+    >>> af.zeros_like(af.arange(2)).tolist()
+    [0, 0]
+    """
+    return full_like(x, 0.0, dtype, device=device, requires_grad=requires_grad)
+
+
+def ones_like(
+    x: Tensor, /, dtype: FormatLike | None = None, *, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """`full_like(x, 1)`.
+
+    >>> import anyfloat as af
+    >>> af.ones_like(af.arange(2)).tolist()
+    [1, 1]
+    """
+    return full_like(x, 1.0, dtype, device=device, requires_grad=requires_grad)
+
+
+def _in_format(function: Any, shape: tuple[int, ...], format: Format, device: DeviceLike) -> Tensor:
+    """An elementwise function of each position, rounded once."""
+    place = positions(shape, resolve(device))
+    if isinstance(format, BlockFormat):
+        return blocks.quantize(evaluate(function, place), format)
+    return evaluate(lambda index: astype(function(index), format), place)
+
+
+def _number(op: str, given: Any) -> Any:
+    value = as_operand(op, given)
+    return value.item() if isinstance(value, Tensor) else value
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: FormatLike | None = None,
+    *,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """start, start + step, ... up to but not including `stop`. Each is computed in float64, or exactly.
+
+    >>> import anyfloat as af
+    >>> af.arange(3).tolist(), af.arange(0, 1, 0.25, dtype="e4m3").tolist()
+    ([0, 1, 2], [0.0, 0.25, 0.5, 0.75])
+    """
+    first, end, stride = (
+        _number("arange", each) for each in ((0, start, step) if stop is None else (start, stop, step))
+    )
+    bounds = (first, end, stride)
+    if stride == 0 or any(isinstance(each, complex) or not abs(each) < math.inf for each in bounds):
+        raise ArgumentError(f"arange: needs finite real bounds and a step other than 0, got {bounds}")
+    is_exact = all(isinstance(each, int) for each in bounds)
+    format = _format(dtype, int64 if is_exact else float32)
+    count = max(
+        -((first - end) // stride) if is_exact else math.ceil(min((end - first) / stride, 2.0**64)), 0
+    )
+    if is_exact and isinstance(format, IntegerFormat):
+        for number in (first, first + (count - 1) * stride) if count else ():
+            converter("arange", format, arithmetic_format(format))(number)
+        wide, first, stride = (
+            int64,
+            *((each + (1 << 63)) % (1 << 64) - (1 << 63) for each in (first, stride)),
+        )
+        result = _in_format(lambda index: astype(index, wide) * stride + first, (count,), format, device)
+    else:
+        result = _in_format(lambda index: astype(index, float64) * stride + first, (count,), format, device)
+    return _finished(result, requires_grad)
+
+
+def linspace(
+    start: complex,
+    stop: complex,
+    /,
+    num: int = 50,
+    *,
+    dtype: FormatLike | None = None,
+    device: DeviceLike = None,
+    endpoint: bool = True,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`num` evenly spaced numbers from `start`, computed in float64. With `endpoint`, the last is `stop`.
+
+    >>> import anyfloat as af
+    >>> af.linspace(0, 1, 5, dtype="bf16").tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
+    first, last, (count,) = (
+        _number("linspace", start),
+        _number("linspace", stop),
+        as_shape("linspace", (num,)),
+    )
+    is_complex, steps = isinstance(first + last, complex), max(count - bool(endpoint), 1)
+    format, wide = (
+        _format(dtype, DEFAULTS[complex if is_complex else float]),
+        ComplexFormat(float64) if is_complex else float64,
+    )
+    # Halving first keeps the span between the ends of float64's range finite.
+    shrink = 1 if abs(last - first) < math.inf else 2
+    stride = (last / shrink - first / shrink) / steps
+
+    def value(index: Tensor) -> Tensor:
+        return where(index == steps, last, (astype(index, wide) * stride + first / shrink) * shrink)
+
+    return _finished(_in_format(value, (count,), format, device), requires_grad)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: FormatLike | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A matrix with ones on diagonal `k`, counted upwards from the main one, and zeros elsewhere.
+
+    >>> import anyfloat as af
+    >>> af.eye(2, 3, k=1, dtype=af.int8).tolist()
+    [[0, 1, 0], [0, 0, 1]]
+    """
+    rows, columns = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
+    shift = max(-rows, min(operator.index(as_integers("eye", "k", k)[0]), columns))
+    place, format = resolve(device), _format(dtype, float32)
+    mask = positions((rows, 1), place) == arange(-shift, columns - shift, device=place)
+    return _finished(astype(mask, format, copy=False), requires_grad)

@@ -1,0 +1,86 @@
+"""From an elementwise op's definition in the kernel language to its public function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from anyfloat import ir
+from anyfloat.core.apply import apply
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import Primitive, Rule
+from anyfloat.core.tensor import Tensor, TensorLike
+from anyfloat.numerics.number import Complex, Number
+from anyfloat.ops.results import compute
+
+Definition = Callable[..., Number]
+Gradients = Callable[..., Sequence[Any]]
+
+
+class UnaryOp(Protocol):
+    def __call__(self, x: TensorLike, /, *, out: Tensor | None = None) -> Tensor: ...
+
+
+class BinaryOp(Protocol):
+    def __call__(self, x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor: ...
+
+
+def unary(
+    rule: Rule,
+    derivative: Gradients | None = None,
+    *,
+    residual: Callable[..., ir.Value] | None = None,
+    cost: int = 1,
+) -> Callable[[Definition], UnaryOp]:
+    """The decorated function's name and docstring become the op's. See `Primitive` for the arguments."""
+
+    def decorate(definition: Definition) -> UnaryOp:
+        operation = single(Primitive(_name(definition), rule, definition, derivative, residual, cost))
+
+        def function(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+            return apply(operation, (x,)) if out is None else compute(operation, (x,), out)
+
+        _take_name(function, definition)
+        return function
+
+    return decorate
+
+
+def binary(
+    rule: Rule,
+    derivative: Gradients | None = None,
+    *,
+    residual: Callable[..., ir.Value] | None = None,
+    cost: int = 1,
+    prepare: Callable[[Any, Any], tuple[Any, Any]] | None = None,
+) -> Callable[[Definition], BinaryOp]:
+    """As `unary`. `prepare` may replace the operands first."""
+
+    def decorate(definition: Definition) -> BinaryOp:
+        operation = single(Primitive(_name(definition), rule, definition, derivative, residual, cost))
+
+        def function(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+            operands = (x1, x2) if prepare is None else prepare(x1, x2)
+            return apply(operation, operands) if out is None else compute(operation, operands, out)
+
+        _take_name(function, definition)
+        return function
+
+    return decorate
+
+
+def _name(definition: Definition) -> str:
+    return definition.__name__.lstrip("_")
+
+
+def _take_name(function: Any, definition: Definition) -> None:
+    """Unlike `functools.wraps`, this leaves the public signature in sight."""
+    for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+        setattr(function, name, getattr(definition, name))
+
+
+def by_kind(
+    x: Number, *, real: Definition, complex: Definition, integer: Definition | None = None
+) -> Definition:
+    """The one of some definitions that suits a number."""
+    if isinstance(x, Complex):
+        return complex
+    return integer if integer and not x.type.is_float else real

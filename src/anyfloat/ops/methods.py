@@ -1,0 +1,134 @@
+"""Binds Tensor's operators and methods to the ops."""
+
+from collections.abc import Callable
+from typing import Any
+
+from anyfloat.core import copies
+from anyfloat.core.apply import UnknownOperand
+from anyfloat.core.tensor import Tensor
+from anyfloat.ops import (
+    arithmetic,
+    backward,
+    bits,
+    casts,
+    comparisons,
+    functions,
+    indexing,
+    parts,
+    products,
+    reading,
+    reductions,
+    shapes,
+)
+
+_OPERATORS: dict[str, Callable[..., Tensor]] = {
+    "add": arithmetic.add,
+    "sub": arithmetic.subtract,
+    "mul": arithmetic.multiply,
+    "truediv": arithmetic.divide,
+    "floordiv": arithmetic.floor_divide,
+    "mod": arithmetic.remainder,
+    "pow": functions.pow,
+    "matmul": products.matmul,
+    "and": bits.bitwise_and,
+    "or": bits.bitwise_or,
+    "xor": bits.bitwise_xor,
+    "lshift": bits.bitwise_left_shift,
+    "rshift": bits.bitwise_right_shift,
+}
+_COMPARISONS: dict[str, Callable[..., Tensor]] = {
+    "eq": comparisons.equal,
+    "ne": comparisons.not_equal,
+    "lt": comparisons.less,
+    "le": comparisons.less_equal,
+    "gt": comparisons.greater,
+    "ge": comparisons.greater_equal,
+}
+
+
+def _operators(op: Callable[..., Tensor]) -> tuple[Callable[[Tensor, Any], Any], ...]:
+    """`x + y`, `y + x` and `x += y`."""
+
+    def forward(x: Tensor, other: Any) -> Any:
+        try:
+            return op(x, other)
+        except UnknownOperand:
+            if isinstance(other, list | tuple):  # Python would compare identities, or repeat the list
+                raise
+            return NotImplemented
+
+    def reflected(x: Tensor, other: Any) -> Any:
+        return op(other, x)
+
+    def in_place(x: Tensor, other: Any) -> Any:
+        return op(x, other, out=x)
+
+    return forward, reflected, in_place
+
+
+def _reshape(x: Tensor, *shape: Any, copy: bool | None = None) -> Tensor:
+    """`reshape`, with the shape as one argument or several."""
+    return shapes.reshape(x, shape[0] if len(shape) == 1 else shape, copy=copy)
+
+
+def _transpose(x: Tensor, *axes: Any) -> Tensor:
+    """`transpose`, with the axes as one argument or several."""
+    return shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _set_part(part: Callable[[Tensor], Tensor]) -> Callable[[Tensor, Any], None]:
+    return lambda x, value: indexing.set_item(part(x), ..., value)
+
+
+def _set_requires_grad(x: Tensor, value: bool) -> None:
+    backward.requires_grad_(x, value)
+
+
+_MEMBERS: dict[str, Any] = {
+    "__neg__": arithmetic.negative,
+    "__pos__": arithmetic.positive,
+    "__abs__": arithmetic.abs,
+    "__invert__": bits.bitwise_invert,
+    "__getitem__": indexing.get_item,
+    "__setitem__": indexing.set_item,
+    "__array__": reading.array,
+    "__repr__": reading.representation,
+    "__copy__": copies.copy,
+    "__deepcopy__": backward.duplicate,
+    "numpy": reading.numpy,
+    "item": reading.item,
+    "tolist": reading.tolist,
+    "astype": casts.astype,
+    "copy": copies.copy,
+    "to_device": casts.to_device,
+    "view": casts.view,
+    "fill": _set_part(lambda x: x),
+    "reshape": _reshape,
+    "ravel": lambda x: shapes.reshape(x, -1),
+    "flatten": lambda x: shapes.reshape(x, -1, copy=True),
+    "transpose": _transpose,
+    "swapaxes": shapes.swapaxes,
+    "squeeze": shapes.squeeze,
+    "conj": parts.conj,
+    "detach": backward.detach,
+    "requires_grad_": backward.requires_grad_,
+    "backward": backward.backward,
+    "T": property(shapes.transpose),
+    "mT": property(shapes.matrix_transpose),
+    "real": property(parts.real, _set_part(parts.real)),
+    "imag": property(parts.imag, _set_part(parts.imag)),
+    "grad": property(backward.get_grad, backward.set_grad),
+    "requires_grad": property(lambda x: x._record is not None, _set_requires_grad),
+}
+
+
+def bind() -> None:
+    members = dict(_MEMBERS)
+    for name in ("sum", "mean", "max", "min", "argmax", "argmin", "any", "all"):
+        members[name] = getattr(reductions, name)
+    for name, op in _OPERATORS.items():
+        members.update(zip((f"__{name}__", f"__r{name}__", f"__i{name}__"), _operators(op), strict=True))
+    for name, op in _COMPARISONS.items():
+        members[f"__{name}__"] = _operators(op)[0]
+    for name, member in members.items():
+        setattr(Tensor, name, member)

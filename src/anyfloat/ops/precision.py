@@ -1,0 +1,94 @@
+"""`dtype=`, `compute=` and `accumulate=`, as products and reductions share them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anyfloat.core.expressions import Expression, Leaf, cast, computed_in, leaf, step, stored_as
+from anyfloat.core.graphs import Graph, graph
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import FormatError
+from anyfloat.formats import (
+    BlockFormat,
+    ComplexFormat,
+    Format,
+    FormatLike,
+    IntegerFormat,
+    arithmetic_format,
+    dtype,
+    int64,
+    is_inexact,
+    real_part,
+    widest_arithmetic,
+)
+from anyfloat.ops import blocks
+from anyfloat.ops.results import plain_format
+
+
+class Precision(NamedTuple):
+    result: Format | None = None
+    compute: Format | None = None
+    accumulate: Format | None = None
+
+    @staticmethod
+    def of(op: str, *given: FormatLike | None) -> Precision:
+        precision = Precision(*[None if each is None else dtype(each) for each in given])
+        total = precision.accumulate
+        if total and (isinstance(total, BlockFormat) or total.kind == "b"):
+            raise FormatError(
+                f"{op}: a running total cannot be kept in {total}; use a float or integer format"
+            )
+        return precision
+
+    def blocked(self, x: Tensor, axis: int) -> Tensor:
+        """An operand after a block `compute=`, which blocks it along the summed axis."""
+        if not isinstance(self.compute, BlockFormat) or isinstance(x.dtype, BlockFormat):
+            return x
+        count, rank = len(self.compute.tile), max(x.ndim, 1)
+        if count == 1 or count > rank:
+            return blocks.quantize(x, self.compute, axis=axis if count == 1 else -1)
+        others = [each for each in range(rank) if each != axis % rank]
+        return blocks.quantize(x, self.compute, axis=(*others[1 - count :], axis))
+
+    def output(self, default: Format) -> Format:
+        return plain_format(self.result or default)
+
+    def total(self, formats: Sequence[Format], result: Format) -> Format:
+        """The format of the running total."""
+        if self.accumulate:
+            total = self.accumulate
+        elif self.compute and is_inexact(self.compute):
+            total = arithmetic_format(self.compute)
+        elif self.compute or not any(map(is_inexact, (*formats, result))):
+            exact = [
+                each
+                for each in (*([self.compute] if self.compute else formats), result)
+                if not is_inexact(each)
+            ]
+            is_long = any(
+                each.bits > 32 or (each.bits == 32 and each.kind != exact[-1].kind) for each in exact
+            )
+            total = IntegerFormat(64 if is_long else 32, signed=exact[-1].kind != "u" or exact[-1].bits < 32)
+        else:
+            total = widest_arithmetic([*formats, result])
+        return (
+            ComplexFormat(real_part(total)) if any(each.kind == "c" for each in formats) else real_part(total)
+        )
+
+    def operand(self, x: Leaf, total: Format) -> Expression:
+        """An element as it enters the total's arithmetic. A real one stays real."""
+        rounded = x if isinstance(self.compute, BlockFormat) else computed_in(x, self.compute)
+        wide = arithmetic_format(total if x.format.kind == "c" else real_part(total))
+        return step(cast(wide), rounded)
+
+    def finish(self, value: Expression, leaves: Sequence[Leaf], format: Format) -> Graph:
+        """The epilogue that stores a value. Where `out` has another format, `dtype=` is rounded to first."""
+        if self.result and not isinstance(self.result, BlockFormat):
+            value = stored_as(value, self.result)
+        return graph((stored_as(value, format),), (*leaves, count_leaf(len(leaves))))
+
+
+def count_leaf(number: int) -> Leaf:
+    """An epilogue's last input: how many elements went into each result."""
+    return leaf(number, int64)

@@ -1,0 +1,153 @@
+"""The caching allocator. Fresh pages cost more than most kernels, so freed blocks wait for the next tensor.
+
+A finalizer can run on any thread, even in the middle of an allocation. So there is no lock: the state is
+deques and dicts, each changed in single steps.
+"""
+
+from __future__ import annotations
+
+import gc
+import itertools
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from anyfloat.backends.driver import Driver
+from anyfloat.errors import AllocationError
+
+#: Below this size each class keeps a bounded number of blocks, and nothing is counted on the way.
+_LARGE = 64 << 10
+_SMALL_BYTES_KEPT = 1 << 20
+_LARGEST = 1 << 60
+
+
+class Storage:
+    """Bytes on a device. `owner` keeps foreign memory alive.
+
+    `version` counts the writes to them, and `rewrites` those that gradients flow through.
+    """
+
+    __slots__ = ("address", "nbytes", "owner", "rewrites", "version", "writable")
+
+    def __init__(self, address: int, nbytes: int, owner: object, *, writable: bool) -> None:
+        self.address = address
+        self.nbytes = nbytes
+        self.owner = owner
+        self.version = self.rewrites = 0
+        self.writable = writable
+
+
+class _Block:
+    __slots__ = ("address", "freed_at", "memory", "release", "reserved", "size")
+
+    def __init__(self, size_class: SizeClass, address: int, memory: object) -> None:
+        self.address, self.size, self.memory = address, size_class.size, memory
+        self.release, self.reserved = size_class.release, size_class.allocator.reserved
+        self.freed_at = 0
+        self.reserved[address] = self.size
+
+    def __del__(self) -> None:
+        self.reserved.pop(self.address, None)
+
+
+class _Lease(Storage):
+    """A block in use. It goes back to its class when the last tensor on it is gone."""
+
+    __slots__ = ()
+    owner: _Block
+
+    def __init__(self, block: _Block) -> None:
+        self.owner = block
+        self.address = block.address
+        self.nbytes = block.size
+        self.version = self.rewrites = 0
+        self.writable = True
+
+    def __del__(self) -> None:
+        self.owner.release(self.owner)
+
+
+class SizeClass:
+    """The idle blocks of one size."""
+
+    def __init__(self, allocator: Allocator, size: int) -> None:
+        self.allocator, self.size = allocator, size
+        self.idle: deque[_Block] = deque(
+            maxlen=None if size >= _LARGE else min(_SMALL_BYTES_KEPT // size, 256)
+        )
+        self.release: Callable[[_Block], None] = self._release_large if size >= _LARGE else self.idle.append
+
+    def take(self) -> Storage:
+        try:
+            return _Lease(self.idle.pop())
+        except IndexError:
+            return _Lease(_Block(self, *self.allocator.fresh(self.size)))
+
+    def _release_large(self, block: _Block) -> None:
+        block.freed_at = next(self.allocator.clock)
+        self.idle.append(block)
+        self.allocator.trim()
+
+
+class Allocator:
+    def __init__(self, name: str, driver: Driver) -> None:
+        self._name, self._driver = name, driver
+        self._classes: dict[int, SizeClass] = {}
+        self._large: tuple[SizeClass, ...] = ()
+        self.clock = itertools.count()
+        #: The size of every block that exists, in use or idle, by address.
+        self.reserved: dict[int, int] = {}
+        #: The most bytes of large blocks that stay idle.
+        self.limit = min((driver.memory()[1] or 8 << 30) // 8, 4 << 30)
+
+    def size_class(self, nbytes: int) -> SizeClass:
+        """Sizes are rounded up by at most an eighth, to whole cache lines."""
+        if nbytes > _LARGEST:
+            raise self._refusal(nbytes)
+        step = max(1 << nbytes.bit_length() >> 4, 64)
+        size = max(-(-nbytes // step), 1) * step
+        if size not in self._classes:
+            self._classes.setdefault(size, SizeClass(self, size))
+            self._large = tuple(each for each in list(self._classes.values()) if each.size >= _LARGE)
+        return self._classes[size]
+
+    def fresh(self, nbytes: int) -> tuple[int, object]:
+        with suppress(MemoryError):
+            return self._driver.allocate(nbytes)
+        gc.collect()
+        self.empty()
+        try:
+            return self._driver.allocate(nbytes)
+        except MemoryError:
+            raise self._refusal(nbytes) from None
+
+    def _refusal(self, nbytes: int) -> AllocationError:
+        free = self._driver.memory()[0]
+        return AllocationError(
+            f"cannot allocate {_amount(nbytes)} on {self._name}: {_amount(self.in_use())} are in tensors"
+            f"{'' if free is None else f' and {_amount(free)} are free'}. "
+            "Use a smaller shape or a narrower format"
+        )
+
+    def cached(self) -> int:
+        return sum(each.size * len(each.idle) for each in list(self._classes.values()))
+
+    def in_use(self) -> int:
+        return sum(list(self.reserved.values())) - self.cached()
+
+    def trim(self) -> None:
+        """Give back the large blocks that have been idle longest, down to the limit."""
+        while sum([each.size * len(each.idle) for each in self._large]) > self.limit:
+            with suppress(IndexError, ValueError):  # another thread took the block
+                min(
+                    (each for each in self._large if each.idle), key=lambda each: each.idle[0].freed_at
+                ).idle.popleft()
+
+    def empty(self) -> None:
+        for each in list(self._classes.values()):
+            each.idle.clear()
+
+
+def _amount(nbytes: int) -> str:
+    unit = min(max(nbytes.bit_length() - 1, 0) // 10, 6)
+    return f"{nbytes / 1024**unit:.4g} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB', 'EiB')[unit]}"

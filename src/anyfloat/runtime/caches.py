@@ -1,0 +1,21 @@
+"""A dictionary with a bound."""
+
+from typing import TypeVar
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+
+
+class BoundedCache(dict[Key, Item]):
+    """Reading is a plain dict's, which keeps a hit cheap. When full, it forgets its older half."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__()
+        self.limit = limit
+
+    def add(self, key: Key, item: Item) -> Item:
+        if len(self) >= self.limit:
+            for old in list(self)[: self.limit // 2]:
+                self.pop(old, None)
+        self[key] = item
+        return item

@@ -1,0 +1,64 @@
+"""From a kernel's recipe to code on a device, through the caches in memory and on disk."""
+
+import logging
+import re
+import struct
+import time
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.backends.driver import Program
+from anyfloat.ir.nodes import Parameter
+from anyfloat.kernels.schedule import Recipe
+from anyfloat.runtime import disk_cache
+from anyfloat.runtime.caches import BoundedCache
+from anyfloat.runtime.devices import Device
+
+_log = logging.getLogger("anyfloat")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    program: Program
+    parameters: tuple[str, ...]
+    #: The layout of the argument block: 8 bytes for each parameter.
+    block: struct.Struct
+
+
+_compiled: BoundedCache[tuple[Device, Recipe], Compiled] = BoundedCache(4096)
+_programs: BoundedCache[tuple[Device, str], Program] = BoundedCache(4096)
+
+
+def trace(recipe: Recipe, target: ir.Target) -> ir.Kernel:
+    return ir.trace(re.sub(r"\W", "_", recipe.name, flags=re.ASCII)[:80], target, recipe.body)
+
+
+def compiled(device: Device, recipe: Recipe) -> Compiled:
+    if found := _compiled.get((device, recipe)):
+        return found
+    kernel = trace(recipe, device._driver.target)
+    names = tuple(parameter.name for parameter in kernel.parameters)
+    block = struct.Struct("<" + "".join(map(_packing, kernel.parameters)))
+    return _compiled.add((device, recipe), Compiled(_program(device, kernel), names, block))
+
+
+def _program(device: Device, kernel: ir.Kernel) -> Program:
+    driver = device._driver
+    source = driver.print(kernel, driver.target)
+    key = disk_cache.key_for(driver.compiler(), source)
+    if found := _programs.get((device, key)):
+        return found
+    image = disk_cache.read(key)
+    if image is None:
+        start = time.perf_counter()
+        image = driver.compile(source)
+        _log.debug("compiled %s for %s in %.1f ms", kernel.name, device, 1e3 * (time.perf_counter() - start))
+        disk_cache.write(key, image)
+    return _programs.add((device, key), driver.load(image, kernel))
+
+
+def _packing(parameter: Parameter) -> str:
+    type = parameter.type
+    if type is None or type.kind == "uint":
+        return "Q"
+    return {32: "f4x", 64: "d"}[type.bits] if type.is_float else "q"

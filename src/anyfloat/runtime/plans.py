@@ -1,0 +1,132 @@
+"""Plans: all that a call needs but its addresses and Python numbers. And `launch`, which runs them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from anyfloat.formats import Format
+from anyfloat.ir import Target
+from anyfloat.kernels import add_problem
+from anyfloat.kernels.problems import Operand, Problem
+from anyfloat.kernels.schedule import Field, Launch, Schedule
+from anyfloat.layout import Shape
+from anyfloat.runtime.compiler import compiled
+from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.views import Spec, View, dense_spec
+
+#: Turns a Python number into the fields that a kernel takes it as.
+Converter = Callable[[Any], tuple[Any, ...]]
+
+
+class _Step(NamedTuple):
+    run: Callable[[bytes], object]
+    pack: Callable[..., bytes]
+    pick: Callable[[list[Any]], Any]
+    constants: list[int]
+    #: Keeps the code loaded.
+    program: object
+
+
+class Plan:
+    """An op fills in its results, problems and converters; `compile` then makes it ready to launch.
+
+    A launch's fields are those of the inputs, the outputs, the workspaces and the scalars, in that order.
+    """
+
+    __slots__ = (
+        "converters",
+        "device",
+        "fields",
+        "inputs",
+        "outputs",
+        "problems",
+        "results",
+        "steps",
+        "workspaces",
+    )
+
+    def __init__(self, inputs: Sequence[Spec], outputs: Sequence[Spec] = ()) -> None:
+        self.device = next((spec.device for spec in (*inputs, *outputs)), CPU)
+        self.fields = 0
+        self.inputs = [self._operand(spec) for spec in inputs]
+        #: The outputs that the caller gave, if any; otherwise `results` are allocated for each launch.
+        self.outputs = [self._operand(spec) for spec in outputs]
+        self.results: list[Spec] = []
+        self.problems: list[Problem] = []
+        self.converters: list[Converter] = []
+
+    def _operand(self, spec: Spec) -> Operand:
+        operand = Operand(spec.format, spec.layout, self.fields, spec.aligned)
+        self.fields += 2 * len(spec.planes)
+        return operand
+
+    def result(self, format: Format, shape: Shape) -> Operand:
+        self.results.append(dense_spec(format, shape, self.device))
+        return self._operand(self.results[-1])
+
+    def schedule(self, target: Target) -> Schedule:
+        schedule = Schedule(target, self.fields)
+        for problem in self.problems:
+            add_problem(schedule, problem)
+        return schedule
+
+    def compile(self) -> Plan:
+        for spec in self.results:  # refuse what cannot exist before working out how to fill it
+            spec.size_class.take()
+        schedule = self.schedule(self.device._driver.target)
+        self.workspaces = [self.device._allocator.size_class(nbytes) for nbytes in schedule.workspace_bytes]
+        self.steps = [self._step(each, schedule.fields) for each in schedule.launches]
+        return self
+
+    def _step(self, launch: Launch, first_scalar: int) -> _Step:
+        kernel = compiled(self.device, launch.recipe)
+        places, constants = [], []
+        for name in kernel.parameters:
+            value = launch.arguments.get(name)
+            if value is None:
+                places.append(first_scalar + int(name.removeprefix("scalar")))
+            elif isinstance(value, Field):
+                places.append(value.number)
+            else:  # constants go after the fields, and are counted from the end
+                constants.append(value)
+                places.append(-len(constants))
+        run = kernel.program.launcher(launch.groups)
+        return _Step(run, kernel.block.pack, operator.itemgetter(*places), constants[::-1], kernel.program)
+
+
+#: Hears of each launch with its inputs and outputs, before it runs.
+Listener = Callable[[Plan, Sequence[View]], None]
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_current_listener = _listener.get
+
+
+@contextmanager
+def listening(listener: Listener | None) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def launch(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
+    """Every effect on a device passes through here. `views` are the inputs and then the outputs."""
+    listener = _current_listener()
+    if listener is not None:
+        listener(plan, views)
+    fields: list[Any] = []
+    for view in views:
+        fields += view._fields
+    if plan.workspaces:
+        held = [size_class.take() for size_class in plan.workspaces]
+        for storage in held:
+            fields += (storage.address, 0)
+    if scalars:
+        for convert, scalar in zip(plan.converters, scalars):  # noqa: B905 (strict is slow)
+            fields += convert(scalar)
+    for run, pack, pick, constants, _ in plan.steps:
+        run(pack(*pick(fields + constants)))

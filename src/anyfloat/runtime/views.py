@@ -1,0 +1,77 @@
+"""A view of device memory, and its `Spec`: all of a view that a plan depends on."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property, lru_cache
+
+from anyfloat.errors import ShapeError
+from anyfloat.formats import BlockFormat, Format
+from anyfloat.layout import Layout, Shape, dense, extent, may_repeat, shape_of
+from anyfloat.runtime.allocator import SizeClass, Storage
+from anyfloat.runtime.devices import Device
+
+MAX_RANK = 64
+
+
+class Spec:
+    """Made by `spec_for`, so that a plan's key can compare specs by identity.
+
+    `aligned` says that the first element begins on a byte, and `whole_blocks` that the view cuts no block.
+    """
+
+    def __init__(
+        self, format: Format, layout: Layout, device: Device, aligned: bool, whole_blocks: bool
+    ) -> None:
+        if len(layout) > MAX_RANK:
+            raise ShapeError(f"a tensor has at most {MAX_RANK} axes, and this would have {len(layout)}")
+        self.format, self.layout, self.device = format, layout, device
+        self.aligned, self.whole_blocks = aligned, whole_blocks
+        self.shape = shape_of(layout)
+        self.size = math.prod(self.shape)
+
+    @cached_property
+    def planes(self) -> tuple[tuple[Format, int], ...]:
+        """The format and number of the elements, then of any scales, then of any tensor scale."""
+        format = self.format
+        if not isinstance(format, BlockFormat):
+            return ((format, self.size),)
+        planes = (
+            (format.element, self.size),
+            (format.scale, math.prod(axis.scale_count for axis in self.layout)),
+        )
+        return (*planes, (format.tensor_scale, 1)) if format.tensor_scale else planes
+
+    @cached_property
+    def plane_bytes(self) -> tuple[int, ...]:
+        return tuple((count * format.storage_bits + 7) // 8 for format, count in self.planes)
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        return extent(self.layout) if self.size else (0, -1)
+
+    @cached_property
+    def repeats(self) -> bool:
+        return may_repeat(self.layout)
+
+    @cached_property
+    def size_class(self) -> SizeClass:
+        """Where the memory for a dense tensor of this spec's elements comes from."""
+        return self.device._allocator.size_class(self.plane_bytes[0])
+
+
+spec_for = lru_cache(maxsize=1 << 14)(Spec)
+
+
+@lru_cache(maxsize=1 << 12)
+def dense_spec(format: Format, shape: Shape, device: Device) -> Spec:
+    return spec_for(format, dense(shape), device, True, True)
+
+
+class View:
+    """A spec on storages, one for each plane. `_fields` holds each one's address and element offset."""
+
+    __slots__ = ("_fields", "_spec", "_storages")
+    _spec: Spec
+    _storages: tuple[Storage, ...]
+    _fields: tuple[int, ...]

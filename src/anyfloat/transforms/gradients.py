@@ -1,0 +1,119 @@
+"""Gradients of functions."""
+
+import functools
+from collections.abc import Callable
+from contextlib import ContextDecorator
+from typing import Any, Self
+
+from anyfloat.core import tape
+from anyfloat.core.tensor import Tensor, as_integers
+from anyfloat.errors import ArgumentError, GradientError
+from anyfloat.formats import gradient_format
+from anyfloat.ops import backward
+from anyfloat.ops.casts import astype
+from anyfloat.ops.creation import asarray, zeros
+
+
+class no_grad(ContextDecorator):
+    """Record nothing for gradients, in a `with` block or a decorated function, in this thread or task.
+
+    >>> import anyfloat as af
+    >>> with af.no_grad():
+    ...     (af.ones(1, requires_grad=True) * 2).requires_grad
+    False
+    """
+
+    def __init__(self) -> None:
+        self._entered: list[Any] = []
+
+    def _recreate_cm(self) -> Self:
+        return type(self)()
+
+    def __enter__(self) -> None:
+        self._entered.append(tape.recording(False))
+        self._entered[-1].__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._entered.pop().__exit__(None, None, None)
+
+
+def _each_tensor(function: Callable[[Any], Tensor], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _each_tensor(function, value) for key, value in tree.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)(_each_tensor(function, each) for each in tree)
+    return function(tree)
+
+
+def value_and_grad(
+    fn: Callable[..., Tensor], argnums: int | tuple[int, ...] = 0
+) -> Callable[..., tuple[Tensor, Any]]:
+    """A function that gives the value of `fn`, which is one real number, and its gradient.
+
+    `argnums` says which arguments to differentiate by. Each is a tensor, or lists, tuples and dicts of
+    tensors, and its gradient has the same form. No tensor's `.grad` is touched.
+
+    >>> import anyfloat as af
+    >>> value, gradient = af.value_and_grad(lambda x: (x * x).sum())(af.asarray([1.0, 2.0]))
+    >>> value.item(), gradient.tolist()
+    (5.0, [2.0, 4.0])
+    """
+    numbers = as_integers("grad", "argnums", argnums)
+
+    @functools.wraps(fn)
+    def call(*arguments: Any, **keywords: Any) -> tuple[Tensor, Any]:
+        if not all(-len(arguments) <= number < len(arguments) for number in numbers):
+            raise ArgumentError(
+                f"grad: argnums is {argnums}, and the call has {len(arguments)} positional arguments"
+            )
+        sources: set[tape.Record] = set()
+
+        def source(given: Any) -> Tensor:
+            x = asarray(given)
+            alias = tape.link("grad", backward.detach(x), (x,), lambda gradient: (gradient,))
+            alias = alias if alias._record else tape.make_leaf(alias)
+            assert alias._record
+            sources.add(alias._record)
+            return alias
+
+        inputs = list(arguments)
+        for number in {number % len(inputs) for number in numbers}:
+            inputs[number] = _each_tensor(source, inputs[number])
+        with tape.recording(True):
+            value = fn(*inputs, **keywords)
+            if not isinstance(value, Tensor):
+                raise GradientError(f"grad: the function must return a tensor, got {type(value).__name__}")
+            root, seed = tape.record_of("grad", value), backward.seed_for("grad", value)
+        ordered = backward.history(root, sources) if root else []
+        # If the value depends on tensors that are tracked outside, so does the gradient.
+        is_nested = tape.is_recording() and any((each in sources) == bool(each.parents) for each in ordered)
+        with tape.recording(is_nested):
+            found = backward.gradients(ordered, seed, sources, retain=True) if root else {}
+
+            def gradient(x: Tensor) -> Tensor:
+                format = gradient_format(x.dtype)
+                total = found.get(x._record) if x._record else None
+                return zeros(x.shape, format, device=x.device) if total is None else astype(total, format)
+
+            results = tuple(_each_tensor(gradient, inputs[number]) for number in numbers)
+        return value if is_nested else backward.detach(value), results[0] if isinstance(
+            argnums, int
+        ) else results
+
+    return call
+
+
+def grad(fn: Callable[..., Tensor], argnums: int | tuple[int, ...] = 0) -> Callable[..., Any]:
+    """A function that gives the gradient of `fn`; see `value_and_grad`. It can be differentiated again.
+
+    >>> import anyfloat as af
+    >>> af.grad(af.grad(lambda x: x**3))(af.asarray(2.0)).item()
+    12.0
+    """
+    both = value_and_grad(fn, argnums)
+
+    @functools.wraps(fn)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return both(*arguments, **keywords)[1]
+
+    return call

@@ -28,6 +28,8 @@ class Target:
     #: Bytes of the first- and second-level data caches of one core.
     level1_bytes: int = 32 << 10
     level2_bytes: int = 512 << 10
+    #: How many groups can run at once. It may guide how work is cut only where that changes no result.
+    cores: int = 8
     #: The most memory that `shared_array` may claim in one group.
     shared_bytes: int = 1 << 20
     #: Threads that run in step and can exchange values through `subgroup_shuffle`.

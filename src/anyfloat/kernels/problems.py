@@ -90,11 +90,12 @@ class Map:
 class Reduction:
     """output = epilogue(reducer over `axes` of prologue(inputs), their count).
 
-    All operands have one shape; the output's stride is 0 along `axes`.
+    All operands have one shape; the output's stride is 0 along `axes`. Without a prologue, the inputs
+    are the parts of the reducer's state.
     """
 
     name: str
-    prologue: Function
+    prologue: Function | None
     reducer: Reducer
     epilogue: Function
     inputs: tuple[Operand, ...]

@@ -53,11 +53,15 @@ class Schedule:
         if groups:
             self.launches.append(Launch(recipe, groups, arguments))
 
-    def workspace(self, format: Format, shape: Sequence[int]) -> Operand:
+    def scratch(self, nbytes: int) -> Field:
         """Uninitialised memory that lasts for the schedule's launches."""
-        self.workspace_bytes.append(math.prod(shape) * format.storage_bits // 8)
+        self.workspace_bytes.append(nbytes)
         self.fields += 2
-        return Operand(format, dense(shape), self.fields - 2)
+        return Field(self.fields - 2)
+
+    def workspace(self, format: Format, shape: Sequence[int]) -> Operand:
+        """The same, as a row-major operand."""
+        return Operand(format, dense(shape), self.scratch(math.prod(shape) * format.storage_bits // 8).number)
 
 
 def ceiling(count: int, size: int) -> int:

@@ -59,6 +59,22 @@ class NumberType:
         return from_parts([ir.constant(number, self.element.vector(lanes))] * self.parts)
 
 
+class NumberVariable:
+    """`ir.Variable` for a real or complex number."""
+
+    def __init__(self, initial: Number) -> None:
+        self._parts = [ir.Variable(part) for part in parts_of(initial)]
+
+    @property
+    def value(self) -> Number:
+        return from_parts([part.value for part in self._parts])
+
+    @value.setter
+    def value(self, new: Number) -> None:
+        for variable, part in zip(self._parts, parts_of(new), strict=True):
+            variable.value = part
+
+
 def parts_of(x: Number) -> tuple[Value, ...]:
     return (x.real, x.imag) if isinstance(x, Complex) else (x,)
 

@@ -66,7 +66,10 @@ def host() -> CpuTarget:
     base = CLASSES[name]
     caches = system.cache_sizes()
     sized = replace(
-        base, level1_bytes=caches.get(1, base.level1_bytes), level2_bytes=caches.get(2, base.level2_bytes)
+        base,
+        cores=system.usable_cores(),
+        level1_bytes=caches.get(1, base.level1_bytes),
+        level2_bytes=caches.get(2, base.level2_bytes),
     )
     if name != runnable[0]:
         return sized

@@ -160,12 +160,12 @@ class ReduceKernel:
 
 def schedule_reduction(schedule: Schedule, problem: Reduction) -> None:
     count = math.prod(problem.output.layout[axis].size for axis in problem.axes)
-    schedule_merges(schedule, problem, problem.prologue, count)
+    schedule_merges(schedule, problem, count)
 
 
-def schedule_merges(schedule: Schedule, problem: Reduction, prologue: Function | None, count: int) -> None:
+def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     """One pass, and those that follow it. `count` is for the epilogue."""
-    reducer, operands = problem.reducer, (*problem.inputs, problem.output)
+    prologue, reducer, operands = problem.prologue, problem.reducer, (*problem.inputs, problem.output)
     kept, reduced = _dimensions(operands, problem.axes, in_order=reducer.is_sequential)
     outputs, length = math.prod(each[0].size for each in kept), reduced[-1][0].size
     if outputs == 0:
@@ -236,7 +236,7 @@ def schedule_merges(schedule: Schedule, problem: Reduction, prologue: Function |
     schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
     if splits > 1:
         schedule_merges(
-            schedule, replace(problem, inputs=tuple(written), output=final, axes=(0,)), None, count
+            schedule, replace(problem, prologue=None, inputs=tuple(written), output=final, axes=(0,)), count
         )
 
 

@@ -1,0 +1,253 @@
+"""The blocked matrix product, for operands too large to use where they lie.
+
+A section of the left operand is packed once, for all threads. Each task then packs a block of the right
+operand into its core's second-level cache, and runs the left panels past it. Totals gather in the output if
+that has their format, and else in a workspace that is stored when they are complete. Sections are bounded,
+so no operand is ever held widened.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.ir import Value
+from anyfloat.kernels.cpu.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
+from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
+from anyfloat.kernels.cpu.factors import Numbers, Reader, store_result
+from anyfloat.kernels.cpu.microkernel import Microkernel
+from anyfloat.kernels.cpu.panels import OVERRUN, Panels
+from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
+from anyfloat.kernels.problems import Function
+from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece, round_up
+from anyfloat.numerics.number import NumberType
+
+#: The most bytes of the packed left section, of the totals' workspace, and of a right block.
+_LEFT_BYTES, _TOTALS_BYTES, _BLOCK_BYTES = 4 << 20, 8 << 20, 768 << 10
+#: The most rows of a section.
+_SECTION_ROWS = 2048
+#: Bytes of one line of a panel. It fixes the order of the additions, so it does not follow the caches' sizes.
+_CHUNK_BYTES = 2048
+
+
+def _packed(name: str, type: NumberType) -> Numbers:
+    return Numbers(ir.buffer(name, type.element), type)
+
+
+@dataclass(frozen=True)
+class PackKernel:
+    """The left section, as [batch][chunk of depth][panel]."""
+
+    panels: Panels
+    batch: tuple[str, ...]
+    name = "matmul_pack"
+
+    def body(self) -> None:
+        start, target = Cursor.at_start(self.panels.reader.access), _packed("packed", self.panels.reader.type)
+        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+            slab, block = divide(task, ir.parameter("blocks"))
+            batch, chunk = divide(slab, ir.parameter("chunks"))
+            (source,) = locate([start], self.batch, batch + ir.parameter("first_batch"))
+            rows, pitch = piece(block, "block_rows", "row"), ir.parameter("chunk")
+            origin = (slab * ir.parameter("slab_rows") + rows[0]) * pitch
+            self.panels.pack(source, target, origin, rows, piece(chunk, "chunk", "depth"), pitch)
+
+
+@dataclass(frozen=True)
+class MultiplyKernel:
+    """`totals` is the output, or None for the workspace of [batch][row][column]."""
+
+    panels: Panels
+    micro: Microkernel
+    totals: Access | None
+    batch: tuple[str, ...]
+    name = "matmul_blocked"
+
+    def body(self) -> None:
+        micro, type = self.micro, self.panels.reader.type
+        block = Numbers.shared(type, _BLOCK_BYTES // type.bytes)
+        left, totals = ir.buffer("packed", micro.element), ir.buffer("totals", micro.element)
+        cursors = [Cursor.at_start(each) for each in (self.panels.reader.access, self.totals) if each]
+        pitch, stride = ir.parameter("chunk"), ir.parameter("totals_row_stride")
+        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+            rest, row_block = divide(task, ir.parameter("row_blocks"))
+            batch, column_block = divide(rest, ir.parameter("column_blocks"))
+            source, *output = locate(cursors, self.batch, batch + ir.parameter("first_batch"))
+            origin = output[0].offset if output else batch * ir.parameter("row") * stride
+            rows, columns = (
+                piece(row_block, "block_rows", "row"),
+                piece(column_block, "block_columns", "column"),
+            )
+            with ir.loop(0, ir.parameter("chunks")) as chunk:
+                depths = piece(chunk, "chunk", "depth")
+                self.panels.pack(source, block, pitch.like(0), columns, depths, pitch)
+                slab = (batch * ir.parameter("chunks") + chunk) * ir.parameter("slab_rows")
+                adds = (chunk | ir.parameter("continues")) != 0
+                with ir.loop(*rows, micro.rows) as row, ir.loop(*columns, micro.columns) as column:
+                    at = (origin + row * stride + column) * micro.parts
+                    micro.prefetch(totals, at, stride * micro.parts)
+                    left_at = (slab + row) * pitch * micro.left_parts
+                    right_at = (column - columns[0]) * pitch * micro.right_parts
+                    tile = micro.multiply(left, left_at, block.array, right_at, depths[1] - depths[0])
+                    micro.store(
+                        tile, totals, at, stride * micro.parts, (rows[1] - row, columns[1] - column), adds
+                    )
+
+
+@dataclass(frozen=True)
+class StoreKernel:
+    output: Access
+    type: NumberType
+    epilogue: Function
+    batch: tuple[str, ...]
+    lanes: int
+    name = "matmul_store"
+
+    def body(self) -> None:
+        start, totals = Cursor.at_start(self.output), _packed("totals", self.type)
+        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+            line, strip = divide(task, ir.parameter("strips"))
+            batch, row = divide(line, ir.parameter("row"))
+            target = locate([start], self.batch, batch + ir.parameter("first_batch"))[0].moved("row", row)
+
+            def step(index: Value, count: Value | None) -> None:
+                total = totals.load(line * ir.parameter("totals_row_stride") + index, self.lanes)
+                store_result(self.epilogue, target, index, total, count)
+
+            vector_loop(*piece(strip, "strip", "column"), self.lanes, step, once=True)
+
+
+def _tasks(count: int, work: int) -> tuple[int, Arguments]:
+    """The groups for some tasks of about equal work."""
+    group_tasks = max(GROUP_WORK // max(work, 1), 1)
+    return ceiling(count, group_tasks), {"tasks": count, "group_tasks": group_tasks}
+
+
+class _Sections:
+    """The sizes and workspaces that all sections of one product share."""
+
+    def __init__(self, schedule: Schedule, product: Matrices) -> None:
+        self.schedule, self.depth, type = schedule, product.depth, product.total.type
+        left, right = (
+            Reader.of({}, "", product, each, "depth").type for each in (product.left, product.right)
+        )
+        self.micro = Microkernel.shaped(schedule.target, left, right)
+        self.is_in_place = (
+            product.output.format is product.total.format and product.output.layout[COLUMN].stride == 1
+        )
+        self.row_grain = math.lcm(self.micro.rows, OVERRUN)
+
+        self.chunk = even_piece(product.depth, _CHUNK_BYTES // type.bytes, OVERRUN)
+        self.rows = even_piece(
+            product.rows, _SECTION_ROWS, self.micro.rows if product.rows <= _SECTION_ROWS else self.row_grain
+        )
+        self.slab_rows = self.rows + round_up(OVERRUN, self.micro.rows)
+        slab_bytes = self.slab_rows * self.chunk * left.bytes
+        self.chunks = even_piece(ceiling(product.depth, self.chunk), _LEFT_BYTES // slab_bytes)
+        most = product.columns if self.is_in_place else _TOTALS_BYTES // (self.rows * type.bytes)
+        self.columns = even_piece(product.columns, most, OVERRUN)
+        # An odd number of cache lines keeps a tile's rows out of each other's cache sets.
+        self.totals_stride = self.columns + 64 // type.bytes
+        totals_bytes = 0 if self.is_in_place else self.rows * self.totals_stride * type.bytes
+        self.batches = even_piece(
+            product.batches,
+            min(_LEFT_BYTES // (slab_bytes * self.chunks), _TOTALS_BYTES // max(totals_bytes, 1)),
+        )
+
+        self.packed = schedule.scratch(self.batches * self.chunks * slab_bytes)
+        self.totals = (
+            None if self.is_in_place else schedule.scratch(self.batches * totals_bytes + 64 * type.bytes)
+        )
+
+    def _arguments(self, section: Matrices, first_batch: int) -> tuple[Arguments, int]:
+        arguments = section.sizes()
+        arguments |= {"first_batch": first_batch, "packed": self.packed, "count": self.depth}
+        arguments |= {
+            "chunk": self.chunk,
+            "chunks": ceiling(section.depth, self.chunk),
+            "slab_rows": self.slab_rows,
+        }
+        if self.totals:
+            arguments |= {"totals": self.totals, "totals_row_stride": self.totals_stride}
+        return arguments, min(self.batches, section.batches - first_batch)
+
+    def pack(self, section: Matrices, first_batch: int) -> None:
+        arguments, batches = self._arguments(section, first_batch)
+        inner = "row" if section.left.runs_along(ROW, DEPTH) else "depth"
+        panels = Panels(Reader.of(arguments, "left", section, section.left, inner), "row", self.micro.rows)
+        block_rows = self.row_grain * (2 if inner == "row" else 1)
+        blocks = ceiling(section.rows, block_rows)
+        count = batches * ceiling(section.depth, self.chunk) * blocks
+        groups, tasks = _tasks(count, 6 * min(block_rows, section.rows) * self.chunk)
+        arguments |= tasks | {"block_rows": block_rows, "blocks": blocks}
+        self.schedule.launch(PackKernel(panels, section.batch_labels), groups, arguments)
+
+    def multiply(self, section: Matrices, first_batch: int, *, continues: bool) -> None:
+        arguments, batches = self._arguments(section, first_batch)
+        inner = "depth" if section.right.runs_along(DEPTH, COLUMN) else "column"
+        panels = Panels(
+            Reader.of(arguments, "right", section, section.right, inner), "column", self.micro.columns
+        )
+        totals = (
+            describe(arguments, "totals", section.output, section.labels, "column")
+            if self.is_in_place
+            else None
+        )
+        block_rows, block_columns = self._block(section, batches, panels.reader.type)
+        row_blocks, column_blocks = ceiling(section.rows, block_rows), ceiling(section.columns, block_columns)
+        groups, tasks = _tasks(
+            batches * row_blocks * column_blocks, block_rows * block_columns * section.depth // 2
+        )
+        arguments |= tasks | {
+            "block_rows": block_rows,
+            "block_columns": block_columns,
+            "continues": continues,
+        }
+        arguments |= {"row_blocks": row_blocks, "column_blocks": column_blocks}
+        self.schedule.launch(
+            MultiplyKernel(panels, self.micro, totals, section.batch_labels), groups, arguments
+        )
+
+    def _block(self, section: Matrices, batches: int, type: NumberType) -> tuple[int, int]:
+        """A task's rows and columns. They change no result, so they may follow the caches and the cores."""
+        target = self.schedule.target
+        room = min(target.level2_bytes // 2, _BLOCK_BYTES) // (self.chunk * type.bytes)
+        columns = even_piece(section.columns, min(room // OVERRUN * OVERRUN, 1024), OVERRUN)
+        wanted = 4 * target.cores if target.cores > 1 else 1
+        rows = even_piece(
+            section.rows,
+            max(section.rows * batches * ceiling(section.columns, columns) // wanted, 128),
+            self.micro.rows,
+        )
+        narrow = section.columns * batches * ceiling(section.rows, rows) // wanted
+        return rows, min(columns, even_piece(section.columns, narrow, OVERRUN))
+
+    def store(self, section: Matrices, first_batch: int) -> None:
+        arguments, batches = self._arguments(section, first_batch)
+        output = describe(arguments, "output", section.output, section.labels, "column")
+        type, strip = section.total.type, even_piece(section.columns, GROUP_WORK // 8, GRAIN)
+        strips = ceiling(section.columns, strip)
+        groups, tasks = _tasks(batches * section.rows * strips, 8 * strip)
+        lanes = 8 if output.is_gathered or type.bytes > 4 else 32 if output.format.bits <= 8 else 16
+        kernel = StoreKernel(output, type, section.epilogue, section.batch_labels, lanes)
+        self.schedule.launch(kernel, groups, arguments | tasks | {"strip": strip, "strips": strips})
+
+
+def _cut(product: Matrices, position: int, most: int) -> list[Matrices]:
+    size = product.output.layout[position].size
+    return [product.sliced(position, first, min(most, size - first)) for first in range(0, size, most)]
+
+
+def schedule_blocked(schedule: Schedule, product: Matrices) -> None:
+    sections = _Sections(schedule, product)
+    for first_batch in range(0, product.batches, sections.batches):
+        for band in _cut(product, ROW, sections.rows):
+            for number, block in enumerate(_cut(band, COLUMN, sections.columns)):
+                layers = _cut(block, DEPTH, sections.chunks * sections.chunk)
+                for layer in layers:
+                    if number == 0 or len(layers) > 1:
+                        sections.pack(layer, first_batch)
+                    sections.multiply(layer, first_batch, continues=layer is not layers[0])
+                if not sections.is_in_place:
+                    sections.store(block, first_batch)

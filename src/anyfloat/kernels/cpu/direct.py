@@ -1,0 +1,81 @@
+"""A product in one launch, with nothing packed: for small matrices, and for totals rounded in index order."""
+
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.ir import Value
+from anyfloat.kernels.cpu.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
+from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
+from anyfloat.kernels.cpu.factors import Numbers, Reader, store_result
+from anyfloat.kernels.matrices import Matrices
+from anyfloat.kernels.problems import Function
+from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
+from anyfloat.numerics.number import NumberVariable, each_part
+from anyfloat.numerics.reducers import Sum
+
+
+@dataclass(frozen=True)
+class DirectKernel:
+    """Each task is a few rows of a strip of columns. A tile's totals stay in registers throughout."""
+
+    left: Reader
+    right: Reader
+    output: Access
+    total: Sum
+    epilogue: Function
+    batch: tuple[str, ...]
+    rows: int
+    lanes: int
+    name = "matmul_direct"
+
+    def body(self) -> None:
+        cursors = [Cursor.at_start(each) for each in (self.left.access, self.right.access, self.output)]
+        staged = Numbers.private(self.total.type, self.rows * self.lanes)
+        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+            rest, row_tile = divide(task, ir.parameter("row_tiles"))
+            batch, strip = divide(rest, ir.parameter("strips"))
+            left, right, output = locate(cursors, self.batch, batch)
+            first, last = row_tile * self.rows, ir.parameter("row") - 1
+            lines = [left.moved("row", ir.minimum(first + row, last)) for row in range(self.rows)]
+
+            def tile(column: Value, count: Value | None) -> None:
+                self._multiply(lines, right, column, count, staged)
+                with ir.loop(first, ir.minimum(first + self.rows, last + 1)) as row:
+                    totals = staged.load((row - first) * self.lanes, self.lanes)
+                    store_result(self.epilogue, output.moved("row", row), column, totals, count)
+
+            vector_loop(*piece(strip, "strip", "column"), self.lanes, tile, once=True)
+
+    def _multiply(
+        self, lines: list[Cursor], right: Cursor, column: Value, count: Value | None, staged: Numbers
+    ) -> None:
+        totals = [NumberVariable(self.total.type.constant(0, self.lanes)) for _ in lines]
+        with ir.loop(0, ir.parameter("depth")) as step:
+            vector = self.right.load(right.moved("depth", step), column, self.lanes, count)
+            for line, total in zip(lines, totals, strict=True):
+                factor = each_part(lambda part: part.spread(self.lanes), self.left.load(line, step, 1, None))
+                total.value = self.total.add_product(total.value, factor, vector)
+        for row, total in enumerate(totals):
+            staged.store(row * self.lanes, total.value)
+
+
+def schedule_direct(schedule: Schedule, product: Matrices) -> None:
+    arguments = product.sizes()
+    left = Reader.of(arguments, "left", product, product.left, "depth")
+    right = Reader.of(arguments, "right", product, product.right, "column")
+    output = describe(arguments, "output", product.output, product.labels, "column")
+    lanes = max(2 * schedule.target.vector_bits // (8 * product.total.type.bytes), 8)
+    lanes = 8 if product.columns <= 8 or right.access.is_gathered else lanes
+    rows = 1 if product.rows == 1 else 2 if product.total.type.bytes > 8 else 4
+
+    cost = rows * (max(product.depth, 1) * (16 if product.total.is_sequential else 1) + 8)
+    strip = even_piece(product.columns, GROUP_WORK // cost, GRAIN)
+    row_tiles, strips = ceiling(product.rows, rows), ceiling(product.columns, strip)
+    tasks = product.batches * strips * row_tiles
+    group_tasks = max(GROUP_WORK // (cost * max(min(strip, product.columns), lanes)), 1)
+    arguments |= {"row_tiles": row_tiles, "strip": strip, "strips": strips, "count": product.depth}
+    arguments |= {"tasks": tasks, "group_tasks": group_tasks}
+    kernel = DirectKernel(
+        left, right, output, product.total, product.epilogue, product.batch_labels, rows, lanes
+    )
+    schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)

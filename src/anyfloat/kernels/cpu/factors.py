@@ -1,0 +1,67 @@
+"""What the kernels of a product share: reading an operand's elements, and storing results."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.ir import Array, Target, Value
+from anyfloat.kernels.cpu.cursors import Access, Cursor, deinterleave, describe, interleave
+from anyfloat.kernels.matrices import Factor, Matrices
+from anyfloat.kernels.problems import Function
+from anyfloat.kernels.schedule import Arguments
+from anyfloat.numerics.number import Number, NumberType, as_type
+
+
+@dataclass(frozen=True)
+class Reader:
+    """All that a kernel knows of an operand. `type` is that of its elements after the prologue."""
+
+    access: Access
+    prologue: Function
+    type: NumberType
+
+    @staticmethod
+    def of(arguments: Arguments, name: str, product: Matrices, factor: Factor, inner: str) -> Reader:
+        access = describe(arguments, name, factor.operand, product.labels, inner)
+        return Reader(
+            access, factor.prologue, NumberType(product.total.type.element, access.format.kind == "c")
+        )
+
+    def load(self, cursor: Cursor, index: Value, lanes: int, count: Value | None) -> Number:
+        return self.prologue.evaluate([cursor.load(index, lanes, count, self.prologue.input_types[0])])[0]
+
+    def lanes(self, target: Target) -> int:
+        """How many elements it pays to decode at once."""
+        if self.access.is_gathered or self.type.bytes > 4 or self.prologue.input_types[0].bytes > 4:
+            return max(8, target.lanes(self.type.element) // self.type.parts)
+        return max(2 * target.lanes(ir.f32), 32 if self.access.format.bits <= 8 else 16)
+
+
+class Numbers:
+    """An array of real or complex machine numbers. Indices count numbers."""
+
+    def __init__(self, array: Array, type: NumberType) -> None:
+        self.array, self.parts = array, type.parts
+
+    @staticmethod
+    def shared(type: NumberType, length: int) -> Numbers:
+        return Numbers(ir.shared_array(type.element, length * type.parts), type)
+
+    @staticmethod
+    def private(type: NumberType, length: int) -> Numbers:
+        return Numbers(ir.private_array(type.element, length * type.parts), type)
+
+    def load(self, index: ir.Operand, lanes: int = 1) -> Number:
+        run = self.array.load(index * self.parts, lanes * self.parts)
+        return deinterleave(run) if self.parts == 2 else run
+
+    def store(self, index: ir.Operand, x: Number) -> None:
+        self.array.store(index * self.parts, interleave(x))
+
+
+def store_result(
+    epilogue: Function, cursor: Cursor, index: Value, total: Number, count: Value | None
+) -> None:
+    inputs = map(as_type, (total, ir.parameter("count")), epilogue.input_types)
+    cursor.store(index, epilogue.encode(list(inputs))[0], count)

@@ -62,6 +62,7 @@ from anyfloat.formats.catalogue import (
     uint32,
     uint64,
 )
+from anyfloat.io import load, save
 from anyfloat.ops import methods as _methods
 from anyfloat.ops.arithmetic import (
     abs,
@@ -228,6 +229,7 @@ __all__ = [
     "less",
     "less_equal",
     "linspace",
+    "load",
     "log",
     "logical_and",
     "logical_not",
@@ -266,6 +268,7 @@ __all__ = [
     "remainder",
     "reshape",
     "result_type",
+    "save",
     "set_num_threads",
     "sign",
     "sqrt",

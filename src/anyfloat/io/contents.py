@@ -1,0 +1,57 @@
+"""Between tensors and their bytes: each plane row-major and packed, one plane after another."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from anyfloat.core import arrays, copies
+from anyfloat.core.apply import run
+from anyfloat.core.arrays import Array
+from anyfloat.core.tensor import Tensor, wrap
+from anyfloat.formats import dtype, uint8
+from anyfloat.layout import is_dense
+from anyfloat.ops.casts import to_device
+from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.views import Spec, dense_spec
+
+#: An array stays one until its turn to be written, since making a tensor of it may copy it.
+Value: TypeAlias = Tensor | Array
+Write: TypeAlias = Callable[[bytes | memoryview], object]
+
+
+def spec_of(value: Value) -> Spec:
+    return value._spec if isinstance(value, Tensor) else dense_spec(dtype(value.dtype), value.shape, CPU)
+
+
+def tensor_on(spec: Spec, address: int, owner: object) -> Tensor:
+    """A row-major tensor on host memory that `owner` keeps alive. The caller has checked its length."""
+    storages = []
+    for nbytes in spec.plane_bytes:
+        storages.append(Storage(address, nbytes, owner, writable=True))
+        address += nbytes
+    return wrap(spec, tuple(storages), tuple(field for each in storages for field in (each.address, 0)))
+
+
+def bytes_of(plane: Tensor) -> Array:
+    """The memory of a row-major plain tensor that begins on a byte, with no copy."""
+    address, offset = plane._fields
+    first = address + offset * plane.dtype.storage_bits // 8
+    return arrays.to_numpy(wrap(dense_spec(uint8, (plane.nbytes,), CPU), plane._storages, (first, 0)))
+
+
+def write_value(write: Write, value: Value) -> None:
+    x = to_device(value, CPU) if isinstance(value, Tensor) else arrays.from_numpy(value)
+    for plane in copies.planes(x):
+        if plane.size:
+            _write_plane(write, plane)
+
+
+def _write_plane(write: Write, plane: Tensor) -> None:
+    if not (plane._spec.aligned and is_dense(plane._spec.layout)):
+        (plane,) = run(copies.COPY, (plane,))
+    data, used = bytes_of(plane).data, plane.size * plane.dtype.storage_bits % 8
+    if used:  # the rest of the last byte is a neighbour's, or was never written
+        write(data[:-1])
+        write(bytes([data[-1] & ((1 << used) - 1)]))
+    else:
+        write(data)

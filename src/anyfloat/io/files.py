@@ -1,0 +1,129 @@
+"""`load` and `save`, which go by a file's extension."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, FileFormatError, FormatError, OperandError
+from anyfloat.formats import dtype
+from anyfloat.io import npy, safetensors, shards
+from anyfloat.io.atomic import replacing
+from anyfloat.io.checks import Unreadable, reading, shown
+from anyfloat.io.contents import Value
+from anyfloat.ops.casts import to_device
+from anyfloat.runtime.devices import DeviceLike, resolve
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def load(path: PathLike, device: DeviceLike = None) -> Any:
+    """The tensors in a file: a dict for .safetensors, .npz and a shard index, and one tensor for .npy.
+
+    A safetensors file is mapped and not read, so loading takes no time or memory. Writing to a loaded
+    tensor never changes the file. A broken file raises `FileFormatError`.
+
+    >>> import anyfloat as af, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     af.save(pathlib.Path(folder, "x.npy"), af.asarray([0.5, 3, -6], dtype="e2m1"))
+    ...     af.load(pathlib.Path(folder, "x.npy"))
+    Tensor([ 0.5,  3. , -6. ], dtype=float4_e2m1fn)
+    """
+    path, device = _as_path("load", path), resolve(device)
+    name = path.lower()
+    with reading(path) as (file, size):
+        if name.endswith(".npy"):
+            return to_device(npy.read(file, size), device)
+        if name.endswith(".safetensors"):
+            tensors = safetensors.read(file, size)
+        elif name.endswith(".index.json"):
+            tensors = shards.read(file, size, os.path.dirname(path))
+        elif name.endswith(".npz"):
+            from anyfloat.io import npz  # zipfile is slow to import
+
+            tensors = npz.read(file, size)
+        else:
+            raise Unreadable(
+                "its extension is unknown", "Give a .safetensors, .safetensors.index.json, .npz or .npy file"
+            )
+    return {name: to_device(tensor, device) for name, tensor in tensors.items()}
+
+
+def save(path: PathLike, tensors: Mapping[str, Value] | Value) -> None:
+    """Write a dict of tensors or NumPy arrays to a .safetensors or .npz file, or one of them to a .npy file.
+
+    `load` gives each back with the same format and bits. An existing file is replaced in one step, so a
+    failure leaves it whole, and tensors that were loaded from it keep their values.
+
+    >>> import anyfloat as af, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     af.save(pathlib.Path(folder, "layer.npz"), {"weight": af.ones((4, 64)).astype(af.mxfp4)})
+    ...     weight = af.load(pathlib.Path(folder, "layer.npz"))["weight"]
+    >>> weight.dtype, weight.nbytes
+    (mxfp4, 136)
+    """
+    path = _as_path("save", path)
+    name = path.lower()
+    if name.endswith(".npy"):
+        if isinstance(tensors, Mapping):
+            raise OperandError("save: a .npy file holds one tensor, got a dict; use .safetensors or .npz")
+        value = _as_value("the value", tensors)
+        with replacing(path) as file:
+            npy.write(file, value)
+        return
+    if name.endswith(".safetensors"):
+        write = safetensors.write
+    elif name.endswith(".npz"):
+        from anyfloat.io import npz  # zipfile is slow to import
+
+        write = npz.write
+    else:
+        raise FileFormatError(f"save: {path!r} has an unknown extension; use .safetensors, .npz or .npy")
+    values = _as_values(tensors)
+    with replacing(path) as file:
+        write(file, values)
+
+
+def _as_path(op: str, given: Any) -> str:
+    if not isinstance(given, str | bytes | os.PathLike):
+        raise OperandError(f"{op}: the first argument must be a str or a Path, got {type(given).__name__}")
+    path = os.fsdecode(given)
+    if "\0" in path:
+        raise ArgumentError(f"{op}: a path cannot hold a null character, got {path!r}")
+    return path
+
+
+def _as_values(given: Any) -> dict[str, Value]:
+    if not isinstance(given, Mapping):
+        raise OperandError(
+            f"save: expected a dict of names and tensors, got {type(given).__name__}; "
+            "for one tensor, give it a name or use .npy"
+        )
+    for name in given:
+        if not isinstance(name, str):
+            raise OperandError(f"save: a tensor's name must be a string, got {shown(name)}")
+        if name.encode(errors="replace").decode() != name:
+            raise ArgumentError(f"save: the name {shown(name)} is not valid Unicode; give the tensor another")
+    return {name: _as_value(shown(name), value) for name, value in given.items()}
+
+
+def _as_value(what: str, given: Any) -> Value:
+    if isinstance(given, Tensor):
+        return given
+    if not isinstance(given, np.ndarray | np.generic):
+        raise OperandError(
+            f"save: {what} must be a tensor or a NumPy array, got {type(given).__name__}; see asarray"
+        )
+    if type(given) is not np.ndarray and isinstance(given, np.ma.MaskedArray):
+        raise OperandError(
+            f"save: {what} is a masked array and would lose its mask; pass array.filled(value)"
+        )
+    try:
+        dtype(given.dtype)
+    except FormatError:
+        raise OperandError(
+            f"save: {what} holds {given.dtype}, which is not a format that anyfloat has; convert it first"
+        ) from None
+    return np.asarray(given)

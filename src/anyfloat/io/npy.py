@@ -1,0 +1,130 @@
+"""NumPy's .npy format. NumPy reads and writes the header, and nothing is ever unpickled."""
+
+import io
+from typing import IO, Any
+
+import numpy as np
+
+from anyfloat.core.tensor import Tensor, allocate
+from anyfloat.formats import Format, dtype
+from anyfloat.io import descriptions
+from anyfloat.io.checks import Unreadable, checked_shape, shown
+from anyfloat.io.contents import Value, bytes_of, spec_of, write_value
+from anyfloat.layout import Shape
+from anyfloat.ops.shapes import transpose
+from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.views import dense_spec
+
+#: NumPy's own types, by their codes without the byte order.
+_CODES = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16")
+_FORMATS = {code: dtype(np.dtype(code)) for code in _CODES}
+_DTYPES = {format: np.dtype("<" + code) for code, format in _FORMATS.items()}
+#: Any other format is a record with this one field, whose title is the description.
+_FIELD = "bits"
+#: The limit of `numpy.load`.
+_LONGEST_HEADER = 10_000
+#: A zip file's reader makes a copy of all that one call asks for.
+_PIECE_BYTES = 1 << 20
+
+
+def read(file: IO[bytes], size: int) -> Tensor:
+    """Into memory and not mapped, since `numpy.save` overwrites files in place."""
+    shape, is_fortran, stored = _header(file)
+    description, element = _unwrapped(stored)
+    spec = dense_spec(_format(element), shape[::-1] if is_fortran else shape, CPU)
+    needed, available = spec.plane_bytes[0], size - file.tell()
+    if needed != available:
+        fault = "is cut short" if needed > available else "goes on after its array"
+        raise Unreadable(
+            f"it {fault}: {spec.format} of shape {shape} takes {needed} bytes, and {available} are there"
+        )
+    x = allocate(spec)
+    memory = bytes_of(x)
+    for begin in range(0, needed, _PIECE_BYTES):
+        end = min(begin + _PIECE_BYTES, needed)
+        memory.data[begin:end] = _exactly(file, end - begin)
+    if not element.isnative:
+        memory.view(element).byteswap(inplace=True)
+    x = transpose(x).detach() if is_fortran else x
+    return x if description is None else descriptions.restore(description, x)
+
+
+def _exactly(file: IO[bytes], count: int) -> bytes:
+    data = file.read(count)
+    if len(data) < count:
+        raise Unreadable("it is cut short")
+    return data
+
+
+def _header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
+    magic = np.lib.format.MAGIC_PREFIX
+    if file.read(len(magic)) != magic:
+        raise Unreadable("it does not begin as a .npy file does", "Check its extension, or save it again")
+    major, minor = _exactly(file, 2)
+    if major not in (1, 2, 3) or minor:
+        raise Unreadable(f"it has version {major}.{minor} of the .npy format, and 1.0 to 3.0 are known")
+    prefix = _exactly(file, 2 if major == 1 else 4)
+    length = int.from_bytes(prefix, "little")
+    if length > _LONGEST_HEADER:
+        raise Unreadable(f"its header has {length} bytes, and NumPy allows {_LONGEST_HEADER}")
+    text = _exactly(file, length)
+    # Version 3 differs from 2 only in how the names of a record's fields are encoded.
+    parse = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    try:
+        shape, is_fortran, stored = parse(io.BytesIO(prefix + text))
+    except Exception:  # it runs Python's parser and NumPy's, which raise errors of many types
+        if b"'<f1'" in text:  # what NumPy writes for the e5m2 of ml_dtypes
+            raise _lost_type("<f1") from None
+        raise Unreadable(f"its header {shown(text.decode('latin1').strip())} is not valid") from None
+    return checked_shape(shape), is_fortran, stored
+
+
+def _unwrapped(stored: np.dtype[Any]) -> tuple[str | None, np.dtype[Any]]:
+    """The description, if there is one, and the type of the array's elements."""
+    if stored.fields and stored.names == (_FIELD,):
+        element, _, *title = stored.fields[_FIELD]
+        if title and isinstance(title[0], str) and element.itemsize == stored.itemsize:
+            return title[0], element
+    return None, stored
+
+
+def _format(element: np.dtype[Any]) -> Format:
+    if element.hasobject:
+        raise Unreadable(
+            "it holds pickled Python objects, and loading those could run any code",
+            "Save it as an array of numbers",
+        )
+    if element.kind == "V" and element.names is None:
+        raise _lost_type(element.str)
+    if element.str[1:] not in _FORMATS:
+        raise Unreadable(
+            f"it holds {shown(str(element))}, which is not a number format that anyfloat has",
+            "Read it with numpy.load, and convert it",
+        )
+    return _FORMATS[element.str[1:]]
+
+
+def _lost_type(code: str) -> Unreadable:
+    return Unreadable(
+        f"it holds raw bytes of unknown type ({code}), as numpy.save writes for bfloat16 and its kin",
+        "Save such arrays with anyfloat.save, which keeps the format",
+    )
+
+
+def header_for(value: Value) -> bytes:
+    spec = spec_of(value)
+    if spec.format in _DTYPES:
+        stored: Any = _DTYPES[spec.format].str
+    else:
+        title, spec = descriptions.describe(spec), descriptions.carrier_spec(spec)
+        stored = [((title, _FIELD), _DTYPES[spec.format].str)]
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": stored, "fortran_order": False, "shape": spec.shape}
+    )
+    return header.getvalue()
+
+
+def write(file: IO[bytes], value: Value) -> None:
+    file.write(header_for(value))
+    write_value(file.write, value)

@@ -1,0 +1,81 @@
+"""NumPy's .npz format: a zip file with a .npy file for each name."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, Error
+from anyfloat.io import npy
+from anyfloat.io.checks import Unreadable, about, shown
+from anyfloat.io.contents import Value, spec_of, write_value
+
+_SUFFIX = ".npy"
+#: The methods that NumPy uses, with the most bytes that each can make of one.
+_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+_LONGEST_NAME = 0xFFFF
+_UNIX = 3
+
+
+def read(file: BinaryIO, size: int) -> dict[str, Tensor]:
+    tensors = {}
+    with _zip_errors(), zipfile.ZipFile(file) as archive:
+        for name, member in _members(archive, size).items():
+            with about(name), _zip_errors(), archive.open(member) as stream:
+                tensors[name] = npy.read(stream, member.file_size)
+    return tensors
+
+
+@contextmanager
+def _zip_errors() -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise Unreadable(f"the zip file is broken or cut short ({shown(str(error))})") from None
+
+
+def _members(archive: zipfile.ZipFile, size: int) -> dict[str, zipfile.ZipInfo]:
+    """Memory is allocated by what the members claim, so claims that the file cannot meet end here."""
+    members, claimed = {}, 0
+    for member in archive.infolist():
+        name = member.filename.removesuffix(_SUFFIX)
+        if name == member.filename:
+            raise Unreadable(f"it holds {shown(name)}, which is not a .npy file", "Save it with numpy.savez")
+        if name in members:
+            raise Unreadable(f"it holds {shown(name)} twice")
+        if member.compress_type not in _EXPANSION or member.flag_bits & 1:
+            raise Unreadable(
+                f"{shown(name)} is encrypted, or compressed by a method that NumPy does not use",
+                "Save it with numpy.savez or numpy.savez_compressed",
+            )
+        claimed += member.compress_size
+        most = member.compress_size * _EXPANSION[member.compress_type]
+        if claimed > size or member.file_size > most or not 0 <= member.header_offset < size:
+            raise Unreadable(f"{shown(name)} claims bytes that the zip file does not have")
+        members[name] = member
+    return members
+
+
+def write(file: BinaryIO, values: Mapping[str, Value]) -> None:
+    members = {name: _member(name) for name in values}
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, value in values.items():
+            header = npy.header_for(value)
+            # The size decides whether the member needs 64-bit fields.
+            members[name].file_size = len(header) + sum(spec_of(value).plane_bytes)
+            with archive.open(members[name], "w") as stream:
+                stream.write(header)
+                write_value(stream.write, value)
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    """With no trace of the time or the system, so that equal tensors give equal files."""
+    member = zipfile.ZipInfo(name + _SUFFIX)
+    if member.filename != name + _SUFFIX or len(member.filename.encode()) > _LONGEST_NAME:
+        raise ArgumentError(f"save: a zip file cannot hold the name {shown(name)}; give the tensor another")
+    member.create_system, member.external_attr = _UNIX, 0o644 << 16
+    return member

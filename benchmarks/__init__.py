@@ -1,0 +1,1 @@
+"""anyfloat beside NumPy, PyTorch and JAX. Run `python -m benchmarks --help`."""

@@ -1,0 +1,37 @@
+"""What a new process waits for. These are times against aims, not against peers."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+
+from benchmarks.cases import Result
+
+_PROGRAM = """
+import json, time
+start = time.perf_counter()
+import anyfloat as af
+imported = time.perf_counter()
+x = af.ones(1000, dtype="e4m3")
+ready = time.perf_counter()
+af.exp(x)
+print(json.dumps([imported - start, ready - imported, time.perf_counter() - ready]))
+"""
+
+
+def _run(cache):
+    environment = {**os.environ, "ANYFLOAT_CACHE_DIR": cache}
+    return json.loads(subprocess.check_output([sys.executable, "-c", _PROGRAM], env=environment))
+
+
+def startup(rounds):
+    runs = []
+    for _ in range(rounds + 2):
+        with tempfile.TemporaryDirectory() as cache:
+            runs.append(_run(cache) + _run(cache))
+    _, _, cold, imported, loaded, warm = map(min, zip(*runs, strict=True))
+    yield Result("import, with NumPy", "", imported, "aim", 0.3, 1.0)
+    yield Result("first op, loading LLVM", "e4m3", loaded, "none", float("nan"), None)
+    yield Result("new op (exp), cold", "e4m3", cold, "aim", 0.05, 1.0)
+    yield Result("new op (exp), from disk", "e4m3", warm, "aim", 0.005, 1.0)

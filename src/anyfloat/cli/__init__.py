@@ -1,0 +1,5 @@
+"""The `anyfloat` command."""
+
+from anyfloat.cli.command import main
+
+__all__ = ["main"]

@@ -1,0 +1,109 @@
+"""The command line, and the one place where a failure becomes a line and an exit status."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from anyfloat._version import __version__
+from anyfloat.cli.info import description
+from anyfloat.cli.sweeping import run_sweep
+from anyfloat.errors import ArgumentError
+from anyfloat.sweep.trials import reason
+
+#: What a shell reports for a process that SIGINT or SIGPIPE ended.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+_TARGETS = """\
+TARGET is one of:
+  (nothing)          a built-in transformer layer
+  a checkpoint       .safetensors, a shard index, .npz, .npy, or a folder with one:
+                     each weight matrix is multiplied in each format
+  file.py:function   your own code, for example
+
+      def inputs():
+          return af.random.normal(size=(64, 512)), af.random.normal(size=(256, 512))
+
+      def function(x, w):      # x and w arrive in each format
+          return af.tanh(x @ w.T)
+
+  or a function that is given the format: def function(dtype)
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ArgumentError(f"{message}; see {self.prog} --help")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="anyfloat", description="Tensors in any number format.")
+    parser.add_argument("--version", action="version", version=f"anyfloat {__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands")
+    sweep = commands.add_parser(
+        "sweep",
+        help="find out which format a computation can afford",
+        description="Run a computation in each format; show its error, overflows, bytes and time.",
+        epilog=_TARGETS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    sweep.add_argument("target", nargs="?", metavar="TARGET", help="what to run; see below")
+    sweep.add_argument(
+        "--formats", metavar="a,b", help="such as bf16,e4m3,mxfp4,e5m6 (default: float32 to fp4)"
+    )
+    sweep.add_argument("--device", metavar="D", help="where to run (default: cpu)")
+    sweep.add_argument("--json", action="store_true", help="print one JSON object instead of the table")
+    sweep.add_argument("--plot", metavar="FILE", help="draw error against size and time (.png, .svg, .pdf)")
+    commands.add_parser("info", help="show the version, devices, kernel cache and formats")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command with some arguments, by default the process's own, and give its exit status.
+
+    >>> main(["--version"])  # doctest: +ELLIPSIS
+    anyfloat ...
+    0
+    """
+    try:
+        _run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        _drop_output()
+        return _PIPE_CLOSED
+    except Exception as error:
+        print(f"anyfloat: {_explained(error)}", file=sys.stderr)
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _drop_output()
+        return 2 if isinstance(error, ArgumentError) else 1
+    return 0
+
+
+def _run(arguments: Sequence[str] | None) -> None:
+    parser = _parser()
+    try:
+        options = parser.parse_args(arguments)
+    except SystemExit:  # after --help or --version
+        return
+    if options.command == "sweep":
+        run_sweep(options.target, options.formats, options.device, options.json, options.plot)
+    elif options.command == "info":
+        print(description())
+    else:
+        parser.print_help()
+
+
+def _drop_output() -> None:
+    """Python flushes stdout once more when it exits, and would complain of what cannot be written."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return " ".join((f"{error.filename}: {error.strerror}" if error.filename else error.strerror).split())
+    return "out of memory" if isinstance(error, MemoryError) and not str(error) else reason(error)

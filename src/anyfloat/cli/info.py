@@ -1,0 +1,75 @@
+"""`anyfloat info`."""
+
+import platform
+import textwrap
+
+from anyfloat._version import __version__
+from anyfloat.formats import BUILT_IN, BlockFormat, FloatFormat, Format
+from anyfloat.ops.limits import finfo
+from anyfloat.runtime import disk_cache
+from anyfloat.runtime.devices import Device, devices
+from anyfloat.sweep.report import bytes_text
+
+
+def description() -> str:
+    """What a report of a fault should begin with."""
+    heading = [
+        f"anyfloat {__version__}, Python {platform.python_version()}, {platform.system()}",
+        f"kernel cache: {_cache()}",
+    ]
+    formats = list(BUILT_IN.values())
+    sections = (heading, *map(_device, devices()), _floats(formats), _blocks(formats), _others(formats))
+    return "\n\n".join("\n".join(lines) for lines in sections)
+
+
+def _cache() -> str:
+    try:
+        folder = disk_cache.folder()
+    except RuntimeError:  # there is no home folder
+        return "none; set ANYFLOAT_CACHE_DIR"
+    try:
+        sizes = [file.stat().st_size for file in folder.glob("*.kernel")]
+    except OSError:
+        return f"{folder} (cannot be read)"
+    return f"{folder} ({len(sizes)} kernels, {bytes_text(sum(sizes))})"
+
+
+def _fact(name: str, text: str) -> list[str]:
+    return textwrap.wrap(text or "none", 80, initial_indent=f"  {name:<11}", subsequent_indent=" " * 13)
+
+
+def _device(device: Device) -> list[str]:
+    facts, (free, total) = device._driver.describe(), device._driver.memory()
+    if total is not None:
+        facts["memory"] = bytes_text(total) + ("" if free is None else f", {bytes_text(free)} free")
+    return [f"device {device}", *(line for name, text in facts.items() for line in _fact(name, text))]
+
+
+def _floats(formats: list[Format]) -> list[str]:
+    lines = [f"{'float formats':<18}{'bits':>5}{'largest':>12}{'smallest':>12}{'epsilon':>12}  specials"]
+    for format in formats:
+        if isinstance(format, FloatFormat):
+            limits = finfo(format)
+            numbers = f"{limits.max:>12.5g}{limits.smallest_subnormal:>12.3g}{limits.eps:>12.3g}"
+            specials = ", ".join(["inf"] * format.has_infinity + ["NaN"] * format.has_nan) or "none"
+            lines.append(f"  {format.name:<16}{format.bits:>5}{numbers}  {specials}")
+    return lines
+
+
+def _blocks(formats: list[Format]) -> list[str]:
+    lines = [f"{'block formats':<18}{'bits':>5}  {'element':<15}{'block':>6}  scale"]
+    for format in formats:
+        if isinstance(format, BlockFormat) and isinstance(size := format.block_size, int):
+            bits = format.storage_bits + format.scale.storage_bits / size
+            scales = f"{format.scale}" + (f", times one {format.tensor_scale}" if format.tensor_scale else "")
+            lines.append(f"  {format.name:<16}{bits:>5g}  {format.element.name:<15}{size:>6}  {scales}")
+    return lines
+
+
+def _others(formats: list[Format]) -> list[str]:
+    return [
+        "other formats",
+        *_fact("complex", " ".join(format.name for format in formats if format.kind == "c")),
+        *_fact("exact", " ".join(format.name for format in formats if format.kind in "biu")),
+        *_fact("your own", "eXmY, such as e5m6; complex[bf16]; block[e2m1:64:e8m0]"),
+    ]

@@ -1,0 +1,164 @@
+"""`file.py:function`: running the user's file, and finding the function's inputs."""
+
+import inspect
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from anyfloat.errors import ArgumentError, Error
+from anyfloat.runtime.devices import DeviceLike
+from anyfloat.sweep import trees
+from anyfloat.sweep.functions import THE_FORMAT, is_swept, parameters, required_parameters, sweep_function
+from anyfloat.sweep.ladder import Formats
+from anyfloat.sweep.report import Report
+from anyfloat.sweep.trials import Progress, reason, same_seed
+
+Function = Callable[..., Any]
+Call = tuple[Function, tuple[Any, ...], dict[str, Any]]
+
+_PROVIDERS = ("inputs", "make_inputs", "get_inputs", "example_inputs", "sweep_inputs", "INPUTS")
+_FORMAT_NAMES = ("dtype", "format", "fmt")
+#: Not the file's own name, which could hide a module of that name, nor `__main__`.
+_MODULE_NAME = "__anyfloat_sweep__"
+
+
+class ScriptError(Error):
+    """The user's file raised."""
+
+
+def sweep_script(path: Path, name: str, formats: Formats, device: DeviceLike, progress: Progress) -> Report:
+    source = path.read_bytes()
+    with _as_script(path) as module, same_seed():
+        with _blamed(path):
+            exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+        function, arguments, keywords = _call_of(path, module, name)
+        hint = ""
+        if len(arguments) == 1 and arguments[0] is THE_FORMAT:
+            hint = f" ({name} was given a format; if it takes a tensor, {_how_to_provide(function)})"
+        with _blamed(path, hint):
+            title = f"{path.name}:{name} in each format"
+            return sweep_function(title, function, arguments, keywords, formats, device, progress)
+
+
+@contextmanager
+def _as_script(path: Path) -> Iterator[types.ModuleType]:
+    """What `python file.py` would give the file: its neighbours to import, and no arguments."""
+    module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
+    module.__file__ = str(path)
+    before = sys.argv, sys.path[:]
+    sys.argv = [str(path)]
+    sys.path.insert(0, str(path.resolve().parent))
+    try:
+        yield module
+    finally:
+        sys.argv, sys.path[:] = before
+        del sys.modules[_MODULE_NAME]
+
+
+@contextmanager
+def _blamed(path: Path, hint: str = "") -> Iterator[None]:
+    """In place of a traceback, the last line of the user's file that an exception passed."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        raise ScriptError(f"{place}: {reason(error)}{hint}") from error
+
+
+def _call_of(path: Path, module: types.ModuleType, name: str) -> Call:
+    names = vars(module)
+    function = names.get(name)
+    if not callable(function):
+        defined = [key for key, value in names.items() if callable(value) and _is_defined_here(value)]
+        wanted = f"{path} has no function {name!r}" if name else f"name a function, as in {path}:function"
+        raise ArgumentError(f"sweep: {wanted}; the file defines {', '.join(defined) or 'none'}")
+    with _blamed(path):
+        call = _with_inputs(function, name, names)
+        if call is None and not required_parameters(function):
+            call = _returned_call(function())
+    if call is None:
+        raise ArgumentError(f"sweep: cannot tell what to cast for {name}; {_how_to_provide(function)}")
+    return call
+
+
+def _is_defined_here(value: Any) -> bool:
+    return getattr(value, "__module__", None) == _MODULE_NAME
+
+
+def _with_inputs(function: Function, name: str, names: dict[str, Any]) -> Call | None:
+    declared = parameters(function)
+    keywords = {key: THE_FORMAT for key in declared if key in _FORMAT_NAMES}
+    required = [key for key in required_parameters(function) if key not in keywords]
+    own = f"{name}_inputs"
+    # A function that needs no inputs leaves the file's general ones to its neighbours.
+    takes_inputs = bool(required) or _takes_any_number(function)
+    provider = next((key for key in (own, *_PROVIDERS * takes_inputs) if key in names and key != name), None)
+    arguments: tuple[Any, ...] = ()
+    if provider:
+        given = names[provider]() if callable(names[provider]) else names[provider]
+        if isinstance(given, dict) and given.keys() <= declared.keys():
+            keywords |= given
+        else:
+            is_many = isinstance(given, tuple) or (isinstance(given, list) and len(required) != 1)
+            rest = list(given) if is_many else [given]
+            keywords |= dict(zip((key for key in declared if key not in keywords), rest, strict=False))
+            if len(keywords) < len(rest) + sum(key in _FORMAT_NAMES for key in declared):
+                return function, tuple(rest), {}  # more than there are names for: *args, or a mistake
+    elif (
+        required and all(key in names for key in required) and any(_has_swept(names[key]) for key in required)
+    ):
+        keywords |= {key: names[key] for key in required}
+    elif len(required) == 1 and not keywords and not any(map(_has_swept, declared.values())):
+        return function, (THE_FORMAT,), {}
+    elif required:
+        return None
+    keywords = {key: default for key, default in declared.items() if _has_swept(default)} | keywords
+    # By position as far as possible, which also suits parameters that cannot be named.
+    for key in _positional(function):
+        if key not in keywords:
+            break
+        arguments += (keywords.pop(key),)
+    return (function, arguments, keywords) if arguments or keywords else None
+
+
+def _kinds(function: Function) -> dict[str, Any]:
+    try:
+        return {key: each.kind for key, each in inspect.signature(function).parameters.items()}
+    except (TypeError, ValueError):
+        return {"args": inspect.Parameter.VAR_POSITIONAL}
+
+
+def _takes_any_number(function: Function) -> bool:
+    return inspect.Parameter.VAR_POSITIONAL in _kinds(function).values()
+
+
+def _positional(function: Function) -> list[str]:
+    return [key for key, kind in _kinds(function).items() if kind < inspect.Parameter.VAR_POSITIONAL]
+
+
+def _has_swept(value: Any) -> bool:
+    return any(map(is_swept, trees.leaves(value)))
+
+
+def _returned_call(returned: Any) -> Call | None:
+    """From `fn, args` or `fn, x, y`."""
+    if not isinstance(returned, tuple | list) or len(returned) < 2 or not callable(returned[0]):
+        return None
+    function, *rest = returned
+    is_packed = len(rest) == 1 and isinstance(rest[0], tuple | list)
+    return function, tuple(rest[0] if is_packed else rest), {}
+
+
+def _how_to_provide(function: Function) -> str:
+    wanted = [key for key in required_parameters(function) if key not in _FORMAT_NAMES]
+    if not required_parameters(function):
+        return "let it take the format, as in `def work(dtype): ...`, or end it with `return fn, (x, y)`"
+    return f"add `def inputs(): return {', '.join(wanted or ['x'])}` to the file, with example tensors"

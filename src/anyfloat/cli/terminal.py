@@ -1,0 +1,59 @@
+"""Keeping stdout for the answer, and showing progress beside it."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+from anyfloat.sweep.trials import Progress, no_progress
+
+_SECONDS_BETWEEN_FRAMES = 0.1
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """The descriptor is moved too, for what C libraries and child processes print."""
+    stdout = sys.stdout
+    stdout.flush()
+    saved = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on stderr if that is a terminal. It is drawn between runs: a thread would spoil their times."""
+    if not sys.stderr.isatty():
+        yield no_progress
+        return
+    from rich import console, progress, table
+
+    bar = progress.Progress(
+        progress.BarColumn(bar_width=24),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn(
+            "{task.description}", markup=False, table_column=table.Column(max_width=40, no_wrap=True)
+        ),
+        console=console.Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+    task, last_frame = bar.add_task("starting"), 0.0
+
+    def show(done: int, total: int, label: str) -> None:
+        nonlocal last_frame
+        if time.monotonic() - last_frame >= _SECONDS_BETWEEN_FRAMES:
+            bar.update(task, completed=done, total=total, description=label, refresh=True)
+            last_frame = time.monotonic()
+
+    with bar:
+        yield show

@@ -1,0 +1,6 @@
+"""Which format can a computation afford? Run it in each, and compare with float64."""
+
+from anyfloat.sweep.functions import sweep
+from anyfloat.sweep.report import Report, Row
+
+__all__ = ["Report", "Row", "sweep"]

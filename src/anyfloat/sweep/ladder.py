@@ -1,0 +1,35 @@
+"""The formats of a sweep, and what each one makes of a tensor."""
+
+from collections.abc import Iterable
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, FormatError
+from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, FormatLike, dtype, real_part
+from anyfloat.ops.casts import astype
+
+Formats = Iterable[FormatLike] | FormatLike | None
+
+_LADDER = "float32 float16 bfloat16 e4m3 e5m2 mxfp8 mxint8 e2m3 e3m2 mxfp6 e2m1 mxfp4 nvfp4"
+
+
+def chosen_formats(given: Formats, *, for_complex: bool = False) -> list[Format]:
+    """Each format once, in the order given. A string may name several, with commas between them."""
+    if given is None:
+        ladder = map(dtype, _LADDER.split())
+        return [format for format in ladder if not (for_complex and isinstance(format, BlockFormat))]
+    if isinstance(given, str):
+        given = [name for name in given.split(",") if name.strip()]
+    formats = list(dict.fromkeys(map(dtype, given if isinstance(given, Iterable) else [given])))
+    if not formats:
+        raise ArgumentError("sweep: the list of formats is empty; name some, or leave it out for the default")
+    return formats
+
+
+def cast(x: Tensor, format: Format) -> Tensor:
+    """A copy in the format. A real tensor stays real, and a complex one complex."""
+    part = real_part(format)
+    if x.dtype.kind != "c":
+        return astype(x, part)
+    if not isinstance(part, FloatFormat):
+        raise FormatError(f"sweep: {format} cannot hold complex numbers; use a plain float format")
+    return astype(x, ComplexFormat(part))

@@ -1,0 +1,192 @@
+"""What a format did to some values: their error, and how many left its range."""
+
+from __future__ import annotations
+
+import decimal
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, float64, real_part
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import isfinite, isnan, where
+from anyfloat.transforms.fusion import fuse
+
+#: Values are counted in slices of about this many, so that the flags never take much memory.
+_SLICE = 1 << 21
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Squared 2-norms. As fractions they neither overflow nor vanish, and add up over tensors."""
+
+    difference: Fraction = Fraction(0)
+    reference: Fraction = Fraction(0)
+    #: Whether every infinity and NaN on either side has its equal on the other.
+    is_finite: bool = True
+
+    def __add__(self, other: Distance) -> Distance:
+        return Distance(
+            self.difference + other.difference,
+            self.reference + other.reference,
+            self.is_finite and other.is_finite,
+        )
+
+    @property
+    def error(self) -> float:
+        if not self.is_finite or (self.difference and not self.reference):
+            return math.inf
+        if not self.difference:
+            return 0.0
+        square, context = self.difference / self.reference, decimal.Context(prec=30)
+        return float(context.sqrt(context.divide(square.numerator, square.denominator)))
+
+
+@dataclass(frozen=True)
+class Losses:
+    overflow: int = 0
+    clipped: int = 0
+    underflow: int = 0
+
+    def __add__(self, other: Losses) -> Losses:
+        return Losses(
+            self.overflow + other.overflow, self.clipped + other.clipped, self.underflow + other.underflow
+        )
+
+
+def widened(x: Tensor) -> Tensor:
+    """A flat float64 copy, in which a complex number is two. Comparing these needs no kernel per format."""
+    x = x.detach()
+    if x.dtype.kind == "c":
+        return astype(x, "complex128").reshape(-1).view(float64)
+    return astype(x, float64).reshape(-1)
+
+
+def distance(reference: Tensor, result: Tensor) -> Distance:
+    """Between two `widened` tensors. Places where both have NaN, or the same infinity, are left out."""
+    if not reference.size:
+        return Distance()
+    reference_norm = _squared_norm(_finite_magnitudes(reference))
+    assert reference_norm is not None
+    # A difference of two values near float64's largest would overflow, and half of it cannot.
+    factor = 0.5 if reference_norm > 1 else 1.0
+    difference_norm = _squared_norm(_differences(reference, result, factor))
+    if difference_norm is None:
+        return Distance(Fraction(0), reference_norm, is_finite=False)
+    return Distance(difference_norm / Fraction(factor) ** 2, reference_norm)
+
+
+@fuse
+def _finite_magnitudes(x: Tensor) -> Tensor:
+    return where(isfinite(x), abs(x), 0.0)
+
+
+@fuse
+def _differences(reference: Tensor, result: Tensor, factor: float) -> Tensor:
+    return where(_agree(reference, result), 0.0, abs(result * factor - reference * factor))
+
+
+def _agree(wanted: Tensor, got: Tensor) -> Tensor:
+    return (wanted == got) | (isnan(wanted) & isnan(got))
+
+
+@fuse
+def _squares(x: Tensor, largest: float) -> Tensor:
+    share = x / largest
+    return share * share
+
+
+def _squared_norm(magnitudes: Tensor) -> Fraction | None:
+    largest = magnitudes.max().item()
+    if not math.isfinite(largest):
+        return None
+    return Fraction(largest) ** 2 * Fraction(_squares(magnitudes, largest or 1.0).sum().item())
+
+
+def losses(wanted: Tensor, got: Tensor, format: Format | None = None) -> Losses:
+    """Count the values that should be `wanted`, and that a format could not hold.
+
+    `format` is the one that `got` was stored in, if it has been widened since.
+    """
+    format = real_part(format or got.dtype)
+    wanted, got = wanted.detach(), got.detach()
+    if got.dtype.kind == "c":
+        return losses(wanted.real, got.real, format) + losses(wanted.imag, got.imag, format)
+    total = Losses()
+    for exact, stored in _slices(wanted, got):
+        if isinstance(stored.dtype, BlockFormat):
+            elements = _range_of(stored.dtype.element)
+            flags = _block_fates(exact, stored, stored.codes, _reach(stored.dtype), *elements)
+        else:
+            flags = _fates(exact, stored, *_range_of(format))
+        counts = [each.sum().item() for each in flags]
+        total += Losses(overflow=counts[0], underflow=counts[1], clipped=sum(counts[2:]))
+    return total
+
+
+def _slices(wanted: Tensor, got: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    if got.size <= _SLICE:
+        yield wanted, got
+        return
+    rows = max(_SLICE * len(got) // got.size, 1)
+    for start in range(0, len(got), rows):
+        yield wanted[start : start + rows], got[start : start + rows]
+
+
+@cache
+def _range_of(format: Format) -> tuple[float, float, float, float]:
+    """The lowest and highest value, and the last numbers that reach them by rounding and not by clamping."""
+    if isinstance(format, FloatFormat):
+        half_step = math.ldexp(0.5, max(format.max_exponent, format.min_exponent) - format.mantissa_bits)
+        midpoint = format.max + half_step
+        above = (
+            math.nextafter(midpoint, 0) if format.max_code % 2 else midpoint
+        )  # a tie goes to the even code
+        return format.min, format.max, -above if format.signed else format.min, above
+    if isinstance(format, IntegerFormat):
+        return float(format.min), float(format.max), format.min - 0.5, format.max + 0.5
+    return 0.0, 1.0, -0.5, 1.5  # bool
+
+
+def _reach(format: BlockFormat) -> float:
+    """The largest factor between an element and its value."""
+    return format.element_scale * format.scale.max * (format.tensor_scale.max if format.tensor_scale else 1)
+
+
+def _broke(wanted: Tensor, got: Tensor) -> Tensor:
+    """Where a number became NaN, or a finite one infinite."""
+    return ~isfinite(got) & ~_agree(wanted, got) & ~isnan(wanted)
+
+
+@fuse
+def _fates(
+    wanted: Tensor, got: Tensor, lowest: float, highest: float, below: float, above: float
+) -> tuple[Tensor, Tensor]:
+    wanted, got = astype(wanted, float64), astype(got, float64)
+    is_clamped = ((got == highest) & (wanted > above)) | ((got == lowest) & (wanted < below))
+    return is_clamped | _broke(wanted, got), (got == 0) & (abs(wanted) > 0)
+
+
+@fuse
+def _block_fates(
+    wanted: Tensor,
+    got: Tensor,
+    codes: Tensor,
+    reach: float,
+    lowest: float,
+    highest: float,
+    below: float,
+    above: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """An element that is clamped has overflowed if no scale could have held it, and is else clipped."""
+    wanted, got, codes = astype(wanted, float64), astype(got, float64), astype(codes, float64)
+    # wanted / scale > above, with scale = got / codes
+    is_clamped = ((codes == highest) & (wanted * highest > got * above)) | (
+        (codes == lowest) & (wanted * lowest > got * below)
+    )
+    is_beyond = (wanted > above * reach) | (wanted < below * reach)
+    is_zero = (got == 0) & (abs(wanted) > 0)
+    return (is_clamped & is_beyond) | _broke(wanted, got), is_zero, is_clamped & ~is_beyond

@@ -1,0 +1,66 @@
+"""Running a piece of work again and again: from the same seed, against the clock, and without giving up."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from anyfloat.errors import Error
+from anyfloat.ops import streams
+from anyfloat.runtime.devices import devices, synchronize
+
+#: Hears how much is done, out of how much, and what comes next.
+Progress = Callable[[int, int, str], None]
+
+_MOST_RUNS = 5
+_ENOUGH_SECONDS = 0.2
+
+
+def no_progress(done: int, total: int, label: str) -> None:
+    """For a sweep that nobody watches."""
+
+
+@contextmanager
+def same_seed() -> Iterator[None]:
+    """Seed the global streams of anyfloat, NumPy and Python, and then put the caller's back."""
+    ours, numpys, pythons = streams.shared(), np.random.get_state(legacy=False), random.getstate()
+    try:
+        streams.reseed(0)
+        np.random.seed(0)
+        random.seed(0)
+        yield
+    finally:
+        streams._shared[:] = [ours]
+        np.random.set_state(numpys)
+        random.setstate(pythons)
+
+
+def timed(work: Callable[[], object]) -> float:
+    _wait()
+    start = time.perf_counter()
+    work()
+    _wait()
+    return time.perf_counter() - start
+
+
+def _wait() -> None:
+    for device in devices():
+        synchronize(device)
+
+
+def best_time(trial: Callable[[], float]) -> float:
+    """The least of a few times; of one, if the work is slow. Its kernels must have been compiled."""
+    times = [trial()]
+    while len(times) < _MOST_RUNS and sum(times) < _ENOUGH_SECONDS:
+        times.append(trial())
+    return min(times)
+
+
+def reason(error: BaseException) -> str:
+    """An exception in one line. anyfloat's own messages need no class name to be understood."""
+    message = " ".join(str(error).split())
+    if isinstance(error, Error):
+        return message
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

@@ -1,0 +1,47 @@
+"""The built-in work: a transformer's feed-forward layer, with weights and activations in each format."""
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import arithmetic_format
+from anyfloat.ops.functions import exp
+from anyfloat.ops.products import matmul
+from anyfloat.random import default_rng
+from anyfloat.runtime.devices import DeviceLike
+from anyfloat.sweep.functions import sweep_function
+from anyfloat.sweep.ladder import Formats
+from anyfloat.sweep.report import Report
+from anyfloat.sweep.trials import Progress, no_progress
+from anyfloat.transforms.fusion import fuse
+
+_TOKENS, _FEATURES, _HIDDEN = 64, 512, 2048
+#: Trained transformers have a few channels whose activations are tens of times the others'.
+_OUTLIER_STEP, _OUTLIER_FACTOR = 128, 20.0
+
+
+@fuse
+def _silu(x: Tensor) -> Tensor:
+    return x / (1 + exp(-x))
+
+
+def feed_forward(x: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    """Every product reads the format and gives a wide result, so plain and block formats do the same work."""
+    wide = arithmetic_format(x.dtype) if x.dtype.kind == "f" else "float32"
+    hidden = _silu(matmul(x, up.T, dtype=wide)).astype(x.dtype, copy=False)
+    return matmul(hidden, down.T, dtype=wide)
+
+
+def inputs() -> tuple[Tensor, Tensor, Tensor]:
+    generator = default_rng(0)
+    x, up, down = (
+        generator.standard_normal(shape, dtype="float64")
+        for shape in ((_TOKENS, _FEATURES), (_HIDDEN, _FEATURES), (_FEATURES, _HIDDEN))
+    )
+    x[:, ::_OUTLIER_STEP] *= _OUTLIER_FACTOR
+    return x, up * _FEATURES**-0.5, down * _HIDDEN**-0.5
+
+
+def sweep_workload(formats: Formats, device: DeviceLike = None, progress: Progress = no_progress) -> Report:
+    title = (
+        f"A transformer's feed-forward layer ({_TOKENS} tokens, {_FEATURES} -> {_HIDDEN} -> {_FEATURES}, "
+        "a few outlier channels), with weights and activations in each format"
+    )
+    return sweep_function(title, feed_forward, inputs(), {}, formats, device, progress)

@@ -135,6 +135,7 @@ from anyfloat.ops.shapes import (
     transpose,
 )
 from anyfloat.runtime.devices import devices, get_num_threads, set_num_threads, synchronize
+from anyfloat.sweep import sweep
 from anyfloat.transforms.explanation import explain
 from anyfloat.transforms.fusion import fuse
 from anyfloat.transforms.gradients import grad, no_grad, value_and_grad
@@ -277,6 +278,7 @@ __all__ = [
     "subtract",
     "sum",
     "swapaxes",
+    "sweep",
     "synchronize",
     "tanh",
     "tfloat32",

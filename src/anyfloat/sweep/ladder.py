@@ -29,7 +29,7 @@ def cast(x: Tensor, format: Format) -> Tensor:
     """A copy in the format. A real tensor stays real, and a complex one complex."""
     part = real_part(format)
     if x.dtype.kind != "c":
-        return astype(x, part)
+        return astype(x, part, rounding="nearest_even" if part.kind in "iu" else None)
     if not isinstance(part, FloatFormat):
         raise FormatError(f"sweep: {format} cannot hold complex numbers; use a plain float format")
     return astype(x, ComplexFormat(part))

@@ -139,15 +139,14 @@ def _slices(wanted: Tensor, got: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 @cache
 def _range_of(format: Format) -> tuple[float, float, float, float]:
     """The lowest and highest value, and the last numbers that reach them by rounding and not by clamping."""
+    # A tie goes to the even code, which lies outside the range if the last one is odd.
     if isinstance(format, FloatFormat):
         half_step = math.ldexp(0.5, max(format.max_exponent, format.min_exponent) - format.mantissa_bits)
         midpoint = format.max + half_step
-        above = (
-            math.nextafter(midpoint, 0) if format.max_code % 2 else midpoint
-        )  # a tie goes to the even code
+        above = math.nextafter(midpoint, 0) if format.max_code % 2 else midpoint
         return format.min, format.max, -above if format.signed else format.min, above
     if isinstance(format, IntegerFormat):
-        return float(format.min), float(format.max), format.min - 0.5, format.max + 0.5
+        return float(format.min), float(format.max), format.min - 0.5, math.nextafter(format.max + 0.5, 0)
     return 0.0, 1.0, -0.5, 1.5  # bool
 
 
@@ -183,10 +182,8 @@ def _block_fates(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """An element that is clamped has overflowed if no scale could have held it, and is else clipped."""
     wanted, got, codes = astype(wanted, float64), astype(got, float64), astype(codes, float64)
-    # wanted / scale > above, with scale = got / codes
-    is_clamped = ((codes == highest) & (wanted * highest > got * above)) | (
-        (codes == lowest) & (wanted * lowest > got * below)
-    )
+    unrounded = wanted / (got / codes)
+    is_clamped = ((codes == highest) & (unrounded > above)) | ((codes == lowest) & (unrounded < below))
     is_beyond = (wanted > above * reach) | (wanted < below * reach)
     is_zero = (got == 0) & (abs(wanted) > 0)
     return (is_clamped & is_beyond) | _broke(wanted, got), is_zero, is_clamped & ~is_beyond

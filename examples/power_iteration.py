@@ -1,0 +1,19 @@
+"""How few bits does a matrix need for its leading eigenvector to stay put?
+
+anyfloat sweep examples/power_iteration.py:leading_eigenvector
+"""
+
+import anyfloat as af
+
+
+def inputs():
+    samples = af.random.default_rng(0).uniform(-0.5, 1, (512, 256))
+    return samples.T @ samples / 512
+
+
+def leading_eigenvector(matrix, steps=20):
+    vector = af.ones(len(matrix), dtype=af.float64)
+    for _ in range(steps):
+        vector = matrix @ vector
+        vector = vector / af.sqrt(vector @ vector)
+    return vector

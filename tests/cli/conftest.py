@@ -1,0 +1,35 @@
+import json
+
+import pytest
+
+from anyfloat.cli import main
+
+
+class Command:
+    """Runs `anyfloat` in this process, whose kernels are compiled already."""
+
+    def __init__(self, capture):
+        self._capture = capture
+
+    def output(self, *arguments):
+        status = main(list(map(str, arguments)))
+        printed = self._capture.readouterr()
+        assert status == 0, printed.err
+        return printed
+
+    def rows(self, *arguments):
+        return json.loads(self.output("sweep", *arguments, "--json").out, parse_constant=pytest.fail)["rows"]
+
+    def complaint(self, *arguments):
+        status = main(list(map(str, arguments)))
+        printed = self._capture.readouterr()
+        assert status != 0 and printed.out == ""
+        (line,) = printed.err.splitlines()
+        assert line.startswith("anyfloat: ")
+        return line
+
+
+@pytest.fixture
+def command(capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Command(capfd)

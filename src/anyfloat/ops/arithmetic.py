@@ -101,7 +101,9 @@ def positive(x: Number) -> Number:
     return x
 
 
-@unary(rules.arithmetic, lambda g, y, x: (g * conj(x + x),))
+@unary(
+    rules.arithmetic, lambda g, y, x: (g * conj(x + x),), residual=lambda x, y: residuals.of_product(x, x, y)
+)
 def square(x: Number) -> Number:
     """`x * x`.
 

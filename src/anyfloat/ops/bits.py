@@ -3,13 +3,17 @@
 from typing import Any
 
 from anyfloat.core.apply import as_operand
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import Primitive
+from anyfloat.core.scalars import SCALAR_FORMATS
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import OperandError
-from anyfloat.formats import IntegerFormat
+from anyfloat.formats import IntegerFormat, is_inexact
 from anyfloat.ir import Value
 from anyfloat.numerics import integers
 from anyfloat.ops import rules
 from anyfloat.ops.define import binary, unary
+from anyfloat.ops.results import compute
 
 
 @binary(rules.logical)
@@ -89,6 +93,10 @@ def bitwise_xor(x1: Value, x2: Value) -> Value:
     return x1 ^ x2
 
 
+#: A narrow unsigned number is computed in a wider type, of which only its own bits may flip.
+_INVERT = single(Primitive("bitwise_invert", rules.bitwise, Value.__xor__))
+
+
 def bitwise_invert(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """`~x`, of integers or bools.
 
@@ -97,18 +105,15 @@ def bitwise_invert(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     [14]
     """
     operand = as_operand("bitwise_invert", x)
-    format = operand.dtype if isinstance(operand, Tensor) else None
-    if isinstance(format, IntegerFormat) or type(operand) is int:
-        return bitwise_xor(
-            operand, format.max if isinstance(format, IntegerFormat) and not format.signed else -1, out=out
-        )
-    if type(operand) is bool or (format and format.kind == "b"):
-        return logical_not(operand, out=out)
-    raise OperandError(f"bitwise_invert: needs integers or bools, got {format or type(operand).__name__}")
+    format = operand.dtype if isinstance(operand, Tensor) else SCALAR_FORMATS[type(operand)]
+    if is_inexact(format):
+        raise OperandError(f"bitwise_invert: needs integers or bools, got {format}; see view(dtype)")
+    ones = (-1 if format.signed else format.max) if isinstance(format, IntegerFormat) else True
+    return compute(_INVERT, (operand, ones), out)
 
 
-def _bounded_count(x: Any, count: Any) -> tuple[Any, Any]:
-    count = as_operand("shift", count)
+def _bounded_count(name: str, x: Any, count: Any) -> tuple[Any, Any]:
+    count = as_operand(name, count)
     return x, 64 if type(count) is int and not 0 <= count < 64 else count
 
 

@@ -19,11 +19,11 @@ from anyfloat.ops.define import binary, unary
 from anyfloat.ops.results import compute
 
 
-def _comparable(x1: Any, x2: Any) -> tuple[Any, Any]:
+def _comparable(name: str, x1: Any, x2: Any) -> tuple[Any, Any]:
     """A Python number beyond the tensor's range is neither refused nor rounded into it."""
     if type(x1) is Tensor and type(x2) is Tensor:
         return x1, x2
-    x1, x2 = as_operand("comparison", x1), as_operand("comparison", x2)
+    x1, x2 = as_operand(name, x1), as_operand(name, x2)
     return _beside(x1, x2), _beside(x2, x1)
 
 
@@ -34,6 +34,8 @@ def _beside(number: Any, other: Any) -> Any:
     if type(number) is int and format.kind in "biu":
         ends = format if isinstance(format, IntegerFormat) else IntegerFormat(64)
         return number if ends.min <= number <= ends.max else math.inf if number > 0 else -math.inf
+    if format.kind in "biu" and math.isfinite(number) and number % 1:
+        number = math.floor(number) + 0.5  # between the same two integers, and safe from rounding onto one
     if float32.max < abs(number) < math.inf or not isinstance(other, Tensor):
         return Double(max(-float64.max, min(number, float64.max)) if type(number) is int else number)
     return number

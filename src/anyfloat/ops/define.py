@@ -50,15 +50,15 @@ def binary(
     *,
     residual: Callable[..., ir.Value] | None = None,
     cost: int = 1,
-    prepare: Callable[[Any, Any], tuple[Any, Any]] | None = None,
+    prepare: Callable[[str, Any, Any], tuple[Any, Any]] | None = None,
 ) -> Callable[[Definition], BinaryOp]:
-    """As `unary`. `prepare` may replace the operands first."""
+    """As `unary`. `prepare(name, x1, x2)` may replace the operands first."""
 
     def decorate(definition: Definition) -> BinaryOp:
         operation = single(Primitive(_name(definition), rule, definition, derivative, residual, cost))
 
         def function(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-            operands = (x1, x2) if prepare is None else prepare(x1, x2)
+            operands = (x1, x2) if prepare is None else prepare(operation.name, x1, x2)
             return apply(operation, operands) if out is None else compute(operation, operands, out)
 
         _take_name(function, definition)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from anyfloat.core.expressions import Expression, Leaf, cast, computed_in, leaf, step, stored_as
 from anyfloat.core.graphs import Graph, graph
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import FormatError
+from anyfloat.errors import FormatError, OperandError
 from anyfloat.formats import (
     BlockFormat,
     ComplexFormat,
@@ -30,16 +30,17 @@ class Precision(NamedTuple):
     result: Format | None = None
     compute: Format | None = None
     accumulate: Format | None = None
+    #: What errors call the op that was given them.
+    op: str = ""
 
     @staticmethod
     def of(op: str, *given: FormatLike | None) -> Precision:
-        precision = Precision(*[None if each is None else dtype(each) for each in given])
-        total = precision.accumulate
+        result, compute, total = [None if each is None else dtype(each) for each in given] or [None] * 3
         if total and (isinstance(total, BlockFormat) or total.kind == "b"):
             raise FormatError(
                 f"{op}: a running total cannot be kept in {total}; use a float or integer format"
             )
-        return precision
+        return Precision(result, compute, total, op)
 
     def blocked(self, x: Tensor, axis: int) -> Tensor:
         """An operand after a block `compute=`, which blocks it along the summed axis."""
@@ -56,6 +57,9 @@ class Precision(NamedTuple):
 
     def total(self, formats: Sequence[Format], result: Format) -> Format:
         """The format of the running total."""
+        is_complex = any(each.kind == "c" for each in formats)
+        if is_complex:
+            self._check_complex(result)
         if self.accumulate:
             total = self.accumulate
         elif self.compute and is_inexact(self.compute):
@@ -72,9 +76,18 @@ class Precision(NamedTuple):
             total = IntegerFormat(64 if is_long else 32, signed=exact[-1].kind != "u" or exact[-1].bits < 32)
         else:
             total = widest_arithmetic([*formats, result])
-        return (
-            ComplexFormat(real_part(total)) if any(each.kind == "c" for each in formats) else real_part(total)
-        )
+        return ComplexFormat(real_part(total)) if is_complex else real_part(total)
+
+    def _check_complex(self, result: Format) -> None:
+        if result.kind not in "cb":
+            raise OperandError(
+                f"{self.op}: dtype={self.result} would drop the imaginary part; take .real first"
+            )
+        for name, format in (("compute", self.compute), ("accumulate", self.accumulate)):
+            if format and not is_inexact(format):
+                raise OperandError(
+                    f"{self.op}: {name}={format} cannot hold complex numbers; use a float format"
+                )
 
     def operand(self, x: Leaf, total: Format) -> Expression:
         """An element as it enters the total's arithmetic. A real one stays real."""

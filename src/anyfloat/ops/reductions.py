@@ -211,12 +211,12 @@ def _reduce(
     kind: Any, name: str, x: Tensor, axis: Axes, keepdims: bool, out: Tensor | None, *formats: Any
 ) -> Tensor:
     x, precision = as_tensor(name, x), Precision.of(name, *formats)
+    if name.startswith("arg") and isinstance(axis, tuple | list):
+        raise OperandError(f"{name}: axis must be one integer or None, got {axis}")
     every = range(x.ndim)
     axes = tuple(
         every if axis is None else sorted(normalize_axes(name, as_integers(name, "axis", axis), x.ndim))
     )
-    if name.startswith("arg") and isinstance(axis, tuple | list):
-        raise OperandError(f"{name}: axis must be one integer or None, got {axis}")
     operand = precision.blocked(x, builtins.max(axes, default=-1))
     if operand is not x and precision.result is None:
         precision = precision._replace(result=promote([x.dtype], [float]))

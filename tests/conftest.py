@@ -6,6 +6,8 @@ import tempfile
 
 import pytest
 
+pytest.register_assert_rewrite("tests.support")
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -21,11 +23,17 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "whole_grid: runs only under --whole-grid")
     # A run neither fills the user's kernel cache nor passes thanks to what is in it.
     if "ANYFLOAT_CACHE_DIR" not in os.environ:
         folder = os.environ["ANYFLOAT_CACHE_DIR"] = tempfile.mkdtemp(prefix="anyfloat-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         config.add_cleanup(lambda: os.environ.pop("ANYFLOAT_CACHE_DIR", None))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("whole_grid"):
+        items[:] = [item for item in items if not item.get_closest_marker("whole_grid")]
 
 
 def pytest_generate_tests(metafunc):

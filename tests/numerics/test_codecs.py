@@ -28,7 +28,9 @@ EDGE_FORMATS = [
     FloatFormat(11, 4, bias=1060),
 ]
 FORMATS = [format for format in BUILT_IN.values() if isinstance(format, FloatFormat)]
-FORMATS += EDGE_FORMATS + oracle.random_formats(40, seed=0)
+RANDOM_FORMATS = oracle.random_formats(40, seed=0)
+FORMATS += EDGE_FORMATS + RANDOM_FORMATS[:8]
+FORMATS += [pytest.param(format, marks=pytest.mark.whole_grid) for format in RANDOM_FORMATS[8:]]
 each_format = pytest.mark.parametrize("format", FORMATS, ids=str)
 
 

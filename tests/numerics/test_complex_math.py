@@ -5,7 +5,8 @@ import pytest
 
 from anyfloat.numerics import complex_math
 from anyfloat.numerics.number import Complex, parts_of
-from tests.numerics.test_elementary import (
+from tests.support.kernels import evaluate
+from tests.support.ulps import (
     any_floats,
     assert_same_bits,
     assert_within,
@@ -16,7 +17,6 @@ from tests.numerics.test_elementary import (
     ulp,
     widened,
 )
-from tests.support.kernels import evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 inf, nan = np.inf, np.nan

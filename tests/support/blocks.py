@@ -1,0 +1,74 @@
+"""Block formats in NumPy, from the definitions of the scale rules."""
+
+import itertools
+import math
+from fractions import Fraction
+
+import numpy as np
+
+import anyfloat as af
+from tests.support import exact, oracle
+from tests.support.values import arithmetic_type
+
+
+def quantized(values, format, axes=None, rule=None, mode=None):
+    """The codes, the scales and the values that they stand for, all as float64."""
+    tile = format.block_size if isinstance(format.block_size, tuple) else (format.block_size,)
+    lengths = [1] * values.ndim
+    for axis, length in zip(axes or range(-len(tile), 0), tile, strict=True):
+        lengths[axis] = length or values.shape[axis]
+    counts = [-(-size // length) for size, length in zip(values.shape, lengths, strict=True)]
+    codes, spread, scales = np.empty(values.shape), np.empty(values.shape), np.empty(counts)
+    whole = tensor_scale(values, format)
+    for index in itertools.product(*map(range, counts)):
+        block = tuple(slice(n * length, (n + 1) * length) for n, length in zip(index, lengths, strict=True))
+        scales[index] = _scale(float(np.abs(values[block]).max()) / whole, format, rule or format.scale_rule)
+        spread[block] = scales[index] * whole * format.element_scale
+    with np.errstate(all="ignore"):
+        codes = _elements(values / spread, format.element, mode or format.rounding)
+        # With a tensor scale, a value is the product as the arithmetic type rounds it.
+        wide = arithmetic_type(format) if format.tensor_scale else np.float64
+        return codes, scales, (codes * spread).astype(wide)
+
+
+def tensor_scale(values, format):
+    """It takes the largest finite magnitude to the largest element of the block with the largest scale."""
+    largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
+    if format.tensor_scale is None or largest == 0:
+        return 1.0
+    reach = (
+        format.element.max * format.element_scale * (format.scale.max if format.scale.mantissa_bits else 1)
+    )
+    return _within(largest / reach, format.tensor_scale)
+
+
+def _within(number, format):
+    return float(oracle.rounded(format, max(number, af.finfo(format).smallest_subnormal), saturate=True))
+
+
+def _floor_log2(number):
+    return math.frexp(number)[1] - 1
+
+
+def _scale(largest, format, rule):
+    element, top = format.element, format.element.max * format.element_scale
+    if not math.isfinite(largest):
+        return float(oracle.rounded(format.scale, math.nan))
+    if rule == "nearest" or largest == 0:
+        return _within(largest / top, format.scale)
+    exponent = _floor_log2(largest) - _floor_log2(top)
+    if rule == "ceil":
+        exponent += largest > 2.0 ** _floor_log2(largest)
+    elif rule == "rceil":
+        exponent += Fraction(largest) > Fraction(top) * Fraction(2) ** exponent
+    elif rule == "even":
+        digits = element.mantissa_bits + 1 if element.kind == "f" else element.max.bit_length()
+        exponent += round(math.ldexp(math.frexp(largest)[0], digits)) == 2**digits
+    return _within(math.ldexp(1, min(exponent, _floor_log2(format.scale.max))), format.scale)
+
+
+def _elements(quotients, element, mode):
+    if element.kind == "f":
+        return oracle.rounded(element, quotients, mode, saturate=True)
+    clipped = np.clip(np.nan_to_num(quotients), element.min, element.max)
+    return np.reshape([float(exact.to_whole(Fraction(each), mode)) for each in clipped.flat], clipped.shape)

@@ -1,0 +1,46 @@
+"""The formats that generic tests run in, and seeded samples of a grid of cases."""
+
+import random
+
+import pytest
+
+import anyfloat as af
+from anyfloat.formats import BUILT_IN
+
+USER_DEFINED = [
+    af.FloatFormat(5, 6),
+    af.FloatFormat(3, 3, specials="p3109"),
+    af.FloatFormat(4, 4, signed=False, subnormals=False),
+    af.FloatFormat(9, 3),  # few bits, but beyond float32's range
+    af.FloatFormat(8, 14),
+    af.FloatFormat(10, 40),
+    af.ComplexFormat(af.bfloat16),
+    af.ComplexFormat(af.float4_e2m1fn),
+    af.BlockFormat(af.int4, 8, af.float16),
+    af.BlockFormat(af.float8_e4m3fn, (2, 4), af.float32),
+]
+FORMATS = [*BUILT_IN.values(), *USER_DEFINED]
+FLOATS = [format for format in FORMATS if isinstance(format, af.FloatFormat)]
+INTEGERS = [format for format in FORMATS if format.kind in "iu"]
+BLOCKS = [format for format in FORMATS if isinstance(format, af.BlockFormat)]
+
+
+def sampled(rows, columns, times, *, where=lambda row, column: True):
+    """Every pair, as parameters. The default run takes some that show each row and column `times` times."""
+    pairs = [(row, column) for row in rows for column in columns if where(row, column)]
+    seen, chosen = {}, set()
+    order = random.Random(0).sample(range(len(pairs)), len(pairs))
+    for needs in (all, any):  # first the pairs that serve both their row and their column
+        for number in order:
+            keys = list(enumerate(map(_label, pairs[number])))
+            if number not in chosen and needs(seen.get(key, 0) < times for key in keys):
+                chosen.add(number)
+                seen.update({key: seen.get(key, 0) + 1 for key in keys})
+    return [
+        pytest.param(*pair, id=_label(pair), marks=() if number in chosen else pytest.mark.whole_grid)
+        for number, pair in enumerate(pairs)
+    ]
+
+
+def _label(case):
+    return "-".join(map(_label, case)) if type(case) is tuple else str(case)

@@ -1,0 +1,108 @@
+"""Tensors of any format from and to plain NumPy arrays, and checks that follow from the format."""
+
+import numpy as np
+
+import anyfloat as af
+from tests.support import oracle
+from tests.support.ulps import ulp
+
+_PLAIN = {"b": np.bool_, "i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}
+
+
+def values_of(x):
+    """A tensor's exact values, in the widest NumPy dtype of its kind."""
+    return np.array(x.tolist(), _PLAIN[x.dtype.kind]).reshape(x.shape)
+
+
+def part_of(format):
+    return format.part if format.kind == "c" else format
+
+
+def arithmetic_type(*formats):
+    """The NumPy float that operands of some formats are computed in."""
+    return np.float32 if all(map(_is_narrow, formats)) else np.float64
+
+
+def _is_narrow(format):
+    if isinstance(format, af.BlockFormat):
+        return _is_narrow(format.element) and _is_narrow(format.scale)
+    if format.kind in "biu" or part_of(format) is af.float32:
+        return True
+    info, single = oracle.gfloat_format(part_of(format)), np.finfo(np.float32)
+    smallest = oracle.decode(part_of(format), [1])[0]
+    return (
+        info.precision <= 11
+        and info.max <= float(single.max)
+        and smallest >= float(single.smallest_subnormal)
+    )
+
+
+def edges(format):
+    """The values of a real format at which ops go wrong."""
+    if format.kind == "b":
+        return np.array([False, True])
+    if format.kind in "iu":
+        low, high = af.iinfo(format).min, af.iinfo(format).max
+        numbers = [0, 1, 2, 3, -1, -2, format.bits - 1, format.bits, low, low + 1, high - 1, high]
+        return np.array([each for each in numbers if low <= each <= high], _PLAIN[format.kind])
+    info = af.finfo(format)
+    sizes = np.array([0, info.smallest_subnormal, info.smallest_normal, 0.5, 1, 3, info.max, np.inf])
+    return np.concatenate([sizes, -sizes, [np.nan]])
+
+
+def anywhere(format, generator, count):
+    """Values from all over a real format's range."""
+    if format.kind == "b":
+        return generator.random(count) < 0.5
+    if format.kind in "iu":
+        info, plain = af.iinfo(format), _PLAIN[format.kind]
+        drawn = generator.integers(info.min, info.max, count, plain, endpoint=True)
+        return drawn >> generator.integers(0, format.bits, count).astype(plain)
+    return oracle.decode(format, generator.integers(0, 1 << format.bits, count, np.uint64))
+
+
+def ordinary(format, generator, shape, low=-3.0, high=3.0):
+    """Numbers of a format's kind from a range, which an integer format gets more of."""
+    numbers = generator.uniform(low, high, shape)
+    if format.kind == "c":
+        return numbers + 1j * generator.uniform(-2, 2, shape)
+    if format.kind in "iu":
+        return np.clip(2 * (np.abs(numbers) if format.kind == "u" else numbers), -7, 7).astype(
+            _PLAIN[format.kind]
+        )
+    return numbers > (low + high) / 2 if format.kind == "b" else numbers
+
+
+def assert_equal(x, expected):
+    """A tensor's values are those of an array, NaNs and the signs of zeros included."""
+    got, expected = values_of(x), np.asarray(expected)
+    assert got.shape == expected.shape
+    if x.dtype.kind in "fc":
+        oracle.assert_same(got.real, expected.real)
+        oracle.assert_same(got.imag, expected.imag)
+    else:
+        assert got.tolist() == expected.tolist()
+
+
+def error_of(ulps, exact, wide):
+    """What may be added to exact values so that, once rounded to `wide`, they are off by `ulps` at most."""
+    is_special = ~np.isfinite(exact) | (exact == 0)
+    return np.where(is_special, 0, max(ulps - 0.5, 0) * ulp(np.abs(exact).astype(np.longdouble), wide))
+
+
+def assert_rounded(x, exact, error, wide, inputs=()):
+    """Each value is what some number within `error` of `exact` gives, rounded to `wide` and then stored."""
+    got, exact, format = values_of(x), np.asarray(exact), part_of(x.dtype)
+    assert got.shape == exact.shape
+    for take in (np.real, np.imag)[: 1 + (x.dtype.kind == "c")]:
+        found, true = take(got), take(exact)
+        with np.errstate(all="ignore"):
+            ends = [np.where(error == 0, true, true + sign * error) for sign in (-1, 1)]
+            if not format.signed:
+                ends[0] = np.where(true >= 0, np.maximum(ends[0], 0), ends[0])
+            low, high = (oracle.rounded(format, end.astype(wide)) for end in ends)
+        is_right = ((low <= found) & (found <= high)) | (np.isnan(found) & (np.isnan(low) | np.isnan(high)))
+        wrong = [
+            np.broadcast_to(each, got.shape)[~is_right][:3].tolist() for each in (found, low, high, *inputs)
+        ]
+        assert is_right.all(), f"got {wrong[0]}, not {wrong[1]} to {wrong[2]}, for {wrong[3:]}"

@@ -47,7 +47,9 @@ def sweep(fn: Callable[..., Any], *args: Any, formats: Formats = None) -> Report
         raise OperandError(f"sweep: expected a function, got {type(fn).__name__}; call sweep(fn, *args)")
     if not args and len(required_parameters(fn)) == 1:
         args = (THE_FORMAT,)
-    return sweep_function(f"{getattr(fn, '__name__', 'The function')} in each format", fn, args, {}, formats)
+    name = str(getattr(fn, "__name__", ""))
+    title = f"{name if name.isidentifier() else 'The function'} in each format"
+    return sweep_function(title, fn, args, {}, formats)
 
 
 def required_parameters(function: Callable[..., Any]) -> list[str]:

@@ -31,8 +31,8 @@ def figure_of(report: Report) -> Figure:
     """Error against size and against time, with a label at each point."""
     figure = Figure(figsize=(12, 6.5), dpi=100)
     FigureCanvasAgg(figure)
-    figure.subplots_adjust(left=0.07, right=0.98, bottom=0.12, top=0.88, wspace=0.06)
-    figure.suptitle(textwrap.fill(report.title, 120), fontsize=11, parse_math=False)
+    figure.subplots_adjust(left=0.07, right=0.98, bottom=0.12, top=0.88, wspace=0.12)
+    figure.suptitle(textwrap.fill(report.title, 140), fontsize=11, parse_math=False)
     by_size, by_time = figure.subplots(1, 2, sharey=True)
     points = _points([row for row in report.rows if not row.failure])
     heights = [point.height for point in points] or [1.0]

@@ -59,7 +59,7 @@ def test_every_point_has_a_label_that_covers_no_other(report):
     figure.canvas.draw()
     assert [axes.get_xlabel() for axes in figure.axes] == ["size", "time"]
     for axes in figure.axes:
-        names = [text.get_text().split()[0] for text in axes.texts]
+        names = [text.get_text().replace("\n", "").split("(")[0].strip() for text in axes.texts]
         assert names == [row.format.name for row in report.rows if not row.failure]
         boxes = [text.get_window_extent() for text in axes.texts]
         assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))

@@ -66,7 +66,7 @@ def _points(rows: Sequence[Row]) -> list[_Point]:
     points = []
     for row in rows:
         remark, height = ends.get(row.error, ("", min(max(row.error, min(errors)), max(errors))))
-        points.append(_Point(row, row.format.name + remark, height))
+        points.append(_Point(row, textwrap.fill(row.format.name + remark, 32), height))
     return points
 
 

@@ -171,6 +171,11 @@ def test_bad_arguments_are_refused(source, format, options, error, device):
         af.quantize(af.zeros((2, 32), source, device=device), format, **options)
 
 
+def test_a_tensor_without_axes_has_no_second_one(device):
+    with pytest.raises(af.AxisError, match=r"^quantize: "):
+        af.quantize(af.ones((), device=device), af.mxfp4, axis=1)
+
+
 def test_a_plain_tensor_has_no_scales(device):
     with pytest.raises(af.OperandError, match=r"^scales: only a block tensor"):
         _ = af.zeros(2, device=device).scales

@@ -123,6 +123,11 @@ def test_python_numbers_are_rounded_once(kind, format, device):
     oracle.assert_same([af.full((), each, format, device=device).item() for each in numbers], expected)
 
 
+@pytest.mark.parametrize("format", ["bool", "uint4", "e4m3", "f64", "complex32", "complex128"])
+def test_every_type_of_python_number_enters_every_kind_of_format(format, device):
+    assert [af.full((), each, format, device=device).item() for each in (False, True, 1, 1.0)] == [0, 1, 1, 1]
+
+
 @pytest.mark.parametrize(
     ("source", "number", "target", "low", "high"),
     [

@@ -94,6 +94,8 @@ def test_the_same_bits_at_any_thread_count(name, threads, device):
         ("f32", [0.3] * 100, {"compute": "e4m3"}, "f32", 31.25),
         ("f32", [0.75] * 3, {"dtype": "int32"}, "int32", 2),
         ("f32", [0.75, 1.5], {"compute": "int8"}, "f32", 1),
+        ("f32", [2e9] * 4, {"compute": "int32"}, "f32", 8e9),
+        ("f64", [2**62] * 4, {"compute": "int64"}, "f64", 2**64),
         ("f32", [1, 2], {"dtype": "complex64"}, "complex64", 3),
         ("complex64", [0.3 + 0.3j] * 4, {"compute": "e4m3"}, "complex64", 1.25 + 1.25j),
         ("bool", [True] * 300, {}, "int64", 300),
@@ -153,7 +155,13 @@ def test_a_result_in_a_block_format(device):
     ],
 )
 def test_a_mean_does_not_overflow(format, number, expected, device):
-    assert af.mean(af.full(64, number, format, device=device)).item() == expected
+    x = af.full(64, number, format, device=device)
+    assert af.mean(x).item() == af.mean(x, compute=format).item() == expected
+
+
+def test_integer_products_do_not_wrap_on_the_way_to_a_float(device):
+    x = af.full(4, 2.0**14, device=device) * 1.5
+    assert af.matmul(x, x, compute=af.int16).item() == 9 * 2.0**28
 
 
 @pytest.mark.parametrize("length", [5, 100, 70_000])

@@ -45,8 +45,27 @@ def test_a_comparison_rounds_a_scalar_only_to_16_bits_or_more(name, format, devi
 @pytest.mark.parametrize(("name", "format"), sampled(COMPARISONS, [af.bool, *INTEGERS], 1))
 def test_integers_are_compared_with_any_number_by_value(name, format, device):
     function, x = getattr(operator, name), sample(format, device)
-    for number in (1, -1, 300, 2**63 - 1, 2**64, -(10**400), 0.5, 1.0, 1 + 1e-12, 1 - 1e-12, -1e-60, 1e300):
+    for number in (
+        1,
+        -1,
+        300,
+        2**63 - 1,
+        2**64,
+        -(10**400),
+        2.0**63,
+        0.5,
+        1.0,
+        1 + 1e-12,
+        1 - 1e-12,
+        -1e-60,
+        1e300,
+    ):
         assert function(x, number).tolist() == [function(each, number) for each in x.tolist()], number
+
+
+def test_two_python_numbers_are_compared_by_value():
+    assert af.less(2**53, 2**53 + 1).item() and af.less(0.1, 0.1 + 1e-12).item()
+    assert af.equal(10**30, 10**30).item() and not af.greater(-(10**30), 1).item()
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
@@ -68,6 +87,7 @@ def test_numpy_scalars_count_as_python_numbers(device):
     x = af.asarray([3.0], af.bfloat16, device=device)
     for result in (x * np.float64(2), np.float32(2) * x, x * np.int64(2)):
         assert result.dtype is af.bfloat16 and result.tolist() == [6]
+    assert af.result_type(x, np.float64(2)) is af.bfloat16
 
 
 @pytest.mark.parametrize("format", INTEGERS, ids=str)

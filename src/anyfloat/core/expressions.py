@@ -144,7 +144,7 @@ class Cast:
         elif source.python_type is float or (source.python_type is int and self.format.kind in "fc"):
             wanted, held = float64, real_part(self.format) if source.python_type is int else None
         elif source.python_type:
-            wanted, held = wide if self.format.kind != "c" else float32, self.format
+            wanted, held = real_part(wide), real_part(self.format)
         elif isinstance(source.format, BlockFormat) and not self._is_safe_in_float32(source.format):
             wanted = float64
         others = (operand.wide for operand in operands[1:])

@@ -82,7 +82,7 @@ def block_spec(format: BlockFormat, shape: Shape, axes: tuple[int, ...], device:
     """A row-major block tensor. One of too few axes is blocked as if it had more of size 1 in front."""
     tile = format.tile
     if len(axes) == 1:
-        last = normalize_axes("quantize", axes, max(len(shape), 1))[0] if shape else -1
+        last = normalize_axes("quantize", axes, max(len(shape), 1))[0] - (not shape)
         axes = tuple(range(max(last + 1 - len(tile), 0), last + 1))
     elif len(axes) != len(tile):
         raise AxisError(f"quantize: the blocks of {format} span {len(tile)} axes, got axis={axes}")

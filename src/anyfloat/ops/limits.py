@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from anyfloat.core.apply import as_operand
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import DEFAULTS, Format, FormatLike, dtype, limits, promote
@@ -44,5 +45,6 @@ def result_type(*arrays_and_dtypes: FormatLike | Tensor | complex) -> Format:
     """
     if not arrays_and_dtypes:
         raise OperandError("result_type: needs at least one tensor or format")
-    formats = [_format_of(each) for each in arrays_and_dtypes if type(each) not in DEFAULTS]
-    return promote(formats, [type(each) for each in arrays_and_dtypes if type(each) in DEFAULTS])
+    given = [as_operand("result_type", x) if isinstance(x, np.generic) else x for x in arrays_and_dtypes]
+    formats = [_format_of(each) for each in given if type(each) not in DEFAULTS]
+    return promote(formats, [type(each) for each in given if type(each) in DEFAULTS])

@@ -73,6 +73,7 @@ class Precision(NamedTuple):
             is_long = any(
                 each.bits > 32 or (each.bits == 32 and each.kind != exact[-1].kind) for each in exact
             )
+            is_long |= is_inexact(result) and exact[0].bits > 8  # a float result must not wrap
             total = IntegerFormat(64 if is_long else 32, signed=exact[-1].kind != "u" or exact[-1].bits < 32)
         else:
             total = widest_arithmetic([*formats, result])

@@ -100,9 +100,16 @@ class _Sum(_Reduce):
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
         default = promote([x.format]) if is_inexact(x.format) else uint64 if x.format.kind == "u" else int64
         format = self.precision.output(default)
-        total = self.precision.total([x.format], format)
+        total = self._total(x, format, wraps=not (self.precision.compute and is_inexact(format)))
         result = leaf(0, arithmetic_format(total))
         return _Parts((self.precision.operand(x, total),), Sum(total), (result,), result, format)
+
+    def _total(self, x: Leaf, format: Format, *, wraps: bool) -> Format:
+        """The format of the running total. Integers that may not wrap get one with room to spare."""
+        total, entering = self.precision.total([x.format], format), self.precision.compute or x.format
+        if wraps or self.precision.accumulate or is_inexact(entering):
+            return total
+        return int64 if entering.bits <= 32 else float64
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
         (spec,) = kinds
@@ -143,8 +150,7 @@ def _mean_primitives(wide: Format) -> tuple[Primitive, Primitive]:
 class _Mean(_Sum):
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
         format, precision = self.precision.output(promote([x.format], [float])), self.precision
-        exact = () if is_inexact(x.format) else (int64,) if x.format.bits <= 32 else (float64,)
-        total = precision.total([x.format], *(exact or (format,)))
+        total = self._total(x, format, wraps=False)
         wide, element = arithmetic_format(total), precision.operand(x, total)
         shrink, mean = _mean_primitives(wide if is_inexact(wide) else float64)
         source, limit = real_part(x.format), real_part(wide)

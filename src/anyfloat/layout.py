@@ -43,8 +43,9 @@ class Axis(NamedTuple):
         if size == 0:
             return self._replace(size=0, start=0, step=1), 0, 0
         step = step if size > 1 else 1
-        lowest = min(self.scale_number(first), self.scale_number(first + (size - 1) * step))
-        if self.block:
+        # Blocks of one need only a stride, which may then run backwards.
+        if self.block > 1 or not self.starts_blocks:
+            lowest = min(self.scale_number(first), self.scale_number(first + (size - 1) * step))
             start = self.start + first * self.step - lowest * self.block
             axis = Axis(size, self.stride * step, self.scale_stride, self.block, start, self.step * step)
             return axis, first * self.stride, lowest * self.scale_stride
@@ -58,7 +59,8 @@ class Axis(NamedTuple):
         """The same addresses, without blocks if it stays inside one."""
         if self.block and self.scale_count <= 1:
             return Axis(self.size, self.stride)
-        return Axis(self.size, self.stride, self.scale_stride * self.step) if self.block == 1 else self
+        is_plain = self.block == 1 and self.starts_blocks
+        return Axis(self.size, self.stride, self.scale_stride) if is_plain else self
 
 
 Layout = tuple[Axis, ...]
@@ -151,9 +153,8 @@ def split(axis: Axis, size: int) -> tuple[Axis, Axis] | None:
     if axis.starts_blocks and size % axis.block == 0:
         return outer._replace(scale_stride=axis.scale_stride * size // axis.block), axis._replace(size=size)
     if axis.starts_blocks and axis.block % size == 0:
-        return outer._replace(scale_stride=axis.scale_stride, block=axis.block // size), Axis(
-            size, axis.stride
-        )
+        inner = Axis(size, axis.stride, block=size)
+        return outer._replace(scale_stride=axis.scale_stride, block=axis.block // size), inner
     return None
 
 

@@ -29,14 +29,15 @@ from anyfloat.formats import (
     uint64,
 )
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.layout import Shape, broadcast_shapes
+from anyfloat.layout import Shape, broadcast, broadcast_shapes
 from anyfloat.numerics import sampling
 from anyfloat.numerics.scaling import element_precision
 from anyfloat.ops import streams
 from anyfloat.ops.arithmetic import maximum, minimum
 from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import isfinite
+from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import asarray
+from anyfloat.ops.limits import finfo
 from anyfloat.ops.results import evaluate, plain_format
 from anyfloat.ops.shapes import broadcast_to
 from anyfloat.runtime.devices import DeviceLike, resolve
@@ -44,6 +45,7 @@ from anyfloat.runtime.devices import DeviceLike, resolve
 __all__ = ["Generator", "default_rng", "integers", "normal", "random", "seed", "standard_normal", "uniform"]
 
 Size = int | Sequence[int] | None
+_BIT = IntegerFormat(1, signed=False)
 
 
 @cache
@@ -103,21 +105,21 @@ class Generator:
         """
         format = _float_format("uniform", dtype)
         start, stop = (asarray(each, float64).detach() for each in (low, high))
-        if not (isfinite(start) & isfinite(stop) & (start <= stop)).all():
-            raise ArgumentError(f"uniform: needs finite bounds with low <= high, got {low} and {high}")
-        # Rounding must not carry a sample out of the range, so it is clamped to the format's values inside.
         part = real_part(plain_format(format))
-        below = maximum(stop - maximum(abs(stop) * _margin(format), math.ulp(0.0)), start)
-        least, most = (
-            astype(start, part, rounding="up", saturate=True),
-            astype(below, part, rounding="down", saturate=True),
-        )
+        limit = finfo(arithmetic_format(part)).max
+        if not evaluate(lambda a, b: (-limit <= a) & (a <= b) & (b <= limit), start, stop).all():
+            raise ArgumentError(
+                f"uniform: needs -{limit:.3g} <= low <= high <= {limit:.3g}, got {low} and {high}"
+            )
 
-        def scaled(unit: Tensor, start: Tensor, half: Tensor, least: Tensor, most: Tensor) -> Tensor:
-            return minimum(maximum(start + unit * half + unit * half, least), most)
+        # Rounding must not carry a sample out of the range, so it is clamped to the format's values inside.
+        def largest_inside(start: Tensor, stop: Tensor) -> Tensor:
+            below = where(start < stop, stop - maximum(abs(stop) * _margin(format), math.ulp(0.0)), stop)
+            return astype(below, part, rounding="down", saturate=True)
 
+        least, most = astype(start, part, rounding="up", saturate=True), evaluate(largest_inside, start, stop)
         parameters = (start, stop / 2 - start / 2, least, most)
-        return self._sample(sampling.uniform, scaled, parameters, size, format, device, requires_grad)
+        return self._sample(sampling.uniform, _stretched, parameters, size, format, device, requires_grad)
 
     def normal(
         self,
@@ -140,29 +142,8 @@ class Generator:
         spread = asarray(scale, float64).detach()
         if not (spread >= 0).all():
             raise ArgumentError(f"normal: scale cannot be negative or NaN, got {scale}")
-        if format.kind == "c":
-            shape = _shape("normal", size, (centre, spread))
-            noise = self._sample(
-                sampling.normal,
-                lambda unit, scale: unit * scale,
-                (spread / math.sqrt(2),),
-                shape,
-                arithmetic_format(format),
-                device,
-                False,
-            )
-            return asarray(
-                noise + astype(centre, noise.dtype, device=device), format, requires_grad=requires_grad
-            )
-        return self._sample(
-            sampling.normal,
-            lambda unit, loc, scale: loc + unit * scale,
-            (centre, spread),
-            size,
-            format,
-            device,
-            requires_grad,
-        )
+        parameters = (centre, spread * math.sqrt(0.5) if format.kind == "c" else spread)
+        return self._sample(sampling.normal, _shifted, parameters, size, format, device, requires_grad)
 
     def standard_normal(
         self,
@@ -200,13 +181,7 @@ class Generator:
         last, format = end - (not endpoint), int64 if dtype is None else resolve_format(dtype)
         if last < first:
             raise ArgumentError(f"integers: no integer lies from {first} up to {end}")
-        held = (
-            format
-            if isinstance(format, IntegerFormat)
-            else IntegerFormat(1, signed=False)
-            if format.kind == "b"
-            else int64
-        )
+        held = format if isinstance(format, IntegerFormat) else _BIT if format.kind == "b" else int64
         for bound in (first, last):
             converter("integers", held, arithmetic_format(held))(bound)
 
@@ -214,11 +189,8 @@ class Generator:
             word = apply(_sampler(sampling.up_to, uint64), (key, position, last - first)) + first % (1 << 64)
             return astype(astype(word, held), plain_format(format))
 
-        return astype(
-            evaluate(draw, *self._stream.draw(_shape("integers", size, ()), resolve(device))),
-            format,
-            copy=False,
-        )
+        bits = self._stream.draw(_shape("integers", size, ()), resolve(device))
+        return astype(evaluate(draw, *bits), format, copy=False)
 
     def _sample(
         self,
@@ -233,9 +205,12 @@ class Generator:
         """`function(unit sample, *parameters)` for each element, or for each part of a complex one."""
         shape, part = _shape(unit.__name__, size, parameters), real_part(plain_format(format))
         wide = arithmetic_format(part)
+        if format.kind == "c":  # a last axis for the two parts
+            shape, parameters = (
+                (*shape, 2),
+                [each[..., None].view(real_part(each.dtype)) for each in parameters],
+            )
         given = [broadcast_to(astype(each, wide, device=device), shape) for each in parameters]
-        if format.kind == "c":
-            shape, given = (*shape, 2), [each[..., None] for each in given]
 
         def draw(key: Tensor, position: Tensor, *parameters: Tensor) -> Tensor:
             return astype(function(apply(_sampler(unit, wide), (key, position)), *parameters), part)
@@ -243,6 +218,15 @@ class Generator:
         result = evaluate(draw, *self._stream.draw(shape, resolve(device)), *given)
         result = result.view(format)[..., 0].detach() if format.kind == "c" else result
         return asarray(result, format, requires_grad=requires_grad)
+
+
+def _stretched(unit: Tensor, start: Tensor, half: Tensor, least: Tensor, most: Tensor) -> Tensor:
+    """In two halves, since the whole span may overflow."""
+    return minimum(maximum(start + unit * half + unit * half, least), most)
+
+
+def _shifted(unit: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
+    return centre + unit * spread
 
 
 def _float_format(op: str, dtype: FormatLike | None) -> Format:
@@ -253,7 +237,12 @@ def _float_format(op: str, dtype: FormatLike | None) -> Format:
 
 
 def _shape(op: str, size: Size, parameters: Sequence[Tensor]) -> Shape:
-    return broadcast_shapes(op, [each.shape for each in parameters]) if size is None else as_shape(op, size)
+    if size is None:
+        return broadcast_shapes(op, [each.shape for each in parameters])
+    shape = as_shape(op, size)
+    for each in parameters:
+        broadcast(op, each._spec.layout, shape)
+    return shape
 
 
 def _margin(format: Format) -> float:

@@ -40,11 +40,15 @@ def can_share(array: Array) -> bool:
     return array.dtype.isnative and not is_packed and all(step % array.itemsize == 0 for step in steps)
 
 
+def format_of(array: Array) -> Format:
+    if type(array) is not np.ndarray and np.ma.isMaskedArray(array):  # the first test saves importing np.ma
+        raise OperandError("asarray: a masked array would lose its mask; pass array.filled(value)")
+    return dtype(array.dtype)
+
+
 def from_numpy(array: Array) -> Tensor:
     """A view of the array if it can be, else a copy."""
-    if np.ma.isMaskedArray(array) if type(array) is not np.ndarray else False:
-        raise OperandError("asarray: a masked array would lose its mask; pass array.filled(value)")
-    format = dtype(array.dtype)
+    format = format_of(array)
     if format.storage_bits < 8:  # ml_dtypes gives each a byte
         return relabelled(_converted(from_numpy(array.view(np.uint8)), raw_format(format)), format)
     if not can_share(array):

@@ -9,7 +9,7 @@ from anyfloat.core.expressions import leaf, stored_as
 from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Kind, Operation
 from anyfloat.core.tensor import Tensor, allocate
-from anyfloat.formats import BlockFormat, ComplexFormat, Format, IntegerFormat
+from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, IntegerFormat, float64
 from anyfloat.kernels.problems import Map
 from anyfloat.layout import broadcast, dense_blocks, shape_of
 from anyfloat.runtime.plans import Plan
@@ -17,11 +17,11 @@ from anyfloat.runtime.views import dense_spec, spec_for
 
 
 def raw_format(format: Format) -> Format:
-    """The unsigned format of the same width. Complex ones without such have codecs that lose nothing."""
+    """A format of the same width whose codec keeps every bit: an unsigned one, where there is one."""
     bits = format.storage_bits
-    if isinstance(format, ComplexFormat) and not (bits <= 8 or bits in (16, 32, 64)):
-        return format
-    return IntegerFormat(bits, signed=False)
+    if bits <= 8 or bits in (16, 32, 64):
+        return IntegerFormat(bits, signed=False)
+    return ComplexFormat(float64 if bits == 128 else FloatFormat(2, bits // 2 - 3, specials="finite"))
 
 
 class _Copy(Operation):

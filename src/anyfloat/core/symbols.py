@@ -6,22 +6,38 @@ import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from anyfloat.core.expressions import Cast, Expression, Primitive, computed_in, leaf, leaves_of, step
+from anyfloat.core.expressions import (
+    Cast,
+    Expression,
+    Primitive,
+    Signature,
+    computed_in,
+    leaf,
+    leaves_of,
+    step,
+)
+from anyfloat.core.tape import is_recording
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import Format
 from anyfloat.layout import Shape, broadcast_shapes
 from anyfloat.runtime.devices import CPU, Device
 
+#: The same value, with no derivative.
+DETACH = Primitive(
+    "detach", lambda name, xs: Signature((xs[0].wide,), xs[0].format, xs[0].wide), lambda x: x, cost=0
+)
+
 
 class Trace:
     """The tensors and Python numbers that some symbols were made from, numbered as they were met."""
 
-    __slots__ = ("_numbers", "compute", "operands")
+    __slots__ = ("_numbers", "_was_recording", "compute", "operands")
 
     def __init__(self, operands: Sequence[Any] = ()) -> None:
         self.operands = list(operands)
         self._numbers: dict[int, int] = {}
+        self._was_recording = is_recording()
         #: The format that every inexact operand and step is rounded to, if any.
         self.compute: Format | None = None
 
@@ -49,8 +65,12 @@ class Trace:
     def step(self, primitive: Primitive | Cast, operands: Sequence[Any]) -> Symbol:
         expressions = map(self.expression, operands)
         if self.compute is None:
-            return self.symbol(step(primitive, *expressions))
-        return self.symbol(self.rounded(step(primitive, *map(self.rounded, expressions))))
+            result: Expression = step(primitive, *expressions)
+        else:
+            result = self.rounded(step(primitive, *map(self.rounded, expressions)))
+        if self._was_recording and not is_recording():  # a `no_grad` block inside the function
+            result = step(DETACH, result)
+        return self.symbol(result)
 
     def rounded(self, expression: Expression) -> Expression:
         """A value as `compute` leaves it."""

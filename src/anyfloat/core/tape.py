@@ -26,6 +26,28 @@ def recording(enabled: bool) -> Iterator[None]:
         _recording.reset(token)
 
 
+_journal: ContextVar[list[tuple[object, str, Any]] | None] = ContextVar("journal", default=None)
+
+
+@contextmanager
+def undoing() -> Iterator[None]:
+    """At the end, put back all that `remember` was told of."""
+    journal: list[tuple[object, str, Any]] = []
+    token = _journal.set(journal)
+    try:
+        yield
+    finally:
+        _journal.reset(token)
+        for owner, name, value in reversed(journal):
+            setattr(owner, name, value)
+
+
+def remember(owner: object, *names: str) -> None:
+    """Call this before changing what the tape knows of a tensor that exists, so that it can be undone."""
+    if (journal := _journal.get()) is not None:
+        journal += [(owner, name, getattr(owner, name)) for name in names]
+
+
 class Saved:
     """An operand as it was when an op read it."""
 
@@ -78,6 +100,7 @@ class Record:
     def free(self) -> None:
         """Let go of the saved operands. A record that saved none can be passed through again."""
         if any(isinstance(each, Saved) for each in self.saved):
+            remember(self, "function", "saved")
             self.function, self.saved = None, []
 
 

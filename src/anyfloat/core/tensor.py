@@ -105,6 +105,9 @@ class Tensor(View):
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
 
+    def __contains__(self, value: TensorLike) -> bool:
+        return bool((self == value).any())
+
     def __bool__(self) -> bool:
         return bool(self.item())
 
@@ -251,10 +254,17 @@ def positions(shape: Shape, device: Device) -> Tensor:
 def as_integers(op: str, what: str, given: Any) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
     try:
-        is_single = not isinstance(given, tuple | list) and not getattr(given, "ndim", 0)
+        is_single = not isinstance(given, tuple | list | range) and not getattr(given, "ndim", 0)
         return tuple(map(operator.index, [given] if is_single else given))
     except TypeError:
         raise OperandError(f"{op}: {what} must be an integer or a tuple of them, got {given!r}") from None
+
+
+def as_integer(op: str, what: str, given: Any) -> int:
+    try:
+        return operator.index(given)
+    except TypeError:
+        raise OperandError(f"{op}: {what} must be an integer, got {given!r}") from None
 
 
 def as_shape(op: str, given: Any) -> Shape:

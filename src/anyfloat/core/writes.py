@@ -69,7 +69,17 @@ def is_same_view(first: Tensor, second: Tensor) -> bool:
 def mark_written(out: Tensor, *, tracked: bool) -> None:
     for storage in out._storages:
         storage.version += 1
-        storage.rewrites += tracked
+    if tracked:
+        forget_history(out)
+
+
+def forget_history(out: Tensor) -> None:
+    """After a write that gradients flow through, the old record and the old views no longer hold."""
+    tape.remember(out, "_record")
+    out._record = None
+    for storage in out._storages:
+        tape.remember(storage, "rewrites")
+        storage.rewrites += 1
 
 
 def write(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor]) -> None:
@@ -90,6 +100,4 @@ def write(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor])
     for out in outs:
         mark_written(out, tracked=tracked)
     if tracked:
-        for out in outs:
-            out._record = None
         tape.record(operation, safe, outs)

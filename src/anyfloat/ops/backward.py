@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from anyfloat.core import copies, tape
 from anyfloat.core.apply import as_tensor
+from anyfloat.core.symbols import DETACH, Symbol
 from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import GradientError, ShapeError
@@ -101,6 +102,7 @@ def backward(x: Tensor, gradient: Tensor | None = None, *, retain_graph: bool = 
 def _accumulate(leaf: Record, total: Tensor) -> None:
     """From the second pass on, a narrow gradient has a wide twin, so that many small ones add up."""
     format, old = gradient_format(leaf.spec.format), leaf.gradient
+    tape.remember(leaf, "gradient", "wide_gradient")
     if old is None:
         leaf.gradient = astype(total, format)
         return
@@ -117,6 +119,8 @@ def detach(x: Tensor) -> Tensor:
     >>> af.ones(1, requires_grad=True).detach().requires_grad
     False
     """
+    if type(x) is Symbol:
+        return x._trace.step(DETACH, (x,))
     return wrap(x._spec, x._storages, x._fields)
 
 
@@ -154,6 +158,8 @@ def set_grad(x: Tensor, gradient: Tensor | None) -> None:
                 f"grad: can be set only on a leaf that requires a gradient, and must have shape {x.shape}"
             )
         gradient = astype(detach(gradient), gradient_format(x.dtype), copy=False)
-        gradient = copies.copy(gradient) if gradient._spec.repeats else gradient
+        if gradient._spec.repeats or not gradient._storages[0].writable:  # `backward` will add to it
+            gradient = copies.copy(gradient)
     if x._record:
+        tape.remember(x._record, "gradient", "wide_gradient")
         x._record.gradient, x._record.wide_gradient = gradient, None

@@ -1,20 +1,20 @@
 """New tensors."""
 
 import math
-import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from anyfloat.core import arrays, copies
+from anyfloat.core import arrays
 from anyfloat.core.apply import as_operand, run
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
 from anyfloat.core.scalars import converter
 from anyfloat.core.tape import make_leaf
-from anyfloat.core.tensor import Tensor, allocate, as_integers, as_shape, positions
-from anyfloat.errors import ArgumentError, OperandError, ShapeError
+from anyfloat.core.tensor import Tensor, allocate, as_integer, as_shape, positions
+from anyfloat.errors import ArgumentError, OperandError, RangeError
 from anyfloat.formats import (
     DEFAULTS,
     BlockFormat,
@@ -26,16 +26,17 @@ from anyfloat.formats import (
     float32,
     float64,
     int64,
-    real_part,
 )
 from anyfloat.formats import dtype as resolve_format
+from anyfloat.layout import dense_blocks
 from anyfloat.ops import blocks
 from anyfloat.ops.casts import astype, to_device
 from anyfloat.ops.comparisons import where
+from anyfloat.ops.nested import from_python
 from anyfloat.ops.results import evaluate
 from anyfloat.ops.shapes import broadcast_to
 from anyfloat.runtime.devices import DeviceLike, resolve
-from anyfloat.runtime.views import dense_spec
+from anyfloat.runtime.views import dense_spec, spec_for
 
 ShapeLike = int | Sequence[int]
 
@@ -46,6 +47,13 @@ def _format(dtype: FormatLike | None, default: Format) -> Format:
 
 def _finished(x: Tensor, requires_grad: bool) -> Tensor:
     return make_leaf(x) if requires_grad else x
+
+
+def _fill(new: Tensor, value: Any) -> None:
+    """Give a new tensor its first values. That is not a change to it, which `explain` would undo."""
+    new[...] = value
+    for storage in new._storages:
+        storage.version = 0
 
 
 def asarray(
@@ -72,7 +80,7 @@ def asarray(
     elif isinstance(obj, bool | int | float | complex | list | tuple | range) and not isinstance(
         obj, np.generic
     ):
-        array, format = _from_python(obj, format)
+        array, format = from_python(obj, format)
         x, is_shared = arrays.from_numpy(array), False
     else:
         array = obj if isinstance(obj, np.ndarray) else np.asarray(obj)
@@ -86,45 +94,6 @@ def asarray(
     if requires_grad and not result.requires_grad:
         return make_leaf(result.detach() if result is obj else result)
     return result
-
-
-def _from_python(obj: Any, format: Format | None) -> tuple[arrays.Array, Format]:
-    """An array that loses nothing which a cast to the format would keep, and the format."""
-    first = obj
-    while isinstance(first, list | tuple | range) and len(first) and first[0] is not first:
-        first = first[0]
-    if isinstance(first, Tensor) and first.requires_grad:
-        raise OperandError("asarray: a list of tensors would lose their gradients; assign them to a tensor")
-    try:
-        array = np.array(obj)
-    except ValueError as error:
-        raise ShapeError(f"asarray: the nested sequences do not form a box ({error})") from None
-    if array.dtype.kind in "SU":
-        raise OperandError("asarray: expected numbers, got strings")
-    if isinstance(first, Tensor | np.ndarray | np.generic) and array.dtype.kind != "O":
-        return array, format or resolve_format(array.dtype)
-    if array.dtype.kind == "O" or (array.dtype.kind == "f" and np.any(np.abs(array) >= 2.0**53)):
-        return _from_large_integers(np.array(obj, dtype=object), format)
-    if isinstance(format, IntegerFormat) and array.dtype.kind in "iu" and array.size:
-        for number in (array.min(), array.max()):
-            converter("asarray", format, arithmetic_format(format))(int(number))
-    defaults = {"f": DEFAULTS[float], "c": DEFAULTS[complex]}
-    return array, format or defaults.get(array.dtype.kind) or resolve_format(array.dtype)
-
-
-def _from_large_integers(array: arrays.Array, format: Format | None) -> tuple[arrays.Array, Format]:
-    """Integers that NumPy would round or refuse are converted one at a time."""
-    numbers = [as_operand("asarray", each) for each in array.flat]
-    types = {type(number) for number in numbers}
-    format = format or DEFAULTS[complex if complex in types else float if types - {int, bool} else int]
-    if isinstance(format, IntegerFormat) and float not in types:
-        wide = arithmetic_format(format)
-        convert, exact = converter("asarray", format, wide), wide.name
-    else:
-        held = real_part(format) if format.kind in "fc" and not isinstance(format, BlockFormat) else float64
-        convert, exact = converter("asarray", held, float64), "complex128" if complex in types else "float64"
-    values = [convert(number)[0] if isinstance(number, int) else number for number in numbers]
-    return np.array(values, exact).reshape(array.shape), format
 
 
 def empty(
@@ -161,15 +130,16 @@ def full(
     [0.1015625, 0.1015625]
     """
     value, sizes = as_operand("full", fill_value), as_shape("full", shape)
-    format = _format(dtype, value.dtype if isinstance(value, Tensor) else DEFAULTS[type(value)])
-    if isinstance(format, BlockFormat) and not isinstance(value, Tensor):
-        value = full((), value, float64, device=device)
+    format = resolve_format(getattr(fill_value, "dtype", type(value)) if dtype is None else dtype)
     if isinstance(value, Tensor):
         return asarray(
             broadcast_to(value, sizes), format, device=device, copy=True, requires_grad=requires_grad
         )
     result = empty(sizes, format, device=device)
-    run(single(cast(format, name="full")), (value,), (result,))
+    if isinstance(format, BlockFormat):
+        _fill(result, value)
+    else:
+        run(single(cast(format, name="full")), (value,), (result,))
     return _finished(result, requires_grad)
 
 
@@ -215,9 +185,12 @@ def empty_like(
     (2, 2)
     """
     x = asarray(x)
-    if isinstance(x.dtype, BlockFormat) and dtype is None and device is None and x._spec.whole_blocks:
-        return _finished(copies.allocate_like(x), requires_grad)
-    return empty(x.shape, _format(dtype, x.dtype), device=device or x.device, requires_grad=requires_grad)
+    format, place = _format(dtype, x.dtype), resolve(device or x.device)
+    if isinstance(format, BlockFormat) and format is x.dtype and x._spec.whole_blocks:
+        return _finished(
+            allocate(spec_for(format, dense_blocks(x._spec.layout), place, True, True)), requires_grad
+        )
+    return empty(x.shape, format, device=place, requires_grad=requires_grad)
 
 
 def full_like(
@@ -236,7 +209,7 @@ def full_like(
     [7, 7]
     """
     result = empty_like(x, dtype, device=device)
-    result[...] = fill_value
+    _fill(result, fill_value)
     return _finished(result, requires_grad)
 
 
@@ -274,6 +247,8 @@ def _in_format(function: Any, shape: tuple[int, ...], format: Format, device: De
 
 def _number(op: str, given: Any) -> Any:
     value = as_operand(op, given)
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise RangeError(f"{op}: got an integer of {value.bit_length()} bits, and bounds must fit float64")
     return value.item() if isinstance(value, Tensor) else value
 
 
@@ -371,7 +346,7 @@ def eye(
     [[0, 1, 0], [0, 0, 1]]
     """
     rows, columns = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
-    shift = max(-rows, min(operator.index(as_integers("eye", "k", k)[0]), columns))
+    shift = max(-rows, min(as_integer("eye", "k", k), columns))
     place, format = resolve(device), _format(dtype, float32)
     mask = positions((rows, 1), place) == arange(-shift, columns - shift, device=place)
     return _finished(astype(mask, format, copy=False), requires_grad)

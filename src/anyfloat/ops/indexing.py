@@ -139,7 +139,7 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
     with tape.recording(False):
         _assign(target, value)
     if tracked:
-        x._storages[0].rewrites += 1
+        writes.forget_history(x)
         x._record = tape.Record("assignment", x._spec, parents, _assignment_gradients, (index,))
 
 

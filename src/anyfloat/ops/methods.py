@@ -6,6 +6,7 @@ from typing import Any
 from anyfloat.core import copies
 from anyfloat.core.apply import UnknownOperand
 from anyfloat.core.tensor import Tensor
+from anyfloat.errors import OperandError
 from anyfloat.ops import (
     arithmetic,
     backward,
@@ -15,6 +16,7 @@ from anyfloat.ops import (
     functions,
     indexing,
     parts,
+    pickling,
     products,
     reading,
     reductions,
@@ -80,6 +82,12 @@ def _set_part(part: Callable[[Tensor], Tensor]) -> Callable[[Tensor, Any], None]
     return lambda x, value: indexing.set_item(part(x), ..., value)
 
 
+def _set_imag(x: Tensor, value: Any) -> None:
+    if x.dtype.kind != "c":
+        raise OperandError(f"imag: a tensor of {x.dtype} has no imaginary parts to set; use astype first")
+    _set_part(parts.imag)(x, value)
+
+
 def _set_requires_grad(x: Tensor, value: bool) -> None:
     backward.requires_grad_(x, value)
 
@@ -95,6 +103,7 @@ _MEMBERS: dict[str, Any] = {
     "__repr__": reading.representation,
     "__copy__": copies.copy,
     "__deepcopy__": backward.duplicate,
+    "__reduce__": pickling.reduce,
     "numpy": reading.numpy,
     "item": reading.item,
     "tolist": reading.tolist,
@@ -116,7 +125,7 @@ _MEMBERS: dict[str, Any] = {
     "T": property(shapes.transpose),
     "mT": property(shapes.matrix_transpose),
     "real": property(parts.real, _set_part(parts.real)),
-    "imag": property(parts.imag, _set_part(parts.imag)),
+    "imag": property(parts.imag, _set_imag),
     "grad": property(backward.get_grad, backward.set_grad),
     "requires_grad": property(lambda x: x._record is not None, _set_requires_grad),
 }

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from anyfloat import layout as layouts
 from anyfloat.core import copies, tape
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integers, as_shape, view_of
+from anyfloat.core.tensor import Tensor, as_integer, as_integers, as_shape, view_of
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import BlockFormat, arithmetic_format
 from anyfloat.layout import Layout, normalize_axes
@@ -87,7 +87,7 @@ def swapaxes(x: Tensor, /, axis1: int, axis2: int) -> Tensor:
     """
     x = as_tensor("swapaxes", x)
     (first,), (second,) = (
-        normalize_axes("swapaxes", as_integers("swapaxes", "an axis", axis), x.ndim)
+        normalize_axes("swapaxes", (as_integer("swapaxes", "an axis", axis),), x.ndim)
         for axis in (axis1, axis2)
     )
     return permute_dims(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])

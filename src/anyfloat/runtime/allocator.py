@@ -149,5 +149,7 @@ class Allocator:
 
 
 def _amount(nbytes: int) -> str:
-    unit = min(max(nbytes.bit_length() - 1, 0) // 10, 6)
+    unit = max(nbytes.bit_length() - 1, 0) // 10
+    if unit > 6:
+        return f"over 2^{nbytes.bit_length() - 1} bytes"
     return f"{nbytes / 1024**unit:.4g} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB', 'EiB')[unit]}"

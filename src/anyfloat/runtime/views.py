@@ -29,6 +29,8 @@ class Spec:
         self.aligned, self.whole_blocks = aligned, whole_blocks
         self.shape = shape_of(layout)
         self.size = math.prod(self.shape)
+        if not self.size and math.prod(filter(None, self.shape)) >= 1 << 60:  # no allocation refuses these
+            raise ShapeError(f"the axes of shape {self.shape} are too long to be indexed")
 
     @cached_property
     def planes(self) -> tuple[tuple[Format, int], ...]:

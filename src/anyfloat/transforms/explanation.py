@@ -8,7 +8,6 @@ from anyfloat.core import copies, tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.runtime import compiler
-from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import resolve_target
 from anyfloat.runtime.plans import Plan, listening
 from anyfloat.runtime.views import View
@@ -24,13 +23,31 @@ class KernelText:
     groups: int
 
 
+class _Backup:
+    """The tensors that a launch is about to write to, as they are."""
+
+    def __init__(self, outs: Sequence[Tensor]) -> None:
+        with listening(None), tape.recording(False):
+            self._contents = [(out, copies.copy(out)) for out in outs]
+        self._versions = {storage: storage.version for out in outs for storage in out._storages}
+
+    def restore(self) -> None:
+        if all(storage.version == version for storage, version in self._versions.items()):
+            return  # the launch filled a new tensor, which the function may have kept
+        for out, old in self._contents:
+            copies.copy_planes(out, old)
+        for storage, version in self._versions.items():
+            storage.version = version
+
+
 def explain(
     fn: Callable[..., Any], /, *args: Any, target: str | None = None, **kwargs: Any
 ) -> list[KernelText]:
     """The kernels that `fn(*args, **kwargs)` would run, in order, each with `.name` and `.source`.
 
     `target` is a device's name, or a class of machine that need not be at hand: `"cpu:avx512"`, `"cpu:avx2"`,
-    `"cpu:x86-64"` or `"cpu:neon"`. The function is run once, and what it wrote to tensors is then undone.
+    `"cpu:x86-64"` or `"cpu:neon"`. The function is run once. What it did to tensors, gradients and random
+    streams is then undone.
 
     >>> import anyfloat as af
     >>> kernels = af.explain(af.fuse(lambda x: af.exp(x) + 1), af.ones(8, dtype="e4m3"))
@@ -41,26 +58,20 @@ def explain(
         raise OperandError(f"explain: expected a function, got {type(fn).__name__}")
     chosen = None if target is None else resolve_target(target)
     plans: list[Plan] = []
-    fresh: set[Storage] = set()
-    overwritten: list[tuple[Tensor, Tensor, list[int]]] = []
+    backups: list[_Backup] = []
 
     def listen(plan: Plan, views: Sequence[View]) -> None:
         plans.append(plan)
-        for view in views[len(plan.inputs) :]:
-            if not plan.outputs:
-                fresh.update(view._storages)
-            elif isinstance(view, Tensor) and view._storages[0] not in fresh:
-                with listening(None), tape.recording(False):
-                    overwritten.append((view, copies.copy(view), [each.version for each in view._storages]))
+        if plan.outputs:
+            backups.append(_Backup([view for view in views[len(plan.inputs) :] if isinstance(view, Tensor)]))
 
     try:
-        with listening(listen):
+        with listening(listen), tape.undoing():
             fn(*args, **kwargs)
     finally:
-        for view, old, versions in reversed(overwritten):
-            copies.copy_planes(view, old)
-            for storage, version in zip(view._storages, versions, strict=True):
-                storage.version = version
+        with listening(None):
+            for backup in reversed(backups):
+                backup.restore()
 
     kernels = []
     for plan in plans:

@@ -7,7 +7,7 @@ closures and globals, and only the plan is looked up.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -22,6 +22,7 @@ from anyfloat.errors import ArgumentError, FormatError, OperandError
 from anyfloat.formats import BlockFormat, Format, FormatLike, promote
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.ops.results import compute_as, plain_format
+from anyfloat.transforms.trees import each_leaf
 
 Function = Callable[..., Any]
 
@@ -61,7 +62,7 @@ def fuse(
 
     @functools.wraps(fn)
     def call(*arguments: Any, out: Any = None, **keywords: Any) -> Any:
-        outer = next((each._trace for each in (*arguments, *keywords.values()) if type(each) is Symbol), None)
+        outer = _outer_trace((*arguments, *keywords.values()))
         trace = outer or Trace()
         before, trace.compute = trace.compute, steps or trace.compute
         try:
@@ -80,13 +81,23 @@ def fuse(
     return call
 
 
+def _outer_trace(arguments: Iterable[Any]) -> Trace | None:
+    """The trace of the fused function that this call is part of, if it is given any value of one."""
+    for each in arguments:
+        if type(each) is Symbol:
+            return each._trace
+        if isinstance(each, list | tuple | dict) and (
+            trace := _outer_trace(each.values() if isinstance(each, dict) else each)
+        ):
+            return trace
+    return None
+
+
 def _stand_in(trace: Trace, argument: Any) -> Any:
     if type(argument) is Tensor or isinstance(argument, np.ndarray):
         return trace.symbol(trace.expression(as_operand("fuse", argument)))
-    if type(argument) in (list, tuple):
-        return type(argument)(_stand_in(trace, each) for each in argument)
-    if type(argument) is dict:
-        return {key: _stand_in(trace, each) for key, each in argument.items()}
+    if isinstance(argument, list | tuple | dict):
+        return each_leaf(functools.partial(_stand_in, trace), argument)
     return argument
 
 

@@ -7,11 +7,12 @@ from typing import Any, Self
 
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor, as_integers
-from anyfloat.errors import ArgumentError, GradientError
+from anyfloat.errors import ArgumentError, GradientError, OperandError
 from anyfloat.formats import gradient_format
 from anyfloat.ops import backward
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import asarray, zeros
+from anyfloat.transforms.trees import each_leaf
 
 
 class no_grad(ContextDecorator):
@@ -37,14 +38,6 @@ class no_grad(ContextDecorator):
         self._entered.pop().__exit__(None, None, None)
 
 
-def _each_tensor(function: Callable[[Any], Tensor], tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _each_tensor(function, value) for key, value in tree.items()}
-    if type(tree) in (list, tuple):
-        return type(tree)(_each_tensor(function, each) for each in tree)
-    return function(tree)
-
-
 def value_and_grad(
     fn: Callable[..., Tensor], argnums: int | tuple[int, ...] = 0
 ) -> Callable[..., tuple[Tensor, Any]]:
@@ -58,6 +51,8 @@ def value_and_grad(
     >>> value.item(), gradient.tolist()
     (5.0, [2.0, 4.0])
     """
+    if not callable(fn):
+        raise OperandError(f"grad: expected a function, got {type(fn).__name__}; for a tensor, see backward")
     numbers = as_integers("grad", "argnums", argnums)
 
     @functools.wraps(fn)
@@ -66,19 +61,20 @@ def value_and_grad(
             raise ArgumentError(
                 f"grad: argnums is {argnums}, and the call has {len(arguments)} positional arguments"
             )
-        sources: set[tape.Record] = set()
+        records: dict[int, tape.Record] = {}  # kept apart, since a write gives a tensor another record
 
         def source(given: Any) -> Tensor:
             x = asarray(given)
             alias = tape.link("grad", backward.detach(x), (x,), lambda gradient: (gradient,))
             alias = alias if alias._record else tape.make_leaf(alias)
             assert alias._record
-            sources.add(alias._record)
+            records[id(alias)] = alias._record
             return alias
 
         inputs = list(arguments)
         for number in {number % len(inputs) for number in numbers}:
-            inputs[number] = _each_tensor(source, inputs[number])
+            inputs[number] = each_leaf(source, inputs[number])
+        sources = set(records.values())
         with tape.recording(True):
             value = fn(*inputs, **keywords)
             if not isinstance(value, Tensor):
@@ -92,13 +88,12 @@ def value_and_grad(
 
             def gradient(x: Tensor) -> Tensor:
                 format = gradient_format(x.dtype)
-                total = found.get(x._record) if x._record else None
+                total = found.get(records[id(x)])
                 return zeros(x.shape, format, device=x.device) if total is None else astype(total, format)
 
-            results = tuple(_each_tensor(gradient, inputs[number]) for number in numbers)
-        return value if is_nested else backward.detach(value), results[0] if isinstance(
-            argnums, int
-        ) else results
+            results = tuple(each_leaf(gradient, inputs[number]) for number in numbers)
+        value = value if is_nested else backward.detach(value)
+        return value, results if isinstance(argnums, tuple | list) else results[0]
 
     return call
 

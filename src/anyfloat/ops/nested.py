@@ -1,0 +1,110 @@
+"""Python numbers and nested sequences as arrays, with nothing rounded on the way."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from anyfloat.core import tape
+from anyfloat.core.apply import as_operand
+from anyfloat.core.arrays import Array, format_of
+from anyfloat.core.scalars import converter
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import OperandError, ShapeError
+from anyfloat.formats import (
+    DEFAULTS,
+    BlockFormat,
+    Format,
+    IntegerFormat,
+    arithmetic_format,
+    float64,
+    promote,
+    real_part,
+)
+from anyfloat.runtime.views import MAX_RANK
+
+_SEQUENCES = (list, tuple, range)
+
+
+def from_python(obj: Any, format: Format | None) -> tuple[Array, Format]:
+    """An array that loses nothing which a cast to the format would keep, and the format."""
+    types, formats = _survey(obj)
+    format = format or promote([*formats, *(DEFAULTS[each] for each in types)] or [DEFAULTS[float]])
+    if formats:  # NumPy would take a tensor with no axes for a Python object
+        obj = _each_array(np.asarray, obj)
+    array = _array(obj) if len(formats) + bool(types) < 2 else None
+    if array is None or array.dtype.kind == "O" or (int in types and _may_have_rounded(array)):
+        numbers = _each_array(np.ndarray.tolist, obj) if formats else obj
+        return _one_by_one(_array(numbers, object), format), format
+    if int in types and isinstance(format, IntegerFormat) and array.dtype.kind in "iu":
+        for number in (array.min(), array.max()):
+            converter("asarray", format, arithmetic_format(format))(int(number))
+    return array, format
+
+
+def _survey(obj: Any) -> tuple[set[type], set[Format]]:
+    """The types of the Python numbers in nested sequences, and the formats of the arrays and tensors."""
+    types: set[type] = set()
+    formats: set[Format] = set()
+    level: list[Any] = [[obj]]
+    for _ in range(MAX_RANK + 1):
+        present = set(map(type, chain.from_iterable(level)))
+        types |= present & DEFAULTS.keys()
+        if present <= DEFAULTS.keys():
+            return types, formats
+        others = [each for each in chain.from_iterable(level) if type(each) not in DEFAULTS]
+        # By identity, so that a list that holds itself twice does not double at each level.
+        level = list({id(each): each for each in others if isinstance(each, _SEQUENCES)}.values())
+        for each in others:
+            if tape.record_of("asarray", each):
+                raise OperandError(
+                    "asarray: a list of tensors would lose their gradients; assign them to a tensor, "
+                    "or detach them"
+                )
+            if hasattr(each, "__array__"):
+                formats.add(each.dtype if isinstance(each, Tensor) else format_of(np.asanyarray(each)))
+            elif isinstance(each, int | float | complex):
+                types.add(type(as_operand("asarray", each)))
+            elif not isinstance(each, _SEQUENCES):
+                raise OperandError(f"asarray: expected numbers, got {type(each).__name__}")
+    raise ShapeError(f"asarray: the sequences are nested more than {MAX_RANK} deep")
+
+
+def _array(obj: Any, element: type | None = None) -> Array:
+    try:
+        return np.array(obj, element)
+    except ValueError as error:
+        raise ShapeError(f"asarray: the nested sequences do not form a box ({error})") from None
+
+
+def _may_have_rounded(array: Array) -> bool:
+    return array.dtype.kind in "fc" and bool(np.any(np.abs(array.real) >= 2.0**53))
+
+
+def _each_array(function: Callable[[Any], Any], obj: Any) -> Any:
+    if isinstance(obj, _SEQUENCES):
+        return [_each_array(function, each) for each in obj]
+    return function(obj) if hasattr(obj, "__array__") else obj
+
+
+def _one_by_one(array: Array, format: Format) -> Array:
+    """For numbers that NumPy would round, or has no common dtype for."""
+    if any(isinstance(each, _SEQUENCES) for each in array.flat):
+        raise ShapeError("asarray: the nested sequences do not form a box")
+    numbers = [as_operand("asarray", each) for each in array.flat]
+    types = set(map(type, numbers))
+    if isinstance(format, IntegerFormat) and complex not in types:
+        wide = arithmetic_format(format)
+        convert, exact = converter("asarray", format, wide), wide.name
+        numbers = [_truncated(each, format) if isinstance(each, float) else each for each in numbers]
+    else:
+        held = real_part(format) if format.kind in "fc" and not isinstance(format, BlockFormat) else float64
+        convert, exact = converter("asarray", held, float64), "complex128" if complex in types else "float64"
+    values = [convert(number)[0] if isinstance(number, int) else number for number in numbers]
+    return np.array(values, exact).reshape(array.shape)
+
+
+def _truncated(number: float, format: IntegerFormat) -> int:
+    """What a cast gives."""
+    return int(min(max(number, format.min), format.max)) if number == number else 0

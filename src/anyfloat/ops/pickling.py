@@ -1,0 +1,46 @@
+"""Pickling: a tensor's packed bytes with its format and layout, and never an address."""
+
+from typing import Any
+
+import numpy as np
+
+from anyfloat.core import arrays, copies, tape
+from anyfloat.core.tensor import Tensor, allocate, wrap
+from anyfloat.formats import Format, uint8
+from anyfloat.layout import Axis
+from anyfloat.runtime.devices import Device
+from anyfloat.runtime.views import dense_spec, spec_for
+
+
+def reduce(x: Tensor) -> tuple[Any, ...]:
+    """The `__reduce__` protocol. What comes back is a leaf if gradients flow through `x`."""
+    dense = copies.allocate_like(x)
+    buffers = _buffers(dense)
+    for buffer in buffers:
+        buffer[-1:] = 0  # so that the bits after the last element are the same every time
+    copies.copy_planes(dense, x)
+    spec, contents = dense._spec, [arrays.to_numpy(buffer).tobytes() for buffer in buffers]
+    layout = [tuple(axis) for axis in spec.layout]
+    return restore, (spec.format, layout, spec.device, spec.whole_blocks, contents, x.requires_grad)
+
+
+def restore(
+    format: Format,
+    layout: list[tuple[int, ...]],
+    device: Device,
+    whole_blocks: bool,
+    contents: list[bytes],
+    requires_grad: bool,
+) -> Tensor:
+    x = allocate(spec_for(format, tuple(Axis(*axis) for axis in layout), device, True, whole_blocks))
+    for buffer, content in zip(_buffers(x), contents, strict=True):
+        copies.copy_planes(buffer, arrays.from_numpy(np.frombuffer(content, np.uint8)).to_device(device))
+    return tape.make_leaf(x) if requires_grad else x
+
+
+def _buffers(x: Tensor) -> list[Tensor]:
+    """Each plane of a newly allocated tensor, as bytes."""
+    return [
+        wrap(dense_spec(uint8, (nbytes,), x.device), (storage,), (storage.address, 0))
+        for storage, nbytes in zip(x._storages, x._spec.plane_bytes, strict=True)
+    ]

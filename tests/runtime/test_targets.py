@@ -1,0 +1,136 @@
+"""Each CPU class's kernels compile, call nothing, fill its vectors, and are right where they can run."""
+
+import re
+import struct
+from functools import cache
+
+import pytest
+
+import anyfloat as af
+from anyfloat.backends.cpu import llvm, targets
+from tests.support.processes import run_python
+
+
+def ones(name, *shape):
+    return af.ones(shape or 300, name)
+
+
+def product(left, right, rows, depth, columns):
+    return af.matmul, ones(left, rows, depth), ones(right, columns, depth).T
+
+
+@cache
+def calls():
+    functions = af.fuse(lambda x, y: af.exp(x) + af.log(y) + af.tanh(x) ** y + x // y + af.sqrt(x))
+    return {
+        "functions": (functions, ones("float16"), ones("bf16")),
+        "float64 functions": (functions, ones("float64"), ones("e4m3")),
+        "integers": (af.fuse(lambda x, y: x // y + x % y + x**y + (x >> y)), ones("int64"), ones("int4")),
+        "complex": (af.fuse(lambda x, y: af.exp(x) / y + abs(x)), ones("complex64"), ones("complex32")),
+        "packed": (af.fuse(af.add, dtype="e3m2"), ones("e2m1"), ones("e2m3", 301)[1:]),
+        "casts": (
+            af.fuse(
+                lambda x, n: (x.astype("float16"), x.astype("uint64"), n.astype("bf16"), x.astype("e5m2"))
+            ),
+            ones("float64"),
+            ones("uint64"),
+        ),
+        "sum": (af.sum, ones("float16", 1 << 20)),
+        "mean": (lambda x: x.mean(0), ones("mxfp4", 100, 64)),
+        "argmax": (af.argmax, ones("e4m3")),
+        "blocked product": product("bf16", "mxfp4", 200, 256, 200),
+        "complex product": product("complex64", "complex64", 100, 100, 100),
+        "skinny product": product("float16", "e4m3", 1, 512, 300),
+        "product with rows": (af.matmul, ones("float32", 1, 512), ones("e2m3", 512, 304)),
+        "small product": product("float64", "float64", 3, 3, 3),
+        "quantize": (af.quantize, ones("float32", 4, 64), "nvfp4"),
+        "random": (af.random.default_rng(0).standard_normal, 300, "bf16"),
+    }
+
+
+def undefined_symbols(image):
+    """Read from an ELF object's symbol table."""
+    assert image[:5] == b"\x7fELF\x02"
+    (start,), (size, count) = struct.unpack_from("<Q", image, 40), struct.unpack_from("<HH", image, 58)
+    sections = [struct.unpack_from("<IIQQQQI", image, start + size * number) for number in range(count)]
+    ((*_, offset, length, strings),) = [section for section in sections if section[1] == 2]
+    symbols = struct.iter_unpack("<IxxH16x", image[offset : offset + length])
+    names = image[sections[strings][4] :]
+    return [names[name:].partition(b"\0")[0].decode() for name, section in symbols if name and not section]
+
+
+def emit(source, name, **options):
+    target = targets.CLASSES[name]
+    return llvm.emit(source, target.architecture, target.model, target.features, **options)
+
+
+@pytest.fixture
+def elf_objects(monkeypatch):
+    """Whatever this system's own kind of object file is."""
+    monkeypatch.setattr(llvm, "triple", lambda architecture: f"{architecture}-unknown-linux-gnu")
+    monkeypatch.setattr(llvm, "_machine", cache(llvm._machine.__wrapped__))
+
+
+@pytest.mark.usefixtures("elf_objects")
+@pytest.mark.parametrize("name", targets.CLASSES)
+def test_every_kind_of_kernel_compiles_and_calls_nothing(name):
+    calling_out = "define float @f(float %x) {\n %y = frem float %x, 3.0\n ret float %y\n}"
+    assert undefined_symbols(emit(calling_out, name)) == ["fmodf"]
+    for label, call in calls().items():
+        sources = {kernel.source for kernel in af.explain(*call, target=f"cpu:{name}")}
+        assert sources, label
+        for source in sources:
+            assert undefined_symbols(emit(source, name)) == [], label
+
+
+def test_the_calls_reach_each_form_of_product():
+    names = {
+        kernel.name for label, call in calls().items() if "product" in label for kernel in af.explain(*call)
+    }
+    assert names >= {"matmul_blocked", "matmul_dots", "matmul_scaled_rows", "matmul_direct"}
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction", "wider"),
+    [
+        ("avx512", r"v(mul|fmadd\d+)ps\s.*%zmm", None),
+        ("avx2", r"v(mul|fmadd\d+)ps\s.*%ymm", "%zmm"),
+        ("x86-64", r"\smulps\s.*%xmm", "%[yz]mm"),
+        ("neon", r"f(mul|mla)(\s+v\d+)?\.4s", None),
+    ],
+)
+def test_kernels_fill_the_classs_vectors(name, instruction, wider):
+    for call in ((af.multiply, ones("float32"), ones("bf16")), calls()["blocked product"]):
+        kernels = af.explain(*call, target=f"cpu:{name}")
+        text = "".join(emit(kernel.source, name, assembly=True).decode() for kernel in kernels)
+        assert re.search(instruction, text)
+        assert not (wider and re.search(wider, text))
+
+
+SAMPLE = """
+    import ml_dtypes
+    from numpy.testing import assert_allclose, assert_array_equal
+
+    values = np.random.default_rng(0).uniform(0.1, 5, (67, 96)).astype(np.float32)
+    x, exact = af.asarray(values), values.astype(np.float64)
+    for scalar in (np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float6_e2m3fn):
+        assert_array_equal(x.astype(scalar).tolist(), values.astype(scalar).astype(float))
+    results = af.fuse(lambda x: (af.exp(x), af.log(x), af.tanh(x), x**x, x // 0.25))(x)
+    wanted = (np.exp(exact), np.log(exact), np.tanh(exact), exact**exact, exact // 0.25)
+    for result, expected in zip(results, wanted):
+        assert_allclose(result.numpy(), expected, rtol=4 * 2.0**-23)
+    assert_allclose(x.sum(1).numpy(), exact.sum(1), rtol=96 * 2.0**-24)
+    assert x.argmax().item() == values.argmax()
+
+    whole = np.ceil(values).clip(0, 4)
+    blocks = af.asarray(whole).astype("mxfp4")
+    for rows in (67, 1):
+        assert_array_equal((af.asarray(whole[:rows]) @ blocks.T).numpy(), whole[:rows] @ whole.T)
+    print(af.explain(af.exp, x)[0].target, af.random.default_rng(0).integers(1 << 62, size=3).tolist())
+"""
+
+
+@pytest.mark.parametrize("name", targets.runnable_classes())
+def test_each_class_that_this_machine_runs_gives_the_expected_values(name):
+    bits = af.random.default_rng(0).integers(1 << 62, size=3).tolist()
+    assert run_python(SAMPLE, ANYFLOAT_CPU=name) == f"cpu:{name} {bits}"

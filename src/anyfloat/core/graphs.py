@@ -40,6 +40,13 @@ class Graph:
         self.cost = sum(each.primitive.cost * arithmetic_type(each.wide).parts ** 2 for each in self._steps)
         self.input_types = tuple(arithmetic_type(self._decoded_format(each)) for each in self._inputs)
 
+    @property
+    def exact_format(self) -> Format | None:
+        result = self.outputs[0]
+        while isinstance(result, Step) and result.exact_in is result.operands[0].wide is result.wide:
+            result = result.operands[0]  # a cast that changes nothing
+        return result.exact_in
+
     def _decoded_format(self, source: Leaf) -> Format:
         """Element times scale is exact in float64, so a block tensor is decoded there if a step would be."""
         if isinstance(source.format, BlockFormat):

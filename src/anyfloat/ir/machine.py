@@ -16,6 +16,8 @@ class Target:
     - `round`: rounding a float to a whole number
     - `half`: conversion between float32 and the bits of IEEE binary16
     - `lookup`: a look-up of each byte lane in a table of 16 bytes
+    - `lookup128`: the same in 64 or 128 bytes, by the index's low bits alone
+    - `pairs`: adding the products of two pairs of bfloat16 to each float32 lane, faster than two `fma`
     - `stream`: stores that bypass the caches
     - `masked32`, `masked8`: masked loads and stores of lanes that wide or wider
     """

@@ -65,6 +65,10 @@ class Function(Protocol):
     def input_types(self) -> tuple[NumberType, ...]:
         """What each input is to be decoded to."""
 
+    @property
+    def exact_format(self) -> Format | None:
+        """A format that is known to hold its first result exactly."""
+
     def evaluate(self, inputs: Sequence[Number]) -> list[Number]: ...
 
     def encode(self, inputs: Sequence[Number]) -> list[Codes]:

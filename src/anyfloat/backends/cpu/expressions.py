@@ -3,7 +3,7 @@
 from anyfloat.backends.cpu.targets import CpuTarget
 from anyfloat.backends.cpu.text import Term, Writer, scalar_constant, spell, suffix
 from anyfloat.errors import KernelError
-from anyfloat.ir import Type, u8
+from anyfloat.ir import Type
 from anyfloat.ir.nodes import Node
 
 # For floats, signed integers, and unsigned integers or bools.
@@ -117,7 +117,10 @@ def _instruction(out: Writer, node: Node, terms: list[Term], target: CpuTarget) 
         case "float_to_half":
             return out.cast("bitcast", out.cast("fptrunc", terms[0], half), result)
         case "lookup":
-            return _lookup(out, terms[0], node.type.lanes, attribute, target)
+            return _lookup(out, terms[0], attribute, target)
+        case "add_pair_products":
+            pairs = (out.cast("bitcast", term, "<32 x bfloat>") for term in terms[1:])
+            return out.intrinsic("x86.avx512bf16.dpbf16ps.512", result, terms[0], *pairs)
         case "pause" if is_x86:
             return out.intrinsic("x86.sse2.pause", "void")
         case "pause":
@@ -131,15 +134,19 @@ def _instruction(out: Writer, node: Node, terms: list[Term], target: CpuTarget) 
     raise KernelError(f"the CPU back end has no instruction {name}")
 
 
-def _lookup(out: Writer, indices: Term, lanes: int, entries: tuple[int, ...], target: CpuTarget) -> Term:
-    """Look up a multiple of 16 byte lanes, one register at a time."""
-    width = min(lanes, target.vector_bits // 8)
-    type = spell(u8.vector(width))
-    table = Term(type, f"<{', '.join(f'i8 {entry}' for entry in entries * (width // 16))}>")
-    x86 = {16: "x86.ssse3.pshuf.b.128", 32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}
-    name = x86[width] if target.architecture == "x86_64" else "aarch64.neon.tbl1.v16i8"
-    pieces = [
-        out.intrinsic(name, type, table, out.shuffle(indices, None, range(start, start + width), "i8"))
-        for start in range(0, lanes, width)
+def _lookup(out: Writer, indices: Term, entries: tuple[int, ...], target: CpuTarget) -> Term:
+    """Look up one register of bytes."""
+    type, width = indices.type, target.vector_bits // 8
+    filled = entries * max(width // len(entries), 1)
+    tables = [
+        Term(type, f"<{', '.join(f'i8 {entry}' for entry in filled[start : start + width])}>")
+        for start in range(0, len(filled), width)
     ]
-    return out.join(pieces, u8.vector(width))
+    if target.architecture != "x86_64":
+        return out.intrinsic("aarch64.neon.tbl1.v16i8", type, tables[0], indices)
+    if len(entries) == 128:
+        return out.intrinsic("x86.avx512.vpermi2var.qi.512", type, tables[0], indices, tables[1])
+    shuffle = {32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[width]
+    return out.intrinsic(
+        f"x86.{'avx512.permvar.qi.512' if len(entries) == 64 else shuffle}", type, tables[0], indices
+    )

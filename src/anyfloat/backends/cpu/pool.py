@@ -18,7 +18,7 @@ MOST_THREADS = 1024
 #: Every kernel's signature: the argument block, the group's index and the thread's scratch space.
 KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p)
 
-_pack_job = struct.Struct("6q").pack
+_pack_job = struct.Struct("5q").pack
 _lock = threading.Lock()
 _local = threading.local()
 _pool: _Pool | None = None
@@ -26,14 +26,14 @@ _threads: int | None = None
 
 
 @cache
-def _native(body: Callable[[], None]) -> Callable[[bytes, int, None], None]:
+def _native(body: Callable[[], None]) -> Callable[..., None]:
     target = targets.host()
     source = print_kernel(ir.trace(body.__name__, target, body), target)
     library = llvm.Library(
         llvm.emit(source, target.architecture, target.model, target.features), body.__name__
     )
     library.keep_forever()
-    return KernelFunction(library.address)
+    return ctypes.CFUNCTYPE(None)(library.address)
 
 
 def _immortal(nbytes: int) -> int:
@@ -62,10 +62,10 @@ def scratch() -> int:
 
 
 class _Pool:
-    def __init__(self, workers: int) -> None:
-        length = pool_kernels.WORKERS + 2 * workers
+    def __init__(self, threads: int) -> None:
+        length = pool_kernels.SLOTS + pool_kernels.SLOT_WORDS * threads
         self.state = _immortal(8 * length)
-        self.workers = 0
+        self.threads = 1
         self.run = _native(pool_kernels.run)
         words = (ctypes.c_int64 * length).from_address(self.state)
         for word, name in (
@@ -75,34 +75,33 @@ class _Pool:
         ):
             words[word] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
         words[pool_kernels.HELD_LOCK] = _held_lock()
-        for slot in range(pool_kernels.WORKERS, length, 2):
-            words[slot + 1] = _held_lock()
-            arguments = (_native(pool_kernels.work), slot)
+        for thread in range(1, threads):
+            words[pool_kernels.SLOTS + pool_kernels.SLOT_WORDS * thread + pool_kernels.LOCK] = _held_lock()
+            arguments = (_native(pool_kernels.work), thread)
             try:
                 threading.Thread(target=self._work, args=arguments, name="anyfloat", daemon=True).start()
             except RuntimeError:  # the system has no more threads; results do not depend on their number
                 break
-            self.workers += 1
+            self.threads += 1
 
-    def _work(self, loop: Callable[[bytes, int, None], None], slot: int) -> None:
-        loop(struct.pack("3q", self.state, scratch(), slot), 0, None)
+    def _work(self, loop: Callable[..., None], thread: int) -> None:
+        loop(struct.pack("3q", self.state, scratch(), thread), None, None)
 
     def stop(self) -> None:
-        _native(pool_kernels.stop)(struct.pack("2q", self.state, self.workers), 0, None)
+        _native(pool_kernels.stop)(struct.pack("2q", self.state, self.threads), None, None)
 
 
 def run(function: int, groups: int, block: bytes) -> None:
     """Run every group of a kernel, and return when all are done."""
     pool = _pool or _start()
-    arguments = ctypes.cast(ctypes.c_char_p(block), ctypes.c_void_p).value
-    pool.run(_pack_job(pool.state, function, arguments, groups, scratch(), pool.workers), 0, None)
+    pool.run(_pack_job(pool.state, function, groups, scratch(), pool.threads), block, None)
 
 
 def _start() -> _Pool:
     global _pool
     with _lock:
         if _pool is None:
-            _pool = _Pool(thread_count() - 1)
+            _pool = _Pool(thread_count())
         return _pool
 
 

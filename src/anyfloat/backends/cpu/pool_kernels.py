@@ -1,53 +1,70 @@
 """The thread pool's two loops, in the kernel language. They meet in one array of 64-bit words.
 
-A thread first claims a group and only then reads what the job is. The job cannot end, and so cannot be
-replaced, while a claimed group is unfinished, so a late worker can never mix up two jobs.
+Each thread is dealt a share of consecutive groups, so that it meets the same memory in op after op, and
+then helps with the others' shares. It first claims a group and only then reads what the job is. The job
+cannot end, and so cannot be replaced, while a claimed group is unfinished, so a late worker can never mix
+up two jobs.
 """
 
 from anyfloat import ir
 
 # Words that different threads write are on different cache lines.
-BUSY, UNCLAIMED, FUNCTION, ARGUMENTS, GROUPS, STOP, FINISHED = 0, 16, 17, 18, 19, 20, 32
-#: Addresses of CPython's portable lock functions, and a lock that is never free.
-ACQUIRE, ACQUIRE_TIMED, RELEASE, HELD_LOCK = 48, 49, 50, 51
-#: From here on, for each worker: whether it is parked, and the lock that it parks on.
-WORKERS = 64
+BUSY, FUNCTION, ARGUMENTS, SHARES, FINISHED = 0, 16, 17, 18, 32
+#: Addresses of CPython's portable lock functions, a lock that is never free, and the order to stop.
+ACQUIRE, ACQUIRE_TIMED, RELEASE, HELD_LOCK, STOP = 48, 49, 50, 51, 52
+#: From here on each thread has a slot. The first is the caller's.
+SLOTS, SLOT_WORDS = 64, 16
+#: In a slot: the share's unclaimed groups and its end; whether the worker is parked, and on which lock.
+UNCLAIMED, END, PARKED, LOCK = 0, 1, 2, 3
 
 #: About 0.2 ms: longer than the gap between two ops in a Python loop, too short to notice when idle.
 _SPINS = 8000
 _NAP_MICROSECONDS = 50
 
 
-def _claim_groups(state: ir.Array) -> None:
-    with ir.forever():
-        unclaimed = state.atomic("load", UNCLAIMED)
-        ir.exit_if(unclaimed <= 0)
-        with ir.when(state.atomic("compare_exchange", UNCLAIMED, unclaimed, unclaimed - 1) == unclaimed):
-            group = state.load(GROUPS) - unclaimed
-            ir.effect("call", state.load(FUNCTION), state.load(ARGUMENTS), group, ir.parameter("scratch"))
-            state.atomic("add", FINISHED, 1)
+def _slot(thread: ir.Value) -> ir.Value:
+    return SLOTS + thread * SLOT_WORDS
 
 
-def _wake(state: ir.Array, workers: ir.Value) -> None:
-    with ir.loop(WORKERS, WORKERS + 2 * workers, 2) as slot:
-        is_parked = state.atomic("load", slot) != 0
-        with ir.when(is_parked), ir.when(state.atomic("exchange", slot, 0) != 0):
-            ir.effect("call", state.load(RELEASE), state.load(slot + 1))
+def _claim_groups(state: ir.Array, thread: ir.Value) -> None:
+    shares, done = state.atomic("load", SHARES), ir.Variable(thread.like(0))
+    with ir.loop(thread, thread + shares) as turn:
+        slot = _slot(turn % shares)
+        with ir.forever():
+            left = state.atomic("load", slot + UNCLAIMED)
+            ir.exit_if(left <= 0)
+            with ir.when(state.atomic("compare_exchange", slot + UNCLAIMED, left, left - 1) == left):
+                group = state.load(slot + END) - left
+                ir.effect("call", state.load(FUNCTION), state.load(ARGUMENTS), group, ir.parameter("scratch"))
+                done.value += 1
+    with ir.when(done.value > 0):
+        state.atomic("add", FINISHED, done.value)
+
+
+def _wake(state: ir.Array, threads: ir.Value) -> None:
+    with ir.loop(1, threads) as thread:
+        flag = _slot(thread) + PARKED
+        with ir.when(state.atomic("load", flag) != 0), ir.when(state.atomic("exchange", flag, 0) != 0):
+            ir.effect("call", state.load(RELEASE), state.load(_slot(thread) + LOCK))
 
 
 def run() -> None:
-    """The caller: post a job, work on it too, and wait for its groups, not for the workers."""
-    state = ir.buffer("state", ir.i64)
-    function, arguments, groups, scratch, workers = map(
-        ir.parameter, ("function", "arguments", "groups", "scratch", "workers")
-    )
+    """The caller: post a job, work on it too, and wait for its groups, not for the workers.
+
+    In place of a group's index it is passed the job's argument block.
+    """
+    state, arguments = ir.buffer("state", ir.i64), ir.group_index()
+    function, groups, scratch, threads = map(ir.parameter, ("function", "groups", "scratch", "threads"))
     with ir.when(state.atomic("compare_exchange", BUSY, 0, 1) == 0):
-        for word, value in ((FUNCTION, function), (ARGUMENTS, arguments), (GROUPS, groups)):
+        shares = ir.minimum(threads, groups)
+        for word, value in ((FUNCTION, function), (ARGUMENTS, arguments), (SHARES, shares), (FINISHED, 0)):
             state.store(word, value)
-        state.store(FINISHED, 0)
-        state.atomic("store", UNCLAIMED, groups)
-        _wake(state, ir.minimum(workers, groups - 1))
-        _claim_groups(state)
+        with ir.loop(0, shares) as thread:
+            start, end = groups * thread // shares, groups * (thread + 1) // shares
+            state.store(_slot(thread) + END, end)
+            state.atomic("store", _slot(thread) + UNCLAIMED, end - start)
+        _wake(state, shares)
+        _claim_groups(state, groups.like(0))
         spins = ir.Variable(groups.like(0))
         with ir.forever():
             ir.exit_if(state.atomic("load", FINISHED) == groups)
@@ -63,28 +80,29 @@ def run() -> None:
 
 def work() -> None:
     """A worker: claim groups, spin briefly for more, then park."""
-    state, _, slot = ir.buffer("state", ir.i64), ir.parameter("scratch"), ir.parameter("slot")
+    state, _, thread = ir.buffer("state", ir.i64), ir.parameter("scratch"), ir.parameter("thread")
+    slot = _slot(thread)
 
     def is_wanted() -> ir.Value:
-        return (state.atomic("load", UNCLAIMED) > 0) | (state.atomic("load", STOP) != 0)
+        return (state.atomic("load", slot + UNCLAIMED) > 0) | (state.atomic("load", STOP) != 0)
 
     with ir.forever():
         ir.exit_if(state.atomic("load", STOP) != 0)
-        _claim_groups(state)
+        _claim_groups(state, thread)
         with ir.loop(0, _SPINS):
             ir.exit_if(is_wanted())
             ir.effect("pause")
         with ir.when(~is_wanted()):
-            state.atomic("store", slot, 1)
+            state.atomic("store", slot + PARKED, 1)
             # A job posted just now may have missed the flag. Whoever clears the flag decides.
             parks = ir.Variable(~is_wanted())
             with ir.when(~parks.value):
-                parks.value = state.atomic("exchange", slot, 0) == 0
+                parks.value = state.atomic("exchange", slot + PARKED, 0) == 0
             with ir.when(parks.value):
-                ir.effect("call", state.load(ACQUIRE), state.load(slot + 1), slot.like(1))
+                ir.effect("call", state.load(ACQUIRE), state.load(slot + LOCK), slot.like(1))
 
 
 def stop() -> None:
     state = ir.buffer("state", ir.i64)
     state.atomic("store", STOP, 1)
-    _wake(state, ir.parameter("workers"))
+    _wake(state, ir.parameter("threads"))

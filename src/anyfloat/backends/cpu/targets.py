@@ -75,4 +75,16 @@ def host() -> CpuTarget:
         return sized
     flags = sorted(llvm.host_features().items())
     features = ",".join(("+" if enabled else "-") + flag for flag, enabled in flags)
-    return replace(sized, model=llvm.host_model(), features=features or base.features)
+    model = llvm.host_model()
+    instructions = base.instructions | _extras(model) if name == "avx512" else base.instructions
+    return replace(sized, model=model, features=features or base.features, instructions=instructions)
+
+
+def _extras(model: str) -> set[str]:
+    """What only some AVX-512 processors have. Intel's product of pairs is slower than its `fma`."""
+    present = llvm.host_features()
+    wanted = {
+        "lookup128": present.get("avx512vbmi"),
+        "pairs": present.get("avx512bf16") and model.startswith("znver"),
+    }
+    return {name for name, has in wanted.items() if has}

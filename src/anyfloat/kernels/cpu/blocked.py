@@ -12,7 +12,9 @@ import math
 from dataclasses import dataclass
 
 from anyfloat import ir
-from anyfloat.ir import Value
+from anyfloat.formats import BlockFormat, FloatFormat, Format, float32
+from anyfloat.formats.catalogue import bfloat16
+from anyfloat.ir import Target, Value
 from anyfloat.kernels.cpu.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
 from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
 from anyfloat.kernels.cpu.factors import Numbers, Reader, store_result
@@ -49,7 +51,7 @@ class PackKernel:
             slab, block = divide(task, ir.parameter("blocks"))
             batch, chunk = divide(slab, ir.parameter("chunks"))
             (source,) = locate([start], self.batch, batch + ir.parameter("first_batch"))
-            rows, pitch = piece(block, "block_rows", "row"), ir.parameter("chunk")
+            rows, pitch = piece(block, "block_rows", "row"), ir.parameter("pitch")
             origin = (slab * ir.parameter("slab_rows") + rows[0]) * pitch
             self.panels.pack(source, target, origin, rows, piece(chunk, "chunk", "depth"), pitch)
 
@@ -69,7 +71,7 @@ class MultiplyKernel:
         block = Numbers.shared(type, _BLOCK_BYTES // type.bytes)
         left, totals = ir.buffer("packed", micro.element), ir.buffer("totals", micro.element)
         cursors = [Cursor.at_start(each) for each in (self.panels.reader.access, self.totals) if each]
-        pitch, stride = ir.parameter("chunk"), ir.parameter("totals_row_stride")
+        pitch, stride = ir.parameter("pitch"), ir.parameter("totals_row_stride")
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             rest, row_block = divide(task, ir.parameter("row_blocks"))
             batch, column_block = divide(rest, ir.parameter("column_blocks"))
@@ -84,12 +86,13 @@ class MultiplyKernel:
                 self.panels.pack(source, block, pitch.like(0), columns, depths, pitch)
                 slab = (batch * ir.parameter("chunks") + chunk) * ir.parameter("slab_rows")
                 adds = (chunk | ir.parameter("continues")) != 0
+                steps = (depths[1] - depths[0] + (micro.fold - 1)) // micro.fold
                 with ir.loop(*rows, micro.rows) as row, ir.loop(*columns, micro.columns) as column:
                     at = (origin + row * stride + column) * micro.parts
                     micro.prefetch(totals, at, stride * micro.parts)
                     left_at = (slab + row) * pitch * micro.left_parts
                     right_at = (column - columns[0]) * pitch * micro.right_parts
-                    tile = micro.multiply(left, left_at, block.array, right_at, depths[1] - depths[0])
+                    tile = micro.multiply(left, left_at, block.array, right_at, steps)
                     micro.store(
                         tile, totals, at, stride * micro.parts, (rows[1] - row, columns[1] - column), adds
                     )
@@ -124,6 +127,23 @@ def _tasks(count: int, work: int) -> tuple[int, Arguments]:
     return ceiling(count, group_tasks), {"tasks": count, "group_tasks": group_tasks}
 
 
+def _fold(target: Target, product: Matrices) -> int:
+    """2 where the target's product of bfloat16 pairs sees every operand exactly, but for subnormals."""
+    formats = (factor.prologue.exact_format for factor in (product.left, product.right))
+    return (
+        2 if target.has("pairs") and product.total.format is float32 and all(map(_fits_pairs, formats)) else 1
+    )
+
+
+def _fits_pairs(format: Format | None) -> bool:
+    if isinstance(format, BlockFormat):
+        is_shifted = format.scale.mantissa_bits == 0 and math.frexp(format.element_scale)[0] == 0.5
+        return is_shifted and not format.tensor_scale and _fits_pairs(format.element)
+    if isinstance(format, FloatFormat):
+        return bfloat16.holds(format)
+    return format is not None and format.kind in "biu" and format.bits <= 8
+
+
 class _Sections:
     """The sizes and workspaces that all sections of one product share."""
 
@@ -132,18 +152,19 @@ class _Sections:
         left, right = (
             Reader.of({}, "", product, each, "depth").type for each in (product.left, product.right)
         )
-        self.micro = Microkernel.shaped(schedule.target, left, right)
+        self.micro = Microkernel.shaped(schedule.target, left, right, _fold(schedule.target, product))
         self.is_in_place = (
             product.output.format is product.total.format and product.output.layout[COLUMN].stride == 1
         )
         self.row_grain = math.lcm(self.micro.rows, OVERRUN)
 
-        self.chunk = even_piece(product.depth, _CHUNK_BYTES // type.bytes, OVERRUN)
+        self.pitch = even_piece(ceiling(product.depth, self.micro.fold), _CHUNK_BYTES // type.bytes, OVERRUN)
+        self.chunk = self.pitch * self.micro.fold
         self.rows = even_piece(
             product.rows, _SECTION_ROWS, self.micro.rows if product.rows <= _SECTION_ROWS else self.row_grain
         )
         self.slab_rows = self.rows + round_up(OVERRUN, self.micro.rows)
-        slab_bytes = self.slab_rows * self.chunk * left.bytes
+        slab_bytes = self.slab_rows * self.pitch * left.bytes
         self.chunks = even_piece(ceiling(product.depth, self.chunk), _LEFT_BYTES // slab_bytes)
         most = product.columns if self.is_in_place else _TOTALS_BYTES // (self.rows * type.bytes)
         self.columns = even_piece(product.columns, most, OVERRUN)
@@ -165,6 +186,7 @@ class _Sections:
         arguments |= {"first_batch": first_batch, "packed": self.packed, "count": self.depth}
         arguments |= {
             "chunk": self.chunk,
+            "pitch": self.pitch,
             "chunks": ceiling(section.depth, self.chunk),
             "slab_rows": self.slab_rows,
         }
@@ -175,7 +197,12 @@ class _Sections:
     def pack(self, section: Matrices, first_batch: int) -> None:
         arguments, batches = self._arguments(section, first_batch)
         inner = "row" if section.left.runs_along(ROW, DEPTH) else "depth"
-        panels = Panels(Reader.of(arguments, "left", section, section.left, inner), "row", self.micro.rows)
+        panels = Panels(
+            Reader.of(arguments, "left", section, section.left, inner),
+            "row",
+            self.micro.rows,
+            self.micro.fold,
+        )
         block_rows = self.row_grain * (2 if inner == "row" else 1)
         blocks = ceiling(section.rows, block_rows)
         count = batches * ceiling(section.depth, self.chunk) * blocks
@@ -187,7 +214,10 @@ class _Sections:
         arguments, batches = self._arguments(section, first_batch)
         inner = "depth" if section.right.runs_along(DEPTH, COLUMN) else "column"
         panels = Panels(
-            Reader.of(arguments, "right", section, section.right, inner), "column", self.micro.columns
+            Reader.of(arguments, "right", section, section.right, inner),
+            "column",
+            self.micro.columns,
+            self.micro.fold,
         )
         totals = (
             describe(arguments, "totals", section.output, section.labels, "column")
@@ -212,7 +242,7 @@ class _Sections:
     def _block(self, section: Matrices, batches: int, type: NumberType) -> tuple[int, int]:
         """A task's rows and columns. They change no result, so they may follow the caches and the cores."""
         target = self.schedule.target
-        room = min(target.level2_bytes // 2, _BLOCK_BYTES) // (self.chunk * type.bytes)
+        room = min(target.level2_bytes // 2, _BLOCK_BYTES) // (self.pitch * type.bytes)
         columns = even_piece(section.columns, min(room // OVERRUN * OVERRUN, 1024), OVERRUN)
         wanted = 4 * target.cores if target.cores > 1 else 1
         rows = even_piece(

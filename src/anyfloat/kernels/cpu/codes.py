@@ -6,6 +6,7 @@ from anyfloat.ir import Array, Value
 from anyfloat.numerics import packing
 from anyfloat.numerics.decoding import decode, decode_high, decodes_as_half
 from anyfloat.numerics.machine import code_type
+from anyfloat.numerics.tables import decode_by_table, decodes_by_table
 
 
 class CodeArray:
@@ -33,22 +34,37 @@ class CodeArray:
     def load(self, base: Value, index: Value, lanes: int, count: Value | None, *, aligned: bool) -> Value:
         """Decoded consecutive values from `base + index`. `aligned` says that both fall on a byte."""
         if self.width >= 8:
-            return decode(self.format, self.array.load(base + index, lanes, count))
+            return self._decoded(self.array.load(base + index, lanes, count), lanes)
         if lanes % 8:
             return self.gather([base + index + lane for lane in lane_indices(lanes, count)])
         length = lanes * self.width // 8
         if aligned:
             present = None if count is None else (count * self.width + 7) >> 3
-            stream = self.array.load(self._byte(base) + self._byte(index), length, present)
+            stream = self._bytes(self._byte(base) + self._byte(index), length, present)
         else:
             stream = self._shifted_stream((base + index) * self.width, length, count)
+        return self._decoded(stream, lanes)
+
+    def _decoded(self, stream: Value, lanes: int) -> Value:
+        if isinstance(self.format, FloatFormat) and decodes_by_table(self.format, lanes):
+            return decode_by_table(self.format, stream, lanes)
+        if self.width >= 8:
+            return decode(self.format, stream)
         high = packing.unpack_high(stream, self.width, lanes)
         if isinstance(self.format, FloatFormat) and decodes_as_half(self.format):
             return decode_high(self.format, high, clean=False)
         return decode(self.format, high >> (16 - self.width))
 
+    def _bytes(self, first: Value, length: int, present: Value | None) -> Value:
+        """LLVM would load an odd length byte by byte, so it is made of two loads that overlap."""
+        size = 1 << length.bit_length() - 1
+        if present is not None or size == length:
+            return self.array.load(first, length, present)
+        head, tail = self.array.load(first, size), self.array.load(first + (length - size), size)
+        return ir.shuffle(head, (*range(size), *range(3 * size - length, 2 * size)), tail)
+
     def _byte(self, index: Value) -> Value:
-        return (index * self.width) >> 3
+        return index * (self.width // 8) if self.width >= 8 else (index * self.width) >> 3
 
     def _shifted_stream(self, bit: Value, length: int, count: Value | None) -> Value:
         byte, phase = bit >> 3, bit & 7
@@ -63,8 +79,8 @@ class CodeArray:
             following = self.array.load(byte + 1, length, present - 1)
         return packing.shift_stream(first, following, phase)
 
-    def prefetch(self, index: Value) -> None:
-        self.array.prefetch(index if self.width >= 8 else self._byte(index))
+    def prefetch(self, base: Value, index: Value, ahead: int) -> None:
+        self.array.viewed_as(ir.u8).prefetch(self._byte(base) + self._byte(index) + ahead)
 
     def store(
         self, base: Value, index: Value, codes: Value, count: Value | None, *, aligned: bool, stream: bool

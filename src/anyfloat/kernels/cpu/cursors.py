@@ -21,6 +21,7 @@ from anyfloat.numerics.encoding import Codes
 from anyfloat.numerics.number import Complex, Number, NumberType, as_type, each_part, from_parts, parts_of
 
 Stride = Literal["zero", "unit", "any"]
+_PREFETCH_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -167,12 +168,11 @@ class Cursor:
         return scales.gather([self.scale_offset + step for step in steps])
 
     def prefetch(self, index: Value) -> None:
-        """Hint at an element of a unit-stride inner axis."""
+        """Hint at what follows a run of narrow codes. The hardware keeps ahead of wider ones by itself."""
         format = self.access.format
-        codes = CodeArray(
-            self.access.name, format.element if isinstance(format, BlockFormat) else real_part(format)
-        )
-        codes.prefetch((self.offset + index) * (2 if format.kind == "c" else 1))
+        codes = format.element if isinstance(format, BlockFormat) else format
+        if self.access.stride == "unit" and codes.bits <= 8 and codes.kind != "c":
+            CodeArray(self.access.name, codes).prefetch(self.offset, index, _PREFETCH_BYTES)
 
     def store(self, index: Value, codes: Codes, count: Value | None, *, stream: bool = False) -> None:
         access, parts = self.access, len(codes)

@@ -35,7 +35,11 @@ class Reader:
         """How many elements it pays to decode at once."""
         if self.access.is_gathered or self.type.bytes > 4 or self.prologue.input_types[0].bytes > 4:
             return max(8, target.lanes(self.type.element) // self.type.parts)
-        return max(2 * target.lanes(ir.f32), 32 if self.access.format.bits <= 8 else 16)
+        return (
+            max(target.lanes(ir.u8), 32)
+            if self.access.format.bits <= 8
+            else max(2 * target.lanes(ir.f32), 16)
+        )
 
 
 class Numbers:

@@ -19,7 +19,7 @@ _CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class Microkernel:
-    """`lines` real rows by `vectors` registers."""
+    """`lines` real rows by `vectors` registers. With a `fold` of 2, panels hold pairs of bfloat16."""
 
     element: Type
     left_parts: int
@@ -27,14 +27,21 @@ class Microkernel:
     lines: int
     vectors: int
     lanes: int
+    fold: int
 
     @staticmethod
-    def shaped(target: Target, left: NumberType, right: NumberType) -> Microkernel:
+    def shaped(target: Target, left: NumberType, right: NumberType, fold: int) -> Microkernel:
         """Totals take three quarters of the registers, or half if a product needs one of its own."""
         totals = target.vector_registers * (3 if target.has("fma") else 2) // 4
         vectors = 4 if totals >= 24 and target.vector_bits <= 128 else 2
         return Microkernel(
-            left.element, left.parts, right.parts, totals // vectors, vectors, target.lanes(left.element)
+            left.element,
+            left.parts,
+            right.parts,
+            totals // vectors,
+            vectors,
+            target.lanes(left.element),
+            fold,
         )
 
     @property
@@ -62,7 +69,7 @@ class Microkernel:
                 row, part = divmod(line, self.left_parts)
                 factor = left.load(left_place + (row * RUN * self.left_parts + part)).spread(self.lanes)
                 for total, vector in zip(own, vectors, strict=True):
-                    total.value = ir.multiply_add(factor, vector, total.value)
+                    total.value = self._add_product(total.value, factor, vector)
 
         whole = depth & -RUN
         with ir.loop(0, whole, RUN) as first:
@@ -77,6 +84,11 @@ class Microkernel:
             [vector for pair in zip(by_real, by_imaginary, strict=True) for vector in self._combined(*pair)]
             for by_real, by_imaginary in zip(sums[::2], sums[1::2], strict=True)
         ]
+
+    def _add_product(self, total: Value, first: Value, second: Value) -> Value:
+        if self.fold == 1:
+            return ir.multiply_add(first, second, total)
+        return ir.instruction("pairs", "add_pair_products", total.type, total, first, second)
 
     def _combined(self, by_real: Value, by_imaginary: Value) -> list[Value]:
         if self.right_parts == 1:

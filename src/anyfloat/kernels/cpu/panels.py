@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.cursors import Cursor
+from anyfloat.kernels.cpu.cursors import Cursor, first_lanes
 from anyfloat.kernels.cpu.factors import Numbers, Reader
 from anyfloat.kernels.cpu.transposes import transpose
 from anyfloat.numerics.number import Number, from_parts, parts_of
@@ -21,11 +21,37 @@ OVERRUN = 32
 
 @dataclass(frozen=True)
 class Panels:
-    """`across` is "row", for panels of [depth / RUN][width][RUN], or "column", for [depth][width]."""
+    """`across` is "row", for panels of [depth / RUN][width][RUN], or "column", for [depth][width].
+
+    A step of depth holds `fold` elements: one, or a pair of bfloat16 in the bits of a float32.
+    """
 
     reader: Reader
     across: str
     width: int
+    fold: int
+
+    def _load(
+        self, source: Cursor, line: Value, index: Value, lanes: int, ends: tuple[Value, Value]
+    ) -> Number:
+        """A vector of a line, and where the operand ends across and along the lines. Depth counts steps."""
+        reader, (last, stop) = self.reader, ends
+        if reader.access.inner == "depth":
+            cursor, first = source.moved(self.across, ir.minimum(line, last - 1)), index * self.fold
+            count = ir.minimum(stop - first, lanes * self.fold)
+            vector = reader.load(cursor, first, lanes * self.fold, count)
+            return vector if self.fold == 1 else _paired_lanes(parts_of(vector)[0], count)
+        count = ir.minimum(stop - index, lanes)
+        depths = [line * self.fold + n for n in range(self.fold)]
+        first_line, *others = (
+            reader.load(source.moved("depth", ir.minimum(depth, last - 1)), index, lanes, count)
+            for depth in depths
+        )
+        if not others:
+            return first_line
+        low, high = (parts_of(each)[0].bitcast(ir.u32) for each in (first_line, *others))
+        mask = ir.select(depths[1] < last, ir.constant(0xFFFF0000, ir.u32), 0)
+        return ((low >> 16) | (high & mask)).bitcast(ir.f32)
 
     def _place(self, line: Value, step: Value, pitch: Value) -> Value:
         """`pitch` is the depth that a panel has room for."""
@@ -43,8 +69,11 @@ class Panels:
         pitch: Value,
     ) -> None:
         """Pack some lines and depth as panels from `origin` on. Both begin at multiples of OVERRUN."""
-        inner, lanes = self.reader.access.inner, min(self.reader.lanes(ir.target()), OVERRUN)
-        is_deep = inner == "depth"
+        is_deep = self.reader.access.inner == "depth"
+        lanes = self.reader.lanes(ir.target())
+        lanes = max(min(lanes // self.fold if is_deep else lanes, OVERRUN), RUN)
+        ends = (lines[1], depths[1]) if is_deep else (depths[1], lines[1])
+        depths = (depths[0] // self.fold, (depths[1] + (self.fold - 1)) // self.fold)
         is_transposed = is_deep != (self.across == "row")
         count = lines[1] - lines[0]
         padded = (count + (self.width - 1)) // self.width * self.width
@@ -66,12 +95,8 @@ class Panels:
 
         with ir.loop(0, outer, group) as base, ir.loop(0, along, lanes) as place:
             index = start + ir.minimum(place, (stop - start - 1) & -lanes)
-            present = ir.minimum(stop - index, lanes)
             with ir.loop(base, base + group) as number:
-                cursor = source.moved(
-                    self.across if is_deep else "depth", ir.minimum(first + number, end - 1)
-                )
-                vector = self.reader.load(cursor, index, lanes, present)
+                vector = self._load(source, first + number, index, lanes, ends)
                 if square:
                     square.store((number - base) * lanes, vector)
                 else:
@@ -82,3 +107,9 @@ class Panels:
                         transpose([square.load(offset + n * lanes, RUN) for n in range(RUN)])
                     ):
                         store(place + offset + n, base, vector)
+
+
+def _paired_lanes(x: Value, count: Value) -> Value:
+    """The top halves of neighbouring lanes as one. A lane past `count` adds nothing to a product."""
+    halves = (x.bitcast(ir.u32) >> 16).convert(ir.u16)
+    return ir.select(first_lanes(count, halves), halves, 0).bitcast(ir.f32)

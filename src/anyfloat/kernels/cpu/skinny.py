@@ -38,7 +38,7 @@ MOST_ROWS = 4
 _STRIP, _SEGMENT = 4096, 8192
 #: Room after each line in scratch space: for a last whole vector, and to spread lines over cache sets.
 _SLACK = 80
-#: Lines of the matrix that are read side by side.
+#: Lines of the matrix that are read side by side. They lie apart, so that each stream runs on into the next line.
 _STREAMS = 4
 
 Bounds = tuple[Value, Value]
@@ -95,20 +95,24 @@ class SkinnyKernel:
         (first, end), (start, stop), lanes = columns, depths, self.lanes
         width = min(ir.target().lanes(self.total.type.element), lanes)
         whole = start + ((stop - start) & -lanes)
-        with ir.loop(first, end, self.streams) as column:
-            lines = [right.moved("column", ir.minimum(column + n, end - 1)) for n in range(self.streams)]
+        apart = (end - first + (self.streams - 1)) // self.streams
+        with ir.loop(first, first + apart) as column:
+            lines = [
+                right.moved("column", ir.minimum(column + n * apart, end - 1)) for n in range(self.streams)
+            ]
             sums = [
                 [NumberVariable(self.total.type.constant(0, width)) for _ in range(self.rows)] for _ in lines
             ]
             with ir.loop(start, whole, lanes) as index:
                 for line, own in zip(lines, sums, strict=True):
+                    line.prefetch(index)
                     for n, part in enumerate(_pieces(self.right.load(line, index, lanes, None), width)):
                         for row, total in enumerate(own):
                             factor = factors.load(_factor_place(row, index - start + n * width), width)
                             total.value = number.multiply_add(factor, part, total.value)
             for n, own in enumerate(sums):
                 for row, total in enumerate(own):
-                    totals.store(_total_place(row, column - first + n), _folded(total.value))
+                    totals.store(_total_place(row, column - first + n * apart), _folded(total.value))
         with ir.when(whole < stop), ir.loop(first, end) as column:
             last = self.right.load(right.moved("column", column), whole, lanes, stop - whole)
             with ir.loop(0, self.rows) as each:
@@ -122,19 +126,21 @@ class SkinnyKernel:
         self, right: Cursor, factors: Numbers, totals: Numbers, columns: Bounds, depths: Bounds
     ) -> None:
         (first, end), (start, stop), lanes = columns, depths, self.lanes
+        apart = (stop - start) // self.streams
         with ir.loop(0, self.rows) as row, ir.loop(0, end - first, lanes) as place:
             totals.store(_total_place(row, place), self.total.type.constant(0, lanes))
 
         def add_lines(step: Value, count: int, low: Value, high: Value, *, is_whole: bool) -> None:
-            lines = [right.moved("depth", step + n) for n in range(count)]
+            lines = [right.moved("depth", step + n * apart) for n in range(count)]
             scales = [
-                [factors.load(_factor_place(row, step - start + n)) for row in range(self.rows)]
+                [factors.load(_factor_place(row, step - start + n * apart)) for row in range(self.rows)]
                 for n in range(count)
             ]
             with ir.loop(low, high, lanes) as index:
                 places = [_total_place(row, index - first) for row in range(self.rows)]
                 sums = [totals.load(place, lanes) for place in places]
                 for line, own in zip(lines, scales, strict=True):
+                    line.prefetch(index)
                     vector = self.right.load(
                         line, index, lanes, None if is_whole else ir.minimum(high - index, lanes)
                     )
@@ -144,8 +150,8 @@ class SkinnyKernel:
                 for place, total in zip(places, sums, strict=True):
                     totals.store(place, total)
 
-        whole, deep = first + ((end - first) & -lanes), start + ((stop - start) & -self.streams)
-        with ir.loop(start, deep, self.streams) as step:
+        whole, deep = first + ((end - first) & -lanes), start + apart * self.streams
+        with ir.loop(start, start + apart) as step:
             add_lines(step, self.streams, first, whole, is_whole=True)
         # What is left: the last columns of those lines, and then the last lines.
         with ir.loop(ir.select(whole < end, start, deep), stop) as step:
@@ -194,7 +200,7 @@ def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
     # A task reads enough of the matrix to make decoding the rows, and storing its totals, a small part of it.
     if is_dots:
         segment = even_piece(depth, _SEGMENT, GRAIN)
-        strip = even_piece(columns, min(max(GROUP_WORK // 4 // min(segment, depth), 64), _STRIP), 8)
+        strip = even_piece(columns, min(max(GROUP_WORK // 4 // min(segment, depth), 128), _STRIP), 8)
         streams = 1 if columns == 1 else streams
     else:
         strip = even_piece(columns, _STRIP // rows * 4 // max(total.type.bytes, 4), GRAIN)

@@ -1,0 +1,79 @@
+"""Decoding narrow codes by table, with the target's byte shuffles.
+
+Each code looks up the two bytes of its value as a bfloat16, which is the top half of a float32. Shuffles are
+cheap only within 128 bits, so the codes are first put in the order that those steps will undo.
+"""
+
+import struct
+from functools import cache
+
+from anyfloat import ir
+from anyfloat.formats import FloatFormat, Format
+from anyfloat.formats.catalogue import bfloat16
+from anyfloat.ir import Value
+
+
+def decodes_by_table(format: Format, lanes: int) -> bool:
+    target = ir.target()
+    if not isinstance(format, FloatFormat) or lanes < target.lanes(ir.u8) or not bfloat16.holds(format):
+        return False
+    if format.bits <= 4:
+        return target.has("lookup")
+    # Eight bits need a sign that only negates, and the top byte of a float32 is cheaper shifted than looked up.
+    is_symmetric = format.signed and format.has_negative_zero and format.exponent_bits < 5
+    return target.has("lookup128") and (format.bits < 8 or (format.bits == 8 and is_symmetric))
+
+
+def decode_by_table(format: FloatFormat, stream: Value, lanes: int) -> Value:
+    """The float32 values of a packed stream of bytes."""
+    size = ir.target().lanes(ir.u8)
+    pieces = []
+    for first in range(0, lanes, size):
+        codes = _codes(stream, format.bits, [first + _element(place, size) for place in range(size)])
+        low, high = (
+            ir.instruction("lookup", "lookup", codes.type, codes, attribute=table)
+            for table in _tables(format)
+        )
+        high = high | (codes & 0x80) if format.bits == 8 else high
+        for half in (0, 8):
+            places = (start + half + n for start in range(0, size, 16) for n in range(8))
+            pairs = ir.shuffle(low, (place + source for place in places for source in (0, size)), high)
+            pieces += [pairs.bitcast(ir.u32) << 16, pairs.bitcast(ir.u32) & 0xFFFF0000]
+    return ir.join([piece.bitcast(ir.f32) for piece in pieces])
+
+
+def _element(place: int, size: int) -> int:
+    """Which element ends up from a byte of the register."""
+    run, byte = divmod(place, 16)
+    return (byte // 8 * 2 + byte % 2) * (size // 4) + 4 * run + byte % 8 // 2
+
+
+def _codes(stream: Value, width: int, elements: list[int]) -> Value:
+    """A byte for each element with its code at the bottom. Only a look-up in 16 bytes needs the rest clear."""
+    if width == 8:
+        return ir.shuffle(stream, elements)
+    even, odd = ([element * width for element in elements[parity::2]] for parity in (0, 1))
+
+    def phases(bits: list[int]) -> Value:
+        return ir.vector_constant((bit % 8 for bit in bits), ir.u16)
+
+    def windows(bits: list[int]) -> Value:
+        return ir.shuffle(stream, (end // 8 for bit in bits for end in (bit, bit + width - 1))).bitcast(
+            ir.u16
+        )
+
+    if 8 % width == 0:  # neighbouring bytes have one phase
+        both = ir.shuffle(stream, (element * width // 8 for element in elements)).bitcast(ir.u16) >> phases(
+            even
+        )
+    else:
+        both = ((windows(even) >> phases(even)) & 0xFF) | ((windows(odd) << (8 - phases(odd))) & 0xFF00)
+    return both.bitcast(ir.u8) & 0x0F if width <= 4 else both.bitcast(ir.u8)
+
+
+@cache
+def _tables(format: FloatFormat) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The low and the high bytes, repeated so that the bits above a code do not count."""
+    length = 16 if format.bits <= 4 else 64 if format.bits <= 6 else 128
+    values = [struct.pack("<f", format.value_of(code % (1 << format.bits))) for code in range(length)]
+    return tuple(value[2] for value in values), tuple(value[3] for value in values)

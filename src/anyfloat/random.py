@@ -274,7 +274,7 @@ def seed(seed: int | Sequence[int] | None = None) -> None:
     >>> af.full(1000, 0.25).astype("e2m1", rounding="stochastic").max().item()
     0.5
     """
-    streams.reseed(seed)
+    streams.share(streams.Stream(seed))
 
 
 class _Shared(Generator):

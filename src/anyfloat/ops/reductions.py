@@ -213,16 +213,26 @@ _IS_POSITIVE = Primitive(
 )
 
 
+def _axes(name: str, axis: Axes, rank: int) -> tuple[int, ...]:
+    return tuple(range(rank) if axis is None else sorted(normalize_axes(name, as_integers(name, "axis", axis), rank)))
+
+
+@cache
+def _plain(kind: Any, name: str, axis: int | None, rank: int, keepdims: bool) -> Any:
+    """The common case, which is worth not working out again."""
+    return kind(name, _axes(name, axis, rank), keepdims, Precision.of(name))
+
+
 def _reduce(
     kind: Any, name: str, x: Tensor, axis: Axes, keepdims: bool, out: Tensor | None, *formats: Any
 ) -> Tensor:
-    x, precision = as_tensor(name, x), Precision.of(name, *formats)
+    x = as_tensor(name, x)
+    if out is None and (axis is None or type(axis) is int) and formats.count(None) == len(formats):
+        return apply(_plain(kind, name, axis, x.ndim, bool(keepdims)), (x,))
+    precision = Precision.of(name, *formats)
     if name.startswith("arg") and isinstance(axis, tuple | list):
         raise OperandError(f"{name}: axis must be one integer or None, got {axis}")
-    every = range(x.ndim)
-    axes = tuple(
-        every if axis is None else sorted(normalize_axes(name, as_integers(name, "axis", axis), x.ndim))
-    )
+    axes = _axes(name, axis, x.ndim)
     operand = precision.blocked(x, builtins.max(axes, default=-1))
     if operand is not x and precision.result is None:
         precision = precision._replace(result=promote([x.dtype], [float]))

@@ -60,8 +60,8 @@ def shared() -> Stream:
     return _shared[0]
 
 
-def reseed(seed: Any) -> None:
-    _shared[:] = [Stream(seed)]
+def share(stream: Stream) -> None:
+    _shared[:] = [stream]
 
 
 def _renew_lock() -> None:

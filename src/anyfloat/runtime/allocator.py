@@ -19,6 +19,7 @@ from anyfloat.errors import AllocationError
 _LARGE = 64 << 10
 _SMALL_BYTES_KEPT = 1 << 20
 _LARGEST = 1 << 60
+_new = object.__new__
 
 
 class Storage:
@@ -56,13 +57,6 @@ class _Lease(Storage):
     __slots__ = ()
     owner: _Block
 
-    def __init__(self, block: _Block) -> None:
-        self.owner = block
-        self.address = block.address
-        self.nbytes = block.size
-        self.version = self.rewrites = 0
-        self.writable = True
-
     def __del__(self) -> None:
         self.owner.release(self.owner)
 
@@ -79,9 +73,17 @@ class SizeClass:
 
     def take(self) -> Storage:
         try:
-            return _Lease(self.idle.pop())
+            block = self.idle.pop()
         except IndexError:
-            return _Lease(_Block(self, *self.allocator.fresh(self.size)))
+            block = None  # a refusal should not show this exception as its cause
+        block = block or _Block(self, *self.allocator.fresh(self.size))
+        lease = _new(_Lease)  # a constructor would add a tenth to a small op
+        lease.owner = block
+        lease.address = block.address
+        lease.nbytes = self.size
+        lease.version = lease.rewrites = 0
+        lease.writable = True
+        return lease
 
     def _release_large(self, block: _Block) -> None:
         block.freed_at = next(self.allocator.clock)

@@ -26,7 +26,6 @@ class _Step(NamedTuple):
     run: Callable[[bytes], object]
     pack: Callable[..., bytes]
     pick: Callable[[list[Any]], Any]
-    constants: list[int]
     #: Keeps the code loaded.
     program: object
 
@@ -38,6 +37,7 @@ class Plan:
     """
 
     __slots__ = (
+        "constants",
         "converters",
         "device",
         "fields",
@@ -79,12 +79,14 @@ class Plan:
             spec.size_class.take()
         schedule = self.schedule(self.device._driver.target)
         self.workspaces = [self.device._allocator.size_class(nbytes) for nbytes in schedule.workspace_bytes]
-        self.steps = [self._step(each, schedule.fields) for each in schedule.launches]
+        constants: dict[int, int] = {}
+        self.steps = [self._step(each, schedule.fields, constants) for each in schedule.launches]
+        self.constants = tuple(reversed(constants))
         return self
 
-    def _step(self, launch: Launch, first_scalar: int) -> _Step:
+    def _step(self, launch: Launch, first_scalar: int, constants: dict[int, int]) -> _Step:
         kernel = compiled(self.device, launch.recipe)
-        places, constants = [], []
+        places = []
         for name in kernel.parameters:
             value = launch.arguments.get(name)
             if value is None:
@@ -92,10 +94,9 @@ class Plan:
             elif isinstance(value, Field):
                 places.append(value.number)
             else:  # constants go after the fields, and are counted from the end
-                constants.append(value)
-                places.append(-len(constants))
+                places.append(constants.setdefault(value, -1 - len(constants)))
         run = kernel.program.launcher(launch.groups)
-        return _Step(run, kernel.block.pack, operator.itemgetter(*places), constants[::-1], kernel.program)
+        return _Step(run, kernel.block.pack, operator.itemgetter(*places), kernel.program)
 
 
 #: Hears of each launch with its inputs and outputs, before it runs.
@@ -128,5 +129,6 @@ def launch(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
     if scalars:
         for convert, scalar in zip(plan.converters, scalars):  # noqa: B905 (strict is slow)
             fields += convert(scalar)
-    for run, pack, pick, constants, _ in plan.steps:
-        run(pack(*pick(fields + constants)))
+    fields += plan.constants
+    for run, pack, pick, _ in plan.steps:
+        run(pack(*pick(fields)))

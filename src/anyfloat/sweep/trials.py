@@ -27,12 +27,12 @@ def same_seed() -> Iterator[None]:
     """Seed the global streams of anyfloat, NumPy and Python, and then put the caller's back."""
     ours, numpys, pythons = streams.shared(), np.random.get_state(legacy=False), random.getstate()
     try:
-        streams.reseed(0)
+        streams.share(streams.Stream(0))
         np.random.seed(0)
         random.seed(0)
         yield
     finally:
-        streams._shared[:] = [ours]
+        streams.share(ours)
         np.random.set_state(numpys)
         random.setstate(pythons)
 

@@ -12,7 +12,7 @@ from tests.support import oracle
 SHAPES = {
     "direct": [(1, 1, 1), (3, 5, 7), (17, 31, 33), (130, 3, 200)],
     "skinny": [(1, 300, 1), (1, 1031, 203), (3, 9001, 70), (4, 40, 4500), (260, 77, 2), (9, 3000, 10)],
-    "blocked": [(70, 45, 61), (101, 1100, 131), (7, 200, 300), (400, 170, 9)],
+    "blocked": [(170, 45, 301), (101, 1100, 131), (7, 300, 300), (400, 270, 9)],
 }
 EVERY_SHAPE = [shape for shapes in SHAPES.values() for shape in shapes]
 TILED = af.BlockFormat("e4m3", (16, 24), af.float32)
@@ -281,3 +281,17 @@ def test_bad_input():
         af.matmul(af.eye(2), af.eye(2), out=af.eye(3))
     with pytest.raises(af.OperandError, match="matmul"):
         af.matmul(af.eye(2), 2)
+
+
+@pytest.mark.parametrize("format", ["bfloat16", "e5m2"])
+@pytest.mark.parametrize("transposed", [(False, False), (False, True), (True, False), (True, True)])
+def test_an_odd_depth_takes_nothing_from_beyond_it(format, transposed):
+    """Some machines multiply these formats two steps of depth at a time."""
+    generator = np.random.default_rng(7)
+    left = operand(generator, (50, 1102), format, "cpu", transposed=transposed[0])
+    right = operand(generator, (1102, 70), format, "cpu", transposed=transposed[1])
+    for depth in (1101, 65):
+        left[:, depth:] = right[depth:] = np.nan
+        check(left[:, :depth], right[:depth], dtype=af.float32)
+    left[0, 64], right[64] = np.inf, 1
+    assert af.matmul(left[:, :65], right[:65])[0].tolist() == [np.inf] * 70

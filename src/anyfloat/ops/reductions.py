@@ -214,7 +214,9 @@ _IS_POSITIVE = Primitive(
 
 
 def _axes(name: str, axis: Axes, rank: int) -> tuple[int, ...]:
-    return tuple(range(rank) if axis is None else sorted(normalize_axes(name, as_integers(name, "axis", axis), rank)))
+    return tuple(
+        range(rank) if axis is None else sorted(normalize_axes(name, as_integers(name, "axis", axis), rank))
+    )
 
 
 @cache

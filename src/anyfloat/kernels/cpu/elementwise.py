@@ -89,7 +89,8 @@ def vector_lanes(target: Target, accesses: tuple[Access, ...], cost: int, column
         or columns < 32
     ):
         return max(native, 8)
-    return min(4 * native, 32) if min(widths) <= 8 and cost <= 10 else 2 * native
+    has_room = cost <= 10 or target.vector_registers >= 32
+    return 4 * native if min(widths) <= 8 and has_room and columns >= 4 * native else 2 * native
 
 
 def schedule_map(schedule: Schedule, problem: Map) -> None:

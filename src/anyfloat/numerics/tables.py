@@ -19,7 +19,7 @@ def decodes_by_table(format: Format, lanes: int) -> bool:
         return False
     if format.bits <= 4:
         return target.has("lookup")
-    # Eight bits need a sign that only negates, and the top byte of a float32 is cheaper shifted than looked up.
+    # Eight bits need a sign that only negates. The top byte of a binary16 is cheaper shifted than looked up.
     is_symmetric = format.signed and format.has_negative_zero and format.exponent_bits < 5
     return target.has("lookup128") and (format.bits < 8 or (format.bits == 8 and is_symmetric))
 
@@ -49,7 +49,7 @@ def _element(place: int, size: int) -> int:
 
 
 def _codes(stream: Value, width: int, elements: list[int]) -> Value:
-    """A byte for each element with its code at the bottom. Only a look-up in 16 bytes needs the rest clear."""
+    """A byte for each element with its code at the bottom. The rest is cleared only for a short table."""
     if width == 8:
         return ir.shuffle(stream, elements)
     even, odd = ([element * width for element in elements[parity::2]] for parity in (0, 1))

@@ -7,7 +7,7 @@ from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
 from anyfloat.kernels.problems import Contraction
 from anyfloat.kernels.schedule import Schedule
 
-#: Up to so many multiplications in one matrix product, packing costs more than it saves: for any operands, and
+#: Up to so many multiplications in one product, packing costs more than it saves: for any operands, and
 #: for those that need no decoding and no gathering.
 _SMALL, _SMALL_AND_READY = 36**3, 128**3
 #: The direct form adds in index order, which is accurate enough for short sums only.
@@ -32,7 +32,7 @@ def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
     )
     thin = min(rows, columns)
     has_long_dots = thin <= MOST_ROWS and depth >= 32 and wide.right.runs_along(DEPTH, COLUMN)
-    small = _SMALL_AND_READY if _is_ready(upright) else _SMALL
+    small = _SMALL_AND_READY if thin > MOST_ROWS and _is_ready(upright) else _SMALL
     is_small = rows * columns * depth <= small and depth <= _SHORT_DEPTH and not has_long_dots
     if product.total.is_sequential or is_small or depth <= 4:
         schedule_direct(schedule, upright if upright.columns >= 8 or thin > MOST_ROWS else wide)

@@ -38,7 +38,7 @@ MOST_ROWS = 4
 _STRIP, _SEGMENT = 4096, 8192
 #: Room after each line in scratch space: for a last whole vector, and to spread lines over cache sets.
 _SLACK = 80
-#: Lines of the matrix that are read side by side. They lie apart, so that each stream runs on into the next line.
+#: Lines of the matrix that are read side by side. They lie apart, so that each runs on into the next line.
 _STREAMS = 4
 
 Bounds = tuple[Value, Value]

@@ -243,15 +243,14 @@ class _Sections:
         """A task's rows and columns. They change no result, so they may follow the caches and the cores."""
         target = self.schedule.target
         room = min(target.level2_bytes // 2, _BLOCK_BYTES) // (self.pitch * type.bytes)
-        columns = even_piece(section.columns, min(room // OVERRUN * OVERRUN, 1024), OVERRUN)
-        wanted = 4 * target.cores if target.cores > 1 else 1
-        rows = even_piece(
-            section.rows,
-            max(section.rows * batches * ceiling(section.columns, columns) // wanted, 128),
-            self.micro.rows,
-        )
-        narrow = section.columns * batches * ceiling(section.rows, rows) // wanted
-        return rows, min(columns, even_piece(section.columns, narrow, OVERRUN))
+        wanted = 8 * target.cores if target.cores > 1 else 1
+        # Tasks that share columns each pack them, so rows are cut only once the columns are narrow.
+        share = max(section.columns * batches // wanted, section.rows // 16)
+        columns = even_piece(section.columns, min(share, room // OVERRUN * OVERRUN, 1024), OVERRUN)
+        tasks = batches * ceiling(section.columns, columns)
+        return even_piece(
+            section.rows, max(section.rows * tasks * 2 // wanted, 128), self.micro.rows
+        ), columns
 
     def store(self, section: Matrices, first_batch: int) -> None:
         arguments, batches = self._arguments(section, first_batch)

@@ -66,6 +66,24 @@ class Axis(NamedTuple):
 Layout = tuple[Axis, ...]
 
 
+class Placement(NamedTuple):
+    """What a plan knows of a view's offset: a number of bits that divides it, and whether it is huge."""
+
+    alignment: int
+    is_far: bool = False
+
+
+#: The alignments that are told apart: none, a byte, a word and the widest load.
+_ALIGNMENTS = {1: 0, 2: 0, 4: 0, 8: 8, 16: 8, 32: 32, 64: 32, 128: 128}
+#: Below this, an offset and an extent add up within 32 bits, even when counted in a complex number's parts.
+FAR = 1 << 29
+AT_START = Placement(128)
+
+
+def placement_of(offset: int, bits: int) -> Placement:
+    return Placement(_ALIGNMENTS[math.gcd(offset * bits, 128)], offset >= FAR)
+
+
 def shape_of(layout: Layout) -> Shape:
     return tuple([axis.size for axis in layout])
 

@@ -40,7 +40,7 @@ from anyfloat.ops.creation import asarray
 from anyfloat.ops.limits import finfo
 from anyfloat.ops.results import evaluate, plain_format
 from anyfloat.ops.shapes import broadcast_to
-from anyfloat.runtime.devices import DeviceLike, resolve
+from anyfloat.runtime.devices import CPU, DeviceLike, resolve
 
 __all__ = ["Generator", "default_rng", "integers", "normal", "random", "seed", "standard_normal", "uniform"]
 
@@ -104,7 +104,8 @@ class Generator:
         (2, 3)
         """
         format = _float_format("uniform", dtype)
-        start, stop = (asarray(each, float64).detach() for each in (low, high))
+        start, stop = (_parameter(each, float64) for each in (low, high))
+        device = _device(device, low, high)
         part = real_part(plain_format(format))
         limit = finfo(arithmetic_format(part)).max
         if not evaluate(lambda a, b: (-limit <= a) & (a <= b) & (b <= limit), start, stop).all():
@@ -138,8 +139,8 @@ class Generator:
         5.0
         """
         format = _float_format("normal", dtype)
-        centre = asarray(loc, ComplexFormat(float64) if format.kind == "c" else float64).detach()
-        spread = asarray(scale, float64).detach()
+        centre = _parameter(loc, ComplexFormat(float64) if format.kind == "c" else float64)
+        spread, device = _parameter(scale, float64), _device(device, loc, scale)
         if not (spread >= 0).all():
             raise ArgumentError(f"normal: scale cannot be negative or NaN, got {scale}")
         parameters = (centre, spread * math.sqrt(0.5) if format.kind == "c" else spread)
@@ -227,6 +228,15 @@ def _stretched(unit: Tensor, start: Tensor, half: Tensor, least: Tensor, most: T
 
 def _shifted(unit: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
     return centre + unit * spread
+
+
+def _parameter(given: Any, format: Format) -> Tensor:
+    """Parameters are checked and prepared on the host, which has float64."""
+    return asarray(given, format, device=CPU).detach()
+
+
+def _device(given: DeviceLike, *parameters: Any) -> DeviceLike:
+    return given or next((each.device for each in parameters if isinstance(each, Tensor)), None)
 
 
 def _float_format(op: str, dtype: FormatLike | None) -> Format:

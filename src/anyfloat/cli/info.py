@@ -2,12 +2,15 @@
 
 import platform
 import textwrap
+from itertools import starmap
 
 from anyfloat._version import __version__
+from anyfloat.backends.driver import Capabilities
+from anyfloat.errors import DeviceError
 from anyfloat.formats import BUILT_IN, BlockFormat, FloatFormat, Format
 from anyfloat.ops.limits import finfo
 from anyfloat.runtime import disk_cache
-from anyfloat.runtime.devices import Device, devices
+from anyfloat.runtime.devices import Device, holds, survey
 from anyfloat.sweep.report import bytes_text
 
 
@@ -18,7 +21,13 @@ def description() -> str:
         f"kernel cache: {_cache()}",
     ]
     formats = list(BUILT_IN.values())
-    sections = (heading, *map(_device, devices()), _floats(formats), _blocks(formats), _others(formats))
+    sections = (
+        heading,
+        *starmap(_device, survey().items()),
+        _floats(formats),
+        _blocks(formats),
+        _others(formats),
+    )
     return "\n\n".join("\n".join(lines) for lines in sections)
 
 
@@ -38,11 +47,33 @@ def _fact(name: str, text: str) -> list[str]:
     return textwrap.wrap(text or "none", 80, initial_indent=f"  {name:<11}", subsequent_indent=" " * 13)
 
 
-def _device(device: Device) -> list[str]:
-    facts, (free, total) = device._driver.describe(), device._driver.memory()
+def _device(name: str, device: Device | DeviceError) -> list[str]:
+    if isinstance(device, DeviceError):
+        return [f"device {name}: cannot be used", *_fact("why", str(device).removeprefix(f"{name}: "))]
+    capabilities, (free, total) = device._driver.capabilities, device._driver.memory()
+    facts = capabilities.details | abilities(capabilities)
     if total is not None:
         facts["memory"] = bytes_text(total) + ("" if free is None else f", {bytes_text(free)} free")
-    return [f"device {device}", *(line for name, text in facts.items() for line in _fact(name, text))]
+    heading = f"device {name}: {capabilities.description}{' (software)' * capabilities.is_software}"
+    return [heading, *(line for each, text in facts.items() for line in _fact(each, text))]
+
+
+def abilities(capabilities: Capabilities) -> dict[str, str]:
+    """A device's capabilities in words."""
+    lacking, largest = (
+        [name for name, each in BUILT_IN.items() if not holds(capabilities, each)],
+        capabilities.largest_buffer,
+    )
+    return {
+        "formats": f"all but {', '.join(lacking)} and your own that are computed in float64"
+        if lacking
+        else "all",
+        "int64": "native" if capabilities.native_int64 else "emulated",
+        "arithmetic": "IEEE 754"
+        if capabilities.exact_arithmetic
+        else "within 8 ulp; casts, integers and comparisons exact",
+        "a tensor": f"up to {largest >> 20} MiB" if largest else "up to the memory",
+    }
 
 
 def _floats(formats: list[Format]) -> list[str]:

@@ -12,7 +12,14 @@ from typing import Any
 from anyfloat.errors import ArgumentError, Error
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep import trees
-from anyfloat.sweep.functions import THE_FORMAT, is_swept, parameters, required_parameters, sweep_function
+from anyfloat.sweep.functions import (
+    THE_DEVICE,
+    THE_FORMAT,
+    is_swept,
+    parameters,
+    required_parameters,
+    sweep_function,
+)
 from anyfloat.sweep.ladder import Formats
 from anyfloat.sweep.report import Report
 from anyfloat.sweep.trials import Progress, reason, same_seed
@@ -96,6 +103,7 @@ def _is_defined_here(value: Any) -> bool:
 def _with_inputs(function: Function, name: str, names: dict[str, Any]) -> Call | None:
     declared = parameters(function)
     keywords = {key: THE_FORMAT for key in declared if key in _FORMAT_NAMES}
+    keywords |= {"device": THE_DEVICE} if "device" in declared else {}
     required = [key for key in required_parameters(function) if key not in keywords]
     own = f"{name}_inputs"
     # A function that needs no inputs leaves the file's general ones to its neighbours.

@@ -10,6 +10,7 @@ from anyfloat.core.copies import raw_format
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
 from anyfloat.core.tensor import Tensor, wrap
+from anyfloat.core.transfers import moved
 from anyfloat.errors import OperandError
 from anyfloat.formats import (
     BlockFormat,
@@ -25,7 +26,7 @@ from anyfloat.formats import (
     uint8,
 )
 from anyfloat.formats.catalogue import float16
-from anyfloat.layout import Axis, dense, extent
+from anyfloat.layout import Axis, dense, extent, placement_of
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import spec_for
@@ -61,13 +62,17 @@ def from_numpy(array: Array) -> Tensor:
     low, high = extent(layout) if array.size else (0, -1)
     address = array.ctypes.data + low * array.itemsize
     storage = Storage(address, (high - low + 1) * array.itemsize, array, writable=array.flags.writeable)
-    return wrap(spec_for(format, layout, CPU, True, True), (storage,), (address, -low))
+    return wrap(
+        spec_for(format, layout, CPU, placement_of(-low, format.storage_bits), True),
+        (storage,),
+        (address, -low),
+    )
 
 
 def relabelled(x: Tensor, format: Format) -> Tensor:
     """The same memory as a format of the same width, with no record."""
     spec = x._spec
-    return wrap(spec_for(format, spec.layout, spec.device, spec.aligned, True), x._storages, x._fields)
+    return wrap(spec_for(format, spec.layout, spec.device, spec.placement, True), x._storages, x._fields)
 
 
 def _converted(x: Tensor, format: Format) -> Tensor:
@@ -97,9 +102,9 @@ def is_shared_with_numpy(format: Format) -> bool:
 def to_numpy(x: Tensor) -> Array:
     """An array of the same values: in the format's NumPy or ml_dtypes dtype, else the smallest exact one.
 
-    It shares the tensor's memory if the format has such a dtype and at least 8 bits.
+    It shares a CPU tensor's memory if the format has such a dtype and at least 8 bits.
     """
-    format = x._spec.format
+    x, format = moved(x, CPU), x._spec.format
     wanted = numpy_dtype(format)
     if wanted is None:
         return to_numpy(_converted(x, _smallest_exact(format)))
@@ -120,5 +125,5 @@ def _smallest_exact(format: Format) -> Format:
 
 def to_plain_numpy(x: Tensor) -> Array:
     """An array of the same values in a dtype that NumPy itself has and that Python's numbers match."""
-    wide = arithmetic_format(x.dtype)
+    x, wide = moved(x, CPU), arithmetic_format(x.dtype)
     return to_numpy(x if wide is x.dtype else _converted(x, wide))

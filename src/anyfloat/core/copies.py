@@ -11,7 +11,8 @@ from anyfloat.core.operations import Kind, Operation
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, IntegerFormat, float64
 from anyfloat.kernels.problems import Map
-from anyfloat.layout import broadcast, dense_blocks, shape_of
+from anyfloat.layout import AT_START, broadcast, dense_blocks, shape_of
+from anyfloat.runtime.devices import Device
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import dense_spec, spec_for
 
@@ -50,13 +51,13 @@ def planes(x: Tensor) -> list[Tensor]:
     return [plane for plane in (x.codes, x.scales, x.tensor_scale) if plane is not None]
 
 
-def allocate_like(x: Tensor) -> Tensor:
+def allocate_like(x: Tensor, device: Device | None = None) -> Tensor:
     """An uninitialised row-major tensor with the same shape, format and blocks."""
-    spec = x._spec
+    spec, device = x._spec, device or x.device
     if not isinstance(spec.format, BlockFormat):
-        return allocate(dense_spec(spec.format, spec.shape, spec.device))
+        return allocate(dense_spec(spec.format, spec.shape, device))
     is_whole = all(axis.starts_blocks for axis in spec.layout)
-    return allocate(spec_for(spec.format, dense_blocks(spec.layout), spec.device, True, is_whole))
+    return allocate(spec_for(spec.format, dense_blocks(spec.layout), device, AT_START, is_whole))
 
 
 def copy_planes(target: Tensor, source: Tensor) -> None:

@@ -82,6 +82,7 @@ class Primitive:
     `evaluate` is written in the kernel language. `derivative(gradient, result, *operands)` is written with
     public ops, and gives each operand's gradient or None. `residual(*operands, result)` has the sign of the
     rounding error, for ops that are to be correctly rounded. `cost` counts vector instructions, roughly.
+    `is_exact` marks a step of a cast, which follows IEEE 754 on every device.
     """
 
     name: str
@@ -90,6 +91,7 @@ class Primitive:
     derivative: Callable[..., Sequence[Any]] | None = None
     residual: Callable[..., ir.Value] | None = None
     cost: int = 1
+    is_exact: bool = False
 
 
 class Step(Expression):

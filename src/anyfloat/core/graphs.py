@@ -35,8 +35,9 @@ class Graph:
         self._parameters = [each for group in groups.values() for each in group]
         #: One for each Python number among the leaves.
         self.converters = [_joined([each.convert for each in group]) for group in groups.values()]
-        names = [each.primitive.name for each in self._steps if isinstance(each.primitive, Primitive)]
-        self.name = "_".join(dict.fromkeys(names)) or "astype"
+        primitives = [each.primitive for each in self._steps if isinstance(each.primitive, Primitive)]
+        self.name = "_".join(dict.fromkeys(each.name for each in primitives)) or "astype"
+        self.is_exact = any(each.is_exact for each in primitives)
         self.cost = sum(each.primitive.cost * arithmetic_type(each.wide).parts ** 2 for each in self._steps)
         self.input_types = tuple(arithmetic_type(self._decoded_format(each)) for each in self._inputs)
 
@@ -82,7 +83,8 @@ class Graph:
             if isinstance(each.primitive, Cast):
                 values[each] = round_to(each.primitive.format, *_to_round(each, each.primitive, values))
             else:
-                result = each.primitive.evaluate(*_arguments(each, values))
+                with ir.exactly(each.primitive.is_exact):
+                    result = each.primitive.evaluate(*_arguments(each, values))
                 values[each] = as_type(result, arithmetic_type(each.wide))
         return values
 
@@ -115,6 +117,7 @@ def _to_round(node: Step, cast: Cast, values: Values) -> tuple[Number, Rounding]
         and cast.mode is None
         and all(operand.exact_in is format for operand in source.operands)
         and rounds_twice(format, source.wide)
+        and ir.target().is_exact
     ):
         return x, cast.rounding(*random)
     operands = [parts_of(each)[0].convert(ir.f64) for each in _arguments(source, values)]

@@ -11,7 +11,7 @@ import numpy as np
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, Format
 from anyfloat.kernels.problems import POSITION
-from anyfloat.layout import Axis, Layout, Shape
+from anyfloat.layout import Axis, Layout, Shape, placement_of
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.views import Spec, View, dense_spec, spec_for
@@ -236,7 +236,7 @@ def view_of(
     whole_blocks: bool = True,
 ) -> Tensor:
     """A view of storages that another tensor has. No gradient flows through it yet."""
-    spec = spec_for(format, layout, device, fields[1] * format.storage_bits % 8 == 0, whole_blocks)
+    spec = spec_for(format, layout, device, placement_of(fields[1], format.storage_bits), whole_blocks)
     return wrap(spec, storages, fields, storages[0].rewrites)
 
 

@@ -13,7 +13,7 @@ from anyfloat.errors import FormatError
 from anyfloat.formats import BlockFormat, IntegerFormat, dtype, uint8
 from anyfloat.io.checks import SIZE_LIMIT, Unreadable, are_integers, checked_shape, json_object, shown
 from anyfloat.io.contents import tensor_on
-from anyfloat.layout import Axis, dense_blocks
+from anyfloat.layout import AT_START, Axis, dense_blocks
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import Spec, dense_spec, spec_for
 
@@ -91,7 +91,7 @@ def _described_spec(description: str) -> Spec:
         raise Unreadable(f"the blocks {shown(blocks)} do not have one entry for each of {len(shape)} axes")
     layout = tuple(map(_blocked_axis, shape, blocks))
     checked_shape([axis.scale_count for axis in layout])
-    return spec_for(format, dense_blocks(layout), CPU, True, all(axis.starts_blocks for axis in layout))
+    return spec_for(format, dense_blocks(layout), CPU, AT_START, all(axis.starts_blocks for axis in layout))
 
 
 def _blocked_axis(size: int, entry: Any) -> Axis:

@@ -9,7 +9,7 @@ from anyfloat.ir.control import (
     local_index,
     loop,
     otherwise,
-    subgroup_shuffle,
+    subgroup_exchange,
     when,
 )
 from anyfloat.ir.functions import (
@@ -37,7 +37,7 @@ from anyfloat.ir.functions import (
 from anyfloat.ir.machine import Target
 from anyfloat.ir.memory import Array, buffer, parameter, private_array, shared_array, table
 from anyfloat.ir.nodes import Kernel
-from anyfloat.ir.tracing import target, trace
+from anyfloat.ir.tracing import configure, exactly, index_type, target, trace
 from anyfloat.ir.types import Type, boolean, f32, f64, i8, i16, i32, i64, machine_type, u8, u16, u32, u64
 from anyfloat.ir.values import Operand, Value, as_value, constant
 
@@ -55,9 +55,11 @@ __all__ = [
     "boolean",
     "buffer",
     "clamp",
+    "configure",
     "constant",
     "copy_sign",
     "effect",
+    "exactly",
     "exit_if",
     "f32",
     "f64",
@@ -69,6 +71,7 @@ __all__ = [
     "i16",
     "i32",
     "i64",
+    "index_type",
     "instruction",
     "is_nan",
     "join",
@@ -89,7 +92,7 @@ __all__ = [
     "shuffle",
     "split",
     "sqrt",
-    "subgroup_shuffle",
+    "subgroup_exchange",
     "table",
     "target",
     "trace",

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from anyfloat.errors import KernelError
 from anyfloat.ir.tracing import builder
-from anyfloat.ir.types import boolean, i32, i64
+from anyfloat.ir.types import boolean, i32
 from anyfloat.ir.values import Operand, Value, as_value, unify
 
 
@@ -46,7 +46,7 @@ def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
     state = builder()
     bounds = (start, stop, step)
     typed = any(isinstance(bound, Value) for bound in bounds)
-    arguments = unify("loop", start if typed else as_value(start, i64), stop, step)
+    arguments = unify("loop", start if typed else as_value(start, state.index), stop, step)
     with state.nested(is_loop=True) as body:
         index = Value("index", arguments[0].type, (), None, body)
         yield index
@@ -98,7 +98,7 @@ def _scalar_condition(op: str, condition: Value) -> Value:
 
 def group_index() -> Value:
     """Which of the launch's groups this is."""
-    return builder().pure(Value, "group_index", i64, ())
+    return builder().pure(Value, "group_index", builder().index, ())
 
 
 def local_index() -> Value:
@@ -111,6 +111,8 @@ def barrier() -> None:
     builder().statement("barrier")
 
 
-def subgroup_shuffle(x: Value, thread: Value) -> Value:
-    """The `x` of another thread of the subgroup."""
-    return builder().pinned(Value, "subgroup_shuffle", x.type, (x, thread))
+def subgroup_exchange(x: Value, distance: int) -> Value:
+    """The `x` of the thread whose index differs in one bit. All threads of the group must get here."""
+    if not 0 < distance < builder().target.subgroup_size:
+        raise KernelError(f"subgroup_exchange: {distance} threads away is outside the subgroup")
+    return builder().pinned(Value, "subgroup_exchange", x.type, (x,), distance)

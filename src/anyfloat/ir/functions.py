@@ -40,10 +40,13 @@ def sqrt(x: Value) -> Value:
     return builder().pure(Value, "sqrt", x.type, (x,))
 
 
-def multiply_add(first: Operand, second: Operand, addend: Operand) -> Value:
-    """`first * second + addend`, rounded once where the target has `fma` and twice elsewhere."""
+def multiply_add(first: Operand, second: Operand, addend: Operand, *, loosely: bool = False) -> Value:
+    """`first * second + addend`, rounded once where the target has `fma` and twice elsewhere.
+
+    `loosely` leaves the choice to a target that has `loose_fma`.
+    """
     a, b, c = unify("multiply_add", first, second, addend)
-    if a.type.is_float and target().has("fma"):
+    if a.type.is_float and (target().has("fma") or (loosely and target().has("loose_fma"))):
         return builder().pure(Value, "fma", a.type, (a, b, c))
     return a * b + c
 

@@ -13,6 +13,8 @@ class Target:
     `instructions` names what the machine can do beyond the core language:
 
     - `fma`: fused multiply-add
+    - `loose_fma`: a multiply-add that may or may not be fused
+    - `int64`, `float64`: a shader's 64-bit types, which are otherwise emulated
     - `round`: rounding a float to a whole number
     - `half`: conversion between float32 and the bits of IEEE binary16
     - `lookup`: a look-up of each byte lane in a table of 16 bytes
@@ -34,8 +36,11 @@ class Target:
     cores: int = 8
     #: The most memory that `shared_array` may claim in one group.
     shared_bytes: int = 1 << 20
-    #: Threads that run in step and can exchange values through `subgroup_shuffle`.
+    #: Threads that run in step and can exchange values through `subgroup_exchange`.
     subgroup_size: int = 1
+    #: Whether its float arithmetic follows IEEE 754. If not, it may flush subnormals and divide less
+    #: accurately.
+    is_exact: bool = True
 
     def has(self, instruction: str) -> bool:
         return instruction in self.instructions

@@ -9,10 +9,13 @@ from typing import Literal
 from anyfloat.errors import KernelError
 from anyfloat.ir.nodes import Memory, Parameter, Space
 from anyfloat.ir.tracing import builder
-from anyfloat.ir.types import Type, i64
+from anyfloat.ir.types import Type
 from anyfloat.ir.values import Operand, Value, as_value
 
 Atomic = Literal["load", "store", "add", "and", "or", "xor", "exchange", "compare_exchange"]
+#: "aligned" promises that a vector of a multiple of 16 bytes lies at such an address. "stream" stores past
+#: the caches, at a multiple of the vector's size.
+Manner = Literal["aligned", "stream"] | None
 
 
 class Array:
@@ -26,7 +29,9 @@ class Array:
         """The same bytes, with indices that count another type."""
         return Array(replace(self.memory, element=element))
 
-    def load(self, index: Operand, lanes: int = 1, count: Value | None = None) -> Value:
+    def load(
+        self, index: Operand, lanes: int = 1, count: Value | None = None, *, manner: Manner = None
+    ) -> Value:
         """`lanes` consecutive elements, or one element for each lane of a vector `index`.
 
         With `count` (0 to `lanes`), only that many are touched, and the other lanes are zero.
@@ -36,18 +41,15 @@ class Array:
             type = self.element.vector(position.lanes)
             return builder().pinned(Value, "gather", type, (position,), self.memory)
         arguments = (position,) if count is None else (position, _index(count))
-        return builder().pinned(Value, "load", self.element.vector(lanes), arguments, self.memory)
+        return builder().pinned(Value, "load", self.element.vector(lanes), arguments, (self.memory, manner))
 
     def store(
-        self, index: Operand, value: Operand, count: Value | None = None, *, stream: bool = False
+        self, index: Operand, value: Operand, count: Value | None = None, *, manner: Manner = None
     ) -> None:
-        """Write consecutive elements; with `count`, only the first so many.
-
-        `stream` bypasses the caches. The address must then be a multiple of the value's size.
-        """
+        """Write consecutive elements; with `count`, only the first so many."""
         arguments = (_index(index), self._element("store", value))
         counted = arguments if count is None else (*arguments, _index(count))
-        builder().statement("store", counted, (self.memory, stream))
+        builder().statement("store", counted, (self.memory, manner))
 
     def prefetch(self, index: Operand, *, level: int = 1) -> None:
         """Hint that an element will be needed in a cache level. The index may be out of range."""
@@ -66,10 +68,11 @@ class Array:
 
 
 def _index(index: Operand) -> Value:
-    value = as_value(index, i64)
+    type = builder().index
+    value = as_value(index, type)
     if not value.type.is_integer:
         raise KernelError(f"an index must be an integer, got {value.type}")
-    return value.convert(i64)
+    return value.convert(type)
 
 
 def _declare(parameter: Parameter) -> None:
@@ -82,8 +85,9 @@ def _declare(parameter: Parameter) -> None:
     parameters.append(parameter)
 
 
-def parameter(name: str, type: Type = i64) -> Value:
-    """A scalar from the argument block."""
+def parameter(name: str, type: Type | None = None) -> Value:
+    """A scalar from the argument block, by default of the index type."""
+    type = type or builder().index
     _declare(Parameter(name, type))
     return builder().pure(Value, "parameter", type, (), name)
 

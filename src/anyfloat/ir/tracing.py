@@ -11,7 +11,7 @@ from anyfloat.errors import KernelError
 from anyfloat.ir.machine import Target
 from anyfloat.ir.nodes import Block, Kernel, Node
 from anyfloat.ir.passes import check_limits, remove_dead_code
-from anyfloat.ir.types import Type, boolean
+from anyfloat.ir.types import Type, boolean, i64
 
 NodeT = TypeVar("NodeT", bound=Node)
 
@@ -19,11 +19,13 @@ NodeT = TypeVar("NodeT", bound=Node)
 class Builder:
     """Collects the nodes of one kernel."""
 
-    def __init__(self, name: str, target: Target, group_size: int) -> None:
+    def __init__(self, name: str, target: Target) -> None:
         self.target = target
         self.block = Block(None)
-        self.kernel = Kernel(name, self.block, group_size=group_size)
+        self.kernel = Kernel(name, self.block)
         self.variables = 0
+        self.index = i64
+        self.is_exact = False
 
     def pure(
         self, kind: type[NodeT], op: str, type: Type, arguments: tuple[Node, ...], attribute: Any = None
@@ -88,9 +90,35 @@ def target() -> Target:
     return builder().target
 
 
-def trace(name: str, machine: Target, body: Callable[[], None], *, group_size: int = 1) -> Kernel:
+def configure(*, group_size: int, index: Type) -> None:
+    """Set the threads in a group, and the type of indices and integer parameters.
+
+    A kernel does this first.
+    """
+    state = builder()
+    if state.block.nodes:
+        raise KernelError("configure: must come before all else in a kernel")
+    state.kernel.group_size, state.index = group_size, index
+
+
+def index_type() -> Type:
+    return builder().index
+
+
+@contextmanager
+def exactly(is_wanted: bool = True) -> Iterator[None]:
+    """Within this, float `+ - * /` follow IEEE 754 even where the target's own do not, whatever it costs."""
+    state = builder()
+    before, state.is_exact = state.is_exact, is_wanted and not state.target.is_exact
+    try:
+        yield
+    finally:
+        state.is_exact = before
+
+
+def trace(name: str, machine: Target, body: Callable[[], None]) -> Kernel:
     """Run `body` and record what it does as a kernel."""
-    state = Builder(name, machine, group_size)
+    state = Builder(name, machine)
     token = _current.set(state)
     try:
         body()

@@ -250,7 +250,8 @@ def binary(op: str, first: Operand, second: Operand) -> Value:
                 return right
         if op in ("quotient", "remainder"):
             return builder().pinned(Value, op, type, (left, right))
-    return builder().pure(Value, op, type, (left, right))
+    state = builder()
+    return state.pure(Value, op, type, (left, right), state.is_exact and type.is_float)
 
 
 def _compare(op: str, first: Operand, second: Operand) -> Value:

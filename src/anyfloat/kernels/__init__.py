@@ -1,15 +1,19 @@
 """The few problems that every op reduces to, and how each kind of machine schedules them."""
 
-from anyfloat.kernels.cpu import contract, elementwise, reduce
+import math
+from importlib import import_module
+
 from anyfloat.kernels.problems import Contraction, Map, Problem
 from anyfloat.kernels.schedule import Schedule
 
 
 def add_problem(schedule: Schedule, problem: Problem) -> None:
-    """Append the launches that solve a problem."""
+    """Append the launches that solve a problem. A schedule is imported when it is first needed."""
+    family = f"{__name__}.{schedule.target.family}"
     if isinstance(problem, Map):
-        elementwise.schedule_map(schedule, problem)
+        import_module(f"{family}.elementwise").schedule_map(schedule, problem)
     elif isinstance(problem, Contraction):
-        contract.schedule_contraction(schedule, problem)
+        import_module(f"{family}.contract").schedule_contraction(schedule, problem)
     else:
-        reduce.schedule_reduction(schedule, problem)
+        count = math.prod(problem.output.layout[axis].size for axis in problem.axes)
+        import_module(f"{family}.reduce").schedule_merges(schedule, problem, count)

@@ -72,6 +72,12 @@ class Matrices:
         left, right = (replace(each, operand=swap(each.operand)) for each in (self.right, self.left))
         return replace(self, left=left, right=right, output=swap(self.output))
 
+    def upright(self) -> Matrices:
+        """Turned so that the output's elements lie closest along the columns."""
+        row, column = self.output.layout[ROW], self.output.layout[COLUMN]
+        is_upright = row.size == 1 or (column.size > 1 and abs(column.stride) <= abs(row.stride))
+        return self if is_upright else self.transposed()
+
     def sliced(self, position: int, first: int, size: int) -> Matrices:
         position %= len(self.output.layout)
         left, right = (

@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 
 from anyfloat import ir
 from anyfloat.formats import Format, IntegerFormat
-from anyfloat.layout import Layout
+from anyfloat.layout import AT_START, Layout, Placement
 from anyfloat.numerics.encoding import Codes
 from anyfloat.numerics.number import Number, NumberType, from_parts
 from anyfloat.numerics.reducers import Reducer, Sum
@@ -30,13 +30,13 @@ class Operand:
 
     Its buffer and element offset arrive with each launch, in the fields numbered `field` and `field + 1`.
     A block tensor's scales follow in two more, and then its tensor scale. `origin` and `scale_origin`
-    are added to those offsets. `aligned` says that the offset that arrives falls on a byte.
+    are added to those offsets. `placement` describes the offset that arrives.
     """
 
     format: Format
     layout: Layout
     field: int
-    aligned: bool = True
+    placement: Placement = AT_START
     origin: int = 0
     scale_origin: int = 0
 
@@ -51,11 +51,12 @@ class Operand:
         )
 
 
-class Function(Protocol):
+class Prologue(Protocol):
     """What happens to each element. Equal functions share their compiled kernels."""
 
     @property
-    def name(self) -> str: ...
+    def is_exact(self) -> bool:
+        """Whether it is part of a cast, and so must follow IEEE 754 even on a target that does not."""
 
     @property
     def cost(self) -> int:
@@ -65,11 +66,18 @@ class Function(Protocol):
     def input_types(self) -> tuple[NumberType, ...]:
         """What each input is to be decoded to."""
 
+    def evaluate(self, inputs: Sequence[Number]) -> list[Number]: ...
+
+
+class Function(Prologue, Protocol):
+    """A function whose results can be stored."""
+
+    @property
+    def name(self) -> str: ...
+
     @property
     def exact_format(self) -> Format | None:
         """A format that is known to hold its first result exactly."""
-
-    def evaluate(self, inputs: Sequence[Number]) -> list[Number]: ...
 
     def encode(self, inputs: Sequence[Number]) -> list[Codes]:
         """The results as codes of their formats."""
@@ -99,7 +107,7 @@ class Reduction:
     """
 
     name: str
-    prologue: Function | None
+    prologue: Prologue | None
     reducer: Reducer
     epilogue: Function
     inputs: tuple[Operand, ...]

@@ -13,7 +13,8 @@ def decode(format: Format, codes: Value) -> Value:
     """Codes of a real format, in unsigned lanes of any width that fits, as its arithmetic type."""
     type = arithmetic_type(format).element
     if isinstance(format, FloatFormat):
-        return _decode_float(format, codes, type)
+        with ir.exactly(False):  # no step of it rounds or meets a subnormal
+            return _decode_float(format, codes, type)
     if isinstance(format, IntegerFormat) and format.signed:
         if format.bits == codes.type.bits:
             return codes.convert(codes.type.signed).convert(type)
@@ -39,7 +40,8 @@ def _decode_fields(format: FloatFormat, codes: Value, type: Type) -> Value:
     """The general codec."""
     width, bits = format.mantissa_bits, type.signed
     magnitude = (codes & format.magnitude_mask).bitcast(bits)
-    if format.min_exponent >= format_of(type).min_exponent:
+    lowest = format.min_exponent - (0 if ir.target().is_exact or not format.subnormals else width)
+    if lowest >= format_of(type).min_exponent:
         rebias = (type.bias - format.bias) << type.mantissa_bits
         value = ((magnitude << (type.mantissa_bits - width)) + rebias).bitcast(type)
         if format.subnormals:
@@ -48,7 +50,10 @@ def _decode_fields(format: FloatFormat, codes: Value, type: Type) -> Value:
     else:  # some of its normal numbers are the machine's subnormals
         field = ir.maximum(magnitude >> width, int(format.subnormals))
         significand = magnitude - ((field - 1) << width)
-        value = floats.scale(significand.convert(type), field - (format.bias + width))
+        exponent = field - (format.bias + width)
+        value = floats.scale(significand.convert(type), exponent)
+        if not ir.target().is_exact:
+            value = _unflushed(value, significand, exponent)
     if format.has_zero and not format.subnormals:
         value = ir.select(magnitude == 0, 0.0, value)
     if format.max_code + format.has_infinity < format.magnitude_mask:
@@ -61,6 +66,14 @@ def _decode_fields(format: FloatFormat, codes: Value, type: Type) -> Value:
     sign = 1 << (type.bits - 1)
     value = (value.bitcast(type.unsigned) | (high & sign)).bitcast(type)
     return ir.select(high == sign, math.nan, value) if format.nan_code == format.magnitude_mask + 1 else value
+
+
+def _unflushed(value: Value, significand: Value, exponent: Value) -> Value:
+    """significand * 2^exponent, where the machine may have made a subnormal `value` zero."""
+    type = value.type
+    shift = ir.clamp(exponent + (type.bias + type.mantissa_bits - 1), 0, type.mantissa_bits)
+    is_subnormal = value.bitcast(type.signed) < 1 << type.mantissa_bits
+    return ir.select(is_subnormal, (significand << shift).bitcast(type), value)
 
 
 def decodes_as_half(format: Format) -> bool:

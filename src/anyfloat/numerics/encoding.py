@@ -82,8 +82,12 @@ def _encode_real(format: FloatFormat, x: Value, rounding: Rounding) -> Value:
         if codes is not None:
             return codes
     if is_plain and _has_room_to_add(format, x.type):
-        return _finish(format, x, _nearest_by_adding(format, abs(x), _saturates(format, rounding)), rounding)
-    return _finish(format, x, _round_magnitude(format, x, rounding), rounding)
+        with ir.exactly(False):
+            return _finish(
+                format, x, _nearest_by_adding(format, abs(x), _saturates(format, rounding)), rounding
+            )
+    with ir.exactly():
+        return _finish(format, x, _round_magnitude(format, x, rounding), rounding)
 
 
 def _integer_as_float(x: Value, rounding: Rounding, type: ir.Type) -> tuple[Value, Rounding]:
@@ -120,8 +124,10 @@ def _saturates(format: FloatFormat, rounding: Rounding) -> bool:
 
 def _has_room_to_add(format: FloatFormat, type: ir.Type) -> bool:
     dropped = type.mantissa_bits - format.mantissa_bits
+    minds_flushing = type.bits == 64 or format.min_positive < 2.0 ** (2 - type.bias)
     return (
         format.subnormals
+        and (ir.target().is_exact or not minds_flushing)
         and format.bits + 1 < type.mantissa_bits
         and format.min_exponent > -type.bias
         and max(format.max_exponent, format.min_exponent) + 1 + dropped <= type.bias

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from anyfloat import ir
@@ -106,16 +107,17 @@ def add(x: Number, y: Number) -> Number:
     return each_part(lambda first, second: first + second, x, y)
 
 
+_fused = partial(ir.multiply_add, loosely=True)
+
+
 def multiply_add(x: Number, y: Number, addend: Number) -> Number:
     """`x * y + addend`, fused where the target can. A real factor may meet a complex one."""
     if isinstance(x, Complex) and isinstance(y, Complex) and isinstance(addend, Complex):
-        real = ir.multiply_add(-x.imag, y.imag, ir.multiply_add(x.real, y.real, addend.real))
-        return Complex(real, ir.multiply_add(x.imag, y.real, ir.multiply_add(x.real, y.imag, addend.imag)))
+        real = _fused(-x.imag, y.imag, _fused(x.real, y.real, addend.real))
+        return Complex(real, _fused(x.imag, y.real, _fused(x.real, y.imag, addend.imag)))
     left, right = parts_of(x), parts_of(y)
     totals = enumerate(parts_of(addend))
-    return from_parts(
-        [ir.multiply_add(left[n % len(left)], right[n % len(right)], part) for n, part in totals]
-    )
+    return from_parts([_fused(left[n % len(left)], right[n % len(right)], part) for n, part in totals])
 
 
 def multiply(x: Number, y: Number) -> Number:

@@ -54,19 +54,18 @@ class Rounding:
         if self.mode == "nearest_even":
             return ir.round_even(x)
         whole = ir.floor(abs(x))
-        rest = abs(x) - whole
+        rest, is_inexact = abs(x) - whole, abs(x) > whole  # a subnormal rest may have been flushed
         match self.mode:
             case "nearest_away":
                 away = rest >= 0.5
             case "up" | "down":
-                away = (rest > 0) & (x > 0 if self.mode == "up" else x < 0)
+                away = is_inexact & (x > 0 if self.mode == "up" else x < 0)
             case "odd":
-                away = (rest > 0) & (ir.floor(whole * 0.5) == whole * 0.5)
+                away = is_inexact & (ir.floor(whole * 0.5) == whole * 0.5)
             case "stochastic":
                 digits = min(x.type.mantissa_bits + 1, 31)
-                away = rest * 2.0**digits > (self.noise(ir.u32) >> (32 - digits)).convert(ir.i32).convert(
-                    x.type
-                )
+                noise = (self.noise(ir.u32) >> (32 - digits)).convert(ir.i32)
+                away = (rest * 2.0**digits > noise.convert(x.type)) | (is_inexact & (noise == 0))
             case _:
                 away = rest < 0
         return ir.copy_sign(ir.select(away, whole + 1, whole), x)

@@ -30,7 +30,18 @@ from anyfloat.formats import (
 )
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.kernels.problems import Map, Operand, Reduction
-from anyfloat.layout import Axis, Layout, Shape, broadcast, dense_blocks, normalize_axes, shape_of, split
+from anyfloat.layout import (
+    AT_START,
+    Axis,
+    Layout,
+    Shape,
+    broadcast,
+    dense_blocks,
+    normalize_axes,
+    placement_of,
+    shape_of,
+    split,
+)
 from anyfloat.numerics import floats, scaling
 from anyfloat.numerics.reducers import Extreme
 from anyfloat.ops import streams
@@ -90,7 +101,7 @@ def block_spec(format: BlockFormat, shape: Shape, axes: tuple[int, ...], device:
     layout = tuple(
         Axis(size, 0, 0, (sizes[n] or max(size, 1)) if n in sizes else 0) for n, size in enumerate(shape)
     )
-    return spec_for(format, dense_blocks(layout), device, True, True)
+    return spec_for(format, dense_blocks(layout), device, AT_START, True)
 
 
 def assign(target: Tensor, source: Tensor) -> None:
@@ -155,9 +166,7 @@ class _Quantize(Operation):
         reducer = Extreme(recipe.magnitude.wide, largest=True)
         whole = []
         if format.tensor_scale:
-            whole = [
-                Operand(format.tensor_scale, tuple(Axis(size, 0) for size in shape), target.field + 4, False)
-            ]
+            whole = [Operand(format.tensor_scale, tuple(Axis(size, 0) for size in shape), target.field + 4)]
             prologue = graph((recipe.finite_magnitude,), (recipe.x,))
             axes = tuple(range(len(shape)))
             plan.problems.append(
@@ -167,10 +176,10 @@ class _Quantize(Operation):
             )
         for region, (source, *others) in _regions(target, [*inputs, *whole]):
             elements = tuple(Axis(axis.size, axis.stride) for axis in region.layout)
-            codes = Operand(format.element, elements, region.field, region.aligned, region.origin)
+            codes = Operand(format.element, elements, region.field, region.placement, region.origin)
             shared = tuple(Axis(axis.size, axis.scale_stride) for axis in region.layout)
-            is_aligned = format.scale.storage_bits >= 8
-            scales = Operand(format.scale, shared, region.field + 2, is_aligned, region.scale_origin)
+            placement = placement_of(1, format.scale.storage_bits)._replace(is_far=region.placement.is_far)
+            scales = Operand(format.scale, shared, region.field + 2, placement, region.scale_origin)
             axes = tuple(range(1, len(shared), 2))
             sources = (source, *others[len(others) - len(whole) :])
             plan.problems.append(
@@ -202,7 +211,7 @@ def _regions(target: Operand, others: Sequence[Operand]) -> Iterator[tuple[Opera
 
 def _primitive(name: str, wide: Format, function: Any, *operands: Expression, cost: int = 1) -> Expression:
     signature = Signature((wide,) * len(operands), wide, wide)
-    return step(Primitive(name, lambda *_: signature, function, cost=cost), *operands)
+    return step(Primitive(name, lambda *_: signature, function, cost=cost, is_exact=True), *operands)
 
 
 class _Recipe:

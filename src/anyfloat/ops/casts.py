@@ -1,17 +1,18 @@
 """Changing a tensor's format or device."""
 
-from anyfloat.core import copies
+from anyfloat.core import copies, tape
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, check_choice, view_of
+from anyfloat.core.transfers import moved
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
-from anyfloat.formats import ROUNDING_MODES, BlockFormat, FormatLike
+from anyfloat.formats import ROUNDING_MODES, BlockFormat, FormatLike, float32
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import Axis, is_dense
 from anyfloat.ops import blocks, streams
-from anyfloat.runtime.devices import DeviceLike, resolve
+from anyfloat.runtime.devices import CPU, Device, DeviceLike, resolve
 
 
 def astype(
@@ -41,8 +42,12 @@ def astype(
     if rounding is not None or saturate is not None:
         check_choice("astype", "rounding", rounding, (None, *ROUNDING_MODES))
         check_choice("astype", "saturate", saturate, (None, True, False))
-    if device is not None:
-        x = to_device(x, device)
+    if device is not None and (place := resolve(device)) is not x.device:
+        # Every device casts alike, so the narrower format can be the one that travels.
+        if x.device._holds(format) and (format.bits < x.dtype.bits or not place._holds(x.dtype)):
+            place._check_holds(format)
+            return to_device(astype(x, format, copy=False, rounding=rounding, saturate=saturate), place)
+        x, copy = to_device(x, place), False
     if x.dtype is format and not saturate and type(x) is not Symbol:
         return copies.copy(x) if copy else x
     if isinstance(format, BlockFormat):
@@ -55,15 +60,29 @@ def astype(
     return apply(single(cast(format, rounding, saturate)), (x, *random))
 
 
+def precise_on(device: Device, x: Tensor) -> Tensor:
+    """`x` on a device, to be rounded again there.
+
+    Without float64, it is rounded to odd, which keeps that right.
+    """
+    return (
+        to_device(x, device) if device._holds(x.dtype) else astype(x, float32, device=device, rounding="odd")
+    )
+
+
 def to_device(x: Tensor, device: DeviceLike, /) -> Tensor:
-    """`x` on a device: itself, if it is there already.
+    """`x` on a device: itself if it is there already, else a copy with the same bits. Gradients flow back.
 
     >>> import anyfloat as af
     >>> af.ones(2).to_device("cpu").device
     cpu
     """
-    resolve(device)
-    return x
+    source, place = x.device, resolve(device)
+    if place is source:
+        return x
+    if type(x) is Symbol:
+        raise OperandError("to_device: a fused function runs on one device; move its operands first")
+    return tape.link("to_device", moved(x, place), (x,), lambda gradient: (to_device(gradient, source),))
 
 
 def ascontiguousarray(x: Tensor, /, dtype: FormatLike | None = None) -> Tensor:
@@ -95,6 +114,10 @@ def view(x: Tensor, dtype: FormatLike, /) -> Tensor:
         lengths = (layout[-1].size, *(axis.stride for axis in layout[:-1] if axis.size > 1))
         if any(length * old % new for length in lengths) or (offset * old % new and offset * old % 8):
             raise ShapeError(f"view: rows of {layout[-1].size} {x.dtype} do not divide into whole {format}")
+        if offset * old % new and x.device is not CPU:
+            raise ShapeError(
+                f"view: on {x.device}, a view as {format} must begin at a multiple of its width; copy first"
+            )
         outer = (Axis(axis.size, axis.stride * old // new) for axis in layout[:-1])
         layout = (*outer, Axis(layout[-1].size * old // new, 1))
         address, offset = (

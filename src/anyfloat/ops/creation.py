@@ -28,9 +28,9 @@ from anyfloat.formats import (
     int64,
 )
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.layout import dense_blocks
+from anyfloat.layout import AT_START, dense_blocks
 from anyfloat.ops import blocks
-from anyfloat.ops.casts import astype, to_device
+from anyfloat.ops.casts import astype, precise_on
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.nested import from_python
 from anyfloat.ops.results import evaluate
@@ -87,8 +87,7 @@ def asarray(
         if array.dtype.kind in "OSU":
             raise OperandError(f"asarray: expected numbers, got {type(obj).__name__} of {array.dtype}")
         x, is_shared = arrays.from_numpy(array), arrays.can_share(array)
-    result = astype(x, format or x.dtype, copy=bool(copy) and is_shared)
-    result = result if device is None else to_device(result, device)
+    result = astype(x, format or x.dtype, copy=bool(copy) and is_shared, device=device)
     if copy is False and not (is_shared and result is x):
         raise ArgumentError(f"asarray: this {type(obj).__name__} cannot become {result.dtype} without a copy")
     if requires_grad and not result.requires_grad:
@@ -188,7 +187,7 @@ def empty_like(
     format, place = _format(dtype, x.dtype), resolve(device or x.device)
     if isinstance(format, BlockFormat) and format is x.dtype and x._spec.whole_blocks:
         return _finished(
-            allocate(spec_for(format, dense_blocks(x._spec.layout), place, True, True)), requires_grad
+            allocate(spec_for(format, dense_blocks(x._spec.layout), place, AT_START, True)), requires_grad
         )
     return empty(x.shape, format, device=place, requires_grad=requires_grad)
 
@@ -241,7 +240,9 @@ def _in_format(function: Any, shape: tuple[int, ...], format: Format, device: De
     """An elementwise function of each position, rounded once."""
     place = positions(shape, resolve(device))
     if isinstance(format, BlockFormat):
-        return blocks.quantize(evaluate(function, place), format)
+        return blocks.quantize(
+            evaluate(lambda index: precise_on(place.device, function(index)), place), format
+        )
     return evaluate(lambda index: astype(function(index), format), place)
 
 

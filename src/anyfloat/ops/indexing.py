@@ -15,7 +15,9 @@ from anyfloat.errors import IndexingError, OperandError
 from anyfloat.formats import BlockFormat, float64
 from anyfloat.layout import Axis
 from anyfloat.ops import blocks, creation
+from anyfloat.ops.casts import precise_on
 from anyfloat.ops.results import plain_format
+from anyfloat.runtime.devices import CPU
 
 Index = tuple[int | slice | None, ...]
 
@@ -127,7 +129,7 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
     """
     index = _normalized(key, x.ndim)
     target = _view(x, index)
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and x.device is not CPU):
         value = creation.asarray(value, dtype=plain_format(x.dtype), device=x.device)
     value = as_operand("assignment", value)
     if type(value) is Symbol:
@@ -155,7 +157,7 @@ def _assign(target: Tensor, value: Any) -> None:
         writes.check_writable("assignment", target)
     elif isinstance(target.dtype, BlockFormat):
         blocks.assign(
-            target, value if is_tensor else creation.full((), value, dtype=float64, device=target.device)
+            target, value if is_tensor else precise_on(target.device, creation.full((), value, float64))
         )
     else:
         is_copy = is_tensor and value.dtype is target.dtype

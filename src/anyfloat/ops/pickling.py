@@ -7,7 +7,7 @@ import numpy as np
 from anyfloat.core import arrays, copies, tape
 from anyfloat.core.tensor import Tensor, allocate, wrap
 from anyfloat.formats import Format, uint8
-from anyfloat.layout import Axis
+from anyfloat.layout import AT_START, Axis
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.views import dense_spec, spec_for
 
@@ -32,7 +32,7 @@ def restore(
     contents: list[bytes],
     requires_grad: bool,
 ) -> Tensor:
-    x = allocate(spec_for(format, tuple(Axis(*axis) for axis in layout), device, True, whole_blocks))
+    x = allocate(spec_for(format, tuple(Axis(*axis) for axis in layout), device, AT_START, whole_blocks))
     for buffer, content in zip(_buffers(x), contents, strict=True):
         copies.copy_planes(buffer, arrays.from_numpy(np.frombuffer(content, np.uint8)).to_device(device))
     return tape.make_leaf(x) if requires_grad else x

@@ -8,15 +8,16 @@ import numpy as np
 from anyfloat.core import arrays, tape
 from anyfloat.core.arrays import Array
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, ShapeError
+from anyfloat.errors import ArgumentError, DeviceError, ShapeError
 from anyfloat.formats import BlockFormat, float64
 from anyfloat.ops.casts import astype
+from anyfloat.runtime.devices import CPU
 
 
 def numpy(x: Tensor) -> Array:
     """An array of the same values: in the format's NumPy or ml_dtypes dtype, else the smallest exact one.
 
-    It shares the tensor's memory where the format has such a dtype and at least 8 bits.
+    It shares a CPU tensor's memory where the format has such a dtype and at least 8 bits.
 
     >>> import anyfloat as af
     >>> af.ones(2, dtype="bf16").numpy().dtype, af.ones(2, dtype="e5m6").numpy().dtype
@@ -25,8 +26,16 @@ def numpy(x: Tensor) -> Array:
     return arrays.to_numpy(x)
 
 
+class _OnDevice(DeviceError, TypeError):
+    """Other array libraries raise a TypeError for this."""
+
+
 def array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
     """NumPy's `__array__` protocol."""
+    if x.device is not CPU:
+        raise _OnDevice(
+            f"asarray: NumPy cannot read a tensor on {x.device}; copy it with .numpy() or to_device"
+        )
     is_shared = arrays.is_shared_with_numpy(x.dtype)
     if copy is False and not is_shared:
         raise ArgumentError(f"asarray: {x.dtype} cannot become a NumPy array without a copy")
@@ -41,7 +50,8 @@ def tolist(x: Tensor) -> Any:
     [[0.1015625]]
     """
     with tape.recording(False):
-        return arrays.to_plain_numpy(astype(x, float64) if isinstance(x.dtype, BlockFormat) else x).tolist()
+        exact = astype(x, float64, device=CPU) if isinstance(x.dtype, BlockFormat) else x
+        return arrays.to_plain_numpy(exact).tolist()
 
 
 def item(x: Tensor) -> Any:

@@ -12,6 +12,7 @@ from anyfloat.core.arrays import from_numpy
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Expression, Primitive, Signature
 from anyfloat.core.tensor import Tensor, positions
+from anyfloat.core.transfers import moved
 from anyfloat.core.writes import write
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import uint64
@@ -47,7 +48,7 @@ class Stream:
         with _lock:
             ticket = apply(_TICKET, (self._key, self._count))
             write(_ADVANCE, (self._count,), (self._count,))
-        return ticket, positions(shape, device)
+        return moved(ticket, device), positions(shape, device)
 
 
 _shared: list[Stream] = []

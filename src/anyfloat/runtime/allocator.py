@@ -94,6 +94,7 @@ class SizeClass:
 class Allocator:
     def __init__(self, name: str, driver: Driver) -> None:
         self._name, self._driver = name, driver
+        self._largest = driver.capabilities.largest_buffer or _LARGEST
         self._classes: dict[int, SizeClass] = {}
         self._large: tuple[SizeClass, ...] = ()
         self.clock = itertools.count()
@@ -104,10 +105,10 @@ class Allocator:
 
     def size_class(self, nbytes: int) -> SizeClass:
         """Sizes are rounded up by at most an eighth, to whole cache lines."""
-        if nbytes > _LARGEST:
+        if nbytes > self._largest:
             raise self._refusal(nbytes)
         step = max(1 << nbytes.bit_length() >> 4, 64)
-        size = max(-(-nbytes // step), 1) * step
+        size = min(max(-(-nbytes // step), 1) * step, self._largest)
         if size not in self._classes:
             self._classes.setdefault(size, SizeClass(self, size))
             self._large = tuple(each for each in list(self._classes.values()) if each.size >= _LARGE)
@@ -124,6 +125,11 @@ class Allocator:
             raise self._refusal(nbytes) from None
 
     def _refusal(self, nbytes: int) -> AllocationError:
+        if nbytes > self._largest and (limit := self._driver.capabilities.buffer_limit):
+            return AllocationError(
+                f"cannot allocate {_amount(nbytes)} on {self._name}: its limit {limit} is "
+                f"{_amount(self._largest)} for one tensor. Split the tensor, or use a narrower format"
+            )
         free = self._driver.memory()[0]
         return AllocationError(
             f"cannot allocate {_amount(nbytes)} on {self._name}: {_amount(self.in_use())} are in tensors"

@@ -44,16 +44,17 @@ def compiled(device: Device, recipe: Recipe) -> Compiled:
 
 def _program(device: Device, kernel: ir.Kernel) -> Program:
     driver = device._driver
-    source = driver.print(kernel, driver.target)
-    key = disk_cache.key_for(driver.compiler(), source)
+    source, compiler = device._backend.print_kernel(kernel, driver.target), driver.compiler()
+    key = disk_cache.key_for(compiler or "", source)
     if found := _programs.get((device, key)):
         return found
-    image = disk_cache.read(key)
+    image = disk_cache.read(key) if compiler else None
     if image is None:
         start = time.perf_counter()
         image = driver.compile(source)
         _log.debug("compiled %s for %s in %.1f ms", kernel.name, device, 1e3 * (time.perf_counter() - start))
-        disk_cache.write(key, image)
+        if compiler:
+            disk_cache.write(key, image)
     return _programs.add((device, key), driver.load(image, kernel))
 
 

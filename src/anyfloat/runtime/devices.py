@@ -3,36 +3,64 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+import re
+import threading
+from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
 from typing import Any, TypeAlias
 
-from anyfloat.backends.driver import Driver
+from anyfloat.backends.driver import Backend, Capabilities, Driver
 from anyfloat.errors import ArgumentError, DeviceError
+from anyfloat.formats import Format, arithmetic_format, float64, real_part
 from anyfloat.ir import Target
 from anyfloat.runtime.allocator import Allocator
+
+_BACKENDS = ("cpu", "webgpu")
+
+
+def _backend(kind: str) -> Backend:
+    module: Backend = import_module(f"anyfloat.backends.{kind}.driver")
+    return module
 
 
 class Device:
     """Where a tensor lives. It equals its name."""
 
-    def __init__(self, name: str, load: Callable[[], Driver]) -> None:
-        self.name = name
-        self._load = load
+    def __init__(self, kind: str, number: int) -> None:
+        self.name = f"{kind}:{number}" if number else kind
+        self._kind, self._number = kind, number
+
+    @cached_property
+    def _backend(self) -> Backend:
+        return _backend(self._kind)
 
     @cached_property
     def _driver(self) -> Driver:
-        return self._load()
+        return self._backend.open_device(self._number)
 
     @cached_property
     def _allocator(self) -> Allocator:
         return Allocator(self.name, self._driver)
 
+    def _holds(self, format: Format) -> bool:
+        return self is CPU or holds(self._driver.capabilities, format)
+
+    def _check_holds(self, format: Format) -> None:
+        if not self._holds(format):
+            needs = "" if format is float64 else f", which {format} is computed in"
+            raise DeviceError(
+                f"{self}: {self._driver.capabilities.description} has no float64{needs}; "
+                'use astype for a format such as float32, or stay on device="cpu"'
+            )
+
     def __repr__(self) -> str:
         return self.name
 
     def __eq__(self, other: object) -> bool:
-        return other is self or (isinstance(other, str) and other == self.name)
+        return other is self or (
+            isinstance(other, str) and other in (self.name, f"{self._kind}:{self._number}")
+        )
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -41,51 +69,76 @@ class Device:
         return resolve, (self.name,)
 
 
-def _load_cpu() -> Driver:
-    from anyfloat.backends.cpu.driver import CpuDriver
-
-    return CpuDriver()
+def holds(capabilities: Capabilities, format: Format) -> bool:
+    return capabilities.float64 or real_part(arithmetic_format(format)) is not float64
 
 
-CPU = Device("cpu", _load_cpu)
-_DEVICES = {"cpu": CPU}
+CPU = Device("cpu", 0)
 DeviceLike: TypeAlias = Device | str | None
+#: The devices that have been opened, under each name that they were asked for by.
+_open = {"cpu": CPU}
+_opening = threading.Lock()
 
 
 def resolve(device: DeviceLike) -> Device:
     if device is None or isinstance(device, Device):
         return device or CPU
-    if not isinstance(device, str) or device not in _DEVICES:
-        raise DeviceError(
-            f"there is no device {device!r}; this version of anyfloat has {', '.join(_DEVICES)}"
-        )
-    return _DEVICES[device]
+    return (_open.get(device) if isinstance(device, str) else None) or _opened(device)
 
 
-def resolve_target(name: str) -> tuple[Driver, Target]:
-    """A device's own target ("cpu"), or another of its back end's ("cpu:neon")."""
-    device, _, variant = str(name).partition(":")
-    driver = resolve(device)._driver
-    return driver, driver.other_target(variant) if variant else driver.target
+def _opened(name: object) -> Device:
+    match = re.fullmatch(r"([a-z]+)(?::([0-9]{1,4}))?", name) if isinstance(name, str) else None
+    if not match or match[1] not in _BACKENDS or (match[1] == "cpu" and int(match[2] or 0)):
+        raise DeviceError(f"there is no device {name!r}; this version of anyfloat has {', '.join(_BACKENDS)}")
+    with _opening:
+        device = Device(match[1], int(match[2] or 0))
+        device = _open.get(device.name, device)
+        device._allocator  # noqa: B018 (opens it, or raises)
+        _open[device.name] = _open[match[0]] = device
+    return device
+
+
+def resolve_target(name: str) -> tuple[Backend, Target]:
+    """A back end's usual machine ("cpu"), or another ("cpu:neon"). No such device is needed."""
+    kind, _, variant = str(name).partition(":")
+    if kind not in _BACKENDS:
+        raise DeviceError(f"there is no target {name!r}; this version of anyfloat has {', '.join(_BACKENDS)}")
+    return _backend(kind), _backend(kind).named_target(variant)
 
 
 def devices() -> tuple[Device, ...]:
-    """The devices that tensors can live on.
+    """The devices that tensors can live on: the CPU, and the GPUs whose extra is installed.
 
     >>> import anyfloat as af
     >>> af.devices()[0]
     cpu
     """
-    return tuple(_DEVICES.values())
+    return tuple(each for each in survey().values() if isinstance(each, Device))
+
+
+def survey() -> dict[str, Device | DeviceError]:
+    """Each device by its name, or why it cannot be used."""
+    found: dict[str, Device | DeviceError] = {}
+    for kind in _BACKENDS:
+        count = 1
+        with suppress(DeviceError):  # opening the first will say why
+            count = max(_backend(kind).device_count(), 1)
+        for name in (Device(kind, number).name for number in range(count)):
+            try:
+                found[name] = resolve(name)
+            except DeviceError as error:
+                found[name] = error
+    return found
 
 
 def synchronize(device: DeviceLike = None) -> None:
-    """Wait until a device has done all that was asked of it. A CPU op is done when it returns.
+    """Wait until a device, by default every one in use, has done all that was asked of it.
 
     >>> import anyfloat as af
     >>> af.synchronize("cpu")
     """
-    resolve(device)
+    for each in set(_open.values()) if device is None else [resolve(device)]:
+        each._driver.synchronize()
 
 
 def get_num_threads() -> int:

@@ -60,7 +60,7 @@ class Plan:
         self.converters: list[Converter] = []
 
     def _operand(self, spec: Spec) -> Operand:
-        operand = Operand(spec.format, spec.layout, self.fields, spec.aligned)
+        operand = Operand(spec.format, spec.layout, self.fields, spec.placement)
         self.fields += 2 * len(spec.planes)
         return operand
 

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from anyfloat.errors import ShapeError
 from anyfloat.formats import BlockFormat, Format
-from anyfloat.layout import Layout, Shape, dense, extent, may_repeat, shape_of
+from anyfloat.layout import AT_START, Layout, Placement, Shape, dense, extent, may_repeat, shape_of
 from anyfloat.runtime.allocator import SizeClass, Storage
 from anyfloat.runtime.devices import Device
 
@@ -17,16 +17,17 @@ MAX_RANK = 64
 class Spec:
     """Made by `spec_for`, so that a plan's key can compare specs by identity.
 
-    `aligned` says that the first element begins on a byte, and `whole_blocks` that the view cuts no block.
+    `whole_blocks` says that the view cuts no block.
     """
 
     def __init__(
-        self, format: Format, layout: Layout, device: Device, aligned: bool, whole_blocks: bool
+        self, format: Format, layout: Layout, device: Device, placement: Placement, whole_blocks: bool
     ) -> None:
         if len(layout) > MAX_RANK:
             raise ShapeError(f"a tensor has at most {MAX_RANK} axes, and this would have {len(layout)}")
         self.format, self.layout, self.device = format, layout, device
-        self.aligned, self.whole_blocks = aligned, whole_blocks
+        self.placement, self.whole_blocks = placement, whole_blocks
+        device._check_holds(format)
         self.shape = shape_of(layout)
         self.size = math.prod(self.shape)
         if not self.size and math.prod(filter(None, self.shape)) >= 1 << 60:  # no allocation refuses these
@@ -67,7 +68,7 @@ spec_for = lru_cache(maxsize=1 << 14)(Spec)
 
 @lru_cache(maxsize=1 << 12)
 def dense_spec(format: Format, shape: Shape, device: Device) -> Spec:
-    return spec_for(format, dense(shape), device, True, True)
+    return spec_for(format, dense(shape), device, AT_START, True)
 
 
 class View:

@@ -54,7 +54,7 @@ class _Tally:
 
     def add(self, name: str, weights: Tensor, activations: Tensor, reference: Tensor) -> None:
         with same_seed():  # a format may round stochastically
-            stored = cast(weights, self.format)
+            stored = cast(weights, self.format, activations.device)
         self.lost += losses(weights, stored)
         self.bytes += stored.nbytes
         token, transposed = activations[0], stored.T
@@ -91,9 +91,9 @@ def sweep_checkpoint(
     count, done = sum(x.size for x in matrices.values()), 0
     for name, matrix in matrices.items():
         weights = ascontiguousarray(matrix).reshape(len(matrix), -1)
-        weights = weights if device is None else weights.to_device(device)
-        activations = default_rng(0).standard_normal((_TOKENS, weights.shape[1]), device=weights.device)
+        activations = default_rng(0).standard_normal((_TOKENS, weights.shape[1]))
         reference = widened(activations.astype(float64) @ weights.T)
+        activations = activations.to_device(device)
         for tally in tallies:
             progress(done, count * len(tallies), name)
             done += weights.size

@@ -13,8 +13,9 @@ from anyfloat.core.arrays import from_numpy
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, Format, dtype, float64, is_inexact, real_part
+from anyfloat.ops.casts import astype
 from anyfloat.random import Generator
-from anyfloat.runtime.devices import DeviceLike
+from anyfloat.runtime.devices import CPU, DeviceLike, resolve
 from anyfloat.runtime.plans import Plan, listening
 from anyfloat.runtime.views import View
 from anyfloat.sweep import trees
@@ -23,8 +24,8 @@ from anyfloat.sweep.measures import Distance, Losses, distance, losses, widened
 from anyfloat.sweep.report import Report, Row
 from anyfloat.sweep.trials import Progress, best_time, no_progress, reason, same_seed, timed
 
-#: Stands among a function's arguments for the format that is being tried.
-THE_FORMAT = object()
+#: These stand among a function's arguments for the format that is being tried, and for the device.
+THE_FORMAT, THE_DEVICE = object(), object()
 
 
 def sweep(fn: Callable[..., Any], *args: Any, formats: Formats = None) -> Report:
@@ -91,7 +92,8 @@ def sweep_function(
     has_complex = any(x.dtype.kind == "c" for x in work.inputs.values())
     chosen = chosen_formats(formats, for_complex=has_complex)
     progress(0, len(chosen) + 1, "float64")
-    references = [(x.shape, widened(x)) for x in work.results(float64, work.inputs_in(float64))]
+    exact = work if work.holds(float64) else _Work(function, arguments, keywords, CPU)
+    references = [(x.shape, widened(x)) for x in exact.results(float64, exact.inputs_in(float64))]
     rows = []
     for done, format in enumerate(chosen, start=1):
         progress(done, len(chosen) + 1, format.name)
@@ -115,23 +117,29 @@ class _Work:
         self._function, self._arguments, self._device = function, (tuple(arguments), keywords), device
         leaves = trees.leaves(self._arguments)
         #: By the identity of the argument, so that one that is given twice stays one.
-        self.inputs = {id(each): self._placed(_as_tensor(each)) for each in leaves if is_swept(each)}
+        self.inputs = {id(each): _as_tensor(each) for each in leaves if is_swept(each)}
         if not self.inputs and not any(each is THE_FORMAT for each in leaves):
             raise ArgumentError(
                 "sweep: no argument is a float tensor or array, so every format would run alike; pass the "
                 "inputs, as in sweep(fn, x, y), or let the function take the format as its one argument"
             )
+        if resolve(device) is not CPU and not self.inputs and not any(each is THE_DEVICE for each in leaves):
+            raise ArgumentError(
+                f"sweep: the function makes its own tensors, so it would not run on {device}; give it a "
+                "parameter named device, and make them there"
+            )
 
-    def _placed(self, x: Tensor) -> Tensor:
-        return x if self._device is None else x.to_device(self._device)
+    def holds(self, format: Format) -> bool:
+        places = [x.device for x in self.inputs.values()] if self._device is None else [resolve(self._device)]
+        return all(place._holds(format) for place in places)
 
     def inputs_in(self, format: Format) -> dict[int, Tensor]:
         with same_seed():  # a format may round stochastically
-            return {key: cast(x.detach(), format) for key, x in self.inputs.items()}
+            return {key: cast(x.detach(), format, self._device) for key, x in self.inputs.items()}
 
     def _call(self, format: Format, inputs: dict[int, Tensor]) -> Callable[[], Any]:
         """One call, with its own copy of all that it could change."""
-        copies: dict[int, Any] = {id(THE_FORMAT): format}
+        copies: dict[int, Any] = {id(THE_FORMAT): format, id(THE_DEVICE): resolve(self._device)}
         for key, x in inputs.items():
             is_tracked = self.inputs[key].requires_grad and is_inexact(x.dtype)
             copies[key] = x.copy().requires_grad_() if is_tracked else x.copy()
@@ -139,7 +147,7 @@ class _Work:
         def copied(value: Any) -> Any:
             if id(value) not in copies:
                 if isinstance(value, Tensor):
-                    copies[id(value)] = self._placed(value.copy())
+                    copies[id(value)] = astype(value, value.dtype, device=self._device)
                 elif isinstance(value, np.ndarray | np.random.Generator | Generator):
                     copies[id(value)] = copy.deepcopy(value)
             return copies.get(id(value), value)

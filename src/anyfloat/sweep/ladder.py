@@ -6,6 +6,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError
 from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, FormatLike, dtype, real_part
 from anyfloat.ops.casts import astype
+from anyfloat.runtime.devices import DeviceLike
 
 Formats = Iterable[FormatLike] | FormatLike | None
 
@@ -25,11 +26,11 @@ def chosen_formats(given: Formats, *, for_complex: bool = False) -> list[Format]
     return formats
 
 
-def cast(x: Tensor, format: Format) -> Tensor:
+def cast(x: Tensor, format: Format, device: DeviceLike = None) -> Tensor:
     """A copy in the format. A real tensor stays real, and a complex one complex."""
     part = real_part(format)
     if x.dtype.kind != "c":
-        return astype(x, part, rounding="nearest_even" if part.kind in "iu" else None)
+        return astype(x, part, device=device, rounding="nearest_even" if part.kind in "iu" else None)
     if not isinstance(part, FloatFormat):
         raise FormatError(f"sweep: {format} cannot hold complex numbers; use a plain float format")
-    return astype(x, ComplexFormat(part))
+    return astype(x, ComplexFormat(part), device=device)

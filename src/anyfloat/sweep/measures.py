@@ -13,6 +13,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, float64, real_part
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import isfinite, isnan, where
+from anyfloat.runtime.devices import CPU
 from anyfloat.transforms.fusion import fuse
 
 #: Values are counted in slices of about this many, so that the flags never take much memory.
@@ -58,8 +59,8 @@ class Losses:
 
 
 def widened(x: Tensor) -> Tensor:
-    """A flat float64 copy, in which a complex number is two. Comparing these needs no kernel per format."""
-    x = x.detach()
+    """A flat float64 copy on the host, in which a complex number is two. These need no kernel per format."""
+    x = x.detach().to_device(CPU)
     if x.dtype.kind == "c":
         return astype(x, "complex128").reshape(-1).view(float64)
     return astype(x, float64).reshape(-1)
@@ -112,7 +113,7 @@ def losses(wanted: Tensor, got: Tensor, format: Format | None = None) -> Losses:
     `format` is the one that `got` was stored in, if it has been widened since.
     """
     format = real_part(format or got.dtype)
-    wanted, got = wanted.detach(), got.detach()
+    wanted, got = wanted.detach().to_device(CPU), got.detach().to_device(CPU)
     if got.dtype.kind == "c":
         return losses(wanted.real, got.real, format) + losses(wanted.imag, got.imag, format)
     total = Losses()

@@ -9,7 +9,7 @@ import numpy as np
 
 from anyfloat.errors import Error
 from anyfloat.ops import streams
-from anyfloat.runtime.devices import devices, synchronize
+from anyfloat.runtime.devices import synchronize
 
 #: Hears how much is done, out of how much, and what comes next.
 Progress = Callable[[int, int, str], None]
@@ -38,16 +38,11 @@ def same_seed() -> Iterator[None]:
 
 
 def timed(work: Callable[[], object]) -> float:
-    _wait()
+    synchronize()
     start = time.perf_counter()
     work()
-    _wait()
+    synchronize()
     return time.perf_counter() - start
-
-
-def _wait() -> None:
-    for device in devices():
-        synchronize(device)
 
 
 def best_time(trial: Callable[[], float]) -> float:

@@ -45,9 +45,9 @@ def explain(
 ) -> list[KernelText]:
     """The kernels that `fn(*args, **kwargs)` would run, in order, each with `.name` and `.source`.
 
-    `target` is a device's name, or a class of machine that need not be at hand: `"cpu:avx512"`, `"cpu:avx2"`,
-    `"cpu:x86-64"` or `"cpu:neon"`. The function is run once. What it did to tensors, gradients and random
-    streams is then undone.
+    `target` is a class of machine that need not be at hand: `"cpu"`, `"cpu:avx512"`, `"cpu:avx2"`,
+    `"cpu:x86-64"`, `"cpu:neon"` or `"webgpu"`. The function is run once, where its tensors are. What it did
+    to tensors, gradients and random streams is then undone.
 
     >>> import anyfloat as af
     >>> kernels = af.explain(af.fuse(lambda x: af.exp(x) + 1), af.ones(8, dtype="e4m3"))
@@ -75,10 +75,14 @@ def explain(
 
     kernels = []
     for plan in plans:
-        driver, machine = chosen or resolve_target(plan.device.name)
+        backend, machine = (
+            (plan.device._backend, plan.device._driver.target)
+            if chosen is None or plan.device == target
+            else chosen
+        )
         for launch in plan.schedule(machine).launches:
             kernel = compiler.trace(launch.recipe, machine)
             kernels.append(
-                KernelText(kernel.name, driver.print(kernel, machine), machine.name, launch.groups)
+                KernelText(kernel.name, backend.print_kernel(kernel, machine), machine.name, launch.groups)
             )
     return kernels

@@ -11,7 +11,7 @@ OPS = frozenset({"load", "gather", "store", "prefetch", "atomic"})
 def access(out: Writer, node: Node, terms: list[Term], target: CpuTarget) -> Term | None:
     if node.op == "gather":
         return _gather(out, node, terms[0])
-    memory, option = (node.attribute, node.op) if node.op == "load" else node.attribute
+    memory, option = node.attribute
     address = _address(out, memory, terms[0])
     match node.op:
         case "load" if len(terms) == 2:
@@ -23,7 +23,7 @@ def access(out: Writer, node: Node, terms: list[Term], target: CpuTarget) -> Ter
         case "store":
             type = node.arguments[1].type
             size = min(type.bits * type.lanes // 8, 64)
-            alignment = f"{size}, !nontemporal !{{i32 1}}" if option else "1"
+            alignment = f"{size}, !nontemporal !{{i32 1}}" if option == "stream" else "1"
             out.line(f"store {terms[1]}, {address}, align {alignment}")
         case "prefetch":
             read, locality, data = (Term("i32", str(number)) for number in (0, 4 - int(option), 1))

@@ -3,8 +3,8 @@
 import ctypes
 from collections.abc import Callable
 
-from anyfloat.backends.cpu import llvm, pages, pool, system, targets
-from anyfloat.backends.cpu.printer import print_kernel
+from anyfloat.backends.cpu import llvm, pages, pool, printer, system, targets
+from anyfloat.backends.driver import Capabilities
 from anyfloat.errors import DeviceError
 from anyfloat.ir import Kernel, Target
 
@@ -33,15 +33,6 @@ class CpuDriver:
     def target(self) -> targets.CpuTarget:
         return targets.host()
 
-    def other_target(self, name: str) -> Target:
-        if name not in targets.CLASSES:
-            raise DeviceError(f"no CPU class is called {name!r}; there are {', '.join(targets.CLASSES)}")
-        return targets.CLASSES[name]
-
-    def print(self, kernel: Kernel, target: Target) -> str:
-        assert isinstance(target, targets.CpuTarget)
-        return print_kernel(kernel, target)
-
     def compiler(self) -> str:
         target = self.target
         return f"LLVM {llvm.version()} {llvm.triple(target.architecture)} {target.model} {target.features}"
@@ -58,16 +49,45 @@ class CpuDriver:
     def memory(self) -> tuple[int | None, int | None]:
         return system.available_memory(), system.total_memory()
 
-    def describe(self) -> dict[str, str]:
+    def upload(self, address: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(address, source, nbytes)
+
+    def download(self, target: int, address: int, nbytes: int) -> None:
+        ctypes.memmove(target, address, nbytes)
+
+    def synchronize(self) -> None:
+        """A launch is done when it returns."""
+
+    @property
+    def capabilities(self) -> Capabilities:
         target = self.target
         notable = ("sse4", "avx", "fma", "f16c", "amx", "neon", "sve", "dotprod", "i8mm", "bf16", "fullfp16")
         features = [
             name for name, has in sorted(llvm.host_features().items()) if has and name.startswith(notable)
         ]
-        return {
-            "processor": f"{llvm.host_model()} ({target.architecture})",
+        details = {
             "features": " ".join(features),
             "code": f"{target.name}, {target.vector_registers} registers of {target.vector_bits} bits",
             "compiler": f"LLVM {llvm.version()}",
             "threads": str(pool.thread_count()),
         }
+        return Capabilities(f"{llvm.host_model()} ({target.architecture})", details=details)
+
+
+def device_count() -> int:
+    return 1
+
+
+def open_device(number: int) -> CpuDriver:
+    return CpuDriver()
+
+
+def named_target(variant: str) -> Target:
+    if variant and variant not in targets.CLASSES:
+        raise DeviceError(f"no CPU class is called {variant!r}; there are {', '.join(targets.CLASSES)}")
+    return targets.CLASSES[variant] if variant else targets.host()
+
+
+def print_kernel(kernel: Kernel, target: Target) -> str:
+    assert isinstance(target, targets.CpuTarget)
+    return printer.print_kernel(kernel, target)

@@ -84,8 +84,6 @@ def expression(out: Writer, node: Node, terms: list[Term], target: CpuTarget) ->
             return Term(result, "%group")
         case "local_index":
             return Term(result, "0")
-        case "subgroup_shuffle":
-            return terms[0]
         case "instruction" | "effect":
             return _instruction(out, node, terms, target)
     raise KernelError(f"the CPU back end cannot print {op}")

@@ -15,15 +15,15 @@ from anyfloat import ir
 from anyfloat.formats import BlockFormat, FloatFormat, Format, float32
 from anyfloat.formats.catalogue import bfloat16
 from anyfloat.ir import Target, Value
-from anyfloat.kernels.cpu.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
 from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
-from anyfloat.kernels.cpu.factors import Numbers, Reader, store_result
 from anyfloat.kernels.cpu.microkernel import Microkernel
 from anyfloat.kernels.cpu.panels import OVERRUN, Panels
+from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
+from anyfloat.kernels.factors import Numbers, Reader
 from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
-from anyfloat.kernels.problems import Function
+from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece, round_up
-from anyfloat.numerics.number import NumberType
+from anyfloat.numerics.number import NumberType, parts_of
 
 #: The most bytes of the packed left section, of the totals' workspace, and of a right block.
 _LEFT_BYTES, _TOTALS_BYTES, _BLOCK_BYTES = 4 << 20, 8 << 20, 768 << 10
@@ -102,7 +102,7 @@ class MultiplyKernel:
 class StoreKernel:
     output: Access
     type: NumberType
-    epilogue: Function
+    merger: Merger
     batch: tuple[str, ...]
     lanes: int
     name = "matmul_store"
@@ -116,7 +116,7 @@ class StoreKernel:
 
             def step(index: Value, count: Value | None) -> None:
                 total = totals.load(line * ir.parameter("totals_row_stride") + index, self.lanes)
-                store_result(self.epilogue, target, index, total, count)
+                self.merger.store([target], index, parts_of(total), count)
 
             vector_loop(*piece(strip, "strip", "column"), self.lanes, step, once=True)
 
@@ -259,7 +259,9 @@ class _Sections:
         strips = ceiling(section.columns, strip)
         groups, tasks = _tasks(batches * section.rows * strips, 8 * strip)
         lanes = 8 if output.is_gathered or type.bytes > 4 else 32 if output.format.bits <= 8 else 16
-        kernel = StoreKernel(output, type, section.epilogue, section.batch_labels, lanes)
+        kernel = StoreKernel(
+            output, type, Merger(None, section.total, section.epilogue), section.batch_labels, lanes
+        )
         self.schedule.launch(kernel, groups, arguments | tasks | {"strip": strip, "strips": strips})
 
 

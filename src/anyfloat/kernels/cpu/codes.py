@@ -3,22 +3,19 @@
 from anyfloat import ir
 from anyfloat.formats import FloatFormat, Format
 from anyfloat.ir import Array, Value
+from anyfloat.kernels.codes import CodeArray, lane_indices
 from anyfloat.numerics import packing
 from anyfloat.numerics.decoding import decode, decode_high, decodes_as_half
 from anyfloat.numerics.machine import code_type
 from anyfloat.numerics.tables import decode_by_table, decodes_by_table
 
 
-class CodeArray:
-    """A buffer of one format. Indices count elements; `count` limits a run to its first lanes."""
-
+class ByteArray(CodeArray):
     def __init__(self, name: str, format: Format) -> None:
-        self.format = format
-        self.width = format.storage_bits
+        super().__init__(format)
         self.array: Array = ir.buffer(name, code_type(format))
 
     def one(self, index: Value) -> Value:
-        """The code of one element."""
         if self.width >= 8:
             return self.array.load(index)
         bit = index * self.width
@@ -27,18 +24,13 @@ class CodeArray:
             window = window | (self.array.load((bit + self.width - 1) >> 3).convert(ir.u32) << 8)
         return ((window >> (bit & 7).convert(ir.u32)) & ((1 << self.width) - 1)).convert(ir.u8)
 
-    def gather(self, indices: list[Value]) -> Value:
-        """The decoded values of any elements."""
-        return decode(self.format, ir.join([self.one(index) for index in indices]))
-
-    def load(self, base: Value, index: Value, lanes: int, count: Value | None, *, aligned: bool) -> Value:
-        """Decoded consecutive values from `base + index`. `aligned` says that both fall on a byte."""
+    def load(self, base: Value, index: Value, lanes: int, count: Value | None, *, alignment: int) -> Value:
         if self.width >= 8:
             return self._decoded(self.array.load(base + index, lanes, count), lanes)
         if lanes % 8:
             return self.gather([base + index + lane for lane in lane_indices(lanes, count)])
         length = lanes * self.width // 8
-        if aligned:
+        if alignment:
             present = None if count is None else (count * self.width + 7) >> 3
             stream = self._bytes(self._byte(base) + self._byte(index), length, present)
         else:
@@ -83,14 +75,15 @@ class CodeArray:
         self.array.viewed_as(ir.u8).prefetch(self._byte(base) + self._byte(index) + ahead)
 
     def store(
-        self, base: Value, index: Value, codes: Value, count: Value | None, *, aligned: bool, stream: bool
+        self, base: Value, index: Value, codes: Value, count: Value | None, *, alignment: int, stream: bool
     ) -> None:
-        """Store consecutive codes from `base + index`."""
         if self.width >= 8:
-            self.array.store(base + index, codes, count, stream=stream and count is None)
+            self.array.store(
+                base + index, codes, count, manner="stream" if stream and count is None else None
+            )
         elif codes.lanes % 8:
             self.scatter(base + index, index.like(1), codes, count)
-        elif not aligned:
+        elif not alignment:
             self._merge_run(base + index, codes, count)
         elif count is None:
             self.array.store(self._byte(base) + self._byte(index), packing.pack(codes, self.width))
@@ -98,17 +91,13 @@ class CodeArray:
             with ir.when(count < codes.lanes, rarely=True):
                 self._merge_run(base + index, codes, count)
             with ir.otherwise():
-                self.store(base, index, codes, None, aligned=True, stream=False)
+                self.store(base, index, codes, None, alignment=alignment, stream=False)
 
-    def scatter(self, first: Value, stride: Value, codes: Value, count: Value | None) -> None:
-        staged = ir.private_array(codes.type.scalar, codes.lanes)
-        staged.store(0, codes)
-        with ir.loop(0, codes.lanes if count is None else count) as lane:
-            index, code = first + lane * stride, staged.load(lane)
-            if self.width >= 8:
-                self.array.store(index, code)
-            else:
-                self._merge_bits(index * self.width, code.convert(ir.u64), lane.like(self.width))
+    def put(self, index: Value, code: Value) -> None:
+        if self.width >= 8:
+            self.array.store(index, code)
+        else:
+            self._merge_bits(index * self.width, code.convert(ir.u64), index.like(self.width))
 
     def _merge_run(self, index: Value, codes: Value, count: Value | None) -> None:
         staged = ir.private_array(ir.u64, codes.lanes // 8)
@@ -130,9 +119,3 @@ class CodeArray:
                 self.array.store(byte, value)
             with ir.otherwise():
                 self.array.atomic("xor", byte, (self.array.atomic("load", byte) ^ value) & owned)
-
-
-def lane_indices(lanes: int, count: Value | None) -> list[Value]:
-    """0, 1, 2, ... Lanes past `count` repeat the last one, so that they stay inside the operand."""
-    numbers = [ir.constant(lane, ir.i64) for lane in range(lanes)]
-    return numbers if count is None else [numbers[0], *(ir.minimum(lane, count - 1) for lane in numbers[1:])]

@@ -3,7 +3,7 @@
 from anyfloat.kernels.cpu.blocked import schedule_blocked
 from anyfloat.kernels.cpu.direct import schedule_direct
 from anyfloat.kernels.cpu.skinny import MOST_ROWS, schedule_skinny
-from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
+from anyfloat.kernels.matrices import COLUMN, DEPTH, Matrices
 from anyfloat.kernels.problems import Contraction
 from anyfloat.kernels.schedule import Schedule
 
@@ -24,12 +24,7 @@ def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
     rows, columns, depth = product.rows, product.columns, product.depth
     if product.batches * rows * columns == 0:
         return
-    row_axis, column_axis = product.output.layout[ROW], product.output.layout[COLUMN]
-    is_upright = rows == 1 or (columns > 1 and abs(column_axis.stride) <= abs(row_axis.stride))
-    upright, wide = (
-        product if is_upright else product.transposed(),
-        product if rows <= columns else product.transposed(),
-    )
+    upright, wide = product.upright(), product if rows <= columns else product.transposed()
     thin = min(rows, columns)
     has_long_dots = thin <= MOST_ROWS and depth >= 32 and wide.right.runs_along(DEPTH, COLUMN)
     small = _SMALL_AND_READY if thin > MOST_ROWS and _is_ready(upright) else _SMALL

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
 from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
-from anyfloat.kernels.cpu.factors import Numbers, Reader, store_result
+from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
+from anyfloat.kernels.factors import Numbers, Reader
 from anyfloat.kernels.matrices import Matrices
+from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.problems import Function
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
-from anyfloat.numerics.number import NumberVariable, each_part
+from anyfloat.numerics.number import NumberVariable, each_part, parts_of
 from anyfloat.numerics.reducers import Sum
 
 
@@ -42,7 +43,9 @@ class DirectKernel:
                 self._multiply(lines, right, column, count, staged)
                 with ir.loop(first, ir.minimum(first + self.rows, last + 1)) as row:
                     totals = staged.load((row - first) * self.lanes, self.lanes)
-                    store_result(self.epilogue, output.moved("row", row), column, totals, count)
+                    Merger(None, self.total, self.epilogue).store(
+                        [output.moved("row", row)], column, parts_of(totals), count
+                    )
 
             vector_loop(*piece(strip, "strip", "column"), self.lanes, tile, once=True)
 

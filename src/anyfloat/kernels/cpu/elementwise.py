@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.formats import BlockFormat, real_part
 from anyfloat.ir import Target, Value
-from anyfloat.kernels.cpu.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
+from anyfloat.kernels.cursors import Access, Cursor, divide, locate, piece, vector_loop
+from anyfloat.kernels.maps import describe_map, map_dimensions
 from anyfloat.kernels.problems import Function, Map
-from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
-from anyfloat.layout import Axis, collapse
+from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
+from anyfloat.layout import Axis
 
 #: Vector lanes times instructions in one group: some microseconds, which pays for handing it to a thread.
 GROUP_WORK = 1 << 18
@@ -94,33 +95,16 @@ def vector_lanes(target: Target, accesses: tuple[Access, ...], cost: int, column
 
 
 def schedule_map(schedule: Schedule, problem: Map) -> None:
-    operands, count = problem.inputs + problem.outputs, len(problem.inputs)
-    size = math.prod(axis.size for axis in operands[-1].layout)
-    if size == 0:
+    dimensions = map_dimensions(problem)
+    if not dimensions:
         return
-    by_stride = sorted(
-        zip(*(operand.layout for operand in operands), strict=True), key=lambda d: -abs(d[-1].stride)
-    )
-    dimensions = collapse(by_stride) or [(Axis(1, 1),) * len(operands)]
-    is_transposed = _bring_in_fastest_input_axis(dimensions, count)
-    labels = (*(f"outer{n}" for n in range(len(dimensions) - 2)), "row", "column")[-len(dimensions) :]
-    arguments: Arguments = {
-        label: dimension[0].size for label, dimension in zip(labels, dimensions, strict=True)
-    }
-    accesses = tuple(
-        describe(
-            arguments,
-            f"input{n}" if n < count else f"output{n - count}",
-            operand.arranged(layout),
-            labels,
-            "column",
-        )
-        for n, (operand, layout) in enumerate(zip(operands, zip(*dimensions, strict=True), strict=True))
-    )
+    is_transposed = _bring_in_fastest_input_axis(dimensions, len(problem.inputs))
+    arguments, labels, inputs, outputs = describe_map(problem, dimensions)
+    accesses, size = inputs + outputs, math.prod(each[0].size for each in dimensions)
 
     cost = problem.function.cost
     rows, columns = dimensions[-2][0].size if len(dimensions) > 1 else 1, dimensions[-1][0].size
-    elements = max(GROUP_WORK // (cost + 3 * len(operands)), min(size // 64, 1 << 18), GRAIN)
+    elements = max(GROUP_WORK // (cost + 3 * len(accesses)), min(size // 64, 1 << 18), GRAIN)
     tile_columns = even_piece(columns, _TRANSPOSED_TILE if is_transposed else elements, GRAIN)
     tile_rows = even_piece(rows, elements // min(tile_columns, columns))
     row_tiles, column_tiles = ceiling(rows, tile_rows), ceiling(columns, tile_columns)
@@ -142,7 +126,7 @@ def schedule_map(schedule: Schedule, problem: Map) -> None:
         and not is_transposed
     )
     lanes = vector_lanes(schedule.target, accesses, cost, columns if len(dimensions) > 1 else GRAIN)
-    kernel = MapKernel(problem.function, accesses[:count], accesses[count:], labels, lanes, stream)
+    kernel = MapKernel(problem.function, inputs, outputs, labels, lanes, stream)
     schedule.launch(kernel, ceiling(tiles, group_tiles), arguments)
 
 

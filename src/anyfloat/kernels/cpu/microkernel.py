@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Array, Target, Type, Value
-from anyfloat.kernels.cpu.cursors import interleave
 from anyfloat.kernels.cpu.panels import RUN
+from anyfloat.kernels.cursors import interleave
 from anyfloat.numerics.number import Complex, NumberType
 
 _CACHE_LINE = 64

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.cursors import Cursor, first_lanes
-from anyfloat.kernels.cpu.factors import Numbers, Reader
 from anyfloat.kernels.cpu.transposes import transpose
+from anyfloat.kernels.cursors import Cursor, first_lanes
+from anyfloat.kernels.factors import Numbers, Reader
 from anyfloat.numerics.number import Number, from_parts, parts_of
 
 #: A left panel keeps this many steps of each row together. It is also the side of a transposed square.

@@ -9,9 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from anyfloat import ir
-from anyfloat.formats import Format
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.cursors import (
+from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
+from anyfloat.kernels.cpu.reduce import schedule_merges
+from anyfloat.kernels.cursors import (
     Access,
     Cursor,
     describe,
@@ -21,15 +22,12 @@ from anyfloat.kernels.cpu.cursors import (
     piece,
     vector_loop,
 )
-from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
-from anyfloat.kernels.cpu.factors import Numbers, Reader, store_result
-from anyfloat.kernels.cpu.reduce import schedule_merges
+from anyfloat.kernels.factors import Numbers, Reader, pieces_of, segment_totals
 from anyfloat.kernels.matrices import COLUMN, DEPTH, Matrices
-from anyfloat.kernels.problems import Function, Operand, Reduction
+from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
-from anyfloat.layout import Axis
 from anyfloat.numerics import number
-from anyfloat.numerics.number import Number, NumberVariable, each_part, from_parts, parts_of
+from anyfloat.numerics.number import Number, NumberVariable, each_part, parts_of
 from anyfloat.numerics.reducers import Sum
 
 #: The most rows that share one pass over the matrix.
@@ -46,13 +44,11 @@ Bounds = tuple[Value, Value]
 
 @dataclass(frozen=True)
 class SkinnyKernel:
-    """Without an epilogue, the outputs are the parts of a segment's totals."""
-
     left: Reader
     right: Reader
     outputs: tuple[Access, ...]
     total: Sum
-    epilogue: Function | None
+    merger: Merger
     batch: tuple[str, ...]
     rows: int
     streams: int
@@ -106,7 +102,7 @@ class SkinnyKernel:
             with ir.loop(start, whole, lanes) as index:
                 for line, own in zip(lines, sums, strict=True):
                     line.prefetch(index)
-                    for n, part in enumerate(_pieces(self.right.load(line, index, lanes, None), width)):
+                    for n, part in enumerate(pieces_of(self.right.load(line, index, lanes, None), width)):
                         for row, total in enumerate(own):
                             factor = factors.load(_factor_place(row, index - start + n * width), width)
                             total.value = number.multiply_add(factor, part, total.value)
@@ -162,11 +158,7 @@ class SkinnyKernel:
     ) -> None:
         def step(index: Value, count: Value | None) -> None:
             total = totals.load(_total_place(row, index - start), 8)
-            if self.epilogue:
-                store_result(self.epilogue, targets[0], index, total, count)
-            else:
-                for cursor, part in zip(targets, parts_of(total), strict=True):
-                    cursor.store(index, (part.bitcast(part.type.unsigned),), count)
+            self.merger.store(targets, index, parts_of(total), count)
 
         vector_loop(start, stop, 8, step, once=True)
 
@@ -177,10 +169,6 @@ def _factor_place(row: ir.Operand, index: Value) -> Value:
 
 def _total_place(row: ir.Operand, index: Value) -> Value:
     return index + row * (_STRIP + _SLACK)
-
-
-def _pieces(x: Number, lanes: int) -> list[Number]:
-    return [from_parts(parts) for parts in zip(*(ir.split(part, lanes) for part in parts_of(x)), strict=True)]
 
 
 def _folded(x: Number) -> Number:
@@ -217,23 +205,11 @@ def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
     }
     arguments |= {"tasks": tasks, "group_tasks": group_tasks, "count": depth}
 
-    final = product.output.arranged((*product.output.layout[:DEPTH], Axis(splits, 0)))
-    written = (
-        [final] if splits == 1 else [_partial_totals(schedule, each, final) for each in total.state_formats]
-    )
+    merger, written, remainder = segment_totals(schedule, product, splits)
     outputs = tuple(
         describe(arguments, f"output{n}", each, product.labels, "column") for n, each in enumerate(written)
     )
-    epilogue = product.epilogue if splits == 1 else None
-    kernel = SkinnyKernel(left, right, outputs, total, epilogue, product.batch_labels, rows, streams, lanes)
+    kernel = SkinnyKernel(left, right, outputs, total, merger, product.batch_labels, rows, streams, lanes)
     schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
-    if splits > 1:
-        axes = (len(final.layout) - 1,)
-        merge = Reduction("segments", None, total, product.epilogue, tuple(written), final, axes)
-        schedule_merges(schedule, merge, depth)
-
-
-def _partial_totals(schedule: Schedule, format: Format, final: Operand) -> Operand:
-    *shape, splits = (axis.size for axis in final.layout)
-    workspace = schedule.workspace(format, (splits, *shape))
-    return workspace.arranged((*workspace.layout[1:], workspace.layout[0]))
+    if remainder:
+        schedule_merges(schedule, remainder, depth)

@@ -5,6 +5,7 @@ Axes go by labels. Vectors run along one of them, `inner`, and begin at multiple
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -12,7 +13,9 @@ from typing import Literal
 from anyfloat import ir
 from anyfloat.formats import BlockFormat, Format, real_part
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.codes import CodeArray, lane_indices
+from anyfloat.kernels.codes import CodeArray, lane_indices
+from anyfloat.kernels.cpu.codes import ByteArray
+from anyfloat.kernels.gpu.codes import WordArray
 from anyfloat.kernels.problems import POSITION, Operand
 from anyfloat.kernels.schedule import Arguments, Field
 from anyfloat.layout import Axis
@@ -30,8 +33,8 @@ class Access:
     format: Format
     inner: str
     stride: Stride
-    #: Whether every run along the inner axis begins on a byte.
-    aligned: bool
+    #: A number of bits that divides the offset of every line along the inner axis, or 0.
+    alignment: int
     scale_stride: Stride
     #: The labels of the blocked axes, and the inner axis's block if its blocks begin at index 0.
     blocked: frozenset[str]
@@ -45,12 +48,26 @@ class Access:
         )
 
 
+def _code_array(name: str, format: Format) -> CodeArray:
+    return (ByteArray if ir.target().family == "cpu" else WordArray)(name, format)
+
+
 def _stride_kind(stride: int, size: int) -> Stride:
     return "unit" if stride == 1 else "zero" if stride == 0 else "any" if size > 1 else "unit"
 
 
-def describe(arguments: Arguments, name: str, operand: Operand, labels: Sequence[str], inner: str) -> Access:
-    """Add an operand's arguments, with a label for each of its axes, and give its access."""
+def describe(
+    arguments: Arguments,
+    name: str,
+    operand: Operand,
+    labels: Sequence[str],
+    inner: str,
+    alignments: Sequence[int] = (8,),
+) -> Access:
+    """Add an operand's arguments, with a label for each of its axes, and give its access.
+
+    `alignments` are those that the kernel can make use of.
+    """
     axes: Mapping[str, Axis] = {
         label: axis.simplified() for label, axis in zip(labels, operand.layout, strict=True)
     }
@@ -64,13 +81,16 @@ def describe(arguments: Arguments, name: str, operand: Operand, labels: Sequence
         operand.origin,
         *(axis.stride for label, axis in axes.items() if label != inner and axis.size > 1),
     ]
+    common = math.gcd(
+        max(operand.placement.alignment, math.gcd(width, 128)), *(step * width for step in steps)
+    )
     is_regular = along.starts_blocks and along.block & (along.block - 1) == 0
     return Access(
         name,
         operand.format,
         inner,
         _stride_kind(along.stride, along.size),
-        operand.aligned and all(step * width % 8 == 0 for step in steps),
+        max((each for each in alignments if common % each == 0), default=0),
         _stride_kind(along.scale_stride, along.size),
         frozenset(label for label, axis in axes.items() if axis.block),
         along.block if is_regular else 0,
@@ -126,18 +146,18 @@ class Cursor:
         tensor_scale = None
         if format.tensor_scale:
             place = ir.parameter(f"{access.name}_tensor_offset")
-            tensor_scale = CodeArray(f"{access.name}_tensor", format.tensor_scale).gather([place])
+            tensor_scale = _code_array(f"{access.name}_tensor", format.tensor_scale).gather([place])
         (element,) = parts_of(self._elements(format.element, index, lanes, count))
-        scale = self._scales(CodeArray(f"{access.name}_scales", format.scale), index, lanes, count)
+        scale = self._scales(_code_array(f"{access.name}_scales", format.scale), index, lanes, count)
         return block_value(format, element, scale, tensor_scale, type.element).spread(lanes)
 
     def _elements(self, format: Format, index: Value, lanes: int, count: Value | None) -> Number:
         access, parts = self.access, 2 if format.kind == "c" else 1
-        codes = CodeArray(access.name, real_part(format))
+        codes = _code_array(access.name, real_part(format))
         if access.stride == "unit" and lanes > 1:
             present = None if count is None else count * parts
             run = codes.load(
-                self.offset * parts, index * parts, lanes * parts, present, aligned=access.aligned
+                self.offset * parts, index * parts, lanes * parts, present, alignment=access.alignment
             )
             return deinterleave(run) if parts == 2 else run
         places = [self.offset]
@@ -163,7 +183,7 @@ class Cursor:
                 values[0] if len(values) == 1 else ir.join([value.spread(access.block) for value in values])
             )
         if access.inner not in access.blocked and access.scale_stride == "unit":
-            return scales.load(self.scale_offset, index, lanes, count, aligned=False)
+            return scales.load(self.scale_offset, index, lanes, count, alignment=0)
         steps = [self._scale_step(access.inner, index + lane) for lane in lane_indices(lanes, count)]
         return scales.gather([self.scale_offset + step for step in steps])
 
@@ -172,11 +192,11 @@ class Cursor:
         format = self.access.format
         codes = format.element if isinstance(format, BlockFormat) else format
         if self.access.stride == "unit" and codes.bits <= 8 and codes.kind != "c":
-            CodeArray(self.access.name, codes).prefetch(self.offset, index, _PREFETCH_BYTES)
+            ByteArray(self.access.name, codes).prefetch(self.offset, index, _PREFETCH_BYTES)
 
     def store(self, index: Value, codes: Codes, count: Value | None, *, stream: bool = False) -> None:
         access, parts = self.access, len(codes)
-        array = CodeArray(access.name, real_part(access.format))
+        array = _code_array(access.name, real_part(access.format))
         if access.stride == "any":
             stride = self._parameter(access.inner, "stride")
             for part, values in enumerate(codes):
@@ -185,7 +205,7 @@ class Cursor:
             present = None if count is None else count * parts
             run = interleave(from_parts(codes))
             array.store(
-                self.offset * parts, index * parts, run, present, aligned=access.aligned, stream=stream
+                self.offset * parts, index * parts, run, present, alignment=access.alignment, stream=stream
             )
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Array, Target, Value
-from anyfloat.kernels.cpu.cursors import Access, Cursor, deinterleave, describe, interleave
-from anyfloat.kernels.matrices import Factor, Matrices
-from anyfloat.kernels.problems import Function
-from anyfloat.kernels.schedule import Arguments
-from anyfloat.numerics.number import Number, NumberType, as_type
+from anyfloat.kernels.cursors import Access, Cursor, deinterleave, describe, interleave
+from anyfloat.kernels.matrices import DEPTH, Factor, Matrices
+from anyfloat.kernels.merging import Merger
+from anyfloat.kernels.problems import Function, Operand, Reduction
+from anyfloat.kernels.schedule import Arguments, Schedule
+from anyfloat.layout import Axis
+from anyfloat.numerics.number import Number, NumberType, from_parts, parts_of
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,15 @@ class Reader:
     type: NumberType
 
     @staticmethod
-    def of(arguments: Arguments, name: str, product: Matrices, factor: Factor, inner: str) -> Reader:
-        access = describe(arguments, name, factor.operand, product.labels, inner)
+    def of(
+        arguments: Arguments,
+        name: str,
+        product: Matrices,
+        factor: Factor,
+        inner: str,
+        alignments: Sequence[int] = (8,),
+    ) -> Reader:
+        access = describe(arguments, name, factor.operand, product.labels, inner, alignments)
         return Reader(
             access, factor.prologue, NumberType(product.total.type.element, access.format.kind == "c")
         )
@@ -64,8 +74,21 @@ class Numbers:
         self.array.store(index * self.parts, interleave(x))
 
 
-def store_result(
-    epilogue: Function, cursor: Cursor, index: Value, total: Number, count: Value | None
-) -> None:
-    inputs = map(as_type, (total, ir.parameter("count")), epilogue.input_types)
-    cursor.store(index, epilogue.encode(list(inputs))[0], count)
+def pieces_of(x: Number, lanes: int) -> list[Number]:
+    return [from_parts(parts) for parts in zip(*(ir.split(part, lanes) for part in parts_of(x)), strict=True)]
+
+
+def segment_totals(
+    schedule: Schedule, product: Matrices, splits: int
+) -> tuple[Merger, list[Operand], Reduction | None]:
+    """How and where the totals of the depth's segments are stored, and what then remains to be added."""
+    final = product.output.arranged((*product.output.layout[:DEPTH], Axis(splits, 0)))
+    if splits == 1:
+        return Merger(None, product.total, product.epilogue), [final], None
+    shape = (splits, *(axis.size for axis in final.layout[:DEPTH]))
+    spaces = [schedule.workspace(format, shape) for format in product.total.state_formats]
+    written = [each.arranged((*each.layout[1:], each.layout[0])) for each in spaces]
+    remainder = Reduction(
+        "segments", None, product.total, product.epilogue, tuple(written), final, (len(shape) - 1,)
+    )
+    return Merger(None, product.total, None), written, remainder

@@ -1,0 +1,134 @@
+"""Finding an adapter, and what it can do."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from anyfloat.backends.driver import Capabilities
+from anyfloat.backends.webgpu.targets import BASELINE, WebTarget
+from anyfloat.errors import DeviceError
+
+_FEATURES = {"float64": "shader-f64", "int64": "shader-int64", "subgroups": "subgroup"}
+BINDING_LIMIT = "max-storage-buffer-binding-size"
+#: The standard's defaults for the limits that matter here.
+_LIMITS = {
+    "max-buffer-size": 256 << 20,
+    BINDING_LIMIT: 128 << 20,
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-compute-workgroup-storage-size": 16 << 10,
+}
+#: The standard allows no smaller subgroup, and an adapter may vary the size from shader to shader.
+_SMALLEST_SUBGROUP = 4
+_PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
+
+
+@cache
+def adapters() -> list[Any]:
+    """Best first: real GPUs before software, and OpenGL last."""
+    try:
+        import wgpu
+    except ImportError:
+        raise DeviceError(
+            'webgpu: the wgpu package is missing; add the extra with pip install "anyfloat[webgpu]"'
+        ) from None
+
+    def rank(adapter: Any) -> tuple[bool, bool, int]:
+        kind = adapter.info["adapter_type"]
+        return (
+            kind == "CPU",
+            "OpenGL" in adapter.info["backend_type"],
+            _PREFERENCE.index(kind if kind in _PREFERENCE else "Unknown"),
+        )
+
+    # wgpu warns of each graphics interface that it tries in vain.
+    log = logging.getLogger("wgpu")
+    level = log.level
+    log.setLevel(logging.CRITICAL)
+    try:
+        return sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank)
+    except RuntimeError as error:
+        raise DeviceError(f"webgpu: wgpu cannot list adapters ({error}); check the GPU's driver") from None
+    finally:
+        log.setLevel(level)
+
+
+@dataclass(frozen=True)
+class Opened:
+    device: Any
+    target: WebTarget
+    capabilities: Capabilities
+
+
+def _masked() -> set[str]:
+    names = {name.strip() for name in os.environ.get("ANYFLOAT_WEBGPU_WITHOUT", "").lower().split(",")} - {""}
+    if unknown := names - {*_FEATURES, "limits"}:
+        raise DeviceError(
+            f"ANYFLOAT_WEBGPU_WITHOUT lists any of {', '.join(_FEATURES)} and limits; got {unknown.pop()!r}"
+        )
+    return names | {"float64"} if "int64" in names else names
+
+
+def open_adapter(number: int) -> Opened:
+    found = adapters()
+    if not found:
+        raise DeviceError(
+            "webgpu: no adapter was found; install the GPU's Vulkan, Metal or Direct3D 12 driver, or a "
+            'software one such as Mesa\'s lavapipe, or use device="cpu"'
+        )
+    if number >= len(found):
+        raise DeviceError(
+            f"there is no device 'webgpu:{number}'; this machine has {len(found)} adapters, counted from 0"
+        )
+    adapter, masked = found[number], _masked()
+    has = {name for name, feature in _FEATURES.items() if feature in adapter.features and name not in masked}
+    has -= set() if "int64" in has else {"float64"}  # WGSL gives a float64's bits only as a 64-bit integer
+    limits = {
+        name: min(default, adapter.limits[name]) if "limits" in masked else adapter.limits[name]
+        for name, default in _LIMITS.items()
+    }
+    try:
+        device = adapter.request_device_sync(
+            required_features=[_FEATURES[name] for name in has], required_limits=limits
+        )
+    except RuntimeError as error:
+        raise DeviceError(
+            f"webgpu: the adapter {adapter.info['device']} cannot be opened ({error})"
+        ) from None
+    target = replace(
+        BASELINE,
+        instructions=BASELINE.instructions | (has - {"subgroups"}),
+        shared_bytes=limits["max-compute-workgroup-storage-size"],
+        subgroup_size=_SMALLEST_SUBGROUP if "subgroups" in has else 1,
+        most_buffers=limits["max-storage-buffers-per-shader-stage"],
+    )
+    info = adapter.info
+    capabilities = replace(
+        capabilities_with(has),
+        description=f"{info['device']} through {info['backend_type']}",
+        is_software=info["adapter_type"] == "CPU",
+        largest_buffer=min(limits["max-buffer-size"], limits[BINDING_LIMIT], 1 << 31) & -256,
+        details={
+            "interface": info["backend_type"],
+            "driver": info["description"] or "unknown",
+            "subgroups": "yes" if "subgroups" in has else "no",
+            "bindings": str(target.most_buffers),
+        },
+    )
+    return Opened(device, target, capabilities)
+
+
+def capabilities_with(features: Collection[str]) -> Capabilities:
+    """Those of an adapter with some optional features, and the standard's default limits."""
+    return Capabilities(
+        "a WebGPU adapter",
+        float64="float64" in features,
+        native_int64="int64" in features,
+        exact_arithmetic=False,
+        largest_buffer=_LIMITS[BINDING_LIMIT],
+        buffer_limit=BINDING_LIMIT,
+    )

@@ -1,0 +1,16 @@
+"""The WebGPU adapters that code can be printed for."""
+
+from dataclasses import dataclass
+
+from anyfloat.ir import Target
+
+
+@dataclass(frozen=True)
+class WebTarget(Target):
+    most_buffers: int = 8
+
+
+#: What every adapter has: the standard's default limits, and no optional feature.
+BASELINE = WebTarget(
+    "webgpu", "gpu", 128, 0, frozenset({"half", "loose_fma"}), shared_bytes=16 << 10, is_exact=False
+)

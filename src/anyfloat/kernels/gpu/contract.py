@@ -1,0 +1,64 @@
+"""The contract problem: tiles of a matrix product, or a reduction where there is nothing to tile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from anyfloat.kernels.gpu.reduce import schedule_merges
+from anyfloat.kernels.gpu.tiled import schedule_tiled
+from anyfloat.kernels.matrices import Matrices
+from anyfloat.kernels.problems import Contraction, Function, Reduction
+from anyfloat.kernels.schedule import Schedule
+from anyfloat.numerics import number
+from anyfloat.numerics.number import Number, NumberType, as_type, parts_of
+from anyfloat.numerics.reducers import Sum
+
+
+@dataclass(frozen=True)
+class _Product:
+    """One term of a contraction, as a reduction's prologue."""
+
+    left: Function
+    right: Function
+    total: Sum
+    is_exact = False
+
+    @property
+    def cost(self) -> int:
+        return self.left.cost + self.right.cost + self.total.type.parts**2
+
+    @property
+    def input_types(self) -> tuple[NumberType, ...]:
+        return self.left.input_types + self.right.input_types
+
+    def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
+        (first,), (second,), type = (
+            self.left.evaluate(inputs[:1]),
+            self.right.evaluate(inputs[1:]),
+            self.total.type,
+        )
+        if self.total.is_sequential:
+            return [number.multiply(as_type(first, type), as_type(second, type))]
+        return [number.multiply_add(first, second, type.constant(0, parts_of(first)[0].lanes))]
+
+
+def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
+    product = Matrices.of(problem)
+    thin, wide = sorted((product.rows, product.columns))
+    if thin > 2 and wide >= 16 and product.depth >= 4 and not product.total.is_sequential:
+        schedule_tiled(schedule, product.upright())
+        return
+    # A vector times a matrix reads each element once, and so runs at the speed of a sum over the matrix.
+    terms = _Product(problem.left_prologue, problem.right_prologue, problem.total)
+    axes = (len(problem.output.layout) - 1,)
+    reduction = Reduction(
+        "products",
+        terms,
+        problem.total,
+        problem.epilogue,
+        (problem.left, problem.right),
+        problem.output,
+        axes,
+    )
+    schedule_merges(schedule, reduction, product.depth)

@@ -1,0 +1,122 @@
+"""The map problem: each thread takes one run of elements, so that neighbours touch neighbouring words."""
+
+import math
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.formats import BlockFormat, real_part
+from anyfloat.ir import Target, Type, Value
+from anyfloat.kernels.cursors import Access, Cursor, divide, locate
+from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.maps import describe_map, map_dimensions
+from anyfloat.kernels.problems import Function, Map
+from anyfloat.kernels.schedule import Schedule, ceiling
+from anyfloat.numerics.encoding import Codes
+from anyfloat.numerics.machine import code_type
+
+#: The most instructions that a run is written out to. Past that it is a loop over its elements.
+_UNROLLED = 400
+
+
+@dataclass(frozen=True)
+class MapKernel:
+    function: Function
+    inputs: tuple[Access, ...]
+    outputs: tuple[Access, ...]
+    labels: tuple[str, ...]
+    lanes: int
+    is_unrolled: bool
+    #: Whether a row's last run is whole; and whether it is not, and must leave what follows it alone.
+    is_whole: bool
+    is_ragged: bool
+    index: Type
+
+    @property
+    def name(self) -> str:
+        return f"map_{self.function.name}"
+
+    def body(self) -> None:
+        group, thread = begin(self.index)
+        task = group * GROUP + thread
+        with ir.when(task < ir.parameter("tasks")):
+            row, run = divide(task, ir.parameter("runs")) if len(self.labels) > 1 else (task, task)
+            cursors = locate(
+                [Cursor.at_start(each) for each in self.inputs + self.outputs], self.labels[:-1], row
+            )
+            sources, index = cursors[: len(self.inputs)], run * self.lanes
+            present = ir.minimum(ir.parameter("column") - index, self.lanes)
+            results = (
+                self._codes(sources, index, self.lanes, None if self.is_whole else present)
+                if self.is_unrolled
+                else self._looped(sources, index, present)
+            )
+            for cursor, codes in zip(cursors[len(self.inputs) :], results, strict=True):
+                cursor.store(index, codes, present if self.is_ragged else None)
+
+    def _codes(self, sources: list[Cursor], index: Value, lanes: int, count: Value | None) -> list[Codes]:
+        with ir.exactly():  # a cast of a block tensor multiplies
+            typed = zip(sources, self.function.input_types, strict=True)
+            inputs = [cursor.load(index, lanes, count if lanes > 1 else None, type) for cursor, type in typed]
+        return [tuple(code.spread(lanes) for code in codes) for codes in self.function.encode(inputs)]
+
+    def _looped(self, sources: list[Cursor], index: Value, present: Value) -> list[Codes]:
+        staged = [
+            [
+                ir.private_array(code_type(each.format), self.lanes)
+                for _ in range(2 if each.format.kind == "c" else 1)
+            ]
+            for each in self.outputs
+        ]
+        with ir.loop(0, self.lanes) as lane:
+            results = self._codes(sources, index + ir.minimum(lane, present - 1), 1, None)
+            for arrays, codes in zip(staged, results, strict=True):
+                for array, code in zip(arrays, codes, strict=True):
+                    array.store(lane, code)
+        return [tuple(array.load(0, self.lanes) for array in arrays) for arrays in staged]
+
+
+def schedule_map(schedule: Schedule, problem: Map) -> None:
+    dimensions = map_dimensions(problem)
+    if not dimensions:
+        return
+    arguments, labels, inputs, outputs = describe_map(problem, dimensions, ALIGNMENTS)
+    columns = dimensions[-1][0].size
+    lanes, is_unrolled = _run(schedule.target, problem.function, inputs, outputs, columns)
+    runs = ceiling(columns, lanes)
+    tasks = runs * math.prod(each[0].size for each in dimensions[:-1])
+    arguments |= {"runs": runs, "tasks": tasks}
+    # Allocations are whole lines of 512 bits, so a run that divides one can be stored past a new tensor's
+    # end.
+    has_room = (
+        problem.is_fresh
+        and len(labels) == 1
+        and all(512 % (lanes * each.format.storage_bits) == 0 for each in outputs)
+    )
+    is_ragged = columns % lanes != 0 and not has_room
+    index = index_type(arguments, problem.inputs + problem.outputs)
+    kernel = MapKernel(
+        problem.function, inputs, outputs, labels, lanes, is_unrolled, columns % lanes == 0, is_ragged, index
+    )
+    schedule.launch(kernel, ceiling(tasks, GROUP), arguments)
+
+
+def _run(
+    target: Target, function: Function, inputs: tuple[Access, ...], outputs: tuple[Access, ...], columns: int
+) -> tuple[int, bool]:
+    """The elements in a run, and whether they are written out.
+
+    It fills whole words of each output if it can.
+    """
+    widths = [each.format.storage_bits for each in outputs if each.alignment and each.stride == "unit"]
+    whole = max((32 // math.gcd(32, width) for width in widths), default=1)
+    is_costly = not target.is_exact and (
+        function.is_exact or any(isinstance(each.format, BlockFormat) for each in inputs)
+    )
+    is_regular = len(widths) == len(outputs) and not any(each.is_gathered for each in inputs)
+    cost = function.cost + 8 * len(inputs + outputs)
+    if is_regular and not is_costly and columns >= 4:
+        narrowest = min(real_part(each.format).storage_bits for each in inputs + outputs)
+        for lanes in (8 if narrowest <= 16 else 4, 4, 2):
+            if max(lanes, whole) * cost <= _UNROLLED:
+                return max(lanes, whole), True
+    return whole, whole == 1

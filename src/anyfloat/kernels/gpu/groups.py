@@ -1,0 +1,28 @@
+"""What all GPU kernels share: the size of a group, and the width of an index."""
+
+from collections.abc import Iterable
+
+from anyfloat import ir
+from anyfloat.ir import Type, Value
+from anyfloat.kernels.problems import Operand
+from anyfloat.kernels.schedule import Arguments
+from anyfloat.layout import FAR, extent
+
+#: The most that every WebGPU adapter allows.
+GROUP = 256
+#: Alignments in bits that accesses are specialised on: a word, and the widest load.
+ALIGNMENTS = (32, 128)
+
+
+def index_type(arguments: Arguments, operands: Iterable[Operand]) -> Type:
+    """32 bits, unless some count or offset comes near their end."""
+    numbers = [value for value in arguments.values() if isinstance(value, int)]
+    for operand in operands:
+        numbers += [*extent(operand.layout), FAR * operand.placement.is_far]
+    return ir.i32 if max(map(abs, numbers)) < FAR else ir.i64
+
+
+def begin(index: Type) -> tuple[Value, Value]:
+    """Start a kernel. Gives the group's index and the thread's within it."""
+    ir.configure(group_size=GROUP, index=index)
+    return ir.group_index(), ir.local_index().convert(index)

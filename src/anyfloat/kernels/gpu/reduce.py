@@ -1,0 +1,170 @@
+"""The reduce problem.
+
+A team of threads shares each output. Each merges a short stretch, and the team then merges by halves, through
+shared memory or within a subgroup: the order is the same either way. A long axis is split over groups, whose
+states a further pass merges. A total that is rounded in index order is carried from launch to launch instead.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from anyfloat import ir
+from anyfloat.ir import Type, Value
+from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece
+from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.merging import Dimensions, Merger, Running, folded, split_states
+from anyfloat.kernels.problems import Reduction
+from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
+from anyfloat.layout import Axis
+from anyfloat.numerics.reducers import State
+
+#: The most steps of one thread in one launch: among others, and alone in index order.
+_STEPS, _STEPS_IN_ORDER = 64, 4096
+#: Enough threads to fill a large GPU.
+_BUSY = 1 << 16
+
+
+@dataclass(frozen=True)
+class ReduceKernel:
+    name: str
+    merger: Merger
+    inputs: tuple[Access, ...]
+    outputs: tuple[Access, ...]
+    kept: tuple[str, ...]
+    reduced: tuple[str, ...]
+    team: int
+    lanes: int
+    index: Type
+
+    @property
+    def _is_along(self) -> bool:
+        """Whether a thread's lanes, and a team's threads, lie along the reduced axis.
+
+        Else lanes are outputs.
+        """
+        return self.inputs[0].inner == "merge"
+
+    def body(self) -> None:
+        (group, thread), teams = begin(self.index), GROUP // self.team
+        fast = self.team if self._is_along else teams
+        high, low = thread >> (fast.bit_length() - 1), thread & (fast - 1)
+        slot, member = (high, low) if self._is_along else (low, high)
+        split, tile = divide(group, ir.parameter("tiles"))
+        task, width = tile * teams + slot, 1 if self._is_along else self.lanes
+        outer, run = divide(ir.minimum(task, ir.parameter("tasks") - 1), ir.parameter("runs"))
+        index = run * width
+        count = None if width == 1 else ir.minimum(ir.parameter("keep") - index, width)
+        cursors = locate([Cursor.at_start(each) for each in self.inputs + self.outputs], self.kept, outer)
+        sources = cursors[: len(self.inputs)]
+        targets = [cursor.moved("split", split) for cursor in cursors[len(self.inputs) :]]
+
+        reducer, stage = self.merger.reducer, ir.parameter("stage")
+        total = Running(reducer, reducer.identity(self.lanes))
+        if reducer.is_sequential and not self.merger.epilogue:
+            with ir.when(stage > 0):
+                total.state = replace(self.merger, prologue=None).element(targets, index, self.lanes, count)
+        start, stop = piece(split + stage, "segment", "steps")
+        with ir.loop(start + member, stop, self.team) as step:
+            self._merge_step(total, sources, step, index, count)
+        state = self._merge_team(folded(reducer, total.state) if self._is_along else total.state, thread)
+        with ir.when((task < ir.parameter("tasks")) & (member == 0)):
+            self.merger.store(targets, index, state, count)
+
+    def _merge_step(
+        self, total: Running, sources: list[Cursor], step: Value, index: Value, count: Value | None
+    ) -> None:
+        row, place = divide(step, ir.parameter("row_steps")) if self.reduced else (step, step)
+        cursors = locate(sources, self.reduced, row)
+        if self._is_along:
+            first = place * self.lanes
+            present = None if self.lanes == 1 else ir.minimum(ir.parameter("merge") - first, self.lanes)
+            total.merge(
+                self.merger.element(
+                    [each.moved("keep", index) for each in cursors], first, self.lanes, present
+                ),
+                present,
+            )
+        else:
+            total.merge(
+                self.merger.element(
+                    [each.moved("merge", place) for each in cursors], index, self.lanes, count
+                )
+            )
+
+    def _merge_team(self, state: State, thread: Value) -> State:
+        spacing, lanes = 1 if self._is_along else GROUP // self.team, state[0].lanes
+        arrays: list[ir.Array] = []
+        for distance in (spacing << power for power in reversed(range(self.team.bit_length() - 1))):
+            if distance < ir.target().subgroup_size:
+                other = tuple(ir.subgroup_exchange(part, distance) for part in state)
+            else:
+                arrays = arrays or [ir.shared_array(part.type.scalar, GROUP * lanes) for part in state]
+                for array, part in zip(arrays, state, strict=True):
+                    array.store(thread * lanes, part)
+                ir.barrier()
+                other = tuple(array.load((thread ^ distance) * lanes, lanes) for array in arrays)
+                ir.barrier()
+            state = self.merger.reducer.merge(state, other)
+        return state
+
+
+def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
+    """One pass, and those that follow it. `count` is for the epilogue."""
+    reducer, dimensions = problem.reducer, Dimensions(problem)
+    if dimensions.outputs == 0:
+        return
+    arguments, inputs = dimensions.describe(ALIGNMENTS)
+    lanes = _lanes(problem, dimensions, inputs)
+    width, run = (1, lanes) if dimensions.is_along else (lanes, 1)
+    row_steps, runs = ceiling(dimensions.length, run), ceiling(dimensions.width, width)
+    steps, tasks = dimensions.rows * row_steps, dimensions.outputs // dimensions.width * runs
+    team = 1 if reducer.is_sequential else _team(steps, tasks, dimensions.is_along)
+    segment = even_piece(steps, team * (_STEPS_IN_ORDER if reducer.is_sequential else _STEPS), team)
+    pieces, tiles = max(ceiling(steps, segment), 1), ceiling(tasks, GROUP // team)
+    splits, stages = (1, pieces) if reducer.is_sequential else (pieces, 1)
+    arguments |= {"row_steps": max(row_steps, 1), "steps": steps, "segment": segment, "count": count}
+    arguments |= {"runs": runs, "tasks": tasks, "tiles": tiles}
+
+    final = dimensions.output.arranged((Axis(splits, 0), *dimensions.output.layout))
+    written = [final] if pieces == 1 else split_states(schedule, reducer, final, is_along=dimensions.is_along)
+    labels = ("split", *dimensions.kept_labels)
+    outputs = tuple(
+        describe(arguments, f"output{n}", each, labels, "keep", ALIGNMENTS) for n, each in enumerate(written)
+    )
+    merger = Merger(problem.prologue, reducer, problem.epilogue if pieces == 1 else None)
+    index = index_type(arguments, (*problem.inputs, *written))
+    kept, reduced = dimensions.kept_labels[:-1], dimensions.reduced_labels[:-1]
+    kernel = ReduceKernel(
+        f"reduce_{problem.name}", merger, inputs, outputs, kept, reduced, team, lanes, index
+    )
+    for stage in range(stages):
+        schedule.launch(kernel, tiles * splits, arguments | {"stage": stage})
+    if pieces > 1:
+        schedule_merges(
+            schedule, replace(problem, prologue=None, inputs=tuple(written), output=final, axes=(0,)), count
+        )
+
+
+def _lanes(problem: Reduction, dimensions: Dimensions, inputs: tuple[Access, ...]) -> int:
+    """Runs of up to 16 bytes, where the inputs are aligned and the states are small."""
+    size = dimensions.length if dimensions.is_along else dimensions.width
+    is_wide = all(not each.is_gathered and (each.alignment or each.stride == "zero") for each in inputs)
+    if not is_wide or size < 16 or sum(format.bits for format in problem.reducer.state_formats) > 64:
+        return 1
+    return 8 if dimensions.is_along and min(each.format.storage_bits for each in inputs) <= 16 else 4
+
+
+def _team(steps: int, tasks: int, is_along: bool) -> int:
+    """Along an axis a team also makes reads coalesce. Across outputs, it only fills an idle GPU."""
+    if is_along:
+        return (
+            GROUP
+            if steps >= 4 * GROUP and tasks * 32 < _BUSY
+            else 32
+            if steps >= 64
+            else 4
+            if steps >= 8
+            else 1
+        )
+    wanted = min(math.isqrt(steps), _BUSY // tasks)
+    return 1 if wanted < 8 else 8 if tasks >= 8 or wanted < 32 else GROUP // 4

@@ -1,0 +1,142 @@
+"""What the schedules of a reduction share: its dimensions, its running state, and its two ends."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.ir import Value
+from anyfloat.kernels.cursors import Access, Cursor, describe, first_lanes
+from anyfloat.kernels.problems import POSITION, Function, Operand, Prologue, Reduction
+from anyfloat.kernels.schedule import Arguments, Schedule
+from anyfloat.layout import Axis, collapse, dense_strides
+from anyfloat.numerics.machine import arithmetic_type
+from anyfloat.numerics.number import as_type, parts_of
+from anyfloat.numerics.reducers import Reducer, State
+
+
+class Running:
+    """A reducer's state in variables."""
+
+    def __init__(self, reducer: Reducer, initial: State) -> None:
+        self._reducer = reducer
+        self._variables = [ir.Variable(part) for part in initial]
+
+    @property
+    def state(self) -> State:
+        return tuple(variable.value for variable in self._variables)
+
+    @state.setter
+    def state(self, new: State) -> None:
+        for variable, part in zip(self._variables, new, strict=True):
+            variable.value = part
+
+    def merge(self, other: State, count: Value | None = None) -> None:
+        old = self.state
+        pairs = zip(old, self._reducer.merge(old, other), strict=True)
+        self.state = tuple(
+            new if count is None else ir.select(first_lanes(count, new), new, kept) for kept, new in pairs
+        )
+
+
+def folded(reducer: Reducer, state: State) -> State:
+    """A state's lanes merged into one, by halves."""
+    while state[0].lanes > 1:
+        low, high = zip(*(ir.split(part, part.lanes // 2) for part in state), strict=True)
+        state = reducer.merge(low, high)
+    return state
+
+
+@dataclass(frozen=True)
+class Merger:
+    """One pass of a reduction.
+
+    Without a prologue its inputs are states, and without an epilogue its outputs are.
+    """
+
+    prologue: Prologue | None
+    reducer: Reducer
+    epilogue: Function | None
+
+    def element(self, cursors: Sequence[Cursor], index: Value, lanes: int, count: Value | None) -> State:
+        prologue = self.prologue
+        types = prologue.input_types if prologue else map(arithmetic_type, self.reducer.state_formats)
+        with ir.exactly(bool(prologue and prologue.is_exact)):
+            numbers = [
+                cursor.load(index, lanes, count, type) for cursor, type in zip(cursors, types, strict=True)
+            ]
+        return tuple(
+            part for each in (prologue.evaluate(numbers) if prologue else numbers) for part in parts_of(each)
+        )
+
+    def store(self, cursors: Sequence[Cursor], index: Value, state: State, count: Value | None) -> None:
+        if self.epilogue:
+            numbers = (*self.reducer.results(state), ir.parameter("count").spread(state[0].lanes))
+            results = self.epilogue.encode(list(map(as_type, numbers, self.epilogue.input_types)))
+        else:
+            results = [(part.bitcast(part.type.unsigned),) for part in state]
+        for cursor, codes in zip(cursors, results, strict=True):
+            cursor.store(index, codes, count)
+
+
+class Dimensions:
+    """The kept and the reduced dimensions, each collapsed, with the fastest last: "keep" and "merge".
+
+    `width` and `length` are the sizes of those two, and `rows` the size of the other reduced ones.
+    """
+
+    def __init__(self, problem: Reduction) -> None:
+        operands, in_order = (*problem.inputs, problem.output), problem.reducer.is_sequential
+        dimensions = list(zip(*(operand.layout for operand in operands), strict=True))
+        kept = [each for position, each in enumerate(dimensions) if position not in problem.axes]
+        reduced = [dimensions[position] for position in sorted(problem.axes)]
+        for group in (kept,) if in_order else (kept, reduced):
+            group.sort(key=lambda dimension: -_distance(dimension, operands))
+        single = [(Axis(1, 1),) * len(operands)]
+        kept, reduced = collapse(kept) or single, collapse(reduced) or single
+
+        self.width, self.length = kept[-1][0].size, reduced[-1][0].size
+        self.outputs, self.rows = (
+            math.prod(each[0].size for each in group) for group in (kept, reduced[:-1])
+        )
+        #: Whether vectors run along the reduced axis, and not across the outputs.
+        self.is_along = not in_order and _prefers_along(kept[-1], reduced[-1], operands)
+        self.kept_labels = (*(f"kept{n}" for n in range(len(kept) - 1)), "keep")
+        self.reduced_labels = (*(f"reduced{n}" for n in range(len(reduced) - 1)), "merge")
+        *self._inputs, output = map(Operand.arranged, operands, zip(*kept, *reduced, strict=True))
+        self.output = output.arranged(output.layout[: len(kept)])
+
+    def describe(self, alignments: Sequence[int] = (8,)) -> tuple[Arguments, tuple[Access, ...]]:
+        """The sizes, and the inputs."""
+        labels, inner = self.kept_labels + self.reduced_labels, "merge" if self.is_along else "keep"
+        arguments: Arguments = {
+            label: axis.size for label, axis in zip(labels, self._inputs[0].layout, strict=True)
+        }
+        numbered = enumerate(self._inputs)
+        return arguments, tuple(
+            describe(arguments, f"input{n}", each, labels, inner, alignments) for n, each in numbered
+        )
+
+
+def _distance(dimension: Sequence[Axis], operands: Sequence[Operand]) -> float:
+    """How far apart the inputs' elements lie along a dimension. Broadcast ones count as far apart."""
+    pairs = zip(dimension[:-1], operands, strict=False)
+    return max(abs(axis.stride) for axis, operand in pairs if operand.format is not POSITION) or math.inf
+
+
+def _prefers_along(kept: Sequence[Axis], reduced: Sequence[Axis], operands: Sequence[Operand]) -> bool:
+    width, length = kept[0].size, reduced[0].size
+    if min(width, length) < 4:  # too short for a vector, however close its elements are
+        return length >= width
+    return _distance(reduced, operands) <= _distance(kept, operands)
+
+
+def split_states(schedule: Schedule, reducer: Reducer, final: Operand, *, is_along: bool) -> list[Operand]:
+    """Workspaces for the states of each split, along `final`'s first axis.
+
+    The next pass runs the same way.
+    """
+    shape = [axis.size for axis in final.layout]
+    written = [schedule.workspace(format, shape) for format in reducer.state_formats]
+    strides = (1, *dense_strides([*shape[1:], shape[0]])[:-1])
+    return [each.arranged(tuple(map(Axis, shape, strides))) for each in written] if is_along else written

@@ -92,7 +92,10 @@ def test_info(command):
     text = command.output("info").out
     lines = [line.split() for line in text.splitlines()]
     assert af.__version__ in text and os.environ["ANYFLOAT_CACHE_DIR"] in text
-    assert ["device", "cpu"] in lines and ["threads", str(af.get_num_threads())] in lines
+    assert ["device", "cpu:"] in [line[:2] for line in lines] and [
+        "threads",
+        str(af.get_num_threads()),
+    ] in lines
     assert ["float4_e2m1fn", "4", "6", "0.5", "0.5", "none"] in lines
     assert ["mxfp4", "4.25", "float4_e2m1fn", "32", "float8_e8m0fnu"] in lines
 

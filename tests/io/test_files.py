@@ -13,6 +13,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat.io import contents
+from anyfloat.runtime.devices import CPU
 from tests.io.support import EXTENSIONS, assert_refused, load_one, packed, random_tensor, save_one
 
 ONES = np.ones(3, np.float32)
@@ -191,7 +192,7 @@ def test_saving_follows_a_link(path):
 
 @pytest.mark.parametrize("extension", [".safetensors", ".npz"])
 def test_saving_copies_only_what_it_must_and_one_at_a_time(tmp_path, monkeypatch, extension):
-    dense, allocator = random_tensor("e2m1", (256, 512)), af.devices()[0]._allocator
+    dense, allocator = random_tensor("e2m1", (256, 512)), CPU._allocator
     array = np.zeros(dense.shape, ml_dtypes.float4_e2m1fn)
     tensors = {"a": dense, "b": dense.T, "c": array, "d": dense[::-1], "e": array, "f": dense[1:]}
     bytes_of, extra = contents.bytes_of, []

@@ -9,6 +9,7 @@ import anyfloat as af
 from anyfloat.core.tensor import wrap
 from anyfloat.formats import BUILT_IN
 from anyfloat.ops.blocks import block_spec
+from anyfloat.runtime.devices import CPU
 from tests.io.support import EXTENSIONS, assert_same, load_one, packed, random_tensor, save_one
 
 PLAIN = [
@@ -69,7 +70,7 @@ def round_trips(folder, x):
 
 def random_blocks(format, shape, axis=-1):
     """Random codes and scales. Only the layout comes from `quantize`, so that few kernels are compiled."""
-    spec = block_spec(format, shape, (axis,), af.devices()[0])
+    spec = block_spec(format, shape, (axis,), CPU)
     parts = [random_tensor(each, (count,), seed) for seed, (each, count) in enumerate(spec.planes)]
     return wrap(spec, sum((part._storages for part in parts), ()), sum((part._fields for part in parts), ()))
 

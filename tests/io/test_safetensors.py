@@ -8,6 +8,7 @@ import safetensors
 import safetensors.numpy
 
 import anyfloat as af
+from anyfloat.runtime.devices import CPU
 from tests.io.support import assert_refused, entry, packed, random_tensor, safetensors_bytes
 
 DTYPES = {
@@ -107,9 +108,9 @@ def test_written_tensors_are_aligned(path):
 def test_loading_maps_the_file(path):
     af.save(path, {"x": np.ones(1 << 20, np.uint8), "blocks": af.ones(1 << 16).astype(af.mxfp4)})
     gc.collect()
-    before = af.devices()[0]._allocator.in_use()
+    before = CPU._allocator.in_use()
     loaded = af.load(path)
-    assert af.devices()[0]._allocator.in_use() == before
+    assert CPU._allocator.in_use() == before
     assert loaded["blocks"]._fields[0] - loaded["x"]._fields[0] == 1 << 20
 
 

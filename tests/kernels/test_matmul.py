@@ -19,7 +19,7 @@ TILED = af.BlockFormat("e4m3", (16, 24), af.float32)
 
 
 def exact(x):
-    return np.array(x.astype(af.complex128 if x.dtype.kind == "c" else af.float64).numpy())
+    return np.array(x.astype(af.complex128 if x.dtype.kind == "c" else af.float64, device="cpu").numpy())
 
 
 def operand(generator, shape, format, device, *, transposed=False):

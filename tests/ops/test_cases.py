@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
+from tests.support.devices import capabilities
 from tests.support.grid import BLOCKS
 from tests.support.values import assert_equal
 
@@ -93,4 +94,8 @@ def test_a_position_beyond_32_bits(device):
     # NumPy's zeros are pages that take no memory until they are written.
     values = np.zeros(2**31 + 8, np.uint8)
     values[-1] = 1
-    assert af.argmax(af.asarray(values, device=device)).item() == 2147483655
+    if values.nbytes <= (capabilities(device).largest_buffer or values.nbytes):
+        assert af.argmax(af.asarray(values, device=device)).item() == 2147483655
+    else:
+        with pytest.raises(af.AllocationError, match=capabilities(device).buffer_limit):
+            af.asarray(values, device=device)

@@ -7,6 +7,7 @@ import pytest
 
 import anyfloat as af
 from tests.support import blocks, oracle
+from tests.support.devices import capabilities
 from tests.support.grid import sampled
 from tests.support.values import assert_equal, values_of
 
@@ -156,7 +157,8 @@ def test_a_result_in_a_block_format(device):
 )
 def test_a_mean_does_not_overflow(format, number, expected, device):
     x = af.full(64, number, format, device=device)
-    assert af.mean(x).item() == af.mean(x, compute=format).item() == expected
+    may_flush = abs(expected) < 2.0**-126 and not capabilities(device).exact_arithmetic
+    assert af.mean(x).item() == af.mean(x, compute=format).item() in (expected, *[0] * may_flush)
 
 
 def test_integer_products_do_not_wrap_on_the_way_to_a_float(device):

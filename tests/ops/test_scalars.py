@@ -7,6 +7,7 @@ import pytest
 
 import anyfloat as af
 from tests.support import exact, oracle
+from tests.support.devices import assert_loosely_computed, capabilities
 from tests.support.grid import FLOATS, FORMATS, INTEGERS, sampled
 from tests.support.values import anywhere, arithmetic_type, assert_equal, edges, values_of
 
@@ -24,10 +25,13 @@ def sample(format, device, *more):
 def test_a_scalar_enters_in_the_arithmetic_type(name, format, device):
     function, x, wide = getattr(operator, name), sample(format, device), arithmetic_type(format)
     values = values_of(x).astype(wide)
-    for number in (0.1, 131072.0, 1e-9, 1e300, -3, True):
-        assert function(x, number).dtype is format
-        assert_equal(function(x, number), oracle.rounded(format, function(values, wide(number))))
-    assert_equal(function(0.3, x), oracle.rounded(format, function(wide(0.3), values)))
+    cases = [((x, number), (values, wide(number))) for number in (0.1, 131072.0, 1e-9, 1e300, -3, True)]
+    for operands, entered in (*cases, ((0.3, x), (wide(0.3), values))):
+        assert function(*operands).dtype is format
+        if capabilities(device).exact_arithmetic:
+            assert_equal(function(*operands), oracle.rounded(format, function(*entered)))
+        else:
+            assert_loosely_computed(function(*operands), function, entered, wide)
 
 
 @pytest.mark.parametrize(("name", "format"), sampled(COMPARISONS, FLOATS, 1))

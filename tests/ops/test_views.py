@@ -58,7 +58,11 @@ def test_view_as_another_width(device):
     x = af.asarray(data, device=device)
     for name in ("int32", "uint8", "uint16", "complex64"):
         assert_values(x[::-2, 2:6].view(name), data[::-2, 2:6].view(name))
-    assert_values(x[:, 1:7].view("complex64"), data[:, 1:7].view("complex64"))
+    if device == "cpu":
+        assert_values(x[:, 1:7].view("complex64"), data[:, 1:7].view("complex64"))
+    else:
+        with pytest.raises(af.ShapeError, match="multiple of its width"):
+            x[:, 1:7].view("complex64")
 
 
 def test_views_alias_their_base():

@@ -90,10 +90,11 @@ def error_of(ulps, exact, wide):
     return np.where(is_special, 0, max(ulps - 0.5, 0) * ulp(np.abs(exact).astype(np.longdouble), wide))
 
 
-def assert_rounded(x, exact, error, wide, inputs=()):
-    """Each value is what some number within `error` of `exact` gives, rounded to `wide` and then stored."""
+def is_rounded(x, exact, error, wide):
+    """Where a value is what a number within `error` of `exact` gives, rounded to `wide` and then stored."""
     got, exact, format = values_of(x), np.asarray(exact), part_of(x.dtype)
     assert got.shape == exact.shape
+    is_right = np.ones(got.shape, bool)
     for take in (np.real, np.imag)[: 1 + (x.dtype.kind == "c")]:
         found, true = take(got), take(exact)
         with np.errstate(all="ignore"):
@@ -101,8 +102,15 @@ def assert_rounded(x, exact, error, wide, inputs=()):
             if not format.signed:
                 ends[0] = np.where(true >= 0, np.maximum(ends[0], 0), ends[0])
             low, high = (oracle.rounded(format, end.astype(wide)) for end in ends)
-        is_right = ((low <= found) & (found <= high)) | (np.isnan(found) & (np.isnan(low) | np.isnan(high)))
-        wrong = [
-            np.broadcast_to(each, got.shape)[~is_right][:3].tolist() for each in (found, low, high, *inputs)
-        ]
-        assert is_right.all(), f"got {wrong[0]}, not {wrong[1]} to {wrong[2]}, for {wrong[3:]}"
+        is_right &= ((low <= found) & (found <= high)) | (np.isnan(found) & (np.isnan(low) | np.isnan(high)))
+    return is_right
+
+
+def assert_rounded(x, exact, error, wide, inputs=()):
+    is_right = is_rounded(x, exact, error, wide)
+    if not is_right.all():
+        got, true, margin, *given = (
+            np.broadcast_to(each, x.shape)[~is_right][:3].tolist()
+            for each in (values_of(x), exact, error, *inputs)
+        )
+        raise AssertionError(f"got {got}, not {true} within {margin}, for {given}")

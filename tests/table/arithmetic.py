@@ -16,7 +16,9 @@ def _division(name, function):
     def integer(x, y):
         return function(x, y) if y else 0
 
-    return Elementwise(name, getattr(np, name), kinds="biuf", domains=(ANY, POSITIVE), integer=integer)
+    return Elementwise(
+        name, getattr(np, name), kinds="biuf", domains=(ANY, POSITIVE), integer=integer, divides=True
+    )
 
 
 ROWS = [

@@ -6,6 +6,7 @@ import numpy as np
 
 import anyfloat as af
 from tests.support import exact, oracle
+from tests.support.devices import assert_loosely_computed, capabilities
 from tests.support.values import (
     anywhere,
     arithmetic_type,
@@ -70,6 +71,15 @@ def check_elementwise(row, result, operands):
     with np.errstate(all="ignore"):
         if result.dtype.kind == "b":
             assert_equal(result, row.reference(*(_compared(x, wide) for x in inputs)))
+        elif (
+            row.is_arithmetic
+            and result.dtype.kind == "f"
+            and not capabilities(result.device).exact_arithmetic
+        ):
+            precise = np.longdouble if row.ulps else wide
+            assert_loosely_computed(
+                result, row.reference, [x.astype(wide).astype(precise) for x in inputs], wide
+            )
         elif row.fraction and set(formats) == {result.dtype} and result.dtype.kind == "f":
             assert_equal(result, _correctly_rounded(row, result.dtype, inputs))
         else:

@@ -53,8 +53,15 @@ class Elementwise(Row):
     complex_ulps: float = 0
     #: Whether a zero result has the sign that NumPy gives it.
     signs_zeros: bool = True
+    #: Whether it is float arithmetic that is neither correctly rounded nor measured in ulps.
+    divides: bool = False
     #: How many leading operands are conditions, which take no part in promotion.
     conditions: int = 0
+
+    @property
+    def is_arithmetic(self):
+        """Whether real floats pass through the machine's arithmetic, not just its moves and comparisons."""
+        return bool(self.fraction or self.ulps or self.divides)
 
     def result_format(self, *operands):
         return super().result_format(*operands[self.conditions :])

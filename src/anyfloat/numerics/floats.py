@@ -24,11 +24,20 @@ def power_of_two(exponent: Value, type: Type) -> Value:
     return ((exponent + type.bias) << type.mantissa_bits).bitcast(type)
 
 
+def lifted(x: Value) -> Value:
+    """x * 2^mantissa_bits, for an `x` no larger than the smallest normal number, which is never flushed."""
+    type = x.type
+    if ir.target().is_exact:
+        return x * 2.0**type.mantissa_bits
+    above_one = (x.bitcast(type.unsigned) + (type.bias << type.mantissa_bits)).bitcast(type)
+    return (above_one - ir.copy_sign(x.like(1), x)) * 2.0 ** (1 - type.bias + type.mantissa_bits)
+
+
 def split_exponent(x: Value) -> tuple[Value, Value]:
     """A finite `x` other than 0 as (m, e) with x = m * 2^e and 1 <= |m| < 2, subnormals included."""
     type, width = x.type, x.type.mantissa_bits
     subnormal = abs(x) < 2.0 ** (1 - type.bias)
-    bits = ir.select(subnormal, x * 2.0**width, x).bitcast(type.signed)
+    bits = ir.select(subnormal, lifted(x), x).bitcast(type.signed)
     field = (2 * type.bias + 1) << width
     biased = ((bits & field).bitcast(type.unsigned) >> width).bitcast(type.signed)
     exponent = biased - ir.select(subnormal, bits.like(type.bias + width), type.bias)

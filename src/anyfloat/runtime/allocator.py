@@ -9,7 +9,6 @@ from __future__ import annotations
 import gc
 import itertools
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 
 from anyfloat.backends.driver import Driver
@@ -39,16 +38,12 @@ class Storage:
 
 
 class _Block:
-    __slots__ = ("address", "freed_at", "memory", "release", "reserved", "size")
+    __slots__ = ("address", "freed_at", "memory", "size_class")
 
-    def __init__(self, size_class: SizeClass, address: int, memory: object) -> None:
-        self.address, self.size, self.memory = address, size_class.size, memory
-        self.release, self.reserved = size_class.release, size_class.allocator.reserved
-        self.freed_at = 0
-        self.reserved[address] = self.size
-
-    def __del__(self) -> None:
-        self.reserved.pop(self.address, None)
+    def __init__(self, size_class: SizeClass) -> None:
+        self.size_class, self.freed_at = size_class, 0
+        self.address, self.memory = size_class.allocator.fresh(size_class.size)
+        size_class.allocator.blocks[self.address] = self
 
 
 class _Lease(Storage):
@@ -58,7 +53,11 @@ class _Lease(Storage):
     owner: _Block
 
     def __del__(self) -> None:
-        self.owner.release(self.owner)
+        size_class = self.owner.size_class
+        if len(size_class.idle) < size_class.kept_uncounted:
+            size_class.idle.append(self.owner)
+        else:
+            size_class.allocator.release(self.owner)
 
 
 class SizeClass:
@@ -66,17 +65,15 @@ class SizeClass:
 
     def __init__(self, allocator: Allocator, size: int) -> None:
         self.allocator, self.size = allocator, size
-        self.idle: deque[_Block] = deque(
-            maxlen=None if size >= _LARGE else min(_SMALL_BYTES_KEPT // size, 256)
-        )
-        self.release: Callable[[_Block], None] = self._release_large if size >= _LARGE else self.idle.append
+        self.idle: deque[_Block] = deque()
+        self.kept_uncounted = 0 if size >= _LARGE else min(_SMALL_BYTES_KEPT // size, 256)
 
     def take(self) -> Storage:
         try:
             block = self.idle.pop()
         except IndexError:
             block = None  # a refusal should not show this exception as its cause
-        block = block or _Block(self, *self.allocator.fresh(self.size))
+        block = block or _Block(self)
         lease = _new(_Lease)  # a constructor would add a tenth to a small op
         lease.owner = block
         lease.address = block.address
@@ -85,11 +82,6 @@ class SizeClass:
         lease.writable = True
         return lease
 
-    def _release_large(self, block: _Block) -> None:
-        block.freed_at = next(self.allocator.clock)
-        self.idle.append(block)
-        self.allocator.trim()
-
 
 class Allocator:
     def __init__(self, name: str, driver: Driver) -> None:
@@ -97,9 +89,10 @@ class Allocator:
         self._largest = driver.capabilities.largest_buffer or _LARGEST
         self._classes: dict[int, SizeClass] = {}
         self._large: tuple[SizeClass, ...] = ()
-        self.clock = itertools.count()
-        #: The size of every block that exists, in use or idle, by address.
-        self.reserved: dict[int, int] = {}
+        self._clock = itertools.count()
+        #: Every block, in use or idle, by address. Held here, a block is never part of a tensor's garbage,
+        #: whose finalizers would all run although the block is used again.
+        self.blocks: dict[int, _Block] = {}
         #: The most bytes of large blocks that stay idle.
         self.limit = min((driver.memory()[1] or 8 << 30) // 8, 4 << 30)
 
@@ -141,19 +134,31 @@ class Allocator:
         return sum(each.size * len(each.idle) for each in list(self._classes.values()))
 
     def in_use(self) -> int:
-        return sum(list(self.reserved.values())) - self.cached()
+        return sum(block.size_class.size for block in list(self.blocks.values())) - self.cached()
+
+    def release(self, block: _Block) -> None:
+        """Keep a large block for a while, and give back a small one for which its class has no room."""
+        if block.size_class.size < _LARGE:
+            del self.blocks[block.address]
+            return
+        block.freed_at = next(self._clock)
+        block.size_class.idle.append(block)
+        self.trim()
 
     def trim(self) -> None:
         """Give back the large blocks that have been idle longest, down to the limit."""
         while sum([each.size * len(each.idle) for each in self._large]) > self.limit:
             with suppress(IndexError, ValueError):  # another thread took the block
-                min(
+                oldest = min(
                     (each for each in self._large if each.idle), key=lambda each: each.idle[0].freed_at
-                ).idle.popleft()
+                )
+                del self.blocks[oldest.idle.popleft().address]
 
     def empty(self) -> None:
         for each in list(self._classes.values()):
-            each.idle.clear()
+            with suppress(IndexError):
+                while True:
+                    del self.blocks[each.idle.pop().address]
 
 
 def _amount(nbytes: int) -> str:

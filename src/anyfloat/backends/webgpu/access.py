@@ -22,10 +22,13 @@ class Memories:
         self._numbers = {name: number for number, each in enumerate(self._bindings) for name in each.names}
 
     def declarations(self) -> Iterator[str]:
-        yield f"@group(0) @binding(0) var<uniform> arguments: array<vec4u, {argument_bytes(self._kernel) // 16}>;"
+        rows = argument_bytes(self._kernel) // 16
+        yield f"@group(0) @binding(0) var<uniform> arguments: array<vec4u, {rows}>;"
         for number, binding in enumerate(self._bindings):
             variable = f"var<storage, read_write> buffer{number}: array<{_ELEMENTS[binding.form]}>"
-            yield f"@group(0) @binding({number + 1}) {variable};  // {', '.join(binding.names)}"
+            # Equal sources share a program, so the source must also say where each buffer's address arrives.
+            members = ", ".join(f"{name} (field {self._fields[name]})" for name in binding.names)
+            yield f"@group(0) @binding({number + 1}) {variable};  // {members}"
         for array in self._kernel.arrays:
             type = f"array<{spell(array.element)}, {array.length}>"
             if array.space == "table":

@@ -14,6 +14,7 @@ from anyfloat.numerics.elementary.coefficients import (
 )
 from anyfloat.numerics.elementary.pairs import Pair
 from anyfloat.numerics.elementary.steps import polynomial
+from anyfloat.numerics.floats import lifted
 
 
 def log(x: Value) -> Value:
@@ -60,8 +61,8 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     # One of these two is constant. Their bits add up to those of x with an exponent that has no lower
     # limit, plus those of `smallest * lift`. This is cheaper than choosing between a normal and a subnormal.
     lift = 2.0**type.mantissa_bits
-    lifted, normal = ir.minimum(x, smallest) * lift, ir.maximum(x, smallest)
-    bits = lifted.bitcast(type.unsigned) + normal.bitcast(type.unsigned)
+    small, normal = lifted(ir.minimum(x, smallest)), ir.maximum(x, smallest)
+    bits = small.bitcast(type.unsigned) + normal.bitcast(type.unsigned)
     return _split(bits, constant_attribute(smallest * lift, type), type)
 
 

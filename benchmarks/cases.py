@@ -1,36 +1,15 @@
 """What is measured, and the ratio that each case aims for."""
 
 import math
-from dataclasses import dataclass
 
 import anyfloat as af
 from benchmarks import peers
+from benchmarks.results import Result, normal
 from benchmarks.timing import race
 
 ELEMENTS = 1 << 24
 NARROW = ("float16", "bfloat16", "e4m3", "e5m2", "e2m3", "e2m1")
 WITHOUT_PEER = ("mxfp8", "mxfp4", "e5m6")
-
-
-@dataclass
-class Result:
-    """`ratio` is the other's time over ours, so more is better."""
-
-    case: str
-    format: str
-    seconds: float
-    against: str
-    other_seconds: float
-    target: float | None
-    rate: str = ""
-
-    @property
-    def ratio(self):
-        return self.other_seconds / self.seconds
-
-
-def normal(shape, format, seed=0):
-    return af.random.default_rng(seed).standard_normal(shape, dtype=format)
 
 
 def _against_peers(case, format, times, target, rate=""):

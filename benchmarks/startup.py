@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 
-from benchmarks.cases import Result
+from benchmarks.results import Result
 
 _PROGRAM = """
 import json, time

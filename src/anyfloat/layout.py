@@ -38,6 +38,11 @@ class Axis(NamedTuple):
         """Whether its blocks begin at index 0 and run forwards."""
         return self.start == 0 and self.step == 1
 
+    @property
+    def is_consecutive(self) -> bool:
+        """Whether it skips no element of its blocks."""
+        return abs(self.step) == 1
+
     def sliced(self, first: int, size: int, step: int = 1) -> tuple[Axis, int, int]:
         """Some of the axis, with how many elements and scales on it begins."""
         if size == 0:

@@ -13,6 +13,7 @@ from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Primitive, Signature
 from anyfloat.core.operations import Operation
 from anyfloat.core.scalars import converter
+from anyfloat.core.tape import refuse_gradient
 from anyfloat.core.tensor import Tensor, as_integers, as_shape
 from anyfloat.errors import ArgumentError, FormatError
 from anyfloat.formats import (
@@ -104,7 +105,7 @@ class Generator:
         (2, 3)
         """
         format = _float_format("uniform", dtype)
-        start, stop = (_parameter(each, float64) for each in (low, high))
+        start, stop = (_parameter("uniform", each, float64) for each in (low, high))
         device = _device(device, low, high)
         part = real_part(plain_format(format))
         limit = finfo(arithmetic_format(part)).max
@@ -139,8 +140,8 @@ class Generator:
         5.0
         """
         format = _float_format("normal", dtype)
-        centre = _parameter(loc, ComplexFormat(float64) if format.kind == "c" else float64)
-        spread, device = _parameter(scale, float64), _device(device, loc, scale)
+        centre = _parameter("normal", loc, ComplexFormat(float64) if format.kind == "c" else float64)
+        spread, device = _parameter("normal", scale, float64), _device(device, loc, scale)
         if not (spread >= 0).all():
             raise ArgumentError(f"normal: scale cannot be negative or NaN, got {scale}")
         parameters = (centre, spread * math.sqrt(0.5) if format.kind == "c" else spread)
@@ -230,8 +231,9 @@ def _shifted(unit: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
     return centre + unit * spread
 
 
-def _parameter(given: Any, format: Format) -> Tensor:
+def _parameter(op: str, given: Any, format: Format) -> Tensor:
     """Parameters are checked and prepared on the host, which has float64."""
+    refuse_gradient(op, given, "scale and shift standard samples")
     return asarray(given, format, device=CPU).detach()
 
 

@@ -115,7 +115,10 @@ def test_a_loaded_block_tensor_takes_only_writes_of_whole_blocks(tmp_path, exten
     assert loaded.tolist() == [[1] * 32 + [48] * 32, [1] * 64]
     save_one(path, x[:, 5:])
     with pytest.raises(af.ArgumentError, match="part of a block"):
-        load_one(path)[...] = 48
+        load_one(path)[:, :32] = 48
+    loaded = load_one(path)
+    loaded[:, :27] = 48
+    assert loaded.tolist() == [[48] * 27 + [1] * 32] * 2
 
 
 @pytest.mark.parametrize("extension", EXTENSIONS)

@@ -26,7 +26,7 @@ def operand(generator, shape, format, device, *, transposed=False):
     format, stored = af.dtype(format), shape[:-2] + shape[-2:][::-1] if transposed else shape
     values = generator.normal(size=stored) * (3 if format.kind in "iu" else 1)
     values = values + 1j * generator.normal(size=stored) if format.kind == "c" else values
-    x = af.asarray(values, device=device).astype(format)
+    x = af.asarray(values, format, device=device)
     return x.mT if transposed else x
 
 

@@ -129,6 +129,7 @@ def test_zeros_extremes_and_what_is_not_finite(format, device):
         check(x.astype(format), x, format)
 
 
+@pytest.mark.needs_float64
 def test_float64_beyond_the_range_of_the_scale(device):
     x = af.asarray(np.array([[1e300, -1.0], [1e-300, 0.0]]), device=device)
     check(x.astype(af.mxfp4), x, af.mxfp4)
@@ -179,3 +180,19 @@ def test_a_tensor_without_axes_has_no_second_one(device):
 def test_a_plain_tensor_has_no_scales(device):
     with pytest.raises(af.OperandError, match=r"^scales: only a block tensor"):
         _ = af.zeros(2, device=device).scales
+
+
+@pytest.mark.parametrize("rule", ["floor", "ceil", "rceil", "even", "nearest"])
+def test_a_tensor_scale_leaves_room_for_the_largest_value_under_every_rule(rule, device):
+    x = af.asarray([1.0, 7.0], device=device)
+    assert af.quantize(x, af.nvfp4, scale_rule=rule).tolist() == pytest.approx([7 / 6, 7], rel=1e-6)
+
+
+def test_a_long_integer_is_rounded_once():
+    assert af.asarray([2**55 + 2**53 + 1]).astype(af.mxfp4).item() == 6 * 2**53
+    assert af.quantize(af.asarray([2**55 - 1]), af.mxfp4, rounding="down").item() == 6 * 2**52
+
+
+def test_an_array_is_exact_where_scales_have_many_digits():
+    x = af.asarray([0.1, 0.7]).astype(af.BlockFormat("e4m3", 32, af.float32))
+    assert x.numpy().tolist() == [code * x.scales.item() for code in x.codes.tolist()]

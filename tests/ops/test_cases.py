@@ -99,3 +99,25 @@ def test_a_position_beyond_32_bits(device):
     else:
         with pytest.raises(af.AllocationError, match=capabilities(device).buffer_limit):
             af.asarray(values, device=device)
+
+
+def test_an_integer_total_does_not_truncate_floats():
+    x = af.full(4, 1.5)
+    with pytest.raises(af.OperandError, match="accumulate=int32 cannot add floats"):
+        af.matmul(x, x, accumulate=af.int32)
+    assert af.matmul(x, x, compute=af.int8, accumulate=af.int32).item() == 4
+
+
+@pytest.mark.parametrize("name", ["i4", "i8", "u4", "U8"])
+def test_a_name_that_numpy_reads_otherwise_is_refused(name):
+    with pytest.raises(af.FormatError, match="bytes in NumPy"):
+        af.dtype(name)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [af.random.normal, lambda x: af.random.uniform(0, x), lambda x: af.linspace(0, x, 3), af.arange],
+)
+def test_a_parameter_does_not_silently_get_no_gradient(function):
+    with pytest.raises(af.GradientError, match="no gradient flows"):
+        function(af.asarray(1.0, requires_grad=True))

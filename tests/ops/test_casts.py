@@ -9,6 +9,7 @@ import pytest
 
 import anyfloat as af
 from tests.support import exact, oracle
+from tests.support.devices import can_hold, widest
 from tests.support.grid import FLOATS, FORMATS, INTEGERS, sampled
 from tests.support.values import anywhere, assert_equal, edges, ordinary, part_of, values_of
 
@@ -80,7 +81,8 @@ def beside_ties(source, target):
 
 @pytest.mark.parametrize(("options", "target"), sampled(OPTIONS, [*FLOATS, *INTEGERS], 1))
 def test_every_mode_from_the_widest_formats(options, target, whole_grid, device):
-    for source in WIDE_SOURCES if whole_grid else random.Random(f"{options}{target}").sample(WIDE_SOURCES, 3):
+    sources = [each for each in WIDE_SOURCES if can_hold(device, each)]
+    for source in sources if whole_grid else random.Random(f"{options}{target}").sample(sources, 3):
         numbers = np.concatenate([beside_ties(source, target), edges(source).astype(source.name)])
         x = af.asarray(numbers, device=device)
         result = x.astype(target, rounding=options[0], saturate=options[1])
@@ -89,7 +91,9 @@ def test_every_mode_from_the_widest_formats(options, target, whole_grid, device)
 
 @pytest.mark.parametrize("mode", MODES)
 def test_both_parts_of_a_complex_number_follow_the_mode(mode, device):
-    x = af.asarray(ordinary(af.complex128, np.random.default_rng(2), 99) * 3e4, device=device)
+    x = af.asarray(
+        ordinary(af.complex128, np.random.default_rng(2), 99) * 3e4, widest(device, "c"), device=device
+    )
     assert_equal(x.astype(af.complex32, rounding=mode), expected_cast(values_of(x), af.complex32, mode))
 
 

@@ -81,10 +81,12 @@ def test_the_format_of_a_tensor_with_a_scalar(format):
     assert af.result_type(format, 1j).kind == "c"
 
 
-def test_a_complex_scalar_makes_a_float_tensor_complex(device):
-    for real, expected in (("f16", af.complex32), ("f64", af.complex128), ("int8", af.complex64)):
-        result = af.asarray([2], real, device=device) * (1 + 0.5j)
-        assert result.dtype is expected and result.tolist() == [2 + 1j]
+@pytest.mark.parametrize(
+    ("real", "expected"), [("f16", af.complex32), ("f64", af.complex128), ("int8", af.complex64)]
+)
+def test_a_complex_scalar_makes_a_float_tensor_complex(real, expected, device):
+    result = af.asarray([2], real, device=device) * (1 + 0.5j)
+    assert result.dtype is expected and result.tolist() == [2 + 1j]
 
 
 def test_numpy_scalars_count_as_python_numbers(device):
@@ -128,6 +130,7 @@ def test_where_takes_scalars_on_either_side(device):
     assert af.where(mask, af.ones(2, "e4m3", device=device), -af.inf).tolist() == [1, -448]
 
 
+@pytest.mark.needs_float64
 def test_the_square_by_a_power_is_a_product(device):
     x = sample(af.FloatFormat(8, 40), device, 1.5 + np.arange(-9, 9) * 2.0**-40)
     assert_equal(x**2, values_of(x * x))

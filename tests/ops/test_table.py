@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
+from tests.support.devices import widest
 from tests.support.grid import FLOATS, FORMATS, sampled
 from tests.support.values import anywhere, assert_equal, ordinary, values_of
 from tests.table import BY_NAME, ELEMENTWISE, REDUCTIONS
@@ -87,8 +88,8 @@ def test_operands_broadcast(row, format, device):
 def test_a_fused_op_passes_on_its_value_unrounded(row, device):
     narrow, wide = (af.float8_e5m2, af.float32) if "f" in row.kinds else (af.int32, af.int32)
     operands = hard_operands(row, [narrow] * len(row.domains), device)
-    fused = af.fuse(lambda *xs: af.where(True, row.function(*xs), False), dtype=af.float64)(*operands)
-    assert_equal(fused, values_of(row.function(*(x.astype(wide) for x in operands))).astype(np.float64))
+    fused = af.fuse(lambda *xs: af.where(True, row.function(*xs), False), dtype=widest(device))(*operands)
+    assert_equal(fused, values_of(row.function(*(x.astype(wide) for x in operands))).astype(fused.dtype.name))
 
 
 #: Formats in which a result rounded to the arithmetic type first can land on a tie.

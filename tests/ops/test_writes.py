@@ -13,6 +13,7 @@ from tests.support.tensors import (
     block_values,
     exact_values,
     random_view,
+    read,
     sample,
 )
 
@@ -191,3 +192,22 @@ def test_refused_writes_change_nothing():
             call()
         assert isinstance(caught.value, af.Error)
     assert x.tolist() == whole.tolist() == array.tolist() == [1, 1, 1]
+
+
+def test_whole_blocks_can_be_written_backwards_and_after_a_short_first_one(device):
+    values = np.random.default_rng(0).normal(size=(2, 100)).astype(np.float32) * np.arange(
+        100, dtype=np.float32
+    )
+    expected = read(af.asarray(values, af.mxfp4))
+    x = af.zeros((2, 100), af.mxfp4, device=device)
+    x[:, :31:-1] = values[:, :31:-1]
+    x[:, 31::-1] = values[:, 31::-1]
+    assert_values(x, expected)
+
+    cut = x[:, 3:].copy()
+    cut[:, 29:] = cut[:, :29] = 0
+    cut += af.asarray(values[:, 3:], device=device)
+    values[:, :3] = 0
+    assert_values(cut, read(af.asarray(values, af.mxfp4))[:, 3:])
+    with pytest.raises(af.ArgumentError, match="part of a block"):
+        cut[:, :32] = 1

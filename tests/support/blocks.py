@@ -19,7 +19,7 @@ def quantized(values, format, axes=None, rule=None, mode=None):
         lengths[axis] = length or values.shape[axis]
     counts = [-(-size // length) for size, length in zip(values.shape, lengths, strict=True)]
     codes, spread, scales = np.empty(values.shape), np.empty(values.shape), np.empty(counts)
-    whole = tensor_scale(values, format)
+    whole = tensor_scale(values, format, rule)
     for index in itertools.product(*map(range, counts)):
         block = tuple(slice(n * length, (n + 1) * length) for n, length in zip(index, lengths, strict=True))
         scales[index] = _scale(float(np.abs(values[block]).max()) / whole, format, rule or format.scale_rule)
@@ -31,14 +31,15 @@ def quantized(values, format, axes=None, rule=None, mode=None):
         return codes, scales, (codes * spread).astype(wide)
 
 
-def tensor_scale(values, format):
+def tensor_scale(values, format, rule=None):
     """It takes the largest finite magnitude to the largest element of the block with the largest scale."""
     largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
     if format.tensor_scale is None or largest == 0:
         return 1.0
-    reach = (
-        format.element.max * format.element_scale * (format.scale.max if format.scale.mantissa_bits else 1)
+    top = (
+        format.scale.max if (rule or format.scale_rule) == "nearest" else 2.0 ** _floor_log2(format.scale.max)
     )
+    reach = format.element.max * format.element_scale * (top if format.scale.mantissa_bits else 1)
     return _within(largest / reach, format.tensor_scale)
 
 

@@ -1,7 +1,11 @@
 """What the tests allow a device."""
 
+from contextlib import suppress
+
 import numpy as np
 
+import anyfloat as af
+from anyfloat.core.copies import planes
 from anyfloat.runtime.devices import holds, resolve
 from tests.support.values import error_of, is_rounded, values_of
 
@@ -15,6 +19,32 @@ def capabilities(device):
 
 def can_hold(device, format):
     return holds(capabilities(device), format)
+
+
+def widest(device, kind="f"):
+    format = af.float64 if can_hold(device, af.float64) else af.float32
+    return af.ComplexFormat(format) if kind == "c" else format
+
+
+def assert_same_bits(first, second):
+    """Of tensors on any devices, plane by plane."""
+    assert (first.dtype, first.shape) == (second.dtype, second.shape)
+    for one, other in zip(planes(first), planes(second), strict=True):
+        codes = [
+            each.to_device("cpu").view(f"uint{each.dtype.storage_bits}").numpy() for each in (one, other)
+        ]
+        np.testing.assert_array_equal(*codes)
+
+
+def is_beyond(device, parameters):
+    """Whether some parameters name a format that the device cannot hold, or several that promote to one."""
+    formats = []
+    for each in parameters:
+        if isinstance(each, tuple | list) and is_beyond(device, each):
+            return True
+        with suppress(af.FormatError):
+            formats.append(af.dtype(each))
+    return bool(formats) and not all(can_hold(device, each) for each in (*formats, af.result_type(*formats)))
 
 
 def _flushed(x, wide):

@@ -46,7 +46,7 @@ def block_values(x):
     for axis, length in enumerate(x.dtype.tile, -len(x.dtype.tile)):
         scales = np.repeat(scales, length, axis).take(range(x.shape[axis]), axis)
     values = read(x.codes) * scales * (1 if x.tensor_scale is None else x.tensor_scale.item())
-    return values.astype(np.float32).astype(np.float64)
+    return values if x.tensor_scale is None else values.astype(np.float32).astype(np.float64)
 
 
 def read(x):

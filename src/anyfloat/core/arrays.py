@@ -27,6 +27,7 @@ from anyfloat.formats import (
 )
 from anyfloat.formats.catalogue import float16
 from anyfloat.layout import Axis, dense, extent, placement_of
+from anyfloat.numerics.scaling import element_precision
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import spec_for
@@ -119,7 +120,9 @@ def _smallest_exact(format: Format) -> Format:
     if isinstance(format, FloatFormat):
         return next(each for each in (float16, float32, float64) if each.holds(format))
     if isinstance(format, BlockFormat):
-        return arithmetic_format(format)
+        # With a tensor scale, the value is by definition the product in the arithmetic type.
+        is_long = element_precision(format) + format.scale.precision > float32.precision
+        return float64 if is_long and not format.tensor_scale else arithmetic_format(format)
     return IntegerFormat(8, signed=format.kind == "i")
 
 

@@ -56,7 +56,7 @@ def allocate_like(x: Tensor, device: Device | None = None) -> Tensor:
     spec, device = x._spec, device or x.device
     if not isinstance(spec.format, BlockFormat):
         return allocate(dense_spec(spec.format, spec.shape, device))
-    is_whole = all(axis.starts_blocks for axis in spec.layout)
+    is_whole = all(axis.is_consecutive for axis in spec.layout)
     return allocate(spec_for(spec.format, dense_blocks(spec.layout), device, AT_START, is_whole))
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 from anyfloat import ir
 from anyfloat.core.expressions import Cast, Expression, Leaf, Parameter, Primitive, Step, in_order
-from anyfloat.formats import BlockFormat, FloatFormat, Format, float64, real_part
+from anyfloat.formats import BlockFormat, FloatFormat, Format, float32, float64, real_part
+from anyfloat.formats.catalogue import float16
 from anyfloat.kernels.problems import scalar_parameter
 from anyfloat.numerics.encoding import Codes, encode, round_to
 from anyfloat.numerics.machine import arithmetic_type
@@ -67,7 +69,10 @@ class Graph:
         results = []
         for output in self.outputs:
             assert isinstance(output, Step) and isinstance(output.primitive, Cast)
-            results.append(encode(output.primitive.format, *_to_round(output, output.primitive, values)))
+            x, rounding = _to_round(output, output.primitive, values)
+            if _converts_nan(output.operands[0], output.primitive.format):
+                x = each_part(lambda part: ir.select(ir.is_nan(part), math.nan, part), x)
+            results.append(encode(output.primitive.format, x, rounding))
         return results
 
     def _values(self, inputs: Sequence[Number], skipped: Sequence[Expression]) -> Values:
@@ -97,6 +102,15 @@ def _joined(converters: list[Converter]) -> Converter:
         return tuple(field for each in converters for field in each(number))
 
     return converters[0] if len(converters) == 1 else convert
+
+
+def _converts_nan(source: Expression, format: Format) -> bool:
+    """Whether a plain cast would keep bits of a NaN that depend on the machine.
+
+    Other formats store one NaN.
+    """
+    is_changed = isinstance(source, Leaf) and source.format.kind in "fc" and source.format is not format
+    return is_changed and real_part(format) in (float16, float32, float64)
 
 
 def _arguments(node: Step, values: Values) -> list[Number]:

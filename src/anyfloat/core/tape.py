@@ -125,6 +125,12 @@ def record_of(name: str, operand: Any) -> Record | None:
     return operand._record
 
 
+def refuse_gradient(op: str, operand: Any, way_out: str) -> None:
+    """For an argument that no gradient flows to, which must not pass for having a gradient of zero."""
+    if record_of(op, operand):
+        raise GradientError(f"{op}: no gradient flows to its parameters; detach them, or {way_out}")
+
+
 def link(
     name: str, result: Tensor, operands: Sequence[Any], function: Callable[[Tensor], Sequence[Tensor | None]]
 ) -> Tensor:

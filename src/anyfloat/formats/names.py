@@ -66,6 +66,11 @@ def _from_numpy(given: Any) -> Format:
 @lru_cache(maxsize=1024)
 def _parse(given: str) -> Format:
     name = _SHORT_NAMES.get(given, given)
+    if name in ("i4", "i8", "u4", "u8"):
+        kind, size = _PREFIXES[name[0]], int(name[1])
+        raise FormatError(
+            f"dtype: {given!r} counts bytes in NumPy, else bits; write {kind}{size} or {kind}{8 * size}"
+        )
     if short := re.fullmatch(r"(fp|[fciu])(\d+)", name):
         name = _PREFIXES[short[1]] + short[2]
     for format, known in known_names.items():

@@ -91,7 +91,7 @@ def _described_spec(description: str) -> Spec:
         raise Unreadable(f"the blocks {shown(blocks)} do not have one entry for each of {len(shape)} axes")
     layout = tuple(map(_blocked_axis, shape, blocks))
     checked_shape([axis.scale_count for axis in layout])
-    return spec_for(format, dense_blocks(layout), CPU, AT_START, all(axis.starts_blocks for axis in layout))
+    return spec_for(format, dense_blocks(layout), CPU, AT_START, all(axis.is_consecutive for axis in layout))
 
 
 def _blocked_axis(size: int, entry: Any) -> Axis:

@@ -43,8 +43,8 @@ class Operand:
     def arranged(self, layout: Layout) -> Operand:
         return replace(self, layout=layout)
 
-    def sliced(self, position: int, first: int, size: int) -> Operand:
-        axis, offset, scale_offset = self.layout[position].sliced(first, size)
+    def sliced(self, position: int, first: int, size: int, step: int = 1) -> Operand:
+        axis, offset, scale_offset = self.layout[position].sliced(first, size, step)
         layout = (*self.layout[:position], axis, *self.layout[position + 1 :])
         return replace(
             self, layout=layout, origin=self.origin + offset, scale_origin=self.scale_origin + scale_offset

@@ -40,12 +40,13 @@ def element_precision(format: BlockFormat) -> int:
     return element.precision if isinstance(element, FloatFormat) else element.max.bit_length()
 
 
-def tensor_scale(format: BlockFormat, largest: Value) -> Value:
+def tensor_scale(format: BlockFormat, rule: str, largest: Value) -> Value:
     """The scale that gives the block with the largest magnitude the largest block scale.
 
     Scales that are powers of two have range to spare, and are kept near 1 instead.
     """
     assert format.tensor_scale is not None
-    reach = format.element_max * (format.scale.max if format.scale.mantissa_bits else 1)
+    top = format.scale.max if rule == "nearest" else 2.0**format.scale.max_exponent
+    reach = format.element_max * (top if format.scale.mantissa_bits else 1)
     value = ir.clamp(largest / reach, format.tensor_scale.min_positive, format.tensor_scale.max)
     return ir.select(largest > 0, value, 1.0)

@@ -138,7 +138,8 @@ def _encode(target: Tensor, source: Tensor, rule: str, rounding: str) -> None:
             f"quantize: {source.dtype} to {format} would drop the imaginary part; take .real first"
         )
     lengths = [_block_length(axis) for axis in target._spec.layout]
-    if isinstance(source.dtype, BlockFormat) and not _can_cut(source, target.shape, lengths):
+    is_regular = all(axis.starts_blocks for axis in target._spec.layout)
+    if isinstance(source.dtype, BlockFormat) and not (is_regular and _can_cut(source, target.shape, lengths)):
         with tape.recording(False):
             source = apply(single(cast(arithmetic_format(source.dtype))), (source,))
     random = streams.shared().draw(target.shape, target.device) if rounding == "stochastic" else ()
@@ -190,11 +191,16 @@ class _Quantize(Operation):
 
 def _regions(target: Operand, others: Sequence[Operand]) -> Iterator[tuple[Operand, list[Operand]]]:
     """The parts in which all blocks have one shape, with each axis split into blocks and elements."""
+    for position, axis in enumerate(target.layout):
+        if axis.step < 0:
+            target, *others = (
+                each.sliced(position, axis.size - 1, axis.size, -1) for each in (target, *others)
+            )
     choices = []
     for axis in target.layout:
-        length = _block_length(axis)
-        whole = axis.size - axis.size % length
-        runs = ((0, whole, length), (whole, axis.size - whole, axis.size - whole))
+        length, head = _block_length(axis), min(-axis.start % (axis.block or 1), axis.size)
+        tail = (axis.size - head) % length
+        runs = ((0, head, head), (head, axis.size - head - tail, length), (axis.size - tail, tail, tail))
         choices.append([each for each in runs if each[1]])
     for runs_by_axis in itertools.product(*choices):
         cut = []
@@ -227,7 +233,8 @@ class _Recipe:
         wide = float32 if is_simple and is_narrow else float64
         exact = float32 if is_narrow else float64
         self.x, scale = leaf(0, source), leaf(1, format.scale)
-        x = self.x
+        # Rounded to odd, a 64-bit integer still rounds as the integer itself would.
+        x = step(cast(float64, "odd"), self.x) if source.kind in "iu" and source.bits == 64 else self.x
         random = (leaf(2, uint64), leaf(3, int64)) if rounding == "stochastic" else ()
         whole: tuple[Leaf, ...] = (leaf(4, format.tensor_scale),) if format.tensor_scale else ()
 
@@ -238,14 +245,14 @@ class _Recipe:
         relative = self.magnitude
         if whole:
             relative = _primitive("divide", wide, lambda m, g: m / g, self.magnitude, *whole, cost=4)
-        self.relative = graph((relative,), (x, *whole))
+        self.relative = graph((relative,), (self.x, *whole))
 
         largest = leaf(0, self.magnitude.wide)
         reduced = (largest, leaf(1, int64))
         value = _primitive("scale", wide, lambda m: scaling.block_scale(format, rule, m), largest, cost=20)
         self.block_scale = graph((stored_as(value, format.scale),), reduced)
         if format.tensor_scale:
-            value = _primitive("scale", wide, lambda m: scaling.tensor_scale(format, m), largest)
+            value = _primitive("scale", wide, lambda m: scaling.tensor_scale(format, rule, m), largest)
             self.tensor_scale = graph((stored_as(value, format.tensor_scale),), reduced)
 
         def element(x: ir.Value, scale: ir.Value, tensor_scale: ir.Value | None = None) -> ir.Value:
@@ -254,7 +261,7 @@ class _Recipe:
 
         quotient = _primitive("quantize", wide, element, x, scale, *whole, cost=4)
         self.elements = graph(
-            (step(cast(format.element, rounding, True), quotient, *random),), (x, scale, *random, *whole)
+            (step(cast(format.element, rounding, True), quotient, *random),), (self.x, scale, *random, *whole)
         )
 
 

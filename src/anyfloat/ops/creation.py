@@ -12,7 +12,7 @@ from anyfloat.core.apply import as_operand, run
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
 from anyfloat.core.scalars import converter
-from anyfloat.core.tape import make_leaf
+from anyfloat.core.tape import make_leaf, refuse_gradient
 from anyfloat.core.tensor import Tensor, allocate, as_integer, as_shape, positions
 from anyfloat.errors import ArgumentError, OperandError, RangeError
 from anyfloat.formats import (
@@ -248,6 +248,7 @@ def _in_format(function: Any, shape: tuple[int, ...], format: Format, device: De
 
 def _number(op: str, given: Any) -> Any:
     value = as_operand(op, given)
+    refuse_gradient(op, value, "scale and shift a plain range")
     if isinstance(value, int) and abs(value) > sys.float_info.max:
         raise RangeError(f"{op}: got an integer of {value.bit_length()} bits, and bounds must fit float64")
     return value.item() if isinstance(value, Tensor) else value

@@ -74,7 +74,11 @@ def _view(x: Tensor, index: Index) -> Tensor:
         offset, scale_offset, position = offset + skipped, scale_offset + scales_skipped, position + 1
         if has_blocks:
             is_shared = len(x._storages) == 3 and size < axis.size
-            whole_blocks = whole_blocks and not is_shared and _keeps_blocks_whole(axis, first, sliced)
+            whole_blocks = (
+                whole_blocks
+                and not is_shared
+                and _keeps_blocks_whole(axis, range(first, first + size * step, step))
+            )
         if isinstance(entry, slice):
             layout.append(sliced)
     fields = list(x._fields)
@@ -90,14 +94,15 @@ class _ZeroStep(IndexingError, ValueError):
     """NumPy raises a ValueError for this one."""
 
 
-def _keeps_blocks_whole(axis: Axis, first: int, sliced: Axis) -> bool:
+def _keeps_blocks_whole(axis: Axis, taken: range) -> bool:
     if not axis.block:
-        return axis.scale_stride != 0 or sliced.size in (0, axis.size)
-    end = first + sliced.size
-    return (
-        axis.block == 1
-        or not sliced.size
-        or (sliced.starts_blocks and (end == axis.size or end % axis.block == 0))
+        return axis.scale_stride != 0 or len(taken) in (0, axis.size)
+    if axis.block == 1 or not taken:
+        return True
+    low, high = sorted((taken[0], taken[-1]))
+    return high - low + 1 == len(taken) and all(
+        end in (0, axis.size) or axis.scale_number(end - 1) != axis.scale_number(end)
+        for end in (low, high + 1)
     )
 
 

@@ -62,6 +62,11 @@ class Precision(NamedTuple):
             self._check_complex(result)
         if self.accumulate:
             total = self.accumulate
+            if not is_inexact(total) and any(map(is_inexact, [self.compute] if self.compute else formats)):
+                raise OperandError(
+                    f"{self.op}: accumulate={total} cannot add floats; round them with an integer "
+                    "compute= too, or use a float format"
+                )
         elif self.compute and is_inexact(self.compute):
             total = arithmetic_format(self.compute)
         elif self.compute or not any(map(is_inexact, (*formats, result))):
@@ -90,7 +95,7 @@ class Precision(NamedTuple):
                     f"{self.op}: {name}={format} cannot hold complex numbers; use a float format"
                 )
 
-    def operand(self, x: Leaf, total: Format) -> Expression:
+    def operand(self, x: Expression, total: Format) -> Expression:
         """An element as it enters the total's arithmetic. A real one stays real."""
         rounded = x if isinstance(self.compute, BlockFormat) else computed_in(x, self.compute)
         wide = arithmetic_format(total if x.format.kind == "c" else real_part(total))

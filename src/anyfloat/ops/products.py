@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from anyfloat.core.apply import apply, as_tensor
-from anyfloat.core.expressions import leaf
+from anyfloat.core.expressions import computed_in, leaf
 from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
-from anyfloat.formats import BlockFormat, ComplexFormat, FormatLike, arithmetic_format, promote, real_part
+from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
 from anyfloat.kernels.problems import Contraction
 from anyfloat.layout import Axis, broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Sum
-from anyfloat.ops.casts import astype
 from anyfloat.ops.parts import conj
 from anyfloat.ops.precision import Precision
 from anyfloat.ops.results import compute_as
@@ -27,6 +26,8 @@ from anyfloat.runtime.views import Spec
 @dataclass(frozen=True)
 class _Matmul(Operation):
     precision: Precision
+    #: For a product in a backward pass: the `compute=` that each operand had met going forwards.
+    earlier: tuple[Format | None, Format | None] = (None, None)
     name = "matmul"
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
@@ -53,7 +54,10 @@ class _Matmul(Operation):
         axes = iter(output.layout)
         spread = tuple(next(axes) if has else Axis(size, 0) for size, has in zip(shape, present, strict=True))
         total = precision.total(formats, format)
-        prologues = [graph((precision.operand(leaf(0, each), total),), (leaf(0, each),)) for each in formats]
+        prologues = [
+            graph((precision.operand(computed_in(leaf(0, each), compute), total),), (leaf(0, each),))
+            for each, compute in zip(formats, self.earlier, strict=True)
+        ]
         result = leaf(0, arithmetic_format(total))
         plan.problems.append(
             Contraction(
@@ -69,34 +73,28 @@ class _Matmul(Operation):
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
         first, second = (kind.shape for kind in kinds if isinstance(kind, Spec))
+        compute = None if isinstance(self.precision.compute, BlockFormat) else self.precision.compute
 
         def function(gradient: Tensor, *needed: Tensor) -> tuple[Tensor | None, Tensor | None]:
             gradient = gradient[..., None] if len(second) == 1 else gradient
             gradient = gradient[..., None, :] if len(first) == 1 else gradient
             of_left = of_right = None
             if wanted[0]:
-                right = self._adjoint(needed[0][:, None] if len(second) == 1 else needed[0])
-                of_left = matmul(gradient, right)
+                right = _adjoint(needed[0][:, None] if len(second) == 1 else needed[0])
+                of_left = apply(_Matmul(Precision(), (None, compute)), (gradient, right))
             if wanted[1]:
                 left = needed[-1][None] if len(first) == 1 else needed[-1]
                 if len(second) <= 2 < left.ndim:  # one product sums over the batch too
                     left, gradient = _as_matrix(left), _as_matrix(gradient)
-                of_right = matmul(self._adjoint(left), gradient)
+                of_right = apply(_Matmul(Precision(), (compute, None)), (_adjoint(left), gradient))
                 of_right = of_right[..., 0] if len(second) == 1 else of_right
             return of_left, of_right
 
         return Derivative(tuple(1 - number for number in (0, 1) if wanted[number]), function)
 
-    def _adjoint(self, x: Tensor) -> Tensor:
-        """The conjugate transpose of an operand as the product saw it."""
-        compute = self.precision.compute
-        if compute and not isinstance(compute, BlockFormat):
-            x = astype(
-                x,
-                ComplexFormat(real_part(compute)) if x.dtype.kind == "c" else real_part(compute),
-                copy=False,
-            )
-        return (conj(x) if x.dtype.kind == "c" else x).mT
+
+def _adjoint(x: Tensor) -> Tensor:
+    return (conj(x) if x.dtype.kind == "c" else x).mT
 
 
 def _as_matrix(x: Tensor) -> Tensor:

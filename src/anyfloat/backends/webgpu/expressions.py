@@ -33,8 +33,6 @@ def expression(node: Node, terms: list[str]) -> str:
         return convert(terms[0], source, type)
     if op == "bitcast":
         return _narrowed(terms[0], type)
-    if op == "instruction" and node.attribute[0] in ("half_to_float", "float_to_half"):
-        return f"{node.attribute[0]}({terms[0]})"
     if op in ("less", "less_equal", "equal", "not_equal"):
         return compare(op, source, *terms)
     if op in ("minimum", "maximum"):

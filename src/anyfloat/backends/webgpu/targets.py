@@ -11,6 +11,4 @@ class WebTarget(Target):
 
 
 #: What every adapter has: the standard's default limits, and no optional feature.
-BASELINE = WebTarget(
-    "webgpu", "gpu", 128, 0, frozenset({"half", "loose_fma"}), shared_bytes=16 << 10, is_exact=False
-)
+BASELINE = WebTarget("webgpu", "gpu", 128, 0, frozenset({"loose_fma"}), shared_bytes=16 << 10, is_exact=False)

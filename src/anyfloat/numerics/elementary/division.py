@@ -13,14 +13,17 @@ def remainder(x: Value, y: Value) -> Value:
     """What is left of `x` after a floored division. It has the sign of `y`."""
     x, y = unify("remainder", x, y)
     rest = _truncated_remainder(x, y)
-    return ir.copy_sign(ir.select(_rounded_up(rest, y), rest + y, rest), y)
+    with ir.exactly():
+        return ir.copy_sign(ir.select(_rounded_up(rest, y), rest + y, rest), y)
 
 
 def floor_divide(x: Value, y: Value) -> Value:
     """The quotient that goes with `remainder`. `floor(x / y)` is one more where the division rounds up."""
     x, y = unify("floor_divide", x, y)
     rest, plain = _truncated_remainder(x, y), x / y
-    quotient = (x - rest) / y
+    with ir.exactly():
+        multiple = x - rest
+    quotient = multiple / y
     quotient = ir.select(_rounded_up(rest, y), quotient - 1, quotient)
     # The quotient is whole but for its rounding errors.
     whole = ir.floor(quotient)
@@ -49,5 +52,7 @@ def _truncated_remainder(x: Value, y: Value) -> Value:
         rest.value = (shifted - product) - error
         gap.value -= step
         ir.exit_if(~ir.any_lane(gap.value > 0))
-    size = scale(ir.select(rest.value < 0, rest.value + divisor, rest.value), bottom)
+    positive = ir.select(rest.value < 0, rest.value + divisor, rest.value)
+    with ir.exactly():  # a rest that was flushed to zero would change the quotient by one
+        size = scale(positive, bottom)
     return ir.select(divides, ir.copy_sign(size, x), ir.select(valid, x, math.nan))

@@ -66,20 +66,3 @@ fn f32_to_u32(a: u32) -> u32 {
 fn f32_to_i32(a: u32) -> u32 {
     return bitcast<u32>(i32(bitcast<f32>(a)));
 }
-
-// The conversions of binary16 as processors have them. WGSL's own may flush subnormals and lose NaNs.
-fn half_to_float(half: u32) -> u32 {
-    let magnitude = half & 0x7FFFu;
-    let special = (magnitude << 13u) | select(0x7F800000u, 0x7FC00000u, magnitude > 0x7C00u);
-    let normal = select((magnitude << 13u) + 0x38000000u, special, magnitude >= 0x7C00u);
-    let tiny = bitcast<u32>(f32(magnitude) * 0x1p-24f);
-    return select(normal, tiny, magnitude < 0x400u) | ((half & 0x8000u) << 16u);
-}
-
-fn float_to_half(a: u32) -> u32 {
-    let magnitude = a & 0x7FFFFFFFu;
-    let normal = min((magnitude - 0x38000000u + 0xFFFu + ((magnitude >> 13u) & 1u)) >> 13u, 0x7C00u);
-    let tiny = add_f32(magnitude, 0x3F000000u) & 0x7FFu;  // the last place of 0.5 is binary16's smallest step
-    let number = select(normal, tiny, magnitude < 0x38800000u);
-    return select(number, 0x7E00u | ((magnitude >> 13u) & 0x3FFu), is_nan_f32(a)) | ((a >> 16u) & 0x8000u);
-}

@@ -16,6 +16,8 @@ from anyfloat.numerics.machine import code_type
 
 #: The most instructions that a run is written out to. Past that it is a loop over its elements.
 _UNROLLED = 400
+#: What an emulated multiplication adds to that.
+_EMULATED = 30
 
 
 @dataclass(frozen=True)
@@ -109,12 +111,13 @@ def _run(
     """
     widths = [each.format.storage_bits for each in outputs if each.alignment and each.stride == "unit"]
     whole = max((32 // math.gcd(32, width) for width in widths), default=1)
-    is_costly = not target.is_exact and (
-        function.is_exact or any(isinstance(each.format, BlockFormat) for each in inputs)
-    )
     is_regular = len(widths) == len(outputs) and not any(each.is_gathered for each in inputs)
     cost = function.cost + 8 * len(inputs + outputs)
-    if is_regular and not is_costly and columns >= 4:
+    if not target.is_exact:  # exact steps are emulated there
+        cost += _EMULATED * (
+            8 * function.is_exact + sum(isinstance(each.format, BlockFormat) for each in inputs)
+        )
+    if is_regular and columns >= 4:
         narrowest = min(real_part(each.format).storage_bits for each in inputs + outputs)
         for lanes in (8 if narrowest <= 16 else 4, 4, 2):
             if max(lanes, whole) * cost <= _UNROLLED:

@@ -1,6 +1,7 @@
 """Options and fixtures of the whole suite."""
 
 import os
+import random
 import shutil
 import tempfile
 
@@ -20,22 +21,55 @@ def pytest_addoption(parser):
         action="append",
         help="a device for the tests that take one; may be given several times (default: cpu)",
     )
+    parser.addoption("--only-devices", action="store_true", help="run only the tests that take a device")
+    parser.addoption(
+        "--one-in", type=int, default=1, metavar="N", help="run a seeded Nth of each test's cases"
+    )
+    parser.addoption("--emulate", action="store_true", help="stand in for CUDA and HIP; see tests/emulation")
     parser.addoption("--forbid-skips", action="store_true", help="count a skipped test as failed")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "whole_grid: runs only under --whole-grid")
     config.addinivalue_line("markers", "needs_float64: puts float64 on its device, whatever its parameters")
+    config.addinivalue_line("markers", "only_on(*names): for these GPUs alone; 'cuda:*' names all of a kind")
+    config.addinivalue_line("markers", "emulated: looks inside the stand-ins of --emulate")
     # A run neither fills the user's kernel cache nor passes thanks to what is in it.
     if "ANYFLOAT_CACHE_DIR" not in os.environ:
         folder = os.environ["ANYFLOAT_CACHE_DIR"] = tempfile.mkdtemp(prefix="anyfloat-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         config.add_cleanup(lambda: os.environ.pop("ANYFLOAT_CACHE_DIR", None))
+    if config.getoption("emulate"):
+        from tests import emulation
+
+        emulation.install()
+
+
+def _is_wanted(item, config):
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    device, only_on = parameters.get("device") or parameters.get("gpu"), item.get_closest_marker("only_on")
+    return not (
+        (item.get_closest_marker("whole_grid") and not config.getoption("whole_grid"))
+        or (config.getoption("only_devices") and not device)
+        or (
+            only_on
+            and device != "no-gpu"
+            and device not in only_on.args
+            and device.split(":")[0] + ":*" not in only_on.args
+        )
+        or (item.get_closest_marker("emulated") and not config.getoption("emulate"))
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("whole_grid"):
-        items[:] = [item for item in items if not item.get_closest_marker("whole_grid")]
+    by_test = {}
+    for item in items:
+        if _is_wanted(item, config):
+            by_test.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    step, kept = config.getoption("one_in"), set()
+    for name, cases in by_test.items():
+        kept.update(random.Random(name).sample(cases, -(-len(cases) // step)))
+    items[:] = [item for item in items if item in kept]
 
 
 def pytest_generate_tests(metafunc):

@@ -135,6 +135,7 @@ from anyfloat.ops.shapes import (
     transpose,
 )
 from anyfloat.runtime.devices import devices, get_num_threads, set_num_threads, synchronize
+from anyfloat.runtime.streams import Event, Stream
 from anyfloat.sweep import sweep
 from anyfloat.transforms.explanation import explain
 from anyfloat.transforms.fusion import fuse
@@ -151,6 +152,7 @@ __all__ = [
     "ComplexFormat",
     "DeviceError",
     "Error",
+    "Event",
     "FileFormatError",
     "FloatFormat",
     "Format",
@@ -160,6 +162,7 @@ __all__ = [
     "OperandError",
     "RangeError",
     "ShapeError",
+    "Stream",
     "Tensor",
     "__version__",
     "abs",

@@ -7,15 +7,10 @@ import pytest
 import anyfloat as af
 from tests.support.processes import run_python
 
-
-@pytest.fixture
-def webgpu(request):
-    if "webgpu" not in (request.config.getoption("device") or ()):
-        pytest.skip("needs --device webgpu")
-    return "webgpu"
+pytestmark = pytest.mark.only_on("webgpu")
 
 
-def test_features_can_be_masked(webgpu):
+def test_features_can_be_masked(gpu):
     program = """
         record = af.ones(1, device="webgpu").device._driver.capabilities
         source = af.explain(af.sum, af.arange(5000, device="webgpu"))[0].source
@@ -28,14 +23,14 @@ def test_features_can_be_masked(webgpu):
         run_python(program, ANYFLOAT_WEBGPU_WITHOUT="doubles")
 
 
-def test_adapters_are_counted_from_0(webgpu):
-    assert af.ones(1, device="webgpu:0").device is af.ones(1, device=webgpu).device in af.devices()
+def test_adapters_are_counted_from_0(gpu):
+    assert af.ones(1, device="webgpu:0").device is af.ones(1, device=gpu).device in af.devices()
     with pytest.raises(af.DeviceError, match=r"no device 'webgpu:99'; this machine has \d+ adapters"):
         af.ones(1, device="webgpu:99")
 
 
-def test_ops_are_submitted_in_batches(webgpu, monkeypatch):
-    x = af.zeros(4, device=webgpu) + 1
+def test_ops_are_submitted_in_batches(gpu, monkeypatch):
+    x = af.zeros(4, device=gpu) + 1
     af.synchronize()
     queue, submissions = x.device._driver.commands.device.queue, []
     monkeypatch.setattr(queue, "submit", lambda work, submit=queue.submit: submissions.append(submit(work)))
@@ -46,7 +41,7 @@ def test_ops_are_submitted_in_batches(webgpu, monkeypatch):
     assert len(submissions) == 1 and x.tolist() == [41] * 4
 
 
-def test_a_process_ends_cleanly_with_work_under_way(webgpu):
+def test_a_process_ends_cleanly_with_work_under_way(gpu):
     assert (
         run_python("x = af.ones((256, 256), device='webgpu'); ys = [x @ x for _ in range(70)]; print(1)")
         == "1"
@@ -54,7 +49,7 @@ def test_a_process_ends_cleanly_with_work_under_way(webgpu):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_is_refused_and_the_parent_goes_on(webgpu):
+def test_a_forked_child_is_refused_and_the_parent_goes_on(gpu):
     printed = run_python("""
         import os, warnings
         x = af.ones(3, device="webgpu")

@@ -1,6 +1,7 @@
 """What the runtime asks of a back end."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -20,6 +21,8 @@ class Capabilities:
     native_int64: bool = True
     #: Whether its float arithmetic follows IEEE 754.
     exact_arithmetic: bool = True
+    #: Whether its driver is a `StreamDriver`.
+    has_streams: bool = False
     #: The most bytes of one buffer, and what the device calls that limit.
     largest_buffer: int | None = None
     buffer_limit: str = ""
@@ -65,8 +68,79 @@ class Driver(Protocol):
     def synchronize(self) -> None: ...
 
 
+@dataclass(frozen=True)
+class Matrix:
+    """A batch of matrices of an IEEE 754 float.
+
+    Strides count elements, and `alignment` is the start's in bytes.
+    """
+
+    exponent_bits: int
+    mantissa_bits: int
+    is_complex: bool
+    shape: tuple[int, int]
+    strides: tuple[int, int]
+    batch_stride: int
+    alignment: int
+
+    @property
+    def element_bytes(self) -> int:
+        return (1 + self.exponent_bits + self.mantissa_bits) // (4 if self.is_complex else 8)
+
+
+@dataclass(frozen=True)
+class PlainProduct:
+    """output = left @ right, with totals of 32 bits or the operands' 64, rounded once."""
+
+    batches: int
+    left: Matrix
+    right: Matrix
+    output: Matrix
+    #: Whether the user asked for operands to be rounded to ten mantissa bits.
+    keeps_ten_bits: bool
+
+
+class LibraryCall(Protocol):
+    """A product that a vendor's library has agreed to."""
+
+    name: str
+    workspace_bytes: int
+
+    def run(self, left: int, right: int, output: int, workspace: int, stream: int) -> bool:
+        """Queue it on these addresses. False means that the library refused after all, and did nothing."""
+
+
+class StreamDriver(Driver, Protocol):
+    """A device with several streams. Streams and events are integers, and stream 0 is the default one."""
+
+    #: Where launches and transfers go.
+    stream: ContextVar[int]
+
+    def free(self, addresses: list[int]) -> None:
+        """Give allocations back, once no work uses them. Nothing else frees them."""
+
+    def copy_from(self, address: int, peer: object, source: int, nbytes: int) -> None:
+        """Copy from the driver of another device of this back end."""
+
+    def new_stream(self) -> int: ...
+
+    def new_event(self, *, is_timed: bool) -> int: ...
+
+    def record(self, event: int, stream: int) -> None: ...
+
+    def wait(self, stream: int, event: int) -> None: ...
+
+    def is_done(self, event: int) -> bool: ...
+
+    def finish(self, event: int) -> None: ...
+
+    def milliseconds(self, start: int, end: int) -> float: ...
+
+    def library_product(self, product: PlainProduct) -> LibraryCall | None: ...
+
+
 class Backend(Protocol):
-    """A back end's `driver` module. Only its first two functions need a device or a package for it."""
+    """A back end's module. Only its first two functions need a device or a package for it."""
 
     def device_count(self) -> int: ...
 

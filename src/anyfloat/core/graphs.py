@@ -12,6 +12,7 @@ from anyfloat.core.expressions import Cast, Expression, Leaf, Parameter, Primiti
 from anyfloat.formats import BlockFormat, FloatFormat, Format, float32, float64, real_part
 from anyfloat.formats.catalogue import float16
 from anyfloat.kernels.problems import scalar_parameter
+from anyfloat.numerics import hardware
 from anyfloat.numerics.encoding import Codes, encode, round_to
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import Number, as_type, each_part, parts_of
@@ -50,6 +51,11 @@ class Graph:
             result = result.operands[0]  # a cast that changes nothing
         return result.exact_in
 
+    @property
+    def is_one_cast(self) -> bool:
+        (step, *others) = self._steps
+        return not others and isinstance(step.primitive, Cast) and step.primitive.mode is None
+
     def _decoded_format(self, source: Leaf) -> Format:
         """Element times scale is exact in float64, so a block tensor is decoded there if a step would be."""
         if isinstance(source.format, BlockFormat):
@@ -70,7 +76,9 @@ class Graph:
         for output in self.outputs:
             assert isinstance(output, Step) and isinstance(output.primitive, Cast)
             x, rounding = _to_round(output, output.primitive, values)
-            if _converts_nan(output.operands[0], output.primitive.format):
+            if (done := _in_one_instruction(output, output.primitive, values)) is not None:
+                x = done
+            elif _converts_nan(output.operands[0], output.primitive.format):
                 x = each_part(lambda part: ir.select(ir.is_nan(part), math.nan, part), x)
             results.append(encode(output.primitive.format, x, rounding))
         return results
@@ -85,7 +93,12 @@ class Graph:
         for each in self._steps:
             if each in skipped:
                 continue
-            if isinstance(each.primitive, Cast):
+            if (
+                isinstance(each.primitive, Cast)
+                and (done := _in_one_instruction(each, each.primitive, values)) is not None
+            ):
+                values[each] = done
+            elif isinstance(each.primitive, Cast):
                 values[each] = round_to(each.primitive.format, *_to_round(each, each.primitive, values))
             else:
                 with ir.exactly(each.primitive.is_exact):
@@ -116,6 +129,20 @@ def _converts_nan(source: Expression, format: Format) -> bool:
 def _arguments(node: Step, values: Values) -> list[Number]:
     pairs = zip(node.operands, node.signature.operands, strict=True)
     return [as_type(values[operand], arithmetic_type(wide)) for operand, wide in pairs]
+
+
+def _in_one_instruction(node: Step, cast: Cast, values: Values) -> Number | None:
+    """An op on values of the `compute=` format together with its rounding, where the target has that."""
+    source = node.operands[0]
+    if not (
+        cast.passing
+        and isinstance(source, Step)
+        and all(each.exact_in is cast.format for each in source.operands)
+    ):
+        return None
+    return hardware.computed(
+        source.primitive.name, cast.format, [parts_of(each)[0] for each in _arguments(source, values)]
+    )
 
 
 def _to_round(node: Step, cast: Cast, values: Values) -> tuple[Number, Rounding]:

@@ -1,4 +1,6 @@
-"""Moving a tensor's bits from one device to another, by way of the host."""
+"""Moving a tensor's bits from one device to another."""
+
+from functools import partial
 
 from anyfloat.core import copies
 from anyfloat.core.apply import run
@@ -12,7 +14,8 @@ def moved(x: Tensor, device: Device) -> Tensor:
     if x.device is device:
         return x
     result = copies.allocate_like(x, device)
-    source = x if device is CPU else moved(x, CPU)
+    are_peers = device._kind == x.device._kind and device._queues
+    source = x if device is CPU or are_peers else moved(x, CPU)
     for into, plane in zip(copies.planes(result), copies.planes(source), strict=True):
         if plane.size:
             _move_plane(into, plane)
@@ -23,6 +26,17 @@ def _move_plane(into: Tensor, plane: Tensor) -> None:
     spec = plane._spec
     if not is_dense(spec.layout) or spec.placement.alignment < (8 if spec.device is CPU else 32):
         (plane,) = run(copies.COPY, (plane,))
-    address, offset = plane._fields
-    transfer = into.device._driver.upload if spec.device is CPU else spec.device._driver.download
-    transfer(into._fields[0], address + offset * spec.format.storage_bits // 8, into.nbytes)
+    (address, offset), target = plane._fields, into.device
+    places = (into._fields[0], address + offset * spec.format.storage_bits // 8, into.nbytes)
+    queues = target._queues or spec.device._queues
+    if spec.device is CPU:
+        work = partial(target._driver.upload, *places)
+    elif target is CPU:
+        work = partial(spec.device._driver.download, *places)
+    else:
+        assert queues
+        work = partial(queues.driver.copy_from, places[0], spec.device._driver, *places[1:])
+    if queues:
+        queues.in_order(work, plane._storages, into._storages)
+    else:
+        work()

@@ -17,6 +17,10 @@ class Target:
     - `int64`, `float64`: a shader's 64-bit types, which are otherwise emulated
     - `round`: rounding a float to a whole number
     - `half`: conversion between float32 and the bits of IEEE binary16
+    - `bfloat`: rounding float32 to its top 16 bits
+    - `bytes`: saturating conversions to floats of 8 bits with 4 or 5 exponent bits, and from the first
+    - `half_arithmetic`, `bfloat_arithmetic`: `+ - *` on those 16-bit codes
+    - `half_matrices`, `bfloat_matrices`: a subgroup's matrix product of them
     - `lookup`: a look-up of each byte lane in a table of 16 bytes
     - `lookup128`: the same in 64 or 128 bytes, by the index's low bits alone
     - `pairs`: adding the products of two pairs of bfloat16 to each float32 lane, faster than two `fma`
@@ -41,6 +45,8 @@ class Target:
     #: Whether its float arithmetic follows IEEE 754. If not, it may flush subnormals and divide less
     #: accurately.
     is_exact: bool = True
+    #: How many instructions a GPU's loop may be written out to. A shader compiler's time grows with them.
+    most_unrolled: int = 400
 
     def has(self, instruction: str) -> bool:
         return instruction in self.instructions

@@ -13,8 +13,8 @@ from anyfloat.ir.types import Type
 from anyfloat.ir.values import Operand, Value, as_value
 
 Atomic = Literal["load", "store", "add", "and", "or", "xor", "exchange", "compare_exchange"]
-#: "aligned" promises that a vector of a multiple of 16 bytes lies at such an address. "stream" stores past
-#: the caches, at a multiple of the vector's size.
+#: "aligned" promises an address that is a multiple of what divides both the vector's size and 16 bytes.
+#: "stream" stores past the caches, at a multiple of the vector's size.
 Manner = Literal["aligned", "stream"] | None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+from anyfloat.formats import BlockFormat, FloatFormat, Format, float32
 from anyfloat.kernels.problems import Contraction, Function, Operand
 from anyfloat.kernels.schedule import Arguments
 from anyfloat.layout import Axis, collapse
@@ -110,9 +111,24 @@ class Matrices:
     def labels(self) -> tuple[str, ...]:
         return (*self.batch_labels, "row", "column", "depth")
 
+    def decodes_exactly_to(self, half: FloatFormat) -> bool:
+        """Whether totals are float32, and a 16-bit format holds what enters them, but for subnormals."""
+        formats = (factor.prologue.exact_format for factor in (self.left, self.right))
+        return self.total.format is float32 and all(_fits(each, half) for each in formats)
+
     def sizes(self) -> Arguments:
         """Each axis's size, under its label."""
         return {label: axis.size for label, axis in zip(self.labels, self.output.layout, strict=True)}
+
+
+def _fits(format: Format | None, half: FloatFormat) -> bool:
+    if isinstance(format, BlockFormat):
+        is_shifted = format.scale.mantissa_bits == 0 and math.frexp(format.element_scale)[0] == 0.5
+        has_range = half.exponent_bits == float32.exponent_bits
+        return is_shifted and has_range and not format.tensor_scale and _fits(format.element, half)
+    if isinstance(format, FloatFormat):
+        return half.holds(format)
+    return format is not None and format.kind in "biu" and format.bits <= 8
 
 
 def _is_absent(axis: Axis) -> bool:

@@ -12,7 +12,7 @@ from anyfloat.kernels.schedule import Arguments, Schedule
 from anyfloat.layout import Axis, collapse, dense_strides
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import as_type, parts_of
-from anyfloat.numerics.reducers import Reducer, State
+from anyfloat.numerics.reducers import Extreme, PositionOf, Reducer, State
 
 
 class Running:
@@ -61,7 +61,8 @@ class Merger:
     def element(self, cursors: Sequence[Cursor], index: Value, lanes: int, count: Value | None) -> State:
         prologue = self.prologue
         types = prologue.input_types if prologue else map(arithmetic_type, self.reducer.state_formats)
-        with ir.exactly(bool(prologue and prologue.is_exact)):
+        compares = isinstance(self.reducer, Extreme | PositionOf)
+        with ir.exactly(compares or bool(prologue and prologue.is_exact)):
             numbers = [
                 cursor.load(index, lanes, count, type) for cursor, type in zip(cursors, types, strict=True)
             ]

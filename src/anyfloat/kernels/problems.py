@@ -79,6 +79,10 @@ class Function(Prologue, Protocol):
     def exact_format(self) -> Format | None:
         """A format that is known to hold its first result exactly."""
 
+    @property
+    def is_one_cast(self) -> bool:
+        """Whether all that it does is to round its first input to the result's format."""
+
     def encode(self, inputs: Sequence[Number]) -> list[Codes]:
         """The results as codes of their formats."""
 

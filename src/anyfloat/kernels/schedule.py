@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from anyfloat.backends.driver import PlainProduct
 from anyfloat.formats import Format
 from anyfloat.ir import Target
 from anyfloat.kernels.problems import Operand
@@ -40,6 +41,15 @@ class Launch:
     arguments: Arguments
 
 
+@dataclass(frozen=True)
+class Offer:
+    """A product that a vendor's library may take over from some launches, by their numbers."""
+
+    product: PlainProduct
+    operands: tuple[Operand, Operand, Operand]
+    launches: range
+
+
 @dataclass
 class Schedule:
     """`fields` counts the fields that the operands take; the workspaces' follow them."""
@@ -48,6 +58,7 @@ class Schedule:
     fields: int
     launches: list[Launch] = field(default_factory=list)
     workspace_bytes: list[int] = field(default_factory=list)
+    offers: list[Offer] = field(default_factory=list)
 
     def launch(self, recipe: Recipe, groups: int, arguments: Arguments) -> None:
         if groups:

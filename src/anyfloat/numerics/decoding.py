@@ -5,7 +5,7 @@ import math
 from anyfloat import ir
 from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, float32
 from anyfloat.ir import Type, Value
-from anyfloat.numerics import floats
+from anyfloat.numerics import floats, hardware
 from anyfloat.numerics.machine import arithmetic_type, format_of, is_truncated
 
 
@@ -27,6 +27,8 @@ def _decode_float(format: FloatFormat, codes: Value, type: Type) -> Value:
     if codes.lanes == 1 and format.bits <= 8 and ir.target().family == "cpu":
         values = ir.table(map(format.value_of, range(1 << format.bits)), type)
         return values.load(codes)
+    if (value := hardware.decoded(format, codes)) is not None:
+        return value
     if decodes_as_half(format):
         return decode_high(format, codes.convert(ir.u16) << (16 - format.bits), clean=True)
     # Formats computed in float64 that float32 holds are cheaper to decode there.
@@ -108,12 +110,8 @@ def decode_high(format: FloatFormat, high: Value, *, clean: bool) -> Value:
             half = ir.select(magnitude == fields, (half & 0x8000) | 0x7C00, half)
         if format.specials != "ieee":
             half = ir.select(magnitude == fields if format.specials == "fn" else half == 0x8000, 0xFFFF, half)
-    value = half_to_float(half)
+    value = hardware.to_float("half", half)
     return value if format.bias == 15 else value * 2.0 ** (15 - format.bias)
-
-
-def half_to_float(half: Value) -> Value:
-    return ir.instruction("half", "half_to_float", ir.f32.vector(half.lanes), half)
 
 
 def block_value(

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from anyfloat import ir
 from anyfloat.formats import FloatFormat, Format, IntegerFormat, float32, real_part
-from anyfloat.formats.catalogue import float16
 from anyfloat.ir import Value
-from anyfloat.numerics import floats
+from anyfloat.numerics import floats, hardware
 from anyfloat.numerics.decoding import decode
 from anyfloat.numerics.machine import arithmetic_type, code_type, format_of, is_truncated
 from anyfloat.numerics.number import Number, NumberType, as_type, from_parts, parts_of
@@ -77,6 +76,10 @@ def _encode_real(format: FloatFormat, x: Value, rounding: Rounding) -> Value:
     if x.type.bits < type.bits:
         x = x.convert(type)
     is_plain = rounding.mode == "nearest_even" and rounding.tail is None
+    if is_plain and x.type.bits == 32:
+        codes = hardware.encoded(format, x, saturates=_saturates(format, rounding))
+        if codes is not None:
+            return codes
     if rounding.tail is None and (is_plain or format is format_of(x.type)):
         codes = _encode_natively(format, ir.clamp(x, -format.max, format.max) if rounding.saturate else x)
         if codes is not None:
@@ -103,12 +106,10 @@ def _integer_as_float(x: Value, rounding: Rounding, type: ir.Type) -> tuple[Valu
 
 
 def _encode_natively(format: FloatFormat, x: Value) -> Value | None:
-    """Nearest even, for the formats that the machine's own conversions or bit layout suit."""
+    """Nearest even, for the machine's own formats and those that share their layout."""
     if format is float32 or format is format_of(x.type):
         type = arithmetic_type(format).element
         return x.convert(type).bitcast(type.unsigned)
-    if format is float16 and x.type.bits == 32 and ir.target().has("half"):
-        return ir.instruction("half", "float_to_half", ir.u16.vector(x.lanes), x)
     if is_truncated(format, x.type) and format.nan_code is not None:
         bits, dropped = x.bitcast(x.type.unsigned), x.type.bits - format.bits
         rounded = (bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped

@@ -7,7 +7,7 @@ from anyfloat.core.apply import as_tensor
 from anyfloat.core.symbols import DETACH, Symbol
 from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor, wrap
-from anyfloat.errors import GradientError, ShapeError
+from anyfloat.errors import DeviceError, GradientError, ShapeError
 from anyfloat.formats import arithmetic_format, gradient_format
 from anyfloat.ops import reductions
 from anyfloat.ops.casts import astype
@@ -90,6 +90,7 @@ def backward(x: Tensor, gradient: Tensor | None = None, *, retain_graph: bool = 
             "requires_grad=True, outside no_grad()"
         )
     seed = seed_for("backward", x) if gradient is None else as_tensor("backward", gradient)
+    _check_device("backward", x, seed)
     if seed.shape != x.shape:
         raise ShapeError(f"backward: the gradient has shape {seed.shape}, and the tensor {x.shape}")
     ordered = history(root)
@@ -97,6 +98,11 @@ def backward(x: Tensor, gradient: Tensor | None = None, *, retain_graph: bool = 
         leaves = {record for record in ordered if not record.parents}
         for record, total in gradients(ordered, seed, leaves, retain=retain_graph).items():
             _accumulate(record, total)
+
+
+def _check_device(op: str, x: Tensor, gradient: Tensor) -> None:
+    if gradient.device is not x.device:
+        raise DeviceError(f"{op}: the gradient is on {gradient.device}, and the tensor on {x.device}; move it with to_device")
 
 
 def _accumulate(leaf: Record, total: Tensor) -> None:
@@ -157,6 +163,7 @@ def set_grad(x: Tensor, gradient: Tensor | None) -> None:
             raise GradientError(
                 f"grad: can be set only on a leaf that requires a gradient, and must have shape {x.shape}"
             )
+        _check_device("grad", x, gradient)
         gradient = astype(detach(gradient), gradient_format(x.dtype), copy=False)
         if gradient._spec.repeats or not gradient._storages[0].writable:  # `backward` will add to it
             gradient = copies.copy(gradient)

@@ -14,7 +14,7 @@ from anyfloat.core.expressions import cast
 from anyfloat.core.scalars import converter
 from anyfloat.core.tape import make_leaf, refuse_gradient
 from anyfloat.core.tensor import Tensor, allocate, as_integer, as_shape, positions
-from anyfloat.errors import ArgumentError, OperandError, RangeError
+from anyfloat.errors import ArgumentError, DeviceError, OperandError, RangeError
 from anyfloat.formats import (
     DEFAULTS,
     BlockFormat,
@@ -80,7 +80,10 @@ def asarray(
     elif isinstance(obj, bool | int | float | complex | list | tuple | range) and not isinstance(
         obj, np.generic
     ):
-        array, format = from_python(obj, format)
+        array, format, devices = from_python(obj, format)
+        if device is None and len(devices) > 1:
+            raise DeviceError(f"asarray: got tensors on {' and '.join(sorted(map(str, devices)))}; give device=")
+        device = device or next(iter(devices), None)
         x, is_shared = arrays.from_numpy(array), False
     else:
         array = obj if isinstance(obj, np.ndarray) else np.asarray(obj)

@@ -22,37 +22,39 @@ from anyfloat.formats import (
     promote,
     real_part,
 )
+from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.views import MAX_RANK
 
 _SEQUENCES = (list, tuple, range)
 
 
-def from_python(obj: Any, format: Format | None) -> tuple[Array, Format]:
-    """An array that loses nothing which a cast to the format would keep, and the format."""
-    types, formats = _survey(obj)
+def from_python(obj: Any, format: Format | None) -> tuple[Array, Format, set[Device]]:
+    """An array that loses nothing which a cast to the format would keep, the format, and any tensors' devices."""
+    types, formats, devices = _survey(obj)
     format = format or promote([*formats, *(DEFAULTS[each] for each in types)] or [DEFAULTS[float]])
     if formats:  # NumPy would take a tensor with no axes for a Python object
-        obj = _each_array(np.asarray, obj)
+        obj = _each_array(lambda x: x.numpy() if isinstance(x, Tensor) else np.asarray(x), obj)
     array = _array(obj) if len(formats) + bool(types) < 2 else None
     if array is None or array.dtype.kind == "O" or (int in types and _may_have_rounded(array)):
         numbers = _each_array(np.ndarray.tolist, obj) if formats else obj
-        return _one_by_one(_array(numbers, object), format), format
+        return _one_by_one(_array(numbers, object), format), format, devices
     if int in types and isinstance(format, IntegerFormat) and array.dtype.kind in "iu":
         for number in (array.min(), array.max()):
             converter("asarray", format, arithmetic_format(format))(int(number))
-    return array, format
+    return array, format, devices
 
 
-def _survey(obj: Any) -> tuple[set[type], set[Format]]:
-    """The types of the Python numbers in nested sequences, and the formats of the arrays and tensors."""
+def _survey(obj: Any) -> tuple[set[type], set[Format], set[Device]]:
+    """The types of the Python numbers in nested sequences, the formats of arrays and tensors, and their devices."""
     types: set[type] = set()
     formats: set[Format] = set()
+    devices: set[Device] = set()
     level: list[Any] = [[obj]]
     for _ in range(MAX_RANK + 1):
         present = set(map(type, chain.from_iterable(level)))
         types |= present & DEFAULTS.keys()
         if present <= DEFAULTS.keys():
-            return types, formats
+            return types, formats, devices
         others = [each for each in chain.from_iterable(level) if type(each) not in DEFAULTS]
         # By identity, so that a list that holds itself twice does not double at each level.
         level = list({id(each): each for each in others if isinstance(each, _SEQUENCES)}.values())
@@ -63,6 +65,7 @@ def _survey(obj: Any) -> tuple[set[type], set[Format]]:
                     "or detach them"
                 )
             if hasattr(each, "__array__"):
+                devices.add(each.device if isinstance(each, Tensor) else CPU)
                 formats.add(each.dtype if isinstance(each, Tensor) else format_of(np.asanyarray(each)))
             elif isinstance(each, int | float | complex):
                 types.add(type(as_operand("asarray", each)))

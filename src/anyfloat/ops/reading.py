@@ -8,7 +8,7 @@ import numpy as np
 from anyfloat.core import arrays, tape
 from anyfloat.core.arrays import Array
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, DeviceError, ShapeError
+from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, float64
 from anyfloat.ops.casts import astype
 from anyfloat.runtime.devices import CPU
@@ -26,14 +26,10 @@ def numpy(x: Tensor) -> Array:
     return arrays.to_numpy(x)
 
 
-class _OnDevice(DeviceError, TypeError):
-    """Other array libraries raise a TypeError for this."""
-
-
 def array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
     """NumPy's `__array__` protocol."""
     if x.device is not CPU:
-        raise _OnDevice(
+        raise OperandError(
             f"asarray: NumPy cannot read a tensor on {x.device}; copy it with .numpy() or to_device"
         )
     is_shared = arrays.is_shared_with_numpy(x.dtype)

@@ -8,19 +8,22 @@ import threading
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
-from anyfloat.backends.driver import Backend, Capabilities, Driver
+from anyfloat.backends.driver import Backend, Capabilities, Driver, StreamDriver
 from anyfloat.errors import ArgumentError, DeviceError
 from anyfloat.formats import Format, arithmetic_format, float64, real_part
 from anyfloat.ir import Target
 from anyfloat.runtime.allocator import Allocator
+from anyfloat.runtime.queues import Queues
+from anyfloat.runtime.size_classes import ClassAllocator
+from anyfloat.runtime.spans import SpanAllocator
 
-_BACKENDS = ("cpu", "webgpu")
+_BACKENDS = {"cpu": "cpu.driver", "cuda": "cuda.nvidia", "hip": "cuda.amd", "webgpu": "webgpu.driver"}
 
 
 def _backend(kind: str) -> Backend:
-    module: Backend = import_module(f"anyfloat.backends.{kind}.driver")
+    module: Backend = import_module(f"anyfloat.backends.{_BACKENDS[kind]}")
     return module
 
 
@@ -41,7 +44,15 @@ class Device:
 
     @cached_property
     def _allocator(self) -> Allocator:
-        return Allocator(self.name, self._driver)
+        return (
+            SpanAllocator(self.name, self._queues)
+            if self._queues
+            else ClassAllocator(self.name, self._driver)
+        )
+
+    @cached_property
+    def _queues(self) -> Queues | None:
+        return Queues(cast(StreamDriver, self._driver)) if self._driver.capabilities.has_streams else None
 
     def _holds(self, format: Format) -> bool:
         return self is CPU or holds(self._driver.capabilities, format)
@@ -99,8 +110,13 @@ def _opened(name: object) -> Device:
 
 
 def resolve_target(name: str) -> tuple[Backend, Target]:
-    """A back end's usual machine ("cpu"), or another ("cpu:neon"). No such device is needed."""
+    """A back end's usual machine ("cpu"), or another ("cpu:neon").
+
+    Only a numbered one ("cuda:1") needs a device.
+    """
     kind, _, variant = str(name).partition(":")
+    if variant.isdecimal():
+        return resolve(name)._backend, resolve(name)._driver.target
     if kind not in _BACKENDS:
         raise DeviceError(f"there is no target {name!r}; this version of anyfloat has {', '.join(_BACKENDS)}")
     return _backend(kind), _backend(kind).named_target(variant)

@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 from anyfloat.formats import Format
 from anyfloat.ir import Target
 from anyfloat.kernels import add_problem
 from anyfloat.kernels.problems import Operand, Problem
-from anyfloat.kernels.schedule import Field, Launch, Schedule
+from anyfloat.kernels.schedule import Schedule
 from anyfloat.layout import Shape
-from anyfloat.runtime.compiler import compiled
 from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.queues import Queues
+from anyfloat.runtime.steps import Steps
 from anyfloat.runtime.views import Spec, View, dense_spec
 
 #: Turns a Python number into the fields that a kernel takes it as.
 Converter = Callable[[Any], tuple[Any, ...]]
-
-
-class _Step(NamedTuple):
-    run: Callable[[bytes], object]
-    pack: Callable[..., bytes]
-    pick: Callable[[list[Any]], Any]
-    #: Keeps the code loaded.
-    program: object
 
 
 class Plan:
@@ -43,7 +35,9 @@ class Plan:
         "fields",
         "inputs",
         "outputs",
+        "prepared",
         "problems",
+        "queues",
         "results",
         "steps",
         "workspaces",
@@ -79,24 +73,9 @@ class Plan:
             spec.size_class.take()
         schedule = self.schedule(self.device._driver.target)
         self.workspaces = [self.device._allocator.size_class(nbytes) for nbytes in schedule.workspace_bytes]
-        constants: dict[int, int] = {}
-        self.steps = [self._step(each, schedule.fields, constants) for each in schedule.launches]
-        self.constants = tuple(reversed(constants))
+        self.prepared, self.queues = Steps(self.device, schedule), self.device._queues
+        self.steps, self.constants = self.prepared.steps, self.prepared.constants
         return self
-
-    def _step(self, launch: Launch, first_scalar: int, constants: dict[int, int]) -> _Step:
-        kernel = compiled(self.device, launch.recipe)
-        places = []
-        for name in kernel.parameters:
-            value = launch.arguments.get(name)
-            if value is None:
-                places.append(first_scalar + int(name.removeprefix("scalar")))
-            elif isinstance(value, Field):
-                places.append(value.number)
-            else:  # constants go after the fields, and are counted from the end
-                places.append(constants.setdefault(value, -1 - len(constants)))
-        run = kernel.program.launcher(launch.groups)
-        return _Step(run, kernel.block.pack, operator.itemgetter(*places), kernel.program)
 
 
 #: Hears of each launch with its inputs and outputs, before it runs.
@@ -130,5 +109,20 @@ def launch(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
         for convert, scalar in zip(plan.converters, scalars):  # noqa: B905 (strict is slow)
             fields += convert(scalar)
     fields += plan.constants
-    for run, pack, pick, _ in plan.steps:
-        run(pack(*pick(fields)))
+    if plan.queues is None:  # a call would add a twentieth to a small op
+        for run, pack, pick, _ in plan.steps:
+            run(pack(*pick(fields)))
+    else:
+        _launch_in_order(plan, plan.queues, views, fields)
+
+
+def _launch_in_order(plan: Plan, queues: Queues, views: Sequence[View], fields: list[Any]) -> None:
+    def work() -> None:
+        for run, pack, pick, _ in plan.steps:
+            run(pack(*pick(fields)))
+
+    count = len(plan.inputs)
+    reads, writes = (
+        [each for view in part for each in view._storages] for part in (views[:count], views[count:])
+    )
+    queues.in_order(work, reads, writes)

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from anyfloat.errors import ShapeError
 from anyfloat.formats import BlockFormat, Format
 from anyfloat.layout import AT_START, Layout, Placement, Shape, dense, extent, may_repeat, shape_of
-from anyfloat.runtime.allocator import SizeClass, Storage
+from anyfloat.runtime.allocator import Size, Storage
 from anyfloat.runtime.devices import Device
 
 MAX_RANK = 64
@@ -58,7 +58,7 @@ class Spec:
         return may_repeat(self.layout)
 
     @cached_property
-    def size_class(self) -> SizeClass:
+    def size_class(self) -> Size:
         """Where the memory for a dense tensor of this spec's elements comes from."""
         return self.device._allocator.size_class(self.plane_bytes[0])
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from anyfloat.core.arrays import from_numpy
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, FormatError, OperandError, ShapeError
+from anyfloat.errors import AllocationError, ArgumentError, DeviceError, FormatError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, Format, dtype, float64, is_inexact, real_part
 from anyfloat.ops.casts import astype
 from anyfloat.random import Generator
@@ -92,8 +92,7 @@ def sweep_function(
     has_complex = any(x.dtype.kind == "c" for x in work.inputs.values())
     chosen = chosen_formats(formats, for_complex=has_complex)
     progress(0, len(chosen) + 1, "float64")
-    exact = work if work.holds(float64) else _Work(function, arguments, keywords, CPU)
-    references = [(x.shape, widened(x)) for x in exact.results(float64, exact.inputs_in(float64))]
+    references = [(x.shape, widened(x)) for x in _in_float64(work, lambda: _Work(function, arguments, keywords, CPU))]
     rows = []
     for done, format in enumerate(chosen, start=1):
         progress(done, len(chosen) + 1, format.name)
@@ -102,6 +101,24 @@ def sweep_function(
         except Exception as error:
             rows.append(Row(format, failure=reason(error)))
     return Report(title, rows)
+
+
+def _in_float64(work: _Work, on_cpu: Callable[[], _Work]) -> list[Tensor]:
+    """Where the work runs, or on the CPU if that device lacks the format or the room."""
+    try:
+        return work.results(float64, work.inputs_in(float64))
+    except (DeviceError, AllocationError) as error:
+        if not work.uses_gpu and isinstance(error, AllocationError):
+            raise
+        first = error
+    try:
+        work = on_cpu()
+        return work.results(float64, work.inputs_in(float64))
+    except DeviceError:
+        raise DeviceError(
+            f"sweep: the reference in float64 failed ({first}), and cannot run on the CPU; pass every tensor "
+            "as an argument, and leave devices to the caller"
+        ) from None
 
 
 class _Work:
@@ -129,9 +146,9 @@ class _Work:
                 "parameter named device, and make them there"
             )
 
-    def holds(self, format: Format) -> bool:
-        places = [x.device for x in self.inputs.values()] if self._device is None else [resolve(self._device)]
-        return all(place._holds(format) for place in places)
+    @property
+    def uses_gpu(self) -> bool:
+        return any(resolve(self._device or x.device) is not CPU for x in self.inputs.values())
 
     def inputs_in(self, format: Format) -> dict[int, Tensor]:
         with same_seed():  # a format may round stochastically

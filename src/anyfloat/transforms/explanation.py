@@ -1,12 +1,14 @@
 """`explain`: the kernels behind a call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from anyfloat.backends.driver import Backend
 from anyfloat.core import copies, tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
+from anyfloat.ir import Target
 from anyfloat.runtime import compiler
 from anyfloat.runtime.devices import resolve_target
 from anyfloat.runtime.plans import Plan, listening
@@ -46,8 +48,8 @@ def explain(
     """The kernels that `fn(*args, **kwargs)` would run, in order, each with `.name` and `.source`.
 
     `target` is a class of machine that need not be at hand: `"cpu"`, `"cpu:avx512"`, `"cpu:avx2"`,
-    `"cpu:x86-64"`, `"cpu:neon"` or `"webgpu"`. The function is run once, where its tensors are. What it did
-    to tensors, gradients and random streams is then undone.
+    `"cpu:x86-64"`, `"cpu:neon"`, `"webgpu"`, `"cuda:sm_90"` or `"hip:gfx942"`. The function is run once,
+    where its tensors are. What it did to tensors, gradients and random streams is then undone.
 
     >>> import anyfloat as af
     >>> kernels = af.explain(af.fuse(lambda x: af.exp(x) + 1), af.ones(8, dtype="e4m3"))
@@ -73,16 +75,15 @@ def explain(
             for backup in reversed(backups):
                 backup.restore()
 
-    kernels = []
-    for plan in plans:
-        backend, machine = (
-            (plan.device._backend, plan.device._driver.target)
-            if chosen is None or plan.device == target
-            else chosen
-        )
-        for launch in plan.schedule(machine).launches:
+    return [each for plan in plans for each in _kernels(plan, None if plan.device == target else chosen)]
+
+
+def _kernels(plan: Plan, other: tuple[Backend, Target] | None) -> Iterator[KernelText]:
+    backend, machine = other or (plan.device._backend, plan.device._driver.target)
+    for number, launch in enumerate(plan.schedule(machine).launches):
+        if other or number not in plan.prepared.replaced:
             kernel = compiler.trace(launch.recipe, machine)
-            kernels.append(
-                KernelText(kernel.name, backend.print_kernel(kernel, machine), machine.name, launch.groups)
-            )
-    return kernels
+            yield KernelText(kernel.name, backend.print_kernel(kernel, machine), machine.name, launch.groups)
+        elif number in plan.prepared.calls:
+            offer, call = plan.prepared.calls[number]
+            yield KernelText(call.name, f"// {offer.product}", machine.name, 0)

@@ -63,8 +63,10 @@ def value_and_grad(
             )
         records: dict[int, tape.Record] = {}  # kept apart, since a write gives a tensor another record
 
+        device = next((each.device for each in arguments if isinstance(each, Tensor)), None)
+
         def source(given: Any) -> Tensor:
-            x = asarray(given)
+            x = asarray(given, device=device if isinstance(given, int | float | complex) else None)
             alias = tape.link("grad", backward.detach(x), (x,), lambda gradient: (gradient,))
             alias = alias if alias._record else tape.make_leaf(alias)
             assert alias._record

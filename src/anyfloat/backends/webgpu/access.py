@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from anyfloat.backends.shaders import Lanes, Writer
 from anyfloat.backends.webgpu.bindings import HEADER_FIELDS, argument_bytes, bindings_of, is_wide
 from anyfloat.backends.webgpu.expressions import literal, spell
-from anyfloat.backends.webgpu.text import Lanes, Writer
 from anyfloat.errors import KernelError
 from anyfloat.ir import Kernel, Type
 from anyfloat.ir.nodes import Memory, Node
@@ -51,8 +51,7 @@ class Memories:
             return lanes
         count, nothing = _low(node, terms, 1), literal(0, node.type.scalar)
         return [
-            self._out.named(f"select({nothing}, {term}, {lane}u < {count})")
-            for lane, term in enumerate(lanes)
+            self._named(f"select({nothing}, {term}, {lane}u < {count})") for lane, term in enumerate(lanes)
         ]
 
     def gather(self, node: Node, terms: list[Lanes]) -> Lanes:
@@ -65,7 +64,7 @@ class Memories:
             raise KernelError(f"the WebGPU back end has no atomic {op} on {memory.space} {node.type}")
         place = self._place(memory, self._first_word(memory, _low(node, terms, 0)))
         arguments = ", ".join([f"&{place}", *(each[0] for each in terms[1:])])
-        return [self._out.named(f"atomic{_ATOMICS[op]}({arguments})")]
+        return [self._named(f"atomic{_ATOMICS[op]}({arguments})")]
 
     def store(self, node: Node, terms: list[Lanes]) -> None:
         (memory, manner), index, type = node.attribute, _low(node, terms, 0), node.arguments[1].type
@@ -76,6 +75,9 @@ class Memories:
         for number, write in enumerate(writes):
             lane = number * type.lanes // len(writes)
             self._out.line(f"if {lane}u < {_low(node, terms, 2)} {{ {write} }}" if len(terms) == 3 else write)
+
+    def _named(self, text: str) -> str:
+        return self._out.named(text, "let")
 
     def _writes(self, memory: Memory, index: str, form: str, words: Lanes) -> list[str]:
         first = self._first_word(memory, index)
@@ -91,7 +93,7 @@ class Memories:
         ]
 
     def _run(self, memory: Memory, index: str, manner: str | None, type: Type) -> Lanes:
-        named = self._out.named
+        named = self._named
         if memory.space != "device":
             return [named(f"{memory.name}[{index} + {lane}u]") for lane in range(type.lanes)]
         first, count, form = (
@@ -111,7 +113,7 @@ class Memories:
         """Where an element of a device buffer begins in its binding."""
         is_shared = len(self._bindings[self._numbers[memory.name]].names) > 1
         scaled = f"2u * {index}" if memory.element.bits == 64 else index
-        return self._out.named(f"{scaled} + {self.field(memory.name)}.x" if is_shared else scaled)
+        return self._named(f"{scaled} + {self.field(memory.name)}.x" if is_shared else scaled)
 
     def _form(self, memory: Memory, manner: str | None, type: Type) -> str:
         form = self._bindings[self._numbers[memory.name]].form
@@ -134,7 +136,7 @@ def to_words(lanes: Lanes, type: Type) -> Lanes:
 def from_words(out: Writer, words: Lanes, type: Type) -> Lanes:
     _check_whole_words(type)
     pairs = zip(words[::2], words[1::2], strict=False)
-    return [out.named(f"vec2u({low}, {high})") for low, high in pairs] if type.bits == 64 else words
+    return [out.named(f"vec2u({low}, {high})", "let") for low, high in pairs] if type.bits == 64 else words
 
 
 def _low(node: Node, terms: list[Lanes], number: int) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
+import signal
 import threading
 import weakref
 from collections import deque
@@ -28,7 +29,26 @@ _BATCH, _IN_FLIGHT = 64, 8
 MOST_ARGUMENT_BYTES, _ARGUMENT_ALIGNMENT = 64 << 10, 256
 _MOST_BIND_GROUPS = 1024
 _TRANSFER_BYTES = 64 << 20
+#: wgpu keeps a copy of each upload, of a page or more, until the next submission is done.
+_MOST_STAGED, _STAGING_PAGE = 1 << 20, 4096
 _USAGE = wgpu.BufferUsage
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put Ctrl-C off. Raised inside one of wgpu's callbacks, it would be lost, and a wait would never end."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    arrived: list[tuple[Any, ...]] = []
+    signal.signal(signal.SIGINT, lambda *given: arrived.append(given))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(*arrived[0])
 
 
 class Buffer:
@@ -55,7 +75,7 @@ class Commands:
         self._pass: Any = None
         #: What the open batch uses, by identity. It keeps those objects alive.
         self._used: dict[int, Any] = {}
-        self._dispatches = 0
+        self._dispatches = self._staged = 0
         self._submitted: deque[Any] = deque()
 
     @contextmanager
@@ -65,7 +85,7 @@ class Commands:
             raise DeviceError(
                 "webgpu: a forked process cannot use its parent's GPU; start processes with 'spawn'"
             )
-        with self._lock:
+        with self._lock, _uninterrupted():
             try:
                 yield
             except wgpu.GPUOutOfMemoryError:
@@ -127,7 +147,7 @@ class Commands:
         if self._encoder is None:
             return
         encoder, arguments, queue = self._encoder, self._arguments, self.device.queue
-        self._encoder, self._arguments, self._dispatches = None, bytearray(), 0
+        self._encoder, self._arguments, self._dispatches, self._staged = None, bytearray(), 0, 0
         self._end_pass()
         if arguments:
             queue.write_buffer(self._uniforms, 0, arguments)
@@ -156,7 +176,8 @@ class Commands:
                     handle, whole, ctypes.string_at(source + whole, nbytes - whole).ljust(4, b"\0")
                 )
             self._encoder = self._encoder or self.device.create_command_encoder()
-            if nbytes >= 1 << 20:  # its staging copy lives until then
+            self._staged += nbytes + _STAGING_PAGE
+            if self._staged >= _MOST_STAGED:
                 self.submit()
 
     def download(self, target: int, address: int, nbytes: int) -> None:

@@ -12,7 +12,6 @@ import math
 from dataclasses import dataclass
 
 from anyfloat import ir
-from anyfloat.formats import BlockFormat, FloatFormat, Format, float32
 from anyfloat.formats.catalogue import bfloat16
 from anyfloat.ir import Target, Value
 from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
@@ -129,19 +128,7 @@ def _tasks(count: int, work: int) -> tuple[int, Arguments]:
 
 def _fold(target: Target, product: Matrices) -> int:
     """2 where the target's product of bfloat16 pairs sees every operand exactly, but for subnormals."""
-    formats = (factor.prologue.exact_format for factor in (product.left, product.right))
-    return (
-        2 if target.has("pairs") and product.total.format is float32 and all(map(_fits_pairs, formats)) else 1
-    )
-
-
-def _fits_pairs(format: Format | None) -> bool:
-    if isinstance(format, BlockFormat):
-        is_shifted = format.scale.mantissa_bits == 0 and math.frexp(format.element_scale)[0] == 0.5
-        return is_shifted and not format.tensor_scale and _fits_pairs(format.element)
-    if isinstance(format, FloatFormat):
-        return bfloat16.holds(format)
-    return format is not None and format.kind in "biu" and format.bits <= 8
+    return 2 if target.has("pairs") and product.decodes_exactly_to(bfloat16) else 1
 
 
 class _Sections:
@@ -154,7 +141,9 @@ class _Sections:
         )
         self.micro = Microkernel.shaped(schedule.target, left, right, _fold(schedule.target, product))
         self.is_in_place = (
-            product.output.format is product.total.format and product.output.layout[COLUMN].stride == 1
+            product.output.format is product.total.format
+            and product.epilogue.is_one_cast
+            and product.output.layout[COLUMN].stride == 1
         )
         self.row_grain = math.lcm(self.micro.rows, OVERRUN)
 

@@ -3,6 +3,8 @@
 A thread that owns whole words stores them. Any other store merges its bits in atomically.
 """
 
+import math
+
 from anyfloat import ir
 from anyfloat.formats import Format
 from anyfloat.ir import Value
@@ -64,12 +66,11 @@ class WordArray(CodeArray):
         return decode(self.format, ir.join(codes))
 
     def _elements(self, first: Value, length: int, last: Value | None, alignment: int) -> list[Value]:
-        """Loads of 16 bytes where it can.
+        """Loads of up to 16 bytes where it can.
 
         None begins past the element numbered `last`, and so past the buffer.
         """
-        wide = 128 // self.array.element.bits
-        step = wide if alignment == 128 and length % wide == 0 else 1
+        step = math.gcd(128 // self.array.element.bits, length) if alignment == 128 else 1
         starts = (
             n if last is None or n == 0 else ir.minimum(last & -step, n) for n in range(0, length, step)
         )
@@ -79,8 +80,10 @@ class WordArray(CodeArray):
     def store(
         self, base: Value, index: Value, codes: Value, count: Value | None, *, alignment: int, stream: bool
     ) -> None:
-        if self.width >= 32:
-            self.array.store(base + index, codes, count, manner=_manner(alignment == 128 and count is None))
+        if self.width >= 32 and count is None:
+            self.array.store(base + index, codes, manner=_manner(alignment == 128))
+        elif self.width >= 32 and (alignment < 128 or codes.lanes == 1):
+            self.array.store(base + index, codes, count)
         elif not alignment or codes.lanes * self.width % 32:
             self.scatter(base + index, index.like(1), codes, count)
         elif count is None:

@@ -1,15 +1,17 @@
-"""The contract problem: tiles of a matrix product, or a reduction where there is nothing to tile."""
+"""The contract problem: tiles of a matrix product, dot products, or a reduction where neither pays."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from anyfloat.kernels.gpu.dots import MOST_ROWS, schedule_dots
+from anyfloat.kernels.gpu.library import plain_product
 from anyfloat.kernels.gpu.reduce import schedule_merges
 from anyfloat.kernels.gpu.tiled import schedule_tiled
-from anyfloat.kernels.matrices import Matrices
+from anyfloat.kernels.matrices import COLUMN, DEPTH, Matrices
 from anyfloat.kernels.problems import Contraction, Function, Reduction
-from anyfloat.kernels.schedule import Schedule
+from anyfloat.kernels.schedule import Offer, Schedule
 from anyfloat.numerics import number
 from anyfloat.numerics.number import Number, NumberType, as_type, parts_of
 from anyfloat.numerics.reducers import Sum
@@ -44,12 +46,24 @@ class _Product:
 
 
 def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
-    product = Matrices.of(problem)
-    thin, wide = sorted((product.rows, product.columns))
-    if thin > 2 and wide >= 16 and product.depth >= 4 and not product.total.is_sequential:
-        schedule_tiled(schedule, product.upright())
+    product, first = Matrices.of(problem), len(schedule.launches)
+    if product.batches * product.rows * product.columns == 0:
         return
-    # A vector times a matrix reads each element once, and so runs at the speed of a sum over the matrix.
+    upright, wide = product.upright(), product if product.rows <= product.columns else product.transposed()
+    is_large = wide.columns >= 16 and product.depth >= 4 and not product.total.is_sequential
+    if is_large and wide.rows <= MOST_ROWS and product.depth >= 32 and wide.right.runs_along(DEPTH, COLUMN):
+        schedule_dots(schedule, wide)
+    elif is_large and wide.rows > 2:
+        schedule_tiled(schedule, upright)
+    else:
+        _schedule_sums(schedule, problem, product.depth)
+    if plain := plain_product(upright):
+        operands = (upright.left.operand, upright.right.operand, upright.output)
+        schedule.offers.append(Offer(plain, operands, range(first, len(schedule.launches))))
+
+
+def _schedule_sums(schedule: Schedule, problem: Contraction, depth: int) -> None:
+    """A vector times a matrix reads each element once, and so runs at the speed of a sum over the matrix."""
     terms = _Product(problem.left_prologue, problem.right_prologue, problem.total)
     axes = (len(problem.output.layout) - 1,)
     reduction = Reduction(
@@ -61,4 +75,4 @@ def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
         problem.output,
         axes,
     )
-    schedule_merges(schedule, reduction, product.depth)
+    schedule_merges(schedule, reduction, depth)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from anyfloat import ir
-from anyfloat.formats import BlockFormat, real_part
+from anyfloat.formats import BlockFormat
 from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, divide, locate
 from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
@@ -14,10 +14,9 @@ from anyfloat.kernels.schedule import Schedule, ceiling
 from anyfloat.numerics.encoding import Codes
 from anyfloat.numerics.machine import code_type
 
-#: The most instructions that a run is written out to. Past that it is a loop over its elements.
-_UNROLLED = 400
-#: What an emulated multiplication adds to that.
+#: What an emulated multiplication adds to a function's cost.
 _EMULATED = 30
+_MOST_LOOPED = 4000
 
 
 @dataclass(frozen=True)
@@ -118,8 +117,11 @@ def _run(
             8 * function.is_exact + sum(isinstance(each.format, BlockFormat) for each in inputs)
         )
     if is_regular and columns >= 4:
-        narrowest = min(real_part(each.format).storage_bits for each in inputs + outputs)
-        for lanes in (8 if narrowest <= 16 else 4, 4, 2):
-            if max(lanes, whole) * cost <= _UNROLLED:
+        # Up to 16 bytes of the narrowest operand, and 32 of the widest, so that neighbours still share lines.
+        sizes = [each.format.storage_bits for each in inputs + outputs if each.stride != "zero"] or [32]
+        most = min(128 // min(sizes), 256 // max(sizes), columns)
+        for lanes in (32, 16, 8, 4, 2):
+            if lanes <= max(most, whole) and max(lanes, whole) * cost <= target.most_unrolled:
                 return max(lanes, whole), True
-    return whole, whole == 1
+    # A long function may have loops of its own, which a loop over a run would take past a shader's limit.
+    return (whole, whole == 1) if whole * cost <= _MOST_LOOPED else (1, True)

@@ -9,14 +9,14 @@ import math
 from dataclasses import dataclass, replace
 
 from anyfloat import ir
-from anyfloat.ir import Type, Value
+from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece
 from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.gpu.teams import merge_team
 from anyfloat.kernels.merging import Dimensions, Merger, Running, folded, split_states
-from anyfloat.kernels.problems import Reduction
+from anyfloat.kernels.problems import POSITION, Reduction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
 from anyfloat.layout import Axis
-from anyfloat.numerics.reducers import State
 
 #: The most steps of one thread in one launch: among others, and alone in index order.
 _STEPS, _STEPS_IN_ORDER = 64, 4096
@@ -34,6 +34,8 @@ class ReduceKernel:
     reduced: tuple[str, ...]
     team: int
     lanes: int
+    #: Whether the axis that the lanes lie along is a multiple of them.
+    is_whole: bool
     index: Type
 
     @property
@@ -53,7 +55,7 @@ class ReduceKernel:
         task, width = tile * teams + slot, 1 if self._is_along else self.lanes
         outer, run = divide(ir.minimum(task, ir.parameter("tasks") - 1), ir.parameter("runs"))
         index = run * width
-        count = None if width == 1 else ir.minimum(ir.parameter("keep") - index, width)
+        count = None if width == 1 or self.is_whole else ir.minimum(ir.parameter("keep") - index, width)
         cursors = locate([Cursor.at_start(each) for each in self.inputs + self.outputs], self.kept, outer)
         sources = cursors[: len(self.inputs)]
         targets = [cursor.moved("split", split) for cursor in cursors[len(self.inputs) :]]
@@ -66,7 +68,8 @@ class ReduceKernel:
         start, stop = piece(split + stage, "segment", "steps")
         with ir.loop(start + member, stop, self.team) as step:
             self._merge_step(total, sources, step, index, count)
-        state = self._merge_team(folded(reducer, total.state) if self._is_along else total.state, thread)
+        own = folded(reducer, total.state) if self._is_along else total.state
+        state = merge_team(reducer, own, thread, self.team, 1 if self._is_along else teams)
         with ir.when((task < ir.parameter("tasks")) & (member == 0)):
             self.merger.store(targets, index, state, count)
 
@@ -77,7 +80,7 @@ class ReduceKernel:
         cursors = locate(sources, self.reduced, row)
         if self._is_along:
             first = place * self.lanes
-            present = None if self.lanes == 1 else ir.minimum(ir.parameter("merge") - first, self.lanes)
+            present = None if self.is_whole else ir.minimum(ir.parameter("merge") - first, self.lanes)
             total.merge(
                 self.merger.element(
                     [each.moved("keep", index) for each in cursors], first, self.lanes, present
@@ -91,22 +94,6 @@ class ReduceKernel:
                 )
             )
 
-    def _merge_team(self, state: State, thread: Value) -> State:
-        spacing, lanes = 1 if self._is_along else GROUP // self.team, state[0].lanes
-        arrays: list[ir.Array] = []
-        for distance in (spacing << power for power in reversed(range(self.team.bit_length() - 1))):
-            if distance < ir.target().subgroup_size:
-                other = tuple(ir.subgroup_exchange(part, distance) for part in state)
-            else:
-                arrays = arrays or [ir.shared_array(part.type.scalar, GROUP * lanes) for part in state]
-                for array, part in zip(arrays, state, strict=True):
-                    array.store(thread * lanes, part)
-                ir.barrier()
-                other = tuple(array.load((thread ^ distance) * lanes, lanes) for array in arrays)
-                ir.barrier()
-            state = self.merger.reducer.merge(state, other)
-        return state
-
 
 def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     """One pass, and those that follow it. `count` is for the epilogue."""
@@ -114,7 +101,7 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     if dimensions.outputs == 0:
         return
     arguments, inputs = dimensions.describe(ALIGNMENTS)
-    lanes = _lanes(problem, dimensions, inputs)
+    lanes = _lanes(schedule.target, problem, dimensions, inputs)
     width, run = (1, lanes) if dimensions.is_along else (lanes, 1)
     row_steps, runs = ceiling(dimensions.length, run), ceiling(dimensions.width, width)
     steps, tasks = dimensions.rows * row_steps, dimensions.outputs // dimensions.width * runs
@@ -131,11 +118,12 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     outputs = tuple(
         describe(arguments, f"output{n}", each, labels, "keep", ALIGNMENTS) for n, each in enumerate(written)
     )
+    is_whole = (dimensions.length if dimensions.is_along else dimensions.width) % lanes == 0
     merger = Merger(problem.prologue, reducer, problem.epilogue if pieces == 1 else None)
     index = index_type(arguments, (*problem.inputs, *written))
     kept, reduced = dimensions.kept_labels[:-1], dimensions.reduced_labels[:-1]
     kernel = ReduceKernel(
-        f"reduce_{problem.name}", merger, inputs, outputs, kept, reduced, team, lanes, index
+        f"reduce_{problem.name}", merger, inputs, outputs, kept, reduced, team, lanes, is_whole, index
     )
     for stage in range(stages):
         schedule.launch(kernel, tiles * splits, arguments | {"stage": stage})
@@ -145,13 +133,24 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
         )
 
 
-def _lanes(problem: Reduction, dimensions: Dimensions, inputs: tuple[Access, ...]) -> int:
+def _lanes(target: Target, problem: Reduction, dimensions: Dimensions, inputs: tuple[Access, ...]) -> int:
     """Runs of up to 16 bytes, where the inputs are aligned and the states are small."""
     size = dimensions.length if dimensions.is_along else dimensions.width
     is_wide = all(not each.is_gathered and (each.alignment or each.stride == "zero") for each in inputs)
     if not is_wide or size < 16 or sum(format.bits for format in problem.reducer.state_formats) > 64:
         return 1
-    return 8 if dimensions.is_along and min(each.format.storage_bits for each in inputs) <= 16 else 4
+    widths = [
+        each.format.storage_bits for each in inputs if each.stride != "zero" and each.format is not POSITION
+    ] or [32]
+    cost = 16 * len(inputs) + (problem.prologue.cost if problem.prologue else 0)
+    most = min(
+        128 // min(widths),
+        256 // max(widths),
+        size // 4,
+        target.most_unrolled // cost,
+        32 if dimensions.is_along else 8,
+    )
+    return 1 << max(most, 1).bit_length() - 1
 
 
 def _team(steps: int, tasks: int, is_along: bool) -> int:

@@ -9,15 +9,18 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, describe, divide, first_lanes, locate, piece
+from anyfloat.kernels.cursors import Access, Cursor, describe
 from anyfloat.kernels.factors import Numbers, Reader, pieces_of, segment_totals
-from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, index_type
 from anyfloat.kernels.gpu.reduce import schedule_merges
+from anyfloat.kernels.gpu.tensor_cores import TensorCoreKernel
+from anyfloat.kernels.gpu.tiles import Tile
 from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
 from anyfloat.kernels.merging import Merger
-from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
+from anyfloat.kernels.schedule import Recipe, Schedule, ceiling, even_piece
 from anyfloat.numerics import number
-from anyfloat.numerics.number import NumberType, NumberVariable, each_part, parts_of
+from anyfloat.numerics.hardware import HALVES
+from anyfloat.numerics.number import NumberType, NumberVariable, parts_of
 
 #: A group's threads stand in a square of this side, and load runs of this many elements.
 _THREADS, _RUN = 16, 4
@@ -51,16 +54,12 @@ class TiledKernel:
         return self._side + _RUN
 
     def body(self) -> None:
-        group, thread = begin(self.index)
-        rest, column_tile = divide(group, ir.parameter("column_tiles"))
-        rest, row_tile = divide(rest, ir.parameter("row_tiles"))
-        batch, split = divide(rest, ir.parameter("splits"))
-        accesses = (self.left.access, self.right.access, *self.outputs)
-        left, right, *outputs = locate([Cursor.at_start(each) for each in accesses], self.batch, batch)
-        slabs = [Numbers.shared(each.type, self.slab * self._pitch) for each in (self.left, self.right)]
-        corner, (start, stop) = (
-            (row_tile * self._side, column_tile * self._side),
-            piece(split, "segment", "depth"),
+        tile = Tile(
+            self.index, (self.left.access, self.right.access, *self.outputs), self.batch, (self._side,) * 2
+        )
+        slabs, thread = (
+            [Numbers.shared(each.type, self.slab * self._pitch) for each in (self.left, self.right)],
+            tile.thread,
         )
 
         # A thread's lines are runs that lie a whole row of threads apart, so that neighbours read neighbours.
@@ -68,9 +67,9 @@ class TiledKernel:
         places = ((thread >> 4) * run, (thread & (_THREADS - 1)) * run)
         offsets = range(0, self._side, _THREADS * run)
         totals = [[NumberVariable(self.type.constant(0, run)) for _ in offsets] for _ in range(self.square)]
-        with ir.loop(start, stop, self.slab) as first:
-            self._fill(self.left, left, slabs[0], "row", corner[0], first, stop, thread)
-            self._fill(self.right, right, slabs[1], "column", corner[1], first, stop, thread)
+        with ir.loop(tile.start, tile.stop, self.slab) as first:
+            self._fill(self.left, tile.left, slabs[0], "row", tile, first)
+            self._fill(self.right, tile.right, slabs[1], "column", tile, first)
             ir.barrier()
             with ir.loop(0, self.slab * self._pitch, self._pitch) as step:
                 rows, columns = (
@@ -88,50 +87,26 @@ class TiledKernel:
         for position, total in enumerate(total for own in totals for total in own):
             staged.store(position * run, total.value)
         with ir.loop(0, self.square) as line, ir.loop(0, len(offsets)) as part:
-            row = corner[0] + places[0] + (line & -run) * _THREADS + (line & (run - 1))
-            column = corner[1] + places[1] + part * (_THREADS * run)
-            with ir.when((row < ir.parameter("row")) & (column < ir.parameter("column"))):
-                targets = [cursor.moved("row", row).moved("depth", split) for cursor in outputs]
-                state = parts_of(staged.load(line * self.square + part * run, run))
-                self.merger.store(targets, column, state, ir.minimum(ir.parameter("column") - column, run))
+            row, column = (
+                places[0] + (line & -run) * _THREADS + (line & (run - 1)),
+                places[1] + part * (_THREADS * run),
+            )
+            tile.store(self.merger, row, column, parts_of(staged.load(line * self.square + part * run, run)))
 
     def _fill(
-        self,
-        reader: Reader,
-        cursor: Cursor,
-        slab: Numbers,
-        across: str,
-        corner: Value,
-        first: Value,
-        stop: Value,
-        thread: Value,
+        self, reader: Reader, cursor: Cursor, slab: Numbers, across: str, tile: Tile, first: Value
     ) -> None:
-        """Lines past the operand's edge repeat its last, and steps past the depth are zeros."""
-        is_deep, lines = reader.access.inner == "depth", ir.parameter(across)
+        is_deep = reader.access.inner == "depth"
         runs = (self.slab if is_deep else self._side) // _RUN
-        with ir.loop(thread, self.slab * self._side // _RUN, GROUP) as task:
+        with ir.loop(tile.thread, self.slab * self._side // _RUN, GROUP) as task:
             outer, inner = task >> (runs.bit_length() - 1), (task & (runs - 1)) * _RUN
             line, step = (outer, inner) if is_deep else (inner, outer)
-            wanted, end = (first + step, stop) if is_deep else (corner + line, lines)
-            index = ir.minimum(wanted, (end - 1) & -_RUN)
-            moved = (
-                cursor.moved(across, ir.minimum(corner + line, lines - 1))
-                if is_deep
-                else cursor.moved("depth", ir.minimum(first + step, stop - 1))
-            )
-            values = reader.load(moved, index, _RUN, ir.minimum(end - index, _RUN))
-            present = ir.minimum(stop - first - step, _RUN)
-            values = each_part(
-                lambda part: ir.select(first_lanes(present, part) if is_deep else present > 0, part, 0),
-                values,
-            )
+            values = tile.load(reader, cursor, across, line, first + step, _RUN)
             for lane, value in enumerate(pieces_of(values, 1) if is_deep else [values]):
                 slab.store((step + lane) * self._pitch + line, value)
 
 
 def schedule_tiled(schedule: Schedule, product: Matrices) -> None:
-    if product.batches == 0:
-        return
     arguments, type = product.sizes(), product.total.type
     inners = (
         "row" if product.left.runs_along(ROW, DEPTH) else "depth",
@@ -150,7 +125,10 @@ def schedule_tiled(schedule: Schedule, product: Matrices) -> None:
     side = _THREADS * square
     slab = next(each for each in (16, 8, 4) if 2 * each * (side + _RUN) * type.bytes <= 16 << 10)
 
-    row_tiles, column_tiles = ceiling(product.rows, side), ceiling(product.columns, side)
+    kinds = (kind for half, kind in reversed(HALVES.items()) if product.decodes_exactly_to(half))
+    kind = next((each for each in kinds if schedule.target.has(f"{each}_matrices")), None)
+    rows, columns = (128 if product.rows > 64 else 32, 128) if kind else (side, side)
+    row_tiles, column_tiles = ceiling(product.rows, rows), ceiling(product.columns, columns)
     tiles = product.batches * row_tiles * column_tiles
     segment = even_piece(product.depth, min(max(product.depth * tiles // _BUSY, 1024), _SEGMENT), 32)
     splits = ceiling(product.depth, segment)
@@ -162,10 +140,11 @@ def schedule_tiled(schedule: Schedule, product: Matrices) -> None:
         for n, each in enumerate(written)
     )
     index = index_type(arguments, (product.left.operand, product.right.operand, *written))
-    schedule.launch(
-        TiledKernel(left, right, outputs, merger, type, product.batch_labels, square, slab, index),
-        tiles * splits,
-        arguments,
+    kernel: Recipe = (
+        TensorCoreKernel(left, right, outputs, merger, product.batch_labels, kind, rows, index)
+        if kind
+        else TiledKernel(left, right, outputs, merger, type, product.batch_labels, square, slab, index)
     )
+    schedule.launch(kernel, tiles * splits, arguments)
     if remainder:
         schedule_merges(schedule, remainder, product.depth)

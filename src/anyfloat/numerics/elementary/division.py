@@ -43,7 +43,9 @@ def _truncated_remainder(x: Value, y: Value) -> Value:
     divides = valid & (abs(x) >= abs(y))
     (dividend, top), (divisor, bottom) = split_exponent(abs(x)), split_exponent(abs(y))
     rest, gap = ir.Variable(dividend), ir.Variable(ir.select(divides, top - bottom, 0))
+    goes_on = ir.Variable(ir.constant(True, ir.boolean))
     with ir.forever():
+        ir.exit_if(~goes_on.value)  # Mesa 22 miscompiles an exit at the bottom
         # A lane that has finished takes steps of 0, which keep its remainder modulo the divisor.
         step = ir.minimum(gap.value, type.mantissa_bits - 3)
         shifted = rest.value * power_of_two(step, type)
@@ -51,7 +53,7 @@ def _truncated_remainder(x: Value, y: Value) -> Value:
         product, error = two_product(digit, divisor)
         rest.value = (shifted - product) - error
         gap.value -= step
-        ir.exit_if(~ir.any_lane(gap.value > 0))
+        goes_on.value = ir.any_lane(gap.value > 0)
     positive = ir.select(rest.value < 0, rest.value + divisor, rest.value)
     with ir.exactly():  # a rest that was flushed to zero would change the quotient by one
         size = scale(positive, bottom)

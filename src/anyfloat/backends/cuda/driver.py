@@ -1,0 +1,131 @@
+"""A CUDA or HIP card as the runtime sees it.
+
+No finalizer calls the vendor's library, so a thread's end, a fork and the interpreter's exit need no care.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from anyfloat.backends.cuda.printer import MOST_GROUPS_AN_AXIS
+from anyfloat.backends.cuda.staging import Staging
+from anyfloat.backends.cuda.vendor import UNTIMED, Card
+from anyfloat.backends.driver import Capabilities, LibraryCall, PlainProduct
+from anyfloat.ir import Kernel
+
+#: Modules that no plan uses are unloaded so many at a time, since that waits for the card.
+_UNLOADED_AT_ONCE = 256
+
+
+class CudaProgram:
+    def __init__(self, driver: CudaDriver, module: Any, function: Any, threads: int) -> None:
+        self._driver, self._module, self._function, self._threads = driver, module, function, threads
+
+    def __del__(self) -> None:
+        self._driver.unused_modules.append(self._module)
+
+    def launcher(self, groups: int) -> Callable[[bytes], object]:
+        rows = -(-groups // MOST_GROUPS_AN_AXIS)
+        grid, header = (-(-groups // rows), rows), groups.to_bytes(8, "little")
+        card, stream = self._driver.card, self._driver.stream.get
+
+        def run(block: bytes) -> None:
+            pointer = ctypes.c_char_p(header + block)
+            with card:
+                card.launch(self._function, grid, self._threads, stream(), ctypes.addressof(pointer))
+
+        return run
+
+
+class CudaDriver:
+    def __init__(self, card: Card) -> None:
+        self.card, self.target = card, card.target
+        self.capabilities = Capabilities(card.name, has_streams=True, details=card.details)
+        self.stream = ContextVar("stream", default=0)
+        self.unused_modules: deque[Any] = deque()
+        self._staging, self._peers, self._is_used = Staging(card), set[Card](), False
+
+    def compiler(self) -> str:
+        return self.card.compiler
+
+    def compile(self, source: str) -> bytes:
+        return self.card.compile(source)
+
+    def load(self, image: bytes, kernel: Kernel) -> CudaProgram:
+        with self.card:
+            if len(self.unused_modules) >= _UNLOADED_AT_ONCE:
+                unused = [self.unused_modules.popleft() for _ in range(_UNLOADED_AT_ONCE)]
+                self.card.synchronize()
+                for module in unused:
+                    self.card.unload(module)
+            return CudaProgram(self, *self.card.load(image, kernel.name), kernel.group_size)
+
+    def allocate(self, nbytes: int) -> tuple[int, None]:
+        self._is_used = True
+        with self.card:
+            return self.card.allocate(nbytes), None
+
+    def free(self, addresses: list[int]) -> None:
+        with self.card:
+            self.card.synchronize()
+            for address in addresses:
+                self.card.free(address)
+
+    def memory(self) -> tuple[int, int]:
+        with self.card:
+            return self.card.memory()
+
+    def upload(self, address: int, source: int, nbytes: int) -> None:
+        self._staging.upload(address, source, nbytes, self.stream.get())
+
+    def download(self, target: int, address: int, nbytes: int) -> None:
+        self._staging.download(target, address, nbytes, self.stream.get())
+
+    def copy_from(self, address: int, peer: object, source: int, nbytes: int) -> None:
+        assert isinstance(peer, CudaDriver)
+        with self.card:
+            if peer.card not in self._peers:
+                self.card.connect(peer.card)
+                self._peers.add(peer.card)
+            self.card.copy_from(address, peer.card, source, nbytes, self.stream.get())
+
+    def synchronize(self) -> None:
+        if self._is_used:  # a card that was only listed gets no context
+            with self.card:
+                self.card.synchronize()
+
+    def new_stream(self) -> int:
+        with self.card:
+            return self.card.new_stream()
+
+    def new_event(self, *, is_timed: bool) -> int:
+        with self.card:
+            return self.card.new_event(0 if is_timed else UNTIMED)
+
+    def record(self, event: int, stream: int) -> None:
+        with self.card:
+            self.card.record(event, stream)
+
+    def wait(self, stream: int, event: int) -> None:
+        with self.card:
+            self.card.wait(stream, event)
+
+    def is_done(self, event: int) -> bool:
+        with self.card:
+            return self.card.is_done(event)
+
+    def finish(self, event: int) -> None:
+        with self.card:
+            self.card.finish(event)
+
+    def milliseconds(self, start: int, end: int) -> float:
+        with self.card:
+            return self.card.milliseconds(start, end)
+
+    def library_product(self, product: PlainProduct) -> LibraryCall | None:
+        with self.card:
+            return self.card.library_product(product)

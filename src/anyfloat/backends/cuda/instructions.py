@@ -1,0 +1,78 @@
+"""The target instructions, as small functions that need no header: inline PTX, or HIP's `_Float16`.
+
+Most work on two lanes at once, the first in the low half. PTX names the high half first.
+"""
+
+from anyfloat.backends.cuda.targets import CudaTarget
+
+#: Each instruction's result for two lanes, and its arguments. A pair of integers is packed into one.
+SIGNATURES = {
+    "float_to_half": ("u32", "float low, float high"),
+    "float_to_bfloat": ("u32", "float low, float high"),
+    "float_to_byte4": ("u16", "float low, float high"),
+    "float_to_byte5": ("u16", "float low, float high"),
+    "byte4_to_half": ("u32", "u16 x"),
+} | {
+    f"{op}_{kind}": ("u32", "u32 x, u32 y")
+    for op in ("add", "subtract", "multiply")
+    for kind in ("half", "bfloat")
+}
+_CONSTRAINTS = {"u16": "h", "u32": "r", "float": "f"}
+_PTX = {
+    "float_to_half": "cvt.rn.f16x2.f32 %0, %2, %1;",
+    "float_to_bfloat": "cvt.rn.bf16x2.f32 %0, %2, %1;",
+    "float_to_byte4": "cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;",
+    "float_to_byte5": "cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;",
+    "byte4_to_half": "cvt.rn.f16x2.e4m3x2 %0, %1;",
+    "half_to_float": "cvt.f32.f16 %0, %1;",
+    # Naming the rounding keeps the assembler from fusing a product into a sum.
+    "add_half": "add.rn.f16x2 %0, %1, %2;",
+    "subtract_half": "sub.rn.f16x2 %0, %1, %2;",
+    "multiply_half": "mul.rn.f16x2 %0, %1, %2;",
+    # Before capability 9.0 there is only the fused form, here with 1, -1 and -0.
+    "add_bfloat": "{ .reg .b32 c; mov.b32 c, 0x3F803F80; fma.rn.bf16x2 %0, %1, c, %2; }",
+    "subtract_bfloat": "{ .reg .b32 c; mov.b32 c, 0xBF80BF80; fma.rn.bf16x2 %0, %2, c, %1; }",
+    "multiply_bfloat": "{ .reg .b32 c; mov.b32 c, 0x80008000; fma.rn.bf16x2 %0, %1, %2, c; }",
+}
+_HALVES_ONE_BY_ONE = "{ .reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
+_HALVES = "_Float16 a[2], b[2]; __builtin_memcpy(a, &x, 4); __builtin_memcpy(b, &y, 4); _Float16 c[2] = "
+_HIP = {
+    "half_to_float": "_Float16 c; __builtin_memcpy(&c, &x, 2); result = c;",
+    "float_to_half": "_Float16 c[2] = {(_Float16)low, (_Float16)high}; __builtin_memcpy(&result, c, 4);",
+} | {
+    f"{op}_half": f"{_HALVES}{{a[0] {symbol} b[0], a[1] {symbol} b[1]}}; __builtin_memcpy(&result, c, 4);"
+    for op, symbol in (("add", "+"), ("subtract", "-"), ("multiply", "*"))
+}
+
+
+def definition(name: str, target: CudaTarget) -> str:
+    if name.endswith("_matrices"):
+        parameters = (
+            "float &t0, float &t1, float &t2, float &t3, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1"
+        )
+        return f"static __device__ void {name}({parameters}) {{\n{_matrix_product(name, target)}}}\n"
+    result, parameters = ("float", "u16 x") if name == "half_to_float" else SIGNATURES[name]
+    if target.capability:
+        text = _HALVES_ONE_BY_ONE if name == "float_to_half" and target.capability < 80 else _PTX[name]
+        inputs = (f'"{_CONSTRAINTS[type]}"({each})' for type, each in map(str.split, parameters.split(",")))
+        body = f'asm("{text}" : "={_CONSTRAINTS[result]}"(result) : {", ".join(inputs)});'
+    else:
+        body = _HIP[name]
+    lines = "".join(f"    {line}\n" for line in (f"{result} result;", body, "return result;"))
+    return f"static __device__ {result} {name}({parameters}) {{\n{lines}}}\n"
+
+
+def _matrix_product(name: str, target: CudaTarget) -> str:
+    """16 x 16 times 16 x 8, added to float32 totals. Capability 7.5 takes the depth in two halves."""
+    type = "bf16" if "bfloat" in name else "f16"
+    steps = [(16, "{%4, %5, %6, %7}, {%8, %9}")]
+    steps = steps if target.capability >= 80 else [(8, "{%4, %5}, {%8}"), (8, "{%6, %7}, {%9}")]
+    totals, text = "{%0, %1, %2, %3}", ""
+    for depth, operands in steps:
+        text += (
+            f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{type}.{type}.f32 {totals}, {operands}, {totals}; "
+        )
+    registers = (
+        '"+f"(t0), "+f"(t1), "+f"(t2), "+f"(t3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1)'
+    )
+    return f'    asm volatile("{text.strip()}" : {registers});\n'

@@ -1,0 +1,63 @@
+"""Transfers through pinned host memory, which a card can read and write while the host goes on."""
+
+import ctypes
+import threading
+from collections import deque
+from typing import NamedTuple
+
+from anyfloat.backends.cuda.vendor import UNTIMED, Card
+
+#: The sizes of buffers, and how many of each there may be. A longer transfer goes in pieces.
+_BUFFERS = {4 << 10: 64, 256 << 10: 8, 8 << 20: 4}
+_PIECE = max(_BUFFERS)
+
+
+class _Buffer(NamedTuple):
+    address: int
+    #: Recorded after its last transfer.
+    event: int
+
+
+class Staging:
+    def __init__(self, card: Card) -> None:
+        self._card, self._lock = card, threading.Lock()
+        #: For each size, the buffers in the order of their last use.
+        self._rings = {size: deque[_Buffer]() for size in _BUFFERS}
+
+    def _next(self, nbytes: int, *, busy: _Buffer | None = None) -> _Buffer:
+        """A buffer that no transfer uses any more, other than `busy`.
+
+        It waits only if there can be no more.
+        """
+        card, size = self._card, min(size for size in _BUFFERS if size >= nbytes)
+        ring = self._rings[size]
+        if len(ring) < _BUFFERS[size] and (not ring or ring[0] is busy or not card.is_done(ring[0].event)):
+            ring.append(_Buffer(card.allocate_pinned(size), card.new_event(UNTIMED)))
+        else:
+            card.finish(ring[0].event)
+            ring.rotate(-1)
+        return ring[-1]
+
+    def upload(self, address: int, source: int, nbytes: int, stream: int) -> None:
+        with self._card, self._lock:
+            for start in range(0, nbytes, _PIECE):
+                length = min(nbytes - start, _PIECE)
+                buffer = self._next(length)
+                ctypes.memmove(buffer.address, source + start, length)
+                self._card.copy_in(address + start, buffer.address, length, stream)
+                self._card.record(buffer.event, stream)
+
+    def download(self, target: int, address: int, nbytes: int, stream: int) -> None:
+        """The host empties each buffer while the card fills the next."""
+        filled: list[tuple[_Buffer, int, int]] = []
+        with self._card, self._lock:
+            for start in range(0, nbytes + _PIECE, _PIECE):
+                if (length := min(nbytes - start, _PIECE)) > 0:
+                    buffer = self._next(length, busy=filled[0][0] if filled else None)
+                    self._card.copy_out(buffer.address, address + start, length, stream)
+                    self._card.record(buffer.event, stream)
+                    filled.append((buffer, start, length))
+                if start:
+                    buffer, offset, length = filled.pop(0)
+                    self._card.finish(buffer.event)
+                    ctypes.memmove(target + offset, buffer.address, length)

@@ -1,0 +1,125 @@
+"""What CUDA's driver and HIP's runtime both offer. Handles are integers, and every call checks its result."""
+
+import os
+from abc import ABC, abstractmethod
+from typing import Any
+
+from anyfloat.backends.cuda.targets import CudaTarget
+from anyfloat.backends.driver import LibraryCall, PlainProduct
+from anyfloat.errors import DeviceError
+
+#: The return codes that both vendors share, and that are not simply faults.
+OUT_OF_MEMORY, NOT_READY, PEER_ACCESS_IS_ON, TOO_MANY_PEERS = 2, 600, 704, 711
+#: Flags: a stream that does not wait for the default one, an event without a time, memory pinned for every
+#: card.
+NON_BLOCKING, UNTIMED, PORTABLE = 1, 2, 1
+
+_started = _is_inherited = False
+
+
+def note_start() -> None:
+    """Call this before a vendor's library is initialised."""
+    global _started
+    refuse_after_fork()
+    _started = True
+
+
+def refuse_after_fork() -> None:
+    if _is_inherited:
+        raise DeviceError(
+            "a forked process cannot use the GPUs that its parent had opened; start processes with 'spawn'"
+        )
+
+
+def _note_fork() -> None:
+    global _is_inherited
+    _is_inherited = _started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+class Card(ABC):
+    """One GPU. Within `with card:` it is the thread's current one, as the calls from `memory` on need.
+
+    Afterwards the thread has the card that it had before, which another library may rely on.
+    """
+
+    name: str
+    target: CudaTarget
+    details: dict[str, str]
+    #: The compiler with its version and options.
+    compiler: str
+
+    @abstractmethod
+    def __enter__(self) -> None: ...
+
+    @abstractmethod
+    def __exit__(self, *error: object) -> None: ...
+
+    @abstractmethod
+    def compile(self, source: str) -> bytes: ...
+
+    @abstractmethod
+    def memory(self) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def load(self, image: bytes, name: str) -> tuple[Any, Any]:
+        """A module, and its function."""
+
+    @abstractmethod
+    def unload(self, module: Any) -> None: ...
+
+    @abstractmethod
+    def launch(self, function: Any, grid: tuple[int, int], threads: int, stream: int, arguments: int) -> None:
+        """`arguments` is the address of a pointer to the argument block, which is copied at once."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> int: ...
+
+    @abstractmethod
+    def free(self, address: int) -> None: ...
+
+    @abstractmethod
+    def allocate_pinned(self, nbytes: int) -> int: ...
+
+    @abstractmethod
+    def copy_in(self, address: int, pinned: int, nbytes: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def copy_out(self, pinned: int, address: int, nbytes: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def connect(self, peer: Any) -> None:
+        """Let copies from another card go directly, if the hardware can."""
+
+    @abstractmethod
+    def copy_from(self, address: int, peer: Any, source: int, nbytes: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def new_stream(self) -> int: ...
+
+    @abstractmethod
+    def new_event(self, flags: int) -> int: ...
+
+    @abstractmethod
+    def record(self, event: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def wait(self, stream: int, event: int) -> None: ...
+
+    @abstractmethod
+    def is_done(self, event: int) -> bool: ...
+
+    @abstractmethod
+    def finish(self, event: int) -> None: ...
+
+    @abstractmethod
+    def milliseconds(self, start: int, end: int) -> float: ...
+
+    def library_product(self, product: PlainProduct) -> LibraryCall | None:
+        return None

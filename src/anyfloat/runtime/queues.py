@@ -1,0 +1,113 @@
+"""The streams of a device that has several, and the order between them.
+
+Each piece of work gets a tick when it has been queued. Memory remembers the ticks of its last write and its
+reads since, and a queue remembers how far it has waited for each other one. So work waits for what it depends
+on, and for nothing that an event has covered already.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from anyfloat.backends.driver import StreamDriver
+from anyfloat.runtime.allocator import Storage
+
+
+class Queue:
+    """A stream of the driver's.
+
+    It is never destroyed, but used again, with the memory that is cached for it.
+    """
+
+    def __init__(self, owner: Queues, handle: int) -> None:
+        self.owner, self.handle = owner, handle
+        self.tick = 0
+        self._ticks = itertools.count(1)
+        self._seen: dict[Queue, int] = {}
+
+    def advance(self) -> int:
+        tick = self.tick = next(self._ticks)
+        return tick
+
+    def wait(self, mark: Mark) -> None:
+        self.owner.driver.wait(self.handle, mark.event)
+        self._seen[mark.queue] = max(self._seen.get(mark.queue, 0), mark.tick)
+
+    def follow(self, other: Queue, tick: int) -> None:
+        """See to it that later work here comes after a tick of another queue."""
+        if other is not self and self._seen.get(other, 0) < tick:
+            self.wait(Mark(other))
+
+
+class Mark:
+    """An event, recorded after all that a queue has been given so far."""
+
+    def __init__(self, queue: Queue, *, is_timed: bool = False) -> None:
+        self.queue, self.tick, self.event = queue, queue.tick, 0
+        self._spare, driver = queue.owner.spare_events[is_timed], queue.owner.driver
+        try:
+            self.event = self._spare.pop()
+        except IndexError:
+            self.event = driver.new_event(is_timed=is_timed)
+        driver.record(self.event, queue.handle)
+
+    def __del__(self) -> None:
+        if self.event:  # a wait that has been queued keeps to the record that it saw
+            self._spare.append(self.event)
+
+    def is_done(self) -> bool:
+        return self.queue.owner.driver.is_done(self.event)
+
+    def finish(self) -> None:
+        self.queue.owner.driver.finish(self.event)
+
+
+class SharedStorage(Storage):
+    """Memory that several queues may use."""
+
+    __slots__ = ("readers", "writer")
+    writer: tuple[Queue, int]
+    readers: dict[Queue, int]
+
+
+class Queues:
+    def __init__(self, driver: StreamDriver) -> None:
+        self.driver = driver
+        self.spare_events = {False: deque[int](), True: deque[int]()}
+        self.spare = deque[Queue]()
+        self._by_handle = {0: Queue(self, 0)}
+
+    def current(self) -> Queue:
+        return self._by_handle[self.driver.stream.get()]
+
+    def take(self) -> Queue:
+        """One that nobody else has. It goes back to `spare`."""
+        try:
+            return self.spare.pop()
+        except IndexError:
+            handle = self.driver.new_stream()
+            return self._by_handle.setdefault(handle, Queue(self, handle))
+
+    def in_order(
+        self, work: Callable[[], object], reads: Iterable[Storage], writes: Iterable[Storage]
+    ) -> None:
+        """Queue some work on the current stream, after whatever else touches the same memory."""
+        queue = self.current()
+        read, written = (
+            [each for each in group if isinstance(each, SharedStorage)] for group in (reads, writes)
+        )
+        for storage in read:
+            queue.follow(*storage.writer)
+        for storage in written:
+            for user in (storage.writer, *storage.readers.items()):
+                queue.follow(*user)
+        try:
+            work()
+        finally:
+            tick = queue.advance()
+            for storage in read:
+                storage.readers[queue] = tick
+            for storage in written:
+                storage.writer, storage.readers = (queue, tick), {}

@@ -1,0 +1,86 @@
+"""The steps of a plan: a kernel's launch, or a call of a vendor's library."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from anyfloat.backends.driver import LibraryCall
+from anyfloat.kernels.schedule import Field, Launch, Offer, Schedule
+from anyfloat.runtime.compiler import compiled
+from anyfloat.runtime.devices import Device
+
+
+class Step(NamedTuple):
+    """`run(pack(*pick(fields)))`, where a launch's fields are followed by the plan's constants."""
+
+    run: Callable[[Any], object]
+    pack: Callable[..., Any]
+    pick: Callable[[list[Any]], Any]
+    #: Keeps the code loaded.
+    program: object
+
+
+class Steps:
+    """A schedule made ready for a device."""
+
+    def __init__(self, device: Device, schedule: Schedule) -> None:
+        self._device, self._first_scalar = device, schedule.fields
+        #: Each constant's place. They come after the fields, and are counted from the end.
+        self._places: dict[int, int] = {}
+        #: The library's calls, by the number of the first launch that each stands for.
+        self.calls: dict[int, tuple[Offer, LibraryCall]] = {}
+        for offer in schedule.offers:
+            if device._queues and (call := device._queues.driver.library_product(offer.product)):
+                self.calls[offer.launches.start] = offer, call
+        self.replaced = {number for offer, _ in self.calls.values() for number in offer.launches}
+        self.steps = [
+            self._call(*self.calls[number], schedule) if number in self.calls else self._launch(launch)
+            for number, launch in enumerate(schedule.launches)
+            if number in self.calls or number not in self.replaced
+        ]
+
+    @property
+    def constants(self) -> tuple[int, ...]:
+        return tuple(reversed(self._places))
+
+    def _launch(self, launch: Launch) -> Step:
+        kernel, places = compiled(self._device, launch.recipe), []
+        for name in kernel.parameters:
+            value = launch.arguments.get(name)
+            if value is None:
+                places.append(self._first_scalar + int(name.removeprefix("scalar")))
+            elif isinstance(value, Field):
+                places.append(value.number)
+            else:
+                places.append(self._places.setdefault(value, -1 - len(self._places)))
+        return Step(
+            kernel.program.launcher(launch.groups),
+            kernel.block.pack,
+            operator.itemgetter(*places),
+            kernel.program,
+        )
+
+    def _call(self, offer: Offer, call: LibraryCall, schedule: Schedule) -> Step:
+        """Our own kernels are compiled only if the library refuses after all."""
+        device, queues = self._device, self._device._queues
+        assert queues
+        workspace = device._allocator.size_class(call.workspace_bytes) if call.workspace_bytes else None
+        sizes = [(each.field, each.origin, each.format.storage_bits // 8) for each in offer.operands]
+        own: list[Steps] = []
+
+        def run(fields: Sequence[Any]) -> None:
+            if not own:
+                left, right, output = (
+                    fields[n] + (fields[n + 1] + origin) * size for n, origin, size in sizes
+                )
+                held = workspace.take() if workspace else None
+                if call.run(left, right, output, held.address if held else 0, queues.driver.stream.get()):
+                    return
+                launches = [schedule.launches[number] for number in offer.launches]
+                own.append(Steps(device, Schedule(schedule.target, schedule.fields, launches)))
+            for step in own[0].steps:
+                step.run(step.pack(*step.pick([*fields, *own[0].constants])))
+
+        return Step(run, lambda fields: fields, lambda fields: (fields,), call)

@@ -1,0 +1,170 @@
+"""`Stream` and `Event`. They work on every device; only CUDA and HIP have more than one stream."""
+
+from __future__ import annotations
+
+import time
+from contextvars import ContextVar, Token
+from typing import Self
+
+from anyfloat.errors import ArgumentError, DeviceError, OperandError
+from anyfloat.runtime.devices import CPU, Device, DeviceLike, resolve
+from anyfloat.runtime.queues import Mark, Queue
+
+#: The streams whose `with` blocks are open, innermost last, each with what undoes it.
+_entered: ContextVar[tuple[tuple[Stream, Token[int] | None], ...]] = ContextVar("streams", default=())
+
+
+def _device(given: DeviceLike) -> Device:
+    """By default that of the innermost stream, else the first GPU with streams, else the CPU."""
+    if given is not None:
+        return resolve(given)
+    if entered := _entered.get():
+        return entered[-1][0].device
+    for name in ("cuda", "hip"):
+        try:
+            return resolve(name)
+        except DeviceError:
+            continue
+    return CPU
+
+
+class Stream:
+    """A queue of work on a device. Ops inside `with stream:` go to it, and may overlap those of other
+    streams.
+
+    An op waits by itself for work on other streams that touches the same tensors.
+
+    >>> import anyfloat as af
+    >>> with af.Stream("cpu") as stream:
+    ...     y = af.ones(3) * 2
+    >>> stream.synchronize()
+    >>> stream.query()
+    True
+    """
+
+    _queue: Queue | None = None
+    _is_own = False
+
+    def __init__(self, device: DeviceLike = None) -> None:
+        self.device = _device(device)
+        if self.device._queues:
+            self._queue, self._is_own = self.device._queues.take(), True
+
+    def __del__(self) -> None:
+        if self._queue and self._is_own:
+            self._queue.owner.spare.append(self._queue)
+
+    @classmethod
+    def current(cls, device: DeviceLike = None) -> Stream:
+        """The stream that this thread's ops on a device go to now."""
+        place = _device(device)
+        for stream, _ in reversed(_entered.get()):
+            if stream.device is place:
+                return stream
+        default = object.__new__(cls)
+        default.device, default._queue = place, place._queues.current() if place._queues else None
+        return default
+
+    def __enter__(self) -> Self:
+        token = self._queue.owner.driver.stream.set(self._queue.handle) if self._queue else None
+        _entered.set((*_entered.get(), (self, token)))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        *outer, (_, token) = _entered.get()
+        _entered.set(tuple(outer))
+        if token:
+            token.var.reset(token)
+
+    def __repr__(self) -> str:
+        return f"Stream({self.device})"
+
+    def record_event(self, event: Event | None = None) -> Event:
+        """An event after all the work that the stream has been given so far."""
+        return (event or Event()).record(self)
+
+    def wait_event(self, event: Event) -> None:
+        """Make later work on this stream wait for an event.
+
+        The host does not wait, if the devices are alike.
+        """
+        if not isinstance(event, Event):
+            raise OperandError(f"wait_event: expected an Event, got {type(event).__name__}")
+        if self._queue and event._mark and event._device and event._device._kind == self.device._kind:
+            self._queue.wait(event._mark)
+        else:
+            event.synchronize()
+
+    def wait_stream(self, stream: Stream) -> None:
+        """Make later work on this stream wait for all that another has been given so far."""
+        self.wait_event(Event().record(stream))
+
+    def query(self) -> bool:
+        """Whether all its work is done."""
+        return self.record_event().query()
+
+    def synchronize(self) -> None:
+        """Wait until all its work is done."""
+        self.record_event().synchronize()
+
+
+class Event:
+    """A point in a stream's work, to wait for or to time. On a device with one stream, recording it waits.
+
+    >>> import anyfloat as af
+    >>> start = af.Event("cpu").record()
+    >>> y = af.ones(3) * 2
+    >>> start.elapsed_time(af.Event("cpu").record()) > 0
+    True
+    """
+
+    def __init__(self, device: DeviceLike = None, *, enable_timing: bool = True) -> None:
+        self._wanted, self._is_timed = None if device is None else resolve(device), enable_timing
+        self._device: Device | None = None
+        self._mark: Mark | None = None
+        self._time = 0.0
+
+    def record(self, stream: Stream | None = None) -> Self:
+        """Put it after all the work that a stream, by default the current one, has been given so far."""
+        if stream is not None and not isinstance(stream, Stream):
+            raise OperandError(f"record: expected a Stream, got {type(stream).__name__}")
+        stream = stream or Stream.current(self._wanted)
+        self._device, self._mark = (
+            stream.device,
+            Mark(stream._queue, is_timed=self._is_timed) if stream._queue else None,
+        )
+        if not self._mark:
+            stream.device._driver.synchronize()
+            self._time = time.perf_counter()
+        return self
+
+    def wait(self, stream: Stream | None = None) -> None:
+        """Make later work on a stream, by default the current one, wait for it."""
+        (stream or Stream.current(self._device)).wait_event(self)
+
+    def query(self) -> bool:
+        """Whether the work before it is done."""
+        return not self._mark or self._mark.is_done()
+
+    def synchronize(self) -> None:
+        """Wait until the work before it is done."""
+        if self._mark:
+            self._mark.finish()
+
+    def elapsed_time(self, end: Event) -> float:
+        """Milliseconds from this event to another on the same device. It waits for both."""
+        if not (
+            isinstance(end, Event)
+            and self._device
+            and end._device is self._device
+            and self._is_timed
+            and end._is_timed
+        ):
+            raise ArgumentError(
+                "elapsed_time: both events must be timed, and have been recorded on one device"
+            )
+        if not (self._mark and end._mark):
+            return 1e3 * (end._time - self._time)
+        self.synchronize()
+        end.synchronize()
+        return self._mark.queue.owner.driver.milliseconds(self._mark.event, end._mark.event)

@@ -1,40 +1,12 @@
 """Prints each case beside its fastest peer, as a Markdown table."""
 
 import argparse
-import math
 import os
 
 import anyfloat as af
+from benchmarks.results import HEADING, row
 
 GROUPS = ("matmul", "matvec", "elementwise", "total", "overhead", "startup")
-
-
-def _time(seconds):
-    return (
-        ""
-        if math.isnan(seconds)
-        else f"{seconds * 1e3:.3g} ms"
-        if seconds > 1e-4
-        else f"{seconds * 1e6:.3g} µs"
-    )
-
-
-def _row(result):
-    ratio = "" if math.isnan(result.ratio) else f"{result.ratio:.2f}"
-    verdict = (
-        ""
-        if not result.target
-        else f"{result.target:.3g}{'' if result.ratio >= result.target else ' missed'}"
-    )
-    cells = (
-        result.case,
-        result.format,
-        _time(result.seconds),
-        result.rate,
-        result.against,
-        _time(result.other_seconds),
-    )
-    return f"| {' | '.join((*cells, ratio, verdict))} |"
 
 
 def _on_cpu(threads):
@@ -48,9 +20,12 @@ def _on_cpu(threads):
 
 
 def _on_gpu(name):
-    from benchmarks.gpu import GpuCases
+    if name.startswith("webgpu"):
+        from benchmarks.webgpu import AdapterCases as Cases
+    else:
+        from benchmarks.cuda import CardCases as Cases
 
-    cases = GpuCases(name)
+    cases = Cases(name)
     print(f"{cases.label}; anyfloat {af.__version__}")
     return {group: getattr(cases, group) for group in GROUPS if hasattr(cases, group)}
 
@@ -76,9 +51,9 @@ def main():
     if missing := set(options.groups) - set(groups):
         parser.error(f"{missing.pop()} is measured only on the CPU")
     for group in options.groups or groups:
-        print("\n| Case | Format | Time | Rate | Against | Its time | Ratio | Target |\n" + "|---" * 8 + "|")
+        print(f"\n{HEADING}")
         for result in groups[group](options.rounds):
-            print(_row(result), flush=True)
+            print(row(result), flush=True)
 
 
 if __name__ == "__main__":

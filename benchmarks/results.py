@@ -1,8 +1,11 @@
 """What a case reports, and the inputs that all cases share."""
 
+import math
 from dataclasses import dataclass
 
 import anyfloat as af
+
+HEADING = "| Case | Format | Time | Rate | Against | Its time | Ratio | Target |\n" + "|---" * 8 + "|"
 
 
 @dataclass
@@ -20,6 +23,34 @@ class Result:
     @property
     def ratio(self):
         return self.other_seconds / self.seconds
+
+
+def _time(seconds):
+    return (
+        ""
+        if math.isnan(seconds)
+        else f"{seconds * 1e3:.3g} ms"
+        if seconds > 1e-4
+        else f"{seconds * 1e6:.3g} µs"
+    )
+
+
+def row(result):
+    ratio = "" if math.isnan(result.ratio) else f"{result.ratio:.2f}"
+    verdict = (
+        ""
+        if not result.target
+        else f"{result.target:.3g}{'' if result.ratio >= result.target else ' missed'}"
+    )
+    cells = (
+        result.case,
+        result.format,
+        _time(result.seconds),
+        result.rate,
+        result.against,
+        _time(result.other_seconds),
+    )
+    return f"| {' | '.join((*cells, ratio, verdict))} |"
 
 
 def normal(shape, format, seed=0, device=None):

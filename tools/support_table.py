@@ -12,6 +12,7 @@ from anyfloat.runtime.devices import holds
 
 COLUMNS = {
     "`cpu`": Capabilities("a processor"),
+    "`cuda`, `hip`": Capabilities("a card", has_streams=True),
     "`webgpu` with float64 and int64": capabilities_with({"float64", "int64"}),
     "`webgpu` with no optional feature": capabilities_with(()),
 }
@@ -38,6 +39,7 @@ def table():
         ("int64", "64-bit integers"),
         ("arithmetic", "Float arithmetic"),
         ("a tensor", "One tensor"),
+        ("streams", "Streams"),
     ):
         rows.append((title, *(abilities(record)[ability] for record in COLUMNS.values())))
     lines = [("", *COLUMNS), ("---",) * (len(COLUMNS) + 1), *rows]

@@ -66,6 +66,7 @@ def test_comparisons_tell_subnormals_apart(gpu):
     x = af.asarray(any_float32(500))
     on_both(lambda x: (x[:, None] < x) | (x[:, None] == 0), [x], gpu)
     on_both(lambda x: af.argmax(x[:500].reshape(-1, 4), axis=1), [x[500:] * 1], gpu)
+    on_both(af.argmax, [af.asarray([1e-40, 2e-40], af.mxfp8)], gpu)
 
 
 @pytest.mark.parametrize("format", ["float32", "bfloat16", "e2m1", "int64", "uint4"])

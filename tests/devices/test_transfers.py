@@ -69,12 +69,22 @@ def test_mixing_devices_says_what_to_do(gpu):
         lambda: af.exp(there, out=here),
         lambda: af.fuse(lambda x: x * there)(here),
         lambda: there.fill(here),
+        lambda: af.asarray([here, there]),
+        lambda: (there.detach().requires_grad_() * 2).backward(here),
+        lambda: setattr(there.detach().requires_grad_(), "grad", here),
         lambda: af.zeros((2, 2), af.mxfp4, device=gpu).fill(here),
     ):
-        with pytest.raises(af.DeviceError, match=f"cpu and {gpu}; move them with to_device"):
+        with pytest.raises(af.DeviceError, match=f"cpu.* and .*{gpu}; (move .* with to_device|give device=)"):
             call()
     there[0] = np.array([0.5, 3])
     assert there.tolist() == [[0.5, 3], [1, 1]]
+
+
+def test_lists_and_numbers_follow_their_tensors(gpu):
+    x = af.arange(2.0, device=gpu)
+    for result in (af.asarray([x, x * 2]), af.grad(lambda scale, x: (scale * x).sum())(2.0, x)):
+        assert result.device == gpu
+    assert af.asarray([x, x * 2], device="cpu").tolist() == [[0, 1], [0, 2]]
 
 
 def test_random_parameters_choose_the_device(gpu):
@@ -86,11 +96,12 @@ def test_memory_is_counted_and_reused(gpu):
     af.memory.empty_cache(gpu)
     before, x = af.memory.info(gpu).allocated, af.ones(1 << 21, "e2m1", device=gpu)
     assert af.memory.info(gpu).allocated - before == 1 << 20
+    cached = af.memory.info(gpu).cached
     del x
-    assert af.memory.info(gpu).cached == 1 << 20
+    assert af.memory.info(gpu).cached - cached == 1 << 20
     assert af.zeros(1 << 18, device=gpu).sum().item() == 0
     af.memory.empty_cache(gpu)
-    assert af.memory.info(gpu).cached == 0
+    assert af.memory.info(gpu).cached == cached
 
 
 def test_several_threads_share_a_device(gpu):

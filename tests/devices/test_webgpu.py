@@ -48,6 +48,25 @@ def test_a_process_ends_cleanly_with_work_under_way(gpu):
     )
 
 
+def test_an_interrupt_is_never_lost(gpu):
+    printed = run_python("""
+        import signal, threading
+        x = af.ones(4, device="webgpu")
+        for wait in range(1, 21):
+            timer = threading.Timer(wait / 500, signal.raise_signal, [signal.SIGINT])
+            try:
+                timer.start()
+                for _ in range(20_000):
+                    (x + 1).numpy()
+                print("lost")
+            except KeyboardInterrupt:
+                timer.join()
+        af.synchronize()
+        print((x + 1).tolist())
+    """)
+    assert printed == "[2.0, 2.0, 2.0, 2.0]"
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_is_refused_and_the_parent_goes_on(gpu):
     printed = run_python("""

@@ -72,6 +72,7 @@ def abilities(capabilities: Capabilities) -> dict[str, str]:
         "arithmetic": "IEEE 754"
         if capabilities.exact_arithmetic
         else "within 8 ulp; casts, integers and comparisons exact",
+        "streams": "several" if capabilities.has_streams else "one",
         "a tensor": f"up to {largest >> 20} MiB" if largest else "up to the memory",
     }
 

@@ -102,7 +102,9 @@ def backward(x: Tensor, gradient: Tensor | None = None, *, retain_graph: bool = 
 
 def _check_device(op: str, x: Tensor, gradient: Tensor) -> None:
     if gradient.device is not x.device:
-        raise DeviceError(f"{op}: the gradient is on {gradient.device}, and the tensor on {x.device}; move it with to_device")
+        raise DeviceError(
+            f"{op}: got a gradient on {gradient.device} and a tensor on {x.device}; move it with to_device"
+        )
 
 
 def _accumulate(leaf: Record, total: Tensor) -> None:

@@ -82,7 +82,9 @@ def asarray(
     ):
         array, format, devices = from_python(obj, format)
         if device is None and len(devices) > 1:
-            raise DeviceError(f"asarray: got tensors on {' and '.join(sorted(map(str, devices)))}; give device=")
+            raise DeviceError(
+                f"asarray: got tensors on {' and '.join(sorted(map(str, devices)))}; give device="
+            )
         device = device or next(iter(devices), None)
         x, is_shared = arrays.from_numpy(array), False
     else:

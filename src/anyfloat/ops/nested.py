@@ -29,7 +29,7 @@ _SEQUENCES = (list, tuple, range)
 
 
 def from_python(obj: Any, format: Format | None) -> tuple[Array, Format, set[Device]]:
-    """An array that loses nothing which a cast to the format would keep, the format, and any tensors' devices."""
+    """An array that loses nothing which a cast to the format would keep, the format, and the devices met."""
     types, formats, devices = _survey(obj)
     format = format or promote([*formats, *(DEFAULTS[each] for each in types)] or [DEFAULTS[float]])
     if formats:  # NumPy would take a tensor with no axes for a Python object
@@ -45,7 +45,7 @@ def from_python(obj: Any, format: Format | None) -> tuple[Array, Format, set[Dev
 
 
 def _survey(obj: Any) -> tuple[set[type], set[Format], set[Device]]:
-    """The types of the Python numbers in nested sequences, the formats of arrays and tensors, and their devices."""
+    """The types of the Python numbers in nested sequences, and the formats and devices of the tensors."""
     types: set[type] = set()
     formats: set[Format] = set()
     devices: set[Device] = set()

@@ -92,7 +92,9 @@ def sweep_function(
     has_complex = any(x.dtype.kind == "c" for x in work.inputs.values())
     chosen = chosen_formats(formats, for_complex=has_complex)
     progress(0, len(chosen) + 1, "float64")
-    references = [(x.shape, widened(x)) for x in _in_float64(work, lambda: _Work(function, arguments, keywords, CPU))]
+    references = [
+        (x.shape, widened(x)) for x in _in_float64(work, lambda: _Work(function, arguments, keywords, CPU))
+    ]
     rows = []
     for done, format in enumerate(chosen, start=1):
         progress(done, len(chosen) + 1, format.name)

@@ -1,6 +1,6 @@
-"""The cases on a GPU.
+"""The cases on WebGPU.
 
-No peer runs on WebGPU, so float32 is raced with plain shaders, and the rest with it.
+No peer runs there, so float32 is raced with plain shaders, and the rest with it.
 """
 
 import math
@@ -16,7 +16,7 @@ FORMATS = ("float32", "float16", "bfloat16", "e4m3", "e2m3", "mxfp4", "e5m6")
 ELEMENTS, MATRIX = 1 << 23, (4096, 4096)
 
 
-class GpuCases:
+class AdapterCases:
     def __init__(self, name):
         self._device = resolve(name)
         record = self._device._driver.capabilities

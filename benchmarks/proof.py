@@ -1,0 +1,79 @@
+"""Proves a real CUDA or HIP card within 8 minutes: the op table, then the benchmarks, then a short table."""
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import time
+
+import anyfloat as af
+
+#: Seconds by which the tests, and then everything, must have ended.
+_TESTS_END, _ALL_END = 290, 450
+_GROUPS = ("matmul", "matvec", "total", "elementwise")
+
+
+def _tests(device):
+    """Whether they passed, and pytest's last line. A small machine runs a sample."""
+    workers = min(os.cpu_count() or 1, 12)
+    options = (
+        f"-q --tb=short -n {workers} --one-in {math.ceil(4 / workers)} --device {device} --only-devices tests"
+    )
+    try:
+        done = subprocess.run(
+            [sys.executable, "-m", "pytest", *options.split()],
+            capture_output=True,
+            text=True,
+            timeout=_TESTS_END,
+        )
+    except subprocess.TimeoutExpired:
+        return False, f"not done after {_TESTS_END} s"
+    print(done.stdout, done.stderr)
+    return done.returncode == 0, (done.stdout.strip().splitlines() or ["pytest did not start"])[-1]
+
+
+def summary(group, results):
+    """A row for the cases of a group that have a target."""
+    aimed = sorted((each for each in results if each.target), key=lambda each: each.ratio / each.target)
+    if not aimed:
+        return f"| {group} | not measured | | | |"
+    met, worst, ratios = (
+        sum(each.ratio >= each.target for each in aimed),
+        aimed[0],
+        [each.ratio for each in aimed],
+    )
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+    return f"| {group} | {met} of {len(aimed)} | {spread} | {worst.target:g} | {worst.case}, {worst.format} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.proof", description=__doc__)
+    parser.add_argument("device", nargs="?", default="cuda", help="cuda (the default), cuda:1, hip, ...")
+    device, start = parser.parse_args().device, time.monotonic()
+    from benchmarks.cuda import CardCases
+    from benchmarks.results import HEADING, row
+
+    try:
+        cases = CardCases(device)
+    except af.DeviceError as error:
+        parser.error(str(error))
+    passed, outcome = _tests(device)
+    results = {group: [] for group in _GROUPS}
+    print(HEADING)
+    for group, found in results.items():
+        measured = getattr(cases, group)(2)
+        while time.monotonic() - start < _ALL_END and (result := next(measured, None)):
+            found.append(result)
+            print(row(result), flush=True)
+    print(
+        f"\n{cases.label}\nTests: {outcome}\n\n| Work | Targets met | Ratios | Target | Worst |\n"
+        + "|---" * 5
+        + "|"
+    )
+    print(*(summary(*each) for each in results.items()), sep="\n")
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

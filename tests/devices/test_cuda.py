@@ -1,0 +1,133 @@
+"""What only CUDA and HIP have: instructions of the card's own, the vendor's library, and a process's life."""
+
+import os
+import re
+
+import numpy as np
+import pytest
+
+import anyfloat as af
+from tests.kernels.test_matmul import check, operand
+from tests.support.devices import assert_same_bits
+from tests.support.processes import run_python
+from tests.support.values import assert_equal, values_of
+
+pytestmark = pytest.mark.only_on("cuda:*", "hip:*")
+
+
+def target_of(gpu):
+    return af.ones(1, device=gpu).device._driver.target
+
+
+def all_codes(format):
+    return af.asarray(np.arange(1 << format.bits).astype(f"uint{format.bits}")).view(format)
+
+
+@pytest.mark.parametrize("format", [af.float16, af.bfloat16, af.float8_e4m3fn, af.float8_e5m2], ids=str)
+@pytest.mark.parametrize("saturate", [None, True, False])
+def test_hardware_conversions_equal_the_general_codec(format, saturate, gpu):
+    """On every code, and beside every midpoint, the one past the largest value included."""
+    with np.errstate(all="ignore"):
+        values = np.unique(values_of(all_codes(format)))
+        top = values[np.isfinite(values)][-2:]
+        points = np.concatenate([values, (values[1:] + values[:-1]) / 2, [1.5 * top[1] - top[0] / 2]]).astype(
+            np.float32
+        )
+        x = af.asarray(
+            np.concatenate([points, -points, np.nextafter(points, np.inf), np.nextafter(points, -np.inf)])
+        )
+    assert_same_bits(x.to_device(gpu).astype(format, saturate=saturate), x.astype(format, saturate=saturate))
+    assert_same_bits(
+        all_codes(format).to_device(gpu).astype(af.float32), all_codes(format).astype(af.float32)
+    )
+
+
+@pytest.mark.parametrize(("format", "kind"), [(af.float16, "half"), (af.bfloat16, "bfloat")])
+@pytest.mark.parametrize("is_native", [False, True])
+def test_half_arithmetic_both_ways(format, kind, is_native, gpu):
+    x = all_codes(format)
+    y = af.asarray(np.random.default_rng(0).permutation(x.numpy()))
+    function = af.fuse(
+        lambda x, y: (x * y + x - y, (x + y) * (x - y) / 3), compute=format if is_native else None
+    )
+    there = x.to_device(gpu), y.to_device(gpu)
+    for got, expected in zip(function(*there), function(x, y), strict=True):
+        assert_equal(got, values_of(expected))
+    used = set(re.findall(rf"\b(add|subtract|multiply)_{kind}\(", af.explain(function, *there)[0].source))
+    assert len(used) == 3 * (is_native and target_of(gpu).has(f"{kind}_arithmetic"))
+
+
+def test_functions_give_the_bits_of_a_processor_with_fma(gpu):
+    x = af.random.default_rng(0).uniform(0.01, 9, 5000)
+    function = af.fuse(lambda x: (x * x + x, af.exp(x), af.log(x), af.tanh(x), x**x / af.sqrt(x)))
+    results = zip(function(x), function(x.to_device(gpu)), strict=True)
+    for here, there in results if target_of("cpu").has("fma") else [next(results)]:
+        assert_same_bits(here, there)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [("e4m3", "e5m2"), ("f16", "e2m1"), ("bf16", "mxfp4"), ("f32", "f16")]
+)
+@pytest.mark.parametrize("shape", [(20, 70, 131), (130, 2100, 150)], ids=str)
+def test_tensor_cores_take_what_fits_16_bits(left, right, shape, gpu):
+    generator, target = np.random.default_rng(0), target_of(gpu)
+    fits = left != "f32" and target.has("bfloat_matrices" if left == "bf16" else "half_matrices")
+    for transposed in (False, True):
+        a = operand(generator, shape[:2], left, gpu, transposed=transposed)
+        b = operand(generator, shape[1:], right, gpu, transposed=transposed)
+        assert af.explain(af.matmul, a, b)[0].name == ("matmul_tensor_cores" if fits else "matmul_tiled")
+        check(a, b, dtype=af.float32)
+        check(a, b)
+
+
+def test_a_full_card_says_the_sizes_and_lives(gpu):
+    x = af.ones(1 << 22, device=gpu)
+    free = af.memory.info(gpu).free
+    del x
+    info = af.memory.info(gpu)
+    assert info.cached >= 1 << 24 and info.free >= free + (1 << 23)
+    with pytest.raises(MemoryError, match=rf"on {gpu}: .* are in tensors .* are free"):
+        af.empty(info.total + 1, af.uint8, device=gpu)
+    assert af.ones(3, device=gpu).sum().item() == 3
+
+
+@pytest.fixture
+def run(request):
+    start = (
+        "from tests import emulation; emulation.install()\n" if request.config.getoption("emulate") else ""
+    )
+    return lambda program: run_python(start + program, PYTHONPATH=request.config.rootpath)
+
+
+def test_a_process_ends_cleanly_with_live_tensors_and_streams(gpu, run):
+    program = (
+        f"with af.Stream('{gpu}') as s: x = af.ones(9, device='{gpu}'); e = af.Event().record()\nprint(1)"
+    )
+    assert run(program) == "1"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_is_refused_and_the_parent_goes_on(gpu, run):
+    printed = run(
+        f"import os, warnings; warnings.simplefilter('ignore'); x = af.ones(2, device='{gpu}')\n"
+        "if not os.fork():\n"
+        "    for call in (lambda: x + x, x.tolist):\n"
+        "        try: call()\n"
+        "        except af.DeviceError as error: print('spawn' in str(error), flush=True)\n"
+        "    raise SystemExit\n"
+        "print(os.wait()[1], (x + x).tolist())"
+    )
+    assert printed.splitlines() == ["True", "True", "0 [2.0, 2.0]"]
+
+
+@pytest.mark.only_on("cuda")
+@pytest.mark.emulated
+def test_cards_are_touched_only_when_used_and_left_as_they_were(gpu, run):
+    printed = run(
+        "contexts = emulation.counter('contexts'); streams = [af.Event(f'cuda:{n}') for n in range(3)]\n"
+        "af.synchronize(); print(contexts.value)\n"
+        "from cuda.bindings import driver\n"
+        "af.ones(1, device='cuda:1'); before = int(driver.cuCtxGetCurrent()[1])\n"
+        "af.ones(1, device='cuda').item(); print(contexts.value, int(driver.cuCtxGetCurrent()[1]) == before)"
+    )
+    assert printed.split() == ["0", "2", "True"]

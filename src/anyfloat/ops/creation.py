@@ -88,7 +88,11 @@ def asarray(
         device = device or next(iter(devices), None)
         x, is_shared = arrays.from_numpy(array), False
     else:
-        array = obj if isinstance(obj, np.ndarray) else np.asarray(obj)
+        array = (
+            obj
+            if isinstance(obj, np.ndarray)
+            else np.asarray(memoryview(obj) if isinstance(obj, bytes) else obj)
+        )
         if array.dtype.kind in "OSU":
             raise OperandError(f"asarray: expected numbers, got {type(obj).__name__} of {array.dtype}")
         x, is_shared = arrays.from_numpy(array), arrays.can_share(array)

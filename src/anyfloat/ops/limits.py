@@ -10,7 +10,7 @@ from anyfloat.errors import OperandError
 from anyfloat.formats import DEFAULTS, Format, FormatLike, dtype, limits, promote
 
 
-def _format_of(given: Any) -> Format:
+def format_of(given: Any) -> Format:
     return dtype(given.dtype if isinstance(given, Tensor | np.ndarray | np.generic) else given)
 
 
@@ -23,7 +23,7 @@ def finfo(type: FormatLike | Tensor, /) -> limits.FloatInfo:
     >>> af.finfo("e4m3").max, af.finfo("e4m3").eps
     (448.0, 0.125)
     """
-    return limits.float_info(_format_of(type))
+    return limits.float_info(format_of(type))
 
 
 def iinfo(type: FormatLike | Tensor, /) -> limits.IntegerInfo:
@@ -33,7 +33,7 @@ def iinfo(type: FormatLike | Tensor, /) -> limits.IntegerInfo:
     >>> af.iinfo(af.int4).min
     -8
     """
-    return limits.integer_info(_format_of(type))
+    return limits.integer_info(format_of(type))
 
 
 def result_type(*arrays_and_dtypes: FormatLike | Tensor | complex) -> Format:
@@ -46,5 +46,5 @@ def result_type(*arrays_and_dtypes: FormatLike | Tensor | complex) -> Format:
     if not arrays_and_dtypes:
         raise OperandError("result_type: needs at least one tensor or format")
     given = [as_operand("result_type", x) if isinstance(x, np.generic) else x for x in arrays_and_dtypes]
-    formats = [_format_of(each) for each in given if type(each) not in DEFAULTS]
+    formats = [format_of(each) for each in given if type(each) not in DEFAULTS]
     return promote(formats, [type(each) for each in given if type(each) in DEFAULTS])

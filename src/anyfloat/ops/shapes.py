@@ -9,8 +9,36 @@ from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor, as_integer, as_integers, as_shape, view_of
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import BlockFormat, arithmetic_format
-from anyfloat.layout import Layout, normalize_axes
+from anyfloat.layout import Layout, Shape, normalize_axes
 from anyfloat.ops.casts import astype
+
+__all__ = [
+    "broadcast_arrays",
+    "broadcast_shapes",
+    "broadcast_to",
+    "expand_dims",
+    "matrix_transpose",
+    "moveaxis",
+    "permute_dims",
+    "reshape",
+    "squeeze",
+    "swapaxes",
+    "transpose",
+]
+
+
+def as_axis(op: str, axis: int, rank: int) -> int:
+    """One axis, counted from 0."""
+    return normalize_axes(op, (as_integer(op, "an axis", axis),), rank)[0]
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def along(x: Tensor, axis: int, entry: slice | int) -> Tensor:
+    """`x` indexed along one axis, which is counted from 0."""
+    return x[(*[slice(None)] * axis, entry)]
 
 
 def _rearranged(name: str, x: Tensor, layout: Layout, backward: Callable[[Tensor], Tensor]) -> Tensor:
@@ -86,10 +114,7 @@ def swapaxes(x: Tensor, /, axis1: int, axis2: int) -> Tensor:
     (3, 2, 4)
     """
     x = as_tensor("swapaxes", x)
-    (first,), (second,) = (
-        normalize_axes("swapaxes", (as_integer("swapaxes", "an axis", axis),), x.ndim)
-        for axis in (axis1, axis2)
-    )
+    first, second = (as_axis("swapaxes", axis, x.ndim) for axis in (axis1, axis2))
     return permute_dims(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
@@ -152,3 +177,45 @@ def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
         raise ShapeError(f"broadcast_to: a tensor has fewer than 2^63 elements, got shape {sizes}")
     layout = layouts.broadcast("broadcast_to", x._spec.layout, sizes)
     return _rearranged("broadcast_to", x, layout, lambda gradient: gradient)
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
+    """The shape that some shapes broadcast to.
+
+    >>> import anyfloat as af
+    >>> af.broadcast_shapes((3, 1), (4,))
+    (3, 4)
+    """
+    return layouts.broadcast_shapes(
+        "broadcast_shapes", [as_shape("broadcast_shapes", each) for each in shapes]
+    )
+
+
+def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
+    """Views of some tensors in the shape that they broadcast to. Each keeps its format.
+
+    >>> import anyfloat as af
+    >>> [x.shape for x in af.broadcast_arrays(af.zeros((3, 1)), af.arange(4))]
+    [(3, 4), (3, 4)]
+    """
+    tensors = [as_tensor("broadcast_arrays", each) for each in arrays]
+    shape = layouts.broadcast_shapes("broadcast_arrays", [each.shape for each in tensors])
+    return tuple(broadcast_to(each, shape) for each in tensors)
+
+
+def moveaxis(x: Tensor, /, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with some axes moved to new positions. The others keep their order.
+
+    >>> import anyfloat as af
+    >>> af.moveaxis(af.zeros((2, 3, 4)), 0, -1).shape
+    (3, 4, 2)
+    """
+    x = as_tensor("moveaxis", x)
+    old, new = (
+        normalize_axes("moveaxis", as_integers("moveaxis", "axes", each), x.ndim)
+        for each in (source, destination)
+    )
+    if len(old) != len(new):
+        raise AxisError(f"moveaxis: each source needs one destination, got {source} and {destination}")
+    moved, others = dict(zip(new, old, strict=True)), (axis for axis in range(x.ndim) if axis not in old)
+    return permute_dims(x, [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])

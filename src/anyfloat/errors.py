@@ -1,5 +1,7 @@
 """Every error that anyfloat raises. Each is also the built-in that a NumPy user would catch."""
 
+import numpy as np
+
 
 class Error(Exception):
     """The base of all anyfloat errors."""
@@ -43,6 +45,14 @@ class DeviceError(Error, ValueError, RuntimeError):
 
 class FileFormatError(Error, ValueError):
     """A file is broken, or of a kind that cannot be read or written."""
+
+
+class ExchangeError(Error, BufferError, ValueError):
+    """Memory cannot be shared with another library as asked."""
+
+
+class LinAlgError(Error, np.linalg.LinAlgError):
+    """A matrix is singular or not positive definite, or a decomposition of it does not converge."""
 
 
 class GradientError(Error, RuntimeError, ValueError):

@@ -106,6 +106,7 @@ from anyfloat.ops.comparisons import (
     not_equal,
     where,
 )
+from anyfloat.ops.contractions import tensordot, vecdot
 from anyfloat.ops.creation import (
     arange,
     asarray,
@@ -120,6 +121,7 @@ from anyfloat.ops.creation import (
     zeros,
     zeros_like,
 )
+from anyfloat.ops.dlpack import from_dlpack
 from anyfloat.ops.functions import exp, log, pow, sqrt, tanh
 from anyfloat.ops.inspection import __array_api_version__, __array_namespace_info__, can_cast, isdtype
 from anyfloat.ops.joining import array_split, concat, concatenate, split, stack, unstack
@@ -230,6 +232,7 @@ __all__ = [
     "float32",
     "float64",
     "floor_divide",
+    "from_dlpack",
     "full",
     "full_like",
     "fuse",
@@ -310,6 +313,7 @@ __all__ = [
     "sweep",
     "synchronize",
     "tanh",
+    "tensordot",
     "tfloat32",
     "tile",
     "transpose",
@@ -322,6 +326,7 @@ __all__ = [
     "uint64",
     "unstack",
     "value_and_grad",
+    "vecdot",
     "where",
     "zeros",
     "zeros_like",

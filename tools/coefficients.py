@@ -19,6 +19,8 @@ EXPONENT_BITS = {32: 8, 64: 11}
 #: Bits in the number of quarter turns that can be removed from an angle without fma.
 QUARTER_TURN_BITS = {32: 12, 64: 20}
 TANH_SWITCH = 0.75
+#: erfc's polynomial is in (x - ERFC_CENTRE) / (x + ERFC_CENTRE), which brings infinity to 1.
+ERFC_CENTRE = 3
 GRID_POINTS = 400
 
 Function = Callable[[mpf], mpf]
@@ -108,6 +110,17 @@ def log_quotient(square: mpf) -> mpf:
     return 2 * mpmath.atanh(mpmath.sqrt(square)) / mpmath.sqrt(square)
 
 
+def scaled_erfc(ratio: mpf) -> mpf:
+    """(1 + 2 x) exp(x^2) erfc(x), which stays between 1 and 1.3."""
+    x = ERFC_CENTRE * (1 + ratio) / (1 - ratio)
+    return (1 + 2 * x) * mpmath.exp(x * x) * mpmath.erfc(x)
+
+
+def erf_ratio(square: mpf) -> mpf:
+    """erf(x) / x, from the square of x."""
+    return mpmath.erf(mpmath.sqrt(square)) / mpmath.sqrt(square)
+
+
 # The intervals are a little wider than log(2) / 2 and pi / 4, since a reduction picks its multiple inexactly.
 FITS = [
     Fit(
@@ -161,6 +174,32 @@ FITS = [
         (0, 0.795**2),
         {32: 4, 64: 7},
     ),
+    odd_fit("sinh", mpmath.sinh, 1, {32: 4, 64: 7}),
+    odd_fit("asin", mpmath.asin, 0.5, {32: 5, 64: 12}),
+    Fit(
+        "ERF",
+        "erf(x) = x + x P(x^2) for |x| <= 1",
+        lambda square: erf_ratio(square) - 1,
+        lambda square: 1 / erf_ratio(square),
+        (0, 1),
+        {32: 7, 64: 13},
+    ),
+    Fit(
+        "ERFC",
+        f"(1 + 2 x) exp(x^2) erfc(x) = 1 + P((x - {ERFC_CENTRE}) / (x + {ERFC_CENTRE})) for 0.5 <= x <= 28",
+        lambda ratio: scaled_erfc(ratio) - 1,
+        lambda ratio: 1 / scaled_erfc(ratio),
+        (-0.7143, 0.8065),
+        {32: 10, 64: 22},
+    ),
+    Fit(
+        "LGAMMA",
+        "lgamma(2 + x) = LGAMMA_SLOPE x + x^2 P(x) for |x| <= 0.5",
+        lambda x: (mpmath.loggamma(2 + x) / x - 1 + mpmath.euler) / x,
+        lambda x: x**2 / mpmath.loggamma(2 + x),
+        (-0.5, 0.5),
+        {32: 9, 64: 19},
+    ),
 ]
 
 
@@ -191,6 +230,10 @@ def two_over_pi_words(width: int) -> list[int]:
     return [bits >> (width * n) & (2**width - 1) for n in reversed(range(count))]
 
 
+def bernoulli_numbers(width: int) -> list[mpf]:
+    return [mpmath.bernoulli(2 * n + 2) for n in range({32: 4, 64: 9}[width])]
+
+
 def table(name: str, comment: str, rows: dict[int, list[mpf]] | dict[int, list[int]]) -> Iterator[str]:
     kind = "int" if any(isinstance(row[0], int) for row in rows.values()) else "float"
     yield from textwrap.wrap(comment, 110, initial_indent="#: ", subsequent_indent="#: ")
@@ -212,6 +255,8 @@ def lines() -> Iterator[str]:
     yield ""
     yield "#: Where tanh changes from its polynomial to the exponential."
     yield f"TANH_SWITCH = {TANH_SWITCH}"
+    yield "#: See ERFC."
+    yield f"ERFC_CENTRE = {ERFC_CENTRE}"
     yield ""
     for fit in FITS:
         solved = {width: fit.solve(width) for width in fit.terms}
@@ -224,6 +269,12 @@ def lines() -> Iterator[str]:
     constants = [
         ("LOG_TWO", "log(2) as a sum. The first piece times an exponent is exact.", log_two_pieces),
         ("TWO_THIRDS", "2/3 as a sum.", lambda width: pieces(mpf(2) / 3, width, [], 2)),
+        ("LOG_TEN", "log(10) as a sum.", lambda width: pieces(mpmath.log(10), width, [], 2)),
+        ("LOG2_E", "1 / log(2) as a sum.", lambda width: pieces(1 / mpmath.log(2), width, [], 2)),
+        ("LOG10_E", "1 / log(10) as a sum.", lambda width: pieces(1 / mpmath.log(10), width, [], 2)),
+        ("LOG_PI", "log(pi) as a sum.", lambda width: pieces(mpmath.log(mpmath.pi), width, [], 2)),
+        ("LGAMMA_SLOPE", "digamma(2) as a sum.", lambda width: pieces(1 - mpmath.euler, width, [], 2)),
+        ("BERNOULLI", "B(2), B(4), ...: as many as Stirling's series needs from 8.5 up.", bernoulli_numbers),
         ("HALF_PI", "pi / 2 as a sum.", lambda width: pieces(mpmath.pi / 2, width, [], 3)),
         ("SHORT_HALF_PI", "pi / 2 as a sum of pieces that need no fma.", short_half_pi_pieces),
         ("TWO_OVER_PI", "The bits of 2 / pi, beginning one word before the point.", two_over_pi_words),

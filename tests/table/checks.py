@@ -111,7 +111,8 @@ def _check_inexact(row, result, inputs, wide):
     if is_complex:  # at a pole, which NumPy and C treat differently, there is no norm to measure by
         result = af.where(af.asarray(np.isfinite(true), device=result.device), result, 0)
         true = np.where(np.isfinite(true), true, 0)
-    assert_rounded(result, true, error_of(ulps, true, wide), wide, inputs)
+    size = np.maximum(np.abs(true), row.least_size) if row.least_size else true
+    assert_rounded(result, true, error_of(ulps, size, wide), wide, inputs)
     if row.signs_zeros and not is_complex:
         zeros = true == 0
         oracle.assert_same(values_of(result)[zeros], oracle.rounded(result.dtype, true[zeros]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import anyfloat as af
 
@@ -15,7 +16,7 @@ class Row:
     #: In NumPy, for real and complex floats.
     reference: Callable | None
     #: "promoted", "inexact" (integers give float32), "real" (the promoted format's part), "bool",
-    #: "total" (integers give 64 bits) or "position".
+    #: "inexact real" (both), "total" (integers give 64 bits) or "position".
     result: str = "promoted"
     #: The kinds of format that it takes, by NumPy's letters. Any other is a bad input.
     kinds: str = "biufc"
@@ -34,10 +35,10 @@ class Row:
     def result_format(self, *operands):
         if self.result in ("bool", "position"):
             return af.bool if self.result == "bool" else af.int64
-        format = af.result_type(*operands, *([1.0] if self.result == "inexact" else []))
+        format = af.result_type(*operands, *([1.0] if "inexact" in self.result else []))
         if self.result == "total" and format.kind in "biu":
             return af.uint64 if format.kind == "u" else af.int64
-        return format.part if self.result == "real" and format.kind == "c" else format
+        return format.part if "real" in self.result and format.kind == "c" else format
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,14 @@ class Elementwise(Row):
     divides: bool = False
     #: How many leading operands are conditions, which take no part in promotion.
     conditions: int = 0
+    #: Keyword arguments of every call, as pairs.
+    options: tuple = ()
+    #: Smaller results are measured in the ulps of this number, since they are differences of larger ones.
+    least_size: float = 0
+
+    @property
+    def function(self):
+        return partial(super().function, **dict(self.options)) if self.options else super().function
 
     @property
     def is_arithmetic(self):

@@ -9,6 +9,7 @@ from anyfloat import ir
 from anyfloat.ir import Operand, Value
 from anyfloat.ir.values import unify
 from anyfloat.numerics import elementary
+from anyfloat.numerics.elementary.coefficients import LOG2_E, LOG10_E
 from anyfloat.numerics.elementary.exponential import split_exp, tanh_saturation
 from anyfloat.numerics.elementary.logarithm import log_of_pair
 from anyfloat.numerics.elementary.pairs import Pair
@@ -96,6 +97,39 @@ def log(z: Complex) -> Complex:
     return Complex(ir.select(_has_infinity(z), math.inf, real), elementary.atan2(z.imag, z.real))
 
 
+def expm1(z: Complex) -> Complex:
+    whole, (sine, cosine) = exp(z), elementary.sin_cos(z.imag)
+    versine = ir.select(cosine > 0.5, sine * sine / (1 + cosine), 1 - cosine)
+    near = ir.multiply_add(elementary.expm1(z.real), cosine, -versine)
+    return Complex(ir.select(abs(z.real) < 1, near + 0, whole.real - 1), whole.imag)
+
+
+def log1p(z: Complex) -> Complex:
+    # What 1 + x loses is put back by the slope of the logarithm, 1 / (1 + z).
+    shifted = Pair.sum(z.real, z.real.like(1))
+    rough, norm = (
+        log(Complex(shifted.high, z.imag)),
+        ir.multiply_add(shifted.high, shifted.high, z.imag * z.imag),
+    )
+    share = shifted.low / norm
+    mended = rough + Complex(share * shifted.high, -share * z.imag)
+    return _select(
+        (shifted.low != 0) & is_finite(norm), Complex(mended.real, ir.copy_sign(mended.imag, z.imag)), rough
+    )
+
+
+def log2(z: Complex) -> Complex:
+    return _times(log(z), LOG2_E[z.real.type.bits][0])
+
+
+def log10(z: Complex) -> Complex:
+    return _times(log(z), LOG10_E[z.real.type.bits][0])
+
+
+def reciprocal(z: Complex) -> Complex:
+    return divide(Complex(z.real.like(1), z.real.like(0)), z)
+
+
 def tanh(z: Complex) -> Complex:
     size = abs(z.real)
     bounded = ir.minimum(tanh_saturation(size.type), size)
@@ -136,7 +170,7 @@ def _whole_power(z: Complex, count: Value) -> Complex:
         ir.exit_if(~ir.any_lane(bits.value != 0))
         square.value *= square.value
     with ir.when(ir.any_lane(count < 0)):
-        product.assign_where(count < 0, divide(Complex(z.real.like(1), z.real.like(0)), product.value))
+        product.assign_where(count < 0, reciprocal(product.value))
     reach = 2 * (z.real.type.bias - 1)
     return _scaled(product.value, ir.clamp(exponent * count, -reach, reach))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from anyfloat.core.expressions import Expression, Signature
+from anyfloat.core.expressions import Expression, Rule, Signature
 from anyfloat.core.scalars import Double
 from anyfloat.errors import OperandError
 from anyfloat.formats import (
@@ -43,11 +43,17 @@ def _checked(format: Format) -> Format | None:
     return None if is_inexact(format) else format
 
 
-def real_arithmetic(name: str, operands: Sequence[Expression]) -> Signature:
-    signature = arithmetic(name, operands)
-    if signature.format.kind == "c":
-        raise OperandError(f"{name}: is not defined for complex numbers, got {signature.format}")
-    return signature
+def _real(rule: Rule) -> Rule:
+    """The same rule, for an op that has no meaning on complex numbers."""
+
+    def checked(name: str, operands: Sequence[Expression]) -> Signature:
+        if any(each.format.kind == "c" for each in operands):
+            raise OperandError(
+                f"{name}: is not defined for complex numbers, got {_common(operands)[0]}; take .real or abs"
+            )
+        return rule(name, operands)
+
+    return checked
 
 
 def inexact(name: str, operands: Sequence[Expression]) -> Signature:
@@ -58,6 +64,11 @@ def inexact(name: str, operands: Sequence[Expression]) -> Signature:
 
 def real_result(name: str, operands: Sequence[Expression]) -> Signature:
     signature = arithmetic(name, operands)
+    return signature._replace(format=real_part(signature.format), wide=real_part(signature.wide))
+
+
+def inexact_real_result(name: str, operands: Sequence[Expression]) -> Signature:
+    signature = inexact(name, operands)
     return signature._replace(format=real_part(signature.format), wide=real_part(signature.wide))
 
 
@@ -111,3 +122,8 @@ def comparison(name: str, operands: Sequence[Expression]) -> Signature:
 def selection(name: str, operands: Sequence[Expression]) -> Signature:
     signature = arithmetic(name, operands[1:])
     return signature._replace(operands=(_BOOL, *signature.operands))
+
+
+real_arithmetic = _real(arithmetic)
+real_inexact = _real(inexact)
+real_predicate = _real(predicate)

@@ -5,23 +5,47 @@ included. A lane's result depends on that lane alone, and float32 needs no 64-bi
 """
 
 from anyfloat.numerics.elementary.division import floor_divide, remainder
-from anyfloat.numerics.elementary.exponential import exp, expm1, tanh
-from anyfloat.numerics.elementary.logarithm import log, log1p
-from anyfloat.numerics.elementary.polar import atan2, hypot
+from anyfloat.numerics.elementary.exponential import exp, exp2, exp10, expm1, sigmoid, tanh
+from anyfloat.numerics.elementary.gamma import lgamma, polygamma
+from anyfloat.numerics.elementary.gaussian import erf, erfc
+from anyfloat.numerics.elementary.hyperbolic import acosh, asinh, atanh, cosh, sinh
+from anyfloat.numerics.elementary.logarithm import log, log1p, log2, log10, logaddexp
+from anyfloat.numerics.elementary.polar import acos, asin, atan, atan2, hypot
 from anyfloat.numerics.elementary.powers import power
-from anyfloat.numerics.elementary.trigonometric import sin_cos, sin_cos_pi
+from anyfloat.numerics.elementary.trigonometric import cos, sin, sin_cos, sin_cos_pi, tan
 
 __all__ = [
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
     "atan2",
+    "atanh",
+    "cos",
+    "cosh",
+    "erf",
+    "erfc",
     "exp",
+    "exp2",
+    "exp10",
     "expm1",
     "floor_divide",
     "hypot",
+    "lgamma",
     "log",
     "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "polygamma",
     "power",
     "remainder",
+    "sigmoid",
+    "sin",
     "sin_cos",
     "sin_cos_pi",
+    "sinh",
+    "tan",
     "tanh",
 ]

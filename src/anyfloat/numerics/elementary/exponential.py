@@ -4,7 +4,7 @@ import math
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.numerics.elementary.coefficients import EXP, EXPM1, LOG_TWO, TANH, TANH_SWITCH
+from anyfloat.numerics.elementary.coefficients import EXP, EXPM1, LOG_TEN, LOG_TWO, TANH, TANH_SWITCH
 from anyfloat.numerics.elementary.pairs import Pair
 from anyfloat.numerics.elementary.steps import (
     flip_sign,
@@ -22,6 +22,23 @@ def exp(x: Value) -> Value:
     # The shortest polynomial leaves no room for the extra roundings of unfused steps.
     small = polynomial(rest, (1, *EXP[x.type.bits])) if ir.target().has("fma") else _small_expm1(rest) + 1
     return _scale(small, exponent)
+
+
+def exp2(x: Value) -> Value:
+    limit = 2 * (x.type.bias - 2)
+    bounded = ir.clamp(x, -limit, limit)
+    count, exponent = nearest_integer(bounded, offset=2 * x.type.bias)
+    return _scale(_small_expm1((bounded - count) * _LOG_TWO) + 1, exponent)
+
+
+def exp10(x: Value) -> Value:
+    return exp_of_pair(Pair.constant(LOG_TEN, x) * _bounded(x))
+
+
+def sigmoid(x: Value) -> Value:
+    rest, exponent = _reduce(_bounded(-abs(x)), 2 * x.type.bias)
+    decay = _scale(_small_expm1(rest) + 1, exponent)
+    return ir.select(x < 0, decay, 1) / (decay + 1)
 
 
 def exp_of_pair(x: Pair) -> Value:

@@ -7,11 +7,14 @@ from anyfloat.ir import Value
 from anyfloat.ir.values import constant_attribute
 from anyfloat.numerics.elementary.coefficients import (
     LOG1P,
+    LOG2_E,
+    LOG10_E,
     LOG_QUOTIENT,
     LOG_QUOTIENT_TAIL,
     LOG_TWO,
     TWO_THIRDS,
 )
+from anyfloat.numerics.elementary.exponential import exp
 from anyfloat.numerics.elementary.pairs import Pair
 from anyfloat.numerics.elementary.steps import polynomial
 from anyfloat.numerics.floats import lifted
@@ -20,6 +23,21 @@ from anyfloat.numerics.floats import lifted
 def log(x: Value) -> Value:
     exponent, fraction = _reduce(x)
     return _with_special_cases(x, _add_exponent(exponent, _small_log1p(fraction)))
+
+
+def log2(x: Value) -> Value:
+    exponent, fraction = _reduce(x)
+    return _with_special_cases(x, ir.multiply_add(_small_log1p(fraction), LOG2_E[x.type.bits][0], exponent))
+
+
+def log10(x: Value) -> Value:
+    """In pairs, so that a power of ten gives a whole number."""
+    return _with_special_cases(x, (log_as_pair(x) * Pair.constant(LOG10_E, x)).rounded())
+
+
+def logaddexp(x: Value, y: Value) -> Value:
+    distance = ir.select(x == y, 0, abs(x - y))  # equal infinities have no difference
+    return ir.maximum(x, y) + log1p(exp(-distance))
 
 
 def log1p(x: Value) -> Value:

@@ -30,6 +30,18 @@ class Pair:
     def product(a: Value, b: Value) -> Pair:
         return Pair(*two_product(a, b))
 
+    @staticmethod
+    def constant(table: dict[int, tuple[float, ...]], like: Value) -> Pair:
+        """From a table of sums in `coefficients`."""
+        high, low = table[like.type.bits]
+        return Pair(like.like(high), like.like(low))
+
+    def __neg__(self) -> Pair:
+        return Pair(-self.high, -self.low)
+
+    def __sub__(self, other: Pair) -> Pair:
+        return self + -other
+
     def __add__(self, other: Pair) -> Pair:
         total = Pair.sum(self.high, other.high)
         return Pair(total.high, total.low + (self.low + other.low))
@@ -48,3 +60,9 @@ class Pair:
 
     def rounded(self) -> Value:
         return self.high + self.low
+
+
+def choose(condition: Value, if_true: Pair, if_false: Pair) -> Pair:
+    return Pair(
+        ir.select(condition, if_true.high, if_false.high), ir.select(condition, if_true.low, if_false.low)
+    )

@@ -1,11 +1,11 @@
-"""The length and the angle of a point in the plane."""
+"""The length and the angle of a point in the plane, and the other inverse circular functions."""
 
 import math
 
 from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.ir.values import unify
-from anyfloat.numerics.elementary.coefficients import ATAN
+from anyfloat.numerics.elementary.coefficients import ASIN, ATAN, HALF_PI
 from anyfloat.numerics.elementary.steps import flip_sign, odd_polynomial, sign_word
 from anyfloat.numerics.floats import is_infinite, power_of_two, sign_bit
 
@@ -19,6 +19,34 @@ def atan2(y: Value, x: Value) -> Value:
     angle = odd_polynomial(slope, ATAN[x.type.bits])
     angle = ir.select(steep, math.pi / 2 - angle, angle)
     return flip_sign(ir.select(sign_bit(x), math.pi - angle, angle), sign_word(y))
+
+
+def atan(x: Value) -> Value:
+    size = abs(x)
+    angle = odd_polynomial(ir.select(size > 1, 1 / size, size), ATAN[x.type.bits])
+    return flip_sign(ir.select(size > 1, _complement(angle), angle), sign_word(x))
+
+
+def asin(x: Value) -> Value:
+    is_far, angle = _small_asin(abs(x))
+    return flip_sign(ir.select(is_far, _complement(angle + angle), angle), sign_word(x))
+
+
+def acos(x: Value) -> Value:
+    is_far, angle = _small_asin(abs(x))
+    half = ir.select(x < 0, _complement(angle), angle)
+    return ir.select(is_far, half + half, _complement(flip_sign(angle, sign_word(x))))
+
+
+def _small_asin(size: Value) -> tuple[Value, Value]:
+    """Whether `size` is above 1/2, and there acos(size) / 2, and elsewhere asin(size)."""
+    is_far = size > 0.5
+    return is_far, odd_polynomial(ir.select(is_far, ir.sqrt((1 - size) * 0.5), size), ASIN[size.type.bits])
+
+
+def _complement(angle: Value) -> Value:
+    high, low, _ = HALF_PI[angle.type.bits]
+    return (high - angle) + low
 
 
 def hypot(x: Value, y: Value) -> Value:

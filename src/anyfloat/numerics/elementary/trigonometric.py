@@ -1,4 +1,4 @@
-"""Sine and cosine."""
+"""Sine, cosine and tangent."""
 
 import math
 
@@ -18,6 +18,19 @@ from anyfloat.numerics.elementary.steps import (
 def sin_cos(x: Value) -> tuple[Value, Value]:
     sine, cosine = _turned(*reduce_angle(abs(x)))
     return flip_sign(sine, sign_word(x)), cosine
+
+
+def sin(x: Value) -> Value:
+    return sin_cos(x)[0]
+
+
+def cos(x: Value) -> Value:
+    return sin_cos(x)[1]
+
+
+def tan(x: Value) -> Value:
+    sine, cosine = sin_cos(x)
+    return sine / cosine
 
 
 def sin_cos_pi(x: Value) -> tuple[Value, Value]:

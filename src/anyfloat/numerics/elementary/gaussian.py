@@ -1,0 +1,35 @@
+"""The error function and its complement."""
+
+from anyfloat import ir
+from anyfloat.ir import Value
+from anyfloat.numerics.elementary.coefficients import ERF, ERFC, ERFC_CENTRE
+from anyfloat.numerics.elementary.exponential import exp, exp_of_pair
+from anyfloat.numerics.elementary.pairs import Pair
+from anyfloat.numerics.elementary.steps import polynomial
+
+#: From here erfc is 0 in float64, and erf is 1.
+_ERFC_LIMIT, _ERF_LIMIT = 28, 6
+
+
+def erf(x: Value) -> Value:
+    size = ir.minimum(_ERF_LIMIT, abs(x))
+    # The complement is below 1/6 here, so its own last places hardly show.
+    tail = exp(-size * size) * (_excess(size) + 1) / ir.multiply_add(size, 2, 1)
+    return ir.select(size < 1, _small_erf(x), ir.copy_sign(1 - tail, x))
+
+
+def erfc(x: Value) -> Value:
+    size = ir.minimum(_ERFC_LIMIT, abs(x))
+    ratio = Pair.ordered_sum(1, _excess(size)) / Pair.ordered_sum(size + size, size.like(1))
+    decay = exp_of_pair(Pair.product(-size, size))
+    tail = ir.multiply_add(decay, ratio.high, decay * ratio.low)
+    return ir.select(size < 0.5, 1 - _small_erf(x), ir.select(x < 0, 2 - tail, tail))
+
+
+def _small_erf(x: Value) -> Value:
+    return ir.multiply_add(x, polynomial(x * x, ERF[x.type.bits]), x)
+
+
+def _excess(x: Value) -> Value:
+    """(1 + 2 x) exp(x^2) erfc(x) - 1 (Shepherd and Laframboise)."""
+    return polynomial((x - ERFC_CENTRE) / (x + ERFC_CENTRE), ERFC[x.type.bits])

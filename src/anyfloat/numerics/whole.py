@@ -1,0 +1,77 @@
+"""Rounding to whole numbers and to decimal places, and stepping to a format's next value."""
+
+import math
+
+from anyfloat import ir
+from anyfloat.formats import FloatFormat
+from anyfloat.ir import Value
+from anyfloat.numerics.decoding import decode
+from anyfloat.numerics.encoding import encode
+from anyfloat.numerics.floats import is_infinite
+from anyfloat.numerics.rounding import Rounding
+
+#: By the width of a float, the exponent of the largest power of ten that it reaches.
+_LARGEST_DECADE = {32: 38, 64: 308}
+
+
+def floor(x: Value) -> Value:
+    if not x.type.is_float:
+        return x
+    # A machine that flushes subnormals would take a tiny negative number to -0.
+    return ir.floor(x) if ir.target().is_exact else Rounding("down").to_whole(x)
+
+
+def ceil(x: Value) -> Value:
+    return -floor(-x) if x.type.is_float else x
+
+
+def trunc(x: Value) -> Value:
+    return ir.copy_sign(ir.floor(abs(x)), x) if x.type.is_float else x
+
+
+def fraction(x: Value) -> Value:
+    """What `trunc` drops, with the sign of `x`."""
+    return ir.select(abs(x) < 1, x, ir.copy_sign(ir.select(is_infinite(x), 0, x - trunc(x)), x))
+
+
+def to_decimals(x: Value, decimals: int) -> Value:
+    """The nearest multiple of 10^-decimals, ties to even. Floats are scaled there and back, as in NumPy."""
+    if not x.type.is_float:
+        return x if decimals >= 0 else _to_multiple(x, 10**-decimals)
+    if decimals == 0:
+        return ir.copy_sign(ir.round_even(x), x)
+    count, limit = abs(decimals), _LARGEST_DECADE[x.type.bits]
+    factors = [float(10 ** min(each, limit)) for each in (count, count - limit) if each > 0]
+    scaled = x
+    for factor in factors:
+        scaled = scaled * factor if decimals > 0 else scaled / factor
+    result = ir.round_even(scaled)
+    for factor in reversed(factors):
+        result = result / factor if decimals > 0 else result * factor
+    # A number with no digit that far down stays as it is, though scaling it may overflow.
+    return ir.select(abs(scaled) < 2.0 ** (x.type.mantissa_bits + 1), ir.copy_sign(result, x), x)
+
+
+def _to_multiple(x: Value, unit: int) -> Value:
+    if unit >> x.type.bits:
+        return x.like(0)
+    size = abs(x).bitcast(x.type.unsigned)
+    count = size // unit
+    is_up = size - count * unit + (count & 1) > unit // 2
+    rounded = ((count + is_up.convert(count.type)) * unit).bitcast(x.type)
+    return ir.select(x < 0, -rounded, rounded)
+
+
+def next_after(format: FloatFormat, x: Value, goal: Value) -> Value:
+    """The neighbour of `x` in `format` on the side of `goal`. The ends of the format have none beyond."""
+    code = encode(format, x)[0].convert(x.type.unsigned)
+    start = decode(format, code).convert(goal.type)
+    magnitude, is_negative = code & format.magnitude_mask, code > format.magnitude_mask
+    is_outward = (goal > start) ^ is_negative
+    crosses = ~is_outward & (magnitude == 0)
+    outer = ir.minimum(magnitude + 1, format.max_code + format.has_infinity)
+    inner = ir.select(crosses, int(format.signed and format.has_zero), magnitude - 1)
+    size = decode(format, ir.select(is_outward, outer, inner))
+    result = ir.select(is_negative ^ crosses, -size, size) if format.signed else size
+    result = ir.select(goal == start, goal.convert(x.type), result)
+    return ir.select(ir.is_nan(x) | ir.is_nan(goal), math.nan, result)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from anyfloat import ir
-from anyfloat.formats import Format, IntegerFormat, arithmetic_format, real_part
+from anyfloat.formats import Format, IntegerFormat, arithmetic_format, int64, real_part
 from anyfloat.ir import Value
-from anyfloat.numerics import number, ordering
+from anyfloat.numerics import floats, number, ordering
+from anyfloat.numerics.elementary.polar import common_exponent
 from anyfloat.numerics.encoding import round_to
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import Number, NumberType, as_type, from_parts, parts_of
@@ -67,6 +68,93 @@ class Sum:
 
     def _rounded(self, total: Number) -> Number:
         return round_to(self.format, total) if self.is_sequential else total
+
+
+class Product(Sum):
+    """A product that is kept and rounded as a `Sum` is."""
+
+    def identity(self, lanes: int) -> State:
+        return parts_of(as_type(ir.constant(1, self.type.element.vector(lanes)), self.type))
+
+    def merge(self, first: State, second: State) -> State:
+        return parts_of(self._rounded(number.multiply(from_parts(first), from_parts(second))))
+
+
+@dataclass(frozen=True)
+class ScaledProduct:
+    """A product of machine floats as a number and a power of two, so that no order of merging overflows."""
+
+    format: Format
+    is_sequential = False
+
+    @property
+    def state_formats(self) -> tuple[Format, ...]:
+        return (*Product(self.format).state_formats, int64)
+
+    def identity(self, lanes: int) -> State:
+        return (*Product(self.format).identity(lanes), ir.constant(0, ir.i64.vector(lanes)))
+
+    def merge(self, first: State, second: State) -> State:
+        product = number.multiply(from_parts(first[:-1]), from_parts(second[:-1]))
+        return self.split(product, first[-1] + second[-1])
+
+    @staticmethod
+    def split(x: Number, exponent: Value | int = 0) -> State:
+        """The state for `x * 2^exponent`."""
+        parts = parts_of(x)
+        own = common_exponent(parts[0], parts[-1])
+        factor = floats.power_of_two(-own, parts[0].type)
+        return (*(part * factor for part in parts), own.convert(ir.i64) + exponent)
+
+    def results(self, state: State) -> tuple[Number, ...]:
+        type = state[0].type
+        exponent = ir.clamp(state[-1], 2 - 2 * type.bias, 2 * type.bias - 2).convert(type.signed)
+        return (from_parts([floats.scale(part, exponent) for part in state[:-1]]),)
+
+
+@dataclass(frozen=True)
+class Deviations:
+    """The sum of squared deviations from the mean, by way of a count, a mean and that sum (Chan's method)."""
+
+    format: Format
+    is_sequential = False
+
+    @property
+    def state_formats(self) -> tuple[Format, ...]:
+        return (self.format,) * 3
+
+    def identity(self, lanes: int) -> State:
+        return parts_of(arithmetic_type(self.format).constant(0, lanes)) * 3
+
+    def merge(self, first: State, second: State) -> State:
+        (count, mean, squares), (new_count, new_mean, new_squares) = first, second
+        gap = new_mean - mean
+        move = gap * (new_count / ir.maximum(count + new_count, 1))
+        return count + new_count, mean + move, squares + (new_squares + gap * move * count)
+
+    def results(self, state: State) -> tuple[Number, ...]:
+        return (state[2],)
+
+
+@dataclass(frozen=True)
+class Excess:
+    """A total less 1. An element is a whole number and a rest, so that small rests are not lost beside 1."""
+
+    format: Format
+    is_sequential = False
+
+    @property
+    def state_formats(self) -> tuple[Format, ...]:
+        return (self.format,) * 2
+
+    def identity(self, lanes: int) -> State:
+        return parts_of(arithmetic_type(self.format).constant(0, lanes)) * 2
+
+    def merge(self, first: State, second: State) -> State:
+        return first[0] + second[0], first[1] + second[1]
+
+    def results(self, state: State) -> tuple[Number, ...]:
+        return ((state[0] - 1) + state[1],)
 
 
 @dataclass(frozen=True)

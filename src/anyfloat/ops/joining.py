@@ -167,7 +167,7 @@ def _split(op: str, x: Tensor, where: Any, axis: int) -> list[Tensor]:
     x = as_tensor(op, x)
     position = as_axis(op, axis, x.ndim)
     size = x.shape[position]
-    if isinstance(where, list | tuple | range) or getattr(where, "ndim", 0):
+    if isinstance(where, list | tuple | range) or getattr(where, "shape", None):
         indices = as_integers(op, "indices_or_sections", where.tolist() if hasattr(where, "ndim") else where)
         ends = [0, *(slice(index).indices(size)[1] for index in indices), size]
     else:

@@ -3,16 +3,28 @@
 import builtins
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 from anyfloat import ir
+from anyfloat.core import tape
 from anyfloat.core.apply import apply, as_tensor
-from anyfloat.core.expressions import Expression, Leaf, Primitive, Signature, cast, leaf, step
+from anyfloat.core.expressions import (
+    Expression,
+    Leaf,
+    Primitive,
+    Signature,
+    cast,
+    leaf,
+    leaves_of,
+    step,
+    stored_as,
+)
 from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor, as_integers
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import (
@@ -30,7 +42,7 @@ from anyfloat.formats import (
     uint64,
 )
 from anyfloat.kernels.problems import POSITION, Operand, Reduction
-from anyfloat.layout import Axis, Shape, dense_strides, normalize_axes, shape_of
+from anyfloat.layout import Axis, Shape, broadcast, broadcast_shapes, dense_strides, normalize_axes, shape_of
 from anyfloat.numerics import floats
 from anyfloat.numerics.number import Number, each_part, parts_of
 from anyfloat.numerics.reducers import Extreme, Pair, PositionOf, Reducer, Sum
@@ -239,6 +251,77 @@ def _reduce(
     if operand is not x and precision.result is None:
         precision = precision._replace(result=promote([x.dtype], [float]))
     return compute_as(kind(name, axes, bool(keepdims), precision), (operand,), precision.result, out)
+
+
+@dataclass(frozen=True)
+class _Fold(Operation):
+    name: str
+    axes: tuple[int, ...]
+    elements: tuple[Expression, ...]
+    reducer: Reducer
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        shape = broadcast_shapes(self.name, [shape_of(each.layout) for each in plan.inputs])
+        total = leaf(0, self.reducer.state_formats[0])
+        output = plan.result(
+            total.format, tuple(1 if n in self.axes else size for n, size in enumerate(shape))
+        )
+        *inputs, output = (
+            each.arranged(broadcast(self.name, each.layout, shape)) for each in (*plan.inputs, output)
+        )
+        prologue = graph(self.elements, leaves_of(self.elements))
+        epilogue = graph((stored_as(total, total.format),), (total, count_leaf(1)))
+        plan.converters += prologue.converters
+        plan.problems.append(
+            Reduction(self.name, prologue, self.reducer, epilogue, tuple(inputs), output, self.axes)
+        )
+
+
+class Over(NamedTuple):
+    """The axes of an op that is made of several passes, whose results keep those axes at size 1."""
+
+    op: str
+    axes: tuple[int, ...]
+
+    @staticmethod
+    def of(op: str, x: Tensor, axis: Axes) -> "Over":
+        return Over(op, _axes(op, axis, len(x._spec.shape)))
+
+    def fold(self, reducer: Reducer, function: Callable[..., Any], *tensors: Tensor) -> Tensor:
+        """One pass, without gradients.
+
+        The elementwise `function` gives each element's state, or its one part.
+        """
+        trace, format = Trace(), reducer.state_formats[0]
+        parts = function(*(trace.symbol(trace.expression(tensor)) for tensor in tensors))
+        elements = tuple(
+            stored_as(trace.expression(part), format)
+            for part in (parts if type(parts) is tuple else (parts,))
+        )
+        operands = [trace.operands[each.number] for each in leaves_of(elements)]
+        return apply(_Fold(self.op, self.axes, elements, reducer), operands)
+
+    def finish(
+        self,
+        result: Tensor,
+        x: Tensor,
+        derivative: Callable[[Tensor, Tensor], Tensor],
+        keepdims: bool = True,
+    ) -> Tensor:
+        """A result as the user gets it, with `derivative(gradient, x)` on the tape."""
+        kept = result.shape
+        if not keepdims:
+            result = reshape(result, [size for axis, size in enumerate(kept) if axis not in self.axes])
+        result._record = result._rewrites = None  # it is the only tensor on its memory
+        if parent := tape.record_of(self.op, x):
+            result._record = tape.Record(
+                self.op,
+                result._spec,
+                (parent,),
+                lambda gradient, x: (derivative(reshape(gradient, kept), x),),
+                (x,),
+            )
+        return result
 
 
 def sum(

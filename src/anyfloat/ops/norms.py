@@ -1,0 +1,225 @@
+"""Norms that neither overflow nor underflow on the way, and whether numbers are close."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from numbers import Real
+from typing import Any
+
+from anyfloat import ir
+from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import Expression, Primitive, Rule, Signature
+from anyfloat.core.tensor import Tensor, TensorLike
+from anyfloat.errors import OperandError
+from anyfloat.formats import (
+    BlockFormat,
+    FloatFormat,
+    Format,
+    arithmetic_format,
+    catalogue,
+    is_inexact,
+    promote,
+    real_part,
+)
+from anyfloat.numerics import complex_math, floats, ordering
+from anyfloat.numerics.elementary.polar import common_exponent
+from anyfloat.numerics.number import Complex, Number, each_part, parts_of
+from anyfloat.numerics.reducers import Extreme, Sum
+from anyfloat.ops import reductions, rules
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import isfinite, isnan, where
+from anyfloat.ops.functions import sqrt
+from anyfloat.ops.reductions import Axes, Over
+from anyfloat.ops.results import evaluate
+
+__all__ = ["allclose", "isclose"]
+
+
+def inner_op(
+    name: str, definition: Callable[..., Number], rule: Rule = rules.inexact, cost: int = 4
+) -> Callable[..., Tensor]:
+    """An elementwise step of a larger op, in the kernel language and with no derivative of its own."""
+    operation = single(Primitive(name, rule, definition, cost=cost))
+    return lambda *operands: apply(operation, operands)
+
+
+def real_format(x: Tensor) -> Format:
+    """The format of a norm or a variance of `x`."""
+    return real_part(promote([x.dtype], [float]))
+
+
+def difference(x: ir.Value, y: ir.Value, type: ir.Type) -> ir.Value:
+    """`x - y` as a float. Integers are subtracted exactly first."""
+    if x.type.is_float:
+        return x - y
+    size = (ir.maximum(x, y) - ir.minimum(x, y)).bitcast(x.type.unsigned).convert(type)
+    return ir.select(x < y, -size, size)
+
+
+def _scaled(sign: int, x: Number, unit: ir.Value) -> Number:
+    factor = floats.power_of_two(common_exponent(unit, unit) * sign, unit.type)
+    return each_part(lambda part: part * factor, x)
+
+
+#: A real number divided, and multiplied, by the power of two below a unit. Both are exact.
+shrunk, grown = inner_op("shrunk", partial(_scaled, -1)), inner_op("grown", partial(_scaled, 1))
+_larger_part = inner_op(
+    "larger_part", lambda x: ir.maximum(abs(parts_of(x)[0]), abs(parts_of(x)[-1])), rules.real_result
+)
+
+
+def unit_of(x: Tensor, over: Over) -> Tensor | float:
+    """A size in units of which the squares of `x` are in range.
+
+    Only a wide range takes a pass to find one.
+    """
+    format = real_part(x.dtype)
+    if not is_inexact(format):
+        return 2.0**32 if format.bits > 32 else 1.0
+    if isinstance(format, FloatFormat) and format.max <= 2.0**32 and format.min_positive >= 2.0**-32:
+        return 1.0
+    return over.fold(Extreme(real_part(arithmetic_format(format)), largest=True), _larger_part, x)
+
+
+def with_unit(function: Callable[..., Any], unit: Tensor | float, *tensors: Tensor) -> tuple[Any, ...]:
+    """The arguments for `evaluate` or `fold` that compute `function(unit, *tensors)`."""
+    return (function, unit, *tensors) if isinstance(unit, Tensor) else (partial(function, unit), *tensors)
+
+
+def _widened(x: Tensor) -> Tensor:
+    """For use inside a kernel, where it costs nothing."""
+    return (
+        x if isinstance(x.dtype, BlockFormat) else astype(x, arithmetic_format(promote([x.dtype], [float])))
+    )
+
+
+def _euclidean(x: Tensor, over: Over, format: Format) -> Tensor:
+    def square(unit: Tensor, x: Tensor) -> Tensor:
+        x = _widened(x)
+        real = shrunk(x.real, unit) ** 2
+        return real + shrunk(x.imag, unit) ** 2 if x.dtype.kind == "c" else real
+
+    unit = unit_of(x, over)
+    total = over.fold(Sum(arithmetic_format(format)), *with_unit(square, unit, x))
+    return evaluate(*with_unit(lambda unit, total: astype(grown(sqrt(total), unit), format), unit, total))
+
+
+def _by_powers(x: Tensor, over: Over, order: float, format: Format) -> Tensor:
+    """In units of the element that weighs most, whose own term is then 1."""
+    wide = arithmetic_format(format)
+
+    def term(x: Tensor, unit: Tensor) -> Tensor:
+        size = abs(_widened(x))
+        # Under a small power, even a ratio that is out of range counts.
+        return size**order / unit**order if abs(order) <= 0.5 else (size / unit) ** order
+
+    def root(unit: Tensor, total: Tensor | None = None) -> Tensor:
+        unit = where(unit < 0, 0, unit)  # the largest of no elements
+        if total is None:
+            return astype(unit, format)
+        if abs(order) >= 1:
+            norm = unit * total ** (1 / order)
+        else:  # the whole root may be out of range
+            half = total ** (0.5 / order)
+            norm = unit * half * half
+        return astype(where(isfinite(unit) & (unit != 0), norm, unit), format)
+
+    unit = over.fold(Extreme(wide, largest=order > 0), lambda x: abs(_widened(x)), x)
+    return (
+        evaluate(root, unit)
+        if math.isinf(order)
+        else evaluate(root, unit, over.fold(Sum(wide), term, x, unit))
+    )
+
+
+def _norm(x: Tensor, over: Over, order: float, format: Format, keepdims: bool = True) -> Tensor:
+    source, total = x.detach(), Sum(arithmetic_format(format))
+    if order in (0, 1):
+        wide = over.fold(total, lambda x: abs(_widened(x)) if order else x != 0, source)
+        result = astype(wide, format, copy=False)
+    else:
+        result = _euclidean(source, over, format) if order == 2 else _by_powers(source, over, order, format)
+    return over.finish(result, x, partial(_norm_gradient, over, order), keepdims)
+
+
+def _norm_gradient(over: Over, order: float, gradient: Tensor, x: Tensor) -> Tensor:
+    """As in PyTorch, it is 0 where a norm has a corner, and ties share it evenly."""
+
+    def direction(x: Tensor) -> Tensor:
+        return _widened(x) / where(x == 0, 1, abs(_widened(x)))
+
+    def of_squares(gradient: Tensor, x: Tensor, norm: Tensor) -> Tensor:
+        return gradient * (x / where(norm == 0, 1, norm))
+
+    def of_powers(gradient: Tensor, x: Tensor, norm: Tensor) -> Tensor:
+        is_flat = (x == 0) | (norm == 0)
+        ratio = where(is_flat, 1, abs(_widened(x))) / where(is_flat, 1, norm)
+        return where(is_flat, 0, gradient * direction(x) * ratio ** (order - 1))
+
+    if order in (0, 1):
+        return evaluate(
+            lambda gradient, x: gradient * (direction(x) if order else where(False, x, 0)), gradient, x
+        )
+    norm = _norm(x, over, order, gradient.dtype)
+    if not math.isinf(order):
+        return evaluate(of_squares if order == 2 else of_powers, gradient, x, norm)
+    ties = evaluate(lambda x, norm: (abs(_widened(x)) == norm) | isnan(x), x, norm)
+    share = gradient / reductions.sum(ties, over.axes, keepdims=True)
+    return evaluate(lambda ties, share, x: where(ties, share, 0) * direction(x), ties, share, x)
+
+
+def vector_norm(x: Tensor, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)` along some axes. Order 0 counts the elements that are not 0."""
+    x = as_tensor("vector_norm", x)
+    if not isinstance(ord, Real) or math.isnan(ord):
+        raise OperandError(f"vector_norm: ord must be a real number, inf or -inf; got {ord!r}")
+    return _norm(x, Over.of("vector_norm", x, axis), float(ord), real_format(x), keepdims)
+
+
+def _closeness(name: str, operands: Sequence[Expression]) -> Signature:
+    if any(each.format.kind == "c" for each in operands[2:4]):
+        raise OperandError(f"{name}: rtol and atol must be real, got a complex one")
+    numbers = rules.arithmetic(name, operands[:2]).operands
+    part = real_part(rules.inexact(name, operands[:2]).wide)
+    return Signature((*numbers, part, part, catalogue.bool), catalogue.bool, catalogue.bool)
+
+
+def _is_close(a: Number, b: Number, rtol: ir.Value, atol: ir.Value, equal_nan: ir.Value) -> ir.Value:
+    gap = each_part(lambda x, y: difference(x, y, rtol.type), a, b)
+    distance, size = (
+        complex_math.absolute(each) if isinstance(each, Complex) else abs(each.convert(rtol.type))
+        for each in (gap, b)
+    )
+    is_near = (distance <= atol + rtol * size) & floats.is_finite(size)
+    is_nan, other_is_nan = ordering.is_nan(a), ordering.is_nan(b)
+    return ir.select(is_nan | other_is_nan, equal_nan & is_nan & other_is_nan, is_near | ordering.equal(a, b))
+
+
+_ISCLOSE, _ALLCLOSE = (inner_op(name, _is_close, _closeness, 12) for name in ("isclose", "allclose"))
+
+
+def isclose(
+    a: TensorLike, b: TensorLike, /, rtol: TensorLike = 1e-5, atol: TensorLike = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close to itself only.
+
+    The default tolerances are NumPy's in every format.
+
+    >>> import anyfloat as af
+    >>> af.isclose(af.asarray([0.3, 5.0], dtype="e4m3"), 0.3, rtol=af.finfo("e4m3").eps).tolist()
+    [True, False]
+    """
+    return _ISCLOSE(a, b, rtol, atol, bool(equal_nan))
+
+
+def allclose(
+    a: TensorLike, b: TensorLike, /, rtol: TensorLike = 1e-5, atol: TensorLike = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere, as a Python bool.
+
+    >>> import anyfloat as af
+    >>> af.allclose(af.sqrt(af.arange(9)) ** 2, af.arange(9))
+    True
+    """
+    return bool(reductions.all(_ALLCLOSE(a, b, rtol, atol, bool(equal_nan))))

@@ -1,0 +1,292 @@
+"""Products, counts, variances and softmax. None overflows or cancels where its result is representable."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from numbers import Real
+
+from anyfloat import ir
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.expressions import Expression, Leaf, Primitive, Signature, cast, leaf, step
+from anyfloat.core.operations import Derivative, Kind
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, OperandError
+from anyfloat.formats import (
+    Format,
+    FormatLike,
+    arithmetic_format,
+    catalogue,
+    float32,
+    int64,
+    is_inexact,
+    promote,
+)
+from anyfloat.numerics import elementary
+from anyfloat.numerics.number import from_parts
+from anyfloat.numerics.reducers import Deviations, Excess, Extreme, Product, ScaledProduct, Sum
+from anyfloat.ops import reductions, rules
+from anyfloat.ops.arranging import flip
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.creation import ones
+from anyfloat.ops.functions import exp, sqrt
+from anyfloat.ops.norms import difference, grown, inner_op, real_format, shrunk, unit_of, with_unit
+from anyfloat.ops.padding import pad
+from anyfloat.ops.reductions import Axes, Over, _Parts, _Reduce, _reduce, _Sum
+from anyfloat.ops.results import evaluate
+from anyfloat.ops.shapes import moveaxis, reshape
+
+__all__ = ["count_nonzero", "log_softmax", "logsumexp", "prod", "softmax", "std", "var"]
+
+_FRACTION = Primitive("fraction", rules.inexact, lambda x: from_parts(ScaledProduct.split(x)[:-1]), cost=6)
+_EXPONENT = Primitive(
+    "exponent", lambda name, xs: Signature((xs[0].wide,), int64, int64), lambda x: ScaledProduct.split(x)[-1]
+)
+
+
+class _Product(_Sum):
+    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+        parts = super().parts(x, position, count)
+        (element,), total = parts.elements, parts.reducer
+        assert isinstance(total, Sum)
+        if total.is_sequential or not is_inexact(total.format):
+            return parts._replace(reducer=Product(total.format))
+        elements = (step(_FRACTION, element), step(_EXPONENT, element))
+        return parts._replace(elements=elements, reducer=ScaledProduct(total.format))
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
+        def function(gradient: Tensor, x: Tensor) -> tuple[Tensor]:
+            last = tuple(range(-len(self.axes), 0))
+            moved = moveaxis(astype(x, arithmetic_format(x.dtype), copy=False), self.axes, last)
+            kept = moved.shape[: x.ndim - len(last)]
+            others = _of_the_others(reshape(moved, (math.prod(kept), math.prod(moved.shape[len(kept) :]))))
+            shares = reshape(gradient, (-1, 1)) * others.conj()
+            return (moveaxis(reshape(shares, moved.shape), last, self.axes),)
+
+        return Derivative((0,), function)
+
+
+def _of_the_others(x: Tensor) -> Tensor:
+    """For each element, the product of the rest of its row. It never divides, so zeros need no care."""
+    rows, length = x.shape
+    if length <= 1:
+        return ones(x.shape, x.dtype, device=x.device)
+    even = pad(x, ((0, 0), (0, 1)), constant_values=1) if length % 2 else x
+    pairs = reshape(even, (rows, even.shape[1] // 2, 2))
+    of_pairs = _of_the_others(pairs[..., 0] * pairs[..., 1])
+    return reshape(of_pairs[..., None] * flip(pairs, -1), even.shape)[:, :length]
+
+
+def prod(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    dtype: FormatLike | None = None,
+    *,
+    keepdims: bool = False,
+    compute: FormatLike | None = None,
+    accumulate: FormatLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The product along some axes, with the options of `sum`. Floats do not overflow on the way.
+
+    >>> import anyfloat as af
+    >>> af.prod(af.asarray([2.0**100, 2.0**100, 2.0**-99, 2.0**-99])).item()
+    4.0
+    """
+    return _reduce(_Product, "prod", x, axis, keepdims, out, dtype, compute, accumulate)
+
+
+class _Count(_Reduce):
+    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+        element, total = step(cast(position.format), step(cast(catalogue.bool), x)), leaf(0, position.format)
+        return _Parts((element,), Sum(position.format), (total,), total, int64)
+
+
+def count_nonzero(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements along some axes are true or not 0.
+
+    >>> import anyfloat as af
+    >>> af.count_nonzero(af.asarray([0.0, -0.0, 2.0, af.nan])).item()
+    2
+    """
+    return _reduce(_Count, "count_nonzero", x, axis, keepdims, None)
+
+
+def _exact_rule(name: str, operands: Sequence[Expression]) -> Signature:
+    return Signature(rules.arithmetic(name, operands).operands, float32, float32)
+
+
+_integer_gap = inner_op("gap", partial(difference, type=ir.f32), _exact_rule)
+_one, _zero = inner_op("one", lambda x: x.like(1), cost=0), inner_op("zero", lambda x: x.like(0), cost=0)
+_hypot, _log1p = inner_op("hypot", elementary.hypot), inner_op("log1p", elementary.log1p, cost=30)
+
+
+def _real_spread(x: Tensor, over: Over, freedom: float, format: Format) -> Tensor:
+    def state(unit: Tensor, x: Tensor, first: Tensor) -> tuple[Tensor, ...]:
+        # Counted from one of the elements, the running mean is no larger than the spread allows.
+        if is_inexact(x.dtype):
+            gap = shrunk(x, unit) - shrunk(first, unit)
+        else:
+            gap = shrunk(_integer_gap(x, first), unit)
+        return _one(gap), gap, _zero(gap)
+
+    def finish(unit: Tensor, squares: Tensor) -> Tensor:
+        variance = squares / freedom
+        return astype(grown(sqrt(variance) if over.op == "std" else grown(variance, unit), unit), format)
+
+    unit, first = unit_of(x, over), x[tuple(slice(1 if n in over.axes else None) for n in range(x.ndim))]
+    squares = over.fold(Deviations(arithmetic_format(format)), *with_unit(state, unit, x, first))
+    return evaluate(*with_unit(finish, unit, squares))
+
+
+def _spread(x: Tensor, over: Over, freedom: float, format: Format, keepdims: bool = True) -> Tensor:
+    """A variance or a standard deviation, with so many degrees of freedom."""
+    source = x.detach()
+    if x.dtype.kind == "c":
+        parts = [
+            _real_spread(each, over, freedom, arithmetic_format(format))
+            for each in (source.real, source.imag)
+        ]
+        result = evaluate(lambda a, b: astype(_hypot(a, b) if over.op == "std" else a + b, format), *parts)
+    else:
+        result = _real_spread(source, over, freedom, format)
+    return over.finish(result, x, partial(_spread_gradient, over, freedom), keepdims)
+
+
+def _spread_gradient(over: Over, freedom: float, gradient: Tensor, x: Tensor) -> Tensor:
+    def of_deviation(gradient: Tensor, gap: Tensor, error: Tensor, deviation: Tensor) -> Tensor:
+        is_flat = deviation == 0
+        return where(is_flat, 0, gradient * ((gap - error) / where(is_flat, 1, deviation) / freedom))
+
+    # Halves cannot overflow. Their own mean is what rounding took from the first one.
+    mean = reductions.mean(x.detach(), over.axes, arithmetic_format(x.dtype), keepdims=True)
+    half = evaluate(lambda x, mean: x * 0.5 - mean * 0.5, x, mean)
+    error = reductions.mean(half, over.axes, keepdims=True)
+    if over.op == "std":
+        return evaluate(of_deviation, gradient * 2, half, error, _spread(x, over, freedom, gradient.dtype))
+    return evaluate(
+        lambda gradient, gap, error: gradient * ((gap - error) * (4 / freedom)), gradient, half, error
+    )
+
+
+def _checked_spread(
+    op: str, x: Tensor, axis: Axes, correction: float, ddof: float | None, keepdims: bool
+) -> Tensor:
+    x = as_tensor(op, x)
+    over, lost = Over.of(op, x, axis), correction if ddof is None else ddof
+    if ddof is not None and correction != 0:
+        raise ArgumentError(f"{op}: ddof is another name for correction, and both were given; leave one out")
+    if not isinstance(lost, Real):
+        raise OperandError(f"{op}: correction must be a real number, got {lost!r}")
+    freedom = math.prod(x.shape[each] for each in over.axes) - float(lost)
+    return _spread(x, over, freedom if freedom > 0 else math.nan, real_format(x), keepdims)
+
+
+def var(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0.0,
+    ddof: float | None = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """The squared distances from the mean along some axes, over their number less `correction` (or `ddof`).
+
+    It is NaN if that leaves nothing to divide by. Integers give float32, and complex numbers a real result.
+
+    >>> import anyfloat as af
+    >>> af.var(af.asarray([1.0, 2.0, 3.0]) + 1e7, correction=1).item()
+    1.0
+    """
+    return _checked_spread("var", x, axis, correction, ddof, keepdims)
+
+
+def std(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0.0,
+    ddof: float | None = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """The square root of `var`, which is right even where that would overflow or underflow.
+
+    >>> import anyfloat as af
+    >>> af.std(af.asarray([-1000, 1000], dtype=af.float16)).item()
+    1000.0
+    """
+    return _checked_spread("std", x, axis, correction, ddof, keepdims)
+
+
+def _exponential_terms(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
+    is_largest = astype(x, largest.dtype) == largest
+    return is_largest, where(is_largest, 0, exp(x - largest))
+
+
+def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) -> Tensor:
+    """`softmax`, `log_softmax` or `logsumexp`."""
+
+    def finish(largest: Tensor, excess: Tensor, x: Tensor) -> Tensor:
+        if over.op == "softmax":
+            return astype(exp(x - largest) / (1 + excess), format)
+        return astype(
+            largest + _log1p(excess) if over.op == "logsumexp" else (x - largest) - _log1p(excess), format
+        )
+
+    source, wide = x.detach(), arithmetic_format(format)
+    largest = over.fold(Extreme(wide, largest=True), lambda x: x, source)
+    excess = over.fold(Excess(wide), _exponential_terms, source, largest)
+    return over.finish(
+        evaluate(finish, largest, excess, source), x, partial(_normalized_gradient, over), keepdims
+    )
+
+
+def _normalized_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:
+    weights = _normalized(x, over._replace(op="softmax"), gradient.dtype)
+    if over.op == "logsumexp":
+        return gradient * weights
+    if over.op == "softmax":
+        mean = reductions.sum(gradient * weights, over.axes, keepdims=True)
+        return evaluate(lambda gradient, weights, mean: weights * (gradient - mean), gradient, weights, mean)
+    total = reductions.sum(gradient, over.axes, keepdims=True)
+    return evaluate(lambda gradient, weights, total: gradient - weights * total, gradient, weights, total)
+
+
+def _checked_normalized(op: str, x: Tensor, axis: Axes, keepdims: bool = True) -> Tensor:
+    x = as_tensor(op, x)
+    if x.dtype.kind == "c":
+        raise OperandError(f"{op}: needs real numbers, got {x.dtype}; take .real or abs() first")
+    return _normalized(x, Over.of(op, x, axis), promote([x.dtype], [float]), keepdims)
+
+
+def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` along some axes, by default all.
+
+    >>> import anyfloat as af
+    >>> af.logsumexp(af.asarray([1000.0, -af.inf])).item()
+    1000.0
+    """
+    return _checked_normalized("logsumexp", x, axis, keepdims)
+
+
+def softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
+    """`exp(x)` over its total along some axes, by default the last.
+
+    >>> import anyfloat as af
+    >>> af.softmax(af.asarray([1, 2], dtype="e4m3")).tolist()
+    [0.28125, 0.75]
+    """
+    return _checked_normalized("softmax", x, axis)
+
+
+def log_softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
+    """The logarithm of `softmax`, which is right even where that would round to 0 or 1.
+
+    >>> import anyfloat as af
+    >>> af.log_softmax(af.asarray([0.0, -1000.0])).tolist()
+    [0.0, -1000.0]
+    """
+    return _checked_normalized("log_softmax", x, axis)

@@ -138,6 +138,7 @@ from anyfloat.ops.functions import exp, log, pow, sqrt, tanh
 from anyfloat.ops.inspection import __array_api_version__, __array_namespace_info__, can_cast, isdtype
 from anyfloat.ops.joining import array_split, concat, concatenate, split, stack, unstack
 from anyfloat.ops.limits import finfo, iinfo, result_type
+from anyfloat.ops.norms import allclose, isclose
 from anyfloat.ops.padding import pad
 from anyfloat.ops.parts import conj, imag, real
 from anyfloat.ops.products import matmul
@@ -158,6 +159,7 @@ from anyfloat.ops.shapes import (
 )
 from anyfloat.ops.signs import copysign, nextafter, signbit
 from anyfloat.ops.special import erf, erfc, lgamma
+from anyfloat.ops.statistics import count_nonzero, log_softmax, logsumexp, prod, softmax, std, var
 from anyfloat.ops.trigonometry import (
     acos,
     acosh,
@@ -174,6 +176,7 @@ from anyfloat.ops.trigonometry import (
     sinh,
     tan,
 )
+from anyfloat.ops.updates import axpy
 from anyfloat.runtime.devices import devices, get_num_threads, set_num_threads, synchronize
 from anyfloat.runtime.streams import Event, Stream
 from anyfloat.sweep import sweep
@@ -212,6 +215,7 @@ __all__ = [
     "acosh",
     "add",
     "all",
+    "allclose",
     "angle",
     "any",
     "arange",
@@ -226,6 +230,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "axpy",
     "bfloat16",
     "bitwise_and",
     "bitwise_invert",
@@ -249,6 +254,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "count_nonzero",
     "devices",
     "diagonal",
     "diff",
@@ -300,6 +306,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "isclose",
     "isdtype",
     "isfinite",
     "isinf",
@@ -313,11 +320,13 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
+    "log_softmax",
     "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logsumexp",
     "matmul",
     "matrix_transpose",
     "max",
@@ -350,6 +359,7 @@ __all__ = [
     "pi",
     "positive",
     "pow",
+    "prod",
     "quantize",
     "random",
     "real",
@@ -368,11 +378,13 @@ __all__ = [
     "sin",
     "sinh",
     "sliding_window_view",
+    "softmax",
     "split",
     "sqrt",
     "square",
     "squeeze",
     "stack",
+    "std",
     "subtract",
     "sum",
     "swapaxes",
@@ -394,6 +406,7 @@ __all__ = [
     "uint64",
     "unstack",
     "value_and_grad",
+    "var",
     "vecdot",
     "where",
     "zeros",

@@ -3,6 +3,7 @@
 import errno
 import gc
 import os
+import pickle
 import stat
 import subprocess
 import sys
@@ -53,6 +54,26 @@ def test_a_pipe_is_refused_without_waiting(path):
     for call in (lambda: af.load(path), lambda: save_one(path, ONES)):
         with pytest.raises(af.FileFormatError, match="not a regular file"):
             call()
+
+
+@pytest.mark.parametrize("name", ["x.safetensors", "x.npz", "x.npy", "x.safetensors.index.json", "x.bin"])
+def test_a_pickle_is_named(tmp_path, name):
+    for protocol in range(2, 6):
+        assert_refused(tmp_path / name, pickle.dumps({"x": ONES}, protocol), "it is a pickle")
+
+
+def test_a_safetensors_file_that_begins_as_a_pickle_does(tmp_path):
+    content = b"\x80\x02" + bytes(6) + b"{}".ljust(0x280)
+    assert_refused(tmp_path / "x.safetensors", content[:-1], "cut short")
+    (tmp_path / "x.safetensors").write_bytes(content)
+    assert af.load(tmp_path / "x.safetensors") == {}
+
+
+def test_names_in_any_script_and_case(tmp_path):
+    for name in ("größe 重み.SafeTensors", "größe 重み.NPZ", "größe 重み.SAFETENSORS.INDEX.JSON"):
+        af.save(tmp_path / name, {"重み": ONES, "none": ONES[:0], "one": ONES[0]})
+        loaded = {key: x.tolist() for key, x in af.load(tmp_path / name).items()}
+        assert loaded == {"重み": [1, 1, 1], "none": [], "one": 1}
 
 
 def test_an_unknown_extension(tmp_path):

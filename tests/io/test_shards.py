@@ -1,4 +1,8 @@
+import itertools
 import json
+import os
+import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -67,3 +71,122 @@ def test_a_missing_or_broken_shard_is_named(index):
     index.with_name("two.safetensors").write_bytes(b"junk")
     with pytest.raises(af.FileFormatError, match=r"^load: .*two\.safetensors.*cut short"):
         af.load(index)
+
+
+INDEX = "model.safetensors.index.json"
+
+
+def save_version(folder, version, count=3):
+    af.save(folder / INDEX, {f"t{n}": np.full(2, version) for n in range(count)}, max_shard_bytes=16)
+
+
+def versions(folder):
+    return [x.tolist()[0] for x in af.load(folder / INDEX).values()]
+
+
+def usual_names(count):
+    return [*(f"model-0000{n + 1}-of-0000{count}.safetensors" for n in range(count)), INDEX]
+
+
+def test_saved_shards_have_the_hugging_face_layout(tmp_path):
+    tensors = {
+        "z": random_tensor("int4", (7,)),
+        "fits": af.ones(32).astype(af.mxfp4),
+        "large": random_tensor("float32", (9,)),
+        "last": random_tensor("bf16", (2, 2)).T,
+    }
+    af.save(tmp_path / INDEX, tensors, max_shard_bytes=21)
+    one, two, three, _ = usual_names(3)
+    assert sorted(os.listdir(tmp_path)) == usual_names(3)
+    assert json.loads((tmp_path / INDEX).read_text()) == {
+        "metadata": {"total_size": 4 + 17 + 36 + 8},
+        "weight_map": {"z": one, "fits": one, "large": two, "last": three},
+    }
+    loaded = af.load(tmp_path / INDEX)
+    assert list(loaded) == list(tensors)
+    for name, x in tensors.items():
+        assert_same(loaded[name], x)
+
+
+def test_saving_over_shards_in_use_leaves_only_the_new_ones(tmp_path):
+    kept = []
+    for version, count in enumerate((3, 3, 2, 0)):
+        save_version(tmp_path, version, count)
+        assert (sorted(os.listdir(tmp_path)), versions(tmp_path)) == (usual_names(count), [version] * count)
+        kept += af.load(tmp_path / INDEX).values()
+    assert [x.tolist()[0] for x in kept] == [0, 0, 0, 1, 1, 1, 2, 2]
+
+
+def test_files_of_other_checkpoints_stay(index, tmp_path):
+    index.write_bytes(index_bytes(a="one.safetensors"))
+    index.symlink_to(index.rename(tmp_path / "blob"))
+    save_version(index.parent, 7)
+    assert versions(index.parent) == [7, 7, 7]
+    assert (tmp_path / "blob").read_bytes() == index_bytes(a="one.safetensors")
+    assert index.with_name("one.safetensors").exists()
+
+
+def watch_steps(monkeypatch, watcher):
+    """Call it before and after each change to a folder."""
+
+    def watched(function):
+        return lambda *arguments: (watcher(), function(*arguments), watcher())
+
+    for name in ("replace", "link", "unlink"):
+        monkeypatch.setattr(os, name, watched(getattr(os, name)))
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_kill_at_any_step_would_leave_a_whole_checkpoint(tmp_path, monkeypatch, count):
+    save_version(tmp_path, 0)
+    seen = []
+    watch_steps(monkeypatch, lambda: seen.append(versions(tmp_path)))
+    save_version(tmp_path, 1, count)
+    assert [state for state, _ in itertools.groupby(seen)] == [[0, 0, 0], [1] * count]
+
+
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_a_failure_at_any_step_leaves_a_whole_checkpoint(tmp_path, monkeypatch, error):
+    outcomes = set()
+    for failing in range(40):
+        save_version(tmp_path, 0)
+        steps = itertools.count()
+
+        def fail(failing=failing, steps=steps):
+            if next(steps) == failing:
+                raise error
+
+        with monkeypatch.context() as patch, suppress(error):
+            watch_steps(patch, fail)
+            save_version(tmp_path, 1)
+        outcomes.add(tuple(versions(tmp_path)))
+        if versions(tmp_path) == [0, 0, 0]:
+            assert sorted(os.listdir(tmp_path)) == usual_names(3)
+        shutil.rmtree(tmp_path)
+        tmp_path.mkdir()
+    assert outcomes == {(0, 0, 0), (1, 1, 1)}
+
+
+def test_without_hard_links(tmp_path, monkeypatch):
+    def refuse(*paths):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", refuse)
+    for version in range(4):
+        save_version(tmp_path, version)
+        assert (len(os.listdir(tmp_path)), versions(tmp_path)) == (4, [version] * 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "words"),
+    [
+        (INDEX, 0, "positive"),
+        (INDEX, "5GB", "integer"),
+        ("x.npz", 9, "path of an index"),
+        ("a:b.index.json", 9, "plainer"),
+    ],
+)
+def test_what_cannot_be_sharded(tmp_path, name, limit, words):
+    with pytest.raises(af.Error, match=f"^save: .*{words}"):
+        af.save(tmp_path / name, {"x": np.ones(1)}, max_shard_bytes=limit)
+    assert os.listdir(tmp_path) == []

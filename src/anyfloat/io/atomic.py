@@ -11,13 +11,13 @@ from anyfloat.errors import FileFormatError
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
+def replacing(path: str, *, follows_link: bool = True) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` if the block ends well. Maps of the old one stay valid.
 
     As with a plain write, a link is followed and the old file's permissions hold.
     """
-    target = os.path.realpath(path)
-    mode = _existing_mode(path)
+    target = os.path.realpath(path) if follows_link else path
+    mode = existing_mode(path)
     temporary = os.path.join(os.path.dirname(target), f".anyfloat-{os.urandom(8).hex()}.tmp")
 
     def create(name: str, flags: int) -> int:
@@ -40,7 +40,18 @@ def replacing(path: str) -> Iterator[BinaryIO]:
         raise
 
 
-def _existing_mode(path: str) -> int | None:
+def flush_names(folder: str) -> None:
+    """Put a folder's entries on the disk, so that a power cut cannot keep a later change and lose these."""
+    with suppress(OSError):  # Windows cannot open a folder
+        descriptor = os.open(folder or os.curdir, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def existing_mode(path: str) -> int | None:
+    """The permissions of the file at `path`, if there is one. It raises if that may not be replaced."""
     try:
         mode = os.stat(path).st_mode
     except FileNotFoundError:

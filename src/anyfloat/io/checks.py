@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import reprlib
 import stat
 from collections.abc import Iterator
@@ -18,6 +19,14 @@ LONGEST_JSON = 100_000_000
 #: Sizes and positions stay below this, so that their bit offsets fit in a signed 64-bit integer.
 SIZE_LIMIT = 1 << 56
 _LFS_POINTER = b"version https://git-lfs"
+
+#: A pickle of protocol 2 to 5, or the zip file of torch.save. A safetensors file may begin with the same two
+#: bytes, but has a brace after its length.
+_PICKLE = re.compile(rb"\x80[\x02-\x05](?!.{6}\{)|PK\x03\x04.{26}[^/]*/data\.pkl", re.DOTALL)
+_PICKLED = (
+    "it is a pickle, which could run any code, so anyfloat never opens one. "
+    "If you trust it, load it with the library that wrote it and save it as .safetensors"
+)
 
 _repr = reprlib.Repr()
 _repr.maxstring = _repr.maxother = 120
@@ -36,21 +45,23 @@ class Unreadable(Exception):
 @contextmanager
 def reading(path: str) -> Iterator[tuple[BinaryIO, int]]:
     """An open file and its size."""
+    start = b""
     try:
         mode = os.stat(path).st_mode  # before opening, since a pipe would wait for a writer
         if not stat.S_ISREG(mode):
             kind = "a directory" if stat.S_ISDIR(mode) else "not a regular file"
             raise Unreadable(f"it is {kind}", "Give the path of a file, such as model.safetensors")
         with open(path, "rb") as file:
-            start = file.read(len(_LFS_POINTER))
+            start = file.read(512)
             if not start:
                 raise Unreadable("it is empty")
-            if start == _LFS_POINTER:
+            if start.startswith(_LFS_POINTER):
                 raise Unreadable("it is a git-lfs pointer", "Run `git lfs pull` to get the file itself")
             file.seek(0)
             yield file, os.fstat(file.fileno()).st_size
     except Unreadable as error:
-        raise FileFormatError(f"load: cannot read {path!r}: {error.problem}. {error.remedy}") from None
+        cause = _PICKLED if _PICKLE.match(start) else f"{error.problem}. {error.remedy}"
+        raise FileFormatError(f"load: cannot read {path!r}: {cause}") from None
 
 
 @contextmanager

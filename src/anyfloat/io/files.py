@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anyfloat.core.tensor import Tensor
+from anyfloat.core.tensor import Tensor, as_integer
 from anyfloat.errors import ArgumentError, FileFormatError, FormatError, OperandError
 from anyfloat.formats import dtype
 from anyfloat.io import npy, safetensors, shards
@@ -38,7 +38,7 @@ def load(path: PathLike, device: DeviceLike = None) -> Any:
             return to_device(npy.read(file, size), device)
         if name.endswith(".safetensors"):
             tensors = safetensors.read(file, size)
-        elif name.endswith(".index.json"):
+        elif name.endswith(shards.SUFFIX):
             tensors = shards.read(file, size, os.path.dirname(path))
         elif name.endswith(".npz"):
             from anyfloat.io import npz  # zipfile is slow to import
@@ -51,11 +51,14 @@ def load(path: PathLike, device: DeviceLike = None) -> Any:
     return {name: to_device(tensor, device) for name, tensor in tensors.items()}
 
 
-def save(path: PathLike, tensors: Mapping[str, Value] | Value) -> None:
+def save(path: PathLike, tensors: Mapping[str, Value] | Value, *, max_shard_bytes: int | None = None) -> None:
     """Write a dict of tensors or NumPy arrays to a .safetensors or .npz file, or one of them to a .npy file.
 
     `load` gives each back with the same format and bits. An existing file is replaced in one step, so a
     failure leaves it whole, and tensors that were loaded from it keep their values.
+
+    A path such as `model.safetensors.index.json` spreads the dict over shards beside it, in the Hugging Face
+    layout. Each holds up to `max_shard_bytes` of tensors, by default 5 GB.
 
     >>> import anyfloat as af, pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -66,6 +69,21 @@ def save(path: PathLike, tensors: Mapping[str, Value] | Value) -> None:
     """
     path = _as_path("save", path)
     name = path.lower()
+    if name.endswith(shards.SUFFIX):
+        limit = (
+            shards.DEFAULT_BYTES
+            if max_shard_bytes is None
+            else as_integer("save", "max_shard_bytes", max_shard_bytes)
+        )
+        if limit < 1:
+            raise ArgumentError(f"save: max_shard_bytes must be positive, got {limit}")
+        shards.write(path, _as_values(tensors), limit)
+        return
+    if max_shard_bytes is not None:
+        raise ArgumentError(
+            f"save: max_shard_bytes needs the path of an index, such as model.safetensors.index.json; "
+            f"got {path!r}"
+        )
     if name.endswith(".npy"):
         if isinstance(tensors, Mapping):
             raise OperandError("save: a .npy file holds one tensor, got a dict; use .safetensors or .npz")

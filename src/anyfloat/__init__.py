@@ -8,7 +8,7 @@
 
 from math import e, inf, nan, pi
 
-from anyfloat import memory, random
+from anyfloat import fft, linalg, memory, random
 from anyfloat._version import __version__
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import (
@@ -273,6 +273,7 @@ __all__ = [
     "explain",
     "expm1",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float4_e2m1fn",
@@ -314,6 +315,7 @@ __all__ = [
     "less",
     "less_equal",
     "lgamma",
+    "linalg",
     "linspace",
     "load",
     "log",

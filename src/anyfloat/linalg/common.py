@@ -1,0 +1,59 @@
+"""What the functions on matrices share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import LinAlgError, ShapeError
+from anyfloat.formats import Format, arithmetic_format
+from anyfloat.ops import host
+from anyfloat.ops.casts import astype
+
+SINGULAR = "a matrix is singular; see pinv"
+NO_CONVERGENCE = "the decomposition did not converge; check the matrices for NaN and infinity"
+
+
+def matrices(op: str, given: Any, *, square: bool = False) -> Tensor:
+    x = host.operand(op, given)
+    if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+        raise ShapeError(
+            f"{op}: the last two axes must be {'a square' if square else 'a'} matrix, got shape {x.shape}"
+        )
+    return x
+
+
+@contextmanager
+def failing_as(op: str, problem: str = NO_CONVERGENCE) -> Iterator[None]:
+    """Around a call to NumPy. As on a device, an overflow or a NaN gives no warning."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except np.linalg.LinAlgError:
+        raise LinAlgError(f"{op}: {problem}") from None
+
+
+def result_of(
+    op: str, x: Tensor, values: Any, format: Format, derivative: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """One result for `x`. Its `derivative(gradient, x)` decomposes `x` again, in its arithmetic format.
+
+    So a narrow format's rounded factors never enter a gradient, and the gradient has a derivative itself.
+    """
+    return host.recorded(
+        op, host.rounded(values, format, x.device), (x,), lambda gradient, x: (derivative(gradient, wide(x)),)
+    )
+
+
+def wide(x: Tensor) -> Tensor:
+    return astype(x, arithmetic_format(host.float_format(x)), copy=False)
+
+
+def conjugate(x: Tensor) -> Tensor:
+    return x.conj() if x.dtype.kind == "c" else x
+
+
+def adjoint(x: Tensor) -> Tensor:
+    return conjugate(x).mT

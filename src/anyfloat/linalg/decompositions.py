@@ -1,0 +1,269 @@
+"""Factors of matrices, on the host. The derivatives are those of PyTorch, with one for each result."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.errors import GradientError
+from anyfloat.formats import real_part
+from anyfloat.linalg.common import adjoint, conjugate, failing_as, matrices, result_of
+from anyfloat.linalg.products import diagonal
+from anyfloat.linalg.solvers import finite, solve
+from anyfloat.ops import host
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.creation import arange, eye
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class QRResult(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class SVDResult(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+def _on_diagonal(x: Tensor) -> Tensor:
+    return eye(x.shape[-1], dtype="bool", device=x.device)
+
+
+def _lower_half(x: Tensor) -> Tensor:
+    """The lower triangle, with the diagonal halved."""
+    index = arange(x.shape[-1], device=x.device)
+    return where(index[:, None] > index, x, where(_on_diagonal(x), x * 0.5, 0))
+
+
+def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
+    """Element (i, j) over `values[j] - values[i]`, and zeros on the diagonal."""
+    mask = _on_diagonal(x)
+    return where(mask, 0, x / where(mask, 1, values[..., None, :] - values[..., None]))
+
+
+def _skew(x: Tensor) -> Tensor:
+    return x - adjoint(x)
+
+
+def _over_adjoint(x: Tensor, square: Tensor) -> Tensor:
+    """`x @ inv(adjoint(square))`."""
+    return adjoint(solve(square, adjoint(x)))
+
+
+def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
+    """The lower triangular `L` for which `L @ conj(L).mT` is `x`, or its adjoint, computed on the host.
+
+    Only that triangle of `x` is read. A matrix that is not positive definite raises `LinAlgError`.
+
+    >>> import anyfloat as af
+    >>> af.linalg.cholesky(af.asarray([[4.0, 2.0], [2.0, 10.0]])).tolist()
+    [[2.0, 0.0], [1.0, 3.0]]
+    """
+    x = matrices("cholesky", x, square=True)
+    with failing_as("cholesky", "a matrix is not positive definite; add to its diagonal, or see eigh"):
+        values = np.linalg.cholesky(host.widened(x), upper=bool(upper))
+
+    def derivative(gradient: Tensor, x: Tensor) -> Tensor:
+        factor = cholesky(x, upper=upper)
+        above, gradient = (factor, adjoint(gradient)) if upper else (adjoint(factor), gradient)
+        half = _lower_half(above @ gradient)
+        return _over_adjoint(solve(above, (half + adjoint(half)) * 0.5), above)
+
+    return result_of("cholesky", x, values, host.float_format(x), derivative)
+
+
+def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
+    """`Q` with orthonormal columns and an upper triangular `R` whose product is `x`, computed on the host.
+
+    With `mode="complete"`, `Q` is square.
+
+    >>> import anyfloat as af
+    >>> abs(af.linalg.qr(af.asarray([[3.0], [4.0]])).R).tolist()
+    [[5.0]]
+    """
+    x = matrices("qr", x)
+    check_choice("qr", "mode", mode, ("reduced", "complete"))
+    with failing_as("qr"):
+        values = np.linalg.qr(host.widened(x), "reduced" if mode == "reduced" else "complete")
+    rows, columns = x.shape[-2:]
+
+    def derivative(gradient: Tensor, x: Tensor, is_of_q: bool) -> Tensor:
+        if mode == "complete" and rows > columns:
+            raise GradientError(
+                f"qr: the complete factors of {rows} x {columns} matrices have no derivative; "
+                'use mode="reduced"'
+            )
+        q, r = qr(x)
+        inner = adjoint(q) @ gradient if is_of_q else -(gradient @ adjoint(r))
+        if rows >= columns:
+            half = _lower_half(adjoint(inner))
+            turn = q @ (half + adjoint(half))
+            return _over_adjoint(gradient - turn if is_of_q else -turn, r)
+        first = _over_adjoint(q @ _lower_half(_skew(inner)), r[..., :rows])
+        padded = first @ eye(rows, columns, dtype=first.dtype, device=x.device)
+        return padded if is_of_q else padded + q @ gradient
+
+    format = host.float_format(x)
+    return QRResult(
+        result_of("qr", x, values.Q, format, lambda gradient, x: derivative(gradient, x, True)),
+        result_of("qr", x, values.R, format, lambda gradient, x: derivative(gradient, x, False)),
+    )
+
+
+def eigh(x: Tensor, /) -> EigResult:
+    """A Hermitian matrix's eigenvalues, ascending, and its eigenvectors as columns, computed on the host.
+
+    Only the lower triangle is read.
+
+    >>> import anyfloat as af
+    >>> af.linalg.eigh(af.asarray([[2.0, 1.0], [1.0, 2.0]])).eigenvalues.tolist()
+    [1.0, 3.0]
+    """
+    x = matrices("eigh", x, square=True)
+    with failing_as("eigh"):
+        values, vectors = np.linalg.eigh(host.widened(x))
+    format = host.float_format(x)
+    return EigResult(
+        result_of("eigh", x, values, real_part(format), _of_hermitian_values),
+        result_of("eigh", x, vectors, format, _of_hermitian_vectors),
+    )
+
+
+def eigvalsh(x: Tensor, /) -> Tensor:
+    """The eigenvalues of `eigh` alone.
+
+    >>> import anyfloat as af
+    >>> af.linalg.eigvalsh(af.asarray([[2.0, 1.0], [1.0, 2.0]])).tolist()
+    [1.0, 3.0]
+    """
+    x = matrices("eigvalsh", x, square=True)
+    with failing_as("eigvalsh"):
+        values = np.linalg.eigvalsh(host.widened(x))
+    return result_of("eigvalsh", x, values, real_part(host.float_format(x)), _of_hermitian_values)
+
+
+def _of_hermitian_values(gradient: Tensor, x: Tensor) -> Tensor:
+    vectors = eigh(x).eigenvectors
+    return (vectors * gradient[..., None, :]) @ adjoint(vectors)
+
+
+def _of_hermitian_vectors(gradient: Tensor, x: Tensor) -> Tensor:
+    values, vectors = eigh(x)
+    return vectors @ _over_gaps(_skew(adjoint(vectors) @ gradient) * 0.5, values) @ adjoint(vectors)
+
+
+def eig(x: Tensor, /) -> EigResult:
+    """The eigenvalues, in no order, and unit eigenvectors as columns, computed on the host. Both are complex.
+
+    >>> import anyfloat as af
+    >>> af.linalg.eig(af.asarray([[0.0, -1.0], [1.0, 0.0]])).eigenvalues.imag.tolist()
+    [1.0, -1.0]
+    """
+    x = matrices("eig", x, square=True)
+    with failing_as("eig"):
+        values, vectors = np.linalg.eig(host.widened(x))
+    format = host.complex_format(x)
+    return EigResult(
+        result_of("eig", x, values, format, _of_values), result_of("eig", x, vectors, format, _of_vectors)
+    )
+
+
+def eigvals(x: Tensor, /) -> Tensor:
+    """The eigenvalues of `eig` alone.
+
+    >>> import anyfloat as af
+    >>> af.linalg.eigvals(af.asarray([[2.0, 1.0], [0.0, 3.0]])).tolist()
+    [(2+0j), (3+0j)]
+    """
+    x = matrices("eigvals", x, square=True)
+    with failing_as("eigvals"):
+        array = host.widened(x)
+        # Without vectors LAPACK may find another order, and the derivative needs that of eig.
+        values = np.linalg.eig(array).eigenvalues if x.requires_grad else np.linalg.eigvals(array)
+    return result_of("eigvals", x, values, host.complex_format(x), _of_values)
+
+
+def _of_values(gradient: Tensor, x: Tensor) -> Tensor:
+    back = adjoint(eig(x).eigenvectors)
+    return solve(back, gradient[..., None] * back)
+
+
+def _of_vectors(gradient: Tensor, x: Tensor) -> Tensor:
+    values, vectors = eig(x)
+    back = adjoint(vectors)
+    inner = back @ gradient
+    inner = inner - back @ (vectors * diagonal(inner).real[..., None, :])  # the vectors keep their length
+    return solve(back, _over_gaps(inner, conjugate(values)) @ back)
+
+
+def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
+    """`U`, descending singular values `S` and `Vh`, computed on the host.
+
+    `U` and `Vh` are square, or with `full_matrices=False` such that `(U * S[..., None, :]) @ Vh` is `x`.
+
+    >>> import anyfloat as af
+    >>> U, S, Vh = af.linalg.svd(af.asarray([[3.0, 0.0, 4.0]]))
+    >>> U.shape, S.tolist(), Vh.shape
+    ((1, 1), [5.0], (3, 3))
+    """
+    x = matrices("svd", x)
+    with failing_as("svd"):
+        values = np.linalg.svd(finite("svd", x), full_matrices=bool(full_matrices))
+    count, format = min(x.shape[-2:]), host.float_format(x)
+
+    def factors(x: Tensor) -> SVDResult:
+        left, sizes, right = svd(x, full_matrices=full_matrices)
+        return SVDResult(left[..., :count], sizes, right[..., :count, :])
+
+    def of_left(gradient: Tensor, x: Tensor) -> Tensor:
+        return _of_singular_vectors(gradient[..., :count], *factors(x))
+
+    def of_right(gradient: Tensor, x: Tensor) -> Tensor:
+        left, sizes, right = factors(x)
+        return adjoint(
+            _of_singular_vectors(adjoint(gradient[..., :count, :]), adjoint(right), sizes, adjoint(left))
+        )
+
+    return SVDResult(
+        result_of("svd", x, values.U, format, of_left),
+        result_of("svd", x, values.S, real_part(format), of_singular_values),
+        result_of("svd", x, values.Vh, format, of_right),
+    )
+
+
+def svdvals(x: Tensor, /) -> Tensor:
+    """The singular values of `svd` alone.
+
+    >>> import anyfloat as af
+    >>> af.linalg.svdvals(af.asarray([[0.0, -2.0], [3.0, 0.0]])).tolist()
+    [3.0, 2.0]
+    """
+    x = matrices("svdvals", x)
+    with failing_as("svdvals"):
+        values = np.linalg.svdvals(finite("svdvals", x))
+    return result_of("svdvals", x, values, real_part(host.float_format(x)), of_singular_values)
+
+
+def of_singular_values(gradient: Tensor, x: Tensor) -> Tensor:
+    left, _, right = svd(x, full_matrices=False)
+    return (left * gradient[..., None, :]) @ right
+
+
+def _of_singular_vectors(gradient: Tensor, left: Tensor, sizes: Tensor, right: Tensor) -> Tensor:
+    """From the gradient of the left ones."""
+    inner, row = adjoint(left) @ gradient, sizes[..., None, :]
+    # The squares' difference is taken as a product, since a square could overflow.
+    sums = where(_on_diagonal(inner), 1, row + sizes[..., None])
+    middle = _over_gaps(_skew(inner) * (row / sums), sizes)
+    if left.dtype.kind == "c":  # each side takes half of a change of phase
+        middle = middle + where(_on_diagonal(inner), _skew(inner) / (4 * row), 0)
+    result = left @ middle
+    if left.shape[-2] > left.shape[-1]:
+        result = result + (gradient - left @ inner) / row
+    return result @ right

@@ -1,0 +1,217 @@
+"""Inverses, linear systems, determinants and ranks, on the host."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anyfloat.core.apply import as_operand
+from anyfloat.core.arrays import Array
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import LinAlgError, OperandError, ShapeError
+from anyfloat.formats import arithmetic_format, float32, int64, real_part
+from anyfloat.layout import broadcast_shapes
+from anyfloat.linalg.common import (
+    NO_CONVERGENCE,
+    SINGULAR,
+    adjoint,
+    conjugate,
+    failing_as,
+    matrices,
+    result_of,
+    wide,
+)
+from anyfloat.ops import host
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def inv(x: Tensor, /) -> Tensor:
+    """The inverse, computed on the host. A singular matrix raises `LinAlgError`.
+
+    >>> import anyfloat as af
+    >>> af.linalg.inv(af.asarray([[2, 0], [0, 3]], dtype="e4m3")).tolist()
+    [[0.5, 0.0], [0.0, 0.34375]]
+    """
+    return inverse("inv", x)
+
+
+def inverse(op: str, x: Tensor) -> Tensor:
+    x = matrices(op, x, square=True)
+    with failing_as(op, SINGULAR):
+        values = np.linalg.inv(host.widened(x))
+
+    def derivative(gradient: Tensor, x: Tensor) -> Tensor:
+        back = adjoint(inv(x))
+        return -(back @ gradient @ back)
+
+    return result_of(op, x, values, host.float_format(x), derivative)
+
+
+def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """The `y` for which `x1 @ y` is `x2`, computed on the host. `x2` is a vector only if it has one axis.
+
+    >>> import anyfloat as af
+    >>> af.linalg.solve(af.asarray([[2.0, 1.0], [0.0, 4.0]]), af.asarray([4.0, 8.0])).tolist()
+    [1.0, 2.0]
+    """
+    x1, x2 = matrices("solve", x1, square=True), host.operand("solve", x2)
+    host.check_one_device("solve", x1, x2)
+    is_vector = x2.ndim == 1
+    if not x2.ndim or x2.shape[0 if is_vector else -2] != x1.shape[-1]:
+        raise ShapeError(
+            f"solve: matrices of shape {x1.shape} need a right-hand side of shape ({x1.shape[-1]},) or "
+            f"(..., {x1.shape[-1]}, K), got {x2.shape}"
+        )
+    broadcast_shapes("solve", [x1.shape[:-2], x2.shape[:-2]])
+    with failing_as("solve", SINGULAR):
+        values = np.linalg.solve(host.widened(x1), host.widened(x2))
+
+    def derivative(gradient: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+        left = wide(left)
+        if is_vector:
+            gradient, right = gradient[..., None], right[:, None]
+        of_right = solve(adjoint(left), gradient)
+        return -(of_right @ adjoint(solve(left, right))), of_right[..., 0] if is_vector else of_right
+
+    result = host.rounded(values, host.float_format(x1, x2), x1.device)
+    return host.recorded("solve", result, (x1, x2), derivative)
+
+
+def det(x: Tensor, /) -> Tensor:
+    """The determinant, computed on the host. `slogdet` reaches those that the format cannot hold.
+
+    >>> import anyfloat as af
+    >>> af.linalg.det(af.asarray([[1.0, 2.0], [3.0, 4.0]])).item()
+    -2.0
+    """
+    x = matrices("det", x, square=True)
+    with failing_as("det"):
+        values = np.linalg.det(host.widened(x))
+    return result_of(
+        "det",
+        x,
+        values,
+        host.float_format(x),
+        lambda gradient, x: gradient[..., None, None] * _adjugate(adjoint(x)),
+    )
+
+
+def _adjugate(x: Tensor) -> Tensor:
+    """`det(x) * inv(x)`, which exists for a singular matrix too."""
+    array = host.widened(x)
+    values = np.empty_like(array)
+    with failing_as("det"):
+        determinants = np.asarray(np.linalg.det(array))
+        is_singular = determinants == 0
+        values[~is_singular] = determinants[~is_singular][:, None, None] * np.linalg.inv(array[~is_singular])
+        left, sizes, right = np.linalg.svd(array[is_singular])
+        others = np.where(np.eye(x.shape[-1], dtype=bool), 1, sizes[:, None, :]).prod(-1)
+        signs = np.linalg.det(left) * np.linalg.det(right)
+        values[is_singular] = signs[:, None, None] * (left @ (others[:, :, None] * right)).conj().mT
+
+    def derivative(gradient: Tensor, x: Tensor) -> Tensor:
+        result, back = _adjugate(x), adjoint(inverse("det", x))
+        weight = (gradient * conjugate(result)).sum((-2, -1), keepdims=True)
+        return weight * back - adjoint(result) @ gradient @ back
+
+    return result_of("det", x, values, x.dtype, derivative)
+
+
+def slogdet(x: Tensor, /) -> SlogdetResult:
+    """The determinant's sign and the logarithm of its magnitude, computed on the host.
+
+    >>> import anyfloat as af
+    >>> sign, logarithm = af.linalg.slogdet(-af.eye(3))
+    >>> sign.item(), logarithm.item()
+    (-1.0, 0.0)
+    """
+    x = matrices("slogdet", x, square=True)
+    with failing_as("slogdet"):
+        sign, logarithm = np.linalg.slogdet(host.widened(x))
+
+    def of_logarithm(gradient: Tensor, x: Tensor) -> Tensor:
+        return gradient[..., None, None] * adjoint(inverse("slogdet", x))
+
+    def of_sign(gradient: Tensor, x: Tensor) -> Tensor:
+        if x.dtype.kind != "c":
+            return x * 0
+        return of_logarithm((gradient * slogdet(x).sign.conj()).imag * 1j, x)
+
+    format = host.float_format(x)
+    return SlogdetResult(
+        result_of("slogdet", x, sign, format, of_sign),
+        result_of("slogdet", x, logarithm, real_part(format), of_logarithm),
+    )
+
+
+def finite(op: str, x: Tensor) -> Array:
+    """The values for a singular value decomposition. On an infinity, LAPACK's may never return."""
+    array = host.widened(x)
+    if not np.isfinite(array).all():
+        raise LinAlgError(f"{op}: {NO_CONVERGENCE}")
+    return array
+
+
+def _tolerance(op: str, x: Tensor, rtol: Any) -> Array:
+    """The default follows the arithmetic type: a narrow format's epsilon gives most matrices rank 0."""
+    if rtol is None:
+        is_single = real_part(arithmetic_format(host.float_format(x))) is float32
+        return np.asarray(max(x.shape[-2:]) * float(np.finfo(np.float32 if is_single else np.float64).eps))
+    given = as_operand(op, rtol)
+    values = np.array(host.widened(given) if isinstance(given, Tensor) else given)
+    if values.dtype.kind == "c":
+        raise OperandError(f"{op}: rtol must be real, got {rtol!r}")
+    broadcast_shapes(op, [x.shape[:-2], values.shape])
+    return values
+
+
+def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
+    """How many singular values exceed `rtol` times the largest, computed on the host.
+
+    By default `rtol` is the longer side times the epsilon of the format's arithmetic type.
+
+    >>> import anyfloat as af
+    >>> af.linalg.matrix_rank(af.ones((3, 3))).item()
+    1
+    """
+    x = matrices("matrix_rank", x)
+    tolerance = _tolerance("matrix_rank", x, rtol)
+    with failing_as("matrix_rank"):
+        sizes = np.linalg.svdvals(finite("matrix_rank", x))
+        return host.rounded((sizes > sizes[..., :1] * tolerance[..., None]).sum(-1), int64, x.device)
+
+
+def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
+    """The pseudo-inverse, computed on the host. It keeps the singular values that `matrix_rank` counts.
+
+    >>> import anyfloat as af
+    >>> af.linalg.pinv(af.ones((1, 4))).tolist()
+    [[0.25], [0.25], [0.25], [0.25]]
+    """
+    x = matrices("pinv", x)
+    return _pseudo_inverse(x, _tolerance("pinv", x, rtol))
+
+
+def _pseudo_inverse(x: Tensor, tolerance: Array) -> Tensor:
+    with failing_as("pinv"):
+        left, sizes, right = np.linalg.svd(finite("pinv", x), full_matrices=False)
+        reciprocals = np.where(sizes > sizes[..., :1] * tolerance[..., None], 1 / sizes, 0)
+        values = ((left * reciprocals[..., None, :]) @ right).conj().mT
+
+    def derivative(gradient: Tensor, x: Tensor) -> Tensor:
+        result = _pseudo_inverse(x, tolerance)
+        if x.shape[-2] > x.shape[-1]:
+            return adjoint(_of_wide_matrix(adjoint(gradient), adjoint(x), adjoint(result)))
+        return _of_wide_matrix(gradient, x, result)
+
+    return result_of("pinv", x, values, host.float_format(x), derivative)
+
+
+def _of_wide_matrix(gradient: Tensor, x: Tensor, result: Tensor) -> Tensor:
+    """Golub and Pereyra's formula, ordered so that each product has the shorter side."""
+    back, turned = adjoint(result), adjoint(gradient)
+    columns, rows = (turned @ result) @ back, (back @ result) @ turned
+    return columns - (x @ result) @ columns + rows - (rows @ result) @ x - (back @ gradient) @ back

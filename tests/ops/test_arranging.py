@@ -137,6 +137,7 @@ def test_no_axes_and_no_elements(device):
     assert_values(af.pad(none, 1), np.zeros((2, 5)))
     assert [each.shape for each in (af.roll(none, 1, 0), af.tril(none), af.concat([none]))] == [(0, 3)] * 3
     assert af.tile(none, (2, 0)).shape == (0, 0)
+    assert af.tile(one.reshape((1,) * 64), 2).shape == (1,) * 63 + (2,)
     assert af.unstack(none) == af.meshgrid() == af.broadcast_arrays() == af.broadcast_shapes() == ()
 
 

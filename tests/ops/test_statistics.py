@@ -159,6 +159,11 @@ def test_small_terms_beside_the_largest_are_kept(device):
     assert af.softmax(af.asarray([1, 2], "e4m3", device=device)).tolist() == [0.28125, 0.75]
 
 
+def test_large_integers_are_subtracted_exactly(device):
+    x = af.asarray([2**60, 2**60 + 1], device=device)
+    assert af.softmax(x).tolist() == pytest.approx([1 / (1 + math.e), math.e / (1 + math.e)], rel=1e-6)
+
+
 def test_special_values():
     inf, nan = math.inf, math.nan
     values = np.array(

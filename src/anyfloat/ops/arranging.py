@@ -17,7 +17,7 @@ from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import full, zeros
 from anyfloat.ops.joining import copy_into, join
 from anyfloat.ops.results import evaluate
-from anyfloat.ops.shapes import along, as_axis, broadcast_to, expand_dims, moveaxis, reshape, resized
+from anyfloat.ops.shapes import along, as_axis, broadcast_to, expand_dims, moveaxis, reshape, resized, squeeze
 
 __all__ = ["diagonal", "diff", "flip", "meshgrid", "roll", "sliding_window_view", "tile", "tril", "triu"]
 
@@ -89,8 +89,16 @@ def tile(x: Tensor, repetitions: int | Sequence[int], /) -> Tensor:
     x, counts = as_tensor("tile", x), as_shape("tile", repetitions)
     rank = max(x.ndim, len(counts))
     pairs = list(zip((1,) * (rank - len(counts)) + counts, (1,) * (rank - x.ndim) + x.shape, strict=True))
-    spread = expand_dims(x, (*range(2 * (rank - x.ndim)), *range(2 * (rank - x.ndim), 2 * rank, 2)))
-    repeated = plain_copy(broadcast_to(spread, [size for pair in pairs for size in pair]))
+    # Each axis becomes two, of which the outer repeats. Those of size 1 are left out, to stay within the
+    # rank.
+    axes = [
+        (size, is_outer)
+        for pair in pairs
+        for size, is_outer in zip(pair, (True, False), strict=True)
+        if size != 1
+    ]
+    spread = expand_dims(squeeze(x), tuple(number for number, (_, is_outer) in enumerate(axes) if is_outer))
+    repeated = plain_copy(broadcast_to(spread, [size for size, _ in axes]))
     return owning(reshape(repeated, [math.prod(pair) for pair in pairs]))
 
 

@@ -9,7 +9,7 @@ from anyfloat.core import tape
 from anyfloat.core.apply import as_operand, as_tensor, run
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
-from anyfloat.core.tensor import Tensor, allocate, as_shape, check_choice
+from anyfloat.core.tensor import Tensor, allocate, as_integers, as_shape, check_choice
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import promote
 from anyfloat.layout import Shape
@@ -83,7 +83,10 @@ def pad(x: Tensor, /, pad_width: Any, mode: str = "constant", *, constant_values
     """
     x = as_tensor("pad", x)
     check_choice("pad", "mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
-    widths = [as_shape("pad", pair) for pair in _pairs("pad_width", pad_width, x.ndim)]
+    widths = [
+        as_shape("pad", as_integers("pad", "pad_width", pair))
+        for pair in _pairs("pad_width", pad_width, x.ndim)
+    ]
     if mode == "constant":
         values = _pairs("constant_values", 0 if constant_values is None else constant_values, x.ndim)
         return _constant(x, widths, values)

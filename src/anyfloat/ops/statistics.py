@@ -221,9 +221,13 @@ def std(
     return _checked_spread("std", x, axis, correction, ddof, keepdims)
 
 
+def _below(x: Tensor, largest: Tensor) -> Tensor:
+    return x - largest if is_inexact(x.dtype) else _integer_gap(x, largest)
+
+
 def _exponential_terms(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
     is_largest = astype(x, largest.dtype) == largest
-    return is_largest, where(is_largest, 0, exp(x - largest))
+    return is_largest, where(is_largest, 0, exp(_below(x, largest)))
 
 
 def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) -> Tensor:
@@ -231,17 +235,16 @@ def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) ->
 
     def finish(largest: Tensor, excess: Tensor, x: Tensor) -> Tensor:
         if over.op == "softmax":
-            return astype(exp(x - largest) / (1 + excess), format)
-        return astype(
-            largest + _log1p(excess) if over.op == "logsumexp" else (x - largest) - _log1p(excess), format
-        )
+            return astype(exp(_below(x, largest)) / (1 + excess), format)
+        if over.op == "log_softmax":
+            return astype(_below(x, largest) - _log1p(excess), format)
+        return astype(largest + _log1p(excess), format)
 
-    source, wide = x.detach(), arithmetic_format(format)
-    largest = over.fold(Extreme(wide, largest=True), lambda x: x, source)
-    excess = over.fold(Excess(wide), _exponential_terms, source, largest)
-    return over.finish(
-        evaluate(finish, largest, excess, source), x, partial(_normalized_gradient, over), keepdims
-    )
+    source, exact = x.detach(), catalogue.int32 if x.dtype.kind == "b" else arithmetic_format(x.dtype)
+    largest = over.fold(Extreme(exact, largest=True), lambda x: x, source)
+    excess = over.fold(Excess(arithmetic_format(format)), _exponential_terms, source, largest)
+    result = evaluate(finish, largest, excess, source)
+    return over.finish(result, x, partial(_normalized_gradient, over), keepdims)
 
 
 def _normalized_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:

@@ -3,18 +3,20 @@
 import numpy as np
 import pytest
 
-from anyfloat.numerics import complex_math
-from anyfloat.numerics.number import Complex, parts_of
-from tests.support.kernels import evaluate
+from tests.support.accuracy import (
+    COMPLEX_FUNCTIONS,
+    apply_complex,
+    complex_errors,
+    complex_inputs,
+    joined,
+    worst_complex,
+)
 from tests.support.ulps import (
-    any_floats,
     assert_same_bits,
     assert_within,
     each_target,
     each_type,
     log_uniform,
-    near_quarter_turns,
-    ulp,
     widened,
 )
 
@@ -22,62 +24,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 inf, nan = np.inf, np.nan
 
 
-def joined(real, imag):
-    z = np.empty(real.shape, np.result_type(real, np.complex64))
-    z.real, z.imag = real, imag
-    return z
-
-
 def as_complex(numbers, dtype):
     return np.array(numbers, np.result_type(dtype, np.complex64))
 
 
-def apply(name, *operands, target=None, lanes=4):
-    def function(*parts):
-        return parts_of(getattr(complex_math, name)(*map(Complex, parts[::2], parts[1::2])))
-
-    parts = [part for z in operands for part in (z.real, z.imag)]
-    result = evaluate(function, *parts, target=target, lanes=lanes)
-    return joined(*result) if isinstance(result, tuple) else result
-
-
 def assert_close(bound, result, exact, *inputs):
-    """Parts that overflow must be the same infinity; the others are measured against the norm."""
-    rounded = exact.astype(result.dtype)
-    sides = [(result.real, rounded.real, exact.real), (result.imag, rounded.imag, exact.imag)]
-    distance = np.hypot(
-        *(np.where(np.isinf(near) & (got == near), 0, got - true) for got, near, true in sides)
-    )
-    size = abs(exact)
-    unit = np.maximum(ulp(size, result.real.dtype), size * np.finfo(result.dtype).eps / 2)
-    errors = np.where(distance == 0, 0, distance / unit / bound)
+    errors = complex_errors(result, exact) / bound
     at = errors.argmax()
     assert errors[at] <= 1, f"{[z[at] for z in inputs]} gave {result[at]!r}, not {exact[at]!r}"
-
-
-def finite_inputs(dtype, seed=0):
-    info, random = np.finfo(dtype), np.random.default_rng(seed)
-
-    def sized(low, high):
-        return log_uniform(random, dtype, low, high)
-
-    anywhere, angle, poles = any_floats(random, dtype), sized(-20, 2), near_quarter_turns(dtype)
-    overflow = np.log(info.max) + sized(-4, 0)
-    pairs = [
-        (any_floats(random, dtype), any_floats(random, dtype)),
-        (anywhere, anywhere * sized(-3, 3)),
-        (sized(-3, 3), sized(-3, 3)),
-        (sized(-30, 10), sized(-30, 30)),
-        (np.cos(angle), np.sin(angle)),
-        (1 + sized(-info.nmant - 2, -1), sized(-info.nmant - 8, -1)),
-        (overflow, sized(-3, 3)),
-        (-overflow - abs(sized(-2, 6)), sized(-3, 3)),
-        (np.resize(sized(-80, 0), poles.size), poles),
-        [sized(info.minexp - info.nmant + 1, info.minexp + 3) for _ in range(2)],
-        [sized(info.maxexp - 3, info.maxexp - 0.01) for _ in range(2)],
-    ]
-    z = joined(*(np.concatenate([part[::4] for part in side]) for side in zip(*pairs, strict=True)))
-    return z[np.isfinite(z)]
 
 
 def special_inputs(dtype):
@@ -89,17 +43,60 @@ def special_inputs(dtype):
 
 @each_target
 @each_type
-@pytest.mark.parametrize("name", ["sqrt", "exp", "log", "tanh", "sign"])
-def test_unary(name, dtype, target):
-    z = finite_inputs(dtype)
-    assert_close(4, apply(name, z, target=target), getattr(np, name)(widened(z)), z)
+@pytest.mark.parametrize("row", COMPLEX_FUNCTIONS, ids=str)
+def test_unary(row, dtype, target, whole_grid):
+    error, at = worst_complex(row, dtype, target, 1 if whole_grid else 3)
+    assert error <= 4, at
+
+
+@each_target
+@each_type
+@pytest.mark.parametrize("base", [2, 10])
+def test_powers_of_a_real_base(base, dtype, target):
+    random = np.random.default_rng(6)
+    z = joined(*(log_uniform(random, dtype, -9, 5) for _ in range(2)))
+    assert_close(4, apply_complex(f"exp{base}", z, target=target), np.power(base, widened(z)), z)
+
+
+@each_target
+@each_type
+def test_sign(dtype, target):
+    z = complex_inputs(dtype)
+    assert_close(4, apply_complex("sign", z, target=target), np.sign(widened(z)), z)
+
+
+@each_type
+@pytest.mark.parametrize(
+    "name", ["sin", "cos", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"]
+)
+def test_special_values_and_branch_cuts(name, dtype):
+    z = special_inputs(dtype)
+    result, exact = apply_complex(name, z), getattr(np, name)(widened(z))
+    # Annex G leaves the signs open beside a NaN.
+    is_open = np.isnan(exact) | np.isnan(z)
+    for part in (np.real, np.imag):
+        assert_within(4, *(np.where(is_open, abs(part(w)), part(w)) for w in (result, exact)), z)
+
+
+@each_type
+@pytest.mark.parametrize(
+    ("name", "oracle"),
+    [("expm1", lambda z: np.exp(z) - 1), ("log1p", lambda z: np.log(joined(z.real + 1, z.imag)))],
+)
+def test_special_values_beside_one(name, oracle, dtype):
+    z = special_inputs(dtype)
+    result, exact = apply_complex(name, z), oracle(widened(z))
+    assert_within(4, result.real, exact.real, z)
+    assert_within(4, *(np.where(np.isfinite(z.imag), w.imag, abs(w.imag)) for w in (result, exact)), z)
 
 
 @each_target
 @each_type
 def test_absolute(dtype, target):
-    z = np.concatenate([finite_inputs(dtype), special_inputs(dtype)])
-    assert_within(4, apply("absolute", z, target=target), np.hypot(widened(z.real), widened(z.imag)), z)
+    z = np.concatenate([complex_inputs(dtype), special_inputs(dtype)])
+    assert_within(
+        4, apply_complex("absolute", z, target=target), np.hypot(widened(z.real), widened(z.imag)), z
+    )
 
 
 @each_target
@@ -107,7 +104,7 @@ def test_absolute(dtype, target):
 @pytest.mark.parametrize("name", ["sqrt", "exp", "log", "tanh"])
 def test_special_values(name, dtype, target):
     z = special_inputs(dtype)
-    result, exact = apply(name, z, target=target), getattr(np, name)(widened(z))
+    result, exact = apply_complex(name, z, target=target), getattr(np, name)(widened(z))
     if name == "tanh":  # where editions of C differ from the Array API standard, or from each other
         exact.imag = np.where(np.isinf(z.real), np.copysign(0, z.imag), exact.imag)
         exact.real = np.where(z.real == 0, z.real, exact.real)
@@ -123,7 +120,7 @@ def test_sign_of_special_values(dtype, target):
     cases = [(0, 0), (complex(-inf, 2), -1), (complex(2, inf), 1j), (complex(nan, 1), complex(nan, nan))]
     cases += [(complex(inf, nan), complex(nan, nan)), (complex(inf, inf), complex(nan, nan))]
     z, expected = as_complex(cases, dtype).T.copy()
-    assert_same_bits(apply("sign", z, target=target).view(dtype), expected.view(dtype))
+    assert_same_bits(apply_complex("sign", z, target=target).view(dtype), expected.view(dtype))
 
 
 @each_target
@@ -132,23 +129,23 @@ def test_exp_keeps_a_small_part_beside_one_that_overflows(dtype, target):
     info = np.finfo(dtype)
     real = np.linspace(1, 3.5, 200, dtype=dtype) * np.log(info.max)
     z = joined(real, np.full_like(real, info.smallest_subnormal * 3))
-    assert_within(4, apply("exp", z, target=target).imag, np.exp(widened(z)).imag, z)
+    assert_within(4, apply_complex("exp", z, target=target).imag, np.exp(widened(z)).imag, z)
 
 
 @each_target
 @each_type
 def test_divide(dtype, target):
-    z, w = finite_inputs(dtype), finite_inputs(dtype, seed=1)
+    z, w = complex_inputs(dtype), complex_inputs(dtype, seed=1)
     z = np.resize(z, 2 * w.size)
     w = np.concatenate([w, np.random.default_rng(2).permutation(w)])
-    assert_close(4, apply("divide", z, w, target=target), widened(z) / widened(w), z, w)
+    assert_close(4, apply_complex("divide", z, w, target=target), widened(z) / widened(w), z, w)
 
 
 @each_target
 @each_type
 def test_a_number_over_itself_is_one(dtype, target):
-    z = np.concatenate([finite_inputs(dtype), as_complex([1e-30 + 1e-30j, 3e38 + 3e38j], dtype)])
-    assert (apply("divide", z, z, target=target) == 1).all()
+    z = np.concatenate([complex_inputs(dtype), as_complex([1e-30 + 1e-30j, 3e38 + 3e38j], dtype)])
+    assert (apply_complex("divide", z, z, target=target) == 1).all()
 
 
 @each_target
@@ -171,7 +168,7 @@ def test_divide_special_values(dtype, target):
         (6 + 8j, 2, 3 + 4j),
     ]
     z, w, expected = as_complex(cases, dtype).T.copy()
-    assert_same_bits(apply("divide", z, w, target=target).view(dtype), expected.view(dtype))
+    assert_same_bits(apply_complex("divide", z, w, target=target).view(dtype), expected.view(dtype))
 
 
 @each_target
@@ -180,7 +177,7 @@ def test_power_is_as_good_as_its_conditioning(dtype, target):
     random = np.random.default_rng(3)
     z, w = (joined(*(log_uniform(random, dtype, -6, high) for _ in range(2))) for high in (6, 2))
     exponent = widened(w) * np.log(widened(z))
-    assert_close(4 * (1 + abs(exponent)), apply("power", z, w, target=target), np.exp(exponent), z, w)
+    assert_close(4 * (1 + abs(exponent)), apply_complex("power", z, w, target=target), np.exp(exponent), z, w)
 
 
 @each_target
@@ -188,14 +185,14 @@ def test_power_is_as_good_as_its_conditioning(dtype, target):
 def test_whole_powers_are_as_good_as_repeated_multiplication(dtype, target):
     random = np.random.default_rng(4)
     moderate = joined(log_uniform(random, dtype, -2, 2), log_uniform(random, dtype, -2, 2))
-    extreme = finite_inputs(dtype)
+    extreme = complex_inputs(dtype)
     z = np.concatenate([moderate, extreme])
     count = np.concatenate([random.integers(-64, 65, moderate.size), random.integers(-3, 4, extreme.size)])
     # A complex product is within sqrt(5) ulp (Brent, Percival and Zimmermann), and a reciprocal within 4.
     bound = np.maximum(5**0.5 * (abs(count) - 1), 0.5) + 4 * (count < 0)
     exact = widened(z) ** count
     kept = np.isfinite(exact.astype(z.dtype))
-    result = apply("power", z, count.astype(z.dtype), target=target)
+    result = apply_complex("power", z, count.astype(z.dtype), target=target)
     assert_close(bound[kept], result[kept], exact[kept], z[kept], count[kept])
 
 
@@ -205,12 +202,16 @@ def test_exact_powers(dtype, target):
     cases = [(1j, 2, -1), (1 + 1j, 8, 16), (1 + 2j, 3, -11 - 2j), (2j, -2, -0.25), (1, 2.5 + 1j, 1)]
     cases += [(0, 0, 1), (nan, 0, 1), (inf, 0, 1), (0, 2, 0), (0, 0.5, 0), (0, 1 + 1j, 0), (inf, -1, 0)]
     z, w, expected = as_complex(cases, dtype).T
-    np.testing.assert_array_equal(apply("power", z, w, target=target), expected)
+    np.testing.assert_array_equal(apply_complex("power", z, w, target=target), expected)
 
 
 @pytest.mark.parametrize("name", ["divide", "power"])
 def test_a_lane_does_not_depend_on_the_others(name):
     random = np.random.default_rng(5)
-    pool = [finite_inputs("float32")[::100], special_inputs("float32"), np.arange(-70, 70, dtype="complex64")]
+    pool = [
+        complex_inputs("float32")[::100],
+        special_inputs("float32"),
+        np.arange(-70, 70, dtype="complex64"),
+    ]
     z, w = random.choice(np.concatenate(pool), (2, 20_000))
-    assert_same_bits(*(apply(name, z, w, lanes=lanes).view("float32") for lanes in (16, 1)))
+    assert_same_bits(*(apply_complex(name, z, w, lanes=lanes).view("float32") for lanes in (16, 1)))

@@ -9,6 +9,7 @@ import pytest
 
 from anyfloat import ir
 from anyfloat.numerics import elementary
+from tests.support.accuracy import FUNCTIONS, binary_inputs, unary_inputs, worst_real
 from tests.support.kernels import evaluate
 from tests.support.ulps import (
     SAMPLES,
@@ -23,56 +24,38 @@ from tests.support.ulps import (
     special_values,
     widened,
 )
+from tests.table import BY_NAME
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def unary_inputs(dtype):
-    info, random = np.finfo(dtype), np.random.default_rng(1)
-    thresholds = np.log([info.max, info.smallest_normal, info.smallest_subnormal], dtype=np.float64)
-    seams = [0.75, 0.5**0.5, 2**0.5, 2**0.5 - 1, 1 - 0.5**0.5, 1, 6144, 2**17, 1.5 * 2**20, 2**30]
-    centres = [*abs(thresholds), math.log(2) - thresholds[2], *(np.arange(1, 12) * math.log(2) / 4), *seams]
-    edges = neighbours([*centres, info.smallest_normal, *np.exp2(np.arange(-8, 8))], dtype, 100)
-    return np.concatenate(
-        [
-            special_values(dtype),
-            edges,
-            -edges,
-            any_floats(random, dtype),
-            log_uniform(random, dtype, -60, 0),
-            log_uniform(random, dtype, -3, 3),
-            log_uniform(random, dtype, 3, 32),
-            log_uniform(random, dtype, info.minexp - info.nmant, info.minexp + 2),
-            1 + log_uniform(random, dtype, -info.nmant, -1),
-            random.uniform(thresholds[2] - 3, thresholds[0] + 3, SAMPLES).astype(dtype),
-        ]
-    )
-
-
-def binary_inputs(dtype):
-    info, random = np.finfo(dtype), np.random.default_rng(2)
-    anywhere = any_floats(random, dtype)
-    pairs = [
-        [grid.ravel() for grid in np.meshgrid(special_values(dtype), special_values(dtype))],
-        (any_floats(random, dtype), any_floats(random, dtype)),
-        (anywhere, anywhere * log_uniform(random, dtype, -4, 4)),
-        (anywhere * random.integers(-99, 99, SAMPLES).astype(dtype), anywhere),
-        [log_uniform(random, dtype, -30, 30) for _ in range(2)],
-        [log_uniform(random, dtype, info.minexp - info.nmant, info.minexp + 4) for _ in range(2)],
-        [log_uniform(random, dtype, info.maxexp - 3, info.maxexp - 0.01) for _ in range(2)],
-        [random.integers(-20, 20, SAMPLES).astype(dtype) for _ in range(2)],
-    ]
-    return [np.concatenate(side) for side in zip(*pairs, strict=True)]
+@each_target
+@each_type
+@pytest.mark.parametrize("row", FUNCTIONS, ids=str)
+def test_errors_are_within_their_bounds(row, dtype, target, whole_grid):
+    error, at = worst_real(row, dtype, target, 5 if whole_grid else 61)
+    assert error <= max(row.ulps, 0.5), at
 
 
 @each_target
 @each_type
-@pytest.mark.parametrize(("name", "bound"), [("exp", 2), ("log", 2), ("tanh", 2), ("expm1", 4), ("log1p", 4)])
-def test_unary(name, bound, dtype, target):
-    x = unary_inputs(dtype)
-    assert_within(
-        bound, evaluate(getattr(elementary, name), x, target=target), getattr(np, name)(widened(x)), x
-    )
+@pytest.mark.parametrize(("base", "exponents"), [(2, range(-126, 128)), (10, range(11))])
+def test_whole_powers_of_a_base_are_exact_both_ways(base, exponents, dtype, target):
+    powers, exponents = np.array([float(base) ** n for n in exponents], dtype), np.array(exponents, dtype)
+    assert_same_bits(evaluate(getattr(elementary, f"exp{base}"), exponents, target=target), powers)
+    assert_same_bits(evaluate(getattr(elementary, f"log{base}"), powers, target=target), exponents)
+
+
+@each_type
+@pytest.mark.parametrize("order", range(4))
+def test_polygamma(order, dtype):
+    x = np.concatenate([np.linspace(-6.3, 12.2, 38), [1e-3, -1e-3, 1e4, -1000.25]]).astype(dtype)
+    with mpmath.workprec(100):
+        exact = np.array([float(mpmath.polygamma(order, point)) for point in x.tolist()])
+    result = evaluate(lambda x: elementary.polygamma(order, x), x)
+    # Each power of the cotangent brings the errors of a sine and a cosine, and the two terms may cancel.
+    bound = 8 * (order + 1) * np.finfo(dtype).eps
+    np.testing.assert_allclose(result, exact, rtol=bound, atol=bound * math.factorial(order))
 
 
 @each_target
@@ -109,16 +92,6 @@ def test_sin_cos_pi(dtype, target):
 
 @each_target
 @each_type
-@pytest.mark.parametrize(("name", "oracle"), [("atan2", np.arctan2), ("hypot", np.hypot)])
-def test_polar(name, oracle, dtype, target):
-    x, y = binary_inputs(dtype)
-    assert_within(
-        4, evaluate(getattr(elementary, name), x, y, target=target), oracle(widened(x), widened(y)), x, y
-    )
-
-
-@each_target
-@each_type
 def test_power(dtype, target):
     info, random = np.finfo(dtype), np.random.default_rng(5)
     # The error of the logarithm is magnified most when the result is near either end of the range.
@@ -148,11 +121,12 @@ def test_power_is_exact_where_the_result_is_a_float(dtype, target):
 @pytest.mark.parametrize("name", ["remainder", "floor_divide"])
 def test_division_equals_numpy(name, dtype, target):
     x, y = binary_inputs(dtype)
-    assert_same_bits(evaluate(getattr(elementary, name), x, y, target=target), getattr(np, name)(x, y))
+    assert_same_bits(evaluate(getattr(elementary, name), x, y, target=target), BY_NAME[name].reference(x, y))
 
 
 def every_function(x, y):
     unary = [elementary.exp, elementary.expm1, elementary.log, elementary.log1p, elementary.tanh]
+    unary += [elementary.lgamma, elementary.erfc, elementary.sinh, elementary.asinh, elementary.acos]
     binary = [
         elementary.atan2,
         elementary.hypot,

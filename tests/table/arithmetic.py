@@ -12,13 +12,16 @@ def _operation(name, function, **options):
     return Elementwise(name, reference, domains=(ANY,) * reference.nin, integer=function, **options)
 
 
-def _division(name, function):
+def _floor_divide(x, y):
+    """With an infinity, the Array API standard differs from NumPy."""
+    return np.where(np.isinf(x) | np.isinf(y), x / y, np.floor_divide(x, y))
+
+
+def _division(name, reference, function):
     def integer(x, y):
         return function(x, y) if y else 0
 
-    return Elementwise(
-        name, getattr(np, name), kinds="biuf", domains=(ANY, POSITIVE), integer=integer, divides=True
-    )
+    return Elementwise(name, reference, kinds="biuf", domains=(ANY, POSITIVE), integer=integer, divides=True)
 
 
 ROWS = [
@@ -28,8 +31,8 @@ ROWS = [
     Elementwise(
         "divide", np.divide, "inexact", domains=(ANY, POSITIVE), fraction=operator.truediv, complex_ulps=4
     ),
-    _division("floor_divide", operator.floordiv),
-    _division("remainder", operator.mod),
+    _division("floor_divide", _floor_divide, operator.floordiv),
+    _division("remainder", np.remainder, operator.mod),
     _operation("negative", operator.neg),
     _operation("positive", operator.pos),
     _operation("square", lambda x: x * x, fraction=lambda x: x * x, complex_ulps=4),

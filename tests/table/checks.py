@@ -73,7 +73,8 @@ def check_elementwise(row, result, operands):
             assert_equal(result, row.reference(*(_compared(x, wide) for x in inputs)))
         elif (
             row.is_arithmetic
-            and result.dtype.kind == "f"
+            and not row.least_size
+            and all(each.kind != "c" for each in formats)
             and not capabilities(result.device).exact_arithmetic
         ):
             precise = np.longdouble if row.ulps else wide

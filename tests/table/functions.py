@@ -53,6 +53,14 @@ def _log1p(x):
     return np.where(abs(x) < 0.5, near, np.log(1 + x))
 
 
+def _sigmoid(x):
+    """By way of tanh near the poles, where 1 + exp(-x) cancels."""
+    left = np.where(x.real < 0, x, -x)
+    return np.where(
+        abs(x.real) < 1, (1 + np.tanh(x / 2)) / 2, np.where(x.real < 0, np.exp(left), 1) / (1 + np.exp(left))
+    )
+
+
 def _function(name, reference, *domains, ulps=4, kinds="biufc", **options):
     return Elementwise(
         name, reference, "inexact", kinds, domains or (ANY,), ulps=ulps, complex_ulps=4, **options
@@ -77,13 +85,13 @@ ROWS += [
     _function("hypot", np.hypot, ANY, ANY, kinds=_REAL),
     Elementwise("angle", np.angle, "inexact real", ulps=4, complex_ulps=4),
     _function("expm1", np.expm1),
-    _function("exp2", np.exp2, kinds=_REAL),
-    _function("exp10", lambda x: np.power(10, x), kinds=_REAL),
+    _function("exp2", np.exp2),
+    _function("exp10", lambda x: np.power(10, x)),
     _function("log1p", _log1p, (-0.5, 3.0)),
     _function("log2", np.log2, POSITIVE),
     _function("log10", np.log10, POSITIVE),
     _function("logaddexp", np.logaddexp, ANY, ANY, kinds=_REAL, least_size=1),
-    _function("sigmoid", lambda x: 1 / (1 + np.exp(-x)), kinds=_REAL),
+    _function("sigmoid", _sigmoid),
     _function("rsqrt", lambda x: 1 / np.sqrt(x), POSITIVE),
     _function("reciprocal", lambda x: 1 / x, POSITIVE, ulps=0, fraction=lambda x: 1 / x),
     _function("erf", lambda x: np.copysign(_erf(x), x), kinds=_REAL),

@@ -9,7 +9,7 @@ from anyfloat import ir
 from anyfloat.ir import Operand, Value
 from anyfloat.ir.values import unify
 from anyfloat.numerics import elementary
-from anyfloat.numerics.elementary.coefficients import LOG2_E, LOG10_E
+from anyfloat.numerics.elementary.coefficients import LOG2_E, LOG10_E, LOG_TEN, LOG_TWO
 from anyfloat.numerics.elementary.exponential import split_exp, tanh_saturation
 from anyfloat.numerics.elementary.logarithm import log_of_pair
 from anyfloat.numerics.elementary.pairs import Pair
@@ -98,10 +98,42 @@ def log(z: Complex) -> Complex:
 
 
 def expm1(z: Complex) -> Complex:
-    whole, (sine, cosine) = exp(z), elementary.sin_cos(z.imag)
+    return _less_one(exp(z), z.real, *elementary.sin_cos(z.imag))
+
+
+def sigmoid(z: Complex) -> Complex:
+    # With w the one of z and -z on the left, this is 1 or exp(w) over 1 + exp(w), which nears 0 at the poles.
+    is_left = z.real < 0
+    w = _select(is_left, z, -z)
+    decay, (sine, cosine) = exp(w), elementary.sin_cos(w.imag)
+    numerator = _select(is_left, decay, Complex(z.real.like(1), z.real.like(0)))
+    return divide(numerator, -_less_one(-decay, w.real, sine, -cosine))
+
+
+def _less_one(z: Complex, log_length: Value, sine: Value, cosine: Value) -> Complex:
+    """z - 1, from the polar form of z where the difference would cancel."""
     versine = ir.select(cosine > 0.5, sine * sine / (1 + cosine), 1 - cosine)
-    near = ir.multiply_add(elementary.expm1(z.real), cosine, -versine)
-    return Complex(ir.select(abs(z.real) < 1, near + 0, whole.real - 1), whole.imag)
+    near = ir.multiply_add(elementary.expm1(log_length), cosine, -versine)
+    return Complex(ir.select(abs(log_length) < 1, near + 0, z.real - 1), z.imag)
+
+
+def exp2(z: Complex) -> Complex:
+    return _real_to_the(z, LOG_TWO)
+
+
+def exp10(z: Complex) -> Complex:
+    return _real_to_the(z, LOG_TEN)
+
+
+def _real_to_the(z: Complex, log_base: dict[int, tuple[float, ...]]) -> Complex:
+    """exp(z log(base)). What the products lose is put back by the slope, while that is small."""
+    pieces = Pair.constant(log_base, z.real)
+    factor = Pair.ordered_sum(pieces.high, pieces.low)
+    real, imag = factor * z.real, factor * z.imag
+    rough = exp(Complex(real.high, imag.high))
+    mended = rough + rough * Complex(real.low, imag.low)
+    is_small = abs(real.low) + abs(imag.low) < 2.0 ** -(z.real.type.mantissa_bits // 2 + 2)
+    return _select(is_small & ~_has_infinity(rough), mended, rough)
 
 
 def log1p(z: Complex) -> Complex:
@@ -128,6 +160,10 @@ def log10(z: Complex) -> Complex:
 
 def reciprocal(z: Complex) -> Complex:
     return divide(Complex(z.real.like(1), z.real.like(0)), z)
+
+
+def rsqrt(z: Complex) -> Complex:
+    return reciprocal(sqrt(z))
 
 
 def tanh(z: Complex) -> Complex:

@@ -61,6 +61,8 @@ def divide(x1: Number, x2: Number) -> Number:
 def floor_divide(x1: Value, x2: Value) -> Number:
     """`x1 // x2`: the quotient rounded down. An integer divided by 0 gives 0.
 
+    With an infinite operand it is `x1 / x2`, as the Array API standard has it.
+
     >>> import anyfloat as af
     >>> af.floor_divide(af.asarray([7, -7, 1]), af.asarray([2, 2, 0])).tolist()
     [3, -4, 0]

@@ -2,7 +2,6 @@
 
 import math
 
-from anyfloat import ir
 from anyfloat.core.tensor import Tensor
 from anyfloat.ir import Value
 from anyfloat.numerics import complex_math, elementary, residuals
@@ -27,26 +26,26 @@ def expm1(x: Number) -> Number:
     return by_kind(x, real=elementary.expm1, complex=complex_math.expm1)(x)
 
 
-@unary(rules.real_inexact, lambda g, y, x: (g * y * math.log(2),), cost=17)
-def exp2(x: Value) -> Number:
-    """2 to the power of a real `x`.
+@unary(rules.inexact, lambda g, y, x: (g * conj(y) * math.log(2),), cost=17)
+def exp2(x: Number) -> Number:
+    """2 to the power `x`.
 
     >>> import anyfloat as af
     >>> af.exp2(af.asarray([-1.0, 10.0], dtype="bf16")).tolist()
     [0.5, 1024.0]
     """
-    return elementary.exp2(x)
+    return by_kind(x, real=elementary.exp2, complex=complex_math.exp2)(x)
 
 
-@unary(rules.real_inexact, lambda g, y, x: (g * y * math.log(10),), cost=35)
-def exp10(x: Value) -> Number:
-    """10 to the power of a real `x`.
+@unary(rules.inexact, lambda g, y, x: (g * conj(y) * math.log(10),), cost=35)
+def exp10(x: Number) -> Number:
+    """10 to the power `x`.
 
     >>> import anyfloat as af
     >>> af.exp10(af.asarray([0.0, 2.0], dtype="bf16")).tolist()
     [1.0, 100.0]
     """
-    return elementary.exp10(x)
+    return by_kind(x, real=elementary.exp10, complex=complex_math.exp10)(x)
 
 
 @unary(rules.inexact, lambda g, y, x: (g / conj(1 + x),), cost=32)
@@ -83,18 +82,18 @@ def log10(x: Number) -> Number:
 
 
 def _sigmoid_gradient(g: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-    return (g * y * sigmoid(-x),)  # 1 - y would cancel
+    return (g * conj(y * sigmoid(-x)),)  # 1 - y would cancel
 
 
-@unary(rules.real_inexact, _sigmoid_gradient, cost=25)
-def sigmoid(x: Value) -> Number:
-    """The logistic function, `1 / (1 + exp(-x))`, of a real `x`.
+@unary(rules.inexact, _sigmoid_gradient, cost=25)
+def sigmoid(x: Number) -> Number:
+    """The logistic function, `1 / (1 + exp(-x))`.
 
     >>> import anyfloat as af
     >>> af.sigmoid(af.asarray([-1000.0, 0.0, 1000.0], dtype="bf16")).tolist()
     [0.0, 0.5, 1.0]
     """
-    return elementary.sigmoid(x)
+    return by_kind(x, real=elementary.sigmoid, complex=complex_math.sigmoid)(x)
 
 
 def _logaddexp_gradients(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -137,4 +136,4 @@ def rsqrt(x: Number) -> Number:
     >>> af.rsqrt(af.asarray([4.0, 0.0])).tolist()
     [0.5, inf]
     """
-    return complex_math.reciprocal(complex_math.sqrt(x)) if isinstance(x, Complex) else 1 / ir.sqrt(x)
+    return by_kind(x, real=elementary.rsqrt, complex=complex_math.rsqrt)(x)

@@ -11,7 +11,7 @@ from anyfloat.numerics.elementary.gaussian import erf, erfc
 from anyfloat.numerics.elementary.hyperbolic import acosh, asinh, atanh, cosh, sinh
 from anyfloat.numerics.elementary.logarithm import log, log1p, log2, log10, logaddexp
 from anyfloat.numerics.elementary.polar import acos, asin, atan, atan2, hypot
-from anyfloat.numerics.elementary.powers import power
+from anyfloat.numerics.elementary.powers import power, rsqrt
 from anyfloat.numerics.elementary.trigonometric import cos, sin, sin_cos, sin_cos_pi, tan
 
 __all__ = [
@@ -41,6 +41,7 @@ __all__ = [
     "polygamma",
     "power",
     "remainder",
+    "rsqrt",
     "sigmoid",
     "sin",
     "sin_cos",

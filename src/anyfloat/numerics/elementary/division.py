@@ -1,4 +1,4 @@
-"""Floored division of floats and its remainder, with the same bits as NumPy's."""
+"""Floored division of floats and its remainder. Of finite numbers, they have the same bits as NumPy's."""
 
 import math
 
@@ -6,7 +6,7 @@ from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.ir.values import unify
 from anyfloat.numerics.elementary.steps import nearest_integer
-from anyfloat.numerics.floats import is_finite, power_of_two, scale, split_exponent, two_product
+from anyfloat.numerics.floats import is_finite, is_infinite, power_of_two, scale, split_exponent, two_product
 
 
 def remainder(x: Value, y: Value) -> Value:
@@ -28,7 +28,8 @@ def floor_divide(x: Value, y: Value) -> Value:
     # The quotient is whole but for its rounding errors.
     whole = ir.floor(quotient)
     whole = ir.select(quotient - whole > 0.5, whole + 1, whole)
-    return ir.select(y == 0, plain, ir.copy_sign(whole, plain))
+    # With an infinity the Array API standard wants the plain quotient, where NumPy gives NaN or -1.
+    return ir.select((y == 0) | is_infinite(x) | is_infinite(y), plain, ir.copy_sign(whole, plain))
 
 
 def _rounded_up(rest: Value, divisor: Value) -> Value:

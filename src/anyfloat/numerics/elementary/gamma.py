@@ -43,7 +43,8 @@ def _of_positive(x: Value) -> tuple[Pair, Pair]:
     for step in range(2, _LAST_SHIFTED - 1):
         product *= ir.select(nearest > step + 1, x - step, 1)
     product = choose(nearest == 0, Pair.ordered_sum(1, x) * x, product)
-    logarithm = _log(choose(is_far, Pair(x, zero), product))
+    is_alone = is_far | (x < 1 / dominant(x.type))  # a subnormal would not survive a product everywhere
+    logarithm = _log(choose(is_alone, Pair(x, zero), product))
     near = (Pair.constant(LGAMMA_SLOPE, x) + Pair.product(rest, polynomial(rest, LGAMMA[width]))) * rest
     near += choose(nearest < 2, -logarithm, logarithm)
 

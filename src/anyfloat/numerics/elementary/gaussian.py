@@ -27,7 +27,9 @@ def erfc(x: Value) -> Value:
 
 
 def _small_erf(x: Value) -> Value:
-    return ir.multiply_add(x, polynomial(x * x, ERF[x.type.bits]), x)
+    excess = polynomial(x * x, ERF[x.type.bits])
+    # Near the smallest normal number, a machine that flushes subnormals would lose x * excess.
+    return ir.multiply_add(x, excess, x) if ir.target().is_exact else x * (excess + 1)
 
 
 def _excess(x: Value) -> Value:

@@ -7,12 +7,16 @@ from anyfloat.ir import Value
 from anyfloat.ir.values import unify
 from anyfloat.numerics.elementary.coefficients import ASIN, ATAN, HALF_PI
 from anyfloat.numerics.elementary.steps import flip_sign, odd_polynomial, sign_word
-from anyfloat.numerics.floats import is_infinite, power_of_two, sign_bit
+from anyfloat.numerics.floats import is_infinite, lifted, power_of_two, sign_bit
 
 
 def atan2(y: Value, x: Value) -> Value:
     y, x = unify("atan2", y, x)
     rise, run = abs(y), abs(x)
+    if not ir.target().is_exact:  # flushed subnormals would give 0 / 0
+        smallest = 2.0 ** (1 - x.type.bias)
+        is_tiny = (rise < smallest) & (run < smallest)
+        rise, run = (ir.select(is_tiny, lifted(each), each) for each in (rise, run))
     steep = rise > run
     slope = ir.select(steep, run, rise) / ir.select(steep, rise, run)
     slope = ir.select(rise == run, ir.select(run == 0, run, 1), slope)  # two zeros, or two infinities

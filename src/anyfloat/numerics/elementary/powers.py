@@ -10,6 +10,10 @@ from anyfloat.numerics.elementary.logarithm import log_as_pair
 from anyfloat.numerics.floats import sign_bit
 
 
+def rsqrt(x: Value) -> Value:
+    return 1 / ir.sqrt(x)
+
+
 def power(x: Value, y: Value) -> Value:
     """x^y, with the special cases of C99's `pow`."""
     x, y = unify("power", x, y)

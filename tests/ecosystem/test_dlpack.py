@@ -214,7 +214,7 @@ def test_memory_lives_as_long_as_its_last_user(use):
         ({"major": 2}, "DLPack 2"),
         ({"code": 3}, "no format"),
         ({"lanes": 0}, "no format"),
-        ({"device": 2}, "device="),
+        ({"device": 4}, "device="),
     ],
 )
 def test_a_refused_array_is_let_go(changes, words):
@@ -248,7 +248,7 @@ def test_what_cannot_be_exchanged():
     for format, words in [("mxfp4", ".codes"), ("tfloat32", "view"), ("e5m6", "view")]:
         with pytest.raises(BufferError, match=f"^__dlpack__: .*{words}"):
             af.ones(32, dtype=format).__dlpack__()
-    with pytest.raises(BufferError, match="only host memory"):
+    with pytest.raises(BufferError, match="cannot go out"):
         af.ones(1).__dlpack__(dl_device=(2, 0))
     with pytest.raises(af.ArgumentError, match="stream"):
         af.ones(1).__dlpack__(stream=1)
@@ -257,13 +257,13 @@ def test_what_cannot_be_exchanged():
 
 
 def test_other_devices_take_a_copy_on_request(device):
-    x = af.from_dlpack(Foreign(np.arange(3, dtype=np.float32), device=2), device=device)
+    x = af.from_dlpack(Foreign(np.arange(3, dtype=np.float32), device=4), device=device)
     assert (x.device, np.from_dlpack(x, device="cpu").tolist()) == (device, [0, 1, 2])
     af.from_dlpack(x, copy=False)[0] = 5
     assert x.tolist() == [5, 1, 2]
     assert (x.__dlpack_device__() == (1, 0)) == (device == "cpu")
     if device != "cpu":
-        for options in ({}, {"dl_device": (1, 0), "copy": False}):
+        for options in ({"dl_device": (4, 0)}, {"dl_device": (1, 0), "copy": False}):
             with pytest.raises(BufferError, match=r"^__dlpack__: "):
                 x.__dlpack__(**options)
         with pytest.raises(BufferError, match="without a copy"):

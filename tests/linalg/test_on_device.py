@@ -126,6 +126,7 @@ def test_gradients_of_powers_and_norms():
         ("tensordot", [(2, 2), (2, 2)], {"axes": ([0, 0], [0, 1])}, af.AxisError),
         ("vecdot", [(1,), (2,)], {}, af.ShapeError),
         ("vecdot", [(2, 1), (3, 1)], {}, af.ShapeError),
+        ("vecdot", [(2,), (2,)], {"accumulate": "int32"}, af.OperandError),
         ("vecdot", [(), ()], {}, af.AxisError),
         ("cross", [(2,), (2,)], {}, af.ShapeError),
         ("outer", [(2, 1), (2,)], {}, af.ShapeError),

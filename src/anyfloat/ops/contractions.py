@@ -10,6 +10,7 @@ from anyfloat.errors import AxisError, ShapeError
 from anyfloat.formats import BlockFormat, FormatLike, promote
 from anyfloat.layout import Shape, broadcast_shapes, normalize_axes
 from anyfloat.ops import blocks
+from anyfloat.ops.host import check_one_device
 from anyfloat.ops.parts import conj
 from anyfloat.ops.precision import Precision
 from anyfloat.ops.products import matmul
@@ -77,6 +78,9 @@ def _others(x: Tensor, axes: Shape) -> list[int]:
 def _product(left: Tensor, right: Tensor, shape: Shape, precision: Precision) -> Tensor:
     format = precision.result
     plain = format and plain_format(format)
+    # Refused here, so that the errors name this op and not matmul.
+    check_one_device(precision.op, left, right)
+    precision.total((left.dtype, right.dtype), precision.output(promote([left.dtype, right.dtype])))
     result = reshape(
         matmul(left, right, dtype=plain, compute=precision.compute, accumulate=precision.accumulate), shape
     )

@@ -23,7 +23,7 @@ FORMATS = (
     "e5m6",
 )
 #: Large enough that no operand stays in the card's cache, and that launching takes a small part of the time.
-ELEMENTS, SIDES, MATRICES = 1 << 28, (2048, 4096), ((8192, 4096), (32768, 8192))
+ELEMENTS, SIDES, MATRICES = 1 << 28, (4096, 8192), ((16384, 16384), (65536, 8192))
 #: Calls between two waits for the card.
 CALLS = 10
 
@@ -35,8 +35,12 @@ class CardCases:
             raise af.DeviceError(f"the benchmark on {name} needs a PyTorch that can use the GPU")
         self._place = torch.device("cuda", self._device._number)
         torch.set_float32_matmul_precision("highest")
+        # The widest case holds about 40 bytes for each element.
+        self._elements = min(ELEMENTS, 1 << (af.memory.info(self._device).free // 48).bit_length() - 1)
+        x = af.ones((256, 256), af.float16, device=self._device)
         self.label = (
-            f"{self._device}: {self._device._driver.capabilities.description}; PyTorch {torch.__version__}"
+            f"{self._device}: {self._device._driver.capabilities.description}; PyTorch {torch.__version__}; "
+            f"float16 products by {af.explain(af.matmul, x, x)[0].name}"
         )
 
     def _normal(self, shape, format, seed=0):
@@ -46,12 +50,11 @@ class CardCases:
         return torch.randn(shape, dtype=getattr(torch, format), device=self._place)
 
     def _times(self, rounds, **functions):
-        """The libraries share the card's context, so one wait serves both."""
-
         def bunch(function):
             for _ in range(CALLS):
                 function()
             af.synchronize(self._device)
+            torch.cuda.synchronize(self._place)
 
         bunches = {name: partial(bunch, function) for name, function in functions.items()}
         return {
@@ -60,10 +63,14 @@ class CardCases:
 
     @cached_property
     def _copy_bandwidth(self):
-        source = self._torch(ELEMENTS, "float32")
-        return (
-            2 * source.nbytes / self._times(3, copy=partial(torch.empty_like(source).copy_, source))["copy"]
+        source = self._torch(self._elements, "float32")
+        seconds, nbytes = (
+            self._times(3, copy=partial(torch.empty_like(source).copy_, source))["copy"],
+            source.nbytes,
         )
+        del source
+        torch.cuda.empty_cache()
+        return 2 * nbytes / seconds
 
     def _against_copy(self, case, format, function, operands, rounds):
         moved = sum(each.nbytes for each in (*operands, function(*operands)))
@@ -79,9 +86,9 @@ class CardCases:
         )
 
     def elementwise(self, rounds):
-        source = self._normal(ELEMENTS, "float32", 2)
+        source = self._normal(self._elements, "float32", 2)
         for format in FORMATS:
-            x, y = (self._normal(ELEMENTS, format, seed) for seed in (0, 1))
+            x, y = (self._normal(self._elements, format, seed) for seed in (0, 1))
             yield self._against_copy("add", format, af.add, (x, y), rounds)
             yield self._against_copy("exp", format, af.exp, (x,), rounds)
             yield self._against_copy("cast", format, lambda x, to=format: x.astype(to), (source,), rounds)
@@ -89,12 +96,12 @@ class CardCases:
 
     def total(self, rounds):
         for format in FORMATS:
-            yield self._against_copy("sum", format, af.sum, (self._normal(ELEMENTS, format),), rounds)
+            yield self._against_copy("sum", format, af.sum, (self._normal(self._elements, format),), rounds)
 
     def matmul(self, rounds):
         for format in ("float16", "bfloat16", "float32", "float64", "e4m3", "mxfp4"):
             theirs = format if hasattr(torch, format) else "bfloat16"
-            for side in SIDES:
+            for side in SIDES[: 1 if format == "float64" else None]:  # most cards are slow in it
                 ours = partial(af.matmul, *(self._normal((side, side), format, seed) for seed in (0, 1)))
                 peer = partial(torch.matmul, *(self._torch((side, side), theirs) for _ in range(2)))
                 times, target = self._times(rounds, ours=ours, peer=peer), 0.95 if theirs == format else None

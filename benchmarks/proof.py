@@ -2,10 +2,11 @@
 
 import argparse
 import math
-import os
+import signal
 import subprocess
 import sys
 import time
+import traceback
 
 import anyfloat as af
 
@@ -16,21 +17,20 @@ _GROUPS = ("matmul", "matvec", "total", "elementwise")
 
 def _tests(device):
     """Whether they passed, and pytest's last line. A small machine runs a sample."""
-    workers = min(os.cpu_count() or 1, 12)
+    # Each worker has a context and a cache on the card.
+    workers = max(min(af.get_num_threads(), af.memory.info(device).free >> 31, 12), 1)
     options = (
         f"-q --tb=short -n {workers} --one-in {math.ceil(4 / workers)} --device {device} --only-devices tests"
     )
-    try:
-        done = subprocess.run(
-            [sys.executable, "-m", "pytest", *options.split()],
-            capture_output=True,
-            text=True,
-            timeout=_TESTS_END,
-        )
-    except subprocess.TimeoutExpired:
-        return False, f"not done after {_TESTS_END} s"
-    print(done.stdout, done.stderr)
-    return done.returncode == 0, (done.stdout.strip().splitlines() or ["pytest did not start"])[-1]
+    command = [sys.executable, "-m", "pytest", *options.split()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as tests:
+        try:
+            printed, late = tests.communicate(timeout=_TESTS_END)[0], ""
+        except subprocess.TimeoutExpired:
+            tests.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)  # it then sums up
+            printed, late = tests.communicate()[0], f"stopped after {_TESTS_END} s: "
+    print(printed)
+    return tests.returncode == 0, late + (printed.strip().splitlines() or ["pytest did not start"])[-1]
 
 
 def summary(group, results):
@@ -63,9 +63,13 @@ def main():
     print(HEADING)
     for group, found in results.items():
         measured = getattr(cases, group)(2)
-        while time.monotonic() - start < _ALL_END and (result := next(measured, None)):
-            found.append(result)
-            print(row(result), flush=True)
+        try:
+            while time.monotonic() - start < _ALL_END and (result := next(measured, None)):
+                found.append(result)
+                print(row(result), flush=True)
+        except Exception:  # the other groups still count
+            traceback.print_exc()
+            passed, outcome = False, f"{outcome}; the benchmark of {group} failed"
     print(
         f"\n{cases.label}\nTests: {outcome}\n\n| Work | Targets met | Ratios | Target | Worst |\n"
         + "|---" * 5

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
+from tests.devices.test_cuda import LIBRARY_FORMATS, plain_products
 from tests.kernels.test_matmul import check, operand
 
 pytestmark = [pytest.mark.only_on("cuda:2"), pytest.mark.emulated]
@@ -25,19 +26,11 @@ def calls(left, right, **options):
     return counter("products").value - before
 
 
-@pytest.mark.parametrize("format", ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("format", LIBRARY_FORMATS)
 def test_strided_batched_products_are_taken(format, gpu):
     generator = np.random.default_rng(0)
     x, y = (operand(generator, (3, 41, 50), format, gpu) for _ in range(2))
-    for left, right in [
-        (x, y.mT),
-        (x.mT, y),
-        (x[1, 3:30, 1:42], y[2, :, 7:]),
-        (x[0, :, :41], y),
-        (x[:, :, :41], y[0]),
-        (x[0, 5], y[1].T),
-        (x[0].T, y[1, :, 4]),
-    ]:
+    for left, right in plain_products(x, y):
         assert calls(left, right) == 1
     assert calls(x[0], y[0].T, dtype=af.result_type(x, af.float32)) == 1
     out = af.zeros((45, 41), format, device=gpu)
@@ -68,9 +61,13 @@ def test_all_others_use_our_kernels(gpu):
 
 
 def test_ten_bits_only_when_asked_for(gpu):
-    x = af.full((20, 20), 1 + 2.0**-12, device=gpu)
-    assert (x @ x)[0, 0].item() > 20.009 and counter("compute_type").value == 68
-    assert af.matmul(x, x, compute=af.tfloat32)[0, 0].item() == 20 and counter("compute_type").value == 77
+    x = operand(np.random.default_rng(3), (2, 64, 70), "float32", gpu)
+    assert calls(x, x.mT) == 1 and counter("compute_type").value == 68
+    for left, right in ((x, x.mT), (x.mT, x[1])):
+        rounded = (each.astype(af.tfloat32).numpy().astype(float) for each in (left, right))
+        got = af.matmul(left, right, compute=af.tfloat32).numpy()
+        assert counter("compute_type").value == 77
+        np.testing.assert_allclose(got, np.matmul(*rounded), rtol=2.0**-23)
 
 
 @pytest.mark.parametrize("moment", [1, 2])

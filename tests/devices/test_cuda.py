@@ -57,6 +57,42 @@ def test_half_arithmetic_both_ways(format, kind, is_native, gpu):
     assert len(used) == 3 * (is_native and target_of(gpu).has(f"{kind}_arithmetic"))
 
 
+def test_a_product_of_halves_keeps_the_sign_of_zero(gpu):
+    x = af.full(70, -1, af.float16, device=gpu)
+    for each in (x, x[::2]):
+        assert_equal(each * af.zeros_like(each), np.full(each.shape, -0.0))
+
+
+LIBRARY_FORMATS = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
+
+
+def plain_products(x, y):
+    return [
+        (x, y.mT),
+        (x.mT, y),
+        (x[1, 3:30, 1:42], y[2, :, 7:]),
+        (x[0, :, :41], y),
+        (x[:, :, :41], y[0]),
+        (x[0, 5], y[1].T),
+        (x[0].T, y[1, :, 4]),
+    ]
+
+
+@pytest.mark.only_on("cuda")
+@pytest.mark.parametrize("format", LIBRARY_FORMATS)
+def test_products_that_a_library_may_take(format, gpu):
+    generator = np.random.default_rng(0)
+    for left, right in plain_products(*(operand(generator, (3, 41, 50), format, gpu) for _ in range(2))):
+        check(left, right)
+
+
+@pytest.mark.parametrize("side", [20, 70])
+def test_ten_bits_when_asked_for_and_only_then(side, gpu):
+    x = af.full((side, side), 1 + 3 * 2.0**-12, device=gpu)
+    for product, value in ((x @ x, 1 + 3 * 2.0**-12), (af.matmul(x, x.T, compute="tf32"), 1 + 2.0**-10)):
+        np.testing.assert_allclose(product.numpy(), side * value**2, rtol=2.0**-14)
+
+
 def test_functions_give_the_bits_of_a_processor_with_fma(gpu):
     x = af.random.default_rng(0).uniform(0.01, 9, 5000)
     function = af.fuse(lambda x: (x * x + x, af.exp(x), af.log(x), af.tanh(x), x**x / af.sqrt(x)))
@@ -80,12 +116,25 @@ def test_tensor_cores_take_what_fits_16_bits(left, right, shape, gpu):
         check(a, b)
 
 
-def test_a_full_card_says_the_sizes_and_lives(gpu):
-    x = af.ones(1 << 22, device=gpu)
+@pytest.mark.emulated  # other processes share a real card
+def test_the_cache_counts_as_free_and_makes_room_for_code(gpu):
+    from tests.emulation import counter
+
+    small, x = af.ones(3, device=gpu), af.ones(1 << 22, device=gpu)
     free = af.memory.info(gpu).free
     del x
     info = af.memory.info(gpu)
-    assert info.cached >= 1 << 24 and info.free >= free + (1 << 23)
+    assert info.cached >= 1 << 24 and info.free >= free + (1 << 24)
+    counter("capacity").value = info.total - info.free + info.cached
+    try:
+        assert af.fuse(lambda x: x * x * x * x * x + x + x)(small).tolist() == [3] * 3
+        assert af.memory.info(gpu).cached <= info.cached - (1 << 24)
+    finally:
+        counter("capacity").value = info.total
+
+
+def test_a_full_card_says_the_sizes_and_lives(gpu):
+    info = af.memory.info(gpu)
     with pytest.raises(MemoryError, match=rf"on {gpu}: .* are in tensors .* are free"):
         af.empty(info.total + 1, af.uint8, device=gpu)
     assert af.ones(3, device=gpu).sum().item() == 3
@@ -127,7 +176,8 @@ def test_cards_are_touched_only_when_used_and_left_as_they_were(gpu, run):
         "contexts = emulation.counter('contexts'); streams = [af.Event(f'cuda:{n}') for n in range(3)]\n"
         "af.synchronize(); print(contexts.value)\n"
         "from cuda.bindings import driver\n"
-        "af.ones(1, device='cuda:1'); before = int(driver.cuCtxGetCurrent()[1])\n"
-        "af.ones(1, device='cuda').item(); print(contexts.value, int(driver.cuCtxGetCurrent()[1]) == before)"
+        "current = lambda: int(driver.cuCtxGetCurrent()[1])\n"
+        "af.ones(1, device='cuda:1'); print(current()); af.ones(1, device='cuda'); before = current()\n"
+        "af.ones(1, device='cuda:1').item(); print(contexts.value, current() == before)"
     )
-    assert printed.split() == ["0", "2", "True"]
+    assert printed.split() == ["0", "0", "2", "True"]

@@ -14,6 +14,13 @@ size_t emulated_products, emulated_refusing, emulated_compute_type;
 
 namespace {
 typedef std::complex<double> Number;
+
+// The header does not say how TF32 rounds, so here it is not to the nearest.
+float cut_short(float x) {
+    unsigned bits;
+    std::memcpy(&bits, &x, 4), bits &= ~0x1FFFu, std::memcpy(&x, &bits, 4);
+    return x;
+}
 constexpr size_t WORKSPACE = 1 << 12;
 struct Descriptor {
     long type, scale_type, rows, columns, pitch;
@@ -133,7 +140,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t description
         for (long batch = 0; batch < result.batches(); batch++) {
             auto x = lines(first, a, batch, turns_a), y = lines(second, b, batch, !turns_b);
             for (auto *numbers : {&x, &y})
-                for (Number &each : *numbers) each = is_rough ? widened(narrowed(each.real(), 8, 10), 8, 10) : each;
+                for (Number &each : *numbers) each = is_rough ? cut_short(each.real()) : each;
             for (long row = 0; row < result.rows; row++)
                 for (long column = 0; column < result.columns; column++) {
                     Number total = 0;

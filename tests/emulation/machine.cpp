@@ -105,6 +105,7 @@ Status connect(int peer) {
 // The image is the path of a shared library.
 Status load(void **module, const void *image) {
     if (current < 0) return INVALID_CONTEXT;
+    if (used[current] >= emulated_capacity) return OUT_OF_MEMORY;
     void *library = dlopen((const char *)image, RTLD_NOW);
     if (!library) fault(dlerror());
     *module = new Module{current, (const Entry *)dlsym(library, "emulated_entry"), library};

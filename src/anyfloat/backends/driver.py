@@ -96,7 +96,7 @@ class PlainProduct:
     left: Matrix
     right: Matrix
     output: Matrix
-    #: Whether the user asked for operands to be rounded to ten mantissa bits.
+    #: Whether the operands' values have only ten mantissa bits, so that TF32 loses nothing.
     keeps_ten_bits: bool
 
 
@@ -115,6 +115,8 @@ class StreamDriver(Driver, Protocol):
 
     #: Where launches and transfers go.
     stream: ContextVar[int]
+    #: What it calls when it needs memory for itself and the device is full.
+    make_room: Callable[[], None]
 
     def free(self, addresses: list[int]) -> None:
         """Give allocations back, once no work uses them. Nothing else frees them."""

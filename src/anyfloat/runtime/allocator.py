@@ -62,11 +62,14 @@ class Allocator(ABC):
         if nbytes > self._largest:
             raise self._refusal(nbytes)
 
+    def make_room(self) -> None:
+        gc.collect()
+        self.empty()
+
     def fresh(self, nbytes: int) -> tuple[int, object]:
         with suppress(MemoryError):
             return self._driver.allocate(nbytes)
-        gc.collect()
-        self.empty()
+        self.make_room()
         try:
             return self._driver.allocate(nbytes)
         except MemoryError:

@@ -76,8 +76,8 @@ def _call(name: str, *arguments: Any, accepted: tuple[int, ...] = ()) -> int:
     status = int(getattr(library, name)(*arguments))
     if status:
         library.hipGetLastError()  # or another library would take this error for its own
-        if status == vendor.OUT_OF_MEMORY and name == "hipMalloc":
-            raise MemoryError
+        if status == vendor.OUT_OF_MEMORY:
+            raise vendor.full("hip", name)
         if status not in accepted:
             raise DeviceError(
                 f"hip: {name} failed with code {status}: {library.hipGetErrorString(status).decode()}"

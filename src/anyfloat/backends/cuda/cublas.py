@@ -94,6 +94,16 @@ def _library() -> CDLL:
     return library
 
 
+@cache
+def _is_installed() -> bool:
+    try:
+        _library()
+    except (ImportError, RuntimeError, OSError, AttributeError) as error:
+        _log.info("cuBLASLt is not used: %s", error)
+        return False
+    return True
+
+
 def _call(name: str, *arguments: Any) -> None:
     if status := getattr(_library(), f"cublasLt{name}")(*arguments):
         message = f"cublasLt{name} failed with status {status}"
@@ -104,22 +114,20 @@ def _call(name: str, *arguments: Any) -> None:
         )
 
 
-def open_handle() -> Handle | None:
-    """For the current card."""
-    try:
-        return Handle()
-    except (ImportError, RuntimeError, OSError, AttributeError, _Refused) as error:
-        _log.info("cuBLASLt is not used: %s", error)
-        return None
-
-
 class Handle:
+    """For one card. It is made with the first product, or with a later one if the card was full then."""
+
     def __init__(self) -> None:
         self.pointer = _P()
-        _call("Create", byref(self.pointer))
 
     def prepare(self, product: PlainProduct, card: Card) -> _Call | None:
+        if not _is_installed():
+            return None
         try:
+            if not self.pointer:
+                made = _P()
+                _call("Create", byref(made))
+                self.pointer = made
             return _Call(self, product, card)
         except _Refused as reason:
             _log.debug("cuBLASLt does not take %s: %s", product, reason)

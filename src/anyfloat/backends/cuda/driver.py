@@ -9,7 +9,7 @@ import ctypes
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from anyfloat.backends.cuda.printer import MOST_GROUPS_AN_AXIS
 from anyfloat.backends.cuda.staging import Staging
@@ -19,6 +19,7 @@ from anyfloat.ir import Kernel
 
 #: Modules that no plan uses are unloaded so many at a time, since that waits for the card.
 _UNLOADED_AT_ONCE = 256
+_Result = TypeVar("_Result")
 
 
 class CudaProgram:
@@ -31,12 +32,14 @@ class CudaProgram:
     def launcher(self, groups: int) -> Callable[[bytes], object]:
         rows = -(-groups // MOST_GROUPS_AN_AXIS)
         grid, header = (-(-groups // rows), rows), groups.to_bytes(8, "little")
-        card, stream = self._driver.card, self._driver.stream.get
+        card, stream, with_room = self._driver.card, self._driver.stream.get, self._driver.with_room
 
         def run(block: bytes) -> None:
             pointer = ctypes.c_char_p(header + block)
             with card:
-                card.launch(self._function, grid, self._threads, stream(), ctypes.addressof(pointer))
+                with_room(
+                    card.launch, self._function, grid, self._threads, stream(), ctypes.addressof(pointer)
+                )
 
         return run
 
@@ -48,6 +51,15 @@ class CudaDriver:
         self.stream = ContextVar("stream", default=0)
         self.unused_modules: deque[Any] = deque()
         self._staging, self._peers, self._is_used = Staging(card), set[Card](), False
+        self.make_room: Callable[[], None] = lambda: None
+
+    def with_room(self, call: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Code, streams and a kernel's stack take memory too, all of which may be in the cache."""
+        try:
+            return call(*arguments)
+        except MemoryError:
+            self.make_room()
+        return call(*arguments)
 
     def compiler(self) -> str:
         return self.card.compiler
@@ -62,7 +74,7 @@ class CudaDriver:
                 self.card.synchronize()
                 for module in unused:
                     self.card.unload(module)
-            return CudaProgram(self, *self.card.load(image, kernel.name), kernel.group_size)
+            return CudaProgram(self, *self.with_room(self.card.load, image, kernel.name), kernel.group_size)
 
     def allocate(self, nbytes: int) -> tuple[int, None]:
         self._is_used = True
@@ -100,7 +112,7 @@ class CudaDriver:
 
     def new_stream(self) -> int:
         with self.card:
-            return self.card.new_stream()
+            return self.with_room(self.card.new_stream)
 
     def new_event(self, *, is_timed: bool) -> int:
         with self.card:

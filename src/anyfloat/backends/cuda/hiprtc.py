@@ -33,7 +33,10 @@ _SIGNATURES = {
 
 
 def find_library(name: str) -> CDLL | None:
-    """One of ROCm's libraries: under ROCM_PATH or HIP_PATH, where the system looks, or in the usual place."""
+    """One of ROCm's libraries: under ROCM_PATH or HIP_PATH, where the system looks, or in the usual place.
+
+    One that is loaded already comes first. PyTorch brings its own, and two would share no streams.
+    """
     roots = [Path(root) for key in ("ROCM_PATH", "HIP_PATH") if (root := os.environ.get(key))]
     if sys.platform == "win32":
         found = [
@@ -42,6 +45,9 @@ def find_library(name: str) -> CDLL | None:
         candidates = [*found, f"{name}_7.dll", f"{name}_6.dll"]
     else:
         files = [f"lib{name}.so{version}" for version in ("", ".7", ".6")]
+        for file in files:
+            with suppress(OSError):
+                return CDLL(file, os.RTLD_NOLOAD)
         folders = [*(f"{root}/lib/" for root in roots), "", "/opt/rocm/lib/"]
         candidates = [folder + file for folder in folders for file in files]
     for candidate in candidates:

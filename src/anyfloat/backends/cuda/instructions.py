@@ -36,9 +36,12 @@ _PTX = {
 }
 _HALVES_ONE_BY_ONE = "{ .reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
 _HALVES = "_Float16 a[2], b[2]; __builtin_memcpy(a, &x, 4); __builtin_memcpy(b, &y, 4); _Float16 c[2] = "
+# Whatever its options, hiprtc folds a product into its conversion as `a * b + 0`, which turns -0 into 0.
+_OPAQUE = '#ifdef __AMDGCN__\n    __asm__("" : "+v"(low), "+v"(high));\n    #endif\n    '
 _HIP = {
     "half_to_float": "_Float16 c; __builtin_memcpy(&c, &x, 2); result = c;",
-    "float_to_half": "_Float16 c[2] = {(_Float16)low, (_Float16)high}; __builtin_memcpy(&result, c, 4);",
+    "float_to_half": _OPAQUE
+    + "_Float16 c[2] = {(_Float16)low, (_Float16)high}; __builtin_memcpy(&result, c, 4);",
 } | {
     f"{op}_half": f"{_HALVES}{{a[0] {symbol} b[0], a[1] {symbol} b[1]}}; __builtin_memcpy(&result, c, 4);"
     for op, symbol in (("add", "+"), ("subtract", "-"), ("multiply", "*"))

@@ -44,8 +44,8 @@ def _call(name: str, *arguments: Any, accepted: tuple[int, ...] = ()) -> Any:
     driver = _driver()
     status, *results = getattr(driver, name)(*arguments)
     if status and status not in accepted:
-        if status == vendor.OUT_OF_MEMORY and name == "cuMemAlloc":
-            raise MemoryError
+        if status == vendor.OUT_OF_MEMORY:
+            raise vendor.full("cuda", name)
         reason = driver.cuGetErrorString(status)[1] or b"unknown"
         raise DeviceError(f"cuda: {name} failed with {getattr(status, 'name', status)}: {reason.decode()}")
     return int(status) if accepted else results[0] if len(results) == 1 else results
@@ -60,6 +60,7 @@ class _Thread(threading.local):
 class NvidiaCard(vendor.Card):
     def __init__(self, number: int) -> None:
         self._device, self._thread = _call("cuDeviceGet", number), _Thread()
+        self._is_first, self._cublas = number == 0, cublas.Handle()
         self.name = _call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode()
         major, minor, processors = map(
             self._attribute, ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
@@ -91,9 +92,11 @@ class NvidiaCard(vendor.Card):
         vendor.refuse_after_fork()
         current = int(_call("cuCtxGetCurrent"))
         is_other = current != int(self._context)
+        # CUDA's runtime takes a thread with no context to be on card 0, so that one's may stay.
+        stays = not current and self._is_first
         if is_other:
-            _call("cuCtxPushCurrent" if current else "cuCtxSetCurrent", self._context)
-        self._thread.pushed.append(is_other and bool(current))
+            _call("cuCtxSetCurrent" if stays else "cuCtxPushCurrent", self._context)
+        self._thread.pushed.append(is_other and not stays)
 
     def __exit__(self, *error: object) -> None:
         if self._thread.pushed.pop():
@@ -167,12 +170,8 @@ class NvidiaCard(vendor.Card):
     def milliseconds(self, start: int, end: int) -> float:
         return float(_call("cuEventElapsedTime", start, end))
 
-    @cached_property
-    def _cublas(self) -> cublas.Handle | None:
-        return cublas.open_handle()
-
     def library_product(self, product: PlainProduct) -> LibraryCall | None:
-        return self._cublas.prepare(product, self) if cublas.is_wanted() and self._cublas else None
+        return self._cublas.prepare(product, self) if cublas.is_wanted() else None
 
 
 def device_count() -> int:

@@ -72,6 +72,8 @@ def compile(source: str, options: tuple[str, ...]) -> bytes:
 
 
 def _read(program: Any, what: str) -> bytes:
-    contents: bytes = b" " * _call(f"nvrtcGet{what}Size", program)
-    _call(f"nvrtcGet{what}", program, contents)  # the bindings fill a bytes object in place
-    return contents
+    size = _call(f"nvrtcGet{what}Size", program)
+    # The bindings fill a bytes object in place, and Python shares those of one byte.
+    contents = bytes(size + 2)
+    _call(f"nvrtcGet{what}", program, contents)
+    return contents[:size]

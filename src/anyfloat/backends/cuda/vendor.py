@@ -6,7 +6,7 @@ from typing import Any
 
 from anyfloat.backends.cuda.targets import CudaTarget
 from anyfloat.backends.driver import LibraryCall, PlainProduct
-from anyfloat.errors import DeviceError
+from anyfloat.errors import AllocationError, DeviceError
 
 #: The return codes that both vendors share, and that are not simply faults.
 OUT_OF_MEMORY, NOT_READY, PEER_ACCESS_IS_ON, TOO_MANY_PEERS = 2, 600, 704, 711
@@ -15,6 +15,10 @@ OUT_OF_MEMORY, NOT_READY, PEER_ACCESS_IS_ON, TOO_MANY_PEERS = 2, 600, 704, 711
 NON_BLOCKING, UNTIMED, PORTABLE = 1, 2, 1
 
 _started = _is_inherited = False
+
+
+def full(kind: str, call: str) -> AllocationError:
+    return AllocationError(f"{kind}: the card has no memory left for {call}; free some tensors")
 
 
 def note_start() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anyfloat.kernels.gpu.dots import MOST_ROWS, schedule_dots
-from anyfloat.kernels.gpu.library import plain_product
+from anyfloat.kernels.gpu.library import plain_product, rounded_first
 from anyfloat.kernels.gpu.reduce import schedule_merges
 from anyfloat.kernels.gpu.tiled import schedule_tiled
 from anyfloat.kernels.matrices import COLUMN, DEPTH, Matrices
@@ -46,9 +46,11 @@ class _Product:
 
 
 def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
-    product, first = Matrices.of(problem), len(schedule.launches)
+    product = Matrices.of(problem)
     if product.batches * product.rows * product.columns == 0:
         return
+    rounded = rounded_first(schedule, product.upright())
+    product, first = rounded or product, len(schedule.launches)
     upright, wide = product.upright(), product if product.rows <= product.columns else product.transposed()
     is_large = wide.columns >= 16 and product.depth >= 4 and not product.total.is_sequential
     if is_large and wide.rows <= MOST_ROWS and product.depth >= 32 and wide.right.runs_along(DEPTH, COLUMN):
@@ -57,7 +59,7 @@ def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
         schedule_tiled(schedule, upright)
     else:
         _schedule_sums(schedule, problem, product.depth)
-    if plain := plain_product(upright):
+    if plain := plain_product(upright, is_rounded=bool(rounded)):
         operands = (upright.left.operand, upright.right.operand, upright.output)
         schedule.offers.append(Offer(plain, operands, range(first, len(schedule.launches))))
 

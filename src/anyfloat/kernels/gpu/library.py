@@ -1,16 +1,46 @@
 """The products that a vendor's library could compute to our rules, in its terms."""
 
 import math
+from dataclasses import replace
 
 from anyfloat.backends.driver import Matrix, PlainProduct
 from anyfloat.formats import FloatFormat, arithmetic_format, float32, real_part
 from anyfloat.formats.catalogue import tfloat32
-from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
-from anyfloat.kernels.problems import Operand
+from anyfloat.kernels.gpu.elementwise import schedule_map
+from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
+from anyfloat.kernels.problems import Map, Operand
+from anyfloat.kernels.schedule import Schedule
+
+_WORTH_COPYING = 64
 
 
-def plain_product(product: Matrices) -> PlainProduct | None:
-    """Operands of one IEEE 754 format, used as they are, with wide totals and one strided axis of batches."""
+def rounded_first(schedule: Schedule, product: Matrices) -> Matrices | None:
+    """A large product under `compute=tfloat32`, on rounded copies of its operands.
+
+    A library that is allowed TF32 need not use it, and has its own way of rounding.
+    """
+    is_large = min(product.rows, product.columns, product.depth) >= _WORTH_COPYING
+    if not (is_large and schedule.target.has("bfloat_matrices") and plain_product(product, is_rounded=True)):
+        return None
+    left, right = (_rounded(schedule, each) for each in (product.left, product.right))
+    return replace(product, left=left, right=right)
+
+
+def _rounded(schedule: Schedule, factor: Factor) -> Factor:
+    layout = factor.operand.layout
+    own = sorted((n for n, axis in enumerate(layout) if axis.stride), key=lambda n: -layout[n].stride)
+    copy = schedule.workspace(float32, [layout[n].size for n in own])
+    source = factor.operand.arranged(tuple(layout[n] for n in own))
+    schedule_map(schedule, Map(factor.prologue, (source,), (copy,), is_fresh=True))
+    placed = dict(zip(own, copy.layout, strict=True))
+    return Factor(copy.arranged(tuple(placed.get(n, axis) for n, axis in enumerate(layout))), factor.prologue)
+
+
+def plain_product(product: Matrices, *, is_rounded: bool) -> PlainProduct | None:
+    """Operands of one IEEE 754 format, with wide totals and one strided axis of batches.
+
+    They are used as they are, or else have been rounded to tfloat32.
+    """
     left, right, output, total = (
         product.left.operand,
         product.right.operand,
@@ -18,12 +48,11 @@ def plain_product(product: Matrices) -> PlainProduct | None:
         product.total.format,
     )
     format, entering = left.format, {each.prologue.exact_format for each in (product.left, product.right)}
-    keeps_ten_bits = format is float32 and entering == {tfloat32}
     if not (
         right.format is format
         and total is arithmetic_format(format)
         and output.format in (format, total)
-        and (entering == {format} or keeps_ten_bits)
+        and (format is float32 and entering == {tfloat32} if is_rounded else entering == {format})
         and product.epilogue.is_one_cast
         and len(product.batch_labels) <= 1
         and product.batches * product.rows * product.columns * product.depth
@@ -35,7 +64,7 @@ def plain_product(product: Matrices) -> PlainProduct | None:
         _matrix(output, ROW, COLUMN),
     )
     return (
-        PlainProduct(product.batches, first, second, result, keeps_ten_bits)
+        PlainProduct(product.batches, first, second, result, is_rounded)
         if first and second and result
         else None
     )

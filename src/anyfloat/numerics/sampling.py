@@ -1,5 +1,7 @@
 """From a key and a position to one sample of a standard distribution, in a machine type."""
 
+import math
+
 from anyfloat import ir
 from anyfloat.ir import Type, Value
 from anyfloat.numerics import elementary
@@ -20,6 +22,20 @@ def _fraction(type: Type, high: Value, low: Value) -> Value:
     return upper.convert(type) * 2.0**-31 + lower.convert(type) * 2.0**-53
 
 
+def _tail(type: Type, key: Value, position: Value) -> tuple[Value, Value]:
+    """A uniform number, as whether it is above 1/2 and its distance from the nearer of 0 and 1.
+
+    So both ends are met in steps of 2^-63, in either type.
+    """
+    high, low = threefry(key, position)
+    upper, lower = ((each >> 1).convert(ir.i32).convert(type) for each in (high, low))
+    return (low & 1) != 0, (upper + (lower + 0.5) * 2.0**-31) * 2.0**-32
+
+
+def word(type: Type, key: Value, position: Value) -> Value:
+    return whole(*threefry(key, position))
+
+
 def uniform(type: Type, key: Value, position: Value) -> Value:
     return _fraction(type, *threefry(key, position))
 
@@ -34,6 +50,65 @@ def normal(type: Type, key: Value, position: Value) -> Value:
         third, fourth = _second_block(key, position)
         unit, turn = _fraction(type, first, third) + 2.0**-54, _fraction(type, second, fourth)
     return ir.sqrt(abs(elementary.log(unit)) * 2.0) * elementary.sin_cos_pi(turn * 2.0)[1]
+
+
+def exponential(type: Type, key: Value, position: Value) -> Value:
+    """From 2^-64 up to 44."""
+    is_upper, tail = _tail(type, key, position)
+    return -ir.select(is_upper, elementary.log(tail), elementary.log1p(-tail))
+
+
+def cauchy(type: Type, key: Value, position: Value) -> Value:
+    is_upper, tail = _tail(type, key, position)
+    sine, cosine = elementary.sin_cos_pi(tail)
+    return ir.select(is_upper, cosine, -cosine) / sine
+
+
+def _hazard(x: Value) -> Value:
+    """The normal density over the mass beyond `x`, from 0 up. Far out it is Laplace's continued fraction."""
+    switch = 5.0 if x.type.bits == 32 else 20.0
+    near, far = ir.minimum(x, switch) * math.sqrt(0.5), ir.maximum(x, switch)
+    fraction = far
+    for depth in range(9, 0, -1):
+        fraction = far + depth / fraction
+    ratio = elementary.exp(-near * near) * math.sqrt(2 / math.pi) / elementary.erfc(near)
+    return ir.select(x < switch, ratio, fraction)
+
+
+def _decay(start: Value, width: Value, first: Value, last: Value) -> Value:
+    """The integral of the hazard, from its values at both ends. A short one is a trapezium."""
+    is_short = width < (0.02 if width.type.bits == 32 else 2e-5)
+    exact = width * (start + width * 0.5) + elementary.log(last / first)
+    return ir.select(is_short, width * (first + last) * 0.5, exact)
+
+
+def tail_decay(start: Value, width: Value) -> Value:
+    """How far the logarithm of the normal mass beyond a point falls, from `start` to `start + width`."""
+    return _decay(start, width, _hazard(start), _hazard(start + width))
+
+
+def truncated_normal(
+    type: Type, key: Value, position: Value, start: Value, below: Value, above: Value
+) -> Value:
+    """An offset from the mode, which is `start` deviations from the mean.
+
+    `below` and `above` are the `tail_decay` from there to each bound. A sample's own decay is exponential,
+    and Newton's method finds the offset that has it. Unlike an inverse of erf, that holds in any tail.
+    """
+    lower, upper = -elementary.expm1(-below), -elementary.expm1(-above)
+    is_below = _fraction(type, *_second_block(key, position)) * (lower + upper) < lower
+    limit, mass = ir.select(is_below, below, above), ir.select(is_below, lower, upper)
+    is_upper, tail = _tail(type, key, position)
+    passed = ir.select(is_upper, 1 - tail, tail) * mass
+    left = elementary.exp(-limit) + tail * mass
+    decay = -ir.select(passed > 0.5, elementary.log(left), elementary.log1p(-passed))
+    # The hazard's slope stays between 0.63 and 1, so this guess is within a tenth.
+    first = _hazard(start)
+    offset = (decay + decay) / (first + ir.sqrt(first * first + decay * 1.6))
+    for _ in range(2 if type.bits == 32 else 3):
+        last = _hazard(start + offset)
+        offset = offset - (_decay(start, offset, first, last) - decay) / last
+    return ir.select(is_below, -offset, offset)
 
 
 def up_to(type: Type, key: Value, position: Value, last: Value) -> Value:

@@ -15,7 +15,7 @@ from anyfloat.core.tensor import Tensor, positions
 from anyfloat.core.transfers import moved
 from anyfloat.core.writes import write
 from anyfloat.errors import ArgumentError
-from anyfloat.formats import uint64
+from anyfloat.formats import int64, uint64
 from anyfloat.layout import Shape
 from anyfloat.numerics.random_bits import threefry, whole
 from anyfloat.runtime.devices import Device
@@ -29,6 +29,15 @@ _TICKET = single(Primitive("random_key", _words, lambda key, count: whole(*three
 _ADVANCE = single(Primitive("random_advance", _words, lambda count: count + 1))
 _lock = threading.Lock()
 
+#: A saved state is this number, the key, the count of draws and the count of children.
+_STATE_VERSION = 1
+#: Children's keys come from counters that no count of draws reaches.
+_FIRST_CHILD = 1 << 63
+
+
+def _word(number: int) -> Tensor:
+    return from_numpy(np.array(number, np.uint64))
+
 
 class Stream:
     """Each draw gets a key of its own, made from the seed and the number of draws before it."""
@@ -40,8 +49,14 @@ class Stream:
             raise ArgumentError(
                 f"a seed is None, an integer from 0 up or a sequence of such; got {seed!r}"
             ) from None
-        self._key = from_numpy(key.reshape(()))
-        self._count = from_numpy(np.zeros((), np.uint64))
+        self._begin(_word(key[0]))
+
+    def _begin(self, key: Tensor) -> None:
+        self._key, self._count, self._children = key, _word(0), _word(0)
+
+    def __setstate__(self, state: dict[str, Tensor]) -> None:
+        """The oldest pickles have no count of children."""
+        vars(self).update({"_children": _word(0), **state})
 
     def draw(self, shape: Shape, device: Device) -> tuple[Tensor, Tensor]:
         """A key and each element's position: the two operands of `threefry`."""
@@ -49,6 +64,35 @@ class Stream:
             ticket = apply(_TICKET, (self._key, self._count))
             write(_ADVANCE, (self._count,), (self._count,))
         return moved(ticket, device), positions(shape, device)
+
+    def child(self) -> "Stream":
+        stream = Stream.__new__(Stream)
+        with _lock:
+            stream._begin(apply(_TICKET, (self._key, self._children | _FIRST_CHILD)))
+            write(_ADVANCE, (self._children,), (self._children,))
+        return stream
+
+    def state(self) -> Tensor:
+        with _lock:
+            words = [each.item() for each in (self._key, self._count, self._children)]
+        return from_numpy(np.array([_STATE_VERSION, *words], np.uint64).view(np.int64))
+
+    def resume(self, state: Tensor) -> None:
+        """The words are written in place, so that whatever holds them sees the change."""
+        is_list = state.dtype is int64 and state.ndim == 1 and state.size > 0
+        if is_list and (version := state[0].item()) != _STATE_VERSION:
+            raise ArgumentError(
+                f"set_state: got a state of version {version}, and this anyfloat reads version "
+                f"{_STATE_VERSION}; if get_state gave it, upgrade anyfloat"
+            )
+        if not is_list or state.size != 4:
+            raise ArgumentError(
+                f"set_state: expected the four int64 that get_state gave, got {state.dtype} of shape "
+                f"{state.shape}; a state cannot be converted to another format"
+            )
+        with _lock:
+            for number, word in enumerate((self._key, self._count, self._children), 1):
+                word[...] = state[number].view(uint64)
 
 
 _shared: list[Stream] = []

@@ -1,0 +1,138 @@
+"""Seeded random numbers in every format. The bits are counter-based: no thread or device changes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.errors import ArgumentError, OperandError
+from anyfloat.ops import streams
+from anyfloat.ops.creation import asarray
+from anyfloat.random._continuous import Continuous
+from anyfloat.random._discrete import Discrete
+from anyfloat.runtime.devices import CPU
+
+__all__ = [
+    "Generator",
+    "bernoulli",
+    "cauchy",
+    "default_rng",
+    "exponential",
+    "geometric",
+    "get_state",
+    "integers",
+    "lognormal",
+    "normal",
+    "random",
+    "seed",
+    "set_state",
+    "spawn",
+    "standard_cauchy",
+    "standard_exponential",
+    "standard_normal",
+    "truncated_normal",
+    "uniform",
+]
+
+
+class Generator(Continuous, Discrete):
+    """A stream of random numbers, with NumPy's methods plus `dtype=` and `device=`. See `default_rng`.
+
+    Samples are drawn in the format's arithmetic type and rounded once. The default format is float32.
+    """
+
+    def __init__(self, seed: int | Sequence[int] | None = None) -> None:
+        self._stream = streams.Stream(seed)
+
+    def spawn(self, n_children: int) -> list[Generator]:
+        """New independent generators. They neither depend on this one's draws nor change them.
+
+        >>> import anyfloat as af
+        >>> first, second = af.random.default_rng(0).spawn(2)
+        >>> first.random().item() == second.random().item()
+        False
+        """
+        count = as_integer("spawn", "n_children", n_children)
+        if count < 0:
+            raise ArgumentError(f"spawn: n_children cannot be negative, got {count}")
+        children = [Generator.__new__(Generator) for _ in range(count)]
+        for child in children:
+            child._stream = self._stream.child()
+        return children
+
+    def get_state(self) -> Tensor:
+        """A copy of the state, as a small int64 tensor that can be saved beside a checkpoint.
+
+        >>> import anyfloat as af
+        >>> af.random.default_rng(0).get_state().shape
+        (4,)
+        """
+        return self._stream.state()
+
+    def set_state(self, state: Any) -> None:
+        """Go on from where `get_state` was called, on this generator or another.
+
+        >>> import anyfloat as af
+        >>> generator = af.random.default_rng()
+        >>> state, first = generator.get_state(), generator.random(3).tolist()
+        >>> generator.set_state(state)
+        >>> generator.random(3).tolist() == first
+        True
+        """
+        try:
+            words = asarray(state, device=CPU)
+        except OperandError:
+            raise OperandError(
+                f"set_state: expected the tensor that get_state gave, got {type(state).__name__}"
+            ) from None
+        self._stream.resume(words)
+
+
+def default_rng(seed: int | Sequence[int] | Generator | None = None) -> Generator:
+    """A generator of its own. The same seed gives the same numbers; None takes one from the system.
+
+    >>> import anyfloat as af
+    >>> af.random.default_rng(7).random(3).tolist() == af.random.default_rng(7).random(3).tolist()
+    True
+    """
+    return seed if isinstance(seed, Generator) else Generator(seed)
+
+
+def seed(seed: int | Sequence[int] | None = None) -> None:
+    """Seed the shared stream, which this module's own functions and stochastic rounding draw from.
+
+    >>> import anyfloat as af
+    >>> af.random.seed(0)
+    >>> af.full(1000, 0.25).astype("e2m1", rounding="stochastic").max().item()
+    0.5
+    """
+    streams.share(streams.Stream(seed))
+
+
+class _Shared(Generator):
+    def __init__(self) -> None:
+        """It has no stream of its own."""
+
+    @property
+    def _stream(self) -> streams.Stream:  # type: ignore[override]
+        return streams.shared()
+
+
+_shared = _Shared()
+bernoulli = _shared.bernoulli
+cauchy = _shared.cauchy
+exponential = _shared.exponential
+geometric = _shared.geometric
+get_state = _shared.get_state
+integers = _shared.integers
+lognormal = _shared.lognormal
+normal = _shared.normal
+random = _shared.random
+set_state = _shared.set_state
+spawn = _shared.spawn
+standard_cauchy = _shared.standard_cauchy
+standard_exponential = _shared.standard_exponential
+standard_normal = _shared.standard_normal
+truncated_normal = _shared.truncated_normal
+uniform = _shared.uniform

@@ -144,6 +144,16 @@ from anyfloat.ops.parts import conj, imag, real
 from anyfloat.ops.products import matmul
 from anyfloat.ops.reductions import all, any, argmax, argmin, max, mean, min, sum
 from anyfloat.ops.rounding import ceil, clip, floor, frac, nan_to_num, round, trunc
+from anyfloat.ops.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
+from anyfloat.ops.searching import (
+    isin,
+    nonzero,
+    searchsorted,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from anyfloat.ops.shapes import (
     broadcast_arrays,
     broadcast_shapes,
@@ -158,8 +168,10 @@ from anyfloat.ops.shapes import (
     transpose,
 )
 from anyfloat.ops.signs import copysign, nextafter, signbit
+from anyfloat.ops.sorting import argsort, sort, top_k
 from anyfloat.ops.special import erf, erfc, lgamma
 from anyfloat.ops.statistics import count_nonzero, log_softmax, logsumexp, prod, softmax, std, var
+from anyfloat.ops.taking import put_along_axis, repeat, scatter_add, take, take_along_axis
 from anyfloat.ops.trigonometry import (
     acos,
     acosh,
@@ -221,6 +233,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "array_split",
     "asarray",
     "ascontiguousarray",
@@ -255,6 +268,10 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
     "devices",
     "diagonal",
     "diff",
@@ -310,6 +327,7 @@ __all__ = [
     "isclose",
     "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "less",
@@ -352,6 +370,7 @@ __all__ = [
     "newaxis",
     "nextafter",
     "no_grad",
+    "nonzero",
     "not_equal",
     "nvfp4",
     "ones",
@@ -362,17 +381,21 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "put_along_axis",
     "quantize",
     "random",
     "real",
     "reciprocal",
     "remainder",
+    "repeat",
     "reshape",
     "result_type",
     "roll",
     "round",
     "rsqrt",
     "save",
+    "scatter_add",
+    "searchsorted",
     "set_num_threads",
     "sigmoid",
     "sign",
@@ -381,6 +404,7 @@ __all__ = [
     "sinh",
     "sliding_window_view",
     "softmax",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -392,11 +416,14 @@ __all__ = [
     "swapaxes",
     "sweep",
     "synchronize",
+    "take",
+    "take_along_axis",
     "tan",
     "tanh",
     "tensordot",
     "tfloat32",
     "tile",
+    "top_k",
     "transpose",
     "tril",
     "triu",
@@ -406,6 +433,10 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "value_and_grad",
     "var",

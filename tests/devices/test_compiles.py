@@ -71,8 +71,8 @@ def test_the_instructions_of_other_cards(target):
 
 def test_hip_folds_no_product_into_a_conversion():
     """`v_fma_mixlo_f16` and its twin would add 0 to the product, and so lose the sign of a zero."""
-    x, target = af.ones(99, "f16")[::2], "hip:gfx942"
+    x, target = af.ones(99, "f16")[::2], "hip:gfx1100"
     (kernel,) = assert_compiles(target, af.multiply, x, x)
     image = hiprtc.compile(kernel.source, hiprtc.options_for(resolve_target(target)[1]))
     opcodes = {image[place + 2 : place + 4] for place in range(0, len(image), 4)}
-    assert not opcodes & {b"\xa1\xd3", b"\xa2\xd3"}
+    assert not opcodes & {b"\x21\xcc", b"\x22\xcc"}

@@ -15,6 +15,17 @@ from tests.table.checks import LAYOUTS, check_elementwise, check_reduction, hard
 
 #: The families of ops that are neither elementwise nor reductions, and have tests of their own.
 OTHER_FAMILIES = {"blocks", "casts", "creation", "limits", "products", "shapes"}
+OTHER_FAMILIES |= {
+    "joining",
+    "arranging",
+    "padding",
+    "inspection",
+    "statistics",
+    "norms",
+    "updates",
+    "dlpack",
+}
+OTHER_FAMILIES |= {"contractions", "scans", "searching", "sorting", "taking"}
 #: One format for each way of storing elements.
 STORAGES = [af.float32, af.bfloat16, af.float6_e2m3fn, af.int4, af.complex32, af.mxfp4, af.nvfp4]
 WITH_SEVERAL_OPERANDS = [row for row in ELEMENTWISE if len(row.domains) > 1]

@@ -19,6 +19,8 @@ def moved(x: Tensor, device: Device) -> Tensor:
     for into, plane in zip(copies.planes(result), copies.planes(source), strict=True):
         if plane.size:
             _move_plane(into, plane)
+    if device is CPU and x.device._checks:
+        x.device._settle()
     return result
 
 

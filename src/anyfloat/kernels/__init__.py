@@ -3,7 +3,7 @@
 import math
 from importlib import import_module
 
-from anyfloat.kernels.problems import Contraction, Map, Problem
+from anyfloat.kernels.problems import Contraction, Index, Map, Problem, Scan, Sort
 from anyfloat.kernels.schedule import Schedule
 
 
@@ -14,6 +14,12 @@ def add_problem(schedule: Schedule, problem: Problem) -> None:
         import_module(f"{family}.elementwise").schedule_map(schedule, problem)
     elif isinstance(problem, Contraction):
         import_module(f"{family}.contract").schedule_contraction(schedule, problem)
+    elif isinstance(problem, Scan):
+        import_module(f"{__name__}.scan").schedule_scan(schedule, problem)
+    elif isinstance(problem, Index):
+        import_module(f"{__name__}.index").schedule_index(schedule, problem)
+    elif isinstance(problem, Sort):
+        import_module(f"{family}.sort").schedule_sort(schedule, problem)
     else:
         count = math.prod(problem.output.layout[axis].size for axis in problem.axes)
         import_module(f"{family}.reduce").schedule_merges(schedule, problem, count)

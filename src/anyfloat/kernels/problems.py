@@ -135,4 +135,46 @@ class Contraction:
     epilogue: Function
 
 
-Problem: TypeAlias = Map | Reduction | Contraction
+@dataclass(frozen=True)
+class Scan:
+    """At each place along `axis`: outputs = epilogue(reducer over prologue(inputs) up to there).
+
+    All operands have one shape. Without a prologue the inputs are the parts of the reducer's state, and
+    without an epilogue the outputs are.
+    """
+
+    name: str
+    prologue: Prologue | None
+    reducer: Reducer
+    epilogue: Function | None
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    axis: int
+
+
+@dataclass(frozen=True)
+class Index:
+    """target = function(source), all of one shape.
+
+    The source, or the target if it `writes`, has further `axes`, along which it is moved by `indices`.
+    """
+
+    function: Function
+    source: Operand
+    target: Operand
+    indices: tuple[Operand, ...]
+    axes: Layout
+    writes: bool
+
+
+@dataclass(frozen=True)
+class Sort:
+    """The rows of a dense matrix of unsigned keys of so many bits, stably sorted, and where each was."""
+
+    keys: Operand
+    bits: int
+    sorted: Operand
+    positions: Operand | None
+
+
+Problem: TypeAlias = Map | Reduction | Contraction | Scan | Index | Sort

@@ -242,3 +242,30 @@ class Pair:
     def results(self, state: State) -> tuple[Number, ...]:
         cut = len(self.first.state_formats)
         return self.first.results(state[:cut]) + self.second.results(state[cut:])
+
+
+@dataclass(frozen=True)
+class Segments:
+    """A total that starts again with each new key, for a scan.
+
+    Equal keys are neighbours, and none is negative.
+    """
+
+    total: Sum
+    key: Format
+    is_sequential = False
+
+    @property
+    def state_formats(self) -> tuple[Format, ...]:
+        return (*self.total.state_formats, self.key)
+
+    def identity(self, lanes: int) -> State:
+        return (*self.total.identity(lanes), *parts_of(arithmetic_type(self.key).constant(-1, lanes)))
+
+    def merge(self, first: State, second: State) -> State:
+        goes_on, totals = second[-1] <= first[-1], self.total.merge(first[:-1], second[:-1])
+        parts = (ir.select(goes_on, total, own) for total, own in zip(totals, second, strict=False))
+        return (*parts, ir.maximum(first[-1], second[-1]))
+
+    def results(self, state: State) -> tuple[Number, ...]:
+        return self.total.results(state[:-1])

@@ -1,171 +1,140 @@
-"""Basic indexing, which gives views, and assignment through it."""
+"""`x[key]` and assignment through it, by NumPy's rules, with tensors of indices and masks too."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
-from anyfloat.core import copies, tape, writes
-from anyfloat.core.apply import as_operand
-from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import cast
-from anyfloat.core.symbols import Symbol
-from anyfloat.core.tensor import Tensor, view_of
-from anyfloat.errors import IndexingError, OperandError
-from anyfloat.formats import BlockFormat, float64
-from anyfloat.layout import Axis
-from anyfloat.ops import blocks, creation
-from anyfloat.ops.casts import precise_on
-from anyfloat.ops.results import plain_format
-from anyfloat.runtime.devices import CPU
+from anyfloat.core import copies, writes
+from anyfloat.core.arrays import relabelled
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import IndexingError, ShapeError
+from anyfloat.formats import BlockFormat, int64
+from anyfloat.layout import broadcast_shapes
+from anyfloat.ops import creation, gathers, slicing
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.selections import Selection, as_indices, as_values, true_places
+from anyfloat.ops.shapes import expand_dims, permute_dims
 
-Index = tuple[int | slice | None, ...]
+_BASIC = (int, slice, type(None), type(...))
 
 
-def _normalized(key: Any, rank: int) -> Index:
-    """One integer or slice for each axis, with None for new axes."""
+def _is_advanced(entry: Any) -> bool:
+    """One integer is a basic index, in a tensor too."""
+    if type(entry) in _BASIC:
+        return False
+    if isinstance(entry, Tensor | np.ndarray):
+        return bool(entry.ndim) or entry.dtype.kind == "b"
+    return isinstance(entry, bool | np.bool_ | list | tuple | range)
+
+
+def _has_advanced(key: Any) -> bool:
+    return any(map(_is_advanced, key)) if type(key) is tuple else _is_advanced(key)
+
+
+def _entries(op: str, x: Tensor, key: Any) -> list[Any]:
+    """With tensors for all that is advanced, and the ellipsis followed by the slices that it stands for."""
     given = key if type(key) is tuple else (key,)
-    entries: list[Any] = [
-        each if each is None or each is ... or type(each) is int else _entry(each) for each in given
+    entries = [
+        as_indices(op, each, x.device) if _is_advanced(each) else slicing.entry(each) for each in given
     ]
-    ellipses, used = entries.count(...), len(entries) - entries.count(None) - entries.count(...)
-    if used > rank or ellipses > 1:
+    ellipses = [number for number, each in enumerate(entries) if each is ...]
+    used = sum(each.ndim if _is_mask(each) else each is not None and each is not ... for each in entries)
+    slicing.check_count(used, len(ellipses), x.ndim)
+    position = ellipses[0] + 1 if ellipses else len(entries)
+    entries[position:position] = [slice(None)] * (x.ndim - used)
+    return entries
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, Tensor) and entry.dtype.kind == "b"
+
+
+def _check_mask(op: str, mask: Tensor, x: Tensor, axis: int) -> None:
+    sizes = x.shape[axis : axis + mask.ndim]
+    if any(own not in (size, 0) for own, size in zip(mask.shape, sizes, strict=True)):
         raise IndexingError(
-            f"index: got {used} indices and {ellipses} ellipses for a tensor of {rank} axes, "
-            f"which takes at most {rank} and 1"
+            f"{op}: a mask of shape {mask.shape} does not match the sizes {sizes} from axis {axis} on"
         )
-    position = entries.index(...) if ellipses else len(entries)
-    entries[position : position + 1] = [slice(None)] * (rank - used)
-    return tuple(entries)
 
 
-def _entry(given: Any) -> Any:
+def selection_for(op: str, x: Tensor, key: Any) -> Selection:
+    basic: list[Any] = []
+    #: The indices by their axis in the basic view, and the places in the key that have one.
+    indices: dict[int, Tensor] = {}
+    places, axis = [], 0
+    entries = _entries(op, x, key)
+    if not any(isinstance(each, Tensor) for each in entries):
+        return Selection(op, lambda each: each[key][None], [creation.zeros((), int64, device=x.device)])
+    for place, entry in enumerate(entries):
+        places += [place] if isinstance(entry, Tensor | int) else []
+        rank = sum(type(each) is not int for each in basic)
+        if _is_mask(entry):
+            _check_mask(op, entry, x, axis)
+            indices.update(enumerate(true_places(entry if entry.ndim else entry[None]), rank))
+            basic += [slice(None)] * entry.ndim or [None]
+            axis += entry.ndim
+        elif isinstance(entry, Tensor):
+            gathers.check_range(op, entry, x.shape[axis], axis)
+            indices[rank] = entry
+            basic.append(slice(None))
+            axis += 1
+        elif entry is not ...:
+            basic.append(entry)
+            axis += entry is not None
     try:
-        if isinstance(given, slice):
-            bounds = (given.start, given.stop, given.step)
-            return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
-        if not isinstance(given, bool | np.bool_):
-            return operator.index(given)
-    except TypeError:
-        pass
-    shown = given if isinstance(given, slice) else type(given).__name__
-    raise IndexingError(f"index: expected integers, slices of integers, None or ...; got {shown}")
-
-
-def _view(x: Tensor, index: Index) -> Tensor:
-    spec, layout, position = x._spec, [], 0
-    offset = scale_offset = 0
-    has_blocks, whole_blocks = len(x._storages) > 1, spec.whole_blocks
-    for entry in index:
-        if entry is None:
-            layout.append(Axis(1, 0))
-            continue
-        axis = spec.layout[position]
-        if isinstance(entry, slice):
-            if entry.step == 0:
-                raise _ZeroStep("index: a slice's step cannot be 0")
-            first, stop, step = entry.indices(axis.size)
-            size = len(range(first, stop, step))
-        elif -axis.size <= entry < axis.size:
-            first, size, step = entry % axis.size, 1, 1
-        else:
-            raise IndexingError(f"index: {entry} is out of range for axis {position}, of size {axis.size}")
-        sliced, skipped, scales_skipped = axis.sliced(first, size, step)
-        offset, scale_offset, position = offset + skipped, scale_offset + scales_skipped, position + 1
-        if has_blocks:
-            is_shared = len(x._storages) == 3 and size < axis.size
-            whole_blocks = (
-                whole_blocks
-                and not is_shared
-                and _keeps_blocks_whole(axis, range(first, first + size * step, step))
-            )
-        if isinstance(entry, slice):
-            layout.append(sliced)
-    fields = list(x._fields)
-    fields[1] += offset
-    if has_blocks:
-        fields[3] += scale_offset
-    return view_of(
-        spec.format, tuple(layout), spec.device, x._storages, tuple(fields), whole_blocks=whole_blocks
-    )
-
-
-class _ZeroStep(IndexingError, ValueError):
-    """NumPy raises a ValueError for this one."""
-
-
-def _keeps_blocks_whole(axis: Axis, taken: range) -> bool:
-    if not axis.block:
-        return axis.scale_stride != 0 or len(taken) in (0, axis.size)
-    if axis.block == 1 or not taken:
-        return True
-    low, high = sorted((taken[0], taken[-1]))
-    return high - low + 1 == len(taken) and all(
-        end in (0, axis.size) or axis.scale_number(end - 1) != axis.scale_number(end)
-        for end in (low, high + 1)
+        count = len(broadcast_shapes(op, [each.shape for each in indices.values()]))
+    except ShapeError as error:
+        raise IndexingError(str(error)) from None
+    others = [each for each in range(sum(type(each) is not int for each in basic)) if each not in indices]
+    # The indices' own axes stand where they were if they are neighbours, and otherwise first.
+    before = min(indices) if places[-1] - places[0] == len(places) - 1 else 0
+    new, order = tuple(range(len(indices) + before, len(indices) + before + count)), [*indices, *others]
+    spread = [each[(..., *[None] * (len(others) - before))] for each in indices.values()]
+    return Selection(
+        op, lambda each: expand_dims(permute_dims(slicing.get_slice(each, tuple(basic)), order), new), spread
     )
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
-    """`x[key]` with integers, slices, None and an ellipsis: a view, in every format.
+    """`x[key]`. Integers, slices, None and an ellipsis give a view; tensors of indices and masks give a copy.
 
     >>> import anyfloat as af
-    >>> af.arange(12, dtype=af.uint4).reshape(3, 4)[1:, ::-2].tolist()
-    [[7, 5], [11, 9]]
+    >>> x = af.arange(12, dtype=af.uint4).reshape(3, 4)
+    >>> x[1:, ::-2].tolist(), x[[0, 2], -1].tolist(), x[x > 9].tolist()
+    ([[7, 5], [11, 9]], [3, 11], [10, 11])
     """
-    shape, index = x.shape, _normalized(key, x.ndim)
-
-    def backward(gradient: Tensor) -> tuple[Tensor]:
-        spread = creation.zeros(shape, dtype=gradient.dtype, device=gradient.device)
-        set_item(spread, index, gradient)
-        return (spread,)
-
-    return tape.link("index", _view(x, index), (x,), backward)
+    return selection_for("index", x, key).get(x) if _has_advanced(key) else slicing.get_slice(x, key)
 
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
-    """`x[key] = value`. The value is broadcast, and cast as `astype` would.
+    """`x[key] = value`. The value is broadcast, and cast as `astype` would. Of several writes to one element,
+    the last counts.
 
     >>> import anyfloat as af
     >>> x = af.zeros(4, dtype="e2m1")
     >>> x[1::2] = 2.9
+    >>> x[x == 0] = -1
     >>> x.tolist()
-    [0.0, 3.0, 0.0, 3.0]
+    [-1.0, 3.0, -1.0, 3.0]
     """
-    index = _normalized(key, x.ndim)
-    target = _view(x, index)
-    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and x.device is not CPU):
-        value = creation.asarray(value, dtype=plain_format(x.dtype), device=x.device)
-    value = as_operand("assignment", value)
-    if type(value) is Symbol:
-        raise OperandError("assignment: a fused function cannot write to a tensor; return the value instead")
-    while isinstance(value, Tensor) and value.ndim > target.ndim and value.shape[0] == 1:
-        value = value[0]
-    tracked = writes.is_tracked_write("assignment", (value,), x)
-    parents = [tape.record_of("assignment", each) for each in (x, value)]
-    with tape.recording(False):
-        _assign(target, value)
-    if tracked:
-        writes.forget_history(x)
-        x._record = tape.Record("assignment", x._spec, parents, _assignment_gradients, (index,))
+    if not _has_advanced(key):
+        slicing.set_slice(x, key, value)
+    elif not _filled_under_mask(x, key, value):
+        selection_for("assignment", x, key).put(x, value)
 
 
-def _assignment_gradients(gradient: Tensor, index: Index) -> tuple[Tensor, Tensor]:
-    rest = copies.copy(gradient)
-    set_item(rest, index, 0)
-    return rest, get_item(gradient, index)
-
-
-def _assign(target: Tensor, value: Any) -> None:
-    is_tensor = isinstance(value, Tensor)
-    if is_tensor and writes.is_same_view(target, value):  # the last step of `x[i] += y`
-        writes.check_writable("assignment", target)
-    elif isinstance(target.dtype, BlockFormat):
-        blocks.assign(
-            target, value if is_tensor else precise_on(target.device, creation.full((), value, float64))
-        )
-    else:
-        is_copy = is_tensor and value.dtype is target.dtype
-        writes.write(
-            copies.COPY if is_copy else single(cast(target.dtype, name="assignment")), (value,), (target,)
-        )
+def _filled_under_mask(x: Tensor, mask: Any, value: Any) -> bool:
+    """`x[mask] = number` is one elementwise kernel, for which the host need not wait."""
+    is_number = isinstance(value, int | float | complex) or (isinstance(value, Tensor) and not value.ndim)
+    if not (is_number and _is_mask(mask) and mask.shape == x.shape[: mask.ndim]) or isinstance(
+        x.dtype, BlockFormat
+    ):
+        return False
+    if writes.is_tracked_write("assignment", (value,), x):
+        return False
+    writes.check_writable("assignment", x)
+    raw = copies.raw_format(x.dtype)
+    number = as_values("assignment", value, x.dtype, x.device).detach().astype(x.dtype, copy=False)
+    codes = relabelled(x, raw)
+    where(mask[(..., *[None] * (x.ndim - mask.ndim))], relabelled(number, raw), codes, out=codes)
+    return True

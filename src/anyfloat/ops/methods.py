@@ -9,18 +9,27 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.ops import (
     arithmetic,
+    arranging,
     backward,
     bits,
     casts,
     comparisons,
+    dlpack,
     functions,
     indexing,
+    inspection,
     parts,
     pickling,
     products,
     reading,
     reductions,
+    rounding,
+    scans,
+    searching,
     shapes,
+    sorting,
+    statistics,
+    taking,
 )
 
 _OPERATORS: dict[str, Callable[..., Tensor]] = {
@@ -104,6 +113,9 @@ _MEMBERS: dict[str, Any] = {
     "__copy__": copies.copy,
     "__deepcopy__": backward.duplicate,
     "__reduce__": pickling.reduce,
+    "__array_namespace__": inspection.array_namespace,
+    "__dlpack__": dlpack.to_dlpack,
+    "__dlpack_device__": dlpack.dlpack_device,
     "numpy": reading.numpy,
     "item": reading.item,
     "tolist": reading.tolist,
@@ -119,6 +131,19 @@ _MEMBERS: dict[str, Any] = {
     "swapaxes": shapes.swapaxes,
     "squeeze": shapes.squeeze,
     "conj": parts.conj,
+    "diagonal": arranging.diagonal,
+    "clip": rounding.clip,
+    "round": rounding.round,
+    "prod": statistics.prod,
+    "var": statistics.var,
+    "std": statistics.std,
+    "cumsum": scans.cumsum,
+    "cumprod": scans.cumprod,
+    "take": taking.take,
+    "repeat": taking.repeat,
+    "argsort": sorting.argsort,
+    "nonzero": searching.nonzero,
+    "searchsorted": searching.searchsorted,
     "detach": backward.detach,
     "requires_grad_": backward.requires_grad_,
     "backward": backward.backward,
@@ -141,3 +166,4 @@ def bind() -> None:
         members[f"__{name}__"] = _operators(op)[0]
     for name, member in members.items():
         setattr(Tensor, name, member)
+    vars(arithmetic.add)["at"] = taking.add_at

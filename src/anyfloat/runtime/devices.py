@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import re
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
@@ -33,6 +34,17 @@ class Device:
     def __init__(self, kind: str, number: int) -> None:
         self.name = f"{kind}:{number}" if number else kind
         self._kind, self._number = kind, number
+        #: For each fault that kernels may have found, what raises it if they have.
+        self._checks: dict[str, Callable[[], None]] = {}
+
+    def _settle(self) -> None:
+        """Call this after waiting for the device."""
+        checks = []
+        with suppress(KeyError):
+            while True:
+                checks.append(self._checks.popitem()[1])
+        for check in reversed(checks):
+            check()
 
     @cached_property
     def _backend(self) -> Backend:
@@ -155,6 +167,7 @@ def synchronize(device: DeviceLike = None) -> None:
     """
     for each in set(_open.values()) if device is None else [resolve(device)]:
         each._driver.synchronize()
+        each._settle()
 
 
 def get_num_threads() -> int:

@@ -150,6 +150,8 @@ class Event:
         """Wait until the work before it is done."""
         if self._mark:
             self._mark.finish()
+        if self._device:
+            self._device._settle()
 
     def elapsed_time(self, end: Event) -> float:
         """Milliseconds from this event to another on the same device. It waits for both."""

@@ -1,0 +1,35 @@
+"""Faults that a kernel finds. The CPU raises them at once, and a GPU when it is next waited for."""
+
+import threading
+
+from anyfloat.core.arrays import to_numpy
+from anyfloat.core.tensor import Tensor
+from anyfloat.runtime.devices import CPU
+
+#: A GPU that has been left with so many kinds of fault to look for is waited for.
+_MOST_PENDING = 256
+_joining = threading.Lock()
+
+
+class _Check:
+    def __init__(self, flag: Tensor, error: type[Exception], text: str) -> None:
+        self.flag, self._error, self._text = flag, error, text
+
+    def __call__(self) -> None:
+        if to_numpy(self.flag):
+            raise self._error(self._text)
+
+
+def raise_if(flag: Tensor, error: type[Exception], text: str) -> None:
+    """`flag` is one bool."""
+    device = flag.device
+    if device is CPU:
+        _Check(flag, error, text)()
+        return
+    with _joining:
+        earlier = device._checks.get(text)
+        device._checks[text] = _Check(
+            flag | earlier.flag if isinstance(earlier, _Check) else flag, error, text
+        )
+    if len(device._checks) >= _MOST_PENDING:
+        device._settle()

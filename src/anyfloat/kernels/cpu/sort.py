@@ -1,0 +1,131 @@
+"""The sort problem: a radix sort, from the lowest byte of the keys up. Very short rows are ranked instead."""
+
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.ir import Array, Value
+from anyfloat.kernels.cursors import divide, piece
+from anyfloat.kernels.problems import Sort
+from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
+from anyfloat.kernels.sorting import Items, Row, rank, side_arguments, sides
+from anyfloat.kernels.tasks import deal, each_task
+
+_DIGITS = 256
+#: A row up to this long is one task, which keeps it in the cache through all passes.
+_WHOLE = 1 << 16
+#: Ranking costs so many steps of a row's length for each pass that it saves.
+_RANKED = 12
+
+
+def _digit(key: Value, shift: ir.Operand) -> Value:
+    return (key.convert(ir.u64) >> shift).convert(ir.i64) & (_DIGITS - 1)
+
+
+def _count(row: Row, start: Value, stop: Value, counts: Array, shifts: list[ir.Operand]) -> None:
+    with ir.loop(0, _DIGITS * len(shifts), 8) as place:
+        counts.store(place, ir.constant(0, ir.i64.vector(8)))
+    with ir.loop(start, stop) as index:
+        key = row.key(index)
+        for number, shift in enumerate(shifts):
+            place = _digit(key, shift) + number * _DIGITS
+            counts.store(place, counts.load(place) + 1)
+
+
+def _spread(
+    source: Row, target: Row, start: Value, stop: Value, places: Array, first: int, shift: ir.Operand
+) -> None:
+    """Move each item to the next place for its digit."""
+    with ir.loop(start, stop) as index:
+        key = source.key(index)
+        digit = _digit(key, shift) + first
+        place = places.load(digit)
+        places.store(digit, place + 1)
+        source.move(index, key, target, place)
+
+
+@dataclass(frozen=True)
+class RowKernel:
+    """With no passes, it ranks."""
+
+    items: Items
+    passes: int
+    name = "sort_rows"
+
+    def body(self) -> None:
+        with each_task(ir.i64) as number:
+            length, start = ir.parameter("length"), number.like(0)
+            rows = [
+                Row(f"side{n}", self.items, number, is_first=n == 0) for n in range(max(self.passes, 1) + 1)
+            ]
+            if not self.passes:
+                with ir.loop(0, length) as index:
+                    key = rows[0].key(index)
+                    rows[0].move(index, key, rows[1], rank(rows[0], index, key, start, length))
+                return
+            counts = ir.shared_array(ir.i64, _DIGITS * self.passes)
+            _count(rows[0], start, length, counts, [8 * n for n in range(self.passes)])
+            for n in range(self.passes):
+                total = ir.Variable(start)
+                with ir.loop(n * _DIGITS, (n + 1) * _DIGITS) as digit:
+                    count = counts.load(digit)
+                    counts.store(digit, total.value)
+                    total.value += count
+                _spread(rows[n], rows[n + 1], start, length, counts, n * _DIGITS, 8 * n)
+
+
+@dataclass(frozen=True)
+class ChunkKernel:
+    """One pass over long rows in two launches: each chunk counts its digits, and then moves its items."""
+
+    items: Items
+    is_first: bool
+    moves: bool
+    name = "sort_chunks"
+
+    def body(self) -> None:
+        with each_task(ir.i64) as task:
+            chunks, shift, table = (
+                ir.parameter("chunks"),
+                ir.parameter("shift", ir.u64),
+                ir.buffer("counts", ir.i64),
+            )
+            number, chunk = divide(task, chunks)
+            source, own = (
+                Row("side0", self.items, number, is_first=self.is_first),
+                ir.shared_array(ir.i64, _DIGITS),
+            )
+            if not self.moves:
+                _count(source, *piece(chunk, "chunk", "length"), own, [shift])
+                with ir.loop(0, _DIGITS) as digit:
+                    table.store((number * _DIGITS + digit) * chunks + chunk, own.load(digit))
+                return
+            total = ir.Variable(task.like(0))
+            with ir.loop(0, _DIGITS) as digit, ir.loop(0, chunks) as other:
+                with ir.when(other == chunk):
+                    own.store(digit, total.value)
+                total.value += table.load((number * _DIGITS + digit) * chunks + other)
+            _spread(source, Row("side1", self.items, number), *piece(chunk, "chunk", "length"), own, 0, shift)
+
+
+def schedule_sort(schedule: Schedule, problem: Sort) -> None:
+    (rows, length), items, passes = (
+        (axis.size for axis in problem.keys.layout),
+        Items.of(problem),
+        max(ceiling(problem.bits, 8), 1),
+    )
+    passes = 0 if length <= min(_RANKED * passes + 8, 64) else passes
+    every, arguments = sides(schedule, problem, max(passes, 1)), Arguments(length=length)
+    if length <= _WHOLE:
+        for number, side in enumerate(every):
+            arguments |= side_arguments(f"side{number}", side)
+        groups, _ = deal(schedule, arguments, (), rows, 30 * length * max(passes, 4))
+        schedule.launch(RowKernel(items, passes), groups, arguments)
+        return
+    chunk = even_piece(length, max(length // 64, _WHOLE // 2))
+    chunks = ceiling(length, chunk)
+    arguments |= {"chunk": chunk, "chunks": chunks, "counts": schedule.scratch(8 * rows * chunks * _DIGITS)}
+    groups, _ = deal(schedule, arguments, (), rows * chunks, 30 * chunk)
+    for number in range(passes):
+        own = arguments | side_arguments("side0", every[number]) | side_arguments("side1", every[number + 1])
+        for moves in (False, True):
+            schedule.launch(ChunkKernel(items, number == 0, moves), groups, own | {"shift": 8 * number})

@@ -1,0 +1,149 @@
+"""The index problem: a map, one of whose sides is found through tensors of indices.
+
+An index that is out of range reads the first element and writes nothing. Whoever states the problem reports
+it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from anyfloat import ir
+from anyfloat.ir import Type, Value
+from anyfloat.kernels.codes import lane_indices
+from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
+from anyfloat.kernels.problems import Function, Index
+from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
+from anyfloat.kernels.tasks import alignments, deal, each_task
+from anyfloat.layout import Axis, collapse
+from anyfloat.numerics.machine import arithmetic_type
+from anyfloat.numerics.number import Number, from_parts, parts_of
+
+#: The most elements of one task on a processor.
+_STRIP = 4096
+
+
+@dataclass(frozen=True)
+class IndexKernel:
+    function: Function
+    source: Access
+    target: Access
+    indices: tuple[Access, ...]
+    outer: tuple[str, ...]
+    writes: bool
+    lanes: int
+    index: Type
+
+    @property
+    def name(self) -> str:
+        return "scatter" if self.writes else "gather"
+
+    def body(self) -> None:
+        with each_task(self.index) as task:
+            row, strip = divide(task, ir.parameter("strips"))
+            cursors = [Cursor.at_start(each) for each in (self.source, self.target, *self.indices)]
+            source, target, *indices = locate(cursors, self.outer, row)
+            copy = self._runs if all(each.stride == "zero" for each in self.indices) else self._elements
+            copy(source, target, indices, *piece(strip, "strip", "column"))
+
+    def _found(
+        self, cursor: Cursor, indices: list[Cursor], index: Value, lanes: int, count: Value | None
+    ) -> list[tuple[Cursor, Value]]:
+        """For each lane, the cursor at its indices, and whether they are in range."""
+        found = [(cursor, ir.constant(True, ir.boolean))] * lanes
+        for number, each in enumerate(indices):
+            label, (given,) = (
+                f"axis{number}",
+                parts_of(each.load(index, lanes, count, arithmetic_type(each.access.format))),
+            )
+            wide = ir.i64 if given.type.bits == 64 else self.index
+            size, position = ir.parameter(label).convert(wide), given.convert(wide)
+            position = (
+                ir.select(position < 0, position + size, position) if given.type.kind == "int" else position
+            )
+            is_inside = position.convert(wide.unsigned) < size.convert(wide.unsigned)
+            places = ir.split(ir.select(is_inside, position, 0).convert(self.index), 1)
+            found = [
+                (moved.moved(label, place), was & now)
+                for (moved, was), place, now in zip(found, places, ir.split(is_inside, 1), strict=True)
+            ]
+        return found
+
+    def _load(self, cursor: Cursor, index: Value, lanes: int, count: Value | None) -> Number:
+        with ir.exactly():  # a block tensor's value is a product
+            return cursor.load(index, lanes, count, self.function.input_types[0])
+
+    def _runs(self, source: Cursor, target: Cursor, indices: list[Cursor], start: Value, stop: Value) -> None:
+        """The indices stay the same along a row, which is then copied in vectors."""
+        ((found, is_inside),) = self._found(target if self.writes else source, indices, start, 1, None)
+        source, target = (source, found) if self.writes else (found, target)
+
+        def step(index: Value, count: Value | None) -> None:
+            target.store(
+                index, self.function.encode([self._load(source, index, self.lanes, count)])[0], count
+            )
+
+        end = ir.select(is_inside, stop, start) if self.writes else stop
+        vector_loop(start, end, self.lanes, step, once=ir.target().family != "cpu")
+
+    def _elements(
+        self, source: Cursor, target: Cursor, indices: list[Cursor], start: Value, stop: Value
+    ) -> None:
+        def step(index: Value, count: Value | None) -> None:
+            found = self._found(target if self.writes else source, indices, index, self.lanes, count)
+            if self.writes:
+                ((cursor, is_inside),) = found
+                with ir.when(is_inside):
+                    cursor.store(index, self.function.encode([self._load(source, index, 1, None)])[0], None)
+                return
+            lanes = zip(found, lane_indices(self.lanes, count), strict=True)
+            elements = [parts_of(self._load(cursor, index + lane, 1, None)) for (cursor, _), lane in lanes]
+            target.store(
+                index,
+                self.function.encode([from_parts([*map(ir.join, zip(*elements, strict=True))])])[0],
+                count,
+            )
+
+        vector_loop(start, stop, self.lanes, step, once=True)
+
+
+def schedule_index(schedule: Schedule, problem: Index) -> None:
+    operands, is_cpu = (problem.source, problem.target, *problem.indices), schedule.target.family == "cpu"
+    if any(axis.size == 0 for axis in problem.target.layout):
+        return
+    # The axes keep their order, so that the result's last one is walked fastest.
+    dimensions = collapse(zip(*(each.layout for each in operands), strict=True)) or [
+        (Axis(1, 0),) * len(operands)
+    ]
+    labels = (*(f"outer{n}" for n in range(len(dimensions) - 1)), "column")
+    indexed = [f"axis{n}" for n in range(len(problem.axes))]
+    sizes = (*(each[0].size for each in dimensions), *(axis.size for axis in problem.axes))
+    arguments: Arguments = dict(zip((*labels, *indexed), sizes, strict=True))
+    arranged, accesses = [], []
+    for number, (operand, layout) in enumerate(zip(operands, zip(*dimensions, strict=True), strict=True)):
+        is_indexed = number == problem.writes
+        arranged.append(operand.arranged((*layout, *problem.axes) if is_indexed else layout))
+        own = (*labels, *indexed) if is_indexed else labels
+        accesses.append(
+            describe(arguments, f"operand{number}", arranged[-1], own, "column", alignments(schedule.target))
+        )
+    source, target, *indices = accesses
+
+    columns, width = dimensions[-1][0].size, target.format.storage_bits
+    if all(each.stride == "zero" for each in indices):
+        is_wide = columns >= 32 and not source.is_gathered and not target.is_gathered
+        lanes = (
+            (32 if is_wide and width <= 16 else 16 if is_wide else 8)
+            if is_cpu
+            else max(32 // math.gcd(32, width), 4)
+        )
+    else:
+        lanes = 1 if problem.writes else 8 if is_cpu or width < 8 else 4
+        target = replace(target, stride="any") if problem.writes else target
+    strip = even_piece(columns, _STRIP, 128) if is_cpu else lanes
+    arguments |= {"strip": strip, "strips": ceiling(columns, strip)}
+    tasks = math.prod(each[0].size for each in dimensions[:-1]) * ceiling(columns, strip)
+    groups, index = deal(schedule, arguments, arranged, tasks, 8 * min(strip, columns) + 100)
+    kernel = IndexKernel(
+        problem.function, source, target, tuple(indices), labels[:-1], problem.writes, lanes, index
+    )
+    schedule.launch(kernel, groups, arguments)

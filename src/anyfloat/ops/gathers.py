@@ -1,0 +1,260 @@
+"""Reading and writing through tensors of indices, in the one form that every such op is brought to.
+
+The indexed tensor has its indexed axes first. Its other axes, the indices and any values all broadcast to one
+shape.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from anyfloat.core import copies, faults, tape, writes
+from anyfloat.core.apply import apply, run
+from anyfloat.core.expressions import leaf, stored_as
+from anyfloat.core.graphs import graph
+from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.tensor import Tensor, positions
+from anyfloat.errors import ArgumentError, IndexingError
+from anyfloat.formats import BlockFormat, arithmetic_format, int64, promote
+from anyfloat.kernels.problems import Index, Operand
+from anyfloat.layout import Layout, Shape, broadcast, broadcast_shapes, shape_of
+from anyfloat.ops import creation, reductions
+from anyfloat.ops.blocks import quantize
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.radix import order_of_keys
+from anyfloat.ops.results import evaluate
+from anyfloat.ops.scans import segment_totals
+from anyfloat.ops.shapes import broadcast_to, expand_dims, moveaxis, permute_dims, reshape
+from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.views import Spec
+
+Indices = Sequence[Tensor]
+
+
+def _problem(
+    name: str, source: Operand, target: Operand, indices: Sequence[Operand], shape: Shape, *, writes: bool
+) -> Index:
+    """Between equal formats, every bit is kept."""
+    if source.format is target.format:
+        source, target = (replace(each, format=copies.raw_format(each.format)) for each in (source, target))
+    function = graph((stored_as(leaf(0, source.format), target.format),), (leaf(0, source.format),))
+    count, indexed = len(indices), target if writes else source
+
+    def spread(operand: Operand) -> Operand:
+        layout: Layout = operand.layout[count:] if operand is indexed else operand.layout
+        return operand.arranged(broadcast(name, layout, shape))
+
+    return Index(
+        function, spread(source), spread(target), tuple(map(spread, indices)), indexed.layout[:count], writes
+    )
+
+
+@dataclass(frozen=True)
+class _Gather(Operation):
+    name: str
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        x, *indices = plan.inputs
+        shape = broadcast_shapes(
+            self.name, [shape_of(x.layout[len(indices) :]), *(shape_of(each.layout) for each in indices)]
+        )
+        plan.problems.append(
+            _problem(self.name, x, plan.result(promote([x.format]), shape), indices, shape, writes=False)
+        )
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
+        spec = kinds[0]
+        assert isinstance(spec, Spec)
+
+        def function(gradient: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
+            total = creation.zeros(spec.shape, gradient.dtype, device=gradient.device)
+            with tape.recording(False):
+                add_at(self.name, total, indices, gradient)
+            link(
+                self.name,
+                total,
+                (gradient,),
+                lambda outer, *saved: (gather(self.name, outer, saved),),
+                indices,
+            )
+            return total, *(None for _ in indices)
+
+        return Derivative(tuple(range(1, len(kinds))), function)
+
+
+@dataclass(frozen=True)
+class _Scatter(Operation):
+    name: str
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        (values, *indices), (x,) = plan.inputs, plan.outputs
+        shape = broadcast_shapes(
+            self.name, [shape_of(x.layout[len(indices) :]), *(shape_of(each.layout) for each in indices)]
+        )
+        plan.problems.append(_problem(self.name, values, x, indices, shape, writes=True))
+
+
+def link(name: str, result: Tensor, operands: Sequence[Any], function: Any, saved: Sequence[Any]) -> None:
+    """As `tape.link`, for a derivative that needs tensors which must not change meanwhile."""
+    parents = [tape.record_of(name, each) for each in operands]
+    if any(parents) and result.dtype.kind in "fc":
+        result._record = tape.Record(name, result._spec, parents, function, saved)
+
+
+def check_range(op: str, index: Tensor, size: int, axis: int) -> None:
+    """The kernels touch nothing for an index out of range, and this reports it."""
+    if index.dtype.kind not in "iu":
+        raise IndexingError(f"{op}: indices must be integers, got {index.dtype}; use astype")
+    if index.size and not size:
+        raise IndexingError(f"{op}: axis {axis} has size 0, so no index is in range")
+    if index.size:
+        text = f"{op}: an index is out of range for axis {axis}, of size {size}"
+        is_outside = evaluate(lambda each: (each < -size) | (each >= size), index)
+        faults.raise_if(reductions.any(is_outside), IndexingError, text)
+
+
+def gather(op: str, x: Tensor, indices: Indices) -> Tensor:
+    return apply(_Gather(op), (x, *indices))
+
+
+def axis_first(x: Tensor, axis: int) -> Tensor:
+    """The view for indices along one axis that have as many axes as `x`."""
+    return expand_dims(moveaxis(x, axis, 0), axis + 1)
+
+
+def shape_of_selection(op: str, x: Tensor, indices: Indices) -> Shape:
+    return broadcast_shapes(op, [x.shape[len(indices) :], *(each.shape for each in indices)])
+
+
+def put_distinct(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
+    """For indices that name no element twice, or name it for equal values."""
+    writes.check_writable(op, x)
+    safe = [copies.copy(each) if writes.overlaps(each, x) else each for each in (values, *indices)]
+    run(_Scatter(op), safe, (x,))
+    writes.mark_written(x, tracked=False)
+
+
+class _Groups:
+    """The writes that may meet, along one new first axis, sorted by the element that they name.
+
+    `last` are the indices again, but out of range for all of a group's writes but the last.
+    """
+
+    def __init__(
+        self, op: str, x: Tensor, indices: Indices, values: Tensor, shape: Shape, free: list[int]
+    ) -> None:
+        count, others = len(indices), [axis for axis in range(len(shape)) if axis not in free]
+        sizes, own = x.shape[:count], _padded(x.shape[count:], len(shape))
+
+        def lined_up(each: Tensor) -> Tensor:
+            given = _padded(each.shape, len(shape))
+            wanted = [shape[axis] if axis in free else size for axis, size in enumerate(given)]
+            return reshape(
+                permute_dims(broadcast_to(each, wanted), free + others),
+                (-1, *(given[axis] for axis in others)),
+            )
+
+        def key(*each: Tensor) -> Tensor:
+            total: Any = 0
+            is_inside: Any = True
+            for index, size in zip(each, sizes, strict=True):
+                is_inside = (index >= -size) & (index < size) & is_inside
+                total = total * size + where(index < 0, astype(index, int64) + size, astype(index, int64))
+            return where(is_inside, total, math.prod(sizes))
+
+        keys = evaluate(key, *map(lined_up, indices))
+        order = order_of_keys(keys, 0, math.prod(sizes).bit_length())
+        self.x = reshape(x, (*sizes, 1, *(own[axis] for axis in others)), copy=False)
+        self.keys, self.values = gather(op, axis_first(keys, 0), [order]), lined_up(values)
+        self.values = gather(op, axis_first(self.values, 0), [order])
+        self.indices = [
+            evaluate(partial(_digit, math.prod(sizes[n + 1 :]), sizes[n] if n else 0), self.keys)
+            for n in range(count)
+        ]
+        first = copies.copy(self.indices[0])
+        first[:-1] = where(self.keys[:-1] == self.keys[1:], sizes[0], first[:-1])
+        self.last = [first, *self.indices[1:]]
+
+
+def _digit(unit: int, size: int, key: Tensor) -> Tensor:
+    whole = key if unit == 1 else key // unit
+    return whole % size if size else whole
+
+
+def _padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def _meeting(op: str, x: Tensor, indices: Indices) -> tuple[Shape, list[int]]:
+    """The shape of the writes, and its axes along which two of them may name one element."""
+    own, shape = x.shape[len(indices) :], shape_of_selection(op, x, indices)
+    return shape, [axis for axis, size in enumerate(_padded(own, len(shape))) if size < shape[axis]]
+
+
+def put(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
+    """Of several writes to one element, the last in row-major order counts."""
+    shape, free = _meeting(op, x, indices)
+    if isinstance(x.dtype, BlockFormat):
+        _put_blocks(op, x, indices, broadcast_to(values, shape))
+        return
+    spread = broadcast(op, values._spec.layout, shape)
+    if 0 in shape or not any(spread[axis].stride for axis in free):
+        put_distinct(op, x, indices, values)
+    else:
+        groups = _Groups(op, x, indices, values, shape, free)
+        put_distinct(op, groups.x, groups.last, groups.values)
+
+
+def _put_blocks(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
+    format, layout, count = x.dtype, x._spec.layout, len(indices)
+    assert isinstance(format, BlockFormat)
+    writes.check_writable(op, x)
+    blocked = tuple(
+        n - x.ndim for n, axis in enumerate(layout) if n >= count and axis.block and axis.starts_blocks
+    )
+    if format.tensor_scale or len(blocked) != len(format.tile):
+        raise ArgumentError(
+            f"{op}: cannot write part of a block of {format}, since all of a block shares one scale (and all "
+            "of a tensor its tensor scale). Index only axes that are not blocked, or use astype first"
+        )
+    for plane, new in zip(
+        copies.planes(x), copies.planes(quantize(values, format, axis=blocked)), strict=True
+    ):
+        put(op, plane, indices, new)
+
+
+def add_at(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
+    """All that goes to one element is added up wide, in an order fixed by the indices, and rounded once."""
+    shape, free = _meeting(op, x, indices)
+    broadcast(op, values._spec.layout, shape)
+    if isinstance(x.dtype, BlockFormat):
+        totals = astype(x, promote([x.dtype]))
+        add_at(op, totals, indices, values)
+        put(op, x, indices, gather(op, totals, indices))
+        return
+    last = indices
+    if free and 0 not in shape:
+        groups = _Groups(op, x, indices, values, shape, free)
+        wide = arithmetic_format(promote([x.dtype, values.dtype]))
+        x, indices, last, values = (
+            groups.x,
+            groups.indices,
+            groups.last,
+            segment_totals(groups.values, groups.keys, wide),
+        )
+    totals = evaluate(lambda old, new: astype(old + new, promote([x.dtype])), gather(op, x, indices), values)
+    put_distinct(op, x, last, totals)
+
+
+def winners(op: str, x: Tensor, indices: Indices) -> Tensor:
+    """Which of the writes of `put` count."""
+    shape = shape_of_selection(op, x, indices)
+    numbers, table = (
+        astype(positions(shape, x.device), int64),
+        creation.empty(x.shape, int64, device=x.device),
+    )
+    put(op, table, indices, numbers)
+    return gather(op, table, indices) == numbers

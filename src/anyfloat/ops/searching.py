@@ -1,0 +1,201 @@
+"""Finding elements: those that are not 0, places in a sorted tensor, members and distinct values."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from anyfloat.core.apply import as_operand, as_tensor
+from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.errors import OperandError, ShapeError
+from anyfloat.formats import catalogue, int64
+from anyfloat.ops import creation, gathers
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.joining import join
+from anyfloat.ops.results import evaluate
+from anyfloat.ops.scans import cumsum
+from anyfloat.ops.selections import as_indices, true_places
+from anyfloat.ops.shapes import reshape
+from anyfloat.ops.sorting import argsort, sort
+
+__all__ = [
+    "isin",
+    "nonzero",
+    "searchsorted",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
+
+
+def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
+    """For each axis, the indices of the elements that are true or not 0, in row-major order.
+
+    >>> import anyfloat as af
+    >>> [each.tolist() for each in af.nonzero(af.asarray([[0, 3], [af.nan, -0.0]]))]
+    [[0, 1], [1, 0]]
+    """
+    x = as_tensor("nonzero", x)
+    if not x.ndim:
+        raise ShapeError("nonzero: needs at least one axis, got none; reshape the tensor to (1,)")
+    return tuple(true_places(astype(x, catalogue.bool, copy=False)))
+
+
+def _comes_before(first: Any, second: Any) -> Any:
+    """In the order of `sort`. One of them may be a Python number."""
+    first_is_nan, second_is_nan = (each != each for each in (first, second))
+    return (first < second) | (second_is_nan & (first_is_nan ^ True))
+
+
+def _places(op: str, ordered: Tensor, values: Any, *, after_equals: bool) -> Tensor:
+    """A binary search for all values at once."""
+
+    def advance(step: int, place: Tensor, rival: Tensor, value: Any = values) -> Tensor:
+        passes = ~_comes_before(value, rival) if after_equals else _comes_before(rival, value)
+        return where(passes & (place < size - step + 1), place + step, place)
+
+    size, tensors = ordered.size, [values] if isinstance(values, Tensor) else []
+    place = creation.zeros(getattr(values, "shape", ()), int64, device=ordered.device)
+    for step in (1 << power for power in reversed(range(size.bit_length()))):
+        rival = gathers.gather(op, ordered[step - 1 :], [place])  # one that is out of range is not used
+        place = evaluate(partial(advance, step), place, rival, *tensors)
+    return place
+
+
+def searchsorted(x1: Tensor, x2: Any, /, side: str = "left", sorter: Tensor | None = None) -> Tensor:
+    """Where each of `x2` would go in the ascending `x1`: before its equals, or with `side="right"` after
+    them.
+
+    `sorter` are the indices that sort `x1`, if it is not sorted.
+
+    >>> import anyfloat as af
+    >>> af.searchsorted(af.asarray([1, 2, 2, 4], dtype="e2m1"), af.asarray([2, 2.1, 9])).tolist()
+    [1, 3, 4]
+    """
+    ordered, values = as_tensor("searchsorted", x1).detach(), as_operand("searchsorted", x2)
+    check_choice("searchsorted", "side", side, ("left", "right"))
+    if ordered.ndim != 1:
+        raise ShapeError(f"searchsorted: the sorted tensor must have one axis, got shape {ordered.shape}")
+    if sorter is not None:
+        order = as_indices("searchsorted", sorter, ordered.device)
+        if order.shape != ordered.shape:
+            raise ShapeError(f"searchsorted: sorter must have shape {ordered.shape}, got {order.shape}")
+        gathers.check_range("searchsorted", order, ordered.size, 0)
+        ordered = gathers.gather("searchsorted", ordered, [order])
+    return _places("searchsorted", ordered, values, after_equals=side == "right")
+
+
+def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
+    """Whether each element of `x1` equals one of `x2`, or with `invert` none. One may be a Python number.
+
+    >>> import anyfloat as af
+    >>> af.isin(af.arange(4), af.asarray([3.0, 0.0, 1.5])).tolist()
+    [True, False, False, True]
+    """
+    if isinstance(x2, list | tuple) and isinstance(x1, Tensor):
+        x2 = creation.asarray(x2, device=x1.device)
+    values, members = as_operand("isin", x1), as_operand("isin", x2)
+    if not isinstance(values, Tensor) and not isinstance(members, Tensor):
+        raise OperandError("isin: needs at least one tensor, got two numbers; see asarray")
+    if not isinstance(values, Tensor):
+        found: Tensor = (members == values).any()
+    elif not isinstance(members, Tensor):
+        found = values == members
+    elif not members.size:
+        found = creation.zeros(values.shape, catalogue.bool, device=values.device)
+    else:
+        ordered = sort(members.detach(), None)
+        found = (
+            gathers.gather("isin", ordered, [_places("isin", ordered, values, after_equals=False)]) == values
+        )
+    return ~found if invert else found
+
+
+class _Distinct:
+    """The runs of equal elements once they are sorted. Each NaN is a run of its own."""
+
+    def __init__(self, op: str, x: Tensor, *, with_order: bool) -> None:
+        self._op, self._x = op, as_tensor(op, x)
+        flat = reshape(self._x, -1)
+        self._order = argsort(flat) if with_order else None
+        self._sorted = sort(flat) if self._order is None else gathers.gather(op, flat, [self._order])
+        first = creation.ones(min(flat.size, 1), catalogue.bool, device=flat.device)
+        self._begins = join(op, [first, self._sorted[1:] != self._sorted[:-1]], 0)
+        (self._starts,) = true_places(self._begins)
+
+    def values(self) -> Tensor:
+        return gathers.gather(self._op, self._sorted, [self._starts])
+
+    def indices(self) -> Tensor:
+        assert self._order is not None
+        return gathers.gather(self._op, self._order, [self._starts])
+
+    def inverse(self) -> Tensor:
+        assert self._order is not None
+        result = creation.empty_like(self._order)
+        gathers.put_distinct(self._op, result, [self._order], cumsum(self._begins) - 1)
+        return reshape(result, self._x.shape)
+
+    def counts(self) -> Tensor:
+        end = creation.full(1, self._x.size, int64, device=self._x.device)
+        return join(self._op, [self._starts, end], 0)[1:] - self._starts
+
+
+class UniqueAll(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCounts(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverse(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+
+
+def unique_values(x: Tensor, /) -> Tensor:
+    """The distinct elements, sorted. The two zeros are one, and every NaN is distinct.
+
+    >>> import anyfloat as af
+    >>> af.unique_values(af.linspace(0, 3, 100).astype("e2m1")).tolist()
+    [0.0, 0.5, 1.0, 1.5, 2.0, 3.0]
+    """
+    return _Distinct("unique_values", x, with_order=False).values()
+
+
+def unique_counts(x: Tensor, /) -> UniqueCounts:
+    """`unique_values`, and how often each occurs.
+
+    >>> import anyfloat as af
+    >>> af.unique_counts(af.asarray([5, 2, 5])).counts.tolist()
+    [1, 2]
+    """
+    found = _Distinct("unique_counts", x, with_order=False)
+    return UniqueCounts(found.values(), found.counts())
+
+
+def unique_inverse(x: Tensor, /) -> UniqueInverse:
+    """`unique_values`, and for each element of `x` its index among them.
+
+    >>> import anyfloat as af
+    >>> af.unique_inverse(af.asarray([5, 2, 5])).inverse_indices.tolist()
+    [1, 0, 1]
+    """
+    found = _Distinct("unique_inverse", x, with_order=True)
+    return UniqueInverse(found.values(), found.inverse())
+
+
+def unique_all(x: Tensor, /) -> UniqueAll:
+    """`unique_values`, where each first occurs in the flattened `x`, the inverse indices, and the counts.
+
+    >>> import anyfloat as af
+    >>> [each.tolist() for each in af.unique_all(af.asarray([5, 2, 5]))]
+    [[2, 5], [1, 0], [1, 0, 1], [1, 2]]
+    """
+    found = _Distinct("unique_all", x, with_order=True)
+    return UniqueAll(found.values(), found.indices(), found.inverse(), found.counts())

@@ -1,0 +1,164 @@
+"""Basic indexing, which gives views, and assignment through it."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from anyfloat.core import copies, tape, writes
+from anyfloat.core.apply import as_operand
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import cast
+from anyfloat.core.symbols import Symbol
+from anyfloat.core.tensor import Tensor, view_of
+from anyfloat.errors import IndexingError, OperandError
+from anyfloat.formats import BlockFormat, float64
+from anyfloat.layout import Axis
+from anyfloat.ops import blocks, creation
+from anyfloat.ops.casts import precise_on
+from anyfloat.ops.results import plain_format
+from anyfloat.runtime.devices import CPU
+
+Index = tuple[int | slice | None, ...]
+
+
+def _normalized(key: Any, rank: int) -> Index:
+    """One integer or slice for each axis, with None for new axes."""
+    given = key if type(key) is tuple else (key,)
+    entries = [each if type(each) is int else entry(each) for each in given]
+    ellipses, used = entries.count(...), len(entries) - entries.count(None) - entries.count(...)
+    check_count(used, ellipses, rank)
+    position = entries.index(...) if ellipses else len(entries)
+    entries[position : position + 1] = [slice(None)] * (rank - used)
+    return tuple(entries)
+
+
+def check_count(used: int, ellipses: int, rank: int) -> None:
+    if used > rank or ellipses > 1:
+        raise IndexingError(
+            f"index: got {used} indices and {ellipses} ellipses for a tensor of {rank} axes, "
+            f"which takes at most {rank} and 1"
+        )
+
+
+def entry(given: Any) -> Any:
+    """With plain integers."""
+    if given is None or given is ...:
+        return given
+    try:
+        if isinstance(given, slice):
+            bounds = (given.start, given.stop, given.step)
+            return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+        if not isinstance(given, bool | np.bool_):
+            return operator.index(given)
+    except TypeError:
+        pass
+    shown = given if isinstance(given, slice) else type(given).__name__
+    raise IndexingError(
+        f"index: expected integers, slices of integers, None, ..., indices or a mask; got {shown}"
+    )
+
+
+def _view(x: Tensor, index: Index) -> Tensor:
+    spec, layout, position = x._spec, [], 0
+    offset = scale_offset = 0
+    has_blocks, whole_blocks = len(x._storages) > 1, spec.whole_blocks
+    for entry in index:
+        if entry is None:
+            layout.append(Axis(1, 0))
+            continue
+        axis = spec.layout[position]
+        if isinstance(entry, slice):
+            if entry.step == 0:
+                raise _ZeroStep("index: a slice's step cannot be 0")
+            first, stop, step = entry.indices(axis.size)
+            size = len(range(first, stop, step))
+        elif -axis.size <= entry < axis.size:
+            first, size, step = entry % axis.size, 1, 1
+        else:
+            raise IndexingError(f"index: {entry} is out of range for axis {position}, of size {axis.size}")
+        sliced, skipped, scales_skipped = axis.sliced(first, size, step)
+        offset, scale_offset, position = offset + skipped, scale_offset + scales_skipped, position + 1
+        if has_blocks:
+            is_shared = len(x._storages) == 3 and size < axis.size
+            whole_blocks = (
+                whole_blocks
+                and not is_shared
+                and _keeps_blocks_whole(axis, range(first, first + size * step, step))
+            )
+        if isinstance(entry, slice):
+            layout.append(sliced)
+    fields = list(x._fields)
+    fields[1] += offset
+    if has_blocks:
+        fields[3] += scale_offset
+    return view_of(
+        spec.format, tuple(layout), spec.device, x._storages, tuple(fields), whole_blocks=whole_blocks
+    )
+
+
+class _ZeroStep(IndexingError, ValueError):
+    """NumPy raises a ValueError for this one."""
+
+
+def _keeps_blocks_whole(axis: Axis, taken: range) -> bool:
+    if not axis.block:
+        return axis.scale_stride != 0 or len(taken) in (0, axis.size)
+    if axis.block == 1 or not taken:
+        return True
+    low, high = sorted((taken[0], taken[-1]))
+    return high - low + 1 == len(taken) and all(
+        end in (0, axis.size) or axis.scale_number(end - 1) != axis.scale_number(end)
+        for end in (low, high + 1)
+    )
+
+
+def get_slice(x: Tensor, key: Any) -> Tensor:
+    shape, index = x.shape, _normalized(key, x.ndim)
+
+    def backward(gradient: Tensor) -> tuple[Tensor]:
+        spread = creation.zeros(shape, dtype=gradient.dtype, device=gradient.device)
+        set_slice(spread, index, gradient)
+        return (spread,)
+
+    return tape.link("index", _view(x, index), (x,), backward)
+
+
+def set_slice(x: Tensor, key: Any, value: Any) -> None:
+    index = _normalized(key, x.ndim)
+    target = _view(x, index)
+    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and x.device is not CPU):
+        value = creation.asarray(value, dtype=plain_format(x.dtype), device=x.device)
+    value = as_operand("assignment", value)
+    if type(value) is Symbol:
+        raise OperandError("assignment: a fused function cannot write to a tensor; return the value instead")
+    while isinstance(value, Tensor) and value.ndim > target.ndim and value.shape[0] == 1:
+        value = value[0]
+    tracked = writes.is_tracked_write("assignment", (value,), x)
+    parents = [tape.record_of("assignment", each) for each in (x, value)]
+    with tape.recording(False):
+        _assign(target, value)
+    if tracked:
+        writes.forget_history(x)
+        x._record = tape.Record("assignment", x._spec, parents, _assignment_gradients, (index,))
+
+
+def _assignment_gradients(gradient: Tensor, index: Index) -> tuple[Tensor, Tensor]:
+    rest = copies.copy(gradient)
+    set_slice(rest, index, 0)
+    return rest, get_slice(gradient, index)
+
+
+def _assign(target: Tensor, value: Any) -> None:
+    is_tensor = isinstance(value, Tensor)
+    if is_tensor and writes.is_same_view(target, value):  # the last step of `x[i] += y`
+        writes.check_writable("assignment", target)
+    elif isinstance(target.dtype, BlockFormat):
+        blocks.assign(
+            target, value if is_tensor else precise_on(target.device, creation.full((), value, float64))
+        )
+    else:
+        is_copy = is_tensor and value.dtype is target.dtype
+        writes.write(
+            copies.COPY if is_copy else single(cast(target.dtype, name="assignment")), (value,), (target,)
+        )

@@ -9,6 +9,7 @@ from anyfloat.core.tensor import Tensor, as_integer
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.ops import streams
 from anyfloat.ops.creation import asarray
+from anyfloat.random._choosing import Choosing
 from anyfloat.random._continuous import Continuous
 from anyfloat.random._discrete import Discrete
 from anyfloat.runtime.devices import CPU
@@ -17,6 +18,10 @@ __all__ = [
     "Generator",
     "bernoulli",
     "cauchy",
+    "choice",
+    "permutation",
+    "permuted",
+    "shuffle",
     "default_rng",
     "exponential",
     "geometric",
@@ -36,7 +41,7 @@ __all__ = [
 ]
 
 
-class Generator(Continuous, Discrete):
+class Generator(Continuous, Discrete, Choosing):
     """A stream of random numbers, with NumPy's methods plus `dtype=` and `device=`. See `default_rng`.
 
     Samples are drawn in the format's arithmetic type and rounded once. The default format is float32.
@@ -122,14 +127,18 @@ class _Shared(Generator):
 _shared = _Shared()
 bernoulli = _shared.bernoulli
 cauchy = _shared.cauchy
+choice = _shared.choice
 exponential = _shared.exponential
 geometric = _shared.geometric
 get_state = _shared.get_state
 integers = _shared.integers
 lognormal = _shared.lognormal
 normal = _shared.normal
+permutation = _shared.permutation
+permuted = _shared.permuted
 random = _shared.random
 set_state = _shared.set_state
+shuffle = _shared.shuffle
 spawn = _shared.spawn
 standard_cauchy = _shared.standard_cauchy
 standard_exponential = _shared.standard_exponential

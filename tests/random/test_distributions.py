@@ -332,6 +332,7 @@ def test_one_kernel_touches_the_samples(name):
         ("cauchy", {"loc": [1, 2], "size": 3}, "broadcast"),
         ("truncated_normal", {"low": 3}, "needs low <= high, got 3.0 and 2.0"),
         ("truncated_normal", {"scale": 0}, "scale above 0"),
+        ("truncated_normal", {"scale": 1e300}, "up to 3.4e"),
         ("truncated_normal", {"loc": math.inf}, "finite loc"),
         ("truncated_normal", {"loc": [0, 1], "scale": [1, 2, 3]}, "broadcast"),
         ("truncated_normal", {"low": 4.5, "high": 5.5, "dtype": "e2m1"}, "a value of float4_e2m1fn"),

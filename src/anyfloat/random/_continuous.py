@@ -158,7 +158,8 @@ class Continuous(Source):
         start, stop = parameter(op, "low", low), parameter(op, "high", high)
         broadcast_shapes(op, [each.shape for each in (centre, spread, start, stop)])
         require(op, "a finite loc", lambda x: abs(x) < math.inf, centre)
-        require(op, "a finite scale above 0", lambda x: (x > 0) & (x < math.inf), spread)
+        largest = finfo(arithmetic_format(format)).max
+        require(op, f"a scale above 0 and up to {largest:.3g}", lambda x: (x > 0) & (x <= largest), spread)
         require(op, "low <= high", lambda a, b: a <= b, start, stop)
         part = plain_format(format)
         limits = finfo(part)

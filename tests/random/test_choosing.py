@@ -10,7 +10,7 @@ import pytest
 import anyfloat as af
 from tests.random.support import COUNT, assert_counts, assert_follows
 from tests.support.grid import FORMATS, sampled
-from tests.support.tensors import assert_values, read, sample
+from tests.support.tensors import assert_values, read
 
 
 def seeded():
@@ -62,7 +62,9 @@ def test_choices_with_replacement(device):
     assert_counts(np.bincount(seeded().choice(7, COUNT, device=device).numpy()), [1 / 7] * 7)
     chances = [0, 0.5, 0, 0.375, 2**-10, 0.125 - 2**-10, 0]
     for p in (chances, af.asarray(chances, "bf16", device=device)):
-        assert_counts(np.bincount(seeded().choice(7, COUNT, p=p, device=device).numpy(), minlength=7), chances)
+        assert_counts(
+            np.bincount(seeded().choice(7, COUNT, p=p, device=device).numpy(), minlength=7), chances
+        )
 
 
 def test_small_chances_are_not_lost_after_a_large_one():
@@ -92,16 +94,26 @@ def test_any_chance_comes_before_none(device):
     assert seeded().choice(4, 2, False, p).tolist() == [2, 1]
 
 
-@pytest.mark.parametrize(("name", "format"), sampled(["choice", "permutation", "permuted", "shuffle"], FORMATS, 1))
+@pytest.mark.parametrize(
+    ("name", "format"), sampled(["choice", "permutation", "permuted", "shuffle"], FORMATS, 1)
+)
 def test_entries_move_unchanged_in_every_format(name, format, device):
-    x, values = sample(format, (6, 40), np.random.default_rng(0), device)
+    source = np.random.default_rng(0).integers(0, 99, (6, 40)) * np.arange(1, 7)[:, None] % 37
+    x = af.asarray(source, device=device).astype(format)
+    values = read(x)
     order = seeded().permutation(6).numpy()
     if name == "choice":
-        result, expected = seeded().choice(x.T, (2, 4), axis=1), values.T[:, seeded().choice(6, (2, 4)).numpy()]
+        result, expected = (
+            seeded().choice(x.T, (2, 4), axis=1),
+            values.T[:, seeded().choice(6, (2, 4)).numpy()],
+        )
     elif name == "permutation":
         result, expected = seeded().permutation(x.T, -1), values.T[:, order]
     elif name == "permuted":
-        result, expected = seeded().permuted(x), values.ravel()[seeded().permutation(240).numpy()].reshape(6, 40)
+        result, expected = (
+            seeded().permuted(x),
+            values.ravel()[seeded().permutation(240).numpy()].reshape(6, 40),
+        )
     elif isinstance(format, af.BlockFormat) and len(format.tile) > 1:
         with pytest.raises(af.Error, match="share scales along axis 0"):
             seeded().shuffle(x)
@@ -110,7 +122,7 @@ def test_entries_move_unchanged_in_every_format(name, format, device):
         seeded().shuffle(x)
         result, expected = x, values[order]
     assert result.dtype is (af.float32 if isinstance(format, af.BlockFormat) and result is not x else format)
-    assert_values(result, expected)
+    assert_values(result, expected.astype(np.float32) if result.dtype is af.float32 else expected)
 
 
 def test_writes_in_place(device):
@@ -194,3 +206,19 @@ def test_errors_name_the_op_and_the_cause(name, arguments, message):
     with pytest.raises(af.Error, match=f"^{name}: .*{message}"):
         getattr(generator, name)(**arguments)
     assert generator.get_state().tolist() == seeded().get_state().tolist()
+
+
+@pytest.mark.parametrize(
+    ("replace", "format"), sampled([True, False], ["bool", "int4", "e2m1", "e4m3", "nvfp4", "float64"], 1)
+)
+def test_chances_in_other_formats(replace, format, device):
+    p = af.eye(4, device=device).astype(format)[2]
+    assert seeded().choice(4, 1, replace, p).tolist() == [2]
+
+
+def test_gradients_flow_back_through_a_shuffle():
+    x = af.ones(5, requires_grad=True)
+    y = x * 1
+    seeded().shuffle(y)
+    (y * af.arange(5)).sum().backward()
+    assert_values(x.grad, np.argsort(seeded().permutation(5).numpy()))

@@ -58,7 +58,9 @@ class Choosing(Source):
         x, axis, length = _population("choice", a, axis, dtype, place)
         count = math.prod(shape)
         if count and not length:
-            raise ArgumentError(f"choice: cannot draw {count} from nothing; a must have entries, or size be 0")
+            raise ArgumentError(
+                f"choice: cannot draw {count} from nothing; a must have entries, or size be 0"
+            )
         if count > length and not replace:
             raise ArgumentError(f"choice: cannot draw {count} distinct entries of {length}; use replace=True")
         if p is not None and length:
@@ -70,7 +72,9 @@ class Choosing(Source):
             indices = self._distinct(length, count, place)
         if x is None:
             return _converted(indices.reshape(shape), dtype)
-        return _converted(take(x, indices, axis=axis).reshape((*x.shape[:axis], *shape, *x.shape[axis + 1 :])), dtype)
+        return _converted(
+            take(x, indices, axis=axis).reshape((*x.shape[:axis], *shape, *x.shape[axis + 1 :])), dtype
+        )
 
     def permutation(
         self, x: Any, axis: int = 0, *, dtype: FormatLike | None = None, device: DeviceLike = None
@@ -186,7 +190,7 @@ def _population(
 ) -> tuple[Tensor | None, int, int]:
     """What is drawn from, or None for a range; the axis; and the number of entries."""
     format = None if dtype is None else resolve_format(dtype)
-    if isinstance(given, list | tuple | range) or getattr(given, "ndim", 0):
+    if isinstance(given, list | tuple | range) or getattr(given, "ndim", 0) > 0:
         # Python's numbers go straight to the format, so that they are rounded once.
         is_direct = isinstance(given, list | tuple | range) and not isinstance(format, BlockFormat)
         x = asarray(given, format if is_direct else None, device=device)
@@ -207,7 +211,9 @@ def _converted(x: Tensor, dtype: FormatLike | None) -> Tensor:
 def _chances(given: Any, length: int, distinct: int) -> Tensor:
     chances = numbers("choice", "p", given).detach()
     if chances.shape != (length,):
-        raise ShapeError(f"choice: p needs one chance for each of {length} entries, got shape {chances.shape}")
+        raise ShapeError(
+            f"choice: p needs one chance for each of {length} entries, got shape {chances.shape}"
+        )
     if not (least := chances.min().item()) >= 0:
         raise ArgumentError(f"choice: p cannot be negative or NaN, got {least}")
     is_float = chances.dtype.kind == "f"

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.ops import dlpack
 from anyfloat.runtime import loans
 
 pytestmark = pytest.mark.only_on("cuda:*", "hip:*")
@@ -20,11 +19,11 @@ class Foreign:
         self.x, self.streams = x, []
 
     def __dlpack_device__(self):
-        return dlpack.dlpack_device(self.x)
+        return self.x.__dlpack_device__()
 
     def __dlpack__(self, **options):
         self.streams.append(options.get("stream"))
-        return dlpack.to_dlpack(self.x, **options)
+        return self.x.__dlpack__(**options)
 
 
 @pytest.mark.parametrize(("format", "start"), [("uint8", 5), ("float32", 1), ("e2m3", 4), ("e2m1", 2)])
@@ -66,7 +65,16 @@ def test_memory_is_not_used_again_while_the_consumer_reads_it(gpu):
     assert [each.min().item() for each in results] == list(range(0, 20, 2))
 
 
-def test_an_ended_loan_is_let_go_at_the_next_exchange(gpu):
+@pytest.mark.parametrize(
+    "occasion",
+    [
+        lambda x: x.__dlpack__(),
+        lambda x: af.memory.empty_cache(x.device),
+        lambda x: x.device._allocator.make_room(),
+    ],
+    ids=["exchange", "empty_cache", "shortage"],
+)
+def test_an_ended_loan_is_let_go(gpu, occasion):
     class Owner:
         pass
 
@@ -75,7 +83,7 @@ def test_an_ended_loan_is_let_go_at_the_next_exchange(gpu):
     loans.borrow(x.device._queues, 0, 0, owner, writable=False)
     del owner
     assert alive() is not None
-    dlpack.to_dlpack(x)
+    occasion(x)
     assert alive() is None
 
 
@@ -92,4 +100,4 @@ def test_copies_and_bad_streams(gpu):
         af.from_dlpack(Foreign(x), device="cpu", copy=False)
     for stream in (-2, "default", 0 if gpu.startswith("cuda") else 1):
         with pytest.raises(af.ArgumentError, match=r"^__dlpack__: .*stream"):
-            dlpack.to_dlpack(x, stream=stream)
+            x.__dlpack__(stream=stream)

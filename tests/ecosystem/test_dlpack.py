@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.errors import ExchangeError
-from anyfloat.ops import dlpack
 from tests.io.support import assert_same, packed, random_tensor
 from tests.support.processes import run_python
 
@@ -31,12 +29,6 @@ FIELDS = {
 pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-
-
-@pytest.fixture(autouse=True)
-def protocol(monkeypatch):
-    monkeypatch.setattr(af.Tensor, "__dlpack__", dlpack.to_dlpack, raising=False)
-    monkeypatch.setattr(af.Tensor, "__dlpack_device__", dlpack.dlpack_device, raising=False)
 
 
 @pytest.fixture
@@ -220,7 +212,7 @@ def test_memory_lives_as_long_as_its_last_user(use):
 def test_a_refused_array_is_let_go(changes, words):
     array = np.arange(3.0)
     alive = weakref.ref(array)
-    with pytest.raises(ExchangeError, match=f"^from_dlpack: .*{words}"):
+    with pytest.raises(af.ExchangeError, match=f"^from_dlpack: .*{words}"):
         af.from_dlpack(Foreign(array, **changes))
     del array
     gc.collect()
@@ -229,8 +221,6 @@ def test_a_refused_array_is_let_go(changes, words):
 
 def test_exceptions_survive_a_deleter_and_the_exit_is_clean():
     program = """
-        from anyfloat.ops import dlpack
-        af.Tensor.__dlpack__, af.Tensor.__dlpack_device__ = dlpack.to_dlpack, dlpack.dlpack_device
         kept = np.from_dlpack(af.ones(3)), af.from_dlpack(np.ones(3)), af.ones(3).__dlpack__()
         try:
             [np.from_dlpack(af.ones(3)), af.from_dlpack(np.ones(3)), af.ones(3).__dlpack__(), 1 / 0]

@@ -11,6 +11,7 @@ import threading
 from collections import deque
 from dataclasses import dataclass
 
+from anyfloat.runtime import loans
 from anyfloat.runtime.allocator import Allocator, Storage
 from anyfloat.runtime.queues import Mark, Queue, Queues, SharedStorage
 
@@ -183,6 +184,7 @@ class SpanAllocator(Allocator):
             self._release(self.limit)
 
     def empty(self) -> None:
+        loans.settle()
         with self._lock:
             self._collect(waits=True)
             self._release(0)

@@ -25,7 +25,7 @@ def test_sums_in_every_format(case, format, device):
     else:
         wide = arithmetic_type(format)
         error = 16 * np.finfo(wide).eps * np.cumsum(np.abs(values), axis)
-        assert_rounded(result, np.cumsum(values, axis), error, wide)
+        assert_rounded(result, np.cumsum(values * np.longdouble(1), axis), error, wide)
 
 
 @pytest.mark.parametrize("format", [af.float32, af.bfloat16, af.int8, af.complex64, af.mxfp4], ids=str)

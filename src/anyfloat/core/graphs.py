@@ -26,8 +26,10 @@ Values = dict[Expression, Number]
 class Graph:
     """Some outputs as a function of `leaves`. To be encoded, each output must be a cast."""
 
-    def __init__(self, outputs: tuple[Expression, ...], leaves: tuple[Leaf, ...]) -> None:
-        self.outputs = outputs
+    def __init__(
+        self, outputs: tuple[Expression, ...], leaves: tuple[Leaf, ...], first_scalar: int = 0
+    ) -> None:
+        self.outputs, self._first_scalar = outputs, first_scalar
         ordered = in_order(outputs)
         self._steps = [each for each in ordered if isinstance(each, Step)]
         self._inputs = [each for each in leaves if not each.python_type]
@@ -36,6 +38,7 @@ class Graph:
             if isinstance(each, Parameter):
                 groups[each.leaf.number].append(each)
         self._parameters = [each for group in groups.values() for each in group]
+        self.scalar_parts = sum(arithmetic_type(each.wide).parts for each in self._parameters)
         #: One for each Python number among the leaves.
         self.converters = [_joined([each.convert for each in group]) for group in groups.values()]
         primitives = [each.primitive for each in self._steps if isinstance(each.primitive, Primitive)]
@@ -85,7 +88,7 @@ class Graph:
 
     def _values(self, inputs: Sequence[Number], skipped: Sequence[Expression]) -> Values:
         values: Values = dict(zip(self._inputs, inputs, strict=True))
-        lanes, part = max((parts_of(x)[0].lanes for x in inputs), default=1), 0
+        lanes, part = max((parts_of(x)[0].lanes for x in inputs), default=1), self._first_scalar
         for parameter in self._parameters:
             type = arithmetic_type(parameter.wide)
             values[parameter] = each_part(lambda value: value.spread(lanes), scalar_parameter(part, type))

@@ -3,7 +3,7 @@
 import math
 from importlib import import_module
 
-from anyfloat.kernels.problems import Contraction, Index, Map, Problem, Scan, Sort
+from anyfloat.kernels.problems import Contraction, Index, Map, Problem, Row, Scan, Sort
 from anyfloat.kernels.schedule import Schedule
 
 
@@ -14,6 +14,10 @@ def add_problem(schedule: Schedule, problem: Problem) -> None:
         import_module(f"{family}.elementwise").schedule_map(schedule, problem)
     elif isinstance(problem, Contraction):
         import_module(f"{family}.contract").schedule_contraction(schedule, problem)
+    elif isinstance(problem, Row):
+        if not import_module(f"{family}.rows").schedule_row(schedule, problem):
+            for part in import_module(f"{__name__}.rows").in_parts(schedule, problem):
+                add_problem(schedule, part)
     elif isinstance(problem, Scan):
         import_module(f"{__name__}.scan").schedule_scan(schedule, problem)
     elif isinstance(problem, Index):

@@ -136,6 +136,39 @@ class Contraction:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """A function of some of a row problem's inputs and totals, which are numbered in that order."""
+
+    function: Function
+    sources: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class RowPass:
+    """One total of each row. `epilogue` stores it as it is."""
+
+    stage: Stage
+    reducer: Reducer
+    epilogue: Function
+
+
+@dataclass(frozen=True)
+class Row:
+    """Several reductions over `axes`, each of which may use the totals before it, and then a function of them
+    all.
+
+    The inputs have one shape. The output has that too, or else size 1 along `axes`.
+    """
+
+    name: str
+    passes: tuple[RowPass, ...]
+    final: Stage
+    inputs: tuple[Operand, ...]
+    output: Operand
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Scan:
     """At each place along `axis`: outputs = epilogue(reducer over prologue(inputs) up to there).
 
@@ -177,4 +210,4 @@ class Sort:
     positions: Operand | None
 
 
-Problem: TypeAlias = Map | Reduction | Contraction | Scan | Index | Sort
+Problem: TypeAlias = Map | Reduction | Contraction | Row | Scan | Index | Sort

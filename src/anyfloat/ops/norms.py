@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
-from typing import Any
 
 from anyfloat import ir
 from anyfloat.core.apply import apply, as_tensor
@@ -30,7 +29,8 @@ from anyfloat.ops import reductions, rules
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import isfinite, isnan, where
 from anyfloat.ops.functions import sqrt
-from anyfloat.ops.reductions import Axes, Over
+from anyfloat.ops.passes import Fold, Over
+from anyfloat.ops.reductions import Axes
 from anyfloat.ops.results import evaluate
 
 __all__ = ["allclose", "isclose"]
@@ -69,7 +69,7 @@ _larger_part = inner_op(
 )
 
 
-def unit_of(x: Tensor, over: Over) -> Tensor | float:
+def unit_of(fold: Fold, x: Tensor) -> Tensor | float:
     """A size in units of which the squares of `x` are in range.
 
     Only a wide range takes a pass to find one.
@@ -79,12 +79,7 @@ def unit_of(x: Tensor, over: Over) -> Tensor | float:
         return 2.0**32 if format.bits > 32 else 1.0
     if isinstance(format, FloatFormat) and format.max <= 2.0**32 and format.min_positive >= 2.0**-32:
         return 1.0
-    return over.fold(Extreme(real_part(arithmetic_format(format)), largest=True), _larger_part, x)
-
-
-def with_unit(function: Callable[..., Any], unit: Tensor | float, *tensors: Tensor) -> tuple[Any, ...]:
-    """The arguments for `evaluate` or `fold` that compute `function(unit, *tensors)`."""
-    return (function, unit, *tensors) if isinstance(unit, Tensor) else (partial(function, unit), *tensors)
+    return fold(Extreme(real_part(arithmetic_format(format)), largest=True), _larger_part(x))
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -94,53 +89,40 @@ def _widened(x: Tensor) -> Tensor:
     )
 
 
-def _euclidean(x: Tensor, over: Over, format: Format) -> Tensor:
-    def square(unit: Tensor, x: Tensor) -> Tensor:
-        x = _widened(x)
-        real = shrunk(x.real, unit) ** 2
-        return real + shrunk(x.imag, unit) ** 2 if x.dtype.kind == "c" else real
-
-    unit = unit_of(x, over)
-    total = over.fold(Sum(arithmetic_format(format)), *with_unit(square, unit, x))
-    return evaluate(*with_unit(lambda unit, total: astype(grown(sqrt(total), unit), format), unit, total))
+def _euclidean(fold: Fold, x: Tensor, wide: Format) -> Tensor:
+    unit, x = unit_of(fold, x), _widened(x)
+    square = shrunk(x.real, unit) ** 2
+    square = square + shrunk(x.imag, unit) ** 2 if x.dtype.kind == "c" else square
+    return grown(sqrt(fold(Sum(wide), square)), unit)
 
 
-def _by_powers(x: Tensor, over: Over, order: float, format: Format) -> Tensor:
+def _by_powers(fold: Fold, size: Tensor, order: float, wide: Format) -> Tensor:
     """In units of the element that weighs most, whose own term is then 1."""
-    wide = arithmetic_format(format)
-
-    def term(x: Tensor, unit: Tensor) -> Tensor:
-        size = abs(_widened(x))
-        # Under a small power, even a ratio that is out of range counts.
-        return size**order / unit**order if abs(order) <= 0.5 else (size / unit) ** order
-
-    def root(unit: Tensor, total: Tensor | None = None) -> Tensor:
-        unit = where(unit < 0, 0, unit)  # the largest of no elements
-        if total is None:
-            return astype(unit, format)
-        if abs(order) >= 1:
-            norm = unit * total ** (1 / order)
-        else:  # the whole root may be out of range
-            half = total ** (0.5 / order)
-            norm = unit * half * half
-        return astype(where(isfinite(unit) & (unit != 0), norm, unit), format)
-
-    unit = over.fold(Extreme(wide, largest=order > 0), lambda x: abs(_widened(x)), x)
-    return (
-        evaluate(root, unit)
-        if math.isinf(order)
-        else evaluate(root, unit, over.fold(Sum(wide), term, x, unit))
-    )
+    unit = fold(Extreme(wide, largest=order > 0), size)
+    unit = where(unit < 0, 0, unit)  # the largest of no elements
+    if math.isinf(order):
+        return unit
+    # Under a small power, even a ratio that is out of range counts.
+    total = fold(Sum(wide), size**order / unit**order if abs(order) <= 0.5 else (size / unit) ** order)
+    if abs(order) >= 1:
+        norm = unit * total ** (1 / order)
+    else:  # the whole root may be out of range
+        half = total ** (0.5 / order)
+        norm = unit * half * half
+    return where(isfinite(unit) & (unit != 0), norm, unit)
 
 
 def _norm(x: Tensor, over: Over, order: float, format: Format, keepdims: bool = True) -> Tensor:
-    source, total = x.detach(), Sum(arithmetic_format(format))
-    if order in (0, 1):
-        wide = over.fold(total, lambda x: abs(_widened(x)) if order else x != 0, source)
-        result = astype(wide, format, copy=False)
-    else:
-        result = _euclidean(source, over, format) if order == 2 else _by_powers(source, over, order, format)
-    return over.finish(result, x, partial(_norm_gradient, over, order), keepdims)
+    def norm(fold: Fold, x: Tensor) -> Tensor:
+        wide = arithmetic_format(format)
+        if order in (0, 1):
+            return astype(fold(Sum(wide), abs(_widened(x)) if order else x != 0), format)
+        return astype(
+            _euclidean(fold, x, wide) if order == 2 else _by_powers(fold, abs(_widened(x)), order, wide),
+            format,
+        )
+
+    return over.finish(over.evaluate(norm, x), x, partial(_norm_gradient, over, order), keepdims)
 
 
 def _norm_gradient(over: Over, order: float, gradient: Tensor, x: Tensor) -> Tensor:

@@ -3,13 +3,12 @@
 import builtins
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 from anyfloat import ir
-from anyfloat.core import tape
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.expressions import (
     Expression,
@@ -18,13 +17,10 @@ from anyfloat.core.expressions import (
     Signature,
     cast,
     leaf,
-    leaves_of,
     step,
-    stored_as,
 )
 from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Derivative, Kind, Operation
-from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor, as_integers
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import (
@@ -42,7 +38,7 @@ from anyfloat.formats import (
     uint64,
 )
 from anyfloat.kernels.problems import POSITION, Operand, Reduction
-from anyfloat.layout import Axis, Shape, broadcast, broadcast_shapes, dense_strides, normalize_axes, shape_of
+from anyfloat.layout import Axis, Shape, dense_strides, normalize_axes, shape_of
 from anyfloat.numerics import floats
 from anyfloat.numerics.number import Number, each_part, parts_of
 from anyfloat.numerics.reducers import Extreme, Pair, PositionOf, Reducer, Sum
@@ -225,7 +221,7 @@ _IS_POSITIVE = Primitive(
 )
 
 
-def _axes(name: str, axis: Axes, rank: int) -> tuple[int, ...]:
+def checked_axes(name: str, axis: Axes, rank: int) -> tuple[int, ...]:
     return tuple(
         range(rank) if axis is None else sorted(normalize_axes(name, as_integers(name, "axis", axis), rank))
     )
@@ -234,7 +230,7 @@ def _axes(name: str, axis: Axes, rank: int) -> tuple[int, ...]:
 @cache
 def _plain(kind: Any, name: str, axis: int | None, rank: int, keepdims: bool) -> Any:
     """The common case, which is worth not working out again."""
-    return kind(name, _axes(name, axis, rank), keepdims, Precision.of(name))
+    return kind(name, checked_axes(name, axis, rank), keepdims, Precision.of(name))
 
 
 def _reduce(
@@ -246,82 +242,11 @@ def _reduce(
     precision = Precision.of(name, *formats)
     if name.startswith("arg") and isinstance(axis, tuple | list):
         raise OperandError(f"{name}: axis must be one integer or None, got {axis}")
-    axes = _axes(name, axis, x.ndim)
+    axes = checked_axes(name, axis, x.ndim)
     operand = precision.blocked(x, builtins.max(axes, default=-1))
     if operand is not x and precision.result is None:
         precision = precision._replace(result=promote([x.dtype], [float]))
     return compute_as(kind(name, axes, bool(keepdims), precision), (operand,), precision.result, out)
-
-
-@dataclass(frozen=True)
-class _Fold(Operation):
-    name: str
-    axes: tuple[int, ...]
-    elements: tuple[Expression, ...]
-    reducer: Reducer
-
-    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
-        shape = broadcast_shapes(self.name, [shape_of(each.layout) for each in plan.inputs])
-        total = leaf(0, self.reducer.state_formats[0])
-        output = plan.result(
-            total.format, tuple(1 if n in self.axes else size for n, size in enumerate(shape))
-        )
-        *inputs, output = (
-            each.arranged(broadcast(self.name, each.layout, shape)) for each in (*plan.inputs, output)
-        )
-        prologue = graph(self.elements, leaves_of(self.elements))
-        epilogue = graph((stored_as(total, total.format),), (total, count_leaf(1)))
-        plan.converters += prologue.converters
-        plan.problems.append(
-            Reduction(self.name, prologue, self.reducer, epilogue, tuple(inputs), output, self.axes)
-        )
-
-
-class Over(NamedTuple):
-    """The axes of an op that is made of several passes, whose results keep those axes at size 1."""
-
-    op: str
-    axes: tuple[int, ...]
-
-    @staticmethod
-    def of(op: str, x: Tensor, axis: Axes) -> "Over":
-        return Over(op, _axes(op, axis, len(x._spec.shape)))
-
-    def fold(self, reducer: Reducer, function: Callable[..., Any], *tensors: Tensor) -> Tensor:
-        """One pass, without gradients.
-
-        The elementwise `function` gives each element's state, or its one part.
-        """
-        trace, format = Trace(), reducer.state_formats[0]
-        parts = function(*(trace.symbol(trace.expression(tensor)) for tensor in tensors))
-        elements = tuple(
-            stored_as(trace.expression(part), format)
-            for part in (parts if type(parts) is tuple else (parts,))
-        )
-        operands = [trace.operands[each.number] for each in leaves_of(elements)]
-        return apply(_Fold(self.op, self.axes, elements, reducer), operands)
-
-    def finish(
-        self,
-        result: Tensor,
-        x: Tensor,
-        derivative: Callable[[Tensor, Tensor], Tensor],
-        keepdims: bool = True,
-    ) -> Tensor:
-        """A result as the user gets it, with `derivative(gradient, x)` on the tape."""
-        kept = result.shape
-        if not keepdims:
-            result = reshape(result, [size for axis, size in enumerate(kept) if axis not in self.axes])
-        result._record = result._rewrites = None  # it is the only tensor on its memory
-        if parent := tape.record_of(self.op, x):
-            result._record = tape.Record(
-                self.op,
-                result._spec,
-                (parent,),
-                lambda gradient, x: (derivative(reshape(gradient, kept), x),),
-                (x,),
-            )
-        return result
 
 
 def sum(

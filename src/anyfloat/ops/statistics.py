@@ -20,6 +20,7 @@ from anyfloat.formats import (
     int64,
     is_inexact,
     promote,
+    real_part,
 )
 from anyfloat.numerics import elementary
 from anyfloat.numerics.number import from_parts
@@ -30,9 +31,10 @@ from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import ones
 from anyfloat.ops.functions import exp, sqrt
-from anyfloat.ops.norms import difference, grown, inner_op, real_format, shrunk, unit_of, with_unit
+from anyfloat.ops.norms import difference, grown, inner_op, real_format, shrunk, unit_of
 from anyfloat.ops.padding import pad
-from anyfloat.ops.reductions import Axes, Over, _Parts, _Reduce, _reduce, _Sum
+from anyfloat.ops.passes import Fold, Over
+from anyfloat.ops.reductions import Axes, _Parts, _Reduce, _reduce, _Sum
 from anyfloat.ops.results import evaluate
 from anyfloat.ops.shapes import moveaxis, reshape
 
@@ -122,36 +124,36 @@ _one, _zero = inner_op("one", lambda x: x.like(1), cost=0), inner_op("zero", lam
 _hypot, _log1p = inner_op("hypot", elementary.hypot), inner_op("log1p", elementary.log1p, cost=30)
 
 
-def _real_spread(x: Tensor, over: Over, freedom: float, format: Format) -> Tensor:
-    def state(unit: Tensor, x: Tensor, first: Tensor) -> tuple[Tensor, ...]:
-        # Counted from one of the elements, the running mean is no larger than the spread allows.
-        if is_inexact(x.dtype):
-            gap = shrunk(x, unit) - shrunk(first, unit)
-        else:
-            gap = shrunk(_integer_gap(x, first), unit)
-        return _one(gap), gap, _zero(gap)
-
-    def finish(unit: Tensor, squares: Tensor) -> Tensor:
-        variance = squares / freedom
-        return astype(grown(sqrt(variance) if over.op == "std" else grown(variance, unit), unit), format)
-
-    unit, first = unit_of(x, over), x[tuple(slice(1 if n in over.axes else None) for n in range(x.ndim))]
-    squares = over.fold(Deviations(arithmetic_format(format)), *with_unit(state, unit, x, first))
-    return evaluate(*with_unit(finish, unit, squares))
+def _real_spread(
+    fold: Fold, x: Tensor, first: Tensor, freedom: float, wide: Format, *, is_root: bool
+) -> Tensor:
+    unit = unit_of(fold, x)
+    # Counted from one of the elements, the running mean is no larger than the spread allows.
+    gap = (
+        shrunk(x, unit) - shrunk(first, unit) if is_inexact(x.dtype) else shrunk(_integer_gap(x, first), unit)
+    )
+    variance = fold(Deviations(wide), _one(gap), gap, _zero(gap)) / freedom
+    return grown(sqrt(variance) if is_root else grown(variance, unit), unit)
 
 
 def _spread(x: Tensor, over: Over, freedom: float, format: Format, keepdims: bool = True) -> Tensor:
     """A variance or a standard deviation, with so many degrees of freedom."""
-    source = x.detach()
-    if x.dtype.kind == "c":
-        parts = [
-            _real_spread(each, over, freedom, arithmetic_format(format))
-            for each in (source.real, source.imag)
-        ]
-        result = evaluate(lambda a, b: astype(_hypot(a, b) if over.op == "std" else a + b, format), *parts)
-    else:
-        result = _real_spread(source, over, freedom, format)
-    return over.finish(result, x, partial(_spread_gradient, over, freedom), keepdims)
+
+    def spread(fold: Fold, x: Tensor, first: Tensor) -> Tensor:
+        of = partial(
+            _real_spread,
+            fold,
+            freedom=freedom,
+            wide=real_part(arithmetic_format(format)),
+            is_root=over.op == "std",
+        )
+        if x.dtype.kind != "c":
+            return astype(of(x, first), format)
+        real, imag = of(x.real, first.real), of(x.imag, first.imag)
+        return astype(_hypot(real, imag) if over.op == "std" else real + imag, format)
+
+    first = x.detach()[tuple(slice(1 if n in over.axes else None) for n in range(x.ndim))]
+    return over.finish(over.evaluate(spread, x, first), x, partial(_spread_gradient, over, freedom), keepdims)
 
 
 def _spread_gradient(over: Over, freedom: float, gradient: Tensor, x: Tensor) -> Tensor:
@@ -225,26 +227,23 @@ def _below(x: Tensor, largest: Tensor) -> Tensor:
     return x - largest if is_inexact(x.dtype) else _integer_gap(x, largest)
 
 
-def _exponential_terms(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
-    is_largest = astype(x, largest.dtype) == largest
-    return is_largest, where(is_largest, 0, exp(_below(x, largest)))
-
-
 def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) -> Tensor:
     """`softmax`, `log_softmax` or `logsumexp`."""
 
-    def finish(largest: Tensor, excess: Tensor, x: Tensor) -> Tensor:
+    def normalized(fold: Fold, x: Tensor) -> Tensor:
+        exact, wide = (
+            catalogue.int32 if x.dtype.kind == "b" else arithmetic_format(x.dtype),
+            arithmetic_format(format),
+        )
+        largest = fold(Extreme(exact, largest=True), x)
+        below = _below(x, largest)
         if over.op == "softmax":
-            return astype(exp(_below(x, largest)) / (1 + excess), format)
-        if over.op == "log_softmax":
-            return astype(_below(x, largest) - _log1p(excess), format)
-        return astype(largest + _log1p(excess), format)
+            return astype(exp(below) / fold(Sum(wide), exp(below)), format)
+        is_largest = astype(x, largest.dtype) == largest
+        logarithm = _log1p(fold(Excess(wide), is_largest, where(is_largest, 0, exp(below))))
+        return astype(below - logarithm if over.op == "log_softmax" else largest + logarithm, format)
 
-    source, exact = x.detach(), catalogue.int32 if x.dtype.kind == "b" else arithmetic_format(x.dtype)
-    largest = over.fold(Extreme(exact, largest=True), lambda x: x, source)
-    excess = over.fold(Excess(arithmetic_format(format)), _exponential_terms, source, largest)
-    result = evaluate(finish, largest, excess, source)
-    return over.finish(result, x, partial(_normalized_gradient, over), keepdims)
+    return over.finish(over.evaluate(normalized, x), x, partial(_normalized_gradient, over), keepdims)
 
 
 def _normalized_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:

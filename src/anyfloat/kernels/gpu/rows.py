@@ -1,0 +1,74 @@
+"""The row problem: a team of threads takes all passes over one row, and merges its states after each."""
+
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.ir import Type, Value
+from anyfloat.kernels.cursors import locate
+from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.gpu.teams import merge_team
+from anyfloat.kernels.merging import Running, folded
+from anyfloat.kernels.problems import Row, RowPass
+from anyfloat.kernels.rows import Element, Passes, as_one_kernel
+from anyfloat.kernels.schedule import Schedule, ceiling
+from anyfloat.numerics.reducers import State
+
+#: The most steps of one thread in one pass.
+_STEPS = 64
+
+
+@dataclass(frozen=True)
+class RowKernel:
+    name: str
+    passes: Passes
+    team: int
+    lanes: int
+    index: Type
+
+    def body(self) -> None:
+        (group, thread), lanes = begin(self.index), self.lanes
+        row, member = (
+            group * (GROUP // self.team) + (thread >> (self.team.bit_length() - 1)),
+            thread & (self.team - 1),
+        )
+        length, rows = ir.parameter("merge"), ir.parameter("rows")
+        cursors = locate(self.passes.cursors(), self.passes.kept, ir.minimum(row, rows - 1))
+
+        def count(index: Value) -> Value | None:
+            return None if lanes == 1 else ir.minimum(length - index, lanes)
+
+        def merge(each: RowPass, element: Element) -> State:
+            total = Running(each.reducer, each.reducer.identity(lanes))
+            with ir.loop(member * lanes, length, self.team * lanes) as index:
+                total.merge(element(index, lanes, count(index)), count(index))
+            return merge_team(each.reducer, folded(each.reducer, total.state), thread, self.team)
+
+        known = self.passes.totals(cursors, merge)
+        with ir.when(row < rows):
+            if self.passes.fills_row:
+                with ir.loop(member * lanes, length, self.team * lanes) as index:
+                    self.passes.store(known, cursors[-1], index, lanes, count(index))
+            else:
+                with ir.when(member == 0):
+                    self.passes.store(known, cursors[-1], row.like(0), 1, None)
+
+
+def schedule_row(schedule: Schedule, problem: Row) -> bool:
+    """Whether the rows suit one kernel."""
+    shared = sum(format.bits for each in problem.passes for format in each.reducer.state_formats) // 8 * GROUP
+    if shared > schedule.target.shared_bytes or not (
+        found := as_one_kernel(problem, _STEPS * GROUP, ALIGNMENTS)
+    ):
+        return False
+    passes, arguments, rows, length = found
+    cost = (
+        max(stage.function.cost for stage in (problem.final, *(each.stage for each in problem.passes))) + 16
+    )
+    lanes = 4 if length >= 64 and 4 * cost <= schedule.target.most_unrolled else 1
+    team = GROUP if length > 32 * _STEPS // 2 else 32 if length >= 64 else 4
+    arguments |= {"rows": rows}
+    kernel = RowKernel(
+        f"row_{problem.name}", passes, team, lanes, index_type(arguments, (*problem.inputs, problem.output))
+    )
+    schedule.launch(kernel, ceiling(rows, GROUP // team), arguments)
+    return True

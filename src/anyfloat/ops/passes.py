@@ -1,0 +1,136 @@
+"""Ops that take several passes over each row, such as softmax and norms."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from anyfloat.core import tape
+from anyfloat.core.apply import apply
+from anyfloat.core.expressions import Expression, Leaf, leaf, leaves_of, stored_as
+from anyfloat.core.graphs import graph
+from anyfloat.core.operations import Kind, Operation
+from anyfloat.core.symbols import Trace
+from anyfloat.core.tensor import Tensor
+from anyfloat.kernels.problems import Row, RowPass, Stage
+from anyfloat.layout import broadcast, broadcast_shapes, shape_of
+from anyfloat.numerics.reducers import Reducer
+from anyfloat.ops.precision import count_leaf
+from anyfloat.ops.reductions import Axes, checked_axes
+from anyfloat.ops.shapes import reshape
+from anyfloat.runtime.plans import Plan
+
+
+class Fold(Protocol):
+    def __call__(self, reducer: Reducer, /, *parts: Any) -> Tensor:
+        """A total over the row, from the parts of each element's state."""
+
+
+class _Total(NamedTuple):
+    elements: tuple[Expression, ...]
+    reducer: Reducer
+    leaf: Leaf
+
+
+@dataclass(frozen=True)
+class _Passes(Operation):
+    """Its operands are the tensors, which are the first leaves, and then each stage's Python numbers."""
+
+    name: str
+    axes: tuple[int, ...]
+    totals: tuple[_Total, ...]
+    result: Expression
+
+    @property
+    def stages(self) -> list[tuple[Expression, ...]]:
+        return [*(each.elements for each in self.totals), (self.result,)]
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        count, shapes = len(plan.inputs), [shape_of(each.layout) for each in plan.inputs]
+        shape = broadcast_shapes(self.name, shapes)
+        places = {n: n for n in range(count)} | {
+            each.leaf.number: n for n, each in enumerate(self.totals, count)
+        }
+        stages, first_scalar = [], 0
+        for outputs in self.stages:
+            leaves = leaves_of(outputs)
+            function = graph(outputs, leaves, first_scalar)
+            stages.append(
+                Stage(function, tuple(places[each.number] for each in leaves if not each.python_type))
+            )
+            plan.converters += function.converters
+            first_scalar += function.scalar_parts
+        passes = []
+        for stage, each in zip(stages, self.totals, strict=False):
+            total = leaf(0, each.leaf.format)
+            passes.append(
+                RowPass(stage, each.reducer, graph((stored_as(total, total.format),), (total, count_leaf(1))))
+            )
+        kept = tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
+        sizes = broadcast_shapes(self.name, [kept, *(shapes[n] for n in stages[-1].sources if n < count)])
+        inputs = tuple(each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs)
+        plan.problems.append(
+            Row(
+                self.name,
+                tuple(passes),
+                stages[-1],
+                inputs,
+                plan.result(self.result.format, sizes),
+                self.axes,
+            )
+        )
+
+
+class Over(NamedTuple):
+    """The axes of an op's rows. Totals keep those axes at size 1."""
+
+    op: str
+    axes: tuple[int, ...]
+
+    @staticmethod
+    def of(op: str, x: Tensor, axis: Axes) -> "Over":
+        return Over(op, checked_axes(op, axis, len(x._spec.shape)))
+
+    def evaluate(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+        """`function(fold, *tensors)`, which is elementwise but for its calls of `fold`.
+
+        No gradient flows through it.
+        """
+        trace, totals = Trace(), list[_Total]()
+
+        def fold(reducer: Reducer, /, *parts: Any) -> Tensor:
+            format = reducer.state_formats[0]
+            elements = tuple(stored_as(trace.expression(part), format) for part in parts)
+            totals.append(_Total(elements, reducer, leaf(len(trace.operands), format)))
+            trace.operands.append(None)
+            return trace.symbol(totals[-1].leaf)
+
+        operands: list[Any] = [each.detach() for each in tensors]
+        result = trace.expression(
+            function(fold, *[trace.symbol(trace.expression(each)) for each in operands])
+        )
+        operation = _Passes(self.op, self.axes, tuple(totals), stored_as(result, result.format))
+        for outputs in operation.stages:
+            operands += [trace.operands[each.number] for each in leaves_of(outputs) if each.python_type]
+        return apply(operation, operands)
+
+    def finish(
+        self,
+        result: Tensor,
+        x: Tensor,
+        derivative: Callable[[Tensor, Tensor], Tensor],
+        keepdims: bool = True,
+    ) -> Tensor:
+        """A result as the user gets it, with `derivative(gradient, x)` on the tape."""
+        kept = result.shape
+        if not keepdims:
+            result = reshape(result, [size for axis, size in enumerate(kept) if axis not in self.axes])
+        result._record = result._rewrites = None  # it is the only tensor on its memory
+        if parent := tape.record_of(self.op, x):
+            result._record = tape.Record(
+                self.op,
+                result._spec,
+                (parent,),
+                lambda gradient, x: (derivative(reshape(gradient, kept), x),),
+                (x,),
+            )
+        return result

@@ -119,6 +119,7 @@ def test_special_values(name, dtype, target):
 def test_sign_of_special_values(dtype, target):
     cases = [(0, 0), (complex(-inf, 2), -1), (complex(2, inf), 1j), (complex(nan, 1), complex(nan, nan))]
     cases += [(complex(inf, nan), complex(nan, nan)), (complex(inf, inf), complex(nan, nan))]
+    cases += [(complex(-0.0, 0.0), 0), (complex(-0.0, -0.0), 0)]
     z, expected = as_complex(cases, dtype).T.copy()
     assert_same_bits(apply_complex("sign", z, target=target).view(dtype), expected.view(dtype))
 

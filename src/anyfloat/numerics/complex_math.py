@@ -30,10 +30,10 @@ def sign(z: Complex) -> Complex:
     """z / |z|, and 0 for 0. One infinite part gives the direction of its axis, as in NumPy."""
     scaled, _ = _normalized(z)
     length = plain_hypot(scaled.real, scaled.imag)
-    length = ir.select(length == 0, 1, length)
 
     def direction(part: Value, other: Value) -> Value:
-        return ir.select(is_infinite(part) & is_finite(other), _infinite_unit(part), part / length)
+        ratio = ir.select(length == 0, 0, part / length)
+        return ir.select(is_infinite(part) & is_finite(other), _infinite_unit(part), ratio)
 
     return Complex(direction(scaled.real, scaled.imag), direction(scaled.imag, scaled.real))
 

@@ -13,6 +13,7 @@ from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import Axis, is_dense
 from anyfloat.ops import blocks, streams
 from anyfloat.runtime.devices import CPU, Device, DeviceLike, resolve
+from anyfloat.runtime.streams import Stream
 
 
 def astype(
@@ -70,14 +71,23 @@ def precise_on(device: Device, x: Tensor) -> Tensor:
     )
 
 
-def to_device(x: Tensor, device: DeviceLike, /) -> Tensor:
+def to_device(x: Tensor, device: DeviceLike, /, *, stream: Stream | None = None) -> Tensor:
     """`x` on a device: itself if it is there already, else a copy with the same bits. Gradients flow back.
+
+    With a `stream` of either device, the copy is made as it would be inside `with stream:`.
 
     >>> import anyfloat as af
     >>> af.ones(2).to_device("cpu").device
     cpu
     """
     source, place = x.device, resolve(device)
+    if stream is not None:
+        if not isinstance(stream, Stream) or stream.device not in (source, place):
+            raise ArgumentError(
+                f"to_device: stream must be a Stream of {source} or {place}, or None; got {stream!r}"
+            )
+        with stream:
+            return to_device(x, place)
     if place is source:
         return x
     if type(x) is Symbol:

@@ -129,7 +129,7 @@ def test_along_an_axis(axis, format, device):
     added, expected = af.scatter_add(y, there, af.asarray(new, device=device), axis), values.copy()
     np.put_along_axis(expected, indices, np.take_along_axis(values, indices, axis) + new, axis)
     assert_values(added, expected)
-    af.put_along_axis(y, there, new, axis)
+    af.put_along_axis(y, there, values=new, axis=axis)
     np.put_along_axis(values, indices, new, axis)
     assert_values(y, values)
 
@@ -225,3 +225,10 @@ def test_changing_the_indices_before_backward_raises():
     indices[0] = 2
     with pytest.raises(af.GradientError, match="changed in place"):
         y.backward()
+
+
+def test_where_with_a_condition_alone_gives_indices(device):
+    x = af.asarray([[0, 2], [3, 0]], device=device)
+    assert [each.tolist() for each in af.where(x)] == [[0, 1], [1, 0]]
+    with pytest.raises(af.OperandError, match=r"^where: "):
+        af.where(x, 1)

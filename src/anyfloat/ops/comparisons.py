@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from anyfloat import ir
-from anyfloat.core.apply import as_operand
+from anyfloat.core.apply import as_operand, as_tensor
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Primitive
 from anyfloat.core.scalars import Double
@@ -160,12 +160,27 @@ _WHERE = single(
 )
 
 
-def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """`x1` where the condition is true or not 0, and `x2` elsewhere.
+@overload
+def where(
+    condition: TensorLike, x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None
+) -> Tensor: ...
+@overload
+def where(condition: Tensor, /) -> tuple[Tensor, ...]: ...
+def where(
+    condition: TensorLike,
+    x1: Any = None,
+    x2: Any = None,
+    /,
+    *,
+    out: Tensor | None = None,
+) -> Tensor | tuple[Tensor, ...]:
+    """`x1` where the condition is true or not 0, and `x2` elsewhere. With a condition alone, it is `nonzero`.
 
     >>> import anyfloat as af
     >>> x = af.asarray([-1.5, 2.0], dtype="e4m3")
     >>> af.where(x > 0, x, 0)
     Tensor([0., 2.], dtype=float8_e4m3fn)
     """
+    if x1 is None and x2 is None and out is None:
+        return as_tensor("where", condition).nonzero()
     return compute(_WHERE, (condition, x1, x2), out)

@@ -72,7 +72,7 @@ def _target(op: str, x: Any) -> Tensor:
     return x
 
 
-def put_along_axis(x: Tensor, indices: Any, values: Any, /, axis: int = -1) -> None:
+def put_along_axis(x: Tensor, /, indices: Any, values: Any, axis: int = -1) -> None:
     """Write to the elements that `take_along_axis` would read. Of several writes to one, the last counts.
 
     >>> import anyfloat as af

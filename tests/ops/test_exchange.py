@@ -118,6 +118,7 @@ def test_numpy_functions_take_tensors():
         np.std,
     ):
         np.testing.assert_array_equal(function(af.asarray(array)), function(array))
+    assert np.var(af.asarray([0, 2**24 + 1]), ddof=1, dtype=np.float64).item() == (2**24 + 1) ** 2 / 2
     np.testing.assert_array_equal(np.reshape(af.asarray(array), -1), array.ravel())
     x = af.asarray(array)
     assert not np.shares_memory(np.array(x), array)
@@ -171,3 +172,12 @@ def test_a_pickle_loads_in_another_process():
     data = pickle.dumps([af.asarray([1.5, -6], "mxfp4"), af.ones(1, requires_grad=True) * 2])
     printed = run_python(f"import pickle; print(*pickle.loads({data!r}))")
     assert printed == "Tensor([ 1.5, -6. ], dtype=mxfp4) Tensor([2.], dtype=float32, requires_grad=True)"
+
+
+def test_numpy_takes_its_own_formats_as_dtypes():
+    if np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        assert np.zeros(1, af.float16).dtype == np.float16 and np.issubdtype(af.uint8, np.integer)
+    assert af.complex64.__numpy_dtype__ == np.complex64
+    for format in (af.bfloat16, af.int4, af.mxfp4):
+        with pytest.raises(TypeError):
+            np.dtype(format)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import operator
+import re
 from dataclasses import dataclass, fields
 from typing import Any, Self, cast
+
+import numpy as np
 
 from anyfloat.errors import FormatError
 
@@ -58,6 +61,13 @@ class Format:
     def storage_bits(self) -> int:
         """The bits that one element takes in memory: its own below 8, else the next of 8, 16, 32 and 64."""
         return self.bits if self.bits < 8 else 1 << (self.bits - 1).bit_length()
+
+    @property
+    def __numpy_dtype__(self) -> np.dtype[Any]:
+        """Lets NumPy 2.4 and later take one of its own formats as a dtype."""
+        if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)", self.name):
+            raise AttributeError(f"NumPy has no {self.name}")
+        return np.dtype(self.name)
 
     def _check(self) -> None:
         """Refuse parameters that do not fit together."""

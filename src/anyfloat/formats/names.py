@@ -119,8 +119,8 @@ def _block(text: str) -> BlockFormat:
 @cache
 def numpy_dtype(format: Format) -> np.dtype[Any] | None:
     """The NumPy or ml_dtypes dtype with the same codes, if there is one. It may pad them to a byte."""
-    if re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)", format.name):
-        return np.dtype(format.name)
+    if hasattr(format, "__numpy_dtype__"):
+        return format.__numpy_dtype__
     import ml_dtypes  # slow to import, and most programs never need it
 
     for scalar in vars(ml_dtypes).values():

@@ -7,6 +7,8 @@ from anyfloat.core import copies
 from anyfloat.core.apply import UnknownOperand
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
+from anyfloat.formats import dtype as resolve_format
+from anyfloat.formats import promote
 from anyfloat.ops import (
     arithmetic,
     arranging,
@@ -87,6 +89,22 @@ def _transpose(x: Tensor, *axes: Any) -> Tensor:
     return shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None)
 
 
+def _spread(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`np.var(x)` and `np.std(x)` call the method with `dtype` and `out`."""
+
+    def method(x: Tensor, axis: Any = None, dtype: Any = None, out: None = None, **options: Any) -> Tensor:
+        if out is not None:
+            raise OperandError(f"{op.__name__}: it has no out; assign the result")
+        if dtype is None:
+            return op(x, axis, **options)
+        return op(x.astype(promote([x.dtype, resolve_format(dtype)]), copy=False), axis, **options).astype(
+            dtype
+        )
+
+    method.__doc__ = op.__doc__
+    return method
+
+
 def _set_part(part: Callable[[Tensor], Tensor]) -> Callable[[Tensor, Any], None]:
     return lambda x, value: indexing.set_item(part(x), ..., value)
 
@@ -135,8 +153,8 @@ _MEMBERS: dict[str, Any] = {
     "clip": rounding.clip,
     "round": rounding.round,
     "prod": statistics.prod,
-    "var": statistics.var,
-    "std": statistics.std,
+    "var": _spread(statistics.var),
+    "std": _spread(statistics.std),
     "cumsum": scans.cumsum,
     "cumprod": scans.cumprod,
     "take": taking.take,

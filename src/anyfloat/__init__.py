@@ -140,6 +140,19 @@ from anyfloat.ops.functions import exp, log, pow, sqrt, tanh
 from anyfloat.ops.inspection import __array_api_version__, __array_namespace_info__, can_cast, isdtype
 from anyfloat.ops.joining import array_split, concat, concatenate, split, stack, unstack
 from anyfloat.ops.limits import finfo, iinfo, result_type
+from anyfloat.ops.missing import (
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
 from anyfloat.ops.norms import allclose, isclose
 from anyfloat.ops.padding import pad
 from anyfloat.ops.parts import conj, imag, real
@@ -370,6 +383,17 @@ __all__ = [
     "mxint8",
     "nan",
     "nan_to_num",
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "negative",
     "newaxis",
     "nextafter",

@@ -7,7 +7,9 @@ import tempfile
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.ecosystem.support")
+# SciPy reads this when it is first imported, which any test module may do.
+os.environ["SCIPY_ARRAY_API"] = "1"
 
 
 def pytest_addoption(parser):
@@ -101,12 +103,21 @@ def pytest_pyfunc_call(pyfuncitem):
         raise
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    report = yield
-    if report.skipped and item.config.getoption("forbid_skips"):
+def _unskipped(report, config):
+    if report.skipped and config.getoption("forbid_skips"):
         report.outcome, report.longrepr = "failed", f"{report.longrepr[-1]}, under --forbid-skips"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _unskipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """A whole module is skipped here, when it is imported."""
+    return _unskipped((yield), collector.config)
 
 
 @pytest.fixture

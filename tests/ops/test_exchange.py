@@ -181,3 +181,13 @@ def test_numpy_takes_its_own_formats_as_dtypes():
     for format in (af.bfloat16, af.int4, af.mxfp4):
         with pytest.raises(TypeError):
             np.dtype(format)
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_a_container_keeps_its_ties_and_its_bits(protocol):
+    codes = np.arange(256, dtype=np.uint8).reshape(8, 32)
+    x = af.asarray(codes).view("e5m2").T  # every NaN and both zeros
+    for duplicate in (lambda a: pickle.loads(pickle.dumps(a, protocol)), copy.deepcopy):
+        first, second, single = duplicate([x, x, x[1, 2]])
+        assert first is second and first is not x
+        assert (first.view("uint8").tolist(), single.view("uint8").tolist()) == (codes.T.tolist(), 65)

@@ -108,7 +108,9 @@ from anyfloat.ops.comparisons import (
     not_equal,
     where,
 )
-from anyfloat.ops.contractions import tensordot, vecdot
+from anyfloat.ops.contraction.dots import tensordot, vecdot
+from anyfloat.ops.contraction.einsum import einsum, plan_einsum
+from anyfloat.ops.contraction.plans import EinsumPlan
 from anyfloat.ops.creation import (
     arange,
     asarray,
@@ -221,6 +223,7 @@ __all__ = [
     "BlockFormat",
     "ComplexFormat",
     "DeviceError",
+    "EinsumPlan",
     "Error",
     "Event",
     "ExchangeError",
@@ -295,6 +298,7 @@ __all__ = [
     "divide",
     "dtype",
     "e",
+    "einsum",
     "empty",
     "empty_like",
     "equal",
@@ -406,6 +410,7 @@ __all__ = [
     "pad",
     "permute_dims",
     "pi",
+    "plan_einsum",
     "positive",
     "pow",
     "prod",

@@ -25,7 +25,7 @@ OTHER_FAMILIES |= {
     "updates",
     "dlpack",
 }
-OTHER_FAMILIES |= {"contractions", "missing", "scans", "searching", "sorting", "taking"}
+OTHER_FAMILIES |= {"contraction", "missing", "scans", "searching", "sorting", "taking"}
 #: One format for each way of storing elements.
 STORAGES = [af.float32, af.bfloat16, af.float6_e2m3fn, af.int4, af.complex32, af.mxfp4, af.nvfp4]
 WITH_SEVERAL_OPERANDS = [row for row in ELEMENTWISE if len(row.domains) > 1]

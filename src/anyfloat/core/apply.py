@@ -68,6 +68,14 @@ def run(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor] = 
     return results
 
 
+def prepare(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor]) -> None:
+    """Plan and compile now what `run` into `outs` would, or without any what `apply` would."""
+    kinds = [operand._spec if isinstance(operand, Tensor) else type(operand) for operand in operands]
+    key = (operation, *kinds, None, *[out._spec for out in outs]) if outs else (operation, *kinds)
+    if not _plans.get(key):
+        _make_plan(key, len(operands))
+
+
 def _make_plan(key: tuple[Any, ...], count: int) -> Plan:
     operation, kinds, outs = key[0], key[1 : count + 1], key[count + 2 :]
     inputs = [kind for kind in kinds if isinstance(kind, Spec)]

@@ -43,6 +43,7 @@ class Graph:
         self.converters = [_joined([each.convert for each in group]) for group in groups.values()]
         primitives = [each.primitive for each in self._steps if isinstance(each.primitive, Primitive)]
         self.name = "_".join(dict.fromkeys(each.name for each in primitives)) or "astype"
+        self.only_rounds = not primitives
         self.is_exact = any(each.is_exact for each in primitives)
         self.cost = sum(each.primitive.cost * arithmetic_type(each.wide).parts ** 2 for each in self._steps)
         self.input_types = tuple(arithmetic_type(self._decoded_format(each)) for each in self._inputs)
@@ -53,6 +54,10 @@ class Graph:
         while isinstance(result, Step) and result.exact_in is result.operands[0].wide is result.wide:
             result = result.operands[0]  # a cast that changes nothing
         return result.exact_in
+
+    @property
+    def gives_complex(self) -> bool:
+        return self.outputs[0].format.kind == "c"
 
     @property
     def is_one_cast(self) -> bool:

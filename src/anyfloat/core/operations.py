@@ -39,6 +39,10 @@ class Operation(ABC):
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         """Add the results and the problems that compute them."""
 
+    def reads_in_place(self, number: int, count: int) -> bool:
+        """Whether one of so many operands is read only in the place of the result that is being written."""
+        return self.is_elementwise
+
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative | None:
         """How the gradient of one result reaches the `wanted` operands. None if it does not."""
         return None

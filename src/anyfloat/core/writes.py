@@ -92,7 +92,11 @@ def write(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor])
     for number, operand in enumerate(operands):
         if isinstance(operand, Tensor):
             for out in outs:
-                is_harmless = operation.is_elementwise and not tracked and is_same_view(operand, out)
+                is_harmless = (
+                    not tracked
+                    and is_same_view(operand, out)
+                    and operation.reads_in_place(number, len(operands))
+                )
                 if not is_harmless and overlaps(operand, out):
                     safe[number] = copy(operand)
                     break

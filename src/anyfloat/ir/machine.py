@@ -39,7 +39,7 @@ class Target:
     #: How many groups can run at once. It may guide how work is cut only where that changes no result.
     cores: int = 8
     #: The most memory that `shared_array` may claim in one group.
-    shared_bytes: int = 1 << 20
+    shared_bytes: int = 2 << 20
     #: Threads that run in step and can exchange values through `subgroup_exchange`.
     subgroup_size: int = 1
     #: Whether its float arithmetic follows IEEE 754. If not, it may flush subnormals and divide less

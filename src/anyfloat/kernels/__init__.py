@@ -13,7 +13,7 @@ def add_problem(schedule: Schedule, problem: Problem) -> None:
     if isinstance(problem, Map):
         import_module(f"{family}.elementwise").schedule_map(schedule, problem)
     elif isinstance(problem, Contraction):
-        import_module(f"{family}.contract").schedule_contraction(schedule, problem)
+        import_module(f"{__name__}.methods").schedule_contraction(schedule, problem)
     elif isinstance(problem, Row):
         if not import_module(f"{family}.rows").schedule_row(schedule, problem):
             for part in import_module(f"{__name__}.rows").in_parts(schedule, problem):

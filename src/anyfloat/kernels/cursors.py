@@ -1,12 +1,14 @@
 """How a kernel walks an operand: an `Access` is what it is specialised on, a `Cursor` a place in it.
 
-Axes go by labels. Vectors run along one of them, `inner`, and begin at multiples of their own length.
+Axes go by labels. Vectors run along one of them, `inner`, and begin at multiples of their own length. Several
+axes under one label are folded: they are walked as one, the last fastest.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -39,6 +41,10 @@ class Access:
     #: The labels of the blocked axes, and the inner axis's block if its blocks begin at index 0.
     blocked: frozenset[str]
     block: int
+    #: The label of each axis that is folded into a later one, and a power of two that divides the inner one's
+    #: size.
+    folds: tuple[str, ...] = ()
+    grain: int = 0
 
     @property
     def is_gathered(self) -> bool:
@@ -68,9 +74,12 @@ def describe(
 
     `alignments` are those that the kernel can make use of.
     """
-    axes: Mapping[str, Axis] = {
-        label: axis.simplified() for label, axis in zip(labels, operand.layout, strict=True)
-    }
+    axes, folds = dict[str, Axis](), list[str]()
+    for label, axis in zip(labels, operand.layout, strict=True):
+        if label in axes:
+            axes[f"{label}_fold{folds.count(label)}"] = axes[label]
+            folds.append(label)
+        axes[label] = axis.simplified()
     for number, part in enumerate(("", "_offset", "_scales", "_scales_offset", "_tensor", "_tensor_offset")):
         arguments[name + part] = Field(operand.field + number)
     arguments[f"{name}_origin"], arguments[f"{name}_scales_origin"] = operand.origin, operand.scale_origin
@@ -94,6 +103,8 @@ def describe(
         _stride_kind(along.scale_stride, along.size),
         frozenset(label for label, axis in axes.items() if axis.block),
         along.block if is_regular else 0,
+        tuple(folds),
+        math.gcd(along.size, 32) if inner in folds else 0,
     )
 
 
@@ -121,6 +132,22 @@ class Cursor:
 
     def moved(self, label: str, index: Value) -> Cursor:
         """At an index of an axis that has not been moved along yet."""
+        cursor, index = self._unfolded(label, index)
+        return cursor._moved(label, index)
+
+    def _unfolded(self, label: str, index: Value) -> tuple[Cursor, Value]:
+        """Moved along the outer axes of a label, with the index along its last."""
+        if label not in self.access.folds:
+            return self, index
+        cursor, (index, last) = self, divide(index, self._parameter(label, "size"))
+        for number in reversed(range(self.access.folds.count(label))):
+            index, own = (
+                divide(index, self._parameter(f"{label}_fold{number}", "size")) if number else (index, index)
+            )
+            cursor = cursor._moved(f"{label}_fold{number}", own)
+        return cursor, last
+
+    def _moved(self, label: str, index: Value) -> Cursor:
         offset = self.offset + index * self._parameter(label, "stride")
         if not isinstance(self.access.format, BlockFormat):
             return replace(self, offset=offset)
@@ -134,6 +161,18 @@ class Cursor:
 
     def load(self, index: Value, lanes: int, count: Value | None, type: NumberType) -> Number:
         """Decoded values along the inner axis. Lanes past `count` hold anything."""
+        grain = self.access.grain or lanes
+        if lanes <= grain:
+            cursor, index = self._unfolded(self.access.inner, index)
+            return cursor._load(index, lanes, count, type)
+        firsts = (
+            first if count is None else ir.minimum((count - 1) & -grain, first)
+            for first in range(0, lanes, grain)
+        )
+        pieces = [parts_of(self.load(index + first, grain, None, type)) for first in firsts]
+        return from_parts([*map(ir.join, zip(*pieces, strict=True))])
+
+    def _load(self, index: Value, lanes: int, count: Value | None, type: NumberType) -> Number:
         access, format = self.access, self.access.format
         if format is POSITION:
             stride = self._parameter(access.inner, "stride")
@@ -195,6 +234,16 @@ class Cursor:
             ByteArray(self.access.name, codes).prefetch(self.offset, index, _PREFETCH_BYTES)
 
     def store(self, index: Value, codes: Codes, count: Value | None, *, stream: bool = False) -> None:
+        lanes, grain = codes[0].lanes, self.access.grain or codes[0].lanes
+        if lanes <= grain:
+            cursor, index = self._unfolded(self.access.inner, index)
+            cursor._store(index, codes, count, stream=stream)
+            return
+        for number, own in enumerate(zip(*(ir.split(each, grain) for each in codes), strict=True)):
+            with nullcontext() if count is None else ir.when(count > number * grain):
+                self.store(index + number * grain, own, None)
+
+    def _store(self, index: Value, codes: Codes, count: Value | None, *, stream: bool) -> None:
         access, parts = self.access, len(codes)
         array = _code_array(access.name, real_part(access.format))
         if access.stride == "any":

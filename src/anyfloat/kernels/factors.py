@@ -14,6 +14,12 @@ from anyfloat.kernels.problems import Function, Operand, Reduction
 from anyfloat.kernels.schedule import Arguments, Schedule
 from anyfloat.layout import Axis
 from anyfloat.numerics.number import Number, NumberType, from_parts, parts_of
+from anyfloat.numerics.reducers import Sum
+
+
+def type_after(prologue: Function, total: Sum) -> NumberType:
+    """What an operand's elements enter a total as. Real ones stay real."""
+    return NumberType(total.type.element, prologue.gives_complex)
 
 
 @dataclass(frozen=True)
@@ -34,9 +40,7 @@ class Reader:
         alignments: Sequence[int] = (8,),
     ) -> Reader:
         access = describe(arguments, name, factor.operand, product.labels, inner, alignments)
-        return Reader(
-            access, factor.prologue, NumberType(product.total.type.element, access.format.kind == "c")
-        )
+        return Reader(access, factor.prologue, type_after(factor.prologue, product.total))
 
     def load(self, cursor: Cursor, index: Value, lanes: int, count: Value | None) -> Number:
         return self.prologue.evaluate([cursor.load(index, lanes, count, self.prologue.input_types[0])])[0]
@@ -56,7 +60,7 @@ class Numbers:
     """An array of real or complex machine numbers. Indices count numbers."""
 
     def __init__(self, array: Array, type: NumberType) -> None:
-        self.array, self.parts = array, type.parts
+        self.array, self.type, self.parts = array, type, type.parts
 
     @staticmethod
     def shared(type: NumberType, length: int) -> Numbers:
@@ -70,8 +74,8 @@ class Numbers:
         run = self.array.load(index * self.parts, lanes * self.parts)
         return deinterleave(run) if self.parts == 2 else run
 
-    def store(self, index: ir.Operand, x: Number) -> None:
-        self.array.store(index * self.parts, interleave(x))
+    def store(self, index: ir.Operand, x: Number, count: Value | None = None) -> None:
+        self.array.store(index * self.parts, interleave(x), None if count is None else count * self.parts)
 
 
 def pieces_of(x: Number, lanes: int) -> list[Number]:
@@ -82,13 +86,31 @@ def segment_totals(
     schedule: Schedule, product: Matrices, splits: int
 ) -> tuple[Merger, list[Operand], Reduction | None]:
     """How and where the totals of the depth's segments are stored, and what then remains to be added."""
-    final = product.output.arranged((*product.output.layout[:DEPTH], Axis(splits, 0)))
+    final, *extras = (
+        each.arranged(
+            (
+                *(
+                    Axis(1, 0) if label == "depth" else axis
+                    for label, axis in zip(product.labels, each.layout[:DEPTH], strict=False)
+                ),
+                Axis(splits, 0),
+            )
+        )
+        for each in (product.output, *product.extras)
+    )
     if splits == 1:
-        return Merger(None, product.total, product.epilogue), [final], None
+        return Merger(None, product.total, product.epilogue), [final, *extras], None
     shape = (splits, *(axis.size for axis in final.layout[:DEPTH]))
     spaces = [schedule.workspace(format, shape) for format in product.total.state_formats]
     written = [each.arranged((*each.layout[1:], each.layout[0])) for each in spaces]
     remainder = Reduction(
-        "segments", None, product.total, product.epilogue, tuple(written), final, (len(shape) - 1,)
+        "segments",
+        None,
+        product.total,
+        product.epilogue,
+        tuple(written),
+        final,
+        (len(shape) - 1,),
+        tuple(extras),
     )
     return Merger(None, product.total, None), written, remainder

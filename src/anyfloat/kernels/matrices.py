@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 from anyfloat.formats import BlockFormat, FloatFormat, Format, float32
 from anyfloat.kernels.problems import Contraction, Function, Operand
@@ -12,6 +15,7 @@ from anyfloat.layout import Axis, collapse
 from anyfloat.numerics.reducers import Sum
 
 ROW, COLUMN, DEPTH = -3, -2, -1
+Dimension = tuple[Axis, ...]
 
 
 @dataclass(frozen=True)
@@ -31,36 +35,83 @@ def _distance(axis: Axis) -> float:
     return abs(axis.stride) if axis.size > 1 and axis.stride else math.inf
 
 
+class Groups(NamedTuple):
+    """A contraction's dimensions by the operands that have them. Each has an axis for every operand."""
+
+    batch: list[Dimension]
+    rows: list[Dimension]
+    columns: list[Dimension]
+    depth: list[Dimension]
+
+    @staticmethod
+    def of(problem: Contraction) -> Groups:
+        """Merged where they can be: in the output's order, and the depth in the larger operand's."""
+        operands = (problem.left, problem.right, problem.output, *problem.extras)
+        dimensions = list(zip(*(each.layout for each in operands), strict=True))
+        free, depth = dimensions[: -problem.summed], dimensions[-problem.summed :]
+        free.sort(key=lambda dimension: -abs(dimension[2].stride))
+        if not problem.total.is_sequential:
+            depth = closest_last(depth, int(elements_of(problem.right) > elements_of(problem.left)))
+        return Groups(
+            collapse(each for each in free if not _is_absent(each[0]) and not _is_absent(each[1])),
+            collapse(each for each in free if _is_absent(each[1])),
+            collapse(each for each in free if _is_absent(each[0]) and not _is_absent(each[1])),
+            [each for each in depth if not each[0].size][:1] or collapse(depth),
+        )
+
+    @property
+    def sizes(self) -> list[int]:
+        return [math.prod(each[0].size for each in group) for group in self]
+
+
+def elements_of(operand: Operand) -> int:
+    return math.prod(axis.size for axis in operand.layout if axis.stride)
+
+
+def closest_last(dimensions: Iterable[Dimension], number: int) -> list[Dimension]:
+    """In the order of one operand's strides."""
+    return sorted(dimensions, key=lambda each: -_distance(each[number]))
+
+
 @dataclass(frozen=True)
 class Matrices:
-    """Each operand has the batch axes, and then the row, the column and the depth."""
+    """Each operand has the batch axes, then the `folds`, and then the row, the column and the depth.
+
+    A fold is a further, outer axis of one of those three, which it names. Only a GPU's kernels take any.
+    """
 
     left: Factor
     right: Factor
     output: Operand
     total: Sum
     epilogue: Function
+    extras: tuple[Operand, ...] = ()
+    folds: tuple[str, ...] = ()
 
     @staticmethod
-    def of(problem: Contraction) -> Matrices:
-        """Each side's own axes are merged where they can be. The longest stays; the rest join the batch."""
-        *free, depth = zip(problem.left.layout, problem.right.layout, problem.output.layout, strict=True)
-        free.sort(key=lambda dimension: -abs(dimension[2].stride))
-        rows = [each for each in free if _is_absent(each[1])]
-        columns = [each for each in free if _is_absent(each[0]) and not _is_absent(each[1])]
-        batch = collapse(each for each in free if not _is_absent(each[0]) and not _is_absent(each[1]))
-        chosen = []
-        for side in (collapse(rows), collapse(columns)):
-            side.sort(key=lambda dimension: dimension[0].size)
-            chosen.append(side.pop() if side else (Axis(1, 0),) * 3)
-            batch += side
-        left, right, output = zip(*batch, *chosen, depth, strict=True)
-        return Matrices(
-            Factor(problem.left.arranged(left), problem.left_prologue),
-            Factor(problem.right.arranged(right), problem.right_prologue),
-            problem.output.arranged(output),
-            problem.total,
-            problem.epilogue,
+    def of(problem: Contraction, *, folds_sides: bool = False) -> Matrices:
+        """Unless the sides are folded, the longest axis of each stays, and the rest join the batch."""
+        batch, *groups = Groups.of(problem)
+        operands = (problem.left, problem.right, problem.output, *problem.extras)
+        chosen, folded, folds = [], list[Dimension](), list[str]()
+        for number, (label, group) in enumerate(zip(("row", "column", "depth"), groups, strict=True)):
+            if label != "depth" and not folds_sides:
+                group.sort(key=lambda dimension: dimension[0].size)
+                batch, group[:] = batch + group[:-1], group[-1:]
+            elif label != "depth" and elements_of(operands[number]) > elements_of(problem.output):
+                group[:] = closest_last(group, number)
+            chosen.append(group.pop() if group else (Axis(1, 0),) * len(operands))
+            folded, folds = folded + group, folds + [label] * len(group)
+        left, right, output, *extras = map(
+            Operand.arranged, operands, zip(*batch, *folded, *chosen, strict=True)
+        )
+        factors = Factor(left, problem.left_prologue), Factor(right, problem.right_prologue)
+        return Matrices(*factors, output, problem.total, problem.epilogue, tuple(extras), tuple(folds))
+
+    def _with(self, change: Callable[[Operand], Operand]) -> Matrices:
+        left, right = (replace(each, operand=change(each.operand)) for each in (self.left, self.right))
+        return replace(
+            self, left=left, right=right, output=change(self.output), extras=tuple(map(change, self.extras))
         )
 
     def transposed(self) -> Matrices:
@@ -70,8 +121,8 @@ class Matrices:
             *batch, row, column, depth = operand.layout
             return operand.arranged((*batch, column, row, depth))
 
-        left, right = (replace(each, operand=swap(each.operand)) for each in (self.right, self.left))
-        return replace(self, left=left, right=right, output=swap(self.output))
+        folds = tuple({"row": "column", "column": "row"}.get(each, each) for each in self.folds)
+        return replace(self, left=self.right, right=self.left, folds=folds)._with(swap)
 
     def upright(self) -> Matrices:
         """Turned so that the output's elements lie closest along the columns."""
@@ -80,36 +131,36 @@ class Matrices:
         return self if is_upright else self.transposed()
 
     def sliced(self, position: int, first: int, size: int) -> Matrices:
-        position %= len(self.output.layout)
-        left, right = (
-            replace(each, operand=each.operand.sliced(position, first, size))
-            for each in (self.left, self.right)
+        return self._with(lambda operand: operand.sliced(position % len(operand.layout), first, size))
+
+    def _size(self, label: str) -> int:
+        return math.prod(
+            axis.size for own, axis in zip(self.labels, self.output.layout, strict=True) if own == label
         )
-        return replace(self, left=left, right=right, output=self.output.sliced(position, first, size))
 
     @property
     def rows(self) -> int:
-        return self.output.layout[ROW].size
+        return self._size("row")
 
     @property
     def columns(self) -> int:
-        return self.output.layout[COLUMN].size
+        return self._size("column")
 
     @property
     def depth(self) -> int:
-        return self.output.layout[DEPTH].size
+        return self._size("depth")
 
     @property
     def batches(self) -> int:
-        return math.prod(axis.size for axis in self.output.layout[:ROW])
+        return math.prod(axis.size for axis in self.output.layout[: ROW - len(self.folds)])
 
     @property
     def batch_labels(self) -> tuple[str, ...]:
-        return tuple(f"batch{number}" for number in range(len(self.output.layout) - 3))
+        return tuple(f"batch{number}" for number in range(len(self.output.layout) - 3 - len(self.folds)))
 
-    @property
+    @cached_property
     def labels(self) -> tuple[str, ...]:
-        return (*self.batch_labels, "row", "column", "depth")
+        return (*self.batch_labels, *self.folds, "row", "column", "depth")
 
     def decodes_exactly_to(self, half: FloatFormat) -> bool:
         """Whether totals are float32, and a 16-bit format holds what enters them, but for subnormals."""
@@ -118,7 +169,7 @@ class Matrices:
 
     def sizes(self) -> Arguments:
         """Each axis's size, under its label."""
-        return {label: axis.size for label, axis in zip(self.labels, self.output.layout, strict=True)}
+        return {label: self._size(label) for label in self.labels}
 
 
 def _fits(format: Format | None, half: FloatFormat) -> bool:

@@ -70,14 +70,27 @@ class Merger:
             part for each in (prologue.evaluate(numbers) if prologue else numbers) for part in parts_of(each)
         )
 
-    def store(self, cursors: Sequence[Cursor], index: Value, state: State, count: Value | None) -> None:
-        if self.epilogue:
-            numbers = (*self.reducer.results(state), ir.parameter("count").spread(state[0].lanes))
-            results = self.epilogue.encode(list(map(as_type, numbers, self.epilogue.input_types)))
-        else:
-            results = [(part.bitcast(part.type.unsigned),) for part in state]
-        for cursor, codes in zip(cursors, results, strict=True):
-            cursor.store(index, codes, count)
+    def store(
+        self,
+        cursors: Sequence[Cursor],
+        index: Value,
+        state: State,
+        count: Value | None,
+        *,
+        stream: bool = False,
+    ) -> None:
+        """The cursors are those of the output and the epilogue's extras, or else of the state's parts."""
+        if not self.epilogue:
+            for cursor, part in zip(cursors, state, strict=True):
+                cursor.store(index, (part.bitcast(part.type.unsigned),), count)
+            return
+        lanes, types = state[0].lanes, self.epilogue.input_types
+        numbers = [*map(as_type, (*self.reducer.results(state), ir.parameter("count").spread(lanes)), types)]
+        numbers += [
+            each.load(index, lanes, count, type)
+            for each, type in zip(cursors[1:], types[len(numbers) :], strict=True)
+        ]
+        cursors[0].store(index, self.epilogue.encode(numbers)[0], count, stream=stream)
 
 
 class Dimensions:
@@ -87,12 +100,13 @@ class Dimensions:
     """
 
     def __init__(self, problem: Reduction) -> None:
-        operands, in_order = (*problem.inputs, problem.output), problem.reducer.is_sequential
+        operands, in_order = (*problem.inputs, problem.output, *problem.extras), problem.reducer.is_sequential
+        inputs = problem.inputs
         dimensions = list(zip(*(operand.layout for operand in operands), strict=True))
         kept = [each for position, each in enumerate(dimensions) if position not in problem.axes]
         reduced = [dimensions[position] for position in sorted(problem.axes)]
         for group in (kept,) if in_order else (kept, reduced):
-            group.sort(key=lambda dimension: -_distance(dimension, operands))
+            group.sort(key=lambda dimension: -_distance(dimension, inputs))
         single = [(Axis(1, 1),) * len(operands)]
         kept, reduced = collapse(kept) or single, collapse(reduced) or single
 
@@ -101,11 +115,19 @@ class Dimensions:
             math.prod(each[0].size for each in group) for group in (kept, reduced[:-1])
         )
         #: Whether vectors run along the reduced axis, and not across the outputs.
-        self.is_along = not in_order and _prefers_along(kept[-1], reduced[-1], operands)
+        self.is_along = not in_order and _prefers_along(kept[-1], reduced[-1], inputs)
         self.kept_labels = (*(f"kept{n}" for n in range(len(kept) - 1)), "keep")
         self.reduced_labels = (*(f"reduced{n}" for n in range(len(reduced) - 1)), "merge")
-        *self._inputs, output = map(Operand.arranged, operands, zip(*kept, *reduced, strict=True))
-        self.output = output.arranged(output.layout[: len(kept)])
+        arranged = list(map(Operand.arranged, operands, zip(*kept, *reduced, strict=True)))
+        self._inputs, self._finals = arranged[: len(inputs)], arranged[len(inputs) :]
+        #: Each input's axis that vectors run along.
+        self.inner_axes = (reduced if self.is_along else kept)[-1][: len(inputs)]
+
+    def finals(self, splits: int) -> list[Operand]:
+        """The output and the epilogue's extras, with an axis for the splits and then the kept ones."""
+        return [
+            each.arranged((Axis(splits, 0), *each.layout[: len(self.kept_labels)])) for each in self._finals
+        ]
 
     def describe(self, alignments: Sequence[int] = (8,)) -> tuple[Arguments, tuple[Access, ...]]:
         """The sizes, and the inputs."""
@@ -121,7 +143,7 @@ class Dimensions:
 
 def _distance(dimension: Sequence[Axis], operands: Sequence[Operand]) -> float:
     """How far apart the inputs' elements lie along a dimension. Broadcast ones count as far apart."""
-    pairs = zip(dimension[:-1], operands, strict=False)
+    pairs = zip(dimension, operands, strict=False)
     return max(abs(axis.stride) for axis, operand in pairs if operand.format is not POSITION) or math.inf
 
 

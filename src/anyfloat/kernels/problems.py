@@ -80,6 +80,14 @@ class Function(Prologue, Protocol):
         """A format that is known to hold its first result exactly."""
 
     @property
+    def gives_complex(self) -> bool:
+        """Whether its first result is complex."""
+
+    @property
+    def only_rounds(self) -> bool:
+        """Whether all its steps are casts."""
+
+    @property
     def is_one_cast(self) -> bool:
         """Whether all that it does is to round its first input to the result's format."""
 
@@ -117,13 +125,16 @@ class Reduction:
     inputs: tuple[Operand, ...]
     output: Operand
     axes: tuple[int, ...]
+    #: Further inputs of the epilogue, after the count. Like the output, they have no stride along `axes`.
+    extras: tuple[Operand, ...] = ()
 
 
 @dataclass(frozen=True)
 class Contraction:
-    """output = epilogue(total over the last axis of left prologue(left) * right prologue(right), count).
+    """output = epilogue(total of left prologue(left) * right prologue(right), count, extras).
 
-    All operands have one shape, with stride 0 along the axes that they lack.
+    All operands have one shape, with stride 0 along the axes that they lack. The total is over the last
+    `summed`.
     """
 
     left: Operand
@@ -133,6 +144,12 @@ class Contraction:
     right_prologue: Function
     total: Sum
     epilogue: Function
+    summed: int = 1
+    extras: tuple[Operand, ...] = ()
+    is_fresh: bool = False
+    #: The name of a method to use in place of the model's choice, and the most bytes that one may take.
+    method: str | None = None
+    workspace_limit: int | None = None
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ class Schedule:
     launches: list[Launch] = field(default_factory=list)
     workspace_bytes: list[int] = field(default_factory=list)
     offers: list[Offer] = field(default_factory=list)
+    #: For each contraction, the method that was chosen and why.
+    choices: list[tuple[str, str]] = field(default_factory=list)
 
     def launch(self, recipe: Recipe, groups: int, arguments: Arguments) -> None:
         if groups:

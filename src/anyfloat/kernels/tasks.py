@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from anyfloat import ir
 from anyfloat.ir import Target, Type, Value
-from anyfloat.kernels.cpu.elementwise import GROUP_WORK
+from anyfloat.kernels.cpu.sizes import GROUP_WORK
 from anyfloat.kernels.cursors import piece
 from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
 from anyfloat.kernels.problems import Operand

@@ -9,7 +9,7 @@ from anyfloat.linalg.decompositions import cholesky, eig, eigh, eigvals, eigvals
 from anyfloat.linalg.norms import matrix_norm, norm, vector_norm
 from anyfloat.linalg.products import cross, diagonal, matrix_power, outer, trace
 from anyfloat.linalg.solvers import det, inv, matrix_rank, pinv, slogdet, solve
-from anyfloat.ops.contractions import tensordot, vecdot
+from anyfloat.ops.contraction.dots import tensordot, vecdot
 from anyfloat.ops.products import matmul
 from anyfloat.ops.shapes import matrix_transpose
 

@@ -11,7 +11,7 @@ from anyfloat.linalg.solvers import inverse
 from anyfloat.ops import host, reductions
 from anyfloat.ops.arranging import diagonal as any_diagonal
 from anyfloat.ops.casts import astype
-from anyfloat.ops.contractions import with_axis_last
+from anyfloat.ops.contraction.dots import with_axis_last
 from anyfloat.ops.creation import eye, zeros_like
 from anyfloat.ops.joining import stack
 from anyfloat.ops.products import matmul

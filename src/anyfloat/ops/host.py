@@ -22,11 +22,12 @@ def operand(op: str, given: Any) -> Tensor:
     return as_tensor(op, given)
 
 
-def check_one_device(op: str, first: Tensor, second: Tensor) -> None:
-    if first.device is not second.device:
-        raise DeviceError(
-            f"{op}: got tensors on {first.device} and {second.device}; move them with to_device"
-        )
+def check_one_device(op: str, first: Tensor, *others: Tensor) -> None:
+    for other in others:
+        if other.device is not first.device:
+            raise DeviceError(
+                f"{op}: got tensors on {first.device} and {other.device}; move them with to_device"
+            )
 
 
 def float_format(*operands: Tensor) -> Format:

@@ -101,11 +101,18 @@ class Precision(NamedTuple):
         wide = arithmetic_format(total if x.format.kind == "c" else real_part(total))
         return step(cast(wide), rounded)
 
-    def finish(self, value: Expression, leaves: Sequence[Leaf], format: Format) -> Graph:
+    def finish(
+        self,
+        value: Expression,
+        leaves: Sequence[Leaf],
+        format: Format,
+        extras: Sequence[Leaf] = (),
+        first_scalar: int = 0,
+    ) -> Graph:
         """The epilogue that stores a value. Where `out` has another format, `dtype=` is rounded to first."""
         if self.result and not isinstance(self.result, BlockFormat):
             value = stored_as(value, self.result)
-        return graph((stored_as(value, format),), (*leaves, count_leaf(len(leaves))))
+        return graph((stored_as(value, format),), (*leaves, count_leaf(len(leaves)), *extras), first_scalar)
 
 
 def count_leaf(number: int) -> Leaf:

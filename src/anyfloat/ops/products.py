@@ -3,22 +3,27 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from anyfloat.core import writes
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.expressions import computed_in, leaf
 from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
 from anyfloat.kernels.problems import Contraction
 from anyfloat.layout import Axis, broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Sum
+from anyfloat.ops.contraction import tracing
 from anyfloat.ops.parts import conj
 from anyfloat.ops.precision import Precision
 from anyfloat.ops.results import compute_as
 from anyfloat.ops.shapes import reshape
+from anyfloat.runtime import log
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
 
@@ -68,6 +73,7 @@ class _Matmul(Operation):
                 prologues[1],
                 Sum(total),
                 precision.finish(result, (result,), output.format),
+                is_fresh=not plan.outputs,
             )
         )
 
@@ -129,11 +135,19 @@ def matmul(
     400
     """
     operands: Any = as_tensor("matmul", x1), as_tensor("matmul", x2)
-    if dtype is None and compute is None and accumulate is None and out is None:
+    if dtype is None and compute is None and accumulate is None and out is None and not log.is_on():
         return apply(_PLAIN, operands)
     precision = Precision.of("matmul", dtype, compute, accumulate)
     if isinstance(precision.compute, BlockFormat):
         left, right = operands
         precision = precision._replace(result=precision.result or promote([left.dtype, right.dtype]))
         operands = precision.blocked(left, -1), precision.blocked(right, -2 if right.ndim > 1 else -1)
-    return compute_as(_Matmul(precision), operands, precision.result, out)
+    work = partial(compute_as, _Matmul(precision), operands, precision.result, out)
+    if not log.is_on() or Symbol in map(type, operands):
+        return work()
+    tracing.log_call("matmul", (x1, x2), dtype=dtype, compute=compute, accumulate=accumulate, out=out)
+    if out is not None:
+        writes.check_writable("matmul", out)
+    size = tracing.outline(_Matmul(precision), tracing.kinds_of(operands), None).result.size
+    flops = tracing.flops_of(size * operands[0].shape[-1], [each.dtype for each in operands])
+    return tracing.logged("matmul", _Matmul(precision), operands, out, flops, work)

@@ -40,7 +40,7 @@ class Allocator(ABC):
 
     def __init__(self, name: str, driver: Driver) -> None:
         self._name, self._driver = name, driver
-        self._largest = driver.capabilities.largest_buffer or _LARGEST
+        self.largest = driver.capabilities.largest_buffer or _LARGEST
 
     @abstractmethod
     def size_class(self, nbytes: int) -> Size: ...
@@ -59,7 +59,7 @@ class Allocator(ABC):
     def empty(self) -> None: ...
 
     def _check_size(self, nbytes: int) -> None:
-        if nbytes > self._largest:
+        if nbytes > self.largest:
             raise self._refusal(nbytes)
 
     def make_room(self) -> None:
@@ -76,10 +76,10 @@ class Allocator(ABC):
             raise self._refusal(nbytes) from None
 
     def _refusal(self, nbytes: int) -> AllocationError:
-        if nbytes > self._largest and (limit := self._driver.capabilities.buffer_limit):
+        if nbytes > self.largest and (limit := self._driver.capabilities.buffer_limit):
             return AllocationError(
                 f"cannot allocate {nbytes:,} bytes on {self._name}: its limit {limit} is "
-                f"{self._largest:,} for one tensor. Split the tensor, or use a narrower format"
+                f"{self.largest:,} for one tensor. Split the tensor, or use a narrower format"
             )
         free, total = self._driver.memory()
         known = "" if free is None or total is None else f", and {_amount(free)} of {_amount(total)} are free"

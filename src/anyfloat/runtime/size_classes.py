@@ -81,7 +81,7 @@ class ClassAllocator(Allocator):
         """Sizes are rounded up by at most an eighth, to whole cache lines."""
         self._check_size(nbytes)
         step = max(1 << nbytes.bit_length() >> 4, 64)
-        size = min(max(-(-nbytes // step), 1) * step, self._largest)
+        size = min(max(-(-nbytes // step), 1) * step, self.largest)
         if size not in self._classes:
             self._classes.setdefault(size, SizeClass(self, size))
             self._large = tuple(each for each in list(self._classes.values()) if each.size >= _LARGE)

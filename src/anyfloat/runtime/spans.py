@@ -83,7 +83,7 @@ class SpanAllocator(Allocator):
         self._freed: deque[tuple[object, list[Queue]]] = deque()
         self._waiting: deque[tuple[_Span, list[Mark]]] = deque()
         self._reserved = self._in_use = 0
-        self.limit, queues.driver.make_room = self._largest, self.make_room
+        self.limit, queues.driver.make_room = self.largest, self.make_room
 
     def size_class(self, nbytes: int) -> _Size:
         self._check_size(nbytes)

@@ -22,6 +22,13 @@ class Step(NamedTuple):
     program: object
 
 
+def library_calls(device: Device, schedule: Schedule) -> dict[int, tuple[Offer, LibraryCall]]:
+    """The offers that a vendor's library takes, by the number of the first launch that each stands for."""
+    queues = device._queues
+    calls = ((offer, queues.driver.library_product(offer.product)) for offer in schedule.offers if queues)
+    return {offer.launches.start: (offer, call) for offer, call in calls if call}
+
+
 class Steps:
     """A schedule made ready for a device."""
 
@@ -29,11 +36,7 @@ class Steps:
         self._device, self._first_scalar = device, schedule.fields
         #: Each constant's place. They come after the fields, and are counted from the end.
         self._places: dict[int, int] = {}
-        #: The library's calls, by the number of the first launch that each stands for.
-        self.calls: dict[int, tuple[Offer, LibraryCall]] = {}
-        for offer in schedule.offers:
-            if device._queues and (call := device._queues.driver.library_product(offer.product)):
-                self.calls[offer.launches.start] = offer, call
+        self.calls = library_calls(device, schedule)
         self.replaced = {number for offer, _ in self.calls.values() for number in offer.launches}
         self.steps = [
             self._call(*self.calls[number], schedule) if number in self.calls else self._launch(launch)

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.formats.catalogue import bfloat16
 from anyfloat.ir import Target, Value
-from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
 from anyfloat.kernels.cpu.microkernel import Microkernel
 from anyfloat.kernels.cpu.panels import OVERRUN, Panels
+from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
 from anyfloat.kernels.factors import Numbers, Reader
 from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
@@ -99,7 +99,7 @@ class MultiplyKernel:
 
 @dataclass(frozen=True)
 class StoreKernel:
-    output: Access
+    outputs: tuple[Access, ...]
     type: NumberType
     merger: Merger
     batch: tuple[str, ...]
@@ -107,15 +107,18 @@ class StoreKernel:
     name = "matmul_store"
 
     def body(self) -> None:
-        start, totals = Cursor.at_start(self.output), _packed("totals", self.type)
+        starts, totals = [*map(Cursor.at_start, self.outputs)], _packed("totals", self.type)
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             line, strip = divide(task, ir.parameter("strips"))
             batch, row = divide(line, ir.parameter("row"))
-            target = locate([start], self.batch, batch + ir.parameter("first_batch"))[0].moved("row", row)
+            targets = [
+                each.moved("row", row)
+                for each in locate(starts, self.batch, batch + ir.parameter("first_batch"))
+            ]
 
             def step(index: Value, count: Value | None) -> None:
                 total = totals.load(line * ir.parameter("totals_row_stride") + index, self.lanes)
-                self.merger.store([target], index, parts_of(total), count)
+                self.merger.store(targets, index, parts_of(total), count)
 
             vector_loop(*piece(strip, "strip", "column"), self.lanes, step, once=True)
 
@@ -243,13 +246,20 @@ class _Sections:
 
     def store(self, section: Matrices, first_batch: int) -> None:
         arguments, batches = self._arguments(section, first_batch)
-        output = describe(arguments, "output", section.output, section.labels, "column")
+        output, *extras = (
+            describe(arguments, f"output{n}", each, section.labels, "column")
+            for n, each in enumerate((section.output, *section.extras))
+        )
         type, strip = section.total.type, even_piece(section.columns, GROUP_WORK // 8, GRAIN)
         strips = ceiling(section.columns, strip)
         groups, tasks = _tasks(batches * section.rows * strips, 8 * strip)
         lanes = 8 if output.is_gathered or type.bytes > 4 else 32 if output.format.bits <= 8 else 16
         kernel = StoreKernel(
-            output, type, Merger(None, section.total, section.epilogue), section.batch_labels, lanes
+            (output, *extras),
+            type,
+            Merger(None, section.total, section.epilogue),
+            section.batch_labels,
+            lanes,
         )
         self.schedule.launch(kernel, groups, arguments | tasks | {"strip": strip, "strips": strips})
 

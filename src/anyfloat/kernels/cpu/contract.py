@@ -1,17 +1,36 @@
-"""The contract problem: which of three forms a product takes."""
+"""The contract problem: the methods that a processor has, and a model of each one's cycles."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from anyfloat.formats.catalogue import bfloat16
+from anyfloat.ir import Target
 from anyfloat.kernels.cpu.blocked import schedule_blocked
+from anyfloat.kernels.cpu.box_shapes import memory_cycles
+from anyfloat.kernels.cpu.boxed import arrangements
 from anyfloat.kernels.cpu.direct import schedule_direct
+from anyfloat.kernels.cpu.microkernel import Microkernel
+from anyfloat.kernels.cpu.reduce import schedule_merges
 from anyfloat.kernels.cpu.skinny import MOST_ROWS, schedule_skinny
-from anyfloat.kernels.matrices import COLUMN, DEPTH, Matrices
-from anyfloat.kernels.problems import Contraction
-from anyfloat.kernels.schedule import Schedule
+from anyfloat.kernels.factors import type_after
+from anyfloat.kernels.matrices import COLUMN, DEPTH, Groups, Matrices, elements_of
+from anyfloat.kernels.merging import Dimensions
+from anyfloat.kernels.methods import Method
+from anyfloat.kernels.problems import Contraction, Operand
+from anyfloat.kernels.schedule import Schedule, round_up
+from anyfloat.kernels.terms import as_reduction
+from anyfloat.layout import Layout
 
 #: Up to so many multiplications in one product, packing costs more than it saves: for any operands, and
 #: for those that need no decoding and no gathering.
 _SMALL, _SMALL_AND_READY = 36**3, 128**3
 #: The direct form adds in index order, which is accurate enough for short sums only.
 _SHORT_DEPTH = 256
+#: Up to so many multiplications in all, a search for the best method would cost more than it could save.
+_TRIFLING = 1 << 12
+
+_Form = Callable[[Schedule, Matrices], None]
+_NAMES: dict[_Form, str] = {schedule_direct: "direct", schedule_skinny: "skinny", schedule_blocked: "blocked"}
 
 
 def _is_ready(product: Matrices) -> bool:
@@ -19,20 +38,101 @@ def _is_ready(product: Matrices) -> bool:
     return is_wide and product.right.operand.layout[COLUMN].stride == 1
 
 
-def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
-    product = Matrices.of(problem)
+def _form(product: Matrices) -> tuple[_Form, Matrices]:
+    """Which of three forms a matrix product takes, and which way round."""
     rows, columns, depth = product.rows, product.columns, product.depth
-    if product.batches * rows * columns == 0:
-        return
     upright, wide = product.upright(), product if rows <= columns else product.transposed()
     thin = min(rows, columns)
     has_long_dots = thin <= MOST_ROWS and depth >= 32 and wide.right.runs_along(DEPTH, COLUMN)
     small = _SMALL_AND_READY if thin > MOST_ROWS and _is_ready(upright) else _SMALL
     is_small = rows * columns * depth <= small and depth <= _SHORT_DEPTH and not has_long_dots
     if product.total.is_sequential or is_small or depth <= 4:
-        schedule_direct(schedule, upright if upright.columns >= 8 or thin > MOST_ROWS else wide)
-    elif thin <= MOST_ROWS or (rows * columns <= 1024 and depth >= 64 * max(rows, columns)):
-        schedule_skinny(schedule, wide)
+        return schedule_direct, upright if upright.columns >= 8 or thin > MOST_ROWS else wide
+    if thin <= MOST_ROWS or (rows * columns <= 1024 and depth >= 64 * max(rows, columns)):
+        return schedule_skinny, wide
+    # The right operand is packed where it is used, so a large one is cheaper there than a tidy output.
+    return schedule_blocked, wide if 8 * thin <= min(max(rows, columns), depth) else upright
+
+
+def _stretch(layout: Layout) -> int:
+    """How many elements of some axes lie in a row."""
+    run = 1
+    for axis in sorted((each for each in layout if each.stride), key=lambda each: abs(each.stride)):
+        run *= max(axis.size, 1) if abs(axis.stride) == run else 1
+    return run
+
+
+def _moving(operand: Operand, walked: Layout, each: float) -> float:
+    """The cycles for one element, which are `each` if it is part of a vector."""
+    run = _stretch(walked)
+    return memory_cycles(operand, run) + (2.5 if run == 1 else each + 4 / run)
+
+
+def _as_matrices(target: Target, problem: Contraction) -> Method:
+    form, product = _form(Matrices.of(problem))
+    rows, columns, depth, type = product.rows, product.columns, product.depth, product.total.type
+    fold = 2 if target.has("pairs") and product.decodes_exactly_to(bfloat16) else 1
+    first, second = (type_after(each.prologue, product.total) for each in (product.left, product.right))
+    micro = Microkernel.shaped(target, first, second, 1)
+    vector = type.bytes / 64  # the cycles of one operation on one number
+    left, right, output = (
+        count * _moving(operand, operand.layout[-3:], each * vector)
+        for count, operand, each in (
+            (rows * depth, product.left.operand, 6),
+            (columns * depth, product.right.operand, 1 if form is schedule_skinny else 5),
+            (rows * columns, product.output, 3),
+        )
+    )
+    if form is schedule_blocked:
+        tiles = round_up(rows, micro.rows) * round_up(columns, micro.columns) / (micro.rows * micro.columns)
+        cycles = tiles * (depth * micro.step_cycles / fold + 100) + 2000 + left + right + 1.5 * output
+    elif form is schedule_skinny:
+        cycles = (
+            rows * columns * (depth * 1.5 * vector * type.parts + 10)
+            + 200
+            + left
+            + right * round_up(rows, 4) / 4
+            + output
+        )
     else:
-        # The right operand is packed where it is used, so a large one is cheaper there than a tidy output.
-        schedule_blocked(schedule, wide if 8 * thin <= min(max(rows, columns), depth) else upright)
+        gathering = 0 if product.right.operand.layout[COLUMN].stride == 1 else 0.4
+        cycles = (
+            round_up(rows, 2) * round_up(columns, 8) * depth * (1.6 * vector * type.parts + gathering)
+            + 40 * rows
+            + (left + right) / 2
+            + 1.5 * output
+        )
+    return Method(_NAMES[form], product.batches * cycles, lambda schedule: form(schedule, product))
+
+
+def _as_sums(problem: Contraction) -> Method:
+    reduction, (*_, depth) = as_reduction(problem), Groups.of(problem).sizes
+    dimensions, type, count = Dimensions(reduction), problem.total.type, elements_of(problem.output)
+    length, cycles = dimensions.length if dimensions.is_along else dimensions.width, type.bytes / 32
+    for operand, axis in zip(reduction.inputs, dimensions.inner_axes, strict=True):
+        cycles += _moving(operand, (axis,), type.bytes / 64) if axis.stride else 0
+    cycles = count * (depth * (cycles + 12 / max(length, 1)) + (30 if dimensions.is_along else 1))
+    return Method("sums", cycles, partial(schedule_merges, problem=reduction, count=depth))
+
+
+def obvious_method(target: Target, problem: Contraction) -> Method | None:
+    """For a batch of matrices that each lie along an axis of their own, and for very little work."""
+    groups = Groups.of(problem)
+    if len(groups.depth) > 1:
+        return None
+    closest = (min((abs(each[n].stride) for each in groups.batch), default=2) for n in range(3))
+    is_plain = len(groups.rows) <= 1 and len(groups.columns) <= 1 and min(closest) > 1
+    batches, rows, columns, depth = groups.sizes
+    return (
+        _as_matrices(target, problem) if is_plain or batches * rows * columns * depth <= _TRIFLING else None
+    )
+
+
+def methods(target: Target, problem: Contraction) -> Iterator[Method]:
+    groups = Groups.of(problem)
+    if len(groups.depth) <= 1:
+        yield _as_matrices(target, problem)
+    yield _as_sums(problem)
+    if groups.sizes[-1] and not problem.total.is_sequential:
+        for name, boxes in arrangements(target, problem):
+            yield Method(name, boxes.cost(), boxes.add_to)

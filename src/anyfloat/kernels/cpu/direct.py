@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
+from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
 from anyfloat.kernels.factors import Numbers, Reader
 from anyfloat.kernels.matrices import Matrices
@@ -21,7 +21,7 @@ class DirectKernel:
 
     left: Reader
     right: Reader
-    output: Access
+    outputs: tuple[Access, ...]
     total: Sum
     epilogue: Function
     batch: tuple[str, ...]
@@ -30,12 +30,12 @@ class DirectKernel:
     name = "matmul_direct"
 
     def body(self) -> None:
-        cursors = [Cursor.at_start(each) for each in (self.left.access, self.right.access, self.output)]
+        cursors = [Cursor.at_start(each) for each in (self.left.access, self.right.access, *self.outputs)]
         staged = Numbers.private(self.total.type, self.rows * self.lanes)
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             rest, row_tile = divide(task, ir.parameter("row_tiles"))
             batch, strip = divide(rest, ir.parameter("strips"))
-            left, right, output = locate(cursors, self.batch, batch)
+            left, right, *outputs = locate(cursors, self.batch, batch)
             first, last = row_tile * self.rows, ir.parameter("row") - 1
             lines = [left.moved("row", ir.minimum(first + row, last)) for row in range(self.rows)]
 
@@ -44,7 +44,7 @@ class DirectKernel:
                 with ir.loop(first, ir.minimum(first + self.rows, last + 1)) as row:
                     totals = staged.load((row - first) * self.lanes, self.lanes)
                     Merger(None, self.total, self.epilogue).store(
-                        [output.moved("row", row)], column, parts_of(totals), count
+                        [each.moved("row", row) for each in outputs], column, parts_of(totals), count
                     )
 
             vector_loop(*piece(strip, "strip", "column"), self.lanes, tile, once=True)
@@ -66,7 +66,10 @@ def schedule_direct(schedule: Schedule, product: Matrices) -> None:
     arguments = product.sizes()
     left = Reader.of(arguments, "left", product, product.left, "depth")
     right = Reader.of(arguments, "right", product, product.right, "column")
-    output = describe(arguments, "output", product.output, product.labels, "column")
+    outputs = tuple(
+        describe(arguments, f"output{n}", each, product.labels, "column")
+        for n, each in enumerate((product.output, *product.extras))
+    )
     lanes = max(2 * schedule.target.vector_bits // (8 * product.total.type.bytes), 8)
     lanes = 8 if product.columns <= 8 or right.access.is_gathered else lanes
     rows = 1 if product.rows == 1 else 2 if product.total.type.bytes > 8 else 4
@@ -79,6 +82,6 @@ def schedule_direct(schedule: Schedule, product: Matrices) -> None:
     arguments |= {"row_tiles": row_tiles, "strip": strip, "strips": strips, "count": product.depth}
     arguments |= {"tasks": tasks, "group_tasks": group_tasks}
     kernel = DirectKernel(
-        left, right, output, product.total, product.epilogue, product.batch_labels, rows, lanes
+        left, right, outputs, product.total, product.epilogue, product.batch_labels, rows, lanes
     )
     schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)

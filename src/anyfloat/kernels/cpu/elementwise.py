@@ -6,20 +6,14 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.formats import BlockFormat, real_part
 from anyfloat.ir import Target, Value
+from anyfloat.kernels.cpu.permutations import schedule_permutation
+from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, LONG_BODY, STREAM_FROM
 from anyfloat.kernels.cursors import Access, Cursor, divide, locate, piece, vector_loop
 from anyfloat.kernels.maps import describe_map, map_dimensions
 from anyfloat.kernels.problems import Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
 from anyfloat.layout import Axis
 
-#: Vector lanes times instructions in one group: some microseconds, which pays for handing it to a thread.
-GROUP_WORK = 1 << 18
-#: Pieces of a row are multiples of this, so that they begin on a vector, a byte and a block.
-GRAIN = 128
-#: Past this cost a body is traced once, not again for the tail, and gets fewer lanes.
-_LONG_BODY = 40
-#: Outputs this large would only push everything else out of the caches.
-_STREAM_FROM = 24 << 20
 _TRANSPOSED_TILE = 128
 
 
@@ -70,7 +64,7 @@ class MapKernel:
                     index, tuple(code.spread(self.lanes) for code in codes), count, stream=self.stream
                 )
 
-        is_long = self.function.cost > _LONG_BODY or any(cursor.access.is_gathered for cursor in cursors)
+        is_long = self.function.cost > LONG_BODY or any(cursor.access.is_gathered for cursor in cursors)
         vector_loop(start, stop, self.lanes, step, once=is_long)
 
 
@@ -83,12 +77,7 @@ def vector_lanes(target: Target, accesses: tuple[Access, ...], cost: int, column
         each.format.element if isinstance(each.format, BlockFormat) else each.format for each in accesses
     ]
     widths = [real_part(format).storage_bits for format in formats]
-    if (
-        max(widths) == 64
-        or any(format.kind == "c" for format in formats)
-        or cost > _LONG_BODY
-        or columns < 32
-    ):
+    if max(widths) == 64 or any(format.kind == "c" for format in formats) or cost > LONG_BODY or columns < 32:
         return max(native, 8)
     has_room = cost <= 10 or target.vector_registers >= 32
     return 4 * native if min(widths) <= 8 and has_room and columns >= 4 * native else 2 * native
@@ -96,7 +85,7 @@ def vector_lanes(target: Target, accesses: tuple[Access, ...], cost: int, column
 
 def schedule_map(schedule: Schedule, problem: Map) -> None:
     dimensions = map_dimensions(problem)
-    if not dimensions:
+    if not dimensions or schedule_permutation(schedule, problem, dimensions):
         return
     is_transposed = _bring_in_fastest_input_axis(dimensions, len(problem.inputs))
     arguments, labels, inputs, outputs = describe_map(problem, dimensions)
@@ -121,7 +110,7 @@ def schedule_map(schedule: Schedule, problem: Map) -> None:
     stream = (
         problem.is_fresh
         and schedule.target.has("stream")
-        and size * sum(output.format.storage_bits for output in problem.outputs) >= 8 * _STREAM_FROM
+        and size * sum(output.format.storage_bits for output in problem.outputs) >= 8 * STREAM_FROM
         and (len(dimensions) == 1 or columns % 64 == 0)
         and not is_transposed
     )

@@ -15,6 +15,8 @@ from anyfloat.kernels.cursors import interleave
 from anyfloat.numerics.number import Complex, NumberType
 
 _CACHE_LINE = 64
+#: Each row of a tile, as the vectors that it has in memory.
+Tile = list[list[Value]]
 
 
 @dataclass(frozen=True)
@@ -56,27 +58,72 @@ class Microkernel:
     def parts(self) -> int:
         return max(self.left_parts, self.right_parts)
 
-    def multiply(
-        self, left: Array, left_at: Value, right: Array, right_at: Value, depth: Value
-    ) -> list[list[Value]]:
-        """Each row of the tile, as the vectors that it has in memory. Places count real numbers."""
-        zero, width = ir.constant(0, self.element.vector(self.lanes)), self.vectors * self.lanes
-        totals = [[ir.Variable(zero) for _ in range(self.vectors)] for _ in range(self.lines)]
+    @property
+    def step_cycles(self) -> float:
+        """About how long one step of the depth takes. Few totals wait for each other, or for their loads."""
+        return max(
+            self.lines * self.vectors * max(self.lanes * self.element.bits / 512, 0.5),
+            (self.lines + self.vectors) / 2,
+            4,
+        )
 
-        def step(left_place: Value, right_place: Value) -> None:
-            vectors = [right.load(right_place + n * self.lanes, self.lanes) for n in range(self.vectors)]
-            for line, own in enumerate(totals):
-                row, part = divmod(line, self.left_parts)
-                factor = left.load(left_place + (row * RUN * self.left_parts + part)).spread(self.lanes)
-                for total, vector in zip(own, vectors, strict=True):
-                    total.value = self._add_product(total.value, factor, vector)
+    def _totals(self) -> list[list[ir.Variable]]:
+        zero = ir.constant(0, self.element.vector(self.lanes))
+        return [[ir.Variable(zero) for _ in range(self.vectors)] for _ in range(self.lines)]
 
-        whole = depth & -RUN
+    def _step(
+        self,
+        totals: list[list[ir.Variable]],
+        left: Array,
+        left_at: Value,
+        apart: int,
+        right: Array,
+        right_at: Value,
+    ) -> None:
+        """The left operand's rows lie so many numbers apart."""
+        vectors = [right.load(right_at + n * self.lanes, self.lanes) for n in range(self.vectors)]
+        for line, own in enumerate(totals):
+            row, part = divmod(line, self.left_parts)
+            factor = left.load(left_at + (row * apart * self.left_parts + part)).spread(self.lanes)
+            for total, vector in zip(own, vectors, strict=True):
+                total.value = self._add_product(total.value, factor, vector)
+
+    def multiply(self, left: Array, left_at: Value, right: Array, right_at: Value, depth: Value) -> Tile:
+        """Of two panels. Places count real numbers."""
+        totals, width, whole = self._totals(), self.vectors * self.lanes, depth & -RUN
         with ir.loop(0, whole, RUN) as first:
             for n in range(RUN):
-                step(left_at + first * self.lines + n * self.left_parts, right_at + first * width + n * width)
+                self._step(
+                    totals,
+                    left,
+                    left_at + first * self.lines + n * self.left_parts,
+                    RUN,
+                    right,
+                    right_at + first * width + n * width,
+                )
         with ir.loop(whole, depth) as index:
-            step(left_at + whole * self.lines + (index - whole) * self.left_parts, right_at + index * width)
+            self._step(
+                totals,
+                left,
+                left_at + whole * self.lines + (index - whole) * self.left_parts,
+                RUN,
+                right,
+                right_at + index * width,
+            )
+        return self._tile(totals)
+
+    def multiply_matrices(
+        self, array: Array, left: tuple[Value, Value], right: tuple[Value, Value], depth: Value
+    ) -> Tile:
+        """Of two matrices of [depth][line], each given by its place and its pitch."""
+        totals, places = self._totals(), [ir.Variable(left[0]), ir.Variable(right[0])]
+        with ir.loop(0, depth):
+            left_at, right_at = (each.value for each in places)
+            self._step(totals, array, left_at, 1, array, right_at)
+            places[0].value, places[1].value = left_at + left[1], right_at + right[1]
+        return self._tile(totals)
+
+    def _tile(self, totals: list[list[ir.Variable]]) -> Tile:
         sums = [[total.value for total in own] for own in totals]
         if self.left_parts == 1:
             return sums
@@ -104,9 +151,21 @@ class Microkernel:
             for offset in (*range(0, length, 8 * _CACHE_LINE // self.element.bits), length - 1):
                 output.prefetch(at + row * stride + offset)
 
+    def _places(self, tile: Tile) -> list[tuple[int, int, Value]]:
+        return [(row, n * self.lanes, vector) for row, own in enumerate(tile) for n, vector in enumerate(own)]
+
+    def store_whole(self, tile: Tile, output: Array, at: Value, stride: Value, adds: Value) -> None:
+        with ir.when(adds):
+            for row, offset, vector in self._places(tile):
+                place = at + row * stride + offset
+                output.store(place, output.load(place, self.lanes) + vector)
+        with ir.otherwise():
+            for row, offset, vector in self._places(tile):
+                output.store(at + row * stride + offset, vector)
+
     def store(
         self,
-        tile: list[list[Value]],
+        tile: Tile,
         output: Array,
         at: Value,
         stride: Value,
@@ -116,20 +175,11 @@ class Microkernel:
         """Write the part of a tile that is within `size` rows and columns, or add it to what is there."""
         rows, length = ir.minimum(size[0], self.rows), ir.minimum(size[1], self.columns) * self.parts
         full = self.columns * self.parts
-        places = [
-            (row, n * self.lanes, vector) for row, own in enumerate(tile) for n, vector in enumerate(own)
-        ]
         with ir.when((rows == self.rows) & (length == full)):
-            with ir.when(adds):
-                for row, offset, vector in places:
-                    place = at + row * stride + offset
-                    output.store(place, output.load(place, self.lanes) + vector)
-            with ir.otherwise():
-                for row, offset, vector in places:
-                    output.store(at + row * stride + offset, vector)
+            self.store_whole(tile, output, at, stride, adds)
         with ir.otherwise():
             staged = ir.private_array(self.element, self.rows * full)
-            for row, offset, vector in places:
+            for row, offset, vector in self._places(tile):
                 staged.store(row * full + offset, vector)
             with ir.loop(0, rows) as line, ir.loop(0, length, self.lanes) as index:
                 place, count = at + line * stride + index, ir.minimum(length - index, self.lanes)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
+from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
 from anyfloat.kernels.cursors import (
     Access,
     Cursor,
@@ -23,7 +23,6 @@ from anyfloat.kernels.cursors import (
 from anyfloat.kernels.merging import Dimensions, Merger, Running, folded, split_states
 from anyfloat.kernels.problems import POSITION, Operand, Reduction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
-from anyfloat.layout import Axis
 from anyfloat.numerics.machine import arithmetic_type
 
 #: The most outputs of one task. Their states wait in scratch space, to be finished in vectors.
@@ -139,7 +138,9 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     segments = max(ceiling(length, segment), 1)
     splits, merged = max(ceiling(rows, split_rows), 1) * segments, split_rows * max(min(segment, length), 1)
     if is_along:
-        strip = even_piece(width, min(work // merged, _STRIP), 8 if merged < work // 8 else 1)
+        strip = even_piece(
+            width, min(work // merged, _STRIP), 8 if merged < work // 8 or problem.extras else 1
+        )
     else:
         strip = even_piece(width, min(max(work // merged, 512), _STRIP), GRAIN)
     tasks = outputs // width * splits * ceiling(width, strip)
@@ -154,8 +155,8 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     }
     arguments |= {"splits": splits, "strip": strip, "strips": ceiling(width, strip)}
     arguments |= {"tasks": tasks, "group_tasks": group_tasks}
-    final = dimensions.output.arranged((Axis(splits, 0), *dimensions.output.layout))
-    written = [final] if splits == 1 else split_states(schedule, reducer, final, is_along=is_along)
+    final, *extras = dimensions.finals(splits)
+    written = [final, *extras] if splits == 1 else split_states(schedule, reducer, final, is_along=is_along)
     # A strip that may begin inside a byte must not be stored as whole bytes.
     targets = tuple(
         describe(
@@ -176,7 +177,11 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
     if splits > 1:
         schedule_merges(
-            schedule, replace(problem, prologue=None, inputs=tuple(written), output=final, axes=(0,)), count
+            schedule,
+            replace(
+                problem, prologue=None, inputs=tuple(written), output=final, axes=(0,), extras=tuple(extras)
+            ),
+            count,
         )
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.elementwise import GRAIN, GROUP_WORK
 from anyfloat.kernels.cpu.reduce import schedule_merges
+from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
 from anyfloat.kernels.cursors import (
     Access,
     Cursor,

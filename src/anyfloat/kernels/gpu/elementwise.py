@@ -8,6 +8,7 @@ from anyfloat.formats import BlockFormat
 from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, divide, locate
 from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.gpu.transposes import schedule_transpose
 from anyfloat.kernels.maps import describe_map, map_dimensions
 from anyfloat.kernels.problems import Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling
@@ -78,7 +79,7 @@ class MapKernel:
 
 def schedule_map(schedule: Schedule, problem: Map) -> None:
     dimensions = map_dimensions(problem)
-    if not dimensions:
+    if not dimensions or schedule_transpose(schedule, problem, dimensions):
         return
     arguments, labels, inputs, outputs = describe_map(problem, dimensions, ALIGNMENTS)
     columns = dimensions[-1][0].size

@@ -50,10 +50,13 @@ def plain_product(product: Matrices, *, is_rounded: bool) -> PlainProduct | None
     format, entering = left.format, {each.prologue.exact_format for each in (product.left, product.right)}
     if not (
         right.format is format
+        and product.left.prologue.only_rounds
+        and product.right.prologue.only_rounds
         and total is arithmetic_format(format)
         and output.format in (format, total)
         and (format is float32 and entering == {tfloat32} if is_rounded else entering == {format})
         and product.epilogue.is_one_cast
+        and not product.folds
         and len(product.batch_labels) <= 1
         and product.batches * product.rows * product.columns * product.depth
     ):

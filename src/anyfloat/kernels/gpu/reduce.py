@@ -16,7 +16,6 @@ from anyfloat.kernels.gpu.teams import merge_team
 from anyfloat.kernels.merging import Dimensions, Merger, Running, folded, split_states
 from anyfloat.kernels.problems import POSITION, Reduction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
-from anyfloat.layout import Axis
 
 #: The most steps of one thread in one launch: among others, and alone in index order.
 _STEPS, _STEPS_IN_ORDER = 64, 4096
@@ -112,8 +111,12 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     arguments |= {"row_steps": max(row_steps, 1), "steps": steps, "segment": segment, "count": count}
     arguments |= {"runs": runs, "tasks": tasks, "tiles": tiles}
 
-    final = dimensions.output.arranged((Axis(splits, 0), *dimensions.output.layout))
-    written = [final] if pieces == 1 else split_states(schedule, reducer, final, is_along=dimensions.is_along)
+    final, *extras = dimensions.finals(splits)
+    written = (
+        [final, *extras]
+        if pieces == 1
+        else split_states(schedule, reducer, final, is_along=dimensions.is_along)
+    )
     labels = ("split", *dimensions.kept_labels)
     outputs = tuple(
         describe(arguments, f"output{n}", each, labels, "keep", ALIGNMENTS) for n, each in enumerate(written)
@@ -129,7 +132,11 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
         schedule.launch(kernel, tiles * splits, arguments | {"stage": stage})
     if pieces > 1:
         schedule_merges(
-            schedule, replace(problem, prologue=None, inputs=tuple(written), output=final, axes=(0,)), count
+            schedule,
+            replace(
+                problem, prologue=None, inputs=tuple(written), output=final, axes=(0,), extras=tuple(extras)
+            ),
+            count,
         )
 
 

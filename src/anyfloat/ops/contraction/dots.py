@@ -1,23 +1,20 @@
-"""Sums of products over chosen axes, as matrix products of views."""
+"""`tensordot` and `vecdot`, as cases of `einsum`."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor, as_integer, as_integers
 from anyfloat.errors import AxisError, ShapeError
-from anyfloat.formats import BlockFormat, FormatLike, promote
+from anyfloat.formats import FormatLike
 from anyfloat.layout import Shape, broadcast_shapes, normalize_axes
-from anyfloat.ops import blocks
-from anyfloat.ops.host import check_one_device
+from anyfloat.ops.contraction import tracing
+from anyfloat.ops.contraction.calls import Call, Ending, Options
+from anyfloat.ops.contraction.notation import Spec
 from anyfloat.ops.parts import conj
 from anyfloat.ops.precision import Precision
-from anyfloat.ops.products import matmul
-from anyfloat.ops.results import plain_format
-from anyfloat.ops.shapes import expand_dims, permute_dims, reshape
-
-__all__ = ["tensordot", "vecdot"]
+from anyfloat.ops.shapes import permute_dims
+from anyfloat.runtime import log
 
 
 def tensordot(
@@ -46,13 +43,9 @@ def tensordot(
         raise ShapeError(
             f"tensordot: axes {first} of shape {x1.shape} must have the sizes of axes {second} of {x2.shape}"
         )
-    # Reshaping a block tensor may change its format.
-    precision = precision._replace(result=precision.result or promote([x1.dtype, x2.dtype]))
-    left = permute_dims(x1, (*_others(x1, first), *first))
-    right = permute_dims(x2, (*second, *_others(x2, second)))
-    rows, columns, depth = left.shape[: x1.ndim - len(first)], right.shape[len(second) :], math.prod(summed)
-    left, right = reshape(left, (math.prod(rows), depth)), reshape(right, (depth, math.prod(columns)))
-    return _product(left, right, (*rows, *columns), precision)
+    shared = dict(zip(second, first, strict=True))
+    right = tuple(shared.get(axis, x1.ndim + axis) for axis in range(x2.ndim))
+    return _product(Spec((tuple(range(x1.ndim)), right), None), (x1, x2), Options(precision))
 
 
 def _summed_axes(axes: Any, first_rank: int, second_rank: int) -> tuple[Shape, Shape]:
@@ -75,17 +68,13 @@ def _others(x: Tensor, axes: Shape) -> list[int]:
     return [axis for axis in range(x.ndim) if axis not in axes]
 
 
-def _product(left: Tensor, right: Tensor, shape: Shape, precision: Precision) -> Tensor:
-    format = precision.result
-    plain = format and plain_format(format)
-    # Refused here, so that the errors name this op and not matmul.
-    check_one_device(precision.op, left, right)
-    precision.total((left.dtype, right.dtype), precision.output(promote([left.dtype, right.dtype])))
-    result = reshape(
-        matmul(left, right, dtype=plain, compute=precision.compute, accumulate=precision.accumulate), shape
-    )
-    result._rewrites = None  # it is the only tensor on its memory
-    return blocks.quantize(result, format) if isinstance(format, BlockFormat) else result
+def _product(spec: Spec, operands: Sequence[Tensor], options: Options) -> Tensor:
+    op, precision = options.precision.op, options.precision
+    if log.is_on():
+        tracing.log_call(
+            op, operands, dtype=precision.result, compute=precision.compute, accumulate=precision.accumulate
+        )
+    return Call(op, spec, operands, options, Ending()).run()
 
 
 def with_axis_last(op: str, x: Tensor, axis: int) -> Tensor:
@@ -114,6 +103,7 @@ def vecdot(
     left, right = with_axis_last("vecdot", x1, axis), with_axis_last("vecdot", x2, axis)
     if left.shape[-1] != right.shape[-1]:
         raise ShapeError(f"vecdot: axis {axis} must have one size in shapes {x1.shape} and {x2.shape}")
-    shape = broadcast_shapes("vecdot", [left.shape[:-1], right.shape[:-1]])
-    left = conj(left) if left.dtype.kind == "c" else left
-    return _product(expand_dims(left, -2), expand_dims(right, -1), shape, precision)
+    broadcast_shapes("vecdot", [left.shape[:-1], right.shape[:-1]])
+    return _product(
+        Spec(((..., 0), (..., 0)), None), (left, right), Options(precision, functions=(conj, None))
+    )

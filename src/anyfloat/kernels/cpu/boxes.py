@@ -1,0 +1,244 @@
+"""Moving a box of a tensor of any rank and strides to and from a matrix in scratch space.
+
+A box takes a stretch of every axis. Its axes are in groups, and each group is flattened into one index, with
+a table of where each position lies in an operand. One group is the matrix's `lines`, along which it is
+contiguous, and another its `steps`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from anyfloat import ir
+from anyfloat.formats import BlockFormat
+from anyfloat.ir import Value
+from anyfloat.kernels.cpu.transposes import transpose
+from anyfloat.kernels.cursors import Access, Cursor, divide, vector_loop
+from anyfloat.kernels.factors import Numbers
+from anyfloat.numerics.number import Number
+
+#: The most positions of a group in one box.
+MOST_POSITIONS = 2048
+_SLACK = 16
+
+
+class Group(NamedTuple):
+    name: str
+    rank: int
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}{number}" for number in range(self.rank))
+
+
+class Stretches:
+    """The part of a group's axes that one box takes, from its number."""
+
+    def __init__(self, group: Group, number: Value) -> None:
+        self.group, self._one = group, number.like(1)
+        self.starts: list[Value] = []
+        self.extents: list[Value] = []
+        for axis, label in reversed(list(enumerate(group.labels))):
+            number, own = divide(number, ir.parameter(f"{label}_boxes")) if axis else (number, number)
+            extent = ir.parameter(f"{label}_extent")
+            self.starts.insert(0, own * extent)
+            self.extents.insert(0, ir.minimum(ir.parameter(label) - self.starts[0], extent))
+        self.count = math.prod(self.extents[1:], start=self.extents[0])
+
+    def span(self, first: Value, stop: ir.Operand) -> Value:
+        """The product of the extents of some axes."""
+        taken = (
+            ir.select((first <= n) & (first.like(n) < stop), each, 1) for n, each in enumerate(self.extents)
+        )
+        return math.prod(taken, start=self._one)
+
+
+class Table:
+    """How far each position of a group lies from an operand's start: in its elements, and in its scales."""
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        planes = 2 if isinstance(access.format, BlockFormat) else 1
+        self._arrays = [ir.shared_array(ir.i64, MOST_POSITIONS + _SLACK) for _ in range(planes)]
+
+    def fill(self, stretches: Stretches) -> None:
+        """Positions past the last, as far as a vector may reach, repeat the first."""
+        zero, length = stretches.count.like(0), stretches.count.like(1)
+        for array in self._arrays:
+            array.store(0, zero)
+        for label, start, extent in reversed(
+            list(zip(stretches.group.labels, stretches.starts, stretches.extents, strict=True))
+        ):
+            # From the last index down, so that the entries which the others are made from change last.
+            with ir.loop(0, extent) as done:
+                index = extent - 1 - done
+                step = Cursor(self._access, zero, zero).moved(label, start + index)
+                for array, offset in zip(self._arrays, (step.offset, step.scale_offset), strict=False):
+                    if label == stretches.group.labels[-1]:
+                        array.store(index, offset)
+                        continue
+                    with ir.loop(0, length, 4) as place:
+                        array.store(
+                            index * length + place,
+                            array.load(place, 4) + offset,
+                            ir.minimum(length - place, 4),
+                        )
+            length = length * extent
+        for array in self._arrays:
+            array.store(length, array.load(0).spread(_SLACK))
+
+    def moved(self, cursor: Cursor, position: Value) -> Cursor:
+        offsets = [array.load(position) for array in self._arrays]
+        return Cursor(cursor.access, cursor.offset + offsets[0], cursor.scale_offset + offsets[-1])
+
+
+@dataclass(frozen=True)
+class Passage:
+    """How a box moves. Vectors run along some neighbouring axes, whose label is "run".
+
+    Those are the last of the lines, or else squares are transposed: `turn` names the group that has them
+    then.
+    """
+
+    name: str
+    turn: Literal["lines", "steps"] | None
+    lanes: int
+    #: Whether the outermost loop is over the lines, since the steps lie closer in memory.
+    is_deep: bool
+
+    def axes(self, stretches: Stretches) -> tuple[Value, Value]:
+        """The length of a run, and how many positions apart its elements are."""
+        first, stop = ir.parameter(f"{self.name}_first"), ir.parameter(f"{self.name}_stop")
+        return stretches.span(first, stop), stretches.span(stop, stretches.group.rank)
+
+
+class Matrix(NamedTuple):
+    numbers: Numbers
+    origin: Value
+    pitch: Value
+
+    def place(self, step: Value, line: Value) -> Value:
+        return self.origin + step * self.pitch + line
+
+
+class Window:
+    """An operand's two tables."""
+
+    def __init__(self, access: Access) -> None:
+        self.access, self.steps, self.lines = access, Table(access), Table(access)
+
+    def at(self, cursor: Cursor, step: Value, line: Value) -> Cursor:
+        return self.lines.moved(self.steps.moved(cursor, step), line)
+
+
+@contextmanager
+def _starts(count: Value, length: Value, apart: Value, width: int) -> Iterator[tuple[Value, Value]]:
+    """The positions where runs begin, `width` at a time, and how many there are from each on."""
+    with ir.loop(0, count, length * apart) as high, ir.loop(0, apart, width) as low:
+        yield high + low, apart - low
+
+
+@contextmanager
+def _every(count: Value, width: ir.Operand = 1) -> Iterator[tuple[Value, Value | None]]:
+    with ir.loop(0, count, width) as position:
+        yield position, None
+
+
+@contextmanager
+def _visit(
+    passage: Passage, steps: Stretches, lines: Stretches
+) -> Iterator[tuple[Value, Value, Value | None]]:
+    """Where each run or bundle of runs begins; and how many lines are left there, if they may end early."""
+    lanes, (length, apart) = passage.lanes, passage.axes(steps if passage.turn == "steps" else lines)
+    down = _starts(steps.count, length, apart, 1) if passage.turn == "steps" else _every(steps.count)
+    across = (
+        _starts(lines.count, length, apart, lanes)
+        if passage.turn == "lines"
+        else _every(lines.count, lanes if passage.turn or lanes == 1 else length)
+    )
+    with ExitStack() as loops:
+        first, second = (
+            loops.enter_context(each) for each in ((across, down) if passage.is_deep else (down, across))
+        )
+        (step, _), (line, left) = (second, first) if passage.is_deep else (first, second)
+        yield step, line, left
+
+
+def each_run(
+    passage: Passage,
+    steps: Stretches,
+    lines: Stretches,
+    begin: Callable[[Value, Value], Callable[[Value, Value | None], None]],
+    *,
+    once: bool,
+) -> None:
+    """`begin(step, line)` gives what to do with each vector of the run that begins there."""
+    with _visit(passage, steps, lines) as (step, line, _):
+        body = begin(step, line)
+        if passage.lanes == 1:
+            body(line.like(0), None)
+        else:
+            vector_loop(line.like(0), passage.axes(lines)[0], passage.lanes, body, once=once)
+
+
+Load = Callable[[Cursor, Value, int, Value | None], Number]
+
+
+def stage(
+    passage: Passage,
+    window: Window,
+    cursor: Cursor,
+    load: Load,
+    box: Sequence[Stretches],
+    target: Matrix,
+    *,
+    is_plain: bool,
+) -> None:
+    """Decode a box into a matrix. It may write to lines up to the next multiple of the lanes.
+
+    `is_plain` says that `load` is short enough to be written out for each line of a square.
+    """
+    (steps, lines), lanes = box, passage.lanes
+
+    def begin(step: Value, line: Value) -> Callable[[Value, Value | None], None]:
+        source, place = window.at(cursor, step, line), target.place(step, line)
+        return lambda index, count: target.numbers.store(
+            place + index, load(source, index, lanes, count), count
+        )
+
+    if not passage.turn:
+        each_run(passage, steps, lines, begin, once=not is_plain)
+        return
+    length, apart = passage.axes(steps if passage.turn == "steps" else lines)
+    apart = apart * target.pitch if passage.turn == "steps" else apart
+    square = None if is_plain else Numbers.private(target.numbers.type, lanes * lanes)
+    with _visit(passage, steps, lines) as (step, line, left):
+        level, place = window.steps.moved(cursor, step), target.place(step, line)
+        present = None if left is None else ir.minimum(left, lanes)
+
+        def source(lane: ir.Operand) -> Cursor:
+            return window.lines.moved(
+                level, line + (lane if present is None else ir.minimum(present - 1, lane))
+            )
+
+        def turn(index: Value, count: Value | None) -> None:
+            if square:
+                with ir.loop(0, lanes) as lane:
+                    square.store(lane * lanes, load(source(lane), index, lanes, count))
+            vectors = [
+                square.load(n * lanes, lanes) if square else load(source(n), index, lanes, count)
+                for n in range(lanes)
+            ]
+            # Those past the count go to the last place, which its own vector then overwrites.
+            for n, vector in reversed(list(enumerate(transpose(vectors)))):
+                target.numbers.store(
+                    place + (index + (n if count is None else ir.minimum(count - 1, n))) * apart,
+                    vector,
+                    present,
+                )
+
+        vector_loop(line.like(0), length, lanes, turn, once=not is_plain)

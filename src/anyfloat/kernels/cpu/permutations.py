@@ -1,0 +1,176 @@
+"""A map whose inputs lie in another order than its outputs.
+
+A task decodes a box of each such input into scratch space, reading it in its own order and transposing
+squares of vectors. It then walks the box in the outputs' order. So both sides meet memory in long stretches.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from anyfloat import ir
+from anyfloat.ir import Value
+from anyfloat.kernels.cpu.box_shapes import Extents, Space, Way, memory_cycles, padded_pitch
+from anyfloat.kernels.cpu.boxes import Group, Matrix, Passage, Stretches, Window, each_run, stage
+from anyfloat.kernels.cpu.sizes import LONG_BODY, STREAM_FROM
+from anyfloat.kernels.cursors import Access, Cursor, divide
+from anyfloat.kernels.factors import Numbers
+from anyfloat.kernels.matrices import Dimension
+from anyfloat.kernels.problems import POSITION, Function, Map
+from anyfloat.kernels.schedule import Schedule
+from anyfloat.kernels.tasks import deal, each_task
+
+#: The bytes of scratch space for one input's box.
+_BOX_BYTES = 96 << 10
+#: The most inputs that are staged, and the most operands.
+_MOST_STAGED, _MOST_OPERANDS = 4, 12
+#: An input that shares a stretch of so many bytes with the outputs is read where it lies.
+_LONG_STRETCH = 1024
+
+
+@dataclass(frozen=True)
+class PermutationKernel:
+    function: Function
+    #: The inputs and then the outputs, and for each input that is staged its passage.
+    accesses: tuple[Access, ...]
+    staged: tuple[Passage | None, ...]
+    passage: Passage
+    groups: tuple[Group, Group]
+    stream: bool
+
+    @property
+    def name(self) -> str:
+        return f"permute_{self.function.name}"
+
+    def body(self) -> None:
+        windows, cursors = [*map(Window, self.accesses)], [*map(Cursor.at_start, self.accesses)]
+        types, lanes = self.function.input_types, self.passage.lanes
+        matrices = {
+            n: Matrix(
+                Numbers.shared(types[n], _BOX_BYTES // types[n].bytes + 64),
+                ir.constant(0, ir.i64),
+                ir.parameter("pitch"),
+            )
+            for n, passage in enumerate(self.staged)
+            if passage
+        }
+
+        def begin(step: Value, line: Value) -> Callable[[Value, Value | None], None]:
+            placed = [window.at(cursor, step, line) for window, cursor in zip(windows, cursors, strict=True)]
+
+            def vector(index: Value, count: Value | None) -> None:
+                inputs = [
+                    matrices[n].numbers.load(matrices[n].place(step, line) + index, lanes)
+                    if n in matrices
+                    else placed[n].load(index, lanes, count, type)
+                    for n, type in enumerate(types)
+                ]
+                for cursor, codes in zip(placed[len(types) :], self.function.encode(inputs), strict=True):
+                    cursor.store(
+                        index, tuple(each.spread(lanes) for each in codes), count, stream=self.stream
+                    )
+
+            return vector
+
+        with each_task(ir.i64) as task:
+            line_box, step_box = divide(task, ir.parameter("step_boxes"))
+            box = [*map(Stretches, self.groups, (step_box, line_box))]
+            for window in windows:
+                window.steps.fill(box[0])
+                window.lines.fill(box[1])
+            for n, passage in enumerate(self.staged):
+                if passage:
+                    load, is_plain = (
+                        partial(Cursor.load, type=types[n]),
+                        self.accesses[n].format.storage_bits == 8 * types[n].bytes,
+                    )
+                    stage(passage, windows[n], cursors[n], load, box, matrices[n], is_plain=is_plain)
+            each_run(
+                self.passage, box[0], box[1], begin, once=self.function.cost > LONG_BODY and not self.stream
+            )
+        if self.stream:
+            ir.effect("finish_streams")
+
+
+def _is_out_of_order(dimensions: Sequence[Dimension], number: int, bits: int) -> bool:
+    """Whether the outputs' order would take an input in short stretches, which its own order would not."""
+    axes = [each[number] for each in dimensions if each[number].stride]
+    strides = [abs(axis.stride) for axis in axes]
+    if not dimensions[-1][number].stride or strides == sorted(strides, reverse=True):
+        return False
+    return strides[-1] > min(strides) or axes[-1].size * bits < 8 * _LONG_STRETCH
+
+
+def schedule_permutation(schedule: Schedule, problem: Map, dimensions: list[Dimension]) -> bool:
+    """Whether the map is one. Its dimensions are in the outputs' order."""
+    operands, types, size = (
+        problem.inputs + problem.outputs,
+        problem.function.input_types,
+        math.prod(each[0].size for each in dimensions),
+    )
+    staged = [
+        n
+        for n, each in enumerate(problem.inputs)
+        if each.format is not POSITION
+        and types[n].element is not ir.boolean
+        and _is_out_of_order(dimensions, n, each.format.storage_bits)
+    ][:_MOST_STAGED]
+    if not staged or size < 4096 or len(operands) > _MOST_OPERANDS:
+        return False
+    others = [n for n in reversed(range(len(operands))) if n not in staged]
+    widest = max((types[n] for n in staged), key=lambda type: type.bytes)
+    # The lines are the outputs' closest dimensions. The steps are the rest, in the input's order.
+    cut = len(dimensions) - 1
+    while (
+        cut > 1
+        and math.prod(each[0].size for each in dimensions[cut:]) * operands[-1].format.storage_bits
+        < 8 * _LONG_STRETCH
+    ):
+        cut -= 1
+    steps = sorted(dimensions[:cut], key=lambda each: -abs(each[staged[0]].stride) or -math.inf)
+    space = Space(schedule.target, operands, {"batch": [], "step": steps, "line": dimensions[cut:]})
+
+    def ways(extents: Extents) -> list[Way]:
+        own = [space.way([n], "step", "line", extents, types[n], may_turn=True) for n in staged]
+        return [*own, space.way(others, "step", "line", extents, widest, may_turn=False)]
+
+    def cycles(extents: Extents) -> float:
+        counts = [space.count(name, extents) for name in ("step", "line")]
+        moved = sum(memory_cycles(each, space.stretch(n, extents)) for n, each in enumerate(space.operands))
+        tables = 200 + len(operands) * 2 * sum(counts)
+        return size * (moved + sum(way.cycles for way in ways(extents))) + tables * space.boxes(
+            "step", extents
+        ) * space.boxes("line", extents)
+
+    def pitch(extents: Extents) -> int:
+        return padded_pitch(space.count("line", extents), 16, widest)
+
+    extents = space.search(
+        cycles, lambda each: space.count("step", each) * pitch(each) * widest.bytes / _BOX_BYTES
+    )
+    arguments, (*inward, outward) = space.arguments(extents) | {"pitch": pitch(extents)}, ways(extents)
+    passage, found = space.passage(arguments, "out", others, outward, "step", "line", extents)
+    accesses, passages = dict(zip(others, found, strict=True)), {}
+    for n, way in zip(staged, inward, strict=True):
+        passages[n], (accesses[n],) = space.passage(arguments, f"in{n}", [n], way, "step", "line", extents)
+    stream = (
+        problem.is_fresh
+        and schedule.target.has("stream")
+        and size * sum(each.format.storage_bits for each in problem.outputs) >= 8 * STREAM_FROM
+        and all(space.can_stream(n, outward, extents) for n in range(len(types), len(operands)))
+    )
+    kernel = PermutationKernel(
+        problem.function,
+        tuple(accesses[n] for n in range(len(operands))),
+        tuple(passages.get(n) for n in range(len(types))),
+        passage,
+        (space.group("step"), space.group("line")),
+        stream,
+    )
+    tasks = space.boxes("step", extents) * space.boxes("line", extents)
+    groups, _ = deal(
+        schedule, arguments, (), tasks, size // tasks * (problem.function.cost + 4 * len(operands))
+    )
+    schedule.launch(kernel, groups, arguments)
+    return True

@@ -1,0 +1,138 @@
+"""A map with inputs that run across its outputs. A group turns a tile of each in shared memory, so that
+neighbouring threads read neighbouring words, and write them too.
+"""
+
+import math
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.ir import Type
+from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate
+from anyfloat.kernels.factors import Numbers
+from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.maps import describe_map
+from anyfloat.kernels.problems import POSITION, Function, Map
+from anyfloat.kernels.schedule import Schedule, ceiling
+from anyfloat.layout import Axis
+from anyfloat.numerics.number import from_parts, parts_of
+
+#: A tile's rows. Each has `GROUP // _ROWS` runs of columns.
+_ROWS = 32
+
+
+@dataclass(frozen=True)
+class TransposeKernel:
+    """The inputs that are turned have "row" as their inner axis."""
+
+    function: Function
+    inputs: tuple[Access, ...]
+    outputs: tuple[Access, ...]
+    outer: tuple[str, ...]
+    lanes: int
+    index: Type
+
+    @property
+    def name(self) -> str:
+        return f"permute_{self.function.name}"
+
+    def body(self) -> None:
+        (group, thread), lanes, width = begin(self.index), self.lanes, GROUP // _ROWS * self.lanes
+        rest, column_tile = divide(group, ir.parameter("column_tiles"))
+        plane, row_tile = divide(rest, ir.parameter("row_tiles"))
+        cursors = locate([Cursor.at_start(each) for each in self.inputs + self.outputs], self.outer, plane)
+        rows, columns, top, first = (
+            ir.parameter("row"),
+            ir.parameter("column"),
+            row_tile * _ROWS,
+            column_tile * width,
+        )
+        # The odd pitch puts a column's rows, and a row's columns, in different banks.
+        tiles = {
+            n: Numbers.shared(type, width * (_ROWS + 1))
+            for n, type in enumerate(self.function.input_types)
+            if self.inputs[n].inner == "row"
+        }
+        with ir.loop(thread >> 5, width, GROUP // _ROWS) as column, ir.exactly():
+            for n, tile in tiles.items():
+                source = cursors[n].moved("column", ir.minimum(first + column, columns - 1))
+                value = source.load(ir.minimum(top + (thread & 31), rows - 1), 1, None, tile.type)
+                tile.store(column * (_ROWS + 1) + (thread & 31), value)
+        ir.barrier()
+        row, run = thread >> 3, (thread & 7) * lanes
+        with ir.when((top + row < rows) & (first + run < columns)):
+            placed, count, inputs = (
+                [each.moved("row", top + row) for each in cursors],
+                ir.minimum(columns - first - run, lanes),
+                [],
+            )
+            for n, type in enumerate(self.function.input_types):
+                if n in tiles:
+                    values = [
+                        parts_of(tiles[n].load((run + lane) * (_ROWS + 1) + row)) for lane in range(lanes)
+                    ]
+                    inputs.append(from_parts([*map(ir.join, zip(*values, strict=True))]))
+                else:
+                    with ir.exactly():
+                        inputs.append(placed[n].load(first + run, lanes, count, type))
+            for cursor, codes in zip(placed[len(inputs) :], self.function.encode(inputs), strict=True):
+                cursor.store(first + run, tuple(each.spread(lanes) for each in codes), count)
+
+
+def schedule_transpose(schedule: Schedule, problem: Map, dimensions: list[tuple[Axis, ...]]) -> bool:
+    """Whether the map is one. Its dimensions are in the outputs' order."""
+    types, target = problem.function.input_types, schedule.target
+    candidates = [
+        n
+        for n, each in enumerate(problem.inputs)
+        if each.format is not POSITION
+        and types[n].element is not ir.boolean
+        and abs(dimensions[-1][n].stride) > 1
+    ]
+    row = next(
+        (
+            each
+            for each in dimensions[:-1]
+            if each[0].size >= 16 and any(each[n].stride == 1 for n in candidates)
+        ),
+        None,
+    )
+    lanes = 8 if min(each.format.storage_bits for each in problem.outputs) < 8 else 4
+    if (
+        row is None
+        or dimensions[-1][0].size < 16
+        or lanes
+        * (problem.function.cost + 240 * (problem.function.is_exact and not target.is_exact) + 8 * len(types))
+        > target.most_unrolled
+    ):
+        return False
+    turned, width = [n for n in candidates if row[n].stride == 1], GROUP // _ROWS * lanes
+    if sum(types[n].bytes for n in turned) * width * (_ROWS + 1) > target.shared_bytes:
+        return False
+    ordered = [*(each for each in dimensions[:-1] if each is not row), row, dimensions[-1]]
+    arguments, labels, inputs, outputs = describe_map(problem, ordered, ALIGNMENTS)
+    inputs = tuple(
+        describe(
+            arguments,
+            each.name,
+            problem.inputs[n].arranged(tuple(dimension[n] for dimension in ordered)),
+            labels,
+            "row",
+            ALIGNMENTS,
+        )
+        if n in turned
+        else each
+        for n, each in enumerate(inputs)
+    )
+    tiles = ceiling(row[0].size, _ROWS), ceiling(dimensions[-1][0].size, width)
+    groups = math.prod(tiles) * math.prod(each[0].size for each in ordered[:-2])
+    arguments |= {"row_tiles": tiles[0], "column_tiles": tiles[1], "groups": groups}
+    kernel = TransposeKernel(
+        problem.function,
+        inputs,
+        outputs,
+        labels[:-2],
+        lanes,
+        index_type(arguments, problem.inputs + problem.outputs),
+    )
+    schedule.launch(kernel, groups, arguments)
+    return True

@@ -1,0 +1,81 @@
+"""A contraction's terms as an elementwise function, for those that a reduction or a map computes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.kernels.problems import Contraction, Function, Reduction
+from anyfloat.numerics import number
+from anyfloat.numerics.encoding import Codes
+from anyfloat.numerics.number import Number, NumberType, as_type, parts_of
+from anyfloat.numerics.reducers import Sum
+
+
+@dataclass(frozen=True)
+class Term:
+    """The product of one or two inputs, each after its prologue, in a total's type."""
+
+    prologues: tuple[Function, ...]
+    total: Sum
+    is_exact = False
+
+    @property
+    def cost(self) -> int:
+        return sum(each.cost for each in self.prologues) + self.total.type.parts**2
+
+    @property
+    def input_types(self) -> tuple[NumberType, ...]:
+        return tuple(each.input_types[0] for each in self.prologues)
+
+    def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
+        type = self.total.type
+        first, *others = (each.evaluate([x])[0] for each, x in zip(self.prologues, inputs, strict=True))
+        if not others:
+            return [as_type(first, type)]
+        if self.total.is_sequential:
+            return [number.multiply(as_type(first, type), as_type(others[0], type))]
+        return [number.multiply_add(first, others[0], type.constant(0, parts_of(first)[0].lanes))]
+
+
+@dataclass(frozen=True)
+class OneTerm:
+    """A contraction that sums over nothing. Its inputs are the term's, and then the epilogue's extras."""
+
+    term: Term
+    epilogue: Function
+    name = "scale"
+    is_exact = is_one_cast = only_rounds = gives_complex = False
+    exact_format = None
+
+    @property
+    def cost(self) -> int:
+        return self.term.cost + self.epilogue.cost
+
+    @property
+    def input_types(self) -> tuple[NumberType, ...]:
+        return self.term.input_types + self.epilogue.input_types[2:]
+
+    def _arguments(self, inputs: Sequence[Number]) -> list[Number]:
+        count, total = len(self.term.prologues), self.term.total
+        state = parts_of(self.term.evaluate(inputs[:count])[0])
+        state = total.merge(total.identity(state[0].lanes), state) if total.is_sequential else state
+        return [*total.results(state), ir.constant(1, ir.i64), *inputs[count:]]
+
+    def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
+        return self.epilogue.evaluate(self._arguments(inputs))
+
+    def encode(self, inputs: Sequence[Number]) -> list[Codes]:
+        return self.epilogue.encode(self._arguments(inputs))
+
+
+def as_reduction(problem: Contraction) -> Reduction:
+    term, rank = (
+        Term((problem.left_prologue, problem.right_prologue), problem.total),
+        len(problem.output.layout),
+    )
+    axes, inputs = tuple(range(rank - problem.summed, rank)), (problem.left, problem.right)
+    return Reduction(
+        "products", term, problem.total, problem.epilogue, inputs, problem.output, axes, problem.extras
+    )

@@ -1,0 +1,233 @@
+"""A contraction that has been worked out once: what it shows of itself, and the search by measuring."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from anyfloat._version import __version__
+from anyfloat.core import tape
+from anyfloat.core.apply import as_operand, run
+from anyfloat.core.tensor import Tensor, view_of
+from anyfloat.errors import ArgumentError
+from anyfloat.formats import BlockFormat
+from anyfloat.kernels.methods import methods_for
+from anyfloat.kernels.problems import Contraction
+from anyfloat.ops.contraction import tracing
+from anyfloat.ops.contraction.calls import Call, Ending, Options
+from anyfloat.ops.contraction.notation import Spec
+from anyfloat.ops.contraction.steps import Step
+from anyfloat.ops.creation import zeros
+from anyfloat.runtime import disk_cache, log
+from anyfloat.runtime.devices import get_num_threads
+from anyfloat.runtime.views import Spec as TensorSpec
+
+#: A method that the model takes to be so many times slower than its choice is not timed.
+_HOPELESS = 8
+#: Each method is run up to so many times, until so many seconds have passed.
+_RUNS, _SECONDS = 20, 0.05
+
+
+@dataclass(frozen=True)
+class EinsumStep:
+    """One step of a plan. `workspace` is in bytes, with the intermediates that exist meanwhile."""
+
+    spec: str
+    kernel: str
+    flops: int
+    workspace: int
+    #: The method, if there was a choice of several, and why it was chosen.
+    method: str
+    reason: str
+    #: If it was measured, the seconds of each method, with the model's choice first.
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+class EinsumPlan:
+    """What `plan_einsum` gives. Call it with operands of the shapes and formats that it was made for."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        operands: Sequence[Any],
+        options: Options,
+        keywords: dict[str, Any],
+        *,
+        measures: bool,
+    ) -> None:
+        with tape.recording(False):
+            call = Call("plan_einsum", spec, operands, options, Ending.of("plan_einsum", **keywords))
+            seconds = _measured(call) if measures else [{} for _ in call.steps]
+        self._spec, self._options, self._keywords = (
+            spec,
+            options._replace(search=call.route.path) if callable(options.search) else options,
+            keywords,
+        )
+        self._operands = _signature(operands)
+        self._methods = [min(each, key=each.__getitem__, default=None) for each in seconds]
+        #: The order of the contractions, in the form that `optimize=` takes.
+        self.path = list(call.route.path)
+        self.steps = tuple(self._described(call, seconds))
+
+    def _described(self, call: Call, seconds: Sequence[dict[str, float]]) -> list[EinsumStep]:
+        results, steps = dict[int, TensorSpec](), []
+        for number, (leg, held) in enumerate(zip(call.route.legs, call.route.held(), strict=True)):
+            kinds = tuple(
+                each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0]
+                for each in call.operands_of(number, results)
+            )
+            out = getattr(call.ending.out, "_spec", None) if call.is_final(number) else None
+            found = tracing.outline(call.steps[number].by(self._methods[number]), kinds, out)
+            results[number] = found.result
+            flops = tracing.flops_of(
+                leg.products,
+                [each.format for each in kinds[: len(leg.terms)] if isinstance(each, TensorSpec)],
+            )
+            workspace = found.workspace + held * call.element_bytes
+            steps.append(
+                EinsumStep(
+                    call.text(leg),
+                    found.kernel,
+                    flops,
+                    workspace,
+                    found.method,
+                    found.reason,
+                    seconds[number],
+                )
+            )
+        return steps
+
+    @property
+    def flops(self) -> int:
+        """A real multiplication and its addition count 2, and a complex one 8."""
+        return sum(step.flops for step in self.steps)
+
+    @property
+    def workspace(self) -> int:
+        """The most bytes that it needs at once beyond its operands and its result."""
+        return max(step.workspace for step in self.steps)
+
+    @property
+    def kernel(self) -> str:
+        """That of the step with the most work."""
+        return max(self.steps, key=lambda step: step.flops).kernel
+
+    def __call__(self, *operands: Any, **keywords: Any) -> Tensor:
+        """`alpha`, `beta`, `addend` and `out` may be given anew."""
+        if unknown := keywords.keys() - self._keywords.keys():
+            raise ArgumentError(
+                f"einsum: a plan takes {', '.join(self._keywords)}; give {unknown.pop()} to plan_einsum"
+            )
+        if (given := _signature(operands)) != self._operands:
+            raise ArgumentError(
+                f"einsum: the plan is for {', '.join(self._operands)}, and got "
+                f"{', '.join(given) or 'nothing'}"
+            )
+        if log.is_on():
+            tracing.log_call("EinsumPlan", operands, **keywords)
+        call = Call(
+            "einsum", self._spec, operands, self._options, Ending.of("einsum", **self._keywords | keywords)
+        )
+        return call.run(self._methods if len(self._methods) == len(call.steps) else ())
+
+    def __repr__(self) -> str:
+        rows = [
+            ("step", "kernel", "flops", "workspace"),
+            *((each.spec, each.kernel, f"{each.flops:,}", f"{each.workspace:,}") for each in self.steps),
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = (
+            "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>>", widths, strict=True))
+            for row in rows
+        )
+        return "\n".join(
+            [
+                f"EinsumPlan: path {self.path}, {self.flops:,} flops, {self.workspace:,} bytes of workspace",
+                *lines,
+            ]
+        )
+
+
+def _signature(operands: Sequence[Any]) -> list[str]:
+    known = (as_operand("einsum", each) for each in operands)
+    return [tracing.described(each) if isinstance(each, Tensor) else "a number" for each in known]
+
+
+def _scratch_like(out: Tensor) -> Tensor:
+    """With the same strides."""
+    (low, high), spec = out._spec.extent if out.size else (0, 0), out._spec
+    storage = spec.device._allocator.size_class(-(-(high - low + 1) * spec.format.storage_bits // 8)).take()
+    return view_of(spec.format, spec.layout, spec.device, (storage,), (storage.address, -low))
+
+
+def _measured(call: Call) -> list[dict[str, float]]:
+    """For each step, the seconds of its methods. An intermediate is stood in for by zeros."""
+    results, found = dict[int, TensorSpec](), []
+    for number, step in enumerate(call.steps):
+        operands, out = call.operands_of(number, results), call.ending.out if call.is_final(number) else None
+        out = None if out is None or isinstance(out.dtype, BlockFormat) else out
+        kinds = tuple(
+            each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0] for each in operands
+        )
+        planned = tracing.outline(step, kinds, getattr(out, "_spec", None))
+        results[number] = planned.result
+        methods = (
+            methods_for(call.device._driver.target, planned.problem)
+            if isinstance(planned.problem, Contraction) and planned.method
+            else []
+        )
+        names = list(
+            dict.fromkeys(
+                [planned.method, *(each.name for each in methods if each.cost <= _HOPELESS * methods[0].cost)]
+            )
+        )
+        found.append(_remembered(call, step, names, kinds, operands, out) if len(names) > 1 else {})
+    return found
+
+
+def _remembered(
+    call: Call,
+    step: Step,
+    names: list[str],
+    kinds: Sequence[Any],
+    operands: Sequence[Any],
+    out: Tensor | None,
+) -> dict[str, float]:
+    driver, specs = (
+        call.device._driver,
+        [each for each in (*kinds, getattr(out, "_spec", None)) if isinstance(each, TensorSpec)],
+    )
+    machine = (__version__, driver.capabilities.description, driver.target.name, get_num_threads())
+    work = (
+        [(each.labels, bool(each.function), each.compute) for each in step.entries],
+        step.labels,
+        step.total,
+        step.format,
+        step.has_addend,
+    )
+    key = disk_cache.key_for(
+        "measured methods 1", repr((machine, work, [(each.format, each.layout) for each in specs], names))
+    )
+    if stored := disk_cache.read(key):
+        return dict(json.loads(stored))
+    given = [
+        zeros(each.shape, each.format, device=each.device) if isinstance(each, TensorSpec) else each
+        for each in operands
+    ]
+    outs, seconds = [] if out is None else [_scratch_like(out)], dict.fromkeys(names, math.inf)
+    for name in names:
+        run(step.by(name), given, outs)  # compiles
+    deadline = time.perf_counter() + _SECONDS * len(names)
+    for turn in range(_RUNS):
+        for name in names if turn < 2 or time.perf_counter() < deadline else ():
+            driver.synchronize()
+            start = time.perf_counter()
+            run(step.by(name), given, outs)
+            driver.synchronize()
+            seconds[name] = min(seconds[name], time.perf_counter() - start)
+    disk_cache.write(key, json.dumps(seconds).encode())
+    return seconds

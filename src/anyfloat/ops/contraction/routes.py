@@ -1,0 +1,185 @@
+"""The order in which operands are contracted, one or two at a time. opt_einsum searches for it."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from anyfloat.errors import ArgumentError
+from anyfloat.layout import Shape
+from anyfloat.ops.contraction.notation import Equation, Labels
+
+#: As in NumPy: each entry takes some operands out of the list by position, and their result goes to its end.
+Path = tuple[tuple[int, ...], ...]
+#: One of two operands is summed by itself first only into so many elements.
+_MOST_PRESUMMED = 1 << 20
+
+
+class Leg(NamedTuple):
+    """One step. Its sources are operands by their numbers, or the results of legs, which are numbered on."""
+
+    sources: tuple[int, ...]
+    terms: tuple[Labels, ...]
+    output: Labels
+    #: How many products it adds up in all, and how many results it has.
+    products: int
+    size: int
+
+
+def own_labels(equation: Equation, shapes: Sequence[Shape]) -> tuple[Labels, ...]:
+    """Each operand's, once its diagonals are taken and the axes that only broadcast are left out."""
+    return tuple(
+        tuple(
+            dict.fromkeys(
+                label for label, size in zip(term, shape, strict=True) if size == equation.sizes[label]
+            )
+        )
+        for term, shape in zip(equation.inputs, shapes, strict=True)
+    )
+
+
+def as_search(op: str, optimize: Any) -> Any:
+    """A name or a path, in a form that can be a key; or an optimizer of opt_einsum's."""
+    if optimize is None or isinstance(optimize, bool):
+        return optimize is not False and "auto"
+    if isinstance(optimize, str) or callable(optimize):
+        return optimize
+    try:
+        entries = (
+            optimize[1:]
+            if optimize and isinstance(optimize[0], str) and optimize[0] == "einsum_path"
+            else optimize
+        )
+        return tuple(tuple(map(operator.index, entry)) for entry in entries)
+    except (TypeError, KeyError):
+        raise ArgumentError(
+            f'{op}: optimize must be a bool, a search such as "greedy", or a path such as [(1, 2), (0, 1)]; '
+            f"got {optimize!r}"
+        ) from None
+
+
+def _searched(
+    op: str, search: Any, terms: Sequence[Labels], output: Labels, sizes: Shape, most: int | None = None
+) -> Path:
+    if isinstance(search, tuple):
+        return search
+    if search is False or (len(terms) <= 2 and search == "auto"):
+        return (tuple(range(len(terms))),)
+    from opt_einsum import paths
+
+    try:
+        function: Any = search if callable(search) else paths.get_path_fn(search)
+    except KeyError:
+        raise ArgumentError(
+            f'{op}: there is no search {search!r}; opt_einsum has "auto", "greedy", "optimal", "dp" and more'
+        ) from None
+    if len(terms) <= 2:
+        return (tuple(range(len(terms))),)
+    counted = {label: max(size, 1) for label, size in enumerate(sizes)}
+    return tuple(map(tuple, function([*map(frozenset, terms)], frozenset(output), counted, most)))
+
+
+class Route:
+    def __init__(
+        self, op: str, terms: Sequence[Labels], output: Labels, sizes: Shape, path: Path, *, presums: bool
+    ) -> None:
+        self.path, self.legs, self.count = path, list[Leg](), len(terms)
+        self._terms, self._sizes, self._output = list(terms), sizes, output
+        self._uses = Counter(label for term in (*terms, output) for label in term)
+        waiting = list(range(len(terms)))
+        for number, entry in enumerate(path, 1):
+            if (
+                not entry
+                or len(set(entry)) < len(entry)
+                or not all(0 <= each < len(waiting) for each in entry)
+            ):
+                raise ArgumentError(
+                    f"{op}: the path's entry {entry} must name different operands among the {len(waiting)} "
+                    "that are left"
+                )
+            first, *others = (waiting[each] for each in sorted(entry))
+            waiting = [each for position, each in enumerate(waiting) if position not in entry]
+            is_last = number == len(path) and not waiting
+            for position, other in enumerate(others, 1):
+                pair = [
+                    self._presummed(*each) if presums else each[0]
+                    for each in ((first, other), (other, first))
+                ]
+                first = self._add(pair, is_last=is_last and position == len(others))
+            waiting.append(first if others else self._add([first], is_last=is_last))
+        if len(waiting) > 1 or not path:
+            raise ArgumentError(
+                f"{op}: the path {list(path)} leaves {len(waiting)} operands, and must bring them to one "
+                "result"
+            )
+
+    def _size(self, labels: Iterator[int] | Sequence[int] | set[int]) -> int:
+        return math.prod(self._sizes[label] for label in labels)
+
+    def _presummed(self, source: int, partner: int) -> int:
+        """An operand summed over the labels that it alone has, if that saves work."""
+        term = self._terms[source]
+        kept = self._size([label for label in term if self._uses[label] > 1])
+        is_shared = self._size(set(self._terms[partner]) - set(term)) > 1
+        fits = self.count > 2 or kept <= _MOST_PRESUMMED
+        return (
+            self._add([source], is_last=False) if kept < self._size(term) and is_shared and fits else source
+        )
+
+    def _add(self, sources: Sequence[int], *, is_last: bool) -> int:
+        terms = tuple(self._terms[each] for each in sources)
+        self._uses.subtract(label for term in terms for label in term)
+        # The larger operand's axes stay together and last, so that it is read, and the result written, in
+        # runs.
+        smaller, larger = sorted((terms[0], terms[-1]), key=self._size)
+        every = (*(label for label in smaller if label not in larger), *larger)
+        output = self._output if is_last else tuple(label for label in every if self._uses[label])
+        self._uses.update(output)
+        self._terms.append(output)
+        self.legs.append(Leg(tuple(sources), terms, output, self._size(every), self._size(output)))
+        return len(self._terms) - 1
+
+    def held(self) -> list[int]:
+        """For each leg, the elements of the intermediates that exist while it runs."""
+        alive, counts = dict[int, int](), []
+        for number, leg in enumerate(self.legs, self.count):
+            alive[number] = 0 if leg is self.legs[-1] else leg.size
+            counts.append(sum(alive.values()))
+            for source in leg.sources:
+                alive.pop(source, None)
+        return counts
+
+
+def _route(
+    op: str, equation: Equation, terms: tuple[Labels, ...], search: Any, most: int | None, presums: bool
+) -> Route:
+    """With the least work; or, if that holds over `most` elements at once, the first that does not."""
+
+    def routes() -> Iterator[Route]:
+        searches = [(search, None)]
+        if most is not None and isinstance(search, str) and len(terms) > 2:
+            searches += [(each, limit) for limit in (most, most // 2) for each in (search, "greedy")]  # type: ignore[misc]
+        for each, limit in searches:
+            path = _searched(op, each, terms, equation.output, equation.sizes, limit)
+            for sums_first in (True, False)[not presums : 1 if most is None and presums else 2]:
+                yield Route(op, terms, equation.output, equation.sizes, path, presums=sums_first)
+
+    tried = []
+    for route in routes():
+        if most is None or max(route.held()) <= most:
+            return route
+        tried.append(route)
+    return min(tried, key=lambda route: max(route.held()))
+
+
+_cached_route = lru_cache(maxsize=1024)(_route)
+
+
+def route_for(
+    op: str, equation: Equation, terms: tuple[Labels, ...], search: Any, most: int | None, *, presums: bool
+) -> Route:
+    return (_route if callable(search) else _cached_route)(op, equation, terms, search, most, presums)

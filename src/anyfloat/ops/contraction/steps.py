@@ -1,0 +1,218 @@
+"""One step of a contraction: one or two operands with distinct labels, and at the end `alpha` and `beta`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from anyfloat import ir
+from anyfloat.core.apply import apply
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import Expression, Primitive, computed_in, leaf, leaves_of
+from anyfloat.core.graphs import Graph, graph
+from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.symbols import Trace
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import (
+    ComplexFormat,
+    Format,
+    arithmetic_format,
+    is_inexact,
+    real_part,
+    widest_arithmetic,
+)
+from anyfloat.kernels.problems import Contraction, Map, Operand, Reduction
+from anyfloat.kernels.terms import OneTerm, Term
+from anyfloat.layout import Axis, broadcast, shape_of
+from anyfloat.numerics import number
+from anyfloat.numerics.number import Number, NumberType, as_type, each_part, parts_of
+from anyfloat.numerics.reducers import Sum
+from anyfloat.ops import rules
+from anyfloat.ops.casts import astype
+from anyfloat.ops.contraction.notation import Labels
+from anyfloat.ops.parts import conj
+from anyfloat.ops.precision import Precision
+from anyfloat.ops.shapes import broadcast_to
+from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.views import Spec
+
+
+class Entry(NamedTuple):
+    """An operand's labels, and what happens to each of its elements, in this order."""
+
+    labels: Labels
+    #: Of leaf 0, and of any Python numbers.
+    function: Expression | None = None
+    is_conjugated: bool = False
+    compute: Format | None = None
+
+
+def scaled(total: Tensor, format: Format, alpha: Any, beta: Any, addend: Tensor | None) -> Tensor:
+    """`alpha * total + beta * addend` inside a kernel, computed no narrower than `format`.
+
+    None leaves a part out.
+    """
+    inexact = [each for each in (total.dtype, format, getattr(addend, "dtype", format)) if is_inexact(each)]
+
+    def widened(x: Tensor) -> Tensor:
+        part = real_part(widest_arithmetic(inexact or [total.dtype, format]))
+        return astype(x, ComplexFormat(part) if x.dtype.kind == "c" else part)
+
+    if alpha is None and addend is None:
+        return total
+    result = widened(total) if alpha is None else widened(total) * alpha
+    if addend is None:
+        return result
+    return result + apply(_SHARE, (widened(addend), beta))
+
+
+def _share(x: Number, beta: Number) -> Number:
+    product = number.multiply(x, beta)
+    return number.choose(
+        parts_of(as_type(beta, NumberType(ir.boolean)))[0],
+        product,
+        each_part(lambda part: part.like(0), product),
+    )
+
+
+#: `x * beta`, which is 0 where a `beta` in a tensor is, whatever `x` holds.
+_SHARE = single(
+    Primitive("share", rules.arithmetic, _share, lambda g, _, x, beta: (g * conj(beta), g * conj(x)))
+)
+
+
+@dataclass(frozen=True)
+class Step(Operation):
+    """Its operands are the tensors, their functions' Python numbers, `alpha`, `beta` and the addend."""
+
+    name: str
+    entries: tuple[Entry, ...]
+    labels: Labels
+    #: The real format of the running total, and that of the result.
+    total: Format
+    format: Format
+    #: A format that the result is rounded to on its way into `out`.
+    rounded: Format | None = None
+    has_alpha: bool = False
+    has_addend: bool = False
+    method: str | None = None
+    workspace_limit: int | None = None
+
+    def reads_in_place(self, number: int, count: int) -> bool:
+        return self.has_addend and number == count - 1
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        tensors, extras = plan.inputs[: len(self.entries)], plan.inputs[len(self.entries) :]
+        sizes = {
+            label: axis.size
+            for x, entry in zip(tensors, self.entries, strict=True)
+            for label, axis in zip(entry.labels, x.layout, strict=True)
+        }
+        summed = [label for label, size in sizes.items() if label not in self.labels and size != 1]
+        output = self.output(plan, self.format, tuple(sizes[label] for label in self.labels))
+
+        def spread(x: Operand, labels: Labels) -> Operand:
+            own = dict(zip(labels, x.layout, strict=True))
+            return x.arranged(
+                tuple(own.get(label, Axis(sizes[label], 0)) for label in (*self.labels, *summed))
+            )
+
+        inputs = tuple(spread(x, entry.labels) for x, entry in zip(tensors, self.entries, strict=True))
+        added = tuple(
+            spread(each.arranged(broadcast(self.name, each.layout, shape_of(output.layout))), self.labels)
+            for each in extras
+        )
+        output, is_fresh = spread(output, self.labels), not plan.outputs
+        prologues, total = self._prologues(plan, tensors)
+        epilogue = self._epilogue(total, kinds, output.format, sum(each.scalar_parts for each in prologues))
+        plan.converters += epilogue.converters
+        if not summed:
+            plan.problems.append(
+                Map(OneTerm(Term(prologues, total), epilogue), inputs + added, (output,), is_fresh)
+            )
+        elif len(inputs) == 1:
+            axes = tuple(range(len(self.labels), len(output.layout)))
+            plan.problems.append(
+                Reduction("sum", Term(prologues, total), total, epilogue, inputs, output, axes, added)
+            )
+        else:
+            sides = (inputs[0], inputs[1], output, prologues[0], prologues[1])
+            plan.problems.append(
+                Contraction(
+                    *sides, total, epilogue, len(summed), added, is_fresh, self.method, self.workspace_limit
+                )
+            )
+
+    def _prologues(self, plan: Plan, tensors: Sequence[Operand]) -> tuple[tuple[Graph, ...], Sum]:
+        prologues: list[Graph] = []
+        for x, entry in zip(tensors, self.entries, strict=True):
+            trace, source = Trace(), leaf(0, x.format)
+            value = entry.function or source
+            if entry.is_conjugated and value.format.kind == "c":
+                value = trace.expression(conj(trace.symbol(value)))
+            value = Precision().operand(
+                computed_in(value, entry.compute),
+                ComplexFormat(self.total) if value.format.kind == "c" else self.total,
+            )
+            prologues.append(
+                graph((value,), leaves_of((value,)), sum(each.scalar_parts for each in prologues))
+            )
+            plan.converters += prologues[-1].converters
+        return tuple(prologues), Sum(
+            ComplexFormat(self.total) if any(each.gives_complex for each in prologues) else self.total
+        )
+
+    def _epilogue(self, total: Sum, kinds: Sequence[Kind], stored: Format, first_scalar: int) -> Graph:
+        trace, wide, count = (
+            Trace(),
+            leaf(0, arithmetic_format(total.format)),
+            self.has_alpha + 2 * self.has_addend,
+        )
+        leaves = [
+            leaf(n, kind.format if isinstance(kind, Spec) else kind)
+            for n, kind in enumerate(kinds[len(kinds) - count :], 2)
+        ]
+        symbols: list[Any] = [None] * (not self.has_alpha) + [*map(trace.symbol, leaves), None, None]
+        value = trace.expression(scaled(trace.symbol(wide), self.format, symbols[0], symbols[1], symbols[2]))
+        return Precision(self.rounded).finish(value, (wide,), stored, leaves, first_scalar)
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
+        """Of a step without functions, `alpha` or `beta`, which are applied apart where gradients flow."""
+        shapes = [kind.shape for kind in kinds if isinstance(kind, Spec)]
+        needs = tuple(1 - n for n in range(2) if wanted[n]) if len(self.entries) == 2 else ()
+
+        def gradient_of(number: int, gradient: Tensor, others: Sequence[Tensor]) -> Tensor:
+            own = self.entries[number]
+            entries = [Entry(self.labels, is_conjugated=own.is_conjugated)]
+            entries += [
+                each._replace(is_conjugated=each.is_conjugated == own.is_conjugated)
+                for n, each in enumerate(self.entries)
+                if n != number
+            ]
+            reached = {label for each in entries for label in each.labels}
+            wide = widest_arithmetic([each.dtype for each in (gradient, *others)])
+            step = Step(
+                self.name,
+                tuple(entries),
+                tuple(label for label in own.labels if label in reached),
+                real_part(wide),
+                wide,
+            )
+            found = apply(step, (gradient, *others))
+            return broadcast_to(
+                found[tuple(slice(None) if label in reached else None for label in own.labels)],
+                shapes[number],
+            )
+
+        def function(gradient: Tensor, *needed: Tensor) -> list[Tensor | None]:
+            saved = dict(zip(needs, needed, strict=True))
+            return [
+                gradient_of(n, gradient, [saved[1 - n]] if needs else []) if wanted[n] else None
+                for n in range(len(self.entries))
+            ]
+
+        return Derivative(needs, function)
+
+    def by(self, method: str | None) -> Step:
+        return self if method is None else replace(self, method=method)

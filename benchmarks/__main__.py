@@ -2,21 +2,40 @@
 
 import argparse
 import os
+from functools import partial
 
 import anyfloat as af
 from benchmarks.results import HEADING, row
 
-GROUPS = ("matmul", "matvec", "elementwise", "total", "overhead", "startup")
+GROUPS = (
+    "matmul",
+    "matvec",
+    "elementwise",
+    "total",
+    "ops",
+    "fused",
+    "contraction",
+    "permutation",
+    "choice",
+    "overhead",
+    "startup",
+)
 
 
-def _on_cpu(threads):
-    from benchmarks import cases, peers, startup
+def _on_cpu(threads, quick):
+    from benchmarks import cases, contractions, ops, peers, startup
 
     af.set_num_threads(threads)
     peers.set_threads(threads)
     versions = ", ".join(f"{name} {version}" for name, version in peers.VERSIONS.items())
     print(f"{threads} threads; anyfloat {af.__version__}, {versions}")
-    return {group: getattr(startup if group == "startup" else cases, group) for group in GROUPS}
+    modules = {"startup": startup, "ops": ops, "fused": ops}
+    return {
+        group: partial(getattr(contractions, group), quick=quick)
+        if hasattr(contractions, group)
+        else getattr(modules.get(group, cases), group)
+        for group in GROUPS
+    }
 
 
 def _on_gpu(name):
@@ -38,6 +57,7 @@ def main():
     parser.add_argument("--threads", type=int, default=af.get_num_threads(), help="for every library")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each contender gets")
     parser.add_argument("--device", default="cpu", help="where to run (default: cpu)")
+    parser.add_argument("--quick", action="store_true", help="smaller contractions, and fewer permutations")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"unknown group {unknown.pop()}")
@@ -45,7 +65,9 @@ def main():
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
 
     try:
-        groups = _on_cpu(options.threads) if options.device == "cpu" else _on_gpu(options.device)
+        groups = (
+            _on_cpu(options.threads, options.quick) if options.device == "cpu" else _on_gpu(options.device)
+        )
     except af.DeviceError as error:
         parser.error(str(error))
     if missing := set(options.groups) - set(groups):

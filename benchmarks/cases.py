@@ -4,7 +4,7 @@ import math
 
 import anyfloat as af
 from benchmarks import peers
-from benchmarks.results import Result, normal
+from benchmarks.results import Result, geometric_mean, normal
 from benchmarks.timing import race
 
 ELEMENTS = 1 << 24
@@ -100,12 +100,7 @@ def elementwise(rounds):
                     _against_peers(f"{op} 2^24", format, times, 10 if x.dtype.bits < 8 else 0.9, rate)
                 )
                 yield results[-1]
-    raced = [result for result in results if result.target]
-    ours, theirs = (
-        math.exp(sum(math.log(getattr(each, name)) for each in raced) / len(raced))
-        for name in ("seconds", "other_seconds")
-    )
-    yield Result("geometric mean", "all with a peer", ours, "fastest", theirs, 2.0)
+    yield geometric_mean([each for each in results if each.target], "all with a peer", 2.0)
 
 
 def total(rounds):

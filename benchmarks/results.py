@@ -1,6 +1,7 @@
 """What a case reports, and the inputs that all cases share."""
 
 import math
+import statistics
 from dataclasses import dataclass
 
 import anyfloat as af
@@ -23,6 +24,14 @@ class Result:
     @property
     def ratio(self):
         return self.other_seconds / self.seconds
+
+
+def geometric_mean(results, format, target, against="the fastest"):
+    ours, theirs = (
+        statistics.geometric_mean(getattr(each, name) for each in results)
+        for name in ("seconds", "other_seconds")
+    )
+    return Result("geometric mean", format, ours, against, theirs, target)
 
 
 def _time(seconds):

@@ -1,9 +1,10 @@
 """Faults that a kernel finds. The CPU raises them at once, and a GPU when it is next waited for."""
 
+import ctypes
 import threading
 
-from anyfloat.core.arrays import to_numpy
 from anyfloat.core.tensor import Tensor
+from anyfloat.core.transfers import moved
 from anyfloat.runtime.devices import CPU
 
 #: A GPU that has been left with so many kinds of fault to look for is waited for.
@@ -16,12 +17,13 @@ class _Check:
         self.flag, self._error, self._text = flag, error, text
 
     def __call__(self) -> None:
-        if to_numpy(self.flag):
+        flag = moved(self.flag, CPU)
+        if ctypes.c_bool.from_address(flag._fields[0] + flag._fields[1]):
             raise self._error(self._text)
 
 
 def raise_if(flag: Tensor, error: type[Exception], text: str) -> None:
-    """`flag` is one bool."""
+    """`flag` has one bool."""
     device = flag.device
     if device is CPU:
         _Check(flag, error, text)()

@@ -201,7 +201,7 @@ class Cursor:
             return deinterleave(run) if parts == 2 else run
         places = [self.offset]
         if access.stride != "zero":
-            stride = self._parameter(access.inner, "stride")
+            stride = 1 if access.stride == "unit" else self._parameter(access.inner, "stride")
             places = [self.offset + index * stride + lane * stride for lane in lane_indices(lanes, count)]
         return from_parts([codes.gather([place * parts + part for place in places]) for part in range(parts)])
 
@@ -232,6 +232,14 @@ class Cursor:
         codes = format.element if isinstance(format, BlockFormat) else format
         if self.access.stride == "unit" and codes.bits <= 8 and codes.kind != "c":
             ByteArray(self.access.name, codes).prefetch(self.offset, index, _PREFETCH_BYTES)
+
+    def request(self, offset: Value) -> None:
+        """Hint that the element at an offset, which may be out of range, will be needed before long."""
+        format = self.access.format
+        codes = format.element if isinstance(format, BlockFormat) else real_part(format)
+        ByteArray(self.access.name, codes).prefetch(
+            offset * (2 if format.kind == "c" else 1), offset.like(0), 0, level=2
+        )
 
     def store(self, index: Value, codes: Codes, count: Value | None, *, stream: bool = False) -> None:
         lanes, grain = codes[0].lanes, self.access.grain or codes[0].lanes

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, replace
 
 from anyfloat import ir
+from anyfloat.formats import BlockFormat
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.codes import lane_indices
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
@@ -137,7 +138,15 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
             else max(32 // math.gcd(32, width), 4)
         )
     else:
-        lanes = 1 if problem.writes else 8 if is_cpu or width < 8 else 4
+        lanes = (
+            1
+            if problem.writes
+            else 8
+            if width < 8
+            else 1
+            if is_cpu and not isinstance(source.format, BlockFormat)
+            else 4
+        )
         target = replace(target, stride="any") if problem.writes else target
     strip = even_piece(columns, _STRIP, 128) if is_cpu else lanes
     arguments |= {"strip": strip, "strips": ceiling(columns, strip)}

@@ -62,14 +62,12 @@ class Row:
 
     def move(self, index: Value, key: Value, target: Row, place: Value) -> None:
         """Put the item at an index, whose key has been read, in a place of another row."""
-        target._keys.store(target._first_key + place, key)
-        if target._positions:
-            own = (
-                self._positions.load(self._start + index)
-                if self._positions
-                else index.convert(target._positions.element)
-            )
-            target._positions.store(target._start + place, own)
+        target.put(place, key, self._positions.load(self._start + index) if self._positions else index)
+
+    def put(self, place: Value, key: Value, position: Value) -> None:
+        self._keys.store(self._first_key + place, key.convert(self._keys.element))
+        if self._positions:
+            self._positions.store(self._start + place, position.convert(self._positions.element))
 
 
 def rank(row: Row, index: Value, key: Value, start: Value, stop: Value) -> Value:

@@ -17,13 +17,15 @@ from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, IndexingError
-from anyfloat.formats import BlockFormat, arithmetic_format, int64, promote
+from anyfloat.formats import BlockFormat, arithmetic_format, catalogue, int64, promote
 from anyfloat.kernels.problems import Index, Operand
 from anyfloat.layout import Layout, Shape, broadcast, broadcast_shapes, shape_of
-from anyfloat.ops import creation, reductions
+from anyfloat.numerics.reducers import Extreme
+from anyfloat.ops import creation
 from anyfloat.ops.blocks import quantize
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
+from anyfloat.ops.passes import Over
 from anyfloat.ops.radix import order_of_keys
 from anyfloat.ops.results import evaluate
 from anyfloat.ops.scans import segment_totals
@@ -32,6 +34,7 @@ from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
 
 Indices = Sequence[Tensor]
+_ANY = Extreme(catalogue.int32, largest=True)
 
 
 def _problem(
@@ -112,8 +115,10 @@ def check_range(op: str, index: Tensor, size: int, axis: int) -> None:
         raise IndexingError(f"{op}: axis {axis} has size 0, so no index is in range")
     if index.size:
         text = f"{op}: an index is out of range for axis {axis}, of size {size}"
-        is_outside = evaluate(lambda each: (each < -size) | (each >= size), index)
-        faults.raise_if(reductions.any(is_outside), IndexingError, text)
+        is_outside = Over.of(op, index, None).evaluate(
+            lambda fold, each: fold(_ANY, (each < -size) | (each >= size)) > 0, index, key=size
+        )
+        faults.raise_if(is_outside, IndexingError, text)
 
 
 def gather(op: str, x: Tensor, indices: Indices) -> Tensor:

@@ -122,7 +122,9 @@ def _norm(x: Tensor, over: Over, order: float, format: Format, keepdims: bool = 
             format,
         )
 
-    return over.finish(over.evaluate(norm, x), x, partial(_norm_gradient, over, order), keepdims)
+    return over.finish(
+        over.evaluate(norm, x, key=(order, format)), x, partial(_norm_gradient, over, order), keepdims
+    )
 
 
 def _norm_gradient(over: Over, order: float, gradient: Tensor, x: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Ops that take several passes over each row, such as softmax and norms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from anyfloat.core import tape
@@ -17,6 +18,7 @@ from anyfloat.numerics.reducers import Reducer
 from anyfloat.ops.precision import count_leaf
 from anyfloat.ops.reductions import Axes, checked_axes
 from anyfloat.ops.shapes import reshape
+from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.plans import Plan
 
 
@@ -31,7 +33,7 @@ class _Total(NamedTuple):
     leaf: Leaf
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Passes(Operation):
     """Its operands are the tensors, which are the first leaves, and then each stage's Python numbers."""
 
@@ -80,6 +82,10 @@ class _Passes(Operation):
         )
 
 
+_passes: Callable[..., _Passes] = lru_cache(maxsize=1024)(_Passes)
+_traced: BoundedCache[Hashable, tuple[_Passes, list[Any]]] = BoundedCache(1024)
+
+
 class Over(NamedTuple):
     """The axes of an op's rows. Totals keep those axes at size 1."""
 
@@ -90,11 +96,21 @@ class Over(NamedTuple):
     def of(op: str, x: Tensor, axis: Axes) -> "Over":
         return Over(op, checked_axes(op, axis, len(x._spec.shape)))
 
-    def evaluate(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-        """`function(fold, *tensors)`, which is elementwise but for its calls of `fold`.
+    def evaluate(self, function: Callable[..., Tensor], *tensors: Tensor, key: Hashable = None) -> Tensor:
+        """`function(fold, *tensors)`, which is elementwise but for its calls of `fold`. No gradient flows
+        through it.
 
-        No gradient flows through it.
+        With a `key` that stands for all that the function refers to, it is traced only once.
         """
+        known = key is not None and (self, function.__code__, key, *[each.dtype for each in tensors])
+        found = known and _traced.get(known)
+        if not found:
+            found = self._trace(function, tensors)
+            if known:
+                _traced.add(known, found)
+        return apply(found[0], (*tensors, *found[1]))
+
+    def _trace(self, function: Callable[..., Tensor], tensors: Sequence[Tensor]) -> tuple[_Passes, list[Any]]:
         trace, totals = Trace(), list[_Total]()
 
         def fold(reducer: Reducer, /, *parts: Any) -> Tensor:
@@ -104,14 +120,12 @@ class Over(NamedTuple):
             trace.operands.append(None)
             return trace.symbol(totals[-1].leaf)
 
-        operands: list[Any] = [each.detach() for each in tensors]
         result = trace.expression(
-            function(fold, *[trace.symbol(trace.expression(each)) for each in operands])
+            function(fold, *[trace.symbol(trace.expression(each.detach())) for each in tensors])
         )
-        operation = _Passes(self.op, self.axes, tuple(totals), stored_as(result, result.format))
-        for outputs in operation.stages:
-            operands += [trace.operands[each.number] for each in leaves_of(outputs) if each.python_type]
-        return apply(operation, operands)
+        operation = _passes(self.op, self.axes, tuple(totals), stored_as(result, result.format))
+        leaves = (each for outputs in operation.stages for each in leaves_of(outputs))
+        return operation, [trace.operands[each.number] for each in leaves if each.python_type]
 
     def finish(
         self,

@@ -153,7 +153,12 @@ def _spread(x: Tensor, over: Over, freedom: float, format: Format, keepdims: boo
         return astype(_hypot(real, imag) if over.op == "std" else real + imag, format)
 
     first = x.detach()[tuple(slice(1 if n in over.axes else None) for n in range(x.ndim))]
-    return over.finish(over.evaluate(spread, x, first), x, partial(_spread_gradient, over, freedom), keepdims)
+    return over.finish(
+        over.evaluate(spread, x, first, key=(freedom, format)),
+        x,
+        partial(_spread_gradient, over, freedom),
+        keepdims,
+    )
 
 
 def _spread_gradient(over: Over, freedom: float, gradient: Tensor, x: Tensor) -> Tensor:
@@ -243,7 +248,9 @@ def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) ->
         logarithm = _log1p(fold(Excess(wide), is_largest, where(is_largest, 0, exp(below))))
         return astype(below - logarithm if over.op == "log_softmax" else largest + logarithm, format)
 
-    return over.finish(over.evaluate(normalized, x), x, partial(_normalized_gradient, over), keepdims)
+    return over.finish(
+        over.evaluate(normalized, x, key=format), x, partial(_normalized_gradient, over), keepdims
+    )
 
 
 def _normalized_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:

@@ -25,8 +25,10 @@ def _with_axis(op: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
 
 def taken(op: str, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """`take`, for indices that are known to be in range."""
-    view = expand_dims(moveaxis(x, axis, 0), tuple(range(axis + 1, axis + 1 + indices.ndim)))
-    return gathers.gather(op, view, [indices[(..., *[None] * (x.ndim - 1 - axis))]])
+    view = expand_dims(moveaxis(x, axis, 0), tuple(range(axis + 1, axis + 1 + indices.ndim))) if axis else x
+    return gathers.gather(
+        op, view, [indices[(..., *[None] * (x.ndim - 1 - axis))] if axis < x.ndim - 1 else indices]
+    )
 
 
 def take(x: Tensor, indices: Any, /, axis: int | None = None) -> Tensor:

@@ -6,7 +6,7 @@ Only the ratios of its constants matter. They were fitted to one machine, and de
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -14,7 +14,7 @@ from anyfloat.formats import BlockFormat
 from anyfloat.ir import Target
 from anyfloat.kernels.cpu.boxes import MOST_POSITIONS, Group, Passage
 from anyfloat.kernels.cursors import Access, describe
-from anyfloat.kernels.matrices import Dimension
+from anyfloat.kernels.matrices import Dimension, elements_of
 from anyfloat.kernels.problems import POSITION, Operand
 from anyfloat.kernels.schedule import Arguments, ceiling, even_piece, round_up
 from anyfloat.layout import Axis, Layout, merge
@@ -40,9 +40,14 @@ class Way(NamedTuple):
     stop: int
 
 
+def is_in_memory(operand: Operand) -> bool:
+    """Whether it is too large to stay in a core's own caches."""
+    return elements_of(operand) * operand.format.storage_bits > 8 << 20
+
+
 def memory_cycles(operand: Operand, run: int) -> float:
     """For one element of an operand that is visited in stretches of so many."""
-    size = math.prod(axis.size for axis in operand.layout if axis.stride)
+    size = elements_of(operand)
     width = 0 if operand.format is POSITION else operand.format.storage_bits / 8
     if size * width < 256 << 10:
         return 0
@@ -156,7 +161,7 @@ class Space:
         operand, own, native = self.operands[numbers[0]], self.ranges[lines], self._target.lanes(type.element)
         work = type.parts * (1 if operand.format.storage_bits == 8 * type.bytes else 2)
         widths = {native, 8, *([4] if operand.format.storage_bits % 8 == 0 else [])}
-        ways = [Way(1.5 * work, None, 1, own.stop - 1, own.stop)]
+        ways = [Way((2 if may_turn else 6) * work, None, 1, own.stop - 1, own.stop)]
         first, length = self._run(numbers, own.stop - 1, own, extents)
         for lanes in widths if length > 1 else ():
             each = work * (1.5 + lanes / native) + (
@@ -216,16 +221,16 @@ class Space:
                 return extents
             extents = best[1]
 
-    def shared_out(self, extents: Extents, names: Sequence[str], tasks: int, least: int) -> list[int]:
-        """With some groups cut down, to no fewer than `least` positions, until there are so many boxes."""
+    def smaller(self, extents: Extents, names: Sequence[str], least: int) -> Iterator[list[int]]:
+        """A box, and then ever smaller ones: some groups are cut down, to no fewer than `least` positions."""
         cut = list(extents)
-        while math.prod(self.boxes(name, cut) for name in ("batch", *names)) < tasks:
+        while True:
+            yield list(cut)
             name = max(names, key=lambda name: self.count(name, cut))
             if self.count(name, cut) < 2 * least:
-                break
+                return
             n = next(n for n in self.ranges[name] if cut[n] > 1)
             cut[n] = max(each for each in self._choices[n] if each < cut[n])
-        return cut
 
     def arguments(self, extents: Extents) -> Arguments:
         arguments: Arguments = {f"{name}_boxes": self.boxes(name, extents) for name in self.ranges}

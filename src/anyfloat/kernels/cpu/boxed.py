@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from anyfloat import ir
 from anyfloat.ir import Target, Value
-from anyfloat.kernels.cpu.box_shapes import Extents, Space, Way, memory_cycles, padded_pitch
-from anyfloat.kernels.cpu.boxes import Group, Matrix, Passage, Stretches, Window, each_run, stage
+from anyfloat.kernels.cpu.box_shapes import Extents, Space, Way, is_in_memory, memory_cycles, padded_pitch
+from anyfloat.kernels.cpu.boxes import Group, Lookahead, Matrix, Passage, Stretches, Window, each_run, stage
 from anyfloat.kernels.cpu.microkernel import Microkernel
 from anyfloat.kernels.cpu.sizes import STREAM_FROM
 from anyfloat.kernels.cursors import Access, Cursor, divide, locate
@@ -24,7 +25,7 @@ from anyfloat.kernels.matrices import Groups, closest_last, elements_of
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.problems import Contraction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece, round_up
-from anyfloat.kernels.tasks import deal, each_task
+from anyfloat.kernels.tasks import each_task
 from anyfloat.layout import collapse
 from anyfloat.numerics.number import NumberType, parts_of
 
@@ -34,6 +35,10 @@ _MOST_BYTES = 768 << 10
 _MOST_DEPTH = 512
 #: The cores that the model reckons with. The real number must not change the order of the additions.
 _MODEL_CORES = 4
+#: A core's cycles in one launch. An interrupt is answered between two.
+_LAUNCH_CYCLES = 1 << 30
+#: Less work than this is not worth another thread.
+_WAKING_CYCLES = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class BoxedKernel:
     micro: Microkernel
     #: The batch, the rows, the columns and the depth.
     groups: tuple[Group, ...]
+    #: Whether each operand's next box is fetched early.
+    prefetched: tuple[bool, ...]
     stream: bool
     name = "contract_boxes"
 
@@ -62,11 +69,10 @@ class BoxedKernel:
             for name, type in (("left", self.left.type), ("right", self.right.type), ("totals", self.type))
         )
         staged, layers = ir.Variable(ir.constant(-1, ir.i64)), ir.parameter("depth_boxes")
-        with each_task(ir.i64) as task:
-            band, column_box = divide(task, ir.parameter("column_boxes"))
-            batch, row_box = divide(band, ir.parameter("row_boxes"))
-            cursors = locate(starts, self.groups[0].labels, batch)
-            rows, columns = Stretches(self.groups[1], row_box), Stretches(self.groups[2], column_box)
+        lookaheads = {n: Lookahead(starts[n]) for n in (0, 1) if self.prefetched[n]}
+        with each_task(ir.i64) as number:
+            task = number + ir.parameter("first_task")
+            (cursors, rows, columns), band = self._box(starts, task), task // ir.parameter("column_boxes")
             is_new = (staged.value != band) | (layers > 1)
             staged.value = band
             with ir.when(is_new):
@@ -75,22 +81,50 @@ class BoxedKernel:
             for window in windows[1:]:
                 window.lines.fill(columns)
             with ir.loop(0, layers) as layer:
-                depth = Stretches(self.groups[3], layer)
-                with ir.when(is_new):
-                    self._stage(0, windows[0], cursors[0], (depth, rows), left)
-                self._stage(1, windows[1], cursors[1], (depth, columns), right)
-                self._multiply(left, right, totals, (rows.count, columns.count, depth.count), layer > 0)
+                depth, is_last = Stretches(self.groups[3], layer), layer == layers - 1
+                if lookaheads:
+                    next_cursors, *next_sides = self._box(starts, ir.select(is_last, task + 1, task))
+                    next_depth = Stretches(self.groups[3], ir.select(is_last, 0, layer + 1))
+                for n, (side, matrix) in enumerate(((rows, left), (columns, right))):
+                    with nullcontext() if n else ir.when(is_new):
+                        if n in lookaheads:
+                            lookaheads[n].aim(
+                                (cursors[n], (depth, side)), (next_cursors[n], (next_depth, next_sides[n]))
+                            )
+                        self._stage(n, windows[n], cursors[n], (depth, side), matrix, lookaheads.get(n))
+                self._multiply(
+                    (left, right, totals),
+                    (rows.count, columns.count, depth.count),
+                    layer > 0,
+                    [*lookaheads.values()],
+                )
             self._store(windows[2:], cursors[2:], (rows, columns), totals)
         if self.stream:
             ir.effect("finish_streams")
 
+    def _box(self, starts: list[Cursor], task: Value) -> tuple[list[Cursor], Stretches, Stretches]:
+        band, column_box = divide(task, ir.parameter("column_boxes"))
+        batch, row_box = divide(band, ir.parameter("row_boxes"))
+        return (
+            locate(starts, self.groups[0].labels, batch),
+            Stretches(self.groups[1], row_box),
+            Stretches(self.groups[2], column_box),
+        )
+
     def _stage(
-        self, side: int, window: Window, cursor: Cursor, box: tuple[Stretches, Stretches], target: Matrix
+        self,
+        side: int,
+        window: Window,
+        cursor: Cursor,
+        box: tuple[Stretches, Stretches],
+        target: Matrix,
+        lookahead: Lookahead | None,
     ) -> None:
         reader, width = (self.left, self.right)[side], (self.micro.rows, self.micro.columns)[side]
         window.steps.fill(box[0])
         is_plain = reader.access.format.storage_bits == 8 * reader.type.bytes and reader.prologue.cost <= 4
-        stage(self.passages[side], window, cursor, reader.load, box, target, is_plain=is_plain)
+        load = lookahead.noting(reader.load) if lookahead else reader.load
+        stage(self.passages[side], window, cursor, load, box, target, is_plain=is_plain)
         # Stale memory may hold subnormals, which some processors are slow with.
         with ir.when(box[1].count % width != 0), ir.loop(0, box[0].count) as step:
             count = width - box[1].count % width
@@ -101,10 +135,17 @@ class BoxedKernel:
             )
 
     def _multiply(
-        self, left: Matrix, right: Matrix, totals: Matrix, sizes: tuple[Value, ...], adds: Value
+        self, matrices: tuple[Matrix, ...], sizes: tuple[Value, ...], adds: Value, lookaheads: list[Lookahead]
     ) -> None:
-        micro, array, zero = self.micro, totals.numbers.array, sizes[0].like(0)
+        (left, right, totals), micro, zero = matrices, self.micro, sizes[0].like(0)
+        array, tiles = (
+            totals.numbers.array,
+            ((sizes[0] - 1) // micro.rows + 1) * ((sizes[1] - 1) // micro.columns + 1),
+        )
+        shares = [each.count // tiles + 1 for each in lookaheads]
         with ir.loop(0, sizes[1], micro.columns) as column, ir.loop(0, sizes[0], micro.rows) as row:
+            for each, share in zip(lookaheads, shares, strict=True):
+                each.fetch(share)
             sides = [
                 (each.place(zero, line) * each.numbers.parts, each.pitch * each.numbers.parts)
                 for each, line in ((left, row), (right, column))
@@ -207,38 +248,51 @@ class Boxes:
             all_columns * all_depth * bands,
             all_rows * all_columns,
         )
+        ways = self._ways(extents)
         moving = sum(
             count
             * (way.cycles + sum(memory_cycles(space.operands[n], space.stretch(n, extents)) for n in numbers))
-            for count, way, (numbers, _, _) in zip(moved, self._ways(extents), self._moves(), strict=True)
+            for count, way, (numbers, _, _) in zip(moved, ways, self._moves(), strict=True)
         )
+        # A store that does not bypass the caches reads its line first.
+        moving += moved[2] * memory_cycles(space.operands[2], 1 << 20) * (not self._streams(ways[2], extents))
         return batches * (
             multiplying + moving + bands * strips * (300 + 2 * (rows + columns) + layers * (100 + 3 * depth))
+        )
+
+    def _streams(self, way: Way, extents: Extents) -> bool:
+        output = self._problem.output
+        is_large = elements_of(output) * output.format.storage_bits >= 8 * STREAM_FROM
+        return (
+            self._problem.is_fresh
+            and is_large
+            and self._target.has("stream")
+            and self._space.can_stream(2, way, extents)
         )
 
     @cached_property
     def _extents(self) -> list[int]:
         return self._space.search(self._cycles, self._room)
 
-    def _shared_out(self, tasks: int) -> list[int]:
-        return self._space.shared_out(
-            self._extents, ("row", "column"), min(tasks, int(self._cycles(self._extents)) >> 16), 32
-        )
-
     def _tasks(self, extents: Extents) -> int:
         return self._sizes[0] * self._space.boxes("row", extents) * self._space.boxes("column", extents)
 
+    def _shared_out(self, cores: int) -> tuple[float, list[int]]:
+        """The box with which so many cores are done soonest, and the cycles that they then spend or wait."""
+        found = []
+        for extents in self._space.smaller(self._extents, ("row", "column"), 32):
+            cycles, tasks = self._cycles(extents), self._tasks(extents)
+            busy = min(cores, ceiling(int(cycles), _WAKING_CYCLES))
+            found.append((cycles * (round_up(tasks, busy) + (busy - 1) / 4) / tasks, extents))
+            if tasks >= 8 * busy:
+                break
+        return min(found)
+
     def cost(self) -> float:
-        extents = self._shared_out(_MODEL_CORES)
-        cycles = self._cycles(extents)
-        return cycles * max(min(_MODEL_CORES, cycles / (1 << 16)) / self._tasks(extents), 1)
+        return self._shared_out(_MODEL_CORES)[0]
 
     def add_to(self, schedule: Schedule) -> None:
-        problem, space, extents = (
-            self._problem,
-            self._space,
-            self._shared_out(4 * self._target.cores if self._target.cores > 1 else 1),
-        )
+        problem, space, extents = self._problem, self._space, self._shared_out(self._target.cores)[1]
         arguments, ways, used = space.arguments(extents) | {"count": self._sizes[3]}, self._ways(extents), 0
         for name, (steps, pitch), type in zip(
             ("left", "right", "totals"), self._matrices(extents), self._types, strict=True
@@ -252,7 +306,6 @@ class Boxes:
             ),
             strict=True,
         )
-        is_large = elements_of(problem.output) * problem.output.format.storage_bits >= 8 * STREAM_FROM
         kernel = BoxedKernel(
             Reader(left, problem.left_prologue, self._types[0]),
             Reader(right, problem.right_prologue, self._types[1]),
@@ -262,18 +315,20 @@ class Boxes:
             self._types[2],
             self._micro,
             tuple(map(space.group, space.ranges)),
-            problem.is_fresh
-            and is_large
-            and self._target.has("stream")
-            and space.can_stream(2, ways[2], extents),
+            tuple(ways[n].lanes > 1 and is_in_memory(space.operands[n]) for n in (0, 1)),
+            self._streams(ways[2], extents),
         )
         tasks = self._tasks(extents)
-        # The model's cycles are each a whole vector's instruction. Neighbouring tasks share their left
-        # matrix.
-        groups, _ = deal(
-            schedule, arguments, (), tasks, min(int(self._cycles(extents)) * 8 // tasks, tasks * 512)
-        )
-        schedule.launch(kernel, groups, arguments)
+        cycles = int(self._cycles(extents)) // tasks + 1
+        # The tasks of a group share their left matrix.
+        each = max(_WAKING_CYCLES // cycles, min(tasks // (16 * self._target.cores), 16), 1)
+        for first in range(0, tasks, most := max(_LAUNCH_CYCLES // cycles, 2) * self._target.cores):
+            count = min(most, tasks - first)
+            schedule.launch(
+                kernel,
+                ceiling(count, each),
+                arguments | {"first_task": first, "tasks": count, "group_tasks": each},
+            )
 
 
 def _tiles(size: int, extent: int, boxes: int, tile: int) -> float:

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal, NamedTuple
 
 from anyfloat import ir
@@ -23,7 +24,8 @@ from anyfloat.numerics.number import Number
 
 #: The most positions of a group in one box.
 MOST_POSITIONS = 2048
-_SLACK = 16
+_SLACK, _MOST_NOTED = 16, 1 << 13
+Load = Callable[[Cursor, Value, int, Value | None], Number]
 
 
 class Group(NamedTuple):
@@ -135,6 +137,47 @@ class Window:
         return self.lines.moved(self.steps.moved(cursor, step), line)
 
 
+class Lookahead:
+    """Fetches an operand's next box while the present one is worked on, so that memory is never idle.
+
+    Boxes are alike, so it notes where the present one's vectors lie, and asks for the same places further on.
+    """
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor, self._places = cursor, ir.shared_array(ir.i64, _MOST_NOTED)
+        self._count, self._next = (ir.Variable(cursor.offset.like(0)) for _ in range(2))
+        self._distance = ir.Variable(cursor.offset.like(0))
+
+    def noting(self, load: Load) -> Load:
+        def noted(cursor: Cursor, index: Value, lanes: int, count: Value | None) -> Number:
+            place = self._count.value
+            self._places.store(place & (_MOST_NOTED - 1), cursor.offset + index)
+            self._count.value = place + 1
+            return load(cursor, index, lanes, count)
+
+        self._count.value = self._next.value = 0
+        return noted
+
+    def aim(
+        self, present: tuple[Cursor, Sequence[Stretches]], following: tuple[Cursor, Sequence[Stretches]]
+    ) -> None:
+        origins = []
+        for cursor, box in (present, following):
+            moves = [move for each in box for move in zip(each.group.labels, each.starts, strict=True)]
+            origins.append(reduce(lambda moved, move: moved.moved(*move), moves, cursor).offset)
+        self._distance.value = origins[1] - origins[0]
+
+    @property
+    def count(self) -> Value:
+        return self._count.value
+
+    def fetch(self, count: ir.Operand = 1) -> None:
+        first = self._next.value
+        self._next.value = stop = ir.minimum(first + count, self._count.value)
+        with ir.loop(first, stop) as place:
+            self._cursor.request(self._places.load(place & (_MOST_NOTED - 1)) + self._distance.value)
+
+
 @contextmanager
 def _starts(count: Value, length: Value, apart: Value, width: int) -> Iterator[tuple[Value, Value]]:
     """The positions where runs begin, `width` at a time, and how many there are from each on."""
@@ -183,9 +226,6 @@ def each_run(
             body(line.like(0), None)
         else:
             vector_loop(line.like(0), passage.axes(lines)[0], passage.lanes, body, once=once)
-
-
-Load = Callable[[Cursor, Value, int, Value | None], Number]
 
 
 def stage(

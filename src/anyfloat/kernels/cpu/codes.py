@@ -71,8 +71,8 @@ class ByteArray(CodeArray):
             following = self.array.load(byte + 1, length, present - 1)
         return packing.shift_stream(first, following, phase)
 
-    def prefetch(self, base: Value, index: Value, ahead: int) -> None:
-        self.array.viewed_as(ir.u8).prefetch(self._byte(base) + self._byte(index) + ahead)
+    def prefetch(self, base: Value, index: Value, ahead: int, *, level: int = 1) -> None:
+        self.array.viewed_as(ir.u8).prefetch(self._byte(base) + self._byte(index) + ahead, level=level)
 
     def store(
         self, base: Value, index: Value, codes: Value, count: Value | None, *, alignment: int, stream: bool

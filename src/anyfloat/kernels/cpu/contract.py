@@ -28,6 +28,8 @@ _SMALL, _SMALL_AND_READY = 36**3, 128**3
 _SHORT_DEPTH = 256
 #: Up to so many multiplications in all, a search for the best method would cost more than it could save.
 _TRIFLING = 1 << 12
+#: A product with so many multiplications, and a side no longer than this, is worth a search too.
+_LARGE, _FLAT = 1 << 28, 256
 
 _Form = Callable[[Schedule, Matrices], None]
 _NAMES: dict[_Form, str] = {schedule_direct: "direct", schedule_skinny: "skinny", schedule_blocked: "blocked"}
@@ -85,7 +87,7 @@ def _as_matrices(target: Target, problem: Contraction) -> Method:
     )
     if form is schedule_blocked:
         tiles = round_up(rows, micro.rows) * round_up(columns, micro.columns) / (micro.rows * micro.columns)
-        cycles = tiles * (depth * micro.step_cycles / fold + 100) + 2000 + left + right + 1.5 * output
+        cycles = tiles * (depth * micro.step_cycles / fold + 100) + 2000 + left + right + 2 * output
     elif form is schedule_skinny:
         cycles = (
             rows * columns * (depth * 1.5 * vector * type.parts + 10)
@@ -123,6 +125,11 @@ def obvious_method(target: Target, problem: Contraction) -> Method | None:
     closest = (min((abs(each[n].stride) for each in groups.batch), default=2) for n in range(3))
     is_plain = len(groups.rows) <= 1 and len(groups.columns) <= 1 and min(closest) > 1
     batches, rows, columns, depth = groups.sizes
+    is_plain &= not (
+        min(rows, columns) > MOST_ROWS
+        and min(rows, columns, depth) <= _FLAT
+        and rows * columns * depth >= _LARGE
+    )
     return (
         _as_matrices(target, problem) if is_plain or batches * rows * columns * depth <= _TRIFLING else None
     )

@@ -111,7 +111,7 @@ def schedule_map(schedule: Schedule, problem: Map) -> None:
         problem.is_fresh
         and schedule.target.has("stream")
         and size * sum(output.format.storage_bits for output in problem.outputs) >= 8 * STREAM_FROM
-        and (len(dimensions) == 1 or columns % 64 == 0)
+        and (len(dimensions) == 1 or all(columns * each.format.storage_bits % 512 == 0 for each in outputs))
         and not is_transposed
     )
     lanes = vector_lanes(schedule.target, accesses, cost, columns if len(dimensions) > 1 else GRAIN)

@@ -12,7 +12,17 @@ from functools import partial
 from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.kernels.cpu.box_shapes import Extents, Space, Way, memory_cycles, padded_pitch
-from anyfloat.kernels.cpu.boxes import Group, Matrix, Passage, Stretches, Window, each_run, stage
+from anyfloat.kernels.cpu.boxes import (
+    Group,
+    Load,
+    Lookahead,
+    Matrix,
+    Passage,
+    Stretches,
+    Window,
+    each_run,
+    stage,
+)
 from anyfloat.kernels.cpu.sizes import LONG_BODY, STREAM_FROM
 from anyfloat.kernels.cursors import Access, Cursor, divide
 from anyfloat.kernels.factors import Numbers
@@ -22,7 +32,7 @@ from anyfloat.kernels.schedule import Schedule
 from anyfloat.kernels.tasks import deal, each_task
 
 #: The bytes of scratch space for one input's box.
-_BOX_BYTES = 96 << 10
+_BOX_BYTES = 192 << 10
 #: The most inputs that are staged, and the most operands.
 _MOST_STAGED, _MOST_OPERANDS = 4, 12
 #: An input that shares a stretch of so many bytes with the outputs is read where it lies.
@@ -56,10 +66,16 @@ class PermutationKernel:
             if passage
         }
 
+        lookaheads = {
+            n: Lookahead(cursors[n]) for n, each in enumerate(self.staged) if each and each.lanes > 1
+        }
+
         def begin(step: Value, line: Value) -> Callable[[Value, Value | None], None]:
             placed = [window.at(cursor, step, line) for window, cursor in zip(windows, cursors, strict=True)]
 
             def vector(index: Value, count: Value | None) -> None:
+                for each in lookaheads.values():
+                    each.fetch()
                 inputs = [
                     matrices[n].numbers.load(matrices[n].place(step, line) + index, lanes)
                     if n in matrices
@@ -74,17 +90,20 @@ class PermutationKernel:
             return vector
 
         with each_task(ir.i64) as task:
-            line_box, step_box = divide(task, ir.parameter("step_boxes"))
-            box = [*map(Stretches, self.groups, (step_box, line_box))]
+            box, following = (
+                [*map(Stretches, self.groups, reversed(divide(each, ir.parameter("step_boxes"))))]
+                for each in (task, task + 1)
+            )
             for window in windows:
                 window.steps.fill(box[0])
                 window.lines.fill(box[1])
             for n, passage in enumerate(self.staged):
                 if passage:
-                    load, is_plain = (
-                        partial(Cursor.load, type=types[n]),
-                        self.accesses[n].format.storage_bits == 8 * types[n].bytes,
-                    )
+                    load: Load = partial(Cursor.load, type=types[n])
+                    if n in lookaheads:
+                        load = lookaheads[n].noting(load)
+                        lookaheads[n].aim((cursors[n], box), (cursors[n], following))
+                    is_plain = self.accesses[n].format.storage_bits == 8 * types[n].bytes
                     stage(passage, windows[n], cursors[n], load, box, matrices[n], is_plain=is_plain)
             each_run(
                 self.passage, box[0], box[1], begin, once=self.function.cost > LONG_BODY and not self.stream
@@ -128,6 +147,8 @@ def schedule_permutation(schedule: Schedule, problem: Map, dimensions: list[Dime
         < 8 * _LONG_STRETCH
     ):
         cut -= 1
+    closest = min(range(len(dimensions)), key=lambda n: abs(dimensions[n][staged[0]].stride) or math.inf)
+    cut = max(cut, closest + 1) if closest < len(dimensions) - 1 else cut
     steps = sorted(dimensions[:cut], key=lambda each: -abs(each[staged[0]].stride) or -math.inf)
     space = Space(schedule.target, operands, {"batch": [], "step": steps, "line": dimensions[cut:]})
 

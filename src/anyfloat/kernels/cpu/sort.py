@@ -1,9 +1,14 @@
-"""The sort problem: a radix sort, from the lowest byte of the keys up. Very short rows are ranked instead."""
+"""The sort problem: a radix sort, from the lowest byte of the keys up.
 
+Many short rows go through a sorting network instead, one in each lane. A few very short ones are ranked.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from anyfloat import ir
-from anyfloat.ir import Array, Value
+from anyfloat.ir import Array, Type, Value
 from anyfloat.kernels.cursors import divide, piece
 from anyfloat.kernels.problems import Sort
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
@@ -15,6 +20,8 @@ _DIGITS = 256
 _WHOLE = 1 << 16
 #: Ranking costs so many steps of a row's length for each pass that it saves.
 _RANKED = 12
+#: The most scratch space of a network, and how many items of a row are copied to or from it at a time.
+_NETWORK_BYTES, _COPIED = 512 << 10, 64
 
 
 def _digit(key: Value, shift: ir.Operand) -> Value:
@@ -107,12 +114,99 @@ class ChunkKernel:
             _spread(source, Row("side1", self.items, number), *piece(chunk, "chunk", "length"), own, 0, shift)
 
 
+@dataclass(frozen=True)
+class NetworkKernel:
+    """Batcher's merge exchange (Knuth, volume 3, algorithm 5.2.2 M).
+
+    A position rides in its key's low bits.
+    """
+
+    items: Items
+    item: Type
+    lanes: int
+    name = "sort_network"
+
+    def body(self) -> None:
+        length, top, lanes = ir.parameter("length"), ir.parameter("top"), self.lanes
+        array, shift = (
+            ir.shared_array(self.item, _NETWORK_BYTES * 8 // self.item.bits),
+            ir.parameter("shift", ir.u64).convert(self.item),
+        )
+        with each_task(ir.i64) as task:
+            rows = (task * lanes, ir.minimum(task * lanes + lanes, ir.parameter("rows")))
+            with (
+                ir.loop(0, length, _COPIED) as first,
+                ir.loop(*rows) as number,
+                ir.loop(first, ir.minimum(first + _COPIED, length)) as index,
+            ):
+                item = Row("side0", self.items, number, is_first=True).key(index).convert(self.item)
+                array.store(
+                    index * lanes + (number - rows[0]),
+                    (item << shift) | index.convert(self.item) if self.items.position_bits else item,
+                )
+            with _halving(top) as size:
+                self._exchange(array, size, size.like(0), size)
+                with _halving(top, size) as reach:
+                    self._exchange(array, size, size, reach - size)
+            with (
+                ir.loop(0, length, _COPIED) as first,
+                ir.loop(*rows) as number,
+                ir.loop(first, ir.minimum(first + _COPIED, length)) as index,
+            ):
+                item = array.load(index * lanes + (number - rows[0]))
+                Row("side1", self.items, number).put(index, item >> shift, item & ((1 << shift) - 1))
+
+    def _exchange(self, array: Array, size: Value, first: Value, distance: Value) -> None:
+        """Order each item in every other stretch of `size` with the one so far on."""
+        end, lanes = ir.parameter("length") - distance, self.lanes
+        with (
+            ir.loop(first, end, 2 * size) as start,
+            ir.loop(start * lanes, ir.minimum(start + size, end) * lanes, lanes) as place,
+        ):
+            low, high = array.load(place, lanes), array.load(place + distance * lanes, lanes)
+            array.store(place, ir.minimum(low, high))
+            array.store(place + distance * lanes, ir.maximum(low, high))
+
+
+@contextmanager
+def _halving(first: Value, above: ir.Operand = 0) -> Iterator[Value]:
+    size = ir.Variable(first)
+    with ir.forever():
+        ir.exit_if(size.value <= above)
+        yield size.value
+        size.value >>= 1
+
+
+def _by_network(schedule: Schedule, problem: Sort, rival: float) -> bool:
+    """Whether that takes fewer cycles for an item than `rival`."""
+    (rows, length), items = (axis.size for axis in problem.keys.layout), Items.of(problem)
+    levels = max(length - 1, 1).bit_length()
+    shift = levels if items.position_bits else 0
+    bits = max(1 << (problem.bits + shift - 1).bit_length(), 8)
+    lanes = min(schedule.target.vector_bits // bits, 32)
+    if (
+        bits > 64
+        or length * lanes * bits > 8 * _NETWORK_BYTES
+        or 4 + levels * (levels + 1) / max(min(rows, lanes), 1) >= rival
+    ):
+        return False
+    arguments = Arguments(rows=rows, length=length, top=1 << (levels - 1), shift=shift)
+    arguments |= side_arguments("side0", (problem.keys, None)) | side_arguments(
+        "side1", (problem.sorted, problem.positions)
+    )
+    groups, _ = deal(schedule, arguments, (), ceiling(rows, lanes), 60 * lanes * length)
+    schedule.launch(NetworkKernel(items, ir.machine_type("uint", bits, 1), lanes), groups, arguments)
+    return True
+
+
 def schedule_sort(schedule: Schedule, problem: Sort) -> None:
     (rows, length), items, passes = (
         (axis.size for axis in problem.keys.layout),
         Items.of(problem),
         max(ceiling(problem.bits, 8), 1),
     )
+    if _by_network(schedule, problem, min(passes * (9 + 600 / max(length, 1)), 3 * length)):
+        return
     passes = 0 if length <= min(_RANKED * passes + 8, 64) else passes
     every, arguments = sides(schedule, problem, max(passes, 1)), Arguments(length=length)
     if length <= _WHOLE:

@@ -35,6 +35,7 @@ from anyfloat.ops.precision import Precision
 from anyfloat.ops.results import compute_as, evaluate, plain_format
 from anyfloat.ops.shapes import moveaxis, permute_dims
 from anyfloat.runtime import log
+from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import Device
 
 #: Intermediates of more bytes than this are compared with the free memory before any work starts.
@@ -343,6 +344,27 @@ class Call:
         return compute_as(
             single(cast(plain_format(self.format), name=self.op)), (value,), self.format, self.ending.out
         )
+
+
+#: The calls that are one step on their operands as they are: that step, and the result's format.
+_plain: BoundedCache[tuple[Any, ...], tuple[Step, Format]] = BoundedCache(1024)
+
+
+def contract(op: str, spec: Spec, operands: Sequence[Any], options: Options, ending: Ending) -> Tensor:
+    """`Call(...).run()`. The commonest calls are worked out only once."""
+    every = (*operands, *ending)
+    is_simple = (
+        len(operands) == 2 and options.search == "auto" and options.functions is None and not log.is_on()
+    )
+    if not is_simple or Symbol in map(type, every) or any(getattr(each, "_record", None) for each in every):
+        return Call(op, spec, operands, options, ending).run()
+    key = (spec, options.precision, *[each._spec if type(each) is Tensor else type(each) for each in every])
+    if found := _plain.get(key):
+        return compute_as(found[0], [*operands, *ending.operands], found[1], ending.out)
+    call = Call(op, spec, operands, options, ending)
+    if len(call.steps) == 1 and all(each.tensor is x for each, x in zip(call.sources, operands, strict=True)):
+        _plain.add(key, (call.steps[0], call.format))
+    return call.run()
 
 
 _own_labels = lru_cache(maxsize=1024)(own_labels)

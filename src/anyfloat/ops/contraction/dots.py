@@ -9,7 +9,7 @@ from anyfloat.errors import AxisError, ShapeError
 from anyfloat.formats import FormatLike
 from anyfloat.layout import Shape, broadcast_shapes, normalize_axes
 from anyfloat.ops.contraction import tracing
-from anyfloat.ops.contraction.calls import Call, Ending, Options
+from anyfloat.ops.contraction.calls import Ending, Options, contract
 from anyfloat.ops.contraction.notation import Spec
 from anyfloat.ops.parts import conj
 from anyfloat.ops.precision import Precision
@@ -74,7 +74,7 @@ def _product(spec: Spec, operands: Sequence[Tensor], options: Options) -> Tensor
         tracing.log_call(
             op, operands, dtype=precision.result, compute=precision.compute, accumulate=precision.accumulate
         )
-    return Call(op, spec, operands, options, Ending()).run()
+    return contract(op, spec, operands, options, Ending())
 
 
 def with_axis_last(op: str, x: Tensor, axis: int) -> Tensor:

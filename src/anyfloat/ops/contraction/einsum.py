@@ -8,7 +8,7 @@ from anyfloat.core.tensor import Tensor, check_choice
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import FormatLike
 from anyfloat.ops.contraction import notation, tracing
-from anyfloat.ops.contraction.calls import Call, Ending, Options
+from anyfloat.ops.contraction.calls import Ending, Options, contract
 from anyfloat.ops.contraction.plans import EinsumPlan
 from anyfloat.ops.contraction.routes import as_search
 from anyfloat.ops.precision import Precision
@@ -62,9 +62,9 @@ def einsum(
     options = Options(
         Precision.of("einsum", dtype, compute, accumulate), as_search("einsum", optimize), unary
     )
-    return Call(
+    return contract(
         "einsum", *notation.read("einsum", arguments), options, Ending.of("einsum", alpha, beta, addend, out)
-    ).run()
+    )
 
 
 def plan_einsum(

@@ -1,4 +1,4 @@
-"""Writes the table in docs/devices.md from the capability records: `python -m tools.support_table`."""
+"""Writes the tables of devices and of ops in the manual: `python -m tools.support_table`."""
 
 import re
 from pathlib import Path
@@ -9,6 +9,8 @@ from anyfloat.backends.webgpu.adapters import capabilities_with
 from anyfloat.cli.info import abilities
 from anyfloat.formats import BUILT_IN
 from anyfloat.runtime.devices import holds
+from tests.table import BY_NAME
+from tests.table.others import OTHERS, WRITES
 
 COLUMNS = {
     "`cpu`": Capabilities("a processor"),
@@ -16,6 +18,8 @@ COLUMNS = {
     "`webgpu` with float64 and int64": capabilities_with({"float64", "int64"}),
     "`webgpu` with no optional feature": capabilities_with(()),
 }
+KINDS = {"bool": "b", "Integers, from 4 bits": "i", "Floats, from 4 bits, and blocks": "f", "Complex": "c"}
+_OPS = re.compile(r"(?<=<!-- ops -->\n).*(?=<!-- end of ops -->)", re.DOTALL)
 _TABLE = re.compile(r"(?<=<!-- support -->\n).*(?=<!-- end of support -->)", re.DOTALL)
 
 
@@ -42,7 +46,11 @@ def table():
         ("streams", "Streams"),
     ):
         rows.append((title, *(abilities(record)[ability] for record in COLUMNS.values())))
-    lines = [("", *COLUMNS), ("---",) * (len(COLUMNS) + 1), *rows]
+    return _markdown(("", *COLUMNS), rows)
+
+
+def _markdown(heading, rows):
+    lines = [heading, ("---",) * len(heading), *rows]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
@@ -50,6 +58,21 @@ def with_table(text):
     return _TABLE.sub(table(), text)
 
 
+def with_ops(text):
+    """Ops that take the same kinds of format share a row."""
+    groups = {}
+    for name, row in sorted([*BY_NAME.items(), *((each.name, each) for each in OTHERS + WRITES)]):
+        groups.setdefault(tuple("yes" if kind in row.kinds else "-" for kind in KINDS.values()), []).append(
+            f"`{name}`"
+        )
+    rows = [
+        (" ".join(names), *answers)
+        for answers, names in sorted(groups.items(), key=lambda each: -len(each[1]))
+    ]
+    return _OPS.sub(_markdown(("Ops", *KINDS), rows), text)
+
+
 if __name__ == "__main__":
-    page = Path(__file__).parents[1] / "docs/devices.md"
-    page.write_text(with_table(page.read_text("utf-8")), "utf-8")
+    for name, update in (("devices", with_table), ("support", with_ops)):
+        page = Path(__file__).parents[1] / f"docs/{name}.md"
+        page.write_text(update(page.read_text("utf-8")), "utf-8")

@@ -5,7 +5,8 @@ import numpy as np
 import anyfloat as af
 from anyfloat.kernels.methods import methods_for
 from anyfloat.ops.contraction import notation, tracing
-from anyfloat.ops.contraction.calls import Call, Ending, Options
+from anyfloat.ops.contraction.calls import Call
+from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.precision import Precision
 from tests.support.values import arithmetic_type, assert_rounded, ordinary, values_of
 

@@ -13,10 +13,6 @@ NAN, NAMES = np.nan, missing.__all__
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on slices of nothing but NaN
 
 
-def takes(name, format):
-    return format.kind != "c" or name[-3:] not in ("max", "min")
-
-
 def check(name, x, **options):
     result, values, wide = getattr(af, name)(x, **options), values_of(x), arithmetic_type(x.dtype)
     assert result.dtype is getattr(af, name[3:])(x, **options).dtype
@@ -29,7 +25,7 @@ def check(name, x, **options):
     assert_rounded(result, true, (0 if name[-3:] in ("max", "min") else 16) * np.finfo(wide).eps * size, wide)
 
 
-@pytest.mark.parametrize(("name", "format"), sampled(NAMES, FORMATS, 2, where=takes))
+@pytest.mark.parametrize(("name", "format"), sampled(NAMES, FORMATS, 2))
 def test_in_every_format(name, format, device):
     values = ordinary(format, np.random.default_rng(0), (7, 9))
     if format.kind in "fc":
@@ -80,7 +76,7 @@ def test_dtype_sets_the_precision(device):
 @pytest.mark.needs_float64
 @pytest.mark.parametrize(
     ("name", "format"),
-    sampled([name for name in NAMES if "arg" not in name], [af.float64, af.complex128], 2, where=takes),
+    sampled([name for name in NAMES if "arg" not in name], [af.float64, af.complex128], 2),
 )
 def test_derivatives(name, format, device):
     values = np.array([[0.7, -1.3, 1.9, 0.2], [-0.4, 1.1, 0.8, 1.5]])
@@ -100,7 +96,6 @@ def test_bad_arguments():
         with pytest.raises(af.AxisError, match=f"^{name}: "):
             getattr(af, name)(x, axis=1)
     for call, words in [
-        (lambda: af.nanmax(x * 1j), "nanmax: needs real"),
         (lambda: af.nanargmin(x, (0,)), "nanargmin: axis must be one"),
         (lambda: af.nanvar(x, ddof="1"), "nanvar: ddof"),
         (lambda: af.nanmean(x, dtype="int8"), "nanmean: .*cannot hold"),

@@ -13,19 +13,6 @@ from tests.support.values import anywhere, assert_equal, ordinary, values_of
 from tests.table import BY_NAME, ELEMENTWISE, REDUCTIONS
 from tests.table.checks import LAYOUTS, check_elementwise, check_reduction, hard_operands, ordinary_operands
 
-#: The families of ops that are neither elementwise nor reductions, and have tests of their own.
-OTHER_FAMILIES = {"blocks", "casts", "creation", "limits", "products", "shapes"}
-OTHER_FAMILIES |= {
-    "joining",
-    "arranging",
-    "padding",
-    "inspection",
-    "statistics",
-    "norms",
-    "updates",
-    "dlpack",
-}
-OTHER_FAMILIES |= {"contraction", "missing", "scans", "searching", "sorting", "taking"}
 #: One format for each way of storing elements.
 STORAGES = [af.float32, af.bfloat16, af.float6_e2m3fn, af.int4, af.complex32, af.mxfp4, af.nvfp4]
 WITH_SEVERAL_OPERANDS = [row for row in ELEMENTWISE if len(row.domains) > 1]
@@ -38,12 +25,6 @@ def takes(row, format):
 
 def takes_both(row, pair):
     return takes(row, af.result_type(*pair))
-
-
-def test_no_op_is_missing_from_the_table():
-    modules = {name: getattr(getattr(af, name), "__module__", "").split(".") for name in af.__all__}
-    ops = {name for name, path in modules.items() if path[1:2] == ["ops"] and path[2] not in OTHER_FAMILIES}
-    assert ops == set(BY_NAME)
 
 
 @pytest.mark.parametrize(("row", "format"), sampled(ELEMENTWISE, FORMATS, 5, where=takes))

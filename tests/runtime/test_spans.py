@@ -18,6 +18,14 @@ MIB, STREAMS = 1 << 20, 3
 any_stream = st.integers(0, STREAMS - 1)
 
 
+@pytest.fixture(autouse=True)
+def _quick_collections():
+    """The allocator collects garbage whenever it is full, and need not walk all that other tests have left."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 class Model:
     """A driver that runs nothing. Each stream has a vector clock: how much of every stream it comes after."""
 

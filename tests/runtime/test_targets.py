@@ -43,6 +43,13 @@ def calls():
         "skinny product": product("float16", "e4m3", 1, 512, 300),
         "product with rows": (af.matmul, ones("float32", 1, 512), ones("e2m3", 512, 304)),
         "small product": product("float64", "float64", 3, 3, 3),
+        "boxes": (af.einsum, "akbl,lck->cba", ones("float16", 20, 6, 20, 20), ones("complex64", 20, 20, 6)),
+        "folded": (af.einsum, "akbl,lck->cba", ones("e4m3", 20, 6, 20, 20), ones("bf16", 20, 20, 6)),
+        "permutation": (lambda x: x.T * 2, ones("bf16", 100, 100)),
+        "rows": (af.softmax, ones("e4m3", 4, 100)),
+        "scan": (af.cumsum, ones("float16", 10_000)),
+        "gather and scatter": (lambda x: af.add.at(x, [1, 0, 1], x[:3]), ones("e2m1", 4, 40)),
+        "sort": (lambda x: (af.sort(x), af.argsort(x.reshape(-1))), ones("bf16", 3000, 30)),
         "quantize": (af.quantize, ones("float32", 4, 64), "nvfp4"),
         "random": (af.random.default_rng(0).standard_normal, 300, "bf16"),
     }

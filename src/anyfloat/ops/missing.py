@@ -213,8 +213,6 @@ def nanstd(
 def _ordered(op: str, x: Tensor, axis: Axes) -> tuple[Tensor, Over]:
     x = as_tensor(op, x)
     over = Over.of(op, x, axis)
-    if x.dtype.kind == "c":
-        raise OperandError(f"{op}: needs real numbers, got {x.dtype}; take .real or abs() first")
     if any(x.shape[each] == 0 for each in over.axes):
         raise ShapeError(f"{op}: an axis of size 0 has no extreme, and axes {over.axes} include one")
     return x, over
@@ -222,6 +220,17 @@ def _ordered(op: str, x: Tensor, axis: Axes) -> tuple[Tensor, Over]:
 
 def _wide_extreme(x: Tensor, over: Over) -> Tensor:
     wide, sign = arithmetic_format(x.dtype), 1 if over.op.endswith("max") else -1
+    if x.dtype.kind == "c":
+        least, plain = (
+            complex(-sign * math.inf, -sign * math.inf),
+            reductions.max if sign > 0 else reductions.min,
+        )
+        filled = evaluate(lambda x: where(isnan(x), least, astype(x, wide)), x.detach())
+        return where(
+            reductions.all(isnan(x), over.axes, keepdims=True),
+            math.nan,
+            plain(filled, over.axes, keepdims=True),
+        )
 
     def extreme(fold: Fold, x: Tensor) -> Tensor:
         return where(_present(fold, x, wide) > 0, _largest(fold, x, astype(x, wide) * sign) * sign, math.nan)
@@ -244,7 +253,7 @@ def _extreme(op: str, plain: Callable[..., Tensor], x: Tensor, axis: Axes, keepd
 
 
 def nanmax(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The `max` of the real elements that are not NaN, or NaN if there are none.
+    """The `max` of the elements that are not NaN, or NaN if there are none.
 
     >>> import anyfloat as af
     >>> af.nanmax(af.asarray([1, af.nan, 2])).item()
@@ -254,7 +263,7 @@ def nanmax(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
 
 
 def nanmin(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The `min` of the real elements that are not NaN, or NaN if there are none.
+    """The `min` of the elements that are not NaN, or NaN if there are none.
 
     >>> import anyfloat as af
     >>> af.nanmin(af.asarray([1, af.nan, 2])).item()

@@ -4,133 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from anyfloat.core import tape, writes
-from anyfloat.core.apply import apply, as_operand
-from anyfloat.core.elementwise import fused, single
-from anyfloat.core.expressions import Expression, cast, leaves_of, stored_as
-from anyfloat.core.symbols import Symbol, Trace
+from anyfloat.core import tape
+from anyfloat.core.apply import as_operand
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import cast
+from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import AllocationError, ArgumentError, OperandError, ShapeError
+from anyfloat.errors import AllocationError, OperandError, ShapeError
 from anyfloat.formats import (
-    BlockFormat,
     ComplexFormat,
     Format,
     arithmetic_format,
-    float64,
     promote,
     real_part,
 )
-from anyfloat.ops import creation
-from anyfloat.ops.arranging import diagonal
 from anyfloat.ops.casts import astype
 from anyfloat.ops.contraction import tracing
-from anyfloat.ops.contraction.notation import Labels, Spec, equation_for
+from anyfloat.ops.contraction.notation import Spec, equation_for
+from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.contraction.routes import Leg, Route, own_labels, route_for
+from anyfloat.ops.contraction.sources import sources_of, with_compute
 from anyfloat.ops.contraction.steps import Entry, Step, scaled
 from anyfloat.ops.host import check_one_device
-from anyfloat.ops.parts import conj
-from anyfloat.ops.precision import Precision
 from anyfloat.ops.results import compute_as, evaluate, plain_format
-from anyfloat.ops.shapes import moveaxis, permute_dims
+from anyfloat.ops.shapes import permute_dims
 from anyfloat.runtime import log
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import Device
 
 #: Intermediates of more bytes than this are compared with the free memory before any work starts.
 _WORTH_CHECKING = 64 << 20
-
-
-class Options(NamedTuple):
-    """What stays the same from one call of a plan to the next."""
-
-    precision: Precision
-    search: Any = "auto"
-    functions: Sequence[Callable[[Tensor], Tensor] | None] | None = None
-    workspace_limit: int | None = None
-
-
-class Ending(NamedTuple):
-    """None stands for an `alpha` of 1, and for the `beta` and the addend of a `beta` of 0."""
-
-    alpha: Any = None
-    beta: Any = None
-    addend: Tensor | None = None
-    out: Tensor | None = None
-
-    @staticmethod
-    def of(op: str, alpha: Any, beta: Any, addend: Any, out: Tensor | None) -> Ending:
-        if out is not None:
-            writes.check_writable(op, out)
-        alpha, beta = _factor(op, "alpha", alpha, 1), _factor(op, "beta", beta, 0)
-        if beta is None:
-            return Ending(alpha, None, None, out)
-        addend = out if addend is None else as_operand(op, addend)
-        if not isinstance(addend, Tensor):
-            raise ArgumentError(
-                f"{op}: beta is not 0, so it needs a tensor as addend= or out=; got {addend!r}"
-            )
-        return Ending(alpha, beta, addend, out)
-
-    @property
-    def operands(self) -> list[Any]:
-        return [each for each in self[:3] if each is not None]
-
-
-def _factor(op: str, name: str, given: Any, neutral: int) -> Any:
-    factor = as_operand(op, given)
-    if isinstance(factor, Tensor) and factor.ndim:
-        raise ShapeError(f"{op}: {name} must be one number, got shape {factor.shape}; make it an operand")
-    return None if not isinstance(factor, Tensor) and factor == neutral else factor
-
-
-class _Source(NamedTuple):
-    tensor: Tensor
-    entry: Entry
-    #: Those of its function.
-    numbers: Sequence[Any] = ()
-
-    @property
-    def format(self) -> Format:
-        return self.entry.function.format if self.entry.function else self.tensor.dtype
-
-
-def _distinct(x: Tensor, term: Labels, own: Labels) -> Tensor:
-    """The view whose axes have an operand's own labels."""
-    labels = list(term)
-    for label in own:
-        while labels.count(label) > 1:
-            first = labels.index(label)
-            second = labels.index(label, first + 1)
-            x = moveaxis(diagonal(x, 0, first, second), -1, first)
-            del labels[second]
-    return x[tuple(slice(None) if label in own else 0 for label in labels)]
-
-
-def _has_float64(operands: Sequence[Any]) -> bool:
-    return any(
-        real_part(arithmetic_format(each.dtype)) is float64 for each in operands if isinstance(each, Tensor)
-    )
-
-
-def _with_function(op: str, source: _Source, function: Any) -> _Source:
-    """It is applied as the operand is read; or beforehand, in the arithmetic type, if gradients flow."""
-    x = source.tensor
-    if function is None or function is conj:
-        return source._replace(entry=source.entry._replace(is_conjugated=function is conj))
-    if not callable(function):
-        raise OperandError(f"{op}: each of unary must be an elementwise function or None, got {function!r}")
-    trace = Trace()
-    result = function(trace.symbol(trace.expression(x)))
-    value: Expression | None = trace.expression(result) if type(result) is Symbol else None
-    used = [trace.operands[each.number] for each in leaves_of((value,))] if value else []
-    if not value or used[0] is not x or any(isinstance(each, Tensor) for each in used[1:]):
-        raise OperandError(
-            f"{op}: a function in unary must depend on its operand, and on no other tensor; make that an "
-            "operand"
-        )
-    return _Source(x, source.entry._replace(function=value), used[1:])
 
 
 class Call:
@@ -151,7 +56,7 @@ class Call:
             for each in (*operands, *ending[:2])
             if each is not None and not isinstance(each, Tensor)
         ]
-        sources = self._sources(operands, terms, options, numbers)
+        sources = sources_of(op, self.equation, self.device, operands, terms, options, numbers)
 
         formats = [each.format for each, x in zip(sources, operands, strict=True) if isinstance(x, Tensor)]
         formats += [] if ending.addend is None else [ending.addend.dtype]
@@ -174,7 +79,10 @@ class Call:
             )
         )
         self._total = real_part(arithmetic_format(sources[0].format) if self._only_moves else total)
-        self.sources = [self._ready(each, precision) for each in sources]
+        self.sources = [
+            with_compute(each, precision, self.equation.output, is_tracked=self._is_tracked)
+            for each in sources
+        ]
 
         self.element_bytes = arithmetic_format(total).storage_bits // 8
         limit, is_sequential = options.workspace_limit, total is not arithmetic_format(total)
@@ -226,49 +134,6 @@ class Call:
                         f"{self.op}: label '{self.equation.names[label]}' has size "
                         f"{self.equation.sizes[label]} in the operands and {size} in {name}"
                     )
-
-    def _sources(
-        self, operands: Sequence[Any], terms: Sequence[Labels], options: Options, numbers: Sequence[type]
-    ) -> list[_Source]:
-        functions = [None] * len(operands) if options.functions is None else options.functions
-        if not isinstance(functions, list | tuple) or len(functions) != len(operands):
-            raise ArgumentError(
-                f"{self.op}: unary must be a list of {len(operands)}: a function or None for each operand"
-            )
-        sources = []
-        for x, term, own, function in zip(operands, self.equation.inputs, terms, functions, strict=True):
-            if isinstance(x, Tensor):
-                # A block tensor's diagonal is a copy in float32, which would round what float64 holds.
-                is_wide = (
-                    isinstance(x.dtype, BlockFormat) and len(set(term)) < len(term) and _has_float64(operands)
-                )
-                tensor = x if term == own else _distinct(astype(x, float64) if is_wide else x, term, own)
-            else:
-                formats = [each.dtype for each in operands if isinstance(each, Tensor)]
-                tensor = creation.full(
-                    (), x, arithmetic_format(promote(formats, numbers)), device=self.device
-                )
-            source = _Source(tensor, Entry(own))
-            sources.append(source if function is None else _with_function(self.op, source, function))
-        return sources
-
-    def _ready(self, source: _Source, precision: Precision) -> _Source:
-        """With its `compute=`. A block format's blocks run along the last label that is summed."""
-        x, entry, has_blocks = source.tensor, source.entry, isinstance(precision.compute, BlockFormat)
-        if entry.function and (self._is_tracked or has_blocks):
-            x, entry = (
-                apply(fused((stored_as(entry.function, entry.function.wide),)), (x, *source.numbers)),
-                entry._replace(function=None),
-            )
-            source = _Source(x, entry)
-        if not has_blocks:
-            return (
-                source._replace(entry=entry._replace(compute=precision.compute))
-                if precision.compute
-                else source
-            )
-        summed = [label for label in entry.labels if label not in self.equation.output]
-        return _Source(precision.blocked(x, entry.labels.index(max(summed)) if summed else -1), entry)
 
     def _check_room(self, limit: int | None) -> None:
         largest = max(self.route.legs[:-1], key=lambda leg: leg.size)

@@ -9,8 +9,9 @@ from anyfloat.errors import AxisError, ShapeError
 from anyfloat.formats import FormatLike
 from anyfloat.layout import Shape, broadcast_shapes, normalize_axes
 from anyfloat.ops.contraction import tracing
-from anyfloat.ops.contraction.calls import Ending, Options, contract
+from anyfloat.ops.contraction.calls import contract
 from anyfloat.ops.contraction.notation import Spec
+from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.parts import conj
 from anyfloat.ops.precision import Precision
 from anyfloat.ops.shapes import permute_dims

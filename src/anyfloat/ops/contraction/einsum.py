@@ -8,7 +8,8 @@ from anyfloat.core.tensor import Tensor, check_choice
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import FormatLike
 from anyfloat.ops.contraction import notation, tracing
-from anyfloat.ops.contraction.calls import Ending, Options, contract
+from anyfloat.ops.contraction.calls import contract
+from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.contraction.plans import EinsumPlan
 from anyfloat.ops.contraction.routes import as_search
 from anyfloat.ops.precision import Precision

@@ -18,8 +18,9 @@ from anyfloat.formats import BlockFormat
 from anyfloat.kernels.methods import methods_for
 from anyfloat.kernels.problems import Contraction
 from anyfloat.ops.contraction import tracing
-from anyfloat.ops.contraction.calls import Call, Ending, Options
+from anyfloat.ops.contraction.calls import Call
 from anyfloat.ops.contraction.notation import Spec
+from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.contraction.steps import Step
 from anyfloat.ops.creation import zeros
 from anyfloat.runtime import disk_cache, log

@@ -1,0 +1,55 @@
+"""The keywords of a contraction, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from anyfloat.core import writes
+from anyfloat.core.apply import as_operand
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, ShapeError
+from anyfloat.ops.precision import Precision
+
+
+class Options(NamedTuple):
+    """What stays the same from one call of a plan to the next."""
+
+    precision: Precision
+    search: Any = "auto"
+    functions: Sequence[Callable[[Tensor], Tensor] | None] | None = None
+    workspace_limit: int | None = None
+
+
+class Ending(NamedTuple):
+    """None stands for an `alpha` of 1, and for the `beta` and the addend of a `beta` of 0."""
+
+    alpha: Any = None
+    beta: Any = None
+    addend: Tensor | None = None
+    out: Tensor | None = None
+
+    @staticmethod
+    def of(op: str, alpha: Any, beta: Any, addend: Any, out: Tensor | None) -> Ending:
+        if out is not None:
+            writes.check_writable(op, out)
+        alpha, beta = _factor(op, "alpha", alpha, 1), _factor(op, "beta", beta, 0)
+        if beta is None:
+            return Ending(alpha, None, None, out)
+        addend = out if addend is None else as_operand(op, addend)
+        if not isinstance(addend, Tensor):
+            raise ArgumentError(
+                f"{op}: beta is not 0, so it needs a tensor as addend= or out=; got {addend!r}"
+            )
+        return Ending(alpha, beta, addend, out)
+
+    @property
+    def operands(self) -> list[Any]:
+        return [each for each in self[:3] if each is not None]
+
+
+def _factor(op: str, name: str, given: Any, neutral: int) -> Any:
+    factor = as_operand(op, given)
+    if isinstance(factor, Tensor) and factor.ndim:
+        raise ShapeError(f"{op}: {name} must be one number, got shape {factor.shape}; make it an operand")
+    return None if not isinstance(factor, Tensor) and factor == neutral else factor

@@ -1,0 +1,126 @@
+"""The operands of a contraction as its steps take them: with distinct labels, a function and a `compute=`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from anyfloat.core.apply import apply
+from anyfloat.core.elementwise import fused
+from anyfloat.core.expressions import Expression, leaves_of, stored_as
+from anyfloat.core.symbols import Symbol, Trace
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, OperandError
+from anyfloat.formats import (
+    BlockFormat,
+    Format,
+    arithmetic_format,
+    float64,
+    promote,
+    real_part,
+)
+from anyfloat.ops import creation
+from anyfloat.ops.arranging import diagonal
+from anyfloat.ops.casts import astype
+from anyfloat.ops.contraction.notation import Labels
+from anyfloat.ops.contraction.options import Options
+from anyfloat.ops.contraction.steps import Entry
+from anyfloat.ops.parts import conj
+from anyfloat.ops.precision import Precision
+from anyfloat.ops.shapes import moveaxis
+from anyfloat.runtime.devices import Device
+
+
+class Source(NamedTuple):
+    tensor: Tensor
+    entry: Entry
+    #: Those of its function.
+    numbers: Sequence[Any] = ()
+
+    @property
+    def format(self) -> Format:
+        return self.entry.function.format if self.entry.function else self.tensor.dtype
+
+
+def _distinct(x: Tensor, term: Labels, own: Labels) -> Tensor:
+    """The view whose axes have an operand's own labels."""
+    labels = list(term)
+    for label in own:
+        while labels.count(label) > 1:
+            first = labels.index(label)
+            second = labels.index(label, first + 1)
+            x = moveaxis(diagonal(x, 0, first, second), -1, first)
+            del labels[second]
+    return x[tuple(slice(None) if label in own else 0 for label in labels)]
+
+
+def _has_float64(operands: Sequence[Any]) -> bool:
+    return any(
+        real_part(arithmetic_format(each.dtype)) is float64 for each in operands if isinstance(each, Tensor)
+    )
+
+
+def _with_function(op: str, source: Source, function: Any) -> Source:
+    """It is applied as the operand is read; or beforehand, in the arithmetic type, if gradients flow."""
+    x = source.tensor
+    if function is None or function is conj:
+        return source._replace(entry=source.entry._replace(is_conjugated=function is conj))
+    if not callable(function):
+        raise OperandError(f"{op}: each of unary must be an elementwise function or None, got {function!r}")
+    trace = Trace()
+    result = function(trace.symbol(trace.expression(x)))
+    value: Expression | None = trace.expression(result) if type(result) is Symbol else None
+    used = [trace.operands[each.number] for each in leaves_of((value,))] if value else []
+    if not value or used[0] is not x or any(isinstance(each, Tensor) for each in used[1:]):
+        raise OperandError(
+            f"{op}: a function in unary must depend on its operand, and on no other tensor; make that an "
+            "operand"
+        )
+    return Source(x, source.entry._replace(function=value), used[1:])
+
+
+def sources_of(
+    op: str,
+    equation: Equation,
+    device: Device,
+    operands: Sequence[Any],
+    terms: Sequence[Labels],
+    options: Options,
+    numbers: Sequence[type],
+) -> list[Source]:
+    functions = [None] * len(operands) if options.functions is None else options.functions
+    if not isinstance(functions, list | tuple) or len(functions) != len(operands):
+        raise ArgumentError(
+            f"{op}: unary must be a list of {len(operands)}: a function or None for each operand"
+        )
+    sources = []
+    for x, term, own, function in zip(operands, equation.inputs, terms, functions, strict=True):
+        if isinstance(x, Tensor):
+            # A block tensor's diagonal is a copy in float32, which would round what float64 holds.
+            is_wide = (
+                isinstance(x.dtype, BlockFormat) and len(set(term)) < len(term) and _has_float64(operands)
+            )
+            tensor = x if term == own else _distinct(astype(x, float64) if is_wide else x, term, own)
+        else:
+            formats = [each.dtype for each in operands if isinstance(each, Tensor)]
+            tensor = creation.full((), x, arithmetic_format(promote(formats, numbers)), device=device)
+        source = Source(tensor, Entry(own))
+        sources.append(source if function is None else _with_function(op, source, function))
+    return sources
+
+
+def with_compute(source: Source, precision: Precision, output: Labels, *, is_tracked: bool) -> Source:
+    """With its `compute=`. A block format's blocks run along the last label that is summed."""
+    x, entry, has_blocks = source.tensor, source.entry, isinstance(precision.compute, BlockFormat)
+    if entry.function and (is_tracked or has_blocks):
+        x, entry = (
+            apply(fused((stored_as(entry.function, entry.function.wide),)), (x, *source.numbers)),
+            entry._replace(function=None),
+        )
+        source = Source(x, entry)
+    if not has_blocks:
+        return (
+            source._replace(entry=entry._replace(compute=precision.compute)) if precision.compute else source
+        )
+    summed = [label for label in entry.labels if label not in output]
+    return Source(precision.blocked(x, entry.labels.index(max(summed)) if summed else -1), entry)

@@ -15,9 +15,11 @@ from tests.table.others import OTHERS, WRITES
 from tools.support_table import with_ops
 
 #: Public functions that take no tensor to compute on, or that other tests put every format through.
-NOT_OPS = "arange empty eye full linspace ones zeros fft.fftfreq fft.rfftfreq from_dlpack load save broadcast_shapes "
-NOT_OPS += "can_cast dtype finfo iinfo isdtype result_type __array_namespace_info__ devices synchronize get_num_threads "
-NOT_OPS += "set_num_threads explain fuse grad value_and_grad no_grad sweep"
+NOT_OPS = """
+arange empty eye full linspace ones zeros fft.fftfreq fft.rfftfreq from_dlpack load save broadcast_shapes
+can_cast dtype finfo iinfo isdtype result_type __array_namespace_info__ devices synchronize get_num_threads
+set_num_threads explain fuse grad value_and_grad no_grad sweep
+"""
 
 
 def test_no_op_is_left_out():
@@ -45,7 +47,7 @@ def test_an_op_gives_what_it_does_on_the_same_values_held_wide(call, format, dev
     matrix = np.eye(3) if format.kind == "b" else np.array([[4, 1, 1], [1, 2, 1], [1, 1, 2]])
     x = af.asarray(matrix.astype(np.float32), format, device=device)
     if format.kind not in call.kinds:
-        with pytest.raises(TypeError, match="real|imaginary") as caught:
+        with pytest.raises(TypeError, match=r"real|imaginary") as caught:
             call.function(x)
         assert isinstance(caught.value, af.Error)
         return

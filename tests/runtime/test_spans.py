@@ -20,7 +20,7 @@ any_stream = st.integers(0, STREAMS - 1)
 
 @pytest.fixture(autouse=True)
 def _quick_collections():
-    """The allocator collects garbage whenever it is full, and need not walk all that other tests have left."""
+    """The allocator collects garbage when it is full, and need not walk what other tests have left."""
     gc.freeze()
     yield
     gc.unfreeze()

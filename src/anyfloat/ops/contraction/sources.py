@@ -22,7 +22,7 @@ from anyfloat.formats import (
 from anyfloat.ops import creation
 from anyfloat.ops.arranging import diagonal
 from anyfloat.ops.casts import astype
-from anyfloat.ops.contraction.notation import Labels
+from anyfloat.ops.contraction.notation import Equation, Labels
 from anyfloat.ops.contraction.options import Options
 from anyfloat.ops.contraction.steps import Entry
 from anyfloat.ops.parts import conj

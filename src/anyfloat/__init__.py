@@ -6,7 +6,9 @@
 (bfloat16, 34)
 """
 
+from importlib import import_module
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING
 
 from anyfloat import fft, linalg, memory, random
 from anyfloat._version import __version__
@@ -15,6 +17,7 @@ from anyfloat.errors import (
     AllocationError,
     ArgumentError,
     AxisError,
+    CaptureError,
     DeviceError,
     Error,
     ExchangeError,
@@ -221,6 +224,7 @@ __all__ = [
     "ArgumentError",
     "AxisError",
     "BlockFormat",
+    "CaptureError",
     "ComplexFormat",
     "DeviceError",
     "EinsumPlan",
@@ -401,12 +405,14 @@ __all__ = [
     "negative",
     "newaxis",
     "nextafter",
+    "nn",
     "no_grad",
     "nonzero",
     "not_equal",
     "nvfp4",
     "ones",
     "ones_like",
+    "optim",
     "pad",
     "permute_dims",
     "pi",
@@ -478,3 +484,14 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+
+if TYPE_CHECKING:
+    from anyfloat import nn, optim
+else:
+
+    def __getattr__(name: str) -> object:
+        """These are imported when they are first used, which keeps `import anyfloat` quick."""
+        if name in ("nn", "optim"):
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -59,5 +59,9 @@ class GradientError(Error, RuntimeError, ValueError):
     """A gradient cannot be recorded or computed."""
 
 
+class CaptureError(Error, RuntimeError):
+    """A function does something that `jit` could not replay."""
+
+
 class KernelError(Error, TypeError):
     """A kernel breaks a rule of the kernel language."""

@@ -37,11 +37,13 @@ class Tensor(View):
     2
     """
 
-    __slots__ = ("__weakref__", "_record", "_rewrites")
+    __slots__ = ("__weakref__", "_is_parameter", "_record", "_rewrites")
     #: How it was computed, if gradients flow through it.
     _record: Record | None
     #: For a view of another tensor, its storage's `rewrites` when the view was made. Otherwise None.
     _rewrites: int | None
+    #: Set only on an `nn.Parameter`.
+    _is_parameter: bool
     #: Makes `array + tensor` our op and not NumPy's.
     __array_priority__ = 1000
 
@@ -221,8 +223,13 @@ class Tensor(View):
         mT: Tensor
         real: Tensor
         imag: Tensor
-        grad: Tensor | None
         requires_grad: bool
+
+        @property
+        def grad(self) -> Tensor | None: ...
+
+        @grad.setter
+        def grad(self, gradient: Tensor | None) -> None: ...
 
 
 class _NoBlocks(OperandError, AttributeError):

@@ -135,6 +135,8 @@ def detach(x: Tensor) -> Tensor:
 def duplicate(x: Tensor, memo: dict[int, object]) -> Tensor:
     """`copy.deepcopy`: a tensor of its own, which is a leaf if gradients flow through `x`."""
     result = copies.copy(detach(x))
+    if hasattr(x, "_is_parameter"):
+        result._is_parameter = True
     return tape.make_leaf(result) if x._record else result
 
 

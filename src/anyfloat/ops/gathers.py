@@ -21,7 +21,7 @@ from anyfloat.formats import BlockFormat, arithmetic_format, catalogue, int64, p
 from anyfloat.kernels.problems import Index, Operand
 from anyfloat.layout import Layout, Shape, broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Extreme
-from anyfloat.ops import creation
+from anyfloat.ops import creation, custom
 from anyfloat.ops.blocks import quantize
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
@@ -76,7 +76,7 @@ class _Gather(Operation):
             total = creation.zeros(spec.shape, gradient.dtype, device=gradient.device)
             with tape.recording(False):
                 add_at(self.name, total, indices, gradient)
-            link(
+            custom.record(
                 self.name,
                 total,
                 (gradient,),
@@ -98,13 +98,6 @@ class _Scatter(Operation):
             self.name, [shape_of(x.layout[len(indices) :]), *(shape_of(each.layout) for each in indices)]
         )
         plan.problems.append(_problem(self.name, values, x, indices, shape, writes=True))
-
-
-def link(name: str, result: Tensor, operands: Sequence[Any], function: Any, saved: Sequence[Any]) -> None:
-    """As `tape.link`, for a derivative that needs tensors which must not change meanwhile."""
-    parents = [tape.record_of(name, each) for each in operands]
-    if any(parents) and result.dtype.kind in "fc":
-        result._record = tape.Record(name, result._spec, parents, function, saved)
 
 
 def check_range(op: str, index: Tensor, size: int, axis: int) -> None:

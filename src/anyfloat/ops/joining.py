@@ -14,6 +14,7 @@ from anyfloat.errors import ArgumentError, DeviceError, OperandError, ShapeError
 from anyfloat.formats import float32, promote
 from anyfloat.layout import Shape
 from anyfloat.ops.creation import zeros
+from anyfloat.ops.custom import Pieces, piece
 from anyfloat.ops.shapes import along, as_axis, broadcast_to, expand_dims, reshape, resized
 from anyfloat.runtime.views import dense_spec
 
@@ -56,37 +57,20 @@ def join(op: str, parts: Sequence[Tensor], axis: int) -> Tensor:
     return tape.link(op, result, parts, lambda gradient: _cut(op, gradient, axis, places))
 
 
-class _Pieces(Tensor):
-    """The gradients of some parts of a tensor, by where each begins.
-
-    To the tape it is an empty gradient, and adding two only gathers their pieces. So the gradient of the
-    whole is put together once, however many parts there are.
-    """
-
-    __slots__ = ("pieces",)
-    pieces: dict[int, Tensor]
-
-    def __add__(self, other: Any) -> Tensor:
-        self.pieces.update(other.pieces)
-        return self
-
-
 def _piece(axis: int, place: slice | int, gradient: Tensor) -> tuple[Tensor]:
-    result = object.__new__(_Pieces)
-    result._spec, result._record, result._rewrites = dense_spec(float32, (0,), gradient.device), None, None
-    result.pieces = (
-        {place: expand_dims(gradient, axis)} if isinstance(place, int) else {place.start: gradient}
+    """Under the index where it begins. The gradient of the whole is put together once, from all parts'."""
+    return (
+        piece(place, expand_dims(gradient, axis)) if isinstance(place, int) else piece(place.start, gradient)
     )
-    return (result,)
 
 
-def _assembled(op: str, shape: Shape, axis: int, gathered: _Pieces) -> tuple[Tensor]:
+def _assembled(op: str, shape: Shape, axis: int, gathered: Pieces) -> tuple[Tensor]:
     some, end = next(iter(gathered.pieces.values())), 0
     zero, parts = zeros((), some.dtype, device=some.device), []
-    for start, piece in sorted(gathered.pieces.items()):
+    for start, part in sorted(gathered.pieces.items()):
         parts += [broadcast_to(zero, resized(shape, axis, start - end))] if start > end else []
-        parts.append(piece)
-        end = start + piece.shape[axis]
+        parts.append(part)
+        end = start + part.shape[axis]
     return (join(op, [*parts, broadcast_to(zero, resized(shape, axis, shape[axis] - end))], axis),)
 
 

@@ -21,7 +21,8 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
     copies.copy_planes(dense, x)
     spec, contents = dense._spec, [arrays.to_numpy(buffer).tobytes() for buffer in buffers]
     layout = [tuple(axis) for axis in spec.layout]
-    return restore, (spec.format, layout, spec.device, spec.whole_blocks, contents, x.requires_grad)
+    arguments = (spec.format, layout, spec.device, spec.whole_blocks, contents, x.requires_grad)
+    return restore, arguments, (None, {"_is_parameter": True}) if hasattr(x, "_is_parameter") else None
 
 
 def restore(

@@ -32,6 +32,8 @@ class Precision(NamedTuple):
     accumulate: Format | None = None
     #: What errors call the op that was given them.
     op: str = ""
+    #: For a product under `autocast`, what the gradient of its result is rounded to.
+    gradient: Format | None = None
 
     @staticmethod
     def of(op: str, *given: FormatLike | None) -> Precision:

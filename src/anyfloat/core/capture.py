@@ -1,0 +1,74 @@
+"""What code that has state on the host tells `jit`, so that a replay stays true.
+
+Outside `jit` it costs next to nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from anyfloat.errors import CaptureError
+from anyfloat.runtime.plans import listening
+
+
+class Recorder(Protocol):
+    #: What each guard gave, and the functions that are called before each replay, in order.
+    guards: list[tuple[Callable[[], Any], Any]]
+    effects: list[Callable[[], object]]
+
+    def moved(self, work: Callable[[int, int], object], source: Any, target: Any) -> None:
+        """Note a copy from the host to a device.
+
+        `work` takes the address to write to, and the one to read.
+        """
+
+
+_recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+current = _recorder.get
+
+
+@contextmanager
+def recording(recorder: Recorder | None) -> Iterator[None]:
+    token = _recorder.set(recorder)
+    try:
+        yield
+    finally:
+        _recorder.reset(token)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """For work that is done once and is no part of a step, such as making an optimizer's state."""
+    if current() is None:
+        yield
+        return
+    with recording(None), listening(None):
+        yield
+
+
+def guard(getter: Callable[[], Any]) -> Any:
+    """`getter()`. A capture is replayed only while that stays equal."""
+    value = getter()
+    if recorder := current():
+        recorder.guards.append((getter, value))
+    return value
+
+
+def on_host(effect: Callable[[], object]) -> None:
+    """Call a function now, and again before each replay. It must not use what the step computes."""
+    if recorder := current():
+        recorder.effects.append(effect)
+    with paused():
+        effect()
+
+
+def refuse_reading(what: str) -> None:
+    if current():
+        raise CaptureError(
+            f"jit: {what} inside the function, and a replay would keep to the first value. Return the tensor "
+            "and "
+            "read it outside, and use `where` in place of `if` and of masks"
+        )

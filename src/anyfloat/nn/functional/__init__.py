@@ -1,0 +1,1 @@
+"""The functions behind the layers, in PyTorch's spelling."""

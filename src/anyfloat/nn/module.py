@@ -1,0 +1,351 @@
+"""`Module`: a tree of parameters, buffers and other modules, with PyTorch's methods and state-dict keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+from anyfloat.core import capture, tape, writes
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, FormatError, OperandError
+from anyfloat.formats import BlockFormat, Format, FormatLike, float32, gradient_format
+from anyfloat.formats import dtype as resolve_format
+from anyfloat.nn.parameter import Parameter, parameter
+from anyfloat.ops.casts import astype
+from anyfloat.ops.creation import asarray
+from anyfloat.runtime.devices import Device, DeviceLike, resolve
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def format_for(format: FormatLike | None, rank: int, *, is_parameter: bool) -> Format:
+    """What a float tensor of a module in some format is kept in.
+
+    A block format is for matrices. Buffers hold running statistics, which under 16 bits would never move.
+    """
+    chosen = float32 if format is None else resolve_format(format)
+    if chosen.kind not in "fc":
+        raise FormatError(f"a module's format must be a float, complex or block format, got {chosen}")
+    is_spared = (
+        rank < 2 or not is_parameter
+        if isinstance(chosen, BlockFormat)
+        else not is_parameter and chosen.bits < 16
+    )
+    return float32 if is_spared else chosen
+
+
+class Module:
+    """The base of layers and models. Parameters and modules that are set as attributes are registered.
+
+    >>> import anyfloat as af
+    >>> class Scale(af.nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.factor = af.nn.Parameter(af.full(2, 3.0))
+    ...
+    ...     def forward(self, x):
+    ...         return x * self.factor
+    >>> model = Scale().to("bf16")
+    >>> model(af.ones(2, dtype="bf16")), list(model.state_dict())
+    (Tensor([3., 3.], dtype=bfloat16, requires_grad=True), ['factor'])
+    """
+
+    _parameters: dict[str, Tensor | None]
+    _buffers: dict[str, Tensor | None]
+    _modules: dict[str, Module | None]
+    #: The buffers that are left out of the state dict.
+    _transient: set[str]
+    #: How often it has been given another member. With `_training`, it is what a replay depends on.
+    _changes: int
+    _training: bool
+
+    def __init__(self) -> None:
+        vars(self).update(
+            _parameters={}, _buffers={}, _modules={}, _transient=set(), _changes=0, _training=True
+        )
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        raise OperandError(f"{type(self).__name__} has no forward method; define one")
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if capture.current():
+            capture.guard(lambda: (self._training, self._changes))
+        return self.forward(*arguments, **keywords)
+
+    @property
+    def training(self) -> bool:
+        return bool(capture.guard(lambda: self._training)) if capture.current() else self._training
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Members are plain attributes too, so that reading one costs nothing."""
+        own = vars(self)
+        if "_modules" not in own:
+            if isinstance(value, Parameter | Module):
+                raise OperandError(f"{type(self).__name__}: call super().__init__() before setting {name}")
+        elif isinstance(value, Parameter):
+            self._register(self._parameters, name, value)
+        elif isinstance(value, Module):
+            self._register(self._modules, name, value)
+        elif name in self._buffers and (value is None or isinstance(value, Tensor)):
+            self._register(self._buffers, name, value)
+        elif group := next(
+            (each for each in (self._parameters, self._buffers, self._modules) if name in each), None
+        ):
+            if value is not None:
+                raise OperandError(
+                    f"{type(self).__name__}.{name} cannot become a {type(value).__name__}; wrap a tensor in "
+                    "nn.Parameter, "
+                    f"or write into it with {name}[...] = value"
+                )
+            self._register(group, name, None)
+        elif not name.startswith("_") and name != "training":
+            own["_changes"] += 1
+        object.__setattr__(self, "_training" if name == "training" else name, value)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        self._register({}, name, None)
+        del vars(self)[name]
+
+    def _register(self, group: dict[str, Any], name: str, value: Any) -> None:
+        if not isinstance(name, str) or not name or "." in name:
+            raise ArgumentError(
+                f"{type(self).__name__}: a member's name must be text with no '.', got {name!r}"
+            )
+        for other in (self._parameters, self._buffers, self._modules):
+            if other is not group:
+                other.pop(name, None)
+        group[name] = vars(self)[name] = value
+        self._changes += 1
+
+    def register_parameter(self, name: str, param: Tensor | None) -> None:
+        if param is not None and not isinstance(param, Parameter):
+            raise OperandError(
+                f"register_parameter: {name} must be an nn.Parameter or None, got {type(param).__name__}"
+            )
+        self._register(self._parameters, name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """State that is not trained. Unless it is `persistent`, it is left out of the state dict."""
+        if tensor is not None and not isinstance(tensor, Tensor):
+            raise OperandError(
+                f"register_buffer: {name} must be a tensor or None, got {type(tensor).__name__}"
+            )
+        self._register(self._buffers, name, tensor)
+        (self._transient.discard if persistent else self._transient.add)(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        if module is not None and not isinstance(module, Module):
+            raise OperandError(
+                f"add_module: {name} must be an nn.Module or None, got {type(module).__name__}"
+            )
+        self._register(self._modules, name, module)
+
+    def _new_parameter(self, values: Tensor, format: FormatLike | None) -> Tensor:
+        """From wide initial values, for a layer's `dtype=`."""
+        return parameter(astype(values, format_for(format, values.ndim, is_parameter=True), copy=False))
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return iter(
+            {id(each): (name, each) for name, each in self._modules.items() if each is not None}.values()
+        )
+
+    def children(self) -> Iterator[Module]:
+        return (each for _, each in self.named_children())
+
+    def named_modules(self, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, Module]]:
+        seen, pending = set[int](), [(prefix, self)]
+        while pending:
+            name, module = pending.pop()
+            if not (remove_duplicate and id(module) in seen):
+                seen.add(id(module))
+                yield name, module
+                pending += [
+                    (_joined(name, own), each)
+                    for own, each in reversed(module._modules.items())
+                    if each is not None
+                ]
+
+    def modules(self) -> Iterator[Module]:
+        return (each for _, each in self.named_modules())
+
+    def get_submodule(self, target: str) -> Module:
+        if (found := dict(self.named_modules(remove_duplicate=False)).get(target)) is None:
+            raise ArgumentError(f"get_submodule: {type(self).__name__} has no module {target!r}")
+        return found
+
+    def _named(self, group: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Tensor]]:
+        seen = set[int]()
+        for path, module in self.named_modules(prefix) if recurse else [(prefix, self)]:
+            for name, tensor in getattr(module, group).items():
+                if tensor is not None and id(tensor) not in seen:
+                    seen.add(id(tensor))
+                    yield _joined(path, name), tensor
+
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        return self._named("_parameters", prefix, recurse)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (each for _, each in self.named_parameters(recurse=recurse))
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        return self._named("_buffers", prefix, recurse)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (each for _, each in self.named_buffers(recurse=recurse))
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call a function on each module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        self._training = bool(mode)
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for each in self.parameters():
+            each.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for each in self.parameters():
+            if set_to_none:
+                each.grad = None
+            elif each.grad is not None:
+                each.grad[...] = 0
+
+    def to(self, *arguments: Any, dtype: FormatLike | None = None, device: DeviceLike = None) -> Self:
+        """Convert the float parameters and buffers to a format, move all to a device, or both, in place.
+
+        A block format is for matrices, and buffers stay at 16 bits or more; the rest are then float32.
+        Parameters stay the same objects. If it fails, nothing is changed.
+        """
+        for each in arguments:
+            if isinstance(each, Device) or (
+                isinstance(each, str) and each.partition(":")[0] in ("cpu", "cuda", "hip", "webgpu")
+            ):
+                device = each
+            else:
+                dtype = resolve_format(each)
+        place, changes = None if device is None else resolve(device), []
+        for tensors, is_parameter in ((self.parameters(), True), (self.buffers(), False)):
+            for x in tensors:
+                is_converted = dtype is not None and x.dtype.kind in ("f", resolve_format(dtype).kind)
+                format = format_for(dtype, x.ndim, is_parameter=is_parameter) if is_converted else x.dtype
+                if format is not x.dtype or (place or x.device) is not x.device:
+                    changes.append((x, _converted(x, format, place or x.device)))
+        for old, new in changes:
+            old._spec, old._storages, old._fields, old._record = (
+                new._spec,
+                new._storages,
+                new._fields,
+                new._record,
+            )
+        for module in self.modules() if changes else ():
+            module._changes += 1
+        return self
+
+    def _state(self, prefix: str = "") -> dict[str, Tensor]:
+        return {
+            prefix + _joined(path, name): tensor
+            for path, module in self.named_modules(remove_duplicate=False)
+            for name, tensor in (module._parameters | module._buffers).items()
+            if tensor is not None and name not in module._transient
+        }
+
+    def state_dict(self, *, prefix: str = "") -> dict[str, Tensor]:
+        """The parameters and buffers by their dotted names.
+
+        They share the module's memory, and `af.save` takes them.
+        """
+        return {name: tensor.detach() for name, tensor in self._state(prefix).items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+        """Copy values in, converting them to each tensor's format and device.
+
+        If it raises, nothing is changed.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise OperandError(
+                f"load_state_dict: expected a dict of tensors, got {type(state_dict).__name__}; see "
+                "anyfloat.load"
+            )
+        own = self._state()
+        keys = IncompatibleKeys(
+            [name for name in own if name not in state_dict], [name for name in state_dict if name not in own]
+        )
+        given = {name: asarray(state_dict[name]).detach() for name in own if name in state_dict}
+        faults = [
+            f"{what} {_listed(names)}"
+            for what, names in zip(("missing", "unexpected"), keys, strict=True)
+            if names and strict
+        ]
+        faults += [
+            f"{name} has shape {x.shape}, and the module's {own[name].shape}"
+            for name, x in given.items()
+            if x.shape != own[name].shape
+        ]
+        faults += [
+            f"{name} is {x.dtype}, and the module's {own[name].dtype}"
+            for name, x in given.items()
+            if x.dtype.kind == "c" != own[name].dtype.kind
+        ]
+        if faults:
+            raise ArgumentError(
+                f"load_state_dict: {type(self).__name__} is unchanged, since: {'; '.join(faults[:12])}"
+            )
+        for name in given:
+            writes.check_writable(f"load_state_dict: {name}", own[name])
+        # A value on the module's own memory might be written over before it is read.
+        storages = {id(each._storages[0]) for each in own.values()}
+        given = {name: x.copy() if id(x._storages[0]) in storages else x for name, x in given.items()}
+        with tape.recording(False):
+            for name, x in given.items():
+                own[name][...] = _moved(x, own[name].dtype, own[name].device)
+        return keys
+
+    def extra_repr(self) -> str:
+        """A layer's arguments, for `repr`."""
+        return ""
+
+    def __repr__(self) -> str:
+        extra = self.extra_repr()
+        if not self._modules:
+            return f"{type(self).__name__}({extra})"
+        lines = [extra] * bool(extra) + [f"({name}): {each!r}" for name, each in self._modules.items()]
+        return "{}(\n  {}\n)".format(type(self).__name__, "\n".join(lines).replace("\n", "\n  "))
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(str, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def _moved(x: Tensor, format: Format, device: Device) -> Tensor:
+    """It is converted first, unless its own device cannot hold the new format."""
+    if x.device._holds(format):
+        return astype(x, format, copy=False).to_device(device)
+    return astype(x.to_device(device), format, copy=False)
+
+
+def _converted(x: Tensor, format: Format, device: Device) -> Tensor:
+    result = _moved(x.detach(), format, device).detach()
+    if x.requires_grad:
+        tape.make_leaf(result).grad = (
+            None if x.grad is None else _moved(x.grad, gradient_format(format), device)
+        )
+    return result

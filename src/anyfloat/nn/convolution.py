@@ -1,0 +1,270 @@
+"""Layers that convolve."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+from anyfloat import random
+from anyfloat.core import tape
+from anyfloat.core.tensor import Tensor, as_integer, as_integers, check_choice
+from anyfloat.errors import ArgumentError, ShapeError
+from anyfloat.formats import Format, FormatLike, arithmetic_format, real_part
+from anyfloat.layout import Shape
+from anyfloat.nn.functional.convolution import borders, convolve, convolve_transposed
+from anyfloat.nn.functional.windows import Sizes, as_signal, per_axis
+from anyfloat.nn.module import Module, format_for
+from anyfloat.ops.padding import pad
+from anyfloat.runtime.devices import DeviceLike
+
+#: PyTorch's padding modes, as `pad` calls them.
+_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+class _Convolution(Module):
+    _rank: ClassVar[int]
+    transposed: ClassVar[bool]
+    weight: Tensor
+    bias: Tensor | None
+    padding: Shape | str
+    output_padding: Shape
+    padding_mode: str
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes,
+        dilation: Sizes,
+        groups: int,
+        bias: bool,
+        device: DeviceLike,
+        dtype: FormatLike | None,
+    ) -> None:
+        super().__init__()
+        op = type(self).__name__
+        counts = [
+            as_integer(op, "a number of channels or groups", each)
+            for each in (in_channels, out_channels, groups)
+        ]
+        if min(counts) < 1 or in_channels % groups or out_channels % groups:
+            raise ArgumentError(
+                f"{op}: in_channels and out_channels must be positive multiples of groups, got {in_channels} "
+                f"and {out_channels} with groups={groups}"
+            )
+        self.in_channels, self.out_channels, self.groups = counts
+        self.kernel_size = per_axis(op, "kernel_size", kernel_size, self._rank)
+        self.stride = per_axis(op, "stride", stride, self._rank)
+        self.dilation = per_axis(op, "dilation", dilation, self._rank)
+        first, second = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        shape, format = (first, second // groups, *self.kernel_size), format_for(dtype, 2, is_parameter=True)
+        self.weight = self._new_parameter(_drawn(shape, shape, format, device), dtype)
+        self.register_parameter(
+            "bias",
+            self._new_parameter(_drawn((out_channels,), shape, format, device), dtype) if bias else None,
+        )
+
+    def reset_parameters(self) -> None:
+        with tape.recording(False):
+            for each in self.parameters(recurse=False):
+                each[...] = _drawn(each.shape, self.weight.shape, each.dtype, each.device)
+
+    def extra_repr(self) -> str:
+        zeros, ones = (0,) * self._rank, (1,) * self._rank
+        defaults = {"padding": zeros, "dilation": ones, "output_padding": zeros, "groups": 1}
+        parts = [
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"
+        ]
+        parts += [
+            f"{name}={getattr(self, name)}"
+            for name, default in defaults.items()
+            if getattr(self, name) != default
+        ]
+        parts += ["bias=False"] * (self.bias is None)
+        parts += [f"padding_mode={self.padding_mode}"] * (self.padding_mode != "zeros")
+        return ", ".join(parts)
+
+
+def _drawn(shape: Shape, weight_shape: Shape, format: Format, device: DeviceLike) -> Tensor:
+    bound, wide = math.prod(weight_shape[1:]) ** -0.5, real_part(arithmetic_format(format))
+
+    def part() -> Tensor:
+        return random.uniform(-bound, bound, shape, dtype=wide, device=device)
+
+    return part() + 1j * part() if format.kind == "c" else part()
+
+
+class _Conv(_Convolution):
+    transposed = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+    ) -> None:
+        op = type(self).__name__
+        check_choice(op, "padding_mode", padding_mode, tuple(_MODES))
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, dilation, groups, bias, device, dtype
+        )
+        widths = borders(op, padding, self.kernel_size, self.stride, self.dilation)
+        self.padding = padding if isinstance(padding, str) else tuple(before for before, _ in widths)
+        self.padding_mode, self.output_padding = padding_mode, (0,) * self._rank
+
+    def forward(self, input: Tensor) -> Tensor:
+        op, padding = type(self).__name__, self.padding
+        if self.padding_mode != "zeros":
+            x, widths = (
+                as_signal(op, input, self._rank),
+                borders(op, padding, self.kernel_size, self.stride, self.dilation),
+            )
+            input, padding = (
+                pad(x, [(0, 0)] * (x.ndim - self._rank) + widths, _MODES[self.padding_mode]),
+                "valid",
+            )
+        return convolve(
+            op, self._rank, input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups
+        )
+
+
+class _ConvTranspose(_Convolution):
+    transposed = True
+    padding: Shape
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+    ) -> None:
+        op = type(self).__name__
+        check_choice(op, "padding_mode", padding_mode, ("zeros",))
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, dilation, groups, bias, device, dtype
+        )
+        self.padding, self.padding_mode = per_axis(op, "padding", padding, self._rank, 0), padding_mode
+        self.output_padding = per_axis(op, "output_padding", output_padding, self._rank, 0)
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        op = type(self).__name__
+        extra = self.output_padding if output_size is None else self._padding_for(op, input, output_size)
+        return convolve_transposed(
+            op,
+            self._rank,
+            input,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            extra,
+            self.groups,
+            self.dilation,
+        )
+
+    def _padding_for(self, op: str, input: Tensor, output_size: Sequence[int]) -> Shape:
+        x, sizes = as_signal(op, input, self._rank), as_integers(op, "output_size", output_size)
+        sizes = sizes[-self._rank :] if len(sizes) == x.ndim else sizes
+        ranges = [
+            range(least := (places - 1) * step + (taps - 1) * gap + 1 - 2 * width, least + step)
+            for places, taps, step, gap, width in zip(
+                x.shape[-self._rank :],
+                self.kernel_size,
+                self.stride,
+                self.dilation,
+                self.padding,
+                strict=True,
+            )
+        ]
+        if len(sizes) != self._rank or not all(
+            size in each for size, each in zip(sizes, ranges, strict=True)
+        ):
+            raise ShapeError(
+                f"{op}: for an input of shape {x.shape}, output_size must be from "
+                f"{[each[0] for each in ranges]} "
+                f"to {[each[-1] for each in ranges]}; got {output_size}"
+            )
+        return tuple(size - each.start for size, each in zip(sizes, ranges, strict=True))
+
+
+class Conv1d(_Conv):
+    """`conv1d` with a weight and a bias of its own.
+
+    >>> import anyfloat as af
+    >>> af.nn.Conv1d(2, 4, 3)(af.ones((1, 2, 5))).shape
+    (1, 4, 3)
+    """
+
+    _rank = 1
+
+
+class Conv2d(_Conv):
+    """`conv2d` with a weight and a bias of its own.
+
+    >>> import anyfloat as af
+    >>> af.nn.Conv2d(2, 4, 3)(af.ones((1, 2, 5, 5))).shape
+    (1, 4, 3, 3)
+    """
+
+    _rank = 2
+
+
+class Conv3d(_Conv):
+    """`conv3d` with a weight and a bias of its own.
+
+    >>> import anyfloat as af
+    >>> af.nn.Conv3d(2, 4, 3)(af.ones((1, 2, 5, 5, 5))).shape
+    (1, 4, 3, 3, 3)
+    """
+
+    _rank = 3
+
+
+class ConvTranspose1d(_ConvTranspose):
+    """`conv_transpose1d` with a weight and a bias of its own.
+
+    >>> import anyfloat as af
+    >>> af.nn.ConvTranspose1d(2, 4, 3)(af.ones((1, 2, 5))).shape
+    (1, 4, 7)
+    """
+
+    _rank = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
+    """`conv_transpose2d` with a weight and a bias of its own.
+
+    >>> import anyfloat as af
+    >>> af.nn.ConvTranspose2d(2, 4, 3)(af.ones((1, 2, 5, 5))).shape
+    (1, 4, 7, 7)
+    """
+
+    _rank = 2
+
+
+class ConvTranspose3d(_ConvTranspose):
+    """`conv_transpose3d` with a weight and a bias of its own.
+
+    >>> import anyfloat as af
+    >>> af.nn.ConvTranspose3d(2, 4, 3)(af.ones((1, 2, 5, 5, 5))).shape
+    (1, 4, 7, 7, 7)
+    """
+
+    _rank = 3

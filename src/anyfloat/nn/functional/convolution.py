@@ -1,0 +1,252 @@
+"""Convolutions and their transposes."""
+
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.tensor import Tensor, as_integer, check_choice
+from anyfloat.errors import ArgumentError, ShapeError
+from anyfloat.formats import Format, promote
+from anyfloat.layout import Shape
+from anyfloat.nn.functional.correlation import Correlation
+from anyfloat.nn.functional.windows import Sizes, Window, as_signal, check_fit, per_axis
+from anyfloat.ops import mixed
+from anyfloat.ops.arranging import owning
+from anyfloat.ops.host import check_one_device
+
+
+def borders(
+    op: str, padding: Sizes | str, taps: Shape, strides: Shape, dilations: Shape
+) -> list[tuple[int, int]]:
+    """The widths before and after each axis."""
+    if not isinstance(padding, str):
+        return [(each, each) for each in per_axis(op, "padding", padding, len(taps), 0)]
+    check_choice(op, "padding", padding, ("same", "valid"))
+    if padding == "valid":
+        return [(0, 0)] * len(taps)
+    if max(strides) > 1:
+        raise ArgumentError(
+            f"{op}: padding='same' needs a stride of 1, got {strides}; give the widths instead"
+        )
+    totals = [(size - 1) * dilation for size, dilation in zip(taps, dilations, strict=True)]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+def _checked(
+    op: str, rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, *, is_transposed: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    x, weight = as_signal(op, x, rank), as_tensor(op, weight)
+    if as_integer(op, "groups", groups) < 1:
+        raise ArgumentError(f"{op}: groups must be at least 1, got {groups}")
+    if weight.ndim != rank + 2 or weight.shape[0] % groups or 0 in weight.shape:
+        raise ShapeError(
+            f"{op}: the weight needs {rank + 2} axes that are not empty, the first a multiple of "
+            f"groups={groups}; "
+            f"got shape {weight.shape}"
+        )
+    sides = (weight.shape[1] * groups, weight.shape[0])
+    if x.shape[-rank - 1] != sides[is_transposed]:
+        raise ShapeError(
+            f"{op}: a weight of shape {weight.shape} with groups={groups} takes {sides[is_transposed]} "
+            "channels, "
+            f"and the input of shape {x.shape} has {x.shape[-rank - 1]}; channels come before the spatial "
+            "axes"
+        )
+    check_one_device(op, x, weight)
+    if bias is not None:
+        bias = as_tensor(op, bias)
+        check_one_device(op, x, bias)
+        if bias.shape != (sides[not is_transposed],):
+            raise ShapeError(
+                f"{op}: the bias must have shape ({sides[not is_transposed]},), got {bias.shape}"
+            )
+    return x, weight, bias
+
+
+def _product(
+    correlation: Correlation, x: Tensor, weight: Tensor, bias: Tensor | None, *, is_transposed: bool
+) -> Tensor:
+    def function(format: Format, x: Tensor, weight: Tensor) -> Tensor:
+        method = correlation.signal if is_transposed else correlation.response
+        return method(x, weight, format if bias is None else promote([format, bias.dtype]), bias)
+
+    axes = (1, 0 if is_transposed else 1, 1)
+    if x.ndim == weight.ndim:
+        return mixed.product(function, (x, weight), axes)
+    return owning(mixed.product(function, (x[None], weight), axes)[0])
+
+
+def convolve(
+    op: str,
+    rank: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
+    x, weight, bias = _checked(op, rank, x, weight, bias, groups, is_transposed=False)
+    strides, dilations = per_axis(op, "stride", stride, rank), per_axis(op, "dilation", dilation, rank)
+    widths = borders(op, padding, weight.shape[2:], strides, dilations)
+    windows = tuple(
+        Window(length, (length + sum(pair) - (taps - 1) * gap - 1) // step + 1, taps, step, gap, pair[0])
+        for length, taps, step, gap, pair in zip(
+            x.shape[-rank:], weight.shape[2:], strides, dilations, widths, strict=True
+        )
+    )
+    check_fit(op, windows)
+    return _product(Correlation(op, windows, groups), x, weight, bias, is_transposed=False)
+
+
+def convolve_transposed(
+    op: str,
+    rank: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes,
+    output_padding: Sizes,
+    groups: int,
+    dilation: Sizes,
+) -> Tensor:
+    x, weight, bias = _checked(op, rank, x, weight, bias, groups, is_transposed=True)
+    windows = []
+    for places, taps, step, gap, width, extra in zip(
+        x.shape[-rank:],
+        weight.shape[2:],
+        per_axis(op, "stride", stride, rank),
+        per_axis(op, "dilation", dilation, rank),
+        per_axis(op, "padding", padding, rank, 0),
+        per_axis(op, "output_padding", output_padding, rank, 0),
+        strict=True,
+    ):
+        if extra >= max(step, gap):
+            raise ArgumentError(
+                f"{op}: output_padding must be less than the stride or the dilation, got {extra} with {step} "
+                f"and {gap}"
+            )
+        length = (places - 1) * step + (taps - 1) * gap + 1 - 2 * width + extra
+        if length < 1:
+            raise ShapeError(
+                f"{op}: padding={padding} leaves no output for an input of shape {x.shape}; use less"
+            )
+        windows.append(Window(length, places, taps, step, gap, width))
+    return _product(Correlation(op, tuple(windows), groups), x, weight, bias, is_transposed=True)
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Correlate ([batch,] channels, length) with a weight of (outputs, channels / groups, *kernel).
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.conv1d(af.ones((1, 2, 5)), af.ones((4, 2, 3)), stride=2).shape
+    (1, 4, 2)
+    """
+    return convolve("conv1d", 1, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Correlate ([batch,] channels, height, width) with a weight of (outputs, channels / groups, *kernel).
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.conv2d(af.ones((1, 2, 5, 5)), af.ones((4, 2, 3, 3)), stride=2).shape
+    (1, 4, 2, 2)
+    """
+    return convolve("conv2d", 2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Correlate ([batch,] channels, depth, height, width) with a weight of (outputs, channels / groups,
+    *kernel).
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.conv3d(af.ones((1, 2, 5, 5, 5)), af.ones((4, 2, 3, 3, 3)), stride=2).shape
+    (1, 4, 2, 2, 2)
+    """
+    return convolve("conv3d", 3, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv1d`, with a weight of (channels, outputs / groups, *kernel).
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.conv_transpose1d(af.ones((1, 4, 2)), af.ones((4, 2, 3)), stride=2).shape
+    (1, 2, 5)
+    """
+    return convolve_transposed(
+        "conv_transpose1d", 1, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv2d`, with a weight of (channels, outputs / groups, *kernel).
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.conv_transpose2d(af.ones((1, 4, 2, 2)), af.ones((4, 2, 3, 3)), stride=2).shape
+    (1, 2, 5, 5)
+    """
+    return convolve_transposed(
+        "conv_transpose2d", 2, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv3d`, with a weight of (channels, outputs / groups, *kernel).
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.conv_transpose3d(af.ones((1, 4, 2, 2, 2)), af.ones((4, 2, 3, 3, 3)), stride=2).shape
+    (1, 2, 5, 5, 5)
+    """
+    return convolve_transposed(
+        "conv_transpose3d", 3, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )

@@ -1,0 +1,161 @@
+"""The three products of a convolution. The derivatives of each are the other two.
+
+They relate a signal (batch, channels, lengths), a weight (outputs, channels of a group, taps) and a
+response (batch, outputs, places). Each is an `einsum` on a window view, which the tape never sees.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from anyfloat.core import tape
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import Format, widest_arithmetic
+from anyfloat.nn.functional.windows import Window, Windows, bordered, window_view, windows_of
+from anyfloat.ops import custom, mixed, reductions
+from anyfloat.ops.contraction.einsum import einsum
+from anyfloat.ops.creation import empty
+from anyfloat.ops.parts import conj
+from anyfloat.ops.shapes import reshape
+
+
+class _Phase(NamedTuple):
+    """Every `stride`th element of the signal, which is a convolution of the response with some taps."""
+
+    elements: slice
+    taps: slice
+    #: Over the response.
+    window: Window
+
+
+@lru_cache(maxsize=1024)
+def _phases(window: Window) -> list[_Phase]:
+    phases, common = [], math.gcd(window.stride, window.dilation)
+    for first in range(min(window.stride, window.length)):
+        offsets = [first + window.before - tap * window.dilation for tap in range(window.taps)]
+        taps = [tap for tap, offset in enumerate(offsets) if offset % window.stride == 0]
+        last, count = max(taps, default=0), len(range(first, window.length, window.stride))
+        before = -(offsets[last] // window.stride)
+        phases.append(
+            _Phase(
+                slice(first, None, window.stride),
+                slice(last, None, -window.stride // common),
+                Window(window.places, count, len(taps), 1, window.dilation // common, before),
+            )
+        )
+    return phases
+
+
+def _conjugate(x: Tensor) -> Tensor:
+    return conj(x) if x.dtype.kind == "c" else x
+
+
+def _wide(*operands: Tensor) -> Format:
+    return widest_arithmetic([each.dtype for each in operands])
+
+
+_Slope = Callable[[Tensor, Tensor], Tensor]
+
+
+class Correlation(NamedTuple):
+    op: str
+    windows: Windows
+    groups: int
+
+    def response(self, x: Tensor, weight: Tensor, format: Format, bias: Tensor | None = None) -> Tensor:
+        shape = (x.shape[0], weight.shape[0], *[each.places for each in self.windows])
+        result = empty(shape, format, device=x.device)
+        with tape.recording(False), mixed.choosing(None):
+            self._multiply("ngc{0}{1},goc{1}->ngo{0}", windows_of(x, self.windows), weight, bias, result)
+        return self._recorded(
+            result,
+            (x, weight, bias),
+            lambda gradient, weight: self.signal(gradient, weight, _wide(gradient, weight)),
+            lambda gradient, x: self.weight(x, gradient),
+        )
+
+    def signal(self, y: Tensor, weight: Tensor, format: Format, bias: Tensor | None = None) -> Tensor:
+        """Phase by phase, so that no zero is put between the elements of `y`."""
+        shape = (y.shape[0], weight.shape[1] * self.groups, *[each.length for each in self.windows])
+        result, phases = empty(shape, format, device=y.device), [_phases(each) for each in self.windows]
+        reached = [[phase.window for phase in axis if phase.window.taps] for axis in phases]
+        widths = [
+            (max([0, *(each.before for each in axis)]), max([0, *(each.after for each in axis)]))
+            for axis in reached
+        ]
+        with tape.recording(False), mixed.choosing(None):
+            padded = bordered(y, widths)
+            if list(map(len, reached)) != list(map(len, phases)):
+                result[...] = 0 if bias is None else reshape(bias, (-1, *[1] * len(phases)))
+            for phase in itertools.product(*phases):
+                elements, taps, windows = zip(*phase, strict=True)
+                if all(each.taps for each in windows):
+                    starts = [
+                        slice(width[0] - each.before, None)
+                        for width, each in zip(widths, windows, strict=True)
+                    ]
+                    view = window_view(padded[(..., *starts)], windows)
+                    self._multiply(
+                        "ngo{0}{1},goc{1}->ngc{0}", view, weight[(..., *taps)], bias, result[(..., *elements)]
+                    )
+        return self._recorded(
+            result,
+            (y, weight, bias),
+            lambda gradient, weight: self.response(gradient, weight, _wide(gradient, weight)),
+            lambda gradient, y: self.weight(gradient, y),
+        )
+
+    def weight(self, x: Tensor, y: Tensor) -> Tensor:
+        with tape.recording(False), mixed.choosing(None):
+            grouped = einsum(
+                self._spec("ngc{0}{1},ngo{0}->goc{1}"),
+                self._grouped(windows_of(x, self.windows), 1),
+                self._grouped(y.detach(), 1),
+                dtype=_wide(x, y),
+            )
+            result = reshape(grouped, (y.shape[1], *grouped.shape[2:]))
+        return self._recorded(
+            result,
+            (x, y, None),
+            lambda gradient, y: self.signal(y, gradient, _wide(gradient, y)),
+            lambda gradient, x: self.response(x, gradient, _wide(gradient, x)),
+        )
+
+    def _spec(self, pattern: str) -> str:
+        return pattern.format("xyz"[: len(self.windows)], "ijk"[: len(self.windows)])
+
+    def _grouped(self, x: Tensor, axis: int) -> Tensor:
+        shape = x.shape
+        return reshape(x, (*shape[:axis], self.groups, shape[axis] // self.groups, *shape[axis + 1 :]))
+
+    def _multiply(self, pattern: str, view: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
+        einsum(
+            self._spec(pattern),
+            self._grouped(view, 1),
+            self._grouped(weight.detach(), 0),
+            dtype=out.dtype,
+            beta=int(bias is not None),
+            addend=None if bias is None else reshape(bias, (self.groups, -1, *[1] * len(self.windows))),
+            out=self._grouped(out, 1),
+        )
+
+    def _recorded(
+        self, result: Tensor, operands: tuple[Tensor, Tensor, Tensor | None], *slopes: _Slope
+    ) -> Tensor:
+        """Each factor's slope takes the gradient and the other factor, which is kept only if it is needed."""
+        wanted = [tape.record_of(self.op, each) is not None for each in operands]
+        axes = (0, *range(2, result.ndim))
+
+        def derivative(gradient: Tensor, *others: Tensor | None) -> list[Tensor | None]:
+            return [
+                *(
+                    None if other is None else slope(gradient, _conjugate(other))
+                    for slope, other in zip(slopes, others, strict=True)
+                ),
+                reductions.sum(gradient, axes) if wanted[2] else None,
+            ]
+
+        saved = [operands[1 - n] if wanted[n] else None for n in range(2)]
+        return custom.record(self.op, result, operands, derivative, saved)

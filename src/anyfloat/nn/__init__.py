@@ -1,6 +1,7 @@
 """Layers and models, in PyTorch's spelling."""
 
 from anyfloat.nn import functional
+from anyfloat.nn.cache import KVCache
 from anyfloat.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from anyfloat.nn.module import Module
 from anyfloat.nn.parameter import Parameter
@@ -25,6 +26,7 @@ from anyfloat.nn.pooling import (
     MinPool3d,
     Upsample,
 )
+from anyfloat.nn.rotary import RotaryEmbedding
 
 __all__ = ["Module", "Parameter", "functional"]
 __all__ += [
@@ -54,3 +56,5 @@ __all__ += [
     "MinPool3d",
     "Upsample",
 ]
+
+__all__ += ["KVCache", "RotaryEmbedding"]

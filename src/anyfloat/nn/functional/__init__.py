@@ -1,5 +1,6 @@
 """The functions behind the layers, in PyTorch's spelling."""
 
+from anyfloat.nn.functional.attention import scaled_dot_product_attention
 from anyfloat.nn.functional.convolution import (
     conv1d,
     conv2d,
@@ -29,6 +30,7 @@ from anyfloat.nn.functional.pooling import (
     min_pool2d,
     min_pool3d,
 )
+from anyfloat.nn.functional.rotary import rotary_embedding
 
 __all__: list[str] = []
 __all__ += [
@@ -58,3 +60,5 @@ __all__ += [
     "min_pool2d",
     "min_pool3d",
 ]
+
+__all__ += ["rotary_embedding", "scaled_dot_product_attention"]

@@ -1,0 +1,138 @@
+"""`KVCache`: the keys and values of the tokens so far, for generating text."""
+
+from __future__ import annotations
+
+from anyfloat.core import capture, tape
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.errors import ArgumentError, DeviceError, FormatError, GradientError, ShapeError
+from anyfloat.formats import BlockFormat, FormatLike, promote
+from anyfloat.formats import dtype as resolve_format
+from anyfloat.nn.functional.attention import scaled_dot_product_attention
+from anyfloat.ops.casts import astype
+from anyfloat.ops.creation import zeros
+from anyfloat.ops.host import check_one_device
+
+
+class KVCache:
+    """Keys and values of shape (..., tokens, features), in `dtype` or else in the format that they come in.
+
+    The first `append` makes room for `capacity` tokens, and it grows by as many whenever it is full.
+
+    >>> import anyfloat as af
+    >>> cache, x = af.nn.KVCache(dtype="e4m3"), af.ones((2, 3, 8))
+    >>> cache.attend(x, x, x).shape, cache.append(x, x)[0].shape, cache.length
+    ((2, 3, 8), (2, 6, 8), 6)
+    """
+
+    def __init__(self, capacity: int = 256, *, dtype: FormatLike | None = None) -> None:
+        self._step = as_integer("KVCache", "capacity", capacity)
+        if self._step < 1:
+            raise ArgumentError(f"KVCache: capacity must be at least 1, got {capacity}")
+        self._format = None if dtype is None else resolve_format(dtype)
+        if self._format and (self._format.kind != "f" or len(getattr(self._format, "tile", ())) > 1):
+            raise FormatError(
+                "KVCache: dtype must be a float format, or one with blocks along one axis; got "
+                f"{self._format}"
+            )
+        if isinstance(self._format, BlockFormat) and self._format.tensor_scale:
+            raise FormatError(
+                f"KVCache: {self._format} has one scale for all tokens, which is not known until the last "
+                "has "
+                "come; use a format such as mxfp4"
+            )
+        self._stores: list[Tensor] = []
+        self._length = 0
+        #: How often it has moved to other memory, which a replay must notice.
+        self._moves = 0
+
+    @property
+    def length(self) -> int:
+        """How many tokens it holds."""
+        return int(capture.guard(lambda: (self._length, self._moves))[0])
+
+    def reset(self) -> None:
+        """Forget the tokens, and keep the memory. Views from `append` will be written over."""
+        self._set_length(0)
+
+    def _set_length(self, length: int) -> None:
+        capture.on_host(lambda: setattr(self, "_length", length))
+
+    def append(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Add tokens, and give views of all the keys and all the values."""
+        op = "KVCache.append"
+        new, start = [as_tensor(op, key), as_tensor(op, value)], self.length
+        self._check(op, new, start)
+        end = start + new[0].shape[-2]
+        if not self._stores or not all(map(self._fits, self._stores, new)) or end > self._stores[0].shape[-2]:
+            self._grow(new, start, max(-(-end // self._step), 1) * self._step)
+        for store, x in zip(self._stores, new, strict=True):
+            store[..., start:end, :] = x
+        self._set_length(end)
+        return self._stores[0][..., :end, :], self._stores[1][..., :end, :]
+
+    def attend(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        *,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+    ) -> Tensor:
+        """`append`, and then causal attention of the new tokens to all, in the query's format."""
+        query, start = as_tensor("KVCache.attend", query), self.length
+        keys, values = self.append(key, value)
+        try:
+            result = scaled_dot_product_attention(
+                query,
+                keys,
+                values,
+                attn_mask,
+                is_causal=True,
+                scale=scale,
+                enable_gqa=enable_gqa,
+                query_offset=start,
+            )
+        except Exception:
+            self._set_length(start)
+            raise
+        return astype(result, promote([query.dtype]), copy=False)
+
+    def _check(self, op: str, new: list[Tensor], length: int) -> None:
+        key, value = new
+        check_one_device(op, key, value)
+        if key.ndim < 2 or key.shape[:-1] != value.shape[:-1]:
+            raise ShapeError(
+                f"{op}: key and value must be (..., tokens, features), and differ only in features; got "
+                f"{key.shape} and {value.shape}"
+            )
+        if any(tape.record_of(op, each) for each in new):
+            raise GradientError(f"{op}: no gradient flows through a cache; generate under anyfloat.no_grad()")
+        for store, x in zip(self._stores if length else (), new, strict=False):
+            if store.device is not x.device:
+                raise DeviceError(f"{op}: it holds tokens on {store.device}, and got some on {x.device}")
+            if not self._fits(store, x):
+                held = (*store.shape[:-2], length, store.shape[-1])
+                raise ShapeError(
+                    f"{op}: it holds shape {held}, which {x.shape} cannot follow; reset() it first"
+                )
+
+    def _fits(self, store: Tensor, x: Tensor) -> bool:
+        is_alike = (store.shape[:-2], store.shape[-1], store.device) == (x.shape[:-2], x.shape[-1], x.device)
+        return is_alike and bool(self._length or store.dtype is (self._format or promote([x.dtype])))
+
+    def _grow(self, new: list[Tensor], length: int, capacity: int) -> None:
+        with capture.paused():
+            stores = [
+                zeros(
+                    (*x.shape[:-2], capacity, x.shape[-1]),
+                    self._format or promote([x.dtype]),
+                    device=x.device,
+                )
+                for x in (self._stores if length else new)
+            ]
+            for store, old in zip(stores, self._stores if length else (), strict=False):
+                store[..., :length, :] = old[..., :length, :]
+        self._stores, self._moves = stores, self._moves + 1

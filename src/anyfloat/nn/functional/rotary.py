@@ -1,0 +1,89 @@
+"""Rotary position embedding."""
+
+from collections.abc import Sequence
+
+from anyfloat.core import tape
+from anyfloat.core.apply import as_tensor, run
+from anyfloat.core.elementwise import fused
+from anyfloat.core.expressions import stored_as
+from anyfloat.core.symbols import Trace
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import OperandError, ShapeError
+from anyfloat.formats import promote, widest_arithmetic
+from anyfloat.nn.functional._attending import laid_out_like
+from anyfloat.ops.casts import astype
+from anyfloat.ops.custom import record
+from anyfloat.ops.host import check_one_device
+from anyfloat.ops.joining import copy_into
+from anyfloat.ops.results import evaluate
+
+_OP = "rotary_embedding"
+
+
+def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:
+    """Turn pairs of features by angles. The result has the format of `x`.
+
+    The last axis of `cos` and `sin` has an entry for each of n pairs, and the others broadcast to `x`'s.
+    Feature i is paired with i + n, or 2i with 2i + 1 if they are `interleaved`. Those from 2n on are left as
+    they are.
+
+    >>> import anyfloat as af
+    >>> x = af.asarray([1, 2, 3], dtype="bf16")
+    >>> af.nn.functional.rotary_embedding(x, af.zeros(1), af.ones(1)).tolist()
+    [-2.0, 1.0, 3.0]
+    """
+    x, cos, sin = (as_tensor(_OP, each) for each in (x, cos, sin))
+    check_one_device(_OP, x, cos, sin)
+    if any(each.dtype.kind != "f" for each in (x, cos, sin)):
+        raise OperandError(
+            f"{_OP}: needs real floats, got {x.dtype}, {cos.dtype} and {sin.dtype}; use astype"
+        )
+    if (
+        cos.shape != sin.shape
+        or not 0 < cos.ndim <= x.ndim
+        or 2 * cos.shape[-1] > x.shape[-1]
+        or any(a not in (1, b) for a, b in zip(cos.shape[-2::-1], x.shape[-2::-1], strict=False))
+    ):
+        raise ShapeError(
+            f"{_OP}: cos and sin need one shape, with an entry for each pair of features and leading axes "
+            "that "
+            f"broadcast to those of x; got {cos.shape} and {sin.shape} for x of shape {x.shape}"
+        )
+    return _turned(x, cos, sin, bool(interleaved), 1)
+
+
+def _pairs(x: Tensor, count: int, interleaved: bool) -> tuple[Tensor, Tensor]:
+    if interleaved:
+        return x[..., : 2 * count : 2], x[..., 1 : 2 * count : 2]
+    return x[..., :count], x[..., count : 2 * count]
+
+
+def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: int) -> Tensor:
+    count, plain, trace = cos.shape[-1], x.detach(), Trace()
+    result = laid_out_like(x, x.shape, promote([x.dtype]))
+    wide = widest_arithmetic([x.dtype, cos.dtype, sin.dtype])
+    first, second, c, s = (
+        astype(trace.symbol(trace.expression(each)), wide)
+        for each in (*_pairs(plain, count, interleaved), cos.detach(), sin.detach())
+    )
+    s = s * direction
+    turned = (first * c - second * s, second * c + first * s)
+    operation = fused(tuple(stored_as(trace.expression(each), result.dtype) for each in turned))
+    if count and result.size:
+        run(operation, operation.operands(trace), _pairs(result, count, interleaved))
+    if 2 * count < x.shape[-1]:
+        copy_into(result[..., 2 * count :], plain[..., 2 * count :])
+
+    def derivative(gradient: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None) -> Sequence[Tensor | None]:
+        back = _turned(gradient, cos, sin, interleaved, -direction)
+        if x is None:
+            return back, None, None
+        pairs = (*_pairs(gradient, count, interleaved), *_pairs(x, count, interleaved))
+        return (
+            back,
+            evaluate(lambda g, h, a, b: g * a + h * b, *pairs),
+            evaluate(lambda g, h, a, b: (h * a - g * b) * direction, *pairs),
+        )
+
+    are_learned = tape.record_of(_OP, cos) or tape.record_of(_OP, sin)
+    return record(_OP, result, (x, cos, sin), derivative, (cos, sin, x if are_learned else None))

@@ -18,7 +18,7 @@ from anyfloat.ops import custom, mixed, reductions
 from anyfloat.ops.contraction.einsum import einsum
 from anyfloat.ops.creation import empty
 from anyfloat.ops.parts import conj
-from anyfloat.ops.shapes import reshape
+from anyfloat.ops.shapes import moveaxis, reshape
 
 
 class _Phase(NamedTuple):
@@ -68,7 +68,7 @@ class Correlation(NamedTuple):
         shape = (x.shape[0], weight.shape[0], *[each.places for each in self.windows])
         result = empty(shape, format, device=x.device)
         with tape.recording(False), mixed.choosing(None):
-            self._multiply("ngc{0}{1},goc{1}->ngo{0}", windows_of(x, self.windows), weight, bias, result)
+            self._multiply("ngc{0}{1},goc{1}->ngo{0}", self._windows_of(x), weight, bias, result)
         return self._recorded(
             result,
             (x, weight, bias),
@@ -86,7 +86,7 @@ class Correlation(NamedTuple):
             for axis in reached
         ]
         with tape.recording(False), mixed.choosing(None):
-            padded = bordered(y, widths)
+            padded = bordered(y, widths, channels_last=self._suits_channels_last(y))
             if list(map(len, reached)) != list(map(len, phases)):
                 result[...] = 0 if bias is None else reshape(bias, (-1, *[1] * len(phases)))
             for phase in itertools.product(*phases):
@@ -110,18 +110,25 @@ class Correlation(NamedTuple):
     def weight(self, x: Tensor, y: Tensor) -> Tensor:
         with tape.recording(False), mixed.choosing(None):
             grouped = einsum(
-                self._spec("ngc{0}{1},ngo{0}->goc{1}"),
-                self._grouped(windows_of(x, self.windows), 1),
+                self._spec("ngc{0}{1},ngo{0}->go{1}c"),
+                self._grouped(self._windows_of(x), 1),
                 self._grouped(y.detach(), 1),
                 dtype=_wide(x, y),
             )
-            result = reshape(grouped, (y.shape[1], *grouped.shape[2:]))
+            result = moveaxis(reshape(grouped, (y.shape[1], *grouped.shape[2:])), -1, 1)
         return self._recorded(
             result,
             (x, y, None),
             lambda gradient, y: self.signal(y, gradient, _wide(gradient, y)),
             lambda gradient, x: self.response(x, gradient, _wide(gradient, x)),
         )
+
+    def _suits_channels_last(self, x: Tensor) -> bool:
+        """In such a copy a window lies in long runs, and not in rows of a few taps, so it is read faster."""
+        return x.shape[1] > 2 * self.groups and any(each.taps > 1 for each in self.windows)
+
+    def _windows_of(self, x: Tensor) -> Tensor:
+        return windows_of(x, self.windows, channels_last=self._suits_channels_last(x))
 
     def _spec(self, pattern: str) -> str:
         return pattern.format("xyz"[: len(self.windows)], "ijk"[: len(self.windows)])

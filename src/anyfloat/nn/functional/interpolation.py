@@ -69,7 +69,10 @@ def interpolate(
         return _repeated(x, sizes)
     make = resampling.linear if mode in _LINEAR else resampling.nearest
     shift = 0 if align_corners or mode == "nearest" else 0.5
-    maps = [None if length == count else make(length, count, step, shift) for length, count, step in axes]
+    maps = [
+        None if length == count and (step == 1 or mode in _LINEAR) else make(length, count, step, shift)
+        for length, count, step in axes
+    ]
     return resampling.resampled(_OP, x, maps, promote([x.dtype], [float] * (mode in _LINEAR)))
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyfloat.core import tape
-from anyfloat.core.apply import apply
+from anyfloat.core.apply import run
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import Format, arithmetic_format, catalogue, int64, promote, real_part
@@ -21,6 +21,7 @@ from anyfloat.numerics.reducers import Sum
 from anyfloat.ops import custom, gathers, reductions
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
+from anyfloat.ops.creation import empty
 from anyfloat.ops.passes import Over
 from anyfloat.ops.precision import Precision
 from anyfloat.ops.results import evaluate
@@ -100,22 +101,26 @@ class Pool(NamedTuple):
         if x.dtype.kind not in "fiu":
             raise OperandError(f"{self.op}: needs real numbers, got {x.dtype}; use astype")
         view = windows_of(x, self.windows, _loser(arithmetic_format(x.dtype), largest=largest))
-        axes, name = self._tap_axes(view), "max" if largest else "min"
-        result = apply(reductions._Extreme(name, axes, False, Precision(promote([x.dtype]))), (view,))
-        result = astype(result, promote([x.dtype]), copy=False)
+        name = "max" if largest else "min"
+        result = self._reduced(name, view, promote([x.dtype]))
         if not with_indices and not tape.record_of(self.op, x):
             return result, None
-        winners = apply(reductions._Extreme(f"arg{name}", axes, False, Precision()), (view,))
+        winners = self._reduced(f"arg{name}", view, catalogue.int32)
         if any(each.before for each in self.windows):  # The border must not win a tie.
             winners = winners.clip(_first_taps(self.windows, x.device))
-        numbers = astype(winners, catalogue.int32)
         custom.record(
-            self.op, result, (x,), lambda gradient, numbers: (self._spread(gradient, numbers),), (numbers,)
+            self.op, result, (x,), lambda gradient, winners: (self._spread(gradient, winners),), (winners,)
         )
         if not with_indices:
             return result, None
         starts, taps = _offsets(self.windows, x.device)
         return result, starts + gathers.gather(self.op, taps, [winners])
+
+    def _reduced(self, name: str, view: Tensor, format: Format) -> Tensor:
+        axes = self._tap_axes(view)
+        result = empty(view.shape[: axes[0]], format, device=view.device)
+        run(reductions._Extreme(name, axes, False, Precision()), (view,), (result,))
+        return result
 
     def average(self, x: Tensor, *, counts_borders: bool, divisor: int | None) -> Tensor:
         format, view = promote([x.dtype], [float]), windows_of(x, self.windows)

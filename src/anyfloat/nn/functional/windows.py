@@ -13,6 +13,7 @@ from anyfloat.formats import BlockFormat, FloatFormat, Format, arithmetic_format
 from anyfloat.layout import Axis, Shape
 from anyfloat.ops.creation import asarray, full
 from anyfloat.ops.joining import copy_into
+from anyfloat.ops.shapes import moveaxis
 from anyfloat.runtime.devices import Device
 
 Sizes = int | Sequence[int]
@@ -69,10 +70,14 @@ def check_fit(op: str, windows: Windows) -> None:
         )
 
 
-def bordered(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
+def bordered(
+    x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0, *, channels_last: bool = False
+) -> Tensor:
     """`x` in a plain format, with borders on its last axes. A negative width cuts. Nothing is recorded."""
     x = x.detach()
-    if not isinstance(x.dtype, BlockFormat) and all(before == 0 >= after for before, after in widths):
+    if not (channels_last or isinstance(x.dtype, BlockFormat)) and all(
+        before == 0 >= after for before, after in widths
+    ):
         return x  # What lies beyond the end is never read.
     format, lead = promote([x.dtype]), x.ndim - len(widths)
     part = real_part(format)
@@ -85,7 +90,10 @@ def bordered(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> 
         sizes.append(before + length + after)
         sources.append(slice(first, last))
         targets.append(slice(first + before, last + before))
-    result = full((*x.shape[:lead], *sizes), value, format, device=x.device)
+    if channels_last:
+        result = moveaxis(full((x.shape[0], *sizes, x.shape[1]), value, format, device=x.device), -1, 1)
+    else:
+        result = full((*x.shape[:lead], *sizes), value, format, device=x.device)
     copy_into(result[(..., *targets)], x[(..., *sources)])
     return result
 
@@ -104,8 +112,9 @@ def window_view(x: Tensor, windows: Sequence[Window]) -> Tensor:
     return laid_out(x, (*layout[:lead], *places, *taps))
 
 
-def windows_of(x: Tensor, windows: Windows, value: float = 0) -> Tensor:
-    return window_view(bordered(x, [(each.before, each.after) for each in windows], value), windows)
+def windows_of(x: Tensor, windows: Windows, value: float = 0, *, channels_last: bool = False) -> Tensor:
+    widths = [(each.before, each.after) for each in windows]
+    return window_view(bordered(x, widths, value, channels_last=channels_last), windows)
 
 
 def table(values: np.ndarray[Any, Any], format: Format, device: Device) -> Tensor:

@@ -1,0 +1,241 @@
+"""The activations as modules."""
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import FormatLike
+from anyfloat.nn import init
+from anyfloat.nn._layer import Layer
+from anyfloat.nn.functional import activations
+from anyfloat.runtime.devices import DeviceLike
+
+
+class ReLU(Layer):
+    """`max(input, 0)`. The gradient at 0 is 0."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.relu(input)
+
+
+class ReLU6(Layer):
+    """`input` limited to 0 and 6."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.relu6(input)
+
+
+class Hardtanh(Layer):
+    """`input` limited to `min_val` and `max_val`."""
+
+    _shown = ('min_val', 'max_val')
+
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        self.min_val, self.max_val, self.inplace = min_val, max_val, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.hardtanh(input, self.min_val, self.max_val)
+
+
+class LeakyReLU(Layer):
+    """`input`, times `negative_slope` below 0."""
+
+    _shown = ('negative_slope',)
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__()
+        self.negative_slope, self.inplace = negative_slope, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.leaky_relu(input, self.negative_slope)
+
+
+class ELU(Layer):
+    """`input` above 0, and `alpha * expm1(input)` below."""
+
+    _shown = ('alpha',)
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        self.alpha, self.inplace = alpha, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.elu(input, self.alpha)
+
+
+class SELU(Layer):
+    """`elu` with the constants that keep a mean of 0 and a variance of 1."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.selu(input)
+
+
+class CELU(Layer):
+    """`input` above 0, and `alpha * expm1(input / alpha)` below."""
+
+    _shown = ('alpha',)
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        self.alpha, self.inplace = alpha, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.celu(input, self.alpha)
+
+
+class GELU(Layer):
+    """`input` times the normal distribution function of it, which `approximate="tanh"` approximates."""
+
+    _shown = ('approximate',)
+
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__()
+        self.approximate = approximate
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.gelu(input, self.approximate)
+
+
+class SiLU(Layer):
+    """`input * sigmoid(input)`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.silu(input)
+
+
+class Mish(Layer):
+    """`input * tanh(softplus(input))`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.mish(input)
+
+
+class Sigmoid(Layer):
+    """`1 / (1 + exp(-input))`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.sigmoid(input)
+
+
+class Tanh(Layer):
+    """The hyperbolic tangent."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.tanh(input)
+
+
+class Hardsigmoid(Layer):
+    """`input / 6 + 1 / 2`, limited to 0 and 1."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.hardsigmoid(input)
+
+
+class Hardswish(Layer):
+    """`input * hardsigmoid(input)`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.hardswish(input)
+
+
+class Softplus(Layer):
+    """`log(1 + exp(beta * input)) / beta`, and `input` where `beta * input` is above `threshold`."""
+
+    _shown = ('beta', 'threshold')
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        super().__init__()
+        self.beta, self.threshold = beta, threshold
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.softplus(input, self.beta, self.threshold)
+
+
+class LogSigmoid(Layer):
+    """`log(sigmoid(input))`, which is right in both tails."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.logsigmoid(input)
+
+
+class GLU(Layer):
+    """The first half along an axis, times the `sigmoid` of the second."""
+
+    _shown = ('dim',)
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.glu(input, self.dim)
+
+
+class Softmax(Layer):
+    """`anyfloat.softmax` along `dim`."""
+
+    _shown = ('dim',)
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.softmax(input, self.dim)
+
+
+class LogSoftmax(Layer):
+    """`anyfloat.log_softmax` along `dim`."""
+
+    _shown = ('dim',)
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.log_softmax(input, self.dim)
+
+
+class PReLU(Layer):
+    """`LeakyReLU` with a slope that is trained: one for all, or one for each channel."""
+
+    _shown = ("num_parameters",)
+
+    def __init__(self, num_parameters: int = 1, init: float = 0.25, device: DeviceLike = None, dtype: FormatLike | None = None) -> None:
+        super().__init__()
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = self._blank(num_parameters, device, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        init.constant_(self.weight, self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.prelu(input, self.weight)

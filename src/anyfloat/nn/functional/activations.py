@@ -1,0 +1,327 @@
+"""Activations. Each elementwise one is a kernel forwards and a kernel backwards, and can be fused."""
+
+import math
+from collections.abc import Callable, Hashable
+
+from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import Primitive
+from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.errors import ArgumentError, ShapeError
+from anyfloat.formats import Format, FormatLike, promote
+from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened
+from anyfloat.numerics.elementary.gaussian import normal_cdf
+from anyfloat.ops import exponentials, functions, rules, statistics
+from anyfloat.ops.joining import split
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.exponentials import expm1, log1p
+from anyfloat.ops.functions import exp
+from anyfloat.ops.shapes import along, as_axis, reshape
+
+_NORMAL_CDF = single(
+    Primitive(
+        "normal_cdf",
+        rules.real_inexact,
+        normal_cdf,
+        lambda g, y, x: (g * exp(x * x * -0.5) * (2 * math.pi) ** -0.5,),
+        cost=55,
+    )
+)
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _rounded_once(x: Tensor, function: Callable[..., Tensor], *settings: Hashable) -> Tensor:
+    return astype(function(widened(x), *settings), float_format(x))
+
+
+def _activated(op: str, function: Callable[..., Tensor], input: Tensor, *settings: Hashable) -> Tensor:
+    return formula(_rounded_once, (real_tensor(op, input),), function, *settings)
+
+
+def _relu(x: Tensor) -> Tensor:
+    return where(x <= 0, 0, x)
+
+
+def _clamped(x: Tensor, low: float, high: float) -> Tensor:
+    """A NaN stays, and no gradient passes at the corners."""
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+def _leaky(x: Tensor, slope: float | Tensor) -> Tensor:
+    return where(x > 0, x, x * slope)
+
+
+def _exponential(x: Tensor, alpha: float, scale: float, rate: float) -> Tensor:
+    """The branch that is not taken must stay finite, or its gradient of 0 would become NaN."""
+    return where(x > 0, x, expm1(where(x > 0, 0, x) * rate) * alpha) * scale
+
+
+def _gelu(x: Tensor) -> Tensor:
+    return x * apply(_NORMAL_CDF, (x,))
+
+
+def _tanh_gelu(x: Tensor) -> Tensor:
+    """As a sigmoid, which does not cancel below 0. That is flat long before the cube could overflow."""
+    near = _clamped(x, -30.0, 30.0)
+    return x * exponentials.sigmoid(near * (1 + 0.044715 * near * near) * math.sqrt(8 / math.pi))
+
+
+def _silu(x: Tensor) -> Tensor:
+    return x * exponentials.sigmoid(x)
+
+
+def _log_one_plus_exp(x: Tensor) -> Tensor:
+    return where(x > 0, x, 0) + log1p(exp(where(x > 0, -x, x)))
+
+
+def _softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
+    return where(x * beta > threshold, x, _log_one_plus_exp(x * beta) / beta)
+
+
+def _mish(x: Tensor) -> Tensor:
+    return x * functions.tanh(_log_one_plus_exp(x))
+
+
+def log_of_sigmoid(x: Tensor) -> Tensor:
+    return -_log_one_plus_exp(-x)
+
+
+def _hardsigmoid(x: Tensor) -> Tensor:
+    return (_clamped(x, -3.0, 3.0) + 3) / 6
+
+
+def _hardswish(x: Tensor) -> Tensor:
+    return x * _hardsigmoid(x)
+
+
+def _prelu(x: Tensor, weight: Tensor) -> Tensor:
+    format = float_format(x, weight)
+    return astype(_leaky(widened(x, format), weight), format)
+
+
+def _gated(value: Tensor, gate: Tensor) -> Tensor:
+    return astype(widened(value) * exponentials.sigmoid(widened(gate)), float_format(value))
+
+
+def _not_zero(op: str, name: str, given: float) -> float:
+    if not real_number(op, name, given):
+        raise ArgumentError(f"{op}: {name} cannot be 0, since it divides")
+    return float(given)
+
+
+def _in_format(input: Tensor, dtype: FormatLike | None) -> Tensor:
+    return input if dtype is None else astype(input, dtype, copy=False)
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(input, 0)`. The gradient at 0 is 0.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.relu(af.asarray([-1.0, 2.0], dtype="bf16")).tolist()
+    [0.0, 2.0]
+    """
+    return formula(_relu, (real_tensor("relu", input),))
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input` limited to 0 and 6.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.relu6(af.asarray([-1.0, 7.0], dtype="bf16")).tolist()
+    [0.0, 6.0]
+    """
+    return _activated("relu6", _clamped, input, 0.0, 6.0)
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` limited to `min_val` and `max_val`.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.hardtanh(af.asarray([-2.0, 0.5], dtype="bf16")).tolist()
+    [-1.0, 0.5]
+    """
+    low = real_number("hardtanh", "min_val", min_val)
+    return _activated("hardtanh", _clamped, input, low, real_number("hardtanh", "max_val", max_val, low))
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input`, times `negative_slope` below 0.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.leaky_relu(af.asarray([-2.0, 2.0], dtype="bf16"), 0.25).tolist()
+    [-0.5, 2.0]
+    """
+    return _activated("leaky_relu", _leaky, input, real_number("leaky_relu", "negative_slope", negative_slope))
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with a slope that is trained: one for all, or one for each channel (axis 1).
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.prelu(af.asarray([-2.0, 2.0], dtype="bf16"), af.asarray([0.25])).tolist()
+    [-0.5, 2.0]
+    """
+    x, weight = real_tensor("prelu", input), real_tensor("prelu", weight)
+    if weight.ndim > 1 or (weight.size != 1 and weight.shape != x.shape[1:2]):
+        raise ShapeError(f"prelu: the weight needs one element, or one for each channel of {x.shape}; got shape {weight.shape}")
+    shape = () if weight.size == 1 else (weight.size, *[1] * (x.ndim - 2))
+    return formula(_prelu, (x, weight if weight.shape == shape else reshape(weight, shape)))
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` above 0, and `alpha * expm1(input)` below.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.elu(af.asarray([-100.0, 2.0], dtype="bf16")).tolist()
+    [-1.0, 2.0]
+    """
+    return _activated("elu", _exponential, input, real_number("elu", "alpha", alpha), 1.0, 1.0)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu` with the constants that keep a mean of 0 and a variance of 1.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.selu(af.asarray([-100.0, 1.0], dtype="bf16")).tolist()
+    [-1.7578125, 1.046875]
+    """
+    return _activated("selu", _exponential, input, _SELU_ALPHA, _SELU_SCALE, 1.0)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` above 0, and `alpha * expm1(input / alpha)` below.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.celu(af.asarray([-100.0, 2.0], dtype="bf16"), 2).tolist()
+    [-2.0, 2.0]
+    """
+    alpha = _not_zero("celu", "alpha", alpha)
+    return _activated("celu", _exponential, input, alpha, 1.0, 1 / alpha)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`input` times the normal distribution function of it, which `approximate="tanh"` approximates.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.gelu(af.asarray([0.0, 1.0], dtype="bf16")).tolist()
+    [0.0, 0.83984375]
+    """
+    check_choice("gelu", "approximate", approximate, ("none", "tanh"))
+    return _activated("gelu", _gelu if approximate == "none" else _tanh_gelu, input)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.silu(af.asarray([0.0, 1.0], dtype="bf16")).tolist()
+    [0.0, 0.73046875]
+    """
+    return _activated("silu", _silu, input)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.mish(af.asarray([0.0, 100.0], dtype="bf16")).tolist()
+    [0.0, 100.0]
+    """
+    return _activated("mish", _mish, input)
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-input))`.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.sigmoid(af.asarray([0.0, 100.0], dtype="bf16")).tolist()
+    [0.5, 1.0]
+    """
+    return exponentials.sigmoid(input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.tanh(af.asarray([0.0, 100.0], dtype="bf16")).tolist()
+    [0.0, 1.0]
+    """
+    return functions.tanh(input)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input / 6 + 1 / 2`, limited to 0 and 1.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.hardsigmoid(af.asarray([0.0, 4.0], dtype="bf16")).tolist()
+    [0.5, 1.0]
+    """
+    return _activated("hardsigmoid", _hardsigmoid, input)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.hardswish(af.asarray([1.5, 4.0], dtype="bf16")).tolist()
+    [1.125, 4.0]
+    """
+    return _activated("hardswish", _hardswish, input)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`, and `input` where `beta * input` is above `threshold`.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.softplus(af.asarray([0.0, 100.0], dtype="bf16")).tolist()
+    [0.69140625, 100.0]
+    """
+    settings = _not_zero("softplus", "beta", beta), real_number("softplus", "threshold", threshold)
+    return _activated("softplus", _softplus, input, *settings)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(input))`, which is right in both tails.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.logsigmoid(af.asarray([-200.0, 0.0], dtype="bf16")).tolist()
+    [-200.0, -0.69140625]
+    """
+    return _activated("logsigmoid", log_of_sigmoid, input)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along an axis, times the `sigmoid` of the second.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.glu(af.asarray([3.0, 0.0], dtype="bf16")).tolist()
+    [1.5]
+    """
+    x = real_tensor("glu", input)
+    axis = as_axis("glu", dim, x.ndim)
+    if x.shape[axis] % 2:
+        raise ShapeError(f"glu: axis {dim} must have an even size, got shape {x.shape}")
+    first, second = split(x, 2, axis)
+    return formula(_gated, (first, second))
+
+
+def softmax(input: Tensor, dim: int = -1, *, dtype: FormatLike | None = None) -> Tensor:
+    """`anyfloat.softmax` along `dim`, of `input` cast to `dtype`.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.softmax(af.asarray([1.0, 1.0], dtype="bf16"), dim=0).tolist()
+    [0.5, 0.5]
+    """
+    return statistics.softmax(_in_format(input, dtype), dim)
+
+
+def log_softmax(input: Tensor, dim: int = -1, *, dtype: FormatLike | None = None) -> Tensor:
+    """`anyfloat.log_softmax` along `dim`, of `input` cast to `dtype`.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.log_softmax(af.asarray([0.0, -200.0], dtype="bf16"), dim=0).tolist()
+    [0.0, -200.0]
+    """
+    return statistics.log_softmax(_in_format(input, dtype), dim)

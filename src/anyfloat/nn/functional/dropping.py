@@ -1,0 +1,68 @@
+"""Dropout, of elements and of whole channels."""
+
+from anyfloat import ir
+from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import Primitive, Signature
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ShapeError
+from anyfloat.formats import catalogue, uint64
+from anyfloat.nn.functional._formulas import float_format, formula, real_number, widened
+from anyfloat.numerics.random_bits import threefry
+from anyfloat.ops import streams
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import where
+
+_IS_KEPT = single(
+    Primitive(
+        "dropout",
+        lambda name, operands: Signature((uint64,) * 3, catalogue.bool, catalogue.bool),
+        lambda key, position, least: threefry(key, position)[0] >= least.convert(ir.u32),
+        cost=80,
+    )
+)
+
+
+def _scaled(x: Tensor, is_kept: Tensor, p: float) -> Tensor:
+    return astype(where(is_kept, widened(x) * (1 / (1 - p)), 0) if p < 1 else where(False, x, 0), float_format(x))
+
+
+def _dropped(op: str, input: Tensor, p: float, training: bool, shared: int = 0) -> Tensor:
+    """The last `shared` axes are kept or dropped as one. Backward keeps the mask, which is quicker to read than to draw."""
+    x, p = as_tensor(op, input), real_number(op, "p", p, 0, 1)
+    if shared and x.ndim not in (shared + 1, shared + 2):
+        raise ShapeError(f"{op}: needs {shared + 2} axes, or {shared + 1} with no batch; got shape {x.shape}")
+    if not training or not p:
+        return x
+    key, places = streams.shared().draw(x.shape[: x.ndim - shared] + (1,) * shared, x.device)
+    return formula(_scaled, (x, apply(_IS_KEPT, (key, places, min(round(p * 2**32), 2**32 - 1)))), p)
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Each element becomes 0 with chance `p`, and the others are divided by `1 - p`.
+
+    >>> import anyfloat as af
+    >>> af.unique_values(af.nn.functional.dropout(af.ones(100), 0.5)).tolist()
+    [0.0, 2.0]
+    """
+    return _dropped("dropout", input, p, training)
+
+
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of shape (batch, channels, length), where the batch may be left out.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.dropout1d(af.ones((8, 3))).var(-1).max().item()
+    0.0
+    """
+    return _dropped("dropout1d", input, p, training, 1)
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of shape (batch, channels, height, width), where the batch may be left out.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.dropout2d(af.ones((2, 8, 3, 3))).var((2, 3)).max().item()
+    0.0
+    """
+    return _dropped("dropout2d", input, p, training, 2)

@@ -1,0 +1,172 @@
+"""Layer, RMS, group and batch normalization, and vectors of unit length."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from anyfloat.core import tape, writes
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.tensor import Tensor, as_integer, as_shape
+from anyfloat.errors import ArgumentError, ShapeError
+from anyfloat.formats import Format, arithmetic_format
+from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened
+from anyfloat.nn.functional._standardizing import Groups, Moments, affine, first_of, groups_of, scale_for, standardized
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.exponentials import rsqrt
+from anyfloat.ops.limits import finfo
+from anyfloat.ops.norms import _norm, real_format
+from anyfloat.ops.passes import Over
+from anyfloat.ops.shapes import reshape
+
+
+def _fitted(op: str, name: str, given: Tensor | None, shape: tuple[int, ...], view: tuple[int, ...] | None = None) -> Tensor | None:
+    if given is None:
+        return None
+    x = real_tensor(op, given)
+    if x.shape != shape:
+        raise ShapeError(f"{op}: {name} must have shape {shape}, got {x.shape}")
+    return x if view in (None, shape) else reshape(x, view or ())
+
+
+def _over_last(op: str, x: Tensor, given: int | Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    shape = as_shape(op, given)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ShapeError(f"{op}: the input's shape must end with normalized_shape {shape}, got {x.shape}")
+    weight, bias = _fitted(op, "weight", weight, shape), _fitted(op, "bias", bias, shape)
+    axes, eps = tuple(range(x.ndim - len(shape), x.ndim)), real_number(op, "eps", eps, 0)
+    return standardized(groups_of(op, x, axes, eps, weight, bias, is_centred=op == "layer_norm"), x, weight, bias)
+
+
+def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+    """`(input - mean) / sqrt(variance + eps) * weight + bias`, over the last axes.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.layer_norm(af.asarray([1e30, 3e30], dtype="bf16"), 2).tolist()
+    [-1.0, 1.0]
+    """
+    return _over_last("layer_norm", real_tensor("layer_norm", input), normalized_shape, weight, bias, eps)
+
+
+def rms_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    """`input / sqrt(mean(input ** 2) + eps) * weight`, over the last axes. By default `eps` is float32's, or float64's.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.rms_norm(af.asarray([-300.0, 300.0], dtype="f16"), 2).tolist()
+    [-1.0, 1.0]
+    """
+    x = real_tensor("rms_norm", input)
+    eps = finfo(arithmetic_format(float_format(x))).eps if eps is None else eps
+    return _over_last("rms_norm", x, normalized_shape, weight, None, eps)
+
+
+def _with_channels(op: str, input: Tensor) -> Tensor:
+    x = real_tensor(op, input)
+    if x.ndim < 2:
+        raise ShapeError(f"{op}: needs shape (batch, channels, ...), got {x.shape}")
+    return x
+
+
+def group_norm(input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+    """`layer_norm` of each group of channels of each sample, with a weight and a bias for each channel.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.group_norm(af.asarray([[0, 2, 10, 30]], dtype="bf16"), 2).tolist()
+    [[-1.0, 1.0, -1.0, 1.0]]
+    """
+    op = "group_norm"
+    x, count = _with_channels(op, input), as_integer(op, "num_groups", num_groups)
+    batch, channels, *rest = x.shape
+    if count < 1 or channels % count:
+        raise ShapeError(f"{op}: num_groups must divide the {channels} channels, got {count}")
+    view = (count, channels // count, 1)
+    weight, bias = _fitted(op, "weight", weight, (channels,), view), _fitted(op, "bias", bias, (channels,), view)
+    grouped = reshape(x, (batch, *view[:2], math.prod(rest)))
+    groups = groups_of(op, grouped, (2, 3), real_number(op, "eps", eps, 0), weight, bias)
+    return reshape(standardized(groups, grouped, weight, bias), x.shape)
+
+
+def _scale_of_variance(variance: Tensor, eps: float, format: Format) -> Tensor:
+    return rsqrt(widened(variance, format) + eps)
+
+
+def _by_running(x: Tensor, mean: Tensor, scale: Tensor, weight: Any, bias: Any, format: Format) -> Tensor:
+    return affine((widened(x, format) - mean) * scale, weight, bias, format)
+
+
+def _blended(old: Tensor, new: Tensor, count: Tensor | None, momentum: float) -> Tensor:
+    share = momentum if count is None else 1 / astype(count, new.dtype)
+    return astype(astype(old, new.dtype) * (1 - share) + new * share, float_format(old))
+
+
+def _next_mean(old: Tensor, first: Tensor, offset: Tensor, count: Any, momentum: float) -> Tensor:
+    return _blended(old, (astype(first, offset.dtype) * 0.5 + offset) * 2, count, momentum)
+
+
+def _next_variance(old: Tensor, spread: Tensor, count: Any, momentum: float, size: int) -> Tensor:
+    return _blended(old, spread * spread * (4 * size / (size - 1)), count, momentum)
+
+
+def batch_norm(
+    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None, bias: Tensor | None = None,
+    training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
+) -> Tensor:
+    """Each channel (axis 1) normalized by the running statistics, or in `training` by the batch's, which update them.
+
+    >>> import anyfloat as af
+    >>> mean, variance, x = af.zeros(1), af.ones(1), af.asarray([[1], [3]], dtype="bf16")
+    >>> af.nn.functional.batch_norm(x, mean, variance, training=True, momentum=0.5).tolist(), mean.tolist()
+    ([[-1.0], [1.0]], [1.0])
+    """
+    return counted_batch_norm(input, running_mean, running_var, weight, bias, training, real_number("batch_norm", "momentum", momentum), eps, None)
+
+
+def counted_batch_norm(
+    input: Tensor, mean: Tensor | None, variance: Tensor | None, weight: Tensor | None, bias: Tensor | None,
+    training: bool, momentum: float | None, eps: float, count: Tensor | None,
+) -> Tensor:
+    """`count` goes up by one for a batch in training. With no `momentum`, all batches weigh the same."""
+    op = "batch_norm"
+    x, eps = _with_channels(op, input), real_number(op, "eps", eps, 0)
+    view = (x.shape[1], *[1] * (x.ndim - 2))
+    named = {"running_mean": mean, "running_var": variance, "weight": weight, "bias": bias}
+    mean, variance, weight, bias = (_fitted(op, name, each, view[:1], view) for name, each in named.items())
+    if (mean is None) != (variance is None) or (mean is None and not training):
+        raise ArgumentError(f"{op}: needs both running_mean and running_var, or in training neither")
+    groups = groups_of(op, x, (0, *range(2, x.ndim)), eps, weight, bias)
+    if not training:
+        scale = formula(_scale_of_variance, (variance,), eps, groups.format)
+        return formula(_by_running, (x, mean, scale, weight, bias), groups.format)
+    if groups.size == 1:
+        raise ShapeError(f"{op}: training needs more than one value in each channel, got shape {x.shape}; use a larger batch, or eval()")
+    first: Any = first_of(groups, x)
+    offset = groups.run(Groups.offset, x, first)
+    spread = groups.run(Groups.spread, x, first, offset)
+    result = standardized(groups, x, weight, bias, Moments(first, offset, formula(scale_for, (spread,), eps)))
+    if mean is not None and variance is not None and groups.size:
+        writes.check_writable(op, variance)
+        with tape.recording(False):
+            if count is not None:
+                count += 1
+            batches = count if momentum is None else None
+            new_variance = formula(_next_variance, (variance, spread, batches), momentum, groups.size)
+            mean[...] = formula(_next_mean, (mean, first, offset, batches), momentum)[0]
+            variance[...] = new_variance[0]
+    return result
+
+
+def _over_norm(x: Tensor, norm: Tensor, eps: float) -> Tensor:
+    return astype(widened(x) / where(norm < eps, eps, norm), float_format(x))
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps: float = 1e-12) -> Tensor:
+    """`input` over its `p`-norm along `dim`, or over `eps` if that is larger.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.normalize(af.asarray([[1.0, 3.0]]), p=1).tolist()
+    [[0.25, 0.75]]
+    """
+    op = "normalize"
+    x = as_tensor(op, input)
+    norm = _norm(x, Over.of(op, x, dim), real_number(op, "p", p, -math.inf), arithmetic_format(real_format(x)))
+    return formula(_over_norm, (x, norm), real_number(op, "eps", eps, 0))

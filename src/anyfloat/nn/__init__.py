@@ -1,9 +1,36 @@
 """Layers and models, in PyTorch's spelling."""
 
-from anyfloat.nn import functional
+from anyfloat.nn import functional, init
+from anyfloat.nn.activations import (
+    CELU,
+    ELU,
+    GELU,
+    GLU,
+    SELU,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    LeakyReLU,
+    LogSigmoid,
+    LogSoftmax,
+    Mish,
+    PReLU,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from anyfloat.nn.arranging import Flatten, Identity, PixelShuffle, PixelUnshuffle, Unflatten
 from anyfloat.nn.cache import KVCache
+from anyfloat.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Residual, Sequential
 from anyfloat.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from anyfloat.nn.dropping import Dropout, Dropout1d, Dropout2d
+from anyfloat.nn.linear import Embedding, Linear
 from anyfloat.nn.module import Module
+from anyfloat.nn.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RMSNorm
 from anyfloat.nn.parameter import Parameter
 from anyfloat.nn.pooling import (
     AdaptiveAvgPool1d,
@@ -58,3 +85,48 @@ __all__ += [
 ]
 
 __all__ += ["KVCache", "RotaryEmbedding"]
+__all__ += [
+    "CELU",
+    "ELU",
+    "GELU",
+    "GLU",
+    "SELU",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "Dropout",
+    "Dropout1d",
+    "Dropout2d",
+    "Embedding",
+    "Flatten",
+    "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "Identity",
+    "LayerNorm",
+    "LeakyReLU",
+    "Linear",
+    "LogSigmoid",
+    "LogSoftmax",
+    "Mish",
+    "ModuleDict",
+    "ModuleList",
+    "PReLU",
+    "ParameterDict",
+    "ParameterList",
+    "PixelShuffle",
+    "PixelUnshuffle",
+    "RMSNorm",
+    "ReLU",
+    "ReLU6",
+    "Residual",
+    "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+    "Unflatten",
+    "init",
+]

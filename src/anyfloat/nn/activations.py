@@ -33,7 +33,7 @@ class ReLU6(Layer):
 class Hardtanh(Layer):
     """`input` limited to `min_val` and `max_val`."""
 
-    _shown = ('min_val', 'max_val')
+    _shown = ("min_val", "max_val")
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class Hardtanh(Layer):
 class LeakyReLU(Layer):
     """`input`, times `negative_slope` below 0."""
 
-    _shown = ('negative_slope',)
+    _shown = ("negative_slope",)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__()
@@ -59,7 +59,7 @@ class LeakyReLU(Layer):
 class ELU(Layer):
     """`input` above 0, and `alpha * expm1(input)` below."""
 
-    _shown = ('alpha',)
+    _shown = ("alpha",)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__()
@@ -83,7 +83,7 @@ class SELU(Layer):
 class CELU(Layer):
     """`input` above 0, and `alpha * expm1(input / alpha)` below."""
 
-    _shown = ('alpha',)
+    _shown = ("alpha",)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__()
@@ -96,7 +96,7 @@ class CELU(Layer):
 class GELU(Layer):
     """`input` times the normal distribution function of it, which `approximate="tanh"` approximates."""
 
-    _shown = ('approximate',)
+    _shown = ("approximate",)
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
@@ -167,7 +167,7 @@ class Hardswish(Layer):
 class Softplus(Layer):
     """`log(1 + exp(beta * input)) / beta`, and `input` where `beta * input` is above `threshold`."""
 
-    _shown = ('beta', 'threshold')
+    _shown = ("beta", "threshold")
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
@@ -187,7 +187,7 @@ class LogSigmoid(Layer):
 class GLU(Layer):
     """The first half along an axis, times the `sigmoid` of the second."""
 
-    _shown = ('dim',)
+    _shown = ("dim",)
 
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
@@ -200,7 +200,7 @@ class GLU(Layer):
 class Softmax(Layer):
     """`anyfloat.softmax` along `dim`."""
 
-    _shown = ('dim',)
+    _shown = ("dim",)
 
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
@@ -213,7 +213,7 @@ class Softmax(Layer):
 class LogSoftmax(Layer):
     """`anyfloat.log_softmax` along `dim`."""
 
-    _shown = ('dim',)
+    _shown = ("dim",)
 
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
@@ -228,7 +228,13 @@ class PReLU(Layer):
 
     _shown = ("num_parameters",)
 
-    def __init__(self, num_parameters: int = 1, init: float = 0.25, device: DeviceLike = None, dtype: FormatLike | None = None) -> None:
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+    ) -> None:
         super().__init__()
         self.num_parameters, self.init = num_parameters, init
         self.weight = self._blank(num_parameters, device, dtype)

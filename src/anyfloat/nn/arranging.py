@@ -35,7 +35,9 @@ class Flatten(Layer):
         shape = as_tensor("Flatten", input).shape or (1,)
         first, last = (as_axis("Flatten", each, len(shape)) for each in (self.start_dim, self.end_dim))
         if first > last:
-            raise ArgumentError(f"Flatten: start_dim {self.start_dim} comes after end_dim {self.end_dim} in shape {shape}")
+            raise ArgumentError(
+                f"Flatten: start_dim {self.start_dim} comes after end_dim {self.end_dim} in shape {shape}"
+            )
         return reshape(input, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
 
 

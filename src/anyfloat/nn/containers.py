@@ -20,7 +20,9 @@ class _Container(Module):
 
     def _checked(self, member: Any) -> Any:
         if member is not None and not isinstance(member, Module):
-            raise OperandError(f"{type(self).__name__}: holds modules, got {type(member).__name__}; wrap it in an nn.Module")
+            raise OperandError(
+                f"{type(self).__name__}: holds modules, got {type(member).__name__}; wrap it in an nn.Module"
+            )
         return member
 
     def __len__(self) -> int:
@@ -34,7 +36,9 @@ class _OfParameters(_Container):
 
     def _checked(self, member: Any) -> Any:
         if member is not None and not isinstance(member, Tensor):
-            raise OperandError(f"{type(self).__name__}: holds tensors, got {type(member).__name__}; see asarray")
+            raise OperandError(
+                f"{type(self).__name__}: holds tensors, got {type(member).__name__}; see asarray"
+            )
         return member if member is None or isinstance(member, Parameter) else parameter(member)
 
     def extra_repr(self) -> str:
@@ -44,7 +48,9 @@ class _OfParameters(_Container):
 class _List(_Container):
     def _name(self, index: int) -> str:
         if not -len(self) <= as_integer(type(self).__name__, "an index", index) < len(self):
-            raise IndexingError(f"{type(self).__name__}: index {index} is out of range for {len(self)} members")
+            raise IndexingError(
+                f"{type(self).__name__}: index {index} is out of range for {len(self)} members"
+            )
         return list(self._members)[index]
 
     def _renumber(self, members: list[Any]) -> None:

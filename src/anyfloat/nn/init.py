@@ -19,8 +19,19 @@ from anyfloat.ops.results import plain_format
 from anyfloat.runtime.devices import CPU
 
 __all__ = [
-    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
-    "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+    "calculate_gain",
+    "constant_",
+    "eye_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "ones_",
+    "orthogonal_",
+    "trunc_normal_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
 ]
 
 _GAINS = {
@@ -86,20 +97,33 @@ def eye_(tensor: Tensor) -> Tensor:
     return _filled(tensor, eye(tensor.shape[0], tensor.shape[1], device=tensor.device))
 
 
-def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: random.Generator | None = None) -> Tensor:
+def uniform_(
+    tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: random.Generator | None = None
+) -> Tensor:
     """Uniform samples from `a` to `b`, rounded to the nearest values of the format."""
     wide = _wide("uniform_", tensor)
-    return _filled(tensor, (generator or random).uniform(a, b, tensor.shape, dtype=wide, device=tensor.device))
+    return _filled(
+        tensor, (generator or random).uniform(a, b, tensor.shape, dtype=wide, device=tensor.device)
+    )
 
 
-def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: random.Generator | None = None) -> Tensor:
+def normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: random.Generator | None = None
+) -> Tensor:
     """Normal samples."""
     wide = _wide("normal_", tensor)
-    return _filled(tensor, (generator or random).normal(mean, std, tensor.shape, dtype=wide, device=tensor.device))
+    return _filled(
+        tensor, (generator or random).normal(mean, std, tensor.shape, dtype=wide, device=tensor.device)
+    )
 
 
 def trunc_normal_(
-    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0, generator: random.Generator | None = None
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: random.Generator | None = None,
 ) -> Tensor:
     """Normal samples, given that they lie from `a` to `b`. Those are values, not deviations."""
     _wide("trunc_normal_", tensor)
@@ -126,7 +150,11 @@ def _kaiming_deviation(op: str, tensor: Tensor, slope: float, mode: str, nonline
 
 
 def kaiming_uniform_(
-    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", generator: random.Generator | None = None
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: random.Generator | None = None,
 ) -> Tensor:
     """Uniform samples of deviation `calculate_gain(nonlinearity, a) / sqrt(fan)` (He and others, 2015)."""
     bound = math.sqrt(3) * _kaiming_deviation("kaiming_uniform_", tensor, a, mode, nonlinearity)
@@ -134,10 +162,16 @@ def kaiming_uniform_(
 
 
 def kaiming_normal_(
-    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", generator: random.Generator | None = None
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: random.Generator | None = None,
 ) -> Tensor:
     """Normal samples of the deviation of `kaiming_uniform_`."""
-    return normal_(tensor, 0.0, _kaiming_deviation("kaiming_normal_", tensor, a, mode, nonlinearity), generator)
+    return normal_(
+        tensor, 0.0, _kaiming_deviation("kaiming_normal_", tensor, a, mode, nonlinearity), generator
+    )
 
 
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: random.Generator | None = None) -> Tensor:
@@ -148,4 +182,6 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: random.Generator | N
     basis, triangle = linalg.qr(tall)
     # Without this, the signs would follow the decomposition's convention, and not chance.
     basis = where(linalg.diagonal(triangle).real < 0, -basis, basis) * gain
-    return _filled(tensor, (basis.mT if rows < columns else basis).reshape(tensor.shape).to_device(tensor.device))
+    return _filled(
+        tensor, (basis.mT if rows < columns else basis).reshape(tensor.shape).to_device(tensor.device)
+    )

@@ -1,11 +1,7 @@
 """`Linear` and `Embedding`."""
 
-from typing import Self
-
 from anyfloat.core import tape
-from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ShapeError
 from anyfloat.formats import FormatLike, arithmetic_format
 from anyfloat.nn import init
 from anyfloat.nn._layer import Layer
@@ -25,7 +21,14 @@ class Linear(Layer):
 
     _shown = ("in_features", "out_features", "bias")
 
-    def __init__(self, in_features: int, out_features: int, bias: bool = True, device: DeviceLike = None, dtype: FormatLike | None = None) -> None:
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+    ) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
         self.weight = self._blank((out_features, in_features), device, dtype)
@@ -52,7 +55,15 @@ class Embedding(Layer):
 
     _shown = ("num_embeddings", "embedding_dim", "padding_idx")
 
-    def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None, *, device: DeviceLike = None, dtype: FormatLike | None = None) -> None:
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+    ) -> None:
         super().__init__()
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)

@@ -16,7 +16,14 @@ from anyfloat.runtime.devices import DeviceLike
 
 
 class _Norm(Layer):
-    def __init__(self, shape: int | Sequence[int], has_weight: bool, has_bias: bool, device: DeviceLike, dtype: FormatLike | None) -> None:
+    def __init__(
+        self,
+        shape: int | Sequence[int],
+        has_weight: bool,
+        has_bias: bool,
+        device: DeviceLike,
+        dtype: FormatLike | None,
+    ) -> None:
         super().__init__()
         self.weight = self._blank(shape, device, dtype) if has_weight else None
         self.bias = self._blank(shape, device, dtype) if has_weight and has_bias else None
@@ -38,7 +45,15 @@ class LayerNorm(_Norm):
 
     _shown = ("normalized_shape", "eps", "elementwise_affine")
 
-    def __init__(self, normalized_shape: int | Sequence[int], eps: float = 1e-5, elementwise_affine: bool = True, bias: bool = True, device: DeviceLike = None, dtype: FormatLike | None = None) -> None:
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+    ) -> None:
         super().__init__(normalized_shape, elementwise_affine, bias, device, dtype)
         self.normalized_shape = as_shape("LayerNorm", normalized_shape)
         self.eps, self.elementwise_affine = eps, elementwise_affine
@@ -52,7 +67,14 @@ class RMSNorm(_Norm):
 
     _shown = ("normalized_shape", "eps", "elementwise_affine")
 
-    def __init__(self, normalized_shape: int | Sequence[int], eps: float | None = None, elementwise_affine: bool = True, device: DeviceLike = None, dtype: FormatLike | None = None) -> None:
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+    ) -> None:
         super().__init__(normalized_shape, elementwise_affine, False, device, dtype)
         self.normalized_shape = as_shape("RMSNorm", normalized_shape)
         self.eps, self.elementwise_affine = eps, elementwise_affine
@@ -66,9 +88,21 @@ class GroupNorm(_Norm):
 
     _shown = ("num_groups", "num_channels", "eps", "affine")
 
-    def __init__(self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True, device: DeviceLike = None, dtype: FormatLike | None = None, *, bias: bool = True) -> None:
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
         if num_groups < 1 or num_channels % num_groups:
-            raise ArgumentError(f"GroupNorm: num_groups must divide the {num_channels} channels, got {num_groups}")
+            raise ArgumentError(
+                f"GroupNorm: num_groups must divide the {num_channels} channels, got {num_groups}"
+            )
         super().__init__(num_channels, affine, bias, device, dtype)
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
 
@@ -84,8 +118,16 @@ class _BatchNorm(_Norm):
     num_batches_tracked: Tensor | None
 
     def __init__(
-        self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = True, track_running_stats: bool = True,
-        device: DeviceLike = None, dtype: FormatLike | None = None, *, bias: bool = True
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+        *,
+        bias: bool = True,
     ) -> None:
         super().__init__(num_features, affine, bias, device, dtype)
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
@@ -118,7 +160,17 @@ class _BatchNorm(_Norm):
         is_frozen = self.training and not self.track_running_stats
         mean, variance = (None, None) if is_frozen else (self.running_mean, self.running_var)
         training = self.training or mean is None
-        return counted_batch_norm(x, mean, variance, self.weight, self.bias, training, self.momentum, self.eps, self.num_batches_tracked)
+        return counted_batch_norm(
+            x,
+            mean,
+            variance,
+            self.weight,
+            self.bias,
+            training,
+            self.momentum,
+            self.eps,
+            self.num_batches_tracked,
+        )
 
 
 class BatchNorm1d(_BatchNorm):

@@ -1,5 +1,29 @@
 """The functions behind the layers, in PyTorch's spelling."""
 
+from anyfloat.nn.functional.activations import (
+    celu,
+    elu,
+    gelu,
+    glu,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    log_softmax,
+    logsigmoid,
+    mish,
+    prelu,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+    tanh,
+)
+from anyfloat.nn.functional.affine import embedding, linear
+from anyfloat.nn.functional.arranging import one_hot, pad, pixel_shuffle, pixel_unshuffle
 from anyfloat.nn.functional.attention import scaled_dot_product_attention
 from anyfloat.nn.functional.convolution import (
     conv1d,
@@ -9,7 +33,9 @@ from anyfloat.nn.functional.convolution import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from anyfloat.nn.functional.dropping import dropout, dropout1d, dropout2d
 from anyfloat.nn.functional.interpolation import interpolate
+from anyfloat.nn.functional.normalization import batch_norm, group_norm, layer_norm, normalize, rms_norm
 from anyfloat.nn.functional.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -62,3 +88,39 @@ __all__ += [
 ]
 
 __all__ += ["rotary_embedding", "scaled_dot_product_attention"]
+__all__ += [
+    "batch_norm",
+    "celu",
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "elu",
+    "embedding",
+    "gelu",
+    "glu",
+    "group_norm",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "log_softmax",
+    "logsigmoid",
+    "mish",
+    "normalize",
+    "one_hot",
+    "pad",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "prelu",
+    "relu",
+    "relu6",
+    "rms_norm",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "tanh",
+]

@@ -29,7 +29,9 @@ def _traced(
     return operation, [n for n in used if n < count], [trace.operands[n] for n in used if n >= count]
 
 
-def formula(function: Callable[..., Tensor], tensors: tuple[Tensor | None, ...], *settings: Hashable) -> Tensor:
+def formula(
+    function: Callable[..., Tensor], tensors: tuple[Tensor | None, ...], *settings: Hashable
+) -> Tensor:
     """`function(*tensors, *settings)` as one kernel. It must depend on nothing else, since it is traced once."""
     if Symbol in map(type, tensors):
         return function(*tensors, *settings)

@@ -65,7 +65,9 @@ class Groups(NamedTuple):
             return function(self, fold, *(next(each) if is_given else None for is_given in given))
 
         over = self.over if axes is None else Over(self.over.op, axes)
-        return over.evaluate(kernel, *[each for each in tensors if each is not None], key=(function, self, given))
+        return over.evaluate(
+            kernel, *[each for each in tensors if each is not None], key=(function, self, given)
+        )
 
 
 class Moments(NamedTuple):
@@ -80,8 +82,12 @@ def scale_for(spread: Tensor, eps: float) -> Tensor:
     return 1 / hypot(spread, math.sqrt(eps) / 2)
 
 
-def groups_of(op: str, x: Tensor, axes: tuple[int, ...], eps: float, *affine: Tensor | None, is_centred: bool = True) -> Groups:
-    return Groups(Over(op, axes), math.prod([x.shape[n] for n in axes]), eps, is_centred, float_format(x, *affine))
+def groups_of(
+    op: str, x: Tensor, axes: tuple[int, ...], eps: float, *affine: Tensor | None, is_centred: bool = True
+) -> Groups:
+    return Groups(
+        Over(op, axes), math.prod([x.shape[n] for n in axes]), eps, is_centred, float_format(x, *affine)
+    )
 
 
 def first_of(groups: Groups, x: Tensor) -> Tensor | None:
@@ -95,7 +101,9 @@ def affine(standard: Tensor, weight: Tensor | None, bias: Tensor | None, format:
     return astype(scaled if bias is None else scaled + bias, format)
 
 
-def _applied(x: Tensor, first: Any, offset: Any, scale: Tensor, weight: Any, bias: Any, groups: Groups) -> Tensor:
+def _applied(
+    x: Tensor, first: Any, offset: Any, scale: Tensor, weight: Any, bias: Any, groups: Groups
+) -> Tensor:
     return affine(groups.gap(x, first, offset) * scale, weight, bias, groups.format)
 
 
@@ -104,7 +112,9 @@ def _at_once(groups: Groups, fold: Fold, x: Tensor, first: Any, weight: Any, bia
     return _applied(x, first, offset, groups.scale(fold, x, first, offset), weight, bias, groups)
 
 
-def standardized(groups: Groups, x: Tensor, weight: Tensor | None, bias: Tensor | None, moments: Moments | None = None) -> Tensor:
+def standardized(
+    groups: Groups, x: Tensor, weight: Tensor | None, bias: Tensor | None, moments: Moments | None = None
+) -> Tensor:
     """`weight` and `bias` broadcast to `x`. It is one kernel, unless the moments are to be kept for backward."""
     op = groups.over.op
     wanted = [tape.record_of(op, each) is not None for each in (x, weight, bias)]
@@ -116,27 +126,50 @@ def standardized(groups: Groups, x: Tensor, weight: Tensor | None, bias: Tensor 
         moments = Moments(first, offset, groups.run(Groups.scale, x, first, offset))
     with tape.recording(False):
         result = formula(_applied, (x, *moments, weight, bias), groups)
-    return custom.record(op, result, (x, weight, bias), partial(_gradients, groups, wanted), (x, weight, *moments))
+    return custom.record(
+        op, result, (x, weight, bias), partial(_gradients, groups, wanted), (x, weight, *moments)
+    )
 
 
-def _of_weight(groups: Groups, fold: Fold, gradient: Tensor, x: Tensor, first: Any, offset: Any, scale: Tensor) -> Tensor:
+def _of_weight(
+    groups: Groups, fold: Fold, gradient: Tensor, x: Tensor, first: Any, offset: Any, scale: Tensor
+) -> Tensor:
     return fold(Sum(groups.wide), gradient * (groups.gap(x, first, offset) * scale))
 
 
-def _of_input(groups: Groups, fold: Fold, gradient: Tensor, x: Tensor, weight: Any, first: Any, offset: Any, scale: Tensor) -> Tensor:
+def _of_input(
+    groups: Groups,
+    fold: Fold,
+    gradient: Tensor,
+    x: Tensor,
+    weight: Any,
+    first: Any,
+    offset: Any,
+    scale: Tensor,
+) -> Tensor:
     standard, pull = groups.gap(x, first, offset) * scale, gradient if weight is None else gradient * weight
     rest = pull - standard * groups.mean(fold, pull * standard)
     return (rest - groups.mean(fold, pull) if groups.is_centred else rest) * (scale * 0.5)
 
 
 def _from_totals(
-    gradient: Tensor, x: Tensor, weight: Tensor, first: Any, offset: Any, scale: Tensor, of_weight: Tensor, of_bias: Tensor, groups: Groups
+    gradient: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    first: Any,
+    offset: Any,
+    scale: Tensor,
+    of_weight: Tensor,
+    of_bias: Tensor,
+    groups: Groups,
 ) -> Tensor:
     share, standard = 1 / max(groups.size, 1), groups.gap(x, first, offset) * scale
     return (gradient - standard * (of_weight * share) - of_bias * share) * (scale * 0.5 * weight)
 
 
-def _gradients(groups: Groups, wanted: list[bool], gradient: Tensor, x: Tensor, weight: Tensor | None, *moments: Any) -> list[Tensor | None]:
+def _gradients(
+    groups: Groups, wanted: list[bool], gradient: Tensor, x: Tensor, weight: Tensor | None, *moments: Any
+) -> list[Tensor | None]:
     """The tape sums what is larger than its tensor."""
     if any(tape.record_of(groups.over.op, each) for each in (gradient, x, weight)):
         return _tracked_gradients(groups, gradient, x, weight, Moments(*moments))
@@ -148,11 +181,17 @@ def _gradients(groups: Groups, wanted: list[bool], gradient: Tensor, x: Tensor, 
         if wanted[0] and groups.is_centred and axes == groups.over.axes:
             # With one weight for each group, the input's gradient needs no totals of its own.
             of_bias = reductions.sum(gradient, axes, keepdims=True)
-            return [formula(_from_totals, (gradient, x, weight, *moments, of_weight, of_bias), groups), of_weight, of_bias]
+            return [
+                formula(_from_totals, (gradient, x, weight, *moments, of_weight, of_bias), groups),
+                of_weight,
+                of_bias,
+            ]
     return [groups.run(_of_input, gradient, x, weight, *moments) if wanted[0] else None, of_weight, gradient]
 
 
-def _tracked_gradients(groups: Groups, gradient: Tensor, x: Tensor, weight: Tensor | None, moments: Moments) -> list[Tensor | None]:
+def _tracked_gradients(
+    groups: Groups, gradient: Tensor, x: Tensor, weight: Tensor | None, moments: Moments
+) -> list[Tensor | None]:
     """With ops that have gradients. The moments are constants here, which only bring the values near 1."""
     mean, unit = partial(reductions.mean, axis=groups.over.axes, keepdims=True), moments.scale
     near = formula(_applied, (x, *moments, None, None), groups._replace(format=groups.wide))
@@ -160,4 +199,8 @@ def _tracked_gradients(groups: Groups, gradient: Tensor, x: Tensor, weight: Tens
     factor = rsqrt(mean(near * near) + (unit * (math.sqrt(groups.eps) / 2)) ** 2)
     standard, pull = near * factor, gradient if weight is None else gradient * weight
     rest = pull - standard * mean(pull * standard)
-    return [(rest - mean(pull) if groups.is_centred else rest) * (factor * unit * 0.5), gradient * standard, gradient]
+    return [
+        (rest - mean(pull) if groups.is_centred else rest) * (factor * unit * 0.5),
+        gradient * standard,
+        gradient,
+    ]

@@ -3,21 +3,21 @@
 import math
 from collections.abc import Callable, Hashable
 
-from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Primitive
 from anyfloat.core.tensor import Tensor, check_choice
 from anyfloat.errors import ArgumentError, ShapeError
-from anyfloat.formats import Format, FormatLike, promote
+from anyfloat.formats import FormatLike
 from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened
 from anyfloat.numerics.elementary.gaussian import normal_cdf
 from anyfloat.ops import exponentials, functions, rules, statistics
-from anyfloat.ops.joining import split
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.exponentials import expm1, log1p
 from anyfloat.ops.functions import exp
-from anyfloat.ops.shapes import along, as_axis, reshape
+from anyfloat.ops.joining import split
+from anyfloat.ops.shapes import as_axis, reshape
 
 _NORMAL_CDF = single(
     Primitive(
@@ -152,7 +152,9 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     >>> af.nn.functional.leaky_relu(af.asarray([-2.0, 2.0], dtype="bf16"), 0.25).tolist()
     [-0.5, 2.0]
     """
-    return _activated("leaky_relu", _leaky, input, real_number("leaky_relu", "negative_slope", negative_slope))
+    return _activated(
+        "leaky_relu", _leaky, input, real_number("leaky_relu", "negative_slope", negative_slope)
+    )
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -164,7 +166,9 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """
     x, weight = real_tensor("prelu", input), real_tensor("prelu", weight)
     if weight.ndim > 1 or (weight.size != 1 and weight.shape != x.shape[1:2]):
-        raise ShapeError(f"prelu: the weight needs one element, or one for each channel of {x.shape}; got shape {weight.shape}")
+        raise ShapeError(
+            f"prelu: the weight needs one element, or one for each channel of {x.shape}; got shape {weight.shape}"
+        )
     shape = () if weight.size == 1 else (weight.size, *[1] * (x.ndim - 2))
     return formula(_prelu, (x, weight if weight.shape == shape else reshape(weight, shape)))
 

@@ -84,7 +84,9 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     *batch, channels, height, width = x.shape
     groups, rest = divmod(channels, factor**2)
     if rest:
-        raise ShapeError(f"pixel_shuffle: the channels must be a multiple of {factor**2}, got shape {x.shape}")
+        raise ShapeError(
+            f"pixel_shuffle: the channels must be a multiple of {factor**2}, got shape {x.shape}"
+        )
     squares = moveaxis(reshape(x, (*batch, groups, factor, factor, height, width)), (-4, -3), (-3, -1))
     return reshape(squares, (*batch, groups, height * factor, width * factor), copy=True)
 
@@ -99,7 +101,9 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     x, factor = _image("pixel_unshuffle", input, downscale_factor)
     *batch, channels, height, width = x.shape
     if height % factor or width % factor:
-        raise ShapeError(f"pixel_unshuffle: height and width must be multiples of {factor}, got shape {x.shape}")
+        raise ShapeError(
+            f"pixel_unshuffle: height and width must be multiples of {factor}, got shape {x.shape}"
+        )
     rows, columns = height // factor, width // factor
     squares = moveaxis(reshape(x, (*batch, channels, rows, factor, columns, factor)), (-3, -1), (-4, -3))
     return reshape(squares, (*batch, channels * factor**2, rows, columns), copy=True)

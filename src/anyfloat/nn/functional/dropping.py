@@ -24,7 +24,9 @@ _IS_KEPT = single(
 
 
 def _scaled(x: Tensor, is_kept: Tensor, p: float) -> Tensor:
-    return astype(where(is_kept, widened(x) * (1 / (1 - p)), 0) if p < 1 else where(False, x, 0), float_format(x))
+    return astype(
+        where(is_kept, widened(x) * (1 / (1 - p)), 0) if p < 1 else where(False, x, 0), float_format(x)
+    )
 
 
 def _dropped(op: str, input: Tensor, p: float, training: bool, shared: int = 0) -> Tensor:

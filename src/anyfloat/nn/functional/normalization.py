@@ -10,7 +10,15 @@ from anyfloat.core.tensor import Tensor, as_integer, as_shape
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, arithmetic_format
 from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened
-from anyfloat.nn.functional._standardizing import Groups, Moments, affine, first_of, groups_of, scale_for, standardized
+from anyfloat.nn.functional._standardizing import (
+    Groups,
+    Moments,
+    affine,
+    first_of,
+    groups_of,
+    scale_for,
+    standardized,
+)
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.exponentials import rsqrt
@@ -20,7 +28,9 @@ from anyfloat.ops.passes import Over
 from anyfloat.ops.shapes import reshape
 
 
-def _fitted(op: str, name: str, given: Tensor | None, shape: tuple[int, ...], view: tuple[int, ...] | None = None) -> Tensor | None:
+def _fitted(
+    op: str, name: str, given: Tensor | None, shape: tuple[int, ...], view: tuple[int, ...] | None = None
+) -> Tensor | None:
     if given is None:
         return None
     x = real_tensor(op, given)
@@ -29,16 +39,26 @@ def _fitted(op: str, name: str, given: Tensor | None, shape: tuple[int, ...], vi
     return x if view in (None, shape) else reshape(x, view or ())
 
 
-def _over_last(op: str, x: Tensor, given: int | Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+def _over_last(
+    op: str, x: Tensor, given: int | Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
     shape = as_shape(op, given)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ShapeError(f"{op}: the input's shape must end with normalized_shape {shape}, got {x.shape}")
     weight, bias = _fitted(op, "weight", weight, shape), _fitted(op, "bias", bias, shape)
     axes, eps = tuple(range(x.ndim - len(shape), x.ndim)), real_number(op, "eps", eps, 0)
-    return standardized(groups_of(op, x, axes, eps, weight, bias, is_centred=op == "layer_norm"), x, weight, bias)
+    return standardized(
+        groups_of(op, x, axes, eps, weight, bias, is_centred=op == "layer_norm"), x, weight, bias
+    )
 
 
-def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+def layer_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
     """`(input - mean) / sqrt(variance + eps) * weight + bias`, over the last axes.
 
     >>> import anyfloat as af
@@ -48,7 +68,12 @@ def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Ten
     return _over_last("layer_norm", real_tensor("layer_norm", input), normalized_shape, weight, bias, eps)
 
 
-def rms_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+def rms_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
     """`input / sqrt(mean(input ** 2) + eps) * weight`, over the last axes. By default `eps` is float32's, or float64's.
 
     >>> import anyfloat as af
@@ -67,7 +92,13 @@ def _with_channels(op: str, input: Tensor) -> Tensor:
     return x
 
 
-def group_norm(input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
     """`layer_norm` of each group of channels of each sample, with a weight and a bias for each channel.
 
     >>> import anyfloat as af
@@ -80,7 +111,10 @@ def group_norm(input: Tensor, num_groups: int, weight: Tensor | None = None, bia
     if count < 1 or channels % count:
         raise ShapeError(f"{op}: num_groups must divide the {channels} channels, got {count}")
     view = (count, channels // count, 1)
-    weight, bias = _fitted(op, "weight", weight, (channels,), view), _fitted(op, "bias", bias, (channels,), view)
+    weight, bias = (
+        _fitted(op, "weight", weight, (channels,), view),
+        _fitted(op, "bias", bias, (channels,), view),
+    )
     grouped = reshape(x, (batch, *view[:2], math.prod(rest)))
     groups = groups_of(op, grouped, (2, 3), real_number(op, "eps", eps, 0), weight, bias)
     return reshape(standardized(groups, grouped, weight, bias), x.shape)
@@ -108,8 +142,14 @@ def _next_variance(old: Tensor, spread: Tensor, count: Any, momentum: float, siz
 
 
 def batch_norm(
-    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None, bias: Tensor | None = None,
-    training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
 ) -> Tensor:
     """Each channel (axis 1) normalized by the running statistics, or in `training` by the batch's, which update them.
 
@@ -118,12 +158,29 @@ def batch_norm(
     >>> af.nn.functional.batch_norm(x, mean, variance, training=True, momentum=0.5).tolist(), mean.tolist()
     ([[-1.0], [1.0]], [1.0])
     """
-    return counted_batch_norm(input, running_mean, running_var, weight, bias, training, real_number("batch_norm", "momentum", momentum), eps, None)
+    return counted_batch_norm(
+        input,
+        running_mean,
+        running_var,
+        weight,
+        bias,
+        training,
+        real_number("batch_norm", "momentum", momentum),
+        eps,
+        None,
+    )
 
 
 def counted_batch_norm(
-    input: Tensor, mean: Tensor | None, variance: Tensor | None, weight: Tensor | None, bias: Tensor | None,
-    training: bool, momentum: float | None, eps: float, count: Tensor | None,
+    input: Tensor,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float | None,
+    eps: float,
+    count: Tensor | None,
 ) -> Tensor:
     """`count` goes up by one for a batch in training. With no `momentum`, all batches weigh the same."""
     op = "batch_norm"
@@ -138,7 +195,9 @@ def counted_batch_norm(
         scale = formula(_scale_of_variance, (variance,), eps, groups.format)
         return formula(_by_running, (x, mean, scale, weight, bias), groups.format)
     if groups.size == 1:
-        raise ShapeError(f"{op}: training needs more than one value in each channel, got shape {x.shape}; use a larger batch, or eval()")
+        raise ShapeError(
+            f"{op}: training needs more than one value in each channel, got shape {x.shape}; use a larger batch, or eval()"
+        )
     first: Any = first_of(groups, x)
     offset = groups.run(Groups.offset, x, first)
     spread = groups.run(Groups.spread, x, first, offset)
@@ -168,5 +227,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps
     """
     op = "normalize"
     x = as_tensor(op, input)
-    norm = _norm(x, Over.of(op, x, dim), real_number(op, "p", p, -math.inf), arithmetic_format(real_format(x)))
+    norm = _norm(
+        x, Over.of(op, x, dim), real_number(op, "p", p, -math.inf), arithmetic_format(real_format(x))
+    )
     return formula(_over_norm, (x, norm), real_number(op, "eps", eps, 0))

@@ -10,7 +10,7 @@ from importlib import import_module
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
-from anyfloat import fft, linalg, memory, random
+from anyfloat import autograd, fft, linalg, memory, random
 from anyfloat._version import __version__
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import (
@@ -212,9 +212,12 @@ from anyfloat.ops.updates import axpy
 from anyfloat.runtime.devices import devices, get_num_threads, set_num_threads, synchronize
 from anyfloat.runtime.streams import Event, Stream
 from anyfloat.sweep import sweep
+from anyfloat.transforms.capturing import jit
+from anyfloat.transforms.checkpoints import checkpoint
 from anyfloat.transforms.explanation import explain
 from anyfloat.transforms.fusion import fuse
 from anyfloat.transforms.gradients import grad, no_grad, value_and_grad
+from anyfloat.transforms.precision import autocast
 
 newaxis = None
 _methods.bind()
@@ -267,6 +270,8 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "autocast",
+    "autograd",
     "axpy",
     "bfloat16",
     "bitwise_and",
@@ -281,6 +286,7 @@ __all__ = [
     "broadcast_to",
     "can_cast",
     "ceil",
+    "checkpoint",
     "clip",
     "complex32",
     "complex64",
@@ -356,6 +362,7 @@ __all__ = [
     "isin",
     "isinf",
     "isnan",
+    "jit",
     "less",
     "less_equal",
     "lgamma",

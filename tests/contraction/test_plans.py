@@ -13,7 +13,7 @@ from tests.support.processes import run_python
 
 def launches(function):
     heard = []
-    with listening(lambda plan, views: heard.append(plan)):
+    with listening(lambda plan, views, _: heard.append(plan)):
         function()
     return heard
 

@@ -209,3 +209,9 @@ def test_memory_is_freed_without_the_cycle_collector():
 def test_bad_calls(call):
     with pytest.raises(af.Error):
         call(leaf([1.0, 2.0]))
+
+
+def test_an_empty_tensor_keeps_its_record_through_a_write():
+    y = af.ones(0, requires_grad=True) * 2
+    y *= 2
+    assert y.requires_grad

@@ -65,6 +65,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
                         unsigned shared, CUstream stream, void **arguments, void **extra)
     CALL(launch(function, {gx, gy, gz, bx, by, bz, shared}, stream, arguments, extra))
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) CALL(new_stream((void **)stream, flags == CU_STREAM_NON_BLOCKING))
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) CALL(begin_capture(stream, mode == CU_STREAM_CAPTURE_MODE_RELAXED))
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) CALL(end_capture(stream, (void **)graph))
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *ready, CUgraph graph, unsigned long long) GIVE(ready, (CUgraphExec) new Graph(*(Graph *)graph))
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) CALL(launch_graph(graph, stream))
+CUresult cuGraphDestroy(CUgraph graph) CALL((delete (Graph *)graph, OK))
+CUresult cuGraphExecDestroy(CUgraphExec graph) CALL((delete (Graph *)graph, OK))
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) CALL(flags ? INVALID_VALUE : wait(stream, event))
 CUresult cuEventCreate(CUevent *event, unsigned flags)
     CALL(flags & ~CU_EVENT_DISABLE_TIMING ? INVALID_VALUE : new_event((void **)event, !flags))
@@ -83,6 +89,8 @@ CUresult cuGetProcAddress(const char *name, void **function, int, cuuint64_t, CU
         F(cuMemcpyHtoDAsync), F(cuMemcpyDtoHAsync), F(cuMemcpyPeerAsync), F(cuDeviceCanAccessPeer), F(cuCtxEnablePeerAccess),
         F(cuModuleLoadData), F(cuModuleGetFunction), F(cuModuleUnload), F(cuLaunchKernel), F(cuStreamCreate),
         F(cuStreamWaitEvent), F(cuEventCreate), F(cuEventRecord), F(cuEventQuery), F(cuEventSynchronize), F(cuEventElapsedTime),
+        F(cuStreamBeginCapture), F(cuStreamEndCapture), F(cuGraphInstantiateWithFlags), F(cuGraphLaunch), F(cuGraphDestroy),
+        F(cuGraphExecDestroy),
     };
     GIVE(function, functions.count(name) ? functions.at(name) : nullptr)
 }

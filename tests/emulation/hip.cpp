@@ -9,7 +9,8 @@ static_assert(hipErrorOutOfMemory == 2 && hipErrorNotReady == 600 && hipErrorPee
 static_assert(hipStreamNonBlocking == 1 && hipEventDisableTiming == 2 && hipHostMallocPortable == 1);
 #else
 typedef int hipError_t, hipDevice_t;
-typedef void *hipModule_t, *hipFunction_t, *hipStream_t, *hipEvent_t, *hipDeviceptr_t;
+typedef void *hipModule_t, *hipFunction_t, *hipStream_t, *hipEvent_t, *hipDeviceptr_t, *hipGraph_t, *hipGraphExec_t, *hipGraphNode_t;
+enum hipStreamCaptureMode { hipStreamCaptureModeRelaxed = 2 };
 struct hipDeviceProp_t { char name[256], others[140], gcnArchName[256]; };
 #endif
 
@@ -50,6 +51,12 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gx, unsigned g
                                  unsigned bz, unsigned shared, hipStream_t stream, void **arguments, void **extra)
     CALL(launch(function, {gx, gy, gz, bx, by, bz, shared}, stream, arguments, extra))
 hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) CALL(new_stream((void **)stream, flags == 1))
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) CALL(begin_capture(stream, mode == hipStreamCaptureModeRelaxed))
+hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t *graph) CALL(end_capture(stream, (void **)graph))
+hipError_t hipGraphInstantiate(hipGraphExec_t *ready, hipGraph_t graph, hipGraphNode_t *, char *, size_t) GIVE(ready, (hipGraphExec_t) new Graph(*(Graph *)graph))
+hipError_t hipGraphLaunch(hipGraphExec_t graph, hipStream_t stream) CALL(launch_graph(graph, stream))
+hipError_t hipGraphDestroy(hipGraph_t graph) CALL((delete (Graph *)graph, OK))
+hipError_t hipGraphExecDestroy(hipGraphExec_t graph) CALL((delete (Graph *)graph, OK))
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) CALL(flags ? INVALID_VALUE : wait(stream, event))
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) CALL(flags & ~2 ? INVALID_VALUE : new_event((void **)event, !flags))
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) CALL(record(event, stream))

@@ -13,7 +13,7 @@ thread_local int current = -1;
 std::recursive_mutex machine;
 // The tests read and set these.
 extern "C" {
-size_t emulated_capacity = size_t(4) << 30, emulated_allocations, emulated_waits, emulated_peer_copies;
+size_t emulated_capacity = size_t(4) << 30, emulated_allocations, emulated_waits, emulated_peer_copies, emulated_graph_launches;
 }
 
 namespace {
@@ -51,6 +51,7 @@ Status enqueue(void *handle, std::function<void()> work) {
     LOCKED;
     Stream *stream = stream_of(handle);
     if (!stream) return INVALID_CONTEXT;
+    if (stream->capture) return stream->capture->push_back(work), OK;
     stream->work.push_back(work);
     stream->given++;
     return OK;
@@ -133,6 +134,24 @@ Status launch(void *function, const unsigned (&shape)[7], void *stream, void **a
     if (shape[2] != 1 || shape[4] != 1 || shape[5] != 1 || shape[6] || extra) return INVALID_VALUE;
     const std::vector<char> block((char *)*arguments, (char *)*arguments + module->entry->argument_bytes);
     return enqueue(stream, [=] { run_kernel(module->entry, grid, threads, block.data()); });
+}
+
+Status begin_capture(void *stream, bool is_relaxed) {
+    LOCKED;
+    if (!stream || !is_relaxed || stream_of(stream)->capture) return INVALID_VALUE;
+    stream_of(stream)->capture = new Graph;
+    return OK;
+}
+
+Status end_capture(void *stream, void **graph) {
+    LOCKED;
+    *graph = stream_of(stream)->capture, stream_of(stream)->capture = nullptr;
+    return *graph ? OK : INVALID_VALUE;
+}
+
+Status launch_graph(void *graph, void *stream) {
+    emulated_graph_launches++;
+    return enqueue(stream, [graph] { for (auto &work : *(Graph *)graph) work(); });
 }
 
 Status synchronize() {

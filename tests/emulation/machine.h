@@ -12,10 +12,12 @@
 enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, INVALID_IMAGE = 200,
               INVALID_HANDLE = 400, NOT_READY = 600, PEER_ACCESS_IS_ON = 704 };
 
+typedef std::vector<std::function<void()>> Graph;
 struct Stream {
     int device;
     std::deque<std::function<void()>> work;
     size_t given = 0, done = 0;
+    Graph *capture = nullptr;
 };
 struct Event { int device; bool is_timed; Stream *stream = nullptr; size_t position = 0; double *time = nullptr; };
 struct Module { int device; const Entry *entry; void *library; };
@@ -40,6 +42,9 @@ Status load(void **module, const void *image);
 Status find_function(void **function, void *module, const char *name);
 Status unload(void *module);
 Status launch(void *function, const unsigned (&shape)[7], void *stream, void **arguments, void **extra);
+Status begin_capture(void *stream, bool is_relaxed);
+Status end_capture(void *stream, void **graph);
+Status launch_graph(void *graph, void *stream);
 Status synchronize();
 Status new_stream(void **stream, bool is_non_blocking);
 Status new_event(void **event, bool is_timed);

@@ -144,7 +144,7 @@ def test_no_axes_and_no_elements(device):
 def test_a_gradient_through_many_parts_is_put_together_once(device):
     x, written = af.ones((50, 20), device=device, requires_grad=True), []
     loss = af.stack([row * number for number, row in enumerate(af.unstack(x))]).sum()
-    with listening(lambda plan, views: written.append(views[-1].size)):
+    with listening(lambda plan, views, _: written.append(views[-1].size)):
         loss.backward()
     assert_values(x.grad, np.arange(50)[:, None] * np.ones(20))
     assert sum(written) < 5 * x.size

@@ -110,6 +110,11 @@ class LibraryCall(Protocol):
         """Queue it on these addresses. False means that the library refused after all, and did nothing."""
 
 
+class Graph(Protocol):
+    def launch(self) -> None:
+        """Queue it on the current stream."""
+
+
 class StreamDriver(Driver, Protocol):
     """A device with several streams. Streams and events are integers, and stream 0 is the default one."""
 
@@ -139,6 +144,9 @@ class StreamDriver(Driver, Protocol):
     def milliseconds(self, start: int, end: int) -> float: ...
 
     def library_product(self, product: PlainProduct) -> LibraryCall | None: ...
+
+    def graph_of(self, work: Callable[[], object]) -> Graph:
+        """The launches of some work on the current stream, which are not run now."""
 
 
 class Backend(Protocol):

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anyfloat.core import tape
+from anyfloat.core import capture, copies, tape
 from anyfloat.core.apply import apply
 from anyfloat.core.copies import raw_format
 from anyfloat.core.elementwise import single
@@ -70,6 +70,18 @@ def from_numpy(array: Array) -> Tensor:
     )
 
 
+def from_numbers(array: Array) -> Tensor:
+    """Of an array that has just been made and is nobody else's.
+
+    Under `jit`, each replay begins with its values.
+    """
+    x = from_numpy(array)
+    if recorder := capture.current():
+        recorder.constant(x)
+        return copies.copy(x)
+    return x
+
+
 def relabelled(x: Tensor, format: Format) -> Tensor:
     """The same memory as a format of the same width, with no record."""
     spec = x._spec
@@ -105,6 +117,7 @@ def to_numpy(x: Tensor) -> Array:
 
     It shares a CPU tensor's memory if the format has such a dtype and at least 8 bits.
     """
+    capture.refuse_reading(x)
     x, format = moved(x, CPU), x._spec.format
     wanted = numpy_dtype(format)
     if wanted is None:

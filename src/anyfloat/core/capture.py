@@ -19,11 +19,19 @@ class Recorder(Protocol):
     guards: list[tuple[Callable[[], Any], Any]]
     effects: list[Callable[[], object]]
 
-    def moved(self, work: Callable[[int, int], object], source: Any, target: Any) -> None:
-        """Note a copy from the host to a device.
+    def allocated(self, x: Any) -> None: ...
 
-        `work` takes the address to write to, and the one to read.
-        """
+    def constant(self, x: Any) -> None:
+        """Note a tensor that holds Python numbers."""
+
+    def is_constant(self, x: Any) -> bool: ...
+
+    def uploaded(self, work: Callable[[int, int], object], source: Any, target: Any) -> None:
+        """`work` takes the address to write to, and the one to read."""
+
+    def checked(self, flag: Any, error: type[Exception], text: str) -> None: ...
+
+    def touches_gradient(self, record: Any, *, reads: bool, sets: bool) -> None: ...
 
 
 _recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
@@ -65,10 +73,11 @@ def on_host(effect: Callable[[], object]) -> None:
         effect()
 
 
-def refuse_reading(what: str) -> None:
-    if current():
+def refuse_reading(x: Any) -> None:
+    """For a tensor whose values are about to leave anyfloat's kernels."""
+    if (recorder := current()) and not recorder.is_constant(x):
         raise CaptureError(
-            f"jit: {what} inside the function, and a replay would keep to the first value. Return the tensor "
-            "and "
-            "read it outside, and use `where` in place of `if` and of masks"
+            "jit: the function reads a tensor on the host, and a replay would keep to the first values. "
+            "Return the "
+            "tensor and read it outside, and use `where` in place of `if` and of masks"
         )

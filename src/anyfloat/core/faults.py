@@ -3,6 +3,8 @@
 import ctypes
 import threading
 
+from anyfloat.core import capture
+from anyfloat.core.copies import copy
 from anyfloat.core.tensor import Tensor
 from anyfloat.core.transfers import moved
 from anyfloat.runtime.devices import CPU
@@ -17,13 +19,19 @@ class _Check:
         self.flag, self._error, self._text = flag, error, text
 
     def __call__(self) -> None:
-        flag = moved(self.flag, CPU)
+        with capture.paused():
+            flag = moved(self.flag, CPU)
         if ctypes.c_bool.from_address(flag._fields[0] + flag._fields[1]):
             raise self._error(self._text)
 
 
 def raise_if(flag: Tensor, error: type[Exception], text: str) -> None:
     """`flag` has one bool."""
+    if recorder := capture.current():
+        recorder.checked(flag, error, text)
+        with capture.paused():
+            raise_if(flag if flag.device is CPU else copy(flag), error, text)
+        return
     device = flag.device
     if device is CPU:
         _Check(flag, error, text)()

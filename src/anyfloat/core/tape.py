@@ -48,18 +48,38 @@ def remember(owner: object, *names: str) -> None:
         journal += [(owner, name, getattr(owner, name)) for name in names]
 
 
+#: Is told of a tensor that would be saved, and gives a way to get its values again.
+Deferral = Callable[[Tensor], Callable[[], Tensor]]
+_deferral: ContextVar[Deferral | None] = ContextVar("deferral", default=None)
+
+
+@contextmanager
+def deferring(deferral: Deferral | None) -> Iterator[None]:
+    token = _deferral.set(deferral)
+    try:
+        yield
+    finally:
+        _deferral.reset(token)
+
+
 class Saved:
     """An operand as it was when an op read it."""
 
-    __slots__ = ("_tensor", "_versions")
+    __slots__ = ("_again", "_tensor", "_versions")
 
     def __init__(self, tensor: Tensor) -> None:
-        self._tensor = wrap(tensor._spec, tensor._storages, tensor._fields)
+        deferral = _deferral.get()
+        self._again = deferral and deferral(tensor)
+        self._tensor = wrap(tensor._spec, () if deferral else tensor._storages, tensor._fields)
         self._tensor._record = tensor._record
-        self._versions = [storage.version for storage in tensor._storages]
+        self._versions = [storage.version for storage in self._tensor._storages]
 
     def restore(self, name: str) -> Tensor:
         tensor = self._tensor
+        if self._again:
+            values = self._again()
+            values._record = tensor._record
+            return values
         if self._versions != [storage.version for storage in tensor._storages]:
             raise GradientError(
                 f"backward: an operand of {name} ({tensor.dtype}, shape {tensor.shape}) was changed in place "
@@ -71,7 +91,7 @@ class Saved:
 class Record:
     """`function(gradient, *saved)` gives a gradient for each parent. A leaf has no parents."""
 
-    __slots__ = ("function", "gradient", "name", "parents", "saved", "spec", "wide_gradient")
+    __slots__ = ("__weakref__", "function", "gradient", "name", "parents", "saved", "spec", "wide_gradient")
 
     def __init__(
         self,

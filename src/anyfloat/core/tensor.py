@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from anyfloat.core import capture
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, Format
 from anyfloat.kernels.problems import POSITION
@@ -266,7 +267,10 @@ def view_of(
 def allocate(spec: Spec) -> Tensor:
     """An uninitialised tensor for a spec that has no gaps."""
     storages = tuple(spec.device._allocator.size_class(nbytes).take() for nbytes in spec.plane_bytes)
-    return wrap(spec, storages, tuple(field for storage in storages for field in (storage.address, 0)))
+    result = wrap(spec, storages, tuple(field for storage in storages for field in (storage.address, 0)))
+    if recorder := capture.current():
+        recorder.allocated(result)
+    return result
 
 
 def positions(shape: Shape, device: Device) -> Tensor:

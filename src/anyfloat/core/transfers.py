@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from anyfloat.core import copies
+from anyfloat.core import capture, copies
 from anyfloat.core.apply import run
 from anyfloat.core.tensor import Tensor
+from anyfloat.errors import CaptureError
 from anyfloat.layout import is_dense
 from anyfloat.runtime.devices import CPU, Device
 
@@ -25,19 +26,26 @@ def moved(x: Tensor, device: Device) -> Tensor:
 
 
 def _move_plane(into: Tensor, plane: Tensor) -> None:
-    spec = plane._spec
-    if not is_dense(spec.layout) or spec.placement.alignment < (8 if spec.device is CPU else 32):
+    spec, recorder = plane._spec, capture.current()
+    # A replay uploads after all the host's launches, by when the source itself may have changed.
+    if recorder or not is_dense(spec.layout) or spec.placement.alignment < (8 if spec.device is CPU else 32):
         (plane,) = run(copies.COPY, (plane,))
     (address, offset), target = plane._fields, into.device
     places = (into._fields[0], address + offset * spec.format.storage_bits // 8, into.nbytes)
     queues = target._queues or spec.device._queues
     if spec.device is CPU:
         work = partial(target._driver.upload, *places)
+        if recorder:
+            recorder.uploaded(partial(target._driver.upload, nbytes=into.nbytes), plane, into)
     elif target is CPU:
         work = partial(spec.device._driver.download, *places)
     else:
         assert queues
         work = partial(queues.driver.copy_from, places[0], spec.device._driver, *places[1:])
+    if recorder and spec.device is not CPU:
+        raise CaptureError(
+            "jit: the function moves a tensor off a GPU, which a replay cannot do; do that outside"
+        )
     if queues:
         queues.in_order(work, plane._storages, into._storages)
     else:

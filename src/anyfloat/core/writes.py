@@ -97,7 +97,7 @@ def write(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor])
                     and is_same_view(operand, out)
                     and operation.reads_in_place(number, len(operands))
                 )
-                if not is_harmless and overlaps(operand, out):
+                if not is_harmless and (operand is out or overlaps(operand, out)):
                     safe[number] = copy(operand)
                     break
     run(operation, safe, outs)

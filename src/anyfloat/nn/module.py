@@ -72,7 +72,17 @@ class Module:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if capture.current():
-            capture.guard(lambda: (self._training, self._changes))
+            capture.guard(
+                lambda: (
+                    self._training,
+                    self._changes,
+                    [
+                        each._record
+                        for each in self._parameters.values()
+                        if each is not None and each.requires_grad
+                    ],
+                )
+            )
         return self.forward(*arguments, **keywords)
 
     @property

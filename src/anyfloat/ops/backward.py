@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
-from anyfloat.core import copies, tape
+from anyfloat.core import capture, copies, tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.symbols import DETACH, Symbol
 from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import DeviceError, GradientError, ShapeError
 from anyfloat.formats import arithmetic_format, gradient_format
-from anyfloat.ops import reductions
+from anyfloat.ops import mixed, reductions
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import ones
 from anyfloat.ops.shapes import reshape
@@ -29,6 +29,7 @@ def history(root: Record, ends: Collection[Record] = ()) -> list[Record]:
     return list(ordered)
 
 
+@mixed.choosing(None)  # a derivative has its own formats
 def gradients(
     ordered: list[Record], seed: Tensor, sources: Collection[Record], *, retain: bool
 ) -> dict[Record, Tensor]:
@@ -107,8 +108,14 @@ def _check_device(op: str, x: Tensor, gradient: Tensor) -> None:
         )
 
 
+def _tell_jit(leaf: Record, *, reads: bool, sets: bool) -> None:
+    if recorder := capture.current():
+        recorder.touches_gradient(leaf, reads=reads, sets=sets)
+
+
 def _accumulate(leaf: Record, total: Tensor) -> None:
     """From the second pass on, a narrow gradient has a wide twin, so that many small ones add up."""
+    _tell_jit(leaf, reads=True, sets=True)
     format, old = gradient_format(leaf.spec.format), leaf.gradient
     tape.remember(leaf, "gradient", "wide_gradient")
     if old is None:
@@ -157,6 +164,8 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
 
 def get_grad(x: Tensor) -> Tensor | None:
     """What `backward` has added up for a leaf: in its format from 16 bits up, else in float32."""
+    if x._record:
+        _tell_jit(x._record, reads=True, sets=False)
     return x._record.gradient if x._record else None
 
 
@@ -172,5 +181,6 @@ def set_grad(x: Tensor, gradient: Tensor | None) -> None:
         if gradient._spec.repeats or not gradient._storages[0].writable:  # `backward` will add to it
             gradient = copies.copy(gradient)
     if x._record:
+        _tell_jit(x._record, reads=False, sets=True)
         tape.remember(x._record, "gradient", "wide_gradient")
         x._record.gradient, x._record.wide_gradient = gradient, None

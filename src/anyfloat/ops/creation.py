@@ -86,7 +86,7 @@ def asarray(
                 f"asarray: got tensors on {' and '.join(sorted(map(str, devices)))}; give device="
             )
         device = device or next(iter(devices), None)
-        x, is_shared = arrays.from_numpy(array), False
+        x, is_shared = arrays.from_numbers(array), False
     else:
         array = (
             obj

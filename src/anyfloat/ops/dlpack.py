@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from anyfloat.core import arrays, copies
+from anyfloat.core import arrays, capture, copies
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, check_choice, wrap
 from anyfloat.core.transfers import moved
@@ -74,6 +74,7 @@ def to_dlpack(
     """`__dlpack__`: a capsule on the tensor's memory, or on a copy where a consumer could not use that."""
     _check_export(x, copy)
     place = _destination(x, dl_device)
+    capture.refuse_reading(x)
     handle = _stream_handle(place, stream)
     format, is_versioned = x.dtype, max_version is not None and max_version[0] >= 1
     # PyTorch's only 4-bit float is a pair.

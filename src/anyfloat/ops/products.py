@@ -18,6 +18,7 @@ from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format,
 from anyfloat.kernels.problems import Contraction
 from anyfloat.layout import Axis, broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Sum
+from anyfloat.ops import mixed
 from anyfloat.ops.contraction import tracing
 from anyfloat.ops.parts import conj
 from anyfloat.ops.precision import Precision
@@ -80,6 +81,8 @@ class _Matmul(Operation):
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
         first, second = (kind.shape for kind in kinds if isinstance(kind, Spec))
         compute = None if isinstance(self.precision.compute, BlockFormat) else self.precision.compute
+        narrow = Precision(compute=self.precision.gradient)
+        rounded = None if isinstance(narrow.compute, BlockFormat) else narrow.compute
 
         def function(gradient: Tensor, *needed: Tensor) -> tuple[Tensor | None, Tensor | None]:
             gradient = gradient[..., None] if len(second) == 1 else gradient
@@ -87,12 +90,16 @@ class _Matmul(Operation):
             of_left = of_right = None
             if wanted[0]:
                 right = _adjoint(needed[0][:, None] if len(second) == 1 else needed[0])
-                of_left = apply(_Matmul(Precision(), (None, compute)), (gradient, right))
+                of_left = apply(
+                    _Matmul(Precision(), (rounded, compute)), (narrow.blocked(gradient, -1), right)
+                )
             if wanted[1]:
                 left = needed[-1][None] if len(first) == 1 else needed[-1]
                 if len(second) <= 2 < left.ndim:  # one product sums over the batch too
                     left, gradient = _as_matrix(left), _as_matrix(gradient)
-                of_right = apply(_Matmul(Precision(), (compute, None)), (_adjoint(left), gradient))
+                of_right = apply(
+                    _Matmul(Precision(), (compute, rounded)), (_adjoint(left), narrow.blocked(gradient, -2))
+                )
                 of_right = of_right[..., 0] if len(second) == 1 else of_right
             return of_left, of_right
 
@@ -135,9 +142,16 @@ def matmul(
     400
     """
     operands: Any = as_tensor("matmul", x1), as_tensor("matmul", x2)
-    if dtype is None and compute is None and accumulate is None and out is None and not log.is_on():
+    if (
+        dtype is None
+        and compute is None
+        and accumulate is None
+        and out is None
+        and not log.is_on()
+        and not mixed.chosen()
+    ):
         return apply(_PLAIN, operands)
-    precision = Precision.of("matmul", dtype, compute, accumulate)
+    precision = mixed.applied(Precision.of("matmul", dtype, compute, accumulate), operands)
     if isinstance(precision.compute, BlockFormat):
         left, right = operands
         precision = precision._replace(result=precision.result or promote([left.dtype, right.dtype]))

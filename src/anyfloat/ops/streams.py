@@ -2,19 +2,22 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from anyfloat.core import capture
 from anyfloat.core.apply import apply
-from anyfloat.core.arrays import from_numpy
+from anyfloat.core.arrays import from_numbers, from_numpy
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Expression, Primitive, Signature
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.core.transfers import moved
 from anyfloat.core.writes import write
-from anyfloat.errors import ArgumentError
+from anyfloat.errors import ArgumentError, CaptureError
 from anyfloat.formats import int64, uint64
 from anyfloat.layout import Shape
 from anyfloat.numerics.random_bits import threefry, whole
@@ -36,13 +39,41 @@ _FIRST_CHILD = 1 << 63
 
 
 def _word(number: int) -> Tensor:
-    return from_numpy(np.array(number, np.uint64))
+    return from_numbers(np.array(number, np.uint64))
+
+
+#: From the outermost in: lists that the keys of draws are noted in, or iterators that they are taken from.
+_repeating: ContextVar[tuple[Any, ...]] = ContextVar("repeating", default=())
+
+
+@contextmanager
+def repeating(tickets: list[Tensor], *, again: bool) -> Iterator[None]:
+    """Note the key of each draw from any stream; or, `again`, use those keys in place of new ones."""
+    token = _repeating.set((iter(tickets),) if again else (*_repeating.get(), tickets))
+    try:
+        yield
+    finally:
+        _repeating.reset(token)
+
+
+def _through(repeats: tuple[Any, ...], new: Callable[[], Tensor]) -> Tensor:
+    ticket = next(repeats[0], None) if repeats and not isinstance(repeats[0], list) else None
+    ticket = new() if ticket is None else ticket
+    for each in repeats:
+        if isinstance(each, list):
+            each.append(ticket)
+    return ticket
 
 
 class Stream:
     """Each draw gets a key of its own, made from the seed and the number of draws before it."""
 
     def __init__(self, seed: Any) -> None:
+        if seed is None and capture.current():
+            raise CaptureError(
+                "jit: the function makes a generator with no seed, whose numbers a replay would repeat; make "
+                "it outside"
+            )
         try:
             key = np.random.SeedSequence(seed).generate_state(1, np.uint64)
         except (TypeError, ValueError):
@@ -60,10 +91,13 @@ class Stream:
 
     def draw(self, shape: Shape, device: Device) -> tuple[Tensor, Tensor]:
         """A key and each element's position: the two operands of `threefry`."""
+        return _through(_repeating.get(), lambda: moved(self._ticket(), device)), positions(shape, device)
+
+    def _ticket(self) -> Tensor:
         with _lock:
             ticket = apply(_TICKET, (self._key, self._count))
             write(_ADVANCE, (self._count,), (self._count,))
-        return moved(ticket, device), positions(shape, device)
+        return ticket
 
     def child(self) -> "Stream":
         stream = Stream.__new__(Stream)
@@ -101,8 +135,10 @@ _shared: list[Stream] = []
 def shared() -> Stream:
     """The stream of stochastic rounding and of `anyfloat.random`'s functions."""
     if not _shared:
-        _shared.append(Stream(None))
-    return _shared[0]
+        with capture.paused():
+            _shared.append(Stream(None))
+    stream: Stream = capture.guard(lambda: _shared[0])
+    return stream
 
 
 def share(stream: Stream) -> None:

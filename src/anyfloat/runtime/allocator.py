@@ -19,7 +19,9 @@ class Storage:
     `version` counts the writes to them, and `rewrites` those that gradients flow through.
     """
 
-    __slots__ = ("address", "nbytes", "owner", "rewrites", "version", "writable")
+    __slots__ = ("__weakref__", "address", "nbytes", "owner", "rewrites", "version", "writable")
+    #: Whether it is an allocator's, and so used again when it is gone.
+    is_pooled = False
 
     def __init__(self, address: int, nbytes: int, owner: object, *, writable: bool) -> None:
         self.address = address

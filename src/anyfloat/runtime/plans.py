@@ -40,6 +40,7 @@ class Plan:
         "queues",
         "results",
         "steps",
+        "workspace_bytes",
         "workspaces",
     )
 
@@ -72,16 +73,21 @@ class Plan:
         for spec in self.results:  # refuse what cannot exist before working out how to fill it
             spec.size_class.take()
         schedule = self.schedule(self.device._driver.target)
+        self.workspace_bytes = schedule.workspace_bytes
         self.workspaces = [self.device._allocator.size_class(nbytes) for nbytes in schedule.workspace_bytes]
         self.prepared, self.queues = Steps(self.device, schedule), self.device._queues
         self.steps, self.constants = self.prepared.steps, self.prepared.constants
         return self
 
 
-#: Hears of each launch with its inputs and outputs, before it runs.
-Listener = Callable[[Plan, Sequence[View]], None]
+#: Hears of each launch with its inputs and outputs and its Python numbers, before it runs.
+Listener = Callable[[Plan, Sequence[View], Sequence[Any]], None]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _current_listener = _listener.get
+
+
+def is_listened_to() -> bool:
+    return _current_listener() is not None
 
 
 @contextmanager
@@ -97,7 +103,7 @@ def launch(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
     """Every effect on a device passes through here. `views` are the inputs and then the outputs."""
     listener = _current_listener()
     if listener is not None:
-        listener(plan, views)
+        listener(plan, views, scalars)
     fields: list[Any] = []
     for view in views:
         fields += view._fields
@@ -110,7 +116,7 @@ def launch(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
             fields += convert(scalar)
     fields += plan.constants
     if plan.queues is None:  # a call would add a twentieth to a small op
-        for run, pack, pick, _ in plan.steps:
+        for run, pack, pick, _, _ in plan.steps:
             run(pack(*pick(fields)))
     else:
         _launch_in_order(plan, plan.queues, views, fields)
@@ -118,7 +124,7 @@ def launch(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
 
 def _launch_in_order(plan: Plan, queues: Queues, views: Sequence[View], fields: list[Any]) -> None:
     def work() -> None:
-        for run, pack, pick, _ in plan.steps:
+        for run, pack, pick, _, _ in plan.steps:
             run(pack(*pick(fields)))
 
     count = len(plan.inputs)

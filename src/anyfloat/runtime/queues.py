@@ -9,10 +9,14 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from anyfloat.backends.driver import StreamDriver
-from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.allocator import Size, Storage
+
+_kept: ContextVar[dict[object, Storage] | None] = ContextVar("workspaces", default=None)
 
 
 class Queue:
@@ -89,6 +93,25 @@ class Queues:
         except IndexError:
             handle = self.driver.new_stream()
             return self._by_handle.setdefault(handle, Queue(self, handle))
+
+    def workspace(self, size: Size) -> Storage:
+        """For one call of a vendor's library. In a graph, the calls share those that the graph keeps."""
+        kept = _kept.get()
+        if kept is None:
+            return size.take()
+        return kept[size] if size in kept else kept.setdefault(size, size.take())
+
+    @contextmanager
+    def capturing(self, workspaces: dict[object, Storage]) -> Iterator[None]:
+        """On a stream that nobody else has, since the default one cannot be captured."""
+        queue = self.take()
+        tokens = self.driver.stream.set(queue.handle), _kept.set(workspaces)
+        try:
+            yield
+        finally:
+            self.driver.stream.reset(tokens[0])
+            _kept.reset(tokens[1])
+            self.spare.append(queue)
 
     def in_order(
         self, work: Callable[[], object], reads: Iterable[Storage], writes: Iterable[Storage]

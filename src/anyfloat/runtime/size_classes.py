@@ -33,6 +33,7 @@ class _Lease(Storage):
 
     __slots__ = ()
     owner: _Block
+    is_pooled = True
 
     def __del__(self) -> None:
         size_class = self.owner.size_class

@@ -60,6 +60,7 @@ class _Span:
 
 class _Lease(SharedStorage):
     __slots__ = ("freed",)
+    is_pooled = True
     freed: deque[tuple[object, list[Queue]]]
 
     def __del__(self) -> None:

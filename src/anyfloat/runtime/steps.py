@@ -20,6 +20,7 @@ class Step(NamedTuple):
     pick: Callable[[list[Any]], Any]
     #: Keeps the code loaded.
     program: object
+    groups: int = 0
 
 
 def library_calls(device: Device, schedule: Schedule) -> dict[int, tuple[Offer, LibraryCall]]:
@@ -63,6 +64,7 @@ class Steps:
             kernel.block.pack,
             operator.itemgetter(*places),
             kernel.program,
+            launch.groups,
         )
 
     def _call(self, offer: Offer, call: LibraryCall, schedule: Schedule) -> Step:
@@ -78,7 +80,7 @@ class Steps:
                 left, right, output = (
                     fields[n] + (fields[n + 1] + origin) * size for n, origin, size in sizes
                 )
-                held = workspace.take() if workspace else None
+                held = queues.workspace(workspace) if workspace else None
                 if call.run(left, right, output, held.address if held else 0, queues.driver.stream.get()):
                     return
                 launches = [schedule.launches[number] for number in offer.launches]

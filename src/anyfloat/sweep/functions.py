@@ -204,7 +204,7 @@ def _row(work: _Work, format: Format, references: Sequence[tuple[tuple[int, ...]
     inputs = work.inputs_in(format)
     operand_bytes = [0]
 
-    def weigh(plan: Plan, views: Sequence[View]) -> None:
+    def weigh(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
         operands = {view._storages[0]: view for view in views[: len(plan.inputs)]}.values()
         held = (view._spec for view in operands if real_part(view._spec.format) is real_part(format))
         operand_bytes.append(sum(sum(spec.plane_bytes) for spec in held))

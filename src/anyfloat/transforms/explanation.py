@@ -62,7 +62,7 @@ def explain(
     plans: list[Plan] = []
     backups: list[_Backup] = []
 
-    def listen(plan: Plan, views: Sequence[View]) -> None:
+    def listen(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
         plans.append(plan)
         if plan.outputs:
             backups.append(_Backup([view for view in views[len(plan.inputs) :] if isinstance(view, Tensor)]))

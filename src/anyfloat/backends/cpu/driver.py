@@ -14,6 +14,7 @@ _FIRST_GROUP = ctypes.c_int64(0)
 class CpuProgram:
     def __init__(self, image: bytes, kernel: Kernel) -> None:
         self._library = llvm.Library(image, kernel.name)
+        self.address = self._library.address
         self._needs_scratch = kernel.shared_bytes > 0
 
     def launcher(self, groups: int) -> Callable[[bytes], object]:

@@ -26,7 +26,7 @@ _threads: int | None = None
 
 
 @cache
-def _native(body: Callable[[], None]) -> Callable[..., None]:
+def native(body: Callable[[], None]) -> Callable[..., None]:
     target = targets.host()
     source = print_kernel(ir.trace(body.__name__, target, body), target)
     library = llvm.Library(
@@ -66,7 +66,8 @@ class _Pool:
         length = pool_kernels.SLOTS + pool_kernels.SLOT_WORDS * threads
         self.state = _immortal(8 * length)
         self.threads = 1
-        self.run = _native(pool_kernels.run)
+        self.run = native(pool_kernels.run)
+        self.run_address = ctypes.cast(self.run, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
         words = (ctypes.c_int64 * length).from_address(self.state)
         for word, name in (
             (pool_kernels.ACQUIRE, "PyThread_acquire_lock"),
@@ -77,7 +78,7 @@ class _Pool:
         words[pool_kernels.HELD_LOCK] = _held_lock()
         for thread in range(1, threads):
             words[pool_kernels.SLOTS + pool_kernels.SLOT_WORDS * thread + pool_kernels.LOCK] = _held_lock()
-            arguments = (_native(pool_kernels.work), thread)
+            arguments = (native(pool_kernels.work), thread)
             try:
                 threading.Thread(target=self._work, args=arguments, name="anyfloat", daemon=True).start()
             except RuntimeError:  # the system has no more threads; results do not depend on their number
@@ -88,13 +89,19 @@ class _Pool:
         loop(struct.pack("3q", self.state, scratch(), thread), None, None)
 
     def stop(self) -> None:
-        _native(pool_kernels.stop)(struct.pack("2q", self.state, self.threads), None, None)
+        native(pool_kernels.stop)(struct.pack("2q", self.state, self.threads), None, None)
 
 
 def run(function: int, groups: int, block: bytes) -> None:
     """Run every group of a kernel, and return when all are done."""
     pool = _pool or _start()
     pool.run(_pack_job(pool.state, function, groups, scratch(), pool.threads), block, None)
+
+
+def job() -> tuple[int, tuple[int, ...]]:
+    """For native code that runs kernels: the function to call, and its block less kernel and groups."""
+    pool = _pool or _start()
+    return pool.run_address, (pool.state, 0, 0, scratch(), pool.threads)
 
 
 def _start() -> _Pool:

@@ -50,6 +50,12 @@ SIGNATURES = {
     "hipEventQuery": (_P,),
     "hipEventSynchronize": (_P,),
     "hipEventElapsedTime": (_P, _P, _P),
+    "hipStreamBeginCapture": (_P, c_int),
+    "hipStreamEndCapture": (_P, _P),
+    "hipGraphInstantiate": (_P, _P, _P, _P, c_size_t),
+    "hipGraphLaunch": (_P, _P),
+    "hipGraphDestroy": (_P,),
+    "hipGraphExecDestroy": (_P,),
     "hipGetErrorString": (c_int,),
 }
 
@@ -197,6 +203,23 @@ class AmdCard(vendor.Card):
 
     def milliseconds(self, start: int, end: int) -> float:
         return float(_get(c_float, "hipEventElapsedTime", start, end))
+
+    def begin_capture(self, stream: int) -> None:
+        _call("hipStreamBeginCapture", stream, vendor.RELAXED)
+
+    def end_capture(self, stream: int) -> Any:
+        graph = _P()
+        _call("hipStreamEndCapture", stream, byref(graph))
+        try:
+            return _get(_P, "hipGraphInstantiate", graph, None, None, 0)
+        finally:
+            _call("hipGraphDestroy", graph)
+
+    def launch_graph(self, graph: Any, stream: int) -> None:
+        _call("hipGraphLaunch", graph, stream)
+
+    def destroy_graph(self, graph: Any) -> None:
+        _call("hipGraphExecDestroy", graph)
 
 
 def device_count() -> int:

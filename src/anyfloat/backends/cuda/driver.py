@@ -44,12 +44,25 @@ class CudaProgram:
         return run
 
 
+class CudaGraph:
+    def __init__(self, driver: CudaDriver, handle: Any) -> None:
+        self._driver, self._handle = driver, handle
+
+    def __del__(self) -> None:
+        self._driver.unused_graphs.append(self._handle)
+
+    def launch(self) -> None:
+        with self._driver.card:
+            self._driver.with_room(self._driver.card.launch_graph, self._handle, self._driver.stream.get())
+
+
 class CudaDriver:
     def __init__(self, card: Card) -> None:
         self.card, self.target = card, card.target
         self.capabilities = Capabilities(card.name, has_streams=True, details=card.details)
         self.stream = ContextVar("stream", default=0)
         self.unused_modules: deque[Any] = deque()
+        self.unused_graphs: deque[Any] = deque()
         self._staging, self._peers, self._is_used = Staging(card), set[Card](), False
         self.make_room: Callable[[], None] = lambda: None
 
@@ -137,6 +150,19 @@ class CudaDriver:
     def milliseconds(self, start: int, end: int) -> float:
         with self.card:
             return self.card.milliseconds(start, end)
+
+    def graph_of(self, work: Callable[[], object]) -> CudaGraph:
+        with self.card:
+            if unused := [self.unused_graphs.popleft() for _ in range(len(self.unused_graphs))]:
+                self.card.synchronize()
+            for handle in unused:
+                self.card.destroy_graph(handle)
+            self.card.begin_capture(self.stream.get())
+            try:
+                work()
+            finally:
+                graph = CudaGraph(self, self.card.end_capture(self.stream.get()))
+            return graph
 
     def library_product(self, product: PlainProduct) -> LibraryCall | None:
         with self.card:

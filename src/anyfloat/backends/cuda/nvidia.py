@@ -170,6 +170,22 @@ class NvidiaCard(vendor.Card):
     def milliseconds(self, start: int, end: int) -> float:
         return float(_call("cuEventElapsedTime", start, end))
 
+    def begin_capture(self, stream: int) -> None:
+        _call("cuStreamBeginCapture", stream, _driver().CUstreamCaptureMode(vendor.RELAXED))
+
+    def end_capture(self, stream: int) -> Any:
+        graph = _call("cuStreamEndCapture", stream)
+        try:
+            return _call("cuGraphInstantiate", graph, 0)
+        finally:
+            _call("cuGraphDestroy", graph)
+
+    def launch_graph(self, graph: Any, stream: int) -> None:
+        _call("cuGraphLaunch", graph, stream)
+
+    def destroy_graph(self, graph: Any) -> None:
+        _call("cuGraphExecDestroy", graph)
+
     def library_product(self, product: PlainProduct) -> LibraryCall | None:
         return self._cublas.prepare(product, self) if cublas.is_wanted() else None
 

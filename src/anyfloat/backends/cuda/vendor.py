@@ -13,6 +13,8 @@ OUT_OF_MEMORY, NOT_READY, PEER_ACCESS_IS_ON, TOO_MANY_PEERS = 2, 600, 704, 711
 #: Flags: a stream that does not wait for the default one, an event without a time, memory pinned for every
 #: card.
 NON_BLOCKING, UNTIMED, PORTABLE = 1, 2, 1
+#: A capture under which this thread may still allocate, and other threads may do anything.
+RELAXED = 2
 
 _started = _is_inherited = False
 
@@ -124,6 +126,19 @@ class Card(ABC):
 
     @abstractmethod
     def milliseconds(self, start: int, end: int) -> float: ...
+
+    @abstractmethod
+    def begin_capture(self, stream: int) -> None: ...
+
+    @abstractmethod
+    def end_capture(self, stream: int) -> Any:
+        """What was given to the stream meanwhile, as a graph that is ready to launch."""
+
+    @abstractmethod
+    def launch_graph(self, graph: Any, stream: int) -> None: ...
+
+    @abstractmethod
+    def destroy_graph(self, graph: Any) -> None: ...
 
     def library_product(self, product: PlainProduct) -> LibraryCall | None:
         return None

@@ -27,7 +27,9 @@ ADDRESS_SHIFT = 40
 _BATCH, _IN_FLIGHT = 64, 8
 #: The standard's default for a uniform binding's size, and for the alignment of its offset.
 MOST_ARGUMENT_BYTES, _ARGUMENT_ALIGNMENT = 64 << 10, 256
-_MOST_BIND_GROUPS = 1024
+#: The arguments of one submission: of up to 4,096 dispatches.
+_UNIFORM_BYTES = 1 << 20
+_MOST_BIND_GROUPS = 4096
 _TRANSFER_BYTES = 64 << 20
 #: wgpu keeps a copy of each upload, of a page or more, until the next submission is done.
 _MOST_STAGED, _STAGING_PAGE = 1 << 20, 4096
@@ -68,7 +70,7 @@ class Commands:
         self.bind_groups: dict[tuple[Any, ...], Any] = {}
         self._numbers, self._process, self._lock = itertools.count(1), os.getpid(), threading.RLock()
         self._uniforms = device.create_buffer(
-            size=2 * MOST_ARGUMENT_BYTES, usage=_USAGE.UNIFORM | _USAGE.COPY_DST
+            size=_UNIFORM_BYTES + MOST_ARGUMENT_BYTES, usage=_USAGE.UNIFORM | _USAGE.COPY_DST
         )
         self._arguments = bytearray()
         self._encoder: Any = None
@@ -76,6 +78,7 @@ class Commands:
         #: What the open batch uses, by identity. It keeps those objects alive.
         self._used: dict[int, Any] = {}
         self._dispatches = self._staged = 0
+        self._is_held = False
         self._submitted: deque[Any] = deque()
 
     @contextmanager
@@ -94,6 +97,16 @@ class Commands:
                 if "not enough memory" in str(error).lower():
                     raise MemoryError from None
                 raise DeviceError(f"webgpu: {error}") from None
+
+    @contextmanager
+    def one_submission(self) -> Iterator[None]:
+        with self.exclusive():
+            self._is_held = True
+            try:
+                yield
+            finally:
+                self._is_held = False
+                self.submit()
 
     def new_handle(self, nbytes: int) -> Any:
         return self.device.create_buffer(
@@ -119,7 +132,7 @@ class Commands:
     def dispatch(
         self, pipeline: Any, group: Any, handles: Sequence[Any], arguments: bytes, grid: tuple[int, int]
     ) -> None:
-        if len(self._arguments) > MOST_ARGUMENT_BYTES:
+        if len(self._arguments) > _UNIFORM_BYTES:
             self.submit()
         self._encoder = self._encoder or self.device.create_command_encoder()
         self._pass = self._pass or self._encoder.begin_compute_pass()
@@ -129,7 +142,7 @@ class Commands:
         self._arguments += arguments + bytes(-len(arguments) % _ARGUMENT_ALIGNMENT)
         self._used.update({id(each): each for each in (pipeline, group, *handles)})
         self._dispatches += 1
-        if self._dispatches >= _BATCH:
+        if self._dispatches >= _BATCH and not self._is_held:
             self.submit()
 
     def copy(self, source: Any, source_offset: int, target: Any, target_offset: int, nbytes: int) -> None:

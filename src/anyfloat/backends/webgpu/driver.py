@@ -118,6 +118,7 @@ class WebDriver:
         )
         self.allocate, self.synchronize = self.commands.allocate, self.commands.synchronize
         self.upload, self.download = self.commands.upload, self.commands.download
+        self.one_submission = self.commands.one_submission
         atexit.register(self._finish)
 
     def _finish(self) -> None:

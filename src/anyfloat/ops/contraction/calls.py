@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -26,6 +27,7 @@ from anyfloat.formats import (
     promote,
     real_part,
 )
+from anyfloat.ops import mixed
 from anyfloat.ops.casts import astype
 from anyfloat.ops.contraction import tracing
 from anyfloat.ops.contraction.notation import Spec, equation_for
@@ -108,6 +110,8 @@ class Call:
         )
         known = tuple([(each.entry, each.format) for each in self.sources])
         self.steps = _steps(op, self.route, known, real_part(total), last, limit, self._element_bytes)
+        if precision.gradient:
+            self.steps = [*self.steps[:-1], replace(self.steps[-1], gradient=precision.gradient)]
         self._rounded = precision.result
         if len(self.steps) > 1 or limit is not None:
             self._check_room(options.workspace_limit)
@@ -260,6 +264,8 @@ _plain: BoundedCache[tuple[Any, ...], tuple[Step, Format]] = BoundedCache(1024)
 def contract(op: str, spec: Spec, operands: Sequence[Any], options: Options, ending: Ending) -> Tensor:
     """`Call(...).run()`. The commonest calls are worked out only once."""
     every = (*operands, *ending)
+    if mixed.chosen() and len(operands) > 1:
+        options = options._replace(precision=mixed.applied(options.precision, operands))
     is_simple = (
         len(operands) == 2 and options.search == "auto" and options.functions is None and not log.is_on()
     )

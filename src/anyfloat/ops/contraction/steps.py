@@ -15,6 +15,7 @@ from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import (
+    BlockFormat,
     ComplexFormat,
     Format,
     arithmetic_format,
@@ -102,6 +103,8 @@ class Step(Operation):
     has_addend: bool = False
     method: str | None = None
     workspace_limit: int | None = None
+    #: What the gradient of the result is rounded to for the operands' gradients.
+    gradient: Format | None = None
 
     def reads_in_place(self, number: int, count: int) -> bool:
         if number < len(self.entries):
@@ -216,7 +219,11 @@ class Step(Operation):
         Labels that the operand alone has get size 1.
         """
         own = self.entries[number]
-        entries = [Entry(self.labels, is_conjugated=own.is_conjugated)]
+        has_blocks = isinstance(self.gradient, BlockFormat)
+        entries = [Entry(self.labels, None, own.is_conjugated, None if has_blocks else self.gradient)]
+        if has_blocks:
+            summed = [(size, n) for n, size in enumerate(gradient.shape) if self.labels[n] not in own.labels]
+            gradient = Precision(compute=self.gradient).blocked(gradient, max(summed, default=(0, -1))[1])
         entries += [
             each._replace(is_conjugated=each.is_conjugated == own.is_conjugated)
             for n, each in enumerate(self.entries)

@@ -1,0 +1,60 @@
+"""Many launches in one native call."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anyfloat import ir
+from anyfloat.backends.cpu import pool
+
+#: A command's words: the kernel, its groups, its argument block, and a flag that stops the list after it, or
+#: 0.
+_WORDS = 4
+
+
+def _run_list() -> None:
+    commands, job, stopped = (
+        ir.buffer("commands", ir.i64),
+        ir.buffer("job", ir.i64),
+        ir.buffer("stopped", ir.i64),
+    )
+    anywhere, scratch = ir.buffer("zero", ir.u8), job.load(3)
+    with ir.loop(0, ir.parameter("count")) as number:
+        function, groups, block, flag = (commands.load(number * _WORDS + n) for n in range(_WORDS))
+        with ir.when(groups == 1):
+            ir.effect("call", function, block, groups.like(0), scratch)
+        with ir.otherwise():
+            job.store(1, function)
+            job.store(2, groups)
+            ir.effect("call", ir.parameter("pool"), ir.parameter("job_address"), block, scratch)
+        with ir.when(flag != 0), ir.when(anywhere.load(flag) != 0):
+            stopped.store(0, number)
+        ir.exit_if(stopped.load(0) >= 0)
+
+
+class CommandList:
+    """`words` are all argument blocks in a row, and may be changed between runs."""
+
+    def __init__(self, launches: Sequence[tuple[Any, int, bytes, int]]) -> None:
+        """Each is a program, its groups, its block, and the address of a flag or 0."""
+        self.words = np.frombuffer(b"".join(block for _, _, block, _ in launches), np.int64).copy()
+        place, rows = self.words.ctypes.data, []
+        for program, groups, block, flag in launches:
+            rows.append((program.address, groups, place, flag))
+            place += len(block)
+        self._commands, self._state = np.array(rows, np.int64), np.empty(6, np.int64)
+        job = self._state.ctypes.data
+        self._addresses = (self._commands.ctypes.data, job, job + 40, 0)
+        self._count, self._native = len(rows), pool.native(_run_list)
+        self._arguments = struct.Struct("7q").pack
+
+    def run(self) -> int:
+        """The number of the launch whose flag stopped it, or -1."""
+        function, self._state[:5] = pool.job()
+        self._state[5] = -1
+        self._native(self._arguments(*self._addresses, self._count, function, self._addresses[1]), None, None)
+        return int(self._state[5])

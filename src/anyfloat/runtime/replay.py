@@ -1,0 +1,132 @@
+"""Launches that have been recorded, made ready to run again on one device with a few addresses changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.caches import BoundedCache
+from anyfloat.runtime.devices import CPU, Device
+from anyfloat.runtime.plans import Plan
+
+
+class Patch(NamedTuple):
+    """A plane whose address is a slot's, and whose offset moves with it. `field` is the address's number."""
+
+    field: int
+    slot: int
+    bits: int
+
+
+class Command(NamedTuple):
+    plan: Plan
+    fields: list[Any]
+    patches: Sequence[Patch]
+    #: On the CPU, the address of a bool that stops all that follows if this launch has set it.
+    flag: int = 0
+
+
+class Binding(NamedTuple):
+    """For each slot, its address, and by how many bits its offset differs from the recorded one."""
+
+    addresses: Sequence[int]
+    shifts: Sequence[int]
+
+
+class Program(Protocol):
+    def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> int | None:
+        """The flag that stopped it, if one did."""
+
+
+def program_for(device: Device, commands: Sequence[Command]) -> Program:
+    if device is CPU:
+        return _NativeList(commands)
+    return _Graphs(device, commands) if device._queues else _Submission(device, commands)
+
+
+class _NativeList:
+    def __init__(self, commands: Sequence[Command]) -> None:
+        from anyfloat.backends.cpu.command_list import CommandList
+
+        launches, addresses, offsets, word = [], [], [], 0
+        self._plans = [each.plan for each in commands]  # they keep the code loaded
+        for plan, fields, patches, flag in commands:
+            patched = {each.field: each for each in patches}
+            for step in plan.steps:
+                for place, field in enumerate(step.pick(list(range(len(fields)))), word):
+                    if field in patched:
+                        addresses.append((place, patched[field].slot))
+                    elif field - 1 in patched:
+                        offsets.append(
+                            (place, patched[field - 1].slot, patched[field - 1].bits, fields[field])
+                        )
+                block = step.pack(*step.pick(fields))
+                launches.append((step.program, step.groups, block, flag if step is plan.steps[-1] else 0))
+                word += len(block) // 8
+        self._list, self._flags = CommandList(launches), [each[-1] for each in launches]
+        self._addresses, self._offsets = (
+            np.array(each, np.int64).reshape(-1, size).T.copy()
+            for each, size in ((addresses, 2), (offsets, 4))
+        )
+        self._shifts: Sequence[int] = ()
+
+    def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> int | None:
+        self._list.words[self._addresses[0]] = np.array(binding.addresses, np.int64)[self._addresses[1]]
+        if binding.shifts != self._shifts:
+            places, slots, bits, recorded = self._offsets
+            self._list.words[places], self._shifts = (
+                recorded + np.array(binding.shifts, np.int64)[slots] // bits,
+                binding.shifts,
+            )
+        stopped = self._list.run()
+        return None if stopped < 0 else self._flags[stopped]
+
+
+def _launch_all(commands: Sequence[Command], binding: Binding) -> None:
+    for plan, recorded, patches, _ in commands:
+        fields = list(recorded) if patches else recorded
+        for field, slot, bits in patches:
+            fields[field] = binding.addresses[slot]
+            fields[field + 1] += binding.shifts[slot] // bits
+        for step in plan.steps:
+            step.run(step.pack(*step.pick(fields)))
+
+
+class _Submission:
+    def __init__(self, device: Device, commands: Sequence[Command]) -> None:
+        self._driver: Any = device._driver
+        self._commands = commands
+
+    def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
+        with self._driver.one_submission():
+            _launch_all(self._commands, binding)
+
+
+class _Graphs:
+    """A graph has its addresses built in. The allocator hands out the same few in a loop, so one is made for
+    each set that comes a second time. Others are launched one by one.
+    """
+
+    def __init__(self, device: Device, commands: Sequence[Command]) -> None:
+        assert device._queues
+        self._queues, self._commands = device._queues, commands
+        self._slots = sorted({patch.slot for each in commands for patch in each.patches})
+        self._graphs: BoundedCache[tuple[int, ...], Any] = BoundedCache(16)
+        #: The workspaces of a vendor's library, which a graph must keep.
+        self._workspaces: dict[object, Storage] = {}
+
+    def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
+        queues, key = self._queues, tuple(each[slot] for slot in self._slots for each in binding)
+        graph = self._graphs.get(key)
+        if graph is None:
+            self._graphs.add(key, False)
+        elif not graph:
+            with queues.capturing(self._workspaces):
+                graph = self._graphs.add(
+                    key, queues.driver.graph_of(lambda: _launch_all(self._commands, binding))
+                )
+        work = graph.launch if graph else lambda: _launch_all(self._commands, binding)
+        queues.in_order(work, reads, [*writes, *self._workspaces.values()])

@@ -1,0 +1,205 @@
+"""`jit`: run a function once while its launches are recorded, and from then on replay them."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from anyfloat.core import capture, tape
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.symbols import Symbol
+from anyfloat.core.tensor import Tensor, wrap
+from anyfloat.errors import GradientError, OperandError
+from anyfloat.ops import mixed
+from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.plans import is_listened_to, listening
+from anyfloat.transforms.recording import Recorder, refusal
+from anyfloat.transforms.replays import Replay, signature
+from anyfloat.transforms.trees import each_leaf
+
+#: The most captures that one function keeps. Each holds the memory of its intermediates.
+_MOST_CAPTURES = 16
+_PLAIN = (bool, int, float, complex, str, bytes, type(None))
+
+
+class _Identity:
+    """An argument that cannot be a key by itself."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other._value is self._value
+
+
+def _key(given: Any, tensors: list[Tensor]) -> Any:
+    """All that a capture is guarded by of some arguments. Their tensors are added to a list."""
+    if isinstance(given, Tensor | np.ndarray):
+        x = as_tensor("jit", given)
+        tensors.append(x)
+        return None if type(x) is Symbol else (signature(x), x._record)
+    if isinstance(given, list | tuple):
+        return type(given), *[_key(each, tensors) for each in given]
+    if isinstance(given, dict):
+        return dict, *[(name, _key(each, tensors)) for name, each in given.items()]
+    if isinstance(given, float | complex):
+        return repr(given)  # which tells -0 from 0, and equals itself for NaN
+    try:
+        hash(given)
+    except TypeError:
+        return _Identity(given)
+    return type(given), given
+
+
+def _stand_in(x: Tensor) -> Tensor:
+    """On storages of its own, so that it is told from the same tensor reached in another way."""
+    storages = tuple(Storage(each.address, each.nbytes, each, writable=each.writable) for each in x._storages)
+    result = wrap(x._spec, storages, x._fields, None if x._rewrites is None else 0)
+    result._record = x._record
+    return result
+
+
+def _no_gradient(gradient: Tensor) -> NoReturn:
+    raise GradientError("backward: no gradient flows out of a function under jit; call backward inside it")
+
+
+def _sealed(x: Tensor, is_tracked: bool) -> Tensor:
+    """A result that gradients would have flowed through says so if they are asked for."""
+    if is_tracked:
+        x._record = tape.Record("jit", x._spec, (tape.Record("leaf", x._spec),), _no_gradient)
+    return x
+
+
+class _Result:
+    """Marks a tensor's place in what a function returns."""
+
+    def __init__(self, is_tracked: bool) -> None:
+        self.is_tracked = is_tracked
+
+
+def _filled(form: Any, results: Sequence[Tensor]) -> Any:
+    if type(form) is _Result:
+        return _sealed(results[0], form.is_tracked)
+    given = iter(results)
+    return each_leaf(
+        lambda each: _sealed(next(given), each.is_tracked) if type(each) is _Result else each, form
+    )
+
+
+class _Jitted:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._lock = function, threading.RLock()
+        #: By their arguments, the most recently made last. One without a replay has been run, but not kept.
+        self._captures: list[tuple[Any, Replay | None, Any]] = []
+
+    def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        tensors: list[Tensor] = []
+        key = (
+            _key(arguments, tensors),
+            keywords and _key(keywords, tensors),
+            tape.is_recording(),
+            mixed.chosen(),
+        )
+        if is_listened_to() or Symbol in map(type, tensors):  # inside jit, explain or fuse
+            return self._function(*arguments, **keywords)
+        with self._lock:
+            has_run = False
+            for known, replay, form in reversed(self._captures):
+                if known == key:
+                    has_run |= replay is None
+                    if replay and (inputs := replay.inputs_for(tensors)) is not None:
+                        if replay.has_overlap(inputs):
+                            return self._function(*arguments, **keywords)
+                        return _filled(form, replay.run(inputs))
+            return self._capture(key, (arguments, keywords), tensors, has_run=has_run)
+
+    def _capture(self, key: Any, given: Any, tensors: list[Tensor], *, has_run: bool) -> Any:
+        recorder, stand_ins = Recorder(), [*map(_stand_in, tensors)]
+        planes, storages = (
+            [*map(recorder.planes, stand_ins)],
+            [storage for each in stand_ins for storage in each._storages],
+        )
+        _in_order(tensors)
+        try:
+            form, results = self._recorded(recorder, given, stand_ins)
+        finally:
+            _in_order(tensors)
+            for storage in storages:
+                storage.owner.version += storage.version  # type: ignore[attr-defined]
+        replay = Replay(recorder, planes, results)
+        own = {id(each): each.owner for each in storages}
+        for each in results:
+            each._storages = tuple(own.get(id(storage), storage) for storage in each._storages)  # type: ignore[misc]
+            each._rewrites = each._rewrites if each._rewrites is None else each._storages[0].rewrites
+        if replay.leaves_tensors and not has_run:
+            self._captures.append((key, None, None))
+        else:
+            held = [x for pair in recorder.gradients_read.values() for x in pair if x is not None]
+            replay.complete()
+            if not replay.has_overlap([*tensors, *held]):
+                self._captures.append((key, replay, form))
+        del self._captures[:-_MOST_CAPTURES]
+        return _filled(form, results)
+
+    def _recorded(self, recorder: Recorder, given: Any, stand_ins: list[Tensor]) -> tuple[Any, list[Tensor]]:
+        """Nothing of the call outlasts this but the results' memory, and what the function has kept."""
+        results: list[Tensor] = []
+
+        def place(each: Any) -> Any:
+            if isinstance(each, Tensor):
+                results.append(wrap(each._spec, each._storages, each._fields, each._rewrites))
+                return _Result(each.requires_grad)
+            if not isinstance(each, _PLAIN):
+                raise refusal(
+                    f"returns a {type(each).__name__}", "return tensors, in tuples, lists and dicts"
+                )
+            return each
+
+        arguments, keywords = each_leaf(
+            lambda each: stand_ins.pop(0) if isinstance(each, Tensor | np.ndarray) else each, given
+        )
+        with capture.recording(recorder), listening(recorder.launched):
+            return each_leaf(place, self._function(*arguments, **keywords)), results
+
+
+def _in_order(tensors: Sequence[Tensor]) -> None:
+    """Stand-ins are not known to a device's streams, so their tensors are taken to be written now."""
+    for each in tensors:
+        if each.device._queues:
+            each.device._queues.in_order(lambda: None, (), each._storages)
+
+
+def jit(fn: Callable[..., Any], /) -> Callable[..., Any]:
+    """`fn`, which is run once and then replayed without Python, with the same bits: a whole training step, if
+    you like.
+
+    It is captured again for other shapes, strides, formats or devices of the arguments, other values of those
+    that are no tensors, and another mode of a module. Results are new tensors. Tensors that it closes over
+    are read and written where they are, and random numbers and learning rates move on. Reading a value on the
+    host inside it raises.
+
+    >>> import anyfloat as af
+    >>> total = af.zeros(())
+    >>> @af.jit
+    ... def step(x):
+    ...     total[...] += x.sum()
+    ...     return x * total
+    >>> [step(af.ones(2)).tolist() for _ in range(3)]
+    [[2.0, 2.0], [4.0, 4.0], [6.0, 6.0]]
+    """
+    if not callable(fn):
+        raise OperandError(f"jit: expected a function, got {type(fn).__name__}")
+    jitted = _Jitted(fn)
+
+    @functools.wraps(fn, updated=())
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return jitted.call(arguments, keywords)
+
+    return call

@@ -1,0 +1,47 @@
+"""`autocast`: mixed precision for all the products in a block of code."""
+
+from contextlib import ContextDecorator
+from typing import Any, Self
+
+from anyfloat.errors import FormatError
+from anyfloat.formats import Format, FormatLike, dtype
+from anyfloat.ops import mixed
+
+
+class autocast(ContextDecorator):
+    """Give `compute=` to every product of real floats that has none, in a `with` block or a decorated
+    function.
+
+    Results keep their formats, and totals stay wide. In the backward pass of such a product, the gradient of
+    its result is rounded to `gradient`, which is `compute` unless it is given. `autocast(None)` turns it off.
+
+    >>> import anyfloat as af
+    >>> x = af.full(2, 1.1)
+    >>> with af.autocast("e4m3", gradient="e5m2"):
+    ...     x @ x
+    Tensor(2.53125, dtype=float32)
+    """
+
+    def __init__(
+        self, compute: FormatLike | None, gradient: FormatLike | None = None, *, enabled: bool = True
+    ) -> None:
+        self._mixed = None
+        if compute is not None and enabled:
+            self._mixed = mixed.Mixed(_checked(compute), _checked(compute if gradient is None else gradient))
+        self._entered: list[Any] = []
+
+    def _recreate_cm(self) -> Self:
+        return type(self)(*self._mixed or (None,))
+
+    def __enter__(self) -> None:
+        self._entered.append(mixed.choosing(self._mixed))
+        self._entered[-1].__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._entered.pop().__exit__(None, None, None)
+
+
+def _checked(given: FormatLike) -> Format:
+    if (format := dtype(given)).kind != "f":
+        raise FormatError(f"autocast: needs a real float or block format, got {format}")
+    return format

@@ -1,0 +1,154 @@
+"""What `jit` hears while a function runs: its launches, and what becomes of each piece of memory."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from anyfloat.core.tape import Record
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import CaptureError
+from anyfloat.kernels.problems import POSITION
+from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.devices import Device
+from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.views import View
+
+
+@dataclass(eq=False)
+class Memory:
+    """A storage, which is not kept alive: whether it outlasts the function says what it is."""
+
+    alive: weakref.ref[Storage]
+    device: Device
+    address: int
+    nbytes: int
+    version: int
+    #: What keeps memory that is not the allocator's, such as a NumPy array's.
+    foreign: object
+    is_new: bool = False
+    #: Whether its contents follow from Python numbers alone, so that the host may read them.
+    is_constant: bool = False
+    is_read: bool = False
+    is_written: bool = False
+
+
+class Plane(NamedTuple):
+    memory: Memory
+    offset: int
+    bits: int
+
+
+class Launch(NamedTuple):
+    plan: Plan
+    reads: list[Plane]
+    writes: list[Plane]
+    scalars: list[Any]
+
+
+class Upload(NamedTuple):
+    work: Callable[[int, int], object]
+    source: Plane
+    target: Memory
+
+
+class Check(NamedTuple):
+    flag: Plane
+    error: type[Exception]
+    text: str
+
+
+def gradients_of(record: Record) -> tuple[Tensor | None, Tensor | None]:
+    """A leaf's gradient, and its wide twin if that is up to date."""
+    gradient, wide = record.gradient, record.wide_gradient
+    return gradient, wide[0] if gradient is not None and wide and wide[1] == gradient._storages[
+        0
+    ].version else None
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.guards: list[tuple[Callable[[], Any], Any]] = []
+        self.effects: list[Callable[[], object]] = []
+        self.launches, self.uploads, self.checks = list[Launch](), list[Upload](), list[Check]()
+        self.memories: list[Memory] = []
+        #: The gradients of the leaves that were read before they were set; and the leaves that were set.
+        self.gradients_read = weakref.WeakKeyDictionary[Record, tuple[Tensor | None, Tensor | None]]()
+        self.gradients_set = weakref.WeakKeyDictionary[Record, None]()
+        self._known = weakref.WeakKeyDictionary[Storage, Memory]()
+
+    def planes(self, view: View) -> list[Plane]:
+        found = []
+        for storage, offset, (format, _) in zip(
+            view._storages, view._fields[1::2], view._spec.planes, strict=True
+        ):
+            if (memory := self._known.get(storage)) is None:
+                foreign = None if storage.is_pooled else (storage.owner,)
+                memory = Memory(
+                    weakref.ref(storage),
+                    view._spec.device,
+                    storage.address,
+                    storage.nbytes,
+                    storage.version,
+                    foreign,
+                )
+                memory.is_constant, self._known[storage] = format is POSITION, memory
+                self.memories.append(memory)
+            found.append(Plane(memory, offset, format.storage_bits))
+        return found
+
+    def launched(self, plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
+        count = len(plan.inputs)
+        reads, writes = (
+            [plane for view in part for plane in self.planes(view)] for part in (views[:count], views[count:])
+        )
+        for each in writes if not plan.outputs else ():
+            each.memory.is_new = each.memory.is_constant = True
+        self._flowed(reads, writes)
+        fields = [
+            field
+            for convert, scalar in zip(plan.converters, scalars, strict=False)
+            for field in convert(scalar)
+        ]
+        if plan.steps:
+            self.launches.append(Launch(plan, reads, writes, fields))
+
+    @staticmethod
+    def _flowed(reads: Sequence[Plane], writes: Sequence[Plane]) -> None:
+        is_constant = all(each.memory.is_constant for each in reads)
+        for each in reads:
+            each.memory.is_read = True
+        for each in writes:
+            each.memory.is_written = True
+            each.memory.is_constant &= is_constant
+
+    def allocated(self, x: Tensor) -> None:
+        for each in self.planes(x):
+            each.memory.is_new = each.memory.is_constant = True
+
+    def constant(self, x: Tensor) -> None:
+        self.planes(x)[0].memory.is_constant = True
+
+    def is_constant(self, x: Tensor) -> bool:
+        return all(each.memory.is_constant for each in self.planes(x))
+
+    def uploaded(self, work: Callable[[int, int], object], source: Tensor, target: Tensor) -> None:
+        (read,), (written,) = self.planes(source), self.planes(target)
+        self._flowed([read], [written])
+        self.uploads.append(Upload(work, read, written.memory))
+
+    def checked(self, flag: Tensor, error: type[Exception], text: str) -> None:
+        if not self.is_constant(flag):
+            self.checks.append(Check(self.planes(flag)[0], error, text))
+
+    def touches_gradient(self, record: Record, *, reads: bool, sets: bool) -> None:
+        if reads and record not in self.gradients_set and record not in self.gradients_read:
+            self.gradients_read[record] = gradients_of(record)
+        if sets:
+            self.gradients_set[record] = None
+
+
+def refusal(what: str, way_out: str) -> CaptureError:
+    return CaptureError(f"jit: the function {what}, which a replay cannot do; {way_out}")

@@ -1,0 +1,334 @@
+"""A recording, turned into programs for its devices.
+
+Memory is of four kinds. That of the arguments, of the results and of gradients has a slot, which each replay
+fills anew. What outlasts the function stays where it is. The rest is laid out in a few buffers that are used
+in turn.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from anyfloat.core import faults
+from anyfloat.core.copies import copy
+from anyfloat.core.tensor import Tensor, view_of, wrap
+from anyfloat.formats import catalogue
+from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.devices import CPU, Device
+from anyfloat.runtime.replay import Binding, Command, Patch, program_for
+from anyfloat.runtime.views import Spec
+from anyfloat.transforms.recording import Launch, Memory, Plane, Recorder, gradients_of, refusal
+
+
+def signature(x: Tensor | None) -> Any:
+    """All that the launches on an input depend on, but its place."""
+    if x is None:
+        return None
+    phases = [
+        offset * format.storage_bits & 127
+        for offset, (format, _) in zip(x._fields[1::2], x._spec.planes, strict=True)
+    ]
+    return x._spec, x._storages[0].writable, *phases
+
+
+class _Shape(NamedTuple):
+    """A tensor that a replay gives."""
+
+    spec: Spec
+    planes: list[Plane]
+    is_view: bool
+
+
+class _Ranges:
+    """Some stretches of addresses."""
+
+    def __init__(self, memories: Iterable[Memory]) -> None:
+        ordered = sorted((each.address, each.address + each.nbytes) for each in memories if each.nbytes)
+        self._starts, self._ends = (
+            [start for start, _ in ordered],
+            list(accumulate((end for _, end in ordered), max)),
+        )
+
+    def meet(self, storage: Storage) -> bool:
+        count = bisect.bisect_left(self._starts, storage.address + storage.nbytes)
+        return bool(count) and self._ends[count - 1] > storage.address
+
+
+class Replay:
+    def __init__(
+        self, recorder: Recorder, arguments: Sequence[list[Plane]], results: Sequence[Tensor]
+    ) -> None:
+        def shape(x: Tensor | None) -> _Shape | None:
+            return None if x is None else _Shape(x._spec, recorder.planes(x), x._rewrites is not None)
+
+        self._guards, self._effects, self._checks = recorder.guards, recorder.effects, recorder.checks
+        self._gradients_read = [
+            (record, [*map(signature, pair)]) for record, pair in recorder.gradients_read.items()
+        ]
+        held = [
+            recorder.planes(x) for pair in recorder.gradients_read.values() for x in pair if x is not None
+        ]
+        self._inputs = [plane for each in (*arguments, *held) for plane in each]
+        self._gradients_set = [
+            (record, [*map(shape, gradients_of(record))]) for record in recorder.gradients_set
+        ]
+        self._results = [shape(each) for each in results]
+
+        given = (*self._results, *(each for _, pair in self._gradients_set for each in pair))
+        self._fresh = list(
+            dict.fromkeys(
+                plane.memory for each in given if each for plane in each.planes if plane.memory.is_new
+            )
+        )
+        self._slots = {
+            memory: slot
+            for slot, memory in enumerate([*(each.memory for each in self._inputs), *self._fresh])
+        }
+        others = [each for each in recorder.memories if each not in self._slots and each.nbytes]
+        self._lasting = [each for each in others if each.alive()]
+        self._lost = [each for each in others if not each.alive() and not each.is_new]
+        #: Whether the function made a tensor that it kept. If that is state, the next call will not make it
+        #: again.
+        self.leaves_tensors = any(each.is_new for each in self._lasting)
+        self._recorder: Recorder | None = recorder
+
+    def complete(self) -> None:
+        """Lay out the memory and make the programs."""
+        recorder, self._recorder = self._recorder, None
+        assert recorder
+        if any(each.is_read and not each.foreign for each in self._lost):
+            raise refusal(
+                "puts a new tensor in the place of one that it has read",
+                "update state in place, as in x[...] = y, or return it",
+            )
+        if any(each.is_written and each.foreign for each in self._lost):
+            raise refusal(
+                "writes to a NumPy array that it has wrapped", "make the tensor outside, or with copy=True"
+            )
+        self._sizes = [each.device._allocator.size_class(each.nbytes) for each in self._fresh]
+        self._written = [each for each in self._lasting if each.is_written]
+        self._changes = [
+            (storage.version - each.version) if (storage := each.alive()) else 0 for each in self._written
+        ]
+        self._all_lasting, self._written_lasting = _Ranges(self._lasting), _Ranges(self._written)
+        self._writes_inputs = any(each.memory.is_written for each in self._inputs)
+        self._uploads = recorder.uploads
+        # Uploads run between the host's launches and the device's, and checks after them, so they share
+        # nothing.
+        apart = {
+            *(each.flag.memory for each in self._checks),
+            *(each.target for each in self._uploads),
+            *(each.source.memory for each in self._uploads),
+        }
+        kept = {*self._slots, *self._lasting, *(each for each in self._lost if each.foreign)}
+        launches = _needed(recorder.launches, kept | apart)
+        self._private: dict[Device, list[Storage]] = {}
+        self._addresses = {
+            each: each.address for each in recorder.memories if each in kept or not each.nbytes
+        }
+        for memory in apart - kept:
+            self._addresses[memory] = self._take(memory.device, memory.nbytes).address
+        devices = sorted(
+            dict.fromkeys(each.plan.device for each in launches), key=lambda device: device is not CPU
+        )
+        self._programs = {
+            device: program_for(
+                device, self._commands([each for each in launches if each.plan.device is device])
+            )
+            for device in devices
+        }
+        self._foreign = [each.foreign for each in self._lost]
+        for plane in self._inputs:  # the first call's arguments are not kept
+            plane.memory.foreign = None
+        #: Inputs that are seen in a format whose elements an offset need not move by a whole number of.
+        widths = {(plane.memory, plane.bits) for each in launches for plane in (*each.reads, *each.writes)}
+        self._pinned = [
+            n
+            for n, each in enumerate(self._inputs)
+            if any(memory is each.memory and bits != each.bits and 128 % bits for memory, bits in widths)
+        ]
+
+    def _take(self, device: Device, nbytes: int) -> Storage:
+        self._private.setdefault(device, []).append(device._allocator.size_class(nbytes).take())
+        return self._private[device][-1]
+
+    def _commands(self, launches: Sequence[Launch]) -> list[Command]:
+        last = {
+            plane.memory: number
+            for number, each in enumerate(launches)
+            for plane in (*each.reads, *each.writes)
+        }
+        flags = {each.flag.memory: each.flag.offset for each in self._checks}
+        spare, held, commands = list[Storage](), dict[object, Storage](), []
+
+        def take(device: Device, nbytes: int) -> Storage:
+            """The smallest that fits without much waste, and of those the last that was used."""
+            fitting = [each for each in reversed(spare) if nbytes <= each.nbytes <= 4 * nbytes + 4096]
+            if not fitting:
+                return self._take(device, nbytes)
+            spare.remove(found := min(fitting, key=lambda each: each.nbytes))
+            return found
+
+        for number, (plan, reads, writes, scalars) in enumerate(launches):
+            fields, patches = list[Any](), []
+            for memory, offset, bits in (*reads, *writes):
+                if memory in self._slots:
+                    patches.append(Patch(len(fields), self._slots[memory], bits))
+                elif memory not in self._addresses:
+                    held[memory] = take(plan.device, memory.nbytes)
+                    self._addresses[memory] = held[memory].address
+                fields += (self._addresses[memory], offset)
+            workspaces = [take(plan.device, nbytes) for nbytes in plan.workspace_bytes]
+            fields += [field for each in workspaces for field in (each.address, 0)]
+            flag = next(
+                (
+                    self._addresses[each.memory] + flags[each.memory]
+                    for each in writes
+                    if each.memory in flags
+                ),
+                0,
+            )
+            commands.append(Command(plan, [*fields, *scalars, *plan.constants], patches, flag))
+            ended = dict.fromkeys(each.memory for each in (*reads, *writes) if last[each.memory] == number)
+            spare += [*workspaces, *(held.pop(each) for each in ended if each in held)]
+        return commands
+
+    def inputs_for(self, arguments: Sequence[Tensor]) -> list[Tensor] | None:
+        """The arguments and the gradients that it reads; or None if what it depends on has changed."""
+        inputs = list(arguments)
+        for record, signatures in self._gradients_read:
+            pair = gradients_of(record)
+            if [*map(signature, pair)] != signatures:
+                return None
+            inputs += [each for each in pair if each is not None]
+        is_unchanged = all(each.alive() for each in self._lasting) and all(
+            getter() == value for getter, value in self._guards
+        )
+        offsets = [offset for each in inputs for offset in each._fields[1::2]] if self._pinned else []
+        return (
+            inputs
+            if is_unchanged and all(offsets[n] == self._inputs[n].offset for n in self._pinned)
+            else None
+        )
+
+    def has_overlap(self, inputs: Sequence[Tensor]) -> bool:
+        """Whether memory that is written is also reached in another way, which changes what ops must do."""
+        storages = [storage for each in inputs for storage in each._storages]
+        if any(
+            (self._all_lasting if plane.memory.is_written else self._written_lasting).meet(each)
+            for each, plane in zip(storages, self._inputs, strict=True)
+        ):
+            return True
+        end = written_end = 0
+        for each, plane in (
+            sorted(zip(storages, self._inputs, strict=True), key=lambda pair: pair[0].address)
+            if self._writes_inputs
+            else ()
+        ):
+            if each.nbytes and each.address < (end if plane.memory.is_written else written_end):
+                return True
+            end = max(end, each.address + each.nbytes)
+            written_end = (
+                max(written_end, each.address + each.nbytes) if plane.memory.is_written else written_end
+            )
+        return False
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        lasting = [each.alive() for each in self._written]
+        for effect in self._effects:
+            effect()
+        for record, (gradient, _) in self._gradients_set:
+            if gradient is None or gradient.planes[0].memory.is_new:  # its memory may serve the new one
+                record.gradient = record.wide_gradient = None
+        storages = [
+            *(storage for each in inputs for storage in each._storages),
+            *(size.take() for size in self._sizes),
+        ]
+        offsets = (offset for each in inputs for offset in each._fields[1::2])
+        shifts = [
+            (offset - plane.offset) * plane.bits for offset, plane in zip(offsets, self._inputs, strict=True)
+        ]
+        binding = Binding([each.address for each in storages], shifts + [0] * len(self._sizes))
+        try:
+            self._run_programs(binding, storages)
+        finally:
+            for storage, change in zip(lasting, self._changes, strict=True):
+                if storage:
+                    storage.version += change
+            for storage, plane in zip(storages, self._inputs, strict=False) if self._writes_inputs else ():
+                storage.version += plane.memory.is_written
+
+        def tensor(shape: _Shape) -> Tensor:
+            own, fields = [], list[int]()
+            for memory, offset, bits in shape.planes:
+                slot = self._slots.get(memory)
+                own.append(self._storage(memory) if slot is None else storages[slot])
+                fields += (own[-1].address, offset if slot is None else offset + binding.shifts[slot] // bits)
+            return wrap(shape.spec, tuple(own), tuple(fields), own[0].rewrites if shape.is_view else None)
+
+        for record, (gradient, wide) in self._gradients_set:
+            record.gradient = made = gradient and tensor(gradient)
+            record.wide_gradient = (
+                (tensor(wide), made._storages[0].version) if wide and made is not None else None
+            )
+        return [tensor(each) for each in self._results if each]
+
+    def _storage(self, memory: Memory) -> Storage:
+        return memory.alive() or Storage(memory.address, memory.nbytes, memory.foreign, writable=False)
+
+    def _run_programs(self, binding: Binding, storages: list[Storage]) -> None:
+        if CPU in self._programs and (flag := self._programs[CPU].run(binding, (), ())):
+            check = next(
+                each for each in self._checks if self._addresses[each.flag.memory] + each.flag.offset == flag
+            )
+            raise check.error(check.text)
+        for device in dict.fromkeys((*(each.target.device for each in self._uploads), *self._programs)):
+            if device is not CPU:
+                self._run_on(device, binding, storages)
+
+    def _run_on(self, device: Device, binding: Binding, storages: list[Storage]) -> None:
+        touched = [
+            *zip(self._slots, storages, strict=False),
+            *((each, self._storage(each)) for each in self._lasting),
+        ]
+        reads, writes = (
+            [storage for memory, storage in touched if memory.device is device and memory.is_written is flag]
+            for flag in (False, True)
+        )
+        writes += self._private.get(device, [])
+
+        def address(memory: Memory) -> int:
+            return (
+                binding.addresses[self._slots[memory]] if memory in self._slots else self._addresses[memory]
+            )
+
+        def upload() -> None:
+            for work, source, target in self._uploads:
+                if target.device is device:
+                    work(address(target), address(source.memory))
+
+        if device._queues:
+            device._queues.in_order(upload, reads, writes)
+        else:
+            upload()
+        if device in self._programs:
+            self._programs[device].run(binding, reads, writes)
+        for (memory, offset, _), error, text in self._checks:
+            if memory.device is device:
+                owner = next(each for each in writes if each.address == address(memory))
+                faults.raise_if(
+                    copy(view_of(catalogue.bool, (), device, (owner,), (owner.address, offset))), error, text
+                )
+
+
+def _needed(launches: Sequence[Launch], kept: set[Memory]) -> list[Launch]:
+    """Without those whose results nothing reads."""
+    wanted, needed = set(kept), []
+    for each in reversed(launches):
+        if any(plane.memory in wanted for plane in each.writes):
+            wanted.update(plane.memory for plane in each.reads)
+            needed.append(each)
+    return needed[::-1]

@@ -1,0 +1,262 @@
+"""Each way in which a replay could lie."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import anyfloat as af
+from tests.support.devices import assert_same_bits
+
+
+def counted(function):
+    """Under jit, with a list that grows whenever the function itself runs."""
+    runs = []
+    return af.jit(lambda *arguments, **keywords: (runs.append(1), function(*arguments, **keywords))[1]), runs
+
+
+def normal(shape, seed, device, format="f32"):
+    return af.random.default_rng(seed).normal(size=shape, dtype=format, device=device)
+
+
+@pytest.mark.parametrize("format", ["bf16", "e2m3", "mxfp4"])
+def test_the_same_bits_for_other_values_and_places(format, device):
+    def function(x, w):
+        y = af.softmax(x @ w.T + af.asarray([1.0, 2.0, 3.0], device=device))
+        return {"y": y, "sum": (x[1:].sum(0), 7), "view": x[1]}
+
+    step, runs = counted(function)
+    data, w = normal((40, 64), 0, device, format), normal((3, 64), 1, device)
+    for x in (data[:4], data[8:12], data[4:8].copy(), data[24:28], data[:4], data[:4], data[:4]):
+        got, expected = step(x, w), function(x, w)
+        assert got["sum"][1] == 7 and got["view"]._storages == x._storages
+        for name, take in (
+            ("y", lambda each: each),
+            ("sum", lambda each: each[0]),
+            ("view", lambda each: each),
+        ):
+            assert_same_bits(take(got[name]), take(expected[name]))
+    assert len(runs) == 1
+
+
+def test_each_step_is_rounded_as_without_it(device):
+    step = af.jit(lambda x, y: (x + y) - x)
+    assert [
+        step(*(af.asarray(each, "bf16", device=device) for each in (256, 0.5))).item() for _ in range(3)
+    ] == [0] * 3
+
+
+def test_results_are_fresh(device):
+    step = af.jit(lambda x: (x * 2, af.zeros(2, device=device), af.asarray([5.0], device=device)))
+    results = [step(af.full(2, n, af.float32, device=device)) for n in range(4)]
+    for each in results[1]:
+        each += 100
+    assert [[each.tolist() for each in found] for found in results[2:]] == [
+        [[2 * n] * 2, [0, 0], [5]] for n in (2, 3)
+    ]
+
+
+def test_it_is_captured_again_for_whatever_else_an_argument_is():
+    function = lambda x, scale=1: (x * scale).sum(0)  # noqa: E731
+    step, runs = counted(function)
+    x = normal((4, 4), 0, "cpu")
+    calls = [
+        (x,),
+        (x[1:],),
+        (x.T,),
+        (x.astype("f16"),),
+        (x, 2),
+        (x, 2.0),
+        (x, -0.0),
+        (x, 0.0),
+        (x.reshape(-1)[1:13].reshape(3, 4),),
+    ]
+    for arguments in calls * 2:
+        assert_same_bits(step(*arguments), function(*arguments))
+    assert len(runs) == len(calls)
+    assert step(x.numpy(), scale=3).tolist() == function(x, 3).tolist()
+
+
+def test_arguments_that_alias(device):
+    state = af.ones(4, device=device)
+
+    def function(x, y):
+        x[1:] += y[:-1]
+        state[...] += x
+        return x + y
+
+    step, runs = counted(function)
+    for choose in (
+        lambda a, b: (a, b),
+        lambda a, b: (a, a),
+        lambda a, b: (a, state),
+        lambda a, b: (a, b),
+        lambda a, b: (state, b),
+    ):
+        found = []
+        for each in (step, function):
+            state[...] = 1
+            a, b = af.arange(4.0, device=device), af.full(4, 10.0, device=device)
+            found.append([x.tolist() for x in (each(*choose(a, b)), a, b, state)])
+        assert found[0] == found[1]
+    assert len(runs) == 4
+
+
+def test_an_argument_that_is_closed_over_too():
+    w = af.ones(2)
+    step = af.jit(lambda x: x + w)
+    assert [step(each).tolist() for each in (w, af.zeros(2))] == [[2, 2], [1, 1]]
+
+
+def test_closed_over_tensors_are_read_where_they_are_and_may_be_replaced():
+    box = [af.ones(2)]
+    step, runs = counted(lambda x: x * box[0])
+    step(af.ones(2))
+    box[0] += 1
+    assert step(af.ones(2)).tolist() == [2, 2] and len(runs) == 1
+    box[0] = af.full(2, 7.0)
+    assert step(af.ones(2)).tolist() == [7, 7]
+
+
+def test_state_that_is_made_on_first_use_is_made_once(device):
+    state = {}
+
+    def function(x):
+        if not state:
+            state["total"] = af.asarray([0.0], device=device)
+        state["total"] += x
+        scratch = af.asarray([1.0], device=device)
+        scratch += x
+        return state["total"] * scratch
+
+    step, runs = counted(function)
+    assert [step(af.ones(1, device=device)).item() for _ in range(5)] == [2, 4, 6, 8, 10] and len(runs) == 2
+
+
+def test_random_numbers_move_on(device):
+    def function(x):
+        noise = generator.normal(0, 2, x.shape, device=device) + af.random.uniform(
+            size=x.shape, device=device
+        )
+        return noise + af.random.default_rng(1).random(x.shape, device=device), x.astype(
+            "e2m1", rounding="stochastic"
+        )
+
+    x, found = af.full(64, 0.25, device=device), []
+    for each in (function, af.jit(function)):
+        generator, results = af.random.default_rng(0), []
+        for seed in (3, 4):
+            af.random.seed(seed)
+            results += [[y.tolist() for y in each(x)] for _ in range(4)]
+        found.append(results)
+    assert found[0] == found[1] and found[0][2][0] != found[0][3][0] and found[0][2][1] != found[0][3][1]
+
+
+@pytest.mark.parametrize("format", ["f32", "bf16"])
+@pytest.mark.parametrize("where", ["inside", "outside", "never"])
+def test_gradients(format, where, device):
+    def trained(wrap):
+        w, kept = normal((3, 5), 0, device, format).requires_grad_(), []
+
+        def backward(x):
+            if where == "inside":
+                w.grad = None
+            (loss := af.tanh(x @ w).sum()).backward()
+            return loss
+
+        def update():
+            with af.no_grad():
+                w[...] -= w.grad * 0.125
+
+        backward, update = wrap(backward), wrap(update)
+        for seed in range(5):
+            if where == "outside":
+                w.grad = None
+            kept += [backward(normal((2, 3), seed, device)), w.grad]
+            update()
+        return [each.tolist() for each in (w, *kept)]
+
+    lists = []
+    assert trained(lambda each: lists.append(counted(each)) or lists[-1][0]) == trained(lambda each: each)
+    assert all(len(runs) <= (3 if where == "never" else 1) for _, runs in lists)
+
+
+def test_backward_notices_what_a_replay_changed_and_does_not_pass_through_one():
+    x, scale = af.ones(2, requires_grad=True), af.ones(2)
+    bump, forward = af.jit(lambda y: af.add(y, 1, out=y)), af.jit(lambda: x * 2)
+    for _ in range(2):
+        loss = (x * scale).sum()
+        bump(scale)
+        with pytest.raises(af.GradientError, match="changed in place"):
+            loss.backward()
+        with pytest.raises(af.GradientError, match="call backward inside it"):
+            (forward().sum() + x.sum()).backward()
+
+
+def test_an_index_out_of_range_raises_in_a_replay(device):
+    table, total = af.arange(4.0, device=device), af.zeros(1, device=device)
+    step, runs = counted(lambda indices: af.add(total, table[indices], out=total))
+    for _ in range(3):
+        step(af.asarray([3], device=device))
+    with pytest.raises(IndexError, match="out of range"):
+        step(af.asarray([4], device=device))
+        af.synchronize(device)
+    assert total.item() == 9 and len(runs) == 1
+
+
+def _rebinding(x, box=[]):  # noqa: B006
+    box[:] = [box[0] + x if box else x * 1]
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "text"),
+    [
+        (lambda x: x * x.sum().item(), "reads a tensor on the host"),
+        (lambda x: x if x.any() else -x, "reads a tensor on the host"),
+        (lambda x: x[x > 0], "reads a tensor on the host"),
+        (lambda x: np.from_dlpack(x * 2), "reads a tensor on the host"),
+        (lambda x: af.linalg.inv(x[None, :1]), "reads a tensor on the host"),
+        (lambda x: object(), "returns a object"),
+        (lambda x: af.random.default_rng().random(2), "no seed"),
+        (lambda x: af.add(x, 1, out=af.asarray(np.zeros(2, np.float32))) * 2, "NumPy array"),
+        (_rebinding, "update state in place"),
+    ],
+)
+def test_what_cannot_be_replayed_raises(function, text):
+    step = af.jit(function)
+    with pytest.raises(af.CaptureError, match=text):
+        for _ in range(2):
+            step(af.ones(2))
+
+
+def test_intermediates_share_a_few_buffers():
+    def function(x):
+        for _ in range(30):
+            x = af.tanh(x) + 1
+        return x
+
+    step, x = af.jit(function), af.ones(1 << 18)
+    gc.collect()
+    before = af.memory.info().allocated
+    for _ in range(3):
+        assert_same_bits(step(x), function(x))
+    assert af.memory.info().allocated - before <= 3 * x.nbytes
+
+
+def test_inside_other_transformations():
+    inner = af.jit(lambda x: x * x)
+    outer, x = af.jit(lambda x: af.grad(lambda y: inner(y).sum())(x) + af.fuse(inner)(x)), af.full(2, 3.0)
+    assert [outer(x).tolist() for _ in range(3)] == [[15, 15]] * 3
+    assert [each.name for each in af.explain(inner, x)] == ["map_multiply"]
+
+
+@pytest.mark.only_on("cuda:*", "hip:*")
+@pytest.mark.emulated
+def test_a_card_replays_a_graph(gpu):
+    from tests.emulation import counter
+
+    step, x = af.jit(lambda x: af.tanh(x @ x) + 1), af.full((40, 40), 0.01, device=gpu)
+    before, expected = counter("graph_launches").value, (af.tanh(x @ x) + 1).tolist()
+    assert all(step(x).tolist() == expected for _ in range(6))
+    assert counter("graph_launches").value - before >= 3

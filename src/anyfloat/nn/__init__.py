@@ -24,6 +24,7 @@ from anyfloat.nn.activations import (
     Tanh,
 )
 from anyfloat.nn.arranging import Flatten, Identity, PixelShuffle, PixelUnshuffle, Unflatten
+from anyfloat.nn.attention import MultiheadAttention
 from anyfloat.nn.cache import KVCache
 from anyfloat.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Residual, Sequential
 from anyfloat.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
@@ -53,7 +54,15 @@ from anyfloat.nn.pooling import (
     MinPool3d,
     Upsample,
 )
+from anyfloat.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
 from anyfloat.nn.rotary import RotaryEmbedding
+from anyfloat.nn.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 
 __all__ = ["Module", "Parameter", "functional"]
 __all__ += [
@@ -129,4 +138,17 @@ __all__ += [
     "Tanh",
     "Unflatten",
     "init",
+]
+
+__all__ += [
+    "GRU",
+    "LSTM",
+    "GRUCell",
+    "LSTMCell",
+    "MultiheadAttention",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
 ]

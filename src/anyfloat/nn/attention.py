@@ -1,0 +1,199 @@
+"""`MultiheadAttention`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from anyfloat import random
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.errors import ArgumentError, ShapeError
+from anyfloat.formats import FormatLike, arithmetic_format
+from anyfloat.layout import Shape
+from anyfloat.nn.functional.affine import linear
+from anyfloat.nn.functional.attention import attended, attended_with_weights, attention
+from anyfloat.nn.linear import Linear
+from anyfloat.nn.module import Module, format_for
+from anyfloat.ops import reductions
+from anyfloat.ops.arranging import roll
+from anyfloat.ops.casts import astype
+from anyfloat.ops.creation import zeros
+from anyfloat.ops.joining import concat, split
+from anyfloat.ops.shapes import broadcast_to, permute_dims, reshape
+from anyfloat.runtime.devices import DeviceLike
+
+_OP = "MultiheadAttention"
+
+
+class MultiheadAttention(Module):
+    """Attention with `num_heads` heads between projections. Its bool masks are true where a key is hidden.
+
+    It gives the output and the weights. With `need_weights=False` those are None, and are never held whole.
+
+    >>> import anyfloat as af
+    >>> layer, x = af.nn.MultiheadAttention(8, 2, batch_first=True), af.ones((1, 2, 8))
+    >>> layer(x, x, x, is_causal=True)[1].tolist()
+    [[[1.0, 0.0], [0.5, 0.5]]]
+    """
+
+    in_proj_weight: Tensor | None
+    q_proj_weight: Tensor
+    k_proj_weight: Tensor
+    v_proj_weight: Tensor
+    in_proj_bias: Tensor | None
+    bias_k: Tensor | None
+    bias_v: Tensor | None
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+    ) -> None:
+        super().__init__()
+        width, heads = as_integer(_OP, "embed_dim", embed_dim), as_integer(_OP, "num_heads", num_heads)
+        if min(width, heads) < 1 or width % heads:
+            raise ArgumentError(
+                f"{_OP}: embed_dim must be a positive multiple of num_heads, got {width} and {heads}"
+            )
+        self.embed_dim, self.num_heads, self.head_dim = width, heads, width // heads
+        self.kdim, self.vdim = (
+            width if each is None else as_integer(_OP, "kdim or vdim", each) for each in (kdim, vdim)
+        )
+        self.dropout, self.batch_first, self.add_zero_attn = dropout, batch_first, add_zero_attn
+        wide = arithmetic_format(format_for(dtype, 2, is_parameter=True))
+
+        def xavier(shape: Shape) -> Tensor:
+            bound = math.sqrt(6 / sum(shape))
+            return self._new_parameter(random.uniform(-bound, bound, shape, dtype=wide, device=device), dtype)
+
+        is_packed = self.kdim == self.vdim == width
+        for name, inputs in (("q", width), ("k", self.kdim), ("v", self.vdim)):
+            self.register_parameter(f"{name}_proj_weight", None if is_packed else xavier((width, inputs)))
+        self.register_parameter("in_proj_weight", xavier((3 * width, width)) if is_packed else None)
+        self.register_parameter("in_proj_bias", None)
+        self.out_proj = Linear(width, width, bias, device=device, dtype=dtype)
+        if bias:
+            self.in_proj_bias = self._new_parameter(zeros(3 * width, wide, device=device), dtype)
+            self.out_proj.bias = self._new_parameter(zeros(width, wide, device=device), dtype)
+        self.bias_k, self.bias_v = (
+            self._new_parameter(
+                random.normal(0, width**-0.5, (1, 1, width), dtype=wide, device=device), dtype
+            )
+            if add_bias_kv
+            else None
+            for _ in range(2)
+        )
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        inputs = [as_tensor(_OP, each) for each in (query, key, value)]
+        self._check(*(each.shape for each in inputs))
+        is_batched, outer = inputs[0].ndim == 3, inputs[0].shape
+        # From the axes of an input with its heads apart, to (batch, heads, tokens, features).
+        order = (0, 2, 1, 3) if self.batch_first or not is_batched else (1, 2, 0, 3)
+        query, key, value = (
+            permute_dims(reshape(x, (*(1, *x.shape)[-3:-1], self.num_heads, self.head_dim)), order)
+            for x in self._projected(*inputs)
+        )
+        masks = _masks(attn_mask, key_padding_mask, (*query.shape[:3], key.shape[2]), is_batched=is_batched)
+        own = key.shape[2]
+        # The added keys go first, where causality does not hide them.
+        key, value = self._extended(key, self.bias_k), self._extended(value, self.bias_v)
+        if added := key.shape[2] - own:
+            masks = [
+                concat([zeros((*x.shape[:3], added), x.dtype, device=x.device), x], axis=3) for x in masks
+            ]
+        operands = [query, key, value, *(~x if x.dtype.kind == "b" else x for x in masks)]
+        shape, chance = (*query.shape[:3], key.shape[2]), self.dropout if self.training else 0
+        call, weights = attention(_OP, operands, shape, None, added if is_causal else None, chance), None
+        if need_weights:
+            result, weights = attended_with_weights(call, operands)
+            weights = reductions.mean(weights, 1) if average_attn_weights else weights
+            weights = astype(roll(weights, -added, axis=-1) if added else weights, result.dtype, copy=False)
+            weights = weights if is_batched else weights[0]
+        else:
+            result = attended(call, operands)
+        return self.out_proj(reshape(permute_dims(result, [*map(order.index, range(4))]), outer)), weights
+
+    def _check(self, query: Shape, key: Shape, value: Shape) -> None:
+        batch = 0 if self.batch_first else 1
+        if (
+            len(query) not in (2, 3)
+            or (query[-1:], key[-1:], value[-1:]) != ((self.embed_dim,), (self.kdim,), (self.vdim,))
+            or len(key) != len(query)
+            or key[:-1] != value[:-1]
+            or (len(query) == 3 and query[batch] != key[batch])
+        ):
+            axes = "batch, {}" if self.batch_first else "{}, batch"
+            raise ShapeError(
+                f"{_OP}: query, key and value must be ({axes.format('L')}, {self.embed_dim}), "
+                f"({axes.format('S')}, {self.kdim}) and ({axes.format('S')}, {self.vdim}), with or without a "
+                f"batch; got {query}, {key} and {value}"
+            )
+
+    def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> Sequence[Tensor]:
+        """An input that serves twice or three times goes through one product."""
+        packed, bias = self.in_proj_weight, self.in_proj_bias
+        if packed is not None and query is key is value:
+            return split(linear(query, packed, bias), 3, -1)
+        is_shared = packed is not None and key is value
+        cuts = [self.embed_dim] if is_shared else [self.embed_dim, 2 * self.embed_dim]
+        weights = (
+            [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
+            if packed is None
+            else split(packed, cuts)
+        )
+        biases = [None] * 3 if bias is None else split(bias, cuts)
+        parts = list(map(linear, (query, key, value), weights, biases))
+        return [parts[0], *split(parts[1], 2, -1)] if is_shared else parts
+
+    def _extended(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        shape, parts = (x.shape[0], self.num_heads, 1, self.head_dim), []
+        if bias is not None:
+            parts.append(broadcast_to(reshape(bias, shape[1:]), shape))
+        if self.add_zero_attn:
+            parts.append(zeros(shape, x.dtype, device=x.device))
+        return concat([*parts, x], axis=2) if parts else x
+
+
+def _masks(
+    attn_mask: Tensor | None, padding: Tensor | None, shape: Shape, *, is_batched: bool
+) -> list[Tensor]:
+    """With the axes of the scores. They stay apart, since together they would be as large as those."""
+    (batch, heads, queries, keys), masks = shape, []
+    choices: list[tuple[str, Tensor | None, dict[Shape, Shape]]] = [
+        (
+            "attn_mask",
+            attn_mask,
+            {(queries, keys): (1, 1, queries, keys), (batch * heads, queries, keys): shape},
+        ),
+        ("key_padding_mask", padding, {(batch, keys) if is_batched else (keys,): (batch, 1, 1, keys)}),
+    ]
+    for name, given, shapes in choices:
+        if given is not None:
+            mask = as_tensor(_OP, given)
+            if mask.shape not in shapes:
+                raise ShapeError(
+                    f"{_OP}: {name} must have shape {' or '.join(map(str, shapes))}, got {mask.shape}"
+                )
+            masks.append(reshape(mask, shapes[mask.shape]))
+    return masks

@@ -1,0 +1,248 @@
+"""LSTMs and GRUs, and their cells."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, ClassVar
+
+from anyfloat import random
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.errors import ArgumentError, OperandError, ShapeError
+from anyfloat.formats import Format, FormatLike, arithmetic_format, promote, widest_arithmetic
+from anyfloat.layout import Shape
+from anyfloat.nn.functional._recurrent import Weights, run_layer
+from anyfloat.nn.functional.dropping import dropout
+from anyfloat.nn.module import Module, format_for
+from anyfloat.ops.casts import astype
+from anyfloat.ops.creation import zeros
+from anyfloat.ops.joining import concat, stack
+from anyfloat.ops.shapes import reshape, swapaxes
+from anyfloat.runtime.devices import DeviceLike
+
+
+class _Recurrent(Module):
+    _GATES: ClassVar[int]
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool, proj_size: int = 0) -> None:
+        super().__init__()
+        self.input_size, self.hidden_size = (
+            self._count("input_size", input_size),
+            self._count("hidden_size", hidden_size),
+        )
+        self.bias, self.proj_size = bias, as_integer(type(self).__name__, "proj_size", proj_size)
+        if not 0 <= proj_size < (hidden_size if self._GATES == 4 else 1):
+            raise ArgumentError(
+                f"{type(self).__name__}: proj_size must be 0, or for an LSTM below hidden_size; got "
+                f"{proj_size}"
+            )
+
+    def _count(self, name: str, given: int) -> int:
+        if (count := as_integer(type(self).__name__, name, given)) < 1:
+            raise ArgumentError(f"{type(self).__name__}: {name} must be at least 1, got {count}")
+        return count
+
+    def _add_weights(self, suffix: str, inputs: int, device: DeviceLike, dtype: FormatLike | None) -> None:
+        rows, bound = self._GATES * self.hidden_size, self.hidden_size**-0.5
+        shapes: dict[str, Shape] = {
+            "weight_ih": (rows, inputs),
+            "weight_hh": (rows, self.proj_size or self.hidden_size),
+        }
+        if self.bias:
+            shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
+        if self.proj_size:
+            shapes["weight_hr"] = (self.proj_size, self.hidden_size)
+        wide = arithmetic_format(format_for(dtype, 2, is_parameter=True))
+        for name, shape in shapes.items():
+            values = random.uniform(-bound, bound, shape, dtype=wide, device=device)
+            setattr(self, name + suffix, self._new_parameter(values, dtype))
+
+    def _weights(self, suffix: str) -> Weights:
+        found: list[Any] = [getattr(self, name + suffix, None) for name in Weights._fields]
+        return Weights(*found)
+
+    def _input(self, given: Tensor, axes: str) -> Tensor:
+        """`axes` names those before the features. The batch's may be left out."""
+        op = type(self).__name__
+        x, rank = as_tensor(op, given), axes.count(",") + 2
+        if x.ndim not in (rank - 1, rank) or x.shape[-1] != self.input_size:
+            raise ShapeError(
+                f"{op}: expected ({axes}, {self.input_size}), with or without a batch; got {x.shape}"
+            )
+        if x.dtype.kind != "f":
+            raise OperandError(f"{op}: the input must hold real floats, got {x.dtype}; use astype")
+        return x
+
+    def _start(self, hx: Any, x: Tensor, leading: Shape) -> tuple[list[Tensor], Format, Format]:
+        """The first state, the result's format and that of the arithmetic."""
+        op, formats = type(self).__name__, [x.dtype, *(each.dtype for each in self.parameters())]
+        # Block weights have float32 biases, which must not widen the result.
+        format = promote([x.dtype, next(self.parameters()).dtype])
+        shapes = [(*leading, self.proj_size or self.hidden_size), (*leading, self.hidden_size)][
+            : self._GATES - 2
+        ]
+        if hx is None:
+            wide = widest_arithmetic(formats)
+            return [zeros(each, wide, device=x.device) for each in shapes], format, wide
+        if self._GATES == 4 and not (isinstance(hx, tuple | list) and len(hx) == 2):
+            raise OperandError(f"{op}: hx must be a pair (h, c) or None, got {type(hx).__name__}")
+        state = [as_tensor(op, each) for each in (hx if self._GATES == 4 else [hx])]
+        if [each.shape for each in state] != shapes:
+            expected, got = (
+                " and ".join(map(str, each)) for each in (shapes, [each.shape for each in state])
+            )
+            raise ShapeError(f"{op}: for this input, hx must have shape {expected}; got {got}")
+        formats += [each.dtype for each in state]
+        return state, format, widest_arithmetic(formats)
+
+    def _ended(self, state: Sequence[Tensor], hx: Any, format: Format) -> Any:
+        """A state that was given wider than the result stays so, and then nothing is lost between calls."""
+        if hx is not None:
+            format = promote(
+                [format, *(as_tensor("hx", each).dtype for each in (hx if len(state) == 2 else [hx]))]
+            )
+        rounded = tuple(astype(each, format, copy=False) for each in state)
+        return rounded if len(state) == 2 else rounded[0]
+
+    def extra_repr(self) -> str:
+        defaults = {
+            "proj_size": 0,
+            "num_layers": 1,
+            "bias": True,
+            "batch_first": False,
+            "dropout": 0,
+            "bidirectional": False,
+        }
+        changed = [
+            f", {name}={getattr(self, name)}"
+            for name, usual in defaults.items()
+            if getattr(self, name, usual) != usual
+        ]
+        return f"{self.input_size}, {self.hidden_size}" + "".join(changed)
+
+
+class _Cell(_Recurrent):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        self._add_weights("", input_size, device, dtype)
+        for name in () if bias else ("bias_ih", "bias_hh"):
+            self.register_parameter(name, None)
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        x = self._input(input, "batch")
+        state, format, wide = self._start(hx, x, x.shape[:-1])
+        if x.ndim == 1:
+            state = [each[None] for each in state]
+        _, last = run_layer(x[None] if x.ndim == 2 else x[None, None], state, self._weights(""), wide)
+        return self._ended(last if x.ndim == 2 else [each[0] for each in last], hx, format)
+
+
+class _Layers(_Recurrent):
+    num_layers: int
+    batch_first: bool
+    dropout: float
+    bidirectional: bool
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, proj_size)
+        if not isinstance(dropout, Real) or not 0 <= float(dropout) <= 1:
+            raise ArgumentError(f"{type(self).__name__}: dropout must be from 0 to 1, got {dropout!r}")
+        self.num_layers, self.dropout = self._count("num_layers", num_layers), float(dropout)
+        self.batch_first, self.bidirectional = batch_first, bidirectional
+        for layer in range(num_layers):
+            inputs = (proj_size or hidden_size) * len(self._directions) if layer else input_size
+            for direction in self._directions:
+                self._add_weights(f"_l{layer}{direction}", inputs, device, dtype)
+
+    @property
+    def _directions(self) -> tuple[str, ...]:
+        return ("", "_reverse") if self.bidirectional else ("",)
+
+    def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
+        x = self._input(input, "batch, steps" if self.batch_first else "steps, batch")
+        is_batched, count = x.ndim == 3, self.num_layers * len(self._directions)
+        x = (swapaxes(x, 0, 1) if self.batch_first else x) if is_batched else x[:, None]
+        if not x.shape[0]:
+            raise ShapeError(f"{type(self).__name__}: needs at least one step, got shape {input.shape}")
+        leading = (count, x.shape[1]) if is_batched else (count,)
+        first, format, wide = self._start(hx, x, leading)
+        first, last = first if is_batched else [each[:, None] for each in first], list[Sequence[Tensor]]()
+        for layer in range(self.num_layers):
+            x, sides = dropout(x, self.dropout, self.training) if layer else x, []
+            for direction in self._directions:
+                weights, state = self._weights(f"_l{layer}{direction}"), [each[len(last)] for each in first]
+                outputs, final = run_layer(x, state, weights, wide, is_reversed=bool(direction))
+                sides.append(stack(outputs))
+                last.append(final)
+            x = concat(sides, axis=-1) if self.bidirectional else sides[0]
+        x = astype(x, format, copy=False)
+        ends = [reshape(stack(each), (*leading, each[0].shape[-1])) for each in zip(*last, strict=True)]
+        return (swapaxes(x, 0, 1) if self.batch_first else x) if is_batched else x[:, 0], self._ended(
+            ends, hx, format
+        )
+
+
+class LSTM(_Layers):
+    """Long short-term memory. It gives each step's output, and the last `(h, c)` of each layer and direction.
+
+    >>> import anyfloat as af
+    >>> output, (h, c) = af.nn.LSTM(3, 4, num_layers=2, dtype="bf16")(af.ones((5, 1, 3), dtype="bf16"))
+    >>> output.shape, h.shape, c.dtype
+    ((5, 1, 4), (2, 1, 4), bfloat16)
+    """
+
+    _GATES = 4
+
+
+class GRU(_Layers):
+    """Gated recurrent units. It gives each step's output, and the last `h` of each layer and direction.
+
+    >>> import anyfloat as af
+    >>> output, h = af.nn.GRU(3, 4, bidirectional=True)(af.ones((5, 3)))
+    >>> output.shape, h.shape
+    ((5, 8), (2, 4))
+    """
+
+    _GATES = 3
+
+
+class LSTMCell(_Cell):
+    """One step of an `LSTM`. It gives the next `(h, c)`.
+
+    >>> import anyfloat as af
+    >>> [each.shape for each in af.nn.LSTMCell(3, 4)(af.ones((2, 3)))]
+    [(2, 4), (2, 4)]
+    """
+
+    _GATES = 4
+
+
+class GRUCell(_Cell):
+    """One step of a `GRU`. It gives the next `h`.
+
+    >>> import anyfloat as af
+    >>> af.nn.GRUCell(3, 4)(af.ones(3)).shape
+    (4,)
+    """
+
+    _GATES = 3

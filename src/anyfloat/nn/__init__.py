@@ -27,6 +27,7 @@ from anyfloat.nn.arranging import Flatten, Identity, PixelShuffle, PixelUnshuffl
 from anyfloat.nn.attention import MultiheadAttention
 from anyfloat.nn.cache import KVCache
 from anyfloat.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Residual, Sequential
+from anyfloat.nn import functional, utils
 from anyfloat.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from anyfloat.nn.dropping import Dropout, Dropout1d, Dropout2d
 from anyfloat.nn.linear import Embedding, Linear
@@ -152,3 +153,4 @@ __all__ += [
     "TransformerEncoder",
     "TransformerEncoderLayer",
 ]
+__all__ += ["utils"]

@@ -1,0 +1,47 @@
+"""Parameters in block formats, whose rounding is not elementwise and follows the step's kernel."""
+
+from typing import Any
+
+from anyfloat.core import writes
+from anyfloat.core.apply import run
+from anyfloat.core.copies import planes
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import BlockFormat
+from anyfloat.ops import blocks, inplace
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import where
+
+
+def _unless_faulty(x: Any, options: None) -> dict[str, Tensor]:
+    return {"old": where(x.faults > 0, x.old, x.new)}
+
+
+def _compensated(x: Any, options: None) -> dict[str, Tensor]:
+    error = x.unrounded - astype(x.parameter, x.unrounded.dtype)
+    return {"compensation": where(x.faults > 0, x.compensation, error) if hasattr(x, "faults") else error}
+
+
+def store(tensors: dict[str, Tensor], update: str | None) -> None:
+    """Round the weights that the kernel gave into the parameter. That raises its version by 1."""
+    parameter, faults = tensors["parameter"].detach(), tensors.get("faults")
+    target, format = parameter if faults is None else parameter.copy(), parameter.dtype
+    assert isinstance(format, BlockFormat)
+    if update == "stochastic":
+        # A rule that clips would keep a block's largest weight from ever growing.
+        rounding = blocks._Quantize("nearest" if format.scale_rule == "nearest" else "rceil", "stochastic")
+        run(rounding, (tensors["unrounded"], tensors["key"], tensors["position"]), (target,))
+        writes.mark_written(target, tracked=False)
+    else:
+        blocks.assign(target, tensors["master" if update == "master" else "unrounded"])
+    if faults is not None:
+        for old, new in zip(planes(parameter), planes(target), strict=True):
+            inplace.update(_unless_faulty, None, {"old": old, "new": new, "faults": faults})
+    if update == "kahan":
+        inplace.update(_compensated, None, tensors)
+
+
+def reconcile(parameter: Tensor, master: Tensor) -> None:
+    """After a write from outside, keep the master only where it still rounds to the parameter."""
+    stored, rounded = astype(parameter.detach(), master.dtype), parameter.detach().copy()
+    blocks.assign(rounded, master)
+    master[...] = where(astype(rounded, master.dtype) == stored, master, stored)

@@ -1,0 +1,60 @@
+"""Checks of arguments and of saved states."""
+
+import math
+from collections.abc import Collection, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, OperandError
+from anyfloat.formats import Format
+from anyfloat.ops.casts import astype
+from anyfloat.ops.creation import asarray
+from anyfloat.runtime.devices import Device
+
+
+def number(op: str, name: str, given: Any, low: float = 0, high: float = math.inf) -> float:
+    if not isinstance(given, Real):
+        raise OperandError(f"{op}: {name} must be a Python number, got {type(given).__name__}")
+    if not low <= float(given) <= high:
+        span = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise ArgumentError(f"{op}: {name} must be {span}, got {given}")
+    return float(given)
+
+
+def count(op: str, name: str, given: Any, low: int = 1) -> int:
+    if not isinstance(given, Integral) or int(given) < low:
+        raise ArgumentError(f"{op}: {name} must be an integer from {low} up, got {given!r}")
+    return int(given)
+
+
+def entries(what: str, given: Any, needed: Collection[Any], allowed: Collection[Any] = ()) -> None:
+    """Raise unless a part of a saved state has the keys needed, and no others but those allowed."""
+    if not isinstance(given, Mapping):
+        raise OperandError(f"load_state_dict: {what} must be a dict, got {type(given).__name__}")
+    missing = [key for key in needed if key not in given]
+    extra = [key for key in given if key not in needed and key not in allowed]
+    faults = [
+        f"{fault} {keys[:8]}" for fault, keys in (("lacks", missing), ("has unexpected", extra)) if keys
+    ]
+    if faults:
+        raise ArgumentError(f"load_state_dict: nothing is changed, since {what} {' and '.join(faults)}")
+
+
+def saved_tensor(what: str, given: Any, like: Tensor) -> Tensor:
+    x = asarray(given).detach()
+    if x.shape != like.shape or (x.dtype.kind == "c") != (like.dtype.kind == "c"):
+        raise ArgumentError(
+            f"load_state_dict: nothing is changed, since {what} is {x.dtype} of shape {x.shape}, and its "
+            f"parameter {like.dtype} of shape {like.shape}"
+        )
+    return x
+
+
+def converted(x: Tensor, format: Format, device: Device) -> Tensor:
+    """A copy of its own."""
+    return (
+        astype(x.detach(), format, device=device).copy()
+        if x.device is not device
+        else astype(x.detach(), format)
+    )

@@ -1,0 +1,54 @@
+"""The step counts of a group.
+
+They lie on the device, where a step may be skipped, and advance in one launch.
+"""
+
+from collections.abc import Hashable
+from typing import Any
+
+from anyfloat.core import capture
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import Format, catalogue
+from anyfloat.ops import inplace
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.creation import asarray, zeros
+from anyfloat.ops.exponentials import expm1
+from anyfloat.ops.functions import sqrt
+from anyfloat.runtime.devices import Device
+
+
+def _advance(x: Any, is_random: Hashable) -> dict[str, Tensor]:
+    step = x.step + x.is_active
+    new = {"step": where(x.faults > 0, x.step, step) if hasattr(x, "faults") else step}
+    if hasattr(x, "log_beta1"):
+        # Adam's corrections. 1 - beta ** step would cancel, and magnify the rounding of beta.
+        time = astype(step, x.lr.dtype)
+        new["step_size"] = x.lr / -expm1(time * x.log_beta1)
+        new["correction"] = 1 / sqrt(-expm1(time * x.log_beta2))
+    if is_random:
+        new["key"] = x.place + astype(step, catalogue.uint64)
+    return new
+
+
+class Counts:
+    """A vector of counts, and of what follows from each. `rows` has each parameter's elements of them."""
+
+    def __init__(self, first: int, size: int, wide: Format, device: Device) -> None:
+        formats = {"step": catalogue.int32, "step_size": wide, "correction": wide, "key": catalogue.uint64}
+        self._vectors = {name: zeros(size, dtype=format, device=device) for name, format in formats.items()}
+        self.rows = [{name: vector[n] for name, vector in self._vectors.items()} for n in range(size)]
+        # Random bits follow from a parameter's place and its count, so a saved state needs no generator.
+        places = [n << 32 for n in range(first, first + size)]
+        self._vectors["place"] = asarray(places, catalogue.uint64, device=device)
+        self._active: list[int] | None = None
+
+    def advance(self, active: list[int], settings: dict[str, Tensor], is_random: bool) -> None:
+        if active != self._active:
+            flags, step = [0] * len(self.rows), self._vectors["step"]
+            for n in active:
+                flags[n] = 1
+            with capture.paused():
+                self._vectors["is_active"] = asarray(flags, step.dtype, device=step.device)
+            self._active = active
+        inplace.update(_advance, is_random, self._vectors | settings)

@@ -1,0 +1,251 @@
+"""What the built-in optimizers share: their state, and a step of one kernel for each parameter."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from anyfloat.core import capture, tape, writes
+from anyfloat.core.tensor import Tensor, allocate, check_choice, positions
+from anyfloat.errors import ArgumentError, FormatError
+from anyfloat.formats import FloatFormat, Format, arithmetic_format, catalogue
+from anyfloat.formats import dtype as resolve_format
+from anyfloat.ops import inplace
+from anyfloat.ops.arithmetic import maximum
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.creation import asarray, zeros
+from anyfloat.ops.functions import sqrt
+from anyfloat.ops.settings import settings
+from anyfloat.optim import blocks, checks, kernels
+from anyfloat.optim.counts import Counts
+from anyfloat.optim.kernels import ROOT, SQUARES, Options, Recipe
+from anyfloat.optim.optimizer import Group, Optimizer, State
+from anyfloat.runtime.devices import Device
+from anyfloat.runtime.views import dense_spec
+
+_PRECISE = ("master", "compensation")
+
+
+class FusedOptimizer(Optimizer):
+    _unsaved = ("update", "state_dtype")
+    _optional = ("maximize", "decoupled_weight_decay")
+    #: The rule of `Options`, and every moment that it may keep.
+    _rule: Callable[[Any, Tensor, Recipe], Tensor]
+    _known: tuple[str, ...]
+    #: Whether PyTorch saves a count too.
+    _needs_step = True
+
+    def __init__(self, params: Any, **defaults: Any) -> None:
+        self._counts: dict[tuple[int, int, Format, Device], Counts] = {}
+        #: For a block parameter, the version that the last step left it with, and `_loads` at that time.
+        self._versions: dict[int, tuple[int, int]] = {}
+        #: From a `LossScaler`, for one step: "faults", and perhaps "scale".
+        self._scaling: dict[str, Tensor] = {}
+        #: How many tensors of state it has made, each of which an older capture would not know.
+        self._made = 0
+        self._checked: set[Options] = set()
+        super().__init__(params, defaults)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a view is no view, so counts are gathered again."""
+        return vars(self) | {"_counts": {}, "_versions": {}}
+
+    def _moments(self, group: Group) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def _numbers(self, group: Group) -> dict[str, float]:
+        """What the rule reads besides `lr`."""
+        raise NotImplementedError
+
+    def _check(self, group: Group) -> None:
+        for name in ("lr", "weight_decay", "eps", "momentum"):
+            if name in self.defaults:
+                checks.number(self._name, name, group[name])
+        check_choice(self._name, "update", group["update"], ("master", "stochastic", "kahan"))
+        if group["state_dtype"] is not None:
+            format = resolve_format(group["state_dtype"])
+            if not isinstance(format, FloatFormat) or format.min >= 0 or not format.has_zero:
+                raise FormatError(
+                    f"{self._name}: state_dtype must be a float format with a sign, a zero and no blocks, "
+                    "such "
+                    f"as bfloat16; got {format}"
+                )
+
+    def _options(self, group: Group) -> Options:
+        decay = "decoupled" if group["decoupled_weight_decay"] else "l2"
+        return Options(
+            type(self)._rule,
+            self._moments(group),
+            bool(group.get("nesterov")),
+            decay if group["weight_decay"] else None,
+            bool(group["maximize"]),
+            group["update"],
+            group["state_dtype"],
+        )
+
+    def _settings(self, number: int) -> dict[str, float]:
+        group = self.param_groups[number]
+        lr, decay = group["lr"], group["weight_decay"]
+        return {"lr": lr, "weight_decay": decay, "shrinkage": lr * decay} | self._numbers(group)
+
+    def _structure(self) -> object:
+        return (
+            self._loads,
+            self._made,
+            len(self.state),
+            [
+                (self._options(group), [(id(each), each._spec, each._fields) for each in group["params"]])
+                for group in self.param_groups
+            ],
+        )
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. A `closure` is called first, and its result returned."""
+        loss = None
+        if closure is not None:
+            with tape.recording(True):
+                loss = closure()
+        work, first = [], 0
+        for number, group in enumerate(self.param_groups):
+            options = self._options(group)
+            if options not in self._checked:
+                self._check(group)
+                self._checked.add(options)
+            batches: dict[tuple[Format, Device], list[tuple[int, Tensor, Recipe]]] = {}
+            for n, each in enumerate(group["params"]):
+                if each.grad is not None:
+                    writes.check_writable(self._name, each)
+                    recipe = kernels.recipe_for(options, each.dtype)
+                    batches.setdefault((recipe.wide, each.device), []).append((n, each, recipe))
+            work += [(number, first, *place, members) for place, members in batches.items()]
+            first += len(group["params"])
+        with tape.recording(False):
+            for batch in work:
+                self._step_batch(*batch)
+        if capture.current():
+            capture.guard(self._structure)
+        return loss
+
+    def _step_batch(
+        self, number: int, first: int, wide: Format, device: Device, members: list[tuple[int, Tensor, Recipe]]
+    ) -> None:
+        """The parameters of a group that are computed in one format on one device."""
+        numbers = settings(lambda: tuple(self._settings(number).values()), wide, device)
+        shared = dict(zip(self._settings(number), numbers, strict=True))
+        shared |= {name: each.to_device(device) for name, each in self._scaling.items()}
+        is_random = any(recipe.is_random for _, _, recipe in members)
+        is_counted = is_random or bool(members[0][2].options.moments)
+        with capture.paused():
+            place = (first, len(self.param_groups[number]["params"]), wide, device)
+            if (counts := self._counts.get(place)) is None:
+                counts = self._counts[place] = Counts(*place)
+            for n, each, recipe in members:
+                self._prepare(each, recipe, counts.rows[n]["step"] if is_counted else None)
+        if is_counted:
+            counts.advance([n for n, _, _ in members], shared, is_random)
+        for n, each, recipe in members:
+            self._step_one(each, recipe, shared | counts.rows[n])
+
+    def _prepare(self, parameter: Tensor, recipe: Recipe, step: Tensor | None) -> None:
+        """Make the state, or bring it to the parameter's present format and device."""
+        state, device = self.state[parameter], parameter.device
+        if step is not None and (old := state.get("step", 0)) is not step:
+            step[...] = old.to_device(device) if isinstance(old, Tensor) else old
+            state["step"] = step
+        for name, format in recipe.slots:
+            kept = state.get(name)
+            if kept is None or kept._spec.format is not format or kept._spec.device is not device:
+                state[name] = _slot(name, format, state, parameter)
+                state.pop(_twin(name), None)
+                self._made += 1
+        for name, update in zip(_PRECISE, ("master", "kahan"), strict=True):
+            if recipe.update != update:
+                state.pop(name, None)
+
+    def _step_one(self, parameter: Tensor, recipe: Recipe, shared: dict[str, Tensor]) -> None:
+        state, gradient = self.state[parameter], parameter.grad
+        assert gradient is not None
+        if gradient._storages[0] is parameter._storages[0]:
+            gradient = gradient.copy()
+        own = {"parameter": parameter, "gradient": gradient}
+        for name, _ in recipe.slots:
+            own[name] = state[name]
+        if recipe.is_random:
+            shared["position"] = positions(parameter.shape, parameter.device)
+        if recipe.is_block:
+            capture.on_host(partial(self._notice_writes, parameter))
+            if recipe.update != "master":
+                own["unrounded"] = allocate(dense_spec(recipe.wide, parameter.shape, parameter.device))
+        if parameter.dtype.kind == "c":
+            for part in ("real", "imag"):
+                inplace.update(
+                    kernels.step, recipe, shared | {name: getattr(x, part) for name, x in own.items()}
+                )
+        else:
+            inplace.update(kernels.step, recipe, shared | own)
+        if recipe.is_block:
+            blocks.store(shared | own, recipe.update)
+
+    def _notice_writes(self, parameter: Tensor) -> None:
+        """For block formats. In the others, the kernel sees a write by the values."""
+        state, version = self.state[parameter], parameter._storages[0].version
+        expected, loads = self._versions.get(id(parameter), (None, None))
+        if "master" in state and (expected, loads) != (version, self._loads):
+            blocks.reconcile(parameter, state["master"])
+        elif "compensation" in state and expected != version and loads == self._loads:
+            state["compensation"][...] = 0
+        self._versions[id(parameter)] = version + 1, self._loads
+
+    def _loaded(self, what: str, saved: State, parameter: Tensor, group: Group) -> State:
+        checks.entries(what, saved, (), allowed=saved)
+        # PyTorch's SGD may save a buffer of None.
+        saved = {key: value for key, value in saved.items() if value is not None}
+        if not saved:
+            return {}
+        recipe = kernels.recipe_for(self._options(group), parameter.dtype)
+        moments = [name + ROOT * (name + ROOT in saved) for name in recipe.options.moments]
+        idle = [
+            name + end for name in self._known if name not in recipe.options.moments for end in ("", ROOT)
+        ]
+        allowed = ["step", *(name for name, _ in recipe.slots if name in _PRECISE), *idle]
+        checks.entries(what, saved, ["step", *moments] if self._needs_step else moments, allowed)
+        given = {
+            key: checks.saved_tensor(f"{key} in {what}", value, parameter)
+            for key, value in saved.items()
+            if key != "step"
+        }
+        state = {
+            key: checks.converted(x, x.dtype, parameter.device) for key, x in given.items() if key in idle
+        }
+        state |= {name: _slot(name, format, given, parameter) for name, format in recipe.slots}
+        if "step" in saved or moments:
+            step = asarray(saved.get("step", 1))
+            if step.shape or step.dtype.kind == "c" or not 0 <= step.item() < 2**31:
+                raise ArgumentError(
+                    f"load_state_dict: nothing is changed, since step in {what} is no count: {step}"
+                )
+            state["step"] = checks.converted(step, catalogue.int32, parameter.device)
+        return state
+
+
+def _twin(name: str) -> str:
+    """The other name that a moment may be kept under."""
+    return name.removesuffix(ROOT) if name.endswith(ROOT) else name + ROOT
+
+
+def _slot(name: str, format: Format, state: State, parameter: Tensor) -> Tensor:
+    """A new tensor of state, from what is known of it."""
+    device, wide = parameter.device, arithmetic_format(parameter.dtype)
+    if name in state:
+        x = checks.converted(state[name], wide, device)
+    elif _twin(name) in state:
+        x = checks.converted(state[_twin(name)], wide, device)
+        for part in (x.real, x.imag) if x.dtype.kind == "c" else (x,):
+            part[...] = part * part if name in SQUARES else sqrt(part)
+    elif name == "master":
+        return checks.converted(parameter, format, device)
+    else:
+        return zeros(parameter.shape, dtype=format, device=device)
+    if name.endswith(ROOT) and isinstance(format, FloatFormat):
+        x = where(x == 0, x, maximum(x, format.min_positive))
+    return x if format is wide else astype(x, format, saturate=True)

@@ -5,7 +5,7 @@ import os
 from functools import partial
 
 import anyfloat as af
-from benchmarks.results import HEADING, row
+from benchmarks.results import HEADING, MEMORY_HEADING, row
 
 GROUPS = (
     "matmul",
@@ -17,22 +17,32 @@ GROUPS = (
     "contraction",
     "permutation",
     "choice",
+    "training",
+    "memory",
+    "models",
     "overhead",
     "startup",
 )
 
 
 def _on_cpu(threads, quick):
-    from benchmarks import cases, contractions, ops, peers, startup
+    from benchmarks import cases, contractions, models, ops, peers, startup, training
 
     af.set_num_threads(threads)
     peers.set_threads(threads)
     versions = ", ".join(f"{name} {version}" for name, version in peers.VERSIONS.items())
     print(f"{threads} threads; anyfloat {af.__version__}, {versions}")
-    modules = {"startup": startup, "ops": ops, "fused": ops}
+    modules = {
+        "startup": startup,
+        "ops": ops,
+        "fused": ops,
+        "training": training,
+        "memory": training,
+        "models": models,
+    }
     return {
-        group: partial(getattr(contractions, group), quick=quick)
-        if hasattr(contractions, group)
+        group: partial(getattr(modules.get(group, contractions), group), quick=quick)
+        if hasattr(contractions, group) or group == "memory"
         else getattr(modules.get(group, cases), group)
         for group in GROUPS
     }
@@ -57,7 +67,9 @@ def main():
     parser.add_argument("--threads", type=int, default=af.get_num_threads(), help="for every library")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each contender gets")
     parser.add_argument("--device", default="cpu", help="where to run (default: cpu)")
-    parser.add_argument("--quick", action="store_true", help="smaller contractions, and fewer permutations")
+    parser.add_argument(
+        "--quick", action="store_true", help="smaller contractions, fewer permutations and fewer steps"
+    )
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"unknown group {unknown.pop()}")
@@ -73,9 +85,9 @@ def main():
     if missing := set(options.groups) - set(groups):
         parser.error(f"{missing.pop()} is measured only on the CPU")
     for group in options.groups or groups:
-        print(f"\n{HEADING}")
+        print(f"\n{MEMORY_HEADING if group == 'memory' else HEADING}")
         for result in groups[group](options.rounds):
-            print(row(result), flush=True)
+            print(result if isinstance(result, str) else row(result), flush=True)
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def _cases(format):
 
 
 def _peers(function, operands):
-    """Those that have the op in the format."""
+    """Those that have the op in the format, and give more than NaN."""
     arrays, compiled = [each.numpy() for each in operands], jax.jit(partial(function, jnp))
     placed = [jnp.array(each) for each in arrays]
     peers = {
@@ -72,8 +72,11 @@ def _peers(function, operands):
     }
     for name, peer in list(peers.items()):
         try:
-            peer()
+            result = peer()
         except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError):
+            del peers[name]
+            continue
+        if (result != result).all():  # JAX's variance in e4m3, which it finds without reading anything
             del peers[name]
     return peers
 

@@ -19,6 +19,7 @@ from anyfloat.errors import (
     AxisError,
     CaptureError,
     DeviceError,
+    DownloadError,
     Error,
     ExchangeError,
     FileFormatError,
@@ -26,6 +27,7 @@ from anyfloat.errors import (
     GradientError,
     IndexingError,
     LinAlgError,
+    ModelError,
     OperandError,
     RangeError,
     ShapeError,
@@ -60,6 +62,8 @@ from anyfloat.formats.catalogue import (
     mxfp8_e5m2,
     mxint8,
     nvfp4,
+    q4_0,
+    q8_0,
     tfloat32,
     uint4,
     uint8,
@@ -230,6 +234,7 @@ __all__ = [
     "CaptureError",
     "ComplexFormat",
     "DeviceError",
+    "DownloadError",
     "EinsumPlan",
     "Error",
     "Event",
@@ -241,6 +246,7 @@ __all__ = [
     "GradientError",
     "IndexingError",
     "LinAlgError",
+    "ModelError",
     "OperandError",
     "RangeError",
     "ShapeError",
@@ -429,6 +435,8 @@ __all__ = [
     "pow",
     "prod",
     "put_along_axis",
+    "q4_0",
+    "q8_0",
     "quantize",
     "random",
     "real",
@@ -495,11 +503,11 @@ __all__ = [
 
 
 if TYPE_CHECKING:
-    from anyfloat import nn, optim
+    from anyfloat import distributed, models, nn, optim
 else:
 
     def __getattr__(name: str) -> object:
         """These are imported when they are first used, which keeps `import anyfloat` quick."""
-        if name in ("nn", "optim"):
+        if name in ("distributed", "models", "nn", "optim"):
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -47,6 +47,14 @@ class FileFormatError(Error, ValueError):
     """A file is broken, or of a kind that cannot be read or written."""
 
 
+class ModelError(Error, ValueError):
+    """A pretrained model's config or tensors are unknown, do not fit together, or give no finite result."""
+
+
+class DownloadError(Error, OSError):
+    """A model cannot be fetched from the hub."""
+
+
 class ExchangeError(Error, BufferError, ValueError):
     """Memory cannot be shared with another library as asked."""
 

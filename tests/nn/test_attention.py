@@ -232,3 +232,26 @@ def test_a_cache_is_unchanged_by_what_it_refuses():
 def test_bad_input_is_explained(call, error, words):
     with pytest.raises(error, match=words):
         call(af.ones((4, 3, 4)))
+
+
+def test_one_capture_serves_a_cache_at_many_lengths(device):
+    tokens = af.random.default_rng(0).standard_normal((1, 2, 140, 8), device=device)
+    cache, runs = af.nn.KVCache(100), []
+
+    @af.jit
+    def step(pair):
+        runs.append(1)
+        return af.concat(
+            [cache.attend(*[pair[..., n : n + 1, :]] * 3) for n in (0, 1)], axis=2
+        ), cache.position
+
+    cache.append(*[af.full((1, 2, 99, 8), np.nan, device=device)] * 2)
+    cache.reset()
+    first = cache.attend(*[tokens[..., :91, :]] * 3)
+    results, positions = zip(*(step(tokens[..., n : n + 2, :]) for n in range(91, 139, 2)), strict=True)
+    x = tokens.numpy()[..., :139, :].astype(np.float64)
+    weights = np.tril(np.exp(x @ x.mT / 8**0.5))
+    expected = weights / weights.sum(-1, keepdims=True) @ x
+    np.testing.assert_allclose(af.concat([first, *results], axis=2).numpy(), expected, atol=1e-5)
+    assert [each.item() for each in positions] == list(range(93, 140, 2))
+    assert (cache.length, len(runs)) == (139, 5)  # up to 100 places, growing, up to 128, across it, beyond

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from anyfloat._version import __version__
+from anyfloat.cli import model_commands
 from anyfloat.cli.info import description
 from anyfloat.cli.sweeping import run_sweep
 from anyfloat.errors import ArgumentError
@@ -104,6 +105,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, (metavar, text) in _BENCH_OPTIONS.items():
         bench.add_argument(name, metavar=metavar, help=text)
     bench.add_argument("--json", action="store_true", help="print one JSON object instead of the table")
+    model_commands.add_to(commands.add_parser)
     commands.add_parser("info", help="show the version, devices, kernel cache and formats")
     return parser
 
@@ -145,6 +147,8 @@ def _run(arguments: Sequence[str] | None) -> None:
         _bench(options)
     elif options.command == "info":
         print(description())
+    elif options.command:
+        options.run(options)
     else:
         parser.print_help()
 

@@ -2,7 +2,7 @@
 
 from anyfloat.formats.base import ROUNDING_MODES, BoolFormat, Format, IntegerFormat
 from anyfloat.formats.catalogue import BUILT_IN, float32, float64, int64, uint8, uint64
-from anyfloat.formats.compound import SCALE_RULES, BlockFormat, ComplexFormat
+from anyfloat.formats.compound import SCALE_RULES, UNROUNDED_RULES, BlockFormat, ComplexFormat
 from anyfloat.formats.floating import FloatFormat
 from anyfloat.formats.names import FormatLike, dtype, numpy_dtype
 from anyfloat.formats.promotion import (
@@ -20,6 +20,7 @@ __all__ = [
     "DEFAULTS",
     "ROUNDING_MODES",
     "SCALE_RULES",
+    "UNROUNDED_RULES",
     "BlockFormat",
     "BoolFormat",
     "ComplexFormat",

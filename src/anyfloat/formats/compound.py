@@ -11,6 +11,8 @@ from anyfloat.formats.base import ROUNDING_MODES, Format, IntegerFormat, one_of,
 from anyfloat.formats.floating import FloatFormat
 
 SCALE_RULES = ("floor", "ceil", "rceil", "even", "nearest")
+#: llama.cpp's rules, under which elements are found with the scale as it is before it is rounded.
+UNROUNDED_RULES = ("absmax", "signed")
 
 
 def _component(owner: str, name: str, value: Any, *, integers: bool = False) -> Format:
@@ -110,7 +112,10 @@ class BlockFormat(Format):
             None if tensor_scale is None else _component(owner, "tensor_scale", tensor_scale),
             float(element_scale),
             one_of(
-                owner, "scale_rule", _default_rule(scale) if scale_rule is None else scale_rule, SCALE_RULES
+                owner,
+                "scale_rule",
+                _default_rule(scale) if scale_rule is None else scale_rule,
+                SCALE_RULES + UNROUNDED_RULES,
             ),
             one_of(owner, "rounding", rounding, ROUNDING_MODES),
         )
@@ -118,6 +123,17 @@ class BlockFormat(Format):
     def _check(self) -> None:
         if self.element.max <= 0:
             raise FormatError(f"BlockFormat: the element format {self.element} has no positive value")
+        self.check_rule("BlockFormat", self.scale_rule)
+
+    def check_rule(self, op: str, rule: str) -> None:
+        scale = self.scale
+        has_fine_scale = scale.signed and scale.has_zero and scale.mantissa_bits >= 7 and scale.bits <= 32
+        has_integers = self.element.kind == "i" and self.element.bits <= 16
+        if rule in UNROUNDED_RULES and (self.tensor_scale or not has_fine_scale or not has_integers):
+            raise FormatError(
+                f"{op}: the rule {rule!r} is for signed integers of up to 16 bits, with a scale such as float16 "
+                "and no tensor scale; use 'nearest'"
+            )
 
     def _describe(self) -> str:
         fields = [

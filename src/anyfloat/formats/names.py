@@ -25,6 +25,9 @@ _SHORT_NAMES = {
     "e2m3": "float6_e2m3fn",
     "e3m2": "float6_e3m2fn",
     "e2m1": "float4_e2m1fn",
+    "fp8_tensor": "block[e4m3:allxall:float32]",
+    "fp8_channel": "block[e4m3:all:float32]",
+    "fp8_128x128": "block[e4m3:128x128:float32]",
     "bcomplex32": "complex[bfloat16]",
     "float8_e5m3fnu": "float8_e5m3fn_unsigned",
 }
@@ -81,6 +84,16 @@ def _parse(given: str) -> Format:
             return IntegerFormat(int(integer[2]), signed=not integer[1])
         if (match := _FLOAT.fullmatch(name)) and (floating := _float(match)):
             return floating
+        if ruled := re.fullmatch(r"(mx\w+)_(floor|ceil|rceil|even)", name):
+            base = _parse(ruled[1])
+            assert isinstance(base, BlockFormat)
+            return BlockFormat(
+                base.element,
+                base.block_size,
+                base.scale,
+                element_scale=base.element_scale,
+                scale_rule=ruled[2],
+            )
         if compound := re.fullmatch(r"(complex|block)\[([^\[\]]+)\]", name):
             return ComplexFormat(compound[2]) if compound[1] == "complex" else _block(compound[2])
     raise FormatError(

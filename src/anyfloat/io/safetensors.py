@@ -4,7 +4,7 @@ import json
 import math
 import mmap
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -143,6 +143,19 @@ def _mapped(file: BinaryIO, size: int) -> mmap.mmap:
     if sys.platform == "linux":  # which would otherwise refuse a file that is larger than memory
         return mmap.mmap(file.fileno(), size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
     return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
+
+
+def releaser(tensors: Iterable[Tensor]) -> Callable[[], None]:
+    """A function that gives back the pages that have been read of their files. What was written is lost."""
+    owners = (getattr(each._storages[0].owner, "base", None) for each in tensors)
+    mappings = {each.obj for each in owners if isinstance(each, memoryview)}
+
+    def release() -> None:
+        for each in mappings:
+            if isinstance(each, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+                each.madvise(mmap.MADV_DONTNEED)
+
+    return release
 
 
 def write(file: BinaryIO, values: Mapping[str, Value]) -> None:

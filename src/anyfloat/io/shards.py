@@ -26,7 +26,7 @@ def _places(file: BinaryIO, size: int) -> dict[str, str]:
     if not isinstance(places, dict):
         raise Unreadable(f"weight_map must map tensors to files, and is {shown(places)}")
     for place in places.values():
-        if not _is_shard_name(place):
+        if not is_shard_name(place):
             raise Unreadable(
                 f"it names the shard {shown(place)}",
                 "A shard must be a .safetensors file in or below the index's folder",
@@ -45,7 +45,7 @@ def read(file: BinaryIO, size: int, folder: str) -> dict[str, Tensor]:
     return {name: shards[place][name] for name, place in places.items()}
 
 
-def _is_shard_name(place: Any) -> bool:
+def is_shard_name(place: Any) -> bool:
     """By the rules of every system, so that an index means the same everywhere.
 
     Links are followed, since a Hugging Face cache is made of them.
@@ -66,7 +66,7 @@ def write(path: str, values: Mapping[str, Value], limit: int) -> None:
     groups = _groups(values, limit)
     usual = [f"{stem}-{number + 1:05}-of-{len(groups):05}.safetensors" for number in range(len(groups))]
     passing = [f"{name.removesuffix('.safetensors')}.{os.urandom(4).hex()}.safetensors" for name in usual]
-    if not all(map(_is_shard_name, passing)):
+    if not all(map(is_shard_name, passing)):
         raise ArgumentError(
             f"save: an index cannot list shards named after {shown(index)}; use a plainer name"
         )

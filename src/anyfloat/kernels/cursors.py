@@ -182,13 +182,18 @@ class Cursor:
             return each_part(
                 lambda part: part.spread(lanes), as_type(self._elements(format, index, lanes, count), type)
             )
-        tensor_scale = None
-        if format.tensor_scale:
-            place = ir.parameter(f"{access.name}_tensor_offset")
-            tensor_scale = _code_array(f"{access.name}_tensor", format.tensor_scale).gather([place])
+        tensor_scale = self.tensor_scale()
         (element,) = parts_of(self._elements(format.element, index, lanes, count))
         scale = self._scales(_code_array(f"{access.name}_scales", format.scale), index, lanes, count)
         return block_value(format, element, scale, tensor_scale, type.element).spread(lanes)
+
+    def tensor_scale(self) -> Value | None:
+        name, format = self.access.name, self.access.format
+        if not isinstance(format, BlockFormat) or not format.tensor_scale:
+            return None
+        return _code_array(f"{name}_tensor", format.tensor_scale).gather(
+            [ir.parameter(f"{name}_tensor_offset")]
+        )
 
     def _elements(self, format: Format, index: Value, lanes: int, count: Value | None) -> Number:
         access, parts = self.access, 2 if format.kind == "c" else 1

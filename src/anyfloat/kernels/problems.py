@@ -183,6 +183,7 @@ class Row:
     inputs: tuple[Operand, ...]
     output: Operand
     axes: tuple[int, ...]
+    is_fresh: bool = True
 
 
 @dataclass(frozen=True)

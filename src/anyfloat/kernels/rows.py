@@ -46,7 +46,7 @@ def in_parts(schedule: Schedule, problem: Row) -> list[Problem]:
         )
         for number in problem.final.sources
     )
-    return [*parts, Map(problem.final.function, final, (problem.output,), is_fresh=True)]
+    return [*parts, Map(problem.final.function, final, (problem.output,), problem.is_fresh)]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Layers and models, in PyTorch's spelling."""
 
-from anyfloat.nn import functional, init
+from anyfloat.nn import functional, init, utils
 from anyfloat.nn.activations import (
     CELU,
     ELU,
@@ -27,10 +27,21 @@ from anyfloat.nn.arranging import Flatten, Identity, PixelShuffle, PixelUnshuffl
 from anyfloat.nn.attention import MultiheadAttention
 from anyfloat.nn.cache import KVCache
 from anyfloat.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Residual, Sequential
-from anyfloat.nn import functional, utils
 from anyfloat.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from anyfloat.nn.dropping import Dropout, Dropout1d, Dropout2d
 from anyfloat.nn.linear import Embedding, Linear
+from anyfloat.nn.losses import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
+    RMSELoss,
+    SmoothL1Loss,
+)
 from anyfloat.nn.module import Module
 from anyfloat.nn.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RMSNorm
 from anyfloat.nn.parameter import Parameter
@@ -65,8 +76,14 @@ from anyfloat.nn.transformer import (
     TransformerEncoderLayer,
 )
 
-__all__ = ["Module", "Parameter", "functional"]
-__all__ += [
+__all__ = [
+    "CELU",
+    "ELU",
+    "GELU",
+    "GLU",
+    "GRU",
+    "LSTM",
+    "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
@@ -79,78 +96,79 @@ __all__ += [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
     "Conv1d",
     "Conv2d",
     "Conv3d",
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "CrossEntropyLoss",
+    "Dropout",
+    "Dropout1d",
+    "Dropout2d",
+    "Embedding",
+    "Flatten",
+    "GRUCell",
+    "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "HuberLoss",
+    "Identity",
+    "KLDivLoss",
+    "KVCache",
+    "L1Loss",
+    "LSTMCell",
+    "LayerNorm",
+    "LeakyReLU",
+    "Linear",
+    "LogSigmoid",
+    "LogSoftmax",
+    "MSELoss",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
     "MinPool1d",
     "MinPool2d",
     "MinPool3d",
-    "Upsample",
-]
-
-__all__ += ["KVCache", "RotaryEmbedding"]
-__all__ += [
-    "CELU",
-    "ELU",
-    "GELU",
-    "GLU",
-    "SELU",
-    "BatchNorm1d",
-    "BatchNorm2d",
-    "BatchNorm3d",
-    "Dropout",
-    "Dropout1d",
-    "Dropout2d",
-    "Embedding",
-    "Flatten",
-    "GroupNorm",
-    "Hardsigmoid",
-    "Hardswish",
-    "Hardtanh",
-    "Identity",
-    "LayerNorm",
-    "LeakyReLU",
-    "Linear",
-    "LogSigmoid",
-    "LogSoftmax",
     "Mish",
+    "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
+    "NLLLoss",
     "PReLU",
+    "Parameter",
     "ParameterDict",
     "ParameterList",
     "PixelShuffle",
     "PixelUnshuffle",
+    "RMSELoss",
     "RMSNorm",
     "ReLU",
     "ReLU6",
     "Residual",
+    "RotaryEmbedding",
     "Sequential",
     "SiLU",
     "Sigmoid",
+    "SmoothL1Loss",
     "Softmax",
     "Softplus",
     "Tanh",
-    "Unflatten",
-    "init",
-]
-
-__all__ += [
-    "GRU",
-    "LSTM",
-    "GRUCell",
-    "LSTMCell",
-    "MultiheadAttention",
     "Transformer",
     "TransformerDecoder",
     "TransformerDecoderLayer",
     "TransformerEncoder",
     "TransformerEncoderLayer",
+    "Unflatten",
+    "Upsample",
+    "functional",
+    "init",
+    "utils",
 ]
-__all__ += ["utils"]

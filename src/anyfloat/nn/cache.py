@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
 from anyfloat.core import capture, tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor, as_integer
 from anyfloat.errors import ArgumentError, DeviceError, FormatError, GradientError, ShapeError
-from anyfloat.formats import BlockFormat, FormatLike, promote
+from anyfloat.formats import BlockFormat, FormatLike, int64, promote
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.nn.functional.attention import scaled_dot_product_attention
 from anyfloat.ops.casts import astype
-from anyfloat.ops.creation import zeros
+from anyfloat.ops.creation import arange, zeros
 from anyfloat.ops.host import check_one_device
+
+#: For each capture under way, the lengths that caches had when it began.
+_first_lengths = WeakKeyDictionary[capture.Recorder, dict[int, int]]()
+
+
+def _span(length: int) -> int:
+    """How many places one token attends to. Few shapes serve all lengths, so captures and plans last."""
+    grain = 128 if length <= 128 else max(256, 1 << length.bit_length() - 3)
+    return -(-length // grain) * grain
 
 
 class KVCache:
@@ -43,20 +56,43 @@ class KVCache:
             )
         self._stores: list[Tensor] = []
         self._length = 0
+        #: The same on the device, from the first token on.
+        self._position: Tensor | None = None
         #: How often it has moved to other memory, which a replay must notice.
         self._moves = 0
 
     @property
     def length(self) -> int:
         """How many tokens it holds."""
-        return int(capture.guard(lambda: (self._length, self._moves))[0])
+        return self._guard(int)
+
+    def _guard(self, function: Callable[[int], int]) -> int:
+        """`function(length)`. A replay asks before it begins, when earlier tokens of its step are not yet in."""
+        if (recorder := capture.current()) is None:
+            return function(self._length)
+        ahead = self._length - _first_lengths.setdefault(recorder, {}).setdefault(id(self), self._length)
+        return int(capture.guard(lambda: (function(self._length + ahead), self._moves))[0])
+
+    @property
+    def position(self) -> Tensor | int:
+        """`length` as a tensor, so that one capture of `jit` serves many lengths. It is 0 while nothing is held."""
+        return self._position.copy() if self._guard(bool) and self._position is not None else 0
 
     def reset(self) -> None:
         """Forget the tokens, and keep the memory. Views from `append` will be written over."""
-        self._set_length(0)
+        self._shorten(0)
+
+    def _shorten(self, length: int) -> None:
+        """Places beyond the length are masked, and must hold nothing that a weight of 0 would not cancel."""
+        end = self.length
+        for store in self._stores:
+            store[..., length:end, :] = 0
+        self._set_length(length)
 
     def _set_length(self, length: int) -> None:
         capture.on_host(lambda: setattr(self, "_length", length))
+        if self._position is not None:
+            self._position[...] = length
 
     def append(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Add tokens, and give views of all the keys and all the values."""
@@ -82,7 +118,12 @@ class KVCache:
         enable_gqa: bool = False,
     ) -> Tensor:
         """`append`, and then causal attention of the new tokens to all, in the query's format."""
-        query, start = as_tensor("KVCache.attend", query), self.length
+        op = "KVCache.attend"
+        query, key, value = (as_tensor(op, each) for each in (query, key, value))
+        is_one = attn_mask is None and query.shape[-2:-1] == key.shape[-2:-1] == (1,)
+        if is_one and self._guard(bool):
+            return self._attend_one(query, key, value, scale=scale, enable_gqa=enable_gqa)
+        start = self.length
         keys, values = self.append(key, value)
         try:
             result = scaled_dot_product_attention(
@@ -96,8 +137,31 @@ class KVCache:
                 query_offset=start,
             )
         except Exception:
-            self._set_length(start)
+            self._shorten(start)
             raise
+        return astype(result, promote([query.dtype]), copy=False)
+
+    def _attend_one(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+        """Nothing here depends on the length, but for the span."""
+        self._check("KVCache.attend", [key, value], self._length)
+        if self._length == self._stores[0].shape[-2]:
+            self._grow([key, value], self._length, self._length + self._step)
+        room = self._stores[0].shape[-2]
+        span = self._guard(lambda length: min(_span(length + 1), room) if length < room else 0)
+        position = self._position
+        assert position is not None
+        for store, x in zip(self._stores, (key, value), strict=True):
+            store[..., position[None], :] = x
+        keys, values = (each[..., :span, :] for each in self._stores)
+        is_seen = arange(span, device=position.device) <= position
+        try:
+            result = scaled_dot_product_attention(query, keys, values, is_seen, **options)
+        except Exception:
+            for store in self._stores:
+                store[..., self._length, :] = 0
+            raise
+        position += 1
+        capture.on_host(lambda: setattr(self, "_length", self._length + 1))
         return astype(result, promote([query.dtype]), copy=False)
 
     def _check(self, op: str, new: list[Tensor], length: int) -> None:
@@ -135,4 +199,6 @@ class KVCache:
             ]
             for store, old in zip(stores, self._stores if length else (), strict=False):
                 store[..., :length, :] = old[..., :length, :]
+            if not length:
+                self._position = zeros((), int64, device=new[0].device)
         self._stores, self._moves = stores, self._moves + 1

@@ -50,3 +50,26 @@ def tensor_scale(format: BlockFormat, rule: str, largest: Value) -> Value:
     reach = format.element_max * (top if format.scale.mantissa_bits else 1)
     value = ir.clamp(largest / reach, format.tensor_scale.min_positive, format.tensor_scale.max)
     return ir.select(largest > 0, value, 1.0)
+
+
+def signed_key(x: Value, position: Value) -> Value:
+    """An integer that is largest for the first float32 of the largest magnitude, and still has its sign."""
+    bits = x.bitcast(ir.u32).convert(ir.i64)
+    return ((bits & 0x7FFFFFFF) << 32) | ((~position & 0x7FFFFFFF) << 1) | (bits >> 31)
+
+
+def of_signed_key(key: Value) -> Value:
+    return ((key >> 32) | ((key & 1) << 31)).convert(ir.u32).bitcast(ir.f32)
+
+
+def unrounded_scale(format: BlockFormat, rule: str, extreme: Value) -> Value:
+    """In float32, as llama.cpp finds it, but never beyond the range of the scale's format."""
+    end = format.element.min * format.element_scale if rule == "signed" else format.element_max
+    value = ir.clamp(extreme / end, -format.scale.max, format.scale.max)
+    return ir.select(floats.is_finite(extreme), value, math.nan)
+
+
+def by_reciprocal(format: BlockFormat, x: Value, scale: Value, *, from_least: bool) -> Value:
+    """An element, which is rounded already if it is counted `from_least`."""
+    value = x * ir.select(scale == 0, 0.0, 1 / scale) * (1 / format.element_scale)
+    return ir.floor(value + (0.5 - format.element.min)) + format.element.min if from_least else value

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from anyfloat.core import capture, copies, tape
 from anyfloat.core.apply import as_tensor
+from anyfloat.core.patches import Patch
 from anyfloat.core.symbols import DETACH, Symbol
 from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor, wrap
@@ -11,7 +12,7 @@ from anyfloat.errors import DeviceError, GradientError, ShapeError
 from anyfloat.formats import arithmetic_format, gradient_format
 from anyfloat.ops import mixed, reductions
 from anyfloat.ops.casts import astype
-from anyfloat.ops.creation import ones
+from anyfloat.ops.creation import ones, zeros
 from anyfloat.ops.shapes import reshape
 from anyfloat.runtime.views import Spec
 
@@ -39,16 +40,33 @@ def gradients(
         if not leads.isdisjoint(record.parents):
             leads.add(record)
     totals = {ordered[-1]: _conformed(seed, ordered[-1].spec)}
+    #: The totals that nothing else refers to, which may be added to in place.
+    private = set[Record]()
     for record in reversed(ordered):
         if record in sources or record not in leads or record not in totals:
             continue
         for parent, part in zip(record.parents, record.pass_back(totals.pop(record)), strict=True):
-            if parent is not None and parent in leads and part is not None:
+            if parent is None or parent not in leads or part is None:
+                continue
+            if type(part) is Patch:
+                totals[parent] = _patched(totals.get(parent), part, parent.spec, is_private=parent in private)
+                private.add(parent)
+            else:
                 part = _conformed(part, parent.spec)
                 totals[parent] = totals[parent] + part if parent in totals else part
         if not retain:
             record.free()
     return {record: total for record, total in totals.items() if record in sources}
+
+
+def _patched(total: Tensor | None, patch: Patch, spec: Spec, *, is_private: bool) -> Tensor:
+    if total is None or not is_private or total.requires_grad:
+        whole = zeros(spec.shape, arithmetic_format(spec.format), device=spec.device)
+        whole[patch.index] = patch.part
+        return whole if total is None else total + whole
+    view = total[patch.index]
+    view += patch.part
+    return total
 
 
 def _conformed(gradient: Tensor, spec: Spec) -> Tensor:

@@ -3,33 +3,26 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache
 
-from anyfloat import ir
 from anyfloat.core import tape, writes
 from anyfloat.core.apply import apply, as_tensor, run
 from anyfloat.core.copies import copy, copy_planes
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Expression, Leaf, Primitive, Signature, cast, leaf, step, stored_as
-from anyfloat.core.graphs import graph
+from anyfloat.core.expressions import cast
 from anyfloat.core.operations import Kind, Operation
 from anyfloat.core.tensor import Tensor, allocate, as_integers, check_choice
 from anyfloat.errors import AxisError, FormatError, OperandError
 from anyfloat.formats import (
     ROUNDING_MODES,
     SCALE_RULES,
+    UNROUNDED_RULES,
     BlockFormat,
-    Format,
     FormatLike,
     arithmetic_format,
-    float32,
-    float64,
-    int64,
-    uint64,
 )
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.kernels.problems import Map, Operand, Reduction
+from anyfloat.kernels.problems import Operand
 from anyfloat.layout import (
     AT_START,
     Axis,
@@ -42,9 +35,8 @@ from anyfloat.layout import (
     shape_of,
     split,
 )
-from anyfloat.numerics import floats, scaling
-from anyfloat.numerics.reducers import Extreme
 from anyfloat.ops import streams
+from anyfloat.ops.block_recipes import recipe_for
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec, spec_for
@@ -68,6 +60,8 @@ def quantize(
     - `"rceil"`: 2^ceil(log2(m / E)), the least power of two that clips nothing
     - `"even"`: as `"floor"`, after m is rounded to the element's precision
     - `"nearest"`: m / E, rounded to the scale's format
+    - `"absmax"`: the same, but elements are multiplied by its reciprocal from before it was rounded (q8_0)
+    - `"signed"`: as `"absmax"`, where the first value of magnitude m becomes the least element (q4_0)
 
     A block with an infinity or a NaN gets a NaN scale. Gradients pass straight through.
 
@@ -81,7 +75,8 @@ def quantize(
     x, format = as_tensor("quantize", x), resolve_format(dtype)
     if not isinstance(format, BlockFormat):
         raise FormatError(f"quantize: {format} is not a block format; use astype")
-    check_choice("quantize", "scale_rule", scale_rule, (None, *SCALE_RULES))
+    check_choice("quantize", "scale_rule", scale_rule, (None, *SCALE_RULES, *UNROUNDED_RULES))
+    format.check_rule("quantize", scale_rule or format.scale_rule)
     check_choice("quantize", "rounding", rounding, (None, *ROUNDING_MODES))
     result = allocate(block_spec(format, x.shape, as_integers("quantize", "axis", axis), x.device))
     _encode(result, x, scale_rule or format.scale_rule, rounding or format.rounding)
@@ -163,30 +158,18 @@ class _Quantize(Operation):
         format, shape = target.format, shape_of(target.layout)
         assert isinstance(format, BlockFormat)
         inputs = [each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs]
-        recipe = _recipe(format, inputs[0].format, self.rule, self.rounding)
-        reducer = Extreme(recipe.magnitude.wide, largest=True)
-        whole = []
+        recipe, whole = recipe_for(format, inputs[0].format, self.rule, self.rounding), []
         if format.tensor_scale:
             whole = [Operand(format.tensor_scale, tuple(Axis(size, 0) for size in shape), target.field + 4)]
-            prologue = graph((recipe.finite_magnitude,), (recipe.x,))
-            axes = tuple(range(len(shape)))
-            plan.problems.append(
-                Reduction(
-                    "tensor_scale", prologue, reducer, recipe.tensor_scale, (inputs[0],), whole[0], axes
-                )
-            )
+            plan.problems.append(recipe.of_whole(inputs[0], whole[0]))
         for region, (source, *others) in _regions(target, [*inputs, *whole]):
             elements = tuple(Axis(axis.size, axis.stride) for axis in region.layout)
             codes = Operand(format.element, elements, region.field, region.placement, region.origin)
             shared = tuple(Axis(axis.size, axis.scale_stride) for axis in region.layout)
             placement = placement_of(1, format.scale.storage_bits)._replace(is_far=region.placement.is_far)
             scales = Operand(format.scale, shared, region.field + 2, placement, region.scale_origin)
-            axes = tuple(range(1, len(shared), 2))
-            sources = (source, *others[len(others) - len(whole) :])
-            plan.problems.append(
-                Reduction("scales", recipe.relative, reducer, recipe.block_scale, sources, scales, axes)
-            )
-            plan.problems.append(Map(recipe.elements, (source, scales, *others), (codes,)))
+            count = len(inputs) - 1
+            plan.problems += recipe.of_blocks(source, others[:count], others[count:], codes, scales)
 
 
 def _regions(target: Operand, others: Sequence[Operand]) -> Iterator[tuple[Operand, list[Operand]]]:
@@ -213,56 +196,3 @@ def _regions(target: Operand, others: Sequence[Operand]) -> Iterator[tuple[Opera
                 layout += (half.simplified() for half in halves)
             cut.append(operand.arranged(tuple(layout)))
         yield cut[0], cut[1:]
-
-
-def _primitive(name: str, wide: Format, function: Any, *operands: Expression, cost: int = 1) -> Expression:
-    signature = Signature((wide,) * len(operands), wide, wide)
-    return step(Primitive(name, lambda *_: signature, function, cost=cost, is_exact=True), *operands)
-
-
-class _Recipe:
-    """The functions of the two or three passes."""
-
-    def __init__(self, format: BlockFormat, source: Format, rule: str, rounding: str) -> None:
-        # Dividing by a power of two is exact in float32, but for underflow, which only rounding to nearest
-        # can ignore. Any other quotient is rounded, and float64 keeps that from showing.
-        is_simple = not format.tensor_scale and rule != "nearest" and rounding.startswith("nearest")
-        is_narrow = arithmetic_format(format) is float32 and (
-            arithmetic_format(source) is float32 or source.bits <= 16
-        )
-        wide = float32 if is_simple and is_narrow else float64
-        exact = float32 if is_narrow else float64
-        self.x, scale = leaf(0, source), leaf(1, format.scale)
-        # Rounded to odd, a 64-bit integer still rounds as the integer itself would.
-        x = step(cast(float64, "odd"), self.x) if source.kind in "iu" and source.bits == 64 else self.x
-        random = (leaf(2, uint64), leaf(3, int64)) if rounding == "stochastic" else ()
-        whole: tuple[Leaf, ...] = (leaf(4, format.tensor_scale),) if format.tensor_scale else ()
-
-        self.magnitude = _primitive("abs", wide if whole else exact, abs, x)
-        self.finite_magnitude = _primitive(
-            "finite", self.magnitude.wide, lambda m: ir.select(floats.is_finite(m), m, 0.0), self.magnitude
-        )
-        relative = self.magnitude
-        if whole:
-            relative = _primitive("divide", wide, lambda m, g: m / g, self.magnitude, *whole, cost=4)
-        self.relative = graph((relative,), (self.x, *whole))
-
-        largest = leaf(0, self.magnitude.wide)
-        reduced = (largest, leaf(1, int64))
-        value = _primitive("scale", wide, lambda m: scaling.block_scale(format, rule, m), largest, cost=20)
-        self.block_scale = graph((stored_as(value, format.scale),), reduced)
-        if format.tensor_scale:
-            value = _primitive("scale", wide, lambda m: scaling.tensor_scale(format, rule, m), largest)
-            self.tensor_scale = graph((stored_as(value, format.tensor_scale),), reduced)
-
-        def element(x: ir.Value, scale: ir.Value, tensor_scale: ir.Value | None = None) -> ir.Value:
-            quotient = x / (scale if tensor_scale is None else scale * tensor_scale)
-            return quotient if format.element_scale == 1 else quotient * (1 / format.element_scale)
-
-        quotient = _primitive("quantize", wide, element, x, scale, *whole, cost=4)
-        self.elements = graph(
-            (step(cast(format.element, rounding, True), quotient, *random),), (self.x, scale, *random, *whole)
-        )
-
-
-_recipe = cache(_Recipe)

@@ -9,6 +9,7 @@ from anyfloat.core import copies, tape, writes
 from anyfloat.core.apply import as_operand
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
+from anyfloat.core.patches import patch
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.errors import IndexingError, OperandError
@@ -121,6 +122,8 @@ def get_slice(x: Tensor, key: Any) -> Tensor:
     shape, index = x.shape, _normalized(key, x.ndim)
 
     def backward(gradient: Tensor) -> tuple[Tensor]:
+        if not tape.record_of("index", gradient):
+            return (patch(index, gradient),)
         spread = creation.zeros(shape, dtype=gradient.dtype, device=gradient.device)
         set_slice(spread, index, gradient)
         return (spread,)

@@ -119,6 +119,10 @@ def _instruction(out: Writer, node: Node, terms: list[Term], target: CpuTarget) 
         case "add_pair_products":
             pairs = (out.cast("bitcast", term, "<32 x bfloat>") for term in terms[1:])
             return out.intrinsic("x86.avx512bf16.dpbf16ps.512", result, terms[0], *pairs)
+        case "word_lookup":
+            return out.intrinsic("x86.avx512.permvar.sf.512", result, *terms)
+        case "byte_dots":
+            return _byte_dots(out, terms, target)
         case "pause" if is_x86:
             return out.intrinsic("x86.sse2.pause", "void")
         case "pause":
@@ -130,6 +134,20 @@ def _instruction(out: Writer, node: Node, terms: list[Term], target: CpuTarget) 
             out.line(f"call void {function.name}({', '.join(map(str, terms[1:]))})")
             return Term("void", "")
     raise KernelError(f"the CPU back end has no instruction {name}")
+
+
+def _byte_dots(out: Writer, terms: list[Term], target: CpuTarget) -> Term:
+    total, bits = terms[0], target.vector_bits
+    if target.has("any_byte_dots"):
+        return out.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total.type, *terms)
+    halves = f"<{bits // 16} x i16>"
+    of_bytes, of_halves = {
+        256: ("avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
+        512: ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
+    }[bits]
+    pairs = out.intrinsic(f"x86.{of_bytes}", halves, *terms[1:])
+    fours = out.intrinsic(f"x86.{of_halves}", total.type, pairs, Term(halves, "splat (i16 1)"))
+    return out.assign(total.type, f"add {total}, {fours.name}")
 
 
 def _lookup(out: Writer, indices: Term, entries: tuple[int, ...], target: CpuTarget) -> Term:

@@ -19,10 +19,16 @@ class CpuTarget(Target):
     features: str = ""
 
 
-_AVX2 = frozenset({"fma", "round", "half", "lookup", "stream", "masked32"})
+_AVX2 = frozenset({"fma", "round", "half", "lookup", "stream", "masked32", "byte_dots"})
 CLASSES = {
     "avx512": CpuTarget(
-        "cpu:avx512", "cpu", 512, 32, _AVX2 | {"masked8"}, level2_bytes=1 << 20, model="x86-64-v4"
+        "cpu:avx512",
+        "cpu",
+        512,
+        32,
+        _AVX2 | {"masked8", "word_lookup"},
+        level2_bytes=1 << 20,
+        model="x86-64-v4",
     ),
     "avx2": CpuTarget("cpu:avx2", "cpu", 256, 16, _AVX2, model="x86-64-v3"),
     "x86-64": CpuTarget("cpu:x86-64", "cpu", 128, 16, frozenset({"stream"}), model="x86-64"),
@@ -76,15 +82,18 @@ def host() -> CpuTarget:
     flags = sorted(llvm.host_features().items())
     features = ",".join(("+" if enabled else "-") + flag for flag, enabled in flags)
     model = llvm.host_model()
-    instructions = base.instructions | _extras(model) if name == "avx512" else base.instructions
+    instructions = base.instructions | _extras(name, model)
     return replace(sized, model=model, features=features or base.features, instructions=instructions)
 
 
-def _extras(model: str) -> set[str]:
-    """What only some AVX-512 processors have. Intel's product of pairs is slower than its `fma`."""
+def _extras(name: str, model: str) -> set[str]:
+    """What only some processors of a class have. Intel's product of pairs is slower than its `fma`."""
     present = llvm.host_features()
     wanted = {
         "lookup128": present.get("avx512vbmi"),
         "pairs": present.get("avx512bf16") and model.startswith("znver"),
+        "any_byte_dots": present.get("avx512vnni"),
     }
-    return {name for name, has in wanted.items() if has}
+    if name != "avx512":
+        wanted = {"any_byte_dots": name == "avx2" and present.get("avxvnni")}
+    return {each for each, has in wanted.items() if has}

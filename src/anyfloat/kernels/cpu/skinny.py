@@ -12,6 +12,7 @@ from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.kernels.cpu.reduce import schedule_merges
 from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
+from anyfloat.kernels.cpu.words import Words
 from anyfloat.kernels.cursors import (
     Access,
     Cursor,
@@ -25,7 +26,7 @@ from anyfloat.kernels.cursors import (
 from anyfloat.kernels.factors import Numbers, Reader, pieces_of, segment_totals
 from anyfloat.kernels.matrices import COLUMN, DEPTH, Matrices
 from anyfloat.kernels.merging import Merger
-from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
+from anyfloat.kernels.schedule import Schedule, ceiling, even_piece, round_up
 from anyfloat.numerics import number
 from anyfloat.numerics.number import Number, NumberVariable, each_part, parts_of
 from anyfloat.numerics.reducers import Sum
@@ -38,6 +39,8 @@ _STRIP, _SEGMENT = 4096, 8192
 _SLACK = 80
 #: Lines of the matrix that are read side by side. They lie apart, so that each runs on into the next line.
 _STREAMS = 4
+#: How many codes ahead of a dot product with words they are asked for.
+_AHEAD = 4096
 
 Bounds = tuple[Value, Value]
 
@@ -53,9 +56,12 @@ class SkinnyKernel:
     rows: int
     streams: int
     lanes: int
+    words: Words | None
 
     @property
     def name(self) -> str:
+        if self.words:
+            return "matmul_integer_dots" if self.words.in_integers else "matmul_word_dots"
         return "matmul_dots" if self.right.access.inner == "depth" else "matmul_scaled_rows"
 
     def body(self) -> None:
@@ -72,16 +78,20 @@ class SkinnyKernel:
             with ir.loop(0, self.rows) as row:
                 self._decode_row(left.moved("row", ir.minimum(first + row, end - 1)), factors, row, *depths)
             multiply = self._dots if self.right.access.inner == "depth" else self._scaled_rows
-            multiply(right, factors, totals, columns, depths)
+            (self._word_dots if self.words else multiply)(right, factors, totals, columns, depths)
             with ir.loop(first, ir.minimum(first + self.rows, end)) as row:
                 targets = [cursor.moved("row", row).moved("depth", split) for cursor in outputs]
                 self._store_row(targets, totals, row - first, *columns)
 
     def _decode_row(self, cursor: Cursor, factors: Numbers, row: Value, start: Value, stop: Value) -> None:
-        lanes = 8 if self.left.access.is_gathered else self.lanes
+        lanes = self.words.step if self.words else 8 if self.left.access.is_gathered else self.lanes
 
         def step(index: Value, count: Value | None) -> None:
-            factors.store(_factor_place(row, index - start), self.left.load(cursor, index, lanes, count))
+            place = _factor_place(row, index - start)
+            if self.words and count is not None:
+                self.words.stage(cursor, index, count, factors.array, place)
+            else:
+                factors.store(place, self.left.load(cursor, index, lanes, count))
 
         vector_loop(start, stop, lanes, step, once=True)
 
@@ -117,6 +127,29 @@ class SkinnyKernel:
                 kept = each_part(lambda part: ir.select(first_lanes(stop - whole, part), part, 0), products)
                 place = _total_place(each, column - first)
                 totals.store(place, number.add(totals.load(place), _folded(kept)))
+
+    def _word_dots(
+        self, right: Cursor, factors: Numbers, totals: Numbers, columns: Bounds, depths: Bounds
+    ) -> None:
+        """Neighbouring lines are read together, and their totals folded together."""
+        (first, end), (start, stop), words = columns, depths, self.words
+        assert words
+        zero, ahead = ir.constant(0, ir.f32.vector(ir.target().lanes(ir.f32))), ir.parameter("ahead")
+        with ir.loop(first, end, self.streams) as column:
+            lines = [right.moved("column", ir.minimum(column + n, end - 1)) for n in range(self.streams)]
+            sums = [[ir.Variable(zero) for _ in range(self.rows)] for _ in lines]
+
+            def step(index: Value, count: Value | None) -> None:
+                places = [_factor_place(row, index - start) for row in range(self.rows)]
+                for line, own in zip(lines, sums, strict=True):
+                    line.prefetch(index + ahead)
+                    words.add_products(line, index, count, factors.array, places, own)
+
+            vector_loop(start, stop, words.step, step)
+            for row in range(self.rows):
+                totals.store(
+                    _total_place(row, column - first), _each_folded([own[row].value for own in sums])
+                )
 
     def _scaled_rows(
         self, right: Cursor, factors: Numbers, totals: Numbers, columns: Bounds, depths: Bounds
@@ -175,6 +208,19 @@ def _folded(x: Number) -> Number:
     return each_part(lambda part: ir.fold_lanes(part, Value.__add__), x)
 
 
+def _each_folded(vectors: list[Value]) -> Value:
+    """A lane with the total of each of a power of two of vectors."""
+    count, length = len(vectors), vectors[0].lanes
+    while len(vectors) > 1 or vectors[0].lanes > count:
+        length, lanes = length // 2, vectors[0].lanes * min(len(vectors), 2)
+        orders = [[lane for lane in range(lanes) if lane // length % 2 == half] for half in (0, 1)]
+        vectors = [
+            Value.__add__(*(ir.shuffle(vectors[n], order, (*vectors, None)[n + 1]) for order in orders))
+            for n in range(0, len(vectors), 2)
+        ]
+    return vectors[0]
+
+
 def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
     columns, depth, total = product.columns, product.depth, product.total
     is_dots = columns < 8 or (depth >= 16 and not product.right.runs_along(COLUMN, DEPTH))
@@ -185,10 +231,13 @@ def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
     lanes = right.lanes(schedule.target)
     lanes = min(lanes, max(1 << (depth if is_dots else columns).bit_length() - 1, 8))
     streams = _STREAMS if rows * total.type.parts <= 2 and not right.access.is_gathered else 2
+    words = Words.of(schedule.target, left, right, total, depth) if is_dots else None
     # A task reads enough of the matrix to make decoding the rows, and storing its totals, a small part of it.
     if is_dots:
-        segment = even_piece(depth, _SEGMENT, GRAIN)
-        strip = even_piece(columns, min(max(GROUP_WORK // 4 // min(segment, depth), 128), _STRIP), 8)
+        segment, least = even_piece(depth, _SEGMENT, GRAIN), min(max(columns // 16, 32), 128)
+        strip = even_piece(columns, min(max(GROUP_WORK // 8 // min(segment, depth), least), _STRIP), 8)
+        pitch = abs(product.right.operand.layout[COLUMN].stride)
+        arguments["ahead"] = round_up(ceiling(_AHEAD, pitch or 1), streams) * pitch
         streams = 1 if columns == 1 else streams
     else:
         strip = even_piece(columns, _STRIP // rows * 4 // max(total.type.bytes, 4), GRAIN)
@@ -209,7 +258,9 @@ def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
     outputs = tuple(
         describe(arguments, f"output{n}", each, product.labels, "column") for n, each in enumerate(written)
     )
-    kernel = SkinnyKernel(left, right, outputs, total, merger, product.batch_labels, rows, streams, lanes)
+    kernel = SkinnyKernel(
+        left, right, outputs, total, merger, product.batch_labels, rows, streams, lanes, words
+    )
     schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
     if remainder:
         schedule_merges(schedule, remainder, depth)

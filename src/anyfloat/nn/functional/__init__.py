@@ -25,6 +25,7 @@ from anyfloat.nn.functional.activations import (
 from anyfloat.nn.functional.affine import embedding, linear
 from anyfloat.nn.functional.arranging import one_hot, pad, pixel_shuffle, pixel_unshuffle
 from anyfloat.nn.functional.attention import scaled_dot_product_attention
+from anyfloat.nn.functional.classification import cross_entropy, nll_loss
 from anyfloat.nn.functional.convolution import (
     conv1d,
     conv2d,
@@ -35,6 +36,17 @@ from anyfloat.nn.functional.convolution import (
 )
 from anyfloat.nn.functional.dropping import dropout, dropout1d, dropout2d
 from anyfloat.nn.functional.interpolation import interpolate
+from anyfloat.nn.functional.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    huber_loss,
+    kl_div,
+    kl_div_with_logits,
+    l1_loss,
+    mse_loss,
+    rmse_loss,
+    smooth_l1_loss,
+)
 from anyfloat.nn.functional.normalization import batch_norm, group_norm, layer_norm, normalize, rms_norm
 from anyfloat.nn.functional.pooling import (
     adaptive_avg_pool1d,
@@ -58,8 +70,7 @@ from anyfloat.nn.functional.pooling import (
 )
 from anyfloat.nn.functional.rotary import rotary_embedding
 
-__all__: list[str] = []
-__all__ += [
+__all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
@@ -72,25 +83,17 @@ __all__ += [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "celu",
     "conv1d",
     "conv2d",
     "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
-    "interpolate",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-    "min_pool1d",
-    "min_pool2d",
-    "min_pool3d",
-]
-
-__all__ += ["rotary_embedding", "scaled_dot_product_attention"]
-__all__ += [
-    "batch_norm",
-    "celu",
+    "cross_entropy",
     "dropout",
     "dropout1d",
     "dropout2d",
@@ -102,12 +105,25 @@ __all__ += [
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "huber_loss",
+    "interpolate",
+    "kl_div",
+    "kl_div_with_logits",
+    "l1_loss",
     "layer_norm",
     "leaky_relu",
     "linear",
     "log_softmax",
     "logsigmoid",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "min_pool1d",
+    "min_pool2d",
+    "min_pool3d",
     "mish",
+    "mse_loss",
+    "nll_loss",
     "normalize",
     "one_hot",
     "pad",
@@ -117,9 +133,13 @@ __all__ += [
     "relu",
     "relu6",
     "rms_norm",
+    "rmse_loss",
+    "rotary_embedding",
+    "scaled_dot_product_attention",
     "selu",
     "sigmoid",
     "silu",
+    "smooth_l1_loss",
     "softmax",
     "softplus",
     "tanh",

@@ -41,4 +41,6 @@ def normal_cdf(x: Value) -> Value:
     """The share of a standard normal distribution below `x`. Its relative error grows as x^2, as that of `x` does."""
     size = ir.minimum(_ERFC_LIMIT, abs(x) * 0.5**0.5)
     tail = exp(x * x * -0.5) * (_excess(size) + 1) / ir.multiply_add(size, 4, 2)
-    return ir.select(size < 0.5, ir.multiply_add(_small_erf(x * 0.5**0.5), 0.5, 0.5), ir.select(x < 0, tail, 1 - tail))
+    return ir.select(
+        size < 0.5, ir.multiply_add(_small_erf(x * 0.5**0.5), 0.5, 0.5), ir.select(x < 0, tail, 1 - tail)
+    )

@@ -1,0 +1,19 @@
+"""A gradient that is zero but for one slice. Many such are added up without being made whole one by one."""
+
+from typing import Any
+
+from anyfloat.core.tensor import Tensor
+
+
+class Patch(Tensor):
+    """It has no memory, and only the tape's engine may see it."""
+
+    __slots__ = ("index", "part")
+    index: Any
+    part: Tensor
+
+
+def patch(index: Any, part: Tensor) -> Tensor:
+    result = object.__new__(Patch)
+    result.index, result.part = index, part
+    return result

@@ -1,0 +1,106 @@
+"""`load` and `save`, for models."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+
+import anyfloat as af
+from anyfloat.errors import OperandError
+from anyfloat.formats import FormatLike
+from anyfloat.io.atomic import replacing
+from anyfloat.models import llama, resnet
+from anyfloat.models.choices import Choice, Formats, real_format
+from anyfloat.models.configs import Config
+from anyfloat.models.gpt2 import GPT2
+from anyfloat.models.language import LanguageModel
+from anyfloat.models.pretrained import Model
+from anyfloat.models.sources import Source, read_json
+from anyfloat.models.weights import FILE, Weights
+from anyfloat.runtime.devices import DeviceLike, resolve
+
+#: Of the section "anyfloat" in a config that `save` wrote.
+_VERSION = 1
+_CLASSES: dict[str, type[llama.Llama | GPT2 | resnet.ResNet]] = {
+    **dict.fromkeys(llama.FAMILIES, llama.Llama),
+    "gpt2": GPT2,
+    **dict.fromkeys(("resnet", *resnet.ARCHITECTURES), resnet.ResNet),
+}
+#: What goes with a model wherever it is saved.
+_COMPANIONS = (
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "preprocessor_config.json",
+)
+
+
+def load(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    dtype: Choice = None,
+    device: DeviceLike = None,
+    compute: FormatLike | None = None,
+) -> Model:
+    """A pretrained model from a folder or the Hugging Face hub, ready for inference. No code of its own is run.
+
+    A `dtype` of 16 bits or more is for the whole model. A narrower one, a block format, or a mapping from patterns
+    such as `"*.mlp.*"` to formats is for the weight matrices, and the activations are float32. Matrices that are
+    given no format keep the checkpoint's. `compute` is a format that activations are rounded to before they meet a
+    matrix; with `q8_0` and block matrices, generating multiplies integers.
+    """
+    source, place = Source(name_or_folder), resolve(device)
+    config = Config(read_json(source.needed("config.json")), f"the config of {source.name}")
+    kind = config.values.get("model_type") or config.values.get("architecture")
+    if not isinstance(kind, str) or kind not in _CLASSES:
+        raise config.refusal(
+            f"the architecture {kind!r} is unknown; the known ones are {', '.join(_CLASSES)}"
+        )
+    saved = config.section("anyfloat")
+    if saved.get("version", int, _VERSION) > _VERSION:
+        raise saved.refusal("a later anyfloat wrote it; upgrade this one")
+    formats = Formats(dtype, real_format("activations", saved.get("activations", str, "float32")))
+    if compute is None and dtype is None:
+        compute = saved.get("compute", str, "") or None
+    weights = Weights(
+        source, config, formats, None if compute is None else real_format("compute", compute), place
+    )
+    model = _CLASSES[kind](config, weights)
+    weights.check_all_used()
+    model.config, model._source = config.values, source
+    if isinstance(model, LanguageModel):
+        model.end_tokens = _end_tokens(source, config)
+    return model.eval()
+
+
+def _end_tokens(source: Source, config: Config) -> tuple[int, ...]:
+    path = source.file("generation_config.json")
+    given = (read_json(path) if path else {}).get("eos_token_id", config.values.get("eos_token_id"))
+    tokens = given if isinstance(given, list) else [] if given is None else [given]
+    if not all(type(each) is int for each in tokens):
+        raise config.refusal(f"eos_token_id must be an integer or a list of them, and is {given!r}")
+    return tuple(tokens)
+
+
+def save(folder: str | os.PathLike[str], model: Model) -> None:
+    """Write a model as it is, packed, with its config and its tokenizer. `load` gives the same bits back."""
+    if not isinstance(model, Model):
+        raise OperandError(
+            f"models.save: expected what models.load gives, got {type(model).__name__}; see anyfloat.save"
+        )
+    compute = next(iter(model._matrix_layers().values())).compute
+    config = {name: value for name, value in model.config.items() if name != "quantization_config"}
+    config["anyfloat"] = {
+        "version": _VERSION,
+        "activations": str(model.dtype),
+        "compute": compute and str(compute),
+    }
+    files = {name: path.read_bytes() for name in _COMPANIONS if (path := model._source.file(name))}
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    af.save(Path(folder, FILE), model.state_dict())
+    for name, data in (files | {"config.json": json.dumps(config, indent=2).encode() + b"\n"}).items():
+        with replacing(os.path.join(folder, name)) as file:
+            file.write(data)

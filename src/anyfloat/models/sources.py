@@ -1,0 +1,99 @@
+"""Where a model's files are: in a folder, or on the Hugging Face hub."""
+
+from __future__ import annotations
+
+import codecs
+import errno
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from anyfloat.errors import DownloadError, FileFormatError, OperandError
+
+#: The longer marks come first, since they begin as the shorter do.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decoded(data: bytes, name: object) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, and with every line ending as "\\n"."""
+    encoding = next((each for mark, each in _MARKS if data.startswith(mark)), None)
+    if not encoding:  # Text has no null bytes, but for the high ones of UTF-16.
+        even, odd = data[0:4096:2].count(0), data[1:4096:2].count(0)
+        encoding = "utf-8-sig" if not even + odd else "utf-16-le" if odd > even else "utf-16-be"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise FileFormatError(f"{name} is not text in UTF-8 or UTF-16; convert it")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    return decoded(Path(path).read_bytes(), path)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise FileFormatError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise FileFormatError(f"{path} must hold a JSON object, and holds a {type(value).__name__}")
+    return value
+
+
+class Source:
+    def __init__(self, name_or_folder: str | os.PathLike[str]) -> None:
+        if not isinstance(name_or_folder, str | os.PathLike):
+            raise OperandError(
+                f"models.load: expected a hub name or a folder, got {type(name_or_folder).__name__}"
+            )
+        self.name, path = os.fspath(name_or_folder), Path(name_or_folder).expanduser()
+        self.folder = path if self.name and path.is_dir() else None
+        if self.folder:
+            return
+        if path.is_file():
+            raise FileFormatError(
+                f"models.load: {path} is a file; give the folder that has it and its config.json"
+            )
+        if not isinstance(name_or_folder, str) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):
+            raise FileNotFoundError(errno.ENOENT, "No such folder", self.name)
+
+    def file(self, name: str) -> Path | None:
+        """None if the model has no such file. What has been downloaded once is used with no network."""
+        if self.folder:
+            return self.folder / name if (self.folder / name).is_file() else None
+        try:
+            import huggingface_hub as hub
+            from huggingface_hub import errors
+        except ImportError:
+            raise DownloadError(
+                f"{self.name} is no folder, and the hub needs a package: pip install 'anyfloat[models]'"
+            ) from None
+        try:
+            if (known := hub.try_to_load_from_cache(self.name, name)) is not None:
+                return Path(known) if isinstance(known, str) else None
+            return Path(hub.hf_hub_download(self.name, name))
+        except Exception as error:  # its transports raise errors of their own
+            if isinstance(error, errors.EntryNotFoundError) and not isinstance(
+                error, errors.LocalEntryNotFoundError
+            ):
+                return None
+            cause = str(error).strip().partition("\n")[0]
+            raise DownloadError(
+                f"{self.name} is no folder, and its {name} could not be fetched from the Hugging Face hub. Check the "
+                f"name, the network and any access token, or give a folder ({type(error).__name__}: {cause})"
+            ) from error
+
+    def needed(self, name: str) -> Path:
+        if (path := self.file(name)) is None:
+            raise FileNotFoundError(errno.ENOENT, f"The model has no {name}", self.name)
+        return path

@@ -1,0 +1,187 @@
+"""Losses over classes, which lie along axis 1.
+
+With labels, each row's loss is one kernel and its gradient another, and no probability is ever stored.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from anyfloat.core import tape
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.tensor import Tensor, as_integer, check_choice, positions
+from anyfloat.errors import ShapeError
+from anyfloat.formats import Format, arithmetic_format, catalogue
+from anyfloat.nn.functional._formulas import (
+    check_labels,
+    float_format,
+    formula,
+    real_number,
+    real_tensor,
+    widened,
+)
+from anyfloat.nn.functional.losses import REDUCTIONS, reduced
+from anyfloat.numerics.reducers import Extreme, Sum
+from anyfloat.ops import custom, reductions
+from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.functions import exp, log
+from anyfloat.ops.host import check_one_device
+from anyfloat.ops.passes import Fold, Over
+from anyfloat.ops.shapes import expand_dims, reshape
+from anyfloat.ops.statistics import log_softmax, softmax
+
+
+class _Labelled(NamedTuple):
+    """A row's loss is the total over its classes of `share * -log(probability)`.
+
+    After the input, its kernels take the labels, each class's number, and any weights.
+    """
+
+    wide: Format
+    classes: int
+    ignored: int
+    smoothing: float
+    has_logits: bool
+
+    def share(self, label: Tensor, place: Tensor, weight: Tensor | None = None) -> Tensor:
+        share = astype(astype(place, catalogue.int32) == astype(label, catalogue.int32), self.wide)
+        if self.smoothing:
+            share = share * (1 - self.smoothing) + self.smoothing / self.classes
+        return where(label == self.ignored, 0, share if weight is None else share * astype(weight, self.wide))
+
+    def _gap(self, fold: Fold, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each logit less the row's largest, and the total of their exponentials."""
+        gap = astype(x, self.wide) - fold(Extreme(self.wide, largest=True), x)
+        return gap, fold(Sum(self.wide), exp(gap))
+
+    def loss(self, fold: Fold, x: Tensor, *labels: Tensor) -> Tensor:
+        share, logarithm = self.share(*labels), astype(x, self.wide)
+        if self.has_logits:
+            gap, total = self._gap(fold, x)
+            logarithm = gap - log(total)
+        return fold(Sum(self.wide), where(share == 0, 0, -share * logarithm))
+
+    def slope(self, fold: Fold, x: Tensor, gradient: Tensor, *labels: Tensor) -> Tensor:
+        share, (gap, total) = self.share(*labels), self._gap(fold, x)
+        return _slope(gradient, share, exp(gap) * (1 / total), fold(Sum(self.wide), share))
+
+    def gradient(self, over: Over, gradient: Tensor, x: Tensor, *labels: Tensor) -> tuple[Tensor]:
+        if self.has_logits and not (tape.record_of(over.op, gradient) or tape.record_of(over.op, x)):
+            return (over.evaluate(self.slope, x, gradient, *labels, key=self),)
+        share = formula(_share, (*labels, None)[:3], self)
+        if not self.has_logits:
+            return (where(share == 0, 0, -gradient * share),)
+        chances = softmax(astype(x, self.wide, copy=False), over.axes)
+        return (_slope(gradient, share, chances, reductions.sum(share, over.axes, keepdims=True)),)
+
+
+def _share(label: Tensor, place: Tensor, weight: Tensor | None, call: _Labelled) -> Tensor:
+    return call.share(label, place, weight)
+
+
+def _slope(gradient: Tensor, share: Tensor, chance: Tensor, whole: Tensor) -> Tensor:
+    """A row that does not count gets no gradient, even if no row does and the mean is NaN."""
+    return where(whole == 0, 0, gradient) * (chance * whole - share)
+
+
+def _counts(label: Tensor, ignored: int, wide: Format) -> Tensor:
+    return astype(label != ignored, wide)
+
+
+def _checked(op: str, input: Tensor, weight: Tensor | None, reduction: str) -> tuple[Tensor, int, Any]:
+    """The input, its axis of classes, and the weights along that axis."""
+    check_choice(op, "reduction", reduction, REDUCTIONS)
+    x = real_tensor(op, input)
+    axis = int(x.ndim > 1)
+    if not x.ndim or not 0 < x.shape[axis] < 1 << 31:
+        raise ShapeError(f"{op}: the input must be (classes,) or (batch, classes, ...), got shape {x.shape}")
+    if weight is None:
+        return x, axis, None
+    weight = real_tensor(op, weight)
+    if weight.shape != (x.shape[axis],):
+        raise ShapeError(
+            f"{op}: weight needs one entry for each of {x.shape[axis]} classes, got {weight.shape}"
+        )
+    return x, axis, reshape(weight, (-1, *[1] * (x.ndim - 1 - axis)))
+
+
+def _by_labels(
+    op: str, x: Tensor, axis: int, label: Tensor, weight: Any, ignored: int, reduction: str, smoothing: float
+) -> Tensor:
+    rest = (*x.shape[:axis], *x.shape[axis + 1 :])
+    if label.shape != rest:
+        raise ShapeError(
+            f"{op}: an input of shape {x.shape} needs labels of shape {rest}, got {label.shape}; classes lie "
+            f"along axis {axis}"
+        )
+    check_one_device(op, x, label)
+    tape.refuse_gradient(op, weight, "give the target as probabilities")
+    format, ignored = float_format(x), as_integer(op, "ignore_index", ignored)
+    check_labels(op, "a label", label, x.shape[axis], ignored)
+    call = _Labelled(arithmetic_format(format), x.shape[axis], ignored, smoothing, op == "cross_entropy")
+    over, places = Over(op, (axis,)), positions((call.classes, *[1] * (x.ndim - 1 - axis)), x.device)
+    labels = (expand_dims(label, axis), places, *([] if weight is None else [weight]))
+    losses = over.evaluate(call.loss, x, *labels, key=call)
+    losses._record = None
+    custom.record(op, losses, (x,), partial(call.gradient, over), (x, *labels))
+    if reduction != "mean":
+        return reduced(reshape(losses, rest), reduction, format)
+    if weight is None:
+        counts = formula(_counts, (label,), ignored, call.wide)
+    else:
+        counts = formula(_share, labels, call._replace(smoothing=0.0))
+    return astype(reductions.sum(losses) / reductions.sum(counts), format, copy=False)
+
+
+def _terms(
+    logarithm: Tensor, target: Tensor, weight: Tensor | None, smoothing: float, classes: int
+) -> Tensor:
+    share = astype(target, logarithm.dtype) * (1 - smoothing) + smoothing / classes
+    is_absent = (share == 0) & (logarithm == float("-inf"))
+    return -where(is_absent, 0, logarithm) * (
+        share if weight is None else share * astype(weight, share.dtype)
+    )
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`-log(softmax(input))` at each label, or weighted by a `target` of probabilities in the input's shape.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.cross_entropy(af.asarray([[200.0, 0.0], [0.0, 0.0]]), af.asarray([1, -100])).item()
+    200.0
+    """
+    op = "cross_entropy"
+    (x, axis, weight), target = _checked(op, input, weight, reduction), as_tensor(op, target)
+    smoothing = real_number(op, "label_smoothing", label_smoothing, 0, 1)
+    if target.shape != x.shape or target.dtype.kind != "f":
+        return _by_labels(op, x, axis, target, weight, ignore_index, reduction, smoothing)
+    format = float_format(x, target)
+    terms = formula(_terms, (log_softmax(widened(x, format), axis), target, weight), smoothing, x.shape[axis])
+    return reduced(reductions.sum(terms, axis), reduction, format)
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """`-input` at each label, for an input that holds the logarithms of probabilities.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.nll_loss(af.asarray([[-1.0, -2.0], [-3.0, -4.0]]), af.asarray([0, 1])).item()
+    2.5
+    """
+    op = "nll_loss"
+    x, axis, weight = _checked(op, input, weight, reduction)
+    return _by_labels(op, x, axis, as_tensor(op, target), weight, ignore_index, reduction, 0.0)

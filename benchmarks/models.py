@@ -29,7 +29,10 @@ _PROMPT = np.random.default_rng(0).integers(100, 20_000, PROMPT_TOKENS).tolist()
 
 
 def _write_gguf(path, model, kind):
-    """Every matrix in one format. The heads' features keep our order, which changes the text and not the time."""
+    """Every matrix in one format.
+
+    The heads' features keep our order, which changes the text and not the time.
+    """
     import gguf
 
     config, writer = model.config, gguf.GGUFWriter(path, "llama")

@@ -81,7 +81,7 @@ def torch_step(model, format):
     return partial(_step, torch, made, torch.optim.AdamW(made.parameters()), x, y)
 
 
-def _times(model, format, rounds, *, with_jax=True):
+def step_times(model, format, rounds, *, with_jax=True):
     ours = {"jit": our_step(model, format), "eager": our_step(model, format, is_jitted=False)}
     if with_jax:  # it is shown however slow it is
         from benchmarks import training_jax
@@ -92,7 +92,7 @@ def _times(model, format, rounds, *, with_jax=True):
 
 def _apart(expression, variables=None):
     """The value of an expression in a process of its own."""
-    code = f"from benchmarks.training import *; import benchmarks.training as t; print(json.dumps(t.{expression}))"
+    code = f"from benchmarks.training import *; print(json.dumps({expression}))"
     environment = os.environ | {"ANYFLOAT_NUM_THREADS": str(af.get_num_threads())} | (variables or {})
     done = subprocess.run([sys.executable, "-c", code], env=environment, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout)
@@ -105,13 +105,13 @@ def training(rounds):
         (transformer, "bfloat16", None),
         (cnn, "float32", 0.8),
     ):
-        times, name = _times(model, format, rounds), model.__name__
+        times, name = step_times(model, format, rounds), model.__name__
         yield Result(name, format, times["jit"], "PyTorch", times["PyTorch"], target)
         yield Result(name, format, times["jit"], "jax.jit", times["jax.jit"], None)
         eager_target = 0.7 if model is transformer else None
         yield Result(f"{name}, no jit", format, times["eager"], "PyTorch", times["PyTorch"], eager_target)
     if af.runtime.devices.CPU._driver.target.name.startswith("cpu:avx"):
-        times = _apart("_times(transformer, 'bfloat16', 1, with_jax=False)", WITHOUT_BFLOAT16)
+        times = _apart("step_times(transformer, 'bfloat16', 1, with_jax=False)", WITHOUT_BFLOAT16)
         yield Result("transformer on AVX2", "bfloat16", times["jit"], "PyTorch", times["PyTorch"], 5)
 
 
@@ -122,7 +122,7 @@ def _resident():
     return [int(sizes[name].split()[0]) / 1024 for name in ("VmRSS", "VmHWM")]
 
 
-def _growth(library, steps):
+def growth(library, steps):
     if library == "PyTorch":
         import torch  # noqa: F401 (what it takes by itself is not counted)
     start = _resident()[0]
@@ -141,5 +141,5 @@ def _growth(library, steps):
 def memory(rounds, quick=False):
     """Of the transformer, on Linux."""
     for library, steps in (("jit", 100 if quick else 1000), ("eager", 100), ("PyTorch", 100)):
-        start, early, late = _apart(f"_growth({library!r}, {steps})")
+        start, early, late = _apart(f"growth({library!r}, {steps})")
         yield f"| {library} | {start:.0f} | {early:.0f} | {steps} | {late:.0f} |"

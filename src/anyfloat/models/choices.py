@@ -15,7 +15,8 @@ def real_format(name: str, given: FormatLike) -> Format:
     format = dtype(given)
     if format.kind != "f":
         raise FormatError(
-            f"models.load: {name} must be a real float or block format, got {format}; for integers use q8_0 or q4_0"
+            f"models.load: {name} must be a real float or block format, got {format}; for integers use q8_0 "
+            "or q4_0"
         )
     return format
 

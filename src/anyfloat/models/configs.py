@@ -60,5 +60,6 @@ class Config:
         for name, value in self.values.items():
             if value is not None and name not in self._asked and not _HARMLESS.fullmatch(name):
                 raise self.refusal(
-                    f"the option {name}={value!r} is unknown, and might change the results. If it does not, take it out"
+                    f"the option {name}={value!r} is unknown, and might change the results. If it does not, "
+                    "take it out"
                 )

@@ -88,7 +88,7 @@ class GPT2(LanguageModel):
         is_tied = may_tie and weights.is_tied("lm_head", "transformer.wte")
         self.transformer: Any = group(
             wte=Table(weights, "transformer.wte", count, width, "lm_head" if is_tied else None),
-            wpe=nn.Module(),
+            wpe=(places := nn.Module()),
             h=nn.ModuleList(
                 _Block(
                     weights, f"transformer.h.{n}", sizes, eps, activation, scale / (n + 1) if fades else scale
@@ -98,7 +98,7 @@ class GPT2(LanguageModel):
             ln_f=weights.fill("transformer.ln_f", nn.LayerNorm, width, eps),
         )
         # The positions enter no product, so they are kept as a bias is.
-        self.transformer.wpe.weight = weights.plain("transformer.wpe.weight", self.context_length, width)
+        places.weight = weights.plain("transformer.wpe.weight", self.context_length, width)
         self.lm_head = None if is_tied else Projection(weights, "lm_head", width, count, bias=False)
 
     def _norm(self) -> nn.Module:

@@ -75,7 +75,8 @@ class LanguageModel(Model):
             )
         if tokens.shape[-1] + more > self.context_length:
             raise ShapeError(
-                f"{op}: {tokens.shape[-1]} tokens{f' and {more} new ones' * bool(more)} pass the model's context length "
+                f"{op}: {tokens.shape[-1]} tokens{f' and {more} new ones' * bool(more)} pass the model's "
+                "context length "
                 f"of {self.context_length}; use fewer"
             )
         return tokens.astype(af.int64, copy=False)
@@ -106,8 +107,8 @@ class LanguageModel(Model):
         """Each new id as soon as it is chosen, or for a batch a list of them.
 
         With a `temperature` above 0 it samples, from the `top_k` likeliest tokens and from those that reach
-        `top_p` together. It stops after one of `end_tokens`, by default the model's own; a row of a batch that
-        has ended repeats that token. `cache_dtype` is the format of the keys and values.
+        `top_p` together. It stops after one of `end_tokens`, by default the model's own; a row of a batch
+        that has ended repeats that token. `cache_dtype` is the format of the keys and values.
         """
         count = as_integer("generate", "max_new_tokens", max_new_tokens)
         if count < 0:

@@ -45,12 +45,13 @@ def load(
     device: DeviceLike = None,
     compute: FormatLike | None = None,
 ) -> Model:
-    """A pretrained model from a folder or the Hugging Face hub, ready for inference. No code of its own is run.
+    """A pretrained model from a folder or the Hugging Face hub, ready for inference. No code of its own is
+    run.
 
-    A `dtype` of 16 bits or more is for the whole model. A narrower one, a block format, or a mapping from patterns
-    such as `"*.mlp.*"` to formats is for the weight matrices, and the activations are float32. Matrices that are
-    given no format keep the checkpoint's. `compute` is a format that activations are rounded to before they meet a
-    matrix; with `q8_0` and block matrices, generating multiplies integers.
+    A `dtype` of 16 bits or more is for the whole model. A narrower one, a block format, or a mapping from
+    patterns such as `"*.mlp.*"` to formats is for the weight matrices, and the activations are float32.
+    Matrices that are given no format keep the checkpoint's. `compute` is a format that activations are
+    rounded to before they meet a matrix; with `q8_0` and block matrices, generating multiplies integers.
     """
     source, place = Source(name_or_folder), resolve(device)
     config = Config(read_json(source.needed("config.json")), f"the config of {source.name}")

@@ -87,7 +87,7 @@ def _own_name(name: str) -> str:
 
 
 def _sizes(config: Config) -> tuple[list[int], list[int], bool, int, int]:
-    """The blocks in each stage; the stem's width and the stages'; the kind of block, the channels, the classes."""
+    """The stages' depths, the widths of the stem and the stages, the kind of block, channels and classes."""
     if "model_type" not in config.values:
         depths, is_bottleneck = ARCHITECTURES[config.choice("architecture", ARCHITECTURES)]
         config.choice("global_pool", ["avg"])
@@ -152,7 +152,8 @@ class ResNet(Model):
         x, channels = af.asarray(images).to_device(self.device), self.conv1.weight.shape[1]
         if x.ndim != 4 or x.shape[1] != channels or x.dtype.kind != "f":
             raise ShapeError(
-                f"ResNet: needs normalised float images of shape (batch, {channels}, height, width), got {x.dtype} of {x.shape}"
+                f"ResNet: needs normalised float images of shape (batch, {channels}, height, width), got "
+                f"{x.dtype} of {x.shape}"
             )
         x = functional.max_pool2d(
             functional.relu(self.bn1(self.conv1(x.astype(self.dtype, copy=False)))), 3, 2, 1

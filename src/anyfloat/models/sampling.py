@@ -24,7 +24,8 @@ class Sampler:
         largest = logits.max(-1, keepdims=True)
         if not all(math.isfinite(each) for (each,) in largest.tolist()):
             raise ModelError(
-                f"generate: the {logits.dtype} logits are not finite; use a format with more range, or with scales"
+                f"generate: the {logits.dtype} logits are not finite; use a format with more range, or with "
+                "scales"
             )
         if not self._temperature:
             return logits.argmax(-1, keepdims=True)

@@ -73,7 +73,6 @@ class Source:
             return self.folder / name if (self.folder / name).is_file() else None
         try:
             import huggingface_hub as hub
-            from huggingface_hub import errors
         except ImportError:
             raise DownloadError(
                 f"{self.name} is no folder, and the hub needs a package: pip install 'anyfloat[models]'"
@@ -83,13 +82,14 @@ class Source:
                 return Path(known) if isinstance(known, str) else None
             return Path(hub.hf_hub_download(self.name, name))
         except Exception as error:  # its transports raise errors of their own
-            if isinstance(error, errors.EntryNotFoundError) and not isinstance(
-                error, errors.LocalEntryNotFoundError
-            ):
+            answers = (getattr(each, "response", None) for each in (error, error.__cause__))
+            # Mirrors do not tell a missing file from a missing model, and every model has a config.
+            if any(getattr(each, "status_code", None) == 404 for each in answers) and name != "config.json":
                 return None
             cause = str(error).strip().partition("\n")[0]
             raise DownloadError(
-                f"{self.name} is no folder, and its {name} could not be fetched from the Hugging Face hub. Check the "
+                f"{self.name} is no folder, and its {name} could not be fetched from the Hugging Face hub. "
+                "Check the "
                 f"name, the network and any access token, or give a folder ({type(error).__name__}: {cause})"
             ) from error
 

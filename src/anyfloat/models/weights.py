@@ -49,7 +49,7 @@ class Weights:
         source = self._source
         path = source.file(FILE) or source.file(FILE + shards.SUFFIX)
         if path is None:
-            text = f"The model has no {FILE} or shards of it, and pickles such as pytorch_model.bin are never read"
+            text = f"The model has no {FILE} or shards of it, and pickles (.bin) are never read"
             raise FileNotFoundError(errno.ENOENT, text, source.name)
         if path.name != FILE and isinstance(places := read_json(path).get("weight_map"), dict):
             for name in {each for each in places.values() if shards.is_shard_name(each)}:
@@ -77,7 +77,8 @@ class Weights:
             )
         if x.shape != tuple(shape) or (x.dtype.kind != "f" and shape):
             raise ModelError(
-                f"models.load: the config of {self._source.name} calls for floats of shape {tuple(shape)} as {name}, "
+                f"models.load: the config of {self._source.name} calls for floats of shape {tuple(shape)} as "
+                f"{name}, "
                 f"which is {x.dtype} of shape {x.shape}"
             )
         return x
@@ -112,7 +113,8 @@ class Weights:
     def check_all_used(self) -> None:
         if self._tensors:
             raise ModelError(
-                f"models.load: {self._source.name} has {len(self._tensors)} tensors that its config gives no place, "
+                f"models.load: {self._source.name} has {len(self._tensors)} tensors that its config gives no "
+                "place, "
                 f"such as {min(self._tensors)}"
             )
         self._formats.check_all_used()

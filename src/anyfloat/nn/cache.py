@@ -19,6 +19,8 @@ from anyfloat.ops.host import check_one_device
 
 #: For each capture under way, the lengths that caches had when it began.
 _first_lengths = WeakKeyDictionary[capture.Recorder, dict[int, int]]()
+#: And the memory that they have left, which it may have used.
+_outgrown = WeakKeyDictionary[capture.Recorder, list[Tensor]]()
 
 
 def _span(length: int) -> int:
@@ -67,7 +69,10 @@ class KVCache:
         return self._guard(int)
 
     def _guard(self, function: Callable[[int], int]) -> int:
-        """`function(length)`. A replay asks before it begins, when earlier tokens of its step are not yet in."""
+        """`function(length)`.
+
+        A replay asks before it begins, when earlier tokens of its step are not yet in.
+        """
         if (recorder := capture.current()) is None:
             return function(self._length)
         ahead = self._length - _first_lengths.setdefault(recorder, {}).setdefault(id(self), self._length)
@@ -75,7 +80,10 @@ class KVCache:
 
     @property
     def position(self) -> Tensor | int:
-        """`length` as a tensor, so that one capture of `jit` serves many lengths. It is 0 while nothing is held."""
+        """`length` as a tensor, so that one capture of `jit` serves many lengths.
+
+        It is 0 while nothing is held.
+        """
         return self._position.copy() if self._guard(bool) and self._position is not None else 0
 
     def reset(self) -> None:
@@ -188,6 +196,8 @@ class KVCache:
         return is_alike and bool(self._length or store.dtype is (self._format or promote([x.dtype])))
 
     def _grow(self, new: list[Tensor], length: int, capacity: int) -> None:
+        if recorder := capture.current():
+            _outgrown.setdefault(recorder, []).extend(self._stores)
         with capture.paused():
             stores = [
                 zeros(

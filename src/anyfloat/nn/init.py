@@ -70,7 +70,10 @@ def _fans(op: str, tensor: Tensor) -> tuple[int, int]:
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor that makes up for an activation's effect on the variance. `param` is `leaky_relu`'s slope."""
+    """The factor that makes up for an activation's effect on the variance.
+
+    `param` is `leaky_relu`'s slope.
+    """
     check_choice("calculate_gain", "nonlinearity", nonlinearity, (*_GAINS, "leaky_relu"))
     return _GAINS.get(nonlinearity) or math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
 

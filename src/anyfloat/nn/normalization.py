@@ -155,7 +155,8 @@ class _BatchNorm(_Norm):
         x = as_tensor(name, input)
         if x.ndim not in self._ranks or x.shape[1] != self.num_features:
             raise ShapeError(
-                f"{name}: needs {' or '.join(map(str, self._ranks))} axes, of which the second has size {self.num_features}; got shape {x.shape}"
+                f"{name}: needs {' or '.join(map(str, self._ranks))} axes, of which the second has size "
+                f"{self.num_features}; got shape {x.shape}"
             )
         is_frozen = self.training and not self.track_running_stats
         mean, variance = (None, None) if is_frozen else (self.running_mean, self.running_var)

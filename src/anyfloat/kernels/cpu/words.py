@@ -128,7 +128,7 @@ class Words:
         vectors = ir.split(ir.select(first_lanes(count, values), values, 0), self.step // 8)
         for _ in range(3):
             vectors = [
-                _every_other(*pair, n)
+                _every_other(n, *pair)
                 for n in (0, 1)
                 for pair in zip(vectors[::2], vectors[1::2], strict=True)
             ]
@@ -138,7 +138,7 @@ class Words:
         """The bytes that meet each part of a word, the total that undoes the codes' bias, and the scales."""
         codes = _bytes(row, index, self.step, count)
         small = _as_integers(self._format) if self._codes == 8 else None
-        parts = [_every_other(*ir.split(codes, self.step // 2), n) for n in (0, 1)] if small else [codes]
+        parts = [_every_other(n, *ir.split(codes, self.step // 2)) for n in (0, 1)] if small else [codes]
         total = ir.constant(0, ir.i32.vector(self.step // self._codes))
         for part in parts:
             total = _byte_dots(total, part.like(small.bias if small else 128), part)
@@ -229,7 +229,7 @@ def _byte_dots(total: Value, unsigned: Value, signed: Value) -> Value:
     return ir.instruction("byte_dots", "byte_dots", total.type, total, unsigned, signed.bitcast(ir.u8))
 
 
-def _every_other(first: Value, second: Value, start: int) -> Value:
+def _every_other(start: int, first: Value, second: Value) -> Value:
     return ir.shuffle(first, range(start, 2 * first.lanes, 2), second)
 
 

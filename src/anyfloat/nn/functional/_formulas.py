@@ -32,7 +32,10 @@ def _traced(
 def formula(
     function: Callable[..., Tensor], tensors: tuple[Tensor | None, ...], *settings: Hashable
 ) -> Tensor:
-    """`function(*tensors, *settings)` as one kernel. It must depend on nothing else, since it is traced once."""
+    """`function(*tensors, *settings)` as one kernel.
+
+    It must depend on nothing else, since it is traced once.
+    """
     if Symbol in map(type, tensors):
         return function(*tensors, *settings)
     formats = tuple([None if each is None else each._spec.format for each in tensors])

@@ -115,7 +115,10 @@ def _at_once(groups: Groups, fold: Fold, x: Tensor, first: Any, weight: Any, bia
 def standardized(
     groups: Groups, x: Tensor, weight: Tensor | None, bias: Tensor | None, moments: Moments | None = None
 ) -> Tensor:
-    """`weight` and `bias` broadcast to `x`. It is one kernel, unless the moments are to be kept for backward."""
+    """`weight` and `bias` broadcast to `x`.
+
+    It is one kernel, unless the moments are to be kept for backward.
+    """
     op = groups.over.op
     wanted = [tape.record_of(op, each) is not None for each in (x, weight, bias)]
     if moments is None:

@@ -167,7 +167,8 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     x, weight = real_tensor("prelu", input), real_tensor("prelu", weight)
     if weight.ndim > 1 or (weight.size != 1 and weight.shape != x.shape[1:2]):
         raise ShapeError(
-            f"prelu: the weight needs one element, or one for each channel of {x.shape}; got shape {weight.shape}"
+            f"prelu: the weight needs one element, or one for each channel of {x.shape}; got shape "
+            f"{weight.shape}"
         )
     shape = () if weight.size == 1 else (weight.size, *[1] * (x.ndim - 2))
     return formula(_prelu, (x, weight if weight.shape == shape else reshape(weight, shape)))

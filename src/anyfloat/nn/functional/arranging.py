@@ -17,7 +17,8 @@ _MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "ci
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
-    """`input` with borders. `pad` has the widths before and after the last axis, then the last but one, and so on.
+    """`input` with borders. `pad` has the widths before and after the last axis, then the last but one, and
+    so on.
 
     A negative width cuts. The modes are `"constant"`, `"reflect"`, `"replicate"` and `"circular"`.
 

@@ -30,7 +30,10 @@ def _scaled(x: Tensor, is_kept: Tensor, p: float) -> Tensor:
 
 
 def _dropped(op: str, input: Tensor, p: float, training: bool, shared: int = 0) -> Tensor:
-    """The last `shared` axes are kept or dropped as one. Backward keeps the mask, which is quicker to read than to draw."""
+    """The last `shared` axes are kept or dropped as one.
+
+    Backward keeps the mask, which is quicker to read than to draw.
+    """
     x, p = as_tensor(op, input), real_number(op, "p", p, 0, 1)
     if shared and x.ndim not in (shared + 1, shared + 2):
         raise ShapeError(f"{op}: needs {shared + 2} axes, or {shared + 1} with no batch; got shape {x.shape}")

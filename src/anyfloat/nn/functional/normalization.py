@@ -74,7 +74,8 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """`input / sqrt(mean(input ** 2) + eps) * weight`, over the last axes. By default `eps` is float32's, or float64's.
+    """`input / sqrt(mean(input ** 2) + eps) * weight`, over the last axes. By default `eps` is float32's, or
+    float64's.
 
     >>> import anyfloat as af
     >>> af.nn.functional.rms_norm(af.asarray([-300.0, 300.0], dtype="f16"), 2).tolist()
@@ -151,7 +152,8 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Each channel (axis 1) normalized by the running statistics, or in `training` by the batch's, which update them.
+    """Each channel (axis 1) normalized by the running statistics, or in `training` by the batch's, which
+    update them.
 
     >>> import anyfloat as af
     >>> mean, variance, x = af.zeros(1), af.ones(1), af.asarray([[1], [3]], dtype="bf16")
@@ -196,7 +198,8 @@ def counted_batch_norm(
         return formula(_by_running, (x, mean, scale, weight, bias), groups.format)
     if groups.size == 1:
         raise ShapeError(
-            f"{op}: training needs more than one value in each channel, got shape {x.shape}; use a larger batch, or eval()"
+            f"{op}: training needs more than one value in each channel, got shape {x.shape}; use a larger "
+            "batch, or eval()"
         )
     first: Any = first_of(groups, x)
     offset = groups.run(Groups.offset, x, first)

@@ -38,7 +38,10 @@ def _excess(x: Value) -> Value:
 
 
 def normal_cdf(x: Value) -> Value:
-    """The share of a standard normal distribution below `x`. Its relative error grows as x^2, as that of `x` does."""
+    """The share of a standard normal distribution below `x`.
+
+    Its relative error grows as x^2, as that of `x` does.
+    """
     size = ir.minimum(_ERFC_LIMIT, abs(x) * 0.5**0.5)
     tail = exp(x * x * -0.5) * (_excess(size) + 1) / ir.multiply_add(size, 4, 2)
     return ir.select(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
+from tests.contraction.support import assert_contracted, by_every_method, operands_for
 from tests.support import oracle
 
 #: (rows, depth, columns), with the kernel that each is meant to reach on a CPU when it is row-major.
@@ -295,3 +296,31 @@ def test_an_odd_depth_takes_nothing_from_beyond_it(format, transposed):
         check(left[:, :depth], right[:depth], dtype=af.float32)
     left[0, 64], right[64] = np.inf, 1
     assert af.matmul(left[:, :65], right[:65])[0].tolist() == [np.inf] * 70
+
+
+@pytest.mark.parametrize(
+    ("spec", "formats", "sizes"),
+    [
+        ("fbea,cedf->dcba", ("f32", "f32"), (24, 11, 47, 45, 9, 72)),
+        ("dfae,cebf->dbca", ("complex64", "bf16"), (17, 19, 15, 16, 8, 37)),
+        ("cdef,eabf->adbc", ("mxfp4", "e2m3"), (17, 16, 20, 13, 3, 96)),
+    ],
+)
+def test_large_contractions_fold_their_axes_into_matrices(spec, formats, sizes):
+    generator, extents = np.random.default_rng(0), dict(zip("abcdef", sizes, strict=True))
+    operands = operands_for(generator, spec, extents, formats, "cpu", strided=False)
+    result, values = (
+        next(x for name, x in by_every_method(spec, operands) if name == "folded"),
+        [*map(exact, operands)],
+    )
+    expected, size = (np.einsum(spec, *each, optimize=True) for each in (values, map(np.abs, values)))
+    assert np.all(np.abs(exact(result) - expected) <= 12 * 2.0**-24 * size)
+
+
+@pytest.mark.parametrize("formats", [("f32", "f32"), ("complex64", "bf16"), ("mxfp4", "e2m3")], ids=str)
+def test_few_outputs_of_a_long_depth_are_found_in_segments(formats):
+    generator, spec = np.random.default_rng(0), "nacx,nbx->cba"
+    operands = operands_for(generator, spec, {"n": 45, "a": 5, "b": 17, "c": 3, "x": 100}, formats, "cpu")
+    addend = operand(generator, (3, 17, 5), "bf16", "cpu")
+    results = dict(by_every_method(spec, operands, alpha=2, beta=-1, addend=addend))
+    assert_contracted(results["boxes in segments"], spec, operands, 2, -exact(addend))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from anyfloat import ir
-from anyfloat.formats import BlockFormat, Format, real_part
+from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, real_part
 from anyfloat.ir import Value
 from anyfloat.kernels.codes import CodeArray, lane_indices
 from anyfloat.kernels.cpu.codes import ByteArray
@@ -45,11 +45,13 @@ class Access:
     #: size.
     folds: tuple[str, ...] = ()
     grain: int = 0
+    #: Whether it is every other element of a plain run, which a processor loads whole and thins out.
+    skips: bool = False
 
     @property
     def is_gathered(self) -> bool:
         """Whether its vectors are put together lane by lane."""
-        return self.stride == "any" or (
+        return (self.stride == "any" and not self.skips) or (
             not self.block if self.inner in self.blocked else self.scale_stride == "any"
         )
 
@@ -72,7 +74,7 @@ def describe(
 ) -> Access:
     """Add an operand's arguments, with a label for each of its axes, and give its access.
 
-    `alignments` are those that the kernel can make use of.
+    `alignments` are those that the kernel can make use of. A byte's marks a kernel for a processor.
     """
     axes, folds = dict[str, Axis](), list[str]()
     for label, axis in zip(labels, operand.layout, strict=True):
@@ -105,6 +107,10 @@ def describe(
         along.block if is_regular else 0,
         tuple(folds),
         math.gcd(along.size, 32) if inner in folds else 0,
+        8 in alignments
+        and along.stride == 2
+        and width in (32, 64)
+        and isinstance(operand.format, FloatFormat | IntegerFormat),
     )
 
 
@@ -204,6 +210,19 @@ class Cursor:
                 self.offset * parts, index * parts, lanes * parts, present, alignment=access.alignment
             )
             return deinterleave(run) if parts == 2 else run
+        if access.skips and lanes > 1:  # The loads overlap, so that neither passes the last element.
+            first, last = self.offset + index * 2, None if count is None else 2 * count - 1
+            low, high = (
+                codes.load(
+                    first,
+                    index.like(start),
+                    lanes,
+                    None if last is None else ir.clamp(last - start, 0, lanes),
+                    alignment=0,
+                )
+                for start in (0, lanes - 1)
+            )
+            return ir.shuffle(low, (*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)), high)
         places = [self.offset]
         if access.stride != "zero":
             stride = 1 if access.stride == "unit" else self._parameter(access.inner, "stride")

@@ -25,6 +25,11 @@ class Factor:
     operand: Operand
     prologue: Function
 
+    @property
+    def closest(self) -> int:
+        """The axis along which its elements lie closest."""
+        return min(range(len(self.operand.layout)), key=lambda n: _distance(self.operand.layout[n]))
+
     def runs_along(self, position: int, other: int) -> bool:
         """Whether its elements lie closer along one axis than along another."""
         first, second = (self.operand.layout[each] for each in (position, other))
@@ -77,7 +82,7 @@ def closest_last(dimensions: Iterable[Dimension], number: int) -> list[Dimension
 class Matrices:
     """Each operand has the batch axes, then the `folds`, and then the row, the column and the depth.
 
-    A fold is a further, outer axis of one of those three, which it names. Only a GPU's kernels take any.
+    A fold is a further, outer axis of one of those three, which it names. Not all kernels take any.
     """
 
     left: Factor
@@ -130,8 +135,13 @@ class Matrices:
         is_upright = row.size == 1 or (column.size > 1 and abs(column.stride) <= abs(row.stride))
         return self if is_upright else self.transposed()
 
-    def sliced(self, position: int, first: int, size: int) -> Matrices:
-        return self._with(lambda operand: operand.sliced(position % len(operand.layout), first, size))
+    def led_by(self, factor: Factor, label: str) -> Matrices:
+        """With the axes that are folded under a label in the order of a factor's strides."""
+        own = [n for n, each in enumerate(self.labels) if each == label]
+        moved = dict(zip(own, sorted(own, key=lambda n: -_distance(factor.operand.layout[n])), strict=True))
+        return self._with(
+            lambda x: x.arranged(tuple(x.layout[moved.get(n, n)] for n in range(len(x.layout))))
+        )
 
     def _size(self, label: str) -> int:
         return math.prod(

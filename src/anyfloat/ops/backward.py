@@ -13,7 +13,7 @@ from anyfloat.formats import arithmetic_format, gradient_format
 from anyfloat.ops import mixed, reductions
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import ones, zeros
-from anyfloat.ops.shapes import reshape
+from anyfloat.ops.shapes import permute_dims, reshape
 from anyfloat.runtime.views import Spec
 
 
@@ -61,7 +61,12 @@ def gradients(
 
 def _patched(total: Tensor | None, patch: Patch, spec: Spec, *, is_private: bool) -> Tensor:
     if total is None or not is_private or total.requires_grad:
-        whole = zeros(spec.shape, arithmetic_format(spec.format), device=spec.device)
+        # Laid out as the tensor is, so that it passes back through transposes and reshapes with no copy.
+        order = sorted(range(len(spec.shape)), key=lambda axis: -abs(spec.layout[axis].stride))
+        whole = zeros(
+            [spec.shape[axis] for axis in order], arithmetic_format(spec.format), device=spec.device
+        )
+        whole = permute_dims(whole, [*map(order.index, range(len(order)))])
         whole[patch.index] = patch.part
         return whole if total is None else total + whole
     view = total[patch.index]

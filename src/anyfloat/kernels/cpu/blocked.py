@@ -3,13 +3,15 @@
 A section of the left operand is packed once, for all threads. Each task then packs a block of the right
 operand into its core's second-level cache, and runs the left panels past it. Totals gather in the output if
 that has their format, and else in a workspace that is stored when they are complete. Sections are bounded,
-so no operand is ever held widened.
+so no operand is ever held widened. Rows, columns and depth may each be several axes, folded into one.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from anyfloat import ir
 from anyfloat.formats.catalogue import bfloat16
@@ -21,7 +23,9 @@ from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, p
 from anyfloat.kernels.factors import Numbers, Reader
 from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
 from anyfloat.kernels.merging import Merger
+from anyfloat.kernels.problems import Operand
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece, round_up
+from anyfloat.layout import Axis, collapse
 from anyfloat.numerics.number import NumberType, parts_of
 
 #: The most bytes of the packed left section, of the totals' workspace, and of a right block.
@@ -34,6 +38,12 @@ _CHUNK_BYTES = 2048
 
 def _packed(name: str, type: NumberType) -> Numbers:
     return Numbers(ir.buffer(name, type.element), type)
+
+
+def _whole(label: str, bounds: tuple[Value, Value]) -> tuple[Value, Value]:
+    """Bounds within a section, as bounds within the product."""
+    first = ir.parameter(f"first_{label}")
+    return first + bounds[0], first + bounds[1]
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,8 @@ class PackKernel:
             (source,) = locate([start], self.batch, batch + ir.parameter("first_batch"))
             rows, pitch = piece(block, "block_rows", "row"), ir.parameter("pitch")
             origin = (slab * ir.parameter("slab_rows") + rows[0]) * pitch
-            self.panels.pack(source, target, origin, rows, piece(chunk, "chunk", "depth"), pitch)
+            depths = _whole("depth", piece(chunk, "chunk", "depth"))
+            self.panels.pack(source, target, origin, _whole("row", rows), depths, pitch)
 
 
 @dataclass(frozen=True)
@@ -82,9 +93,11 @@ class MultiplyKernel:
             )
             with ir.loop(0, ir.parameter("chunks")) as chunk:
                 depths = piece(chunk, "chunk", "depth")
-                self.panels.pack(source, block, pitch.like(0), columns, depths, pitch)
+                self.panels.pack(
+                    source, block, pitch.like(0), _whole("column", columns), _whole("depth", depths), pitch
+                )
                 slab = (batch * ir.parameter("chunks") + chunk) * ir.parameter("slab_rows")
-                adds = (chunk | ir.parameter("continues")) != 0
+                adds = (chunk | ir.parameter("first_depth")) != 0
                 steps = (depths[1] - depths[0] + (micro.fold - 1)) // micro.fold
                 with ir.loop(*rows, micro.rows) as row, ir.loop(*columns, micro.columns) as column:
                     at = (origin + row * stride + column) * micro.parts
@@ -112,13 +125,13 @@ class StoreKernel:
             line, strip = divide(task, ir.parameter("strips"))
             batch, row = divide(line, ir.parameter("row"))
             targets = [
-                each.moved("row", row)
+                each.moved("row", row + ir.parameter("first_row"))
                 for each in locate(starts, self.batch, batch + ir.parameter("first_batch"))
             ]
 
             def step(index: Value, count: Value | None) -> None:
                 total = totals.load(line * ir.parameter("totals_row_stride") + index, self.lanes)
-                self.merger.store(targets, index, parts_of(total), count)
+                self.merger.store(targets, index + ir.parameter("first_column"), parts_of(total), count)
 
             vector_loop(*piece(strip, "strip", "column"), self.lanes, step, once=True)
 
@@ -129,25 +142,43 @@ def _tasks(count: int, work: int) -> tuple[int, Arguments]:
     return ceiling(count, group_tasks), {"tasks": count, "group_tasks": group_tasks}
 
 
-def _fold(target: Target, product: Matrices) -> int:
+def fold_for(target: Target, product: Matrices) -> int:
     """2 where the target's product of bfloat16 pairs sees every operand exactly, but for subnormals."""
     return 2 if target.has("pairs") and product.decodes_exactly_to(bfloat16) else 1
+
+
+class _Section(NamedTuple):
+    batch: range
+    row: range
+    column: range
+    depth: range
+
+
+def plain_output(product: Matrices) -> Operand | None:
+    """The output as a batch of matrices, if the totals can gather there."""
+    output, count = product.output, len(product.batch_labels)
+    rows, columns = (
+        collapse((axis,) for own, axis in zip(product.labels, output.layout, strict=True) if own == label)
+        or [(Axis(1, 0),)]
+        for label in ("row", "column")
+    )
+    is_plain = len(rows) == len(columns) == 1 and columns[0][0].stride == 1
+    if not is_plain or output.format is not product.total.format or not product.epilogue.is_one_cast:
+        return None
+    return output.arranged((*output.layout[:count], *rows[0], *columns[0]))
 
 
 class _Sections:
     """The sizes and workspaces that all sections of one product share."""
 
     def __init__(self, schedule: Schedule, product: Matrices) -> None:
-        self.schedule, self.depth, type = schedule, product.depth, product.total.type
+        self.schedule, self.product, type = schedule, product, product.total.type
         left, right = (
             Reader.of({}, "", product, each, "depth").type for each in (product.left, product.right)
         )
-        self.micro = Microkernel.shaped(schedule.target, left, right, _fold(schedule.target, product))
-        self.is_in_place = (
-            product.output.format is product.total.format
-            and product.epilogue.is_one_cast
-            and product.output.layout[COLUMN].stride == 1
-        )
+        self.micro = Microkernel.shaped(schedule.target, left, right, fold_for(schedule.target, product))
+        self.output = plain_output(product)
+        self.is_in_place = self.output is not None
         self.row_grain = math.lcm(self.micro.rows, OVERRUN)
 
         self.pitch = even_piece(ceiling(product.depth, self.micro.fold), _CHUNK_BYTES // type.bytes, OVERRUN)
@@ -173,111 +204,107 @@ class _Sections:
             None if self.is_in_place else schedule.scratch(self.batches * totals_bytes + 64 * type.bytes)
         )
 
-    def _arguments(self, section: Matrices, first_batch: int) -> tuple[Arguments, int]:
-        arguments = section.sizes()
-        arguments |= {"first_batch": first_batch, "packed": self.packed, "count": self.depth}
+    def _arguments(self, section: _Section) -> Arguments:
+        arguments = self.product.sizes()
+        for label, own in section._asdict().items():
+            arguments |= {label: len(own), f"first_{label}": own.start}
+        arguments |= {"packed": self.packed, "count": self.product.depth, "slab_rows": self.slab_rows}
         arguments |= {
             "chunk": self.chunk,
             "pitch": self.pitch,
-            "chunks": ceiling(section.depth, self.chunk),
-            "slab_rows": self.slab_rows,
+            "chunks": ceiling(len(section.depth), self.chunk),
         }
         if self.totals:
             arguments |= {"totals": self.totals, "totals_row_stride": self.totals_stride}
-        return arguments, min(self.batches, section.batches - first_batch)
+        return arguments
 
-    def pack(self, section: Matrices, first_batch: int) -> None:
-        arguments, batches = self._arguments(section, first_batch)
-        inner = "row" if section.left.runs_along(ROW, DEPTH) else "depth"
-        panels = Panels(
-            Reader.of(arguments, "left", section, section.left, inner),
-            "row",
-            self.micro.rows,
-            self.micro.fold,
+    def pack(self, section: _Section) -> None:
+        arguments, product, (batches, rows, _, depth) = (
+            self._arguments(section),
+            self.product,
+            map(len, section),
         )
+        inner = "row" if product.left.runs_along(ROW, DEPTH) else "depth"
+        reader = Reader.of(arguments, "left", product, product.left, inner)
+        panels = Panels(reader, "row", self.micro.rows, self.micro.fold)
         block_rows = self.row_grain * (2 if inner == "row" else 1)
-        blocks = ceiling(section.rows, block_rows)
-        count = batches * ceiling(section.depth, self.chunk) * blocks
-        groups, tasks = _tasks(count, 6 * min(block_rows, section.rows) * self.chunk)
-        arguments |= tasks | {"block_rows": block_rows, "blocks": blocks}
-        self.schedule.launch(PackKernel(panels, section.batch_labels), groups, arguments)
-
-    def multiply(self, section: Matrices, first_batch: int, *, continues: bool) -> None:
-        arguments, batches = self._arguments(section, first_batch)
-        inner = "depth" if section.right.runs_along(DEPTH, COLUMN) else "column"
-        panels = Panels(
-            Reader.of(arguments, "right", section, section.right, inner),
-            "column",
-            self.micro.columns,
-            self.micro.fold,
-        )
-        totals = (
-            describe(arguments, "totals", section.output, section.labels, "column")
-            if self.is_in_place
-            else None
-        )
-        block_rows, block_columns = self._block(section, batches, panels.reader.type)
-        row_blocks, column_blocks = ceiling(section.rows, block_rows), ceiling(section.columns, block_columns)
+        blocks = ceiling(rows, block_rows)
         groups, tasks = _tasks(
-            batches * row_blocks * column_blocks, block_rows * block_columns * section.depth // 2
+            batches * ceiling(depth, self.chunk) * blocks, 6 * min(block_rows, rows) * self.chunk
         )
-        arguments |= tasks | {
-            "block_rows": block_rows,
-            "block_columns": block_columns,
-            "continues": continues,
-        }
+        arguments |= tasks | {"block_rows": block_rows, "blocks": blocks}
+        self.schedule.launch(PackKernel(panels, product.batch_labels), groups, arguments)
+
+    def multiply(self, section: _Section) -> None:
+        arguments, product, (batches, rows, columns, depth) = (
+            self._arguments(section),
+            self.product,
+            map(len, section),
+        )
+        inner = "depth" if product.right.runs_along(DEPTH, COLUMN) else "column"
+        reader = Reader.of(arguments, "right", product, product.right, inner)
+        panels, totals = Panels(reader, "column", self.micro.columns, self.micro.fold), None
+        if self.output:
+            count = len(product.batch_labels)
+            part = self.output.sliced(count, section.row.start, rows).sliced(
+                count + 1, section.column.start, columns
+            )
+            totals = describe(arguments, "totals", part, (*product.batch_labels, "row", "column"), "column")
+        block_rows, block_columns = self._block(batches, rows, columns, reader.type)
+        row_blocks, column_blocks = ceiling(rows, block_rows), ceiling(columns, block_columns)
+        groups, tasks = _tasks(batches * row_blocks * column_blocks, block_rows * block_columns * depth // 2)
+        arguments |= tasks | {"block_rows": block_rows, "block_columns": block_columns}
         arguments |= {"row_blocks": row_blocks, "column_blocks": column_blocks}
         self.schedule.launch(
-            MultiplyKernel(panels, self.micro, totals, section.batch_labels), groups, arguments
+            MultiplyKernel(panels, self.micro, totals, product.batch_labels), groups, arguments
         )
 
-    def _block(self, section: Matrices, batches: int, type: NumberType) -> tuple[int, int]:
+    def _block(self, batches: int, rows: int, columns: int, type: NumberType) -> tuple[int, int]:
         """A task's rows and columns. They change no result, so they may follow the caches and the cores."""
         target = self.schedule.target
         room = min(target.level2_bytes // 2, _BLOCK_BYTES) // (self.pitch * type.bytes)
         wanted = 8 * target.cores if target.cores > 1 else 1
         # Tasks that share columns each pack them, so rows are cut only once the columns are narrow.
-        share = max(section.columns * batches // wanted, section.rows // 16)
-        columns = even_piece(section.columns, min(share, room // OVERRUN * OVERRUN, 1024), OVERRUN)
-        tasks = batches * ceiling(section.columns, columns)
-        return even_piece(
-            section.rows, max(section.rows * tasks * 2 // wanted, 128), self.micro.rows
-        ), columns
+        share = max(columns * batches // wanted, rows // 16)
+        width = even_piece(columns, min(share, room // OVERRUN * OVERRUN, 1024), OVERRUN)
+        tasks = batches * ceiling(columns, width)
+        return even_piece(rows, max(rows * tasks * 2 // wanted, 128), self.micro.rows), width
 
-    def store(self, section: Matrices, first_batch: int) -> None:
-        arguments, batches = self._arguments(section, first_batch)
+    def store(self, section: _Section) -> None:
+        arguments, product, (batches, rows, columns, _) = (
+            self._arguments(section),
+            self.product,
+            map(len, section),
+        )
         output, *extras = (
-            describe(arguments, f"output{n}", each, section.labels, "column")
-            for n, each in enumerate((section.output, *section.extras))
+            describe(arguments, f"output{n}", each, product.labels, "column")
+            for n, each in enumerate((product.output, *product.extras))
         )
-        type, strip = section.total.type, even_piece(section.columns, GROUP_WORK // 8, GRAIN)
-        strips = ceiling(section.columns, strip)
-        groups, tasks = _tasks(batches * section.rows * strips, 8 * strip)
+        type, strip = product.total.type, even_piece(columns, GROUP_WORK // 8, GRAIN)
+        strips = ceiling(columns, strip)
+        groups, tasks = _tasks(batches * rows * strips, 8 * strip)
         lanes = 8 if output.is_gathered or type.bytes > 4 else 32 if output.format.bits <= 8 else 16
-        kernel = StoreKernel(
-            (output, *extras),
-            type,
-            Merger(None, section.total, section.epilogue),
-            section.batch_labels,
-            lanes,
-        )
+        merger = Merger(None, product.total, product.epilogue)
+        kernel = StoreKernel((output, *extras), type, merger, product.batch_labels, lanes)
         self.schedule.launch(kernel, groups, arguments | tasks | {"strip": strip, "strips": strips})
 
 
-def _cut(product: Matrices, position: int, most: int) -> list[Matrices]:
-    size = product.output.layout[position].size
-    return [product.sliced(position, first, min(most, size - first)) for first in range(0, size, most)]
+def _cut(size: int, most: int) -> list[range]:
+    return [range(first, min(first + most, size)) for first in range(0, size, most)]
 
 
 def schedule_blocked(schedule: Schedule, product: Matrices) -> None:
     sections = _Sections(schedule, product)
-    for first_batch in range(0, product.batches, sections.batches):
-        for band in _cut(product, ROW, sections.rows):
-            for number, block in enumerate(_cut(band, COLUMN, sections.columns)):
-                layers = _cut(block, DEPTH, sections.chunks * sections.chunk)
-                for layer in layers:
-                    if number == 0 or len(layers) > 1:
-                        sections.pack(layer, first_batch)
-                    sections.multiply(layer, first_batch, continues=layer is not layers[0])
-                if not sections.is_in_place:
-                    sections.store(block, first_batch)
+    layers = _cut(product.depth, sections.chunks * sections.chunk)
+    for batch, band, block in itertools.product(
+        _cut(product.batches, sections.batches),
+        _cut(product.rows, sections.rows),
+        _cut(product.columns, sections.columns),
+    ):
+        for layer in layers:
+            section = _Section(batch, band, block, layer)
+            if block.start == 0 or len(layers) > 1:
+                sections.pack(section)
+            sections.multiply(section)
+        if not sections.is_in_place:
+            sections.store(section)

@@ -291,7 +291,8 @@ class Boxes:
     def cost(self) -> float:
         return self._shared_out(_MODEL_CORES)[0]
 
-    def add_to(self, schedule: Schedule) -> None:
+    def add_to(self, schedule: Schedule, *, keeps_totals: bool = False) -> None:
+        """If it `keeps_totals`, their parts go to the output and the extras as they are."""
         problem, space, extents = self._problem, self._space, self._shared_out(self._target.cores)[1]
         arguments, ways, used = space.arguments(extents) | {"count": self._sizes[3]}, self._ways(extents), 0
         for name, (steps, pitch), type in zip(
@@ -311,7 +312,7 @@ class Boxes:
             Reader(right, problem.right_prologue, self._types[1]),
             outputs,
             passages,
-            Merger(None, problem.total, problem.epilogue),
+            Merger(None, problem.total, None if keeps_totals else problem.epilogue),
             self._types[2],
             self._micro,
             tuple(map(space.group, space.ranges)),

@@ -1,23 +1,24 @@
 """The contract problem: the methods that a processor has, and a model of each one's cycles."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from anyfloat.formats.catalogue import bfloat16
 from anyfloat.ir import Target
-from anyfloat.kernels.cpu.blocked import schedule_blocked
+from anyfloat.kernels.cpu.blocked import fold_for, plain_output, schedule_blocked
 from anyfloat.kernels.cpu.box_shapes import memory_cycles
 from anyfloat.kernels.cpu.boxed import arrangements
 from anyfloat.kernels.cpu.direct import schedule_direct
 from anyfloat.kernels.cpu.microkernel import Microkernel
 from anyfloat.kernels.cpu.reduce import schedule_merges
+from anyfloat.kernels.cpu.segments import in_segments
 from anyfloat.kernels.cpu.skinny import MOST_ROWS, schedule_skinny
 from anyfloat.kernels.factors import type_after
-from anyfloat.kernels.matrices import COLUMN, DEPTH, Groups, Matrices, elements_of
+from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Groups, Matrices, elements_of
 from anyfloat.kernels.merging import Dimensions
 from anyfloat.kernels.methods import Method
 from anyfloat.kernels.problems import Contraction, Operand
-from anyfloat.kernels.schedule import Schedule, round_up
+from anyfloat.kernels.schedule import Schedule, ceiling, round_up
 from anyfloat.kernels.terms import as_reduction
 from anyfloat.layout import Layout
 
@@ -73,7 +74,7 @@ def _moving(operand: Operand, walked: Layout, each: float) -> float:
 def _as_matrices(target: Target, problem: Contraction) -> Method:
     form, product = _form(Matrices.of(problem))
     rows, columns, depth, type = product.rows, product.columns, product.depth, product.total.type
-    fold = 2 if target.has("pairs") and product.decodes_exactly_to(bfloat16) else 1
+    fold = fold_for(target, product)
     first, second = (type_after(each.prologue, product.total) for each in (product.left, product.right))
     micro = Microkernel.shaped(target, first, second, 1)
     vector = type.bytes / 64  # the cycles of one operation on one number
@@ -105,6 +106,33 @@ def _as_matrices(target: Target, problem: Contraction) -> Method:
             + 1.5 * output
         )
     return Method(_NAMES[form], product.batches * cycles, lambda schedule: form(schedule, product))
+
+
+def _as_folded(target: Target, problem: Contraction) -> Method:
+    """For long sides and depth. Then packing is a small part of the work, even if it must gather."""
+    product = Matrices.of(problem, folds_sides=True).upright()
+    for factor in (
+        product.left,
+        product.right,
+    ):  # the right one is packed more often, so it has the last word
+        product = product.led_by(factor, "depth") if product.labels[factor.closest] == "depth" else product
+    rows, columns, depth, type = product.rows, product.columns, product.depth, product.total.type
+    first, second = (type_after(each.prologue, product.total) for each in (product.left, product.right))
+    micro, cycles = Microkernel.shaped(target, first, second, 1), 0.0
+    for operand, count, axes in (
+        (
+            product.left.operand,
+            rows * depth * (1 if plain_output(product) else ceiling(columns, 512)),
+            (ROW, DEPTH),
+        ),
+        (product.right.operand, columns * depth * ceiling(rows, 2048), (COLUMN, DEPTH)),
+        (product.output, rows * columns * (1 if plain_output(product) else 2), (COLUMN,)),
+    ):
+        inner = min((operand.layout[each] for each in axes), key=lambda axis: abs(axis.stride) or math.inf)
+        cycles += count * (_moving(operand, (inner,), type.bytes / 10) + 12 / math.gcd(inner.size, 16))
+    tiles = ceiling(rows, micro.rows) * ceiling(columns, micro.columns)
+    cycles += tiles * (depth * micro.step_cycles / fold_for(target, product) + 100)
+    return Method("folded", product.batches * cycles, partial(schedule_blocked, product=product))
 
 
 def _as_sums(problem: Contraction) -> Method:
@@ -140,6 +168,11 @@ def methods(target: Target, problem: Contraction) -> Iterator[Method]:
     if len(groups.depth) <= 1:
         yield _as_matrices(target, problem)
     yield _as_sums(problem)
+    has_folds = max(map(len, groups[1:])) > 1
+    if has_folds and min(groups.sizes[1:]) > _FLAT and not problem.total.is_sequential:
+        yield _as_folded(target, problem)
     if groups.sizes[-1] and not problem.total.is_sequential:
         for name, boxes in arrangements(target, problem):
             yield Method(name, boxes.cost(), boxes.add_to)
+        if segmented := in_segments(target, problem):
+            yield segmented

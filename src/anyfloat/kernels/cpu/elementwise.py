@@ -88,6 +88,12 @@ def schedule_map(schedule: Schedule, problem: Map) -> None:
     if not dimensions or schedule_permutation(schedule, problem, dimensions):
         return
     is_transposed = _bring_in_fastest_input_axis(dimensions, len(problem.inputs))
+    if (
+        not is_transposed
+        and len(dimensions) > 1
+        and 2 * dimensions[-1][0].size <= min(dimensions[-2][0].size, 6)
+    ):
+        dimensions[-2:], is_transposed = dimensions[:-3:-1], True  # two or three columns fill no vector
     arguments, labels, inputs, outputs = describe_map(problem, dimensions)
     accesses, size = inputs + outputs, math.prod(each[0].size for each in dimensions)
 

@@ -193,7 +193,9 @@ def _lanes(schedule: Schedule, problem: Reduction, size: int, inputs: Sequence[A
     """Four registers of state hide the latency of a merge."""
     if size == 1:
         return 1
-    is_gathered = any(each.stride == "any" and each.format is not POSITION for each in inputs)
+    is_gathered = any(
+        each.stride == "any" and not each.skips and each.format is not POSITION for each in inputs
+    )
     bits = sum(format.bits for format in problem.reducer.state_formats)
     lanes = max(4 * schedule.target.vector_bits >> (bits - 1).bit_length(), 8)
     return 8 if is_gathered or size < 4 * lanes else lanes

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.formats import SCALE_RULES
+from anyfloat.formats import SCALE_RULES, numpy_dtype
 from tests.support import blocks, oracle
 from tests.support.grid import BLOCKS, sampled
 from tests.support.values import assert_equal, values_of
@@ -56,6 +56,81 @@ def test_mx_formats_equal_gfloat(format, mode, device):
     ]
     result = af.quantize(af.asarray(values, device=device), format, rounding=mode)
     np.testing.assert_array_equal(values_of(result), expected)
+
+
+@pytest.mark.parametrize("format", MX, ids=str)
+def test_every_mx_code_decodes_as_in_gfloat(format, device):
+    codes = np.resize(np.arange(1 << format.bits, dtype=np.uint8), (6, 256))
+    scales = np.repeat(np.array([[0], [1], [127], [130], [230], [255]], np.uint8), 8, axis=1)
+    x = af.empty(codes.shape, format, device=device)
+    x.codes[...] = af.asarray(codes.view(numpy_dtype(format.element)), device=device)
+    x.scales[...] = af.asarray(scales, device=device).view(format.scale)
+    expected = [
+        list(gfloat.decode_block(MX[format], [int(scale), *block.tolist()]))
+        for scale, block in zip(scales.flat, codes.reshape(-1, 32), strict=True)
+    ]
+    np.testing.assert_array_equal(values_of(x), np.reshape(expected, codes.shape))
+
+
+@pytest.mark.parametrize(
+    ("rule", "exponents"), {"floor": [0, 0, 0], "ceil": [1, 1, 1], "rceil": [0, 1, 1], "even": [0, 0, 1]}.items()
+)
+def test_a_name_can_carry_the_scale_rule(rule, exponents, device):
+    x = af.asarray([[5.0], [6.5], [7.0]], device=device)
+    assert np.log2(values_of(x.astype(f"MXFP4_{rule}").scales)).ravel().tolist() == exponents
+    for format in MX:
+        ruled = af.dtype(f"{format}_{rule}")
+        assert (ruled.element, ruled.element_scale, ruled.scale_rule) == (format.element, format.element_scale, rule)
+
+
+@pytest.mark.parametrize("name", ["mxfp5_ceil", "mxfp4_ceil_floor", "mxfp4_absmax", "nvfp4_ceil"])
+def test_other_names_with_a_rule_are_unknown(name):
+    with pytest.raises(af.FormatError, match=f"unknown format '{name}'"):
+        af.dtype(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"), {"fp8_tensor": (1, 1), "fp8_channel": (130, 1), "fp8_128x128": (2, 2)}.items()
+)
+def test_scaled_fp8(name, counts, device):
+    x = af.asarray(weights((130, 131)), device=device)
+    result = x.astype(name)
+    assert (result.codes.dtype, result.scales.dtype, result.scales.shape) == (af.float8_e4m3fn, af.float32, counts)
+    assert values_of(result.scales).max() == np.float32(np.abs(values_of(x)).max() / 448)
+    check(result, x, af.dtype(name))
+
+
+@pytest.mark.parametrize("format", [af.q8_0, af.q4_0], ids=str)
+def test_llama_cpp_formats_along_any_axis_and_through_views(format, device):
+    x = af.asarray(weights((35, 70)), device=device)
+    check(af.quantize(x, format, axis=0), x, format, axes=(0,))
+    for name in ("transposed", "stepped", "repeated", "fp6", "blocks", "blocks across"):
+        source = SOURCES[name](x)
+        check(source.astype(format), source, format)
+
+
+@pytest.mark.parametrize("format", [af.q8_0, af.q4_0], ids=str)
+def test_whole_blocks_of_llama_cpp_formats_are_written(format, device):
+    values = weights((5, 71))
+    x, fresh = af.asarray(values, device=device).astype(format), weights((5, 71), spread=2)[::-1]
+    for index in (np.s_[1], np.s_[::2, 32:], np.s_[3, 63:31:-1]):
+        x[index], values[index] = af.asarray(fresh[index], device=device), fresh[index]
+        check(x, af.asarray(values), format)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        ("block[int6:4x3:bf16:scale_rule=signed]", "nearest_even"),
+        ("block[int8:all:f32:scale_rule=absmax:element_scale=0.5]", "down"),
+        ("block[int4:7:f32:scale_rule=signed]", "nearest_away"),
+    ],
+)
+def test_llama_cpp_rules_in_other_formats(name, mode, device):
+    for factor in (1, 1e-40):
+        x = af.asarray(weights((6, 20), spread=1) * np.float32(factor), device=device)
+        if factor == 1 or not str(device).startswith("webgpu"):  # which may flush subnormals
+            check(af.quantize(x, name, rounding=mode), x, af.dtype(name), mode=mode)
 
 
 @pytest.mark.parametrize(("format", "rule"), sampled(EVERY_SHAPE, SCALE_RULES, 1))
@@ -143,7 +218,7 @@ def test_tensors_of_one_element_or_none(shape, format, device):
 
 
 @pytest.mark.parametrize(
-    ("name", "nbytes"), {"mxfp8": 264, "mxfp6": 200, "mxfp4": 136, "mxint8": 264, "nvfp4": 148}.items()
+    ("name", "nbytes"), {"mxfp8": 264, "mxfp6": 200, "mxfp4": 136, "mxint8": 264, "nvfp4": 148, "q8_0": 272, "q4_0": 144}.items()
 )
 def test_blocks_are_packed(name, nbytes, device):
     assert af.empty((4, 64), name, device=device).nbytes == nbytes
@@ -164,6 +239,7 @@ def test_a_gradient_passes_straight_through(device):
         ("f32", "mxfp4", {"axis": None}, af.OperandError),
         ("f32", "block[int8:2x2:f32]", {"axis": (1, 1)}, af.AxisError),
         ("f32", "mxfp4", {"scale_rule": "max"}, af.ArgumentError),
+        ("f32", "mxfp4", {"scale_rule": "absmax"}, af.FormatError),
         ("f32", "mxfp4", {"rounding": "floor"}, af.ArgumentError),
     ],
 )

@@ -19,13 +19,21 @@ def quantized(values, format, axes=None, rule=None, mode=None):
         lengths[axis] = length or values.shape[axis]
     counts = [-(-size // length) for size, length in zip(values.shape, lengths, strict=True)]
     codes, spread, scales = np.empty(values.shape), np.empty(values.shape), np.empty(counts)
-    whole = tensor_scale(values, format, rule)
+    whole, unrounded = tensor_scale(values, format, rule), np.empty(values.shape, np.float32)
+    rule, mode = rule or format.scale_rule, mode or format.rounding
     for index in itertools.product(*map(range, counts)):
         block = tuple(slice(n * length, (n + 1) * length) for n, length in zip(index, lengths, strict=True))
-        scales[index] = _scale(float(np.abs(values[block]).max()) / whole, format, rule or format.scale_rule)
+        if rule in ("absmax", "signed"):
+            unrounded[block] = scale = _unrounded_scale(values[block], format, rule)
+            scales[index] = oracle.rounded(format.scale, float(scale))
+        else:
+            scales[index] = _scale(float(np.abs(values[block]).max()) / whole, format, rule)
         spread[block] = scales[index] * whole * format.element_scale
     with np.errstate(all="ignore"):
-        codes = _elements(values / spread, format.element, mode or format.rounding)
+        if rule in ("absmax", "signed"):
+            codes = _by_reciprocal(values.astype(np.float32), unrounded, format, rule, mode)
+        else:
+            codes = _elements(values / spread, format.element, mode)
         # With a tensor scale, a value is the product as the arithmetic type rounds it.
         wide = arithmetic_type(format) if format.tensor_scale else np.float64
         return codes, scales, (codes * spread).astype(wide)
@@ -66,6 +74,32 @@ def _scale(largest, format, rule):
         digits = element.mantissa_bits + 1 if element.kind == "f" else element.max.bit_length()
         exponent += round(math.ldexp(math.frexp(largest)[0], digits)) == 2**digits
     return _within(math.ldexp(1, min(exponent, _floor_log2(format.scale.max))), format.scale)
+
+
+def _unrounded_scale(block, format, rule):
+    """As in llama.cpp's quantize_row_q8_0_ref and quantize_row_q4_0_ref."""
+    with np.errstate(over="ignore"):
+        block = block.astype(np.float32).ravel()
+    if not np.isfinite(block).all():
+        return math.nan
+    extreme = block[np.abs(block).argmax()]
+    extreme, end = (extreme, format.element.min) if rule == "signed" else (abs(extreme), format.element.max)
+    scale = extreme / (end * format.element_scale)
+    overflows = not np.isfinite(oracle.rounded(format.scale, float(scale), saturate=False))
+    return math.copysign(format.scale.max, scale) if overflows else scale
+
+
+def _by_reciprocal(values, scales, format, rule, mode):
+    reciprocals = np.where(scales == 0, 0, 1 / scales)
+    is_stored = af.finfo(format.scale).smallest_subnormal < 2.0**-127
+    quotients = np.where(np.isinf(reciprocals) & is_stored, values / scales, values * reciprocals)
+    quotients, least = quotients / format.element_scale, format.element.min
+    is_lost = np.isinf(reciprocals) & ~is_stored
+    if rule == "signed" and mode == "nearest_away":
+        quotients = np.where(is_lost, least, np.floor(quotients + np.float32(0.5 - least)) + least)
+    else:
+        quotients = np.where(is_lost, 0, quotients)
+    return _elements(quotients.astype(np.float64), format.element, mode)
 
 
 def _elements(quotients, element, mode):

@@ -85,15 +85,10 @@ def _parse(given: str) -> Format:
         if (match := _FLOAT.fullmatch(name)) and (floating := _float(match)):
             return floating
         if ruled := re.fullmatch(r"(mx\w+)_(floor|ceil|rceil|even)", name):
-            base = _parse(ruled[1])
-            assert isinstance(base, BlockFormat)
-            return BlockFormat(
-                base.element,
-                base.block_size,
-                base.scale,
-                element_scale=base.element_scale,
-                scale_rule=ruled[2],
-            )
+            for base, known in known_names.items():
+                if known == ruled[1] and isinstance(base, BlockFormat):
+                    parts = (base.element, base.block_size, base.scale)
+                    return BlockFormat(*parts, element_scale=base.element_scale, scale_rule=ruled[2])
         if compound := re.fullmatch(r"(complex|block)\[([^\[\]]+)\]", name):
             return ComplexFormat(compound[2]) if compound[1] == "complex" else _block(compound[2])
     raise FormatError(

@@ -3,9 +3,12 @@
 import math
 
 from anyfloat import ir
-from anyfloat.formats import BlockFormat, FloatFormat
+from anyfloat.formats import BlockFormat, FloatFormat, float32
 from anyfloat.ir import Value
 from anyfloat.numerics import floats
+
+#: The largest float32 whose reciprocal overflows.
+_NO_RECIPROCAL = 2.0**-128
 
 
 def block_scale(format: BlockFormat, rule: str, largest: Value) -> Value:
@@ -63,13 +66,25 @@ def of_signed_key(key: Value) -> Value:
 
 
 def unrounded_scale(format: BlockFormat, rule: str, extreme: Value) -> Value:
-    """In float32, as llama.cpp finds it, but never beyond the range of the scale's format."""
-    end = format.element.min * format.element_scale if rule == "signed" else format.element_max
-    value = ir.clamp(extreme / end, -format.scale.max, format.scale.max)
+    """In float32, as llama.cpp finds it, but never so large that the scale's format would overflow."""
+    scale = format.scale
+    value = extreme / (format.element.min * format.element_scale if rule == "signed" else format.element_max)
+    overflow = min(scale.max + 2.0 ** (scale.max_exponent - scale.precision), float32.max)
+    top = min(scale.max, float32.max)
+    value = ir.select(abs(value) < overflow, value, ir.clamp(value, -top, top))
     return ir.select(floats.is_finite(extreme), value, math.nan)
 
 
 def by_reciprocal(format: BlockFormat, x: Value, scale: Value, *, from_least: bool) -> Value:
     """An element, which is rounded already if it is counted `from_least`."""
-    value = x * ir.select(scale == 0, 0.0, 1 / scale) * (1 / format.element_scale)
-    return ir.floor(value + (0.5 - format.element.min)) + format.element.min if from_least else value
+    least, has_reciprocal = format.element.min, abs(scale) > _NO_RECIPROCAL
+    value = x * ir.select(has_reciprocal, 1 / scale, 0.0)
+    is_lost = (scale != 0) & ~has_reciprocal
+    if keeps_tiny := format.scale.min_positive < 2 * _NO_RECIPROCAL:
+        value = ir.select(is_lost, x / scale, value)
+    value = value * (1 / format.element_scale)
+    if not from_least:
+        return value
+    value = ir.floor(value + (0.5 - least)) + least
+    # Such a scale is stored as zero, so any element would do. llama.cpp leaves the least.
+    return value if keeps_tiny else ir.select(is_lost, float(least), value)

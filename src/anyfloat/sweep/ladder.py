@@ -10,7 +10,7 @@ from anyfloat.runtime.devices import DeviceLike
 
 Formats = Iterable[FormatLike] | FormatLike | None
 
-_LADDER = "float32 float16 bfloat16 e4m3 e5m2 mxfp8 mxint8 e2m3 e3m2 mxfp6 e2m1 mxfp4 nvfp4"
+_LADDER = "float32 float16 bfloat16 e4m3 e5m2 mxfp8 mxint8 q8_0 e2m3 e3m2 mxfp6 e2m1 mxfp4 nvfp4 q4_0"
 
 
 def chosen_formats(given: Formats, *, for_complex: bool = False) -> list[Format]:

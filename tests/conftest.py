@@ -28,6 +28,11 @@ def pytest_addoption(parser):
         "--one-in", type=int, default=1, metavar="N", help="run a seeded Nth of each test's cases"
     )
     parser.addoption("--emulate", action="store_true", help="stand in for CUDA and HIP; see tests/emulation")
+    parser.addoption(
+        "--guard-pages",
+        choices=("start", "end"),
+        help="put that side of each CPU buffer against a closed page",
+    )
     parser.addoption("--forbid-skips", action="store_true", help="count a skipped test as failed")
 
 
@@ -41,6 +46,10 @@ def pytest_configure(config):
         folder = os.environ["ANYFLOAT_CACHE_DIR"] = tempfile.mkdtemp(prefix="anyfloat-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         config.add_cleanup(lambda: os.environ.pop("ANYFLOAT_CACHE_DIR", None))
+    if side := config.getoption("guard_pages"):
+        from tests.support import guards
+
+        guards.install(side)
     if config.getoption("emulate"):
         from tests import emulation
 

@@ -30,6 +30,9 @@ def assert_same_bits(first, second):
     """Of tensors on any devices, plane by plane."""
     assert (first.dtype, first.shape) == (second.dtype, second.shape)
     for one, other in zip(planes(first), planes(second), strict=True):
+        if one.dtype.kind == "c":
+            assert_same_bits(one.real, other.real)
+            one, other = one.imag, other.imag
         codes = [
             each.to_device("cpu").view(f"uint{each.dtype.storage_bits}").numpy() for each in (one, other)
         ]

@@ -1,0 +1,46 @@
+"""`--guard-pages`: every buffer on the CPU has its exact size, and touches a page that stops the process."""
+
+import ctypes
+import mmap
+
+from anyfloat.backends.cpu import pages
+from anyfloat.kernels.cpu.sizes import STREAM_FROM
+from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.size_classes import ClassAllocator, SizeClass
+
+SIDES = ("start", "end")
+
+
+def allocate(nbytes, side):
+    """Both sides have such a page, and the buffer touches the one that is named."""
+    # Stores that bypass the caches are the only ones that need an aligned buffer.
+    nbytes += -nbytes % 64 if nbytes >= STREAM_FROM else 0
+    inner = nbytes + -nbytes % mmap.PAGESIZE
+    owner = pages._map(inner + 2 * mmap.PAGESIZE)
+    first = ctypes.addressof(ctypes.c_char.from_buffer(owner)) + mmap.PAGESIZE
+    for page in (first - mmap.PAGESIZE, first + inner):
+        if ctypes.CDLL(None).mprotect(ctypes.c_void_p(page), ctypes.c_size_t(mmap.PAGESIZE), 0):
+            raise MemoryError
+    return first + (inner - nbytes) * (side == "end"), owner
+
+
+def install(side):
+    """Call it before the first tensor is made."""
+    usual = ClassAllocator.size_class
+
+    def size_class(allocator, nbytes):
+        if allocator is not CPU._allocator:
+            return usual(allocator, nbytes)
+        allocator._check_size(nbytes)
+        exact = SizeClass(allocator, max(nbytes, 1))
+        exact.kept_uncounted = 0
+        return exact
+
+    def release(allocator, block, usual=ClassAllocator.release):
+        if allocator is not CPU._allocator:
+            return usual(allocator, block)
+        del allocator.blocks[block.address]
+        return None
+
+    pages.allocate = lambda nbytes: allocate(nbytes, side)
+    ClassAllocator.size_class, ClassAllocator.release = size_class, release

@@ -5,7 +5,7 @@ Outside `jit` it costs next to nothing.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -30,6 +30,8 @@ class Recorder(Protocol):
         """`work` takes the address to write to, and the one to read."""
 
     def checked(self, flag: Any, error: type[Exception], text: str) -> None: ...
+
+    def called(self, work: Callable[..., Any], reads: Sequence[Any], results: Sequence[Any]) -> None: ...
 
     def touches_gradient(self, record: Any, *, reads: bool, sets: bool) -> None: ...
 

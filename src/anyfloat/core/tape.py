@@ -91,7 +91,17 @@ class Saved:
 class Record:
     """`function(gradient, *saved)` gives a gradient for each parent. A leaf has no parents."""
 
-    __slots__ = ("__weakref__", "function", "gradient", "name", "parents", "saved", "spec", "wide_gradient")
+    __slots__ = (
+        "__weakref__",
+        "after_backward",
+        "function",
+        "gradient",
+        "name",
+        "parents",
+        "saved",
+        "spec",
+        "wide_gradient",
+    )
 
     def __init__(
         self,
@@ -105,6 +115,8 @@ class Record:
         self.saved = [Saved(each) if isinstance(each, Tensor) else each for each in saved]
         #: What `backward` has added up for a leaf.
         self.gradient: Tensor | None = None
+        #: For a leaf, what is called at the end of each `backward` that reaches it. Leaves may share one.
+        self.after_backward: Callable[[], None] | None = None
         #: The same before rounding, with the version of `gradient` that it stands for.
         self.wide_gradient: tuple[Tensor, int] | None = None
 

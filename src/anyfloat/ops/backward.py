@@ -122,6 +122,9 @@ def backward(x: Tensor, gradient: Tensor | None = None, *, retain_graph: bool = 
         leaves = {record for record in ordered if not record.parents}
         for record, total in gradients(ordered, seed, leaves, retain=retain_graph).items():
             _accumulate(record, total)
+        for hook in dict.fromkeys(record.after_backward for record in ordered):
+            if hook:
+                hook()
 
 
 def _check_device(op: str, x: Tensor, gradient: Tensor) -> None:

@@ -14,7 +14,7 @@ from anyfloat.kernels.problems import POSITION
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.plans import Plan
-from anyfloat.runtime.views import View
+from anyfloat.runtime.views import Spec, View
 
 
 @dataclass(eq=False)
@@ -46,18 +46,37 @@ class Launch(NamedTuple):
     reads: list[Plane]
     writes: list[Plane]
     scalars: list[Any]
+    #: How many host calls came before it.
+    phase: int
 
 
 class Upload(NamedTuple):
     work: Callable[[int, int], object]
     source: Plane
     target: Memory
+    phase: int
 
 
 class Check(NamedTuple):
     flag: Plane
     error: type[Exception]
     text: str
+    phase: int
+
+
+class Place(NamedTuple):
+    """A tensor that a replay makes again."""
+
+    spec: Spec
+    planes: list[Plane]
+    is_view: bool
+
+
+class HostCall(NamedTuple):
+    """See `core.host_calls`. `work` takes the tensors that it reads, and then those that it writes."""
+
+    work: Callable[..., object]
+    places: list[Place]
 
 
 def gradients_of(record: Record) -> tuple[Tensor | None, Tensor | None]:
@@ -73,6 +92,7 @@ class Recorder:
         self.guards: list[tuple[Callable[[], Any], Any]] = []
         self.effects: list[Callable[[], object]] = []
         self.launches, self.uploads, self.checks = list[Launch](), list[Upload](), list[Check]()
+        self.calls: list[HostCall] = []
         self.memories: list[Memory] = []
         #: The gradients of the leaves that were read before they were set; and the leaves that were set.
         self.gradients_read = weakref.WeakKeyDictionary[Record, tuple[Tensor | None, Tensor | None]]()
@@ -113,7 +133,7 @@ class Recorder:
             for field in convert(scalar)
         ]
         if plan.steps:
-            self.launches.append(Launch(plan, reads, writes, fields))
+            self.launches.append(Launch(plan, reads, writes, fields, len(self.calls)))
 
     @staticmethod
     def _flowed(reads: Sequence[Plane], writes: Sequence[Plane]) -> None:
@@ -137,11 +157,19 @@ class Recorder:
     def uploaded(self, work: Callable[[int, int], object], source: Tensor, target: Tensor) -> None:
         (read,), (written,) = self.planes(source), self.planes(target)
         self._flowed([read], [written])
-        self.uploads.append(Upload(work, read, written.memory))
+        self.uploads.append(Upload(work, read, written.memory, len(self.calls)))
 
     def checked(self, flag: Tensor, error: type[Exception], text: str) -> None:
         if not self.is_constant(flag):
-            self.checks.append(Check(self.planes(flag)[0], error, text))
+            self.checks.append(Check(self.planes(flag)[0], error, text, len(self.calls)))
+
+    def called(self, work: Callable[..., Any], reads: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        places = [Place(x._spec, self.planes(x), False) for x in (*reads, *results)]
+        for plane in (plane for each in places[: len(reads)] for plane in each.planes):
+            plane.memory.is_read = True
+        for plane in (plane for each in places[len(reads) :] for plane in each.planes):
+            plane.memory.is_new = plane.memory.is_written = True
+        self.calls.append(HostCall(work, places))
 
     def touches_gradient(self, record: Record, *, reads: bool, sets: bool) -> None:
         if reads and record not in self.gradients_set and record not in self.gradients_read:

@@ -2,15 +2,15 @@
 
 Memory is of four kinds. That of the arguments, of the results and of gradients has a slot, which each replay
 fills anew. What outlasts the function stays where it is. The rest is laid out in a few buffers that are used
-in turn.
+in turn. Host calls cut a replay into phases, each with programs of its own.
 """
 
 from __future__ import annotations
 
 import bisect
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
-from typing import Any, NamedTuple
+from itertools import accumulate, groupby
+from typing import Any
 
 from anyfloat.core import faults
 from anyfloat.core.copies import copy
@@ -18,9 +18,8 @@ from anyfloat.core.tensor import Tensor, view_of, wrap
 from anyfloat.formats import catalogue
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU, Device
-from anyfloat.runtime.replay import Binding, Command, Patch, program_for
-from anyfloat.runtime.views import Spec
-from anyfloat.transforms.recording import Launch, Memory, Plane, Recorder, gradients_of, refusal
+from anyfloat.runtime.replay import Binding, Command, Patch, Program, program_for
+from anyfloat.transforms.recording import Launch, Memory, Place, Plane, Recorder, gradients_of, refusal
 
 
 def signature(x: Tensor | None) -> Any:
@@ -32,14 +31,6 @@ def signature(x: Tensor | None) -> Any:
         for offset, (format, _) in zip(x._fields[1::2], x._spec.planes, strict=True)
     ]
     return x._spec, x._storages[0].writable, *phases
-
-
-class _Shape(NamedTuple):
-    """A tensor that a replay gives."""
-
-    spec: Spec
-    planes: list[Plane]
-    is_view: bool
 
 
 class _Ranges:
@@ -61,8 +52,8 @@ class Replay:
     def __init__(
         self, recorder: Recorder, arguments: Sequence[list[Plane]], results: Sequence[Tensor]
     ) -> None:
-        def shape(x: Tensor | None) -> _Shape | None:
-            return None if x is None else _Shape(x._spec, recorder.planes(x), x._rewrites is not None)
+        def shape(x: Tensor | None) -> Place | None:
+            return None if x is None else Place(x._spec, recorder.planes(x), x._rewrites is not None)
 
         self._guards, self._effects, self._checks = recorder.guards, recorder.effects, recorder.checks
         self._gradients_read = [
@@ -115,13 +106,14 @@ class Replay:
         ]
         self._all_lasting, self._written_lasting = _Ranges(self._lasting), _Ranges(self._written)
         self._writes_inputs = any(each.memory.is_written for each in self._inputs)
-        self._uploads = recorder.uploads
+        self._uploads, self._calls = recorder.uploads, recorder.calls
         # Uploads run between the host's launches and the device's, and checks after them, so they share
         # nothing.
         apart = {
             *(each.flag.memory for each in self._checks),
             *(each.target for each in self._uploads),
             *(each.source.memory for each in self._uploads),
+            *(plane.memory for call in self._calls for each in call.places for plane in each.planes),
         }
         kept = {*self._slots, *self._lasting, *(each for each in self._lost if each.foreign)}
         launches = _needed(recorder.launches, kept | apart)
@@ -129,17 +121,17 @@ class Replay:
         self._addresses = {
             each: each.address for each in recorder.memories if each in kept or not each.nbytes
         }
-        for memory in apart - kept:
-            self._addresses[memory] = self._take(memory.device, memory.nbytes).address
+        self._apart = {memory: self._take(memory.device, memory.nbytes) for memory in apart - kept}
+        self._addresses |= {memory: storage.address for memory, storage in self._apart.items()}
         devices = sorted(
             dict.fromkeys(each.plan.device for each in launches), key=lambda device: device is not CPU
         )
-        self._programs = {
-            device: program_for(
-                device, self._commands([each for each in launches if each.plan.device is device])
-            )
-            for device in devices
-        }
+        self._programs = [dict[Device, Program]() for _ in range(len(self._calls) + 1)]
+        for device in devices:
+            own = [each for each in launches if each.plan.device is device]
+            pairs = zip(own, self._commands(own), strict=True)
+            for phase, group in groupby(pairs, lambda pair: pair[0].phase):
+                self._programs[phase][device] = program_for(device, [command for _, command in group])
         self._foreign = [each.foreign for each in self._lost]
         for plane in self._inputs:  # the first call's arguments are not kept
             plane.memory.foreign = None
@@ -172,7 +164,7 @@ class Replay:
             spare.remove(found := min(fitting, key=lambda each: each.nbytes))
             return found
 
-        for number, (plan, reads, writes, scalars) in enumerate(launches):
+        for number, (plan, reads, writes, scalars, _) in enumerate(launches):
             fields, patches = list[Any](), []
             for memory, offset, bits in (*reads, *writes):
                 if memory in self._slots:
@@ -252,22 +244,26 @@ class Replay:
             (offset - plane.offset) * plane.bits for offset, plane in zip(offsets, self._inputs, strict=True)
         ]
         binding = Binding([each.address for each in storages], shifts + [0] * len(self._sizes))
-        try:
-            self._run_programs(binding, storages)
-        finally:
-            for storage, change in zip(lasting, self._changes, strict=True):
-                if storage:
-                    storage.version += change
-            for storage, plane in zip(storages, self._inputs, strict=False) if self._writes_inputs else ():
-                storage.version += plane.memory.is_written
 
-        def tensor(shape: _Shape) -> Tensor:
+        def tensor(shape: Place) -> Tensor:
             own, fields = [], list[int]()
             for memory, offset, bits in shape.planes:
                 slot = self._slots.get(memory)
                 own.append(self._storage(memory) if slot is None else storages[slot])
                 fields += (own[-1].address, offset if slot is None else offset + binding.shifts[slot] // bits)
             return wrap(shape.spec, tuple(own), tuple(fields), own[0].rewrites if shape.is_view else None)
+
+        try:
+            for phase, call in enumerate(self._calls):
+                self._run_programs(phase, binding, storages)
+                call.work(*map(tensor, call.places))
+            self._run_programs(len(self._calls), binding, storages)
+        finally:
+            for storage, change in zip(lasting, self._changes, strict=True):
+                if storage:
+                    storage.version += change
+            for storage, plane in zip(storages, self._inputs, strict=False) if self._writes_inputs else ():
+                storage.version += plane.memory.is_written
 
         for record, (gradient, wide) in self._gradients_set:
             record.gradient = made = gradient and tensor(gradient)
@@ -277,19 +273,25 @@ class Replay:
         return [tensor(each) for each in self._results if each]
 
     def _storage(self, memory: Memory) -> Storage:
-        return memory.alive() or Storage(memory.address, memory.nbytes, memory.foreign, writable=False)
+        return (
+            self._apart.get(memory)
+            or memory.alive()
+            or Storage(memory.address, memory.nbytes, memory.foreign, writable=False)
+        )
 
-    def _run_programs(self, binding: Binding, storages: list[Storage]) -> None:
-        if CPU in self._programs and (flag := self._programs[CPU].run(binding, (), ())):
+    def _run_programs(self, phase: int, binding: Binding, storages: list[Storage]) -> None:
+        programs = self._programs[phase]
+        if CPU in programs and (flag := programs[CPU].run(binding, (), ())):
             check = next(
                 each for each in self._checks if self._addresses[each.flag.memory] + each.flag.offset == flag
             )
             raise check.error(check.text)
-        for device in dict.fromkeys((*(each.target.device for each in self._uploads), *self._programs)):
+        checked = (each.flag.memory.device for each in self._checks)
+        for device in dict.fromkeys((*(each.target.device for each in self._uploads), *programs, *checked)):
             if device is not CPU:
-                self._run_on(device, binding, storages)
+                self._run_on(device, phase, binding, storages)
 
-    def _run_on(self, device: Device, binding: Binding, storages: list[Storage]) -> None:
+    def _run_on(self, device: Device, phase: int, binding: Binding, storages: list[Storage]) -> None:
         touched = [
             *zip(self._slots, storages, strict=False),
             *((each, self._storage(each)) for each in self._lasting),
@@ -306,18 +308,18 @@ class Replay:
             )
 
         def upload() -> None:
-            for work, source, target in self._uploads:
-                if target.device is device:
+            for work, source, target, own_phase in self._uploads:
+                if target.device is device and own_phase == phase:
                     work(address(target), address(source.memory))
 
         if device._queues:
             device._queues.in_order(upload, reads, writes)
         else:
             upload()
-        if device in self._programs:
-            self._programs[device].run(binding, reads, writes)
-        for (memory, offset, _), error, text in self._checks:
-            if memory.device is device:
+        if device in self._programs[phase]:
+            self._programs[phase][device].run(binding, reads, writes)
+        for (memory, offset, _), error, text, own_phase in self._checks:
+            if memory.device is device and own_phase == phase:
                 owner = next(each for each in writes if each.address == address(memory))
                 faults.raise_if(
                     copy(view_of(catalogue.bool, (), device, (owner,), (owner.address, offset))), error, text

@@ -1,0 +1,33 @@
+"""Work that needs Python in the middle of a step, such as a message. Under `jit` each replay does it anew."""
+
+from collections.abc import Callable, Sequence
+
+from anyfloat.core import capture, copies, tape
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import CaptureError
+
+
+def host_call(op: str, work: Callable[..., Sequence[Tensor]], *reads: Tensor) -> Sequence[Tensor]:
+    """`work(*reads)`, which may read values on the host and gives new tensors. No gradient flows through it.
+
+    It must not change its arguments, nor reach in any other way a tensor that the step uses.
+    """
+    recorder, count = capture.current(), len(reads)
+    with capture.paused(), tape.recording(False):
+        results = work(*reads)
+        if not recorder:
+            return results
+        results = [copies.copy(each) for each in results]  # a replay takes them to be dense and apart
+
+    def again(*tensors: Tensor) -> None:
+        with tape.recording(False):
+            for target, result in zip(tensors[count:], work(*tensors[:count]), strict=True):
+                if (result.dtype, result.shape) != (target.dtype, target.shape):
+                    raise CaptureError(
+                        f"{op}: gave {target.dtype} of shape {target.shape} when jit captured it, and now "
+                        f"{result.dtype} of shape {result.shape}; pad to one shape, or call it outside jit"
+                    )
+                copies.copy_planes(target, result)
+
+    recorder.called(again, reads, results)
+    return results

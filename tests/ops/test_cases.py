@@ -60,7 +60,8 @@ def test_the_ends_of_e8m0(device):
 
 @pytest.mark.parametrize("format", BLOCKS, ids=str)
 def test_zeros_survive_a_block_format(format, device):
-    assert_equal(af.zeros(32, device=device).astype(format).astype(af.float32), np.zeros(32))
+    zero = -0.0 if format is af.q4_0 else 0.0  # its scale is 0 / -8, as in llama.cpp
+    assert_equal(af.zeros(32, device=device).astype(format).astype(af.float32), np.full(32, zero))
 
 
 def test_reductions_in_formats_without_infinity_or_zero(device):

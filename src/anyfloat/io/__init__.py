@@ -1,4 +1,4 @@
-"""Tensors in files: safetensors with its shard indexes, and NumPy's .npy and .npz."""
+"""Tensors in files: safetensors with its shard indexes, llama.cpp's GGUF, and NumPy's .npy and .npz."""
 
 from anyfloat.io.files import load, save
 

@@ -9,7 +9,7 @@ import numpy as np
 from anyfloat.core.tensor import Tensor, as_integer
 from anyfloat.errors import ArgumentError, FileFormatError, FormatError, OperandError
 from anyfloat.formats import dtype
-from anyfloat.io import npy, safetensors, shards
+from anyfloat.io import gguf, npy, safetensors, shards
 from anyfloat.io.atomic import replacing
 from anyfloat.io.checks import Unreadable, reading, shown
 from anyfloat.io.contents import Value
@@ -20,7 +20,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def load(path: PathLike, device: DeviceLike = None) -> Any:
-    """The tensors in a file: a dict for .safetensors, .npz and a shard index, and one tensor for .npy.
+    """The tensors in a file: a dict for .safetensors, .gguf, .npz and a shard index; one tensor for .npy.
 
     A safetensors file is mapped and not read, so loading takes no time or memory. Writing to a loaded
     tensor never changes the file. A broken file raises `FileFormatError`.
@@ -40,13 +40,15 @@ def load(path: PathLike, device: DeviceLike = None) -> Any:
             tensors = safetensors.read(file, size)
         elif name.endswith(shards.SUFFIX):
             tensors = shards.read(file, size, os.path.dirname(path))
+        elif name.endswith(".gguf"):
+            tensors = gguf.read(file, size)
         elif name.endswith(".npz"):
             from anyfloat.io import npz  # zipfile is slow to import
 
             tensors = npz.read(file, size)
         else:
             raise Unreadable(
-                "its extension is unknown", "Give a .safetensors, .safetensors.index.json, .npz or .npy file"
+                "its extension is unknown", "Give a .safetensors, .safetensors.index.json, .gguf, .npz or .npy file"
             )
     return {name: to_device(tensor, device) for name, tensor in tensors.items()}
 
@@ -97,6 +99,10 @@ def save(path: PathLike, tensors: Mapping[str, Value] | Value, *, max_shard_byte
         from anyfloat.io import npz  # zipfile is slow to import
 
         write = npz.write
+    elif name.endswith(".gguf"):
+        raise FileFormatError(
+            f"save: anyfloat reads GGUF but does not write it, got {path!r}; use .safetensors, which holds every format"
+        )
     else:
         raise FileFormatError(f"save: {path!r} has an unknown extension; use .safetensors, .npz or .npy")
     values = _as_values(tensors)

@@ -74,7 +74,7 @@ def read(file: BinaryIO, size: int) -> dict[str, Tensor]:
         with about(name):
             entries[name] = _entry(fields)
     _check_coverage(entries, size - start)
-    memory = np.frombuffer(_mapped(file, size), np.uint8)
+    memory = np.frombuffer(mapped(file, size), np.uint8)
     address = memory.ctypes.data + start
     tensors = {name: tensor_on(entry.spec, address + entry.begin, memory) for name, entry in entries.items()}
     for name, description in described.items():
@@ -138,7 +138,7 @@ def _check_coverage(entries: Mapping[str, _Entry], available: int) -> None:
         raise Unreadable(f"it {fault}: its tensors take {covered} bytes, and {available} are there")
 
 
-def _mapped(file: BinaryIO, size: int) -> mmap.mmap:
+def mapped(file: BinaryIO, size: int) -> mmap.mmap:
     """Copy-on-write: a page that is written to becomes this process's own."""
     if sys.platform == "linux":  # which would otherwise refuse a file that is larger than memory
         return mmap.mmap(file.fileno(), size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)

@@ -1,7 +1,7 @@
 """Pretrained models in any format: the Llama family, GPT-2 and ResNet."""
 
 from anyfloat.models.language import LanguageModel
-from anyfloat.models.loading import load, save
+from anyfloat.models.loading import load, load_weights, save
 from anyfloat.models.pretrained import Model
 
-__all__ = ["LanguageModel", "Model", "load", "save"]
+__all__ = ["LanguageModel", "Model", "load", "load_weights", "save"]

@@ -77,6 +77,25 @@ def load(
     return model.eval()
 
 
+def load_weights(name_or_folder: str | os.PathLike[str], *, device: DeviceLike = None) -> dict[str, af.Tensor]:
+    """The tensors of a checkpoint of any architecture, from a folder or the Hugging Face hub.
+
+    The codes and scales of a quantised layer become one block tensor, `<layer>.weight`.
+
+    >>> import anyfloat as af, pathlib, tempfile
+    >>> parts = {"up.blocks": af.full((4, 2, 16), 0x21, af.uint8), "up.scales": af.full((4, 2), 128, af.uint8)}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     af.save(pathlib.Path(folder, "model.safetensors"), parts)
+    ...     weight = af.models.load_weights(folder)["up.weight"]
+    >>> weight.dtype, weight.shape, weight[0, :2].tolist()
+    (mxfp4, (4, 64), [1.0, 2.0])
+    """
+    source, place = Source(name_or_folder), resolve(device)
+    path = source.file("config.json")
+    config = Config(read_json(path) if path else {}, f"the config of {source.name}")
+    return Weights(source, config, Formats(None), None, place).as_stored()
+
+
 def _end_tokens(source: Source, config: Config) -> tuple[int, ...]:
     path = source.file("generation_config.json")
     given = (read_json(path) if path else {}).get("eos_token_id", config.values.get("eos_token_id"))

@@ -56,7 +56,10 @@ class Weights:
                 source.needed(name)
         tensors = af.load(path)
         self._release = safetensors.releaser(tensors.values())
-        return layouts.assembled(tensors, self._config)
+        return layouts.assembled(tensors, self._config, source, self._release)
+
+    def as_stored(self) -> dict[str, Tensor]:
+        return {name: x.to_device(self.device) for name, x in self._tensors.items()}
 
     def rename(self, function: Callable[[str], str | None]) -> None:
         """To the model's own names. None drops a tensor."""

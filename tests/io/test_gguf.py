@@ -1,0 +1,163 @@
+"""GGUF files made by hand. tests/ecosystem has those that the gguf package writes."""
+
+import random
+import struct
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import anyfloat as af
+from tests.io.support import assert_refused
+from tests.support.values import values_of
+
+F32, Q4_0, Q8_0, Q4_K, I8, MXFP4 = 0, 2, 8, 12, 24, 39
+UINT32, STRING, ARRAY, UINT64 = 4, 8, 9, 10
+
+
+def text(value):
+    data = value if isinstance(value, bytes) else value.encode()
+    return struct.pack("<Q", len(data)) + data
+
+
+def key(name, type, value):
+    return text(name) + struct.pack("<I", type) + value
+
+
+def array(type, count, data=b""):
+    return struct.pack("<IQ", type, count) + data
+
+
+def tensor(name="x", sizes=(4,), type=I8, offset=0):
+    return text(name) + struct.pack(f"<I{len(sizes)}QIQ", len(sizes), *sizes, type, offset)
+
+
+def gguf(tensors=(), data=b"", keys=(), *, version=3, counts=None, alignment=32, order="<"):
+    head = struct.pack(order + "4sIQQ", b"GGUF", version, *(counts or (len(tensors), len(keys))))
+    head += b"".join([*keys, *tensors])
+    return head + bytes(-len(head) % alignment) + data
+
+
+def loaded(folder, content, **options):
+    (folder / "x.gguf").write_bytes(content)
+    return af.load(folder / "x.gguf", **options)
+
+
+NIBBLES = bytes(n | (15 - n) << 4 for n in range(16))
+WHOLE = gguf(
+    [tensor("b", (3, 2), F32), tensor("é", (32,), Q4_0, 64), tensor("a", (32, 1), MXFP4, 128)],
+    np.arange(16, dtype="<f4").tobytes() + (struct.pack("<e", -0.5) + NIBBLES).ljust(64) + b"\x80" + NIBBLES,
+    [
+        key("general.alignment", UINT32, struct.pack("<I", 64)),
+        key("tokens", ARRAY, array(STRING, 3, text("") + text(b"\xff") + text("word"))),
+        key("nested", ARRAY, array(ARRAY, 2, array(UINT32, 1, bytes(4)) + array(STRING, 0))),
+    ],
+    alignment=64,
+)
+
+
+def test_axes_order_nibbles_and_offsets(tmp_path, device):
+    tensors, codes = loaded(tmp_path, WHOLE, device=device), np.r_[0:16, 15:-1:-1]
+    assert [(name, x.dtype) for name, x in tensors.items()] == [("b", af.float32), ("é", af.q4_0), ("a", af.mxfp4)]
+    assert {x.device for x in tensors.values()} == {af.zeros(1, device=device).device}
+    assert tensors["b"].tolist() == [[0, 1, 2], [3, 4, 5]]
+    np.testing.assert_array_equal(values_of(tensors["é"]), -0.5 * (codes - 8))
+    magnitudes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    np.testing.assert_array_equal(values_of(tensors["a"]), [2 * np.r_[magnitudes, -magnitudes][codes]])
+
+
+def test_writing_to_a_tensor_leaves_the_file(tmp_path):
+    tensors = loaded(tmp_path, WHOLE)
+    tensors["b"][...], tensors["a"][...] = 7, 3
+    assert tensors["b"].sum().item() == 42 and (tmp_path / "x.gguf").read_bytes() == WHOLE
+
+
+def test_no_tensors_and_tensors_of_one_element_or_none(tmp_path):
+    assert loaded(tmp_path, gguf(version=2)[:24]) == {}
+    tensors = loaded(tmp_path, gguf([tensor("one", ()), tensor("none", (32, 0), Q8_0)], b"\x05"))
+    assert (tensors["one"].tolist(), tensors["none"].shape, tensors["none"].dtype) == (5, (0, 32), af.q8_0)
+
+
+BROKEN = {
+    "does not begin with GGUF": b"GGML" + WHOLE[4:],
+    "git-lfs pointer": b"version https://git-lfs.github.com/spec/v1\n",
+    "big-endian": gguf(order=">"),
+    "version 1 of GGUF": gguf(version=1),
+    "version 4 of GGUF": gguf(version=4),
+    f"too few for {2**60} tensors": gguf(counts=(2**60, 0)),
+    f"and {2**63} keys": gguf(counts=(0, 2**63)),
+    f"a name of {2**40} bytes": gguf(keys=[struct.pack("<QQ", 2**40, 0)]),
+    f"an array of {2**62} values": gguf(keys=[key("k", ARRAY, array(UINT64, 2**62))]),
+    f"an array of {2**30} values": gguf(keys=[key("k", ARRAY, array(STRING, 2**30))]),
+    "the strings of its metadata": gguf(keys=[key("k", ARRAY, array(STRING, 2, b"\xff" * 16))]),
+    "nested too deeply": gguf(keys=[key("k", ARRAY, array(ARRAY, 1) * 5000)]),
+    "unknown type 13": gguf(keys=[key("k", 13, b"")]),
+    "key 'k' twice": gguf(keys=[key("k", 0, b"1")] * 2),
+    "not a power of two": gguf(keys=[key("general.alignment", UINT32, bytes(4))]),
+    "of type uint32": gguf(keys=[key("general.alignment", UINT64, struct.pack("<Q", 32))]),
+    "not valid UTF-8": gguf([tensor(b"\xff")], bytes(4)),
+    "tensor 'x' twice": gguf([tensor(), tensor(offset=32)], bytes(36)),
+    f"{2**31} axes": gguf([text("x") + struct.pack("<I", 2**31)]),
+    "too large": gguf([tensor(sizes=(2**32, 2**32))]),
+    "too large for any": gguf([tensor(sizes=(0, 2**63))]),
+    f"take {17 * 2**45} bytes": gguf([tensor(sizes=(2**50,), type=MXFP4)]),
+    f"take {2**63 + 4} bytes": gguf([tensor(offset=2**63)]),
+    "the type 999 is unknown": gguf([tensor(type=999)]),
+    "blocks of 32": gguf([tensor(sizes=(16, 2), type=Q8_0)], bytes(34)),
+    "no multiple of the alignment": gguf([tensor(offset=4)], bytes(8)),
+    "'y' overlaps": gguf([tensor(), tensor("y")], bytes(4)),
+    "in tensor 'x', a scale has the code 255": gguf([tensor(sizes=(64,), type=MXFP4)], bytes(17) + b"\xff" * 17),
+}
+
+
+@pytest.mark.parametrize("words", BROKEN)
+def test_a_broken_file_is_refused(words, tmp_path):
+    assert_refused(tmp_path / "x.gguf", BROKEN[words], words)
+
+
+def test_a_file_that_is_cut_anywhere_is_refused(tmp_path):
+    for length in range(1, len(WHOLE)):
+        assert_refused(tmp_path / "x.gguf", WHOLE[:length], "cut short")
+
+
+def test_a_header_is_bounded_however_long_the_file_is(tmp_path):
+    with open(tmp_path / "x.gguf", "wb") as file:
+        file.write(gguf(keys=[key("k", ARRAY, array(STRING, 2**24))]))
+        file.truncate(2**27 + 4096)
+    with pytest.raises(af.FileFormatError, match="its header has more than"):
+        af.load(tmp_path / "x.gguf")
+
+
+def test_a_vocabulary_takes_no_memory(tmp_path):
+    (tmp_path / "x.gguf").write_bytes(gguf(keys=[key("k", ARRAY, array(STRING, 20000, text("word") * 20000))]))
+    tracemalloc.start()
+    try:
+        assert af.load(tmp_path / "x.gguf") == {} and tracemalloc.get_traced_memory()[1] < 100_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_any_changed_byte_gives_tensors_or_our_error(tmp_path):
+    generator, refused = random.Random(0), 0
+    for position in range(len(WHOLE) - 145):
+        content = bytearray(WHOLE)
+        content[position] = generator.randrange(256)
+        try:
+            (tmp_path / f"{position}.gguf").write_bytes(content)
+            af.load(tmp_path / f"{position}.gguf")
+        except af.FileFormatError:
+            refused += 1
+    assert refused > 100
+
+
+def test_other_types_name_the_extra_that_they_need(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gguf", None)
+    assert len(loaded(tmp_path, WHOLE)) == 3
+    assert_refused(tmp_path / "k.gguf", gguf([tensor(sizes=(256,), type=Q4_K)], bytes(144)), "anyfloat[models]")
+
+
+def test_saving_is_not_offered(tmp_path):
+    with pytest.raises(af.FileFormatError, match=r"^save: .*does not write it.*\.safetensors"):
+        af.save(tmp_path / "x.gguf", {"x": af.ones(2)})
+    assert not list(tmp_path.iterdir())

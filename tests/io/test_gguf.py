@@ -59,7 +59,11 @@ WHOLE = gguf(
 
 def test_axes_order_nibbles_and_offsets(tmp_path, device):
     tensors, codes = loaded(tmp_path, WHOLE, device=device), np.r_[0:16, 15:-1:-1]
-    assert [(name, x.dtype) for name, x in tensors.items()] == [("b", af.float32), ("é", af.q4_0), ("a", af.mxfp4)]
+    assert [(name, x.dtype) for name, x in tensors.items()] == [
+        ("b", af.float32),
+        ("é", af.q4_0),
+        ("a", af.mxfp4),
+    ]
     assert {x.device for x in tensors.values()} == {af.zeros(1, device=device).device}
     assert tensors["b"].tolist() == [[0, 1, 2], [3, 4, 5]]
     np.testing.assert_array_equal(values_of(tensors["é"]), -0.5 * (codes - 8))
@@ -107,7 +111,9 @@ BROKEN = {
     "blocks of 32": gguf([tensor(sizes=(16, 2), type=Q8_0)], bytes(34)),
     "no multiple of the alignment": gguf([tensor(offset=4)], bytes(8)),
     "'y' overlaps": gguf([tensor(), tensor("y")], bytes(4)),
-    "in tensor 'x', a scale has the code 255": gguf([tensor(sizes=(64,), type=MXFP4)], bytes(17) + b"\xff" * 17),
+    "in tensor 'x', a scale has the code 255": gguf(
+        [tensor(sizes=(64,), type=MXFP4)], bytes(17) + b"\xff" * 17
+    ),
 }
 
 
@@ -130,7 +136,9 @@ def test_a_header_is_bounded_however_long_the_file_is(tmp_path):
 
 
 def test_a_vocabulary_takes_no_memory(tmp_path):
-    (tmp_path / "x.gguf").write_bytes(gguf(keys=[key("k", ARRAY, array(STRING, 20000, text("word") * 20000))]))
+    (tmp_path / "x.gguf").write_bytes(
+        gguf(keys=[key("k", ARRAY, array(STRING, 20000, text("word") * 20000))])
+    )
     tracemalloc.start()
     try:
         assert af.load(tmp_path / "x.gguf") == {} and tracemalloc.get_traced_memory()[1] < 100_000
@@ -154,7 +162,9 @@ def test_any_changed_byte_gives_tensors_or_our_error(tmp_path):
 def test_other_types_name_the_extra_that_they_need(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "gguf", None)
     assert len(loaded(tmp_path, WHOLE)) == 3
-    assert_refused(tmp_path / "k.gguf", gguf([tensor(sizes=(256,), type=Q4_K)], bytes(144)), "anyfloat[models]")
+    assert_refused(
+        tmp_path / "k.gguf", gguf([tensor(sizes=(256,), type=Q4_K)], bytes(144)), "anyfloat[models]"
+    )
 
 
 def test_saving_is_not_offered(tmp_path):

@@ -25,7 +25,9 @@ def scales_for(generator, shape, tile, dtype, size):
 def eight_bits(generator, shape, tile, scale=np.float32, name="weight_scale", form=None, element=E4M3):
     codes = generator.uniform(-127, 127, shape).astype(element)
     scales, spread = scales_for(generator, shape, tile, scale, 2**-9)
-    return {"weight": codes, name: scales if form is None else scales.reshape(form)}, codes.astype(float) * spread
+    return {"weight": codes, name: scales if form is None else scales.reshape(form)}, codes.astype(
+        float
+    ) * spread
 
 
 def fp4(generator, shape, length, scale, size):
@@ -41,7 +43,12 @@ def mxfp4(generator, shape):
 
 def nvfp4_modelopt(generator, shape):
     (packed, scales, values), whole = fp4(generator, shape, 16, E4M3, 200), np.float32(3e-4)
-    return {"weight": packed, "weight_scale": scales, "weight_scale_2": whole, "input_scale": whole}, values * whole
+    return {
+        "weight": packed,
+        "weight_scale": scales,
+        "weight_scale_2": whole,
+        "input_scale": whole,
+    }, values * whole
 
 
 def nvfp4_compressed(generator, shape):
@@ -65,7 +72,12 @@ def group(type, bits, strategy, **options):
 
 
 def compressed(format, *arguments, **options):
-    config = {"quant_method": "compressed-tensors", "format": format, "ignore": ["lm_head"], "version": "0.21.0"}
+    config = {
+        "quant_method": "compressed-tensors",
+        "format": format,
+        "ignore": ["lm_head"],
+        "version": "0.21.0",
+    }
     config |= {"quantization_status": "compressed", "sparsity_config": {}, "transform_config": {}}
     return config | {"config_groups": {"group_0": group(*arguments, **options)}}
 
@@ -81,19 +93,63 @@ per_tensor, per_channel = (partial(eight_bits, tile=tile) for tile in ((None, No
 LAYOUTS = {
     "fp8 tensor": (FP8, partial(per_tensor, form=()), "fp8_tensor"),
     "fp8 tiles": (DEEPSEEK, tiles, "fp8_128x128"),
-    "fp8 e8m0 tiles": (DEEPSEEK | {"scale_fmt": "ue8m0"}, partial(tiles, scale=E8M0), "block[e4m3:128x128:e8m0]"),
-    "compressed fp8 tensor": (compressed("float-quantized", "float", 8, "tensor"), partial(per_tensor, form=1, scale=BF16), "fp8_tensor"),
-    "compressed fp8 channel": (compressed("float-quantized", "float", 8, "channel"), partial(per_channel, scale=BF16), "fp8_channel"),
-    "compressed fp8 tiles": (compressed("float-quantized", "float", 8, "block", block_structure=[128, 128]), partial(tiles, name="weight_scale"), "fp8_128x128"),
-    "compressed mxfp8": (compressed("mxfp8-quantized", "float", 8, "group", group_size=32), partial(eight_bits, tile=(1, 32), scale=np.uint8), "mxfp8"),
-    "compressed mxfp4": (compressed("mxfp4-pack-quantized", "float", 4, "group", group_size=32), mxfp4, "mxfp4"),
-    "compressed nvfp4": (compressed("nvfp4-pack-quantized", "float", 4, "tensor_group", group_size=16), nvfp4_compressed, "nvfp4"),
+    "fp8 e8m0 tiles": (
+        DEEPSEEK | {"scale_fmt": "ue8m0"},
+        partial(tiles, scale=E8M0),
+        "block[e4m3:128x128:e8m0]",
+    ),
+    "compressed fp8 tensor": (
+        compressed("float-quantized", "float", 8, "tensor"),
+        partial(per_tensor, form=1, scale=BF16),
+        "fp8_tensor",
+    ),
+    "compressed fp8 channel": (
+        compressed("float-quantized", "float", 8, "channel"),
+        partial(per_channel, scale=BF16),
+        "fp8_channel",
+    ),
+    "compressed fp8 tiles": (
+        compressed("float-quantized", "float", 8, "block", block_structure=[128, 128]),
+        partial(tiles, name="weight_scale"),
+        "fp8_128x128",
+    ),
+    "compressed mxfp8": (
+        compressed("mxfp8-quantized", "float", 8, "group", group_size=32),
+        partial(eight_bits, tile=(1, 32), scale=np.uint8),
+        "mxfp8",
+    ),
+    "compressed mxfp4": (
+        compressed("mxfp4-pack-quantized", "float", 4, "group", group_size=32),
+        mxfp4,
+        "mxfp4",
+    ),
+    "compressed nvfp4": (
+        compressed("nvfp4-pack-quantized", "float", 4, "tensor_group", group_size=16),
+        nvfp4_compressed,
+        "nvfp4",
+    ),
     "compressed int4": (INT4(actorder="weight"), int4, "block[int4:32:bf16]"),
-    "compressed packed int8": (compressed("pack-quantized", "int", 8, "channel"), partial(packed_integers, bits=8, tile=(1, None)), "block[int8:all:bf16]"),
-    "compressed int8": (compressed("int-quantized", "int", 8, "channel"), partial(per_channel, element=np.int8), "block[int8:all:f32]"),
+    "compressed packed int8": (
+        compressed("pack-quantized", "int", 8, "channel"),
+        partial(packed_integers, bits=8, tile=(1, None)),
+        "block[int8:all:bf16]",
+    ),
+    "compressed int8": (
+        compressed("int-quantized", "int", 8, "channel"),
+        partial(per_channel, element=np.int8),
+        "block[int8:all:f32]",
+    ),
     "modelopt nvfp4": (MODELOPT, nvfp4_modelopt, "nvfp4"),
-    "modelopt fp8": ({"quant_library": "modelopt", "quant_algo": "FP8"}, partial(per_tensor, form=()), "fp8_tensor"),
-    "modelopt fp8 channel": ({"quant_method": "modelopt", "quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"}, partial(per_channel, form=-1), "fp8_channel"),
+    "modelopt fp8": (
+        {"quant_library": "modelopt", "quant_algo": "FP8"},
+        partial(per_tensor, form=()),
+        "fp8_tensor",
+    ),
+    "modelopt fp8 channel": (
+        {"quant_method": "modelopt", "quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"},
+        partial(per_channel, form=-1),
+        "fp8_channel",
+    ),
 }
 
 
@@ -126,14 +182,21 @@ def test_a_layer_decodes_by_the_formula(layout, tmp_path):
     tensors, values = layer(make, (130, 160 if "fp4" in layout else 261))
     tensors |= {"up.bias": np.ones(130, BF16), "attention.k_scale": np.float32(2)}
     weights = af.models.load_weights(checkpoint(tmp_path, tensors, config))
-    assert {name: x.dtype for name, x in weights.items()} == {"up.weight": af.dtype(format), "up.bias": af.bfloat16}
+    assert {name: x.dtype for name, x in weights.items()} == {
+        "up.weight": af.dtype(format),
+        "up.bias": af.bfloat16,
+    }
     assert_decodes(weights["up.weight"], values)
 
 
 @pytest.mark.parametrize(
     ("stem", "name", "config"),
     [
-        ("experts.down_proj_", "experts.down_proj.weight", {"quant_method": "mxfp4", "modules_to_not_convert": []}),
+        (
+            "experts.down_proj_",
+            "experts.down_proj.weight",
+            {"quant_method": "mxfp4", "modules_to_not_convert": []},
+        ),
         ("mlp.mlp1_weight.", "mlp.mlp1_weight", None),
     ],
 )
@@ -150,7 +213,9 @@ def test_layers_of_several_schemes_in_shards(tmp_path):
     config, tensors, expected = INT4() | {"format": "mixed-precision"}, {}, {}
     for number, layout in enumerate(["int4", "packed int8", "nvfp4", "mxfp4", "fp8 channel"]):
         own, make, _ = LAYOUTS[f"compressed {layout}"]
-        config["config_groups"][f"group_{number}"] = own["config_groups"]["group_0"] | {"format": own["format"]}
+        config["config_groups"][f"group_{number}"] = own["config_groups"]["group_0"] | {
+            "format": own["format"]
+        }
         parts, expected[f"{number}.weight"] = layer(make, name=str(number))
         tensors |= parts
     (checkpoint(tmp_path, {}, config) / "model.safetensors").unlink()

@@ -73,14 +73,19 @@ def test_every_mx_code_decodes_as_in_gfloat(format, device):
 
 
 @pytest.mark.parametrize(
-    ("rule", "exponents"), {"floor": [0, 0, 0], "ceil": [1, 1, 1], "rceil": [0, 1, 1], "even": [0, 0, 1]}.items()
+    ("rule", "exponents"),
+    {"floor": [0, 0, 0], "ceil": [1, 1, 1], "rceil": [0, 1, 1], "even": [0, 0, 1]}.items(),
 )
 def test_a_name_can_carry_the_scale_rule(rule, exponents, device):
     x = af.asarray([[5.0], [6.5], [7.0]], device=device)
     assert np.log2(values_of(x.astype(f"MXFP4_{rule}").scales)).ravel().tolist() == exponents
     for format in MX:
         ruled = af.dtype(f"{format}_{rule}")
-        assert (ruled.element, ruled.element_scale, ruled.scale_rule) == (format.element, format.element_scale, rule)
+        assert (ruled.element, ruled.element_scale, ruled.scale_rule) == (
+            format.element,
+            format.element_scale,
+            rule,
+        )
 
 
 @pytest.mark.parametrize("name", ["mxfp5_ceil", "mxfp4_ceil_floor", "mxfp4_absmax", "nvfp4_ceil"])
@@ -95,7 +100,11 @@ def test_other_names_with_a_rule_are_unknown(name):
 def test_scaled_fp8(name, counts, device):
     x = af.asarray(weights((130, 131)), device=device)
     result = x.astype(name)
-    assert (result.codes.dtype, result.scales.dtype, result.scales.shape) == (af.float8_e4m3fn, af.float32, counts)
+    assert (result.codes.dtype, result.scales.dtype, result.scales.shape) == (
+        af.float8_e4m3fn,
+        af.float32,
+        counts,
+    )
     assert values_of(result.scales).max() == np.float32(np.abs(values_of(x)).max() / 448)
     check(result, x, af.dtype(name))
 
@@ -218,7 +227,8 @@ def test_tensors_of_one_element_or_none(shape, format, device):
 
 
 @pytest.mark.parametrize(
-    ("name", "nbytes"), {"mxfp8": 264, "mxfp6": 200, "mxfp4": 136, "mxint8": 264, "nvfp4": 148, "q8_0": 272, "q4_0": 144}.items()
+    ("name", "nbytes"),
+    {"mxfp8": 264, "mxfp6": 200, "mxfp4": 136, "mxint8": 264, "nvfp4": 148, "q8_0": 272, "q4_0": 144}.items(),
 )
 def test_blocks_are_packed(name, nbytes, device):
     assert af.empty((4, 64), name, device=device).nbytes == nbytes

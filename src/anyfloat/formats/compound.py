@@ -131,7 +131,8 @@ class BlockFormat(Format):
         has_integers = self.element.kind == "i" and self.element.bits <= 16
         if rule in UNROUNDED_RULES and (self.tensor_scale or not has_fine_scale or not has_integers):
             raise FormatError(
-                f"{op}: the rule {rule!r} is for signed integers of up to 16 bits, with a scale such as float16 "
+                f"{op}: the rule {rule!r} is for signed integers of up to 16 bits, with a scale such as "
+                "float16 "
                 "and no tensor scale; use 'nearest'"
             )
 

@@ -48,7 +48,8 @@ def load(path: PathLike, device: DeviceLike = None) -> Any:
             tensors = npz.read(file, size)
         else:
             raise Unreadable(
-                "its extension is unknown", "Give a .safetensors, .safetensors.index.json, .gguf, .npz or .npy file"
+                "its extension is unknown",
+                "Give a .safetensors, .safetensors.index.json, .gguf, .npz or .npy file",
             )
     return {name: to_device(tensor, device) for name, tensor in tensors.items()}
 
@@ -101,7 +102,8 @@ def save(path: PathLike, tensors: Mapping[str, Value] | Value, *, max_shard_byte
         write = npz.write
     elif name.endswith(".gguf"):
         raise FileFormatError(
-            f"save: anyfloat reads GGUF but does not write it, got {path!r}; use .safetensors, which holds every format"
+            f"save: anyfloat reads GGUF but does not write it, got {path!r}; use .safetensors, which holds "
+            "every format"
         )
     else:
         raise FileFormatError(f"save: {path!r} has an unknown extension; use .safetensors, .npz or .npy")

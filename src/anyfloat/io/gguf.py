@@ -60,7 +60,9 @@ class _Header:
 
     def check_room(self, nbytes: int, what: str = "its header") -> None:
         if self.position + nbytes > len(self._data):
-            raise Unreadable(f"it has {len(self._data)} bytes, too few for {what}, so it is cut short or broken")
+            raise Unreadable(
+                f"it has {len(self._data)} bytes, too few for {what}, so it is cut short or broken"
+            )
         if self.position + nbytes > LONGEST_JSON:
             raise Unreadable(f"its header has more than {LONGEST_JSON} bytes")
 
@@ -198,7 +200,9 @@ def _check_places(entries: dict[str, _Entry], available: int) -> None:
     end = 0
     for begin, nbytes, name in sorted((each.begin, each.nbytes, name) for name, each in entries.items()):
         if nbytes and begin < end:
-            raise Unreadable(f"tensor {shown(name)} overlaps another: it begins at byte {begin}, before {end}")
+            raise Unreadable(
+                f"tensor {shown(name)} overlaps another: it begins at byte {begin}, before {end}"
+            )
         end = max(end, begin + nbytes)
     if end > max(available, 0):
         raise Unreadable(f"it is cut short: its tensors take {end} bytes, and {max(available, 0)} are there")

@@ -57,7 +57,9 @@ def _schemes(tensors: dict[str, Tensor], config: Config, source: Source) -> list
         return schemes_of(section)
     has_scales = any(_PART.fullmatch(name) or _DROPPED.fullmatch(name) for name in tensors)
     if has_scales and (path := source.file(_MODELOPT_FILE)):  # no other model waits for the hub's answer
-        return modelopt(Config(read_json(path), f"the {_MODELOPT_FILE} of {source.name}").section("quantization"))
+        return modelopt(
+            Config(read_json(path), f"the {_MODELOPT_FILE} of {source.name}").section("quantization")
+        )
     return None
 
 
@@ -105,8 +107,15 @@ class _Layer:
 
     def of_blocks(self, blocks: Tensor, scales: Tensor) -> Tensor:
         """gpt-oss gives the 16 bytes of each block an axis of their own."""
-        if blocks.dtype is not af.uint8 or blocks.shape != (*scales.shape, 16) or scales.ndim < 2 or scales.dtype not in (af.uint8, af.float8_e8m0fnu):
-            raise self._refusal(f"has blocks of {_shown(blocks)} and scales of {_shown(scales)}, which are not MXFP4")
+        if (
+            blocks.dtype is not af.uint8
+            or blocks.shape != (*scales.shape, 16)
+            or scales.ndim < 2
+            or scales.dtype not in (af.uint8, af.float8_e8m0fnu)
+        ):
+            raise self._refusal(
+                f"has blocks of {_shown(blocks)} and scales of {_shown(scales)}, which are not MXFP4"
+            )
         codes = blocks.reshape(*scales.shape[:-1], scales.shape[-1] * 16).view(af.float4_e2m1fn)
         return _joined(af.mxfp4, codes, scales.view(af.float8_e8m0fnu))
 

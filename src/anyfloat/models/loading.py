@@ -77,13 +77,15 @@ def load(
     return model.eval()
 
 
-def load_weights(name_or_folder: str | os.PathLike[str], *, device: DeviceLike = None) -> dict[str, af.Tensor]:
+def load_weights(
+    name_or_folder: str | os.PathLike[str], *, device: DeviceLike = None
+) -> dict[str, af.Tensor]:
     """The tensors of a checkpoint of any architecture, from a folder or the Hugging Face hub.
 
     The codes and scales of a quantised layer become one block tensor, `<layer>.weight`.
 
     >>> import anyfloat as af, pathlib, tempfile
-    >>> parts = {"up.blocks": af.full((4, 2, 16), 0x21, af.uint8), "up.scales": af.full((4, 2), 128, af.uint8)}
+    >>> parts = {"up.blocks": af.full((4, 2, 16), 0x21, "uint8"), "up.scales": af.full((4, 2), 128, "uint8")}
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     af.save(pathlib.Path(folder, "model.safetensors"), parts)
     ...     weight = af.models.load_weights(folder)["up.weight"]

@@ -39,7 +39,11 @@ MXFP4 = Scheme(af.float4_e2m1fn, (1, 32))
 def schemes_of(config: Config) -> list[Scheme]:
     """Which of them a layer has is told by its tensors, so the lists of layers are not needed."""
     readers = {"fp8": _fp8, "mxfp4": _mxfp4, "modelopt": modelopt, "compressed-tensors": _compressed_tensors}
-    key = "quant_library" if "quant_method" not in config.values and "quant_library" in config.values else "quant_method"
+    key = (
+        "quant_library"
+        if "quant_method" not in config.values and "quant_library" in config.values
+        else "quant_method"
+    )
     config.get(key, str)
     return readers[config.choice(key, readers)](config)
 
@@ -103,7 +107,10 @@ def _compressed_tensors(config: Config) -> list[Scheme]:
 
 
 def _compressed_weights(config: Config) -> Scheme:
-    elements = {"int": {8: af.int8, 4: af.int4}, "float": {8: af.float8_e4m3fn, 4: af.float4_e2m1fn}}
+    elements: dict[str, dict[int, Format]] = {
+        "int": {8: af.int8, 4: af.int4},
+        "float": {8: af.float8_e4m3fn, 4: af.float4_e2m1fn},
+    }
     widths = elements[config.choice("type", elements)]
     element = widths[config.choice("num_bits", widths)]
     config.choice("symmetric", (True,))
@@ -113,7 +120,9 @@ def _compressed_weights(config: Config) -> Scheme:
     config.ignore("observer", "observer_kwargs", "scale_dtype", "zp_dtype", "group_size", "block_structure")
     size = config.values.get("group_size")
     implied = "tensor" if size is None else "channel" if size == -1 else "group"
-    strategy = config.choice("strategy", dict.fromkeys((implied, "tensor", "channel", "group", "tensor_group", "block")))
+    strategy = config.choice(
+        "strategy", dict.fromkeys((implied, "tensor", "channel", "group", "tensor_group", "block"))
+    )
     config.check_all_known()
     if strategy in ("tensor", "channel"):
         return Scheme(element, TENSOR if strategy == "tensor" else CHANNEL)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from anyfloat.backends.cpu import pool
 #: A command's words: the kernel, its groups, its argument block, and a flag that stops the list after it, or
 #: 0.
 _WORDS = 4
+#: A list that may take longer returns to Python after each launch, so that an interrupt is answered.
+_QUICK_SECONDS = 0.25
 
 
 def _run_list() -> None:
@@ -23,7 +26,7 @@ def _run_list() -> None:
         ir.buffer("stopped", ir.i64),
     )
     anywhere, scratch = ir.buffer("zero", ir.u8), job.load(3)
-    with ir.loop(0, ir.parameter("count")) as number:
+    with ir.loop(ir.parameter("first"), ir.parameter("end")) as number:
         function, groups, block, flag = (commands.load(number * _WORDS + n) for n in range(_WORDS))
         with ir.when(groups == 1):
             ir.effect("call", function, block, groups.like(0), scratch)
@@ -50,11 +53,22 @@ class CommandList:
         job = self._state.ctypes.data
         self._addresses = (self._commands.ctypes.data, job, job + 40, 0)
         self._count, self._native = len(rows), pool.native(_run_list)
-        self._arguments = struct.Struct("7q").pack
+        self._arguments = struct.Struct("8q").pack
+        self._is_quick = False
 
     def run(self) -> int:
         """The number of the launch whose flag stopped it, or -1."""
         function, self._state[:5] = pool.job()
         self._state[5] = -1
-        self._native(self._arguments(*self._addresses, self._count, function, self._addresses[1]), None, None)
+        start, step = time.perf_counter(), max(self._count, 1) if self._is_quick else 1
+        for first in range(0, self._count, step):
+            self._native(
+                self._arguments(*self._addresses, first, first + step, function, self._addresses[1]),
+                None,
+                None,
+            )
+            if self._state[5] >= 0:
+                break
+        else:
+            self._is_quick = time.perf_counter() - start < _QUICK_SECONDS
         return int(self._state[5])

@@ -49,6 +49,14 @@ def _decode_fields(format: FloatFormat, codes: Value, type: Type) -> Value:
         if format.subnormals:
             tiny = magnitude.convert(type) * format.min_positive
             value = ir.select(magnitude < 1 << width, tiny, value)
+    elif (
+        not width
+        and not format.subnormals
+        and format.bias == type.bias
+        and format.bits <= type.bits - type.mantissa_bits - 1
+    ):
+        # Powers of two, of which only the least is a subnormal of the machine's.
+        value = ir.maximum(magnitude << type.mantissa_bits, 1 << type.mantissa_bits - 1).bitcast(type)
     else:  # some of its normal numbers are the machine's subnormals
         field = ir.maximum(magnitude >> width, int(format.subnormals))
         significand = magnitude - ((field - 1) << width)

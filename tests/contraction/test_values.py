@@ -267,3 +267,9 @@ def test_operands_that_overlap_the_output(device):
     np.testing.assert_array_equal(values_of(x), expected := values @ values.T + values.T)
     af.einsum("ij->ji", x, beta=2, out=x)
     np.testing.assert_array_equal(values_of(x), expected.T + 2 * expected)
+
+
+def test_a_diagonal_of_blocks_counts_as_a_block_operand():
+    x = af.asarray([[1.5, 0], [0, 1 / 3]], af.q8_0)
+    assert af.einsum("ii,i->", x, af.ones(2, "bf16")).dtype is af.bfloat16
+    assert af.einsum("ii,i->", x, af.ones(2), compute=af.mxfp4).item() == np.trace(values_of(x))

@@ -120,7 +120,11 @@ class Call:
         self, operands: Sequence[Any], sources: Sequence[Source], precision: Precision, *, is_tracked: bool
     ) -> None:
         """The result's, and the total's, which is then real or complex leg by leg."""
-        formats = [each.format for each, x in zip(sources, operands, strict=True) if isinstance(x, Tensor)]
+        formats = [
+            each.blocks or each.format
+            for each, x in zip(sources, operands, strict=True)
+            if isinstance(x, Tensor)
+        ]
         numbers = [type(each) for each in (*operands, *self.ending.operands) if not isinstance(each, Tensor)]
         others = [each.dtype for each in self.ending.operands if isinstance(each, Tensor)]
         natural = promote(formats + others, (*numbers, *self.ending.types))

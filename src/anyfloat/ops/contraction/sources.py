@@ -39,6 +39,8 @@ class Source(NamedTuple):
     entry: Entry
     #: Those of its function.
     numbers: Sequence[Any] = ()
+    #: The block format that it was given in. A diagonal is a plain copy, and must count as a block tensor still.
+    blocks: Format | None = None
 
     @property
     def format(self) -> Format:
@@ -112,7 +114,8 @@ def sources_of(
                 if format.kind in "fc"
                 else creation.full((), x, format, device=device)
             )
-        source = Source(tensor, Entry(own))
+        given = getattr(x, "dtype", None)
+        source = Source(tensor, Entry(own), (), given if isinstance(given, BlockFormat) else None)
         sources.append(source if function is None else _with_function(op, source, function))
     return sources
 
@@ -133,5 +136,7 @@ def with_compute(source: Source, precision: Precision, output: Labels) -> Source
         return (
             source._replace(entry=entry._replace(compute=precision.compute)) if precision.compute else source
         )
+    if source.blocks:
+        return source
     summed = [(size, label) for label, size in zip(entry.labels, x.shape, strict=True) if label not in output]
     return Source(precision.blocked(x, entry.labels.index(max(summed)[1]) if summed else -1), entry)

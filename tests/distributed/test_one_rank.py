@@ -1,0 +1,62 @@
+"""Without a launcher, and without mpi4py, a program is the one rank."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import anyfloat as af
+from anyfloat import distributed
+from anyfloat.distributed import _world
+
+
+@pytest.fixture(autouse=True)
+def _without_mpi4py(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+
+
+def test_results_are_new_tensors_with_the_same_values():
+    x = af.asarray([[0.5, -1, 6], [2, 3, 0]], dtype="e2m1").T
+    for call in (distributed.all_reduce, distributed.all_gather, distributed.reduce_scatter, distributed.broadcast):
+        result = call(x)
+        assert (result.dtype, result.tolist()) == (x.dtype, [[0.5, 2], [-1, 3], [6, 0]])
+        result[...] = 1
+    assert distributed.init().bytes_sent == 0
+
+
+@pytest.mark.parametrize("variable", ["PMI_SIZE", "SLURM_STEP_NUM_TASKS", "PMIX_RANK"])
+def test_a_launched_rank_needs_mpi4py(variable, monkeypatch):
+    monkeypatch.setenv(variable, "2")
+    with pytest.raises(distributed.RankError, match=r"anyfloat\[mpi\]"):
+        _world._communicator()
+
+
+def test_one_rank_slices_within_a_memory_limit():
+    a = np.random.default_rng(0).integers(-2, 3, (12, 12)).astype(np.float32)
+    result = distributed.einsum("ij,jk,kl->il", a, a, a, memory_limit=100)
+    np.testing.assert_array_equal(result.numpy(), a @ a @ a)
+
+
+def test_a_gradient_does_not_vanish_in_a_collective():
+    x = af.ones(1, requires_grad=True)
+    with pytest.raises(af.GradientError, match="no gradient flows through all_reduce"):
+        (distributed.all_reduce(x) + x).backward()
+
+
+@pytest.mark.parametrize(
+    ("call", "text"),
+    [
+        (lambda: distributed.broadcast(af.ones(1), 1), "root must be a rank from 0 to 0"),
+        (lambda: distributed.all_reduce(af.full(1, 1j), "max"), "has no max"),
+        (lambda: distributed.DataParallel(abs), "expected an nn.Module"),
+        (lambda: distributed.DataParallel(af.nn.Tanh(), wire="uint8"), "a sign and a zero"),
+        (lambda: distributed.DataParallel(af.nn.Tanh()).load_residuals({"version": 2}), "version 2"),
+        (lambda: distributed.einsum("i->", af.ones(2), accumulate="bf16"), "narrow accumulate"),
+        (lambda: distributed.einsum("i->", af.ones(2), result_axis=0), "axis"),
+        (lambda: distributed.batch_weight(-1), "cannot be -1"),
+        (lambda: distributed.Sampler(3, batch_size=0), "batch_size"),
+    ],
+)
+def test_bad_arguments(call, text):
+    with pytest.raises(af.Error, match=text):
+        call()

@@ -38,7 +38,9 @@ def _best(function, calls):
 
 def _transformer_step(wire):
     world, rng = distributed.init(), np.random.default_rng(0)
-    tokens = np.array_split(rng.integers(training.VOCABULARY, size=(SEQUENCES, training.TOKENS + 1)), world.size)[world.rank]
+    tokens = np.array_split(
+        rng.integers(training.VOCABULARY, size=(SEQUENCES, training.TOKENS + 1)), world.size
+    )[world.rank]
     x, y = af.asarray(tokens[:, :-1].copy()), af.asarray(tokens[:, 1:].flatten())
     model = distributed.DataParallel(training.transformer(af.nn), wire=wire)
     optimizer = af.optim.AdamW(model.parameters())
@@ -78,11 +80,19 @@ def _measure(is_tiny):
 
 
 def _job(ranks, is_tiny):
-    launcher = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+    launcher = shutil.which(
+        "mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    )
     if not launcher:
         sys.exit("there is no mpiexec; pip install mpi4py mpich")
     command = [launcher, "-n", str(ranks), sys.executable, "-m", "benchmarks.distributed", "--as-rank"]
-    done = subprocess.run(command + ["--tiny"] * is_tiny, env=os.environ | {"ANYFLOAT_NUM_THREADS": "1"}, stdout=subprocess.PIPE, check=True, timeout=1800)
+    done = subprocess.run(
+        command + ["--tiny"] * is_tiny,
+        env=os.environ | {"ANYFLOAT_NUM_THREADS": "1"},
+        stdout=subprocess.PIPE,
+        check=True,
+        timeout=1800,
+    )
     return json.loads(done.stdout)
 
 
@@ -91,7 +101,10 @@ def scaling(rounds, ranks=2, is_tiny=False):
     alone, together = zip(*((_job(1, is_tiny), _job(ranks, is_tiny)) for _ in range(rounds)), strict=True)
     for key, (_, sent) in together[0].items():
         name, format = key.split("|")
-        ours, theirs = min(each[key][0] for each in together), min(each[f"{name}|float32"][0] for each in alone)
+        ours, theirs = (
+            min(each[key][0] for each in together),
+            min(each[f"{name}|float32"][0] for each in alone),
+        )
         target = 1.7 if ranks == 2 and format == "float32" and "sharded" not in name else None
         yield Result(f"{name}, {ranks} ranks", format, ours, "1 rank", theirs, target, f"{sent:,} bytes sent")
 

@@ -27,6 +27,8 @@ def step(x, y):
 
 sampler = distributed.Sampler(len(points), batch_size=64)
 for epoch in range(10):
-    losses = [step(points[rows].to_device(world.device), heights[rows].to_device(world.device)) for rows in sampler]
+    losses = [
+        step(points[rows].to_device(world.device), heights[rows].to_device(world.device)) for rows in sampler
+    ]
     if world.rank == 0:
         print(f"epoch {epoch}: loss {af.stack(losses).mean().item():.4f}")

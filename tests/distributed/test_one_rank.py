@@ -17,7 +17,12 @@ def _without_mpi4py(monkeypatch):
 
 def test_results_are_new_tensors_with_the_same_values():
     x = af.asarray([[0.5, -1, 6], [2, 3, 0]], dtype="e2m1").T
-    for call in (distributed.all_reduce, distributed.all_gather, distributed.reduce_scatter, distributed.broadcast):
+    for call in (
+        distributed.all_reduce,
+        distributed.all_gather,
+        distributed.reduce_scatter,
+        distributed.broadcast,
+    ):
         result = call(x)
         assert (result.dtype, result.tolist()) == (x.dtype, [[0.5, 2], [-1, 3], [6, 0]])
         result[...] = 1

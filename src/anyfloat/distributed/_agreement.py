@@ -1,4 +1,7 @@
-"""Before any data moves, the ranks compare what they are about to do. So a mistake is an error, not a hang."""
+"""Before any data moves, the ranks compare what they are about to do.
+
+So a mistake is an error, not a hang.
+"""
 
 import hashlib
 import os
@@ -70,5 +73,6 @@ def _error(reports: Sequence[tuple[str, str, tuple[type[Exception], str] | None]
     )
     op = next(op for op, text, _ in reports if text != ENDED)
     return RankError(
-        f"{op}: the ranks disagree: {told}. Every rank must make the same calls in the same order, with the same shapes and formats"
+        f"{op}: the ranks disagree: {told}. Every rank must make the same calls in the same order, with the "
+        "same shapes and formats"
     )

@@ -42,7 +42,10 @@ def collective(op: str, work: Callable[..., Tensor], *operands: Tensor) -> Tenso
     """`work(*operands)`, now and in each replay. A gradient that reaches it must not pass for zero."""
 
     def refuse(gradient: Tensor) -> NoReturn:
-        raise GradientError(f"backward: no gradient flows through {op}; detach its result, and let DataParallel average gradients")
+        raise GradientError(
+            f"backward: no gradient flows through {op}; detach its result, and let DataParallel average "
+            "gradients"
+        )
 
     (result,) = host_call(op, lambda *tensors: [work(*tensors)], *operands)
     return tape.link(op, result, operands, refuse)
@@ -118,7 +121,9 @@ def joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
     if len(filled) == 1:
         return copies.copy(filled[0][0])
     model = filled[0][0] if filled else pieces[0]
-    layout = tuple(each._replace(size=ends[-1]) if n == axis else each for n, each in enumerate(model._spec.layout))
+    layout = tuple(
+        each._replace(size=ends[-1]) if n == axis else each for n, each in enumerate(model._spec.layout)
+    )
     format, spec = model.dtype, Form(model.dtype, layout).spec
     result = _sums.result_like(spec, format)
     if isinstance(format, BlockFormat) and (

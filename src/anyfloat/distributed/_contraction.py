@@ -63,7 +63,9 @@ class _Part(NamedTuple):
         index, starts = [], []
         for label, start in zip(self.labels, self.starts, strict=True):
             cut = None if label is None else box.get(label)
-            index.append(slice(None) if cut is None else slice(max(cut.start - start, 0), max(cut.stop - start, 0)))
+            index.append(
+                slice(None) if cut is None else slice(max(cut.start - start, 0), max(cut.stop - start, 0))
+            )
             starts.append(start if cut is None else max(cut.start, start))
         return _Part(self.tensor[(*index, ...)], self.labels, starts)
 
@@ -72,8 +74,15 @@ class _Job:
     def __init__(self, world: World, request: _Request, tensors: Sequence[Tensor]) -> None:
         self._world, self._request, self._device = world, request, tensors[0].device
         operands = ", ".join(map(described, tensors, request.axes))
-        world._agree(_OP, f"{_shown(request.spec)} on {operands}, for {request.format} summed in {request.precision.result}, compute={request.precision.compute}, result_axis={request.result_axis}")
-        self._forms = world._gathered([None if axis is None else Form.of(x) for x, axis in zip(tensors, request.axes, strict=True)])
+        world._agree(
+            _OP,
+            f"{_shown(request.spec)} on {operands}, for {request.format} summed in "
+            f"{request.precision.result}, compute={request.precision.compute}, "
+            f"result_axis={request.result_axis}",
+        )
+        self._forms = world._gathered(
+            [None if axis is None else Form.of(x) for x, axis in zip(tensors, request.axes, strict=True)]
+        )
         #: For each sharded operand, by its number, each rank's stretch of its axis.
         self._cuts: dict[int, list[slice]] = {}
         tensors, shapes = list(tensors), [list(x.shape) for x in tensors]
@@ -128,9 +137,14 @@ class _Job:
         if cuts == self._cuts[number] and part.labels[self._request.axes[number] or 0] == label:
             return [part]
         parts = []
-        for owner, piece in enumerate(swapped(world, _OP, [part.within({label: cut}).tensor for cut in cuts])):
+        for owner, piece in enumerate(
+            swapped(world, _OP, [part.within({label: cut}).tensor for cut in cuts])
+        ):
             _, labels, starts = self._part(number, piece, owner)
-            starts = [max(at, cuts[world.rank].start) if each == label else at for each, at in zip(labels, starts, strict=True)]
+            starts = [
+                max(at, cuts[world.rank].start) if each == label else at
+                for each, at in zip(labels, starts, strict=True)
+            ]
             parts.append(_Part(moved(piece, self._device), labels, starts))
         return parts
 
@@ -139,12 +153,18 @@ class _Job:
         world, own = self._world, self._parts[number]
         for owner in range(world.size):
             with world._checking(_OP):
-                parcel = Parcel.of([own.tensor]) if owner == world.rank else Parcel.empty([self._forms[owner][number]])
+                parcel = (
+                    Parcel.of([own.tensor])
+                    if owner == world.rank
+                    else Parcel.empty([self._forms[owner][number]])
+                )
             world._agree(_OP)
             _parcels.broadcast(world, parcel, owner)
             yield self._part(number, moved(parcel.pieces[0], self._device), owner)
 
-    def _combinations(self, held: dict[int, list[_Part]], chosen: tuple[_Part, ...]) -> Iterator[Sequence[_Part]]:
+    def _combinations(
+        self, held: dict[int, list[_Part]], chosen: tuple[_Part, ...]
+    ) -> Iterator[Sequence[_Part]]:
         number = len(chosen)
         if number == len(self._parts):
             yield chosen
@@ -162,9 +182,13 @@ class _Job:
                 total.tensor[...] = 0
             return
         if request.limit is not None:
-            slices = _slicing.for_memory(self._route, sizes, request.limit * 8 // total.tensor.dtype.storage_bits)
+            slices = _slicing.for_memory(
+                self._route, sizes, request.limit * 8 // total.tensor.dtype.storage_bits
+            )
             if slices is None:
-                raise AllocationError(f"{_OP}: no slice of this network fits in memory_limit={request.limit}; allow more bytes")
+                raise AllocationError(
+                    f"{_OP}: no slice of this network fits in memory_limit={request.limit}; allow more bytes"
+                )
         if is_only and slices:
             total.tensor[...], is_only = 0, False
         options = Options(request.precision, self._route.path, None, request.limit)
@@ -182,8 +206,12 @@ class _Job:
             if number not in self._cuts or label in part.labels
         }
         with world._checking(_OP):
-            ranges = [cuts[world.rank] if each == label else slice(0, self._equation.sizes[each]) for each in output]
-            is_only = len(boxes) == 1 and not self._cuts and (label is not None or not self._cuts_output(boxes[0]))
+            ranges = [
+                cuts[world.rank] if each == label else slice(0, self._equation.sizes[each]) for each in output
+            ]
+            is_only = (
+                len(boxes) == 1 and not self._cuts and (label is not None or not self._cuts_output(boxes[0]))
+            )
             shape, wide = [each.stop - each.start for each in ranges], self._request.precision.result
             tensor = (empty if is_only else zeros)(tuple(shape), wide, device=self._device)
         total = _Part(tensor, output, [each.start for each in ranges])
@@ -215,15 +243,21 @@ class _Job:
 
 
 def _shown(spec: notation.Spec) -> str:
-    *inputs, output = (" ".join("..." if each is ... else str(each) for each in term or ()) for term in (*spec.inputs, spec.output))
+    *inputs, output = (
+        " ".join("..." if each is ... else str(each) for each in term or ())
+        for term in (*spec.inputs, spec.output)
+    )
     return repr(",".join(inputs) + ("" if spec.output is None else f"->{output}"))
 
 
 def _formats(tensors: Sequence[Tensor], asked: Precision) -> tuple[Format, Precision]:
     """The result's format, and the precision of a slice."""
-    if isinstance(asked.compute, BlockFormat) or (asked.accumulate and asked.accumulate is not arithmetic_format(asked.accumulate)):
+    if isinstance(asked.compute, BlockFormat) or (
+        asked.accumulate and asked.accumulate is not arithmetic_format(asked.accumulate)
+    ):
         raise ArgumentError(
-            f"{_OP}: a block compute= or a narrow accumulate= would depend on how the labels are cut; quantize the operands first, and accumulate in float32 or float64"
+            f"{_OP}: a block compute= or a narrow accumulate= would depend on how the labels are cut; "
+            "quantize the operands first, and accumulate in float32 or float64"
         )
     formats = [x.dtype for x in tensors]
     format = asked.result or promote(formats)
@@ -254,7 +288,10 @@ def einsum(
     with world._checking(_OP):
         spec, given = notation.read(_OP, arguments)
         if not given or not all(hasattr(each, "shape") or isinstance(each, Sharded) for each in given):
-            raise OperandError(f"{_OP}: each operand must be a tensor or Sharded, got {[type(each).__name__ for each in given]}; see asarray")
+            raise OperandError(
+                f"{_OP}: each operand must be a tensor or Sharded, got "
+                f"{[type(each).__name__ for each in given]}; see asarray"
+            )
         tensors = [operand(_OP, each.local if isinstance(each, Sharded) else each) for each in given]
         check_one_device(_OP, *tensors)
         limit = None if memory_limit is None else as_integer(_OP, "memory_limit", memory_limit)

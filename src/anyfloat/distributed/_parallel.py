@@ -73,7 +73,8 @@ class DataParallel(Module):
         named = [*module.named_parameters(), *_writable_buffers(module)]
         world._agree(
             _OP,
-            f"with {len(named)} tensors, wire={self._wire}, bucket_bytes={self._bucket_bytes}, broadcast_buffers={self._shares_buffers}, zero_unused={self._zeroes_unused}",
+            f"with {len(named)} tensors, wire={self._wire}, bucket_bytes={self._bucket_bytes}, "
+            f"broadcast_buffers={self._shares_buffers}, zero_unused={self._zeroes_unused}",
         )
         with tape.recording(False):
             for name, x in named:
@@ -82,7 +83,10 @@ class DataParallel(Module):
         self._listen()
 
     def _listen(self) -> None:
-        """Converting or unfreezing a parameter gives it a new record. Dropping the wrapper frees the module."""
+        """Converting or unfreezing a parameter gives it a new record.
+
+        Dropping the wrapper frees the module.
+        """
         hook = partial(_call_if_alive, weakref.WeakMethod(self._average))
         for each in self.module.parameters():
             if each._record:
@@ -152,7 +156,9 @@ class DataParallel(Module):
         starts = [0, *accumulate(x.size + -x.size % _wire.unit_of(wire) for _, x in bucket)]
 
         def parts(flat: Tensor) -> list[Tensor]:
-            return [flat[at : at + x.size].reshape(x.shape) for at, (_, x) in zip(starts, bucket, strict=False)]
+            return [
+                flat[at : at + x.size].reshape(x.shape) for at, (_, x) in zip(starts, bucket, strict=False)
+            ]
 
         if wire:
             flat = zeros(starts[-1], arithmetic_format(format), device=first.device)
@@ -174,8 +180,12 @@ class DataParallel(Module):
 
     def residuals(self) -> dict[str, Tensor]:
         """What this rank's `wire` has yet to send, for `af.save`. The tensors share its memory."""
-        named = [(name, x) for name, x in self.module.named_parameters() if x.requires_grad and self._wire_for(x)]
-        return {"version": asarray(_RESIDUALS_VERSION)} | {f"residual.{name}": self._residual(name, x) for name, x in named}
+        named = [
+            (name, x) for name, x in self.module.named_parameters() if x.requires_grad and self._wire_for(x)
+        ]
+        return {"version": asarray(_RESIDUALS_VERSION)} | {
+            f"residual.{name}": self._residual(name, x) for name, x in named
+        }
 
     def load_residuals(self, residuals: Mapping[str, Tensor]) -> None:
         """Go on from what `residuals` gave on this rank. If it raises, nothing is changed."""
@@ -184,11 +194,17 @@ class DataParallel(Module):
             raise OperandError(f"{op}: expected the dict that residuals() gave, with its version")
         given = {name: asarray(each) for name, each in residuals.items()}
         if (version := given["version"].tolist()) != _RESIDUALS_VERSION:
-            raise ArgumentError(f"{op}: got version {version}, and this anyfloat reads version {_RESIDUALS_VERSION}; upgrade anyfloat")
+            raise ArgumentError(
+                f"{op}: got version {version}, and this anyfloat reads version {_RESIDUALS_VERSION}; upgrade "
+                "anyfloat"
+            )
         for name in own | given:
             theirs, ours = (each[name].shape if name in each else "absent" for each in (given, own))
             if theirs != ours:
-                raise ArgumentError(f"{op}: {name} is {theirs} there and {ours} here; use the model and the wire that saved it")
+                raise ArgumentError(
+                    f"{op}: {name} is {theirs} there and {ours} here; use the model and the wire that saved "
+                    "it"
+                )
         for name, each in own.items():
             each[...] = given[name].to_device(each.device)
 
@@ -217,7 +233,8 @@ def _used(world: World, own: list[bool]) -> list[bool]:
         with world._checking(_OP):
             if first and first != [*map(bool, flags)]:
                 raise CaptureError(
-                    f"{_OP}: the ranks use other parameters than when jit captured the step; pass zero_unused=True"
+                    f"{_OP}: the ranks use other parameters than when jit captured the step; pass "
+                    "zero_unused=True"
                 )
         first[:] = map(bool, flags)
         return ()

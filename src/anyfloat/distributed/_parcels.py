@@ -32,18 +32,27 @@ class Form(NamedTuple):
 
     @staticmethod
     def of(x: Tensor) -> Form:
-        return Form(x.dtype, dense_blocks(x._spec.layout) if isinstance(x.dtype, BlockFormat) else dense(x.shape))
+        return Form(
+            x.dtype, dense_blocks(x._spec.layout) if isinstance(x.dtype, BlockFormat) else dense(x.shape)
+        )
 
     @property
     def spec(self) -> Spec:
-        return spec_for(self.format, self.layout, CPU, AT_START, all(axis.is_consecutive for axis in self.layout))
+        return spec_for(
+            self.format, self.layout, CPU, AT_START, all(axis.is_consecutive for axis in self.layout)
+        )
 
 
 def described(x: Tensor, free: int | None = None) -> str:
     """What ranks must agree on. The length of the axis `free` is each one's own."""
     sizes = ["any" if number == free else str(size) for number, size in enumerate(x.shape)]
     blocks = [
-        f", in blocks along axis {number}" + (f" from {axis.start} by {axis.step}" if number != free and (axis.start, axis.step) != (0, 1) else "")
+        f", in blocks along axis {number}"
+        + (
+            f" from {axis.start} by {axis.step}"
+            if number != free and (axis.start, axis.step) != (0, 1)
+            else ""
+        )
         for number, axis in enumerate(x._spec.layout)
         if axis.block
     ]
@@ -59,7 +68,7 @@ class Parcel:
 
     @staticmethod
     def empty(forms: Sequence[Form]) -> Parcel:
-        specs, places, end = [each.spec for each in forms], [], 0
+        specs, places, end = [each.spec for each in forms], list[list[tuple[int, int]]](), 0
         for spec in specs:
             places.append(own := [])
             for nbytes in spec.plane_bytes:
@@ -68,8 +77,12 @@ class Parcel:
         whole, pieces = allocate(dense_spec(uint8, (max(end, 1),), CPU)), []
         for spec, own in zip(specs, places, strict=True):
             storages = [Storage(whole._fields[0] + at, size, whole, writable=True) for at, size in own]
-            pieces.append(wrap(spec, tuple(storages), tuple(n for each in storages for n in (each.address, 0))))
-        return Parcel(whole, pieces, [own[0][0] for own in places], [sum(own[-1]) - own[0][0] for own in places])
+            pieces.append(
+                wrap(spec, tuple(storages), tuple(n for each in storages for n in (each.address, 0)))
+            )
+        return Parcel(
+            whole, pieces, [own[0][0] for own in places], [sum(own[-1]) - own[0][0] for own in places]
+        )
 
     @staticmethod
     def of(tensors: Sequence[Tensor]) -> Parcel:

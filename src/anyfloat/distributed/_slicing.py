@@ -71,7 +71,7 @@ def _held(route: Route, sizes: Shape) -> list[int]:
 
 
 def for_memory(route: Route, sizes: Shape, most: int) -> dict[int, int] | None:
-    """Parts whose intermediates stay within `most` elements, for little added work; None if there are none."""
+    """Parts whose intermediates stay within `most` elements, for little added work, if there are any."""
 
     def excess(parts: dict[int, int]) -> int:
         return sum(max(each - most, 0) for each in _held(route, _sliced(sizes, parts)))
@@ -99,5 +99,11 @@ def boxes(box: Box, parts: Mapping[int, int]) -> Iterator[Box]:
     choices = []
     for label, count in parts.items():
         start, length = box[label].start, box[label].stop - box[label].start
-        choices.append([slice(start + cut.start, start + cut.stop) for cut in shares(length, count) if cut.stop > cut.start])
+        choices.append(
+            [
+                slice(start + cut.start, start + cut.stop)
+                for cut in shares(length, count)
+                if cut.stop > cut.start
+            ]
+        )
     return ({**box, **dict(zip(parts, cuts, strict=True))} for cuts in itertools.product(*choices))

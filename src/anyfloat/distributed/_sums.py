@@ -37,7 +37,9 @@ def combine(pieces: Sequence[Tensor], operation: str, out: Tensor) -> Tensor:
     """In rank order, wide, and rounded once."""
     wide, count = widest_arithmetic([pieces[0].dtype, out.dtype]), len(pieces) if operation == "mean" else 1
     while len(pieces) > _RUN:
-        pieces = [_chain(operation, wide, wide)(1, *pieces[n : n + _RUN]) for n in range(0, len(pieces), _RUN)]
+        pieces = [
+            _chain(operation, wide, wide)(1, *pieces[n : n + _RUN]) for n in range(0, len(pieces), _RUN)
+        ]
     if isinstance(out.dtype, BlockFormat):
         out[...] = _chain(operation, wide, wide)(count, *pieces)
     else:
@@ -55,7 +57,11 @@ def result_like(spec: Spec, format: Format) -> Tensor:
 
 def _parcels_for(world: World, pieces: Sequence[Tensor]) -> tuple[Parcel, Parcel, int]:
     outgoing = Parcel.of(pieces)
-    return outgoing, Parcel.empty([Form.of(pieces[world.rank])] * world.size), max(outgoing.counts) * world.size
+    return (
+        outgoing,
+        Parcel.empty([Form.of(pieces[world.rank])] * world.size),
+        max(outgoing.counts) * world.size,
+    )
 
 
 def scattered(world: World, op: str, x: Tensor, operation: str, format: Format, axis: int) -> Tensor:
@@ -105,7 +111,9 @@ def _of_blocks(world: World, op: str, x: Tensor, operation: str, format: Format,
         outgoing, incoming, most = _parcels_for(world, sources)
         totals = Parcel.empty([*map(Form.of, targets)])
     world._agree(op, text)
-    combine(_parcels.exchange(world, outgoing, incoming, most_bytes=most), operation, totals.pieces[world.rank])
+    combine(
+        _parcels.exchange(world, outgoing, incoming, most_bytes=most), operation, totals.pieces[world.rank]
+    )
     _parcels.gather(world, totals)
     for target, total in zip(targets, totals.pieces, strict=True):
         copies.copy_planes(target, total)

@@ -29,13 +29,22 @@ class Sampler:
     [[0, 1], [2, 3], [4]]
     """
 
-    def __init__(self, length: int, *, batch_size: int, shuffle: bool = True, seed: int = 0, drop_last: bool = False) -> None:
+    def __init__(
+        self, length: int, *, batch_size: int, shuffle: bool = True, seed: int = 0, drop_last: bool = False
+    ) -> None:
         world, op = init(), "Sampler"
         with world._checking(op):
-            self._length, self._size = checks.count(op, "length", length, 0), checks.count(op, "batch_size", batch_size)
+            self._length, self._size = (
+                checks.count(op, "length", length, 0),
+                checks.count(op, "batch_size", batch_size),
+            )
             self._seed, self._epoch, self._shuffles = checks.count(op, "seed", seed, 0), 0, bool(shuffle)
         self._starts = range(0, self._length - (self._length % self._size if drop_last else 0), self._size)
-        world._agree(op, f"for {self._length} rows with batch_size={self._size}, shuffle={self._shuffles}, seed={self._seed}, drop_last={bool(drop_last)}")
+        world._agree(
+            op,
+            f"for {self._length} rows with batch_size={self._size}, shuffle={self._shuffles}, "
+            f"seed={self._seed}, drop_last={bool(drop_last)}",
+        )
 
     def set_epoch(self, epoch: int) -> None:
         """The order follows from the seed and the epoch, which moves on by itself with each pass."""
@@ -77,7 +86,13 @@ def batch_weight(count: Any) -> Tensor:
     return host_call(op, work, own)[0]
 
 
-def save(path: PathLike, tensors: Mapping[str, Tensor] | Tensor, *, root: int = 0, max_shard_bytes: int | None = None) -> None:
+def save(
+    path: PathLike,
+    tensors: Mapping[str, Tensor] | Tensor,
+    *,
+    root: int = 0,
+    max_shard_bytes: int | None = None,
+) -> None:
     """`af.save` on one rank. All return once the file is whole, and if that fails, all raise.
 
     >>> import anyfloat as af, pathlib, tempfile

@@ -22,10 +22,14 @@ def _spans_float32(format: Format) -> bool:
 
 
 def wire_format(given: FormatLike) -> Format:
-    """With scales that span float32's range, so that small gradients survive and large ones are not clipped."""
+    """With scales that span float32's range, so that small and large gradients survive."""
     format = dtype(given)
     element = format.element if isinstance(format, BlockFormat) else format
-    if element.kind not in "fi" or not getattr(element, "signed", False) or not getattr(element, "has_zero", True):
+    if (
+        element.kind not in "fi"
+        or not getattr(element, "signed", False)
+        or not getattr(element, "has_zero", True)
+    ):
         raise FormatError(f"DataParallel: wire needs a real format with a sign and a zero, got {format}")
     if not isinstance(format, BlockFormat):
         if _spans_float32(format):
@@ -36,7 +40,12 @@ def wire_format(given: FormatLike) -> Format:
     if format.tensor_scale or _spans_float32(format.scale):
         return format
     return BlockFormat(
-        element, format.block_size, catalogue.bfloat16, element_scale=format.element_scale, scale_rule=format.scale_rule, rounding=format.rounding
+        element,
+        format.block_size,
+        catalogue.bfloat16,
+        element_scale=format.element_scale,
+        scale_rule=format.scale_rule,
+        rounding=format.rounding,
     )
 
 

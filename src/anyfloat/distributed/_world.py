@@ -92,13 +92,15 @@ def _communicator() -> Any:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise RankError(
-            f"init: this process is one rank of a job, and MPI cannot be loaded ({error}); pip install 'anyfloat[mpi]', and mpich if the machine has no MPI"
+            f"init: this process is one rank of a job, and MPI cannot be loaded ({error}); pip install "
+            "'anyfloat[mpi]', and mpich if the machine has no MPI"
         ) from error
     if MPI.COMM_WORLD.size > 1:
         return MPI.COMM_WORLD.Dup()  # the program's own messages cannot be taken for ours
     if expected and expected > 1:
         raise RankError(
-            f"init: the launcher started {expected} ranks ({told}), but {MPI.get_vendor()[0]} sees this one alone; use the mpiexec of the MPI that mpi4py loads, or under Slurm a fitting srun --mpi="
+            f"init: the launcher started {expected} ranks ({told}), but {MPI.get_vendor()[0]} sees this one "
+            "alone; use the mpiexec of the MPI that mpi4py loads, or under Slurm a fitting srun --mpi="
         )
     return None
 

@@ -12,7 +12,9 @@ import pytest
 pytest.importorskip("mpi4py")
 
 ROOT = Path(__file__).parents[3]
-MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+MPIEXEC = shutil.which(
+    "mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+)
 START = "import os, sys, time, anyfloat as af\nworld = af.distributed.init()\n"
 ALL_CHECKS = """
     import importlib
@@ -37,7 +39,9 @@ def run(ranks, program, *, start=START, arguments=(), **variables):
 def test_a_job_passes_its_checks(topic, ranks, device, tmp_path):
     done = run(ranks, ALL_CHECKS.format(topic, device), JOB_FOLDER=str(tmp_path))
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.split()) == (Path(__file__).parent / "jobs" / f"{topic}.py").read_text().count("def check_")
+    assert len(done.stdout.split()) == (Path(__file__).parent / "jobs" / f"{topic}.py").read_text().count(
+        "def check_"
+    )
 
 
 @pytest.mark.parametrize(

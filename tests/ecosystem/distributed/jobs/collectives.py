@@ -41,7 +41,9 @@ def check_every_kind_of_format(device):
             assert_same_bits(copy, every[-1])
             joined = distributed.all_gather(x)
             assert not shape or joined.dtype is af.dtype("float32" if format == "nvfp4" else format)
-            np.testing.assert_array_equal(values(joined), (np.concatenate if shape else np.stack)([*map(values, every)]))
+            np.testing.assert_array_equal(
+                values(joined), (np.concatenate if shape else np.stack)([*map(values, every)])
+            )
 
 
 def check_sums_are_rounded_once(device):
@@ -64,7 +66,9 @@ def check_views_uneven_pieces_and_chunks(device):
             exact = sum(map(values, every))
             for index in (np.s_[:, 3:], np.s_[1, 1:]):
                 assert_same_bits(distributed.all_reduce(x[index], dtype="f32"), rounded(exact[index], "f32"))
-            np.testing.assert_array_equal(values(distributed.all_reduce(x.T)), values(rounded(exact, format)).T)
+            np.testing.assert_array_equal(
+                values(distributed.all_reduce(x.T)), values(rounded(exact, format)).T
+            )
             for axis in (0, 1):
                 share = np.array_split(exact, world.size, axis)[world.rank]
                 assert_same_bits(distributed.reduce_scatter(x, axis=axis), rounded(share, format))

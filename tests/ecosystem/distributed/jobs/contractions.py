@@ -30,7 +30,16 @@ def whole(result):
 
 
 def check_networks_that_every_rank_has(device):
-    specs = ("ij,jk->ik", "j,j->", "ij,jk,kl,li->", "ii,ij->ji", "ab,bc,cd,de->ae", "iz,zk->ik", "o,o->o", ",->")
+    specs = (
+        "ij,jk->ik",
+        "j,j->",
+        "ij,jk,kl,li->",
+        "ii,ij->ji",
+        "ab,bc,cd,de->ae",
+        "iz,zk->ik",
+        "o,o->o",
+        ",->",
+    )
     for spec in specs if device == "cpu" else specs[:2]:
         arrays = arrays_for(spec)
         result = distributed.einsum(spec, *(af.asarray(each, device=device) for each in arrays))
@@ -42,7 +51,10 @@ def check_each_way_to_shard_a_product(device):
     arrays = arrays_for("ij,jk->ik")
     tensors = [af.asarray(each, device=device) for each in arrays]
     for *axes, wanted in itertools.product((None, 0, 1), repeat=3):
-        operands = [x if axis is None else unevenly(x, axis, 2 + n) for n, (x, axis) in enumerate(zip(tensors, axes, strict=True))]
+        operands = [
+            x if axis is None else unevenly(x, axis, 2 + n)
+            for n, (x, axis) in enumerate(zip(tensors, axes, strict=True))
+        ]
         result = distributed.einsum("ij,jk->ik", *operands, result_axis=wanted)
         assert getattr(result, "axis", None) == wanted
         np.testing.assert_array_equal(whole(result), arrays[0] @ arrays[1])
@@ -77,7 +89,9 @@ def check_no_rank_holds_the_whole_of_a_large_result(device):
 
 
 def check_partial_totals_stay_wide(device):
-    x = af.asarray([256, 1] if world.rank == 0 else [-256, 0] if world.rank == 1 else [0, 0], dtype="bf16", device=device)
+    x = af.asarray(
+        [256, 1] if world.rank == 0 else [-256, 0] if world.rank == 1 else [0, 0], dtype="bf16", device=device
+    )
     result = distributed.einsum("i->", distributed.Sharded(x))
     assert (result.dtype, result.item()) == (af.bfloat16, 1)
     for format, expected in (("int8", 4 * world.size), ("complex64", 4 * world.size), ("bool", True)):

@@ -51,7 +51,12 @@ def check_training_equals_one_process(device):
     expected = trained(network(0, device), joined, lambda count: 1)
     for wire, tolerance in ((None, 1e-6), ("e4m3", 0.01)):
         eager, replayed = (
-            trained(distributed.DataParallel(network(world.rank, device), bucket_bytes=130, wire=wire), own, distributed.batch_weight, wrap)
+            trained(
+                distributed.DataParallel(network(world.rank, device), bucket_bytes=130, wire=wire),
+                own,
+                distributed.batch_weight,
+                wrap,
+            )
             for wrap in (lambda step: step, af.jit)
         )
         assert_same_on_all_ranks(eager)
@@ -106,14 +111,19 @@ def check_parameters_that_some_ranks_do_not_use(device):
         step = af.jit(lambda name, model=model: (model.zero_grad(), model(x, name).backward()))
         for _ in range(2):
             step("second" if world.rank else "first")
-            assert [each.grad[0].item() for each in model.parameters()] == [6 / world.size, 6 - 6 / world.size]
+            assert [each.grad[0].item() for each in model.parameters()] == [
+                6 / world.size,
+                6 - 6 / world.size,
+            ]
         with nullcontext() if zero_unused else pytest.raises(af.CaptureError, match="zero_unused=True"):
             step("first")
     assert [each.grad[0].item() for each in model.parameters()] == [6, 0]
 
 
 def check_a_narrow_wire_loses_nothing_in_the_end(device):
-    every = [np.random.default_rng(rank).standard_normal(768, np.float32) * 1e-12 for rank in range(world.size)]
+    every = [
+        np.random.default_rng(rank).standard_normal(768, np.float32) * 1e-12 for rank in range(world.size)
+    ]
     x, mean = af.asarray(every[world.rank], device=device), np.mean(every, 0)
 
     def gradient(model, x=x):

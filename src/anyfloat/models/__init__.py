@@ -3,5 +3,6 @@
 from anyfloat.models.language import LanguageModel
 from anyfloat.models.loading import load, load_weights, save
 from anyfloat.models.pretrained import Model
+from anyfloat.models.text import Tokenizer, load_tokenizer
 
-__all__ = ["LanguageModel", "Model", "load", "load_weights", "save"]
+__all__ = ["LanguageModel", "Model", "Tokenizer", "load", "load_tokenizer", "load_weights", "save"]

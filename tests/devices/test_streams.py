@@ -133,3 +133,16 @@ def test_peers_copy_directly_and_in_order(gpu):
         with pytest.raises(af.DeviceError, match=f"{gpu} and {other}"):
             x + moved
     assert x.to_device("hip" if gpu == "cuda" else "cuda").tolist() == expected
+
+
+@with_streams
+@pytest.mark.emulated
+def test_jit_makes_a_graph_and_launches_it_once_a_call(gpu):
+    total = af.zeros(40, device=gpu)
+    step = af.jit(lambda x: af.add(total, x * 2, out=total).sum())
+    x, launches, found = af.ones(40, device=gpu), counter("graph_launches"), []
+    for number in range(1, 9):
+        before = launches.value
+        assert step(x).item() == 80 * number
+        found.append(launches.value - before)
+    assert found[0] == 0 and found[-3:] == [1, 1, 1]

@@ -249,14 +249,3 @@ def test_inside_other_transformations():
     outer, x = af.jit(lambda x: af.grad(lambda y: inner(y).sum())(x) + af.fuse(inner)(x)), af.full(2, 3.0)
     assert [outer(x).tolist() for _ in range(3)] == [[15, 15]] * 3
     assert [each.name for each in af.explain(inner, x)] == ["map_multiply"]
-
-
-@pytest.mark.only_on("cuda:*", "hip:*")
-@pytest.mark.emulated
-def test_a_card_replays_a_graph(gpu):
-    from tests.emulation import counter
-
-    step, x = af.jit(lambda x: af.tanh(x @ x) + 1), af.full((40, 40), 0.01, device=gpu)
-    before, expected = counter("graph_launches").value, (af.tanh(x @ x) + 1).tolist()
-    assert all(step(x).tolist() == expected for _ in range(6))
-    assert counter("graph_launches").value - before >= 3

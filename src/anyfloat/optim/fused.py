@@ -94,7 +94,10 @@ class FusedOptimizer(Optimizer):
             self._made,
             len(self.state),
             [
-                (self._options(group), [(id(each), each._spec, each._fields) for each in group["params"]])
+                (
+                    self._options(group),
+                    [(id(each), each._spec, each._fields, each._record) for each in group["params"]],
+                )
                 for group in self.param_groups
             ],
         )

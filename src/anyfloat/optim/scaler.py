@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from types import MethodType
 from typing import Any
 
 from anyfloat.core import capture, tape
@@ -125,11 +126,18 @@ class LossScaler:
         }
         inplace.update(_noted, None, tensors)
 
+    def _is_unscaled(self, optimizer: Optimizer) -> bool:
+        """A replay depends on the first answer in its capture. Later ones follow from what it does itself."""
+        getter = MethodType(self._unscaled.__contains__, optimizer)  # unlike a partial, it equals its twin
+        recorder = capture.current()
+        is_guarded = recorder and any(each == getter for each, _ in recorder.guards)
+        return bool(getter() if is_guarded else capture.guard(getter))
+
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the gradients by the scale, to clip or read them. Those of little range become float32."""
         if not self._enabled:
             return
-        if optimizer in self._unscaled:
+        if self._is_unscaled(optimizer):
             raise GradientError("unscale_: these gradients are unscaled already; call step or update first")
         self._inspect(optimizer)
         for each in optimizer._parameters():
@@ -149,21 +157,18 @@ class LossScaler:
         """The optimizer's step on the unscaled gradients, unless one of them is not finite."""
         if not self._enabled:
             return optimizer.step()
+        is_unscaled = self._is_unscaled(optimizer)
+        if not is_unscaled:
+            (self._inspect if isinstance(optimizer, FusedOptimizer) else self.unscale_)(optimizer)
+        capture.on_host(partial(self._unscaled.discard, optimizer))
+        if not isinstance(optimizer, FusedOptimizer):
+            return None if self._faults[optimizer].item() else optimizer.step()
+        scaling = {} if is_unscaled else {"scale": self._state["scale"]}
+        optimizer._scaling = scaling | {"faults": self._faults[optimizer]}
         try:
-            if not isinstance(optimizer, FusedOptimizer):
-                if optimizer not in self._unscaled:
-                    self.unscale_(optimizer)
-                return None if self._faults[optimizer].item() else optimizer.step()
-            scaling = {}
-            if optimizer not in self._unscaled:
-                self._inspect(optimizer)
-                scaling["scale"] = self._state["scale"]
-            optimizer._scaling = scaling | {"faults": self._faults[optimizer]}
             return optimizer.step()
         finally:
-            if isinstance(optimizer, FusedOptimizer):
-                optimizer._scaling = {}
-            capture.on_host(partial(self._unscaled.discard, optimizer))
+            optimizer._scaling = {}
 
     def update(self, new_scale: float | None = None) -> None:
         """Once after each iteration's steps: back off, grow after enough good ones, or take `new_scale`."""

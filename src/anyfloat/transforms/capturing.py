@@ -20,10 +20,10 @@ from anyfloat.runtime.plans import is_listened_to, listening
 from anyfloat.transforms.recording import Recorder, refusal
 from anyfloat.transforms.replays import Replay, signature
 from anyfloat.transforms.trees import each_leaf
+from anyfloat.transforms.variables import PLAIN, Variables
 
 #: The most captures that one function keeps. Each holds the memory of its intermediates.
 _MOST_CAPTURES = 16
-_PLAIN = (bool, int, float, complex, str, bytes, type(None))
 
 
 class _Identity:
@@ -96,6 +96,7 @@ def _filled(form: Any, results: Sequence[Tensor]) -> Any:
 class _Jitted:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._lock = function, threading.RLock()
+        self._variables = Variables(function)
         #: By their arguments, the most recently made last. One without a replay has been run, but not kept.
         self._captures: list[tuple[Any, Replay | None, Any]] = []
 
@@ -110,9 +111,12 @@ class _Jitted:
         if is_listened_to() or Symbol in map(type, tensors):  # inside jit, explain or fuse
             return self._function(*arguments, **keywords)
         with self._lock:
-            has_run = False
+            plain, is_same = self._variables.look()
+            if not is_same:
+                self._captures.clear()
+            has_run, whole_key = False, (key, plain)
             for known, replay, form in reversed(self._captures):
-                if known == key:
+                if known == whole_key:
                     has_run |= replay is None
                     if replay and (inputs := replay.inputs_for(tensors)) is not None:
                         if replay.has_overlap(inputs):
@@ -133,6 +137,8 @@ class _Jitted:
             _in_order(tensors)
             for storage in storages:
                 storage.owner.version += storage.version  # type: ignore[attr-defined]
+        # What the call itself has done to its variables is no reason to run it again.
+        key = key, self._variables.look()[0]
         replay = Replay(recorder, planes, results)
         own = {id(each): each.owner for each in storages}
         for each in results:
@@ -156,7 +162,7 @@ class _Jitted:
             if isinstance(each, Tensor):
                 results.append(wrap(each._spec, each._storages, each._fields, each._rewrites))
                 return _Result(each.requires_grad)
-            if not isinstance(each, _PLAIN):
+            if not isinstance(each, PLAIN):
                 raise refusal(
                     f"returns a {type(each).__name__}", "return tensors, in tuples, lists and dicts"
                 )
@@ -181,9 +187,9 @@ def jit(fn: Callable[..., Any], /) -> Callable[..., Any]:
     you like.
 
     It is captured again for other shapes, strides, formats or devices of the arguments, other values of those
-    that are no tensors, and another mode of a module. Results are new tensors. Tensors that it closes over
-    are read and written where they are, and random numbers and learning rates move on. Reading a value on the
-    host inside it raises.
+    that are no tensors or of the variables that it reads, and another mode of a module. Results are new
+    tensors. Tensors that it closes over are read and written where they are, and random numbers and learning
+    rates move on. Reading a value on the host inside it raises.
 
     >>> import anyfloat as af
     >>> total = af.zeros(())

@@ -91,6 +91,8 @@ class Recorder:
     def __init__(self) -> None:
         self.guards: list[tuple[Callable[[], Any], Any]] = []
         self.effects: list[Callable[[], object]] = []
+        #: How many effects have come before some work. The others wait until a replay has gone well.
+        self.early_effects = 0
         self.launches, self.uploads, self.checks = list[Launch](), list[Upload](), list[Check]()
         self.calls: list[HostCall] = []
         self.memories: list[Memory] = []
@@ -120,7 +122,7 @@ class Recorder:
         return found
 
     def launched(self, plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
-        count = len(plan.inputs)
+        count, self.early_effects = len(plan.inputs), len(self.effects)
         reads, writes = (
             [plane for view in part for plane in self.planes(view)] for part in (views[:count], views[count:])
         )
@@ -157,6 +159,7 @@ class Recorder:
     def uploaded(self, work: Callable[[int, int], object], source: Tensor, target: Tensor) -> None:
         (read,), (written,) = self.planes(source), self.planes(target)
         self._flowed([read], [written])
+        self.early_effects = len(self.effects)
         self.uploads.append(Upload(work, read, written.memory, len(self.calls)))
 
     def checked(self, flag: Tensor, error: type[Exception], text: str) -> None:
@@ -170,6 +173,7 @@ class Recorder:
         for plane in (plane for each in places[len(reads) :] for plane in each.planes):
             plane.memory.is_new = plane.memory.is_written = True
         self.calls.append(HostCall(work, places))
+        self.early_effects = len(self.effects)
 
     def touches_gradient(self, record: Record, *, reads: bool, sets: bool) -> None:
         if reads and record not in self.gradients_set and record not in self.gradients_read:

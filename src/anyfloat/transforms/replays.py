@@ -55,7 +55,8 @@ class Replay:
         def shape(x: Tensor | None) -> Place | None:
             return None if x is None else Place(x._spec, recorder.planes(x), x._rewrites is not None)
 
-        self._guards, self._effects, self._checks = recorder.guards, recorder.effects, recorder.checks
+        self._guards, self._checks, early = recorder.guards, recorder.checks, recorder.early_effects
+        self._effects, self._late_effects = recorder.effects[:early], recorder.effects[early:]
         self._gradients_read = [
             (record, [*map(signature, pair)]) for record, pair in recorder.gradients_read.items()
         ]
@@ -270,6 +271,8 @@ class Replay:
             record.wide_gradient = (
                 (tensor(wide), made._storages[0].version) if wide and made is not None else None
             )
+        for effect in self._late_effects:
+            effect()
         return [tensor(each) for each in self._results if each]
 
     def _storage(self, memory: Memory) -> Storage:

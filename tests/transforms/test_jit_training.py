@@ -1,0 +1,337 @@
+"""A training loop gives the same bits under `jit`, whatever its user does between the steps."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import anyfloat as af
+from anyfloat import nn
+
+FACTOR = 1.0
+
+
+@pytest.fixture(autouse=True)
+def _random_state():
+    state = af.random.get_state()
+    yield
+    af.random.set_state(state)
+
+
+def bits(state):
+    return {name: x.numpy().tobytes() for name, x in af.optim.flatten_state(state).items()}
+
+
+def dense():
+    return nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.25), nn.Linear(4, 4))
+
+
+def convolutional():
+    return nn.Sequential(
+        nn.Unflatten(1, (1, 2, 2)), nn.Conv2d(1, 4, 3, padding=1), nn.MaxPool2d(2), nn.Flatten()
+    )
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 4)
+
+    def forward(self, x):
+        return self.lstm(x)[0]
+
+
+class Listed(nn.Module):
+    """Its parameters belong to a module that is never called."""
+
+    def __init__(self):
+        super().__init__()
+        self.weights = nn.ParameterList([nn.Parameter(af.random.normal(size=(4, 4))) for _ in range(2)])
+
+    def forward(self, x):
+        return x @ self.weights[0].T @ self.weights[1].T
+
+
+class Run:
+    def __init__(self, wrap, body, build):
+        af.random.seed(0)
+        self.model, self.data, self.calls, self.log = build(), np.random.default_rng(0), 0, []
+        self.optimizer = af.optim.AdamW(self.model.parameters(), lr=0.05)
+        self.schedule = af.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.9)
+        self.scaler = af.optim.LossScaler(2.0**125, growth_factor=16, growth_interval=2)
+        self.ema = af.optim.EMA(self.model, 0.5)
+
+        def counted(*arguments):
+            self.calls += 1
+            return body(self, *arguments)
+
+        self.step = wrap(counted)
+
+    def batch(self):
+        x, y, device = self.data.normal(size=(4, 4)), self.data.integers(4, size=4), last(self).device
+        return af.asarray(x, "f32", device=device), af.asarray(y, device=device)
+
+    def steps(self, count=3):
+        for _ in range(count):
+            self.note(self.step(*self.batch()))
+
+    def note(self, result=None):
+        parts = (self.model, self.optimizer, self.schedule, self.scaler, self.ema)
+        gradients = [each.grad for each in self.model.parameters()]
+        self.log.append(bits([result, gradients, af.random.get_state(), [x.state_dict() for x in parts]]))
+
+
+def compare(body, script, build=dense):
+    """How often the function itself ran under jit."""
+    runs = []
+    for wrap in (lambda step: step, af.jit):
+        runs.append(Run(wrap, body, build))
+        script(runs[-1])
+    for number, (plain, replayed) in enumerate(zip(runs[0].log, runs[1].log, strict=True)):
+        differing = [name for name in plain | replayed if plain.get(name) != replayed.get(name)]
+        assert not differing, f"at step {number}"
+    return runs[1].calls
+
+
+def accumulating(run, x, y, forward=None):
+    loss = nn.functional.cross_entropy((forward or run.model)(x), y)
+    loss.backward()
+    return loss
+
+
+def usual(run, x, y, forward=None):
+    run.optimizer.zero_grad()
+    loss = accumulating(run, x, y, forward)
+    run.optimizer.step()
+    run.schedule.step()
+    return loss
+
+
+def scaled(run, x, y):
+    run.scaler.scale(nn.functional.cross_entropy(run.model(x), y)).backward()
+    run.scaler.unscale_(run.optimizer)
+    norm = nn.utils.clip_grad_norm_(run.model.parameters(), 0.5)
+    run.scaler.step(run.optimizer)
+    run.scaler.update()
+    run.optimizer.zero_grad(set_to_none=False)
+    run.ema.update()
+    return norm
+
+
+def unscaled(run, x, y):
+    run.optimizer.zero_grad()
+    run.scaler.scale(nn.functional.cross_entropy(run.model(x), y)).backward()
+    run.scaler.unscale_(run.optimizer)
+    run.scaler.step(run.optimizer)
+
+
+def in_fp8(run, x, y):
+    return usual(run, x, y, af.autocast("e4m3", gradient="e5m2")(run.model))
+
+
+def in_mxfp4(run, x, y):
+    return usual(run, x, y, af.autocast("mxfp4")(run.model))
+
+
+def checkpointed(run, x, y):
+    return usual(run, x, y, lambda x: af.checkpoint(run.model, x))
+
+
+@pytest.mark.parametrize(
+    ("body", "build"),
+    [
+        *((body, dense) for body in (usual, scaled, unscaled, in_fp8, in_mxfp4, checkpointed)),
+        (usual, convolutional),
+        (usual, Recurrent),
+    ],
+)
+def test_a_step_is_replayed(body, build):
+    assert compare(body, lambda run: run.steps(8), build) <= 3
+
+
+def test_a_step_is_replayed_on_each_device(device):
+    def build():
+        return nn.Sequential(nn.Dropout(0.25), nn.Linear(4, 4, bias=False)).to(device)
+
+    assert compare(usual, lambda run: run.steps(8), build) == 1
+
+
+def last(run):
+    return list(run.model.parameters())[-1]
+
+
+def load_all(run):
+    for part in (run.model, run.optimizer, run.schedule):
+        flat = {name: x.copy() for name, x in af.optim.flatten_state(part.state_dict()).items()}
+        run.steps(1)
+        part.load_state_dict(af.optim.unflatten_state(flat))
+
+
+def evaluate_averages(run):
+    run.ema.update()
+    with run.ema.swapped(), af.no_grad():
+        run.note(run.model(run.batch()[0]))
+
+
+def rewind(run):
+    state = af.random.get_state()
+    run.steps(1)
+    af.random.set_state(state)
+
+
+CHANGES = {
+    "mode": lambda run: run.model.train(not run.model.training),
+    "state": load_all,
+    "format": lambda run: run.model.to("bf16" if last(run).dtype is af.float32 else "f32"),
+    "seed": lambda run: af.random.seed(5),
+    "random state": rewind,
+    "rate": lambda run: run.optimizer.param_groups[0].update(lr=0.5),
+    "dropout": lambda run: setattr(run.model[2], "p", run.model[2].p * 1.5),
+    "layer": lambda run: run.model.append(nn.Dropout(0.25)),
+    "averages": evaluate_averages,
+    "plain step": lambda run: usual(run, *run.batch()),
+    "frozen": lambda run: last(run).requires_grad_(not last(run).requires_grad),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_between_steps_is_seen(name):
+    def script(run):
+        for _ in range(2):
+            run.steps()
+            CHANGES[name](run)
+        run.steps()
+
+    compare(usual, script)
+
+
+def test_variables_that_are_given_new_values_are_seen(monkeypatch):
+    def trained(wrap):
+        calls, log = 0, []
+
+        @wrap
+        @af.autocast(None)
+        def step():
+            nonlocal calls
+            calls += 1
+            optimizer.zero_grad()
+            (model(x) * scale * (lambda: FACTOR)()).sum().backward()
+            optimizer.step()
+
+        af.random.seed(0)
+        for _ in range(2):  # as when a notebook's cell is run again
+            model, x = nn.Linear(4, 4), af.random.normal(size=(4, 4))
+            for rate in (0.5, 0.25):
+                optimizer, scale = af.optim.SGD(model.parameters(), lr=rate), af.ones(())
+                for factor, is_tracked in [(1.0, False)] * 2 + [(2.0, False)] * 2 + [(2.0, True)] * 2:
+                    monkeypatch.setitem(globals(), "FACTOR", factor)
+                    if is_tracked != scale.requires_grad:
+                        scale.requires_grad_()
+                    step()
+                    log.append(bits([model.state_dict(), scale.grad]))
+        return log, calls
+
+    (plain, calls), (replayed, captures) = trained(lambda step: step), trained(af.jit)
+    assert plain == replayed and captures < calls
+
+
+def test_variables_that_the_function_assigns_to():
+    calls, total = 0, af.zeros(())
+
+    @af.jit
+    def counting(x):
+        nonlocal calls
+        calls += 1
+        return x + 1
+
+    @af.jit
+    def adding():
+        nonlocal total
+        total = total + 1
+
+    for size in (1, 2) * 3:
+        counting(af.ones(size))
+    assert calls == 2
+    adding()
+    with pytest.raises(af.CaptureError, match="update state in place"):
+        adding()
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_freezing_is_seen_in_a_module_that_is_not_called(is_frozen):
+    def script(run):
+        for requires_grad in (not is_frozen, is_frozen, not is_frozen):
+            last(run).requires_grad_(requires_grad)
+            run.steps()
+
+    compare(usual, script, Listed)
+
+
+@pytest.mark.parametrize("format", ["f32", "bf16"])
+def test_gradients_add_up_over_calls(format):
+    def script(run):
+        run.model.to(format)
+        for _ in range(3):
+            run.steps()
+            run.optimizer.step()
+            run.optimizer.zero_grad()
+
+    assert compare(accumulating, script) <= 3
+
+
+def test_gradients_may_be_unscaled_before_some_steps_only():
+    def script(run):
+        run.scaler.update(4.0)
+        for is_unscaled in (False, False, True, True, False, True):
+            run.optimizer.zero_grad()
+            run.scaler.scale(run.model(run.batch()[0]).sum()).backward()
+            if is_unscaled:
+                run.scaler.unscale_(run.optimizer)
+            run.note(run.step())
+
+    assert compare(lambda run: run.scaler.step(run.optimizer), script, lambda: nn.Linear(4, 4)) == 2
+
+
+@pytest.mark.parametrize("good_steps", [0, 3], ids=["capture", "replay"])
+@pytest.mark.parametrize("body", [usual, accumulating, scaled, unscaled])
+def test_a_label_out_of_range_changes_no_parameter(body, good_steps):
+    def script(run):
+        run.steps(good_steps)
+        before = bits(list(run.model.parameters()))
+        with pytest.raises(IndexError):
+            run.step(run.batch()[0], af.asarray([0, 1, 4, 2]))
+        assert bits(list(run.model.parameters())) == before
+        run.note()
+        run.steps()
+
+    compare(body, script)
+
+
+def test_an_exception_during_the_capture_leaves_what_it_would_without():
+    def body(run, x, y):
+        loss = usual(run, x, y)
+        if run.calls == 1:
+            raise KeyboardInterrupt
+        return loss
+
+    def script(run):
+        with pytest.raises(KeyboardInterrupt):
+            run.steps()
+        run.steps()
+
+    assert compare(body, script) == 2
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, af.jit], ids=["plain", "jit"])
+def test_memory_is_flat_over_a_thousand_steps(wrap):
+    run, found = Run(wrap, usual, lambda: nn.Linear(4, 4)), []
+    gc.collect()
+    gc.disable()
+    try:
+        for count in (100, 1000):  # the first fill the cache of learning rates
+            for _ in range(count):
+                run.step(*run.batch())
+            found.append((af.memory.info().allocated, len(gc.get_objects())))
+    finally:
+        gc.enable()
+    assert found[1][0] == found[0][0] and found[1][1] - found[0][1] < 500

@@ -19,7 +19,7 @@ optimizer = af.optim.SGD(model.parameters(), lr=0.1, momentum=0.5)
 @af.jit
 def step(x, y):
     optimizer.zero_grad()
-    loss = af.square(model(x) - y).mean() * distributed.batch_weight(len(x))
+    loss = distributed.weighted(af.square(model(x) - y).mean(), len(x))
     loss.backward()
     optimizer.step()
     return distributed.all_reduce(loss.detach(), "mean")

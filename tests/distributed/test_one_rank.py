@@ -58,7 +58,7 @@ def test_a_gradient_does_not_vanish_in_a_collective():
         (lambda: distributed.DataParallel(af.nn.Tanh()).load_residuals({"version": 2}), "version 2"),
         (lambda: distributed.einsum("i->", af.ones(2), accumulate="bf16"), "narrow accumulate"),
         (lambda: distributed.einsum("i->", af.ones(2), result_axis=0), "axis"),
-        (lambda: distributed.batch_weight(-1), "cannot be -1"),
+        (lambda: distributed.weighted(af.ones(()), -1), "cannot be -1"),
         (lambda: distributed.Sampler(3, batch_size=0), "batch_size"),
     ],
 )

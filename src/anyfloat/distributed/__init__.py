@@ -5,7 +5,7 @@ from anyfloat.distributed._collectives import all_gather, all_reduce, barrier, b
 from anyfloat.distributed._contraction import einsum
 from anyfloat.distributed._parallel import DataParallel
 from anyfloat.distributed._shards import Sharded, shard
-from anyfloat.distributed._training import Sampler, batch_weight, save
+from anyfloat.distributed._training import Sampler, save, weighted
 from anyfloat.distributed._world import World, init
 
 __all__ = [
@@ -17,11 +17,11 @@ __all__ = [
     "all_gather",
     "all_reduce",
     "barrier",
-    "batch_weight",
     "broadcast",
     "einsum",
     "init",
     "reduce_scatter",
     "save",
     "shard",
+    "weighted",
 ]

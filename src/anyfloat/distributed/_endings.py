@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import sys
 import threading
 import time
@@ -13,6 +14,21 @@ from anyfloat.distributed._agreement import ENDED, agree
 
 #: A launcher drops the output that it has not yet passed on when a job is aborted.
 _FLUSH_SECONDS = 0.2
+
+
+def watch_start() -> None:
+    """MPICH's launcher ends a job for a rank that fails before MPI has started only if a signal killed it."""
+    process, show = os.getpid(), sys.excepthook
+
+    def uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        show(kind, error, trace)
+        if os.getpid() == process and "mpi4py.MPI" not in sys.modules:
+            with suppress(OSError, ValueError):
+                sys.stdout.flush()
+            time.sleep(_FLUSH_SECONDS)
+            signal.raise_signal(signal.SIGTERM)
+
+    sys.excepthook = uncaught
 
 
 def watch(communicator: Any) -> None:

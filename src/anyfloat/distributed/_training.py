@@ -12,8 +12,9 @@ from anyfloat.distributed._collectives import checked_root, operand
 from anyfloat.distributed._parcels import shares
 from anyfloat.distributed._world import init
 from anyfloat.errors import ArgumentError, CaptureError
-from anyfloat.formats import float32, float64
+from anyfloat.formats import float32, float64, real_part, widest_arithmetic
 from anyfloat.io.files import PathLike
+from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import arange, asarray
 from anyfloat.optim import checks
 
@@ -22,7 +23,7 @@ class Sampler:
     """For each batch of `batch_size` rows in all, the indices of this rank's share.
 
     The batches are the same for any number of ranks, and no row is repeated or left out. All ranks take as
-    many steps, so a share may be short or empty; see `batch_weight`.
+    many steps, so a share may be short or empty; see `weighted`.
 
     >>> import anyfloat as af
     >>> [rows.tolist() for rows in af.distributed.Sampler(5, batch_size=2, shuffle=False)]
@@ -61,29 +62,32 @@ class Sampler:
         return (each[shares(len(each), world.size)[world.rank]] for each in batches)
 
 
-def batch_weight(count: Any) -> Tensor:
-    """What to multiply this rank's mean loss by, so that gradients are those of the joined batch's mean.
+def weighted(loss: Tensor, count: Any) -> Tensor:
+    """This rank's mean loss, scaled so that the mean over the ranks is that of the joined batch.
 
-    `count` is the number of terms in that mean, such as rows or tokens: a number, or a tensor of one.
+    `count` is the number of terms in the loss, such as rows or tokens: a number, or a tensor with no axes.
+    Where it is 0, so is the result.
 
     >>> import anyfloat as af
-    >>> af.distributed.batch_weight(5).item()
-    1.0
+    >>> af.distributed.weighted(af.asarray(2.5), 5).item()
+    2.5
     """
-    world, op = init(), "batch_weight"
+    world, op = init(), "weighted"
     with world._checking(op):
-        own = operand(op, count)
+        loss, own = operand(op, loss), operand(op, count)
         if own.ndim or own.dtype.kind == "c":
             raise ArgumentError(f"{op}: count must be one real number, got {own.dtype} of shape {own.shape}")
+    format, device = real_part(widest_arithmetic([loss.dtype, float32])), loss.device
 
     def work(own: Tensor) -> list[Tensor]:
         with world._checking(op):
             if not (number := own.item()) >= 0:
                 raise ArgumentError(f"{op}: count cannot be {number}; give the number of terms in the loss")
         total = _sums.reduced(world, op, asarray(number, float64), "sum", float64).item()
-        return [asarray(number * world.size / (total or 1), float32, device=own.device)]
+        return [asarray(number * world.size / (total or 1), format, device=device)]
 
-    return host_call(op, work, own)[0]
+    (weight,) = host_call(op, work, own)
+    return where(weight > 0, loss, 0) * weight  # a mean of nothing is NaN
 
 
 def save(

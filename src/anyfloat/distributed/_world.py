@@ -82,10 +82,15 @@ class World:
         return list(self._communicator.allgather(own)) if self.size > 1 else [own]
 
 
-def _communicator() -> Any:
+def _launcher() -> tuple[bool, str | None, int | None]:
+    """Whether this may be one of several ranks; and which variable tells of how many, if any does."""
     told = next((name for name in _SIZES if os.environ.get(name, "").isdecimal()), None)
     expected = int(os.environ[told]) if told else None
-    is_launched = expected != 1 if told else any(name in os.environ for name in _MARKS)
+    return expected != 1 if told else any(name in os.environ for name in _MARKS), told, expected
+
+
+def _communicator() -> Any:
+    is_launched, told, expected = _launcher()
     if not is_launched and "mpi4py.MPI" not in sys.modules:
         return None
     try:
@@ -121,3 +126,7 @@ def init() -> World:
         _endings.watch(world._communicator)
         world._share_host()
     return world
+
+
+if _launcher()[0]:
+    _endings.watch_start()

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[3]
 MPIEXEC = shutil.which(
     "mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 )
+TOPICS = ["collectives", "contractions", "training"]
 START = "import os, sys, time, anyfloat as af\nworld = af.distributed.init()\n"
 ALL_CHECKS = """
     import importlib
@@ -34,14 +35,29 @@ def run(ranks, program, *, start=START, arguments=(), **variables):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=420)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-@pytest.mark.parametrize("topic", ["collectives", "contractions", "training"])
-def test_a_job_passes_its_checks(topic, ranks, device, tmp_path):
-    done = run(ranks, ALL_CHECKS.format(topic, device), JOB_FOLDER=str(tmp_path))
+def assert_passes(topic, ranks, device, folder, start=START):
+    done = run(ranks, ALL_CHECKS.format(topic, device), start=start, JOB_FOLDER=str(folder))
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.split()) == (Path(__file__).parent / "jobs" / f"{topic}.py").read_text().count(
-        "def check_"
-    )
+    source = (Path(__file__).parent / "jobs" / f"{topic}.py").read_text()
+    assert len(done.stdout.split()) == source.count("def check_")
+
+
+@pytest.mark.parametrize("topic", TOPICS)
+def test_two_ranks(topic, device, tmp_path, pytestconfig):
+    emulated = "from tests import emulation\nemulation.install()\n" * pytestconfig.getoption("emulate")
+    assert_passes(topic, 2, device, tmp_path, emulated + START)
+
+
+@pytest.mark.parametrize("topic", TOPICS)
+def test_three_ranks(topic, tmp_path):
+    assert_passes(topic, 3, "cpu", tmp_path)
+
+
+def test_an_exception_before_init_ends_the_job():
+    start = "import os\nfrom anyfloat import distributed\n"
+    done = run(2, "{'0': distributed}[os.environ['PMI_RANK']].init()", start=start, MPIEXEC_TIMEOUT="30")
+    assert done.returncode != 0 and "KeyError: '1'" in done.stderr
+    assert "TIMED OUT" not in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(

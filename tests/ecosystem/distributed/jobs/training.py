@@ -31,7 +31,7 @@ def trained(model, batches, weigh, wrap=lambda step: step, **options):
     @wrap
     def step(x):
         optimizer.zero_grad()
-        (af.square(model(x) - x[:, :2]).mean() * weigh(len(x))).backward()
+        weigh(af.square(model(x) - x[:, :2]).mean(), len(x)).backward()
         optimizer.step()
 
     for x in batches:
@@ -48,13 +48,13 @@ def check_training_equals_one_process(device):
     assert sorted(order) == [*range(43)] != order and [*map(len, joined)] == [7] * 6 + [1]
     assert next(iter(sampler)).tolist() != rows[0].tolist()
     own, joined = ([data[each.to_device(device)] for each in part] for part in (rows, joined))
-    expected = trained(network(0, device), joined, lambda count: 1)
+    expected = trained(network(0, device), joined, lambda loss, count: loss)
     for wire, tolerance in ((None, 1e-6), ("e4m3", 0.01)):
         eager, replayed = (
             trained(
                 distributed.DataParallel(network(world.rank, device), bucket_bytes=130, wire=wire),
                 own,
-                distributed.batch_weight,
+                distributed.weighted,
                 wrap,
             )
             for wrap in (lambda step: step, af.jit)
@@ -63,6 +63,18 @@ def check_training_equals_one_process(device):
         for one, other, alone in zip(eager, replayed, expected, strict=True):
             assert_same_bits(one, other)
             np.testing.assert_allclose(one.numpy(), alone.numpy(), rtol=0, atol=tolerance)
+
+
+def check_tokens_are_weighed_when_a_rank_has_none(device):
+    x, model = af.ones((2, 4), device=device), distributed.DataParallel(network(0, device))
+    alone, labels = network(0, device), af.asarray([-100, -100] if world.rank else [1, -100], device=device)
+    loss = distributed.weighted(nn.functional.cross_entropy(model(x), labels), (labels >= 0).sum())
+    loss.backward()
+    expected = nn.functional.cross_entropy(alone(x[:1]), af.asarray([1], device=device))
+    expected.backward()
+    assert distributed.all_reduce(loss, "mean").item() == pytest.approx(expected.item())
+    for one, other in zip(model.parameters(), alone.parameters(), strict=True):
+        np.testing.assert_allclose(one.grad.numpy(), other.grad.numpy(), rtol=0, atol=1e-6)
 
 
 class Scales(nn.Module):
@@ -154,7 +166,7 @@ def check_dropout_differs_and_stochastic_rounding_does_not(device):
     assert_same_on_all_ranks([af.random.random(4)])
     model = distributed.DataParallel(network(world.rank, device).to("bf16"))
     data = af.random.standard_normal((3, 5, 4), dtype="bf16", device=device)
-    assert_same_on_all_ranks(trained(model, data, lambda count: 1, update="stochastic"))
+    assert_same_on_all_ranks(trained(model, data, lambda loss, count: loss, update="stochastic"))
 
 
 def check_checkpoints_and_unlike_models(device):

@@ -115,7 +115,7 @@ def broadcast(x: Tensor, root: int = 0) -> Tensor:
 
 
 def joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
-    """On the host, with the same values. Blocks stay packed if they are the result's blocks too."""
+    """On the host. Blocks stay packed if they are the result's blocks too."""
     ends = [0, *accumulate(each.shape[axis] for each in pieces)]
     filled = [(each, cut) for each, cut in zip(pieces, map(slice, ends, ends[1:]), strict=True) if each.size]
     if len(filled) == 1:

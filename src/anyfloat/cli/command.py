@@ -19,6 +19,8 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 _TARGETS = """\
 TARGET is one of:
+  a language model   a hub name (owner/name), or a folder with its config and tokenizer:
+                     perplexity, KL divergence, top-1 agreement, size and speed
   (nothing)          a built-in transformer layer
   a checkpoint       .safetensors, a shard index, .npz, .npy, or a folder with one:
                      each weight matrix is multiplied in each format
@@ -72,8 +74,8 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", title="commands")
     sweep = commands.add_parser(
         "sweep",
-        help="find out which format a computation can afford",
-        description="Run a computation in each format; show its error, overflows, bytes and time.",
+        help="find out which format a model or a computation can afford",
+        description="Run a model or a computation in each format; show its error, size and speed.",
         epilog=_TARGETS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -84,6 +86,26 @@ def _parser() -> argparse.ArgumentParser:
     sweep.add_argument("--device", metavar="D", help="where to run (default: cpu)")
     sweep.add_argument("--json", action="store_true", help="print one JSON object instead of the table")
     sweep.add_argument("--plot", metavar="FILE", help="draw error against size and time (.png, .svg, .pdf)")
+    model = sweep.add_argument_group("for a language model")
+    model.add_argument("--text", metavar="FILE", help="the text to predict (default: a built-in one)")
+    model.add_argument(
+        "--tokens",
+        type=int,
+        metavar="N",
+        help="use at most this much of it (default: 1024; 256 with --layers, 3072 with --max-kl)",
+    )
+    model.add_argument(
+        "--compute",
+        metavar="F",
+        help="round activations to F before each matrix; for one row, write q4_0@q8_0 in --formats",
+    )
+    model.add_argument(
+        "--layers", action="store_true", default=None, help="rank the matrices by what each loses (default: in mxfp4)"
+    )
+    model.add_argument(
+        "--max-kl", type=float, metavar="X", help="find the smallest mix of formats within this divergence"
+    )
+    model.add_argument("--save", metavar="FOLDER", help="write that mix as a model")
     bench = commands.add_parser(
         "bench",
         help="check and time tensor contractions",
@@ -142,7 +164,7 @@ def _run(arguments: Sequence[str] | None) -> None:
     except SystemExit:  # after --help or --version
         return
     if options.command == "sweep":
-        run_sweep(options.target, options.formats, options.device, options.json, options.plot)
+        run_sweep(options)
     elif options.command == "bench":
         _bench(options)
     elif options.command == "info":

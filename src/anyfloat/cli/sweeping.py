@@ -1,15 +1,21 @@
 """`anyfloat sweep`: check the options, pick the work, and show the report."""
 
-import errno
+from __future__ import annotations
+
 import json
 import os
+import sys
+import tempfile
+from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from anyfloat.cli.scripts import sweep_script
+from anyfloat.cli.targets import Target, target_of
 from anyfloat.cli.terminal import progress_bar, stdout_to_stderr
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError
+from anyfloat.errors import ArgumentError, ModelError
 from anyfloat.io import load
 from anyfloat.runtime.devices import DeviceLike, resolve
 from anyfloat.sweep.checkpoints import sweep_checkpoint
@@ -18,29 +24,87 @@ from anyfloat.sweep.report import Report
 from anyfloat.sweep.trials import Progress
 from anyfloat.sweep.workload import sweep_workload
 
-#: In a folder, the first pattern that matches anything decides.
-_CHECKPOINTS = ("*.safetensors.index.json", "model.safetensors", "*.safetensors", "*.npz", "*.npy")
+if TYPE_CHECKING:
+    from anyfloat.sweep.language.report import ModelReport
+
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
+_MODEL_OPTIONS = ("text", "tokens", "compute", "layers", "max_kl", "save")
 
 
-def run_sweep(
-    target: str | None, formats: str | None, device: str | None, as_json: bool, plot: str | None
-) -> None:
+def run_sweep(options: Namespace) -> None:
     """Every option is checked before the work starts."""
-    chosen = None if formats is None else chosen_formats(formats)
-    place = None if device is None else resolve(device)
-    if plot is not None:
-        _check_picture(Path(plot))
-    with stdout_to_stderr() if as_json else nullcontext(), progress_bar() as progress:
-        report = _report(target, chosen, place, progress)
+    device = None if options.device is None else resolve(options.device)
+    if options.plot is not None:
+        _check_picture(Path(options.plot))
+    target = target_of(options.target)
+    if target.kind == "model":
+        _sweep_model(target.name, options, device)
+        return
+    given = [name for name in _MODEL_OPTIONS if vars(options)[name] is not None]
+    if given or "@" in (options.formats or ""):
+        option = f"--{given[0].replace('_', '-')}" if given else "an @ in --formats"
+        why = target.remark or "the target is not the hub name or the folder of one"
+        raise ArgumentError(f"sweep: {option} is for a language model, and {why}")
+    chosen = None if options.formats is None else chosen_formats(options.formats)
+    with stdout_to_stderr() if options.json else nullcontext(), progress_bar() as progress:
+        report = _report(target, chosen, device, progress)
+    _show(report, options.json)
+    if target.remark:
+        print(f"Only the weights were swept, since {target.remark}.", file=sys.stderr)
+    if options.plot is not None:
+        from anyfloat.sweep.plot import figure_of
+
+        figure_of(report).savefig(options.plot, dpi=150)
+
+
+def _show(report: Report | ModelReport, as_json: bool) -> None:
     if all(row.failure for row in report.rows):
         first = report.rows[0]
         raise ArgumentError(f"sweep: the work failed in every format; in {first.format}: {first.failure}")
     print(json.dumps(report.to_dict(), allow_nan=False) if as_json else report, flush=True)
-    if plot is not None:
-        from anyfloat.sweep.plot import figure_of
 
-        figure_of(report).savefig(plot, dpi=150)
+
+def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
+    from anyfloat.models import save
+    from anyfloat.models.sources import read_text
+    from anyfloat.sweep.language.request import checked_request
+    from anyfloat.sweep.language.running import run
+
+    text = None if options.text is None else read_text(Path(options.text).expanduser())
+    request = checked_request(
+        text, options.formats, options.compute, options.tokens, options.layers, options.max_kl, options.text
+    )
+    folder = None if options.save is None else Path(options.save).expanduser()
+    if folder is not None:
+        if options.max_kl is None:
+            raise ArgumentError("sweep: --save writes the mix that --max-kl finds; for one format see convert")
+        _check_folder(folder)
+    with stdout_to_stderr() if options.json else nullcontext(), progress_bar() as progress:
+        report = run(name, request, device, progress)
+    if folder is not None and report.mix and report.mix.verified:
+        save(folder, report.mix.model)
+        print(f"The mix is saved in {folder}.", file=sys.stderr)
+    _show(report, options.json)
+    if options.plot is not None:
+        from anyfloat.sweep.language.plot import figure_of
+
+        figure_of(report).savefig(options.plot, dpi=150)
+    if report.mix and not report.mix.verified:
+        raise ModelError(
+            f"sweep: no mix stayed within a KL of {options.max_kl:g} on unused text"
+            f"{', so none was saved' * bool(folder)}; allow a larger one, or use more text"
+            f"{' or no --compute' * bool(options.compute)}"
+        )
+
+
+def _check_folder(folder: Path) -> None:
+    if (folder / "config.json").exists() or any(folder.glob("*.safetensors")):
+        raise ArgumentError(f"--save: {folder} holds a model already; name a new folder")
+    try:
+        nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise ArgumentError(f"--save: cannot write in {folder}: {error.strerror}") from None
 
 
 def _check_picture(path: Path) -> None:
@@ -59,27 +123,12 @@ def _check_picture(path: Path) -> None:
         raise ArgumentError('--plot needs matplotlib: pip install "anyfloat[plot]"') from None
 
 
-def _report(target: str | None, formats: Formats, device: DeviceLike, progress: Progress) -> Report:
-    if target is None:
+def _report(target: Target, formats: Formats, device: DeviceLike, progress: Progress) -> Report:
+    if target.kind == "workload":
         return sweep_workload(formats, device, progress)
-    file, _, function = (target, "", "") if target.endswith(".py") else target.rpartition(":")
-    if file.endswith(".py"):
-        return sweep_script(Path(file).expanduser(), function, formats, device, progress)
-    path = Path(target).expanduser()
-    if not target or not path.exists():
-        message = "no such file; the target is a checkpoint on this machine, or file.py:function"
-        raise FileNotFoundError(errno.ENOENT, message, target)
-    path = _checkpoint_in(path) if path.is_dir() else path
+    path = Path(target.name)
+    if target.kind == "script":
+        return sweep_script(path, target.function, formats, device, progress)
     loaded = load(path)
     tensors = {path.name: loaded} if isinstance(loaded, Tensor) else loaded
     return sweep_checkpoint(path.name, tensors, formats, device, progress)
-
-
-def _checkpoint_in(folder: Path) -> Path:
-    for pattern in _CHECKPOINTS:
-        found = sorted(folder.glob(pattern))
-        if len(found) > 1:
-            raise ArgumentError(f"sweep: {folder} has {len(found)} checkpoints; name one, such as {found[0]}")
-        if found:
-            return found[0]
-    raise ArgumentError(f"sweep: {folder} has no .safetensors, shard index, .npz or .npy file; name a file")

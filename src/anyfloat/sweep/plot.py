@@ -14,15 +14,15 @@ from matplotlib.transforms import Bbox
 from anyfloat.formats import BlockFormat
 from anyfloat.sweep.report import Report, Row, bytes_text, seconds_text
 
-_PLAIN = {"color": "#1b6ca8", "marker": "o", "label": "plain format"}
-_BLOCK = {"color": "#c85a00", "marker": "s", "label": "block format"}
+PLAIN = {"color": "#1b6ca8", "marker": "o", "label": "plain format"}
+BLOCK = {"color": "#c85a00", "marker": "s", "label": "block format"}
 #: In pixels of the layout: the room that a mark takes around its centre, and how far a label may be from it.
 _MARK = 6
 _DISTANCES = (9, 20, 32, 46, 62, 80, 100, 125, 150, 180, 220, 270)
 
 
-class _Point(NamedTuple):
-    row: Row
+class Point(NamedTuple):
+    style: dict[str, str]
     label: str
     height: float
 
@@ -34,22 +34,23 @@ def figure_of(report: Report) -> Figure:
     figure.subplots_adjust(left=0.07, right=0.98, bottom=0.12, top=0.88, wspace=0.12)
     figure.suptitle(textwrap.fill(report.title, 140), fontsize=11, parse_math=False)
     by_size, by_time = figure.subplots(1, 2, sharey=True)
-    points = _points([row for row in report.rows if not row.failure])
+    rows = [row for row in report.rows if not row.failure]
+    points = _points(rows)
     heights = [point.height for point in points] or [1.0]
-    by_size.set(yscale="log", ylim=_limits(heights, 1.5), ylabel="relative error against float64")
-    sizes = [max(point.row.bytes, 1) for point in points]
-    times = [max(point.row.seconds, 1e-9) for point in points]
+    by_size.set(yscale="log", ylim=limits(heights, 1.5), ylabel="relative error against float64")
+    sizes = [max(row.bytes, 1) for row in rows]
+    times = [max(row.seconds, 1e-9) for row in rows]
     for axes, places, name, text in (
         (by_size, sizes, "size", bytes_text),
         (by_time, times, "time", seconds_text),
     ):
-        low, high = _limits(places or [1.0], 1.6)
+        low, high = limits(places or [1.0], 1.6)
         axes.set(xscale="log", xlim=(low, high), xlabel=name)
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,)))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _, text=text: text(value)))
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.grid(color="0.92")
-        _draw(axes, points, places)
+        draw(axes, points, places)
     if points:
         handles, names = by_size.get_legend_handles_labels()
         kinds = dict(zip(names, handles, strict=True))
@@ -59,30 +60,30 @@ def figure_of(report: Report) -> Figure:
     return figure
 
 
-def _points(rows: Sequence[Row]) -> list[_Point]:
+def _points(rows: Sequence[Row]) -> list[Point]:
     """A logarithmic axis has no place for 0 or infinity, so those go just beyond the rest, and say so."""
     errors = [min(max(row.error, 1e-100), 1e100) for row in rows if 0 < row.error < math.inf] or [1.0]
     ends = {0.0: (" (exact)", min(errors) / 10), math.inf: (" (infinite error)", max(1, *errors) * 10)}
     points = []
     for row in rows:
         remark, height = ends.get(row.error, ("", min(max(row.error, min(errors)), max(errors))))
-        points.append(_Point(row, textwrap.fill(row.format.name + remark, 32), height))
+        style = BLOCK if isinstance(row.format, BlockFormat) else PLAIN
+        points.append(Point(style, textwrap.fill(row.format.name + remark, 32), height))
     return points
 
 
-def _limits(values: Sequence[float], least_margin: float) -> tuple[float, float]:
+def limits(values: Sequence[float], least_margin: float) -> tuple[float, float]:
     margin = max(least_margin, (max(values) / min(values)) ** 0.1)
     return min(values) / margin, max(values) * margin
 
 
-def _draw(axes: Axes, points: Sequence[_Point], places: Sequence[float]) -> None:
+def draw(axes: Axes, points: Sequence[Point], places: Sequence[float]) -> None:
     spots = [(place, point.height) for place, point in zip(places, points, strict=True)]
     pixels = [tuple(axes.transData.transform(spot)) for spot in spots]
     taken = [Bbox.from_extents(x - _MARK, y - _MARK, x + _MARK, y + _MARK) for x, y in pixels]
     to_data = axes.transData.inverted().transform
     for point, spot, (x, y) in zip(points, spots, pixels, strict=True):
-        style = _BLOCK if isinstance(point.row.format, BlockFormat) else _PLAIN
-        color = style["color"]
+        style, color = point.style, point.style["color"]
         axes.plot(*spot, marker=style["marker"], color=color, label=style["label"], linestyle="", mec="white")
         label = axes.text(*spot, point.label, color=color, fontsize=9, ha="center", va="center")
         size = label.get_window_extent().padded(2)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from anyfloat.formats import Format
 
-_WIDTH = 80
+WIDTH = 80
 #: A longer name of a format gets a line of its own, which leaves the numbers their room.
 _LONGEST_NAME = 18
 
@@ -58,20 +58,20 @@ class Report:
             vars(row)
             | {
                 "format": row.format.name,
-                "error": _finite(row.error),
-                "seconds": _finite(row.seconds),
-                "worst": [{"name": name, "error": _finite(error)} for name, error in row.worst],
+                "error": finite(row.error),
+                "seconds": finite(row.seconds),
+                "worst": [{"name": name, "error": finite(error)} for name, error in row.worst],
             }
             for row in self.rows
         ]
         return {"title": self.title, "rows": rows}
 
     def __repr__(self) -> str:
-        parts = (textwrap.wrap(self.title, _WIDTH), _table(self.rows), _worst(self.rows), _notes(self.rows))
+        parts = (textwrap.wrap(self.title, WIDTH), _table(self.rows), _worst(self.rows), _notes(self.rows))
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _finite(number: float) -> float | None:
+def finite(number: float) -> float | None:
     return number if math.isfinite(number) else None
 
 
@@ -86,26 +86,38 @@ def _table(rows: Sequence[Row]) -> list[str]:
     }
     if not any(row.clipped for row in rows):
         del columns["clipped"]
-    widths = [max(map(len, (heading, *cells))) + 2 for heading, cells in columns.items()]
+    return table("format", [row.format.name for row in rows], columns, [row.failure for row in rows])
+
+
+def table(
+    corner: str,
+    names: Sequence[str],
+    columns: Mapping[str, Sequence[str]],
+    failures: Sequence[str | None],
+    gap: int = 2,
+    longest: int = _LONGEST_NAME,
+) -> list[str]:
+    """A row that has a failure shows it in place of its cells."""
+    widths = [max(map(len, (heading, *cells))) + gap for heading, cells in columns.items()]
     heading = "".join(map(str.rjust, columns, widths))
-    indent = _name_width(rows)
-    lines = ["format".ljust(indent) + heading, "-" * (indent + len(heading))]
-    for row, *cells in zip(rows, *columns.values(), strict=True):
-        if row.failure:
-            lines += _named(row, indent, textwrap.wrap(f"failed: {row.failure}", _WIDTH - indent - 2), gap=2)
+    indent = _name_width([corner, *names], longest)
+    lines = [corner.ljust(indent) + heading, "-" * (indent + len(heading))]
+    for name, failure, cells in zip(names, failures, zip(*columns.values(), strict=True), strict=True):
+        if failure:
+            lines += _named(name, indent, textwrap.wrap(f"failed: {failure}", WIDTH - indent - 2), gap=2)
         else:
-            lines += _named(row, indent, ["".join(map(str.rjust, cells, widths))])
+            lines += _named(name, indent, ["".join(map(str.rjust, cells, widths))])
     return lines
 
 
 def _worst(rows: Sequence[Row]) -> list[str]:
     rows = [row for row in rows if row.worst]
-    indent, lines = _name_width(rows), []
+    indent, lines = _name_width(["format", *(row.format.name for row in rows)]), []
     for row in rows:
         name, error = row.worst[0]
         number = f"{_error_text(error):>10}  "
-        room = _WIDTH - indent - len(number)
-        lines += _named(row, indent, [number + (name if len(name) <= room else "..." + name[3 - room :])])
+        room = WIDTH - indent - len(number)
+        lines += _named(row.format.name, indent, [number + (name if len(name) <= room else "..." + name[3 - room :])])
     return ["The tensors that suffer most:", *lines] if lines else []
 
 
@@ -118,15 +130,14 @@ def _notes(rows: Sequence[Row]) -> list[str]:
     return notes
 
 
-def _name_width(rows: Sequence[Row]) -> int:
-    lengths = (len(row.format.name) for row in rows)
-    return max([len("format"), *(length for length in lengths if length <= _LONGEST_NAME)])
+def _name_width(names: Sequence[str], longest: int = _LONGEST_NAME) -> int:
+    return max(len(name) for name in names if len(name) <= longest)
 
 
-def _named(row: Row, indent: int, texts: Sequence[str], gap: int = 0) -> list[str]:
-    name, lines = row.format.name, [" " * (indent + gap) + text for text in texts]
+def _named(name: str, indent: int, texts: Sequence[str], gap: int = 0) -> list[str]:
+    lines = [" " * (indent + gap) + text for text in texts]
     if len(name) > indent:
-        return [*textwrap.wrap(name, _WIDTH), *lines]
+        return [*textwrap.wrap(name, WIDTH), *lines]
     return [name + lines[0][len(name) :], *lines[1:]]
 
 

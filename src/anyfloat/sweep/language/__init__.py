@@ -1,0 +1,38 @@
+"""A language model in each format. `anyfloat.models` is imported only when one is swept."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from anyfloat.formats import FormatLike
+from anyfloat.runtime.devices import DeviceLike
+from anyfloat.sweep.ladder import Formats
+
+if TYPE_CHECKING:
+    from anyfloat.sweep.language.report import ModelReport
+
+
+def sweep_model(
+    name_or_folder: str | os.PathLike[str],
+    text: str | None = None,
+    *,
+    formats: Formats = None,
+    compute: FormatLike | None = None,
+    tokens: int | None = None,
+    layers: bool = False,
+    max_kl: float | None = None,
+    device: DeviceLike = None,
+) -> ModelReport:
+    """Run a language model in each format, and compare its predictions of a text with those in float32.
+
+    This is `anyfloat sweep MODEL`, with the text itself in place of a file. The report prints as a table. Its
+    `rows` have `format`, `compute`, `perplexity`, `kl`, `top1`, `bytes` and `tokens_per_second`. With
+    `layers`, its `layers` rank the matrices. With `max_kl`, its `mix.model` is the smallest model found.
+
+        report = sweep_model("HuggingFaceTB/SmolLM2-135M-Instruct", formats=["q8_0", "mxfp4@q8_0"])
+    """
+    from anyfloat.sweep.language.request import checked_request
+    from anyfloat.sweep.language.running import run
+
+    return run(name_or_folder, checked_request(text, formats, compute, tokens, layers, max_kl), device)

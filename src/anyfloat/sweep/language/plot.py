@@ -1,0 +1,93 @@
+"""A model's report as a picture. This module needs matplotlib, so only `--plot` imports it."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from anyfloat.formats import BlockFormat
+from anyfloat.sweep.language.report import Layer, ModelReport, ModelRow
+from anyfloat.sweep.language.request import name_of
+from anyfloat.sweep.plot import BLOCK, PLAIN, Point, draw, limits
+from anyfloat.sweep.report import bytes_text
+
+_COMPUTE = {"color": "#1e7d45", "marker": "^", "label": "a@b: activations rounded to b"}
+_MIX = {"color": "#8a2b9e", "marker": "D", "label": "mix of formats"}
+_MOST_BARS = 30
+
+
+def figure_of(report: ModelReport) -> Figure:
+    """The divergence against size and against speed, or that of the most sensitive layers."""
+    figure = Figure(figsize=(11, 6.2), dpi=100)
+    FigureCanvasAgg(figure)
+    figure.suptitle(textwrap.fill(report.title, 110), fontsize=12, parse_math=False)
+    if report.layers and not report.mix:
+        _bars(figure, report.layers)
+    else:
+        _scatter(figure, report)
+    return figure
+
+
+def _style(row: ModelRow) -> dict[str, str]:
+    if row.format is None:
+        return _MIX
+    return _COMPUTE if row.compute else BLOCK if isinstance(row.format, BlockFormat) else PLAIN
+
+
+def _scatter(figure: Figure, report: ModelReport) -> None:
+    figure.subplots_adjust(left=0.085, right=0.985, bottom=0.15, top=0.9, wspace=0.05)
+    by_size, by_speed = figure.subplots(1, 2, sharey=True)
+    measured = [row for row in report.rows if not row.failure]
+    # The reference has no divergence to draw, so it is a line that the others are read against.
+    reference = next((row for row in measured if row.label == "float32"), None)
+    rows = [row for row in measured if row is not reference]
+    floor = min((row.kl for row in rows if row.kl), default=1e-5) / 10
+    points = [
+        Point(_style(row), textwrap.fill(row.label + " (exact)" * (not row.kl), 32), row.kl or floor)
+        for row in rows
+    ]
+    heights = [point.height for point in points] + ([report.mix.max_kl] if report.mix else [])
+    by_size.set(yscale="log", ylim=limits(heights or [floor], 2))
+    by_size.set_ylabel("KL divergence from float32, in nats (lower is better)", fontsize=11)
+    by_size.xaxis.set_major_formatter(FuncFormatter(lambda value, _: bytes_text(value) if value else "0"))
+    for axes, name, key in (
+        (by_size, "size", "bytes"),
+        (by_speed, "generated tokens a second", "tokens_per_second"),
+    ):
+        axes.set_xlim(0, 1.2 * max((getattr(row, key) for row in measured), default=1))
+        axes.set_xlabel(name, fontsize=11)
+        _lighten(axes)
+        if reference:
+            axes.axvline(getattr(reference, key), color="0.55", linestyle="--", linewidth=1, label="float32")
+        if report.mix:
+            axes.axhline(report.mix.max_kl, color=_MIX["color"], linestyle=":", linewidth=1, label="the limit")
+        draw(axes, points, [getattr(row, key) for row in rows])
+    handles, names = by_size.get_legend_handles_labels()
+    if kinds := dict(zip(names, handles, strict=True)):
+        figure.legend(kinds.values(), kinds, loc="lower right", ncols=len(kinds), frameon=False)
+    if failed := [row.label for row in report.rows if row.failure]:
+        figure.text(0.01, 0.06, textwrap.shorten(f"failed: {', '.join(failed)}", 140), fontsize=9)
+
+
+def _lighten(axes: Axes) -> None:
+    axes.grid(color="0.92")
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _bars(figure: Figure, layers: Sequence[Layer]) -> None:
+    figure.set_layout_engine("constrained")
+    formats = list(dict.fromkeys(each.format for each in layers))
+    for axes, format in zip(figure.subplots(1, len(formats), squeeze=False)[0], formats, strict=True):
+        worst = [each for each in layers if each.format is format][:_MOST_BARS]
+        names = [each.name + " (overflow)" * (each.kl == math.inf) for each in worst]
+        longest = max((each.kl for each in worst if each.kl < math.inf), default=1.0)
+        axes.barh(names, [min(each.kl, 1.1 * longest) for each in worst], color=BLOCK["color"])
+        axes.invert_yaxis()
+        axes.tick_params(axis="y", labelsize=9)
+        axes.set_xlabel(f"KL with this matrix alone in {name_of(format)}")
+        _lighten(axes)

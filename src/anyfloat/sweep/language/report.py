@@ -1,0 +1,209 @@
+"""What a model's sweep found, as data and as tables."""
+
+from __future__ import annotations
+
+import math
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from anyfloat.formats import Format
+from anyfloat.models import LanguageModel
+from anyfloat.sweep.language.request import name_of
+from anyfloat.sweep.report import WIDTH, bytes_text, count_text, finite, table
+from anyfloat.sweep.trees import mapped
+
+
+@dataclass(frozen=True)
+class ModelRow:
+    """How a model did in one format.
+
+    - `label`: the name in the table. `format` is None for a mix
+    - `kl`: the mean divergence of its predictions from float32's, in nats. `error` is the same
+    - `top1`: the share of predictions whose likeliest token is float32's
+    - `bytes`: the size of all its tensors
+    - `seconds`: the time to generate one token
+    - `overflow`: the weights that lie beyond the range of a plain format
+    - `failure`: why it has no measurements, which are then NaN
+    """
+
+    label: str
+    format: Format | None
+    compute: Format | None
+    perplexity: float = math.nan
+    kl: float = math.nan
+    top1: float = math.nan
+    bytes: int = 0
+    seconds: float = math.nan
+    overflow: int = 0
+    failure: str | None = None
+
+    @property
+    def error(self) -> float:
+        return self.kl
+
+    @property
+    def tokens_per_second(self) -> float:
+        return 1 / self.seconds
+
+
+class Layer(NamedTuple):
+    """How the model did with this matrix alone in the format, and the matrix's size in it."""
+
+    name: str
+    format: Format
+    kl: float
+    top1: float
+    bytes: int
+
+
+class Check(NamedTuple):
+    """A mix's divergence on the text of the search, and on text that nothing had used."""
+
+    bytes: int
+    search_kl: float
+    kl: float
+
+
+class Mix(NamedTuple):
+    """`model` is the mix of the last check."""
+
+    model: LanguageModel
+    max_kl: float
+    checks: list[Check]
+
+    @property
+    def verified(self) -> bool:
+        return self.checks[-1].kl <= self.max_kl
+
+
+@dataclass(frozen=True, repr=False)
+class ModelReport:
+    """A row for each format, measured on `tokens` of the text's `text_tokens`. It prints as tables."""
+
+    model: str
+    device: str
+    text: str
+    tokens: int
+    text_tokens: int
+    window: int
+    reference_perplexity: float
+    rows: list[ModelRow]
+    layers: list[Layer] = field(default_factory=list)
+    layer_tokens: int = 0
+    mix: Mix | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.model} on {self.device}: {self.tokens:,} of the {self.text_tokens:,} tokens of {self.text}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as data for strict JSON, in which an infinity or a NaN is None."""
+        rows = [
+            vars(row)
+            | {"format": row.format or "mix", "error": row.error, "tokens_per_second": row.tokens_per_second}
+            for row in self.rows
+        ]
+        mix = self.mix and {
+            "max_kl": self.mix.max_kl,
+            "verified": self.mix.verified,
+            **self.mix.checks[-1]._asdict(),
+            "checks": [each._asdict() for each in self.mix.checks],
+            "formats": self.mix.model.formats,
+        }
+        parts = {"rows": rows, "layers": [each._asdict() for each in self.layers], "mix": mix}
+        data: dict[str, Any] = mapped(_plain, {"title": self.title} | vars(self) | parts)
+        return data
+
+    def __repr__(self) -> str:
+        parts = [textwrap.wrap(self.title, WIDTH), _rows(self.rows), self._notes()]
+        for format, layers in groupby(self.layers, lambda each: each.format):
+            heading = f"With one matrix at a time in {name_of(format)}, measured on {self.layer_tokens:,} tokens:"
+            parts += [textwrap.wrap(heading, WIDTH), _layers(list(layers))]
+        if self.mix:
+            parts += [_members(self.mix.model), _verdict(self.mix, self.tokens)]
+        return "\n\n".join("\n".join(lines) for lines in parts)
+
+    def _notes(self) -> list[str]:
+        notes = [
+            "KL: the mean divergence from float32's predictions, in nats",
+            "top-1: how often the likeliest token is float32's",
+        ]
+        if all(row.label != "float32" for row in self.rows):
+            notes.append(f"float32 has a perplexity of {_perplexity_text(self.reference_perplexity)}")
+        if any(row.compute for row in self.rows):
+            notes.append("a@b: weights in a, times activations rounded to b (compute=b)")
+        notes += [
+            f"{row.label}: overflow in {count_text(row.overflow)} of the weights" for row in self.rows if row.overflow
+        ]
+        return [line for note in notes for line in textwrap.wrap(note, WIDTH)]
+
+
+def _plain(value: Any) -> Any:
+    return value.name if isinstance(value, Format) else finite(value) if isinstance(value, float) else value
+
+
+def _kl_text(kl: float) -> str:
+    if kl == math.inf:
+        return "overflow"
+    return "0" if not kl else f"{kl:.5f}" if 5e-5 <= kl < 1000 else f"{kl:.1e}"
+
+
+def _perplexity_text(perplexity: float) -> str:
+    return f"{perplexity:.2f}" if perplexity < 1e6 else f"{perplexity:.2e}"
+
+
+def _rows(rows: Sequence[ModelRow]) -> list[str]:
+    columns = {
+        "perplexity": [_perplexity_text(row.perplexity) for row in rows],
+        "KL": [_kl_text(row.kl) for row in rows],
+        "top-1": [f"{row.top1:.1%}" for row in rows],
+        "size": [bytes_text(row.bytes) for row in rows],
+        "tokens/s": [f"{row.tokens_per_second:.1f}" for row in rows],
+    }
+    return table("format", [row.label for row in rows], columns, [row.failure for row in rows], gap=3)
+
+
+def _layers(layers: Sequence[Layer]) -> list[str]:
+    columns = {
+        "KL": [_kl_text(each.kl) for each in layers],
+        "top-1": ["" if math.isnan(each.top1) else f"{each.top1:.1%}" for each in layers],
+        "size": [bytes_text(each.bytes) for each in layers],
+    }
+    return table("layer", [each.name for each in layers], columns, [None] * len(layers), gap=3, longest=46)
+
+
+def _members(model: LanguageModel) -> list[str]:
+    """The layers of each format, with those that differ only in their number on one line."""
+    layers, lines = model._matrix_layers(), ["The mix:"]
+    for format in sorted(dict.fromkeys(model.formats.values()), key=lambda each: -each.bits):
+        names = [name for name, each in layers.items() if each.weight.dtype is format]
+        size = bytes_text(sum(layers[name].weight.nbytes for name in names))
+        lines += textwrap.wrap(f"{name_of(format)}: {len(names)} of {len(layers)} matrices, {size}", WIDTH)
+        kinds: dict[str, list[int]] = {}
+        for name in names:
+            numbers = re.findall(r"\.(\d+)\.", name)
+            kinds.setdefault(re.sub(r"\.\d+\.", ".*.", name), []).extend(map(int, numbers))
+        for kind, depths in sorted(kinds.items()):
+            lines += textwrap.wrap(f"{kind} {_runs(depths)}", WIDTH, initial_indent="  ", subsequent_indent="    ")
+    return lines
+
+
+def _runs(numbers: Sequence[int]) -> str:
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _verdict(mix: Mix, tokens: int) -> list[str]:
+    sentences = []
+    for number, check in enumerate(mix.checks):
+        sentences.append(
+            f"{'A tighter' if number else 'The'} search found a mix of {bytes_text(check.bytes)}, with a KL of "
+            f"{_kl_text(check.search_kl)} on its own {tokens:,} tokens and {_kl_text(check.kl)} on {tokens:,} "
+            f"{'further unused ones' if number else 'unused ones, those of the table'}."
+        )
+    sentences.append(f"{'Verified: that is' if mix.verified else 'NOT verified: that is not'} within {mix.max_kl:g}.")
+    return textwrap.wrap(" ".join(sentences), WIDTH)

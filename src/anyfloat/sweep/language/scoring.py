@@ -1,0 +1,104 @@
+"""How well a model predicts a text, how far it is from the reference, and how fast it generates."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import float64, int64
+from anyfloat.models import LanguageModel
+from anyfloat.nn.functional import log_softmax
+from anyfloat.ops.creation import arange, asarray
+from anyfloat.ops.functions import exp
+from anyfloat.runtime.devices import CPU
+from anyfloat.sweep.language.texts import Window, predictions
+from anyfloat.transforms.fusion import fuse
+
+#: The tokens whose logits are made at once: enough for a quick product, and 25 MB at 50,000 words.
+_CHUNK = 128
+#: Of those, the tokens that are compared at once, in float64.
+_SLICE = 16
+#: The reference's logits are kept up to this size, and beyond it are made again from its hidden states.
+_KEPT_BYTES = 256 << 20
+#: A timing's prompt, the tokens that capture the step, and the tokens that are timed.
+_PROMPT, _UNTIMED, _TIMED = 8, 3, 24
+
+
+class Score(NamedTuple):
+    """`kl` is infinite if any logit is infinite or NaN."""
+
+    perplexity: float = math.nan
+    kl: float = math.inf
+    top1: float = math.nan
+
+
+def hidden_states(model: LanguageModel, window: Window) -> Tensor:
+    """A row for each prediction."""
+    tokens = asarray([[*window.opening, *window.tokens[:-1]]], int64, device=model.device)
+    places = arange(tokens.shape[1], device=model.device)
+    return model._hidden(tokens, places, [None] * model._depth)[0, len(window.opening) :]
+
+
+@fuse
+def _divergence_terms(wanted: Tensor, got: Tensor) -> Tensor:
+    return exp(wanted) * (wanted - got)
+
+
+class Reference:
+    """What a model in float32 makes of some windows."""
+
+    def __init__(self, model: LanguageModel, windows: Sequence[Window]) -> None:
+        self.model, self.windows = model, windows
+        self._hidden = [hidden_states(model, each) for each in windows]
+        self._kept: dict[tuple[int, int], Tensor] = {}
+
+    def _logits(self, number: int, first: int) -> Tensor:
+        if (logits := self._kept.get((number, first))) is None:
+            logits = self.model._logits(self._hidden[number][first : first + _CHUNK]).to_device(CPU)
+            if logits.nbytes + sum(each.nbytes for each in self._kept.values()) <= _KEPT_BYTES:
+                self._kept[number, first] = logits
+        return logits
+
+    @cached_property
+    def own_score(self) -> Score:
+        return self.score(self.model)
+
+    def score(self, model: LanguageModel, states: Callable[[int], Tensor] | None = None) -> Score:
+        """`states` is a quicker way to the model's hidden states for the window of some number."""
+        surprise = divergence = agreed = 0.0
+        for number, window in enumerate(self.windows):
+            if model is self.model:
+                hidden = self._hidden[number]
+            else:
+                hidden = states(number) if states else hidden_states(model, window)
+            following = asarray(window.tokens[1:], int64)
+            for first in range(0, len(hidden), _CHUNK):
+                # Not every device has float64, which a divergence of 1e-6 needs.
+                ours = model._logits(hidden[first : first + _CHUNK]).to_device(CPU)
+                theirs, targets = self._logits(number, first), following[first : first + _CHUNK]
+                for start in range(0, len(ours), _SLICE):
+                    rows = slice(start, start + _SLICE)
+                    wanted, got = (log_softmax(each[rows].astype(float64), -1) for each in (theirs, ours))
+                    surprise -= got[arange(len(got)), targets[rows]].sum().item()
+                    divergence += _divergence_terms(wanted, got).sum().item()
+                    agreed += (wanted.argmax(axis=-1) == got.argmax(axis=-1)).sum().item()
+                if not math.isfinite(divergence):
+                    return Score()
+        count = predictions(self.windows)
+        perplexity = math.exp(surprise / count) if surprise / count < 709 else math.inf
+        return Score(perplexity, max(divergence / count, 0.0), agreed / count)
+
+
+def seconds_a_token(model: LanguageModel, window: Window) -> float:
+    """The median, in greedy generation that no token ends."""
+    prompt = [*window.opening, *window.tokens][: min(_PROMPT, model.context_length // 2)]
+    count = min(_UNTIMED + _TIMED, model.context_length - len(prompt))
+    times = [time.perf_counter(), *(time.perf_counter() for _ in model.stream(prompt, count, end_tokens=()))]
+    steps = [after - before for before, after in pairwise(times)]
+    return statistics.median(steps[_UNTIMED:] or steps[-1:])

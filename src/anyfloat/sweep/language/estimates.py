@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import Format, bfloat16, float32
+from anyfloat.formats import Format, float32
+from anyfloat.formats.catalogue import bfloat16
 from anyfloat.nn.functional import softmax
 from anyfloat.nn.parameter import parameter
 from anyfloat.ops.casts import astype
@@ -23,6 +24,9 @@ from anyfloat.sweep.language.texts import Window, predictions
 from anyfloat.sweep.language.variants import Variant
 from anyfloat.sweep.trials import Progress
 from anyfloat.transforms.fusion import fuse
+
+#: A few tokens dominate some gradients, so one draw of the noise says little. Windows are read again to have these.
+_FEWEST_PASSES = 8
 
 
 class Option(NamedTuple):
@@ -71,6 +75,7 @@ def estimated_options(
     variant: Variant, windows: Sequence[Window], formats: Sequence[Format], progress: Progress
 ) -> dict[str, list[Option]]:
     """Each matrix's begin with the format that it is stored in, which costs nothing."""
+    windows = list(windows) * -(-_FEWEST_PASSES // len(windows))
     totals, options = _information(variant, windows, progress), {}
     for done, (name, x) in enumerate(variant.originals.items()):
         progress(done, len(variant.originals), name)

@@ -44,6 +44,10 @@ def proposal(options: Mapping[str, Sequence[Option]], budget: float) -> dict[str
     return chosen
 
 
+def _totals(chosen: Mapping[str, Option]) -> tuple[int, float]:
+    return sum(each.bytes for each in chosen.values()), sum(each.estimate for each in chosen.values())
+
+
 class Search:
     def __init__(
         self, options: Mapping[str, Sequence[Option]], measure: Callable[[dict[str, Format]], float]
@@ -55,9 +59,17 @@ class Search:
         formats = {name: each.format for name, each in chosen.items()}
         if known := next((each for each in self.trials if each.formats == formats), None):
             return known
-        size, estimate = (sum(each.bytes for each in chosen.values()), sum(each.estimate for each in chosen.values()))
-        self.trials.append(Trial(formats, size, estimate, self._measure(formats)))
+        self.trials.append(Trial(formats, *_totals(chosen), self._measure(formats)))
         return self.trials[-1]
+
+    def _try_single_formats(self, limit: float) -> None:
+        """The estimates are noisy, and a mix should not lose to one format throughout."""
+        by_format = {name: {each.format: each for each in own} for name, own in self._options.items()}
+        for format in dict.fromkeys(format for own in by_format.values() for format in own):
+            chosen = {name: own.get(format, self._options[name][0]) for name, own in by_format.items()}
+            size, estimate = _totals(chosen)
+            if estimate <= 2 * limit and all(size < each.bytes for each in self.trials if each.kl <= limit):
+                self._tried(chosen)
 
     def smallest_within(self, limit: float) -> Trial:
         """If no mix is within the limit, the matrices as they are stored."""
@@ -72,6 +84,7 @@ class Search:
             budget *= min(max(factor, 1 / 16), 16)
             if not low < budget < high:
                 budget = math.sqrt(low * high) if low else high / 2
+        self._try_single_formats(limit)
         within = [each for each in self.trials if each.kl <= limit]
         if not within:
             return self._tried({name: each[0] for name, each in self._options.items()})

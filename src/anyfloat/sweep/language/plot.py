@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from anyfloat.formats import BlockFormat
 from anyfloat.sweep.language.report import Layer, ModelReport, ModelRow
@@ -53,12 +53,16 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
     heights = [point.height for point in points] + ([report.mix.max_kl] if report.mix else [])
     by_size.set(yscale="log", ylim=limits(heights or [floor], 2))
     by_size.set_ylabel("KL divergence from float32, in nats (lower is better)", fontsize=11)
-    by_size.xaxis.set_major_formatter(FuncFormatter(lambda value, _: bytes_text(value) if value else "0"))
+    by_size.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    by_size.set(xscale="log", xlim=limits([row.bytes for row in measured] or [1], 1.6))
+    by_size.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    by_size.xaxis.set_major_formatter(FuncFormatter(lambda value, _: bytes_text(value)))
+    by_size.xaxis.set_minor_formatter(NullFormatter())
+    by_speed.set_xlim(0, 1.25 * max((row.tokens_per_second for row in measured), default=1))
     for axes, name, key in (
         (by_size, "size", "bytes"),
         (by_speed, "generated tokens a second", "tokens_per_second"),
     ):
-        axes.set_xlim(0, 1.2 * max((getattr(row, key) for row in measured), default=1))
         axes.set_xlabel(name, fontsize=11)
         _lighten(axes)
         if reference:
@@ -87,6 +91,7 @@ def _bars(figure: Figure, layers: Sequence[Layer]) -> None:
         names = [each.name + " (overflow)" * (each.kl == math.inf) for each in worst]
         longest = max((each.kl for each in worst if each.kl < math.inf), default=1.0)
         axes.barh(names, [min(each.kl, 1.1 * longest) for each in worst], color=BLOCK["color"])
+        axes.set_xscale("log" if worst[-1].kl else "linear")
         axes.invert_yaxis()
         axes.tick_params(axis="y", labelsize=9)
         axes.set_xlabel(f"KL with this matrix alone in {name_of(format)}")

@@ -140,14 +140,17 @@ class _Sweep:
             return reference.score(variant.model).kl
 
         search, aim, checks = Search(options, measure), _MARGIN * limit, list[Check]()
+        refuted = None
         for windows in unused:
             trial = search.smallest_within(aim)
             variant.become(trial.formats)
+            if trial is refuted:  # on other text it might pass by luck
+                break
             against = self._reference(windows) if checks else held_out
             checks.append(Check(variant.model.nbytes, trial.kl, against.score(variant.model).kl))
             if checks[-1].kl <= limit:
                 break
-            aim = _MARGIN * min(aim, trial.kl) * limit / checks[-1].kl
+            aim, refuted = _MARGIN * min(aim, trial.kl) * limit / checks[-1].kl, trial
         compute = self._request.compute
         label = f"mix@{name_of(compute)}" if compute else "mix"
         rows.append(self._measured(ModelRow(label, None, compute), variant.model, held_out))

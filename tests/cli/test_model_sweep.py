@@ -1,0 +1,115 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import anyfloat as af
+from anyfloat.cli.targets import target_of
+from anyfloat.models.sources import Source
+from anyfloat.sweep.language import running
+from tests.support.predictions import TEXT, Bytes, random_weights, write
+
+WEIGHTS = random_weights()
+QUICK = "--tokens", "49", "--formats", "e4m3"
+
+
+@pytest.fixture(autouse=True)
+def hub(command, monkeypatch):
+    """A folder `model`, and a hub that has it under every name and notes those that it is asked for."""
+    folder, asked, local_file = write("model", WEIGHTS).absolute(), [], Source.file
+
+    def file(source, name):
+        asked.extend([] if source.folder else [source.name])
+        return local_file(source if source.folder else Source(folder), name)
+
+    monkeypatch.setattr(Source, "file", file)
+    monkeypatch.setattr(running, "load_tokenizer", lambda name: Bytes())
+    return asked
+
+
+def test_a_folder_and_a_hub_name_get_the_model_sweep(command):
+    (row,) = command.rows("model", *QUICK, "--plot", "picture.png")
+    assert (row["format"], row["compute"], row["error"]) == ("float8_e4m3fn", None, row["kl"])
+    assert row["seconds"] * row["tokens_per_second"] == pytest.approx(1) and row["bytes"] > 0
+    assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
+    printed = command.output("sweep", "owner/Name2.5-0.5B", *QUICK)
+    assert f"{row['kl']:.5f}" in printed.out and "49 of the" in printed.out and printed.err == ""
+
+
+def test_compute_for_one_row_and_for_all(command):
+    plain, own = command.rows("model", "--tokens", 49, "--formats", "e4m3,e4m3@e4m3")
+    (common,) = command.rows("model", *QUICK, "--compute", "e4m3")
+    assert own["compute"] == common["compute"] == "float8_e4m3fn" and plain["kl"] < own["kl"] == common["kl"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_encodings_and_line_endings_change_nothing(command, encoding):
+    Path("plain.txt").write_bytes(TEXT.encode())
+    Path("other.txt").write_bytes(TEXT.replace("\n", "\r\n").encode(encoding))
+    (plain,), (other,) = (command.rows("model", *QUICK, "--text", name) for name in ("plain.txt", "other.txt"))
+    assert plain["perplexity"] == other["perplexity"]
+
+
+def test_the_saved_mix_is_the_one_reported(command):
+    arguments = "sweep model --formats e4m3 --tokens 120 --max-kl 0.001 --layers --json --save out/small"
+    report = json.loads(command.output(*arguments.split()).out, parse_constant=pytest.fail)
+    model, mix = af.models.load("out/small"), report["mix"]
+    assert {name: str(format) for name, format in model.formats.items()} == mix["formats"]
+    assert model.nbytes == mix["bytes"] == report["rows"][-1]["bytes"] > report["rows"][0]["bytes"]
+    assert mix["verified"] and {each["name"] for each in report["layers"]} == set(mix["formats"])
+
+
+def test_a_limit_that_cannot_be_met_fails_and_saves_nothing(command):
+    printed = command.failed("sweep", "model", *QUICK, "--compute", "e4m3", "--max-kl", 1e-9, "--save", "small")
+    assert "NOT" in printed.out and "none was saved" in printed.err and not Path("small").exists()
+
+
+@pytest.mark.parametrize(("lack", "remark"), [("tokenizer", "no tokenizer"), ("resnet", "no text"), ("bert", "unknown")])
+def test_other_folders_get_the_sweep_of_weights(command, lack, remark):
+    if lack == "tokenizer":
+        Path("model/tokenizer.json").unlink()
+    else:
+        write("model", WEIGHTS, model_type=lack)
+    printed = command.output("sweep", "model", "--formats", "f16")
+    assert "weight matrices" in printed.out and remark in printed.err
+    assert remark in command.complaint("sweep", "model", "--layers")
+
+
+def test_other_models_on_the_hub(command):
+    write("model", WEIGHTS, model_type="resnet")
+    assert target_of("owner/resnet18.a1_in1k").kind == "checkpoint"
+    write("model", WEIGHTS, model_type="bert")
+    assert "'bert' is unknown" in command.complaint("sweep", "owner/bert")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("modle", "no such file"),
+        ("model/weights", "no such file"),
+        ("modle/model.safetensors", "no such file"),
+        ("model --text empty.txt", "empty.txt is empty"),
+        ("model --text short.txt", "short.txt is too short"),
+        ("model --text missing.txt", "missing.txt"),
+        ("model --tokens 0", "at least 8"),
+        ("model --tokens 20 --max-kl 1", "at least 24"),
+        ("model --max-kl 0", "positive"),
+        ("model --max-kl nan", "positive"),
+        ("model --compute int8", "such as q8_0"),
+        ("model --formats q4_0@fp7", "unknown format"),
+        ("model --formats int8 --max-kl 1 --tokens 49", "every format"),
+        ("model --formats q4_0@q8_0 --max-kl 1", "one compute format"),
+        ("model --layers --compute q8_0", "leave compute out"),
+        ("model --save small", "--max-kl"),
+        ("model --max-kl 1 --save model", "holds a model"),
+        ("model --max-kl 1 --save short.txt/small", "cannot write"),
+        ("--tokens 0", "--tokens is for a language model"),
+        ("model/model.safetensors --text short.txt", "--text is for a language model"),
+        ("work.py:work --formats q4_0@q8_0", "is for a language model"),
+    ],
+)
+def test_bad_input_gives_one_line_and_no_trip_to_the_hub(command, hub, arguments, message):
+    Path("empty.txt").write_text(" \n", encoding="utf-16")
+    Path("short.txt").write_text("Hi")
+    assert message in command.complaint("sweep", *arguments.split())
+    assert not hub

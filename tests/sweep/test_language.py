@@ -1,0 +1,151 @@
+"""A language model's sweep, against NumPy."""
+
+import itertools
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import anyfloat as af
+from anyfloat.sweep import sweep_model
+from anyfloat.sweep.language import running, scoring
+from anyfloat.sweep.language.estimates import Option, estimated_options
+from anyfloat.sweep.language.plot import figure_of
+from anyfloat.sweep.language.report import ModelReport, ModelRow
+from anyfloat.sweep.language.request import checked_request
+from anyfloat.sweep.language.search import Search
+from anyfloat.sweep.language.texts import Text, Window
+from anyfloat.sweep.language.variants import Variant, loaded
+from anyfloat.sweep.trials import no_progress
+from tests.support.predictions import MATRICES, TEXT, Bytes, expected, random_weights, rounded, write
+
+WEIGHTS, DATA, E4M3 = random_weights(), TEXT.encode(), ml_dtypes.float8_e4m3fn
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "load_tokenizer", lambda name: Bytes())
+    return write(tmp_path, WEIGHTS)
+
+
+def test_rows_measure_the_model_in_windows(folder, device):
+    report = sweep_model(folder, TEXT, formats="f32,int8,e4m3", tokens=97, device=device)
+    exact, failed, narrow = report.rows
+    windows = DATA[:49], DATA[48:97]
+    assert (exact.perplexity, exact.kl, exact.top1) == pytest.approx(expected(WEIGHTS, WEIGHTS, windows), 1e-4)
+    wanted = expected(WEIGHTS, rounded(WEIGHTS, E4M3), windows)
+    assert (narrow.perplexity, narrow.error, narrow.top1) == pytest.approx(wanted, 1e-3)
+    assert [exact.bytes, narrow.bytes] == [
+        sum(x.nbytes for x in each.values()) for each in (WEIGHTS, rounded(WEIGHTS, E4M3))
+    ]
+    assert 0 < narrow.seconds < 10 and "int8" in failed.failure
+    assert (report.tokens, report.text_tokens, report.device) == (97, len(DATA), str(device))
+
+
+def test_chunks_and_an_opening_token_in_every_window(folder, monkeypatch):
+    monkeypatch.setattr(running, "load_tokenizer", lambda name: Bytes([1]))
+    monkeypatch.setattr(scoring, "_CHUNK", 20)
+    monkeypatch.setattr(scoring, "_KEPT_BYTES", 12000)
+    (row,) = sweep_model(folder, TEXT, formats=[E4M3]).rows
+    wanted = expected(WEIGHTS, rounded(WEIGHTS, E4M3), [DATA[:48], DATA[47:95], DATA[94:]], [1])
+    assert (row.perplexity, row.kl, row.top1) == pytest.approx(wanted, 1e-3)
+
+
+def test_overflow_is_told(folder):
+    name = "transformer.h.0.mlp.c_fc.weight"
+    huge = WEIGHTS[name].copy()
+    huge[:3, 0] = 1e6
+    write(folder, WEIGHTS | {name: huge})
+    report = sweep_model(folder, TEXT, formats="e5m2,e4m3", tokens=49)
+    infinite, clamped = report.rows
+    assert "overflow" in infinite.failure and math.isnan(infinite.kl)
+    assert clamped.overflow == 3 and not clamped.failure and "overflow in 3 of the weights" in str(report)
+    write(folder, WEIGHTS | {name: huge * np.nan})
+    with pytest.raises(af.Error, match="even in float32"):
+        sweep_model(folder, TEXT, formats="e4m3", tokens=49)
+
+
+def test_layers_are_ranked_by_the_divergence_of_each_alone(folder):
+    report = sweep_model(folder, TEXT, formats="e4m3", tokens=97, layers=True)
+    windows = DATA[:49], DATA[48:97]
+    wanted = {name: expected(WEIGHTS, rounded(WEIGHTS, E4M3, [name]), windows)[1] for name in MATRICES}
+    assert [each.name for each in report.layers] == sorted(wanted, key=wanted.get, reverse=True)
+    assert {each.name: each.kl for each in report.layers} == pytest.approx(wanted, 1e-3)
+    assert len(figure_of(report).axes[0].patches) == len(MATRICES)
+
+
+def test_estimates_are_near_the_divergences(folder):
+    variant, windows = Variant(loaded(folder, None, None, None)), [DATA[:49], DATA[48:97]]
+    options = estimated_options(variant, [Window((), each) for each in windows], [af.dtype(E4M3)], no_progress)
+    for name in MATRICES:
+        kl = expected(WEIGHTS, rounded(WEIGHTS, E4M3, [name]), windows)[1]
+        assert 0.5 < options[name][1].estimate / kl < 2
+
+
+@pytest.mark.parametrize("bias", [0.1, 1, 10])
+def test_the_search_comes_near_the_best_mix_however_the_estimates_are_scaled(bias):
+    generator = np.random.default_rng(1)
+    options = {
+        str(n): [Option(bits, bits * size, weight * 4.0**-bits * (bits < 16)) for bits in (16, 6, 4)]
+        for n, (size, weight) in enumerate(zip(generator.integers(5, 9, 8), generator.uniform(1, 9, 8), strict=True))
+    }
+    mixes = {
+        tuple(each.format for each in mix): (sum(each.bytes for each in mix), bias * sum(each.estimate for each in mix))
+        for mix in itertools.product(*options.values())
+    }
+    limit = 0.05 * bias
+    found = Search(options, lambda formats: mixes[tuple(formats.values())][1]).smallest_within(limit)
+    assert found.kl <= limit and found.bytes <= 1.04 * min(size for size, kl in mixes.values() if kl <= limit)
+
+
+def test_a_mix_is_verified_on_text_that_the_search_did_not_use(folder):
+    parts = [DATA[:40]], [DATA[40:80]], [DATA[80:120]]
+    limit = expected(WEIGHTS, rounded(WEIGHTS, E4M3), parts[0])[1] / 2
+    report = sweep_model(folder, TEXT, formats="e4m3", tokens=120, max_kl=limit)
+    narrow = [name for name, format in report.mix.model.formats.items() if format is af.float8_e4m3fn]
+    mixed, last = rounded(WEIGHTS, E4M3, narrow), report.mix.checks[-1]
+    assert 0 < len(narrow) < len(MATRICES) and last.bytes == sum(x.nbytes for x in mixed.values())
+    assert last.search_kl == pytest.approx(expected(WEIGHTS, mixed, parts[0])[1], 1e-3)
+    assert last.kl == pytest.approx(expected(WEIGHTS, mixed, parts[len(report.mix.checks)])[1], 1e-3)
+    assert last.kl <= limit and report.mix.verified and "Verified" in str(report)
+
+
+def test_a_mix_that_fails_is_tightened_and_verified_on_further_text(folder):
+    """The first part repeats one token, and so shows little of what the rest will lose."""
+    weights = WEIGHTS | {"transformer.wpe.weight": WEIGHTS["transformer.wpe.weight"] * 0}
+    weights = rounded(weights, E4M3, MATRICES[:1])
+    weights = {name: x.astype(np.float32) for name, x in weights.items()}
+    write(folder, weights)
+    narrow, rest = rounded(weights, E4M3), DATA[:40]
+    easy = min((bytes([token] * 40) for token in range(97, 123)), key=lambda each: expected(weights, narrow, [each])[1])
+    limit = expected(weights, narrow, [easy])[1] / 0.85
+    assert expected(weights, narrow, [rest])[1] > limit
+    mix = sweep_model(folder, (easy + rest + easy).decode(), formats="e4m3", max_kl=limit).mix
+    first, second = mix.checks
+    assert first.search_kl <= limit < first.kl and second.bytes > first.bytes
+    assert second.kl == second.search_kl and mix.verified
+
+
+@pytest.mark.parametrize("count", [24, 100, 139])
+def test_the_parts_of_a_text_share_no_token(count):
+    parts = Text(bytes(range(1, 128)).decode(), "text", Bytes(), 16).parts(count, 256)
+    tokens = [token for part in parts for each in part for token in each.tokens]
+    assert len(set(tokens)) == len(tokens) > 0.9 * min(count, 127) and max(tokens) <= count
+    assert all(len(each.tokens) <= 17 for part in parts for each in part)
+
+
+def test_the_default_table_fits_and_its_labels_cover_no_other():
+    request = checked_request(None, None, None, None, False, None)
+    assert len(request.text.split()) > 2500
+    rows = [
+        ModelRow(each.label, *each, 30.0, 4.0**-each.format.bits, 0.9, each.format.bits * 10**7, each.format.bits / 1e3)
+        for each in request.entries
+    ]
+    rows.append(ModelRow("x" * 100, af.float16, None, 1e30, 1e9, 0, 10**8, 0.01))
+    report = ModelReport("model", "cpu", "the text", 1024, 3000, 512, 30.0, rows)
+    assert max(map(len, str(report).splitlines())) <= 80
+    for axes in figure_of(report).axes:
+        boxes = [text.get_window_extent() for text in axes.texts]
+        assert len(boxes) == len(rows) - 1
+        assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))

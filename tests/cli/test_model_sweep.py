@@ -46,7 +46,9 @@ def test_compute_for_one_row_and_for_all(command):
 def test_encodings_and_line_endings_change_nothing(command, encoding):
     Path("plain.txt").write_bytes(TEXT.encode())
     Path("other.txt").write_bytes(TEXT.replace("\n", "\r\n").encode(encoding))
-    (plain,), (other,) = (command.rows("model", *QUICK, "--text", name) for name in ("plain.txt", "other.txt"))
+    (plain,), (other,) = (
+        command.rows("model", *QUICK, "--text", name) for name in ("plain.txt", "other.txt")
+    )
     assert plain["perplexity"] == other["perplexity"]
 
 
@@ -60,11 +62,15 @@ def test_the_saved_mix_is_the_one_reported(command):
 
 
 def test_a_limit_that_cannot_be_met_fails_and_saves_nothing(command):
-    printed = command.failed("sweep", "model", *QUICK, "--compute", "e4m3", "--max-kl", 1e-9, "--save", "small")
+    printed = command.failed(
+        "sweep", "model", *QUICK, "--compute", "e4m3", "--max-kl", 1e-9, "--save", "small"
+    )
     assert "NOT" in printed.out and "none was saved" in printed.err and not Path("small").exists()
 
 
-@pytest.mark.parametrize(("lack", "remark"), [("tokenizer", "no tokenizer"), ("resnet", "no text"), ("bert", "unknown")])
+@pytest.mark.parametrize(
+    ("lack", "remark"), [("tokenizer", "no tokenizer"), ("resnet", "no text"), ("bert", "unknown")]
+)
 def test_other_folders_get_the_sweep_of_weights(command, lack, remark):
     if lack == "tokenizer":
         Path("model/tokenizer.json").unlink()

@@ -8,7 +8,8 @@ from safetensors.numpy import save_file
 
 CONTEXT, WIDTH, DEPTH, WORDS = 48, 32, 2, 128
 TEXT = (
-    "The ferry leaves twice a day in winter,\nand only if the wind allows it. Most of the passengers know one "
+    "The ferry leaves twice a day in winter,\nand only if the wind allows it. Most of the passengers know "
+    "one "
     "another, and sit in the same seats."
 )
 _SHAPES = {"attn.c_attn": (1, 3), "attn.c_proj": (1, 1), "mlp.c_fc": (1, 4), "mlp.c_proj": (4, 1)}

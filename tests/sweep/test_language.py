@@ -33,7 +33,9 @@ def test_rows_measure_the_model_in_windows(folder, device):
     report = sweep_model(folder, TEXT, formats="f32,int8,e4m3", tokens=97, device=device)
     exact, failed, narrow = report.rows
     windows = DATA[:49], DATA[48:97]
-    assert (exact.perplexity, exact.kl, exact.top1) == pytest.approx(expected(WEIGHTS, WEIGHTS, windows), 1e-4)
+    assert (exact.perplexity, exact.kl, exact.top1) == pytest.approx(
+        expected(WEIGHTS, WEIGHTS, windows), 1e-4
+    )
     wanted = expected(WEIGHTS, rounded(WEIGHTS, E4M3), windows)
     assert (narrow.perplexity, narrow.error, narrow.top1) == pytest.approx(wanted, 1e-3)
     assert [exact.bytes, narrow.bytes] == [
@@ -77,7 +79,9 @@ def test_layers_are_ranked_by_the_divergence_of_each_alone(folder):
 
 def test_estimates_are_near_the_divergences(folder):
     variant, windows = Variant(loaded(folder, None, None, None)), [DATA[:49], DATA[48:97]]
-    options = estimated_options(variant, [Window((), each) for each in windows], [af.dtype(E4M3)], no_progress)
+    options = estimated_options(
+        variant, [Window((), each) for each in windows], [af.dtype(E4M3)], no_progress
+    )
     for name in MATRICES:
         kl = expected(WEIGHTS, rounded(WEIGHTS, E4M3, [name]), windows)[1]
         assert 0.5 < options[name][1].estimate / kl < 2
@@ -88,10 +92,15 @@ def test_the_search_comes_near_the_best_mix_however_the_estimates_are_scaled(bia
     generator = np.random.default_rng(1)
     options = {
         str(n): [Option(bits, bits * size, weight * 4.0**-bits * (bits < 16)) for bits in (16, 6, 4)]
-        for n, (size, weight) in enumerate(zip(generator.integers(5, 9, 8), generator.uniform(1, 9, 8), strict=True))
+        for n, (size, weight) in enumerate(
+            zip(generator.integers(5, 9, 8), generator.uniform(1, 9, 8), strict=True)
+        )
     }
     mixes = {
-        tuple(each.format for each in mix): (sum(each.bytes for each in mix), bias * sum(each.estimate for each in mix))
+        tuple(each.format for each in mix): (
+            sum(each.bytes for each in mix),
+            bias * sum(each.estimate for each in mix),
+        )
         for mix in itertools.product(*options.values())
     }
     limit = 0.05 * bias
@@ -118,7 +127,10 @@ def test_a_mix_that_fails_is_tightened_and_verified_on_further_text(folder):
     weights = {name: x.astype(np.float32) for name, x in weights.items()}
     write(folder, weights)
     narrow, rest = rounded(weights, E4M3), DATA[:40]
-    easy = min((bytes([token] * 40) for token in range(97, 123)), key=lambda each: expected(weights, narrow, [each])[1])
+    easy = min(
+        (bytes([token] * 40) for token in range(97, 123)),
+        key=lambda each: expected(weights, narrow, [each])[1],
+    )
     limit = expected(weights, narrow, [easy])[1] / 0.85
     assert expected(weights, narrow, [rest])[1] > limit
     mix = sweep_model(folder, (easy + rest + easy).decode(), formats="e4m3", max_kl=limit).mix
@@ -139,7 +151,15 @@ def test_the_default_table_fits_and_its_labels_cover_no_other():
     request = checked_request(None, None, None, None, False, None)
     assert len(request.text.split()) > 2500
     rows = [
-        ModelRow(each.label, *each, 30.0, 4.0**-each.format.bits, 0.9, each.format.bits * 10**7, each.format.bits / 1e3)
+        ModelRow(
+            each.label,
+            *each,
+            30.0,
+            4.0**-each.format.bits,
+            0.9,
+            each.format.bits * 10**7,
+            each.format.bits / 1e3,
+        )
         for each in request.entries
     ]
     rows.append(ModelRow("x" * 100, af.float16, None, 1e30, 1e9, 0, 10**8, 0.01))

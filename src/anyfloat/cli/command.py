@@ -100,7 +100,10 @@ def _parser() -> argparse.ArgumentParser:
         help="round activations to F before each matrix; for one row, write q4_0@q8_0 in --formats",
     )
     model.add_argument(
-        "--layers", action="store_true", default=None, help="rank the matrices by what each loses (default: in mxfp4)"
+        "--layers",
+        action="store_true",
+        default=None,
+        help="rank the matrices by what each loses (default: in mxfp4)",
     )
     model.add_argument(
         "--max-kl", type=float, metavar="X", help="find the smallest mix of formats within this divergence"

@@ -77,7 +77,9 @@ def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
     folder = None if options.save is None else Path(options.save).expanduser()
     if folder is not None:
         if options.max_kl is None:
-            raise ArgumentError("sweep: --save writes the mix that --max-kl finds; for one format see convert")
+            raise ArgumentError(
+                "sweep: --save writes the mix that --max-kl finds; for one format see convert"
+            )
         _check_folder(folder)
     with stdout_to_stderr() if options.json else nullcontext(), progress_bar() as progress:
         report = run(name, request, device, progress)

@@ -34,7 +34,11 @@ def target_of(given: str | None) -> Target:
     if given and path.exists():
         return Target("checkpoint", str(path))
     # A mistyped path must not be sent to the hub.
-    if (match := _HUB_NAME.fullmatch(given)) and not _FILE_NAME.fullmatch(given) and not Path(match[1]).is_dir():
+    if (
+        (match := _HUB_NAME.fullmatch(given))
+        and not _FILE_NAME.fullmatch(given)
+        and not Path(match[1]).is_dir()
+    ):
         return _on_hub(given)
     message = "no such file; the target is a checkpoint, a folder, file.py:function, or owner/name on the hub"
     raise FileNotFoundError(errno.ENOENT, message, given)
@@ -49,7 +53,7 @@ def _architecture(config: Path) -> tuple[object, bool | None]:
     values = read_json(config)
     name = values.get("model_type") or values.get("architecture")
     known = _CLASSES.get(name) if isinstance(name, str) else None
-    return name, known and issubclass(known, LanguageModel)
+    return name, None if known is None else issubclass(known, LanguageModel)
 
 
 def _folder(given: str, folder: Path) -> Target:
@@ -78,7 +82,9 @@ def _on_hub(given: str) -> Target:
     source = Source(given)
     name, is_language = _architecture(source.needed("config.json"))
     if is_language is False:
-        return Target("checkpoint", str(source.needed(FILE)), remark=f"the architecture {name!r} reads no text")
+        return Target(
+            "checkpoint", str(source.needed(FILE)), remark=f"the architecture {name!r} reads no text"
+        )
     return Target("model", given)
 
 

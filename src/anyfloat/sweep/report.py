@@ -117,7 +117,9 @@ def _worst(rows: Sequence[Row]) -> list[str]:
         name, error = row.worst[0]
         number = f"{_error_text(error):>10}  "
         room = WIDTH - indent - len(number)
-        lines += _named(row.format.name, indent, [number + (name if len(name) <= room else "..." + name[3 - room :])])
+        lines += _named(
+            row.format.name, indent, [number + (name if len(name) <= room else "..." + name[3 - room :])]
+        )
     return ["The tensors that suffer most:", *lines] if lines else []
 
 

@@ -25,7 +25,8 @@ from anyfloat.sweep.language.variants import Variant
 from anyfloat.sweep.trials import Progress
 from anyfloat.transforms.fusion import fuse
 
-#: A few tokens dominate some gradients, so one draw of the noise says little. Windows are read again to have these.
+#: A few tokens dominate some gradients, so one draw of the noise says little. Windows are read again to have
+#: these.
 _FEWEST_PASSES = 8
 
 

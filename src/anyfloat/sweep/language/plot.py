@@ -39,7 +39,7 @@ def _style(row: ModelRow) -> dict[str, str]:
 
 
 def _scatter(figure: Figure, report: ModelReport) -> None:
-    figure.subplots_adjust(left=0.085, right=0.985, bottom=0.15, top=0.9, wspace=0.05)
+    figure.subplots_adjust(left=0.095, right=0.985, bottom=0.15, top=0.9, wspace=0.05)
     by_size, by_speed = figure.subplots(1, 2, sharey=True)
     measured = [row for row in report.rows if not row.failure]
     # The reference has no divergence to draw, so it is a line that the others are read against.
@@ -53,7 +53,7 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
     heights = [point.height for point in points] + ([report.mix.max_kl] if report.mix else [])
     by_size.set(yscale="log", ylim=limits(heights or [floor], 2))
     by_size.set_ylabel("KL divergence from float32, in nats (lower is better)", fontsize=11)
-    by_size.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    by_size.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _decimal(value)))
     by_size.set(xscale="log", xlim=limits([row.bytes for row in measured] or [1], 1.6))
     by_size.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     by_size.xaxis.set_major_formatter(FuncFormatter(lambda value, _: bytes_text(value)))
@@ -68,13 +68,19 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
         if reference:
             axes.axvline(getattr(reference, key), color="0.55", linestyle="--", linewidth=1, label="float32")
         if report.mix:
-            axes.axhline(report.mix.max_kl, color=_MIX["color"], linestyle=":", linewidth=1, label="the limit")
+            axes.axhline(
+                report.mix.max_kl, color=_MIX["color"], linestyle=":", linewidth=1, label="the limit"
+            )
         draw(axes, points, [getattr(row, key) for row in rows])
     handles, names = by_size.get_legend_handles_labels()
     if kinds := dict(zip(names, handles, strict=True)):
         figure.legend(kinds.values(), kinds, loc="lower right", ncols=len(kinds), frameon=False)
     if failed := [row.label for row in report.rows if row.failure]:
         figure.text(0.01, 0.06, textwrap.shorten(f"failed: {', '.join(failed)}", 140), fontsize=9)
+
+
+def _decimal(value: float) -> str:
+    return f"{value:f}".rstrip("0") if 1e-6 <= value < 1 else f"{value:g}"
 
 
 def _lighten(axes: Axes) -> None:

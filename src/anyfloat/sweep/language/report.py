@@ -98,7 +98,8 @@ class ModelReport:
 
     @property
     def title(self) -> str:
-        return f"{self.model} on {self.device}: {self.tokens:,} of the {self.text_tokens:,} tokens of {self.text}"
+        share = f"{self.tokens:,} of the {self.text_tokens:,} tokens"
+        return f"{self.model} on {self.device}: {share} of {self.text}"
 
     def to_dict(self) -> dict[str, Any]:
         """The report as data for strict JSON, in which an infinity or a NaN is None."""
@@ -121,7 +122,9 @@ class ModelReport:
     def __repr__(self) -> str:
         parts = [textwrap.wrap(self.title, WIDTH), _rows(self.rows), self._notes()]
         for format, layers in groupby(self.layers, lambda each: each.format):
-            heading = f"With one matrix at a time in {name_of(format)}, measured on {self.layer_tokens:,} tokens:"
+            heading = (
+                f"With one matrix at a time in {name_of(format)}, measured on {self.layer_tokens:,} tokens:"
+            )
             parts += [textwrap.wrap(heading, WIDTH), _layers(list(layers))]
         if self.mix:
             parts += [_members(self.mix.model), _verdict(self.mix, self.tokens)]
@@ -137,7 +140,9 @@ class ModelReport:
         if any(row.compute for row in self.rows):
             notes.append("a@b: weights in a, times activations rounded to b (compute=b)")
         notes += [
-            f"{row.label}: overflow in {count_text(row.overflow)} of the weights" for row in self.rows if row.overflow
+            f"{row.label}: overflow in {count_text(row.overflow)} of the weights"
+            for row in self.rows
+            if row.overflow
         ]
         return [line for note in notes for line in textwrap.wrap(note, WIDTH)]
 
@@ -188,7 +193,9 @@ def _members(model: LanguageModel) -> list[str]:
             numbers = re.findall(r"\.(\d+)\.", name)
             kinds.setdefault(re.sub(r"\.\d+\.", ".*.", name), []).extend(map(int, numbers))
         for kind, depths in sorted(kinds.items()):
-            lines += textwrap.wrap(f"{kind} {_runs(depths)}", WIDTH, initial_indent="  ", subsequent_indent="    ")
+            lines += textwrap.wrap(
+                f"{kind} {_runs(depths)}", WIDTH, initial_indent="  ", subsequent_indent="    "
+            )
     return lines
 
 
@@ -201,9 +208,13 @@ def _verdict(mix: Mix, tokens: int) -> list[str]:
     sentences = []
     for number, check in enumerate(mix.checks):
         sentences.append(
-            f"{'A tighter' if number else 'The'} search found a mix of {bytes_text(check.bytes)}, with a KL of "
-            f"{_kl_text(check.search_kl)} on its own {tokens:,} tokens and {_kl_text(check.kl)} on {tokens:,} "
+            f"{'A tighter' if number else 'The'} search found a mix of {bytes_text(check.bytes)}, with a KL "
+            "of "
+            f"{_kl_text(check.search_kl)} on its own {tokens:,} tokens and {_kl_text(check.kl)} on "
+            f"{tokens:,} "
             f"{'further unused ones' if number else 'unused ones, those of the table'}."
         )
-    sentences.append(f"{'Verified: that is' if mix.verified else 'NOT verified: that is not'} within {mix.max_kl:g}.")
+    sentences.append(
+        f"{'Verified: that is' if mix.verified else 'NOT verified: that is not'} within {mix.max_kl:g}."
+    )
     return textwrap.wrap(" ".join(sentences), WIDTH)

@@ -80,11 +80,15 @@ def checked_request(
     usual = _MIXED if max_kl else _RANKED if layers else _LADDER
     entries = _entries(usual if formats is None else formats, common)
     if layers and any(each.compute for each in entries):
-        raise ArgumentError("sweep: layers are ranked by the format of their weights alone; leave compute out")
+        raise ArgumentError(
+            "sweep: layers are ranked by the format of their weights alone; leave compute out"
+        )
     if max_kl and any(each.compute is not common for each in entries):
         raise ArgumentError("sweep: a mix has one compute format; give it as --compute, and not after an @")
     ranked = [dtype(_RANKED)] if formats is None else [each.format for each in entries]
-    return Request(text, text_name, entries, common, tokens, ranked if layers else [], max_kl and float(max_kl))
+    return Request(
+        text, text_name, entries, common, tokens, ranked if layers else [], max_kl and float(max_kl)
+    )
 
 
 def _entries(given: Formats, common: Format | None) -> list[Entry]:

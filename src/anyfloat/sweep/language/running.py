@@ -23,7 +23,8 @@ from anyfloat.sweep.language.variants import Variant, loaded
 from anyfloat.sweep.measures import losses
 from anyfloat.sweep.trials import Progress, no_progress, reason
 
-#: The tokens that are used unless told. With these, each job takes a minute or two for 135M weights on 2 cores.
+#: The tokens that are used unless told. With these, each job takes a minute or two for 135M weights on 2
+#: cores.
 _TOKENS, _RANKING_TOKENS, _SEARCH_TOKENS = 1024, 256, 3072
 #: A search has shorter windows, since a backward pass holds all of a window's activations.
 _WINDOW, _SEARCH_WINDOW = 512, 256
@@ -122,7 +123,7 @@ class _Sweep:
         return replace(report, layers=layers, layer_tokens=count)
 
     def with_mix(self, limit: float) -> ModelReport:
-        """The rows are measured on the text that the mix is first verified on, and the search never sees them."""
+        """The rows are measured on the text that the mix is first verified on."""
         searched, *unused = self._text.parts(self._request.tokens or _SEARCH_TOKENS, _SEARCH_WINDOW)
         tokens = sum(len(each.tokens) for each in searched)
         held_out = self._reference(unused[0])

@@ -22,7 +22,7 @@ class Trial(NamedTuple):
 
 
 def _steps(options: Sequence[Option]) -> list[tuple[float, Option]]:
-    """Ever smaller options along the lower convex hull, each with its price in divergence for a byte saved."""
+    """Ever smaller options along the lower convex hull, each with its divergence for a byte saved."""
     steps, last = [], options[0]
     while smaller := [each for each in options if each.bytes < last.bytes]:
         prices = [(each.estimate - last.estimate) / (last.bytes - each.bytes) for each in smaller]

@@ -34,7 +34,10 @@ class Text:
         return self.tokens[:count]
 
     def windows(self, count: int, length: int) -> list[Window]:
-        """Of the first `count` tokens. Each begins with the last one's last token, so none goes unpredicted."""
+        """Of the first `count` tokens.
+
+        Each begins with the last one's last token, so none goes unpredicted.
+        """
         tokens, step = self._first(count, FEWEST_TOKENS), min(length, self._room)
         return [Window(self._opening, tokens[at : at + step + 1]) for at in range(0, len(tokens) - 1, step)]
 
@@ -43,7 +46,9 @@ class Text:
         tokens = self._first(count, FEWEST_TOKENS * SEARCH_PARTS)
         rounds = -(-len(tokens) // (SEARCH_PARTS * min(length, self._room + 1)))
         step = len(tokens) // (SEARCH_PARTS * rounds)
-        windows = [Window(self._opening, tokens[n * step : (n + 1) * step]) for n in range(SEARCH_PARTS * rounds)]
+        windows = [
+            Window(self._opening, tokens[n * step : (n + 1) * step]) for n in range(SEARCH_PARTS * rounds)
+        ]
         return [windows[part::SEARCH_PARTS] for part in range(SEARCH_PARTS)]
 
 

@@ -22,7 +22,9 @@ def loaded(
     with same_seed():  # a format may round stochastically
         model = load(name, dtype=format, compute=compute, device=device)
     if not isinstance(model, LanguageModel):
-        raise ModelError(f"sweep: {name} is no language model, so it reads no text; sweep its weights instead")
+        raise ModelError(
+            f"sweep: {name} is no language model, so it reads no text; sweep its weights instead"
+        )
     if format is None and model.dtype is not float32:
         return loaded(name, float32, compute, device)
     for layer in model._matrix_layers().values():

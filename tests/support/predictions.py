@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
+from tests.support.models import gpt2_logits
+
 CONTEXT, WIDTH, DEPTH, WORDS = 48, 32, 2, 128
 TEXT = (
     "The ferry leaves twice a day in winter,\nand only if the wind allows it. Most of the passengers know "
@@ -39,10 +41,10 @@ def random_weights():
 
 
 def write(folder, weights, **options):
-    sizes = {"n_embd": WIDTH, "n_head": 2, "n_layer": DEPTH, "n_positions": CONTEXT, "vocab_size": WORDS}
+    sizes = {"n_embd": WIDTH, "n_head": 4, "n_layer": DEPTH, "n_positions": CONTEXT, "vocab_size": WORDS}
     folder = Path(folder)
     folder.mkdir(exist_ok=True)
-    config = {"model_type": "gpt2", "activation_function": "relu"} | sizes | options
+    config = {"model_type": "gpt2"} | sizes | options
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "tokenizer.json").write_text("{}")
     save_file(weights, folder / "model.safetensors")
@@ -57,33 +59,10 @@ def _log_softmax(x):
     return x - np.logaddexp.reduce(x, axis=-1, keepdims=True)
 
 
-def _log_chances(weights, tokens):
-    w = {name.removeprefix("transformer."): x.astype(np.float64) for name, x in weights.items()}
-
-    def norm(x, name):
-        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
-        return x * w[f"{name}.weight"] + w[f"{name}.bias"]
-
-    def linear(x, name):
-        return x @ w[f"{name}.weight"] + w[f"{name}.bias"]
-
-    count = len(tokens)
-    x = w["wte.weight"][tokens] + w["wpe.weight"][:count]
-    for block in (f"h.{n}" for n in range(DEPTH)):
-        heads = linear(norm(x, f"{block}.ln_1"), f"{block}.attn.c_attn").reshape(count, 3, 2, -1)
-        query, key, value = heads.transpose(1, 2, 0, 3)
-        scores = np.where(np.tri(count), query @ key.mT / np.sqrt(WIDTH / 2), -np.inf)
-        mixed = (np.exp(_log_softmax(scores)) @ value).swapaxes(0, 1).reshape(count, WIDTH)
-        x = x + linear(mixed, f"{block}.attn.c_proj")
-        inner = np.maximum(linear(norm(x, f"{block}.ln_2"), f"{block}.mlp.c_fc"), 0)
-        x = x + linear(inner, f"{block}.mlp.c_proj")
-    return _log_softmax(norm(x, "ln_f") @ w["wte.weight"].T)
-
-
-def expected(reference, weights, windows, opening=()):
+def expected(reference, weights, windows, opening=(), logits=gpt2_logits):
     """Perplexity, divergence and agreement, for windows of bytes."""
     wanted, got = (
-        np.concatenate([_log_chances(w, [*opening, *each[:-1]])[len(opening) :] for each in windows])
+        np.concatenate([_log_softmax(logits(w, [*opening, *each[:-1]]))[len(opening) :] for each in windows])
         for w in (reference, weights)
     )
     targets = [token for each in windows for token in each[1:]]

@@ -8,8 +8,9 @@ import anyfloat as af
 torch = pytest.importorskip("torch")
 
 IMAGE = (3, 4, 2, 2)
-PLAIN = "ReLU ReLU6 Hardtanh LeakyReLU ELU SELU CELU GELU SiLU Mish Sigmoid Tanh Hardswish Softplus LogSigmoid GLU"
-LAYERS = [(name, (), IMAGE) for name in [*PLAIN.split(), "PReLU", "Flatten", "Identity"]] + [
+PLAIN = "ReLU ReLU6 Hardtanh LeakyReLU ELU SELU CELU GELU SiLU Mish Sigmoid Tanh Hardswish"
+MORE = "Softplus LogSigmoid GLU PReLU Flatten Identity"
+LAYERS = [(name, (), IMAGE) for name in [*PLAIN.split(), *MORE.split()]] + [
     ("GELU", ("tanh",), IMAGE),
     ("Softmax", (1,), IMAGE),
     ("LogSoftmax", (1,), IMAGE),

@@ -3,6 +3,112 @@
 import argparse
 from collections.abc import Callable
 
+from anyfloat.errors import ArgumentError
+
+_DTYPE = "a format such as bf16, q8_0 or mxfp4, or a mix such as '*.mlp.*=mxfp4,*=q8_0'"
+_COMPUTE = "round activations to this format before they meet a matrix, such as q8_0"
+_THREADS = "how many CPU threads to use"
+_CONVERSIONS = """\
+IN is one of:
+  a hub name or a folder   OUT is a folder that generate and af.models.load open with no network
+  a tensor file            .safetensors, .gguf, .npz or a shard index: its matrices are converted into
+                           the file OUT (.safetensors, .npz or a shard index). If OUT has no such
+                           extension it is a model's folder, which needs a config.json beside IN
+
+Nothing is ever overwritten: OUT must be new, or an empty folder.
+"""
+
 
 def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     """Each parser has a default `run`, which takes the options."""
+    parser = add_parser(
+        "generate",
+        help="write text with a language model in any format",
+        description="Stream a model's text to stdout, and its size and speed to stderr.",
+    )
+    parser.set_defaults(run=_generate)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a name on the Hugging Face hub, or a folder")
+    # With nargs="?", argparse before 3.12 would give up on a prompt that follows an option.
+    add("prompt", metavar="[PROMPT]", help="(default, or -: read it from stdin)").required = False
+    add("--file", metavar="FILE", help="read the prompt from a text file")
+    add("--dtype", metavar="F", help=f"{_DTYPE} (default: the checkpoint's)")
+    add("--compute", metavar="F", help=_COMPUTE)
+    add("--device", metavar="D", help="where to run (default: cpu)")
+    add("--max-new-tokens", metavar="N", type=int, help="(default: 256, or what the context has room for)")
+    add("--temperature", metavar="T", type=float, help="(default: 0, greedy; 1 with --top-k or --top-p)")
+    add("--top-k", metavar="K", type=int, help="sample from the K likeliest tokens")
+    add("--top-p", metavar="P", type=float, help="sample from the likeliest tokens that reach P together")
+    add("--seed", metavar="N", type=int, help="for the same sample again (default: a new one each time)")
+    add("--system", metavar="TEXT", help="the chat's system message")
+    add("--raw", action="store_true", help="continue the prompt as it is, without the chat template")
+    add("--threads", metavar="N", type=int, help=_THREADS)
+
+    parser = add_parser(
+        "convert",
+        help="save a model or a tensor file in another format",
+        description="Convert weight matrices, and save them packed.",
+        epilog=_CONVERSIONS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(run=_convert)
+    add = parser.add_argument
+    add("source", metavar="IN", help="what to read; see below")
+    add("target", metavar="OUT", help="the new folder or file")
+    add("--dtype", metavar="F", required=True, help=_DTYPE)
+    add("--compute", metavar="F", help=f"{_COMPUTE}; a model's folder remembers it")
+    add("--threads", metavar="N", type=int, help=_THREADS)
+
+
+def _generate(options: argparse.Namespace) -> None:
+    from anyfloat.cli.generating import run_generate
+
+    _set_threads(options.threads)
+    run_generate(options, None if options.dtype is None else format_choice(options.dtype))
+
+
+def _convert(options: argparse.Namespace) -> None:
+    from anyfloat.cli.converting import run_convert
+
+    _set_threads(options.threads)
+    run_convert(options.source, options.target, format_choice(options.dtype), options.compute)
+
+
+def _set_threads(count: int | None) -> None:
+    if count is not None:
+        from anyfloat import set_num_threads
+
+        set_num_threads(count)
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """Not within brackets, where a pattern or the parameters of a format may have the separator too."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character == separator and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [each.strip() for each in parts]
+
+
+def format_choice(text: str) -> str | dict[str, str]:
+    """A model's `dtype=` from the command line.
+
+    >>> format_choice("*.mlp.*=mxfp4, *=q8_0")
+    {'*.mlp.*': 'mxfp4', '*': 'q8_0'}
+    """
+    pairs = [_split(each, "=") for each in _split(text, ",")]
+    if len(pairs) == len(pairs[0]) == 1:
+        return pairs[0][0]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs):
+        raise ArgumentError(f"--dtype takes {_DTYPE}; got {text!r}")
+    if len(choice := {pattern: format for pattern, format in pairs}) < len(pairs):  # noqa: C416
+        raise ArgumentError(f"--dtype has a pattern twice in {text!r}; give each one format")
+    return choice
+
+
+def size_text(nbytes: int) -> str:
+    unit, name = next(each for each in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if max(nbytes, 1e3) >= each[0])
+    return f"{nbytes / unit:.1f} {name}"

@@ -1,0 +1,129 @@
+"""`anyfloat convert`."""
+
+import errno
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import anyfloat as af
+from anyfloat import models
+from anyfloat.cli.model_commands import size_text
+from anyfloat.errors import ArgumentError, FileFormatError, ModelError
+from anyfloat.io import shards
+from anyfloat.models import layouts
+from anyfloat.models.choices import Choice, Formats
+from anyfloat.models.configs import Config
+from anyfloat.models.sources import Source, read_json
+from anyfloat.models.weights import FILE
+
+_WRITTEN = (".safetensors", ".npz", shards.SUFFIX)
+_TENSOR_FILES = (*_WRITTEN, ".gguf", ".npy")
+
+
+def run_convert(source: str, target: str, dtype: Choice, compute: str | None) -> None:
+    if not source or not target:
+        raise ArgumentError("convert: IN and OUT cannot be empty; give a model and a new path")
+    path, place = Path(source).expanduser(), Path(target).expanduser()
+    makes_file = place.name.lower().endswith(_TENSOR_FILES)
+    if os.path.lexists(place) and (makes_file or not place.is_dir() or any(place.iterdir())):
+        is_same = path.exists() and place.exists() and path.samefile(place)
+        raise _taken(place, "is IN itself" if is_same else "exists")
+    if not path.exists() and path.name.lower().endswith(_TENSOR_FILES):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), source)
+    if makes_file:
+        if not path.is_file():
+            raise ArgumentError(f"convert: a model is saved as a folder; give one in place of {target}")
+        if not place.name.lower().endswith(_WRITTEN):
+            raise ArgumentError(f"convert: cannot write {target}; use {', '.join(_WRITTEN)}")
+        if compute is not None:
+            raise ArgumentError("convert: only a model's folder can remember --compute; leave it out")
+        with _staged(place.parent, place.name) as folder:
+            tensors = _converted(path, Formats(dtype))
+            af.save(folder / place.name, tensors)
+        nbytes = sum(each.nbytes for each in tensors.values())
+    else:
+        with _staged(place, "config.json") as folder:
+            if path.is_file():
+                model = _save_model_of_file(path, folder, dtype, compute)
+            else:
+                models.save(folder, model := models.load(source, dtype=dtype, compute=compute))
+        nbytes = model.nbytes
+    print(f"{target}: {size_text(nbytes)}", file=sys.stderr)
+
+
+def _taken(path: Path, how: str) -> ArgumentError:
+    return ArgumentError(f"convert: {path} {how}, and nothing is overwritten; remove it or give another OUT")
+
+
+@contextmanager
+def _staged(folder: Path, last: str) -> Iterator[Path]:
+    """A place for files that move into `folder` if all goes well. `last` is the one that leads to the rest."""
+    made = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".anyfloat-", dir=folder) as stage:
+            yield Path(stage)
+            names = sorted(os.listdir(stage), key=lambda name: name == last)
+            for name in names:
+                if os.path.lexists(folder / name):
+                    raise _taken(folder / name, "exists")
+            for name in names:
+                os.rename(Path(stage, name), folder / name)
+    except BaseException:
+        for each in made:
+            if each.is_dir() and each.name != ".." and not any(each.iterdir()):
+                each.rmdir()
+        raise
+
+
+def _tensors(path: Path) -> dict[str, af.Tensor]:
+    if not isinstance(tensors := af.load(path), dict):
+        raise FileFormatError(f"convert: {path} has no named tensors; give a .safetensors, .gguf or .npz file")
+    return tensors
+
+
+def _converted(path: Path, formats: Formats) -> dict[str, af.Tensor]:
+    """Codes are joined with their scales first, or both would be taken for matrices."""
+    source = Source(path.parent)
+    beside = source.file("config.json")
+    config = Config(read_json(beside) if beside else {}, f"the config beside {path}")
+    tensors = layouts.assembled(_tensors(path), config, source, lambda: None)
+    matrices = [name for name, x in tensors.items() if x.ndim >= 2 and x.dtype.kind == "f"]
+    if not matrices:
+        raise FileFormatError(f"convert: {path} has no matrix of floats, so there is nothing to convert")
+    chosen = {name: formats.of_layer([name.removesuffix(".weight")]) for name in matrices}
+    formats.check_all_used()
+    for name, format in chosen.items():
+        x = tensors[name]
+        if isinstance(format, af.BlockFormat) and format is not x.dtype:
+            tensors[name] = af.quantize(x, format, axis=1 if x.ndim == 4 else -1)  # a convolution's channels
+        elif format is not None:
+            tensors[name] = x.astype(format, copy=False)
+    return tensors
+
+
+def _save_model_of_file(path: Path, folder: Path, dtype: Choice, compute: str | None) -> models.Model:
+    if not path.with_name("config.json").is_file():
+        raise ArgumentError(
+            f"convert: a model's folder needs a config.json beside {path}; for the tensors alone, give an OUT "
+            "that ends in .safetensors"
+        )
+    if path.name == FILE or (path.name == FILE + shards.SUFFIX and not path.with_name(FILE).exists()):
+        models.save(folder, model := models.load(path.parent, dtype=dtype, compute=compute))
+        return model
+    # Its folder may have other weights under the usual name, so it gets a folder of its own.
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as copy:
+        for each in path.parent.iterdir():
+            if each.suffix in (".json", ".jinja") and each.is_file():
+                shutil.copyfile(each, Path(copy, each.name))
+        af.save(Path(copy, FILE), _tensors(path))
+        try:
+            model = models.load(copy, dtype=dtype, compute=compute)
+        except ModelError as error:
+            raise ModelError(str(error).replace(copy, str(path))) from None
+        models.save(folder, model)
+    return model

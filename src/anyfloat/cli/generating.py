@@ -1,0 +1,104 @@
+"""`anyfloat generate`."""
+
+import argparse
+import io
+import secrets
+import sys
+import time
+from collections.abc import Iterator
+
+from anyfloat import models
+from anyfloat.cli.model_commands import size_text
+from anyfloat.errors import ArgumentError, ModelError, ShapeError
+from anyfloat.models.choices import Choice
+from anyfloat.models.sampling import Sampler
+from anyfloat.models.sources import Source, decoded, read_text
+
+_USUAL_NEW_TOKENS = 256
+
+
+def run_generate(options: argparse.Namespace, dtype: Choice) -> None:
+    # What can be refused without the weights is, since they may take minutes to fetch.
+    is_narrowed = options.top_k is not None or options.top_p is not None
+    sampling = {
+        "temperature": float(is_narrowed) if options.temperature is None else options.temperature,
+        "top_k": options.top_k,
+        "top_p": 1 if options.top_p is None else options.top_p,
+        "seed": secrets.randbits(63) if options.seed is None else options.seed,
+    }
+    Sampler(**sampling)
+    if options.max_new_tokens is not None and options.max_new_tokens < 1:
+        raise ArgumentError(f"generate: --max-new-tokens must be at least 1, got {options.max_new_tokens}")
+    text = _prompt(options)
+    Source(options.model).needed("config.json")
+    tokenizer = models.load_tokenizer(options.model)
+    prompt = _encoded(tokenizer, text, options)
+
+    model = models.load(options.model, dtype=dtype, device=options.device, compute=options.compute)
+    if not isinstance(model, models.LanguageModel):
+        raise ModelError(f"generate: {options.model} is a {type(model).__name__}; give a language model")
+    if (room := model.context_length - len(prompt)) < 1:
+        raise ShapeError(
+            f"generate: the prompt's {len(prompt)} tokens leave no room in the model's context length of "
+            f"{model.context_length}; shorten it"
+        )
+    tokens = model.stream(prompt, options.max_new_tokens or min(room, _USUAL_NEW_TOKENS), **sampling)
+    formats = ", ".join(sorted({str(each) for each in model.formats.values()}))
+    print(f"{options.model}: {size_text(model.nbytes)} in {formats} on {model.device}", file=sys.stderr)
+
+    seconds: list[float] = []
+
+    def timed() -> Iterator[int]:
+        start = time.perf_counter()
+        for token in tokens:
+            seconds.append(time.perf_counter() - start)
+            if token not in model.end_tokens:
+                yield token
+            start = time.perf_counter()
+
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what the terminal cannot show
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        for piece in tokenizer.decode_stream(timed(), after=prompt, special=False):
+            print(piece, end="", flush=True)
+    finally:
+        if seconds:
+            print(flush=True)
+    print(_speeds(len(prompt), seconds), file=sys.stderr)
+
+
+def _prompt(options: argparse.Namespace) -> str:
+    if options.file is not None and options.prompt is not None:
+        raise ArgumentError("generate: give a prompt or --file, not both")
+    if options.file is not None:
+        text = read_text(options.file)
+    elif options.prompt not in (None, "-"):
+        text = options.prompt
+    elif sys.stdin is None or (options.prompt is None and sys.stdin.isatty()):
+        raise ArgumentError("generate: give a prompt after the model, with --file, or on stdin")
+    else:
+        text = decoded(sys.stdin.buffer.read(), "generate: stdin")
+    if not text.strip():
+        raise ArgumentError("generate: the prompt is empty; give some text")
+    # The line ending that an editor or echo adds is not meant as a part of the prompt.
+    return text if text is options.prompt else text.removesuffix("\n")
+
+
+def _encoded(tokenizer: models.Tokenizer, text: str, options: argparse.Namespace) -> list[int]:
+    if not options.raw and tokenizer.has_chat_template:
+        system = [] if options.system is None else [{"role": "system", "content": options.system}]
+        return tokenizer.chat([*system, {"role": "user", "content": text}])
+    if options.system is not None:
+        cause = "--raw leaves it out" if options.raw else f"{options.model} has none"
+        raise ArgumentError(f"generate: --system needs a chat template, and {cause}; put it in the prompt")
+    return tokenizer.encode(text)
+
+
+def _speeds(prompt_length: int, seconds: list[float]) -> str:
+    """The first new token comes of the prompt, and the second pays for capturing the step."""
+    steps = seconds[2:] or seconds[1:]
+    rate = f", {len(steps) / sum(steps):.1f} tokens/s" if steps else ""
+    return (
+        f"prompt: {prompt_length} tokens, {prompt_length / seconds[0]:.1f} tokens/s; "
+        f"generated: {len(seconds)} tokens{rate}"
+    )

@@ -1,0 +1,105 @@
+"""What is not understood gives an error, never wrong output."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import anyfloat as af
+from anyfloat import errors
+from tests.support.models import VOCABULARY, write_llama
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"model_type": "mamba"}, "architecture 'mamba' is unknown"),
+        ({"logit_cap": 30}, "logit_cap=30 is unknown"),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 4}}, "'yarn' is not supported"),
+        ({"rope_parameters": {"rope_type": "dynamic", "factor": 4}}, "'dynamic' is not supported"),
+        ({"rope_scaling": {"type": "linear", "factor": 2, "beta": 1}}, "beta=1 is unknown"),
+        ({"hidden_act": "tanh"}, "'tanh' is not supported"),
+        ({"rms_norm_eps": "small"}, "rms_norm_eps must be"),
+        ({"auto_map": {"AutoModel": "modeling.Model"}}, "auto_map"),
+        ({"anyfloat": {"version": 2}}, "a later anyfloat"),
+    ],
+)
+def test_configs(tmp_path, options, words):
+    (tmp_path / "modeling.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(errors.ModelError, match=words):
+        af.models.load(write_llama(tmp_path, **options))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("model.layers.1.mlp.up_proj.weight", None, "lacks the tensor"),
+        ("model.norm.weight", None, "lacks the tensor"),
+        ("model.layers.0.mlp.up_proj.bias", np.zeros(64, "f4"), "no place"),
+        ("model.layers.0.mlp.up_proj.weight", np.zeros((32, 64), "f4"), r"shape \(64, 32\)"),
+        ("model.layers.0.mlp.up_proj.weight", np.zeros((64, 32), "i1"), "int8"),
+    ],
+)
+def test_tensors(tmp_path, name, value, words):
+    path = write_llama(tmp_path) / "model.safetensors"
+    save_file({key: x for key, x in (load_file(path) | {name: value}).items() if x is not None}, path)
+    with pytest.raises(errors.ModelError, match=words) as caught:
+        af.models.load(tmp_path)
+    assert name in str(caught.value)
+
+
+def test_a_pickle_is_not_read(tmp_path):
+    (write_llama(tmp_path) / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
+    with pytest.raises(FileNotFoundError, match="pickles"):
+        af.models.load(tmp_path)
+
+
+def test_no_network_and_no_hub_package(monkeypatch):
+    def download(*_):
+        raise ConnectionError("unreachable")
+
+    hub = SimpleNamespace(try_to_load_from_cache=lambda *_: None, hf_hub_download=download)
+    for module, words in ((hub, "the network.*unreachable"), (None, r"anyfloat\[models\]")):
+        monkeypatch.setitem(sys.modules, "huggingface_hub", module)
+        with pytest.raises(errors.DownloadError, match=words):
+            af.models.load("some/model")
+
+
+def test_formats(tmp_path):
+    with pytest.raises(errors.ArgumentError, match="no layer matches 'mpl'"):
+        af.models.load(write_llama(tmp_path), dtype={"mpl": "q8_0"})
+    with pytest.raises(errors.FormatError, match="q8_0"):
+        af.models.load(tmp_path, dtype="int8")
+
+
+@pytest.mark.parametrize(
+    ("tokens", "kind", "words"),
+    [
+        ([], errors.ShapeError, "at least one token"),
+        ([1] * 17, errors.ShapeError, "context length of 16"),
+        ([1.0], errors.OperandError, "integers"),
+        ([1, VOCABULARY], IndexError, "range"),
+        ([1, -1], IndexError, "range"),
+    ],
+)
+def test_input(tmp_path, tokens, kind, words):
+    model = af.models.load(write_llama(tmp_path, max_position_embeddings=16))
+    for call in (model, lambda ids: model.generate(ids, 1)):
+        with pytest.raises(kind, match=words):
+            call(tokens)
+
+
+@pytest.mark.parametrize("options", [{"temperature": -1}, {"top_k": 0}, {"top_p": 2}, {"max_new_tokens": -1}])
+def test_options_of_generate(tmp_path, options):
+    with pytest.raises(errors.ArgumentError, match=next(iter(options))):
+        af.models.load(write_llama(tmp_path)).generate([1], **options)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_config_from_windows_is_not_refused(tmp_path, encoding):
+    path = write_llama(tmp_path, _name_or_path="é") / "config.json"
+    path.write_bytes(path.read_text().replace("\\u00e9", "é").replace("\n", "\r\n").encode(encoding))
+    assert af.models.load(tmp_path).config["_name_or_path"] == "é"

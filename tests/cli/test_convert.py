@@ -45,7 +45,9 @@ def test_into_a_file(target):
 
 
 def test_the_scales_of_a_quantised_file_are_no_matrices():
-    af.save("q.npz", {"up.blocks": af.full((4, 2, 16), 0x21, "uint8"), "up.scales": af.full((4, 2), 128, "uint8")})
+    af.save(
+        "q.npz", {"up.blocks": af.full((4, 2, 16), 0x21, "uint8"), "up.scales": af.full((4, 2), 128, "uint8")}
+    )
     assert main(["convert", "q.npz", "out.npz", "--dtype", "f32"]) == 0
     assert {name: x.tolist() for name, x in af.load("out.npz").items()} == {"up.weight": [[1, 2] * 32] * 4}
 

@@ -127,7 +127,12 @@ def test_two_streams_and_a_deep_copy_do_not_share_caches(tmp_path):
 
 @pytest.mark.parametrize(
     ("temperature", "top_k", "top_p", "shares"),
-    [(1, None, 1, [1, 4, 2, 3]), (0.5, None, 1, [1, 16, 4, 9]), (1, 2, 1, [0, 4, 0, 3]), (1, None, 0.8, [0, 4, 2, 3])],
+    [
+        (1, None, 1, [1, 4, 2, 3]),
+        (0.5, None, 1, [1, 16, 4, 9]),
+        (1, 2, 1, [0, 4, 0, 3]),
+        (1, None, 0.8, [0, 4, 2, 3]),
+    ],
 )
 def test_samples_follow_the_softmax(temperature, top_k, top_p, shares):
     count, chances = 4000, np.array(shares) / sum(shares)
@@ -140,7 +145,11 @@ def test_samples_follow_the_softmax(temperature, top_k, top_p, shares):
 
 @pytest.mark.parametrize(
     ("family", "options"),
-    [("llama", {"dtype": "float16"}), ("llama", {"dtype": "q8_0", "compute": "q8_0"}), ("gpt2", {"dtype": "mxfp4"})],
+    [
+        ("llama", {"dtype": "float16"}),
+        ("llama", {"dtype": "q8_0", "compute": "q8_0"}),
+        ("gpt2", {"dtype": "mxfp4"}),
+    ],
 )
 def test_a_saved_model_has_the_same_bits(tmp_path, family, options):
     model = af.models.load(FAMILIES[family][0](tmp_path / "in"), **options)
@@ -154,7 +163,9 @@ def test_shards(tmp_path):
     tensors = stored(write_llama(tmp_path))
     (tmp_path / "model.safetensors").unlink()
     af.save(tmp_path / "model.safetensors.index.json", tensors, max_shard_bytes=40000)
-    np.testing.assert_allclose(values(af.models.load(tmp_path)(TOKENS)), llama_logits(tensors, TOKENS), atol=1e-4)
+    np.testing.assert_allclose(
+        values(af.models.load(tmp_path)(TOKENS)), llama_logits(tensors, TOKENS), atol=1e-4
+    )
     (shard := max(tmp_path.glob("*.safetensors"))).unlink()
     with pytest.raises(FileNotFoundError, match=shard.name):
         af.models.load(tmp_path)

@@ -61,7 +61,7 @@ def _taken(path: Path, how: str) -> ArgumentError:
 
 @contextmanager
 def _staged(folder: Path, last: str) -> Iterator[Path]:
-    """A place for files that move into `folder` if all goes well. `last` is the one that leads to the rest."""
+    """Its files move into `folder` if all goes well. `last`, which leads to the rest, goes last."""
     made = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -82,7 +82,9 @@ def _staged(folder: Path, last: str) -> Iterator[Path]:
 
 def _tensors(path: Path) -> dict[str, af.Tensor]:
     if not isinstance(tensors := af.load(path), dict):
-        raise FileFormatError(f"convert: {path} has no named tensors; give a .safetensors, .gguf or .npz file")
+        raise FileFormatError(
+            f"convert: {path} has no named tensors; give a .safetensors, .gguf or .npz file"
+        )
     return tensors
 
 
@@ -109,7 +111,7 @@ def _converted(path: Path, formats: Formats) -> dict[str, af.Tensor]:
 def _save_model_of_file(path: Path, folder: Path, dtype: Choice, compute: str | None) -> models.Model:
     if not path.with_name("config.json").is_file():
         raise ArgumentError(
-            f"convert: a model's folder needs a config.json beside {path}; for the tensors alone, give an OUT "
+            f"convert: a model's folder needs a config.json beside {path}; for tensors alone, give an OUT "
             "that ends in .safetensors"
         )
     if path.name == FILE or (path.name == FILE + shards.SUFFIX and not path.with_name(FILE).exists()):

@@ -104,7 +104,7 @@ def format_choice(text: str) -> str | dict[str, str]:
         return pairs[0][0]
     if not all(len(pair) == 2 and all(pair) for pair in pairs):
         raise ArgumentError(f"--dtype takes {_DTYPE}; got {text!r}")
-    if len(choice := {pattern: format for pattern, format in pairs}) < len(pairs):  # noqa: C416
+    if len(choice := {pair[0]: pair[1] for pair in pairs}) < len(pairs):
         raise ArgumentError(f"--dtype has a pattern twice in {text!r}; give each one format")
     return choice
 

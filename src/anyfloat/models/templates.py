@@ -34,7 +34,7 @@ def rendered(template: str, variables: dict[str, Any]) -> str:
 
 def _environment() -> Any:
     """With what transformers gives its templates."""
-    from jinja2 import TemplateError, ext, nodes, parser, sandbox
+    from jinja2 import TemplateError, exceptions, ext, nodes, parser, sandbox
 
     class Generation(ext.Extension):
         """`{% generation %}` marks the assistant's words for training, and changes no text."""
@@ -48,7 +48,7 @@ def _environment() -> Any:
     class Sandbox(sandbox.ImmutableSandboxedEnvironment):
         def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
             """Jinja would print nothing in its place."""
-            raise sandbox.SecurityError(f"it reaches for the attribute {attribute!r}")
+            raise exceptions.SecurityError(f"it reaches for the attribute {attribute!r}")
 
     def raise_exception(message: object) -> NoReturn:
         raise TemplateError(str(message))

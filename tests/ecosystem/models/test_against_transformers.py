@@ -12,7 +12,12 @@ hub = pytest.importorskip("huggingface_hub")
 SMOL, DISTIL = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
 SIZES = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 LLAMA = SIZES | {"intermediate_size": 64, "num_key_value_heads": 2, "max_position_embeddings": 128}
-LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+LLAMA3 = {
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
 
 
 def assert_close(result, expected):
@@ -45,12 +50,16 @@ def test_real_language_models(name):
 
 def test_resnet18():
     name, functional = "timm/resnet18.a1_in1k", torch.nn.functional
-    tensors = pytest.importorskip("safetensors.torch").load_file(hub.hf_hub_download(name, "model.safetensors"))
+    tensors = pytest.importorskip("safetensors.torch").load_file(
+        hub.hf_hub_download(name, "model.safetensors")
+    )
 
     def layer(x, convolution, norm, stride=1):
         weight = tensors[f"{convolution}.weight"]
         statistics = (tensors[f"{norm}.{each}"] for each in ("running_mean", "running_var", "weight", "bias"))
-        return functional.batch_norm(functional.conv2d(x, weight, None, stride, weight.shape[2] // 2), *statistics)
+        return functional.batch_norm(
+            functional.conv2d(x, weight, None, stride, weight.shape[2] // 2), *statistics
+        )
 
     images = np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype("f4")
     x = functional.max_pool2d(layer(torch.tensor(images), "conv1", "bn1", 2).relu(), 3, 2, 1)

@@ -91,7 +91,10 @@ def test_bad_input(tmp_path):
     for call, given in (
         *((tokenizer.encode, each) for each in (b"a", "\udc80")),
         *((tokenizer.decode, each) for each in ([-1], [258], [[1]], 1)),
-        *((tokenizer.chat, each) for each in ("hi", [], [{"role": "user"}], [{"role": "user", "content": b""}])),
+        *(
+            (tokenizer.chat, each)
+            for each in ("hi", [], [{"role": "user"}], [{"role": "user", "content": b""}])
+        ),
     ):
         with pytest.raises(af.Error, match=f"^{call.__name__}: "):
             call(given)
@@ -164,7 +167,9 @@ def test_a_converted_model_generates_with_no_network(tmp_path):
     def offline(model):
         command = [sys.executable, "-m", "anyfloat", "generate", model, "What is the capital of France?"]
         environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
-        return subprocess.run([*command, "--max-new-tokens=10"], env=environment, capture_output=True, text=True)
+        return subprocess.run(
+            [*command, "--max-new-tokens=10"], env=environment, capture_output=True, text=True
+        )
 
     assert "Paris" in (done := offline(folder)).stdout, done.stderr
     assert "the network" in (done := offline(name)).stderr and done.returncode == 1

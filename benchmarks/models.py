@@ -105,7 +105,7 @@ def _ours(format, compute):
 
 
 def models(rounds, cases=CASES):
-    """Times are for one token."""
+    """Times are for one token. The time of a prompt of one token is taken off that of generating."""
     ours = {(format, compute): _ours(format, compute) for format, compute, _, _ in cases}
     others = {each: _transformers(each) for each in ("float32", "bfloat16", "float16")}
     with tempfile.TemporaryDirectory() as folder:
@@ -114,10 +114,9 @@ def models(rounds, cases=CASES):
             others |= {(kind, each): _llama_cpp(Path(folder, kind), each) for each in (False, True)}
     every = ours | others
     counts = {key: NEW_TOKENS // 4 if isinstance(key, str) else NEW_TOKENS for key in every}
-    times = race(
-        {key: partial(each, _PROMPT[:1], counts[key]) for key, each in every.items()}, {}, rounds=rounds
-    )
-    times = {key: seconds / counts[key] for key, seconds in times.items()}
+    runs = {(key, more): partial(each, _PROMPT[:1], 1 + more) for key, each in every.items() for more in (0, counts[key])}
+    wholes = race(runs, {}, rounds=rounds)
+    times = {key: (wholes[key, count] - wholes[key, 0]) / count for key, count in counts.items()}
     best = min((key for key in others if isinstance(key, str)), key=times.get)
     prompts = race({key: partial(every[key], _PROMPT, 1) for key in (*ours, "float32")}, {}, rounds=rounds)
     for format, compute, kind, target in cases:

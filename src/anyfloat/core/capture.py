@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 from anyfloat.errors import CaptureError
 from anyfloat.runtime.plans import listening
@@ -65,6 +66,45 @@ def guard(getter: Callable[[], Any]) -> Any:
     if recorder := current():
         recorder.guards.append((getter, value))
     return value
+
+
+class _Watch:
+    """Many guards, which are asked only if `changed` has been called since they last held."""
+
+    epoch = object()
+
+    def __init__(self) -> None:
+        self.guards: dict[int, tuple[Callable[[], Any], Any]] = {}
+        self._checked: object = None
+
+    def holds(self) -> bool:
+        epoch = _Watch.epoch
+        if epoch is not self._checked and all(getter() == value for getter, value in self.guards.values()):
+            self._checked = epoch
+        return epoch is self._checked
+
+
+_watches = WeakKeyDictionary[Recorder, _Watch]()
+
+
+def watch(owner: object, getter: Callable[[], Any]) -> bool:
+    """As `guard`, for a getter that keeps its owner and whose every change is followed by `changed`.
+
+    It gives False if the owner is watched already, or if nothing is being captured.
+    """
+    if (recorder := current()) is None:
+        return False
+    if (known := _watches.get(recorder)) is None:
+        known = _watches[recorder] = _Watch()
+        recorder.guards.append((known.holds, True))
+    if id(owner) in known.guards:
+        return False
+    known.guards[id(owner)] = getter, getter()
+    return True
+
+
+def changed() -> None:
+    _Watch.epoch = object()
 
 
 def on_host(effect: Callable[[], object]) -> None:

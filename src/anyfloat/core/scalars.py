@@ -56,7 +56,10 @@ def _float_converter(held: FloatFormat, wide: FloatFormat) -> Callable[[Any], tu
     overflow = (2 << wide.max_exponent) - (1 << (wide.max_exponent - wide.precision))
 
     def convert(number: Any) -> tuple[float]:
-        if -_EXACT_INTEGERS <= number <= _EXACT_INTEGERS and held is wide:
+        if (
+            held is wide
+            and -(limit := overflow if type(number) is float else _EXACT_INTEGERS) < number < limit
+        ):
             return (number,)
         if held.min <= number <= held.max:
             return (held.nearest(number),)

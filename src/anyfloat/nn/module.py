@@ -72,22 +72,27 @@ class Module:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if capture.current():
-            capture.guard(
-                lambda: (
-                    self._training,
-                    self._changes,
-                    [
-                        each._record
-                        for each in self._parameters.values()
-                        if each is not None and each.requires_grad
-                    ],
-                )
-            )
+            self._watch()
         return self.forward(*arguments, **keywords)
+
+    def _watch(self) -> None:
+        """A replay depends on the modules inside it too, whose members it may use without calling them."""
+
+        def state() -> object:
+            return (
+                self._training,
+                self._changes,
+                [each._record for each in self._parameters.values() if each is not None],
+            )
+
+        for child in self.children() if capture.watch(self, state) else ():
+            child._watch()
 
     @property
     def training(self) -> bool:
-        return bool(capture.guard(lambda: self._training)) if capture.current() else self._training
+        if capture.current():
+            self._watch()
+        return self._training
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Members are plain attributes too, so that reading one costs nothing."""
@@ -114,6 +119,7 @@ class Module:
         elif not name.startswith("_") and name != "training":
             own["_changes"] += 1
         object.__setattr__(self, "_training" if name == "training" else name, value)
+        capture.changed()
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)

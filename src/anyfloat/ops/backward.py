@@ -180,11 +180,10 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
     >>> af.ones(1).requires_grad_().requires_grad
     True
     """
-    if requires_grad:
-        return x if x._record else tape.make_leaf(x)
-    if x._record and x._record.parents:
+    if not requires_grad and x._record and x._record.parents:
         raise GradientError("requires_grad_: this tensor is not a leaf; use detach()")
-    x._record = None
+    x._record = (x._record or tape.make_leaf(x)._record) if requires_grad else None
+    capture.changed()
     return x
 
 

@@ -14,11 +14,13 @@ from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.errors import IndexingError, OperandError
 from anyfloat.formats import BlockFormat, float64
-from anyfloat.layout import Axis
+from anyfloat.layout import Axis, Layout
 from anyfloat.ops import blocks, creation
 from anyfloat.ops.casts import precise_on
 from anyfloat.ops.results import plain_format
+from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.views import Spec
 
 Index = tuple[int | slice | None, ...]
 
@@ -64,10 +66,23 @@ def entry(given: Any) -> Any:
     )
 
 
+_cuts: BoundedCache[tuple[Any, ...], tuple[Layout, int, int, bool]] = BoundedCache(4096)
+
+
 def _view(x: Tensor, index: Index) -> Tensor:
-    spec, layout, position = x._spec, [], 0
-    offset = scale_offset = 0
-    has_blocks, whole_blocks = len(x._storages) > 1, spec.whole_blocks
+    spec, fields = x._spec, list(x._fields)
+    key = (spec, *[(each.start, each.stop, each.step) if type(each) is slice else each for each in index])
+    layout, offset, scale_offset, whole_blocks = _cuts.get(key) or _cuts.add(key, _cut(spec, index))
+    fields[1] += offset
+    if scale_offset:
+        fields[3] += scale_offset
+    return view_of(spec.format, layout, spec.device, x._storages, tuple(fields), whole_blocks=whole_blocks)
+
+
+def _cut(spec: Spec, index: Index) -> tuple[Layout, int, int, bool]:
+    """A view's layout, how far on its elements and its scales begin, and whether its blocks are whole."""
+    layout, position, offset, scale_offset = [], 0, 0, 0
+    has_blocks, whole_blocks = len(spec.planes) > 1, spec.whole_blocks
     for entry in index:
         if entry is None:
             layout.append(Axis(1, 0))
@@ -85,7 +100,7 @@ def _view(x: Tensor, index: Index) -> Tensor:
         sliced, skipped, scales_skipped = axis.sliced(first, size, step)
         offset, scale_offset, position = offset + skipped, scale_offset + scales_skipped, position + 1
         if has_blocks:
-            is_shared = len(x._storages) == 3 and size < axis.size
+            is_shared = len(spec.planes) == 3 and size < axis.size
             whole_blocks = (
                 whole_blocks
                 and not is_shared
@@ -93,13 +108,7 @@ def _view(x: Tensor, index: Index) -> Tensor:
             )
         if isinstance(entry, slice):
             layout.append(sliced)
-    fields = list(x._fields)
-    fields[1] += offset
-    if has_blocks:
-        fields[3] += scale_offset
-    return view_of(
-        spec.format, tuple(layout), spec.device, x._storages, tuple(fields), whole_blocks=whole_blocks
-    )
+    return tuple(layout), offset, scale_offset * has_blocks, whole_blocks
 
 
 class _ZeroStep(IndexingError, ValueError):

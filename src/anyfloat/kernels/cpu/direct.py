@@ -78,7 +78,9 @@ def schedule_direct(schedule: Schedule, product: Matrices) -> None:
     strip = even_piece(product.columns, GROUP_WORK // cost, GRAIN)
     row_tiles, strips = ceiling(product.rows, rows), ceiling(product.columns, strip)
     tasks = product.batches * strips * row_tiles
-    group_tasks = max(GROUP_WORK // (cost * max(min(strip, product.columns), lanes)), 1)
+    # A deep task streams its right operand, and so takes longer than its instructions say.
+    work = GROUP_WORK // 4 if product.depth >= 64 else GROUP_WORK
+    group_tasks = max(work // (cost * max(min(strip, product.columns), lanes)), 1)
     arguments |= {"row_tiles": row_tiles, "strip": strip, "strips": strips, "count": product.depth}
     arguments |= {"tasks": tasks, "group_tasks": group_tasks}
     kernel = DirectKernel(

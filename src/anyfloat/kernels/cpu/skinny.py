@@ -26,7 +26,7 @@ from anyfloat.kernels.cursors import (
 from anyfloat.kernels.factors import Numbers, Reader, pieces_of, segment_totals
 from anyfloat.kernels.matrices import COLUMN, DEPTH, Matrices
 from anyfloat.kernels.merging import Merger
-from anyfloat.kernels.schedule import Schedule, ceiling, even_piece, round_up
+from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
 from anyfloat.numerics import number
 from anyfloat.numerics.number import Number, NumberVariable, each_part, parts_of
 from anyfloat.numerics.reducers import Sum
@@ -39,8 +39,6 @@ _STRIP, _SEGMENT = 4096, 8192
 _SLACK = 80
 #: Lines of the matrix that are read side by side. They lie apart, so that each runs on into the next line.
 _STREAMS = 4
-#: How many codes ahead of a dot product with words they are asked for.
-_AHEAD = 4096
 
 Bounds = tuple[Value, Value]
 
@@ -57,6 +55,8 @@ class SkinnyKernel:
     streams: int
     lanes: int
     words: Words | None
+    #: Whether each line of the matrix begins where the last one ends.
+    is_dense: bool
 
     @property
     def name(self) -> str:
@@ -141,8 +141,13 @@ class SkinnyKernel:
 
             def step(index: Value, count: Value | None) -> None:
                 places = [_factor_place(row, index - start) for row in range(self.rows)]
-                for line, own in zip(lines, sums, strict=True):
-                    line.prefetch(index + ahead)
+                for n, (line, own) in enumerate(zip(lines, sums, strict=True)):
+                    if (
+                        self.is_dense
+                    ):  # The next lines are asked for in the order of memory, which is quickest.
+                        lines[0].prefetch(index * self.streams + n * words.step + ahead)
+                    else:
+                        line.prefetch(index)
                     words.add_products(line, index, count, factors.array, places, own)
 
             vector_loop(start, stop, words.step, step)
@@ -236,15 +241,14 @@ def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
     if is_dots:
         segment, least = even_piece(depth, _SEGMENT, GRAIN), min(max(columns // 16, 32), 128)
         strip = even_piece(columns, min(max(GROUP_WORK // 8 // min(segment, depth), least), _STRIP), 8)
-        pitch = abs(product.right.operand.layout[COLUMN].stride)
-        arguments["ahead"] = round_up(ceiling(_AHEAD, pitch or 1), streams) * pitch
+        arguments["ahead"] = streams * depth
         streams = 1 if columns == 1 else streams
     else:
         strip = even_piece(columns, _STRIP // rows * 4 // max(total.type.bytes, 4), GRAIN)
         segment = even_piece(depth, 256, GRAIN)
     splits, strips, row_tiles = ceiling(depth, segment), ceiling(columns, strip), ceiling(product.rows, rows)
     tasks = product.batches * splits * strips * row_tiles
-    group_tasks = max(GROUP_WORK // 4 // (min(segment, depth) * (min(strip, columns) + rows)), 1)
+    group_tasks = max(GROUP_WORK // 8 // (min(segment, depth) * rows * (min(strip, columns) + 1)), 1)
     arguments |= {
         "segment": segment,
         "splits": splits,
@@ -258,8 +262,9 @@ def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
     outputs = tuple(
         describe(arguments, f"output{n}", each, product.labels, "column") for n, each in enumerate(written)
     )
+    is_dense = bool(words) and splits == 1 and product.right.operand.layout[COLUMN].stride == depth
     kernel = SkinnyKernel(
-        left, right, outputs, total, merger, product.batch_labels, rows, streams, lanes, words
+        left, right, outputs, total, merger, product.batch_labels, rows, streams, lanes, words, is_dense
     )
     schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
     if remainder:

@@ -1,15 +1,16 @@
 """Rotary position embedding."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from anyfloat.core import tape
 from anyfloat.core.apply import as_tensor, run
-from anyfloat.core.elementwise import fused
-from anyfloat.core.expressions import stored_as
+from anyfloat.core.elementwise import Fused, fused
+from anyfloat.core.expressions import leaf, stored_as
 from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
-from anyfloat.formats import promote, widest_arithmetic
+from anyfloat.formats import Format, promote, widest_arithmetic
 from anyfloat.nn.functional._attending import laid_out_like
 from anyfloat.ops.casts import astype
 from anyfloat.ops.custom import record
@@ -58,19 +59,24 @@ def _pairs(x: Tensor, count: int, interleaved: bool) -> tuple[Tensor, Tensor]:
     return x[..., :count], x[..., count : 2 * count]
 
 
-def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: int) -> Tensor:
-    count, plain, trace = cos.shape[-1], x.detach(), Trace()
-    result = laid_out_like(x, x.shape, promote([x.dtype]))
-    wide = widest_arithmetic([x.dtype, cos.dtype, sin.dtype])
+@lru_cache(maxsize=256)
+def _rotation(format: Format, cos: Format, sin: Format, direction: int) -> Fused:
+    """Of each pair's two features, its cosine and its sine."""
+    trace, wide = Trace([None] * 4), widest_arithmetic([format, cos, sin])
     first, second, c, s = (
-        astype(trace.symbol(trace.expression(each)), wide)
-        for each in (*_pairs(plain, count, interleaved), cos.detach(), sin.detach())
+        astype(trace.symbol(leaf(*each)), wide) for each in enumerate((format, format, cos, sin))
     )
-    s = s * direction
+    s = s if direction > 0 else -s
     turned = (first * c - second * s, second * c + first * s)
-    operation = fused(tuple(stored_as(trace.expression(each), result.dtype) for each in turned))
+    return fused(tuple(stored_as(trace.expression(each), promote([format])) for each in turned))
+
+
+def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: int) -> Tensor:
+    count, plain = cos.shape[-1], x.detach()
+    result = laid_out_like(x, x.shape, promote([x.dtype]))
     if count and result.size:
-        run(operation, operation.operands(trace), _pairs(result, count, interleaved))
+        operation = _rotation(x.dtype, cos.dtype, sin.dtype, direction)
+        run(operation, (*_pairs(plain, count, interleaved), cos, sin), _pairs(result, count, interleaved))
     if 2 * count < x.shape[-1]:
         copy_into(result[..., 2 * count :], plain[..., 2 * count :])
 

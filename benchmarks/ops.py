@@ -86,7 +86,8 @@ def ops(rounds, formats=FORMATS, only=""):
     with warnings.catch_warnings(action="ignore"):
         for format in formats:
             for case, function, operands in (each for each in _cases(format) if only in each[0]):
-                peers = _peers(function, operands)
+                if not (peers := _peers(function, operands)):
+                    continue
                 times = race(
                     {"ours": partial(function, af, *operands)},
                     peers,

@@ -8,7 +8,7 @@ import anyfloat as af
 
 HEADING = "| Case | Format | Time | Rate | Against | Its time | Ratio | Target |\n" + "|---" * 8 + "|"
 MEMORY_HEADING = (
-    "| Megabytes | After import | Peak beyond it, 10 steps | Steps | Peak then |\n" + "|---" * 5 + "|"
+    "| Megabytes | After a first op | Peak beyond that, 10 steps | Steps | Peak then |\n" + "|---" * 5 + "|"
 )
 
 

@@ -1,5 +1,6 @@
 """A training step, beside eager PyTorch and `jax.jit`. One definition of each model serves us and PyTorch."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -123,8 +124,7 @@ def _resident():
 
 
 def growth(library, steps):
-    if library == "PyTorch":
-        import torch  # noqa: F401 (what it takes by itself is not counted)
+    (importlib.import_module("torch") if library == "PyTorch" else af).ones(2).sum()  # loads what it is made of
     start = _resident()[0]
     if library == "PyTorch":
         step = torch_step(transformer, "float32")

@@ -120,7 +120,8 @@ class _Layer(nn.Module):
         self.post_attention_layernorm = norm("post_attention_layernorm", width)
         self._options = options
 
-    def forward(self, x: Tensor, cos: Tensor, sin: Tensor, cache: nn.KVCache | None) -> Tensor:
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor, cache: nn.KVCache | None, only_last: bool = False) -> Tensor:
+        """All tokens go into the cache, even if `only_last` goes on."""
         attention, mlp, format = self.self_attn, self.mlp, x.dtype
         normed = attention.q_proj.rounded(self.input_layernorm(x))
         query, key, value = (
@@ -130,7 +131,9 @@ class _Layer(nn.Module):
         if self._options.norms_heads:
             query, key = attention.q_norm(query), attention.k_norm(key)
         query, key = (nn.functional.rotary_embedding(each.swapaxes(1, 2), cos, sin) for each in (query, key))
-        x = attention.o_proj(attended(query, key, value.swapaxes(1, 2), cache), format, x)
+        mixed = attended(query, key, value.swapaxes(1, 2), cache)
+        mixed, x = (mixed[:, -1:], x[:, -1:]) if only_last else (mixed, x)
+        x = attention.o_proj(mixed, format, x)
         normed = mlp.up_proj.rounded(self.post_attention_layernorm(x))
         gated = _GATED[self._options.activation](mlp.gate_proj(normed, format), mlp.up_proj(normed, format))
         result: Tensor = mlp.down_proj(gated, format, x)
@@ -186,7 +189,7 @@ class Llama(LanguageModel):
         angles = places[:, None] * (self._frequencies.astype(arithmetic_format(x.dtype)) * 2.0**-60)
         cos, sin = af.cos(angles), af.sin(angles)
         for layer, cache in zip(self.model.layers, caches, strict=True):
-            x = layer(x, cos, sin, cache)
+            x = layer(x, cos, sin, cache, cache is not None and cache is caches[-1])
         return x
 
     def _logits(self, hidden: Tensor) -> Tensor:

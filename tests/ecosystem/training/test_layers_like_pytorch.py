@@ -24,6 +24,7 @@ LAYERS = [(name, (), IMAGE) for name in [*PLAIN.split(), *MORE.split()]] + [
     ("GroupNorm", (2, 4), IMAGE),
     ("BatchNorm1d", (4,), (5, 4)),
     ("BatchNorm2d", (4, 1e-3, None), IMAGE),
+    ("BatchNorm3d", (4, 1e-3, 0.3, False), (*IMAGE, 2)),
 ]
 generator = np.random.default_rng(0)
 X, CHANCES, WEIGHT = generator.normal(size=(3, 4, 2)), generator.random((3, 4, 2)), generator.random(4)
@@ -76,3 +77,78 @@ def test_losses(name, x, target, options, reduction):
         return getattr(library.nn, name)(reduction=reduction, **given)
 
     assert_alike(made(af, af.asarray), made(torch, torch.tensor), x, target)
+
+
+def test_layers_and_losses_that_need_a_word_more():
+    table = torch.nn.Embedding(4, 3, padding_idx=1).double()
+    ours = af.nn.Embedding(4, 3, padding_idx=1, dtype="f64")
+    ours.load_state_dict({"weight": table.weight.detach().numpy()})
+    for layer, tensor in ((ours, af.asarray), (table, torch.tensor)):
+        (layer(tensor(LABELS)) ** 3).sum().backward()
+    np.testing.assert_allclose(ours.weight.grad.numpy(), table.weight.grad, rtol=1e-12)
+
+    class Written(torch.nn.Module):
+        def __init__(self, forward):
+            super().__init__()
+            self.forward = forward
+
+    theirs = torch.nn.functional
+    # PyTorch's own hardsigmoid has float32's sixth in its gradient.
+    assert_alike(af.nn.Hardsigmoid(), Written(lambda x: theirs.relu6(x + 3) / 6), X * 3)
+    assert_alike(af.nn.RMSELoss(), Written(lambda x, y: theirs.mse_loss(x, y).sqrt()), X, CHANCES)
+    assert_alike(*(each.nn.KLDivLoss(reduction="batchmean") for each in (af, torch)), X, CHANCES)
+    found = af.nn.functional.kl_div_with_logits(af.asarray(X[0]), af.asarray(CHANCES[0]))
+    expected = theirs.kl_div(torch.tensor(X[0]).log_softmax(-1), torch.tensor(CHANCES[0]), reduction="batchmean")
+    assert found.item() == pytest.approx(expected.item(), rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda F, x, y: F.layer_norm(x, (2,), x[0, 0], x[0, 1]),
+        lambda F, x, y: F.rms_norm(x, (2,), x[0, 0], 1e-3),
+        lambda F, x, y: F.group_norm(x, 2),
+        lambda F, x, y: F.batch_norm(x, None, None, x[0, :, 0], x[1, :, 0], True),
+        lambda F, x, y: F.gelu(F.linear(x, x[0], x[1, :, 0])),
+        lambda F, x, y: F.cross_entropy(x, y, ignore_index=1, label_smoothing=0.1),
+        lambda F, x, y: F.nll_loss(x, y),
+        lambda F, x, y: F.binary_cross_entropy_with_logits(x, x[0] + 0 * x),
+        lambda F, x, y: F.embedding(y, x[0]),
+    ],
+)
+def test_second_derivatives(function):
+    first = af.grad(lambda x: (function(af.nn.functional, x, af.asarray(LABELS)) ** 3).sum())
+    found, x = af.grad(lambda x: (first(x) * af.asarray(CHANCES)).sum())(af.asarray(X)), torch.tensor(X).requires_grad_()
+    (slope,) = torch.autograd.grad((function(torch.nn.functional, x, torch.tensor(LABELS)) ** 3).sum(), x, create_graph=True)
+    (slope * torch.tensor(CHANCES)).sum().backward()
+    np.testing.assert_allclose(found.numpy(), x.grad, rtol=1e-8, atol=1e-10)
+
+
+def test_initial_values_are_spread_as_pytorchs():
+    def samples(nn, empty):
+        layers = (nn.Linear(200, 100), nn.Conv2d(30, 70, 3), nn.ConvTranspose2d(30, 70, 3), nn.Embedding(200, 100))
+        names = ("xavier_uniform_", "xavier_normal_", "kaiming_uniform_", "kaiming_normal_", "orthogonal_", "trunc_normal_")
+        drawn = [getattr(nn.init, name)(empty((100, 50, 4))) for name in names]
+        return [np.abs(each.detach().numpy()) for each in (*(layer.weight for layer in layers), *drawn)]
+
+    af.random.seed(0), torch.manual_seed(0)
+    for pair in zip(samples(af.nn, af.empty), samples(torch.nn, torch.empty), strict=True):
+        # Of 20,000 samples, these quantiles vary by under 1.5% between draws.
+        np.testing.assert_allclose(*(np.quantile(each, [0.5, 0.9, 0.99]) for each in pair), rtol=0.06)
+
+
+def test_a_checkpoint_goes_to_pytorch_and_back(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    def model(nn, tensor):
+        parts = {"list": nn.ModuleList([nn.Linear(2, 3), nn.BatchNorm1d(3)]), "free": nn.ParameterList([tensor(2)])}
+        return nn.ModuleDict(parts | {"named": nn.ParameterDict({"gain": tensor(3)})})
+
+    ours, theirs = model(af.nn, af.ones).to("bf16"), model(torch.nn, torch.zeros).bfloat16()
+    af.save(tmp_path / "ours.safetensors", ours.state_dict())
+    theirs.load_state_dict(load_file(tmp_path / "ours.safetensors"))
+    save_file(theirs.state_dict(), tmp_path / "theirs.safetensors")
+    again = model(af.nn, af.zeros)
+    again.load_state_dict(af.load(tmp_path / "theirs.safetensors"))
+    assert list(again.state_dict()) == list(theirs.state_dict())
+    assert [x.tolist() for x in again.state_dict().values()] == [x.tolist() for x in ours.state_dict().values()]

@@ -266,7 +266,15 @@ class _Sections:
         wanted = 8 * target.cores if target.cores > 1 else 1
         # Tasks that share columns each pack them, so rows are cut only once the columns are narrow.
         share = max(columns * batches // wanted, rows // 16)
-        width = even_piece(columns, min(share, room // OVERRUN * OVERRUN, 1024), OVERRUN)
+        most = max(min(room, 1024) // OVERRUN * OVERRUN, OVERRUN)
+        usual = even_piece(columns, min(share, most), OVERRUN)
+
+        def waiting(width: int) -> tuple[float, int]:
+            """Nine tasks take two cores as long as ten. A gain of under 3% is not worth another width."""
+            turns = ceiling(batches * ceiling(columns, width), target.cores)
+            return turns * width * (1 if width == usual else 1.03), -width
+
+        width = min({usual, max(usual - OVERRUN, OVERRUN), min(usual + OVERRUN, most)}, key=waiting)
         tasks = batches * ceiling(columns, width)
         return even_piece(rows, max(rows * tasks * 2 // wanted, 128), self.micro.rows), width
 

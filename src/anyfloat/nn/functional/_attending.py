@@ -17,7 +17,7 @@ from anyfloat.ops import mixed, reductions
 from anyfloat.ops.contraction.einsum import einsum
 from anyfloat.ops.custom import record
 from anyfloat.ops.joining import copy_into
-from anyfloat.ops.shapes import permute_dims, reshape
+from anyfloat.ops.shapes import permute_dims, reshape, squeeze
 from anyfloat.runtime.views import dense_spec
 
 #: The last two axes of the query, the key and the value. Those of masks and scores are "qk".
@@ -35,11 +35,12 @@ def laid_out_like(x: Tensor, shape: Shape, format: Format) -> Tensor:
 
 
 @lru_cache(maxsize=256)
-def _spec(terms: str, output: str, rank: int, summed: tuple[int, ...] = ()) -> str:
-    """With labels for the batch's axes. The output lacks the `summed` axes."""
+def _spec(terms: str, output: str, rank: int, summed: tuple[int, ...] = (), shared: tuple[int, ...] = ()) -> str:
+    """With labels for the batch's axes. The output lacks the `summed` axes, and a second term the `shared`."""
     batch = ascii_uppercase[: rank - 2]
     kept = "".join(label for axis, label in enumerate(batch + output) if axis not in summed)
-    return ",".join(batch + each for each in terms.split(",")) + "->" + kept
+    batches = batch, "".join(label for axis, label in enumerate(batch) if axis not in shared)
+    return ",".join(map(str.__add__, batches, terms.split(","))) + "->" + kept
 
 
 class Attention(NamedTuple):
@@ -62,7 +63,12 @@ class Attention(NamedTuple):
         return x[tuple(every if size == 1 else each for size, each in zip(x.shape, index, strict=True))]
 
     def product(self, terms: str, output: str, *operands: Tensor, **keywords: Any) -> Tensor:
-        return einsum(_spec(terms, output, len(self.shape)), *operands, **{"dtype": self.wide, **keywords})
+        first, second = operands
+        # Without its broadcast axes, the second makes a plain call, which is planned once.
+        pairs = zip(first.shape[:-2], second.shape, strict=False)
+        shared = tuple([axis for axis, (size, own) in enumerate(pairs) if own == 1 != size])
+        spec = _spec(terms, output, len(self.shape), (), shared)
+        return einsum(spec, first, squeeze(second, shared) if shared else second, **{"dtype": self.wide, **keywords})
 
     def scored(self, operands: Sequence[Tensor], block: Block) -> tuple[Scoring, Tensor, list[Tensor]]:
         query, key, _, *masks = operands

@@ -114,7 +114,11 @@ def models(rounds, cases=CASES):
             others |= {(kind, each): _llama_cpp(Path(folder, kind), each) for each in (False, True)}
     every = ours | others
     counts = {key: NEW_TOKENS // 4 if isinstance(key, str) else NEW_TOKENS for key in every}
-    runs = {(key, more): partial(each, _PROMPT[:1], 1 + more) for key, each in every.items() for more in (0, counts[key])}
+    runs = {
+        (key, more): partial(each, _PROMPT[:1], 1 + more)
+        for key, each in every.items()
+        for more in (0, counts[key])
+    }
     wholes = race(runs, {}, rounds=rounds)
     times = {key: (wholes[key, count] - wholes[key, 0]) / count for key, count in counts.items()}
     best = min((key for key in others if isinstance(key, str)), key=times.get)

@@ -124,7 +124,9 @@ def _resident():
 
 
 def growth(library, steps):
-    (importlib.import_module("torch") if library == "PyTorch" else af).ones(2).sum()  # loads what it is made of
+    (importlib.import_module("torch") if library == "PyTorch" else af).ones(
+        2
+    ).sum()  # loads what it is made of
     start = _resident()[0]
     if library == "PyTorch":
         step = torch_step(transformer, "float32")

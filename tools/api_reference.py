@@ -9,10 +9,12 @@ import anyfloat as af
 from anyfloat.formats import Format
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
-MODULES = "linalg fft random memory autograd nn nn.functional nn.init nn.utils optim optim.lr_scheduler models distributed"
+MODULES = "linalg fft random memory autograd nn nn.functional nn.init nn.utils"
+MODULES += " optim optim.lr_scheduler models distributed"
 HEADING = """# API reference
 
-Every public name, with its signature. `help()` on one gives its description and an example. All else is private, and may change.
+Every public name, with its signature. `help()` on one gives its description and an example.
+All else is private, and may change.
 """
 
 

@@ -34,7 +34,8 @@ def _mutated(rng, text, words):
 
 
 def format_names(rng, folder):
-    words = "e m b fn uz _ [ ] : x = - . all block complex int _unsigned scale_rule=signed element_scale= ٣ ² \0 _rceil"
+    words = "e m b fn uz _ [ ] : x = - . all block complex int _unsigned _rceil ٣ ² \0"
+    words += " scale_rule=signed element_scale="
     name = _mutated(rng, str(rng.choice(FORMATS)), [*words.split(), "9" * 5000, "tensor_scale=", "rounding="])
     yield name
     format = af.dtype(name)

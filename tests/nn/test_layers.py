@@ -14,7 +14,8 @@ from tests.support.grid import BLOCKS, FLOATS, sampled
 from tests.support.tensors import read
 
 ROWS, IMAGES = (5, 12), (3, 4, 2, 5)
-ACTIVATIONS = "celu elu gelu glu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu relu6 selu silu softplus"
+ACTIVATIONS = "celu elu gelu glu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu"
+ACTIVATIONS += " relu6 selu silu softplus"
 DIFFERENCES = "mse_loss rmse_loss l1_loss huber_loss smooth_l1_loss binary_cross_entropy_with_logits"
 
 
@@ -62,8 +63,14 @@ TERMS = 64
 
 def operands_for(name, format):
     generator = np.random.default_rng(0)
-    values = [generator.uniform(0.3, 0.7, each) if type(each) is list else generator.normal(size=each) for each in CASES[name][1:]]
-    return [af.asarray(each if getattr(format, "signed", True) else abs(each), af.float32).astype(format) for each in values]
+    values = [
+        generator.uniform(0.3, 0.7, each) if type(each) is list else generator.normal(size=each)
+        for each in CASES[name][1:]
+    ]
+    return [
+        af.asarray(each if getattr(format, "signed", True) else abs(each), af.float32).astype(format)
+        for each in values
+    ]
 
 
 def results(function, *operands):
@@ -92,7 +99,10 @@ def test_results_and_gradients_are_rounded_once(name, format, device):
 
 @pytest.mark.parametrize("name", ["linear", "embedding", "layer_norm", "batch_norm", "cross_entropy"])
 def test_a_replay_has_the_same_bits(name, device):
-    operands, step = [each.to_device(device) for each in operands_for(name, af.bfloat16)], partial(results, CASES[name][0])
+    operands, step = (
+        [each.to_device(device) for each in operands_for(name, af.bfloat16)],
+        partial(results, CASES[name][0]),
+    )
     jitted = af.jit(step)
     for factor in (1, 2, 3):
         scaled = [each * factor for each in operands]
@@ -100,7 +110,9 @@ def test_a_replay_has_the_same_bits(name, device):
             assert_same_bits(ours, plain)
 
 
-@pytest.mark.parametrize("layer", [partial(nn.Linear, 5, 3), partial(nn.Conv2d, 4, 3, 2)], ids=["linear", "conv"])
+@pytest.mark.parametrize(
+    "layer", [partial(nn.Linear, 5, 3), partial(nn.Conv2d, 4, 3, 2)], ids=["linear", "conv"]
+)
 def test_autocast_rounds_a_layers_operands_and_its_gradient_apart(layer, device):
     layer, x = layer(device=device), af.random.default_rng(0).standard_normal(IMAGES, device=device)
     with af.autocast("e4m3", gradient="e5m2"):
@@ -108,7 +120,9 @@ def test_autocast_rounds_a_layers_operands_and_its_gradient_apart(layer, device)
     seed = af.random.default_rng(1).standard_normal(y.shape, device=device)
     y.backward(seed)
     function = F.linear if isinstance(layer, nn.Linear) else F.conv2d
-    narrow_x, weight = (each.detach().astype("e4m3").to_device("cpu").astype("f64") for each in (x, layer.weight))
+    narrow_x, weight = (
+        each.detach().astype("e4m3").to_device("cpu").astype("f64") for each in (x, layer.weight)
+    )
     expected = function(narrow_x, weight.requires_grad_(), layer.bias.detach().to_device("cpu"))
     expected.backward(seed.astype("e5m2").to_device("cpu").astype("f64"))
     for ours, exact in ((y, expected), (layer.weight.grad, weight.grad)):
@@ -122,7 +136,10 @@ def test_dropout_keeps_its_share_and_whole_channels():
     assert set(kept) == {0, np.float32(4 / 3)} and abs(np.mean(kept > 0) - 0.75) < 5 * 0.0022
     channels = nn.Dropout2d(0.5)(af.ones((20, 20, 3, 3))).numpy()
     assert (channels == channels[..., :1, :1]).all() and 100 < np.count_nonzero(channels[..., 0, 0]) < 300
-    assert nn.Dropout(1.0)(af.ones(3)).tolist() == [0] * 3 and nn.Dropout().eval()(af.ones(3)).tolist() == [1] * 3
+    assert (
+        nn.Dropout(1.0)(af.ones(3)).tolist() == [0] * 3
+        and nn.Dropout().eval()(af.ones(3)).tolist() == [1] * 3
+    )
 
 
 def test_masked_logits_and_ignored_rows_give_no_nan_gradient():
@@ -134,9 +151,17 @@ def test_masked_logits_and_ignored_rows_give_no_nan_gradient():
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda x: F.mse_loss(x[:, :1], x[:, 0]), af.ShapeError, r"mse_loss: the target must have .*\(2, 1\)"),
+        (
+            lambda x: F.mse_loss(x[:, :1], x[:, 0]),
+            af.ShapeError,
+            r"mse_loss: the target must have .*\(2, 1\)",
+        ),
         (lambda x: F.l1_loss(x, x, reduction="avg"), af.ArgumentError, "l1_loss: reduction"),
-        (lambda x: F.cross_entropy(x, af.zeros(3, "int64")), af.ShapeError, r"labels of shape \(2,\), got \(3,\)"),
+        (
+            lambda x: F.cross_entropy(x, af.zeros(3, "int64")),
+            af.ShapeError,
+            r"labels of shape \(2,\), got \(3,\)",
+        ),
         (lambda x: F.cross_entropy(x, af.zeros(2)), af.OperandError, "a label must be an integer"),
         (lambda x: F.binary_cross_entropy(x * 2, x), af.ArgumentError, "must be from 0 to 1"),
         (lambda x: nn.Linear(4, 2)(x), af.ShapeError, r"linear: .*\(2, 3\) and \(2, 4\)"),

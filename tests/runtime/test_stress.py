@@ -10,7 +10,8 @@ from tests.support.processes import run_python
 
 CHECKED = """
     x = af.asarray(np.arange(6, dtype=np.float32).reshape(2, 3))
-    assert [each.tolist() for each in (x.sum(0), x @ x.T, -x[0])] == [[3, 5, 7], [[5, 14], [14, 50]], [0, -1, -2]]
+    found = [each.tolist() for each in (x.sum(0), x @ x.T, -x[0])]
+    assert found == [[3, 5, 7], [[5, 14], [14, 50]], [0, -1, -2]]
 """
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
@@ -70,13 +71,17 @@ def test_with_no_room_on_disk_ops_work_and_a_save_keeps_the_old_file(tmp_path):
 @needs_posix
 @pytest.mark.parametrize("spec", ["ik,kj->ij", "iak,kbaj->jib"])
 def test_an_interrupt_ends_a_contraction_of_minutes(spec):
-    """The operands overlap themselves, so they take little memory. Were it not answered, it would time out."""
+    """The operands overlap themselves, so they take little memory.
+
+    Were it not answered, it would time out.
+    """
     program = f"""
     import signal
     sizes = dict(i=2000, j=2000, a=60, b=3, k=5000 if "a" in {spec!r} else 1_000_000)
     terms = {spec!r}.partition("->")[0].split(",")
     shapes = [[sizes[each] for each in term] for term in terms]
-    arrays = [np.lib.stride_tricks.as_strided(np.ones(sum(each), "f4"), each, [4] * len(each)) for each in shapes]
+    strided = np.lib.stride_tricks.as_strided
+    arrays = [strided(np.ones(sum(each), "f4"), each, [4] * len(each)) for each in shapes]
     plan = af.plan_einsum({spec!r}, *arrays)
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, 0.5)

@@ -82,7 +82,7 @@ class LanguageModel(Model):
         return tokens.astype(af.int64, copy=False)
 
     def forward(self, token_ids: Any, *, _caches: Sequence[nn.KVCache] = ()) -> Tensor:
-        """With caches it goes on from them, stops short of the logits, and may give only the last token's state."""
+        """With caches it goes on from them, and gives states, perhaps only the last token's."""
         tokens = self._as_tokens(type(self).__name__, token_ids)
         places = af.arange(tokens.shape[-1], device=tokens.device)
         if _caches:

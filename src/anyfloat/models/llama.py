@@ -120,7 +120,9 @@ class _Layer(nn.Module):
         self.post_attention_layernorm = norm("post_attention_layernorm", width)
         self._options = options
 
-    def forward(self, x: Tensor, cos: Tensor, sin: Tensor, cache: nn.KVCache | None, only_last: bool = False) -> Tensor:
+    def forward(
+        self, x: Tensor, cos: Tensor, sin: Tensor, cache: nn.KVCache | None, only_last: bool = False
+    ) -> Tensor:
         """All tokens go into the cache, even if `only_last` goes on."""
         attention, mlp, format = self.self_attn, self.mlp, x.dtype
         normed = attention.q_proj.rounded(self.input_layernorm(x))

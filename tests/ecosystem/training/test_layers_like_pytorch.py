@@ -98,7 +98,9 @@ def test_layers_and_losses_that_need_a_word_more():
     assert_alike(af.nn.RMSELoss(), Written(lambda x, y: theirs.mse_loss(x, y).sqrt()), X, CHANCES)
     assert_alike(*(each.nn.KLDivLoss(reduction="batchmean") for each in (af, torch)), X, CHANCES)
     found = af.nn.functional.kl_div_with_logits(af.asarray(X[0]), af.asarray(CHANCES[0]))
-    expected = theirs.kl_div(torch.tensor(X[0]).log_softmax(-1), torch.tensor(CHANCES[0]), reduction="batchmean")
+    expected = theirs.kl_div(
+        torch.tensor(X[0]).log_softmax(-1), torch.tensor(CHANCES[0]), reduction="batchmean"
+    )
     assert found.item() == pytest.approx(expected.item(), rel=1e-12)
 
 
@@ -118,16 +120,33 @@ def test_layers_and_losses_that_need_a_word_more():
 )
 def test_second_derivatives(function):
     first = af.grad(lambda x: (function(af.nn.functional, x, af.asarray(LABELS)) ** 3).sum())
-    found, x = af.grad(lambda x: (first(x) * af.asarray(CHANCES)).sum())(af.asarray(X)), torch.tensor(X).requires_grad_()
-    (slope,) = torch.autograd.grad((function(torch.nn.functional, x, torch.tensor(LABELS)) ** 3).sum(), x, create_graph=True)
+    found, x = (
+        af.grad(lambda x: (first(x) * af.asarray(CHANCES)).sum())(af.asarray(X)),
+        torch.tensor(X).requires_grad_(),
+    )
+    (slope,) = torch.autograd.grad(
+        (function(torch.nn.functional, x, torch.tensor(LABELS)) ** 3).sum(), x, create_graph=True
+    )
     (slope * torch.tensor(CHANCES)).sum().backward()
     np.testing.assert_allclose(found.numpy(), x.grad, rtol=1e-8, atol=1e-10)
 
 
 def test_initial_values_are_spread_as_pytorchs():
     def samples(nn, empty):
-        layers = (nn.Linear(200, 100), nn.Conv2d(30, 70, 3), nn.ConvTranspose2d(30, 70, 3), nn.Embedding(200, 100))
-        names = ("xavier_uniform_", "xavier_normal_", "kaiming_uniform_", "kaiming_normal_", "orthogonal_", "trunc_normal_")
+        layers = (
+            nn.Linear(200, 100),
+            nn.Conv2d(30, 70, 3),
+            nn.ConvTranspose2d(30, 70, 3),
+            nn.Embedding(200, 100),
+        )
+        names = (
+            "xavier_uniform_",
+            "xavier_normal_",
+            "kaiming_uniform_",
+            "kaiming_normal_",
+            "orthogonal_",
+            "trunc_normal_",
+        )
         drawn = [getattr(nn.init, name)(empty((100, 50, 4))) for name in names]
         return [np.abs(each.detach().numpy()) for each in (*(layer.weight for layer in layers), *drawn)]
 
@@ -141,7 +160,10 @@ def test_a_checkpoint_goes_to_pytorch_and_back(tmp_path):
     from safetensors.torch import load_file, save_file
 
     def model(nn, tensor):
-        parts = {"list": nn.ModuleList([nn.Linear(2, 3), nn.BatchNorm1d(3)]), "free": nn.ParameterList([tensor(2)])}
+        parts = {
+            "list": nn.ModuleList([nn.Linear(2, 3), nn.BatchNorm1d(3)]),
+            "free": nn.ParameterList([tensor(2)]),
+        }
         return nn.ModuleDict(parts | {"named": nn.ParameterDict({"gain": tensor(3)})})
 
     ours, theirs = model(af.nn, af.ones).to("bf16"), model(torch.nn, torch.zeros).bfloat16()
@@ -151,4 +173,6 @@ def test_a_checkpoint_goes_to_pytorch_and_back(tmp_path):
     again = model(af.nn, af.zeros)
     again.load_state_dict(af.load(tmp_path / "theirs.safetensors"))
     assert list(again.state_dict()) == list(theirs.state_dict())
-    assert [x.tolist() for x in again.state_dict().values()] == [x.tolist() for x in ours.state_dict().values()]
+    assert [x.tolist() for x in again.state_dict().values()] == [
+        x.tolist() for x in ours.state_dict().values()
+    ]

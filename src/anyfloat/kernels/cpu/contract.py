@@ -130,7 +130,9 @@ def _as_folded(target: Target, problem: Contraction) -> Method:
     ):
         inner = min((operand.layout[each] for each in axes), key=lambda axis: abs(axis.stride) or math.inf)
         # A gather finds most of its lines in the cache, since the next fold or line goes on in them.
-        cycles += count * (min(_moving(operand, (inner,), type.bytes / 10), 8) + 12 / math.gcd(inner.size, 16))
+        cycles += count * (
+            min(_moving(operand, (inner,), type.bytes / 10), 8) + 12 / math.gcd(inner.size, 16)
+        )
     tiles = ceiling(rows, micro.rows) * ceiling(columns, micro.columns)
     cycles += tiles * (depth * micro.step_cycles / fold_for(target, product) + 100)
     return Method("folded", product.batches * cycles, partial(schedule_blocked, product=product))

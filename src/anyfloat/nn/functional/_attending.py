@@ -35,8 +35,13 @@ def laid_out_like(x: Tensor, shape: Shape, format: Format) -> Tensor:
 
 
 @lru_cache(maxsize=256)
-def _spec(terms: str, output: str, rank: int, summed: tuple[int, ...] = (), shared: tuple[int, ...] = ()) -> str:
-    """With labels for the batch's axes. The output lacks the `summed` axes, and a second term the `shared`."""
+def _spec(
+    terms: str, output: str, rank: int, summed: tuple[int, ...] = (), shared: tuple[int, ...] = ()
+) -> str:
+    """With labels for the batch's axes.
+
+    The output lacks the `summed` axes, and a second term the `shared`.
+    """
     batch = ascii_uppercase[: rank - 2]
     kept = "".join(label for axis, label in enumerate(batch + output) if axis not in summed)
     batches = batch, "".join(label for axis, label in enumerate(batch) if axis not in shared)
@@ -68,7 +73,9 @@ class Attention(NamedTuple):
         pairs = zip(first.shape[:-2], second.shape, strict=False)
         shared = tuple([axis for axis, (size, own) in enumerate(pairs) if own == 1 != size])
         spec = _spec(terms, output, len(self.shape), (), shared)
-        return einsum(spec, first, squeeze(second, shared) if shared else second, **{"dtype": self.wide, **keywords})
+        return einsum(
+            spec, first, squeeze(second, shared) if shared else second, **{"dtype": self.wide, **keywords}
+        )
 
     def scored(self, operands: Sequence[Tensor], block: Block) -> tuple[Scoring, Tensor, list[Tensor]]:
         query, key, _, *masks = operands

@@ -238,7 +238,7 @@ def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target
     """`target * (log(target) - input)`, where `input` holds logarithms. `"batchmean"` gives the divergence.
 
     >>> import anyfloat as af
-    >>> af.nn.functional.kl_div(af.asarray([[-2.0, -0.1]]), af.asarray([[1.0, 0.0]]), reduction="batchmean").item()
+    >>> af.nn.functional.kl_div(af.asarray([-2.0, -0.1]), af.asarray([1.0, 0.0]), reduction="sum").item()
     2.0
     """
     return _divergences("kl_div", *_pair("kl_div", input, target), reduction, log_target)

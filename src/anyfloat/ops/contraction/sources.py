@@ -39,7 +39,8 @@ class Source(NamedTuple):
     entry: Entry
     #: Those of its function.
     numbers: Sequence[Any] = ()
-    #: The block format that it was given in. A diagonal is a plain copy, and must count as a block tensor still.
+    #: The block format that it was given in. A diagonal is a plain copy, and must count as a block tensor
+    #: still.
     blocks: Format | None = None
 
     @property

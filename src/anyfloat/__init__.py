@@ -8,6 +8,7 @@
 
 from importlib import import_module
 from math import e, inf, nan, pi
+from os import environ
 from typing import TYPE_CHECKING
 
 from anyfloat import autograd, fft, linalg, memory, random
@@ -513,3 +514,6 @@ else:
         if name in ("distributed", "models", "nn", "optim"):
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    if "PMI_RANK" in environ:  # MPICH's launcher would wait for ever for a rank that fails before `init`
+        import_module(f"{__name__}.distributed")

@@ -42,6 +42,11 @@ def test_one_rank_slices_within_a_memory_limit():
     np.testing.assert_array_equal(result.numpy(), a @ a @ a)
 
 
+def test_a_contraction_writes_to_out():
+    x, out = af.asarray([[True, True], [False, False]]), af.zeros(2, dtype="bool")
+    assert distributed.einsum("ij,ij->i", x, x, out=out) is out and out.tolist() == [True, False]
+
+
 def test_a_gradient_does_not_vanish_in_a_collective():
     x = af.ones(1, requires_grad=True)
     with pytest.raises(af.GradientError, match="no gradient flows through all_reduce"):

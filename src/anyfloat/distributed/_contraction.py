@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
+from anyfloat.core.host_calls import host_call
 from anyfloat.core.tensor import Tensor, as_integer
 from anyfloat.core.transfers import moved
 from anyfloat.distributed import _parcels, _slicing, _sums
@@ -17,6 +18,7 @@ from anyfloat.distributed._slicing import Box
 from anyfloat.distributed._world import World, init
 from anyfloat.errors import AllocationError, ArgumentError, OperandError
 from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
+from anyfloat.ops import mixed
 from anyfloat.ops.casts import astype
 from anyfloat.ops.contraction import notation
 from anyfloat.ops.contraction.calls import contract
@@ -42,6 +44,8 @@ class _Request(NamedTuple):
     search: Any
     limit: int | None
     result_axis: int | None
+    #: What ranks must agree on of `alpha`, `beta`, `addend` and `out`.
+    ending: str
 
 
 class _Part(NamedTuple):
@@ -78,7 +82,7 @@ class _Job:
             _OP,
             f"{_shown(request.spec)} on {operands}, for {request.format} summed in "
             f"{request.precision.result}, compute={request.precision.compute}, "
-            f"result_axis={request.result_axis}",
+            f"result_axis={request.result_axis}{request.ending}",
         )
         self._forms = world._gathered(
             [None if axis is None else Form.of(x) for x, axis in zip(tensors, request.axes, strict=True)]
@@ -250,7 +254,7 @@ def _shown(spec: notation.Spec) -> str:
     return repr(",".join(inputs) + ("" if spec.output is None else f"->{output}"))
 
 
-def _formats(tensors: Sequence[Tensor], asked: Precision) -> tuple[Format, Precision]:
+def _formats(tensors: Sequence[Tensor], asked: Precision, ending: Ending) -> tuple[Format, Precision]:
     """The result's format, and the precision of a slice."""
     if isinstance(asked.compute, BlockFormat) or (
         asked.accumulate and asked.accumulate is not arithmetic_format(asked.accumulate)
@@ -260,8 +264,31 @@ def _formats(tensors: Sequence[Tensor], asked: Precision) -> tuple[Format, Preci
             "quantize the operands first, and accumulate in float32 or float64"
         )
     formats = [x.dtype for x in tensors]
-    format = asked.result or promote(formats)
+    others = [each.dtype for each in ending.operands if isinstance(each, Tensor)]
+    numbers = [type(each) for each in ending.operands if not isinstance(each, Tensor)]
+    format = asked.result or promote(formats + others, (*numbers, *ending.types))
     return format, asked._replace(result=arithmetic_format(asked.total(formats, plain_format(format))))
+
+
+def _own_part(name: str, x: Any, result_axis: int | None) -> Any:
+    """An addend or an `out` is laid out as the result is."""
+    axis = x.axis if isinstance(x, Sharded) else None
+    if x is not None and axis != result_axis:
+        raise OperandError(
+            f"{_OP}: with result_axis={result_axis}, {name} must be "
+            f"{'a whole tensor' if result_axis is None else 'Sharded along that axis'}; got "
+            f"{x if isinstance(x, Sharded) else type(x).__name__}"
+        )
+    return x if axis is None else x.local
+
+
+def _ended(world: World, total: Tensor, format: Format | None, ending: Ending) -> Tensor:
+    """Each rank scales the wide total that it holds, and only then rounds it."""
+    with world._checking(_OP):
+        options = Options(Precision.of(_OP, format, None, None))
+        result = contract(_OP, notation.Spec(((...,),), (...,)), [total], options, ending)
+    host_call(_OP, lambda: world._agree(_OP) or ())  # type: ignore[func-returns-value]
+    return result
 
 
 def einsum(
@@ -269,6 +296,10 @@ def einsum(
     dtype: FormatLike | None = None,
     compute: FormatLike | None = None,
     accumulate: FormatLike | None = None,
+    alpha: Any = 1,
+    beta: Any = 0,
+    addend: Tensor | Sharded | None = None,
+    out: Tensor | Sharded | None = None,
     optimize: Any = True,
     memory_limit: int | None = None,
     result_axis: int | None = None,
@@ -276,8 +307,8 @@ def einsum(
     """`af.einsum`, with the work cut up among the ranks. Partial totals are wide, and rounded once.
 
     An operand is a tensor that every rank has, or `Sharded`. The result is a tensor with the same bits on
-    every rank; or, with `result_axis`, `Sharded` along that axis. `memory_limit` bounds the bytes of a rank's
-    intermediates and workspace, by slicing further.
+    every rank; or, with `result_axis`, `Sharded` along that axis, as `addend` and `out` then are too.
+    `memory_limit` bounds the bytes of a rank's intermediates and workspace, by slicing further.
 
     >>> import anyfloat as af
     >>> a = af.ones((40, 40))
@@ -300,8 +331,26 @@ def einsum(
         if result_axis is not None:
             output = notation.equation_for(_OP, spec, tuple((1,) * x.ndim for x in tensors)).output
             result_axis = checked_axis(_OP, result_axis, len(output))
-        format, precision = _formats(tensors, Precision.of(_OP, dtype, compute, accumulate))
+        asked = Precision.of(_OP, dtype, compute, accumulate)
+        if len(tensors) > 1:
+            asked = mixed.applied(asked, tensors)._replace(gradient=None)
+        ending = Ending.of(
+            _OP, alpha, beta, _own_part("addend", addend, result_axis), _own_part("out", out, result_axis)
+        )
+        format, precision = _formats(tensors, asked, ending)
+        last = format if ending.out is None or ending.out.dtype is format else asked.result
+        names = [name for name, each in zip(Ending._fields, ending[:4], strict=False) if each is not None]
+        note = f", and {', '.join(names)} for {last or getattr(ending.out, 'dtype', None)}" if names else ""
+        if names:
+            format = precision.result or format
         axes = [each.axis if isinstance(each, Sharded) else None for each in given]
-        request = _Request(spec, axes, format, precision, as_search(_OP, optimize), limit, result_axis)
-    result = collective("distributed.einsum", lambda *tensors: _Job(world, request, tensors).run(), *tensors)
+        request = _Request(spec, axes, format, precision, as_search(_OP, optimize), limit, result_axis, note)
+
+    def work(*tensors: Tensor) -> Tensor:
+        with mixed.choosing(None):  # the request has what `autocast` chose, which a replay cannot see
+            return _Job(world, request, tensors).run()
+
+    result = collective("distributed.einsum", work, *tensors)
+    if names:
+        result = _ended(world, result, last, ending)
     return result if result_axis is None else Sharded(result, result_axis)

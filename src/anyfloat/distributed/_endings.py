@@ -14,15 +14,16 @@ from anyfloat.distributed._agreement import ENDED, agree
 
 #: A launcher drops the output that it has not yet passed on when a job is aborted.
 _FLUSH_SECONDS = 0.2
+_has_joined = threading.Event()
 
 
 def watch_start() -> None:
-    """MPICH's launcher ends a job for a rank that fails before MPI has started only if a signal killed it."""
+    """MPICH's launcher ends a job for a rank that fails before `init` only if a signal killed it."""
     process, show = os.getpid(), sys.excepthook
 
     def uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         show(kind, error, trace)
-        if os.getpid() == process and "mpi4py.MPI" not in sys.modules:
+        if os.getpid() == process and not _has_joined.is_set():
             with suppress(OSError, ValueError):
                 sys.stdout.flush()
             time.sleep(_FLUSH_SECONDS)
@@ -80,3 +81,4 @@ def watch(communicator: Any) -> None:
 
     sys.excepthook, sys.exit = uncaught, exit
     atexit.register(ended)
+    _has_joined.set()

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any
 
 from anyfloat.core import capture, copies, tape, writes
@@ -25,6 +25,9 @@ _OP = "DataParallel"
 _RESIDUALS_VERSION = 1
 #: Spreads a rank's number over a key's bits: 2^64 over the golden ratio.
 _SPREAD = 0x9E3779B97F4A7C15
+
+#: Numbers the models, so that the gradients of one are not averaged with those of its twin.
+_numbers = count(1)
 
 _Named = tuple[str, Tensor]
 
@@ -68,6 +71,7 @@ class DataParallel(Module):
         self._residuals: dict[str, Tensor] = {}
         #: How deep in `no_sync` it is: from outside a capture, which a replay depends on, and from inside.
         self._pauses = [0, 0]
+        self._number = 0
         if world.size == 1:
             return
         named = [*module.named_parameters(), *_writable_buffers(module)]
@@ -76,6 +80,7 @@ class DataParallel(Module):
             f"with {len(named)} tensors, wire={self._wire}, bucket_bytes={self._bucket_bytes}, "
             f"broadcast_buffers={self._shares_buffers}, zero_unused={self._zeroes_unused}",
         )
+        self._number = next(_numbers)
         with tape.recording(False):
             for name, x in named:
                 copies.copy_planes(x, from_root(world, _OP, [x], 0, f"{name}: ")[0])
@@ -114,7 +119,7 @@ class DataParallel(Module):
             return
         world = init()
         named = [(name, each) for name, each in self.module.named_parameters() if each.requires_grad]
-        used = _used(world, [each.grad is not None or self._zeroes_unused for _, each in named])
+        used = _used(world, self._number, [each.grad is not None or self._zeroes_unused for _, each in named])
         for bucket in self._buckets([pair for pair, is_used in zip(named, used, strict=True) if is_used]):
             self._average_bucket(world, bucket)
         kept = {id(each) for each in self.module._state().values()}
@@ -220,14 +225,14 @@ def _writable_buffers(module: Module) -> list[_Named]:
     ]
 
 
-def _used(world: World, own: list[bool]) -> list[bool]:
+def _used(world: World, number: int, own: list[bool]) -> list[bool]:
     """Which parameters have a gradient on any rank."""
     first: list[bool] = []
 
     def work() -> tuple[()]:
         from mpi4py import MPI
 
-        world._agree(_OP, f"to average the gradients of {len(own)} parameters")
+        world._agree(_OP, f"to average the gradients of {len(own)} parameters of model {number}")
         flags = bytearray(own)
         world._communicator.Allreduce(MPI.IN_PLACE, flags, MPI.BOR)
         with world._checking(_OP):

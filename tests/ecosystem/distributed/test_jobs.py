@@ -53,9 +53,11 @@ def test_three_ranks(topic, tmp_path):
     assert_passes(topic, 3, "cpu", tmp_path)
 
 
-def test_an_exception_before_init_ends_the_job():
-    start = "import os\nfrom anyfloat import distributed\n"
-    done = run(2, "{'0': distributed}[os.environ['PMI_RANK']].init()", start=start, MPIEXEC_TIMEOUT="30")
+@pytest.mark.parametrize("start", ["import os, anyfloat\n", "import os, anyfloat, mpi4py.MPI\n"])
+def test_an_exception_before_init_ends_the_job(start):
+    done = run(
+        2, "{'0': anyfloat}[os.environ['PMI_RANK']].distributed.init()", start=start, MPIEXEC_TIMEOUT="30"
+    )
     assert done.returncode != 0 and "KeyError: '1'" in done.stderr
     assert "TIMED OUT" not in done.stdout + done.stderr
 

@@ -100,6 +100,31 @@ def check_partial_totals_stay_wide(device):
         assert (result.dtype, result.item()) == (af.dtype(format), expected)
 
 
+def check_alpha_and_beta_come_before_the_one_rounding(device):
+    x = unevenly(af.asarray([[256, 1], [2, 4]], dtype="bf16", device=device), 1, 1)
+    addend = af.asarray([128, 1], dtype="bf16", device=device)
+    result = distributed.einsum("ij->i", x, alpha=0.5, beta=-1, addend=addend)
+    assert (result.dtype, result.tolist()) == (af.bfloat16, [0.5, 2])
+    out = distributed.shard(af.ones(2, device=device))
+    distributed.einsum("ij->i", x, beta=1, out=out, result_axis=0)
+    assert whole(out).tolist() == [258, 7]
+    with pytest.raises(af.ShapeError, match="on rank 1"):
+        distributed.einsum("ij->i", x, out=af.ones(2 + world.rank, device=device))
+    with pytest.raises(af.OperandError, match="out must be Sharded"):
+        distributed.einsum("ij->i", x, out=addend, result_axis=0)
+
+
+def check_a_replay_keeps_autocast(device):
+    def step(x, compute="bf16"):
+        with af.autocast(compute):
+            return distributed.einsum("i,i", *[distributed.Sharded(x)] * 2)
+
+    x, replayed = af.full(2, 257.0, device=device), af.jit(step)
+    assert [replayed(x).item() for _ in range(3)] == [2 * world.size * 256**2] * 3
+    with pytest.raises(af.ArgumentError, match="a block compute"):
+        step(x, "mxfp4")
+
+
 def check_the_work_is_shared_and_fits_the_limit(device):
     rng, spec, plans = np.random.default_rng(0), "ij,jk,kl,li->", []
     arrays = [rng.integers(-1, 2, (24, 24)).astype(np.float32) for _ in range(4)]

@@ -132,6 +132,12 @@ def check_parameters_that_some_ranks_do_not_use(device):
     assert [each.grad[0].item() for each in model.parameters()] == [6, 0]
 
 
+def check_twin_models_are_not_mixed_up(device):
+    twins = [distributed.DataParallel(Scales(device)) for _ in range(2)]
+    with pytest.raises(distributed.RankError, match=r"of model \d+; rank 1.* of model \d+"):
+        twins[world.rank > 0](af.ones(3, device=device)).backward()
+
+
 def check_a_narrow_wire_loses_nothing_in_the_end(device):
     every = [
         np.random.default_rng(rank).standard_normal(768, np.float32) * 1e-12 for rank in range(world.size)

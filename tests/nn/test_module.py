@@ -1,6 +1,7 @@
 """A module's state, and what happens when it is given the wrong one."""
 
 import copy
+import math
 import pickle
 
 import pytest
@@ -51,3 +52,47 @@ def test_a_label_out_of_range(label, device):
 def test_truncated_normal_weights_have_no_strays():
     weights = af.nn.init.trunc_normal_(af.zeros(4096, dtype="bf16"), std=0.05)
     assert 0.1 < abs(weights).max().item() < 1
+
+
+def test_the_other_spellings_of_to():
+    layer = af.nn.Linear(1, 1)
+    formats = [each().weight.dtype for each in (layer.half, layer.bfloat16, layer.float, layer.double)]
+    assert formats == [af.float16, af.bfloat16, af.float32, af.float64]
+    assert layer.to("cpu", None, non_blocking=True).cpu().weight.dtype is af.float64
+    assert layer.to(af.ones(1, dtype="bf16")).weight.dtype is af.bfloat16
+
+
+@pytest.mark.parametrize("name", ["train", "keys", "training"])
+def test_a_key_cannot_hide_an_attribute(name):
+    with pytest.raises(ArgumentError, match=f"ModuleDict: '{name}'"):
+        af.nn.ModuleDict({name: af.nn.ReLU()})
+
+
+def test_a_repeated_child_has_its_first_name():
+    assert [name for name, _ in af.nn.Sequential(*[af.nn.ReLU()] * 2).named_children()] == ["0"]
+
+
+def test_recurrent_weights_are_drawn_again():
+    layer = af.nn.GRU(4, 4)
+    for each in layer.parameters():
+        af.nn.init.ones_(each)
+    layer.flatten_parameters()
+    layer.reset_parameters()
+    assert all(0 < abs(each).max().item() <= 0.5 for each in layer.parameters())
+
+
+def test_softmax_with_no_dim_is_along_the_last_axis():
+    assert af.nn.Softmax(None)(af.ones((2, 2))).tolist() == [[0.5, 0.5]] * 2
+    assert af.nn.LogSoftmax(None)(af.ones((2, 1))).tolist() == [[0.0]] * 2
+
+
+def test_gumbel_softmax_samples_and_passes_the_soft_gradient():
+    logits = af.asarray([[0.0] * 2000, [1.0] * 2000], requires_grad=True)
+    af.random.seed(0)
+    soft = af.nn.functional.gumbel_softmax(logits, 0.5, dim=0).detach().numpy()
+    af.random.seed(0)
+    hard = af.nn.functional.gumbel_softmax(logits, 0.5, hard=True, dim=0)
+    hard[1].sum().backward()
+    assert hard.tolist() == (soft > 0.5).tolist()
+    assert (soft[1] > 0.5).mean() == pytest.approx(math.e / (1 + math.e), abs=0.04)
+    assert logits.grad.numpy()[1] == pytest.approx(soft[0] * soft[1] / 0.5, abs=1e-6)

@@ -202,7 +202,7 @@ class Softmax(Layer):
 
     _shown = ("dim",)
 
-    def __init__(self, dim: int = -1) -> None:
+    def __init__(self, dim: int | None = -1) -> None:
         super().__init__()
         self.dim = dim
 
@@ -215,7 +215,7 @@ class LogSoftmax(Layer):
 
     _shown = ("dim",)
 
-    def __init__(self, dim: int = -1) -> None:
+    def __init__(self, dim: int | None = -1) -> None:
         super().__init__()
         self.dim = dim
 

@@ -113,7 +113,7 @@ class _Dict(_Container):
         return self._members[key]
 
     def __setitem__(self, key: str, member: Any) -> None:
-        self._register(self._members, key, self._checked(member))
+        self._add(self._members, key, self._checked(member))
 
     def __delitem__(self, key: str) -> None:
         self.pop(key)

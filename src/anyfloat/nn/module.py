@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from anyfloat.core import capture, tape, writes
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError, OperandError
@@ -13,6 +15,7 @@ from anyfloat.formats import dtype as resolve_format
 from anyfloat.nn.parameter import Parameter, parameter
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import asarray
+from anyfloat.ops.dlpack import from_dlpack
 from anyfloat.runtime.devices import Device, DeviceLike, resolve
 
 
@@ -35,6 +38,13 @@ def format_for(format: FormatLike | None, rank: int, *, is_parameter: bool) -> F
         else not is_parameter and chosen.bits < 16
     )
     return float32 if is_spared else chosen
+
+
+def saved_value(given: Any) -> Tensor:
+    """An entry of a state dict. PyTorch hands NumPy no bfloat16, no fp8 and nothing that has a gradient."""
+    if isinstance(given, Tensor | np.ndarray) or not hasattr(given, "__dlpack__"):
+        return asarray(given).detach()
+    return from_dlpack(given.detach() if hasattr(given, "detach") else given)
 
 
 class Module:
@@ -158,16 +168,26 @@ class Module:
             raise OperandError(
                 f"add_module: {name} must be an nn.Module or None, got {type(module).__name__}"
             )
-        self._register(self._modules, name, module)
+        self._add(self._modules, name, module)
+
+    def _add(self, group: dict[str, Any], name: str, value: Any) -> None:
+        """For a name that is data. Members are attributes, so one called `train` would hide the method."""
+        if isinstance(name, str) and name not in group and hasattr(type(self), name):
+            raise ArgumentError(
+                f"{type(self).__name__}: {name!r} names one of its attributes; choose another name"
+            )
+        self._register(group, name, value)
 
     def _new_parameter(self, values: Tensor, format: FormatLike | None) -> Tensor:
         """From wide initial values, for a layer's `dtype=`."""
         return parameter(astype(values, format_for(format, values.ndim, is_parameter=True), copy=False))
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return iter(
-            {id(each): (name, each) for name, each in self._modules.items() if each is not None}.values()
-        )
+        first: dict[int, tuple[str, Module]] = {}
+        for name, each in self._modules.items():
+            if each is not None:
+                first.setdefault(id(each), (name, each))
+        return iter(first.values())
 
     def children(self) -> Iterator[Module]:
         return (each for _, each in self.named_children())
@@ -241,18 +261,27 @@ class Module:
             elif each.grad is not None:
                 each.grad[...] = 0
 
-    def to(self, *arguments: Any, dtype: FormatLike | None = None, device: DeviceLike = None) -> Self:
+    def to(
+        self,
+        *arguments: Any,
+        dtype: FormatLike | None = None,
+        device: DeviceLike = None,
+        non_blocking: bool = False,
+    ) -> Self:
         """Convert the float parameters and buffers to a format, move all to a device, or both, in place.
 
         A block format is for matrices, and buffers stay at 16 bits or more; the rest are then float32.
-        Parameters stay the same objects. If it fails, nothing is changed.
+        Parameters stay the same objects. If it fails, nothing is changed. A tensor stands for its format and
+        device, and `non_blocking` has no effect.
         """
         for each in arguments:
             if isinstance(each, Device) or (
                 isinstance(each, str) and each.partition(":")[0] in ("cpu", "cuda", "hip", "webgpu")
             ):
                 device = each
-            else:
+            elif isinstance(each, Tensor):
+                dtype, device = each.dtype, each.device
+            elif each is not None:
                 dtype = resolve_format(each)
         place, changes = None if device is None else resolve(device), []
         for tensors, is_parameter in ((self.parameters(), True), (self.buffers(), False)):
@@ -271,6 +300,30 @@ class Module:
         for module in self.modules() if changes else ():
             module._changes += 1
         return self
+
+    def double(self) -> Self:
+        """`to("float64")`."""
+        return self.to("float64")
+
+    def float(self) -> Self:
+        """`to("float32")`."""
+        return self.to("float32")
+
+    def half(self) -> Self:
+        """`to("float16")`."""
+        return self.to("float16")
+
+    def bfloat16(self) -> Self:
+        """`to("bfloat16")`."""
+        return self.to("bfloat16")
+
+    def cpu(self) -> Self:
+        """`to("cpu")`."""
+        return self.to("cpu")
+
+    def cuda(self, device: int | None = None) -> Self:
+        """`to("cuda")`, or to the card of that number."""
+        return self.to(device="cuda" if device is None else f"cuda:{device}")
 
     def _state(self, prefix: str = "") -> dict[str, Tensor]:
         return {
@@ -301,7 +354,7 @@ class Module:
         keys = IncompatibleKeys(
             [name for name in own if name not in state_dict], [name for name in state_dict if name not in own]
         )
-        given = {name: asarray(state_dict[name]).detach() for name in own if name in state_dict}
+        given = {name: saved_value(state_dict[name]) for name in own if name in state_dict}
         faults = [
             f"{what} {_listed(names)}"
             for what, names in zip(("missing", "unexpected"), keys, strict=True)

@@ -12,6 +12,7 @@ from anyfloat.core.tensor import Tensor, as_integer
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import Format, FormatLike, arithmetic_format, promote, widest_arithmetic
 from anyfloat.layout import Shape
+from anyfloat.nn import init
 from anyfloat.nn.functional._recurrent import Weights, run_layer
 from anyfloat.nn.functional.dropping import dropout
 from anyfloat.nn.module import Module, format_for
@@ -57,6 +58,10 @@ class _Recurrent(Module):
         for name, shape in shapes.items():
             values = random.uniform(-bound, bound, shape, dtype=wide, device=device)
             setattr(self, name + suffix, self._new_parameter(values, dtype))
+
+    def reset_parameters(self) -> None:
+        for each in self.parameters(recurse=False):
+            init.uniform_(each, -(self.hidden_size**-0.5), self.hidden_size**-0.5)
 
     def _weights(self, suffix: str) -> Weights:
         found: list[Any] = [getattr(self, name + suffix, None) for name in Weights._fields]
@@ -173,6 +178,9 @@ class _Layers(_Recurrent):
             inputs = (proj_size or hidden_size) * len(self._directions) if layer else input_size
             for direction in self._directions:
                 self._add_weights(f"_l{layer}{direction}", inputs, device, dtype)
+
+    def flatten_parameters(self) -> None:
+        """It has no effect, since the weights need not lie together in memory."""
 
     @property
     def _directions(self) -> tuple[str, ...]:

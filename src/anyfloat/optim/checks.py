@@ -8,8 +8,8 @@ from typing import Any
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import Format
+from anyfloat.nn.module import saved_value
 from anyfloat.ops.casts import astype
-from anyfloat.ops.creation import asarray
 from anyfloat.runtime.devices import Device
 
 
@@ -42,7 +42,7 @@ def entries(what: str, given: Any, needed: Collection[Any], allowed: Collection[
 
 
 def saved_tensor(what: str, given: Any, like: Tensor) -> Tensor:
-    x = asarray(given).detach()
+    x = saved_value(given)
     if x.shape != like.shape or (x.dtype.kind == "c") != (like.dtype.kind == "c"):
         raise ArgumentError(
             f"load_state_dict: nothing is changed, since {what} is {x.dtype} of shape {x.shape}, and its "

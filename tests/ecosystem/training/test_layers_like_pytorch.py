@@ -176,3 +176,22 @@ def test_a_checkpoint_goes_to_pytorch_and_back(tmp_path):
     assert [x.tolist() for x in again.state_dict().values()] == [
         x.tolist() for x in ours.state_dict().values()
     ]
+
+
+@pytest.mark.parametrize("format", ["float32", "bfloat16", "float8_e4m3fn"])
+def test_a_state_of_pytorch_tensors_loads(format):
+    theirs, ours = torch.nn.Linear(2, 3).to(getattr(torch, format)), af.nn.Linear(2, 3)
+    ours.load_state_dict(theirs.state_dict(keep_vars=True))
+    assert ours.weight.tolist() == theirs.weight.float().tolist()
+
+
+def test_an_optimizer_state_of_bfloat16_pytorch_tensors_loads():
+    weight, own = torch.ones(2, dtype=torch.bfloat16), af.ones(2, dtype="bf16", requires_grad=True)
+    weight.grad = torch.ones_like(weight)
+    theirs, ours = (
+        torch.optim.AdamW([weight], foreach=False),
+        af.optim.AdamW([own], foreach=False, fused=True),
+    )
+    theirs.step()
+    ours.load_state_dict(theirs.state_dict())
+    assert ours.state[own]["exp_avg"].tolist() == theirs.state[weight]["exp_avg"].tolist()

@@ -3,19 +3,20 @@
 import math
 from collections.abc import Callable, Hashable
 
+from anyfloat import random
 from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Primitive
-from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.core.tensor import Tensor, check_choice, positions
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike
 from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened
 from anyfloat.numerics.elementary.gaussian import normal_cdf
-from anyfloat.ops import exponentials, functions, rules, statistics
+from anyfloat.ops import exponentials, functions, reductions, rules, statistics
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.exponentials import expm1, log1p
-from anyfloat.ops.functions import exp
+from anyfloat.ops.functions import exp, log
 from anyfloat.ops.joining import split
 from anyfloat.ops.shapes import as_axis, reshape
 
@@ -312,21 +313,42 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return formula(_gated, (first, second))
 
 
-def softmax(input: Tensor, dim: int = -1, *, dtype: FormatLike | None = None) -> Tensor:
+def softmax(input: Tensor, dim: int | None = -1, *, dtype: FormatLike | None = None) -> Tensor:
     """`anyfloat.softmax` along `dim`, of `input` cast to `dtype`.
 
     >>> import anyfloat as af
     >>> af.nn.functional.softmax(af.asarray([1.0, 1.0], dtype="bf16"), dim=0).tolist()
     [0.5, 0.5]
     """
-    return statistics.softmax(_in_format(input, dtype), dim)
+    return statistics.softmax(_in_format(input, dtype), -1 if dim is None else dim)
 
 
-def log_softmax(input: Tensor, dim: int = -1, *, dtype: FormatLike | None = None) -> Tensor:
+def log_softmax(input: Tensor, dim: int | None = -1, *, dtype: FormatLike | None = None) -> Tensor:
     """`anyfloat.log_softmax` along `dim`, of `input` cast to `dtype`.
 
     >>> import anyfloat as af
     >>> af.nn.functional.log_softmax(af.asarray([0.0, -200.0], dtype="bf16"), dim=0).tolist()
     [0.0, -200.0]
     """
-    return statistics.log_softmax(_in_format(input, dtype), dim)
+    return statistics.log_softmax(_in_format(input, dtype), -1 if dim is None else dim)
+
+
+def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim: int = -1) -> Tensor:
+    """`softmax((logits + noise) / tau)`, whose largest entry is a sample of `softmax(logits)`.
+
+    With `hard`, that entry is 1 and the others are 0, and the gradient is the same as without.
+
+    >>> import anyfloat as af
+    >>> af.nn.functional.gumbel_softmax(af.asarray([0.0, 100.0], dtype="bf16"), hard=True).tolist()
+    [0.0, 1.0]
+    """
+    op = "gumbel_softmax"
+    x, tau = real_tensor(op, logits), _not_zero(op, "tau", real_number(op, "tau", tau, 0))
+    axis, wide = as_axis(op, dim, x.ndim), widened(x)
+    noisy = wide - log(random.standard_exponential(x.shape, wide.dtype, device=x.device))
+    result = statistics.softmax(noisy / tau, axis)
+    if hard:
+        places = positions((x.shape[axis], *[1] * (x.ndim - 1 - axis)), x.device)
+        chosen = reductions.argmax(noisy.detach(), axis=axis, keepdims=True)
+        result = (result - result.detach()) + (astype(places, chosen.dtype) == chosen)
+    return astype(result, float_format(x), copy=False)

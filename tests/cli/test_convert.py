@@ -5,6 +5,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat.cli import main
+from tests.io.test_gguf import WHOLE
 from tests.support.models import write_llama
 
 UP = "model.layers.0.mlp.up_proj.weight"
@@ -77,3 +78,12 @@ def test_a_refusal_changes_nothing(tmp_path, capsys, arguments, words):
     before = contents(tmp_path)
     assert main(["convert", *arguments.split()]) != 0
     assert words in capsys.readouterr().err and contents(tmp_path) == before
+
+
+def test_from_a_gguf_file(tmp_path):
+    (tmp_path / "in.gguf").write_bytes(WHOLE)
+    assert main(["convert", "in.gguf", "out.safetensors", "--dtype", "a=mxfp4,b=f16"]) == 0
+    result, codes = af.load("out.safetensors"), np.r_[0:16, 15:-1:-1]
+    assert {name: x.dtype for name, x in result.items()} == {"a": af.mxfp4, "b": af.float16, "é": af.q4_0}
+    assert result["b"].tolist() == [[0, 1, 2], [3, 4, 5]] and result["é"].tolist() == list(4 - codes / 2)
+    assert result["a"][0, :10].tolist() == [0, 1, 2, 3, 4, 6, 8, 12, 0, -1]

@@ -119,3 +119,25 @@ def test_bad_input_gives_one_line_and_no_trip_to_the_hub(command, hub, arguments
     Path("short.txt").write_text("Hi")
     assert message in command.complaint("sweep", *arguments.split())
     assert not hub
+
+
+def test_the_old_names_without_an_owner(hub):
+    assert target_of("gpt2").kind == "model" and set(hub) == {"gpt2"}
+
+
+def test_codes_are_swept_with_their_scales(command):
+    Path("fp8").mkdir()
+    parts = {"up.weight": af.ones((4, 32), "e4m3"), "up.weight_scale": af.full((), 1024.0)}
+    af.save("fp8/model.safetensors", parts)
+    assert "up.weight_scale" in command.complaint("sweep", "fp8")
+    config = {"quantization_config": {"quant_method": "fp8"}}
+    Path("fp8/config.json").write_text(json.dumps(config))
+    (row,) = command.rows("fp8", "--formats", "e4m3")
+    assert row["overflow"] == 128 and row["error"] == pytest.approx(1 - 448 / 1024)
+
+
+def test_the_experts_of_a_packed_checkpoint_are_swept(command):
+    blocks, scales = af.full((2, 4, 2, 16), 0x21, "uint8"), af.full((2, 4, 2), 128, "uint8")
+    af.save("experts.npz", {"up.blocks": blocks, "up.scales": scales})
+    (row,) = command.rows("experts.npz", "--formats", "e4m3")
+    assert row["bytes"] == 2 * 4 * 64 and row["error"] < 1e-6

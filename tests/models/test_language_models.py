@@ -169,3 +169,21 @@ def test_shards(tmp_path):
     (shard := max(tmp_path.glob("*.safetensors"))).unlink()
     with pytest.raises(FileNotFoundError, match=shard.name):
         af.models.load(tmp_path)
+
+
+def test_the_tokenizer_is_saved_from_any_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_llama(tmp_path / "in"))
+    model = af.models.load(".")
+    monkeypatch.chdir(tmp_path)
+    af.models.save("out", model)
+    assert (tmp_path / "out/tokenizer.json").read_bytes() == (tmp_path / "in/tokenizer.json").read_bytes()
+
+
+def test_a_saved_model_does_not_inherit_the_files_of_another(tmp_path):
+    llama, out = af.models.load(write_llama(tmp_path / "llama")), tmp_path / "out"
+    af.models.save(out, llama)
+    (out / "generation_config.json").write_text('{"eos_token_id": 7}')
+    af.models.save(out, llama)
+    with pytest.raises(af.ArgumentError, match="another model's generation_config"):
+        af.models.save(out, af.models.load(write_gpt2(tmp_path / "gpt2")))
+    assert af.models.load(out).formats == llama.formats

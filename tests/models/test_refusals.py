@@ -103,3 +103,21 @@ def test_a_config_from_windows_is_not_refused(tmp_path, encoding):
     path = write_llama(tmp_path, _name_or_path="é") / "config.json"
     path.write_bytes(path.read_text().replace("\\u00e9", "é").replace("\n", "\r\n").encode(encoding))
     assert af.models.load(tmp_path).config["_name_or_path"] == "é"
+
+
+def test_a_file_that_a_mirror_lacks_needs_no_network_later(tmp_path, monkeypatch):
+    folder, failure = write_llama(tmp_path / "snapshot"), OSError("unreachable")
+
+    def cached(model, name):
+        return str(folder / name) if (folder / name).exists() else None
+
+    def download(*_):
+        raise failure
+
+    hub = SimpleNamespace(try_to_load_from_cache=cached, hf_hub_download=download)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
+    monkeypatch.setenv("ANYFLOAT_CACHE_DIR", str(tmp_path / "cache"))
+    with pytest.raises(af.DownloadError, match="generation_config"):
+        af.models.load("owner/name")
+    for failure.response in (SimpleNamespace(status_code=404), None):
+        assert af.models.load("owner/name").context_length == 1024

@@ -16,8 +16,6 @@ from anyfloat.errors import ArgumentError, FileFormatError, ModelError
 from anyfloat.io import shards
 from anyfloat.models import layouts
 from anyfloat.models.choices import Choice, Formats
-from anyfloat.models.configs import Config
-from anyfloat.models.sources import Source, read_json
 from anyfloat.models.weights import FILE
 
 _WRITTEN = (".safetensors", ".npz", shards.SUFFIX)
@@ -90,10 +88,7 @@ def _tensors(path: Path) -> dict[str, af.Tensor]:
 
 def _converted(path: Path, formats: Formats) -> dict[str, af.Tensor]:
     """Codes are joined with their scales first, or both would be taken for matrices."""
-    source = Source(path.parent)
-    beside = source.file("config.json")
-    config = Config(read_json(beside) if beside else {}, f"the config beside {path}")
-    tensors = layouts.assembled(_tensors(path), config, source, lambda: None)
+    tensors = layouts.assembled_file(path, _tensors(path))
     matrices = [name for name, x in tensors.items() if x.ndim >= 2 and x.dtype.kind == "f"]
     if not matrices:
         raise FileFormatError(f"convert: {path} has no matrix of floats, so there is nothing to convert")

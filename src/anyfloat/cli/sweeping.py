@@ -131,6 +131,10 @@ def _report(target: Target, formats: Formats, device: DeviceLike, progress: Prog
     path = Path(target.name)
     if target.kind == "script":
         return sweep_script(path, target.function, formats, device, progress)
+    from anyfloat.models import layouts
+
     loaded = load(path)
     tensors = {path.name: loaded} if isinstance(loaded, Tensor) else loaded
+    if layouts.has_parts(tensors):  # codes without their scales would pass for weights
+        tensors = layouts.assembled_file(path, tensors)
     return sweep_checkpoint(path.name, tensors, formats, device, progress)

@@ -8,8 +8,10 @@ from typing import Literal, NamedTuple
 from anyfloat.errors import ArgumentError, FileFormatError
 
 #: In a folder, the first pattern that matches anything decides.
-_CHECKPOINTS = ("*.safetensors.index.json", "model.safetensors", "*.safetensors", "*.npz", "*.npy")
+_CHECKPOINTS = ("*.safetensors.index.json", "model.safetensors", "*.safetensors", "*.gguf", "*.npz", "*.npy")
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*")
+#: The hub gives out no more names without an owner. Of the old ones, these have a known architecture.
+_OWNERLESS = ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl", "distilgpt2")
 #: Hub names have dots too, as in resnet18.a1_in1k and Qwen2.5-0.5B, but these endings are those of files.
 _FILE_NAME = re.compile(r".*\.(safe\w*|np[yz]|gguf|json|bin|pth?|ckpt|onnx|h5|txt)", re.IGNORECASE)
 
@@ -34,7 +36,7 @@ def target_of(given: str | None) -> Target:
     if given and path.exists():
         return Target("checkpoint", str(path))
     # A mistyped path must not be sent to the hub.
-    if (
+    if given in _OWNERLESS or (
         (match := _HUB_NAME.fullmatch(given))
         and not _FILE_NAME.fullmatch(given)
         and not Path(match[1]).is_dir()
@@ -95,4 +97,6 @@ def _checkpoint_in(folder: Path) -> Path:
             raise ArgumentError(f"sweep: {folder} has {len(found)} checkpoints; name one, such as {found[0]}")
         if found:
             return found[0]
-    raise ArgumentError(f"sweep: {folder} has no .safetensors, shard index, .npz or .npy file; name a file")
+    raise ArgumentError(
+        f"sweep: {folder} has no .safetensors, shard index, .gguf, .npz or .npy file; name one"
+    )

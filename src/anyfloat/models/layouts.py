@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
@@ -50,6 +51,19 @@ def assembled(
         result = {name: x for name, x in result.items() if not _DROPPED.fullmatch(name)}
     _check_nothing_is_left(result, source, schemes)
     return result
+
+
+def assembled_file(path: Path, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The same for the tensors of one file, by any config that lies beside it."""
+    source = Source(path.parent)
+    beside = source.file("config.json")
+    config = Config(read_json(beside) if beside else {}, f"the config beside {path}")
+    return assembled(tensors, config, source, lambda: None)
+
+
+def has_parts(tensors: dict[str, Tensor]) -> bool:
+    """Whether the names are those of codes and scales that are stored apart."""
+    return any(_PART.fullmatch(name) or _BLOCKS.fullmatch(name) for name in tensors)
 
 
 def _schemes(tensors: dict[str, Tensor], config: Config, source: Source) -> list[Scheme] | None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import anyfloat as af
-from anyfloat.errors import OperandError
+from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import FormatLike
 from anyfloat.io.atomic import replacing
 from anyfloat.models import llama, resnet
@@ -121,8 +123,21 @@ def save(folder: str | os.PathLike[str], model: Model) -> None:
         "compute": compute and str(compute),
     }
     files = {name: path.read_bytes() for name in _COMPANIONS if (path := model._source.file(name))}
+    _check_nothing_stale(Path(folder), config, files)
     Path(folder).mkdir(parents=True, exist_ok=True)
     af.save(Path(folder, FILE), model.state_dict())
     for name, data in (files | {"config.json": json.dumps(config, indent=2).encode() + b"\n"}).items():
         with replacing(os.path.join(folder, name)) as file:
             file.write(data)
+
+
+def _check_nothing_stale(folder: Path, config: dict[str, Any], files: Collection[str]) -> None:
+    """Another model's chat template or end tokens would be taken for this one's."""
+    stale = [name for name in _COMPANIONS if name not in files and (folder / name).exists()]
+    if stale and (folder / "config.json").is_file():
+        rewritten = dict.fromkeys(("anyfloat", "quantization_config"))
+        if read_json(folder / "config.json") | rewritten != config | rewritten:
+            raise ArgumentError(
+                f"models.save: {folder} has another model's {', '.join(stale)}, which this one would use; "
+                "remove that, or give a new folder"
+            )

@@ -7,10 +7,12 @@ import errno
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from anyfloat.errors import DownloadError, FileFormatError, OperandError
+from anyfloat.runtime import disk_cache
 
 #: The longer marks come first, since they begin as the shorter do.
 _MARKS = (
@@ -50,6 +52,20 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
+def _noted_absent(config: str, name: str, is_absent: bool) -> bool:
+    """Whether the revision with this config is known to lack a file, which is noted if it `is_absent`.
+
+    The hub's package keeps no such note of a mirror's answer, and without one the model needs a network.
+    """
+    with suppress(OSError, RuntimeError):  # no cache folder that can be written
+        note = disk_cache.folder() / "absent-1" / disk_cache.key_for(config, name)
+        if is_absent:
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.touch()
+        return note.exists()
+    return False
+
+
 class Source:
     def __init__(self, name_or_folder: str | os.PathLike[str]) -> None:
         if not isinstance(name_or_folder, str | os.PathLike):
@@ -57,7 +73,8 @@ class Source:
                 f"models.load: expected a hub name or a folder, got {type(name_or_folder).__name__}"
             )
         self.name, path = os.fspath(name_or_folder), Path(name_or_folder).expanduser()
-        self.folder = path if self.name and path.is_dir() else None
+        # A model is saved with the files of its folder, perhaps from another working directory.
+        self.folder = path.absolute() if self.name and path.is_dir() else None
         if self.folder:
             return
         if path.is_file():
@@ -84,8 +101,11 @@ class Source:
         except Exception as error:  # its transports raise errors of their own
             answers = (getattr(each, "response", None) for each in (error, error.__cause__))
             # Mirrors do not tell a missing file from a missing model, and every model has a config.
-            if any(getattr(each, "status_code", None) == 404 for each in answers) and name != "config.json":
-                return None
+            is_absent = any(getattr(each, "status_code", None) == 404 for each in answers)
+            if name != "config.json":
+                config = hub.try_to_load_from_cache(self.name, "config.json")
+                if (isinstance(config, str) and _noted_absent(config, name, is_absent)) or is_absent:
+                    return None
             cause = str(error).strip().partition("\n")[0]
             raise DownloadError(
                 f"{self.name} is no folder, and its {name} could not be fetched from the Hugging Face hub. "

@@ -258,3 +258,10 @@ def test_other_devices_take_a_copy_on_request(device):
                 x.__dlpack__(**options)
         with pytest.raises(BufferError, match="without a copy"):
             af.from_dlpack(np.ones(1, np.float32), device=device, copy=False)
+
+
+def test_asarray_shares_a_pytorch_tensor_that_numpy_cannot_hold():
+    theirs = torch.tensor([1.0, 2.0], dtype=torch.bfloat16)
+    x = af.asarray(theirs, copy=False)
+    theirs[0] = 3
+    assert (x.dtype, x.tolist()) == (af.bfloat16, [3, 2])

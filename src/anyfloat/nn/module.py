@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from anyfloat.core import capture, tape, writes
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError, OperandError
@@ -15,7 +13,6 @@ from anyfloat.formats import dtype as resolve_format
 from anyfloat.nn.parameter import Parameter, parameter
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import asarray
-from anyfloat.ops.dlpack import from_dlpack
 from anyfloat.runtime.devices import Device, DeviceLike, resolve
 
 
@@ -41,10 +38,8 @@ def format_for(format: FormatLike | None, rank: int, *, is_parameter: bool) -> F
 
 
 def saved_value(given: Any) -> Tensor:
-    """An entry of a state dict. PyTorch hands NumPy no bfloat16, no fp8 and nothing that has a gradient."""
-    if isinstance(given, Tensor | np.ndarray) or not hasattr(given, "__dlpack__"):
-        return asarray(given).detach()
-    return from_dlpack(given.detach() if hasattr(given, "detach") else given)
+    """An entry of a state dict. PyTorch shares nothing that has a gradient."""
+    return asarray(given.detach() if hasattr(given, "detach") else given)
 
 
 class Module:

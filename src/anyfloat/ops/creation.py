@@ -56,6 +56,25 @@ def _fill(new: Tensor, value: Any) -> None:
         storage.version = 0
 
 
+def _from_other(obj: Any) -> tuple[Tensor, bool]:
+    """From another library's array or a buffer; and whether its memory is shared."""
+    try:
+        array = (
+            obj
+            if isinstance(obj, np.ndarray)
+            else np.asarray(memoryview(obj) if isinstance(obj, bytes) else obj)
+        )
+    except (TypeError, RuntimeError):
+        if not hasattr(obj, "__dlpack__"):
+            raise
+        from anyfloat.ops.dlpack import from_dlpack  # which is built on this module
+
+        return from_dlpack(obj), True  # PyTorch hands NumPy no narrow format, and nothing on a GPU
+    if array.dtype.kind in "OSU":
+        raise OperandError(f"asarray: expected numbers, got {type(obj).__name__} of {array.dtype}")
+    return arrays.from_numpy(array), arrays.can_share(array)
+
+
 def asarray(
     obj: Any,
     /,
@@ -88,14 +107,7 @@ def asarray(
         device = device or next(iter(devices), None)
         x, is_shared = arrays.from_numbers(array), False
     else:
-        array = (
-            obj
-            if isinstance(obj, np.ndarray)
-            else np.asarray(memoryview(obj) if isinstance(obj, bytes) else obj)
-        )
-        if array.dtype.kind in "OSU":
-            raise OperandError(f"asarray: expected numbers, got {type(obj).__name__} of {array.dtype}")
-        x, is_shared = arrays.from_numpy(array), arrays.can_share(array)
+        x, is_shared = _from_other(obj)
     result = astype(x, format or x.dtype, copy=bool(copy) and is_shared, device=device)
     if copy is False and not (is_shared and result is x):
         raise ArgumentError(f"asarray: this {type(obj).__name__} cannot become {result.dtype} without a copy")

@@ -260,7 +260,7 @@ def test_other_devices_take_a_copy_on_request(device):
             af.from_dlpack(np.ones(1, np.float32), device=device, copy=False)
 
 
-def test_asarray_shares_a_pytorch_tensor_that_numpy_cannot_hold():
+def test_asarray_shares_a_pytorch_tensor_that_numpy_cannot_hold(torch):
     theirs = torch.tensor([1.0, 2.0], dtype=torch.bfloat16)
     x = af.asarray(theirs, copy=False)
     theirs[0] = 3

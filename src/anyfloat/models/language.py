@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -57,11 +58,12 @@ class LanguageModel(Model):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_idle": []}
 
+    @abstractmethod
     def _hidden(self, tokens: Tensor, places: Tensor, caches: Caches) -> Tensor:
-        raise NotImplementedError
+        """What the last layer gives, before the final norm."""
 
-    def _logits(self, hidden: Tensor) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def _logits(self, hidden: Tensor) -> Tensor: ...
 
     def _as_tokens(self, op: str, token_ids: Any, more: int = 0) -> Tensor:
         tokens = af.asarray(token_ids).to_device(self.device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 from anyfloat import nn
@@ -11,15 +12,15 @@ from anyfloat.models.sources import Source
 from anyfloat.runtime.devices import Device
 
 
-class Model(nn.Module):
+class Model(nn.Module, ABC):
     """What `load` gives. Its state dict has the checkpoint's names, and `config` is the checkpoint's too."""
 
     config: dict[str, Any]
     _source: Source
 
+    @abstractmethod
     def _norm(self) -> nn.Module:
         """Any norm. Its weight has the format of the activations, also after `to`."""
-        raise NotImplementedError
 
     @property
     def dtype(self) -> Format:

@@ -1,5 +1,6 @@
 """What the built-in optimizers share: their state, and a step of one kernel for each parameter."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -26,7 +27,7 @@ from anyfloat.runtime.views import dense_spec
 _PRECISE = ("master", "compensation")
 
 
-class FusedOptimizer(Optimizer):
+class FusedOptimizer(Optimizer, ABC):
     _unsaved = ("update", "state_dtype")
     _optional = ("maximize", "decoupled_weight_decay")
     #: The rule of `Options`, and every moment that it may keep.
@@ -50,12 +51,12 @@ class FusedOptimizer(Optimizer):
         """A copy of a view is no view, so counts are gathered again."""
         return vars(self) | {"_counts": {}, "_versions": {}}
 
-    def _moments(self, group: Group) -> tuple[str, ...]:
-        raise NotImplementedError
+    @abstractmethod
+    def _moments(self, group: Group) -> tuple[str, ...]: ...
 
+    @abstractmethod
     def _numbers(self, group: Group) -> dict[str, float]:
         """What the rule reads besides `lr`."""
-        raise NotImplementedError
 
     def _check(self, group: Group) -> None:
         for name in ("lr", "weight_decay", "eps", "momentum"):

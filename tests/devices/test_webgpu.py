@@ -51,6 +51,7 @@ def test_a_process_ends_cleanly_with_work_under_way(gpu):
 def test_an_interrupt_is_never_lost(gpu):
     printed = run_python("""
         import signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits its neglect
         x = af.ones(4, device="webgpu")
         for wait in range(1, 21):
             timer = threading.Timer(wait / 500, signal.raise_signal, [signal.SIGINT])

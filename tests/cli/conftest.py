@@ -20,6 +20,16 @@ class Command:
     def rows(self, *arguments):
         return json.loads(self.output("sweep", *arguments, "--json").out, parse_constant=pytest.fail)["rows"]
 
+    def bench(self, *arguments):
+        return json.loads(self.output("bench", *arguments, "--json").out, parse_constant=pytest.fail)["rows"]
+
+    def failed(self, *arguments):
+        """What a command prints that does its work, and then ends with status 1."""
+        assert main(list(map(str, arguments))) == 1
+        printed = self._capture.readouterr()
+        assert len(printed.err.splitlines()) == 1
+        return printed
+
     def complaint(self, *arguments):
         status = main(list(map(str, arguments)))
         printed = self._capture.readouterr()

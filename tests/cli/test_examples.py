@@ -18,3 +18,29 @@ def test_power_iteration(command):
         f"{EXAMPLES / 'power_iteration.py'}:leading_eigenvector", "--formats", "f16,mxfp4"
     )
     assert 0 < half["error"] < 2**-11 < block["error"] < 0.25
+
+
+def test_the_coupled_cluster_residual_is_numpys(capsys):
+    runpy.run_path(str(EXAMPLES / "coupled_cluster.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) < 1e-14
+
+
+def test_the_amplitude_of_a_circuit_is_numpys_in_both_precisions(capsys):
+    runpy.run_path(str(EXAMPLES / "quantum_circuit.py"), run_name="__main__")
+    single, double, plan, *_ = capsys.readouterr().out.splitlines()
+    assert float(double.split()[-1]) < 1e-13 < float(single.split()[-1]) < 1e-5
+    assert plan.startswith("EinsumPlan: path")
+
+
+def test_the_cases_to_bench_have_each_pair_of_formats_in_both_forms(command):
+    rows = command.bench(EXAMPLES / "contractions.yaml")
+    pairs = [("float16", "float32"), ("bfloat16", "float32"), ("float64", "float32")]
+    pairs += [
+        ("float32", "float16"),
+        ("float32", "bfloat16"),
+        ("complex64", "float32"),
+        ("complex128", "float64"),
+    ]
+    found = {(row["dtype"][0], row["compute"], bool(row["beta"])) for row in rows}
+    assert found >= {(*pair, has_beta) for pair in pairs for has_beta in (False, True)}
+    assert all(row["within_bound"] for row in rows)

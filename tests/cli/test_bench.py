@@ -213,6 +213,7 @@ def test_a_case_that_cannot_run_does_not_stop_the_rest(command):
         ("ij,jk --sizes 4 --search best", "heuristic or measure"),
         ("ij,jk --sizes 4 --workspace-limit lots", "number of bytes"),
         ("ij,jk --sizes 4 --threads 0", "--threads: "),
+        ("ij,jk --sizes 4 --threads 99999", "--threads: expected at most"),
         ("ij,jk --sizes 4 --seed -1", "--seed: "),
         ("absent.yaml", "absent.yaml: No such file"),
     ],

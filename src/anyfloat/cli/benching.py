@@ -225,8 +225,9 @@ def _table(cases: Sequence[Case], rows: Sequence[Row]) -> str:
     from rich import box, console, table
 
     shown = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in ("case", "kernel"):
-        shown.add_column(heading, overflow="fold")
+    shown.add_column("case", overflow="fold")
+    # A row has several lines anyway, so a kernel's launches go one under another.
+    shown.add_column("kernel", overflow="fold", max_width=16)
     for heading in ("error", "bound", "time", "GFLOP/s", "GB/s"):
         shown.add_column(heading, justify="right", no_wrap=True)
     for case, row in zip(cases, rows, strict=True):

@@ -62,6 +62,14 @@ def _whole(text: str, least: int = 1) -> int:
     return int(text)
 
 
+def _threads(text: str) -> int:
+    from anyfloat.backends.cpu.pool import MOST_THREADS
+
+    if (count := _whole(text)) > MOST_THREADS:
+        raise ArgumentError(f"expected at most {MOST_THREADS}, got {count}")
+    return count
+
+
 def _sizes(text: str) -> _Sizes:
     found: dict[str, int] = {}
     for item in re.findall(r"[^\s,;]+", re.sub(r"\s*[=:]\s*", "=", text)):
@@ -138,7 +146,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "device": resolve,
     "search": _search,
     "workspace-limit": _bytes,
-    "threads": _whole,
+    "threads": _threads,
     "seed": lambda text: _whole(text, 0),
 }
 

@@ -108,7 +108,7 @@ from anyfloat.ops.comparisons import (
     not_equal,
     where,
 )
-from anyfloat.ops.contraction.dots import tensordot, vecdot
+from anyfloat.ops.contraction.dots import dot, tensordot, vecdot
 from anyfloat.ops.contraction.einsum import einsum, plan_einsum
 from anyfloat.ops.contraction.plans import EinsumPlan
 from anyfloat.ops.creation import (
@@ -296,6 +296,7 @@ __all__ = [
     "diagonal",
     "diff",
     "divide",
+    "dot",
     "dtype",
     "e",
     "einsum",

@@ -99,6 +99,7 @@ def _scaled(xp, x):
     return af.einsum("ij,kj->ik", x, x, unary=[af.tanh, af.conj], alpha=x[0, 0], beta=0.5, addend=x[:, 1:])
 
 
+FIXED = np.arange(8).reshape(2, 4) * (0.1 + 0.2j)
 DIFFERENTIABLE = {
     "pair": lambda xp, x: xp.einsum("ij,kj->ki", x, x[:2]),
     "diagonal": lambda xp, x: xp.einsum("ii,ij->j", x[:, :3], x),
@@ -107,6 +108,19 @@ DIFFERENTIABLE = {
     "one": lambda xp, x: xp.einsum("ij->j", x) + xp.einsum("ij->ji", x)[:, 0],
     "vecdot": lambda xp, x: xp.vecdot(x, x[0] ** 2),
     "scaled": _scaled,
+    "fixed": lambda xp, x: (
+        2j * np.einsum("ij,kj->ik", x.conj(), np.exp(FIXED * 0.5)) + 0.5j * x[:, :1]
+        if xp is np
+        else af.einsum(
+            "ij,kj->ik",
+            x,
+            af.asarray(FIXED, device=x.device),
+            unary=[af.conj, lambda y: af.exp(y * 0.5)],
+            alpha=2j,
+            beta=0.5j,
+            addend=x[:, :1],
+        )
+    ),
 }
 
 
@@ -180,3 +194,30 @@ def test_bad_input(call, error, text):
     with pytest.raises(error, match=f"einsum: .*{text}") as caught:
         call(af.ones((2, 3)))
     assert isinstance(caught.value, af.Error)
+
+
+@pytest.mark.parametrize("spec", ["ij,jk", "ij,jk,kl", "ij,kl->ik"])
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_gradients_pass_an_integer_compute(spec, is_tracked):
+    operands = [af.full((4, 4), 2.0, requires_grad=True) for _ in spec.split(",")]
+    af.einsum(spec, *operands, compute="int8", alpha=af.ones((), requires_grad=is_tracked)).sum().backward()
+    expected = {"ij,jk": 8, "ij,jk,kl": 64, "ij,kl->ik": 32}[spec]
+    assert [each.grad.tolist() for each in operands] == [[[expected] * 4] * 4] * len(operands)
+
+
+@pytest.mark.parametrize("alpha", [2, af.asarray(2, "f16", requires_grad=True)])
+def test_a_gradient_changes_no_value(alpha):
+    x = af.asarray([300], "f16", requires_grad=True)
+    assert af.einsum("i,i", x, x, alpha=alpha, out=af.zeros(())).item() == 180_000
+
+
+def test_numbers_count_by_their_type_and_keep_their_digits():
+    x = af.full(2, 100, af.int8)
+    assert af.einsum("i,i", x, x, alpha=1.0).item() == 20_000 and af.einsum("i,i", x, x).dtype is af.int8
+    assert af.einsum("i,->i", af.ones(1), 0.1, dtype="f64").item() == 0.1
+    assert af.einsum("i,->", x, 2**40, dtype="int64").item() == 200 * 2**40
+    assert af.einsum("i,i", x, x, alpha=af.ones((), "f64")).dtype is af.float64
+    a, b = integers((2, 3)), integers((4, 3, 5))
+    assert [af.dot(*each).tolist() for each in ((a, b), (a, a[0]), (a[0, 0], b))] == [
+        np.dot(*each).tolist() for each in ((a, b), (a, a[0]), (a[0, 0], b))
+    ]

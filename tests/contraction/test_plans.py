@@ -140,3 +140,15 @@ def test_the_variable_prints_the_traces_that_it_names():
     )
     (line,) = run_python(program, ANYFLOAT_LOG="choice").splitlines()
     assert re.match(r"anyfloat.choice: einsum akl,lkb->ab: .* it costs least; by the model: .* sums \d", line)
+
+
+def test_a_plan_counts_copies_and_names_what_runs():
+    x = af.ones((64, 64))
+    assert (
+        af.plan_einsum("ij,jk", x, x, compute="mxfp8", dtype="mxfp4").workspace >= 2 * 64 * 66 + 4 * 64 * 64
+    )
+    with pytest.raises(MemoryError, match="block formats' copies"):
+        af.plan_einsum("ij,jk", x, x, compute="mxfp8", workspace_limit=0)
+    plan = af.plan_einsum("ij->ji", x, dtype="e3m2")
+    assert [each.name for each in af.explain(plan, x)] == [plan.kernel]
+    assert len(launches(lambda: af.einsum("ij,j->ij", x, x[0].copy(), out=x))) == 2

@@ -178,6 +178,8 @@ def test_an_index_out_of_range_raises_and_touches_nothing_else(index, device):
         (lambda x: af.take_along_axis(x, [0]), ValueError, "as many axes"),
         (lambda x: af.add.at(x.astype(af.int8), [0], 0.5), TypeError, "cannot add float32"),
         (lambda x: af.add.at(x.numpy(), [0], 1), TypeError, "needs a tensor"),
+        (lambda x: af.repeat(x, [2**62] * 2, 0), ValueError, "fewer than"),
+        (lambda x: x.astype(af.int8).__setitem__([0], 300), OverflowError, "assignment"),
         (lambda x: af.repeat(x, -1), ValueError, "negative"),
         (lambda x: af.repeat(x, [1, 2], 1), ValueError, "one for each of 3"),
         (lambda x: af.broadcast_to(x, (2, 2, 3)).__setitem__([0], 1), ValueError, "broadcast view"),
@@ -232,3 +234,20 @@ def test_where_with_a_condition_alone_gives_indices(device):
     assert [each.tolist() for each in af.where(x)] == [[0, 1], [1, 0]]
     with pytest.raises(af.OperandError, match=r"^where: "):
         af.where(x, 1)
+
+
+@pytest.mark.parametrize("size", [2, 50])
+def test_adding_to_few_elements_and_to_many(size, device):
+    flags, large = af.zeros(size, af.bool, device=device), af.zeros(size, af.uint64, device=device)
+    af.add.at(flags, [0, 0], True)
+    af.add.at(large, [1], 2**63 + 1)
+    assert flags.tolist()[:2] == [True, False] and large.tolist()[:2] == [0, 2**63 + 1]
+    small = af.full(size, 256, "bf16", device=device)
+    af.add.at(small, [0] * 8, 0.25)
+    assert small.tolist()[:2] == [258, 256]
+
+
+def test_broadcast_indices_name_one_element(device):
+    x = af.zeros(6, device=device)
+    x[af.broadcast_to(af.ones(1, af.int8, device=device), 4)] = 5
+    assert x.tolist() == [0, 5, 0, 0, 0, 0]

@@ -90,3 +90,9 @@ def test_derivatives(name, unit, device):
     values = np.array([[0.5, -1.2, 0, 1.5, 0.7], [1.1, 0, 0.9, 0, 2]]) * unit
     ours, theirs = (lambda x, xp=xp: getattr(xp, name)(x, axis=1, include_initial=True) for xp in (af, np))
     assert_derivatives(ours, theirs, values, device)
+
+
+def test_the_gradient_of_products_does_not_overflow_on_the_way():
+    gradient = af.grad(lambda x: af.cumprod(x).sum())
+    assert gradient(af.asarray([0.0] + [10.0] * 100))[1:].tolist() == [0] * 100
+    np.testing.assert_allclose(gradient(af.asarray([2.0**-100] + [2.0] * 140))[1].item(), 2.0**40, rtol=1e-6)

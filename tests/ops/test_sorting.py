@@ -152,3 +152,11 @@ def test_bad_input(call, error, text):
 )
 def test_derivatives(ours, theirs, device):
     assert_derivatives(ours, theirs, np.random.default_rng(2).permutation(12).reshape(3, 4) / 5, device)
+
+
+@pytest.mark.parametrize("format", ["float64", "float16", "e4m3", "uint64"])
+def test_a_list_compares_as_its_numbers_would(format, device):
+    numbers = [2**63 + 1, 2**63 + 2] if format == "uint64" else [0.1, 2.0]
+    x = af.asarray(numbers, format, device=device)
+    assert af.isin(x, numbers).tolist() == [(x == each).any().item() for each in numbers]
+    assert af.searchsorted(x, numbers).tolist() == [(x < each).sum().item() for each in numbers]

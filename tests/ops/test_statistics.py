@@ -209,3 +209,7 @@ def test_bad_options():
         af.softmax(af.zeros(3, af.complex64))
     with pytest.raises(af.OperandError, match=r"^vector_norm: .*'fro'"):
         vector_norm(af.zeros(3), ord="fro")
+
+
+def test_an_infinity_anywhere_makes_the_variance_nan():
+    assert af.isnan(af.var(af.where(af.eye(31) == 1, af.inf, 1), 1)).all()

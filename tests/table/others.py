@@ -75,7 +75,7 @@ OTHERS = [
     *_with("take", [2, 0], axis=1),
     *_with("astype", af.complex64),
     *_with("quantize", af.mxfp8, kinds=REAL),
-    *_with("matmul tensordot vecdot isclose allclose isin broadcast_arrays", operands=2),
+    *_with("dot matmul tensordot vecdot isclose allclose isin broadcast_arrays", operands=2),
     *(Call(name, lambda x, name=name: _find(name)([x, x])) for name in ("concat", "concatenate", "stack")),
     Call("empty_like", lambda x: af.empty_like(x).shape),
     Call("einsum", lambda x: af.einsum("ij,kj->ki", x, x)),

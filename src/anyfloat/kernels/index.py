@@ -31,6 +31,7 @@ class IndexKernel:
     indices: tuple[Access, ...]
     outer: tuple[str, ...]
     writes: bool
+    is_in_runs: bool
     lanes: int
     index: Type
 
@@ -43,7 +44,7 @@ class IndexKernel:
             row, strip = divide(task, ir.parameter("strips"))
             cursors = [Cursor.at_start(each) for each in (self.source, self.target, *self.indices)]
             source, target, *indices = locate(cursors, self.outer, row)
-            copy = self._runs if all(each.stride == "zero" for each in self.indices) else self._elements
+            copy = self._runs if self.is_in_runs else self._elements
             copy(source, target, indices, *piece(strip, "strip", "column"))
 
     def _found(
@@ -73,15 +74,17 @@ class IndexKernel:
         with ir.exactly():  # a block tensor's value is a product
             return cursor.load(index, lanes, count, self.function.input_types[0])
 
+    def _copy(self, source: Cursor, target: Cursor, index: Value, lanes: int, count: Value | None) -> None:
+        olds = [target.load(index, lanes, count, type) for type in self.function.input_types[1:]]
+        target.store(index, self.function.encode([self._load(source, index, lanes, count), *olds])[0], count)
+
     def _runs(self, source: Cursor, target: Cursor, indices: list[Cursor], start: Value, stop: Value) -> None:
         """The indices stay the same along a row, which is then copied in vectors."""
         ((found, is_inside),) = self._found(target if self.writes else source, indices, start, 1, None)
         source, target = (source, found) if self.writes else (found, target)
 
         def step(index: Value, count: Value | None) -> None:
-            target.store(
-                index, self.function.encode([self._load(source, index, self.lanes, count)])[0], count
-            )
+            self._copy(source, target, index, self.lanes, count)
 
         end = ir.select(is_inside, stop, start) if self.writes else stop
         vector_loop(start, end, self.lanes, step, once=ir.target().family != "cpu")
@@ -94,7 +97,7 @@ class IndexKernel:
             if self.writes:
                 ((cursor, is_inside),) = found
                 with ir.when(is_inside):
-                    cursor.store(index, self.function.encode([self._load(source, index, 1, None)])[0], None)
+                    self._copy(source, cursor, index, 1, None)
                 return
             lanes = zip(found, lane_indices(self.lanes, count), strict=True)
             elements = [parts_of(self._load(cursor, index + lane, 1, None)) for (cursor, _), lane in lanes]
@@ -130,7 +133,8 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
     source, target, *indices = accesses
 
     columns, width = dimensions[-1][0].size, target.format.storage_bits
-    if all(each.stride == "zero" for each in indices):
+    is_in_runs = all(each.stride == "zero" for each in indices) and target.stride != "zero"
+    if is_in_runs:
         is_wide = columns >= 32 and not source.is_gathered and not target.is_gathered
         lanes = (
             (32 if is_wide and width <= 16 else 16 if is_wide else 8)
@@ -153,6 +157,16 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
     tasks = math.prod(each[0].size for each in dimensions[:-1]) * ceiling(columns, strip)
     groups, index = deal(schedule, arguments, arranged, tasks, 8 * min(strip, columns) + 100)
     kernel = IndexKernel(
-        problem.function, source, target, tuple(indices), labels[:-1], problem.writes, lanes, index
+        problem.function,
+        source,
+        target,
+        tuple(indices),
+        labels[:-1],
+        problem.writes,
+        is_in_runs,
+        lanes,
+        index,
     )
-    schedule.launch(kernel, groups, arguments)
+    schedule.launch(
+        kernel, *((1, arguments | {"group_tasks": tasks}) if problem.is_in_order else (groups, arguments))
+    )

@@ -215,6 +215,9 @@ class Index:
     indices: tuple[Operand, ...]
     axes: Layout
     writes: bool
+    #: Whether one thread takes all elements in row-major order, as only a processor can. A function of two
+    #: inputs then gets the target's old value too.
+    is_in_order: bool = False
 
 
 @dataclass(frozen=True)

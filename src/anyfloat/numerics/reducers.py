@@ -133,7 +133,7 @@ class Deviations:
         return count + new_count, mean + move, squares + (new_squares + gap * move * count)
 
     def results(self, state: State) -> tuple[Number, ...]:
-        return (state[2],)
+        return (ir.select(floats.is_finite(state[1]), state[2], math.nan),)
 
 
 @dataclass(frozen=True)

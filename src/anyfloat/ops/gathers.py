@@ -15,9 +15,19 @@ from anyfloat.core.apply import apply, run
 from anyfloat.core.expressions import leaf, stored_as
 from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, IndexingError
-from anyfloat.formats import BlockFormat, arithmetic_format, catalogue, int64, promote
+from anyfloat.formats import (
+    BlockFormat,
+    ComplexFormat,
+    arithmetic_format,
+    catalogue,
+    float64,
+    int64,
+    promote,
+    real_part,
+)
 from anyfloat.kernels.problems import Index, Operand
 from anyfloat.layout import Layout, Shape, broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Extreme
@@ -30,10 +40,13 @@ from anyfloat.ops.radix import order_of_keys
 from anyfloat.ops.results import evaluate
 from anyfloat.ops.scans import segment_totals
 from anyfloat.ops.shapes import broadcast_to, expand_dims, moveaxis, permute_dims, reshape
+from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
 
 Indices = Sequence[Tensor]
+#: A scatter-add to up to so many elements for each value takes a wide copy of them all.
+_DENSE = 2
 _ANY = Extreme(catalogue.int32, largest=True)
 
 
@@ -91,13 +104,31 @@ class _Gather(Operation):
 @dataclass(frozen=True)
 class _Scatter(Operation):
     name: str
+    is_in_order: bool = False
+    adds: bool = False
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         (values, *indices), (x,) = plan.inputs, plan.outputs
         shape = broadcast_shapes(
             self.name, [shape_of(x.layout[len(indices) :]), *(shape_of(each.layout) for each in indices)]
         )
-        plan.problems.append(_problem(self.name, values, x, indices, shape, writes=True))
+        problem = replace(
+            _problem(self.name, values, x, indices, shape, writes=True), is_in_order=self.is_in_order
+        )
+        if self.adds:
+            trace, new, old = Trace(), leaf(0, values.format), leaf(1, x.format)
+            total = trace.expression(astype(trace.symbol(new), x.format) + trace.symbol(old))
+            source, target = (
+                replace(problem.source, format=values.format),
+                replace(problem.target, format=x.format),
+            )
+            problem = replace(
+                problem,
+                function=graph((stored_as(total, x.format),), (new, old)),
+                source=source,
+                target=target,
+            )
+        plan.problems.append(problem)
 
 
 def link(name: str, result: Tensor, operands: Sequence[Any], function: Any, saved: Sequence[Any]) -> None:
@@ -134,11 +165,11 @@ def shape_of_selection(op: str, x: Tensor, indices: Indices) -> Shape:
     return broadcast_shapes(op, [x.shape[len(indices) :], *(each.shape for each in indices)])
 
 
-def put_distinct(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
-    """For indices that name no element twice, or name it for equal values."""
+def put_distinct(op: str, x: Tensor, indices: Indices, values: Tensor, *, in_order: bool = False) -> None:
+    """For indices that name no element twice, or for equal values; or for any, `in_order` on the CPU."""
     writes.check_writable(op, x)
     safe = [copies.copy(each) if writes.overlaps(each, x) else each for each in (values, *indices)]
-    run(_Scatter(op), safe, (x,))
+    run(_Scatter(op, in_order), safe, (x,))
     writes.mark_written(x, tracked=False)
 
 
@@ -208,6 +239,8 @@ def put(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
     spread = broadcast(op, values._spec.layout, shape)
     if 0 in shape or not any(spread[axis].stride for axis in free):
         put_distinct(op, x, indices, values)
+    elif x.device is CPU:
+        put_distinct(op, x, indices, values, in_order=True)
     else:
         groups = _Groups(op, x, indices, values, shape, free)
         put_distinct(op, groups.x, groups.last, groups.values)
@@ -240,10 +273,17 @@ def add_at(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
         add_at(op, totals, indices, values)
         put(op, x, indices, gather(op, totals, indices))
         return
+    wide = catalogue.int32 if x.dtype.kind == "b" else arithmetic_format(promote([x.dtype, values.dtype]))
+    if free and x.device is CPU and x.size <= _DENSE * math.prod(shape) and real_part(wide) is not float64:
+        # Totals of twice the digits do not stall, so they need not be sorted and added in blocks.
+        writes.check_writable(op, x)
+        totals = astype(x, {"f": float64, "c": ComplexFormat(float64)}.get(wide.kind, wide))
+        run(_Scatter(op, is_in_order=True, adds=True), (values, *indices), (totals,))
+        x[...] = totals
+        return
     last = indices
     if free and 0 not in shape:
         groups = _Groups(op, x, indices, values, shape, free)
-        wide = arithmetic_format(promote([x.dtype, values.dtype]))
         x, indices, last, values = (
             groups.x,
             groups.indices,

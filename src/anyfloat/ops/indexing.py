@@ -12,6 +12,7 @@ from anyfloat.formats import BlockFormat, int64
 from anyfloat.layout import broadcast_shapes
 from anyfloat.ops import creation, gathers, slicing
 from anyfloat.ops.comparisons import where
+from anyfloat.ops.host import check_one_device
 from anyfloat.ops.selections import Selection, as_indices, as_values, true_places
 from anyfloat.ops.shapes import expand_dims, permute_dims
 
@@ -133,6 +134,7 @@ def _filled_under_mask(x: Tensor, mask: Any, value: Any) -> bool:
     if writes.is_tracked_write("assignment", (value,), x):
         return False
     writes.check_writable("assignment", x)
+    check_one_device("assignment", x, mask)
     raw = copies.raw_format(x.dtype)
     number = as_values("assignment", value, x.dtype, x.device).detach().astype(x.dtype, copy=False)
     codes = relabelled(x, raw)

@@ -17,11 +17,12 @@ from anyfloat.layout import broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Segments, Sum
 from anyfloat.ops.arranging import flip
 from anyfloat.ops.casts import astype
+from anyfloat.ops.comparisons import isfinite, where
 from anyfloat.ops.creation import full
 from anyfloat.ops.joining import join
 from anyfloat.ops.precision import Precision, count_leaf
 from anyfloat.ops.reductions import _Sum
-from anyfloat.ops.results import compute
+from anyfloat.ops.results import compute, evaluate
 from anyfloat.ops.shapes import along, as_axis, reshape, resized
 from anyfloat.ops.statistics import _Product
 from anyfloat.runtime.plans import Plan
@@ -64,7 +65,15 @@ def _product_gradient(gradient: Tensor, x: Tensor, axis: int) -> Tensor:
         reached = along(after, axis, head) + factors * along(after, axis, tail)
         after = join("cumulative_prod", [reached, along(after, axis, slice(-distance, None))], axis)
         factors, distance = along(factors, axis, head) * along(factors, axis, tail), 2 * distance
-    return along(cumulative_prod(x, axis=axis, include_initial=True), axis, slice(length)) * after
+    products = cumulative_prod(x, axis=axis, include_initial=True)
+    later = flip(cumsum(flip(gradient * along(products, axis, slice(1, None)), axis), axis), axis)
+    return evaluate(_in_range, along(products, axis, slice(length)), after, later, x)
+
+
+def _in_range(before: Tensor, after: Tensor, later: Tensor, x: Tensor) -> Tensor:
+    """Where `after` has overflowed, the later products serve, divided by the element."""
+    divided = where(before == 0, 0, later / where(x == 0, 1, x))
+    return where(isfinite(after) | ((x == 0) & (before != 0)), before * after, divided)
 
 
 def _scan(
@@ -80,7 +89,7 @@ def _scan(
     if axis is None and x.ndim > 1 and op.startswith("cumulative"):
         raise AxisError(f"{op}: a tensor of {x.ndim} axes needs an axis; name one, or reshape it to one axis")
     x = reshape(x, -1) if axis is None or not x.ndim else x
-    axis, format = as_axis(op, axis or 0, x.ndim), precision.result
+    axis, format = as_axis(op, 0 if axis is None else axis, x.ndim), precision.result
     operand = precision.blocked(x, axis)
     if operand is not x and format is None:
         precision = precision._replace(result=promote([x.dtype], [float]))

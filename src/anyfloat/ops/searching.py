@@ -3,14 +3,18 @@
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anyfloat.core.apply import as_operand, as_tensor
 from anyfloat.core.tensor import Tensor, check_choice
 from anyfloat.errors import OperandError, ShapeError
-from anyfloat.formats import catalogue, int64
+from anyfloat.formats import ComplexFormat, arithmetic_format, catalogue, int64, promote, real_part
 from anyfloat.ops import creation, gathers
-from anyfloat.ops.casts import astype
+from anyfloat.ops.casts import astype, precise_on
 from anyfloat.ops.comparisons import where
+from anyfloat.ops.host import check_one_device
 from anyfloat.ops.joining import join
+from anyfloat.ops.limits import finfo
 from anyfloat.ops.results import evaluate
 from anyfloat.ops.scans import cumsum
 from anyfloat.ops.selections import as_indices, true_places
@@ -27,6 +31,9 @@ __all__ = [
     "unique_values",
 ]
 
+#: Up to so many values or members, comparing each with each is quicker than sorting.
+_FEW = 4
+
 
 def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     """For each axis, the indices of the elements that are true or not 0, in row-major order.
@@ -39,6 +46,31 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     if not x.ndim:
         raise ShapeError("nonzero: needs at least one axis, got none; reshape the tensor to (1,)")
     return tuple(true_places(astype(x, catalogue.bool, copy=False)))
+
+
+def _operand(op: str, given: Any, partner: Any) -> Any:
+    """A list becomes a tensor whose numbers compare with the partner's as each would by itself."""
+    if isinstance(given, list | tuple | range) and isinstance(partner, Tensor):
+        array, own = np.asarray(given), real_part(promote([partner.dtype]))
+        if array.dtype.kind not in "biufc":
+            return creation.asarray(given)  # which says what is wrong
+        is_rounded = (
+            own.kind == "f" and own.bits >= 16 and np.all(np.abs(array[np.isfinite(array)]) <= finfo(own).max)
+        )
+        if is_rounded or (array.dtype.kind in "fc" and own.kind == "f"):
+            part = own if is_rounded else arithmetic_format(own)
+            return creation.asarray(
+                array, ComplexFormat(part) if array.dtype.kind == "c" else part, device=partner.device
+            )
+        return (
+            precise_on(partner.device, creation.asarray(array))
+            if array.dtype.kind in "fc"
+            else creation.asarray(array, device=partner.device)
+        )
+    operand = as_operand(op, given)
+    if isinstance(operand, Tensor) and isinstance(partner, Tensor):
+        check_one_device(op, partner, operand)
+    return operand
 
 
 def _comes_before(first: Any, second: Any) -> Any:
@@ -72,7 +104,8 @@ def searchsorted(x1: Tensor, x2: Any, /, side: str = "left", sorter: Tensor | No
     >>> af.searchsorted(af.asarray([1, 2, 2, 4], dtype="e2m1"), af.asarray([2, 2.1, 9])).tolist()
     [1, 3, 4]
     """
-    ordered, values = as_tensor("searchsorted", x1).detach(), as_operand("searchsorted", x2)
+    ordered = as_tensor("searchsorted", x1).detach()
+    values = _operand("searchsorted", x2, ordered)
     check_choice("searchsorted", "side", side, ("left", "right"))
     if ordered.ndim != 1:
         raise ShapeError(f"searchsorted: the sorted tensor must have one axis, got shape {ordered.shape}")
@@ -92,17 +125,16 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
     >>> af.isin(af.arange(4), af.asarray([3.0, 0.0, 1.5])).tolist()
     [True, False, False, True]
     """
-    if isinstance(x2, list | tuple) and isinstance(x1, Tensor):
-        x2 = creation.asarray(x2, device=x1.device)
-    values, members = as_operand("isin", x1), as_operand("isin", x2)
+    values = _operand("isin", x1, x2)
+    members = _operand("isin", x2, values)
     if not isinstance(values, Tensor) and not isinstance(members, Tensor):
         raise OperandError("isin: needs at least one tensor, got two numbers; see asarray")
     if not isinstance(values, Tensor):
         found: Tensor = (members == values).any()
     elif not isinstance(members, Tensor):
         found = values == members
-    elif not members.size:
-        found = creation.zeros(values.shape, catalogue.bool, device=values.device)
+    elif min(values.size, members.size) <= _FEW:
+        found = (values[..., None] == reshape(members, -1)).any(-1)
     else:
         ordered = sort(members.detach(), None)
         found = (

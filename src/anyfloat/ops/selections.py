@@ -16,6 +16,7 @@ from anyfloat.ops.comparisons import where
 from anyfloat.ops.results import evaluate, plain_format
 from anyfloat.ops.scans import cumsum
 from anyfloat.ops.shapes import reshape
+from anyfloat.ops.slicing import set_slice
 from anyfloat.runtime.devices import Device
 
 
@@ -41,7 +42,9 @@ def as_indices(op: str, given: Any, device: Device) -> Tensor:
 def as_values(op: str, given: Any, format: Format, device: Device) -> Tensor:
     """What is written. All but a tensor is first put on the device, in `format`."""
     if not isinstance(given, Tensor | list | tuple | range | np.ndarray):
-        return creation.full((), as_operand(op, given), format, device=device)
+        number = creation.empty((), format, device=device)
+        set_slice(number, ..., as_operand(op, given))
+        return number
     if type(given) is Symbol:
         raise OperandError(f"{op}: a fused function cannot write to a tensor; return the value instead")
     return given if isinstance(given, Tensor) else creation.asarray(given, format, device=device)
@@ -118,4 +121,13 @@ class Selection:
 
 
 def _kind(given: Any) -> str:
-    return creation.asarray(given).dtype.kind
+    """Of a number, or of the widest in some nested lists."""
+    if isinstance(given, list | tuple | range):
+        return max(map(_kind, given), key="buifc".index, default="b")
+    return (
+        given.dtype.kind
+        if isinstance(given, Tensor)
+        else "i"
+        if type(given) is int
+        else creation.asarray(given).dtype.kind
+    )

@@ -53,7 +53,11 @@ def entry(given: Any) -> Any:
             return operator.index(given)
     except TypeError:
         pass
-    shown = given if isinstance(given, slice) else type(given).__name__
+    shown = (
+        given
+        if isinstance(given, slice)
+        else f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
+    )
     raise IndexingError(
         f"index: expected integers, slices of integers, None, ..., indices or a mask; got {shown}"
     )

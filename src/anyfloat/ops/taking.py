@@ -132,6 +132,10 @@ def repeat(x: Tensor, repeats: Any, /, axis: int | None = None) -> Tensor:
         )
     if (counts < 0).any():
         raise ArgumentError(f"repeat: a count cannot be negative, got {counts.min().item()}")
+    if counts.size and counts.max().item() * max(x.size, size) >= 1 << 63:
+        raise ShapeError(
+            f"repeat: a tensor has fewer than 2^63 elements, got a count of {counts.max().item()}"
+        )
     if counts.size == 1:
         times = as_integer("repeat", "a count", counts.item())
         spread = broadcast_to(expand_dims(x, axis + 1), (*x.shape[: axis + 1], times, *x.shape[axis + 1 :]))

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from anyfloat.core import tape
+from anyfloat.core import copies, tape
 from anyfloat.core.apply import as_operand
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
+from anyfloat.core.operations import Operation
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AllocationError, OperandError, ShapeError
 from anyfloat.formats import (
+    BlockFormat,
     ComplexFormat,
     Format,
     arithmetic_format,
+    float32,
+    float64,
+    is_inexact,
     promote,
     real_part,
 )
@@ -25,9 +31,10 @@ from anyfloat.ops.contraction import tracing
 from anyfloat.ops.contraction.notation import Spec, equation_for
 from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.contraction.routes import Leg, Route, own_labels, route_for
-from anyfloat.ops.contraction.sources import sources_of, with_compute
+from anyfloat.ops.contraction.sources import Source, sources_of, with_compute
 from anyfloat.ops.contraction.steps import Entry, Step, scaled
 from anyfloat.ops.host import check_one_device
+from anyfloat.ops.precision import Precision
 from anyfloat.ops.results import compute_as, evaluate, plain_format
 from anyfloat.ops.shapes import permute_dims
 from anyfloat.runtime import log
@@ -36,6 +43,8 @@ from anyfloat.runtime.devices import Device
 
 #: Intermediates of more bytes than this are compared with the free memory before any work starts.
 _WORTH_CHECKING = 64 << 20
+#: One of two operands is summed by itself first only into so many bytes.
+_PRESUMMED_BYTES = 24 << 20
 
 
 class Call:
@@ -49,74 +58,89 @@ class Call:
         check_one_device(op, *tensors)
         self.device: Device = tensors[0].device
         self._check_ending()
-        self._is_tracked = any(tape.record_of(op, each) for each in tensors)
         terms, precision = _own_labels(self.equation, shapes), options.precision
-        numbers = [
-            type(each)
-            for each in (*operands, *ending[:2])
-            if each is not None and not isinstance(each, Tensor)
-        ]
-        sources = sources_of(op, self.equation, self.device, operands, terms, options, numbers)
-
-        formats = [each.format for each, x in zip(sources, operands, strict=True) if isinstance(x, Tensor)]
-        formats += [] if ending.addend is None else [ending.addend.dtype]
-        kinds = [
-            {"f": float, "c": complex}.get(each.dtype.kind, int)
-            for each in ending[:2]
-            if isinstance(each, Tensor)
-        ]
-        natural = promote(formats, numbers + kinds)
-        self.format = precision.result or natural
-        # The total is real or complex leg by leg. This raises if the result cannot take it.
-        total = precision.total(
-            [each.format for each in sources] + [natural] * (natural.kind == "c"), plain_format(self.format)
+        sources = sources_of(op, self.equation, self.device, operands, terms, options)
+        #: Whether `alpha` and `beta` are applied apart, as they are where gradients flow to them.
+        self._ends_apart = any(tape.record_of(op, each) for each in ending[:2])
+        self._choose_formats(
+            operands, sources, precision, is_tracked=any(tape.record_of(op, each) for each in tensors)
         )
         self._only_moves = (
             len(terms) == 1
             and len(terms[0]) == len(self.equation.output)
-            and not (
-                numbers or precision.compute or precision.accumulate or options.functions or ending.operands
-            )
+            and not (precision.compute or precision.accumulate or options.functions or ending.operands)
         )
-        self._total = real_part(arithmetic_format(sources[0].format) if self._only_moves else total)
-        self.sources = [
-            with_compute(each, precision, self.equation.output, is_tracked=self._is_tracked)
-            for each in sources
-        ]
+        total = arithmetic_format(sources[0].format) if self._only_moves else self._total
+        self.sources = [with_compute(each, precision, self.equation.output) for each in sources]
 
-        self.element_bytes = arithmetic_format(total).storage_bits // 8
-        limit, is_sequential = options.workspace_limit, total is not arithmetic_format(total)
+        self._element_bytes = arithmetic_format(total).storage_bits // 8
+        #: The bytes of the operands' copies, and of a block result while it is wide.
+        self._copied = sum(
+            each.tensor.nbytes
+            for each, x in zip(self.sources, operands, strict=True)
+            if isinstance(x, Tensor) and each.tensor._storages != x._storages
+        )
+        if (
+            any(isinstance(each, BlockFormat) for each in (self.format, getattr(ending.out, "dtype", None)))
+            or self._ends_apart
+        ):
+            self._copied += (
+                math.prod(self.equation.sizes[label] for label in self.equation.output) * self._element_bytes
+            )
+        limit = None if options.workspace_limit is None else options.workspace_limit - self._copied
+        most, presummed = (
+            limit and max(limit, 0) // self._element_bytes,
+            _PRESUMMED_BYTES // self._element_bytes,
+        )
         self.route = route_for(
             op,
             self.equation,
             terms,
             options.search,
-            limit if limit is None else limit // self.element_bytes,
-            presums=not is_sequential,
+            most,
+            presummed if total is arithmetic_format(total) else 0,
         )
-        #: Whether `alpha` and `beta` are applied apart, so that each step has a derivative.
-        self._ends_apart = self._is_tracked and bool(ending.operands)
+        has = (ending.alpha is not None, ending.addend is not None)
         last = (
             (None, None, False, False)
             if self._ends_apart
-            else (
-                plain_format(self.format),
-                precision.result,
-                ending.alpha is not None,
-                ending.addend is not None,
-            )
+            else (plain_format(self.format), precision.result, *has)
         )
-        self.steps = _steps(
-            op,
-            self.route,
-            tuple([(each.entry, each.format) for each in self.sources]),
-            self._total,
-            last,
-            limit,
-            self.element_bytes,
+        known = tuple([(each.entry, each.format) for each in self.sources])
+        self.steps = _steps(op, self.route, known, real_part(total), last, limit, self._element_bytes)
+        self._rounded = precision.result
+        if len(self.steps) > 1 or limit is not None:
+            self._check_room(options.workspace_limit)
+
+    def _choose_formats(
+        self, operands: Sequence[Any], sources: Sequence[Source], precision: Precision, *, is_tracked: bool
+    ) -> None:
+        """The result's, and the total's, which is then real or complex leg by leg."""
+        formats = [each.format for each, x in zip(sources, operands, strict=True) if isinstance(x, Tensor)]
+        numbers = [type(each) for each in (*operands, *self.ending.operands) if not isinstance(each, Tensor)]
+        others = [each.dtype for each in self.ending.operands if isinstance(each, Tensor)]
+        natural = promote(formats + others, (*numbers, *self.ending.types))
+        self.format = precision.result or natural
+        self._total = precision.total(
+            formats + [natural] * (natural.kind == "c" or not formats), plain_format(self.format)
         )
-        if len(self.steps) > 1:
-            self._check_room(limit)
+        if (
+            is_tracked
+            and not is_inexact(self._total)
+            and (len(operands) != 2 or self._ends_apart or self._sums_alone)
+        ):
+            # No gradient would flow through an intermediate of integers.
+            self._total = float64 if self.device._holds(float64) else float32
+
+    @property
+    def _sums_alone(self) -> bool:
+        """Whether one of two operands has a summed label that the other lacks."""
+        first, second = (set(each) for each in self.equation.inputs)
+        return bool((first ^ second) - set(self.equation.output))
+
+    def held(self) -> list[int]:
+        """For each leg, the bytes of copies and intermediates that exist while it runs."""
+        return [self._copied + each * self._element_bytes for each in self.route.held()]
 
     def _check_ending(self) -> None:
         shape, addend = (
@@ -136,34 +160,49 @@ class Call:
                     )
 
     def _check_room(self, limit: int | None) -> None:
-        largest = max(self.route.legs[:-1], key=lambda leg: leg.size)
-        needed = max(self.route.held()) * self.element_bytes
+        needed, largest = max(self.held()), max(self.route.legs[:-1], key=lambda leg: leg.size, default=None)
         if limit is None and needed < _WORTH_CHECKING:
             return
-        free = self.device._driver.memory()[0]
-        room = None if free is None else free + self.device._allocator.cached()
+        allocator, free = self.device._allocator, self.device._driver.memory()[0]
         bounds = (
             ("workspace_limit", limit, needed),
-            (f"the free memory of {self.device}", room, needed),
+            (f"the free memory of {self.device}", free and free + allocator.cached() + self._copied, needed),
             (
                 f"the largest tensor on {self.device}",
-                self.device._allocator.largest,
-                largest.size * self.element_bytes,
+                allocator.largest,
+                largest.size * self._element_bytes if largest else 0,
             ),
         )
+        what = f"intermediates, the largest from {self.text(largest)}" if largest else "block formats' copies"
         for name, bound, amount in bounds:
             if bound is not None and amount > bound:
                 raise AllocationError(
-                    f"{self.op}: the path needs {amount:,} bytes for intermediates, the largest from "
-                    f"{self.text(largest)}, and "
-                    f"{name} is {bound:,}. Try another optimize=, or contract one slice of a label at a time"
+                    f"{self.op}: the path needs {amount:,} bytes for {what}, and {name} is {bound:,}. "
+                    "Try another optimize=, or contract one slice of a label at a time"
                 )
 
     def text(self, leg: Leg) -> str:
         return self.equation.text(leg.terms, leg.output)
 
+    def operation(self, number: int, method: str | None = None) -> Operation:
+        """A leg's step.
+
+        A plain permutation is a copy or a cast of a view, which keeps every bit that it can.
+        """
+        if not self._only_moves or self.ending.out is not None:
+            return self.steps[number].by(method)
+        x = self.sources[0].tensor
+        is_copy = x.dtype is self.format and not isinstance(x.dtype, BlockFormat) and not x.requires_grad
+        return copies.COPY if is_copy else single(cast(plain_format(self.format)))
+
     def operands_of(self, number: int, results: dict[int, Any]) -> list[Any]:
         """For a leg, from the operands and the earlier legs' results, which are taken out of `results`."""
+        if self._only_moves and self.ending.out is None:
+            return [
+                permute_dims(
+                    self.sources[0].tensor, [*map(self.sources[0].entry.labels.index, self.equation.output)]
+                )
+            ]
         sources, count = self.route.legs[number].sources, len(self.sources)
         tensors = [
             self.sources[each].tensor if each < count else results.pop(each - count) for each in sources
@@ -177,14 +216,13 @@ class Call:
 
     def run(self, methods: Sequence[str | None] = ()) -> Tensor:
         results: dict[int, Tensor] = {}
-        for number, (leg, step) in enumerate(zip(self.route.legs, self.steps, strict=True)):
-            step, operands = step.by(methods[number] if methods else None), self.operands_of(number, results)
+        for number, leg in enumerate(self.route.legs):
+            step, operands = (
+                self.operation(number, methods[number] if methods else None),
+                self.operands_of(number, results),
+            )
             format, out = (self.format, self.ending.out) if self.is_final(number) else (None, None)
             work: Callable[[], Tensor] = partial(compute_as, step, operands, format, out)
-            if self._only_moves and out is None:  # as a copy, which keeps every bit
-                work = partial(
-                    astype, permute_dims(operands[0], [*map(leg.terms[0].index, leg.output)]), self.format
-                )
             if log.is_on():
                 flops = tracing.flops_of(leg.products, [each.dtype for each in operands[: len(leg.terms)]])
                 work = partial(
@@ -203,12 +241,16 @@ class Call:
                 plain_format(self.format),
                 *(next(given) if isinstance(each, Tensor) else each for each in self.ending[:3]),
             )
-            return astype(value, arithmetic_format(value.dtype))
+            return astype(
+                value,
+                plain_format(self.format) if self._rounded or out is None else arithmetic_format(value.dtype),
+            )
 
+        out = self.ending.out
         value = evaluate(function, total, *(each for each in self.ending[:3] if isinstance(each, Tensor)))
-        return compute_as(
-            single(cast(plain_format(self.format), name=self.op)), (value,), self.format, self.ending.out
-        )
+        if out is None:
+            return astype(value, self.format, copy=False)
+        return compute_as(single(cast(value.dtype, name=self.op)), (value,), self.format, out)
 
 
 #: The calls that are one step on their operands as they are: that step, and the result's format.
@@ -221,13 +263,28 @@ def contract(op: str, spec: Spec, operands: Sequence[Any], options: Options, end
     is_simple = (
         len(operands) == 2 and options.search == "auto" and options.functions is None and not log.is_on()
     )
-    if not is_simple or Symbol in map(type, every) or any(getattr(each, "_record", None) for each in every):
+    if (
+        not is_simple
+        or Symbol in map(type, every)
+        or isinstance(ending.alpha, Tensor)
+        or isinstance(ending.beta, Tensor)
+    ):
         return Call(op, spec, operands, options, ending).run()
-    key = (spec, options.precision, *[each._spec if type(each) is Tensor else type(each) for each in every])
+    key = (
+        spec,
+        options.precision,
+        options.workspace_limit,
+        ending.types,
+        *[each._spec if type(each) is Tensor else type(each) for each in every],
+    )
     if found := _plain.get(key):
         return compute_as(found[0], [*operands, *ending.operands], found[1], ending.out)
     call = Call(op, spec, operands, options, ending)
-    if len(call.steps) == 1 and all(each.tensor is x for each, x in zip(call.sources, operands, strict=True)):
+    if (
+        len(call.steps) == 1
+        and not call._sums_alone
+        and all(each.tensor is x for each, x in zip(call.sources, operands, strict=True))
+    ):
         _plain.add(key, (call.steps[0], call.format))
     return call.run()
 

@@ -1,4 +1,4 @@
-"""`tensordot` and `vecdot`, as cases of `einsum`."""
+"""`tensordot`, `dot` and `vecdot`, as cases of `einsum`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -50,6 +50,7 @@ def tensordot(
 
 
 def _summed_axes(axes: Any, first_rank: int, second_rank: int) -> tuple[Shape, Shape]:
+    axes = axes.tolist() if getattr(axes, "ndim", 0) else axes
     if not isinstance(axes, tuple | list):
         count = as_integer("tensordot", "axes", axes)
         if not 0 <= count <= min(first_rank, second_rank):
@@ -76,6 +77,22 @@ def _product(spec: Spec, operands: Sequence[Tensor], options: Options) -> Tensor
             op, operands, dtype=precision.result, compute=precision.compute, accumulate=precision.accumulate
         )
     return contract(op, spec, operands, options, Ending())
+
+
+def dot(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """NumPy's: the sum of products over the last axis of `x1` and the last but one of `x2`, or its only one.
+
+    >>> import anyfloat as af
+    >>> af.dot(af.arange(3), af.ones((2, 3, 1))).tolist()
+    [[3.0], [3.0]]
+    """
+    x1, x2 = as_tensor("dot", x1), as_tensor("dot", x2)
+    right = tuple(
+        x1.ndim - 1 if x1.ndim and axis == max(x2.ndim - 2, 0) else x1.ndim + axis for axis in range(x2.ndim)
+    )
+    if x1.ndim and x2.ndim and x1.shape[-1] != x2.shape[max(x2.ndim - 2, 0)]:
+        raise ShapeError(f"dot: the summed axes of shapes {x1.shape} and {x2.shape} must have one size")
+    return _product(Spec((tuple(range(x1.ndim)), right), None), (x1, x2), Options(Precision.of("dot")))
 
 
 def with_axis_last(op: str, x: Tensor, axis: int) -> Tensor:

@@ -28,20 +28,25 @@ class Ending(NamedTuple):
     beta: Any = None
     addend: Tensor | None = None
     out: Tensor | None = None
+    #: Those of `alpha` and `beta`, where they are Python floats or complex numbers, whatever their values.
+    types: tuple[type, ...] = ()
 
     @staticmethod
     def of(op: str, alpha: Any, beta: Any, addend: Any, out: Tensor | None) -> Ending:
         if out is not None:
             writes.check_writable(op, out)
+        types = tuple(
+            [kind for each in (alpha, beta) if (kind := type(as_operand(op, each))) in (float, complex)]
+        )
         alpha, beta = _factor(op, "alpha", alpha, 1), _factor(op, "beta", beta, 0)
         if beta is None:
-            return Ending(alpha, None, None, out)
+            return Ending(alpha, None, None, out, types)
         addend = out if addend is None else as_operand(op, addend)
         if not isinstance(addend, Tensor):
             raise ArgumentError(
                 f"{op}: beta is not 0, so it needs a tensor as addend= or out=; got {addend!r}"
             )
-        return Ending(alpha, beta, addend, out)
+        return Ending(alpha, beta, addend, out, types)
 
     @property
     def operands(self) -> list[Any]:

@@ -18,7 +18,7 @@ from anyfloat.formats import BlockFormat
 from anyfloat.kernels.methods import methods_for
 from anyfloat.kernels.problems import Contraction
 from anyfloat.ops.contraction import tracing
-from anyfloat.ops.contraction.calls import Call
+from anyfloat.ops.contraction.calls import Call, contract
 from anyfloat.ops.contraction.notation import Spec
 from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.contraction.steps import Step
@@ -76,19 +76,19 @@ class EinsumPlan:
 
     def _described(self, call: Call, seconds: Sequence[dict[str, float]]) -> list[EinsumStep]:
         results, steps = dict[int, TensorSpec](), []
-        for number, (leg, held) in enumerate(zip(call.route.legs, call.route.held(), strict=True)):
+        for number, (leg, held) in enumerate(zip(call.route.legs, call.held(), strict=True)):
             kinds = tuple(
                 each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0]
                 for each in call.operands_of(number, results)
             )
             out = getattr(call.ending.out, "_spec", None) if call.is_final(number) else None
-            found = tracing.outline(call.steps[number].by(self._methods[number]), kinds, out)
+            found = tracing.outline(call.operation(number, self._methods[number]), kinds, out)
             results[number] = found.result
             flops = tracing.flops_of(
                 leg.products,
                 [each.format for each in kinds[: len(leg.terms)] if isinstance(each, TensorSpec)],
             )
-            workspace = found.workspace + held * call.element_bytes
+            workspace = found.workspace + held
             steps.append(
                 EinsumStep(
                     call.text(leg),
@@ -130,9 +130,10 @@ class EinsumPlan:
             )
         if log.is_on():
             tracing.log_call("EinsumPlan", operands, **keywords)
-        call = Call(
-            "einsum", self._spec, operands, self._options, Ending.of("einsum", **self._keywords | keywords)
-        )
+        ending = Ending.of("einsum", **self._keywords | keywords)
+        if not any(self._methods):
+            return contract("einsum", self._spec, operands, self._options, ending)
+        call = Call("einsum", self._spec, operands, self._options, ending)
         return call.run(self._methods if len(self._methods) == len(call.steps) else ())
 
     def __repr__(self) -> str:
@@ -174,7 +175,7 @@ def _measured(call: Call) -> list[dict[str, float]]:
         kinds = tuple(
             each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0] for each in operands
         )
-        planned = tracing.outline(step, kinds, getattr(out, "_spec", None))
+        planned = tracing.outline(call.operation(number), kinds, getattr(out, "_spec", None))
         results[number] = planned.result
         methods = (
             methods_for(call.device._driver.target, planned.problem)

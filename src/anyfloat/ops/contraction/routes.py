@@ -15,8 +15,6 @@ from anyfloat.ops.contraction.notation import Equation, Labels
 
 #: As in NumPy: each entry takes some operands out of the list by position, and their result goes to its end.
 Path = tuple[tuple[int, ...], ...]
-#: One of two operands is summed by itself first only into so many elements.
-_MOST_PRESUMMED = 1 << 20
 
 
 class Leg(NamedTuple):
@@ -85,10 +83,12 @@ def _searched(
 
 class Route:
     def __init__(
-        self, op: str, terms: Sequence[Labels], output: Labels, sizes: Shape, path: Path, *, presums: bool
+        self, op: str, terms: Sequence[Labels], output: Labels, sizes: Shape, path: Path, presummed: int
     ) -> None:
         self.path, self.legs, self.count = path, list[Leg](), len(terms)
         self._terms, self._sizes, self._output = list(terms), sizes, output
+        #: The most elements that one of two operands may be summed into by itself first; 0 for no operand.
+        self._presummed_most = presummed
         self._uses = Counter(label for term in (*terms, output) for label in term)
         waiting = list(range(len(terms)))
         for number, entry in enumerate(path, 1):
@@ -106,7 +106,7 @@ class Route:
             is_last = number == len(path) and not waiting
             for position, other in enumerate(others, 1):
                 pair = [
-                    self._presummed(*each) if presums else each[0]
+                    self._presummed(*each) if presummed else each[0]
                     for each in ((first, other), (other, first))
                 ]
                 first = self._add(pair, is_last=is_last and position == len(others))
@@ -125,7 +125,7 @@ class Route:
         term = self._terms[source]
         kept = self._size([label for label in term if self._uses[label] > 1])
         is_shared = self._size(set(self._terms[partner]) - set(term)) > 1
-        fits = self.count > 2 or kept <= _MOST_PRESUMMED
+        fits = self.count > 2 or kept <= self._presummed_most
         return (
             self._add([source], is_last=False) if kept < self._size(term) and is_shared and fits else source
         )
@@ -155,18 +155,18 @@ class Route:
 
 
 def _route(
-    op: str, equation: Equation, terms: tuple[Labels, ...], search: Any, most: int | None, presums: bool
+    op: str, equation: Equation, terms: tuple[Labels, ...], search: Any, most: int | None, presummed: int
 ) -> Route:
     """With the least work; or, if that holds over `most` elements at once, the first that does not."""
 
     def routes() -> Iterator[Route]:
-        searches = [(search, None)]
+        searches: list[tuple[Any, int | None]] = [(search, None)]
         if most is not None and isinstance(search, str) and len(terms) > 2:
-            searches += [(each, limit) for limit in (most, most // 2) for each in (search, "greedy")]  # type: ignore[misc]
+            searches += [(each, limit) for limit in (most, most // 2) for each in (search, "greedy")]
         for each, limit in searches:
             path = _searched(op, each, terms, equation.output, equation.sizes, limit)
-            for sums_first in (True, False)[not presums : 1 if most is None and presums else 2]:
-                yield Route(op, terms, equation.output, equation.sizes, path, presums=sums_first)
+            for own in dict.fromkeys((presummed, 0)):
+                yield Route(op, terms, equation.output, equation.sizes, path, own)
 
     tried = []
     for route in routes():
@@ -180,6 +180,6 @@ _cached_route = lru_cache(maxsize=1024)(_route)
 
 
 def route_for(
-    op: str, equation: Equation, terms: tuple[Labels, ...], search: Any, most: int | None, *, presums: bool
+    op: str, equation: Equation, terms: tuple[Labels, ...], search: Any, most: int | None, presummed: int
 ) -> Route:
-    return (_route if callable(search) else _cached_route)(op, equation, terms, search, most, presums)
+    return (_route if callable(search) else _cached_route)(op, equation, terms, search, most, presummed)

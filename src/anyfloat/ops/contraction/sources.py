@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from anyfloat.core import tape
 from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import fused
 from anyfloat.core.expressions import Expression, leaves_of, stored_as
@@ -13,15 +14,17 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import (
     BlockFormat,
+    ComplexFormat,
     Format,
     arithmetic_format,
     float64,
-    promote,
+    int64,
     real_part,
+    uint64,
 )
 from anyfloat.ops import creation
 from anyfloat.ops.arranging import diagonal
-from anyfloat.ops.casts import astype
+from anyfloat.ops.casts import astype, precise_on
 from anyfloat.ops.contraction.notation import Equation, Labels
 from anyfloat.ops.contraction.options import Options
 from anyfloat.ops.contraction.steps import Entry
@@ -61,7 +64,7 @@ def _has_float64(operands: Sequence[Any]) -> bool:
 
 
 def _with_function(op: str, source: Source, function: Any) -> Source:
-    """It is applied as the operand is read; or beforehand, in the arithmetic type, if gradients flow."""
+    """It is applied as the operand is read; or beforehand, and wide, if gradients flow to it."""
     x = source.tensor
     if function is None or function is conj:
         return source._replace(entry=source.entry._replace(is_conjugated=function is conj))
@@ -86,7 +89,6 @@ def sources_of(
     operands: Sequence[Any],
     terms: Sequence[Labels],
     options: Options,
-    numbers: Sequence[type],
 ) -> list[Source]:
     functions = [None] * len(operands) if options.functions is None else options.functions
     if not isinstance(functions, list | tuple) or len(functions) != len(operands):
@@ -102,17 +104,26 @@ def sources_of(
             )
             tensor = x if term == own else _distinct(astype(x, float64) if is_wide else x, term, own)
         else:
-            formats = [each.dtype for each in operands if isinstance(each, Tensor)]
-            tensor = creation.full((), x, arithmetic_format(promote(formats, numbers)), device=device)
+            format = {float: float64, complex: ComplexFormat(float64)}.get(
+                type(x), uint64 if type(x) is int and x >> 63 > 0 else int64
+            )
+            tensor = (
+                precise_on(device, creation.full((), x, format))
+                if format.kind in "fc"
+                else creation.full((), x, format, device=device)
+            )
         source = Source(tensor, Entry(own))
         sources.append(source if function is None else _with_function(op, source, function))
     return sources
 
 
-def with_compute(source: Source, precision: Precision, output: Labels, *, is_tracked: bool) -> Source:
-    """With its `compute=`. A block format's blocks run along the last label that is summed."""
+def with_compute(source: Source, precision: Precision, output: Labels) -> Source:
+    """With its `compute=`.
+
+    A block format's blocks run along the longest label that is summed, the last of equals.
+    """
     x, entry, has_blocks = source.tensor, source.entry, isinstance(precision.compute, BlockFormat)
-    if entry.function and (is_tracked or has_blocks):
+    if entry.function and (has_blocks or tape.record_of(precision.op, x)):
         x, entry = (
             apply(fused((stored_as(entry.function, entry.function.wide),)), (x, *source.numbers)),
             entry._replace(function=None),
@@ -122,5 +133,5 @@ def with_compute(source: Source, precision: Precision, output: Labels, *, is_tra
         return (
             source._replace(entry=entry._replace(compute=precision.compute)) if precision.compute else source
         )
-    summed = [label for label in entry.labels if label not in output]
-    return Source(precision.blocked(x, entry.labels.index(max(summed)) if summed else -1), entry)
+    summed = [(size, label) for label, size in zip(entry.labels, x.shape, strict=True) if label not in output]
+    return Source(precision.blocked(x, entry.labels.index(max(summed)[1]) if summed else -1), entry)

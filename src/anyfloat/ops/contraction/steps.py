@@ -82,6 +82,10 @@ _SHARE = single(
 )
 
 
+def _conjugate(x: Any) -> Any:
+    return conj(x) if isinstance(x, Tensor) else x.conjugate()
+
+
 @dataclass(frozen=True)
 class Step(Operation):
     """Its operands are the tensors, their functions' Python numbers, `alpha`, `beta` and the addend."""
@@ -100,6 +104,10 @@ class Step(Operation):
     workspace_limit: int | None = None
 
     def reads_in_place(self, number: int, count: int) -> bool:
+        if number < len(self.entries):
+            return self.entries[number].labels == self.labels and all(
+                {*each.labels} <= {*self.labels} for each in self.entries
+            )
         return self.has_addend and number == count - 1
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
@@ -178,41 +186,60 @@ class Step(Operation):
         return Precision(self.rounded).finish(value, (wide,), stored, leaves, first_scalar)
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
-        """Of a step without functions, `alpha` or `beta`, which are applied apart where gradients flow."""
-        shapes = [kind.shape for kind in kinds if isinstance(kind, Spec)]
-        needs = tuple(1 - n for n in range(2) if wanted[n]) if len(self.entries) == 2 else ()
+        """Where a gradient flows to `alpha`, `beta` or a function's operand, those are applied apart."""
+        count, shapes = len(self.entries), [kind.shape for kind in kinds if isinstance(kind, Spec)]
+        # Only one operand can have a function here, so all such Python numbers are its own.
+        needs = (
+            *(1 - n for n in range(count) if wanted[n] and count == 2),
+            *range(count, len(kinds) - self.has_addend),
+        )
 
-        def gradient_of(number: int, gradient: Tensor, others: Sequence[Tensor]) -> Tensor:
-            own = self.entries[number]
-            entries = [Entry(self.labels, is_conjugated=own.is_conjugated)]
-            entries += [
-                each._replace(is_conjugated=each.is_conjugated == own.is_conjugated)
-                for n, each in enumerate(self.entries)
-                if n != number
-            ]
-            reached = {label for each in entries for label in each.labels}
-            wide = widest_arithmetic([each.dtype for each in (gradient, *others)])
-            step = Step(
-                self.name,
-                tuple(entries),
-                tuple(label for label in own.labels if label in reached),
-                real_part(wide),
-                wide,
-            )
-            found = apply(step, (gradient, *others))
-            return broadcast_to(
-                found[tuple(slice(None) if label in reached else None for label in own.labels)],
-                shapes[number],
-            )
-
-        def function(gradient: Tensor, *needed: Tensor) -> list[Tensor | None]:
-            saved = dict(zip(needs, needed, strict=True))
-            return [
-                gradient_of(n, gradient, [saved[1 - n]] if needs else []) if wanted[n] else None
-                for n in range(len(self.entries))
-            ]
+        def function(gradient: Tensor, *needed: Any) -> list[Tensor | None]:
+            saved, found = dict(zip(needs, needed, strict=True)), list[Tensor | None]([None] * len(kinds))
+            rest = [saved[n] for n in range(count, len(kinds) - 2 * self.has_addend)]
+            for n in (n for n in range(count) if wanted[n]):
+                found[n] = broadcast_to(
+                    self._gradient(n, gradient, [saved[1 - n]] if count == 2 else [], rest), shapes[n]
+                )
+            if self.has_addend and wanted[-1]:
+                beta = saved[len(kinds) - 2]
+                found[-1] = (
+                    gradient if not isinstance(beta, Tensor) and beta == 1 else gradient * _conjugate(beta)
+                )
+            return found
 
         return Derivative(needs, function)
+
+    def _gradient(self, number: int, gradient: Tensor, others: Sequence[Tensor], rest: list[Any]) -> Tensor:
+        """`rest` are a function's Python numbers, and then any `alpha`.
+
+        Labels that the operand alone has get size 1.
+        """
+        own = self.entries[number]
+        entries = [Entry(self.labels, is_conjugated=own.is_conjugated)]
+        entries += [
+            each._replace(is_conjugated=each.is_conjugated == own.is_conjugated)
+            for n, each in enumerate(self.entries)
+            if n != number
+        ]
+        reached = {label for each in entries for label in each.labels}
+        formats = [
+            gradient.dtype,
+            *(
+                each.function.format if each.function else x.dtype
+                for each, x in zip(entries[1:], others, strict=True)
+            ),
+        ]
+        if self.has_alpha and not own.is_conjugated:
+            rest = [*rest[:-1], _conjugate(rest[-1])]
+        wide, labels = widest_arithmetic(formats), tuple(label for label in own.labels if label in reached)
+        step = Step(self.name, tuple(entries), labels, real_part(wide), wide, has_alpha=self.has_alpha)
+        found = apply(step, (gradient, *others, *rest))
+        return (
+            found
+            if labels == own.labels
+            else found[tuple(slice(None) if label in reached else None for label in own.labels)]
+        )
 
     def by(self, method: str | None) -> Step:
         return self if method is None else replace(self, method=method)

@@ -1,4 +1,4 @@
-"""Measures the math functions and writes the table in docs/accuracy.md: `python -m tools.accuracy`."""
+"""Measures the math functions and writes the table in docs/numerics.md: `python -m tools.accuracy`."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from tests.support.accuracy import COMPLEX_FUNCTIONS, FUNCTIONS, real_errors, wo
 from tests.support.kernels import runnable_targets
 from tests.support.values import values_of
 
-PAGE = Path(__file__).parent.parent / "docs/accuracy.md"
+PAGE = Path(__file__).parent.parent / "docs/numerics.md"
 FLOATS = [each for each in BUILT_IN.values() if isinstance(each, af.FloatFormat)]
 NARROW = {
     "8 bits or fewer": [each for each in FLOATS if each.bits <= 8],

@@ -73,6 +73,6 @@ def with_ops(text):
 
 
 if __name__ == "__main__":
-    for name, update in (("devices", with_table), ("support", with_ops)):
+    for name, update in (("devices", with_table), ("ops", with_ops)):
         page = Path(__file__).parents[1] / f"docs/{name}.md"
         page.write_text(update(page.read_text("utf-8")), "utf-8")

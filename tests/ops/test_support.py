@@ -1,4 +1,4 @@
-"""The table in docs/support.md is true: every op takes every format for which it has a meaning."""
+"""The table in docs/ops.md is true: every op takes every format for which it has a meaning."""
 
 import inspect
 from pathlib import Path
@@ -34,7 +34,7 @@ def test_no_op_is_left_out():
 
 
 def test_the_manual_has_the_generated_table():
-    text = Path(__file__).parents[2].joinpath("docs/support.md").read_text("utf-8")
+    text = Path(__file__).parents[2].joinpath("docs/ops.md").read_text("utf-8")
     assert with_ops(text) == text, "run python -m tools.support_table"
 
 

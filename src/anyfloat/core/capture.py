@@ -5,11 +5,11 @@ Outside `jit` it costs next to nothing.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
-from weakref import WeakKeyDictionary
 
 from anyfloat.errors import CaptureError
 from anyfloat.runtime.plans import listening
@@ -68,39 +68,76 @@ def guard(getter: Callable[[], Any]) -> Any:
     return value
 
 
+class Watched:
+    """An object whose attributes a replay depends on, if the captured function has read any of them."""
+
+    #: A replay needs its result to stay equal. Whatever changes that must then call `changed`.
+    _watched_state: Callable[[], object]
+
+
 class _Watch:
-    """Many guards, which are asked only if `changed` has been called since they last held."""
+    """The objects that one capture has read. They are asked only if `changed` has been called since."""
 
     epoch = object()
 
     def __init__(self) -> None:
-        self.guards: dict[int, tuple[Callable[[], Any], Any]] = {}
+        self.states: dict[int, tuple[Watched, object]] = {}
+        #: Those that the function made, whose state counts as it is left.
+        self.made: list[Watched] = []
         self._checked: object = None
+
+    def note(self, owner: Watched) -> None:
+        self.states[id(owner)] = owner, None  # since finding its state reads it too
+        self.states[id(owner)] = owner, owner._watched_state()
 
     def holds(self) -> bool:
         epoch = _Watch.epoch
-        if epoch is not self._checked and all(getter() == value for getter, value in self.guards.values()):
+        if epoch is not self._checked and all(
+            owner._watched_state() == state for owner, state in self.states.values()
+        ):
             self._checked = epoch
         return epoch is self._checked
 
 
-_watches = WeakKeyDictionary[Recorder, _Watch]()
+#: For each capture that is under way, in any thread.
+_watches: dict[Recorder | None, _Watch] = {}
+_watches_lock = threading.Lock()
 
 
-def watch(owner: object, getter: Callable[[], Any]) -> bool:
-    """As `guard`, for a getter that keeps its owner and whose every change is followed by `changed`.
+def _noting_read(owner: Watched, name: str) -> Any:
+    if (watch := _watches.get(current())) and id(owner) not in watch.states:
+        watch.note(owner)
+    return object.__getattribute__(owner, name)
 
-    It gives False if the owner is watched already, or if nothing is being captured.
+
+@contextmanager
+def watching(recorder: Recorder) -> Iterator[None]:
+    """Guard a capture by the `Watched` objects that it reads.
+
+    Their class has the hook only meanwhile, since it makes every read of an attribute several times slower.
     """
-    if (recorder := current()) is None:
-        return False
-    if (known := _watches.get(recorder)) is None:
-        known = _watches[recorder] = _Watch()
-        recorder.guards.append((known.holds, True))
-    if id(owner) in known.guards:
-        return False
-    known.guards[id(owner)] = getter, getter()
-    return True
+    watch = _Watch()
+    with _watches_lock:
+        _watches[recorder] = watch
+        Watched.__getattribute__ = _noting_read  # type: ignore[assignment,method-assign]
+    try:
+        yield
+    finally:
+        with _watches_lock:
+            del _watches[recorder]
+            if not _watches:
+                del Watched.__getattribute__
+    for each in watch.made:
+        watch.note(each)
+    if watch.states:
+        recorder.guards.append((watch.holds, True))
+
+
+def made(owner: Watched) -> None:
+    """For an object that is about to be set up."""
+    if watch := _watches.get(current()):
+        watch.states[id(owner)] = owner, None
+        watch.made.append(owner)
 
 
 def changed() -> None:
@@ -120,6 +157,5 @@ def refuse_reading(x: Any) -> None:
     if (recorder := current()) and not recorder.is_constant(x):
         raise CaptureError(
             "jit: the function reads a tensor on the host, and a replay would keep to the first values. "
-            "Return the "
-            "tensor and read it outside, and use `where` in place of `if` and of masks"
+            "Return the tensor and read it outside, and use `where` in place of `if` and of masks"
         )

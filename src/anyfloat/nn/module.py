@@ -13,7 +13,7 @@ from anyfloat.formats import dtype as resolve_format
 from anyfloat.nn.parameter import Parameter, parameter
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import asarray
-from anyfloat.runtime.devices import Device, DeviceLike, resolve
+from anyfloat.runtime.devices import KINDS, Device, DeviceLike, resolve
 
 
 class IncompatibleKeys(NamedTuple):
@@ -42,7 +42,7 @@ def saved_value(given: Any) -> Tensor:
     return asarray(given.detach() if hasattr(given, "detach") else given)
 
 
-class Module:
+class Module(capture.Watched):
     """The base of layers and models. Parameters and modules that are set as attributes are registered.
 
     >>> import anyfloat as af
@@ -63,11 +63,12 @@ class Module:
     _modules: dict[str, Module | None]
     #: The buffers that are left out of the state dict.
     _transient: set[str]
-    #: How often it has been given another member. With `_training`, it is what a replay depends on.
+    #: How often an attribute has been given another value. With `_training`, it is what a replay depends on.
     _changes: int
     _training: bool
 
     def __init__(self) -> None:
+        capture.made(self)
         vars(self).update(
             _parameters={}, _buffers={}, _modules={}, _transient=set(), _changes=0, _training=True
         )
@@ -76,27 +77,19 @@ class Module:
         raise OperandError(f"{type(self).__name__} has no forward method; define one")
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if capture.current():
-            self._watch()
         return self.forward(*arguments, **keywords)
 
-    def _watch(self) -> None:
-        """A replay depends on the modules inside it too, whose members it may use without calling them."""
+    def _watched_state(self) -> object:
+        own = vars(self)  # which is empty until `__init__` or a copy has filled it
+        records = [each._record for each in own.get("_parameters", {}).values() if each is not None]
+        return own.get("_training"), own.get("_changes"), records
 
-        def state() -> object:
-            return (
-                self._training,
-                self._changes,
-                [each._record for each in self._parameters.values() if each is not None],
-            )
-
-        for child in self.children() if capture.watch(self, state) else ():
-            child._watch()
+    def _note_change(self) -> None:
+        vars(self)["_changes"] += 1
+        capture.changed()
 
     @property
     def training(self) -> bool:
-        if capture.current():
-            self._watch()
         return self._training
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -121,10 +114,13 @@ class Module:
                     f"or write into it with {name}[...] = value"
                 )
             self._register(group, name, None)
-        elif not name.startswith("_") and name != "training":
-            own["_changes"] += 1
+        elif name in ("training", "_training"):
+            capture.changed()
+        elif name.startswith("_") and capture.current():
+            pass  # a captured function's own notes, such as a count of its calls, would never repeat
+        elif name not in own or not _is_same(own[name], value):
+            self._note_change()
         object.__setattr__(self, "_training" if name == "training" else name, value)
-        capture.changed()
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
@@ -139,8 +135,9 @@ class Module:
         for other in (self._parameters, self._buffers, self._modules):
             if other is not group:
                 other.pop(name, None)
+        if name not in group or group[name] is not value:
+            self._note_change()
         group[name] = vars(self)[name] = value
-        self._changes += 1
 
     def register_parameter(self, name: str, param: Tensor | None) -> None:
         if param is not None and not isinstance(param, Parameter):
@@ -270,9 +267,7 @@ class Module:
         device, and `non_blocking` has no effect.
         """
         for each in arguments:
-            if isinstance(each, Device) or (
-                isinstance(each, str) and each.partition(":")[0] in ("cpu", "cuda", "hip", "webgpu")
-            ):
+            if isinstance(each, Device) or (isinstance(each, str) and each.partition(":")[0] in KINDS):
                 device = each
             elif isinstance(each, Tensor):
                 dtype, device = each.dtype, each.device
@@ -293,7 +288,7 @@ class Module:
                 new._record,
             )
         for module in self.modules() if changes else ():
-            module._changes += 1
+            module._note_change()
         return self
 
     def double(self) -> Self:
@@ -389,6 +384,11 @@ class Module:
             return f"{type(self).__name__}({extra})"
         lines = [extra] * bool(extra) + [f"({name}): {each!r}" for name, each in self._modules.items()]
         return "{}(\n  {}\n)".format(type(self).__name__, "\n".join(lines).replace("\n", "\n  "))
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """`repr` tells -0 from 0, and equals itself for NaN."""
+    return old is new or (type(old) is type(new) in (int, float, complex, str) and repr(old) == repr(new))
 
 
 def _joined(path: str, name: str) -> str:

@@ -21,6 +21,7 @@ from anyfloat.runtime.size_classes import ClassAllocator
 from anyfloat.runtime.spans import SpanAllocator
 
 _BACKENDS = {"cpu": "cpu.driver", "cuda": "cuda.nvidia", "hip": "cuda.amd", "webgpu": "webgpu.driver"}
+KINDS = _BACKENDS.keys()
 
 
 def _backend(kind: str) -> Backend:

@@ -171,7 +171,7 @@ class _Jitted:
         arguments, keywords = each_leaf(
             lambda each: stand_ins.pop(0) if isinstance(each, Tensor | np.ndarray) else each, given
         )
-        with capture.recording(recorder), listening(recorder.launched):
+        with capture.recording(recorder), capture.watching(recorder), listening(recorder.launched):
             return each_leaf(place, self._function(*arguments, **keywords)), results
 
 
@@ -187,9 +187,9 @@ def jit(fn: Callable[..., Any], /) -> Callable[..., Any]:
     you like.
 
     It is captured again for other shapes, strides, formats or devices of the arguments, other values of those
-    that are no tensors or of the variables that it reads, and another mode of a module. Results are new
-    tensors. Tensors that it closes over are read and written where they are, and random numbers and learning
-    rates move on. Reading a value on the host inside it raises.
+    that are no tensors or of the variables that it reads, and another mode or attribute of a module that it
+    uses. Results are new tensors. Tensors that it closes over are read and written where they are, and random
+    numbers and learning rates move on. Reading a value on the host inside it raises.
 
     >>> import anyfloat as af
     >>> total = af.zeros(())

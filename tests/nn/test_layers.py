@@ -48,6 +48,7 @@ CASES = {
     "rms_norm": (lambda x, weight: F.rms_norm(x, 12, weight, 1e-5), ROWS, (12,)),
     "group_norm": (lambda x, *affine: F.group_norm(x, 2, *affine), IMAGES, (4,), (4,)),
     "batch_norm": (lambda x, *affine: F.batch_norm(x, None, None, *affine, True), IMAGES, (4,), (4,)),
+    "instance_norm": (lambda x, *affine: F.instance_norm(x, None, None, *affine), IMAGES, (4,), (4,)),
     "running batch_norm": (running, IMAGES, (4,), (4,)),
     "normalize": (F.normalize, ROWS),
     "cross_entropy": (lambda x: F.cross_entropy(x, labels(x, 0, 11, -100, 3, 3), label_smoothing=0.1), ROWS),
@@ -167,6 +168,9 @@ def test_masked_logits_and_ignored_rows_give_no_nan_gradient():
         (lambda x: nn.Linear(4, 2)(x), af.ShapeError, r"linear: .*\(2, 3\) and \(2, 4\)"),
         (lambda x: nn.Embedding(2, 2)(af.asarray([2])), af.IndexingError, "from 0 to 1"),
         (lambda x: nn.BatchNorm1d(3)(x[:1]), af.ShapeError, "more than one value"),
+        (lambda x: F.instance_norm(x), af.ShapeError, "instance_norm: .*more than one value"),
+        (lambda x: nn.InstanceNorm1d(3)(x), af.ShapeError, "with 3 channels"),
+        (lambda x: nn.Embedding.from_pretrained(x[0]), af.ShapeError, "must be a matrix"),
     ],
 )
 def test_bad_input(call, error, words):

@@ -96,3 +96,28 @@ def test_gumbel_softmax_samples_and_passes_the_soft_gradient():
     assert hard.tolist() == (soft > 0.5).tolist()
     assert (soft[1] > 0.5).mean() == pytest.approx(math.e / (1 + math.e), abs=0.04)
     assert logits.grad.numpy()[1] == pytest.approx(soft[0] * soft[1] / 0.5, abs=1e-6)
+
+
+def test_an_assigned_state_keeps_ties_and_reaches_a_replay():
+    tied = af.nn.Sequential(af.nn.Linear(1, 1, bias=False), af.nn.Linear(1, 1, bias=False))
+    tied[1].weight = tied[0].weight
+    step = af.jit(af.no_grad()(lambda x: tied(x)))
+    for value in (2.0, 3.0):
+        tied.load_state_dict(dict.fromkeys(tied.state_dict(), af.full((1, 1), value)), assign=True)
+        assert [step(af.ones(1)).item() for _ in range(2)] == [value**2] * 2
+    with pytest.raises(ArgumentError, match="weight is int64, which cannot be trained"):
+        tied.load_state_dict({"0.weight": af.ones((1, 1)), "1.weight": af.asarray([[1]])}, assign=True)
+    assert [each.item() for each in tied.parameters()] == [3]
+
+
+def test_a_parameter_that_replaces_a_transient_buffer_is_saved():
+    module = af.nn.Module()
+    module.register_buffer("scale", af.ones(1), persistent=False)
+    module.scale = af.nn.Parameter(af.ones(1))
+    assert list(module.state_dict()) == ["scale"]
+
+
+@pytest.mark.parametrize("register", [af.nn.Module.register_buffer, af.nn.Module.register_parameter])
+def test_a_tensor_cannot_hide_a_method(register):
+    with pytest.raises(ArgumentError, match="'train' names one of its attributes"):
+        register(af.nn.Module(), "train", af.nn.Parameter(af.ones(1)))

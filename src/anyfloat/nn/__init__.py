@@ -43,7 +43,17 @@ from anyfloat.nn.losses import (
     SmoothL1Loss,
 )
 from anyfloat.nn.module import Module
-from anyfloat.nn.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RMSNorm
+from anyfloat.nn.normalization import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    LayerNorm,
+    RMSNorm,
+)
 from anyfloat.nn.parameter import Parameter
 from anyfloat.nn.pooling import (
     AdaptiveAvgPool1d,
@@ -120,6 +130,9 @@ __all__ = [
     "Hardtanh",
     "HuberLoss",
     "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
     "KLDivLoss",
     "KVCache",
     "L1Loss",

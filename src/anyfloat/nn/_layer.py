@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from anyfloat.core.tensor import Tensor, as_shape
 from anyfloat.formats import FormatLike, arithmetic_format
-from anyfloat.nn.module import Module, format_for
+from anyfloat.nn._placing import format_for
+from anyfloat.nn.module import Module
 from anyfloat.ops.creation import zeros
 from anyfloat.runtime.devices import DeviceLike
 

@@ -11,10 +11,11 @@ from anyfloat.core.tensor import Tensor, as_integer
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike, arithmetic_format
 from anyfloat.layout import Shape
+from anyfloat.nn._placing import format_for
 from anyfloat.nn.functional.affine import linear
 from anyfloat.nn.functional.attention import attended, attended_with_weights, attention
 from anyfloat.nn.linear import Linear
-from anyfloat.nn.module import Module, format_for
+from anyfloat.nn.module import Module
 from anyfloat.ops import reductions
 from anyfloat.ops.arranging import roll
 from anyfloat.ops.casts import astype

@@ -10,9 +10,10 @@ from anyfloat.core.tensor import Tensor, as_integer, as_integers, check_choice
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, FormatLike, arithmetic_format, real_part
 from anyfloat.layout import Shape
+from anyfloat.nn._placing import format_for
 from anyfloat.nn.functional.convolution import borders, convolve, convolve_transposed
 from anyfloat.nn.functional.windows import Sizes, as_signal, per_axis
-from anyfloat.nn.module import Module, format_for
+from anyfloat.nn.module import Module
 from anyfloat.ops.padding import pad
 from anyfloat.runtime.devices import DeviceLike
 

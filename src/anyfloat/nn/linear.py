@@ -1,11 +1,16 @@
 """`Linear` and `Embedding`."""
 
+from typing import Self
+
 from anyfloat.core import tape
+from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ShapeError
 from anyfloat.formats import FormatLike, arithmetic_format
 from anyfloat.nn import init
 from anyfloat.nn._layer import Layer
 from anyfloat.nn.functional.affine import embedding, linear, padding_row
+from anyfloat.nn.parameter import parameter
 from anyfloat.ops.creation import empty
 from anyfloat.runtime.devices import DeviceLike
 
@@ -63,12 +68,29 @@ class Embedding(Layer):
         *,
         device: DeviceLike = None,
         dtype: FormatLike | None = None,
+        _weight: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)
-        self.weight = self._blank((num_embeddings, embedding_dim), device, dtype)
-        self.reset_parameters()
+        self.weight = (
+            self._blank((num_embeddings, embedding_dim), device, dtype) if _weight is None else _weight
+        )
+        if _weight is None:
+            self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None) -> Self:
+        """A table on the memory of a matrix, in its format. It is trained only with `freeze=False`.
+
+        >>> import anyfloat as af
+        >>> af.nn.Embedding.from_pretrained(af.eye(2, dtype="e2m1"))(af.asarray([1])).tolist()
+        [[0.0, 1.0]]
+        """
+        weight = parameter(as_tensor("from_pretrained", embeddings), requires_grad=not freeze)
+        if weight.ndim != 2:
+            raise ShapeError(f"from_pretrained: the embeddings must be a matrix, got shape {weight.shape}")
+        return cls(weight.shape[0], weight.shape[1], padding_idx, _weight=weight)
 
     def reset_parameters(self) -> None:
         # The row is cleared before rounding, since it may share its blocks' scales with others.

@@ -3,43 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from anyfloat.core import capture, tape, writes
+from anyfloat.core import capture
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, FormatError, OperandError
-from anyfloat.formats import BlockFormat, Format, FormatLike, float32, gradient_format
+from anyfloat.errors import ArgumentError, OperandError
+from anyfloat.formats import FormatLike
 from anyfloat.formats import dtype as resolve_format
+from anyfloat.nn import _loading, _placing
 from anyfloat.nn.parameter import Parameter, parameter
 from anyfloat.ops.casts import astype
-from anyfloat.ops.creation import asarray
 from anyfloat.runtime.devices import KINDS, Device, DeviceLike, resolve
-
-
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-
-def format_for(format: FormatLike | None, rank: int, *, is_parameter: bool) -> Format:
-    """What a float tensor of a module in some format is kept in.
-
-    A block format is for matrices. Buffers hold running statistics, which under 16 bits would never move.
-    """
-    chosen = float32 if format is None else resolve_format(format)
-    if chosen.kind not in "fc":
-        raise FormatError(f"a module's format must be a float, complex or block format, got {chosen}")
-    is_spared = (
-        rank < 2 or not is_parameter
-        if isinstance(chosen, BlockFormat)
-        else not is_parameter and chosen.bits < 16
-    )
-    return float32 if is_spared else chosen
-
-
-def saved_value(given: Any) -> Tensor:
-    """An entry of a state dict. PyTorch shares nothing that has a gradient."""
-    return asarray(given.detach() if hasattr(given, "detach") else given)
 
 
 class Module(capture.Watched):
@@ -135,6 +109,8 @@ class Module(capture.Watched):
         for other in (self._parameters, self._buffers, self._modules):
             if other is not group:
                 other.pop(name, None)
+        if group is not self._buffers:
+            self._transient.discard(name)
         if name not in group or group[name] is not value:
             self._note_change()
         group[name] = vars(self)[name] = value
@@ -144,7 +120,7 @@ class Module(capture.Watched):
             raise OperandError(
                 f"register_parameter: {name} must be an nn.Parameter or None, got {type(param).__name__}"
             )
-        self._register(self._parameters, name, param)
+        self._add(self._parameters, name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """State that is not trained. Unless it is `persistent`, it is left out of the state dict."""
@@ -152,7 +128,7 @@ class Module(capture.Watched):
             raise OperandError(
                 f"register_buffer: {name} must be a tensor or None, got {type(tensor).__name__}"
             )
-        self._register(self._buffers, name, tensor)
+        self._add(self._buffers, name, tensor)
         (self._transient.discard if persistent else self._transient.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
@@ -172,7 +148,9 @@ class Module(capture.Watched):
 
     def _new_parameter(self, values: Tensor, format: FormatLike | None) -> Tensor:
         """From wide initial values, for a layer's `dtype=`."""
-        return parameter(astype(values, format_for(format, values.ndim, is_parameter=True), copy=False))
+        return parameter(
+            astype(values, _placing.format_for(format, values.ndim, is_parameter=True), copy=False)
+        )
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         first: dict[int, tuple[str, Module]] = {}
@@ -201,8 +179,11 @@ class Module(capture.Watched):
         return (each for _, each in self.named_modules())
 
     def get_submodule(self, target: str) -> Module:
-        if (found := dict(self.named_modules(remove_duplicate=False)).get(target)) is None:
-            raise ArgumentError(f"get_submodule: {type(self).__name__} has no module {target!r}")
+        found: Module = self
+        for name in target.split(".") if target else ():
+            if (child := found._modules.get(name)) is None:
+                raise ArgumentError(f"get_submodule: {type(self).__name__} has no module {target!r}")
+            found = child
         return found
 
     def _named(self, group: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Tensor]]:
@@ -277,9 +258,11 @@ class Module(capture.Watched):
         for tensors, is_parameter in ((self.parameters(), True), (self.buffers(), False)):
             for x in tensors:
                 is_converted = dtype is not None and x.dtype.kind in ("f", resolve_format(dtype).kind)
-                format = format_for(dtype, x.ndim, is_parameter=is_parameter) if is_converted else x.dtype
+                format = (
+                    _placing.format_for(dtype, x.ndim, is_parameter=is_parameter) if is_converted else x.dtype
+                )
                 if format is not x.dtype or (place or x.device) is not x.device:
-                    changes.append((x, _converted(x, format, place or x.device)))
+                    changes.append((x, _placing.converted(x, format, place or x.device)))
         for old, new in changes:
             old._spec, old._storages, old._fields, old._record = (
                 new._spec,
@@ -330,48 +313,22 @@ class Module(capture.Watched):
         """
         return {name: tensor.detach() for name, tensor in self._state(prefix).items()}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> _loading.IncompatibleKeys:
         """Copy values in, converting them to each tensor's format and device.
 
-        If it raises, nothing is changed.
+        With `assign`, the module takes the given tensors' memory, formats and devices instead. Its parameters
+        are then new objects, so make an optimizer afterwards. If it raises, nothing is changed.
         """
-        if not isinstance(state_dict, Mapping):
-            raise OperandError(
-                f"load_state_dict: expected a dict of tensors, got {type(state_dict).__name__}; see "
-                "anyfloat.load"
-            )
         own = self._state()
-        keys = IncompatibleKeys(
-            [name for name in own if name not in state_dict], [name for name in state_dict if name not in own]
-        )
-        given = {name: saved_value(state_dict[name]) for name in own if name in state_dict}
-        faults = [
-            f"{what} {_listed(names)}"
-            for what, names in zip(("missing", "unexpected"), keys, strict=True)
-            if names and strict
-        ]
-        faults += [
-            f"{name} has shape {x.shape}, and the module's {own[name].shape}"
-            for name, x in given.items()
-            if x.shape != own[name].shape
-        ]
-        faults += [
-            f"{name} is {x.dtype}, and the module's {own[name].dtype}"
-            for name, x in given.items()
-            if x.dtype.kind == "c" != own[name].dtype.kind
-        ]
-        if faults:
-            raise ArgumentError(
-                f"load_state_dict: {type(self).__name__} is unchanged, since: {'; '.join(faults[:12])}"
-            )
-        for name in given:
-            writes.check_writable(f"load_state_dict: {name}", own[name])
-        # A value on the module's own memory might be written over before it is read.
-        storages = {id(each._storages[0]) for each in own.values()}
-        given = {name: x.copy() if id(x._storages[0]) in storages else x for name, x in given.items()}
-        with tape.recording(False):
-            for name, x in given.items():
-                own[name][...] = _moved(x, own[name].dtype, own[name].device)
+        keys, given = _loading.checked(type(self).__name__, own, state_dict, strict=strict, assign=assign)
+        if assign:
+            for name, x in _loading.replacements(own, given).items():
+                path, _, member = name.rpartition(".")
+                setattr(self.get_submodule(path), member, x)
+        else:
+            _loading.copy_into(own, given)
         return keys
 
     def extra_repr(self) -> str:
@@ -393,23 +350,3 @@ def _is_same(old: Any, new: Any) -> bool:
 
 def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(str, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-
-
-def _moved(x: Tensor, format: Format, device: Device) -> Tensor:
-    """It is converted first, unless its own device cannot hold the new format."""
-    if x.device._holds(format):
-        return astype(x, format, copy=False).to_device(device)
-    return astype(x.to_device(device), format, copy=False)
-
-
-def _converted(x: Tensor, format: Format, device: Device) -> Tensor:
-    result = _moved(x.detach(), format, device).detach()
-    if x.requires_grad:
-        tape.make_leaf(result).grad = (
-            None if x.grad is None else _moved(x.grad, gradient_format(format), device)
-        )
-    return result

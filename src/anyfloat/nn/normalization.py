@@ -1,4 +1,4 @@
-"""Layer, RMS, group and batch normalization as modules."""
+"""Layer, RMS, group, batch and instance normalization as modules."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -9,8 +9,10 @@ from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike, int64
 from anyfloat.nn import init
 from anyfloat.nn._layer import Layer
-from anyfloat.nn.functional.normalization import counted_batch_norm, group_norm, layer_norm, rms_norm
-from anyfloat.nn.module import format_for
+from anyfloat.nn._placing import format_for
+from anyfloat.nn.functional.normalization import group_norm, layer_norm, rms_norm
+from anyfloat.nn.functional.running_norms import instance_norm, running_norm
+from anyfloat.ops.arranging import owning
 from anyfloat.ops.creation import ones, zeros
 from anyfloat.runtime.devices import DeviceLike
 
@@ -110,7 +112,7 @@ class GroupNorm(_Norm):
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class _BatchNorm(_Norm):
+class _RunningNorm(_Norm):
     _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
     _ranks: ClassVar[tuple[int, ...]]
     running_mean: Tensor | None
@@ -150,24 +152,32 @@ class _BatchNorm(_Norm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _checked(self, input: Tensor) -> Tensor:
         name = type(self).__name__
         x = as_tensor(name, input)
-        if x.ndim not in self._ranks or x.shape[1] != self.num_features:
+        if x.ndim not in self._ranks or x.shape[self._channel_axis(x)] != self.num_features:
             raise ShapeError(
-                f"{name}: needs {' or '.join(map(str, self._ranks))} axes, of which the second has size "
-                f"{self.num_features}; got shape {x.shape}"
+                f"{name}: needs {' or '.join(map(str, self._ranks))} axes, with {self.num_features} channels "
+                f"after the batch; got shape {x.shape}"
             )
+        return x
+
+    def _channel_axis(self, x: Tensor) -> int:
+        return 1
+
+
+class _BatchNorm(_RunningNorm):
+    def forward(self, input: Tensor) -> Tensor:
         is_frozen = self.training and not self.track_running_stats
         mean, variance = (None, None) if is_frozen else (self.running_mean, self.running_var)
-        training = self.training or mean is None
-        return counted_batch_norm(
-            x,
+        return running_norm(
+            "batch_norm",
+            self._checked(input),
             mean,
             variance,
             self.weight,
             self.bias,
-            training,
+            self.training or mean is None,
             self.momentum,
             self.eps,
             self.num_batches_tracked,
@@ -199,3 +209,56 @@ class BatchNorm3d(_BatchNorm):
     """As `BatchNorm1d`, for (batch, channels, depth, height, width)."""
 
     _ranks = (5,)
+
+
+class _InstanceNorm(_RunningNorm):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: DeviceLike = None,
+        dtype: FormatLike | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
+    def _channel_axis(self, x: Tensor) -> int:
+        return self._ranks.index(x.ndim)
+
+    def forward(self, input: Tensor) -> Tensor:
+        x, is_own = self._checked(input), self.training or not self.track_running_stats
+        is_batched, state = (
+            self._channel_axis(x),
+            (self.running_mean, self.running_var, self.weight, self.bias),
+        )
+        result = instance_norm(x if is_batched else x[None], *state, is_own, self.momentum or 0.0, self.eps)
+        return result if is_batched else owning(result[0])
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Normalizes each channel of each sample of ([batch,] channels, length).
+
+    By default it has no weights, and uses the input's statistics after `eval()` too.
+
+    >>> import anyfloat as af
+    >>> af.nn.InstanceNorm1d(2)(af.asarray([[0, 2], [30, 10]], dtype="bf16")).tolist()
+    [[-1.0, 1.0], [1.0, -1.0]]
+    """
+
+    _ranks = (2, 3)
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """As `InstanceNorm1d`, for ([batch,] channels, height, width)."""
+
+    _ranks = (3, 4)
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """As `InstanceNorm1d`, for ([batch,] channels, depth, height, width)."""
+
+    _ranks = (4, 5)

@@ -13,9 +13,10 @@ from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import Format, FormatLike, arithmetic_format, promote, widest_arithmetic
 from anyfloat.layout import Shape
 from anyfloat.nn import init
+from anyfloat.nn._placing import format_for
 from anyfloat.nn.functional._recurrent import Weights, run_layer
 from anyfloat.nn.functional.dropping import dropout
-from anyfloat.nn.module import Module, format_for
+from anyfloat.nn.module import Module
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import zeros
 from anyfloat.ops.joining import concat, stack

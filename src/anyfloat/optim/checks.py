@@ -8,7 +8,7 @@ from typing import Any
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import Format
-from anyfloat.nn.module import saved_value
+from anyfloat.nn._loading import saved_value
 from anyfloat.ops.casts import astype
 from anyfloat.runtime.devices import Device
 

@@ -25,6 +25,11 @@ LAYERS = [(name, (), IMAGE) for name in [*PLAIN.split(), *MORE.split()]] + [
     ("BatchNorm1d", (4,), (5, 4)),
     ("BatchNorm2d", (4, 1e-3, None), IMAGE),
     ("BatchNorm3d", (4, 1e-3, 0.3, False), (*IMAGE, 2)),
+    ("InstanceNorm1d", (4,), (4, 5)),
+    ("InstanceNorm1d", (4, 1e-3, 0.3, True, True), (3, 4, 5)),
+    ("InstanceNorm2d", (4, 1e-3, None, True, True), IMAGE),
+    ("InstanceNorm2d", (3, 1e-3, 0.3, True, True), (3, 2, 2)),
+    ("InstanceNorm3d", (4,), (*IMAGE, 2)),
 ]
 generator = np.random.default_rng(0)
 X, CHANCES, WEIGHT = generator.normal(size=(3, 4, 2)), generator.random((3, 4, 2)), generator.random(4)
@@ -111,6 +116,7 @@ def test_layers_and_losses_that_need_a_word_more():
         lambda F, x, y: F.rms_norm(x, (2,), x[0, 0], 1e-3),
         lambda F, x, y: F.group_norm(x, 2),
         lambda F, x, y: F.batch_norm(x, None, None, x[0, :, 0], x[1, :, 0], True),
+        lambda F, x, y: F.instance_norm(x.swapaxes(1, 2), weight=x[0, 0], bias=x[0, 1]),
         lambda F, x, y: F.gelu(F.linear(x, x[0], x[1, :, 0])),
         lambda F, x, y: F.cross_entropy(x, y, ignore_index=1, label_smoothing=0.1),
         lambda F, x, y: F.nll_loss(x, y),
@@ -195,3 +201,40 @@ def test_an_optimizer_state_of_bfloat16_pytorch_tensors_loads():
     theirs.step()
     ours.load_state_dict(theirs.state_dict())
     assert ours.state[own]["exp_avg"].tolist() == theirs.state[weight]["exp_avg"].tolist()
+
+
+@pytest.mark.parametrize("freeze", [True, False])
+def test_a_pretrained_table(freeze):
+    def observed(nn, tensor):
+        matrix = tensor(X[0].copy())
+        layer = nn.Embedding.from_pretrained(matrix, freeze, padding_idx=-1)
+        matrix[0] = 7
+        rows = layer(tensor(LABELS))
+        if not freeze:
+            rows.sum().backward()
+        return (
+            rows.tolist(),
+            rows.requires_grad,
+            freeze or layer.weight.grad.tolist(),
+            list(layer.state_dict()),
+        )
+
+    assert observed(af.nn, af.asarray) == observed(torch.nn, torch.tensor)
+
+
+def test_an_assigned_state_brings_its_memory_and_format():
+    def observed(nn, tensor):
+        model = nn.Sequential(nn.Linear(2, 4), nn.BatchNorm1d(4))
+        old = model[0].weight
+        model[0].bias.requires_grad_(False)
+        state = {"0.weight": tensor(X[0].copy()), "0.bias": tensor(WEIGHT), "1.running_var": tensor(WEIGHT)}
+        keys = model.load_state_dict(state, strict=False, assign=True)
+        state["0.weight"][0] = 7
+        return (
+            set(keys.missing_keys) - {"1.num_batches_tracked"},
+            model[0].weight is old,
+            [(name, each.requires_grad) for name, each in model.named_parameters()],
+            [(name, str(x.dtype).split(".")[-1], x.tolist()) for name, x in model.state_dict().items()],
+        )
+
+    assert observed(af.nn, af.asarray) == observed(torch.nn, torch.tensor)

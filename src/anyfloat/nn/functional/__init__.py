@@ -48,7 +48,7 @@ from anyfloat.nn.functional.losses import (
     rmse_loss,
     smooth_l1_loss,
 )
-from anyfloat.nn.functional.normalization import batch_norm, group_norm, layer_norm, normalize, rms_norm
+from anyfloat.nn.functional.normalization import group_norm, layer_norm, normalize, rms_norm
 from anyfloat.nn.functional.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -70,6 +70,7 @@ from anyfloat.nn.functional.pooling import (
     min_pool3d,
 )
 from anyfloat.nn.functional.rotary import rotary_embedding
+from anyfloat.nn.functional.running_norms import batch_norm, instance_norm
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -108,6 +109,7 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "huber_loss",
+    "instance_norm",
     "interpolate",
     "kl_div",
     "kl_div_with_logits",

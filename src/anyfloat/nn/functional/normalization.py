@@ -1,34 +1,26 @@
-"""Layer, RMS, group and batch normalization, and vectors of unit length."""
+"""Layer, RMS and group normalization, and vectors of unit length."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-from anyfloat.core import tape, writes
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor, as_integer, as_shape
-from anyfloat.errors import ArgumentError, ShapeError
-from anyfloat.formats import Format, arithmetic_format
+from anyfloat.errors import ShapeError
+from anyfloat.formats import arithmetic_format
 from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened
 from anyfloat.nn.functional._standardizing import (
-    Groups,
-    Moments,
-    affine,
-    first_of,
     groups_of,
-    scale_for,
     standardized,
 )
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
-from anyfloat.ops.exponentials import rsqrt
 from anyfloat.ops.limits import finfo
 from anyfloat.ops.norms import _norm, real_format
 from anyfloat.ops.passes import Over
 from anyfloat.ops.shapes import reshape
 
 
-def _fitted(
+def fitted(
     op: str, name: str, given: Tensor | None, shape: tuple[int, ...], view: tuple[int, ...] | None = None
 ) -> Tensor | None:
     if given is None:
@@ -45,7 +37,7 @@ def _over_last(
     shape = as_shape(op, given)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ShapeError(f"{op}: the input's shape must end with normalized_shape {shape}, got {x.shape}")
-    weight, bias = _fitted(op, "weight", weight, shape), _fitted(op, "bias", bias, shape)
+    weight, bias = fitted(op, "weight", weight, shape), fitted(op, "bias", bias, shape)
     axes, eps = tuple(range(x.ndim - len(shape), x.ndim)), real_number(op, "eps", eps, 0)
     return standardized(
         groups_of(op, x, axes, eps, weight, bias, is_centred=op == "layer_norm"), x, weight, bias
@@ -86,7 +78,7 @@ def rms_norm(
     return _over_last("rms_norm", x, normalized_shape, weight, None, eps)
 
 
-def _with_channels(op: str, input: Tensor) -> Tensor:
+def with_channels(op: str, input: Tensor) -> Tensor:
     x = real_tensor(op, input)
     if x.ndim < 2:
         raise ShapeError(f"{op}: needs shape (batch, channels, ...), got {x.shape}")
@@ -107,114 +99,18 @@ def group_norm(
     [[-1.0, 1.0, -1.0, 1.0]]
     """
     op = "group_norm"
-    x, count = _with_channels(op, input), as_integer(op, "num_groups", num_groups)
+    x, count = with_channels(op, input), as_integer(op, "num_groups", num_groups)
     batch, channels, *rest = x.shape
     if count < 1 or channels % count:
         raise ShapeError(f"{op}: num_groups must divide the {channels} channels, got {count}")
     view = (count, channels // count, 1)
     weight, bias = (
-        _fitted(op, "weight", weight, (channels,), view),
-        _fitted(op, "bias", bias, (channels,), view),
+        fitted(op, "weight", weight, (channels,), view),
+        fitted(op, "bias", bias, (channels,), view),
     )
     grouped = reshape(x, (batch, *view[:2], math.prod(rest)))
     groups = groups_of(op, grouped, (2, 3), real_number(op, "eps", eps, 0), weight, bias)
     return reshape(standardized(groups, grouped, weight, bias), x.shape)
-
-
-def _scale_of_variance(variance: Tensor, eps: float, format: Format) -> Tensor:
-    return rsqrt(widened(variance, format) + eps)
-
-
-def _by_running(x: Tensor, mean: Tensor, scale: Tensor, weight: Any, bias: Any, format: Format) -> Tensor:
-    return affine((widened(x, format) - mean) * scale, weight, bias, format)
-
-
-def _blended(old: Tensor, new: Tensor, count: Tensor | None, momentum: float) -> Tensor:
-    share = momentum if count is None else 1 / astype(count, new.dtype)
-    return astype(astype(old, new.dtype) * (1 - share) + new * share, float_format(old))
-
-
-def _next_mean(old: Tensor, first: Tensor, offset: Tensor, count: Any, momentum: float) -> Tensor:
-    return _blended(old, (astype(first, offset.dtype) * 0.5 + offset) * 2, count, momentum)
-
-
-def _next_variance(old: Tensor, spread: Tensor, count: Any, momentum: float, size: int) -> Tensor:
-    return _blended(old, spread * spread * (4 * size / (size - 1)), count, momentum)
-
-
-def batch_norm(
-    input: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> Tensor:
-    """Each channel (axis 1) normalized by the running statistics, or in `training` by the batch's, which
-    update them.
-
-    >>> import anyfloat as af
-    >>> mean, variance, x = af.zeros(1), af.ones(1), af.asarray([[1], [3]], dtype="bf16")
-    >>> af.nn.functional.batch_norm(x, mean, variance, training=True, momentum=0.5).tolist(), mean.tolist()
-    ([[-1.0], [1.0]], [1.0])
-    """
-    return counted_batch_norm(
-        input,
-        running_mean,
-        running_var,
-        weight,
-        bias,
-        training,
-        real_number("batch_norm", "momentum", momentum),
-        eps,
-        None,
-    )
-
-
-def counted_batch_norm(
-    input: Tensor,
-    mean: Tensor | None,
-    variance: Tensor | None,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    training: bool,
-    momentum: float | None,
-    eps: float,
-    count: Tensor | None,
-) -> Tensor:
-    """`count` goes up by one for a batch in training. With no `momentum`, all batches weigh the same."""
-    op = "batch_norm"
-    x, eps = _with_channels(op, input), real_number(op, "eps", eps, 0)
-    view = (x.shape[1], *[1] * (x.ndim - 2))
-    named = {"running_mean": mean, "running_var": variance, "weight": weight, "bias": bias}
-    mean, variance, weight, bias = (_fitted(op, name, each, view[:1], view) for name, each in named.items())
-    if (mean is None) != (variance is None) or (mean is None and not training):
-        raise ArgumentError(f"{op}: needs both running_mean and running_var, or in training neither")
-    groups = groups_of(op, x, (0, *range(2, x.ndim)), eps, weight, bias)
-    if not training:
-        scale = formula(_scale_of_variance, (variance,), eps, groups.format)
-        return formula(_by_running, (x, mean, scale, weight, bias), groups.format)
-    if groups.size == 1:
-        raise ShapeError(
-            f"{op}: training needs more than one value in each channel, got shape {x.shape}; use a larger "
-            "batch, or eval()"
-        )
-    first: Any = first_of(groups, x)
-    offset = groups.run(Groups.offset, x, first)
-    spread = groups.run(Groups.spread, x, first, offset)
-    result = standardized(groups, x, weight, bias, Moments(first, offset, formula(scale_for, (spread,), eps)))
-    if mean is not None and variance is not None and groups.size:
-        writes.check_writable(op, variance)
-        with tape.recording(False):
-            if count is not None:
-                count += 1
-            batches = count if momentum is None else None
-            new_variance = formula(_next_variance, (variance, spread, batches), momentum, groups.size)
-            mean[...] = formula(_next_mean, (mean, first, offset, batches), momentum)[0]
-            variance[...] = new_variance[0]
-    return result
 
 
 def _over_norm(x: Tensor, norm: Tensor, eps: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""The manual's programs that load a model. A small one takes the place of the hub's, whose search takes minutes."""
+"""The manual's programs that load a model. A small model stands in for the hub's, to be quick."""
 
 import pytest
 

@@ -42,6 +42,13 @@ def test_one_rank_slices_within_a_memory_limit():
     np.testing.assert_array_equal(result.numpy(), a @ a @ a)
 
 
+def test_functions_decide_the_format_of_a_contraction():
+    z, counts = np.array([1 + 2j, 3j], np.complex64), af.asarray([1, 2])
+    assert distributed.einsum("i,i", z, z, unary=[af.conj, None]).item() == np.vdot(z, z)
+    halves = distributed.einsum("i->", counts, unary=[lambda x: x / 2])
+    assert (halves.dtype, halves.item()) == (af.float32, 1.5)
+
+
 def test_a_contraction_writes_to_out():
     x, out = af.asarray([[True, True], [False, False]]), af.zeros(2, dtype="bool")
     assert distributed.einsum("ij,ij->i", x, x, out=out) is out and out.tolist() == [True, False]
@@ -63,6 +70,7 @@ def test_a_gradient_does_not_vanish_in_a_collective():
         (lambda: distributed.DataParallel(af.nn.Tanh()).load_residuals({"version": 2}), "version 2"),
         (lambda: distributed.einsum("i->", af.ones(2), accumulate="bf16"), "narrow accumulate"),
         (lambda: distributed.einsum("i->", af.ones(2), result_axis=0), "axis"),
+        (lambda: distributed.einsum("i->", af.ones(2), unary=abs), "unary must be a list of 1"),
         (lambda: distributed.weighted(af.ones(()), -1), "cannot be -1"),
         (lambda: distributed.Sampler(3, batch_size=0), "batch_size"),
     ],

@@ -2,7 +2,7 @@
 
 from anyfloat.distributed._agreement import RankError
 from anyfloat.distributed._collectives import all_gather, all_reduce, barrier, broadcast, reduce_scatter
-from anyfloat.distributed._contraction import einsum
+from anyfloat.distributed._einsum import einsum
 from anyfloat.distributed._parallel import DataParallel
 from anyfloat.distributed._shards import Sharded, shard
 from anyfloat.distributed._training import Sampler, save, weighted

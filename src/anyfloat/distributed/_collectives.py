@@ -166,11 +166,20 @@ def all_gather(x: Tensor, axis: int = 0) -> Tensor:
     return collective(name, lambda x: gathered(world, name, x, axis), x)
 
 
+def meet(world: World, op: str) -> None:
+    """Wait for the other ranks, now and in each replay, and raise if one has failed."""
+
+    def work() -> tuple[()]:
+        world._agree(op)
+        return ()
+
+    host_call(op, work)
+
+
 def barrier() -> None:
     """Wait until every rank has come here.
 
     >>> import anyfloat as af
     >>> af.distributed.barrier()
     """
-    world = init()
-    host_call("barrier", lambda: world._agree("barrier") or ())  # type: ignore[func-returns-value]
+    meet(init(), "barrier")

@@ -7,32 +7,30 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
-from anyfloat.core.host_calls import host_call
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.core.transfers import moved
 from anyfloat.distributed import _parcels, _slicing, _sums
-from anyfloat.distributed._collectives import checked_axis, collective, gathered, joined, operand
+from anyfloat.distributed._collectives import gathered, joined
 from anyfloat.distributed._parcels import Form, Parcel, along, described, shares
-from anyfloat.distributed._shards import Sharded, swapped
+from anyfloat.distributed._shards import swapped
 from anyfloat.distributed._slicing import Box
-from anyfloat.distributed._world import World, init
-from anyfloat.errors import AllocationError, ArgumentError, OperandError
-from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
-from anyfloat.ops import mixed
+from anyfloat.distributed._world import World
+from anyfloat.errors import AllocationError
+from anyfloat.formats import Format
 from anyfloat.ops.casts import astype
 from anyfloat.ops.contraction import notation
 from anyfloat.ops.contraction.calls import contract
+from anyfloat.ops.contraction.einsum import Functions
 from anyfloat.ops.contraction.options import Ending, Options
-from anyfloat.ops.contraction.routes import Route, as_search, own_labels, route_for
+from anyfloat.ops.contraction.routes import Route, own_labels, route_for
 from anyfloat.ops.creation import empty, zeros
-from anyfloat.ops.host import check_one_device
 from anyfloat.ops.precision import Precision
 from anyfloat.ops.results import plain_format
 
 _OP = "einsum"
 
 
-class _Request(NamedTuple):
+class Request(NamedTuple):
     """A call without its tensors, which a replay must not keep."""
 
     spec: notation.Spec
@@ -44,8 +42,9 @@ class _Request(NamedTuple):
     search: Any
     limit: int | None
     result_axis: int | None
-    #: What ranks must agree on of `alpha`, `beta`, `addend` and `out`.
-    ending: str
+    functions: Functions
+    #: What ranks must agree on of `unary`, `alpha`, `beta`, `addend` and `out`.
+    note: str
 
 
 class _Part(NamedTuple):
@@ -74,15 +73,15 @@ class _Part(NamedTuple):
         return _Part(self.tensor[(*index, ...)], self.labels, starts)
 
 
-class _Job:
-    def __init__(self, world: World, request: _Request, tensors: Sequence[Tensor]) -> None:
+class Job:
+    def __init__(self, world: World, request: Request, tensors: Sequence[Tensor]) -> None:
         self._world, self._request, self._device = world, request, tensors[0].device
         operands = ", ".join(map(described, tensors, request.axes))
         world._agree(
             _OP,
             f"{_shown(request.spec)} on {operands}, for {request.format} summed in "
             f"{request.precision.result}, compute={request.precision.compute}, "
-            f"result_axis={request.result_axis}{request.ending}",
+            f"result_axis={request.result_axis}{request.note}",
         )
         self._forms = world._gathered(
             [None if axis is None else Form.of(x) for x, axis in zip(tensors, request.axes, strict=True)]
@@ -195,7 +194,7 @@ class _Job:
                 )
         if is_only and slices:
             total.tensor[...], is_only = 0, False
-        options = Options(request.precision, self._route.path, None, request.limit)
+        options = Options(request.precision, self._route.path, request.functions, request.limit)
         spec = notation.Spec(equation.inputs, equation.output)
         for each in _slicing.boxes(box, slices or {}):
             ending = Ending.of(_OP, 1, 0 if is_only else 1, None, total.within(each).tensor)
@@ -252,105 +251,3 @@ def _shown(spec: notation.Spec) -> str:
         for term in (*spec.inputs, spec.output)
     )
     return repr(",".join(inputs) + ("" if spec.output is None else f"->{output}"))
-
-
-def _formats(tensors: Sequence[Tensor], asked: Precision, ending: Ending) -> tuple[Format, Precision]:
-    """The result's format, and the precision of a slice."""
-    if isinstance(asked.compute, BlockFormat) or (
-        asked.accumulate and asked.accumulate is not arithmetic_format(asked.accumulate)
-    ):
-        raise ArgumentError(
-            f"{_OP}: a block compute= or a narrow accumulate= would depend on how the labels are cut; "
-            "quantize the operands first, and accumulate in float32 or float64"
-        )
-    formats = [x.dtype for x in tensors]
-    others = [each.dtype for each in ending.operands if isinstance(each, Tensor)]
-    numbers = [type(each) for each in ending.operands if not isinstance(each, Tensor)]
-    format = asked.result or promote(formats + others, (*numbers, *ending.types))
-    return format, asked._replace(result=arithmetic_format(asked.total(formats, plain_format(format))))
-
-
-def _own_part(name: str, x: Any, result_axis: int | None) -> Any:
-    """An addend or an `out` is laid out as the result is."""
-    axis = x.axis if isinstance(x, Sharded) else None
-    if x is not None and axis != result_axis:
-        raise OperandError(
-            f"{_OP}: with result_axis={result_axis}, {name} must be "
-            f"{'a whole tensor' if result_axis is None else 'Sharded along that axis'}; got "
-            f"{x if isinstance(x, Sharded) else type(x).__name__}"
-        )
-    return x if axis is None else x.local
-
-
-def _ended(world: World, total: Tensor, format: Format | None, ending: Ending) -> Tensor:
-    """Each rank scales the wide total that it holds, and only then rounds it."""
-    with world._checking(_OP):
-        options = Options(Precision.of(_OP, format, None, None))
-        result = contract(_OP, notation.Spec(((...,),), (...,)), [total], options, ending)
-    host_call(_OP, lambda: world._agree(_OP) or ())  # type: ignore[func-returns-value]
-    return result
-
-
-def einsum(
-    *arguments: Any,
-    dtype: FormatLike | None = None,
-    compute: FormatLike | None = None,
-    accumulate: FormatLike | None = None,
-    alpha: Any = 1,
-    beta: Any = 0,
-    addend: Tensor | Sharded | None = None,
-    out: Tensor | Sharded | None = None,
-    optimize: Any = True,
-    memory_limit: int | None = None,
-    result_axis: int | None = None,
-) -> Any:
-    """`af.einsum`, with the work cut up among the ranks. Partial totals are wide, and rounded once.
-
-    An operand is a tensor that every rank has, or `Sharded`. The result is a tensor with the same bits on
-    every rank; or, with `result_axis`, `Sharded` along that axis, as `addend` and `out` then are too.
-    `memory_limit` bounds the bytes of a rank's intermediates and workspace, by slicing further.
-
-    >>> import anyfloat as af
-    >>> a = af.ones((40, 40))
-    >>> af.distributed.einsum("ij,jk,ki->", af.distributed.shard(a), a, a, memory_limit=1000).item()
-    64000.0
-    """
-    world = init()
-    with world._checking(_OP):
-        spec, given = notation.read(_OP, arguments)
-        if not given or not all(hasattr(each, "shape") or isinstance(each, Sharded) for each in given):
-            raise OperandError(
-                f"{_OP}: each operand must be a tensor or Sharded, got "
-                f"{[type(each).__name__ for each in given]}; see asarray"
-            )
-        tensors = [operand(_OP, each.local if isinstance(each, Sharded) else each) for each in given]
-        check_one_device(_OP, *tensors)
-        limit = None if memory_limit is None else as_integer(_OP, "memory_limit", memory_limit)
-        if limit is not None and limit < 0:
-            raise ArgumentError(f"{_OP}: memory_limit must be a number of bytes or None, got {limit}")
-        if result_axis is not None:
-            output = notation.equation_for(_OP, spec, tuple((1,) * x.ndim for x in tensors)).output
-            result_axis = checked_axis(_OP, result_axis, len(output))
-        asked = Precision.of(_OP, dtype, compute, accumulate)
-        if len(tensors) > 1:
-            asked = mixed.applied(asked, tensors)._replace(gradient=None)
-        ending = Ending.of(
-            _OP, alpha, beta, _own_part("addend", addend, result_axis), _own_part("out", out, result_axis)
-        )
-        format, precision = _formats(tensors, asked, ending)
-        last = format if ending.out is None or ending.out.dtype is format else asked.result
-        names = [name for name, each in zip(Ending._fields, ending[:4], strict=False) if each is not None]
-        note = f", and {', '.join(names)} for {last or getattr(ending.out, 'dtype', None)}" if names else ""
-        if names:
-            format = precision.result or format
-        axes = [each.axis if isinstance(each, Sharded) else None for each in given]
-        request = _Request(spec, axes, format, precision, as_search(_OP, optimize), limit, result_axis, note)
-
-    def work(*tensors: Tensor) -> Tensor:
-        with mixed.choosing(None):  # the request has what `autocast` chose, which a replay cannot see
-            return _Job(world, request, tensors).run()
-
-    result = collective("distributed.einsum", work, *tensors)
-    if names:
-        result = _ended(world, result, last, ending)
-    return result if result_axis is None else Sharded(result, result_axis)

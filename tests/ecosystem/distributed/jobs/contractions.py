@@ -114,6 +114,16 @@ def check_alpha_and_beta_come_before_the_one_rounding(device):
         distributed.einsum("ij->i", x, out=addend, result_axis=0)
 
 
+def check_functions_are_applied_as_operands_are_read(device):
+    a, b = arrays_for("ij,jk->ik")
+    first, second = (af.asarray(each, device=device) for each in (a, b))
+    for operands in ((first, second), (unevenly(first, 1, 2), distributed.shard(second, 1))):
+        result = distributed.einsum("ij,jk->ik", *operands, unary=[abs, lambda x: x + 1], alpha=2)
+        np.testing.assert_array_equal(whole(result), 2 * abs(a) @ (b + 1))
+    with pytest.raises(distributed.RankError, match=r"unary=\['abs'\].*unary=\[None\]"):
+        distributed.einsum("ij->", first, unary=[None if world.rank else abs])
+
+
 def check_a_replay_keeps_autocast(device):
     def step(x, compute="bf16"):
         with af.autocast(compute):

@@ -1,5 +1,6 @@
 """What is not understood gives an error, never wrong output."""
 
+import os
 import sys
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 import anyfloat as af
 from anyfloat import errors
+from anyfloat.cli import main
 from tests.support.models import VOCABULARY, write_llama
 
 
@@ -121,3 +123,51 @@ def test_a_file_that_a_mirror_lacks_needs_no_network_later(tmp_path, monkeypatch
         af.models.load("owner/name")
     for failure.response in (SimpleNamespace(status_code=404), None):
         assert af.models.load("owner/name").context_length == 1024
+
+
+class Hub:
+    """One model, whose files are cached as they are asked for."""
+
+    def __init__(self, folder):
+        self.folder, self.cached, self.is_online, self.failures = folder, set(), True, 0
+
+    def try_to_load_from_cache(self, model, name):
+        return str(self.folder / name) if name in self.cached else None
+
+    def hf_hub_download(self, model, name):
+        if self.is_online and (self.folder / name).exists():
+            self.cached.add(name)
+            return str(self.folder / name)
+        self.failures += not self.is_online
+        failure = OSError("not to be had")
+        failure.response = SimpleNamespace(status_code=404) if self.is_online else None
+        raise failure
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    (write_llama(tmp_path / "snapshot") / "generation_config.json").write_text("{}")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", hub := Hub(tmp_path / "snapshot"))
+    monkeypatch.setenv("ANYFLOAT_CACHE_DIR", str(tmp_path / "cache"))
+    return hub
+
+
+def test_a_model_that_was_loaded_once_is_saved_whole_with_no_network(hub, tmp_path):
+    af.models.load("owner/name")
+    hub.is_online = False
+    af.models.save(tmp_path / "saved", af.models.load("owner/name"))
+    assert set(os.listdir(tmp_path / "saved")) == set(os.listdir(hub.folder)) and not hub.failures
+
+
+def test_what_another_program_cached_is_converted_with_a_warning(hub, tmp_path, capsys):
+    hub.cached = {"config.json", "generation_config.json", "model.safetensors", "tokenizer_config.json"}
+    hub.is_online = False
+    assert main(["convert", "owner/name", str(tmp_path / "saved"), "--dtype", "f32"]) == 0
+    assert set(os.listdir(tmp_path / "saved")) == hub.cached and hub.failures == 1
+    assert "so any tokenizer.json, special_tokens_map.json, chat_template.jinja of" in capsys.readouterr().err
+
+
+def test_a_config_with_a_huge_integer(tmp_path):
+    (tmp_path / "config.json").write_text('{"vocab_size": ' + "1" * 5000 + "}")
+    with pytest.raises(errors.FileFormatError, match="not valid JSON"):
+        af.models.load(tmp_path)

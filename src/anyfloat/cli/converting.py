@@ -11,12 +11,13 @@ from pathlib import Path
 
 import anyfloat as af
 from anyfloat import models
-from anyfloat.cli.model_commands import size_text
+from anyfloat.cli.terminal import warnings_as_lines
 from anyfloat.errors import ArgumentError, FileFormatError, ModelError
 from anyfloat.io import shards
 from anyfloat.models import layouts
 from anyfloat.models.choices import Choice, Formats
 from anyfloat.models.weights import FILE
+from anyfloat.sweep.report import bytes_text
 
 _WRITTEN = (".safetensors", ".npz", shards.SUFFIX)
 _TENSOR_FILES = (*_WRITTEN, ".gguf", ".npy")
@@ -44,13 +45,13 @@ def run_convert(source: str, target: str, dtype: Choice, compute: str | None) ->
             af.save(folder / place.name, tensors)
         nbytes = sum(each.nbytes for each in tensors.values())
     else:
-        with _staged(place, "config.json") as folder:
+        with _staged(place, "config.json") as folder, warnings_as_lines():
             if path.is_file():
                 model = _save_model_of_file(path, folder, dtype, compute)
             else:
                 models.save(folder, model := models.load(source, dtype=dtype, compute=compute))
         nbytes = model.nbytes
-    print(f"{target}: {size_text(nbytes)}", file=sys.stderr)
+    print(f"{target}: {bytes_text(nbytes)}", file=sys.stderr)
 
 
 def _taken(path: Path, how: str) -> ArgumentError:

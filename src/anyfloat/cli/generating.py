@@ -8,11 +8,12 @@ import time
 from collections.abc import Iterator
 
 from anyfloat import models
-from anyfloat.cli.model_commands import size_text
 from anyfloat.errors import ArgumentError, ModelError, ShapeError
 from anyfloat.models.choices import Choice
+from anyfloat.models.reading import decoded, read_text
 from anyfloat.models.sampling import Sampler
-from anyfloat.models.sources import Source, decoded, read_text
+from anyfloat.models.sources import Source
+from anyfloat.sweep.report import bytes_text
 
 _USUAL_NEW_TOKENS = 256
 
@@ -44,7 +45,7 @@ def run_generate(options: argparse.Namespace, dtype: Choice) -> None:
         )
     tokens = model.stream(prompt, options.max_new_tokens or min(room, _USUAL_NEW_TOKENS), **sampling)
     formats = ", ".join(sorted({str(each) for each in model.formats.values()}))
-    print(f"{options.model}: {size_text(model.nbytes)} in {formats} on {model.device}", file=sys.stderr)
+    print(f"{options.model}: {bytes_text(model.nbytes)} in {formats} on {model.device}", file=sys.stderr)
 
     seconds: list[float] = []
 

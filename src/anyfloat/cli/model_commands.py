@@ -107,8 +107,3 @@ def format_choice(text: str) -> str | dict[str, str]:
     if len(choice := {pair[0]: pair[1] for pair in pairs}) < len(pairs):
         raise ArgumentError(f"--dtype has a pattern twice in {text!r}; give each one format")
     return choice
-
-
-def size_text(nbytes: int) -> str:
-    unit, name = next(each for each in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if max(nbytes, 1e3) >= each[0])
-    return f"{nbytes / unit:.1f} {name}"

@@ -66,7 +66,7 @@ def _show(report: Report | ModelReport, as_json: bool) -> None:
 
 def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
     from anyfloat.models import save
-    from anyfloat.models.sources import read_text
+    from anyfloat.models.reading import read_text
     from anyfloat.sweep.language.request import checked_request
     from anyfloat.sweep.language.running import run
 

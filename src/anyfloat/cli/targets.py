@@ -49,12 +49,10 @@ def target_of(given: str | None) -> Target:
 def _architecture(config: Path) -> tuple[object, bool | None]:
     """Its name, and whether it is a language model's; None if it is unknown."""
     from anyfloat.models import LanguageModel
-    from anyfloat.models.loading import _CLASSES
-    from anyfloat.models.sources import read_json
+    from anyfloat.models.loading import architecture_of
+    from anyfloat.models.reading import read_json
 
-    values = read_json(config)
-    name = values.get("model_type") or values.get("architecture")
-    known = _CLASSES.get(name) if isinstance(name, str) else None
+    name, known = architecture_of(read_json(config))
     return name, None if known is None else issubclass(known, LanguageModel)
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
@@ -25,6 +26,15 @@ def stdout_to_stderr() -> Iterator[None]:
         stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
+
+
+@contextmanager
+def warnings_as_lines() -> Iterator[None]:
+    """Without the place in our source, which means nothing to the user of a command."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = lambda message, *_, **__: print(f"anyfloat: {message}", file=sys.stderr)
+        yield
 
 
 @contextmanager

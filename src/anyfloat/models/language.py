@@ -50,6 +50,13 @@ class LanguageModel(Model):
     context_length: int
     end_tokens: tuple[int, ...] = ()
     _depth: int
+    _companions = (
+        "generation_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "chat_template.jinja",
+    )
 
     def __init__(self) -> None:
         super().__init__()

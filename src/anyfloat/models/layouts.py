@@ -12,8 +12,9 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import BlockFormat, Format
 from anyfloat.models.configs import Config
+from anyfloat.models.reading import read_json
 from anyfloat.models.schemes import MXFP4, TENSOR, Scheme, modelopt, schemes_of
-from anyfloat.models.sources import Source, read_json
+from anyfloat.models.sources import Source
 
 _MODELOPT_FILE = "hf_quant_config.json"
 _SCALES = re.compile(r"(.+)\.weight_scale(?:_inv)?")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,26 +19,25 @@ from anyfloat.models.configs import Config
 from anyfloat.models.gpt2 import GPT2
 from anyfloat.models.language import LanguageModel
 from anyfloat.models.pretrained import Model
-from anyfloat.models.sources import Source, read_json
+from anyfloat.models.reading import read_json
+from anyfloat.models.sources import Source
 from anyfloat.models.weights import FILE, Weights
 from anyfloat.runtime.devices import DeviceLike, resolve
 
 #: Of the section "anyfloat" in a config that `save` wrote.
 _VERSION = 1
-_CLASSES: dict[str, type[llama.Llama | GPT2 | resnet.ResNet]] = {
+_Class = type[llama.Llama | GPT2 | resnet.ResNet]
+_CLASSES: dict[str, _Class] = {
     **dict.fromkeys(llama.FAMILIES, llama.Llama),
     "gpt2": GPT2,
     **dict.fromkeys(("resnet", *resnet.ARCHITECTURES), resnet.ResNet),
 }
-#: What goes with a model wherever it is saved.
-_COMPANIONS = (
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "preprocessor_config.json",
-)
+
+
+def architecture_of(config: Mapping[str, Any]) -> tuple[object, _Class | None]:
+    """Its name in a config, and its class if it is known."""
+    name = config.get("model_type") or config.get("architecture")
+    return name, _CLASSES.get(name) if isinstance(name, str) else None
 
 
 def load(
@@ -57,10 +57,10 @@ def load(
     """
     source, place = Source(name_or_folder), resolve(device)
     config = Config(read_json(source.needed("config.json")), f"the config of {source.name}")
-    kind = config.values.get("model_type") or config.values.get("architecture")
-    if not isinstance(kind, str) or kind not in _CLASSES:
+    name, kind = architecture_of(config.values)
+    if kind is None:
         raise config.refusal(
-            f"the architecture {kind!r} is unknown; the known ones are {', '.join(_CLASSES)}"
+            f"the architecture {name!r} is unknown; the known ones are {', '.join(_CLASSES)}"
         )
     saved = config.section("anyfloat")
     if saved.get("version", int, _VERSION) > _VERSION:
@@ -71,11 +71,13 @@ def load(
     weights = Weights(
         source, config, formats, None if compute is None else real_format("compute", compute), place
     )
-    model = _CLASSES[kind](config, weights)
+    model = kind(config, weights)
     weights.check_all_used()
     model.config, model._source = config.values, source
     if isinstance(model, LanguageModel):
         model.end_tokens = _end_tokens(source, config)
+    if source.has_fetched:  # so that saving it later needs no network
+        source.files(model._companions)
     return model.eval()
 
 
@@ -110,7 +112,11 @@ def _end_tokens(source: Source, config: Config) -> tuple[int, ...]:
 
 
 def save(folder: str | os.PathLike[str], model: Model) -> None:
-    """Write a model as it is, packed, with its config and its tokenizer. `load` gives the same bits back."""
+    """Write a model as it is, packed, with its config and its tokenizer. `load` gives the same bits back.
+
+    If files such as the tokenizer were never downloaded and the hub cannot be reached, it warns and leaves
+    them out.
+    """
     if not isinstance(model, Model):
         raise OperandError(
             f"models.save: expected what models.load gives, got {type(model).__name__}; see anyfloat.save"
@@ -122,8 +128,15 @@ def save(folder: str | os.PathLike[str], model: Model) -> None:
         "activations": str(model.dtype),
         "compute": compute and str(compute),
     }
-    files = {name: path.read_bytes() for name in _COMPANIONS if (path := model._source.file(name))}
-    _check_nothing_stale(Path(folder), config, files)
+    paths, unknown = model._source.files(model._companions)
+    files = {name: path.read_bytes() for name, path in paths.items()}
+    _check_nothing_stale(Path(folder), config, [name for name in model._companions if name not in files])
+    if unknown:
+        warnings.warn(
+            f"models.save: the hub cannot be reached, so any {', '.join(unknown)} of {model._source.name} is "
+            "left out; save it again with a network to have all its files",
+            stacklevel=2,
+        )
     Path(folder).mkdir(parents=True, exist_ok=True)
     af.save(Path(folder, FILE), model.state_dict())
     for name, data in (files | {"config.json": json.dumps(config, indent=2).encode() + b"\n"}).items():
@@ -131,9 +144,9 @@ def save(folder: str | os.PathLike[str], model: Model) -> None:
             file.write(data)
 
 
-def _check_nothing_stale(folder: Path, config: dict[str, Any], files: Collection[str]) -> None:
+def _check_nothing_stale(folder: Path, config: dict[str, Any], lacking: Collection[str]) -> None:
     """Another model's chat template or end tokens would be taken for this one's."""
-    stale = [name for name in _COMPANIONS if name not in files and (folder / name).exists()]
+    stale = [name for name in lacking if (folder / name).exists()]
     if stale and (folder / "config.json").is_file():
         rewritten = dict.fromkeys(("anyfloat", "quantization_config"))
         if read_json(folder / "config.json") | rewritten != config | rewritten:

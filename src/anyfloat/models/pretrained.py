@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 from anyfloat import nn
 from anyfloat.formats import Format
@@ -17,6 +17,8 @@ class Model(nn.Module, ABC):
 
     config: dict[str, Any]
     _source: Source
+    #: The files that go with it wherever it is saved.
+    _companions: ClassVar[tuple[str, ...]]
 
     @abstractmethod
     def _norm(self) -> nn.Module:

@@ -120,6 +120,8 @@ def _sizes(config: Config) -> tuple[list[int], list[int], bool, int, int]:
 class ResNet(Model):
     """`model(images)` gives the logits of normalised images of (batch, channels, height, width)."""
 
+    _companions = ("preprocessor_config.json",)
+
     def __init__(self, config: Config, weights: Weights) -> None:
         super().__init__()
         depths, widths, is_bottleneck, channels, classes = _sizes(config)

@@ -41,5 +41,5 @@ class Sampler:
             scores = af.where((before < self._top_p) | (before == 0), scores, -math.inf)
         # With Gumbel's noise added, each score is the largest as often as its softmax says.
         waits = self._generator.standard_exponential(scores.shape, dtype=af.float32, device=scores.device)
-        chosen = (scores - af.log(af.maximum(waits, 1e-30))).argmax(-1, keepdims=True)
+        chosen = (scores - af.log(waits)).argmax(-1, keepdims=True)
         return chosen if tokens is None else af.take_along_axis(tokens, chosen)

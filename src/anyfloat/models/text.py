@@ -11,7 +11,8 @@ from typing import Any
 
 from anyfloat.core.tensor import Tensor, as_integer
 from anyfloat.errors import ArgumentError, FileFormatError, IndexingError, ModelError, OperandError
-from anyfloat.models.sources import Source, read_json, read_text
+from anyfloat.models.reading import read_json, read_text
+from anyfloat.models.sources import Source
 
 
 def _require(op: str, package: str) -> None:
@@ -56,7 +57,10 @@ class Tokenizer:
         return list(self._inner.encode(text, add_special_tokens=bool(special)).ids)
 
     def decode(self, ids: Iterable[int] | Tensor, *, special: bool = True) -> str:
-        """The text of one row of ids. With `special=False`, tokens such as the end of a text are left out."""
+        """The text of one row of ids. With `special=False`, tokens such as the end of a text are left out.
+
+        Many models pad their vocabulary beyond the tokenizer's. Those ids have no text.
+        """
         return self._text(list(self._checked(ids)), special)
 
     def decode_stream(
@@ -84,15 +88,23 @@ class Tokenizer:
         return str(self._inner.decode(ids, skip_special_tokens=not special))
 
     def _checked(self, ids: Any) -> Iterator[int]:
-        """The package would drop an unknown id."""
+        """The package would drop any unknown id."""
         ids = ids.tolist() if hasattr(ids, "tolist") else ids
         if not isinstance(ids, Iterable):
             raise OperandError(f"decode: expected a row of ids, got {type(ids).__name__}")
         for given in ids:
             each = as_integer("decode", "an id", given)
-            if not 0 <= each < 1 << 32 or self._inner.id_to_token(each) is None:
+            if 0 <= each < 1 << 32 and self._inner.id_to_token(each) is not None:
+                yield each
+            elif not 0 <= each < self._padded_size:
                 raise IndexingError(f"decode: the tokenizer of {self._source.name} has no token {each}")
-            yield each
+
+    @cached_property
+    def _padded_size(self) -> int:
+        """How many ids the model may give. A tokenizer may come with no model."""
+        paths, _ = self._source.files(["config.json"])
+        size = read_json(paths["config.json"]).get("vocab_size") if paths else None
+        return size if isinstance(size, int) else 0
 
     @property
     def has_chat_template(self) -> bool:

@@ -16,7 +16,8 @@ from anyfloat.io import safetensors, shards
 from anyfloat.models import layouts
 from anyfloat.models.choices import Formats
 from anyfloat.models.configs import Config
-from anyfloat.models.sources import Source, read_json
+from anyfloat.models.reading import read_json
+from anyfloat.models.sources import Source
 from anyfloat.nn.parameter import parameter
 from anyfloat.runtime.devices import Device
 

@@ -135,6 +135,17 @@ def test_generate_fills_the_context_with_the_greedy_text(generate, arguments, pr
     assert re.search(rf"kB in float32.*\nprompt: {48 - len(new)} tokens, .*: {len(new)} tokens, .*/s\n", err)
 
 
+def test_ids_that_pad_the_vocabulary_have_no_text(generate, tmp_path):
+    folder = write_llama(tmp_path / "tiny", vocab_size=512)
+    ids = af.models.load(folder).generate([START, *b"Hi"], 12, temperature=5, seed=0).tolist()[3:]
+    assert min(ids) < START and max(ids) > END
+    expected = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).decode(ids)
+    status, out, _ = generate("Hi", "--raw", "--temperature=5", "--seed=0", "--max-new-tokens=12")
+    assert (status, out) == (0, expected + "\n")
+    with pytest.raises(errors.IndexingError, match="no token 512"):
+        af.models.load_tokenizer(folder).decode([511, 512])
+
+
 def test_a_seed_repeats_a_sample(generate):
     first, again, other = (generate("Hi", "--top-p", "0.9", "--seed", seed)[1] for seed in "112")
     assert first == again != other

@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -19,12 +19,11 @@ from anyfloat.errors import AllocationError, ArgumentError, Error
 from anyfloat.formats import Format, arithmetic_format, float64, real_part
 from anyfloat.runtime.devices import get_num_threads, set_num_threads
 from anyfloat.sweep.report import bytes_text, seconds_text
-from anyfloat.sweep.trials import reason, timed
+from anyfloat.sweep.trials import best_time, reason, timed
 
 Row = dict[str, Any]
 
-#: A case is timed at least and at most so many times, until so many seconds have passed.
-_FEWEST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 3, 200, 0.2
+_FEWEST_RUNS, _MOST_RUNS = 3, 200
 _FINDINGS = (
     "kernel",
     "flops",
@@ -116,9 +115,9 @@ def _findings(case: Case) -> Row:
         case.spec, *operands, search=case.search, workspace_limit=case.workspace_limit, **keywords
     )
     needs_plan = case.search == "measure" or case.workspace_limit is not None
-    seconds = _best_time(
-        partial(plan, *operands) if needs_plan else partial(einsum, case.spec, *operands, **keywords)
-    )
+    work = partial(plan, *operands) if needs_plan else partial(einsum, case.spec, *operands, **keywords)
+    work()  # compiles
+    seconds = best_time(partial(timed, work), _FEWEST_RUNS, _MOST_RUNS)
     # Only now, since the threads of NumPy's BLAS stay busy for a while.
     verdict = check(case, plan, operands, addend, out)
     moved = sum(each.nbytes for each in (*operands, addend, out) if each is not None)
@@ -171,14 +170,6 @@ def _random(generator: np.random.Generator, case: Case, shape: tuple[int, ...], 
             values = values.view(np.complex128 if is_wide else np.complex64)
     # A copy has the library's own alignment, which NumPy's memory may lack.
     return asarray(values.reshape(shape), format, device=case.device, copy=True)
-
-
-def _best_time(work: Callable[[], object]) -> float:
-    work()  # compiles
-    times = [timed(work) for _ in range(_FEWEST_RUNS)]
-    while len(times) < _MOST_RUNS and sum(times) < _ENOUGH_SECONDS:
-        times.append(timed(work))
-    return min(times)
 
 
 def _number_text(number: complex) -> str:

@@ -20,7 +20,6 @@ Nothing is ever overwritten: OUT must be new, or an empty folder.
 
 
 def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
-    """Each parser has a default `run`, which takes the options."""
     parser = add_parser(
         "generate",
         help="write text with a language model in any format",

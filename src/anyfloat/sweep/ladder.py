@@ -1,6 +1,7 @@
 """The formats of a sweep, and what each one makes of a tensor."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError
@@ -10,20 +11,26 @@ from anyfloat.runtime.devices import DeviceLike
 
 Formats = Iterable[FormatLike] | FormatLike | None
 
+_Item = TypeVar("_Item")
 _LADDER = "float32 float16 bfloat16 e4m3 e5m2 mxfp8 mxint8 q8_0 e2m3 e3m2 mxfp6 e2m1 mxfp4 nvfp4 q4_0"
 
 
 def chosen_formats(given: Formats, *, for_complex: bool = False) -> list[Format]:
-    """Each format once, in the order given. A string may name several, with commas between them."""
+    """By default a ladder from float32 to fp4."""
     if given is None:
         ladder = map(dtype, _LADDER.split())
         return [format for format in ladder if not (for_complex and isinstance(format, BlockFormat))]
+    return each_once(given, dtype)
+
+
+def each_once(given: Iterable[FormatLike] | FormatLike, read: Callable[[Any], _Item]) -> list[_Item]:
+    """What `read` makes of each, in the order given. A string may name several, with commas between them."""
     if isinstance(given, str):
         given = [name for name in given.split(",") if name.strip()]
-    formats = list(dict.fromkeys(map(dtype, given if isinstance(given, Iterable) else [given])))
-    if not formats:
+    items = list(dict.fromkeys(map(read, given if isinstance(given, Iterable) else [given])))
+    if not items:
         raise ArgumentError("sweep: the list of formats is empty; name some, or leave it out for the default")
-    return formats
+    return items
 
 
 def cast(x: Tensor, format: Format, device: DeviceLike = None) -> Tensor:

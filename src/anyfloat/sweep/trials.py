@@ -14,7 +14,6 @@ from anyfloat.runtime.devices import synchronize
 #: Hears how much is done, out of how much, and what comes next.
 Progress = Callable[[int, int, str], None]
 
-_MOST_RUNS = 5
 _ENOUGH_SECONDS = 0.2
 
 
@@ -45,10 +44,10 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def best_time(trial: Callable[[], float]) -> float:
-    """The least of a few times; of one, if the work is slow. Its kernels must have been compiled."""
-    times = [trial()]
-    while len(times) < _MOST_RUNS and sum(times) < _ENOUGH_SECONDS:
+def best_time(trial: Callable[[], float], fewest: int = 1, most: int = 5) -> float:
+    """The least of some times; of the `fewest`, if the work is slow. Its kernels must have been compiled."""
+    times = [trial() for _ in range(fewest)]
+    while len(times) < most and sum(times) < _ENOUGH_SECONDS:
         times.append(trial())
     return min(times)
 

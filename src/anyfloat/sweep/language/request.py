@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from functools import partial
 from importlib import resources
 from numbers import Real
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from anyfloat.core.tensor import as_integer
 from anyfloat.errors import ArgumentError, FormatError, OperandError
 from anyfloat.formats import Format, FormatLike, dtype
-from anyfloat.sweep.ladder import Formats
+from anyfloat.sweep.ladder import Formats, each_once
 
 #: Fewer tokens than these measure nothing.
 FEWEST_TOKENS = 8
@@ -78,7 +78,7 @@ def checked_request(
     if common is not None and common.kind != "f":
         raise FormatError(f"sweep: compute must be a real float or block format such as q8_0, got {common}")
     usual = _MIXED if max_kl else _RANKED if layers else _LADDER
-    entries = _entries(usual if formats is None else formats, common)
+    entries = each_once(usual if formats is None else formats, partial(_entry, common))
     if layers and any(each.compute for each in entries):
         raise ArgumentError(
             "sweep: layers are ranked by the format of their weights alone; leave compute out"
@@ -91,18 +91,9 @@ def checked_request(
     )
 
 
-def _entries(given: Formats, common: Format | None) -> list[Entry]:
-    """Each once, in the order given. `q4_0@q8_0` is q4_0 with `compute=q8_0`."""
-
-    def entry(each: Any) -> Entry:
-        if not isinstance(each, str) or "@" not in each:
-            return Entry(dtype(each), common)
-        format, _, compute = each.partition("@")
-        return Entry(dtype(format), dtype(compute))
-
-    if isinstance(given, str):
-        given = [name for name in given.split(",") if name.strip()]
-    entries = list(dict.fromkeys(map(entry, given if isinstance(given, Iterable) else [given])))
-    if not entries:
-        raise ArgumentError("sweep: the list of formats is empty; name some, or leave it out for the default")
-    return entries
+def _entry(common: Format | None, given: Any) -> Entry:
+    """`q4_0@q8_0` is q4_0 with `compute=q8_0`."""
+    if not isinstance(given, str) or "@" not in given:
+        return Entry(dtype(given), common)
+    format, _, compute = given.partition("@")
+    return Entry(dtype(format), dtype(compute))

@@ -1,5 +1,6 @@
 """Convolution, pooling and resizing in every format and on every device. PyTorch checks the float64 ones."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -188,3 +189,15 @@ X, WEIGHT = af.ones((1, 2, 4)), af.ones((2, 2, 3))
 def test_bad_input(call, error, text):
     with pytest.raises(error, match=text):
         call()
+
+
+def test_a_function_of_one_rank_goes_by_its_own_name():
+    assert pickle.loads(pickle.dumps(af.nn.functional.max_pool2d)) is af.nn.functional.max_pool2d
+    with pytest.raises(TypeError, match=r"^conv2d: .*unexpected keyword argument 'strides'"):
+        af.nn.functional.conv2d(af.ones((1, 1, 1)), af.ones((1, 1, 1, 1)), strides=2)
+
+
+def test_a_stride_may_be_an_array_or_empty():
+    x = af.arange(4.0).reshape(1, 1, 4)
+    for stride, expected in ((np.array([1, 1]), [1, 2, 3]), ([], [1, 3])):
+        assert af.nn.functional.max_pool2d(x, (1, 2), stride).ravel().tolist() == expected

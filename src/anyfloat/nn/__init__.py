@@ -29,6 +29,7 @@ from anyfloat.nn.cache import KVCache
 from anyfloat.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Residual, Sequential
 from anyfloat.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from anyfloat.nn.dropping import Dropout, Dropout1d, Dropout2d
+from anyfloat.nn.interpolation import Upsample
 from anyfloat.nn.linear import Embedding, Linear
 from anyfloat.nn.losses import (
     BCELoss,
@@ -74,7 +75,6 @@ from anyfloat.nn.pooling import (
     MinPool1d,
     MinPool2d,
     MinPool3d,
-    Upsample,
 )
 from anyfloat.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
 from anyfloat.nn.rotary import RotaryEmbedding

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from anyfloat.core.tensor import Tensor, as_shape
 from anyfloat.formats import FormatLike, arithmetic_format
+from anyfloat.nn import init
 from anyfloat.nn._placing import format_for
 from anyfloat.nn.module import Module
 from anyfloat.ops.creation import zeros
@@ -20,6 +21,11 @@ class Layer(Module):
         sizes = as_shape(type(self).__name__, shape)
         wide = arithmetic_format(format_for(dtype, len(sizes), is_parameter=True))
         return self._new_parameter(zeros(sizes, wide, device=device), dtype)
+
+    def _draw_within(self, bound: float, *tensors: Tensor | None) -> None:
+        for each in tensors:
+            if each is not None:
+                init.uniform_(each, -bound, bound)
 
     def extra_repr(self) -> str:
         values = {name: getattr(self, name) for name in self._shown}

@@ -8,23 +8,23 @@ from anyfloat.nn.functional import activations
 from anyfloat.runtime.devices import DeviceLike
 
 
-class ReLU(Layer):
-    """`max(input, 0)`. The gradient at 0 is 0."""
+class _Plain(Layer):
+    """Its one argument has no effect."""
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
+
+
+class ReLU(_Plain):
+    """`max(input, 0)`. The gradient at 0 is 0."""
 
     def forward(self, input: Tensor) -> Tensor:
         return activations.relu(input)
 
 
-class ReLU6(Layer):
+class ReLU6(_Plain):
     """`input` limited to 0 and 6."""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return activations.relu6(input)
@@ -69,12 +69,8 @@ class ELU(Layer):
         return activations.elu(input, self.alpha)
 
 
-class SELU(Layer):
+class SELU(_Plain):
     """`elu` with the constants that keep a mean of 0 and a variance of 1."""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return activations.selu(input)
@@ -106,23 +102,15 @@ class GELU(Layer):
         return activations.gelu(input, self.approximate)
 
 
-class SiLU(Layer):
+class SiLU(_Plain):
     """`input * sigmoid(input)`."""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return activations.silu(input)
 
 
-class Mish(Layer):
+class Mish(_Plain):
     """`input * tanh(softplus(input))`."""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return activations.mish(input)
@@ -142,23 +130,15 @@ class Tanh(Layer):
         return activations.tanh(input)
 
 
-class Hardsigmoid(Layer):
+class Hardsigmoid(_Plain):
     """`input / 6 + 1 / 2`, limited to 0 and 1."""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return activations.hardsigmoid(input)
 
 
-class Hardswish(Layer):
+class Hardswish(_Plain):
     """`input * hardsigmoid(input)`."""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return activations.hardswish(input)

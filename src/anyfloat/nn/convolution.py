@@ -4,24 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from anyfloat import random
-from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor, as_integer, as_integers, check_choice
 from anyfloat.errors import ArgumentError, ShapeError
-from anyfloat.formats import Format, FormatLike, arithmetic_format, real_part
+from anyfloat.formats import FormatLike
 from anyfloat.layout import Shape
-from anyfloat.nn._placing import format_for
+from anyfloat.nn._layer import Layer
+from anyfloat.nn.functional.arranging import pad
 from anyfloat.nn.functional.convolution import borders, convolve, convolve_transposed
 from anyfloat.nn.functional.windows import Sizes, as_signal, per_axis
-from anyfloat.nn.module import Module
-from anyfloat.ops.padding import pad
 from anyfloat.runtime.devices import DeviceLike
 
-#: PyTorch's padding modes, as `pad` calls them.
-_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
-
-class _Convolution(Module):
+class _Convolution(Layer):
     _rank: ClassVar[int]
     transposed: ClassVar[bool]
     weight: Tensor
@@ -58,17 +52,12 @@ class _Convolution(Module):
         self.stride = per_axis(op, "stride", stride, self._rank)
         self.dilation = per_axis(op, "dilation", dilation, self._rank)
         first, second = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
-        shape, format = (first, second // groups, *self.kernel_size), format_for(dtype, 2, is_parameter=True)
-        self.weight = self._new_parameter(_drawn(shape, shape, format, device), dtype)
-        self.register_parameter(
-            "bias",
-            self._new_parameter(_drawn((out_channels,), shape, format, device), dtype) if bias else None,
-        )
+        self.weight = self._blank((first, second // groups, *self.kernel_size), device, dtype)
+        self.register_parameter("bias", self._blank(out_channels, device, dtype) if bias else None)
+        self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        with tape.recording(False):
-            for each in self.parameters(recurse=False):
-                each[...] = _drawn(each.shape, self.weight.shape, each.dtype, each.device)
+        self._draw_within(math.prod(self.weight.shape[1:]) ** -0.5, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         zeros, ones = (0,) * self._rank, (1,) * self._rank
@@ -84,15 +73,6 @@ class _Convolution(Module):
         parts += ["bias=False"] * (self.bias is None)
         parts += [f"padding_mode={self.padding_mode}"] * (self.padding_mode != "zeros")
         return ", ".join(parts)
-
-
-def _drawn(shape: Shape, weight_shape: Shape, format: Format, device: DeviceLike) -> Tensor:
-    bound, wide = math.prod(weight_shape[1:]) ** -0.5, real_part(arithmetic_format(format))
-
-    def part() -> Tensor:
-        return random.uniform(-bound, bound, shape, dtype=wide, device=device)
-
-    return part() + 1j * part() if format.kind == "c" else part()
 
 
 class _Conv(_Convolution):
@@ -113,7 +93,7 @@ class _Conv(_Convolution):
         dtype: FormatLike | None = None,
     ) -> None:
         op = type(self).__name__
-        check_choice(op, "padding_mode", padding_mode, tuple(_MODES))
+        check_choice(op, "padding_mode", padding_mode, ("zeros", "reflect", "replicate", "circular"))
         super().__init__(
             in_channels, out_channels, kernel_size, stride, dilation, groups, bias, device, dtype
         )
@@ -124,14 +104,9 @@ class _Conv(_Convolution):
     def forward(self, input: Tensor) -> Tensor:
         op, padding = type(self).__name__, self.padding
         if self.padding_mode != "zeros":
-            x, widths = (
-                as_signal(op, input, self._rank),
-                borders(op, padding, self.kernel_size, self.stride, self.dilation),
-            )
-            input, padding = (
-                pad(x, [(0, 0)] * (x.ndim - self._rank) + widths, _MODES[self.padding_mode]),
-                "valid",
-            )
+            widths = borders(op, padding, self.kernel_size, self.stride, self.dilation)
+            last_first = [each for pair in reversed(widths) for each in pair]
+            input, padding = pad(as_signal(op, input, self._rank), last_first, self.padding_mode), "valid"
         return convolve(
             op, self._rank, input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups
         )
@@ -167,18 +142,8 @@ class _ConvTranspose(_Convolution):
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         op = type(self).__name__
         extra = self.output_padding if output_size is None else self._padding_for(op, input, output_size)
-        return convolve_transposed(
-            op,
-            self._rank,
-            input,
-            self.weight,
-            self.bias,
-            self.stride,
-            self.padding,
-            extra,
-            self.groups,
-            self.dilation,
-        )
+        options = self.stride, self.padding, extra, self.groups, self.dilation
+        return convolve_transposed(op, self._rank, input, self.weight, self.bias, *options)
 
     def _padding_for(self, op: str, input: Tensor, output_size: Sequence[int]) -> Shape:
         x, sizes = as_signal(op, input, self._rank), as_integers(op, "output_size", output_size)
@@ -217,23 +182,13 @@ class Conv1d(_Conv):
 
 
 class Conv2d(_Conv):
-    """`conv2d` with a weight and a bias of its own.
-
-    >>> import anyfloat as af
-    >>> af.nn.Conv2d(2, 4, 3)(af.ones((1, 2, 5, 5))).shape
-    (1, 4, 3, 3)
-    """
+    """`conv2d` with a weight and a bias of its own."""
 
     _rank = 2
 
 
 class Conv3d(_Conv):
-    """`conv3d` with a weight and a bias of its own.
-
-    >>> import anyfloat as af
-    >>> af.nn.Conv3d(2, 4, 3)(af.ones((1, 2, 5, 5, 5))).shape
-    (1, 4, 3, 3, 3)
-    """
+    """`conv3d` with a weight and a bias of its own."""
 
     _rank = 3
 
@@ -250,22 +205,12 @@ class ConvTranspose1d(_ConvTranspose):
 
 
 class ConvTranspose2d(_ConvTranspose):
-    """`conv_transpose2d` with a weight and a bias of its own.
-
-    >>> import anyfloat as af
-    >>> af.nn.ConvTranspose2d(2, 4, 3)(af.ones((1, 2, 5, 5))).shape
-    (1, 4, 7, 7)
-    """
+    """`conv_transpose2d` with a weight and a bias of its own."""
 
     _rank = 2
 
 
 class ConvTranspose3d(_ConvTranspose):
-    """`conv_transpose3d` with a weight and a bias of its own.
-
-    >>> import anyfloat as af
-    >>> af.nn.ConvTranspose3d(2, 4, 3)(af.ones((1, 2, 5, 5, 5))).shape
-    (1, 4, 7, 7, 7)
-    """
+    """`conv_transpose3d` with a weight and a bias of its own."""
 
     _rank = 3

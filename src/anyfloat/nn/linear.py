@@ -41,10 +41,7 @@ class Linear(Layer):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = self.in_features**-0.5 if self.in_features else 0.0
-        for each in (self.weight, self.bias):
-            if each is not None:
-                init.uniform_(each, -bound, bound)
+        self._draw_within(self.in_features**-0.5 if self.in_features else 0.0, self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)

@@ -1,24 +1,17 @@
-"""Layers that pool and resize."""
+"""Layers that pool."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from anyfloat.core.tensor import Tensor
-from anyfloat.nn.functional.interpolation import interpolate
-from anyfloat.nn.functional.pool_arguments import (
-    OutputSize,
-    adaptive_average_pool,
-    adaptive_extreme_pool,
-    average_pool,
-    extreme_pool,
-)
+from anyfloat.nn._layer import Layer
+from anyfloat.nn.functional.pooling import MAX, MIN, Extreme, OutputSize, adaptive_average_pool, average_pool
 from anyfloat.nn.functional.windows import Sizes
-from anyfloat.nn.module import Module
 
 
-class _ExtremePool(Module):
+class _ExtremePool(Layer):
+    _shown = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
     _rank: ClassVar[int]
-    _largest: ClassVar[bool]
+    _extreme: ClassVar[Extreme]
 
     def __init__(
         self,
@@ -35,24 +28,14 @@ class _ExtremePool(Module):
         self.return_indices, self.ceil_mode = return_indices, ceil_mode
 
     def forward(self, input: Tensor) -> Any:
-        return extreme_pool(
-            type(self).__name__,
-            self._rank,
-            input,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.dilation,
-            self.ceil_mode,
-            self.return_indices,
-            largest=self._largest,
+        sizes = self.kernel_size, self.stride, self.padding, self.dilation
+        return self._extreme.pool(
+            type(self).__name__, self._rank, input, *sizes, self.ceil_mode, self.return_indices
         )
 
-    def extra_repr(self) -> str:
-        return _shown(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
 
-
-class _AveragePool(Module):
+class _AveragePool(Layer):
+    _shown = ("kernel_size", "stride", "padding")
     _rank: ClassVar[int]
 
     def __init__(
@@ -70,45 +53,27 @@ class _AveragePool(Module):
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
 
     def forward(self, input: Tensor) -> Tensor:
-        return average_pool(
-            type(self).__name__,
-            self._rank,
-            input,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.ceil_mode,
-            self.count_include_pad,
-            self.divisor_override,
-        )
-
-    def extra_repr(self) -> str:
-        return _shown(self, "kernel_size", "stride", "padding")
+        sizes = self.kernel_size, self.stride, self.padding
+        options = self.ceil_mode, self.count_include_pad, self.divisor_override
+        return average_pool(type(self).__name__, self._rank, input, *sizes, *options)
 
 
-class _AdaptiveExtremePool(Module):
+class _AdaptiveExtremePool(Layer):
+    _shown = ("output_size",)
     _rank: ClassVar[int]
-    _largest: ClassVar[bool]
+    _extreme: ClassVar[Extreme]
 
     def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
         super().__init__()
         self.output_size, self.return_indices = output_size, return_indices
 
     def forward(self, input: Tensor) -> Any:
-        return adaptive_extreme_pool(
-            type(self).__name__,
-            self._rank,
-            input,
-            self.output_size,
-            self.return_indices,
-            largest=self._largest,
-        )
-
-    def extra_repr(self) -> str:
-        return _shown(self, "output_size")
+        op = type(self).__name__
+        return self._extreme.adaptive_pool(op, self._rank, input, self.output_size, self.return_indices)
 
 
-class _AdaptiveAveragePool(Module):
+class _AdaptiveAveragePool(Layer):
+    _shown = ("output_size",)
     _rank: ClassVar[int]
 
     def __init__(self, output_size: OutputSize) -> None:
@@ -118,236 +83,110 @@ class _AdaptiveAveragePool(Module):
     def forward(self, input: Tensor) -> Tensor:
         return adaptive_average_pool(type(self).__name__, self._rank, input, self.output_size)
 
-    def extra_repr(self) -> str:
-        return _shown(self, "output_size")
-
-
-def _shown(module: Module, *names: str) -> str:
-    return ", ".join(f"{name}={getattr(module, name)!r}" for name in names)
-
-
-class Upsample(Module):
-    """`interpolate` as a layer.
-
-    >>> import anyfloat as af
-    >>> af.nn.Upsample(scale_factor=2)(af.asarray([[[1.0, 2.0]]])).tolist()
-    [[[1.0, 1.0, 2.0, 2.0]]]
-    """
-
-    def __init__(
-        self,
-        size: Sizes | None = None,
-        scale_factor: float | Sequence[float] | None = None,
-        mode: str = "nearest",
-        align_corners: bool | None = None,
-        recompute_scale_factor: bool | None = None,
-    ) -> None:
-        super().__init__()
-        self.size, self.scale_factor, self.mode = size, scale_factor, mode
-        self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
-
-    def forward(self, input: Tensor) -> Tensor:
-        return interpolate(
-            input, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor
-        )
-
-    def extra_repr(self) -> str:
-        return _shown(self, "scale_factor" if self.size is None else "size", "mode")
-
 
 class MaxPool1d(_ExtremePool):
-    """`max_pool1d` as a layer.
+    """`max_pool1d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.MaxPool1d(2)(af.ones((1, 3, 6))).shape
-    (1, 3, 3)
-    """
-
-    _rank, _largest = 1, True
+    _rank, _extreme = 1, MAX
 
 
 class MaxPool2d(_ExtremePool):
-    """`max_pool2d` as a layer.
+    """`max_pool2d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.MaxPool2d(2)(af.ones((1, 3, 6, 6))).shape
-    (1, 3, 3, 3)
-    """
-
-    _rank, _largest = 2, True
+    _rank, _extreme = 2, MAX
 
 
 class MaxPool3d(_ExtremePool):
-    """`max_pool3d` as a layer.
+    """`max_pool3d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.MaxPool3d(2)(af.ones((1, 3, 6, 6, 6))).shape
-    (1, 3, 3, 3, 3)
-    """
-
-    _rank, _largest = 3, True
+    _rank, _extreme = 3, MAX
 
 
 class MinPool1d(_ExtremePool):
-    """`min_pool1d` as a layer.
+    """`min_pool1d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.MinPool1d(2)(af.ones((1, 3, 6))).shape
-    (1, 3, 3)
-    """
-
-    _rank, _largest = 1, False
+    _rank, _extreme = 1, MIN
 
 
 class MinPool2d(_ExtremePool):
-    """`min_pool2d` as a layer.
+    """`min_pool2d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.MinPool2d(2)(af.ones((1, 3, 6, 6))).shape
-    (1, 3, 3, 3)
-    """
-
-    _rank, _largest = 2, False
+    _rank, _extreme = 2, MIN
 
 
 class MinPool3d(_ExtremePool):
-    """`min_pool3d` as a layer.
+    """`min_pool3d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.MinPool3d(2)(af.ones((1, 3, 6, 6, 6))).shape
-    (1, 3, 3, 3, 3)
-    """
-
-    _rank, _largest = 3, False
+    _rank, _extreme = 3, MIN
 
 
 class AvgPool1d(_AveragePool):
-    """`avg_pool1d` as a layer.
-
-    >>> import anyfloat as af
-    >>> af.nn.AvgPool1d(2)(af.ones((1, 3, 6))).shape
-    (1, 3, 3)
-    """
+    """`avg_pool1d` as a layer."""
 
     _rank = 1
 
 
 class AvgPool2d(_AveragePool):
-    """`avg_pool2d` as a layer.
-
-    >>> import anyfloat as af
-    >>> af.nn.AvgPool2d(2)(af.ones((1, 3, 6, 6))).shape
-    (1, 3, 3, 3)
-    """
+    """`avg_pool2d` as a layer."""
 
     _rank = 2
 
 
 class AvgPool3d(_AveragePool):
-    """`avg_pool3d` as a layer.
-
-    >>> import anyfloat as af
-    >>> af.nn.AvgPool3d(2)(af.ones((1, 3, 6, 6, 6))).shape
-    (1, 3, 3, 3, 3)
-    """
+    """`avg_pool3d` as a layer."""
 
     _rank = 3
 
 
 class AdaptiveMaxPool1d(_AdaptiveExtremePool):
-    """`adaptive_max_pool1d` as a layer.
+    """`adaptive_max_pool1d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.AdaptiveMaxPool1d(2)(af.ones((1, 3, 6))).shape
-    (1, 3, 2)
-    """
-
-    _rank, _largest = 1, True
+    _rank, _extreme = 1, MAX
 
 
 class AdaptiveMaxPool2d(_AdaptiveExtremePool):
-    """`adaptive_max_pool2d` as a layer.
+    """`adaptive_max_pool2d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.AdaptiveMaxPool2d(2)(af.ones((1, 3, 6, 6))).shape
-    (1, 3, 2, 2)
-    """
-
-    _rank, _largest = 2, True
+    _rank, _extreme = 2, MAX
 
 
 class AdaptiveMaxPool3d(_AdaptiveExtremePool):
-    """`adaptive_max_pool3d` as a layer.
+    """`adaptive_max_pool3d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.AdaptiveMaxPool3d(2)(af.ones((1, 3, 6, 6, 6))).shape
-    (1, 3, 2, 2, 2)
-    """
-
-    _rank, _largest = 3, True
+    _rank, _extreme = 3, MAX
 
 
 class AdaptiveMinPool1d(_AdaptiveExtremePool):
-    """`adaptive_min_pool1d` as a layer.
+    """`adaptive_min_pool1d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.AdaptiveMinPool1d(2)(af.ones((1, 3, 6))).shape
-    (1, 3, 2)
-    """
-
-    _rank, _largest = 1, False
+    _rank, _extreme = 1, MIN
 
 
 class AdaptiveMinPool2d(_AdaptiveExtremePool):
-    """`adaptive_min_pool2d` as a layer.
+    """`adaptive_min_pool2d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.AdaptiveMinPool2d(2)(af.ones((1, 3, 6, 6))).shape
-    (1, 3, 2, 2)
-    """
-
-    _rank, _largest = 2, False
+    _rank, _extreme = 2, MIN
 
 
 class AdaptiveMinPool3d(_AdaptiveExtremePool):
-    """`adaptive_min_pool3d` as a layer.
+    """`adaptive_min_pool3d` as a layer."""
 
-    >>> import anyfloat as af
-    >>> af.nn.AdaptiveMinPool3d(2)(af.ones((1, 3, 6, 6, 6))).shape
-    (1, 3, 2, 2, 2)
-    """
-
-    _rank, _largest = 3, False
+    _rank, _extreme = 3, MIN
 
 
 class AdaptiveAvgPool1d(_AdaptiveAveragePool):
-    """`adaptive_avg_pool1d` as a layer.
-
-    >>> import anyfloat as af
-    >>> af.nn.AdaptiveAvgPool1d(2)(af.ones((1, 3, 6))).shape
-    (1, 3, 2)
-    """
+    """`adaptive_avg_pool1d` as a layer."""
 
     _rank = 1
 
 
 class AdaptiveAvgPool2d(_AdaptiveAveragePool):
-    """`adaptive_avg_pool2d` as a layer.
-
-    >>> import anyfloat as af
-    >>> af.nn.AdaptiveAvgPool2d(2)(af.ones((1, 3, 6, 6))).shape
-    (1, 3, 2, 2)
-    """
+    """`adaptive_avg_pool2d` as a layer."""
 
     _rank = 2
 
 
 class AdaptiveAvgPool3d(_AdaptiveAveragePool):
-    """`adaptive_avg_pool3d` as a layer.
-
-    >>> import anyfloat as af
-    >>> af.nn.AdaptiveAvgPool3d(2)(af.ones((1, 3, 6, 6, 6))).shape
-    (1, 3, 2, 2, 2)
-    """
+    """`adaptive_avg_pool3d` as a layer."""
 
     _rank = 3

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any, ClassVar
 
-from anyfloat import random
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor, as_integer
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
-from anyfloat.formats import Format, FormatLike, arithmetic_format, promote, widest_arithmetic
+from anyfloat.formats import Format, FormatLike, promote, widest_arithmetic
 from anyfloat.layout import Shape
-from anyfloat.nn import init
-from anyfloat.nn._placing import format_for
+from anyfloat.nn._layer import Layer
+from anyfloat.nn.functional._formulas import real_number
 from anyfloat.nn.functional._recurrent import Weights, run_layer
 from anyfloat.nn.functional.dropping import dropout
-from anyfloat.nn.module import Module
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import zeros
 from anyfloat.ops.joining import concat, stack
@@ -24,7 +21,7 @@ from anyfloat.ops.shapes import reshape, swapaxes
 from anyfloat.runtime.devices import DeviceLike
 
 
-class _Recurrent(Module):
+class _Recurrent(Layer):
     _GATES: ClassVar[int]
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool, proj_size: int = 0) -> None:
@@ -46,7 +43,7 @@ class _Recurrent(Module):
         return count
 
     def _add_weights(self, suffix: str, inputs: int, device: DeviceLike, dtype: FormatLike | None) -> None:
-        rows, bound = self._GATES * self.hidden_size, self.hidden_size**-0.5
+        rows = self._GATES * self.hidden_size
         shapes: dict[str, Shape] = {
             "weight_ih": (rows, inputs),
             "weight_hh": (rows, self.proj_size or self.hidden_size),
@@ -55,14 +52,11 @@ class _Recurrent(Module):
             shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
         if self.proj_size:
             shapes["weight_hr"] = (self.proj_size, self.hidden_size)
-        wide = arithmetic_format(format_for(dtype, 2, is_parameter=True))
         for name, shape in shapes.items():
-            values = random.uniform(-bound, bound, shape, dtype=wide, device=device)
-            setattr(self, name + suffix, self._new_parameter(values, dtype))
+            setattr(self, name + suffix, self._blank(shape, device, dtype))
 
     def reset_parameters(self) -> None:
-        for each in self.parameters(recurse=False):
-            init.uniform_(each, -(self.hidden_size**-0.5), self.hidden_size**-0.5)
+        self._draw_within(self.hidden_size**-0.5, *self.parameters(recurse=False))
 
     def _weights(self, suffix: str) -> Weights:
         found: list[Any] = [getattr(self, name + suffix, None) for name in Weights._fields]
@@ -141,6 +135,7 @@ class _Cell(_Recurrent):
         self._add_weights("", input_size, device, dtype)
         for name in () if bias else ("bias_ih", "bias_hh"):
             self.register_parameter(name, None)
+        self.reset_parameters()
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         x = self._input(input, "batch")
@@ -171,14 +166,14 @@ class _Layers(_Recurrent):
         dtype: FormatLike | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias, proj_size)
-        if not isinstance(dropout, Real) or not 0 <= float(dropout) <= 1:
-            raise ArgumentError(f"{type(self).__name__}: dropout must be from 0 to 1, got {dropout!r}")
-        self.num_layers, self.dropout = self._count("num_layers", num_layers), float(dropout)
+        self.dropout = real_number(type(self).__name__, "dropout", dropout, 0, 1)
+        self.num_layers = self._count("num_layers", num_layers)
         self.batch_first, self.bidirectional = batch_first, bidirectional
         for layer in range(num_layers):
             inputs = (proj_size or hidden_size) * len(self._directions) if layer else input_size
             for direction in self._directions:
                 self._add_weights(f"_l{layer}{direction}", inputs, device, dtype)
+        self.reset_parameters()
 
     def flatten_parameters(self) -> None:
         """It has no effect, since the weights need not lie together in memory."""

@@ -53,8 +53,5 @@ def saved_tensor(what: str, given: Any, like: Tensor) -> Tensor:
 
 def converted(x: Tensor, format: Format, device: Device) -> Tensor:
     """A copy of its own."""
-    return (
-        astype(x.detach(), format, device=device).copy()
-        if x.device is not device
-        else astype(x.detach(), format)
-    )
+    result = astype(x.detach(), format, device=device)
+    return result if x.device is device else result.copy()

@@ -10,6 +10,7 @@
 
 import copy
 import math
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -130,11 +131,11 @@ class LRScheduler:
         vars(self).update({key: copy.deepcopy(state_dict[key]) for key in LRScheduler.state_dict(self)})
 
 
-class _Multiplying(LRScheduler):
+class _Multiplying(LRScheduler, ABC):
     """It multiplies the present rate, so that it combines with other schedules and with changes by hand."""
 
-    def _factor(self, epoch: int) -> float:
-        raise NotImplementedError
+    @abstractmethod
+    def _factor(self, epoch: int) -> float: ...
 
     def get_lr(self) -> list[float]:
         return [rate * self._factor(self.last_epoch) for rate in self._rates()]

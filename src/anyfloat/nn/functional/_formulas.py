@@ -15,6 +15,7 @@ from anyfloat.errors import ArgumentError, IndexingError, OperandError
 from anyfloat.formats import Format, arithmetic_format, catalogue, promote
 from anyfloat.numerics.reducers import Extreme
 from anyfloat.ops.casts import astype
+from anyfloat.ops.parts import conj
 from anyfloat.ops.passes import Fold, Over
 
 
@@ -51,6 +52,11 @@ def float_format(*tensors: Tensor | None) -> Format:
 def widened(x: Tensor, format: Format | None = None) -> Tensor:
     """In the machine format for a result of `format`. Inside a kernel it costs nothing."""
     return astype(x, arithmetic_format(format or float_format(x)), copy=False)
+
+
+def conjugated(x: Tensor) -> Tensor:
+    """A real tensor is not copied."""
+    return conj(x) if x.dtype.kind == "c" else x
 
 
 def real_tensor(op: str, given: Any) -> Tensor:

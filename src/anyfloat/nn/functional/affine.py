@@ -8,11 +8,10 @@ from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor, as_integer
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, promote
-from anyfloat.nn.functional._formulas import check_labels, formula
+from anyfloat.nn.functional._formulas import check_labels, conjugated, formula
 from anyfloat.ops import custom, mixed
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.contraction.einsum import einsum
-from anyfloat.ops.parts import conj
 from anyfloat.ops.products import matmul
 from anyfloat.ops.selections import as_indices
 from anyfloat.ops.shapes import reshape
@@ -55,18 +54,14 @@ def _affine(bias: Tensor | None, format: Format, x: Tensor, weight: Tensor) -> T
 def _affine_gradients(gradient: Tensor, weight: Tensor | None, x: Tensor | None) -> list[Tensor | None]:
     """Each operand is there if the other needs a gradient. The tape sums the bias's over the rows."""
     rows = _as_rows(gradient)
-    of_input = None if weight is None else matmul(rows, _conjugate(weight))
+    of_input = None if weight is None else matmul(rows, conjugated(weight))
     if of_input is not None and gradient.ndim != 2:
         of_input = reshape(of_input, (*gradient.shape[:-1], of_input.shape[1]))
-    return [of_input, None if x is None else matmul(rows.mT, _conjugate(_as_rows(x))), rows]
+    return [of_input, None if x is None else matmul(rows.mT, conjugated(_as_rows(x))), rows]
 
 
 def _as_rows(x: Tensor) -> Tensor:
     return x if x.ndim == 2 else reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
-
-
-def _conjugate(x: Tensor) -> Tensor:
-    return conj(x) if x.dtype.kind == "c" else x
 
 
 def padding_row(op: str, padding_idx: int | None, count: int) -> int | None:

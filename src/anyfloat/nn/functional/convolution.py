@@ -5,6 +5,7 @@ from anyfloat.core.tensor import Tensor, as_integer, check_choice
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, promote
 from anyfloat.layout import Shape
+from anyfloat.nn.functional._ranks import of_rank
 from anyfloat.nn.functional.correlation import Correlation
 from anyfloat.nn.functional.windows import Sizes, Window, as_signal, check_fit, per_axis
 from anyfloat.ops import mixed
@@ -76,15 +77,15 @@ def _product(
 def convolve(
     op: str,
     rank: int,
-    x: Tensor,
+    input: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    stride: Sizes,
-    padding: Sizes | str,
-    dilation: Sizes,
-    groups: int,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
 ) -> Tensor:
-    x, weight, bias = _checked(op, rank, x, weight, bias, groups, is_transposed=False)
+    x, weight, bias = _checked(op, rank, input, weight, bias, groups, is_transposed=False)
     strides, dilations = per_axis(op, "stride", stride, rank), per_axis(op, "dilation", dilation, rank)
     widths = borders(op, padding, weight.shape[2:], strides, dilations)
     windows = tuple(
@@ -100,16 +101,16 @@ def convolve(
 def convolve_transposed(
     op: str,
     rank: int,
-    x: Tensor,
+    input: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    stride: Sizes,
-    padding: Sizes,
-    output_padding: Sizes,
-    groups: int,
-    dilation: Sizes,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
 ) -> Tensor:
-    x, weight, bias = _checked(op, rank, x, weight, bias, groups, is_transposed=True)
+    x, weight, bias = _checked(op, rank, input, weight, bias, groups, is_transposed=True)
     windows = []
     for places, taps, step, gap, width, extra in zip(
         x.shape[-rank:],
@@ -134,119 +135,22 @@ def convolve_transposed(
     return _product(Correlation(op, tuple(windows), groups), x, weight, bias, is_transposed=True)
 
 
-def conv1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Correlate ([batch,] channels, length) with a weight of (outputs, channels / groups, *kernel).
+_PLAIN = """Correlate ([batch,] channels, {axes}) with a weight of (outputs, channels / groups, *kernel).
 
     >>> import anyfloat as af
-    >>> af.nn.functional.conv1d(af.ones((1, 2, 5)), af.ones((4, 2, 3)), stride=2).shape
-    (1, 4, 2)
+    >>> af.nn.functional.{name}(af.ones((2, {ones}5)), af.ones((4, 2, {ones}3)), stride=2).shape
+    (4, {ones}2)
     """
-    return convolve("conv1d", 1, input, weight, bias, stride, padding, dilation, groups)
-
-
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Correlate ([batch,] channels, height, width) with a weight of (outputs, channels / groups, *kernel).
+_TRANSPOSED = """The transpose of `conv{rank}d`, with a weight of (channels, outputs / groups, *kernel).
 
     >>> import anyfloat as af
-    >>> af.nn.functional.conv2d(af.ones((1, 2, 5, 5)), af.ones((4, 2, 3, 3)), stride=2).shape
-    (1, 4, 2, 2)
+    >>> af.nn.functional.{name}(af.ones((4, {ones}2)), af.ones((4, 2, {ones}3)), stride=2).shape
+    (2, {ones}5)
     """
-    return convolve("conv2d", 2, input, weight, bias, stride, padding, dilation, groups)
 
-
-def conv3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Correlate ([batch,] channels, depth, height, width) with a weight of (outputs, channels / groups,
-    *kernel).
-
-    >>> import anyfloat as af
-    >>> af.nn.functional.conv3d(af.ones((1, 2, 5, 5, 5)), af.ones((4, 2, 3, 3, 3)), stride=2).shape
-    (1, 4, 2, 2, 2)
-    """
-    return convolve("conv3d", 3, input, weight, bias, stride, padding, dilation, groups)
-
-
-def conv_transpose1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-) -> Tensor:
-    """The transpose of `conv1d`, with a weight of (channels, outputs / groups, *kernel).
-
-    >>> import anyfloat as af
-    >>> af.nn.functional.conv_transpose1d(af.ones((1, 4, 2)), af.ones((4, 2, 3)), stride=2).shape
-    (1, 2, 5)
-    """
-    return convolve_transposed(
-        "conv_transpose1d", 1, input, weight, bias, stride, padding, output_padding, groups, dilation
-    )
-
-
-def conv_transpose2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-) -> Tensor:
-    """The transpose of `conv2d`, with a weight of (channels, outputs / groups, *kernel).
-
-    >>> import anyfloat as af
-    >>> af.nn.functional.conv_transpose2d(af.ones((1, 4, 2, 2)), af.ones((4, 2, 3, 3)), stride=2).shape
-    (1, 2, 5, 5)
-    """
-    return convolve_transposed(
-        "conv_transpose2d", 2, input, weight, bias, stride, padding, output_padding, groups, dilation
-    )
-
-
-def conv_transpose3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-) -> Tensor:
-    """The transpose of `conv3d`, with a weight of (channels, outputs / groups, *kernel).
-
-    >>> import anyfloat as af
-    >>> af.nn.functional.conv_transpose3d(af.ones((1, 4, 2, 2, 2)), af.ones((4, 2, 3, 3, 3)), stride=2).shape
-    (1, 2, 5, 5, 5)
-    """
-    return convolve_transposed(
-        "conv_transpose3d", 3, input, weight, bias, stride, padding, output_padding, groups, dilation
-    )
+conv1d = of_rank(1, "conv", convolve, _PLAIN)
+conv2d = of_rank(2, "conv", convolve, _PLAIN)
+conv3d = of_rank(3, "conv", convolve, _PLAIN)
+conv_transpose1d = of_rank(1, "conv_transpose", convolve_transposed, _TRANSPOSED)
+conv_transpose2d = of_rank(2, "conv_transpose", convolve_transposed, _TRANSPOSED)
+conv_transpose3d = of_rank(3, "conv_transpose", convolve_transposed, _TRANSPOSED)

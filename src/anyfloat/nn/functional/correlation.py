@@ -13,11 +13,11 @@ from typing import NamedTuple
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, widest_arithmetic
+from anyfloat.nn.functional._formulas import conjugated
 from anyfloat.nn.functional.windows import Window, Windows, bordered, window_view, windows_of
 from anyfloat.ops import custom, mixed, reductions
 from anyfloat.ops.contraction.einsum import einsum
 from anyfloat.ops.creation import empty
-from anyfloat.ops.parts import conj
 from anyfloat.ops.shapes import moveaxis, reshape
 
 
@@ -46,10 +46,6 @@ def _phases(window: Window) -> list[_Phase]:
             )
         )
     return phases
-
-
-def _conjugate(x: Tensor) -> Tensor:
-    return conj(x) if x.dtype.kind == "c" else x
 
 
 def _wide(*operands: Tensor) -> Format:
@@ -158,7 +154,7 @@ class Correlation(NamedTuple):
         def derivative(gradient: Tensor, *others: Tensor | None) -> list[Tensor | None]:
             return [
                 *(
-                    None if other is None else slope(gradient, _conjugate(other))
+                    None if other is None else slope(gradient, conjugated(other))
                     for slope, other in zip(slopes, others, strict=True)
                 ),
                 reductions.sum(gradient, axes) if wanted[2] else None,

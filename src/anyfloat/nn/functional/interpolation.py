@@ -10,7 +10,7 @@ from anyfloat.core.tensor import Tensor, check_choice
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import promote
 from anyfloat.nn.functional import resampling
-from anyfloat.nn.functional.pool_arguments import adaptive_average_pool
+from anyfloat.nn.functional.pooling import adaptive_average_pool
 from anyfloat.nn.functional.windows import Sizes, per_axis
 from anyfloat.ops.arranging import owning, plain_copy
 from anyfloat.ops.shapes import broadcast_to, reshape

@@ -102,7 +102,7 @@ class _Exported:
         self.__array_interface__ = {
             "version": 3,
             "shape": spec.shape,
-            "typestr": f"|V{size}",
+            "typestr": f"|S{size}",  # any kind of that size will do, but "V" crashes NumPy 2.1.0
             "strides": tuple(axis.stride * size for axis in spec.layout),
             "data": (address + offset * size, spec.repeats or not x._storages[0].writable),
         }

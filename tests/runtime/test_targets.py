@@ -1,5 +1,6 @@
 """Each CPU class's kernels compile, call nothing, fill its vectors, and are right where they can run."""
 
+import ctypes
 import re
 import struct
 from functools import cache
@@ -59,39 +60,82 @@ def calls():
     }
 
 
-def undefined_symbols(image):
-    """Read from an ELF object's symbol table."""
-    assert image[:5] == b"\x7fELF\x02"
+def undefined_in_elf(image):
     (start,), (size, count) = struct.unpack_from("<Q", image, 40), struct.unpack_from("<HH", image, 58)
     sections = [struct.unpack_from("<IIQQQQI", image, start + size * number) for number in range(count)]
     ((*_, offset, length, strings),) = [section for section in sections if section[1] == 2]
     symbols = struct.iter_unpack("<IxxH16x", image[offset : offset + length])
-    names = image[sections[strings][4] :]
-    return [names[name:].partition(b"\0")[0].decode() for name, section in symbols if name and not section]
+    return [sections[strings][4] + name for name, section in symbols if name and not section]
 
 
-def emit(source, name, **options):
+def undefined_in_mach_o(image):
+    command = 32
+    while (header := struct.unpack_from("<II", image, command))[0] != 2:  # LC_SYMTAB
+        command += header[1]
+    offset, count, strings = struct.unpack_from("<III", image, command + 8)
+    symbols = struct.iter_unpack("<IB11x", image[offset : offset + 16 * count])
+    return [strings + name + 1 for name, type in symbols if not type & 0x0E]  # past the underscore
+
+
+def undefined_symbols(image):
+    """Each reader gives the places of their names."""
+    places = {b"\x7fELF": undefined_in_elf, b"\xcf\xfa\xed\xfe": undefined_in_mach_o}[image[:4]](image)
+    return [image[place:].partition(b"\0")[0].decode() for place in places]
+
+
+#: On Windows, llvmlite links ELF objects too.
+SYSTEMS = {"Linux": "unknown-linux-gnu", "macOS": "apple-macosx14.0", "Windows": "pc-windows-msvc-elf"}
+
+
+def emit(source, name, system="Linux", **options):
     target = targets.CLASSES[name]
-    return llvm.emit(source, target.architecture, target.model, target.features, **options)
+    triple = f"{target.architecture}-{SYSTEMS[system]}"
+    return llvm.emit(source, triple, target.model, target.features, **options)
 
 
-@pytest.fixture
-def elf_objects(monkeypatch):
-    """Whatever this system's own kind of object file is."""
-    monkeypatch.setattr(llvm, "triple", lambda architecture: f"{architecture}-unknown-linux-gnu")
-    monkeypatch.setattr(llvm, "_machine", cache(llvm._machine.__wrapped__))
+@cache
+def sources(name):
+    return {
+        label: {kernel.source for kernel in af.explain(*call, target=f"cpu:{name}")}
+        for label, call in calls().items()
+    }
 
 
-@pytest.mark.usefixtures("elf_objects")
+def assert_nothing_is_called(name, system):
+    calling_out = "define double @f(double %x) {\n %y = frem double %x, 3.0\n ret double %y\n}"
+    assert undefined_symbols(emit(calling_out, name, system)) == ["fmod"]
+    given = {"__chkstk"} if system == "Windows" else set()
+    for label, texts in sources(name).items():
+        assert texts, label
+        for source in texts:
+            assert set(undefined_symbols(emit(source, name, system))) <= given, label
+
+
+@pytest.mark.parametrize(
+    ("name", "system"),
+    [("avx512", "Linux"), ("avx2", "Windows"), ("x86-64", "Linux"), ("neon", "macOS")],
+)
+def test_every_kind_of_kernel_compiles_and_calls_nothing(name, system):
+    assert_nothing_is_called(name, system)
+
+
+@pytest.mark.whole_grid
+@pytest.mark.parametrize("system", SYSTEMS)
 @pytest.mark.parametrize("name", targets.CLASSES)
-def test_every_kind_of_kernel_compiles_and_calls_nothing(name):
-    calling_out = "define float @f(float %x) {\n %y = frem float %x, 3.0\n ret float %y\n}"
-    assert undefined_symbols(emit(calling_out, name)) == ["fmodf"]
-    for label, call in calls().items():
-        sources = {kernel.source for kernel in af.explain(*call, target=f"cpu:{name}")}
-        assert sources, label
-        for source in sources:
-            assert undefined_symbols(emit(source, name)) == [], label
+def test_that_holds_for_every_class_on_every_system(name, system):
+    assert_nothing_is_called(name, system)
+
+
+def test_a_frame_of_many_pages_links_and_runs():
+    source = """define i8 @f() nounwind {
+        %frame = alloca [65536 x i8]
+        store volatile i8 7, ptr %frame
+        %first = load volatile i8, ptr %frame
+        ret i8 %first
+    }"""
+    assert undefined_symbols(emit(source, "avx2", "Windows")) == ["__chkstk"]
+    library = llvm.Library(llvm.emit(source, llvm.host_triple(), "generic", ""), "f")
+    assert ctypes.CFUNCTYPE(ctypes.c_int8)(library.address)() == 7
 
 
 def test_the_calls_reach_each_form_of_product():

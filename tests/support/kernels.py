@@ -27,7 +27,7 @@ def compile_kernel(body, target=None):
     """Trace `body`, and give a function that runs it with arrays and integers passed by name."""
     target = target or targets.host()
     kernel = ir.trace("test", target, body)
-    image = llvm.emit(print_kernel(kernel, target), target.architecture, target.model, target.features)
+    image = llvm.emit(print_kernel(kernel, target), llvm.host_triple(), target.model, target.features)
     library = llvm.Library(image, "test")
     signature = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p)
 

@@ -3,11 +3,14 @@
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from anyfloat.errors import FileFormatError
+
+_IN_USE = "Windows cannot replace a file in use; delete the tensors loaded from it, or give another name"
 
 
 @contextmanager
@@ -36,7 +39,8 @@ def replacing(path: str, *, follows_link: bool = True) -> Iterator[BinaryIO]:
         with suppress(OSError):
             os.unlink(temporary)
         if isinstance(error, OSError) and error.filename == temporary:
-            raise OSError(error.errno, error.strerror, path) from None
+            is_in_use = sys.platform == "win32" and error.filename2 and isinstance(error, PermissionError)
+            raise OSError(error.errno, _IN_USE if is_in_use else error.strerror, path) from None
         raise
 
 

@@ -36,10 +36,10 @@ class CpuDriver:
 
     def compiler(self) -> str:
         target = self.target
-        return f"LLVM {llvm.version()} {llvm.triple(target.architecture)} {target.model} {target.features}"
+        return f"LLVM {llvm.version()} {llvm.host_triple()} {target.model} {target.features}"
 
     def compile(self, source: str) -> bytes:
-        return llvm.emit(source, self.target.architecture, self.target.model, self.target.features)
+        return llvm.emit(source, llvm.host_triple(), self.target.model, self.target.features)
 
     def load(self, image: bytes, kernel: Kernel) -> CpuProgram:
         return CpuProgram(image, kernel)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import os
 import sys
@@ -15,8 +16,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 _library_numbers = itertools.count()
-# JITLink keeps a library's sections together, which the small code model needs. It lacks Windows support.
-_WINDOWS = sys.platform == "win32"
 
 
 @cache
@@ -48,28 +47,36 @@ def host_model() -> str:
 
 
 @cache
-def triple(architecture: str) -> str:
+def host_triple() -> str:
+    """This process's, which under emulation is not the machine's."""
     with _lock:
-        own = str(_binding().get_process_triple())
-    is_own = own.replace("arm64", "aarch64").startswith(architecture)
-    return own if is_own else f"{architecture}-unknown-linux-gnu"
+        return str(_binding().get_process_triple())
+
+
+def host_architecture() -> str:
+    return host_triple().partition("-")[0].replace("arm64", "aarch64")
+
+
+def _has_jit_link(triple: str) -> bool:
+    """JITLink keeps a library's sections together, which the small code model needs."""
+    return "windows" not in triple
 
 
 @cache
-def _machine(architecture: str, model: str, features: str) -> Any:
-    target = _binding().Target.from_triple(triple(architecture))
-    if _WINDOWS:
-        return target.create_target_machine(model, features, opt=2, jit=True)
-    return target.create_target_machine(model, features, opt=2, reloc="pic", codemodel="small")
+def _machine(triple: str, model: str, features: str) -> Any:
+    target = _binding().Target.from_triple(triple)
+    if _has_jit_link(triple):
+        return target.create_target_machine(model, features, opt=2, reloc="pic", codemodel="small")
+    return target.create_target_machine(model, features, opt=2, jit=True)
 
 
-def emit(source: str, architecture: str, model: str, features: str, *, assembly: bool = False) -> bytes:
+def emit(source: str, triple: str, model: str, features: str, *, assembly: bool = False) -> bytes:
     """Compile LLVM IR to an object file, or to assembly text.
 
     No IR pass is run: the tracer has shared and hoisted, and the printer writes vectors in SSA form.
     """
     with _lock:
-        binding, machine = _binding(), _machine(architecture, model, features)
+        binding, machine = _binding(), _machine(triple, model, features)
         with binding.create_context() as context, binding.parse_assembly(source, context) as module:
             module.triple = machine.triple
             module.data_layout = str(machine.target_data)
@@ -79,7 +86,7 @@ def emit(source: str, architecture: str, model: str, features: str, *, assembly:
 
 @cache
 def _linker() -> Any:
-    return _binding().create_lljit_compiler(use_jit_link=not _WINDOWS, suppress_errors=True)
+    return _binding().create_lljit_compiler(use_jit_link=_has_jit_link(host_triple()), suppress_errors=True)
 
 
 class Library:
@@ -88,6 +95,9 @@ class Library:
     def __init__(self, image: bytes, symbol: str) -> None:
         with _lock:
             builder = _binding().JITLibraryBuilder().add_object_img(image).export_symbol(symbol)
+            if sys.platform == "win32":  # which has a frame of more than a page touched by this routine
+                probe = ctypes.cast(ctypes.WinDLL("ntdll")["__chkstk"], ctypes.c_void_p)
+                builder.import_symbol("__chkstk", probe.value)
             self._tracker = builder.link(_linker(), f"library{next(_library_numbers)}")
             self.address = int(self._tracker[symbol])
 

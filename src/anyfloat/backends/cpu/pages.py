@@ -21,9 +21,11 @@ class _Slab:
     """Its pages are handed out once, in order. It is unmapped when the last piece is gone."""
 
     def __init__(self, nbytes: int) -> None:
-        self.memory = _map(nbytes + _HUGE_PAGE)
+        # Windows charges for every page that is mapped, so nothing is added where it would gain nothing.
+        alignment = _HUGE_PAGE if _HAS_HUGE_PAGES else mmap.PAGESIZE
+        self.memory = _map(nbytes + alignment - mmap.PAGESIZE)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
-        self.next = -self.address % _HUGE_PAGE
+        self.next = -self.address % alignment
         self.end = self.next + nbytes
         self.advise("MADV_HUGEPAGE", self.next, nbytes - nbytes % _HUGE_PAGE)
 

@@ -30,7 +30,7 @@ def native(body: Callable[[], None]) -> Callable[..., None]:
     target = targets.host()
     source = print_kernel(ir.trace(body.__name__, target, body), target)
     library = llvm.Library(
-        llvm.emit(source, target.architecture, target.model, target.features), body.__name__
+        llvm.emit(source, llvm.host_triple(), target.model, target.features), body.__name__
     )
     library.keep_forever()
     return ctypes.CFUNCTYPE(None)(library.address)

@@ -1,7 +1,6 @@
 """The CPUs that code can be generated for, and which of them this machine is."""
 
 import os
-import platform
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -53,11 +52,13 @@ _NEEDS = {
 
 def runnable_classes() -> list[str]:
     """The classes that this machine can run, best first."""
-    machine = platform.machine().lower()
-    if machine in ("arm64", "aarch64"):
+    architecture = llvm.host_architecture()
+    if architecture == "aarch64":
         return ["neon"]
-    if machine not in ("x86_64", "amd64"):
-        raise DeviceError(f"cpu: code can be generated for x86-64 and 64-bit Arm, and this is {machine}")
+    if architecture != "x86_64":
+        raise DeviceError(
+            f"cpu: code can be generated for x86-64 and 64-bit Arm, and this Python is built for {architecture}"
+        )
     present = {name for name, enabled in llvm.host_features().items() if enabled}
     return [name for name, needed in _NEEDS.items() if needed <= present]
 

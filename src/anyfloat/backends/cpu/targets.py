@@ -57,7 +57,7 @@ def runnable_classes() -> list[str]:
         return ["neon"]
     if architecture != "x86_64":
         raise DeviceError(
-            f"cpu: code can be generated for x86-64 and 64-bit Arm, and this Python is built for {architecture}"
+            f"cpu: code can be generated for x86-64 and 64-bit Arm, and this Python is for {architecture}"
         )
     present = {name for name, enabled in llvm.host_features().items() if enabled}
     return [name for name, needed in _NEEDS.items() if needed <= present]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -138,6 +139,21 @@ def test_a_full_card_says_the_sizes_and_lives(gpu):
     with pytest.raises(MemoryError, match=rf"on {gpu}: .* are in tensors .* are free"):
         af.empty(info.total + 1, af.uint8, device=gpu)
     assert af.ones(3, device=gpu).sum().item() == 3
+
+
+def test_nothing_waits_for_the_card_while_a_graph_is_captured(gpu):
+    """Neither the capturing thread, whose workspaces may make the cache shrink, nor another."""
+    queues, jobs = af.ones(1 << 22, device=gpu).device._queues, []
+
+    def work():
+        af.memory.empty_cache(gpu)
+        jobs.append(pool.submit(af.synchronize, gpu))
+        assert not wait(jobs, timeout=0.2).done
+
+    with ThreadPoolExecutor(1) as pool, queues.capturing({}):
+        queues.driver.graph_of(work)
+    jobs[0].result()
+    assert not queues.driver._unused_addresses
 
 
 @pytest.fixture

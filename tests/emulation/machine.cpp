@@ -154,8 +154,11 @@ Status launch_graph(void *graph, void *stream) {
     return enqueue(stream, [graph] { for (auto &work : *(Graph *)graph) work(); });
 }
 
+// CUDA's programming guide forbids it while any of the card's streams is being captured.
 Status synchronize() {
     LOCKED;
+    for (const Stream &stream : streams)
+        if (stream.device == current && stream.capture) return INVALID_VALUE;
     for (auto stream = streams.rbegin(); stream != streams.rend(); stream++)
         if (stream->device == current) drain(&*stream, stream->given);
     return current < 0 ? INVALID_CONTEXT : OK;

@@ -148,9 +148,8 @@ class AmdCard(vendor.Card):
 
     def load(self, image: bytes, name: str) -> tuple[Any, Any]:
         module = _get(_P, "hipModuleLoadData", image)
-        return (module, image), _get(
-            _P, "hipModuleGetFunction", module, name.encode()
-        )  # it may read the image later
+        function = _get(_P, "hipModuleGetFunction", module, name.encode())
+        return (module, image), function  # the runtime may read the image later
 
     def unload(self, module: Any) -> None:
         _call("hipModuleUnload", module[0])

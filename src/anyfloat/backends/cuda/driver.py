@@ -6,8 +6,10 @@ No finalizer calls the vendor's library, so a thread's end, a fork and the inter
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -15,10 +17,13 @@ from anyfloat.backends.cuda.printer import MOST_GROUPS_AN_AXIS
 from anyfloat.backends.cuda.staging import Staging
 from anyfloat.backends.cuda.vendor import UNTIMED, Card
 from anyfloat.backends.driver import Capabilities, LibraryCall, PlainProduct
+from anyfloat.errors import DeviceError
 from anyfloat.ir import Kernel
 
 #: Modules that no plan uses are unloaded so many at a time, since that waits for the card.
 _UNLOADED_AT_ONCE = 256
+#: In seconds. A capture that lasts longer is itself waiting, for the thread that wants the card.
+_LONGEST_CAPTURE = 30
 _Result = TypeVar("_Result")
 
 
@@ -63,6 +68,9 @@ class CudaDriver:
         self.stream = ContextVar("stream", default=0)
         self.unused_modules: deque[Any] = deque()
         self.unused_graphs: deque[Any] = deque()
+        self._unused_addresses: deque[int] = deque()
+        #: The captures that are under way. Waiting for the whole card meanwhile fails, and spoils them.
+        self._captures, self._turn = 0, threading.Condition()
         self._staging, self._peers, self._is_used = Staging(card), set[Card](), False
         self.make_room: Callable[[], None] = lambda: None
 
@@ -81,12 +89,9 @@ class CudaDriver:
         return self.card.compile(source)
 
     def load(self, image: bytes, kernel: Kernel) -> CudaProgram:
+        if len(self.unused_modules) >= _UNLOADED_AT_ONCE:
+            self._release()
         with self.card:
-            if len(self.unused_modules) >= _UNLOADED_AT_ONCE:
-                unused = [self.unused_modules.popleft() for _ in range(_UNLOADED_AT_ONCE)]
-                self.card.synchronize()
-                for module in unused:
-                    self.card.unload(module)
             return CudaProgram(self, *self.with_room(self.card.load, image, kernel.name), kernel.group_size)
 
     def allocate(self, nbytes: int) -> tuple[int, None]:
@@ -95,10 +100,27 @@ class CudaDriver:
             return self.card.allocate(nbytes), None
 
     def free(self, addresses: list[int]) -> None:
-        with self.card:
+        self._unused_addresses += addresses
+        self._release()
+
+    def _release(self) -> None:
+        """Give back all that is unused, or leave that to the end of a capture.
+
+        It cannot wait for that end, since the capture may need the allocator's lock, which a caller holds.
+        """
+        with self.card, self._turn:
+            if self._captures:
+                return
+            kinds: tuple[tuple[deque[Any], Callable[[Any], None]], ...] = (
+                (self.unused_graphs, self.card.destroy_graph),
+                (self.unused_modules, self.card.unload),
+                (self._unused_addresses, self.card.free),
+            )
+            counts = [len(unused) for unused, _ in kinds]  # what is added later may still have work to do
             self.card.synchronize()
-            for address in addresses:
-                self.card.free(address)
+            for (unused, release), count in zip(kinds, counts, strict=True):
+                for _ in range(count):
+                    release(unused.popleft())
 
     def memory(self) -> tuple[int, int]:
         with self.card:
@@ -120,7 +142,11 @@ class CudaDriver:
 
     def synchronize(self) -> None:
         if self._is_used:  # a card that was only listed gets no context
-            with self.card:
+            with self.card, self._turn:
+                if not self._turn.wait_for(lambda: not self._captures, _LONGEST_CAPTURE):
+                    raise DeviceError(
+                        f"cannot wait for the {self.card.name} while jit captures a graph on it"
+                    )
                 self.card.synchronize()
 
     def new_stream(self) -> int:
@@ -151,12 +177,21 @@ class CudaDriver:
         with self.card:
             return self.card.milliseconds(start, end)
 
+    @contextmanager
+    def _capturing(self) -> Iterator[None]:
+        with self._turn:
+            self._captures += 1
+        try:
+            yield
+        finally:
+            with self._turn:
+                self._captures -= 1
+                self._turn.notify_all()
+            if self.unused_graphs or self._unused_addresses:
+                self._release()
+
     def graph_of(self, work: Callable[[], object]) -> CudaGraph:
-        with self.card:
-            if unused := [self.unused_graphs.popleft() for _ in range(len(self.unused_graphs))]:
-                self.card.synchronize()
-            for handle in unused:
-                self.card.destroy_graph(handle)
+        with self.card, self._capturing():
             self.card.begin_capture(self.stream.get())
             try:
                 work()

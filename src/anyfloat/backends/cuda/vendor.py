@@ -13,7 +13,7 @@ OUT_OF_MEMORY, NOT_READY, PEER_ACCESS_IS_ON, TOO_MANY_PEERS = 2, 600, 704, 711
 #: Flags: a stream that does not wait for the default one, an event without a time, memory pinned for every
 #: card.
 NON_BLOCKING, UNTIMED, PORTABLE = 1, 2, 1
-#: A capture under which this thread may still allocate, and other threads may do anything.
+#: A capture under which any thread may still allocate, and wait for other streams.
 RELAXED = 2
 
 _started = _is_inherited = False

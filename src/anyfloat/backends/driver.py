@@ -1,9 +1,10 @@
 """What the runtime asks of a back end."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from anyfloat.ir import Kernel, Target
 
@@ -66,6 +67,14 @@ class Driver(Protocol):
         """Wait for the bytes from an address that is a multiple of 4, and copy them to host memory."""
 
     def synchronize(self) -> None: ...
+
+
+@runtime_checkable
+class Batching(Protocol):
+    """What a driver with one stream may have besides, to make replays cheaper."""
+
+    def one_submission(self) -> AbstractContextManager[None]:
+        """The launches within it go to the device together."""
 
 
 @dataclass(frozen=True)

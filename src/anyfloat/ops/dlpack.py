@@ -43,6 +43,8 @@ _CODES: dict[Format, int] = {
 _FORMATS = {(code, format.storage_bits): format for format, code in _CODES.items()}
 #: DLDeviceType.
 _DEVICE_TYPES = {"cpu": 1, "cuda": 2, "hip": 10, "webgpu": 15}
+#: kDLExtDev, for a device that DLPack has no number for.
+_OTHER_TYPE = 12
 #: Plain host memory, and that which CUDA or HIP has pinned.
 _HOST_TYPES = (1, 3, 11)
 #: The devices whose memory can be shared, by their DLDeviceType.
@@ -59,7 +61,7 @@ class _NoProtocol(OperandError, AttributeError):
 
 def dlpack_device(x: Tensor, /) -> tuple[int, int]:
     """`__dlpack_device__`: DLPack's numbers for the kind of device and for the device."""
-    return _DEVICE_TYPES[x.device._kind], x.device._number
+    return _DEVICE_TYPES.get(x.device._kind, _OTHER_TYPE), x.device._number
 
 
 def to_dlpack(

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from anyfloat.backends.driver import Batching
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import CPU, Device
@@ -97,11 +99,12 @@ def _launch_all(commands: Sequence[Command], binding: Binding) -> None:
 
 class _Submission:
     def __init__(self, device: Device, commands: Sequence[Command]) -> None:
-        self._driver: Any = device._driver
+        driver = device._driver
+        self._together = driver.one_submission if isinstance(driver, Batching) else nullcontext
         self._commands = commands
 
     def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
-        with self._driver.one_submission():
+        with self._together():
             _launch_all(self._commands, binding)
 
 

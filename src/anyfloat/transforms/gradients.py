@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import ContextDecorator
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor, as_integers
@@ -12,10 +12,11 @@ from anyfloat.formats import gradient_format
 from anyfloat.ops import backward
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import asarray, zeros
+from anyfloat.transforms.scopes import Scope
 from anyfloat.transforms.trees import each_leaf
 
 
-class no_grad(ContextDecorator):
+class no_grad(Scope):
     """Record nothing for gradients, in a `with` block or a decorated function, in this thread or task.
 
     >>> import anyfloat as af
@@ -24,18 +25,8 @@ class no_grad(ContextDecorator):
     False
     """
 
-    def __init__(self) -> None:
-        self._entered: list[Any] = []
-
-    def _recreate_cm(self) -> Self:
-        return type(self)()
-
-    def __enter__(self) -> None:
-        self._entered.append(tape.recording(False))
-        self._entered[-1].__enter__()
-
-    def __exit__(self, *exception: Any) -> None:
-        self._entered.pop().__exit__(None, None, None)
+    def _setting(self) -> AbstractContextManager[None]:
+        return tape.recording(False)
 
 
 def value_and_grad(

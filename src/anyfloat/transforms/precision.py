@@ -1,14 +1,14 @@
 """`autocast`: mixed precision for all the products in a block of code."""
 
-from contextlib import ContextDecorator
-from typing import Any, Self
+from contextlib import AbstractContextManager
 
 from anyfloat.errors import FormatError
 from anyfloat.formats import Format, FormatLike, dtype
 from anyfloat.ops import mixed
+from anyfloat.transforms.scopes import Scope
 
 
-class autocast(ContextDecorator):
+class autocast(Scope):
     """Give `compute=` to every product of real floats that has none, in a `with` block or a decorated
     function.
 
@@ -28,17 +28,9 @@ class autocast(ContextDecorator):
         self._mixed = None
         if compute is not None and enabled:
             self._mixed = mixed.Mixed(_checked(compute), _checked(compute if gradient is None else gradient))
-        self._entered: list[Any] = []
 
-    def _recreate_cm(self) -> Self:
-        return type(self)(*self._mixed or (None,))
-
-    def __enter__(self) -> None:
-        self._entered.append(mixed.choosing(self._mixed))
-        self._entered[-1].__enter__()
-
-    def __exit__(self, *exception: Any) -> None:
-        self._entered.pop().__exit__(None, None, None)
+    def _setting(self) -> AbstractContextManager[None]:
+        return mixed.choosing(self._mixed)
 
 
 def _checked(given: FormatLike) -> Format:

@@ -180,3 +180,16 @@ def test_bad_options():
     ):
         with pytest.raises(af.Error, match=r"^fuse: "):
             call()
+
+
+@pytest.mark.parametrize("length", [2, 3], ids=["one kernel", "two"])
+def test_no_out_truncates_a_float(length):
+    outs = af.zeros(2, af.int32), af.zeros(length)
+    with pytest.raises(af.OperandError, match="cannot write a result of float32 into a tensor of int32"):
+        af.fuse(lambda x, y: (x + 0.5, y + 1))(af.ones(2), af.ones(length), out=outs)
+
+
+def test_a_named_tuple_keeps_its_names():
+    Both = collections.namedtuple("Both", "total product")
+    both = af.fuse(lambda x, y: Both(x + y, x * y))(af.full((), 2.0), af.full((), 3.0))
+    assert (both.total.item(), both.product.item()) == (5, 6)

@@ -1,5 +1,8 @@
 """Each way in which a replay could lie."""
 
+import collections
+import dataclasses
+import functools
 import gc
 
 import numpy as np
@@ -249,3 +252,39 @@ def test_inside_other_transformations():
     outer, x = af.jit(lambda x: af.grad(lambda y: inner(y).sum())(x) + af.fuse(inner)(x)), af.full(2, 3.0)
     assert [outer(x).tolist() for _ in range(3)] == [[15, 15]] * 3
     assert [each.name for each in af.explain(inner, x)] == ["map_multiply"]
+
+
+def test_a_frozen_record_counts_by_its_fields_and_the_identity_of_its_tensors():
+    @dataclasses.dataclass(frozen=True)
+    class Batch:
+        x: af.Tensor
+        scale: int
+
+    step, runs = counted(lambda batch: batch.x * batch.scale)
+    one, two = af.ones(2), af.full(2, 2.0)
+    batches = Batch(one, 3), Batch(two, 3), Batch(one, 5), Batch(two, 3)
+    assert [step(each).tolist() for each in batches] == [[3, 3], [6, 6], [5, 5], [6, 6]]
+    assert len(runs) == 3
+
+
+def test_numpy_scalars_count_as_python_numbers_do():
+    step, runs = counted(lambda x, scale: (x * scale, np.int64(7)))
+    results = [step(af.ones(()), np.float32(each)) for each in (0.0, -0.0, np.nan, np.nan)]
+    assert [str(x.item()) for x, _ in results] == ["0.0", "-0.0", "nan", "nan"]
+    assert len(runs) == 3 and results[-1][1] == 7
+
+
+def test_containers_keep_their_types_and_are_the_callers_own():
+    step = af.jit(lambda named: (collections.OrderedDict(y=named["x"] + named["missing"]), []))
+    for _ in range(3):
+        named, notes = step(collections.defaultdict(int, x=af.ones(1)))
+        assert type(named) is collections.OrderedDict and named["y"].tolist() == [1] and notes == []
+        notes.append("mine")
+
+
+def test_the_variables_of_a_partial_function_are_seen():
+    scale = 2
+    step = af.jit(functools.partial(lambda x, offset: x * scale + offset, offset=1))
+    first = step(af.ones(())).item()
+    scale = 3
+    assert (first, step(af.ones(())).item()) == (3, 4)

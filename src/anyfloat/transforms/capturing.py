@@ -10,52 +10,20 @@ from typing import Any, NoReturn
 import numpy as np
 
 from anyfloat.core import capture, tape
-from anyfloat.core.apply import as_tensor
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import GradientError, OperandError
 from anyfloat.ops import mixed
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.plans import is_listened_to, listening
+from anyfloat.transforms.keys import PLAIN, key_of
 from anyfloat.transforms.recording import Recorder, refusal
-from anyfloat.transforms.replays import Replay, signature
+from anyfloat.transforms.replays import Replay
 from anyfloat.transforms.trees import each_leaf
-from anyfloat.transforms.variables import PLAIN, Variables
+from anyfloat.transforms.variables import Variables
 
 #: The most captures that one function keeps. Each holds the memory of its intermediates.
 _MOST_CAPTURES = 16
-
-
-class _Identity:
-    """An argument that cannot be a key by itself."""
-
-    def __init__(self, value: Any) -> None:
-        self._value = value
-
-    def __hash__(self) -> int:
-        return id(self._value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other._value is self._value
-
-
-def _key(given: Any, tensors: list[Tensor]) -> Any:
-    """All that a capture is guarded by of some arguments. Their tensors are added to a list."""
-    if isinstance(given, Tensor | np.ndarray):
-        x = as_tensor("jit", given)
-        tensors.append(x)
-        return None if type(x) is Symbol else (signature(x), x._record)
-    if isinstance(given, list | tuple):
-        return type(given), *[_key(each, tensors) for each in given]
-    if isinstance(given, dict):
-        return dict, *[(name, _key(each, tensors)) for name, each in given.items()]
-    if isinstance(given, float | complex):
-        return repr(given)  # which tells -0 from 0, and equals itself for NaN
-    try:
-        hash(given)
-    except TypeError:
-        return _Identity(given)
-    return type(given), given
 
 
 def _stand_in(x: Tensor) -> Tensor:
@@ -89,7 +57,9 @@ def _filled(form: Any, results: Sequence[Tensor]) -> Any:
         return _sealed(results[0], form.is_tracked)
     given = iter(results)
     return each_leaf(
-        lambda each: _sealed(next(given), each.is_tracked) if type(each) is _Result else each, form
+        lambda each: _sealed(next(given), each.is_tracked) if type(each) is _Result else each,
+        form,
+        copies=True,
     )
 
 
@@ -103,8 +73,8 @@ class _Jitted:
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         tensors: list[Tensor] = []
         key = (
-            _key(arguments, tensors),
-            keywords and _key(keywords, tensors),
+            key_of(arguments, tensors),
+            keywords and key_of(keywords, tensors),
             tape.is_recording(),
             mixed.chosen(),
         )
@@ -126,10 +96,8 @@ class _Jitted:
 
     def _capture(self, key: Any, given: Any, tensors: list[Tensor], *, has_run: bool) -> Any:
         recorder, stand_ins = Recorder(), [*map(_stand_in, tensors)]
-        planes, storages = (
-            [*map(recorder.planes, stand_ins)],
-            [storage for each in stand_ins for storage in each._storages],
-        )
+        planes = [*map(recorder.planes, stand_ins)]
+        storages = [storage for each in stand_ins for storage in each._storages]
         _in_order(tensors)
         try:
             form, results = self._recorded(recorder, given, stand_ins)
@@ -164,7 +132,8 @@ class _Jitted:
                 return _Result(each.requires_grad)
             if not isinstance(each, PLAIN):
                 raise refusal(
-                    f"returns a {type(each).__name__}", "return tensors, in tuples, lists and dicts"
+                    f"returns a {type(each).__name__}",
+                    "return tensors and numbers, in tuples, lists and dicts",
                 )
             return each
 

@@ -76,7 +76,7 @@ def fuse(
         if outer and (out is not None or isinstance(format, BlockFormat)):
             raise OperandError("fuse: inside another fused function, out= and a block dtype cannot be used")
         tensors = [trace.symbol(each) for each in results] if outer else _run(trace, results, format, outs)
-        return tuple(tensors) if is_many else tensors[0]
+        return getattr(returned, "_make", tuple)(tensors) if is_many else tensors[0]
 
     return call
 
@@ -137,11 +137,14 @@ def _run(
         tensors.update(zip(numbers, apply_many(operation, operation.operands(trace)), strict=True))
     for number, out in enumerate(outs):
         if out is not None:
-            out[...] = tensors[number]
-            tensors[number] = out
+            tensors[number] = fuse(_same, dtype=format)(tensors[number], out=out)
         elif isinstance(format, BlockFormat):
             tensors[number] = tensors[number].astype(format)
     return [tensors[number] for number in range(len(results))]
+
+
+def _same(x: Tensor) -> Tensor:
+    return x
 
 
 def _can_write_at_once(outs: Sequence[Tensor], format: Format | None) -> bool:

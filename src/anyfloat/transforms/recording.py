@@ -82,9 +82,8 @@ class HostCall(NamedTuple):
 def gradients_of(record: Record) -> tuple[Tensor | None, Tensor | None]:
     """A leaf's gradient, and its wide twin if that is up to date."""
     gradient, wide = record.gradient, record.wide_gradient
-    return gradient, wide[0] if gradient is not None and wide and wide[1] == gradient._storages[
-        0
-    ].version else None
+    is_current = gradient is not None and wide and wide[1] == gradient._storages[0].version
+    return gradient, wide[0] if wide and is_current else None
 
 
 class Recorder:

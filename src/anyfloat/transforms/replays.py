@@ -7,9 +7,8 @@ in turn. Host calls cut a replay into phases, each with programs of its own.
 
 from __future__ import annotations
 
-import bisect
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, groupby
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from anyfloat.core import faults
@@ -19,33 +18,9 @@ from anyfloat.formats import catalogue
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.replay import Binding, Command, Patch, Program, program_for
+from anyfloat.transforms.keys import signature
+from anyfloat.transforms.overlaps import Overlaps
 from anyfloat.transforms.recording import Launch, Memory, Place, Plane, Recorder, gradients_of, refusal
-
-
-def signature(x: Tensor | None) -> Any:
-    """All that the launches on an input depend on, but its place."""
-    if x is None:
-        return None
-    phases = [
-        offset * format.storage_bits & 127
-        for offset, (format, _) in zip(x._fields[1::2], x._spec.planes, strict=True)
-    ]
-    return x._spec, x._storages[0].writable, *phases
-
-
-class _Ranges:
-    """Some stretches of addresses."""
-
-    def __init__(self, memories: Iterable[Memory]) -> None:
-        ordered = sorted((each.address, each.address + each.nbytes) for each in memories if each.nbytes)
-        self._starts, self._ends = (
-            [start for start, _ in ordered],
-            list(accumulate((end for _, end in ordered), max)),
-        )
-
-    def meet(self, storage: Storage) -> bool:
-        count = bisect.bisect_left(self._starts, storage.address + storage.nbytes)
-        return bool(count) and self._ends[count - 1] > storage.address
 
 
 class Replay:
@@ -105,7 +80,7 @@ class Replay:
         self._changes = [
             (storage.version - each.version) if (storage := each.alive()) else 0 for each in self._written
         ]
-        self._all_lasting, self._written_lasting = _Ranges(self._lasting), _Ranges(self._written)
+        self._overlaps = Overlaps([each.memory.is_written for each in self._inputs], self._lasting)
         self._writes_inputs = any(each.memory.is_written for each in self._inputs)
         self._uploads, self._calls = recorder.uploads, recorder.calls
         # Uploads run between the host's launches and the device's, and checks after them, so they share
@@ -133,6 +108,7 @@ class Replay:
             pairs = zip(own, self._commands(own), strict=True)
             for phase, group in groupby(pairs, lambda pair: pair[0].phase):
                 self._programs[phase][device] = program_for(device, [command for _, command in group])
+        #: Keeps the arrays that the function wrapped, which the launches read.
         self._foreign = [each.foreign for each in self._lost]
         for plane in self._inputs:  # the first call's arguments are not kept
             plane.memory.foreign = None
@@ -209,25 +185,7 @@ class Replay:
 
     def has_overlap(self, inputs: Sequence[Tensor]) -> bool:
         """Whether memory that is written is also reached in another way, which changes what ops must do."""
-        storages = [storage for each in inputs for storage in each._storages]
-        if any(
-            (self._all_lasting if plane.memory.is_written else self._written_lasting).meet(each)
-            for each, plane in zip(storages, self._inputs, strict=True)
-        ):
-            return True
-        end = written_end = 0
-        for each, plane in (
-            sorted(zip(storages, self._inputs, strict=True), key=lambda pair: pair[0].address)
-            if self._writes_inputs
-            else ()
-        ):
-            if each.nbytes and each.address < (end if plane.memory.is_written else written_end):
-                return True
-            end = max(end, each.address + each.nbytes)
-            written_end = (
-                max(written_end, each.address + each.nbytes) if plane.memory.is_written else written_end
-            )
-        return False
+        return self._overlaps.among([storage for each in inputs for storage in each._storages])
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         lasting = [each.alive() for each in self._written]

@@ -3,12 +3,12 @@
 import dis
 import inspect
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import CellType, CodeType
 from typing import Any
 
 from anyfloat.core.tensor import Tensor
-
-PLAIN = (bool, int, float, complex, str, bytes, type(None))
+from anyfloat.transforms.keys import PLAIN, plain_key
 
 
 def _names(code: CodeType, *operations: str) -> Iterator[str]:
@@ -27,7 +27,8 @@ def _contents(cell: CellType) -> Any:
 
 class Variables:
     def __init__(self, function: Callable[..., Any]) -> None:
-        function = inspect.unwrap(function)
+        while isinstance(function := inspect.unwrap(function), partial):
+            function = function.func
         code = getattr(function, "__code__", None)
         self._globals = getattr(function, "__globals__", {})
         self._names, self._cells = list[str](), list[CellType]()
@@ -47,7 +48,7 @@ class Variables:
         key, identities = list[Any](), list[Any]()
         for each in values:
             if isinstance(each, PLAIN):
-                key.append(repr(each) if isinstance(each, float | complex) else (type(each), each))
+                key.append(plain_key(each))
                 identities.append(None)
             else:
                 identities.append((id(each), each._record) if isinstance(each, Tensor) else id(each))

@@ -39,7 +39,7 @@ from anyfloat.ir.memory import Array, buffer, parameter, private_array, shared_a
 from anyfloat.ir.nodes import Kernel
 from anyfloat.ir.tracing import configure, exactly, index_type, target, trace
 from anyfloat.ir.types import Type, boolean, f32, f64, i8, i16, i32, i64, machine_type, u8, u16, u32, u64
-from anyfloat.ir.values import Operand, Value, as_value, constant
+from anyfloat.ir.values import Operand, Value, constant
 
 __all__ = [
     "Array",
@@ -50,7 +50,6 @@ __all__ = [
     "Value",
     "Variable",
     "any_lane",
-    "as_value",
     "barrier",
     "boolean",
     "buffer",

@@ -57,9 +57,13 @@ class Type:
         return 127 if self.bits == 32 else 1023
 
 
+_types: dict[tuple[Kind, int, int], Type] = {}
+
+
 @cache
 def machine_type(kind: Kind, bits: int, lanes: int, /) -> Type:
-    return Type(kind, bits, lanes)
+    # `cache` alone would give two threads that miss at once a type each.
+    return _types.setdefault((kind, bits, lanes), Type(kind, bits, lanes))
 
 
 boolean = machine_type("bool", 1, 1)

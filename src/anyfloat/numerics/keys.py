@@ -34,14 +34,10 @@ def reversed_key(format: Format, key: Value) -> Value:
     """The numbers in the opposite order, with NaN still last."""
     last = (1 << format.bits) - 1
     if isinstance(format, FloatFormat):
-        top = _top(format)
-        last = (
-            last - 1
-            if format.nan_code == format.magnitude_mask + 1
-            else 2 * top + 1
-            if format.signed
-            else top
-        )
+        if format.nan_code == format.magnitude_mask + 1:
+            last -= 1
+        else:
+            last = 2 * _top(format) + 1 if format.signed else _top(format)
     return ir.select(key <= last, last - key, key)
 
 

@@ -7,7 +7,7 @@ from anyfloat import ir
 from anyfloat.formats import BlockFormat
 from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, divide, locate
-from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.gpu.groups import ALIGNMENTS, EMULATED, GROUP, begin, cost_on, index_type
 from anyfloat.kernels.gpu.transposes import schedule_transpose
 from anyfloat.kernels.maps import describe_map, map_dimensions
 from anyfloat.kernels.problems import Function, Map
@@ -15,8 +15,6 @@ from anyfloat.kernels.schedule import Schedule, ceiling
 from anyfloat.numerics.encoding import Codes
 from anyfloat.numerics.machine import code_type
 
-#: What an emulated multiplication adds to a function's cost.
-_EMULATED = 30
 _MOST_LOOPED = 4000
 
 
@@ -112,11 +110,9 @@ def _run(
     widths = [each.format.storage_bits for each in outputs if each.alignment and each.stride == "unit"]
     whole = max((32 // math.gcd(32, width) for width in widths), default=1)
     is_regular = len(widths) == len(outputs) and not any(each.is_gathered for each in inputs)
-    cost = function.cost + 8 * len(inputs + outputs)
-    if not target.is_exact:  # exact steps are emulated there
-        cost += _EMULATED * (
-            8 * function.is_exact + sum(isinstance(each.format, BlockFormat) for each in inputs)
-        )
+    cost = cost_on(target, function) + 8 * len(inputs + outputs)
+    if not target.is_exact:  # a block's scale is applied exactly
+        cost += EMULATED * sum(isinstance(each.format, BlockFormat) for each in inputs)
     if is_regular and columns >= 4:
         # Up to 16 bytes of the narrowest operand, and 32 of the widest, so that neighbours still share lines.
         sizes = [each.format.storage_bits for each in inputs + outputs if each.stride != "zero"] or [32]

@@ -1,10 +1,10 @@
-"""What all GPU kernels share: the size of a group, and the width of an index."""
+"""What all GPU kernels share: the size of a group, the width of an index, and the cost of a function."""
 
 from collections.abc import Iterable
 
 from anyfloat import ir
-from anyfloat.ir import Type, Value
-from anyfloat.kernels.problems import Operand
+from anyfloat.ir import Target, Type, Value
+from anyfloat.kernels.problems import Function, Operand
 from anyfloat.kernels.schedule import Arguments
 from anyfloat.layout import FAR, extent
 
@@ -12,6 +12,13 @@ from anyfloat.layout import FAR, extent
 GROUP = 256
 #: Alignments in bits that accesses are specialised on: a word, and the widest load.
 ALIGNMENTS = (32, 128)
+#: What an emulated multiplication adds to a function's cost.
+EMULATED = 30
+
+
+def cost_on(target: Target, function: Function) -> int:
+    """Exact steps are emulated where the machine's own are not."""
+    return function.cost + (8 * EMULATED if function.is_exact and not target.is_exact else 0)
 
 
 def index_type(arguments: Arguments, operands: Iterable[Operand]) -> Type:

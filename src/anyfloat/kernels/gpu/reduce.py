@@ -163,14 +163,8 @@ def _lanes(target: Target, problem: Reduction, dimensions: Dimensions, inputs: t
 def _team(steps: int, tasks: int, is_along: bool) -> int:
     """Along an axis a team also makes reads coalesce. Across outputs, it only fills an idle GPU."""
     if is_along:
-        return (
-            GROUP
-            if steps >= 4 * GROUP and tasks * 32 < _BUSY
-            else 32
-            if steps >= 64
-            else 4
-            if steps >= 8
-            else 1
-        )
+        if steps >= 4 * GROUP and tasks * 32 < _BUSY:
+            return GROUP
+        return 32 if steps >= 64 else 4 if steps >= 8 else 1
     wanted = min(math.isqrt(steps), _BUSY // tasks)
     return 1 if wanted < 8 else 8 if tasks >= 8 or wanted < 32 else GROUP // 4

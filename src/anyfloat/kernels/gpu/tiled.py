@@ -115,13 +115,8 @@ def schedule_tiled(schedule: Schedule, product: Matrices) -> None:
     left = Reader.of(arguments, "left", product, product.left, inners[0], ALIGNMENTS)
     right = Reader.of(arguments, "right", product, product.right, inners[1], ALIGNMENTS)
     thin, size = min(product.rows, product.columns), product.batches * product.rows * product.columns
-    square = (
-        8
-        if thin >= 128 and size >= 1 << 18 and type.bytes == 4
-        else 4
-        if thin > 32 and type.bytes <= 8
-        else 2
-    )
+    is_large = thin >= 128 and size >= 1 << 18 and type.bytes == 4
+    square = 8 if is_large else 4 if thin > 32 and type.bytes <= 8 else 2
     side = _THREADS * square
     slab = next(each for each in (16, 8, 4) if 2 * each * (side + _RUN) * type.bytes <= 16 << 10)
 

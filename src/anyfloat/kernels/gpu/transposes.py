@@ -9,7 +9,7 @@ from anyfloat import ir
 from anyfloat.ir import Type
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate
 from anyfloat.kernels.factors import Numbers
-from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, cost_on, index_type
 from anyfloat.kernels.maps import describe_map
 from anyfloat.kernels.problems import POSITION, Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling
@@ -40,12 +40,8 @@ class TransposeKernel:
         rest, column_tile = divide(group, ir.parameter("column_tiles"))
         plane, row_tile = divide(rest, ir.parameter("row_tiles"))
         cursors = locate([Cursor.at_start(each) for each in self.inputs + self.outputs], self.outer, plane)
-        rows, columns, top, first = (
-            ir.parameter("row"),
-            ir.parameter("column"),
-            row_tile * _ROWS,
-            column_tile * width,
-        )
+        rows, columns = ir.parameter("row"), ir.parameter("column")
+        top, first = row_tile * _ROWS, column_tile * width
         # The odd pitch puts a column's rows, and a row's columns, in different banks.
         tiles = {
             n: Numbers.shared(type, width * (_ROWS + 1))
@@ -60,11 +56,8 @@ class TransposeKernel:
         ir.barrier()
         row, run = thread >> 3, (thread & 7) * lanes
         with ir.when((top + row < rows) & (first + run < columns)):
-            placed, count, inputs = (
-                [each.moved("row", top + row) for each in cursors],
-                ir.minimum(columns - first - run, lanes),
-                [],
-            )
+            placed = [each.moved("row", top + row) for each in cursors]
+            count, inputs = ir.minimum(columns - first - run, lanes), []
             for n, type in enumerate(self.function.input_types):
                 if n in tiles:
                     values = [
@@ -97,13 +90,8 @@ def schedule_transpose(schedule: Schedule, problem: Map, dimensions: list[tuple[
         None,
     )
     lanes = 8 if min(each.format.storage_bits for each in problem.outputs) < 8 else 4
-    if (
-        row is None
-        or dimensions[-1][0].size < 16
-        or lanes
-        * (problem.function.cost + 240 * (problem.function.is_exact and not target.is_exact) + 8 * len(types))
-        > target.most_unrolled
-    ):
+    cost = cost_on(target, problem.function) + 8 * len(types)
+    if row is None or dimensions[-1][0].size < 16 or lanes * cost > target.most_unrolled:
         return False
     turned, width = [n for n in candidates if row[n].stride == 1], GROUP // _ROWS * lanes
     if sum(types[n].bytes for n in turned) * width * (_ROWS + 1) > target.shared_bytes:

@@ -19,15 +19,19 @@ MATRIX, CUBE = (2048, 3000), (96, 250, 256)
 class _Torch:
     """PyTorch in NumPy's spelling."""
 
-    sum, mean, argmax, softmax, cumsum, concat = (
+    sum, mean, argmax, softmax, cumsum, concat, exp, where, einsum = (
         staticmethod(getattr(torch, name))
-        for name in ("sum", "mean", "argmax", "softmax", "cumsum", "concat")
+        for name in ("sum", "mean", "argmax", "softmax", "cumsum", "concat", "exp", "where", "einsum")
     )
     max, take_along_axis = staticmethod(torch.amax), staticmethod(torch.take_along_dim)
     var = staticmethod(lambda x, axis: torch.var(x, axis, correction=0))
     take = staticmethod(lambda x, indices, axis: torch.index_select(x, axis, indices))
     sort = staticmethod(lambda x, axis: torch.sort(x, axis).values)
     argsort = staticmethod(lambda x, axis, stable: torch.argsort(x, dim=axis, stable=stable))
+
+
+def softmax(xp, x):
+    return (jax.nn if xp is jnp else xp).softmax(x, -1)
 
 
 def _indices(shape, size):
@@ -48,7 +52,7 @@ def _cases(format):
         )
         yield f"sort, axis {axis}", lambda xp, x, axis=axis: xp.sort(x, axis), (x,)
     yield "mean, middle axis", lambda xp, x: xp.mean(x, 1), (cube,)
-    yield "softmax", lambda xp, x: (jax.nn if xp is jnp else xp).softmax(x, -1), (x,)
+    yield "softmax", softmax, (x,)
     yield "add a row", lambda xp, x, y: x + y, (x, y[0].copy())
     yield "add a column", lambda xp, x, y: x + y, (x, y[:, :1].copy())
     yield "add a transpose", lambda xp, x, y: x + y.T, (x, y.T.copy())
@@ -61,7 +65,7 @@ def _cases(format):
     yield "argsort, axis 1", lambda xp, x: xp.argsort(x, 1, stable=True), (x,)
 
 
-def _peers(function, operands):
+def working_peers(function, operands):
     """Those that have the op in the format, and give more than NaN."""
     arrays, compiled = [each.numpy() for each in operands], jax.jit(partial(function, jnp))
     placed = [jnp.array(each) for each in arrays]
@@ -73,7 +77,7 @@ def _peers(function, operands):
     for name, peer in list(peers.items()):
         try:
             result = peer()
-        except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError):
+        except (AttributeError, IndexError, NotImplementedError, RuntimeError, TypeError, ValueError):
             del peers[name]
             continue
         if (result != result).all():  # JAX's variance in e4m3, which it finds without reading anything
@@ -86,7 +90,7 @@ def ops(rounds, formats=FORMATS, only=""):
     with warnings.catch_warnings(action="ignore"):
         for format in formats:
             for case, function, operands in (each for each in _cases(format) if only in each[0]):
-                if not (peers := _peers(function, operands)):
+                if not (peers := working_peers(function, operands)):
                     continue
                 times = race(
                     {"ours": partial(function, af, *operands)},

@@ -263,6 +263,34 @@ class Program:
                 np.take(array, indices, axis),
             )
 
+    def take_along(self):
+        n = self.operand()
+        axis, array = self._axis(n), self.pairs[n].array
+        if axis is not None and array.shape[axis] and self._is_float32_exact(n):
+            indices = self.generator.integers(-array.shape[axis], array.shape[axis], array.shape)
+            given = af.asarray(indices, self.random.choice(("int16", "int64")), device=self.device)
+            x = self._made(f"take along {axis}", lambda x: af.take_along_axis(x, given, axis), [n])
+            assert_equal(x, np.take_along_axis(array, indices, axis))
+
+    def mask(self):
+        """Its size depends on values, so it is no part of the captured program."""
+        x, array, _ = self.pairs[n := self.operand()]
+        if array.ndim and self._is_float32_exact(n):
+            mask = (
+                self.generator.random(array.shape[: self.random.randint(1, array.ndim)])
+                < self.random.random()
+            )
+            self.story.append(f"mask {mask.shape} of {n}")
+            assert_equal(x[af.asarray(mask, device=self.device)], array[mask])
+
+    def softmax(self):
+        n = self.operand()
+        axis, numbers = self._axis(n), self._numbers(n)
+        if axis is not None and self.pairs[n].tensor.dtype.kind == "f" and numbers and numbers[0].size:
+            powers = np.exp(numbers[0] - numbers[0].max(axis, keepdims=True))
+            x = self._made(f"softmax {axis}", lambda x: af.softmax(x, axis), [n])
+            self._judge(x, powers / powers.sum(axis, keepdims=True), np.ones(x.shape), 40, n)
+
     def join(self):
         n = self.operand()
         if (axis := self._axis(n)) is not None:
@@ -328,6 +356,9 @@ class Program:
             self.total,
             self.order,
             self.take,
+            self.take_along,
+            self.mask,
+            self.softmax,
             self.join,
             self.contract,
         )

@@ -35,7 +35,9 @@ def apply(operation: Operation, operands: Sequence[Any]) -> Tensor:
         if kind is Tensor:
             key.append(operand._spec)
             tensors.append(operand)
-            if operand._record is not None or operand._rewrites is not None:
+            if operand._record is not None or (
+                operand._rewrites is not None and operand._rewrites != operand._storages[0].rewrites
+            ):
                 may_record = True
         elif kind in SCALAR_FORMATS:
             key.append(kind)
@@ -59,12 +61,22 @@ def apply(operation: Operation, operands: Sequence[Any]) -> Tensor:
 
 def run(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor] = ()) -> Sequence[Tensor]:
     """Run an op with any number of results, or into `outs`. It checks no overlap and records nothing."""
-    kinds = [operand._spec if isinstance(operand, Tensor) else type(operand) for operand in operands]
-    key = (operation, *kinds, None, *[out._spec for out in outs])
-    plan = _plans.get(key) or _make_plan(key, len(operands))
-    results = outs or [allocate(spec) for spec in plan.results]
-    tensors = [operand for operand in operands if type(operand) is Tensor]
-    launch(plan, [*tensors, *results], [operand for operand in operands if type(operand) is not Tensor])
+    key: list[Any] = [operation]
+    tensors, scalars = [], []
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            key.append(operand._spec)
+            tensors.append(operand)
+        else:
+            key.append(type(operand))
+            scalars.append(operand)
+    key.append(None)
+    for out in outs:
+        key.append(out._spec)
+    plan = _plans.get(tuple(key)) or _make_plan(tuple(key), len(operands))
+    results = outs or [*map(allocate, plan.results)]
+    tensors += results
+    launch(plan, tensors, scalars)
     return results
 
 

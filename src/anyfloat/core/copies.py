@@ -10,7 +10,7 @@ from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Kind, Operation
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, IntegerFormat, float64
-from anyfloat.kernels.problems import Map
+from anyfloat.kernels.problems import Map, Operand
 from anyfloat.layout import AT_START, broadcast, dense_blocks, shape_of
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.plans import Plan
@@ -25,6 +25,13 @@ def raw_format(format: Format) -> Format:
     return ComplexFormat(float64 if bits == 128 else FloatFormat(2, bits // 2 - 3, specials="finite"))
 
 
+def copying(source: Operand, target: Operand, *, is_fresh: bool = False) -> Map:
+    """Between operands of one shape and one plain format."""
+    raw = raw_format(source.format)
+    function = graph((stored_as(leaf(0, raw), raw),), (leaf(0, raw),))
+    return Map(function, (replace(source, format=raw),), (replace(target, format=raw),), is_fresh)
+
+
 class _Copy(Operation):
     name = "copy"
     is_elementwise = True
@@ -32,12 +39,8 @@ class _Copy(Operation):
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         (source,) = plan.inputs
         target = plan.outputs[0] if plan.outputs else plan.result(source.format, shape_of(source.layout))
-        raw = raw_format(source.format)
-        source = replace(
-            source, format=raw, layout=broadcast("assignment", source.layout, shape_of(target.layout))
-        )
-        function = graph((stored_as(leaf(0, raw), raw),), (leaf(0, raw),))
-        plan.problems.append(Map(function, (source,), (replace(target, format=raw),), not plan.outputs))
+        spread = source.arranged(broadcast("assignment", source.layout, shape_of(target.layout)))
+        plan.problems.append(copying(spread, target, is_fresh=not plan.outputs))
 
 
 #: Copies one plane into a tensor of the same format.

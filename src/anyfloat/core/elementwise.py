@@ -26,7 +26,7 @@ from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.symbols import Symbol, Trace
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import arithmetic_format, promote
-from anyfloat.kernels.problems import Map
+from anyfloat.kernels.problems import Map, Operand
 from anyfloat.layout import broadcast, broadcast_shapes, shape_of
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
@@ -128,6 +128,13 @@ class Fused(Elementwise):
 
 single = cache(Single)
 fused = lru_cache(maxsize=1 << 12)(Fused)
+
+
+def mapped(primitive: Primitive | Cast, source: Operand, target: Operand) -> Map:
+    """One step of a plan that has several: an op on one operand, stored in the target's format."""
+    element = leaf(0, source.format)
+    function = graph((stored_as(step(primitive, element), target.format),), (element,))
+    return Map(function, (source,), (target,))
 
 
 def apply_many(operation: Fused, operands: Sequence[Any]) -> Sequence[Tensor]:

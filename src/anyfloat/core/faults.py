@@ -14,6 +14,10 @@ _MOST_PENDING = 256
 _joining = threading.Lock()
 
 
+def _is_set(flag: Tensor) -> bool:
+    return ctypes.c_bool.from_address(flag._fields[0] + flag._fields[1]).value
+
+
 class _Check:
     def __init__(self, flag: Tensor, error: type[Exception], text: str) -> None:
         self.flag, self._error, self._text = flag, error, text
@@ -21,20 +25,21 @@ class _Check:
     def __call__(self) -> None:
         with capture.paused():
             flag = moved(self.flag, CPU)
-        if ctypes.c_bool.from_address(flag._fields[0] + flag._fields[1]):
+        if _is_set(flag):
             raise self._error(self._text)
 
 
 def raise_if(flag: Tensor, error: type[Exception], text: str) -> None:
-    """`flag` has one bool."""
+    """`flag` has one bool, or is a whole tensor of one integer that is 0 or 1."""
     if recorder := capture.current():
         recorder.checked(flag, error, text)
         with capture.paused():
             raise_if(flag if flag.device is CPU else copy(flag), error, text)
         return
-    device = flag.device
+    device = flag._spec.device
     if device is CPU:
-        _Check(flag, error, text)()
+        if _is_set(flag):
+            raise error(text)
         return
     with _joining:
         earlier = device._checks.get(text)

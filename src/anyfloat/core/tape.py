@@ -173,6 +173,17 @@ def link(
     return result
 
 
+def view(
+    name: str, x: Tensor, spec: Spec, fields: tuple[int, ...], function: Callable[..., Tensor], option: Any
+) -> Tensor:
+    """A view of the memory of `x`, whose gradient is `function(gradient, option)`."""
+    rewrites = x._storages[0].rewrites
+    result = wrap(spec, x._storages, fields, rewrites)
+    if x._record is None and x._rewrites in (None, rewrites):
+        return result
+    return link(name, result, (x,), lambda gradient: (function(gradient, option),))
+
+
 @lru_cache(maxsize=1 << 12)
 def _derivative(
     operation: Operation, kinds: tuple[Kind, ...], wanted: tuple[bool, ...], result: int

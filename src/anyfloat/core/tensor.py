@@ -65,7 +65,7 @@ class Tensor(View):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._spec.shape)
 
     @property
     def size(self) -> int:
@@ -238,6 +238,7 @@ class _NoBlocks(OperandError, AttributeError):
 
 
 _new = object.__new__
+_SEQUENCES = (tuple, list, range)
 _NO_MEMORY = (Storage(0, 0, None, writable=False),)
 
 
@@ -266,8 +267,12 @@ def view_of(
 
 def allocate(spec: Spec) -> Tensor:
     """An uninitialised tensor for a spec that has no gaps."""
-    storages = tuple(spec.device._allocator.size_class(nbytes).take() for nbytes in spec.plane_bytes)
-    result = wrap(spec, storages, tuple(field for storage in storages for field in (storage.address, 0)))
+    if len(spec.planes) == 1:
+        storage = spec.size_class.take()
+        result = wrap(spec, (storage,), (storage.address, 0))
+    else:
+        storages = tuple(spec.device._allocator.size_class(nbytes).take() for nbytes in spec.plane_bytes)
+        result = wrap(spec, storages, tuple(field for each in storages for field in (each.address, 0)))
     if recorder := capture.current():
         recorder.allocated(result)
     return result
@@ -280,8 +285,10 @@ def positions(shape: Shape, device: Device) -> Tensor:
 
 def as_integers(op: str, what: str, given: Any) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
+    if type(given) is int:
+        return (given,)
     try:
-        is_single = not isinstance(given, tuple | list | range) and not getattr(given, "ndim", 0)
+        is_single = not isinstance(given, _SEQUENCES) and not getattr(given, "ndim", 0)
         return tuple(map(operator.index, [given] if is_single else given))
     except TypeError:
         raise OperandError(f"{op}: {what} must be an integer or a tuple of them, got {given!r}") from None
@@ -296,7 +303,7 @@ def as_integer(op: str, what: str, given: Any) -> int:
 
 def as_shape(op: str, given: Any) -> Shape:
     shape = as_integers(op, "a shape", given)
-    if any(size < 0 for size in shape):
+    if shape and min(shape) < 0:
         raise ShapeError(f"{op}: sizes cannot be negative, got {shape}")
     return shape
 

@@ -7,6 +7,7 @@ from anyfloat.core import tape
 from anyfloat.core.apply import run
 from anyfloat.core.copies import copy
 from anyfloat.core.operations import Operation
+from anyfloat.core.scalars import SCALAR_FORMATS
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError
 
@@ -80,6 +81,34 @@ def forget_history(out: Tensor) -> None:
     for storage in out._storages:
         tape.remember(storage, "rewrites")
         storage.rewrites += 1
+
+
+def write_if_simple(operation: Operation, operands: Sequence[Any], out: Tensor) -> bool:
+    """`write`, if nothing needs converting, copying, recording or refusing, as in most cases of `x += y`."""
+    if type(out) is not Tensor or out._record is not None or not operation.is_elementwise:
+        return False
+    spec, storage = out._spec, out._storages[0]
+    if (
+        len(spec.planes) > 1
+        or spec.repeats
+        or not storage.is_pooled
+        or not storage.writable
+        or storage.rewrites
+    ):
+        return False
+    for operand in operands:
+        if type(operand) is not Tensor:
+            if type(operand) not in SCALAR_FORMATS:
+                return False
+        elif operand is not out:
+            other = operand._storages[0]
+            if other is storage or not other.is_pooled or other.rewrites or operand._record is not None:
+                return False
+            if len(operand._storages) > 1:
+                return False
+    run(operation, operands, (out,))
+    storage.version += 1
+    return True
 
 
 def write(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor]) -> None:

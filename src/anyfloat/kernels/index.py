@@ -1,7 +1,6 @@
 """The index problem: a map, one of whose sides is found through tensors of indices.
 
-An index that is out of range reads the first element and writes nothing. Whoever states the problem reports
-it.
+An index that is out of range reads the first element and writes nothing.
 """
 
 import math
@@ -13,7 +12,7 @@ from anyfloat.ir import Type, Value
 from anyfloat.kernels.codes import lane_indices
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
 from anyfloat.kernels.problems import Function, Index
-from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
+from anyfloat.kernels.schedule import Arguments, Field, Schedule, ceiling, even_piece
 from anyfloat.kernels.tasks import alignments, deal, each_task
 from anyfloat.layout import Axis, collapse
 from anyfloat.numerics.machine import arithmetic_type
@@ -34,6 +33,7 @@ class IndexKernel:
     is_in_runs: bool
     lanes: int
     index: Type
+    reports: bool
 
     @property
     def name(self) -> str:
@@ -59,16 +59,37 @@ class IndexKernel:
             )
             wide = ir.i64 if given.type.bits == 64 else self.index
             size, position = ir.parameter(label).convert(wide), given.convert(wide)
-            position = (
-                ir.select(position < 0, position + size, position) if given.type.kind == "int" else position
-            )
-            is_inside = position.convert(wide.unsigned) < size.convert(wide.unsigned)
-            places = ir.split(ir.select(is_inside, position, 0).convert(self.index), 1)
+            position, is_inside = self._in_range(position, size, given.type.kind == "int", count)
+            places = ir.split(position.convert(self.index), 1)
             found = [
                 (moved.moved(label, place), was & now)
                 for (moved, was), place, now in zip(found, places, ir.split(is_inside, 1), strict=True)
             ]
         return found
+
+    def _in_range(
+        self, index: Value, size: Value, is_signed: bool, count: Value | None
+    ) -> tuple[Value, Value]:
+        """Indices counted from 0, with 0 for those out of range, and which were not."""
+
+        def is_below(value: Value) -> Value:
+            return value.convert(value.type.unsigned) < size.convert(size.type.unsigned)
+
+        def mended() -> tuple[Value, Value]:
+            counted = ir.select(index < 0, index + size, index) if is_signed else index
+            is_inside = is_below(counted)
+            if self.reports:
+                for lane, is_good in enumerate(ir.split(is_inside, 1)):
+                    with ir.when(~is_good if count is None else ~is_good & (count > lane), rarely=True):
+                        ir.buffer("fault", ir.i32).store(ir.constant(0, self.index), ir.constant(1, ir.i32))
+            return ir.select(is_inside, counted, 0), is_inside
+
+        if index.lanes > 1 or ir.target().family != "cpu":
+            return mended()
+        position, is_inside = ir.Variable(index), ir.Variable(ir.constant(True, ir.boolean))
+        with ir.when(~is_below(index), rarely=True):
+            position.value, is_inside.value = mended()
+        return position.value, is_inside.value
 
     def _load(self, cursor: Cursor, index: Value, lanes: int, count: Value | None) -> Number:
         with ir.exactly():  # a block tensor's value is a product
@@ -110,8 +131,23 @@ class IndexKernel:
         vector_loop(start, stop, self.lanes, step, once=True)
 
 
+@dataclass(frozen=True)
+class ClearKernel:
+    index: Type
+    name = "clear_fault"
+
+    def body(self) -> None:
+        with each_task(self.index) as task:
+            ir.buffer("fault", ir.i32).store(task, ir.constant(0, ir.i32))
+
+
 def schedule_index(schedule: Schedule, problem: Index) -> None:
     operands, is_cpu = (problem.source, problem.target, *problem.indices), schedule.target.family == "cpu"
+    arguments: Arguments = {"fault": Field(problem.fault.field)} if problem.fault else {}
+    if problem.fault:
+        own_arguments = dict(arguments)
+        groups, index = deal(schedule, own_arguments, (), 1, 1)
+        schedule.launch(ClearKernel(index), groups, own_arguments)
     if any(axis.size == 0 for axis in problem.target.layout):
         return
     # The axes keep their order, so that the result's last one is walked fastest.
@@ -121,7 +157,7 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
     labels = (*(f"outer{n}" for n in range(len(dimensions) - 1)), "column")
     indexed = [f"axis{n}" for n in range(len(problem.axes))]
     sizes = (*(each[0].size for each in dimensions), *(axis.size for axis in problem.axes))
-    arguments: Arguments = dict(zip((*labels, *indexed), sizes, strict=True))
+    arguments |= dict(zip((*labels, *indexed), sizes, strict=True))
     arranged, accesses = [], []
     for number, (operand, layout) in enumerate(zip(operands, zip(*dimensions, strict=True), strict=True)):
         is_indexed = number == problem.writes
@@ -166,6 +202,7 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
         is_in_runs,
         lanes,
         index,
+        problem.fault is not None,
     )
     schedule.launch(
         kernel, *((1, arguments | {"group_tasks": tasks}) if problem.is_in_order else (groups, arguments))

@@ -219,6 +219,8 @@ class Index:
     #: Whether one thread takes all elements in row-major order, as only a processor can. A function of two
     #: inputs then gets the target's old value too.
     is_in_order: bool = False
+    #: For a problem that reads: a fresh 32-bit integer, which becomes 1 if an index is out of range, else 0.
+    fault: Operand | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ shape.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from anyfloat.core import copies, faults, tape, writes
@@ -68,17 +68,23 @@ def _problem(
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Gather(Operation):
+    """One that `checks` has a second result: 1 if an index is out of range, and else 0."""
+
     name: str
+    checks: bool
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         x, *indices = plan.inputs
         shape = broadcast_shapes(
             self.name, [shape_of(x.layout[len(indices) :]), *(shape_of(each.layout) for each in indices)]
         )
+        problem = _problem(
+            self.name, x, plan.result(promote([x.format]), shape), indices, shape, writes=False
+        )
         plan.problems.append(
-            _problem(self.name, x, plan.result(promote([x.format]), shape), indices, shape, writes=False)
+            replace(problem, fault=plan.result(catalogue.int32, ())) if self.checks else problem
         )
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
@@ -99,6 +105,9 @@ class _Gather(Operation):
             return total, *(None for _ in indices)
 
         return Derivative(tuple(range(1, len(kinds))), function)
+
+
+_gather = cache(_Gather)
 
 
 @dataclass(frozen=True)
@@ -138,15 +147,40 @@ def check_range(op: str, index: Tensor, size: int, axis: int) -> None:
     if index.size and not size:
         raise IndexingError(f"{op}: axis {axis} has size 0, so no index is in range")
     if index.size:
-        text = f"{op}: an index is out of range for axis {axis}, of size {size}"
         is_outside = Over.of(op, index, None).evaluate(
             lambda fold, each: fold(_ANY, (each < -size) | (each >= size)) > 0, index, key=size
         )
-        faults.raise_if(is_outside, IndexingError, text)
+        _raise_if(is_outside, op, size, axis)
+
+
+def _raise_if(flag: Tensor, op: str, size: int, axis: int) -> None:
+    faults.raise_if(flag, IndexingError, f"{op}: an index is out of range for axis {axis}, of size {size}")
 
 
 def gather(op: str, x: Tensor, indices: Indices) -> Tensor:
-    return apply(_Gather(op), (x, *indices))
+    """For indices that have been checked."""
+    return apply(_gather(op, False), (x, *indices))
+
+
+def checked_gather(op: str, x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """By one tensor of indices, which the same kernel checks. `axis` is what an error calls the first."""
+    size = x._spec.shape[0]
+    if not x._spec.size or index._spec.format.kind not in "iu":  # the kernel would not look at them
+        check_range(op, index, size, axis)
+        return gather(op, x, (index,))
+    operation = _gather(op, True)
+    result, flag = run(operation, (x, index))
+    _raise_if(flag, op, size, axis)
+    tape.record(operation, (x, index), (result,))
+    return result
+
+
+def take(op: str, x: Tensor, indices: Tensor, axis: int, *, checks: bool = False) -> Tensor:
+    """The slices at some indices along an axis."""
+    after = x.ndim - 1 - axis
+    view = expand_dims(moveaxis(x, axis, 0), tuple(range(axis + 1, axis + 1 + indices.ndim))) if axis else x
+    index = expand_dims(indices, tuple(range(-after, 0))) if after else indices
+    return checked_gather(op, view, index, axis) if checks else gather(op, view, (index,))
 
 
 def axis_first(x: Tensor, axis: int) -> Tensor:

@@ -14,7 +14,7 @@ from anyfloat.ops import creation, gathers, slicing
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.host import check_one_device
 from anyfloat.ops.selections import Selection, as_indices, as_values, true_places
-from anyfloat.ops.shapes import expand_dims, permute_dims
+from anyfloat.ops.shapes import expand_dims, is_reshaped_view, permute_dims, reshape
 
 _BASIC = (int, slice, type(None), type(...))
 
@@ -96,6 +96,14 @@ def selection_for(op: str, x: Tensor, key: Any) -> Selection:
     )
 
 
+def _under_mask(x: Tensor, mask: Tensor) -> Tensor:
+    """One tensor of indices serves if the mask's axes can be seen as one."""
+    shape = (mask.size, *x.shape[mask.ndim :])
+    if not is_reshaped_view(x, shape):
+        return selection_for("index", x, mask).get(x)
+    return gathers.take("index", reshape(x, shape), true_places(reshape(mask, -1))[0], 0)
+
+
 def get_item(x: Tensor, key: Any) -> Tensor:
     """`x[key]`. Integers, slices, None and an ellipsis give a view; tensors of indices and masks give a copy.
 
@@ -104,6 +112,13 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     >>> x[1:, ::-2].tolist(), x[[0, 2], -1].tolist(), x[x > 9].tolist()
     ([[7, 5], [11, 9]], [3, 11], [10, 11])
     """
+    if type(key) is Tensor and key._spec.shape and x._spec.shape:
+        if key._spec.format.kind in "iu":
+            return gathers.take("index", x, key, 0, checks=True)
+        if _is_mask(key) and key.shape == x.shape[: key.ndim]:
+            return _under_mask(x, key)
+    elif cut := slicing.plain_cut(x, key):
+        return slicing.get_cut(x, cut)
     return selection_for("index", x, key).get(x) if _has_advanced(key) else slicing.get_slice(x, key)
 
 

@@ -1,24 +1,31 @@
 """Joining tensors along an axis, and cutting one into views. Each is the other's derivative."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 from anyfloat.core import copies, tape
-from anyfloat.core.apply import as_tensor, run
-from anyfloat.core.elementwise import single
+from anyfloat.core.apply import apply, as_tensor, run
+from anyfloat.core.elementwise import mapped, single
 from anyfloat.core.expressions import cast
+from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.tensor import Tensor, allocate, as_integer, as_integers
-from anyfloat.errors import ArgumentError, DeviceError, OperandError, ShapeError
+from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import float32, promote
-from anyfloat.layout import Shape
+from anyfloat.layout import Shape, shape_of
 from anyfloat.ops.creation import zeros
 from anyfloat.ops.custom import Pieces, piece
+from anyfloat.ops.host import check_one_device
 from anyfloat.ops.shapes import along, as_axis, broadcast_to, expand_dims, reshape, resized
-from anyfloat.runtime.views import dense_spec
+from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.views import Spec, dense_spec
 
 __all__ = ["array_split", "concat", "concatenate", "split", "stack", "unstack"]
+
+#: More parts are copied one by one, so that those of one shape share a plan.
+_MOST_IN_ONE_PLAN = 8
 
 
 def copy_into(target: Tensor, source: Tensor) -> None:
@@ -37,21 +44,51 @@ def _tensors(op: str, arrays: Any) -> list[Tensor]:
     return [as_tensor(op, each) for each in arrays]
 
 
+def _joined_shape(op: str, shapes: Sequence[Shape], axis: int) -> Shape:
+    first = shapes[0]
+    for shape in shapes:
+        if len(shape) != len(first) or resized(shape, axis, 0) != resized(first, axis, 0):
+            raise ShapeError(f"{op}: shapes must be equal except along axis {axis}, got {first} and {shape}")
+    return resized(first, axis, sum(shape[axis] for shape in shapes))
+
+
+def _places(shapes: Sequence[Shape], axis: int) -> list[slice]:
+    return [slice(*pair) for pair in pairwise([0, *accumulate(shape[axis] for shape in shapes)])]
+
+
+@dataclass(frozen=True, eq=False)
+class _Join(Operation):
+    name: str
+    axis: int
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        shapes, format = (
+            [shape_of(each.layout) for each in plan.inputs],
+            promote(each.format for each in plan.inputs),
+        )
+        result = plan.result(format, _joined_shape(self.name, shapes, self.axis))
+        for part, place in zip(plan.inputs, _places(shapes, self.axis), strict=True):
+            target = result.sliced(self.axis, place.start, place.stop - place.start)
+            plan.problems.append(
+                copies.copying(part, target) if part.format is format else mapped(cast(format), part, target)
+            )
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
+        places = _places([kind.shape for kind in kinds if isinstance(kind, Spec)], self.axis)
+        return Derivative((), lambda gradient: _cut(self.name, gradient, self.axis, places))
+
+
+_join = cache(_Join)
+
+
 def join(op: str, parts: Sequence[Tensor], axis: int) -> Tensor:
     """`concat`, along an axis that is counted from 0."""
-    first = parts[0]
-    for part in parts:
-        if part.ndim != first.ndim or resized(part.shape, axis, 0) != resized(first.shape, axis, 0):
-            raise ShapeError(
-                f"{op}: shapes must be equal except along axis {axis}, got {first.shape} and {part.shape}"
-            )
-        if part.device is not first.device:
-            raise DeviceError(
-                f"{op}: got tensors on {first.device} and {part.device}; move them with to_device"
-            )
-    ends = [0, *accumulate(part.shape[axis] for part in parts)]
-    places, format = [slice(*pair) for pair in pairwise(ends)], promote(part.dtype for part in parts)
-    result = allocate(dense_spec(format, resized(first.shape, axis, ends[-1]), first.device))
+    if len(parts) <= _MOST_IN_ONE_PLAN:
+        return apply(_join(op, axis), parts)
+    check_one_device(op, *parts)
+    shapes, format = [part.shape for part in parts], promote(part.dtype for part in parts)
+    result = allocate(dense_spec(format, _joined_shape(op, shapes, axis), parts[0].device))
+    places = _places(shapes, axis)
     for part, place in zip(parts, places, strict=True):
         copy_into(along(result, axis, place), part)
     return tape.link(op, result, parts, lambda gradient: _cut(op, gradient, axis, places))

@@ -17,7 +17,7 @@ from anyfloat.layout import broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Reducer
 from anyfloat.ops.precision import count_leaf
 from anyfloat.ops.reductions import Axes, checked_axes
-from anyfloat.ops.shapes import reshape
+from anyfloat.ops.shapes import as_axis, reshape, squeeze
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.plans import Plan
 
@@ -94,7 +94,8 @@ class Over(NamedTuple):
 
     @staticmethod
     def of(op: str, x: Tensor, axis: Axes) -> "Over":
-        return Over(op, checked_axes(op, axis, len(x._spec.shape)))
+        rank = len(x._spec.shape)
+        return Over(op, (as_axis(op, axis, rank),) if type(axis) is int else checked_axes(op, axis, rank))
 
     def evaluate(self, function: Callable[..., Tensor], *tensors: Tensor, key: Hashable = None) -> Tensor:
         """`function(fold, *tensors)`, which is elementwise but for its calls of `fold`. No gradient flows
@@ -137,7 +138,7 @@ class Over(NamedTuple):
         """A result as the user gets it, with `derivative(gradient, x)` on the tape."""
         kept = result.shape
         if not keepdims:
-            result = reshape(result, [size for axis, size in enumerate(kept) if axis not in self.axes])
+            result = squeeze(result, self.axes)
         result._record = result._rewrites = None  # it is the only tensor on its memory
         if parent := tape.record_of(self.op, x):
             result._record = tape.Record(

@@ -19,6 +19,8 @@ from anyfloat.runtime.views import dense_spec
 def compute(operation: Operation, operands: Sequence[Any], out: Tensor | None) -> Tensor:
     if out is None:
         return apply(operation, operands)
+    if writes.write_if_simple(operation, operands, out):
+        return out
     known = [as_operand(operation.name, operand) for operand in operands]
     if type(out) is Symbol or Symbol in map(type, known):
         return _update_symbol(operation, known, out)

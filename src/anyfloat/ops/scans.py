@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from anyfloat.core.apply import apply, as_tensor
@@ -76,6 +77,12 @@ def _in_range(before: Tensor, after: Tensor, later: Tensor, x: Tensor) -> Tensor
     return where(isfinite(after) | ((x == 0) & (before != 0)), before * after, divided)
 
 
+@cache
+def _plain(op: str, kind: type[_Sum], axis: int) -> _Running:
+    """The common case, which is worth not working out again."""
+    return _Running(op, kind(op, (axis,), True, Precision.of(op)))
+
+
 def _scan(
     op: str,
     kind: type[_Sum],
@@ -85,7 +92,10 @@ def _scan(
     out: Tensor | None,
     *formats: Any,
 ) -> Tensor:
-    x, precision = as_tensor(op, x), Precision.of(op, *formats)
+    x = as_tensor(op, x)
+    if type(axis) is int and x.ndim and out is None and not include_initial and formats == (None, None, None):
+        return apply(_plain(op, kind, as_axis(op, axis, x.ndim)), (x,))
+    precision = Precision.of(op, *formats)
     if axis is None and x.ndim > 1 and op.startswith("cumulative"):
         raise AxisError(f"{op}: a tensor of {x.ndim} axes needs an axis; name one, or reshape it to one axis")
     x = reshape(x, -1) if axis is None or not x.ndim else x

@@ -17,7 +17,7 @@ from anyfloat.ops.results import evaluate, plain_format
 from anyfloat.ops.scans import cumsum
 from anyfloat.ops.shapes import reshape
 from anyfloat.ops.slicing import set_slice
-from anyfloat.runtime.devices import Device
+from anyfloat.runtime.devices import CPU, Device
 
 
 def as_indices(op: str, given: Any, device: Device) -> Tensor:
@@ -59,10 +59,14 @@ def true_places(mask: Tensor) -> list[Tensor]:
     count = int(counts[(-1,) * mask.ndim]) if mask.size else 0
     found = [creation.empty(count, int64, device=mask.device) for _ in mask.shape]
     if count:
-        slots = evaluate(lambda mask, counts: where(mask, counts - 1, count), mask, counts)
+        # In order, a false element can write too, to the next true one's slot. That needs no branch.
+        in_order = mask.device is CPU
+        slots = (
+            counts - mask if in_order else evaluate(lambda mask, n: where(mask, n - 1, count), mask, counts)
+        )
         for axis, each in enumerate(found):
             numbers = positions((mask.shape[axis], *[1] * (mask.ndim - 1 - axis)), mask.device)
-            gathers.put_distinct("nonzero", each, [slots], numbers)
+            gathers.put_distinct("nonzero", each, [slots], numbers, in_order=in_order)
     return found
 
 

@@ -1,16 +1,18 @@
 """Views that rearrange a tensor's axes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 
 from anyfloat import layout as layouts
 from anyfloat.core import copies, tape
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer, as_integers, as_shape, view_of
+from anyfloat.core.tensor import Tensor, as_integer, as_integers, as_shape
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import BlockFormat, arithmetic_format
-from anyfloat.layout import Layout, Shape, normalize_axes
+from anyfloat.layout import Shape, normalize_axes
 from anyfloat.ops.casts import astype
+from anyfloat.runtime.views import Spec
 
 __all__ = [
     "broadcast_arrays",
@@ -26,9 +28,14 @@ __all__ = [
     "transpose",
 ]
 
+#: Each view's spec is worked out once, since that takes longer than a small kernel runs.
+_remembered = lru_cache(maxsize=1 << 11)
+
 
 def as_axis(op: str, axis: int, rank: int) -> int:
     """One axis, counted from 0."""
+    if type(axis) is int and -rank <= axis < rank:
+        return axis % rank
     return normalize_axes(op, (as_integer(op, "an axis", axis),), rank)[0]
 
 
@@ -41,10 +48,21 @@ def along(x: Tensor, axis: int, entry: slice | int) -> Tensor:
     return x[(*[slice(None)] * axis, entry)]
 
 
-def _rearranged(name: str, x: Tensor, layout: Layout, backward: Callable[[Tensor], Tensor]) -> Tensor:
-    spec = x._spec
-    result = view_of(spec.format, layout, spec.device, x._storages, x._fields, whole_blocks=spec.whole_blocks)
-    return tape.link(name, result, (x,), lambda gradient: (backward(gradient),))
+@_remembered
+def _reshaped(spec: Spec, sizes: Shape) -> tuple[Shape, Spec | None]:
+    known = math.prod(size for size in sizes if size != -1)
+    new = tuple(spec.size // max(known, 1) if size == -1 else size for size in sizes)
+    if sizes.count(-1) > (known > 0) or min(new, default=0) < 0 or math.prod(new) != spec.size:
+        raise ShapeError(
+            f"reshape: cannot give the {spec.size} elements of shape {spec.shape} the shape {sizes}"
+        )
+    layout = layouts.reshape(spec.layout, new)
+    return new, None if layout is None else spec.arranged(layout)
+
+
+def is_reshaped_view(x: Tensor, shape: Shape) -> bool:
+    """Whether `reshape` needs no copy."""
+    return _reshaped(x._spec, shape)[1] is not None
 
 
 def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
@@ -57,14 +75,10 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     >>> af.arange(6).reshape(2, -1).tolist()
     [[0, 1, 2], [3, 4, 5]]
     """
-    x, sizes = as_tensor("reshape", x), as_integers("reshape", "a shape", shape)
-    old, known = x.shape, math.prod(size for size in sizes if size != -1)
-    new = tuple(x.size // max(known, 1) if size == -1 else size for size in sizes)
-    if sizes.count(-1) > (known > 0) or min(new, default=0) < 0 or math.prod(new) != x.size:
-        raise ShapeError(f"reshape: cannot give the {x.size} elements of shape {old} the shape {sizes}")
-    layout = None if copy else layouts.reshape(x._spec.layout, new)
-    if layout is not None:
-        return _rearranged("reshape", x, layout, lambda gradient: reshape(gradient, old))
+    x = as_tensor("reshape", x)
+    old, (new, spec) = x._spec.shape, _reshaped(x._spec, as_integers("reshape", "a shape", shape))
+    if spec and not copy:
+        return tape.view("reshape", x, spec, x._fields, reshape, old)
     if copy is False:
         raise ArgumentError(f"reshape: this view of shape {old} cannot take the shape {new} without a copy")
     source = copies.copy(x)
@@ -75,6 +89,21 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     return result
 
 
+@_remembered
+def _permuted(spec: Spec, axes: tuple[int, ...] | None) -> tuple[Spec, tuple[int, ...]]:
+    """With the order that undoes it. None reverses the axes."""
+    rank = len(spec.shape)
+    order = tuple(reversed(range(rank))) if axes is None else normalize_axes("permute_dims", axes, rank)
+    if len(order) != rank:
+        raise AxisError(f"permute_dims: axes must name each of the {rank} axes once, got {axes}")
+    return spec.arranged(tuple([spec.layout[axis] for axis in order])), tuple(map(order.index, range(rank)))
+
+
+def _permute(x: Tensor, axes: tuple[int, ...] | None) -> Tensor:
+    spec, inverse = _permuted(x._spec, axes)
+    return tape.view("permute_dims", x, spec, x._fields, _permute, inverse)
+
+
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
     """A view whose axis i is `axes[i]` of `x`.
 
@@ -82,17 +111,7 @@ def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
     >>> af.permute_dims(af.zeros((2, 3, 4)), (2, 0, 1)).shape
     (4, 2, 3)
     """
-    x = as_tensor("permute_dims", x)
-    order = normalize_axes("permute_dims", as_integers("permute_dims", "axes", axes), x.ndim)
-    if len(order) != x.ndim:
-        raise AxisError(f"permute_dims: axes must name each of the {x.ndim} axes once, got {axes}")
-    layout = tuple([x._spec.layout[axis] for axis in order])
-    return _rearranged(
-        "permute_dims",
-        x,
-        layout,
-        lambda gradient: permute_dims(gradient, [*map(order.index, range(len(order)))]),
-    )
+    return _permute(as_tensor("permute_dims", x), as_integers("permute_dims", "axes", axes))
 
 
 def transpose(x: Tensor, /, axes: Sequence[int] | None = None) -> Tensor:
@@ -102,8 +121,9 @@ def transpose(x: Tensor, /, axes: Sequence[int] | None = None) -> Tensor:
     >>> af.transpose(af.zeros((2, 3, 4))).shape
     (4, 3, 2)
     """
-    x = as_tensor("transpose", x)
-    return permute_dims(x, tuple(reversed(range(x.ndim))) if axes is None else axes)
+    return _permute(
+        as_tensor("transpose", x), None if axes is None else as_integers("transpose", "axes", axes)
+    )
 
 
 def swapaxes(x: Tensor, /, axis1: int, axis2: int) -> Tensor:
@@ -114,8 +134,10 @@ def swapaxes(x: Tensor, /, axis1: int, axis2: int) -> Tensor:
     (3, 2, 4)
     """
     x = as_tensor("swapaxes", x)
-    first, second = (as_axis("swapaxes", axis, x.ndim) for axis in (axis1, axis2))
-    return permute_dims(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+    order = [*range(x.ndim)]
+    first, second = as_axis("swapaxes", axis1, len(order)), as_axis("swapaxes", axis2, len(order))
+    order[first], order[second] = second, first
+    return _permute(x, tuple(order))
 
 
 def matrix_transpose(x: Tensor, /) -> Tensor:
@@ -128,7 +150,14 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
     x = as_tensor("matrix_transpose", x)
     if x.ndim < 2:
         raise ShapeError(f"matrix_transpose: needs at least 2 axes, got shape {x.shape}")
-    return permute_dims(x, (*range(x.ndim - 2), -1, -2))
+    return _permute(x, (*range(x.ndim - 2), -1, -2))
+
+
+@_remembered
+def _expanded(spec: Spec, axes: tuple[int, ...]) -> Spec:
+    rank, old = len(spec.shape) + len(axes), iter(spec.layout)
+    added = normalize_axes("expand_dims", axes, rank)
+    return spec.arranged(tuple([layouts.Axis(1, 0) if axis in added else next(old) for axis in range(rank)]))
 
 
 def expand_dims(x: Tensor, /, axis: int | tuple[int, ...] = 0) -> Tensor:
@@ -139,10 +168,16 @@ def expand_dims(x: Tensor, /, axis: int | tuple[int, ...] = 0) -> Tensor:
     (1, 3, 1)
     """
     x, given = as_tensor("expand_dims", x), as_integers("expand_dims", "axis", axis)
-    rank, old = x.ndim + len(given), iter(x._spec.layout)
-    added = normalize_axes("expand_dims", given, rank)
-    layout = tuple([layouts.Axis(1, 0) if position in added else next(old) for position in range(rank)])
-    return _rearranged("expand_dims", x, layout, lambda gradient: squeeze(gradient, added))
+    return tape.view("expand_dims", x, _expanded(x._spec, given), x._fields, squeeze, given)
+
+
+@_remembered
+def _squeezed(spec: Spec, axes: tuple[int, ...] | None) -> tuple[Spec, tuple[int, ...]]:
+    ones = tuple(axis for axis, size in enumerate(spec.shape) if size == 1)
+    gone = ones if axes is None else normalize_axes("squeeze", axes, len(spec.shape))
+    if wrong := [axis for axis in gone if axis not in ones]:
+        raise ShapeError(f"squeeze: axis {wrong[0]} of shape {spec.shape} does not have size 1")
+    return spec.arranged(tuple([each for axis, each in enumerate(spec.layout) if axis not in gone])), gone
 
 
 def squeeze(x: Tensor, /, axis: int | tuple[int, ...] | None = None) -> Tensor:
@@ -153,16 +188,15 @@ def squeeze(x: Tensor, /, axis: int | tuple[int, ...] | None = None) -> Tensor:
     (3, 1)
     """
     x = as_tensor("squeeze", x)
-    ones = [position for position, size in enumerate(x.shape) if size == 1]
-    gone = (
-        tuple(ones)
-        if axis is None
-        else normalize_axes("squeeze", as_integers("squeeze", "axis", axis), x.ndim)
-    )
-    if not set(gone) <= set(ones):
-        raise ShapeError(f"squeeze: axis {axis} of shape {x.shape} does not have size 1")
-    layout = tuple([each for position, each in enumerate(x._spec.layout) if position not in gone])
-    return _rearranged("squeeze", x, layout, lambda gradient: expand_dims(gradient, gone))
+    spec, gone = _squeezed(x._spec, None if axis is None else as_integers("squeeze", "axis", axis))
+    return tape.view("squeeze", x, spec, x._fields, expand_dims, gone)
+
+
+@_remembered
+def _broadcast(spec: Spec, shape: Shape) -> Spec:
+    if math.prod(shape) >= 1 << 63:
+        raise ShapeError(f"broadcast_to: a tensor has fewer than 2^63 elements, got shape {shape}")
+    return spec.arranged(layouts.broadcast("broadcast_to", spec.layout, shape))
 
 
 def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
@@ -173,10 +207,9 @@ def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     [[0, 1], [0, 1]]
     """
     x, sizes = as_tensor("broadcast_to", x), as_shape("broadcast_to", shape)
-    if math.prod(sizes) >= 1 << 63:
-        raise ShapeError(f"broadcast_to: a tensor has fewer than 2^63 elements, got shape {sizes}")
-    layout = layouts.broadcast("broadcast_to", x._spec.layout, sizes)
-    return _rearranged("broadcast_to", x, layout, lambda gradient: gradient)
+    return tape.view(
+        "broadcast_to", x, _broadcast(x._spec, sizes), x._fields, lambda gradient, _: gradient, None
+    )
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
@@ -203,6 +236,15 @@ def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     return tuple(broadcast_to(each, shape) for each in tensors)
 
 
+@_remembered
+def _order_after_moving(rank: int, source: tuple[int, ...], destination: tuple[int, ...]) -> tuple[int, ...]:
+    old, new = normalize_axes("moveaxis", source, rank), normalize_axes("moveaxis", destination, rank)
+    if len(old) != len(new):
+        raise AxisError(f"moveaxis: each source needs one destination, got {source} and {destination}")
+    moved, others = dict(zip(new, old, strict=True)), (axis for axis in range(rank) if axis not in old)
+    return tuple(moved[axis] if axis in moved else next(others) for axis in range(rank))
+
+
 def moveaxis(x: Tensor, /, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """A view with some axes moved to new positions. The others keep their order.
 
@@ -211,11 +253,5 @@ def moveaxis(x: Tensor, /, source: int | Sequence[int], destination: int | Seque
     (3, 4, 2)
     """
     x = as_tensor("moveaxis", x)
-    old, new = (
-        normalize_axes("moveaxis", as_integers("moveaxis", "axes", each), x.ndim)
-        for each in (source, destination)
-    )
-    if len(old) != len(new):
-        raise AxisError(f"moveaxis: each source needs one destination, got {source} and {destination}")
-    moved, others = dict(zip(new, old, strict=True)), (axis for axis in range(x.ndim) if axis not in old)
-    return permute_dims(x, [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
+    old, new = as_integers("moveaxis", "axes", source), as_integers("moveaxis", "axes", destination)
+    return _permute(x, _order_after_moving(x.ndim, old, new))

@@ -1,7 +1,7 @@
 """Basic indexing, which gives views, and assignment through it."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,18 +9,19 @@ from anyfloat.core import copies, tape, writes
 from anyfloat.core.apply import as_operand
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
+from anyfloat.core.operations import Operation
 from anyfloat.core.patches import patch
 from anyfloat.core.symbols import Symbol
-from anyfloat.core.tensor import Tensor, view_of
+from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import IndexingError, OperandError
 from anyfloat.formats import BlockFormat, float64
-from anyfloat.layout import Axis, Layout
+from anyfloat.layout import Axis, Shape, placement_of
 from anyfloat.ops import blocks, creation
 from anyfloat.ops.casts import precise_on
 from anyfloat.ops.results import plain_format
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import CPU
-from anyfloat.runtime.views import Spec
+from anyfloat.runtime.views import Spec, spec_for
 
 Index = tuple[int | slice | None, ...]
 
@@ -66,22 +67,50 @@ def entry(given: Any) -> Any:
     )
 
 
-_cuts: BoundedCache[tuple[Any, ...], tuple[Layout, int, int, bool]] = BoundedCache(4096)
+class Cut(NamedTuple):
+    """A view: its spec, where its elements begin, how far on its scales do, and the index that gives it."""
+
+    spec: Spec
+    offset: int
+    scales_skipped: int
+    key: Index
 
 
-def _view(x: Tensor, index: Index) -> Tensor:
-    spec, fields = x._spec, list(x._fields)
-    key = (spec, *[(each.start, each.stop, each.step) if type(each) is slice else each for each in index])
-    layout, offset, scale_offset, whole_blocks = _cuts.get(key) or _cuts.add(key, _cut(spec, index))
-    fields[1] += offset
-    if scale_offset:
-        fields[3] += scale_offset
-    return view_of(spec.format, layout, spec.device, x._storages, tuple(fields), whole_blocks=whole_blocks)
+class _SliceMark:
+    """Stands before a slice's bounds in a cache's key, since a slice cannot be hashed."""
 
 
-def _cut(spec: Spec, index: Index) -> tuple[Layout, int, int, bool]:
-    """A view's layout, how far on its elements and its scales begin, and whether its blocks are whole."""
-    layout, position, offset, scale_offset = [], 0, 0, 0
+_SLICE = _SliceMark()
+_PLAIN = frozenset((int, type(None), type(...), _SliceMark))
+_cuts: BoundedCache[tuple[Any, ...], Cut] = BoundedCache(4096)
+
+
+def plain_cut(x: Tensor, key: Any) -> Cut | None:
+    """For a key of Python's own integers, slices of them, None and an ellipsis. Otherwise None."""
+    flat: list[Any] = []
+    for each in key if type(key) is tuple else (key,):
+        flat += (_SLICE, each.start, each.stop, each.step) if type(each) is slice else (each,)
+    if not _PLAIN.issuperset(map(type, flat)):
+        return None
+    known = (x._spec, x._fields[1], *flat)
+    return _cuts.get(known) or _cuts.add(known, _cut(x._spec, x._fields[1], _normalized(key, x.ndim)))
+
+
+def _any_cut(x: Tensor, key: Any) -> Cut:
+    cut = plain_cut(x, key) or plain_cut(x, _normalized(key, x.ndim))
+    assert cut
+    return cut
+
+
+def _fields(x: Tensor, cut: Cut) -> tuple[int, ...]:
+    fields = x._fields
+    if len(fields) == 2:
+        return fields[0], cut.offset
+    return fields[0], cut.offset, fields[2], fields[3] + cut.scales_skipped, *fields[4:]
+
+
+def _cut(spec: Spec, offset: int, index: Index) -> Cut:
+    layout, position, scale_offset = [], 0, 0
     has_blocks, whole_blocks = len(spec.planes) > 1, spec.whole_blocks
     for entry in index:
         if entry is None:
@@ -108,7 +137,13 @@ def _cut(spec: Spec, index: Index) -> tuple[Layout, int, int, bool]:
             )
         if isinstance(entry, slice):
             layout.append(sliced)
-    return tuple(layout), offset, scale_offset * has_blocks, whole_blocks
+    placement = placement_of(offset, spec.format.storage_bits)
+    return Cut(
+        spec_for(spec.format, tuple(layout), spec.device, placement, whole_blocks),
+        offset,
+        scale_offset,
+        index,
+    )
 
 
 class _ZeroStep(IndexingError, ValueError):
@@ -128,21 +163,27 @@ def _keeps_blocks_whole(axis: Axis, taken: range) -> bool:
 
 
 def get_slice(x: Tensor, key: Any) -> Tensor:
-    shape, index = x.shape, _normalized(key, x.ndim)
+    return get_cut(x, _any_cut(x, key))
 
-    def backward(gradient: Tensor) -> tuple[Tensor]:
-        if not tape.record_of("index", gradient):
-            return (patch(index, gradient),)
-        spread = creation.zeros(shape, dtype=gradient.dtype, device=gradient.device)
-        set_slice(spread, index, gradient)
-        return (spread,)
 
-    return tape.link("index", _view(x, index), (x,), backward)
+def get_cut(x: Tensor, cut: Cut) -> Tensor:
+    return tape.view("index", x, cut.spec, _fields(x, cut), _spread, (x._spec.shape, cut.key))
+
+
+def _spread(gradient: Tensor, place: tuple[Shape, Index]) -> Tensor:
+    shape, index = place
+    if not tape.record_of("index", gradient):
+        return patch(index, gradient)
+    spread = creation.zeros(shape, dtype=gradient.dtype, device=gradient.device)
+    set_slice(spread, index, gradient)
+    return spread
 
 
 def set_slice(x: Tensor, key: Any, value: Any) -> None:
-    index = _normalized(key, x.ndim)
-    target = _view(x, index)
+    cut = _any_cut(x, key)
+    index, target = cut.key, wrap(cut.spec, x._storages, _fields(x, cut), x._storages[0].rewrites)
+    if x._record is None and _is_assigned_simply(target, value):
+        return
     if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and x.device is not CPU):
         value = creation.asarray(value, dtype=plain_format(x.dtype), device=x.device)
     value = as_operand("assignment", value)
@@ -174,7 +215,20 @@ def _assign(target: Tensor, value: Any) -> None:
             target, value if is_tensor else precise_on(target.device, creation.full((), value, float64))
         )
     else:
-        is_copy = is_tensor and value.dtype is target.dtype
-        writes.write(
-            copies.COPY if is_copy else single(cast(target.dtype, name="assignment")), (value,), (target,)
-        )
+        writes.write(_assignment(target, value), (value,), (target,))
+
+
+def _assignment(target: Tensor, value: Any) -> Operation:
+    format = target._spec.format
+    is_copy = isinstance(value, Tensor) and value._spec.format is format
+    return copies.COPY if is_copy else single(cast(format, name="assignment"))
+
+
+def _is_assigned_simply(target: Tensor, value: Any) -> bool:
+    if (
+        len(target._storages) > 1
+        or type(value) is Symbol
+        or (type(value) is Tensor and value.ndim > target.ndim)
+    ):
+        return False
+    return writes.write_if_simple(_assignment(target, value), (value,), target)

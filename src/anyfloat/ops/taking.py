@@ -13,7 +13,7 @@ from anyfloat.ops.indexing import selection_for
 from anyfloat.ops.scans import cumsum
 from anyfloat.ops.searching import searchsorted
 from anyfloat.ops.selections import Selection, as_indices
-from anyfloat.ops.shapes import as_axis, broadcast_to, expand_dims, moveaxis, reshape, resized
+from anyfloat.ops.shapes import as_axis, broadcast_to, expand_dims, reshape, resized
 
 __all__ = ["put_along_axis", "repeat", "scatter_add", "take", "take_along_axis"]
 
@@ -25,10 +25,7 @@ def _with_axis(op: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
 
 def taken(op: str, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """`take`, for indices that are known to be in range."""
-    view = expand_dims(moveaxis(x, axis, 0), tuple(range(axis + 1, axis + 1 + indices.ndim))) if axis else x
-    return gathers.gather(
-        op, view, [indices[(..., *[None] * (x.ndim - 1 - axis))] if axis < x.ndim - 1 else indices]
-    )
+    return gathers.take(op, x, indices, axis)
 
 
 def take(x: Tensor, indices: Any, /, axis: int | None = None) -> Tensor:
@@ -39,12 +36,10 @@ def take(x: Tensor, indices: Any, /, axis: int | None = None) -> Tensor:
     [[3.0, 1.0, 3.0], [0.0, 4.0, 0.0]]
     """
     x, axis = _with_axis("take", x, axis)
-    indices = as_indices("take", indices, x.device)
-    gathers.check_range("take", indices, x.shape[axis], axis)
-    return taken("take", x, indices, axis)
+    return gathers.take("take", x, as_indices("take", indices, x.device), axis, checks=True)
 
 
-def _along(op: str, x: Tensor, indices: Any, axis: int | None) -> Selection:
+def _in_lines(op: str, x: Tensor, indices: Any, axis: int | None) -> tuple[Tensor, int]:
     indices = as_indices(op, indices, x.device)
     if axis is None:
         raise OperandError(f"{op}: needs an axis; reshape the tensor to one axis first")
@@ -52,7 +47,11 @@ def _along(op: str, x: Tensor, indices: Any, axis: int | None) -> Selection:
         raise ShapeError(
             f"{op}: the indices need as many axes as the tensor, got shapes {indices.shape} and {x.shape}"
         )
-    axis = as_axis(op, axis, x.ndim)
+    return indices, as_axis(op, axis, x.ndim)
+
+
+def _along(op: str, x: Tensor, given: Any, given_axis: int | None) -> Selection:
+    indices, axis = _in_lines(op, x, given, given_axis)
     gathers.check_range(op, indices, x.shape[axis], axis)
     return Selection(op, lambda each: gathers.axis_first(each, axis), [indices])
 
@@ -65,7 +64,8 @@ def take_along_axis(x: Tensor, indices: Any, /, axis: int | None = -1) -> Tensor
     [[2], [3]]
     """
     x, axis = _with_axis("take_along_axis", x, axis)
-    return _along("take_along_axis", x, indices, axis).get(x)
+    indices, axis = _in_lines("take_along_axis", x, indices, axis)
+    return gathers.checked_gather("take_along_axis", gathers.axis_first(x, axis), indices, axis)
 
 
 def _target(op: str, x: Any) -> Tensor:

@@ -29,6 +29,7 @@ class Plan:
     """
 
     __slots__ = (
+        "_temporary_bytes",
         "constants",
         "converters",
         "device",
@@ -51,6 +52,7 @@ class Plan:
         #: The outputs that the caller gave, if any; otherwise `results` are allocated for each launch.
         self.outputs = [self._operand(spec) for spec in outputs]
         self.results: list[Spec] = []
+        self._temporary_bytes: list[int] = []
         self.problems: list[Problem] = []
         self.converters: list[Converter] = []
 
@@ -63,8 +65,14 @@ class Plan:
         self.results.append(dense_spec(format, shape, self.device))
         return self._operand(self.results[-1])
 
+    def temporary(self, format: Format, shape: Shape) -> Operand:
+        """Row-major memory between one problem and the next. Ask for it after the results."""
+        spec = dense_spec(format, shape, self.device)
+        self._temporary_bytes.append(spec.plane_bytes[0])
+        return self._operand(spec)
+
     def schedule(self, target: Target) -> Schedule:
-        schedule = Schedule(target, self.fields)
+        schedule = Schedule(target, self.fields, workspace_bytes=list(self._temporary_bytes))
         for problem in self.problems:
             add_problem(schedule, problem)
         return schedule

@@ -33,6 +33,10 @@ class Spec:
         if not self.size and math.prod(filter(None, self.shape)) >= 1 << 60:  # no allocation refuses these
             raise ShapeError(f"the axes of shape {self.shape} are too long to be indexed")
 
+    def arranged(self, layout: Layout) -> Spec:
+        """Of a view that begins at the same element."""
+        return spec_for(self.format, layout, self.device, self.placement, self.whole_blocks)
+
     @cached_property
     def planes(self) -> tuple[tuple[Format, int], ...]:
         """The format and number of the elements, then of any scales, then of any tensor scale."""

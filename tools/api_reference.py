@@ -9,7 +9,7 @@ import anyfloat as af
 from anyfloat.formats import Format
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
-MODULES = "linalg fft random memory autograd nn nn.functional nn.init nn.utils"
+MODULES = "linalg fft lib.stride_tricks random memory autograd nn nn.functional nn.init nn.utils"
 MODULES += " optim optim.lr_scheduler models distributed"
 HEADING = """# API reference
 

@@ -11,7 +11,7 @@ from math import e, inf, nan, pi
 from os import environ
 from typing import TYPE_CHECKING
 
-from anyfloat import autograd, fft, linalg, memory, random
+from anyfloat import autograd, fft, lib, linalg, memory, random
 from anyfloat._version import __version__
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import (
@@ -89,7 +89,20 @@ from anyfloat.ops.arithmetic import (
     square,
     subtract,
 )
-from anyfloat.ops.arranging import diagonal, diff, flip, meshgrid, roll, sliding_window_view, tile, tril, triu
+from anyfloat.ops.arranging import (
+    diag,
+    diagonal,
+    diff,
+    flip,
+    meshgrid,
+    roll,
+    sliding_window_view,
+    tile,
+    trace,
+    tril,
+    triu,
+)
+from anyfloat.ops.averages import average, corrcoef, cov
 from anyfloat.ops.bits import (
     bitwise_and,
     bitwise_invert,
@@ -104,6 +117,7 @@ from anyfloat.ops.bits import (
 )
 from anyfloat.ops.blocks import quantize
 from anyfloat.ops.casts import ascontiguousarray, astype
+from anyfloat.ops.closeness import allclose, array_equal, isclose
 from anyfloat.ops.comparisons import (
     equal,
     greater,
@@ -133,6 +147,7 @@ from anyfloat.ops.creation import (
     zeros,
     zeros_like,
 )
+from anyfloat.ops.distinct import unique, unique_all, unique_counts, unique_inverse, unique_values
 from anyfloat.ops.dlpack import from_dlpack
 from anyfloat.ops.exponentials import (
     exp2,
@@ -147,7 +162,9 @@ from anyfloat.ops.exponentials import (
     sigmoid,
 )
 from anyfloat.ops.functions import exp, log, pow, sqrt, tanh
+from anyfloat.ops.histograms import bincount, digitize, histogram
 from anyfloat.ops.inspection import __array_api_version__, __array_namespace_info__, can_cast, isdtype
+from anyfloat.ops.interpolation import interp, trapezoid
 from anyfloat.ops.joining import array_split, concat, concatenate, split, stack, unstack
 from anyfloat.ops.limits import finfo, iinfo, result_type
 from anyfloat.ops.missing import (
@@ -163,21 +180,20 @@ from anyfloat.ops.missing import (
     nansum,
     nanvar,
 )
-from anyfloat.ops.norms import allclose, isclose
 from anyfloat.ops.padding import pad
+from anyfloat.ops.pairwise import convolve, kron, outer
 from anyfloat.ops.parts import conj, imag, real
 from anyfloat.ops.products import matmul
+from anyfloat.ops.quantiles import median, nanmedian, nanpercentile, nanquantile, percentile, ptp, quantile
 from anyfloat.ops.reductions import all, any, argmax, argmin, max, mean, min, sum
 from anyfloat.ops.rounding import ceil, clip, floor, frac, nan_to_num, round, trunc
 from anyfloat.ops.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
 from anyfloat.ops.searching import (
+    argwhere,
+    flatnonzero,
     isin,
     nonzero,
     searchsorted,
-    unique_all,
-    unique_counts,
-    unique_inverse,
-    unique_values,
 )
 from anyfloat.ops.shapes import (
     broadcast_arrays,
@@ -195,6 +211,7 @@ from anyfloat.ops.shapes import (
 from anyfloat.ops.signs import copysign, nextafter, signbit
 from anyfloat.ops.sorting import argsort, sort, top_k
 from anyfloat.ops.special import erf, erfc, lgamma
+from anyfloat.ops.stacking import column_stack, hstack, vstack
 from anyfloat.ops.statistics import count_nonzero, log_softmax, logsumexp, prod, softmax, std, var
 from anyfloat.ops.taking import put_along_axis, repeat, scatter_add, take, take_along_axis
 from anyfloat.ops.trigonometry import (
@@ -268,6 +285,8 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "argwhere",
+    "array_equal",
     "array_split",
     "asarray",
     "ascontiguousarray",
@@ -279,8 +298,10 @@ __all__ = [
     "atanh",
     "autocast",
     "autograd",
+    "average",
     "axpy",
     "bfloat16",
+    "bincount",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -295,23 +316,29 @@ __all__ = [
     "ceil",
     "checkpoint",
     "clip",
+    "column_stack",
     "complex32",
     "complex64",
     "complex128",
     "concat",
     "concatenate",
     "conj",
+    "convolve",
     "copysign",
+    "corrcoef",
     "cos",
     "cosh",
     "count_nonzero",
+    "cov",
     "cumprod",
     "cumsum",
     "cumulative_prod",
     "cumulative_sum",
     "devices",
+    "diag",
     "diagonal",
     "diff",
+    "digitize",
     "distributed",
     "divide",
     "dot",
@@ -332,6 +359,7 @@ __all__ = [
     "eye",
     "fft",
     "finfo",
+    "flatnonzero",
     "flip",
     "float4_e2m1fn",
     "float6_e2m3fn",
@@ -355,6 +383,8 @@ __all__ = [
     "grad",
     "greater",
     "greater_equal",
+    "histogram",
+    "hstack",
     "hypot",
     "iinfo",
     "imag",
@@ -364,6 +394,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "interp",
     "isclose",
     "isdtype",
     "isfinite",
@@ -371,9 +402,11 @@ __all__ = [
     "isinf",
     "isnan",
     "jit",
+    "kron",
     "less",
     "less_equal",
     "lgamma",
+    "lib",
     "linalg",
     "linspace",
     "load",
@@ -393,6 +426,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "median",
     "memory",
     "meshgrid",
     "min",
@@ -414,8 +448,11 @@ __all__ = [
     "nancumsum",
     "nanmax",
     "nanmean",
+    "nanmedian",
     "nanmin",
+    "nanpercentile",
     "nanprod",
+    "nanquantile",
     "nanstd",
     "nansum",
     "nanvar",
@@ -430,16 +467,20 @@ __all__ = [
     "ones",
     "ones_like",
     "optim",
+    "outer",
     "pad",
+    "percentile",
     "permute_dims",
     "pi",
     "plan_einsum",
     "positive",
     "pow",
     "prod",
+    "ptp",
     "put_along_axis",
     "q4_0",
     "q8_0",
+    "quantile",
     "quantize",
     "random",
     "real",
@@ -482,7 +523,9 @@ __all__ = [
     "tfloat32",
     "tile",
     "top_k",
+    "trace",
     "transpose",
+    "trapezoid",
     "tril",
     "triu",
     "trunc",
@@ -491,6 +534,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unique",
     "unique_all",
     "unique_counts",
     "unique_inverse",
@@ -499,6 +543,7 @@ __all__ = [
     "value_and_grad",
     "var",
     "vecdot",
+    "vstack",
     "where",
     "zeros",
     "zeros_like",

@@ -32,6 +32,9 @@ CALLS = {
     "groupby": lambda a: labelled(a.x).groupby("season") - labelled(a.holes).groupby("season").mean(),
     "coarsen": lambda a: labelled(a.x).coarsen(time=3).max(),
     "stack": lambda a: labelled(a.x).stack(both=("place", "time")),
+    "rolling": lambda a: labelled(a.x).rolling(time=3).construct("window", fill_value=af.nan).mean("window"),
+    "shift": lambda a: labelled(a.x).shift(time=2, fill_value=af.nan),
+    "pad": lambda a: labelled(a.x).pad(time=1, constant_values=af.nan),
     "dot": lambda a: labelled(a.x).dot(labelled(a.line)),
     "dataset": lambda a: labelled(a.holes).to_dataset().mean("time")["value"],
 }
@@ -45,10 +48,16 @@ def test_it_agrees_with_numpy(name, format):
 
 @pytest.mark.parametrize("skipna", [None, False])
 @pytest.mark.parametrize(
-    "name", ["sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "cumsum", "cumprod"]
+    "name",
+    ["sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "cumsum", "cumprod", "median"],
 )
 def test_reductions(name, skipna, device):
     assert_agrees(lambda a: getattr(labelled(a.holes), name)("time", skipna=skipna), "float32", device=device)
+
+
+@pytest.mark.parametrize("skipna", [None, False])
+def test_quantiles(skipna):
+    assert_agrees(lambda a: labelled(a.holes).quantile([0.2, 0.5], "time", skipna=skipna), "float64")
 
 
 @pytest.mark.parametrize("format", ["bfloat16", "e4m3"])

@@ -63,6 +63,15 @@ OTHERS = [
         "nansum nanprod nanmean nanvar nanstd nanmin nanmax nanargmin nanargmax nancumsum nancumprod diff"
     ),
     *_with("softmax log_softmax logsumexp", kinds=REAL),
+    *_with("average cov corrcoef ptp trace diag trapezoid unique argwhere flatnonzero"),
+    *_with("median nanmedian", kinds=REAL),
+    *_with("quantile nanquantile percentile nanpercentile", [0.3, 1], axis=1, kinds=REAL),
+    *_with("histogram", 3, kinds=REAL),
+    *_with("digitize", [0.5, 2], kinds=REAL),
+    *_with("array_equal kron outer", operands=2),
+    Call("bincount", lambda x: af.bincount(af.argsort(x[0]) // 2, x[1])),
+    Call("convolve", lambda x: af.convolve(x[1], x[2, :2])),
+    Call("interp", lambda x: af.interp([0.25, 3], [0, 1, 2], x[0])),
     *_with("cumulative_sum cumulative_prod", axis=1),
     *_with("array_split repeat roll tile pad top_k full_like", 2),
     *_with("split", 3),
@@ -76,7 +85,10 @@ OTHERS = [
     *_with("astype", af.complex64),
     *_with("quantize", af.mxfp8, kinds=REAL),
     *_with("dot matmul tensordot vecdot isclose allclose isin broadcast_arrays", operands=2),
-    *(Call(name, lambda x, name=name: _find(name)([x, x])) for name in ("concat", "concatenate", "stack")),
+    *(
+        Call(name, lambda x, name=name: _find(name)([x, x]))
+        for name in ("concat", "concatenate", "stack", "vstack", "hstack", "column_stack")
+    ),
     Call("empty_like", lambda x: af.empty_like(x).shape),
     Call("einsum", lambda x: af.einsum("ij,kj->ki", x, x)),
     Call("plan_einsum", lambda x: af.plan_einsum("ij,ji", x, x)(x, x)),

@@ -10,7 +10,7 @@ from anyfloat.core.apply import as_operand, as_tensor
 from anyfloat.core.copies import raw_format
 from anyfloat.core.tensor import Tensor, as_integer, as_integers, as_shape, check_choice, positions, view_of
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
-from anyfloat.formats import BlockFormat, Format, arithmetic_format, promote
+from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
 from anyfloat.layout import Axis, Layout, Shape, normalize_axes
 from anyfloat.ops.casts import astype, view
 from anyfloat.ops.comparisons import where
@@ -18,8 +18,6 @@ from anyfloat.ops.creation import full, zeros
 from anyfloat.ops.joining import copy_into, join
 from anyfloat.ops.results import evaluate
 from anyfloat.ops.shapes import along, as_axis, broadcast_to, expand_dims, moveaxis, reshape, resized, squeeze
-
-__all__ = ["diagonal", "diff", "flip", "meshgrid", "roll", "sliding_window_view", "tile", "tril", "triu"]
 
 #: The orders of difference that one kernel takes. It reads its operand once more than that.
 _ORDERS = 3
@@ -258,6 +256,35 @@ def diagonal(x: Tensor, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> T
         return (tape.link("diagonal", whole, (gradient,), lambda each: (diagonal(each, offset, *axes),)),)
 
     return tape.link("diagonal", result, (x,), backward)
+
+
+def diag(x: Tensor, /, k: int = 0) -> Tensor:
+    """Diagonal `k` of a matrix, as `diagonal` gives it; or a square matrix with a vector on that diagonal.
+
+    >>> import anyfloat as af
+    >>> af.diag(af.asarray([1, 2]), 1).tolist()
+    [[0, 1, 0], [0, 0, 2], [0, 0, 0]]
+    """
+    x, offset = as_tensor("diag", x), as_integer("diag", "k", k)
+    if x.ndim == 2:
+        return diagonal(x, offset)
+    if x.ndim != 1:
+        raise ShapeError(f"diag: needs a vector or a matrix, got shape {x.shape}; see diagonal")
+    result = zeros((x.size + abs(offset),) * 2, promote([x.dtype]), device=x.device)
+    copy_into(diagonal(result, offset), x)
+    return tape.link("diag", result, (x,), lambda gradient: (diagonal(gradient, offset),))
+
+
+def trace(
+    x: Tensor, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: FormatLike | None = None
+) -> Tensor:
+    """The `sum` of a `diagonal`. By default it takes the first two axes, and `linalg.trace` the last two.
+
+    >>> import anyfloat as af
+    >>> af.trace(af.arange(4).reshape(2, 2)).item()
+    3
+    """
+    return diagonal(as_tensor("trace", x), offset, axis1, axis2).sum(-1, dtype)
 
 
 def _windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:

@@ -1,29 +1,28 @@
-"""Norms that neither overflow nor underflow on the way, and whether numbers are close."""
+"""Norms that neither overflow nor underflow on the way."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from numbers import Real
 
 from anyfloat import ir
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Expression, Primitive, Rule, Signature
-from anyfloat.core.tensor import Tensor, TensorLike
+from anyfloat.core.expressions import Primitive, Rule
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import (
     BlockFormat,
     FloatFormat,
     Format,
     arithmetic_format,
-    catalogue,
     is_inexact,
     promote,
     real_part,
 )
-from anyfloat.numerics import complex_math, floats, ordering
+from anyfloat.numerics import floats
 from anyfloat.numerics.elementary.polar import common_exponent
-from anyfloat.numerics.number import Complex, Number, each_part, parts_of
+from anyfloat.numerics.number import Number, each_part, parts_of
 from anyfloat.numerics.reducers import Extreme, Sum
 from anyfloat.ops import reductions, rules
 from anyfloat.ops.casts import astype
@@ -32,8 +31,6 @@ from anyfloat.ops.functions import sqrt
 from anyfloat.ops.passes import Fold, Over
 from anyfloat.ops.reductions import Axes
 from anyfloat.ops.results import evaluate
-
-__all__ = ["allclose", "isclose"]
 
 
 def inner_op(
@@ -159,51 +156,3 @@ def vector_norm(x: Tensor, axis: Axes = None, keepdims: bool = False, ord: float
     if not isinstance(ord, Real) or math.isnan(ord):
         raise OperandError(f"vector_norm: ord must be a real number, inf or -inf; got {ord!r}")
     return _norm(x, Over.of("vector_norm", x, axis), float(ord), real_format(x), keepdims)
-
-
-def _closeness(name: str, operands: Sequence[Expression]) -> Signature:
-    if any(each.format.kind == "c" for each in operands[2:4]):
-        raise OperandError(f"{name}: rtol and atol must be real, got a complex one")
-    numbers = rules.arithmetic(name, operands[:2]).operands
-    part = real_part(rules.inexact(name, operands[:2]).wide)
-    return Signature((*numbers, part, part, catalogue.bool), catalogue.bool, catalogue.bool)
-
-
-def _is_close(a: Number, b: Number, rtol: ir.Value, atol: ir.Value, equal_nan: ir.Value) -> ir.Value:
-    gap = each_part(lambda x, y: difference(x, y, rtol.type), a, b)
-    distance, size = (
-        complex_math.absolute(each) if isinstance(each, Complex) else abs(each.convert(rtol.type))
-        for each in (gap, b)
-    )
-    is_near = (distance <= atol + rtol * size) & floats.is_finite(size)
-    is_nan, other_is_nan = ordering.is_nan(a), ordering.is_nan(b)
-    return ir.select(is_nan | other_is_nan, equal_nan & is_nan & other_is_nan, is_near | ordering.equal(a, b))
-
-
-_ISCLOSE, _ALLCLOSE = (inner_op(name, _is_close, _closeness, 12) for name in ("isclose", "allclose"))
-
-
-def isclose(
-    a: TensorLike, b: TensorLike, /, rtol: TensorLike = 1e-5, atol: TensorLike = 1e-8, equal_nan: bool = False
-) -> Tensor:
-    """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close to itself only.
-
-    The default tolerances are NumPy's in every format.
-
-    >>> import anyfloat as af
-    >>> af.isclose(af.asarray([0.3, 5.0], dtype="e4m3"), 0.3, rtol=af.finfo("e4m3").eps).tolist()
-    [True, False]
-    """
-    return _ISCLOSE(a, b, rtol, atol, bool(equal_nan))
-
-
-def allclose(
-    a: TensorLike, b: TensorLike, /, rtol: TensorLike = 1e-5, atol: TensorLike = 1e-8, equal_nan: bool = False
-) -> bool:
-    """Whether `isclose` holds everywhere, as a Python bool.
-
-    >>> import anyfloat as af
-    >>> af.allclose(af.sqrt(af.arange(9)) ** 2, af.arange(9))
-    True
-    """
-    return bool(reductions.all(_ALLCLOSE(a, b, rtol, atol, bool(equal_nan))))

@@ -1,7 +1,7 @@
-"""Finding elements: those that are not 0, places in a sorted tensor, members and distinct values."""
+"""Finding elements: those that are not 0, places in a sorted tensor, and members."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,20 +16,9 @@ from anyfloat.ops.host import check_one_device
 from anyfloat.ops.joining import join
 from anyfloat.ops.limits import finfo
 from anyfloat.ops.results import evaluate
-from anyfloat.ops.scans import cumsum
 from anyfloat.ops.selections import as_indices, true_places
 from anyfloat.ops.shapes import reshape
-from anyfloat.ops.sorting import argsort, sort
-
-__all__ = [
-    "isin",
-    "nonzero",
-    "searchsorted",
-    "unique_all",
-    "unique_counts",
-    "unique_inverse",
-    "unique_values",
-]
+from anyfloat.ops.sorting import sort
 
 #: Up to so many values or members, comparing each with each is quicker than sorting.
 _FEW = 4
@@ -46,6 +35,28 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     if not x.ndim:
         raise ShapeError("nonzero: needs at least one axis, got none; reshape the tensor to (1,)")
     return tuple(true_places(astype(x, catalogue.bool, copy=False)))
+
+
+def argwhere(x: Tensor, /) -> Tensor:
+    """The indices of `nonzero`, in a row for each element.
+
+    >>> import anyfloat as af
+    >>> af.argwhere(af.asarray([[0, 3], [2, 0]])).tolist()
+    [[0, 1], [1, 0]]
+    """
+    x = as_tensor("argwhere", x)
+    columns = [each[:, None] for each in nonzero(x if x.ndim else x[None])]
+    return join("argwhere", columns if x.ndim else [columns[0][:, :0]], 1)
+
+
+def flatnonzero(x: Tensor, /) -> Tensor:
+    """The row-major positions of the elements that are true or not 0.
+
+    >>> import anyfloat as af
+    >>> af.flatnonzero(af.asarray([[0, 3], [2, 0]])).tolist()
+    [1, 2]
+    """
+    return nonzero(reshape(as_tensor("flatnonzero", x), -1))[0]
 
 
 def _operand(op: str, given: Any, partner: Any) -> Any:
@@ -141,93 +152,3 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
             gathers.gather("isin", ordered, [_places("isin", ordered, values, after_equals=False)]) == values
         )
     return ~found if invert else found
-
-
-class _Distinct:
-    """The runs of equal elements once they are sorted. Each NaN is a run of its own."""
-
-    def __init__(self, op: str, x: Tensor, *, with_order: bool) -> None:
-        self._op, self._x = op, as_tensor(op, x)
-        flat = reshape(self._x, -1)
-        self._order = argsort(flat) if with_order else None
-        self._sorted = sort(flat) if self._order is None else gathers.gather(op, flat, [self._order])
-        first = creation.ones(min(flat.size, 1), catalogue.bool, device=flat.device)
-        self._begins = join(op, [first, self._sorted[1:] != self._sorted[:-1]], 0)
-        (self._starts,) = true_places(self._begins)
-
-    def values(self) -> Tensor:
-        return gathers.gather(self._op, self._sorted, [self._starts])
-
-    def indices(self) -> Tensor:
-        assert self._order is not None
-        return gathers.gather(self._op, self._order, [self._starts])
-
-    def inverse(self) -> Tensor:
-        assert self._order is not None
-        result = creation.empty_like(self._order)
-        gathers.put_distinct(self._op, result, [self._order], cumsum(self._begins) - 1)
-        return reshape(result, self._x.shape)
-
-    def counts(self) -> Tensor:
-        end = creation.full(1, self._x.size, int64, device=self._x.device)
-        return join(self._op, [self._starts, end], 0)[1:] - self._starts
-
-
-class UniqueAll(NamedTuple):
-    values: Tensor
-    indices: Tensor
-    inverse_indices: Tensor
-    counts: Tensor
-
-
-class UniqueCounts(NamedTuple):
-    values: Tensor
-    counts: Tensor
-
-
-class UniqueInverse(NamedTuple):
-    values: Tensor
-    inverse_indices: Tensor
-
-
-def unique_values(x: Tensor, /) -> Tensor:
-    """The distinct elements, sorted. The two zeros are one, and every NaN is distinct.
-
-    >>> import anyfloat as af
-    >>> af.unique_values(af.linspace(0, 3, 100).astype("e2m1")).tolist()
-    [0.0, 0.5, 1.0, 1.5, 2.0, 3.0]
-    """
-    return _Distinct("unique_values", x, with_order=False).values()
-
-
-def unique_counts(x: Tensor, /) -> UniqueCounts:
-    """`unique_values`, and how often each occurs.
-
-    >>> import anyfloat as af
-    >>> af.unique_counts(af.asarray([5, 2, 5])).counts.tolist()
-    [1, 2]
-    """
-    found = _Distinct("unique_counts", x, with_order=False)
-    return UniqueCounts(found.values(), found.counts())
-
-
-def unique_inverse(x: Tensor, /) -> UniqueInverse:
-    """`unique_values`, and for each element of `x` its index among them.
-
-    >>> import anyfloat as af
-    >>> af.unique_inverse(af.asarray([5, 2, 5])).inverse_indices.tolist()
-    [1, 0, 1]
-    """
-    found = _Distinct("unique_inverse", x, with_order=True)
-    return UniqueInverse(found.values(), found.inverse())
-
-
-def unique_all(x: Tensor, /) -> UniqueAll:
-    """`unique_values`, where each first occurs in the flattened `x`, the inverse indices, and the counts.
-
-    >>> import anyfloat as af
-    >>> [each.tolist() for each in af.unique_all(af.asarray([5, 2, 5]))]
-    [[2, 5], [1, 0], [1, 0, 1], [1, 2]]
-    """
-    found = _Distinct("unique_all", x, with_order=True)
-    return UniqueAll(found.values(), found.indices(), found.inverse(), found.counts())

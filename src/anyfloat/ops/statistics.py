@@ -119,7 +119,7 @@ def _exact_rule(name: str, operands: Sequence[Expression]) -> Signature:
     return Signature(rules.arithmetic(name, operands).operands, float32, float32)
 
 
-_integer_gap = inner_op("gap", partial(difference, type=ir.f32), _exact_rule)
+integer_gap = inner_op("gap", partial(difference, type=ir.f32), _exact_rule)
 _one, _zero = inner_op("one", lambda x: x.like(1), cost=0), inner_op("zero", lambda x: x.like(0), cost=0)
 _hypot, _log1p = inner_op("hypot", elementary.hypot), inner_op("log1p", elementary.log1p, cost=30)
 
@@ -130,7 +130,7 @@ def _real_spread(
     unit = unit_of(fold, x)
     # Counted from one of the elements, the running mean is no larger than the spread allows.
     gap = (
-        shrunk(x, unit) - shrunk(first, unit) if is_inexact(x.dtype) else shrunk(_integer_gap(x, first), unit)
+        shrunk(x, unit) - shrunk(first, unit) if is_inexact(x.dtype) else shrunk(integer_gap(x, first), unit)
     )
     variance = fold(Deviations(wide), _one(gap), gap, _zero(gap)) / freedom
     return grown(sqrt(variance) if is_root else grown(variance, unit), unit)
@@ -229,7 +229,7 @@ def std(
 
 
 def _below(x: Tensor, largest: Tensor) -> Tensor:
-    return x - largest if is_inexact(x.dtype) else _integer_gap(x, largest)
+    return x - largest if is_inexact(x.dtype) else integer_gap(x, largest)
 
 
 def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) -> Tensor:

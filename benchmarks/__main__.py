@@ -1,51 +1,43 @@
 """Prints each case beside its fastest peer, as a Markdown table."""
 
 import argparse
+import dataclasses
+import json
 import os
-from functools import partial
+import sys
+from importlib import import_module
 
 import anyfloat as af
 from benchmarks.results import HEADING, MEMORY_HEADING, row
 
-GROUPS = (
-    "matmul",
-    "matvec",
-    "elementwise",
-    "total",
-    "ops",
-    "fused",
-    "contraction",
-    "permutation",
-    "choice",
-    "training",
-    "memory",
-    "models",
-    "overhead",
-    "startup",
-)
+#: Each group's module, which has a function of its name.
+GROUPS = {
+    **dict.fromkeys(("matmul", "matvec", "elementwise", "total"), "cases"),
+    **dict.fromkeys(("ops", "fused"), "ops"),
+    "sizes": "sizes",
+    **dict.fromkeys(("contraction", "permutation", "choice"), "contractions"),
+    **dict.fromkeys(("training", "memory"), "training"),
+    "models": "models",
+    "mpi": "distributed",
+    "overhead": "cases",
+    "startup": "startup",
+}
+WITH_QUICK = ("contraction", "permutation", "choice", "memory")
 
 
 def _on_cpu(threads, quick):
-    from benchmarks import cases, contractions, models, ops, peers, startup, training
+    from benchmarks import peers
 
     af.set_num_threads(threads)
     peers.set_threads(threads)
     versions = ", ".join(f"{name} {version}" for name, version in peers.VERSIONS.items())
-    print(f"{threads} threads; anyfloat {af.__version__}, {versions}")
-    modules = {
-        "startup": startup,
-        "ops": ops,
-        "fused": ops,
-        "training": training,
-        "memory": training,
-        "models": models,
-    }
-    return {
-        group: partial(getattr(modules.get(group, contractions), group), quick=quick)
-        if hasattr(contractions, group) or group == "memory"
-        else getattr(modules.get(group, cases), group)
-        for group in GROUPS
-    }
+    print(f"{threads} threads; anyfloat {af.__version__}, {versions}", file=sys.stderr)
+
+    def runner(group):
+        options = {"quick": quick} if group in WITH_QUICK else {}
+        return lambda rounds: getattr(import_module(f"benchmarks.{GROUPS[group]}"), group)(rounds, **options)
+
+    return {group: runner(group) for group in GROUPS}
 
 
 def _on_gpu(name):
@@ -55,7 +47,7 @@ def _on_gpu(name):
         from benchmarks.cuda import CardCases as Cases
 
     cases = Cases(name)
-    print(f"{cases.label}; anyfloat {af.__version__}")
+    print(f"{cases.label}; anyfloat {af.__version__}", file=sys.stderr)
     return {group: getattr(cases, group) for group in GROUPS if hasattr(cases, group)}
 
 
@@ -70,6 +62,7 @@ def main():
     parser.add_argument(
         "--quick", action="store_true", help="smaller contractions, fewer permutations and fewer steps"
     )
+    parser.add_argument("--json", action="store_true", help="print each case as a line of JSON")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"unknown group {unknown.pop()}")
@@ -85,9 +78,13 @@ def main():
     if missing := set(options.groups) - set(groups):
         parser.error(f"{missing.pop()} is measured only on the CPU")
     for group in options.groups or groups:
-        print(f"\n{MEMORY_HEADING if group == 'memory' else HEADING}")
+        if not options.json:
+            print(f"\n{MEMORY_HEADING if group == 'memory' else HEADING}")
         for result in groups[group](options.rounds):
-            print(result if isinstance(result, str) else row(result), flush=True)
+            if options.json:
+                print(json.dumps(result, default=dataclasses.asdict), flush=True)
+            else:
+                print(result if isinstance(result, str) else row(result), flush=True)
 
 
 if __name__ == "__main__":

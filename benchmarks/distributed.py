@@ -96,7 +96,7 @@ def _job(ranks, is_tiny):
     return json.loads(done.stdout)
 
 
-def scaling(rounds, ranks=2, is_tiny=False):
+def mpi(rounds, ranks=2, is_tiny=False):
     """The jobs take turns, so that a slow spell of the machine hits both."""
     alone, together = zip(*((_job(1, is_tiny), _job(ranks, is_tiny)) for _ in range(rounds)), strict=True)
     for key, (_, sent) in together[0].items():
@@ -119,4 +119,4 @@ if __name__ == "__main__":
     if options.as_rank:
         _measure(options.tiny)
     else:
-        print(HEADING, *map(row, scaling(options.rounds, options.ranks, options.tiny)), sep="\n")
+        print(HEADING, *map(row, mpi(options.rounds, options.ranks, options.tiny)), sep="\n")

@@ -37,7 +37,7 @@ def geometric_mean(results, format, target, against="the fastest"):
     return Result("geometric mean", format, ours, against, theirs, target)
 
 
-def _time(seconds):
+def duration(seconds):
     return (
         ""
         if math.isnan(seconds)
@@ -57,10 +57,10 @@ def row(result):
     cells = (
         result.case,
         result.format,
-        _time(result.seconds),
+        duration(result.seconds),
         result.rate,
         result.against,
-        _time(result.other_seconds),
+        duration(result.other_seconds),
     )
     return f"| {' | '.join((*cells, ratio, verdict))} |"
 

@@ -1,0 +1,236 @@
+"""Each group's results as the table of docs/performance.md. A ratio that misses its aim is bold."""
+
+import math
+import re
+from operator import attrgetter
+
+from benchmarks.results import MEMORY_HEADING, duration
+
+CASE, FORMAT = attrgetter("case"), attrgetter("format")
+MEAN = "geometric mean"
+#: Ratios vary so much from run to run that a loss is listed only below this.
+LOSS = 0.9
+
+
+def _number(x):
+    return f"{x:.0f}" if x >= 10 else f"{x:.1f}" if x >= 1.5 else f"{x:.2f}"
+
+
+def _span(numbers, show=_number):
+    known = [each for each in numbers if not math.isnan(each)]
+    return " to ".join(dict.fromkeys(map(show, (min(known), max(known))))) if known else ""
+
+
+def _misses(result):
+    return bool(result.target) and round(result.ratio, 2) < round(result.target, 2)
+
+
+def _ratios(results):
+    text = _span(each.ratio for each in results)
+    return f"**{text}**" if any(map(_misses, results)) else text
+
+
+def _aims(results):
+    return _span((each.target for each in results if each.target), "{:.3g}".format)
+
+
+def _rates(results, pattern=r"^([\d.]+)"):
+    found = (re.search(pattern, each.rate) for each in results)
+    return _span(float(each[1]) for each in found if each)
+
+
+def _times(results):
+    return _span((each.seconds for each in results), duration)
+
+
+def _time_and_ratio(results):
+    return _times(results) + (f" ({ratios})" if (ratios := _ratios(results)) else "")
+
+
+def _of(wanted, cell=_ratios):
+    return lambda results: cell([*filter(wanted, results)])
+
+
+def _against(*names):
+    return lambda result: result.against.startswith(names)
+
+
+def _markdown(heading, rows):
+    return "\n".join(
+        [
+            f"| {' | '.join(heading)} |",
+            "|---" * len(heading) + "|",
+            *(f"| {' | '.join(each)} |" for each in rows),
+        ]
+    )
+
+
+def _table(results, title, row, columns):
+    """A row for each value of `row(result)`. A column's function gets that row's results."""
+    rows = {}
+    for each in results:
+        rows.setdefault(row(each), []).append(each)
+    return _markdown(
+        [title, *columns], [[name, *(cell(own) for cell in columns.values())] for name, own in rows.items()]
+    )
+
+
+def _pivot(results, title, row, column, cell=_ratios):
+    names = dict.fromkeys(map(column, results))
+    return _table(
+        results, title, row, {name: _of(lambda each, name=name: column(each) == name, cell) for name in names}
+    )
+
+
+def matmul(results):
+    peer, own = _against("NumPy", "PyTorch", "JAX"), _against("our")
+    columns = {"GFLOP/s": _rates, "Ratio": _of(peer), "Aim": _of(peer, _aims), "Over our float32": _of(own)}
+    return _table(results, "Format", FORMAT, columns)
+
+
+def by_format(results):
+    return _pivot(results, "Format", FORMAT, CASE, _time_and_ratio)
+
+
+def elementwise(results):
+    (mean,) = (each for each in results if each.case == MEAN)
+    return f"{by_format([each for each in results if each is not mean])}\n\nThe geometric mean is {_ratios([mean])}."
+
+
+def by_case(results):
+    return _pivot(results, "Case", CASE, FORMAT)
+
+
+def sizes(results):
+    """Each cell has all formats."""
+
+    def cell(own):
+        return "; ".join(_ratios([each]) for each in own)
+
+    return _pivot(results, "Ratios", CASE, lambda each: each.format.partition(", ")[2], cell)
+
+
+def contraction(results):
+    listed = _of(lambda each: "->" in each.case, list)
+    columns = {
+        "Geometric mean": _of(lambda each: each.case == MEAN),
+        "Cases": lambda own: _ratios(listed(own)),
+        "% of our `matmul`": lambda own: _rates(own, r"(\d+)% of matmul"),
+        "% of our copy": lambda own: _rates(own, r"(\d+)% of a copy"),
+    }
+    batch = _ratios([each for each in results if "8 x 8" in each.case])
+    return f"{_table(results, 'Format', FORMAT, columns)}\n\nA batch of 10,000 products of 8 x 8 has a ratio of {batch}."
+
+
+def permutation(results):
+    *cases, peers, copy = results
+    rows = [
+        ["The faster of NumPy and PyTorch", _ratios([peers]), _aims([peers]), _ratios(cases)],
+        ["Our plain copy", _ratios([copy]), _aims([copy]), f"{_rates(cases, r'([0-9]+)%')}%"],
+    ]
+    return (
+        f"{_markdown(['Against', 'Geometric mean', 'Aim', 'Cases'], rows)}\n\nThey move {_rates(cases)} GB/s."
+    )
+
+
+def choice(results):
+    *cases, mean = results
+    worst = min(each.ratio for each in cases)
+    return f"It reaches {mean.ratio:.0%} of the best one's speed in the mean (aim: within 10%), and {worst:.0%} at worst."
+
+
+def training(results):
+    peer = _against("PyTorch")
+    columns = {
+        "Time": _times,
+        "Over eager PyTorch": _of(peer),
+        "Aim": _aims,
+        "Over `jax.jit`": _of(_against("jax")),
+    }
+    return _table(results, "Step", lambda each: f"{each.case}, {each.format}", columns)
+
+
+def memory(rows):
+    return "\n".join([MEMORY_HEADING, *rows])
+
+
+def models(results):
+    def generating(name):
+        return lambda each: each.case == "generate" and each.against.startswith(name)
+
+    columns = {
+        "Tokens a second": _of(generating(""), _rates),
+        "Over llama.cpp at that width": _of(generating("llama")),
+        "Over transformers' best": _of(generating("transformers")),
+        "A 256-token prompt, over transformers' float32": _of(lambda each: "prompt" in each.case),
+    }
+    return _table(results, "Format", FORMAT, columns)
+
+
+def listing(results):
+    rows = [
+        [
+            ", ".join(filter(None, (each.case, each.format))),
+            _times([each]),
+            each.rate,
+            each.against,
+            _ratios([each]),
+            _aims([each]),
+        ]
+        for each in results
+    ]
+    return _markdown(["Work", "Time", "Rate", "Against", "Ratio", "Aim"], rows)
+
+
+def webgpu(results):
+    columns = {
+        "float32": _of(lambda each: each.format == "float32", lambda own: own[0].rate),
+        "Over the plain shader": _of(_against("plain")),
+        "Other formats over float32": _of(_against("our")),
+    }
+    return _table(results, "Work", CASE, columns)
+
+
+def losses(groups):
+    """Of results by group: each case that misses its aim, or that a peer wins."""
+
+    def is_listed(each):
+        is_lost = each.ratio < LOSS and not each.against.startswith(("our", "aim"))
+        return is_lost or _misses(each)
+
+    found = {}
+    for group, results in groups.items():
+        for each in filter(is_listed, results):
+            found.setdefault((group, each.case), []).append(each)
+    rows = [
+        [
+            group,
+            case,
+            *(", ".join(dict.fromkeys(map(part, own))) for part in (FORMAT, attrgetter("against"))),
+            _ratios(own),
+            _aims(own),
+        ]
+        for (group, case), own in found.items()
+    ]
+    return _markdown(["Group", "Case", "Formats", "Against", "Ratio", "Aim"], rows)
+
+
+TABLES = {
+    "matmul": matmul,
+    "matvec": by_format,
+    "elementwise": elementwise,
+    "total": lambda results: _pivot(results, "Case", CASE, FORMAT),
+    "ops": by_case,
+    "fused": by_case,
+    "sizes": sizes,
+    "contraction": contraction,
+    "permutation": permutation,
+    "choice": choice,
+    "training": training,
+    "memory": memory,
+    "models": models,
+    "mpi": listing,
+    "webgpu": webgpu,
+    "overhead": listing,
+    "startup": listing,
+}

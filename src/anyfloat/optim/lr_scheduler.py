@@ -46,11 +46,15 @@ _IGNORED = (
     "lr_lambdas",
     "mode_worse",
     "default_min_lr",
+    "use_beta1",
 )
 
 
 class LRScheduler:
     """The base of schedules. A subclass defines `get_lr`, from `last_epoch` and `base_lrs`."""
+
+    #: Whether the optimizer's rates count as those of the first epoch, when it resumes at a `last_epoch`.
+    _resumes_at_present_rates = False
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
@@ -63,7 +67,10 @@ class LRScheduler:
                     f"{self._name}: to resume at last_epoch, load the optimizer's state first"
                 )
         self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
-        self._advance()
+        if last_epoch != -1 and self._resumes_at_present_rates:
+            self.last_epoch += 1
+        else:
+            self._advance()
 
     @property
     def _name(self) -> str:
@@ -195,6 +202,8 @@ class MultiStepLR(_Multiplying):
 class ExponentialLR(_Multiplying):
     """Multiplies by `gamma` every epoch."""
 
+    _resumes_at_present_rates = True
+
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = checks.number("ExponentialLR", "gamma", gamma)
         super().__init__(optimizer, last_epoch)
@@ -220,6 +229,8 @@ class ConstantLR(_Multiplying):
 class LinearLR(_Multiplying):
     """The rate times a factor that goes from `start_factor` to `end_factor` in `total_iters` epochs."""
 
+    _resumes_at_present_rates = True
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -244,6 +255,8 @@ class LinearLR(_Multiplying):
 
 class CosineAnnealingLR(LRScheduler):
     """Half a cosine from the first rate down to `eta_min`, in `T_max` epochs."""
+
+    _resumes_at_present_rates = True
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1) -> None:
         self.T_max = checks.count("CosineAnnealingLR", "T_max", T_max)
@@ -296,11 +309,13 @@ class OneCycleLR(LRScheduler):
             raise ArgumentError(f"{op}: the optimizer has no momentum or betas; pass cycle_momentum=False")
         self._anneal_func_type, self.cycle_momentum = anneal_strategy, bool(cycle_momentum)
         peak = checks.number(op, "pct_start", pct_start, 0, 1) * total_steps - 1
-        #: Each phase's last step, and the group's keys for the rate and the momentum there.
-        self._phases = [
-            (peak, "max_lr", "base_momentum"),
-            *[(2 * peak, "initial_lr", "max_momentum")] * bool(three_phase),
-            (total_steps - 1, "min_lr", "max_momentum"),
+        # A phase has its last step, and the group's keys for the rate and the momentum at its two ends.
+        rates = ["initial_lr", "max_lr", *["initial_lr"] * bool(three_phase), "min_lr"]
+        momenta = ["max_momentum", "base_momentum", "max_momentum", "max_momentum"]
+        self._schedule_phases: list[dict[str, Any]] = [
+            {"end_step": end, "start_lr": rates[n], "end_lr": rates[n + 1]}
+            | {"start_momentum": momenta[n], "end_momentum": momenta[n + 1]}
+            for n, end in enumerate([peak, *[2 * peak] * bool(three_phase), total_steps - 1])
         ]
         first, last = (
             checks.number(op, "div_factor", div_factor, 1e-300),
@@ -317,27 +332,28 @@ class OneCycleLR(LRScheduler):
                     group.update(base_momentum=low, max_momentum=high)
         super().__init__(optimizer, last_epoch)
 
-    def _values(self, column: int) -> list[float]:
-        """Of the rate or the momentum, by its place in a phase."""
-        points: list[Any] = [(0, "initial_lr", "max_momentum"), *self._phases]
-        n = next((n for n in range(1, len(points)) if self.last_epoch <= points[n][0]), len(points) - 1)
-        start, end = points[n - 1], points[n]
-        part = (self.last_epoch - start[0]) / (end[0] - start[0]) if end[0] != start[0] else 1
+    def _values(self, what: str) -> list[float]:
+        """Each group's "lr" or "momentum" at this step."""
+        ends = [each["end_step"] for each in self._schedule_phases]
+        n = next((n for n, end in enumerate(ends) if self.last_epoch <= end), len(ends) - 1)
+        start, phase = ends[n - 1] if n else 0, self._schedule_phases[n]
+        part = (self.last_epoch - start) / (ends[n] - start) if ends[n] != start else 1
+        first, last = phase[f"start_{what}"], phase[f"end_{what}"]
         left = (1 + math.cos(math.pi * part)) / 2 if self._anneal_func_type == "cos" else 1 - min(part, 1)
         return [
-            group[end[column]] + (group[start[column]] - group[end[column]]) * left
+            group[last] + (group[first] - group[last]) * left
             for group in self.optimizer.param_groups[: len(self.base_lrs)]
         ]
 
     def get_lr(self) -> list[float]:
-        return self._values(1)
+        return self._values("lr")
 
     def _advance(self) -> None:
         if self.last_epoch >= self.total_steps:
             raise ArgumentError(f"OneCycleLR: all {self.total_steps} steps are taken; give more total_steps")
         super()._advance()
         for group, value in zip(
-            self.optimizer.param_groups, self._values(2) if self.cycle_momentum else (), strict=False
+            self.optimizer.param_groups, self._values("momentum") if self.cycle_momentum else (), strict=False
         ):
             group.update({"betas": (value, group["betas"][1])} if "betas" in group else {"momentum": value})
 

@@ -159,3 +159,47 @@ def test_the_scaler_matches():
         assert_close(ours, theirs)
         assert scalers[0].state_dict() == scalers[1].state_dict()
         scalers[0].load_state_dict(copy.copy(scalers[1].state_dict()))
+
+
+def _rates_after_four_epochs(library, name, arguments, *, by_state):
+    """The first four are PyTorch's."""
+
+    def made(library, **options):
+        optimizer = library.optim.SGD([library.ones(1, requires_grad=True)], lr=1.0, momentum=0.9)
+        if options:
+            optimizer.load_state_dict(first.optimizer.state_dict())
+        return getattr(library.optim.lr_scheduler, name)(optimizer, *arguments, **options)
+
+    first = made(torch)
+    for _ in range(4):
+        first.optimizer.step()
+        first.step()
+    schedule, rates = made(library) if by_state else made(library, last_epoch=3), []
+    if by_state:
+        schedule.optimizer.load_state_dict(first.optimizer.state_dict())
+        schedule.load_state_dict(first.state_dict())
+    for _ in range(4):
+        rates += schedule.get_last_lr()
+        schedule.optimizer.step()
+        schedule.step()
+    return rates
+
+
+@pytest.mark.parametrize("by_state", [False, True])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("StepLR", (3, 0.5)),
+        ("MultiStepLR", ([2, 5], 0.5)),
+        ("ExponentialLR", (0.5,)),
+        ("ConstantLR", (0.5, 6)),
+        ("LinearLR", (0.5, 1.0, 6)),
+        ("CosineAnnealingLR", (6,)),
+        ("OneCycleLR", (1.0, 10)),
+    ],
+)
+def test_a_schedule_resumes_a_run_of_pytorchs(name, arguments, by_state):
+    ours, theirs = (
+        _rates_after_four_epochs(each, name, arguments, by_state=by_state) for each in (af, torch)
+    )
+    assert ours == pytest.approx(theirs, rel=1e-12, abs=1e-15)

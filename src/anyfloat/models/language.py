@@ -85,8 +85,7 @@ class LanguageModel(Model):
         if tokens.shape[-1] + more > self.context_length:
             raise ShapeError(
                 f"{op}: {tokens.shape[-1]} tokens{f' and {more} new ones' * bool(more)} pass the model's "
-                "context length "
-                f"of {self.context_length}; use fewer"
+                f"context length of {self.context_length}; use fewer"
             )
         return tokens.astype(af.int64, copy=False)
 

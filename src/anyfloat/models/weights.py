@@ -82,8 +82,7 @@ class Weights:
         if x.shape != tuple(shape) or (x.dtype.kind != "f" and shape):
             raise ModelError(
                 f"models.load: the config of {self._source.name} calls for floats of shape {tuple(shape)} as "
-                f"{name}, "
-                f"which is {x.dtype} of shape {x.shape}"
+                f"{name}, which is {x.dtype} of shape {x.shape}"
             )
         return x
 
@@ -118,7 +117,6 @@ class Weights:
         if self._tensors:
             raise ModelError(
                 f"models.load: {self._source.name} has {len(self._tensors)} tensors that its config gives no "
-                "place, "
-                f"such as {min(self._tensors)}"
+                f"place, such as {min(self._tensors)}"
             )
         self._formats.check_all_used()

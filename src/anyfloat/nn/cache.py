@@ -53,8 +53,7 @@ class KVCache:
         if isinstance(self._format, BlockFormat) and self._format.tensor_scale:
             raise FormatError(
                 f"KVCache: {self._format} has one scale for all tokens, which is not known until the last "
-                "has "
-                "come; use a format such as mxfp4"
+                "has come; use a format such as mxfp4"
             )
         self._stores: list[Tensor] = []
         self._length = 0

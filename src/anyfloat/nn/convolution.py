@@ -164,8 +164,7 @@ class _ConvTranspose(_Convolution):
         ):
             raise ShapeError(
                 f"{op}: for an input of shape {x.shape}, output_size must be from "
-                f"{[each[0] for each in ranges]} "
-                f"to {[each[-1] for each in ranges]}; got {output_size}"
+                f"{[each[0] for each in ranges]} to {[each[-1] for each in ranges]}; got {output_size}"
             )
         return tuple(size - each.start for size, each in zip(sizes, ranges, strict=True))
 

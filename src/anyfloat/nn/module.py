@@ -84,8 +84,7 @@ class Module(capture.Watched):
             if value is not None:
                 raise OperandError(
                     f"{type(self).__name__}.{name} cannot become a {type(value).__name__}; wrap a tensor in "
-                    "nn.Parameter, "
-                    f"or write into it with {name}[...] = value"
+                    f"nn.Parameter, or write into it with {name}[...] = value"
                 )
             self._register(group, name, None)
         elif name in ("training", "_training"):

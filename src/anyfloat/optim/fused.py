@@ -68,8 +68,7 @@ class FusedOptimizer(Optimizer, ABC):
             if not isinstance(format, FloatFormat) or format.min >= 0 or not format.has_zero:
                 raise FormatError(
                     f"{self._name}: state_dtype must be a float format with a sign, a zero and no blocks, "
-                    "such "
-                    f"as bfloat16; got {format}"
+                    f"such as bfloat16; got {format}"
                 )
 
     def _options(self, group: Group) -> Options:

@@ -374,8 +374,7 @@ class SequentialLR(LRScheduler):
         if len(self._milestones) != len(self._schedulers) - 1 or self._milestones != sorted(self._milestones):
             raise ArgumentError(
                 f"SequentialLR: expected a milestone between each two of {len(self._schedulers)} schedules, "
-                "in order; "
-                f"got {self._milestones}"
+                f"in order; got {self._milestones}"
             )
         for each in self._schedulers:
             if (

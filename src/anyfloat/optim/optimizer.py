@@ -83,8 +83,7 @@ class Optimizer:
             if each._record and each._record.parents:
                 raise ArgumentError(
                     f"{self._name}: a parameter must be a leaf, and this one was computed from another; wrap "
-                    "it "
-                    "in nn.Parameter"
+                    "it in nn.Parameter"
                 )
             if id(each) in seen:
                 raise ArgumentError(f"{self._name}: a parameter of shape {each.shape} is given twice")

@@ -45,8 +45,7 @@ def flatten_state(state: Any) -> dict[str, Tensor]:
             return value
         raise OperandError(
             f"flatten_state: cannot save the {type(value).__name__} at {path!r}; give tensors, numbers and "
-            "text, "
-            "as state_dict() does"
+            "text, as state_dict() does"
         )
 
     text = json.dumps({"version": _VERSION, "state": encoded(state, "")})

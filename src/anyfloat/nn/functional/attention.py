@@ -134,8 +134,7 @@ def _scores_shape(op: str, operands: Sequence[Tensor], *, is_grouped: bool) -> S
     except ShapeError:
         raise ShapeError(
             f"{op}: the leading axes of query, key and value must broadcast; {got}. If heads share keys, "
-            "pass "
-            "enable_gqa=True"
+            "pass enable_gqa=True"
         ) from None
     for mask in masks:
         if len(mask) > len(shape) or any(

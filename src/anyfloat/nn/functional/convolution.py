@@ -39,16 +39,14 @@ def _checked(
     if weight.ndim != rank + 2 or weight.shape[0] % groups or 0 in weight.shape:
         raise ShapeError(
             f"{op}: the weight needs {rank + 2} axes that are not empty, the first a multiple of "
-            f"groups={groups}; "
-            f"got shape {weight.shape}"
+            f"groups={groups}; got shape {weight.shape}"
         )
     sides = (weight.shape[1] * groups, weight.shape[0])
     if x.shape[-rank - 1] != sides[is_transposed]:
         raise ShapeError(
             f"{op}: a weight of shape {weight.shape} with groups={groups} takes {sides[is_transposed]} "
-            "channels, "
-            f"and the input of shape {x.shape} has {x.shape[-rank - 1]}; channels come before the spatial "
-            "axes"
+            f"channels, and the input of shape {x.shape} has {x.shape[-rank - 1]}; channels come before the "
+            "spatial axes"
         )
     check_one_device(op, x, weight)
     if bias is not None:

@@ -43,8 +43,7 @@ def interpolate(
     if not 1 <= rank <= 3 or _LINEAR.get(mode, rank) != rank or 0 in lengths:
         raise ShapeError(
             f"{_OP}: mode {mode!r} needs a batch axis, channels, and {_LINEAR.get(mode, '1 to 3')} spatial "
-            "axes "
-            f"that are not empty; got shape {x.shape}"
+            f"axes that are not empty; got shape {x.shape}"
         )
     if align_corners is not None and mode not in _LINEAR:
         raise ArgumentError(f"{_OP}: align_corners is for the linear modes, got {mode!r}; leave it out")

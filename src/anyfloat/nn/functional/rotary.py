@@ -47,8 +47,7 @@ def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool =
     ):
         raise ShapeError(
             f"{_OP}: cos and sin need one shape, with an entry for each pair of features and leading axes "
-            "that "
-            f"broadcast to those of x; got {cos.shape} and {sin.shape} for x of shape {x.shape}"
+            f"that broadcast to those of x; got {cos.shape} and {sin.shape} for x of shape {x.shape}"
         )
     return _turned(x, cos, sin, bool(interleaved), 1)
 

@@ -209,10 +209,8 @@ def _verdict(mix: Mix, tokens: int) -> list[str]:
     for number, check in enumerate(mix.checks):
         sentences.append(
             f"{'A tighter' if number else 'The'} search found a mix of {bytes_text(check.bytes)}, with a KL "
-            "of "
-            f"{_kl_text(check.search_kl)} on its own {tokens:,} tokens and {_kl_text(check.kl)} on "
-            f"{tokens:,} "
-            f"{'further unused ones' if number else 'unused ones, those of the table'}."
+            f"of {_kl_text(check.search_kl)} on its own {tokens:,} tokens and {_kl_text(check.kl)} on "
+            f"{tokens:,} {'further unused ones' if number else 'unused ones, those of the table'}."
         )
     sentences.append(
         f"{'Verified: that is' if mix.verified else 'NOT verified: that is not'} within {mix.max_kl:g}."

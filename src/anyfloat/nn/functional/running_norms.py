@@ -82,8 +82,10 @@ def instance_norm(
     >>> af.nn.functional.instance_norm(af.asarray([[[0, 2]], [[10, 30]]], dtype="bf16")).tolist()
     [[[-1.0, 1.0]], [[-1.0, 1.0]]]
     """
-    op, share = "instance_norm", real_number("instance_norm", "momentum", momentum)
-    return running_norm(op, input, running_mean, running_var, weight, bias, use_input_stats, share, eps)
+    share = real_number("instance_norm", "momentum", momentum)
+    return running_norm(
+        "instance_norm", input, running_mean, running_var, weight, bias, use_input_stats, share, eps
+    )
 
 
 def running_norm(

@@ -164,13 +164,10 @@ def test_copies_and_flags():
     array = np.arange(3.0)
     x = af.asarray(array)
     assert (exported(x, "flags"), exported(x, "flags", copy=True)) == ((0,), (2,))
-    for copy in (
-        af.from_dlpack(array, copy=True),
-        af.from_dlpack(x, copy=True),
-        np.from_dlpack(x, copy=True),
-    ):
+    for copy in (af.from_dlpack(array, copy=True), af.from_dlpack(x, copy=True)):
         copy[0] = 7
     assert array.tolist() == [0, 1, 2]
+    assert not np.shares_memory(np.from_dlpack(x, copy=True), array)
     unaligned = af.asarray(np.zeros(9, np.uint8)[1:].view(np.float32))
     assert np.from_dlpack(unaligned).flags.aligned
 

@@ -72,6 +72,8 @@ def test_sign(dtype, target):
 def test_special_values_and_branch_cuts(name, dtype):
     z = special_inputs(dtype)
     result, exact = apply_complex(name, z), getattr(np, name)(widened(z))
+    if name == "acosh":  # the value of C17 and the Array API, which NumPy 2.1 lacks
+        exact[(z.real == 0) & np.isnan(z.imag)] = complex(np.nan, np.pi / 2)
     # Annex G leaves the signs open beside a NaN.
     is_open = np.isnan(exact) | np.isnan(z)
     for part in (np.real, np.imag):

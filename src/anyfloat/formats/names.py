@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, TypeAlias, cast
 
@@ -60,10 +61,12 @@ def dtype(format: FormatLike, /) -> Format:
 
 @lru_cache(maxsize=256)
 def _from_numpy(given: Any) -> Format:
-    try:
-        return _parse(np.dtype(given).name)
-    except TypeError:
-        raise FormatError(f"dtype: NumPy's {given} is not a number format that anyfloat has") from None
+    # Before 2.3, NumPy takes a family such as `floating` for its widest member.
+    families = (np.number, np.integer, np.signedinteger, np.unsignedinteger)
+    if all(given is not each for each in (*families, np.inexact, np.floating, np.complexfloating)):
+        with suppress(TypeError):
+            return _parse(np.dtype(given).name)
+    raise FormatError(f"dtype: NumPy's {given} is not a number format that anyfloat has")
 
 
 @lru_cache(maxsize=1024)

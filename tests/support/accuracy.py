@@ -5,8 +5,10 @@ from functools import cache
 
 import numpy as np
 
-from anyfloat import ir
-from anyfloat.numerics import complex_math, complex_trigonometry, elementary
+import anyfloat as af
+from anyfloat.core.expressions import leaf
+from anyfloat.core.symbols import Trace
+from anyfloat.numerics import complex_math, complex_trigonometry
 from anyfloat.numerics.number import Complex, parts_of
 from tests.support.kernels import evaluate
 from tests.support.ulps import (
@@ -26,9 +28,15 @@ _UNMEASURED = ("angle", "pow", "exp2", "exp10")
 #: The functions that are measured, and those of them that have a measured complex form.
 FUNCTIONS = [row for row in ROWS if row.name != "angle"]
 COMPLEX_FUNCTIONS = [row for row in ROWS if "c" in row.kinds and row.name not in _UNMEASURED]
-_ELSEWHERE = {"pow": elementary.power, "sqrt": ir.sqrt, "reciprocal": lambda x: 1 / x}
 #: Their reference is mpmath, which is slow.
 _SPECIAL = ("erf", "erfc", "lgamma")
+
+
+def definition_of(row):
+    """The function of the kernel language that an op was made from, so that its row is all that it needs."""
+    trace = Trace()
+    operands = [trace.symbol(leaf(number, af.float32)) for number in range(len(row.domains))]
+    return trace.expression(row.function(*operands)).primitive.evaluate
 
 
 def unary_inputs(dtype):
@@ -87,13 +95,14 @@ def joined(real, imag):
     return z
 
 
-def apply_complex(name, *operands, target=None, lanes=4):
+def apply_complex(name, *operands, **options):
+    definition = getattr(complex_math if hasattr(complex_math, name) else complex_trigonometry, name)
+    return _on_complex(definition, *operands, **options)
+
+
+def _on_complex(definition, *operands, target=None, lanes=4):
     def function(*parts):
-        return parts_of(
-            getattr(complex_math if hasattr(complex_math, name) else complex_trigonometry, name)(
-                *map(Complex, parts[::2], parts[1::2])
-            )
-        )
+        return parts_of(definition(*map(Complex, parts[::2], parts[1::2])))
 
     parts = [part for z in operands for part in (z.real, z.imag)]
     result = evaluate(function, *parts, target=target, lanes=lanes)
@@ -164,7 +173,7 @@ def _real_cases(row, dtype, special_step):
 def worst_real(row, dtype, target, special_step=1):
     """The largest error in ulps, and its operands. `special_step` thins the inputs that mpmath gets."""
     inputs, exact = _real_cases(row, dtype, special_step)
-    result = evaluate(_ELSEWHERE.get(row.name) or getattr(elementary, row.name), *inputs, target=target)
+    result = evaluate(definition_of(row), *inputs, target=target)
     errors = real_errors(row, result, exact, inputs, lambda size: ulp(size, dtype))
     return errors.max(), [x[errors.argmax()] for x in inputs]
 
@@ -172,5 +181,5 @@ def worst_real(row, dtype, target, special_step=1):
 def worst_complex(row, dtype, target, step=1):
     z = complex_inputs(dtype)[::step]
     z = z[(z != 0) & (z != -1)]  # poles, which have no norm to measure by
-    errors = complex_errors(apply_complex(row.name, z, target=target), row.reference(widened(z)))
+    errors = complex_errors(_on_complex(definition_of(row), z, target=target), row.reference(widened(z)))
     return errors.max(), z[errors.argmax()]

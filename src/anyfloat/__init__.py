@@ -560,5 +560,9 @@ else:
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
+    def __dir__() -> list[str]:
+        """The public names alone, with those that are not imported yet."""
+        return list(__all__)
+
     if "PMI_RANK" in environ:  # MPICH's launcher would wait for ever for a rank that fails before `init`
         import_module(f"{__name__}.distributed")

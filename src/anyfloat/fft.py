@@ -27,21 +27,26 @@ from anyfloat.runtime.devices import DeviceLike, resolve
 
 __all__ = [
     "fft",
+    "fft2",
     "fftfreq",
     "fftn",
     "fftshift",
     "hfft",
     "ifft",
+    "ifft2",
     "ifftn",
     "ifftshift",
     "ihfft",
     "irfft",
+    "irfft2",
     "irfftn",
     "rfft",
+    "rfft2",
     "rfftfreq",
     "rfftn",
 ]
 
+_Numbers = Sequence[int]
 _OPPOSITE: dict[str, Any] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
@@ -71,7 +76,7 @@ def _along_one(op: str, x: Tensor, n: int | None, axis: int, norm: str | None) -
 
 
 def _checked(op: str, x: Tensor, s: Any, axes: Any, norm: str | None) -> Tensor:
-    x, kind = host.operand(op, x), _KINDS[op.removesuffix("n")]
+    x, kind = host.operand(op, x), _KINDS[op.rstrip("n2")]
     check_choice(op, "norm", norm, (*_OPPOSITE, None))
     if kind.real_operand and x.dtype.kind == "c":
         raise OperandError(f"{op}: needs real numbers, got {x.dtype}; take .real, or use a complex transform")
@@ -194,11 +199,7 @@ def ihfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None =
 
 
 def fftn(
-    x: Tensor,
-    /,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: str | None = "backward",
+    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
 ) -> Tensor:
     """`fft` along several axes, by default all.
 
@@ -210,11 +211,7 @@ def fftn(
 
 
 def ifftn(
-    x: Tensor,
-    /,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: str | None = "backward",
+    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
 ) -> Tensor:
     """The inverse of `fftn`.
 
@@ -226,11 +223,7 @@ def ifftn(
 
 
 def rfftn(
-    x: Tensor,
-    /,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: str | None = "backward",
+    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
 ) -> Tensor:
     """`rfft` along the last of several axes, and `fft` along the others.
 
@@ -242,11 +235,7 @@ def rfftn(
 
 
 def irfftn(
-    x: Tensor,
-    /,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: str | None = "backward",
+    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
 ) -> Tensor:
     """The inverse of `rfftn`.
 
@@ -255,6 +244,54 @@ def irfftn(
     (4, 4)
     """
     return _checked("irfftn", x, s, axes, norm)
+
+
+def fft2(
+    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
+) -> Tensor:
+    """`fftn`, by default along the last two axes.
+
+    >>> import anyfloat as af
+    >>> af.fft.fft2(af.ones((5, 4, 4))).shape
+    (5, 4, 4)
+    """
+    return _checked("fft2", x, s, axes, norm)
+
+
+def ifft2(
+    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
+) -> Tensor:
+    """`ifftn`, by default along the last two axes.
+
+    >>> import anyfloat as af
+    >>> af.fft.ifft2(af.ones((5, 4, 4))).shape
+    (5, 4, 4)
+    """
+    return _checked("ifft2", x, s, axes, norm)
+
+
+def rfft2(
+    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
+) -> Tensor:
+    """`rfftn`, by default along the last two axes.
+
+    >>> import anyfloat as af
+    >>> af.fft.rfft2(af.ones((5, 4, 4))).shape
+    (5, 4, 3)
+    """
+    return _checked("rfft2", x, s, axes, norm)
+
+
+def irfft2(
+    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
+) -> Tensor:
+    """`irfftn`, by default along the last two axes.
+
+    >>> import anyfloat as af
+    >>> af.fft.irfft2(af.ones((5, 4, 3))).shape
+    (5, 4, 4)
+    """
+    return _checked("irfft2", x, s, axes, norm)
 
 
 def _frequencies(op: str, n: int, d: float, dtype: FormatLike | None, device: DeviceLike) -> Tensor:

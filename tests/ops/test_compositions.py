@@ -26,6 +26,8 @@ SMOOTH = {
     "trapezoid": lambda xp, x: xp.trapezoid(x[:2], x[2]),
     "convolve": lambda xp, x: xp.convolve(x[0, :3], x[1]),
     "kron": lambda xp, x: xp.kron(x[0, :2], x[1:]),
+    "lstsq": lambda xp, x: xp.linalg.lstsq(x[:2].T, x[2])[0],
+    "residuals": lambda xp, x: xp.linalg.lstsq(x[:2].T, x[1:].T ** 2)[1],
     "diag": lambda xp, x: xp.diag(x[0], -1),
     "bincount": lambda xp, x: xp.bincount(xp.argsort(x[0]) // 2, x[1], minlength=3),
     "histogram": lambda xp, x: xp.histogram(x[0], [-3, 0, 3], density=True, weights=x[1] * x[1])[0],
@@ -59,6 +61,11 @@ OTHERS = {
         xp.hstack([x[0], x[0, 0]]),
         xp.column_stack([x[:, 0], x]),
     ),
+    "lstsq": lambda xp, x: xp.linalg.lstsq(x * 1j, x[:, :2], rcond=0.5),
+    "transforms of two axes": lambda xp, x: [
+        getattr(xp.fft, name)(x.reshape(2, 2, 3)) for name in ("fft2", "ifft2", "rfft2", "irfft2")
+    ],
+    "methods": lambda xp, x: (x.dot(x.T), x.trace(1), *divmod(x, 0.75), *divmod(2, abs(x) + 0.5)),
     "places": lambda xp, x: (xp.argwhere(x > 0), xp.argwhere(x[0, 0]), xp.flatnonzero(x > 0)),
     "histogram": lambda xp, x: (
         *xp.histogram(x),
@@ -159,7 +166,7 @@ def test_array_equal(device):
     x = af.asarray([1, NAN], device=device)
     assert af.array_equal(x, x.astype("e4m3"), equal_nan=True) is True
     assert not af.array_equal(x, x) and not af.array_equal(x, x + 1, True)
-    assert af.array_equal(x[:1], x[:1]) and not af.array_equal(x[:1], x[0])
+    assert af.array_equal(x[:1], [1]) and not af.array_equal(x[:1], x[0])
 
 
 BAD = [
@@ -183,6 +190,8 @@ BAD = [
     (af.OperandError, "histogram: the number of bins", lambda x: af.histogram(x, "auto")),
     (af.ArgumentError, "digitize: the edges", lambda x: af.digitize(x, [0, 2, 1])),
     (af.ShapeError, "convolve: needs two vectors", lambda x: af.convolve(x, x[:0])),
+    (af.ShapeError, "lstsq: needs shapes", lambda x: af.linalg.lstsq(x[None], x)),
+    (af.ArgumentError, "lstsq: rcond", lambda x: af.linalg.lstsq(x[:, None], x, -1)),
     (af.ShapeError, "diag: needs a vector", lambda x: af.diag(x[0])),
     (af.ArgumentError, "vstack: needs at least one", lambda x: af.vstack([])),
 ]

@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.ops import missing
 from tests.support.derivatives import assert_derivatives
 from tests.support.grid import FORMATS, sampled
 from tests.support.values import arithmetic_type, assert_equal, assert_rounded, ordinary, values_of
 
-NAN, NAMES = np.nan, missing.__all__
+NAN = np.nan
+NAMES = [
+    "nan" + name
+    for name in ("argmax", "argmin", "cumprod", "cumsum", "max", "mean", "min", "prod", "std", "sum", "var")
+]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on slices of nothing but NaN
 
 

@@ -109,10 +109,11 @@ OTHERS = [
     ),
     *_with("linalg.norm linalg.vector_norm linalg.matrix_norm"),
     *_with("linalg.matrix_power", 2),
-    *_with("linalg.solve linalg.matmul linalg.tensordot linalg.vecdot linalg.cross", operands=2),
+    *_with("linalg.solve linalg.lstsq linalg.matmul linalg.tensordot linalg.vecdot linalg.cross", operands=2),
     Call("linalg.outer", lambda x: af.linalg.outer(x[0], x[1])),
     *_with("fft.fft fft.ifft fft.fftn fft.ifftn fft.irfft fft.irfftn fft.hfft fft.fftshift fft.ifftshift"),
-    *_with("fft.rfft fft.rfftn fft.ihfft", kinds=REAL),
+    *_with("fft.fft2 fft.ifft2 fft.irfft2"),
+    *_with("fft.rfft fft.rfft2 fft.rfftn fft.ihfft", kinds=REAL),
 ]
 #: Writes through indices. A block format takes them only for whole blocks, which `tests/ops/test_indexing.py`
 #: has.

@@ -8,7 +8,7 @@ from anyfloat.errors import LinAlgError
 from anyfloat.linalg.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
 from anyfloat.linalg.norms import matrix_norm, norm, vector_norm
 from anyfloat.linalg.products import cross, diagonal, matrix_power, outer, trace
-from anyfloat.linalg.solvers import det, inv, matrix_rank, pinv, slogdet, solve
+from anyfloat.linalg.solvers import det, inv, lstsq, matrix_rank, pinv, slogdet, solve
 from anyfloat.ops.contraction.dots import tensordot, vecdot
 from anyfloat.ops.products import matmul
 from anyfloat.ops.shapes import matrix_transpose
@@ -24,6 +24,7 @@ __all__ = [
     "eigvals",
     "eigvalsh",
     "inv",
+    "lstsq",
     "matmul",
     "matrix_norm",
     "matrix_power",

@@ -1,5 +1,6 @@
 """Inverses, linear systems, determinants and ranks, on the host."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from anyfloat.core.apply import as_operand
 from anyfloat.core.arrays import Array
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import LinAlgError, OperandError, ShapeError
-from anyfloat.formats import arithmetic_format, float32, int64, real_part
+from anyfloat.errors import ArgumentError, LinAlgError, OperandError, ShapeError
+from anyfloat.formats import arithmetic_format, float32, float64, int64, promote, real_part
 from anyfloat.layout import broadcast_shapes
 from anyfloat.linalg.common import (
     NO_CONVERGENCE,
@@ -21,11 +22,23 @@ from anyfloat.linalg.common import (
     wide,
 )
 from anyfloat.ops import host
+from anyfloat.ops.casts import astype
+from anyfloat.ops.products import matmul
+from anyfloat.ops.shapes import reshape
+from anyfloat.runtime.devices import CPU
 
 
 class SlogdetResult(NamedTuple):
     sign: Tensor
     logabsdet: Tensor
+
+
+class LstsqResult(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    #: No gradient flows through them; see `svdvals`.
+    singular_values: Tensor
 
 
 def inv(x: Tensor, /) -> Tensor:
@@ -215,3 +228,40 @@ def _of_wide_matrix(gradient: Tensor, x: Tensor, result: Tensor) -> Tensor:
     back, turned = adjoint(result), adjoint(gradient)
     columns, rows = (turned @ result) @ back, (back @ result) @ turned
     return columns - (x @ result) @ columns + rows - (rows @ result) @ x - (back @ gradient) @ back
+
+
+def lstsq(x1: Tensor, x2: Tensor, /, rcond: float | None = None) -> LstsqResult:
+    """The shortest `y` that brings `x1 @ y` nearest to `x2`, computed on the host, for one matrix.
+
+    `rcond` is the `rtol` of `matrix_rank`. As in NumPy, the squared residuals of the columns of `x2` are
+    left empty unless `x1` has full rank and more rows than columns.
+
+    >>> import anyfloat as af
+    >>> af.linalg.lstsq(af.ones((2, 1)), af.asarray([1.0, 4.0])).solution.tolist()
+    [2.5]
+    """
+    x1, x2 = matrices("lstsq", x1), host.operand("lstsq", x2)
+    host.check_one_device("lstsq", x1, x2)
+    if x1.ndim != 2 or x2.ndim not in (1, 2) or x2.shape[0] != x1.shape[0]:
+        raise ShapeError(
+            f"lstsq: needs shapes (M, N) and (M,) or (M, K), got {x1.shape} and {x2.shape}; see pinv"
+        )
+    format, tolerance = host.float_format(x1, x2), _tolerance("lstsq", x1, rcond)
+    if tolerance.ndim or not tolerance >= 0:
+        raise ArgumentError(f"lstsq: rcond must be a number from 0 up, or None; got {rcond!r}")
+    double = promote([format, float64])
+    left, right = (astype(x, double, copy=False, device=CPU) for x in (x1, x2))
+    with failing_as("lstsq"):
+        sizes = np.linalg.svdvals(finite("lstsq", left))
+    rank = int((sizes > sizes[:1] * tolerance).sum())
+    solution = matmul(_pseudo_inverse(left, tolerance), right, compute=double)
+    misses = reshape(right - matmul(left, solution, compute=double), (x1.shape[0], math.prod(x2.shape[1:])))
+    squares = (conjugate(misses) * misses).real.sum(0)
+    return LstsqResult(
+        astype(solution, format, device=x1.device),
+        astype(
+            squares if rank == x1.shape[1] < x1.shape[0] else squares[:0], real_part(format), device=x1.device
+        ),
+        host.rounded(rank, int64, x1.device),
+        host.rounded(sizes, real_part(format), x1.device),
+    )

@@ -1,6 +1,7 @@
 """Whether tensors are close, or equal."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from anyfloat import ir
 from anyfloat.core.apply import as_tensor
@@ -16,6 +17,7 @@ from anyfloat.numerics.number import Complex, Number, each_part
 from anyfloat.ops import reductions, rules
 from anyfloat.ops.comparisons import isnan
 from anyfloat.ops.norms import difference, inner_op
+from anyfloat.ops.operands import beside
 from anyfloat.ops.results import evaluate
 
 
@@ -67,14 +69,15 @@ def allclose(
     return bool(reductions.all(_ALLCLOSE(a, b, rtol, atol, bool(equal_nan))))
 
 
-def array_equal(a: Tensor, b: Tensor, /, equal_nan: bool = False) -> bool:
-    """Whether the shapes and all values are equal, as a Python bool. The formats may differ.
+def array_equal(a: Tensor, b: Any, /, equal_nan: bool = False) -> bool:
+    """Whether the shapes and all values are equal, as a Python bool. Formats may differ, and `b` be a list.
 
     >>> import anyfloat as af
     >>> af.array_equal(af.arange(3, dtype="e2m1"), af.arange(3)), af.array_equal(af.ones(2), af.ones(1))
     (True, False)
     """
-    a, b = as_tensor("array_equal", a), as_tensor("array_equal", b)
+    a = as_tensor("array_equal", a)
+    b = beside("array_equal", b, a)
     if a.shape != b.shape:
         return False
     is_same = evaluate(lambda a, b: (a == b) | (isnan(a) & isnan(b)), a, b) if equal_nan else a == b

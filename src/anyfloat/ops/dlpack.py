@@ -19,8 +19,6 @@ from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU, Device, DeviceLike, resolve
 from anyfloat.runtime.views import spec_for
 
-__all__ = ["from_dlpack"]
-
 #: DLDataTypeCode, from dlpack.h.
 _CODES: dict[Format, int] = {
     **{IntegerFormat(bits, signed=not code): code for bits in (1, 2, 4, 8, 16, 32, 64) for code in (0, 1)},

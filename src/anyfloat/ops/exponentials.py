@@ -12,8 +12,6 @@ from anyfloat.ops.define import binary, by_kind, unary
 from anyfloat.ops.functions import exp
 from anyfloat.ops.parts import conj
 
-__all__ = ["exp2", "exp10", "expm1", "log1p", "log2", "log10", "logaddexp", "reciprocal", "rsqrt", "sigmoid"]
-
 
 @unary(rules.inexact, lambda g, y, x: (g * conj(exp(x)),), cost=22)
 def expm1(x: Number) -> Number:

@@ -23,8 +23,6 @@ from anyfloat.ops.limits import format_of
 from anyfloat.runtime.devices import CPU, Device, DeviceLike, devices, resolve
 from anyfloat.runtime.views import MAX_RANK
 
-__all__ = ["__array_api_version__", "__array_namespace_info__", "can_cast", "isdtype"]
-
 __array_api_version__ = "2025.12"
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
 #: The standard's names for kinds of format, with NumPy's letters.

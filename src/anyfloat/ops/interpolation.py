@@ -46,8 +46,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
     ends = [fp[n] if each is None else beside("interp", each, widest) for n, each in ((0, left), (-1, right))]
     format, last = float_result(*given), xp.size - 1
     # Integers such as time stamps are too close together for float32.
-    is_exact = x.dtype.kind != "f" or xp.dtype.kind != "f"
-    wide = arithmetic_format(promote([format, float64]) if is_exact else format)
+    wide = arithmetic_format(format if x.dtype.kind == "f" else promote([format, float64]))
     above = searchsorted(xp, x.detach(), side="right")
     indices = evaluate(lambda n: maximum(n - 1, 0), above), minimum(above, last)
 

@@ -33,6 +33,7 @@ from anyfloat.ops import (
     statistics,
     taking,
 )
+from anyfloat.ops.contraction import dots
 
 _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "add": arithmetic.add,
@@ -124,6 +125,8 @@ _MEMBERS: dict[str, Any] = {
     "__pos__": arithmetic.positive,
     "__abs__": arithmetic.abs,
     "__invert__": bits.bitwise_invert,
+    "__divmod__": lambda x, other: (x // other, x % other),
+    "__rdivmod__": lambda x, other: (other // x, other % x),
     "__getitem__": indexing.get_item,
     "__setitem__": indexing.set_item,
     "__array__": reading.array,
@@ -150,6 +153,8 @@ _MEMBERS: dict[str, Any] = {
     "squeeze": shapes.squeeze,
     "conj": parts.conj,
     "diagonal": arranging.diagonal,
+    "trace": arranging.trace,
+    "dot": dots.dot,
     "clip": rounding.clip,
     "round": rounding.round,
     "prod": statistics.prod,

@@ -31,20 +31,6 @@ from anyfloat.ops.passes import Fold, Over
 from anyfloat.ops.reductions import Axes
 from anyfloat.ops.results import evaluate
 
-__all__ = [
-    "nanargmax",
-    "nanargmin",
-    "nancumprod",
-    "nancumsum",
-    "nanmax",
-    "nanmean",
-    "nanmin",
-    "nanprod",
-    "nanstd",
-    "nansum",
-    "nanvar",
-]
-
 #: A mean takes a second total of its elements times this, for when the first overflows.
 _SHRINK = 2.0**-64
 

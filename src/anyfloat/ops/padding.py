@@ -18,8 +18,6 @@ from anyfloat.ops.joining import copy_into, join
 from anyfloat.ops.shapes import along, broadcast_to, resized
 from anyfloat.runtime.views import dense_spec
 
-__all__ = ["pad"]
-
 
 def _pairs(name: str, given: Any, rank: int) -> list[list[Any]]:
     """What is meant for before and after each axis."""

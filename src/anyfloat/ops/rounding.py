@@ -23,8 +23,6 @@ from anyfloat.ops.comparisons import isfinite, where
 from anyfloat.ops.define import unary
 from anyfloat.ops.results import compute
 
-__all__ = ["ceil", "clip", "floor", "frac", "nan_to_num", "round", "trunc"]
-
 #: No float64 has a digit this far from the point, on either side.
 _MOST_DECIMALS = 400
 

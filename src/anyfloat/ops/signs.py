@@ -17,8 +17,6 @@ from anyfloat.ops.arithmetic import sign
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.results import compute
 
-__all__ = ["copysign", "nextafter", "signbit"]
-
 
 def _has_signed_nan(x: Any) -> bool:
     """Only IEEE-style formats keep the sign of a NaN when they are decoded."""

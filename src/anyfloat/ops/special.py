@@ -14,8 +14,6 @@ from anyfloat.ops import rules
 from anyfloat.ops.define import unary
 from anyfloat.ops.functions import exp
 
-__all__ = ["erf", "erfc", "lgamma"]
-
 
 def _erf_slope(x: Tensor) -> Tensor:
     return exp(-x * x) * (2 / math.sqrt(math.pi))

@@ -38,8 +38,6 @@ from anyfloat.ops.reductions import Axes, _Parts, _Reduce, _reduce, _Sum
 from anyfloat.ops.results import evaluate
 from anyfloat.ops.shapes import moveaxis, reshape
 
-__all__ = ["count_nonzero", "log_softmax", "logsumexp", "prod", "softmax", "std", "var"]
-
 _FRACTION = Primitive("fraction", rules.inexact, lambda x: from_parts(ScaledProduct.split(x)[:-1]), cost=6)
 _EXPONENT = Primitive(
     "exponent", lambda name, xs: Signature((xs[0].wide,), int64, int64), lambda x: ScaledProduct.split(x)[-1]

@@ -10,23 +10,6 @@ from anyfloat.ops.define import binary, by_kind, unary
 from anyfloat.ops.functions import sqrt
 from anyfloat.ops.parts import conj
 
-__all__ = [
-    "acos",
-    "acosh",
-    "angle",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "cos",
-    "cosh",
-    "hypot",
-    "sin",
-    "sinh",
-    "tan",
-]
-
 
 def _cathetus(x: Tensor) -> Tensor:
     """sqrt(1 - x^2), which neither cancels nor overflows."""

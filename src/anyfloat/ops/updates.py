@@ -9,8 +9,6 @@ from anyfloat.ops import rules
 from anyfloat.ops.parts import conj
 from anyfloat.ops.results import compute
 
-__all__ = ["axpy"]
-
 _SCALE = single(
     Primitive("axpy", rules.arithmetic, number.multiply, lambda g, _, a, x: (g * conj(x), g * conj(a)))
 )

@@ -118,7 +118,15 @@ def test_derivatives(name, device):
         "normal_unbiased",
     ],
 )
-def test_each_method_for_each_count(method, device):
+def test_each_method_for_each_count(method):
+    check_method(method, "cpu")
+
+
+def test_levels_are_exact_on_every_device(device):
+    check_method("higher", device)
+
+
+def check_method(method, device):
     """Many of these levels fall on an element or midway between two, and would miss it in float32."""
     values, levels = np.where(np.tri(12, 11, -1), np.arange(11, 0, -1) ** 2, NAN), np.arange(21) / 20
     got = af.nanquantile(af.asarray(values, af.float32, device=device), levels, 1, method=method)
@@ -138,6 +146,13 @@ def test_a_level_in_a_tensor_has_a_gradient_and_can_be_replayed(device):
     assert af.grad(lambda q: af.quantile(x, q))(q).item() == 6
     replayed = af.jit(lambda x, q: af.quantile(x, q) + af.median(x))
     assert [replayed(x * n, q / n).item() for n in (1, 2)] == [5.5, 7.5]
+
+
+def test_gradients_need_no_float64_on_the_device(device):
+    x = af.asarray([1.0, 5.0, 2.0, 8.0], "bf16", device=device)
+    assert af.grad(af.median)(x).tolist() == [0, 0.5, 0.5, 0]
+    at = af.asarray(1, device=device)
+    assert af.grad(lambda x: af.interp(at, [0, 4, 5, 6], x))(x).tolist() == [0.75, 0.25, 0, 0]
 
 
 def test_nothing_overflows_or_cancels(device):

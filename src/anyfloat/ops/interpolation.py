@@ -1,19 +1,34 @@
 """Functions that are given by samples, with straight lines between them."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from anyfloat.core.expressions import Expression, Signature
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import arithmetic_format, float64, promote, real_part, widest_arithmetic
+from anyfloat.numerics.number import Number
 from anyfloat.ops import gathers, reductions
 from anyfloat.ops.arithmetic import maximum, minimum
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import isfinite, isnan, where
+from anyfloat.ops.define import unary
 from anyfloat.ops.host import operand
 from anyfloat.ops.operands import beside, float_result, real_tensor
 from anyfloat.ops.results import evaluate
 from anyfloat.ops.searching import searchsorted
 from anyfloat.ops.shapes import as_axis, moveaxis
+
+
+def _double_rule(name: str, operands: Sequence[Expression]) -> Signature:
+    format = promote([operands[0].format, float64])
+    return Signature((format,), format, format)
+
+
+@unary(_double_rule, lambda g, y, x: (astype(g, arithmetic_format(promote([x.dtype], [float]))),), cost=0)
+def in_double(x: Number) -> Number:
+    """Within a kernel, `x` in float64. Its gradient is narrow again, since a device may hold no float64."""
+    return x
 
 
 def between(low: Tensor, high: Tensor, share: Tensor) -> Tensor:
@@ -50,9 +65,12 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
     above = searchsorted(xp, x.detach(), side="right")
     indices = evaluate(lambda n: maximum(n - 1, 0), above), minimum(above, last)
 
+    def widened(each: Tensor) -> Tensor:
+        return in_double(each) if real_part(wide) is float64 else each
+
     def value(x: Tensor, *rest: Tensor) -> Tensor:
-        at, start, stop = (astype(each, real_part(wide)) for each in (x, *rest[:2]))
-        low, high, before, after = (astype(each, wide) for each in rest[2:])
+        at, start, stop = (astype(widened(each), real_part(wide)) for each in (x, *rest[:2]))
+        low, high, before, after = (astype(widened(each), wide) for each in rest[2:])
         is_inside = start < stop
         share = where(is_inside, at - start, 0) / where(is_inside, stop - start, 1)
         line = where(at < start, before, where(at > stop, after, between(low, high, share)))

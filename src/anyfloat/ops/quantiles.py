@@ -14,7 +14,7 @@ from anyfloat.ops.arithmetic import add, maximum, minimum
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import isnan, where
 from anyfloat.ops.host import check_one_device, operand
-from anyfloat.ops.interpolation import between
+from anyfloat.ops.interpolation import between, in_double
 from anyfloat.ops.operands import listed_numbers, real_tensor
 from anyfloat.ops.reductions import Axes, checked_axes
 from anyfloat.ops.results import evaluate
@@ -87,7 +87,7 @@ def _quantile(op: str, x: Tensor, q: Levels, axis: Axes, method: str, keepdims: 
 
     def place(guide: Tensor, *terms: Tensor) -> Tensor:
         """`guide` is how many NaNs end a row, or if they are not skipped, whether any do."""
-        missing, level = astype(guide, float64), reduce(add, (astype(term, float64) for term in terms))
+        missing, level = astype(guide, float64), reduce(add, map(in_double, terms))
         count = size - (missing if skips else missing * 0)
         found = maximum(minimum(_PLACES[method](count, level / whole), count - 1), 0)
         return found if skips else where(guide, size - 1, found)
@@ -97,7 +97,7 @@ def _quantile(op: str, x: Tensor, q: Levels, axis: Axes, method: str, keepdims: 
 
     def interpolated(low: Tensor, high: Tensor, *operands: Tensor) -> Tensor:
         found = place(*operands)
-        value = between(astype(low, float64), astype(high, float64), found - floor(found))
+        value = between(in_double(low), in_double(high), found - floor(found))
         return astype(value, promote([x.dtype], [float]))
 
     result = gathers.gather(op, ordered, [evaluate(partial(index, "down"), *operands)])

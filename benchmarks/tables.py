@@ -94,7 +94,8 @@ def by_format(results):
 
 def elementwise(results):
     (mean,) = (each for each in results if each.case == MEAN)
-    return f"{by_format([each for each in results if each is not mean])}\n\nThe geometric mean is {_ratios([mean])}."
+    table = by_format([each for each in results if each is not mean])
+    return f"{table}\n\nThe geometric mean is {_ratios([mean])}."
 
 
 def by_case(results):
@@ -118,8 +119,9 @@ def contraction(results):
         "% of our `matmul`": lambda own: _rates(own, r"(\d+)% of matmul"),
         "% of our copy": lambda own: _rates(own, r"(\d+)% of a copy"),
     }
+    table = _table(results, "Format", FORMAT, columns)
     batch = _ratios([each for each in results if "8 x 8" in each.case])
-    return f"{_table(results, 'Format', FORMAT, columns)}\n\nA batch of 10,000 products of 8 x 8 has a ratio of {batch}."
+    return f"{table}\n\nA batch of 10,000 products of 8 x 8 has a ratio of {batch}."
 
 
 def permutation(results):
@@ -136,7 +138,7 @@ def permutation(results):
 def choice(results):
     *cases, mean = results
     worst = min(each.ratio for each in cases)
-    return f"It reaches {mean.ratio:.0%} of the best one's speed in the mean (aim: within 10%), and {worst:.0%} at worst."
+    return f"It reaches {mean.ratio:.0%} of that speed in the mean (aim: within 10%), and {worst:.0%} at worst."
 
 
 def training(results):

@@ -1,5 +1,6 @@
 """A sample of the random programs, and proof that the guard pages would catch a stray access."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 from tests.fuzz.programs import FAMILY, failure
+from tests.support.processes import run_python
 
 
 @pytest.mark.parametrize("family", range(12))
@@ -24,3 +26,31 @@ def test_guard_pages_stop_a_read_of_one_byte_too_many(side, offset):
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "5\n" and -done.returncode in (signal.SIGSEGV, signal.SIGBUS)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_no_op_reads_past_the_end_of_a_mapped_file(tmp_path, whole_grid):
+    """The file is put against a closed page, as one whose size is a multiple of a page may be."""
+    program = f"""
+    import ctypes
+    from anyfloat.io import safetensors
+    from tests.support import guards
+    from tests.support.grid import FORMATS
+
+    def mapped(file, size):
+        address, owner = guards.allocate(size, "end")
+        data = (ctypes.c_char * size).from_address(address)
+        file.seek(0)
+        data.raw, data.owner = file.read(), owner
+        return data
+
+    safetensors.mapped, path = mapped, {str(tmp_path / "x.safetensors")!r}
+    for format in FORMATS if {whole_grid} else ("e2m3", "mxfp4"):
+        for shape in ((1, 1), (3, 37), (33, 70)):
+            x = af.linspace(1, 4, np.prod(shape)).reshape(shape).astype(format)
+            af.save(path, dict(x=x))
+            y = af.load(path)["x"]
+            for op in (af.sum, lambda x: x * x, lambda x: x.T.copy(), lambda x: x @ x.T, lambda x: x @ x[-1]):
+                np.testing.assert_array_equal(op(y).tolist(), op(x).tolist())
+    """
+    run_python(program, PYTHONPATH=os.pathsep.join(sys.path))

@@ -91,3 +91,21 @@ def test_an_interrupt_ends_a_contraction_of_minutes(spec):
         print(af.ones(1 << 20).sum().item())
     """
     assert run_python(program) == "1048576.0"
+
+
+@pytest.mark.whole_grid
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the resident size in Linux's unit")
+def test_a_million_ops_on_ever_changing_shapes_leave_memory_flat():
+    program = """
+    import random, resource
+    random.seed(0)
+    source, peaks = af.ones((300, 300)), []
+    for _ in range(10):
+        for _ in range(20_000):
+            x = source[: random.randint(1, 300), : random.randint(1, 300)]
+            ((x + 1).T * 2).sum(0)
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+    print(*peaks)
+    """
+    megabytes = [*map(int, run_python(program).split())]
+    assert megabytes[-1] <= megabytes[2] + 10, megabytes

@@ -1,5 +1,6 @@
 """`fuse`."""
 
+import functools
 import collections
 
 import numpy as np
@@ -193,3 +194,12 @@ def test_a_named_tuple_keeps_its_names():
     Both = collections.namedtuple("Both", "total product")
     both = af.fuse(lambda x, y: Both(x + y, x * y))(af.full((), 2.0), af.full((), 3.0))
     assert (both.total.item(), both.product.item()) == (5, 6)
+
+
+def test_a_kernel_beyond_the_limit_is_refused_before_it_is_compiled():
+    def chain(x, steps):
+        return functools.reduce(lambda y, _: y + x, range(steps), x)
+
+    assert af.fuse(functools.partial(chain, steps=2000))(af.ones(3)).tolist() == [2001] * 3
+    with pytest.raises(af.ArgumentError, match="at most 20,000 arithmetic steps"):
+        af.fuse(functools.partial(chain, steps=20_001))(af.ones(3))

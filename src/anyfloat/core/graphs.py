@@ -9,6 +9,7 @@ from typing import Any
 
 from anyfloat import ir
 from anyfloat.core.expressions import Cast, Expression, Leaf, Parameter, Primitive, Step, in_order
+from anyfloat.errors import ArgumentError
 from anyfloat.formats import BlockFormat, FloatFormat, Format, float32, float64, real_part
 from anyfloat.formats.catalogue import float16
 from anyfloat.kernels.problems import scalar_parameter
@@ -21,6 +22,8 @@ from anyfloat.numerics.rounding import Rounding, with_residual
 from anyfloat.runtime.plans import Converter
 
 Values = dict[Expression, Number]
+#: The time to compile a kernel grows faster than its length, and is about a minute here.
+MAX_COST = 20_000
 
 
 class Graph:
@@ -46,6 +49,11 @@ class Graph:
         self.only_rounds = not primitives
         self.is_exact = any(each.is_exact for each in primitives)
         self.cost = sum(each.primitive.cost * arithmetic_type(each.wide).parts ** 2 for each in self._steps)
+        if self.cost > MAX_COST:
+            raise ArgumentError(
+                f"fuse: a kernel has at most {MAX_COST:,} arithmetic steps, with about 30 for a function such as "
+                f"sin, and this would have {self.cost:,}. Fuse a part of it, and call that in a loop or under jit"
+            )
         self.input_types = tuple(arithmetic_type(self._decoded_format(each)) for each in self._inputs)
 
     @property

@@ -50,7 +50,7 @@ class Row:
     """One row of a side, in a kernel. `is_first` says that its positions are not stored."""
 
     def __init__(self, name: str, items: Items, number: Value, *, is_first: bool = False) -> None:
-        self._start, self._items = number * ir.parameter("length"), items
+        self._start = number * ir.parameter("length")
         self._keys = ir.buffer(f"{name}_keys", ir.machine_type("uint", items.key_bits, 1))
         self._first_key = self._start + ir.parameter(f"{name}_offset")
         self._positions: Array | None = None

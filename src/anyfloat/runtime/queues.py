@@ -8,6 +8,7 @@ on, and for nothing that an event has covered already.
 from __future__ import annotations
 
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from contextvars import ContextVar
 from anyfloat.backends.driver import StreamDriver
 from anyfloat.runtime.allocator import Size, Storage
 
-_kept: ContextVar[dict[object, Storage] | None] = ContextVar("workspaces", default=None)
+_kept: ContextVar[dict[int, Storage] | None] = ContextVar("workspaces", default=None)
 
 
 class Queue:
@@ -82,6 +83,7 @@ class Queues:
         self.spare_events = {False: deque[int](), True: deque[int]()}
         self.spare = deque[Queue]()
         self._by_handle = {0: Queue(self, 0)}
+        self._capture_handle, self._capture_lock = 0, threading.Lock()
 
     def current(self) -> Queue:
         return self._by_handle[self.driver.stream.get()]
@@ -91,27 +93,28 @@ class Queues:
         try:
             return self.spare.pop()
         except IndexError:
-            handle = self.driver.new_stream()
-            return self._by_handle.setdefault(handle, Queue(self, handle))
+            return self._new()
 
-    def workspace(self, size: Size) -> Storage:
+    def _new(self) -> Queue:
+        handle = self.driver.new_stream()
+        return self._by_handle.setdefault(handle, Queue(self, handle))
+
+    def workspace(self, size: Size, nbytes: int) -> Storage:
         """For one call of a vendor's library. In a graph, the calls share those that the graph keeps."""
         kept = _kept.get()
-        if kept is None:
-            return size.take()
-        return kept[size] if size in kept else kept.setdefault(size, size.take())
+        return size.take() if kept is None else kept[nbytes]
 
     @contextmanager
-    def capturing(self, workspaces: dict[object, Storage]) -> Iterator[None]:
-        """On a stream that nobody else has, since the default one cannot be captured."""
-        queue = self.take()
-        tokens = self.driver.stream.set(queue.handle), _kept.set(workspaces)
-        try:
-            yield
-        finally:
-            self.driver.stream.reset(tokens[0])
-            _kept.reset(tokens[1])
-            self.spare.append(queue)
+    def capturing(self, workspaces: dict[int, Storage]) -> Iterator[None]:
+        """On a stream that does nothing else, so that no other thread records an event in it meanwhile."""
+        with self._capture_lock:
+            self._capture_handle = self._capture_handle or self._new().handle
+            tokens = self.driver.stream.set(self._capture_handle), _kept.set(workspaces)
+            try:
+                yield
+            finally:
+                self.driver.stream.reset(tokens[0])
+                _kept.reset(tokens[1])
 
     def in_order(
         self, work: Callable[[], object], reads: Iterable[Storage], writes: Iterable[Storage]

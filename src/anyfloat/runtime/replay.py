@@ -118,8 +118,10 @@ class _Graphs:
         self._queues, self._commands = device._queues, commands
         self._slots = sorted({patch.slot for each in commands for patch in each.patches})
         self._graphs: BoundedCache[tuple[int, ...], Any] = BoundedCache(16)
-        #: The workspaces of a vendor's library, which a graph must keep.
-        self._workspaces: dict[object, Storage] = {}
+        #: The workspaces of a vendor's library, by size. A graph must keep them, and cannot allocate them.
+        calls = (call for each in commands for _, call in each.plan.prepared.calls.values())
+        sizes = {call.workspace_bytes for call in calls} - {0}
+        self._workspaces = {nbytes: device._allocator.size_class(nbytes).take() for nbytes in sizes}
 
     def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
         queues, key = self._queues, tuple(each[slot] for slot in self._slots for each in binding)

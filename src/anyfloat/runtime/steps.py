@@ -80,7 +80,7 @@ class Steps:
                 left, right, output = (
                     fields[n] + (fields[n + 1] + origin) * size for n, origin, size in sizes
                 )
-                held = queues.workspace(workspace) if workspace else None
+                held = queues.workspace(workspace, call.workspace_bytes) if workspace else None
                 if call.run(left, right, output, held.address if held else 0, queues.driver.stream.get()):
                     return
                 launches = [schedule.launches[number] for number in offer.launches]

@@ -1,5 +1,6 @@
 """GGUF files made by hand. tests/ecosystem has those that the gguf package writes."""
 
+import io
 import random
 import struct
 import sys
@@ -141,7 +142,8 @@ def test_a_vocabulary_takes_no_memory(tmp_path):
     )
     tracemalloc.start()
     try:
-        assert af.load(tmp_path / "x.gguf") == {} and tracemalloc.get_traced_memory()[1] < 100_000
+        assert af.load(tmp_path / "x.gguf") == {}
+        assert tracemalloc.get_traced_memory()[1] < io.DEFAULT_BUFFER_SIZE + 90_000
     finally:
         tracemalloc.stop()
 

@@ -35,7 +35,10 @@ sys.path.insert(0, sys.argv[1])
 import anyfloat, main_job
 
 for module in pkgutil.walk_packages(anyfloat.__path__, "anyfloat."):
-    importlib.import_module(module.name)
+    try:
+        importlib.import_module(module.name)
+    except ModuleNotFoundError as error:
+        assert error.name == "wgpu", error  # an extra
 for job in main_job.JOBS:
     job()
 sys.exit(anyfloat.cli.main(["info"]))

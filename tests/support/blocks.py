@@ -94,7 +94,7 @@ def _by_reciprocal(values, scales, format, rule, mode):
     is_stored = af.finfo(format.scale).smallest_subnormal < 2.0**-127
     quotients = np.where(np.isinf(reciprocals) & is_stored, values / scales, values * reciprocals)
     quotients, least = quotients / format.element_scale, format.element.min
-    is_lost = np.isinf(reciprocals) & ~is_stored
+    is_lost = np.isinf(reciprocals) & (not is_stored)
     if rule == "signed" and mode == "nearest_away":
         quotients = np.where(is_lost, least, np.floor(quotients + np.float32(0.5 - least)) + least)
     else:

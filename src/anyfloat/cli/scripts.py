@@ -74,8 +74,8 @@ def _blamed(path: Path, hint: str = "") -> Iterator[None]:
     except BrokenPipeError:
         raise
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename == str(path)]
         place = f"{path}, line {lines[-1]}" if lines else path
         raise ScriptError(f"{place}: {reason(error)}{hint}") from error
 

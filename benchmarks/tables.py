@@ -138,7 +138,9 @@ def permutation(results):
 def choice(results):
     *cases, mean = results
     worst = min(each.ratio for each in cases)
-    return f"It reaches {mean.ratio:.0%} of that speed in the mean (aim: within 10%), and {worst:.0%} at worst."
+    return (
+        f"It reaches {mean.ratio:.0%} of that speed in the mean (aim: within 10%), and {worst:.0%} at worst."
+    )
 
 
 def training(results):

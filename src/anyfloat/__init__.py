@@ -209,10 +209,11 @@ from anyfloat.ops.shapes import (
     transpose,
 )
 from anyfloat.ops.signs import copysign, nextafter, signbit
+from anyfloat.ops.softmax import log_softmax, logsumexp, softmax
 from anyfloat.ops.sorting import argsort, sort, top_k
 from anyfloat.ops.special import erf, erfc, lgamma
 from anyfloat.ops.stacking import column_stack, hstack, vstack
-from anyfloat.ops.statistics import count_nonzero, log_softmax, logsumexp, prod, softmax, std, var
+from anyfloat.ops.statistics import count_nonzero, prod, std, var
 from anyfloat.ops.taking import put_along_axis, repeat, scatter_add, take, take_along_axis
 from anyfloat.ops.trigonometry import (
     acos,

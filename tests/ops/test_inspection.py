@@ -66,3 +66,20 @@ def test_the_namespace():
 
 def test_bytes_are_a_buffer():
     assert af.asarray(b"ab").tolist() == [97, 98]
+
+
+@pytest.mark.parametrize(
+    ("call", "text"),
+    [
+        (lambda x: x.flatten(1), "nn.Flatten"),
+        (lambda x: x.view(-1), "reshape"),
+        (lambda x: af.zeros(2, 3), "one tuple"),
+    ],
+)
+def test_a_spelling_of_pytorch_gets_the_way_out(call, text):
+    with pytest.raises(af.Error, match=text):
+        call(af.ones((2, 3)))
+
+
+def test_one_number_rounds_as_a_python_number():
+    assert (round(af.asarray(2.5)), round(af.asarray([0.125]), 2)) == (2, 0.12)

@@ -1,7 +1,7 @@
 """`fuse`."""
 
-import functools
 import collections
+import functools
 
 import numpy as np
 import pytest
@@ -203,3 +203,14 @@ def test_a_kernel_beyond_the_limit_is_refused_before_it_is_compiled():
     assert af.fuse(functools.partial(chain, steps=2000))(af.ones(3)).tolist() == [2001] * 3
     with pytest.raises(af.ArgumentError, match="at most 20,000 arithmetic steps"):
         af.fuse(functools.partial(chain, steps=20_001))(af.ones(3))
+
+
+def test_a_gradient_needs_no_float64_tensor_where_a_function_widens_inside(device):
+    x = af.asarray([1.5, -2.0], device=device, requires_grad=True)
+    af.fuse(lambda x: (x.astype("float64") * x).astype("float32"))(x).sum().backward()
+    assert x.grad.tolist() == [3, -4]
+
+
+def test_a_branch_on_a_fused_value_points_to_where():
+    with pytest.raises(af.OperandError, match="use `where` in place of `if`"):
+        af.fuse(lambda x: x if x > 0 else -x)(af.ones(3))

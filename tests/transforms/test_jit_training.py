@@ -335,3 +335,10 @@ def test_memory_is_flat_over_a_thousand_steps(wrap):
     finally:
         gc.enable()
     assert found[1][0] == found[0][0] and found[1][1] - found[0][1] < 500
+
+
+def test_a_plateau_schedule_cannot_read_its_metric_in_a_capture():
+    x = af.ones(2, requires_grad=True)
+    plateau = af.optim.lr_scheduler.ReduceLROnPlateau(af.optim.SGD([x], lr=0.1))
+    with pytest.raises(af.CaptureError, match="reads a tensor on the host"):
+        af.jit(lambda: plateau.step(x.sum()))()

@@ -25,7 +25,7 @@ from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.symbols import Symbol, Trace
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import arithmetic_format, promote
+from anyfloat.formats import ComplexFormat, Format, arithmetic_format, float32, float64, promote, real_part
 from anyfloat.kernels.problems import Map, Operand
 from anyfloat.layout import broadcast, broadcast_shapes, shape_of
 from anyfloat.runtime.plans import Plan
@@ -66,7 +66,10 @@ class Elementwise(Operation):
         needs = tuple(places[number] for number in used if number < first)
         constants = [trace.operands[number] for number in used if number > first]
         computed = tuple(dict.fromkeys(each for each in outputs if each is not seed))
-        backward = fused(tuple(stored_as(each, each.wide) for each in computed)) if computed else None
+        # What was widened inside the kernel is stored narrow again, since a device may hold no float64.
+        is_double = any(real_part(leaves[n].wide) is float64 for n in reached)
+        stored = tuple(stored_as(each, each.wide if is_double else _single(each.wide)) for each in computed)
+        backward = fused(stored) if computed else None
 
         def function(gradient: Tensor, *operands: Any) -> Sequence[Tensor | None]:
             gradient = gradient.astype(seed.format, copy=False)
@@ -79,6 +82,10 @@ class Elementwise(Operation):
             return [found.get(n) for n in range(len(leaves))]
 
         return Derivative(needs, function)
+
+
+def _single(wide: Format) -> Format:
+    return ComplexFormat(float32) if wide.kind == "c" else float32
 
 
 def _reverse(trace: Trace, output: Expression, seed: Tensor) -> dict[Expression, Any]:

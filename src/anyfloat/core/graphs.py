@@ -51,8 +51,8 @@ class Graph:
         self.cost = sum(each.primitive.cost * arithmetic_type(each.wide).parts ** 2 for each in self._steps)
         if self.cost > MAX_COST:
             raise ArgumentError(
-                f"fuse: a kernel has at most {MAX_COST:,} arithmetic steps, with about 30 for a function such as "
-                f"sin, and this would have {self.cost:,}. Fuse a part of it, and call that in a loop or under jit"
+                f"fuse: a kernel has at most {MAX_COST:,} arithmetic steps, with about 30 for a function "
+                f"such as sin, and this would have {self.cost:,}. Fuse a part of it, and call that in a loop"
             )
         self.input_types = tuple(arithmetic_type(self._decoded_format(each)) for each in self._inputs)
 

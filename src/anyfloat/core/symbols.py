@@ -89,6 +89,9 @@ class Symbol(Tensor):
             "reshape or reduce. Do that outside the fused function, and use `where` in place of `if`"
         )
 
+    def __bool__(self) -> bool:
+        self._refuse()
+
     _spec = _storages = _fields = property(_refuse)
     _record = _rewrites = None
 

@@ -94,7 +94,7 @@ class Tensor(View):
 
     def _plane(self, name: str, number: int, layout: Layout) -> Tensor:
         if not isinstance(self.dtype, BlockFormat):
-            raise _NoBlocks(
+            raise NoBlocksError(
                 f"{name}: only a block tensor has them, and this is {self.dtype}; see view(dtype)"
             )
         fields = self._fields[2 * number : 2 * number + 2]
@@ -127,6 +127,9 @@ class Tensor(View):
         if self.dtype.kind not in "iu" or self.shape:
             raise OperandError(f"an index must be one integer, got {self.dtype} of shape {self.shape}")
         return int(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._real_item("round"), digits)
 
     def __format__(self, specification: str) -> str:
         return format(self.item(), specification) if specification else str(self)
@@ -171,6 +174,8 @@ class Tensor(View):
         __ge__: ClassVar[_Binary]
         __eq__: ClassVar[_Binary]  # type: ignore[assignment]
         __ne__: ClassVar[_Binary]  # type: ignore[assignment]
+        __divmod__: ClassVar[Callable[[Tensor, TensorLike], tuple[Tensor, Tensor]]]
+        __rdivmod__: ClassVar[Callable[[Tensor, TensorLike], tuple[Tensor, Tensor]]]
         __neg__: ClassVar[_Unary]
         __pos__: ClassVar[_Unary]
         __abs__: ClassVar[_Unary]
@@ -204,6 +209,8 @@ class Tensor(View):
         argmin: ClassVar[_Method]
         any: ClassVar[_Method]
         all: ClassVar[_Method]
+        dot: ClassVar[_Method]
+        trace: ClassVar[_Method]
         diagonal: ClassVar[_Method]
         clip: ClassVar[_Method]
         round: ClassVar[_Method]
@@ -233,7 +240,7 @@ class Tensor(View):
         def grad(self, gradient: Tensor | None) -> None: ...
 
 
-class _NoBlocks(OperandError, AttributeError):
+class NoBlocksError(OperandError, AttributeError):
     """So that `hasattr(x, "scales")` is an answer."""
 
 

@@ -73,6 +73,8 @@ class LanguageModel(Model):
     def _logits(self, hidden: Tensor) -> Tensor: ...
 
     def _as_tokens(self, op: str, token_ids: Any, more: int = 0) -> Tensor:
+        if isinstance(token_ids, str):
+            raise OperandError(f"{op}: needs token ids, got text; see models.load_tokenizer")
         tokens = af.asarray(token_ids).to_device(self.device)
         if tokens.ndim not in (1, 2) or not tokens.size:
             raise ShapeError(

@@ -1,18 +1,14 @@
 """Functions that are given by samples, with straight lines between them."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from anyfloat.core.expressions import Expression, Signature
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import arithmetic_format, float64, promote, real_part, widest_arithmetic
-from anyfloat.numerics.number import Number
 from anyfloat.ops import gathers, reductions
 from anyfloat.ops.arithmetic import maximum, minimum
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import isfinite, isnan, where
-from anyfloat.ops.define import unary
 from anyfloat.ops.host import operand
 from anyfloat.ops.operands import beside, float_result, real_tensor
 from anyfloat.ops.results import evaluate
@@ -20,15 +16,8 @@ from anyfloat.ops.searching import searchsorted
 from anyfloat.ops.shapes import as_axis, moveaxis
 
 
-def _double_rule(name: str, operands: Sequence[Expression]) -> Signature:
-    format = promote([operands[0].format, float64])
-    return Signature((format,), format, format)
-
-
-@unary(_double_rule, lambda g, y, x: (astype(g, arithmetic_format(promote([x.dtype], [float]))),), cost=0)
-def in_double(x: Number) -> Number:
-    """Within a kernel, `x` in float64. Its gradient is narrow again, since a device may hold no float64."""
-    return x
+def in_double(x: Tensor) -> Tensor:
+    return astype(x, promote([x.dtype, float64]))
 
 
 def between(low: Tensor, high: Tensor, share: Tensor) -> Tensor:

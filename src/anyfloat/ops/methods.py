@@ -85,6 +85,16 @@ def _reshape(x: Tensor, *shape: Any, copy: bool | None = None) -> Tensor:
     return shapes.reshape(x, shape[0] if len(shape) == 1 else shape, copy=copy)
 
 
+def _flatten(x: Tensor, order: str = "C", *others: Any) -> Tensor:
+    """A copy with one axis, in row-major order."""
+    if order != "C" or others:
+        raise OperandError(
+            f"flatten: it joins all axes in row-major order, as NumPy's does; got {order!r}. To join some, "
+            "use reshape or nn.Flatten"
+        )
+    return shapes.reshape(x, -1, copy=True)
+
+
 def _transpose(x: Tensor, *axes: Any) -> Tensor:
     """`transpose`, with the axes as one argument or several."""
     return shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None)
@@ -147,7 +157,7 @@ _MEMBERS: dict[str, Any] = {
     "fill": _set_part(lambda x: x),
     "reshape": _reshape,
     "ravel": lambda x: shapes.reshape(x, -1),
-    "flatten": lambda x: shapes.reshape(x, -1, copy=True),
+    "flatten": _flatten,
     "transpose": _transpose,
     "swapaxes": shapes.swapaxes,
     "squeeze": shapes.squeeze,

@@ -39,6 +39,12 @@ def as_axis(op: str, axis: int, rank: int) -> int:
     return normalize_axes(op, (as_integer(op, "an axis", axis),), rank)[0]
 
 
+def with_axis(op: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    """An operand and one of its axes. With none, it is flattened."""
+    x = as_tensor(op, x)
+    return (reshape(x, -1), 0) if axis is None else (x, as_axis(op, axis, x.ndim))
+
+
 def resized(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from anyfloat.core import tape
-from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor, as_integer, check_choice
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import uint8
@@ -12,14 +11,9 @@ from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import isnan
 from anyfloat.ops.radix import order_of_keys, sorted_order, sorted_values
 from anyfloat.ops.results import evaluate
-from anyfloat.ops.shapes import along, as_axis, reshape
+from anyfloat.ops.shapes import along, with_axis
 
 __all__ = ["argsort", "sort", "top_k"]
-
-
-def _with_axis(op: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
-    x = as_tensor(op, x)
-    return (reshape(x, -1), 0) if axis is None else (x, as_axis(op, axis, x.ndim))
 
 
 def _in_order(x: Tensor, order: Tensor, axis: int) -> Tensor:
@@ -43,7 +37,7 @@ def argsort(x: Tensor, /, axis: int | None = -1, *, descending: bool = False, st
     >>> af.argsort(af.asarray([2, af.nan, 3, 2], dtype="e4m3"), descending=True).tolist()
     [2, 0, 3, 1]
     """
-    return _order(*_with_axis("argsort", x, axis), bool(descending))
+    return _order(*with_axis("argsort", x, axis), bool(descending))
 
 
 def sort(x: Tensor, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
@@ -53,7 +47,7 @@ def sort(x: Tensor, /, axis: int | None = -1, *, descending: bool = False, stabl
     >>> af.sort(af.asarray([3, af.nan, 1, 2], dtype="bf16")).tolist()
     [1.0, 2.0, 3.0, nan]
     """
-    x, axis = _with_axis("sort", x, axis)
+    x, axis = with_axis("sort", x, axis)
     if x.dtype.kind == "c" or tape.record_of("sort", x):
         return _in_order(x, _order(x, axis, bool(descending)), axis)
     return sorted_values(x, axis, descending=bool(descending))
@@ -71,7 +65,7 @@ def top_k(x: Tensor, k: int, /, axis: int | None = -1, *, mode: str = "largest")
     >>> [each.tolist() for each in af.top_k(af.asarray([1, 6, 3, 6], dtype="e2m1"), 3)]
     [[6.0, 6.0, 3.0], [1, 3, 2]]
     """
-    (x, axis), count = _with_axis("top_k", x, axis), as_integer("top_k", "k", k)
+    (x, axis), count = with_axis("top_k", x, axis), as_integer("top_k", "k", k)
     check_choice("top_k", "mode", mode, ("largest", "smallest"))
     if not 0 <= count <= x.shape[axis]:
         raise ArgumentError(

@@ -1,4 +1,4 @@
-"""Products, counts, variances and softmax. None overflows or cancels where its result is representable."""
+"""Products, counts and variances. None overflows or cancels where its result is representable."""
 
 import math
 from collections.abc import Sequence
@@ -19,18 +19,17 @@ from anyfloat.formats import (
     float32,
     int64,
     is_inexact,
-    promote,
     real_part,
 )
 from anyfloat.numerics import elementary
 from anyfloat.numerics.number import from_parts
-from anyfloat.numerics.reducers import Deviations, Excess, Extreme, Product, ScaledProduct, Sum
+from anyfloat.numerics.reducers import Deviations, Product, ScaledProduct, Sum
 from anyfloat.ops import reductions, rules
 from anyfloat.ops.arranging import flip
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import ones
-from anyfloat.ops.functions import exp, sqrt
+from anyfloat.ops.functions import sqrt
 from anyfloat.ops.norms import difference, grown, inner_op, real_format, shrunk, unit_of
 from anyfloat.ops.padding import pad
 from anyfloat.ops.passes import Fold, Over
@@ -119,7 +118,7 @@ def _exact_rule(name: str, operands: Sequence[Expression]) -> Signature:
 
 integer_gap = inner_op("gap", partial(difference, type=ir.f32), _exact_rule)
 _one, _zero = inner_op("one", lambda x: x.like(1), cost=0), inner_op("zero", lambda x: x.like(0), cost=0)
-_hypot, _log1p = inner_op("hypot", elementary.hypot), inner_op("log1p", elementary.log1p, cost=30)
+_hypot = inner_op("hypot", elementary.hypot)
 
 
 def _real_spread(
@@ -224,76 +223,3 @@ def std(
     1000.0
     """
     return _checked_spread("std", x, axis, correction, ddof, keepdims)
-
-
-def _below(x: Tensor, largest: Tensor) -> Tensor:
-    return x - largest if is_inexact(x.dtype) else integer_gap(x, largest)
-
-
-def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) -> Tensor:
-    """`softmax`, `log_softmax` or `logsumexp`."""
-
-    def normalized(fold: Fold, x: Tensor) -> Tensor:
-        exact, wide = (
-            catalogue.int32 if x.dtype.kind == "b" else arithmetic_format(x.dtype),
-            arithmetic_format(format),
-        )
-        largest = fold(Extreme(exact, largest=True), x)
-        below = _below(x, largest)
-        if over.op == "softmax":
-            return astype(exp(below) / fold(Sum(wide), exp(below)), format)
-        is_largest = astype(x, largest.dtype) == largest
-        logarithm = _log1p(fold(Excess(wide), is_largest, where(is_largest, 0, exp(below))))
-        return astype(below - logarithm if over.op == "log_softmax" else largest + logarithm, format)
-
-    return over.finish(
-        over.evaluate(normalized, x, key=format), x, partial(_normalized_gradient, over), keepdims
-    )
-
-
-def _normalized_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:
-    weights = _normalized(x, over._replace(op="softmax"), gradient.dtype)
-    if over.op == "logsumexp":
-        return gradient * weights
-    if over.op == "softmax":
-        mean = reductions.sum(gradient * weights, over.axes, keepdims=True)
-        return evaluate(lambda gradient, weights, mean: weights * (gradient - mean), gradient, weights, mean)
-    total = reductions.sum(gradient, over.axes, keepdims=True)
-    return evaluate(lambda gradient, weights, total: gradient - weights * total, gradient, weights, total)
-
-
-def _checked_normalized(op: str, x: Tensor, axis: Axes, keepdims: bool = True) -> Tensor:
-    x = as_tensor(op, x)
-    if x.dtype.kind == "c":
-        raise OperandError(f"{op}: needs real numbers, got {x.dtype}; take .real or abs() first")
-    return _normalized(x, Over.of(op, x, axis), promote([x.dtype], [float]), keepdims)
-
-
-def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """`log(sum(exp(x)))` along some axes, by default all.
-
-    >>> import anyfloat as af
-    >>> af.logsumexp(af.asarray([1000.0, -af.inf])).item()
-    1000.0
-    """
-    return _checked_normalized("logsumexp", x, axis, keepdims)
-
-
-def softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
-    """`exp(x)` over its total along some axes, by default the last.
-
-    >>> import anyfloat as af
-    >>> af.softmax(af.asarray([1, 2], dtype="e4m3")).tolist()
-    [0.28125, 0.75]
-    """
-    return _checked_normalized("softmax", x, axis)
-
-
-def log_softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
-    """The logarithm of `softmax`, which is right even where that would round to 0 or 1.
-
-    >>> import anyfloat as af
-    >>> af.log_softmax(af.asarray([0.0, -1000.0])).tolist()
-    [0.0, -1000.0]
-    """
-    return _checked_normalized("log_softmax", x, axis)

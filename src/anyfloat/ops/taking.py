@@ -13,14 +13,9 @@ from anyfloat.ops.indexing import selection_for
 from anyfloat.ops.scans import cumsum
 from anyfloat.ops.searching import searchsorted
 from anyfloat.ops.selections import Selection, as_indices
-from anyfloat.ops.shapes import as_axis, broadcast_to, expand_dims, reshape, resized
+from anyfloat.ops.shapes import as_axis, broadcast_to, expand_dims, reshape, resized, with_axis
 
 __all__ = ["put_along_axis", "repeat", "scatter_add", "take", "take_along_axis"]
-
-
-def _with_axis(op: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
-    x = as_tensor(op, x)
-    return (reshape(x, -1), 0) if axis is None else (x, as_axis(op, axis, x.ndim))
 
 
 def taken(op: str, x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -35,7 +30,7 @@ def take(x: Tensor, indices: Any, /, axis: int | None = None) -> Tensor:
     >>> af.take(af.asarray([[1, 2, 3], [4, 6, 0]], dtype="e2m1"), [2, 0, -1], axis=1).tolist()
     [[3.0, 1.0, 3.0], [0.0, 4.0, 0.0]]
     """
-    x, axis = _with_axis("take", x, axis)
+    x, axis = with_axis("take", x, axis)
     return gathers.take("take", x, as_indices("take", indices, x.device), axis, checks=True)
 
 
@@ -63,7 +58,7 @@ def take_along_axis(x: Tensor, indices: Any, /, axis: int | None = -1) -> Tensor
     >>> af.take_along_axis(af.asarray([[1, 2], [3, 4]]), [[1], [0]]).tolist()
     [[2], [3]]
     """
-    x, axis = _with_axis("take_along_axis", x, axis)
+    x, axis = with_axis("take_along_axis", x, axis)
     indices, axis = _in_lines("take_along_axis", x, indices, axis)
     return gathers.checked_gather("take_along_axis", gathers.axis_first(x, axis), indices, axis)
 
@@ -122,7 +117,7 @@ def repeat(x: Tensor, repeats: Any, /, axis: int | None = None) -> Tensor:
     >>> af.repeat(af.asarray([1.5, 2.0, 3.0]), [2, 0, 1]).tolist()
     [1.5, 1.5, 3.0]
     """
-    x, axis = _with_axis("repeat", x, axis)
+    x, axis = with_axis("repeat", x, axis)
     counts, size = asarray(repeats), x.shape[axis]
     if counts.size and counts.dtype.kind not in "iu":
         raise OperandError(f"repeat: repeats must be integers, got {counts.dtype}; use astype")

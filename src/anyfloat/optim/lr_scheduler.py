@@ -449,8 +449,6 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: float | Tensor) -> None:  # type: ignore[override]
         """A tensor is read on the host, so give one only outside a jitted function."""
-        if isinstance(metrics, Tensor):
-            capture.refuse_reading("ReduceLROnPlateau reads its metric")
         capture.on_host(partial(self._observe, float(metrics)))
 
     def _observe(self, metric: float) -> None:

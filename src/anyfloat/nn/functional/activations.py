@@ -12,7 +12,8 @@ from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike
 from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened
 from anyfloat.numerics.elementary.gaussian import normal_cdf
-from anyfloat.ops import exponentials, functions, reductions, rules, statistics
+from anyfloat.ops import exponentials, functions, reductions, rules
+from anyfloat.ops import softmax as softmaxes
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.exponentials import expm1, log1p
@@ -320,7 +321,7 @@ def softmax(input: Tensor, dim: int | None = -1, *, dtype: FormatLike | None = N
     >>> af.nn.functional.softmax(af.asarray([1.0, 1.0], dtype="bf16"), dim=0).tolist()
     [0.5, 0.5]
     """
-    return statistics.softmax(_in_format(input, dtype), -1 if dim is None else dim)
+    return softmaxes.softmax(_in_format(input, dtype), -1 if dim is None else dim)
 
 
 def log_softmax(input: Tensor, dim: int | None = -1, *, dtype: FormatLike | None = None) -> Tensor:
@@ -330,7 +331,7 @@ def log_softmax(input: Tensor, dim: int | None = -1, *, dtype: FormatLike | None
     >>> af.nn.functional.log_softmax(af.asarray([0.0, -200.0], dtype="bf16"), dim=0).tolist()
     [0.0, -200.0]
     """
-    return statistics.log_softmax(_in_format(input, dtype), -1 if dim is None else dim)
+    return softmaxes.log_softmax(_in_format(input, dtype), -1 if dim is None else dim)
 
 
 def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim: int = -1) -> Tensor:
@@ -346,7 +347,7 @@ def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim:
     x, tau = real_tensor(op, logits), _not_zero(op, "tau", real_number(op, "tau", tau, 0))
     axis, wide = as_axis(op, dim, x.ndim), widened(x)
     noisy = wide - log(random.standard_exponential(x.shape, wide.dtype, device=x.device))
-    result = statistics.softmax(noisy / tau, axis)
+    result = softmaxes.softmax(noisy / tau, axis)
     if hard:
         places = positions((x.shape[axis], *[1] * (x.ndim - 1 - axis)), x.device)
         chosen = reductions.argmax(noisy.detach(), axis=axis, keepdims=True)

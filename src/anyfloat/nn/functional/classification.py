@@ -28,7 +28,7 @@ from anyfloat.ops.functions import exp, log
 from anyfloat.ops.host import check_one_device
 from anyfloat.ops.passes import Fold, Over
 from anyfloat.ops.shapes import expand_dims, reshape
-from anyfloat.ops.statistics import log_softmax, softmax
+from anyfloat.ops.softmax import log_softmax, softmax
 
 
 class _Labelled(NamedTuple):

@@ -17,7 +17,7 @@ from anyfloat.ops.comparisons import where
 from anyfloat.ops.exponentials import log1p
 from anyfloat.ops.functions import exp, log
 from anyfloat.ops.norms import vector_norm
-from anyfloat.ops.statistics import log_softmax
+from anyfloat.ops.softmax import log_softmax
 
 REDUCTIONS = ("mean", "sum", "none")
 

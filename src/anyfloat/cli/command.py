@@ -1,6 +1,7 @@
 """The command line, and the one place where a failure becomes a line and an exit status."""
 
 import argparse
+import errno
 import os
 import sys
 from collections.abc import Sequence
@@ -46,10 +47,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
-        _drop_output()
-        return _PIPE_CLOSED
     except Exception as error:
+        if _is_closed_pipe(error):
+            _drop_output()
+            return _PIPE_CLOSED
         print(f"anyfloat: {_explained(error)}", file=sys.stderr)
         try:
             sys.stdout.flush()
@@ -66,6 +67,13 @@ def _run(arguments: Sequence[str] | None) -> None:
     except SystemExit:  # after --help or --version
         return
     options.run(options)
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    """Windows calls a write to one an invalid argument."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.filename is None:
+        return error.errno in (errno.EINVAL, errno.EPIPE)
+    return isinstance(error, BrokenPipeError)
 
 
 def _drop_output() -> None:

@@ -22,7 +22,7 @@ def _fraction(type: Type, high: Value, low: Value) -> Value:
     return upper.convert(type) * 2.0**-31 + lower.convert(type) * 2.0**-53
 
 
-def _tail(type: Type, key: Value, position: Value) -> tuple[Value, Value]:
+def nearer_end(type: Type, key: Value, position: Value) -> tuple[Value, Value]:
     """A uniform number, as whether it is above 1/2 and its distance from the nearer of 0 and 1.
 
     So both ends are met in steps of 2^-63, in either type.
@@ -54,12 +54,12 @@ def normal(type: Type, key: Value, position: Value) -> Value:
 
 def exponential(type: Type, key: Value, position: Value) -> Value:
     """From 2^-64 up to 44."""
-    is_upper, tail = _tail(type, key, position)
+    is_upper, tail = nearer_end(type, key, position)
     return -ir.select(is_upper, elementary.log(tail), elementary.log1p(-tail))
 
 
 def cauchy(type: Type, key: Value, position: Value) -> Value:
-    is_upper, tail = _tail(type, key, position)
+    is_upper, tail = nearer_end(type, key, position)
     sine, cosine = elementary.sin_cos_pi(tail)
     return ir.select(is_upper, cosine, -cosine) / sine
 
@@ -98,7 +98,7 @@ def truncated_normal(
     lower, upper = -elementary.expm1(-below), -elementary.expm1(-above)
     is_below = _fraction(type, *_second_block(key, position)) * (lower + upper) < lower
     limit, mass = ir.select(is_below, below, above), ir.select(is_below, lower, upper)
-    is_upper, tail = _tail(type, key, position)
+    is_upper, tail = nearer_end(type, key, position)
     passed = ir.select(is_upper, 1 - tail, tail) * mass
     left = elementary.exp(-limit) + tail * mass
     decay = -ir.select(passed > 0.5, elementary.log(left), elementary.log1p(-passed))

@@ -11,37 +11,70 @@ from anyfloat.ops import streams
 from anyfloat.ops.creation import asarray
 from anyfloat.random._choosing import Choosing
 from anyfloat.random._continuous import Continuous
+from anyfloat.random._counts import Counts
 from anyfloat.random._discrete import Discrete
+from anyfloat.random._gamma import GammaFamily
+from anyfloat.random._multivariate import Multivariate
+from anyfloat.random._transformed import Transformed
 from anyfloat.runtime.devices import CPU
 
 __all__ = [
     "Generator",
     "bernoulli",
+    "beta",
+    "binomial",
+    "bytes",
     "cauchy",
+    "chisquare",
     "choice",
     "default_rng",
+    "dirichlet",
     "exponential",
+    "f",
+    "gamma",
     "geometric",
     "get_state",
+    "gumbel",
+    "hypergeometric",
     "integers",
+    "laplace",
+    "logistic",
     "lognormal",
+    "logseries",
+    "multinomial",
+    "multivariate_hypergeometric",
+    "multivariate_normal",
+    "negative_binomial",
+    "noncentral_chisquare",
+    "noncentral_f",
     "normal",
+    "pareto",
     "permutation",
     "permuted",
+    "poisson",
+    "power",
     "random",
+    "rayleigh",
     "seed",
     "set_state",
     "shuffle",
     "spawn",
     "standard_cauchy",
     "standard_exponential",
+    "standard_gamma",
     "standard_normal",
+    "standard_t",
+    "triangular",
     "truncated_normal",
     "uniform",
+    "vonmises",
+    "wald",
+    "weibull",
+    "zipf",
 ]
 
 
-class Generator(Continuous, Discrete, Choosing):
+class Generator(Continuous, GammaFamily, Transformed, Discrete, Counts, Multivariate, Choosing):
     """A stream of random numbers, with NumPy's methods plus `dtype=` and `device=`. See `default_rng`.
 
     Samples are drawn in the format's arithmetic type and rounded once. The default format is float32.
@@ -126,22 +159,51 @@ class _Shared(Generator):
 
 _shared = _Shared()
 bernoulli = _shared.bernoulli
+beta = _shared.beta
+binomial = _shared.binomial
+bytes = _shared.bytes
 cauchy = _shared.cauchy
+chisquare = _shared.chisquare
 choice = _shared.choice
+dirichlet = _shared.dirichlet
 exponential = _shared.exponential
+f = _shared.f
+gamma = _shared.gamma
 geometric = _shared.geometric
 get_state = _shared.get_state
+gumbel = _shared.gumbel
+hypergeometric = _shared.hypergeometric
 integers = _shared.integers
+laplace = _shared.laplace
+logistic = _shared.logistic
 lognormal = _shared.lognormal
+logseries = _shared.logseries
+multinomial = _shared.multinomial
+multivariate_hypergeometric = _shared.multivariate_hypergeometric
+multivariate_normal = _shared.multivariate_normal
+negative_binomial = _shared.negative_binomial
+noncentral_chisquare = _shared.noncentral_chisquare
+noncentral_f = _shared.noncentral_f
 normal = _shared.normal
+pareto = _shared.pareto
 permutation = _shared.permutation
 permuted = _shared.permuted
+poisson = _shared.poisson
+power = _shared.power
 random = _shared.random
+rayleigh = _shared.rayleigh
 set_state = _shared.set_state
 shuffle = _shared.shuffle
 spawn = _shared.spawn
 standard_cauchy = _shared.standard_cauchy
 standard_exponential = _shared.standard_exponential
+standard_gamma = _shared.standard_gamma
 standard_normal = _shared.standard_normal
+standard_t = _shared.standard_t
+triangular = _shared.triangular
 truncated_normal = _shared.truncated_normal
 uniform = _shared.uniform
+vonmises = _shared.vonmises
+wald = _shared.wald
+weibull = _shared.weibull
+zipf = _shared.zipf

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 from anyfloat import ir
 from anyfloat.core.apply import apply
-from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Primitive, Signature
+from anyfloat.core.elementwise import fused, single
+from anyfloat.core.expressions import Primitive, Signature, leaf
 from anyfloat.core.operations import Operation
+from anyfloat.core.symbols import Trace
 from anyfloat.core.tape import refuse_gradient
 from anyfloat.core.tensor import Tensor, as_shape
 from anyfloat.errors import ArgumentError, OperandError
@@ -43,8 +45,18 @@ def _sampler(function: Callable[..., ir.Value], wide: Format) -> Operation:
 
 
 def sample(function: Callable[..., ir.Value], wide: Format, *operands: Any) -> Tensor:
-    """A function of `numerics.sampling` on a key, a position and any further operands in `wide`."""
+    """A function of `numerics`' samplers, on a key, a position and any further operands in `wide`."""
     return apply(_sampler(function, wide), operands)
+
+
+def traced(function: Callable[..., Tensor], kinds: Sequence[Format | type]) -> Callable[..., Tensor]:
+    """An elementwise function of a key, a position and operands of those kinds, traced once for all calls."""
+    leaves = [leaf(number, kind) for number, kind in enumerate((uint64, uint64, *kinds))]
+    trace = Trace([None] * len(leaves))
+    operation = fused((trace.expression(function(*map(trace.symbol, leaves))),))
+    constants = tuple(trace.operands[len(leaves) :])
+    pick = itemgetter(*(each.number for each in operation.leaves))
+    return lambda *operands: apply(operation, pick(operands + constants))
 
 
 def numbers(op: str, name: str, given: Any, format: Format = float64) -> Tensor:

@@ -3,14 +3,16 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from anyfloat import ir
+from anyfloat.core import capture
 from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Primitive
-from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, FormatError
+from anyfloat.core.tensor import Tensor, as_shape
+from anyfloat.errors import ArgumentError
 from anyfloat.formats import (
     BlockFormat,
     ComplexFormat,
@@ -21,7 +23,6 @@ from anyfloat.formats import (
     float64,
     real_part,
 )
-from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import broadcast_shapes
 from anyfloat.numerics import sampling
 from anyfloat.numerics.scaling import element_precision
@@ -34,9 +35,11 @@ from anyfloat.ops.functions import exp
 from anyfloat.ops.limits import finfo
 from anyfloat.ops.results import evaluate, plain_format
 from anyfloat.ops.shapes import broadcast_to
-from anyfloat.random._common import Size, Source, device_of, parameter, require, sample, shape_of
+from anyfloat.random._common import Size, Source, device_of, parameter, require, sample, shape_of, traced
+from anyfloat.random._domains import float_format, real_format
 from anyfloat.runtime.devices import DeviceLike, resolve
 
+_NUMBERS = (float, int)
 _DECAY = single(Primitive("tail_decay", rules.real_inexact, sampling.tail_decay, cost=250))
 
 
@@ -73,26 +76,9 @@ class Continuous(Source):
         >>> af.random.default_rng(0).uniform(-1, 1, (2, 3), dtype="bf16").shape
         (2, 3)
         """
-        format = _float_format("uniform", dtype)
-        start, stop = parameter("uniform", "low", low), parameter("uniform", "high", high)
-        device = device_of(device, low, high)
-        part = real_part(plain_format(format))
-        limit = finfo(arithmetic_format(part)).max
-        if not evaluate(lambda a, b: (-limit <= a) & (a <= b) & (b <= limit), start, stop).all():
-            raise ArgumentError(
-                f"uniform: needs -{limit:.3g} <= low <= high <= {limit:.3g}, got {low} and {high}"
-            )
-
-        # Rounding must not carry a sample out of the range, so it is clamped to the format's values inside.
-        def largest_inside(start: Tensor, stop: Tensor) -> Tensor:
-            below = where(start < stop, stop - maximum(abs(stop) * _margin(format), math.ulp(0.0)), stop)
-            return astype(below, part, rounding="down", saturate=True)
-
-        least, most = astype(start, part, rounding="up", saturate=True), evaluate(largest_inside, start, stop)
-        parameters = (start, stop / 2 - start / 2, least, most)
-        return self._sample(
-            "uniform", sampling.uniform, _stretched, parameters, (size, format, device, requires_grad)
-        )
+        format = float_format("uniform", dtype)
+        result = (size, format, device_of(device, low, high), requires_grad)
+        return self._common("uniform", sampling.uniform, _stretched, _uniform_parameters, (low, high), result)
 
     def normal(
         self,
@@ -110,13 +96,9 @@ class Continuous(Source):
         >>> round(af.random.default_rng(0).normal(5, 0.1, 1000).mean().item(), 1)
         5.0
         """
-        format = _float_format("normal", dtype)
-        centre = parameter("normal", "loc", loc, ComplexFormat(float64) if format.kind == "c" else float64)
-        spread, device = _spread("normal", "scale", scale), device_of(device, loc, scale)
-        parameters = (centre, spread * math.sqrt(0.5) if format.kind == "c" else spread)
-        return self._sample(
-            "normal", sampling.normal, _shifted, parameters, (size, format, device, requires_grad)
-        )
+        format = float_format("normal", dtype)
+        result = (size, format, device_of(device, loc, scale), requires_grad)
+        return self._common("normal", sampling.normal, _shifted, _normal_parameters, (loc, scale), result)
 
     def standard_normal(
         self,
@@ -153,7 +135,7 @@ class Continuous(Source):
         2.0
         """
         op = "truncated_normal"
-        format, device = _real_format(op, dtype), device_of(device, loc, scale, low, high)
+        format, device = real_format(op, dtype), device_of(device, loc, scale, low, high)
         centre, spread = parameter(op, "loc", loc), parameter(op, "scale", scale)
         start, stop = parameter(op, "low", low), parameter(op, "high", high)
         broadcast_shapes(op, [each.shape for each in (centre, spread, start, stop)])
@@ -205,7 +187,7 @@ class Continuous(Source):
         >>> round(af.log(af.random.default_rng(0).lognormal(3, 0.1, 1000)).mean().item(), 1)
         3.0
         """
-        format, device = _real_format("lognormal", dtype), device_of(device, mean, sigma)
+        format, device = real_format("lognormal", dtype), device_of(device, mean, sigma)
         parameters = (parameter("lognormal", "mean", mean), _spread("lognormal", "sigma", sigma))
         result = (size, format, device, requires_grad)
         return self._sample("lognormal", sampling.normal, lambda *x: exp(_shifted(*x)), parameters, result)
@@ -225,7 +207,7 @@ class Continuous(Source):
         >>> round(af.random.default_rng(0).exponential(5, 10_000).mean().item())
         5
         """
-        result = (size, _real_format("exponential", dtype), device_of(device, scale), requires_grad)
+        result = (size, real_format("exponential", dtype), device_of(device, scale), requires_grad)
         parameters = (_spread("exponential", "scale", scale),)
         return self._sample("exponential", sampling.exponential, operator.mul, parameters, result)
 
@@ -261,7 +243,7 @@ class Continuous(Source):
         >>> round((abs(af.random.default_rng(0).cauchy(7, 2, 10_000) - 7) < 2).mean().item(), 1)
         0.5
         """
-        result = (size, _real_format("cauchy", dtype), device_of(device, loc, scale), requires_grad)
+        result = (size, real_format("cauchy", dtype), device_of(device, loc, scale), requires_grad)
         parameters = (parameter("cauchy", "loc", loc), _spread("cauchy", "scale", scale))
         return self._sample("cauchy", sampling.cauchy, _shifted, parameters, result)
 
@@ -280,6 +262,27 @@ class Continuous(Source):
         6.0
         """
         return self.cauchy(0.0, 1.0, size, dtype=dtype, device=device, requires_grad=requires_grad)
+
+    def _common(
+        self,
+        op: str,
+        unit: Callable[..., ir.Value],
+        function: Callable[..., Tensor],
+        prepare: Callable[..., Sequence[Tensor]],
+        given: tuple[Any, Any],
+        result: tuple[Size, Format, DeviceLike, bool],
+    ) -> Tensor:
+        """As `_sample` of `prepare(format, *given)`. For Python numbers, all but the launch is remembered."""
+        size, format, device, requires_grad = result
+        first, second = given
+        if type(first) not in _NUMBERS or type(second) not in _NUMBERS or format.kind == "c":
+            return self._sample(op, unit, function, prepare(format, *given), result)
+        zeros = (first or str(first), second or str(second))
+        kernel, numbers = _remembered(unit, function, prepare, format, given, zeros)
+        x = kernel(*self._stream.draw(() if size is None else as_shape(op, size), resolve(device)), *numbers)
+        return (
+            asarray(x, format, requires_grad=requires_grad) if requires_grad or x.dtype is not format else x
+        )
 
     def _sample(
         self,
@@ -311,6 +314,51 @@ class Continuous(Source):
         return asarray(x, format, requires_grad=requires_grad)
 
 
+@lru_cache(maxsize=1024)
+def _remembered(
+    unit: Callable[..., ir.Value],
+    function: Callable[..., Tensor],
+    prepare: Callable[..., Sequence[Tensor]],
+    format: Format,
+    given: tuple[float, float],
+    zeros: object,
+) -> tuple[Callable[..., Tensor], list[float]]:
+    """A kernel and its arguments. `zeros` keeps 0.0 and -0.0 apart, which are equal as keys."""
+    part = plain_format(format)
+    wide = arithmetic_format(part)
+    with capture.paused():
+        numbers = [each.item() for each in prepare(format, *given)]
+
+    def draw(key: Tensor, position: Tensor, *parameters: Tensor) -> Tensor:
+        return astype(function(sample(unit, wide, key, position), *parameters), part)
+
+    return traced(draw, (float,) * len(numbers)), numbers
+
+
+def _uniform_parameters(format: Format, low: Any, high: Any) -> Sequence[Tensor]:
+    start, stop = parameter("uniform", "low", low), parameter("uniform", "high", high)
+    part = real_part(plain_format(format))
+    limit = finfo(arithmetic_format(part)).max
+    if not evaluate(lambda a, b: (-limit <= a) & (a <= b) & (b <= limit), start, stop).all():
+        raise ArgumentError(
+            f"uniform: needs -{limit:.3g} <= low <= high <= {limit:.3g}, got {low} and {high}"
+        )
+
+    # Rounding must not carry a sample out of the range, so it is clamped to the format's values inside.
+    def largest_inside(start: Tensor, stop: Tensor) -> Tensor:
+        below = where(start < stop, stop - maximum(abs(stop) * _margin(format), math.ulp(0.0)), stop)
+        return astype(below, part, rounding="down", saturate=True)
+
+    least, most = astype(start, part, rounding="up", saturate=True), evaluate(largest_inside, start, stop)
+    return start, stop / 2 - start / 2, least, most
+
+
+def _normal_parameters(format: Format, loc: Any, scale: Any) -> Sequence[Tensor]:
+    centre = parameter("normal", "loc", loc, ComplexFormat(float64) if format.kind == "c" else float64)
+    spread = _spread("normal", "scale", scale)
+    return centre, spread * math.sqrt(0.5) if format.kind == "c" else spread
+
+
 def _stretched(unit: Tensor, start: Tensor, half: Tensor, least: Tensor, most: Tensor) -> Tensor:
     """In two halves, since the whole span may overflow."""
     return minimum(maximum(start + unit * half + unit * half, least), most)
@@ -325,20 +373,6 @@ def _spread(op: str, name: str, given: Any) -> Tensor:
     if not (spread >= 0).all():
         raise ArgumentError(f"{op}: {name} cannot be negative or NaN, got {given}")
     return spread
-
-
-def _float_format(op: str, dtype: FormatLike | None) -> Format:
-    format = float32 if dtype is None else resolve_format(dtype)
-    if format.kind not in "fc":
-        raise FormatError(f"{op}: needs a float format, got {format}; see integers")
-    return format
-
-
-def _real_format(op: str, dtype: FormatLike | None) -> Format:
-    format = _float_format(op, dtype)
-    if format.kind == "c":
-        raise FormatError(f"{op}: its samples are real, got {format}; draw {real_part(format)} and convert")
-    return format
 
 
 def _margin(format: Format) -> float:

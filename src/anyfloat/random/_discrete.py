@@ -1,11 +1,21 @@
 """Distributions of integers and truth values."""
 
+import builtins
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from anyfloat.core.scalars import converter
-from anyfloat.core.tensor import Tensor, as_integers
-from anyfloat.errors import ArgumentError, FormatError
-from anyfloat.formats import FormatLike, IntegerFormat, arithmetic_format, float32, float64, int64, uint64
+from anyfloat.core.tensor import Tensor, as_integer, as_integers, as_shape
+from anyfloat.errors import ArgumentError
+from anyfloat.formats import (
+    Format,
+    FormatLike,
+    IntegerFormat,
+    arithmetic_format,
+    int64,
+    uint64,
+)
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.numerics import sampling
 from anyfloat.ops.arithmetic import maximum, minimum
@@ -25,9 +35,12 @@ from anyfloat.random._common import (
     require,
     sample,
     shape_of,
+    traced,
     widened,
 )
+from anyfloat.random._domains import count_format, counting_format
 from anyfloat.runtime.devices import CPU, DeviceLike, resolve
+from anyfloat.runtime.plans import Converter
 
 _BIT = IntegerFormat(1, signed=False)
 
@@ -53,16 +66,25 @@ class Discrete(Source):
         last, format = end - (not endpoint), int64 if dtype is None else resolve_format(dtype)
         if last < first:
             raise ArgumentError(f"integers: no integer lies from {first} up to {end}")
-        held = format if isinstance(format, IntegerFormat) else _BIT if format.kind == "b" else int64
-        for bound in (first, last):
-            converter("integers", held, arithmetic_format(held))(bound)
+        kernel, convert = _integer_kernel(format)
+        convert(first)
+        convert(last)
+        bits = self._stream.draw(() if size is None else as_shape("integers", size), resolve(device))
+        x = kernel(*bits, last - first, first % (1 << 64))
+        return x if x.dtype is format else astype(x, format)
 
-        def draw(key: Tensor, position: Tensor) -> Tensor:
-            word = sample(sampling.up_to, uint64, key, position, last - first) + first % (1 << 64)
-            return astype(astype(word, held), plain_format(format))
+    def bytes(self, length: int) -> builtins.bytes:
+        """Random bytes, on the host.
 
-        bits = self._stream.draw(shape_of("integers", size, ()), resolve(device))
-        return astype(evaluate(draw, *bits), format, copy=False)
+        >>> import anyfloat as af
+        >>> len(af.random.default_rng(0).bytes(5))
+        5
+        """
+        count = as_integer("bytes", "length", length)
+        if count < 0:
+            raise ArgumentError(f"bytes: length cannot be negative, got {count}")
+        words = sample(sampling.word, uint64, *self._stream.draw((-(-count // 8),), CPU))
+        return words.numpy().tobytes()[:count]
 
     def bernoulli(
         self,
@@ -118,14 +140,11 @@ class Discrete(Source):
         >>> round(af.random.default_rng(0).geometric(0.25, 10_000).mean().item())
         4
         """
-        format, place = int64 if dtype is None else resolve_format(dtype), resolve(device_of(device, p))
-        if format.kind == "b":
-            raise FormatError("geometric: bool cannot hold a count; give an integer format, or see bernoulli")
+        format, place = count_format("geometric", dtype), resolve(device_of(device, p))
         chance = parameter("geometric", "p", p)
         shape = shape_of("geometric", size, (chance,))
         require("geometric", "0 < p <= 1", lambda x: (x > 0) & (x <= 1), chance)
-        # float32 cannot tell neighbouring counts apart from 2^24 up.
-        wide = float64 if place._holds(float64) else float32
+        wide = counting_format(place)
         scale = evaluate(lambda x: minimum(-1 / log1p(-x), finfo(wide).max), chance)
 
         def draw(key: Tensor, position: Tensor, scale: Tensor) -> Tensor:
@@ -135,3 +154,15 @@ class Discrete(Source):
         given = broadcast_to(astype(scale, wide, device=place), shape)
         x = evaluate(draw, *self._stream.draw(shape, place), given)
         return asarray(x, format, requires_grad=requires_grad)
+
+
+@lru_cache(maxsize=256)
+def _integer_kernel(format: Format) -> tuple[Callable[..., Tensor], Converter]:
+    """The kernel of `integers`, and what refuses a bound that the format cannot hold."""
+    held = format if isinstance(format, IntegerFormat) else _BIT if format.kind == "b" else int64
+
+    def draw(key: Tensor, position: Tensor, span: Tensor, first: Tensor) -> Tensor:
+        word = sample(sampling.up_to, uint64, key, position, span) + first
+        return astype(astype(word, held), plain_format(format))
+
+    return traced(draw, (int, int)), converter("integers", held, arithmetic_format(held))

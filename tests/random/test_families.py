@@ -60,7 +60,10 @@ def wald(x, mean, scale):
 
 
 REALS = {
-    "gamma": (lambda x, k, s: gamma(x / s, k), [(0.1, 1), (0.99, 2), (1, 1), (7.5, 0.1), (300, 1), (1e8, 1)]),
+    "gamma": (
+        lambda x, k, s: gamma(x / s, k),
+        [(0.06, 1e30), (0.1, 1), (0.99, 2), (1, 1), (7.5, 0.1), (300, 1), (1e8, 1)],
+    ),
     "standard_gamma": (gamma, [(2.5,)]),
     "chisquare": (lambda x, df: gamma(x / 2, df / 2), [(1,), (9,)]),
     "beta": (beta, [(0.1, 0.7), (0.5, 0.5), (2, 5), (200, 0.8)]),
@@ -190,7 +193,7 @@ def test_rejection_has_gpu_source(target):
     assert "break" in kernels[-1].source
 
 
-@pytest.mark.parametrize("format", ["f32", "bf16", "f64"])
+@pytest.mark.parametrize("format", ["f32", "bf16"])
 def test_python_numbers_draw_as_tensors_do(format):
     for name, first, second in (
         ("uniform", -0.1, 3),

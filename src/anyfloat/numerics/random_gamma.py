@@ -40,7 +40,10 @@ def standard_gamma(type: Type, key: Value, position: Value, shape: Value) -> Val
 
 
 def gamma(type: Type, key: Value, position: Value, shape: Value, scale: Value) -> Value:
-    return standard_gamma(type, key, position, shape) * scale
+    """The boost is shared between the factors, since a large scale may lift a sample that would underflow."""
+    body, decay = _factors(type, key, position, shape)
+    root = elementary.exp(_log_boost(decay, shape) * 0.5)
+    return (body * root) * (scale * root)
 
 
 def log_gamma(type: Type, key: Value, position: Value, shape: Value, unit: Value) -> Value:

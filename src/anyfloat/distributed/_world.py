@@ -96,8 +96,9 @@ def _communicator() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
         raise RankError(
-            f"init: this process is one rank of a job, and MPI cannot be loaded ({error}); pip install "
+            f"init: this process is one rank of a job, and MPI cannot be loaded ({cause}); pip install "
             "'anyfloat[mpi]', and mpich if the machine has no MPI"
         ) from error
     if MPI.COMM_WORLD.size > 1:

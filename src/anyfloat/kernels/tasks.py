@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from anyfloat import ir
 from anyfloat.ir import Target, Type, Value
-from anyfloat.kernels.cpu.sizes import GROUP_WORK
+from anyfloat.kernels.cpu.sizes import GROUP_WORK, balanced
 from anyfloat.kernels.cursors import piece
 from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
 from anyfloat.kernels.problems import Operand
@@ -21,7 +21,7 @@ def deal(
 ) -> tuple[int, Type]:
     """The groups for so many tasks of about so many instructions each, and the type of an index."""
     is_cpu = schedule.target.family == "cpu"
-    each = max(GROUP_WORK // max(work, 1), 1) if is_cpu else GROUP
+    each = balanced(tasks, GROUP_WORK // max(work, 1)) if is_cpu else GROUP
     arguments |= {"tasks": tasks, "group_tasks": each}
     return ceiling(tasks, each), ir.i64 if is_cpu else index_type(arguments, operands)
 

@@ -217,6 +217,18 @@ class PositionOf:
         return (state[-1],)
 
 
+class PositionInOrder(PositionOf):
+    """The same, where the second of two states always lies later, so that positions need no comparing."""
+
+    def merge(self, first: State, second: State) -> State:
+        old, new = from_parts(first[:-1]), from_parts(second[:-1])
+        holds = ordering.less_equal(new, old) if self.extreme.largest else ordering.less_equal(old, new)
+        return tuple(
+            ir.select(ordering.is_nan(old), kept, ir.select(holds, kept, taken))
+            for kept, taken in zip(first, second, strict=True)
+        )
+
+
 @dataclass(frozen=True)
 class Pair:
     """Two reductions in one pass."""

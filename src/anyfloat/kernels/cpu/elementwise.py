@@ -7,7 +7,7 @@ from anyfloat import ir
 from anyfloat.formats import BlockFormat, real_part
 from anyfloat.ir import Target, Value
 from anyfloat.kernels.cpu.permutations import schedule_permutation
-from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, LONG_BODY, STREAM_FROM
+from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, LONG_BODY, STREAM_FROM, balanced
 from anyfloat.kernels.cursors import Access, Cursor, divide, locate, piece, vector_loop
 from anyfloat.kernels.maps import describe_map, map_dimensions
 from anyfloat.kernels.problems import Function, Map
@@ -99,7 +99,7 @@ def schedule_map(schedule: Schedule, problem: Map) -> None:
 
     cost = problem.function.cost
     rows, columns = dimensions[-2][0].size if len(dimensions) > 1 else 1, dimensions[-1][0].size
-    elements = max(GROUP_WORK // (cost + 3 * len(accesses)), min(size // 64, 1 << 18), GRAIN)
+    elements = max(balanced(size, GROUP_WORK // (cost + 3 * len(accesses))), min(size // 64, 1 << 18), GRAIN)
     tile_columns = even_piece(columns, _TRANSPOSED_TILE if is_transposed else elements, GRAIN)
     tile_rows = even_piece(rows, elements // min(tile_columns, columns))
     row_tiles, column_tiles = ceiling(rows, tile_rows), ceiling(columns, tile_columns)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
+from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, balanced
 from anyfloat.kernels.cursors import (
     Access,
     Cursor,
@@ -24,9 +24,12 @@ from anyfloat.kernels.merging import Dimensions, Merger, Running, folded, split_
 from anyfloat.kernels.problems import POSITION, Operand, Reduction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
 from anyfloat.numerics.machine import arithmetic_type
+from anyfloat.numerics.reducers import PositionInOrder, PositionOf, Reducer
 
 #: The most outputs of one task. Their states wait in scratch space, to be finished in vectors.
 _STRIP = 2048
+#: So many elements stay in the cores' own caches.
+_CACHED = 1 << 18
 #: Merges in one run, and runs in one task.
 _RUN_ALONG, _RUN_ACROSS, _RUNS = 32, 8, 64
 
@@ -64,6 +67,14 @@ class ReduceKernel:
             )
             self._finish([cursor.moved("split", split) for cursor in targets], states, *outputs)
 
+    @property
+    def _run_reducer(self) -> Reducer:
+        """A run of the first pass meets its elements in the order of their positions."""
+        reducer = self.merger.reducer
+        if isinstance(reducer, PositionOf) and self.merger.prologue:
+            return PositionInOrder(reducer.extreme, reducer.position)
+        return reducer
+
     def _along(self, sources: list[Cursor], states: list[ir.Array], *ranges: tuple[Value, Value]) -> None:
         outputs, rows, (start, stop) = ranges
         reducer, lanes = self.merger.reducer, self.lanes
@@ -74,7 +85,7 @@ class ReduceKernel:
                 cursors = locate(placed, self.reduced, row)
                 whole = start + ((stop - start) & -lanes)
                 with ir.loop(start, whole, _RUN_ALONG * lanes) as first:
-                    run = Running(reducer, reducer.identity(lanes))
+                    run = Running(self._run_reducer, reducer.identity(lanes))
                     with ir.loop(first, ir.minimum(first + _RUN_ALONG * lanes, whole), lanes) as index:
                         run.merge(self.merger.element(cursors, index, lanes, None))
                     total.merge(run.state)
@@ -95,7 +106,7 @@ class ReduceKernel:
 
             def columns(index: Value, count: Value | None) -> None:
                 stored = tuple(array.load(index - first_output, lanes) for array in states)
-                run = Running(reducer, stored if reducer.is_sequential else reducer.identity(lanes))
+                run = Running(self._run_reducer, stored if reducer.is_sequential else reducer.identity(lanes))
                 with ir.loop(first, ir.minimum(first + length, stop)) as step:
                     run.merge(
                         self.merger.element(
@@ -139,12 +150,13 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     splits, merged = max(ceiling(rows, split_rows), 1) * segments, split_rows * max(min(segment, length), 1)
     if is_along:
         strip = even_piece(
-            width, min(work // merged, _STRIP), 8 if merged < work // 8 or problem.extras else 1
+            width, min(balanced(width, work // merged), _STRIP), 8 if merged < work // 8 or problem.extras else 1
         )
     else:
-        strip = even_piece(width, min(max(work // merged, 512), _STRIP), GRAIN)
+        least = 512 if outputs * rows * length > _CACHED else GRAIN  # memory needs long stretches
+        strip = even_piece(width, min(max(balanced(width, work // merged), least), _STRIP), GRAIN)
     tasks = outputs // width * splits * ceiling(width, strip)
-    group_tasks = max(work // (merged * min(strip, width)), 1)
+    group_tasks = balanced(tasks, work // (merged * min(strip, width)))
 
     arguments |= {
         "rows": rows,

@@ -8,3 +8,9 @@ GRAIN = 128
 LONG_BODY = 40
 #: Outputs of so many bytes would only push everything else out of the caches.
 STREAM_FROM = 24 << 20
+
+
+def balanced(count: int, most: int) -> int:
+    """A group's share, up to `most`. Few groups are a power of two, so that the threads end together."""
+    groups = -(-count // max(most, 1))
+    return -(-count // (1 << (groups - 1).bit_length())) if 1 < groups < 32 else max(most, 1)

@@ -171,7 +171,13 @@ class Lookahead:
     def count(self) -> Value:
         return self._count.value
 
-    def fetch(self, count: ir.Operand = 1) -> None:
+    def fetch_one(self) -> None:
+        """With no branch. Past the last place, it asks for that again."""
+        place = ir.minimum(self._next.value, self._count.value - 1)
+        self._next.value += 1
+        self._cursor.request(self._places.load(place & (_MOST_NOTED - 1)) + self._distance.value)
+
+    def fetch(self, count: ir.Operand) -> None:
         first = self._next.value
         self._next.value = stop = ir.minimum(first + count, self._count.value)
         with ir.loop(first, stop) as place:

@@ -33,6 +33,8 @@ from anyfloat.kernels.tasks import deal, each_task
 
 #: The bytes of scratch space for one input's box.
 _BOX_BYTES = 192 << 10
+#: An input of up to so many bytes is likely to be in a cache, and is not fetched ahead.
+_CACHED_BYTES = 4 << 20
 #: The most inputs that are staged, and the most operands.
 _MOST_STAGED, _MOST_OPERANDS = 4, 12
 #: An input that shares a stretch of so many bytes with the outputs is read where it lies.
@@ -48,6 +50,7 @@ class PermutationKernel:
     passage: Passage
     groups: tuple[Group, Group]
     stream: bool
+    looks_ahead: bool
 
     @property
     def name(self) -> str:
@@ -67,7 +70,7 @@ class PermutationKernel:
         }
 
         lookaheads = {
-            n: Lookahead(cursors[n]) for n, each in enumerate(self.staged) if each and each.lanes > 1
+            n: Lookahead(cursors[n]) for n, each in enumerate(self.staged) if self.looks_ahead and each and each.lanes > 1
         }
 
         def begin(step: Value, line: Value) -> Callable[[Value, Value | None], None]:
@@ -75,7 +78,7 @@ class PermutationKernel:
 
             def vector(index: Value, count: Value | None) -> None:
                 for each in lookaheads.values():
-                    each.fetch()
+                    each.fetch_one()
                 inputs = [
                     matrices[n].numbers.load(matrices[n].place(step, line) + index, lanes)
                     if n in matrices
@@ -188,6 +191,7 @@ def schedule_permutation(schedule: Schedule, problem: Map, dimensions: list[Dime
         passage,
         (space.group("step"), space.group("line")),
         stream,
+        size * widest.bytes > _CACHED_BYTES,
     )
     tasks = space.boxes("step", extents) * space.boxes("line", extents)
     groups, _ = deal(

@@ -200,9 +200,9 @@ def computed_in(expression: Expression, compute: Format | None) -> Expression:
     )
 
 
-def in_order(outputs: Iterable[Expression]) -> list[Expression]:
-    """All that some expressions depend on, each after its operands."""
-    ordered: dict[Expression, None] = {}
+def in_order(outputs: Iterable[Expression], given: Iterable[Expression] = ()) -> list[Expression]:
+    """All that some expressions depend on, each after its operands. It stops at those that are `given`."""
+    ordered: dict[Expression, None] = dict.fromkeys(given)
     pending = list(outputs)[::-1]
     while pending:
         missing = [operand for operand in pending[-1].operands if operand not in ordered]

@@ -27,15 +27,22 @@ MAX_COST = 20_000
 
 
 class Graph:
-    """Some outputs as a function of `leaves`. To be encoded, each output must be a cast."""
+    """Some outputs as a function of `leaves`. To be encoded, each output must be a cast.
+
+    The values of `known` steps arrive as further inputs.
+    """
 
     def __init__(
-        self, outputs: tuple[Expression, ...], leaves: tuple[Leaf, ...], first_scalar: int = 0
+        self,
+        outputs: tuple[Expression, ...],
+        leaves: tuple[Leaf, ...],
+        first_scalar: int = 0,
+        known: tuple[Step, ...] = (),
     ) -> None:
         self.outputs, self._first_scalar = outputs, first_scalar
-        ordered = in_order(outputs)
+        ordered = in_order(outputs, known)[len(known) :]
         self._steps = [each for each in ordered if isinstance(each, Step)]
-        self._inputs = [each for each in leaves if not each.python_type]
+        self._inputs = [each for each in (*leaves, *known) if not each.python_type]
         groups = {each.number: list[Parameter]() for each in leaves if each.python_type}
         for each in ordered:
             if isinstance(each, Parameter):
@@ -72,7 +79,7 @@ class Graph:
         (step, *others) = self._steps
         return not others and isinstance(step.primitive, Cast) and step.primitive.mode is None
 
-    def _decoded_format(self, source: Leaf) -> Format:
+    def _decoded_format(self, source: Expression) -> Format:
         """Element times scale is exact in float64, so a block tensor is decoded there if a step would be."""
         if isinstance(source.format, BlockFormat):
             for each in self._steps:

@@ -184,6 +184,8 @@ class Row:
     output: Operand
     axes: tuple[int, ...]
     is_fresh: bool = True
+    #: The final function again, with the last pass's element as a further source, if that saves work.
+    reusing: Stage | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from anyfloat.core.symbols import DETACH, Symbol
 from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import DeviceError, GradientError, ShapeError
-from anyfloat.formats import arithmetic_format, gradient_format
+from anyfloat.formats import arithmetic_format, float32, gradient_format
 from anyfloat.ops import mixed, reductions
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import ones, zeros
@@ -76,6 +76,8 @@ def _patched(total: Tensor | None, patch: Patch, spec: Spec, *, is_private: bool
 
 def _conformed(gradient: Tensor, spec: Spec) -> Tensor:
     """A gradient in the shape and the arithmetic format of the tensor that it is for."""
+    if gradient._spec is spec and spec.format is float32:
+        return gradient
     if spec.format.kind != "c":
         gradient = gradient.real
     wide, added = arithmetic_format(spec.format), gradient.ndim - len(spec.shape)

@@ -110,7 +110,7 @@ class _Gather(Operation):
 _gather = cache(_Gather)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Scatter(Operation):
     name: str
     is_in_order: bool = False
@@ -138,6 +138,9 @@ class _Scatter(Operation):
                 target=target,
             )
         plan.problems.append(problem)
+
+
+_scatter = cache(_Scatter)
 
 
 def check_range(op: str, index: Tensor, size: int, axis: int) -> None:
@@ -196,7 +199,7 @@ def put_distinct(op: str, x: Tensor, indices: Indices, values: Tensor, *, in_ord
     """For indices that name no element twice, or for equal values; or for any, `in_order` on the CPU."""
     writes.check_writable(op, x)
     safe = [copies.copy(each) if writes.overlaps(each, x) else each for each in (values, *indices)]
-    run(_Scatter(op, in_order), safe, (x,))
+    run(_scatter(op, in_order), safe, (x,))
     writes.mark_written(x, tracked=False)
 
 
@@ -305,7 +308,7 @@ def add_at(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
         # Totals of twice the digits do not stall, so they need not be sorted and added in blocks.
         writes.check_writable(op, x)
         totals = astype(x, {"f": float64, "c": ComplexFormat(float64)}.get(wide.kind, wide))
-        run(_Scatter(op, is_in_order=True, adds=True), (values, *indices), (totals,))
+        run(_scatter(op, is_in_order=True, adds=True), (values, *indices), (totals,))
         x[...] = totals
         return
     last = indices

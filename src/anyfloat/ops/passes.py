@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from anyfloat.core import tape
 from anyfloat.core.apply import apply
-from anyfloat.core.expressions import Expression, Leaf, leaf, leaves_of, stored_as
+from anyfloat.core.expressions import Expression, Leaf, Step, in_order, leaf, leaves_of, stored_as
 from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Kind, Operation
 from anyfloat.core.symbols import Trace
@@ -20,6 +20,9 @@ from anyfloat.ops.reductions import Axes, checked_axes
 from anyfloat.ops.shapes import as_axis, reshape, squeeze
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.plans import Plan
+
+#: A step of this cost takes longer to compute again than to store and load.
+_WORTH_KEEPING = 10
 
 
 class Fold(Protocol):
@@ -78,8 +81,27 @@ class _Passes(Operation):
                 inputs,
                 plan.result(self.result.format, sizes),
                 self.axes,
+                reusing=self._reusing(places),
             )
         )
+
+    def _reusing(self, places: dict[int, int]) -> Stage | None:
+        (element, *others), ordered = self.totals[-1].elements, in_order((self.result,))
+        value = (
+            element.operands[0] if element.operands and element.operands[0].wide is element.wide else element
+        )
+        if (
+            others
+            or not isinstance(value, Step)
+            or value not in ordered
+            or value.primitive.cost < _WORTH_KEEPING
+        ):
+            return None
+        if any(each.python_type for each in leaves_of((self.result,))):  # they would be numbered anew
+            return None
+        leaves = tuple(each for each in in_order((self.result,), (value,)) if isinstance(each, Leaf))
+        sources = (*(places[each.number] for each in leaves), len(places))
+        return Stage(graph((self.result,), leaves, 0, (value,)), sources)
 
 
 _passes: Callable[..., _Passes] = lru_cache(maxsize=1024)(_Passes)

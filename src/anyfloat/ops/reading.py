@@ -1,17 +1,26 @@
 """A tensor's values on the host: as an array, as Python numbers, or as text."""
 
+import ctypes
 import sys
 from typing import Any
 
 import numpy as np
 
-from anyfloat.core import arrays, tape
+from anyfloat.core import arrays, capture, tape
 from anyfloat.core.arrays import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
-from anyfloat.formats import BlockFormat, float64
+from anyfloat.formats import BlockFormat, Format, catalogue, float64
 from anyfloat.ops.casts import astype
 from anyfloat.runtime.devices import CPU
+
+#: One number of these formats is read where it lies, which is several times quicker than through an array.
+_NATIVE: dict[Format, Any] = {
+    catalogue.float64: ctypes.c_double,
+    catalogue.float32: ctypes.c_float,
+    catalogue.int64: ctypes.c_int64,
+    catalogue.int32: ctypes.c_int32,
+}
 
 
 def numpy(x: Tensor) -> Array:
@@ -61,6 +70,10 @@ def item(x: Tensor) -> Any:
         raise ShapeError(
             f"a tensor of shape {x.shape} is not one number; index it, or reduce it with sum, any or all"
         )
+    spec = x._spec
+    if spec.device is CPU and (kind := _NATIVE.get(spec.format)):
+        capture.refuse_reading(x)
+        return kind.from_address(x._fields[0] + x._fields[1] * ctypes.sizeof(kind)).value
     value = tolist(x)
     for _ in x.shape:
         value = value[0]

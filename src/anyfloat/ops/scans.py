@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from anyfloat.core.apply import apply, as_tensor
@@ -31,7 +31,7 @@ from anyfloat.runtime.plans import Plan
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Running(Operation):
     """A reduction along one axis, at each step."""
 
@@ -77,10 +77,9 @@ def _in_range(before: Tensor, after: Tensor, later: Tensor, x: Tensor) -> Tensor
     return where(isfinite(after) | ((x == 0) & (before != 0)), before * after, divided)
 
 
-@cache
-def _plain(op: str, kind: type[_Sum], axis: int) -> _Running:
-    """The common case, which is worth not working out again."""
-    return _Running(op, kind(op, (axis,), True, Precision.of(op)))
+@lru_cache(maxsize=256)
+def _running(op: str, kind: type[_Sum], axis: int, precision: Precision) -> _Running:
+    return _Running(op, kind(op, (axis,), True, precision))
 
 
 def _scan(
@@ -93,8 +92,6 @@ def _scan(
     *formats: Any,
 ) -> Tensor:
     x = as_tensor(op, x)
-    if type(axis) is int and x.ndim and out is None and not include_initial and formats == (None, None, None):
-        return apply(_plain(op, kind, as_axis(op, axis, x.ndim)), (x,))
     precision = Precision.of(op, *formats)
     if axis is None and x.ndim > 1 and op.startswith("cumulative"):
         raise AxisError(f"{op}: a tensor of {x.ndim} axes needs an axis; name one, or reshape it to one axis")
@@ -103,7 +100,7 @@ def _scan(
     operand = precision.blocked(x, axis)
     if operand is not x and format is None:
         precision = precision._replace(result=promote([x.dtype], [float]))
-    operation = _Running(op, kind(op, (axis,), True, precision))
+    operation = _running(op, kind, axis, precision)
     if not include_initial and not isinstance(format, BlockFormat):
         return compute(operation, (operand,), out)
     result = apply(operation, (operand,))

@@ -70,7 +70,9 @@ class PermutationKernel:
         }
 
         lookaheads = {
-            n: Lookahead(cursors[n]) for n, each in enumerate(self.staged) if self.looks_ahead and each and each.lanes > 1
+            n: Lookahead(cursors[n])
+            for n, each in enumerate(self.staged)
+            if self.looks_ahead and each and each.lanes > 1
         }
 
         def begin(step: Value, line: Value) -> Callable[[Value, Value | None], None]:

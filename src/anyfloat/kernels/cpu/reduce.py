@@ -150,7 +150,9 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     splits, merged = max(ceiling(rows, split_rows), 1) * segments, split_rows * max(min(segment, length), 1)
     if is_along:
         strip = even_piece(
-            width, min(balanced(width, work // merged), _STRIP), 8 if merged < work // 8 or problem.extras else 1
+            width,
+            min(balanced(width, work // merged), _STRIP),
+            8 if merged < work // 8 or problem.extras else 1,
         )
     else:
         least = 512 if outputs * rows * length > _CACHED else GRAIN  # memory needs long stretches

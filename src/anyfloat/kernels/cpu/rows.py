@@ -1,17 +1,21 @@
 """The row problem: a task takes all passes over one row, which stays in the cache meanwhile."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anyfloat import ir
+from anyfloat.ir import Value
 from anyfloat.kernels.cursors import locate, vector_loop
 from anyfloat.kernels.merging import Running, folded
 from anyfloat.kernels.problems import Row, RowPass
 from anyfloat.kernels.rows import Element, Passes, as_one_kernel
 from anyfloat.kernels.schedule import Schedule
 from anyfloat.kernels.tasks import deal, each_task
+from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.reducers import State
 
 _LONGEST = 1 << 16
+#: The lengths of a row whose last pass keeps its elements in scratch space for the final function.
+_KEPT = range(32, (1 << 14) + 1)
 #: So many vectors are merged by themselves, so that the error of a sum grows slowly.
 _RUN = 32
 
@@ -21,18 +25,32 @@ class RowKernel:
     name: str
     passes: Passes
     lanes: int
+    keeps: bool
 
     def body(self) -> None:
+        last, lanes = self.passes.passes[-1], self.lanes
+        type = arithmetic_type(last.reducer.state_formats[0]).element
+        kept = ir.shared_array(type, _KEPT.stop + lanes) if self.keeps else None
+
+        def merge(each: RowPass, element: Element) -> State:
+            def keeping(index: Value, lanes: int, count: Value | None) -> State:
+                state = element(index, lanes, count)
+                if kept and each is last:
+                    kept.store(index, state[0])
+                return state
+
+            return self._merge(each, keeping)
+
         with each_task(ir.i64) as task:
             cursors, start = locate(self.passes.cursors(), self.passes.kept, task), task.like(0)
-            known = self.passes.totals(cursors, self._merge)
+            known = self.passes.totals(cursors, merge)
+
+            def store(index: Value, count: Value | None) -> None:
+                sources = [*known, kept.load(index, lanes)] if kept else known
+                self.passes.store(sources, cursors[-1], index, lanes, count)
+
             if self.passes.fills_row:
-                vector_loop(
-                    start,
-                    ir.parameter("merge"),
-                    self.lanes,
-                    lambda index, count: self.passes.store(known, cursors[-1], index, self.lanes, count),
-                )
+                vector_loop(start, ir.parameter("merge"), lanes, store)
             else:
                 self.passes.store(known, cursors[-1], start, 1, None)
 
@@ -58,5 +76,7 @@ def schedule_row(schedule: Schedule, problem: Row) -> bool:
     lanes = max(2 * native if length >= 8 * native else native if length > 8 else 8, 8)
     cost = sum(stage.function.cost + 4 for stage in (problem.final, *(each.stage for each in problem.passes)))
     groups, _ = deal(schedule, arguments, (), rows, cost * (length + 4 * lanes))
-    schedule.launch(RowKernel(f"row_{problem.name}", passes, lanes), groups, arguments)
+    reusing = problem.reusing if passes.fills_row and length in _KEPT else None
+    passes = replace(passes, final=reusing or passes.final)
+    schedule.launch(RowKernel(f"row_{problem.name}", passes, lanes, reusing is not None), groups, arguments)
     return True

@@ -33,6 +33,8 @@ class Ending(NamedTuple):
 
     @staticmethod
     def of(op: str, alpha: Any, beta: Any, addend: Any, out: Tensor | None) -> Ending:
+        if out is None and type(alpha) is type(beta) is int and (alpha, beta) == (1, 0):
+            return Ending()
         if out is not None:
             writes.check_writable(op, out)
         types = tuple(

@@ -20,16 +20,23 @@ print(json.dumps([imported - start, ready - imported, time.perf_counter() - read
 """
 
 
-def _run(cache):
-    environment = {**os.environ, "ANYFLOAT_CACHE_DIR": cache}
+def _run(cache, bytecode):
+    """Python's bytecode is cached, as it is after an install."""
+    environment = {
+        **os.environ,
+        "ANYFLOAT_CACHE_DIR": cache,
+        "PYTHONPYCACHEPREFIX": bytecode,
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
     return json.loads(subprocess.check_output([sys.executable, "-c", _PROGRAM], env=environment))
 
 
 def startup(rounds):
     runs = []
-    for _ in range(rounds + 2):
-        with tempfile.TemporaryDirectory() as cache:
-            runs.append(_run(cache) + _run(cache))
+    with tempfile.TemporaryDirectory() as bytecode:
+        for _ in range(rounds + 2):
+            with tempfile.TemporaryDirectory() as cache:
+                runs.append(_run(cache, bytecode) + _run(cache, bytecode))
     _, _, cold, imported, loaded, warm = map(min, zip(*runs, strict=True))
     yield Result("import, with NumPy", "", imported, "aim", 0.3, 1.0)
     yield Result("first op, loading LLVM", "e4m3", loaded, "none", float("nan"), None)

@@ -11,7 +11,7 @@ from math import e, inf, nan, pi
 from os import environ
 from typing import TYPE_CHECKING
 
-from anyfloat import autograd, fft, lib, linalg, memory, random
+from anyfloat import autograd, memory
 from anyfloat._version import __version__
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import (
@@ -552,12 +552,12 @@ __all__ = [
 
 
 if TYPE_CHECKING:
-    from anyfloat import distributed, models, nn, optim
+    from anyfloat import distributed, fft, lib, linalg, models, nn, optim, random
 else:
 
     def __getattr__(name: str) -> object:
         """These are imported when they are first used, which keeps `import anyfloat` quick."""
-        if name in ("distributed", "models", "nn", "optim"):
+        if name in ("distributed", "fft", "lib", "linalg", "models", "nn", "optim", "random"):
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

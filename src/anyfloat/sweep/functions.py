@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+import anyfloat
 from anyfloat.core.arrays import from_numpy
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AllocationError, ArgumentError, DeviceError, FormatError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, Format, dtype, float64, is_inexact, real_part
 from anyfloat.ops.casts import astype
-from anyfloat.random import Generator
 from anyfloat.runtime.devices import CPU, DeviceLike, resolve
 from anyfloat.runtime.plans import Plan, listening
 from anyfloat.runtime.views import View
@@ -167,7 +167,7 @@ class _Work:
             if id(value) not in copies:
                 if isinstance(value, Tensor):
                     copies[id(value)] = astype(value, value.dtype, device=self._device)
-                elif isinstance(value, np.ndarray | np.random.Generator | Generator):
+                elif isinstance(value, np.ndarray | np.random.Generator | anyfloat.random.Generator):
                     copies[id(value)] = copy.deepcopy(value)
             return copies.get(id(value), value)
 

@@ -20,7 +20,7 @@ from tests.support.grid import FORMATS
 from tests.support.values import arithmetic_type, assert_equal, assert_rounded, ordinary, part_of, values_of
 
 #: So many seeds in a row share their formats, and so most of their kernels.
-FAMILY = 1000
+FAMILY = 2000
 SIZES = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 33, 64, 70, 129, 200, 584)
 BINARY = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "maximum": np.maximum}
 

@@ -57,6 +57,11 @@ def _cast(values, format):
     return _wrapped(format, values)
 
 
+def _longer(values):
+    """NumPy adds some axes one term after another, which in float64 is less exact than what it judges."""
+    return values.astype(np.result_type(values, np.longdouble)) if values.dtype.kind in "fc" else values
+
+
 def _is_small(*pairs):
     """Whether float64 holds what can be made of them, and float32 does not overflow."""
     return all(np.all(np.abs(each.array.astype(complex)) < 1 << 20) for each in pairs)
@@ -234,7 +239,9 @@ class Program:
         axis = self._axis(n) if name == "cumsum" or self.random.random() < 0.8 else None
         if numbers := self._numbers(n):
             x = self._made(f"{name} {axis}", lambda x: getattr(af, name)(x, axis), [n])
-            exact, size = (getattr(np, name)(each, axis) for each in (numbers[0], np.abs(numbers[0])))
+            exact, size = (
+                getattr(np, name)(each, axis) for each in (_longer(numbers[0]), np.abs(numbers[0]))
+            )
             self._judge(x, exact, size, 40, n)
 
     def order(self):
@@ -317,7 +324,13 @@ class Program:
         operands = [first, self.operand(tuple(sizes[each] for each in right))]
         if (numbers := self._numbers(*operands)) and self._promotes(*operands):
             x = self._made(spec, lambda *each: af.einsum(spec, *each), operands)
-            self._judge(x, np.einsum(spec, *numbers), np.einsum(spec, *map(np.abs, numbers)), 40, *operands)
+            self._judge(
+                x,
+                np.einsum(spec, *map(_longer, numbers)),
+                np.einsum(spec, *map(np.abs, numbers)),
+                40,
+                *operands,
+            )
 
     def write(self):
         """To a view, often from another of the same buffer."""

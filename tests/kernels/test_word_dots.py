@@ -16,6 +16,7 @@ MATRICES = [
     af.float4_e2m1fn,
     af.BlockFormat(af.uint4, 8, af.bfloat16),
     af.BlockFormat(af.int8, None, af.float32),
+    af.BlockFormat(af.int8, 4, af.float4_e2m1fn),
     af.BlockFormat(af.int4, (4, 256), af.float32),
     af.BlockFormat(af.FloatFormat(2, 1), 64, af.float8_e8m0fnu),
 ]
@@ -37,6 +38,18 @@ def test_products_of_any_size_and_of_slices(matrix, compute):
         x = af.asarray(rng.standard_normal((rows, depth), np.float32))
         x = x.astype(compute) if compute else x
         w = af.asarray(rng.standard_normal((columns + 1, depth + 264), np.float32)).astype(matrix)[1:, 256:-8]
+        exact, sizes = _values(x) @ _values(w).T, np.abs(_values(x)) @ np.abs(_values(w)).T
+        assert np.all(np.abs(_values(af.matmul(x, w.T, dtype="f32")) - exact) <= 2.0**-20 * sizes)
+
+
+@pytest.mark.parametrize(("matrix", "compute"), sampled(MATRICES, ROWS, 2))
+def test_products_with_lines_that_follow_each_other(matrix, compute):
+    rng = np.random.default_rng(3)
+    for columns, depth in ((39, 160), (9, 8192)):
+        x = af.asarray(rng.standard_normal((1, depth), np.float32))
+        x = x.astype(compute) if compute else x
+        sizes = 2.0 ** rng.integers(-2, 3, (columns, depth // 16)).repeat(16, 1)
+        w = af.asarray(rng.standard_normal((columns, depth)) * sizes, dtype="f32").astype(matrix)
         exact, sizes = _values(x) @ _values(w).T, np.abs(_values(x)) @ np.abs(_values(w)).T
         assert np.all(np.abs(_values(af.matmul(x, w.T, dtype="f32")) - exact) <= 2.0**-20 * sizes)
 

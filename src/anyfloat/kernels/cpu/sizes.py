@@ -14,3 +14,7 @@ def balanced(count: int, most: int) -> int:
     """A group's share, up to `most`. Few groups are a power of two, so that the threads end together."""
     groups = -(-count // max(most, 1))
     return -(-count // (1 << (groups - 1).bit_length())) if 1 < groups < 32 else max(most, 1)
+
+
+#: The most depth of one task of a product that reads its matrix where it lies.
+SEGMENT = 8192

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.kernels.cpu.reduce import schedule_merges
-from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
+from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, SEGMENT
 from anyfloat.kernels.cpu.words import Words
 from anyfloat.kernels.cursors import (
     Access,
@@ -33,8 +33,8 @@ from anyfloat.numerics.reducers import Sum
 
 #: The most rows that share one pass over the matrix.
 MOST_ROWS = 4
-#: The most columns and the most depth of one task. Both the rows and their totals wait in scratch space.
-_STRIP, _SEGMENT = 4096, 8192
+#: The most columns of one task. Both the rows and their totals wait in scratch space.
+_STRIP = 4096
 #: Room after each line in scratch space: for a last whole vector, and to spread lines over cache sets.
 _SLACK = 80
 #: Lines of the matrix that are read side by side. They lie apart, so that each runs on into the next line.
@@ -55,8 +55,6 @@ class SkinnyKernel:
     streams: int
     lanes: int
     words: Words | None
-    #: Whether each line of the matrix begins where the last one ends.
-    is_dense: bool
 
     @property
     def name(self) -> str:
@@ -66,7 +64,7 @@ class SkinnyKernel:
 
     def body(self) -> None:
         cursors = [Cursor.at_start(each) for each in (self.left.access, self.right.access, *self.outputs)]
-        factors = Numbers.shared(self.left.type, self.rows * (_SEGMENT + _SLACK))
+        factors = Numbers.shared(self.left.type, self.rows * (SEGMENT + _SLACK))
         totals = Numbers.shared(self.total.type, self.rows * (_STRIP + _SLACK))
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             rest, row_tile = divide(task, ir.parameter("row_tiles"))
@@ -132,29 +130,13 @@ class SkinnyKernel:
         self, right: Cursor, factors: Numbers, totals: Numbers, columns: Bounds, depths: Bounds
     ) -> None:
         """Neighbouring lines are read together, and their totals folded together."""
-        (first, end), (start, stop), words = columns, depths, self.words
+        (first, end), words = columns, self.words
         assert words
-        zero, ahead = ir.constant(0, ir.f32.vector(ir.target().lanes(ir.f32))), ir.parameter("ahead")
+        places = [_factor_place(row, first.like(0)) for row in range(self.rows)]
         with ir.loop(first, end, self.streams) as column:
-            lines = [right.moved("column", ir.minimum(column + n, end - 1)) for n in range(self.streams)]
-            sums = [[ir.Variable(zero) for _ in range(self.rows)] for _ in lines]
-
-            def step(index: Value, count: Value | None) -> None:
-                places = [_factor_place(row, index - start) for row in range(self.rows)]
-                for n, (line, own) in enumerate(zip(lines, sums, strict=True)):
-                    if (
-                        self.is_dense
-                    ):  # The next lines are asked for in the order of memory, which is quickest.
-                        lines[0].prefetch(index * self.streams + n * words.step + ahead)
-                    else:
-                        line.prefetch(index)
-                    words.add_products(line, index, count, factors.array, places, own)
-
-            vector_loop(start, stop, words.step, step)
-            for row in range(self.rows):
-                totals.store(
-                    _total_place(row, column - first), _each_folded([own[row].value for own in sums])
-                )
+            sums = words.dots(right, (column, end), self.streams, depths, factors.array, places)
+            for row, own in enumerate(sums):
+                totals.store(_total_place(row, column - first), _each_folded(own))
 
     def _scaled_rows(
         self, right: Cursor, factors: Numbers, totals: Numbers, columns: Bounds, depths: Bounds
@@ -202,7 +184,7 @@ class SkinnyKernel:
 
 
 def _factor_place(row: ir.Operand, index: Value) -> Value:
-    return index + row * (_SEGMENT + _SLACK)
+    return index + row * (SEGMENT + _SLACK)
 
 
 def _total_place(row: ir.Operand, index: Value) -> Value:
@@ -236,12 +218,11 @@ def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
     lanes = right.lanes(schedule.target)
     lanes = min(lanes, max(1 << (depth if is_dots else columns).bit_length() - 1, 8))
     streams = _STREAMS if rows * total.type.parts <= 2 and not right.access.is_gathered else 2
-    words = Words.of(schedule.target, left, right, total, depth) if is_dots else None
+    words = Words.of(schedule.target, left, right, product) if is_dots else None
     # A task reads enough of the matrix to make decoding the rows, and storing its totals, a small part of it.
     if is_dots:
-        segment, least = even_piece(depth, _SEGMENT, GRAIN), min(max(columns // 16, 32), 128)
+        segment, least = even_piece(depth, SEGMENT, GRAIN), min(max(columns // 16, 32), 128)
         strip = even_piece(columns, min(max(GROUP_WORK // 8 // min(segment, depth), least), _STRIP), 8)
-        arguments["ahead"] = streams * depth
         streams = 1 if columns == 1 else streams
     else:
         strip = even_piece(columns, _STRIP // rows * 4 // max(total.type.bytes, 4), GRAIN)
@@ -262,9 +243,8 @@ def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
     outputs = tuple(
         describe(arguments, f"output{n}", each, product.labels, "column") for n, each in enumerate(written)
     )
-    is_dense = bool(words) and splits == 1 and product.right.operand.layout[COLUMN].stride == depth
     kernel = SkinnyKernel(
-        left, right, outputs, total, merger, product.batch_labels, rows, streams, lanes, words, is_dense
+        left, right, outputs, total, merger, product.batch_labels, rows, streams, lanes, words
     )
     schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
     if remainder:

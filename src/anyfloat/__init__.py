@@ -232,8 +232,9 @@ from anyfloat.ops.trigonometry import (
     tan,
 )
 from anyfloat.ops.updates import axpy
-from anyfloat.runtime.devices import devices, get_num_threads, set_num_threads, synchronize
+from anyfloat.runtime.devices import devices, synchronize
 from anyfloat.runtime.streams import Event, Stream
+from anyfloat.runtime.threads import get_num_threads, set_num_threads
 from anyfloat.sweep import sweep
 from anyfloat.transforms.capturing import jit
 from anyfloat.transforms.checkpoints import checkpoint

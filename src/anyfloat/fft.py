@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyfloat.core.apply import as_tensor
+from anyfloat.core.arguments import as_integer, as_integers, check_choice
 from anyfloat.core.tape import link
-from anyfloat.core.tensor import Tensor, as_integer, as_integers, check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, AxisError, OperandError, ShapeError
 from anyfloat.formats import FormatLike, float32, real_part
 from anyfloat.formats import dtype as resolve_format

@@ -211,3 +211,16 @@ def test_whole_blocks_can_be_written_backwards_and_after_a_short_first_one(devic
     assert_values(cut, read(af.asarray(values, af.mxfp4))[:, 3:])
     with pytest.raises(af.ArgumentError, match="part of a block"):
         cut[:, :32] = 1
+
+
+def test_an_empty_tensor_is_added_to_itself_with_gradients():
+    x = af.ones(0, requires_grad=True)
+    y = x + 1
+    y += y[:]
+    y.sum().backward()
+    assert x.grad.shape == (0,)
+
+
+def test_what_is_no_number_is_in_no_tensor():
+    x = af.arange(3)
+    assert [each in x for each in (None, "2", 2, 3)] == [False, False, True, False]

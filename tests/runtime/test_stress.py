@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import anyfloat as af
+from anyfloat.runtime.plans import listening
 from tests.fuzz.programs import failure
 from tests.support.processes import run_python
 
@@ -109,3 +111,37 @@ def test_a_million_ops_on_ever_changing_shapes_leave_memory_flat():
     """
     megabytes = [*map(int, run_python(program).split())]
     assert megabytes[-1] <= megabytes[2] + 10, megabytes
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a timer's signal")
+@pytest.mark.parametrize("size", [4, 20_000])
+def test_no_interrupt_is_lost_among_small_ops(size):
+    """One that is answered inside a finalizer would be printed and dropped."""
+    program = f"""
+    import signal
+    x = af.ones({size})
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    answered = 0
+    for _ in range(200):
+        x + x + x
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+            for _ in range(100_000):
+                x + x + x
+        except KeyboardInterrupt:
+            answered += 1
+    print(answered)
+    """
+    assert run_python(program) == "200"
+
+
+def test_backward_notices_a_write_that_was_interrupted():
+    def interrupt(*launch):
+        raise KeyboardInterrupt
+
+    weight, x = af.ones(2, requires_grad=True), af.ones(2)
+    loss = (weight * x).sum()
+    with pytest.raises(KeyboardInterrupt), listening(interrupt):
+        x += 1
+    with pytest.raises(af.Error, match="changed in place"):
+        loss.backward()

@@ -32,15 +32,9 @@ def install(side):
         if allocator is not CPU._allocator:
             return usual(allocator, nbytes)
         allocator._check_size(nbytes)
-        exact = SizeClass(allocator, max(nbytes, 1))
-        exact.kept_uncounted = 0
+        exact = allocator._classes.setdefault(nbytes, SizeClass(allocator, max(nbytes, 1)))
+        exact.room, exact.give_back = 0, lambda block: block.drop()
         return exact
 
-    def release(allocator, block, usual=ClassAllocator.release):
-        if allocator is not CPU._allocator:
-            return usual(allocator, block)
-        del allocator.blocks[block.address]
-        return None
-
     pages.allocate = lambda nbytes: allocate(nbytes, side)
-    ClassAllocator.size_class, ClassAllocator.release = size_class, release
+    ClassAllocator.size_class = size_class

@@ -288,3 +288,43 @@ def test_the_variables_of_a_partial_function_are_seen():
     first = step(af.ones(())).item()
     scale = 3
     assert (first, step(af.ones(())).item()) == (3, 4)
+
+
+@pytest.mark.parametrize("where", ["argument", "inside", "closed over"])
+def test_a_view_that_begins_between_the_elements_of_its_format(where):
+    data = np.arange(24, dtype=np.uint8)
+    whole = af.asarray(data)
+    kept = whole[1:9].view(af.int32)
+    find = {"argument": lambda x: x, "inside": lambda x: x[1:9].view(af.int32), "closed over": lambda x: kept}
+    step = af.jit(lambda x: find[where](x) + 0)
+    for start in (0, 1, 1, 2, 0, 1) if where == "argument" else (1, 1, 1):
+        given = whole[start : start + 8].view(af.int32) if where == "argument" else whole
+        assert step(given).tolist() == data[start : start + 8].view(np.int32).tolist()
+
+
+def test_an_argument_that_was_written_to_has_no_gradients_of_its_old_values():
+    def double(y):
+        y *= 2
+
+    x = af.ones(2, requires_grad=True)
+    y = x + 0
+    af.jit(double)(y)
+    assert y.tolist() == [2, 2]
+    with pytest.raises(af.Error, match="no gradient flows out"):
+        y.sum().backward()
+
+
+def test_nor_has_a_tensor_that_is_closed_over():
+    x, total = af.ones(2, requires_grad=True), af.zeros(2)
+
+    def add():
+        total[...] = total + x * 3
+
+    step, runs = counted(add)
+    for _ in range(3):
+        total[...] = x + 0
+        step()
+        assert total.tolist() == [4, 4]
+        with pytest.raises(af.Error, match="no gradient flows out"):
+            total.sum().backward()
+    assert len(runs) == 1

@@ -76,7 +76,13 @@ def run(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor] = 
     plan = _plans.get(tuple(key)) or _make_plan(tuple(key), len(operands))
     results = outs or [*map(allocate, plan.results)]
     tensors += results
-    launch(plan, tensors, scalars)
+    try:
+        launch(plan, tensors, scalars)
+    except BaseException:  # Ctrl-C is answered after the write, and the caller will not count it
+        for out in outs:
+            for storage in out._storages:
+                storage.version += 1
+        raise
     return results
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from anyfloat.core import capture
-from anyfloat.errors import ArgumentError, OperandError, ShapeError
+from anyfloat.errors import OperandError
 from anyfloat.formats import BlockFormat, Format
 from anyfloat.kernels.problems import POSITION
 from anyfloat.layout import Axis, Layout, Shape, placement_of
@@ -109,7 +108,8 @@ class Tensor(View):
         return (self[index] for index in range(len(self)))
 
     def __contains__(self, value: TensorLike) -> bool:
-        return bool((self == value).any())
+        equal: Tensor | bool = self == value  # False for what is no operand
+        return equal if isinstance(equal, bool) else bool(equal.any())
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -245,7 +245,6 @@ class NoBlocksError(OperandError, AttributeError):
 
 
 _new = object.__new__
-_SEQUENCES = (tuple, list, range)
 _NO_MEMORY = (Storage(0, 0, None, writable=False),)
 
 
@@ -272,6 +271,12 @@ def view_of(
     return wrap(spec, storages, fields, storages[0].rewrites)
 
 
+def owning(x: Tensor) -> Tensor:
+    """A view of a new tensor that nothing else refers to, as a tensor in its own right."""
+    x._rewrites = None
+    return x
+
+
 def allocate(spec: Spec) -> Tensor:
     """An uninitialised tensor for a spec that has no gaps."""
     if len(spec.planes) == 1:
@@ -288,33 +293,3 @@ def allocate(spec: Spec) -> Tensor:
 def positions(shape: Shape, device: Device) -> Tensor:
     """0, 1, 2, ... in row-major order, as an operand that takes no memory."""
     return wrap(dense_spec(POSITION, shape, device), _NO_MEMORY, (0, 0))
-
-
-def as_integers(op: str, what: str, given: Any) -> tuple[int, ...]:
-    """One integer or several, as a tuple."""
-    if type(given) is int:
-        return (given,)
-    try:
-        is_single = not isinstance(given, _SEQUENCES) and not getattr(given, "ndim", 0)
-        return tuple(map(operator.index, [given] if is_single else given))
-    except TypeError:
-        raise OperandError(f"{op}: {what} must be an integer or a tuple of them, got {given!r}") from None
-
-
-def as_integer(op: str, what: str, given: Any) -> int:
-    try:
-        return operator.index(given)
-    except TypeError:
-        raise OperandError(f"{op}: {what} must be an integer, got {given!r}") from None
-
-
-def as_shape(op: str, given: Any) -> Shape:
-    shape = as_integers(op, "a shape", given)
-    if shape and min(shape) < 0:
-        raise ShapeError(f"{op}: sizes cannot be negative, got {shape}")
-    return shape
-
-
-def check_choice(op: str, name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
-        raise ArgumentError(f"{op}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from anyfloat.core import tape
+from anyfloat.core import capture, tape
 from anyfloat.core.apply import run
 from anyfloat.core.copies import copy
 from anyfloat.core.operations import Operation
@@ -81,6 +81,8 @@ def forget_history(out: Tensor) -> None:
     for storage in out._storages:
         tape.remember(storage, "rewrites")
         storage.rewrites += 1
+    if recorder := capture.current():
+        recorder.rewrote(out)
 
 
 def write_if_simple(operation: Operation, operands: Sequence[Any], out: Tensor) -> bool:
@@ -126,7 +128,9 @@ def write(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor])
                     and is_same_view(operand, out)
                     and operation.reads_in_place(number, len(operands))
                 )
-                if not is_harmless and (operand is out or overlaps(operand, out)):
+                # The tape goes by storages, so for it any part of the same one is changed.
+                is_changed = operand is out or (tracked and operand._storages[0] is out._storages[0])
+                if not is_harmless and (is_changed or overlaps(operand, out)):
                     safe[number] = copy(operand)
                     break
     run(operation, safe, outs)

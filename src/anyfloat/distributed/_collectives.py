@@ -6,9 +6,10 @@ from typing import Any, NoReturn
 
 from anyfloat.core import copies, tape
 from anyfloat.core.apply import as_tensor
+from anyfloat.core.arguments import as_integer, check_choice
 from anyfloat.core.host_calls import host_call
 from anyfloat.core.symbols import Symbol
-from anyfloat.core.tensor import Tensor, as_integer, check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.core.transfers import moved
 from anyfloat.distributed import _parcels, _sums
 from anyfloat.distributed._parcels import Form, Parcel, along, described

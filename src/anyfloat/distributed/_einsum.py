@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.distributed._collectives import checked_axis, collective, meet, operand
 from anyfloat.distributed._contraction import Job, Request
 from anyfloat.distributed._shards import Sharded

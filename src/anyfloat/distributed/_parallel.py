@@ -10,8 +10,9 @@ from itertools import accumulate, count
 from typing import Any
 
 from anyfloat.core import capture, copies, tape, writes
+from anyfloat.core.arguments import as_integer
 from anyfloat.core.host_calls import host_call
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.distributed import _sums, _wire
 from anyfloat.distributed._collectives import from_root
 from anyfloat.distributed._world import World, init

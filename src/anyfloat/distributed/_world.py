@@ -11,6 +11,7 @@ from anyfloat.distributed import _endings
 from anyfloat.distributed._agreement import RankError, agree
 from anyfloat.errors import DeviceError
 from anyfloat.runtime import devices
+from anyfloat.runtime.threads import set_num_threads
 
 #: Where launchers put the number of ranks: MPICH and Intel MPI, Open MPI, MVAPICH, and Slurm's srun.
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -61,7 +62,7 @@ class World:
         host.Free()
         cores = system.usable_cores()
         if not os.environ.get("ANYFLOAT_NUM_THREADS") and pool.thread_count() == cores:
-            devices.set_num_threads(max(cores // sharers, 1))
+            set_num_threads(max(cores // sharers, 1))
 
     def _agree(self, op: str, text: str = "") -> None:
         if self.size > 1:

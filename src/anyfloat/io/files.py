@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FileFormatError, FormatError, OperandError
 from anyfloat.formats import dtype
 from anyfloat.io import gguf, npy, safetensors, shards

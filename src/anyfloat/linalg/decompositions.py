@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
 from anyfloat.formats import real_part
 from anyfloat.linalg.common import adjoint, conjugate, failing_as, matrices, result_of

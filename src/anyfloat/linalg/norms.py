@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integers
+from anyfloat.core.arguments import as_integers
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import real_part
 from anyfloat.layout import normalize_axes

@@ -2,7 +2,8 @@
 
 from anyfloat.core import tape
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import FormatLike, arithmetic_format, promote
 from anyfloat.layout import broadcast_shapes

@@ -9,7 +9,8 @@ from typing import Any
 
 import anyfloat as af
 from anyfloat import nn
-from anyfloat.core.tensor import Tensor, as_integer, as_integers
+from anyfloat.core.arguments import as_integer, as_integers
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import Format, FormatLike
 from anyfloat.models.pretrained import Model

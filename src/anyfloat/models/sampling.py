@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 import anyfloat as af
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ModelError
 from anyfloat.nn.functional._formulas import real_number
 

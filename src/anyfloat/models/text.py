@@ -9,7 +9,8 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FileFormatError, IndexingError, ModelError, OperandError
 from anyfloat.models.reading import read_json, read_text
 from anyfloat.models.sources import Source

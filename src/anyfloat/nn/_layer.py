@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from anyfloat.core.tensor import Tensor, as_shape
+from anyfloat.core.arguments import as_shape
+from anyfloat.core.tensor import Tensor
 from anyfloat.formats import FormatLike, arithmetic_format
 from anyfloat.nn import init
 from anyfloat.nn._placing import format_for

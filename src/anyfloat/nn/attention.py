@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from anyfloat import random
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike, arithmetic_format
 from anyfloat.layout import Shape

@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 from anyfloat.core import capture, tape
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, DeviceError, FormatError, GradientError, ShapeError
 from anyfloat.formats import BlockFormat, FormatLike, int64, promote
 from anyfloat.formats import dtype as resolve_format

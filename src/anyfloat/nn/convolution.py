@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from anyfloat.core.tensor import Tensor, as_integer, as_integers, check_choice
+from anyfloat.core.arguments import as_integer, as_integers, check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike
 from anyfloat.layout import Shape

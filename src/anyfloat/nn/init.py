@@ -10,7 +10,8 @@ from typing import Any
 
 from anyfloat import linalg, random
 from anyfloat.core import tape
-from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import Format, arithmetic_format
 from anyfloat.ops.comparisons import where

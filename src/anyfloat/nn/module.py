@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from anyfloat.core import capture
+from anyfloat.core import capture, watches
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import FormatLike
@@ -16,7 +16,7 @@ from anyfloat.ops.casts import astype
 from anyfloat.runtime.devices import KINDS, Device, DeviceLike, resolve
 
 
-class Module(capture.Watched):
+class Module(watches.Watched):
     """The base of layers and models. Parameters and modules that are set as attributes are registered.
 
     >>> import anyfloat as af
@@ -42,7 +42,7 @@ class Module(capture.Watched):
     _training: bool
 
     def __init__(self) -> None:
-        capture.made(self)
+        watches.made(self)
         vars(self).update(
             _parameters={}, _buffers={}, _modules={}, _transient=set(), _changes=0, _training=True
         )
@@ -60,7 +60,7 @@ class Module(capture.Watched):
 
     def _note_change(self) -> None:
         vars(self)["_changes"] += 1
-        capture.changed()
+        watches.changed()
 
     @property
     def training(self) -> bool:
@@ -88,7 +88,7 @@ class Module(capture.Watched):
                 )
             self._register(group, name, None)
         elif name in ("training", "_training"):
-            capture.changed()
+            watches.changed()
         elif name.startswith("_") and capture.current():
             pass  # a captured function's own notes, such as a count of its calls, would never repeat
         elif name not in own or not _is_same(own[name], value):

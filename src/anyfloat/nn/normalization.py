@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_shape
+from anyfloat.core.arguments import as_shape
+from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike, int64
 from anyfloat.nn import init
@@ -12,7 +13,6 @@ from anyfloat.nn._layer import Layer
 from anyfloat.nn._placing import format_for
 from anyfloat.nn.functional.normalization import group_norm, layer_norm, rms_norm
 from anyfloat.nn.functional.running_norms import instance_norm, running_norm
-from anyfloat.ops.arranging import owning
 from anyfloat.ops.creation import ones, zeros
 from anyfloat.runtime.devices import DeviceLike
 

@@ -5,7 +5,8 @@ from numbers import Real
 
 from anyfloat.core import tensor
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import arithmetic_format, int64
 from anyfloat.nn.functional.rotary import rotary_embedding

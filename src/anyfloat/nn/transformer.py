@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from anyfloat.core.tensor import Tensor, as_integer, check_choice
+from anyfloat.core.arguments import as_integer, check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import FormatLike
 from anyfloat.nn import functional, init

@@ -7,8 +7,9 @@ from typing import Any
 
 from anyfloat.core import tape
 from anyfloat.core.apply import as_operand, as_tensor
+from anyfloat.core.arguments import as_integer, as_integers, as_shape, check_choice
 from anyfloat.core.copies import raw_format
-from anyfloat.core.tensor import Tensor, as_integer, as_integers, as_shape, check_choice, positions, view_of
+from anyfloat.core.tensor import Tensor, owning, positions, view_of
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
 from anyfloat.layout import Axis, Layout, Shape, normalize_axes
@@ -26,12 +27,6 @@ _ORDERS = 3
 def plain_copy(x: Tensor) -> Tensor:
     """A copy with the same bits, or a block tensor's values."""
     return astype(x, promote([x.dtype]))
-
-
-def owning(x: Tensor) -> Tensor:
-    """A view of a new tensor that nothing else refers to, as a tensor in its own right."""
-    x._rewrites = None
-    return x
 
 
 def flip(x: Tensor, /, axis: int | Sequence[int] | None = None) -> Tensor:

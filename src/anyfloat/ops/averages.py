@@ -4,7 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from anyfloat.core import faults
-from anyfloat.core.tensor import Tensor, as_integer, as_integers
+from anyfloat.core.arguments import as_integer, as_integers
+from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, arithmetic_format, float64, is_inexact, real_part
 from anyfloat.layout import normalize_axes
@@ -76,7 +77,7 @@ def average(
         astype(mean, format, copy=False),
         *([broadcast_to(total, mean.shape).copy()] if returned else []),
     ]
-    results = results if keepdims else [squeeze(each, axes) for each in results]
+    results = results if keepdims else [owning(squeeze(each, axes)) for each in results]
     return tuple(results) if returned else results[0]
 
 
@@ -165,7 +166,7 @@ def cov(
         is_mixed, share = (first < 1) != (second < 1), total / where(freedom > 0, freedom, math.nan)
         return astype(share / where(is_mixed, first * second, first) / where(is_mixed, 1, second), format)
 
-    return squeeze(evaluate(scaled, totals, freedom, factors, factors.T))
+    return owning(squeeze(evaluate(scaled, totals, freedom, factors, factors.T)))
 
 
 def corrcoef(x: Tensor, /, y: Tensor | None = None, rowvar: bool = True) -> Tensor:
@@ -183,4 +184,4 @@ def corrcoef(x: Tensor, /, y: Tensor | None = None, rowvar: bool = True) -> Tens
         ratio = total / sqrt(first * second)
         return astype(ratio if ratio.dtype.kind == "c" else clip(ratio, -1, 1), variables.format)
 
-    return squeeze(evaluate(correlation, totals, squares[:, None], squares))
+    return owning(squeeze(evaluate(correlation, totals, squares[:, None], squares)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from anyfloat.core import capture, copies, tape
+from anyfloat.core import capture, copies, tape, watches
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.patches import Patch
 from anyfloat.core.symbols import DETACH, Symbol
@@ -185,7 +185,7 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
     if not requires_grad and x._record and x._record.parents:
         raise GradientError("requires_grad_: this tensor is not a leaf; use detach()")
     x._record = (x._record or tape.make_leaf(x)._record) if requires_grad else None
-    capture.changed()
+    watches.changed()
     return x
 
 

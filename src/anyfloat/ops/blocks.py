@@ -7,11 +7,12 @@ from functools import lru_cache
 
 from anyfloat.core import tape, writes
 from anyfloat.core.apply import apply, as_tensor, run
+from anyfloat.core.arguments import as_integers, check_choice
 from anyfloat.core.copies import copy, copy_planes
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
 from anyfloat.core.operations import Kind, Operation
-from anyfloat.core.tensor import Tensor, allocate, as_integers, check_choice
+from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import AxisError, FormatError, OperandError
 from anyfloat.formats import (
     ROUNDING_MODES,

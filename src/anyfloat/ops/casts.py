@@ -2,10 +2,11 @@
 
 from anyfloat.core import copies, tape
 from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.arguments import check_choice
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
 from anyfloat.core.symbols import Symbol
-from anyfloat.core.tensor import Tensor, check_choice, view_of
+from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.core.transfers import moved
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import ROUNDING_MODES, BlockFormat, FormatLike, float32

@@ -9,11 +9,12 @@ import numpy as np
 
 from anyfloat.core import arrays
 from anyfloat.core.apply import as_operand, run
+from anyfloat.core.arguments import as_integer, as_shape
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
 from anyfloat.core.scalars import converter
 from anyfloat.core.tape import make_leaf, refuse_gradient
-from anyfloat.core.tensor import Tensor, allocate, as_integer, as_shape, positions
+from anyfloat.core.tensor import Tensor, allocate, positions
 from anyfloat.errors import ArgumentError, DeviceError, OperandError, RangeError
 from anyfloat.formats import (
     DEFAULTS,

@@ -3,8 +3,9 @@
 from typing import Any
 
 from anyfloat.core import arrays, capture, copies
+from anyfloat.core.arguments import check_choice
 from anyfloat.core.symbols import Symbol
-from anyfloat.core.tensor import Tensor, check_choice, wrap
+from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.core.transfers import moved
 from anyfloat.errors import ArgumentError, ExchangeError, OperandError
 from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, catalogue, uint8

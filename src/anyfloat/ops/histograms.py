@@ -4,7 +4,8 @@ import builtins
 import math
 from typing import Any
 
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import Format, arithmetic_format, int64, is_inexact, promote, widest_arithmetic
 from anyfloat.ops import reductions

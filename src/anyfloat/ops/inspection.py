@@ -4,7 +4,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError
 from anyfloat.formats import (
     BUILT_IN,

@@ -8,10 +8,11 @@ from typing import Any
 
 from anyfloat.core import copies, tape
 from anyfloat.core.apply import apply, as_tensor, run
+from anyfloat.core.arguments import as_integer, as_integers
 from anyfloat.core.elementwise import mapped, single
 from anyfloat.core.expressions import cast
 from anyfloat.core.operations import Derivative, Kind, Operation
-from anyfloat.core.tensor import Tensor, allocate, as_integer, as_integers
+from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import float32, promote
 from anyfloat.layout import Shape, shape_of

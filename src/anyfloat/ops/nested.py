@@ -61,8 +61,7 @@ def _survey(obj: Any) -> tuple[set[type], set[Format], set[Device]]:
         for each in others:
             if tape.record_of("asarray", each):
                 raise OperandError(
-                    "asarray: a list of tensors would lose their gradients; assign them to a tensor, "
-                    "or detach them"
+                    "asarray: a list of tensors would lose their gradients; use stack, or detach them"
                 )
             if hasattr(each, "__array__"):
                 devices.add(each.device if isinstance(each, Tensor) else CPU)

@@ -7,9 +7,10 @@ import numpy as np
 
 from anyfloat.core import tape
 from anyfloat.core.apply import as_operand, as_tensor, run
+from anyfloat.core.arguments import as_integers, as_shape, check_choice
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
-from anyfloat.core.tensor import Tensor, allocate, as_integers, as_shape, check_choice
+from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import promote
 from anyfloat.layout import Shape

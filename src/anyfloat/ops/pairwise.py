@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ShapeError
 from anyfloat.formats import arithmetic_format, is_inexact, promote
-from anyfloat.ops.arranging import flip, owning, sliding_window_view
+from anyfloat.ops.arranging import flip, sliding_window_view
 from anyfloat.ops.casts import astype
 from anyfloat.ops.host import operand
 from anyfloat.ops.operands import beside, float_result

@@ -11,7 +11,7 @@ from anyfloat.core.expressions import Expression, Leaf, Step, in_order, leaf, le
 from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Kind, Operation
 from anyfloat.core.symbols import Trace
-from anyfloat.core.tensor import Tensor
+from anyfloat.core.tensor import Tensor, owning
 from anyfloat.kernels.problems import Row, RowPass, Stage
 from anyfloat.layout import broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Reducer
@@ -161,7 +161,7 @@ class Over(NamedTuple):
         kept = result.shape
         if not keepdims:
             result = squeeze(result, self.axes)
-        result._record = result._rewrites = None  # it is the only tensor on its memory
+        owning(result)._record = None
         if parent := tape.record_of(self.op, x):
             result._record = tape.Record(
                 self.op,

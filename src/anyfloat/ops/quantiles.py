@@ -6,7 +6,8 @@ from functools import partial, reduce
 from typing import TypeAlias
 
 from anyfloat.core import faults
-from anyfloat.core.tensor import Tensor, TensorLike, check_choice
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import float32, float64, int64, promote
 from anyfloat.ops import gathers, reductions

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from anyfloat import ir
 from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.arguments import as_integers
 from anyfloat.core.expressions import (
     Expression,
     Leaf,
@@ -21,7 +22,7 @@ from anyfloat.core.expressions import (
 )
 from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Derivative, Kind, Operation
-from anyfloat.core.tensor import Tensor, as_integers
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import (
     BlockFormat,

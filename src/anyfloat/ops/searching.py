@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from anyfloat.core.apply import as_operand, as_tensor
-from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import ComplexFormat, arithmetic_format, catalogue, int64, promote, real_part
 from anyfloat.ops import creation, gathers

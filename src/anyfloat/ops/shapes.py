@@ -7,7 +7,8 @@ from functools import lru_cache
 from anyfloat import layout as layouts
 from anyfloat.core import copies, tape
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer, as_integers, as_shape
+from anyfloat.core.arguments import as_integer, as_integers, as_shape
+from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import BlockFormat, arithmetic_format
 from anyfloat.layout import Shape, normalize_axes
@@ -90,9 +91,7 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     source = copies.copy(x)
     if isinstance(x.dtype, BlockFormat) and layouts.reshape(source._spec.layout, new) is None:
         source = astype(x, arithmetic_format(x.dtype))
-    result = reshape(source, new)
-    result._rewrites = None  # it is the only tensor on its memory
-    return result
+    return owning(reshape(source, new))
 
 
 @_remembered

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from anyfloat.core import tape
-from anyfloat.core.tensor import Tensor, as_integer, check_choice
+from anyfloat.core.arguments import as_integer, check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import uint8
 from anyfloat.ops import gathers

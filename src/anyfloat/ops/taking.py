@@ -3,7 +3,8 @@
 from typing import Any
 
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import int64, promote
 from anyfloat.ops import gathers
@@ -16,11 +17,6 @@ from anyfloat.ops.selections import Selection, as_indices
 from anyfloat.ops.shapes import as_axis, broadcast_to, expand_dims, reshape, resized, with_axis
 
 __all__ = ["put_along_axis", "repeat", "scatter_add", "take", "take_along_axis"]
-
-
-def taken(op: str, x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """`take`, for indices that are known to be in range."""
-    return gathers.take(op, x, indices, axis)
 
 
 def take(x: Tensor, indices: Any, /, axis: int | None = None) -> Tensor:
@@ -134,7 +130,7 @@ def repeat(x: Tensor, repeats: Any, /, axis: int | None = None) -> Tensor:
     if counts.size == 1:
         times = as_integer("repeat", "a count", counts.item())
         spread = broadcast_to(expand_dims(x, axis + 1), (*x.shape[: axis + 1], times, *x.shape[axis + 1 :]))
-        return reshape(astype(spread, promote([x.dtype])), resized(x.shape, axis, size * times))
+        return owning(reshape(astype(spread, promote([x.dtype])), resized(x.shape, axis, size * times)))
     ends = cumsum(asarray(counts, int64, device=None if isinstance(repeats, Tensor) else x.device))
     places = arange(int(ends[-1]) if size else 0, device=x.device)
-    return taken("repeat", x, searchsorted(ends, places, side="right"), axis)
+    return gathers.take("repeat", x, searchsorted(ends, places, side="right"), axis)

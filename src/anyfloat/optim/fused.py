@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from anyfloat.core import capture, tape, writes
-from anyfloat.core.tensor import Tensor, allocate, check_choice, positions
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor, allocate, positions
 from anyfloat.errors import ArgumentError, FormatError
 from anyfloat.formats import FloatFormat, Format, arithmetic_format, catalogue
 from anyfloat.formats import dtype as resolve_format

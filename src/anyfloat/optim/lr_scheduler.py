@@ -18,7 +18,8 @@ from functools import partial
 from typing import Any
 
 from anyfloat.core import capture
-from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.optim import checks
 from anyfloat.optim.optimizer import Optimizer

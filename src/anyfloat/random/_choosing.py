@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from anyfloat.core import copies, tape, writes
+from anyfloat.core.arguments import as_integer, as_shape
 from anyfloat.core.scalars import converter
-from anyfloat.core.tensor import Tensor, as_integer, as_shape
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, FormatLike, IntegerFormat, arithmetic_format, float32, int64, uint64
 from anyfloat.formats import dtype as resolve_format

@@ -7,12 +7,13 @@ from typing import Any
 
 from anyfloat import ir
 from anyfloat.core.apply import apply
+from anyfloat.core.arguments import as_shape
 from anyfloat.core.elementwise import fused, single
 from anyfloat.core.expressions import Primitive, Signature, leaf
 from anyfloat.core.operations import Operation
 from anyfloat.core.symbols import Trace
 from anyfloat.core.tape import refuse_gradient
-from anyfloat.core.tensor import Tensor, as_shape
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import Format, arithmetic_format, float32, float64, uint64
 from anyfloat.layout import Shape, broadcast, broadcast_shapes

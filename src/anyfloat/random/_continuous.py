@@ -9,9 +9,10 @@ from typing import Any
 from anyfloat import ir
 from anyfloat.core import capture
 from anyfloat.core.apply import apply
+from anyfloat.core.arguments import as_shape
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Primitive
-from anyfloat.core.tensor import Tensor, as_shape
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import (
     BlockFormat,

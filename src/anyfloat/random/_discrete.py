@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from anyfloat.core.arguments import as_integer, as_integers, as_shape
 from anyfloat.core.scalars import converter
-from anyfloat.core.tensor import Tensor, as_integer, as_integers, as_shape
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import (
     Format,

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, LinAlgError, ShapeError
 from anyfloat.formats import FormatLike, float64
 from anyfloat.layout import Shape

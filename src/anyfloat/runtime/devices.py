@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import re
 import threading
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from importlib import import_module
 from typing import Any, TypeAlias, cast
 
 from anyfloat.backends.driver import Backend, Capabilities, Driver, StreamDriver
-from anyfloat.errors import ArgumentError, DeviceError
+from anyfloat.errors import DeviceError
 from anyfloat.formats import Format, arithmetic_format, float64, real_part
 from anyfloat.ir import Target
 from anyfloat.runtime.allocator import Allocator
@@ -169,30 +168,3 @@ def synchronize(device: DeviceLike = None) -> None:
     for each in set(_open.values()) if device is None else [resolve(device)]:
         each._driver.synchronize()
         each._settle()
-
-
-def get_num_threads() -> int:
-    """How many threads a CPU op may use. By default, one for each core that the process may run on.
-
-    >>> import anyfloat as af
-    >>> af.get_num_threads() >= 1
-    True
-    """
-    from anyfloat.backends.cpu import pool
-
-    return pool.thread_count()
-
-
-def set_num_threads(count: int, /) -> None:
-    """Set how many threads a CPU op may use, the caller's included. Results do not depend on it.
-
-    >>> import anyfloat as af
-    >>> af.set_num_threads(af.get_num_threads())
-    """
-    from anyfloat.backends.cpu import pool
-
-    if not hasattr(count, "__index__") or not 1 <= count <= pool.MOST_THREADS:
-        raise ArgumentError(
-            f"set_num_threads: expected an integer from 1 to {pool.MOST_THREADS}, got {count!r}"
-        )
-    pool.set_thread_count(operator.index(count))

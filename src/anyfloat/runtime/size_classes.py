@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from operator import attrgetter, methodcaller
 
 from anyfloat.backends.driver import Driver
 from anyfloat.runtime.allocator import Allocator, Storage
@@ -20,12 +23,17 @@ _new = object.__new__
 
 
 class _Block:
-    __slots__ = ("address", "freed_at", "memory", "size_class")
+    __slots__ = ("address", "freed_at", "give_back", "memory", "size_class")
 
     def __init__(self, size_class: SizeClass) -> None:
         self.size_class, self.freed_at = size_class, 0
         self.address, self.memory = size_class.allocator.fresh(size_class.size)
-        size_class.allocator.blocks[self.address] = self
+        self.give_back = partial(methodcaller("give_back", self), size_class)
+        size_class.blocks[self.address] = self
+        size_class.allocator.choose_ways_back(size_class)
+
+    def drop(self) -> None:
+        del self.size_class.blocks[self.address], self.give_back  # which refers to the block
 
 
 class _Lease(Storage):
@@ -34,22 +42,22 @@ class _Lease(Storage):
     __slots__ = ()
     owner: _Block
     is_pooled = True
-
-    def __del__(self) -> None:
-        size_class = self.owner.size_class
-        if len(size_class.idle) < size_class.kept_uncounted:
-            size_class.idle.append(self.owner)
-        else:
-            size_class.allocator.release(self.owner)
+    # Python drops a Ctrl-C that it answers inside a finalizer, so usually this runs no Python code.
+    __del__ = property(attrgetter("owner.give_back"))
 
 
 class SizeClass:
-    """The idle blocks of one size."""
+    """The blocks of one size."""
 
     def __init__(self, allocator: ClassAllocator, size: int) -> None:
         self.allocator, self.size = allocator, size
+        #: Every block, in use or idle, by address. Held here, a block is never part of a tensor's garbage,
+        #: whose finalizers would all run although the block is used again.
+        self.blocks: dict[int, _Block] = {}
         self.idle: deque[_Block] = deque()
-        self.kept_uncounted = 0 if size >= _LARGE else min(_SMALL_BYTES_KEPT // size, 256)
+        #: For a small class, the most blocks that stay idle.
+        self.room = min(_SMALL_BYTES_KEPT // size, 256)
+        self.give_back: Callable[[_Block], None] = allocator.release
 
     def take(self) -> Storage:
         try:
@@ -72,9 +80,6 @@ class ClassAllocator(Allocator):
         self._classes: dict[int, SizeClass] = {}
         self._large: tuple[SizeClass, ...] = ()
         self._clock = itertools.count()
-        #: Every block, in use or idle, by address. Held here, a block is never part of a tensor's garbage,
-        #: whose finalizers would all run although the block is used again.
-        self.blocks: dict[int, _Block] = {}
         # Only large blocks count towards it.
         self.limit = min((driver.memory()[1] or 8 << 30) // 8, 4 << 30)
 
@@ -92,16 +97,36 @@ class ClassAllocator(Allocator):
         return sum(each.size * len(each.idle) for each in list(self._classes.values()))
 
     def in_use(self) -> int:
-        return sum(block.size_class.size for block in list(self.blocks.values())) - self.cached()
+        return sum(each.size * len(each.blocks) for each in list(self._classes.values())) - self.cached()
+
+    def choose_ways_back(self, changed: SizeClass | None = None) -> None:
+        """While all the blocks that there are could stay idle, a freed one needs no `release`.
+
+        It looks at one small class, or else at all the large ones.
+        """
+        classes: tuple[SizeClass, ...]
+        if changed and changed.size < _LARGE:
+            classes, fit = (changed,), len(changed.blocks) <= changed.room
+        else:
+            classes, fit = (
+                self._large,
+                sum([each.size * len(each.blocks) for each in self._large]) <= self.limit,
+            )
+        for each in classes:
+            each.give_back = each.idle.append if fit else self.release
 
     def release(self, block: _Block) -> None:
-        """Keep a large block for a while, and give back a small one for which its class has no room."""
-        if block.size_class.size < _LARGE:
-            del self.blocks[block.address]
-            return
-        block.freed_at = next(self._clock)
-        block.size_class.idle.append(block)
-        self.trim()
+        """Keep a large block for a while, and a small one if its class has room."""
+        own = block.size_class
+        if own.size >= _LARGE:
+            block.freed_at = next(self._clock)
+            own.idle.append(block)
+            self.trim()
+        elif len(own.idle) < own.room:
+            own.idle.append(block)
+        else:
+            block.drop()
+            self.choose_ways_back(own)
 
     def trim(self) -> None:
         """Give back the large blocks that have been idle longest, down to the limit."""
@@ -110,10 +135,11 @@ class ClassAllocator(Allocator):
                 oldest = min(
                     (each for each in self._large if each.idle), key=lambda each: each.idle[0].freed_at
                 )
-                del self.blocks[oldest.idle.popleft().address]
+                oldest.idle.popleft().drop()
+        self.choose_ways_back()
 
     def empty(self) -> None:
         for each in list(self._classes.values()):
             with suppress(IndexError):
                 while True:
-                    del self.blocks[each.idle.pop().address]
+                    each.idle.pop().drop()

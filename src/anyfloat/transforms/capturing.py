@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from anyfloat.core import capture, tape
+from anyfloat.core import capture, tape, watches, writes
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import GradientError, OperandError
@@ -43,6 +44,14 @@ def _sealed(x: Tensor, is_tracked: bool) -> Tensor:
     if is_tracked:
         x._record = tape.Record("jit", x._spec, (tape.Record("leaf", x._spec),), _no_gradient)
     return x
+
+
+def _seal_rewritten(tensors: Sequence[weakref.ref[Tensor]]) -> None:
+    """Their records are of the values that they had before the function wrote to them."""
+    for each in tensors:
+        if (x := each()) is not None:
+            writes.forget_history(x)
+            _sealed(x, is_tracked=True)
 
 
 class _Result:
@@ -98,6 +107,8 @@ class _Jitted:
         recorder, stand_ins = Recorder(), [*map(_stand_in, tensors)]
         planes = [*map(recorder.planes, stand_ins)]
         storages = [storage for each in stand_ins for storage in each._storages]
+        # One with no record stays without: the key of a sealed one would be new at each call.
+        tracked = [(x, each._storages[0]) for x, each in zip(tensors, stand_ins, strict=True) if x._record]
         _in_order(tensors)
         try:
             form, results = self._recorded(recorder, given, stand_ins)
@@ -105,6 +116,10 @@ class _Jitted:
             _in_order(tensors)
             for storage in storages:
                 storage.owner.version += storage.version  # type: ignore[attr-defined]
+            _seal_rewritten([weakref.ref(x) for x, storage in tracked if storage.rewrites])
+            _seal_rewritten(kept := [each for each in recorder.rewritten.values() if each() is not None])
+        if kept:
+            recorder.effects.append(functools.partial(_seal_rewritten, kept))
         # What the call itself has done to its variables is no reason to run it again.
         key = key, self._variables.look()[0]
         replay = Replay(recorder, planes, results)
@@ -112,7 +127,7 @@ class _Jitted:
         for each in results:
             each._storages = tuple(own.get(id(storage), storage) for storage in each._storages)  # type: ignore[misc]
             each._rewrites = each._rewrites if each._rewrites is None else each._storages[0].rewrites
-        if replay.leaves_tensors and not has_run:
+        if not recorder.is_replayable or (replay.leaves_tensors and not has_run):
             self._captures.append((key, None, None))
         else:
             held = [x for pair in recorder.gradients_read.values() for x in pair if x is not None]
@@ -140,7 +155,7 @@ class _Jitted:
         arguments, keywords = each_leaf(
             lambda each: stand_ins.pop(0) if isinstance(each, Tensor | np.ndarray) else each, given
         )
-        with capture.recording(recorder), capture.watching(recorder), listening(recorder.launched):
+        with capture.recording(recorder), watches.watching(recorder), listening(recorder.launched):
             return each_leaf(place, self._function(*arguments, **keywords)), results
 
 

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from anyfloat.core import tape
-from anyfloat.core.tensor import Tensor, as_integers
+from anyfloat.core.arguments import as_integers
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError
 from anyfloat.formats import gradient_format
 from anyfloat.ops import backward

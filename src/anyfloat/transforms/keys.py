@@ -8,6 +8,7 @@ import numpy as np
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
+from anyfloat.runtime.views import View
 
 #: What counts by its value alone.
 PLAIN = (bool, int, float, complex, str, bytes, type(None), np.number, np.bool_)
@@ -27,6 +28,11 @@ class _Identity:
         return isinstance(other, _Identity) and other._value is self._value
 
 
+def is_skewed(x: View) -> bool:
+    """Whether `view(dtype)` has left it at a place that is no whole number of elements into its storage."""
+    return x._fields[0] != x._storages[0].address
+
+
 def signature(x: Tensor | None) -> Any:
     """All that the launches on an input depend on, but its place."""
     if x is None:
@@ -35,7 +41,7 @@ def signature(x: Tensor | None) -> Any:
         offset * format.storage_bits & 127
         for offset, (format, _) in zip(x._fields[1::2], x._spec.planes, strict=True)
     ]
-    return x._spec, x._storages[0].writable, *phases
+    return x._spec, x._storages[0].writable, is_skewed(x), *phases
 
 
 def plain_key(given: Any) -> Any:

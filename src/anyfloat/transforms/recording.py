@@ -15,6 +15,7 @@ from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec, View
+from anyfloat.transforms.keys import is_skewed
 
 
 @dataclass(eq=False)
@@ -98,10 +99,15 @@ class Recorder:
         #: The gradients of the leaves that were read before they were set; and the leaves that were set.
         self.gradients_read = weakref.WeakKeyDictionary[Record, tuple[Tensor | None, Tensor | None]]()
         self.gradients_set = weakref.WeakKeyDictionary[Record, None]()
+        #: The tensors from before the function that it wrote to in a way that gradients flow through.
+        self.rewritten: dict[int, weakref.ref[Tensor]] = {}
+        #: A `Plane` cannot say where a skewed view lies.
+        self.is_replayable = True
         self._known = weakref.WeakKeyDictionary[Storage, Memory]()
 
     def planes(self, view: View) -> list[Plane]:
         found = []
+        self.is_replayable &= not is_skewed(view)
         for storage, offset, (format, _) in zip(
             view._storages, view._fields[1::2], view._spec.planes, strict=True
         ):
@@ -173,6 +179,10 @@ class Recorder:
             plane.memory.is_new = plane.memory.is_written = True
         self.calls.append(HostCall(work, places))
         self.early_effects = len(self.effects)
+
+    def rewrote(self, x: Tensor) -> None:
+        if not self.planes(x)[0].memory.is_new:
+            self.rewritten[id(x)] = weakref.ref(x)
 
     def touches_gradient(self, record: Record, *, reads: bool, sets: bool) -> None:
         if reads and record not in self.gradients_set and record not in self.gradients_read:

@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from anyfloat.core import tape
-from anyfloat.core.tensor import Tensor, allocate
+from anyfloat.core.tensor import Tensor, allocate, owning
 from anyfloat.formats import Format
 from anyfloat.layout import Shape
 from anyfloat.nn.functional import _scores
@@ -29,9 +29,7 @@ def laid_out_like(x: Tensor, shape: Shape, format: Format) -> Tensor:
     layout, last = x._spec.layout, x.ndim - 1
     order = [*sorted(range(last), key=lambda axis: -abs(layout[axis].stride)), last]
     result = allocate(dense_spec(format, tuple(shape[axis] for axis in order), x.device))
-    result = permute_dims(result, [order.index(axis) for axis in range(x.ndim)])
-    result._rewrites = None  # it is the only tensor on its memory
-    return result
+    return owning(permute_dims(result, [order.index(axis) for axis in range(x.ndim)]))
 
 
 @lru_cache(maxsize=256)

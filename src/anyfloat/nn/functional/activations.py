@@ -5,9 +5,10 @@ from collections.abc import Callable, Hashable
 
 from anyfloat import random
 from anyfloat.core.apply import apply
+from anyfloat.core.arguments import check_choice
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Primitive
-from anyfloat.core.tensor import Tensor, check_choice, positions
+from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike
 from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened

@@ -5,17 +5,17 @@ from functools import partial
 
 from anyfloat.core import tape
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, promote
 from anyfloat.nn.functional._formulas import check_labels, conjugated, formula
-from anyfloat.ops import custom, mixed
+from anyfloat.ops import custom, gathers, mixed
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.contraction.einsum import einsum
 from anyfloat.ops.products import matmul
 from anyfloat.ops.selections import as_indices
 from anyfloat.ops.shapes import reshape
-from anyfloat.ops.taking import taken
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -87,7 +87,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
         padding_row("embedding", padding_idx, weight.shape[0]),
     )
     check_labels("embedding", "an index", indices, weight.shape[0])
-    result = taken("embedding", weight, indices, 0)
+    result = gathers.take("embedding", weight, indices, 0)
     if row is None:
         return result
     return custom.record(

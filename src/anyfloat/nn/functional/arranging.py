@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer, as_integers, check_choice, positions
+from anyfloat.core.arguments import as_integer, as_integers, check_choice
+from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, FormatLike, int64
 from anyfloat.formats import dtype as resolve_format

@@ -8,7 +8,8 @@ from numbers import Real
 from typing import Any
 
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer
+from anyfloat.core.arguments import as_integer
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import promote, widest_arithmetic
 from anyfloat.layout import Shape, broadcast_shapes

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from anyfloat.core import tape
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer, check_choice, positions
+from anyfloat.core.arguments import as_integer, check_choice
+from anyfloat.core.tensor import Tensor, owning, positions
 from anyfloat.errors import ShapeError
 from anyfloat.formats import Format, arithmetic_format, catalogue
 from anyfloat.nn.functional._formulas import (
@@ -125,7 +126,7 @@ def _by_labels(
     losses._record = None
     custom.record(op, losses, (x,), partial(call.gradient, over), (x, *labels))
     if reduction != "mean":
-        return reduced(reshape(losses, rest), reduction, format)
+        return reduced(owning(reshape(losses, rest)), reduction, format)
     if weight is None:
         counts = formula(_counts, (label,), ignored, call.wide)
     else:

@@ -1,7 +1,8 @@
 """Convolutions and their transposes."""
 
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer, check_choice
+from anyfloat.core.arguments import as_integer, check_choice
+from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, promote
 from anyfloat.layout import Shape
@@ -9,7 +10,6 @@ from anyfloat.nn.functional._ranks import of_rank
 from anyfloat.nn.functional.correlation import Correlation
 from anyfloat.nn.functional.windows import Sizes, Window, as_signal, check_fit, per_axis
 from anyfloat.ops import mixed
-from anyfloat.ops.arranging import owning
 from anyfloat.ops.host import check_one_device
 
 

@@ -6,13 +6,14 @@ from numbers import Real
 from typing import Any
 
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import promote
 from anyfloat.nn.functional import resampling
 from anyfloat.nn.functional.pooling import adaptive_average_pool
 from anyfloat.nn.functional.windows import Sizes, per_axis
-from anyfloat.ops.arranging import owning, plain_copy
+from anyfloat.ops.arranging import plain_copy
 from anyfloat.ops.shapes import broadcast_to, reshape
 
 _OP = "interpolate"

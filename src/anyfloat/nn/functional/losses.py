@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Hashable
 
 from anyfloat.core import faults
-from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format
 from anyfloat.layout import broadcast_shapes

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer, as_shape
+from anyfloat.core.arguments import as_integer, as_shape
+from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ShapeError
 from anyfloat.formats import arithmetic_format
 from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened
@@ -110,7 +111,7 @@ def group_norm(
     )
     grouped = reshape(x, (batch, *view[:2], math.prod(rest)))
     groups = groups_of(op, grouped, (2, 3), real_number(op, "eps", eps, 0), weight, bias)
-    return reshape(standardized(groups, grouped, weight, bias), x.shape)
+    return owning(reshape(standardized(groups, grouped, weight, bias), x.shape))
 
 
 def _over_norm(x: Tensor, norm: Tensor, eps: float) -> Tensor:

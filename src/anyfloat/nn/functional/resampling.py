@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 
 from anyfloat.core import tape
-from anyfloat.core.tensor import Tensor
+from anyfloat.core.tensor import Tensor, owning
 from anyfloat.formats import Format, arithmetic_format, catalogue, real_part
 from anyfloat.layout import Shape
 from anyfloat.nn.functional.windows import table
 from anyfloat.numerics.reducers import Sum
 from anyfloat.ops import custom, gathers
-from anyfloat.ops.arranging import owning
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import arange
 from anyfloat.ops.passes import Fold, Over
 from anyfloat.ops.shapes import reshape, resized
-from anyfloat.ops.taking import taken
 from anyfloat.runtime.devices import Device
 
 _Array = np.ndarray[Any, Any]
@@ -57,7 +55,7 @@ class Map:
     def apply(self, op: str, x: Tensor, axis: int, format: Format | None = None) -> Tensor:
         """Unless it only picks elements, the result is in `format`, or else wide."""
         with tape.recording(False):
-            result = taken(op, x, self._table(self.sources, catalogue.int32, x.device), axis)
+            result = gathers.take(op, x, self._table(self.sources, catalogue.int32, x.device), axis)
             if not self._only_picks:
                 wide = arithmetic_format(format or x.dtype)
                 weights = self._table(self.weights, real_part(wide), x.device)

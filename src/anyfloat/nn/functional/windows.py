@@ -7,7 +7,8 @@ import numpy as np
 
 from anyfloat.core import capture
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integers, view_of
+from anyfloat.core.arguments import as_integers
+from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import BlockFormat, FloatFormat, Format, arithmetic_format, promote, real_part
 from anyfloat.layout import Axis, Shape

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.tensor import Tensor, as_integer, as_integers
+from anyfloat.core.arguments import as_integer, as_integers
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AxisError, ShapeError
 from anyfloat.formats import FormatLike
 from anyfloat.layout import Shape, broadcast_shapes, normalize_axes

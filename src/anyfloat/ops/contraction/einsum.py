@@ -4,7 +4,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anyfloat.core.tensor import Tensor, check_choice
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import FormatLike
 from anyfloat.ops.contraction import notation, tracing

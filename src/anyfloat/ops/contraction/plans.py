@@ -24,7 +24,7 @@ from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.contraction.steps import Step
 from anyfloat.ops.creation import zeros
 from anyfloat.runtime import disk_cache, log
-from anyfloat.runtime.devices import get_num_threads
+from anyfloat.runtime.threads import get_num_threads
 from anyfloat.runtime.views import Spec as TensorSpec
 
 #: A method that the model takes to be so many times slower than its choice is not timed.

@@ -8,7 +8,7 @@ from importlib import resources
 from numbers import Real
 from typing import Any, NamedTuple
 
-from anyfloat.core.tensor import as_integer
+from anyfloat.core.arguments import as_integer
 from anyfloat.errors import ArgumentError, FormatError, OperandError
 from anyfloat.formats import Format, FormatLike, dtype
 from anyfloat.sweep.ladder import Formats, each_once

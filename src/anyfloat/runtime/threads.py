@@ -1,0 +1,32 @@
+"""How many threads the CPU's ops use. The pool is imported late, as its back end is."""
+
+import operator
+
+from anyfloat.errors import ArgumentError
+
+
+def get_num_threads() -> int:
+    """How many threads a CPU op may use. By default, one for each core that the process may run on.
+
+    >>> import anyfloat as af
+    >>> af.get_num_threads() >= 1
+    True
+    """
+    from anyfloat.backends.cpu import pool
+
+    return pool.thread_count()
+
+
+def set_num_threads(count: int, /) -> None:
+    """Set how many threads a CPU op may use, the caller's included. Results do not depend on it.
+
+    >>> import anyfloat as af
+    >>> af.set_num_threads(af.get_num_threads())
+    """
+    from anyfloat.backends.cpu import pool
+
+    if not hasattr(count, "__index__") or not 1 <= count <= pool.MOST_THREADS:
+        raise ArgumentError(
+            f"set_num_threads: expected an integer from 1 to {pool.MOST_THREADS}, got {count!r}"
+        )
+    pool.set_thread_count(operator.index(count))

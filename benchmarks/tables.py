@@ -36,7 +36,7 @@ def _aims(results):
 
 def _rates(results, pattern=r"^([\d.]+)"):
     found = (re.search(pattern, each.rate) for each in results)
-    return _span(float(each[1]) for each in found if each)
+    return _span((float(each[1]) for each in found if each), "{:.0f}".format if "%" in pattern else _number)
 
 
 def _times(results):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
+from anyfloat.kernels.cpu.box_shapes import Space
 from tests.contraction.support import assert_contracted, by_every_method, operand, operands_for, wide
 from tests.support.devices import assert_same_bits, can_hold
 from tests.support.grid import FORMATS, sampled
@@ -194,6 +195,24 @@ def test_permutations(case, format, device):
     exact = 0.5 * expected + 2 * wide(out)
     af.einsum(x, labels, axes, alpha=0.5, beta=2, out=out)
     assert_rounded(out, exact, 2.0**-20, np.float32)
+
+
+@pytest.mark.parametrize("format", MOVED)
+@pytest.mark.parametrize("shape", [(41, 50, 70), (131, 70, 130)], ids=["cut down", "searched"])
+def test_permutations_in_many_boxes(shape, format):
+    x = operand(np.random.default_rng(4), shape, format, "cpu", strided=False)
+    for spec in ("abc->cba", "abc->bac"):
+        np.testing.assert_array_equal(values_of(af.einsum(spec, x)), np.einsum(spec, values_of(x)))
+
+
+def test_small_work_on_a_new_shape_waits_for_no_search(monkeypatch):
+    searches, search = [], Space.search
+    monkeypatch.setattr(Space, "search", lambda *given: searches.append(given) or search(*given))
+    af.ones((213, 157)).T * 2
+    af.einsum("abk,kcb->ca", af.ones((31, 29, 37)), af.ones((37, 23, 29)))
+    assert not searches
+    af.ones((2113, 1157)).T * 2
+    assert searches
 
 
 def test_large_outputs_that_bypass_the_caches():

@@ -211,15 +211,21 @@ class Space:
             for n in sorted(growing):
                 for extent in [each for each in self._choices[n] if each > extents[n]][:4]:
                     trial = [*extents[:n], extent, *extents[n + 1 :]]
-                    if (needed := room(trial)) > 1 or any(
-                        self.count(name, trial) > MOST_POSITIONS for name in self.ranges
-                    ):
+                    if (needed := room(trial)) > 1 or self._is_too_long(trial):
                         break
                     gain = math.log(time / cycles(trial)) / max(math.log(needed / used), 0.05)
                     best = (gain, trial) if gain > (best[0] if best else 0.004) else best
             if not best:
                 return extents
             extents = best[1]
+
+    def largest(self, room: Callable[[Extents], float]) -> list[int]:
+        """The whole space, cut down until it fits. It is for work that takes less time than a search."""
+        boxes = self.smaller([each[-1] for each in self._choices], list(self.ranges), 1)
+        return next(each for each in boxes if room(each) <= 1 and not self._is_too_long(each))
+
+    def _is_too_long(self, extents: Extents) -> bool:
+        return any(self.count(name, extents) > MOST_POSITIONS for name in self.ranges)
 
     def smaller(self, extents: Extents, names: Sequence[str], least: int) -> Iterator[list[int]]:
         """A box, and then ever smaller ones: some groups are cut down, to no fewer than `least` positions."""

@@ -39,6 +39,8 @@ _MODEL_CORES = 4
 _LAUNCH_CYCLES = 1 << 30
 #: Less work than this is not worth another thread.
 _WAKING_CYCLES = 1 << 15
+#: Up to so many multiplications, a search for the box would take as long as a hundred runs.
+_BRIEF = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -272,6 +274,8 @@ class Boxes:
 
     @cached_property
     def _extents(self) -> list[int]:
+        if math.prod(self._sizes) <= _BRIEF:
+            return self._space.largest(self._room)
         return self._space.search(self._cycles, self._room)
 
     def _tasks(self, extents: Extents) -> int:

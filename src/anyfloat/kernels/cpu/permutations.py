@@ -33,7 +33,7 @@ from anyfloat.kernels.tasks import deal, each_task
 
 #: The bytes of scratch space for one input's box.
 _BOX_BYTES = 192 << 10
-#: An input of up to so many bytes is likely to be in a cache, and is not fetched ahead.
+#: An input of up to so many bytes is likely to be in a cache: it needs no fetching ahead, and no search.
 _CACHED_BYTES = 4 << 20
 #: The most inputs that are staged, and the most operands.
 _MOST_STAGED, _MOST_OPERANDS = 4, 12
@@ -172,9 +172,11 @@ def schedule_permutation(schedule: Schedule, problem: Map, dimensions: list[Dime
     def pitch(extents: Extents) -> int:
         return padded_pitch(space.count("line", extents), 16, widest)
 
-    extents = space.search(
-        cycles, lambda each: space.count("step", each) * pitch(each) * widest.bytes / _BOX_BYTES
-    )
+    def room(extents: Extents) -> float:
+        return space.count("step", extents) * pitch(extents) * widest.bytes / _BOX_BYTES
+
+    is_cached = size * widest.bytes <= _CACHED_BYTES
+    extents = space.largest(room) if is_cached else space.search(cycles, room)
     arguments, (*inward, outward) = space.arguments(extents) | {"pitch": pitch(extents)}, ways(extents)
     passage, found = space.passage(arguments, "out", others, outward, "step", "line", extents)
     accesses, passages = dict(zip(others, found, strict=True)), {}
@@ -193,7 +195,7 @@ def schedule_permutation(schedule: Schedule, problem: Map, dimensions: list[Dime
         passage,
         (space.group("step"), space.group("line")),
         stream,
-        size * widest.bytes > _CACHED_BYTES,
+        not is_cached,
     )
     tasks = space.boxes("step", extents) * space.boxes("line", extents)
     groups, _ = deal(

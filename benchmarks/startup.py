@@ -9,14 +9,17 @@ import tempfile
 from benchmarks.results import Result
 
 _PROGRAM = """
-import json, time
+import time
 start = time.perf_counter()
 import anyfloat as af
 imported = time.perf_counter()
 x = af.ones(1000, dtype="e4m3")
 ready = time.perf_counter()
 af.exp(x)
-print(json.dumps([imported - start, ready - imported, time.perf_counter() - ready]))
+times = [imported - start, ready - imported, time.perf_counter() - ready]
+import functools, json, statistics, timeit
+shapes = [timeit.timeit(functools.partial(af.exp, x[:size]), number=1) for size in range(900, 999)]
+print(json.dumps([*times, statistics.median(shapes)]))
 """
 
 
@@ -37,8 +40,9 @@ def startup(rounds):
         for _ in range(rounds + 2):
             with tempfile.TemporaryDirectory() as cache:
                 runs.append(_run(cache, bytecode) + _run(cache, bytecode))
-    _, _, cold, imported, loaded, warm = map(min, zip(*runs, strict=True))
+    _, _, cold, _, imported, loaded, warm, planned = map(min, zip(*runs, strict=True))
     yield Result("import, with NumPy", "", imported, "aim", 0.3, 1.0)
     yield Result("first op, loading LLVM", "e4m3", loaded, "none", float("nan"), None)
     yield Result("new op (exp), cold", "e4m3", cold, "aim", 0.05, 1.0)
     yield Result("new op (exp), from disk", "e4m3", warm, "aim", 0.005, 1.0)
+    yield Result("that op on a new shape", "e4m3", planned, "none", float("nan"), None)

@@ -109,7 +109,7 @@ def test_a_million_ops_on_ever_changing_shapes_leave_memory_flat():
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
     print(*peaks)
     """
-    megabytes = [*map(int, run_python(program).split())]
+    megabytes = [*map(int, run_python(program, timeout=1200).split())]  # most of them are planned anew
     assert megabytes[-1] <= megabytes[2] + 10, megabytes
 
 

@@ -176,10 +176,12 @@ class _Sections:
         left, right = (
             Reader.of({}, "", product, each, "depth").type for each in (product.left, product.right)
         )
-        self.micro = Microkernel.shaped(schedule.target, left, right, fold_for(schedule.target, product))
+        micro = Microkernel.shaped(schedule.target, left, right, fold_for(schedule.target, product))
+        self.micro = micro.suited_to(schedule.target, product.columns)
         self.output = plain_output(product)
         self.is_in_place = self.output is not None
         self.row_grain = math.lcm(self.micro.rows, OVERRUN)
+        self.column_grain = math.lcm(self.micro.columns, OVERRUN)
 
         self.pitch = even_piece(ceiling(product.depth, self.micro.fold), _CHUNK_BYTES // type.bytes, OVERRUN)
         self.chunk = self.pitch * self.micro.fold
@@ -190,7 +192,7 @@ class _Sections:
         slab_bytes = self.slab_rows * self.pitch * left.bytes
         self.chunks = even_piece(ceiling(product.depth, self.chunk), _LEFT_BYTES // slab_bytes)
         most = product.columns if self.is_in_place else _TOTALS_BYTES // (self.rows * type.bytes)
-        self.columns = even_piece(product.columns, most, OVERRUN)
+        self.columns = even_piece(product.columns, most, self.column_grain)
         # An odd number of cache lines keeps a tile's rows out of each other's cache sets.
         self.totals_stride = self.columns + 64 // type.bytes
         totals_bytes = 0 if self.is_in_place else self.rows * self.totals_stride * type.bytes
@@ -261,20 +263,20 @@ class _Sections:
 
     def _block(self, batches: int, rows: int, columns: int, type: NumberType) -> tuple[int, int]:
         """A task's rows and columns. They change no result, so they may follow the caches and the cores."""
-        target = self.schedule.target
+        target, grain = self.schedule.target, self.column_grain
         room = min(target.level2_bytes // 2, _BLOCK_BYTES) // (self.pitch * type.bytes)
         wanted = 8 * target.cores if target.cores > 1 else 1
         # Tasks that share columns each pack them, so rows are cut only once the columns are narrow.
         share = max(columns * batches // wanted, rows // 16)
-        most = max(min(room, 1024) // OVERRUN * OVERRUN, OVERRUN)
-        usual = even_piece(columns, min(share, most), OVERRUN)
+        most = max(min(room, 1024) // grain * grain, grain)
+        usual = even_piece(columns, min(share, most), grain)
 
         def waiting(width: int) -> tuple[float, int]:
             """Nine tasks take two cores as long as ten. A gain of under 3% is not worth another width."""
             turns = ceiling(batches * ceiling(columns, width), target.cores)
             return turns * width * (1 if width == usual else 1.03), -width
 
-        width = min({usual, max(usual - OVERRUN, OVERRUN), min(usual + OVERRUN, most)}, key=waiting)
+        width = min({usual, max(usual - grain, grain), min(usual + grain, most)}, key=waiting)
         tasks = batches * ceiling(columns, width)
         return even_piece(rows, max(rows * tasks * 2 // wanted, 128), self.micro.rows), width
 

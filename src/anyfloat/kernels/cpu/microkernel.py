@@ -6,12 +6,13 @@ columns, and the parts are put together once, at the end.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anyfloat import ir
 from anyfloat.ir import Array, Target, Type, Value
 from anyfloat.kernels.cpu.panels import RUN
 from anyfloat.kernels.cursors import interleave
+from anyfloat.kernels.schedule import round_up
 from anyfloat.numerics.number import Complex, NumberType
 
 _CACHE_LINE = 64
@@ -45,6 +46,12 @@ class Microkernel:
             target.lanes(left.element),
             fold,
         )
+
+    def suited_to(self, target: Target, columns: int) -> Microkernel:
+        """Half as many rows and twice the columns need fewer loads, which pays on Intel's AVX-512."""
+        wide = replace(self, lines=self.lines // 2, vectors=2 * self.vectors)
+        fills = round_up(columns, wide.columns) <= 1.06 * round_up(columns, self.columns)
+        return wide if target.vector_bits == 512 and not target.has("pairs") and fills else self
 
     @property
     def rows(self) -> int:

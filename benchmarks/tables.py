@@ -26,8 +26,8 @@ def _misses(result):
 
 
 def _ratios(results):
-    text = _span(each.ratio for each in results)
-    return f"**{text}**" if any(map(_misses, results)) else text
+    ratios = [each.ratio for each in results]
+    return f"**{_span(ratios, '{:.2f}'.format)}**" if any(map(_misses, results)) else _span(ratios)
 
 
 def _aims(results):

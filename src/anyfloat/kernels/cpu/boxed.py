@@ -184,10 +184,8 @@ class Boxes:
             *(type_after(each, problem.total) for each in (problem.left_prologue, problem.right_prologue)),
             problem.total.type,
         ]
-        micro, (_, rows, columns, _) = (
-            Microkernel.shaped(target, self._types[0], self._types[1], 1),
-            self._sizes,
-        )
+        _, rows, columns, _ = self._sizes
+        micro = Microkernel.shaped(target, self._types[0], self._types[1], 1).suited_to(target, columns)
         vectors = even_piece(ceiling(columns * micro.right_parts, micro.lanes), micro.vectors)
         few = next(
             each for each in (1, 2, 4, 8, micro.rows) if each >= min(even_piece(rows, micro.rows), micro.rows)

@@ -36,7 +36,7 @@ _MOST_DEPTH = 512
 #: The cores that the model reckons with. The real number must not change the order of the additions.
 _MODEL_CORES = 4
 #: A core's cycles in one launch. An interrupt is answered between two.
-_LAUNCH_CYCLES = 1 << 30
+_LAUNCH_CYCLES = 1 << 29
 #: Less work than this is not worth another thread.
 _WAKING_CYCLES = 1 << 15
 #: Up to so many multiplications, a search for the box would take as long as a hundred runs.

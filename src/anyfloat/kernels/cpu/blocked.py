@@ -30,6 +30,8 @@ from anyfloat.numerics.number import NumberType, parts_of
 
 #: The most bytes of the packed left section, of the totals' workspace, and of a right block.
 _LEFT_BYTES, _TOTALS_BYTES, _BLOCK_BYTES = 4 << 20, 8 << 20, 768 << 10
+#: Folded axes are dearer to pack, so their sections are wider and the left operand is packed less often.
+_FOLDED_TOTALS_BYTES = 32 << 20
 #: The most rows of a section.
 _SECTION_ROWS = 2048
 #: Bytes of one line of a panel. It fixes the order of the additions, so it does not follow the caches' sizes.
@@ -191,7 +193,8 @@ class _Sections:
         self.slab_rows = self.rows + round_up(OVERRUN, self.micro.rows)
         slab_bytes = self.slab_rows * self.pitch * left.bytes
         self.chunks = even_piece(ceiling(product.depth, self.chunk), _LEFT_BYTES // slab_bytes)
-        most = product.columns if self.is_in_place else _TOTALS_BYTES // (self.rows * type.bytes)
+        room = _FOLDED_TOTALS_BYTES if product.folds else _TOTALS_BYTES
+        most = product.columns if self.is_in_place else room // (self.rows * type.bytes)
         self.columns = even_piece(product.columns, most, self.column_grain)
         # An odd number of cache lines keeps a tile's rows out of each other's cache sets.
         self.totals_stride = self.columns + 64 // type.bytes

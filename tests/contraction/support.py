@@ -8,7 +8,7 @@ from anyfloat.ops.contraction import notation, tracing
 from anyfloat.ops.contraction.calls import Call
 from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.precision import Precision
-from tests.support.values import arithmetic_type, assert_rounded, ordinary, values_of
+from tests.support.values import arithmetic_type, assert_rounded, numpy_einsum, ordinary, values_of
 
 
 def operand(generator, shape, format, device, *, strided=True):
@@ -41,8 +41,10 @@ def wide(x):
 def assert_contracted(result, spec, operands, alpha=1, added=0, total=None):
     """Within (K + 4) eps einsum(|A|, |B|) of the exact result, before it is rounded to its format."""
     values = [wide(each) for each in operands]
-    exact, size = (np.einsum(spec, *each, optimize=len(values) > 2) for each in (values, map(np.abs, values)))
-    terms = np.einsum(spec, *map(np.ones_like, map(np.abs, values)), optimize=len(values) > 2)
+    exact, size = (
+        numpy_einsum(spec, *each, optimize=len(values) > 2) for each in (values, map(np.abs, values))
+    )
+    terms = numpy_einsum(spec, *map(np.ones_like, map(np.abs, values)), optimize=len(values) > 2)
     total = total or arithmetic_type(result.dtype, *(each.dtype for each in operands))
     error = (terms + 4) * np.finfo(total).eps * (abs(alpha) * size + np.abs(added))
     assert_rounded(result, alpha * exact + added, error, arithmetic_type(result.dtype))

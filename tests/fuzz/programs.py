@@ -17,7 +17,15 @@ import anyfloat as af
 from tests.support import oracle
 from tests.support.devices import assert_same_bits, can_hold
 from tests.support.grid import FORMATS
-from tests.support.values import arithmetic_type, assert_equal, assert_rounded, ordinary, part_of, values_of
+from tests.support.values import (
+    arithmetic_type,
+    assert_equal,
+    assert_rounded,
+    numpy_einsum,
+    ordinary,
+    part_of,
+    values_of,
+)
 
 #: So many seeds in a row share their formats, and so most of their kernels.
 FAMILY = 2000
@@ -326,8 +334,8 @@ class Program:
             x = self._made(spec, lambda *each: af.einsum(spec, *each), operands)
             self._judge(
                 x,
-                np.einsum(spec, *map(_longer, numbers)),
-                np.einsum(spec, *map(np.abs, numbers)),
+                numpy_einsum(spec, *map(_longer, numbers)),
+                numpy_einsum(spec, *map(np.abs, numbers)),
                 40,
                 *operands,
             )

@@ -14,6 +14,13 @@ def values_of(x):
     return np.array(x.tolist(), _PLAIN[x.dtype.kind]).reshape(x.shape)
 
 
+def numpy_einsum(spec, *arrays, **options):
+    """NumPy 2.4 writes one element into an empty result, for which it has allocated one byte."""
+    if all(each.size for each in arrays):
+        return np.einsum(spec, *arrays, **options)
+    return np.einsum(spec, *(each != 0 for each in arrays)).astype(np.result_type(*arrays))
+
+
 def part_of(format):
     return format.part if format.kind == "c" else format
 

@@ -5,15 +5,13 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import anyfloat as af
 from anyfloat import models
 from anyfloat.cli.terminal import warnings_as_lines
 from anyfloat.errors import ArgumentError, FileFormatError, ModelError
-from anyfloat.io import shards
+from anyfloat.io import placing, shards
 from anyfloat.models import layouts
 from anyfloat.models.choices import Choice, Formats
 from anyfloat.models.weights import FILE
@@ -28,9 +26,9 @@ def run_convert(source: str, target: str, dtype: Choice, compute: str | None) ->
         raise ArgumentError("convert: IN and OUT cannot be empty; give a model and a new path")
     path, place = Path(source).expanduser(), Path(target).expanduser()
     makes_file = place.name.lower().endswith(_TENSOR_FILES)
-    if os.path.lexists(place) and (makes_file or not place.is_dir() or any(place.iterdir())):
+    if os.path.lexists(place) and (makes_file or not place.is_dir() or not placing.is_empty(place)):
         is_same = path.exists() and place.exists() and path.samefile(place)
-        raise _taken(place, "is IN itself" if is_same else "exists")
+        raise placing.taken(place, "is IN itself" if is_same else "exists")
     if not path.exists() and path.name.lower().endswith(_TENSOR_FILES):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), source)
     if makes_file:
@@ -40,43 +38,18 @@ def run_convert(source: str, target: str, dtype: Choice, compute: str | None) ->
             raise ArgumentError(f"convert: cannot write {target}; use {', '.join(_WRITTEN)}")
         if compute is not None:
             raise ArgumentError("convert: only a model's folder can remember --compute; leave it out")
-        with _staged(place.parent, place.name) as folder:
+        with placing.staged(place.parent, place.name) as folder:
             tensors = _converted(path, Formats(dtype))
             af.save(folder / place.name, tensors)
         nbytes = sum(each.nbytes for each in tensors.values())
     else:
-        with _staged(place, "config.json") as folder, warnings_as_lines():
+        with placing.staged(place, "config.json") as folder, warnings_as_lines():
             if path.is_file():
                 model = _save_model_of_file(path, folder, dtype, compute)
             else:
                 models.save(folder, model := models.load(source, dtype=dtype, compute=compute))
         nbytes = model.nbytes
     print(f"{target}: {bytes_text(nbytes)}", file=sys.stderr)
-
-
-def _taken(path: Path, how: str) -> ArgumentError:
-    return ArgumentError(f"convert: {path} {how}, and nothing is overwritten; remove it or give another OUT")
-
-
-@contextmanager
-def _staged(folder: Path, last: str) -> Iterator[Path]:
-    """Its files move into `folder` if all goes well. `last`, which leads to the rest, goes last."""
-    made = [each for each in (folder, *folder.parents) if not each.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".anyfloat-", dir=folder) as stage:
-            yield Path(stage)
-            names = sorted(os.listdir(stage), key=lambda name: name == last)
-            for name in names:
-                if os.path.lexists(folder / name):
-                    raise _taken(folder / name, "exists")
-            for name in names:
-                os.rename(Path(stage, name), folder / name)
-    except BaseException:
-        for each in made:
-            if each.is_dir() and each.name != ".." and not any(each.iterdir()):
-                each.rmdir()
-        raise
 
 
 def _tensors(path: Path) -> dict[str, af.Tensor]:

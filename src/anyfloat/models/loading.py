@@ -1,18 +1,13 @@
-"""`load` and `save`, for models."""
+"""`load` and `load_weights`, for models."""
 
 from __future__ import annotations
 
-import json
 import os
-import warnings
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import anyfloat as af
-from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import FormatLike
-from anyfloat.io.atomic import replacing
 from anyfloat.models import llama, resnet
 from anyfloat.models.choices import Choice, Formats, real_format
 from anyfloat.models.configs import Config
@@ -20,12 +15,11 @@ from anyfloat.models.gpt2 import GPT2
 from anyfloat.models.language import LanguageModel
 from anyfloat.models.pretrained import Model
 from anyfloat.models.reading import read_json
+from anyfloat.models.saving import VERSION
 from anyfloat.models.sources import Source
-from anyfloat.models.weights import FILE, Weights
+from anyfloat.models.weights import Weights
 from anyfloat.runtime.devices import DeviceLike, resolve
 
-#: Of the section "anyfloat" in a config that `save` wrote.
-_VERSION = 1
 _Class = type[llama.Llama | GPT2 | resnet.ResNet]
 _CLASSES: dict[str, _Class] = {
     **dict.fromkeys(llama.FAMILIES, llama.Llama),
@@ -63,7 +57,7 @@ def load(
             f"the architecture {name!r} is unknown; the known ones are {', '.join(_CLASSES)}"
         )
     saved = config.section("anyfloat")
-    if saved.get("version", int, _VERSION) > _VERSION:
+    if saved.get("version", int, VERSION) > VERSION:
         raise saved.refusal("a later anyfloat wrote it; upgrade this one")
     formats = Formats(dtype, real_format("activations", saved.get("activations", str, "float32")))
     if compute is None and dtype is None:
@@ -109,48 +103,3 @@ def _end_tokens(source: Source, config: Config) -> tuple[int, ...]:
     if not all(type(each) is int for each in tokens):
         raise config.refusal(f"eos_token_id must be an integer or a list of them, and is {given!r}")
     return tuple(tokens)
-
-
-def save(folder: str | os.PathLike[str], model: Model) -> None:
-    """Write a model as it is, packed, with its config and its tokenizer. `load` gives the same bits back.
-
-    If files such as the tokenizer were never downloaded and the hub cannot be reached, it warns and leaves
-    them out.
-    """
-    if not isinstance(model, Model):
-        raise OperandError(
-            f"models.save: expected what models.load gives, got {type(model).__name__}; see anyfloat.save"
-        )
-    compute = next(iter(model._matrix_layers().values())).compute
-    config = {name: value for name, value in model.config.items() if name != "quantization_config"}
-    config["anyfloat"] = {
-        "version": _VERSION,
-        "activations": str(model.dtype),
-        "compute": compute and str(compute),
-    }
-    paths, unknown = model._source.files(model._companions)
-    files = {name: path.read_bytes() for name, path in paths.items()}
-    _check_nothing_stale(Path(folder), config, [name for name in model._companions if name not in files])
-    if unknown:
-        warnings.warn(
-            f"models.save: the hub cannot be reached, so any {', '.join(unknown)} of {model._source.name} is "
-            "left out; save it again with a network to have all its files",
-            stacklevel=2,
-        )
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    af.save(Path(folder, FILE), model.state_dict())
-    for name, data in (files | {"config.json": json.dumps(config, indent=2).encode() + b"\n"}).items():
-        with replacing(os.path.join(folder, name)) as file:
-            file.write(data)
-
-
-def _check_nothing_stale(folder: Path, config: dict[str, Any], lacking: Collection[str]) -> None:
-    """Another model's chat template or end tokens would be taken for this one's."""
-    stale = [name for name in lacking if (folder / name).exists()]
-    if stale and (folder / "config.json").is_file():
-        rewritten = dict.fromkeys(("anyfloat", "quantization_config"))
-        if read_json(folder / "config.json") | rewritten != config | rewritten:
-            raise ArgumentError(
-                f"models.save: {folder} has another model's {', '.join(stale)}, which this one would use; "
-                "remove that, or give a new folder"
-            )

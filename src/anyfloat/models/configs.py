@@ -1,4 +1,4 @@
-"""A model's options. One that is not understood is refused, since it might change the results."""
+"""The options of a model, and of the way in which it was quantised."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from typing import Any, TypeVar
 from anyfloat.errors import ModelError
 
 _T = TypeVar("_T")
-#: Options for training, tokenizers, sampling and other programs, none of which changes a logit.
-_HARMLESS = re.compile(
-    r"_.*|.*(_version|_token_id|pdrop|dropout|_tp|_tp_plan)|summary_.*|output_.*|unsloth_.*|transformers\.js_config"
-    r"|architectures|model_type|(torch_)?dtype|use_cache|initializer_range|id2label|label2id|num_labels|return_dict"
-    r"|task_specific_params|is_llama_config|gradient_checkpointing|tokenizer_class|problem_type|max_(sequence_)?length"
-    r"|do_sample|temperature|top_k|top_p|attn_implementation|use_flash_attn|quantization_config|anyfloat"
-)
+#: Notes on who wrote a section, and on what it gives.
+_HARMLESS = re.compile(r"_.*|.*_version|output_.*|(torch_)?dtype|model_type")
+#: What transformers acts on in the config of any model, each with the values under which it does nothing.
+_INACTIVE: dict[str, list[Any]] = {
+    "is_causal": [True],
+    "is_encoder_decoder": [False],
+    "per_layer_config": [{}],
+    "configuration_files": [[]],
+    "transformers_weights": ["model.safetensors", "model.safetensors.index.json"],
+}
 
 
 class Config:
@@ -56,7 +59,18 @@ class Config:
     def ignore(self, *names: str) -> None:
         self._asked.update(names)
 
+    def check_common_options(self) -> None:
+        """Any option beyond these and the architecture's own is ignored, as it is by transformers."""
+        for name, inactive in _INACTIVE.items():
+            self.choice(name, inactive)
+        if any(name.startswith(("AutoModel", "AutoConfig")) for name in self.get("auto_map", dict, {})):
+            raise self.refusal(
+                "auto_map names code of the checkpoint's own, which is never run. If the model is right "
+                "without that code, take auto_map out"
+            )
+
     def check_all_known(self) -> None:
+        """For a section that says how tensors are stored, where an unknown option could mean another way."""
         for name, value in self.values.items():
             if value is not None and name not in self._asked and not _HARMLESS.fullmatch(name):
                 raise self.refusal(

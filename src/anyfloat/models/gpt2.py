@@ -57,15 +57,12 @@ def _own_name(name: str) -> str | None:
 class GPT2(LanguageModel):
     def __init__(self, config: Config, weights: Weights) -> None:
         super().__init__()
-        width, heads, count = (
-            config.get("n_embd", int, 768),
-            config.get("n_head", int, 12),
-            config.get("vocab_size", int, 50257),
-        )
-        self._depth, self.context_length = (
-            config.get("n_layer", int, 12),
-            config.get("n_positions", int, 1024),
-        )
+        # transformers has two names for each of these, and the outer one wins.
+        width = config.get("hidden_size", int, config.get("n_embd", int, 768))
+        heads = config.get("num_attention_heads", int, config.get("n_head", int, 12))
+        self._depth = config.get("num_hidden_layers", int, config.get("n_layer", int, 12))
+        self.context_length = config.get("max_position_embeddings", int, config.get("n_positions", int, 1024))
+        count = config.get("vocab_size", int, 50257)
         sizes, eps = (
             (width, config.get("n_inner", int, 4 * width), heads),
             config.get("layer_norm_epsilon", float, 1e-5),
@@ -79,10 +76,6 @@ class GPT2(LanguageModel):
             config.get("tie_word_embeddings", bool, True),
         )
         config.choice("add_cross_attention", [False])
-        config.ignore(
-            "n_ctx", "n_special", "predict_special_tokens", "reorder_and_upcast_attn"
-        )  # ours is always wide
-        config.check_all_known()
 
         weights.rename(_own_name)
         is_tied = may_tie and weights.is_tied("lm_head", "transformer.wte")

@@ -15,6 +15,9 @@ from anyfloat.models.layers import ACTIVATIONS, Projection, Table, group
 from anyfloat.models.weights import Weights
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+#: What transformers takes where a family's config does not say.
+_KV_HEADS = {"mistral": 8, "qwen2": 32, "qwen3": 32}
+_CONTEXT_LENGTHS = {"llama": 2048, "mistral": 131072, "qwen2": 32768, "qwen3": 32768}
 
 
 class _Options(NamedTuple):
@@ -35,12 +38,12 @@ def _options(config: Config, family: str) -> _Options:
     width, heads = config.get("hidden_size", int), config.get("num_attention_heads", int)
     has_bias = family in ("llama", "qwen3") and config.get("attention_bias", bool, False)
     has_mlp_bias = family == "llama" and config.get("mlp_bias", bool, False)
-    config.ignore("attention_bias", "mlp_bias")  # where they do not count, the tensors decide
+    kv_heads = heads if "num_key_value_heads" in config.values else min(_KV_HEADS.get(family, heads), heads)
     options = _Options(
         width,
         config.get("intermediate_size", int),
         heads,
-        config.get("num_key_value_heads", int, heads),
+        config.get("num_key_value_heads", int, kv_heads),
         config.get("head_dim", int, 128 if family == "qwen3" else width // heads),
         config.get("rms_norm_eps", float, 1e-6),
         config.choice("hidden_act", ACTIVATIONS),
@@ -56,35 +59,38 @@ def _options(config: Config, family: str) -> _Options:
     return options
 
 
-def _frequencies(config: Config, features: int) -> list[float]:
+def _frequencies(config: Config, family: str, features: int) -> list[float]:
     """The radians that each pair turns by from one token to the next."""
     rope = config.section("rope_scaling" if config.values.get("rope_scaling") else "rope_parameters")
     base = rope.get("rope_theta", float, config.get("rope_theta", float, 10000.0))
     kind = rope.choice("rope_type" if "rope_type" in rope.values else "type", ("default", "linear", "llama3"))
-    rope.choice("type", [kind])
-    for each in (config, rope):
-        each.choice("partial_rotary_factor", [1])
+    if any(name.endswith("_attention") for name in rope.values):
+        raise rope.refusal("a rope for each type of layer is not supported")
+    if kind != "default":  # the plain rope of these families turns all of a head, whatever this says
+        (rope if "partial_rotary_factor" in rope.values else config).choice("partial_rotary_factor", [1])
     frequencies = [base ** (-pair / features) for pair in range(0, features, 2)]
     factor, kept = 1 if kind == "default" else rope.get("factor", float), [0.0] * len(frequencies)
     if kind == "llama3":  # Pairs that turn often within the first context length are left alone.
         low, high = rope.get("low_freq_factor", float), rope.get("high_freq_factor", float)
-        turns = [each * rope.get("original_max_position_embeddings", int) / math.tau for each in frequencies]
+        length = config.get("max_position_embeddings", int, _CONTEXT_LENGTHS[family])
+        for section in (rope, config):  # the outer one wins
+            length = section.get("original_max_position_embeddings", int, length)
+        turns = [each * length / math.tau for each in frequencies]
         kept = [0 if each <= low else 1 if each >= high else (each - low) / (high - low) for each in turns]
-    rope.check_all_known()
     return [each * (share + (1 - share) / factor) for each, share in zip(frequencies, kept, strict=True)]
 
 
 def _context_length(config: Config, family: str) -> int:
     """A sliding window hides nothing until a text is longer, so that is where the context ends."""
-    length = config.get("max_position_embeddings", int, 2048)
-    slides = config.get("use_sliding_window", bool, False) or family == "mistral"
+    length = config.get("max_position_embeddings", int, _CONTEXT_LENGTHS[family])
+    if family == "llama":
+        return length
+    slides = family == "mistral" or config.get("use_sliding_window", bool, False)
     if any(
         each != "full_attention" and (each != "sliding_attention")
         for each in config.get("layer_types", list, [])
     ):
         raise config.refusal(f"layer_types={config.values['layer_types']} is not supported")
-    if family != "llama":
-        config.ignore("sliding_window", "max_window_layers")
     usual = length if "sliding_window" in config.values else 4096
     return min(length, config.get("sliding_window", int, usual)) if slides else length
 
@@ -157,12 +163,9 @@ class Llama(LanguageModel):
             _context_length(config, family),
         )
         frequencies, may_tie = (
-            _frequencies(config, options.features),
+            _frequencies(config, family, options.features),
             config.get("tie_word_embeddings", bool, False),
         )
-        for name in ("rope_interleaved", "use_mrope"):
-            config.choice(name, [False])
-        config.check_all_known()
 
         def own_name(name: str) -> str | None:
             is_inner = name.startswith(("embed_tokens.", "layers.", "norm."))

@@ -56,6 +56,7 @@ def load(
         raise config.refusal(
             f"the architecture {name!r} is unknown; the known ones are {', '.join(_CLASSES)}"
         )
+    config.check_common_options()
     saved = config.section("anyfloat")
     if saved.get("version", int, VERSION) > VERSION:
         raise saved.refusal("a later anyfloat wrote it; upgrade this one")

@@ -91,7 +91,7 @@ def _sizes(config: Config) -> tuple[list[int], list[int], bool, int, int]:
     if "model_type" not in config.values:
         depths, is_bottleneck = ARCHITECTURES[config.choice("architecture", ARCHITECTURES)]
         config.choice("global_pool", ["avg"])
-        config.ignore("num_features", "pretrained_cfg", "label_names", "label_descriptions")
+        config.choice("model_args", [{}])
         widths = [64, *(64 << n + 2 * is_bottleneck for n in range(4))]
         return depths, widths, is_bottleneck, 3, config.get("num_classes", int, 1000)
     depths, widths = (
@@ -106,14 +106,13 @@ def _sizes(config: Config) -> tuple[list[int], list[int], bool, int, int]:
         ("downsample_in_bottleneck", False),
     ):
         config.choice(name, [known])
-    config.ignore("out_features", "out_indices", "stage_names")
     is_bottleneck = config.choice("layer_type", ("bottleneck", "basic")) == "bottleneck"
     return (
         depths,
         widths,
         is_bottleneck,
         config.get("num_channels", int, 3),
-        len(config.get("id2label", dict, {})) or 2,
+        len(config.get("id2label", dict, {})) or config.get("num_labels", int, 2),
     )
 
 
@@ -125,7 +124,6 @@ class ResNet(Model):
     def __init__(self, config: Config, weights: Weights) -> None:
         super().__init__()
         depths, widths, is_bottleneck, channels, classes = _sizes(config)
-        config.check_all_known()
         weights.rename(_own_name)
         self.conv1, self.bn1 = (
             _Convolution(weights, "conv1", channels, widths[0], 7, 2),

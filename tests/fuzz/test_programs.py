@@ -33,7 +33,7 @@ def test_no_op_reads_past_the_end_of_a_mapped_file(tmp_path, whole_grid):
     """The file is put against a closed page, as one whose size is a multiple of a page may be."""
     program = f"""
     import ctypes
-    from anyfloat.io import safetensors
+    from anyfloat.io import opened
     from tests.support import guards
     from tests.support.grid import FORMATS
 
@@ -44,12 +44,12 @@ def test_no_op_reads_past_the_end_of_a_mapped_file(tmp_path, whole_grid):
         data.raw, data.owner = file.read(), owner
         return data
 
-    safetensors.mapped, path = mapped, {str(tmp_path / "x.safetensors")!r}
+    opened.mapped, path = mapped, {str(tmp_path / "x.safetensors")!r}
     for format in FORMATS if {whole_grid} else ("e2m3", "mxfp4"):
         for shape in ((1, 1), (3, 37), (33, 70)):
             x = af.linspace(1, 4, np.prod(shape)).reshape(shape).astype(format)
             af.save(path, dict(x=x))
-            y = af.load(path)["x"]
+            y = af.load(path, mmap=True)["x"]
             for op in (af.sum, lambda x: x * x, lambda x: x.T.copy(), lambda x: x @ x.T, lambda x: x @ x[-1]):
                 np.testing.assert_array_equal(op(y).tolist(), op(x).tolist())
     """

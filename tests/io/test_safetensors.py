@@ -100,23 +100,24 @@ def test_unknown_fields_and_null_metadata_are_allowed(path):
 def test_written_tensors_are_aligned(path):
     sizes = {"uint8": 3, "float16": 3, "float64": 3, "complex128": 1, "float32": 32}
     af.save(path, {name: random_tensor(name, (size,)) for name, size in sizes.items()})
-    addresses = {name: x.numpy().ctypes.data for name, x in af.load(path).items()}
+    addresses = {name: x.numpy().ctypes.data for name, x in af.load(path, mmap=True).items()}
     assert [name for name in sizes if addresses[name] % np.dtype(name).itemsize] == []
     assert addresses["float32"] % 64 == 0
 
 
-def test_loading_maps_the_file(path):
+def test_mmap_maps_the_file(path):
     af.save(path, {"x": np.ones(1 << 20, np.uint8), "blocks": af.ones(1 << 16).astype(af.mxfp4)})
     gc.collect()
     before = CPU._allocator.in_use()
-    loaded = af.load(path)
+    loaded = af.load(path, mmap=True)
     assert CPU._allocator.in_use() == before
     assert loaded["blocks"]._fields[0] - loaded["x"]._fields[0] == 1 << 20
 
 
-def test_a_write_changes_neither_the_file_nor_other_tensors(path):
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_write_changes_neither_the_file_nor_other_tensors(path, mmap):
     af.save(path, {"x": np.ones(3, np.float32), "y": np.ones(3, np.float32)})
-    content, first, second = path.read_bytes(), af.load(path), af.load(path)
+    content, first, second = path.read_bytes(), af.load(path, mmap=mmap), af.load(path, mmap=mmap)
     first["x"] += first["x"]
     assert [each.tolist() for each in (first["x"], first["y"], second["x"])] == [[2] * 3, [1] * 3, [1] * 3]
     del first
@@ -125,7 +126,7 @@ def test_a_write_changes_neither_the_file_nor_other_tensors(path):
 
 def test_a_view_keeps_the_map_alive(path):
     af.save(path, {"x": np.arange(4, dtype=ml_dtypes.int4), "y": np.arange(4)})
-    view, array = af.load(path)["x"][2:], af.load(path)["y"].numpy()
+    view, array = af.load(path, mmap=True)["x"][2:], af.load(path, mmap=True)["y"].numpy()
     gc.collect()
     assert (packed(view), array.tolist()) == (b"\x32", [0, 1, 2, 3])
 

@@ -12,9 +12,12 @@ from anyfloat import models
 from anyfloat.cli.terminal import warnings_as_lines
 from anyfloat.errors import ArgumentError, FileFormatError, ModelError
 from anyfloat.io import placing, shards
+from anyfloat.io.files import open_tensors
+from anyfloat.io.lazy import LazyTensors
 from anyfloat.models import layouts
 from anyfloat.models.choices import Choice, Formats
 from anyfloat.models.weights import FILE
+from anyfloat.runtime.devices import CPU
 from anyfloat.sweep.report import bytes_text
 
 _WRITTEN = (".safetensors", ".npz", shards.SUFFIX)
@@ -52,8 +55,9 @@ def run_convert(source: str, target: str, dtype: Choice, compute: str | None) ->
     print(f"{target}: {bytes_text(nbytes)}", file=sys.stderr)
 
 
-def _tensors(path: Path) -> dict[str, af.Tensor]:
-    if not isinstance(tensors := af.load(path), dict):
+def _tensors(path: Path) -> LazyTensors:
+    tensors = open_tensors(path)
+    if path.name.lower().endswith(".npy"):
         raise FileFormatError(
             f"convert: {path} has no named tensors; give a .safetensors, .gguf or .npz file"
         )
@@ -63,7 +67,7 @@ def _tensors(path: Path) -> dict[str, af.Tensor]:
 def _converted(path: Path, formats: Formats) -> dict[str, af.Tensor]:
     """Codes are joined with their scales first, or both would be taken for matrices."""
     tensors = layouts.assembled_file(path, _tensors(path))
-    matrices = [name for name, x in tensors.items() if x.ndim >= 2 and x.dtype.kind == "f"]
+    matrices = [name for name, x in tensors.entries.items() if x.ndim >= 2 and x.dtype.kind == "f"]
     if not matrices:
         raise FileFormatError(f"convert: {path} has no matrix of floats, so there is nothing to convert")
     chosen = {name: formats.of_layer([name.removesuffix(".weight")]) for name in matrices}
@@ -74,7 +78,8 @@ def _converted(path: Path, formats: Formats) -> dict[str, af.Tensor]:
             tensors[name] = af.quantize(x, format, axis=1 if x.ndim == 4 else -1)  # a convolution's channels
         elif format is not None:
             tensors[name] = x.astype(format, copy=False)
-    return tensors
+        del x  # before the next is read
+    return tensors.take_all(CPU)
 
 
 def _save_model_of_file(path: Path, folder: Path, dtype: Choice, compute: str | None) -> models.Model:

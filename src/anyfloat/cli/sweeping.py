@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING
 from anyfloat.cli.scripts import sweep_script
 from anyfloat.cli.targets import Target, target_of
 from anyfloat.cli.terminal import progress_bar, stdout_to_stderr
-from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ModelError
-from anyfloat.io import load
+from anyfloat.io.files import open_tensors
 from anyfloat.runtime.devices import DeviceLike, resolve
 from anyfloat.sweep.checkpoints import sweep_checkpoint
 from anyfloat.sweep.ladder import Formats, chosen_formats
@@ -133,8 +132,7 @@ def _report(target: Target, formats: Formats, device: DeviceLike, progress: Prog
         return sweep_script(path, target.function, formats, device, progress)
     from anyfloat.models import layouts
 
-    loaded = load(path)
-    tensors = {path.name: loaded} if isinstance(loaded, Tensor) else loaded
+    tensors = open_tensors(path)
     if layouts.has_parts(tensors):  # codes without their scales would pass for weights
         tensors = layouts.assembled_file(path, tensors)
     return sweep_checkpoint(path.name, tensors, formats, device, progress)

@@ -2,15 +2,11 @@
 
 import json
 import math
-import os
-import re
 import reprlib
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NoReturn
+from typing import Any, NoReturn
 
-from anyfloat.errors import FileFormatError
 from anyfloat.layout import Shape
 from anyfloat.runtime.views import MAX_RANK
 
@@ -18,15 +14,6 @@ from anyfloat.runtime.views import MAX_RANK
 LONGEST_JSON = 100_000_000
 #: Sizes and positions stay below this, so that their bit offsets fit in a signed 64-bit integer.
 SIZE_LIMIT = 1 << 56
-_LFS_POINTER = b"version https://git-lfs"
-
-#: A pickle of protocol 2 to 5, or the zip file of torch.save. A safetensors file may begin with the same two
-#: bytes, but has a brace after its length.
-_PICKLE = re.compile(rb"\x80[\x02-\x05](?!.{6}\{)|PK\x03\x04.{26}[^/]*/data\.pkl", re.DOTALL)
-_PICKLED = (
-    "it is a pickle, which could run any code, so anyfloat never opens one. "
-    "If you trust it, load it with the library that wrote it and save it as .safetensors"
-)
 
 _repr = reprlib.Repr()
 _repr.maxstring = _repr.maxother = 120
@@ -36,32 +23,10 @@ shown = _repr.repr
 
 
 class Unreadable(Exception):
-    """What is wrong with a file, and the way out. `reading` adds the op and the path."""
+    """What is wrong with a file, and the way out. `OpenFile.reading` adds the op and the path."""
 
     def __init__(self, problem: str, remedy: str = "Download or save it again") -> None:
         self.problem, self.remedy = problem, remedy
-
-
-@contextmanager
-def reading(path: str) -> Iterator[tuple[BinaryIO, int]]:
-    """An open file and its size."""
-    start = b""
-    try:
-        mode = os.stat(path).st_mode  # before opening, since a pipe would wait for a writer
-        if not stat.S_ISREG(mode):
-            kind = "a directory" if stat.S_ISDIR(mode) else "not a regular file"
-            raise Unreadable(f"it is {kind}", "Give the path of a file, such as model.safetensors")
-        with open(path, "rb") as file:
-            start = file.read(512)
-            if not start:
-                raise Unreadable("it is empty")
-            if start.startswith(_LFS_POINTER):
-                raise Unreadable("it is a git-lfs pointer", "Run `git lfs pull` to get the file itself")
-            file.seek(0)
-            yield file, os.fstat(file.fileno()).st_size
-    except Unreadable as error:
-        cause = _PICKLED if _PICKLE.match(start) else f"{error.problem}. {error.remedy}"
-        raise FileFormatError(f"load: cannot read {path!r}: {cause}") from None
 
 
 @contextmanager

@@ -7,29 +7,23 @@ from anyfloat.core import arrays, copies
 from anyfloat.core.apply import run
 from anyfloat.core.arrays import Array
 from anyfloat.core.tensor import Tensor, wrap
-from anyfloat.formats import dtype, uint8
+from anyfloat.formats import BlockFormat, dtype, uint8
+from anyfloat.io.host_memory import allocate_uncached
+from anyfloat.io.lazy import LazyTensor
 from anyfloat.layout import is_dense
 from anyfloat.ops.casts import to_device
-from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import Spec, dense_spec
 
 #: An array stays one until its turn to be written, since making a tensor of it may copy it.
-Value: TypeAlias = Tensor | Array
+Value: TypeAlias = Tensor | Array | LazyTensor
 Write: TypeAlias = Callable[[bytes | memoryview], object]
 
 
 def spec_of(value: Value) -> Spec:
+    if isinstance(value, LazyTensor) and isinstance(value.dtype, BlockFormat):  # for the axes of its blocks
+        value = value.read(allocate_uncached)
     return value._spec if isinstance(value, Tensor) else dense_spec(dtype(value.dtype), value.shape, CPU)
-
-
-def tensor_on(spec: Spec, address: int, owner: object) -> Tensor:
-    """A row-major tensor on host memory that `owner` keeps alive. The caller has checked its length."""
-    storages = []
-    for nbytes in spec.plane_bytes:
-        storages.append(Storage(address, nbytes, owner, writable=True))
-        address += nbytes
-    return wrap(spec, tuple(storages), tuple(field for each in storages for field in (each.address, 0)))
 
 
 def bytes_of(plane: Tensor) -> Array:
@@ -40,6 +34,8 @@ def bytes_of(plane: Tensor) -> Array:
 
 
 def write_value(write: Write, value: Value) -> None:
+    if isinstance(value, LazyTensor):
+        value = value.read(allocate_uncached)
     x = to_device(value, CPU) if isinstance(value, Tensor) else arrays.from_numpy(value)
     for plane in copies.planes(x):
         if plane.size:

@@ -12,7 +12,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import FormatError
 from anyfloat.formats import BlockFormat, IntegerFormat, dtype, uint8
 from anyfloat.io.checks import SIZE_LIMIT, Unreadable, are_integers, checked_shape, json_object, shown
-from anyfloat.io.contents import tensor_on
+from anyfloat.io.host_memory import tensor_on
 from anyfloat.layout import AT_START, Axis, dense_blocks
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import Spec, dense_spec, spec_for
@@ -48,15 +48,20 @@ def describe(spec: Spec) -> str:
     return text
 
 
-def restore(description: str, carrier: Tensor) -> Tensor:
-    """The tensor that a carrier on the host holds, on the same memory."""
+def carried_spec(description: str, carrier: Spec) -> Spec:
+    """That of the tensor whose bytes a carrier holds."""
     spec = _described_spec(description)
     wanted = carrier_spec(spec)
-    if (carrier.dtype, carrier.shape) != (wanted.format, wanted.shape):
+    if (carrier.format, carrier.shape) != (wanted.format, wanted.shape):
         raise Unreadable(
             f"{spec.format} of shape {spec.shape} is stored as {wanted.format} of shape {wanted.shape}, "
-            f"but the file has {carrier.dtype} of shape {carrier.shape}"
+            f"but the file has {carrier.format} of shape {carrier.shape}"
         )
+    return spec
+
+
+def restore(spec: Spec, carrier: Tensor) -> Tensor:
+    """The tensor that a carrier on the host holds, on the same memory."""
     if _keeps_shape(spec):
         return relabelled(carrier, spec.format)
     return tensor_on(spec, carrier._fields[0], carrier._storages)

@@ -12,19 +12,22 @@ from anyfloat.errors import ArgumentError, FileFormatError, FormatError, Operand
 from anyfloat.formats import dtype
 from anyfloat.io import gguf, npy, safetensors, shards
 from anyfloat.io.atomic import replacing
-from anyfloat.io.checks import Unreadable, reading, shown
+from anyfloat.io.checks import Unreadable, shown
 from anyfloat.io.contents import Value
-from anyfloat.ops.casts import to_device
+from anyfloat.io.lazy import LazyTensor, LazyTensors
+from anyfloat.io.opened import OpenFile
 from anyfloat.runtime.devices import DeviceLike, resolve
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-def load(path: PathLike, device: DeviceLike = None) -> Any:
+def load(path: PathLike, device: DeviceLike = None, *, mmap: bool = False) -> Any:
     """The tensors in a file: a dict for .safetensors, .gguf, .npz and a shard index; one tensor for .npy.
 
-    A safetensors file is mapped and not read, so loading takes no time or memory. Writing to a loaded
-    tensor never changes the file. A broken file raises `FileFormatError`.
+    The tensors own their memory. With `mmap=True` the file is mapped instead, so loading takes no time or
+    memory, but no program may change the file in place while they live. What cannot be mapped is read:
+    the members of a .npz file, and GGUF's quantised tensors. Writing to a loaded tensor never changes the
+    file. A broken file raises `FileFormatError`.
 
     >>> import anyfloat as af, pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -33,33 +36,51 @@ def load(path: PathLike, device: DeviceLike = None) -> Any:
     Tensor([ 0.5,  3. , -6. ], dtype=float4_e2m1fn)
     """
     path, device = _as_path("load", path), resolve(device)
-    name = path.lower()
-    with reading(path) as (file, size):
-        if name.endswith(".npy"):
-            return to_device(npy.read(file, size), device)
-        if name.endswith(".safetensors"):
-            tensors = safetensors.read(file, size)
-        elif name.endswith(shards.SUFFIX):
-            tensors = shards.read(file, size, os.path.dirname(path))
-        elif name.endswith(".gguf"):
-            tensors = gguf.read(file, size)
-        elif name.endswith(".npz"):
-            from anyfloat.io import npz  # zipfile is slow to import
+    tensors = open_tensors(path, mmap=bool(mmap)).take_all(device)
+    return tensors[os.path.basename(path)] if path.lower().endswith(".npy") else tensors
 
-            tensors = npz.read(file, size)
+
+def open_tensors(path: PathLike, *, mmap: bool = False) -> LazyTensors:
+    """A file's tensors, of which only the headers are read yet. That of a .npy file has the file's name."""
+    path = _as_path("load", path)
+    while True:
+        file = OpenFile(path, is_mapped=mmap)
+        try:
+            with file.reading():
+                tensors = _lazy_tensors(file)
+        except (FileNotFoundError, FileFormatError):
+            if not file.is_replaced():
+                raise
         else:
-            raise Unreadable(
-                "its extension is unknown",
-                "Give a .safetensors, .safetensors.index.json, .gguf, .npz or .npy file",
-            )
-    return {name: to_device(tensor, device) for name, tensor in tensors.items()}
+            # A save takes shards away only after it has replaced the index that lists them.
+            if not (path.lower().endswith(shards.SUFFIX) and file.is_replaced()):
+                return LazyTensors(tensors)
+
+
+def _lazy_tensors(file: OpenFile) -> dict[str, LazyTensor]:
+    name = file.path.lower()
+    if name.endswith(".npy"):
+        return {os.path.basename(file.path): npy.read(file)}
+    if name.endswith(".safetensors"):
+        return safetensors.read(file)
+    if name.endswith(shards.SUFFIX):
+        return shards.read(file)
+    if name.endswith(".gguf"):
+        return gguf.read(file)
+    if name.endswith(".npz"):
+        from anyfloat.io import npz  # zipfile is slow to import
+
+        return npz.read(file)
+    raise Unreadable(
+        "its extension is unknown", "Give a .safetensors, .safetensors.index.json, .gguf, .npz or .npy file"
+    )
 
 
 def save(path: PathLike, tensors: Mapping[str, Value] | Value, *, max_shard_bytes: int | None = None) -> None:
     """Write a dict of tensors or NumPy arrays to a .safetensors or .npz file, or one of them to a .npy file.
 
     `load` gives each back with the same format and bits. An existing file is replaced in one step, so a
-    failure leaves it whole, and tensors that were loaded from it keep their values.
+    failure leaves it whole.
 
     A path such as `model.safetensors.index.json` spreads the dict over shards beside it, in the Hugging Face
     layout. Each holds up to `max_shard_bytes` of tensors, by default 5 GB.
@@ -128,6 +149,7 @@ def _as_values(given: Any) -> dict[str, Value]:
             f"save: expected a dict of names and tensors, got {type(given).__name__}; "
             "for one tensor, give it a name or use .npy"
         )
+    given = given.entries if isinstance(given, LazyTensors) else given
     for name in given:
         if not isinstance(name, str):
             raise OperandError(f"save: a tensor's name must be a string, got {shown(name)}")
@@ -137,7 +159,7 @@ def _as_values(given: Any) -> dict[str, Value]:
 
 
 def _as_value(what: str, given: Any) -> Value:
-    if isinstance(given, Tensor):
+    if isinstance(given, Tensor | LazyTensor):
         return given
     if not isinstance(given, np.ndarray | np.generic):
         raise OperandError(

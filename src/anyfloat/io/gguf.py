@@ -5,20 +5,22 @@ is read here.
 """
 
 import math
-import mmap
 import struct
+from functools import partial
 from types import ModuleType
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anyfloat.core import arrays
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, Format, catalogue, float32, uint8
-from anyfloat.io import safetensors
 from anyfloat.io.checks import LONGEST_JSON, Unreadable, about, checked_shape, shown
-from anyfloat.io.contents import tensor_on
+from anyfloat.io.host_memory import Allocate, allocate_uncached, read_planes
+from anyfloat.io.lazy import LazyTensor
+from anyfloat.io.opened import OpenFile
 from anyfloat.layout import Shape
+from anyfloat.ops.blocks import block_spec
 from anyfloat.ops.creation import empty
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import MAX_RANK, dense_spec
@@ -43,6 +45,7 @@ _VALUE_BYTES = dict(enumerate((1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8)))
 _LEAST_KEY_BYTES, _LEAST_TENSOR_BYTES = 13, 24
 _DEEPEST_ARRAY = 16
 _DEFAULT_ALIGNMENT = 32
+_READ_AHEAD_BYTES = 1 << 14
 
 
 class _Entry(NamedTuple):
@@ -55,32 +58,44 @@ class _Entry(NamedTuple):
 class _Header:
     """A position in the file that never passes its end."""
 
-    def __init__(self, data: mmap.mmap) -> None:
-        self._data, self.position = data, 0
+    def __init__(self, file: OpenFile) -> None:
+        self._file = file
+        self.position = 0
 
     def check_room(self, nbytes: int, what: str = "its header") -> None:
-        if self.position + nbytes > len(self._data):
-            raise Unreadable(
-                f"it has {len(self._data)} bytes, too few for {what}, so it is cut short or broken"
-            )
+        size = self._file.size
+        if self.position + nbytes > size:
+            raise Unreadable(f"it has {size} bytes, too few for {what}, so it is cut short or broken")
         if self.position + nbytes > LONGEST_JSON:
             raise Unreadable(f"its header has more than {LONGEST_JSON} bytes")
 
-    def _skip(self, nbytes: int, what: str = "its header") -> int:
+    def _skip(self, nbytes: int, what: str = "its header") -> None:
         self.check_room(nbytes, what)
         self.position += nbytes
-        return self.position - nbytes
+
+    def _peek(self, nbytes: int, what: str = "its header", ahead: int = 0) -> bytes:
+        """The next bytes, and up to `ahead` more."""
+        self.check_room(nbytes, what)
+        self._file.stream.seek(self.position)
+        data = self._file.stream.read(nbytes + ahead)
+        if len(data) < nbytes:
+            raise Unreadable("it is cut short")
+        return data
+
+    def _read(self, nbytes: int, what: str = "its header") -> bytes:
+        data = self._peek(nbytes, what)
+        self.position += nbytes
+        return data
 
     def numbers(self, codes: str) -> tuple[Any, ...]:
-        return struct.unpack_from("<" + codes, self._data, self._skip(struct.calcsize("<" + codes)))
+        return struct.unpack("<" + codes, self._read(struct.calcsize("<" + codes)))
 
     def name(self) -> str:
         (length,) = self.numbers("Q")
-        begin = self._skip(length, f"a name of {length} bytes")
         try:
-            return self._data[begin : self.position].decode()
+            return self._read(length, f"a name of {length} bytes").decode()
         except UnicodeDecodeError:
-            raise Unreadable(f"the name at byte {begin} is not valid UTF-8") from None
+            raise Unreadable(f"the name at byte {self.position - length} is not valid UTF-8") from None
 
     def skip_values(self, type: int, count: int, depth: int = 0) -> None:
         if type not in _VALUE_BYTES:
@@ -99,25 +114,26 @@ class _Header:
 
     def _skip_strings(self, count: int) -> None:
         """A vocabulary has several hundred thousand, so the loop is kept bare."""
-        data, position, length_at = self._data, self.position, struct.Struct("<Q").unpack_from
-        last = len(data) - 8
-        for _ in range(count):
-            position += 8 + (length_at(data, position)[0] if position <= last else 0)
-        self._skip(position - self.position, "the strings of its metadata")
+        length_at = struct.Struct("<Q").unpack_from
+        while count:
+            data = self._peek(8, "the strings of its metadata", _READ_AHEAD_BYTES if count > 1 else 0)
+            last = len(data) - 8
+            offset = 0
+            while count and offset <= last:
+                offset += 8 + length_at(data, offset)[0]
+                count -= 1
+            self._skip(offset, "the strings of its metadata")
 
 
-def read(file: BinaryIO, size: int) -> dict[str, Tensor]:
-    data = safetensors.mapped(file, size)
-    entries, start = _table(_Header(data))
-    _check_places(entries, size - start)
-    memory = np.frombuffer(data, np.uint8)
-    release = safetensors.releaser([tensor_on(dense_spec(uint8, (size,), CPU), memory.ctypes.data, memory)])
-    tensors = {}
-    for name, entry in entries.items():
-        with about(name):
-            tensors[name] = _tensor(entry, memory[start + entry.begin :][: entry.nbytes])
-        release()
-    return tensors
+def read(file: OpenFile) -> dict[str, LazyTensor]:
+    entries, start = _table(_Header(file))
+    _check_places(entries, file.size - start)
+    return {
+        name: file.lazy(
+            name, _FORMATS.get(each.type, float32), each.shape, partial(_tensor, file, start, each)
+        )
+        for name, each in entries.items()
+    }
 
 
 def _table(header: _Header) -> tuple[dict[str, _Entry], int]:
@@ -208,22 +224,25 @@ def _check_places(entries: dict[str, _Entry], available: int) -> None:
         raise Unreadable(f"it is cut short: its tensors take {end} bytes, and {max(available, 0)} are there")
 
 
-def _tensor(entry: _Entry, data: arrays.Array) -> Tensor:
+def _tensor(file: OpenFile, start: int, entry: _Entry, allocate: Allocate) -> Tensor:
     format = _FORMATS.get(entry.type)
     if not entry.nbytes:
         return empty(entry.shape, format or float32, device=CPU)
-    if format is None:
-        return _decoded(entry, data)
-    if not isinstance(format, BlockFormat):
-        return tensor_on(dense_spec(format, entry.shape, CPU), data.ctypes.data, data)
+    if format is not None and not isinstance(format, BlockFormat):
+        return file.tensor(dense_spec(format, entry.shape, CPU), start + entry.begin, allocate)
     width = _block_of(entry.type)[1]
-    blocks = tensor_on(dense_spec(uint8, (entry.nbytes // width, width), CPU), data.ctypes.data, data)
-    return _in_planes(blocks, format, entry.shape)
+    file.stream.seek(start + entry.begin)
+    blocks = read_planes(
+        file.stream, allocate_uncached(dense_spec(uint8, (entry.nbytes // width, width), CPU))
+    )
+    if format is None:
+        return _decoded(entry, arrays.to_numpy(blocks))
+    return _in_planes(blocks, format, allocate(block_spec(format, entry.shape, (-1,), CPU)))
 
 
-def _in_planes(blocks: Tensor, format: BlockFormat, shape: Shape) -> Tensor:
-    """Each row of `blocks` is the bytes of a scale, and then those of its elements."""
-    x, count, head = empty(shape, format, device=CPU), blocks.shape[0], format.scale.bits // 8
+def _in_planes(blocks: Tensor, format: BlockFormat, x: Tensor) -> Tensor:
+    """It fills `x`. Each row of `blocks` is the bytes of a scale, and then those of its elements."""
+    count, head = blocks.shape[0], format.scale.bits // 8
     scales, codes = (plane.reshape(-1).view(uint8).reshape(count, -1) for plane in (x.scales, x.codes))
     scales[...] = blocks[:, :head]
     if format is catalogue.mxfp4 and scales.max().item() == 255:

@@ -1,19 +1,22 @@
 """NumPy's .npy format. NumPy reads and writes the header, and nothing is ever unpickled."""
 
 import io
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from anyfloat.core.tensor import Tensor, allocate
+from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, dtype
 from anyfloat.io import descriptions
 from anyfloat.io.checks import Unreadable, checked_shape, shown
 from anyfloat.io.contents import Value, bytes_of, spec_of, write_value
+from anyfloat.io.host_memory import Allocate
+from anyfloat.io.lazy import LazyTensor
+from anyfloat.io.opened import OpenFile
 from anyfloat.layout import Shape
 from anyfloat.ops.shapes import transpose
 from anyfloat.runtime.devices import CPU
-from anyfloat.runtime.views import dense_spec
+from anyfloat.runtime.views import Spec, dense_spec
 
 #: NumPy's own types, by their codes without the byte order.
 _CODES = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16")
@@ -23,30 +26,51 @@ _DTYPES = {format: np.dtype("<" + code) for code, format in _FORMATS.items()}
 _FIELD = "bits"
 #: The limit of `numpy.load`.
 _LONGEST_HEADER = 10_000
-#: A zip file's reader makes a copy of all that one call asks for.
-_PIECE_BYTES = 1 << 20
 
 
-def read(file: IO[bytes], size: int) -> Tensor:
-    """Into memory and not mapped, since `numpy.save` overwrites files in place."""
+class Header(NamedTuple):
+    #: That of the tensor.
+    spec: Spec
+    #: That of the array as it lies in the file, which may be a carrier.
+    stored: Spec
+    element: np.dtype[Any]
+    is_fortran: bool
+
+    def tensor(self, x: Tensor) -> Tensor:
+        """What the stored array stands for, on the same memory."""
+        if not self.element.isnative:
+            bytes_of(x).view(self.element).byteswap(inplace=True)
+        x = transpose(x).detach() if self.is_fortran else x
+        return x if self.spec.format is x.dtype else descriptions.restore(self.spec, x)
+
+
+def read(file: OpenFile) -> LazyTensor:
+    header = read_header(file.stream, file.size)
+    begin = file.stream.tell()
+
+    def tensor(allocate: Allocate) -> Tensor:
+        with file.reading():
+            return header.tensor(file.tensor(header.stored, begin, allocate))
+
+    return LazyTensor(header.spec.format, header.spec.shape, tensor)
+
+
+def read_header(file: IO[bytes], size: int) -> Header:
     shape, is_fortran, stored = _header(file)
     description, element = _unwrapped(stored)
-    spec = dense_spec(_format(element), shape[::-1] if is_fortran else shape, CPU)
+    spec = dense_spec(_format(element), shape, CPU)
     needed, available = spec.plane_bytes[0], size - file.tell()
     if needed != available:
         fault = "is cut short" if needed > available else "goes on after its array"
         raise Unreadable(
             f"it {fault}: {spec.format} of shape {shape} takes {needed} bytes, and {available} are there"
         )
-    x = allocate(spec)
-    memory = bytes_of(x)
-    for begin in range(0, needed, _PIECE_BYTES):
-        end = min(begin + _PIECE_BYTES, needed)
-        memory.data[begin:end] = _exactly(file, end - begin)
-    if not element.isnative:
-        memory.view(element).byteswap(inplace=True)
-    x = transpose(x).detach() if is_fortran else x
-    return x if description is None else descriptions.restore(description, x)
+    return Header(
+        spec if description is None else descriptions.carried_spec(description, spec),
+        dense_spec(spec.format, shape[::-1], CPU) if is_fortran else spec,
+        element,
+        is_fortran,
+    )
 
 
 def _exactly(file: IO[bytes], count: int) -> bytes:

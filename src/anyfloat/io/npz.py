@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import BinaryIO
 
 from anyfloat.core.tensor import Tensor
@@ -11,6 +12,9 @@ from anyfloat.errors import ArgumentError, Error
 from anyfloat.io import npy
 from anyfloat.io.checks import Unreadable, about, shown
 from anyfloat.io.contents import Value, spec_of, write_value
+from anyfloat.io.host_memory import Allocate, read_planes
+from anyfloat.io.lazy import LazyTensor
+from anyfloat.io.opened import OpenFile
 
 _SUFFIX = ".npy"
 #: The methods that NumPy uses, with the most bytes that each can make of one.
@@ -19,12 +23,22 @@ _LONGEST_NAME = 0xFFFF
 _UNIX = 3
 
 
-def read(file: BinaryIO, size: int) -> dict[str, Tensor]:
+def read(file: OpenFile) -> dict[str, LazyTensor]:
+    """Members are never mapped, since they may be compressed and have checksums."""
+    with _zip_errors():
+        archive = zipfile.ZipFile(file.stream)
+        members = _members(archive, file.size)
+
+    def tensor(member: zipfile.ZipInfo, allocate: Allocate) -> Tensor:
+        with _zip_errors(), archive.open(member) as stream:
+            header = npy.read_header(stream, member.file_size)
+            return header.tensor(read_planes(stream, allocate(header.stored)))
+
     tensors = {}
-    with _zip_errors(), zipfile.ZipFile(file) as archive:
-        for name, member in _members(archive, size).items():
-            with about(name), _zip_errors(), archive.open(member) as stream:
-                tensors[name] = npy.read(stream, member.file_size)
+    for name, member in members.items():
+        with about(name), _zip_errors(), archive.open(member) as stream:
+            spec = npy.read_header(stream, member.file_size).spec
+        tensors[name] = file.lazy(name, spec.format, spec.shape, partial(tensor, member))
     return tensors
 
 

@@ -2,14 +2,10 @@
 
 import json
 import math
-import mmap
-import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
-import numpy as np
-
-from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import catalogue
 from anyfloat.io import descriptions
@@ -22,7 +18,9 @@ from anyfloat.io.checks import (
     json_object,
     shown,
 )
-from anyfloat.io.contents import Value, spec_of, tensor_on, write_value
+from anyfloat.io.contents import Value, spec_of, write_value
+from anyfloat.io.lazy import LazyTensor
+from anyfloat.io.opened import OpenFile
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import Spec, dense_spec
 
@@ -56,8 +54,6 @@ _METADATA = "__metadata__"
 _DESCRIBED = "anyfloat:"
 _LENGTH_BYTES = 8
 _CACHE_LINE = 64
-#: Linux's value on x86 and Arm. Python names it only from 3.13.
-_MAP_NORESERVE = 0x4000
 
 
 class _Entry(NamedTuple):
@@ -66,23 +62,25 @@ class _Entry(NamedTuple):
     end: int
 
 
-def read(file: BinaryIO, size: int) -> dict[str, Tensor]:
-    header = _header(file, size)
-    start, described = file.tell(), _descriptions(header.pop(_METADATA, None))
+def read(file: OpenFile) -> dict[str, LazyTensor]:
+    header = _header(file.stream, file.size)
+    start = file.stream.tell()
+    described = _descriptions(header.pop(_METADATA, None))
     entries = {}
     for name, fields in header.items():
         with about(name):
             entries[name] = _entry(fields)
-    _check_coverage(entries, size - start)
-    memory = np.frombuffer(mapped(file, size), np.uint8)
-    address = memory.ctypes.data + start
-    tensors = {name: tensor_on(entry.spec, address + entry.begin, memory) for name, entry in entries.items()}
+    _check_coverage(entries, file.size - start)
     for name, description in described.items():
-        if name not in tensors:
+        if name not in entries:
             raise Unreadable(f"the metadata describes a tensor {shown(name)} that is not there")
         with about(name):
-            tensors[name] = descriptions.restore(description, tensors[name])
-    return tensors
+            spec = descriptions.carried_spec(description, entries[name].spec)
+        entries[name] = entries[name]._replace(spec=spec)
+    return {
+        name: file.lazy(name, spec.format, spec.shape, partial(file.tensor, spec, start + begin))
+        for name, (spec, begin, _) in entries.items()
+    }
 
 
 def _header(file: BinaryIO, size: int) -> dict[str, Any]:
@@ -136,26 +134,6 @@ def _check_coverage(entries: Mapping[str, _Entry], available: int) -> None:
     if covered != available:
         fault = "is cut short" if covered > available else "has bytes after its last tensor"
         raise Unreadable(f"it {fault}: its tensors take {covered} bytes, and {available} are there")
-
-
-def mapped(file: BinaryIO, size: int) -> mmap.mmap:
-    """Copy-on-write: a page that is written to becomes this process's own."""
-    if sys.platform == "linux":  # which would otherwise refuse a file that is larger than memory
-        return mmap.mmap(file.fileno(), size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
-    return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
-
-
-def releaser(tensors: Iterable[Tensor]) -> Callable[[], None]:
-    """A function that gives back the pages that have been read of their files. What was written is lost."""
-    owners = (getattr(each._storages[0].owner, "base", None) for each in tensors)
-    mappings = {each.obj for each in owners if isinstance(each, memoryview)}
-
-    def release() -> None:
-        for each in mappings:
-            if isinstance(each, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-                each.madvise(mmap.MADV_DONTNEED)
-
-    return release
 
 
 def write(file: BinaryIO, values: Mapping[str, Value]) -> None:

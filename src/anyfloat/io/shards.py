@@ -5,24 +5,25 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any
 
-from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FileFormatError
 from anyfloat.io import safetensors
 from anyfloat.io.atomic import existing_mode, flush_names, replacing
-from anyfloat.io.checks import LONGEST_JSON, Unreadable, json_object, reading, shown
+from anyfloat.io.checks import LONGEST_JSON, Unreadable, json_object, shown
 from anyfloat.io.contents import Value, spec_of
+from anyfloat.io.lazy import LazyTensor
+from anyfloat.io.opened import OpenFile
 
 SUFFIX = ".index.json"
 #: As in huggingface_hub.
 DEFAULT_BYTES = 5 * 10**9
 
 
-def _places(file: BinaryIO, size: int) -> dict[str, str]:
-    if size > LONGEST_JSON:
-        raise Unreadable(f"it has {size} bytes, and an index has at most {LONGEST_JSON}")
-    places = json_object("the index", file.read()).get("weight_map")
+def _places(file: OpenFile) -> dict[str, str]:
+    if file.size > LONGEST_JSON:
+        raise Unreadable(f"it has {file.size} bytes, and an index has at most {LONGEST_JSON}")
+    places = json_object("the index", file.stream.read()).get("weight_map")
     if not isinstance(places, dict):
         raise Unreadable(f"weight_map must map tensors to files, and is {shown(places)}")
     for place in places.values():
@@ -34,11 +35,12 @@ def _places(file: BinaryIO, size: int) -> dict[str, str]:
     return places
 
 
-def read(file: BinaryIO, size: int, folder: str) -> dict[str, Tensor]:
-    places, shards = _places(file, size), {}
+def read(index: OpenFile) -> dict[str, LazyTensor]:
+    places, shards = _places(index), {}
     for place in dict.fromkeys(places.values()):
-        with reading(os.path.join(folder, place)) as (shard, shard_size):
-            shards[place] = safetensors.read(shard, shard_size)
+        shard = OpenFile(os.path.join(os.path.dirname(index.path), place), is_mapped=index.is_mapped)
+        with shard.reading():
+            shards[place] = safetensors.read(shard)
     for name, place in places.items():
         if name not in shards[place]:
             raise Unreadable(f"it places the tensor {shown(name)} in {shown(place)}, which does not have it")
@@ -115,8 +117,9 @@ def _listed(path: str, stem: str) -> set[str]:
     """
     pattern = re.escape(stem) + r"-\d{5,}-of-\d{5,}(\.[0-9a-f]{8})?\.safetensors"
     try:
-        with reading(path) as (file, size):
-            return {place for place in _places(file, size).values() if re.fullmatch(pattern, place)}
+        file = OpenFile(path)
+        with file.reading():
+            return {place for place in _places(file).values() if re.fullmatch(pattern, place)}
     except (OSError, FileFormatError):
         return set()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import BlockFormat, Format
+from anyfloat.io.lazy import LazyTensors
 from anyfloat.models.configs import Config
 from anyfloat.models.reading import read_json
 from anyfloat.models.schemes import MXFP4, TENSOR, Scheme, modelopt, schemes_of
@@ -28,11 +28,9 @@ _PART = re.compile(
 _DROPPED = re.compile(r".*\.(input|output|activation|prob|[qkv]|kv)_(scale|global_scale|zero_point)")
 
 
-def assembled(
-    tensors: dict[str, Tensor], config: Config, source: Source, release: Callable[[], None]
-) -> dict[str, Tensor]:
-    """With each weight's codes and scales as one block tensor. `release` is called after each is copied."""
-    schemes, result = _schemes(tensors, config, source), dict(tensors)
+def assembled(tensors: LazyTensors, config: Config, source: Source) -> LazyTensors:
+    """With each weight's codes and scales as one block tensor."""
+    schemes, result = _schemes(tensors, config, source), LazyTensors(tensors)
     for name in tensors:
         if (match := _SCALES.fullmatch(name)) and schemes is not None:
             target = f"{match[1]}.weight"
@@ -47,27 +45,26 @@ def assembled(
             continue
         if result.setdefault(target, x) is not x:
             raise ModelError(f"models.load: {source.name} has {target} both quantised and not; remove one")
-        release()
     if schemes is not None:
-        result = {name: x for name, x in result.items() if not _DROPPED.fullmatch(name)}
+        result = LazyTensors({name: x for name, x in result.entries.items() if not _DROPPED.fullmatch(name)})
     _check_nothing_is_left(result, source, schemes)
     return result
 
 
-def assembled_file(path: Path, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def assembled_file(path: Path, tensors: LazyTensors) -> LazyTensors:
     """The same for the tensors of one file, by any config that lies beside it."""
     source = Source(path.parent)
     beside = source.file("config.json")
     config = Config(read_json(beside) if beside else {}, f"the config beside {path}")
-    return assembled(tensors, config, source, lambda: None)
+    return assembled(tensors, config, source)
 
 
-def has_parts(tensors: dict[str, Tensor]) -> bool:
+def has_parts(tensors: LazyTensors) -> bool:
     """Whether the names are those of codes and scales that are stored apart."""
     return any(_PART.fullmatch(name) or _BLOCKS.fullmatch(name) for name in tensors)
 
 
-def _schemes(tensors: dict[str, Tensor], config: Config, source: Source) -> list[Scheme] | None:
+def _schemes(tensors: LazyTensors, config: Config, source: Source) -> list[Scheme] | None:
     if (section := config.section("quantization_config")).values:
         return schemes_of(section)
     has_scales = any(_PART.fullmatch(name) or _DROPPED.fullmatch(name) for name in tensors)
@@ -86,9 +83,9 @@ def _unexplained(source: Source, name: str, schemes: list[Scheme] | None) -> Mod
     )
 
 
-def _check_nothing_is_left(tensors: dict[str, Tensor], source: Source, schemes: list[Scheme] | None) -> None:
+def _check_nothing_is_left(tensors: LazyTensors, source: Source, schemes: list[Scheme] | None) -> None:
     """Codes without their scales would pass for weights."""
-    for name, x in tensors.items():
+    for name, x in tensors.entries.items():
         if _PART.fullmatch(name):
             raise _unexplained(source, name, schemes)
         if x.ndim < 2 or isinstance(x.dtype, BlockFormat):
@@ -108,7 +105,7 @@ class _Layer:
     """It takes its parts out of `tensors`."""
 
     name: str
-    tensors: dict[str, Tensor]
+    tensors: LazyTensors
     source: Source
 
     def _take(self, part: str) -> Tensor | None:

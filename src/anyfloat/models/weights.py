@@ -12,7 +12,9 @@ from anyfloat import nn
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import BlockFormat, Format
-from anyfloat.io import safetensors, shards
+from anyfloat.io import shards
+from anyfloat.io.files import open_tensors
+from anyfloat.io.lazy import LazyTensors
 from anyfloat.models import layouts
 from anyfloat.models.choices import Formats
 from anyfloat.models.configs import Config
@@ -42,10 +44,9 @@ class Weights:
     ) -> None:
         self._source, self._config, self._formats = source, config, formats
         self.format, self.compute, self.device = formats.activations, compute, device
-        self._release: Callable[[], None] = lambda: None
 
     @cached_property
-    def _tensors(self) -> dict[str, Tensor]:
+    def _tensors(self) -> LazyTensors:
         """Those that have not been taken yet."""
         source = self._source
         path = source.file(FILE) or source.file(FILE + shards.SUFFIX)
@@ -55,27 +56,33 @@ class Weights:
         if path.name != FILE and isinstance(places := read_json(path).get("weight_map"), dict):
             for name in {each for each in places.values() if shards.is_shard_name(each)}:
                 source.needed(name)
-        tensors = af.load(path)
-        self._release = safetensors.releaser(tensors.values())
-        return layouts.assembled(tensors, self._config, source, self._release)
+        return layouts.assembled(open_tensors(path), self._config, source)
 
     def as_stored(self) -> dict[str, Tensor]:
-        return {name: x.to_device(self.device) for name, x in self._tensors.items()}
+        return self._tensors.take_all(self.device)
 
     def rename(self, function: Callable[[str], str | None]) -> None:
         """To the model's own names. None drops a tensor."""
-        self._tensors = {new: x for name, x in self._tensors.items() if (new := function(name))}
+        entries = self._tensors.entries
+        self._tensors = LazyTensors({new: x for name, x in entries.items() if (new := function(name))})
 
     def is_tied(self, head: str, embedding: str) -> bool:
         """For a config that ties them. Some checkpoints hold the head all the same, and a few another one."""
-        own, other = (self._tensors.get(f"{each}.weight") for each in (head, embedding))
-        if own is not None and (other is None or own.shape != other.shape or not af.all(own == other)):
+        if (own := self._tensors.get(f"{head}.weight")) is None:
+            return True
+        other = self._tensors.get(f"{embedding}.weight")
+        if other is None or own.shape != other.shape or not af.all(own == other):
             return False
-        self._tensors.pop(f"{head}.weight", None)
+        del self._tensors[f"{head}.weight"]
         return True
 
     def _take(self, name: str, shape: Sequence[int]) -> Tensor:
-        if (x := self._tensors.pop(name, None)) is None:
+        self._stored_format(name, shape)
+        return self._tensors.pop(name)
+
+    def _stored_format(self, name: str, shape: Sequence[int]) -> Format:
+        """It raises unless the checkpoint has such a tensor."""
+        if (x := self._tensors.entries.get(name)) is None:
             raise ModelError(
                 f"models.load: {self._source.name} lacks the tensor {name}, which its config calls for"
             )
@@ -84,15 +91,18 @@ class Weights:
                 f"models.load: the config of {self._source.name} calls for floats of shape {tuple(shape)} as "
                 f"{name}, which is {x.dtype} of shape {x.shape}"
             )
-        return x
+        return x.dtype
 
     def _placed(self, x: Tensor) -> Tensor:
-        self._release()
         return parameter(x.to_device(self.device), requires_grad=False)
 
     def matrix(self, names: Sequence[str], shape: Sequence[int], summed: int = 1) -> Tensor:
-        x = self._take(f"{names[0]}.weight", shape)
-        format = self._formats.of_layer(names) or x.dtype
+        name = f"{names[0]}.weight"
+        stored = self._stored_format(name, shape)
+        format = self._formats.of_layer(names) or stored
+        if format is stored and summed:  # it is read straight into the model's memory
+            return self._placed(af.ascontiguousarray(self._tensors.take(name, self.device)))
+        x = self._tensors.pop(name)
         if x.ndim == 2 and summed == 0:  # it must move to its device as it lies
             return parameter(self._placed(converted(x.T, format, 1)).T, requires_grad=False)
         return self._placed(converted(x, format, summed))

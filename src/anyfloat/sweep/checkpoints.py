@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import Format, float64, is_inexact
+from anyfloat.io import lazy
+from anyfloat.io.lazy import LazyTensors
 from anyfloat.ops.casts import ascontiguousarray
 from anyfloat.random import default_rng
 from anyfloat.runtime.devices import DeviceLike
@@ -26,18 +28,19 @@ _GPT2_WIDENING = re.compile(r"(^|\.)(c_attn|c_fc)\.weight$")
 _FLAX_LAYER = re.compile(r"(^|[./])kernel$")
 
 
-def weight_matrices(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def weight_matrices(tensors: Mapping[str, Tensor]) -> LazyTensors:
     """Views of the weights, each with its outputs along the first axis and its inputs along the rest."""
-    floats = {name: x for name, x in tensors.items() if x.ndim >= 2 and is_inexact(x.dtype)}
+    entries = LazyTensors(tensors).entries
+    floats = {name: x for name, x in entries.items() if x.ndim >= 2 and is_inexact(x.dtype)}
     # GPT-2 stores [in, out]. Other models use its names for [out, in], and the layers that widen tell which.
     is_gpt2 = any(_GPT2_WIDENING.search(name) and x.shape[0] < x.shape[1] for name, x in floats.items())
     matrices = {}
     for name, x in floats.items():
         if _FLAX_LAYER.search(name) or (is_gpt2 and _GPT2_LAYER.search(name)):
-            x = x.transpose((x.ndim - 1, *range(x.ndim - 1)))
+            x = lazy.transposed(x, (x.ndim - 1, *range(x.ndim - 1)))
         if not _BUFFER.search(name) and min(x.shape[0], math.prod(x.shape[1:])) > 1:
             matrices[name] = x
-    return matrices
+    return LazyTensors(matrices)
 
 
 @dataclass
@@ -86,11 +89,11 @@ def sweep_checkpoint(
             f"sweep: {source} has no weight matrix among its {len(tensors)} tensors; that is a float tensor "
             "with at least two rows and two columns, and not a bias or a mask"
         )
-    has_complex = any(x.dtype.kind == "c" for x in matrices.values())
+    has_complex = any(x.dtype.kind == "c" for x in matrices.entries.values())
     tallies = [_Tally(format) for format in chosen_formats(formats, for_complex=has_complex)]
-    count, done = sum(x.size for x in matrices.values()), 0
-    for name, matrix in matrices.items():
-        weights = ascontiguousarray(matrix).reshape(len(matrix), -1)
+    count, done = sum(math.prod(x.shape) for x in matrices.entries.values()), 0
+    for name, matrix in matrices.entries.items():
+        weights = ascontiguousarray(matrices[name]).reshape(matrix.shape[0], -1)
         activations = default_rng(0).standard_normal((_TOKENS, weights.shape[1]))
         reference = widened(activations.astype(float64) @ weights.T)
         activations = activations.to_device(device)
@@ -102,6 +105,7 @@ def sweep_checkpoint(
                     tally.add(name, weights, activations, reference)
             except Exception as error:
                 tally.failure = f"{name}: {reason(error)}"
+        del weights  # before the next is read
     noun = "matrix" if len(matrices) == 1 else "matrices"
     title = (
         f"{source}: {len(matrices)} weight {noun} ({count_text(count)} values) in each format, times float32 "

@@ -9,6 +9,7 @@
 from importlib import import_module
 from math import e, inf, nan, pi
 from os import environ
+from sys import modules
 from typing import TYPE_CHECKING
 
 from anyfloat import autograd, memory
@@ -232,6 +233,7 @@ from anyfloat.ops.trigonometry import (
     tan,
 )
 from anyfloat.ops.updates import axpy
+from anyfloat.process.interrupts import uninterrupted
 from anyfloat.runtime.devices import devices, synchronize
 from anyfloat.runtime.streams import Event, Stream
 from anyfloat.runtime.threads import get_num_threads, set_num_threads
@@ -559,7 +561,9 @@ else:
     def __getattr__(name: str) -> object:
         """These are imported when they are first used, which keeps `import anyfloat` quick."""
         if name in ("distributed", "fft", "lib", "linalg", "models", "nn", "optim", "random"):
-            return import_module(f"{__name__}.{name}")
+            # A module that this thread has begun to import cannot be waited for in another.
+            module = f"{__name__}.{name}"
+            return import_module(module) if module in modules else uninterrupted(import_module, module)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -35,7 +35,7 @@ def test_a_copy_between_devices_takes_a_stream(device):
     stream = af.Stream(device)
     x = af.arange(3).to_device(device, stream=stream)
     if stream._queue:
-        assert x._storages[0].writer[0] is stream._queue
+        assert x._storages[0].users.writer[0] is stream._queue
     assert (x.device, (x + 1).to_device("cpu", stream=stream).tolist()) == (device, [1, 2, 3])
     for wrong in (1, *([] if device == "cpu" else [stream])):
         with pytest.raises(af.ArgumentError, match=r"^to_device: stream must be"):

@@ -24,6 +24,15 @@ def allocate(nbytes, side):
     return first + (inner - nbytes) * (side == "end"), owner
 
 
+class Exact(SizeClass):
+    """No block is used again, so an access to a freed one stops the process too."""
+
+    def take(self):
+        lease = super().take()
+        lease.owner.give_back = lease.owner.drop
+        return lease
+
+
 def install(side):
     """Call it before the first tensor is made."""
     usual = ClassAllocator.size_class
@@ -32,9 +41,7 @@ def install(side):
         if allocator is not CPU._allocator:
             return usual(allocator, nbytes)
         allocator._check_size(nbytes)
-        exact = allocator._classes.setdefault(nbytes, SizeClass(allocator, max(nbytes, 1)))
-        exact.room, exact.give_back = 0, lambda block: block.drop()
-        return exact
+        return allocator._classes.setdefault(nbytes, Exact(allocator, max(nbytes, 1)))
 
     pages.allocate = lambda nbytes: allocate(nbytes, side)
     ClassAllocator.size_class = size_class

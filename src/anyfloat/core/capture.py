@@ -6,11 +6,12 @@ Outside `jit` it costs next to nothing.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 from anyfloat.errors import CaptureError
+from anyfloat.process.interrupts import setting
 from anyfloat.runtime.plans import listening
 
 
@@ -43,13 +44,8 @@ _recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 current = _recorder.get
 
 
-@contextmanager
-def recording(recorder: Recorder | None) -> Iterator[None]:
-    token = _recorder.set(recorder)
-    try:
-        yield
-    finally:
-        _recorder.reset(token)
+def recording(recorder: Recorder | None) -> AbstractContextManager[None]:
+    return setting(_recorder, recorder)
 
 
 @contextmanager

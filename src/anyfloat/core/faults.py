@@ -1,17 +1,17 @@
 """Faults that a kernel finds. The CPU raises them at once, and a GPU when it is next waited for."""
 
 import ctypes
-import threading
 
 from anyfloat.core import capture
 from anyfloat.core.copies import copy
 from anyfloat.core.tensor import Tensor
 from anyfloat.core.transfers import moved
+from anyfloat.process.locks import Lock
 from anyfloat.runtime.devices import CPU
 
 #: A GPU that has been left with so many kinds of fault to look for is waited for.
 _MOST_PENDING = 256
-_joining = threading.Lock()
+_joining = Lock()
 
 
 def _is_set(flag: Tensor) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
@@ -11,19 +11,15 @@ from typing import Any
 from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import GradientError
+from anyfloat.process.interrupts import setting
 from anyfloat.runtime.views import Spec
 
 _recording: ContextVar[bool] = ContextVar("recording", default=True)
 is_recording = _recording.get
 
 
-@contextmanager
-def recording(enabled: bool) -> Iterator[None]:
-    token = _recording.set(enabled)
-    try:
-        yield
-    finally:
-        _recording.reset(token)
+def recording(enabled: bool) -> AbstractContextManager[None]:
+    return setting(_recording, enabled)
 
 
 _journal: ContextVar[list[tuple[object, str, Any]] | None] = ContextVar("journal", default=None)
@@ -33,11 +29,10 @@ _journal: ContextVar[list[tuple[object, str, Any]] | None] = ContextVar("journal
 def undoing() -> Iterator[None]:
     """At the end, put back all that `remember` was told of."""
     journal: list[tuple[object, str, Any]] = []
-    token = _journal.set(journal)
     try:
-        yield
+        with setting(_journal, journal):
+            yield
     finally:
-        _journal.reset(token)
         for owner, name, value in reversed(journal):
             setattr(owner, name, value)
 
@@ -53,13 +48,8 @@ Deferral = Callable[[Tensor], Callable[[], Tensor]]
 _deferral: ContextVar[Deferral | None] = ContextVar("deferral", default=None)
 
 
-@contextmanager
-def deferring(deferral: Deferral | None) -> Iterator[None]:
-    token = _deferral.set(deferral)
-    try:
-        yield
-    finally:
-        _deferral.reset(token)
+def deferring(deferral: Deferral | None) -> AbstractContextManager[None]:
+    return setting(_deferral, deferral)
 
 
 class Saved:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from anyfloat.core.capture import Recorder, current
+from anyfloat.process.locks import Lock
 
 
 class Watched:
@@ -43,7 +43,7 @@ class _Watch:
 
 #: For each capture that is under way, in any thread.
 _watches: dict[Recorder | None, _Watch] = {}
-_watches_lock = threading.Lock()
+_watches_lock = Lock()
 
 
 def _noting_read(owner: Watched, name: str) -> Any:

@@ -4,12 +4,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from anyfloat.distributed import _endings
 from anyfloat.distributed._agreement import RankError, agree
 from anyfloat.errors import DeviceError
+from anyfloat.process.locks import cached_property
 from anyfloat.runtime import devices
 from anyfloat.runtime.threads import set_num_threads
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
 from typing import Self
 
 from anyfloat.errors import FormatError
 from anyfloat.formats.base import Format, known_names, one_of, whole_number
+from anyfloat.process.locks import cached_property
 
 SPECIALS = ("ieee", "fn", "fnuz", "p3109", "finite")
 

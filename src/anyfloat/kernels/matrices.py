@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 from anyfloat.formats import BlockFormat, FloatFormat, Format, float32
@@ -13,6 +12,7 @@ from anyfloat.kernels.problems import Contraction, Function, Operand
 from anyfloat.kernels.schedule import Arguments
 from anyfloat.layout import Axis, collapse
 from anyfloat.numerics.reducers import Sum
+from anyfloat.process.locks import cached_property
 
 ROW, COLUMN, DEPTH = -3, -2, -1
 Dimension = tuple[Axis, ...]

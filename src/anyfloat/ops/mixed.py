@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, Format, promote
 from anyfloat.ops.casts import astype
 from anyfloat.ops.precision import Precision
+from anyfloat.process.interrupts import setting
 
 
 class Mixed(NamedTuple):
@@ -25,13 +26,8 @@ _chosen: ContextVar[Mixed | None] = ContextVar("autocast", default=None)
 chosen = _chosen.get
 
 
-@contextmanager
-def choosing(mixed: Mixed | None) -> Iterator[None]:
-    token = _chosen.set(mixed)
-    try:
-        yield
-    finally:
-        _chosen.reset(token)
+def choosing(mixed: Mixed | None) -> AbstractContextManager[None]:
+    return setting(_chosen, mixed)
 
 
 def applied(precision: Precision, operands: Sequence[object]) -> Precision:

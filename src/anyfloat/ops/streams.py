@@ -1,9 +1,7 @@
 """Streams of random keys. The state is a tensor, so a draw is device work like any other."""
 
-import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -21,6 +19,8 @@ from anyfloat.errors import ArgumentError, CaptureError
 from anyfloat.formats import int64, uint64
 from anyfloat.layout import Shape
 from anyfloat.numerics.random_bits import threefry, whole
+from anyfloat.process.interrupts import setting
+from anyfloat.process.locks import Lock
 from anyfloat.runtime.devices import Device
 
 
@@ -30,7 +30,7 @@ def _words(name: str, operands: Sequence[Expression]) -> Signature:
 
 _TICKET = single(Primitive("random_key", _words, lambda key, count: whole(*threefry(key, count)), cost=80))
 _ADVANCE = single(Primitive("random_advance", _words, lambda count: count + 1))
-_lock = threading.Lock()
+_lock = Lock()
 
 #: A saved state is this number, the key, the count of draws and the count of children.
 _STATE_VERSION = 1
@@ -46,14 +46,9 @@ def _word(number: int) -> Tensor:
 _repeating: ContextVar[tuple[Any, ...]] = ContextVar("repeating", default=())
 
 
-@contextmanager
-def repeating(tickets: list[Tensor], *, again: bool) -> Iterator[None]:
+def repeating(tickets: list[Tensor], *, again: bool) -> AbstractContextManager[None]:
     """Note the key of each draw from any stream; or, `again`, use those keys in place of new ones."""
-    token = _repeating.set((iter(tickets),) if again else (*_repeating.get(), tickets))
-    try:
-        yield
-    finally:
-        _repeating.reset(token)
+    return setting(_repeating, (iter(tickets),) if again else (*_repeating.get(), tickets))
 
 
 def _through(repeats: tuple[Any, ...], new: Callable[[], Tensor]) -> Tensor:
@@ -143,12 +138,3 @@ def shared() -> Stream:
 
 def share(stream: Stream) -> None:
     _shared[:] = [stream]
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)

@@ -10,6 +10,7 @@ from anyfloat import ir
 from anyfloat.backends.driver import Program
 from anyfloat.ir.nodes import Parameter
 from anyfloat.kernels.schedule import Recipe
+from anyfloat.process.interrupts import uninterrupted
 from anyfloat.runtime import disk_cache
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import Device
@@ -34,8 +35,10 @@ def trace(recipe: Recipe, target: ir.Target) -> ir.Kernel:
 
 
 def compiled(device: Device, recipe: Recipe) -> Compiled:
-    if found := _compiled.get((device, recipe)):
-        return found
+    return _compiled.get((device, recipe)) or uninterrupted(_compile, device, recipe)
+
+
+def _compile(device: Device, recipe: Recipe) -> Compiled:
     kernel = trace(recipe, device._driver.target)
     names = tuple(parameter.name for parameter in kernel.parameters)
     block = struct.Struct("<" + "".join(map(_packing, kernel.parameters)))

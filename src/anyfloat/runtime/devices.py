@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from importlib import import_module
 from typing import Any, TypeAlias, cast
 
@@ -14,6 +12,8 @@ from anyfloat.backends.driver import Backend, Capabilities, Driver, StreamDriver
 from anyfloat.errors import DeviceError
 from anyfloat.formats import Format, arithmetic_format, float64, real_part
 from anyfloat.ir import Target
+from anyfloat.process.interrupts import uninterrupted
+from anyfloat.process.locks import Lock, cached_property
 from anyfloat.runtime.allocator import Allocator
 from anyfloat.runtime.queues import Queues
 from anyfloat.runtime.size_classes import ClassAllocator
@@ -24,7 +24,7 @@ KINDS = _BACKENDS.keys()
 
 
 def _backend(kind: str) -> Backend:
-    module: Backend = import_module(f"anyfloat.backends.{_BACKENDS[kind]}")
+    module: Backend = uninterrupted(import_module, f"anyfloat.backends.{_BACKENDS[kind]}")
     return module
 
 
@@ -100,7 +100,7 @@ CPU = Device("cpu", 0)
 DeviceLike: TypeAlias = Device | str | None
 #: The devices that have been opened, under each name that they were asked for by.
 _open = {"cpu": CPU}
-_opening = threading.Lock()
+_opening = Lock()
 
 
 def resolve(device: DeviceLike) -> Device:
@@ -113,11 +113,14 @@ def _opened(name: object) -> Device:
     match = re.fullmatch(r"([a-z]+)(?::([0-9]{1,4}))?", name) if isinstance(name, str) else None
     if not match or match[1] not in _BACKENDS or (match[1] == "cpu" and int(match[2] or 0)):
         raise DeviceError(f"there is no device {name!r}; this version of anyfloat has {', '.join(_BACKENDS)}")
+    return uninterrupted(_opened_once, Device(match[1], int(match[2] or 0)), match[0])
+
+
+def _opened_once(device: Device, alias: str) -> Device:
     with _opening:
-        device = Device(match[1], int(match[2] or 0))
         device = _open.get(device.name, device)
         device._allocator  # noqa: B018 (opens it, or raises)
-        _open[device.name] = _open[match[0]] = device
+        _open[device.name] = _open[alias] = device
     return device
 
 

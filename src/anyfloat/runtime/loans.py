@@ -6,19 +6,18 @@ has caught up. A finalizer only notes that a loan has ended.
 
 from collections import deque
 from contextlib import suppress
+from functools import partial
 
+from anyfloat.process.interrupts import Finalized
 from anyfloat.runtime.allocator import Storage
-from anyfloat.runtime.queues import Mark, Queues, SharedStorage
+from anyfloat.runtime.queues import Mark, Queues, SharedStorage, Users
 
 _ended: deque[tuple[Queues, object]] = deque()
 
 
-class _Loan:
+class _Loan(Finalized):
     def __init__(self, queues: Queues, owner: object) -> None:
-        self._note, self._entry = _ended.append, (queues, owner)
-
-    def __del__(self) -> None:
-        self._note(self._entry)
+        self._finalizer = partial(_ended.append, (queues, owner))
 
 
 def settle() -> None:
@@ -36,7 +35,7 @@ def lend(queues: Queues, storage: Storage, stream: int | None) -> object:
     settle()
     assert isinstance(storage, SharedStorage)
     if stream is not None:
-        for queue in {storage.writer[0], *storage.readers}:
+        for queue in storage.users.queues():
             mark = Mark(queue)
             queues.driver.wait(stream, mark.event)
     return _Loan(queues, storage)
@@ -46,5 +45,5 @@ def borrow(queues: Queues, address: int, nbytes: int, owner: object, *, writable
     """A storage on another library's memory. The current stream must have been made to wait for it."""
     settle()
     storage, queue = SharedStorage(address, nbytes, _Loan(queues, owner), writable=writable), queues.current()
-    storage.writer, storage.readers = (queue, queue.advance()), {}
+    storage.users = Users((queue, queue.advance()))
     return storage

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,6 +13,7 @@ from anyfloat.kernels import add_problem
 from anyfloat.kernels.problems import Operand, Problem
 from anyfloat.kernels.schedule import Schedule
 from anyfloat.layout import Shape
+from anyfloat.process.interrupts import setting
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.queues import Queues
 from anyfloat.runtime.steps import Steps
@@ -98,13 +99,8 @@ def is_listened_to() -> bool:
     return _current_listener() is not None
 
 
-@contextmanager
-def listening(listener: Listener | None) -> Iterator[None]:
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+def listening(listener: Listener | None) -> AbstractContextManager[None]:
+    return setting(_listener, listener)
 
 
 def launch(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:

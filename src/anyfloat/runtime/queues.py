@@ -8,13 +8,15 @@ on, and for nothing that an event has covered already.
 from __future__ import annotations
 
 import itertools
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 from anyfloat.backends.driver import StreamDriver
+from anyfloat.process.interrupts import Finalized, setting
+from anyfloat.process.locks import Lock
 from anyfloat.runtime.allocator import Size, Storage
 
 _kept: ContextVar[dict[int, Storage] | None] = ContextVar("workspaces", default=None)
@@ -46,21 +48,21 @@ class Queue:
             self.wait(Mark(other))
 
 
-class Mark:
+class Mark(Finalized):
     """An event, recorded after all that a queue has been given so far."""
 
     def __init__(self, queue: Queue, *, is_timed: bool = False) -> None:
-        self.queue, self.tick, self.event = queue, queue.tick, 0
-        self._spare, driver = queue.owner.spare_events[is_timed], queue.owner.driver
+        self.queue = queue
+        self.tick = queue.tick
+        spare = queue.owner.spare_events[is_timed]
+        driver = queue.owner.driver
         try:
-            self.event = self._spare.pop()
+            self.event = spare.pop()
         except IndexError:
             self.event = driver.new_event(is_timed=is_timed)
+        # A wait that has been queued keeps to the record that it saw.
+        self._finalizer = partial(spare.append, self.event)
         driver.record(self.event, queue.handle)
-
-    def __del__(self) -> None:
-        if self.event:  # a wait that has been queued keeps to the record that it saw
-            self._spare.append(self.event)
 
     def is_done(self) -> bool:
         return self.queue.owner.driver.is_done(self.event)
@@ -69,12 +71,24 @@ class Mark:
         self.queue.owner.driver.finish(self.event)
 
 
+class Users:
+    """The queue and tick of the last write to some memory, and those of the reads since."""
+
+    __slots__ = ("readers", "writer")
+
+    def __init__(self, writer: tuple[Queue, int]) -> None:
+        self.writer = writer
+        self.readers: dict[Queue, int] = {}
+
+    def queues(self) -> set[Queue]:
+        return {self.writer[0], *self.readers}
+
+
 class SharedStorage(Storage):
     """Memory that several queues may use."""
 
-    __slots__ = ("readers", "writer")
-    writer: tuple[Queue, int]
-    readers: dict[Queue, int]
+    __slots__ = ("users",)
+    users: Users
 
 
 class Queues:
@@ -83,7 +97,7 @@ class Queues:
         self.spare_events = {False: deque[int](), True: deque[int]()}
         self.spare = deque[Queue]()
         self._by_handle = {0: Queue(self, 0)}
-        self._capture_handle, self._capture_lock = 0, threading.Lock()
+        self._capture_handle, self._capture_lock = 0, Lock()
 
     def current(self) -> Queue:
         return self._by_handle[self.driver.stream.get()]
@@ -109,12 +123,8 @@ class Queues:
         """On a stream that does nothing else, so that no other thread records an event in it meanwhile."""
         with self._capture_lock:
             self._capture_handle = self._capture_handle or self._new().handle
-            tokens = self.driver.stream.set(self._capture_handle), _kept.set(workspaces)
-            try:
+            with setting(self.driver.stream, self._capture_handle), setting(_kept, workspaces):
                 yield
-            finally:
-                self.driver.stream.reset(tokens[0])
-                _kept.reset(tokens[1])
 
     def in_order(
         self, work: Callable[[], object], reads: Iterable[Storage], writes: Iterable[Storage]
@@ -122,18 +132,19 @@ class Queues:
         """Queue some work on the current stream, after whatever else touches the same memory."""
         queue = self.current()
         read, written = (
-            [each for each in group if isinstance(each, SharedStorage)] for group in (reads, writes)
+            [each.users for each in group if isinstance(each, SharedStorage)] for group in (reads, writes)
         )
-        for storage in read:
-            queue.follow(*storage.writer)
-        for storage in written:
-            for user in (storage.writer, *storage.readers.items()):
+        for users in read:
+            queue.follow(*users.writer)
+        for users in written:
+            for user in (users.writer, *users.readers.items()):
                 queue.follow(*user)
         try:
             work()
         finally:
             tick = queue.advance()
-            for storage in read:
-                storage.readers[queue] = tick
-            for storage in written:
-                storage.writer, storage.readers = (queue, tick), {}
+            for users in read:
+                users.readers[queue] = tick
+            for users in written:
+                users.writer = (queue, tick)
+                users.readers = {}

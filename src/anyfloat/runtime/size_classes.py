@@ -1,36 +1,42 @@
 """The allocator of a device with one stream: freed blocks wait for the next tensor of about their size.
 
-A finalizer can run on any thread, even in the middle of an allocation. So there is no lock: the state is
-deques and dicts, each changed in single steps.
+Python drops a Ctrl-C that it answers inside a finalizer, so freeing a block runs no Python code: it only
+joins its class's idle ones. While more could be idle than the cache may keep, a thread trims it now and then.
+A finalizer can run on any thread, even in the middle of an allocation, so the state is deques and dicts, each
+changed in single steps.
 """
 
 from __future__ import annotations
 
 import itertools
+import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from operator import attrgetter, methodcaller
+from operator import attrgetter
 
 from anyfloat.backends.driver import Driver
+from anyfloat.process.interrupts import start_thread
 from anyfloat.runtime.allocator import Allocator, Storage
 
-#: Below this size each class keeps a bounded number of blocks, and nothing is counted on the way.
+#: Below this size each class keeps a bounded number of blocks, which do not count towards the limit.
 _LARGE = 64 << 10
 _SMALL_BYTES_KEPT = 1 << 20
+_SMALL_BLOCKS_KEPT = 2048
+_SECONDS_BETWEEN_TRIMS = 0.1
 _new = object.__new__
+_clock = itertools.count()
 
 
 class _Block:
-    __slots__ = ("address", "freed_at", "give_back", "memory", "size_class")
+    __slots__ = ("address", "give_back", "memory", "size_class", "taken_at")
 
     def __init__(self, size_class: SizeClass) -> None:
-        self.size_class, self.freed_at = size_class, 0
+        self.size_class = size_class
+        self.taken_at = 0
         self.address, self.memory = size_class.allocator.fresh(size_class.size)
-        self.give_back = partial(methodcaller("give_back", self), size_class)
+        self.give_back = partial(size_class.idle.append, self)
         size_class.blocks[self.address] = self
-        size_class.allocator.choose_ways_back(size_class)
 
     def drop(self) -> None:
         del self.size_class.blocks[self.address], self.give_back  # which refers to the block
@@ -42,7 +48,6 @@ class _Lease(Storage):
     __slots__ = ()
     owner: _Block
     is_pooled = True
-    # Python drops a Ctrl-C that it answers inside a finalizer, so usually this runs no Python code.
     __del__ = property(attrgetter("owner.give_back"))
 
 
@@ -50,21 +55,22 @@ class SizeClass:
     """The blocks of one size."""
 
     def __init__(self, allocator: ClassAllocator, size: int) -> None:
-        self.allocator, self.size = allocator, size
+        self.allocator = allocator
+        self.size = size
         #: Every block, in use or idle, by address. Held here, a block is never part of a tensor's garbage,
         #: whose finalizers would all run although the block is used again.
         self.blocks: dict[int, _Block] = {}
         self.idle: deque[_Block] = deque()
         #: For a small class, the most blocks that stay idle.
-        self.room = min(_SMALL_BYTES_KEPT // size, 256)
-        self.give_back: Callable[[_Block], None] = allocator.release
+        self.room = min(_SMALL_BYTES_KEPT // size, _SMALL_BLOCKS_KEPT)
 
     def take(self) -> Storage:
         try:
             block = self.idle.pop()
         except IndexError:
             block = None  # a refusal should not show this exception as its cause
-        block = block or _Block(self)
+        block = block or self.allocator.new_block(self)
+        block.taken_at = next(_clock)
         lease = _new(_Lease)  # a constructor would add a tenth to a small op
         lease.owner = block
         lease.address = block.address
@@ -73,13 +79,20 @@ class SizeClass:
         lease.writable = True
         return lease
 
+    def keep_at_most(self, count: int) -> None:
+        with suppress(IndexError):  # another thread took the block
+            while len(self.idle) > count:
+                self.idle.popleft().drop()
+
 
 class ClassAllocator(Allocator):
     def __init__(self, name: str, driver: Driver) -> None:
         super().__init__(name, driver)
         self._classes: dict[int, SizeClass] = {}
+        self._small: tuple[SizeClass, ...] = ()
         self._large: tuple[SizeClass, ...] = ()
-        self._clock = itertools.count()
+        #: Until this time a thread is known to be trimming. It runs out by itself in a forked child.
+        self._trimmed_until = 0.0
         # Only large blocks count towards it.
         self.limit = min((driver.memory()[1] or 8 << 30) // 8, 4 << 30)
 
@@ -90,56 +103,66 @@ class ClassAllocator(Allocator):
         size = min(max(-(-nbytes // step), 1) * step, self.largest)
         if size not in self._classes:
             self._classes.setdefault(size, SizeClass(self, size))
-            self._large = tuple(each for each in list(self._classes.values()) if each.size >= _LARGE)
+            classes = list(self._classes.values())
+            self._small = tuple(each for each in classes if each.size < _LARGE)
+            self._large = tuple(each for each in classes if each.size >= _LARGE)
         return self._classes[size]
 
+    def new_block(self, size_class: SizeClass) -> _Block:
+        """The cache is within its limit whenever the process grows by a large block."""
+        is_large = size_class.size >= _LARGE
+        if is_large:
+            self._trim_large()
+        block = _Block(size_class)
+        if self._large_may_pass_limit() if is_large else len(size_class.blocks) > size_class.room:
+            self._start_trimming()
+        return block
+
     def cached(self) -> int:
+        self.trim()
         return sum(each.size * len(each.idle) for each in list(self._classes.values()))
 
     def in_use(self) -> int:
-        return sum(each.size * len(each.blocks) for each in list(self._classes.values())) - self.cached()
-
-    def choose_ways_back(self, changed: SizeClass | None = None) -> None:
-        """While all the blocks that there are could stay idle, a freed one needs no `release`.
-
-        It looks at one small class, or else at all the large ones.
-        """
-        classes: tuple[SizeClass, ...]
-        if changed and changed.size < _LARGE:
-            classes, fit = (changed,), len(changed.blocks) <= changed.room
-        else:
-            classes, fit = (
-                self._large,
-                sum([each.size * len(each.blocks) for each in self._large]) <= self.limit,
-            )
-        for each in classes:
-            each.give_back = each.idle.append if fit else self.release
-
-    def release(self, block: _Block) -> None:
-        """Keep a large block for a while, and a small one if its class has room."""
-        own = block.size_class
-        if own.size >= _LARGE:
-            block.freed_at = next(self._clock)
-            own.idle.append(block)
-            self.trim()
-        elif len(own.idle) < own.room:
-            own.idle.append(block)
-        else:
-            block.drop()
-            self.choose_ways_back(own)
+        return sum(each.size * (len(each.blocks) - len(each.idle)) for each in list(self._classes.values()))
 
     def trim(self) -> None:
-        """Give back the large blocks that have been idle longest, down to the limit."""
+        for each in self._small:
+            each.keep_at_most(each.room)
+        self._trim_large()
+        if self._may_pass_limits():
+            self._start_trimming()
+
+    def _trim_large(self) -> None:
+        """Give back the blocks that were taken longest ago, down to the limit."""
         while sum([each.size * len(each.idle) for each in self._large]) > self.limit:
             with suppress(IndexError, ValueError):  # another thread took the block
                 oldest = min(
-                    (each for each in self._large if each.idle), key=lambda each: each.idle[0].freed_at
+                    (each for each in self._large if each.idle), key=lambda each: each.idle[0].taken_at
                 )
                 oldest.idle.popleft().drop()
-        self.choose_ways_back()
+
+    def _large_may_pass_limit(self) -> bool:
+        return sum([each.size * len(each.blocks) for each in self._large]) > self.limit
+
+    def _may_pass_limits(self) -> bool:
+        return self._large_may_pass_limit() or any(len(each.blocks) > each.room for each in self._small)
+
+    def _start_trimming(self) -> None:
+        if time.monotonic() > self._trimmed_until:
+            self._trimmed_until = time.monotonic() + 10 * _SECONDS_BETWEEN_TRIMS
+            start_thread(self._keep_trimmed)
+
+    def _keep_trimmed(self) -> None:
+        """It ends when all blocks fit, or when it was held up for so long that another thread took over."""
+        own = self._trimmed_until
+        while own == self._trimmed_until and self._may_pass_limits():
+            own = self._trimmed_until = time.monotonic() + 10 * _SECONDS_BETWEEN_TRIMS
+            self.trim()
+            time.sleep(_SECONDS_BETWEEN_TRIMS)
+        if own == self._trimmed_until:
+            self._trimmed_until = 0.0
+            self.trim()
 
     def empty(self) -> None:
         for each in list(self._classes.values()):
-            with suppress(IndexError):
-                while True:
-                    each.idle.pop().drop()
+            each.keep_at_most(0)

@@ -7,13 +7,15 @@ streams used it, it first waits for their events. A finalizer only notes that a 
 from __future__ import annotations
 
 import bisect
-import threading
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 
+from anyfloat.process.interrupts import Finalized
+from anyfloat.process.locks import Lock
 from anyfloat.runtime import loans
 from anyfloat.runtime.allocator import Allocator, Storage
-from anyfloat.runtime.queues import Mark, Queue, Queues, SharedStorage
+from anyfloat.runtime.queues import Mark, Queue, Queues, SharedStorage, Users
 
 #: Up to this size, requests share segments of this size. A larger one splits a span only if more than this is
 #: left.
@@ -58,13 +60,8 @@ class _Span:
             self.after.before = self
 
 
-class _Lease(SharedStorage):
-    __slots__ = ("freed",)
+class _Lease(SharedStorage, Finalized):
     is_pooled = True
-    freed: deque[tuple[object, list[Queue]]]
-
-    def __del__(self) -> None:
-        self.freed.append((self.owner, [self.writer[0], *self.readers]))
 
 
 @dataclass(frozen=True)
@@ -79,9 +76,9 @@ class _Size:
 class SpanAllocator(Allocator):
     def __init__(self, name: str, queues: Queues) -> None:
         super().__init__(name, queues.driver)
-        self._queues, self._lock = queues, threading.RLock()
+        self._queues, self._lock = queues, Lock()
         self._pools: dict[tuple[Queue, bool], _Pool] = {}
-        self._freed: deque[tuple[object, list[Queue]]] = deque()
+        self._freed: deque[tuple[_Span, Users]] = deque()
         self._waiting: deque[tuple[_Span, list[Mark]]] = deque()
         self._reserved = self._in_use = 0
         self.limit, queues.driver.make_room = self.largest, self.make_room
@@ -103,7 +100,8 @@ class SpanAllocator(Allocator):
             if self._reserved - self._in_use > self.limit:
                 self._release(self.limit)
         lease = _Lease(span.address, span.size, span, writable=True)
-        lease.writer, lease.readers, lease.freed = (queue, queue.tick), {}, self._freed
+        lease.users = Users((queue, queue.tick))
+        lease._finalizer = partial(self._freed.append, (span, lease.users))
         return lease
 
     def _fitting(self, pool: _Pool, size: int) -> _Span | None:
@@ -128,8 +126,7 @@ class SpanAllocator(Allocator):
         """Take in the spans that were freed. Events are polled in order, up to the first that is not done."""
         while self._freed:
             span, users = self._freed[0]
-            assert isinstance(span, _Span)
-            marks = [Mark(each) for each in set(users) if each is not span.queue]
+            marks = [Mark(each) for each in users.queues() if each is not span.queue]
             self._freed.popleft()
             self._in_use -= span.size
             if marks:

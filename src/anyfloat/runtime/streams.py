@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import time
 from contextvars import ContextVar, Token
+from functools import partial
 from typing import Self
 
 from anyfloat.errors import ArgumentError, DeviceError, OperandError
+from anyfloat.process.interrupts import Finalized
 from anyfloat.runtime.devices import CPU, Device, DeviceLike, resolve
 from anyfloat.runtime.queues import Mark, Queue
 
@@ -28,7 +30,7 @@ def _device(given: DeviceLike) -> Device:
     return CPU
 
 
-class Stream:
+class Stream(Finalized):
     """A queue of work on a device. Ops inside `with stream:` go to it, and may overlap those of other
     streams.
 
@@ -43,16 +45,12 @@ class Stream:
     """
 
     _queue: Queue | None = None
-    _is_own = False
 
     def __init__(self, device: DeviceLike = None) -> None:
         self.device = _device(device)
         if self.device._queues:
-            self._queue, self._is_own = self.device._queues.take(), True
-
-    def __del__(self) -> None:
-        if self._queue and self._is_own:
-            self._queue.owner.spare.append(self._queue)
+            self._queue = self.device._queues.take()
+            self._finalizer = partial(self.device._queues.spare.append, self._queue)
 
     @classmethod
     def current(cls, device: DeviceLike = None) -> Stream:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from anyfloat.errors import ShapeError
 from anyfloat.formats import BlockFormat, Format
 from anyfloat.layout import AT_START, Layout, Placement, Shape, dense, extent, may_repeat, shape_of
+from anyfloat.process.locks import cached_property
 from anyfloat.runtime.allocator import Size, Storage
 from anyfloat.runtime.devices import Device
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -15,6 +14,7 @@ from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import GradientError, OperandError
 from anyfloat.ops import mixed
+from anyfloat.process.locks import Lock
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.plans import is_listened_to, listening
 from anyfloat.transforms.keys import PLAIN, key_of
@@ -74,7 +74,7 @@ def _filled(form: Any, results: Sequence[Tensor]) -> Any:
 
 class _Jitted:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._lock = function, threading.RLock()
+        self._function, self._lock = function, Lock()
         self._variables = Variables(function)
         #: By their arguments, the most recently made last. One without a replay has been run, but not kept.
         self._captures: list[tuple[Any, Replay | None, Any]] = []

@@ -3,8 +3,11 @@
 import ctypes
 import mmap
 from contextlib import suppress
+from functools import partial
+from itertools import starmap
 
 from anyfloat.backends.cpu import system
+from anyfloat.process.interrupts import Finalized
 
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
@@ -27,22 +30,23 @@ class _Slab:
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
         self.next = -self.address % alignment
         self.end = self.next + nbytes
-        self.advise("MADV_HUGEPAGE", self.next, nbytes - nbytes % _HUGE_PAGE)
-
-    def advise(self, name: str, start: int, nbytes: int) -> None:
+        self.is_huge = False
         with suppress(AttributeError, OSError):  # a system without huge pages
-            self.memory.madvise(getattr(mmap, name), start, nbytes)
+            self.memory.madvise(mmap.MADV_HUGEPAGE, self.next, nbytes - nbytes % _HUGE_PAGE)
+            self.is_huge = True
 
 
-class _Piece:
+class _Piece(Finalized):
+    """Some pages of a slab, which go back to the system when it is gone."""
+
     def __init__(self, slab: _Slab, nbytes: int) -> None:
-        self._slab, self.start, self._nbytes = slab, slab.next, nbytes
+        self.start = slab.next
         slab.next += nbytes
-
-    def __del__(self) -> None:
-        # Or the system would fill the hole again, to make its page huge.
-        self._slab.advise("MADV_NOHUGEPAGE", 0, self._slab.next)
-        self._slab.advise("MADV_DONTNEED", self.start, self._nbytes)
+        advice = [(mmap.MADV_DONTNEED, self.start, nbytes)]
+        if slab.is_huge:  # the system would fill the hole again, to make its page huge
+            first = self.start - (slab.address + self.start) % _HUGE_PAGE
+            advice.insert(0, (mmap.MADV_NOHUGEPAGE, first, slab.next - first))
+        self._finalizer = partial(list, starmap(slab.memory.madvise, advice))
 
 
 #: Slabs with room. A thread takes one out while it cuts a piece, so no lock is needed.

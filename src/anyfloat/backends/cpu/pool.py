@@ -13,13 +13,15 @@ from anyfloat import ir
 from anyfloat.backends.cpu import llvm, pages, pool_kernels, system, targets
 from anyfloat.backends.cpu.printer import print_kernel
 from anyfloat.errors import ArgumentError
+from anyfloat.process.interrupts import uninterrupted
+from anyfloat.process.locks import Lock
 
 MOST_THREADS = 1024
 #: Every kernel's signature: the argument block, the group's index and the thread's scratch space.
 KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p)
 
 _pack_job = struct.Struct("5q").pack
-_lock = threading.Lock()
+_lock = Lock()
 _local = threading.local()
 _pool: _Pool | None = None
 _threads: int | None = None
@@ -105,6 +107,10 @@ def job() -> tuple[int, tuple[int, ...]]:
 
 
 def _start() -> _Pool:
+    return uninterrupted(_start_once)
+
+
+def _start_once() -> _Pool:
     global _pool
     with _lock:
         if _pool is None:
@@ -125,6 +131,10 @@ def thread_count() -> int:
 
 
 def set_thread_count(count: int) -> None:
+    uninterrupted(_resize, count)
+
+
+def _resize(count: int) -> None:
     global _pool, _threads
     with _lock:
         if _pool is not None and count != _threads:
@@ -135,8 +145,8 @@ def set_thread_count(count: int) -> None:
 
 def _forget_pool() -> None:
     """A forked child has none of the parent's threads."""
-    global _pool, _lock
-    _pool, _lock = None, threading.Lock()
+    global _pool
+    _pool = None
 
 
 if hasattr(os, "register_at_fork"):

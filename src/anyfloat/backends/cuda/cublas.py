@@ -23,12 +23,13 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from anyfloat.backends.cuda.vendor import Card
 from anyfloat.backends.driver import Matrix, PlainProduct
 from anyfloat.errors import DeviceError
+from anyfloat.process.interrupts import Finalized
 
 _log = logging.getLogger("anyfloat")
 #: By exponent bits, mantissa bits and whether it is complex.
@@ -134,17 +135,14 @@ class Handle:
             return None
 
 
-class _Object:
+class _Object(Finalized):
     """A descriptor, which lives on the host."""
 
     def __init__(self, kind: str, *arguments: int) -> None:
-        self._kind, self._as_parameter_ = kind, _P()
-        self._destroy = getattr(_library(), f"cublasLt{kind}Destroy")
+        self._kind = kind
+        self._as_parameter_ = _P()
         _call(f"{kind}Create", byref(self._as_parameter_), *arguments)
-
-    def __del__(self) -> None:
-        if self._as_parameter_:
-            self._destroy(self._as_parameter_)
+        self._finalizer = partial(getattr(_library(), f"cublasLt{kind}Destroy"), self._as_parameter_)
 
     def set(self, attribute: int, value: Any) -> None:
         _call(f"{self._kind}SetAttribute", self, attribute, byref(value), ctypes.sizeof(value))

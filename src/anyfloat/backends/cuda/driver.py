@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 from anyfloat.backends.cuda.printer import MOST_GROUPS_AN_AXIS
@@ -19,6 +20,7 @@ from anyfloat.backends.cuda.vendor import UNTIMED, Card
 from anyfloat.backends.driver import Capabilities, LibraryCall, PlainProduct
 from anyfloat.errors import DeviceError
 from anyfloat.ir import Kernel
+from anyfloat.process.interrupts import Finalized
 
 #: Modules that no plan uses are unloaded so many at a time, since that waits for the card.
 _UNLOADED_AT_ONCE = 256
@@ -27,12 +29,12 @@ _LONGEST_CAPTURE = 30
 _Result = TypeVar("_Result")
 
 
-class CudaProgram:
+class CudaProgram(Finalized):
     def __init__(self, driver: CudaDriver, module: Any, function: Any, threads: int) -> None:
-        self._driver, self._module, self._function, self._threads = driver, module, function, threads
-
-    def __del__(self) -> None:
-        self._driver.unused_modules.append(self._module)
+        self._driver = driver
+        self._function = function
+        self._threads = threads
+        self._finalizer = partial(driver.unused_modules.append, module)
 
     def launcher(self, groups: int) -> Callable[[bytes], object]:
         rows = -(-groups // MOST_GROUPS_AN_AXIS)
@@ -49,12 +51,11 @@ class CudaProgram:
         return run
 
 
-class CudaGraph:
+class CudaGraph(Finalized):
     def __init__(self, driver: CudaDriver, handle: Any) -> None:
-        self._driver, self._handle = driver, handle
-
-    def __del__(self) -> None:
-        self._driver.unused_graphs.append(self._handle)
+        self._driver = driver
+        self._handle = handle
+        self._finalizer = partial(driver.unused_graphs.append, handle)
 
     def launch(self) -> None:
         with self._driver.card:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from anyfloat.backends.cuda import cublas, nvrtc, vendor
@@ -14,6 +14,7 @@ from anyfloat.backends.cuda.targets import OLDEST_CAPABILITY, nvidia_target
 from anyfloat.backends.driver import LibraryCall, PlainProduct
 from anyfloat.errors import DeviceError
 from anyfloat.ir import Target
+from anyfloat.process.locks import cached_property
 
 __all__ = ["device_count", "named_target", "open_device", "print_kernel"]
 

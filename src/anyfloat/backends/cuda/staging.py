@@ -1,11 +1,11 @@
 """Transfers through pinned host memory, which a card can read and write while the host goes on."""
 
 import ctypes
-import threading
 from collections import deque
 from typing import NamedTuple
 
 from anyfloat.backends.cuda.vendor import UNTIMED, Card
+from anyfloat.process.locks import Lock
 
 #: The sizes of buffers, and how many of each there may be. A longer transfer goes in pieces.
 _BUFFERS = {4 << 10: 64, 256 << 10: 8, 8 << 20: 4}
@@ -20,7 +20,7 @@ class _Buffer(NamedTuple):
 
 class Staging:
     def __init__(self, card: Card) -> None:
-        self._card, self._lock = card, threading.Lock()
+        self._card, self._lock = card, Lock()
         #: For each size, the buffers in the order of their last use.
         self._rings = {size: deque[_Buffer]() for size in _BUFFERS}
 

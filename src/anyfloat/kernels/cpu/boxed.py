@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from anyfloat import ir
 from anyfloat.ir import Target, Value
@@ -28,6 +27,7 @@ from anyfloat.kernels.schedule import Schedule, ceiling, even_piece, round_up
 from anyfloat.kernels.tasks import each_task
 from anyfloat.layout import collapse
 from anyfloat.numerics.number import NumberType, parts_of
+from anyfloat.process.locks import cached_property
 
 #: The most bytes of the three matrices together.
 _MOST_BYTES = 768 << 10

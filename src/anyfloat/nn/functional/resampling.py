@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import arange
 from anyfloat.ops.passes import Fold, Over
 from anyfloat.ops.shapes import reshape, resized
+from anyfloat.process.locks import cached_property
 from anyfloat.runtime.devices import Device
 
 _Array = np.ndarray[Any, Any]

@@ -6,11 +6,11 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from anyfloat.errors import ModelError
 from anyfloat.formats import FloatFormat, Format, float32
 from anyfloat.models import LanguageModel, load_tokenizer
+from anyfloat.process.locks import cached_property
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.language.estimates import estimated_options
 from anyfloat.sweep.language.ranking import ranked

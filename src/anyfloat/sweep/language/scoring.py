@@ -6,7 +6,6 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from anyfloat.models import LanguageModel
 from anyfloat.nn.functional import log_softmax
 from anyfloat.ops.creation import arange, asarray
 from anyfloat.ops.functions import exp
+from anyfloat.process.locks import cached_property
 from anyfloat.runtime.devices import CPU
 from anyfloat.sweep.language.texts import Window, predictions
 from anyfloat.transforms.fusion import fuse

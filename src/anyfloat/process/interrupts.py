@@ -1,0 +1,123 @@
+"""Ways to run code that a Ctrl-C must not cut in two.
+
+Python raises `KeyboardInterrupt` in the main thread, between almost any two steps of Python code. Inside a
+library's bindings that can free an object twice, and inside a finalizer the exception is printed and dropped.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from operator import attrgetter
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+class _Jobs:
+    """The work that is under way in `uninterrupted`. A fork and the interpreter's exit wait for it."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.turn = threading.Condition()
+        self.threads: set[int] = set()
+
+    def run(self, work: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+        thread = threading.get_ident()
+        with self.turn:
+            self.threads.add(thread)
+        try:
+            return work(*arguments)
+        finally:
+            with self.turn:
+                self.threads.discard(thread)
+                self.turn.notify_all()
+
+    def close(self) -> None:
+        """Wait for the work of other threads, and let no more begin."""
+        self.turn.acquire()
+        self.turn.wait_for(lambda: self.threads <= {threading.get_ident()})
+
+    def reopen(self) -> None:
+        self.turn.release()
+
+    def wait(self) -> None:
+        self.close()
+        self.reopen()
+
+
+_jobs = _Jobs()
+atexit.register(_jobs.wait)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_jobs.close, after_in_parent=_jobs.reopen, after_in_child=_jobs.reset)
+
+
+def uninterrupted(work: Callable[..., Result], /, *arguments: Any) -> Result:
+    """Give `work(*arguments)`, which runs to its end whatever happens to the caller.
+
+    The main thread hands the work to another and waits, so an interrupt is answered at once. The work then
+    finishes by itself. It must not need a lock that the caller holds.
+    """
+    thread = threading.get_ident()
+    if thread in _jobs.threads:
+        return work(*arguments)
+    if thread != threading.main_thread().ident or sys.is_finalizing():
+        return _jobs.run(work, arguments)
+    results: list[Result] = []
+    errors: list[BaseException] = []
+    # The classes of `threading` are Python code, which an interrupt can leave broken.
+    done = _thread.allocate_lock()
+    done.acquire()
+
+    def run() -> None:
+        try:
+            results.append(_jobs.run(work, arguments))
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            done.release()
+
+    if not start_thread(copy_context().run, run):
+        return _jobs.run(work, arguments)
+    done.acquire()
+    if errors:
+        raise errors.pop()
+    return results.pop()
+
+
+def start_thread(work: Callable[..., object], /, *arguments: Any) -> bool:
+    """Start a daemon thread in one step. It gives False if the system has no more threads."""
+    try:
+        _thread.start_new_thread(work, arguments)
+    except RuntimeError:
+        return False
+    return True
+
+
+class Finalized:
+    """An object that calls its `_finalizer` when it is gone, with no Python code on the way.
+
+    The finalizer must be native too, as a `partial` of a deque's `append` is, so that it drops no interrupt.
+    """
+
+    _finalizer: Callable[[], object] = tuple
+    __del__ = property(attrgetter("_finalizer"))
+
+
+@contextmanager
+def setting(variable: ContextVar[Result], value: Result) -> Iterator[None]:
+    """Give a context variable a value within a block. No interrupt can come between that and the `try`."""
+    before = variable.get()
+    try:
+        variable.set(value)
+        yield
+    finally:
+        variable.set(before)

@@ -151,7 +151,7 @@ def test_overlapping_blocks_move_with_their_scales():
 @pytest.mark.parametrize(
     ("format", "view"),
     [
-        (af.mxfp4, lambda x: x[0, 0]),
+        (af.mxfp4, lambda x: x[0, 0, ...]),
         (af.mxfp4, lambda x: x[:, :31]),
         (af.mxfp4, lambda x: x[:, 16:48]),
         (af.mxfp4, lambda x: x[:, ::2]),

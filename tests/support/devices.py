@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 import anyfloat as af
-from anyfloat.core.copies import planes
+from anyfloat.core.tensor import planes
 from anyfloat.runtime.devices import holds, resolve
 from tests.support.values import error_of, is_rounded, values_of
 

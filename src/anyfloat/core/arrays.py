@@ -9,6 +9,7 @@ from anyfloat.core.apply import apply
 from anyfloat.core.copies import raw_format
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
+from anyfloat.core.saving import expose
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.core.transfers import moved
 from anyfloat.errors import OperandError
@@ -30,6 +31,7 @@ from anyfloat.layout import Axis, dense, extent, placement_of
 from anyfloat.numerics.scaling import element_precision
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.exposure import Exposure
 from anyfloat.runtime.views import spec_for
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -62,7 +64,9 @@ def from_numpy(array: Array) -> Tensor:
         )
     low, high = extent(layout) if array.size else (0, -1)
     address = array.ctypes.data + low * array.itemsize
-    storage = Storage(address, (high - low + 1) * array.itemsize, array, writable=array.flags.writeable)
+    exposure = Exposure(array)
+    nbytes = (high - low + 1) * array.itemsize
+    storage = Storage(address, nbytes, exposure, writable=array.flags.writeable, exposure=exposure)
     return wrap(
         spec_for(format, layout, CPU, placement_of(-low, format.storage_bits), True),
         (storage,),
@@ -98,6 +102,7 @@ class _Exported:
 
     def __init__(self, x: Tensor) -> None:
         self._storages = x._storages
+        self._key = expose(x._storages[0])
         spec, (address, offset), size = x._spec, x._fields, x.dtype.storage_bits // 8
         self.__array_interface__ = {
             "version": 3,

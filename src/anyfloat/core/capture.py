@@ -32,6 +32,9 @@ class Recorder(Protocol):
 
     def checked(self, flag: Any, error: type[Exception], text: str) -> None: ...
 
+    def close_checks(self) -> bool:
+        """Give whether a GPU has been given a check since this was last called."""
+
     def called(self, work: Callable[..., Any], reads: Sequence[Any], results: Sequence[Any]) -> None: ...
 
     def rewrote(self, x: Any) -> None:

@@ -8,7 +8,7 @@ from anyfloat.core.apply import run
 from anyfloat.core.expressions import leaf, stored_as
 from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Kind, Operation
-from anyfloat.core.tensor import Tensor, allocate
+from anyfloat.core.tensor import Tensor, allocate, planes
 from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, IntegerFormat, float64
 from anyfloat.kernels.problems import Map, Operand
 from anyfloat.layout import AT_START, broadcast, dense_blocks, shape_of
@@ -45,13 +45,6 @@ class _Copy(Operation):
 
 #: Copies one plane into a tensor of the same format.
 COPY = _Copy()
-
-
-def planes(x: Tensor) -> list[Tensor]:
-    """A tensor as plain tensors: itself, or a block tensor's codes and scales."""
-    if not isinstance(x.dtype, BlockFormat):
-        return [x]
-    return [plane for plane in (x.codes, x.scales, x.tensor_scale) if plane is not None]
 
 
 def allocate_like(x: Tensor, device: Device | None = None) -> Tensor:

@@ -13,7 +13,8 @@ class Patch(Tensor):
     part: Tensor
 
 
-def patch(index: Any, part: Tensor) -> Tensor:
+def patch(part: Tensor, index: Any) -> Tensor:
     result = object.__new__(Patch)
-    result.index, result.part = index, part
+    result.index = index
+    result.part = part
     return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -9,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.saving import Saved
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import GradientError
 from anyfloat.process.interrupts import setting
@@ -43,39 +45,7 @@ def remember(owner: object, *names: str) -> None:
         journal += [(owner, name, getattr(owner, name)) for name in names]
 
 
-#: Is told of a tensor that would be saved, and gives a way to get its values again.
-Deferral = Callable[[Tensor], Callable[[], Tensor]]
-_deferral: ContextVar[Deferral | None] = ContextVar("deferral", default=None)
-
-
-def deferring(deferral: Deferral | None) -> AbstractContextManager[None]:
-    return setting(_deferral, deferral)
-
-
-class Saved:
-    """An operand as it was when an op read it."""
-
-    __slots__ = ("_again", "_tensor", "_versions")
-
-    def __init__(self, tensor: Tensor) -> None:
-        deferral = _deferral.get()
-        self._again = deferral and deferral(tensor)
-        self._tensor = wrap(tensor._spec, () if deferral else tensor._storages, tensor._fields)
-        self._tensor._record = tensor._record
-        self._versions = [storage.version for storage in self._tensor._storages]
-
-    def restore(self, name: str) -> Tensor:
-        tensor = self._tensor
-        if self._again:
-            values = self._again()
-            values._record = tensor._record
-            return values
-        if self._versions != [storage.version for storage in tensor._storages]:
-            raise GradientError(
-                f"backward: an operand of {name} ({tensor.dtype}, shape {tensor.shape}) was changed in place "
-                "after it was used, and its gradient needs the old values; change a copy instead"
-            )
-        return tensor
+_numbers = itertools.count(1)
 
 
 class Record:
@@ -86,7 +56,9 @@ class Record:
         "after_backward",
         "function",
         "gradient",
+        "is_frozen",
         "name",
+        "number",
         "parents",
         "saved",
         "spec",
@@ -101,10 +73,17 @@ class Record:
         function: Callable[..., Sequence[Tensor | None]] | None = None,
         saved: Sequence[Any] = (),
     ) -> None:
-        self.name, self.spec, self.parents, self.function = name, spec, parents, function
+        self.name = name
+        self.spec = spec
+        self.parents = parents
+        self.function = function
+        #: Its place among all records, after its parents'.
+        self.number = next(_numbers) if parents else 0
         self.saved = [Saved(each) if isinstance(each, Tensor) else each for each in saved]
         #: What `backward` has added up for a leaf.
         self.gradient: Tensor | None = None
+        #: Whether it is a leaf that collects no gradient for now.
+        self.is_frozen = False
         #: For a leaf, what is called at the end of each `backward` that reaches it. Leaves may share one.
         self.after_backward: Callable[[], None] | None = None
         #: The same before rounding, with the version of `gradient` that it stands for.
@@ -124,6 +103,16 @@ class Record:
         if any(isinstance(each, Saved) for each in self.saved):
             remember(self, "function", "saved")
             self.function, self.saved = None, []
+
+
+class Overwrite(Record):
+    """The record of a write to a part of its first parent.
+
+    Its function gets a gradient that nothing else refers to, and gives that back for the first parent,
+    changed in place. So it costs the part and not the whole.
+    """
+
+    __slots__ = ()
 
 
 def make_leaf(x: Tensor) -> Tensor:

@@ -37,11 +37,13 @@ class Tensor(View):
     2
     """
 
-    __slots__ = ("__weakref__", "_is_parameter", "_record", "_rewrites")
+    __slots__ = ("__weakref__", "_frozen_record", "_is_parameter", "_record", "_rewrites")
     #: How it was computed, if gradients flow through it.
     _record: Record | None
     #: For a view of another tensor, its storage's `rewrites` when the view was made. Otherwise None.
     _rewrites: int | None
+    #: Set only by `requires_grad_`: a leaf's record, which keeps its `.grad` while it requires none.
+    _frozen_record: Record
     #: Set only on an `nn.Parameter`.
     _is_parameter: bool
     #: Makes `array + tensor` our op and not NumPy's.
@@ -269,6 +271,13 @@ def view_of(
     """A view of storages that another tensor has. No gradient flows through it yet."""
     spec = spec_for(format, layout, device, placement_of(fields[1], format.storage_bits), whole_blocks)
     return wrap(spec, storages, fields, storages[0].rewrites)
+
+
+def planes(x: Tensor) -> list[Tensor]:
+    """A tensor as plain tensors: itself, or a block tensor's codes and scales."""
+    if not isinstance(x.dtype, BlockFormat):
+        return [x]
+    return [plane for plane in (x.codes, x.scales, x.tensor_scale) if plane is not None]
 
 
 def owning(x: Tensor) -> Tensor:

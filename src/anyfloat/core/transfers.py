@@ -4,7 +4,7 @@ from functools import partial
 
 from anyfloat.core import capture, copies
 from anyfloat.core.apply import run
-from anyfloat.core.tensor import Tensor
+from anyfloat.core.tensor import Tensor, planes
 from anyfloat.errors import CaptureError
 from anyfloat.layout import is_dense
 from anyfloat.runtime.devices import CPU, Device
@@ -17,7 +17,7 @@ def moved(x: Tensor, device: Device) -> Tensor:
     result = copies.allocate_like(x, device)
     are_peers = device._kind == x.device._kind and device._queues
     source = x if device is CPU or are_peers else moved(x, CPU)
-    for into, plane in zip(copies.planes(result), copies.planes(source), strict=True):
+    for into, plane in zip(planes(result), planes(source), strict=True):
         if plane.size:
             _move_plane(into, plane)
     if device is CPU and x.device._checks:

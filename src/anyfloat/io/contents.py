@@ -6,7 +6,7 @@ from typing import TypeAlias
 from anyfloat.core import arrays, copies
 from anyfloat.core.apply import run
 from anyfloat.core.arrays import Array
-from anyfloat.core.tensor import Tensor, wrap
+from anyfloat.core.tensor import Tensor, planes, wrap
 from anyfloat.formats import BlockFormat, dtype, uint8
 from anyfloat.io.host_memory import allocate_uncached
 from anyfloat.io.lazy import LazyTensor
@@ -37,7 +37,7 @@ def write_value(write: Write, value: Value) -> None:
     if isinstance(value, LazyTensor):
         value = value.read(allocate_uncached)
     x = to_device(value, CPU) if isinstance(value, Tensor) else arrays.from_numpy(value)
-    for plane in copies.planes(x):
+    for plane in planes(x):
         if plane.size:
             _write_plane(write, plane)
 

@@ -10,6 +10,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.nn._placing import moved
 from anyfloat.nn.parameter import Parameter, parameter
+from anyfloat.ops.closeness import array_equal
 from anyfloat.ops.creation import asarray
 
 State = dict[str, Tensor]
@@ -53,6 +54,12 @@ def checked(
             faults.append(f"{name} is {x.dtype}, which cannot be trained")
         if not assign and x.dtype.kind == "c" != own[name].dtype.kind:
             faults.append(f"{name} is {x.dtype}, and the module's {own[name].dtype}")
+    if strict and not assign:
+        faults += [
+            f"{first} and {name} are tied, and are given different values"
+            for name, first in _first_names(own, given).items()
+            if name in given and not _are_equal(given[name], given[first])
+        ]
     if faults:
         raise ArgumentError(f"load_state_dict: {module} is unchanged, since: {'; '.join(faults[:12])}")
     return keys, given
@@ -70,12 +77,24 @@ def copy_into(own: State, given: State) -> None:
 
 
 def replacements(own: State, given: State) -> State:
-    """Names that share a tensor still do, if they are given the same memory."""
-    made: dict[object, Tensor] = {}
-    return {
-        name: made.setdefault(
-            (id(own[name]), x._spec, x._fields),
-            parameter(x, own[name].requires_grad) if isinstance(own[name], Parameter) else x,
-        )
-        for name, x in given.items()
-    }
+    """Tied names stay tied, unless they are given different values. One that is left out follows."""
+    first = _first_names(own, given)
+    made: State = {}
+    for name, x in given.items():
+        if first[name] == name or not _are_equal(x, given[first[name]]):
+            made[name] = parameter(x, own[name].requires_grad) if isinstance(own[name], Parameter) else x
+    return {name: made[name if name in made else first[name]] for name in first}
+
+
+def _first_names(own: State, given: State) -> dict[str, str]:
+    """For each name of a tensor that is given, the first name that it is given under."""
+    by_tensor: dict[int, str] = {}
+    for name in given:
+        by_tensor.setdefault(id(own[name]), name)
+    return {name: by_tensor[id(x)] for name, x in own.items() if id(x) in by_tensor}
+
+
+def _are_equal(first: Tensor, second: Tensor) -> bool:
+    if first.device is second.device and writes.is_same_view(first, second):
+        return True
+    return array_equal(first, second.to_device(first.device), equal_nan=True)

@@ -8,6 +8,7 @@ from anyfloat.errors import FormatError
 from anyfloat.formats import BlockFormat, Format, FormatLike, float32, gradient_format
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.ops.casts import astype
+from anyfloat.ops.leaves import leaf_of
 from anyfloat.runtime.devices import Device
 
 
@@ -36,8 +37,28 @@ def moved(x: Tensor, format: Format, device: Device) -> Tensor:
 
 def converted(x: Tensor, format: Format, device: Device) -> Tensor:
     result = moved(x.detach(), format, device).detach()
-    if x.requires_grad:
+    if leaf_of(x):
         tape.make_leaf(result).grad = (
             None if x.grad is None else moved(x.grad, gradient_format(format), device)
         )
     return result
+
+
+def replace(old: Tensor, new: Tensor) -> None:
+    """Turn a tensor into its converted copy. A gradient that is still on its way to it follows."""
+    before = leaf_of(old)
+    is_frozen = not old.requires_grad
+    old._spec = new._spec
+    old._storages = new._storages
+    old._fields = new._fields
+    old._record = new._record
+    old._rewrites = None
+    if not before or not new._record:
+        return
+    if not before.parents:
+        device = new.device
+        new._record.after_backward = before.after_backward
+        before.gradient = before.wide_gradient = before.after_backward = None
+        before.parents = (new._record,)
+        before.function = lambda gradient: (gradient.to_device(device),)
+    old.requires_grad_(not is_frozen)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from anyfloat.core import capture, watches
+from anyfloat.core import capture, tape, watches
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import FormatLike
@@ -69,6 +69,8 @@ class Module(watches.Watched):
     def __setattr__(self, name: str, value: Any) -> None:
         """Members are plain attributes too, so that reading one costs nothing."""
         own = vars(self)
+        if name in own:
+            tape.remember(self, name)
         if "_modules" not in own:
             if isinstance(value, Parameter | Module):
                 raise OperandError(f"{type(self).__name__}: call super().__init__() before setting {name}")
@@ -263,12 +265,7 @@ class Module(watches.Watched):
                 if format is not x.dtype or (place or x.device) is not x.device:
                     changes.append((x, _placing.converted(x, format, place or x.device)))
         for old, new in changes:
-            old._spec, old._storages, old._fields, old._record = (
-                new._spec,
-                new._storages,
-                new._fields,
-                new._record,
-            )
+            _placing.replace(old, new)
         for module in self.modules() if changes else ():
             module._note_change()
         return self

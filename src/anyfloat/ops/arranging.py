@@ -41,7 +41,7 @@ def flip(x: Tensor, /, axis: int | Sequence[int] | None = None) -> Tensor:
         range(x.ndim) if axis is None else normalize_axes("flip", as_integers("flip", "axis", axis), x.ndim)
     )
     index = tuple(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim))
-    return tape.link("flip", x.detach()[index], (x,), lambda gradient: (flip(gradient, axes),))
+    return tape.link("flip", x.detach()[(*index, ...)], (x,), lambda gradient: (flip(gradient, axes),))
 
 
 def roll(x: Tensor, /, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Tensor:

@@ -4,6 +4,7 @@ from typing import Any
 
 from anyfloat.core import arrays, capture, copies
 from anyfloat.core.arguments import check_choice
+from anyfloat.core.saving import expose
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.core.transfers import moved
@@ -11,13 +12,14 @@ from anyfloat.errors import ArgumentError, ExchangeError, OperandError
 from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, catalogue, uint8
 from anyfloat.layout import Axis, dense_strides, extent, is_dense, placement_of
 from anyfloat.ops import capsules
-from anyfloat.ops.backward import detach
 from anyfloat.ops.capsules import COPIED, HOST, PADDED, READ_ONLY, Memory
 from anyfloat.ops.casts import astype
+from anyfloat.ops.leaves import detach
 from anyfloat.ops.shapes import reshape
 from anyfloat.runtime import loans
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU, Device, DeviceLike, resolve
+from anyfloat.runtime.exposure import ALWAYS
 from anyfloat.runtime.views import spec_for
 
 #: DLDataTypeCode, from dlpack.h.
@@ -93,7 +95,8 @@ def to_dlpack(
         strides = strides if lanes == 1 else (*strides[:-1], 1)
     flags = COPIED * is_copied | READ_ONLY * _is_read_only(x)
     element = (_CODES[format], format.storage_bits, lanes)
-    owner = loans.lend(place._queues, x._storages[0], handle) if place._queues else x._storages
+    key = expose(x._storages[0])  # first, so that the consumer's stream waits for any fingerprint
+    owner = (key, loans.lend(place._queues, x._storages[0], handle) if place._queues else x._storages)
     memory = Memory(_first_bit(x) // 8, dlpack_device(x), element, shape, strides, flags, owner)
     return capsules.pack(memory, is_versioned=is_versioned)
 
@@ -256,7 +259,8 @@ def _view(memory: Memory, format: Format) -> Tensor:
         storage = loans.borrow(device._queues, start, nbytes, memory.owner, writable=writable)
         skipped = _bytes_from_boundary(start, format)
     else:
-        storage, skipped = Storage(start, nbytes, memory.owner, writable=writable), 0
+        storage = Storage(start, nbytes, memory.owner, writable=writable, exposure=ALWAYS)
+        skipped = 0
     offset = lead + 8 * skipped // bits
     spec = spec_for(format, layout, device, placement_of(offset, bits), True)
     return wrap(spec, (storage,), (start - skipped, offset))

@@ -16,7 +16,7 @@ from anyfloat.core.expressions import leaf, stored_as
 from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.symbols import Trace
-from anyfloat.core.tensor import Tensor, positions
+from anyfloat.core.tensor import Tensor, planes, positions
 from anyfloat.errors import ArgumentError, IndexingError
 from anyfloat.formats import (
     BlockFormat,
@@ -288,9 +288,7 @@ def _put_blocks(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
             f"{op}: cannot write part of a block of {format}, since all of a block shares one scale (and all "
             "of a tensor its tensor scale). Index only axes that are not blocked, or use astype first"
         )
-    for plane, new in zip(
-        copies.planes(x), copies.planes(quantize(values, format, axis=blocked)), strict=True
-    ):
+    for plane, new in zip(planes(x), planes(quantize(values, format, axis=blocked)), strict=True):
         put(op, plane, indices, new)
 
 

@@ -65,7 +65,9 @@ def selection_for(op: str, x: Tensor, key: Any) -> Selection:
     places, axis = [], 0
     entries = _entries(op, x, key)
     if not any(isinstance(each, Tensor) for each in entries):
-        return Selection(op, lambda each: each[key][None], [creation.zeros((), int64, device=x.device)])
+        return Selection(
+            op, lambda each: slicing.get_slice(each, key)[None], [creation.zeros((), int64, device=x.device)]
+        )
     for place, entry in enumerate(entries):
         places += [place] if isinstance(entry, Tensor | int) else []
         rank = sum(type(each) is not int for each in basic)
@@ -107,6 +109,8 @@ def _under_mask(x: Tensor, mask: Tensor) -> Tensor:
 def get_item(x: Tensor, key: Any) -> Tensor:
     """`x[key]`. Integers, slices, None and an ellipsis give a view; tensors of indices and masks give a copy.
 
+    An integer for every axis gives the element's value, as in NumPy. `x[3, ...]` is a view of it.
+
     >>> import anyfloat as af
     >>> x = af.arange(12, dtype=af.uint4).reshape(3, 4)
     >>> x[1:, ::-2].tolist(), x[[0, 2], -1].tolist(), x[x > 9].tolist()
@@ -117,9 +121,15 @@ def get_item(x: Tensor, key: Any) -> Tensor:
             return gathers.take("index", x, key, 0, checks=True)
         if _is_mask(key) and key.shape == x.shape[: key.ndim]:
             return _under_mask(x, key)
-    elif cut := slicing.plain_cut(x, key):
-        return slicing.get_cut(x, cut)
-    return selection_for("index", x, key).get(x) if _has_advanced(key) else slicing.get_slice(x, key)
+    cut = slicing.plain_cut(x, key)
+    if not cut and _has_advanced(key):
+        return selection_for("index", x, key).get(x)
+    view = slicing.get_cut(x, cut) if cut else slicing.get_slice(x, key)
+    return view if view._spec.shape or _has_ellipsis(key) else copies.copy(view)
+
+
+def _has_ellipsis(key: Any) -> bool:
+    return any(each is ... for each in key) if type(key) is tuple else key is ...
 
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:

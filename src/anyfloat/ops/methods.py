@@ -20,6 +20,7 @@ from anyfloat.ops import (
     functions,
     indexing,
     inspection,
+    leaves,
     parts,
     pickling,
     products,
@@ -127,7 +128,7 @@ def _set_imag(x: Tensor, value: Any) -> None:
 
 
 def _set_requires_grad(x: Tensor, value: bool) -> None:
-    backward.requires_grad_(x, value)
+    leaves.requires_grad_(x, value)
 
 
 _MEMBERS: dict[str, Any] = {
@@ -142,7 +143,7 @@ _MEMBERS: dict[str, Any] = {
     "__array__": reading.array,
     "__repr__": reading.representation,
     "__copy__": copies.copy,
-    "__deepcopy__": backward.duplicate,
+    "__deepcopy__": leaves.duplicate,
     "__reduce__": pickling.reduce,
     "__array_namespace__": inspection.array_namespace,
     "__dlpack__": dlpack.to_dlpack,
@@ -177,14 +178,14 @@ _MEMBERS: dict[str, Any] = {
     "argsort": sorting.argsort,
     "nonzero": searching.nonzero,
     "searchsorted": searching.searchsorted,
-    "detach": backward.detach,
-    "requires_grad_": backward.requires_grad_,
+    "detach": leaves.detach,
+    "requires_grad_": leaves.requires_grad_,
     "backward": backward.backward,
     "T": property(shapes.transpose),
     "mT": property(shapes.matrix_transpose),
     "real": property(parts.real, _set_part(parts.real)),
     "imag": property(parts.imag, _set_imag),
-    "grad": property(backward.get_grad, backward.set_grad),
+    "grad": property(leaves.get_grad, leaves.set_grad),
     "requires_grad": property(lambda x: x._record is not None, _set_requires_grad),
 }
 

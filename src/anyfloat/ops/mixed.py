@@ -10,6 +10,7 @@ from typing import NamedTuple
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, Format, promote
+from anyfloat.ops import scaling
 from anyfloat.ops.casts import astype
 from anyfloat.ops.precision import Precision
 from anyfloat.process.interrupts import setting
@@ -68,6 +69,8 @@ def product(function: Callable[..., Tensor], operands: Sequence[Tensor], axes: S
     narrow = precision.gradient
     if narrow is None:
         return result
-    return tape.link(
-        "autocast", result.detach(), (result,), lambda gradient: (rounded(gradient, narrow, axes[-1]),)
-    )
+
+    def derivative(gradient: Tensor) -> Sequence[Tensor | None]:
+        return scaling.checked([rounded(gradient, narrow, axes[-1])], gradient, narrow)
+
+    return tape.link("autocast", result.detach(), (result,), derivative)

@@ -39,7 +39,7 @@ def _constant(x: Tensor, widths: Sequence[Shape], values: Sequence[Sequence[Any]
     middle = tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, widths, strict=True))
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
     result = allocate(dense_spec(promote([x.dtype]), shape, x.device))
-    copy_into(result[middle], x)
+    copy_into(result[(*middle, ...)], x)
     for axis, inner in enumerate(middle):  # in this order, a corner has the value of its last axis
         for border, given in zip((slice(inner.start), slice(inner.stop, None)), values[axis], strict=True):
             value, target = as_operand("pad", given), along(result, axis, border)

@@ -18,7 +18,7 @@ from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format,
 from anyfloat.kernels.problems import Contraction
 from anyfloat.layout import Axis, broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Sum
-from anyfloat.ops import mixed
+from anyfloat.ops import mixed, scaling
 from anyfloat.ops.contraction import tracing
 from anyfloat.ops.parts import conj
 from anyfloat.ops.precision import Precision
@@ -84,7 +84,7 @@ class _Matmul(Operation):
         narrow = Precision(compute=self.precision.gradient)
         rounded = None if isinstance(narrow.compute, BlockFormat) else narrow.compute
 
-        def function(gradient: Tensor, *needed: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        def function(gradient: Tensor, *needed: Tensor) -> Sequence[Tensor | None]:
             gradient = gradient[..., None] if len(second) == 1 else gradient
             gradient = gradient[..., None, :] if len(first) == 1 else gradient
             of_left = of_right = None
@@ -101,7 +101,7 @@ class _Matmul(Operation):
                     _Matmul(Precision(), (compute, rounded)), (_adjoint(left), narrow.blocked(gradient, -2))
                 )
                 of_right = of_right[..., 0] if len(second) == 1 else of_right
-            return of_left, of_right
+            return scaling.checked((of_left, of_right), gradient, narrow.compute)
 
         return Derivative(tuple(1 - number for number in (0, 1) if wanted[number]), function)
 

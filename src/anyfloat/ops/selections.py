@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anyfloat.core import copies, tape, writes
+from anyfloat.core import tape, writes
 from anyfloat.core.apply import as_operand
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, positions
@@ -86,9 +86,10 @@ class Selection:
         op, arrange = self._op, self._arrange
 
         def gradients(gradient: Tensor, *indices: Tensor) -> tuple[Tensor, Tensor]:
-            selection, rest = Selection(op, arrange, indices), copies.copy(gradient)
-            selection.put(rest, 0)
-            return rest, where(gathers.winners(op, arrange(gradient), indices), selection.get(gradient), 0)
+            selection = Selection(op, arrange, indices)
+            part = where(gathers.winners(op, arrange(gradient), indices), selection.get(gradient), 0)
+            selection.put(gradient, 0)
+            return gradient, part
 
         self._write(gathers.put, x, as_values(op, given, plain_format(x.dtype), x.device), gradients)
 
@@ -121,7 +122,7 @@ class Selection:
             write(op, view, self._indices, values)
         if tracked:
             writes.forget_history(x)
-            x._record = tape.Record(op, x._spec, parents, gradients, self._indices)
+            x._record = tape.Overwrite(op, x._spec, parents, gradients, self._indices)
 
 
 def _kind(given: Any) -> str:

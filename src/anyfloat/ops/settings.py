@@ -7,6 +7,7 @@ from anyfloat.core import capture
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.ops.creation import asarray
+from anyfloat.ops.joining import unstack
 from anyfloat.runtime.devices import Device
 
 Numbers = tuple[float, ...]
@@ -14,7 +15,7 @@ Numbers = tuple[float, ...]
 
 @lru_cache(maxsize=64)
 def _constants(numbers: Numbers, format: Format, device: Device) -> tuple[Tensor, ...]:
-    return tuple(asarray(numbers, format, device=device))
+    return unstack(asarray(numbers, format, device=device))
 
 
 def settings(getter: Callable[[], Numbers], format: Format, device: Device) -> tuple[Tensor, ...]:
@@ -33,4 +34,4 @@ def settings(getter: Callable[[], Numbers], format: Format, device: Device) -> t
             tensor[...], known[0] = numbers, numbers
 
     capture.on_host(refresh)
-    return tuple(tensor)
+    return unstack(tensor)

@@ -51,8 +51,8 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
 
 
 def along(x: Tensor, axis: int, entry: slice | int) -> Tensor:
-    """`x` indexed along one axis, which is counted from 0."""
-    return x[(*[slice(None)] * axis, entry)]
+    """A view of `x` indexed along one axis, which is counted from 0."""
+    return x[(*[slice(None)] * axis, entry, ...)]
 
 
 @_remembered

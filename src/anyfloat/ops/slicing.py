@@ -15,7 +15,7 @@ from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import IndexingError, OperandError
 from anyfloat.formats import BlockFormat, float64
-from anyfloat.layout import Axis, Shape, placement_of
+from anyfloat.layout import Axis, placement_of
 from anyfloat.ops import blocks, creation
 from anyfloat.ops.casts import precise_on
 from anyfloat.ops.results import plain_format
@@ -167,16 +167,7 @@ def get_slice(x: Tensor, key: Any) -> Tensor:
 
 
 def get_cut(x: Tensor, cut: Cut) -> Tensor:
-    return tape.view("index", x, cut.spec, _fields(x, cut), _spread, (x._spec.shape, cut.key))
-
-
-def _spread(gradient: Tensor, place: tuple[Shape, Index]) -> Tensor:
-    shape, index = place
-    if not tape.record_of("index", gradient):
-        return patch(index, gradient)
-    spread = creation.zeros(shape, dtype=gradient.dtype, device=gradient.device)
-    set_slice(spread, index, gradient)
-    return spread
+    return tape.view("index", x, cut.spec, _fields(x, cut), patch, cut.key)
 
 
 def set_slice(x: Tensor, key: Any, value: Any) -> None:
@@ -190,20 +181,20 @@ def set_slice(x: Tensor, key: Any, value: Any) -> None:
     if type(value) is Symbol:
         raise OperandError("assignment: a fused function cannot write to a tensor; return the value instead")
     while isinstance(value, Tensor) and value.ndim > target.ndim and value.shape[0] == 1:
-        value = value[0]
+        value = get_slice(value, 0)
     tracked = writes.is_tracked_write("assignment", (value,), x)
     parents = [tape.record_of("assignment", each) for each in (x, value)]
     with tape.recording(False):
         _assign(target, value)
     if tracked:
         writes.forget_history(x)
-        x._record = tape.Record("assignment", x._spec, parents, _assignment_gradients, (index,))
+        x._record = tape.Overwrite("assignment", x._spec, parents, _assignment_gradients, (index,))
 
 
 def _assignment_gradients(gradient: Tensor, index: Index) -> tuple[Tensor, Tensor]:
-    rest = copies.copy(gradient)
-    set_slice(rest, index, 0)
-    return rest, get_slice(gradient, index)
+    part = copies.copy(get_slice(gradient, index))
+    set_slice(gradient, index, 0)
+    return gradient, part
 
 
 def _assign(target: Tensor, value: Any) -> None:

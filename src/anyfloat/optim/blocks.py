@@ -4,8 +4,7 @@ from typing import Any
 
 from anyfloat.core import writes
 from anyfloat.core.apply import run
-from anyfloat.core.copies import planes
-from anyfloat.core.tensor import Tensor
+from anyfloat.core.tensor import Tensor, planes
 from anyfloat.formats import BlockFormat
 from anyfloat.ops import blocks, inplace
 from anyfloat.ops.casts import astype

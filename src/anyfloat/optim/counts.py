@@ -37,7 +37,7 @@ class Counts:
     def __init__(self, first: int, size: int, wide: Format, device: Device) -> None:
         formats = {"step": catalogue.int32, "step_size": wide, "correction": wide, "key": catalogue.uint64}
         self._vectors = {name: zeros(size, dtype=format, device=device) for name, format in formats.items()}
-        self.rows = [{name: vector[n] for name, vector in self._vectors.items()} for n in range(size)]
+        self.rows = [{name: vector[n, ...] for name, vector in self._vectors.items()} for n in range(size)]
         # Random bits follow from a parameter's place and its count, so a saved state needs no generator.
         places = [n << 32 for n in range(first, first + size)]
         self._vectors["place"] = asarray(places, catalogue.uint64, device=device)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from anyfloat.core import capture, tape, writes
+from anyfloat.core import capture, faults, tape, writes
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.tensor import Tensor, allocate, positions
 from anyfloat.errors import ArgumentError, FormatError
@@ -39,8 +39,8 @@ class FusedOptimizer(Optimizer, ABC):
 
     def __init__(self, params: Any, **defaults: Any) -> None:
         self._counts: dict[tuple[int, int, Format, Device], Counts] = {}
-        #: For a block parameter, the version that the last step left it with, and `_loads` at that time.
-        self._versions: dict[int, tuple[int, int]] = {}
+        #: For a block parameter, the versions that the last step left it with, and `_loads` at that time.
+        self._versions: dict[int, tuple[list[int], int]] = {}
         #: From a `LossScaler`, for one step: "faults", and perhaps "scale".
         self._scaling: dict[str, Tensor] = {}
         #: How many tensors of state it has made, each of which an older capture would not know.
@@ -109,6 +109,7 @@ class FusedOptimizer(Optimizer, ABC):
         if closure is not None:
             with tape.recording(True):
                 loss = closure()
+        faults.settle()
         work, first = [], 0
         for number, group in enumerate(self.param_groups):
             options = self._options(group)
@@ -192,13 +193,15 @@ class FusedOptimizer(Optimizer, ABC):
 
     def _notice_writes(self, parameter: Tensor) -> None:
         """For block formats. In the others, the kernel sees a write by the values."""
-        state, version = self.state[parameter], parameter._storages[0].version
+        state = self.state[parameter]
+        versions = [each.version for each in parameter._storages]
         expected, loads = self._versions.get(id(parameter), (None, None))
-        if "master" in state and (expected, loads) != (version, self._loads):
+        is_shared = any(each.exposure for each in parameter._storages)  # its writes are not counted
+        if "master" in state and (is_shared or (expected, loads) != (versions, self._loads)):
             blocks.reconcile(parameter, state["master"])
-        elif "compensation" in state and expected != version and loads == self._loads:
+        elif "compensation" in state and expected != versions and loads == self._loads:
             state["compensation"][...] = 0
-        self._versions[id(parameter)] = version + 1, self._loads
+        self._versions[id(parameter)] = [each + 1 for each in versions], self._loads
 
     def _loaded(self, what: str, saved: State, parameter: Tensor, group: Group) -> State:
         checks.entries(what, saved, (), allowed=saved)

@@ -57,6 +57,9 @@ class LRScheduler:
     #: Whether the optimizer's rates count as those of the first epoch, when it resumes at a `last_epoch`.
     _resumes_at_present_rates = False
 
+    #: How often the optimizer had been loaded when this was made.
+    _loads = 0
+
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
         self.last_epoch = checks.count(self._name, "last_epoch", last_epoch, -1)
@@ -81,6 +84,7 @@ class LRScheduler:
         if not isinstance(optimizer, Optimizer):
             raise OperandError(f"{self._name}: expected an optimizer, got {type(optimizer).__name__}")
         self.optimizer = optimizer
+        self._loads = optimizer._loads
         self._last_lr = self._rates()
 
     def _rates(self) -> list[float]:
@@ -120,7 +124,7 @@ class LRScheduler:
 
     def state_dict(self) -> dict[str, Any]:
         """All but the optimizer and functions. The present rates are part of the optimizer's state."""
-        unsaved = ("optimizer", "lr_lambdas", "_schedulers")
+        unsaved = ("optimizer", "lr_lambdas", "_loads", "_schedulers")
         return {key: copy.deepcopy(value) for key, value in vars(self).items() if key not in unsaved}
 
     def _check_state(self, state: Mapping[str, Any]) -> None:
@@ -136,7 +140,14 @@ class LRScheduler:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """If it raises, nothing is changed."""
         self._check_state(state_dict)
-        vars(self).update({key: copy.deepcopy(state_dict[key]) for key in LRScheduler.state_dict(self)})
+        # A schedule that was made after the optimizer was loaded has put its first rates over the saved ones.
+        has_overwritten = 0 < self._loads == self.optimizer._loads and self._last_lr == self._rates()
+        self._load(state_dict)
+        if has_overwritten:
+            self._set(self._last_lr)
+
+    def _load(self, state: Mapping[str, Any]) -> None:
+        vars(self).update({key: copy.deepcopy(state[key]) for key in LRScheduler.state_dict(self)})
 
 
 class _Multiplying(LRScheduler, ABC):
@@ -412,10 +423,10 @@ class SequentialLR(LRScheduler):
         for each, part in zip(self._schedulers, state["_schedulers"], strict=True):
             each._check_state(part)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        for each, part in zip(self._schedulers, state_dict["_schedulers"], strict=True):
-            each.load_state_dict(part)
+    def _load(self, state: Mapping[str, Any]) -> None:
+        super()._load(state)
+        for each, part in zip(self._schedulers, state["_schedulers"], strict=True):
+            each._load(part)
 
 
 class ReduceLROnPlateau(LRScheduler):

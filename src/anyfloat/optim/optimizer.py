@@ -8,6 +8,7 @@ from typing import Any
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.optim import checks
+from anyfloat.process.locks import cached_property
 
 Group = dict[str, Any]
 State = dict[str, Any]
@@ -60,6 +61,10 @@ class Optimizer:
     def _parameters(self) -> list[Tensor]:
         return [each for group in self.param_groups for each in group["params"]]
 
+    @cached_property
+    def _added(self) -> set[Tensor]:
+        return set(self._parameters())
+
     def add_param_group(self, param_group: Group) -> None:
         """Add `{"params": ...}`, with any options that differ from the defaults."""
         if not isinstance(param_group, dict) or "params" not in param_group:
@@ -73,7 +78,7 @@ class Optimizer:
         group = self.defaults | param_group
         if members and all(isinstance(each, tuple) and len(each) == 2 for each in members):
             group["param_names"], members = map(list, zip(*members, strict=True))
-        seen = set(map(id, self._parameters()))
+        seen = set[Tensor]()
         for each in members:
             if not isinstance(each, Tensor) or each.dtype.kind not in "fc":
                 found = each.dtype if isinstance(each, Tensor) else type(each).__name__
@@ -85,12 +90,14 @@ class Optimizer:
                     f"{self._name}: a parameter must be a leaf, and this one was computed from another; wrap "
                     "it in nn.Parameter"
                 )
-            if id(each) in seen:
+            # A group may have been changed by hand, so one that was added before is looked for.
+            if each in seen or (each in self._added and any(each is other for other in self._parameters())):
                 raise ArgumentError(f"{self._name}: a parameter of shape {each.shape} is given twice")
-            seen.add(id(each))
+            seen.add(each)
         group["params"] = members
         self._check(group)
         self.param_groups.append(group)
+        self._added.update(seen)
 
     def _check(self, group: Group) -> None:
         """Raise if an option is impossible."""

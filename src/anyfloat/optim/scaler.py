@@ -16,7 +16,9 @@ from anyfloat.ops.arithmetic import maximum
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import isfinite, where
 from anyfloat.ops.creation import asarray, zeros
+from anyfloat.ops.leaves import leaf_of
 from anyfloat.ops.passes import Fold, Over
+from anyfloat.ops.scaling import marked
 from anyfloat.ops.settings import settings
 from anyfloat.optim import checks
 from anyfloat.optim.fused import FusedOptimizer
@@ -104,7 +106,8 @@ class LossScaler:
         if isinstance(outputs, list | tuple):
             return type(outputs)(map(self.scale, outputs))
         loss = as_tensor("LossScaler.scale", outputs)
-        return astype(loss, arithmetic_format(loss.dtype), copy=False) * self._scale_on(loss.device)
+        wide = astype(loss, arithmetic_format(loss.dtype), copy=False)
+        return marked(wide * self._scale_on(loss.device))
 
     def _inspect(self, optimizer: Optimizer) -> None:
         """Count the gradients' elements that are not finite."""
@@ -142,7 +145,8 @@ class LossScaler:
         self._inspect(optimizer)
         for each in optimizer._parameters():
             if (gradient := each.grad) is not None:
-                out, record = gradient, each._record
+                out = gradient
+                record = leaf_of(each)
                 if record and getattr(real_part(gradient.dtype), "min_positive", 0) > _SMALLEST:
                     # In its own format, it would lose just what the scale was there to keep.
                     tape.remember(record, "gradient", "wide_gradient")

@@ -8,7 +8,7 @@ import numpy as np
 from anyfloat.core import copies, tape, writes
 from anyfloat.core.arguments import as_integer, as_shape
 from anyfloat.core.scalars import converter
-from anyfloat.core.tensor import Tensor
+from anyfloat.core.tensor import Tensor, planes
 from anyfloat.errors import ArgumentError, GradientError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, FormatLike, IntegerFormat, arithmetic_format, float32, int64, uint64
 from anyfloat.formats import dtype as resolve_format
@@ -237,7 +237,7 @@ def _movable_planes(x: Tensor, axis: int) -> list[Tensor]:
         return [x]
     if tape.record_of("shuffle", x):
         raise GradientError(f"shuffle: cannot track gradients through {x.dtype} in place; use permutation")
-    codes, scales = copies.planes(x)[:2]
+    codes, scales = planes(x)[:2]
     if scales.shape[axis] != x.shape[axis]:
         raise ArgumentError(
             f"shuffle: entries of {x.dtype} share scales along axis {axis}; use permutation for a plain copy"

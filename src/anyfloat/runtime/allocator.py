@@ -5,10 +5,11 @@ from __future__ import annotations
 import gc
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 from anyfloat.backends.driver import Driver
 from anyfloat.errors import AllocationError
+from anyfloat.runtime.exposure import Exposure
 
 _LARGEST = 1 << 60
 
@@ -16,19 +17,35 @@ _LARGEST = 1 << 60
 class Storage:
     """Bytes on a device. `owner` keeps foreign memory alive.
 
-    `version` counts the writes to them, and `rewrites` those that gradients flow through.
+    `version` counts the writes to them, and `rewrites` those that gradients flow through. They have an
+    `exposure` once they have been shared with another library. `savers` refers weakly to the operands on them
+    that the tape keeps.
     """
 
-    __slots__ = ("__weakref__", "address", "nbytes", "owner", "rewrites", "version", "writable")
+    __slots__ = (
+        "__weakref__",
+        "address",
+        "exposure",
+        "nbytes",
+        "owner",
+        "rewrites",
+        "savers",
+        "version",
+        "writable",
+    )
     #: Whether it is an allocator's, and so used again when it is gone.
     is_pooled = False
 
-    def __init__(self, address: int, nbytes: int, owner: object, *, writable: bool) -> None:
+    def __init__(
+        self, address: int, nbytes: int, owner: object, *, writable: bool, exposure: Exposure | None = None
+    ) -> None:
         self.address = address
         self.nbytes = nbytes
         self.owner = owner
         self.version = self.rewrites = 0
         self.writable = writable
+        self.exposure = exposure
+        self.savers: set[Any] | None = None
 
 
 class Size(Protocol):

@@ -10,6 +10,7 @@ from functools import partial
 
 from anyfloat.process.interrupts import Finalized
 from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.exposure import ALWAYS
 from anyfloat.runtime.queues import Mark, Queues, SharedStorage, Users
 
 _ended: deque[tuple[Queues, object]] = deque()
@@ -44,6 +45,7 @@ def lend(queues: Queues, storage: Storage, stream: int | None) -> object:
 def borrow(queues: Queues, address: int, nbytes: int, owner: object, *, writable: bool) -> Storage:
     """A storage on another library's memory. The current stream must have been made to wait for it."""
     settle()
-    storage, queue = SharedStorage(address, nbytes, _Loan(queues, owner), writable=writable), queues.current()
+    storage = SharedStorage(address, nbytes, _Loan(queues, owner), writable=writable, exposure=ALWAYS)
+    queue = queues.current()
     storage.users = Users((queue, queue.advance()))
     return storage

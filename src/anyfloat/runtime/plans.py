@@ -92,11 +92,11 @@ class Plan:
 #: Hears of each launch with its inputs and outputs and its Python numbers, before it runs.
 Listener = Callable[[Plan, Sequence[View], Sequence[Any]], None]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
-_current_listener = _listener.get
+current_listener = _listener.get
 
 
 def is_listened_to() -> bool:
-    return _current_listener() is not None
+    return current_listener() is not None
 
 
 def listening(listener: Listener | None) -> AbstractContextManager[None]:
@@ -105,7 +105,7 @@ def listening(listener: Listener | None) -> AbstractContextManager[None]:
 
 def launch(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
     """Every effect on a device passes through here. `views` are the inputs and then the outputs."""
-    listener = _current_listener()
+    listener = current_listener()
     if listener is not None:
         listener(plan, views, scalars)
     fields: list[Any] = []

@@ -76,6 +76,7 @@ class SizeClass:
         lease.address = block.address
         lease.nbytes = self.size
         lease.version = lease.rewrites = 0
+        lease.exposure = lease.savers = None
         lease.writable = True
         return lease
 

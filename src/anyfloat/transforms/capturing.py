@@ -29,7 +29,10 @@ _MOST_CAPTURES = 16
 
 def _stand_in(x: Tensor) -> Tensor:
     """On storages of its own, so that it is told from the same tensor reached in another way."""
-    storages = tuple(Storage(each.address, each.nbytes, each, writable=each.writable) for each in x._storages)
+    storages = tuple(
+        Storage(each.address, each.nbytes, each, writable=each.writable, exposure=each.exposure)
+        for each in x._storages
+    )
     result = wrap(x._spec, storages, x._fields, None if x._rewrites is None else 0)
     result._record = x._record
     return result
@@ -116,6 +119,9 @@ class _Jitted:
             _in_order(tensors)
             for storage in storages:
                 storage.owner.version += storage.version  # type: ignore[attr-defined]
+            for x, _ in tracked:
+                if x._record and x._record.is_frozen:  # by way of its stand-in
+                    x.requires_grad_(False)
             _seal_rewritten([weakref.ref(x) for x, storage in tracked if storage.rewrites])
             _seal_rewritten(kept := [each for each in recorder.rewritten.values() if each() is not None])
         if kept:
@@ -152,8 +158,9 @@ class _Jitted:
                 )
             return each
 
+        unused = iter(stand_ins)
         arguments, keywords = each_leaf(
-            lambda each: stand_ins.pop(0) if isinstance(each, Tensor | np.ndarray) else each, given
+            lambda each: next(unused) if isinstance(each, Tensor | np.ndarray) else each, given
         )
         with capture.recording(recorder), watches.watching(recorder), listening(recorder.launched):
             return each_leaf(place, self._function(*arguments, **keywords)), results

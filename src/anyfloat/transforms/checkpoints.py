@@ -1,31 +1,52 @@
 """`checkpoint`: keeping a function's arguments for the backward pass, and not all that its ops save."""
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from anyfloat.core import tape
+from anyfloat.core import copies, tape
+from anyfloat.core.fingerprints import Fingerprint
+from anyfloat.core.saving import Saved, deferring
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError, OperandError
 from anyfloat.ops import mixed, streams
+from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.plans import Plan, current_listener, listening
+from anyfloat.runtime.views import View
 from anyfloat.transforms.trees import each_leaf
+from anyfloat.transforms.undoing import undoing, written_by
 
 
 class _Segment:
+    """One call of the function. Its second run must give the operands that its first would have saved."""
+
     def __init__(self, function: Callable[..., Any], given: Any) -> None:
-        self._function, self._mixed = function, mixed.chosen()
-        self._given = each_leaf(lambda each: tape.Saved(each) if isinstance(each, Tensor) else each, given)
-        self.tickets: list[Tensor] = []
-        self._specs: list[Any] = []
-        #: The leaves that it saves, such as parameters, which are kept anyway and must not change.
-        self._leaves: list[tape.Saved] = []
+        self._function = function
+        self._mixed = mixed.chosen()
+        self._given = each_leaf(lambda each: Saved(each) if isinstance(each, Tensor) else each, given)
+        self._tickets: list[Tensor] = []
+        #: For each operand, its fingerprint; or itself if it is a leaf, such as a parameter, and kept anyway.
+        self._operands: list[Fingerprint | Saved] = []
+        #: The storages that the first run wrote to. Those that the second meets are the function's state.
+        self._written: dict[int, weakref.ref[Storage]] = {}
         self._again: dict[int, Tensor] = {}
 
-    def defer(self, x: Tensor) -> Callable[[], Tensor]:
-        if x._record and not x._record.parents:
-            with tape.deferring(None):
-                self._leaves.append(tape.Saved(x))
-        self._specs.append(x._spec)
-        number = len(self._specs) - 1
+    def run(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        outer = current_listener()
+
+        def listen(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
+            for out in written_by(plan, views):
+                self._written.update({id(each): weakref.ref(each) for each in out._storages})
+            if outer:
+                outer(plan, views, scalars)
+
+        with deferring(self._defer), listening(listen), streams.repeating(self._tickets, again=False):
+            return self._function(*arguments, **keywords)
+
+    def _defer(self, x: Tensor) -> Callable[[], Tensor]:
+        with deferring(None):
+            self._operands.append(Saved(x) if x._record and not x._record.parents else Fingerprint(x))
+        number = len(self._operands) - 1
         return lambda: self._take(number)
 
     def _take(self, number: int) -> Tensor:
@@ -34,42 +55,61 @@ class _Segment:
             self._again = dict(enumerate(self._run_again()))
         return self._again.pop(number)
 
+    def _is_state(self, x: Tensor) -> bool:
+        return any((known := self._written.get(id(each))) and known() is each for each in x._storages)
+
     def _run_again(self) -> list[Tensor]:
-        found: list[tape.Saved] = []
+        found: list[Saved] = []
 
         def keep(x: Tensor) -> Callable[[], Tensor]:
-            with tape.deferring(None):
-                found.append(saved := tape.Saved(x.detach()))
+            if len(found) == len(self._operands) or not _is_same(self._operands[len(found)], x):
+                raise _differed()
+            with deferring(None):
+                found.append(saved := Saved(copies.copy(x.detach()) if self._is_state(x) else x.detach()))
             return lambda: saved.restore("checkpoint")
 
-        for each in self._leaves:
-            each.restore("checkpoint")
+        for each in self._operands:
+            if isinstance(each, Saved):
+                each.restore("checkpoint")
         arguments, keywords = each_leaf(
-            lambda each: each.restore("checkpoint") if isinstance(each, tape.Saved) else each, self._given
+            lambda each: each.restore("checkpoint") if isinstance(each, Saved) else each, self._given
         )
         with (
+            undoing(self._is_state),
             tape.recording(True),
-            tape.deferring(keep),
+            deferring(keep),
             mixed.choosing(self._mixed),
-            streams.repeating(self.tickets, again=True),
+            streams.repeating(self._tickets, again=True),
         ):
             self._function(*arguments, **keywords)
-        tensors = [each.restore("checkpoint") for each in found]
-        if [(each.shape, each.dtype) for each in tensors] != [
-            (each.shape, each.format) for each in self._specs
-        ]:
-            raise GradientError(
-                "checkpoint: the function ran other ops in the backward pass than at first; it must depend "
-                "on its arguments alone"
-            )
-        return tensors
+        if len(found) < len(self._operands):
+            raise _differed()
+        return [each.restore("checkpoint") for each in found]
+
+
+def _differed() -> GradientError:
+    return GradientError(
+        "checkpoint: the function ran other ops or computed other values in the backward pass than at first, "
+        "so something that it reads has changed meanwhile; change that after backward, or pass it as an "
+        "argument that nothing changes"
+    )
+
+
+def _is_same(first: Fingerprint | Saved, second: Tensor) -> bool:
+    if isinstance(first, Saved):
+        leaf = first.restore("checkpoint")
+        if (leaf._spec, leaf._fields) == (second._spec, second._fields):
+            return True
+        first = Fingerprint(leaf)
+    return first.matches(second)
 
 
 def checkpoint(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`fn(*args, **kwargs)`, which saves nothing for the backward pass, and is run again in it. The gradients
     are the same.
 
-    The second run gets the same random numbers and `autocast`. Whatever else it changes, it changes twice.
+    The second run gets the same random numbers and `autocast`, and leaves tensors and modules as it found
+    them. If it computes other values than the first, `backward` raises.
 
     >>> import anyfloat as af
     >>> af.grad(lambda x: af.checkpoint(lambda y: af.exp(y * y), x))(af.asarray(0.0)).item()
@@ -79,6 +119,4 @@ def checkpoint(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         raise OperandError(f"checkpoint: expected a function, got {type(fn).__name__}")
     if not tape.is_recording():
         return fn(*args, **kwargs)
-    segment = _Segment(fn, (args, kwargs))
-    with tape.deferring(segment.defer), streams.repeating(segment.tickets, again=False):
-        return fn(*args, **kwargs)
+    return _Segment(fn, (args, kwargs)).run(args, kwargs)

@@ -1,18 +1,16 @@
 """`explain`: the kernels behind a call."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from anyfloat.backends.driver import Backend
-from anyfloat.core import copies, tape
-from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.ir import Target
 from anyfloat.runtime import compiler
 from anyfloat.runtime.devices import resolve_target
 from anyfloat.runtime.plans import Plan, listening
-from anyfloat.runtime.views import View
+from anyfloat.transforms.undoing import undoing
 
 
 @dataclass(frozen=True)
@@ -25,23 +23,6 @@ class KernelText:
     groups: int
 
 
-class _Backup:
-    """The tensors that a launch is about to write to, as they are."""
-
-    def __init__(self, outs: Sequence[Tensor]) -> None:
-        with listening(None), tape.recording(False):
-            self._contents = [(out, copies.copy(out)) for out in outs]
-        self._versions = {storage: storage.version for out in outs for storage in out._storages}
-
-    def restore(self) -> None:
-        if all(storage.version == version for storage, version in self._versions.items()):
-            return  # the launch filled a new tensor, which the function may have kept
-        for out, old in self._contents:
-            copies.copy_planes(out, old)
-        for storage, version in self._versions.items():
-            storage.version = version
-
-
 def explain(
     fn: Callable[..., Any], /, *args: Any, target: str | None = None, **kwargs: Any
 ) -> list[KernelText]:
@@ -49,7 +30,7 @@ def explain(
 
     `target` is a class of machine that need not be at hand: `"cpu"`, `"cpu:avx512"`, `"cpu:avx2"`,
     `"cpu:x86-64"`, `"cpu:neon"`, `"webgpu"`, `"cuda:sm_90"` or `"hip:gfx942"`. The function is run once,
-    where its tensors are. What it did to tensors, gradients and random streams is then undone.
+    where its tensors are. What it did to tensors, gradients, modules and random streams is then undone.
 
     >>> import anyfloat as af
     >>> kernels = af.explain(af.fuse(lambda x: af.exp(x) + 1), af.ones(8, dtype="e4m3"))
@@ -60,21 +41,8 @@ def explain(
         raise OperandError(f"explain: expected a function, got {type(fn).__name__}")
     chosen = None if target is None else resolve_target(target)
     plans: list[Plan] = []
-    backups: list[_Backup] = []
-
-    def listen(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
-        plans.append(plan)
-        if plan.outputs:
-            backups.append(_Backup([view for view in views[len(plan.inputs) :] if isinstance(view, Tensor)]))
-
-    try:
-        with listening(listen), tape.undoing():
-            fn(*args, **kwargs)
-    finally:
-        with listening(None):
-            for backup in reversed(backups):
-                backup.restore()
-
+    with listening(None), undoing(lambda x: True, lambda plan, views, scalars: plans.append(plan)):
+        fn(*args, **kwargs)
     return [each for plan in plans for each in _kernels(plan, None if plan.device == target else chosen)]
 
 

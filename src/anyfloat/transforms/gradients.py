@@ -9,8 +9,7 @@ from anyfloat.core import tape
 from anyfloat.core.arguments import as_integers
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError
-from anyfloat.formats import gradient_format
-from anyfloat.ops import backward
+from anyfloat.ops import backward, scaling
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import asarray, zeros
 from anyfloat.transforms.scopes import Scope
@@ -59,7 +58,7 @@ def value_and_grad(
 
         def source(given: Any) -> Tensor:
             x = asarray(given, device=device if isinstance(given, int | float | complex) else None)
-            alias = tape.link("grad", backward.detach(x), (x,), lambda gradient: (gradient,))
+            alias = tape.link("grad", x.detach(), (x,), lambda gradient: (gradient,))
             alias = alias if alias._record else tape.make_leaf(alias)
             assert alias._record
             records[id(alias)] = alias._record
@@ -77,16 +76,16 @@ def value_and_grad(
         ordered = backward.history(root, sources) if root else []
         # If the value depends on tensors that are tracked outside, so does the gradient.
         is_nested = tape.is_recording() and any((each in sources) == bool(each.parents) for each in ordered)
-        with tape.recording(is_nested):
+        with tape.recording(is_nested), scaling.passing_back(ordered):
             found = backward.gradients(ordered, seed, sources, retain=True) if root else {}
 
             def gradient(x: Tensor) -> Tensor:
-                format = gradient_format(x.dtype)
+                format = scaling.gradient_format(x.dtype)
                 total = found.get(records[id(x)])
                 return zeros(x.shape, format, device=x.device) if total is None else astype(total, format)
 
             results = tuple(each_leaf(gradient, inputs[number]) for number in numbers)
-        value = value if is_nested else backward.detach(value)
+        value = value if is_nested else value.detach()
         return value, results if isinstance(argnums, tuple | list) else results[0]
 
     return call

@@ -12,7 +12,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import CaptureError
 from anyfloat.kernels.problems import POSITION
 from anyfloat.runtime.allocator import Storage
-from anyfloat.runtime.devices import Device
+from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec, View
 from anyfloat.transforms.keys import is_skewed
@@ -94,6 +94,7 @@ class Recorder:
         #: How many effects have come before some work. The others wait until a replay has gone well.
         self.early_effects = 0
         self.launches, self.uploads, self.checks = list[Launch](), list[Upload](), list[Check]()
+        self._settled_checks = 0
         self.calls: list[HostCall] = []
         self.memories: list[Memory] = []
         #: The gradients of the leaves that were read before they were set; and the leaves that were set.
@@ -170,6 +171,11 @@ class Recorder:
     def checked(self, flag: Tensor, error: type[Exception], text: str) -> None:
         if not self.is_constant(flag):
             self.checks.append(Check(self.planes(flag)[0], error, text, len(self.calls)))
+
+    def close_checks(self) -> bool:
+        opened = self.checks[self._settled_checks :]
+        self._settled_checks = len(self.checks)
+        return any(each.flag.memory.device is not CPU for each in opened)
 
     def called(self, work: Callable[..., Any], reads: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         places = [Place(x._spec, self.planes(x), False) for x in (*reads, *results)]

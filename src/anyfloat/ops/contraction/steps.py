@@ -29,7 +29,7 @@ from anyfloat.layout import Axis, broadcast, shape_of
 from anyfloat.numerics import number
 from anyfloat.numerics.number import Number, NumberType, as_type, each_part, parts_of
 from anyfloat.numerics.reducers import Sum
-from anyfloat.ops import rules
+from anyfloat.ops import rules, scaling
 from anyfloat.ops.casts import astype
 from anyfloat.ops.contraction.notation import Labels
 from anyfloat.ops.parts import conj
@@ -204,6 +204,7 @@ class Step(Operation):
                 found[n] = broadcast_to(
                     self._gradient(n, gradient, [saved[1 - n]] if count == 2 else [], rest), shapes[n]
                 )
+            found = scaling.checked(found, gradient, self.gradient)
             if self.has_addend and wanted[-1]:
                 beta = saved[len(kinds) - 2]
                 found[-1] = (

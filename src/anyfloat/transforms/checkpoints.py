@@ -1,6 +1,5 @@
 """`checkpoint`: keeping a function's arguments for the backward pass, and not all that its ops save."""
 
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from anyfloat.core.saving import Saved, deferring
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError, OperandError
 from anyfloat.ops import mixed, streams
+from anyfloat.process.weak import WeakMap
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.plans import Plan, current_listener, listening
 from anyfloat.runtime.views import View
@@ -28,7 +28,7 @@ class _Segment:
         #: For each operand, its fingerprint; or itself if it is a leaf, such as a parameter, and kept anyway.
         self._operands: list[Fingerprint | Saved] = []
         #: The storages that the first run wrote to. Those that the second meets are the function's state.
-        self._written: dict[int, weakref.ref[Storage]] = {}
+        self._written = WeakMap[Storage, bool]()
         self._again: dict[int, Tensor] = {}
 
     def run(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -36,7 +36,8 @@ class _Segment:
 
         def listen(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
             for out in written_by(plan, views):
-                self._written.update({id(each): weakref.ref(each) for each in out._storages})
+                for storage in out._storages:
+                    self._written[storage] = True
             if outer:
                 outer(plan, views, scalars)
 
@@ -56,7 +57,7 @@ class _Segment:
         return self._again.pop(number)
 
     def _is_state(self, x: Tensor) -> bool:
-        return any((known := self._written.get(id(each))) and known() is each for each in x._storages)
+        return any(each in self._written for each in x._storages)
 
     def _run_again(self) -> list[Tensor]:
         found: list[Saved] = []

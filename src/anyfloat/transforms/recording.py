@@ -11,6 +11,7 @@ from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import CaptureError
 from anyfloat.kernels.problems import POSITION
+from anyfloat.process.weak import WeakMap
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.plans import Plan
@@ -98,13 +99,13 @@ class Recorder:
         self.calls: list[HostCall] = []
         self.memories: list[Memory] = []
         #: The gradients of the leaves that were read before they were set; and the leaves that were set.
-        self.gradients_read = weakref.WeakKeyDictionary[Record, tuple[Tensor | None, Tensor | None]]()
-        self.gradients_set = weakref.WeakKeyDictionary[Record, None]()
+        self.gradients_read = WeakMap[Record, tuple[Tensor | None, Tensor | None]]()
+        self.gradients_set = WeakMap[Record, bool]()
         #: The tensors from before the function that it wrote to in a way that gradients flow through.
         self.rewritten: dict[int, weakref.ref[Tensor]] = {}
         #: A `Plane` cannot say where a skewed view lies.
         self.is_replayable = True
-        self._known = weakref.WeakKeyDictionary[Storage, Memory]()
+        self._known = WeakMap[Storage, Memory]()
 
     def planes(self, view: View) -> list[Plane]:
         found = []
@@ -194,7 +195,7 @@ class Recorder:
         if reads and record not in self.gradients_set and record not in self.gradients_read:
             self.gradients_read[record] = gradients_of(record)
         if sets:
-            self.gradients_set[record] = None
+            self.gradients_set[record] = True
 
 
 def refusal(what: str, way_out: str) -> CaptureError:

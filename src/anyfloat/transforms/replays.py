@@ -7,6 +7,8 @@ in turn. Host calls cut a replay into phases, each with programs of its own.
 
 from __future__ import annotations
 
+import bisect
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
@@ -21,6 +23,30 @@ from anyfloat.runtime.replay import Binding, Command, Patch, Program, program_fo
 from anyfloat.transforms.keys import signature
 from anyfloat.transforms.overlaps import Overlaps
 from anyfloat.transforms.recording import Launch, Memory, Place, Plane, Recorder, gradients_of, refusal
+
+
+class _Spare:
+    """The buffers that no later launch reads."""
+
+    def __init__(self) -> None:
+        self._by_size: dict[int, list[Storage]] = {}
+        self._sizes: list[int] = []
+
+    def add(self, storages: Sequence[Storage]) -> None:
+        for each in storages:
+            if each.nbytes not in self._by_size:
+                bisect.insort(self._sizes, each.nbytes)
+            self._by_size.setdefault(each.nbytes, []).append(each)
+
+    def take(self, nbytes: int) -> Storage | None:
+        """The smallest that fits without much waste, and of those the last that was used."""
+        place = bisect.bisect_left(self._sizes, nbytes)
+        if place == len(self._sizes) or (size := self._sizes[place]) > 4 * nbytes + 4096:
+            return None
+        found = self._by_size[size].pop()
+        if not self._by_size[size]:
+            del self._by_size[size], self._sizes[place]
+        return found
 
 
 class Replay:
@@ -40,7 +66,7 @@ class Replay:
         ]
         self._inputs = [plane for each in (*arguments, *held) for plane in each]
         self._gradients_set = [
-            (record, [*map(shape, gradients_of(record))]) for record in recorder.gradients_set
+            (record, [*map(shape, gradients_of(record))]) for record, _ in recorder.gradients_set.items()
         ]
         self._results = [shape(each) for each in results]
 
@@ -114,11 +140,11 @@ class Replay:
             plane.memory.foreign = None
         #: Inputs that are seen in a format whose elements an offset need not move by a whole number of.
         widths = {(plane.memory, plane.bits) for each in launches for plane in (*each.reads, *each.writes)}
-        self._pinned = [
-            n
-            for n, each in enumerate(self._inputs)
-            if any(memory is each.memory and bits != each.bits and 128 % bits for memory, bits in widths)
-        ]
+        odd_widths = defaultdict[Memory, set[int]](set)
+        for memory, bits in widths:
+            if 128 % bits:
+                odd_widths[memory].add(bits)
+        self._pinned = [n for n, each in enumerate(self._inputs) if odd_widths[each.memory] - {each.bits}]
 
     def _take(self, device: Device, nbytes: int) -> Storage:
         self._private.setdefault(device, []).append(device._allocator.size_class(nbytes).take())
@@ -131,15 +157,12 @@ class Replay:
             for plane in (*each.reads, *each.writes)
         }
         flags = {each.flag.memory: each.flag.offset for each in self._checks}
-        spare, held, commands = list[Storage](), dict[object, Storage](), []
+        spare = _Spare()
+        held: dict[Memory, Storage] = {}
+        commands = []
 
         def take(device: Device, nbytes: int) -> Storage:
-            """The smallest that fits without much waste, and of those the last that was used."""
-            fitting = [each for each in reversed(spare) if nbytes <= each.nbytes <= 4 * nbytes + 4096]
-            if not fitting:
-                return self._take(device, nbytes)
-            spare.remove(found := min(fitting, key=lambda each: each.nbytes))
-            return found
+            return spare.take(nbytes) or self._take(device, nbytes)
 
         for number, (plan, reads, writes, scalars, _) in enumerate(launches):
             fields, patches = list[Any](), []
@@ -162,7 +185,7 @@ class Replay:
             )
             commands.append(Command(plan, [*fields, *scalars, *plan.constants], patches, flag))
             ended = dict.fromkeys(each.memory for each in (*reads, *writes) if last[each.memory] == number)
-            spare += [*workspaces, *(held.pop(each) for each in ended if each in held)]
+            spare.add([*workspaces, *(held.pop(each) for each in ended if each in held)])
         return commands
 
     def inputs_for(self, arguments: Sequence[Tensor]) -> list[Tensor] | None:
@@ -279,9 +302,10 @@ class Replay:
             upload()
         if device in self._programs[phase]:
             self._programs[phase][device].run(binding, reads, writes)
+        owners = {each.address: each for each in writes} if self._checks else {}
         for (memory, offset, _), error, text, own_phase in self._checks:
             if memory.device is device and own_phase == phase:
-                owner = next(each for each in writes if each.address == address(memory))
+                owner = owners[address(memory)]
                 faults.raise_if(
                     copy(view_of(catalogue.bool, (), device, (owner,), (owner.address, offset))), error, text
                 )

@@ -173,3 +173,38 @@ def test_saving_is_not_offered(tmp_path):
     with pytest.raises(af.FileFormatError, match=r"^save: .*does not write it.*\.safetensors"):
         af.save(tmp_path / "x.gguf", {"x": af.ones(2)})
     assert not list(tmp_path.iterdir())
+
+
+NVFP4 = 40
+#: Block scales of 448, 1, 2^-9 and llama.cpp's second zero. In a block, byte j holds the codes j and j + 8.
+NVFP4_BLOCK = bytes([0x7E, 0x38, 0x01, 0x7F]) + bytes(n | (n + 8) << 4 for n in range(8)) * 4
+NVFP4_VALUES = np.outer([448, 1, 2**-9, 0], np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6])).reshape(1, 64)
+
+
+def nvfp4_file(scale_name="up.scale", scales=(2**-15,), keys=()):
+    entries = [tensor("up.weight", (64, 1), NVFP4), tensor(scale_name, (len(scales),), F32, 64)]
+    return gguf(entries, NVFP4_BLOCK.ljust(64) + np.array(scales, "<f4").tobytes(), keys)
+
+
+@pytest.mark.parametrize(("name", "scale"), [("up.scale", 2**-15), ("up.weight.scale", 2**-15), ("other", 1)])
+def test_nvfp4_has_its_tensor_scale(tmp_path, device, monkeypatch, name, scale):
+    monkeypatch.setitem(sys.modules, "gguf", None)
+    tensors = loaded(tmp_path, nvfp4_file(name), device=device)
+    assert list(tensors) == ["up.weight", *[name] * (name == "other")]
+    x = tensors["up.weight"]
+    assert x.dtype is af.nvfp4 and x.tensor_scale.item() == scale
+    np.testing.assert_array_equal(values_of(x), NVFP4_VALUES * scale)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (nvfp4_file(scales=(1, 2)), "neither one float nor one for each expert"),
+        (nvfp4_file("other", keys=[key("split.count", 2, struct.pack("<H", 2))]), "in another file"),
+        (nvfp4_file().replace(NVFP4_BLOCK[:4], b"\xff" * 4), "the code 255"),
+    ],
+    ids=["shape", "split", "code"],
+)
+def test_nvfp4_whose_scale_is_in_doubt(tmp_path, content, words):
+    with pytest.raises(af.FileFormatError, match=words):
+        loaded(tmp_path, content)

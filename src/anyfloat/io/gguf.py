@@ -15,12 +15,12 @@ import numpy as np
 from anyfloat.core import arrays
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, Format, catalogue, float32, uint8
+from anyfloat.io import gguf_blocks
 from anyfloat.io.checks import LONGEST_JSON, Unreadable, about, checked_shape, shown
 from anyfloat.io.host_memory import Allocate, allocate_uncached, read_planes
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.io.opened import OpenFile
 from anyfloat.layout import Shape
-from anyfloat.ops.blocks import block_spec
 from anyfloat.ops.creation import empty
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import MAX_RANK, dense_spec
@@ -37,9 +37,9 @@ _FORMATS: dict[int, Format] = {
     28: catalogue.float64,
     30: catalogue.bfloat16,
     39: catalogue.mxfp4,
+    40: catalogue.nvfp4,
 }
-_BLOCK = 32
-_UINT32, _STRING, _ARRAY = 4, 8, 9
+_UINT16, _UINT32, _STRING, _ARRAY = 2, 4, 8, 9
 #: For each type of a value in the metadata. A string and an array take at least so many.
 _VALUE_BYTES = dict(enumerate((1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8)))
 _LEAST_KEY_BYTES, _LEAST_TENSOR_BYTES = 13, 24
@@ -126,18 +126,61 @@ class _Header:
 
 
 def read(file: OpenFile) -> dict[str, LazyTensor]:
-    entries, start = _table(_Header(file))
+    entries, start, is_split = _table(_Header(file))
     _check_places(entries, file.size - start)
-    return {
+    tensors = {
         name: file.lazy(
             name, _FORMATS.get(each.type, float32), each.shape, partial(_tensor, file, start, each)
         )
         for name, each in entries.items()
     }
+    for name, entry in entries.items():
+        if name.endswith(".weight") and entry.nbytes and _block_of(entry.type)[0] > 1:
+            with about(name):
+                _join_scale(tensors, name, is_split)
+    return tensors
 
 
-def _table(header: _Header) -> tuple[dict[str, _Entry], int]:
-    """The tensors, and where their bytes begin."""
+def _join_scale(tensors: dict[str, LazyTensor], name: str, is_split: bool) -> None:
+    """llama.cpp multiplies a layer's results by its `scale`, which has one value, or one for each expert.
+
+    NVFP4 keeps its tensor scale there, and so does a model that was requantised from it to another type.
+    """
+    weight = tensors[name]
+    names = (name.removesuffix("weight") + "scale", f"{name}.scale")
+    scale_name = next((each for each in names if each in tensors), None)
+    if scale_name is None:
+        if is_split and weight.dtype is catalogue.nvfp4:
+            raise Unreadable(
+                "its scale may be in another file of the split model",
+                "Join them with llama-gguf-split --merge",
+            )
+        return
+    scale = tensors[scale_name]
+    count = math.prod(scale.shape)
+    is_for_experts = weight.ndim == 3 and scale.shape == weight.shape[:1]
+    if scale.dtype.kind != "f" or not (count == 1 or is_for_experts):
+        if weight.dtype is catalogue.nvfp4:
+            raise Unreadable(f"{shown(scale_name)} is neither one float nor one for each expert")
+        return  # such as the scales of a router's inputs
+
+    def scaled(allocate: Allocate) -> Tensor:
+        factors = scale.read(allocate_uncached).astype(float32)
+        x = weight.read(allocate_uncached)
+        if isinstance(x.dtype, BlockFormat):
+            return gguf_blocks.scaled_blocks(x, factors, allocate)
+        x *= factors.reshape((-1, 1, 1) if is_for_experts else ())
+        return x
+
+    format = weight.dtype
+    if isinstance(format, BlockFormat):
+        format = gguf_blocks.scaled_format(format, count)
+    tensors[name] = LazyTensor(format, weight.shape, scaled)
+    del tensors[scale_name]
+
+
+def _table(header: _Header) -> tuple[dict[str, _Entry], int, bool]:
+    """The tensors, where their bytes begin, and whether the model has others in further files."""
     if header.numbers("4s") != (b"GGUF",):
         raise Unreadable("it does not begin with GGUF")
     version, tensor_count, key_count = header.numbers("IQQ")
@@ -150,28 +193,33 @@ def _table(header: _Header) -> tuple[dict[str, _Entry], int]:
         tensor_count * _LEAST_TENSOR_BYTES + key_count * _LEAST_KEY_BYTES,
         f"{tensor_count} tensors and {key_count} keys",
     )
-    alignment, entries = _alignment(header, key_count), {}
+    alignment, file_count = _metadata(header, key_count)
+    entries = {}
     for _ in range(tensor_count):
         if (name := header.name()) in entries:
             raise Unreadable(f"it has the tensor {shown(name)} twice")
         with about(name):
             entries[name] = _entry(header, alignment)
-    return entries, header.position + -header.position % alignment
+    return entries, header.position + -header.position % alignment, file_count > 1
 
 
-def _alignment(header: _Header, key_count: int) -> int:
-    """It is all that is needed of the metadata."""
-    alignment, keys = _DEFAULT_ALIGNMENT, set()
+def _metadata(header: _Header, key_count: int) -> tuple[int, int]:
+    """All that is needed of it: the alignment, and the number of files that the model is split into."""
+    alignment = _DEFAULT_ALIGNMENT
+    file_count = 1
+    keys = set()
     for _ in range(key_count):
         key, (type,) = header.name(), header.numbers("I")
         if key in keys:
             raise Unreadable(f"its metadata has the key {shown(key)} twice")
         keys.add(key)
-        if key != "general.alignment":
+        if key == "split.count" and type == _UINT16:
+            (file_count,) = header.numbers("H")
+        elif key != "general.alignment":
             header.skip_values(type, 1)
         elif type != _UINT32 or (alignment := header.numbers("I")[0]).bit_count() != 1:
             raise Unreadable("general.alignment is not a power of two of type uint32")
-    return alignment
+    return alignment, file_count
 
 
 def _entry(header: _Header, alignment: int) -> _Entry:
@@ -192,7 +240,7 @@ def _block_of(type: int) -> tuple[int, int]:
     """The values and the bytes of one block."""
     format = _FORMATS.get(type)
     if isinstance(format, BlockFormat):
-        return _BLOCK, (format.scale.bits + _BLOCK * format.bits) // 8
+        return gguf_blocks.block_size(format)
     if format is not None:
         return 1, format.bits // 8
     sizes: dict[int, tuple[int, int]] = _package(type).GGML_QUANT_SIZES
@@ -237,28 +285,7 @@ def _tensor(file: OpenFile, start: int, entry: _Entry, allocate: Allocate) -> Te
     )
     if format is None:
         return _decoded(entry, arrays.to_numpy(blocks))
-    return _in_planes(blocks, format, allocate(block_spec(format, entry.shape, (-1,), CPU)))
-
-
-def _in_planes(blocks: Tensor, format: BlockFormat, x: Tensor) -> Tensor:
-    """It fills `x`. Each row of `blocks` is the bytes of a scale, and then those of its elements."""
-    count, head = blocks.shape[0], format.scale.bits // 8
-    scales, codes = (plane.reshape(-1).view(uint8).reshape(count, -1) for plane in (x.scales, x.codes))
-    scales[...] = blocks[:, :head]
-    if format is catalogue.mxfp4 and scales.max().item() == 255:
-        raise Unreadable(
-            "a scale has the code 255, which llama.cpp reads as 2^128 and the MX standard as NaN",
-            "Finite weights never give it, so quantise the model again",
-        )
-    if format.bits == 8:
-        codes[...] = blocks[:, head:]
-        return x
-    # Byte j holds the elements j and j + 16.
-    stored = blocks[:, head:].view(catalogue.uint4).reshape(count, _BLOCK // 2, 2)
-    codes.view(catalogue.uint4).reshape(count, 2, _BLOCK // 2)[...] = stored.mT
-    if format is catalogue.q4_0:  # from an offset of 8 to two's complement
-        codes ^= 0x88
-    return x
+    return gguf_blocks.block_tensor(blocks, format, entry.shape, allocate)
 
 
 def _decoded(entry: _Entry, data: arrays.Array) -> Tensor:

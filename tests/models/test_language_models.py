@@ -187,3 +187,17 @@ def test_a_saved_model_does_not_inherit_the_files_of_another(tmp_path):
     with pytest.raises(af.ArgumentError, match="another model's generation_config"):
         af.models.save(out, af.models.load(write_gpt2(tmp_path / "gpt2")))
     assert af.models.load(out).formats == llama.formats
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_tied_model_that_stores_only_its_head(tmp_path, device, family):
+    write, logits = FAMILIES[family]
+    expected = logits(stored(write(tmp_path)), TOKENS)
+    tensors = af.load(tmp_path / "model.safetensors")
+    tensors["lm_head.weight"] = tensors.pop(
+        next(name for name in tensors if "embed" in name or "wte" in name)
+    )
+    af.save(tmp_path / "model.safetensors", tensors)
+    model = af.models.load(tmp_path, device=device)
+    assert "lm_head" not in model.formats
+    np.testing.assert_allclose(values(model(TOKENS)), expected, atol=1e-4)

@@ -57,12 +57,46 @@ def nvfp4_compressed(generator, shape):
     return parts | {"weight_global_scale": whole, "input_global_scale": whole}, values / whole
 
 
-def packed_integers(generator, shape, bits, tile):
-    codes, count = generator.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), shape), 32 // bits
+def integers(generator, shape, bits, tile):
+    codes = generator.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), shape)
     scales, spread = scales_for(generator, shape, tile, BF16, 2.0 ** (-1 - bits))
-    padded = np.pad(codes + 2 ** (bits - 1), ((0, 0), (0, -shape[1] % count))).reshape(shape[0], -1, count)
-    words = (padded << bits * np.arange(count)).sum(-1).astype(np.uint32).view(np.int32)
-    return {"weight_packed": words, "weight_scale": scales, "weight_shape": np.array(shape)}, codes * spread
+    return {"weight": codes.astype(np.int8), "weight_scale": scales}, codes * spread
+
+
+def bit_stream(codes, bits):
+    """The bits of each row's codes, the lowest first."""
+    return (codes[..., None].astype(int) >> np.arange(bits) & 1).reshape(len(codes), -1)
+
+
+def packed_integers(generator, shape, bits, tile, used_bits=32):
+    parts, values = integers(generator, shape, bits, tile)
+    stream = bit_stream(parts.pop("weight").astype(int) + 2 ** (bits - 1), bits)
+    padded = np.pad(stream, ((0, 0), (0, -stream.shape[1] % used_bits))).reshape(shape[0], -1, used_bits)
+    words = (padded << np.arange(used_bits)).sum(-1).astype(np.uint32).view(np.int32)
+    return parts | {"weight_packed": words, "weight_shape": np.array(shape)}, values
+
+
+def mxfp6(generator, shape):
+    codes = generator.integers(0, 64, shape, np.uint8)
+    scales, spread = scales_for(generator, shape, (1, 32), np.uint8, 2**-4)
+    packed = np.packbits(bit_stream(codes, 6), -1, bitorder="little")
+    values = codes.view(ml_dtypes.float6_e2m3fn).astype(float) * spread
+    return {"weight_packed": packed, "weight_scale": scales}, values
+
+
+def unpacked_names(generator, shape, make, element=np.uint8, scale="weight_scale"):
+    """For programs that call packed codes `weight`."""
+    parts, values = make(generator, shape)
+    return {"weight": parts["weight_packed"].view(element), scale: parts["weight_scale"]}, values
+
+
+def modelopt_tiles(generator, shape):
+    parts, values = eight_bits(generator, shape, (128, 128))
+    return parts | {"weight_scale": parts["weight_scale"][:, None, :, None]}, values
+
+
+def modelopt(algorithm, **options):
+    return {"quant_method": "modelopt", "quant_algo": algorithm, "producer": {"name": "modelopt"}} | options
 
 
 def group(type, bits, strategy, **options):
@@ -88,6 +122,7 @@ MODELOPT = {"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "NV
 INT4 = partial(compressed, "pack-quantized", "int", 4, "group", group_size=32)
 tiles = partial(eight_bits, tile=(128, 128), name="weight_scale_inv")
 int4 = partial(packed_integers, bits=4, tile=(1, 32))
+mxfp8 = partial(eight_bits, tile=(1, 32), scale=np.uint8)
 per_tensor, per_channel = (partial(eight_bits, tile=tile) for tile in ((None, None), (1, None)))
 #: The config, what makes a layer, and the format that it must get.
 LAYOUTS = {
@@ -115,7 +150,7 @@ LAYOUTS = {
     ),
     "compressed mxfp8": (
         compressed("mxfp8-quantized", "float", 8, "group", group_size=32),
-        partial(eight_bits, tile=(1, 32), scale=np.uint8),
+        mxfp8,
         "mxfp8",
     ),
     "compressed mxfp4": (
@@ -150,6 +185,45 @@ LAYOUTS = {
         partial(per_channel, form=-1),
         "fp8_channel",
     ),
+    "fp8 with a long fmt": (DEEPSEEK | {"fmt": "float8_e4m3fn"}, tiles, "fp8_128x128"),
+    "fp8 with DeepSeek's names": (DEEPSEEK, partial(tiles, name="scale"), "fp8_128x128"),
+    "fp8 with fp4 experts": (
+        DEEPSEEK | {"expert_dtype": "fp4"},
+        partial(unpacked_names, make=mxfp4, element=np.int8, scale="weight_scale_inv"),
+        "mxfp4",
+    ),
+    "mxfp8": ({"quant_method": "mxfp8", "weight_block_size": [1, 32]}, mxfp8, "mxfp8"),
+    "modelopt with no method": ({"quant_algo": "FP8"}, partial(per_tensor, form=()), "fp8_tensor"),
+    "modelopt nvfp4 weights alone": (modelopt("W4A16_NVFP4", group_size=16), nvfp4_modelopt, "nvfp4"),
+    "modelopt mxfp8": (modelopt("MXFP8", group_size=32), mxfp8, "mxfp8"),
+    "modelopt mxfp4": (modelopt("MXFP4"), partial(unpacked_names, make=mxfp4), "mxfp4"),
+    "modelopt fp8 tiles": (modelopt("FP8_PB_WO", group_size=128), modelopt_tiles, "fp8_128x128"),
+    "modelopt int8": (
+        modelopt("W8A16"),
+        partial(per_channel, element=np.int8, form=-1),
+        "block[int8:all:f32]",
+    ),
+    "compressed mxfp6": (
+        compressed("mxfp6-pack-quantized", "float", 6, "group", group_size=32),
+        mxfp6,
+        "mxfp6",
+    ),
+    **{
+        f"compressed int{bits} in bytes": (
+            compressed("int-quantized", "int", bits, "group", group_size=32),
+            partial(integers, bits=bits, tile=(1, 32)),
+            f"block[int{bits}:32:bf16]",
+        )
+        for bits in (3, 4)
+    },
+    **{
+        f"compressed int{bits} in {used_bits} bits of a word": (
+            INT4(num_bits=bits),
+            partial(int4, bits=bits, used_bits=used_bits),
+            f"block[int{bits}:32:bf16]",
+        )
+        for bits, used_bits in [(2, 32), (3, 32), (5, 32), (6, 32), (7, 32), (3, 30), (7, 28)]
+    },
 }
 
 
@@ -179,12 +253,14 @@ def assert_decodes(x, values):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_layer_decodes_by_the_formula(layout, tmp_path):
     config, make, format = LAYOUTS[layout]
-    tensors, values = layer(make, (130, 160 if "fp4" in layout else 261))
+    tensors, values = layer(make, (130, 160 if "fp4" in layout or "fp6" in layout else 261))
     tensors |= {"up.bias": np.ones(130, BF16), "attention.k_scale": np.float32(2)}
     weights = af.models.load_weights(checkpoint(tmp_path, tensors, config))
     assert {name: x.dtype for name, x in weights.items()} == {
         "up.weight": af.dtype(format),
         "up.bias": af.bfloat16,
+        "attention.k_scale": af.float32,
+        **{name: af.float32 for name in tensors if "input" in name},
     }
     assert_decodes(weights["up.weight"], values)
 
@@ -222,7 +298,38 @@ def test_layers_of_several_schemes_in_shards(tmp_path):
     tensors["0.weight_zero_point"] = np.zeros((6, 2), np.int8)
     af.save(tmp_path / "model.safetensors.index.json", tensors, max_shard_bytes=200)
     weights = af.models.load_weights(tmp_path)
-    assert weights.keys() == expected.keys()
+    assert weights.keys() == {*expected, "2.input_global_scale"}
+    for name, values in expected.items():
+        assert_decodes(weights[name], values)
+
+
+def test_widths_that_could_be_taken_for_each_other(tmp_path):
+    groups = {str(bits): group("int", bits, "group", group_size=32) for bits in (4, 7, 8)}
+    tensors, expected = {}, {}
+    for number, make in enumerate(
+        [partial(int4, bits=8), partial(int4, bits=7), partial(integers, bits=8, tile=(1, 32))]
+    ):
+        parts, expected[f"{number}.weight"] = layer(make, name=str(number))
+        tensors |= parts
+    weights = af.models.load_weights(checkpoint(tmp_path, tensors, INT4() | {"config_groups": groups}))
+    for name, values in expected.items():
+        assert_decodes(weights[name], values)
+
+
+@pytest.mark.parametrize("place", ["config", "own file", "nested in the config"])
+def test_the_mixed_precision_of_modelopt(place, tmp_path):
+    layers, tensors, expected = {}, {}, {}
+    for number, layout in enumerate(["fp8", "nvfp4 weights alone", "mxfp8", "mxfp4", "fp8 tiles"]):
+        own, make, _ = LAYOUTS[f"modelopt {layout}"]
+        layers[str(number)] = {name: own[name] for name in ("quant_algo", "group_size") if name in own}
+        parts, expected[f"{number}.weight"] = layer(make, (6, 160), str(number))
+        tensors |= parts
+    options = {"quant_algo": "MIXED_PRECISION", "kv_cache_quant_algo": "FP8", "quantized_layers": layers}
+    if place == "nested in the config":
+        checkpoint(tmp_path, tensors, None, {"quantization_config": {"quantization": options}})
+    else:
+        checkpoint(tmp_path, tensors, options if place == "config" else {"quantization": options})
+    weights = af.models.load_weights(tmp_path)
     for name, values in expected.items():
         assert_decodes(weights[name], values)
 
@@ -238,7 +345,10 @@ MATRICES = {f"self_attn.{each}_proj": (32, 32) for each in "qkvo"}
 MATRICES |= {"mlp.gate_proj": (160, 32), "mlp.up_proj": (160, 32), "mlp.down_proj": (32, 160)}
 
 
-@pytest.mark.parametrize("layout", ["fp8 tiles", "compressed int4", "compressed mxfp4", "modelopt nvfp4"])
+@pytest.mark.parametrize(
+    "layout",
+    ["fp8 tiles", "compressed int4", "compressed int3 in bytes", "compressed mxfp4", "modelopt nvfp4"],
+)
 def test_a_model_has_the_logits_of_the_same_weights_in_float32(layout, tmp_path):
     config, make, format = LAYOUTS[layout]
     norms = ("norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm")
@@ -267,7 +377,7 @@ REFUSED = [
     ({"bits": 4, "group_size": 64}, int4, {}, "quant_method is missing"),
     (INT4(symmetric=False), int4, {}, "symmetric=False"),
     (INT4(actorder="group"), int4, {}, "actorder='group'"),
-    (INT4(num_bits=3), int4, {}, "num_bits=3"),
+    (INT4(num_bits=12), int4, {}, "num_bits=12"),
     (INT4(sub_block_structure=[1, 8]), int4, {}, "sub_block_structure"),
     (INT4() | {"transform_config": {"config_groups": {"u": {}}}}, int4, {}, "transform_config"),
     (INT4() | {"sparsity_config": {"format": "sparse-24-bitmask"}}, int4, {}, "sparse-24-bitmask"),
@@ -293,6 +403,14 @@ REFUSED = [
     (DEEPSEEK | {"shuffled": True}, tiles, {}, "shuffled=True is unknown"),
     (None, tiles, {}, "up.weight_scale_inv, and it has no quantization_config"),
     (None, tiles, {"weight_scale_inv": None, "scale": np.ones(1)}, "up.scale, and it has no"),
+    (INT4(), partial(integers, bits=5, tile=(1, 32)), {}, "beyond the range of int4"),
+    (
+        modelopt("MIXED_PRECISION", quantized_layers={"up": {"quant_algo": "W4A16_AWQ"}}),
+        int4,
+        {},
+        "W4A16_AWQ",
+    ),
+    (modelopt("MIXED_PRECISION"), nvfp4_modelopt, {"weight_scale_2": None}, "fit none"),
     (None, tiles, {"blocks": np.ones((6, 2, 8), np.uint8), "scales": np.ones((6, 2), np.uint8)}, "not MXFP4"),
     (None, tiles, {"weight_scale_inv": None, "a_blocks": np.ones(1), "a_scales": np.ones(1)}, "up.a_blocks"),
 ]

@@ -44,6 +44,8 @@ def test_configs(tmp_path, options, words):
         ("model.layers.1.mlp.up_proj.weight", None, "lacks the tensor"),
         ("model.norm.weight", None, "lacks the tensor"),
         ("model.layers.0.mlp.up_proj.bias", np.zeros(64, "f4"), "no place"),
+        ("model.layers.7.self_attn.k_scale", np.ones(1, "f4"), "no place"),
+        ("norm.weight", np.zeros(32, "f4"), "two names"),
         ("model.layers.0.mlp.up_proj.weight", np.zeros((32, 64), "f4"), r"shape \(64, 32\)"),
         ("model.layers.0.mlp.up_proj.weight", np.zeros((64, 32), "i1"), "int8"),
     ],

@@ -2,21 +2,22 @@
 
 import errno
 import os
-import shutil
 import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 
 import anyfloat as af
 from anyfloat import models
 from anyfloat.cli.terminal import warnings_as_lines
-from anyfloat.errors import ArgumentError, FileFormatError, ModelError
+from anyfloat.errors import ArgumentError, FileFormatError
+from anyfloat.formats import Format
 from anyfloat.io import placing, shards
 from anyfloat.io.files import open_tensors
-from anyfloat.io.lazy import LazyTensors
-from anyfloat.models import layouts
+from anyfloat.models import damage, layouts
 from anyfloat.models.choices import Choice, Formats
-from anyfloat.models.weights import FILE
+from anyfloat.models.loading import read_model
+from anyfloat.models.scales import is_activation_scale
+from anyfloat.models.sources import Source
 from anyfloat.runtime.devices import CPU
 from anyfloat.sweep.report import bytes_text
 
@@ -47,59 +48,53 @@ def run_convert(source: str, target: str, dtype: Choice, compute: str | None) ->
         nbytes = sum(each.nbytes for each in tensors.values())
     else:
         with placing.staged(place, "config.json") as folder, warnings_as_lines():
-            if path.is_file():
-                model = _save_model_of_file(path, folder, dtype, compute)
-            else:
-                models.save(folder, model := models.load(source, dtype=dtype, compute=compute))
+            model = _converted_model(source, path, dtype, compute)
+            models.save(folder, model)
         nbytes = model.nbytes
     print(f"{target}: {bytes_text(nbytes)}", file=sys.stderr)
 
 
-def _tensors(path: Path) -> LazyTensors:
-    tensors = open_tensors(path)
+def _check_has_names(path: Path) -> None:
     if path.name.lower().endswith(".npy"):
         raise FileFormatError(
             f"convert: {path} has no named tensors; give a .safetensors, .gguf or .npz file"
         )
-    return tensors
 
 
 def _converted(path: Path, formats: Formats) -> dict[str, af.Tensor]:
     """Codes are joined with their scales first, or both would be taken for matrices."""
-    tensors = layouts.assembled_file(path, _tensors(path))
-    matrices = [name for name, x in tensors.entries.items() if x.ndim >= 2 and x.dtype.kind == "f"]
+    _check_has_names(path)
+    tensors = layouts.assembled_file(path, open_tensors(path))
+    matrices = [
+        name
+        for name, x in tensors.entries.items()
+        if x.ndim >= 2 and x.dtype.kind == "f" and not is_activation_scale(name)
+    ]
     if not matrices:
         raise FileFormatError(f"convert: {path} has no matrix of floats, so there is nothing to convert")
     chosen = {name: formats.of_layer([name.removesuffix(".weight")]) for name in matrices}
     formats.check_all_used()
     for name, format in chosen.items():
-        x = tensors[name]
-        if isinstance(format, af.BlockFormat) and format is not x.dtype:
-            tensors[name] = af.quantize(x, format, axis=1 if x.ndim == 4 else -1)  # a convolution's channels
-        elif format is not None:
-            tensors[name] = x.astype(format, copy=False)
-        del x  # before the next is read
+        if format is not None and format is not tensors.entries[name].dtype:
+            x = tensors[name]
+            tensors[name] = damage.checked(name, x, format, partial(_matrix_in, x))
+            del x  # before the next is read
     return tensors.take_all(CPU)
 
 
-def _save_model_of_file(path: Path, folder: Path, dtype: Choice, compute: str | None) -> models.Model:
+def _matrix_in(x: af.Tensor, format: Format) -> af.Tensor:
+    if isinstance(format, af.BlockFormat):
+        return af.quantize(x, format, axis=1 if x.ndim == 4 else -1)  # a convolution's channels
+    return x.astype(format)
+
+
+def _converted_model(name: str, path: Path, dtype: Choice, compute: str | None) -> models.Model:
+    if not path.is_file():
+        return read_model(Source(name), dtype, compute, refuses_damage=True)
+    _check_has_names(path)
     if not path.with_name("config.json").is_file():
         raise ArgumentError(
             f"convert: a model's folder needs a config.json beside {path}; for tensors alone, give an OUT "
             "that ends in .safetensors"
         )
-    if path.name == FILE or (path.name == FILE + shards.SUFFIX and not path.with_name(FILE).exists()):
-        models.save(folder, model := models.load(path.parent, dtype=dtype, compute=compute))
-        return model
-    # Its folder may have other weights under the usual name, so it gets a folder of its own.
-    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as copy:
-        for each in path.parent.iterdir():
-            if each.suffix in (".json", ".jinja") and each.is_file():
-                shutil.copyfile(each, Path(copy, each.name))
-        af.save(Path(copy, FILE), _tensors(path))
-        try:
-            model = models.load(copy, dtype=dtype, compute=compute)
-        except ModelError as error:
-            raise ModelError(str(error).replace(copy, str(path))) from None
-        models.save(folder, model)
-    return model
+    return read_model(Source(path.parent), dtype, compute, file=path, refuses_damage=True)

@@ -10,44 +10,52 @@ import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import BlockFormat, Format
-from anyfloat.io.lazy import LazyTensors
+from anyfloat.io.lazy import Entry, LazyTensor, LazyTensors
+from anyfloat.layout import Shape
 from anyfloat.models.configs import Config
+from anyfloat.models.packing import Packing, packing_of
 from anyfloat.models.reading import read_json
+from anyfloat.models.scales import (
+    fills_its_format,
+    find_stray_scale,
+    is_activation_scale,
+    is_part_of_weight,
+    is_weight,
+    may_be_codes,
+)
 from anyfloat.models.schemes import MXFP4, TENSOR, Scheme, modelopt, schemes_of
 from anyfloat.models.sources import Source
 
 _MODELOPT_FILE = "hf_quant_config.json"
-_SCALES = re.compile(r"(.+)\.weight_scale(?:_inv)?")
+_SCALES = re.compile(r"(.+)\.(weight_scale(?:_inv)?|scale)")
 _BLOCKS = re.compile(r"(.+)([._])blocks")
-#: What a weight cannot be read without, under any scheme that is in use.
-_PART = re.compile(
-    r"(.*[._])?(weight_(scale(_inv|_2)?|packed|global_scale|zero_point)|scale_inv|g_idx|qweight|qzeros"
-    r"|pre_quant_scale|scale_weight|SCB|absmax)"
-)
-#: For rounding activations and the KV cache, which stay wide here.
-_DROPPED = re.compile(r".*\.(input|output|activation|prob|[qkv]|kv)_(scale|global_scale|zero_point)")
+_TENSOR_SCALES = ("weight_scale_2", "weight_global_scale")
+_REMEDY = "use the model from before it was quantised, with dtype="
 
 
 def assembled(tensors: LazyTensors, config: Config, source: Source) -> LazyTensors:
-    """With each weight's codes and scales as one block tensor."""
-    schemes, result = _schemes(tensors, config, source), LazyTensors(tensors)
+    """With each weight's codes and scales as one block tensor, which is put together when it is read."""
+    schemes = _schemes(tensors, config, source)
+    result = LazyTensors(tensors.entries)
     for name in tensors:
-        if (match := _SCALES.fullmatch(name)) and schemes is not None:
+        if (match := _SCALES.fullmatch(name)) and schemes:
             target = f"{match[1]}.weight"
+            codes = result.entries.get(target)
+            # DeepSeek's own files call a weight's scales so, and other models a norm's gain.
+            if match[2] == "scale" and (codes is None or not may_be_codes(target, codes)):
+                continue
             x = _Layer(match[1], result, source).weight(name, schemes)
         elif (match := _BLOCKS.fullmatch(name)) and (scales := f"{match[1]}{match[2]}scales") in result:
             # OpenAI's own files, which have a dot there, come with no quantization_config.
             if match[2] != "." and MXFP4 not in (schemes or ()):
-                raise _unexplained(source, name, schemes)
+                raise _unexplained(source, f"the tensor {name}", schemes)
             target = match[1] if match[1].endswith("weight") else f"{match[1]}.weight"
-            x = _Layer(match[1], result, source).of_blocks(result.pop(name), result.pop(scales))
+            x = _Layer(match[1], result, source).of_blocks(name, scales)
         else:
             continue
-        if result.setdefault(target, x) is not x:
+        if result.entries.setdefault(target, x) is not x:
             raise ModelError(f"models.load: {source.name} has {target} both quantised and not; remove one")
-    if schemes is not None:
-        result = LazyTensors({name: x for name, x in result.entries.items() if not _DROPPED.fullmatch(name)})
-    _check_nothing_is_left(result, source, schemes)
+    _check_nothing_is_left(result, config, source, schemes)
     return result
 
 
@@ -60,44 +68,46 @@ def assembled_file(path: Path, tensors: LazyTensors) -> LazyTensors:
 
 
 def has_parts(tensors: LazyTensors) -> bool:
-    """Whether the names are those of codes and scales that are stored apart."""
-    return any(_PART.fullmatch(name) or _BLOCKS.fullmatch(name) for name in tensors)
+    """Whether any tensor may be the codes or the scales of a weight that is stored in parts."""
+    return any(is_part_of_weight(name) or may_be_codes(name, x) for name, x in tensors.entries.items())
 
 
 def _schemes(tensors: LazyTensors, config: Config, source: Source) -> list[Scheme] | None:
     if (section := config.section("quantization_config")).values:
         return schemes_of(section)
-    has_scales = any(_PART.fullmatch(name) or _DROPPED.fullmatch(name) for name in tensors)
+    if "anyfloat" in config.values:
+        return None
+    has_scales = any(is_part_of_weight(name) or is_activation_scale(name) for name in tensors)
     if has_scales and (path := source.file(_MODELOPT_FILE)):  # no other model waits for the hub's answer
-        return modelopt(
-            Config(read_json(path), f"the {_MODELOPT_FILE} of {source.name}").section("quantization")
-        )
+        return modelopt(Config(read_json(path), f"the {_MODELOPT_FILE} of {source.name}"))
     return None
 
 
-def _unexplained(source: Source, name: str, schemes: list[Scheme] | None) -> ModelError:
+def _unexplained(source: Source, what: str, schemes: list[Scheme] | None) -> ModelError:
     cause = "it has no quantization_config to" if schemes is None else "its quantization_config does not"
     return ModelError(
-        f"models.load: {source.name} has the tensor {name}, and {cause} say how that is decoded; "
-        "use the model from before it was quantised, with dtype="
+        f"models.load: {source.name} has {what}, and {cause} say how that is decoded; {_REMEDY}"
     )
 
 
-def _check_nothing_is_left(tensors: LazyTensors, source: Source, schemes: list[Scheme] | None) -> None:
-    """Codes without their scales would pass for weights."""
+def _check_nothing_is_left(
+    tensors: LazyTensors, config: Config, source: Source, schemes: list[Scheme] | None
+) -> None:
+    """Codes without their scales would pass for weights, and the scales for matrices."""
+    for name in filter(is_part_of_weight, tensors):
+        raise _unexplained(source, f"the tensor {name}", schemes)
+    if stray := find_stray_scale(tensors):
+        codes, scale = stray
+        what = f"codes of {tensors.entries[codes].dtype} in {codes} and what may be their scale in {scale}"
+        raise _unexplained(source, what, schemes)
     for name, x in tensors.entries.items():
-        if _PART.fullmatch(name):
-            raise _unexplained(source, name, schemes)
-        if x.ndim < 2 or isinstance(x.dtype, BlockFormat):
+        if not may_be_codes(name, x) or not is_weight(name, x):
             continue
-        is_codes = x.dtype.bits < 16 if x.dtype.kind == "f" else name.endswith(("weight", "blocks"))
-        if is_codes and schemes is not None:
+        if schemes or ("anyfloat" not in config.values and fills_its_format(name, tensors)):
             raise ModelError(
-                f"models.load: {source.name} has no scales for {name}, which is {x.dtype}; download it again"
+                f"models.load: {source.name} has no scales for {name}, which holds codes of {x.dtype}; give "
+                f"the whole checkpoint with its config, or {_REMEDY}"
             )
-        for scales in (name.removesuffix("weight") + each for each in ("scale", "scales")):
-            if is_codes and scales in tensors:
-                raise _unexplained(source, scales, schemes)
 
 
 @dataclass
@@ -108,61 +118,84 @@ class _Layer:
     tensors: LazyTensors
     source: Source
 
+    def _has(self, part: str) -> bool:
+        return f"{self.name}.{part}" in self.tensors
+
     def _take(self, part: str) -> Tensor | None:
         return self.tensors.pop(f"{self.name}.{part}", None)
 
-    def _refusal(self, text: str) -> ModelError:
-        return ModelError(
-            f"models.load: {self.source.name}: the layer {self.name} {text}; "
-            "use the model from before it was quantised, with dtype="
-        )
+    def _split_off(self, **names: str) -> LazyTensors:
+        return LazyTensors({key: self.tensors.entries.pop(name) for key, name in names.items()})
 
-    def of_blocks(self, blocks: Tensor, scales: Tensor) -> Tensor:
+    def _refusal(self, text: str) -> ModelError:
+        return ModelError(f"models.load: {self.source.name}: the layer {self.name} {text}; {_REMEDY}")
+
+    def of_blocks(self, blocks_name: str, scales_name: str) -> LazyTensor:
         """gpt-oss gives the 16 bytes of each block an axis of their own."""
+        parts = self._split_off(blocks=blocks_name, scales=scales_name)
+        blocks, scales = parts.entries.values()
         if (
             blocks.dtype is not af.uint8
             or blocks.shape != (*scales.shape, 16)
             or scales.ndim < 2
-            or scales.dtype not in (af.uint8, af.float8_e8m0fnu)
+            or _scale_format(scales) is not af.float8_e8m0fnu
         ):
             raise self._refusal(
                 f"has blocks of {_shown(blocks)} and scales of {_shown(scales)}, which are not MXFP4"
             )
-        codes = blocks.reshape(*scales.shape[:-1], scales.shape[-1] * 16).view(af.float4_e2m1fn)
-        return _joined(af.mxfp4, codes, scales.view(af.float8_e8m0fnu))
+        shape = (*scales.shape[:-1], scales.shape[-1] * 32)
 
-    def weight(self, scales_name: str, schemes: list[Scheme]) -> Tensor:
-        scales, shape = self.tensors.pop(scales_name), self._take("weight_shape")
-        stored = self._take("weight_packed" if f"{self.name}.weight_packed" in self.tensors else "weight")
-        if stored is None:
+        def read(_: object) -> Tensor:
+            return _joined(af.mxfp4, parts["blocks"].view(af.float4_e2m1fn).reshape(shape), parts["scales"])
+
+        return LazyTensor(af.mxfp4, shape, read)
+
+    def weight(self, scales_name: str, schemes: list[Scheme]) -> LazyTensor:
+        part = "weight_packed" if self._has("weight_packed") else "weight"
+        if not self._has(part):
             raise self._refusal(f"has {scales_name} and no weight to go with it")
         if (zeros := self._take("weight_zero_point")) is not None and af.any(zeros != 0):
             raise self._refusal("has zero points, which are not supported")
-        scales = scales.view(af.float8_e8m0fnu) if scales.dtype is af.uint8 else scales
-        scheme, codes = self._fitting(stored, shape, scales, schemes)
-        if stored.dtype is af.int32:  # from an offset of half the range to two's complement
-            flipped = stored.view(af.uint8) ^ (0x88 if scheme.element is af.int4 else 0x80)
-            codes = flipped.view(scheme.element)[..., : codes.shape[-1]]
-        x = _joined(_format(scheme, scales.dtype), codes, scales)
-        if scheme.tensor_scale and x.tensor_scale is not None:
-            x.tensor_scale[...] = self._tensor_scale(scheme.tensor_scale)
-        return x
+        parts = self._split_off(codes=f"{self.name}.{part}", scales=scales_name)
+        stored, scales = parts.entries.values()
+        scheme, packing = self._fitting(stored, scales, schemes)
+        format = _format(scheme, _scale_format(scales))
+        tensor_scale = self._tensor_scale(scheme.tensor_scale) if scheme.tensor_scale else None
 
-    def _fitting(
-        self, stored: Tensor, shape: Tensor | None, scales: Tensor, schemes: list[Scheme]
-    ) -> tuple[Scheme, Tensor]:
-        readings: dict[object, tuple[Scheme, Tensor]] = {}
+        def read(_: object) -> Tensor:
+            codes = packing.unpack(parts["codes"])
+            element = format.element
+            is_widened = codes.dtype is not element
+            if is_widened and not element.min <= codes.min().item() <= codes.max().item() <= element.max:
+                raise self._refusal(f"has codes beyond the range of {element}, which its config calls for")
+            return _joined(format, codes, parts["scales"], tensor_scale)
+
+        return LazyTensor(format, packing.shape, read)
+
+    def _fitting(self, stored: Entry, scales: Entry, schemes: list[Scheme]) -> tuple[Scheme, Packing]:
+        shape = self._stated_shape(stored.ndim)
+        tensor_scale = next(filter(self._has, _TENSOR_SCALES), None)
+        readings: dict[object, tuple[Scheme, Packing]] = {}
         for scheme in schemes:
-            codes = _codes(stored, shape, scheme.element)
-            has_whole = scheme.tensor_scale is None or f"{self.name}.{scheme.tensor_scale}" in self.tensors
-            if codes is not None and has_whole and (lengths := _block_lengths(scheme, codes, scales)):
-                readings.setdefault((scheme.element, lengths, scheme.tensor_scale), (scheme, codes))
-        if len(readings) != 1:
+            packing = packing_of(stored, shape, scheme.element)
+            if packing is None or scheme.tensor_scale != tensor_scale:
+                continue
+            if lengths := _block_lengths(scheme, packing.shape, scales):
+                readings.setdefault((scheme.element, lengths), (scheme, packing))
+        rank = min((packing.rank for _, packing in readings.values()), default=0)
+        best = [each for each in readings.values() if each[1].rank == rank]
+        if len(best) != 1:
             raise self._refusal(
                 f"has codes of {_shown(stored)} and scales of {_shown(scales)}, and its tensors fit "
-                f"{'several' if readings else 'none'} of the schemes in the quantization_config"
+                f"{'several' if best else 'none'} of the schemes in the quantization_config"
             )
-        return next(iter(readings.values()))
+        return best[0]
+
+    def _stated_shape(self, ndim: int) -> Shape | None:
+        shape = self._take("weight_shape")
+        if shape is None or shape.shape != (ndim,) or shape.dtype.kind != "i":
+            return None
+        return tuple(shape.tolist())
 
     def _tensor_scale(self, part: str) -> Tensor:
         given = self._take(part)
@@ -176,37 +209,28 @@ class _Layer:
         return value
 
 
-def _shown(x: Tensor) -> str:
+def _shown(x: Entry) -> str:
     return f"{x.dtype} {x.shape}"
 
 
-def _codes(stored: Tensor, shape: Tensor | None, element: Format) -> Tensor | None:
-    """A view of what is stored as elements, or None if it cannot hold those."""
-    if stored.ndim < 2 or not stored.size:
-        return None
-    if stored.dtype is element:
-        return stored
-    if (stored.dtype, element) == (af.uint8, af.float4_e2m1fn):
-        return stored.view(element)
-    if stored.dtype is not af.int32 or element.kind != "i" or shape is None:
-        return None
-    if shape.shape != (stored.ndim,) or shape.dtype.kind != "i":
-        return None
-    *rows, columns = shape.tolist()
-    words = -(-columns * element.bits // 32)  # a row is padded to whole words
-    return stored.view(element)[..., :columns] if (*rows, words) == stored.shape else None
+def _scale_format(scales: Entry) -> Format:
+    return af.float8_e8m0fnu if scales.dtype is af.uint8 else scales.dtype
 
 
-def _block_lengths(scheme: Scheme, codes: Tensor, scales: Tensor) -> tuple[int, ...] | None:
+def _block_lengths(scheme: Scheme, shape: Shape, scales: Entry) -> tuple[int, ...] | None:
     """Along the last two axes, or None if the scales are not those of this scheme."""
-    sizes = codes.shape[-2:]
+    sizes = shape[-2:]
     lengths = tuple(min(length or size, size) for length, size in zip(scheme.tile, sizes, strict=True))
-    counts = tuple(-(-size // length) for length, size in zip(lengths, sizes, strict=True))
-    shapes = [codes.shape[:-2] + counts]
-    if codes.ndim == 2 and scheme.tile[1] is None:
-        shapes += [(), (1,)] if scheme.tile == TENSOR else [counts[:1]]
-    is_real = scales.dtype.kind == "f" and not isinstance(scales.dtype, BlockFormat)
-    return lengths if is_real and scales.shape in shapes else None
+    rows, columns = (-(-size // length) for length, size in zip(lengths, sizes, strict=True))
+    # ModelOpt keeps an axis for the inside of a tile.
+    shapes = [(*shape[:-2], rows, columns), (*shape[:-2], rows, 1, columns, 1)]
+    if len(shape) == 2 and scheme.tile[1] is None:
+        shapes += [(), (1,)] if scheme.tile == TENSOR else [(rows,)]
+    format = _scale_format(scales)
+    is_real = format.kind == "f" and not isinstance(format, BlockFormat)
+    # Beside 4-bit floats, scales of e4m3 are relative to a tensor scale, and are not whole without one.
+    is_whole = scheme.tensor_scale or (scheme.element, format) != (af.float4_e2m1fn, af.float8_e4m3fn)
+    return lengths if is_real and is_whole and scales.shape in shapes else None
 
 
 def _format(scheme: Scheme, scale: Format) -> BlockFormat:
@@ -218,8 +242,10 @@ def _format(scheme: Scheme, scale: Format) -> BlockFormat:
     return BlockFormat(scheme.element, columns if rows == 1 else scheme.tile, scale, tensor_scale=whole)
 
 
-def _joined(format: BlockFormat, codes: Tensor, scales: Tensor) -> Tensor:
+def _joined(format: BlockFormat, codes: Tensor, scales: Tensor, tensor_scale: Tensor | None = None) -> Tensor:
     x = af.empty(codes.shape, format, device=codes.device)
     x.codes[...] = codes
-    x.scales[...] = scales.reshape(x.scales.shape)
+    x.scales[...] = scales.view(_scale_format(scales)).reshape(x.scales.shape)
+    if x.tensor_scale is not None:
+        x.tensor_scale[...] = tensor_scale
     return x

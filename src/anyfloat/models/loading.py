@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import anyfloat as af
@@ -48,8 +49,23 @@ def load(
     patterns such as `"*.mlp.*"` to formats is for the weight matrices, and the activations are float32.
     Matrices that are given no format keep the checkpoint's. `compute` is a format that activations are
     rounded to before they meet a matrix; with `q8_0` and block matrices, generating multiplies integers.
+
+    Values are cast as by `astype`, so a format without scales may clamp or flush them.
     """
-    source, place = Source(name_or_folder), resolve(device)
+    return read_model(Source(name_or_folder), dtype, compute, device)
+
+
+def read_model(
+    source: Source,
+    dtype: Choice,
+    compute: FormatLike | None,
+    device: DeviceLike = None,
+    *,
+    file: Path | None = None,
+    refuses_damage: bool = False,
+) -> Model:
+    """`load`, with the options of `Weights` that `anyfloat convert` needs."""
+    place = resolve(device)
     config = Config(read_json(source.needed("config.json")), f"the config of {source.name}")
     name, kind = architecture_of(config.values)
     if kind is None:
@@ -63,10 +79,10 @@ def load(
     formats = Formats(dtype, real_format("activations", saved.get("activations", str, "float32")))
     if compute is None and dtype is None:
         compute = saved.get("compute", str, "") or None
-    weights = Weights(
-        source, config, formats, None if compute is None else real_format("compute", compute), place
-    )
+    rounding = None if compute is None else real_format("compute", compute)
+    weights = Weights(source, config, formats, rounding, place, file=file, refuses_damage=refuses_damage)
     model = kind(config, weights)
+    weights.keep_activation_scales(model)
     weights.check_all_used()
     model.config, model._source = config.values, source
     if isinstance(model, LanguageModel):

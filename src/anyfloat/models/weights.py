@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import anyfloat as af
@@ -15,12 +16,14 @@ from anyfloat.formats import BlockFormat, Format
 from anyfloat.io import shards
 from anyfloat.io.files import open_tensors
 from anyfloat.io.lazy import LazyTensors
-from anyfloat.models import layouts
+from anyfloat.models import damage, layouts
 from anyfloat.models.choices import Formats
 from anyfloat.models.configs import Config
 from anyfloat.models.reading import read_json
+from anyfloat.models.scales import is_activation_scale
 from anyfloat.models.sources import Source
 from anyfloat.nn.parameter import parameter
+from anyfloat.process.locks import cached_property
 from anyfloat.runtime.devices import Device
 
 FILE = "model.safetensors"
@@ -40,14 +43,28 @@ class Weights:
     """Nothing is downloaded or opened until the first tensor is asked for."""
 
     def __init__(
-        self, source: Source, config: Config, formats: Formats, compute: Format | None, device: Device
+        self,
+        source: Source,
+        config: Config,
+        formats: Formats,
+        compute: Format | None,
+        device: Device,
+        *,
+        file: Path | None = None,
+        refuses_damage: bool = False,
     ) -> None:
+        """`file` has the tensors, if they are not in the source's usual one."""
+        self._file = file
+        self._refuses_damage = refuses_damage
         self._source, self._config, self._formats = source, config, formats
         self.format, self.compute, self.device = formats.activations, compute, device
 
     @cached_property
     def _tensors(self) -> LazyTensors:
         """Those that have not been taken yet."""
+        return layouts.assembled(open_tensors(self._file or self._usual_file()), self._config, self._source)
+
+    def _usual_file(self) -> Path:
         source = self._source
         path = source.file(FILE) or source.file(FILE + shards.SUFFIX)
         if path is None:
@@ -56,24 +73,35 @@ class Weights:
         if path.name != FILE and isinstance(places := read_json(path).get("weight_map"), dict):
             for name in {each for each in places.values() if shards.is_shard_name(each)}:
                 source.needed(name)
-        return layouts.assembled(open_tensors(path), self._config, source)
+        return path
 
     def as_stored(self) -> dict[str, Tensor]:
         return self._tensors.take_all(self.device)
 
     def rename(self, function: Callable[[str], str | None]) -> None:
         """To the model's own names. None drops a tensor."""
-        entries = self._tensors.entries
-        self._tensors = LazyTensors({new: x for name, x in entries.items() if (new := function(name))})
+        renamed = LazyTensors({})
+        for name, x in self._tensors.entries.items():
+            if (new := function(name)) in renamed:
+                raise ModelError(f"models.load: {self._source.name} has {new} under two names; remove one")
+            if new:
+                renamed[new] = x
+        self._tensors = renamed
 
     def is_tied(self, head: str, embedding: str) -> bool:
-        """For a config that ties them. Some checkpoints hold the head all the same, and a few another one."""
-        if (own := self._tensors.get(f"{head}.weight")) is None:
-            return True
-        other = self._tensors.get(f"{embedding}.weight")
-        if other is None or own.shape != other.shape or not af.all(own == other):
-            return False
-        del self._tensors[f"{head}.weight"]
+        """For a config that ties them. A checkpoint may hold either or both, and in a few they differ."""
+        entries = self._tensors.entries
+        names = (f"{head}.weight", f"{embedding}.weight")
+        stored = [name for name in names if name in entries]
+        if len(stored) == 2:
+            own, other = (self._tensors[name] for name in names)
+            if own.shape != other.shape or not af.all(own == other):
+                return False
+        if stored:
+            entries.update(dict.fromkeys(set(names) - set(stored), entries[stored[0]]))
+        if any(name.startswith(f"{head}.") and is_activation_scale(name) for name in entries):
+            return False  # its scales need a layer to be kept in
+        entries.pop(names[0], None)
         return True
 
     def _take(self, name: str, shape: Sequence[int]) -> Tensor:
@@ -103,13 +131,25 @@ class Weights:
         if format is stored and summed:  # it is read straight into the model's memory
             return self._placed(af.ascontiguousarray(self._tensors.take(name, self.device)))
         x = self._tensors.pop(name)
-        if x.ndim == 2 and summed == 0:  # it must move to its device as it lies
-            return parameter(self._placed(converted(x.T, format, 1)).T, requires_grad=False)
-        return self._placed(converted(x, format, summed))
+        is_transposed = x.ndim == 2 and summed == 0  # it must move to its device as it lies
+        x = x.T if is_transposed else x
+        result = self._placed(self._converted(name, x, format, partial(converted, x, summed=1)))
+        return parameter(result.T, requires_grad=False) if is_transposed else result
+
+    def _converted(self, name: str, x: Tensor, format: Format, convert: Callable[[Format], Tensor]) -> Tensor:
+        return damage.checked(name, x, format, convert) if self._refuses_damage else convert(format)
+
+    def _take_plain(self, name: str, shape: Sequence[int], format: Format) -> Tensor:
+        x = self._take(name, shape)
+        return (
+            self._converted(name, x, format, x.astype)
+            if format.kind == x.dtype.kind == "f"
+            else x.astype(format)
+        )
 
     def plain(self, name: str, *shape: int) -> Tensor:
         """In the format of the activations."""
-        return self._placed(self._take(name, shape).astype(self.format))
+        return self._placed(self._take_plain(name, shape, self.format))
 
     def fill(
         self, name: str, make: Callable[..., _Module], *arguments: object, **keywords: object
@@ -119,9 +159,23 @@ class Weights:
         state = module.state_dict()
         needed = [key for key, x in state.items() if x.ndim or f"{name}.{key}" in self._tensors]
         module.load_state_dict(
-            {key: self._take(f"{name}.{key}", state[key].shape) for key in needed}, strict=False
+            {key: self._take_plain(f"{name}.{key}", state[key].shape, state[key].dtype) for key in needed},
+            strict=False,
         )
         return module
+
+    def keep_activation_scales(self, model: nn.Module) -> None:
+        """They become buffers under their own names, so that they are saved with the model."""
+        modules = dict(model.named_modules())
+        for name in list(filter(is_activation_scale, self._tensors)):
+            path, _, own_name = name.rpartition(".")
+            parent, _, last = path.rpartition(".")
+            is_free = parent in modules and last.isidentifier() and not hasattr(modules[parent], last)
+            if is_free:  # servers have a module for the attention itself
+                modules[path] = nn.Module()
+                modules[parent].add_module(last, modules[path])
+            if path in modules:
+                modules[path].register_buffer(own_name, self._tensors.take(name, self.device))
 
     def check_all_used(self) -> None:
         if self._tensors:

@@ -22,7 +22,9 @@ from anyfloat.sweep.trials import Progress, best_time, no_progress, reason, same
 _TOKENS = 16
 _WORST_KEPT = 5
 #: Masks, tables of positions and the scales of quantised weights have two axes too, but multiply nothing.
-_BUFFER = re.compile(r"(^|[._/])(bias|mask|(cos|sin)_cached|freqs_cis|scales?|scale_inv)$")
+_BUFFER = re.compile(
+    r"(^|[._/])(bias|mask|(cos|sin)_cached|freqs_cis|scales?|scale_inv|zero_point|q?scale_(act|input))$"
+)
 _GPT2_LAYER = re.compile(r"(^|\.)(c_attn|q_attn|c_proj|c_fc)\.weight$")
 _GPT2_WIDENING = re.compile(r"(^|\.)(c_attn|c_fc)\.weight$")
 _FLAX_LAYER = re.compile(r"(^|[./])kernel$")

@@ -1,0 +1,56 @@
+"""How other programs store a weight's codes in the integers that their files have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import anyfloat as af
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import Format, IntegerFormat
+from anyfloat.io.lazy import Entry
+from anyfloat.layout import Shape
+
+
+class Packing(NamedTuple):
+    #: The shape of the codes.
+    shape: Shape
+    #: It gives them, from the stored tensor.
+    unpack: Callable[[Tensor], Tensor]
+    #: Of several packings that fit a layer, only those of the lowest rank are meant.
+    rank: int = 0
+
+
+def packing_of(stored: Entry, shape: Shape | None, element: Format) -> Packing | None:
+    """None if the tensor cannot hold such elements. `shape` is any that is stated for the codes."""
+    if stored.ndim < 2 or 0 in stored.shape:
+        return None
+    *rows, length = stored.shape
+    bits = element.bits
+    if stored.dtype is element:
+        return Packing(stored.shape, lambda x: x)
+    if element.kind == "f":
+        if stored.dtype not in (af.uint8, af.int8) or bits == 8 or length * 8 % bits:
+            return None
+        return Packing((*rows, length * 8 // bits), lambda x: x.view(element))
+    if stored.dtype is af.int8:  # a byte for each, and of several widths the greatest holds all the others
+        return Packing(stored.shape, lambda x: x, rank=8 - bits)
+    if stored.dtype is not af.int32 or shape is None or list(shape[:-1]) != rows:
+        return None
+    # A row is padded to whole words. Before compressed-tensors let a code span two words, each word was too.
+    if length == -(-shape[-1] * bits // 32):
+        return Packing(shape, partial(_from_words, element, shape[-1], 32))
+    if length == -(-shape[-1] // (32 // bits)):
+        return Packing(shape, partial(_from_words, element, shape[-1], 32 - 32 % bits), rank=1)
+    return None
+
+
+def _from_words(element: Format, columns: int, used_bits: int, words: Tensor) -> Tensor:
+    """Each code is stored with half the range added, from the low bits of a word up."""
+    bits = element.bits
+    if 32 % bits:
+        stream = words.view(IntegerFormat(1, signed=False)).reshape(*words.shape, 32)[..., :used_bits]
+        words = af.ascontiguousarray(stream.reshape(*words.shape[:-1], -1)[..., : columns * bits])
+    offset_codes = words.view(IntegerFormat(bits, signed=False))[..., :columns]
+    return (offset_codes ^ (1 << bits - 1)).view(element)

@@ -38,6 +38,8 @@ def _in_tmp_path(tmp_path, monkeypatch):
         {"wq.weight": np.ones((8, 32), "i1"), "wq.delta": SCALES},
         {"experts.w1": CODES.astype(ml_dtypes.float8_e5m2), "experts.w1_s": SCALES},
         {"wq.W_q": np.ones((8, 32), "u1"), "wq.scale": SCALES},
+        {"wq.packed": np.ones((8, 4), "i4"), "wq.group_scales": SCALES},
+        {"wq.data": np.ones((8, 16), "u1"), "wq.sf": SCALES.astype(ml_dtypes.float8_e8m0fnu)},
         {"codes": CODES, "scales": SCALES},
         {"wq/kernel": CODES, "wq/kernel_step": SCALES},
         {"wq.weight": (WEIGHTS * 448 / abs(WEIGHTS).max()).astype(E4M3)},

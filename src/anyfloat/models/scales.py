@@ -41,7 +41,7 @@ def may_be_codes(name: str, x: Entry) -> bool:
         return False
     if x.dtype.kind == "f":
         return x.dtype.bits < 16
-    return x.dtype.kind in "iu" and (x.dtype.bits <= 8 or name.endswith(("weight", "blocks")))
+    return x.dtype.kind in "iu" and (x.dtype.bits <= 32 or is_weight(name, x))
 
 
 def is_weight(name: str, x: Entry) -> bool:
@@ -53,19 +53,24 @@ def find_stray_scale(tensors: LazyTensors) -> tuple[str, str] | None:
     """The names of some codes, and of a tensor that may be their scale, whatever that is called."""
     layers: dict[str, str] = {}
     parents: dict[str, str] = {}
-    for name, x in tensors.entries.items():
+    # Where several have one parent, the largest stands for them.
+    for name, x in sorted(tensors.entries.items(), key=lambda item: math.prod(item[1].shape)):
         if may_be_codes(name, x):
             layers[_layer_of(name)] = name
             parents[name.rpartition(".")[0]] = name
-    for name in tensors if layers else ():
+    for name, x in tensors.entries.items() if layers else ():
         parent, _, last = name.rpartition(".")
         owners = [layers[each] for each in _possible_layers(name, tensors) if each in layers]
-        if _JUST_SCALE.fullmatch(last) and parent in parents:
+        if parent in parents and (_JUST_SCALE.fullmatch(last) or (x.ndim >= 2 and _says_scale(last, x))):
             owners.append(parents[parent])
         for codes in owners:
             if _may_scale(name, codes, tensors):
                 return codes, name
     return None
+
+
+def _says_scale(name: str, x: Entry) -> bool:
+    return x.dtype is af.float8_e8m0fnu or _SCALE_WORD.search(name) is not None
 
 
 def _layer_of(name: str) -> str:
@@ -98,7 +103,7 @@ def _may_scale(name: str, codes: str, tensors: LazyTensors) -> bool:
     if not 0 < size < codes_size or is_activation_scale(name):
         return False
     layer = _layer_of(codes)
-    if _SCALE_WORD.search(name.removeprefix(layer)):
+    if _says_scale(name.removeprefix(layer), tensors.entries[name]):
         return True
     if "bias" in name.removeprefix(layer) or not is_weight(codes, tensors.entries[codes]):
         return False

@@ -179,6 +179,15 @@ def test_a_file_takes_its_defaults_from_the_command_line(command):
     ]
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_file_from_windows_whose_cases_share_keys(command, encoding):
+    text = (
+        "# Größe\r\n- &first {spec: ij->ji, sizes: 3, out-dtype: f16}\r\n- {<<: *first, out_dtype: f64}\r\n"
+    )
+    Path("cases.yaml").write_bytes(text.encode(encoding))
+    assert [row["out_dtype"] for row in command.bench("cases.yaml")] == ["float16", "float64"]
+
+
 def test_a_case_that_cannot_run_does_not_stop_the_rest(command):
     Path("cases.yaml").write_text("- {spec: 'ij,jk,kl', workspace-limit: 0}\n- {spec: 'ij,jk'}")
     printed = command.failed("bench", "cases.yaml", "--sizes", 32)
@@ -228,7 +237,11 @@ def test_bad_options(command, line, message):
         (b"", "expected a list of cases"),
         (b"spec: ij", "expected a list of cases"),
         (b"- spec: ij\n- [", "line 2: bad YAML"),
-        (b"- \xff", "bad YAML"),
+        (b"- spec: ij\n  sizes: 2\n  spec: ab\n", "line 3: the key 'spec' is repeated, after line 1"),
+        (b"- {spec: ij, sizes: {i: 2, j: 3, 'i': 4}}", "the key 'i' is repeated"),
+        (b"- {spec: ij, out-dtype: f16, out_dtype: f32}", "'out_dtype' is repeated, after line 1 gave it as"),
+        (b"- {spec: ij, <<: {seed: 1, seed: 2}}", "the key 'seed' is repeated"),
+        (b"- \x81\xff", "is not text"),
         (b"- !!python/tuple [1]", "bad YAML"),
         (b"- ij,jk", "case 1: expected keys"),
         (b"- sizes: 4", "case 1: it needs a spec"),

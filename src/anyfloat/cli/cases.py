@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from anyfloat.errors import ArgumentError, Error
 from anyfloat.formats import BlockFormat, Format, dtype, promote
+from anyfloat.models.reading import read_text
 from anyfloat.ops.contraction import notation
 from anyfloat.ops.precision import Precision
 from anyfloat.ops.results import plain_format
@@ -233,11 +234,35 @@ def _case(own: dict[str, Any], shared: dict[str, Any], dashes: str = "") -> Case
     )
 
 
+def _check_keys(path: Path, keys: list[Any]) -> None:
+    """`keys` are the YAML nodes of one mapping's keys."""
+    seen: dict[str, Any] = {}
+    for key in keys:
+        name = key.value.replace("_", "-")
+        if (first := seen.get(name)) is not None:
+            spelling = "" if first.value == key.value else f" as {first.value!r}"
+            raise ArgumentError(
+                f"{path}, line {key.start_mark.line + 1}: the key {key.value!r} is repeated, after line "
+                f"{first.start_mark.line + 1} gave it{spelling}; give it once, and begin a case with a dash"
+            )
+        seen[name] = key
+
+
 def _entries(path: Path) -> list[Any]:
     import yaml
 
+    class Loader(yaml.SafeLoader):  # type: ignore[misc]
+        def compose_mapping_node(self, anchor: Any) -> Any:
+            """PyYAML would keep the last value of a repeated key."""
+            node = super().compose_mapping_node(anchor)
+            _check_keys(path, [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+            return node
+
+    text = read_text(path)
     try:
-        entries = yaml.safe_load(path.read_bytes())
+        entries = yaml.load(text, Loader)
+    except ArgumentError:
+        raise
     except (yaml.YAMLError, ValueError, RecursionError) as error:  # a date that cannot be is a ValueError
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
         raise ArgumentError(

@@ -169,3 +169,18 @@ def test_the_default_table_fits_and_its_labels_cover_no_other():
         boxes = [text.get_window_extent() for text in axes.texts]
         assert len(boxes) == len(rows) - 1
         assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("options", [{"tokens": 64}, {"tokens": 24, "layers": True}])
+def test_only_the_beginning_of_a_long_text_is_tokenized(folder, monkeypatch, options):
+    lengths = []
+
+    class Counting(Bytes):
+        def encode(self, text, special=True):
+            lengths.append(len(text))
+            return super().encode(text, special)
+
+    monkeypatch.setattr(running, "load_tokenizer", lambda name: Counting())
+    long, short = (sweep_model(folder, TEXT * n, formats=[E4M3], **options) for n in (10_000, 1))
+    assert sum(lengths) < 30_000 and long.rows[0].kl == short.rows[0].kl
+    assert long.text_tokens is None and long.title.endswith(f": {options['tokens']} tokens of the text")

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from anyfloat import models
 from anyfloat.errors import ArgumentError, ModelError, ShapeError
 from anyfloat.models.choices import Choice
-from anyfloat.models.reading import decoded, read_text
+from anyfloat.models.prefixes import first_tokens
+from anyfloat.models.reading import decoded, read_json, read_text
 from anyfloat.models.sampling import Sampler
 from anyfloat.models.sources import Source
 from anyfloat.sweep.report import bytes_text
@@ -31,8 +32,9 @@ def run_generate(options: argparse.Namespace, dtype: Choice) -> None:
     if options.max_new_tokens is not None and options.max_new_tokens < 1:
         raise ArgumentError(f"generate: --max-new-tokens must be at least 1, got {options.max_new_tokens}")
     text = _prompt(options)
-    Source(options.model).needed("config.json")
+    config = read_json(Source(options.model).needed("config.json"))
     tokenizer = models.load_tokenizer(options.model)
+    _check_length(tokenizer, text, config.get("max_position_embeddings", config.get("n_positions")))
     prompt = _encoded(tokenizer, text, options)
 
     model = models.load(options.model, dtype=dtype, device=options.device, compute=options.compute)
@@ -83,6 +85,17 @@ def _prompt(options: argparse.Namespace) -> str:
         raise ArgumentError("generate: the prompt is empty; give some text")
     # The line ending that an editor or echo adds is not meant as a part of the prompt.
     return text if text is options.prompt else text.removesuffix("\n")
+
+
+def _check_length(tokenizer: models.Tokenizer, text: str, context_length: object) -> None:
+    """Refuse a prompt that is far too long before all of it is tokenized."""
+    if isinstance(context_length, int) and 0 < 2 * context_length < len(text):
+        ids, _ = first_tokens(tokenizer, text.strip(), 2 * context_length)
+        if len(ids) == 2 * context_length:
+            raise ShapeError(
+                f"generate: the prompt has {len(ids)} tokens or more, which pass the model's context length "
+                f"of {context_length}; shorten it"
+            )
 
 
 def _encoded(tokenizer: models.Tokenizer, text: str, options: argparse.Namespace) -> list[int]:

@@ -88,7 +88,8 @@ class ModelReport:
     device: str
     text: str
     tokens: int
-    text_tokens: int
+    #: None for a long text, which is not read to its end.
+    text_tokens: int | None
     window: int
     reference_perplexity: float
     rows: list[ModelRow]
@@ -98,8 +99,8 @@ class ModelReport:
 
     @property
     def title(self) -> str:
-        share = f"{self.tokens:,} of the {self.text_tokens:,} tokens"
-        return f"{self.model} on {self.device}: {share} of {self.text}"
+        whole = "" if self.text_tokens is None else f" of the {self.text_tokens:,}"
+        return f"{self.model} on {self.device}: {self.tokens:,}{whole} tokens of {self.text}"
 
     def to_dict(self) -> dict[str, Any]:
         """The report as data for strict JSON, in which an infinity or a NaN is None."""

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from anyfloat.core.arguments import as_integer
 from anyfloat.errors import ArgumentError, FormatError, OperandError
 from anyfloat.formats import Format, FormatLike, dtype
+from anyfloat.models.prefixes import beginning
+from anyfloat.models.reading import TextFile
 from anyfloat.sweep.ladder import Formats, each_once
 
 #: Fewer tokens than these measure nothing.
@@ -43,7 +45,7 @@ class Entry(NamedTuple):
 
 
 class Request(NamedTuple):
-    text: str
+    text: str | TextFile
     text_name: str
     entries: list[Entry]
     compute: Format | None
@@ -54,7 +56,7 @@ class Request(NamedTuple):
 
 
 def checked_request(
-    text: str | None,
+    text: str | TextFile | None,
     formats: Formats,
     compute: FormatLike | None,
     tokens: int | None,
@@ -65,9 +67,10 @@ def checked_request(
     if text is None:
         text_name = "the built-in text"
         text = resources.files(__package__).joinpath("text.txt").read_text(encoding="utf-8")
-    if not isinstance(text, str):
+    if not isinstance(text, str | TextFile):
         raise OperandError(f"sweep: the text must be a str, got {type(text).__name__}; read the file first")
-    if not text.strip():
+    opening, is_whole = beginning(text, 1 << 20)
+    if is_whole and not opening.strip():
         raise ArgumentError(f"sweep: {text_name} is empty; give some text, or none for the built-in one")
     if max_kl is not None and not (isinstance(max_kl, Real) and 0 < max_kl < math.inf):
         raise ArgumentError(f"sweep: the largest KL must be a positive number such as 0.05, got {max_kl!r}")

@@ -102,7 +102,7 @@ class _Sweep:
             str(self._model.device),
             self._text.name,
             tokens,
-            len(self._text.tokens),
+            self._text.length,
             longest - 1,
             reference.own_score.perplexity,
             rows,
@@ -111,10 +111,10 @@ class _Sweep:
     def plain(self) -> ModelReport:
         count = self._request.tokens or (_RANKING_TOKENS if self._request.ranked else _TOKENS)
         reference = self._reference(self._text.windows(count, _WINDOW))
-        return self._report(self._rows(reference), reference, min(count, len(self._text.tokens)))
+        return self._report(self._rows(reference), reference, len(self._text.first(count)))
 
     def with_layers(self, report: ModelReport) -> ModelReport:
-        count = min(self._request.tokens or _RANKING_TOKENS, len(self._text.tokens))
+        count = len(self._text.first(self._request.tokens or _RANKING_TOKENS))
         reference = self._reference(self._text.windows(count, _WINDOW))
         variant, layers = Variant(loaded(self._name, None, None, self._device)), list[Layer]()
         for format in self._request.ranked:

@@ -7,6 +7,8 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from anyfloat.errors import ArgumentError
+from anyfloat.models.prefixes import first_tokens
+from anyfloat.models.reading import TextFile
 from anyfloat.sweep.language.request import FEWEST_TOKENS, SEARCH_PARTS
 
 
@@ -18,32 +20,40 @@ class Window(NamedTuple):
 
 
 class Text:
-    def __init__(self, text: str, name: str, tokenizer: Any, context_length: int) -> None:
-        self.name, self.tokens = name, list(tokenizer.encode(text, special=False))
+    def __init__(self, text: str | TextFile, name: str, tokenizer: Any, context_length: int) -> None:
+        self.name = name
+        self._text = text
+        self._tokenizer = tokenizer
+        #: How many tokens it has, once its end has been read. Of a long text only the beginning is.
+        self.length: int | None = None
         # A model that was trained with a token before every text goes astray without it, in any window.
         plain = tokenizer.encode("a", special=False)
         self._opening = list(takewhile(lambda each: each not in plain, tokenizer.encode("a", special=True)))
         self._room = max(context_length - len(self._opening), 1)
 
-    def _first(self, count: int, fewest: int) -> list[int]:
-        if len(self.tokens) < fewest:
+    def first(self, count: int, fewest: int = FEWEST_TOKENS) -> list[int]:
+        """The first `count` tokens, or as many as there are."""
+        tokens, length = first_tokens(self._tokenizer, self._text, count)
+        self.length = self.length if length is None else length
+        if length is not None and length < fewest:
             raise ArgumentError(
-                f"sweep: {self.name} is too short: it has {len(self.tokens)} of the {fewest} tokens that are "
-                "needed at least; give a longer one"
+                f"sweep: {self.name} is too short: it has {length} of the {fewest} tokens that are needed at "
+                "least; give a longer one"
             )
-        return self.tokens[:count]
+        return tokens
 
     def windows(self, count: int, length: int) -> list[Window]:
         """Of the first `count` tokens.
 
         Each begins with the last one's last token, so none goes unpredicted.
         """
-        tokens, step = self._first(count, FEWEST_TOKENS), min(length, self._room)
+        tokens = self.first(count)
+        step = min(length, self._room)
         return [Window(self._opening, tokens[at : at + step + 1]) for at in range(0, len(tokens) - 1, step)]
 
     def parts(self, count: int, length: int) -> list[list[Window]]:
         """Windows with no token in common, dealt in turn so that each part has some of every subject."""
-        tokens = self._first(count, FEWEST_TOKENS * SEARCH_PARTS)
+        tokens = self.first(count, FEWEST_TOKENS * SEARCH_PARTS)
         rounds = -(-len(tokens) // (SEARCH_PARTS * min(length, self._room + 1)))
         step = len(tokens) // (SEARCH_PARTS * rounds)
         windows = [

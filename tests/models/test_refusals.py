@@ -169,7 +169,8 @@ def test_what_another_program_cached_is_converted_with_a_warning(hub, tmp_path, 
     hub.is_online = False
     assert main(["convert", "owner/name", str(tmp_path / "saved"), "--dtype", "f32"]) == 0
     assert set(os.listdir(tmp_path / "saved")) == hub.cached and hub.failures == 1
-    assert "so any tokenizer.json, special_tokens_map.json, chat_template.jinja of" in capsys.readouterr().err
+    lacking = "tokenizer.json, special_tokens_map.json, added_tokens.json, chat_template.jinja"
+    assert f"so any {lacking} of" in capsys.readouterr().err
 
 
 def test_a_config_with_a_huge_integer(tmp_path):

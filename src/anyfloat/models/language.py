@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import anyfloat as af
@@ -15,6 +16,7 @@ from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import Format, FormatLike
 from anyfloat.models.pretrained import Model
 from anyfloat.models.sampling import Sampler
+from anyfloat.models.stopping import Stops
 
 Caches = Sequence[nn.KVCache | None]
 #: The most tokens of a prompt that are taken at once, which bounds the memory of the activations.
@@ -47,15 +49,16 @@ class _Decoder:
 class LanguageModel(Model):
     """`model(token_ids)` gives the logits that follow each token, for ids of (tokens,) or (batch, tokens)."""
 
-    #: The most tokens that it can attend to, and those that end a text.
+    #: The most tokens that it can attend to.
     context_length: int
-    end_tokens: tuple[int, ...] = ()
+    _stops: Stops | None = None
     _depth: int
     _companions = (
         "generation_config.json",
         "tokenizer.json",
         "tokenizer_config.json",
         "special_tokens_map.json",
+        "added_tokens.json",
         "chat_template.jinja",
     )
 
@@ -65,6 +68,11 @@ class LanguageModel(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_idle": []}
+
+    @cached_property
+    def end_tokens(self) -> tuple[int, ...]:
+        """The tokens that end a text or a turn, as the model's files and its tokenizer's name them."""
+        return self._stops.tokens if self._stops else ()
 
     @abstractmethod
     def _hidden(self, tokens: Tensor, places: Tensor, caches: Caches) -> Tensor:
@@ -118,8 +126,9 @@ class LanguageModel(Model):
         """Each new id as soon as it is chosen, or for a batch a list of them.
 
         With a `temperature` above 0 it samples, from the `top_k` likeliest tokens and from those that reach
-        `top_p` together. It stops after one of `end_tokens`, by default the model's own; a row of a batch
-        that has ended repeats that token. `cache_dtype` is the format of the keys and values.
+        `top_p` together. It stops after one of `end_tokens`, by default at the model's own end tokens and
+        stop strings; a row of a batch that has ended repeats its last token. `cache_dtype` is the format of
+        the keys and values.
         """
         count = as_integer("generate", "max_new_tokens", max_new_tokens)
         if count < 0:
@@ -130,7 +139,15 @@ class LanguageModel(Model):
         )
         ends = self.end_tokens if end_tokens is None else as_integers("generate", "end_tokens", end_tokens)
         format = None if cache_dtype is None else af.dtype(cache_dtype)
-        rows = self._rows(tokens.reshape(-1, tokens.shape[-1]), count, sampler, ends, format)
+        prompts = tokens.reshape(-1, tokens.shape[-1])
+        watchers = []
+        if end_tokens is None and self._stops and self._stops.strings:
+            watchers = [self._stops.watcher(each) for each in prompts.tolist()]
+
+        def is_end(row: int, token: int) -> bool:
+            return token in ends or (bool(watchers) and watchers[row](token))
+
+        rows = self._rows(prompts, count, sampler, is_end, format)
         return rows if tokens.ndim == 2 else (row[0] for row in rows)
 
     def generate(self, token_ids: Any, max_new_tokens: int = 32, **options: Any) -> Tensor:
@@ -141,22 +158,32 @@ class LanguageModel(Model):
         return af.concat([tokens, af.moveaxis(added, 0, -1)], axis=-1)
 
     def _rows(
-        self, tokens: Tensor, count: int, sampler: Sampler, ends: Sequence[int], format: Format | None
+        self,
+        tokens: Tensor,
+        count: int,
+        sampler: Sampler,
+        is_end: Callable[[int, int], bool],
+        format: Format | None,
     ) -> Iterator[list[int]]:
         try:
             decoder = self._idle.pop()
         except IndexError:
             decoder = _Decoder(self, format)
-        decoder, row = decoder if decoder.format is format else _Decoder(self, format), [-1] * len(tokens)
+        if decoder.format is not format:
+            decoder = _Decoder(self, format)
+        last_tokens: dict[int, int] = {}  # of the rows that have ended
         try:
             for number in range(count):
                 with af.no_grad():
                     tokens = sampler(
                         decoder.step(tokens) if number else self._after_prompt(tokens, decoder.caches)
                     )
-                row = [old if old in ends else new for old, (new,) in zip(row, tokens.tolist(), strict=True)]
-                yield row
-                if all(each in ends for each in row):
+                new = [last_tokens.get(row, token) for row, (token,) in enumerate(tokens.tolist())]
+                for row, token in enumerate(new):
+                    if row not in last_tokens and is_end(row, token):
+                        last_tokens[row] = token
+                yield new
+                if len(last_tokens) == len(new):
                     return
         finally:
             self._idle[:] = [decoder]

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any
 
 from anyfloat.core.arguments import as_integer
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, FileFormatError, IndexingError, ModelError, OperandError
-from anyfloat.models.reading import read_json, read_text
+from anyfloat.errors import ArgumentError, IndexingError, ModelError, OperandError
+from anyfloat.models.detokenizing import Detokenizer
+from anyfloat.models.messages import Quoting, prepared
+from anyfloat.models.reading import read_model_text
 from anyfloat.models.sources import Source
+from anyfloat.models.tokenizer_classes import built
+from anyfloat.models.tokenizer_config import TokenizerConfig
 
 
 def _require(op: str, package: str) -> None:
@@ -26,21 +29,12 @@ class Tokenizer:
 
     def __init__(self, name_or_folder: str | os.PathLike[str]) -> None:
         _require("models.load_tokenizer", "tokenizers")
-        import tokenizers
-
         self._source = Source(name_or_folder)
         if self._source.file("tokenizer.json") is None and not self._source.folder:
             self._source.needed("config.json")  # whose error tells that there is no such model
         path = self._source.needed("tokenizer.json")
-        text = read_text(path)
-        try:
-            self._inner = tokenizers.Tokenizer.from_str(text)
-        except Exception as error:  # it raises nothing narrower
-            raise FileFormatError(
-                f"models.load_tokenizer: {path} is no tokenizer ({error}); download it again"
-            ) from None
-        self._inner.no_padding()
-        self._inner.no_truncation()
+        self._config = TokenizerConfig(self._source)
+        self._inner = built(path, self._config)
 
     def __repr__(self) -> str:
         return f"Tokenizer({self._source.name!r})"
@@ -62,7 +56,7 @@ class Tokenizer:
 
         Many models pad their vocabulary beyond the tokenizer's. Those ids have no text.
         """
-        return self._text(list(self._checked(ids)), special)
+        return self._detokenizer().add(self._tokens(ids, special), is_last=True)
 
     def decode_stream(
         self, ids: Iterable[int] | Tensor, *, after: Iterable[int] | Tensor = (), special: bool = True
@@ -71,69 +65,57 @@ class Tokenizer:
 
         `after` is the prompt, on which it may depend whether the first piece begins with a space.
         """
-        window = list(self._checked(after))
-        shown, count = self._text(window, special), len(window)
-        text = shown
-        for each in self._checked(ids):
-            window.append(each)
-            text = self._text(window, special)
-            if len(text) > len(shown) and not text.endswith("\ufffd"):
-                yield text[len(shown) :]
-                window = window[count:]
-                text, count = self._text(window, special), len(window)
-                shown = text
-        if len(text) > len(shown):
-            yield text[len(shown) :]
+        detokenizer = self._detokenizer()
+        detokenizer.add(self._tokens(after, special))
+        for token in self._tokens(ids, special):
+            if piece := detokenizer.add([token]):
+                yield piece
+        if piece := detokenizer.add([], is_last=True):
+            yield piece
 
-    def _text(self, ids: list[int], special: bool) -> str:
-        return str(self._inner.decode(ids, skip_special_tokens=not special))
+    @cached_property
+    def _special_ids(self) -> set[int]:
+        """Those that the package would skip. A token's own flag does not tell, if it was added twice."""
+        decode = self._inner.decode
+        return {x for x in self._inner.get_added_tokens_decoder() if decode([x], True) != decode([x], False)}
 
-    def _checked(self, ids: Any) -> Iterator[int]:
-        """The package would drop any unknown id."""
+    def _detokenizer(self) -> Detokenizer:
+        return Detokenizer(self._inner.decoder)
+
+    def _tokens(self, ids: Any, special: bool) -> Iterator[str]:
         ids = ids.tolist() if hasattr(ids, "tolist") else ids
         if not isinstance(ids, Iterable):
             raise OperandError(f"decode: expected a row of ids, got {type(ids).__name__}")
+        padded_size = self._config.model_config.get("vocab_size")
         for given in ids:
             each = as_integer("decode", "an id", given)
-            if 0 <= each < 1 << 32 and self._inner.id_to_token(each) is not None:
-                yield each
-            elif not 0 <= each < self._padded_size:
+            if 0 <= each < 1 << 32 and (token := self._inner.id_to_token(each)) is not None:
+                if special or each not in self._special_ids:
+                    yield token
+            elif not (isinstance(padded_size, int) and 0 <= each < padded_size):
                 raise IndexingError(f"decode: the tokenizer of {self._source.name} has no token {each}")
-
-    @cached_property
-    def _padded_size(self) -> int:
-        """How many ids the model may give. A tokenizer may come with no model."""
-        paths, _ = self._source.files(["config.json"])
-        size = read_json(paths["config.json"]).get("vocab_size") if paths else None
-        return size if isinstance(size, int) else 0
 
     @property
     def has_chat_template(self) -> bool:
         return self._template is not None
 
-    def chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
+    def chat(self, messages: Sequence[Any]) -> list[int]:
         """The ids of messages such as `{"role": "user", "content": "Hi"}`, up to where the answer begins."""
         from anyfloat.models import templates
 
-        example = "a list such as [{'role': 'user', 'content': 'Hi'}]"
-        if not isinstance(messages, list | tuple) or not all(
-            isinstance(each, Mapping) and "role" in each and ("content" in each or "tool_calls" in each)
-            for each in messages
-        ):
-            raise OperandError(f"chat: expected {example}, got {messages!r:.100}")
-        if not messages:
-            raise ArgumentError(f"chat: there are no messages; give {example}")
-        plain = [dict(each) for each in messages]
-        try:
-            json.dumps(plain)
-        except (TypeError, ValueError) as error:
-            raise OperandError(f"chat: messages may hold only what JSON can ({error})") from None
+        plain = prepared(messages)
         if self._template is None:
             raise ModelError(f"chat: {self._source.name} has no chat template; use encode")
         _require("chat", "jinja2")
-        variables = {"messages": plain, "add_generation_prompt": True, "tools": None, "documents": None}
+        quoting = self._quoting(self._template)
+        variables = {name: each["content"] for name, each in self._config.named.items()} | {
+            "messages": quoting.marked(plain) if quoting else plain,
+            "add_generation_prompt": True,
+            "tools": None,
+            "documents": None,
+        }
         try:
-            text = templates.rendered(self._template, self._special_tokens | variables)
+            text = templates.rendered(self._template, variables)
             if not text:
                 raise templates.Failure("it writes nothing")
         except templates.Failure as error:
@@ -141,16 +123,33 @@ class Tokenizer:
                 f"chat: the chat template of {self._source.name} failed: {error}. Change the messages or the "
                 "template, or do without it (encode, or --raw)"
             ) from None
-        return self.encode(text, special=False)
+        encode = partial(self.encode, special=False)
+        return list(quoting.ids(text, encode, self._spelt_out)) if quoting else encode(text)
 
-    def _json(self, name: str) -> dict[str, Any]:
-        return read_json(path) if (path := self._source.file(name)) else {}
+    def _quoting(self, template: str) -> Quoting | None:
+        if not self._config.flag("sanitize_control_tokens"):
+            return None
+        listed = self._config.options.get("chat_control_tokens")
+        controls = listed if isinstance(listed, list) else template
+        added = self._inner.get_added_tokens_decoder().values()
+        return Quoting(
+            [x.content for x in added if x.special or (x.content.strip() and x.content in controls)]
+        )
+
+    def _spelt_out(self, text: str) -> list[int]:
+        """The ids of a text in which no added token is recognised."""
+        inner = self._inner
+        text = inner.normalizer.normalize_str(text) if inner.normalizer else text
+        words = inner.pre_tokenizer.pre_tokenize_str(text) if inner.pre_tokenizer else [(text, None)]
+        return [token.id for word, _ in words for token in inner.model.tokenize(word)]
 
     @cached_property
     def _template(self) -> str | None:
         if path := self._source.file("chat_template.jinja"):
-            return read_text(path)
-        given = self._json("tokenizer_config.json").get("chat_template")
+            return read_model_text(path)
+        given = self._config.options.get("chat_template")
+        if isinstance(given, dict):
+            given = given.get("default", given)
         if isinstance(given, list):
             named = (each for each in given if isinstance(each, dict) and each.get("name") == "default")
             given = next(named, {}).get("template", given)
@@ -161,17 +160,7 @@ class Tokenizer:
             )
         return given or None
 
-    @cached_property
-    def _special_tokens(self) -> dict[str, Any]:
-        given = self._json("special_tokens_map.json") | self._json("tokenizer_config.json")
-        texts = {
-            name: each.get("content") if isinstance(each, dict) else each for name, each in given.items()
-        }
-        return {
-            name: each for name, each in texts.items() if name.endswith("_token") and isinstance(each, str)
-        }
-
 
 def load_tokenizer(name_or_folder: str | os.PathLike[str]) -> Tokenizer:
-    """The tokenizer.json of a model in a folder or on the Hugging Face hub. It never pads or truncates."""
+    """The tokenizer of a model in a folder or on the Hugging Face hub. It never pads or truncates."""
     return Tokenizer(name_or_folder)

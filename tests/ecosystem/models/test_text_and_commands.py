@@ -184,3 +184,32 @@ def test_a_converted_model_generates_with_no_network(tmp_path):
 
     assert "Paris" in (done := offline(folder)).stdout, done.stderr
     assert "the network" in (done := offline(name)).stderr and done.returncode == 1
+
+
+@pytest.mark.parametrize("arguments", [["--file", "prompt.txt"], []])
+def test_a_prompt_in_windows_1252(generate, tmp_path, monkeypatch, arguments):
+    data = "“Café”\r\n".encode("cp1252")
+    (tmp_path / "prompt.txt").write_bytes(data)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+    assert generate("--raw", *arguments)[:2] == (0, generate("--raw", "“Café”")[1])
+
+
+def test_a_prompt_far_beyond_the_context_is_not_tokenized_whole(generate, monkeypatch):
+    lengths, encode = [], af.models.Tokenizer.encode
+
+    def counted(self, text, **options):
+        lengths.append(len(text))
+        return encode(self, text, **options)
+
+    monkeypatch.setattr(af.models.Tokenizer, "encode", counted)
+    status, _, err = generate("word " * 200_000)
+    assert status and "context length of 48" in err and sum(lengths) < 10_000
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"])
+def test_files_beyond_the_limit_are_refused(tmp_path, name):
+    write_tokenizer(tmp_path, TEMPLATE)
+    (tmp_path / name).touch()
+    os.truncate(tmp_path / name, 100_000_001)
+    with pytest.raises(errors.FileFormatError, match=rf"{name} has 100000001 bytes"):
+        af.models.load_tokenizer(tmp_path).chat(HELLO)

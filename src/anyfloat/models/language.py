@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import anyfloat as af
@@ -17,6 +16,7 @@ from anyfloat.formats import Format, FormatLike
 from anyfloat.models.pretrained import Model
 from anyfloat.models.sampling import Sampler
 from anyfloat.models.stopping import Stops
+from anyfloat.process.locks import cached_property
 
 Caches = Sequence[nn.KVCache | None]
 #: The most tokens of a prompt that are taken at once, which bounds the memory of the activations.

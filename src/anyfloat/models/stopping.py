@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 from anyfloat.errors import FileFormatError, ModelError
@@ -12,6 +11,7 @@ from anyfloat.models.reading import read_json
 from anyfloat.models.sources import Source
 from anyfloat.models.text import Tokenizer
 from anyfloat.models.tokenizer_config import TokenizerConfig
+from anyfloat.process.locks import cached_property
 
 
 class Stops:

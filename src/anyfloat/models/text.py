@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -17,6 +17,7 @@ from anyfloat.models.reading import read_model_text
 from anyfloat.models.sources import Source
 from anyfloat.models.tokenizer_classes import built
 from anyfloat.models.tokenizer_config import TokenizerConfig
+from anyfloat.process.locks import cached_property
 
 
 def _require(op: str, package: str) -> None:

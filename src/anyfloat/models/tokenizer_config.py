@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from anyfloat.errors import ModelError
 from anyfloat.models.reading import read_json, read_model_text
 from anyfloat.models.sources import Source
+from anyfloat.process.locks import cached_property
 
 #: The arguments of a `tokenizers.AddedToken`.
 Token = dict[str, Any]

@@ -54,6 +54,10 @@ def pytest_configure(config):
         from tests import emulation
 
         emulation.install()
+    if any(name.startswith("webgpu") for name in config.getoption("device") or ()):
+        from tests.emulation import webgpu_rules
+
+        webgpu_rules.install()
 
 
 def _is_wanted(item, config):

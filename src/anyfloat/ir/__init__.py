@@ -10,6 +10,7 @@ from anyfloat.ir.control import (
     loop,
     otherwise,
     subgroup_exchange,
+    subgroup_reaches,
     when,
 )
 from anyfloat.ir.functions import (
@@ -92,6 +93,7 @@ __all__ = [
     "split",
     "sqrt",
     "subgroup_exchange",
+    "subgroup_reaches",
     "table",
     "target",
     "trace",

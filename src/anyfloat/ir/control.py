@@ -111,6 +111,11 @@ def barrier() -> None:
     builder().statement("barrier")
 
 
+def subgroup_reaches(distance: int) -> Value:
+    """With `loose_subgroups`, whether `subgroup_exchange` works at a distance for the whole group."""
+    return builder().pure(Value, "subgroup_reaches", boolean, (), distance)
+
+
 def subgroup_exchange(x: Value, distance: int) -> Value:
     """The `x` of the thread whose index differs in one bit. All threads of the group must get here."""
     if not 0 < distance < builder().target.subgroup_size:

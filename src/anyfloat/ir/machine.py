@@ -14,6 +14,7 @@ class Target:
 
     - `fma`: fused multiply-add
     - `loose_fma`: a multiply-add that may or may not be fused
+    - `loose_subgroups`: subgroups that may be smaller than `subgroup_size`, and hold any of a group's threads
     - `int64`, `float64`: a shader's 64-bit types, which are otherwise emulated
     - `round`: rounding a float to a whole number
     - `half`: conversion between float32 and the bits of IEEE binary16

@@ -10,10 +10,12 @@ from functools import cache
 from typing import Any
 
 from anyfloat.backends.driver import Capabilities
-from anyfloat.backends.webgpu.targets import BASELINE, WebTarget
+from anyfloat.backends.webgpu import subgroups
+from anyfloat.backends.webgpu.targets import BASELINE, WebTarget, with_subgroups
 from anyfloat.errors import DeviceError
 
-_FEATURES = {"float64": "shader-f64", "int64": "shader-int64", "subgroups": "subgroup"}
+#: What adapters call each optional feature. "subgroups" is the standard's name, and the others are wgpu's.
+_FEATURES = {"float64": {"shader-f64"}, "int64": {"shader-int64"}, "subgroups": {"subgroups", "subgroup"}}
 BINDING_LIMIT = "max-storage-buffer-binding-size"
 #: The standard's defaults for the limits that matter here.
 _LIMITS = {
@@ -22,8 +24,6 @@ _LIMITS = {
     "max-storage-buffers-per-shader-stage": 8,
     "max-compute-workgroup-storage-size": 16 << 10,
 }
-#: The standard allows no smaller subgroup, and an adapter may vary the size from shader to shader.
-_SMALLEST_SUBGROUP = 4
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 
 
@@ -85,7 +85,8 @@ def open_adapter(number: int) -> Opened:
             f"there is no device 'webgpu:{number}'; this machine has {len(found)} adapters, counted from 0"
         )
     adapter, masked = found[number], _masked()
-    has = {name for name, feature in _FEATURES.items() if feature in adapter.features and name not in masked}
+    offered = {name: spellings & set(adapter.features) for name, spellings in _FEATURES.items()}
+    has = {name for name, spellings in offered.items() if spellings} - masked
     has -= set() if "int64" in has else {"float64"}  # WGSL gives a float64's bits only as a 64-bit integer
     limits = {
         name: min(default, adapter.limits[name]) if "limits" in masked else adapter.limits[name]
@@ -93,19 +94,22 @@ def open_adapter(number: int) -> Opened:
     }
     try:
         device = adapter.request_device_sync(
-            required_features=[_FEATURES[name] for name in has], required_limits=limits
+            required_features=[each for name in has for each in offered[name]], required_limits=limits
         )
     except RuntimeError as error:
         raise DeviceError(
             f"webgpu: the adapter {adapter.info['device']} cannot be opened ({error})"
         ) from None
+    if "subgroups" in has and not _compiles(device, subgroups.PROBE):
+        has.remove("subgroups")
     target = replace(
         BASELINE,
         instructions=BASELINE.instructions | (has - {"subgroups"}),
         shared_bytes=limits["max-compute-workgroup-storage-size"],
-        subgroup_size=_SMALLEST_SUBGROUP if "subgroups" in has else 1,
         most_buffers=limits["max-storage-buffers-per-shader-stage"],
     )
+    if "subgroups" in has:
+        target = with_subgroups(target)
     info = adapter.info
     capabilities = replace(
         capabilities_with(has),
@@ -120,6 +124,17 @@ def open_adapter(number: int) -> Opened:
         },
     )
     return Opened(device, target, capabilities)
+
+
+def _compiles(device: Any, source: str) -> bool:
+    """wgpu 0.33 offers subgroups, but refuses the directive that WGSL requires of a shader that uses them."""
+    import wgpu
+
+    try:
+        device.create_shader_module(code=source)
+    except wgpu.GPUValidationError:
+        return False
+    return True
 
 
 def capabilities_with(features: Collection[str]) -> Capabilities:

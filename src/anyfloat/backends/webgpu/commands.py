@@ -67,7 +67,8 @@ class Commands:
     def __init__(self, device: Any) -> None:
         self.device = device
         self.buffers: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
-        self.bind_groups: dict[tuple[Any, ...], Any] = {}
+        #: For a program and its addresses: the pipeline, the bind group and the buffers in it.
+        self.bind_groups: dict[tuple[Any, ...], tuple[Any, Any, list[Any]]] = {}
         self._numbers, self._process, self._lock = itertools.count(1), os.getpid(), threading.RLock()
         self._uniforms = device.create_buffer(
             size=_UNIFORM_BYTES + MOST_ARGUMENT_BYTES, usage=_USAGE.UNIFORM | _USAGE.COPY_DST

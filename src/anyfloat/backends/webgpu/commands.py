@@ -20,6 +20,7 @@ from typing import Any
 import wgpu
 
 from anyfloat.errors import DeviceError
+from anyfloat.process.locks import Lock
 
 #: A buffer's address is its number shifted by this, so that no two buffers seem to overlap.
 ADDRESS_SHIFT = 40
@@ -69,7 +70,9 @@ class Commands:
         self.buffers: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
         #: For a program and its addresses: the pipeline, the bind group and the buffers in it.
         self.bind_groups: dict[tuple[Any, ...], tuple[Any, Any, list[Any]]] = {}
-        self._numbers, self._process, self._lock = itertools.count(1), os.getpid(), threading.RLock()
+        self._numbers = itertools.count(1)
+        self._process = os.getpid()
+        self._lock = Lock()
         self._uniforms = device.create_buffer(
             size=_UNIFORM_BYTES + MOST_ARGUMENT_BYTES, usage=_USAGE.UNIFORM | _USAGE.COPY_DST
         )

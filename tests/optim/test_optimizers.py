@@ -5,6 +5,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat import optim
+from anyfloat.optim import lr_scheduler
 from tests.support.devices import assert_same_bits, can_hold
 from tests.support.grid import BLOCKS, FLOATS, sampled
 
@@ -365,3 +366,30 @@ def test_odd_parameters_share_a_group(device):
     for each, old in zip(parameters, before, strict=True):
         precise = optimizer.state[each].get("master", each).detach().to_device("cpu")
         np.testing.assert_allclose(precise.numpy(), old - 1, atol=2**-7)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda optimizer: lr_scheduler.LinearLR(optimizer, 0.1, total_iters=10),
+        lambda optimizer: lr_scheduler.LambdaLR(optimizer, lambda epoch: 1 / (1 + epoch)),
+        lambda optimizer: lr_scheduler.SequentialLR(
+            optimizer, [lr_scheduler.LinearLR(optimizer), lr_scheduler.ExponentialLR(optimizer, 0.5)], [2]
+        ),
+    ],
+)
+def test_a_schedule_that_is_made_after_the_optimizer_was_loaded_resumes(make):
+    def rates(schedule):
+        found = []
+        for _ in range(3):
+            found.append(schedule.optimizer.param_groups[0]["lr"])
+            schedule.step()
+        return found
+
+    first, second = (af.optim.SGD([af.ones(1, requires_grad=True)], lr=1.0) for _ in range(2))
+    schedule = make(first)
+    rates(schedule)
+    second.load_state_dict(first.state_dict())
+    resumed = make(second)
+    resumed.load_state_dict(schedule.state_dict())
+    assert rates(resumed) == rates(schedule)

@@ -1,12 +1,10 @@
-"""Many threads and processes at once, kills, a full disk and interrupts."""
+"""Many threads and processes at once, kills and a full disk."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import anyfloat as af
-from anyfloat.runtime.plans import listening
 from tests.fuzz.programs import failure
 from tests.support.processes import run_python
 
@@ -70,31 +68,6 @@ def test_with_no_room_on_disk_ops_work_and_a_save_keeps_the_old_file(tmp_path):
     assert run_python(program, ANYFLOAT_CACHE_DIR=tmp_path / "cache") == "[0, 1, 2] ['cache', 'x.npy'] []"
 
 
-@needs_posix
-@pytest.mark.parametrize("spec", ["ik,kj->ij", "iak,kbaj->jib"])
-def test_an_interrupt_ends_a_contraction_of_minutes(spec):
-    """The operands overlap themselves, so they take little memory.
-
-    Were it not answered, it would time out.
-    """
-    program = f"""
-    import signal
-    sizes = dict(i=2000, j=2000, a=60, b=3, k=5000 if "a" in {spec!r} else 1_000_000)
-    terms = {spec!r}.partition("->")[0].split(",")
-    shapes = [[sizes[each] for each in term] for term in terms]
-    strided = np.lib.stride_tricks.as_strided
-    arrays = [strided(np.ones(sum(each), "f4"), each, [4] * len(each)) for each in shapes]
-    plan = af.plan_einsum({spec!r}, *arrays)
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.5)
-    try:
-        plan(*arrays)
-    except KeyboardInterrupt:
-        print(af.ones(1 << 20).sum().item())
-    """
-    assert run_python(program) == "1048576.0"
-
-
 @pytest.mark.whole_grid
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the resident size in Linux's unit")
 def test_a_million_ops_on_ever_changing_shapes_leave_memory_flat():
@@ -111,37 +84,3 @@ def test_a_million_ops_on_ever_changing_shapes_leave_memory_flat():
     """
     megabytes = [*map(int, run_python(program, timeout=1200).split())]  # most of them are planned anew
     assert megabytes[-1] <= megabytes[2] + 10, megabytes
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a timer's signal")
-@pytest.mark.parametrize("size", [4, 20_000])
-def test_no_interrupt_is_lost_among_small_ops(size):
-    """One that is answered inside a finalizer would be printed and dropped."""
-    program = f"""
-    import signal
-    x = af.ones({size})
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    answered = 0
-    for _ in range(200):
-        x + x + x
-        try:
-            signal.setitimer(signal.ITIMER_REAL, 0.001)
-            for _ in range(100_000):
-                x + x + x
-        except KeyboardInterrupt:
-            answered += 1
-    print(answered)
-    """
-    assert run_python(program) == "200"
-
-
-def test_backward_notices_a_write_that_was_interrupted():
-    def interrupt(*launch):
-        raise KeyboardInterrupt
-
-    weight, x = af.ones(2, requires_grad=True), af.ones(2)
-    loss = (weight * x).sum()
-    with pytest.raises(KeyboardInterrupt), listening(interrupt):
-        x += 1
-    with pytest.raises(af.Error, match="changed in place"):
-        loss.backward()

@@ -47,12 +47,17 @@ class _OfParameters(_Container):
 
 
 class _List(_Container):
+    #: The members' names in order, after the count of changes that they were listed at.
+    _listed: tuple[int, list[str]] = (-1, [])
+
     def _name(self, index: int) -> str:
         if not -len(self) <= as_integer(type(self).__name__, "an index", index) < len(self):
             raise IndexingError(
                 f"{type(self).__name__}: index {index} is out of range for {len(self)} members"
             )
-        return list(self._members)[index]
+        if self._listed[0] != self._changes or len(self._listed[1]) != len(self):
+            vars(self)["_listed"] = (self._changes, list(self._members))
+        return self._listed[1][index]
 
     def _renumber(self, members: list[Any]) -> None:
         for name in list(self._members):

@@ -38,14 +38,16 @@ def passing_back(records: Sequence[tape.Record]) -> AbstractContextManager[None]
 
 
 def _clamps_at(format: Format, wide: Format) -> float | None:
-    """The largest magnitude of a format that shows no sign of a larger one, if `wide` has such."""
-    if not isinstance(format, BlockFormat):
-        part = real_part(format)
-        assert isinstance(part, FloatFormat)
-        return None if part.has_infinity else min(part.max, formats.finfo(wide).max)
-    largest = format.element_max * format.scale.max * (format.tensor_scale.max if format.tensor_scale else 1)
-    limit = formats.finfo(wide).max
-    return None if largest >= limit and format.scale.has_nan else min(largest, limit)
+    """The magnitude beyond which rounding from `wide` to `format` hides an overflow, if there is one."""
+    own = real_part(wide)
+    assert isinstance(own, FloatFormat)
+    if isinstance(format, BlockFormat):
+        tensor_scale = format.tensor_scale.max if format.tensor_scale else 1
+        largest = format.element_max * format.scale.max * tensor_scale
+        return None if largest >= own.max and format.scale.has_nan else min(largest, own.max)
+    part = real_part(format)
+    assert isinstance(part, FloatFormat)
+    return None if part.has_infinity else min(part.max, own.max)
 
 
 def checked(parts: Sequence[Tensor | None], gradient: Tensor, format: Format | None) -> list[Tensor | None]:

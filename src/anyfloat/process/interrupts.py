@@ -17,6 +17,8 @@ from contextvars import ContextVar, copy_context
 from operator import attrgetter
 from typing import Any, TypeVar
 
+from anyfloat.process.locks import Lock
+
 Result = TypeVar("Result")
 
 
@@ -55,6 +57,8 @@ class _Jobs:
 
 
 _jobs = _Jobs()
+#: Is held while the main thread's work runs in another.
+_handed_over = Lock()
 atexit.register(_jobs.wait)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_jobs.close, after_in_parent=_jobs.reopen, after_in_child=_jobs.reset)
@@ -79,12 +83,15 @@ def uninterrupted(work: Callable[..., Result], /, *arguments: Any) -> Result:
 
     def run() -> None:
         try:
-            results.append(_jobs.run(work, arguments))
+            with _handed_over:
+                results.append(_jobs.run(work, arguments))
         except BaseException as error:
             errors.append(error)
         finally:
             done.release()
 
+    with _handed_over:
+        pass  # work that an earlier interrupt left behind must not pile up
     if not start_thread(copy_context().run, run):
         return _jobs.run(work, arguments)
     done.acquire()

@@ -1,0 +1,82 @@
+"""What a checkpointed function reads and changes besides its arguments."""
+
+import numpy as np
+import pytest
+
+import anyfloat as af
+from anyfloat import nn
+
+CHANGED = "something that it reads has changed"
+
+
+def test_a_tensor_of_its_closure_is_written_to(device):
+    x, mask = af.ones(3, device=device, requires_grad=True), af.ones(3, device=device)
+    for function in (lambda x: x * mask, lambda x: af.sin(x + mask)):
+        loss = af.checkpoint(function, x).sum()
+        mask[...] += 4
+        with pytest.raises(af.GradientError, match=CHANGED):
+            loss.backward()
+
+
+def test_a_number_or_an_array_of_its_closure_changes():
+    x = af.ones(3, requires_grad=True)
+    settings = {"shift": 1.0, "array": np.ones(3, np.float32)}
+    for name in settings:
+        loss = af.checkpoint(lambda x: af.sin(x + settings["shift"] + settings["array"]), x).sum()
+        settings[name] += 1
+        with pytest.raises(af.GradientError, match=CHANGED):
+            loss.backward()
+
+
+def test_a_loop_variable_has_moved_on():
+    y = af.ones(2, requires_grad=True)
+    for layer in [nn.Linear(2, 2), nn.Linear(2, 2)]:
+        y = af.checkpoint(lambda y: layer(y), y)  # noqa: B023
+    with pytest.raises(af.GradientError, match=CHANGED):
+        y.sum().backward()
+
+
+def test_what_no_gradient_depends_on_may_change(device):
+    x, shift = af.full(3, 2.0, device=device, requires_grad=True), af.ones(3, device=device)
+    loss = af.checkpoint(lambda x: x * x + shift, x).sum()
+    shift[...] = 5
+    loss.backward()
+    assert x.grad.tolist() == [4, 4, 4]
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, af.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_batch_norm_counts_each_batch_once(wrap, depth, device):
+    norm = nn.BatchNorm1d(1, momentum=0.5, device=device)
+
+    def through(depth, x):
+        return af.checkpoint(through, depth - 1, x) ** 2 if depth else norm(x)
+
+    step = wrap(lambda x: through(depth, x).sum().backward())
+    for _ in range(3):
+        step(af.asarray([[6.0], [10.0]], device=device))
+    assert norm.num_batches_tracked.item() == 3
+    assert norm.running_mean.tolist() == [8 * (1 - 0.5**3)]
+    assert norm.running_var.tolist() == pytest.approx([8 - 7 * 0.5**3])
+
+
+def test_the_state_of_a_module_of_ones_own_changes_once(device):
+    class Observer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", af.zeros((), device=device))
+            self.register_buffer("scratch", af.zeros(2, device=device))
+            self.calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            self.total = self.total + x.detach().sum()
+            self.scratch[...] = x.detach() * 3
+            return x * self.scratch[::-1]
+
+    observer = Observer()
+    first, second = (af.asarray(each, device=device, requires_grad=True) for each in ([1.0, 2.0], [4.0, 8.0]))
+    loss = af.checkpoint(observer, first).sum() + af.checkpoint(observer, second).sum()
+    loss.backward()
+    assert (first.grad.tolist(), second.grad.tolist()) == ([6, 3], [24, 12])
+    assert (observer.calls, observer.total.item(), observer.scratch.tolist()) == (2, 15, [12, 24])

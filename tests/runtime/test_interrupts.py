@@ -21,7 +21,8 @@ TIMER = """
             signal.setitimer(signal.ITIMER_REAL, delay)
             while signal.getitimer(signal.ITIMER_REAL)[0]:
                 work()
-            time.sleep(5)
+            for _ in range(500):  # a signal that another thread took does not end a sleep
+                time.sleep(0.01)
         except KeyboardInterrupt:
             return True
         return False

@@ -18,6 +18,7 @@ from anyfloat.models.pretrained import Model
 from anyfloat.models.reading import read_json
 from anyfloat.models.saving import VERSION
 from anyfloat.models.sources import Source
+from anyfloat.models.stopping import Stops
 from anyfloat.models.weights import Weights
 from anyfloat.runtime.devices import DeviceLike, resolve
 
@@ -86,7 +87,7 @@ def read_model(
     weights.check_all_used()
     model.config, model._source = config.values, source
     if isinstance(model, LanguageModel):
-        model.end_tokens = _end_tokens(source, config)
+        model._stops = Stops(source, config.values)
     if source.has_fetched:  # so that saving it later needs no network
         source.files(model._companions)
     return model.eval()
@@ -111,12 +112,3 @@ def load_weights(
     path = source.file("config.json")
     config = Config(read_json(path) if path else {}, f"the config of {source.name}")
     return Weights(source, config, Formats(None), None, place).as_stored()
-
-
-def _end_tokens(source: Source, config: Config) -> tuple[int, ...]:
-    path = source.file("generation_config.json")
-    given = (read_json(path) if path else {}).get("eos_token_id", config.values.get("eos_token_id"))
-    tokens = given if isinstance(given, list) else [] if given is None else [given]
-    if not all(type(each) is int for each in tokens):
-        raise config.refusal(f"eos_token_id must be an integer or a list of them, and is {given!r}")
-    return tuple(tokens)

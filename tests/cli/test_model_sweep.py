@@ -141,3 +141,10 @@ def test_the_experts_of_a_packed_checkpoint_are_swept(command):
     af.save("experts.npz", {"up.blocks": blocks, "up.scales": scales})
     (row,) = command.rows("experts.npz", "--formats", "e4m3")
     assert row["bytes"] == 2 * 4 * 64 and row["error"] < 1e-6
+
+
+def test_only_the_beginning_of_a_long_file_is_read(command):
+    Path("short.txt").write_bytes(TEXT.encode())
+    Path("long.txt").write_bytes(TEXT.encode() * 20_000 + b"\0 which is no text")
+    (short,), (long,) = (command.rows("model", *QUICK, "--text", name) for name in ("short.txt", "long.txt"))
+    assert short["perplexity"] == long["perplexity"]

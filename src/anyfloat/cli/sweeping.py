@@ -65,11 +65,11 @@ def _show(report: Report | ModelReport, as_json: bool) -> None:
 
 def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
     from anyfloat.models import save
-    from anyfloat.models.reading import read_text
+    from anyfloat.models.reading import TextFile
     from anyfloat.sweep.language.request import checked_request
     from anyfloat.sweep.language.running import run
 
-    text = None if options.text is None else read_text(Path(options.text).expanduser())
+    text = None if options.text is None else TextFile(Path(options.text).expanduser())
     request = checked_request(
         text, options.formats, options.compute, options.tokens, options.layers, options.max_kl, options.text
     )

@@ -62,7 +62,7 @@ class Merger:
         prologue = self.prologue
         types = prologue.input_types if prologue else map(arithmetic_type, self.reducer.state_formats)
         compares = isinstance(self.reducer, Extreme | PositionOf)
-        with ir.exactly(compares or bool(prologue and prologue.is_exact)):
+        with ir.exactly(compares or self.reducer.is_sequential or bool(prologue and prologue.is_exact)):
             numbers = [
                 cursor.load(index, lanes, count, type) for cursor, type in zip(cursors, types, strict=True)
             ]

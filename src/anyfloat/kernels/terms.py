@@ -7,15 +7,14 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.kernels.problems import Contraction, Function, Reduction
-from anyfloat.numerics import number
 from anyfloat.numerics.encoding import Codes
-from anyfloat.numerics.number import Number, NumberType, as_type, parts_of
+from anyfloat.numerics.number import Number, NumberType, parts_of
 from anyfloat.numerics.reducers import Sum
 
 
 @dataclass(frozen=True)
 class Term:
-    """The product of one or two inputs, each after its prologue, in a total's type."""
+    """The product of one or two inputs, each after its prologue, as an element of a total."""
 
     prologues: tuple[Function, ...]
     total: Sum
@@ -30,13 +29,8 @@ class Term:
         return tuple(each.input_types[0] for each in self.prologues)
 
     def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
-        type = self.total.type
-        first, *others = (each.evaluate([x])[0] for each, x in zip(self.prologues, inputs, strict=True))
-        if not others:
-            return [as_type(first, type)]
-        if self.total.is_sequential:
-            return [number.multiply(as_type(first, type), as_type(others[0], type))]
-        return [number.multiply_add(first, others[0], type.constant(0, parts_of(first)[0].lanes))]
+        pairs = zip(self.prologues, inputs, strict=True)
+        return self.total.term([each.evaluate([x])[0] for each, x in pairs])
 
 
 @dataclass(frozen=True)
@@ -59,7 +53,7 @@ class OneTerm:
 
     def _arguments(self, inputs: Sequence[Number]) -> list[Number]:
         count, total = len(self.term.prologues), self.term.total
-        state = parts_of(self.term.evaluate(inputs[:count])[0])
+        state = tuple(part for each in self.term.evaluate(inputs[:count]) for part in parts_of(each))
         state = total.merge(total.identity(state[0].lanes), state) if total.is_sequential else state
         return [*total.results(state), ir.constant(1, ir.i64), *inputs[count:]]
 

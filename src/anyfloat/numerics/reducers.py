@@ -1,6 +1,7 @@
 """How many numbers become one. A reducer's state is a few machine values that merge in any order."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -24,7 +25,10 @@ class Reducer(Protocol):
 
     @property
     def is_sequential(self) -> bool:
-        """Whether elements must be merged one at a time, in index order."""
+        """Whether elements must be merged one at a time, in index order.
+
+        If so, the second operand of `merge` is always an element, which need not have a state's form.
+        """
 
     def identity(self, lanes: int) -> State: ...
 
@@ -35,7 +39,7 @@ class Reducer(Protocol):
 
 @dataclass(frozen=True)
 class Sum:
-    """A total in `format`. Unless the machine computes in that format, each addition is rounded to it."""
+    """A total in a machine's own format, or in a narrow integer one, which wraps after each addition."""
 
     format: Format
 
@@ -60,11 +64,15 @@ class Sum:
     def results(self, state: State) -> tuple[Number, ...]:
         return (from_parts(state),)
 
-    def add_product(self, total: Number, first: Number, second: Number) -> Number:
-        if not self.is_sequential:
-            return number.multiply_add(first, second, total)
-        left, right = as_type(first, self.type), as_type(second, self.type)
-        return self._rounded(number.add(total, number.multiply(left, right)))
+    def term(self, factors: Sequence[Number]) -> list[Number]:
+        """The element for the product of one or two numbers."""
+        if len(factors) == 1:
+            return [as_type(factors[0], self.type)]
+        zero = self.type.constant(0, parts_of(factors[0])[0].lanes)
+        return [number.multiply_add(factors[0], factors[1], zero)]
+
+    def add_product(self, total: Number, first: Number, second: Number, /) -> Number:
+        return self._rounded(number.multiply_add(first, second, total))
 
     def _rounded(self, total: Number) -> Number:
         return round_to(self.format, total) if self.is_sequential else total
@@ -254,6 +262,27 @@ class Pair:
     def results(self, state: State) -> tuple[Number, ...]:
         cut = len(self.first.state_formats)
         return self.first.results(state[:cut]) + self.second.results(state[cut:])
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The results of a reducer whose one element is a state that is complete."""
+
+    reducer: Reducer
+    is_sequential = True
+
+    @property
+    def state_formats(self) -> tuple[Format, ...]:
+        return self.reducer.state_formats
+
+    def identity(self, lanes: int) -> State:
+        return self.reducer.identity(lanes)
+
+    def merge(self, first: State, second: State) -> State:
+        return second
+
+    def results(self, state: State) -> tuple[Number, ...]:
+        return self.reducer.results(state)
 
 
 @dataclass(frozen=True)

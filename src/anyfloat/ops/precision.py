@@ -17,11 +17,15 @@ from anyfloat.formats import (
     IntegerFormat,
     arithmetic_format,
     dtype,
+    float64,
     int64,
     is_inexact,
     real_part,
     widest_arithmetic,
 )
+from anyfloat.numerics.accumulators import FusedSum, is_emulated
+from anyfloat.numerics.extents import extent_of
+from anyfloat.numerics.reducers import Sum
 from anyfloat.ops import blocks
 from anyfloat.ops.results import plain_format
 
@@ -98,8 +102,13 @@ class Precision(NamedTuple):
                 )
 
     def operand(self, x: Expression, total: Format) -> Expression:
-        """An element as it enters the total's arithmetic. A real one stays real."""
+        """An element as it enters the total's arithmetic. A real one stays real.
+
+        An emulated accumulator takes it unrounded, whatever its width.
+        """
         rounded = x if isinstance(self.compute, BlockFormat) else computed_in(x, self.compute)
+        if is_emulated(total):
+            return step(cast(_exact_machine_format(rounded)), rounded)
         wide = arithmetic_format(total if x.format.kind == "c" else real_part(total))
         return step(cast(wide), rounded)
 
@@ -115,6 +124,20 @@ class Precision(NamedTuple):
         if self.result and not isinstance(self.result, BlockFormat):
             value = stored_as(value, self.result)
         return graph((stored_as(value, format),), (*leaves, count_leaf(len(leaves)), *extras), first_scalar)
+
+
+def _exact_machine_format(x: Expression) -> Format:
+    """A block's element times its scale may need float64."""
+    is_block = isinstance(x.exact_in, BlockFormat)
+    return float64 if is_block and not extent_of(x.format).is_within(extent_of(x.wide)) else x.wide
+
+
+def sum_of(total: Format, factors: Sequence[Expression]) -> Sum:
+    """The reducer for products of one or two results of `Precision.operand`."""
+    if not is_emulated(total):
+        return Sum(total)
+    sources = [each.operands[0] for each in factors]
+    return FusedSum(total, tuple(each.exact_in or each.wide for each in sources))
 
 
 def count_leaf(number: int) -> Leaf:

@@ -17,11 +17,10 @@ from anyfloat.errors import ShapeError
 from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
 from anyfloat.kernels.problems import Contraction
 from anyfloat.layout import Axis, broadcast, broadcast_shapes, shape_of
-from anyfloat.numerics.reducers import Sum
 from anyfloat.ops import mixed, scaling
 from anyfloat.ops.contraction import tracing
 from anyfloat.ops.parts import conj
-from anyfloat.ops.precision import Precision
+from anyfloat.ops.precision import Precision, sum_of
 from anyfloat.ops.results import compute_as
 from anyfloat.ops.shapes import reshape
 from anyfloat.runtime import log
@@ -60,10 +59,12 @@ class _Matmul(Operation):
         axes = iter(output.layout)
         spread = tuple(next(axes) if has else Axis(size, 0) for size, has in zip(shape, present, strict=True))
         total = precision.total(formats, format)
-        prologues = [
-            graph((precision.operand(computed_in(leaf(0, each), compute), total),), (leaf(0, each),))
-            for each, compute in zip(formats, self.earlier, strict=True)
+        sources = [leaf(0, each) for each in formats]
+        factors = [
+            precision.operand(computed_in(source, compute), total)
+            for source, compute in zip(sources, self.earlier, strict=True)
         ]
+        prologues = [graph((factor,), (source,)) for factor, source in zip(factors, sources, strict=True)]
         result = leaf(0, arithmetic_format(total))
         plan.problems.append(
             Contraction(
@@ -72,7 +73,7 @@ class _Matmul(Operation):
                 output.arranged(spread),
                 prologues[0],
                 prologues[1],
-                Sum(total),
+                sum_of(total, factors),
                 precision.finish(result, (result,), output.format),
                 is_fresh=not plan.outputs,
             )
@@ -132,7 +133,8 @@ def matmul(
     Operands are decoded as they are used, totals are kept in at least float32, and each result is rounded
     once. `dtype` is the result's format. `compute` is a format that both operands are rounded to first; a
     block format blocks along the summed axis, and leaves block operands as they are. `accumulate` is the
-    format of the running total; one under 32 bits is rounded after every addition, in index order.
+    format of the running total; one under 32 bits is rounded once for each term, as by a fused multiply-add,
+    in index order.
 
     >>> import anyfloat as af
     >>> weights = af.full((3, 64), 0.5).astype(af.mxfp4)

@@ -44,7 +44,7 @@ from anyfloat.numerics import floats
 from anyfloat.numerics.number import Number, each_part, parts_of
 from anyfloat.numerics.reducers import Extreme, Pair, PositionOf, Reducer, Sum
 from anyfloat.ops.comparisons import isnan, where
-from anyfloat.ops.precision import Precision, count_leaf
+from anyfloat.ops.precision import Precision, count_leaf, sum_of
 from anyfloat.ops.results import compute_as, evaluate
 from anyfloat.ops.shapes import broadcast_to, reshape
 from anyfloat.runtime.plans import Plan
@@ -111,7 +111,8 @@ class _Sum(_Reduce):
         format = self.precision.output(default)
         total = self._total(x, format, wraps=not (self.precision.compute and is_inexact(format)))
         result = leaf(0, arithmetic_format(total))
-        return _Parts((self.precision.operand(x, total),), Sum(total), (result,), result, format)
+        elements = (self.precision.operand(x, total),)
+        return _Parts(elements, sum_of(total, elements), (result,), result, format)
 
     def _total(self, x: Leaf, format: Format, *, wraps: bool) -> Format:
         """The format of the running total. Integers that may not wrap get one with room to spare."""
@@ -176,9 +177,8 @@ class _Mean(_Sum):
             return _Parts(
                 (element, step(shrink, element)), Pair(Sum(wide), Sum(wide)), totals, result, format
             )
-        return _Parts(
-            (element,), Sum(total), (leaf(0, wide),), step(mean, leaf(0, wide), count_leaf(1)), format
-        )
+        result = step(mean, leaf(0, wide), count_leaf(1))
+        return _Parts((element,), sum_of(total, [element]), (leaf(0, wide),), result, format)
 
 
 class _Extreme(_Reduce):
@@ -265,7 +265,7 @@ def sum(
 
     `dtype` is the result's format: by default that of `x`, or a 64-bit integer for integers and bools.
     `compute` is a format that the elements are rounded to first, and `accumulate` that of the running
-    total; one under 32 bits is rounded after every addition, in index order.
+    total; one under 32 bits is rounded once for each element, in index order.
 
     >>> import anyfloat as af
     >>> x = af.ones(600, dtype="bf16")

@@ -22,6 +22,7 @@ from anyfloat.formats import (
     real_part,
 )
 from anyfloat.numerics import elementary
+from anyfloat.numerics.accumulators import FusedProduct, FusedSum
 from anyfloat.numerics.number import from_parts
 from anyfloat.numerics.reducers import Deviations, Product, ScaledProduct, Sum
 from anyfloat.ops import reductions, rules
@@ -48,7 +49,9 @@ class _Product(_Sum):
         parts = super().parts(x, position, count)
         (element,), total = parts.elements, parts.reducer
         assert isinstance(total, Sum)
-        if total.is_sequential or not is_inexact(total.format):
+        if isinstance(total, FusedSum):
+            return parts._replace(reducer=FusedProduct(total.format, *total.factors))
+        if not is_inexact(total.format):
             return parts._replace(reducer=Product(total.format))
         elements = (step(_FRACTION, element), step(_EXPONENT, element))
         return parts._replace(elements=elements, reducer=ScaledProduct(total.format))

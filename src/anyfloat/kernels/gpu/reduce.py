@@ -16,6 +16,7 @@ from anyfloat.kernels.gpu.teams import merge_team
 from anyfloat.kernels.merging import Dimensions, Merger, Running, folded, split_states
 from anyfloat.kernels.problems import POSITION, Reduction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
+from anyfloat.numerics.reducers import Finished
 
 #: The most steps of one thread in one launch: among others, and alone in index order.
 _STEPS, _STEPS_IN_ORDER = 64, 4096
@@ -131,17 +132,22 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     for stage in range(stages):
         schedule.launch(kernel, tiles * splits, arguments | {"stage": stage})
     if pieces > 1:
-        schedule_merges(
-            schedule,
-            replace(
-                problem, prologue=None, inputs=tuple(written), output=final, axes=(0,), extras=tuple(extras)
-            ),
-            count,
+        rest = replace(
+            problem,
+            prologue=None,
+            reducer=Finished(reducer) if reducer.is_sequential else reducer,
+            inputs=tuple(written),
+            output=final,
+            axes=(0,),
+            extras=tuple(extras),
         )
+        schedule_merges(schedule, rest, count)
 
 
 def _lanes(target: Target, problem: Reduction, dimensions: Dimensions, inputs: tuple[Access, ...]) -> int:
     """Runs of up to 16 bytes, where the inputs are aligned and the states are small."""
+    if problem.reducer.is_sequential and not target.is_exact:
+        return 1  # Its exact steps are long routines, and the time to compile grows with their number.
     size = dimensions.length if dimensions.is_along else dimensions.width
     is_wide = all(not each.is_gathered and (each.alignment or each.stride == "zero") for each in inputs)
     if not is_wide or size < 16 or sum(format.bits for format in problem.reducer.state_formats) > 64:

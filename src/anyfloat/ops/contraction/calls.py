@@ -27,6 +27,7 @@ from anyfloat.formats import (
     promote,
     real_part,
 )
+from anyfloat.numerics.accumulators import is_emulated
 from anyfloat.ops import mixed
 from anyfloat.ops.casts import astype
 from anyfloat.ops.contraction import tracing
@@ -75,7 +76,12 @@ class Call:
         total = arithmetic_format(sources[0].format) if self._only_moves else self._total
         self.sources = [with_compute(each, precision, self.equation.output) for each in sources]
 
-        self._element_bytes = arithmetic_format(total).storage_bits // 8
+        # A leg that only multiplies makes factors of later terms, which an accumulator must not round.
+        of_factors = real_part(total)
+        if is_emulated(total) and len(terms) > 2:
+            of_factors = float64 if self.device._holds(float64) else float32
+        widest = ComplexFormat(of_factors) if total.kind == "c" else of_factors
+        self._element_bytes = arithmetic_format(widest).storage_bits // 8
         #: The bytes of the operands' copies, and of a block result while it is wide.
         self._copied = sum(
             each.tensor.nbytes
@@ -109,7 +115,9 @@ class Call:
             else (plain_format(self.format), precision.result, *has)
         )
         known = tuple([(each.entry, each.format) for each in self.sources])
-        self.steps = _steps(op, self.route, known, real_part(total), last, limit, self._element_bytes)
+        self.steps = _steps(
+            op, self.route, known, real_part(total), of_factors, last, limit, self._element_bytes
+        )
         if precision.gradient:
             self.steps = [*self.steps[:-1], replace(self.steps[-1], gradient=precision.gradient)]
         self._rounded = precision.result
@@ -307,7 +315,8 @@ def _steps(
     op: str,
     route: Route,
     operands: tuple[tuple[Entry, Format], ...],
-    total: Format,
+    of_totals: Format,
+    of_factors: Format,
     last: tuple[Any, ...],
     limit: int | None,
     element_bytes: int,
@@ -316,6 +325,8 @@ def _steps(
     known, steps = list(operands), []
     for leg, held in zip(route.legs, route.held(), strict=True):
         entries, formats = zip(*(known[each] for each in leg.sources), strict=True)
+        only_multiplies = leg.products == leg.size and leg is not route.legs[-1]
+        total = of_factors if only_multiplies else of_totals
         wide = arithmetic_format(ComplexFormat(total) if any(each.kind == "c" for each in formats) else total)
         format, rounded, has_alpha, has_addend = last if leg is route.legs[-1] else (None, None, False, False)
         left = None if limit is None else max(limit - held * element_bytes, 0)

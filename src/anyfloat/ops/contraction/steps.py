@@ -33,7 +33,7 @@ from anyfloat.ops import rules, scaling
 from anyfloat.ops.casts import astype
 from anyfloat.ops.contraction.notation import Labels
 from anyfloat.ops.parts import conj
-from anyfloat.ops.precision import Precision
+from anyfloat.ops.precision import Precision, sum_of
 from anyfloat.ops.shapes import broadcast_to
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
@@ -170,9 +170,8 @@ class Step(Operation):
                 graph((value,), leaves_of((value,)), sum(each.scalar_parts for each in prologues))
             )
             plan.converters += prologues[-1].converters
-        return tuple(prologues), Sum(
-            ComplexFormat(self.total) if any(each.gives_complex for each in prologues) else self.total
-        )
+        total = ComplexFormat(self.total) if any(each.gives_complex for each in prologues) else self.total
+        return tuple(prologues), sum_of(total, [each.outputs[0] for each in prologues])
 
     def _epilogue(self, total: Sum, kinds: Sequence[Kind], stored: Format, first_scalar: int) -> Graph:
         trace, wide, count = (

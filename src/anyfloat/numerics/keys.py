@@ -1,4 +1,7 @@
-"""Codes as unsigned keys that are ordered as their values are, with NaN last. No two codes share a key."""
+"""Codes as unsigned keys that are ordered as their values are, with NaN last.
+
+No two codes share a key, but for the bytes that all stand for True.
+"""
 
 from anyfloat import ir
 from anyfloat.formats import FloatFormat, Format
@@ -12,6 +15,8 @@ def _top(format: FloatFormat) -> int:
 
 def key_of(format: Format, code: Value) -> Value:
     """Negative NaNs wrap round to the top, and -0 comes before 0."""
+    if format.kind == "b":
+        return ir.minimum(code, 1)
     sign, every = 1 << (format.bits - 1), (1 << format.bits) - 1
     if not isinstance(format, FloatFormat) or not format.signed:
         return code ^ sign if format.kind == "i" else code

@@ -96,3 +96,34 @@ def test_the_gradient_of_products_does_not_overflow_on_the_way():
     gradient = af.grad(lambda x: af.cumprod(x).sum())
     assert gradient(af.asarray([0.0] + [10.0] * 100))[1:].tolist() == [0] * 100
     np.testing.assert_allclose(gradient(af.asarray([2.0**-100] + [2.0] * 140))[1].item(), 2.0**40, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("format", "shape", "axis"),
+    [("f32", (600_000,), 0), ("f64", (3, 20_000), 1), ("f32", (20_000, 9), 0), ("bf16", (40, 300), 1)],
+)
+def test_a_running_sum_never_steps_back(format, shape, axis, device):
+    generator = np.random.default_rng(0)
+    terms = np.exp(4 * generator.normal(size=shape)) * (generator.random(shape) < 0.5)
+    x = af.asarray(terms, format).to_device(device)
+    terms, totals = read(x), read(af.cumsum(x, axis, "f64" if format == "f64" else "f32"))
+    steps = np.diff(totals, axis=axis, prepend=0)
+    assert (steps >= 0).all()
+    assert (steps[terms == 0] == 0).all()
+    np.testing.assert_allclose(totals, np.cumsum(terms, axis), rtol=1e-12 if format == "f64" else 2e-6)
+
+
+def test_a_search_in_running_totals_never_finds_a_weight_of_zero(device):
+    generator = np.random.default_rng(1)
+    weights = (generator.random(30_000) * (generator.random(30_000) < 0.3)).astype(np.float32)
+    weights[0] = 1
+    totals = af.cumsum(af.asarray(weights, device=device))
+    assert (weights[af.searchsorted(totals, totals).numpy()] > 0).all()
+
+
+def test_a_running_product_of_fractions_never_rises(device):
+    generator = np.random.default_rng(2)
+    factors = np.where(generator.random(20_000) < 0.5, 1, 1 - generator.random(20_000) / 1000)
+    steps = np.diff(read(af.cumprod(af.asarray(factors.astype(np.float32), device=device))), prepend=1)
+    assert (steps <= 0).all()
+    assert (steps[factors == 1] == 0).all()

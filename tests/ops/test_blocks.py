@@ -216,7 +216,11 @@ def test_zeros_extremes_and_what_is_not_finite(format, device):
 @pytest.mark.needs_float64
 def test_float64_beyond_the_range_of_the_scale(device):
     x = af.asarray(np.array([[1e300, -1.0], [1e-300, 0.0]]), device=device)
-    check(x.astype(af.mxfp4), x, af.mxfp4)
+    result = x.astype(af.mxfp4)
+    assert result.scales.tolist() == [[2.0**127], [2.0**-127]]
+    # The next element, 2, would stand for 2^128, which is infinite in float32.
+    assert result.codes.tolist() == [[1.5, 0], [0, 0]]
+    assert result.tolist() == [[1.5 * 2.0**127, 0], [0, 0]]
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (0,), (3, 0), (0, 40)], ids=str)

@@ -135,6 +135,8 @@ def block_value(
     smallest = math.ldexp(format.element_scale, format.scale.min_exponent - format.scale.mantissa_bits)
     if format.element_scale < 1 and smallest >= format_of(inner).min_positive:
         factor = factor * format.element_scale  # exact, and done once for the block
+    elif format.element.max * format.element_scale > format_of(inner).max:
+        value, factor = value * factor, factor.like(format.element_scale)
     elif format.element_scale != 1:
         value = value * format.element_scale
     value = value * factor

@@ -1,4 +1,4 @@
-"""The scales of a block format, from the largest magnitude in a block or a tensor."""
+"""The scales of a block format, from the largest magnitude in a block or a tensor, and its elements."""
 
 import math
 
@@ -6,6 +6,11 @@ from anyfloat import ir
 from anyfloat.formats import BlockFormat, FloatFormat, float32
 from anyfloat.ir import Value
 from anyfloat.numerics import floats
+from anyfloat.numerics.decoding import block_value
+from anyfloat.numerics.encoding import round_to
+from anyfloat.numerics.machine import arithmetic_type, format_of
+from anyfloat.numerics.number import parts_of
+from anyfloat.numerics.rounding import Rounding
 
 #: The largest float32 whose reciprocal overflows.
 _NO_RECIPROCAL = 2.0**-128
@@ -46,13 +51,99 @@ def element_precision(format: BlockFormat) -> int:
 def tensor_scale(format: BlockFormat, rule: str, largest: Value) -> Value:
     """The scale that gives the block with the largest magnitude the largest block scale.
 
-    Scales that are powers of two have range to spare, and are kept near 1 instead.
+    Scales that are powers of two have range to spare, and are kept near 1 instead. So are others, if element
+    times scale would then overflow.
     """
-    assert format.tensor_scale is not None
+    tensor = format.tensor_scale
+    assert tensor is not None
     top = format.scale.max if rule == "nearest" else 2.0**format.scale.max_exponent
-    reach = format.element_max * (top if format.scale.mantissa_bits else 1)
-    value = ir.clamp(largest / reach, format.tensor_scale.min_positive, format.tensor_scale.max)
+    value = near_one = ir.clamp(largest / format.element_max, tensor.min_positive, tensor.max)
+    if format.scale.mantissa_bits:
+        value = ir.clamp(largest / (format.element_max * top), tensor.min_positive, tensor.max)
+        if format.element_max * top > largest_value(format):
+            value = ir.select(largest / value > largest_value(format), near_one, value)
     return ir.select(largest > 0, value, 1.0)
+
+
+def largest_value(format: BlockFormat) -> float:
+    """Beyond this, a block's value would be infinite in its arithmetic type."""
+    return format_of(arithmetic_type(format).element).max
+
+
+def saturated(x: Value, limit: float) -> Value:
+    """A finite number within a limit. Infinities and NaN stay as they are."""
+    return ir.select(floats.is_finite(x), ir.clamp(x, -limit, limit), x)
+
+
+def may_leave_no_element(format: BlockFormat) -> bool:
+    """Whether a magnitude beyond the arithmetic type may get a scale under which only 0 is finite."""
+    element = format.element
+    least = element.min_positive if isinstance(element, FloatFormat) else 1
+    return bool(format.tensor_scale) or least * format.element_scale * format.scale.max > largest_value(
+        format
+    )
+
+
+def element(format: BlockFormat, rule: str, x: Value, scale: Value, tensor_scale: Value | None) -> Value:
+    """An element before it is rounded."""
+    divisor = scale
+    if tensor_scale is not None:
+        assert format.tensor_scale is not None
+        divisor = scale * tensor_scale
+        if format.scale.min_positive * format.tensor_scale.min_positive == 0:
+            divisor = ir.maximum(format_of(x.type).min_positive, divisor)
+    quotient = x / divisor
+    if format.element_scale != 1:
+        quotient = quotient * (1 / format.element_scale)
+    if isinstance(format.element, FloatFormat) and not format.element.signed and not format.element.has_zero:
+        quotient = ir.maximum(0.0, quotient)  # A cast would make a negative number NaN.
+    if not may_overflow(format):
+        return quotient
+    return kept_finite(
+        format, quotient, scale, tensor_scale, is_exact=rule != "nearest" and not format.tensor_scale
+    )
+
+
+def _largest_element(format: BlockFormat) -> float:
+    return max(format.element.max, -format.element.min) * format.element_scale
+
+
+def may_overflow(format: BlockFormat) -> bool:
+    """Whether some codes and scales stand for more than the arithmetic type holds."""
+    whole = max(format.tensor_scale.max, 1) if format.tensor_scale else 1
+    return _largest_element(format) * format.scale.max * whole > largest_value(format)
+
+
+def kept_finite(
+    format: BlockFormat, quotient: Value, scale: Value, tensor_scale: Value | None, *, is_exact: bool
+) -> Value:
+    """An unrounded element, clamped to the largest element that its scales leave finite.
+
+    `is_exact` says that the scale is a power of two. Few blocks come near the limit, so the others branch
+    round this work.
+    """
+    top = largest_value(format)
+    factor = abs(scale) if tensor_scale is None else scale * ir.maximum(tensor_scale, 1.0)
+    result = ir.Variable(quotient)
+    threshold = min(top / _largest_element(format), format_of(quotient.type).max) / 2
+    with ir.when(ir.any_lane(factor > threshold), rarely=True):
+        bound = top / max(format.element_scale, 1) / factor * (1 / min(format.element_scale, 1))
+        if is_exact:
+            limit = _element_below(format, bound)
+        else:  # The bound has been rounded, and so will the value be.
+            slack = 2.0 ** (3 - format_of(arithmetic_type(format).element).precision)
+            higher, lower = (_element_below(format, bound * (1 + each)) for each in (slack, -slack))
+            value = block_value(format, higher, scale, tensor_scale, arithmetic_type(format).element)
+            limit = ir.select(floats.is_finite(value), higher, lower)
+        result.value = ir.clamp(quotient, -limit, limit)
+    return result.value
+
+
+def _element_below(format: BlockFormat, bound: Value) -> Value:
+    """The largest element up to a positive number. An integer may pass its format, whose least is larger."""
+    if not isinstance(format.element, FloatFormat):
+        return ir.floor(bound)
+    return parts_of(round_to(format.element, bound, Rounding("toward_zero", True)))[0].convert(bound.type)
 
 
 def signed_key(x: Value, position: Value) -> Value:

@@ -22,12 +22,31 @@ from anyfloat.formats import (
 from anyfloat.kernels.problems import POSITION, Map, Operand, Problem, Reduction, Row, RowPass, Stage
 from anyfloat.layout import Axis, dense_strides
 from anyfloat.numerics import floats, scaling
+from anyfloat.numerics.encoding import round_to
+from anyfloat.numerics.extents import extent_of
+from anyfloat.numerics.number import parts_of
 from anyfloat.numerics.reducers import Extreme
 
 
 def _primitive(name: str, wide: Format, function: Any, *operands: Expression, cost: int = 1) -> Expression:
     signature = Signature((wide,) * len(operands), wide, wide)
     return step(Primitive(name, lambda *_: signature, function, cost=cost, is_exact=True), *operands)
+
+
+def _is_float32(source: Format) -> bool:
+    """Whether float32 holds the values that kernels see in a format."""
+    return arithmetic_format(source) is float32 or (
+        not isinstance(source, BlockFormat) and extent_of(source).is_within(extent_of(float32))
+    )
+
+
+def _passes_float32(source: Format) -> bool:
+    """Whether a format may have finite values that are infinite in float32."""
+    return not _is_float32(source) and extent_of(source).highest >= extent_of(float32).highest
+
+
+def _saturated(x: Expression) -> Expression:
+    return _primitive("saturate", float64, lambda x: scaling.saturated(x, float32.max), x, cost=4)
 
 
 class Recipe:
@@ -37,9 +56,7 @@ class Recipe:
         # Dividing by a power of two is exact in float32, but for underflow, which only rounding to nearest
         # can ignore. Any other quotient is rounded, and float64 keeps that from showing.
         is_simple = not format.tensor_scale and rule != "nearest" and rounding.startswith("nearest")
-        is_narrow = arithmetic_format(format) is float32 and (
-            arithmetic_format(source) is float32 or source.bits <= 16
-        )
+        is_narrow = arithmetic_format(format) is float32 and _is_float32(source)
         wide = float32 if is_simple and is_narrow else float64
         exact = float32 if is_narrow else float64
         self.x, scale = leaf(0, source), leaf(1, format.scale)
@@ -53,8 +70,11 @@ class Recipe:
             "finite", self.magnitude.wide, lambda m: ir.select(floats.is_finite(m), m, 0.0), self.magnitude
         )
         relative = self.magnitude
+        is_beyond = arithmetic_format(format) is float32 and _passes_float32(source)
+        if is_beyond and scaling.may_leave_no_element(format):
+            relative = _saturated(relative)
         if whole:
-            relative = _primitive("divide", wide, lambda m, g: m / g, self.magnitude, *whole, cost=4)
+            relative = _primitive("divide", wide, lambda m, g: m / g, relative, *whole, cost=4)
         self.relative = graph((relative,), (self.x, *whole))
 
         largest = leaf(0, self.magnitude.wide)
@@ -66,8 +86,7 @@ class Recipe:
             self.tensor_scale = graph((stored_as(value, format.tensor_scale),), reduced)
 
         def element(x: ir.Value, scale: ir.Value, tensor_scale: ir.Value | None = None) -> ir.Value:
-            quotient = x / (scale if tensor_scale is None else scale * tensor_scale)
-            return quotient if format.element_scale == 1 else quotient * (1 / format.element_scale)
+            return scaling.element(format, rule, x, scale, tensor_scale)
 
         quotient = _primitive("quantize", wide, element, x, scale, *whole, cost=4)
         self.elements = graph(
@@ -100,7 +119,8 @@ class _Unrounded(Recipe):
 
     def __init__(self, format: BlockFormat, source: Format, rule: str, rounding: str) -> None:
         given, position, self._is_signed = leaf(0, source), leaf(1, POSITION), rule == "signed"
-        x, total = step(cast(float32), given), leaf(2, int64 if self._is_signed else float32)
+        x = step(cast(float32), _saturated(given) if _passes_float32(source) else given)
+        total = leaf(2, int64 if self._is_signed else float32)
         extreme: Expression = total
         self._key = graph((_primitive("abs", float32, abs, x),), (given,))
         if self._is_signed:
@@ -121,9 +141,12 @@ class _Unrounded(Recipe):
         )
 
         def element(x: ir.Value, scale: ir.Value) -> ir.Value:
-            return scaling.by_reciprocal(
-                format, x, scale, from_least=self._is_signed and rounding == "nearest_away"
-            )
+            from_least = self._is_signed and rounding == "nearest_away"
+            quotient = scaling.by_reciprocal(format, x, scale, from_least=from_least)
+            if arithmetic_format(format) is float64 or not scaling.may_overflow(format):
+                return quotient
+            (stored,) = parts_of(round_to(format.scale, scale))
+            return scaling.kept_finite(format, quotient, stored, None, is_exact=False)
 
         random = (leaf(3, uint64), leaf(4, int64)) if rounding == "stochastic" else ()
         quotient = _primitive("quantize", float32, element, x, scale, cost=6)

@@ -64,7 +64,8 @@ def quantize(
     - `"absmax"`: the same, but elements are multiplied by its reciprocal from before it was rounded (q8_0)
     - `"signed"`: as `"absmax"`, where the first value of magnitude m becomes the least element (q4_0)
 
-    A block with an infinity or a NaN gets a NaN scale. Gradients pass straight through.
+    Finite values stay finite in the format's arithmetic type. A block with an infinity or a NaN gets a NaN
+    scale. Gradients pass straight through.
 
     >>> import anyfloat as af
     >>> w = af.quantize(af.asarray([7.0, 1.0, -0.3]), af.mxfp4)

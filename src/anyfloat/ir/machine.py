@@ -27,7 +27,8 @@ class Target:
     - `word_lookup`: a look-up of each 32-bit lane in a vector of 16 floats, by its low bits alone
     - `byte_dots`: adding four products of an unsigned and a signed byte to each 32-bit lane, for unsigned
       ones up to 128; `any_byte_dots`: for all, in one instruction
-    - `pairs`: adding the products of two pairs of bfloat16 to each float32 lane, faster than two `fma`
+    - `pairs`: adding the products of two pairs of bfloat16 to each float32 lane, faster than two `fma`.
+      It flushes subnormals
     - `stream`: stores that bypass the caches
     - `masked32`, `masked8`: masked loads and stores of lanes that wide or wider
     """

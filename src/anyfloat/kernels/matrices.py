@@ -11,6 +11,7 @@ from anyfloat.formats import BlockFormat, FloatFormat, Format, float32
 from anyfloat.kernels.problems import Contraction, Function, Operand
 from anyfloat.kernels.schedule import Arguments
 from anyfloat.layout import Axis, collapse
+from anyfloat.numerics.extents import Extent, extent_of
 from anyfloat.numerics.reducers import Sum
 from anyfloat.process.locks import cached_property
 
@@ -29,6 +30,16 @@ class Factor:
     def closest(self) -> int:
         """The axis along which its elements lie closest."""
         return min(range(len(self.operand.layout)), key=lambda n: _distance(self.operand.layout[n]))
+
+    @property
+    def extent(self) -> Extent:
+        """The bits that its elements can have, if its prologue gives a known format."""
+        assert self.prologue.exact_format is not None
+        return extent_of(self.prologue.exact_format)
+
+    def underflows(self, half: FloatFormat) -> bool:
+        """Whether a block's scale can take its elements' bits below the last of a 16-bit format."""
+        return self.extent.lowest < extent_of(half).lowest
 
     def runs_along(self, position: int, other: int) -> bool:
         """Whether its elements lie closer along one axis than along another."""
@@ -173,7 +184,7 @@ class Matrices:
         return (*self.batch_labels, *self.folds, "row", "column", "depth")
 
     def decodes_exactly_to(self, half: FloatFormat) -> bool:
-        """Whether totals are float32, and a 16-bit format holds what enters them, but for subnormals."""
+        """Whether totals are float32, and a 16-bit format holds what enters them, unless it `underflows`."""
         formats = (factor.prologue.exact_format for factor in (self.left, self.right))
         return self.total.format is float32 and all(_fits(each, half) for each in formats)
 

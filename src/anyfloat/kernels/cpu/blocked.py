@@ -17,11 +17,12 @@ from anyfloat import ir
 from anyfloat.formats.catalogue import bfloat16
 from anyfloat.ir import Target, Value
 from anyfloat.kernels.cpu.microkernel import Microkernel
-from anyfloat.kernels.cpu.panels import OVERRUN, Panels
+from anyfloat.kernels.cpu.panels import OVERRUN, RUN, Panels
 from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
+from anyfloat.kernels.cpu.subnormals import GradualMicrokernel, least_exponent, may_flush, may_meet_subnormals
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
 from anyfloat.kernels.factors import Numbers, Reader
-from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
+from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.problems import Operand
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece, round_up
@@ -32,8 +33,9 @@ from anyfloat.numerics.number import NumberType, parts_of
 _LEFT_BYTES, _TOTALS_BYTES, _BLOCK_BYTES = 4 << 20, 8 << 20, 768 << 10
 #: Folded axes are dearer to pack, so their sections are wider and the left operand is packed less often.
 _FOLDED_TOTALS_BYTES = 32 << 20
-#: The most rows of a section.
+#: The most rows of a section, and the most columns of a task.
 _SECTION_ROWS = 2048
+_BLOCK_COLUMNS = 1024
 #: Bytes of one line of a panel. It fixes the order of the additions, so it does not follow the caches' sizes.
 _CHUNK_BYTES = 2048
 
@@ -48,12 +50,18 @@ def _whole(label: str, bounds: tuple[Value, Value]) -> tuple[Value, Value]:
     return first + bounds[0], first + bounds[1]
 
 
+def _steps(depths: tuple[Value, Value], fold: int) -> Value:
+    return (depths[1] - depths[0] + (fold - 1)) // fold
+
+
 @dataclass(frozen=True)
 class PackKernel:
     """The left section, as [batch][chunk of depth][panel]."""
 
     panels: Panels
     batch: tuple[str, ...]
+    #: Whether each panel's least exponent is stored too, under the panel's first row.
+    finds_exponents: bool
     name = "matmul_pack"
 
     def body(self) -> None:
@@ -66,6 +74,13 @@ class PackKernel:
             origin = (slab * ir.parameter("slab_rows") + rows[0]) * pitch
             depths = _whole("depth", piece(chunk, "chunk", "depth"))
             self.panels.pack(source, target, origin, _whole("row", rows), depths, pitch)
+            if self.finds_exponents:
+                size = ((_steps(depths, self.panels.fold) + (RUN - 1)) & -RUN) * self.panels.width
+                with ir.loop(*rows, self.panels.width) as row:
+                    line = slab * ir.parameter("slab_rows") + row
+                    ir.buffer("exponents", ir.i32).store(
+                        line, least_exponent(target.array, line * pitch, size)
+                    )
 
 
 @dataclass(frozen=True)
@@ -74,6 +89,8 @@ class MultiplyKernel:
 
     panels: Panels
     micro: Microkernel
+    #: For the tiles in which `micro` might flush a subnormal, if there can be any.
+    gradual: Microkernel | None
     totals: Access | None
     batch: tuple[str, ...]
     name = "matmul_blocked"
@@ -82,6 +99,7 @@ class MultiplyKernel:
         micro, type = self.micro, self.panels.reader.type
         block = Numbers.shared(type, _BLOCK_BYTES // type.bytes)
         left, totals = ir.buffer("packed", micro.element), ir.buffer("totals", micro.element)
+        exponents = ir.shared_array(ir.i32, _BLOCK_COLUMNS) if self.gradual else None
         cursors = [Cursor.at_start(each) for each in (self.panels.reader.access, self.totals) if each]
         pitch, stride = ir.parameter("pitch"), ir.parameter("totals_row_stride")
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
@@ -100,16 +118,31 @@ class MultiplyKernel:
                 )
                 slab = (batch * ir.parameter("chunks") + chunk) * ir.parameter("slab_rows")
                 adds = (chunk | ir.parameter("first_depth")) != 0
-                steps = (depths[1] - depths[0] + (micro.fold - 1)) // micro.fold
+                steps = _steps(depths, micro.fold)
+                if exponents:
+                    with ir.loop(0, columns[1] - columns[0], micro.columns) as line:
+                        exponents.store(
+                            line, least_exponent(block.array, line * pitch, steps * micro.columns)
+                        )
                 with ir.loop(*rows, micro.rows) as row, ir.loop(*columns, micro.columns) as column:
                     at = (origin + row * stride + column) * micro.parts
                     micro.prefetch(totals, at, stride * micro.parts)
                     left_at = (slab + row) * pitch * micro.left_parts
                     right_at = (column - columns[0]) * pitch * micro.right_parts
-                    tile = micro.multiply(left, left_at, block.array, right_at, steps)
-                    micro.store(
-                        tile, totals, at, stride * micro.parts, (rows[1] - row, columns[1] - column), adds
-                    )
+
+                    def add_tile(kernel: Microkernel) -> None:
+                        tile = kernel.multiply(left, left_at, block.array, right_at, steps)
+                        size = (rows[1] - row, columns[1] - column)
+                        kernel.store(tile, totals, at, stride * micro.parts, size, adds)
+
+                    if self.gradual and exponents:
+                        of_left = ir.buffer("exponents", ir.i32).load(slab + row)
+                        with ir.when(may_flush(of_left, exponents.load(column - columns[0])), rarely=True):
+                            add_tile(self.gradual)
+                        with ir.otherwise():
+                            add_tile(micro)
+                    else:
+                        add_tile(micro)
 
 
 @dataclass(frozen=True)
@@ -145,8 +178,14 @@ def _tasks(count: int, work: int) -> tuple[int, Arguments]:
 
 
 def fold_for(target: Target, product: Matrices) -> int:
-    """2 where the target's product of bfloat16 pairs sees every operand exactly, but for subnormals."""
-    return 2 if target.has("pairs") and product.decodes_exactly_to(bfloat16) else 1
+    """2 where the target multiplies pairs of bfloat16, and those can hold every operand.
+
+    An operand that underflows needs a spare bit, with which its panels mark what they lift.
+    """
+    if not (target.has("pairs") and product.decodes_exactly_to(bfloat16)):
+        return 1
+    small = [each for each in (product.left, product.right) if each.underflows(bfloat16)]
+    return 2 if all(each.extent.precision < bfloat16.precision for each in small) else 1
 
 
 class _Section(NamedTuple):
@@ -180,6 +219,9 @@ class _Sections:
         )
         micro = Microkernel.shaped(schedule.target, left, right, fold_for(schedule.target, product))
         self.micro = micro.suited_to(schedule.target, product.columns)
+        self.gradual = None
+        if micro.fold == 2 and may_meet_subnormals(product):
+            self.gradual = GradualMicrokernel.like(self.micro, product)
         self.output = plain_output(product)
         self.is_in_place = self.output is not None
         self.row_grain = math.lcm(self.micro.rows, OVERRUN)
@@ -205,6 +247,7 @@ class _Sections:
         )
 
         self.packed = schedule.scratch(self.batches * self.chunks * slab_bytes)
+        self.exponents = self.gradual and schedule.scratch(4 * self.batches * self.chunks * self.slab_rows)
         self.totals = (
             None if self.is_in_place else schedule.scratch(self.batches * totals_bytes + 64 * type.bytes)
         )
@@ -221,7 +264,13 @@ class _Sections:
         }
         if self.totals:
             arguments |= {"totals": self.totals, "totals_row_stride": self.totals_stride}
+        if self.exponents:
+            arguments["exponents"] = self.exponents
         return arguments
+
+    def _panels(self, factor: Factor, reader: Reader, across: str, width: int) -> Panels:
+        fold = self.micro.fold
+        return Panels(reader, across, width, fold, lift=fold == 2 and factor.underflows(bfloat16))
 
     def pack(self, section: _Section) -> None:
         arguments, product, (batches, rows, _, depth) = (
@@ -231,14 +280,15 @@ class _Sections:
         )
         inner = "row" if product.left.runs_along(ROW, DEPTH) else "depth"
         reader = Reader.of(arguments, "left", product, product.left, inner)
-        panels = Panels(reader, "row", self.micro.rows, self.micro.fold)
+        panels = self._panels(product.left, reader, "row", self.micro.rows)
         block_rows = self.row_grain * (2 if inner == "row" else 1)
         blocks = ceiling(rows, block_rows)
         groups, tasks = _tasks(
             batches * ceiling(depth, self.chunk) * blocks, 6 * min(block_rows, rows) * self.chunk
         )
         arguments |= tasks | {"block_rows": block_rows, "blocks": blocks}
-        self.schedule.launch(PackKernel(panels, product.batch_labels), groups, arguments)
+        kernel = PackKernel(panels, product.batch_labels, finds_exponents=self.gradual is not None)
+        self.schedule.launch(kernel, groups, arguments)
 
     def multiply(self, section: _Section) -> None:
         arguments, product, (batches, rows, columns, depth) = (
@@ -248,7 +298,8 @@ class _Sections:
         )
         inner = "depth" if product.right.runs_along(DEPTH, COLUMN) else "column"
         reader = Reader.of(arguments, "right", product, product.right, inner)
-        panels, totals = Panels(reader, "column", self.micro.columns, self.micro.fold), None
+        panels = self._panels(product.right, reader, "column", self.micro.columns)
+        totals = None
         if self.output:
             count = len(product.batch_labels)
             part = self.output.sliced(count, section.row.start, rows).sliced(
@@ -261,7 +312,7 @@ class _Sections:
         arguments |= tasks | {"block_rows": block_rows, "block_columns": block_columns}
         arguments |= {"row_blocks": row_blocks, "column_blocks": column_blocks}
         self.schedule.launch(
-            MultiplyKernel(panels, self.micro, totals, product.batch_labels), groups, arguments
+            MultiplyKernel(panels, self.micro, self.gradual, totals, product.batch_labels), groups, arguments
         )
 
     def _block(self, batches: int, rows: int, columns: int, type: NumberType) -> tuple[int, int]:
@@ -271,7 +322,7 @@ class _Sections:
         wanted = 8 * target.cores if target.cores > 1 else 1
         # Tasks that share columns each pack them, so rows are cut only once the columns are narrow.
         share = max(columns * batches // wanted, rows // 16)
-        most = max(min(room, 1024) // grain * grain, grain)
+        most = max(min(room, _BLOCK_COLUMNS) // grain * grain, grain)
         usual = even_piece(columns, min(share, most), grain)
 
         def waiting(width: int) -> tuple[float, int]:

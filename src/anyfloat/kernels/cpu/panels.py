@@ -11,40 +11,49 @@ from anyfloat.ir import Value
 from anyfloat.kernels.cpu.transposes import transpose
 from anyfloat.kernels.cursors import Cursor, first_lanes
 from anyfloat.kernels.factors import Numbers, Reader
-from anyfloat.numerics.number import Number, from_parts, parts_of
+from anyfloat.numerics.number import Number, each_part, from_parts, parts_of
 
 #: A left panel keeps this many steps of each row together. It is also the side of a transposed square.
 RUN = 8
 #: Packing may write up to the next multiple of this, in depth and in lines.
 OVERRUN = 32
+#: A value that is too small for bfloat16 is packed times 2^LIFT, with bfloat16's last bit set to say so.
+LIFT = 23
+_LAST_BIT = 1 << 16
 
 
 @dataclass(frozen=True)
 class Panels:
     """`across` is "row", for panels of [depth / RUN][width][RUN], or "column", for [depth][width].
 
-    A step of depth holds `fold` elements: one, or a pair of bfloat16 in the bits of a float32.
+    A step of depth holds `fold` elements: one, or a pair of bfloat16 in the bits of a float32. Panels
+    that `lift` are for values of fewer bits than bfloat16, some of which may lie below its range.
     """
 
     reader: Reader
     across: str
     width: int
     fold: int
+    lift: bool
+
+    def _read(self, cursor: Cursor, index: Value, lanes: int, count: Value) -> Number:
+        vector = self.reader.load(cursor, index, lanes, count)
+        return each_part(_lifted, vector) if self.lift else vector
 
     def _load(
         self, source: Cursor, line: Value, index: Value, lanes: int, ends: tuple[Value, Value]
     ) -> Number:
         """A vector of a line, and where the operand ends across and along the lines. Depth counts steps."""
-        reader, (last, stop) = self.reader, ends
-        if reader.access.inner == "depth":
+        last, stop = ends
+        if self.reader.access.inner == "depth":
             cursor, first = source.moved(self.across, ir.minimum(line, last - 1)), index * self.fold
             count = ir.minimum(stop - first, lanes * self.fold)
-            vector = reader.load(cursor, first, lanes * self.fold, count)
+            vector = self._read(cursor, first, lanes * self.fold, count)
             return vector if self.fold == 1 else _paired_lanes(parts_of(vector)[0], count)
         count = ir.minimum(stop - index, lanes)
         depths = [line * self.fold + n for n in range(self.fold)]
         first_line, *others = (
-            reader.load(source.moved("depth", ir.minimum(depth, last - 1)), index, lanes, count)
+            self._read(source.moved("depth", ir.minimum(depth, last - 1)), index, lanes, count)
             for depth in depths
         )
         if not others:
@@ -107,6 +116,18 @@ class Panels:
                         transpose([square.load(offset + n * lanes, RUN) for n in range(RUN)])
                     ):
                         store(place + offset + n, base, vector)
+
+
+def _lifted(x: Value) -> Value:
+    """Only a subnormal has a bit as low as bfloat16's last."""
+    is_small = (x.bitcast(ir.u32) & (2 * _LAST_BIT - 1)) != 0
+    return ir.select(is_small, ((x * 2.0**LIFT).bitcast(ir.u32) | _LAST_BIT).bitcast(ir.f32), x)
+
+
+def lowered(x: Value) -> Value:
+    """The value that a half of a pair stands for, in panels that lift."""
+    bits = x.bitcast(ir.u32)
+    return ir.select((bits & _LAST_BIT) != 0, (bits ^ _LAST_BIT).bitcast(ir.f32) * 2.0**-LIFT, x)
 
 
 def _paired_lanes(x: Value, count: Value) -> Value:

@@ -28,6 +28,17 @@ def _slot(column: Value) -> Value:
     return (column & -32) + ((column & 6) << 2) + ((column & 24) >> 2) + (column & 1)
 
 
+def _in_any_thread(condition: Value, thread: Value, spare: Array) -> Value:
+    """Whether a condition holds anywhere in the group. It takes a word of shared memory that is free."""
+    with ir.when(thread == 0):
+        spare.store(0, 0)
+    ir.barrier()
+    with ir.when(condition):
+        spare.store(0, 1)
+    ir.barrier()
+    return spare.load(0) != 0
+
+
 @dataclass(frozen=True)
 class TensorCoreKernel:
     left: Reader
@@ -39,6 +50,8 @@ class TensorCoreKernel:
     kind: str
     #: A tile's rows, 32 or 128. It has 128 columns, and its subgroups stand 2 by 4.
     rows: int
+    #: Whether an operand may have bits below bfloat16's last. A tile that meets some is computed again.
+    underflows: bool
     index: Type
     name = "matmul_tensor_cores"
 
@@ -51,9 +64,10 @@ class TensorCoreKernel:
         line, pair = (thread >> 2) & 7, thread & 3
         row, column = (thread >> 7) * (self.rows // 2) + line, ((thread >> 5) & 3) * 32
         totals = {key: ir.Variable(ir.constant(0, ir.f32.vector(4))) for key in every(blocks, range(4))}
+        seen = ir.Variable(ir.constant(0, ir.u32)) if self.underflows else None
         with ir.loop(tile.start, tile.stop, _SLAB) as first:
-            self._fill(self.left, tile.left, slabs[0], "row", self.rows, tile, first)
-            self._fill(self.right, tile.right, slabs[1], "column", 128, tile, first)
+            self._fill(self.left, tile.left, slabs[0], "row", self.rows, tile, first, seen)
+            self._fill(self.right, tile.right, slabs[1], "column", 128, tile, first, seen)
             ir.barrier()
             for step in (0, 8):
                 above, beside = row * _PITCH + pair + step, (column + line) * _PITCH + pair + step
@@ -75,18 +89,45 @@ class TensorCoreKernel:
         for (m, n), total in totals.items():
             for down, values in enumerate(ir.split(total.value, 2)):
                 staged.store((2 * m + down) * 8 + 2 * n, values)
+        if seen:
+            with (
+                ir.when(_in_any_thread((seen.value & 0xFFFF) != 0, thread, slabs[0]), rarely=True),
+                ir.loop(0, 16 * len(blocks)) as place,
+            ):
+                staged.store(place, self._dot(tile, row + (place & -8), column + 8 * pair + (place & 7)))
         with ir.loop(0, 2 * len(blocks)) as part:
             tile.store(self.merger, row + 8 * part, column + 8 * pair, (staged.load(8 * part, 8),))
 
+    def _dot(self, tile: Tile, row: Value, column: Value) -> Value:
+        """One total, from the operands where they lie."""
+        total = ir.Variable(ir.constant(0, ir.f32))
+        with ir.loop(tile.start, tile.stop) as step:
+            (left,) = parts_of(tile.load(self.left, tile.left, "row", row, step, 1))
+            (right,) = parts_of(tile.load(self.right, tile.right, "column", column, step, 1))
+            total.value = ir.multiply_add(left, right, total.value)
+        return total.value
+
     def _fill(
-        self, reader: Reader, cursor: Cursor, slab: Array, across: str, lines: int, tile: Tile, first: Value
+        self,
+        reader: Reader,
+        cursor: Cursor,
+        slab: Array,
+        across: str,
+        lines: int,
+        tile: Tile,
+        first: Value,
+        seen: ir.Variable | None,
     ) -> None:
-        """A slab is [line][pair of steps]. A thread takes a run along the depth, or two across the lines."""
+        """A slab is [line][pair of steps]. A thread takes a run along the depth, or two across the lines.
+
+        `seen` gathers the bits of all that the thread loads.
+        """
 
         def codes(line: Value, step: Value, lanes: int) -> Value:
-            return exact_codes(
-                self.kind, parts_of(tile.load(reader, cursor, across, line, first + step, lanes))[0]
-            )
+            (values,) = parts_of(tile.load(reader, cursor, across, line, first + step, lanes))
+            if seen:
+                seen.value |= ir.fold_lanes(values.bitcast(ir.u32), Value.__or__)
+            return exact_codes(self.kind, values)
 
         def place(line: Value, step: Value) -> Value:
             return (_slot(line) if across == "column" else line) * _PITCH + (step >> 1)

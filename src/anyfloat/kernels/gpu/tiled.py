@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from anyfloat import ir
+from anyfloat.formats.catalogue import bfloat16
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, describe
 from anyfloat.kernels.factors import Numbers, Reader, pieces_of, segment_totals
@@ -135,8 +136,9 @@ def schedule_tiled(schedule: Schedule, product: Matrices) -> None:
         for n, each in enumerate(written)
     )
     index = index_type(arguments, (product.left.operand, product.right.operand, *written))
+    underflows = kind == "bfloat" and any(each.underflows(bfloat16) for each in (product.left, product.right))
     kernel: Recipe = (
-        TensorCoreKernel(left, right, outputs, merger, product.batch_labels, kind, rows, index)
+        TensorCoreKernel(left, right, outputs, merger, product.batch_labels, kind, rows, underflows, index)
         if kind
         else TiledKernel(left, right, outputs, merger, type, product.batch_labels, square, slab, index)
     )

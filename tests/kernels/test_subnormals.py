@@ -143,3 +143,11 @@ def test_the_real_instruction_compiles_with_its_totals_in_registers(format, is_c
     assert unrolled.count("vdpbf16ps") == 8 * 24
     assert not any("zmm" in line and ("(%rsp)" in line or "(%rbp)" in line) for line in unrolled.splitlines())
     assert ("vfmadd" in multiplying) == is_checked
+
+
+@pytest.mark.parametrize("format", ["mxint8", "mxfp4"])
+def test_products_in_integers_keep_them_where_the_scales_product_underflows(format):
+    generator = np.random.default_rng(0)
+    assert_exact(
+        scaled("mxint8", (2, 256), [-74], generator), scaled(format, (40, 256), [-74, 100], generator)
+    )

@@ -119,6 +119,12 @@ class Words:
         return _element(self.right.access.format)
 
     @property
+    def _has_exponents(self) -> bool:
+        """Whether both operands have scales that are powers of two."""
+        formats = (self.left.access.format, self.right.access.format)
+        return all(isinstance(each, BlockFormat) and not each.scale.mantissa_bits for each in formats)
+
+    @property
     def _codes(self) -> int:
         return 32 // self._format.storage_bits
 
@@ -257,7 +263,13 @@ class Words:
             factor = scales
             if self.in_integers:
                 value = self._integer_dots(parts, row).convert(ir.f32)
-                factor = row[-1] if scales is None else scales * row[-1]
+                if scales is None:
+                    factor = row[-1]
+                elif self._has_exponents:  # The product of the scales alone might underflow or overflow.
+                    value = value * ir.minimum(scales, row[-1])
+                    factor = ir.maximum(row[-1], scales)
+                else:
+                    factor = scales * row[-1]
             else:
                 value = parts[0] * row[0]
                 for part, own in zip(parts[1:], row[1:], strict=True):

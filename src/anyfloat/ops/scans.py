@@ -12,19 +12,19 @@ from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AxisError
-from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, int64, promote
+from anyfloat.formats import BlockFormat, Format, FormatLike, int64, promote
 from anyfloat.kernels.problems import Scan
 from anyfloat.layout import broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Segments, Sum
 from anyfloat.ops.arranging import flip
 from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import isfinite, where
 from anyfloat.ops.creation import full
 from anyfloat.ops.joining import join
 from anyfloat.ops.precision import Precision, count_leaf
+from anyfloat.ops.product_gradients import of_running_products
 from anyfloat.ops.reductions import _Sum
-from anyfloat.ops.results import compute, evaluate
-from anyfloat.ops.shapes import along, as_axis, reshape, resized
+from anyfloat.ops.results import compute
+from anyfloat.ops.shapes import as_axis, reshape, resized
 from anyfloat.ops.statistics import _Product
 from anyfloat.runtime.plans import Plan
 
@@ -50,31 +50,8 @@ class _Running(Operation):
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
         (axis,) = self.reduction.axes
         if isinstance(self.reduction, _Product):
-            return Derivative((0,), lambda gradient, x: (_product_gradient(gradient, x, axis),))
+            return Derivative((0,), lambda gradient, x: (of_running_products(gradient, x, axis),))
         return Derivative((), lambda gradient: (flip(cumsum(flip(gradient, axis), axis), axis),))
-
-
-def _product_gradient(gradient: Tensor, x: Tensor, axis: int) -> Tensor:
-    """The product before each element, times `after[i] = gradient[i] + x[i + 1] * after[i + 1]`.
-
-    That is solved in steps that double. It never divides, so zeros need no care.
-    """
-    x, length = astype(x, arithmetic_format(x.dtype), copy=False).conj(), x.shape[axis]
-    after, factors, distance = gradient, along(x, axis, slice(1, None)), 1
-    while distance < length:
-        head, tail = slice(-distance), slice(distance, None)
-        reached = along(after, axis, head) + factors * along(after, axis, tail)
-        after = join("cumulative_prod", [reached, along(after, axis, slice(-distance, None))], axis)
-        factors, distance = along(factors, axis, head) * along(factors, axis, tail), 2 * distance
-    products = cumulative_prod(x, axis=axis, include_initial=True)
-    later = flip(cumsum(flip(gradient * along(products, axis, slice(1, None)), axis), axis), axis)
-    return evaluate(_in_range, along(products, axis, slice(length)), after, later, x)
-
-
-def _in_range(before: Tensor, after: Tensor, later: Tensor, x: Tensor) -> Tensor:
-    """Where `after` has overflowed, the later products serve, divided by the element."""
-    divided = where(before == 0, 0, later / where(x == 0, 1, x))
-    return where(isfinite(after) | ((x == 0) & (before != 0)), before * after, divided)
 
 
 @lru_cache(maxsize=256)

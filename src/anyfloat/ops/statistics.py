@@ -25,14 +25,11 @@ from anyfloat.numerics import elementary
 from anyfloat.numerics.accumulators import FusedProduct, FusedSum
 from anyfloat.numerics.number import from_parts
 from anyfloat.numerics.reducers import Deviations, Product, ScaledProduct, Sum
-from anyfloat.ops import reductions, rules
-from anyfloat.ops.arranging import flip
+from anyfloat.ops import product_gradients, reductions, rules
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
-from anyfloat.ops.creation import ones
 from anyfloat.ops.functions import sqrt
 from anyfloat.ops.norms import difference, grown, inner_op, real_format, shrunk, unit_of
-from anyfloat.ops.padding import pad
 from anyfloat.ops.passes import Fold, Over
 from anyfloat.ops.reductions import Axes, _Parts, _Reduce, _reduce, _Sum
 from anyfloat.ops.results import evaluate
@@ -59,24 +56,13 @@ class _Product(_Sum):
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
         def function(gradient: Tensor, x: Tensor) -> tuple[Tensor]:
             last = tuple(range(-len(self.axes), 0))
-            moved = moveaxis(astype(x, arithmetic_format(x.dtype), copy=False), self.axes, last)
+            moved = moveaxis(x, self.axes, last)
             kept = moved.shape[: x.ndim - len(last)]
-            others = _of_the_others(reshape(moved, (math.prod(kept), math.prod(moved.shape[len(kept) :]))))
-            shares = reshape(gradient, (-1, 1)) * others.conj()
+            rows = reshape(moved, (math.prod(kept), math.prod(moved.shape[len(kept) :])))
+            shares = product_gradients.of_product(reshape(gradient, (-1, 1)), rows)
             return (moveaxis(reshape(shares, moved.shape), last, self.axes),)
 
         return Derivative((0,), function)
-
-
-def _of_the_others(x: Tensor) -> Tensor:
-    """For each element, the product of the rest of its row. It never divides, so zeros need no care."""
-    rows, length = x.shape
-    if length <= 1:
-        return ones(x.shape, x.dtype, device=x.device)
-    even = pad(x, ((0, 0), (0, 1)), constant_values=1) if length % 2 else x
-    pairs = reshape(even, (rows, even.shape[1] // 2, 2))
-    of_pairs = _of_the_others(pairs[..., 0] * pairs[..., 1])
-    return reshape(of_pairs[..., None] * flip(pairs, -1), even.shape)[:, :length]
 
 
 def prod(

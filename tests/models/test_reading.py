@@ -67,3 +67,16 @@ def test_json_beyond_the_limit_is_refused(tmp_path, name):
 def test_json_of_tens_of_megabytes_is_read(tmp_path):
     (tmp_path / "large.json").write_bytes(b" " * 40_000_000 + '{"a": "é"}'.encode())
     assert read_json(tmp_path / "large.json") == {"a": "é"}
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Почему небо синее?", "cp1251"),
+        ("Καλημέρα κόσμε", "cp1253"),
+        ("하늘은 왜 파란가요", "euc-kr"),
+    ],
+)
+def test_another_alphabets_code_page_is_refused_and_not_misread(text, encoding):
+    with pytest.raises(af.FileFormatError, match="UTF-8"):
+        decoded(text.encode(encoding), "the prompt")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ _ENCODINGS = (
     *("ascii", "cp1252", "utf-8", "utf-8-sig"),
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
+#: No Western word has six such characters in a row. Another alphabet's words do, when read as Windows-1252.
+_NOT_WESTERN = re.compile(r"(?:([\xa1-\xff])(?!\1)){6}")
 #: A terminal's log has these control characters, for which chardet would take it to be binary data.
 _CONTROLS_AS_TABS = bytes.maketrans(b"\a\b\x1a\x1b", b"\t\t\t\t")
 
@@ -40,6 +43,8 @@ def decoded(data: bytes, name: object, *, is_whole: bool = True) -> str:
         raise FileFormatError(f"{refusal} ({error}); save it again as UTF-8") from None
     if "\0" in text:
         raise FileFormatError(f"{refusal}: it has null bytes; give a plain text file, saved as UTF-8")
+    if encoding == "cp1252" and (run := _NOT_WESTERN.search(text)):
+        raise FileFormatError(f"{refusal}: it would read as {run[0]!r}; save it again as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -1,7 +1,7 @@
 """Building the tokenizer that transformers would, from tokenizer.json and its config.
 
-For three of its classes transformers keeps only the file's vocabulary, merges and post-processor, and sets
-how text is split from the class and its options.
+The options of three of its classes say where spaces are put. A byte-level file's own way of splitting text
+is kept, since the model was trained with it; transformers 5 drops a step that the class lacks.
 """
 
 from __future__ import annotations
@@ -13,11 +13,6 @@ from typing import Any
 from anyfloat.errors import FileFormatError
 from anyfloat.models.reading import read_model_text
 from anyfloat.models.tokenizer_config import TokenizerConfig
-
-_QWEN2_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
-    r"|\s+(?!\S)|\s+"
-)
 
 
 def built(path: Path, config: TokenizerConfig) -> Any:
@@ -37,7 +32,7 @@ def built(path: Path, config: TokenizerConfig) -> Any:
     if isinstance(tokenizer.model, tokenizers.models.BPE):
         is_byte_level = has_step(tokenizer.pre_tokenizer, "ByteLevel")
         if config.class_name in ("GPT2Tokenizer", "Qwen2Tokenizer") and is_byte_level:
-            _as_byte_level(tokenizer, config)
+            _set_prefix_space(tokenizer, config.flag("add_prefix_space"))
         elif config.class_name == "LlamaTokenizer" and tokenizer.token_to_id("▁"):
             _as_sentencepiece(tokenizer, config)
     own = {number: each.__getstate__() for number, each in tokenizer.get_added_tokens_decoder().items()}
@@ -56,16 +51,13 @@ def has_step(stage: Any, kind: str) -> bool:
     return stage is not None and has(json.loads(stage.__getstate__()))
 
 
-def _as_byte_level(tokenizer: Any, config: TokenizerConfig) -> None:
-    from tokenizers import Regex, decoders, normalizers, pre_tokenizers
+def _set_prefix_space(tokenizer: Any, is_added: bool) -> None:
+    from tokenizers import pre_tokenizers
 
-    is_qwen = config.class_name == "Qwen2Tokenizer"
-    steps = [pre_tokenizers.Split(Regex(_QWEN2_WORDS), "isolated")] if is_qwen else []
-    to_bytes = pre_tokenizers.ByteLevel(config.flag("add_prefix_space"), use_regex=not is_qwen)
-    tokenizer.normalizer = normalizers.NFC() if is_qwen else None
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*steps, to_bytes])
-    tokenizer.decoder = decoders.ByteLevel()
-    _set_merging(tokenizer.model, byte_fallback=False)
+    splitter = tokenizer.pre_tokenizer
+    for step in splitter if isinstance(splitter, pre_tokenizers.Sequence) else [splitter]:
+        if isinstance(step, pre_tokenizers.ByteLevel):
+            step.add_prefix_space = is_added
 
 
 def _as_sentencepiece(tokenizer: Any, config: TokenizerConfig) -> None:
@@ -79,10 +71,6 @@ def _as_sentencepiece(tokenizer: Any, config: TokenizerConfig) -> None:
     tokenizer.normalizer = None
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace("▁", prepend_scheme=scheme, split=False)
     tokenizer.decoder = decoders.Sequence(steps)
-    _set_merging(tokenizer.model, byte_fallback=True)
-
-
-def _set_merging(model: Any, *, byte_fallback: bool) -> None:
-    model.byte_fallback = byte_fallback
-    model.ignore_merges = False
-    model.dropout = None
+    tokenizer.model.byte_fallback = True
+    tokenizer.model.ignore_merges = False
+    tokenizer.model.dropout = None

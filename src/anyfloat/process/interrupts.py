@@ -9,17 +9,23 @@ from __future__ import annotations
 import _thread
 import atexit
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from operator import attrgetter
-from typing import Any, TypeVar
+from types import FrameType
+from typing import Any, TypeVar, cast
 
 from anyfloat.process.locks import Lock
 
 Result = TypeVar("Result")
+#: Ctrl-C's handler is put back last, so that it cannot keep the others from being put back.
+_ENDING_SIGNALS: list[int] = [
+    getattr(signal, name) for name in ("SIGTERM", "SIGALRM", "SIGINT") if hasattr(signal, name)
+]
 
 
 class _Jobs:
@@ -98,6 +104,24 @@ def uninterrupted(work: Callable[..., Result], /, *arguments: Any) -> Result:
     if errors:
         raise errors.pop()
     return results.pop()
+
+
+@contextmanager
+def deferring_signals() -> Iterator[None]:
+    """Answer Ctrl-C, a request to end and a timer's alarm after a block that is too short to hand over."""
+    is_main = threading.get_ident() == threading.main_thread().ident
+    handlers = {number: signal.getsignal(number) for number in (_ENDING_SIGNALS if is_main else ())}
+    handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
+    arrived: list[tuple[int, FrameType | None]] = []
+    try:
+        for number in handlers:
+            signal.signal(number, lambda *given: arrived.append(given))
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number, frame in arrived:
+            cast(Callable[..., object], handlers[number])(number, frame)
 
 
 def start_thread(work: Callable[..., object], /, *arguments: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from anyfloat.backends.driver import Batching
+from anyfloat.process.interrupts import uninterrupted
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import CPU, Device
@@ -130,8 +131,7 @@ class _Graphs:
             self._graphs.add(key, False)
         elif not graph:
             with queues.capturing(self._workspaces):
-                graph = self._graphs.add(
-                    key, queues.driver.graph_of(lambda: _launch_all(self._commands, binding))
-                )
+                graph = uninterrupted(queues.driver.graph_of, lambda: _launch_all(self._commands, binding))
+            self._graphs.add(key, graph)
         work = graph.launch if graph else lambda: _launch_all(self._commands, binding)
         queues.in_order(work, reads, [*writes, *self._workspaces.values()])

@@ -16,7 +16,7 @@ from functools import partial
 from operator import attrgetter
 
 from anyfloat.backends.driver import Driver
-from anyfloat.process.interrupts import start_thread
+from anyfloat.process.interrupts import deferring_signals, start_thread
 from anyfloat.runtime.allocator import Allocator, Storage
 
 #: Below this size each class keeps a bounded number of blocks, which do not count towards the limit.
@@ -81,9 +81,11 @@ class SizeClass:
         return lease
 
     def keep_at_most(self, count: int) -> None:
-        with suppress(IndexError):  # another thread took the block
-            while len(self.idle) > count:
-                self.idle.popleft().drop()
+        if len(self.idle) > count:
+            # A driver's finalizer may be Python code, and another thread may take the block first.
+            with deferring_signals(), suppress(IndexError):
+                while len(self.idle) > count:
+                    self.idle.popleft().drop()
 
 
 class ClassAllocator(Allocator):
@@ -140,7 +142,7 @@ class ClassAllocator(Allocator):
                 oldest = min(
                     (each for each in self._large if each.idle), key=lambda each: each.idle[0].taken_at
                 )
-                oldest.idle.popleft().drop()
+                oldest.keep_at_most(len(oldest.idle) - 1)
 
     def _large_may_pass_limit(self) -> bool:
         return sum([each.size * len(each.blocks) for each in self._large]) > self.limit

@@ -32,16 +32,27 @@ def write(folder, files):
         (folder / f"{name}.json").write_text(json.dumps(value))
 
 
-def write_byte_level(folder):
-    """Its way of splitting is that of no class of transformers."""
+def write_byte_level(folder, *before, use_regex=True):
+    """As GPT-2's, after any other steps."""
     steps = tokenizers.pre_tokenizers
     inner = tokenizers.Tokenizer(tokenizers.models.BPE())
-    inner.pre_tokenizer = steps.ByteLevel(add_prefix_space=False, use_regex=False)
+    to_bytes = steps.ByteLevel(add_prefix_space=False, use_regex=use_regex)
+    inner.pre_tokenizer = steps.Sequence([*before, to_bytes]) if before else to_bytes
     inner.decoder = tokenizers.decoders.ByteLevel()
     trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=290, special_tokens=["<s>", "</s>"], initial_alphabet=steps.ByteLevel.alphabet()
     )
     inner.train_from_iterator([CORPUS], trainer)
+    inner.save(str(folder / "tokenizer.json"))
+
+
+def write_qwen(folder):
+    from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
+
+    words = tokenizers.pre_tokenizers.Split(tokenizers.Regex(PRETOKENIZE_REGEX), "isolated")
+    write_byte_level(folder, words, use_regex=False)
+    inner = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    inner.normalizer = tokenizers.normalizers.NFC()
     inner.save(str(folder / "tokenizer.json"))
 
 
@@ -121,8 +132,8 @@ def test_added_and_special_tokens(tmp_path, vocabulary, config, others):
         (write_byte_level, "gpt2", None),
         (write_byte_level, "llama", "GPT2Tokenizer"),
         (write_byte_level, "gpt2", "PreTrainedTokenizerFast"),
-        (write_byte_level, "qwen2", "LlamaTokenizerFast"),
-        (write_byte_level, "qwen3", "Qwen2Tokenizer"),
+        (write_qwen, "qwen2", "LlamaTokenizerFast"),
+        (write_qwen, "qwen3", "Qwen2Tokenizer"),
         (write_byte_level, "llama", "LlamaTokenizerFast"),
         (write_byte_fallback, "llama", "LlamaTokenizer"),
         (write_byte_fallback, "mistral", "LlamaTokenizer"),
@@ -132,6 +143,14 @@ def test_classes_and_their_options(tmp_path, vocabulary, model_type, name, optio
     vocabulary(tmp_path)
     config = options | ({"tokenizer_class": name} if name else {})
     assert_alike(*both(tmp_path, model_type, tokenizer_config=config))
+
+
+def test_a_splitter_that_the_class_lacks_is_kept(tmp_path):
+    """As SmolLM2's splitter of digits is."""
+    write_byte_level(tmp_path, tokenizers.pre_tokenizers.Digits(individual_digits=True))
+    write(tmp_path, {"tokenizer_config": {"tokenizer_class": "GPT2Tokenizer"}})
+    trained = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    assert af.models.load_tokenizer(tmp_path).encode("the  1234") == trained.encode("the  1234").ids
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from anyfloat.backends.cuda.vendor import UNTIMED, Card
 from anyfloat.backends.driver import Capabilities, LibraryCall, PlainProduct
 from anyfloat.errors import DeviceError
 from anyfloat.ir import Kernel
-from anyfloat.process.interrupts import Finalized
+from anyfloat.process.interrupts import Finalized, deferring_signals
 
 #: Modules that no plan uses are unloaded so many at a time, since that waits for the card.
 _UNLOADED_AT_ONCE = 256
@@ -109,7 +109,7 @@ class CudaDriver:
 
         It cannot wait for that end, since the capture may need the allocator's lock, which a caller holds.
         """
-        with self.card, self._turn:
+        with deferring_signals(), self.card, self._turn:
             if self._captures:
                 return
             kinds: tuple[tuple[deque[Any], Callable[[Any], None]], ...] = (

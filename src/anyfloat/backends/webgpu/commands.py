@@ -9,8 +9,6 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
-import signal
-import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -20,6 +18,7 @@ from typing import Any
 import wgpu
 
 from anyfloat.errors import DeviceError
+from anyfloat.process.interrupts import deferring_signals
 from anyfloat.process.locks import Lock
 
 #: A buffer's address is its number shifted by this, so that no two buffers seem to overlap.
@@ -35,23 +34,6 @@ _TRANSFER_BYTES = 64 << 20
 #: wgpu keeps a copy of each upload, of a page or more, until the next submission is done.
 _MOST_STAGED, _STAGING_PAGE = 1 << 20, 4096
 _USAGE = wgpu.BufferUsage
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Put Ctrl-C off. Raised inside one of wgpu's callbacks, it would be lost, and a wait would never end."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    arrived: list[tuple[Any, ...]] = []
-    signal.signal(signal.SIGINT, lambda *given: arrived.append(given))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if arrived:
-            handler(*arrived[0])
 
 
 class Buffer:
@@ -87,12 +69,15 @@ class Commands:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """One thread at a time records commands, and wgpu's errors become ours."""
+        """One thread at a time records commands, and wgpu's errors become ours.
+
+        An interrupt that was raised inside one of wgpu's callbacks would be lost, and a wait would never end.
+        """
         if os.getpid() != self._process:
             raise DeviceError(
                 "webgpu: a forked process cannot use its parent's GPU; start processes with 'spawn'"
             )
-        with self._lock, _uninterrupted():
+        with self._lock, deferring_signals():
             try:
                 yield
             except wgpu.GPUOutOfMemoryError:

@@ -50,6 +50,7 @@ def convert(x, format):
         (NORMAL, "block[uint8:32:f16]", "clamped"),
         (NORMAL, "e8m0", "clamped"),
         (with_one(1e39, NORMAL.astype("f8")), "f32", "overflow"),
+        (with_one(-1e39, NORMAL.astype("f8")), "mxfp8", "clamped"),
     ],
 )
 def test_a_refusal_names_the_tensor_and_formats_that_hold_it(tmp_path, capsys, x, format, words):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import FormatError
-from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat
+from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, arithmetic_format
 from anyfloat.layout import Shape
 
 #: Values are counted in slices of about this many, so that the flags never take much memory.
@@ -17,7 +17,7 @@ _SLICE = 1 << 20
 #: The weights of a dead channel decay without end, and some trained models have more of those than of others.
 #: Values this far below both 1 and a tensor's largest are taken for zeros.
 _NEGLIGIBLE = 2.0**-32
-_SCALED: tuple[Format, ...] = (af.mxfp4, af.mxfp6, af.mxfp8)
+_SCALED: tuple[Format, ...] = (af.mxfp4, af.mxfp6, af.mxfp8, BlockFormat("e4m3", 32, "f64"))
 _WIDE: tuple[Format, ...] = (af.bfloat16, af.float32, af.float64)
 
 
@@ -107,7 +107,8 @@ def _range_of(result: Tensor) -> _Range:
         floor *= result.tensor_scale.item()
     if format.tile == (None, None):  # one scale only moves the elements' range
         floor = math.inf
-    return _Range(lowest * reach, highest * reach, floor)
+    most = af.finfo(arithmetic_format(format)).max  # values saturate there, whatever the scales could give
+    return _Range(max(lowest * reach, -most), min(highest * reach, most), floor)
 
 
 @af.fuse

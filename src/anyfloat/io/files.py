@@ -10,7 +10,7 @@ from anyfloat.core.arguments import as_integer
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FileFormatError, FormatError, OperandError
 from anyfloat.formats import dtype
-from anyfloat.io import gguf, npy, safetensors, shards
+from anyfloat.io import gguf, npy, safetensors, sharding, shards
 from anyfloat.io.atomic import replacing
 from anyfloat.io.checks import Unreadable, shown
 from anyfloat.io.contents import Value
@@ -96,13 +96,13 @@ def save(path: PathLike, tensors: Mapping[str, Value] | Value, *, max_shard_byte
     name = path.lower()
     if name.endswith(shards.SUFFIX):
         limit = (
-            shards.DEFAULT_BYTES
+            sharding.DEFAULT_BYTES
             if max_shard_bytes is None
             else as_integer("save", "max_shard_bytes", max_shard_bytes)
         )
         if limit < 1:
             raise ArgumentError(f"save: max_shard_bytes must be positive, got {limit}")
-        shards.write(path, _as_values(tensors), limit)
+        sharding.write(path, _as_values(tensors), limit)
         return
     if max_shard_bytes is not None:
         raise ArgumentError(

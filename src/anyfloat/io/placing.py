@@ -1,16 +1,19 @@
 """Placing new files in a folder, as `anyfloat convert` does. Nothing is overwritten."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from anyfloat.errors import ArgumentError
+from anyfloat.io import commits, shards
+from anyfloat.io.staging import PREFIX, clear_leftovers, staging
 
 
 def is_empty(folder: Path) -> bool:
-    return not any(folder.iterdir())
+    """Whether it holds nothing but stages, once the work of killed saves has been undone."""
+    clear_leftovers(folder)
+    return all(name.startswith(PREFIX) for name in os.listdir(folder))
 
 
 def taken(path: Path, how: str) -> ArgumentError:
@@ -20,19 +23,14 @@ def taken(path: Path, how: str) -> ArgumentError:
 @contextmanager
 def staged(folder: Path, last: str) -> Iterator[Path]:
     """Its files move into `folder` if all goes well. `last`, which leads to the rest, goes last."""
-    made = [each for each in (folder, *folder.parents) if not each.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".anyfloat-", dir=folder) as stage:
-            yield Path(stage)
-            names = sorted(os.listdir(stage), key=lambda name: name == last)
-            for name in names:
-                if os.path.lexists(folder / name):
-                    raise taken(folder / name, "exists")
-            for name in names:
-                os.rename(Path(stage, name), folder / name)
-    except BaseException:
-        for each in made:
-            if each.is_dir() and each.name != ".." and not any(each.iterdir()):
-                each.rmdir()
-        raise
+    with staging(folder, str(folder), makes_folder=True) as stage:
+        yield stage.new
+        stage.take_turn(last)
+        names = os.listdir(stage.new)
+        free = shards.unlisted(folder, names)
+        for name in names:
+            if os.path.lexists(folder / name):
+                raise taken(folder / name, "exists")
+            if name not in free:
+                raise taken(folder / name, "is listed by another index")
+        commits.in_order(stage.path, last)

@@ -1,23 +1,20 @@
 """A checkpoint in several safetensors files, with an index that says which holds each tensor."""
 
-import json
 import os
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
-from anyfloat.errors import ArgumentError, FileFormatError
+from anyfloat.errors import FileFormatError
 from anyfloat.io import safetensors
-from anyfloat.io.atomic import existing_mode, flush_names, replacing
 from anyfloat.io.checks import LONGEST_JSON, Unreadable, json_object, shown
-from anyfloat.io.contents import Value, spec_of
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.io.opened import OpenFile
 
 SUFFIX = ".index.json"
-#: As in huggingface_hub.
-DEFAULT_BYTES = 5 * 10**9
+#: A file under another name is taken for an index if it has a weight_map so near its start.
+_SNIFFED_BYTES = 4096
 
 
 def _places(file: OpenFile) -> dict[str, str]:
@@ -58,105 +55,37 @@ def is_shard_name(place: Any) -> bool:
     return ":" not in place and all(part != ".." and 0 < len(part.encode()) <= 255 for part in parts)
 
 
-def write(path: str, values: Mapping[str, Value], limit: int) -> None:
-    """Replacing the index is the one step from the old checkpoint to the new.
+def _stem(index: str) -> str:
+    return re.sub(r"(\.safetensors)?\.index\.json$", "", index, flags=re.IGNORECASE)
 
-    So no shard may be overwritten before it. Where the usual names are taken, the shards get passing ones.
-    """
-    folder, index = os.path.split(path)
-    stem = re.sub(r"(\.safetensors)?\.index\.json$", "", index, flags=re.IGNORECASE)
-    groups = _groups(values, limit)
-    usual = [f"{stem}-{number + 1:05}-of-{len(groups):05}.safetensors" for number in range(len(groups))]
-    passing = [f"{name.removesuffix('.safetensors')}.{os.urandom(4).hex()}.safetensors" for name in usual]
-    if not all(map(is_shard_name, passing)):
-        raise ArgumentError(
-            f"save: an index cannot list shards named after {shown(index)}; use a plainer name"
-        )
-    mode = existing_mode(path)
-    old = set() if mode is None else _listed(path, stem)
-    # An old index may list a shard that is missing, and must not come to list a new one.
-    is_taken = any(name in old or os.path.lexists(os.path.join(folder, name)) for name in usual)
-    names = passing if is_taken else usual
+
+def names_for(index: str, count: int, tag: str | None = None) -> list[str]:
+    """Those of the Hugging Face layout, for an index's file name. A tag is eight hexadecimal digits."""
+    ending = ".safetensors" if tag is None else f".{tag}.safetensors"
+    return [f"{_stem(index)}-{number:05}-of-{count:05}{ending}" for number in range(1, count + 1)]
+
+
+def own(index: Path) -> set[str]:
+    """The shards that an index lists and that are named after it. Any other may be someone else's file."""
+    pattern = re.escape(_stem(index.name)) + r"-\d{5,}-of-\d{5,}(\.[0-9a-f]{8})?\.safetensors"
+    return {place for place in _listed(index) if re.fullmatch(pattern, place)}
+
+
+def unlisted(folder: Path, names: Iterable[str], but_for: str | None = None) -> list[str]:
+    """The names that no index in a folder leads to, even by a link. The index `but_for` does not count."""
+    indexes = [name for name in os.listdir(folder) if ".json" in name.lower() and name != but_for]
+    listed = {os.path.realpath(folder / place) for name in indexes for place in _listed(folder / name)}
+    return [name for name in names if os.path.realpath(folder / name) not in listed]
+
+
+def _listed(path: Path) -> set[str]:
+    """The shards of a file that may be an index, whatever it has been renamed to."""
     try:
-        for name, group in zip(names, groups, strict=True):
-            with replacing(os.path.join(folder, name)) as file:
-                if mode is not None:
-                    with suppress(OSError):  # some file systems have no permissions to set
-                        os.chmod(file.name, mode)
-                safetensors.write(file, group)
-        _write_index(path, names, groups)
-    except BaseException:
-        _remove(folder, set(names) - _listed(path, stem))  # an interrupt may come after the step
-        raise
-    _remove(folder, old)
-    if is_taken:
-        _rename(path, stem, passing, usual, groups)
-
-
-def _nbytes(value: Value) -> int:
-    return sum(spec_of(value).plane_bytes)
-
-
-def _groups(values: Mapping[str, Value], limit: int) -> list[dict[str, Value]]:
-    """In order. A tensor over the limit has a shard to itself."""
-    groups: list[dict[str, Value]] = []
-    used = 0
-    for name, value in values.items():
-        if not groups or used + _nbytes(value) > limit:
-            groups.append({})
-            used = 0
-        groups[-1][name] = value
-        used += _nbytes(value)
-    return groups
-
-
-def _listed(path: str, stem: str) -> set[str]:
-    """The shards that an index lists and that are named after it.
-
-    Any other may belong to another checkpoint.
-    """
-    pattern = re.escape(stem) + r"-\d{5,}-of-\d{5,}(\.[0-9a-f]{8})?\.safetensors"
-    try:
-        file = OpenFile(path)
+        file = OpenFile(str(path))
+        if SUFFIX not in path.name.lower() and b"weight_map" not in file.stream.read(_SNIFFED_BYTES):
+            return set()
+        file.stream.seek(0)
         with file.reading():
-            return {place for place in _places(file).values() if re.fullmatch(pattern, place)}
-    except (OSError, FileFormatError):
+            return set(_places(file).values())
+    except (FileNotFoundError, PermissionError, FileFormatError):
         return set()
-
-
-def _write_index(path: str, names: list[str], groups: list[dict[str, Value]]) -> None:
-    index = {
-        "metadata": {"total_size": sum(_nbytes(value) for group in groups for value in group.values())},
-        "weight_map": {tensor: name for name, group in zip(names, groups, strict=True) for tensor in group},
-    }
-    text = json.dumps(index, indent=2).encode() + b"\n"
-    if len(text) > LONGEST_JSON:
-        raise ArgumentError(
-            f"save: the index would have {len(text)} bytes, and at most {LONGEST_JSON} are read; "
-            "spread the tensors over several checkpoints"
-        )
-    flush_names(os.path.dirname(path))
-    # Shards are found beside a link, so the file that it leads to would be left without its own.
-    with replacing(path, follows_link=False) as file:
-        file.write(text)
-    flush_names(os.path.dirname(path))
-
-
-def _rename(
-    path: str, stem: str, passing: list[str], usual: list[str], groups: list[dict[str, Value]]
-) -> None:
-    """Each shard has both names while the index changes. Without hard links, the passing ones stay."""
-    folder = os.path.dirname(path)
-    _remove(folder, usual)
-    with suppress(OSError):
-        for source, target in zip(passing, usual, strict=True):
-            os.link(os.path.join(folder, source), os.path.join(folder, target))
-        _write_index(path, usual, groups)
-    if listed := _listed(path, stem):
-        _remove(folder, {*passing, *usual} - listed)
-
-
-def _remove(folder: str, names: Iterable[str]) -> None:
-    for name in names:
-        with suppress(OSError):  # a file too many does no harm
-            os.unlink(os.path.join(folder, name))

@@ -1,0 +1,71 @@
+"""Locks on files. One ends when its process dies, which tells a dead save from a live one."""
+
+import errno
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+if sys.platform == "win32":
+    import msvcrt
+
+    _FLAGS = os.O_RDWR | os.O_CREAT
+
+    def _lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+else:
+    import fcntl
+
+    _FLAGS = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+_open: set["FileLock"] = set()
+
+
+class FileLock:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._descriptors: list[int] = []
+        #: False on a file system that has no locks, where `acquire` always succeeds.
+        self.is_supported = True
+
+    def acquire(self) -> bool:
+        """It never waits. It is false if another has the lock, or has just deleted its file."""
+        _open.add(self)
+        try:
+            self._descriptors.append(os.open(self._path, _FLAGS, 0o666))
+            try:
+                _lock(self._descriptors[0])
+            except OSError as error:
+                if error.errno in (errno.EAGAIN, errno.EACCES):
+                    return False
+                self.is_supported = False
+            return os.path.samestat(os.fstat(self._descriptors[0]), os.stat(self._path))
+        except FileNotFoundError:
+            return False
+
+    def release(self) -> None:
+        _open.discard(self)
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+    def delete(self) -> None:
+        """Release it, in such a way that nobody who waits can come to hold the deleted file."""
+        if sys.platform == "win32":  # which deletes only a file that nobody has open
+            self.release()
+        with suppress(FileNotFoundError):
+            os.unlink(self._path)
+        self.release()
+
+
+def _release_all() -> None:
+    """A forked child would keep its parent's locks beyond the parent's death."""
+    for each in list(_open):
+        each.release()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_release_all)

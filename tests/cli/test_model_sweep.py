@@ -1,12 +1,16 @@
+import errno
 import json
+import os
 from pathlib import Path
 
 import pytest
 
 import anyfloat as af
+from anyfloat.cli import main
 from anyfloat.cli.targets import target_of
 from anyfloat.models.sources import Source
 from anyfloat.sweep.language import running
+from tests.support.failures import in_child, watch_steps
 from tests.support.predictions import TEXT, Bytes, random_weights, write
 
 WEIGHTS = random_weights()
@@ -59,6 +63,30 @@ def test_the_saved_mix_is_the_one_reported(command):
     assert {name: str(format) for name, format in model.formats.items()} == mix["formats"]
     assert model.nbytes == mix["bytes"] == report["rows"][-1]["bytes"] > report["rows"][0]["bytes"]
     assert mix["verified"] and {each["name"] for each in report["layers"]} == set(mix["formats"])
+
+
+def test_the_files_of_a_killed_save_do_not_block_the_next(command):
+    model = af.models.load("model")
+
+    def killed():
+        watch_steps(pytest.MonkeyPatch(), lambda name: Path("out/model.safetensors").exists() and os._exit(9))
+        af.models.save("out", model)
+
+    assert in_child(killed) == 9
+    command.output("sweep", "model", "--formats", "e4m3", "--tokens", 120, "--max-kl", 0.001, "--save", "out")
+    assert af.models.load("out").formats.keys() == model.formats.keys() and not list(Path("out").glob(".*"))
+
+
+@pytest.mark.parametrize("target", [["model", "--tokens", 49], ["model/model.safetensors"]])
+def test_a_plot_that_fails_leaves_the_old_picture(command, monkeypatch, target):
+    def write_half(figure, file, **options):
+        file.write(b"half") if hasattr(file, "write") else Path(file).write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left")
+
+    Path("picture.png").write_bytes(b"old")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", write_half)
+    assert main(list(map(str, ["sweep", *target, "--formats", "e4m3", "--plot", "picture.png"]))) != 0
+    assert (Path("picture.png").read_bytes(), sorted(os.listdir())) == (b"old", ["model", "picture.png"])
 
 
 def test_a_limit_that_cannot_be_met_fails_and_saves_nothing(command):

@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING
 from anyfloat.cli.scripts import sweep_script
 from anyfloat.cli.targets import Target, target_of
 from anyfloat.cli.terminal import progress_bar, stdout_to_stderr
-from anyfloat.errors import ArgumentError, ModelError
+from anyfloat.errors import ArgumentError, FileFormatError, ModelError
+from anyfloat.io.atomic import check_replaceable
 from anyfloat.io.files import open_tensors
+from anyfloat.io.staging import clear_leftovers
 from anyfloat.runtime.devices import DeviceLike, resolve
 from anyfloat.sweep.checkpoints import sweep_checkpoint
 from anyfloat.sweep.ladder import Formats, chosen_formats
@@ -51,9 +53,9 @@ def run_sweep(options: Namespace) -> None:
     if target.remark:
         print(f"Only the weights were swept, since {target.remark}.", file=sys.stderr)
     if options.plot is not None:
-        from anyfloat.sweep.plot import figure_of
+        from anyfloat.sweep.plot import figure_of, save_figure
 
-        figure_of(report).savefig(options.plot, dpi=150)
+        save_figure(figure_of(report), options.plot)
 
 
 def _show(report: Report | ModelReport, as_json: bool) -> None:
@@ -88,8 +90,9 @@ def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
     _show(report, options.json)
     if options.plot is not None:
         from anyfloat.sweep.language.plot import figure_of
+        from anyfloat.sweep.plot import save_figure
 
-        figure_of(report).savefig(options.plot, dpi=150)
+        save_figure(figure_of(report), options.plot)
     if report.mix and not report.mix.verified:
         raise ModelError(
             f"sweep: no mix stayed within a KL of {options.max_kl:g} on unused text"
@@ -99,6 +102,7 @@ def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
 
 
 def _check_folder(folder: Path) -> None:
+    clear_leftovers(folder)  # the files of a save that was killed are no model
     if (folder / "config.json").exists() or any(folder.glob("*.safetensors")):
         raise ArgumentError(f"--save: {folder} holds a model already; name a new folder")
     try:
@@ -111,13 +115,12 @@ def _check_folder(folder: Path) -> None:
 def _check_picture(path: Path) -> None:
     if path.suffix.lower() not in _PICTURES:
         raise ArgumentError(f"--plot: the name {str(path)!r} must end in one of {' '.join(_PICTURES)}")
-    existed = os.path.lexists(path)
     try:
-        path.open("ab").close()
+        check_replaceable(str(path))
+    except FileFormatError:
+        raise ArgumentError(f"--plot: cannot write {path}: it is not a regular file") from None
     except OSError as error:
         raise ArgumentError(f"--plot: cannot write {path}: {error.strerror}") from None
-    if not existed:
-        path.unlink()
     try:
         import matplotlib  # noqa: F401
     except ImportError:

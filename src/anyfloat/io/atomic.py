@@ -25,6 +25,13 @@ def replacing(path: str) -> Iterator[BinaryIO]:
         commits.flush(target.parent)
 
 
+def check_replaceable(path: str) -> None:
+    """It raises what `replacing` would on being entered, and changes nothing."""
+    existing_mode(path)
+    with staging(_target(path).parent, path):
+        pass
+
+
 def _target(path: str) -> Path:
     """A link is replaced itself if it leads into a stage, or to a blob that a cache's snapshots share."""
     real = Path(os.path.realpath(path))

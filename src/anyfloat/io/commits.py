@@ -60,8 +60,8 @@ def in_order(
         "added": {name: _stamp(new / name) for name in added},
         "obsolete": {name: _stamp(folder / name) for name in obsolete},
     }
-    with open(stage / _PLAN, "x") as file:
-        file.write(json.dumps(plan))
+    with open(stage / _PLAN, "xb") as file:
+        file.write(json.dumps(plan).encode())
         file.flush()
         os.fsync(file.fileno())
     (stage / _OLD).mkdir(exist_ok=True)

@@ -1,35 +1,30 @@
 """Locks on files. One ends when its process dies, which tells a dead save from a live one."""
 
-import errno
 import os
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-if sys.platform == "win32":
-    import msvcrt
-
-    _FLAGS = os.O_RDWR | os.O_CREAT
-
-    def _lock(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-else:
-    import fcntl
-
-    _FLAGS = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-
-    def _lock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
+_FLAGS = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
 _open: set["FileLock"] = set()
+
+
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 class FileLock:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptors: list[int] = []
-        #: False on a file system that has no locks, where `acquire` always succeeds.
+        #: False where the system or the file system has no locks, where `acquire` always succeeds.
         self.is_supported = True
 
     def acquire(self) -> bool:
@@ -39,9 +34,9 @@ class FileLock:
             self._descriptors.append(os.open(self._path, _FLAGS, 0o666))
             try:
                 _lock(self._descriptors[0])
-            except OSError as error:
-                if error.errno in (errno.EAGAIN, errno.EACCES):
-                    return False
+            except (BlockingIOError, PermissionError):
+                return False
+            except (OSError, ImportError):
                 self.is_supported = False
             return os.path.samestat(os.fstat(self._descriptors[0]), os.stat(self._path))
         except FileNotFoundError:
@@ -67,5 +62,5 @@ def _release_all() -> None:
         each.release()
 
 
-if sys.platform != "win32":
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_release_all)

@@ -10,7 +10,6 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import BinaryIO
 
 import numpy as np
@@ -23,6 +22,7 @@ from anyfloat.io.checks import Unreadable, about
 from anyfloat.io.host_memory import Allocate, read_planes, tensor_on
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.layout import Shape
+from anyfloat.process.locks import cached_property
 from anyfloat.runtime.views import Spec
 
 _LFS_POINTER = b"version https://git-lfs"

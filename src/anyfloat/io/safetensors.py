@@ -141,7 +141,7 @@ def write(file: BinaryIO, values: Mapping[str, Value]) -> None:
         raise ArgumentError(f"save: safetensors reserves the name {_METADATA!r}; give the tensor another")
     specs, metadata = {name: spec_of(value) for name, value in values.items()}, {}
     for name, spec in specs.items():
-        if not _is_native(spec):
+        if not is_native(spec):
             metadata[_DESCRIBED + name] = descriptions.describe(spec)
             specs[name] = descriptions.carrier_spec(spec)
     # The format allows no padding between tensors. In this order each is aligned as well as its length is.
@@ -165,7 +165,7 @@ def write(file: BinaryIO, values: Mapping[str, Value]) -> None:
         write_value(file.write, values[name])
 
 
-def _is_native(spec: Spec) -> bool:
+def is_native(spec: Spec) -> bool:
     if spec.format is catalogue.float4_e2m1fn:  # PyTorch pairs the elements along the last axis
         return bool(spec.shape) and spec.shape[-1] % 2 == 0
     return spec.format in _DTYPES and spec.size * spec.format.storage_bits % 8 == 0

@@ -12,13 +12,19 @@ from anyfloat.errors import ModelError
 _T = TypeVar("_T")
 #: Notes on who wrote a section, and on what it gives.
 _HARMLESS = re.compile(r"_.*|.*_version|output_.*|(torch_)?dtype|model_type")
+#: As `transformers_weights` this names no safetensors file, so transformers raises an error that quotes it.
+NO_WEIGHTS_FOR_TRANSFORMERS = "none, since only anyfloat.models.load can read this model"
 #: What transformers acts on in the config of any model, each with the values under which it does nothing.
 _INACTIVE: dict[str, list[Any]] = {
     "is_causal": [True],
     "is_encoder_decoder": [False],
     "per_layer_config": [{}],
     "configuration_files": [[]],
-    "transformers_weights": ["model.safetensors", "model.safetensors.index.json"],
+    "transformers_weights": [
+        "model.safetensors",
+        "model.safetensors.index.json",
+        NO_WEIGHTS_FOR_TRANSFORMERS,
+    ],
 }
 
 

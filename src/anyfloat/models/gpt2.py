@@ -10,7 +10,16 @@ from anyfloat import nn
 from anyfloat.core.tensor import Tensor
 from anyfloat.models.configs import Config
 from anyfloat.models.language import Caches, LanguageModel, attended
-from anyfloat.models.layers import ACTIVATIONS, Projection, Table, group
+from anyfloat.models.layers import (
+    ACTIVATIONS,
+    Projection,
+    Table,
+    active_blocks,
+    embed,
+    group,
+    logits_of,
+    project,
+)
 from anyfloat.models.weights import Weights
 
 
@@ -39,13 +48,18 @@ class _Block(nn.Module):
         self.ln_1, self.ln_2 = (weights.fill(f"{name}.ln_{n}", nn.LayerNorm, width, eps) for n in (1, 2))
 
     def forward(self, x: Tensor, cache: nn.KVCache | None) -> Tensor:
-        heads = self.attn.c_attn(self.ln_1(x), x.dtype).reshape(*x.shape[:2], 3 * self._heads, -1)
+        heads = project(self.attn.c_attn, self.ln_1(x), x.dtype).reshape(*x.shape[:2], 3 * self._heads, -1)
         query, key, value = af.split(heads.swapaxes(1, 2), 3, 1)
-        x = self.attn.c_proj(attended(query, key, value, cache, self._scale), x.dtype, x)
-        result: Tensor = self.mlp.c_proj(
-            ACTIVATIONS[self._activation](self.mlp.c_fc(self.ln_2(x), x.dtype)), x.dtype, x
-        )
-        return result
+        x = project(self.attn.c_proj, attended(query, key, value, cache, self._scale), x.dtype, x)
+        inner = ACTIVATIONS[self._activation](project(self.mlp.c_fc, self.ln_2(x), x.dtype))
+        return project(self.mlp.c_proj, inner, x.dtype, x)
+
+
+class _Positions(nn.Module):
+    weight: Tensor
+
+    def forward(self, places: Tensor) -> Tensor:
+        return nn.functional.embedding(places, self.weight)
 
 
 def _own_name(name: str) -> str | None:
@@ -60,7 +74,7 @@ class GPT2(LanguageModel):
         # transformers has two names for each of these, and the outer one wins.
         width = config.get("hidden_size", int, config.get("n_embd", int, 768))
         heads = config.get("num_attention_heads", int, config.get("n_head", int, 12))
-        self._depth = config.get("num_hidden_layers", int, config.get("n_layer", int, 12))
+        depth = config.get("num_hidden_layers", int, config.get("n_layer", int, 12))
         self.context_length = config.get("max_position_embeddings", int, config.get("n_positions", int, 1024))
         count = config.get("vocab_size", int, 50257)
         sizes, eps = (
@@ -81,12 +95,12 @@ class GPT2(LanguageModel):
         is_tied = may_tie and weights.is_tied("lm_head", "transformer.wte")
         self.transformer: Any = group(
             wte=Table(weights, "transformer.wte", count, width, "lm_head" if is_tied else None),
-            wpe=(places := nn.Module()),
+            wpe=(places := _Positions()),
             h=nn.ModuleList(
                 _Block(
                     weights, f"transformer.h.{n}", sizes, eps, activation, scale / (n + 1) if fades else scale
                 )
-                for n in range(self._depth)
+                for n in range(depth)
             ),
             ln_f=weights.fill("transformer.ln_f", nn.LayerNorm, width, eps),
         )
@@ -94,19 +108,20 @@ class GPT2(LanguageModel):
         places.weight = weights.plain("transformer.wpe.weight", self.context_length, width)
         self.lm_head = None if is_tied else Projection(weights, "lm_head", width, count, bias=False)
 
+    @property
+    def _depth(self) -> int:
+        return len(active_blocks(self.transformer.h))
+
     def _norm(self) -> nn.Module:
         norm: nn.Module = self.transformer.ln_f
         return norm
 
     def _hidden(self, tokens: Tensor, places: Tensor, caches: Caches) -> Tensor:
         parts = self.transformer
-        x: Tensor = parts.wte(tokens, self.dtype) + nn.functional.embedding(places, parts.wpe.weight)
-        for block, cache in zip(parts.h, caches, strict=True):
+        x = embed(parts.wte, tokens, self.dtype) + embed(parts.wpe, places, self.dtype)
+        for block, cache in zip(active_blocks(parts.h), caches, strict=True):
             x = block(x, cache)
         return x
 
     def _logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = (self.lm_head or self.transformer.wte.logits)(
-            self.transformer.ln_f(hidden), hidden.dtype
-        )
-        return logits
+        return logits_of(self.lm_head, self.transformer.wte, self.transformer.ln_f(hidden), hidden.dtype)

@@ -52,7 +52,6 @@ class LanguageModel(Model):
     #: The most tokens that it can attend to.
     context_length: int
     _stops: Stops | None = None
-    _depth: int
     _companions = (
         "generation_config.json",
         "tokenizer.json",
@@ -73,6 +72,11 @@ class LanguageModel(Model):
     def end_tokens(self) -> tuple[int, ...]:
         """The tokens that end a text or a turn, as the model's files and its tokenizer's name them."""
         return self._stops.tokens if self._stops else ()
+
+    @property
+    @abstractmethod
+    def _depth(self) -> int:
+        """The decoder layers that it has now."""
 
     @abstractmethod
     def _hidden(self, tokens: Tensor, places: Tensor, caches: Caches) -> Tensor:
@@ -169,7 +173,7 @@ class LanguageModel(Model):
             decoder = self._idle.pop()
         except IndexError:
             decoder = _Decoder(self, format)
-        if decoder.format is not format:
+        if decoder.format is not format or len(decoder.caches) != self._depth:
             decoder = _Decoder(self, format)
         last_tokens: dict[int, int] = {}  # of the rows that have ended
         try:

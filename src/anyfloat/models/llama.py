@@ -11,7 +11,17 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import arithmetic_format
 from anyfloat.models.configs import Config
 from anyfloat.models.language import Caches, LanguageModel, attended
-from anyfloat.models.layers import ACTIVATIONS, Projection, Table, group
+from anyfloat.models.layers import (
+    ACTIVATIONS,
+    Projection,
+    Table,
+    active_blocks,
+    embed,
+    group,
+    logits_of,
+    project,
+    project_each,
+)
 from anyfloat.models.weights import Weights
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
@@ -131,21 +141,19 @@ class _Layer(nn.Module):
     ) -> Tensor:
         """All tokens go into the cache, even if `only_last` goes on."""
         attention, mlp, format = self.self_attn, self.mlp, x.dtype
-        normed = attention.q_proj.rounded(self.input_layernorm(x))
+        projections = (attention.q_proj, attention.k_proj, attention.v_proj)
         query, key, value = (
-            each(normed, format).reshape(*x.shape[:2], -1, self._options.features)
-            for each in (attention.q_proj, attention.k_proj, attention.v_proj)
+            each.reshape(*x.shape[:2], -1, self._options.features)
+            for each in project_each(projections, self.input_layernorm(x), format)
         )
         if self._options.norms_heads:
             query, key = attention.q_norm(query), attention.k_norm(key)
         query, key = (nn.functional.rotary_embedding(each.swapaxes(1, 2), cos, sin) for each in (query, key))
         mixed = attended(query, key, value.swapaxes(1, 2), cache)
         mixed, x = (mixed[:, -1:], x[:, -1:]) if only_last else (mixed, x)
-        x = attention.o_proj(mixed, format, x)
-        normed = mlp.up_proj.rounded(self.post_attention_layernorm(x))
-        gated = _GATED[self._options.activation](mlp.gate_proj(normed, format), mlp.up_proj(normed, format))
-        result: Tensor = mlp.down_proj(gated, format, x)
-        return result
+        x = project(attention.o_proj, mixed, format, x)
+        gate, up = project_each((mlp.gate_proj, mlp.up_proj), self.post_attention_layernorm(x), format)
+        return project(mlp.down_proj, _GATED[self._options.activation](gate, up), format, x)
 
 
 _GATED = {name: af.fuse(lambda gate, x, act=act: act(gate) * x) for name, act in ACTIVATIONS.items()}
@@ -158,10 +166,8 @@ class Llama(LanguageModel):
         super().__init__()
         family = config.choice("model_type", FAMILIES)
         options, count = _options(config, family), config.get("vocab_size", int)
-        self._depth, self.context_length = (
-            config.get("num_hidden_layers", int),
-            _context_length(config, family),
-        )
+        depth = config.get("num_hidden_layers", int)
+        self.context_length = _context_length(config, family)
         frequencies, may_tie = (
             _frequencies(config, family, options.features),
             config.get("tie_word_embeddings", bool, False),
@@ -177,7 +183,7 @@ class Llama(LanguageModel):
             embed_tokens=Table(
                 weights, "model.embed_tokens", count, options.width, "lm_head" if is_tied else None
             ),
-            layers=nn.ModuleList(_Layer(weights, f"model.layers.{n}", options) for n in range(self._depth)),
+            layers=nn.ModuleList(_Layer(weights, f"model.layers.{n}", options) for n in range(depth)),
             norm=weights.fill("model.norm", nn.RMSNorm, options.width, options.eps),
         )
         self.lm_head = None if is_tied else Projection(weights, "lm_head", options.width, count, bias=False)
@@ -185,20 +191,21 @@ class Llama(LanguageModel):
         steps = af.asarray([round(each * 2**60) for each in frequencies], af.int64, device=weights.device)
         self.register_buffer("_frequencies", steps, persistent=False)
 
+    @property
+    def _depth(self) -> int:
+        return len(active_blocks(self.model.layers))
+
     def _norm(self) -> nn.Module:
         norm: nn.Module = self.model.norm
         return norm
 
     def _hidden(self, tokens: Tensor, places: Tensor, caches: Caches) -> Tensor:
-        x: Tensor = self.model.embed_tokens(tokens, self.dtype)
+        x = embed(self.model.embed_tokens, tokens, self.dtype)
         angles = places[:, None] * (self._frequencies.astype(arithmetic_format(x.dtype)) * 2.0**-60)
         cos, sin = af.cos(angles), af.sin(angles)
-        for layer, cache in zip(self.model.layers, caches, strict=True):
+        for layer, cache in zip(active_blocks(self.model.layers), caches, strict=True):
             x = layer(x, cos, sin, cache, cache is not None and cache is caches[-1])
         return x
 
     def _logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = (self.lm_head or self.model.embed_tokens.logits)(
-            self.model.norm(hidden), hidden.dtype
-        )
-        return logits
+        return logits_of(self.lm_head, self.model.embed_tokens, self.model.norm(hidden), hidden.dtype)

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import anyfloat as af
-from anyfloat.formats import FormatLike
+from anyfloat.formats import Format, FormatLike
 from anyfloat.models import llama, resnet
 from anyfloat.models.choices import Choice, Formats, real_format
 from anyfloat.models.configs import Config
+from anyfloat.models.folders import Companions, read_whole
 from anyfloat.models.gpt2 import GPT2
 from anyfloat.models.language import LanguageModel
 from anyfloat.models.pretrained import Model
@@ -67,6 +68,33 @@ def read_model(
 ) -> Model:
     """`load`, with the options of `Weights` that `anyfloat convert` needs."""
     place = resolve(device)
+
+    def opened() -> tuple[_Class, Config, Weights, Stops | None, Companions]:
+        kind, config, formats, rounding = _settings(source, dtype, compute)
+        weights = Weights(source, config, formats, rounding, place, file=file, refuses_damage=refuses_damage)
+        if source.folder:  # From the hub, no weights are fetched before the architecture has read its config.
+            weights.opened()
+        stops = Stops(source, config.values) if issubclass(kind, LanguageModel) else None
+        return kind, config, weights, stops, Companions(source, kind._companions)
+
+    kind, config, weights, stops, files = read_whole(source, opened)
+    model = kind(config, weights)
+    weights.keep_activation_scales(model)
+    weights.check_all_used()
+    model.config = config.values
+    model._source = source
+    model._files = files
+    if isinstance(model, LanguageModel):
+        model._stops = stops
+    if source.has_fetched:  # so that saving it later needs no network
+        source.files(model._companions)
+    return model.eval()
+
+
+def _settings(
+    source: Source, dtype: Choice, compute: FormatLike | None
+) -> tuple[_Class, Config, Formats, Format | None]:
+    """The architecture, its config, the formats of its tensors, and what activations are rounded to."""
     config = Config(read_json(source.needed("config.json")), f"the config of {source.name}")
     name, kind = architecture_of(config.values)
     if kind is None:
@@ -80,17 +108,7 @@ def read_model(
     formats = Formats(dtype, real_format("activations", saved.get("activations", str, "float32")))
     if compute is None and dtype is None:
         compute = saved.get("compute", str, "") or None
-    rounding = None if compute is None else real_format("compute", compute)
-    weights = Weights(source, config, formats, rounding, place, file=file, refuses_damage=refuses_damage)
-    model = kind(config, weights)
-    weights.keep_activation_scales(model)
-    weights.check_all_used()
-    model.config, model._source = config.values, source
-    if isinstance(model, LanguageModel):
-        model._stops = Stops(source, config.values)
-    if source.has_fetched:  # so that saving it later needs no network
-        source.files(model._companions)
-    return model.eval()
+    return kind, config, formats, None if compute is None else real_format("compute", compute)
 
 
 def load_weights(
@@ -109,6 +127,10 @@ def load_weights(
     (mxfp4, (4, 64), [1.0, 2.0])
     """
     source, place = Source(name_or_folder), resolve(device)
-    path = source.file("config.json")
-    config = Config(read_json(path) if path else {}, f"the config of {source.name}")
-    return Weights(source, config, Formats(None), None, place).as_stored()
+
+    def opened() -> Weights:
+        path = source.file("config.json")
+        config = Config(read_json(path) if path else {}, f"the config of {source.name}")
+        return Weights(source, config, Formats(None), None, place).opened()
+
+    return read_whole(source, opened).as_stored()

@@ -10,7 +10,7 @@ from anyfloat import nn
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.models.configs import Config
-from anyfloat.models.layers import MatrixLayer, Projection
+from anyfloat.models.layers import MatrixLayer, Projection, project
 from anyfloat.models.pretrained import Model
 from anyfloat.models.weights import Weights
 from anyfloat.nn import functional
@@ -120,6 +120,7 @@ class ResNet(Model):
     """`model(images)` gives the logits of normalised images of (batch, channels, height, width)."""
 
     _companions = ("preprocessor_config.json",)
+    _has_names_of_transformers = False
 
     def __init__(self, config: Config, weights: Weights) -> None:
         super().__init__()
@@ -149,16 +150,17 @@ class ResNet(Model):
         return self.bn1
 
     def forward(self, images: Any) -> Tensor:
-        x, channels = af.asarray(images).to_device(self.device), self.conv1.weight.shape[1]
-        if x.ndim != 4 or x.shape[1] != channels or x.dtype.kind != "f":
+        x = af.asarray(images).to_device(self.device)
+        channels = self.conv1.weight.shape[1] if type(self.conv1) is _Convolution else None
+        if x.ndim != 4 or channels not in (None, x.shape[1]) or x.dtype.kind != "f":
             raise ShapeError(
-                f"ResNet: needs normalised float images of shape (batch, {channels}, height, width), got "
-                f"{x.dtype} of {x.shape}"
+                f"ResNet: needs normalised float images of shape (batch, {channels or 'channels'}, height, "
+                f"width), got {x.dtype} of {x.shape}"
             )
         x = functional.max_pool2d(
             functional.relu(self.bn1(self.conv1(x.astype(self.dtype, copy=False)))), 3, 2, 1
         )
         for name in self._stages:
-            x = getattr(self, name)(x)
-        logits: Tensor = self.fc(x.mean((2, 3)), x.dtype)
-        return logits
+            if (stage := getattr(self, name, None)) is not None:
+                x = stage(x)
+        return project(self.fc, x.mean((2, 3)), x.dtype)

@@ -64,6 +64,11 @@ class Weights:
         """Those that have not been taken yet."""
         return layouts.assembled(open_tensors(self._file or self._usual_file()), self._config, self._source)
 
+    def opened(self) -> Weights:
+        """Open its files now, after which a save over them changes nothing here."""
+        _ = self._tensors
+        return self
+
     def _usual_file(self) -> Path:
         source = self._source
         path = source.file(FILE) or source.file(FILE + shards.SUFFIX)

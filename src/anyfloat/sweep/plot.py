@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
@@ -12,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
 from anyfloat.formats import BlockFormat
+from anyfloat.io.atomic import replacing
 from anyfloat.sweep.report import Report, Row, bytes_text, seconds_text
 
 PLAIN = {"color": "#1b6ca8", "marker": "o", "label": "plain format"}
@@ -25,6 +27,11 @@ class Point(NamedTuple):
     style: dict[str, str]
     label: str
     height: float
+
+
+def save_figure(figure: Figure, path: str) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=150)
 
 
 def figure_of(report: Report) -> Figure:

@@ -9,8 +9,6 @@ from anyfloat.runtime.devices import DeviceLike
 
 
 class _Plain(Layer):
-    """Its one argument has no effect."""
-
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
@@ -20,14 +18,14 @@ class ReLU(_Plain):
     """`max(input, 0)`. The gradient at 0 is 0."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.relu(input)
+        return activations.relu(input, self.inplace)
 
 
 class ReLU6(_Plain):
     """`input` limited to 0 and 6."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.relu6(input)
+        return activations.relu6(input, self.inplace)
 
 
 class Hardtanh(Layer):
@@ -40,7 +38,7 @@ class Hardtanh(Layer):
         self.min_val, self.max_val, self.inplace = min_val, max_val, inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.hardtanh(input, self.min_val, self.max_val)
+        return activations.hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
 class LeakyReLU(Layer):
@@ -53,7 +51,7 @@ class LeakyReLU(Layer):
         self.negative_slope, self.inplace = negative_slope, inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.leaky_relu(input, self.negative_slope)
+        return activations.leaky_relu(input, self.negative_slope, self.inplace)
 
 
 class ELU(Layer):
@@ -66,14 +64,14 @@ class ELU(Layer):
         self.alpha, self.inplace = alpha, inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.elu(input, self.alpha)
+        return activations.elu(input, self.alpha, self.inplace)
 
 
 class SELU(_Plain):
     """`elu` with the constants that keep a mean of 0 and a variance of 1."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.selu(input)
+        return activations.selu(input, self.inplace)
 
 
 class CELU(Layer):
@@ -86,7 +84,7 @@ class CELU(Layer):
         self.alpha, self.inplace = alpha, inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.celu(input, self.alpha)
+        return activations.celu(input, self.alpha, self.inplace)
 
 
 class GELU(Layer):
@@ -106,14 +104,14 @@ class SiLU(_Plain):
     """`input * sigmoid(input)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.silu(input)
+        return activations.silu(input, self.inplace)
 
 
 class Mish(_Plain):
     """`input * tanh(softplus(input))`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.mish(input)
+        return activations.mish(input, self.inplace)
 
 
 class Sigmoid(Layer):
@@ -134,14 +132,14 @@ class Hardsigmoid(_Plain):
     """`input / 6 + 1 / 2`, limited to 0 and 1."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.hardsigmoid(input)
+        return activations.hardsigmoid(input, self.inplace)
 
 
 class Hardswish(_Plain):
     """`input * hardsigmoid(input)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activations.hardswish(input)
+        return activations.hardswish(input, self.inplace)
 
 
 class Softplus(Layer):

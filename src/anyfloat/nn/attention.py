@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from anyfloat import random
+from anyfloat.core import tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer
 from anyfloat.core.tensor import Tensor
@@ -13,16 +14,20 @@ from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike, arithmetic_format
 from anyfloat.layout import Shape
 from anyfloat.nn._placing import format_for
+from anyfloat.nn.functional._scores import is_seen
 from anyfloat.nn.functional.affine import linear
 from anyfloat.nn.functional.attention import attended, attended_with_weights, attention
+from anyfloat.nn.functional.hidden_tokens import hidden_along, tamed
 from anyfloat.nn.linear import Linear
 from anyfloat.nn.module import Module
-from anyfloat.ops import reductions
+from anyfloat.ops import mixed, reductions
 from anyfloat.ops.arranging import roll
 from anyfloat.ops.casts import astype
-from anyfloat.ops.creation import zeros
+from anyfloat.ops.comparisons import where
+from anyfloat.ops.creation import full, zeros
+from anyfloat.ops.host import check_one_device
 from anyfloat.ops.joining import concat, split
-from anyfloat.ops.shapes import broadcast_to, permute_dims, reshape
+from anyfloat.ops.shapes import broadcast_to, permute_dims, reshape, squeeze
 from anyfloat.runtime.devices import DeviceLike
 
 _OP = "MultiheadAttention"
@@ -112,19 +117,27 @@ class MultiheadAttention(Module):
         is_batched, outer = inputs[0].ndim == 3, inputs[0].shape
         # From the axes of an input with its heads apart, to (batch, heads, tokens, features).
         order = (0, 2, 1, 3) if self.batch_first or not is_batched else (1, 2, 0, 3)
+        (batch, queries), (_, keys) = ([(1, *x.shape)[-3:][n] for n in order[::2]] for x in inputs[:2])
+        shape: Shape = (batch, self.num_heads, queries, keys)
+        masks = _masks(attn_mask, key_padding_mask, shape, is_batched=is_batched)
+        check_one_device(_OP, *inputs, *masks)
+        inputs = self._without_hidden(inputs, masks, shape, is_causal, key_padding_mask)
         query, key, value = (
             permute_dims(reshape(x, (*(1, *x.shape)[-3:-1], self.num_heads, self.head_dim)), order)
             for x in self._projected(*inputs)
         )
-        masks = _masks(attn_mask, key_padding_mask, (*query.shape[:3], key.shape[2]), is_batched=is_batched)
         own = key.shape[2]
         # The added keys go first, where causality does not hide them.
         key, value = self._extended(key, self.bias_k), self._extended(value, self.bias_v)
         if added := key.shape[2] - own:
             masks = [
-                concat([zeros((*x.shape[:3], added), x.dtype, device=x.device), x], axis=3) for x in masks
+                concat(
+                    [full((*x.shape[:3], added), int(x.dtype.kind == "b"), x.dtype, device=x.device), x],
+                    axis=3,
+                )
+                for x in masks
             ]
-        operands = [query, key, value, *(~x if x.dtype.kind == "b" else x for x in masks)]
+        operands = [query, key, value, *masks]
         shape, chance = (*query.shape[:3], key.shape[2]), self.dropout if self.training else 0
         call, weights = attention(_OP, operands, shape, None, added if is_causal else None, chance), None
         if need_weights:
@@ -152,6 +165,41 @@ class MultiheadAttention(Module):
                 f"batch; got {query}, {key} and {value}"
             )
 
+    def _without_hidden(
+        self,
+        inputs: list[Tensor],
+        masks: Sequence[Tensor],
+        shape: Shape,
+        is_causal: bool,
+        padding: Tensor | None,
+    ) -> list[Tensor]:
+        """The gradient of a projection sums over all tokens, where a hidden NaN would meet a factor of 0."""
+        query, key, value = inputs
+        if query is key and padding is not None:
+            query = key = tamed_padding(query, padding, batch_first=self.batch_first)
+            value = query if value is inputs[0] else value
+        hides_keys = bool(masks) or (is_causal and shape[3] > shape[2])
+        is_training = tape.is_recording() and any(each.requires_grad for each in self.parameters())
+        if not hides_keys or not (is_training or mixed.chosen()):
+            return [query, key, value]
+
+        def hidden(across: int) -> Tensor:
+            found = hidden_along((1, across), shape, masks, 0 if is_causal else None, query.device)
+            return _by_token(squeeze(found, (1, across)), query.ndim, batch_first=self.batch_first)
+
+        is_unseen = hidden(2)
+        # With an added key, every query sees one.
+        is_blind = None if self.add_zero_attn or self.bias_k is not None else hidden(3)
+        if query is key is value:  # a token that no query sees still counts as a query
+            is_padded = padding is not None and len(masks) == 1
+            return [query if is_blind is None or is_padded else tamed(query, is_unseen & is_blind)] * 3
+        keys = where(is_unseen, 0, key)
+        return [
+            query if is_blind is None else where(is_blind, 0, query),
+            keys,
+            keys if value is key else where(is_unseen, 0, value),
+        ]
+
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> Sequence[Tensor]:
         """An input that serves twice or three times goes through one product."""
         packed, bias = self.in_proj_weight, self.in_proj_bias
@@ -177,10 +225,28 @@ class MultiheadAttention(Module):
         return concat([*parts, x], axis=2) if parts else x
 
 
+def _by_token(flags: Tensor, rank: int, *, batch_first: bool) -> Tensor:
+    """From (batch, tokens) to the axes of an input."""
+    return (flags[0] if rank == 2 else flags if batch_first else flags.T)[..., None]
+
+
+def tamed_padding(input: Tensor, padding: Tensor, *, batch_first: bool) -> Tensor:
+    """An input of self-attention, whose padding is hidden as keys and still goes on as queries."""
+    x = as_tensor(_OP, input)
+    if x.ndim not in (2, 3):  # the layer's own check explains that
+        return x
+    batch, tokens = (1, *x.shape)[-3:-1] if batch_first or x.ndim == 2 else x.shape[1::-1]
+    (mask,) = _masks(None, padding, (batch, 1, tokens, tokens), is_batched=x.ndim == 3)
+    return tamed(x, _by_token(~is_seen(squeeze(mask, (1, 2))), x.ndim, batch_first=batch_first))
+
+
 def _masks(
     attn_mask: Tensor | None, padding: Tensor | None, shape: Shape, *, is_batched: bool
 ) -> list[Tensor]:
-    """With the axes of the scores. They stay apart, since together they would be as large as those."""
+    """With the axes of the scores, and true where a key is seen.
+
+    They stay apart, since together they would be as large as the scores.
+    """
     (batch, heads, queries, keys), masks = shape, []
     choices: list[tuple[str, Tensor | None, dict[Shape, Shape]]] = [
         (
@@ -197,5 +263,5 @@ def _masks(
                 raise ShapeError(
                     f"{_OP}: {name} must have shape {' or '.join(map(str, shapes))}, got {mask.shape}"
                 )
-            masks.append(reshape(mask, shapes[mask.shape]))
+            masks.append(reshape(~mask if mask.dtype.kind == "b" else mask, shapes[mask.shape]))
     return masks

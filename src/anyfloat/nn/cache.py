@@ -13,7 +13,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, DeviceError, FormatError, GradientError, ShapeError
 from anyfloat.formats import BlockFormat, FormatLike, int64, promote
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.nn.functional.attention import scaled_dot_product_attention
+from anyfloat.nn.functional.attention import dot_product_attention, scaled_dot_product_attention
 from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import arange, zeros
 from anyfloat.ops.host import check_one_device
@@ -76,7 +76,9 @@ class KVCache:
         if (recorder := capture.current()) is None:
             return function(self._length)
         ahead = self._length - _first_lengths.setdefault(recorder, {}).setdefault(id(self), self._length)
-        return int(capture.guard(lambda: (function(self._length + ahead), self._moves))[0])
+        value = function(self._length)
+        recorder.guards.append((lambda: (function(self._length + ahead), self._moves), (value, self._moves)))
+        return int(value)
 
     @property
     def position(self) -> Tensor | int:
@@ -92,9 +94,9 @@ class KVCache:
 
     def _shorten(self, length: int) -> None:
         """Places beyond the length are masked, and must hold nothing that a weight of 0 would not cancel."""
-        end = self.length
-        for store in self._stores:
-            store[..., length:end, :] = 0
+        self._guard(int)  # what follows in a captured step is counted from this length
+        for store in self._stores:  # to the end, since a step that was cut short may have written there
+            store[..., length:, :] = 0
         self._set_length(length)
 
     def _set_length(self, length: int) -> None:
@@ -144,7 +146,7 @@ class KVCache:
                 enable_gqa=enable_gqa,
                 query_offset=start,
             )
-        except Exception:
+        except BaseException:
             self._shorten(start)
             raise
         return astype(result, promote([query.dtype]), copy=False)
@@ -163,10 +165,9 @@ class KVCache:
         keys, values = (each[..., :span, :] for each in self._stores)
         is_seen = arange(span, device=position.device) <= position
         try:
-            result = scaled_dot_product_attention(query, keys, values, is_seen, **options)
-        except Exception:
-            for store in self._stores:
-                store[..., self._length, :] = 0
+            result = dot_product_attention(query, keys, values, is_seen, hides_only_zeros=True, **options)
+        except BaseException:
+            self._shorten(self._length)
             raise
         position += 1
         capture.on_host(lambda: setattr(self, "_length", self._length + 1))

@@ -18,18 +18,18 @@ class Dropout(_Dropping):
     """Each element becomes 0 with chance `p`, and the others are divided by `1 - p`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return dropout(input, self.p, self.training)
+        return dropout(input, self.p, self.training, self.inplace)
 
 
 class Dropout1d(_Dropping):
     """`Dropout` of whole channels, which run along the last axis."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return dropout1d(input, self.p, self.training)
+        return dropout1d(input, self.p, self.training, self.inplace)
 
 
 class Dropout2d(_Dropping):
     """`Dropout` of whole channels, which run along the last two axes."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return dropout2d(input, self.p, self.training)
+        return dropout2d(input, self.p, self.training, self.inplace)

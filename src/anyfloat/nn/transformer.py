@@ -12,7 +12,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import FormatLike
 from anyfloat.nn import functional, init
-from anyfloat.nn.attention import MultiheadAttention
+from anyfloat.nn.attention import MultiheadAttention, tamed_padding
 from anyfloat.nn.containers import ModuleList
 from anyfloat.nn.dropping import Dropout
 from anyfloat.nn.linear import Linear
@@ -64,6 +64,9 @@ class _Layer(Module):
             )
         self.activation: Function = activation if callable(activation) else getattr(functional, activation)
 
+    def _tamed(self, x: Tensor, padding: Tensor | None) -> Tensor:
+        return x if padding is None else tamed_padding(x, padding, batch_first=self.self_attn.batch_first)
+
     def _residual(self, number: int, x: Tensor, branch: Function) -> Tensor:
         norm: Function = getattr(self, f"norm{number}")
         dropout: Function = getattr(self, f"dropout{number}")
@@ -113,6 +116,7 @@ class TransformerEncoderLayer(_Layer):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
+        src = self._tamed(src, src_key_padding_mask)
         x = self._residual(
             1, src, _attending(self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
         )
@@ -141,6 +145,7 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        tgt = self._tamed(tgt, tgt_key_padding_mask)
         x = self._residual(
             1, tgt, _attending(self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         )

@@ -8,6 +8,7 @@ from anyfloat.numerics.number import Complex, Number, each_part
 from anyfloat.ops import rules
 from anyfloat.ops.comparisons import isnan, where
 from anyfloat.ops.define import binary, by_kind, unary
+from anyfloat.ops.masking import chained
 from anyfloat.ops.parts import conj
 
 
@@ -135,7 +136,7 @@ def sign(x: Number) -> Number:
     return ir.select(x > 0, 1, ir.select(x < 0, -1, x.__abs__()))
 
 
-@unary(rules.real_result, lambda g, y, x: (g * sign(x),))
+@unary(rules.real_result, lambda g, y, x: (chained(g, sign(x)),))
 def abs(x: Number) -> Number:
     """The magnitude. That of a complex number is real, and overflows only if it must.
 

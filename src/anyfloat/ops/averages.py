@@ -17,6 +17,7 @@ from anyfloat.ops.creation import full
 from anyfloat.ops.functions import sqrt
 from anyfloat.ops.host import operand
 from anyfloat.ops.joining import join
+from anyfloat.ops.masking import harmless, weighted
 from anyfloat.ops.norms import shrunk
 from anyfloat.ops.operands import beside, float_result, real_tensor
 from anyfloat.ops.parts import conj
@@ -36,7 +37,9 @@ def _weighted_mean(op: str, x: Tensor, weights: Tensor, axes: Axes, wide: Format
     faults.raise_if(reductions.any(total == 0), ArgumentError, f"{op}: the weights add up to 0")
     # A power of two that brings the total below 1 changes no digit.
     factor = shrunk(0.5, abs(total.detach()))
-    terms = evaluate(lambda x, weights, factor: astype(x, wide) * (weights * factor), x, weights, factor)
+    terms = evaluate(
+        lambda x, weights, factor: weighted(weights * factor, astype(x, wide)), x, weights, factor
+    )
     return reductions.sum(terms, axes, keepdims=True) / (total * factor), total
 
 
@@ -82,14 +85,18 @@ def average(
 
 
 class _Variables(NamedTuple):
-    """A row for each variable, counted from its first element and times a power of two, its factor."""
+    """A row for each variable, less its first element that counts, and times a power of two, its factor."""
 
     rows: Tensor
     factors: Tensor
     format: Format
+    #: For each observation, how often it was made and how much it counts. None if all are alike.
+    weights: tuple[Tensor, Tensor] | None
 
     @staticmethod
-    def of(op: str, x: Tensor, y: Tensor | None, rowvar: bool) -> "_Variables":
+    def of(
+        op: str, x: Tensor, y: Tensor | None, rowvar: bool, fweights: Any = None, aweights: Any = None
+    ) -> "_Variables":
         x = operand(op, x)
         given = [x] if y is None else [x, beside(op, y, x)]
         parts = [
@@ -102,14 +109,26 @@ class _Variables(NamedTuple):
             )
         format = float_result(x, y)
         wide = arithmetic_format(format)
+        weights = is_hidden = None
+        origin: slice | Tensor = slice(1)
+        if fweights is not None or aweights is not None:
+            weights = (
+                _observation_weights("fweights", fweights, parts[0], real_part(wide)),
+                _observation_weights("aweights", aweights, parts[0], real_part(wide)),
+            )
+            is_hidden = (weights[0] == 0) | (weights[1] == 0)
+            origin = reductions.argmin(is_hidden, keepdims=True)
         if real_part(wide) is not float64:  # integers are subtracted before they are rounded
-            parts = [each if is_inexact(each.dtype) else integer_gap(each, each[:, :1]) for each in parts]
+            parts = [each if is_inexact(each.dtype) else integer_gap(each, each[:, origin]) for each in parts]
         rows = join(op, [astype(each, wide, copy=False) for each in parts], 0)
-        factors = shrunk(1.0, reductions.max(abs(rows.detach()), 1, keepdims=True))
+        sizes = abs(rows.detach())
+        sizes = sizes if is_hidden is None else where(is_hidden, 0, sizes)
+        factors = shrunk(1.0, reductions.max(sizes, 1, keepdims=True))
         gaps = evaluate(
-            lambda x, first, factor: x * factor - first * factor, rows, rows.detach()[:, :1], factors
+            lambda x, first, factor: x * factor - first * factor, rows, rows.detach()[:, origin], factors
         )
-        return _Variables(gaps, factors, format)
+        gaps = gaps if is_hidden is None else evaluate(harmless, gaps, is_hidden)
+        return _Variables(gaps, factors, format, weights)
 
     def products(self, weights: Tensor | None = None) -> Tensor:
         """The totals of the products of the rows' distances from their means."""
@@ -118,18 +137,18 @@ class _Variables(NamedTuple):
             left = gaps = self.rows - reductions.mean(self.rows, 1, keepdims=True)
         else:
             gaps = self.rows - _weighted_mean("cov", self.rows, weights[None], 1, wide)[0]
-            left = gaps * weights
+            left = weighted(weights, gaps)
         return matmul(left, (conj(gaps) if wide.kind == "c" else gaps).T, compute=wide)
 
 
-def _observation_weights(name: str, given: Any, rows: Tensor) -> Tensor:
+def _observation_weights(name: str, given: Any, rows: Tensor, format: Format) -> Tensor:
     if given is None:
-        return broadcast_to(full((), 1, real_part(rows.dtype), device=rows.device), rows.shape[1:])
-    weights = real_tensor("cov", beside("cov", given, rows))
+        return broadcast_to(full((), 1, format, device=rows.device), rows.shape[1:])
+    weights = real_tensor("cov", beside("cov", given, full((), 0, format, device=rows.device)))
     if weights.shape != rows.shape[1:]:
         raise ShapeError(f"cov: {name} must have shape {rows.shape[1:]}, got {weights.shape}")
     faults.raise_if(reductions.any(weights < 0), ArgumentError, f"cov: {name} cannot be negative")
-    return astype(weights, real_part(rows.dtype), copy=False)
+    return astype(weights, format, copy=False)
 
 
 def cov(
@@ -151,15 +170,13 @@ def cov(
     >>> af.cov(af.asarray([[0, 1, 2], [4, 2, 0]]) + 2**40).tolist()
     [[1.0, -2.0], [-2.0, 4.0]]
     """
-    variables = _Variables.of("cov", x, y, rowvar)
-    rows, factors, format = variables
+    variables = _Variables.of("cov", x, y, rowvar, fweights, aweights)
+    rows, factors, format, given = variables
     lost = int(not bias) if ddof is None else as_integer("cov", "ddof", ddof)
-    often, much = (
-        _observation_weights(*each, rows) for each in (("fweights", fweights), ("aweights", aweights))
-    )
+    often, much = given or [_observation_weights("", None, rows, real_part(rows.dtype))] * 2
     weights = often * much
     freedom = weights.sum() - lost * ((weights * much).sum() / weights.sum())
-    totals = variables.products(None if fweights is None and aweights is None else weights)
+    totals = variables.products(weights if given else None)
 
     def scaled(total: Tensor, freedom: Tensor, first: Tensor, second: Tensor) -> Tensor:
         # Factors on both sides of 1 meet first, or a step could leave the range that the result is in.

@@ -10,6 +10,7 @@ from anyfloat.ops import rules
 from anyfloat.ops.comparisons import isinf, where
 from anyfloat.ops.define import binary, by_kind, unary
 from anyfloat.ops.functions import exp
+from anyfloat.ops.masking import chained
 from anyfloat.ops.parts import conj
 
 
@@ -96,7 +97,7 @@ def sigmoid(x: Number) -> Number:
 
 def _logaddexp_gradients(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     lead = where(isinf(a) & (a == b), 0, a - b)
-    return g * sigmoid(lead), g * sigmoid(-lead)
+    return chained(g, sigmoid(lead)), chained(g, sigmoid(-lead))
 
 
 @binary(rules.real_inexact, _logaddexp_gradients, cost=55)

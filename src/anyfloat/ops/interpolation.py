@@ -10,6 +10,7 @@ from anyfloat.ops.arithmetic import maximum, minimum
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import isfinite, isnan, where
 from anyfloat.ops.host import operand
+from anyfloat.ops.masking import weighted
 from anyfloat.ops.operands import beside, float_result, real_tensor
 from anyfloat.ops.results import evaluate
 from anyfloat.ops.searching import searchsorted
@@ -25,7 +26,8 @@ def between(low: Tensor, high: Tensor, share: Tensor) -> Tensor:
     gap = high - low
     # Across zero, the gap has lost digits that the result may need.
     is_plain = isfinite(gap) & ((share == 0) | ((low.real < 0) == (high.real < 0)))
-    return where(is_plain, low + gap * share, where(share == 0, low, low * (1 - share) + high * share))
+    mixture = weighted(1 - share, low) + weighted(share, high)
+    return where(is_plain, low + weighted(share, gap), mixture)
 
 
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Tensor:

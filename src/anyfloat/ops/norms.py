@@ -24,10 +24,11 @@ from anyfloat.numerics import floats
 from anyfloat.numerics.elementary.polar import common_exponent
 from anyfloat.numerics.number import Number, each_part, parts_of
 from anyfloat.numerics.reducers import Extreme, Sum
-from anyfloat.ops import reductions, rules
+from anyfloat.ops import arithmetic, reductions, rules
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import isfinite, isnan, where
 from anyfloat.ops.functions import sqrt
+from anyfloat.ops.masking import chained
 from anyfloat.ops.passes import Fold, Over
 from anyfloat.ops.reductions import Axes
 from anyfloat.ops.results import evaluate
@@ -128,10 +129,10 @@ def _norm_gradient(over: Over, order: float, gradient: Tensor, x: Tensor) -> Ten
     """As in PyTorch, it is 0 where a norm has a corner, and ties share it evenly."""
 
     def direction(x: Tensor) -> Tensor:
-        return _widened(x) / where(x == 0, 1, abs(_widened(x)))
+        return arithmetic.sign(astype(x, arithmetic_format(x.dtype)))
 
     def of_squares(gradient: Tensor, x: Tensor, norm: Tensor) -> Tensor:
-        return gradient * (x / where(norm == 0, 1, norm))
+        return chained(gradient, x / where(norm == 0, 1, norm))
 
     def of_powers(gradient: Tensor, x: Tensor, norm: Tensor) -> Tensor:
         is_flat = (x == 0) | (norm == 0)
@@ -140,14 +141,14 @@ def _norm_gradient(over: Over, order: float, gradient: Tensor, x: Tensor) -> Ten
 
     if order in (0, 1):
         return evaluate(
-            lambda gradient, x: gradient * (direction(x) if order else where(False, x, 0)), gradient, x
+            lambda gradient, x: chained(gradient, direction(x) if order else where(False, x, 0)), gradient, x
         )
     norm = _norm(x, over, order, gradient.dtype)
     if not math.isinf(order):
         return evaluate(of_squares if order == 2 else of_powers, gradient, x, norm)
     ties = evaluate(lambda x, norm: (abs(_widened(x)) == norm) | isnan(x), x, norm)
     share = gradient / reductions.sum(ties, over.axes, keepdims=True)
-    return evaluate(lambda ties, share, x: where(ties, share, 0) * direction(x), ties, share, x)
+    return evaluate(lambda ties, share, x: chained(where(ties, share, 0), direction(x)), ties, share, x)
 
 
 def vector_norm(x: Tensor, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:

@@ -15,6 +15,7 @@ from anyfloat.numerics import floats, whole
 from anyfloat.ops import rules
 from anyfloat.ops.arithmetic import sign
 from anyfloat.ops.comparisons import where
+from anyfloat.ops.masking import chained
 from anyfloat.ops.results import compute
 
 
@@ -52,7 +53,7 @@ def _copysign(has_signed_nan: bool) -> Single:
         return ir.copy_sign(x1, _sign_source(x2, has_signed_nan))
 
     def gradients(g: Tensor, y: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
-        return g * sign(x1) * sign(y), where(False, g, 0)
+        return chained(g, sign(x1) * sign(y)), where(False, g, 0)
 
     return single(Primitive("copysign", rules.real_inexact, definition, gradients))
 

@@ -1,5 +1,6 @@
 """Softmax and its logarithms. None overflows or cancels where its result is representable."""
 
+import math
 from functools import partial
 
 from anyfloat.core.apply import as_tensor
@@ -18,6 +19,7 @@ from anyfloat.ops import reductions
 from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.functions import exp
+from anyfloat.ops.masking import chained
 from anyfloat.ops.norms import inner_op
 from anyfloat.ops.passes import Fold, Over
 from anyfloat.ops.reductions import Axes
@@ -53,14 +55,17 @@ def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) ->
 
 
 def _normalized_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:
+    """An entry of minus infinity has no weight, and a row that gets no gradient passes none on."""
     weights = _normalized(x, over._replace(op="softmax"), gradient.dtype)
     if over.op == "logsumexp":
-        return gradient * weights
+        return evaluate(
+            lambda g, weights, x: where(x == -math.inf, 0, chained(g, weights)), gradient, weights, x
+        )
     if over.op == "softmax":
-        mean = reductions.sum(gradient * weights, over.axes, keepdims=True)
-        return evaluate(lambda gradient, weights, mean: weights * (gradient - mean), gradient, weights, mean)
+        mean = reductions.sum(chained(gradient, weights), over.axes, keepdims=True)
+        return evaluate(lambda g, weights, mean: chained(g - mean, weights), gradient, weights, mean)
     total = reductions.sum(gradient, over.axes, keepdims=True)
-    return evaluate(lambda gradient, weights, total: gradient - weights * total, gradient, weights, total)
+    return evaluate(lambda g, weights, total: g - chained(total, weights), gradient, weights, total)
 
 
 def _checked_normalized(op: str, x: Tensor, axis: Axes, keepdims: bool = True) -> Tensor:

@@ -8,6 +8,7 @@ from anyfloat.ops import rules
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.define import binary, by_kind, unary
 from anyfloat.ops.functions import sqrt
+from anyfloat.ops.masking import chained
 from anyfloat.ops.parts import conj
 
 
@@ -156,7 +157,7 @@ def _over(x: Tensor, length: Tensor) -> Tensor:
     return where(length == 0, 0, x / where(length == 0, 1, length))
 
 
-@binary(rules.real_inexact, lambda g, y, a, b: (g * _over(a, y), g * _over(b, y)), cost=25)
+@binary(rules.real_inexact, lambda g, y, a, b: (chained(g, _over(a, y)), chained(g, _over(b, y))), cost=25)
 def hypot(x1: Value, x2: Value) -> Number:
     """`sqrt(x1**2 + x2**2)`, with no overflow or underflow on the way.
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
+from operator import iadd
 from string import ascii_uppercase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor, allocate, owning
@@ -17,6 +18,8 @@ from anyfloat.ops import mixed, reductions
 from anyfloat.ops.contraction.einsum import einsum
 from anyfloat.ops.custom import record
 from anyfloat.ops.joining import copy_into
+from anyfloat.ops.masked_products import masked_product
+from anyfloat.ops.masking import chained
 from anyfloat.ops.shapes import permute_dims, reshape, squeeze
 from anyfloat.runtime.views import dense_spec
 
@@ -57,6 +60,8 @@ class Attention(NamedTuple):
     offset: int | None
     dropout: float
     random_key: Tensor | None
+    #: Whether a key that is hidden or dropped may hold something that its weight of 0 would not cancel.
+    hides_values: bool
 
     def part(self, x: Tensor, labels: str, block: Block) -> Tensor:
         if block == _scores.whole(self.shape):
@@ -65,15 +70,34 @@ class Attention(NamedTuple):
         index = (*block[:-2], *(last.get(label, every) for label in labels))
         return x[tuple(every if size == 1 else each for size, each in zip(x.shape, index, strict=True))]
 
-    def product(self, terms: str, output: str, *operands: Tensor, **keywords: Any) -> Tensor:
-        first, second = operands
+    def product(
+        self,
+        terms: str,
+        output: str,
+        first: Tensor,
+        second: Tensor,
+        *,
+        masks: Sequence[int] = (),
+        dtype: Format | None = None,
+        out: Tensor | None = None,
+    ) -> Tensor:
+        """The zeros of the factors that `masks` numbers hide what they multiply."""
         # Without its broadcast axes, the second makes a plain call, which is planned once.
         pairs = zip(first.shape[:-2], second.shape, strict=False)
         shared = tuple([axis for axis, (size, own) in enumerate(pairs) if own == 1 != size])
         spec = _spec(terms, output, len(self.shape), (), shared)
-        return einsum(
-            spec, first, squeeze(second, shared) if shared else second, **{"dtype": self.wide, **keywords}
-        )
+        factors = first, squeeze(second, shared) if shared else second
+        if not self.hides_values:
+            return einsum(spec, *factors, dtype=dtype or self.wide, out=out)
+        multiply = partial(masked_product, spec, dtype=dtype or self.wide, masks=masks, out=out)
+        if not mixed.chosen():
+            return multiply(*factors)
+        axes = (-1, -2 if terms == "qk,kv" else -1, -1)
+        return mixed.product(lambda _, *rounded: multiply(*rounded), factors, axes)
+
+    def mixture(self, kept: Tensor, value: Tensor, dtype: Format, out: Tensor | None = None) -> Tensor:
+        """The sum of the values that a query sees, by their weights."""
+        return self.product("qk,kv", "qv", kept, value, masks=(0,), dtype=dtype, out=out)
 
     def scored(self, operands: Sequence[Tensor], block: Block) -> tuple[Scoring, Tensor, list[Tensor]]:
         query, key, _, *masks = operands
@@ -109,7 +133,7 @@ class Attention(NamedTuple):
     def with_weights(self, format: Format, *operands: Tensor) -> tuple[Tensor, Tensor]:
         """The result, and the whole matrix of weights."""
         _, kept = self.weights(operands, _scores.whole(self.shape), None)
-        return self.product("qk,kv", "qv", kept, operands[2], dtype=format), kept
+        return self.mixture(kept, operands[2], format), kept
 
     def forward(self, format: Format, *operands: Tensor) -> Tensor:
         plain = [each.detach() for each in operands]
@@ -119,14 +143,13 @@ class Attention(NamedTuple):
         totals = [self.totals(plain, row) for row in rows]
         for row, known in zip(rows, totals, strict=True):
             target = self.part(result, "qv", row[0])
-            total = target if len(row) == 1 else laid_out_like(target, target.shape, self.wide)
-            for block in row:
-                factors = self.weights(plain, block, known)[1], self.part(value, "kv", block)
-                self.product(
-                    "qk,kv", "qv", *factors, dtype=total.dtype, out=total, beta=int(block is not row[0])
-                )
-                del factors
-            if total is not target:
+            dtype, out = (format, target) if len(row) == 1 else (self.wide, None)
+            parts = (
+                self.mixture(self.weights(plain, block, known)[1], self.part(value, "kv", block), dtype, out)
+                for block in row
+            )
+            total = reduce(iadd, parts)
+            if out is None:
                 copy_into(target, total)
         wanted = [tape.record_of(OP, each) is not None for each in operands]
         return record(OP, result, operands, self.backward, (rows, totals, wanted, *operands))
@@ -145,21 +168,25 @@ class Attention(NamedTuple):
         else:
             gradient, operands = gradient.detach(), tuple(each.detach() for each in operands)
         sums = _Sums(self, operands, wanted, is_tracked=is_tracked, is_cut=len(rows) + len(rows[0]) > 2)
+        # A query whose result gets no gradient passes none on, even if it is padding that holds NaN. A
+        # tracked gradient of 0 has derivatives, so there `kept_gradient` sees to that term by term.
+        is_used = None if is_tracked or not self.hides_values else reductions.any(gradient, -1, keepdims=True)
         with mixed.choosing(None):
             for row, known in zip(rows, totals, strict=True):
                 mean = None
                 for block in row if known else ():
                     kept = self.weights(operands, block, known)[1]
-                    shares = kept * self.kept_gradient(gradient, operands[2], block)
+                    shares = chained(self.kept_gradient(gradient, operands[2], block, sums), kept)
                     share = reductions.sum(shares, -1, keepdims=True)
                     mean = share if mean is None else mean + share
                     del kept, shares
                 for block in row:
-                    self.pass_back(gradient, operands, block, known, mean, sums)
+                    self.pass_back(gradient, operands, block, known, mean, is_used, sums)
         return sums.gradients
 
-    def kept_gradient(self, gradient: Tensor, value: Tensor, block: Block) -> Tensor:
-        return self.product("qv,kv", "qk", self.part(gradient, "qv", block), self.part(value, "kv", block))
+    def kept_gradient(self, gradient: Tensor, value: Tensor, block: Block, sums: _Sums) -> Tensor:
+        factors = self.part(gradient, "qv", block), self.part(value, "kv", block)
+        return self.product("qv,kv", "qk", *factors, masks=(0,) if sums.is_tracked else ())
 
     def pass_back(
         self,
@@ -168,13 +195,16 @@ class Attention(NamedTuple):
         block: Block,
         totals: Totals | None,
         mean: Tensor | None,
+        is_used: Tensor | None,
         sums: _Sums,
     ) -> None:
         query, key, value = operands[:3]
         weights, kept = self.weights(operands, block, totals)
         sums.add(2, block, "qk,qv", kept, self.part(gradient, "qv", block))
-        of_scores = _scores.score_gradient(weights, kept, self.kept_gradient(gradient, value, block), mean)
-        del weights, kept
+        of_kept = self.kept_gradient(gradient, value, block, sums)
+        used = None if is_used is None else self.part(is_used, "qv", block)
+        of_scores = _scores.score_gradient(weights, kept, of_kept, mean, used)
+        del weights, kept, of_kept
         sums.add(0, block, "qk,ke", of_scores, self.part(key, "ke", block), alpha=self.scale)
         sums.add(1, block, "qk,qe", of_scores, self.part(query, "qe", block), alpha=self.scale)
         for number in range(3, len(operands)):
@@ -193,7 +223,12 @@ class _Sums:
         is_tracked: bool,
         is_cut: bool,
     ) -> None:
-        self._call, self._operands, self._wanted, self._is_cut = call, operands, wanted, is_cut
+        self._call = call
+        self._operands = operands
+        self._wanted = wanted
+        self.is_tracked = is_tracked
+        #: The parts that have been written, by their operands and first elements. Later blocks add to them.
+        self._written = set[tuple[int, tuple[int, ...]]]()
         self.gradients = [
             laid_out_like(x, x.shape, call.wide) if is_wanted and not is_tracked else None
             for x, is_wanted in zip(operands, wanted, strict=True)
@@ -210,10 +245,26 @@ class _Sums:
         shared = call.shape[:-2] if number < 3 else call.shape
         summed = tuple(axis for axis, size in enumerate(shared) if size != shape[axis])
         spec = _spec(terms, labels, len(shape), summed)
+        product = partial(self._product, number, spec, factors, alpha)
         if total is None:
-            self.gradients[number] = reshape(einsum(spec, *factors, dtype=call.wide, alpha=alpha), shape)
+            self.gradients[number] = reshape(product(None), shape)
             return
         out = call.part(total, labels, block)
         if summed:
             out = out[tuple(0 if axis in summed else slice(None) for axis in range(len(shape)))]
-        einsum(spec, *factors, dtype=call.wide, alpha=alpha, beta=int(self._is_cut), out=out)
+        if (number, out._fields) in self._written:
+            out += product(None)
+        else:
+            self._written.add((number, out._fields))
+            product(out)
+
+    def _product(
+        self, number: int, spec: str, factors: Sequence[Tensor], alpha: float, out: Tensor | None
+    ) -> Tensor:
+        wide = self._call.wide
+        if number > 2 or not self._call.hides_values:
+            return einsum(spec, *factors, dtype=wide, alpha=alpha, out=out)
+        left, right = factors
+        # Weights hide the result's gradient, and where that is 0 it hides them.
+        masks = (0, 1) if number == 2 else (0,)
+        return masked_product(spec, left, right, wide, masks=masks, alpha=alpha, out=out)

@@ -17,6 +17,7 @@ from anyfloat.numerics.reducers import Extreme
 from anyfloat.ops.casts import astype
 from anyfloat.ops.parts import conj
 from anyfloat.ops.passes import Fold, Over
+from anyfloat.ops.results import compute
 
 
 @lru_cache(maxsize=1024)
@@ -31,7 +32,10 @@ def _traced(
 
 
 def formula(
-    function: Callable[..., Tensor], tensors: tuple[Tensor | None, ...], *settings: Hashable
+    function: Callable[..., Tensor],
+    tensors: tuple[Tensor | None, ...],
+    *settings: Hashable,
+    out: Tensor | None = None,
 ) -> Tensor:
     """`function(*tensors, *settings)` as one kernel.
 
@@ -41,7 +45,8 @@ def formula(
         return function(*tensors, *settings)
     formats = tuple([None if each is None else each._spec.format for each in tensors])
     operation, used, constants = _traced(function, formats, settings)
-    return apply(operation, [tensors[n] for n in used] + constants)
+    operands = [tensors[n] for n in used] + constants
+    return apply(operation, operands) if out is None else compute(operation, operands, out)
 
 
 def float_format(*tensors: Tensor | None) -> Format:

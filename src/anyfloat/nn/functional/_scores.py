@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from anyfloat.ops.comparisons import where
 from anyfloat.ops.custom import record
 from anyfloat.ops.functions import exp
 from anyfloat.ops.limits import finfo
+from anyfloat.ops.masking import chained
 from anyfloat.ops.norms import inner_op
 from anyfloat.ops.passes import Fold, Over
 from anyfloat.ops.results import evaluate
@@ -72,6 +73,11 @@ def _cut(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
+def is_seen(mask: Tensor) -> Tensor:
+    """A float mask hides a key with minus infinity."""
+    return mask if mask.dtype.kind == "b" else mask != -math.inf
+
+
 class Scoring(NamedTuple):
     """How a block of products becomes weights. The row kernels' further operands come from `operands`."""
 
@@ -91,9 +97,11 @@ class Scoring(NamedTuple):
             row, column = masks[-2:]
             masks = (*masks[:-2], astype(column, int32) <= astype(row, int32) + self.diagonal)
         scores = products * self.scale
-        for mask in sorted(masks, key=lambda mask: mask.dtype.kind == "b"):
-            is_flags = mask.dtype.kind == "b"
-            scores = where(mask, scores, -math.inf) if is_flags else scores + astype(mask, self.wide)
+        for mask in masks:
+            if mask.dtype.kind != "b":
+                scores = scores + astype(mask, self.wide)
+        for mask in masks:
+            scores = where(is_seen(mask), scores, -math.inf)
         return scores
 
     def largest(self, fold: Fold, scores: Tensor) -> Tensor:
@@ -104,7 +112,7 @@ class Scoring(NamedTuple):
         """The softmax of the scores. Gradients flow through it if the rows are whole."""
 
         def share(scores: Tensor, largest: Tensor, total: Tensor) -> Tensor:
-            return exp(scores - largest) * where(total == 0, 0, 1 / total)
+            return where(scores == -math.inf, 0, exp(scores - largest) * (1 / total))
 
         def softmax(fold: Fold, *operands: Tensor) -> Tensor:
             scores = self.scores(*operands)
@@ -148,24 +156,34 @@ def _rows(x: Tensor) -> Over:
     return Over(OP, (x.ndim - 1,))
 
 
-def score_gradient(weights: Tensor, kept: Tensor, gradient: Tensor, mean: Tensor | None = None) -> Tensor:
+def score_gradient(
+    weights: Tensor, kept: Tensor, gradient: Tensor, mean: Tensor | None = None, is_used: Tensor | None = None
+) -> Tensor:
     """From the `gradient` of `kept`, the weights after dropout.
 
-    `mean` totals their product over whole rows.
+    `mean` sums their product over whole rows. Rows where `is_used` is false get zeros.
     """
+    operands = {"gradient": gradient, "weights": weights}
+    if kept is not weights:
+        operands["kept"] = kept
+    if is_used is not None:
+        operands["is_used"] = is_used
+    names = tuple(operands)
 
-    def share(weights: Tensor, kept: Tensor, gradient: Tensor, mean: Tensor) -> Tensor:
-        return kept * gradient - weights * mean
+    def share(mean_of: Callable[[Tensor], Tensor], *values: Tensor) -> Tensor:
+        named = dict(zip(names, values, strict=True))
+        term = chained(named["gradient"], named.get("kept", named["weights"]))
+        result = term - chained(mean_of(term), named["weights"])
+        return where(named["is_used"], result, 0) if "is_used" in named else result
 
-    def of_row(fold: Fold, gradient: Tensor, weights: Tensor, *dropped: Tensor) -> Tensor:
-        kept = dropped[0] if dropped else weights
-        return share(weights, kept, gradient, fold(Sum(weights.dtype), kept * gradient))
+    def of_row(fold: Fold, *values: Tensor) -> Tensor:
+        return share(partial(fold, Sum(weights.dtype)), *values)
 
     if mean is None and (tape.record_of(OP, weights) or tape.record_of(OP, gradient)):
-        mean = reductions.sum(kept * gradient, -1, keepdims=True)
+        mean = reductions.sum(chained(gradient, kept), -1, keepdims=True)
     if mean is not None:
-        return evaluate(share, weights, kept, gradient, mean)
-    return _rows(weights).evaluate(of_row, gradient, weights, *[kept] * (kept is not weights), key=())
+        return evaluate(lambda mean, *values: share(lambda _: mean, *values), mean, *operands.values())
+    return _rows(weights).evaluate(of_row, *operands.values(), key=names)
 
 
 def dropped(weights: Tensor, chance: float, key: Tensor, shape: Shape, block: Block) -> Tensor:

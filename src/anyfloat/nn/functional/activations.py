@@ -12,6 +12,7 @@ from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike
 from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened
+from anyfloat.nn.functional.overwriting import overwritten
 from anyfloat.numerics.elementary.gaussian import normal_cdf
 from anyfloat.ops import exponentials, functions, reductions, rules
 from anyfloat.ops import softmax as softmaxes
@@ -20,6 +21,7 @@ from anyfloat.ops.comparisons import where
 from anyfloat.ops.exponentials import expm1, log1p
 from anyfloat.ops.functions import exp, log
 from anyfloat.ops.joining import split
+from anyfloat.ops.masking import weighted
 from anyfloat.ops.shapes import as_axis, reshape
 
 _NORMAL_CDF = single(
@@ -38,8 +40,13 @@ def _rounded_once(x: Tensor, function: Callable[..., Tensor], *settings: Hashabl
     return astype(function(widened(x), *settings), float_format(x))
 
 
-def _activated(op: str, function: Callable[..., Tensor], input: Tensor, *settings: Hashable) -> Tensor:
-    return formula(_rounded_once, (real_tensor(op, input),), function, *settings)
+def _activated(
+    op: str, function: Callable[..., Tensor], input: Tensor, *settings: Hashable, inplace: bool = False
+) -> Tensor:
+    tensors = (real_tensor(op, input),)
+    if inplace:
+        return overwritten(op, _rounded_once, tensors, function, *settings)
+    return formula(_rounded_once, tensors, function, *settings)
 
 
 def _relu(x: Tensor) -> Tensor:
@@ -52,7 +59,7 @@ def _clamped(x: Tensor, low: float, high: float) -> Tensor:
 
 
 def _leaky(x: Tensor, slope: float | Tensor) -> Tensor:
-    return where(x > 0, x, x * slope)
+    return where(x > 0, x, weighted(slope, x))
 
 
 def _exponential(x: Tensor, alpha: float, scale: float, rate: float) -> Tensor:
@@ -95,7 +102,7 @@ def _hardsigmoid(x: Tensor) -> Tensor:
 
 
 def _hardswish(x: Tensor) -> Tensor:
-    return x * _hardsigmoid(x)
+    return where(x <= -3, -0.0, x * _hardsigmoid(x))
 
 
 def _prelu(x: Tensor, weight: Tensor) -> Tensor:
@@ -124,7 +131,8 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     >>> af.nn.functional.relu(af.asarray([-1.0, 2.0], dtype="bf16")).tolist()
     [0.0, 2.0]
     """
-    return formula(_relu, (real_tensor("relu", input),))
+    tensors = (real_tensor("relu", input),)
+    return overwritten("relu", _relu, tensors) if inplace else formula(_relu, tensors)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -134,7 +142,7 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     >>> af.nn.functional.relu6(af.asarray([-1.0, 7.0], dtype="bf16")).tolist()
     [0.0, 6.0]
     """
-    return _activated("relu6", _clamped, input, 0.0, 6.0)
+    return _activated("relu6", _clamped, input, 0.0, 6.0, inplace=inplace)
 
 
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
@@ -145,7 +153,8 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     [-1.0, 0.5]
     """
     low = real_number("hardtanh", "min_val", min_val)
-    return _activated("hardtanh", _clamped, input, low, real_number("hardtanh", "max_val", max_val, low))
+    high = real_number("hardtanh", "max_val", max_val, low)
+    return _activated("hardtanh", _clamped, input, low, high, inplace=inplace)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
@@ -155,9 +164,8 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     >>> af.nn.functional.leaky_relu(af.asarray([-2.0, 2.0], dtype="bf16"), 0.25).tolist()
     [-0.5, 2.0]
     """
-    return _activated(
-        "leaky_relu", _leaky, input, real_number("leaky_relu", "negative_slope", negative_slope)
-    )
+    slope = real_number("leaky_relu", "negative_slope", negative_slope)
+    return _activated("leaky_relu", _leaky, input, slope, inplace=inplace)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -184,7 +192,9 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     >>> af.nn.functional.elu(af.asarray([-100.0, 2.0], dtype="bf16")).tolist()
     [-1.0, 2.0]
     """
-    return _activated("elu", _exponential, input, real_number("elu", "alpha", alpha), 1.0, 1.0)
+    return _activated(
+        "elu", _exponential, input, real_number("elu", "alpha", alpha), 1.0, 1.0, inplace=inplace
+    )
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -194,7 +204,7 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
     >>> af.nn.functional.selu(af.asarray([-100.0, 1.0], dtype="bf16")).tolist()
     [-1.7578125, 1.046875]
     """
-    return _activated("selu", _exponential, input, _SELU_ALPHA, _SELU_SCALE, 1.0)
+    return _activated("selu", _exponential, input, _SELU_ALPHA, _SELU_SCALE, 1.0, inplace=inplace)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -205,7 +215,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     [-2.0, 2.0]
     """
     alpha = _not_zero("celu", "alpha", alpha)
-    return _activated("celu", _exponential, input, alpha, 1.0, 1 / alpha)
+    return _activated("celu", _exponential, input, alpha, 1.0, 1 / alpha, inplace=inplace)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -226,7 +236,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     >>> af.nn.functional.silu(af.asarray([0.0, 1.0], dtype="bf16")).tolist()
     [0.0, 0.73046875]
     """
-    return _activated("silu", _silu, input)
+    return _activated("silu", _silu, input, inplace=inplace)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
@@ -236,7 +246,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     >>> af.nn.functional.mish(af.asarray([0.0, 100.0], dtype="bf16")).tolist()
     [0.0, 100.0]
     """
-    return _activated("mish", _mish, input)
+    return _activated("mish", _mish, input, inplace=inplace)
 
 
 def sigmoid(input: Tensor) -> Tensor:
@@ -266,7 +276,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     >>> af.nn.functional.hardsigmoid(af.asarray([0.0, 4.0], dtype="bf16")).tolist()
     [0.5, 1.0]
     """
-    return _activated("hardsigmoid", _hardsigmoid, input)
+    return _activated("hardsigmoid", _hardsigmoid, input, inplace=inplace)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
@@ -276,7 +286,7 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     >>> af.nn.functional.hardswish(af.asarray([1.5, 4.0], dtype="bf16")).tolist()
     [1.125, 4.0]
     """
-    return _activated("hardswish", _hardswish, input)
+    return _activated("hardswish", _hardswish, input, inplace=inplace)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:

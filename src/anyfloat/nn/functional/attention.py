@@ -11,11 +11,13 @@ from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
-from anyfloat.formats import promote, widest_arithmetic
+from anyfloat.formats import BlockFormat, Format, promote, widest_arithmetic
 from anyfloat.layout import Shape, broadcast_shapes
 from anyfloat.nn.functional._attending import Attention
 from anyfloat.nn.functional._scores import OP
+from anyfloat.nn.functional.hidden_tokens import hidden_along
 from anyfloat.ops import mixed, streams
+from anyfloat.ops.comparisons import isfinite, where
 from anyfloat.ops.host import check_one_device
 from anyfloat.ops.shapes import reshape
 
@@ -44,6 +46,33 @@ def scaled_dot_product_attention(
     >>> af.nn.functional.scaled_dot_product_attention(x, x, value, is_causal=True).tolist()
     [[1.0], [2.0]]
     """
+    return dot_product_attention(
+        query,
+        key,
+        value,
+        attn_mask,
+        dropout_p,
+        is_causal,
+        scale=scale,
+        enable_gqa=enable_gqa,
+        query_offset=query_offset,
+    )
+
+
+def dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None,
+    enable_gqa: bool,
+    query_offset: int = 0,
+    hides_only_zeros: bool = False,
+) -> Tensor:
+    """A caller that knows all hidden keys and values to be 0 saves a launch with `hides_only_zeros`."""
     offset = as_integer(OP, "query_offset", query_offset)
     if offset < 0 or (offset and not is_causal):
         raise ArgumentError(f"{OP}: query_offset must be 0, or positive with is_causal=True; got {offset}")
@@ -54,7 +83,7 @@ def scaled_dot_product_attention(
         operands = [reshape(each, _grouped(each.shape, groups)) for each in operands]
         inner = _grouped(shape, groups)
     call = attention(OP, operands, inner, scale, offset if is_causal else None, dropout_p)
-    result = attended(call, operands)
+    result = attended(call._replace(hides_values=False) if hides_only_zeros else call, operands)
     return result if inner is shape else reshape(result, (*shape[:-1], result.shape[-1]))
 
 
@@ -83,18 +112,50 @@ def attention(
         offset,
         float(dropout),
         streams.shared().draw((), query.device)[0] if dropout else None,
+        len(operands) > 3 or bool(dropout) or (offset is not None and offset < shape[-1] - 1),
     )
 
 
 def attended(call: Attention, operands: Sequence[Tensor]) -> Tensor:
-    return mixed.product(
-        lambda format, *rounded: call.forward(format, *rounded, *operands[3:]), operands[:3], (-1, -1, -2, -1)
-    )
+    masks, axes = operands[3:], (-1, -1, -2, -1)
+    if not _shares_scales(call):
+        return mixed.product(
+            lambda format, *rounded: call.forward(format, *rounded, *masks), operands[:3], axes
+        )
+    cleared = _without_hidden(call, operands)
+
+    def forward(format: Format, *rounded: Tensor) -> Tensor:
+        restored = (where(isfinite(x), near, x) for x, near in zip(cleared, rounded, strict=True))
+        return call.forward(format, *restored, *masks)
+
+    # What is not finite goes round the rounding, where it would spoil the other tokens of its block.
+    return mixed.product(forward, [where(isfinite(x), x, 0) for x in cleared], axes)
+
+
+def _shares_scales(call: Attention) -> bool:
+    """Whether `autocast` is about to give hidden tokens one scale with tokens that are seen."""
+    chosen = mixed.chosen()
+    return call.hides_values and chosen is not None and isinstance(chosen.compute, BlockFormat)
+
+
+def _without_hidden(call: Attention, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    """With zeros for the queries that see no key, and for the keys and values that no query sees."""
+    masks, rank = operands[3:], len(call.shape)
+    if not masks and call.offset is None:
+        return operands
+
+    def cleared(x: Tensor, across: int) -> Tensor:
+        axes = (*(axis for axis in range(rank - 2) if x.shape[axis] == 1), across)
+        is_hidden = hidden_along(axes, call.shape, masks, call.offset, x.device)
+        return where(is_hidden if across == rank - 1 else is_hidden.mT, 0, x)
+
+    return [*map(cleared, operands[:3], (rank - 1, rank - 2, rank - 2))]
 
 
 def attended_with_weights(call: Attention, operands: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """The weights are wide, and have the shape of the scores."""
-    return call.with_weights(promote(each.dtype for each in operands[:3]), *operands)
+    cleared = _without_hidden(call, operands) if _shares_scales(call) else operands[:3]
+    return call.with_weights(promote(each.dtype for each in operands[:3]), *cleared, *operands[3:])
 
 
 def _ranked(x: Tensor, rank: int) -> Tensor:

@@ -27,6 +27,7 @@ from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.functions import exp, log
 from anyfloat.ops.host import check_one_device
+from anyfloat.ops.masking import chained, weighted
 from anyfloat.ops.passes import Fold, Over
 from anyfloat.ops.shapes import expand_dims, reshape
 from anyfloat.ops.softmax import log_softmax, softmax
@@ -48,7 +49,9 @@ class _Labelled(NamedTuple):
         share = astype(astype(place, catalogue.int32) == astype(label, catalogue.int32), self.wide)
         if self.smoothing:
             share = share * (1 - self.smoothing) + self.smoothing / self.classes
-        return where(label == self.ignored, 0, share if weight is None else share * astype(weight, self.wide))
+        return where(
+            label == self.ignored, 0, share if weight is None else weighted(share, astype(weight, self.wide))
+        )
 
     def _gap(self, fold: Fold, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each logit less the row's largest, and the total of their exponentials."""
@@ -71,7 +74,7 @@ class _Labelled(NamedTuple):
             return (over.evaluate(self.slope, x, gradient, *labels, key=self),)
         share = formula(_share, (*labels, None)[:3], self)
         if not self.has_logits:
-            return (where(share == 0, 0, -gradient * share),)
+            return (chained(-gradient, share),)
         chances = softmax(astype(x, self.wide, copy=False), over.axes)
         return (_slope(gradient, share, chances, reductions.sum(share, over.axes, keepdims=True)),)
 
@@ -81,8 +84,8 @@ def _share(label: Tensor, place: Tensor, weight: Tensor | None, call: _Labelled)
 
 
 def _slope(gradient: Tensor, share: Tensor, chance: Tensor, whole: Tensor) -> Tensor:
-    """A row that does not count gets no gradient, even if no row does and the mean is NaN."""
-    return where(whole == 0, 0, gradient) * (chance * whole - share)
+    """A row that does not count gets no gradient, whatever it holds, and even if the mean is NaN."""
+    return chained(gradient, weighted(whole, chance) - share)
 
 
 def _counts(label: Tensor, ignored: int, wide: Format) -> Tensor:
@@ -138,10 +141,7 @@ def _terms(
     logarithm: Tensor, target: Tensor, weight: Tensor | None, smoothing: float, classes: int
 ) -> Tensor:
     share = astype(target, logarithm.dtype) * (1 - smoothing) + smoothing / classes
-    is_absent = (share == 0) & (logarithm == float("-inf"))
-    return -where(is_absent, 0, logarithm) * (
-        share if weight is None else share * astype(weight, share.dtype)
-    )
+    return -weighted(share if weight is None else chained(astype(weight, share.dtype), share), logarithm)
 
 
 def cross_entropy(

@@ -2,6 +2,7 @@
 
 They relate a signal (batch, channels, lengths), a weight (outputs, channels of a group, taps) and a
 response (batch, outputs, places). Each is an `einsum` on a window view, which the tape never sees.
+The zeros of a border are no terms of it, so they make no NaN with an infinite weight or gradient.
 """
 
 import itertools
@@ -10,15 +11,17 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from anyfloat.core import tape
+from anyfloat.core import capture, tape
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import Format, widest_arithmetic
+from anyfloat.formats import Format, catalogue, widest_arithmetic
 from anyfloat.nn.functional._formulas import conjugated
 from anyfloat.nn.functional.windows import Window, Windows, bordered, window_view, windows_of
 from anyfloat.ops import custom, mixed, reductions
 from anyfloat.ops.contraction.einsum import einsum
-from anyfloat.ops.creation import empty
+from anyfloat.ops.creation import empty, ones
+from anyfloat.ops.masked_products import repair, witness_of
 from anyfloat.ops.shapes import moveaxis, reshape
+from anyfloat.runtime.devices import Device
 
 
 class _Phase(NamedTuple):
@@ -48,6 +51,15 @@ def _phases(window: Window) -> list[_Phase]:
     return phases
 
 
+@lru_cache(maxsize=256)
+def _inside(windows: Windows, device: Device) -> Tensor | None:
+    """For each place and tap, whether it reads an element and not the border. None if all do."""
+    if all(each.before <= 0 and each.after <= 0 for each in windows):
+        return None
+    with capture.paused():
+        return windows_of(ones([each.length for each in windows], catalogue.bool, device=device), windows)
+
+
 def _wide(*operands: Tensor) -> Format:
     return widest_arithmetic([each.dtype for each in operands])
 
@@ -64,7 +76,9 @@ class Correlation(NamedTuple):
         shape = (x.shape[0], weight.shape[0], *[each.places for each in self.windows])
         result = empty(shape, format, device=x.device)
         with tape.recording(False), mixed.choosing(None):
-            self._multiply("ngc{0}{1},goc{1}->ngo{0}", self._windows_of(x), weight, bias, result)
+            self._multiply(
+                "ngc{0}{1},goc{1}->ngo{0}", self._windows_of(x), self.windows, weight, bias, result
+            )
         return self._recorded(
             result,
             (x, weight, bias),
@@ -94,7 +108,12 @@ class Correlation(NamedTuple):
                     ]
                     view = window_view(padded[(..., *starts)], windows)
                     self._multiply(
-                        "ngo{0}{1},goc{1}->ngc{0}", view, weight[(..., *taps)], bias, result[(..., *elements)]
+                        "ngo{0}{1},goc{1}->ngc{0}",
+                        view,
+                        windows,
+                        weight[(..., *taps)],
+                        bias,
+                        result[(..., *elements)],
                     )
         return self._recorded(
             result,
@@ -105,12 +124,11 @@ class Correlation(NamedTuple):
 
     def weight(self, x: Tensor, y: Tensor) -> Tensor:
         with tape.recording(False), mixed.choosing(None):
-            grouped = einsum(
-                self._spec("ngc{0}{1},ngo{0}->go{1}c"),
-                self._grouped(self._windows_of(x), 1),
-                self._grouped(y.detach(), 1),
-                dtype=_wide(x, y),
-            )
+            spec = self._spec("ngc{0}{1},ngo{0}->go{1}c")
+            factors = self._grouped(self._windows_of(x), 1), self._grouped(y.detach(), 1)
+            grouped = einsum(spec, *factors, dtype=_wide(x, y))
+            if (is_inside := _inside(self.windows, x.device)) is not None:
+                repair(self._masked(spec), (*factors, is_inside), grouped)
             result = moveaxis(reshape(grouped, (y.shape[1], *grouped.shape[2:])), -1, 1)
         return self._recorded(
             result,
@@ -133,16 +151,22 @@ class Correlation(NamedTuple):
         shape = x.shape
         return reshape(x, (*shape[:axis], self.groups, shape[axis] // self.groups, *shape[axis + 1 :]))
 
-    def _multiply(self, pattern: str, view: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
-        einsum(
-            self._spec(pattern),
-            self._grouped(view, 1),
-            self._grouped(weight.detach(), 0),
-            dtype=out.dtype,
-            beta=int(bias is not None),
-            addend=None if bias is None else reshape(bias, (self.groups, -1, *[1] * len(self.windows))),
-            out=self._grouped(out, 1),
-        )
+    def _masked(self, spec: str) -> str:
+        """With a further term, for the mask of the windows."""
+        return spec.replace("->", self._spec(",{0}{1}->"))
+
+    def _multiply(
+        self, pattern: str, view: Tensor, windows: Windows, weight: Tensor, bias: Tensor | None, out: Tensor
+    ) -> None:
+        spec = self._spec(pattern)
+        factors = self._grouped(view, 1), self._grouped(weight.detach(), 0)
+        addend = None if bias is None else reshape(bias, (self.groups, -1, *[1] * len(self.windows)))
+        out = self._grouped(out, 1)
+        einsum(spec, *factors, dtype=out.dtype, beta=int(bias is not None), addend=addend, out=out)
+        if (is_inside := _inside(windows, out.device)) is not None:
+            # Only a weight that is not finite can make anything of a border's zeros.
+            witness = witness_of(weight) if weight.size < out.size else None
+            repair(self._masked(spec), (*factors, is_inside), out, addend=addend, witness=witness)
 
     def _recorded(
         self, result: Tensor, operands: tuple[Tensor, Tensor, Tensor | None], *slopes: _Slope

@@ -8,6 +8,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import catalogue, uint64
 from anyfloat.nn.functional._formulas import float_format, formula, real_number, widened
+from anyfloat.nn.functional.overwriting import overwritten
 from anyfloat.numerics.random_bits import threefry
 from anyfloat.ops import streams
 from anyfloat.ops.casts import astype
@@ -29,7 +30,7 @@ def _scaled(x: Tensor, is_kept: Tensor, p: float) -> Tensor:
     )
 
 
-def _dropped(op: str, input: Tensor, p: float, training: bool, shared: int = 0) -> Tensor:
+def _dropped(op: str, input: Tensor, p: float, training: bool, inplace: bool, shared: int = 0) -> Tensor:
     """The last `shared` axes are kept or dropped as one.
 
     Backward keeps the mask, which is quicker to read than to draw.
@@ -40,7 +41,8 @@ def _dropped(op: str, input: Tensor, p: float, training: bool, shared: int = 0) 
     if not training or not p:
         return x
     key, places = streams.shared().draw(x.shape[: x.ndim - shared] + (1,) * shared, x.device)
-    return formula(_scaled, (x, apply(_IS_KEPT, (key, places, min(round(p * 2**32), 2**32 - 1)))), p)
+    tensors = x, apply(_IS_KEPT, (key, places, min(round(p * 2**32), 2**32 - 1)))
+    return overwritten(op, _scaled, tensors, p) if inplace else formula(_scaled, tensors, p)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -50,7 +52,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     >>> af.unique_values(af.nn.functional.dropout(af.ones(100), 0.5)).tolist()
     [0.0, 2.0]
     """
-    return _dropped("dropout", input, p, training)
+    return _dropped("dropout", input, p, training, inplace)
 
 
 def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -60,7 +62,7 @@ def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     >>> af.nn.functional.dropout1d(af.ones((8, 3))).var(-1).max().item()
     0.0
     """
-    return _dropped("dropout1d", input, p, training, 1)
+    return _dropped("dropout1d", input, p, training, inplace, 1)
 
 
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -70,4 +72,4 @@ def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     >>> af.nn.functional.dropout2d(af.ones((2, 8, 3, 3))).var((2, 3)).max().item()
     0.0
     """
-    return _dropped("dropout2d", input, p, training, 2)
+    return _dropped("dropout2d", input, p, training, inplace, 2)

@@ -17,6 +17,7 @@ from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.exponentials import log1p
 from anyfloat.ops.functions import exp, log
+from anyfloat.ops.masking import harmless, weighted
 from anyfloat.ops.norms import vector_norm
 from anyfloat.ops.softmax import log_softmax
 
@@ -131,11 +132,15 @@ def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", be
 
 
 def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
-    return x if weight is None else x * weight
+    return x if weight is None else weighted(weight, x)
 
 
 def _is_no_chance(x: Tensor) -> Tensor:
     return (x < 0) | (x > 1)
+
+
+def _chance_unless_hidden(x: Tensor, weight: Tensor) -> Tensor:
+    return where((weight == 0) & ~((x >= 0) & (x <= 1)), 0, x)
 
 
 def _logs(x: Tensor, format: Format) -> tuple[Tensor, Tensor]:
@@ -171,6 +176,8 @@ def binary_cross_entropy(
     check_choice(op, "reduction", reduction, REDUCTIONS)
     x, y, format = _pair(op, input, target)
     weight = _factor(op, "weight", weight, x)
+    if weight is not None:
+        x, y = (formula(_chance_unless_hidden, (each, weight)) for each in (x, y))
     faults.raise_if(
         reductions.any(formula(_is_no_chance, (x,))),
         ArgumentError,
@@ -194,7 +201,10 @@ def _of_logits(
     x: Tensor, y: Tensor, weight: Tensor | None, positive: Tensor | None, format: Format
 ) -> Tensor:
     wide, share = widened(x, format), widened(y, format)
-    hit, miss = _weighted(share, positive) * log_of_sigmoid(wide), (1 - share) * log_of_sigmoid(-wide)
+    if weight is not None:
+        wide, share = (harmless(each, weight == 0) for each in (wide, share))
+    hit = weighted(_weighted(share, positive), log_of_sigmoid(wide))
+    miss = weighted(1 - share, log_of_sigmoid(-wide))
     return _weighted(-(hit + miss), weight)
 
 
@@ -224,7 +234,9 @@ def _divergence(x: Tensor, y: Tensor, format: Format, is_logarithm: bool) -> Ten
     wide, target = widened(x, format), widened(y, format)
     is_absent = target == (-math.inf if is_logarithm else 0)
     logarithm = where(is_absent, 0, target) if is_logarithm else log(where(is_absent, 1, target))
-    return (exp(target) if is_logarithm else target) * (logarithm - where(is_absent, 0, wide))
+    return weighted(
+        where(is_absent, 0, exp(logarithm)) if is_logarithm else target, logarithm - where(is_absent, 0, wide)
+    )
 
 
 def _divergences(op: str, x: Tensor, y: Tensor, format: Format, reduction: str, is_logarithm: bool) -> Tensor:

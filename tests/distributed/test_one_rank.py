@@ -78,3 +78,53 @@ def test_a_gradient_does_not_vanish_in_a_collective():
 def test_bad_arguments(call, text):
     with pytest.raises(af.Error, match=text):
         call()
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, af.jit], ids=["eager", "jit"])
+def test_a_batch_that_is_left_out_reaches_no_gradient(wrap, device):
+    weight = af.ones(2, device=device, requires_grad=True)
+
+    @wrap
+    def step(x, count):
+        loss = distributed.weighted(af.square(x * weight).sum(), count)
+        loss.backward()
+        return loss.detach()
+
+    batches = [(1.0, 1), (np.nan, 0), (np.inf, 0), (2.0, 3), (np.nan, 0)]
+    losses = [
+        step(af.full(2, x, device=device), af.asarray(count, device=device)).item() for x, count in batches
+    ]
+    assert (losses, weight.grad.tolist()) == ([2, 0, 0, 8, 0], [10, 10])
+
+
+def test_a_loss_that_is_left_out_spares_others_on_the_same_graph():
+    def function(x):
+        shared = x * x
+        return distributed.weighted((shared * np.nan).sum(), 0) + distributed.weighted(shared.sum(), 2)
+
+    x = af.asarray(3.0, requires_grad=True)
+    function(x).backward()
+    assert [each.item() for each in (x.grad, af.grad(function)(x), af.grad(af.grad(function))(x))] == [
+        6,
+        6,
+        2,
+    ]
+
+
+def test_grad_passes_through_a_count_that_a_replay_may_change():
+    weight = af.asarray(3.0, requires_grad=True)
+
+    @af.jit
+    def step(x, count):
+        return af.grad(lambda weight: distributed.weighted(weight * x, count))(weight).detach()
+
+    assert [step(af.asarray(x), af.asarray(count)).item() for x, count in ((2.0, 1), (np.nan, 0))] == [2, 0]
+
+
+def test_the_operands_of_a_loss_that_is_left_out_are_freed():
+    x = af.ones(2, requires_grad=True)
+    loss = (x * x).sum()
+    distributed.weighted(loss, 0).backward(retain_graph=True)
+    distributed.weighted(loss, 0).backward()
+    with pytest.raises(af.GradientError, match="freed"):
+        loss.backward()

@@ -13,7 +13,7 @@ from anyfloat.core import capture, copies, tape, writes
 from anyfloat.core.arguments import as_integer
 from anyfloat.core.host_calls import host_call
 from anyfloat.core.tensor import Tensor
-from anyfloat.distributed import _sums, _wire
+from anyfloat.distributed import _sums, _wire, absences
 from anyfloat.distributed._collectives import from_root
 from anyfloat.distributed._world import World, init
 from anyfloat.errors import ArgumentError, CaptureError, OperandError
@@ -38,7 +38,7 @@ class DataParallel(Module):
 
     `wire` is a narrower format to send gradients in, with error feedback. A parameter that no rank has used
     keeps a gradient of None, unless `zero_unused` is set. With `broadcast_buffers`, all take rank 0's buffers
-    when gradients are averaged.
+    when gradients are averaged, or another's if `weighted` has left out its batch.
 
     >>> import anyfloat as af
     >>> model = af.distributed.DataParallel(af.nn.Linear(2, 1), wire="e4m3")
@@ -82,6 +82,7 @@ class DataParallel(Module):
             f"broadcast_buffers={self._shares_buffers}, zero_unused={self._zeroes_unused}",
         )
         self._number = next(_numbers)
+        absences.watch(self)
         with tape.recording(False):
             for name, x in named:
                 copies.copy_planes(x, from_root(world, _OP, [x], 0, f"{name}: ")[0])
@@ -126,10 +127,15 @@ class DataParallel(Module):
         kept = {id(each) for each in self.module._state().values()}
         buffers = [each for _, each in _writable_buffers(self.module) if id(each) in kept]
         if self._shares_buffers and buffers:
-            shared = host_call(_OP, lambda *tensors: from_root(world, _OP, tensors, 0, "buffers: "), *buffers)
+            shared = host_call(_OP, self._shared_buffers, *buffers)
             for target, source in zip(buffers, shared, strict=True):
                 # Its version stays, since another forward pass may have saved a constant one.
                 copies.copy_planes(target, source)
+
+    def _shared_buffers(self, *buffers: Tensor) -> Sequence[Tensor]:
+        """Those of the first rank that was not left out, since statistics hold what a batch held."""
+        world = init()
+        return from_root(world, _OP, buffers, absences.least_absent(self, world.size), "buffers: ")
 
     def _buckets(self, named: Sequence[_Named]) -> list[list[_Named]]:
         buckets: list[list[_Named]] = []

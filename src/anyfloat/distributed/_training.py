@@ -1,5 +1,6 @@
 """Around a training loop: each rank's share of the data, its weight, and checkpoints."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ from anyfloat import io, random
 from anyfloat.core import capture
 from anyfloat.core.host_calls import host_call
 from anyfloat.core.tensor import Tensor
-from anyfloat.distributed import _sums
+from anyfloat.distributed import _sums, absences
 from anyfloat.distributed._collectives import checked_root, operand
 from anyfloat.distributed._parcels import shares
 from anyfloat.distributed._world import init
@@ -66,7 +67,7 @@ def weighted(loss: Tensor, count: Any) -> Tensor:
     """This rank's mean loss, scaled so that the mean over the ranks is that of the joined batch.
 
     `count` is the number of terms in the loss, such as rows or tokens: a number, or a tensor with no axes.
-    Where it is 0, so is the result.
+    Where it is 0, so are the result and its gradients, even if the loss or the activations are NaN.
 
     >>> import anyfloat as af
     >>> af.distributed.weighted(af.asarray(2.5), 5).item()
@@ -83,10 +84,18 @@ def weighted(loss: Tensor, count: Any) -> Tensor:
         with world._checking(op):
             if not (number := own.item()) >= 0:
                 raise ArgumentError(f"{op}: count cannot be {number}; give the number of terms in the loss")
-        total = _sums.reduced(world, op, asarray(number, float64), "sum", float64).item()
-        return [asarray(number * world.size / (total or 1), format, device=device)]
+        mine = asarray([number * (rank == world.rank) for rank in range(world.size)], float64)
+        numbers = _sums.reduced(world, op, mine, "sum", float64).tolist()
+        absences.counts.update(rank for rank, each in enumerate(numbers) if not each)
+        return [asarray(number * world.size / (math.fsum(numbers) or 1), format, device=device)]
 
+    absent = absences.counts[world.rank]
     (weight,) = host_call(op, work, own)
+    recorder = capture.current()
+    if recorder and not recorder.is_constant(own):  # a replay may get another count
+        loss = absences.gated(loss, weight > 0)
+    elif absences.counts[world.rank] > absent:
+        loss = absences.gated(loss, None)
     return where(weight > 0, loss, 0) * weight  # a mean of nothing is NaN
 
 

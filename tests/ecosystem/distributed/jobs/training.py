@@ -77,6 +77,26 @@ def check_tokens_are_weighed_when_a_rank_has_none(device):
         np.testing.assert_allclose(one.grad.numpy(), other.grad.numpy(), rtol=0, atol=1e-6)
 
 
+def check_a_rank_that_is_left_out_spoils_nothing(device):
+    good = af.random.default_rng(0).standard_normal((5, 4), device=device)
+
+    def parts():
+        return [network(0, device), nn.BatchNorm1d(2, device=device)]
+
+    def train(layers, x, weigh, wrap=lambda step: step):
+        step = wrap(lambda x, count: weigh(layers[1](layers[0](x))[0].sum(), count).backward())
+        for _ in range(2):
+            step(x, af.isfinite(x).all().astype("int32"))
+        return [x for each in layers for x in (*(p.grad for p in each.parameters()), *each.buffers())]
+
+    expected = train(parts(), good, lambda loss, count: loss)
+    for wrap in (lambda step: step, af.jit):
+        layers = [*map(distributed.DataParallel, parts())]
+        found = train(layers, good if world.rank else good * np.nan, distributed.weighted, wrap)
+        for one, other in zip(found, expected, strict=True):
+            np.testing.assert_allclose(one.numpy(), other.numpy(), rtol=1e-5, atol=1e-5)
+
+
 class Scales(nn.Module):
     """The gradient of the chosen parameter is the input."""
 

@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 
 import anyfloat as af
-from benchmarks.results import HEADING, MEMORY_HEADING, row
+from benchmarks.results import GROWTH_HEADING, HEADING, MEMORY_HEADING, row
 
 #: Each group's module, which has a function of its name.
 GROUPS = {
@@ -21,7 +21,9 @@ GROUPS = {
     "mpi": "distributed",
     "overhead": "cases",
     "startup": "startup",
+    "growth": "growth",
 }
+HEADINGS = {"memory": MEMORY_HEADING, "growth": GROWTH_HEADING}
 WITH_QUICK = ("contraction", "permutation", "choice", "memory")
 
 
@@ -79,7 +81,7 @@ def main():
         parser.error(f"{missing.pop()} is measured only on the CPU")
     for group in options.groups or groups:
         if not options.json:
-            print(f"\n{MEMORY_HEADING if group == 'memory' else HEADING}")
+            print(f"\n{HEADINGS.get(group, HEADING)}")
         for result in groups[group](options.rounds):
             if options.json:
                 print(json.dumps(result, default=dataclasses.asdict), flush=True)

@@ -10,6 +10,9 @@ HEADING = "| Case | Format | Time | Rate | Against | Its time | Ratio | Target |
 MEMORY_HEADING = (
     "| Megabytes | After a first op | Peak beyond that, 10 steps | Steps | Peak then |\n" + "|---" * 5 + "|"
 )
+GROWTH_HEADING = (
+    "| Work | Size | Time | Ten times the size | Memory | Ten times the size |\n" + "|---" * 6 + "|"
+)
 
 
 @dataclass

@@ -4,7 +4,7 @@ import math
 import re
 from operator import attrgetter
 
-from benchmarks.results import MEMORY_HEADING, duration
+from benchmarks.results import GROWTH_HEADING, MEMORY_HEADING, duration
 
 CASE, FORMAT = attrgetter("case"), attrgetter("format")
 MEAN = "geometric mean"
@@ -158,6 +158,10 @@ def memory(rows):
     return "\n".join([MEMORY_HEADING, *rows])
 
 
+def growth(rows):
+    return "\n".join([GROWTH_HEADING, *rows])
+
+
 def models(results):
     def generating(name):
         return lambda each: each.case == "generate" and each.against.startswith(name)
@@ -237,4 +241,5 @@ TABLES = {
     "webgpu": webgpu,
     "overhead": listing,
     "startup": listing,
+    "growth": growth,
 }

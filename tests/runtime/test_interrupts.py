@@ -29,8 +29,12 @@ TIMER = """
 """
 
 
-def interrupts_of_compilation(count, device, cache):
+def test_interrupts_of_compilation_neither_crash_nor_get_lost(device, tmp_path, whole_grid, pytestconfig):
+    count = 5000 if whole_grid else 300
     program = f"""
+    if {pytestconfig.getoption("emulate")}:
+        from tests import emulation
+        emulation.install()
     formats = itertools.cycle(
         af.FloatFormat(exponent, mantissa, bias=bias)
         for bias in range(1, 15) for exponent in range(4, 7) for mantissa in range(1, 11)
@@ -45,12 +49,8 @@ def interrupts_of_compilation(count, device, cache):
     answered = sum(interrupted(first_call, random.uniform(0.0005, 0.012)) for _ in range({count}))
     print(answered, af.grad(lambda x: (x * x).sum())(source.astype("e6m9")).tolist())
     """
-    return run_python(TIMER + program, timeout=1200, ANYFLOAT_CACHE_DIR=cache)
-
-
-def test_interrupts_of_compilation_neither_crash_nor_get_lost(device, tmp_path, whole_grid):
-    count = 5000 if whole_grid else 300
-    assert interrupts_of_compilation(count, device, tmp_path) == f"{count} [1.0, 2.0, 4.0, 6.0]"
+    printed = run_python(TIMER + program, timeout=1200, ANYFLOAT_CACHE_DIR=tmp_path)
+    assert printed == f"{count} [1.0, 2.0, 4.0, 6.0]"
 
 
 def test_a_process_ends_cleanly_while_an_interrupted_compilation_goes_on(tmp_path):

@@ -126,3 +126,18 @@ def test_a_tensor_scale_beside_wide_block_scales_holds_ordinary_values(device):
 def test_an_infinity_still_makes_its_block_nan(format, source, device):
     x = af.asarray([[np.inf, 1], [TOP, 1]], source).to_device(device).astype(format)
     assert af.isnan(x).tolist() == [[True, True], [False, False]]
+
+
+@pytest.mark.needs_float64
+def test_a_result_in_float64_is_quantized_as_it_is(device):
+    """In float32, the first row would be infinite, and the second would hold a tie."""
+    x = af.asarray(np.array([[1e300, -1e300], [4, 2.5 + 2.0**-40]]), device=device)
+    identity = af.eye(2, dtype="f64", device=device)
+    results = [
+        af.sum(x[None], 0, dtype="mxfp4"),
+        af.matmul(x, identity, dtype="mxfp4"),
+        af.einsum("ij,jk", x, identity, dtype="mxfp4"),
+        af.add(x, 0, out=af.zeros((2, 2), "mxfp4", device=device)),
+    ]
+    for result in results:
+        assert result.tolist() == [[1.5 * 2.0**127, -1.5 * 2.0**127], [4, 3]]

@@ -136,7 +136,9 @@ def block_value(
     if format.element_scale < 1 and smallest >= format_of(inner).min_positive:
         factor = factor * format.element_scale  # exact, and done once for the block
     elif format.element.max * format.element_scale > format_of(inner).max:
-        value, factor = value * factor, factor.like(format.element_scale)
+        is_small = abs(factor) < 1  # Then it can take the element scale. Else that comes last.
+        value = value * ir.select(is_small, factor * format.element_scale, factor)
+        factor = ir.select(is_small, factor.like(1), format.element_scale)
     elif format.element_scale != 1:
         value = value * format.element_scale
     value = value * factor

@@ -57,7 +57,8 @@ def tensor_scale(format: BlockFormat, rule: str, largest: Value) -> Value:
     tensor = format.tensor_scale
     assert tensor is not None
     top = format.scale.max if rule == "nearest" else 2.0**format.scale.max_exponent
-    value = near_one = ir.clamp(largest / format.element_max, tensor.min_positive, tensor.max)
+    reach = format.element_max if format.element_max <= largest_value(format) else largest_value(format) / 4
+    value = near_one = ir.clamp(largest / reach, tensor.min_positive, tensor.max)
     if format.scale.mantissa_bits:
         value = ir.clamp(largest / (format.element_max * top), tensor.min_positive, tensor.max)
         if format.element_max * top > largest_value(format):

@@ -59,7 +59,7 @@ class Precision(NamedTuple):
         return blocks.quantize(x, self.compute, axis=(*others[1 - count :], axis))
 
     def output(self, default: Format) -> Format:
-        return plain_format(self.result or default)
+        return plain_format(self.result or default, default)
 
     def total(self, formats: Sequence[Format], result: Format) -> Format:
         """The format of the running total."""

@@ -11,7 +11,7 @@ from anyfloat.core.operations import Operation
 from anyfloat.core.symbols import Symbol, Trace
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import OperandError
-from anyfloat.formats import BlockFormat, Format, arithmetic_format
+from anyfloat.formats import BlockFormat, Format, arithmetic_format, float64
 from anyfloat.ops import blocks
 from anyfloat.runtime.views import dense_spec
 
@@ -26,7 +26,8 @@ def compute(operation: Operation, operands: Sequence[Any], out: Tensor | None) -
         return _update_symbol(operation, known, out)
     writes.check_writable(operation.name, out)
     if isinstance(out.dtype, BlockFormat):
-        wide = allocate(dense_spec(arithmetic_format(out.dtype), out.shape, out.device))
+        format = plain_format(out.dtype, *(each.dtype for each in known if isinstance(each, Tensor)))
+        wide = allocate(dense_spec(format, out.shape, out.device))
         writes.write(operation, known, (wide,))
         blocks.assign(out, wide)
     else:
@@ -59,9 +60,15 @@ def evaluate(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     return apply(operation, operation.operands(trace))
 
 
-def plain_format(format: Format) -> Format:
-    """What a result is computed into on its way to `format`."""
-    return arithmetic_format(format) if isinstance(format, BlockFormat) else format
+def plain_format(format: Format, *sources: Format) -> Format:
+    """What a result is computed into on its way to `format`.
+
+    That is float64 for a block format if one of the formats that it comes from is computed in float64, so
+    that the result is rounded once, and is not infinite on the way.
+    """
+    if not isinstance(format, BlockFormat):
+        return format
+    return float64 if float64 in map(arithmetic_format, sources) else arithmetic_format(format)
 
 
 def compute_as(

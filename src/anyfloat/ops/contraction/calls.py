@@ -109,11 +109,7 @@ class Call:
             presummed if total is arithmetic_format(total) else 0,
         )
         has = (ending.alpha is not None, ending.addend is not None)
-        last = (
-            (None, None, False, False)
-            if self._ends_apart
-            else (plain_format(self.format), precision.result, *has)
-        )
+        last = (None, None, False, False) if self._ends_apart else (self._stored, precision.result, *has)
         known = tuple([(each.entry, each.format) for each in self.sources])
         self.steps = _steps(
             op, self.route, known, real_part(total), of_factors, last, limit, self._element_bytes
@@ -137,8 +133,10 @@ class Call:
         others = [each.dtype for each in self.ending.operands if isinstance(each, Tensor)]
         natural = promote(formats + others, (*numbers, *self.ending.types))
         self.format = precision.result or natural
+        #: What the last step stores, which is then quantized if the result has a block format.
+        self._stored = plain_format(self.format, natural)
         self._total = precision.total(
-            formats + [natural] * (natural.kind == "c" or not formats), plain_format(self.format)
+            formats + [natural] * (natural.kind == "c" or not formats), self._stored
         )
         if (
             is_tracked
@@ -209,7 +207,7 @@ class Call:
             return self.steps[number].by(method)
         x = self.sources[0].tensor
         is_copy = x.dtype is self.format and not isinstance(x.dtype, BlockFormat) and not x.requires_grad
-        return copies.COPY if is_copy else single(cast(plain_format(self.format)))
+        return copies.COPY if is_copy else single(cast(self._stored))
 
     def operands_of(self, number: int, results: dict[int, Any]) -> list[Any]:
         """For a leg, from the operands and the earlier legs' results, which are taken out of `results`."""
@@ -254,12 +252,12 @@ class Call:
             given = iter(symbols)
             value = scaled(
                 total,
-                plain_format(self.format),
+                self._stored,
                 *(next(given) if isinstance(each, Tensor) else each for each in self.ending[:3]),
             )
             return astype(
                 value,
-                plain_format(self.format) if self._rounded or out is None else arithmetic_format(value.dtype),
+                self._stored if self._rounded or out is None else arithmetic_format(value.dtype),
             )
 
         out = self.ending.out

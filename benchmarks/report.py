@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGES = ("numpy", "ml_dtypes", "torch", "jax", "pytblis", "transformers", "llama-cpp-python", "llvmlite")
 #: The arguments of those that are not just a group of `python -m benchmarks`.
 ARGUMENTS = {"choice": ["choice", "--quick"], "webgpu": ["--device", "webgpu"]}
-#: Those whose losses are told apart: small sizes, methods of our own, megabytes, growth and a software adapter.
+#: Those whose losses are told apart: small sizes, methods of our own, memory and a software adapter.
 NOT_IN_LOSSES = ("sizes", "choice", "memory", "growth", "webgpu")
 
 

@@ -55,7 +55,8 @@ def _set_prefix_space(tokenizer: Any, is_added: bool) -> None:
     from tokenizers import pre_tokenizers
 
     splitter = tokenizer.pre_tokenizer
-    for step in splitter if isinstance(splitter, pre_tokenizers.Sequence) else [splitter]:
+    steps: Any = splitter if isinstance(splitter, pre_tokenizers.Sequence) else [splitter]
+    for step in steps:
         if isinstance(step, pre_tokenizers.ByteLevel):
             step.add_prefix_space = is_added
 

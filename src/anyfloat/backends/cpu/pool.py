@@ -29,6 +29,10 @@ _threads: int | None = None
 
 @cache
 def native(body: Callable[[], None]) -> Callable[..., None]:
+    return uninterrupted(_compiled, body)
+
+
+def _compiled(body: Callable[[], None]) -> Callable[..., None]:
     target = targets.host()
     source = print_kernel(ir.trace(body.__name__, target, body), target)
     library = llvm.Library(

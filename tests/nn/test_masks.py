@@ -133,6 +133,12 @@ def test_a_certain_logit_that_is_right_costs_nothing(device):
     assert (loss.item(), gradient.tolist()) == (0, [0, 0])
 
 
+def test_the_weight_of_positives_reaches_no_negative(device):
+    x, weight = af.zeros(1, device=device), af.full(1, np.inf, device=device)
+    loss = af.value_and_grad(lambda y: F.binary_cross_entropy_with_logits(y, x, pos_weight=weight))
+    assert [each.item() for each in loss(x)] == pytest.approx([np.log(2), 0.5])
+
+
 # Attention
 
 SEEN = np.array([[1, 1, 0, 0, 1], [0, 0, 0, 0, 0], [0, 1, 0, 1, 1]], bool)
@@ -256,6 +262,18 @@ def test_padding_reaches_nothing_in_a_transformer(device):
 
     arrays = [normal(2, 3, 4), normal(2, 3, 4, seed=1)]
     assert_hidden(function, arrays, [places] * 2, device, order=1, parameters=[*model.parameters()])
+
+
+def test_padding_leaves_the_format_that_a_block_input_gives(device):
+    layer = nn.TransformerEncoderLayer(32, 2, 8, dropout=0.0, dtype="bf16", device=device)
+    x = af.asarray(np.where(at((3, 32), 2), np.nan, normal(3, 32)), "mxfp4", device=device)
+    padding, kept = af.asarray(at(3, 2), device=device), x[:2]
+    for found, expected in (
+        (layer(x, src_key_padding_mask=padding), layer(kept)),
+        (layer.self_attn(x, x, x, padding)[0], layer.self_attn(kept, kept, kept)[0]),
+    ):
+        assert found.dtype is expected.dtype is af.bfloat16
+        np.testing.assert_allclose(values_of(found.detach())[:2], values_of(expected.detach()), 2**-6, 2**-6)
 
 
 def test_a_cache_forgets_a_step_that_was_interrupted(device, monkeypatch):

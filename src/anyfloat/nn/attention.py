@@ -11,7 +11,7 @@ from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
-from anyfloat.formats import FormatLike, arithmetic_format
+from anyfloat.formats import BlockFormat, FormatLike, arithmetic_format, promote
 from anyfloat.layout import Shape
 from anyfloat.nn._placing import format_for
 from anyfloat.nn.functional._scores import is_seen
@@ -121,10 +121,10 @@ class MultiheadAttention(Module):
         shape: Shape = (batch, self.num_heads, queries, keys)
         masks = _masks(attn_mask, key_padding_mask, shape, is_batched=is_batched)
         check_one_device(_OP, *inputs, *masks)
-        inputs = self._without_hidden(inputs, masks, shape, is_causal, key_padding_mask)
+        cleared = self._without_hidden(inputs, masks, shape, is_causal, key_padding_mask)
         query, key, value = (
             permute_dims(reshape(x, (*(1, *x.shape)[-3:-1], self.num_heads, self.head_dim)), order)
-            for x in self._projected(*inputs)
+            for x in map(self._as_projection_of, inputs, self._projected(*cleared))
         )
         own = key.shape[2]
         # The added keys go first, where causality does not hide them.
@@ -199,6 +199,14 @@ class MultiheadAttention(Module):
             keys,
             keys if value is key else where(is_unseen, 0, value),
         ]
+
+    def _as_projection_of(self, given: Tensor, projection: Tensor) -> Tensor:
+        """Clearing a block tensor's hidden tokens decodes it, which must not widen its projection."""
+        if not isinstance(given.dtype, BlockFormat):
+            return projection
+        weight = self.q_proj_weight if self.in_proj_weight is None else self.in_proj_weight
+        biases = [] if self.in_proj_bias is None else [self.in_proj_bias.dtype]
+        return astype(projection, promote([promote([given.dtype, weight.dtype]), *biases]), copy=False)
 
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> Sequence[Tensor]:
         """An input that serves twice or three times goes through one product."""

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from anyfloat.core.arguments import as_integer, check_choice
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
-from anyfloat.formats import FormatLike
+from anyfloat.formats import BlockFormat, FormatLike, promote
 from anyfloat.nn import functional, init
 from anyfloat.nn.attention import MultiheadAttention, tamed_padding
 from anyfloat.nn.containers import ModuleList
@@ -19,6 +19,7 @@ from anyfloat.nn.linear import Linear
 from anyfloat.nn.module import Module
 from anyfloat.nn.normalization import LayerNorm
 from anyfloat.ops.arranging import triu
+from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import full
 from anyfloat.runtime.devices import DeviceLike
 
@@ -65,7 +66,13 @@ class _Layer(Module):
         self.activation: Function = activation if callable(activation) else getattr(functional, activation)
 
     def _tamed(self, x: Tensor, padding: Tensor | None) -> Tensor:
-        return x if padding is None else tamed_padding(x, padding, batch_first=self.self_attn.batch_first)
+        if padding is None:
+            return x
+        result = tamed_padding(x, padding, batch_first=self.self_attn.batch_first)
+        if not isinstance(x.dtype, BlockFormat):
+            return result
+        # The format that a block tensor would have given the first branch and its residual connection.
+        return astype(result, promote([x.dtype, self.linear1.weight.dtype]), copy=False)
 
     def _residual(self, number: int, x: Tensor, branch: Function) -> Tensor:
         norm: Function = getattr(self, f"norm{number}")

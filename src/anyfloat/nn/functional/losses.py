@@ -17,7 +17,7 @@ from anyfloat.ops.casts import astype
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.exponentials import log1p
 from anyfloat.ops.functions import exp, log
-from anyfloat.ops.masking import harmless, weighted
+from anyfloat.ops.masking import chained, harmless, weighted
 from anyfloat.ops.norms import vector_norm
 from anyfloat.ops.softmax import log_softmax
 
@@ -203,7 +203,7 @@ def _of_logits(
     wide, share = widened(x, format), widened(y, format)
     if weight is not None:
         wide, share = (harmless(each, weight == 0) for each in (wide, share))
-    hit = weighted(_weighted(share, positive), log_of_sigmoid(wide))
+    hit = weighted(share if positive is None else chained(share, positive), log_of_sigmoid(wide))
     miss = weighted(1 - share, log_of_sigmoid(-wide))
     return _weighted(-(hit + miss), weight)
 

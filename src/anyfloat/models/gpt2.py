@@ -108,6 +108,12 @@ class GPT2(LanguageModel):
         places.weight = weights.plain("transformer.wpe.weight", self.context_length, width)
         self.lm_head = None if is_tied else Projection(weights, "lm_head", width, count, bias=False)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A stored pickle may hold the positions in a bare module."""
+        vars(self).update(state)
+        if type(self.transformer.wpe) is nn.Module:
+            self.transformer.wpe.__class__ = _Positions
+
     @property
     def _depth(self) -> int:
         return len(active_blocks(self.transformer.h))

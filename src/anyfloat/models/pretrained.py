@@ -12,6 +12,7 @@ from anyfloat.formats import Format
 from anyfloat.models.folders import Companions
 from anyfloat.models.layers import MatrixLayer
 from anyfloat.models.sources import Source
+from anyfloat.process.locks import cached_property
 from anyfloat.runtime.devices import Device
 
 _NORMS = (nn.RMSNorm, nn.LayerNorm, nn.BatchNorm2d)
@@ -26,9 +27,13 @@ class Model(nn.Module, ABC):
     _source: Source
     #: The files that go with it wherever it is saved.
     _companions: ClassVar[tuple[str, ...]]
-    _files: Companions
     #: Whether transformers would find its tensors under the names that they are saved with.
     _has_names_of_transformers: ClassVar[bool] = True
+
+    @cached_property
+    def _files(self) -> Companions:
+        """`load` sets them, but a stored pickle may have none."""
+        return Companions(self._source, self._companions)
 
     @abstractmethod
     def _norm(self) -> nn.Module | None:

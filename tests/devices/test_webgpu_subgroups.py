@@ -18,7 +18,7 @@ DEALS = {
     "in order": ("index", "real_size"),
     "transposed": ("(index >> 4u) | ((index & 15u) << 4u)", "real_size"),
     "lane bits swapped": ("(index & ~6u) | ((index << 1u) & 4u) | ((index >> 1u) & 2u)", "real_size"),
-    "one pair swapped": ("select(index, 507u - index, index == 253u || index == 254u)", "real_size"),
+    "one pair swapped": ("select(index, 7u - index, index == 3u || index == 4u)", "real_size"),
     "partly empty": ("index", "128u"),
 }
 

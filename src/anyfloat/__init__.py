@@ -6,10 +6,8 @@
 (bfloat16, 34)
 """
 
-from importlib import import_module
 from math import e, inf, nan, pi
 from os import environ
-from sys import modules
 from typing import TYPE_CHECKING
 
 from anyfloat import autograd, memory
@@ -233,7 +231,7 @@ from anyfloat.ops.trigonometry import (
     tan,
 )
 from anyfloat.ops.updates import axpy
-from anyfloat.process.interrupts import uninterrupted
+from anyfloat.process.interrupts import imported
 from anyfloat.runtime.devices import devices, synchronize
 from anyfloat.runtime.streams import Event, Stream
 from anyfloat.runtime.threads import get_num_threads, set_num_threads
@@ -561,9 +559,7 @@ else:
     def __getattr__(name: str) -> object:
         """These are imported when they are first used, which keeps `import anyfloat` quick."""
         if name in ("distributed", "fft", "lib", "linalg", "models", "nn", "optim", "random"):
-            # A module that this thread has begun to import cannot be waited for in another.
-            module = f"{__name__}.{name}"
-            return import_module(module) if module in modules else uninterrupted(import_module, module)
+            return imported(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
@@ -571,4 +567,4 @@ else:
         return list(__all__)
 
     if "PMI_RANK" in environ:  # MPICH's launcher would wait for ever for a rank that fails before `init`
-        import_module(f"{__name__}.distributed")
+        imported(f"{__name__}.distributed")

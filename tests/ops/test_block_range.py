@@ -141,3 +141,13 @@ def test_a_result_in_float64_is_quantized_as_it_is(device):
     ]
     for result in results:
         assert result.tolist() == [[1.5 * 2.0**127, -1.5 * 2.0**127], [4, 3]]
+
+
+@pytest.mark.needs_float64
+def test_so_are_assigned_numbers_and_fused_results(device):
+    rows = [[1e300, -1e300], [4, 2.5 + 2.0**-40]]
+    sliced, indexed = (af.zeros((2, 2), "mxfp4", device=device) for _ in range(2))
+    sliced[:] = indexed[[0, 1]] = rows
+    fused = af.fuse(lambda x: x + 0, dtype="mxfp4")(af.asarray(rows, "f64", device=device))
+    for result in (sliced, indexed, fused):
+        assert result.tolist() == [[1.5 * 2.0**127, -1.5 * 2.0**127], [4, 3]]

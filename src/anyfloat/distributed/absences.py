@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import arithmetic_format
-from anyfloat.ops import backward
+from anyfloat.ops import backward, scaling
 from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import zeros
 
@@ -46,7 +46,8 @@ def gated(loss: Tensor, is_counted: Tensor | None) -> Tensor:
         if is_counted is None:
             specs = (each.spec for each in sources)
             return [zeros(each.shape, arithmetic_format(each.format), device=each.device) for each in specs]
-        found = backward.gradients(ordered, gradient, ends, retain=True)
+        with scaling.passing_back(ordered):
+            found = backward.gradients(ordered, gradient, ends, retain=True)
         return [
             where(is_counted, gated(found.pop(each), is_counted), 0) if each in found else None
             for each in sources

@@ -235,4 +235,23 @@ class Sort:
     positions: Operand | None
 
 
-Problem: TypeAlias = Map | Reduction | Contraction | Row | Scan | Index | Sort
+@dataclass(frozen=True)
+class Repair:
+    """Where `output` is NaN, it becomes `alpha * sum(left * right) + addend`.
+
+    The sum is over the last `summed` axes, and leaves out the terms at which one of `masks` is 0. All
+    operands have one shape, with stride 0 along the axes that they lack. `alpha` arrives with each launch.
+    """
+
+    left: Operand
+    right: Operand
+    masks: tuple[Operand, ...]
+    output: Operand
+    summed: int
+    accumulator: Format
+    addend: Operand | None = None
+    #: One number. If it is finite, there is known to be nothing to repair, and `output` is not read.
+    witness: Operand | None = None
+
+
+Problem: TypeAlias = Map | Reduction | Contraction | Repair | Row | Scan | Index | Sort

@@ -11,10 +11,9 @@ from functools import partial, reduce
 from operator import and_
 
 from anyfloat import ir
-from anyfloat.formats import Format
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, first_lanes, locate, piece, vector_loop
-from anyfloat.kernels.problems import Operand, scalar_parameter
+from anyfloat.kernels.problems import Repair, scalar_parameter
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
 from anyfloat.kernels.tasks import alignments, deal, each_task
 from anyfloat.layout import Axis, collapse
@@ -27,25 +26,6 @@ from anyfloat.numerics.number import Number, NumberType, each_part, from_parts, 
 _STRIP = 4096
 #: So many terms are added by themselves, so that the error of a long sum grows slowly.
 _RUN = 64
-
-
-@dataclass(frozen=True)
-class Repair:
-    """Where `output` is NaN, it becomes `alpha * sum(left * right) + addend`.
-
-    The sum is over the last `summed` axes, and leaves out the terms at which one of `masks` is 0. All
-    operands have one shape, with stride 0 along the axes that they lack. `alpha` arrives with each launch.
-    """
-
-    left: Operand
-    right: Operand
-    masks: tuple[Operand, ...]
-    output: Operand
-    summed: int
-    accumulator: Format
-    addend: Operand | None = None
-    #: One number. If it is finite, there is known to be nothing to repair, and `output` is not read.
-    witness: Operand | None = None
 
 
 @dataclass(frozen=True)

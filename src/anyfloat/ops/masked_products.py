@@ -7,10 +7,7 @@ from anyfloat.core import tape
 from anyfloat.core.scalars import converter
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, float32, widest_arithmetic
-from anyfloat.ir import Target
-from anyfloat.kernels.problems import Operand
-from anyfloat.kernels.repair import Repair, schedule_repair
-from anyfloat.kernels.schedule import Schedule
+from anyfloat.kernels.problems import Operand, Repair
 from anyfloat.layout import Axis, broadcast, broadcast_shapes
 from anyfloat.ops import custom, reductions
 from anyfloat.ops.contraction.einsum import einsum
@@ -21,19 +18,9 @@ from anyfloat.runtime.views import Spec
 _OP = "masked_product"
 
 
-class _RepairPlan(Plan):
-    __slots__ = ("repair",)
-    repair: Repair
-
-    def schedule(self, target: Target) -> Schedule:
-        schedule = Schedule(target, self.fields)
-        schedule_repair(schedule, self.repair)
-        return schedule
-
-
 @lru_cache(maxsize=1024)
 def _planned(spec: str, inputs: tuple[Spec, ...], out: Spec, has_addend: bool, has_witness: bool) -> Plan:
-    plan = _RepairPlan(inputs, (out,))
+    plan = Plan(inputs, (out,))
     sources, kept = spec.split("->")
     terms = sources.split(",")
     sizes = dict(zip(kept, out.shape, strict=True))
@@ -50,7 +37,7 @@ def _planned(spec: str, inputs: tuple[Spec, ...], out: Spec, has_addend: bool, h
     left, right, *masks = map(spread, plan.inputs, terms)
     addend = plan.inputs[len(terms)] if has_addend else None
     accumulator = widest_arithmetic(each.format for each in (*inputs[:2], out))
-    plan.repair = Repair(
+    repair = Repair(
         left,
         right,
         tuple(masks),
@@ -61,6 +48,7 @@ def _planned(spec: str, inputs: tuple[Spec, ...], out: Spec, has_addend: bool, h
         spread(plan.inputs[-1], "") if has_witness else None,
     )
     plan.converters.append(converter(_OP, accumulator, accumulator))
+    plan.problems.append(repair)
     return plan.compile()
 
 

@@ -13,10 +13,10 @@ from anyfloat.errors import Error, IndexingError, OperandError
 from anyfloat.formats import Format, arithmetic_format, catalogue, int64, promote
 from anyfloat.ops import creation, gathers
 from anyfloat.ops.comparisons import where
-from anyfloat.ops.results import evaluate, plain_format
+from anyfloat.ops.results import evaluate
 from anyfloat.ops.scans import cumsum
 from anyfloat.ops.shapes import reshape
-from anyfloat.ops.slicing import set_slice
+from anyfloat.ops.slicing import format_for_values, set_slice
 from anyfloat.runtime.devices import CPU, Device
 
 
@@ -91,7 +91,7 @@ class Selection:
             selection.put(gradient, 0)
             return gradient, part
 
-        self._write(gathers.put, x, as_values(op, given, plain_format(x.dtype), x.device), gradients)
+        self._write(gathers.put, x, as_values(op, given, format_for_values(x), x.device), gradients)
 
     def add(self, x: Tensor, given: Any) -> None:
         op, arrange = self._op, self._arrange

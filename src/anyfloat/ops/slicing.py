@@ -14,7 +14,7 @@ from anyfloat.core.patches import patch
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import IndexingError, OperandError
-from anyfloat.formats import BlockFormat, float64
+from anyfloat.formats import BlockFormat, Format, float64
 from anyfloat.layout import Axis, placement_of
 from anyfloat.ops import blocks, creation
 from anyfloat.ops.casts import precise_on
@@ -176,7 +176,7 @@ def set_slice(x: Tensor, key: Any, value: Any) -> None:
     if x._record is None and _is_assigned_simply(target, value):
         return
     if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and x.device is not CPU):
-        value = creation.asarray(value, dtype=plain_format(x.dtype), device=x.device)
+        value = creation.asarray(value, dtype=format_for_values(x), device=x.device)
     value = as_operand("assignment", value)
     if type(value) is Symbol:
         raise OperandError("assignment: a fused function cannot write to a tensor; return the value instead")
@@ -189,6 +189,11 @@ def set_slice(x: Tensor, key: Any, value: Any) -> None:
     if tracked:
         writes.forget_history(x)
         x._record = tape.Overwrite("assignment", x._spec, parents, _assignment_gradients, (index,))
+
+
+def format_for_values(x: Tensor) -> Format:
+    """The format that numbers from the host take on their way into `x`, so that they are rounded once."""
+    return plain_format(x.dtype, float64 if x.device._holds(float64) else x.dtype)
 
 
 def _assignment_gradients(gradient: Tensor, index: Index) -> tuple[Tensor, Tensor]:

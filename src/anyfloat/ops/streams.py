@@ -19,7 +19,7 @@ from anyfloat.errors import ArgumentError, CaptureError
 from anyfloat.formats import int64, uint64
 from anyfloat.layout import Shape
 from anyfloat.numerics.random_bits import threefry, whole
-from anyfloat.process.interrupts import setting
+from anyfloat.process.interrupts import imported, setting
 from anyfloat.process.locks import Lock
 from anyfloat.runtime.devices import Device
 
@@ -70,7 +70,7 @@ class Stream:
                 "it outside"
             )
         try:
-            key = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+            key = imported("numpy.random").SeedSequence(seed).generate_state(1, np.uint64)
         except (TypeError, ValueError):
             raise ArgumentError(
                 f"a seed is None, an integer from 0 up or a sequence of such; got {seed!r}"

@@ -15,6 +15,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
+from functools import cache
+from importlib import import_module
 from operator import attrgetter
 from types import FrameType
 from typing import Any, TypeVar, cast
@@ -29,7 +31,7 @@ _ENDING_SIGNALS: list[int] = [
 
 
 class _Jobs:
-    """The work that is under way in `uninterrupted`. A fork and the interpreter's exit wait for it."""
+    """The work that is under way in `uninterrupted` and `imported`. A fork and the interpreter's exit wait for it."""
 
     def __init__(self) -> None:
         self.reset()
@@ -40,6 +42,8 @@ class _Jobs:
 
     def run(self, work: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         thread = threading.get_ident()
+        if thread in self.threads:
+            return work(*arguments)
         with self.turn:
             self.threads.add(thread)
         try:
@@ -77,9 +81,7 @@ def uninterrupted(work: Callable[..., Result], /, *arguments: Any) -> Result:
     finishes by itself. It must not need a lock that the caller holds.
     """
     thread = threading.get_ident()
-    if thread in _jobs.threads:
-        return work(*arguments)
-    if thread != threading.main_thread().ident or sys.is_finalizing():
+    if thread in _jobs.threads or thread != threading.main_thread().ident or sys.is_finalizing():
         return _jobs.run(work, arguments)
     results: list[Result] = []
     errors: list[BaseException] = []
@@ -122,6 +124,16 @@ def deferring_signals() -> Iterator[None]:
             signal.signal(number, handler)
         for number, frame in arrived:
             cast(Callable[..., object], handlers[number])(number, frame)
+
+
+@cache
+def imported(name: str) -> Any:
+    """Import a module on first use. A child that was forked in the middle of that would wait for it for ever.
+
+    It stays on the caller's thread, which may hold the locks of other imports.
+    """
+    with deferring_signals():
+        return _jobs.run(import_module, (name,))
 
 
 def start_thread(work: Callable[..., object], /, *arguments: Any) -> bool:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from typing import Any, TypeAlias, cast
 
 from anyfloat.backends.driver import Backend, Capabilities, Driver, StreamDriver
 from anyfloat.errors import DeviceError
 from anyfloat.formats import Format, arithmetic_format, float64, real_part
 from anyfloat.ir import Target
-from anyfloat.process.interrupts import uninterrupted
+from anyfloat.process.interrupts import imported, uninterrupted
 from anyfloat.process.locks import Lock, cached_property
 from anyfloat.runtime.allocator import Allocator
 from anyfloat.runtime.queues import Queues
@@ -24,7 +23,7 @@ KINDS = _BACKENDS.keys()
 
 
 def _backend(kind: str) -> Backend:
-    module: Backend = uninterrupted(import_module, f"anyfloat.backends.{_BACKENDS[kind]}")
+    module: Backend = imported(f"anyfloat.backends.{_BACKENDS[kind]}")
     return module
 
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from anyfloat.backends.driver import Batching
-from anyfloat.process.interrupts import uninterrupted
+from anyfloat.process.interrupts import imported, uninterrupted
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.plans import Plan
+
+if TYPE_CHECKING:
+    from anyfloat.backends.cpu.command_list import CommandList
 
 
 class Patch(NamedTuple):
@@ -52,8 +55,6 @@ def program_for(device: Device, commands: Sequence[Command]) -> Program:
 
 class _NativeList:
     def __init__(self, commands: Sequence[Command]) -> None:
-        from anyfloat.backends.cpu.command_list import CommandList
-
         launches, addresses, offsets, word = [], [], [], 0
         self._plans = [each.plan for each in commands]  # they keep the code loaded
         for plan, fields, patches, flag in commands:
@@ -69,7 +70,8 @@ class _NativeList:
                 block = step.pack(*step.pick(fields))
                 launches.append((step.program, step.groups, block, flag if step is plan.steps[-1] else 0))
                 word += len(block) // 8
-        self._list, self._flags = CommandList(launches), [each[-1] for each in launches]
+        self._list: CommandList = imported("anyfloat.backends.cpu.command_list").CommandList(launches)
+        self._flags = [each[-1] for each in launches]
         self._addresses, self._offsets = (
             np.array(each, np.int64).reshape(-1, size).T.copy()
             for each, size in ((addresses, 2), (offsets, 4))

@@ -105,7 +105,9 @@ def _result(trace: Trace, returned: Any, format: Format | None) -> Expression:
     expression = trace.rounded(trace.expression(as_operand("fuse's result", returned)))
     if format is None and not expression.python_type:
         return expression
-    return stored_as(expression, plain_format(format) if format else promote([expression.format]))
+    return stored_as(
+        expression, plain_format(format, expression.format) if format else promote([expression.format])
+    )
 
 
 def _outs(out: Any, count: int) -> Sequence[Tensor | None]:

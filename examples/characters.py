@@ -7,7 +7,6 @@ stopped.
 """
 
 import argparse
-import codecs
 import hashlib
 import signal
 import threading
@@ -17,6 +16,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 import anyfloat as af
 from anyfloat import nn
+from anyfloat.models.reading import read_text
 
 WIDTH, HEADS, LAYERS, CONTEXT, BATCH = 64, 4, 2, 64, 16
 SAVE_EVERY = 500
@@ -41,20 +41,6 @@ class Model(nn.Module):
         for layer in self.layers:
             x = layer(x, is_causal=True)
         return self.head(x)
-
-
-def read_text(path):
-    """UTF-8, or UTF-16 or UTF-32 with a byte order mark. Any other file is read a byte to a character."""
-    data = path.read_bytes()
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    else:
-        encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        return path.read_text(encoding)
-    except UnicodeDecodeError:
-        print(f"{path} is not {encoding.removesuffix('-sig')}, so it is read as Latin-1")
-        return path.read_text("latin-1")
 
 
 def train(model, ids, steps, path, origin):

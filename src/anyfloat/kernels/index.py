@@ -81,7 +81,7 @@ class IndexKernel:
             if self.reports:
                 for lane, is_good in enumerate(ir.split(is_inside, 1)):
                     with ir.when(~is_good if count is None else ~is_good & (count > lane), rarely=True):
-                        ir.buffer("fault", ir.i32).store(ir.constant(0, self.index), ir.constant(1, ir.i32))
+                        ir.buffer("fault", ir.i32).atomic("exchange", 0, 1)  # several threads may find one
             return ir.select(is_inside, counted, 0), is_inside
 
         if index.lanes > 1 or ir.target().family != "cpu":

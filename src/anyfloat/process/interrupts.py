@@ -31,7 +31,7 @@ _ENDING_SIGNALS: list[int] = [
 
 
 class _Jobs:
-    """The work that is under way in `uninterrupted` and `imported`. A fork and the interpreter's exit wait for it."""
+    """The work under way in `uninterrupted` and `imported`. A fork and the interpreter's exit wait for it."""
 
     def __init__(self) -> None:
         self.reset()

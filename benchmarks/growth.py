@@ -43,8 +43,8 @@ def jitted_arguments(count):
 
 
 def _tokens_of_a_file(size, count):
-    from anyfloat.models.prefixes import first_tokens
     from anyfloat.models.reading import TextFile
+    from anyfloat.models.text.prefixes import first_tokens
 
     tokenizer = af.models.load_tokenizer(MODEL)
     folder = tempfile.TemporaryDirectory()

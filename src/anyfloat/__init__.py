@@ -11,7 +11,9 @@ from os import environ
 from typing import TYPE_CHECKING
 
 from anyfloat import autograd, memory
-from anyfloat._version import __version__
+from anyfloat import methods as _methods
+from anyfloat.autograd.checkpoint import checkpoint
+from anyfloat.autograd.grad import grad, no_grad, value_and_grad
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import (
     AllocationError,
@@ -72,65 +74,10 @@ from anyfloat.formats.catalogue import (
     uint64,
 )
 from anyfloat.io import load, save
-from anyfloat.ops import methods as _methods
-from anyfloat.ops.arithmetic import (
-    abs,
-    add,
-    divide,
-    floor_divide,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    positive,
-    remainder,
-    sign,
-    square,
-    subtract,
-)
-from anyfloat.ops.arranging import (
-    diag,
-    diagonal,
-    diff,
-    flip,
-    meshgrid,
-    roll,
-    sliding_window_view,
-    tile,
-    trace,
-    tril,
-    triu,
-)
-from anyfloat.ops.averages import average, corrcoef, cov
-from anyfloat.ops.bits import (
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-)
-from anyfloat.ops.blocks import quantize
-from anyfloat.ops.casts import ascontiguousarray, astype
-from anyfloat.ops.closeness import allclose, array_equal, isclose
-from anyfloat.ops.comparisons import (
-    equal,
-    greater,
-    greater_equal,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    not_equal,
-    where,
-)
 from anyfloat.ops.contraction.dots import dot, tensordot, vecdot
 from anyfloat.ops.contraction.einsum import einsum, plan_einsum
+from anyfloat.ops.contraction.matmul import matmul
+from anyfloat.ops.contraction.outer import convolve, kron, outer
 from anyfloat.ops.contraction.plans import EinsumPlan
 from anyfloat.ops.creation import (
     arange,
@@ -146,75 +93,70 @@ from anyfloat.ops.creation import (
     zeros,
     zeros_like,
 )
-from anyfloat.ops.distinct import unique, unique_all, unique_counts, unique_inverse, unique_values
-from anyfloat.ops.dlpack import from_dlpack
-from anyfloat.ops.exponentials import (
+from anyfloat.ops.elementwise.arithmetic import (
+    abs,
+    add,
+    divide,
+    floor_divide,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    positive,
+    remainder,
+    sign,
+    square,
+    subtract,
+)
+from anyfloat.ops.elementwise.axpy import axpy
+from anyfloat.ops.elementwise.bitwise import (
+    bitwise_and,
+    bitwise_invert,
+    bitwise_left_shift,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+)
+from anyfloat.ops.elementwise.casts import ascontiguousarray, astype
+from anyfloat.ops.elementwise.closeness import allclose, array_equal, isclose
+from anyfloat.ops.elementwise.comparisons import (
+    equal,
+    greater,
+    greater_equal,
+    isfinite,
+    isinf,
+    isnan,
+    less,
+    less_equal,
+    not_equal,
+    where,
+)
+from anyfloat.ops.elementwise.complex import conj, imag, real
+from anyfloat.ops.elementwise.exp_log import (
+    exp,
     exp2,
     exp10,
     expm1,
+    log,
     log1p,
     log2,
     log10,
     logaddexp,
+    pow,
     reciprocal,
     rsqrt,
     sigmoid,
+    sqrt,
+    tanh,
 )
-from anyfloat.ops.functions import exp, log, pow, sqrt, tanh
-from anyfloat.ops.histograms import bincount, digitize, histogram
-from anyfloat.ops.inspection import __array_api_version__, __array_namespace_info__, can_cast, isdtype
-from anyfloat.ops.interpolation import interp, trapezoid
-from anyfloat.ops.joining import array_split, concat, concatenate, split, stack, unstack
-from anyfloat.ops.limits import finfo, iinfo, result_type
-from anyfloat.ops.missing import (
-    nanargmax,
-    nanargmin,
-    nancumprod,
-    nancumsum,
-    nanmax,
-    nanmean,
-    nanmin,
-    nanprod,
-    nanstd,
-    nansum,
-    nanvar,
-)
-from anyfloat.ops.padding import pad
-from anyfloat.ops.pairwise import convolve, kron, outer
-from anyfloat.ops.parts import conj, imag, real
-from anyfloat.ops.products import matmul
-from anyfloat.ops.quantiles import median, nanmedian, nanpercentile, nanquantile, percentile, ptp, quantile
-from anyfloat.ops.reductions import all, any, argmax, argmin, max, mean, min, sum
-from anyfloat.ops.rounding import ceil, clip, floor, frac, nan_to_num, round, trunc
-from anyfloat.ops.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
-from anyfloat.ops.searching import (
-    argwhere,
-    flatnonzero,
-    isin,
-    nonzero,
-    searchsorted,
-)
-from anyfloat.ops.shapes import (
-    broadcast_arrays,
-    broadcast_shapes,
-    broadcast_to,
-    expand_dims,
-    matrix_transpose,
-    moveaxis,
-    permute_dims,
-    reshape,
-    squeeze,
-    swapaxes,
-    transpose,
-)
-from anyfloat.ops.signs import copysign, nextafter, signbit
-from anyfloat.ops.softmax import log_softmax, logsumexp, softmax
-from anyfloat.ops.sorting import argsort, sort, top_k
-from anyfloat.ops.special import erf, erfc, lgamma
-from anyfloat.ops.stacking import column_stack, hstack, vstack
-from anyfloat.ops.statistics import count_nonzero, prod, std, var
-from anyfloat.ops.taking import put_along_axis, repeat, scatter_add, take, take_along_axis
-from anyfloat.ops.trigonometry import (
+from anyfloat.ops.elementwise.rounding import ceil, clip, floor, frac, nan_to_num, round, trunc
+from anyfloat.ops.elementwise.signs import copysign, nextafter, signbit
+from anyfloat.ops.elementwise.special import erf, erfc, lgamma
+from anyfloat.ops.elementwise.trigonometry import (
     acos,
     acosh,
     angle,
@@ -230,18 +172,82 @@ from anyfloat.ops.trigonometry import (
     sinh,
     tan,
 )
-from anyfloat.ops.updates import axpy
+from anyfloat.ops.indexing.take import put_along_axis, repeat, scatter_add, take, take_along_axis
+from anyfloat.ops.interop.array_api import __array_api_version__, __array_namespace_info__, can_cast, isdtype
+from anyfloat.ops.interop.dlpack import from_dlpack
+from anyfloat.ops.interop.dtypes import finfo, iinfo, result_type
+from anyfloat.ops.manipulation.concat_split import array_split, concat, concatenate, split, stack, unstack
+from anyfloat.ops.manipulation.padding import pad
+from anyfloat.ops.manipulation.rearrange import (
+    diag,
+    diagonal,
+    diff,
+    flip,
+    meshgrid,
+    roll,
+    sliding_window_view,
+    tile,
+    trace,
+    tril,
+    triu,
+)
+from anyfloat.ops.manipulation.stacking import column_stack, hstack, vstack
+from anyfloat.ops.manipulation.views import (
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    expand_dims,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    reshape,
+    squeeze,
+    swapaxes,
+    transpose,
+)
+from anyfloat.ops.quantization.blocks import quantize
+from anyfloat.ops.reduction.averages import average, corrcoef, cov
+from anyfloat.ops.reduction.basic import all, any, argmax, argmin, max, mean, min, sum
+from anyfloat.ops.reduction.histograms import bincount, digitize, histogram
+from anyfloat.ops.reduction.nan import (
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
+from anyfloat.ops.reduction.quantiles import (
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    ptp,
+    quantile,
+)
+from anyfloat.ops.reduction.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
+from anyfloat.ops.reduction.softmax import log_softmax, logsumexp, softmax
+from anyfloat.ops.reduction.variance import count_nonzero, prod, std, var
+from anyfloat.ops.sorting.interpolation import interp, trapezoid
+from anyfloat.ops.sorting.searching import argwhere, flatnonzero, isin, nonzero, searchsorted
+from anyfloat.ops.sorting.sort import argsort, sort, top_k
+from anyfloat.ops.sorting.unique import unique, unique_all, unique_counts, unique_inverse, unique_values
 from anyfloat.process.interrupts import imported
 from anyfloat.runtime.devices import devices, synchronize
 from anyfloat.runtime.streams import Event, Stream
 from anyfloat.runtime.threads import get_num_threads, set_num_threads
 from anyfloat.sweep import sweep
-from anyfloat.transforms.capturing import jit
-from anyfloat.transforms.checkpoints import checkpoint
-from anyfloat.transforms.explanation import explain
-from anyfloat.transforms.fusion import fuse
-from anyfloat.transforms.gradients import grad, no_grad, value_and_grad
+from anyfloat.transforms.explain import explain
+from anyfloat.transforms.fuse import fuse
+from anyfloat.transforms.jit.function import jit
 from anyfloat.transforms.precision import autocast
+from anyfloat.version import __version__
 
 newaxis = None
 _methods.bind()

@@ -20,10 +20,10 @@ from anyfloat.errors import ArgumentError, AxisError, OperandError, ShapeError
 from anyfloat.formats import FormatLike, float32, real_part
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import Shape, normalize_axes
-from anyfloat.ops import host
-from anyfloat.ops.arranging import roll
 from anyfloat.ops.creation import arange, zeros
-from anyfloat.ops.shapes import reshape
+from anyfloat.ops.interop import host
+from anyfloat.ops.manipulation.rearrange import roll
+from anyfloat.ops.manipulation.views import reshape
 from anyfloat.runtime.devices import DeviceLike, resolve
 
 __all__ = [

@@ -8,7 +8,7 @@ import pytest
 
 import anyfloat as af
 from tests.devices.test_cuda import LIBRARY_FORMATS, plain_products
-from tests.kernels.test_matmul import check, operand
+from tests.kernels.gemm.test_matmul import check, operand
 
 pytestmark = [pytest.mark.only_on("cuda:2"), pytest.mark.emulated]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from tests.kernels.test_matmul import check, operand
+from tests.kernels.gemm.test_matmul import check, operand
 from tests.support.devices import assert_same_bits
 from tests.support.processes import run_python
 from tests.support.values import assert_equal, values_of

@@ -7,7 +7,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat import distributed
-from anyfloat.distributed import _world
+from anyfloat.distributed import job
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,7 @@ def test_results_are_new_tensors_with_the_same_values():
 def test_a_launched_rank_needs_mpi4py(variable, monkeypatch):
     monkeypatch.setenv(variable, "2")
     with pytest.raises(distributed.RankError, match=r"anyfloat\[mpi\]"):
-        _world._communicator()
+        job._communicator()
 
 
 def test_one_rank_slices_within_a_memory_limit():

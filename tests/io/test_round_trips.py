@@ -8,7 +8,7 @@ import safetensors
 import anyfloat as af
 from anyfloat.core.tensor import wrap
 from anyfloat.formats import BUILT_IN
-from anyfloat.ops.blocks import block_spec
+from anyfloat.ops.quantization.blocks import block_spec
 from anyfloat.runtime.devices import CPU
 from tests.io.support import EXTENSIONS, assert_same, load_one, packed, random_tensor, save_one
 

@@ -50,7 +50,7 @@ def assert_gradients(function, *arrays, device="cpu"):
 
 
 def assert_rounded_once(result, exact, format, device):
-    """NumPy's float64 result, after the one cast that tests/ops/test_casts.py checks."""
+    """NumPy's float64 result, after the one cast that tests/ops/elementwise/test_casts.py checks."""
     assert (result.dtype, result.shape, result.device) == (format, np.shape(exact), device)
     expected = af.asarray(np.asarray(exact)).astype(format)
     np.testing.assert_array_equal(result.tolist(), expected.tolist())

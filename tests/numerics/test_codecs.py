@@ -6,9 +6,9 @@ import pytest
 
 from anyfloat import ir
 from anyfloat.formats import BUILT_IN, FloatFormat
-from anyfloat.numerics.decoding import decode
-from anyfloat.numerics.encoding import encode
-from anyfloat.numerics.rounding import Rounding
+from anyfloat.numerics.codecs.decoding import decode
+from anyfloat.numerics.codecs.encoding import encode
+from anyfloat.numerics.codecs.rounding import Rounding
 from tests.support import oracle
 from tests.support.kernels import evaluate, runnable_targets
 

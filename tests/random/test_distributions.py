@@ -8,7 +8,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat.formats import arithmetic_format
-from anyfloat.numerics.random_bits import threefry
+from anyfloat.numerics.random.bits import threefry
 from tests.random.support import COUNT, assert_counts, assert_follows, gaussian
 from tests.support import oracle
 from tests.support.devices import assert_same_bits, widest

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.random import _draws
+from anyfloat.random import draws
 from tests.random.support import COUNT, assert_chances, assert_quantiles
 from tests.support.devices import widest
 from tests.support.tensors import read
@@ -129,7 +129,7 @@ def test_counts_have_their_chances(name, device):
 
 @pytest.mark.parametrize("name", ["poisson", "binomial"])
 def test_counts_on_a_device_without_float64(name, monkeypatch):
-    monkeypatch.setattr(_draws, "counting_format", lambda device: af.float32)
+    monkeypatch.setattr(draws, "counting_format", lambda device: af.float32)
     test_counts_have_their_chances(name, "cpu")
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import anyfloat as af
 from anyfloat.core.expressions import leaf
 from anyfloat.core.symbols import Trace
-from anyfloat.numerics import complex_math, complex_trigonometry
+from anyfloat.numerics.complex import functions as complex_math
+from anyfloat.numerics.complex import trigonometry as complex_trigonometry
 from anyfloat.numerics.number import Complex, parts_of
 from tests.support.kernels import evaluate
 from tests.support.ulps import (

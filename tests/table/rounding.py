@@ -27,5 +27,5 @@ ROWS = [
     Elementwise("signbit", np.signbit, "bool", "biuf", integer=lambda x: x < 0),
     Elementwise("copysign", np.copysign, "inexact", "biuf", domains=(ANY, ANY)),
 ]
-#: Its value depends on the format, so it is checked in tests/ops/test_rounding.py.
+#: Its value depends on the format, so it is checked in tests/ops/elementwise/test_rounding.py.
 NEXTAFTER = Elementwise("nextafter", np.nextafter, "inexact", "biuf", domains=(ANY, ANY))

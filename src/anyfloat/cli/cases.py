@@ -12,7 +12,7 @@ from anyfloat.errors import ArgumentError, Error
 from anyfloat.formats import BlockFormat, Format, dtype, promote
 from anyfloat.models.reading import read_text
 from anyfloat.ops.contraction import notation
-from anyfloat.ops.precision import Precision
+from anyfloat.ops.precision.options import Precision
 from anyfloat.ops.results import plain_format
 from anyfloat.runtime.devices import CPU, Device, resolve
 

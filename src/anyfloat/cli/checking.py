@@ -14,7 +14,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, ComplexFormat, Format, arithmetic_format, is_inexact, real_part
 from anyfloat.ops.contraction.notation import Labels
 from anyfloat.ops.contraction.plans import EinsumPlan
-from anyfloat.ops.precision import Precision
+from anyfloat.ops.precision.options import Precision
 from anyfloat.runtime.devices import CPU
 
 Array = NDArray[Any]

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from anyfloat._version import __version__
 from anyfloat.cli import bench_command, model_commands, sweep_command
 from anyfloat.cli.info import description
 from anyfloat.errors import ArgumentError
 from anyfloat.sweep.trials import reason
+from anyfloat.version import __version__
 
 #: What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141

@@ -13,10 +13,10 @@ from anyfloat.errors import ArgumentError, FileFormatError
 from anyfloat.formats import Format
 from anyfloat.io import placing, shards
 from anyfloat.io.files import open_tensors
-from anyfloat.models import damage, layouts
-from anyfloat.models.choices import Choice, Formats
-from anyfloat.models.loading import read_model
-from anyfloat.models.scales import is_activation_scale
+from anyfloat.models.checkpoints import damage, layouts
+from anyfloat.models.checkpoints.choices import Choice, Formats
+from anyfloat.models.checkpoints.loading import read_model
+from anyfloat.models.checkpoints.scales import is_activation_scale
 from anyfloat.models.sources import Source
 from anyfloat.runtime.devices import CPU
 from anyfloat.sweep.report import bytes_text

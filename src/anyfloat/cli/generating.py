@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 from anyfloat import models
 from anyfloat.errors import ArgumentError, ModelError, ShapeError
-from anyfloat.models.choices import Choice
-from anyfloat.models.prefixes import first_tokens
+from anyfloat.models.architectures.sampling import Sampler
+from anyfloat.models.checkpoints.choices import Choice
 from anyfloat.models.reading import decoded, read_json, read_text
-from anyfloat.models.sampling import Sampler
 from anyfloat.models.sources import Source
+from anyfloat.models.text.prefixes import first_tokens
 from anyfloat.sweep.report import bytes_text
 
 _USUAL_NEW_TOKENS = 256

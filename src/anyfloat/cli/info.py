@@ -4,14 +4,14 @@ import platform
 import textwrap
 from itertools import starmap
 
-from anyfloat._version import __version__
 from anyfloat.backends.driver import Capabilities
 from anyfloat.errors import DeviceError
 from anyfloat.formats import BUILT_IN, BlockFormat, FloatFormat, Format
-from anyfloat.ops.limits import finfo
+from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.runtime import disk_cache
 from anyfloat.runtime.devices import Device, holds, survey
 from anyfloat.sweep.report import bytes_text
+from anyfloat.version import __version__
 
 
 def description() -> str:

@@ -133,7 +133,7 @@ def _report(target: Target, formats: Formats, device: DeviceLike, progress: Prog
     path = Path(target.name)
     if target.kind == "script":
         return sweep_script(path, target.function, formats, device, progress)
-    from anyfloat.models import layouts
+    from anyfloat.models.checkpoints import layouts
 
     tensors = open_tensors(path)
     if layouts.has_parts(tensors):  # codes without their scales would pass for weights

@@ -49,7 +49,7 @@ def target_of(given: str | None) -> Target:
 def _architecture(config: Path) -> tuple[object, bool | None]:
     """Its name, and whether it is a language model's; None if it is unknown."""
     from anyfloat.models import LanguageModel
-    from anyfloat.models.loading import architecture_of
+    from anyfloat.models.checkpoints.loading import architecture_of
     from anyfloat.models.reading import read_json
 
     name, known = architecture_of(read_json(config))
@@ -76,8 +76,8 @@ def _folder(given: str, folder: Path) -> Target:
 
 def _on_hub(given: str) -> Target:
     """An unknown architecture is left to `models.load` to refuse, before any weights are fetched."""
+    from anyfloat.models.checkpoints.weights import FILE
     from anyfloat.models.sources import Source
-    from anyfloat.models.weights import FILE
 
     source = Source(given)
     name, is_language = _architecture(source.needed("config.json"))

@@ -28,7 +28,7 @@ from anyfloat.formats import (
 )
 from anyfloat.formats.catalogue import float16
 from anyfloat.layout import Axis, dense, extent, placement_of
-from anyfloat.numerics.scaling import element_precision
+from anyfloat.numerics.codecs.scaling import element_precision
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.exposure import Exposure

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from anyfloat.core import tape
 from anyfloat.core.apply import run
+from anyfloat.core.element_functions import graph
 from anyfloat.core.expressions import leaf, stored_as
-from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Kind, Operation
 from anyfloat.core.tensor import Tensor, allocate, planes
 from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, IntegerFormat, float64

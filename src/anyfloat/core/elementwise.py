@@ -9,6 +9,7 @@ from typing import Any
 
 from anyfloat.core import tape
 from anyfloat.core.apply import apply, run
+from anyfloat.core.element_functions import graph
 from anyfloat.core.expressions import (
     Cast,
     Expression,
@@ -21,7 +22,6 @@ from anyfloat.core.expressions import (
     step,
     stored_as,
 )
-from anyfloat.core.graphs import graph
 from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.symbols import Symbol, Trace
 from anyfloat.core.tensor import Tensor

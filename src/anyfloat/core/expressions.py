@@ -22,10 +22,10 @@ from anyfloat.formats import (
     real_part,
 )
 from anyfloat.kernels.problems import POSITION
-from anyfloat.numerics.encoding import default_rounding, round_to
+from anyfloat.numerics.codecs.encoding import default_rounding, round_to
+from anyfloat.numerics.codecs.rounding import Rounding
 from anyfloat.numerics.number import Number, parts_of
-from anyfloat.numerics.random_bits import threefry
-from anyfloat.numerics.rounding import Rounding
+from anyfloat.numerics.random.bits import threefry
 from anyfloat.runtime.plans import Converter
 
 

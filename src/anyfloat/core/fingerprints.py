@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 
 from anyfloat import ir
+from anyfloat.core.element_functions import graph
 from anyfloat.core.expressions import Expression, Primitive, Signature, leaf, step, stored_as
-from anyfloat.core.graphs import graph
 from anyfloat.core.tensor import Tensor, planes, wrap
 from anyfloat.formats import IntegerFormat, catalogue
 from anyfloat.kernels.problems import POSITION, Operand, Reduction

@@ -1,4 +1,4 @@
-"""The Tensor. Its operators and methods are declared here and bound in `ops/methods.py`."""
+"""The Tensor. Its operators and methods are declared here and bound in `methods.py`."""
 
 from __future__ import annotations
 

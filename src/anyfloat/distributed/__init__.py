@@ -1,12 +1,12 @@
 """Many processes, on MPI: `mpiexec -n 4 python script.py`. Without `mpiexec`, the script is the one rank."""
 
-from anyfloat.distributed._agreement import RankError
-from anyfloat.distributed._collectives import all_gather, all_reduce, barrier, broadcast, reduce_scatter
-from anyfloat.distributed._einsum import einsum
-from anyfloat.distributed._parallel import DataParallel
-from anyfloat.distributed._shards import Sharded, shard
-from anyfloat.distributed._training import Sampler, save, weighted
-from anyfloat.distributed._world import World, init
+from anyfloat.distributed.agreement import RankError
+from anyfloat.distributed.collectives import all_gather, all_reduce, barrier, broadcast, reduce_scatter
+from anyfloat.distributed.data_parallel import DataParallel
+from anyfloat.distributed.einsum_arguments import einsum
+from anyfloat.distributed.job import World, init
+from anyfloat.distributed.shards import Sharded, shard
+from anyfloat.distributed.training import Sampler, save, weighted
 
 __all__ = [
     "DataParallel",

@@ -3,12 +3,13 @@
 from collections import Counter
 from weakref import WeakKeyDictionary
 
+from anyfloat.autograd import engine
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import arithmetic_format
-from anyfloat.ops import backward, scaling
-from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import zeros
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.precision import loss_scale
 
 #: How often each rank has given `weighted` a count of 0. It is the same on all ranks.
 counts = Counter[int]()
@@ -37,8 +38,8 @@ def gated(loss: Tensor, is_counted: Tensor | None) -> Tensor:
     if root is None:
         return loss
     # The arguments of `af.grad` are where its gradients arrive.
-    ends = {each for each in backward.history(root) if not each.parents or each.name == "grad"}
-    ordered = backward.history(root, ends)
+    ends = {each for each in engine.history(root) if not each.parents or each.name == "grad"}
+    ordered = engine.history(root, ends)
     # In reverse, so that `backward` meets the leaves and their hooks in the same order as on other ranks.
     sources = [each for each in reversed(ordered) if each in ends]
 
@@ -46,8 +47,8 @@ def gated(loss: Tensor, is_counted: Tensor | None) -> Tensor:
         if is_counted is None:
             specs = (each.spec for each in sources)
             return [zeros(each.shape, arithmetic_format(each.format), device=each.device) for each in specs]
-        with scaling.passing_back(ordered):
-            found = backward.gradients(ordered, gradient, ends, retain=True)
+        with loss_scale.passing_back(ordered):
+            found = engine.gradients(ordered, gradient, ends, retain=True)
         return [
             where(is_counted, gated(found.pop(each), is_counted), 0) if each in found else None
             for each in sources

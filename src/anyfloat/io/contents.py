@@ -11,7 +11,7 @@ from anyfloat.formats import BlockFormat, dtype, uint8
 from anyfloat.io.host_memory import allocate_uncached
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.layout import is_dense
-from anyfloat.ops.casts import to_device
+from anyfloat.ops.elementwise.casts import to_device
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import Spec, dense_spec
 

@@ -5,8 +5,8 @@ from anyfloat.formats import BlockFormat, catalogue, float32, uint8
 from anyfloat.io.checks import Unreadable
 from anyfloat.io.host_memory import Allocate
 from anyfloat.layout import Shape
-from anyfloat.ops.blocks import block_spec
-from anyfloat.ops.comparisons import where
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.quantization.blocks import block_spec
 from anyfloat.runtime.devices import CPU
 
 

@@ -10,7 +10,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.io.host_memory import Allocate, allocate_cached, allocate_uncached
 from anyfloat.layout import Shape
-from anyfloat.ops.casts import to_device
+from anyfloat.ops.elementwise.casts import to_device
 from anyfloat.runtime.devices import CPU, Device
 
 

@@ -14,7 +14,7 @@ from anyfloat.io.host_memory import Allocate
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.io.opened import OpenFile
 from anyfloat.layout import Shape
-from anyfloat.ops.shapes import transpose
+from anyfloat.ops.manipulation.views import transpose
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import Spec, dense_spec
 

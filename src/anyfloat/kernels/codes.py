@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from anyfloat import ir
 from anyfloat.formats import Format
 from anyfloat.ir import Value
-from anyfloat.numerics.decoding import decode
+from anyfloat.numerics.codecs.decoding import decode
 
 
 class CodeArray(ABC):

@@ -21,8 +21,8 @@ from anyfloat.kernels.gpu.codes import WordArray
 from anyfloat.kernels.problems import POSITION, Operand
 from anyfloat.kernels.schedule import Arguments, Field
 from anyfloat.layout import Axis
-from anyfloat.numerics.decoding import block_value
-from anyfloat.numerics.encoding import Codes
+from anyfloat.numerics.codecs.decoding import block_value
+from anyfloat.numerics.codecs.encoding import Codes
 from anyfloat.numerics.number import Complex, Number, NumberType, as_type, each_part, from_parts, parts_of
 
 Stride = Literal["zero", "unit", "any"]

@@ -22,7 +22,7 @@ class Method(NamedTuple):
 
 def methods_for(target: Target, problem: Contraction) -> list[Method]:
     """Those that keep to the problem's limit, the cheapest first."""
-    family = imported(f"anyfloat.kernels.{target.family}.contract")
+    family = imported(f"anyfloat.kernels.{target.family}.gemm.select")
     methods = sorted(family.methods(target, problem), key=lambda method: method.cost)
     if problem.workspace_limit is None:
         return methods
@@ -46,7 +46,7 @@ def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
         return
     plain = None
     if problem.method is None and problem.workspace_limit is None:
-        plain = imported(f"anyfloat.kernels.{schedule.target.family}.contract").obvious_method(
+        plain = imported(f"anyfloat.kernels.{schedule.target.family}.gemm.select").obvious_method(
             schedule.target, problem
         )
     methods = [plain] if plain else methods_for(schedule.target, problem)

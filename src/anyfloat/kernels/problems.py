@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 from anyfloat import ir
 from anyfloat.formats import Format, IntegerFormat
 from anyfloat.layout import AT_START, Layout, Placement
-from anyfloat.numerics.encoding import Codes
+from anyfloat.numerics.codecs.encoding import Codes
 from anyfloat.numerics.number import Number, NumberType, from_parts
 from anyfloat.numerics.reducers import Reducer, Sum
 

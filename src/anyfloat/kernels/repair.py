@@ -18,7 +18,7 @@ from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
 from anyfloat.kernels.tasks import alignments, deal, each_task
 from anyfloat.layout import Axis, collapse
 from anyfloat.numerics import floats, number, ordering
-from anyfloat.numerics.encoding import encode
+from anyfloat.numerics.codecs.encoding import encode
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import Number, NumberType, each_part, from_parts, parts_of
 

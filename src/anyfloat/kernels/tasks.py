@@ -7,7 +7,7 @@ from anyfloat import ir
 from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.cpu.sizes import GROUP_WORK, balanced
 from anyfloat.kernels.cursors import piece
-from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, GROUP, begin, index_type
 from anyfloat.kernels.problems import Operand
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.kernels.problems import Contraction, Function, Reduction
-from anyfloat.numerics.encoding import Codes
+from anyfloat.numerics.codecs.encoding import Codes
 from anyfloat.numerics.number import Number, NumberType, parts_of
 from anyfloat.numerics.reducers import Sum
 

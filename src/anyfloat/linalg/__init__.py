@@ -10,8 +10,8 @@ from anyfloat.linalg.norms import matrix_norm, norm, vector_norm
 from anyfloat.linalg.products import cross, diagonal, matrix_power, outer, trace
 from anyfloat.linalg.solvers import det, inv, lstsq, matrix_rank, pinv, slogdet, solve
 from anyfloat.ops.contraction.dots import tensordot, vecdot
-from anyfloat.ops.products import matmul
-from anyfloat.ops.shapes import matrix_transpose
+from anyfloat.ops.contraction.matmul import matmul
+from anyfloat.ops.manipulation.views import matrix_transpose
 
 __all__ = [
     "LinAlgError",

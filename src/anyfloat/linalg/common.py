@@ -9,8 +9,8 @@ import numpy as np
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import LinAlgError, ShapeError
 from anyfloat.formats import Format, arithmetic_format
-from anyfloat.ops import host
-from anyfloat.ops.casts import astype
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.interop import host
 
 SINGULAR = "a matrix is singular; see pinv"
 NO_CONVERGENCE = "the decomposition did not converge; check the matrices for NaN and infinity"

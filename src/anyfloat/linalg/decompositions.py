@@ -11,9 +11,9 @@ from anyfloat.formats import real_part
 from anyfloat.linalg.common import adjoint, conjugate, failing_as, matrices, result_of
 from anyfloat.linalg.products import diagonal
 from anyfloat.linalg.solvers import finite, solve
-from anyfloat.ops import host
-from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import arange, eye
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.interop import host
 
 
 class EigResult(NamedTuple):

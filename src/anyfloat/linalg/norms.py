@@ -14,9 +14,11 @@ from anyfloat.layout import normalize_axes
 from anyfloat.linalg.common import failing_as, matrices, result_of
 from anyfloat.linalg.decompositions import of_singular_values
 from anyfloat.linalg.solvers import finite
-from anyfloat.ops import host, norms, reductions
 from anyfloat.ops.creation import arange
-from anyfloat.ops.shapes import expand_dims, permute_dims
+from anyfloat.ops.interop import host
+from anyfloat.ops.manipulation.views import expand_dims, permute_dims
+from anyfloat.ops.reduction import basic as reductions
+from anyfloat.ops.reduction import norms
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 

@@ -9,15 +9,16 @@ from anyfloat.formats import FormatLike, arithmetic_format, promote
 from anyfloat.layout import broadcast_shapes
 from anyfloat.linalg.common import matrices, wide
 from anyfloat.linalg.solvers import inverse
-from anyfloat.ops import host, reductions
-from anyfloat.ops.arranging import diagonal as any_diagonal
-from anyfloat.ops.casts import astype
 from anyfloat.ops.contraction.dots import with_axis_last
+from anyfloat.ops.contraction.matmul import matmul
 from anyfloat.ops.creation import eye, zeros_like
-from anyfloat.ops.joining import stack
-from anyfloat.ops.products import matmul
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.interop import host
+from anyfloat.ops.manipulation.concat_split import stack
+from anyfloat.ops.manipulation.rearrange import diagonal as any_diagonal
+from anyfloat.ops.manipulation.views import broadcast_to
+from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.results import evaluate
-from anyfloat.ops.shapes import broadcast_to
 
 
 def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:

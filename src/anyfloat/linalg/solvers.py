@@ -21,10 +21,10 @@ from anyfloat.linalg.common import (
     result_of,
     wide,
 )
-from anyfloat.ops import host
-from anyfloat.ops.casts import astype
-from anyfloat.ops.products import matmul
-from anyfloat.ops.shapes import reshape
+from anyfloat.ops.contraction.matmul import matmul
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.interop import host
+from anyfloat.ops.manipulation.views import reshape
 from anyfloat.runtime.devices import CPU
 
 

@@ -1,9 +1,9 @@
 """Pretrained models in any format: the Llama family, GPT-2 and ResNet."""
 
-from anyfloat.models.language import LanguageModel
-from anyfloat.models.loading import load, load_weights
-from anyfloat.models.pretrained import Model
-from anyfloat.models.saving import save
-from anyfloat.models.text import Tokenizer, load_tokenizer
+from anyfloat.models.architectures.language import LanguageModel
+from anyfloat.models.architectures.pretrained import Model
+from anyfloat.models.checkpoints.loading import load, load_weights
+from anyfloat.models.checkpoints.saving import save
+from anyfloat.models.text.tokenizer import Tokenizer, load_tokenizer
 
 __all__ = ["LanguageModel", "Model", "Tokenizer", "load", "load_tokenizer", "load_weights", "save"]

@@ -3,8 +3,8 @@
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import FormatLike
 from anyfloat.nn import init
-from anyfloat.nn._layer import Layer
 from anyfloat.nn.functional import activations
+from anyfloat.nn.layer import Layer
 from anyfloat.runtime.devices import DeviceLike
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
-from anyfloat.nn._layer import Layer
 from anyfloat.nn.functional.arranging import pixel_shuffle, pixel_unshuffle
-from anyfloat.ops.shapes import as_axis, reshape
+from anyfloat.nn.layer import Layer
+from anyfloat.ops.manipulation.views import as_axis, reshape
 
 
 class Identity(Layer):

@@ -13,21 +13,22 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import BlockFormat, FormatLike, arithmetic_format, promote
 from anyfloat.layout import Shape
-from anyfloat.nn._placing import format_for
-from anyfloat.nn.functional._scores import is_seen
 from anyfloat.nn.functional.affine import linear
-from anyfloat.nn.functional.attention import attended, attended_with_weights, attention
-from anyfloat.nn.functional.hidden_tokens import hidden_along, tamed
+from anyfloat.nn.functional.attention.hidden_tokens import hidden_along, tamed
+from anyfloat.nn.functional.attention.scaled_dot_product import attended, attended_with_weights, attention
+from anyfloat.nn.functional.attention.scores import is_seen
 from anyfloat.nn.linear import Linear
 from anyfloat.nn.module import Module
-from anyfloat.ops import mixed, reductions
-from anyfloat.ops.arranging import roll
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import where
+from anyfloat.nn.placement import format_for
 from anyfloat.ops.creation import full, zeros
-from anyfloat.ops.host import check_one_device
-from anyfloat.ops.joining import concat, split
-from anyfloat.ops.shapes import broadcast_to, permute_dims, reshape, squeeze
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.interop.host import check_one_device
+from anyfloat.ops.manipulation.concat_split import concat, split
+from anyfloat.ops.manipulation.rearrange import roll
+from anyfloat.ops.manipulation.views import broadcast_to, permute_dims, reshape, squeeze
+from anyfloat.ops.precision import autocast
+from anyfloat.ops.reduction import basic as reductions
 from anyfloat.runtime.devices import DeviceLike
 
 _OP = "MultiheadAttention"
@@ -180,7 +181,7 @@ class MultiheadAttention(Module):
             value = query if value is inputs[0] else value
         hides_keys = bool(masks) or (is_causal and shape[3] > shape[2])
         is_training = tape.is_recording() and any(each.requires_grad for each in self.parameters())
-        if not hides_keys or not (is_training or mixed.chosen()):
+        if not hides_keys or not (is_training or autocast.chosen()):
             return [query, key, value]
 
         def hidden(across: int) -> Tensor:

@@ -13,10 +13,13 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, DeviceError, FormatError, GradientError, ShapeError
 from anyfloat.formats import BlockFormat, FormatLike, int64, promote
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.nn.functional.attention import dot_product_attention, scaled_dot_product_attention
-from anyfloat.ops.casts import astype
+from anyfloat.nn.functional.attention.scaled_dot_product import (
+    dot_product_attention,
+    scaled_dot_product_attention,
+)
 from anyfloat.ops.creation import arange, zeros
-from anyfloat.ops.host import check_one_device
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.interop.host import check_one_device
 
 #: For each capture under way, the lengths that caches had when it began.
 _first_lengths = WeakKeyDictionary[capture.Recorder, dict[int, int]]()

@@ -9,10 +9,10 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike
 from anyfloat.layout import Shape
-from anyfloat.nn._layer import Layer
 from anyfloat.nn.functional.arranging import pad
-from anyfloat.nn.functional.convolution import borders, convolve, convolve_transposed
-from anyfloat.nn.functional.windows import Sizes, as_signal, per_axis
+from anyfloat.nn.functional.conv.convolution import borders, convolve, convolve_transposed
+from anyfloat.nn.functional.conv.windows import Sizes, as_signal, per_axis
+from anyfloat.nn.layer import Layer
 from anyfloat.runtime.devices import DeviceLike
 
 

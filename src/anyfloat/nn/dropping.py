@@ -1,9 +1,9 @@
 """Dropout as modules, which do nothing after `eval()`."""
 
 from anyfloat.core.tensor import Tensor
-from anyfloat.nn._layer import Layer
-from anyfloat.nn.functional._formulas import real_number
 from anyfloat.nn.functional.dropping import dropout, dropout1d, dropout2d
+from anyfloat.nn.functional.formulas import real_number
+from anyfloat.nn.layer import Layer
 
 
 class _Dropping(Layer):

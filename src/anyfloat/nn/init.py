@@ -14,8 +14,8 @@ from anyfloat.core.arguments import check_choice
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import Format, arithmetic_format
-from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import eye
+from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.results import plain_format
 from anyfloat.runtime.devices import CPU
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from anyfloat.core.tensor import Tensor
-from anyfloat.nn._layer import Layer
+from anyfloat.nn.functional.conv.windows import Sizes
 from anyfloat.nn.functional.interpolation import interpolate
-from anyfloat.nn.functional.windows import Sizes
+from anyfloat.nn.layer import Layer
 
 
 class Upsample(Layer):

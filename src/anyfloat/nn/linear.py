@@ -8,8 +8,8 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import FormatLike, arithmetic_format
 from anyfloat.nn import init
-from anyfloat.nn._layer import Layer
 from anyfloat.nn.functional.affine import embedding, linear, padding_row
+from anyfloat.nn.layer import Layer
 from anyfloat.nn.parameter import parameter
 from anyfloat.ops.creation import empty
 from anyfloat.runtime.devices import DeviceLike

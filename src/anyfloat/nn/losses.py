@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from anyfloat.core.tensor import Tensor
-from anyfloat.nn._layer import Layer
 from anyfloat.nn.functional import classification, losses
+from anyfloat.nn.layer import Layer
 
 
 class _Loss(Layer):

@@ -10,9 +10,9 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import FormatLike
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.nn import _loading, _placing
+from anyfloat.nn import placement, state_dicts
 from anyfloat.nn.parameter import Parameter, parameter
-from anyfloat.ops.casts import astype
+from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import KINDS, Device, DeviceLike, resolve
 
 
@@ -150,7 +150,7 @@ class Module(watches.Watched):
     def _new_parameter(self, values: Tensor, format: FormatLike | None) -> Tensor:
         """From wide initial values, for a layer's `dtype=`."""
         return parameter(
-            astype(values, _placing.format_for(format, values.ndim, is_parameter=True), copy=False)
+            astype(values, placement.format_for(format, values.ndim, is_parameter=True), copy=False)
         )
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
@@ -260,12 +260,14 @@ class Module(watches.Watched):
             for x in tensors:
                 is_converted = dtype is not None and x.dtype.kind in ("f", resolve_format(dtype).kind)
                 format = (
-                    _placing.format_for(dtype, x.ndim, is_parameter=is_parameter) if is_converted else x.dtype
+                    placement.format_for(dtype, x.ndim, is_parameter=is_parameter)
+                    if is_converted
+                    else x.dtype
                 )
                 if format is not x.dtype or (place or x.device) is not x.device:
-                    changes.append((x, _placing.converted(x, format, place or x.device)))
+                    changes.append((x, placement.converted(x, format, place or x.device)))
         for old, new in changes:
-            _placing.replace(old, new)
+            placement.replace(old, new)
         for module in self.modules() if changes else ():
             module._note_change()
         return self
@@ -311,20 +313,20 @@ class Module(watches.Watched):
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> _loading.IncompatibleKeys:
+    ) -> state_dicts.IncompatibleKeys:
         """Copy values in, converting them to each tensor's format and device.
 
         With `assign`, the module takes the given tensors' memory, formats and devices instead. Its parameters
         are then new objects, so make an optimizer afterwards. If it raises, nothing is changed.
         """
         own = self._state()
-        keys, given = _loading.checked(type(self).__name__, own, state_dict, strict=strict, assign=assign)
+        keys, given = state_dicts.checked(type(self).__name__, own, state_dict, strict=strict, assign=assign)
         if assign:
-            for name, x in _loading.replacements(own, given).items():
+            for name, x in state_dicts.replacements(own, given).items():
                 path, _, member = name.rpartition(".")
                 setattr(self.get_submodule(path), member, x)
         else:
-            _loading.copy_into(own, given)
+            state_dicts.copy_into(own, given)
         return keys
 
     def extra_repr(self) -> str:

@@ -9,10 +9,10 @@ from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike, int64
 from anyfloat.nn import init
-from anyfloat.nn._layer import Layer
-from anyfloat.nn._placing import format_for
-from anyfloat.nn.functional.normalization import group_norm, layer_norm, rms_norm
-from anyfloat.nn.functional.running_norms import instance_norm, running_norm
+from anyfloat.nn.functional.norm.normalization import group_norm, layer_norm, rms_norm
+from anyfloat.nn.functional.norm.running import instance_norm, running_norm
+from anyfloat.nn.layer import Layer
+from anyfloat.nn.placement import format_for
 from anyfloat.ops.creation import ones, zeros
 from anyfloat.runtime.devices import DeviceLike
 

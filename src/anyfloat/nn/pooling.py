@@ -3,9 +3,16 @@
 from typing import Any, ClassVar
 
 from anyfloat.core.tensor import Tensor
-from anyfloat.nn._layer import Layer
-from anyfloat.nn.functional.pooling import MAX, MIN, Extreme, OutputSize, adaptive_average_pool, average_pool
-from anyfloat.nn.functional.windows import Sizes
+from anyfloat.nn.functional.conv.windows import Sizes
+from anyfloat.nn.functional.pooling.functions import (
+    MAX,
+    MIN,
+    Extreme,
+    OutputSize,
+    adaptive_average_pool,
+    average_pool,
+)
+from anyfloat.nn.layer import Layer
 
 
 class _ExtremePool(Layer):

@@ -11,14 +11,14 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import Format, FormatLike, promote, widest_arithmetic
 from anyfloat.layout import Shape
-from anyfloat.nn._layer import Layer
-from anyfloat.nn.functional._formulas import real_number
-from anyfloat.nn.functional._recurrent import Weights, run_layer
 from anyfloat.nn.functional.dropping import dropout
-from anyfloat.ops.casts import astype
+from anyfloat.nn.functional.formulas import real_number
+from anyfloat.nn.functional.recurrent import Weights, run_layer
+from anyfloat.nn.layer import Layer
 from anyfloat.ops.creation import zeros
-from anyfloat.ops.joining import concat, stack
-from anyfloat.ops.shapes import reshape, swapaxes
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.manipulation.concat_split import concat, stack
+from anyfloat.ops.manipulation.views import reshape, swapaxes
 from anyfloat.runtime.devices import DeviceLike
 
 

@@ -9,13 +9,13 @@ from anyfloat.core.arguments import as_integer
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import arithmetic_format, int64
-from anyfloat.nn.functional.rotary import rotary_embedding
+from anyfloat.nn.functional.attention.rotary import rotary_embedding
 from anyfloat.nn.module import Module
-from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import asarray
-from anyfloat.ops.trigonometry import cos, sin
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.trigonometry import cos, sin
 from anyfloat.runtime.devices import DeviceLike
-from anyfloat.transforms.fusion import fuse
+from anyfloat.transforms.fuse import fuse
 
 
 class RotaryEmbedding(Module):

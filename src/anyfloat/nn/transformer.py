@@ -18,9 +18,9 @@ from anyfloat.nn.dropping import Dropout
 from anyfloat.nn.linear import Linear
 from anyfloat.nn.module import Module
 from anyfloat.nn.normalization import LayerNorm
-from anyfloat.ops.arranging import triu
-from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import full
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.manipulation.rearrange import triu
 from anyfloat.runtime.devices import DeviceLike
 
 Function = Callable[[Tensor], Tensor]

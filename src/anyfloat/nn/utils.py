@@ -5,20 +5,21 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
+from anyfloat.core import updates
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError
 from anyfloat.formats import Format, arithmetic_format, float32, float64, real_part
 from anyfloat.numerics.reducers import Sum
-from anyfloat.ops import inplace, norms
-from anyfloat.ops.arithmetic import maximum, minimum
-from anyfloat.ops.casts import astype
 from anyfloat.ops.creation import zeros
-from anyfloat.ops.functions import sqrt
-from anyfloat.ops.joining import stack
-from anyfloat.ops.passes import Fold, Over
-from anyfloat.ops.settings import settings
-from anyfloat.ops.trigonometry import hypot
+from anyfloat.ops.elementwise.arithmetic import maximum, minimum
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.exp_log import sqrt
+from anyfloat.ops.elementwise.trigonometry import hypot
+from anyfloat.ops.manipulation.concat_split import stack
+from anyfloat.ops.reduction import norms
+from anyfloat.ops.reduction.multipass import Fold, Over
 from anyfloat.runtime.devices import CPU
+from anyfloat.transforms.host_scalars import settings
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 
@@ -112,7 +113,7 @@ def clip_grad_norm_(
             "norm": norm.to_device(each.device),
             "limit": limit.to_device(each.device),
         }
-        inplace.update(_scaled, None, tensors)
+        updates.update(_scaled, None, tensors)
     return norm
 
 
@@ -134,4 +135,4 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
     if any(each.dtype.kind == "c" for each in gradients):
         raise OperandError("clip_grad_value_: complex gradients have no order; use clip_grad_norm_")
     for each in gradients:
-        inplace.update(_clipped, float(clip_value), {"gradient": each})
+        updates.update(_clipped, float(clip_value), {"gradient": each})

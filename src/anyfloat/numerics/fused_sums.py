@@ -14,11 +14,11 @@ from anyfloat import ir
 from anyfloat.formats import FloatFormat, arithmetic_format, float32
 from anyfloat.ir import Type, Value
 from anyfloat.numerics import floats
-from anyfloat.numerics.encoding import round_to
+from anyfloat.numerics.codecs.encoding import round_to
+from anyfloat.numerics.codecs.rounding import with_residual
 from anyfloat.numerics.extents import Extent, extent_of
 from anyfloat.numerics.machine import format_of
 from anyfloat.numerics.number import parts_of
-from anyfloat.numerics.rounding import with_residual
 
 #: float64 neither overflows nor underflows on the pieces of products whose exponents are within this.
 _SAFE_EXPONENT = 800

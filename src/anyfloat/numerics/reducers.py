@@ -9,8 +9,8 @@ from anyfloat import ir
 from anyfloat.formats import Format, IntegerFormat, arithmetic_format, int64, real_part
 from anyfloat.ir import Value
 from anyfloat.numerics import floats, number, ordering
+from anyfloat.numerics.codecs.encoding import round_to
 from anyfloat.numerics.elementary.polar import common_exponent
-from anyfloat.numerics.encoding import round_to
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import Number, NumberType, as_type, from_parts, parts_of
 

@@ -5,10 +5,10 @@ import math
 from anyfloat import ir
 from anyfloat.formats import FloatFormat
 from anyfloat.ir import Value
-from anyfloat.numerics.decoding import decode
-from anyfloat.numerics.encoding import encode
+from anyfloat.numerics.codecs.decoding import decode
+from anyfloat.numerics.codecs.encoding import encode
+from anyfloat.numerics.codecs.rounding import Rounding
 from anyfloat.numerics.floats import is_infinite
-from anyfloat.numerics.rounding import Rounding
 
 #: By the width of a float, the exponent of the largest power of ten that it reaches.
 _LARGEST_DECADE = {32: 38, 64: 308}

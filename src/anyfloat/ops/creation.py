@@ -30,12 +30,12 @@ from anyfloat.formats import (
 )
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import AT_START, dense_blocks
-from anyfloat.ops import blocks
-from anyfloat.ops.casts import astype, precise_on
-from anyfloat.ops.comparisons import where
-from anyfloat.ops.nested import from_python
+from anyfloat.ops.elementwise.casts import astype, precise_on
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.interop.nested import from_python
+from anyfloat.ops.manipulation.views import broadcast_to
+from anyfloat.ops.quantization import blocks
 from anyfloat.ops.results import evaluate
-from anyfloat.ops.shapes import broadcast_to
 from anyfloat.runtime.devices import DeviceLike, resolve
 from anyfloat.runtime.views import dense_spec, spec_for
 
@@ -68,7 +68,7 @@ def _from_other(obj: Any) -> tuple[Tensor, bool]:
     except (TypeError, RuntimeError):
         if not hasattr(obj, "__dlpack__"):
             raise
-        from anyfloat.ops.dlpack import from_dlpack  # which is built on this module
+        from anyfloat.ops.interop.dlpack import from_dlpack  # which is built on this module
 
         return from_dlpack(obj), True  # PyTorch hands NumPy no narrow format, and nothing on a GPU
     if array.dtype.kind in "OSU":

@@ -9,8 +9,8 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import Format, promote, real_part, widest_arithmetic
 from anyfloat.ops.creation import asarray
-from anyfloat.ops.host import check_one_device, operand
-from anyfloat.ops.nested import from_python
+from anyfloat.ops.interop.host import check_one_device, operand
+from anyfloat.ops.interop.nested import from_python
 
 _PYTHON = (list, tuple, range, bool, int, float, complex)
 

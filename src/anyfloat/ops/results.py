@@ -12,7 +12,7 @@ from anyfloat.core.symbols import Symbol, Trace
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import OperandError
 from anyfloat.formats import BlockFormat, Format, arithmetic_format, float64
-from anyfloat.ops import blocks
+from anyfloat.ops.quantization import blocks
 from anyfloat.runtime.views import dense_spec
 
 

@@ -18,7 +18,7 @@ from anyfloat.core.writes import write
 from anyfloat.errors import ArgumentError, CaptureError
 from anyfloat.formats import int64, uint64
 from anyfloat.layout import Shape
-from anyfloat.numerics.random_bits import threefry, whole
+from anyfloat.numerics.random.bits import threefry, whole
 from anyfloat.process.interrupts import imported, setting
 from anyfloat.process.locks import Lock
 from anyfloat.runtime.devices import Device

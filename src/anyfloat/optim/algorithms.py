@@ -6,9 +6,9 @@ from typing import Any
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import FormatLike
-from anyfloat.ops.arithmetic import maximum
-from anyfloat.ops.comparisons import where
-from anyfloat.ops.functions import sqrt
+from anyfloat.ops.elementwise.arithmetic import maximum
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.exp_log import sqrt
 from anyfloat.optim import checks
 from anyfloat.optim.fused import FusedOptimizer
 from anyfloat.optim.kernels import Recipe

@@ -4,15 +4,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from anyfloat.core import capture
+from anyfloat.core import capture, updates
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import arithmetic_format, real_part
 from anyfloat.nn.module import Module
-from anyfloat.ops import inplace
-from anyfloat.ops.casts import astype
-from anyfloat.ops.settings import settings
+from anyfloat.ops.elementwise.casts import astype
 from anyfloat.optim import checks
+from anyfloat.transforms.host_scalars import settings
 
 
 def _averaged(x: Any, options: None) -> dict[str, Tensor]:
@@ -57,7 +56,7 @@ class EMA:
         for each, average in self._pairs():
             if (place := (real_part(average.dtype), average.device)) not in shares:
                 (shares[place],) = settings(lambda: (1 - self.decay,), *place)
-            inplace.update(_averaged, None, {"average": average, "parameter": each, "share": shares[place]})
+            updates.update(_averaged, None, {"average": average, "parameter": each, "share": shares[place]})
 
     def copy_to(self) -> None:
         """Round the averages into the module's parameters."""

@@ -6,7 +6,7 @@ from typing import Any
 from anyfloat import random
 from anyfloat.core.apply import as_tensor
 from anyfloat.errors import ShapeError
-from anyfloat.ops.taking import take
+from anyfloat.ops.indexing.take import take
 from anyfloat.optim import checks
 
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from anyfloat.core import writes
+from anyfloat.core import updates, writes
 from anyfloat.core.apply import run
 from anyfloat.core.tensor import Tensor, planes
 from anyfloat.formats import BlockFormat
-from anyfloat.ops import blocks, inplace
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import where
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.quantization import blocks
 
 
 def _unless_faulty(x: Any, options: None) -> dict[str, Tensor]:
@@ -34,9 +34,9 @@ def store(tensors: dict[str, Tensor], update: str | None) -> None:
         blocks.assign(target, tensors["master" if update == "master" else "unrounded"])
     if faults is not None:
         for old, new in zip(planes(parameter), planes(target), strict=True):
-            inplace.update(_unless_faulty, None, {"old": old, "new": new, "faults": faults})
+            updates.update(_unless_faulty, None, {"old": old, "new": new, "faults": faults})
     if update == "kahan":
-        inplace.update(_compensated, None, tensors)
+        updates.update(_compensated, None, tensors)
 
 
 def reconcile(parameter: Tensor, master: Tensor) -> None:

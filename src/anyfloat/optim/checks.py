@@ -8,8 +8,8 @@ from typing import Any
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import Format
-from anyfloat.nn._loading import saved_value
-from anyfloat.ops.casts import astype
+from anyfloat.nn.state_dicts import saved_value
+from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import Device
 
 

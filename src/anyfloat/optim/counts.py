@@ -6,15 +6,13 @@ They lie on the device, where a step may be skipped, and advance in one launch.
 from collections.abc import Hashable
 from typing import Any
 
-from anyfloat.core import capture
+from anyfloat.core import capture, updates
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, catalogue
-from anyfloat.ops import inplace
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import asarray, zeros
-from anyfloat.ops.exponentials import expm1
-from anyfloat.ops.functions import sqrt
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.exp_log import expm1, sqrt
 from anyfloat.runtime.devices import Device
 
 
@@ -51,4 +49,4 @@ class Counts:
             with capture.paused():
                 self._vectors["is_active"] = asarray(flags, step.dtype, device=step.device)
             self._active = active
-        inplace.update(_advance, is_random, self._vectors | settings)
+        updates.update(_advance, is_random, self._vectors | settings)

@@ -5,25 +5,24 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from anyfloat.core import capture, faults, tape, writes
+from anyfloat.core import capture, faults, tape, updates, writes
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.tensor import Tensor, allocate, positions
 from anyfloat.errors import ArgumentError, FormatError
 from anyfloat.formats import FloatFormat, Format, arithmetic_format, catalogue
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.ops import inplace
-from anyfloat.ops.arithmetic import maximum
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import asarray, zeros
-from anyfloat.ops.functions import sqrt
-from anyfloat.ops.settings import settings
+from anyfloat.ops.elementwise.arithmetic import maximum
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.exp_log import sqrt
 from anyfloat.optim import blocks, checks, kernels
 from anyfloat.optim.counts import Counts
 from anyfloat.optim.kernels import ROOT, SQUARES, Options, Recipe
 from anyfloat.optim.optimizer import Group, Optimizer, State
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.views import dense_spec
+from anyfloat.transforms.host_scalars import settings
 
 _PRECISE = ("master", "compensation")
 
@@ -183,11 +182,11 @@ class FusedOptimizer(Optimizer, ABC):
                 own["unrounded"] = allocate(dense_spec(recipe.wide, parameter.shape, parameter.device))
         if parameter.dtype.kind == "c":
             for part in ("real", "imag"):
-                inplace.update(
+                updates.update(
                     kernels.step, recipe, shared | {name: getattr(x, part) for name, x in own.items()}
                 )
         else:
-            inplace.update(kernels.step, recipe, shared | own)
+            updates.update(kernels.step, recipe, shared | own)
         if recipe.is_block:
             blocks.store(shared | own, recipe.update)
 

@@ -10,10 +10,10 @@ from anyfloat.core.expressions import cast
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, ComplexFormat, Format, arithmetic_format, catalogue, real_part
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.ops.arithmetic import maximum
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import where
-from anyfloat.ops.functions import sqrt
+from anyfloat.ops.elementwise.arithmetic import maximum
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.exp_log import sqrt
 
 #: The moments that are averages of squares. Under 32 bits their roots are kept, which need half the range.
 SQUARES = ("exp_avg_sq", "max_exp_avg_sq", "square_avg")

@@ -5,26 +5,25 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
-from anyfloat.core import capture, tape
+from anyfloat.autograd.leaves import leaf_of
+from anyfloat.core import capture, tape, updates
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import ArgumentError, GradientError
 from anyfloat.formats import arithmetic_format, catalogue, float32, real_part
 from anyfloat.numerics.reducers import Sum
-from anyfloat.ops import inplace
-from anyfloat.ops.arithmetic import maximum
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import isfinite, where
 from anyfloat.ops.creation import asarray, zeros
-from anyfloat.ops.leaves import leaf_of
-from anyfloat.ops.passes import Fold, Over
-from anyfloat.ops.scaling import marked
-from anyfloat.ops.settings import settings
+from anyfloat.ops.elementwise.arithmetic import maximum
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import isfinite, where
+from anyfloat.ops.precision.loss_scale import marked
+from anyfloat.ops.reduction.multipass import Fold, Over
 from anyfloat.optim import checks
 from anyfloat.optim.fused import FusedOptimizer
 from anyfloat.optim.optimizer import Optimizer
 from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.views import dense_spec
+from anyfloat.transforms.host_scalars import settings
 
 _SMALLEST = 2.0**-126
 
@@ -127,7 +126,7 @@ class LossScaler:
             "faults": self._faults[optimizer],
             "total": self._state["total"],
         }
-        inplace.update(_noted, None, tensors)
+        updates.update(_noted, None, tensors)
 
     def _is_unscaled(self, optimizer: Optimizer) -> bool:
         """A replay depends on the first answer in its capture. Later ones follow from what it does itself."""
@@ -152,7 +151,7 @@ class LossScaler:
                     tape.remember(record, "gradient", "wide_gradient")
                     out = allocate(dense_spec(arithmetic_format(gradient.dtype), each.shape, each.device))
                     record.gradient, record.wide_gradient = out, None
-                inplace.update(
+                updates.update(
                     _unscaled, None, {"gradient": gradient, "out": out, "scale": self._scale_on(each.device)}
                 )
         capture.on_host(partial(self._unscaled.add, optimizer))
@@ -181,7 +180,7 @@ class LossScaler:
         if new_scale is None:
             numbers = settings(lambda: self._numbers, float32, self._state["scale"].device)
             named = dict(zip(("growth", "backoff", "interval"), numbers, strict=True))
-            inplace.update(_updated, None, self._state | named)
+            updates.update(_updated, None, self._state | named)
         else:
             self._state["scale"][...] = _checked_scale("update", new_scale)
             self._state["total"][...] = 0

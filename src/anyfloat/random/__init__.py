@@ -10,13 +10,13 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.ops import streams
 from anyfloat.ops.creation import asarray
-from anyfloat.random._choosing import Choosing
-from anyfloat.random._continuous import Continuous
-from anyfloat.random._counts import Counts
-from anyfloat.random._discrete import Discrete
-from anyfloat.random._gamma import GammaFamily
-from anyfloat.random._multivariate import Multivariate
-from anyfloat.random._transformed import Transformed
+from anyfloat.random.choosing import Choosing
+from anyfloat.random.continuous import Continuous
+from anyfloat.random.counts import Counts
+from anyfloat.random.discrete import Discrete
+from anyfloat.random.gamma_family import GammaFamily
+from anyfloat.random.multivariate import Multivariate
+from anyfloat.random.transformed import Transformed
 from anyfloat.runtime.devices import CPU
 
 __all__ = [

@@ -10,7 +10,7 @@ from anyfloat.errors import ArgumentError
 from anyfloat.formats import Format, float64, is_inexact
 from anyfloat.io import lazy
 from anyfloat.io.lazy import LazyTensors
-from anyfloat.ops.casts import ascontiguousarray
+from anyfloat.ops.elementwise.casts import ascontiguousarray
 from anyfloat.random import default_rng
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.ladder import Formats, cast, chosen_formats

@@ -14,7 +14,7 @@ from anyfloat.core.arrays import from_numpy
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AllocationError, ArgumentError, DeviceError, FormatError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, Format, dtype, float64, is_inexact, real_part
-from anyfloat.ops.casts import astype
+from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import CPU, DeviceLike, resolve
 from anyfloat.runtime.plans import Plan, listening
 from anyfloat.runtime.views import View

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError
 from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, FormatLike, dtype, real_part
-from anyfloat.ops.casts import astype
+from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import DeviceLike
 
 Formats = Iterable[FormatLike] | FormatLike | None

@@ -11,10 +11,10 @@ from functools import cache
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, float64, real_part
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import isfinite, isnan, where
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import isfinite, isnan, where
 from anyfloat.runtime.devices import CPU
-from anyfloat.transforms.fusion import fuse
+from anyfloat.transforms.fuse import fuse
 
 #: Values are counted in slices of about this many, so that the flags never take much memory.
 _SLICE = 1 << 21

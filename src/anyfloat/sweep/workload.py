@@ -2,15 +2,15 @@
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import arithmetic_format
-from anyfloat.ops.functions import exp
-from anyfloat.ops.products import matmul
+from anyfloat.ops.contraction.matmul import matmul
+from anyfloat.ops.elementwise.exp_log import exp
 from anyfloat.random import default_rng
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.functions import sweep_function
 from anyfloat.sweep.ladder import Formats
 from anyfloat.sweep.report import Report
 from anyfloat.sweep.trials import Progress, no_progress
-from anyfloat.transforms.fusion import fuse
+from anyfloat.transforms.fuse import fuse
 
 _TOKENS, _FEATURES, _HIDDEN = 64, 512, 2048
 #: Trained transformers have a few channels whose activations are tens of times the others'.

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 from anyfloat.errors import FormatError
 from anyfloat.formats import Format, FormatLike, dtype
-from anyfloat.ops import mixed
+from anyfloat.ops.precision.autocast import Mixed, choosing
 from anyfloat.transforms.scopes import Scope
 
 
@@ -27,10 +27,10 @@ class autocast(Scope):
     ) -> None:
         self._mixed = None
         if compute is not None and enabled:
-            self._mixed = mixed.Mixed(_checked(compute), _checked(compute if gradient is None else gradient))
+            self._mixed = Mixed(_checked(compute), _checked(compute if gradient is None else gradient))
 
     def _setting(self) -> AbstractContextManager[None]:
-        return mixed.choosing(self._mixed)
+        return choosing(self._mixed)
 
 
 def _checked(given: FormatLike) -> Format:

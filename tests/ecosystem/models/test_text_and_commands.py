@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 import anyfloat as af
 from anyfloat import errors
 from anyfloat.cli import main
-from anyfloat.models import templates
+from anyfloat.models.text import templates
 from tests.support.models import END, START, TEMPLATE, llama_logits, write_llama, write_tokenizer
 
 tokenizers = pytest.importorskip("tokenizers")

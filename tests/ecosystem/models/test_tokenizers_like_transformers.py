@@ -10,8 +10,8 @@ import pytest
 
 import anyfloat as af
 from anyfloat import errors
-from anyfloat.models.prefixes import first_tokens
 from anyfloat.models.reading import TextFile
+from anyfloat.models.text.prefixes import first_tokens
 from tests.support.models import write_tokenizer
 
 tokenizers = pytest.importorskip("tokenizers")

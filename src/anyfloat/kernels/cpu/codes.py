@@ -4,10 +4,10 @@ from anyfloat import ir
 from anyfloat.formats import FloatFormat, Format
 from anyfloat.ir import Array, Value
 from anyfloat.kernels.codes import CodeArray, lane_indices
-from anyfloat.numerics import packing
-from anyfloat.numerics.decoding import decode, decode_high, decodes_as_half
+from anyfloat.numerics.codecs import packing
+from anyfloat.numerics.codecs.decoding import decode, decode_high, decodes_as_half
+from anyfloat.numerics.codecs.tables import decode_by_table, decodes_by_table
 from anyfloat.numerics.machine import code_type
-from anyfloat.numerics.tables import decode_by_table, decodes_by_table
 
 
 class ByteArray(CodeArray):

@@ -11,8 +11,9 @@ from functools import partial
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.box_shapes import Extents, Space, Way, memory_cycles, padded_pitch
-from anyfloat.kernels.cpu.boxes import (
+from anyfloat.kernels.cpu.sizes import LONG_BODY, STREAM_FROM
+from anyfloat.kernels.cpu.tile_shapes import Extents, Space, Way, memory_cycles, padded_pitch
+from anyfloat.kernels.cpu.tiles import (
     Group,
     Load,
     Lookahead,
@@ -23,7 +24,6 @@ from anyfloat.kernels.cpu.boxes import (
     each_run,
     stage,
 )
-from anyfloat.kernels.cpu.sizes import LONG_BODY, STREAM_FROM
 from anyfloat.kernels.cursors import Access, Cursor, divide
 from anyfloat.kernels.factors import Numbers
 from anyfloat.kernels.matrices import Dimension

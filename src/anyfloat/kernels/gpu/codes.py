@@ -10,7 +10,7 @@ from anyfloat.formats import Format
 from anyfloat.ir import Value
 from anyfloat.ir.memory import Manner
 from anyfloat.kernels.codes import CodeArray, lane_indices
-from anyfloat.numerics.decoding import decode
+from anyfloat.numerics.codecs.decoding import decode
 
 
 def _manner(is_aligned: bool) -> Manner:

@@ -7,12 +7,12 @@ from anyfloat import ir
 from anyfloat.formats import BlockFormat
 from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, divide, locate
-from anyfloat.kernels.gpu.groups import ALIGNMENTS, EMULATED, GROUP, begin, cost_on, index_type
 from anyfloat.kernels.gpu.transposes import schedule_transpose
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, EMULATED, GROUP, begin, cost_on, index_type
 from anyfloat.kernels.maps import describe_map, map_dimensions
 from anyfloat.kernels.problems import Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling
-from anyfloat.numerics.encoding import Codes
+from anyfloat.numerics.codecs.encoding import Codes
 from anyfloat.numerics.machine import code_type
 
 _MOST_LOOPED = 4000

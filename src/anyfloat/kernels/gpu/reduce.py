@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from anyfloat import ir
 from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece
-from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
-from anyfloat.kernels.gpu.teams import merge_team
+from anyfloat.kernels.gpu.block_reduce import merge_team
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, GROUP, begin, index_type
 from anyfloat.kernels.merging import Dimensions, Merger, Running, folded, split_states
 from anyfloat.kernels.problems import POSITION, Reduction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece

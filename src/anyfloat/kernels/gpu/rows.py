@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.cursors import locate
-from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, index_type
-from anyfloat.kernels.gpu.teams import merge_team
+from anyfloat.kernels.gpu.block_reduce import merge_team
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, GROUP, begin, index_type
 from anyfloat.kernels.merging import Running, folded
 from anyfloat.kernels.problems import Row, RowPass
 from anyfloat.kernels.rows import Element, Passes, as_one_kernel

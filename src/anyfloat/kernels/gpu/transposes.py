@@ -9,7 +9,7 @@ from anyfloat import ir
 from anyfloat.ir import Type
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate
 from anyfloat.kernels.factors import Numbers
-from anyfloat.kernels.gpu.groups import ALIGNMENTS, GROUP, begin, cost_on, index_type
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, GROUP, begin, cost_on, index_type
 from anyfloat.kernels.maps import describe_map
 from anyfloat.kernels.problems import POSITION, Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling

@@ -25,9 +25,10 @@ from anyfloat.nn.functional.activations import (
 )
 from anyfloat.nn.functional.affine import embedding, linear
 from anyfloat.nn.functional.arranging import one_hot, pad, pixel_shuffle, pixel_unshuffle
-from anyfloat.nn.functional.attention import scaled_dot_product_attention
+from anyfloat.nn.functional.attention.rotary import rotary_embedding
+from anyfloat.nn.functional.attention.scaled_dot_product import scaled_dot_product_attention
 from anyfloat.nn.functional.classification import cross_entropy, nll_loss
-from anyfloat.nn.functional.convolution import (
+from anyfloat.nn.functional.conv.convolution import (
     conv1d,
     conv2d,
     conv3d,
@@ -48,8 +49,9 @@ from anyfloat.nn.functional.losses import (
     rmse_loss,
     smooth_l1_loss,
 )
-from anyfloat.nn.functional.normalization import group_norm, layer_norm, normalize, rms_norm
-from anyfloat.nn.functional.pooling import (
+from anyfloat.nn.functional.norm.normalization import group_norm, layer_norm, normalize, rms_norm
+from anyfloat.nn.functional.norm.running import batch_norm, instance_norm
+from anyfloat.nn.functional.pooling.functions import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
@@ -69,8 +71,6 @@ from anyfloat.nn.functional.pooling import (
     min_pool2d,
     min_pool3d,
 )
-from anyfloat.nn.functional.rotary import rotary_embedding
-from anyfloat.nn.functional.running_norms import batch_norm, instance_norm
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -11,18 +11,18 @@ from anyfloat.core.expressions import Primitive
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike
-from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened
+from anyfloat.nn.functional.formulas import float_format, formula, real_number, real_tensor, widened
 from anyfloat.nn.functional.overwriting import overwritten
 from anyfloat.numerics.elementary.gaussian import normal_cdf
-from anyfloat.ops import exponentials, functions, reductions, rules
-from anyfloat.ops import softmax as softmaxes
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import where
-from anyfloat.ops.exponentials import expm1, log1p
-from anyfloat.ops.functions import exp, log
-from anyfloat.ops.joining import split
-from anyfloat.ops.masking import weighted
-from anyfloat.ops.shapes import as_axis, reshape
+from anyfloat.ops.elementwise import exp_log, rules
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.exp_log import exp, expm1, log, log1p
+from anyfloat.ops.elementwise.masking import weighted
+from anyfloat.ops.manipulation.concat_split import split
+from anyfloat.ops.manipulation.views import as_axis, reshape
+from anyfloat.ops.reduction import basic as reductions
+from anyfloat.ops.reduction import softmax as softmaxes
 
 _NORMAL_CDF = single(
     Primitive(
@@ -74,11 +74,11 @@ def _gelu(x: Tensor) -> Tensor:
 def _tanh_gelu(x: Tensor) -> Tensor:
     """As a sigmoid, which does not cancel below 0. That is flat long before the cube could overflow."""
     near = _clamped(x, -30.0, 30.0)
-    return x * exponentials.sigmoid(near * (1 + 0.044715 * near * near) * math.sqrt(8 / math.pi))
+    return x * exp_log.sigmoid(near * (1 + 0.044715 * near * near) * math.sqrt(8 / math.pi))
 
 
 def _silu(x: Tensor) -> Tensor:
-    return x * exponentials.sigmoid(x)
+    return x * exp_log.sigmoid(x)
 
 
 def _log_one_plus_exp(x: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ def _softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
 
 
 def _mish(x: Tensor) -> Tensor:
-    return x * functions.tanh(_log_one_plus_exp(x))
+    return x * exp_log.tanh(_log_one_plus_exp(x))
 
 
 def log_of_sigmoid(x: Tensor) -> Tensor:
@@ -111,7 +111,7 @@ def _prelu(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def _gated(value: Tensor, gate: Tensor) -> Tensor:
-    return astype(widened(value) * exponentials.sigmoid(widened(gate)), float_format(value))
+    return astype(widened(value) * exp_log.sigmoid(widened(gate)), float_format(value))
 
 
 def _not_zero(op: str, name: str, given: float) -> float:
@@ -256,7 +256,7 @@ def sigmoid(input: Tensor) -> Tensor:
     >>> af.nn.functional.sigmoid(af.asarray([0.0, 100.0], dtype="bf16")).tolist()
     [0.5, 1.0]
     """
-    return exponentials.sigmoid(input)
+    return exp_log.sigmoid(input)
 
 
 def tanh(input: Tensor) -> Tensor:
@@ -266,7 +266,7 @@ def tanh(input: Tensor) -> Tensor:
     >>> af.nn.functional.tanh(af.asarray([0.0, 100.0], dtype="bf16")).tolist()
     [0.0, 1.0]
     """
-    return functions.tanh(input)
+    return exp_log.tanh(input)
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:

@@ -3,19 +3,20 @@
 import math
 from functools import partial
 
-from anyfloat.core import tape
+from anyfloat.core import derivatives, tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, promote
-from anyfloat.nn.functional._formulas import check_labels, conjugated, formula
-from anyfloat.ops import custom, gathers, mixed
-from anyfloat.ops.comparisons import where
+from anyfloat.nn.functional.formulas import check_labels, conjugated, formula
 from anyfloat.ops.contraction.einsum import einsum
-from anyfloat.ops.products import matmul
-from anyfloat.ops.selections import as_indices
-from anyfloat.ops.shapes import reshape
+from anyfloat.ops.contraction.matmul import matmul
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.indexing import gather_scatter
+from anyfloat.ops.indexing.advanced import as_indices
+from anyfloat.ops.manipulation.views import reshape
+from anyfloat.ops.precision import autocast
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -34,7 +35,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         )
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ShapeError(f"linear: the bias must have shape {weight.shape[:1]}, got {bias.shape}")
-    return mixed.product(partial(_affine, bias), (x, weight), (-1, -1, -1))
+    return autocast.product(partial(_affine, bias), (x, weight), (-1, -1, -1))
 
 
 def _affine(bias: Tensor | None, format: Format, x: Tensor, weight: Tensor) -> Tensor:
@@ -48,7 +49,7 @@ def _affine(bias: Tensor | None, format: Format, x: Tensor, weight: Tensor) -> T
         addend=None if bias is None else bias.detach(),
     )
     saved = [other if tape.record_of("linear", each) else None for each, other in ((x, weight), (weight, x))]
-    return custom.record("linear", result, (x, weight, bias), _affine_gradients, saved)
+    return derivatives.record("linear", result, (x, weight, bias), _affine_gradients, saved)
 
 
 def _affine_gradients(gradient: Tensor, weight: Tensor | None, x: Tensor | None) -> list[Tensor | None]:
@@ -87,10 +88,10 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
         padding_row("embedding", padding_idx, weight.shape[0]),
     )
     check_labels("embedding", "an index", indices, weight.shape[0])
-    result = gathers.take("embedding", weight, indices, 0)
+    result = gather_scatter.take("embedding", weight, indices, 0)
     if row is None:
         return result
-    return custom.record(
+    return derivatives.record(
         "embedding",
         result.detach(),
         (result,),

@@ -8,11 +8,11 @@ from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, FormatLike, int64
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.nn.functional._formulas import check_labels, formula
-from anyfloat.ops import padding
-from anyfloat.ops.casts import astype
+from anyfloat.nn.functional.formulas import check_labels, formula
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.manipulation import padding
+from anyfloat.ops.manipulation.views import moveaxis, reshape
 from anyfloat.ops.results import plain_format
-from anyfloat.ops.shapes import moveaxis, reshape
 
 _MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 

@@ -6,13 +6,13 @@ With labels, each row's loss is one kernel and its gradient another, and no prob
 from functools import partial
 from typing import Any, NamedTuple
 
-from anyfloat.core import tape
+from anyfloat.core import derivatives, tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer, check_choice
 from anyfloat.core.tensor import Tensor, owning, positions
 from anyfloat.errors import ShapeError
 from anyfloat.formats import Format, arithmetic_format, catalogue
-from anyfloat.nn.functional._formulas import (
+from anyfloat.nn.functional.formulas import (
     check_labels,
     float_format,
     formula,
@@ -22,15 +22,15 @@ from anyfloat.nn.functional._formulas import (
 )
 from anyfloat.nn.functional.losses import REDUCTIONS, reduced
 from anyfloat.numerics.reducers import Extreme, Sum
-from anyfloat.ops import custom, reductions
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import where
-from anyfloat.ops.functions import exp, log
-from anyfloat.ops.host import check_one_device
-from anyfloat.ops.masking import chained, weighted
-from anyfloat.ops.passes import Fold, Over
-from anyfloat.ops.shapes import expand_dims, reshape
-from anyfloat.ops.softmax import log_softmax, softmax
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.exp_log import exp, log
+from anyfloat.ops.elementwise.masking import chained, weighted
+from anyfloat.ops.interop.host import check_one_device
+from anyfloat.ops.manipulation.views import expand_dims, reshape
+from anyfloat.ops.reduction import basic as reductions
+from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.softmax import log_softmax, softmax
 
 
 class _Labelled(NamedTuple):
@@ -127,7 +127,7 @@ def _by_labels(
     labels = (expand_dims(label, axis), places, *([] if weight is None else [weight]))
     losses = over.evaluate(call.loss, x, *labels, key=call)
     losses._record = None
-    custom.record(op, losses, (x,), partial(call.gradient, over), (x, *labels))
+    derivatives.record(op, losses, (x,), partial(call.gradient, over), (x, *labels))
     if reduction != "mean":
         return reduced(owning(reshape(losses, rest)), reduction, format)
     if weight is None:

@@ -7,12 +7,12 @@ from anyfloat.core.expressions import Primitive, Signature
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import catalogue, uint64
-from anyfloat.nn.functional._formulas import float_format, formula, real_number, widened
+from anyfloat.nn.functional.formulas import float_format, formula, real_number, widened
 from anyfloat.nn.functional.overwriting import overwritten
-from anyfloat.numerics.random_bits import threefry
+from anyfloat.numerics.random.bits import threefry
 from anyfloat.ops import streams
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import where
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
 
 _IS_KEPT = single(
     Primitive(

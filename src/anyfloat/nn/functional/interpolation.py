@@ -11,10 +11,10 @@ from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import promote
 from anyfloat.nn.functional import resampling
-from anyfloat.nn.functional.pooling import adaptive_average_pool
-from anyfloat.nn.functional.windows import Sizes, per_axis
-from anyfloat.ops.arranging import plain_copy
-from anyfloat.ops.shapes import broadcast_to, reshape
+from anyfloat.nn.functional.conv.windows import Sizes, per_axis
+from anyfloat.nn.functional.pooling.functions import adaptive_average_pool
+from anyfloat.ops.manipulation.rearrange import plain_copy
+from anyfloat.ops.manipulation.views import broadcast_to, reshape
 
 _OP = "interpolate"
 #: The linear modes, and how many spatial axes each is for.

@@ -3,23 +3,22 @@
 import math
 from collections.abc import Callable, Hashable
 
-from anyfloat.core import faults
+from anyfloat.core import derivatives, faults
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format
 from anyfloat.layout import broadcast_shapes
-from anyfloat.nn.functional._formulas import float_format, formula, real_number, real_tensor, widened
 from anyfloat.nn.functional.activations import log_of_sigmoid
-from anyfloat.ops import custom, reductions
-from anyfloat.ops.arithmetic import maximum
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import where
-from anyfloat.ops.exponentials import log1p
-from anyfloat.ops.functions import exp, log
-from anyfloat.ops.masking import chained, harmless, weighted
-from anyfloat.ops.norms import vector_norm
-from anyfloat.ops.softmax import log_softmax
+from anyfloat.nn.functional.formulas import float_format, formula, real_number, real_tensor, widened
+from anyfloat.ops.elementwise.arithmetic import maximum
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.exp_log import exp, log, log1p
+from anyfloat.ops.elementwise.masking import chained, harmless, weighted
+from anyfloat.ops.reduction import basic as reductions
+from anyfloat.ops.reduction.norms import vector_norm
+from anyfloat.ops.reduction.softmax import log_softmax
 
 REDUCTIONS = ("mean", "sum", "none")
 
@@ -193,7 +192,7 @@ def binary_cross_entropy(
 
     losses = formula(_of_chances, (x.detach(), y.detach()), format)
     return reduced(
-        _weighted(custom.record(op, losses, (x, y), derivative, (x, y)), weight), reduction, format
+        _weighted(derivatives.record(op, losses, (x, y), derivative, (x, y)), weight), reduction, format
     )
 
 

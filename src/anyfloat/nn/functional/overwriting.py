@@ -6,8 +6,8 @@ from anyfloat.core import tape, writes
 from anyfloat.core.expressions import Leaf
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
-from anyfloat.nn.functional._formulas import float_format, formula
-from anyfloat.ops.casts import astype
+from anyfloat.nn.functional.formulas import float_format, formula
+from anyfloat.ops.elementwise.casts import astype
 
 
 def overwritten(

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from anyfloat.core import tape
+from anyfloat.core import derivatives, tape
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.formats import Format, arithmetic_format, catalogue, real_part
 from anyfloat.layout import Shape
-from anyfloat.nn.functional.windows import table
+from anyfloat.nn.functional.conv.windows import table
 from anyfloat.numerics.reducers import Sum
-from anyfloat.ops import custom, gathers
-from anyfloat.ops.casts import astype
-from anyfloat.ops.comparisons import where
 from anyfloat.ops.creation import arange
-from anyfloat.ops.passes import Fold, Over
-from anyfloat.ops.shapes import reshape, resized
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.indexing import gather_scatter
+from anyfloat.ops.manipulation.views import reshape, resized
+from anyfloat.ops.reduction.multipass import Fold, Over
 from anyfloat.process.locks import cached_property
 from anyfloat.runtime.devices import Device
 
@@ -56,7 +56,7 @@ class Map:
     def apply(self, op: str, x: Tensor, axis: int, format: Format | None = None) -> Tensor:
         """Unless it only picks elements, the result is in `format`, or else wide."""
         with tape.recording(False):
-            result = gathers.take(op, x, self._table(self.sources, catalogue.int32, x.device), axis)
+            result = gather_scatter.take(op, x, self._table(self.sources, catalogue.int32, x.device), axis)
             if not self._only_picks:
                 wide = arithmetic_format(format or x.dtype)
                 weights = self._table(self.weights, real_part(wide), x.device)
@@ -70,7 +70,9 @@ class Map:
                 spread = weights[(..., *[None] * (x.ndim - 1 - axis))]
                 result = Over(op, (axis,)).evaluate(total, result, spread, key=(wide, format))
             result = owning(reshape(result, resized(x.shape, axis, self.sources.shape[1])))
-        return custom.record(op, result, (x,), lambda gradient: (self.transposed.apply(op, gradient, axis),))
+        return derivatives.record(
+            op, result, (x,), lambda gradient: (self.transposed.apply(op, gradient, axis),)
+        )
 
 
 def resampled(op: str, x: Tensor, maps: Sequence[Map | None], format: Format) -> Tensor:
@@ -84,7 +86,7 @@ def resampled(op: str, x: Tensor, maps: Sequence[Map | None], format: Format) ->
 def origins(op: str, indices: Tensor, lengths: Shape, maps: Sequence[Map | None]) -> Tensor:
     """From row-major indices into what some maps picked, to those into a plane of `lengths`."""
     plane = reshape(arange(int(np.prod(lengths)), dtype=indices.dtype, device=indices.device), (1, *lengths))
-    return gathers.gather(op, reshape(resampled(op, plane, maps, plane.dtype), -1), [indices])
+    return gather_scatter.gather(op, reshape(resampled(op, plane, maps, plane.dtype), -1), [indices])
 
 
 def _picks(length: int, sources: _Array) -> Map:

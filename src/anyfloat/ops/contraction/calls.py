@@ -28,18 +28,18 @@ from anyfloat.formats import (
     real_part,
 )
 from anyfloat.numerics.accumulators import is_emulated
-from anyfloat.ops import mixed
-from anyfloat.ops.casts import astype
 from anyfloat.ops.contraction import tracing
 from anyfloat.ops.contraction.notation import Spec, equation_for
 from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.contraction.routes import Leg, Route, own_labels, route_for
 from anyfloat.ops.contraction.sources import Source, sources_of, with_compute
 from anyfloat.ops.contraction.steps import Entry, Step, scaled
-from anyfloat.ops.host import check_one_device
-from anyfloat.ops.precision import Precision
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.interop.host import check_one_device
+from anyfloat.ops.manipulation.views import permute_dims
+from anyfloat.ops.precision import autocast
+from anyfloat.ops.precision.options import Precision
 from anyfloat.ops.results import compute_as, evaluate, plain_format
-from anyfloat.ops.shapes import permute_dims
 from anyfloat.runtime import log
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import Device
@@ -274,8 +274,8 @@ _plain: BoundedCache[tuple[Any, ...], tuple[Step, Format]] = BoundedCache(1024)
 def contract(op: str, spec: Spec, operands: Sequence[Any], options: Options, ending: Ending) -> Tensor:
     """`Call(...).run()`. The commonest calls are worked out only once."""
     every = (*operands, *ending)
-    if mixed.chosen() and len(operands) > 1:
-        options = options._replace(precision=mixed.applied(options.precision, operands))
+    if autocast.chosen() and len(operands) > 1:
+        options = options._replace(precision=autocast.applied(options.precision, operands))
     is_simple = (
         len(operands) == 2 and options.search == "auto" and options.functions is None and not log.is_on()
     )

@@ -13,9 +13,9 @@ from anyfloat.ops.contraction import tracing
 from anyfloat.ops.contraction.calls import contract
 from anyfloat.ops.contraction.notation import Spec
 from anyfloat.ops.contraction.options import Ending, Options
-from anyfloat.ops.parts import conj
-from anyfloat.ops.precision import Precision
-from anyfloat.ops.shapes import permute_dims
+from anyfloat.ops.elementwise.complex import conj
+from anyfloat.ops.manipulation.views import permute_dims
+from anyfloat.ops.precision.options import Precision
 from anyfloat.runtime import log
 
 

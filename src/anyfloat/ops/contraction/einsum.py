@@ -13,7 +13,7 @@ from anyfloat.ops.contraction.calls import contract
 from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.contraction.plans import EinsumPlan
 from anyfloat.ops.contraction.routes import as_search
-from anyfloat.ops.precision import Precision
+from anyfloat.ops.precision.options import Precision
 from anyfloat.runtime import log
 
 Functions = Sequence[Callable[[Tensor], Tensor] | None] | None

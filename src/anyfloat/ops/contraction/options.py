@@ -9,7 +9,7 @@ from anyfloat.core import writes
 from anyfloat.core.apply import as_operand
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
-from anyfloat.ops.precision import Precision
+from anyfloat.ops.precision.options import Precision
 
 
 class Options(NamedTuple):

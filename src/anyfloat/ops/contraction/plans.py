@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from anyfloat._version import __version__
 from anyfloat.core import tape
 from anyfloat.core.apply import as_operand, run
 from anyfloat.core.tensor import Tensor, view_of
@@ -26,6 +25,7 @@ from anyfloat.ops.creation import zeros
 from anyfloat.runtime import disk_cache, log
 from anyfloat.runtime.threads import get_num_threads
 from anyfloat.runtime.views import Spec as TensorSpec
+from anyfloat.version import __version__
 
 #: A method that the model takes to be so many times slower than its choice is not timed.
 _HOPELESS = 8

@@ -23,14 +23,14 @@ from anyfloat.formats import (
     uint64,
 )
 from anyfloat.ops import creation
-from anyfloat.ops.arranging import diagonal
-from anyfloat.ops.casts import astype, precise_on
 from anyfloat.ops.contraction.notation import Equation, Labels
 from anyfloat.ops.contraction.options import Options
 from anyfloat.ops.contraction.steps import Entry
-from anyfloat.ops.parts import conj
-from anyfloat.ops.precision import Precision
-from anyfloat.ops.shapes import moveaxis
+from anyfloat.ops.elementwise.casts import astype, precise_on
+from anyfloat.ops.elementwise.complex import conj
+from anyfloat.ops.manipulation.rearrange import diagonal
+from anyfloat.ops.manipulation.views import moveaxis
+from anyfloat.ops.precision.options import Precision
 from anyfloat.runtime.devices import Device
 
 

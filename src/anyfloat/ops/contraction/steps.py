@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from anyfloat import ir
 from anyfloat.core.apply import apply
+from anyfloat.core.element_functions import Graph, graph
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Expression, Primitive, computed_in, leaf, leaves_of
-from anyfloat.core.graphs import Graph, graph
 from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor
@@ -29,12 +29,13 @@ from anyfloat.layout import Axis, broadcast, shape_of
 from anyfloat.numerics import number
 from anyfloat.numerics.number import Number, NumberType, as_type, each_part, parts_of
 from anyfloat.numerics.reducers import Sum
-from anyfloat.ops import rules, scaling
-from anyfloat.ops.casts import astype
 from anyfloat.ops.contraction.notation import Labels
-from anyfloat.ops.parts import conj
-from anyfloat.ops.precision import Precision, sum_of
-from anyfloat.ops.shapes import broadcast_to
+from anyfloat.ops.elementwise import rules
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.complex import conj
+from anyfloat.ops.manipulation.views import broadcast_to
+from anyfloat.ops.precision import loss_scale
+from anyfloat.ops.precision.options import Precision, sum_of
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
 
@@ -203,7 +204,7 @@ class Step(Operation):
                 found[n] = broadcast_to(
                     self._gradient(n, gradient, [saved[1 - n]] if count == 2 else [], rest), shapes[n]
                 )
-            found = scaling.checked(found, gradient, self.gradient)
+            found = loss_scale.checked(found, gradient, self.gradient)
             if self.has_addend and wanted[-1]:
                 beta = saved[len(kinds) - 2]
                 found[-1] = (

@@ -17,13 +17,13 @@ from anyfloat.formats import Format, float32
 from anyfloat.formats.catalogue import bfloat16
 from anyfloat.nn.functional import softmax
 from anyfloat.nn.parameter import parameter
-from anyfloat.ops.casts import astype
+from anyfloat.ops.elementwise.casts import astype
 from anyfloat.random import default_rng
 from anyfloat.sweep.language.scoring import hidden_states
 from anyfloat.sweep.language.texts import Window, predictions
 from anyfloat.sweep.language.variants import Variant
 from anyfloat.sweep.trials import Progress
-from anyfloat.transforms.fusion import fuse
+from anyfloat.transforms.fuse import fuse
 
 #: A few tokens dominate some gradients, so one draw of the noise says little. Windows are read again to have
 #: these.

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from anyfloat.core.arguments import as_integer
 from anyfloat.errors import ArgumentError, FormatError, OperandError
 from anyfloat.formats import Format, FormatLike, dtype
-from anyfloat.models.prefixes import beginning
 from anyfloat.models.reading import TextFile
+from anyfloat.models.text.prefixes import beginning
 from anyfloat.sweep.ladder import Formats, each_once
 
 #: Fewer tokens than these measure nothing.

@@ -14,11 +14,11 @@ from anyfloat.formats import float64, int64
 from anyfloat.models import LanguageModel
 from anyfloat.nn.functional import log_softmax
 from anyfloat.ops.creation import arange, asarray
-from anyfloat.ops.functions import exp
+from anyfloat.ops.elementwise.exp_log import exp
 from anyfloat.process.locks import cached_property
 from anyfloat.runtime.devices import CPU
 from anyfloat.sweep.language.texts import Window, predictions
-from anyfloat.transforms.fusion import fuse
+from anyfloat.transforms.fuse import fuse
 
 #: The tokens whose logits are made at once: enough for a quick product, and 25 MB at 50,000 words.
 _CHUNK = 128

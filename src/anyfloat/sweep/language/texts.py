@@ -7,8 +7,8 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from anyfloat.errors import ArgumentError
-from anyfloat.models.prefixes import first_tokens
 from anyfloat.models.reading import TextFile
+from anyfloat.models.text.prefixes import first_tokens
 from anyfloat.sweep.language.request import FEWEST_TOKENS, SEARCH_PARTS
 
 

@@ -9,7 +9,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import Format, float32
 from anyfloat.models import LanguageModel, load
-from anyfloat.models.weights import converted
+from anyfloat.models.checkpoints.weights import converted
 from anyfloat.nn.parameter import parameter
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.trials import same_seed

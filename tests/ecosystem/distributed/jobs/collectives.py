@@ -5,7 +5,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat import distributed
-from anyfloat.distributed import _parcels, _sums
+from anyfloat.distributed import parcels, sums
 from tests.support.devices import assert_same_bits
 
 world = distributed.init()
@@ -55,12 +55,12 @@ def check_sums_are_rounded_once(device):
     assert distributed.all_reduce(world.rank, "max").item() == world.size - 1
     assert distributed.all_reduce(world.rank, "mean").item() == (world.size - 1) / 2
     many = [af.full(3, n, dtype="bf16") for n in range(70)]  # as on 70 ranks
-    assert _sums.combine(many, "mean", af.empty(3)).tolist() == [34.5] * 3
+    assert sums.combine(many, "mean", af.empty(3)).tolist() == [34.5] * 3
 
 
 def check_views_uneven_pieces_and_chunks(device):
-    for chunk in (7, _parcels.CHUNK_BYTES):
-        _parcels.CHUNK_BYTES = chunk
+    for chunk in (7, parcels.CHUNK_BYTES):
+        parcels.CHUNK_BYTES = chunk
         for format in ("e2m3", "mxfp4"):
             every, x = inputs((2, 101), format, device)
             exact = sum(map(values, every))

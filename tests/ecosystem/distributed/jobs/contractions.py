@@ -7,7 +7,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat import distributed
-from anyfloat.distributed import _contraction
+from anyfloat.distributed import contraction
 
 world = distributed.init()
 SIZES = {"i": 7, "j": 11, "k": 5, "l": 4, "z": 0, "o": 1} | dict.fromkeys("abcde", 2)
@@ -75,15 +75,15 @@ def check_sharded_diagonals_broadcasts_and_blocks(device):
 
 
 def check_no_rank_holds_the_whole_of_a_large_result(device):
-    x, sizes, contract = af.ones((12, 6), device=device), [], _contraction.contract
+    x, sizes, contract = af.ones((12, 6), device=device), [], contraction.contract
 
     def watched(op, labels, operands, options, ending):
         sizes.append((max(each.size for each in operands), ending.out.size))
         return contract(op, labels, operands, options, ending)
 
-    _contraction.contract, operand = watched, distributed.shard(x, 1)
+    contraction.contract, operand = watched, distributed.shard(x, 1)
     result = distributed.einsum("ij,kj->ik", operand, operand, result_axis=0)
-    _contraction.contract = contract
+    contraction.contract = contract
     assert set(sizes) == {(72 // world.size, 144 // world.size)} and (whole(result) == 6).all()
     assert whole(distributed.einsum("ij->i", operand, result_axis=0)).tolist() == [6] * 12
 
@@ -138,19 +138,19 @@ def check_a_replay_keeps_autocast(device):
 def check_the_work_is_shared_and_fits_the_limit(device):
     rng, spec, plans = np.random.default_rng(0), "ij,jk,kl,li->", []
     arrays = [rng.integers(-1, 2, (24, 24)).astype(np.float32) for _ in range(4)]
-    tensors, contract = [af.asarray(each, device=device) for each in arrays], _contraction.contract
+    tensors, contract = [af.asarray(each, device=device) for each in arrays], contraction.contract
 
     def watched(op, labels, operands, options, ending):
         plans.append(af.plan_einsum(spec, *operands, optimize=options.search))
         return contract(op, labels, operands, options, ending)
 
-    _contraction.contract, alone = watched, af.plan_einsum(spec, *tensors)
+    contraction.contract, alone = watched, af.plan_einsum(spec, *tensors)
     for limit in (None, 400):
         plans.clear()
         assert distributed.einsum(spec, *tensors, memory_limit=limit).item() == np.einsum(spec, *arrays)
         assert 0 < sum(each.flops for each in plans) < (0.6 if limit is None else 1) * alone.flops
     assert max(each.workspace for each in plans) <= 400 < alone.workspace
-    _contraction.contract = contract
+    contraction.contract = contract
     with pytest.raises(af.AllocationError, match="memory_limit=2"):
         distributed.einsum(spec, *tensors, memory_limit=2)
 

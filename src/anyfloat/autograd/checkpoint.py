@@ -1,0 +1,124 @@
+"""`checkpoint`: keeping a function's arguments for the backward pass, and not all that its ops save."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from anyfloat.core import copies, tape
+from anyfloat.core.fingerprints import Fingerprint
+from anyfloat.core.saving import Saved, deferring
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import GradientError, OperandError
+from anyfloat.ops import streams
+from anyfloat.ops.precision import autocast
+from anyfloat.process.weak import WeakMap
+from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.plans import Plan, current_listener, listening
+from anyfloat.runtime.views import View
+from anyfloat.transforms.pytree import each_leaf
+from anyfloat.transforms.undoing import undoing, written_by
+
+
+class _Segment:
+    """One call of the function. Its second run must give the operands that its first would have saved."""
+
+    def __init__(self, function: Callable[..., Any], given: Any) -> None:
+        self._function = function
+        self._mixed = autocast.chosen()
+        self._given = each_leaf(lambda each: Saved(each) if isinstance(each, Tensor) else each, given)
+        self._tickets: list[Tensor] = []
+        #: For each operand, its fingerprint; or itself if it is a leaf, such as a parameter, and kept anyway.
+        self._operands: list[Fingerprint | Saved] = []
+        #: The storages that the first run wrote to. Those that the second meets are the function's state.
+        self._written = WeakMap[Storage, bool]()
+        self._again: dict[int, Tensor] = {}
+
+    def run(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        outer = current_listener()
+
+        def listen(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
+            for out in written_by(plan, views):
+                for storage in out._storages:
+                    self._written[storage] = True
+            if outer:
+                outer(plan, views, scalars)
+
+        with deferring(self._defer), listening(listen), streams.repeating(self._tickets, again=False):
+            return self._function(*arguments, **keywords)
+
+    def _defer(self, x: Tensor) -> Callable[[], Tensor]:
+        with deferring(None):
+            self._operands.append(Saved(x) if x._record and not x._record.parents else Fingerprint(x))
+        number = len(self._operands) - 1
+        return lambda: self._take(number)
+
+    def _take(self, number: int) -> Tensor:
+        """Each is let go of as it is used. A second backward pass runs the function once more."""
+        if number not in self._again:
+            self._again = dict(enumerate(self._run_again()))
+        return self._again.pop(number)
+
+    def _is_state(self, x: Tensor) -> bool:
+        return any(each in self._written for each in x._storages)
+
+    def _run_again(self) -> list[Tensor]:
+        found: list[Saved] = []
+
+        def keep(x: Tensor) -> Callable[[], Tensor]:
+            if len(found) == len(self._operands) or not _is_same(self._operands[len(found)], x):
+                raise _differed()
+            with deferring(None):
+                found.append(saved := Saved(copies.copy(x.detach()) if self._is_state(x) else x.detach()))
+            return lambda: saved.restore("checkpoint")
+
+        for each in self._operands:
+            if isinstance(each, Saved):
+                each.restore("checkpoint")
+        arguments, keywords = each_leaf(
+            lambda each: each.restore("checkpoint") if isinstance(each, Saved) else each, self._given
+        )
+        with (
+            undoing(self._is_state),
+            tape.recording(True),
+            deferring(keep),
+            autocast.choosing(self._mixed),
+            streams.repeating(self._tickets, again=True),
+        ):
+            self._function(*arguments, **keywords)
+        if len(found) < len(self._operands):
+            raise _differed()
+        return [each.restore("checkpoint") for each in found]
+
+
+def _differed() -> GradientError:
+    return GradientError(
+        "checkpoint: the function ran other ops or computed other values in the backward pass than at first, "
+        "so something that it reads has changed meanwhile; change that after backward, or pass it as an "
+        "argument that nothing changes"
+    )
+
+
+def _is_same(first: Fingerprint | Saved, second: Tensor) -> bool:
+    if isinstance(first, Saved):
+        leaf = first.restore("checkpoint")
+        if (leaf._spec, leaf._fields) == (second._spec, second._fields):
+            return True
+        first = Fingerprint(leaf)
+    return first.matches(second)
+
+
+def checkpoint(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`fn(*args, **kwargs)`, which saves nothing for the backward pass, and is run again in it. The gradients
+    are the same.
+
+    The second run gets the same random numbers and `autocast`, and leaves tensors and modules as it found
+    them. If it computes other values than the first, `backward` raises.
+
+    >>> import anyfloat as af
+    >>> af.grad(lambda x: af.checkpoint(lambda y: af.exp(y * y), x))(af.asarray(0.0)).item()
+    0.0
+    """
+    if not callable(fn):
+        raise OperandError(f"checkpoint: expected a function, got {type(fn).__name__}")
+    if not tape.is_recording():
+        return fn(*args, **kwargs)
+    return _Segment(fn, (args, kwargs)).run(args, kwargs)

@@ -1,0 +1,192 @@
+"""Expressions as the function that a kernel applies to each element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from anyfloat import ir
+from anyfloat.core.expressions import Cast, Expression, Leaf, Parameter, Primitive, Step, in_order
+from anyfloat.errors import ArgumentError
+from anyfloat.formats import BlockFormat, FloatFormat, Format, float32, float64, real_part
+from anyfloat.formats.catalogue import float16
+from anyfloat.kernels.problems import scalar_parameter
+from anyfloat.numerics.codecs import hardware
+from anyfloat.numerics.codecs.encoding import Codes, encode, round_to
+from anyfloat.numerics.codecs.rounding import Rounding, with_residual
+from anyfloat.numerics.machine import arithmetic_type
+from anyfloat.numerics.number import Number, as_type, each_part, parts_of
+from anyfloat.numerics.residuals import rounds_twice
+from anyfloat.runtime.plans import Converter
+
+Values = dict[Expression, Number]
+#: The time to compile a kernel grows faster than its length, and is about a minute here.
+MAX_COST = 20_000
+
+
+class Graph:
+    """Some outputs as a function of `leaves`. To be encoded, each output must be a cast.
+
+    The values of `known` steps arrive as further inputs.
+    """
+
+    def __init__(
+        self,
+        outputs: tuple[Expression, ...],
+        leaves: tuple[Leaf, ...],
+        first_scalar: int = 0,
+        known: tuple[Step, ...] = (),
+    ) -> None:
+        self.outputs, self._first_scalar = outputs, first_scalar
+        ordered = in_order(outputs, known)[len(known) :]
+        self._steps = [each for each in ordered if isinstance(each, Step)]
+        self._inputs = [each for each in (*leaves, *known) if not each.python_type]
+        groups = {each.number: list[Parameter]() for each in leaves if each.python_type}
+        for each in ordered:
+            if isinstance(each, Parameter):
+                groups[each.leaf.number].append(each)
+        self._parameters = [each for group in groups.values() for each in group]
+        self.scalar_parts = sum(arithmetic_type(each.wide).parts for each in self._parameters)
+        #: One for each Python number among the leaves.
+        self.converters = [_joined([each.convert for each in group]) for group in groups.values()]
+        primitives = [each.primitive for each in self._steps if isinstance(each.primitive, Primitive)]
+        self.name = "_".join(dict.fromkeys(each.name for each in primitives)) or "astype"
+        self.only_rounds = not primitives
+        self.is_exact = any(each.is_exact for each in primitives)
+        self.cost = sum(each.primitive.cost * arithmetic_type(each.wide).parts ** 2 for each in self._steps)
+        if self.cost > MAX_COST:
+            raise ArgumentError(
+                f"fuse: a kernel has at most {MAX_COST:,} arithmetic steps, with about 30 for a function "
+                f"such as sin, and this would have {self.cost:,}. Fuse a part of it, and call that in a loop"
+            )
+        self.input_types = tuple(arithmetic_type(self._decoded_format(each)) for each in self._inputs)
+
+    @property
+    def exact_format(self) -> Format | None:
+        result = self.outputs[0]
+        while isinstance(result, Step) and result.exact_in is result.operands[0].wide is result.wide:
+            result = result.operands[0]  # a cast that changes nothing
+        return result.exact_in
+
+    @property
+    def gives_complex(self) -> bool:
+        return self.outputs[0].format.kind == "c"
+
+    @property
+    def is_one_cast(self) -> bool:
+        (step, *others) = self._steps
+        return not others and isinstance(step.primitive, Cast) and step.primitive.mode is None
+
+    def _decoded_format(self, source: Expression) -> Format:
+        """Element times scale is exact in float64, so a block tensor is decoded there if a step would be."""
+        if isinstance(source.format, BlockFormat):
+            for each in self._steps:
+                for operand, wide in zip(each.operands, each.signature.operands, strict=True):
+                    if operand is source and real_part(wide) is float64:
+                        return float64
+        return source.wide
+
+    def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
+        values = self._values(inputs, ())
+        return [values[output] for output in self.outputs]
+
+    def encode(self, inputs: Sequence[Number]) -> list[Codes]:
+        needed = {operand for each in self._steps for operand in each.operands}
+        values = self._values(inputs, [output for output in self.outputs if output not in needed])
+        results = []
+        for output in self.outputs:
+            assert isinstance(output, Step) and isinstance(output.primitive, Cast)
+            x, rounding = _to_round(output, output.primitive, values)
+            if (done := _in_one_instruction(output, output.primitive, values)) is not None:
+                x = done
+            elif _converts_nan(output.operands[0], output.primitive.format):
+                x = each_part(lambda part: ir.select(ir.is_nan(part), math.nan, part), x)
+            results.append(encode(output.primitive.format, x, rounding))
+        return results
+
+    def _values(self, inputs: Sequence[Number], skipped: Sequence[Expression]) -> Values:
+        values: Values = dict(zip(self._inputs, inputs, strict=True))
+        lanes, part = max((parts_of(x)[0].lanes for x in inputs), default=1), self._first_scalar
+        for parameter in self._parameters:
+            type = arithmetic_type(parameter.wide)
+            values[parameter] = each_part(lambda value: value.spread(lanes), scalar_parameter(part, type))
+            part += type.parts
+        for each in self._steps:
+            if each in skipped:
+                continue
+            if (
+                isinstance(each.primitive, Cast)
+                and (done := _in_one_instruction(each, each.primitive, values)) is not None
+            ):
+                values[each] = done
+            elif isinstance(each.primitive, Cast):
+                values[each] = round_to(each.primitive.format, *_to_round(each, each.primitive, values))
+            else:
+                with ir.exactly(each.primitive.is_exact):
+                    result = each.primitive.evaluate(*_arguments(each, values))
+                values[each] = as_type(result, arithmetic_type(each.wide))
+        return values
+
+
+graph = lru_cache(maxsize=1 << 12)(Graph)
+
+
+def _joined(converters: list[Converter]) -> Converter:
+    def convert(number: Any) -> tuple[Any, ...]:
+        return tuple(field for each in converters for field in each(number))
+
+    return converters[0] if len(converters) == 1 else convert
+
+
+def _converts_nan(source: Expression, format: Format) -> bool:
+    """Whether a plain cast would keep bits of a NaN that depend on the machine.
+
+    Other formats store one NaN.
+    """
+    is_changed = isinstance(source, Leaf) and source.format.kind in "fc" and source.format is not format
+    return is_changed and real_part(format) in (float16, float32, float64)
+
+
+def _arguments(node: Step, values: Values) -> list[Number]:
+    pairs = zip(node.operands, node.signature.operands, strict=True)
+    return [as_type(values[operand], arithmetic_type(wide)) for operand, wide in pairs]
+
+
+def _in_one_instruction(node: Step, cast: Cast, values: Values) -> Number | None:
+    """An op on values of the `compute=` format together with its rounding, where the target has that."""
+    source = node.operands[0]
+    if not (
+        cast.passing
+        and isinstance(source, Step)
+        and all(each.exact_in is cast.format for each in source.operands)
+    ):
+        return None
+    return hardware.computed(
+        source.primitive.name, cast.format, [parts_of(each)[0] for each in _arguments(source, values)]
+    )
+
+
+def _to_round(node: Step, cast: Cast, values: Values) -> tuple[Number, Rounding]:
+    """What a cast rounds, and how. It sees to it that `+ - * / sqrt` in one format are rounded only once."""
+    x, *random = _arguments(node, values)
+    source, format = node.operands[0], cast.format
+    if not (
+        isinstance(source, Step)
+        and isinstance(source.primitive, Primitive)
+        and source.primitive.residual
+        and isinstance(format, FloatFormat)
+        and isinstance(source.wide, FloatFormat)
+        and cast.mode is None
+        and all(operand.exact_in is format for operand in source.operands)
+        and rounds_twice(format, source.wide)
+        and ir.target().is_exact
+    ):
+        return x, cast.rounding(*random)
+    operands = [parts_of(each)[0].convert(ir.f64) for each in _arguments(source, values)]
+    (result,) = parts_of(source.primitive.evaluate(*operands))
+    if not rounds_twice(format, float64):
+        return result, cast.rounding()
+    result, rounding = with_residual(result, source.primitive.residual(*operands, result))
+    return result, Rounding(saturate=cast.saturate, tail=rounding.tail)

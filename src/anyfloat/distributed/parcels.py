@@ -1,0 +1,169 @@
+"""Tensors as packed bytes on the host, and the three ways in which MPI moves them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anyfloat.core import copies
+from anyfloat.core.tensor import Tensor, allocate, wrap
+from anyfloat.core.transfers import moved
+from anyfloat.distributed.job import World
+from anyfloat.formats import BlockFormat, Format, uint8
+from anyfloat.io.contents import bytes_of
+from anyfloat.layout import AT_START, Layout, dense, dense_blocks
+from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.views import Spec, dense_spec, spec_for
+
+#: MPI before version 4 counts in 32 bits, so longer messages go in chunks.
+CHUNK_BYTES = 1 << 30
+#: The widest element. Each plane of a parcel begins at a multiple.
+_ALIGNMENT = 16
+
+
+class Form(NamedTuple):
+    """All that a receiver must know of a tensor."""
+
+    format: Format
+    layout: Layout
+
+    @staticmethod
+    def of(x: Tensor) -> Form:
+        return Form(
+            x.dtype, dense_blocks(x._spec.layout) if isinstance(x.dtype, BlockFormat) else dense(x.shape)
+        )
+
+    @property
+    def spec(self) -> Spec:
+        return spec_for(
+            self.format, self.layout, CPU, AT_START, all(axis.is_consecutive for axis in self.layout)
+        )
+
+
+def described(x: Tensor, free: int | None = None) -> str:
+    """What ranks must agree on. The length of the axis `free` is each one's own."""
+    sizes = ["any" if number == free else str(size) for number, size in enumerate(x.shape)]
+    blocks = [
+        f", in blocks along axis {number}"
+        + (
+            f" from {axis.start} by {axis.step}"
+            if number != free and (axis.start, axis.step) != (0, 1)
+            else ""
+        )
+        for number, axis in enumerate(x._spec.layout)
+        if axis.block
+    ]
+    return f"{x.dtype} of shape ({', '.join(sizes)}{',' * (x.ndim == 1)}){''.join(blocks)}"
+
+
+class Parcel:
+    """Some tensors in one buffer. Piece n is `counts[n]` bytes from `starts[n]`."""
+
+    def __init__(self, whole: Tensor, pieces: list[Tensor], starts: list[int], counts: list[int]) -> None:
+        self.data = bytes_of(whole) if whole.size else np.empty(0, np.uint8)
+        self.pieces, self.starts, self.counts = pieces, starts, counts
+
+    @staticmethod
+    def empty(forms: Sequence[Form]) -> Parcel:
+        specs, places, end = [each.spec for each in forms], list[list[tuple[int, int]]](), 0
+        for spec in specs:
+            places.append(own := [])
+            for nbytes in spec.plane_bytes:
+                own.append((start := end + -end % _ALIGNMENT, nbytes))
+                end = start + nbytes
+        whole, pieces = allocate(dense_spec(uint8, (max(end, 1),), CPU)), []
+        for spec, own in zip(specs, places, strict=True):
+            storages = [Storage(whole._fields[0] + at, size, whole, writable=True) for at, size in own]
+            pieces.append(
+                wrap(spec, tuple(storages), tuple(n for each in storages for n in (each.address, 0)))
+            )
+        return Parcel(
+            whole, pieces, [own[0][0] for own in places], [sum(own[-1]) - own[0][0] for own in places]
+        )
+
+    @staticmethod
+    def of(tensors: Sequence[Tensor]) -> Parcel:
+        parcel = Parcel.empty([*map(Form.of, tensors)])
+        for number, x in enumerate(tensors):
+            parcel.put(number, x)
+        return parcel
+
+    @staticmethod
+    def over(flat: Tensor, cuts: Sequence[slice]) -> Parcel:
+        """With no copy, of a dense plain vector on the host that is cut where bytes begin."""
+        bits = flat.dtype.storage_bits
+        starts = [each.start * bits // 8 for each in cuts]
+        counts = [((each.stop - each.start) * bits + 7) // 8 for each in cuts]
+        return Parcel(flat, [flat[each] for each in cuts], starts, counts)
+
+    def put(self, number: int, x: Tensor) -> None:
+        copies.copy_planes(self.pieces[number], moved(x, CPU))
+
+    def chunks(self, number: int | None = None) -> list[Any]:
+        """Of one piece, or of all."""
+        data = self.data if number is None else self.data[self.starts[number] :][: self.counts[number]]
+        return [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
+
+    @property
+    def message(self) -> list[Any]:
+        return [self.data, (self.counts, self.starts)]
+
+
+def broadcast(world: World, parcel: Parcel, root: int) -> None:
+    for chunk in parcel.chunks() if world.size > 1 else ():
+        world._communicator.Bcast(chunk, root)
+    world.bytes_sent += sum(parcel.counts) * (world.size - 1) * (world.rank == root)
+
+
+def gather(world: World, parcel: Parcel) -> None:
+    """Each rank has filled its own piece, and gets the others."""
+    if world.size == 1:
+        return
+    from mpi4py import MPI
+
+    if len(parcel.data) <= CHUNK_BYTES:
+        world._communicator.Allgatherv(MPI.IN_PLACE, parcel.message)
+    else:
+        for root in range(world.size):
+            for chunk in parcel.chunks(root):
+                world._communicator.Bcast(chunk, root)
+    world.bytes_sent += parcel.counts[world.rank] * (world.size - 1)
+
+
+def exchange(world: World, outgoing: Parcel, incoming: Parcel, *, most_bytes: int) -> list[Tensor]:
+    """Piece n goes to rank n. It gives each rank's piece for this one.
+
+    `most_bytes` is about the size of the largest parcel, and the same on every rank.
+    """
+    rank, communicator = world.rank, world._communicator
+    for parcel in (outgoing, incoming):
+        parcel.counts[rank] = 0  # a rank's own piece stays where it is
+    if most_bytes > CHUNK_BYTES and world.size > 1:
+        from mpi4py import MPI
+
+        MPI.Request.Waitall(
+            [
+                start(chunk, other)
+                for start, parcel in ((communicator.Irecv, incoming), (communicator.Isend, outgoing))
+                for other in range(world.size)
+                for chunk in parcel.chunks(other)
+            ]
+        )
+    elif world.size > 1:
+        communicator.Alltoallv(outgoing.message, incoming.message)
+    world.bytes_sent += sum(outgoing.counts)
+    return [*incoming.pieces[:rank], outgoing.pieces[rank], *incoming.pieces[rank + 1 :]]
+
+
+def shares(length: int, count: int, unit: int = 1) -> list[slice]:
+    """`count` runs of whole units, as even as can be, the longer ones first."""
+    each, more = divmod(-(-length // unit), count)
+    ends = [min((number * each + min(number, more)) * unit, length) for number in range(count + 1)]
+    return [*map(slice, ends, ends[1:])]
+
+
+def along(x: Tensor, axis: int, cut: slice) -> Tensor:
+    return x[(slice(None),) * axis + (cut,)]

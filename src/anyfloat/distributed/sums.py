@@ -1,0 +1,125 @@
+"""Sums over ranks. Each piece is added up on one rank alone, so that all get the same bits."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+
+from anyfloat.core import copies
+from anyfloat.core.tensor import Tensor, allocate
+from anyfloat.core.transfers import moved
+from anyfloat.distributed import parcels
+from anyfloat.distributed.job import World
+from anyfloat.distributed.parcels import Form, Parcel, along, described, shares
+from anyfloat.formats import BlockFormat, Format, widest_arithmetic
+from anyfloat.layout import is_dense
+from anyfloat.ops.elementwise.arithmetic import add, maximum, minimum
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.quantization.blocks import block_spec
+from anyfloat.ops.results import plain_format
+from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.views import Spec, dense_spec
+from anyfloat.transforms.fuse import fuse
+
+OPERATIONS = {"sum": add, "mean": add, "max": maximum, "min": minimum}
+#: The pieces that one kernel adds. More ranks make a tree, in which a long sum does not stall.
+_RUN = 8
+
+
+@cache
+def _chain(operation: str, wide: Format, format: Format) -> Callable[..., Tensor]:
+    def chain(count: int, *pieces: Tensor) -> Tensor:
+        total = reduce(OPERATIONS[operation], [astype(each, wide) for each in pieces])
+        return total / count if count > 1 else total
+
+    return fuse(chain, dtype=format)
+
+
+def combine(pieces: Sequence[Tensor], operation: str, out: Tensor) -> Tensor:
+    """In rank order, wide, and rounded once."""
+    wide, count = widest_arithmetic([pieces[0].dtype, out.dtype]), len(pieces) if operation == "mean" else 1
+    while len(pieces) > _RUN:
+        pieces = [
+            _chain(operation, wide, wide)(1, *pieces[n : n + _RUN]) for n in range(0, len(pieces), _RUN)
+        ]
+    if isinstance(out.dtype, BlockFormat):
+        out[...] = _chain(operation, wide, wide)(count, *pieces)
+    else:
+        _chain(operation, wide, out.dtype)(count, *pieces, out=out)
+    return out
+
+
+def result_like(spec: Spec, format: Format) -> Tensor:
+    """A new tensor on the host, whose blocks, if it has any, run as those of `spec` do."""
+    if not isinstance(format, BlockFormat):
+        return allocate(dense_spec(format, spec.shape, CPU))
+    axes = tuple(number for number, axis in enumerate(spec.layout) if axis.block)
+    return allocate(block_spec(format, spec.shape, axes if len(axes) == len(format.tile) else (-1,), CPU))
+
+
+def _parcels_for(world: World, pieces: Sequence[Tensor]) -> tuple[Parcel, Parcel, int]:
+    outgoing = Parcel.of(pieces)
+    return (
+        outgoing,
+        Parcel.empty([Form.of(pieces[world.rank])] * world.size),
+        max(outgoing.counts) * world.size,
+    )
+
+
+def scattered(world: World, op: str, x: Tensor, operation: str, format: Format, axis: int) -> Tensor:
+    with world._checking(op):
+        host = moved(x, CPU)
+        pieces = [along(host, axis, cut) for cut in shares(x.shape[axis], world.size)]
+        outgoing, incoming, most = _parcels_for(world, pieces)
+        result = result_like(pieces[world.rank]._spec, format)
+    world._agree(op, f"for the {operation} in {format} along axis {axis} of {described(x)}")
+    received = parcels.exchange(world, outgoing, incoming, most_bytes=most)
+    return moved(combine(received, operation, result), x.device)
+
+
+def reduced(world: World, op: str, x: Tensor, operation: str, format: Format, note: str = "") -> Tensor:
+    has_blocks = isinstance(x.dtype, BlockFormat) or isinstance(format, BlockFormat)
+    text = f"for the {operation} in {format} of {described(x)}{note}"
+    return moved((_of_blocks if has_blocks else _of_plain)(world, op, x, operation, format, text), x.device)
+
+
+def _of_plain(world: World, op: str, x: Tensor, operation: str, format: Format, text: str) -> Tensor:
+    with world._checking(op):
+        host, cuts = moved(x, CPU), shares(x.size, world.size, 8)  # 8 elements of any width are whole bytes
+        if not (host._spec.placement.alignment and is_dense(host._spec.layout)):
+            host = copies.copy(host)
+        result = result_like(x._spec, format)
+        outgoing, totals = Parcel.over(host.reshape(-1), cuts), Parcel.over(result.reshape(-1), cuts)
+        incoming = Parcel.empty([Form.of(outgoing.pieces[world.rank])] * world.size)
+    world._agree(op, text)
+    received = parcels.exchange(world, outgoing, incoming, most_bytes=x.nbytes)
+    combine(received, operation, totals.pieces[world.rank])
+    parcels.gather(world, totals)
+    return result
+
+
+def _of_blocks(world: World, op: str, x: Tensor, operation: str, format: Format, text: str) -> Tensor:
+    """The cuts fall between the result's blocks. A scale for the whole tensor needs all of it on one rank."""
+    with world._checking(op):
+        host, result = moved(x, CPU), result_like(x._spec, format)
+        is_whole = not x.ndim or (isinstance(format, BlockFormat) and format.tensor_scale is not None)
+        sources, targets = [host] * world.size, [result] * world.size
+        if x.ndim:
+            units = [each.block or 1 for each in result._spec.layout]
+            axis = max(range(x.ndim), key=lambda number: x.shape[number] / units[number])
+            cuts = shares(x.shape[axis], world.size, units[axis])
+            staged = result_like(x._spec, plain_format(format)) if is_whole else result
+            sources, targets = ([along(each, axis, cut) for cut in cuts] for each in (host, staged))
+        outgoing, incoming, most = _parcels_for(world, sources)
+        totals = Parcel.empty([*map(Form.of, targets)])
+    world._agree(op, text)
+    combine(
+        parcels.exchange(world, outgoing, incoming, most_bytes=most), operation, totals.pieces[world.rank]
+    )
+    parcels.gather(world, totals)
+    for target, total in zip(targets, totals.pieces, strict=True):
+        copies.copy_planes(target, total)
+    if is_whole and x.ndim:
+        result[...] = staged
+        if getattr(format, "rounding", None) == "stochastic":  # each rank has random bits of its own
+            parcels.broadcast(world, parcel := Parcel.of([result]), 0)
+            copies.copy_planes(result, parcel.pieces[0])
+    return result

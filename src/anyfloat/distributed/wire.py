@@ -1,0 +1,83 @@
+"""Averaging gradients in a narrower format. What rounding loses is kept, and sent with the next step's."""
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.core.transfers import moved
+from anyfloat.distributed import parcels, sums
+from anyfloat.distributed.job import World
+from anyfloat.distributed.parcels import Form, Parcel, described, shares
+from anyfloat.errors import FormatError
+from anyfloat.formats import BlockFormat, FloatFormat, Format, FormatLike, catalogue, dtype
+from anyfloat.ops.creation import empty
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import isfinite, where
+from anyfloat.runtime.devices import CPU
+from anyfloat.transforms.fuse import fuse
+
+#: The values that share a scale, where the wire's format has no blocks of its own.
+_BLOCK = 128
+
+
+def _spans_float32(format: Format) -> bool:
+    return isinstance(format, FloatFormat) and format.exponent_bits >= 8
+
+
+def wire_format(given: FormatLike) -> Format:
+    """With scales that span float32's range, so that small and large gradients survive."""
+    format = dtype(given)
+    element = format.element if isinstance(format, BlockFormat) else format
+    if (
+        element.kind not in "fi"
+        or not getattr(element, "signed", False)
+        or not getattr(element, "has_zero", True)
+    ):
+        raise FormatError(f"DataParallel: wire needs a real format with a sign and a zero, got {format}")
+    if not isinstance(format, BlockFormat):
+        if _spans_float32(format):
+            return format
+        return BlockFormat(format, _BLOCK, catalogue.float8_e8m0fnu, scale_rule="rceil")
+    if not isinstance(format.block_size, int):
+        raise FormatError(f"DataParallel: wire needs blocks of one fixed length, as mxfp8 has; got {format}")
+    if format.tensor_scale or _spans_float32(format.scale):
+        return format
+    return BlockFormat(
+        element,
+        format.block_size,
+        catalogue.bfloat16,
+        element_scale=format.element_scale,
+        scale_rule=format.scale_rule,
+        rounding=format.rounding,
+    )
+
+
+def unit_of(wire: Format | None) -> int:
+    """Each parameter begins a block, since its neighbour's gradient may be of another order."""
+    return wire.tile[0] or 1 if isinstance(wire, BlockFormat) else 1
+
+
+@fuse
+def _lost(wide: Tensor, narrow: Tensor) -> Tensor:
+    """An overflow spoils one step, which a loss scaler skips. It must not spoil the next."""
+    difference = wide - astype(narrow, wide.dtype)
+    return where(isfinite(difference), difference, 0)
+
+
+def averaged(world: World, op: str, x: Tensor, wire: Format, note: str) -> tuple[Tensor, Tensor]:
+    """The mean of a wide vector, and what this rank has yet to send of it. Both ways, it travels narrow."""
+    with world._checking(op):
+        cuts, own = shares(x.size, world.size, unit_of(wire)), world.rank
+        narrow = [astype(x[cut], wire) for cut in cuts]
+        lost, result = (empty(x.shape, x.dtype, device=x.device) for _ in range(2))
+        for cut, piece in zip(cuts, narrow, strict=True):
+            _lost(x[cut], piece, out=lost[cut])
+        outgoing, totals = Parcel.of(narrow), Parcel.empty([*map(Form.of, narrow)])
+        incoming = Parcel.empty([Form.of(narrow[own])] * world.size)
+        mean = empty(narrow[own].shape, x.dtype, device=CPU)
+    world._agree(op, f"for the mean in {wire} of {described(x)}{note}")
+    received = parcels.exchange(world, outgoing, incoming, most_bytes=len(totals.data))
+    totals.pieces[own][...] = sums.combine(received, "mean", mean)
+    parcels.gather(world, totals)
+    # What the mean lost is this rank's to send again, and will then be divided among the ranks.
+    lost[cuts[own]] += moved(_lost(mean, totals.pieces[own]), x.device) * world.size
+    for cut, piece in zip(cuts, totals.pieces, strict=True):
+        result[cut] = moved(piece, x.device)
+    return result, lost

@@ -1,0 +1,1 @@
+"""The CPU's GEMM, GEMV and tensor contraction kernels, and the choice among them."""

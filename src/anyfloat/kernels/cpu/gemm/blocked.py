@@ -1,0 +1,379 @@
+"""The blocked matrix product, for operands too large to use where they lie.
+
+A section of the left operand is packed once, for all threads. Each task then packs a block of the right
+operand into its core's second-level cache, and runs the left panels past it. Totals gather in the output if
+that has their format, and else in a workspace that is stored when they are complete. Sections are bounded,
+so no operand is ever held widened. Rows, columns and depth may each be several axes, folded into one.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from anyfloat import ir
+from anyfloat.formats.catalogue import bfloat16
+from anyfloat.ir import Target, Value
+from anyfloat.kernels.cpu.gemm.microkernel import Microkernel
+from anyfloat.kernels.cpu.gemm.pack import OVERRUN, RUN, Panels
+from anyfloat.kernels.cpu.gemm.subnormals import (
+    GradualMicrokernel,
+    least_exponent,
+    may_flush,
+    may_meet_subnormals,
+)
+from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
+from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
+from anyfloat.kernels.factors import Numbers, Reader
+from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
+from anyfloat.kernels.merging import Merger
+from anyfloat.kernels.problems import Operand
+from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece, round_up
+from anyfloat.layout import Axis, collapse
+from anyfloat.numerics.number import NumberType, parts_of
+
+#: The most bytes of the packed left section, of the totals' workspace, and of a right block.
+_LEFT_BYTES, _TOTALS_BYTES, _BLOCK_BYTES = 4 << 20, 8 << 20, 768 << 10
+#: Folded axes are dearer to pack, so their sections are wider and the left operand is packed less often.
+_FOLDED_TOTALS_BYTES = 32 << 20
+#: The most rows of a section, and the most columns of a task.
+_SECTION_ROWS = 2048
+_BLOCK_COLUMNS = 1024
+#: Bytes of one line of a panel. It fixes the order of the additions, so it does not follow the caches' sizes.
+_CHUNK_BYTES = 2048
+
+
+def _packed(name: str, type: NumberType) -> Numbers:
+    return Numbers(ir.buffer(name, type.element), type)
+
+
+def _whole(label: str, bounds: tuple[Value, Value]) -> tuple[Value, Value]:
+    """Bounds within a section, as bounds within the product."""
+    first = ir.parameter(f"first_{label}")
+    return first + bounds[0], first + bounds[1]
+
+
+def _steps(depths: tuple[Value, Value], fold: int) -> Value:
+    return (depths[1] - depths[0] + (fold - 1)) // fold
+
+
+@dataclass(frozen=True)
+class PackKernel:
+    """The left section, as [batch][chunk of depth][panel]."""
+
+    panels: Panels
+    batch: tuple[str, ...]
+    #: Whether each panel's least exponent is stored too, under the panel's first row.
+    finds_exponents: bool
+    name = "matmul_pack"
+
+    def body(self) -> None:
+        start, target = Cursor.at_start(self.panels.reader.access), _packed("packed", self.panels.reader.type)
+        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+            slab, block = divide(task, ir.parameter("blocks"))
+            batch, chunk = divide(slab, ir.parameter("chunks"))
+            (source,) = locate([start], self.batch, batch + ir.parameter("first_batch"))
+            rows, pitch = piece(block, "block_rows", "row"), ir.parameter("pitch")
+            origin = (slab * ir.parameter("slab_rows") + rows[0]) * pitch
+            depths = _whole("depth", piece(chunk, "chunk", "depth"))
+            self.panels.pack(source, target, origin, _whole("row", rows), depths, pitch)
+            if self.finds_exponents:
+                size = ((_steps(depths, self.panels.fold) + (RUN - 1)) & -RUN) * self.panels.width
+                with ir.loop(*rows, self.panels.width) as row:
+                    line = slab * ir.parameter("slab_rows") + row
+                    ir.buffer("exponents", ir.i32).store(
+                        line, least_exponent(target.array, line * pitch, size)
+                    )
+
+
+@dataclass(frozen=True)
+class MultiplyKernel:
+    """`totals` is the output, or None for the workspace of [batch][row][column]."""
+
+    panels: Panels
+    micro: Microkernel
+    #: For the tiles in which `micro` might flush a subnormal, if there can be any.
+    gradual: Microkernel | None
+    totals: Access | None
+    batch: tuple[str, ...]
+    name = "matmul_blocked"
+
+    def body(self) -> None:
+        micro, type = self.micro, self.panels.reader.type
+        block = Numbers.shared(type, _BLOCK_BYTES // type.bytes)
+        left, totals = ir.buffer("packed", micro.element), ir.buffer("totals", micro.element)
+        exponents = ir.shared_array(ir.i32, _BLOCK_COLUMNS) if self.gradual else None
+        cursors = [Cursor.at_start(each) for each in (self.panels.reader.access, self.totals) if each]
+        pitch, stride = ir.parameter("pitch"), ir.parameter("totals_row_stride")
+        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+            rest, row_block = divide(task, ir.parameter("row_blocks"))
+            batch, column_block = divide(rest, ir.parameter("column_blocks"))
+            source, *output = locate(cursors, self.batch, batch + ir.parameter("first_batch"))
+            origin = output[0].offset if output else batch * ir.parameter("row") * stride
+            rows, columns = (
+                piece(row_block, "block_rows", "row"),
+                piece(column_block, "block_columns", "column"),
+            )
+            with ir.loop(0, ir.parameter("chunks")) as chunk:
+                depths = piece(chunk, "chunk", "depth")
+                self.panels.pack(
+                    source, block, pitch.like(0), _whole("column", columns), _whole("depth", depths), pitch
+                )
+                slab = (batch * ir.parameter("chunks") + chunk) * ir.parameter("slab_rows")
+                adds = (chunk | ir.parameter("first_depth")) != 0
+                steps = _steps(depths, micro.fold)
+                if exponents:
+                    with ir.loop(0, columns[1] - columns[0], micro.columns) as line:
+                        exponents.store(
+                            line, least_exponent(block.array, line * pitch, steps * micro.columns)
+                        )
+                with ir.loop(*rows, micro.rows) as row, ir.loop(*columns, micro.columns) as column:
+                    at = (origin + row * stride + column) * micro.parts
+                    micro.prefetch(totals, at, stride * micro.parts)
+                    left_at = (slab + row) * pitch * micro.left_parts
+                    right_at = (column - columns[0]) * pitch * micro.right_parts
+
+                    def add_tile(kernel: Microkernel) -> None:
+                        tile = kernel.multiply(left, left_at, block.array, right_at, steps)
+                        size = (rows[1] - row, columns[1] - column)
+                        kernel.store(tile, totals, at, stride * micro.parts, size, adds)
+
+                    if self.gradual and exponents:
+                        of_left = ir.buffer("exponents", ir.i32).load(slab + row)
+                        with ir.when(may_flush(of_left, exponents.load(column - columns[0])), rarely=True):
+                            add_tile(self.gradual)
+                        with ir.otherwise():
+                            add_tile(micro)
+                    else:
+                        add_tile(micro)
+
+
+@dataclass(frozen=True)
+class StoreKernel:
+    outputs: tuple[Access, ...]
+    type: NumberType
+    merger: Merger
+    batch: tuple[str, ...]
+    lanes: int
+    name = "matmul_store"
+
+    def body(self) -> None:
+        starts, totals = [*map(Cursor.at_start, self.outputs)], _packed("totals", self.type)
+        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+            line, strip = divide(task, ir.parameter("strips"))
+            batch, row = divide(line, ir.parameter("row"))
+            targets = [
+                each.moved("row", row + ir.parameter("first_row"))
+                for each in locate(starts, self.batch, batch + ir.parameter("first_batch"))
+            ]
+
+            def step(index: Value, count: Value | None) -> None:
+                total = totals.load(line * ir.parameter("totals_row_stride") + index, self.lanes)
+                self.merger.store(targets, index + ir.parameter("first_column"), parts_of(total), count)
+
+            vector_loop(*piece(strip, "strip", "column"), self.lanes, step, once=True)
+
+
+def _tasks(count: int, work: int) -> tuple[int, Arguments]:
+    """The groups for some tasks of about equal work."""
+    group_tasks = max(GROUP_WORK // max(work, 1), 1)
+    return ceiling(count, group_tasks), {"tasks": count, "group_tasks": group_tasks}
+
+
+def fold_for(target: Target, product: Matrices) -> int:
+    """2 where the target multiplies pairs of bfloat16, and those can hold every operand.
+
+    An operand that underflows needs a spare bit, with which its panels mark what they lift.
+    """
+    if not (target.has("pairs") and product.decodes_exactly_to(bfloat16)):
+        return 1
+    small = [each for each in (product.left, product.right) if each.underflows(bfloat16)]
+    return 2 if all(each.extent.precision < bfloat16.precision for each in small) else 1
+
+
+class _Section(NamedTuple):
+    batch: range
+    row: range
+    column: range
+    depth: range
+
+
+def plain_output(product: Matrices) -> Operand | None:
+    """The output as a batch of matrices, if the totals can gather there."""
+    output, count = product.output, len(product.batch_labels)
+    rows, columns = (
+        collapse((axis,) for own, axis in zip(product.labels, output.layout, strict=True) if own == label)
+        or [(Axis(1, 0),)]
+        for label in ("row", "column")
+    )
+    is_plain = len(rows) == len(columns) == 1 and columns[0][0].stride == 1
+    if not is_plain or output.format is not product.total.format or not product.epilogue.is_one_cast:
+        return None
+    return output.arranged((*output.layout[:count], *rows[0], *columns[0]))
+
+
+class _Sections:
+    """The sizes and workspaces that all sections of one product share."""
+
+    def __init__(self, schedule: Schedule, product: Matrices) -> None:
+        self.schedule, self.product, type = schedule, product, product.total.type
+        left, right = (
+            Reader.of({}, "", product, each, "depth").type for each in (product.left, product.right)
+        )
+        micro = Microkernel.shaped(schedule.target, left, right, fold_for(schedule.target, product))
+        self.micro = micro.suited_to(schedule.target, product.columns)
+        self.gradual = None
+        if micro.fold == 2 and may_meet_subnormals(product):
+            self.gradual = GradualMicrokernel.like(self.micro, product)
+        self.output = plain_output(product)
+        self.is_in_place = self.output is not None
+        self.row_grain = math.lcm(self.micro.rows, OVERRUN)
+        self.column_grain = math.lcm(self.micro.columns, OVERRUN)
+
+        self.pitch = even_piece(ceiling(product.depth, self.micro.fold), _CHUNK_BYTES // type.bytes, OVERRUN)
+        self.chunk = self.pitch * self.micro.fold
+        self.rows = even_piece(
+            product.rows, _SECTION_ROWS, self.micro.rows if product.rows <= _SECTION_ROWS else self.row_grain
+        )
+        self.slab_rows = self.rows + round_up(OVERRUN, self.micro.rows)
+        slab_bytes = self.slab_rows * self.pitch * left.bytes
+        self.chunks = even_piece(ceiling(product.depth, self.chunk), _LEFT_BYTES // slab_bytes)
+        room = _FOLDED_TOTALS_BYTES if product.folds else _TOTALS_BYTES
+        most = product.columns if self.is_in_place else room // (self.rows * type.bytes)
+        self.columns = even_piece(product.columns, most, self.column_grain)
+        # An odd number of cache lines keeps a tile's rows out of each other's cache sets.
+        self.totals_stride = self.columns + 64 // type.bytes
+        totals_bytes = 0 if self.is_in_place else self.rows * self.totals_stride * type.bytes
+        self.batches = even_piece(
+            product.batches,
+            min(_LEFT_BYTES // (slab_bytes * self.chunks), _TOTALS_BYTES // max(totals_bytes, 1)),
+        )
+
+        self.packed = schedule.scratch(self.batches * self.chunks * slab_bytes)
+        self.exponents = self.gradual and schedule.scratch(4 * self.batches * self.chunks * self.slab_rows)
+        self.totals = (
+            None if self.is_in_place else schedule.scratch(self.batches * totals_bytes + 64 * type.bytes)
+        )
+
+    def _arguments(self, section: _Section) -> Arguments:
+        arguments = self.product.sizes()
+        for label, own in section._asdict().items():
+            arguments |= {label: len(own), f"first_{label}": own.start}
+        arguments |= {"packed": self.packed, "count": self.product.depth, "slab_rows": self.slab_rows}
+        arguments |= {
+            "chunk": self.chunk,
+            "pitch": self.pitch,
+            "chunks": ceiling(len(section.depth), self.chunk),
+        }
+        if self.totals:
+            arguments |= {"totals": self.totals, "totals_row_stride": self.totals_stride}
+        if self.exponents:
+            arguments["exponents"] = self.exponents
+        return arguments
+
+    def _panels(self, factor: Factor, reader: Reader, across: str, width: int) -> Panels:
+        fold = self.micro.fold
+        return Panels(reader, across, width, fold, lift=fold == 2 and factor.underflows(bfloat16))
+
+    def pack(self, section: _Section) -> None:
+        arguments, product, (batches, rows, _, depth) = (
+            self._arguments(section),
+            self.product,
+            map(len, section),
+        )
+        inner = "row" if product.left.runs_along(ROW, DEPTH) else "depth"
+        reader = Reader.of(arguments, "left", product, product.left, inner)
+        panels = self._panels(product.left, reader, "row", self.micro.rows)
+        block_rows = self.row_grain * (2 if inner == "row" else 1)
+        blocks = ceiling(rows, block_rows)
+        groups, tasks = _tasks(
+            batches * ceiling(depth, self.chunk) * blocks, 6 * min(block_rows, rows) * self.chunk
+        )
+        arguments |= tasks | {"block_rows": block_rows, "blocks": blocks}
+        kernel = PackKernel(panels, product.batch_labels, finds_exponents=self.gradual is not None)
+        self.schedule.launch(kernel, groups, arguments)
+
+    def multiply(self, section: _Section) -> None:
+        arguments, product, (batches, rows, columns, depth) = (
+            self._arguments(section),
+            self.product,
+            map(len, section),
+        )
+        inner = "depth" if product.right.runs_along(DEPTH, COLUMN) else "column"
+        reader = Reader.of(arguments, "right", product, product.right, inner)
+        panels = self._panels(product.right, reader, "column", self.micro.columns)
+        totals = None
+        if self.output:
+            count = len(product.batch_labels)
+            part = self.output.sliced(count, section.row.start, rows).sliced(
+                count + 1, section.column.start, columns
+            )
+            totals = describe(arguments, "totals", part, (*product.batch_labels, "row", "column"), "column")
+        block_rows, block_columns = self._block(batches, rows, columns, reader.type)
+        row_blocks, column_blocks = ceiling(rows, block_rows), ceiling(columns, block_columns)
+        groups, tasks = _tasks(batches * row_blocks * column_blocks, block_rows * block_columns * depth // 2)
+        arguments |= tasks | {"block_rows": block_rows, "block_columns": block_columns}
+        arguments |= {"row_blocks": row_blocks, "column_blocks": column_blocks}
+        self.schedule.launch(
+            MultiplyKernel(panels, self.micro, self.gradual, totals, product.batch_labels), groups, arguments
+        )
+
+    def _block(self, batches: int, rows: int, columns: int, type: NumberType) -> tuple[int, int]:
+        """A task's rows and columns. They change no result, so they may follow the caches and the cores."""
+        target, grain = self.schedule.target, self.column_grain
+        room = min(target.level2_bytes // 2, _BLOCK_BYTES) // (self.pitch * type.bytes)
+        wanted = 8 * target.cores if target.cores > 1 else 1
+        # Tasks that share columns each pack them, so rows are cut only once the columns are narrow.
+        share = max(columns * batches // wanted, rows // 16)
+        most = max(min(room, _BLOCK_COLUMNS) // grain * grain, grain)
+        usual = even_piece(columns, min(share, most), grain)
+
+        def waiting(width: int) -> tuple[float, int]:
+            """Nine tasks take two cores as long as ten. A gain of under 3% is not worth another width."""
+            turns = ceiling(batches * ceiling(columns, width), target.cores)
+            return turns * width * (1 if width == usual else 1.03), -width
+
+        width = min({usual, max(usual - grain, grain), min(usual + grain, most)}, key=waiting)
+        tasks = batches * ceiling(columns, width)
+        return even_piece(rows, max(rows * tasks * 2 // wanted, 128), self.micro.rows), width
+
+    def store(self, section: _Section) -> None:
+        arguments, product, (batches, rows, columns, _) = (
+            self._arguments(section),
+            self.product,
+            map(len, section),
+        )
+        output, *extras = (
+            describe(arguments, f"output{n}", each, product.labels, "column")
+            for n, each in enumerate((product.output, *product.extras))
+        )
+        type, strip = product.total.type, even_piece(columns, GROUP_WORK // 8, GRAIN)
+        strips = ceiling(columns, strip)
+        groups, tasks = _tasks(batches * rows * strips, 8 * strip)
+        lanes = 8 if output.is_gathered or type.bytes > 4 else 32 if output.format.bits <= 8 else 16
+        merger = Merger(None, product.total, product.epilogue)
+        kernel = StoreKernel((output, *extras), type, merger, product.batch_labels, lanes)
+        self.schedule.launch(kernel, groups, arguments | tasks | {"strip": strip, "strips": strips})
+
+
+def _cut(size: int, most: int) -> list[range]:
+    return [range(first, min(first + most, size)) for first in range(0, size, most)]
+
+
+def schedule_blocked(schedule: Schedule, product: Matrices) -> None:
+    sections = _Sections(schedule, product)
+    layers = _cut(product.depth, sections.chunks * sections.chunk)
+    for batch, band, block in itertools.product(
+        _cut(product.batches, sections.batches),
+        _cut(product.rows, sections.rows),
+        _cut(product.columns, sections.columns),
+    ):
+        for layer in layers:
+            section = _Section(batch, band, block, layer)
+            if block.start == 0 or len(layers) > 1:
+                sections.pack(section)
+            sections.multiply(section)
+        if not sections.is_in_place:
+            sections.store(section)

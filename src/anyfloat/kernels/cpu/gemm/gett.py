@@ -1,0 +1,358 @@
+"""A contraction of any rank and strides, in one launch and with no workspace.
+
+A task owns a box of the output. For each box of the depth it decodes both operands into matrices in scratch
+space, and runs the microkernel over them. The totals then go to the output in its own order, through the
+epilogue.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from anyfloat import ir
+from anyfloat.ir import Target, Value
+from anyfloat.kernels.cpu.gemm.microkernel import Microkernel
+from anyfloat.kernels.cpu.sizes import STREAM_FROM
+from anyfloat.kernels.cpu.tile_shapes import Extents, Space, Way, is_in_memory, memory_cycles, padded_pitch
+from anyfloat.kernels.cpu.tiles import Group, Lookahead, Matrix, Passage, Stretches, Window, each_run, stage
+from anyfloat.kernels.cursors import Access, Cursor, divide, locate
+from anyfloat.kernels.factors import Numbers, Reader, type_after
+from anyfloat.kernels.matrices import Groups, closest_last, elements_of
+from anyfloat.kernels.merging import Merger
+from anyfloat.kernels.problems import Contraction
+from anyfloat.kernels.schedule import Schedule, ceiling, even_piece, round_up
+from anyfloat.kernels.tasks import each_task
+from anyfloat.layout import collapse
+from anyfloat.numerics.number import NumberType, parts_of
+from anyfloat.process.locks import cached_property
+
+#: The most bytes of the three matrices together.
+_MOST_BYTES = 768 << 10
+#: The most depth of a box, which bounds the length of a running total.
+_MOST_DEPTH = 512
+#: The cores that the model reckons with. The real number must not change the order of the additions.
+_MODEL_CORES = 4
+#: A core's cycles in one launch. An interrupt is answered between two.
+_LAUNCH_CYCLES = 1 << 29
+#: Less work than this is not worth another thread.
+_WAKING_CYCLES = 1 << 15
+#: Up to so many multiplications, a search for the box would take as long as a hundred runs.
+_BRIEF = 1 << 23
+
+
+@dataclass(frozen=True)
+class BoxedKernel:
+    left: Reader
+    right: Reader
+    #: The output, and then the epilogue's extras.
+    outputs: tuple[Access, ...]
+    passages: tuple[Passage, ...]
+    merger: Merger
+    type: NumberType
+    micro: Microkernel
+    #: The batch, the rows, the columns and the depth.
+    groups: tuple[Group, ...]
+    #: Whether each operand's next box is fetched early.
+    prefetched: tuple[bool, ...]
+    stream: bool
+    name = "contract_boxes"
+
+    def body(self) -> None:
+        accesses, space = (
+            (self.left.access, self.right.access, *self.outputs),
+            ir.shared_array(self.type.element, _MOST_BYTES * 8 // self.type.element.bits + 256),
+        )
+        windows, starts = [*map(Window, accesses)], [*map(Cursor.at_start, accesses)]
+        left, right, totals = (
+            Matrix(Numbers(space, type), ir.parameter(f"{name}_origin"), ir.parameter(f"{name}_pitch"))
+            for name, type in (("left", self.left.type), ("right", self.right.type), ("totals", self.type))
+        )
+        staged, layers = ir.Variable(ir.constant(-1, ir.i64)), ir.parameter("depth_boxes")
+        lookaheads = {n: Lookahead(starts[n]) for n in (0, 1) if self.prefetched[n]}
+        with each_task(ir.i64) as number:
+            task = number + ir.parameter("first_task")
+            (cursors, rows, columns), band = self._box(starts, task), task // ir.parameter("column_boxes")
+            is_new = (staged.value != band) | (layers > 1)
+            staged.value = band
+            with ir.when(is_new):
+                for table in (windows[0].lines, *(each.steps for each in windows[2:])):
+                    table.fill(rows)
+            for window in windows[1:]:
+                window.lines.fill(columns)
+            with ir.loop(0, layers) as layer:
+                depth, is_last = Stretches(self.groups[3], layer), layer == layers - 1
+                if lookaheads:
+                    next_cursors, *next_sides = self._box(starts, ir.select(is_last, task + 1, task))
+                    next_depth = Stretches(self.groups[3], ir.select(is_last, 0, layer + 1))
+                for n, (side, matrix) in enumerate(((rows, left), (columns, right))):
+                    with nullcontext() if n else ir.when(is_new):
+                        if n in lookaheads:
+                            lookaheads[n].aim(
+                                (cursors[n], (depth, side)), (next_cursors[n], (next_depth, next_sides[n]))
+                            )
+                        self._stage(n, windows[n], cursors[n], (depth, side), matrix, lookaheads.get(n))
+                self._multiply(
+                    (left, right, totals),
+                    (rows.count, columns.count, depth.count),
+                    layer > 0,
+                    [*lookaheads.values()],
+                )
+            self._store(windows[2:], cursors[2:], (rows, columns), totals)
+        if self.stream:
+            ir.effect("finish_streams")
+
+    def _box(self, starts: list[Cursor], task: Value) -> tuple[list[Cursor], Stretches, Stretches]:
+        band, column_box = divide(task, ir.parameter("column_boxes"))
+        batch, row_box = divide(band, ir.parameter("row_boxes"))
+        return (
+            locate(starts, self.groups[0].labels, batch),
+            Stretches(self.groups[1], row_box),
+            Stretches(self.groups[2], column_box),
+        )
+
+    def _stage(
+        self,
+        side: int,
+        window: Window,
+        cursor: Cursor,
+        box: tuple[Stretches, Stretches],
+        target: Matrix,
+        lookahead: Lookahead | None,
+    ) -> None:
+        reader, width = (self.left, self.right)[side], (self.micro.rows, self.micro.columns)[side]
+        window.steps.fill(box[0])
+        is_plain = reader.access.format.storage_bits == 8 * reader.type.bytes and reader.prologue.cost <= 4
+        load = lookahead.noting(reader.load) if lookahead else reader.load
+        stage(self.passages[side], window, cursor, load, box, target, is_plain=is_plain)
+        # Stale memory may hold subnormals, which some processors are slow with.
+        with ir.when(box[1].count % width != 0), ir.loop(0, box[0].count) as step:
+            count = width - box[1].count % width
+            target.numbers.store(
+                target.place(step, box[1].count),
+                reader.type.constant(0, 1 << (width - 1).bit_length()),
+                count,
+            )
+
+    def _multiply(
+        self, matrices: tuple[Matrix, ...], sizes: tuple[Value, ...], adds: Value, lookaheads: list[Lookahead]
+    ) -> None:
+        (left, right, totals), micro, zero = matrices, self.micro, sizes[0].like(0)
+        array, tiles = (
+            totals.numbers.array,
+            ((sizes[0] - 1) // micro.rows + 1) * ((sizes[1] - 1) // micro.columns + 1),
+        )
+        shares = [each.count // tiles + 1 for each in lookaheads]
+        with ir.loop(0, sizes[1], micro.columns) as column, ir.loop(0, sizes[0], micro.rows) as row:
+            for each, share in zip(lookaheads, shares, strict=True):
+                each.fetch(share)
+            sides = [
+                (each.place(zero, line) * each.numbers.parts, each.pitch * each.numbers.parts)
+                for each, line in ((left, row), (right, column))
+            ]
+            tile = micro.multiply_matrices(array, sides[0], sides[1], sizes[2])
+            micro.store_whole(
+                tile, array, totals.place(row, column) * micro.parts, totals.pitch * micro.parts, adds
+            )
+
+    def _store(
+        self, windows: list[Window], cursors: list[Cursor], box: tuple[Stretches, Stretches], totals: Matrix
+    ) -> None:
+        passage = self.passages[2]
+
+        def begin(row: Value, column: Value) -> Callable[[Value, Value | None], None]:
+            placed = [window.at(cursor, row, column) for window, cursor in zip(windows, cursors, strict=True)]
+            return lambda index, count: self.merger.store(
+                placed,
+                index,
+                parts_of(totals.numbers.load(totals.place(row, column) + index, passage.lanes)),
+                count,
+                stream=self.stream,
+            )
+
+        each_run(passage, *box, begin, once=False)
+
+
+class Boxes:
+    """One arrangement of a contraction, and the box that suits it."""
+
+    def __init__(self, target: Target, problem: Contraction, groups: Groups) -> None:
+        self._target, self._problem, self._sizes = target, problem, groups.sizes
+        self._types = [
+            *(type_after(each, problem.total) for each in (problem.left_prologue, problem.right_prologue)),
+            problem.total.type,
+        ]
+        _, rows, columns, _ = self._sizes
+        micro = Microkernel.shaped(target, self._types[0], self._types[1], 1).suited_to(target, columns)
+        vectors = even_piece(ceiling(columns * micro.right_parts, micro.lanes), micro.vectors)
+        few = next(
+            each for each in (1, 2, 4, 8, micro.rows) if each >= min(even_piece(rows, micro.rows), micro.rows)
+        )
+        self._micro = replace(micro, lines=min(few, micro.rows) * micro.left_parts, vectors=vectors)
+        operands = (problem.left, problem.right, problem.output, *problem.extras)
+        self._space = Space(
+            target, operands, dict(zip(("batch", "row", "column", "depth"), groups, strict=True))
+        )
+        self._budget = min(target.level2_bytes * 3 // 4, _MOST_BYTES)
+
+    def _counts(self, extents: Extents) -> list[int]:
+        return [self._space.count(name, extents) for name in ("row", "column", "depth")]
+
+    def _matrices(self, extents: Extents) -> list[tuple[int, int]]:
+        """The steps and the pitch of each."""
+        (rows, columns, depth), micro = self._counts(extents), self._micro
+        rows, columns = round_up(rows, micro.rows), round_up(columns, micro.columns)
+        return [
+            (steps, padded_pitch(lines, 16, type))
+            for (steps, lines), type in zip(
+                ((depth, rows), (depth, columns), (rows, columns)), self._types, strict=True
+            )
+        ]
+
+    def _room(self, extents: Extents) -> float:
+        needed = sum(
+            steps * pitch * type.bytes
+            for (steps, pitch), type in zip(self._matrices(extents), self._types, strict=True)
+        )
+        return math.inf if self._space.count("depth", extents) > _MOST_DEPTH else needed / self._budget
+
+    def _moves(self) -> Iterator[tuple[list[int], str, str]]:
+        yield from (
+            ([0], "depth", "row"),
+            ([1], "depth", "column"),
+            ([*range(2, len(self._space.operands))], "row", "column"),
+        )
+
+    def _ways(self, extents: Extents) -> list[Way]:
+        return [
+            self._space.way(*move, extents, type, may_turn=move[1] == "depth")
+            for move, type in zip(self._moves(), self._types, strict=True)
+        ]
+
+    def _cycles(self, extents: Extents) -> float:
+        space, micro, (batches, all_rows, all_columns, all_depth) = self._space, self._micro, self._sizes
+        (rows, columns, depth), (bands, strips, layers) = (
+            self._counts(extents),
+            (space.boxes(name, extents) for name in ("row", "column", "depth")),
+        )
+        tiles = _tiles(all_rows, rows, bands, micro.rows) * _tiles(
+            all_columns, columns, strips, micro.columns
+        )
+        multiplying = tiles * (
+            all_depth * micro.step_cycles + layers * (30 + 2.5 * micro.lines * micro.vectors)
+        )
+        moved = (
+            all_rows * all_depth * (strips if layers > 1 else ceiling(strips, 4)),
+            all_columns * all_depth * bands,
+            all_rows * all_columns,
+        )
+        ways = self._ways(extents)
+        moving = sum(
+            count
+            * (way.cycles + sum(memory_cycles(space.operands[n], space.stretch(n, extents)) for n in numbers))
+            for count, way, (numbers, _, _) in zip(moved, ways, self._moves(), strict=True)
+        )
+        # A store that does not bypass the caches reads its line first.
+        moving += moved[2] * memory_cycles(space.operands[2], 1 << 20) * (not self._streams(ways[2], extents))
+        return batches * (
+            multiplying + moving + bands * strips * (300 + 2 * (rows + columns) + layers * (100 + 3 * depth))
+        )
+
+    def _streams(self, way: Way, extents: Extents) -> bool:
+        output = self._problem.output
+        is_large = elements_of(output) * output.format.storage_bits >= 8 * STREAM_FROM
+        return (
+            self._problem.is_fresh
+            and is_large
+            and self._target.has("stream")
+            and self._space.can_stream(2, way, extents)
+        )
+
+    @cached_property
+    def _extents(self) -> list[int]:
+        if math.prod(self._sizes) <= _BRIEF:
+            return self._space.largest(self._room)
+        return self._space.search(self._cycles, self._room)
+
+    def _tasks(self, extents: Extents) -> int:
+        return self._sizes[0] * self._space.boxes("row", extents) * self._space.boxes("column", extents)
+
+    def _shared_out(self, cores: int) -> tuple[float, list[int]]:
+        """The box with which so many cores are done soonest, and the cycles that they then spend or wait."""
+        found = []
+        for extents in self._space.smaller(self._extents, ("row", "column"), 32):
+            cycles, tasks = self._cycles(extents), self._tasks(extents)
+            busy = min(cores, ceiling(int(cycles), _WAKING_CYCLES))
+            found.append((cycles * (round_up(tasks, busy) + (busy - 1) / 4) / tasks, extents))
+            if tasks >= 8 * busy:
+                break
+        return min(found)
+
+    def cost(self) -> float:
+        return self._shared_out(_MODEL_CORES)[0]
+
+    def add_to(self, schedule: Schedule, *, keeps_totals: bool = False) -> None:
+        """If it `keeps_totals`, their parts go to the output and the extras as they are."""
+        problem, space, extents = self._problem, self._space, self._shared_out(self._target.cores)[1]
+        arguments, ways, used = space.arguments(extents) | {"count": self._sizes[3]}, self._ways(extents), 0
+        for name, (steps, pitch), type in zip(
+            ("left", "right", "totals"), self._matrices(extents), self._types, strict=True
+        ):
+            arguments |= {f"{name}_origin": used // type.bytes, f"{name}_pitch": pitch}
+            used += steps * pitch * type.bytes
+        passages, ((left,), (right,), outputs) = zip(
+            *(
+                space.passage(arguments, f"move{n}", numbers, way, steps, lines, extents)
+                for n, (way, (numbers, steps, lines)) in enumerate(zip(ways, self._moves(), strict=True))
+            ),
+            strict=True,
+        )
+        kernel = BoxedKernel(
+            Reader(left, problem.left_prologue, self._types[0]),
+            Reader(right, problem.right_prologue, self._types[1]),
+            outputs,
+            passages,
+            Merger(None, problem.total, None if keeps_totals else problem.epilogue),
+            self._types[2],
+            self._micro,
+            tuple(map(space.group, space.ranges)),
+            tuple(ways[n].lanes > 1 and is_in_memory(space.operands[n]) for n in (0, 1)),
+            self._streams(ways[2], extents),
+        )
+        tasks = self._tasks(extents)
+        cycles = int(self._cycles(extents)) // tasks + 1
+        # The tasks of a group share their left matrix.
+        each = max(_WAKING_CYCLES // cycles, min(tasks // (16 * self._target.cores), 16), 1)
+        for first in range(0, tasks, most := max(_LAUNCH_CYCLES // cycles, 2) * self._target.cores):
+            count = min(most, tasks - first)
+            schedule.launch(
+                kernel,
+                ceiling(count, each),
+                arguments | {"first_task": first, "tasks": count, "group_tasks": each},
+            )
+
+
+def _tiles(size: int, extent: int, boxes: int, tile: int) -> float:
+    """The tiles along one side. Boxes at an edge are smaller, by about what they lack in all."""
+    return ceiling(extent, tile) * (boxes + size / extent) / 2
+
+
+def arrangements(target: Target, problem: Contraction) -> Iterator[tuple[str, Boxes]]:
+    """Either operand along the vectors, with its free axes in the output's order or in its own."""
+    swapped = replace(
+        problem,
+        left=problem.right,
+        right=problem.left,
+        left_prologue=problem.right_prologue,
+        right_prologue=problem.left_prologue,
+    )
+    for side, each in (("second", problem), ("first", swapped)):
+        groups = Groups.of(each)
+        if elements_of(each.left) > elements_of(each.output):
+            groups = groups._replace(rows=collapse(closest_last(groups.rows, 0)))
+        yield f"boxes across the {side}", Boxes(target, each, groups)
+        own = collapse(closest_last(groups.columns, 1))
+        if own != groups.columns and elements_of(each.right) > 4 * elements_of(each.output):
+            yield f"boxes along the {side}", Boxes(target, each, groups._replace(columns=own))

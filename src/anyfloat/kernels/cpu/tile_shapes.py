@@ -1,0 +1,302 @@
+"""Choosing a box's extents, and how each operand's box moves, by a model of the time in processor cycles.
+
+Only the ratios of its constants matter. They were fitted to one machine, and describe any with caches.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from anyfloat.formats import BlockFormat
+from anyfloat.ir import Target
+from anyfloat.kernels.cpu.tiles import MOST_POSITIONS, Group, Passage
+from anyfloat.kernels.cursors import Access, describe
+from anyfloat.kernels.matrices import Dimension, elements_of
+from anyfloat.kernels.problems import POSITION, Operand
+from anyfloat.kernels.schedule import Arguments, ceiling, even_piece, round_up
+from anyfloat.layout import Axis, Layout, merge
+from anyfloat.numerics.number import NumberType
+
+Extents = Sequence[int]
+#: The bytes that a core moves in a cycle to or from memory, and the last cache; and how much that cache
+#: holds.
+_MEMORY_BYTES, _CACHE_BYTES, _CACHED = 6.0, 16.0, 8 << 20
+#: Beginning a stretch of memory takes as long as moving so many bytes of it.
+_START_BYTES = 160
+#: A kernel is compiled for each of these ranks of a group, and not for those between.
+_RANKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
+
+
+class Way(NamedTuple):
+    """A passage's run is the dimensions from `first` up to `stop`. `cycles` are for one element."""
+
+    cycles: float
+    turn: Literal["lines", "steps"] | None
+    lanes: int
+    first: int
+    stop: int
+
+
+def is_in_memory(operand: Operand) -> bool:
+    """Whether it is too large to stay in a core's own caches."""
+    return elements_of(operand) * operand.format.storage_bits > 8 << 20
+
+
+def memory_cycles(operand: Operand, run: int) -> float:
+    """For one element of an operand that is visited in stretches of so many."""
+    size = elements_of(operand)
+    width = 0 if operand.format is POSITION else operand.format.storage_bits / 8
+    if size * width < 256 << 10:
+        return 0
+    is_cached = size * width < _CACHED
+    return (
+        (max(width * run, 64) + (32 if is_cached else _START_BYTES))
+        / run
+        / (_CACHE_BYTES if is_cached else _MEMORY_BYTES)
+    )
+
+
+def _closest_first(layout: Layout) -> list[int]:
+    return sorted(
+        (n for n, axis in enumerate(layout) if axis.stride and axis.size > 1),
+        key=lambda n: abs(layout[n].stride),
+    )
+
+
+class Space:
+    """Named groups of dimensions, each outermost first. The one called "batch" has extents of 1."""
+
+    def __init__(
+        self, target: Target, operands: Sequence[Operand], groups: dict[str, list[Dimension]]
+    ) -> None:
+        self._target, self.dimensions, self.ranges = target, list[Dimension](), dict[str, range]()
+        for name, own in groups.items():
+            padding = [(Axis(1, 0),) * len(operands)] * (next(n for n in _RANKS if n >= len(own)) - len(own))
+            self.ranges[name] = range(len(self.dimensions), len(self.dimensions) + len(padding) + len(own))
+            self.dimensions += padding + own
+        self.operands = list(map(Operand.arranged, operands, zip(*self.dimensions, strict=True)))
+        self.sizes = [each[0].size for each in self.dimensions]
+        #: For each operand, the dimensions that it has, closest first.
+        self._orders = [_closest_first(each.layout) for each in self.operands]
+        self._choices = [self._extents(n) for n in range(len(self.sizes))]
+
+    def group(self, name: str) -> Group:
+        return Group(name, len(self.ranges[name]))
+
+    def count(self, name: str, extents: Extents) -> int:
+        own = self.ranges[name]
+        return math.prod(extents[own.start : own.stop])
+
+    def boxes(self, name: str, extents: Extents) -> int:
+        return math.prod(ceiling(self.sizes[n], extents[n]) for n in self.ranges[name])
+
+    def _grain(self, operand: Operand, dimension: int) -> int:
+        """What a box must begin at a multiple of, if vectors are to run along a dimension; or 0."""
+        axis, format = operand.layout[dimension], operand.format
+        if axis.block and not (axis.starts_blocks and axis.block.bit_count() == 1 and axis.block <= 128):
+            return 0
+        return max(axis.block, 8 if format.storage_bits % 8 else 1)
+
+    def _extents(self, dimension: int) -> list[int]:
+        size, firsts = (
+            self.sizes[dimension],
+            [
+                each
+                for each, order in zip(self.operands, self._orders, strict=True)
+                if order[:1] == [dimension]
+            ],
+        )
+        grain = max((max(self._grain(each, dimension), 8) for each in firsts if size > 16), default=1)
+        limits = (factor << power for power in range(12) for factor in (2, 3))
+        pieces = {
+            min(even_piece(size, most, 2 * grain if grain == 8 and most >= 16 else grain), size)
+            for most in limits
+        }
+        return sorted(
+            {1}
+            if dimension in self.ranges["batch"]
+            else {each for each in (1, *pieces) if each <= MOST_POSITIONS}
+        )
+
+    def stretch(self, number: int, extents: Extents) -> int:
+        """How many elements of an operand's box lie in a row."""
+        layout, run = self.operands[number].layout, 1
+        for n in self._orders[number]:
+            if abs(layout[n].stride) > run * (2 if run == 1 else 1):
+                break
+            run = abs(layout[n].stride) * extents[n]
+        return run
+
+    def _run(self, numbers: Sequence[int], last: int, group: range, extents: Extents) -> tuple[int, int]:
+        """The first dimension of the longest run that ends with `last` in some operands, and its length."""
+        operands, first = [self.operands[n] for n in numbers], last
+        grains = [self._grain(each, last) for each in operands]
+        if not all(
+            grain and (extents[last] % grain == 0 or extents[last] == self.sizes[last]) for grain in grains
+        ):
+            return last, 1
+        if not any(isinstance(each.format, BlockFormat) or each.format.storage_bits % 8 for each in operands):
+            while (
+                first > group.start
+                and extents[first] == self.sizes[first]
+                and all(merge(each.layout[first - 1], each.layout[first]) for each in operands)
+            ):
+                first -= 1
+        return first, math.prod(extents[first : last + 1])
+
+    def way(
+        self,
+        numbers: Sequence[int],
+        steps: str,
+        lines: str,
+        extents: Extents,
+        type: NumberType,
+        *,
+        may_turn: bool,
+    ) -> Way:
+        """The quickest way for some operands that move together."""
+        operand, own, native = self.operands[numbers[0]], self.ranges[lines], self._target.lanes(type.element)
+        work = type.parts * (1 if operand.format.storage_bits == 8 * type.bytes else 2)
+        widths = {native, 8, *([4] if operand.format.storage_bits % 8 == 0 else [])}
+        ways = [Way((2 if may_turn else 6) * work, None, 1, own.stop - 1, own.stop)]
+        first, length = self._run(numbers, own.stop - 1, own, extents)
+        for lanes in widths if length > 1 else ():
+            each = work * (1.5 + lanes / native) + (
+                0 if abs(operand.layout[own.stop - 1].stride) in (0, 1) else 1.5 * lanes
+            )
+            ways.append(
+                Way(
+                    (ceiling(length, lanes) * each + 3 + 2 * bool(length % lanes)) / length,
+                    None,
+                    lanes,
+                    first,
+                    own.stop,
+                )
+            )
+        for last in self._orders[numbers[0]][:1] if may_turn else ():
+            turn: Literal["lines", "steps"] = "lines" if last in own else "steps"
+            group = self.ranges[lines if last in own else steps]
+            if last not in group or last == own.stop - 1 or operand.layout[last].stride != 1:
+                continue
+            first, length = self._run(numbers, last, group, extents)
+            across = math.prod(extents[last + 1 if last in own else own.start : own.stop])
+            for lanes in widths if length > 1 else ():
+                square = 10 + lanes * work * (2 + math.log2(lanes) / 2) * max(lanes / native, 0.6)
+                ways.append(
+                    Way(
+                        square * ceiling(length, lanes) * ceiling(across, lanes) / (length * across),
+                        turn,
+                        lanes,
+                        first,
+                        last + 1,
+                    )
+                )
+        return min(ways, key=lambda way: way.cycles)
+
+    def search(self, cycles: Callable[[Extents], float], room: Callable[[Extents], float]) -> list[int]:
+        """Grow a box while that pays: each time, in the direction that gains most for the room that it takes.
+
+        `room` is the share of the scratch space that it needs.
+        """
+        extents = [1] * len(self.sizes)
+        while True:
+            best, time, used = None, cycles(extents), room(extents)
+            orders = (*self._orders, *(reversed(each) for each in self.ranges.values()))
+            growing = {
+                n for order in orders for n in [n for n in order if extents[n] < self._choices[n][-1]][:2]
+            }
+            for n in sorted(growing):
+                for extent in [each for each in self._choices[n] if each > extents[n]][:4]:
+                    trial = [*extents[:n], extent, *extents[n + 1 :]]
+                    if (needed := room(trial)) > 1 or self._is_too_long(trial):
+                        break
+                    gain = math.log(time / cycles(trial)) / max(math.log(needed / used), 0.05)
+                    best = (gain, trial) if gain > (best[0] if best else 0.004) else best
+            if not best:
+                return extents
+            extents = best[1]
+
+    def largest(self, room: Callable[[Extents], float]) -> list[int]:
+        """The whole space, cut down until it fits. It is for work that takes less time than a search."""
+        boxes = self.smaller([each[-1] for each in self._choices], list(self.ranges), 1)
+        return next(each for each in boxes if room(each) <= 1 and not self._is_too_long(each))
+
+    def _is_too_long(self, extents: Extents) -> bool:
+        return any(self.count(name, extents) > MOST_POSITIONS for name in self.ranges)
+
+    def smaller(self, extents: Extents, names: Sequence[str], least: int) -> Iterator[list[int]]:
+        """A box, and then ever smaller ones: some groups are cut down, to no fewer than `least` positions."""
+        cut = list(extents)
+        while True:
+            yield list(cut)
+            name = max(names, key=lambda name: self.count(name, cut))
+            if self.count(name, cut) < 2 * least:
+                return
+            n = next(n for n in self.ranges[name] if cut[n] > 1)
+            cut[n] = max(each for each in self._choices[n] if each < cut[n])
+
+    def arguments(self, extents: Extents) -> Arguments:
+        arguments: Arguments = {f"{name}_boxes": self.boxes(name, extents) for name in self.ranges}
+        for label, size, extent in zip(self._labels, self.sizes, extents, strict=True):
+            arguments |= {label: size, f"{label}_extent": extent, f"{label}_boxes": ceiling(size, extent)}
+        return arguments
+
+    @property
+    def _labels(self) -> list[str]:
+        return [label for name in self.ranges for label in self.group(name).labels]
+
+    def passage(
+        self,
+        arguments: Arguments,
+        name: str,
+        numbers: Sequence[int],
+        way: Way,
+        steps: str,
+        lines: str,
+        extents: Extents,
+    ) -> tuple[Passage, tuple[Access, ...]]:
+        """Add the arguments of some operands that move together."""
+        start, last = self.ranges[steps if way.turn == "steps" else lines].start, way.stop - 1
+        arguments |= {f"{name}_first": way.first - start, f"{name}_stop": way.stop - start}
+        accesses = []
+        for number in numbers:
+            operand, labels = self.operands[number], (*self._labels, "run")
+            layout, run = list(operand.layout), operand.layout[last] if way.lanes > 1 else Axis(1, 0)
+            access = describe(arguments, f"operand{number}", operand.arranged((*layout, run)), labels, "run")
+            if way.lanes > 1:  # runs begin only where boxes do
+                layout[last] = Axis(ceiling(run.size, extents[last]), run.stride * extents[last])
+            aligned = describe({}, "", operand.arranged((*layout, run)), labels, "run")
+            accesses.append(replace(access, alignment=aligned.alignment))
+        beyond = (
+            n
+            for n in self._orders[numbers[0]]
+            if extents[n] > 1 and not (way.lanes > 1 and way.first <= n < way.stop)
+        )
+        return Passage(name, way.turn, way.lanes, next(beyond, -1) in self.ranges[steps]), tuple(accesses)
+
+    def can_stream(self, number: int, way: Way, extents: Extents) -> bool:
+        """Whether a new output's vectors are whole and aligned, and fill whole cache lines or nearly."""
+        operand = self.operands[number]
+        width, run = operand.format.storage_bits, range(way.first, way.stop)
+        steps = [
+            axis.stride * (extents[n] if n in run else 1)
+            for n, axis in enumerate(operand.layout)
+            if axis.size > (extents[n] if n in run else 1)
+        ]
+        common = math.gcd(*steps, math.prod(extents[n] for n in run), math.prod(self.sizes[n] for n in run))
+        stretch = self.stretch(number, extents) * width
+        return (
+            width % 8 == 0
+            and way.lanes * width >= 128
+            and common % way.lanes == 0
+            and (stretch >= 8192 or common * width % 512 == 0)
+        )
+
+
+def padded_pitch(count: int, multiple: int, type: NumberType) -> int:
+    """Room for whole vectors, in an odd number of cache lines, so that steps fall in different sets."""
+    line = 64 // type.bytes
+    return (ceiling(round_up(count, multiple), line) | 1) * line

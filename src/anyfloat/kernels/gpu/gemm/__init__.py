@@ -1,0 +1,1 @@
+"""The GPU's GEMM and GEMV kernels, and the choice among them."""

@@ -1,0 +1,117 @@
+"""A few rows times a matrix that runs along the depth, as a linear layer's weights do.
+
+The matrix is read once. A team of threads shares some columns, so that each run of a row is decoded once for
+all of them, and each thread has as many loads under way.
+"""
+
+from dataclasses import dataclass
+
+from anyfloat import ir
+from anyfloat.ir import Type, Value
+from anyfloat.kernels.cursors import Access, Cursor, describe, divide, first_lanes, locate, piece
+from anyfloat.kernels.factors import Reader, pieces_of, segment_totals
+from anyfloat.kernels.gpu.block_reduce import merge_team
+from anyfloat.kernels.gpu.reduce import schedule_merges
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.matrices import Matrices
+from anyfloat.kernels.merging import Merger
+from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
+from anyfloat.numerics import number
+from anyfloat.numerics.number import Number, NumberType, NumberVariable, each_part, parts_of
+
+#: The most rows that share one pass over the matrix.
+MOST_ROWS = 4
+#: The most steps of one thread.
+_STEPS = 64
+
+
+@dataclass(frozen=True)
+class DotsKernel:
+    left: Reader
+    right: Reader
+    outputs: tuple[Access, ...]
+    merger: Merger
+    type: NumberType
+    batch: tuple[str, ...]
+    rows: int
+    columns: int
+    team: int
+    lanes: int
+    #: Whether the depth is a multiple of the lanes.
+    is_whole: bool
+    index: Type
+    name = "matmul_dots"
+
+    def body(self) -> None:
+        group, thread = begin(self.index)
+        rest, tile = divide(group, ir.parameter("tiles"))
+        batch, split = divide(rest, ir.parameter("splits"))
+        accesses = (self.left.access, self.right.access, *self.outputs)
+        left, right, *outputs = locate([Cursor.at_start(each) for each in accesses], self.batch, batch)
+        slot, member = thread >> (self.team.bit_length() - 1), thread & (self.team - 1)
+        first, end = (tile * (GROUP // self.team) + slot) * self.columns, ir.parameter("column")
+        rows = [left.moved("row", first.like(row)) for row in range(self.rows)]
+        lines = [right.moved("column", ir.minimum(first + n, end - 1)) for n in range(self.columns)]
+        totals = [[NumberVariable(self.type.constant(0)) for _ in lines] for _ in rows]
+        start, stop = piece(split, "segment", "depth")
+        with ir.loop(start + member * self.lanes, stop, self.team * self.lanes) as index:
+            count = None if self.is_whole else ir.minimum(stop - index, self.lanes)
+            factors = [self._run(self.left, cursor, index, count) for cursor in rows]
+            for n, line in enumerate(lines):
+                values = self._run(self.right, line, index, count)
+                for own, run in zip(totals, factors, strict=True):
+                    total = own[n].value
+                    for factor, value in zip(run, values, strict=True):
+                        total = number.multiply_add(factor, value, total)
+                    own[n].value = total
+        by_part = zip(*(parts_of(total.value) for own in totals for total in own), strict=True)
+        state = merge_team(self.merger.reducer, tuple(map(ir.join, by_part)), thread, self.team)
+        with ir.when((member == 0) & (first < end)):
+            for row, own_state in enumerate(
+                zip(*(ir.split(part, self.columns) for part in state), strict=True)
+            ):
+                targets = [cursor.moved("row", first.like(row)).moved("depth", split) for cursor in outputs]
+                self.merger.store(targets, first, own_state, ir.minimum(end - first, self.columns))
+
+    def _run(self, reader: Reader, cursor: Cursor, index: Value, count: Value | None) -> list[Number]:
+        values = reader.load(cursor, index, self.lanes, count)
+        if count is not None:
+            values = each_part(lambda part: ir.select(first_lanes(count, part), part, 0), values)
+        return pieces_of(values, 1)
+
+
+def schedule_dots(schedule: Schedule, product: Matrices) -> None:
+    arguments, depth, type = product.sizes(), product.depth, product.total.type
+    left = Reader.of(arguments, "left", product, product.left, "depth", ALIGNMENTS)
+    right = Reader.of(arguments, "right", product, product.right, "depth", ALIGNMENTS)
+    lanes = 8 if right.access.format.storage_bits <= 16 else 4 if type.bytes <= 8 else 2
+    # All totals of a group must fit 16 KiB of shared memory, and the loop's body the target's patience.
+    most = min(64 // (product.rows * type.bytes), schedule.target.most_unrolled // (10 * lanes), 8)
+    columns = 1 << max(most, 1).bit_length() - 1
+    team = 128 if depth >= 512 * lanes else 32 if depth >= 32 * lanes else 4
+    segment = even_piece(depth, team * lanes * _STEPS, team * lanes)
+    splits, tiles = ceiling(depth, segment), ceiling(product.columns, columns * GROUP // team)
+    arguments |= {"segment": segment, "splits": splits, "tiles": tiles, "count": depth}
+    merger, written, remainder = segment_totals(schedule, product, splits)
+    outputs = tuple(
+        describe(arguments, f"output{n}", each, product.labels, "column", ALIGNMENTS)
+        for n, each in enumerate(written)
+    )
+    index = index_type(arguments, (product.left.operand, product.right.operand, *written))
+    kernel = DotsKernel(
+        left,
+        right,
+        outputs,
+        merger,
+        type,
+        product.batch_labels,
+        product.rows,
+        columns,
+        team,
+        lanes,
+        depth % lanes == 0,
+        index,
+    )
+    schedule.launch(kernel, product.batches * splits * tiles, arguments)
+    if remainder:
+        schedule_merges(schedule, remainder, depth)

@@ -1,0 +1,188 @@
+"""Binds Tensor's operators and methods to the ops."""
+
+from collections.abc import Callable
+from typing import Any
+
+from anyfloat.autograd import engine, leaves
+from anyfloat.core import copies
+from anyfloat.core.apply import UnknownOperand
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import OperandError
+from anyfloat.formats import dtype as resolve_format
+from anyfloat.formats import promote
+from anyfloat.ops import pickling
+from anyfloat.ops.contraction import dots, matmul
+from anyfloat.ops.elementwise import arithmetic, bitwise, casts, comparisons, exp_log, rounding
+from anyfloat.ops.elementwise import complex as parts
+from anyfloat.ops.indexing import getitem, take
+from anyfloat.ops.interop import array_api, dlpack, to_host
+from anyfloat.ops.manipulation import rearrange, views
+from anyfloat.ops.reduction import basic as reductions
+from anyfloat.ops.reduction import scans, variance
+from anyfloat.ops.sorting import searching, sort
+
+_OPERATORS: dict[str, Callable[..., Tensor]] = {
+    "add": arithmetic.add,
+    "sub": arithmetic.subtract,
+    "mul": arithmetic.multiply,
+    "truediv": arithmetic.divide,
+    "floordiv": arithmetic.floor_divide,
+    "mod": arithmetic.remainder,
+    "pow": exp_log.pow,
+    "matmul": matmul.matmul,
+    "and": bitwise.bitwise_and,
+    "or": bitwise.bitwise_or,
+    "xor": bitwise.bitwise_xor,
+    "lshift": bitwise.bitwise_left_shift,
+    "rshift": bitwise.bitwise_right_shift,
+}
+_COMPARISONS: dict[str, Callable[..., Tensor]] = {
+    "eq": comparisons.equal,
+    "ne": comparisons.not_equal,
+    "lt": comparisons.less,
+    "le": comparisons.less_equal,
+    "gt": comparisons.greater,
+    "ge": comparisons.greater_equal,
+}
+
+
+def _operators(op: Callable[..., Tensor]) -> tuple[Callable[[Tensor, Any], Any], ...]:
+    """`x + y`, `y + x` and `x += y`."""
+
+    def forward(x: Tensor, other: Any) -> Any:
+        try:
+            return op(x, other)
+        except UnknownOperand:
+            if isinstance(other, list | tuple):  # Python would compare identities, or repeat the list
+                raise
+            return NotImplemented
+
+    def reflected(x: Tensor, other: Any) -> Any:
+        return op(other, x)
+
+    def in_place(x: Tensor, other: Any) -> Any:
+        return op(x, other, out=x)
+
+    return forward, reflected, in_place
+
+
+def _reshape(x: Tensor, *shape: Any, copy: bool | None = None) -> Tensor:
+    """`reshape`, with the shape as one argument or several."""
+    return views.reshape(x, shape[0] if len(shape) == 1 else shape, copy=copy)
+
+
+def _flatten(x: Tensor, order: str = "C", *others: Any) -> Tensor:
+    """A copy with one axis, in row-major order."""
+    if order != "C" or others:
+        raise OperandError(
+            f"flatten: it joins all axes in row-major order, as NumPy's does; got {order!r}. To join some, "
+            "use reshape or nn.Flatten"
+        )
+    return views.reshape(x, -1, copy=True)
+
+
+def _transpose(x: Tensor, *axes: Any) -> Tensor:
+    """`transpose`, with the axes as one argument or several."""
+    return views.transpose(x, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _spread(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`np.var(x)` and `np.std(x)` call the method with `dtype` and `out`."""
+
+    def method(x: Tensor, axis: Any = None, dtype: Any = None, out: None = None, **options: Any) -> Tensor:
+        if out is not None:
+            raise OperandError(f"{op.__name__}: it has no out; assign the result")
+        if dtype is None:
+            return op(x, axis, **options)
+        return op(x.astype(promote([x.dtype, resolve_format(dtype)]), copy=False), axis, **options).astype(
+            dtype
+        )
+
+    method.__doc__ = op.__doc__
+    return method
+
+
+def _set_part(part: Callable[[Tensor], Tensor]) -> Callable[[Tensor, Any], None]:
+    return lambda x, value: getitem.set_item(part(x), ..., value)
+
+
+def _set_imag(x: Tensor, value: Any) -> None:
+    if x.dtype.kind != "c":
+        raise OperandError(f"imag: a tensor of {x.dtype} has no imaginary parts to set; use astype first")
+    _set_part(parts.imag)(x, value)
+
+
+def _set_requires_grad(x: Tensor, value: bool) -> None:
+    leaves.requires_grad_(x, value)
+
+
+_MEMBERS: dict[str, Any] = {
+    "__neg__": arithmetic.negative,
+    "__pos__": arithmetic.positive,
+    "__abs__": arithmetic.abs,
+    "__invert__": bitwise.bitwise_invert,
+    "__divmod__": lambda x, other: (x // other, x % other),
+    "__rdivmod__": lambda x, other: (other // x, other % x),
+    "__getitem__": getitem.get_item,
+    "__setitem__": getitem.set_item,
+    "__array__": to_host.array,
+    "__repr__": to_host.representation,
+    "__copy__": copies.copy,
+    "__deepcopy__": leaves.duplicate,
+    "__reduce__": pickling.reduce,
+    "__array_namespace__": array_api.array_namespace,
+    "__dlpack__": dlpack.to_dlpack,
+    "__dlpack_device__": dlpack.dlpack_device,
+    "numpy": to_host.numpy,
+    "item": to_host.item,
+    "tolist": to_host.tolist,
+    "astype": casts.astype,
+    "copy": copies.copy,
+    "to_device": casts.to_device,
+    "view": casts.view,
+    "fill": _set_part(lambda x: x),
+    "reshape": _reshape,
+    "ravel": lambda x: views.reshape(x, -1),
+    "flatten": _flatten,
+    "transpose": _transpose,
+    "swapaxes": views.swapaxes,
+    "squeeze": views.squeeze,
+    "conj": parts.conj,
+    "diagonal": rearrange.diagonal,
+    "trace": rearrange.trace,
+    "dot": dots.dot,
+    "clip": rounding.clip,
+    "round": rounding.round,
+    "prod": variance.prod,
+    "var": _spread(variance.var),
+    "std": _spread(variance.std),
+    "cumsum": scans.cumsum,
+    "cumprod": scans.cumprod,
+    "take": take.take,
+    "repeat": take.repeat,
+    "argsort": sort.argsort,
+    "nonzero": searching.nonzero,
+    "searchsorted": searching.searchsorted,
+    "detach": leaves.detach,
+    "requires_grad_": leaves.requires_grad_,
+    "backward": engine.backward,
+    "T": property(views.transpose),
+    "mT": property(views.matrix_transpose),
+    "real": property(parts.real, _set_part(parts.real)),
+    "imag": property(parts.imag, _set_imag),
+    "grad": property(leaves.get_grad, leaves.set_grad),
+    "requires_grad": property(lambda x: x._record is not None, _set_requires_grad),
+}
+
+
+def bind() -> None:
+    members = dict(_MEMBERS)
+    for name in ("sum", "mean", "max", "min", "argmax", "argmin", "any", "all"):
+        members[name] = getattr(reductions, name)
+    for name, op in _OPERATORS.items():
+        members.update(zip((f"__{name}__", f"__r{name}__", f"__i{name}__"), _operators(op), strict=True))
+    for name, op in _COMPARISONS.items():
+        members[f"__{name}__"] = _operators(op)[0]
+    for name, member in members.items():
+        setattr(Tensor, name, member)
+    vars(arithmetic.add)["at"] = take.add_at

@@ -1,0 +1,136 @@
+"""`load` and `load_weights`, for models."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import anyfloat as af
+from anyfloat.formats import Format, FormatLike
+from anyfloat.models.architectures import llama, resnet
+from anyfloat.models.architectures.gpt2 import GPT2
+from anyfloat.models.architectures.language import LanguageModel
+from anyfloat.models.architectures.pretrained import Model
+from anyfloat.models.checkpoints.choices import Choice, Formats, real_format
+from anyfloat.models.checkpoints.configs import Config
+from anyfloat.models.checkpoints.folders import Companions, read_whole
+from anyfloat.models.checkpoints.saving import VERSION
+from anyfloat.models.checkpoints.weights import Weights
+from anyfloat.models.reading import read_json
+from anyfloat.models.sources import Source
+from anyfloat.models.text.stopping import Stops
+from anyfloat.runtime.devices import DeviceLike, resolve
+
+_Class = type[llama.Llama | GPT2 | resnet.ResNet]
+_CLASSES: dict[str, _Class] = {
+    **dict.fromkeys(llama.FAMILIES, llama.Llama),
+    "gpt2": GPT2,
+    **dict.fromkeys(("resnet", *resnet.ARCHITECTURES), resnet.ResNet),
+}
+
+
+def architecture_of(config: Mapping[str, Any]) -> tuple[object, _Class | None]:
+    """Its name in a config, and its class if it is known."""
+    name = config.get("model_type") or config.get("architecture")
+    return name, _CLASSES.get(name) if isinstance(name, str) else None
+
+
+def load(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    dtype: Choice = None,
+    device: DeviceLike = None,
+    compute: FormatLike | None = None,
+) -> Model:
+    """A pretrained model from a folder or the Hugging Face hub, ready for inference. No code of its own is
+    run.
+
+    A `dtype` of 16 bits or more is for the whole model. A narrower one, a block format, or a mapping from
+    patterns such as `"*.mlp.*"` to formats is for the weight matrices, and the activations are float32.
+    Matrices that are given no format keep the checkpoint's. `compute` is a format that activations are
+    rounded to before they meet a matrix; with `q8_0` and block matrices, generating multiplies integers.
+
+    Values are cast as by `astype`, so a format without scales may clamp or flush them.
+    """
+    return read_model(Source(name_or_folder), dtype, compute, device)
+
+
+def read_model(
+    source: Source,
+    dtype: Choice,
+    compute: FormatLike | None,
+    device: DeviceLike = None,
+    *,
+    file: Path | None = None,
+    refuses_damage: bool = False,
+) -> Model:
+    """`load`, with the options of `Weights` that `anyfloat convert` needs."""
+    place = resolve(device)
+
+    def opened() -> tuple[_Class, Config, Weights, Stops | None, Companions]:
+        kind, config, formats, rounding = _settings(source, dtype, compute)
+        weights = Weights(source, config, formats, rounding, place, file=file, refuses_damage=refuses_damage)
+        if source.folder:  # From the hub, no weights are fetched before the architecture has read its config.
+            weights.opened()
+        stops = Stops(source, config.values) if issubclass(kind, LanguageModel) else None
+        return kind, config, weights, stops, Companions(source, kind._companions)
+
+    kind, config, weights, stops, files = read_whole(source, opened)
+    model = kind(config, weights)
+    weights.keep_activation_scales(model)
+    weights.check_all_used()
+    model.config = config.values
+    model._source = source
+    model._files = files
+    if isinstance(model, LanguageModel):
+        model._stops = stops
+    if source.has_fetched:  # so that saving it later needs no network
+        source.files(model._companions)
+    return model.eval()
+
+
+def _settings(
+    source: Source, dtype: Choice, compute: FormatLike | None
+) -> tuple[_Class, Config, Formats, Format | None]:
+    """The architecture, its config, the formats of its tensors, and what activations are rounded to."""
+    config = Config(read_json(source.needed("config.json")), f"the config of {source.name}")
+    name, kind = architecture_of(config.values)
+    if kind is None:
+        raise config.refusal(
+            f"the architecture {name!r} is unknown; the known ones are {', '.join(_CLASSES)}"
+        )
+    config.check_common_options()
+    saved = config.section("anyfloat")
+    if saved.get("version", int, VERSION) > VERSION:
+        raise saved.refusal("a later anyfloat wrote it; upgrade this one")
+    formats = Formats(dtype, real_format("activations", saved.get("activations", str, "float32")))
+    if compute is None and dtype is None:
+        compute = saved.get("compute", str, "") or None
+    return kind, config, formats, None if compute is None else real_format("compute", compute)
+
+
+def load_weights(
+    name_or_folder: str | os.PathLike[str], *, device: DeviceLike = None
+) -> dict[str, af.Tensor]:
+    """The tensors of a checkpoint of any architecture, from a folder or the Hugging Face hub.
+
+    The codes and scales of a quantised layer become one block tensor, `<layer>.weight`.
+
+    >>> import anyfloat as af, pathlib, tempfile
+    >>> parts = {"up.blocks": af.full((4, 2, 16), 0x21, "uint8"), "up.scales": af.full((4, 2), 128, "uint8")}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     af.save(pathlib.Path(folder, "model.safetensors"), parts)
+    ...     weight = af.models.load_weights(folder)["up.weight"]
+    >>> weight.dtype, weight.shape, weight[0, :2].tolist()
+    (mxfp4, (4, 64), [1.0, 2.0])
+    """
+    source, place = Source(name_or_folder), resolve(device)
+
+    def opened() -> Weights:
+        path = source.file("config.json")
+        config = Config(read_json(path) if path else {}, f"the config of {source.name}")
+        return Weights(source, config, Formats(None), None, place).opened()
+
+    return read_whole(source, opened).as_stored()

@@ -1,0 +1,110 @@
+"""`save`, for models."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, OperandError
+from anyfloat.formats import Format
+from anyfloat.io import commits, safetensors, shards
+from anyfloat.io.staging import clear_leftovers, existing_mode, staging
+from anyfloat.models.architectures.pretrained import Model
+from anyfloat.models.checkpoints.configs import NO_WEIGHTS_FOR_TRANSFORMERS
+from anyfloat.models.checkpoints.folders import CONFIG
+from anyfloat.models.checkpoints.rebuilding import check_loads_back
+from anyfloat.models.checkpoints.weights import FILE
+from anyfloat.models.reading import read_json
+
+#: Of the section "anyfloat" in a config that `save` wrote.
+VERSION = 1
+#: The options of a config that say how the weights are stored, and not which model it is.
+_REWRITTEN = ("anyfloat", "quantization_config", "transformers_weights")
+_INDEX = FILE + shards.SUFFIX
+
+
+def save(folder: str | os.PathLike[str], model: Model) -> None:
+    """Write a model as it is, packed, with its config and its tokenizer. `load` gives the same bits back.
+
+    However it ends, the folder holds the old model or the new one, whole. A model whose layers have been
+    changed so that `load` would not give it back is refused.
+
+    If files such as the tokenizer were never downloaded and the hub cannot be reached, it warns and leaves
+    them out.
+    """
+    if not isinstance(model, Model):
+        raise OperandError(
+            f"models.save: expected what models.load gives, got {type(model).__name__}; see anyfloat.save"
+        )
+    place = Path(folder)
+    tensors = model.state_dict()
+    compute = next((each.compute for each in model._matrix_layers().values()), None)
+    config = _config(model, tensors, compute)
+    check_loads_back(model, config, compute)
+    files, unknown = model._files.read()
+    files = files | {CONFIG: json.dumps(config, indent=2).encode() + b"\n"}
+    lacking = [name for name in model._companions if name not in files]
+    clear_leftovers(place)
+    _check_nothing_stale(place, config, lacking)
+    modes = {name: existing_mode(place / name) for name in (FILE, *files)}
+    if unknown:
+        warnings.warn(
+            f"models.save: the hub cannot be reached, so any {', '.join(unknown)} of {model._source.name} is "
+            "left out; save it again with a network to have all its files",
+            stacklevel=2,
+        )
+    with staging(place, os.fspath(folder), makes_folder=True) as stage:
+        with stage.open(FILE, modes[FILE]) as file:
+            safetensors.write(file, tensors)
+        for name, data in files.items():
+            with stage.open(name, modes[name]) as file:
+                file.write(data)
+        stage.take_turn(CONFIG)
+        _check_nothing_stale(place, config, lacking)  # another save may have come first
+        commits.at_once(stage.path, CONFIG, _old_weights(place))
+    model._files.note_save(place)
+
+
+def _config(model: Model, tensors: dict[str, Tensor], compute: Format | None) -> dict[str, Any]:
+    config = {name: value for name, value in model.config.items() if name not in _REWRITTEN}
+    if getattr(model, "lm_head", None) is not None:
+        config["tie_word_embeddings"] = False
+    config["anyfloat"] = {
+        "version": VERSION,
+        "activations": str(model.dtype),
+        "compute": compute and str(compute),
+    }
+    if not model._has_names_of_transformers or not all(map(_is_plain, tensors.values())):
+        config["transformers_weights"] = NO_WEIGHTS_FOR_TRANSFORMERS
+    return config
+
+
+def _is_plain(x: Tensor) -> bool:
+    """Whether PyTorch sees its values. Of any other it sees the codes, or pairs of them."""
+    return safetensors.is_native(x._spec) and x.dtype.storage_bits >= 8
+
+
+def _old_weights(folder: Path) -> list[str]:
+    """The files of the model in a folder that other readers would take for this one's weights or scales."""
+    if not (folder / CONFIG).exists():
+        return []
+    names = [name for name in (_INDEX, "hf_quant_config.json") if (folder / name).is_file()]
+    own = [name for name in sorted(shards.own(folder / _INDEX)) if os.path.lexists(folder / name)]
+    return names + shards.unlisted(folder, own, but_for=_INDEX)
+
+
+def _check_nothing_stale(folder: Path, config: dict[str, Any], lacking: Collection[str]) -> None:
+    """Another model's chat template or end tokens would be taken for this one's."""
+    stale = [name for name in lacking if (folder / name).exists()]
+    if stale and (folder / CONFIG).is_file():
+        rewritten = dict.fromkeys((*_REWRITTEN, "tie_word_embeddings"))
+        if read_json(folder / CONFIG) | rewritten != config | rewritten:
+            raise ArgumentError(
+                f"models.save: {folder} has another model's {', '.join(stale)}, which this one would use; "
+                "remove that, or give a new folder"
+            )

@@ -1,0 +1,191 @@
+"""A checkpoint, from which a model takes and converts its tensors one at a time."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import anyfloat as af
+from anyfloat import nn
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ModelError
+from anyfloat.formats import BlockFormat, Format
+from anyfloat.io import shards
+from anyfloat.io.files import open_tensors
+from anyfloat.io.lazy import LazyTensors
+from anyfloat.models.checkpoints import damage, layouts
+from anyfloat.models.checkpoints.choices import Formats
+from anyfloat.models.checkpoints.configs import Config
+from anyfloat.models.checkpoints.scales import is_activation_scale
+from anyfloat.models.reading import read_json
+from anyfloat.models.sources import Source
+from anyfloat.nn.parameter import parameter
+from anyfloat.process.locks import cached_property
+from anyfloat.runtime.devices import Device
+
+FILE = "model.safetensors"
+_Module = TypeVar("_Module", bound=nn.Module)
+
+
+def converted(x: Tensor, format: Format, summed: int) -> Tensor:
+    """A copy with any blocks along the summed axis. A matrix lies along that axis too, which is quickest."""
+    if x.ndim == 2 and summed == 0:
+        return converted(x.T, format, 1).T
+    if x.dtype is format or not isinstance(format, BlockFormat):
+        return x.copy() if x.dtype is format else x.astype(format)
+    return af.quantize(x, format, axis=1)
+
+
+class Weights:
+    """Nothing is downloaded or opened until the first tensor is asked for."""
+
+    def __init__(
+        self,
+        source: Source,
+        config: Config,
+        formats: Formats,
+        compute: Format | None,
+        device: Device,
+        *,
+        file: Path | None = None,
+        refuses_damage: bool = False,
+    ) -> None:
+        """`file` has the tensors, if they are not in the source's usual one."""
+        self._file = file
+        self._refuses_damage = refuses_damage
+        self._source, self._config, self._formats = source, config, formats
+        self.format, self.compute, self.device = formats.activations, compute, device
+
+    @cached_property
+    def _tensors(self) -> LazyTensors:
+        """Those that have not been taken yet."""
+        return layouts.assembled(open_tensors(self._file or self._usual_file()), self._config, self._source)
+
+    def opened(self) -> Weights:
+        """Open its files now, after which a save over them changes nothing here."""
+        _ = self._tensors
+        return self
+
+    def _usual_file(self) -> Path:
+        source = self._source
+        path = source.file(FILE) or source.file(FILE + shards.SUFFIX)
+        if path is None:
+            text = f"The model has no {FILE} or shards of it, and pickles (.bin) are never read"
+            raise FileNotFoundError(errno.ENOENT, text, source.name)
+        if path.name != FILE and isinstance(places := read_json(path).get("weight_map"), dict):
+            for name in {each for each in places.values() if shards.is_shard_name(each)}:
+                source.needed(name)
+        return path
+
+    def as_stored(self) -> dict[str, Tensor]:
+        return self._tensors.take_all(self.device)
+
+    def rename(self, function: Callable[[str], str | None]) -> None:
+        """To the model's own names. None drops a tensor."""
+        renamed = LazyTensors({})
+        for name, x in self._tensors.entries.items():
+            if (new := function(name)) in renamed:
+                raise ModelError(f"models.load: {self._source.name} has {new} under two names; remove one")
+            if new:
+                renamed[new] = x
+        self._tensors = renamed
+
+    def is_tied(self, head: str, embedding: str) -> bool:
+        """For a config that ties them. A checkpoint may hold either or both, and in a few they differ."""
+        entries = self._tensors.entries
+        names = (f"{head}.weight", f"{embedding}.weight")
+        stored = [name for name in names if name in entries]
+        if len(stored) == 2:
+            own, other = (self._tensors[name] for name in names)
+            if own.shape != other.shape or not af.all(own == other):
+                return False
+        if stored:
+            entries.update(dict.fromkeys(set(names) - set(stored), entries[stored[0]]))
+        if any(name.startswith(f"{head}.") and is_activation_scale(name) for name in entries):
+            return False  # its scales need a layer to be kept in
+        entries.pop(names[0], None)
+        return True
+
+    def _take(self, name: str, shape: Sequence[int]) -> Tensor:
+        self._stored_format(name, shape)
+        return self._tensors.pop(name)
+
+    def _stored_format(self, name: str, shape: Sequence[int]) -> Format:
+        """It raises unless the checkpoint has such a tensor."""
+        if (x := self._tensors.entries.get(name)) is None:
+            raise ModelError(
+                f"models.load: {self._source.name} lacks the tensor {name}, which its config calls for"
+            )
+        if x.shape != tuple(shape) or (x.dtype.kind != "f" and shape):
+            raise ModelError(
+                f"models.load: the config of {self._source.name} calls for floats of shape {tuple(shape)} as "
+                f"{name}, which is {x.dtype} of shape {x.shape}"
+            )
+        return x.dtype
+
+    def _placed(self, x: Tensor) -> Tensor:
+        return parameter(x.to_device(self.device), requires_grad=False)
+
+    def matrix(self, names: Sequence[str], shape: Sequence[int], summed: int = 1) -> Tensor:
+        name = f"{names[0]}.weight"
+        stored = self._stored_format(name, shape)
+        format = self._formats.of_layer(names) or stored
+        if format is stored and summed:  # it is read straight into the model's memory
+            return self._placed(af.ascontiguousarray(self._tensors.take(name, self.device)))
+        x = self._tensors.pop(name)
+        is_transposed = x.ndim == 2 and summed == 0  # it must move to its device as it lies
+        x = x.T if is_transposed else x
+        result = self._placed(self._converted(name, x, format, partial(converted, x, summed=1)))
+        return parameter(result.T, requires_grad=False) if is_transposed else result
+
+    def _converted(self, name: str, x: Tensor, format: Format, convert: Callable[[Format], Tensor]) -> Tensor:
+        return damage.checked(name, x, format, convert) if self._refuses_damage else convert(format)
+
+    def _take_plain(self, name: str, shape: Sequence[int], format: Format) -> Tensor:
+        x = self._take(name, shape)
+        return (
+            self._converted(name, x, format, x.astype)
+            if format.kind == x.dtype.kind == "f"
+            else x.astype(format)
+        )
+
+    def plain(self, name: str, *shape: int) -> Tensor:
+        """In the format of the activations."""
+        return self._placed(self._take_plain(name, shape, self.format))
+
+    def fill(
+        self, name: str, make: Callable[..., _Module], *arguments: object, **keywords: object
+    ) -> _Module:
+        """A layer that has no matrix."""
+        module = make(*arguments, **keywords, dtype=self.format, device=self.device).requires_grad_(False)
+        state = module.state_dict()
+        needed = [key for key, x in state.items() if x.ndim or f"{name}.{key}" in self._tensors]
+        module.load_state_dict(
+            {key: self._take_plain(f"{name}.{key}", state[key].shape, state[key].dtype) for key in needed},
+            strict=False,
+        )
+        return module
+
+    def keep_activation_scales(self, model: nn.Module) -> None:
+        """They become buffers under their own names, so that they are saved with the model."""
+        modules = dict(model.named_modules())
+        for name in list(filter(is_activation_scale, self._tensors)):
+            path, _, own_name = name.rpartition(".")
+            parent, _, last = path.rpartition(".")
+            is_free = parent in modules and last.isidentifier() and not hasattr(modules[parent], last)
+            if is_free:  # servers have a module for the attention itself
+                modules[path] = nn.Module()
+                modules[parent].add_module(last, modules[path])
+            if path in modules:
+                modules[path].register_buffer(own_name, self._tensors.take(name, self.device))
+
+    def check_all_used(self) -> None:
+        if self._tensors:
+            raise ModelError(
+                f"models.load: {self._source.name} has {len(self._tensors)} tensors that its config gives no "
+                f"place, such as {min(self._tensors)}"
+            )
+        self._formats.check_all_used()

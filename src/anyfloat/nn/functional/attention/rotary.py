@@ -1,0 +1,94 @@
+"""Rotary position embedding."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from anyfloat.core import tape
+from anyfloat.core.apply import as_tensor, run
+from anyfloat.core.derivatives import record
+from anyfloat.core.elementwise import Fused, fused
+from anyfloat.core.expressions import leaf, stored_as
+from anyfloat.core.symbols import Trace
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import OperandError, ShapeError
+from anyfloat.formats import Format, promote, widest_arithmetic
+from anyfloat.nn.functional.attention.blockwise import laid_out_like
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.interop.host import check_one_device
+from anyfloat.ops.manipulation.concat_split import copy_into
+from anyfloat.ops.results import evaluate
+
+_OP = "rotary_embedding"
+
+
+def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:
+    """Turn pairs of features by angles. The result has the format of `x`.
+
+    The last axis of `cos` and `sin` has an entry for each of n pairs, and the others broadcast to `x`'s.
+    Feature i is paired with i + n, or 2i with 2i + 1 if they are `interleaved`. Those from 2n on are left as
+    they are.
+
+    >>> import anyfloat as af
+    >>> x = af.asarray([1, 2, 3], dtype="bf16")
+    >>> af.nn.functional.rotary_embedding(x, af.zeros(1), af.ones(1)).tolist()
+    [-2.0, 1.0, 3.0]
+    """
+    x, cos, sin = (as_tensor(_OP, each) for each in (x, cos, sin))
+    check_one_device(_OP, x, cos, sin)
+    if any(each.dtype.kind != "f" for each in (x, cos, sin)):
+        raise OperandError(
+            f"{_OP}: needs real floats, got {x.dtype}, {cos.dtype} and {sin.dtype}; use astype"
+        )
+    if (
+        cos.shape != sin.shape
+        or not 0 < cos.ndim <= x.ndim
+        or 2 * cos.shape[-1] > x.shape[-1]
+        or any(a not in (1, b) for a, b in zip(cos.shape[-2::-1], x.shape[-2::-1], strict=False))
+    ):
+        raise ShapeError(
+            f"{_OP}: cos and sin need one shape, with an entry for each pair of features and leading axes "
+            f"that broadcast to those of x; got {cos.shape} and {sin.shape} for x of shape {x.shape}"
+        )
+    return _turned(x, cos, sin, bool(interleaved), 1)
+
+
+def _pairs(x: Tensor, count: int, interleaved: bool) -> tuple[Tensor, Tensor]:
+    if interleaved:
+        return x[..., : 2 * count : 2], x[..., 1 : 2 * count : 2]
+    return x[..., :count], x[..., count : 2 * count]
+
+
+@lru_cache(maxsize=256)
+def _rotation(format: Format, cos: Format, sin: Format, direction: int) -> Fused:
+    """Of each pair's two features, its cosine and its sine."""
+    trace, wide = Trace([None] * 4), widest_arithmetic([format, cos, sin])
+    first, second, c, s = (
+        astype(trace.symbol(leaf(*each)), wide) for each in enumerate((format, format, cos, sin))
+    )
+    s = s if direction > 0 else -s
+    turned = (first * c - second * s, second * c + first * s)
+    return fused(tuple(stored_as(trace.expression(each), promote([format])) for each in turned))
+
+
+def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: int) -> Tensor:
+    count, plain = cos.shape[-1], x.detach()
+    result = laid_out_like(x, x.shape, promote([x.dtype]))
+    if count and result.size:
+        operation = _rotation(x.dtype, cos.dtype, sin.dtype, direction)
+        run(operation, (*_pairs(plain, count, interleaved), cos, sin), _pairs(result, count, interleaved))
+    if 2 * count < x.shape[-1]:
+        copy_into(result[..., 2 * count :], plain[..., 2 * count :])
+
+    def derivative(gradient: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None) -> Sequence[Tensor | None]:
+        back = _turned(gradient, cos, sin, interleaved, -direction)
+        if x is None:
+            return back, None, None
+        pairs = (*_pairs(gradient, count, interleaved), *_pairs(x, count, interleaved))
+        return (
+            back,
+            evaluate(lambda g, h, a, b: g * a + h * b, *pairs),
+            evaluate(lambda g, h, a, b: (h * a - g * b) * direction, *pairs),
+        )
+
+    are_learned = tape.record_of(_OP, cos) or tape.record_of(_OP, sin)
+    return record(_OP, result, (x, cos, sin), derivative, (cos, sin, x if are_learned else None))

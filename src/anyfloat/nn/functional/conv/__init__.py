@@ -1,0 +1,1 @@
+"""Convolution, as contractions over views of windows."""

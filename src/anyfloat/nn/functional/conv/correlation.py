@@ -1,0 +1,189 @@
+"""The three products of a convolution. The derivatives of each are the other two.
+
+They relate a signal (batch, channels, lengths), a weight (outputs, channels of a group, taps) and a
+response (batch, outputs, places). Each is an `einsum` on a window view, which the tape never sees.
+The zeros of a border are no terms of it, so they make no NaN with an infinite weight or gradient.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from anyfloat.core import capture, derivatives, tape
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import Format, catalogue, widest_arithmetic
+from anyfloat.nn.functional.conv.windows import Window, Windows, bordered, window_view, windows_of
+from anyfloat.nn.functional.formulas import conjugated
+from anyfloat.ops.contraction.einsum import einsum
+from anyfloat.ops.contraction.masked import repair, witness_of
+from anyfloat.ops.creation import empty, ones
+from anyfloat.ops.manipulation.views import moveaxis, reshape
+from anyfloat.ops.precision import autocast
+from anyfloat.ops.reduction import basic as reductions
+from anyfloat.runtime.devices import Device
+
+
+class _Phase(NamedTuple):
+    """Every `stride`th element of the signal, which is a convolution of the response with some taps."""
+
+    elements: slice
+    taps: slice
+    #: Over the response.
+    window: Window
+
+
+@lru_cache(maxsize=1024)
+def _phases(window: Window) -> list[_Phase]:
+    phases, common = [], math.gcd(window.stride, window.dilation)
+    for first in range(min(window.stride, window.length)):
+        offsets = [first + window.before - tap * window.dilation for tap in range(window.taps)]
+        taps = [tap for tap, offset in enumerate(offsets) if offset % window.stride == 0]
+        last, count = max(taps, default=0), len(range(first, window.length, window.stride))
+        before = -(offsets[last] // window.stride)
+        phases.append(
+            _Phase(
+                slice(first, None, window.stride),
+                slice(last, None, -window.stride // common),
+                Window(window.places, count, len(taps), 1, window.dilation // common, before),
+            )
+        )
+    return phases
+
+
+@lru_cache(maxsize=256)
+def _inside(windows: Windows, device: Device) -> Tensor | None:
+    """For each place and tap, whether it reads an element and not the border. None if all do."""
+    if all(each.before <= 0 and each.after <= 0 for each in windows):
+        return None
+    with capture.paused():
+        return windows_of(ones([each.length for each in windows], catalogue.bool, device=device), windows)
+
+
+def _wide(*operands: Tensor) -> Format:
+    return widest_arithmetic([each.dtype for each in operands])
+
+
+_Slope = Callable[[Tensor, Tensor], Tensor]
+
+
+class Correlation(NamedTuple):
+    op: str
+    windows: Windows
+    groups: int
+
+    def response(self, x: Tensor, weight: Tensor, format: Format, bias: Tensor | None = None) -> Tensor:
+        shape = (x.shape[0], weight.shape[0], *[each.places for each in self.windows])
+        result = empty(shape, format, device=x.device)
+        with tape.recording(False), autocast.choosing(None):
+            self._multiply(
+                "ngc{0}{1},goc{1}->ngo{0}", self._windows_of(x), self.windows, weight, bias, result
+            )
+        return self._recorded(
+            result,
+            (x, weight, bias),
+            lambda gradient, weight: self.signal(gradient, weight, _wide(gradient, weight)),
+            lambda gradient, x: self.weight(x, gradient),
+        )
+
+    def signal(self, y: Tensor, weight: Tensor, format: Format, bias: Tensor | None = None) -> Tensor:
+        """Phase by phase, so that no zero is put between the elements of `y`."""
+        shape = (y.shape[0], weight.shape[1] * self.groups, *[each.length for each in self.windows])
+        result, phases = empty(shape, format, device=y.device), [_phases(each) for each in self.windows]
+        reached = [[phase.window for phase in axis if phase.window.taps] for axis in phases]
+        widths = [
+            (max([0, *(each.before for each in axis)]), max([0, *(each.after for each in axis)]))
+            for axis in reached
+        ]
+        with tape.recording(False), autocast.choosing(None):
+            padded = bordered(y, widths, channels_last=self._suits_channels_last(y))
+            if list(map(len, reached)) != list(map(len, phases)):
+                result[...] = 0 if bias is None else reshape(bias, (-1, *[1] * len(phases)))
+            for phase in itertools.product(*phases):
+                elements, taps, windows = zip(*phase, strict=True)
+                if all(each.taps for each in windows):
+                    starts = [
+                        slice(width[0] - each.before, None)
+                        for width, each in zip(widths, windows, strict=True)
+                    ]
+                    view = window_view(padded[(..., *starts)], windows)
+                    self._multiply(
+                        "ngo{0}{1},goc{1}->ngc{0}",
+                        view,
+                        windows,
+                        weight[(..., *taps)],
+                        bias,
+                        result[(..., *elements)],
+                    )
+        return self._recorded(
+            result,
+            (y, weight, bias),
+            lambda gradient, weight: self.response(gradient, weight, _wide(gradient, weight)),
+            lambda gradient, y: self.weight(gradient, y),
+        )
+
+    def weight(self, x: Tensor, y: Tensor) -> Tensor:
+        with tape.recording(False), autocast.choosing(None):
+            spec = self._spec("ngc{0}{1},ngo{0}->go{1}c")
+            factors = self._grouped(self._windows_of(x), 1), self._grouped(y.detach(), 1)
+            grouped = einsum(spec, *factors, dtype=_wide(x, y))
+            if (is_inside := _inside(self.windows, x.device)) is not None:
+                repair(self._masked(spec), (*factors, is_inside), grouped)
+            result = moveaxis(reshape(grouped, (y.shape[1], *grouped.shape[2:])), -1, 1)
+        return self._recorded(
+            result,
+            (x, y, None),
+            lambda gradient, y: self.signal(y, gradient, _wide(gradient, y)),
+            lambda gradient, x: self.response(x, gradient, _wide(gradient, x)),
+        )
+
+    def _suits_channels_last(self, x: Tensor) -> bool:
+        """In such a copy a window lies in long runs, and not in rows of a few taps, so it is read faster."""
+        return x.shape[1] > 2 * self.groups and any(each.taps > 1 for each in self.windows)
+
+    def _windows_of(self, x: Tensor) -> Tensor:
+        return windows_of(x, self.windows, channels_last=self._suits_channels_last(x))
+
+    def _spec(self, pattern: str) -> str:
+        return pattern.format("xyz"[: len(self.windows)], "ijk"[: len(self.windows)])
+
+    def _grouped(self, x: Tensor, axis: int) -> Tensor:
+        shape = x.shape
+        return reshape(x, (*shape[:axis], self.groups, shape[axis] // self.groups, *shape[axis + 1 :]))
+
+    def _masked(self, spec: str) -> str:
+        """With a further term, for the mask of the windows."""
+        return spec.replace("->", self._spec(",{0}{1}->"))
+
+    def _multiply(
+        self, pattern: str, view: Tensor, windows: Windows, weight: Tensor, bias: Tensor | None, out: Tensor
+    ) -> None:
+        spec = self._spec(pattern)
+        factors = self._grouped(view, 1), self._grouped(weight.detach(), 0)
+        addend = None if bias is None else reshape(bias, (self.groups, -1, *[1] * len(self.windows)))
+        out = self._grouped(out, 1)
+        einsum(spec, *factors, dtype=out.dtype, beta=int(bias is not None), addend=addend, out=out)
+        if (is_inside := _inside(windows, out.device)) is not None:
+            # Only a weight that is not finite can make anything of a border's zeros.
+            witness = witness_of(weight) if weight.size < out.size else None
+            repair(self._masked(spec), (*factors, is_inside), out, addend=addend, witness=witness)
+
+    def _recorded(
+        self, result: Tensor, operands: tuple[Tensor, Tensor, Tensor | None], *slopes: _Slope
+    ) -> Tensor:
+        """Each factor's slope takes the gradient and the other factor, which is kept only if it is needed."""
+        wanted = [tape.record_of(self.op, each) is not None for each in operands]
+        axes = (0, *range(2, result.ndim))
+
+        def derivative(gradient: Tensor, *others: Tensor | None) -> list[Tensor | None]:
+            return [
+                *(
+                    None if other is None else slope(gradient, conjugated(other))
+                    for slope, other in zip(slopes, others, strict=True)
+                ),
+                reductions.sum(gradient, axes) if wanted[2] else None,
+            ]
+
+        saved = [operands[1 - n] if wanted[n] else None for n in range(2)]
+        return derivatives.record(self.op, result, operands, derivative, saved)

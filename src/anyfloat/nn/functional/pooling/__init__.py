@@ -1,0 +1,1 @@
+"""Max, min and average pooling."""

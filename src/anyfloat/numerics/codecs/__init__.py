@@ -1,0 +1,1 @@
+"""Decoding, rounding, encoding and packing, written once for every format."""

@@ -1,0 +1,1 @@
+"""Counter-based random bits, and the samplers that use them."""

@@ -1,0 +1,169 @@
+"""Matrix products."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from anyfloat.core import writes
+from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.element_functions import graph
+from anyfloat.core.expressions import computed_in, leaf
+from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.symbols import Symbol
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ShapeError
+from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
+from anyfloat.kernels.problems import Contraction
+from anyfloat.layout import Axis, broadcast, broadcast_shapes, shape_of
+from anyfloat.ops.contraction import tracing
+from anyfloat.ops.elementwise.complex import conj
+from anyfloat.ops.manipulation.views import reshape
+from anyfloat.ops.precision import autocast, loss_scale
+from anyfloat.ops.precision.options import Precision, sum_of
+from anyfloat.ops.results import compute_as
+from anyfloat.runtime import log
+from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.views import Spec
+
+
+@dataclass(frozen=True)
+class _Matmul(Operation):
+    precision: Precision
+    #: For a product in a backward pass: the `compute=` that each operand had met going forwards.
+    earlier: tuple[Format | None, Format | None] = (None, None)
+    name = "matmul"
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        left, right = plan.inputs
+        first, second = left.layout, right.layout
+        if not first or not second or first[-1].size != second[max(len(second) - 2, 0)].size:
+            raise ShapeError(
+                f"matmul: cannot multiply shapes {shape_of(first)} and {shape_of(second)}; the first one's "
+                "last axis must match the second one's last but one (or its only one)"
+            )
+        # Both become (batch..., rows, columns, summed), and a vector a matrix of one row or column.
+        one = Axis(1, 0)
+        first = (*first[:-1], one, first[-1]) if len(first) > 1 else (one, one, *first)
+        second = (*second[:-2], one, second[-1], second[-2]) if len(second) > 1 else (one, one, *second)
+        batch = broadcast_shapes("matmul", [shape_of(first[:-3]), shape_of(second[:-3])])
+        shape = (*batch, first[-3].size, second[-2].size, first[-1].size)
+        present = (*(True for _ in batch), len(left.layout) > 1, len(right.layout) > 1, False)
+
+        precision, formats = self.precision, (left.format, right.format)
+        format = precision.output(promote(formats))
+        output = self.output(
+            plan, format, tuple(size for size, has in zip(shape, present, strict=True) if has)
+        )
+        axes = iter(output.layout)
+        spread = tuple(next(axes) if has else Axis(size, 0) for size, has in zip(shape, present, strict=True))
+        total = precision.total(formats, format)
+        sources = [leaf(0, each) for each in formats]
+        factors = [
+            precision.operand(computed_in(source, compute), total)
+            for source, compute in zip(sources, self.earlier, strict=True)
+        ]
+        prologues = [graph((factor,), (source,)) for factor, source in zip(factors, sources, strict=True)]
+        result = leaf(0, arithmetic_format(total))
+        plan.problems.append(
+            Contraction(
+                left.arranged(broadcast("matmul", first, shape)),
+                right.arranged(broadcast("matmul", second, shape)),
+                output.arranged(spread),
+                prologues[0],
+                prologues[1],
+                sum_of(total, factors),
+                precision.finish(result, (result,), output.format),
+                is_fresh=not plan.outputs,
+            )
+        )
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
+        first, second = (kind.shape for kind in kinds if isinstance(kind, Spec))
+        compute = None if isinstance(self.precision.compute, BlockFormat) else self.precision.compute
+        narrow = Precision(compute=self.precision.gradient)
+        rounded = None if isinstance(narrow.compute, BlockFormat) else narrow.compute
+
+        def function(gradient: Tensor, *needed: Tensor) -> Sequence[Tensor | None]:
+            gradient = gradient[..., None] if len(second) == 1 else gradient
+            gradient = gradient[..., None, :] if len(first) == 1 else gradient
+            of_left = of_right = None
+            if wanted[0]:
+                right = _adjoint(needed[0][:, None] if len(second) == 1 else needed[0])
+                of_left = apply(
+                    _Matmul(Precision(), (rounded, compute)), (narrow.blocked(gradient, -1), right)
+                )
+            if wanted[1]:
+                left = needed[-1][None] if len(first) == 1 else needed[-1]
+                if len(second) <= 2 < left.ndim:  # one product sums over the batch too
+                    left, gradient = _as_matrix(left), _as_matrix(gradient)
+                of_right = apply(
+                    _Matmul(Precision(), (compute, rounded)), (_adjoint(left), narrow.blocked(gradient, -2))
+                )
+                of_right = of_right[..., 0] if len(second) == 1 else of_right
+            return loss_scale.checked((of_left, of_right), gradient, narrow.compute)
+
+        return Derivative(tuple(1 - number for number in (0, 1) if wanted[number]), function)
+
+
+def _adjoint(x: Tensor) -> Tensor:
+    return (conj(x) if x.dtype.kind == "c" else x).mT
+
+
+def _as_matrix(x: Tensor) -> Tensor:
+    return reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+_PLAIN = _Matmul(Precision())
+
+
+def matmul(
+    x1: Tensor,
+    x2: Tensor,
+    /,
+    *,
+    dtype: FormatLike | None = None,
+    compute: FormatLike | None = None,
+    accumulate: FormatLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`x1 @ x2`, with NumPy's rules for vectors and batches, in any formats and with any strides.
+
+    Operands are decoded as they are used, totals are kept in at least float32, and each result is rounded
+    once. `dtype` is the result's format. `compute` is a format that both operands are rounded to first; a
+    block format blocks along the summed axis, and leaves block operands as they are. `accumulate` is the
+    format of the running total; one under 32 bits is rounded once for each term, as by a fused multiply-add,
+    in index order.
+
+    >>> import anyfloat as af
+    >>> weights = af.full((3, 64), 0.5).astype(af.mxfp4)
+    >>> af.ones(64, dtype="bf16") @ weights.T
+    Tensor([32., 32., 32.], dtype=bfloat16)
+    >>> af.matmul(af.full(2, 100, dtype=af.int8), af.full(2, 2, dtype=af.int8), dtype=af.int32).item()
+    400
+    """
+    operands: Any = as_tensor("matmul", x1), as_tensor("matmul", x2)
+    if (
+        dtype is None
+        and compute is None
+        and accumulate is None
+        and out is None
+        and not log.is_on()
+        and not autocast.chosen()
+    ):
+        return apply(_PLAIN, operands)
+    precision = autocast.applied(Precision.of("matmul", dtype, compute, accumulate), operands)
+    if isinstance(precision.compute, BlockFormat):
+        left, right = operands
+        precision = precision._replace(result=precision.result or promote([left.dtype, right.dtype]))
+        operands = precision.blocked(left, -1), precision.blocked(right, -2 if right.ndim > 1 else -1)
+    work = partial(compute_as, _Matmul(precision), operands, precision.result, out)
+    if not log.is_on() or Symbol in map(type, operands):
+        return work()
+    tracing.log_call("matmul", (x1, x2), dtype=dtype, compute=compute, accumulate=accumulate, out=out)
+    if out is not None:
+        writes.check_writable("matmul", out)
+    size = tracing.outline(_Matmul(precision), tracing.kinds_of(operands), None).result.size
+    flops = tracing.flops_of(size * operands[0].shape[-1], [each.dtype for each in operands])
+    return tracing.logged("matmul", _Matmul(precision), operands, out, flops, work)

@@ -1,0 +1,138 @@
+"""Changing a tensor's format or device."""
+
+from anyfloat.core import copies, tape
+from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.arguments import check_choice
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import cast
+from anyfloat.core.symbols import Symbol
+from anyfloat.core.tensor import Tensor, view_of
+from anyfloat.core.transfers import moved
+from anyfloat.errors import ArgumentError, OperandError, ShapeError
+from anyfloat.formats import ROUNDING_MODES, BlockFormat, FormatLike, float32
+from anyfloat.formats import dtype as resolve_format
+from anyfloat.layout import Axis, is_dense
+from anyfloat.ops import streams
+from anyfloat.ops.quantization import blocks
+from anyfloat.runtime.devices import CPU, Device, DeviceLike, resolve
+from anyfloat.runtime.streams import Stream
+
+
+def astype(
+    x: Tensor,
+    dtype: FormatLike,
+    /,
+    *,
+    copy: bool = True,
+    device: DeviceLike = None,
+    rounding: str | None = None,
+    saturate: bool | None = None,
+) -> Tensor:
+    """`x` correctly rounded to another format. With `copy=False`, `x` itself if nothing is to change.
+
+    `rounding` is `"nearest_even"` (the default into floats), `"nearest_away"`, `"toward_zero"` (the default
+    into integers), `"up"`, `"down"`, `"odd"` or `"stochastic"`. By default a format with an infinity
+    overflows to it and one without saturates. `saturate=True` always clamps, and `saturate=False` gives
+    infinity, else NaN. Float to integer saturates, with NaN giving 0; integer to integer wraps unless
+    `saturate=True`. Gradients pass straight through.
+
+    >>> import anyfloat as af
+    >>> x = af.asarray([0.3, 600.0])
+    >>> x.astype("e4m3").tolist(), x.astype("e4m3", rounding="down", saturate=True).tolist()
+    ([0.3125, 448.0], [0.28125, 448.0])
+    """
+    x, format = as_tensor("astype", x), resolve_format(dtype)
+    if rounding is not None or saturate is not None:
+        check_choice("astype", "rounding", rounding, (None, *ROUNDING_MODES))
+        check_choice("astype", "saturate", saturate, (None, True, False))
+    if device is not None and (place := resolve(device)) is not x.device:
+        # Every device casts alike, so the narrower format can be the one that travels.
+        if x.device._holds(format) and (format.bits < x.dtype.bits or not place._holds(x.dtype)):
+            place._check_holds(format)
+            return to_device(astype(x, format, copy=False, rounding=rounding, saturate=saturate), place)
+        x, copy = to_device(x, place), False
+    if x.dtype is format and not saturate and type(x) is not Symbol:
+        return copies.copy(x) if copy else x
+    if isinstance(format, BlockFormat):
+        if type(x) is Symbol:
+            raise OperandError(f"astype: {format} is not elementwise; give it to fuse as dtype= instead")
+        if saturate is False:
+            raise ArgumentError(f"astype: the elements of {format} always saturate; leave saturate out")
+        return blocks.quantize(x, format, rounding=rounding)
+    random = streams.shared().draw(x.shape, x.device) if rounding == "stochastic" else ()
+    return apply(single(cast(format, rounding, saturate)), (x, *random))
+
+
+def precise_on(device: Device, x: Tensor) -> Tensor:
+    """`x` on a device, to be rounded again there.
+
+    Without float64, it is rounded to odd, which keeps that right.
+    """
+    return (
+        to_device(x, device) if device._holds(x.dtype) else astype(x, float32, device=device, rounding="odd")
+    )
+
+
+def to_device(x: Tensor, device: DeviceLike, /, *, stream: Stream | None = None) -> Tensor:
+    """`x` on a device: itself if it is there already, else a copy with the same bits. Gradients flow back.
+
+    With a `stream` of either device, the copy is made as it would be inside `with stream:`.
+
+    >>> import anyfloat as af
+    >>> af.ones(2).to_device("cpu").device
+    cpu
+    """
+    source, place = x.device, resolve(device)
+    if stream is not None:
+        if not isinstance(stream, Stream) or stream.device not in (source, place):
+            raise ArgumentError(
+                f"to_device: stream must be a Stream of {source} or {place}, or None; got {stream!r}"
+            )
+        with stream:
+            return to_device(x, place)
+    if place is source:
+        return x
+    if type(x) is Symbol:
+        raise OperandError("to_device: a fused function runs on one device; move its operands first")
+    return tape.link("to_device", moved(x, place), (x,), lambda gradient: (to_device(gradient, source),))
+
+
+def ascontiguousarray(x: Tensor, /, dtype: FormatLike | None = None) -> Tensor:
+    """`x` in row-major order without gaps: itself if it is so already, else a copy with the same bits.
+
+    >>> import anyfloat as af
+    >>> af.ascontiguousarray(af.eye(2).T).numpy().flags.c_contiguous
+    True
+    """
+    x = as_tensor("ascontiguousarray", x)
+    x = x if dtype is None else astype(x, dtype, copy=False)
+    return x if is_dense(x._spec.layout) else copies.copy(x)
+
+
+def view(x: Tensor, dtype: FormatLike, /) -> Tensor:
+    """The same bits as another format. If the widths differ, the last axis grows or shrinks to fit.
+
+    >>> import anyfloat as af
+    >>> af.asarray([0.5, 1.0, 1.5, -6.0], dtype="e2m1").view(af.uint8).tolist()
+    [33, 243]
+    """
+    format, layout = resolve_format(dtype), x._spec.layout
+    if isinstance(format, BlockFormat) or isinstance(x.dtype, BlockFormat):
+        raise OperandError(f"view: a block tensor has several buffers, got {x.dtype} to {format}; see .codes")
+    (address, offset), old, new = x._fields, x.dtype.storage_bits, format.storage_bits
+    if old != new:
+        if not layout or (layout[-1].stride != 1 and layout[-1].size > 1 and x.size):
+            raise ShapeError(f"view: from {x.dtype} to {format}, the last axis must exist and be contiguous")
+        lengths = (layout[-1].size, *(axis.stride for axis in layout[:-1] if axis.size > 1))
+        if any(length * old % new for length in lengths) or (offset * old % new and offset * old % 8):
+            raise ShapeError(f"view: rows of {layout[-1].size} {x.dtype} do not divide into whole {format}")
+        if offset * old % new and x.device is not CPU:
+            raise ShapeError(
+                f"view: on {x.device}, a view as {format} must begin at a multiple of its width; copy first"
+            )
+        outer = (Axis(axis.size, axis.stride * old // new) for axis in layout[:-1])
+        layout = (*outer, Axis(layout[-1].size * old // new, 1))
+        address, offset = (
+            (address + offset * old // 8, 0) if offset * old % new else (address, offset * old // new)
+        )
+    return view_of(format, layout, x.device, x._storages, (address, offset))

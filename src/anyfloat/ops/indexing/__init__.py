@@ -1,0 +1,1 @@
+"""Reading and writing parts of a tensor: slices, gathers and scatters."""

@@ -1,0 +1,231 @@
+"""Basic indexing, which gives views, and assignment through it."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anyfloat.core import copies, tape, writes
+from anyfloat.core.apply import as_operand
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import cast
+from anyfloat.core.operations import Operation
+from anyfloat.core.patches import patch
+from anyfloat.core.symbols import Symbol
+from anyfloat.core.tensor import Tensor, wrap
+from anyfloat.errors import IndexingError, OperandError
+from anyfloat.formats import BlockFormat, Format, float64
+from anyfloat.layout import Axis, placement_of
+from anyfloat.ops import creation
+from anyfloat.ops.elementwise.casts import precise_on
+from anyfloat.ops.quantization import blocks
+from anyfloat.ops.results import plain_format
+from anyfloat.runtime.caches import BoundedCache
+from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.views import Spec, spec_for
+
+Index = tuple[int | slice | None, ...]
+
+
+def _normalized(key: Any, rank: int) -> Index:
+    """One integer or slice for each axis, with None for new axes."""
+    given = key if type(key) is tuple else (key,)
+    entries = [each if type(each) is int else entry(each) for each in given]
+    ellipses, used = entries.count(...), len(entries) - entries.count(None) - entries.count(...)
+    check_count(used, ellipses, rank)
+    position = entries.index(...) if ellipses else len(entries)
+    entries[position : position + 1] = [slice(None)] * (rank - used)
+    return tuple(entries)
+
+
+def check_count(used: int, ellipses: int, rank: int) -> None:
+    if used > rank or ellipses > 1:
+        raise IndexingError(
+            f"index: got {used} indices and {ellipses} ellipses for a tensor of {rank} axes, "
+            f"which takes at most {rank} and 1"
+        )
+
+
+def entry(given: Any) -> Any:
+    """With plain integers."""
+    if given is None or given is ...:
+        return given
+    try:
+        if isinstance(given, slice):
+            bounds = (given.start, given.stop, given.step)
+            return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+        if not isinstance(given, bool | np.bool_):
+            return operator.index(given)
+    except TypeError:
+        pass
+    shown = (
+        given
+        if isinstance(given, slice)
+        else f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
+    )
+    raise IndexingError(
+        f"index: expected integers, slices of integers, None, ..., indices or a mask; got {shown}"
+    )
+
+
+class Cut(NamedTuple):
+    """A view: its spec, where its elements begin, how far on its scales do, and the index that gives it."""
+
+    spec: Spec
+    offset: int
+    scales_skipped: int
+    key: Index
+
+
+class _SliceMark:
+    """Stands before a slice's bounds in a cache's key, since a slice cannot be hashed."""
+
+
+_SLICE = _SliceMark()
+_PLAIN = frozenset((int, type(None), type(...), _SliceMark))
+_cuts: BoundedCache[tuple[Any, ...], Cut] = BoundedCache(4096)
+
+
+def plain_cut(x: Tensor, key: Any) -> Cut | None:
+    """For a key of Python's own integers, slices of them, None and an ellipsis. Otherwise None."""
+    flat: list[Any] = []
+    for each in key if type(key) is tuple else (key,):
+        flat += (_SLICE, each.start, each.stop, each.step) if type(each) is slice else (each,)
+    if not _PLAIN.issuperset(map(type, flat)):
+        return None
+    known = (x._spec, x._fields[1], *flat)
+    return _cuts.get(known) or _cuts.add(known, _cut(x._spec, x._fields[1], _normalized(key, x.ndim)))
+
+
+def _any_cut(x: Tensor, key: Any) -> Cut:
+    cut = plain_cut(x, key) or plain_cut(x, _normalized(key, x.ndim))
+    assert cut
+    return cut
+
+
+def _fields(x: Tensor, cut: Cut) -> tuple[int, ...]:
+    fields = x._fields
+    if len(fields) == 2:
+        return fields[0], cut.offset
+    return fields[0], cut.offset, fields[2], fields[3] + cut.scales_skipped, *fields[4:]
+
+
+def _cut(spec: Spec, offset: int, index: Index) -> Cut:
+    layout, position, scale_offset = [], 0, 0
+    has_blocks, whole_blocks = len(spec.planes) > 1, spec.whole_blocks
+    for entry in index:
+        if entry is None:
+            layout.append(Axis(1, 0))
+            continue
+        axis = spec.layout[position]
+        if isinstance(entry, slice):
+            if entry.step == 0:
+                raise _ZeroStep("index: a slice's step cannot be 0")
+            first, stop, step = entry.indices(axis.size)
+            size = len(range(first, stop, step))
+        elif -axis.size <= entry < axis.size:
+            first, size, step = entry % axis.size, 1, 1
+        else:
+            raise IndexingError(f"index: {entry} is out of range for axis {position}, of size {axis.size}")
+        sliced, skipped, scales_skipped = axis.sliced(first, size, step)
+        offset, scale_offset, position = offset + skipped, scale_offset + scales_skipped, position + 1
+        if has_blocks:
+            is_shared = len(spec.planes) == 3 and size < axis.size
+            whole_blocks = (
+                whole_blocks
+                and not is_shared
+                and _keeps_blocks_whole(axis, range(first, first + size * step, step))
+            )
+        if isinstance(entry, slice):
+            layout.append(sliced)
+    placement = placement_of(offset, spec.format.storage_bits)
+    return Cut(
+        spec_for(spec.format, tuple(layout), spec.device, placement, whole_blocks),
+        offset,
+        scale_offset,
+        index,
+    )
+
+
+class _ZeroStep(IndexingError, ValueError):
+    """NumPy raises a ValueError for this one."""
+
+
+def _keeps_blocks_whole(axis: Axis, taken: range) -> bool:
+    if not axis.block:
+        return axis.scale_stride != 0 or len(taken) in (0, axis.size)
+    if axis.block == 1 or not taken:
+        return True
+    low, high = sorted((taken[0], taken[-1]))
+    return high - low + 1 == len(taken) and all(
+        end in (0, axis.size) or axis.scale_number(end - 1) != axis.scale_number(end)
+        for end in (low, high + 1)
+    )
+
+
+def get_slice(x: Tensor, key: Any) -> Tensor:
+    return get_cut(x, _any_cut(x, key))
+
+
+def get_cut(x: Tensor, cut: Cut) -> Tensor:
+    return tape.view("index", x, cut.spec, _fields(x, cut), patch, cut.key)
+
+
+def set_slice(x: Tensor, key: Any, value: Any) -> None:
+    cut = _any_cut(x, key)
+    index, target = cut.key, wrap(cut.spec, x._storages, _fields(x, cut), x._storages[0].rewrites)
+    if x._record is None and _is_assigned_simply(target, value):
+        return
+    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and x.device is not CPU):
+        value = creation.asarray(value, dtype=format_for_values(x), device=x.device)
+    value = as_operand("assignment", value)
+    if type(value) is Symbol:
+        raise OperandError("assignment: a fused function cannot write to a tensor; return the value instead")
+    while isinstance(value, Tensor) and value.ndim > target.ndim and value.shape[0] == 1:
+        value = get_slice(value, 0)
+    tracked = writes.is_tracked_write("assignment", (value,), x)
+    parents = [tape.record_of("assignment", each) for each in (x, value)]
+    with tape.recording(False):
+        _assign(target, value)
+    if tracked:
+        writes.forget_history(x)
+        x._record = tape.Overwrite("assignment", x._spec, parents, _assignment_gradients, (index,))
+
+
+def format_for_values(x: Tensor) -> Format:
+    """The format that numbers from the host take on their way into `x`, so that they are rounded once."""
+    return plain_format(x.dtype, float64 if x.device._holds(float64) else x.dtype)
+
+
+def _assignment_gradients(gradient: Tensor, index: Index) -> tuple[Tensor, Tensor]:
+    part = copies.copy(get_slice(gradient, index))
+    set_slice(gradient, index, 0)
+    return gradient, part
+
+
+def _assign(target: Tensor, value: Any) -> None:
+    is_tensor = isinstance(value, Tensor)
+    if is_tensor and writes.is_same_view(target, value):  # the last step of `x[i] += y`
+        writes.check_writable("assignment", target)
+    elif isinstance(target.dtype, BlockFormat):
+        blocks.assign(
+            target, value if is_tensor else precise_on(target.device, creation.full((), value, float64))
+        )
+    else:
+        writes.write(_assignment(target, value), (value,), (target,))
+
+
+def _assignment(target: Tensor, value: Any) -> Operation:
+    format = target._spec.format
+    is_copy = isinstance(value, Tensor) and value._spec.format is format
+    return copies.COPY if is_copy else single(cast(format, name="assignment"))
+
+
+def _is_assigned_simply(target: Tensor, value: Any) -> bool:
+    if (
+        len(target._storages) > 1
+        or type(value) is Symbol
+        or (type(value) is Tensor and value.ndim > target.ndim)
+    ):
+        return False
+    return writes.write_if_simple(_assignment(target, value), (value,), target)

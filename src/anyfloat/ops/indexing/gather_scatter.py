@@ -1,0 +1,333 @@
+"""Reading and writing through tensors of indices, in the one form that every such op is brought to.
+
+The indexed tensor has its indexed axes first. Its other axes, the indices and any values all broadcast to one
+shape.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from anyfloat.core import copies, derivatives, faults, tape, writes
+from anyfloat.core.apply import apply, run
+from anyfloat.core.element_functions import graph
+from anyfloat.core.expressions import leaf, stored_as
+from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.symbols import Trace
+from anyfloat.core.tensor import Tensor, planes, positions
+from anyfloat.errors import ArgumentError, IndexingError
+from anyfloat.formats import (
+    BlockFormat,
+    ComplexFormat,
+    arithmetic_format,
+    catalogue,
+    float64,
+    int64,
+    promote,
+    real_part,
+)
+from anyfloat.kernels.problems import Index, Operand
+from anyfloat.layout import Layout, Shape, broadcast, broadcast_shapes, shape_of
+from anyfloat.numerics.reducers import Extreme
+from anyfloat.ops import creation
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.manipulation.views import broadcast_to, expand_dims, moveaxis, permute_dims, reshape
+from anyfloat.ops.quantization.blocks import quantize
+from anyfloat.ops.reduction.multipass import Over
+from anyfloat.ops.reduction.scans import segment_totals
+from anyfloat.ops.results import evaluate
+from anyfloat.ops.sorting.radix import order_of_keys
+from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.views import Spec
+
+Indices = Sequence[Tensor]
+#: A scatter-add to up to so many elements for each value takes a wide copy of them all.
+_DENSE = 2
+_ANY = Extreme(catalogue.int32, largest=True)
+
+
+def _problem(
+    name: str, source: Operand, target: Operand, indices: Sequence[Operand], shape: Shape, *, writes: bool
+) -> Index:
+    """Between equal formats, every bit is kept."""
+    if source.format is target.format:
+        source, target = (replace(each, format=copies.raw_format(each.format)) for each in (source, target))
+    function = graph((stored_as(leaf(0, source.format), target.format),), (leaf(0, source.format),))
+    count, indexed = len(indices), target if writes else source
+
+    def spread(operand: Operand) -> Operand:
+        layout: Layout = operand.layout[count:] if operand is indexed else operand.layout
+        return operand.arranged(broadcast(name, layout, shape))
+
+    return Index(
+        function, spread(source), spread(target), tuple(map(spread, indices)), indexed.layout[:count], writes
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Gather(Operation):
+    """One that `checks` has a second result: 1 if an index is out of range, and else 0."""
+
+    name: str
+    checks: bool
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        x, *indices = plan.inputs
+        shape = broadcast_shapes(
+            self.name, [shape_of(x.layout[len(indices) :]), *(shape_of(each.layout) for each in indices)]
+        )
+        problem = _problem(
+            self.name, x, plan.result(promote([x.format]), shape), indices, shape, writes=False
+        )
+        plan.problems.append(
+            replace(problem, fault=plan.result(catalogue.int32, ())) if self.checks else problem
+        )
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
+        spec = kinds[0]
+        assert isinstance(spec, Spec)
+
+        def function(gradient: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
+            total = creation.zeros(spec.shape, gradient.dtype, device=gradient.device)
+            with tape.recording(False):
+                add_at(self.name, total, indices, gradient)
+            derivatives.record(
+                self.name,
+                total,
+                (gradient,),
+                lambda outer, *saved: (gather(self.name, outer, saved),),
+                indices,
+            )
+            return total, *(None for _ in indices)
+
+        return Derivative(tuple(range(1, len(kinds))), function)
+
+
+_gather = cache(_Gather)
+
+
+@dataclass(frozen=True, eq=False)
+class _Scatter(Operation):
+    name: str
+    is_in_order: bool = False
+    adds: bool = False
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        (values, *indices), (x,) = plan.inputs, plan.outputs
+        shape = broadcast_shapes(
+            self.name, [shape_of(x.layout[len(indices) :]), *(shape_of(each.layout) for each in indices)]
+        )
+        problem = replace(
+            _problem(self.name, values, x, indices, shape, writes=True), is_in_order=self.is_in_order
+        )
+        if self.adds:
+            trace, new, old = Trace(), leaf(0, values.format), leaf(1, x.format)
+            total = trace.expression(astype(trace.symbol(new), x.format) + trace.symbol(old))
+            source, target = (
+                replace(problem.source, format=values.format),
+                replace(problem.target, format=x.format),
+            )
+            problem = replace(
+                problem,
+                function=graph((stored_as(total, x.format),), (new, old)),
+                source=source,
+                target=target,
+            )
+        plan.problems.append(problem)
+
+
+_scatter = cache(_Scatter)
+
+
+def check_range(op: str, index: Tensor, size: int, axis: int) -> None:
+    """The kernels touch nothing for an index out of range, and this reports it."""
+    if index.dtype.kind not in "iu":
+        raise IndexingError(f"{op}: indices must be integers, got {index.dtype}; use astype")
+    if index.size and not size:
+        raise IndexingError(f"{op}: axis {axis} has size 0, so no index is in range")
+    if index.size:
+        is_outside = Over.of(op, index, None).evaluate(
+            lambda fold, each: fold(_ANY, (each < -size) | (each >= size)) > 0, index, key=size
+        )
+        _raise_if(is_outside, op, size, axis)
+
+
+def _raise_if(flag: Tensor, op: str, size: int, axis: int) -> None:
+    faults.raise_if(flag, IndexingError, f"{op}: an index is out of range for axis {axis}, of size {size}")
+
+
+def gather(op: str, x: Tensor, indices: Indices) -> Tensor:
+    """For indices that have been checked."""
+    return apply(_gather(op, False), (x, *indices))
+
+
+def checked_gather(op: str, x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """By one tensor of indices, which the same kernel checks. `axis` is what an error calls the first."""
+    size = x._spec.shape[0]
+    if not x._spec.size or index._spec.format.kind not in "iu":  # the kernel would not look at them
+        check_range(op, index, size, axis)
+        return gather(op, x, (index,))
+    operation = _gather(op, True)
+    result, flag = run(operation, (x, index))
+    _raise_if(flag, op, size, axis)
+    tape.record(operation, (x, index), (result,))
+    return result
+
+
+def take(op: str, x: Tensor, indices: Tensor, axis: int, *, checks: bool = False) -> Tensor:
+    """The slices at some indices along an axis."""
+    after = x.ndim - 1 - axis
+    view = expand_dims(moveaxis(x, axis, 0), tuple(range(axis + 1, axis + 1 + indices.ndim))) if axis else x
+    index = expand_dims(indices, tuple(range(-after, 0))) if after else indices
+    return checked_gather(op, view, index, axis) if checks else gather(op, view, (index,))
+
+
+def axis_first(x: Tensor, axis: int) -> Tensor:
+    """The view for indices along one axis that have as many axes as `x`."""
+    return expand_dims(moveaxis(x, axis, 0), axis + 1)
+
+
+def shape_of_selection(op: str, x: Tensor, indices: Indices) -> Shape:
+    return broadcast_shapes(op, [x.shape[len(indices) :], *(each.shape for each in indices)])
+
+
+def put_distinct(op: str, x: Tensor, indices: Indices, values: Tensor, *, in_order: bool = False) -> None:
+    """For indices that name no element twice, or for equal values; or for any, `in_order` on the CPU."""
+    writes.check_writable(op, x)
+    safe = [copies.copy(each) if writes.overlaps(each, x) else each for each in (values, *indices)]
+    run(_scatter(op, in_order), safe, (x,))
+    writes.mark_written(x, tracked=False)
+
+
+class _Groups:
+    """The writes that may meet, along one new first axis, sorted by the element that they name.
+
+    `last` are the indices again, but out of range for all of a group's writes but the last.
+    """
+
+    def __init__(
+        self, op: str, x: Tensor, indices: Indices, values: Tensor, shape: Shape, free: list[int]
+    ) -> None:
+        count, others = len(indices), [axis for axis in range(len(shape)) if axis not in free]
+        sizes, own = x.shape[:count], _padded(x.shape[count:], len(shape))
+
+        def lined_up(each: Tensor) -> Tensor:
+            given = _padded(each.shape, len(shape))
+            wanted = [shape[axis] if axis in free else size for axis, size in enumerate(given)]
+            return reshape(
+                permute_dims(broadcast_to(each, wanted), free + others),
+                (-1, *(given[axis] for axis in others)),
+            )
+
+        def key(*each: Tensor) -> Tensor:
+            total: Any = 0
+            is_inside: Any = True
+            for index, size in zip(each, sizes, strict=True):
+                is_inside = (index >= -size) & (index < size) & is_inside
+                total = total * size + where(index < 0, astype(index, int64) + size, astype(index, int64))
+            return where(is_inside, total, math.prod(sizes))
+
+        keys = evaluate(key, *map(lined_up, indices))
+        order = order_of_keys(keys, 0, math.prod(sizes).bit_length())
+        self.x = reshape(x, (*sizes, 1, *(own[axis] for axis in others)), copy=False)
+        self.keys, self.values = gather(op, axis_first(keys, 0), [order]), lined_up(values)
+        self.values = gather(op, axis_first(self.values, 0), [order])
+        self.indices = [
+            evaluate(partial(_digit, math.prod(sizes[n + 1 :]), sizes[n] if n else 0), self.keys)
+            for n in range(count)
+        ]
+        first = copies.copy(self.indices[0])
+        first[:-1] = where(self.keys[:-1] == self.keys[1:], sizes[0], first[:-1])
+        self.last = [first, *self.indices[1:]]
+
+
+def _digit(unit: int, size: int, key: Tensor) -> Tensor:
+    whole = key if unit == 1 else key // unit
+    return whole % size if size else whole
+
+
+def _padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def _meeting(op: str, x: Tensor, indices: Indices) -> tuple[Shape, list[int]]:
+    """The shape of the writes, and its axes along which two of them may name one element."""
+    own, shape = x.shape[len(indices) :], shape_of_selection(op, x, indices)
+    return shape, [axis for axis, size in enumerate(_padded(own, len(shape))) if size < shape[axis]]
+
+
+def put(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
+    """Of several writes to one element, the last in row-major order counts."""
+    shape, free = _meeting(op, x, indices)
+    if isinstance(x.dtype, BlockFormat):
+        _put_blocks(op, x, indices, broadcast_to(values, shape))
+        return
+    spread = broadcast(op, values._spec.layout, shape)
+    if 0 in shape or not any(spread[axis].stride for axis in free):
+        put_distinct(op, x, indices, values)
+    elif x.device is CPU:
+        put_distinct(op, x, indices, values, in_order=True)
+    else:
+        groups = _Groups(op, x, indices, values, shape, free)
+        put_distinct(op, groups.x, groups.last, groups.values)
+
+
+def _put_blocks(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
+    format, layout, count = x.dtype, x._spec.layout, len(indices)
+    assert isinstance(format, BlockFormat)
+    writes.check_writable(op, x)
+    blocked = tuple(
+        n - x.ndim for n, axis in enumerate(layout) if n >= count and axis.block and axis.starts_blocks
+    )
+    if format.tensor_scale or len(blocked) != len(format.tile):
+        raise ArgumentError(
+            f"{op}: cannot write part of a block of {format}, since all of a block shares one scale (and all "
+            "of a tensor its tensor scale). Index only axes that are not blocked, or use astype first"
+        )
+    for plane, new in zip(planes(x), planes(quantize(values, format, axis=blocked)), strict=True):
+        put(op, plane, indices, new)
+
+
+def add_at(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
+    """All that goes to one element is added up wide, in an order fixed by the indices, and rounded once."""
+    shape, free = _meeting(op, x, indices)
+    broadcast(op, values._spec.layout, shape)
+    if isinstance(x.dtype, BlockFormat):
+        totals = astype(x, promote([x.dtype]))
+        add_at(op, totals, indices, values)
+        put(op, x, indices, gather(op, totals, indices))
+        return
+    wide = catalogue.int32 if x.dtype.kind == "b" else arithmetic_format(promote([x.dtype, values.dtype]))
+    if free and x.device is CPU and x.size <= _DENSE * math.prod(shape) and real_part(wide) is not float64:
+        # Totals of twice the digits do not stall, so they need not be sorted and added in blocks.
+        writes.check_writable(op, x)
+        totals = astype(x, {"f": float64, "c": ComplexFormat(float64)}.get(wide.kind, wide))
+        run(_scatter(op, is_in_order=True, adds=True), (values, *indices), (totals,))
+        x[...] = totals
+        return
+    last = indices
+    if free and 0 not in shape:
+        groups = _Groups(op, x, indices, values, shape, free)
+        x, indices, last, values = (
+            groups.x,
+            groups.indices,
+            groups.last,
+            segment_totals(groups.values, groups.keys, wide),
+        )
+    totals = evaluate(lambda old, new: astype(old + new, promote([x.dtype])), gather(op, x, indices), values)
+    put_distinct(op, x, last, totals)
+
+
+def winners(op: str, x: Tensor, indices: Indices) -> Tensor:
+    """Which of the writes of `put` count."""
+    shape = shape_of_selection(op, x, indices)
+    numbers, table = (
+        astype(positions(shape, x.device), int64),
+        creation.empty(x.shape, int64, device=x.device),
+    )
+    put(op, table, indices, numbers)
+    return gather(op, table, indices) == numbers

@@ -1,0 +1,1 @@
+"""Exchange with Python, NumPy, DLPack and the Array API."""

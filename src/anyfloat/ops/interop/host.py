@@ -1,0 +1,60 @@
+"""Ops that NumPy computes on the host: in float64, rounded once, with the result on the operands' device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anyfloat.core import arrays, tape
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.arrays import Array
+from anyfloat.core.symbols import Symbol
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import DeviceError, OperandError
+from anyfloat.formats import ComplexFormat, Format, float64, promote
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.runtime.devices import CPU, Device
+
+
+def operand(op: str, given: Any) -> Tensor:
+    if type(given) is Symbol:
+        raise OperandError(f"{op}: only elementwise ops can be fused; call it outside the fused function")
+    return as_tensor(op, given)
+
+
+def check_one_device(op: str, first: Tensor, *others: Tensor) -> None:
+    for other in others:
+        if other.device is not first.device:
+            raise DeviceError(
+                f"{op}: got tensors on {first.device} and {other.device}; move them with to_device"
+            )
+
+
+def float_format(*operands: Tensor) -> Format:
+    """The operands' common format if it is a plain float or complex one, else float32."""
+    return promote([x.dtype for x in operands], [float])
+
+
+def complex_format(x: Tensor) -> Format:
+    return promote([x.dtype], [complex])
+
+
+def widened(x: Tensor) -> Array:
+    """The values in float64 or complex128. It may be the tensor's own memory."""
+    wide = ComplexFormat(float64) if x.dtype.kind == "c" else float64
+    with tape.recording(False):
+        return arrays.to_numpy(astype(x, wide, copy=False, device=CPU))
+
+
+def rounded(values: Any, format: Format, device: Device) -> Tensor:
+    return astype(arrays.from_numpy(np.asarray(values)), format, device=device)
+
+
+def recorded(
+    op: str, result: Tensor, operands: Sequence[Tensor], derivative: Callable[..., Sequence[Tensor | None]]
+) -> Tensor:
+    """As `tape.link`, for a `derivative(gradient, *operands)` that needs the operands."""
+    parents = [tape.record_of(op, each) for each in operands]
+    if any(parents):
+        result._record = tape.Record(op, result._spec, parents, derivative, operands)
+    return result

@@ -1,0 +1,111 @@
+"""A tensor's values on the host: as an array, as Python numbers, or as text."""
+
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+
+from anyfloat.core import arrays, capture, tape
+from anyfloat.core.arrays import Array
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, OperandError, ShapeError
+from anyfloat.formats import BlockFormat, Format, catalogue, float64
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.runtime.devices import CPU
+
+#: One number of these formats is read where it lies, which is several times quicker than through an array.
+_NATIVE: dict[Format, Any] = {
+    catalogue.float64: ctypes.c_double,
+    catalogue.float32: ctypes.c_float,
+    catalogue.int64: ctypes.c_int64,
+    catalogue.int32: ctypes.c_int32,
+}
+
+
+def numpy(x: Tensor) -> Array:
+    """An array of the same values: in the format's NumPy or ml_dtypes dtype, else the smallest exact one.
+
+    It shares a CPU tensor's memory where the format has such a dtype and at least 8 bits.
+
+    >>> import anyfloat as af
+    >>> af.ones(2, dtype="bf16").numpy().dtype, af.ones(2, dtype="e5m6").numpy().dtype
+    (dtype(bfloat16), dtype('float16'))
+    """
+    return arrays.to_numpy(x)
+
+
+def array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    """NumPy's `__array__` protocol."""
+    if x.device is not CPU:
+        raise OperandError(
+            f"asarray: NumPy cannot read a tensor on {x.device}; copy it with .numpy() or to_device"
+        )
+    is_shared = arrays.is_shared_with_numpy(x.dtype)
+    if copy is False and not is_shared:
+        raise ArgumentError(f"asarray: {x.dtype} cannot become a NumPy array without a copy")
+    return np.array(arrays.to_numpy(x), dtype, copy=copy if is_shared else None)
+
+
+def tolist(x: Tensor) -> Any:
+    """The exact values, as nested lists of Python numbers.
+
+    >>> import anyfloat as af
+    >>> af.asarray([[0.1]], dtype="e4m3").tolist()
+    [[0.1015625]]
+    """
+    with tape.recording(False):
+        exact = astype(x, float64, device=CPU) if isinstance(x.dtype, BlockFormat) else x
+        return arrays.to_plain_numpy(exact).tolist()
+
+
+def item(x: Tensor) -> Any:
+    """The value of a tensor of one element, as a Python number.
+
+    >>> import anyfloat as af
+    >>> af.asarray([[3]]).item()
+    3
+    """
+    if x.size != 1:
+        raise ShapeError(
+            f"a tensor of shape {x.shape} is not one number; index it, or reduce it with sum, any or all"
+        )
+    spec = x._spec
+    if spec.device is CPU and (kind := _NATIVE.get(spec.format)):
+        capture.refuse_reading(x)
+        return kind.from_address(x._fields[0] + x._fields[1] * ctypes.sizeof(kind)).value
+    value = tolist(x)
+    for _ in x.shape:
+        value = value[0]
+    return value
+
+
+def _text(x: Tensor, separator: str, prefix: str) -> str:
+    """It follows NumPy's print options, and decodes only what it shows."""
+    options = np.get_printoptions()
+    is_long = x.size > options["threshold"]
+    with tape.recording(False):
+        shown = _edges(x, options["edgeitems"], 0) if is_long else arrays.to_plain_numpy(x)
+    return np.array2string(shown, separator=separator, prefix=prefix, threshold=0 if is_long else sys.maxsize)
+
+
+def _edges(x: Tensor, count: int, axis: int) -> Array:
+    """The ends of each long axis, with one element between them for NumPy to elide."""
+    if axis == x.ndim:
+        return arrays.to_plain_numpy(x)
+    if x.shape[axis] <= 2 * count + 1:
+        return _edges(x, count, axis + 1)
+    ends = (slice(count + 1), slice(x.shape[axis] - count, None))
+    return np.concatenate([_edges(x[(slice(None),) * axis + (end,)], count, axis + 1) for end in ends], axis)
+
+
+def representation(x: Tensor) -> str:
+    is_plain = 0 < x.size <= np.get_printoptions()["threshold"] or x.shape == (0,)
+    details = [
+        _text(x, ", ", "Tensor("),
+        *([] if is_plain else [f"shape={x.shape}"]),
+        f"dtype={x.dtype}",
+        *([] if x.device == "cpu" else [f"device={x.device}"]),
+        *(["requires_grad=True"] if x.requires_grad else []),
+    ]
+    return f"Tensor({', '.join(details)})"

@@ -1,0 +1,1 @@
+"""Ops that rearrange, join and pad tensors."""

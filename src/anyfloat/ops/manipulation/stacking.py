@@ -1,0 +1,50 @@
+"""NumPy's shorthands for joining vectors and matrices."""
+
+from collections.abc import Sequence
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, OperandError
+from anyfloat.ops.interop.host import operand
+from anyfloat.ops.manipulation.concat_split import join
+from anyfloat.ops.manipulation.views import expand_dims
+
+
+def _parts(op: str, arrays: Sequence[Tensor], rank: int) -> list[Tensor]:
+    """Each with at least so many axes. The new ones lead."""
+    if not isinstance(arrays, list | tuple | Tensor):
+        raise OperandError(f"{op}: expected a list or tuple of tensors, got {type(arrays).__name__}")
+    if not len(arrays):
+        raise ArgumentError(f"{op}: needs at least one tensor, got none")
+    return [expand_dims(x, tuple(range(rank - x.ndim))) for x in (operand(op, each) for each in arrays)]
+
+
+def vstack(arrays: Sequence[Tensor], /) -> Tensor:
+    """`concat` along the first axis, where a vector counts as a row.
+
+    >>> import anyfloat as af
+    >>> af.vstack([af.arange(2), af.asarray([[2, 3]])]).tolist()
+    [[0, 1], [2, 3]]
+    """
+    return join("vstack", _parts("vstack", arrays, 2), 0)
+
+
+def hstack(arrays: Sequence[Tensor], /) -> Tensor:
+    """`concat` along the second axis, or along the only one.
+
+    >>> import anyfloat as af
+    >>> af.hstack([af.arange(2), af.asarray(5)]).tolist()
+    [0, 1, 5]
+    """
+    parts = _parts("hstack", arrays, 1)
+    return join("hstack", parts, min(parts[0].ndim - 1, 1))
+
+
+def column_stack(arrays: Sequence[Tensor], /) -> Tensor:
+    """`concat` along the second axis, where a vector counts as a column.
+
+    >>> import anyfloat as af
+    >>> af.column_stack([af.arange(2), af.asarray([5, 6])]).tolist()
+    [[0, 5], [1, 6]]
+    """
+    parts = _parts("column_stack", arrays, 1)
+    return join("column_stack", [x[:, None] if x.ndim == 1 else x for x in parts], 1)

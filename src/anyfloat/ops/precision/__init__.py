@@ -1,0 +1,1 @@
+"""Which formats an op rounds its operands, accumulator, result and gradient to."""

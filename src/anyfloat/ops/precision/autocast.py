@@ -1,0 +1,76 @@
+"""The formats that `autocast` has chosen for products, in this thread or task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from anyfloat.core import tape
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import BlockFormat, Format, promote
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.precision import loss_scale
+from anyfloat.ops.precision.options import Precision
+from anyfloat.process.interrupts import setting
+
+
+class Mixed(NamedTuple):
+    """What a product's operands are rounded to, and the gradient of its result, if that is rounded."""
+
+    compute: Format
+    gradient: Format | None
+
+
+_chosen: ContextVar[Mixed | None] = ContextVar("autocast", default=None)
+chosen = _chosen.get
+
+
+def choosing(mixed: Mixed | None) -> AbstractContextManager[None]:
+    return setting(_chosen, mixed)
+
+
+def applied(precision: Precision, operands: Sequence[object]) -> Precision:
+    """With the chosen formats, for a product of real floats that has no `compute=` of its own."""
+    mixed = chosen()
+    if (
+        not mixed
+        or precision.compute
+        or any(isinstance(each, Tensor) and each.dtype.kind != "f" for each in operands)
+    ):
+        return precision
+    return precision._replace(compute=mixed.compute, gradient=mixed.gradient)
+
+
+def rounded(x: Tensor, format: Format, axis: int) -> Tensor:
+    """A block format's blocks run along the axis that will be summed."""
+    return (
+        Precision(compute=format).blocked(x, axis)
+        if isinstance(format, BlockFormat)
+        else astype(x, format, copy=False)
+    )
+
+
+def product(function: Callable[..., Tensor], operands: Sequence[Tensor], axes: Sequence[int]) -> Tensor:
+    """`function(format, *operands)`, for a product that has a derivative of its own.
+
+    `format` is that of the result. Under `autocast`, the operands are rounded first, and so is the result's
+    gradient. `axes` are the summed axis of each operand, and then the axis of the result that blocks of its
+    gradient run along.
+    """
+    precision, format = applied(Precision(), operands), promote(each.dtype for each in operands)
+    if precision.compute is None:
+        return function(format, *operands)
+    with choosing(None):
+        result = function(
+            format, *(rounded(x, precision.compute, axis) for x, axis in zip(operands, axes, strict=False))
+        )
+    narrow = precision.gradient
+    if narrow is None:
+        return result
+
+    def derivative(gradient: Tensor) -> Sequence[Tensor | None]:
+        return loss_scale.checked([rounded(gradient, narrow, axes[-1])], gradient, narrow)
+
+    return tape.link("autocast", result.detach(), (result,), derivative)

@@ -1,0 +1,71 @@
+"""Overflow in the backward pass of a scaled loss, which the loss scaler must be able to see.
+
+A format without an infinity clamps a gradient that is too large, and the result looks like any other. So
+under a loss scale, all that is computed from such a gradient becomes NaN.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from math import nan
+
+from anyfloat import formats
+from anyfloat.core import tape
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import BlockFormat, FloatFormat, Format, arithmetic_format, real_part
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.reduction import basic as reductions
+from anyfloat.ops.results import evaluate
+from anyfloat.process.interrupts import setting
+
+_is_scaled: ContextVar[bool] = ContextVar("scaled", default=False)
+
+
+class _ScaledLoss(tape.Record):
+    __slots__ = ()
+
+
+def marked(loss: Tensor) -> Tensor:
+    """A new tensor, as a loss that has been multiplied by a loss scale."""
+    if parent := loss._record:
+        loss._record = _ScaledLoss("LossScaler.scale", loss._spec, (parent,), lambda gradient: (gradient,))
+    return loss
+
+
+def passing_back(records: Sequence[tape.Record]) -> AbstractContextManager[None]:
+    """For a backward pass through these records. One that a derivative runs inside another is scaled too."""
+    return setting(_is_scaled, _is_scaled.get() or _ScaledLoss in map(type, records))
+
+
+def _clamps_at(format: Format, wide: Format) -> float | None:
+    """The magnitude beyond which rounding from `wide` to `format` hides an overflow, if there is one."""
+    own = real_part(wide)
+    assert isinstance(own, FloatFormat)
+    if isinstance(format, BlockFormat):
+        tensor_scale = format.tensor_scale.max if format.tensor_scale else 1
+        largest = format.element_max * format.scale.max * tensor_scale
+        return None if largest >= own.max and format.scale.has_nan else min(largest, own.max)
+    part = real_part(format)
+    assert isinstance(part, FloatFormat)
+    return None if part.has_infinity else min(part.max, own.max)
+
+
+def checked(parts: Sequence[Tensor | None], gradient: Tensor, format: Format | None) -> list[Tensor | None]:
+    """The `parts` that were computed from `gradient` rounded to `format`, or NaN if that hid an overflow."""
+    limit = _clamps_at(format, gradient.dtype) if format and _is_scaled.get() else None
+    if limit is None or not gradient.size:
+        return list(parts)
+    with tape.recording(False):
+        fits = (reductions.max(gradient) <= limit) & (reductions.min(gradient) >= -limit)
+    return [None if part is None else evaluate(_unless_overflowed, part, fits) for part in parts]
+
+
+def _unless_overflowed(part: Tensor, fits: Tensor) -> Tensor:
+    return where(fits, part.astype(arithmetic_format(part.dtype)), nan)
+
+
+def gradient_format(format: Format) -> Format:
+    """The format of a leaf's gradient. Under a loss scale, one that would clamp it is widened."""
+    usual = formats.gradient_format(format)
+    wide = arithmetic_format(usual)
+    return wide if _is_scaled.get() and _clamps_at(usual, wide) is not None else usual

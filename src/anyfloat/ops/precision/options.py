@@ -1,0 +1,145 @@
+"""`dtype=`, `compute=` and `accumulate=`, as products and reductions share them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anyfloat.core.element_functions import Graph, graph
+from anyfloat.core.expressions import Expression, Leaf, cast, computed_in, leaf, step, stored_as
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import FormatError, OperandError
+from anyfloat.formats import (
+    BlockFormat,
+    ComplexFormat,
+    Format,
+    FormatLike,
+    IntegerFormat,
+    arithmetic_format,
+    dtype,
+    float64,
+    int64,
+    is_inexact,
+    real_part,
+    widest_arithmetic,
+)
+from anyfloat.numerics.accumulators import FusedSum, is_emulated
+from anyfloat.numerics.extents import extent_of
+from anyfloat.numerics.reducers import Sum
+from anyfloat.ops.quantization import blocks
+from anyfloat.ops.results import plain_format
+
+
+class Precision(NamedTuple):
+    result: Format | None = None
+    compute: Format | None = None
+    accumulate: Format | None = None
+    #: What errors call the op that was given them.
+    op: str = ""
+    #: For a product under `autocast`, what the gradient of its result is rounded to.
+    gradient: Format | None = None
+
+    @staticmethod
+    def of(op: str, *given: FormatLike | None) -> Precision:
+        result, compute, total = [None if each is None else dtype(each) for each in given] or [None] * 3
+        if total and (isinstance(total, BlockFormat) or total.kind == "b"):
+            raise FormatError(
+                f"{op}: a running total cannot be kept in {total}; use a float or integer format"
+            )
+        return Precision(result, compute, total, op)
+
+    def blocked(self, x: Tensor, axis: int) -> Tensor:
+        """An operand after a block `compute=`, which blocks it along the summed axis."""
+        if not isinstance(self.compute, BlockFormat) or isinstance(x.dtype, BlockFormat):
+            return x
+        count, rank = len(self.compute.tile), max(x.ndim, 1)
+        if count == 1 or count > rank:
+            return blocks.quantize(x, self.compute, axis=axis if count == 1 else -1)
+        others = [each for each in range(rank) if each != axis % rank]
+        return blocks.quantize(x, self.compute, axis=(*others[1 - count :], axis))
+
+    def output(self, default: Format) -> Format:
+        return plain_format(self.result or default, default)
+
+    def total(self, formats: Sequence[Format], result: Format) -> Format:
+        """The format of the running total."""
+        is_complex = any(each.kind == "c" for each in formats)
+        if is_complex:
+            self._check_complex(result)
+        if self.accumulate:
+            total = self.accumulate
+            if not is_inexact(total) and any(map(is_inexact, [self.compute] if self.compute else formats)):
+                raise OperandError(
+                    f"{self.op}: accumulate={total} cannot add floats; round them with an integer "
+                    "compute= too, or use a float format"
+                )
+        elif self.compute and is_inexact(self.compute):
+            total = arithmetic_format(self.compute)
+        elif self.compute or not any(map(is_inexact, (*formats, result))):
+            exact = [
+                each
+                for each in (*([self.compute] if self.compute else formats), result)
+                if not is_inexact(each)
+            ]
+            is_long = any(
+                each.bits > 32 or (each.bits == 32 and each.kind != exact[-1].kind) for each in exact
+            )
+            is_long |= is_inexact(result) and exact[0].bits > 8  # a float result must not wrap
+            total = IntegerFormat(64 if is_long else 32, signed=exact[-1].kind != "u" or exact[-1].bits < 32)
+        else:
+            total = widest_arithmetic([*formats, result])
+        return ComplexFormat(real_part(total)) if is_complex else real_part(total)
+
+    def _check_complex(self, result: Format) -> None:
+        if result.kind not in "cb":
+            raise OperandError(
+                f"{self.op}: dtype={self.result} would drop the imaginary part; take .real first"
+            )
+        for name, format in (("compute", self.compute), ("accumulate", self.accumulate)):
+            if format and not is_inexact(format):
+                raise OperandError(
+                    f"{self.op}: {name}={format} cannot hold complex numbers; use a float format"
+                )
+
+    def operand(self, x: Expression, total: Format) -> Expression:
+        """An element as it enters the total's arithmetic. A real one stays real.
+
+        An emulated accumulator takes it unrounded, whatever its width.
+        """
+        rounded = x if isinstance(self.compute, BlockFormat) else computed_in(x, self.compute)
+        if is_emulated(total):
+            return step(cast(_exact_machine_format(rounded)), rounded)
+        wide = arithmetic_format(total if x.format.kind == "c" else real_part(total))
+        return step(cast(wide), rounded)
+
+    def finish(
+        self,
+        value: Expression,
+        leaves: Sequence[Leaf],
+        format: Format,
+        extras: Sequence[Leaf] = (),
+        first_scalar: int = 0,
+    ) -> Graph:
+        """The epilogue that stores a value. Where `out` has another format, `dtype=` is rounded to first."""
+        if self.result and not isinstance(self.result, BlockFormat):
+            value = stored_as(value, self.result)
+        return graph((stored_as(value, format),), (*leaves, count_leaf(len(leaves)), *extras), first_scalar)
+
+
+def _exact_machine_format(x: Expression) -> Format:
+    """A block's element times its scale may need float64."""
+    is_block = isinstance(x.exact_in, BlockFormat)
+    return float64 if is_block and not extent_of(x.format).is_within(extent_of(x.wide)) else x.wide
+
+
+def sum_of(total: Format, factors: Sequence[Expression]) -> Sum:
+    """The reducer for products of one or two results of `Precision.operand`."""
+    if not is_emulated(total):
+        return Sum(total)
+    sources = [each.operands[0] for each in factors]
+    return FusedSum(total, tuple(each.exact_in or each.wide for each in sources))
+
+
+def count_leaf(number: int) -> Leaf:
+    """An epilogue's last input: how many elements went into each result."""
+    return leaf(number, int64)

@@ -1,0 +1,183 @@
+"""The functions that find a block's scale and its elements, and the problems that apply them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from anyfloat import ir
+from anyfloat.core.element_functions import graph
+from anyfloat.core.expressions import Expression, Leaf, Primitive, Signature, cast, leaf, step, stored_as
+from anyfloat.formats import (
+    UNROUNDED_RULES,
+    BlockFormat,
+    Format,
+    arithmetic_format,
+    float32,
+    float64,
+    int64,
+    uint64,
+)
+from anyfloat.kernels.problems import POSITION, Map, Operand, Problem, Reduction, Row, RowPass, Stage
+from anyfloat.layout import Axis, dense_strides
+from anyfloat.numerics import floats
+from anyfloat.numerics.codecs import scaling
+from anyfloat.numerics.codecs.encoding import round_to
+from anyfloat.numerics.extents import extent_of
+from anyfloat.numerics.number import parts_of
+from anyfloat.numerics.reducers import Extreme
+
+
+def _primitive(name: str, wide: Format, function: Any, *operands: Expression, cost: int = 1) -> Expression:
+    signature = Signature((wide,) * len(operands), wide, wide)
+    return step(Primitive(name, lambda *_: signature, function, cost=cost, is_exact=True), *operands)
+
+
+def _is_float32(source: Format) -> bool:
+    """Whether float32 holds the values that kernels see in a format."""
+    return arithmetic_format(source) is float32 or (
+        not isinstance(source, BlockFormat) and extent_of(source).is_within(extent_of(float32))
+    )
+
+
+def _passes_float32(source: Format) -> bool:
+    """Whether a format may have finite values that are infinite in float32."""
+    return not _is_float32(source) and extent_of(source).highest >= extent_of(float32).highest
+
+
+def _saturated(x: Expression) -> Expression:
+    return _primitive("saturate", float64, lambda x: scaling.saturated(x, float32.max), x, cost=4)
+
+
+class Recipe:
+    """The functions of the two or three passes."""
+
+    def __init__(self, format: BlockFormat, source: Format, rule: str, rounding: str) -> None:
+        # Dividing by a power of two is exact in float32, but for underflow, which only rounding to nearest
+        # can ignore. Any other quotient is rounded, and float64 keeps that from showing.
+        is_simple = not format.tensor_scale and rule != "nearest" and rounding.startswith("nearest")
+        is_narrow = arithmetic_format(format) is float32 and _is_float32(source)
+        wide = float32 if is_simple and is_narrow else float64
+        exact = float32 if is_narrow else float64
+        self.x, scale = leaf(0, source), leaf(1, format.scale)
+        # Rounded to odd, a 64-bit integer still rounds as the integer itself would.
+        x = step(cast(float64, "odd"), self.x) if source.kind in "iu" and source.bits == 64 else self.x
+        random = (leaf(2, uint64), leaf(3, int64)) if rounding == "stochastic" else ()
+        whole: tuple[Leaf, ...] = (leaf(4, format.tensor_scale),) if format.tensor_scale else ()
+
+        self.magnitude = _primitive("abs", wide if whole else exact, abs, x)
+        self.finite_magnitude = _primitive(
+            "finite", self.magnitude.wide, lambda m: ir.select(floats.is_finite(m), m, 0.0), self.magnitude
+        )
+        relative = self.magnitude
+        is_beyond = arithmetic_format(format) is float32 and _passes_float32(source)
+        if is_beyond and scaling.may_leave_no_element(format):
+            relative = _saturated(relative)
+        if whole:
+            relative = _primitive("divide", wide, lambda m, g: m / g, relative, *whole, cost=4)
+        self.relative = graph((relative,), (self.x, *whole))
+
+        largest = leaf(0, self.magnitude.wide)
+        reduced = (largest, leaf(1, int64))
+        value = _primitive("scale", wide, lambda m: scaling.block_scale(format, rule, m), largest, cost=20)
+        self.block_scale = graph((stored_as(value, format.scale),), reduced)
+        if format.tensor_scale:
+            value = _primitive("scale", wide, lambda m: scaling.tensor_scale(format, rule, m), largest)
+            self.tensor_scale = graph((stored_as(value, format.tensor_scale),), reduced)
+
+        def element(x: ir.Value, scale: ir.Value, tensor_scale: ir.Value | None = None) -> ir.Value:
+            return scaling.element(format, rule, x, scale, tensor_scale)
+
+        quotient = _primitive("quantize", wide, element, x, scale, *whole, cost=4)
+        self.elements = graph(
+            (step(cast(format.element, rounding, True), quotient, *random),), (self.x, scale, *random, *whole)
+        )
+
+    def of_whole(self, source: Operand, scale: Operand) -> Problem:
+        prologue, axes = graph((self.finite_magnitude,), (self.x,)), tuple(range(len(source.layout)))
+        reducer = Extreme(self.magnitude.wide, largest=True)
+        return Reduction("tensor_scale", prologue, reducer, self.tensor_scale, (source,), scale, axes)
+
+    def of_blocks(
+        self,
+        source: Operand,
+        random: Sequence[Operand],
+        whole: Sequence[Operand],
+        codes: Operand,
+        scales: Operand,
+    ) -> list[Problem]:
+        """Each axis of the operands is split into blocks and their elements."""
+        reducer, axes = Extreme(self.magnitude.wide, largest=True), tuple(range(1, len(codes.layout), 2))
+        return [
+            Reduction("scales", self.relative, reducer, self.block_scale, (source, *whole), scales, axes),
+            Map(self.elements, (source, scales, *random, *whole), (codes,)),
+        ]
+
+
+class _Unrounded(Recipe):
+    """The elements cannot be found from the stored scale, so their pass finds each block's extreme again."""
+
+    def __init__(self, format: BlockFormat, source: Format, rule: str, rounding: str) -> None:
+        given, position, self._is_signed = leaf(0, source), leaf(1, POSITION), rule == "signed"
+        x = step(cast(float32), _saturated(given) if _passes_float32(source) else given)
+        total = leaf(2, int64 if self._is_signed else float32)
+        extreme: Expression = total
+        self._key = graph((_primitive("abs", float32, abs, x),), (given,))
+        if self._is_signed:
+            keyed = Primitive(
+                "key", lambda *_: Signature((float32, int64), int64, int64), scaling.signed_key, cost=8
+            )
+            unkeyed = Primitive(
+                "key", lambda *_: Signature((int64,), float32, float32), scaling.of_signed_key
+            )
+            self._key, extreme = graph((step(keyed, x, position),), (given, position)), step(unkeyed, total)
+        scale = _primitive(
+            "scale", float32, lambda m: scaling.unrounded_scale(format, rule, m), extreme, cost=6
+        )
+        self._reducer, reduced = Extreme(total.format, largest=True), (total, leaf(3, int64))
+        self._kept, self.block_scale = (
+            graph((stored_as(value, into),), reduced)
+            for value, into in ((total, total.format), (scale, format.scale))
+        )
+
+        def element(x: ir.Value, scale: ir.Value) -> ir.Value:
+            from_least = self._is_signed and rounding == "nearest_away"
+            quotient = scaling.by_reciprocal(format, x, scale, from_least=from_least)
+            if arithmetic_format(format) is float64 or not scaling.may_overflow(format):
+                return quotient
+            (stored,) = parts_of(round_to(format.scale, scale))
+            return scaling.kept_finite(format, quotient, stored, None, is_exact=False)
+
+        random = (leaf(3, uint64), leaf(4, int64)) if rounding == "stochastic" else ()
+        quotient = _primitive("quantize", float32, element, x, scale, cost=6)
+        self.elements = graph(
+            (step(cast(format.element, rounding, True), quotient, *random),), (given, total, *random)
+        )
+
+    def of_blocks(
+        self,
+        source: Operand,
+        random: Sequence[Operand],
+        whole: Sequence[Operand],
+        codes: Operand,
+        scales: Operand,
+    ) -> list[Problem]:
+        axes, sizes = tuple(range(1, len(codes.layout), 2)), [axis.size for axis in codes.layout]
+        strides = dict(zip(axes, dense_strides(sizes[1::2]), strict=True))
+        places = Operand(
+            POSITION, tuple(Axis(size, strides.get(n, 0)) for n, size in enumerate(sizes)), codes.field
+        )
+        keyed = (source, places) if self._is_signed else (source,)
+        count = len(keyed) + len(random)
+        search = RowPass(Stage(self._key, tuple(range(len(keyed)))), self._reducer, self._kept)
+        final = Stage(self.elements, (0, count, *range(len(keyed), count)))
+        return [
+            Reduction("scales", self._key, self._reducer, self.block_scale, keyed, scales, axes),
+            Row("quantize", (search,), final, (*keyed, *random), codes, axes, is_fresh=False),
+        ]
+
+
+@cache
+def recipe_for(format: BlockFormat, source: Format, rule: str, rounding: str) -> Recipe:
+    return (_Unrounded if rule in UNROUNDED_RULES else Recipe)(format, source, rule, rounding)

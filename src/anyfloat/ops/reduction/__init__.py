@@ -1,0 +1,1 @@
+"""Reductions and scans along axes, and the statistics that are made of them."""

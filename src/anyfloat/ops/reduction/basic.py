@@ -1,0 +1,359 @@
+"""Reductions along axes. Totals are wide and pairwise, and do not depend on the number of threads."""
+
+import builtins
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from anyfloat import ir
+from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.arguments import as_integers
+from anyfloat.core.element_functions import graph
+from anyfloat.core.expressions import (
+    Expression,
+    Leaf,
+    Primitive,
+    Signature,
+    cast,
+    leaf,
+    step,
+)
+from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import OperandError, ShapeError
+from anyfloat.formats import (
+    BlockFormat,
+    FloatFormat,
+    Format,
+    FormatLike,
+    arithmetic_format,
+    catalogue,
+    float64,
+    int64,
+    is_inexact,
+    promote,
+    real_part,
+    uint64,
+)
+from anyfloat.kernels.problems import POSITION, Operand, Reduction
+from anyfloat.layout import Axis, Shape, dense_strides, normalize_axes, shape_of
+from anyfloat.numerics import floats
+from anyfloat.numerics.number import Number, each_part, parts_of
+from anyfloat.numerics.reducers import Extreme, Pair, PositionOf, Reducer, Sum
+from anyfloat.ops.elementwise.comparisons import isnan, where
+from anyfloat.ops.manipulation.views import broadcast_to, reshape
+from anyfloat.ops.precision.options import Precision, count_leaf, sum_of
+from anyfloat.ops.results import compute_as, evaluate
+from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.views import Spec
+
+Axes = int | tuple[int, ...] | None
+
+
+class _Parts(NamedTuple):
+    """`result` is an expression of `totals`, the leaves for the reducer's results, and of the count."""
+
+    elements: tuple[Expression, ...]
+    reducer: Reducer
+    totals: tuple[Leaf, ...]
+    result: Expression
+    format: Format
+
+
+@dataclass(frozen=True)
+class _Reduce(Operation):
+    name: str
+    axes: tuple[int, ...]
+    keepdims: bool
+    precision: Precision
+
+    @abstractmethod
+    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts: ...
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        (x,) = plan.inputs
+        shape = shape_of(x.layout)
+        count = math.prod(shape[axis] for axis in self.axes)
+        leaves = (leaf(0, x.format), leaf(1, catalogue.int32 if count < 1 << 31 else int64))
+        parts = self.parts(*leaves, count)
+        inputs = (x, self._positions(x)) if leaves[1] in parts.elements else (x,)
+
+        kept = [size for axis, size in enumerate(shape) if axis not in self.axes]
+        output = self.output(plan, parts.format, self.kept_shape(shape) if self.keepdims else tuple(kept))
+        given = iter(each for n, each in enumerate(output.layout) if not self.keepdims or n not in self.axes)
+        spread = tuple(Axis(size, 0) if axis in self.axes else next(given) for axis, size in enumerate(shape))
+        prologue = graph(parts.elements, leaves[: len(inputs)])
+        epilogue = self.precision.finish(parts.result, parts.totals, output.format)
+        plan.problems.append(
+            Reduction(
+                self.name, prologue, parts.reducer, epilogue, inputs, output.arranged(spread), self.axes
+            )
+        )
+
+    def _positions(self, x: Operand) -> Operand:
+        """Each element's row-major position among those that it is reduced with."""
+        shape = shape_of(x.layout)
+        strides = dict(zip(self.axes, dense_strides([shape[axis] for axis in self.axes]), strict=True))
+        return Operand(
+            POSITION, tuple(Axis(size, strides.get(axis, 0)) for axis, size in enumerate(shape)), 0
+        )
+
+    def kept_shape(self, shape: Shape) -> Shape:
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
+
+
+class _Sum(_Reduce):
+    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+        default = promote([x.format]) if is_inexact(x.format) else uint64 if x.format.kind == "u" else int64
+        format = self.precision.output(default)
+        total = self._total(x, format, wraps=not (self.precision.compute and is_inexact(format)))
+        result = leaf(0, arithmetic_format(total))
+        elements = (self.precision.operand(x, total),)
+        return _Parts(elements, sum_of(total, elements), (result,), result, format)
+
+    def _total(self, x: Leaf, format: Format, *, wraps: bool) -> Format:
+        """The format of the running total. Integers that may not wrap get one with room to spare."""
+        total, entering = self.precision.total([x.format], format), self.precision.compute or x.format
+        if wraps or self.precision.accumulate or is_inexact(entering):
+            return total
+        return int64 if entering.bits <= 32 else float64
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
+        (spec,) = kinds
+        assert isinstance(spec, Spec)
+        count = math.prod(spec.shape[axis] for axis in self.axes)
+
+        def function(gradient: Tensor) -> tuple[Tensor]:
+            share = gradient / count if isinstance(self, _Mean) else gradient
+            return (broadcast_to(reshape(share, self.kept_shape(spec.shape)), spec.shape),)
+
+        return Derivative((), function)
+
+
+#: A mean keeps a second total of its elements times this, for when the first overflows.
+_SHRINK = 2.0**-64
+
+
+@cache
+def _mean_primitives(wide: Format) -> tuple[Primitive, Primitive]:
+    def mean(total: Number, *rest: Number) -> Number:
+        count = parts_of(rest[-1])[0]
+
+        def divided(part: ir.Value, shrunk: ir.Value | None = None) -> ir.Value:
+            if shrunk is None:
+                return part / count
+            return ir.select(floats.is_finite(part), part / count, shrunk / count / _SHRINK)
+
+        return each_part(divided, total, *rest[:-1])
+
+    def rule(name: str, operands: Sequence[Expression]) -> Signature:
+        return Signature((wide,) * len(operands), wide, wide)
+
+    return Primitive("shrink", rule, lambda x: each_part(lambda part: part * _SHRINK, x)), Primitive(
+        "mean", rule, mean
+    )
+
+
+class _Mean(_Sum):
+    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+        format, precision = self.precision.output(promote([x.format], [float])), self.precision
+        total = self._total(x, format, wraps=False)
+        wide, element = arithmetic_format(total), precision.operand(x, total)
+        shrink, mean = _mean_primitives(wide if is_inexact(wide) else float64)
+        source, limit = real_part(x.format), real_part(wide)
+        if (
+            isinstance(limit, FloatFormat)
+            and total is wide
+            and (
+                isinstance(source, BlockFormat)
+                or (isinstance(source, FloatFormat) and source.max * count > limit.max)
+            )
+        ):
+            totals = (leaf(0, wide), leaf(1, wide))
+            result = step(mean, *totals, count_leaf(2))
+            return _Parts(
+                (element, step(shrink, element)), Pair(Sum(wide), Sum(wide)), totals, result, format
+            )
+        result = step(mean, leaf(0, wide), count_leaf(1))
+        return _Parts((element,), sum_of(total, [element]), (leaf(0, wide),), result, format)
+
+
+class _Extreme(_Reduce):
+    """max, min, argmax and argmin."""
+
+    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+        if count == 0:
+            raise ShapeError(
+                f"{self.name}: an axis of size 0 has no extreme, and axes {self.axes} include one"
+            )
+        element = step(cast(catalogue.int32), x) if x.format.kind == "b" else x
+        extreme = Extreme(element.wide, largest=self.name.endswith("max"))
+        if self.name.startswith("arg"):
+            found = leaf(0, position.format)
+            return _Parts((element, position), PositionOf(extreme, position.format), (found,), found, int64)
+        return _Parts(
+            (element,), extreme, (leaf(0, element.wide),), leaf(0, element.wide), promote([x.format])
+        )
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
+        def function(gradient: Tensor, x: Tensor) -> tuple[Tensor]:
+            extreme = apply(_Extreme(self.name, self.axes, True, Precision()), (x.detach(),))
+            ties = evaluate(lambda x, extreme: (x == extreme) | isnan(x), x, extreme)
+            share = reshape(gradient, extreme.shape) / sum(ties, axis=self.axes, keepdims=True)
+            return (where(ties, share, 0),)
+
+        return Derivative((0,), function)
+
+
+class _Truth(_Reduce):
+    """any and all: the extreme of zeros and ones. With no elements, the identity's sign is right."""
+
+    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+        element, found = step(cast(catalogue.int32), step(cast(catalogue.bool), x)), leaf(0, catalogue.int32)
+        extreme = Extreme(catalogue.int32, largest=self.name == "any")
+        return _Parts((element,), extreme, (found,), step(_IS_POSITIVE, found), catalogue.bool)
+
+
+_IS_POSITIVE = Primitive(
+    "positive", lambda *_: Signature((catalogue.int32,), catalogue.bool, catalogue.bool), lambda x: x > 0
+)
+
+
+def checked_axes(name: str, axis: Axes, rank: int) -> tuple[int, ...]:
+    return tuple(
+        range(rank) if axis is None else sorted(normalize_axes(name, as_integers(name, "axis", axis), rank))
+    )
+
+
+@cache
+def _plain(kind: Any, name: str, axis: int | None, rank: int, keepdims: bool) -> Any:
+    """The common case, which is worth not working out again."""
+    return kind(name, checked_axes(name, axis, rank), keepdims, Precision.of(name))
+
+
+def _reduce(
+    kind: Any, name: str, x: Tensor, axis: Axes, keepdims: bool, out: Tensor | None, *formats: Any
+) -> Tensor:
+    x = as_tensor(name, x)
+    if out is None and (axis is None or type(axis) is int) and formats.count(None) == len(formats):
+        return apply(_plain(kind, name, axis, x.ndim, bool(keepdims)), (x,))
+    precision = Precision.of(name, *formats)
+    if name.startswith("arg") and isinstance(axis, tuple | list):
+        raise OperandError(f"{name}: axis must be one integer or None, got {axis}")
+    axes = checked_axes(name, axis, x.ndim)
+    operand = precision.blocked(x, builtins.max(axes, default=-1))
+    if operand is not x and precision.result is None:
+        precision = precision._replace(result=promote([x.dtype], [float]))
+    return compute_as(kind(name, axes, bool(keepdims), precision), (operand,), precision.result, out)
+
+
+def sum(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    dtype: FormatLike | None = None,
+    *,
+    keepdims: bool = False,
+    compute: FormatLike | None = None,
+    accumulate: FormatLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The total along some axes, by default all. It is kept in at least float32 and rounded once.
+
+    `dtype` is the result's format: by default that of `x`, or a 64-bit integer for integers and bools.
+    `compute` is a format that the elements are rounded to first, and `accumulate` that of the running
+    total; one under 32 bits is rounded once for each element, in index order.
+
+    >>> import anyfloat as af
+    >>> x = af.ones(600, dtype="bf16")
+    >>> af.sum(x).item(), af.sum(x, accumulate="bf16").item()
+    (600.0, 256.0)
+    """
+    return _reduce(_Sum, "sum", x, axis, keepdims, out, dtype, compute, accumulate)
+
+
+def mean(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    dtype: FormatLike | None = None,
+    *,
+    keepdims: bool = False,
+    compute: FormatLike | None = None,
+    accumulate: FormatLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The mean along some axes, with the options of `sum`. It does not overflow. Integers give float32.
+
+    >>> import anyfloat as af
+    >>> af.mean(af.asarray([40000, 40000], dtype=af.float16)).item()
+    40000.0
+    """
+    return _reduce(_Mean, "mean", x, axis, keepdims, out, dtype, compute, accumulate)
+
+
+def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Tensor:
+    """The largest element along some axes, or NaN if there is one. Ties share the gradient evenly.
+
+    >>> import anyfloat as af
+    >>> af.max(af.asarray([[-2, -1], [3, 0]], dtype="e4m3"), axis=1).tolist()
+    [-1.0, 3.0]
+    """
+    return _reduce(_Extreme, "max", x, axis, keepdims, out)
+
+
+def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Tensor:
+    """The smallest element along some axes, or NaN if there is one. Ties share the gradient evenly.
+
+    >>> import anyfloat as af
+    >>> af.min(af.asarray([2, 1, 3])).item()
+    1
+    """
+    return _reduce(_Extreme, "min", x, axis, keepdims, out)
+
+
+def argmax(
+    x: Tensor, /, axis: int | None = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """Where the first NaN is, or else the first largest element: along an axis, or in row-major order.
+
+    >>> import anyfloat as af
+    >>> af.argmax(af.asarray([1.0, 3.0, 3.0])).item()
+    1
+    """
+    return _reduce(_Extreme, "argmax", x, axis, keepdims, out)
+
+
+def argmin(
+    x: Tensor, /, axis: int | None = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """Where the first NaN is, or else the first smallest element: along an axis, or in row-major order.
+
+    >>> import anyfloat as af
+    >>> af.argmin(af.asarray([1.0, af.nan, 0.0])).item()
+    1
+    """
+    return _reduce(_Extreme, "argmin", x, axis, keepdims, out)
+
+
+def any(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Tensor:
+    """Whether any element along some axes is true or not 0.
+
+    >>> import anyfloat as af
+    >>> af.any(af.arange(3)).item()
+    True
+    """
+    return _reduce(_Truth, "any", x, axis, keepdims, out)
+
+
+def all(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Tensor:
+    """Whether every element along some axes is true or not 0.
+
+    >>> import anyfloat as af
+    >>> af.all(af.arange(3)).item()
+    False
+    """
+    return _reduce(_Truth, "all", x, axis, keepdims, out)

@@ -1,0 +1,173 @@
+"""Ops that take several passes over each row, such as softmax and norms."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+from anyfloat.core import tape
+from anyfloat.core.apply import apply
+from anyfloat.core.element_functions import graph
+from anyfloat.core.expressions import Expression, Leaf, Step, in_order, leaf, leaves_of, stored_as
+from anyfloat.core.operations import Kind, Operation
+from anyfloat.core.symbols import Trace
+from anyfloat.core.tensor import Tensor, owning
+from anyfloat.kernels.problems import Row, RowPass, Stage
+from anyfloat.layout import broadcast, broadcast_shapes, shape_of
+from anyfloat.numerics.reducers import Reducer
+from anyfloat.ops.manipulation.views import as_axis, reshape, squeeze
+from anyfloat.ops.precision.options import count_leaf
+from anyfloat.ops.reduction.basic import Axes, checked_axes
+from anyfloat.runtime.caches import BoundedCache
+from anyfloat.runtime.plans import Plan
+
+#: A step of this cost takes longer to compute again than to store and load.
+_WORTH_KEEPING = 10
+
+
+class Fold(Protocol):
+    def __call__(self, reducer: Reducer, /, *parts: Any) -> Tensor:
+        """A total over the row, from the parts of each element's state."""
+
+
+class _Total(NamedTuple):
+    elements: tuple[Expression, ...]
+    reducer: Reducer
+    leaf: Leaf
+
+
+@dataclass(frozen=True, eq=False)
+class _Passes(Operation):
+    """Its operands are the tensors, which are the first leaves, and then each stage's Python numbers."""
+
+    name: str
+    axes: tuple[int, ...]
+    totals: tuple[_Total, ...]
+    result: Expression
+
+    @property
+    def stages(self) -> list[tuple[Expression, ...]]:
+        return [*(each.elements for each in self.totals), (self.result,)]
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        count, shapes = len(plan.inputs), [shape_of(each.layout) for each in plan.inputs]
+        shape = broadcast_shapes(self.name, shapes)
+        places = {n: n for n in range(count)} | {
+            each.leaf.number: n for n, each in enumerate(self.totals, count)
+        }
+        stages, first_scalar = [], 0
+        for outputs in self.stages:
+            leaves = leaves_of(outputs)
+            function = graph(outputs, leaves, first_scalar)
+            stages.append(
+                Stage(function, tuple(places[each.number] for each in leaves if not each.python_type))
+            )
+            plan.converters += function.converters
+            first_scalar += function.scalar_parts
+        passes = []
+        for stage, each in zip(stages, self.totals, strict=False):
+            total = leaf(0, each.leaf.format)
+            passes.append(
+                RowPass(stage, each.reducer, graph((stored_as(total, total.format),), (total, count_leaf(1))))
+            )
+        kept = tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
+        sizes = broadcast_shapes(self.name, [kept, *(shapes[n] for n in stages[-1].sources if n < count)])
+        inputs = tuple(each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs)
+        plan.problems.append(
+            Row(
+                self.name,
+                tuple(passes),
+                stages[-1],
+                inputs,
+                plan.result(self.result.format, sizes),
+                self.axes,
+                reusing=self._reusing(places),
+            )
+        )
+
+    def _reusing(self, places: dict[int, int]) -> Stage | None:
+        (element, *others), ordered = self.totals[-1].elements, in_order((self.result,))
+        value = (
+            element.operands[0] if element.operands and element.operands[0].wide is element.wide else element
+        )
+        if (
+            others
+            or not isinstance(value, Step)
+            or value not in ordered
+            or value.primitive.cost < _WORTH_KEEPING
+        ):
+            return None
+        if any(each.python_type for each in leaves_of((self.result,))):  # they would be numbered anew
+            return None
+        leaves = tuple(each for each in in_order((self.result,), (value,)) if isinstance(each, Leaf))
+        sources = (*(places[each.number] for each in leaves), len(places))
+        return Stage(graph((self.result,), leaves, 0, (value,)), sources)
+
+
+_passes: Callable[..., _Passes] = lru_cache(maxsize=1024)(_Passes)
+_traced: BoundedCache[Hashable, tuple[_Passes, list[Any]]] = BoundedCache(1024)
+
+
+class Over(NamedTuple):
+    """The axes of an op's rows. Totals keep those axes at size 1."""
+
+    op: str
+    axes: tuple[int, ...]
+
+    @staticmethod
+    def of(op: str, x: Tensor, axis: Axes) -> "Over":
+        rank = len(x._spec.shape)
+        return Over(op, (as_axis(op, axis, rank),) if type(axis) is int else checked_axes(op, axis, rank))
+
+    def evaluate(self, function: Callable[..., Tensor], *tensors: Tensor, key: Hashable = None) -> Tensor:
+        """`function(fold, *tensors)`, which is elementwise but for its calls of `fold`. No gradient flows
+        through it.
+
+        With a `key` that stands for all that the function refers to, it is traced only once.
+        """
+        known = key is not None and (self, function.__code__, key, *[each.dtype for each in tensors])
+        found = known and _traced.get(known)
+        if not found:
+            found = self._trace(function, tensors)
+            if known:
+                _traced.add(known, found)
+        return apply(found[0], (*tensors, *found[1]))
+
+    def _trace(self, function: Callable[..., Tensor], tensors: Sequence[Tensor]) -> tuple[_Passes, list[Any]]:
+        trace, totals = Trace(), list[_Total]()
+
+        def fold(reducer: Reducer, /, *parts: Any) -> Tensor:
+            format = reducer.state_formats[0]
+            elements = tuple(stored_as(trace.expression(part), format) for part in parts)
+            totals.append(_Total(elements, reducer, leaf(len(trace.operands), format)))
+            trace.operands.append(None)
+            return trace.symbol(totals[-1].leaf)
+
+        result = trace.expression(
+            function(fold, *[trace.symbol(trace.expression(each.detach())) for each in tensors])
+        )
+        operation = _passes(self.op, self.axes, tuple(totals), stored_as(result, result.format))
+        leaves = (each for outputs in operation.stages for each in leaves_of(outputs))
+        return operation, [trace.operands[each.number] for each in leaves if each.python_type]
+
+    def finish(
+        self,
+        result: Tensor,
+        x: Tensor,
+        derivative: Callable[[Tensor, Tensor], Tensor],
+        keepdims: bool = True,
+    ) -> Tensor:
+        """A result as the user gets it, with `derivative(gradient, x)` on the tape."""
+        kept = result.shape
+        if not keepdims:
+            result = squeeze(result, self.axes)
+        owning(result)._record = None
+        if parent := tape.record_of(self.op, x):
+            result._record = tape.Record(
+                self.op,
+                result._spec,
+                (parent,),
+                lambda gradient, x: (derivative(reshape(gradient, kept), x),),
+                (x,),
+            )
+        return result

@@ -1,0 +1,344 @@
+"""Reductions and scans that take NaN for a missing value, and pass over it."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from numbers import Real
+
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, OperandError, ShapeError
+from anyfloat.formats import (
+    FloatFormat,
+    Format,
+    FormatLike,
+    arithmetic_format,
+    int64,
+    is_inexact,
+    promote,
+    real_part,
+    widest_arithmetic,
+)
+from anyfloat.formats import dtype as resolve_format
+from anyfloat.numerics.reducers import Deviations, Extreme, Sum
+from anyfloat.ops.elementwise.arithmetic import add, maximum
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import isfinite, isnan, where
+from anyfloat.ops.elementwise.exp_log import sqrt
+from anyfloat.ops.reduction import basic as reductions
+from anyfloat.ops.reduction import scans
+from anyfloat.ops.reduction import variance as statistics
+from anyfloat.ops.reduction.basic import Axes
+from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.norms import grown, real_format, shrunk
+from anyfloat.ops.results import evaluate
+
+#: A mean takes a second total of its elements times this, for when the first overflows.
+_SHRINK = 2.0**-64
+
+
+def _result_format(op: str, dtype: FormatLike | None, default: Format) -> Format:
+    format = default if dtype is None else resolve_format(dtype)
+    if format.kind not in (default.kind, "c"):
+        raise OperandError(
+            f"{op}: the result is {default}, which dtype={format} cannot hold; use astype after"
+        )
+    return format
+
+
+def _present(fold: Fold, x: Tensor, wide: Format) -> Tensor:
+    return astype(fold(Sum(int64), ~isnan(x)), real_part(wide))
+
+
+def _total(x: Tensor, over: Over, wide: Format, *, is_mean: bool = False) -> Tensor:
+    def of(part: str, fold: Fold, x: Tensor) -> Tensor:
+        kept, reducer = where(isnan(x), 0, getattr(astype(x, wide), part)), Sum(real_part(wide))
+        total = fold(reducer, kept)
+        if not is_mean:
+            return total
+        count, small = _present(fold, x, wide), fold(reducer, kept * _SHRINK)
+        return where(isfinite(total), total / count, small / count / _SHRINK)
+
+    result = astype(over.evaluate(partial(of, "real"), x), wide, copy=False)
+    if x.dtype.kind == "c":
+        result.imag[...] = over.evaluate(partial(of, "imag"), x)
+    return result
+
+
+def _shared(gradient: Tensor, x: Tensor) -> Tensor:
+    return evaluate(lambda gradient, x: where(isnan(x), 0, gradient), gradient, x.detach())
+
+
+def nansum(
+    x: Tensor, /, axis: Axes = None, dtype: FormatLike | None = None, *, keepdims: bool = False
+) -> Tensor:
+    """`sum`, with 0 in place of NaN.
+
+    >>> import anyfloat as af
+    >>> af.nansum(af.asarray([1, af.nan, 2], dtype="e4m3")).item()
+    3.0
+    """
+    x = as_tensor("nansum", x)
+    over = Over.of("nansum", x, axis)
+    if not is_inexact(x.dtype):
+        return reductions.sum(x, over.axes, dtype, keepdims=keepdims)
+    format = _result_format(over.op, dtype, promote([x.dtype]))
+    total = _total(x, over, widest_arithmetic([x.dtype, format]))
+    return astype(over.finish(total, x, _shared, keepdims), format, copy=False)
+
+
+def _mean(x: Tensor, over: Over, wide: Format, keepdims: bool = True) -> Tensor:
+    def derivative(gradient: Tensor, x: Tensor) -> Tensor:
+        count = over.evaluate(partial(_present, wide=wide), x)
+        return _shared(gradient / where(count == 0, 1, count), x)
+
+    return over.finish(_total(x, over, wide, is_mean=True), x, derivative, keepdims)
+
+
+def nanmean(
+    x: Tensor, /, axis: Axes = None, dtype: FormatLike | None = None, *, keepdims: bool = False
+) -> Tensor:
+    """The `mean` of the elements that are not NaN, or NaN if there are none.
+
+    >>> import anyfloat as af
+    >>> af.nanmean(af.asarray([1, af.nan, 2], dtype="e4m3")).item()
+    1.5
+    """
+    x = as_tensor("nanmean", x)
+    over = Over.of("nanmean", x, axis)
+    if not is_inexact(x.dtype):
+        return reductions.mean(x, over.axes, dtype, keepdims=keepdims)
+    format = _result_format(over.op, dtype, promote([x.dtype]))
+    return astype(_mean(x, over, widest_arithmetic([x.dtype, format]), keepdims), format, copy=False)
+
+
+def _largest(fold: Fold, x: Tensor, key: Tensor) -> Tensor:
+    """The largest key of the elements that are there, or -inf."""
+    return fold(Extreme(key.dtype, largest=True), where(isnan(x), -math.inf, key))
+
+
+def _spread(x: Tensor, over: Over, lost: float, wide: Format, keepdims: bool = True) -> Tensor:
+    """As `var` does, it counts from one of the elements, in units in which the squares are in range."""
+
+    def freedom_of(fold: Fold, x: Tensor) -> Tensor:
+        count = _present(fold, x, wide)
+        return where((count > 0) & (count > lost), count - lost, math.nan)
+
+    def spread(fold: Fold, x: Tensor) -> Tensor:
+        def squares_of(part: Tensor) -> Tensor:
+            gap = where(isnan(x), 0, shrunk(part, unit) - shrunk(_largest(fold, x, part), unit))
+            return fold(Deviations(wide), ~isnan(x), gap, where(False, gap, 0))
+
+        parts = [astype(part, wide) for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
+        unit = _largest(fold, x, reduce(maximum, map(abs, parts)))
+        variance = reduce(add, map(squares_of, parts)) / freedom_of(fold, x)
+        return grown(sqrt(variance) if over.op == "nanstd" else grown(variance, unit), unit)
+
+    def derivative(gradient: Tensor, x: Tensor) -> Tensor:
+        center, freedom = _mean(x, over, widest_arithmetic([x.dtype, wide])), over.evaluate(freedom_of, x)
+        half = evaluate(lambda x, center: where(isnan(x), 0, x * 0.5 - center * 0.5), x, center)
+        if over.op == "nanvar":
+            return _shared(gradient * (half * (4 / freedom)), x)
+        deviation = _spread(x, over, lost, wide)
+        share = half / where(deviation == 0, 1, deviation) * (2 / freedom)
+        return _shared(where(deviation == 0, 0, gradient * share), x)
+
+    return over.finish(over.evaluate(spread, x), x, derivative, keepdims)
+
+
+def _checked_spread(
+    op: str, x: Tensor, axis: Axes, dtype: FormatLike | None, ddof: float, keepdims: bool
+) -> Tensor:
+    x = as_tensor(op, x)
+    over, format = Over.of(op, x, axis), _result_format(op, dtype, real_format(x))
+    if not isinstance(ddof, Real):
+        raise OperandError(f"{op}: ddof must be a real number, got {ddof!r}")
+    wide = real_part(widest_arithmetic([x.dtype, format]))
+    if is_inexact(x.dtype) or wide is not real_format(x):
+        result = _spread(x, over, float(ddof), wide, keepdims)
+    else:
+        plain = statistics.std if op == "nanstd" else statistics.var
+        result = plain(x, over.axes, ddof=ddof, keepdims=keepdims)
+    return astype(result, format, copy=False)
+
+
+def nanvar(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    dtype: FormatLike | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Tensor:
+    """The `var` of the elements that are not NaN.
+
+    >>> import anyfloat as af
+    >>> af.nanvar(af.asarray([1, af.nan, 2, 3]) + 1e7, ddof=1).item()
+    1.0
+    """
+    return _checked_spread("nanvar", x, axis, dtype, ddof, keepdims)
+
+
+def nanstd(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    dtype: FormatLike | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Tensor:
+    """The `std` of the elements that are not NaN.
+
+    >>> import anyfloat as af
+    >>> af.nanstd(af.asarray([-1000, af.nan, 1000], dtype=af.float16)).item()
+    1000.0
+    """
+    return _checked_spread("nanstd", x, axis, dtype, ddof, keepdims)
+
+
+def _ordered(op: str, x: Tensor, axis: Axes) -> tuple[Tensor, Over]:
+    x = as_tensor(op, x)
+    over = Over.of(op, x, axis)
+    if any(x.shape[each] == 0 for each in over.axes):
+        raise ShapeError(f"{op}: an axis of size 0 has no extreme, and axes {over.axes} include one")
+    return x, over
+
+
+def _wide_extreme(x: Tensor, over: Over) -> Tensor:
+    wide, sign = arithmetic_format(x.dtype), 1 if over.op.endswith("max") else -1
+    if x.dtype.kind == "c":
+        least, plain = (
+            complex(-sign * math.inf, -sign * math.inf),
+            reductions.max if sign > 0 else reductions.min,
+        )
+        filled = evaluate(lambda x: where(isnan(x), least, astype(x, wide)), x.detach())
+        return where(
+            reductions.all(isnan(x), over.axes, keepdims=True),
+            math.nan,
+            plain(filled, over.axes, keepdims=True),
+        )
+
+    def extreme(fold: Fold, x: Tensor) -> Tensor:
+        return where(_present(fold, x, wide) > 0, _largest(fold, x, astype(x, wide) * sign) * sign, math.nan)
+
+    return over.evaluate(extreme, x)
+
+
+def _extreme_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:
+    ties = x == _wide_extreme(x, over)
+    count = reductions.sum(ties, over.axes, keepdims=True)
+    return where(ties, gradient / where(count == 0, 1, count), 0)
+
+
+def _extreme(op: str, plain: Callable[..., Tensor], x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    x, over = _ordered(op, x, axis)
+    if not is_inexact(x.dtype):
+        return plain(x, over.axes, keepdims=keepdims)
+    result = over.finish(_wide_extreme(x, over), x, partial(_extreme_gradient, over), keepdims)
+    return astype(result, promote([x.dtype]), copy=False)
+
+
+def nanmax(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The `max` of the elements that are not NaN, or NaN if there are none.
+
+    >>> import anyfloat as af
+    >>> af.nanmax(af.asarray([1, af.nan, 2])).item()
+    2.0
+    """
+    return _extreme("nanmax", reductions.max, x, axis, keepdims)
+
+
+def nanmin(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The `min` of the elements that are not NaN, or NaN if there are none.
+
+    >>> import anyfloat as af
+    >>> af.nanmin(af.asarray([1, af.nan, 2])).item()
+    1.0
+    """
+    return _extreme("nanmin", reductions.min, x, axis, keepdims)
+
+
+def _position(op: str, plain: Callable[..., Tensor], x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    if isinstance(axis, tuple | list):
+        raise OperandError(f"{op}: axis must be one integer or None, got {axis}")
+    x, over = _ordered(op, x, axis)
+    if not is_inexact(x.dtype):
+        return plain(x, axis, keepdims=keepdims)
+    extreme = _wide_extreme(x, over)
+    if reductions.any(isnan(extreme)):
+        raise ArgumentError(f"{op}: all elements of a slice along axes {over.axes} are NaN; fill or drop it")
+    return reductions.argmax(x == extreme, axis, keepdims=keepdims)
+
+
+def nanargmax(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """Where `nanmax` first is. It waits for the device, to raise an error if there is nothing but NaN.
+
+    >>> import anyfloat as af
+    >>> af.nanargmax(af.asarray([1, af.nan, 2])).item()
+    2
+    """
+    return _position("nanargmax", reductions.argmax, x, axis, keepdims)
+
+
+def nanargmin(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """Where `nanmin` first is. It waits for the device, to raise an error if there is nothing but NaN.
+
+    >>> import anyfloat as af
+    >>> af.nanargmin(af.asarray([af.nan, af.inf])).item()
+    1
+    """
+    return _position("nanargmin", reductions.argmin, x, axis, keepdims)
+
+
+def _filled(
+    op: str, x: Tensor, axis: Axes, dtype: FormatLike | None, value: int
+) -> tuple[Tensor, FormatLike | None]:
+    """A copy with a value in place of NaN, in a format that holds that value, and the result's format."""
+    x = as_tensor(op, x)
+    Over.of(op, x, axis)
+    if not is_inexact(x.dtype):
+        return x, dtype
+    format = promote([x.dtype])
+    part = real_part(format)
+    assert isinstance(part, FloatFormat)
+    holder = format if value <= part.max and part.nearest(value) == value else arithmetic_format(format)
+    return evaluate(
+        lambda x: astype(where(isnan(x), value, x), holder), x
+    ), format if dtype is None else dtype
+
+
+def nanprod(
+    x: Tensor, /, axis: Axes = None, dtype: FormatLike | None = None, *, keepdims: bool = False
+) -> Tensor:
+    """`prod`, with 1 in place of NaN.
+
+    >>> import anyfloat as af
+    >>> af.nanprod(af.asarray([3, af.nan, 2])).item()
+    6.0
+    """
+    x, dtype = _filled("nanprod", x, axis, dtype, 1)
+    return statistics.prod(x, axis, dtype, keepdims=keepdims)
+
+
+def nancumsum(x: Tensor, /, axis: int | None = None, dtype: FormatLike | None = None) -> Tensor:
+    """`cumsum`, with 0 in place of NaN.
+
+    >>> import anyfloat as af
+    >>> af.nancumsum(af.asarray([3, af.nan, 2])).tolist()
+    [3.0, 3.0, 5.0]
+    """
+    x, dtype = _filled("nancumsum", x, axis, dtype, 0)
+    return scans.cumsum(x, axis, dtype)
+
+
+def nancumprod(x: Tensor, /, axis: int | None = None, dtype: FormatLike | None = None) -> Tensor:
+    """`cumprod`, with 1 in place of NaN.
+
+    >>> import anyfloat as af
+    >>> af.nancumprod(af.asarray([3, af.nan, 2])).tolist()
+    [3.0, 3.0, 6.0]
+    """
+    x, dtype = _filled("nancumprod", x, axis, dtype, 1)
+    return scans.cumprod(x, axis, dtype)

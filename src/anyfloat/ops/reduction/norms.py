@@ -1,0 +1,160 @@
+"""Norms that neither overflow nor underflow on the way."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from numbers import Real
+
+from anyfloat import ir
+from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import Primitive, Rule
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import OperandError
+from anyfloat.formats import (
+    BlockFormat,
+    FloatFormat,
+    Format,
+    arithmetic_format,
+    is_inexact,
+    promote,
+    real_part,
+)
+from anyfloat.numerics import floats
+from anyfloat.numerics.elementary.polar import common_exponent
+from anyfloat.numerics.number import Number, each_part, parts_of
+from anyfloat.numerics.reducers import Extreme, Sum
+from anyfloat.ops.elementwise import arithmetic, rules
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import isfinite, isnan, where
+from anyfloat.ops.elementwise.exp_log import sqrt
+from anyfloat.ops.elementwise.masking import chained
+from anyfloat.ops.reduction import basic as reductions
+from anyfloat.ops.reduction.basic import Axes
+from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.results import evaluate
+
+
+def inner_op(
+    name: str, definition: Callable[..., Number], rule: Rule = rules.inexact, cost: int = 4
+) -> Callable[..., Tensor]:
+    """An elementwise step of a larger op, in the kernel language and with no derivative of its own."""
+    operation = single(Primitive(name, rule, definition, cost=cost))
+    return lambda *operands: apply(operation, operands)
+
+
+def real_format(x: Tensor) -> Format:
+    """The format of a norm or a variance of `x`."""
+    return real_part(promote([x.dtype], [float]))
+
+
+def difference(x: ir.Value, y: ir.Value, type: ir.Type) -> ir.Value:
+    """`x - y` as a float. Integers are subtracted exactly first."""
+    if x.type.is_float:
+        return x - y
+    size = (ir.maximum(x, y) - ir.minimum(x, y)).bitcast(x.type.unsigned).convert(type)
+    return ir.select(x < y, -size, size)
+
+
+def _scaled(sign: int, x: Number, unit: ir.Value) -> Number:
+    factor = floats.power_of_two(common_exponent(unit, unit) * sign, unit.type)
+    return each_part(lambda part: part * factor, x)
+
+
+#: A real number divided, and multiplied, by the power of two below a unit. Both are exact.
+shrunk, grown = inner_op("shrunk", partial(_scaled, -1)), inner_op("grown", partial(_scaled, 1))
+_larger_part = inner_op(
+    "larger_part", lambda x: ir.maximum(abs(parts_of(x)[0]), abs(parts_of(x)[-1])), rules.real_result
+)
+
+
+def unit_of(fold: Fold, x: Tensor) -> Tensor | float:
+    """A size in units of which the squares of `x` are in range.
+
+    Only a wide range takes a pass to find one.
+    """
+    format = real_part(x.dtype)
+    if not is_inexact(format):
+        return 2.0**32 if format.bits > 32 else 1.0
+    if isinstance(format, FloatFormat) and format.max <= 2.0**32 and format.min_positive >= 2.0**-32:
+        return 1.0
+    return fold(Extreme(real_part(arithmetic_format(format)), largest=True), _larger_part(x))
+
+
+def _widened(x: Tensor) -> Tensor:
+    """For use inside a kernel, where it costs nothing."""
+    return (
+        x if isinstance(x.dtype, BlockFormat) else astype(x, arithmetic_format(promote([x.dtype], [float])))
+    )
+
+
+def _euclidean(fold: Fold, x: Tensor, wide: Format) -> Tensor:
+    unit, x = unit_of(fold, x), _widened(x)
+    square = shrunk(x.real, unit) ** 2
+    square = square + shrunk(x.imag, unit) ** 2 if x.dtype.kind == "c" else square
+    return grown(sqrt(fold(Sum(wide), square)), unit)
+
+
+def _by_powers(fold: Fold, size: Tensor, order: float, wide: Format) -> Tensor:
+    """In units of the element that weighs most, whose own term is then 1."""
+    unit = fold(Extreme(wide, largest=order > 0), size)
+    unit = where(unit < 0, 0, unit)  # the largest of no elements
+    if math.isinf(order):
+        return unit
+    # Under a small power, even a ratio that is out of range counts.
+    total = fold(Sum(wide), size**order / unit**order if abs(order) <= 0.5 else (size / unit) ** order)
+    if abs(order) >= 1:
+        norm = unit * total ** (1 / order)
+    else:  # the whole root may be out of range
+        half = total ** (0.5 / order)
+        norm = unit * half * half
+    return where(isfinite(unit) & (unit != 0), norm, unit)
+
+
+def _norm(x: Tensor, over: Over, order: float, format: Format, keepdims: bool = True) -> Tensor:
+    def norm(fold: Fold, x: Tensor) -> Tensor:
+        wide = arithmetic_format(format)
+        if order in (0, 1):
+            return astype(fold(Sum(wide), abs(_widened(x)) if order else x != 0), format)
+        return astype(
+            _euclidean(fold, x, wide) if order == 2 else _by_powers(fold, abs(_widened(x)), order, wide),
+            format,
+        )
+
+    return over.finish(
+        over.evaluate(norm, x, key=(order, format)), x, partial(_norm_gradient, over, order), keepdims
+    )
+
+
+def _norm_gradient(over: Over, order: float, gradient: Tensor, x: Tensor) -> Tensor:
+    """As in PyTorch, it is 0 where a norm has a corner, and ties share it evenly."""
+
+    def direction(x: Tensor) -> Tensor:
+        return arithmetic.sign(astype(x, arithmetic_format(x.dtype)))
+
+    def of_squares(gradient: Tensor, x: Tensor, norm: Tensor) -> Tensor:
+        return chained(gradient, x / where(norm == 0, 1, norm))
+
+    def of_powers(gradient: Tensor, x: Tensor, norm: Tensor) -> Tensor:
+        is_flat = (x == 0) | (norm == 0)
+        ratio = where(is_flat, 1, abs(_widened(x))) / where(is_flat, 1, norm)
+        return where(is_flat, 0, gradient * direction(x) * ratio ** (order - 1))
+
+    if order in (0, 1):
+        return evaluate(
+            lambda gradient, x: chained(gradient, direction(x) if order else where(False, x, 0)), gradient, x
+        )
+    norm = _norm(x, over, order, gradient.dtype)
+    if not math.isinf(order):
+        return evaluate(of_squares if order == 2 else of_powers, gradient, x, norm)
+    ties = evaluate(lambda x, norm: (abs(_widened(x)) == norm) | isnan(x), x, norm)
+    share = gradient / reductions.sum(ties, over.axes, keepdims=True)
+    return evaluate(lambda ties, share, x: chained(where(ties, share, 0), direction(x)), ties, share, x)
+
+
+def vector_norm(x: Tensor, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)` along some axes. Order 0 counts the elements that are not 0."""
+    x = as_tensor("vector_norm", x)
+    if not isinstance(ord, Real) or math.isnan(ord):
+        raise OperandError(f"vector_norm: ord must be a real number, inf or -inf; got {ord!r}")
+    return _norm(x, Over.of("vector_norm", x, axis), float(ord), real_format(x), keepdims)

@@ -1,0 +1,187 @@
+"""Running sums and products along an axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.element_functions import graph
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import cast, leaf, step, stored_as
+from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import AxisError
+from anyfloat.formats import BlockFormat, Format, FormatLike, int64, promote
+from anyfloat.kernels.problems import Scan
+from anyfloat.layout import broadcast, broadcast_shapes, shape_of
+from anyfloat.numerics.reducers import Segments, Sum
+from anyfloat.ops.creation import full
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.manipulation.concat_split import join
+from anyfloat.ops.manipulation.rearrange import flip
+from anyfloat.ops.manipulation.views import as_axis, reshape, resized
+from anyfloat.ops.precision.options import Precision, count_leaf
+from anyfloat.ops.reduction.basic import _Sum
+from anyfloat.ops.reduction.product_gradients import of_running_products
+from anyfloat.ops.reduction.variance import _Product
+from anyfloat.ops.results import compute
+from anyfloat.runtime.plans import Plan
+
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
+
+
+@dataclass(frozen=True, eq=False)
+class _Running(Operation):
+    """A reduction along one axis, at each step."""
+
+    name: str
+    reduction: _Sum
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        (x,), (axis,) = plan.inputs, self.reduction.axes
+        element = leaf(0, x.format)
+        parts = self.reduction.parts(element, leaf(1, int64), x.layout[axis].size)
+        output = self.output(plan, parts.format, shape_of(x.layout))
+        prologue = graph(parts.elements, (element,))
+        epilogue = self.reduction.precision.finish(parts.result, parts.totals, output.format)
+        plan.problems.append(Scan(self.name, prologue, parts.reducer, epilogue, (x,), (output,), axis))
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
+        (axis,) = self.reduction.axes
+        if isinstance(self.reduction, _Product):
+            return Derivative((0,), lambda gradient, x: (of_running_products(gradient, x, axis),))
+        return Derivative((), lambda gradient: (flip(cumsum(flip(gradient, axis), axis), axis),))
+
+
+@lru_cache(maxsize=256)
+def _running(op: str, kind: type[_Sum], axis: int, precision: Precision) -> _Running:
+    return _Running(op, kind(op, (axis,), True, precision))
+
+
+def _scan(
+    op: str,
+    kind: type[_Sum],
+    x: Tensor,
+    axis: int | None,
+    include_initial: bool,
+    out: Tensor | None,
+    *formats: Any,
+) -> Tensor:
+    x = as_tensor(op, x)
+    precision = Precision.of(op, *formats)
+    if axis is None and x.ndim > 1 and op.startswith("cumulative"):
+        raise AxisError(f"{op}: a tensor of {x.ndim} axes needs an axis; name one, or reshape it to one axis")
+    x = reshape(x, -1) if axis is None or not x.ndim else x
+    axis, format = as_axis(op, 0 if axis is None else axis, x.ndim), precision.result
+    operand = precision.blocked(x, axis)
+    if operand is not x and format is None:
+        precision = precision._replace(result=promote([x.dtype], [float]))
+    operation = _running(op, kind, axis, precision)
+    if not include_initial and not isinstance(format, BlockFormat):
+        return compute(operation, (operand,), out)
+    result = apply(operation, (operand,))
+    if include_initial:
+        first = full(resized(x.shape, axis, 1), int(kind is _Product), result.dtype, device=x.device)
+        result = join(op, [first, result], axis)
+    result = astype(result, format or result.dtype, copy=False)
+    return result if out is None else compute(single(cast(result.dtype, name=op)), (result,), out)
+
+
+def cumulative_sum(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: FormatLike | None = None,
+    include_initial: bool = False,
+    compute: FormatLike | None = None,
+    accumulate: FormatLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The running total along an axis, with the options of `sum`. `include_initial` puts a 0 first.
+
+    >>> import anyfloat as af
+    >>> x = af.ones(600, dtype="bf16")
+    >>> af.cumulative_sum(x)[-1].item(), af.cumulative_sum(x, accumulate="bf16")[-1].item()
+    (600.0, 256.0)
+    """
+    return _scan("cumulative_sum", _Sum, x, axis, include_initial, out, dtype, compute, accumulate)
+
+
+def cumulative_prod(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: FormatLike | None = None,
+    include_initial: bool = False,
+    compute: FormatLike | None = None,
+    accumulate: FormatLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The running product along an axis, with the options of `prod`. `include_initial` puts a 1 first.
+
+    >>> import anyfloat as af
+    >>> af.cumulative_prod(af.arange(2, 5), include_initial=True).tolist()
+    [1, 2, 6, 24]
+    """
+    return _scan("cumulative_prod", _Product, x, axis, include_initial, out, dtype, compute, accumulate)
+
+
+def cumsum(
+    x: Tensor,
+    /,
+    axis: int | None = None,
+    dtype: FormatLike | None = None,
+    *,
+    compute: FormatLike | None = None,
+    accumulate: FormatLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """NumPy's `cumulative_sum`: with no axis, it runs over all elements.
+
+    >>> import anyfloat as af
+    >>> af.cumsum(af.ones((2, 2), dtype=af.int4)).tolist()
+    [1, 2, 3, 4]
+    """
+    return _scan("cumsum", _Sum, x, axis, False, out, dtype, compute, accumulate)
+
+
+def cumprod(
+    x: Tensor,
+    /,
+    axis: int | None = None,
+    dtype: FormatLike | None = None,
+    *,
+    compute: FormatLike | None = None,
+    accumulate: FormatLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """NumPy's `cumulative_prod`: with no axis, it runs over all elements.
+
+    >>> import anyfloat as af
+    >>> af.cumprod(af.full((2, 2), 2.0)).tolist()
+    [2.0, 4.0, 8.0, 16.0]
+    """
+    return _scan("cumprod", _Product, x, axis, False, out, dtype, compute, accumulate)
+
+
+@dataclass(frozen=True)
+class _SegmentTotals(Operation):
+    wide: Format
+    name = "segments"
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        shape = broadcast_shapes(self.name, [shape_of(each.layout) for each in plan.inputs])
+        inputs = tuple(each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs)
+        value, key, total = leaf(0, inputs[0].format), leaf(1, inputs[1].format), leaf(0, self.wide)
+        prologue = graph((step(cast(self.wide), value), key), (value, key))
+        epilogue = graph((stored_as(total, self.wide),), (total, count_leaf(1)))
+        reducer, output = Segments(Sum(self.wide), key.format), plan.result(self.wide, shape)
+        plan.problems.append(Scan(self.name, prologue, reducer, epilogue, inputs, (output,), 0))
+
+
+def segment_totals(values: Tensor, keys: Tensor, wide: Format) -> Tensor:
+    """Along the first axis, running totals that start again wherever the ascending keys change."""
+    return apply(_SegmentTotals(wide), (values, keys))

@@ -1,0 +1,105 @@
+"""Softmax and its logarithms. None overflows or cancels where its result is representable."""
+
+import math
+from functools import partial
+
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import OperandError
+from anyfloat.formats import (
+    Format,
+    arithmetic_format,
+    catalogue,
+    is_inexact,
+    promote,
+)
+from anyfloat.numerics import elementary
+from anyfloat.numerics.reducers import Excess, Extreme, Sum
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.exp_log import exp
+from anyfloat.ops.elementwise.masking import chained
+from anyfloat.ops.reduction import basic as reductions
+from anyfloat.ops.reduction.basic import Axes
+from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.norms import inner_op
+from anyfloat.ops.reduction.variance import integer_gap
+from anyfloat.ops.results import evaluate
+
+_log1p = inner_op("log1p", elementary.log1p, cost=30)
+
+
+def _below(x: Tensor, largest: Tensor) -> Tensor:
+    return x - largest if is_inexact(x.dtype) else integer_gap(x, largest)
+
+
+def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) -> Tensor:
+    """`softmax`, `log_softmax` or `logsumexp`."""
+
+    def normalized(fold: Fold, x: Tensor) -> Tensor:
+        exact, wide = (
+            catalogue.int32 if x.dtype.kind == "b" else arithmetic_format(x.dtype),
+            arithmetic_format(format),
+        )
+        largest = fold(Extreme(exact, largest=True), x)
+        below = _below(x, largest)
+        if over.op == "softmax":
+            return astype(exp(below) / fold(Sum(wide), exp(below)), format)
+        is_largest = astype(x, largest.dtype) == largest
+        logarithm = _log1p(fold(Excess(wide), is_largest, where(is_largest, 0, exp(below))))
+        return astype(below - logarithm if over.op == "log_softmax" else largest + logarithm, format)
+
+    return over.finish(
+        over.evaluate(normalized, x, key=format), x, partial(_normalized_gradient, over), keepdims
+    )
+
+
+def _normalized_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:
+    """An entry of minus infinity has no weight, and a row that gets no gradient passes none on."""
+    weights = _normalized(x, over._replace(op="softmax"), gradient.dtype)
+    if over.op == "logsumexp":
+        return evaluate(
+            lambda g, weights, x: where(x == -math.inf, 0, chained(g, weights)), gradient, weights, x
+        )
+    if over.op == "softmax":
+        mean = reductions.sum(chained(gradient, weights), over.axes, keepdims=True)
+        return evaluate(lambda g, weights, mean: chained(g - mean, weights), gradient, weights, mean)
+    total = reductions.sum(gradient, over.axes, keepdims=True)
+    return evaluate(lambda g, weights, total: g - chained(total, weights), gradient, weights, total)
+
+
+def _checked_normalized(op: str, x: Tensor, axis: Axes, keepdims: bool = True) -> Tensor:
+    x = as_tensor(op, x)
+    if x.dtype.kind == "c":
+        raise OperandError(f"{op}: needs real numbers, got {x.dtype}; take .real or abs() first")
+    return _normalized(x, Over.of(op, x, axis), promote([x.dtype], [float]), keepdims)
+
+
+def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` along some axes, by default all.
+
+    >>> import anyfloat as af
+    >>> af.logsumexp(af.asarray([1000.0, -af.inf])).item()
+    1000.0
+    """
+    return _checked_normalized("logsumexp", x, axis, keepdims)
+
+
+def softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
+    """`exp(x)` over its total along some axes, by default the last.
+
+    >>> import anyfloat as af
+    >>> af.softmax(af.asarray([1, 2], dtype="e4m3")).tolist()
+    [0.28125, 0.75]
+    """
+    return _checked_normalized("softmax", x, axis)
+
+
+def log_softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
+    """The logarithm of `softmax`, which is right even where that would round to 0 or 1.
+
+    >>> import anyfloat as af
+    >>> af.log_softmax(af.asarray([0.0, -1000.0])).tolist()
+    [0.0, -1000.0]
+    """
+    return _checked_normalized("log_softmax", x, axis)

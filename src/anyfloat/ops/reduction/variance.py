@@ -1,0 +1,216 @@
+"""Products, counts and variances. None overflows or cancels where its result is representable."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from numbers import Real
+
+from anyfloat import ir
+from anyfloat.core.apply import as_tensor
+from anyfloat.core.expressions import Expression, Leaf, Primitive, Signature, cast, leaf, step
+from anyfloat.core.operations import Derivative, Kind
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, OperandError
+from anyfloat.formats import (
+    Format,
+    FormatLike,
+    arithmetic_format,
+    catalogue,
+    float32,
+    int64,
+    is_inexact,
+    real_part,
+)
+from anyfloat.numerics import elementary
+from anyfloat.numerics.accumulators import FusedProduct, FusedSum
+from anyfloat.numerics.number import from_parts
+from anyfloat.numerics.reducers import Deviations, Product, ScaledProduct, Sum
+from anyfloat.ops.elementwise import rules
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.exp_log import sqrt
+from anyfloat.ops.manipulation.views import moveaxis, reshape
+from anyfloat.ops.reduction import basic as reductions
+from anyfloat.ops.reduction import product_gradients
+from anyfloat.ops.reduction.basic import Axes, _Parts, _Reduce, _reduce, _Sum
+from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.norms import difference, grown, inner_op, real_format, shrunk, unit_of
+from anyfloat.ops.results import evaluate
+
+_FRACTION = Primitive("fraction", rules.inexact, lambda x: from_parts(ScaledProduct.split(x)[:-1]), cost=6)
+_EXPONENT = Primitive(
+    "exponent", lambda name, xs: Signature((xs[0].wide,), int64, int64), lambda x: ScaledProduct.split(x)[-1]
+)
+
+
+class _Product(_Sum):
+    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+        parts = super().parts(x, position, count)
+        (element,), total = parts.elements, parts.reducer
+        assert isinstance(total, Sum)
+        if isinstance(total, FusedSum):
+            return parts._replace(reducer=FusedProduct(total.format, *total.factors))
+        if not is_inexact(total.format):
+            return parts._replace(reducer=Product(total.format))
+        elements = (step(_FRACTION, element), step(_EXPONENT, element))
+        return parts._replace(elements=elements, reducer=ScaledProduct(total.format))
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
+        def function(gradient: Tensor, x: Tensor) -> tuple[Tensor]:
+            last = tuple(range(-len(self.axes), 0))
+            moved = moveaxis(x, self.axes, last)
+            kept = moved.shape[: x.ndim - len(last)]
+            rows = reshape(moved, (math.prod(kept), math.prod(moved.shape[len(kept) :])))
+            shares = product_gradients.of_product(reshape(gradient, (-1, 1)), rows)
+            return (moveaxis(reshape(shares, moved.shape), last, self.axes),)
+
+        return Derivative((0,), function)
+
+
+def prod(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    dtype: FormatLike | None = None,
+    *,
+    keepdims: bool = False,
+    compute: FormatLike | None = None,
+    accumulate: FormatLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The product along some axes, with the options of `sum`. Floats do not overflow on the way.
+
+    >>> import anyfloat as af
+    >>> af.prod(af.asarray([2.0**100, 2.0**100, 2.0**-99, 2.0**-99])).item()
+    4.0
+    """
+    return _reduce(_Product, "prod", x, axis, keepdims, out, dtype, compute, accumulate)
+
+
+class _Count(_Reduce):
+    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+        element, total = step(cast(position.format), step(cast(catalogue.bool), x)), leaf(0, position.format)
+        return _Parts((element,), Sum(position.format), (total,), total, int64)
+
+
+def count_nonzero(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements along some axes are true or not 0.
+
+    >>> import anyfloat as af
+    >>> af.count_nonzero(af.asarray([0.0, -0.0, 2.0, af.nan])).item()
+    2
+    """
+    return _reduce(_Count, "count_nonzero", x, axis, keepdims, None)
+
+
+def _exact_rule(name: str, operands: Sequence[Expression]) -> Signature:
+    return Signature(rules.arithmetic(name, operands).operands, float32, float32)
+
+
+integer_gap = inner_op("gap", partial(difference, type=ir.f32), _exact_rule)
+_one, _zero = inner_op("one", lambda x: x.like(1), cost=0), inner_op("zero", lambda x: x.like(0), cost=0)
+_hypot = inner_op("hypot", elementary.hypot)
+
+
+def _real_spread(
+    fold: Fold, x: Tensor, first: Tensor, freedom: float, wide: Format, *, is_root: bool
+) -> Tensor:
+    unit = unit_of(fold, x)
+    # Counted from one of the elements, the running mean is no larger than the spread allows.
+    gap = (
+        shrunk(x, unit) - shrunk(first, unit) if is_inexact(x.dtype) else shrunk(integer_gap(x, first), unit)
+    )
+    variance = fold(Deviations(wide), _one(gap), gap, _zero(gap)) / freedom
+    return grown(sqrt(variance) if is_root else grown(variance, unit), unit)
+
+
+def _spread(x: Tensor, over: Over, freedom: float, format: Format, keepdims: bool = True) -> Tensor:
+    """A variance or a standard deviation, with so many degrees of freedom."""
+
+    def spread(fold: Fold, x: Tensor, first: Tensor) -> Tensor:
+        of = partial(
+            _real_spread,
+            fold,
+            freedom=freedom,
+            wide=real_part(arithmetic_format(format)),
+            is_root=over.op == "std",
+        )
+        if x.dtype.kind != "c":
+            return astype(of(x, first), format)
+        real, imag = of(x.real, first.real), of(x.imag, first.imag)
+        return astype(_hypot(real, imag) if over.op == "std" else real + imag, format)
+
+    first = x.detach()[tuple(slice(1 if n in over.axes else None) for n in range(x.ndim))]
+    return over.finish(
+        over.evaluate(spread, x, first, key=(freedom, format)),
+        x,
+        partial(_spread_gradient, over, freedom),
+        keepdims,
+    )
+
+
+def _spread_gradient(over: Over, freedom: float, gradient: Tensor, x: Tensor) -> Tensor:
+    def of_deviation(gradient: Tensor, gap: Tensor, error: Tensor, deviation: Tensor) -> Tensor:
+        is_flat = deviation == 0
+        return where(is_flat, 0, gradient * ((gap - error) / where(is_flat, 1, deviation) / freedom))
+
+    # Halves cannot overflow. Their own mean is what rounding took from the first one.
+    mean = reductions.mean(x.detach(), over.axes, arithmetic_format(x.dtype), keepdims=True)
+    half = evaluate(lambda x, mean: x * 0.5 - mean * 0.5, x, mean)
+    error = reductions.mean(half, over.axes, keepdims=True)
+    if over.op == "std":
+        return evaluate(of_deviation, gradient * 2, half, error, _spread(x, over, freedom, gradient.dtype))
+    return evaluate(
+        lambda gradient, gap, error: gradient * ((gap - error) * (4 / freedom)), gradient, half, error
+    )
+
+
+def _checked_spread(
+    op: str, x: Tensor, axis: Axes, correction: float, ddof: float | None, keepdims: bool
+) -> Tensor:
+    x = as_tensor(op, x)
+    over, lost = Over.of(op, x, axis), correction if ddof is None else ddof
+    if ddof is not None and correction != 0:
+        raise ArgumentError(f"{op}: ddof is another name for correction, and both were given; leave one out")
+    if not isinstance(lost, Real):
+        raise OperandError(f"{op}: correction must be a real number, got {lost!r}")
+    freedom = math.prod(x.shape[each] for each in over.axes) - float(lost)
+    return _spread(x, over, freedom if freedom > 0 else math.nan, real_format(x), keepdims)
+
+
+def var(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0.0,
+    ddof: float | None = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """The squared distances from the mean along some axes, over their number less `correction` (or `ddof`).
+
+    It is NaN if that leaves nothing to divide by. Integers give float32, and complex numbers a real result.
+
+    >>> import anyfloat as af
+    >>> af.var(af.asarray([1.0, 2.0, 3.0]) + 1e7, correction=1).item()
+    1.0
+    """
+    return _checked_spread("var", x, axis, correction, ddof, keepdims)
+
+
+def std(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0.0,
+    ddof: float | None = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """The square root of `var`, which is right even where that would overflow or underflow.
+
+    >>> import anyfloat as af
+    >>> af.std(af.asarray([-1000, 1000], dtype=af.float16)).item()
+    1000.0
+    """
+    return _checked_spread("std", x, axis, correction, ddof, keepdims)

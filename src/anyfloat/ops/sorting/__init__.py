@@ -1,0 +1,1 @@
+"""Sorting, and the ops that search sorted tensors."""

@@ -1,0 +1,106 @@
+"""Sorting unsigned keys along an axis, and the keys of a tensor's elements."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from anyfloat.core.apply import run
+from anyfloat.core.copies import raw_format
+from anyfloat.core.elementwise import mapped
+from anyfloat.core.expressions import Primitive, Signature, cast
+from anyfloat.core.operations import Kind, Operation
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import BlockFormat, Format, IntegerFormat, arithmetic_format, int64, promote
+from anyfloat.ir import Value
+from anyfloat.kernels.problems import Operand, Sort
+from anyfloat.layout import dense, shape_of
+from anyfloat.numerics.codecs import keys
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.runtime.devices import CPU, Device
+from anyfloat.runtime.plans import Plan
+
+
+def _carrier(bits: int, device: Device) -> Format:
+    """A GPU's threads can store whole words only."""
+    return IntegerFormat(max(1 << (bits - 1).bit_length(), 8 if device is CPU else 32), signed=False)
+
+
+@cache
+def _keying(format: Format, result: Format, flips: bool, way: str) -> Primitive:
+    """From codes to "keys" or "ties", or from keys back to "codes"."""
+    wide = IntegerFormat(arithmetic_format(raw_format(format)).bits, signed=False)
+
+    def turned(key: Value) -> Value:
+        return keys.reversed_key(format, key) if flips else key
+
+    def convert(x: Value) -> Value:
+        if way == "codes":
+            return keys.code_of(format, turned(x))
+        key = keys.key_of(format, x)
+        return turned(keys.tied(format, key) if way == "ties" else key)
+
+    return Primitive(f"sort_{way}", lambda *_: Signature((wide,), result, wide), convert, cost=8)
+
+
+@dataclass(frozen=True, eq=False)
+class _Sort(Operation):
+    """It makes rows of keys and sorts them. With `key_bits`, the elements are their own keys."""
+
+    axis: int
+    descending: bool
+    gives_order: bool
+    key_bits: int | None = None
+    name = "sort"
+
+    def _axis_last(self, x: Operand) -> Operand:
+        return x.arranged((*x.layout[: self.axis], *x.layout[self.axis + 1 :], x.layout[self.axis]))
+
+    def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
+        (x,) = plan.inputs
+        format, raw, bits = (
+            x.format,
+            raw_format(x.format),
+            x.format.bits if self.key_bits is None else self.key_bits,
+        )
+        result = self._axis_last(plan.result(int64 if self.gives_order else format, shape_of(x.layout)))
+        x, shape, carrier = self._axis_last(x), shape_of(result.layout), _carrier(bits, plan.device)
+        table = (math.prod(shape[:-1]), shape[-1])
+        given, ordered = plan.temporary(carrier, table), plan.temporary(carrier, table)
+        rows = dense(shape)
+        if self.key_bits is None:
+            keying = _keying(format, carrier, self.descending, "ties" if self.gives_order else "keys")
+            first = mapped(keying, replace(x, format=raw), given.arranged(rows))
+        else:
+            first = mapped(cast(carrier), x, given.arranged(rows))
+        places = None
+        if self.gives_order:
+            places = plan.temporary(_carrier(max(shape[-1].bit_length(), 32), plan.device), table)
+            last = mapped(cast(int64), places.arranged(rows), result)
+        else:
+            coding = _keying(format, raw, self.descending, "codes")
+            last = mapped(coding, ordered.arranged(rows), replace(result, format=raw))
+        plan.problems += [first, Sort(given, bits, ordered, places), replace(last, is_fresh=True)]
+
+
+_sort = cache(_Sort)
+
+
+def order_of_keys(given: Tensor, axis: int, bits: int) -> Tensor:
+    """The stable order of integers that are not negative and have so many bits."""
+    return run(_sort(axis, False, True, bits), (given,))[0]
+
+
+def _plain(x: Tensor) -> Tensor:
+    """A block tensor is sorted by its values."""
+    return astype(x.detach(), promote([x.dtype])) if isinstance(x.dtype, BlockFormat) else x
+
+
+def sorted_values(x: Tensor, axis: int, *, descending: bool) -> Tensor:
+    """Of a real tensor. No gradient flows through it."""
+    return run(_sort(axis, descending, False), (_plain(x),))[0]
+
+
+def sorted_order(x: Tensor, axis: int, *, descending: bool) -> Tensor:
+    """Of a real tensor. Equal elements keep their order."""
+    return run(_sort(axis, descending, True), (_plain(x),))[0]

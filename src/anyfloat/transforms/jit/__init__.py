@@ -1,0 +1,1 @@
+"""`jit` captures a function's launches and replays them."""

@@ -28,7 +28,8 @@ def _against_peers(case, format, times, target, rate=""):
 
 def matmul(rounds):
     for format in ("float32", "float64", "complex64", "complex128", *NARROW, *WITHOUT_PEER):
-        is_wide, slow = af.dtype(format).bits >= 32, set()
+        is_wide = af.dtype(format).bits >= 32
+        slow = set()
         for size in (512, 777, 1024, 1531, 2048) if is_wide else (512, 1001, 2048):
             a, b = (normal((size, size), format, seed) for seed in (0, 1))
             ours = {"anyfloat": lambda a=a, b=b: a @ b}
@@ -83,7 +84,8 @@ def _bandwidth(times, *tensors):
 
 
 def elementwise(rounds):
-    results, source = [], normal(ELEMENTS, "float32", 2)
+    results = []
+    source = normal(ELEMENTS, "float32", 2)
     for format in ("float64", "float32", *NARROW, *WITHOUT_PEER):
         x, y = (normal(ELEMENTS, format, seed) for seed in (0, 1))
         work = {

@@ -18,7 +18,8 @@ from benchmarks.timing import race
 FORMATS = ("float32", "float64", "complex128")
 #: Under `--quick`, extents are scaled so that a case has at most so many products, and a tensor so many
 #: bytes.
-QUICK_PRODUCTS, QUICK_BYTES = 1 << 32, 100 << 20
+QUICK_PRODUCTS = 1 << 32
+QUICK_BYTES = 100 << 20
 
 
 def _rows(name):
@@ -36,10 +37,8 @@ def _contractions(format, quick):
         pairs = (
             each.split("=") for each in row["sizes_f32" if format == "float32" else "sizes_f64"].split(";")
         )
-        sizes, terms = (
-            {label: int(size) for label, size in pairs},
-            row["einsum"].replace("->", ",").split(","),
-        )
+        sizes = {label: int(size) for label, size in pairs}
+        terms = row["einsum"].replace("->", ",").split(",")
         while quick and _is_too_large(sizes, terms, format):
             label = max(sizes, key=sizes.get)
             sizes[label] = sizes[label] * 3 // 16 * 4
@@ -65,7 +64,8 @@ def _peers(spec, operands):
 @cache
 def _own_rates(format):
     """Our flops a second in a large matrix product, and bytes a second in a copy."""
-    a, x = normal((2048, 2048), format), normal((200 << 23) // af.dtype(format).bits, format)
+    a = normal((2048, 2048), format)
+    x = normal((200 << 23) // af.dtype(format).bits, format)
     times = race({"matmul": lambda: a @ a, "copy": x.copy}, {}, rounds=3)
     return (8 if "complex" in format else 2) * 2048**3 / times["matmul"], 2 * x.nbytes / times["copy"]
 
@@ -108,11 +108,13 @@ def contraction(rounds, quick=False, formats=FORMATS):
 
 
 def permutation(rounds, quick=False):
-    results, copies = [], []
+    results = []
+    copies = []
     for row in _rows("hptt.csv")[:: 4 if quick else 1]:
         axes, shape = ([int(each) for each in row[key].split()] for key in ("axes", "shape"))
         x = normal(shape, "float32")
-        view, tensor = x.numpy().transpose(axes), torch.from_numpy(x.numpy()).permute(axes)
+        view = x.numpy().transpose(axes)
+        tensor = torch.from_numpy(x.numpy()).permute(axes)
         ours = {"ours": partial(af.ascontiguousarray, x.transpose(axes)), "copy": x.copy}
         times = race(
             ours,

@@ -23,7 +23,9 @@ FORMATS = (
     "e5m6",
 )
 #: Large enough that no operand stays in the card's cache, and that launching takes a small part of the time.
-ELEMENTS, SIDES, MATRICES = 1 << 28, (4096, 8192), ((16384, 16384), (65536, 8192))
+ELEMENTS = 1 << 28
+SIDES = (4096, 8192)
+MATRICES = ((16384, 16384), (65536, 8192))
 #: Calls between two waits for the card.
 CALLS = 10
 
@@ -64,10 +66,8 @@ class CardCases:
     @cached_property
     def _copy_bandwidth(self):
         source = self._torch(self._elements, "float32")
-        seconds, nbytes = (
-            self._times(3, copy=partial(torch.empty_like(source).copy_, source))["copy"],
-            source.nbytes,
-        )
+        seconds = self._times(3, copy=partial(torch.empty_like(source).copy_, source))["copy"]
+        nbytes = source.nbytes
         del source
         torch.cuda.empty_cache()
         return 2 * nbytes / seconds
@@ -104,7 +104,8 @@ class CardCases:
             for side in SIDES[: 1 if format == "float64" else None]:  # most cards are slow in it
                 ours = partial(af.matmul, *(self._normal((side, side), format, seed) for seed in (0, 1)))
                 peer = partial(torch.matmul, *(self._torch((side, side), theirs) for _ in range(2)))
-                times, target = self._times(rounds, ours=ours, peer=peer), 0.95 if theirs == format else None
+                times = self._times(rounds, ours=ours, peer=peer)
+                target = 0.95 if theirs == format else None
                 rate = f"{2 * side**3 / times['ours'] / 1e12:.3g} TFLOP/s"
                 yield Result(
                     f"matmul {side}", format, times["ours"], f"PyTorch {theirs}", times["peer"], target, rate
@@ -117,5 +118,6 @@ class CardCases:
             for format, target in (("bfloat16", None), ("e4m3", None), ("mxfp4", 2.0)):
                 w = self._normal(shape, format)
                 times = self._times(rounds, ours=partial(af.matmul, x, w.T), peer=peer)
-                rate, case = f"{w.nbytes / times['ours'] / 1e9:.0f} GB/s", "vector @ {} x {}".format(*shape)
+                rate = f"{w.nbytes / times['ours'] / 1e9:.0f} GB/s"
+                case = "vector @ {} x {}".format(*shape)
                 yield Result(case, format, times["ours"], "PyTorch bfloat16", times["peer"], target, rate)

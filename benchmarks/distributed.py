@@ -37,11 +37,13 @@ def _best(function, calls):
 
 
 def _transformer_step(wire):
-    world, rng = distributed.init(), np.random.default_rng(0)
+    world = distributed.init()
+    rng = np.random.default_rng(0)
     tokens = np.array_split(
         rng.integers(training.VOCABULARY, size=(SEQUENCES, training.TOKENS + 1)), world.size
     )[world.rank]
-    x, y = af.asarray(tokens[:, :-1].copy()), af.asarray(tokens[:, 1:].flatten())
+    x = af.asarray(tokens[:, :-1].copy())
+    y = af.asarray(tokens[:, 1:].flatten())
     model = distributed.DataParallel(training.transformer(af.nn), wire=wire)
     optimizer = af.optim.AdamW(model.parameters())
 
@@ -56,9 +58,12 @@ def _transformer_step(wire):
 
 def _measure(is_tiny):
     """On each rank. For each case, its seconds and the bytes that a rank sends."""
-    world, found = distributed.init(), {}
+    world = distributed.init()
+    found = {}
     if is_tiny:
-        training.WIDTH, training.LAYERS, training.TOKENS = 16, 1, 4
+        training.WIDTH = 16
+        training.LAYERS = 1
+        training.TOKENS = 4
 
     def case(name, format, function):
         function(), function()
@@ -73,7 +78,8 @@ def _measure(is_tiny):
     a, b, c = (normal((size, size), "float32", seed) for seed in range(3))
     case("product", "float32", lambda: distributed.einsum("ij,jk->ik", a, b))
     case("network", "float32", lambda: distributed.einsum("ij,jk,ki->", a, b, c))
-    first, second = distributed.shard(a, 1), distributed.shard(b, 0)
+    first = distributed.shard(a, 1)
+    second = distributed.shard(b, 0)
     case("product sharded along its sum", "float32", lambda: distributed.einsum("ij,jk->ik", first, second))
     if world.rank == 0:
         print(json.dumps(found))
@@ -101,10 +107,8 @@ def mpi(rounds, ranks=2, is_tiny=False):
     alone, together = zip(*((_job(1, is_tiny), _job(ranks, is_tiny)) for _ in range(rounds)), strict=True)
     for key, (_, sent) in together[0].items():
         name, format = key.split("|")
-        ours, theirs = (
-            min(each[key][0] for each in together),
-            min(each[f"{name}|float32"][0] for each in alone),
-        )
+        ours = min(each[key][0] for each in together)
+        theirs = min(each[f"{name}|float32"][0] for each in alone)
         target = 1.7 if ranks == 2 and format == "float32" and "sharded" not in name else None
         yield Result(f"{name}, {ranks} ranks", format, ours, "1 rank", theirs, target, f"{sent:,} bytes sent")
 

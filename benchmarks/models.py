@@ -10,7 +10,9 @@ import anyfloat as af
 from benchmarks.results import Result
 from benchmarks.timing import race
 
-NAME, NEW_TOKENS, PROMPT_TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", 64, 256
+NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+NEW_TOKENS = 64
+PROMPT_TOKENS = 256
 #: Our format and `compute=`, llama.cpp's format of that width, and the aim against it.
 CASES = (
     ("float32", None, None, None),
@@ -35,7 +37,8 @@ def _write_gguf(path, model, kind):
     """
     import gguf
 
-    config, writer = model.config, gguf.GGUFWriter(path, "llama")
+    config = model.config
+    writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_block_count(config["num_hidden_layers"])
@@ -124,7 +127,8 @@ def models(rounds, cases=CASES):
     best = min((key for key in others if isinstance(key, str)), key=times.get)
     prompts = race({key: partial(every[key], _PROMPT, 1) for key in (*ours, "float32")}, {}, rounds=rounds)
     for format, compute, kind, target in cases:
-        name, seconds = format + f", compute={compute}" * bool(compute), times[format, compute]
+        name = format + f", compute={compute}" * bool(compute)
+        seconds = times[format, compute]
         rate = f"{1 / seconds:.0f} tokens/s"
         yield Result("generate", name, seconds, f"transformers {best}", times[best], 3, rate)
         if kind:

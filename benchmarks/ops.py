@@ -13,7 +13,8 @@ from benchmarks.results import Result, geometric_mean, normal
 from benchmarks.timing import race
 
 FORMATS = ("float32", "bfloat16", "e4m3")
-MATRIX, CUBE = (2048, 3000), (96, 250, 256)
+MATRIX = (2048, 3000)
+CUBE = (96, 250, 256)
 
 
 class _Torch:
@@ -23,7 +24,8 @@ class _Torch:
         staticmethod(getattr(torch, name))
         for name in ("sum", "mean", "argmax", "softmax", "cumsum", "concat", "exp", "where", "einsum")
     )
-    max, take_along_axis = staticmethod(torch.amax), staticmethod(torch.take_along_dim)
+    max = staticmethod(torch.amax)
+    take_along_axis = staticmethod(torch.take_along_dim)
     var = staticmethod(lambda x, axis: torch.var(x, axis, correction=0))
     take = staticmethod(lambda x, indices, axis: torch.index_select(x, axis, indices))
     sort = staticmethod(lambda x, axis: torch.sort(x, axis).values)
@@ -40,7 +42,9 @@ def _indices(shape, size):
 
 def _cases(format):
     """A name, a function of a module and some operands, and the operands."""
-    x, y, cube = normal(MATRIX, format), normal(MATRIX, format, 1), normal(CUBE, format)
+    x = normal(MATRIX, format)
+    y = normal(MATRIX, format, 1)
+    cube = normal(CUBE, format)
     for axis in (0, 1):
         for name in ("sum", "max", "argmax", "var", "cumsum"):
             yield f"{name}, axis {axis}", lambda xp, x, name=name, axis=axis: getattr(xp, name)(x, axis), (x,)
@@ -67,7 +71,8 @@ def _cases(format):
 
 def working_peers(function, operands):
     """Those that have the op in the format, and give more than NaN."""
-    arrays, compiled = [each.numpy() for each in operands], jax.jit(partial(function, jnp))
+    arrays = [each.numpy() for each in operands]
+    compiled = jax.jit(partial(function, jnp))
     placed = [jnp.array(each) for each in arrays]
     peers = {
         "NumPy": partial(function, np, *arrays),
@@ -113,7 +118,8 @@ def fused(rounds):
     for format in FORMATS:
         for size in (1 << 18, 1 << 24):
             x, y = (normal(size, format, seed) for seed in (0, 1))
-            compiled, placed = jax.jit(partial(_chain, jnp)), [jnp.array(each.numpy()) for each in (x, y)]
+            compiled = jax.jit(partial(_chain, jnp))
+            placed = [jnp.array(each.numpy()) for each in (x, y)]
             peer = {"JAX": lambda compiled=compiled, placed=placed: compiled(*placed).block_until_ready()}
             times = race({"ours": partial(af.fuse(partial(_chain, af)), x, y)}, peer, rounds=rounds)
             yield Result(

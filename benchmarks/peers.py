@@ -60,7 +60,8 @@ _PEERS = {"NumPy": _numpy, "PyTorch": _torch, "JAX": _jax}
 
 def contenders(op, tensors, format, *, without=()):
     """A function for each peer that has the op in the format. `cast` converts to it."""
-    dtype, found = numpy_dtype(format), {}
+    dtype = numpy_dtype(format)
+    found = {}
     if dtype is None:
         return found
     for name, prepare in _PEERS.items():

@@ -11,7 +11,8 @@ import traceback
 import anyfloat as af
 
 #: Seconds by which the tests, and then everything, must have ended.
-_TESTS_END, _ALL_END = 290, 450
+_TESTS_END = 290
+_ALL_END = 450
 _GROUPS = ("matmul", "matvec", "total", "elementwise")
 
 
@@ -25,10 +26,12 @@ def _tests(device):
     command = [sys.executable, "-m", "pytest", *options.split()]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as tests:
         try:
-            printed, late = tests.communicate(timeout=_TESTS_END)[0], ""
+            printed = tests.communicate(timeout=_TESTS_END)[0]
+            late = ""
         except subprocess.TimeoutExpired:
             tests.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)  # it then sums up
-            printed, late = tests.communicate()[0], f"stopped after {_TESTS_END} s: "
+            printed = tests.communicate()[0]
+            late = f"stopped after {_TESTS_END} s: "
     print(printed)
     return tests.returncode == 0, late + (printed.strip().splitlines() or ["pytest did not start"])[-1]
 
@@ -38,11 +41,9 @@ def summary(group, results):
     aimed = sorted((each for each in results if each.target), key=lambda each: each.ratio / each.target)
     if not aimed:
         return f"| {group} | not measured | | | |"
-    met, worst, ratios = (
-        sum(each.ratio >= each.target for each in aimed),
-        aimed[0],
-        [each.ratio for each in aimed],
-    )
+    met = sum(each.ratio >= each.target for each in aimed)
+    worst = aimed[0]
+    ratios = [each.ratio for each in aimed]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
     return f"| {group} | {met} of {len(aimed)} | {spread} | {worst.target:g} | {worst.case}, {worst.format} |"
 
@@ -50,7 +51,8 @@ def summary(group, results):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.proof", description=__doc__)
     parser.add_argument("device", nargs="?", default="cuda", help="cuda (the default), cuda:1, hip, ...")
-    device, start = parser.parse_args().device, time.monotonic()
+    device = parser.parse_args().device
+    start = time.monotonic()
     from benchmarks.cuda import CardCases
     from benchmarks.results import HEADING, row
 
@@ -69,7 +71,8 @@ def main():
                 print(row(result), flush=True)
         except Exception:  # the other groups still count
             traceback.print_exc()
-            passed, outcome = False, f"{outcome}; the benchmark of {group} failed"
+            passed = False
+            outcome = f"{outcome}; the benchmark of {group} failed"
     print(
         f"\n{cases.label}\nTests: {outcome}\n\n| Work | Targets met | Ratios | Target | Worst |\n"
         + "|---" * 5

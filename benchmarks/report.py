@@ -78,7 +78,8 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.groups) - set(tables.TABLES):
         parser.error(f"unknown group {unknown.pop()}")
-    store, setting = ROOT / "build" / "benchmarks.json", _setting()
+    store = ROOT / "build" / "benchmarks.json"
+    setting = _setting()
     kept = json.loads(store.read_text()) if store.exists() else {}
     groups = kept["groups"] if kept.get("setting") == setting else {}
     failed = []

@@ -35,7 +35,8 @@ class Shaders:
 
     def _checked(self, body, a, b, expected):
         """A function that runs the shader and waits for it."""
-        device, usage = self._device, wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
+        device = self._device
+        usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
         buffers = [device.create_buffer_with_data(data=each.ravel("K"), usage=usage) for each in (a, b)]
         buffers.append(device.create_buffer(size=expected.nbytes, usage=usage))
         module = device.create_shader_module(code=_PROGRAM.format(outputs=expected.size, body=body))

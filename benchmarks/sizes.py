@@ -17,7 +17,8 @@ AIMS = {10: None, 13: None, 16: 1, 18: 1.3, 20: 1.3}
 def cases(format, power):
     """A name, a function of a module and some operands, and the operands."""
     shape = (1 << power // 2, 1 << (power + 1) // 2)
-    x, y = normal(shape, format), normal(shape, format, 1)
+    x = normal(shape, format)
+    y = normal(shape, format, 1)
     rows = af.random.default_rng(3).integers(shape[0], size=shape[0])
     yield "`x + y`", lambda xp, x, y: x + y, (x, y)
     yield "`x * 0.5`", lambda xp, x: x * 0.5, (x,)
@@ -46,7 +47,8 @@ def sizes(rounds, formats=("float32", "bfloat16"), powers=POWERS, only=""):
     with warnings.catch_warnings(action="ignore"):
         for format in formats:
             for power in powers:
-                results, column = [], f"{format}, 2^{power}"
+                results = []
+                column = f"{format}, 2^{power}"
                 for case, function, operands in (each for each in cases(format, power) if only in each[0]):
                     peers = working_peers(function, operands)
                     ours = {"ours": partial(function, af, *operands)}

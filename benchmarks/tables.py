@@ -6,7 +6,8 @@ from operator import attrgetter
 
 from benchmarks.results import GROWTH_HEADING, MEMORY_HEADING, duration
 
-CASE, FORMAT = attrgetter("case"), attrgetter("format")
+CASE = attrgetter("case")
+FORMAT = attrgetter("format")
 MEAN = "geometric mean"
 #: Ratios vary so much from run to run that a loss is listed only below this.
 LOSS = 0.9
@@ -83,7 +84,8 @@ def _pivot(results, title, row, column, cell=_ratios):
 
 
 def matmul(results):
-    peer, own = _against("NumPy", "PyTorch", "JAX"), _against("our")
+    peer = _against("NumPy", "PyTorch", "JAX")
+    own = _against("our")
     columns = {"GFLOP/s": _rates, "Ratio": _of(peer), "Aim": _of(peer, _aims), "Over our float32": _of(own)}
     return _table(results, "Format", FORMAT, columns)
 

@@ -10,7 +10,9 @@ HOPELESS = 3
 
 def _best_of(function, seconds):
     """The least time of one call. Short calls are timed in bunches of about a millisecond."""
-    best, calls, deadline = float("inf"), 1, time.perf_counter() + seconds
+    best = float("inf")
+    calls = 1
+    deadline = time.perf_counter() + seconds
     while True:
         start = time.perf_counter()
         for _ in range(calls):

@@ -13,7 +13,11 @@ import anyfloat as af
 from benchmarks.results import Result
 from benchmarks.timing import race
 
-WIDTH, HEADS, LAYERS, TOKENS, VOCABULARY = 256, 4, 4, 128, 256
+WIDTH = 256
+HEADS = 4
+LAYERS = 4
+TOKENS = 128
+VOCABULARY = 256
 #: These hold both libraries to AVX2, which has no instruction for bfloat16.
 WITHOUT_BFLOAT16 = {"ANYFLOAT_CPU": "avx2", "ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 
@@ -33,8 +37,10 @@ def transformer(nn):
     class Block(nn.Module):
         def __init__(self):
             super().__init__()
-            self.first, self.second = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
-            self.into, self.out = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
+            self.first = nn.LayerNorm(WIDTH)
+            self.second = nn.LayerNorm(WIDTH)
+            self.into = nn.Linear(WIDTH, 3 * WIDTH)
+            self.out = nn.Linear(WIDTH, WIDTH)
             self.mlp = nn.Sequential(nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH))
 
         def forward(self, x):
@@ -66,7 +72,8 @@ def _step(library, model, optimizer, x, y):
 
 
 def our_step(model, format, *, is_jitted=True):
-    made, (x, y) = model(af.nn).to(format), map(af.asarray, batch(model))
+    made = model(af.nn).to(format)
+    x, y = map(af.asarray, batch(model))
     step = partial(_step, af, made, af.optim.AdamW(made.parameters()))
     step = partial(af.jit(step) if is_jitted else step, x.astype(format) if x.dtype.kind == "f" else x, y)
     step(), step()
@@ -77,7 +84,8 @@ def torch_step(model, format):
     import torch
 
     torch.set_num_threads(af.get_num_threads())
-    made, (x, y) = model(torch.nn).to(getattr(torch, format)), map(torch.from_numpy, batch(model))
+    made = model(torch.nn).to(getattr(torch, format))
+    x, y = map(torch.from_numpy, batch(model))
     x = x.to(getattr(torch, format)) if x.is_floating_point() else x
     return partial(_step, torch, made, torch.optim.AdamW(made.parameters()), x, y)
 
@@ -106,7 +114,8 @@ def training(rounds):
         (transformer, "bfloat16", None),
         (cnn, "float32", 0.8),
     ):
-        times, name = step_times(model, format, rounds), model.__name__
+        times = step_times(model, format, rounds)
+        name = model.__name__
         yield Result(name, format, times["jit"], "PyTorch", times["PyTorch"], target)
         yield Result(name, format, times["jit"], "jax.jit", times["jax.jit"], None)
         eager_target = 0.7 if model is transformer else None

@@ -64,7 +64,8 @@ def step(name, state_dict, x, y, format):
     weights = {key: jnp.array(each.numpy(), format) for key, each in trained.items()}
     state = [(weights, *(jax.tree.map(jnp.zeros_like, weights) for _ in range(2)), jnp.ones(()))]
     update = jax.jit(partial(_update, globals()[name]), donate_argnums=0)
-    x, y = jnp.array(x, format if x.dtype.kind == "f" else None), jnp.array(y)
+    x = jnp.array(x, format if x.dtype.kind == "f" else None)
+    y = jnp.array(y)
 
     def run():
         state[0], loss = update(state[0], x, y)

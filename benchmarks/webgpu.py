@@ -13,7 +13,8 @@ from benchmarks.timing import race
 
 FORMATS = ("float32", "float16", "bfloat16", "e4m3", "e2m3", "mxfp4", "e5m6")
 #: Sizes that fit the smallest buffer limit, and one axis of a plain shader's groups.
-ELEMENTS, MATRIX = 1 << 23, (4096, 4096)
+ELEMENTS = 1 << 23
+MATRIX = (4096, 4096)
 
 
 class AdapterCases:
@@ -44,7 +45,8 @@ class AdapterCases:
             else:
                 others = {"plain shader": plain(*map(_same_order, wide))} if plain else {}
             times = race({"anyfloat": partial(run, inputs)}, others, rounds=rounds)
-            name, seconds = next(iter(others), "none"), times["anyfloat"]
+            name = next(iter(others), "none")
+            seconds = times["anyfloat"]
             aim = target if format == "float32" else None
             yield Result(case, format, seconds, name, times.get(name, math.nan), aim, rate(inputs, seconds))
 

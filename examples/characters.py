@@ -18,7 +18,11 @@ import anyfloat as af
 from anyfloat import nn
 from anyfloat.models.reading import read_text
 
-WIDTH, HEADS, LAYERS, CONTEXT, BATCH = 64, 4, 2, 64, 16
+WIDTH = 64
+HEADS = 4
+LAYERS = 2
+CONTEXT = 64
+BATCH = 16
 SAVE_EVERY = 500
 
 
@@ -27,7 +31,8 @@ class Model(nn.Module):
         super().__init__()
         # Weights may be in any format, but a sum of many branches needs 16 bits.
         self.activations = dtype if dtype.bits >= 16 else af.float32
-        self.characters, self.places = nn.Embedding(characters, WIDTH), nn.Embedding(CONTEXT, WIDTH)
+        self.characters = nn.Embedding(characters, WIDTH)
+        self.places = nn.Embedding(CONTEXT, WIDTH)
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(WIDTH, HEADS, 4 * WIDTH, batch_first=True, norm_first=True)
             for _ in range(LAYERS)
@@ -48,7 +53,8 @@ def train(model, ids, steps, path, origin):
     optimizer = af.optim.AdamW(model.parameters(), lr=3e-3)
     schedule = af.optim.lr_scheduler.LinearLR(optimizer, start_factor=0.1, total_iters=50)
     scaler = af.optim.LossScaler(init_scale=1024, enabled=model.activations == af.float16)
-    parts, done = {"model": model, "optimizer": optimizer, "schedule": schedule, "scaler": scaler}, 0
+    parts = {"model": model, "optimizer": optimizer, "schedule": schedule, "scaler": scaler}
+    done = 0
     if path.exists():
         saved = af.optim.unflatten_state(af.load(path))
         if saved.get("origin") != origin:
@@ -112,7 +118,8 @@ def main():
     parser.add_argument("--state", type=Path, default="characters.safetensors", help="where the run is saved")
     options = parser.parse_args()
     try:
-        text, dtype = read_text(options.text), af.dtype(options.dtype)
+        text = read_text(options.text)
+        dtype = af.dtype(options.dtype)
         if len(text) <= CONTEXT:
             parser.error(f"{options.text} has {len(text)} characters, and more than {CONTEXT} are needed")
         if options.state.suffix != ".safetensors" or not options.state.parent.is_dir():

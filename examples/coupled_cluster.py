@@ -9,7 +9,8 @@ import numpy as np
 
 import anyfloat as af
 
-OCCUPIED, VIRTUAL = 6, 14
+OCCUPIED = 6
+VIRTUAL = 14
 
 
 def residual(t, oovv, oooo, vvvv, ovvo, fock_oo, fock_vv):
@@ -61,7 +62,9 @@ def reference(t, oovv, oooo, vvvv, ovvo, fock_oo, fock_vv):
 
 
 def inputs():
-    normal, o, v = np.random.default_rng(0).normal, OCCUPIED, VIRTUAL
+    normal = np.random.default_rng(0).normal
+    o = OCCUPIED
+    v = VIRTUAL
     shapes = (o, o, v, v), (o, o, v, v), (o, o, o, o), (v, v, v, v)
     antisymmetric = [p_ij(p_ab(normal(0, 0.05, shape))) for shape in shapes]
     return *antisymmetric, normal(0, 0.1, (o, v, v, o)), normal(0, 1, (o, o)), normal(0, 1, (v, v))
@@ -69,7 +72,8 @@ def inputs():
 
 if __name__ == "__main__":
     arrays = inputs()
-    found, expected = residual(*map(af.asarray, arrays)).numpy(), reference(*arrays)
+    found = residual(*map(af.asarray, arrays)).numpy()
+    expected = reference(*arrays)
     error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
     print(f"residual of shape {found.shape}, norm {np.linalg.norm(found):.6f}, relative error {error:.1e}")
     assert error < 1e-14

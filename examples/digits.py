@@ -44,7 +44,8 @@ def train(data, operands, gradients, activations):
         scaler.update()
         return loss
 
-    losses, accuracies = [], []
+    losses = []
+    accuracies = []
     for _ in range(EPOCHS):
         batches = af.optim.batches(images, labels, batch_size=64, shuffle=True, drop_last=True)
         found = [step(x, y).item() for x, y in batches]

@@ -9,7 +9,8 @@ import numpy as np
 
 import anyfloat as af
 
-QUBITS, LAYERS = 12, 4
+QUBITS = 12
+LAYERS = 4
 
 
 def random_circuit(generator):
@@ -22,7 +23,8 @@ def random_circuit(generator):
 
 def network(circuit, bits, dtype):
     """The arguments of `einsum`: each tensor, and then the labels of its wires. There are more than 52."""
-    basis, labels = af.eye(2, dtype=dtype), itertools.count()
+    basis = af.eye(2, dtype=dtype)
+    labels = itertools.count()
     wires = [next(labels) for _ in range(QUBITS)]
     arguments = [each for wire in wires for each in (basis[0], [wire])]
     for gate, qubit in circuit:
@@ -45,7 +47,8 @@ def state_vector(circuit):
 
 if __name__ == "__main__":
     generator = np.random.default_rng(0)
-    circuit, bits = list(random_circuit(generator)), generator.integers(0, 2, QUBITS).tolist()
+    circuit = list(random_circuit(generator))
+    bits = generator.integers(0, 2, QUBITS).tolist()
     expected = state_vector(circuit)[tuple(bits)]
     for dtype in (af.complex64, af.complex128):
         arguments = network(circuit, bits, dtype)

@@ -218,7 +218,8 @@ def log_two_pieces(width: int) -> list[mpf]:
 
 
 def short_half_pi_pieces(width: int) -> list[mpf]:
-    precision, spare = PRECISION[width], QUARTER_TURN_BITS[width]
+    precision = PRECISION[width]
+    spare = QUARTER_TURN_BITS[width]
     return pieces(mpmath.pi / 2, width, [precision - spare - 1, precision, 2 * precision - spare + 1])
 
 

@@ -77,7 +77,8 @@ def _along_one(op: str, x: Tensor, n: int | None, axis: int, norm: str | None) -
 
 
 def _checked(op: str, x: Tensor, s: Any, axes: Any, norm: str | None) -> Tensor:
-    x, kind = host.operand(op, x), _KINDS[op.rstrip("n2")]
+    x = host.operand(op, x)
+    kind = _KINDS[op.rstrip("n2")]
     check_choice(op, "norm", norm, (*_OPPOSITE, None))
     if kind.real_operand and x.dtype.kind == "c":
         raise OperandError(f"{op}: needs real numbers, got {x.dtype}; take .real, or use a complex transform")
@@ -101,7 +102,8 @@ def _checked(op: str, x: Tensor, s: Any, axes: Any, norm: str | None) -> Tensor:
 def _transform(op: str, kind: _Kind, x: Tensor, sizes: Shape, axes: Shape, norm: str) -> Tensor:
     with np.errstate(all="ignore"):
         values = _computed(kind, host.widened(x), sizes, axes, norm)
-    format, shape = host.complex_format(x), x.shape
+    format = host.complex_format(x)
+    shape = x.shape
     result = host.rounded(values, real_part(format) if kind.real_result else format, x.device)
 
     def derivative(gradient: Tensor) -> tuple[Tensor]:
@@ -296,7 +298,8 @@ def irfft2(
 
 
 def _frequencies(op: str, n: int, d: float, dtype: FormatLike | None, device: DeviceLike) -> Tensor:
-    count, format = as_integer(op, "n", n), float32 if dtype is None else resolve_format(dtype)
+    count = as_integer(op, "n", n)
+    format = float32 if dtype is None else resolve_format(dtype)
     if format.kind != "f":
         raise OperandError(f"{op}: dtype must be a real float format, got {format}")
     if not hasattr(d, "__float__"):

@@ -105,7 +105,8 @@ def normalize_axes(op: str, axes: Sequence[int], rank: int) -> tuple[int, ...]:
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
-    strides, stride = [], 1
+    strides = []
+    stride = 1
     for size in reversed(shape):
         strides.append(stride)
         stride *= max(size, 1)
@@ -200,7 +201,8 @@ def reshape(layout: Layout, shape: Shape) -> Layout | None:
     """The same elements in row-major order under a shape of equal size, if a view can give that."""
     if math.prod(shape) == 0:
         return dense(shape)
-    old, new = list(layout), []
+    old = list(layout)
+    new = []
     for size in reversed(shape):
         if size == 1:
             new.append(old.pop() if old and old[-1].size == 1 else Axis(1, 0))

@@ -29,7 +29,8 @@ def info(device: DeviceLike = None) -> MemoryInfo:
     True
     """
     chosen = resolve(device)
-    allocator, (free, total) = chosen._allocator, chosen._driver.memory()
+    allocator = chosen._allocator
+    free, total = chosen._driver.memory()
     cached = allocator.cached()
     return MemoryInfo(
         allocator.in_use(), cached, allocator.limit, None if free is None else free + cached, total

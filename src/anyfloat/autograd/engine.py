@@ -129,7 +129,8 @@ def _conformed(gradient: Tensor, spec: Spec) -> Tensor:
         return gradient
     if spec.format.kind != "c":
         gradient = gradient.real
-    wide, added = arithmetic_format(spec.format), gradient.ndim - len(spec.shape)
+    wide = arithmetic_format(spec.format)
+    added = gradient.ndim - len(spec.shape)
     if gradient.shape == spec.shape:
         return astype(gradient, wide, copy=False)
     axes = tuple(axis for axis in range(gradient.ndim) if axis < added or spec.shape[axis - added] == 1)

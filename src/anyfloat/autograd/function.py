@@ -70,7 +70,8 @@ class Function:
             next((n for n, each in enumerate(given) if each is x and x is not None), None)
             for x in context.saved_tensors
         ]
-        saved, context.saved_tensors = context.saved_tensors, ()
+        saved = context.saved_tensors
+        context.saved_tensors = ()
 
         def function(gradients: Sequence[Tensor | None], *restored: Any) -> Sequence[Tensor | None]:
             found = iter(gradients)
@@ -95,7 +96,9 @@ class Function:
         parents = [tape.record_of(name, each) for each in inputs]
 
         def relinked(place: int, x: Tensor, restored: Sequence[Any]) -> Tensor:
-            count, number, x = sum(map(bool, specs)), sum(map(bool, specs[:place])), x.detach()
+            count = sum(map(bool, specs))
+            number = sum(map(bool, specs[:place]))
+            x = x.detach()
             x._record = tape.Record(
                 name,
                 x._spec,

@@ -73,7 +73,8 @@ def value_and_grad(
             value = fn(*inputs, **keywords)
             if not isinstance(value, Tensor):
                 raise GradientError(f"grad: the function must return a tensor, got {type(value).__name__}")
-            root, seed = tape.record_of("grad", value), engine.seed_for("grad", value)
+            root = tape.record_of("grad", value)
+            seed = engine.seed_for("grad", value)
         ordered = engine.history(root, sources) if root else []
         # If the value depends on tensors that are tracked outside, so does the gradient.
         is_nested = tape.is_recording() and any((each in sources) == bool(each.parents) for each in ordered)

@@ -105,7 +105,8 @@ class LanePrinter(ABC):
                     self._variable(term, node.arguments[0].type) for term in terms[0]
                 ]
             case "range":
-                type, (start, stop, step) = node.arguments[0].type, (each[0] for each in terms)
+                type = node.arguments[0].type
+                start, stop, step = (each[0] for each in terms)
                 index = self._variable(start, type)
                 self._lanes[id(node.attribute)] = [index]
                 self._nested(self.counting(type, index, stop, step), node.blocks[0])

@@ -73,7 +73,8 @@ def with_factors_joined(arguments: Sequence[str]) -> list[str]:
 def _bench(options: argparse.Namespace) -> None:
     from anyfloat.cli.benching import run_bench
 
-    target, sizes = options.target, options.sizes or []
+    target = options.target
+    sizes = options.sizes or []
     if target is None and len(sizes) > 1 and not sizes[-1][-1:].isdigit():  # --sizes took it too
         target = sizes.pop()
     if target is None:

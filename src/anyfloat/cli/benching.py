@@ -23,7 +23,8 @@ from anyfloat.sweep.trials import best_time, reason, timed
 
 Row = dict[str, Any]
 
-_FEWEST_RUNS, _MOST_RUNS = 3, 200
+_FEWEST_RUNS = 3
+_MOST_RUNS = 200
 _FINDINGS = (
     "kernel",
     "flops",
@@ -44,7 +45,8 @@ class BenchError(Error):
 
 def run_bench(target: str, options: Mapping[str, Any], as_json: bool) -> None:
     """A case that fails does not keep the others from running."""
-    cases, rows = read_cases(target, options), []
+    cases = read_cases(target, options)
+    rows = []
     with stdout_to_stderr() if as_json else nullcontext(), progress_bar() as progress:
         for number, case in enumerate(cases):
             progress(number, len(cases), case.spec)
@@ -100,7 +102,8 @@ def _threads(count: int | None) -> Iterator[None]:
 
 def _findings(case: Case) -> Row:
     _check_room(case)
-    generator, shape = np.random.default_rng(case.seed), case.shape(case.equation.output)
+    generator = np.random.default_rng(case.seed)
+    shape = case.shape(case.equation.output)
     operands = [
         _random(generator, case, case.shape(term), format)
         for term, format in zip(case.equation.inputs, case.formats, strict=True)

@@ -206,12 +206,14 @@ def _equation(spec: notation.Spec, own: _Sizes, shared: _Sizes, dashes: str) -> 
 
 
 def _case(own: dict[str, Any], shared: dict[str, Any], dashes: str = "") -> Case:
-    settings, none = shared | own, _Sizes({})
+    settings = shared | own
+    none = _Sizes({})
     if "spec" not in settings:
         raise ArgumentError('it needs a spec, as in `spec: "ij,jk->ik"`')
     equation = _equation(settings.pop("spec"), own.get("sizes", none), shared.get("sizes", none), dashes)
     settings.pop("sizes", None)
-    formats, count = settings.pop("dtype", (dtype("float32"),)), len(equation.inputs)
+    formats = settings.pop("dtype", (dtype("float32"),))
+    count = len(equation.inputs)
     if len(formats) not in (1, count):
         raise ArgumentError(
             f"{dashes}dtype: give one format, or one for each operand ({count}); got {len(formats)}"
@@ -220,7 +222,8 @@ def _case(own: dict[str, Any], shared: dict[str, Any], dashes: str = "") -> Case
     natural = plain_format(
         promote(formats, [type(settings[key]) for key in ("alpha", "beta") if key in settings])
     )
-    result, compute = settings.pop("out-dtype", natural), settings.get("compute")
+    result = settings.pop("out-dtype", natural)
+    compute = settings.get("compute")
     if natural.kind == "c" and result.kind != "c":
         raise ArgumentError(
             f"{dashes}out-dtype: {result} would drop the imaginary part; use a complex format"
@@ -264,7 +267,8 @@ def _entries(path: Path) -> list[Any]:
     except ArgumentError:
         raise
     except (yaml.YAMLError, ValueError, RecursionError) as error:  # a date that cannot be is a ValueError
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or error
         raise ArgumentError(
             f"{path}{f', line {mark.line + 1}' if mark else ''}: bad YAML: {problem}"
         ) from None
@@ -279,7 +283,8 @@ def read_cases(target: str, options: Mapping[str, Any]) -> list[Case]:
         shared = _settings(options, "--")
         if not re.search(r"[./\\]", target.replace("...", "")) or "->" in target:
             return [_case(shared | _settings({"spec": target}), {}, "--")]
-        path, cases = Path(target).expanduser(), []
+        path = Path(target).expanduser()
+        cases = []
         for number, entry in enumerate(_entries(path), 1):
             spec = entry.get("spec") if isinstance(entry, dict) else None
             with _blamed(f"{path}, case {number}" + (f" ({spec})" if isinstance(spec, str) else "")):

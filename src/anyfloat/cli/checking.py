@@ -20,7 +20,9 @@ from anyfloat.runtime.devices import CPU
 Array = NDArray[Any]
 
 #: Beyond so many flops or results a slice is checked, of no fewer than about so many results.
-_MOST_FLOPS, _MOST_RESULTS, _FEWEST_RESULTS = 1 << 30, 1 << 20, 256
+_MOST_FLOPS = 1 << 30
+_MOST_RESULTS = 1 << 20
+_FEWEST_RESULTS = 256
 
 
 class Verdict(NamedTuple):
@@ -34,7 +36,8 @@ def check(
     case: Case, plan: EinsumPlan, operands: Sequence[Tensor], addend: Tensor | None, result: Tensor
 ) -> Verdict:
     """Each element may be off by (K + 4) eps (|alpha| einsum(|A|, |B|) + |beta C|) before it is rounded."""
-    equation, kept = case.equation, _slice(case, plan.flops)
+    equation = case.equation
+    kept = _slice(case, plan.flops)
     values = [
         _values(_as_computed(case, x.to_device(CPU), term), term, kept)
         for x, term in zip(operands, equation.inputs, strict=True)
@@ -56,7 +59,8 @@ def check(
 
 def _slice(case: Case, flops: int) -> dict[int, Array]:
     """The indices that are checked of each output label that is not checked whole."""
-    sizes, generator = case.equation.sizes, np.random.default_rng(case.seed)
+    sizes = case.equation.sizes
+    generator = np.random.default_rng(case.seed)
     counts = {label: sizes[label] for label in case.equation.output}
     most = max(min(_MOST_RESULTS, math.prod(counts.values()) * _MOST_FLOPS // max(flops, 1)), _FEWEST_RESULTS)
     while math.prod(counts.values()) > most:
@@ -112,7 +116,8 @@ def _roundings(case: Case, plan: EinsumPlan) -> int:
 
 
 def _margin(case: Case, roundings: int, size: Array) -> Array:
-    wide, margin = arithmetic_format(case.result), np.zeros_like(size)
+    wide = arithmetic_format(case.result)
+    margin = np.zeros_like(size)
     if is_inexact(case.total):
         limits = finfo(case.total)
         margin = roundings * (limits.eps * size + limits.smallest_subnormal * abs(case.alpha))

@@ -14,7 +14,8 @@ from anyfloat.sweep.trials import reason
 from anyfloat.version import __version__
 
 #: What a shell reports for a process that SIGINT or SIGPIPE ended.
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
 
 
 class _Parser(argparse.ArgumentParser):

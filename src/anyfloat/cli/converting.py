@@ -28,7 +28,8 @@ _TENSOR_FILES = (*_WRITTEN, ".gguf", ".npy")
 def run_convert(source: str, target: str, dtype: Choice, compute: str | None) -> None:
     if not source or not target:
         raise ArgumentError("convert: IN and OUT cannot be empty; give a model and a new path")
-    path, place = Path(source).expanduser(), Path(target).expanduser()
+    path = Path(source).expanduser()
+    place = Path(target).expanduser()
     makes_file = place.name.lower().endswith(_TENSOR_FILES)
     if os.path.lexists(place) and (makes_file or not place.is_dir() or not placing.is_empty(place)):
         is_same = path.exists() and place.exists() and path.samefile(place)

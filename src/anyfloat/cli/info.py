@@ -50,7 +50,8 @@ def _fact(name: str, text: str) -> list[str]:
 def _device(name: str, device: Device | DeviceError) -> list[str]:
     if isinstance(device, DeviceError):
         return [f"device {name}: cannot be used", *_fact("why", str(device).removeprefix(f"{name}: "))]
-    capabilities, (free, total) = device._driver.capabilities, device._driver.memory()
+    capabilities = device._driver.capabilities
+    free, total = device._driver.memory()
     facts = capabilities.details | abilities(capabilities)
     if total is not None:
         facts["memory"] = bytes_text(total) + ("" if free is None else f", {bytes_text(free)} free")
@@ -60,10 +61,8 @@ def _device(name: str, device: Device | DeviceError) -> list[str]:
 
 def abilities(capabilities: Capabilities) -> dict[str, str]:
     """A device's capabilities in words."""
-    lacking, largest = (
-        [name for name, each in BUILT_IN.items() if not holds(capabilities, each)],
-        capabilities.largest_buffer,
-    )
+    lacking = [name for name, each in BUILT_IN.items() if not holds(capabilities, each)]
+    largest = capabilities.largest_buffer
     return {
         "formats": f"all but {', '.join(lacking)} and your own that are computed in float64"
         if lacking

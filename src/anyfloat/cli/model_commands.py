@@ -82,7 +82,8 @@ def _set_threads(count: int | None) -> None:
 
 def _split(text: str, separator: str) -> list[str]:
     """Not within brackets, where a pattern or the parameters of a format may have the separator too."""
-    parts, depth = [""], 0
+    parts = [""]
+    depth = 0
     for character in text:
         depth += (character in "([") - (character in ")]")
         if character == separator and not depth:

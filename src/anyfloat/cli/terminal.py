@@ -57,7 +57,8 @@ def progress_bar() -> Iterator[Progress]:
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
     )
-    task, last_frame = bar.add_task("starting"), 0.0
+    task = bar.add_task("starting")
+    last_frame = 0.0
 
     def show(done: int, total: int, label: str) -> None:
         nonlocal last_frame

@@ -28,7 +28,8 @@ class UnknownOperand(OperandError):
 def apply(operation: Operation, operands: Sequence[Any]) -> Tensor:
     """Run an op that has one result. Every eager call pays for each line here, so nothing is factored out."""
     key: list[Any] = [operation]
-    tensors, scalars = [], []
+    tensors = []
+    scalars = []
     may_record = False
     for operand in operands:
         kind = type(operand)
@@ -62,7 +63,8 @@ def apply(operation: Operation, operands: Sequence[Any]) -> Tensor:
 def run(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor] = ()) -> Sequence[Tensor]:
     """Run an op with any number of results, or into `outs`. It checks no overlap and records nothing."""
     key: list[Any] = [operation]
-    tensors, scalars = [], []
+    tensors = []
+    scalars = []
     for operand in operands:
         if isinstance(operand, Tensor):
             key.append(operand._spec)
@@ -95,7 +97,9 @@ def prepare(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor
 
 
 def _make_plan(key: tuple[Any, ...], count: int) -> Plan:
-    operation, kinds, outs = key[0], key[1 : count + 1], key[count + 2 :]
+    operation = key[0]
+    kinds = key[1 : count + 1]
+    outs = key[count + 2 :]
     inputs = [kind for kind in kinds if isinstance(kind, Spec)]
     if len(devices := {spec.device.name for spec in (*inputs, *outs)}) > 1:
         raise DeviceError(

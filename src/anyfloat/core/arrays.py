@@ -103,7 +103,9 @@ class _Exported:
     def __init__(self, x: Tensor) -> None:
         self._storages = x._storages
         self._key = expose(x._storages[0])
-        spec, (address, offset), size = x._spec, x._fields, x.dtype.storage_bits // 8
+        spec = x._spec
+        address, offset = x._fields
+        size = x.dtype.storage_bits // 8
         self.__array_interface__ = {
             "version": 3,
             "shape": spec.shape,

@@ -49,7 +49,8 @@ COPY = _Copy()
 
 def allocate_like(x: Tensor, device: Device | None = None) -> Tensor:
     """An uninitialised row-major tensor with the same shape, format and blocks."""
-    spec, device = x._spec, device or x.device
+    spec = x._spec
+    device = device or x.device
     if not isinstance(spec.format, BlockFormat):
         return allocate(dense_spec(spec.format, spec.shape, device))
     is_whole = all(axis.is_consecutive for axis in spec.layout)

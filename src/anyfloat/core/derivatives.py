@@ -27,7 +27,9 @@ class Pieces(Tensor):
 
 def piece(number: int, gradient: Tensor) -> tuple[Tensor]:
     result = object.__new__(Pieces)
-    result._spec, result._record, result._rewrites = dense_spec(float32, (0,), gradient.device), None, None
+    result._spec = dense_spec(float32, (0,), gradient.device)
+    result._record = None
+    result._rewrites = None
     result.pieces = {number: gradient}
     return (result,)
 
@@ -58,7 +60,8 @@ def record_several(
     saved: Sequence[Any] = (),
 ) -> None:
     """As `record`. `function` gets a list of the results' gradients, with None for those that have none."""
-    parents, count = [tape.record_of(name, each) for each in operands], len(results)
+    parents = [tape.record_of(name, each) for each in operands]
+    count = len(results)
     if not any(parents) or not results:
         return
 

@@ -39,7 +39,8 @@ class Graph:
         first_scalar: int = 0,
         known: tuple[Step, ...] = (),
     ) -> None:
-        self.outputs, self._first_scalar = outputs, first_scalar
+        self.outputs = outputs
+        self._first_scalar = first_scalar
         ordered = in_order(outputs, known)[len(known) :]
         self._steps = [each for each in ordered if isinstance(each, Step)]
         self._inputs = [each for each in (*leaves, *known) if not each.python_type]
@@ -108,7 +109,8 @@ class Graph:
 
     def _values(self, inputs: Sequence[Number], skipped: Sequence[Expression]) -> Values:
         values: Values = dict(zip(self._inputs, inputs, strict=True))
-        lanes, part = max((parts_of(x)[0].lanes for x in inputs), default=1), self._first_scalar
+        lanes = max((parts_of(x)[0].lanes for x in inputs), default=1)
+        part = self._first_scalar
         for parameter in self._parameters:
             type = arithmetic_type(parameter.wide)
             values[parameter] = each_part(lambda value: value.spread(lanes), scalar_parameter(part, type))
@@ -171,7 +173,8 @@ def _in_one_instruction(node: Step, cast: Cast, values: Values) -> Number | None
 def _to_round(node: Step, cast: Cast, values: Values) -> tuple[Number, Rounding]:
     """What a cast rounds, and how. It sees to it that `+ - * / sqrt` in one format are rounded only once."""
     x, *random = _arguments(node, values)
-    source, format = node.operands[0], cast.format
+    source = node.operands[0]
+    format = cast.format
     if not (
         isinstance(source, Step)
         and isinstance(source.primitive, Primitive)

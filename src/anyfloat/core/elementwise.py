@@ -105,7 +105,8 @@ class Single(Elementwise):
     """An eager op."""
 
     def __init__(self, primitive: Primitive | Cast) -> None:
-        self.name, self._primitive = primitive.name, primitive
+        self.name = primitive.name
+        self._primitive = primitive
 
     def expressions(self, kinds: Sequence[Kind]) -> tuple[tuple[Expression, ...], tuple[Leaf, ...]]:
         leaves = tuple(
@@ -124,7 +125,8 @@ class Fused(Elementwise):
     name = "fuse"
 
     def __init__(self, results: tuple[Expression, ...]) -> None:
-        self._results, self.leaves = results, leaves_of(results)
+        self._results = results
+        self.leaves = leaves_of(results)
 
     def expressions(self, kinds: Sequence[Kind]) -> tuple[tuple[Expression, ...], tuple[Leaf, ...]]:
         return self._results, self.leaves

@@ -47,7 +47,8 @@ class Leaf(Expression):
     def __init__(self, number: int, kind: Format | type) -> None:
         self.number = number
         if isinstance(kind, type):
-            self.python_type, self.format = kind, SCALAR_FORMATS[kind]
+            self.python_type = kind
+            self.format = SCALAR_FORMATS[kind]
         else:
             self.format = self.exact_in = int64 if kind is POSITION else kind
         self.wide = arithmetic_format(self.format)
@@ -57,7 +58,8 @@ class Parameter(Expression):
     """A Python number in the machine format that an op wants it in."""
 
     def __init__(self, leaf: Leaf, wide: Format, convert: Converter) -> None:
-        self.leaf, self.convert = leaf, convert
+        self.leaf = leaf
+        self.convert = convert
         self.format = self.wide = wide
 
 
@@ -98,7 +100,8 @@ class Step(Expression):
     def __init__(self, primitive: Primitive | Cast, *operands: Expression) -> None:
         self.primitive = primitive
         signature = self.signature = primitive.rule(primitive.name, operands)
-        self.format, self.wide = signature.format, signature.wide
+        self.format = signature.format
+        self.wide = signature.wide
         self.operands = tuple(
             Parameter(operand, wide, converter(primitive.name, _held(signature.scalars, wide), wide))
             if isinstance(operand, Leaf) and operand.python_type
@@ -135,18 +138,22 @@ class Cast:
         return {None: 0, "stochastic": 100}.get(self.mode, 25)
 
     def rule(self, name: str, operands: Sequence[Expression]) -> Signature:
-        source, wide = operands[0], arithmetic_format(self.format)
+        source = operands[0]
+        wide = arithmetic_format(self.format)
         if source.format.kind == "c" and self.format.kind not in "cb":
             raise OperandError(
                 f"{name}: {source.format} to {self.format} would drop the imaginary part; take .real first"
             )
-        wanted, held = source.wide, None
+        wanted = source.wide
+        held = None
         if source.python_type is complex:
             wanted = ComplexFormat(float64)
         elif source.python_type is float or (source.python_type is int and self.format.kind in "fc"):
-            wanted, held = float64, real_part(self.format) if source.python_type is int else None
+            wanted = float64
+            held = real_part(self.format) if source.python_type is int else None
         elif source.python_type:
-            wanted, held = real_part(wide), real_part(self.format)
+            wanted = real_part(wide)
+            held = real_part(self.format)
         elif isinstance(source.format, BlockFormat) and not self._is_safe_in_float32(source.format):
             wanted = float64
         others = (operand.wide for operand in operands[1:])

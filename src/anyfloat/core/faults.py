@@ -25,7 +25,9 @@ def _is_set(flag: Tensor) -> bool:
 
 class _Check:
     def __init__(self, flag: Tensor, error: type[Exception], text: str) -> None:
-        self.flag, self._error, self._text = flag, error, text
+        self.flag = flag
+        self._error = error
+        self._text = text
 
     def __call__(self) -> None:
         with capture.paused():

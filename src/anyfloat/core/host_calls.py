@@ -12,7 +12,8 @@ def host_call(op: str, work: Callable[..., Sequence[Tensor]], *reads: Tensor) ->
 
     It must not change its arguments, nor reach in any other way a tensor that the step uses.
     """
-    recorder, count = capture.current(), len(reads)
+    recorder = capture.current()
+    count = len(reads)
     with capture.paused(), tape.recording(False):
         results = work(*reads)
         if not recorder:

@@ -37,7 +37,8 @@ def converter(op: str, held: Format, wide: Format) -> Converter:
 
 
 def _integer_converter(op: str, format: IntegerFormat) -> Converter:
-    low, high = format.min, format.max
+    low = format.min
+    high = format.max
 
     def convert(number: int) -> tuple[int]:
         if not low <= number <= high:

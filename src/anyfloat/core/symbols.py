@@ -59,7 +59,8 @@ class Trace:
 
     def symbol(self, expression: Expression) -> Symbol:
         symbol = object.__new__(Symbol)
-        symbol._trace, symbol._expression = self, expression
+        symbol._trace = self
+        symbol._expression = expression
         return symbol
 
     def step(self, primitive: Primitive | Cast, operands: Sequence[Any]) -> Symbol:

@@ -102,7 +102,8 @@ class Record:
         """Let go of the saved operands. A record that saved none can be passed through again."""
         if any(isinstance(each, Saved) for each in self.saved):
             remember(self, "function", "saved")
-            self.function, self.saved = None, []
+            self.function = None
+            self.saved = []
 
 
 class Overwrite(Record):
@@ -120,7 +121,8 @@ def make_leaf(x: Tensor) -> Tensor:
         raise GradientError(
             f"requires_grad: only float tensors have gradients, and this is {x.dtype}; use astype"
         )
-    x._record, x._rewrites = Record("leaf", x._spec), None
+    x._record = Record("leaf", x._spec)
+    x._rewrites = None
     return x
 
 

@@ -254,8 +254,11 @@ def wrap(
     spec: Spec, storages: tuple[Storage, ...], fields: tuple[int, ...], rewrites: int | None = None
 ) -> Tensor:
     tensor = _new(Tensor)
-    tensor._spec, tensor._storages, tensor._fields = spec, storages, fields
-    tensor._record, tensor._rewrites = None, rewrites
+    tensor._spec = spec
+    tensor._storages = storages
+    tensor._fields = fields
+    tensor._record = None
+    tensor._rewrites = rewrites
     return tensor
 
 

@@ -26,11 +26,13 @@ def moved(x: Tensor, device: Device) -> Tensor:
 
 
 def _move_plane(into: Tensor, plane: Tensor) -> None:
-    spec, recorder = plane._spec, capture.current()
+    spec = plane._spec
+    recorder = capture.current()
     # A replay uploads after all the host's launches, by when the source itself may have changed.
     if recorder or not is_dense(spec.layout) or spec.placement.alignment < (8 if spec.device is CPU else 32):
         (plane,) = run(copies.COPY, (plane,))
-    (address, offset), target = plane._fields, into.device
+    address, offset = plane._fields
+    target = into.device
     places = (into._fields[0], address + offset * spec.format.storage_bits // 8, into.nbytes)
     queues = target._queues or spec.device._queues
     if spec.device is CPU:

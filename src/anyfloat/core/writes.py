@@ -50,13 +50,16 @@ def overlaps(first: Tensor, second: Tensor) -> bool:
             if one.address < other.address + other.nbytes and other.address < one.address + one.nbytes:
                 if len(first._storages) > 1 or len(second._storages) > 1:
                     return True
-                (low, high), (other_low, other_high) = _bit_range(first), _bit_range(second)
+                low, high = _bit_range(first)
+                other_low, other_high = _bit_range(second)
                 return low < other_high and other_low < high
     return False
 
 
 def _bit_range(x: Tensor) -> tuple[int, int]:
-    (address, offset), (low, high), bits = x._fields, x._spec.extent, x._spec.format.storage_bits
+    address, offset = x._fields
+    low, high = x._spec.extent
+    bits = x._spec.format.storage_bits
     return 8 * address + (offset + low) * bits, 8 * address + (offset + high + 1) * bits
 
 
@@ -89,7 +92,8 @@ def write_if_simple(operation: Operation, operands: Sequence[Any], out: Tensor) 
     """`write`, if nothing needs converting, copying, recording or refusing, as in most cases of `x += y`."""
     if type(out) is not Tensor or out._record is not None or not operation.is_elementwise:
         return False
-    spec, storage = out._spec, out._storages[0]
+    spec = out._spec
+    storage = out._storages[0]
     if (
         len(spec.planes) > 1
         or spec.repeats
@@ -115,7 +119,8 @@ def write_if_simple(operation: Operation, operands: Sequence[Any], out: Tensor) 
 
 def write(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor]) -> None:
     """Run an op into plain tensors, with the result that it would have if it read everything first."""
-    name, tracked = operation.name, False
+    name = operation.name
+    tracked = False
     for out in outs:
         check_writable(name, out)
         tracked |= is_tracked_write(name, operands, out)

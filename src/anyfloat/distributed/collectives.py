@@ -72,7 +72,8 @@ def all_reduce(x: Tensor, op: str = "sum", *, dtype: FormatLike | None = None) -
     >>> af.distributed.all_reduce(af.asarray([0.5, 3.0], dtype="e2m1"))
     Tensor([0.5, 3. ], dtype=float4_e2m1fn)
     """
-    world, name = init(), "all_reduce"
+    world = init()
+    name = "all_reduce"
     with world._checking(name):
         x = operand(name, x)
         format = _result_format(name, x, op, dtype)
@@ -86,10 +87,12 @@ def reduce_scatter(x: Tensor, op: str = "sum", *, axis: int = 0, dtype: FormatLi
     >>> af.distributed.reduce_scatter(af.arange(3)).tolist()
     [0, 1, 2]
     """
-    world, name = init(), "reduce_scatter"
+    world = init()
+    name = "reduce_scatter"
     with world._checking(name):
         x = operand(name, x)
-        format, axis = _result_format(name, x, op, dtype), checked_axis(name, axis, x.ndim)
+        format = _result_format(name, x, op, dtype)
+        axis = checked_axis(name, axis, x.ndim)
     return collective(name, lambda x: sums.scattered(world, name, x, op, format, axis), x)
 
 
@@ -109,9 +112,11 @@ def broadcast(x: Tensor, root: int = 0) -> Tensor:
     >>> af.distributed.broadcast(af.arange(3)).tolist()
     [0, 1, 2]
     """
-    world, name = init(), "broadcast"
+    world = init()
+    name = "broadcast"
     with world._checking(name):
-        x, root = operand(name, x), checked_root(name, world, root)
+        x = operand(name, x)
+        root = checked_root(name, world, root)
     return collective(name, lambda x: from_root(world, name, [x], root)[0], x)
 
 
@@ -125,7 +130,8 @@ def joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
     layout = tuple(
         each._replace(size=ends[-1]) if n == axis else each for n, each in enumerate(model._spec.layout)
     )
-    format, spec = model.dtype, Form(model.dtype, layout).spec
+    format = model.dtype
+    spec = Form(model.dtype, layout).spec
     result = sums.result_like(spec, format)
     if isinstance(format, BlockFormat) and (
         format.tensor_scale or any(Form.of(along(result, axis, cut)) != Form.of(each) for each, cut in filled)
@@ -159,7 +165,8 @@ def all_gather(x: Tensor, axis: int = 0) -> Tensor:
     >>> af.distributed.all_gather(af.asarray(7)).tolist()
     [7]
     """
-    world, name = init(), "all_gather"
+    world = init()
+    name = "all_gather"
     with world._checking(name):
         x = operand(name, x)
         x = x if x.ndim else x[None]

@@ -63,7 +63,8 @@ class _Part(NamedTuple):
         return found
 
     def within(self, box: Box) -> _Part:
-        index, starts = [], []
+        index = []
+        starts = []
         for label, start in zip(self.labels, self.starts, strict=True):
             cut = None if label is None else box.get(label)
             index.append(
@@ -75,7 +76,9 @@ class _Part(NamedTuple):
 
 class Job:
     def __init__(self, world: World, request: Request, tensors: Sequence[Tensor]) -> None:
-        self._world, self._request, self._device = world, request, tensors[0].device
+        self._world = world
+        self._request = request
+        self._device = tensors[0].device
         operands = ", ".join(map(described, tensors, request.axes))
         world._agree(
             _OP,
@@ -115,11 +118,14 @@ class Job:
 
     def _division(self) -> tuple[int | None, list[slice], list[Box]]:
         """The label that the ranks divide, if one will do, and each one's stretch; and this rank's boxes."""
-        world, equation, request = self._world, self._equation, self._request
+        world = self._world
+        equation = self._equation
+        request = self._request
         whole = {label: slice(0, size) for label, size in enumerate(equation.sizes)}
         if self._cuts:  # the largest stays where it is
             number = max(self._cuts, key=lambda each: math.prod(self._shapes[each]))
-            label, cuts = equation.inputs[number][request.axes[number] or 0], self._cuts[number]
+            label = equation.inputs[number][request.axes[number] or 0]
+            cuts = self._cuts[number]
             # A summed label gives each rank a term of the whole result, which must not outgrow a shard.
             is_small = self._route.legs[-1].size * world.size <= math.prod(self._shapes[number])
             if request.result_axis is None or label in equation.output or is_small:
@@ -136,7 +142,8 @@ class Job:
 
     def _dealt(self, number: int, label: int, cuts: list[slice]) -> list[_Part]:
         """What this rank needs of a sharded operand that has the divided label, from each that holds some."""
-        part, world = self._parts[number], self._world
+        part = self._parts[number]
+        world = self._world
         if cuts == self._cuts[number] and part.labels[self._request.axes[number] or 0] == label:
             return [part]
         parts = []
@@ -153,7 +160,8 @@ class Job:
 
     def _in_turn(self, number: int) -> Iterator[_Part]:
         """Every rank needs all of this sharded operand, and holds one other's shard at a time."""
-        world, own = self._world, self._parts[number]
+        world = self._world
+        own = self._parts[number]
         for owner in range(world.size):
             with world._checking(_OP):
                 parcel = (
@@ -176,10 +184,12 @@ class Job:
             yield from self._combinations(held, (*chosen, part))
 
     def _add(self, total: _Part, parts: Sequence[_Part], box: Box, *, is_only: bool) -> None:
-        request, equation = self._request, self._equation
+        request = self._request
+        equation = self._equation
         for part in parts:
             box = part.meeting(box)
-        sizes, slices = tuple(box[label].stop - box[label].start for label in range(len(box))), None
+        sizes = tuple(box[label].stop - box[label].start for label in range(len(box)))
+        slices = None
         if 0 in sizes:
             if is_only:
                 total.tensor[...] = 0
@@ -193,7 +203,8 @@ class Job:
                     f"{_OP}: no slice of this network fits in memory_limit={request.limit}; allow more bytes"
                 )
         if is_only and slices:
-            total.tensor[...], is_only = 0, False
+            total.tensor[...] = 0
+            is_only = False
         options = Options(request.precision, self._route.path, request.functions, request.limit)
         spec = notation.Spec(equation.inputs, equation.output)
         for each in slicing.boxes(box, slices or {}):
@@ -201,7 +212,8 @@ class Job:
             contract(_OP, spec, [part.within(each).tensor for part in parts], options, ending)
 
     def run(self) -> Tensor:
-        world, output = self._world, self._equation.output
+        world = self._world
+        output = self._equation.output
         label, cuts, boxes = self._division()
         held = {
             number: self._dealt(number, label, cuts) if label is not None and number in self._cuts else [part]
@@ -215,7 +227,8 @@ class Job:
             is_only = (
                 len(boxes) == 1 and not self._cuts and (label is not None or not self._cuts_output(boxes[0]))
             )
-            shape, wide = [each.stop - each.start for each in ranges], self._request.precision.result
+            shape = [each.stop - each.start for each in ranges]
+            wide = self._request.precision.result
             tensor = (empty if is_only else zeros)(tuple(shape), wide, device=self._device)
         total = _Part(tensor, output, [each.start for each in ranges])
         for parts in self._combinations(held, ()):
@@ -229,7 +242,9 @@ class Job:
 
     def _finished(self, total: Tensor, axis: int | None) -> Tensor:
         """`total` is complete for a stretch of `axis`; or, without one, a term of the whole result."""
-        world, format, wanted = self._world, self._request.format, self._request.result_axis
+        world = self._world
+        format = self._request.format
+        wanted = self._request.result_axis
         if axis is None and wanted is None:
             return sums.reduced(world, _OP, total, "sum", format)
         if axis is None:

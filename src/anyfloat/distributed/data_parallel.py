@@ -68,8 +68,10 @@ class DataParallel(Module):
                 raise ArgumentError(f"{_OP}: bucket_bytes must be positive, got {bucket_bytes}")
             for name, each in module.named_parameters() if world.size > 1 else ():
                 writes.check_writable(f"{_OP}: {name}", each)
-        self.module, self._training = module, module.training
-        self._shares_buffers, self._zeroes_unused = bool(broadcast_buffers), bool(zero_unused)
+        self.module = module
+        self._training = module.training
+        self._shares_buffers = bool(broadcast_buffers)
+        self._zeroes_unused = bool(zero_unused)
         self._residuals: dict[str, Tensor] = {}
         #: How deep in `no_sync` it is: from outside a capture, which a replay depends on, and from inside.
         self._pauses = [0, 0]
@@ -140,12 +142,15 @@ class DataParallel(Module):
 
     def _buckets(self, named: Sequence[_Named]) -> list[list[_Named]]:
         buckets: list[list[_Named]] = []
-        latest, filled = dict[object, list[_Named]](), dict[object, int]()
+        latest = dict[object, list[_Named]]()
+        filled = dict[object, int]()
         for name, x in named:
             format = gradient_format(x.dtype)
-            kind, nbytes = (format, x.device), x.size * format.storage_bits // 8
+            kind = (format, x.device)
+            nbytes = x.size * format.storage_bits // 8
             if kind not in latest or filled[kind] + nbytes > self._bucket_bytes:
-                latest[kind], filled[kind] = [], 0
+                latest[kind] = []
+                filled[kind] = 0
                 buckets.append(latest[kind])
             latest[kind].append((name, x))
             filled[kind] += nbytes
@@ -157,15 +162,18 @@ class DataParallel(Module):
         return self._wire if self._wire and format.kind == "f" and self._wire.bits < format.bits else None
 
     def _residual(self, name: str, x: Tensor) -> Tensor:
-        known, format = self._residuals.get(name), arithmetic_format(gradient_format(x.dtype))
+        known = self._residuals.get(name)
+        format = arithmetic_format(gradient_format(x.dtype))
         if known is None or (known.shape, known.dtype, known.device) != (x.shape, format, x.device):
             with capture.paused():
                 known = self._residuals[name] = zeros(x.shape, format, device=x.device)
         return known
 
     def _average_bucket(self, world: World, bucket: Sequence[_Named]) -> None:
-        first, note = bucket[0][1], f", the gradients from {bucket[0][0]} to {bucket[-1][0]}"
-        format, wire = gradient_format(first.dtype), self._wire_for(first)
+        first = bucket[0][1]
+        note = f", the gradients from {bucket[0][0]} to {bucket[-1][0]}"
+        format = gradient_format(first.dtype)
+        wire = self._wire_for(first)
         starts = [0, *accumulate(x.size + -x.size % unit_of(wire) for _, x in bucket)]
 
         def parts(flat: Tensor) -> list[Tensor]:
@@ -202,7 +210,8 @@ class DataParallel(Module):
 
     def load_residuals(self, residuals: Mapping[str, Tensor]) -> None:
         """Go on from what `residuals` gave on this rank. If it raises, nothing is changed."""
-        own, op = self.residuals(), "load_residuals"
+        own = self.residuals()
+        op = "load_residuals"
         if not isinstance(residuals, Mapping) or "version" not in residuals:
             raise OperandError(f"{op}: expected the dict that residuals() gave, with its version")
         given = {name: asarray(each) for name, each in residuals.items()}
@@ -262,7 +271,8 @@ def _own_random_numbers(rank: int) -> Iterator[None]:
     if not rank:
         yield
         return
-    key, salt = streams.shared()._key, rank * _SPREAD % (1 << 63)
+    key = streams.shared()._key
+    salt = rank * _SPREAD % (1 << 63)
     key ^= salt
     try:
         yield

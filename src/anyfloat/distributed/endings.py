@@ -19,7 +19,8 @@ _has_joined = threading.Event()
 
 def watch_start() -> None:
     """MPICH's launcher ends a job for a rank that fails before `init` only if a signal killed it."""
-    process, show = os.getpid(), sys.excepthook
+    process = os.getpid()
+    show = sys.excepthook
 
     def uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         show(kind, error, trace)
@@ -35,7 +36,10 @@ def watch_start() -> None:
 def watch(communicator: Any) -> None:
     from mpi4py import MPI
 
-    process, rank, show, leave = os.getpid(), communicator.rank, sys.excepthook, sys.exit
+    process = os.getpid()
+    rank = communicator.rank
+    show = sys.excepthook
+    leave = sys.exit
     statuses: list[Any] = []
 
     def is_running() -> bool:
@@ -79,6 +83,7 @@ def watch(communicator: Any) -> None:
                 agree(communicator, "exit", ENDED)
                 return
 
-    sys.excepthook, sys.exit = uncaught, exit
+    sys.excepthook = uncaught
+    sys.exit = exit
     atexit.register(ended)
     _has_joined.set()

@@ -33,7 +33,8 @@ class World:
         self.rank: int = communicator.rank if communicator else 0
         self.size: int = communicator.size if communicator else 1
         #: Among the ranks on this host.
-        self.local_rank, self.local_size = 0, 1
+        self.local_rank = 0
+        self.local_size = 1
         #: The bytes of tensors that this rank has handed to MPI, counted once for each rank that gets them.
         self.bytes_sent = 0
 
@@ -57,7 +58,8 @@ class World:
         from anyfloat.backends.cpu import pool, system
 
         host = self._communicator.Split_type(MPI.COMM_TYPE_SHARED, key=self.rank)
-        self.local_rank, self.local_size = host.rank, host.size
+        self.local_rank = host.rank
+        self.local_size = host.size
         own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         sharers = sum(not own.isdisjoint(each) for each in host.allgather(own))
         host.Free()

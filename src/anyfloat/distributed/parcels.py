@@ -64,17 +64,22 @@ class Parcel:
 
     def __init__(self, whole: Tensor, pieces: list[Tensor], starts: list[int], counts: list[int]) -> None:
         self.data = bytes_of(whole) if whole.size else np.empty(0, np.uint8)
-        self.pieces, self.starts, self.counts = pieces, starts, counts
+        self.pieces = pieces
+        self.starts = starts
+        self.counts = counts
 
     @staticmethod
     def empty(forms: Sequence[Form]) -> Parcel:
-        specs, places, end = [each.spec for each in forms], list[list[tuple[int, int]]](), 0
+        specs = [each.spec for each in forms]
+        places = list[list[tuple[int, int]]]()
+        end = 0
         for spec in specs:
             places.append(own := [])
             for nbytes in spec.plane_bytes:
                 own.append((start := end + -end % _ALIGNMENT, nbytes))
                 end = start + nbytes
-        whole, pieces = allocate(dense_spec(uint8, (max(end, 1),), CPU)), []
+        whole = allocate(dense_spec(uint8, (max(end, 1),), CPU))
+        pieces = []
         for spec, own in zip(specs, places, strict=True):
             storages = [Storage(whole._fields[0] + at, size, whole, writable=True) for at, size in own]
             pieces.append(
@@ -138,7 +143,8 @@ def exchange(world: World, outgoing: Parcel, incoming: Parcel, *, most_bytes: in
 
     `most_bytes` is about the size of the largest parcel, and the same on every rank.
     """
-    rank, communicator = world.rank, world._communicator
+    rank = world.rank
+    communicator = world._communicator
     for parcel in (outgoing, incoming):
         parcel.counts[rank] = 0  # a rank's own piece stays where it is
     if most_bytes > CHUNK_BYTES and world.size > 1:

@@ -40,7 +40,8 @@ def shard(x: Tensor, axis: int = 0) -> Sharded:
     >>> af.distributed.shard(af.ones((4, 3)))
     Sharded(float32 of shape (4, 3) here, axis=0)
     """
-    world, whole = init(), Sharded(x, axis)
+    world = init()
+    whole = Sharded(x, axis)
     cut = shares(whole.local.shape[whole.axis], world.size)[world.rank]
     return Sharded(copies.copy(along(whole.local, whole.axis, cut)), whole.axis)
 

@@ -11,7 +11,8 @@ from anyfloat.ops.contraction.routes import Route
 #: A range for each label.
 Box = Mapping[int, slice]
 #: Roughly the multiplications that take as long as reading or writing an element, and as sending one.
-_MEMORY_COST, _MESSAGE_COST = 16, 64
+_MEMORY_COST = 16
+_MESSAGE_COST = 64
 #: Short labels need more slices than ranks for an even load. This many for each rank are enough.
 _SLICES_A_RANK = 8
 
@@ -36,13 +37,15 @@ def for_ranks(route: Route, sizes: Shape, count: int) -> dict[int, int]:
     messages = _MESSAGE_COST * math.prod(sizes[label] for label in output)
 
     def time(parts: dict[int, int]) -> tuple[int, int]:
-        slices, each = math.prod(parts.values()), _cost(route, _sliced(sizes, parts))
+        slices = math.prod(parts.values())
+        each = _cost(route, _sliced(sizes, parts))
         ways = 1 if is_gathered(parts, output, count) else 2
         return -(-slices // count) * each + ways * messages, slices * each
 
     tried: list[dict[int, int]] = [{}]
     while count > 1 and (slices := math.prod(tried[-1].values())) < _SLICES_A_RANK * count:
-        last, factor = tried[-1], max(-(-count // slices), 2)
+        last = tried[-1]
+        factor = max(-(-count // slices), 2)
         finer = [
             last | {label: min(size, last.get(label, 1) * factor)}
             for label, size in enumerate(sizes)
@@ -61,7 +64,8 @@ def is_gathered(parts: Mapping[int, int], output: Sequence[int], count: int) -> 
 
 def _held(route: Route, sizes: Shape) -> list[int]:
     """As `Route.held`, for other sizes."""
-    alive, counts = dict[int, int](), []
+    alive = dict[int, int]()
+    counts = []
     for number, leg in enumerate(route.legs, route.count):
         alive[number] = 0 if leg is route.legs[-1] else math.prod(sizes[label] for label in leg.output)
         counts.append(sum(alive.values()))
@@ -81,7 +85,8 @@ def for_memory(route: Route, sizes: Shape, most: int) -> dict[int, int] | None:
 
     parts: dict[int, int] = {}
     while over := excess(parts):
-        now, best = work(parts), None
+        now = work(parts)
+        best = None
         for label, size in enumerate(sizes):
             finer = parts | {label: min(max(size, 1), 2 * parts.get(label, 1))}
             if (gain := over - excess(finer)) > 0:
@@ -98,7 +103,8 @@ def boxes(box: Box, parts: Mapping[int, int]) -> Iterator[Box]:
     """The slices of a box that are not empty."""
     choices = []
     for label, count in parts.items():
-        start, length = box[label].start, box[label].stop - box[label].start
+        start = box[label].start
+        length = box[label].stop - box[label].start
         choices.append(
             [
                 slice(start + cut.start, start + cut.stop)

@@ -35,7 +35,8 @@ def _chain(operation: str, wide: Format, format: Format) -> Callable[..., Tensor
 
 def combine(pieces: Sequence[Tensor], operation: str, out: Tensor) -> Tensor:
     """In rank order, wide, and rounded once."""
-    wide, count = widest_arithmetic([pieces[0].dtype, out.dtype]), len(pieces) if operation == "mean" else 1
+    wide = widest_arithmetic([pieces[0].dtype, out.dtype])
+    count = len(pieces) if operation == "mean" else 1
     while len(pieces) > _RUN:
         pieces = [
             _chain(operation, wide, wide)(1, *pieces[n : n + _RUN]) for n in range(0, len(pieces), _RUN)
@@ -83,11 +84,14 @@ def reduced(world: World, op: str, x: Tensor, operation: str, format: Format, no
 
 def _of_plain(world: World, op: str, x: Tensor, operation: str, format: Format, text: str) -> Tensor:
     with world._checking(op):
-        host, cuts = moved(x, CPU), shares(x.size, world.size, 8)  # 8 elements of any width are whole bytes
+        # 8 elements of any width are whole bytes
+        host = moved(x, CPU)
+        cuts = shares(x.size, world.size, 8)
         if not (host._spec.placement.alignment and is_dense(host._spec.layout)):
             host = copies.copy(host)
         result = result_like(x._spec, format)
-        outgoing, totals = Parcel.over(host.reshape(-1), cuts), Parcel.over(result.reshape(-1), cuts)
+        outgoing = Parcel.over(host.reshape(-1), cuts)
+        totals = Parcel.over(result.reshape(-1), cuts)
         incoming = Parcel.empty([Form.of(outgoing.pieces[world.rank])] * world.size)
     world._agree(op, text)
     received = parcels.exchange(world, outgoing, incoming, most_bytes=x.nbytes)
@@ -99,9 +103,11 @@ def _of_plain(world: World, op: str, x: Tensor, operation: str, format: Format, 
 def _of_blocks(world: World, op: str, x: Tensor, operation: str, format: Format, text: str) -> Tensor:
     """The cuts fall between the result's blocks. A scale for the whole tensor needs all of it on one rank."""
     with world._checking(op):
-        host, result = moved(x, CPU), result_like(x._spec, format)
+        host = moved(x, CPU)
+        result = result_like(x._spec, format)
         is_whole = not x.ndim or (isinstance(format, BlockFormat) and format.tensor_scale is not None)
-        sources, targets = [host] * world.size, [result] * world.size
+        sources = [host] * world.size
+        targets = [result] * world.size
         if x.ndim:
             units = [each.block or 1 for each in result._spec.layout]
             axis = max(range(x.ndim), key=lambda number: x.shape[number] / units[number])

@@ -34,13 +34,14 @@ class Sampler:
     def __init__(
         self, length: int, *, batch_size: int, shuffle: bool = True, seed: int = 0, drop_last: bool = False
     ) -> None:
-        world, op = init(), "Sampler"
+        world = init()
+        op = "Sampler"
         with world._checking(op):
-            self._length, self._size = (
-                checks.count(op, "length", length, 0),
-                checks.count(op, "batch_size", batch_size),
-            )
-            self._seed, self._epoch, self._shuffles = checks.count(op, "seed", seed, 0), 0, bool(shuffle)
+            self._length = checks.count(op, "length", length, 0)
+            self._size = checks.count(op, "batch_size", batch_size)
+            self._seed = checks.count(op, "seed", seed, 0)
+            self._epoch = 0
+            self._shuffles = bool(shuffle)
         self._starts = range(0, self._length - (self._length % self._size if drop_last else 0), self._size)
         world._agree(
             op,
@@ -56,7 +57,8 @@ class Sampler:
         return len(self._starts)
 
     def __iter__(self) -> Iterator[Tensor]:
-        world, generator = init(), random.default_rng([self._seed, self._epoch])
+        world = init()
+        generator = random.default_rng([self._seed, self._epoch])
         order = generator.permutation(self._length) if self._shuffles else arange(self._length)
         self._epoch += 1
         batches = (order[start : start + self._size] for start in self._starts)
@@ -73,12 +75,15 @@ def weighted(loss: Tensor, count: Any) -> Tensor:
     >>> af.distributed.weighted(af.asarray(2.5), 5).item()
     2.5
     """
-    world, op = init(), "weighted"
+    world = init()
+    op = "weighted"
     with world._checking(op):
-        loss, own = operand(op, loss), operand(op, count)
+        loss = operand(op, loss)
+        own = operand(op, count)
         if own.ndim or own.dtype.kind == "c":
             raise ArgumentError(f"{op}: count must be one real number, got {own.dtype} of shape {own.shape}")
-    format, device = real_part(widest_arithmetic([loss.dtype, float32])), loss.device
+    format = real_part(widest_arithmetic([loss.dtype, float32]))
+    device = loss.device
 
     def work(own: Tensor) -> list[Tensor]:
         with world._checking(op):

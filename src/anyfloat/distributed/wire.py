@@ -64,12 +64,14 @@ def _lost(wide: Tensor, narrow: Tensor) -> Tensor:
 def averaged(world: World, op: str, x: Tensor, wire: Format, note: str) -> tuple[Tensor, Tensor]:
     """The mean of a wide vector, and what this rank has yet to send of it. Both ways, it travels narrow."""
     with world._checking(op):
-        cuts, own = shares(x.size, world.size, unit_of(wire)), world.rank
+        cuts = shares(x.size, world.size, unit_of(wire))
+        own = world.rank
         narrow = [astype(x[cut], wire) for cut in cuts]
         lost, result = (empty(x.shape, x.dtype, device=x.device) for _ in range(2))
         for cut, piece in zip(cuts, narrow, strict=True):
             _lost(x[cut], piece, out=lost[cut])
-        outgoing, totals = Parcel.of(narrow), Parcel.empty([*map(Form.of, narrow)])
+        outgoing = Parcel.of(narrow)
+        totals = Parcel.empty([*map(Form.of, narrow)])
         incoming = Parcel.empty([Form.of(narrow[own])] * world.size)
         mean = empty(narrow[own].shape, x.dtype, device=CPU)
     world._agree(op, f"for the mean in {wire} of {described(x)}{note}")

@@ -171,7 +171,8 @@ class FloatFormat(Format):
 
     def value_of(self, code: int) -> float:
         """The number that a code stands for."""
-        magnitude, sign = code & self.magnitude_mask, -1.0 if code > self.magnitude_mask else 1.0
+        magnitude = code & self.magnitude_mask
+        sign = -1.0 if code > self.magnitude_mask else 1.0
         if magnitude > self.max_code:
             return sign * math.inf if self.has_infinity and magnitude == self.max_code + 1 else math.nan
         if magnitude == 0 and self.has_zero:

@@ -62,7 +62,8 @@ def _block_info(format: BlockFormat) -> FloatInfo:
     if isinstance(format.element, FloatFormat):
         element = float_info(format.element)
     else:
-        top, digits = format.element.max, format.element.max.bit_length() - 1
+        top = format.element.max
+        digits = format.element.max.bit_length() - 1
         element = FloatInfo(format.bits, 2.0**-digits, top, format.element.min, 1, 1, digits, 0, format)
     largest, smallest = (
         format.element_scale * each for each in (format.scale.max, format.scale.min_positive)

@@ -76,7 +76,8 @@ def _from_numpy(given: Any) -> Format:
 def _parse(given: str) -> Format:
     name = _SHORT_NAMES.get(given, given)
     if name in ("i4", "i8", "u4", "u8"):
-        kind, size = _PREFIXES[name[0]], int(name[1])
+        kind = _PREFIXES[name[0]]
+        size = int(name[1])
         raise FormatError(
             f"dtype: {given!r} counts bytes in NumPy, else bits; write {kind}{size} or {kind}{8 * size}"
         )

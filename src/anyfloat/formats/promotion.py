@@ -43,7 +43,8 @@ def _promote(formats: frozenset[Format], scalars: frozenset[type]) -> Format:
             return ComplexFormat(real if real.signed and real.has_zero else common_float([real, bfloat16]))
         return real
     if integers := [format for format in formats if isinstance(format, IntegerFormat)]:
-        low, high = min(format.min for format in integers), max(format.max for format in integers)
+        low = min(format.min for format in integers)
+        high = max(format.max for format in integers)
         wider = (IntegerFormat(bits) for bits in (4, 8, 16, 32, 64))
         return next((each for each in (*integers, *wider) if each.min <= low and high <= each.max), float64)
     return int64 if int in scalars else catalogue.bool

@@ -26,7 +26,8 @@ class Unreadable(Exception):
     """What is wrong with a file, and the way out. `OpenFile.reading` adds the op and the path."""
 
     def __init__(self, problem: str, remedy: str = "Download or save it again") -> None:
-        self.problem, self.remedy = problem, remedy
+        self.problem = problem
+        self.remedy = remedy
 
 
 @contextmanager

@@ -53,7 +53,8 @@ def in_order(
 
     `settle` then deletes the `obsolete` files. The `withdrawn` ones are moved out of the way first.
     """
-    folder, new = stage.parent, stage / NEW
+    folder = stage.parent
+    new = stage / NEW
     added = sorted(set(os.listdir(new)) - {entry})
     plan = {
         "entry": entry,
@@ -168,7 +169,8 @@ def _replace_links(stage: Path) -> None:
 
 
 def _follow(stage: Path, plan: Any) -> None:
-    folder, entry = stage.parent, plan["entry"]
+    folder = stage.parent
+    entry = plan["entry"]
 
     def untouched(stamps: dict[str, list[int]]) -> list[str]:
         return [

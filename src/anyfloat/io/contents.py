@@ -45,7 +45,8 @@ def write_value(write: Write, value: Value) -> None:
 def _write_plane(write: Write, plane: Tensor) -> None:
     if not (plane._spec.placement.alignment and is_dense(plane._spec.layout)):
         (plane,) = run(copies.COPY, (plane,))
-    data, used = bytes_of(plane).data, plane.size * plane.dtype.storage_bits % 8
+    data = bytes_of(plane).data
+    used = plane.size * plane.dtype.storage_bits % 8
     if used:  # the rest of the last byte is a neighbour's, or was never written
         write(data[:-1])
         write(bytes([data[-1] & ((1 << used) - 1)]))

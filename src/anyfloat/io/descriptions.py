@@ -69,7 +69,8 @@ def restore(spec: Spec, carrier: Tensor) -> Tensor:
 
 def _described_spec(description: str) -> Spec:
     fields = json_object("the description", description)
-    version, name = fields.get("anyfloat"), fields.get("format")
+    version = fields.get("anyfloat")
+    name = fields.get("format")
     if type(version) is not int or version < 1:
         raise Unreadable(f"the description has {shown(version)} for its version")
     if version > VERSION:

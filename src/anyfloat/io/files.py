@@ -35,7 +35,8 @@ def load(path: PathLike, device: DeviceLike = None, *, mmap: bool = False) -> An
     ...     af.load(pathlib.Path(folder, "x.npy"))
     Tensor([ 0.5,  3. , -6. ], dtype=float4_e2m1fn)
     """
-    path, device = _as_path("load", path), resolve(device)
+    path = _as_path("load", path)
+    device = resolve(device)
     tensors = open_tensors(path, mmap=bool(mmap)).take_all(device)
     return tensors[os.path.basename(path)] if path.lower().endswith(".npy") else tensors
 

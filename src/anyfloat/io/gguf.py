@@ -39,10 +39,14 @@ _FORMATS: dict[int, Format] = {
     39: catalogue.mxfp4,
     40: catalogue.nvfp4,
 }
-_UINT16, _UINT32, _STRING, _ARRAY = 2, 4, 8, 9
+_UINT16 = 2
+_UINT32 = 4
+_STRING = 8
+_ARRAY = 9
 #: For each type of a value in the metadata. A string and an array take at least so many.
 _VALUE_BYTES = dict(enumerate((1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8)))
-_LEAST_KEY_BYTES, _LEAST_TENSOR_BYTES = 13, 24
+_LEAST_KEY_BYTES = 13
+_LEAST_TENSOR_BYTES = 24
 _DEEPEST_ARRAY = 16
 _DEFAULT_ALIGNMENT = 32
 _READ_AHEAD_BYTES = 1 << 14
@@ -209,7 +213,8 @@ def _metadata(header: _Header, key_count: int) -> tuple[int, int]:
     file_count = 1
     keys = set()
     for _ in range(key_count):
-        key, (type,) = header.name(), header.numbers("I")
+        key = header.name()
+        (type,) = header.numbers("I")
         if key in keys:
             raise Unreadable(f"its metadata has the key {shown(key)} twice")
         keys.add(key)

@@ -59,7 +59,8 @@ def read_header(file: IO[bytes], size: int) -> Header:
     shape, is_fortran, stored = _header(file)
     description, element = _unwrapped(stored)
     spec = dense_spec(_format(element), shape, CPU)
-    needed, available = spec.plane_bytes[0], size - file.tell()
+    needed = spec.plane_bytes[0]
+    available = size - file.tell()
     if needed != available:
         fault = "is cut short" if needed > available else "goes on after its array"
         raise Unreadable(
@@ -140,7 +141,8 @@ def header_for(value: Value) -> bytes:
     if spec.format in _DTYPES:
         stored: Any = _DTYPES[spec.format].str
     else:
-        title, spec = descriptions.describe(spec), descriptions.carrier_spec(spec)
+        title = descriptions.describe(spec)
+        spec = descriptions.carrier_spec(spec)
         stored = [((title, _FIELD), _DTYPES[spec.format].str)]
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(

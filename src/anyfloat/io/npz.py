@@ -54,7 +54,8 @@ def _zip_errors() -> Iterator[None]:
 
 def _members(archive: zipfile.ZipFile, size: int) -> dict[str, zipfile.ZipInfo]:
     """Memory is allocated by what the members claim, so claims that the file cannot meet end here."""
-    members, claimed = {}, 0
+    members = {}
+    claimed = 0
     for member in archive.infolist():
         name = member.filename.removesuffix(_SUFFIX)
         if name == member.filename:
@@ -91,5 +92,6 @@ def _member(name: str) -> zipfile.ZipInfo:
     member = zipfile.ZipInfo(name + _SUFFIX)
     if member.filename != name + _SUFFIX or len(member.filename.encode()) > _LONGEST_NAME:
         raise ArgumentError(f"save: a zip file cannot hold the name {shown(name)}; give the tensor another")
-    member.create_system, member.external_attr = _UNIX, 0o644 << 16
+    member.create_system = _UNIX
+    member.external_attr = 0o644 << 16
     return member

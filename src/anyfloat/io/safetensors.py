@@ -107,13 +107,15 @@ def _descriptions(metadata: Any) -> dict[str, str]:
 def _entry(fields: Any) -> _Entry:
     if not isinstance(fields, dict) or not {"dtype", "shape", "data_offsets"} <= fields.keys():
         raise Unreadable(f"the entry needs dtype, shape and data_offsets, and is {shown(fields)}")
-    name, offsets = fields["dtype"], fields["data_offsets"]
+    name = fields["dtype"]
+    offsets = fields["data_offsets"]
     if not isinstance(name, str) or name not in _FORMATS:
         raise Unreadable(f"the dtype {shown(name)} is unknown", f"The known ones are {', '.join(_FORMATS)}")
     if not are_integers(offsets) or len(offsets) != 2 or not 0 <= offsets[0] <= offsets[1] < 1 << 64:
         raise Unreadable(f"data_offsets must be a begin and an end, and is {shown(offsets)}")
     spec = dense_spec(_FORMATS[name], checked_shape(fields["shape"]), CPU)
-    bits, (begin, end) = spec.size * spec.format.storage_bits, offsets
+    bits = spec.size * spec.format.storage_bits
+    begin, end = offsets
     if bits % 8:
         raise Unreadable(f"{name} of shape {spec.shape} does not fill whole bytes")
     if bits // 8 != end - begin:
@@ -139,16 +141,19 @@ def _check_coverage(entries: Mapping[str, _Entry], available: int) -> None:
 def write(file: BinaryIO, values: Mapping[str, Value]) -> None:
     if _METADATA in values:
         raise ArgumentError(f"save: safetensors reserves the name {_METADATA!r}; give the tensor another")
-    specs, metadata = {name: spec_of(value) for name, value in values.items()}, {}
+    specs = {name: spec_of(value) for name, value in values.items()}
+    metadata = {}
     for name, spec in specs.items():
         if not is_native(spec):
             metadata[_DESCRIBED + name] = descriptions.describe(spec)
             specs[name] = descriptions.carrier_spec(spec)
     # The format allows no padding between tensors. In this order each is aligned as well as its length is.
     order = sorted(specs, key=lambda name: -math.gcd(specs[name].plane_bytes[0], _CACHE_LINE))
-    offsets, end = {}, 0
+    offsets = {}
+    end = 0
     for name in order:
-        begin, end = end, end + specs[name].plane_bytes[0]
+        begin = end
+        end = end + specs[name].plane_bytes[0]
         offsets[name] = (begin, end)
     header: dict[str, Any] = {_METADATA: metadata} if metadata else {}
     for name, spec in specs.items():

@@ -33,7 +33,8 @@ def _places(file: OpenFile) -> dict[str, str]:
 
 
 def read(index: OpenFile) -> dict[str, LazyTensor]:
-    places, shards = _places(index), {}
+    places = _places(index)
+    shards = {}
     for place in dict.fromkeys(places.values()):
         shard = OpenFile(os.path.join(os.path.dirname(index.path), place), is_mapped=index.is_mapped)
         with shard.reading():

@@ -57,7 +57,8 @@ def is_nan(x: Value) -> Value:
 
 
 def copy_sign(magnitude: Value, sign: Value) -> Value:
-    bits, top = magnitude.type.unsigned, 1 << (magnitude.type.bits - 1)
+    bits = magnitude.type.unsigned
+    top = 1 << (magnitude.type.bits - 1)
     return ((magnitude.bitcast(bits) & (top - 1)) | (sign.bitcast(bits) & top)).bitcast(magnitude.type)
 
 

@@ -98,7 +98,8 @@ def configure(*, group_size: int, index: Type) -> None:
     state = builder()
     if state.block.nodes:
         raise KernelError("configure: must come before all else in a kernel")
-    state.kernel.group_size, state.index = group_size, index
+    state.kernel.group_size = group_size
+    state.index = index
 
 
 def index_type() -> Type:
@@ -109,7 +110,8 @@ def index_type() -> Type:
 def exactly(is_wanted: bool = True) -> Iterator[None]:
     """Within this, float `+ - * /` follow IEEE 754 even where the target's own do not, whatever it costs."""
     state = builder()
-    before, state.is_exact = state.is_exact, is_wanted and not state.target.is_exact
+    before = state.is_exact
+    state.is_exact = is_wanted and not state.target.is_exact
     try:
         yield
     finally:

@@ -16,7 +16,8 @@ class CodeArray(ABC):
     """
 
     def __init__(self, format: Format) -> None:
-        self.format, self.width = format, format.storage_bits
+        self.format = format
+        self.width = format.storage_bits
 
     @abstractmethod
     def one(self, index: Value) -> Value:

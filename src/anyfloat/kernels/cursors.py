@@ -76,7 +76,8 @@ def describe(
 
     `alignments` are those that the kernel can make use of. A byte's marks a kernel for a processor.
     """
-    axes, folds = dict[str, Axis](), list[str]()
+    axes = dict[str, Axis]()
+    folds = list[str]()
     for label, axis in zip(labels, operand.layout, strict=True):
         if label in axes:
             axes[f"{label}_fold{folds.count(label)}"] = axes[label]
@@ -84,10 +85,12 @@ def describe(
         axes[label] = axis.simplified()
     for number, part in enumerate(("", "_offset", "_scales", "_scales_offset", "_tensor", "_tensor_offset")):
         arguments[name + part] = Field(operand.field + number)
-    arguments[f"{name}_origin"], arguments[f"{name}_scales_origin"] = operand.origin, operand.scale_origin
+    arguments[f"{name}_origin"] = operand.origin
+    arguments[f"{name}_scales_origin"] = operand.scale_origin
     for label, axis in axes.items():
         arguments.update({f"{name}_{label}_{key}": value for key, value in axis._asdict().items()})
-    along, width = axes[inner], operand.format.storage_bits
+    along = axes[inner]
+    width = operand.format.storage_bits
     steps = [
         operand.origin,
         *(axis.stride for label, axis in axes.items() if label != inner and axis.size > 1),
@@ -145,7 +148,8 @@ class Cursor:
         """Moved along the outer axes of a label, with the index along its last."""
         if label not in self.access.folds:
             return self, index
-        cursor, (index, last) = self, divide(index, self._parameter(label, "size"))
+        cursor = self
+        index, last = divide(index, self._parameter(label, "size"))
         for number in reversed(range(self.access.folds.count(label))):
             index, own = (
                 divide(index, self._parameter(f"{label}_fold{number}", "size")) if number else (index, index)
@@ -179,7 +183,8 @@ class Cursor:
         return from_parts([*map(ir.join, zip(*pieces, strict=True))])
 
     def _load(self, index: Value, lanes: int, count: Value | None, type: NumberType) -> Number:
-        access, format = self.access, self.access.format
+        access = self.access
+        format = self.access.format
         if format is POSITION:
             stride = self._parameter(access.inner, "stride")
             first, step = (each.convert(type.element) for each in (self.offset + index * stride, stride))
@@ -194,7 +199,8 @@ class Cursor:
         return block_value(format, element, scale, tensor_scale, type.element).spread(lanes)
 
     def tensor_scale(self) -> Value | None:
-        name, format = self.access.name, self.access.format
+        name = self.access.name
+        format = self.access.format
         if not isinstance(format, BlockFormat) or not format.tensor_scale:
             return None
         return _code_array(f"{name}_tensor", format.tensor_scale).gather(
@@ -202,7 +208,8 @@ class Cursor:
         )
 
     def _elements(self, format: Format, index: Value, lanes: int, count: Value | None) -> Number:
-        access, parts = self.access, 2 if format.kind == "c" else 1
+        access = self.access
+        parts = 2 if format.kind == "c" else 1
         codes = _code_array(access.name, real_part(format))
         if access.stride == "unit" and lanes > 1:
             present = None if count is None else count * parts
@@ -211,7 +218,8 @@ class Cursor:
             )
             return deinterleave(run) if parts == 2 else run
         if access.skips and lanes > 1:  # The loads overlap, so that neither passes the last element.
-            first, last = self.offset + index * 2, None if count is None else 2 * count - 1
+            first = self.offset + index * 2
+            last = None if count is None else 2 * count - 1
             low, high = (
                 codes.load(
                     first,
@@ -234,10 +242,8 @@ class Cursor:
         if access.scale_stride == "zero":
             return scales.gather([self.scale_offset])
         if access.block:  # one scale serves a whole vector, or each piece of it
-            first, stride = (
-                index >> (access.block.bit_length() - 1),
-                self._parameter(access.inner, "scale_stride"),
-            )
+            first = index >> (access.block.bit_length() - 1)
+            stride = self._parameter(access.inner, "scale_stride")
             pieces = lane_indices(
                 -(-lanes // access.block), None if count is None else (count - 1) // access.block + 1
             )
@@ -266,7 +272,8 @@ class Cursor:
         )
 
     def store(self, index: Value, codes: Codes, count: Value | None, *, stream: bool = False) -> None:
-        lanes, grain = codes[0].lanes, self.access.grain or codes[0].lanes
+        lanes = codes[0].lanes
+        grain = self.access.grain or codes[0].lanes
         if lanes <= grain:
             cursor, index = self._unfolded(self.access.inner, index)
             cursor._store(index, codes, count, stream=stream)
@@ -276,7 +283,8 @@ class Cursor:
                 self.store(index + number * grain, own, None)
 
     def _store(self, index: Value, codes: Codes, count: Value | None, *, stream: bool) -> None:
-        access, parts = self.access, len(codes)
+        access = self.access
+        parts = len(codes)
         array = _code_array(access.name, real_part(access.format))
         if access.stride == "any":
             stride = self._parameter(access.inner, "stride")

@@ -60,7 +60,9 @@ class Numbers:
     """An array of real or complex machine numbers. Indices count numbers."""
 
     def __init__(self, array: Array, type: NumberType) -> None:
-        self.array, self.type, self.parts = array, type, type.parts
+        self.array = array
+        self.type = type
+        self.parts = type.parts
 
     @staticmethod
     def shared(type: NumberType, length: int) -> Numbers:

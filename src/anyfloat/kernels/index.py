@@ -53,12 +53,11 @@ class IndexKernel:
         """For each lane, the cursor at its indices, and whether they are in range."""
         found = [(cursor, ir.constant(True, ir.boolean))] * lanes
         for number, each in enumerate(indices):
-            label, (given,) = (
-                f"axis{number}",
-                parts_of(each.load(index, lanes, count, arithmetic_type(each.access.format))),
-            )
+            label = f"axis{number}"
+            (given,) = parts_of(each.load(index, lanes, count, arithmetic_type(each.access.format)))
             wide = ir.i64 if given.type.bits == 64 else self.index
-            size, position = ir.parameter(label).convert(wide), given.convert(wide)
+            size = ir.parameter(label).convert(wide)
+            position = given.convert(wide)
             position, is_inside = self._in_range(position, size, given.type.kind == "int", count)
             places = ir.split(position.convert(self.index), 1)
             found = [
@@ -86,7 +85,8 @@ class IndexKernel:
 
         if index.lanes > 1 or ir.target().family != "cpu":
             return mended()
-        position, is_inside = ir.Variable(index), ir.Variable(ir.constant(True, ir.boolean))
+        position = ir.Variable(index)
+        is_inside = ir.Variable(ir.constant(True, ir.boolean))
         with ir.when(~is_below(index), rarely=True):
             position.value, is_inside.value = mended()
         return position.value, is_inside.value
@@ -142,7 +142,8 @@ class ClearKernel:
 
 
 def schedule_index(schedule: Schedule, problem: Index) -> None:
-    operands, is_cpu = (problem.source, problem.target, *problem.indices), schedule.target.family == "cpu"
+    operands = (problem.source, problem.target, *problem.indices)
+    is_cpu = schedule.target.family == "cpu"
     arguments: Arguments = {"fault": Field(problem.fault.field)} if problem.fault else {}
     if problem.fault:
         own_arguments = dict(arguments)
@@ -158,7 +159,8 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
     indexed = [f"axis{n}" for n in range(len(problem.axes))]
     sizes = (*(each[0].size for each in dimensions), *(axis.size for axis in problem.axes))
     arguments |= dict(zip((*labels, *indexed), sizes, strict=True))
-    arranged, accesses = [], []
+    arranged = []
+    accesses = []
     for number, (operand, layout) in enumerate(zip(operands, zip(*dimensions, strict=True), strict=True)):
         is_indexed = number == problem.writes
         arranged.append(operand.arranged((*layout, *problem.axes) if is_indexed else layout))
@@ -168,7 +170,8 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
         )
     source, target, *indices = accesses
 
-    columns, width = dimensions[-1][0].size, target.format.storage_bits
+    columns = dimensions[-1][0].size
+    width = target.format.storage_bits
     is_in_runs = all(each.stride == "zero" for each in indices) and target.stride != "zero"
     if is_in_runs:
         is_wide = columns >= 32 and not source.is_gathered and not target.is_gathered

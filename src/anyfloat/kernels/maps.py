@@ -27,7 +27,8 @@ def describe_map(
     """The arguments, the labels, which end in "row" and "column", the inputs and the outputs."""
     labels = (*(f"outer{n}" for n in range(len(dimensions) - 2)), "row", "column")[-len(dimensions) :]
     arguments: Arguments = {label: each[0].size for label, each in zip(labels, dimensions, strict=True)}
-    count, layouts = len(problem.inputs), zip(*dimensions, strict=True)
+    count = len(problem.inputs)
+    layouts = zip(*dimensions, strict=True)
     names = [*(f"input{n}" for n in range(count)), *(f"output{n}" for n in range(len(problem.outputs)))]
     accesses = tuple(
         describe(arguments, name, operand.arranged(layout), labels, "column", alignments)

@@ -15,7 +15,9 @@ from anyfloat.numerics.extents import Extent, extent_of
 from anyfloat.numerics.reducers import Sum
 from anyfloat.process.locks import cached_property
 
-ROW, COLUMN, DEPTH = -3, -2, -1
+ROW = -3
+COLUMN = -2
+DEPTH = -1
 Dimension = tuple[Axis, ...]
 
 
@@ -64,7 +66,8 @@ class Groups(NamedTuple):
         """Merged where they can be: in the output's order, and the depth in the larger operand's."""
         operands = (problem.left, problem.right, problem.output, *problem.extras)
         dimensions = list(zip(*(each.layout for each in operands), strict=True))
-        free, depth = dimensions[: -problem.summed], dimensions[-problem.summed :]
+        free = dimensions[: -problem.summed]
+        depth = dimensions[-problem.summed :]
         free.sort(key=lambda dimension: -abs(dimension[2].stride))
         if not problem.total.is_sequential:
             depth = closest_last(depth, int(elements_of(problem.right) > elements_of(problem.left)))
@@ -109,15 +112,19 @@ class Matrices:
         """Unless the sides are folded, the longest axis of each stays, and the rest join the batch."""
         batch, *groups = Groups.of(problem)
         operands = (problem.left, problem.right, problem.output, *problem.extras)
-        chosen, folded, folds = [], list[Dimension](), list[str]()
+        chosen = []
+        folded = list[Dimension]()
+        folds = list[str]()
         for number, (label, group) in enumerate(zip(("row", "column", "depth"), groups, strict=True)):
             if label != "depth" and not folds_sides:
                 group.sort(key=lambda dimension: dimension[0].size)
-                batch, group[:] = batch + group[:-1], group[-1:]
+                batch = batch + group[:-1]
+                group[:] = group[-1:]
             elif label != "depth" and elements_of(operands[number]) > elements_of(problem.output):
                 group[:] = closest_last(group, number)
             chosen.append(group.pop() if group else (Axis(1, 0),) * len(operands))
-            folded, folds = folded + group, folds + [label] * len(group)
+            folded = folded + group
+            folds = folds + [label] * len(group)
         left, right, output, *extras = map(
             Operand.arranged, operands, zip(*batch, *folded, *chosen, strict=True)
         )
@@ -142,7 +149,8 @@ class Matrices:
 
     def upright(self) -> Matrices:
         """Turned so that the output's elements lie closest along the columns."""
-        row, column = self.output.layout[ROW], self.output.layout[COLUMN]
+        row = self.output.layout[ROW]
+        column = self.output.layout[COLUMN]
         is_upright = row.size == 1 or (column.size > 1 and abs(column.stride) <= abs(row.stride))
         return self if is_upright else self.transposed()
 

@@ -84,7 +84,8 @@ class Merger:
             for cursor, part in zip(cursors, state, strict=True):
                 cursor.store(index, (part.bitcast(part.type.unsigned),), count)
             return
-        lanes, types = state[0].lanes, self.epilogue.input_types
+        lanes = state[0].lanes
+        types = self.epilogue.input_types
         numbers = [*map(as_type, (*self.reducer.results(state), ir.parameter("count").spread(lanes)), types)]
         numbers += [
             each.load(index, lanes, count, type)
@@ -100,7 +101,8 @@ class Dimensions:
     """
 
     def __init__(self, problem: Reduction) -> None:
-        operands, in_order = (*problem.inputs, problem.output, *problem.extras), problem.reducer.is_sequential
+        operands = (*problem.inputs, problem.output, *problem.extras)
+        in_order = problem.reducer.is_sequential
         inputs = problem.inputs
         dimensions = list(zip(*(operand.layout for operand in operands), strict=True))
         kept = [each for position, each in enumerate(dimensions) if position not in problem.axes]
@@ -108,9 +110,11 @@ class Dimensions:
         for group in (kept,) if in_order else (kept, reduced):
             group.sort(key=lambda dimension: -_distance(dimension, inputs))
         single = [(Axis(1, 1),) * len(operands)]
-        kept, reduced = collapse(kept) or single, collapse(reduced) or single
+        kept = collapse(kept) or single
+        reduced = collapse(reduced) or single
 
-        self.width, self.length = kept[-1][0].size, reduced[-1][0].size
+        self.width = kept[-1][0].size
+        self.length = reduced[-1][0].size
         self.outputs, self.rows = (
             math.prod(each[0].size for each in group) for group in (kept, reduced[:-1])
         )
@@ -119,7 +123,8 @@ class Dimensions:
         self.kept_labels = (*(f"kept{n}" for n in range(len(kept) - 1)), "keep")
         self.reduced_labels = (*(f"reduced{n}" for n in range(len(reduced) - 1)), "merge")
         arranged = list(map(Operand.arranged, operands, zip(*kept, *reduced, strict=True)))
-        self._inputs, self._finals = arranged[: len(inputs)], arranged[len(inputs) :]
+        self._inputs = arranged[: len(inputs)]
+        self._finals = arranged[len(inputs) :]
         #: Each input's axis that vectors run along.
         self.inner_axes = (reduced if self.is_along else kept)[-1][: len(inputs)]
 
@@ -131,7 +136,8 @@ class Dimensions:
 
     def describe(self, alignments: Sequence[int] = (8,)) -> tuple[Arguments, tuple[Access, ...]]:
         """The sizes, and the inputs."""
-        labels, inner = self.kept_labels + self.reduced_labels, "merge" if self.is_along else "keep"
+        labels = self.kept_labels + self.reduced_labels
+        inner = "merge" if self.is_along else "keep"
         arguments: Arguments = {
             label: axis.size for label, axis in zip(labels, self._inputs[0].layout, strict=True)
         }
@@ -148,7 +154,8 @@ def _distance(dimension: Sequence[Axis], operands: Sequence[Operand]) -> float:
 
 
 def _prefers_along(kept: Sequence[Axis], reduced: Sequence[Axis], operands: Sequence[Operand]) -> bool:
-    width, length = kept[0].size, reduced[0].size
+    width = kept[0].size
+    length = reduced[0].size
     if min(width, length) < 4:  # too short for a vector, however close its elements are
         return length >= width
     return _distance(reduced, operands) <= _distance(kept, operands)

@@ -76,11 +76,13 @@ class RepairKernel:
 
     def _sum(self, cursors: list[Cursor], column: Value, count: Value | None, is_wanted: Value) -> Number:
         """It stops early when all the wanted lanes are NaN again, as they are if a model has diverged."""
-        zero, depth = self.accumulator.constant(0, self.lanes), ir.parameter("depth")
+        zero = self.accumulator.constant(0, self.lanes)
+        depth = ir.parameter("depth")
         total = _Accumulator(zero)
         with ir.loop(0, ir.parameter("runs")) as number_of_run:
             line, part = divide(number_of_run, ir.parameter("runs_in_line"))
-            located, run = locate(cursors, self.summed, line), _Accumulator(zero)
+            located = locate(cursors, self.summed, line)
+            run = _Accumulator(zero)
             with ir.loop(part * _RUN, ir.minimum(part * _RUN + _RUN, depth)) as step:
                 left, right, *masks = (
                     each.moved("depth", step).load(column, self.lanes, count, self.accumulator)
@@ -116,7 +118,8 @@ def schedule_repair(schedule: Schedule, problem: Repair) -> None:
     named = {"output": problem.output} | {f"term{n}": each for n, each in enumerate(terms)}
     named |= {name: each for name in ("addend", "witness") if (each := getattr(problem, name))}
     dimensions = list(zip(*(each.layout for each in named.values()), strict=True))
-    cut, nothing = len(dimensions) - problem.summed, [(Axis(1, 0),) * len(named)]
+    cut = len(dimensions) - problem.summed
+    nothing = [(Axis(1, 0),) * len(named)]
     kept = collapse(sorted(dimensions[:cut], key=lambda each: -abs(each[0].stride))) or nothing
     summed = collapse(dimensions[cut:]) or nothing
     outer = tuple(f"outer{n}" for n in range(len(kept) - 1))

@@ -23,7 +23,8 @@ from anyfloat.numerics.reducers import Extreme, State
 def in_parts(schedule: Schedule, problem: Row) -> list[Problem]:
     shape = shape_of(problem.inputs[0].layout)
     kept = [1 if axis in problem.axes else size for axis, size in enumerate(shape)]
-    known, parts = list(problem.inputs), list[Problem]()
+    known = list(problem.inputs)
+    parts = list[Problem]()
     for each in problem.passes:
         total = schedule.workspace(each.reducer.state_formats[0], kept)
         known.append(total.arranged(broadcast(problem.name, total.layout, shape)))

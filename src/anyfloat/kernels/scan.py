@@ -59,8 +59,10 @@ class ScanKernel:
     index: Type
 
     def body(self) -> None:
-        reducer, is_along = self.merger.reducer, self.inputs[0].inner == "merge"
-        width, of_states = 1 if is_along else self.lanes, Merger(None, reducer, None)
+        reducer = self.merger.reducer
+        is_along = self.inputs[0].inner == "merge"
+        width = 1 if is_along else self.lanes
+        of_states = Merger(None, reducer, None)
         with each_task(self.index) as task:
             rest, run = divide(task, ir.parameter("runs"))
             outer, chunk = divide(rest, ir.parameter("chunks"))
@@ -112,7 +114,9 @@ class ScanKernel:
 
         `earlier` are the totals of what came before these steps, the nearest first.
         """
-        reducer, lanes, (place, count) = self.merger.reducer, self.lanes, run
+        reducer = self.merger.reducer
+        lanes = self.lanes
+        place, count = run
         is_along = self.inputs[0].inner == "merge"
 
         def advance(label: str, position: Value, index: Value, present: Value | None) -> None:
@@ -139,7 +143,8 @@ class ScanKernel:
 
     def _within(self, state: State) -> State:
         """Each lane merged with all before it, in Sklansky's network, which nests its results."""
-        reducer, lanes = self.merger.reducer, self.lanes
+        reducer = self.merger.reducer
+        lanes = self.lanes
         for half in (1 << power for power in range(lanes.bit_length() - 1)):
             order = [(lane & -half) - 1 if lane & half else lanes + lane for lane in range(lanes)]
             pairs = zip(state, reducer.identity(lanes), strict=True)
@@ -255,7 +260,8 @@ class _Pass:
         self.vectors = vectors or _Vectors(is_along, self._lanes(is_along))
 
     def _lanes(self, is_along: bool) -> int:
-        target, reducer = self._schedule.target, self._problem.reducer
+        target = self._schedule.target
+        reducer = self._problem.reducer
         if reducer.is_sequential and not target.is_exact:
             return 1  # Its exact steps are long routines, and the time to compile grows with their number.
         if target.family != "cpu":

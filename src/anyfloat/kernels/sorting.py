@@ -15,7 +15,8 @@ Side = tuple[Operand, Operand | None]
 
 def sides(schedule: Schedule, problem: Sort, passes: int) -> list[Side]:
     """Where the rows are before the first pass, and after each."""
-    final, shape = (problem.sorted, problem.positions), [axis.size for axis in problem.keys.layout]
+    final = (problem.sorted, problem.positions)
+    shape = [axis.size for axis in problem.keys.layout]
     spare = final
     if passes > 1:
         spare = (

@@ -52,7 +52,8 @@ class OneTerm:
         return self.term.input_types + self.epilogue.input_types[2:]
 
     def _arguments(self, inputs: Sequence[Number]) -> list[Number]:
-        count, total = len(self.term.prologues), self.term.total
+        count = len(self.term.prologues)
+        total = self.term.total
         state = tuple(part for each in self.term.evaluate(inputs[:count]) for part in parts_of(each))
         state = total.merge(total.identity(state[0].lanes), state) if total.is_sequential else state
         return [*total.results(state), ir.constant(1, ir.i64), *inputs[count:]]
@@ -65,11 +66,10 @@ class OneTerm:
 
 
 def as_reduction(problem: Contraction) -> Reduction:
-    term, rank = (
-        Term((problem.left_prologue, problem.right_prologue), problem.total),
-        len(problem.output.layout),
-    )
-    axes, inputs = tuple(range(rank - problem.summed, rank)), (problem.left, problem.right)
+    term = Term((problem.left_prologue, problem.right_prologue), problem.total)
+    rank = len(problem.output.layout)
+    axes = tuple(range(rank - problem.summed, rank))
+    inputs = (problem.left, problem.right)
     return Reduction(
         "products", term, problem.total, problem.epilogue, inputs, problem.output, axes, problem.extras
     )

@@ -216,7 +216,8 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     x = matrices("svd", x)
     with failing_as("svd"):
         values = np.linalg.svd(finite("svd", x), full_matrices=bool(full_matrices))
-    count, format = min(x.shape[-2:]), host.float_format(x)
+    count = min(x.shape[-2:])
+    format = host.float_format(x)
 
     def factors(x: Tensor) -> SVDResult:
         left, sizes, right = svd(x, full_matrices=full_matrices)
@@ -258,7 +259,8 @@ def of_singular_values(gradient: Tensor, x: Tensor) -> Tensor:
 
 def _of_singular_vectors(gradient: Tensor, left: Tensor, sizes: Tensor, right: Tensor) -> Tensor:
     """From the gradient of the left ones."""
-    inner, row = adjoint(left) @ gradient, sizes[..., None, :]
+    inner = adjoint(left) @ gradient
+    row = sizes[..., None, :]
     # The squares' difference is taken as a product, since a square could overflow.
     sums = where(_on_diagonal(inner), 1, row + sizes[..., None])
     middle = _over_gaps(_skew(inner) * (row / sums), sizes)

@@ -50,7 +50,8 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     >>> af.linalg.outer(af.asarray([1, 2]), af.asarray([3, 4])).tolist()
     [[3, 4], [6, 8]]
     """
-    x1, x2 = as_tensor("outer", x1), as_tensor("outer", x2)
+    x1 = as_tensor("outer", x1)
+    x2 = as_tensor("outer", x2)
     if x1.ndim != 1 or x2.ndim != 1:
         raise ShapeError(f"outer: needs two vectors, got shapes {x1.shape} and {x2.shape}; see ravel")
     return x1[:, None] * x2
@@ -63,8 +64,10 @@ def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     >>> af.linalg.cross(af.asarray([1, 0, 0]), af.asarray([0, 1, 0])).tolist()
     [0, 0, 1]
     """
-    x1, x2 = as_tensor("cross", x1), as_tensor("cross", x2)
-    left, right = with_axis_last("cross", x1, axis), with_axis_last("cross", x2, axis)
+    x1 = as_tensor("cross", x1)
+    x2 = as_tensor("cross", x2)
+    left = with_axis_last("cross", x1, axis)
+    right = with_axis_last("cross", x2, axis)
     if left.shape[-1] != 3 or right.shape[-1] != 3:
         raise ShapeError(f"cross: axis {axis} must have size 3, got shapes {x1.shape} and {x2.shape}")
     broadcast_shapes("cross", [left.shape, right.shape])
@@ -84,7 +87,8 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     >>> af.linalg.matrix_power(af.asarray([[1, 1], [1, 0]]), 10).tolist()
     [[89, 55], [55, 34]]
     """
-    x, power = matrices("matrix_power", x, square=True), as_integer("matrix_power", "the power", n)
+    x = matrices("matrix_power", x, square=True)
+    power = as_integer("matrix_power", "the power", n)
     format = host.float_format(x) if power < 0 else promote([x.dtype])
     if power == 0:
         identity = broadcast_to(eye(x.shape[-1], dtype=format, device=x.device), x.shape).copy()

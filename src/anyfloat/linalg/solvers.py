@@ -70,7 +70,8 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     >>> af.linalg.solve(af.asarray([[2.0, 1.0], [0.0, 4.0]]), af.asarray([4.0, 8.0])).tolist()
     [1.0, 2.0]
     """
-    x1, x2 = matrices("solve", x1, square=True), host.operand("solve", x2)
+    x1 = matrices("solve", x1, square=True)
+    x2 = host.operand("solve", x2)
     host.check_one_device("solve", x1, x2)
     is_vector = x2.ndim == 1
     if not x2.ndim or x2.shape[0 if is_vector else -2] != x1.shape[-1]:
@@ -85,7 +86,8 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     def derivative(gradient: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
         left = wide(left)
         if is_vector:
-            gradient, right = gradient[..., None], right[:, None]
+            gradient = gradient[..., None]
+            right = right[:, None]
         of_right = solve(adjoint(left), gradient)
         return -(of_right @ adjoint(solve(left, right))), of_right[..., 0] if is_vector else of_right
 
@@ -126,7 +128,8 @@ def _adjugate(x: Tensor) -> Tensor:
         values[is_singular] = signs[:, None, None] * (left @ (others[:, :, None] * right)).conj().mT
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
-        result, back = _adjugate(x), adjoint(inverse("det", x))
+        result = _adjugate(x)
+        back = adjoint(inverse("det", x))
         weight = (gradient * conjugate(result)).sum((-2, -1), keepdims=True)
         return weight * back - adjoint(result) @ gradient @ back
 
@@ -225,8 +228,10 @@ def _pseudo_inverse(x: Tensor, tolerance: Array) -> Tensor:
 
 def _of_wide_matrix(gradient: Tensor, x: Tensor, result: Tensor) -> Tensor:
     """Golub and Pereyra's formula, ordered so that each product has the shorter side."""
-    back, turned = adjoint(result), adjoint(gradient)
-    columns, rows = (turned @ result) @ back, (back @ result) @ turned
+    back = adjoint(result)
+    turned = adjoint(gradient)
+    columns = (turned @ result) @ back
+    rows = (back @ result) @ turned
     return columns - (x @ result) @ columns + rows - (rows @ result) @ x - (back @ gradient) @ back
 
 
@@ -240,13 +245,15 @@ def lstsq(x1: Tensor, x2: Tensor, /, rcond: float | None = None) -> LstsqResult:
     >>> af.linalg.lstsq(af.ones((2, 1)), af.asarray([1.0, 4.0])).solution.tolist()
     [2.5]
     """
-    x1, x2 = matrices("lstsq", x1), host.operand("lstsq", x2)
+    x1 = matrices("lstsq", x1)
+    x2 = host.operand("lstsq", x2)
     host.check_one_device("lstsq", x1, x2)
     if x1.ndim != 2 or x2.ndim not in (1, 2) or x2.shape[0] != x1.shape[0]:
         raise ShapeError(
             f"lstsq: needs shapes (M, N) and (M,) or (M, K), got {x1.shape} and {x2.shape}; see pinv"
         )
-    format, tolerance = host.float_format(x1, x2), _tolerance("lstsq", x1, rcond)
+    format = host.float_format(x1, x2)
+    tolerance = _tolerance("lstsq", x1, rcond)
     if tolerance.ndim or not tolerance >= 0:
         raise ArgumentError(f"lstsq: rcond must be a number from 0 up, or None; got {rcond!r}")
     double = promote([format, float64])

@@ -28,7 +28,8 @@ class Source:
             raise OperandError(
                 f"models.load: expected a hub name or a folder, got {type(name_or_folder).__name__}"
             )
-        self.name, path = os.fspath(name_or_folder), Path(name_or_folder).expanduser()
+        self.name = os.fspath(name_or_folder)
+        path = Path(name_or_folder).expanduser()
         # A model is saved with the files of its folder, perhaps from another working directory.
         self.folder = path.absolute() if self.name and path.is_dir() else None
         #: Whether anything has come over the network.

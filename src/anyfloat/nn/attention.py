@@ -68,16 +68,21 @@ class MultiheadAttention(Module):
         dtype: FormatLike | None = None,
     ) -> None:
         super().__init__()
-        width, heads = as_integer(_OP, "embed_dim", embed_dim), as_integer(_OP, "num_heads", num_heads)
+        width = as_integer(_OP, "embed_dim", embed_dim)
+        heads = as_integer(_OP, "num_heads", num_heads)
         if min(width, heads) < 1 or width % heads:
             raise ArgumentError(
                 f"{_OP}: embed_dim must be a positive multiple of num_heads, got {width} and {heads}"
             )
-        self.embed_dim, self.num_heads, self.head_dim = width, heads, width // heads
+        self.embed_dim = width
+        self.num_heads = heads
+        self.head_dim = width // heads
         self.kdim, self.vdim = (
             width if each is None else as_integer(_OP, "kdim or vdim", each) for each in (kdim, vdim)
         )
-        self.dropout, self.batch_first, self.add_zero_attn = dropout, batch_first, add_zero_attn
+        self.dropout = dropout
+        self.batch_first = batch_first
+        self.add_zero_attn = add_zero_attn
         wide = arithmetic_format(format_for(dtype, 2, is_parameter=True))
 
         def xavier(shape: Shape) -> Tensor:
@@ -115,7 +120,8 @@ class MultiheadAttention(Module):
     ) -> tuple[Tensor, Tensor | None]:
         inputs = [as_tensor(_OP, each) for each in (query, key, value)]
         self._check(*(each.shape for each in inputs))
-        is_batched, outer = inputs[0].ndim == 3, inputs[0].shape
+        is_batched = inputs[0].ndim == 3
+        outer = inputs[0].shape
         # From the axes of an input with its heads apart, to (batch, heads, tokens, features).
         order = (0, 2, 1, 3) if self.batch_first or not is_batched else (1, 2, 0, 3)
         (batch, queries), (_, keys) = ([(1, *x.shape)[-3:][n] for n in order[::2]] for x in inputs[:2])
@@ -129,7 +135,8 @@ class MultiheadAttention(Module):
         )
         own = key.shape[2]
         # The added keys go first, where causality does not hide them.
-        key, value = self._extended(key, self.bias_k), self._extended(value, self.bias_v)
+        key = self._extended(key, self.bias_k)
+        value = self._extended(value, self.bias_v)
         if added := key.shape[2] - own:
             masks = [
                 concat(
@@ -139,8 +146,10 @@ class MultiheadAttention(Module):
                 for x in masks
             ]
         operands = [query, key, value, *masks]
-        shape, chance = (*query.shape[:3], key.shape[2]), self.dropout if self.training else 0
-        call, weights = attention(_OP, operands, shape, None, added if is_causal else None, chance), None
+        shape = (*query.shape[:3], key.shape[2])
+        chance = self.dropout if self.training else 0
+        call = attention(_OP, operands, shape, None, added if is_causal else None, chance)
+        weights = None
         if need_weights:
             result, weights = attended_with_weights(call, operands)
             weights = reductions.mean(weights, 1) if average_attn_weights else weights
@@ -211,7 +220,8 @@ class MultiheadAttention(Module):
 
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> Sequence[Tensor]:
         """An input that serves twice or three times goes through one product."""
-        packed, bias = self.in_proj_weight, self.in_proj_bias
+        packed = self.in_proj_weight
+        bias = self.in_proj_bias
         if packed is not None and query is key is value:
             return split(linear(query, packed, bias), 3, -1)
         is_shared = packed is not None and key is value
@@ -226,7 +236,8 @@ class MultiheadAttention(Module):
         return [parts[0], *split(parts[1], 2, -1)] if is_shared else parts
 
     def _extended(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        shape, parts = (x.shape[0], self.num_heads, 1, self.head_dim), []
+        shape = (x.shape[0], self.num_heads, 1, self.head_dim)
+        parts = []
         if bias is not None:
             parts.append(broadcast_to(reshape(bias, shape[1:]), shape))
         if self.add_zero_attn:
@@ -256,7 +267,8 @@ def _masks(
 
     They stay apart, since together they would be as large as the scores.
     """
-    (batch, heads, queries, keys), masks = shape, []
+    batch, heads, queries, keys = shape
+    masks = []
     choices: list[tuple[str, Tensor | None, dict[Shape, Shape]]] = [
         (
             "attn_mask",

@@ -110,7 +110,8 @@ class KVCache:
     def append(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Add tokens, and give views of all the keys and all the values."""
         op = "KVCache.append"
-        new, start = [as_tensor(op, key), as_tensor(op, value)], self.length
+        new = [as_tensor(op, key), as_tensor(op, value)]
+        start = self.length
         self._check(op, new, start)
         end = start + new[0].shape[-2]
         if not self._stores or not all(map(self._fits, self._stores, new)) or end > self._stores[0].shape[-2]:
@@ -215,4 +216,5 @@ class KVCache:
                 store[..., :length, :] = old[..., :length, :]
             if not length:
                 self._position = zeros((), int64, device=new[0].device)
-        self._stores, self._moves = stores, self._moves + 1
+        self._stores = stores
+        self._moves = self._moves + 1

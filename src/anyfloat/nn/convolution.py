@@ -61,7 +61,8 @@ class _Convolution(Layer):
         self._draw_within(math.prod(self.weight.shape[1:]) ** -0.5, self.weight, self.bias)
 
     def extra_repr(self) -> str:
-        zeros, ones = (0,) * self._rank, (1,) * self._rank
+        zeros = (0,) * self._rank
+        ones = (1,) * self._rank
         defaults = {"padding": zeros, "dilation": ones, "output_padding": zeros, "groups": 1}
         parts = [
             f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"
@@ -100,14 +101,17 @@ class _Conv(_Convolution):
         )
         widths = borders(op, padding, self.kernel_size, self.stride, self.dilation)
         self.padding = padding if isinstance(padding, str) else tuple(before for before, _ in widths)
-        self.padding_mode, self.output_padding = padding_mode, (0,) * self._rank
+        self.padding_mode = padding_mode
+        self.output_padding = (0,) * self._rank
 
     def forward(self, input: Tensor) -> Tensor:
-        op, padding = type(self).__name__, self.padding
+        op = type(self).__name__
+        padding = self.padding
         if self.padding_mode != "zeros":
             widths = borders(op, padding, self.kernel_size, self.stride, self.dilation)
             last_first = [each for pair in reversed(widths) for each in pair]
-            input, padding = pad(as_signal(op, input, self._rank), last_first, self.padding_mode), "valid"
+            input = pad(as_signal(op, input, self._rank), last_first, self.padding_mode)
+            padding = "valid"
         return convolve(
             op, self._rank, input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups
         )
@@ -137,7 +141,8 @@ class _ConvTranspose(_Convolution):
         super().__init__(
             in_channels, out_channels, kernel_size, stride, dilation, groups, bias, device, dtype
         )
-        self.padding, self.padding_mode = per_axis(op, "padding", padding, self._rank, 0), padding_mode
+        self.padding = per_axis(op, "padding", padding, self._rank, 0)
+        self.padding_mode = padding_mode
         self.output_padding = per_axis(op, "output_padding", output_padding, self._rank, 0)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
@@ -147,7 +152,8 @@ class _ConvTranspose(_Convolution):
         return convolve_transposed(op, self._rank, input, self.weight, self.bias, *options)
 
     def _padding_for(self, op: str, input: Tensor, output_size: Sequence[int]) -> Shape:
-        x, sizes = as_signal(op, input, self._rank), as_integers(op, "output_size", output_size)
+        x = as_signal(op, input, self._rank)
+        sizes = as_integers(op, "output_size", output_size)
         sizes = sizes[-self._rank :] if len(sizes) == x.ndim else sizes
         ranges = [
             range(least := (places - 1) * step + (taps - 1) * gap + 1 - 2 * width, least + step)

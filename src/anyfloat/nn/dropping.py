@@ -11,7 +11,8 @@ class _Dropping(Layer):
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
-        self.p, self.inplace = real_number(type(self).__name__, "p", p, 0, 1), inplace
+        self.p = real_number(type(self).__name__, "p", p, 0, 1)
+        self.inplace = inplace
 
 
 class Dropout(_Dropping):

@@ -181,7 +181,8 @@ def kaiming_normal_(
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: random.Generator | None = None) -> Tensor:
     """A random matrix with orthonormal rows or columns, times `gain`. Axes after the first count as one."""
     wide = _wide("orthogonal_", _checked("orthogonal_", tensor, 2))
-    rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
+    rows = tensor.shape[0]
+    columns = math.prod(tensor.shape[1:])
     tall = (generator or random).standard_normal((max(rows, columns), min(rows, columns)), wide, device=CPU)
     basis, triangle = linalg.qr(tall)
     # Without this, the signs would follow the decomposition's convention, and not chance.

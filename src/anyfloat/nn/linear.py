@@ -35,7 +35,8 @@ class Linear(Layer):
         dtype: FormatLike | None = None,
     ) -> None:
         super().__init__()
-        self.in_features, self.out_features = in_features, out_features
+        self.in_features = in_features
+        self.out_features = out_features
         self.weight = self._blank((out_features, in_features), device, dtype)
         self.bias = self._blank(out_features, device, dtype) if bias else None
         self.reset_parameters()
@@ -68,7 +69,8 @@ class Embedding(Layer):
         _weight: Tensor | None = None,
     ) -> None:
         super().__init__()
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.num_embeddings = num_embeddings
+        self.embedding_dim = embedding_dim
         self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)
         self.weight = (
             self._blank((num_embeddings, embedding_dim), device, dtype) if _weight is None else _weight

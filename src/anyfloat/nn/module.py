@@ -164,7 +164,8 @@ class Module(watches.Watched):
         return (each for _, each in self.named_children())
 
     def named_modules(self, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, Module]]:
-        seen, pending = set[int](), [(prefix, self)]
+        seen = set[int]()
+        pending = [(prefix, self)]
         while pending:
             name, module = pending.pop()
             if not (remove_duplicate and id(module) in seen):
@@ -252,10 +253,12 @@ class Module(watches.Watched):
             if isinstance(each, Device) or (isinstance(each, str) and each.partition(":")[0] in KINDS):
                 device = each
             elif isinstance(each, Tensor):
-                dtype, device = each.dtype, each.device
+                dtype = each.dtype
+                device = each.device
             elif each is not None:
                 dtype = resolve_format(each)
-        place, changes = None if device is None else resolve(device), []
+        place = None if device is None else resolve(device)
+        changes = []
         for tensors, is_parameter in ((self.parameters(), True), (self.buffers(), False)):
             for x in tensors:
                 is_converted = dtype is not None and x.dtype.kind in ("f", resolve_format(dtype).kind)

@@ -58,7 +58,8 @@ class LayerNorm(_Norm):
     ) -> None:
         super().__init__(normalized_shape, elementwise_affine, bias, device, dtype)
         self.normalized_shape = as_shape("LayerNorm", normalized_shape)
-        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
 
     def forward(self, input: Tensor) -> Tensor:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -79,7 +80,8 @@ class RMSNorm(_Norm):
     ) -> None:
         super().__init__(normalized_shape, elementwise_affine, False, device, dtype)
         self.normalized_shape = as_shape("RMSNorm", normalized_shape)
-        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
 
     def forward(self, input: Tensor) -> Tensor:
         return rms_norm(input, self.normalized_shape, self.weight, self.eps)
@@ -106,7 +108,10 @@ class GroupNorm(_Norm):
                 f"GroupNorm: num_groups must divide the {num_channels} channels, got {num_groups}"
             )
         super().__init__(num_channels, affine, bias, device, dtype)
-        self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
+        self.num_groups = num_groups
+        self.num_channels = num_channels
+        self.eps = eps
+        self.affine = affine
 
     def forward(self, input: Tensor) -> Tensor:
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
@@ -132,8 +137,11 @@ class _RunningNorm(_Norm):
         bias: bool = True,
     ) -> None:
         super().__init__(num_features, affine, bias, device, dtype)
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
-        self.affine, self.track_running_stats = affine, track_running_stats
+        self.num_features = num_features
+        self.eps = eps
+        self.momentum = momentum
+        self.affine = affine
+        self.track_running_stats = track_running_stats
         format = format_for(dtype, 1, is_parameter=False)
         buffers = {
             "running_mean": zeros(num_features, format, device=device),
@@ -230,11 +238,10 @@ class _InstanceNorm(_RunningNorm):
         return self._ranks.index(x.ndim)
 
     def forward(self, input: Tensor) -> Tensor:
-        x, is_own = self._checked(input), self.training or not self.track_running_stats
-        is_batched, state = (
-            self._channel_axis(x),
-            (self.running_mean, self.running_var, self.weight, self.bias),
-        )
+        x = self._checked(input)
+        is_own = self.training or not self.track_running_stats
+        is_batched = self._channel_axis(x)
+        state = (self.running_mean, self.running_var, self.weight, self.bias)
         result = instance_norm(x if is_batched else x[None], *state, is_own, self.momentum or 0.0, self.eps)
         return result if is_batched else owning(result[0])
 

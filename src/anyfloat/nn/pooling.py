@@ -30,9 +30,12 @@ class _ExtremePool(Layer):
         ceil_mode: bool = False,
     ) -> None:
         super().__init__()
-        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
-        self.padding, self.dilation = padding, dilation
-        self.return_indices, self.ceil_mode = return_indices, ceil_mode
+        self.kernel_size = kernel_size
+        self.stride = kernel_size if stride is None else stride
+        self.padding = padding
+        self.dilation = dilation
+        self.return_indices = return_indices
+        self.ceil_mode = ceil_mode
 
     def forward(self, input: Tensor) -> Any:
         sizes = self.kernel_size, self.stride, self.padding, self.dilation
@@ -55,9 +58,12 @@ class _AveragePool(Layer):
         divisor_override: int | None = None,
     ) -> None:
         super().__init__()
-        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
-        self.padding, self.ceil_mode = padding, ceil_mode
-        self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
+        self.kernel_size = kernel_size
+        self.stride = kernel_size if stride is None else stride
+        self.padding = padding
+        self.ceil_mode = ceil_mode
+        self.count_include_pad = count_include_pad
+        self.divisor_override = divisor_override
 
     def forward(self, input: Tensor) -> Tensor:
         sizes = self.kernel_size, self.stride, self.padding
@@ -72,7 +78,8 @@ class _AdaptiveExtremePool(Layer):
 
     def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
         super().__init__()
-        self.output_size, self.return_indices = output_size, return_indices
+        self.output_size = output_size
+        self.return_indices = return_indices
 
     def forward(self, input: Tensor) -> Any:
         op = type(self).__name__
@@ -94,37 +101,43 @@ class _AdaptiveAveragePool(Layer):
 class MaxPool1d(_ExtremePool):
     """`max_pool1d` as a layer."""
 
-    _rank, _extreme = 1, MAX
+    _rank = 1
+    _extreme = MAX
 
 
 class MaxPool2d(_ExtremePool):
     """`max_pool2d` as a layer."""
 
-    _rank, _extreme = 2, MAX
+    _rank = 2
+    _extreme = MAX
 
 
 class MaxPool3d(_ExtremePool):
     """`max_pool3d` as a layer."""
 
-    _rank, _extreme = 3, MAX
+    _rank = 3
+    _extreme = MAX
 
 
 class MinPool1d(_ExtremePool):
     """`min_pool1d` as a layer."""
 
-    _rank, _extreme = 1, MIN
+    _rank = 1
+    _extreme = MIN
 
 
 class MinPool2d(_ExtremePool):
     """`min_pool2d` as a layer."""
 
-    _rank, _extreme = 2, MIN
+    _rank = 2
+    _extreme = MIN
 
 
 class MinPool3d(_ExtremePool):
     """`min_pool3d` as a layer."""
 
-    _rank, _extreme = 3, MIN
+    _rank = 3
+    _extreme = MIN
 
 
 class AvgPool1d(_AveragePool):
@@ -148,37 +161,43 @@ class AvgPool3d(_AveragePool):
 class AdaptiveMaxPool1d(_AdaptiveExtremePool):
     """`adaptive_max_pool1d` as a layer."""
 
-    _rank, _extreme = 1, MAX
+    _rank = 1
+    _extreme = MAX
 
 
 class AdaptiveMaxPool2d(_AdaptiveExtremePool):
     """`adaptive_max_pool2d` as a layer."""
 
-    _rank, _extreme = 2, MAX
+    _rank = 2
+    _extreme = MAX
 
 
 class AdaptiveMaxPool3d(_AdaptiveExtremePool):
     """`adaptive_max_pool3d` as a layer."""
 
-    _rank, _extreme = 3, MAX
+    _rank = 3
+    _extreme = MAX
 
 
 class AdaptiveMinPool1d(_AdaptiveExtremePool):
     """`adaptive_min_pool1d` as a layer."""
 
-    _rank, _extreme = 1, MIN
+    _rank = 1
+    _extreme = MIN
 
 
 class AdaptiveMinPool2d(_AdaptiveExtremePool):
     """`adaptive_min_pool2d` as a layer."""
 
-    _rank, _extreme = 2, MIN
+    _rank = 2
+    _extreme = MIN
 
 
 class AdaptiveMinPool3d(_AdaptiveExtremePool):
     """`adaptive_min_pool3d` as a layer."""
 
-    _rank, _extreme = 3, MIN
+    _rank = 3
+    _extreme = MIN
 
 
 class AdaptiveAvgPool1d(_AdaptiveAveragePool):

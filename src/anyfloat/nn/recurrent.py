@@ -66,7 +66,8 @@ class _Recurrent(Layer):
     def _input(self, given: Tensor, axes: str) -> Tensor:
         """`axes` names those before the features. The batch's may be left out."""
         op = type(self).__name__
-        x, rank = as_tensor(op, given), axes.count(",") + 2
+        x = as_tensor(op, given)
+        rank = axes.count(",") + 2
         if x.ndim not in (rank - 1, rank) or x.shape[-1] != self.input_size:
             raise ShapeError(
                 f"{op}: expected ({axes}, {self.input_size}), with or without a batch; got {x.shape}"
@@ -77,7 +78,8 @@ class _Recurrent(Layer):
 
     def _start(self, hx: Any, x: Tensor, leading: Shape) -> tuple[list[Tensor], Format, Format]:
         """The first state, the result's format and that of the arithmetic."""
-        op, formats = type(self).__name__, [x.dtype, *(each.dtype for each in self.parameters())]
+        op = type(self).__name__
+        formats = [x.dtype, *(each.dtype for each in self.parameters())]
         # Block weights have float32 biases, which must not widen the result.
         format = promote([x.dtype, next(self.parameters()).dtype])
         shapes = [(*leading, self.proj_size or self.hidden_size), (*leading, self.hidden_size)][
@@ -169,7 +171,8 @@ class _Layers(_Recurrent):
         super().__init__(input_size, hidden_size, bias, proj_size)
         self.dropout = real_number(type(self).__name__, "dropout", dropout, 0, 1)
         self.num_layers = self._count("num_layers", num_layers)
-        self.batch_first, self.bidirectional = batch_first, bidirectional
+        self.batch_first = batch_first
+        self.bidirectional = bidirectional
         for layer in range(num_layers):
             inputs = (proj_size or hidden_size) * len(self._directions) if layer else input_size
             for direction in self._directions:
@@ -185,17 +188,21 @@ class _Layers(_Recurrent):
 
     def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
         x = self._input(input, "batch, steps" if self.batch_first else "steps, batch")
-        is_batched, count = x.ndim == 3, self.num_layers * len(self._directions)
+        is_batched = x.ndim == 3
+        count = self.num_layers * len(self._directions)
         x = (swapaxes(x, 0, 1) if self.batch_first else x) if is_batched else x[:, None]
         if not x.shape[0]:
             raise ShapeError(f"{type(self).__name__}: needs at least one step, got shape {input.shape}")
         leading = (count, x.shape[1]) if is_batched else (count,)
         first, format, wide = self._start(hx, x, leading)
-        first, last = first if is_batched else [each[:, None] for each in first], list[Sequence[Tensor]]()
+        first = first if is_batched else [each[:, None] for each in first]
+        last = list[Sequence[Tensor]]()
         for layer in range(self.num_layers):
-            x, sides = dropout(x, self.dropout, self.training) if layer else x, []
+            x = dropout(x, self.dropout, self.training) if layer else x
+            sides = []
             for direction in self._directions:
-                weights, state = self._weights(f"_l{layer}{direction}"), [each[len(last)] for each in first]
+                weights = self._weights(f"_l{layer}{direction}")
+                state = [each[len(last)] for each in first]
                 outputs, final = run_layer(x, state, weights, wide, is_reversed=bool(direction))
                 sides.append(stack(outputs))
                 last.append(final)

@@ -45,7 +45,9 @@ class RotaryEmbedding(Module):
             raise ArgumentError(
                 f"RotaryEmbedding: dim must be even and positive, and base at least 1; got {dim} and {base!r}"
             )
-        self.dim, self.base, self.interleaved = dim, float(base), interleaved
+        self.dim = dim
+        self.base = float(base)
+        self.interleaved = interleaved
         steps = [round(self.base ** (-each / dim) / math.tau * 2**64) for each in range(0, dim, 2)]
         self.register_buffer("_steps", asarray(steps, int64, device=device), persistent=False)
 

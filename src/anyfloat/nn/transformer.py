@@ -54,7 +54,8 @@ class _Layer(Module):
         self.linear1 = Linear(d_model, dim_feedforward, **shared)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **shared)
-        self.norm_first, branches = norm_first, range(1, len(self._ATTENTIONS) + 2)
+        self.norm_first = norm_first
+        branches = range(1, len(self._ATTENTIONS) + 2)
         for number in branches:
             self.add_module(f"norm{number}", LayerNorm(d_model, layer_norm_eps, **shared))
         for number in branches:
@@ -171,7 +172,8 @@ class _Stack(Module):
                 f"{op}: needs a module and a number of copies, got {layer!r} and {num_layers}"
             )
         self.layers = ModuleList([copy.deepcopy(layer) for _ in range(num_layers)])
-        self.num_layers, self.norm = num_layers, norm
+        self.num_layers = num_layers
+        self.norm = norm
 
     def _through(self, x: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
         for layer in self.layers:
@@ -293,8 +295,11 @@ class Transformer(Module):
             custom_decoder = TransformerDecoder(
                 TransformerDecoderLayer(*layer, **shared), num_decoder_layers, norm
             )
-        self.encoder, self.decoder = custom_encoder, custom_decoder
-        self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
+        self.encoder = custom_encoder
+        self.decoder = custom_decoder
+        self.d_model = d_model
+        self.nhead = nhead
+        self.batch_first = batch_first
         for each in self.parameters():
             if each.ndim > 1:
                 init.xavier_uniform_(each)

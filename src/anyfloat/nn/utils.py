@@ -96,7 +96,8 @@ def clip_grad_norm_(
     >>> af.nn.utils.clip_grad_norm_([w], 5.0).item(), w.grad.tolist()
     (80000.0, [3.0, 4.0])
     """
-    gradients, order = _gradients("clip_grad_norm_", parameters, "max_norm", max_norm), float(norm_type)
+    gradients = _gradients("clip_grad_norm_", parameters, "max_norm", max_norm)
+    order = float(norm_type)
     if not order > 0:
         raise ArgumentError(f"clip_grad_norm_: norm_type must be above 0, got {norm_type}")
     if not gradients:

@@ -35,7 +35,8 @@ def lifted(x: Value) -> Value:
 
 def split_exponent(x: Value) -> tuple[Value, Value]:
     """A finite `x` other than 0 as (m, e) with x = m * 2^e and 1 <= |m| < 2, subnormals included."""
-    type, width = x.type, x.type.mantissa_bits
+    type = x.type
+    width = x.type.mantissa_bits
     subnormal = abs(x) < 2.0 ** (1 - type.bias)
     bits = ir.select(subnormal, lifted(x), x).bitcast(type.signed)
     field = (2 * type.bias + 1) << width
@@ -62,7 +63,8 @@ def two_product(a: Value, b: Value) -> tuple[Value, Value]:
     product = a * b
     if ir.target().has("fma"):
         return product, ir.multiply_add(a, b, -product)
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
     return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
 
 

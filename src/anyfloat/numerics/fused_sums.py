@@ -161,7 +161,8 @@ def _rounded(format: FloatFormat, x: Value, residual: Value | None) -> Value:
     rounding = None
     if residual is not None:
         x, rounding = with_residual(x, residual)
-        own, machine = extent_of(format), extent_of(format_of(x.type))
+        own = extent_of(format)
+        machine = extent_of(format_of(x.type))
         if own.precision + 2 <= machine.precision and own.lowest - 2 >= machine.lowest:
             assert rounding.tail is not None
             x = (x.bitcast(x.type.unsigned) | (rounding.tail & 1)).bitcast(x.type)

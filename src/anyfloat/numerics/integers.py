@@ -41,11 +41,9 @@ def power(base: Value, exponent: Value) -> Value:
         exponent = ir.select(negative, exponent & 1, exponent)
     else:
         start = base.like(1)
-    product, square, bits = (
-        ir.Variable(start),
-        ir.Variable(base),
-        ir.Variable(exponent.convert(base.type.unsigned)),
-    )
+    product = ir.Variable(start)
+    square = ir.Variable(base)
+    bits = ir.Variable(exponent.convert(base.type.unsigned))
     with ir.forever():
         product.value = ir.select((bits.value & 1) != 0, product.value * square.value, product.value)
         bits.value >>= 1
@@ -75,7 +73,10 @@ def multiply_high(a: Value, b: Value) -> Value:
     """The upper half of the full product of two unsigned integers, computed without a wider type."""
     half = a.type.bits // 2
     mask = (1 << half) - 1
-    a_high, a_low, b_high, b_low = a >> half, a & mask, b >> half, b & mask
+    a_high = a >> half
+    a_low = a & mask
+    b_high = b >> half
+    b_low = b & mask
     first = a_high * b_low + ((a_low * b_low) >> half)
     second = a_low * b_high + (first & mask)
     return a_high * b_high + (first >> half) + (second >> half)

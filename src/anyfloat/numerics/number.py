@@ -115,7 +115,8 @@ def multiply_add(x: Number, y: Number, addend: Number) -> Number:
     if isinstance(x, Complex) and isinstance(y, Complex) and isinstance(addend, Complex):
         real = _fused(-x.imag, y.imag, _fused(x.real, y.real, addend.real))
         return Complex(real, _fused(x.imag, y.real, _fused(x.real, y.imag, addend.imag)))
-    left, right = parts_of(x), parts_of(y)
+    left = parts_of(x)
+    right = parts_of(y)
     totals = enumerate(parts_of(addend))
     return from_parts([_fused(left[n % len(left)], right[n % len(right)], part) for n, part in totals])
 

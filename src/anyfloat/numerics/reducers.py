@@ -135,7 +135,8 @@ class Deviations:
         return parts_of(arithmetic_type(self.format).constant(0, lanes)) * 3
 
     def merge(self, first: State, second: State) -> State:
-        (count, mean, squares), (new_count, new_mean, new_squares) = first, second
+        count, mean, squares = first
+        new_count, new_mean, new_squares = second
         gap = new_mean - mean
         move = gap * (new_count / ir.maximum(count + new_count, 1))
         return count + new_count, mean + move, squares + (new_squares + gap * move * count)
@@ -213,9 +214,11 @@ class PositionOf:
         )
 
     def merge(self, first: State, second: State) -> State:
-        old, new = from_parts(first[:-1]), from_parts(second[:-1])
+        old = from_parts(first[:-1])
+        new = from_parts(second[:-1])
         beats = ordering.less(old, new) if self.extreme.largest else ordering.less(new, old)
-        is_earlier, old_is_nan = second[-1] < first[-1], ordering.is_nan(old)
+        is_earlier = second[-1] < first[-1]
+        old_is_nan = ordering.is_nan(old)
         wins = (beats | (ordering.equal(old, new) & is_earlier)) | (
             ordering.is_nan(new) & (is_earlier | ~old_is_nan)
         )
@@ -229,7 +232,8 @@ class PositionInOrder(PositionOf):
     """The same, where the second of two states always lies later, so that positions need no comparing."""
 
     def merge(self, first: State, second: State) -> State:
-        old, new = from_parts(first[:-1]), from_parts(second[:-1])
+        old = from_parts(first[:-1])
+        new = from_parts(second[:-1])
         holds = ordering.less_equal(new, old) if self.extreme.largest else ordering.less_equal(old, new)
         return tuple(
             ir.select(ordering.is_nan(old), kept, ir.select(holds, kept, taken))
@@ -304,7 +308,8 @@ class Segments:
         return (*self.total.identity(lanes), *parts_of(arithmetic_type(self.key).constant(-1, lanes)))
 
     def merge(self, first: State, second: State) -> State:
-        goes_on, totals = second[-1] <= first[-1], self.total.merge(first[:-1], second[:-1])
+        goes_on = second[-1] <= first[-1]
+        totals = self.total.merge(first[:-1], second[:-1])
         parts = (ir.select(goes_on, total, own) for total, own in zip(totals, second, strict=False))
         return (*parts, ir.maximum(first[-1], second[-1]))
 

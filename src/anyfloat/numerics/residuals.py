@@ -45,7 +45,8 @@ def of_root(a: Value, root: Value) -> Value:
 
 def _product_minus(a: Value, b: Value, near: Value) -> Value:
     """The sign of a * b - near, computed on significands so that nothing underflows."""
-    (first, first_exponent), (second, second_exponent) = split_exponent(a), split_exponent(b)
+    first, first_exponent = split_exponent(a)
+    second, second_exponent = split_exponent(b)
     third, third_exponent = split_exponent(near)
     product, error = two_product(first, second)
     return (

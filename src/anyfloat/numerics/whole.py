@@ -40,7 +40,8 @@ def to_decimals(x: Value, decimals: int) -> Value:
         return x if decimals >= 0 else _to_multiple(x, 10**-decimals)
     if decimals == 0:
         return ir.copy_sign(ir.round_even(x), x)
-    count, limit = abs(decimals), _LARGEST_DECADE[x.type.bits]
+    count = abs(decimals)
+    limit = _LARGEST_DECADE[x.type.bits]
     factors = [float(10 ** min(each, limit)) for each in (count, count - limit) if each > 0]
     scaled = x
     for factor in factors:
@@ -66,7 +67,8 @@ def next_after(format: FloatFormat, x: Value, goal: Value) -> Value:
     """The neighbour of `x` in `format` on the side of `goal`. The ends of the format have none beyond."""
     code = encode(format, x)[0].convert(x.type.unsigned)
     start = decode(format, code).convert(goal.type)
-    magnitude, is_negative = code & format.magnitude_mask, code > format.magnitude_mask
+    magnitude = code & format.magnitude_mask
+    is_negative = code > format.magnitude_mask
     is_outward = (goal > start) ^ is_negative
     crosses = ~is_outward & (magnitude == 0)
     outer = ir.minimum(magnitude + 1, format.max_code + format.has_infinity)

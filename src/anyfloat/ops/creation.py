@@ -96,7 +96,8 @@ def asarray(
     """
     format = None if dtype is None else resolve_format(dtype)
     if isinstance(obj, Tensor):
-        x, is_shared = obj, True
+        x = obj
+        is_shared = True
     elif isinstance(obj, bool | int | float | complex | list | tuple | range) and not isinstance(
         obj, np.generic
     ):
@@ -106,7 +107,8 @@ def asarray(
                 f"asarray: got tensors on {' and '.join(sorted(map(str, devices)))}; give device="
             )
         device = device or next(iter(devices), None)
-        x, is_shared = arrays.from_numbers(array), False
+        x = arrays.from_numbers(array)
+        is_shared = False
     else:
         x, is_shared = _from_other(obj)
     result = astype(x, format or x.dtype, copy=bool(copy) and is_shared, device=device)
@@ -130,7 +132,8 @@ def empty(
     >>> af.empty((4, 6), dtype="e2m3").nbytes
     18
     """
-    format, sizes = _format(dtype, float32), as_shape("empty", shape)
+    format = _format(dtype, float32)
+    sizes = as_shape("empty", shape)
     if isinstance(format, BlockFormat):
         return _finished(allocate(blocks.block_spec(format, sizes, (-1,), resolve(device))), requires_grad)
     return _finished(allocate(dense_spec(format, sizes, resolve(device))), requires_grad)
@@ -150,7 +153,8 @@ def full(
     >>> af.full(2, 0.1, dtype="e4m3").tolist()
     [0.1015625, 0.1015625]
     """
-    value, sizes = as_operand("full", fill_value), as_shape("full", shape)
+    value = as_operand("full", fill_value)
+    sizes = as_shape("full", shape)
     format = resolve_format(getattr(fill_value, "dtype", type(value)) if dtype is None else dtype)
     if isinstance(value, Tensor):
         return asarray(
@@ -206,7 +210,8 @@ def empty_like(
     (2, 2)
     """
     x = asarray(x)
-    format, place = _format(dtype, x.dtype), resolve(device or x.device)
+    format = _format(dtype, x.dtype)
+    place = resolve(device or x.device)
     if isinstance(format, BlockFormat) and format is x.dtype and x._spec.whole_blocks:
         return _finished(
             allocate(spec_for(format, dense_blocks(x._spec.layout), place, AT_START, True)), requires_grad
@@ -333,16 +338,13 @@ def linspace(
     >>> af.linspace(0, 1, 5, dtype="bf16").tolist()
     [0.0, 0.25, 0.5, 0.75, 1.0]
     """
-    first, last, (count,) = (
-        _number("linspace", start),
-        _number("linspace", stop),
-        as_shape("linspace", (num,)),
-    )
-    is_complex, steps = isinstance(first + last, complex), max(count - bool(endpoint), 1)
-    format, wide = (
-        _format(dtype, DEFAULTS[complex if is_complex else float]),
-        ComplexFormat(float64) if is_complex else float64,
-    )
+    first = _number("linspace", start)
+    last = _number("linspace", stop)
+    (count,) = as_shape("linspace", (num,))
+    is_complex = isinstance(first + last, complex)
+    steps = max(count - bool(endpoint), 1)
+    format = _format(dtype, DEFAULTS[complex if is_complex else float])
+    wide = ComplexFormat(float64) if is_complex else float64
     # Halving first keeps the span between the ends of float64's range finite.
     shrink = 1 if abs(last - first) < math.inf else 2
     stride = (last / shrink - first / shrink) / steps
@@ -371,6 +373,7 @@ def eye(
     """
     rows, columns = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
     shift = max(-rows, min(as_integer("eye", "k", k), columns))
-    place, format = resolve(device), _format(dtype, float32)
+    place = resolve(device)
+    format = _format(dtype, float32)
     mask = positions((rows, 1), place) == arange(-shift, columns - shift, device=place)
     return _finished(astype(mask, format, copy=False), requires_grad)

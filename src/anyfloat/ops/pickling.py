@@ -19,7 +19,8 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
     for buffer in buffers:
         buffer[-1:] = 0  # so that the bits after the last element are the same every time
     copies.copy_planes(dense, x)
-    spec, contents = dense._spec, [arrays.to_numpy(buffer).tobytes() for buffer in buffers]
+    spec = dense._spec
+    contents = [arrays.to_numpy(buffer).tobytes() for buffer in buffers]
     layout = [tuple(axis) for axis in spec.layout]
     arguments = (spec.format, layout, spec.device, spec.whole_blocks, contents, x.requires_grad)
     return restore, arguments, (None, {"_is_parameter": True}) if hasattr(x, "_is_parameter") else None

@@ -78,7 +78,9 @@ class Stream:
         self._begin(_word(key[0]))
 
     def _begin(self, key: Tensor) -> None:
-        self._key, self._count, self._children = key, _word(0), _word(0)
+        self._key = key
+        self._count = _word(0)
+        self._children = _word(0)
 
     def __setstate__(self, state: dict[str, Tensor]) -> None:
         """The oldest pickles have no count of children."""

@@ -25,15 +25,14 @@ def batches(
     >>> [(x.tolist(), y.tolist()) for x, y in af.optim.batches(af.arange(3), af.ones(3), batch_size=2)]
     [([0, 1], [1.0, 1.0]), ([2], [1.0])]
     """
-    data, size = (
-        [as_tensor("batches", each) for each in tensors],
-        checks.count("batches", "batch_size", batch_size),
-    )
+    data = [as_tensor("batches", each) for each in tensors]
+    size = checks.count("batches", "batch_size", batch_size)
     if len({each.shape[:1] for each in data}) != 1 or not data[0].ndim:
         raise ShapeError(
             f"batches: expected tensors of one length, got shapes {[each.shape for each in data]}"
         )
-    length, orders = len(data[0]), {}
+    length = len(data[0])
+    orders = {}
     if shuffle:
         order = (random if rng is None else random.default_rng(rng)).permutation(length)
         orders = {each.device: order.to_device(each.device) for each in data}

@@ -22,8 +22,10 @@ def _compensated(x: Any, options: None) -> dict[str, Tensor]:
 
 def store(tensors: dict[str, Tensor], update: str | None) -> None:
     """Round the weights that the kernel gave into the parameter. That raises its version by 1."""
-    parameter, faults = tensors["parameter"].detach(), tensors.get("faults")
-    target, format = parameter if faults is None else parameter.copy(), parameter.dtype
+    parameter = tensors["parameter"].detach()
+    faults = tensors.get("faults")
+    target = parameter if faults is None else parameter.copy()
+    format = parameter.dtype
     assert isinstance(format, BlockFormat)
     if update == "stochastic":
         # A rule that clips would keep a block's largest weight from ever growing.
@@ -41,6 +43,7 @@ def store(tensors: dict[str, Tensor], update: str | None) -> None:
 
 def reconcile(parameter: Tensor, master: Tensor) -> None:
     """After a write from outside, keep the master only where it still rounds to the parameter."""
-    stored, rounded = astype(parameter.detach(), master.dtype), parameter.detach().copy()
+    stored = astype(parameter.detach(), master.dtype)
+    rounded = parameter.detach().copy()
     blocks.assign(rounded, master)
     master[...] = where(astype(rounded, master.dtype) == stored, master, stored)

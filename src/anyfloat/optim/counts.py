@@ -43,7 +43,8 @@ class Counts:
 
     def advance(self, active: list[int], settings: dict[str, Tensor], is_random: bool) -> None:
         if active != self._active:
-            flags, step = [0] * len(self.rows), self._vectors["step"]
+            flags = [0] * len(self.rows)
+            step = self._vectors["step"]
             for n in active:
                 flags[n] = 1
             with capture.paused():

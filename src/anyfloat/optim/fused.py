@@ -85,7 +85,8 @@ class FusedOptimizer(Optimizer, ABC):
 
     def _settings(self, number: int) -> dict[str, float]:
         group = self.param_groups[number]
-        lr, decay = group["lr"], group["weight_decay"]
+        lr = group["lr"]
+        decay = group["weight_decay"]
         return {"lr": lr, "weight_decay": decay, "shrinkage": lr * decay} | self._numbers(group)
 
     def _structure(self) -> object:
@@ -109,7 +110,8 @@ class FusedOptimizer(Optimizer, ABC):
             with tape.recording(True):
                 loss = closure()
         faults.settle()
-        work, first = [], 0
+        work = []
+        first = 0
         for number, group in enumerate(self.param_groups):
             options = self._options(group)
             if options not in self._checked:
@@ -152,7 +154,8 @@ class FusedOptimizer(Optimizer, ABC):
 
     def _prepare(self, parameter: Tensor, recipe: Recipe, step: Tensor | None) -> None:
         """Make the state, or bring it to the parameter's present format and device."""
-        state, device = self.state[parameter], parameter.device
+        state = self.state[parameter]
+        device = parameter.device
         if step is not None and (old := state.get("step", 0)) is not step:
             step[...] = old.to_device(device) if isinstance(old, Tensor) else old
             state["step"] = step
@@ -167,7 +170,8 @@ class FusedOptimizer(Optimizer, ABC):
                 state.pop(name, None)
 
     def _step_one(self, parameter: Tensor, recipe: Recipe, shared: dict[str, Tensor]) -> None:
-        state, gradient = self.state[parameter], parameter.grad
+        state = self.state[parameter]
+        gradient = parameter.grad
         assert gradient is not None
         if gradient._storages[0] is parameter._storages[0]:
             gradient = gradient.copy()
@@ -241,7 +245,8 @@ def _twin(name: str) -> str:
 
 def _slot(name: str, format: Format, state: State, parameter: Tensor) -> Tensor:
     """A new tensor of state, from what is known of it."""
-    device, wide = parameter.device, arithmetic_format(parameter.dtype)
+    device = parameter.device
+    wide = arithmetic_format(parameter.dtype)
     if name in state:
         x = checks.converted(state[name], wide, device)
     elif _twin(name) in state:

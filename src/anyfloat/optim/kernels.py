@@ -54,7 +54,8 @@ class Recipe(NamedTuple):
 
 @lru_cache(maxsize=256)
 def recipe_for(options: Options, format: Format) -> Recipe:
-    wide, is_block = real_part(arithmetic_format(format)), isinstance(format, BlockFormat)
+    wide = real_part(arithmetic_format(format))
+    is_block = isinstance(format, BlockFormat)
     update = options.update if is_block or real_part(format).bits < 32 else None
     kept = wide if options.state_dtype is None else resolve_format(options.state_dtype)
     kept = kept if kept.bits < wide.bits else wide
@@ -96,8 +97,10 @@ def _weight(x: Any, recipe: Recipe) -> Tensor:
 
 def step(x: Any, recipe: Recipe) -> dict[str, Tensor]:
     """With `x.scale` the gradient is divided by it, and with `x.faults` above 0 nothing changes."""
-    options, wide = recipe.options, recipe.wide
-    weight, gradient = _weight(x, recipe), astype(x.gradient, wide)
+    options = recipe.options
+    wide = recipe.wide
+    weight = _weight(x, recipe)
+    gradient = astype(x.gradient, wide)
     if hasattr(x, "scale"):
         gradient = gradient * (1 / astype(x.scale, wide))
     if options.maximize:
@@ -114,7 +117,8 @@ def step(x: Any, recipe: Recipe) -> dict[str, Tensor]:
 
     new: dict[str, Tensor] = {}
     for stream, (moment, slot) in enumerate(moments, 1):
-        value, format = getattr(x, moment), old[slot].dtype
+        value = getattr(x, moment)
+        format = old[slot].dtype
         if slot != moment:
             # A root that became 0 under a first moment that did not would make a huge step.
             value = where(value == 0, value, maximum(sqrt(value), format.min_positive))

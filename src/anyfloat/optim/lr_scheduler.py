@@ -319,7 +319,8 @@ class OneCycleLR(LRScheduler):
         check_choice(op, "anneal_strategy", anneal_strategy, ("cos", "linear"))
         if cycle_momentum and not {"momentum", "betas"} & set(optimizer.defaults):
             raise ArgumentError(f"{op}: the optimizer has no momentum or betas; pass cycle_momentum=False")
-        self._anneal_func_type, self.cycle_momentum = anneal_strategy, bool(cycle_momentum)
+        self._anneal_func_type = anneal_strategy
+        self.cycle_momentum = bool(cycle_momentum)
         peak = checks.number(op, "pct_start", pct_start, 0, 1) * total_steps - 1
         # A phase has its last step, and the group's keys for the rate and the momentum at its two ends.
         rates = ["initial_lr", "max_lr", *["initial_lr"] * bool(three_phase), "min_lr"]
@@ -329,10 +330,8 @@ class OneCycleLR(LRScheduler):
             | {"start_momentum": momenta[n], "end_momentum": momenta[n + 1]}
             for n, end in enumerate([peak, *[2 * peak] * bool(three_phase), total_steps - 1])
         ]
-        first, last = (
-            checks.number(op, "div_factor", div_factor, 1e-300),
-            checks.number(op, "final_div_factor", final_div_factor, 1e-300),
-        )
+        first = checks.number(op, "div_factor", div_factor, 1e-300)
+        last = checks.number(op, "final_div_factor", final_div_factor, 1e-300)
         named = {"max_lr": max_lr, "base_momentum": base_momentum, "max_momentum": max_momentum}
         values = [
             [checks.number(op, name, x) for x in self._for_groups(name, each)] for name, each in named.items()
@@ -348,9 +347,11 @@ class OneCycleLR(LRScheduler):
         """Each group's "lr" or "momentum" at this step."""
         ends = [each["end_step"] for each in self._schedule_phases]
         n = next((n for n, end in enumerate(ends) if self.last_epoch <= end), len(ends) - 1)
-        start, phase = ends[n - 1] if n else 0, self._schedule_phases[n]
+        start = ends[n - 1] if n else 0
+        phase = self._schedule_phases[n]
         part = (self.last_epoch - start) / (ends[n] - start) if ends[n] != start else 1
-        first, last = phase[f"start_{what}"], phase[f"end_{what}"]
+        first = phase[f"start_{what}"]
+        last = phase[f"end_{what}"]
         left = (1 + math.cos(math.pi * part)) / 2 if self._anneal_func_type == "cos" else 1 - min(part, 1)
         return [
             group[last] + (group[first] - group[last]) * left
@@ -448,12 +449,12 @@ class ReduceLROnPlateau(LRScheduler):
         self._attach(optimizer)
         check_choice(op, "mode", mode, ("min", "max"))
         check_choice(op, "threshold_mode", threshold_mode, ("rel", "abs"))
-        self.mode, self.threshold_mode = mode, threshold_mode
-        self.factor, self.eps = checks.number(op, "factor", factor, 0, 1), checks.number(op, "eps", eps)
-        self.patience, self.cooldown = (
-            checks.count(op, "patience", patience, 0),
-            checks.count(op, "cooldown", cooldown, 0),
-        )
+        self.mode = mode
+        self.threshold_mode = threshold_mode
+        self.factor = checks.number(op, "factor", factor, 0, 1)
+        self.eps = checks.number(op, "eps", eps)
+        self.patience = checks.count(op, "patience", patience, 0)
+        self.cooldown = checks.count(op, "cooldown", cooldown, 0)
         self.threshold = checks.number(op, "threshold", threshold)
         self.min_lrs = [checks.number(op, "min_lr", each) for each in self._for_groups("min_lr", min_lr)]
         self.best = math.inf if mode == "min" else -math.inf
@@ -468,14 +469,17 @@ class ReduceLROnPlateau(LRScheduler):
         margin = -self.threshold if self.mode == "min" else self.threshold
         bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
         if metric < bar if self.mode == "min" else metric > bar:
-            self.best, self.num_bad_epochs = metric, 0
+            self.best = metric
+            self.num_bad_epochs = 0
         else:
             self.num_bad_epochs += 1
         if self.cooldown_counter:
-            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+            self.cooldown_counter = self.cooldown_counter - 1
+            self.num_bad_epochs = 0
         rates = self._rates()
         if self.num_bad_epochs > self.patience:
-            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            self.cooldown_counter = self.cooldown
+            self.num_bad_epochs = 0
             for n, rate in enumerate(rates):
                 lower = max(rate * self.factor, self.min_lrs[min(n, len(self.min_lrs) - 1)])
                 rates[n] = lower if rate - lower > self.eps else rate

@@ -42,7 +42,9 @@ def _unscaled(x: Any, options: None) -> dict[str, Tensor]:
 
 
 def _updated(x: Any, options: None) -> dict[str, Tensor]:
-    is_faulty, streak, grown = x.total > 0, x.streak + 1, x.scale * x.growth
+    is_faulty = x.total > 0
+    streak = x.streak + 1
+    grown = x.scale * x.growth
     is_due = astype(streak, float32) >= x.interval
     scale = where(
         is_faulty, maximum(x.scale * x.backoff, _SMALLEST), where(is_due & isfinite(grown), grown, x.scale)
@@ -150,7 +152,8 @@ class LossScaler:
                     # In its own format, it would lose just what the scale was there to keep.
                     tape.remember(record, "gradient", "wide_gradient")
                     out = allocate(dense_spec(arithmetic_format(gradient.dtype), each.shape, each.device))
-                    record.gradient, record.wide_gradient = out, None
+                    record.gradient = out
+                    record.wide_gradient = None
                 updates.update(
                     _unscaled, None, {"gradient": gradient, "out": out, "scale": self._scale_on(each.device)}
                 )
@@ -216,7 +219,9 @@ class LossScaler:
         self._numbers = _checked(
             op, *(state_dict[key] for key in ("growth_factor", "backoff_factor", "growth_interval"))
         )
-        self._state["scale"][...], self._state["streak"][...], self._state["total"][...] = scale, streak, 0
+        self._state["scale"][...] = scale
+        self._state["streak"][...] = streak
+        self._state["total"][...] = 0
 
 
 def _checked_scale(op: str, scale: Any) -> float:
@@ -224,7 +229,8 @@ def _checked_scale(op: str, scale: Any) -> float:
 
 
 def _checked(op: str, growth: Any, backoff: Any, interval: Any) -> tuple[float, float, int]:
-    growth, backoff = checks.number(op, "growth_factor", growth), checks.number(op, "backoff_factor", backoff)
+    growth = checks.number(op, "growth_factor", growth)
+    backoff = checks.number(op, "backoff_factor", backoff)
     if not 0 < backoff < 1 < growth:
         raise ArgumentError(
             f"{op}: expected 0 < backoff_factor < 1 < growth_factor, got {backoff} and {growth}"

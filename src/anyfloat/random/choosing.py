@@ -55,7 +55,8 @@ class Choosing(Source):
         >>> sorted(af.random.default_rng(0).choice(4, 2, replace=False, p=[0, 0.9, 0, 0.1]).tolist())
         [1, 3]
         """
-        place, shape = resolve(device_of(device, a, p)), () if size is None else as_shape("choice", size)
+        place = resolve(device_of(device, a, p))
+        shape = () if size is None else as_shape("choice", size)
         x, axis, length = _population("choice", a, axis, dtype, place)
         count = math.prod(shape)
         if count and not length:

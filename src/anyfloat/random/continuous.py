@@ -136,9 +136,12 @@ class Continuous(Source):
         2.0
         """
         op = "truncated_normal"
-        format, device = real_format(op, dtype), device_of(device, loc, scale, low, high)
-        centre, spread = parameter(op, "loc", loc), parameter(op, "scale", scale)
-        start, stop = parameter(op, "low", low), parameter(op, "high", high)
+        format = real_format(op, dtype)
+        device = device_of(device, loc, scale, low, high)
+        centre = parameter(op, "loc", loc)
+        spread = parameter(op, "scale", scale)
+        start = parameter(op, "low", low)
+        stop = parameter(op, "high", high)
         broadcast_shapes(op, [each.shape for each in (centre, spread, start, stop)])
         require(op, "a finite loc", lambda x: abs(x) < math.inf, centre)
         largest = finfo(arithmetic_format(format)).max
@@ -155,7 +158,8 @@ class Continuous(Source):
             return (a <= inward(a, "up")) & (inward(a, "up") <= b)
 
         require(op, f"a value of {format} from low to high", holds_a_value, start, stop)
-        least, most = evaluate(lambda a: inward(a, "up"), start), evaluate(lambda b: inward(b, "down"), stop)
+        least = evaluate(lambda a: inward(a, "up"), start)
+        most = evaluate(lambda b: inward(b, "down"), stop)
         mode = minimum(maximum(centre, start), stop)
         # The limits keep infinities out of the kernel, and lie where no float tells the difference.
         distance = minimum(abs(mode - centre) / spread, 1e18)
@@ -188,7 +192,8 @@ class Continuous(Source):
         >>> round(af.log(af.random.default_rng(0).lognormal(3, 0.1, 1000)).mean().item(), 1)
         3.0
         """
-        format, device = real_format("lognormal", dtype), device_of(device, mean, sigma)
+        format = real_format("lognormal", dtype)
+        device = device_of(device, mean, sigma)
         parameters = (parameter("lognormal", "mean", mean), _spread("lognormal", "sigma", sigma))
         result = (size, format, device, requires_grad)
         return self._sample("lognormal", sampling.normal, lambda *x: exp(_shifted(*x)), parameters, result)
@@ -296,14 +301,14 @@ class Continuous(Source):
     ) -> Tensor:
         """`function(unit sample, *parameters)` for each element, or for each part of a complex one."""
         size, format, device, requires_grad = result
-        count, parameters = len(parameters), (*parameters, *unit_parameters)
-        shape, part = shape_of(op, size, parameters), real_part(plain_format(format))
+        count = len(parameters)
+        parameters = (*parameters, *unit_parameters)
+        shape = shape_of(op, size, parameters)
+        part = real_part(plain_format(format))
         wide = arithmetic_format(part)
         if format.kind == "c":  # a last axis for the two parts
-            shape, parameters = (
-                (*shape, 2),
-                [each[..., None].view(real_part(each.dtype)) for each in parameters],
-            )
+            shape = (*shape, 2)
+            parameters = [each[..., None].view(real_part(each.dtype)) for each in parameters]
         given = [broadcast_to(astype(each, wide, device=device), shape) for each in parameters]
 
         def draw(key: Tensor, position: Tensor, *parameters: Tensor) -> Tensor:
@@ -337,7 +342,8 @@ def _remembered(
 
 
 def _uniform_parameters(format: Format, low: Any, high: Any) -> Sequence[Tensor]:
-    start, stop = parameter("uniform", "low", low), parameter("uniform", "high", high)
+    start = parameter("uniform", "low", low)
+    stop = parameter("uniform", "high", high)
     part = real_part(plain_format(format))
     limit = finfo(arithmetic_format(part)).max
     if not evaluate(lambda a, b: (-limit <= a) & (a <= b) & (b <= limit), start, stop).all():
@@ -350,7 +356,8 @@ def _uniform_parameters(format: Format, low: Any, high: Any) -> Sequence[Tensor]
         below = where(start < stop, stop - maximum(abs(stop) * _margin(format), math.ulp(0.0)), stop)
         return astype(below, part, rounding="down", saturate=True)
 
-    least, most = astype(start, part, rounding="up", saturate=True), evaluate(largest_inside, start, stop)
+    least = astype(start, part, rounding="up", saturate=True)
+    most = evaluate(largest_inside, start, stop)
     return start, stop / 2 - start / 2, least, most
 
 

@@ -64,7 +64,8 @@ class Discrete(Source):
         7
         """
         first, end = as_integers("integers", "each bound", (0, low) if high is None else (low, high))
-        last, format = end - (not endpoint), int64 if dtype is None else resolve_format(dtype)
+        last = end - (not endpoint)
+        format = int64 if dtype is None else resolve_format(dtype)
         if last < first:
             raise ArgumentError(f"integers: no integer lies from {first} up to {end}")
         kernel, convert = _integer_kernel(format)
@@ -104,7 +105,8 @@ class Discrete(Source):
         >>> af.random.default_rng(0).bernoulli([0, 1, 1e-10]).tolist()
         [False, True, False]
         """
-        format, place = resolve_format("bool" if dtype is None else dtype), resolve(device_of(device, p))
+        format = resolve_format("bool" if dtype is None else dtype)
+        place = resolve(device_of(device, p))
         chance = numbers("bernoulli", "p", p).detach()
         shape = shape_of("bernoulli", size, (chance,))
         if chance.device is CPU:
@@ -141,7 +143,8 @@ class Discrete(Source):
         >>> round(af.random.default_rng(0).geometric(0.25, 10_000).mean().item())
         4
         """
-        format, place = count_format("geometric", dtype), resolve(device_of(device, p))
+        format = count_format("geometric", dtype)
+        place = resolve(device_of(device, p))
         chance = parameter("geometric", "p", p)
         shape = shape_of("geometric", size, (chance,))
         require("geometric", "0 < p <= 1", lambda x: (x > 0) & (x <= 1), chance)

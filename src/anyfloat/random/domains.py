@@ -16,7 +16,8 @@ Domain = Literal["finite", "from zero", "positive", "chance", "whole"]
 
 def checked(op: str, name: str, given: Any, domain: Domain, wide: Format) -> Tensor:
     """A parameter on the host in float64, which stays in its domain when it is rounded to `wide`."""
-    x, limits = parameter(op, name, given), finfo(wide)
+    x = parameter(op, name, given)
+    limits = finfo(wide)
     if domain == "whole":
         end = 2 / limits.eps
         need = f"a whole {name} from 0 and below {end:.0f}, as counts are drawn in {wide} here"

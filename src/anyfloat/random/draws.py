@@ -37,7 +37,8 @@ class Draw:
         counts: bool = False,
         **named: tuple[Any, Domain],
     ) -> None:
-        self._op, self._stream = op, stream
+        self._op = op
+        self._stream = stream
         self._size, dtype, device, self._requires_grad = result
         self.device = resolve(device_of(device, *(given for given, _ in named.values())))
         self.format = count_format(op, dtype) if counts else real_format(op, dtype)

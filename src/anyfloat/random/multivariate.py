@@ -83,7 +83,8 @@ class Multivariate(Source):
             n=(n, "whole"),
             pvals=(pvals, "chance"),
         )
-        trials, chances = draw.parameters[0], _vectors("multinomial", "pvals", draw.parameters[1])
+        trials = draw.parameters[0]
+        chances = _vectors("multinomial", "pvals", draw.parameters[1])
         others = chances[..., :-1].sum(axis=-1, keepdims=True)
         limit = 1 + max(4 * _precision(pvals), 1e-12)
         require("multinomial", "sum(pvals[..., :-1]) <= 1", lambda x: x <= limit, others)
@@ -125,7 +126,8 @@ class Multivariate(Source):
             colors=(colors, "whole"),
             nsample=(nsample, "whole"),
         )
-        kinds, taken = _vectors(op, "colors", draw.parameters[0]), draw.parameters[1]
+        kinds = _vectors(op, "colors", draw.parameters[0])
+        taken = draw.parameters[1]
         total = checked(op, "sum(colors)", kinds.sum(axis=-1), "whole", draw.wide)
         require(op, "nsample <= sum(colors)", lambda taken, total: taken <= total, taken, total)
 
@@ -162,7 +164,8 @@ class Multivariate(Source):
         draw = Draw(
             op, self._stream, (size, dtype, device, requires_grad), mean=(mean, "finite"), cov=(cov, "finite")
         )
-        centre, covariance = _vectors(op, "mean", draw.parameters[0]), draw.parameters[1]
+        centre = _vectors(op, "mean", draw.parameters[0])
+        covariance = draw.parameters[1]
         length = centre.shape[-1]
         if covariance.shape[-2:] != (length, length):
             raise ShapeError(
@@ -206,7 +209,8 @@ def _dealt(
     """Deal a total to outcomes by halves, so that the launches grow with the logarithm of their number."""
     *batch, length = weights.shape
     padding = zeros((*batch, (1 << (length - 1).bit_length()) - length), float64, device=CPU)
-    level, halves = concat([weights, padding], axis=-1), []
+    level = concat([weights, padding], axis=-1)
+    halves = []
     while level.shape[-1] > 1:
         halves.append((level[..., ::2], level[..., 1::2]))
         level = level[..., ::2] + level[..., 1::2]

@@ -58,7 +58,8 @@ class Allocator(ABC):
     limit: int
 
     def __init__(self, name: str, driver: Driver) -> None:
-        self._name, self._driver = name, driver
+        self._name = name
+        self._driver = driver
         self.largest = driver.capabilities.largest_buffer or _LARGEST
 
     @abstractmethod

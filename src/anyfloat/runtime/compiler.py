@@ -47,7 +47,8 @@ def _compile(device: Device, recipe: Recipe) -> Compiled:
 
 def _program(device: Device, kernel: ir.Kernel) -> Program:
     driver = device._driver
-    source, compiler = device._backend.print_kernel(kernel, driver.target), driver.compiler()
+    source = device._backend.print_kernel(kernel, driver.target)
+    compiler = driver.compiler()
     key = disk_cache.key_for(compiler or "", source)
     if found := _programs.get((device, key)):
         return found

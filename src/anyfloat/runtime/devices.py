@@ -32,7 +32,8 @@ class Device:
 
     def __init__(self, kind: str, number: int) -> None:
         self.name = f"{kind}:{number}" if number else kind
-        self._kind, self._number = kind, number
+        self._kind = kind
+        self._number = number
         #: For each fault that kernels may have found, what raises it if they have.
         self._checks: dict[str, Callable[[], None]] = {}
 

@@ -84,8 +84,10 @@ class Plan:
         schedule = self.schedule(self.device._driver.target)
         self.workspace_bytes = schedule.workspace_bytes
         self.workspaces = [self.device._allocator.size_class(nbytes) for nbytes in schedule.workspace_bytes]
-        self.prepared, self.queues = Steps(self.device, schedule), self.device._queues
-        self.steps, self.constants = self.prepared.steps, self.prepared.constants
+        self.prepared = Steps(self.device, schedule)
+        self.queues = self.device._queues
+        self.steps = self.prepared.steps
+        self.constants = self.prepared.constants
         return self
 
 

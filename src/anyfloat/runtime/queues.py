@@ -29,7 +29,8 @@ class Queue:
     """
 
     def __init__(self, owner: Queues, handle: int) -> None:
-        self.owner, self.handle = owner, handle
+        self.owner = owner
+        self.handle = handle
         self.tick = 0
         self._ticks = itertools.count(1)
         self._seen: dict[Queue, int] = {}
@@ -97,7 +98,8 @@ class Queues:
         self.spare_events = {False: deque[int](), True: deque[int]()}
         self.spare = deque[Queue]()
         self._by_handle = {0: Queue(self, 0)}
-        self._capture_handle, self._capture_lock = 0, Lock()
+        self._capture_handle = 0
+        self._capture_lock = Lock()
 
     def current(self) -> Queue:
         return self._by_handle[self.driver.stream.get()]

@@ -55,7 +55,10 @@ def program_for(device: Device, commands: Sequence[Command]) -> Program:
 
 class _NativeList:
     def __init__(self, commands: Sequence[Command]) -> None:
-        launches, addresses, offsets, word = [], [], [], 0
+        launches = []
+        addresses = []
+        offsets = []
+        word = 0
         self._plans = [each.plan for each in commands]  # they keep the code loaded
         for plan, fields, patches, flag in commands:
             patched = {each.field: each for each in patches}
@@ -82,10 +85,8 @@ class _NativeList:
         self._list.words[self._addresses[0]] = np.array(binding.addresses, np.int64)[self._addresses[1]]
         if binding.shifts != self._shifts:
             places, slots, bits, recorded = self._offsets
-            self._list.words[places], self._shifts = (
-                recorded + np.array(binding.shifts, np.int64)[slots] // bits,
-                binding.shifts,
-            )
+            self._list.words[places] = recorded + np.array(binding.shifts, np.int64)[slots] // bits
+            self._shifts = binding.shifts
         stopped = self._list.run()
         return None if stopped < 0 else self._flags[stopped]
 
@@ -118,7 +119,8 @@ class _Graphs:
 
     def __init__(self, device: Device, commands: Sequence[Command]) -> None:
         assert device._queues
-        self._queues, self._commands = device._queues, commands
+        self._queues = device._queues
+        self._commands = commands
         self._slots = sorted({patch.slot for each in commands for patch in each.patches})
         self._graphs: BoundedCache[tuple[int, ...], Any] = BoundedCache(16)
         #: The workspaces of a vendor's library, by size. A graph must keep them, and cannot allocate them.
@@ -127,7 +129,8 @@ class _Graphs:
         self._workspaces = {nbytes: device._allocator.size_class(nbytes).take() for nbytes in sizes}
 
     def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
-        queues, key = self._queues, tuple(each[slot] for slot in self._slots for each in binding)
+        queues = self._queues
+        key = tuple(each[slot] for slot in self._slots for each in binding)
         graph = self._graphs.get(key)
         if graph is None:
             self._graphs.add(key, False)

@@ -20,7 +20,8 @@ from anyfloat.runtime.queues import Mark, Queue, Queues, SharedStorage, Users
 #: Up to this size, requests share segments of this size. A larger one splits a span only if more than this is
 #: left.
 SMALL = 1 << 20
-_SMALL_STEP, _LARGE_STEP = 512, 128 << 10
+_SMALL_STEP = 512
+_LARGE_STEP = 128 << 10
 
 #: Free spans by size and then by address.
 _Pool = list[tuple[int, int, "_Span"]]
@@ -50,12 +51,14 @@ class _Span:
         rest = _Span(self.address + size, self.size - size, self.queue, self.pool, self, self.after)
         if self.after:
             self.after.before = rest
-        self.size, self.after = size, rest
+        self.size = size
+        self.after = rest
         rest.enter()
 
     def absorb_next(self) -> None:
         assert self.after
-        self.size, self.after = self.size + self.after.size, self.after.after
+        self.size = self.size + self.after.size
+        self.after = self.after.after
         if self.after:
             self.after.before = self
 
@@ -76,12 +79,14 @@ class _Size:
 class SpanAllocator(Allocator):
     def __init__(self, name: str, queues: Queues) -> None:
         super().__init__(name, queues.driver)
-        self._queues, self._lock = queues, Lock()
+        self._queues = queues
+        self._lock = Lock()
         self._pools: dict[tuple[Queue, bool], _Pool] = {}
         self._freed: deque[tuple[_Span, Users]] = deque()
         self._waiting: deque[tuple[_Span, list[Mark]]] = deque()
         self._reserved = self._in_use = 0
-        self.limit, queues.driver.make_room = self.largest, self.make_room
+        self.limit = self.largest
+        queues.driver.make_room = self.make_room
 
     def size_class(self, nbytes: int) -> _Size:
         self._check_size(nbytes)

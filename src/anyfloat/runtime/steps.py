@@ -34,7 +34,8 @@ class Steps:
     """A schedule made ready for a device."""
 
     def __init__(self, device: Device, schedule: Schedule) -> None:
-        self._device, self._first_scalar = device, schedule.fields
+        self._device = device
+        self._first_scalar = schedule.fields
         #: Each constant's place. They come after the fields, and are counted from the end.
         self._places: dict[int, int] = {}
         self.calls = library_calls(device, schedule)
@@ -50,7 +51,8 @@ class Steps:
         return tuple(reversed(self._places))
 
     def _launch(self, launch: Launch) -> Step:
-        kernel, places = compiled(self._device, launch.recipe), []
+        kernel = compiled(self._device, launch.recipe)
+        places = []
         for name in kernel.parameters:
             value = launch.arguments.get(name)
             if value is None:
@@ -69,7 +71,8 @@ class Steps:
 
     def _call(self, offer: Offer, call: LibraryCall, schedule: Schedule) -> Step:
         """Our own kernels are compiled only if the library refuses after all."""
-        device, queues = self._device, self._device._queues
+        device = self._device
+        queues = self._device._queues
         assert queues
         workspace = device._allocator.size_class(call.workspace_bytes) if call.workspace_bytes else None
         sizes = [(each.field, each.origin, each.format.storage_bits // 8) for each in offer.operands]

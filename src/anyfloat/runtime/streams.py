@@ -60,7 +60,8 @@ class Stream(Finalized):
             if stream.device is place:
                 return stream
         default = object.__new__(cls)
-        default.device, default._queue = place, place._queues.current() if place._queues else None
+        default.device = place
+        default._queue = place._queues.current() if place._queues else None
         return default
 
     def __enter__(self) -> Self:
@@ -117,7 +118,8 @@ class Event:
     """
 
     def __init__(self, device: DeviceLike = None, *, enable_timing: bool = True) -> None:
-        self._wanted, self._is_timed = None if device is None else resolve(device), enable_timing
+        self._wanted = None if device is None else resolve(device)
+        self._is_timed = enable_timing
         self._device: Device | None = None
         self._mark: Mark | None = None
         self._time = 0.0
@@ -127,10 +129,8 @@ class Event:
         if stream is not None and not isinstance(stream, Stream):
             raise OperandError(f"record: expected a Stream, got {type(stream).__name__}")
         stream = stream or Stream.current(self._wanted)
-        self._device, self._mark = (
-            stream.device,
-            Mark(stream._queue, is_timed=self._is_timed) if stream._queue else None,
-        )
+        self._device = stream.device
+        self._mark = Mark(stream._queue, is_timed=self._is_timed) if stream._queue else None
         if not self._mark:
             stream.device._driver.synchronize()
             self._time = time.perf_counter()

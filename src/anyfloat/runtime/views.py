@@ -26,8 +26,11 @@ class Spec:
     ) -> None:
         if len(layout) > MAX_RANK:
             raise ShapeError(f"a tensor has at most {MAX_RANK} axes, and this would have {len(layout)}")
-        self.format, self.layout, self.device = format, layout, device
-        self.placement, self.whole_blocks = placement, whole_blocks
+        self.format = format
+        self.layout = layout
+        self.device = device
+        self.placement = placement
+        self.whole_blocks = whole_blocks
         device._check_holds(format)
         self.shape = shape_of(layout)
         self.size = math.prod(self.shape)

@@ -62,7 +62,8 @@ class _Tally:
             stored = cast(weights, self.format, activations.device)
         self.lost += losses(weights, stored)
         self.bytes += stored.nbytes
-        token, transposed = activations[0], stored.T
+        token = activations[0]
+        transposed = stored.T
         apart = distance(reference, widened(activations @ transposed))
         self.apart += apart
         self.errors[name] = apart.error
@@ -93,7 +94,8 @@ def sweep_checkpoint(
         )
     has_complex = any(x.dtype.kind == "c" for x in matrices.entries.values())
     tallies = [_Tally(format) for format in chosen_formats(formats, for_complex=has_complex)]
-    count, done = sum(math.prod(x.shape) for x in matrices.entries.values()), 0
+    count = sum(math.prod(x.shape) for x in matrices.entries.values())
+    done = 0
     for name, matrix in matrices.entries.items():
         weights = ascontiguousarray(matrices[name]).reshape(matrix.shape[0], -1)
         activations = default_rng(0).standard_normal((_TOKENS, weights.shape[1]))

@@ -25,7 +25,8 @@ from anyfloat.sweep.report import Report, Row
 from anyfloat.sweep.trials import Progress, best_time, no_progress, reason, same_seed, timed
 
 #: These stand among a function's arguments for the format that is being tried, and for the device.
-THE_FORMAT, THE_DEVICE = object(), object()
+THE_FORMAT = object()
+THE_DEVICE = object()
 
 
 def sweep(fn: Callable[..., Any], *args: Any, formats: Formats = None) -> Report:
@@ -133,7 +134,9 @@ class _Work:
         keywords: dict[str, Any],
         device: DeviceLike,
     ) -> None:
-        self._function, self._arguments, self._device = function, (tuple(arguments), keywords), device
+        self._function = function
+        self._arguments = (tuple(arguments), keywords)
+        self._device = device
         leaves = trees.leaves(self._arguments)
         #: By the identity of the argument, so that one that is given twice stays one.
         self.inputs = {id(each): _as_tensor(each) for each in leaves if is_swept(each)}
@@ -226,10 +229,12 @@ def _row(work: _Work, format: Format, references: Sequence[tuple[tuple[int, ...]
 def _compared(
     references: Sequence[tuple[tuple[int, ...], Tensor]], results: Sequence[Tensor]
 ) -> tuple[Distance, Losses]:
-    wanted, got = [shape for shape, _ in references], [x.shape for x in results]
+    wanted = [shape for shape, _ in references]
+    got = [x.shape for x in results]
     if wanted != got:
         raise ShapeError(f"sweep: the results have shapes {got} in this format and {wanted} in float64")
-    apart, lost = Distance(), Losses()
+    apart = Distance()
+    lost = Losses()
     for (shape, reference), result in zip(references, results, strict=True):
         values = widened(result)
         if values.size != reference.size:

@@ -42,7 +42,8 @@ class Distance:
             return math.inf
         if not self.difference:
             return 0.0
-        square, context = self.difference / self.reference, decimal.Context(prec=30)
+        square = self.difference / self.reference
+        context = decimal.Context(prec=30)
         return float(context.sqrt(context.divide(square.numerator, square.denominator)))
 
 
@@ -113,7 +114,8 @@ def losses(wanted: Tensor, got: Tensor, format: Format | None = None) -> Losses:
     `format` is the one that `got` was stored in, if it has been widened since.
     """
     format = real_part(format or got.dtype)
-    wanted, got = wanted.detach().to_device(CPU), got.detach().to_device(CPU)
+    wanted = wanted.detach().to_device(CPU)
+    got = got.detach().to_device(CPU)
     if got.dtype.kind == "c":
         return losses(wanted.real, got.real, format) + losses(wanted.imag, got.imag, format)
     total = Losses()
@@ -165,7 +167,8 @@ def _broke(wanted: Tensor, got: Tensor) -> Tensor:
 def _fates(
     wanted: Tensor, got: Tensor, lowest: float, highest: float, below: float, above: float
 ) -> tuple[Tensor, Tensor]:
-    wanted, got = astype(wanted, float64), astype(got, float64)
+    wanted = astype(wanted, float64)
+    got = astype(got, float64)
     is_clamped = ((got == highest) & (wanted > above)) | ((got == lowest) & (wanted < below))
     return is_clamped | _broke(wanted, got), (got == 0) & (abs(wanted) > 0)
 
@@ -182,7 +185,9 @@ def _block_fates(
     above: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """An element that is clamped has overflowed if no scale could have held it, and is else clipped."""
-    wanted, got, codes = astype(wanted, float64), astype(got, float64), astype(codes, float64)
+    wanted = astype(wanted, float64)
+    got = astype(got, float64)
+    codes = astype(codes, float64)
     unrounded = wanted / (got / codes)
     is_clamped = ((codes == highest) & (unrounded > above)) | ((codes == lowest) & (unrounded < below))
     is_beyond = (wanted > above * reach) | (wanted < below * reach)

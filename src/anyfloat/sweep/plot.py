@@ -90,7 +90,8 @@ def draw(axes: Axes, points: Sequence[Point], places: Sequence[float]) -> None:
     taken = [Bbox.from_extents(x - _MARK, y - _MARK, x + _MARK, y + _MARK) for x, y in pixels]
     to_data = axes.transData.inverted().transform
     for point, spot, (x, y) in zip(points, spots, pixels, strict=True):
-        style, color = point.style, point.style["color"]
+        style = point.style
+        color = point.style["color"]
         axes.plot(*spot, marker=style["marker"], color=color, label=style["label"], linestyle="", mec="white")
         label = axes.text(*spot, point.label, color=color, fontsize=9, ha="center", va="center")
         size = label.get_window_extent().padded(2)
@@ -107,7 +108,8 @@ def _boxes_around(x: float, y: float, width: float, height: float) -> Iterator[B
     """Places for a label, from near to far, and beside the point before above or below it."""
     for distance in _DISTANCES:
         for degrees in (0, 180, 30, -30, 150, -150, 60, -60, 120, -120, 90, -90):
-            across, up = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+            across = math.cos(math.radians(degrees))
+            up = math.sin(math.radians(degrees))
             side = (across > 0.1) - (across < -0.1)
             centre = x + distance * across + side * width / 2, y + (distance + height / 2) * up
             yield Bbox.from_bounds(centre[0] - width / 2, centre[1] - height / 2, width, height)

@@ -112,7 +112,8 @@ def table(
 
 def _worst(rows: Sequence[Row]) -> list[str]:
     rows = [row for row in rows if row.worst]
-    indent, lines = _name_width(["format", *(row.format.name for row in rows)]), []
+    indent = _name_width(["format", *(row.format.name for row in rows)])
+    lines = []
     for row in rows:
         name, error = row.worst[0]
         number = f"{_error_text(error):>10}  "

@@ -24,7 +24,9 @@ def no_progress(done: int, total: int, label: str) -> None:
 @contextmanager
 def same_seed() -> Iterator[None]:
     """Seed the global streams of anyfloat, NumPy and Python, and then put the caller's back."""
-    ours, numpys, pythons = streams.shared(), np.random.get_state(legacy=False), random.getstate()
+    ours = streams.shared()
+    numpys = np.random.get_state(legacy=False)
+    pythons = random.getstate()
     try:
         streams.share(streams.Stream(0))
         np.random.seed(0)

@@ -12,9 +12,12 @@ from anyfloat.sweep.report import Report
 from anyfloat.sweep.trials import Progress, no_progress
 from anyfloat.transforms.fuse import fuse
 
-_TOKENS, _FEATURES, _HIDDEN = 64, 512, 2048
+_TOKENS = 64
+_FEATURES = 512
+_HIDDEN = 2048
 #: Trained transformers have a few channels whose activations are tens of times the others'.
-_OUTLIER_STEP, _OUTLIER_FACTOR = 128, 20.0
+_OUTLIER_STEP = 128
+_OUTLIER_FACTOR = 20.0
 
 
 @fuse

@@ -64,7 +64,8 @@ def fuse(
     def call(*arguments: Any, out: Any = None, **keywords: Any) -> Any:
         outer = _outer_trace((*arguments, *keywords.values()))
         trace = outer or Trace()
-        before, trace.compute = trace.compute, steps or trace.compute
+        before = trace.compute
+        trace.compute = steps or trace.compute
         try:
             named = {name: _stand_in(trace, value) for name, value in keywords.items()}
             returned = fn(*[_stand_in(trace, each) for each in arguments], **named)

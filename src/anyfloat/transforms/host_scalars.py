@@ -31,7 +31,8 @@ def settings(getter: Callable[[], Numbers], format: Format, device: Device) -> t
 
     def refresh() -> None:
         if (numbers := getter()) != known[0]:
-            tensor[...], known[0] = numbers, numbers
+            tensor[...] = numbers
+            known[0] = numbers
 
     capture.on_host(refresh)
     return unstack(tensor)

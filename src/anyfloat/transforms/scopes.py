@@ -59,6 +59,8 @@ class Scope(ABC):
             except StopIteration as end:
                 return end.value
             try:
-                resume, given = body.send, (yield value)
+                resume = body.send
+                given = yield value
             except BaseException as error:  # closing it included
-                resume, given = body.throw, error
+                resume = body.throw
+                given = error

@@ -50,7 +50,8 @@ def _gather(out: Writer, node: Node, indices: Term) -> Term:
 
 
 def _atomic(out: Writer, op: str, address: Term, type: Type, values: list[Term]) -> Term:
-    element, alignment = spell(type), f"align {type.bits // 8}"
+    element = spell(type)
+    alignment = f"align {type.bits // 8}"
     if op == "load":
         return out.assign(element, f"load atomic {element}, {address} seq_cst, {alignment}")
     if op == "compare_exchange":
@@ -79,7 +80,9 @@ def _load_some(out: Writer, address: Term, type: Type, count: Term, target: CpuT
         zeros = Term(result, "zeroinitializer")
         return out.intrinsic(f"masked.load.{suffix(type)}.p0", result, address, mask, zeros)
     stage = out.stack(type.lanes * type.bits // 8)
-    before, short, after = out.label, out.name(), out.name()
+    before = out.label
+    short = out.name()
+    after = out.name()
     out.branch(out.assign("i1", f"icmp slt {count}, {type.lanes}").name, short, after, rarely=True)
     out.begin(short)
     out.line(f"store {result} zeroinitializer, ptr {stage}, align 1")
@@ -91,7 +94,9 @@ def _load_some(out: Writer, address: Term, type: Type, count: Term, target: CpuT
 
 
 def _store_some(out: Writer, address: Term, value: Term, type: Type, count: Term, target: CpuTarget) -> None:
-    short, whole, after = out.name(), out.name(), out.name()
+    short = out.name()
+    whole = out.name()
+    after = out.name()
     out.branch(out.assign("i1", f"icmp slt {count}, {type.lanes}").name, short, whole, rarely=True)
     out.begin(short)
     # AVX2's masked stores are microcoded on AMD, and slower than a copy.
@@ -110,7 +115,10 @@ def _store_some(out: Writer, address: Term, value: Term, type: Type, count: Term
 
 def _copy(out: Writer, destination: Term, source: Term, count: Term, type: Type) -> None:
     element = spell(type.scalar)
-    before, body, after, following = out.label, out.name(), out.name(), f"%{out.name()}"
+    before = out.label
+    body = out.name()
+    after = out.name()
+    following = f"%{out.name()}"
     out.branch(out.assign("i1", f"icmp sgt {count}, 0").name, body, after)
     out.begin(body)
     index = out.assign("i64", f"phi i64 [0, %{before}], [{following}, %{body}]")

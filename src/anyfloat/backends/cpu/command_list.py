@@ -20,12 +20,11 @@ _QUICK_SECONDS = 0.25
 
 
 def _run_list() -> None:
-    commands, job, stopped = (
-        ir.buffer("commands", ir.i64),
-        ir.buffer("job", ir.i64),
-        ir.buffer("stopped", ir.i64),
-    )
-    anywhere, scratch = ir.buffer("zero", ir.u8), job.load(3)
+    commands = ir.buffer("commands", ir.i64)
+    job = ir.buffer("job", ir.i64)
+    stopped = ir.buffer("stopped", ir.i64)
+    anywhere = ir.buffer("zero", ir.u8)
+    scratch = job.load(3)
     with ir.loop(ir.parameter("first"), ir.parameter("end")) as number:
         function, groups, block, flag = (commands.load(number * _WORDS + n) for n in range(_WORDS))
         with ir.when(groups == 1):
@@ -45,14 +44,17 @@ class CommandList:
     def __init__(self, launches: Sequence[tuple[Any, int, bytes, int]]) -> None:
         """Each is a program, its groups, its block, and the address of a flag or 0."""
         self.words = np.frombuffer(b"".join(block for _, _, block, _ in launches), np.int64).copy()
-        place, rows = self.words.ctypes.data, []
+        place = self.words.ctypes.data
+        rows = []
         for program, groups, block, flag in launches:
             rows.append((program.address, groups, place, flag))
             place += len(block)
-        self._commands, self._state = np.array(rows, np.int64), np.empty(6, np.int64)
+        self._commands = np.array(rows, np.int64)
+        self._state = np.empty(6, np.int64)
         job = self._state.ctypes.data
         self._addresses = (self._commands.ctypes.data, job, job + 40, 0)
-        self._count, self._native = len(rows), pool.native(_run_list)
+        self._count = len(rows)
+        self._native = pool.native(_run_list)
         self._arguments = struct.Struct("8q").pack
         self._is_quick = False
 
@@ -60,7 +62,8 @@ class CommandList:
         """The number of the launch whose flag stopped it, or -1."""
         function, self._state[:5] = pool.job()
         self._state[5] = -1
-        start, step = time.perf_counter(), max(self._count, 1) if self._is_quick else 1
+        start = time.perf_counter()
+        step = max(self._count, 1) if self._is_quick else 1
         for first in range(0, self._count, step):
             self._native(
                 self._arguments(*self._addresses, first, first + step, function, self._addresses[1]),

@@ -30,7 +30,8 @@ _FALSE = Term("i1", "false")
 
 
 def constant(node: Node) -> Term:
-    type, element = node.type, spell(node.type.scalar)
+    type = node.type
+    element = spell(node.type.scalar)
     if node.op == "constants":
         lanes = ", ".join(f"{element} {scalar_constant(lane, type)}" for lane in node.attribute)
         return Term(spell(type), f"<{lanes}>")
@@ -39,7 +40,9 @@ def constant(node: Node) -> Term:
 
 
 def expression(out: Writer, node: Node, terms: list[Term], target: CpuTarget) -> Term:
-    op, type, result = node.op, node.type, spell(node.type)
+    op = node.op
+    type = node.type
+    result = spell(node.type)
     source = node.arguments[0].type if terms else type
     if op in _BINARY:
         return out.assign(result, f"{_BINARY[op][_COLUMN[source.kind]]} {terms[0]}, {terms[1].name}")
@@ -107,7 +110,8 @@ def _conversion(source: Type, wanted: Type) -> str:
 
 def _instruction(out: Writer, node: Node, terms: list[Term], target: CpuTarget) -> Term:
     name, attribute = node.attribute
-    result, is_x86 = spell(node.type), target.architecture == "x86_64"
+    result = spell(node.type)
+    is_x86 = target.architecture == "x86_64"
     half = "half" if node.type.lanes == 1 else f"<{node.type.lanes} x half>"
     match name:
         case "half_to_float":
@@ -137,7 +141,8 @@ def _instruction(out: Writer, node: Node, terms: list[Term], target: CpuTarget) 
 
 
 def _byte_dots(out: Writer, terms: list[Term], target: CpuTarget) -> Term:
-    total, bits = terms[0], target.vector_bits
+    total = terms[0]
+    bits = target.vector_bits
     if target.has("any_byte_dots"):
         return out.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total.type, *terms)
     halves = f"<{bits // 16} x i16>"
@@ -152,7 +157,8 @@ def _byte_dots(out: Writer, terms: list[Term], target: CpuTarget) -> Term:
 
 def _lookup(out: Writer, indices: Term, entries: tuple[int, ...], target: CpuTarget) -> Term:
     """Look up one register of bytes."""
-    type, width = indices.type, target.vector_bits // 8
+    type = indices.type
+    width = target.vector_bits // 8
     filled = entries * max(width // len(entries), 1)
     tables = [
         Term(type, f"<{', '.join(f'i8 {entry}' for entry in filled[start : start + width])}>")

@@ -95,7 +95,8 @@ def emit(source: str, triple: str, model: str, features: str, *, assembly: bool 
 
     No IR pass is run: the tracer has shared and hoisted, and the printer writes vectors in SSA form.
     """
-    binding, machine = _binding(), _machine(triple, model, features)
+    binding = _binding()
+    machine = _machine(triple, model, features)
     with binding.create_context() as context, binding.parse_assembly(source, context) as module:
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)

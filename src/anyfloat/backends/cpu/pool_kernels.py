@@ -9,13 +9,25 @@ up two jobs.
 from anyfloat import ir
 
 # Words that different threads write are on different cache lines.
-BUSY, FUNCTION, ARGUMENTS, SHARES, FINISHED = 0, 16, 17, 18, 32
+BUSY = 0
+FUNCTION = 16
+ARGUMENTS = 17
+SHARES = 18
+FINISHED = 32
 #: Addresses of CPython's portable lock functions, a lock that is never free, and the order to stop.
-ACQUIRE, ACQUIRE_TIMED, RELEASE, HELD_LOCK, STOP = 48, 49, 50, 51, 52
+ACQUIRE = 48
+ACQUIRE_TIMED = 49
+RELEASE = 50
+HELD_LOCK = 51
+STOP = 52
 #: From here on each thread has a slot. The first is the caller's.
-SLOTS, SLOT_WORDS = 64, 16
+SLOTS = 64
+SLOT_WORDS = 16
 #: In a slot: the share's unclaimed groups and its end; whether the worker is parked, and on which lock.
-UNCLAIMED, END, PARKED, LOCK = 0, 1, 2, 3
+UNCLAIMED = 0
+END = 1
+PARKED = 2
+LOCK = 3
 
 #: About 0.2 ms: longer than the gap between two ops in a Python loop, too short to notice when idle.
 _SPINS = 8000
@@ -27,7 +39,8 @@ def _slot(thread: ir.Value) -> ir.Value:
 
 
 def _claim_groups(state: ir.Array, thread: ir.Value) -> None:
-    shares, done = state.atomic("load", SHARES), ir.Variable(thread.like(0))
+    shares = state.atomic("load", SHARES)
+    done = ir.Variable(thread.like(0))
     with ir.loop(thread, thread + shares) as turn:
         slot = _slot(turn % shares)
         with ir.forever():
@@ -53,14 +66,16 @@ def run() -> None:
 
     In place of a group's index it is passed the job's argument block.
     """
-    state, arguments = ir.buffer("state", ir.i64), ir.group_index()
+    state = ir.buffer("state", ir.i64)
+    arguments = ir.group_index()
     function, groups, scratch, threads = map(ir.parameter, ("function", "groups", "scratch", "threads"))
     with ir.when(state.atomic("compare_exchange", BUSY, 0, 1) == 0):
         shares = ir.minimum(threads, groups)
         for word, value in ((FUNCTION, function), (ARGUMENTS, arguments), (SHARES, shares), (FINISHED, 0)):
             state.store(word, value)
         with ir.loop(0, shares) as thread:
-            start, end = groups * thread // shares, groups * (thread + 1) // shares
+            start = groups * thread // shares
+            end = groups * (thread + 1) // shares
             state.store(_slot(thread) + END, end)
             state.atomic("store", _slot(thread) + UNCLAIMED, end - start)
         _wake(state, shares)
@@ -80,7 +95,9 @@ def run() -> None:
 
 def work() -> None:
     """A worker: claim groups, spin briefly for more, then park."""
-    state, _, thread = ir.buffer("state", ir.i64), ir.parameter("scratch"), ir.parameter("thread")
+    state = ir.buffer("state", ir.i64)
+    _ = ir.parameter("scratch")
+    thread = ir.parameter("thread")
     slot = _slot(thread)
 
     def is_wanted() -> ir.Value:

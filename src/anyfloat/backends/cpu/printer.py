@@ -30,7 +30,8 @@ class _Printer:
         self.loops: list[tuple[str, list[Edge]]] = []
 
     def text(self) -> str:
-        out, width = self.out, self.target.vector_bits
+        out = self.out
+        width = self.target.vector_bits
         self._declare_memory()
         self._block(self.kernel.body)
         # Without these attributes LLVM splits 512-bit vectors in two, and calls helpers for Arm's atomics.
@@ -40,9 +41,11 @@ class _Printer:
         return "\n".join([header, *body, *out.globals, ""])
 
     def _declare_memory(self) -> None:
-        entry, used = self.out.entry, 0
+        entry = self.out.entry
+        used = 0
         for number, parameter in enumerate(self.kernel.parameters):
-            name, type = parameter.name, parameter.type
+            name = parameter.name
+            type = parameter.type
             entry.append(f"  %{name}.field = getelementptr i64, ptr %arguments, i64 {number}")
             kind, role = ("ptr", "base") if type is None else (spell(type), "value")
             entry.append(f"  %{name}.{role} = load {kind}, ptr %{name}.field, align 1")
@@ -101,7 +104,8 @@ class _Printer:
                 self.variables[number] = values[0]
 
     def _if(self, node: Node, condition: Term) -> None:
-        out, outer = self.out, dict(self.variables)
+        out = self.out
+        outer = dict(self.variables)
         labels = [out.name() for _ in range(len(node.blocks) + 1)]
         edges = [self._edge()] if len(node.blocks) == 1 else []
         out.branch(condition.name, labels[0], labels[1], rarely=node.attribute)
@@ -121,8 +125,11 @@ class _Printer:
         self.out.begin(stay)
 
     def _loop(self, node: Node, bounds: list[Term]) -> None:
-        out, (block,), outer = self.out, node.blocks, dict(self.variables)
-        head, after = out.name(), out.name()
+        out = self.out
+        (block,) = node.blocks
+        outer = dict(self.variables)
+        head = out.name()
+        after = out.name()
         edges: list[Edge] = []
         self.loops.append((after, edges))
         order = "ult" if bounds and node.arguments[0].type.kind == "uint" else "slt"

@@ -46,7 +46,8 @@ def cache_sizes() -> dict[int, int]:
     """Bytes of data cache by level, where the system tells."""
     sizes = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        level, size = _read(folder / "level"), _read(folder / "size").removesuffix("K")
+        level = _read(folder / "level")
+        size = _read(folder / "size").removesuffix("K")
         if _read(folder / "type") != "Instruction" and level.isdigit() and size.isdigit() and int(size):
             sizes[int(level)] = int(size) << 10
     return sizes

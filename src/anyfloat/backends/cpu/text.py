@@ -93,7 +93,8 @@ class Writer:
 
     def join(self, pieces: list[Term], piece: Type) -> Term:
         """Scalars or vectors of type `piece`, one after another."""
-        element, total = spell(piece.scalar), piece.lanes * len(pieces)
+        element = spell(piece.scalar)
+        total = piece.lanes * len(pieces)
         if piece.lanes == 1:
             joined = Term(spell(piece.vector(total)), "poison")
             for lane, scalar in enumerate(pieces):

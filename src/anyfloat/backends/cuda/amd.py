@@ -106,8 +106,10 @@ class _Thread(threading.local):
 
 class AmdCard(vendor.Card):
     def __init__(self, number: int) -> None:
-        self._number, self._thread = number, _Thread()
-        name, properties = create_string_buffer(256), create_string_buffer(1 << 14)
+        self._number = number
+        self._thread = _Thread()
+        name = create_string_buffer(256)
+        properties = create_string_buffer(1 << 14)
         _call("hipDeviceGetName", name, len(name), number)
         # The layout of this record changes between releases. The architecture is the only text after the
         # name.
@@ -116,10 +118,8 @@ class AmdCard(vendor.Card):
         if not found:
             raise DeviceError(f"hip: the runtime does not tell the architecture of GPU {number}; update ROCm")
         self.target = amd_target(found[0].decode())
-        self.name, self._options = (
-            name.value.decode() or self.target.architecture,
-            hiprtc.options_for(self.target),
-        )
+        self.name = name.value.decode() or self.target.architecture
+        self._options = hiprtc.options_for(self.target)
         version = _get(c_int, "hipRuntimeGetVersion")
         self.compiler = f"{hiprtc.name()} {version} {' '.join(self._options)}"
         self.details = {

@@ -41,9 +41,16 @@ _TYPES = {
     (8, 23, True): 4,
     (11, 52, True): 5,
 }
-_COMPUTE_32, _COMPUTE_32_FROM_TEN_BITS, _COMPUTE_64 = 68, 77, 70
-_TRANSPOSE_A, _TRANSPOSE_B, _BATCH_COUNT, _BATCH_STRIDE = 3, 4, 5, 6
-_MOST_WORKSPACE, _REDUCTION_SCHEMES, _ALIGNMENT_OF_A = 1, 3, 5
+_COMPUTE_32 = 68
+_COMPUTE_32_FROM_TEN_BITS = 77
+_COMPUTE_64 = 70
+_TRANSPOSE_A = 3
+_TRANSPOSE_B = 4
+_BATCH_COUNT = 5
+_BATCH_STRIDE = 6
+_MOST_WORKSPACE = 1
+_REDUCTION_SCHEMES = 3
+_ALIGNMENT_OF_A = 5
 #: The only way of splitting the depth that keeps totals in the compute type and in a fixed order.
 _REDUCE_IN_COMPUTE_TYPE = 2
 _WORKSPACE_BYTES = 32 << 20
@@ -156,7 +163,8 @@ def _type_of(matrix: Matrix) -> int:
 
 def _layout(matrix: Matrix, batches: int) -> tuple[_Object, bool, int]:
     """The layout of a matrix's transpose, whether that must be turned again, and its alignment in bytes."""
-    (rows, columns), (down, across) = matrix.shape, matrix.strides
+    rows, columns = matrix.shape
+    down, across = matrix.strides
     for is_turned, (fast, slow, step, pitch) in enumerate(
         ((columns, rows, across, down), (rows, columns, down, across))
     ):
@@ -174,7 +182,8 @@ class _Call:
     name = "cublaslt_matmul"
 
     def __init__(self, handle: Handle, product: PlainProduct, card: Card) -> None:
-        self._handle, self._card = handle, card
+        self._handle = handle
+        self._card = card
         matrices = (product.right, product.left, product.output)
         if max(product.batches, *product.output.shape, product.left.shape[1]) >= 1 << 31:
             raise _Refused("a size needs more than 31 bits")
@@ -183,7 +192,8 @@ class _Call:
         )
         if turned[2]:
             raise _Refused("the output is not row-major")
-        is_double, is_complex = product.left.mantissa_bits == 52, product.left.is_complex
+        is_double = product.left.mantissa_bits == 52
+        is_complex = product.left.is_complex
         compute = (
             _COMPUTE_64 if is_double else _COMPUTE_32_FROM_TEN_BITS if product.keeps_ten_bits else _COMPUTE_32
         )
@@ -199,7 +209,8 @@ class _Call:
         preference.set(_REDUCTION_SCHEMES, c_uint32(_REDUCE_IN_COMPUTE_TYPE))
         for number, alignment in enumerate((*alignments, alignments[2])):
             preference.set(_ALIGNMENT_OF_A + number, c_uint32(alignment))
-        self._chosen, found = _Heuristic(), c_int()
+        self._chosen = _Heuristic()
+        found = c_int()
         layouts = (*self._layouts, self._layouts[2])
         _call(
             "MatmulAlgoGetHeuristic",

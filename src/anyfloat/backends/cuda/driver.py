@@ -38,8 +38,11 @@ class CudaProgram(Finalized):
 
     def launcher(self, groups: int) -> Callable[[bytes], object]:
         rows = -(-groups // MOST_GROUPS_AN_AXIS)
-        grid, header = (-(-groups // rows), rows), groups.to_bytes(8, "little")
-        card, stream, with_room = self._driver.card, self._driver.stream.get, self._driver.with_room
+        grid = (-(-groups // rows), rows)
+        header = groups.to_bytes(8, "little")
+        card = self._driver.card
+        stream = self._driver.stream.get
+        with_room = self._driver.with_room
 
         def run(block: bytes) -> None:
             pointer = ctypes.c_char_p(header + block)
@@ -64,15 +67,19 @@ class CudaGraph(Finalized):
 
 class CudaDriver:
     def __init__(self, card: Card) -> None:
-        self.card, self.target = card, card.target
+        self.card = card
+        self.target = card.target
         self.capabilities = Capabilities(card.name, has_streams=True, details=card.details)
         self.stream = ContextVar("stream", default=0)
         self.unused_modules: deque[Any] = deque()
         self.unused_graphs: deque[Any] = deque()
         self._unused_addresses: deque[int] = deque()
         #: The captures that are under way. Waiting for the whole card meanwhile fails, and spoils them.
-        self._captures, self._turn = 0, threading.Condition()
-        self._staging, self._peers, self._is_used = Staging(card), set[Card](), False
+        self._captures = 0
+        self._turn = threading.Condition()
+        self._staging = Staging(card)
+        self._peers = set[Card]()
+        self._is_used = False
         self.make_room: Callable[[], None] = lambda: None
 
     def with_room(self, call: Callable[..., _Result], *arguments: Any) -> _Result:

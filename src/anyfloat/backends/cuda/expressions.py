@@ -47,7 +47,10 @@ def to_bits(term: str, type: Type) -> str:
 
 
 def expression(node: Node, terms: list[str]) -> str:
-    op, type, first, second = node.op, node.arguments[0].type.scalar, terms[0], terms[-1]
+    op = node.op
+    type = node.arguments[0].type.scalar
+    first = terms[0]
+    second = terms[-1]
     unsigned = f"(u{max(type.bits, 32)})"  # C++ lets only these wrap
     if op in _WRAPPING and not type.is_float:
         return f"{unsigned}{first} {_WRAPPING[op]} {unsigned}{second}"

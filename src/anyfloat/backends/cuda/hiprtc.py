@@ -74,7 +74,8 @@ def _call(name: str, *arguments: Any) -> None:
 
 
 def name() -> str:
-    major, minor = c_int(), c_int()
+    major = c_int()
+    minor = c_int()
     _call("hiprtcVersion", byref(major), byref(minor))
     return f"hiprtc {major.value}.{minor.value}"
 

@@ -70,7 +70,8 @@ def _matrix_product(name: str, target: CudaTarget) -> str:
     type = "bf16" if "bfloat" in name else "f16"
     steps = [(16, "{%4, %5, %6, %7}, {%8, %9}")]
     steps = steps if target.capability >= 80 else [(8, "{%4, %5}, {%8}"), (8, "{%6, %7}, {%9}")]
-    totals, text = "{%0, %1, %2, %3}", ""
+    totals = "{%0, %1, %2, %3}"
+    text = ""
     for depth, operands in steps:
         text += (
             f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{type}.{type}.f32 {totals}, {operands}, {totals}; "

@@ -60,15 +60,18 @@ class _Thread(threading.local):
 
 class NvidiaCard(vendor.Card):
     def __init__(self, number: int) -> None:
-        self._device, self._thread = _call("cuDeviceGet", number), _Thread()
-        self._is_first, self._cublas = number == 0, cublas.Handle()
+        self._device = _call("cuDeviceGet", number)
+        self._thread = _Thread()
+        self._is_first = number == 0
+        self._cublas = cublas.Handle()
         self.name = _call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode()
         major, minor, processors = map(
             self._attribute, ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
         )
         version = _call("cuDriverGetVersion")
         self._options, capability = nvrtc.options_for(self.name, 10 * major + minor, version)
-        self.target, self.compiler = nvidia_target(capability), f"{nvrtc.name()} {' '.join(self._options)}"
+        self.target = nvidia_target(capability)
+        self.compiler = f"{nvrtc.name()} {' '.join(self._options)}"
         self.details = {
             "capability": f"{major}.{minor}, {processors} multiprocessors",
             "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",

@@ -85,7 +85,8 @@ def _run_length(manner: str | None, type: Type) -> int:
 
 
 class _Printer(LanePrinter):
-    forever, barrier = "for (;;)", "__syncthreads();"
+    forever = "for (;;)"
+    barrier = "__syncthreads();"
 
     def __init__(self, target: CudaTarget) -> None:
         super().__init__()
@@ -102,18 +103,25 @@ class _Printer(LanePrinter):
         return f"for (; {index} < {stop}; {index} += {step})"
 
     def store(self, node: Node, terms: list[Lanes]) -> None:
-        (memory, manner), (index,), values, type = node.attribute, terms[0], terms[1], node.arguments[1].type
+        memory, manner = node.attribute
+        (index,) = terms[0]
+        values = terms[1]
+        type = node.arguments[1].type
         length = _run_length(manner, type) if len(terms) == 2 else 1
         run = f"Run<{spell(type)}, {length}>"
         for lane in range(0, type.lanes, length):
-            place, written = _element(memory, f"{index} + {lane}"), ", ".join(values[lane : lane + length])
+            place = _element(memory, f"{index} + {lane}")
+            written = ", ".join(values[lane : lane + length])
             write = f"*({run} *)&{place} = {run}{{{{{written}}}}};" if length > 1 else f"{place} = {written};"
             self.out.line(f"if ({lane} < {terms[2][0]}) {{ {write} }}" if len(terms) == 3 else write)
 
     def _load(self, node: Node, terms: list[Lanes]) -> Lanes:
-        (memory, manner), (index,), type = node.attribute, terms[0], node.type
+        memory, manner = node.attribute
+        (index,) = terms[0]
+        type = node.type
         length = _run_length(manner, type) if len(terms) == 1 else 1
-        run, lanes = f"const Run<{spell(type)}, {length}>", []
+        run = f"const Run<{spell(type)}, {length}>"
+        lanes = []
         for lane in range(0, type.lanes, length):
             place = _element(memory, f"{index} + {lane}")
             if length > 1:
@@ -154,7 +162,8 @@ class _Printer(LanePrinter):
         return [expression(node, list(each)) for each in zip(*terms, strict=True)]
 
     def _instruction(self, node: Node, terms: list[Lanes]) -> Lanes:
-        name, type = node.attribute[0], node.type
+        name = node.attribute[0]
+        type = node.type
         self.instructions[name] = None
         if node.op == "effect":  # it updates its first argument
             results = [self.out.named(term, spell(type)) for term in terms[0]]
@@ -162,11 +171,13 @@ class _Printer(LanePrinter):
             return results
         if name not in instructions.SIGNATURES:
             return [self.named(f"{name}({', '.join(each)})", type) for each in zip(*terms, strict=True)]
-        pair, lanes = machine_type("uint", 2 * type.bits, 1), []
+        pair = machine_type("uint", 2 * type.bits, 1)
+        lanes = []
         for first in range(0, type.lanes, 2):
             arguments = []
             for argument, each in zip(node.arguments, terms, strict=True):
-                two, source = (each[first : first + 2] * 2)[:2], argument.type
+                two = (each[first : first + 2] * 2)[:2]
+                source = argument.type
                 arguments += (
                     two
                     if source.is_float
@@ -186,7 +197,8 @@ def _regrouped(terms: Lanes, source: Type, wanted: Type) -> list[str]:
             for each in bits
             for shift in range(0, source.bits, wanted.bits)
         ]
-    count, wide = wanted.bits // source.bits, f"(u{max(wanted.bits, 32)})"
+    count = wanted.bits // source.bits
+    wide = f"(u{max(wanted.bits, 32)})"
     groups = (enumerate(bits[first : first + count]) for first in range(0, len(bits), count))
     return [
         from_bits(" | ".join(f"{wide}{each} << {n * source.bits}" for n, each in group), wanted)

@@ -20,7 +20,8 @@ class _Buffer(NamedTuple):
 
 class Staging:
     def __init__(self, card: Card) -> None:
-        self._card, self._lock = card, Lock()
+        self._card = card
+        self._lock = Lock()
         #: For each size, the buffers in the order of their last use.
         self._rings = {size: deque[_Buffer]() for size in _BUFFERS}
 
@@ -29,7 +30,8 @@ class Staging:
 
         It waits only if there can be no more.
         """
-        card, size = self._card, min(size for size in _BUFFERS if size >= nbytes)
+        card = self._card
+        size = min(size for size in _BUFFERS if size >= nbytes)
         ring = self._rings[size]
         if len(ring) < _BUFFERS[size] and (not ring or ring[0] is busy or not card.is_done(ring[0].event)):
             ring.append(_Buffer(card.allocate_pinned(size), card.new_event(UNTIMED)))

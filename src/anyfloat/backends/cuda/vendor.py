@@ -9,10 +9,15 @@ from anyfloat.backends.driver import LibraryCall, PlainProduct
 from anyfloat.errors import AllocationError, DeviceError
 
 #: The return codes that both vendors share, and that are not simply faults.
-OUT_OF_MEMORY, NOT_READY, PEER_ACCESS_IS_ON, TOO_MANY_PEERS = 2, 600, 704, 711
+OUT_OF_MEMORY = 2
+NOT_READY = 600
+PEER_ACCESS_IS_ON = 704
+TOO_MANY_PEERS = 711
 #: Flags: a stream that does not wait for the default one, an event without a time, memory pinned for every
 #: card.
-NON_BLOCKING, UNTIMED, PORTABLE = 1, 2, 1
+NON_BLOCKING = 1
+UNTIMED = 2
+PORTABLE = 1
 #: A capture under which any thread may still allocate, and wait for other streams.
 RELAXED = 2
 

@@ -38,7 +38,8 @@ class Memories:
         lanes = self._run(node.attribute[0], _low(node, terms, 0), access_of(node), node.type)
         if len(terms) == 1:
             return lanes
-        count, nothing = _low(node, terms, 1), literal(0, node.type.scalar)
+        count = _low(node, terms, 1)
+        nothing = literal(0, node.type.scalar)
         return [
             self._named(f"select({nothing}, {term}, {lane}u < {count})") for lane, term in enumerate(lanes)
         ]

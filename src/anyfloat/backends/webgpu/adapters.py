@@ -84,7 +84,8 @@ def open_adapter(number: int) -> Opened:
         raise DeviceError(
             f"there is no device 'webgpu:{number}'; this machine has {len(found)} adapters, counted from 0"
         )
-    adapter, masked = found[number], _masked()
+    adapter = found[number]
+    masked = _masked()
     offered = {name: spellings & set(adapter.features) for name, spellings in _FEATURES.items()}
     has = {name for name, spellings in offered.items() if spellings} - masked
     has -= set() if "int64" in has else {"float64"}  # WGSL gives a float64's bits only as a 64-bit integer

@@ -24,15 +24,18 @@ from anyfloat.process.locks import Lock
 #: A buffer's address is its number shifted by this, so that no two buffers seem to overlap.
 ADDRESS_SHIFT = 40
 #: The most dispatches in one submission, and the most submissions that the device may lag behind.
-_BATCH, _IN_FLIGHT = 64, 8
+_BATCH = 64
+_IN_FLIGHT = 8
 #: The standard's default for a uniform binding's size, and for the alignment of its offset.
-MOST_ARGUMENT_BYTES, _ARGUMENT_ALIGNMENT = 64 << 10, 256
+MOST_ARGUMENT_BYTES = 64 << 10
+_ARGUMENT_ALIGNMENT = 256
 #: The arguments of one submission: of up to 4,096 dispatches.
 _UNIFORM_BYTES = 1 << 20
 _MOST_BIND_GROUPS = 4096
 _TRANSFER_BYTES = 64 << 20
 #: wgpu keeps a copy of each upload, of a page or more, until the next submission is done.
-_MOST_STAGED, _STAGING_PAGE = 1 << 20, 4096
+_MOST_STAGED = 1 << 20
+_STAGING_PAGE = 4096
 _USAGE = wgpu.BufferUsage
 
 
@@ -40,7 +43,8 @@ class Buffer:
     """Owns a GPU buffer. wgpu keeps that alive for as long as submitted work needs it."""
 
     def __init__(self, handle: Any, commands: Commands) -> None:
-        self.handle, self._commands = handle, commands
+        self.handle = handle
+        self._commands = commands
 
     def __del__(self) -> None:
         self._commands.bind_groups.clear()  # they would hold on to its memory
@@ -104,7 +108,8 @@ class Commands:
 
     def allocate(self, nbytes: int) -> tuple[int, Buffer]:
         with self.exclusive():
-            number, buffer = next(self._numbers), Buffer(self.new_handle(nbytes), self)
+            number = next(self._numbers)
+            buffer = Buffer(self.new_handle(nbytes), self)
             self.buffers[number] = buffer
         return number << ADDRESS_SHIFT, buffer
 
@@ -141,15 +146,21 @@ class Commands:
         self._used.update({id(source): source, id(target): target})
 
     def _end_pass(self) -> None:
-        ended, self._pass = self._pass, None
+        ended = self._pass
+        self._pass = None
         if ended:
             ended.end()
 
     def submit(self) -> None:
         if self._encoder is None:
             return
-        encoder, arguments, queue = self._encoder, self._arguments, self.device.queue
-        self._encoder, self._arguments, self._dispatches, self._staged = None, bytearray(), 0, 0
+        encoder = self._encoder
+        arguments = self._arguments
+        queue = self.device.queue
+        self._encoder = None
+        self._arguments = bytearray()
+        self._dispatches = 0
+        self._staged = 0
         self._end_pass()
         if arguments:
             queue.write_buffer(self._uniforms, 0, arguments)
@@ -167,7 +178,8 @@ class Commands:
 
     def upload(self, address: int, source: int, nbytes: int) -> None:
         with self.exclusive():
-            handle, queue = self.handle(address), self.device.queue
+            handle = self.handle(address)
+            queue = self.device.queue
             if id(handle) in self._used:  # the queue's write would overtake the open batch
                 self.submit()
             whole = nbytes & -4

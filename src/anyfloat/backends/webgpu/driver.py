@@ -15,13 +15,13 @@ class WebDriver:
         opened = adapters.open_adapter(number)
         from anyfloat.backends.webgpu.commands import Commands  # needs wgpu, which has now been found
 
-        self.target, self.capabilities, self.commands = (
-            opened.target,
-            opened.capabilities,
-            Commands(opened.device),
-        )
-        self.allocate, self.synchronize = self.commands.allocate, self.commands.synchronize
-        self.upload, self.download = self.commands.upload, self.commands.download
+        self.target = opened.target
+        self.capabilities = opened.capabilities
+        self.commands = Commands(opened.device)
+        self.allocate = self.commands.allocate
+        self.synchronize = self.commands.synchronize
+        self.upload = self.commands.upload
+        self.download = self.commands.download
         self.one_submission = self.commands.one_submission
         atexit.register(self._finish)
 

@@ -20,12 +20,14 @@ def spell(type: Type) -> str:
 def literal(bits: int, type: Type) -> str:
     if type.kind == "bool":
         return "true" if bits else "false"
-    low, high = bits & 0xFFFFFFFF, (bits >> 32) & 0xFFFFFFFF
+    low = bits & 0xFFFFFFFF
+    high = (bits >> 32) & 0xFFFFFFFF
     return f"vec2u({low:#x}u, {high:#x}u)" if type.bits == 64 else f"{low:#x}u"
 
 
 def expression(node: Node, terms: list[str]) -> str:
-    op, type = node.op, node.type.scalar
+    op = node.op
+    type = node.type.scalar
     source = node.arguments[0].type.scalar
     if op == "select":
         return f"select({terms[2]}, {terms[1]}, {terms[0]})"
@@ -70,7 +72,8 @@ def _of_floats(op: str, type: Type, terms: list[str], *, is_exact: bool) -> str:
             else f"{terms[0]} & {literal(sign - 1, type)}"
         )
     if op == "subtract":
-        op, terms = "add", [terms[0], f"{terms[1]} ^ {literal(sign, type)}"]
+        op = "add"
+        terms = [terms[0], f"{terms[1]} ^ {literal(sign, type)}"]
     if op not in (*_SOFT, "sqrt", "fma", "is_nan"):
         raise KernelError(f"the WebGPU back end cannot print {op} of {type}")
     name = f"{op}_{type}" if not is_exact else _SOFT[op] if type is f64 else f"exact_{op}_{type}"
@@ -83,7 +86,8 @@ def of_integers(op: str, type: Type, terms: list[str]) -> str:
     if op == "remainder":
         product = of_integers("multiply", type, [f"({of_integers('quotient', type, terms)})", terms[1]])
         return of_integers("subtract", type, [terms[0], f"({product})"])
-    first, second = terms[0], terms[-1]
+    first = terms[0]
+    second = terms[-1]
     if type.bits == 64:
         spellings = {each: f"{each}_64({first}, {second})" for each in _WRAPPING} | {
             "quotient": f"quotient_{type}({first}, {second})",

@@ -58,7 +58,8 @@ def print_kernel(kernel: Kernel, target: WebTarget) -> str:
 
 
 class _Printer(LanePrinter):
-    forever, barrier = "loop", "workgroupBarrier();"
+    forever = "loop"
+    barrier = "workgroupBarrier();"
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()

@@ -52,19 +52,19 @@ class ByteArray(CodeArray):
         size = 1 << length.bit_length() - 1
         if present is not None or size == length:
             return self.array.load(first, length, present)
-        head, tail = self.array.load(first, size), self.array.load(first + (length - size), size)
+        head = self.array.load(first, size)
+        tail = self.array.load(first + (length - size), size)
         return ir.shuffle(head, (*range(size), *range(3 * size - length, 2 * size)), tail)
 
     def _byte(self, index: Value) -> Value:
         return index * (self.width // 8) if self.width >= 8 else (index * self.width) >> 3
 
     def _shifted_stream(self, bit: Value, length: int, count: Value | None) -> Value:
-        byte, phase = bit >> 3, bit & 7
+        byte = bit >> 3
+        phase = bit & 7
         if count is None:  # a run that starts on a byte does not own the byte after its end
-            first, following = (
-                self.array.load(byte, length),
-                self.array.load(byte + ir.minimum(phase, 1), length),
-            )
+            first = self.array.load(byte, length)
+            following = self.array.load(byte + ir.minimum(phase, 1), length)
         else:
             present = (phase + count * self.width + 7) >> 3
             first = self.array.load(byte, length, ir.minimum(present, length))
@@ -113,8 +113,10 @@ class ByteArray(CodeArray):
         mask = ((1 << length.convert(ir.u64)) - 1) << phase
         shifted = (bits << phase) & mask
         with ir.loop(0, ((bit & 7) + length + 7) >> 3) as step:
-            byte, amount = (bit >> 3) + step, (step * 8).convert(ir.u64)
-            owned, value = (mask >> amount).convert(ir.u8), (shifted >> amount).convert(ir.u8)
+            byte = (bit >> 3) + step
+            amount = (step * 8).convert(ir.u64)
+            owned = (mask >> amount).convert(ir.u8)
+            value = (shifted >> amount).convert(ir.u8)
             with ir.when(owned == 0xFF):
                 self.array.store(byte, value)
             with ir.otherwise():

@@ -46,7 +46,8 @@ class MapKernel:
             ir.effect("finish_streams")
 
     def _row(self, cursors: list[Cursor], start: Value, stop: Value) -> None:
-        sources, targets = cursors[: len(self.inputs)], cursors[len(self.inputs) :]
+        sources = cursors[: len(self.inputs)]
+        targets = cursors[len(self.inputs) :]
         typed = list(zip(sources, self.function.input_types, strict=True))
         fixed = {
             number: cursor.load(start, self.lanes, None, type)
@@ -93,16 +94,21 @@ def schedule_map(schedule: Schedule, problem: Map) -> None:
         and len(dimensions) > 1
         and 2 * dimensions[-1][0].size <= min(dimensions[-2][0].size, 6)
     ):
-        dimensions[-2:], is_transposed = dimensions[:-3:-1], True  # two or three columns fill no vector
+        # two or three columns fill no vector
+        dimensions[-2:] = dimensions[:-3:-1]
+        is_transposed = True
     arguments, labels, inputs, outputs = describe_map(problem, dimensions)
-    accesses, size = inputs + outputs, math.prod(each[0].size for each in dimensions)
+    accesses = inputs + outputs
+    size = math.prod(each[0].size for each in dimensions)
 
     cost = problem.function.cost
-    rows, columns = dimensions[-2][0].size if len(dimensions) > 1 else 1, dimensions[-1][0].size
+    rows = dimensions[-2][0].size if len(dimensions) > 1 else 1
+    columns = dimensions[-1][0].size
     elements = max(balanced(size, GROUP_WORK // (cost + 3 * len(accesses))), min(size // 64, 1 << 18), GRAIN)
     tile_columns = even_piece(columns, _TRANSPOSED_TILE if is_transposed else elements, GRAIN)
     tile_rows = even_piece(rows, elements // min(tile_columns, columns))
-    row_tiles, column_tiles = ceiling(rows, tile_rows), ceiling(columns, tile_columns)
+    row_tiles = ceiling(rows, tile_rows)
+    column_tiles = ceiling(columns, tile_columns)
     tiles = size // (rows * columns) * row_tiles * column_tiles
     group_tiles = max(elements // (tile_rows * tile_columns), 1) if len(dimensions) > 1 else 1
     arguments |= {

@@ -36,7 +36,8 @@ _BOX_BYTES = 192 << 10
 #: An input of up to so many bytes is likely to be in a cache: it needs no fetching ahead, and no search.
 _CACHED_BYTES = 4 << 20
 #: The most inputs that are staged, and the most operands.
-_MOST_STAGED, _MOST_OPERANDS = 4, 12
+_MOST_STAGED = 4
+_MOST_OPERANDS = 12
 #: An input that shares a stretch of so many bytes with the outputs is read where it lies.
 _LONG_STRETCH = 1024
 
@@ -57,8 +58,10 @@ class PermutationKernel:
         return f"permute_{self.function.name}"
 
     def body(self) -> None:
-        windows, cursors = [*map(Window, self.accesses)], [*map(Cursor.at_start, self.accesses)]
-        types, lanes = self.function.input_types, self.passage.lanes
+        windows = [*map(Window, self.accesses)]
+        cursors = [*map(Cursor.at_start, self.accesses)]
+        types = self.function.input_types
+        lanes = self.passage.lanes
         matrices = {
             n: Matrix(
                 Numbers.shared(types[n], _BOX_BYTES // types[n].bytes + 64),
@@ -128,11 +131,9 @@ def _is_out_of_order(dimensions: Sequence[Dimension], number: int, bits: int) ->
 
 def schedule_permutation(schedule: Schedule, problem: Map, dimensions: list[Dimension]) -> bool:
     """Whether the map is one. Its dimensions are in the outputs' order."""
-    operands, types, size = (
-        problem.inputs + problem.outputs,
-        problem.function.input_types,
-        math.prod(each[0].size for each in dimensions),
-    )
+    operands = problem.inputs + problem.outputs
+    types = problem.function.input_types
+    size = math.prod(each[0].size for each in dimensions)
     staged = [
         n
         for n, each in enumerate(problem.inputs)
@@ -177,9 +178,11 @@ def schedule_permutation(schedule: Schedule, problem: Map, dimensions: list[Dime
 
     is_cached = size * widest.bytes <= _CACHED_BYTES
     extents = space.largest(room) if is_cached else space.search(cycles, room)
-    arguments, (*inward, outward) = space.arguments(extents) | {"pitch": pitch(extents)}, ways(extents)
+    arguments = space.arguments(extents) | {"pitch": pitch(extents)}
+    *inward, outward = ways(extents)
     passage, found = space.passage(arguments, "out", others, outward, "step", "line", extents)
-    accesses, passages = dict(zip(others, found, strict=True)), {}
+    accesses = dict(zip(others, found, strict=True))
+    passages = {}
     for n, way in zip(staged, inward, strict=True):
         passages[n], (accesses[n],) = space.passage(arguments, f"in{n}", [n], way, "step", "line", extents)
     stream = (

@@ -31,7 +31,9 @@ _STRIP = 2048
 #: So many elements stay in the cores' own caches.
 _CACHED = 1 << 18
 #: Merges in one run, and runs in one task.
-_RUN_ALONG, _RUN_ACROSS, _RUNS = 32, 8, 64
+_RUN_ALONG = 32
+_RUN_ACROSS = 8
+_RUNS = 64
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class ReduceKernel:
             outer, split = divide(rest, ir.parameter("splits"))
             row_split, segment = divide(split, ir.parameter("segments"))
             located = locate(cursors, self.kept, outer)
-            sources, targets = located[: len(self.inputs)], located[len(self.inputs) :]
+            sources = located[: len(self.inputs)]
+            targets = located[len(self.inputs) :]
             outputs = piece(strip, "strip", "keep")
             fill = self._along if self.inputs[0].inner == "merge" else self._across
             fill(
@@ -77,7 +80,8 @@ class ReduceKernel:
 
     def _along(self, sources: list[Cursor], states: list[ir.Array], *ranges: tuple[Value, Value]) -> None:
         outputs, rows, (start, stop) = ranges
-        reducer, lanes = self.merger.reducer, self.lanes
+        reducer = self.merger.reducer
+        lanes = self.lanes
         with ir.loop(*outputs) as output:
             total = Running(reducer, reducer.identity(lanes))
             placed = [cursor.moved("keep", output) for cursor in sources]
@@ -96,7 +100,8 @@ class ReduceKernel:
 
     def _across(self, sources: list[Cursor], states: list[ir.Array], *ranges: tuple[Value, Value]) -> None:
         (first_output, last_output), rows, (start, stop) = ranges
-        reducer, lanes = self.merger.reducer, self.lanes
+        reducer = self.merger.reducer
+        lanes = self.lanes
         with ir.loop(0, last_output - first_output, lanes) as place:
             for array, part in zip(states, reducer.identity(lanes), strict=True):
                 array.store(place, part)
@@ -129,15 +134,18 @@ class ReduceKernel:
 
 def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     """One pass, and those that follow it. `count` is for the epilogue."""
-    prologue, reducer, dimensions = problem.prologue, problem.reducer, Dimensions(problem)
-    outputs, width, rows, length = dimensions.outputs, dimensions.width, dimensions.rows, dimensions.length
+    prologue = problem.prologue
+    reducer = problem.reducer
+    dimensions = Dimensions(problem)
+    outputs = dimensions.outputs
+    width = dimensions.width
+    rows = dimensions.rows
+    length = dimensions.length
     if outputs == 0:
         return
-    (arguments, inputs), is_along, kept_labels = (
-        dimensions.describe(),
-        dimensions.is_along,
-        dimensions.kept_labels,
-    )
+    arguments, inputs = dimensions.describe()
+    is_along = dimensions.is_along
+    kept_labels = dimensions.kept_labels
     lanes = _lanes(schedule, problem, length if is_along else width, inputs)
 
     work = GROUP_WORK // (3 * len(problem.inputs) + (prologue.cost if prologue else 0))
@@ -147,7 +155,8 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     )
     split_rows = max(rows, 1) if reducer.is_sequential else even_piece(rows, _RUNS // ceiling(segment, run))
     segments = max(ceiling(length, segment), 1)
-    splits, merged = max(ceiling(rows, split_rows), 1) * segments, split_rows * max(min(segment, length), 1)
+    splits = max(ceiling(rows, split_rows), 1) * segments
+    merged = split_rows * max(min(segment, length), 1)
     if is_along:
         strip = even_piece(
             width,

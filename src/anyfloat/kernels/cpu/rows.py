@@ -28,7 +28,8 @@ class RowKernel:
     keeps: bool
 
     def body(self) -> None:
-        last, lanes = self.passes.passes[-1], self.lanes
+        last = self.passes.passes[-1]
+        lanes = self.lanes
         type = arithmetic_type(last.reducer.state_formats[0]).element
         kept = ir.shared_array(type, _KEPT.stop + lanes) if self.keeps else None
 
@@ -42,7 +43,8 @@ class RowKernel:
             return self._merge(each, keeping)
 
         with each_task(ir.i64) as task:
-            cursors, start = locate(self.passes.cursors(), self.passes.kept, task), task.like(0)
+            cursors = locate(self.passes.cursors(), self.passes.kept, task)
+            start = task.like(0)
             known = self.passes.totals(cursors, merge)
 
             def store(index: Value, count: Value | None) -> None:
@@ -55,8 +57,11 @@ class RowKernel:
                 self.passes.store(known, cursors[-1], start, 1, None)
 
     def _merge(self, each: RowPass, element: Element) -> State:
-        reducer, lanes, length = each.reducer, self.lanes, ir.parameter("merge")
-        total, whole = Running(reducer, reducer.identity(lanes)), length & -lanes
+        reducer = each.reducer
+        lanes = self.lanes
+        length = ir.parameter("merge")
+        total = Running(reducer, reducer.identity(lanes))
+        whole = length & -lanes
         with ir.loop(0, whole, _RUN * lanes) as first:
             run = Running(reducer, reducer.identity(lanes))
             with ir.loop(first, ir.minimum(first + _RUN * lanes, whole), lanes) as index:

@@ -21,7 +21,8 @@ _WHOLE = 1 << 16
 #: Ranking costs so many steps of a row's length for each pass that it saves.
 _RANKED = 12
 #: The most scratch space of a network, and how many items of a row are copied to or from it at a time.
-_NETWORK_BYTES, _COPIED = 512 << 10, 64
+_NETWORK_BYTES = 512 << 10
+_COPIED = 64
 
 
 def _digit(key: Value, shift: ir.Operand) -> Value:
@@ -60,7 +61,8 @@ class RowKernel:
 
     def body(self) -> None:
         with each_task(ir.i64) as number:
-            length, start = ir.parameter("length"), number.like(0)
+            length = ir.parameter("length")
+            start = number.like(0)
             rows = [
                 Row(f"side{n}", self.items, number, is_first=n == 0) for n in range(max(self.passes, 1) + 1)
             ]
@@ -91,16 +93,12 @@ class ChunkKernel:
 
     def body(self) -> None:
         with each_task(ir.i64) as task:
-            chunks, shift, table = (
-                ir.parameter("chunks"),
-                ir.parameter("shift", ir.u64),
-                ir.buffer("counts", ir.i64),
-            )
+            chunks = ir.parameter("chunks")
+            shift = ir.parameter("shift", ir.u64)
+            table = ir.buffer("counts", ir.i64)
             number, chunk = divide(task, chunks)
-            source, own = (
-                Row("side0", self.items, number, is_first=self.is_first),
-                ir.shared_array(ir.i64, _DIGITS),
-            )
+            source = Row("side0", self.items, number, is_first=self.is_first)
+            own = ir.shared_array(ir.i64, _DIGITS)
             if not self.moves:
                 _count(source, *piece(chunk, "chunk", "length"), own, [shift])
                 with ir.loop(0, _DIGITS) as digit:
@@ -127,11 +125,11 @@ class NetworkKernel:
     name = "sort_network"
 
     def body(self) -> None:
-        length, top, lanes = ir.parameter("length"), ir.parameter("top"), self.lanes
-        array, shift = (
-            ir.shared_array(self.item, _NETWORK_BYTES * 8 // self.item.bits),
-            ir.parameter("shift", ir.u64).convert(self.item),
-        )
+        length = ir.parameter("length")
+        top = ir.parameter("top")
+        lanes = self.lanes
+        array = ir.shared_array(self.item, _NETWORK_BYTES * 8 // self.item.bits)
+        shift = ir.parameter("shift", ir.u64).convert(self.item)
         with each_task(ir.i64) as task:
             rows = (task * lanes, ir.minimum(task * lanes + lanes, ir.parameter("rows")))
             with (
@@ -158,12 +156,14 @@ class NetworkKernel:
 
     def _exchange(self, array: Array, size: Value, first: Value, distance: Value) -> None:
         """Order each item in every other stretch of `size` with the one so far on."""
-        end, lanes = ir.parameter("length") - distance, self.lanes
+        end = ir.parameter("length") - distance
+        lanes = self.lanes
         with (
             ir.loop(first, end, 2 * size) as start,
             ir.loop(start * lanes, ir.minimum(start + size, end) * lanes, lanes) as place,
         ):
-            low, high = array.load(place, lanes), array.load(place + distance * lanes, lanes)
+            low = array.load(place, lanes)
+            high = array.load(place + distance * lanes, lanes)
             array.store(place, ir.minimum(low, high))
             array.store(place + distance * lanes, ir.maximum(low, high))
 
@@ -179,7 +179,8 @@ def _halving(first: Value, above: ir.Operand = 0) -> Iterator[Value]:
 
 def _by_network(schedule: Schedule, problem: Sort, rival: float) -> bool:
     """Whether that takes fewer cycles for an item than `rival`."""
-    (rows, length), items = (axis.size for axis in problem.keys.layout), Items.of(problem)
+    rows, length = (axis.size for axis in problem.keys.layout)
+    items = Items.of(problem)
     levels = max(length - 1, 1).bit_length()
     shift = levels if items.position_bits else 0
     bits = max(1 << (problem.bits + shift - 1).bit_length(), 8)
@@ -200,15 +201,14 @@ def _by_network(schedule: Schedule, problem: Sort, rival: float) -> bool:
 
 
 def schedule_sort(schedule: Schedule, problem: Sort) -> None:
-    (rows, length), items, passes = (
-        (axis.size for axis in problem.keys.layout),
-        Items.of(problem),
-        max(ceiling(problem.bits, 8), 1),
-    )
+    rows, length = (axis.size for axis in problem.keys.layout)
+    items = Items.of(problem)
+    passes = max(ceiling(problem.bits, 8), 1)
     if _by_network(schedule, problem, min(passes * (9 + 600 / max(length, 1)), 3 * length)):
         return
     passes = 0 if length <= min(_RANKED * passes + 8, 64) else passes
-    every, arguments = sides(schedule, problem, max(passes, 1)), Arguments(length=length)
+    every = sides(schedule, problem, max(passes, 1))
+    arguments = Arguments(length=length)
     if length <= _WHOLE:
         for number, side in enumerate(every):
             arguments |= side_arguments(f"side{number}", side)

@@ -23,7 +23,9 @@ from anyfloat.numerics.number import NumberType
 Extents = Sequence[int]
 #: The bytes that a core moves in a cycle to or from memory, and the last cache; and how much that cache
 #: holds.
-_MEMORY_BYTES, _CACHE_BYTES, _CACHED = 6.0, 16.0, 8 << 20
+_MEMORY_BYTES = 6.0
+_CACHE_BYTES = 16.0
+_CACHED = 8 << 20
 #: Beginning a stretch of memory takes as long as moving so many bytes of it.
 _START_BYTES = 160
 #: A kernel is compiled for each of these ranks of a group, and not for those between.
@@ -72,7 +74,9 @@ class Space:
     def __init__(
         self, target: Target, operands: Sequence[Operand], groups: dict[str, list[Dimension]]
     ) -> None:
-        self._target, self.dimensions, self.ranges = target, list[Dimension](), dict[str, range]()
+        self._target = target
+        self.dimensions = list[Dimension]()
+        self.ranges = dict[str, range]()
         for name, own in groups.items():
             padding = [(Axis(1, 0),) * len(operands)] * (next(n for n in _RANKS if n >= len(own)) - len(own))
             self.ranges[name] = range(len(self.dimensions), len(self.dimensions) + len(padding) + len(own))
@@ -95,20 +99,17 @@ class Space:
 
     def _grain(self, operand: Operand, dimension: int) -> int:
         """What a box must begin at a multiple of, if vectors are to run along a dimension; or 0."""
-        axis, format = operand.layout[dimension], operand.format
+        axis = operand.layout[dimension]
+        format = operand.format
         if axis.block and not (axis.starts_blocks and axis.block.bit_count() == 1 and axis.block <= 128):
             return 0
         return max(axis.block, 8 if format.storage_bits % 8 else 1)
 
     def _extents(self, dimension: int) -> list[int]:
-        size, firsts = (
-            self.sizes[dimension],
-            [
-                each
-                for each, order in zip(self.operands, self._orders, strict=True)
-                if order[:1] == [dimension]
-            ],
-        )
+        size = self.sizes[dimension]
+        firsts = [
+            each for each, order in zip(self.operands, self._orders, strict=True) if order[:1] == [dimension]
+        ]
         grain = max((max(self._grain(each, dimension), 8) for each in firsts if size > 16), default=1)
         limits = (factor << power for power in range(12) for factor in (2, 3))
         pieces = {
@@ -123,7 +124,8 @@ class Space:
 
     def stretch(self, number: int, extents: Extents) -> int:
         """How many elements of an operand's box lie in a row."""
-        layout, run = self.operands[number].layout, 1
+        layout = self.operands[number].layout
+        run = 1
         for n in self._orders[number]:
             if abs(layout[n].stride) > run * (2 if run == 1 else 1):
                 break
@@ -132,7 +134,8 @@ class Space:
 
     def _run(self, numbers: Sequence[int], last: int, group: range, extents: Extents) -> tuple[int, int]:
         """The first dimension of the longest run that ends with `last` in some operands, and its length."""
-        operands, first = [self.operands[n] for n in numbers], last
+        operands = [self.operands[n] for n in numbers]
+        first = last
         grains = [self._grain(each, last) for each in operands]
         if not all(
             grain and (extents[last] % grain == 0 or extents[last] == self.sizes[last]) for grain in grains
@@ -158,7 +161,9 @@ class Space:
         may_turn: bool,
     ) -> Way:
         """The quickest way for some operands that move together."""
-        operand, own, native = self.operands[numbers[0]], self.ranges[lines], self._target.lanes(type.element)
+        operand = self.operands[numbers[0]]
+        own = self.ranges[lines]
+        native = self._target.lanes(type.element)
         work = type.parts * (1 if operand.format.storage_bits == 8 * type.bytes else 2)
         widths = {native, 8, *([4] if operand.format.storage_bits % 8 == 0 else [])}
         ways = [Way((2 if may_turn else 6) * work, None, 1, own.stop - 1, own.stop)]
@@ -203,7 +208,9 @@ class Space:
         """
         extents = [1] * len(self.sizes)
         while True:
-            best, time, used = None, cycles(extents), room(extents)
+            best = None
+            time = cycles(extents)
+            used = room(extents)
             orders = (*self._orders, *(reversed(each) for each in self.ranges.values()))
             growing = {
                 n for order in orders for n in [n for n in order if extents[n] < self._choices[n][-1]][:2]
@@ -259,12 +266,15 @@ class Space:
         extents: Extents,
     ) -> tuple[Passage, tuple[Access, ...]]:
         """Add the arguments of some operands that move together."""
-        start, last = self.ranges[steps if way.turn == "steps" else lines].start, way.stop - 1
+        start = self.ranges[steps if way.turn == "steps" else lines].start
+        last = way.stop - 1
         arguments |= {f"{name}_first": way.first - start, f"{name}_stop": way.stop - start}
         accesses = []
         for number in numbers:
-            operand, labels = self.operands[number], (*self._labels, "run")
-            layout, run = list(operand.layout), operand.layout[last] if way.lanes > 1 else Axis(1, 0)
+            operand = self.operands[number]
+            labels = (*self._labels, "run")
+            layout = list(operand.layout)
+            run = operand.layout[last] if way.lanes > 1 else Axis(1, 0)
             access = describe(arguments, f"operand{number}", operand.arranged((*layout, run)), labels, "run")
             if way.lanes > 1:  # runs begin only where boxes do
                 layout[last] = Axis(ceiling(run.size, extents[last]), run.stride * extents[last])
@@ -280,7 +290,8 @@ class Space:
     def can_stream(self, number: int, way: Way, extents: Extents) -> bool:
         """Whether a new output's vectors are whole and aligned, and fill whole cache lines or nearly."""
         operand = self.operands[number]
-        width, run = operand.format.storage_bits, range(way.first, way.stop)
+        width = operand.format.storage_bits
+        run = range(way.first, way.stop)
         steps = [
             axis.stride * (extents[n] if n in run else 1)
             for n, axis in enumerate(operand.layout)

@@ -24,7 +24,8 @@ from anyfloat.numerics.number import Number
 
 #: The most positions of a group in one box.
 MOST_POSITIONS = 2048
-_SLACK, _MOST_NOTED = 16, 1 << 13
+_SLACK = 16
+_MOST_NOTED = 1 << 13
 Load = Callable[[Cursor, Value, int, Value | None], Number]
 
 
@@ -41,7 +42,8 @@ class Stretches:
     """The part of a group's axes that one box takes, from its number."""
 
     def __init__(self, group: Group, number: Value) -> None:
-        self.group, self._one = group, number.like(1)
+        self.group = group
+        self._one = number.like(1)
         self.starts: list[Value] = []
         self.extents: list[Value] = []
         for axis, label in reversed(list(enumerate(group.labels))):
@@ -69,7 +71,8 @@ class Table:
 
     def fill(self, stretches: Stretches) -> None:
         """Positions past the last, as far as a vector may reach, repeat the first."""
-        zero, length = stretches.count.like(0), stretches.count.like(1)
+        zero = stretches.count.like(0)
+        length = stretches.count.like(1)
         for array in self._arrays:
             array.store(0, zero)
         for label, start, extent in reversed(
@@ -114,7 +117,8 @@ class Passage:
 
     def axes(self, stretches: Stretches) -> tuple[Value, Value]:
         """The length of a run, and how many positions apart its elements are."""
-        first, stop = ir.parameter(f"{self.name}_first"), ir.parameter(f"{self.name}_stop")
+        first = ir.parameter(f"{self.name}_first")
+        stop = ir.parameter(f"{self.name}_stop")
         return stretches.span(first, stop), stretches.span(stop, stretches.group.rank)
 
 
@@ -131,7 +135,9 @@ class Window:
     """An operand's two tables."""
 
     def __init__(self, access: Access) -> None:
-        self.access, self.steps, self.lines = access, Table(access), Table(access)
+        self.access = access
+        self.steps = Table(access)
+        self.lines = Table(access)
 
     def at(self, cursor: Cursor, step: Value, line: Value) -> Cursor:
         return self.lines.moved(self.steps.moved(cursor, step), line)
@@ -144,7 +150,8 @@ class Lookahead:
     """
 
     def __init__(self, cursor: Cursor) -> None:
-        self._cursor, self._places = cursor, ir.shared_array(ir.i64, _MOST_NOTED)
+        self._cursor = cursor
+        self._places = ir.shared_array(ir.i64, _MOST_NOTED)
         self._count, self._next = (ir.Variable(cursor.offset.like(0)) for _ in range(2))
         self._distance = ir.Variable(cursor.offset.like(0))
 
@@ -202,7 +209,8 @@ def _visit(
     passage: Passage, steps: Stretches, lines: Stretches
 ) -> Iterator[tuple[Value, Value, Value | None]]:
     """Where each run or bundle of runs begins; and how many lines are left there, if they may end early."""
-    lanes, (length, apart) = passage.lanes, passage.axes(steps if passage.turn == "steps" else lines)
+    lanes = passage.lanes
+    length, apart = passage.axes(steps if passage.turn == "steps" else lines)
     down = _starts(steps.count, length, apart, 1) if passage.turn == "steps" else _every(steps.count)
     across = (
         _starts(lines.count, length, apart, lanes)
@@ -248,10 +256,12 @@ def stage(
 
     `is_plain` says that `load` is short enough to be written out for each line of a square.
     """
-    (steps, lines), lanes = box, passage.lanes
+    steps, lines = box
+    lanes = passage.lanes
 
     def begin(step: Value, line: Value) -> Callable[[Value, Value | None], None]:
-        source, place = window.at(cursor, step, line), target.place(step, line)
+        source = window.at(cursor, step, line)
+        place = target.place(step, line)
         return lambda index, count: target.numbers.store(
             place + index, load(source, index, lanes, count), count
         )
@@ -263,7 +273,8 @@ def stage(
     apart = apart * target.pitch if passage.turn == "steps" else apart
     square = None if is_plain else Numbers.private(target.numbers.type, lanes * lanes)
     with _visit(passage, steps, lines) as (step, line, left):
-        level, place = window.steps.moved(cursor, step), target.place(step, line)
+        level = window.steps.moved(cursor, step)
+        place = target.place(step, line)
         present = None if left is None else ir.minimum(left, lanes)
 
         def source(lane: ir.Operand) -> Cursor:

@@ -36,6 +36,7 @@ def _transpose(lines: list[Value]) -> list[Value]:
 
 def _zipped(first: Value, second: Value, side: int, half: int) -> Value:
     """In each run of `side` lanes, one half of it from both vectors in turn."""
-    starts, size = range(0, first.lanes, side), first.lanes
+    starts = range(0, first.lanes, side)
+    size = first.lanes
     order = (start + half + n + source for start in starts for n in range(side // 2) for source in (0, size))
     return ir.shuffle(first, order, second)

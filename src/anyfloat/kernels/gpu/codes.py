@@ -109,7 +109,9 @@ class WordArray(CodeArray):
         if self.width >= 32:
             self.array.store(index, code)
             return
-        (word, bit), value, mask = self._place(index), code.convert(ir.u32), (1 << self.width) - 1
+        word, bit = self._place(index)
+        value = code.convert(ir.u32)
+        mask = (1 << self.width) - 1
         self._merge(word, mask << bit, value << bit)
         if 32 % self.width:
             with ir.when(bit > 32 - self.width):

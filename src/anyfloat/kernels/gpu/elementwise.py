@@ -43,7 +43,8 @@ class MapKernel:
             cursors = locate(
                 [Cursor.at_start(each) for each in self.inputs + self.outputs], self.labels[:-1], row
             )
-            sources, index = cursors[: len(self.inputs)], run * self.lanes
+            sources = cursors[: len(self.inputs)]
+            index = run * self.lanes
             present = ir.minimum(ir.parameter("column") - index, self.lanes)
             results = (
                 self._codes(sources, index, self.lanes, None if self.is_whole else present)

@@ -19,7 +19,8 @@ from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
 from anyfloat.numerics.reducers import Finished
 
 #: The most steps of one thread in one launch: among others, and alone in index order.
-_STEPS, _STEPS_IN_ORDER = 64, 4096
+_STEPS = 64
+_STEPS_IN_ORDER = 4096
 #: Enough threads to fill a large GPU.
 _BUSY = 1 << 16
 
@@ -47,12 +48,15 @@ class ReduceKernel:
         return self.inputs[0].inner == "merge"
 
     def body(self) -> None:
-        (group, thread), teams = begin(self.index), GROUP // self.team
+        group, thread = begin(self.index)
+        teams = GROUP // self.team
         fast = self.team if self._is_along else teams
-        high, low = thread >> (fast.bit_length() - 1), thread & (fast - 1)
+        high = thread >> (fast.bit_length() - 1)
+        low = thread & (fast - 1)
         slot, member = (high, low) if self._is_along else (low, high)
         split, tile = divide(group, ir.parameter("tiles"))
-        task, width = tile * teams + slot, 1 if self._is_along else self.lanes
+        task = tile * teams + slot
+        width = 1 if self._is_along else self.lanes
         outer, run = divide(ir.minimum(task, ir.parameter("tasks") - 1), ir.parameter("runs"))
         index = run * width
         count = None if width == 1 or self.is_whole else ir.minimum(ir.parameter("keep") - index, width)
@@ -60,7 +64,8 @@ class ReduceKernel:
         sources = cursors[: len(self.inputs)]
         targets = [cursor.moved("split", split) for cursor in cursors[len(self.inputs) :]]
 
-        reducer, stage = self.merger.reducer, ir.parameter("stage")
+        reducer = self.merger.reducer
+        stage = ir.parameter("stage")
         total = Running(reducer, reducer.identity(self.lanes))
         if reducer.is_sequential and not self.merger.epilogue:
             with ir.when(stage > 0):
@@ -97,17 +102,21 @@ class ReduceKernel:
 
 def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     """One pass, and those that follow it. `count` is for the epilogue."""
-    reducer, dimensions = problem.reducer, Dimensions(problem)
+    reducer = problem.reducer
+    dimensions = Dimensions(problem)
     if dimensions.outputs == 0:
         return
     arguments, inputs = dimensions.describe(ALIGNMENTS)
     lanes = _lanes(schedule.target, problem, dimensions, inputs)
     width, run = (1, lanes) if dimensions.is_along else (lanes, 1)
-    row_steps, runs = ceiling(dimensions.length, run), ceiling(dimensions.width, width)
-    steps, tasks = dimensions.rows * row_steps, dimensions.outputs // dimensions.width * runs
+    row_steps = ceiling(dimensions.length, run)
+    runs = ceiling(dimensions.width, width)
+    steps = dimensions.rows * row_steps
+    tasks = dimensions.outputs // dimensions.width * runs
     team = 1 if reducer.is_sequential else _team(steps, tasks, dimensions.is_along)
     segment = even_piece(steps, team * (_STEPS_IN_ORDER if reducer.is_sequential else _STEPS), team)
-    pieces, tiles = max(ceiling(steps, segment), 1), ceiling(tasks, GROUP // team)
+    pieces = max(ceiling(steps, segment), 1)
+    tiles = ceiling(tasks, GROUP // team)
     splits, stages = (1, pieces) if reducer.is_sequential else (pieces, 1)
     arguments |= {"row_steps": max(row_steps, 1), "steps": steps, "segment": segment, "count": count}
     arguments |= {"runs": runs, "tasks": tasks, "tiles": tiles}
@@ -125,7 +134,8 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     is_whole = (dimensions.length if dimensions.is_along else dimensions.width) % lanes == 0
     merger = Merger(problem.prologue, reducer, problem.epilogue if pieces == 1 else None)
     index = index_type(arguments, (*problem.inputs, *written))
-    kept, reduced = dimensions.kept_labels[:-1], dimensions.reduced_labels[:-1]
+    kept = dimensions.kept_labels[:-1]
+    reduced = dimensions.reduced_labels[:-1]
     kernel = ReduceKernel(
         f"reduce_{problem.name}", merger, inputs, outputs, kept, reduced, team, lanes, is_whole, index
     )

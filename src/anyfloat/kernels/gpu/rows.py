@@ -26,12 +26,12 @@ class RowKernel:
     index: Type
 
     def body(self) -> None:
-        (group, thread), lanes = begin(self.index), self.lanes
-        row, member = (
-            group * (GROUP // self.team) + (thread >> (self.team.bit_length() - 1)),
-            thread & (self.team - 1),
-        )
-        length, rows = ir.parameter("merge"), ir.parameter("rows")
+        group, thread = begin(self.index)
+        lanes = self.lanes
+        row = group * (GROUP // self.team) + (thread >> (self.team.bit_length() - 1))
+        member = thread & (self.team - 1)
+        length = ir.parameter("merge")
+        rows = ir.parameter("rows")
         cursors = locate(self.passes.cursors(), self.passes.kept, ir.minimum(row, rows - 1))
 
         def count(index: Value) -> Value | None:

@@ -26,9 +26,11 @@ class MergeKernel:
 
     def body(self) -> None:
         with each_task(self.index) as task:
-            length, run = ir.parameter("length"), ir.parameter("run")
+            length = ir.parameter("length")
+            run = ir.parameter("run")
             number, index = divide(task, length)
-            source, start = Row("side0", self.items, number, is_first=self.is_first), index & -run
+            source = Row("side0", self.items, number, is_first=self.is_first)
+            start = index & -run
             key = source.key(index)
             if self.is_first:
                 place = rank(source, index, key, start, ir.minimum(start + run, length))
@@ -39,8 +41,10 @@ class MergeKernel:
 
 def _before(row: Row, key: Value, start: Value, run: Value, length: Value) -> Value:
     """How many items of a run come before a key. At a tie, those of the earlier run of the two do."""
-    is_earlier, size = (start & run) == 0, ir.clamp(length - start, 0, run)
-    count, step = ir.Variable(start.like(0)), ir.Variable(run)
+    is_earlier = (start & run) == 0
+    size = ir.clamp(length - start, 0, run)
+    count = ir.Variable(start.like(0))
+    step = ir.Variable(run)
     with ir.forever():
         ir.exit_if(step.value == 0)
         probe = count.value + step.value
@@ -54,7 +58,8 @@ def _before(row: Row, key: Value, start: Value, run: Value, length: Value) -> Va
 def schedule_sort(schedule: Schedule, problem: Sort) -> None:
     rows, length = (axis.size for axis in problem.keys.layout)
     passes = 1 + max(ceiling(length, _RANKED) - 1, 0).bit_length()
-    every, arguments = sides(schedule, problem, passes), Arguments(length=length)
+    every = sides(schedule, problem, passes)
+    arguments = Arguments(length=length)
     groups, index = deal(schedule, arguments, [problem.keys], rows * length, 1)
     for number in range(passes):
         own = arguments | side_arguments("side0", every[number]) | side_arguments("side1", every[number + 1])

@@ -36,12 +36,16 @@ class TransposeKernel:
         return f"permute_{self.function.name}"
 
     def body(self) -> None:
-        (group, thread), lanes, width = begin(self.index), self.lanes, GROUP // _ROWS * self.lanes
+        group, thread = begin(self.index)
+        lanes = self.lanes
+        width = GROUP // _ROWS * self.lanes
         rest, column_tile = divide(group, ir.parameter("column_tiles"))
         plane, row_tile = divide(rest, ir.parameter("row_tiles"))
         cursors = locate([Cursor.at_start(each) for each in self.inputs + self.outputs], self.outer, plane)
-        rows, columns = ir.parameter("row"), ir.parameter("column")
-        top, first = row_tile * _ROWS, column_tile * width
+        rows = ir.parameter("row")
+        columns = ir.parameter("column")
+        top = row_tile * _ROWS
+        first = column_tile * width
         # The odd pitch puts a column's rows, and a row's columns, in different banks.
         tiles = {
             n: Numbers.shared(type, width * (_ROWS + 1))
@@ -54,10 +58,12 @@ class TransposeKernel:
                 value = source.load(ir.minimum(top + (thread & 31), rows - 1), 1, None, tile.type)
                 tile.store(column * (_ROWS + 1) + (thread & 31), value)
         ir.barrier()
-        row, run = thread >> 3, (thread & 7) * lanes
+        row = thread >> 3
+        run = (thread & 7) * lanes
         with ir.when((top + row < rows) & (first + run < columns)):
             placed = [each.moved("row", top + row) for each in cursors]
-            count, inputs = ir.minimum(columns - first - run, lanes), []
+            count = ir.minimum(columns - first - run, lanes)
+            inputs = []
             for n, type in enumerate(self.function.input_types):
                 if n in tiles:
                     values = [
@@ -73,7 +79,8 @@ class TransposeKernel:
 
 def schedule_transpose(schedule: Schedule, problem: Map, dimensions: list[tuple[Axis, ...]]) -> bool:
     """Whether the map is one. Its dimensions are in the outputs' order."""
-    types, target = problem.function.input_types, schedule.target
+    types = problem.function.input_types
+    target = schedule.target
     candidates = [
         n
         for n, each in enumerate(problem.inputs)
@@ -93,7 +100,8 @@ def schedule_transpose(schedule: Schedule, problem: Map, dimensions: list[tuple[
     cost = cost_on(target, problem.function) + 8 * len(types)
     if row is None or dimensions[-1][0].size < 16 or lanes * cost > target.most_unrolled:
         return False
-    turned, width = [n for n in candidates if row[n].stride == 1], GROUP // _ROWS * lanes
+    turned = [n for n in candidates if row[n].stride == 1]
+    width = GROUP // _ROWS * lanes
     if sum(types[n].bytes for n in turned) * width * (_ROWS + 1) > target.shared_bytes:
         return False
     ordered = [*(each for each in dimensions[:-1] if each is not row), row, dimensions[-1]]

@@ -34,7 +34,9 @@ class _Block(nn.Module):
         scale: float,
     ) -> None:
         super().__init__()
-        (width, inner, self._heads), self._activation, self._scale = sizes, activation, scale
+        width, inner, self._heads = sizes
+        self._activation = activation
+        self._scale = scale
 
         def projection(part: str, inputs: int, outputs: int) -> Projection:
             return Projection(weights, f"{name}.{part}", inputs, outputs, bias=True, is_transposed=True)
@@ -77,18 +79,14 @@ class GPT2(LanguageModel):
         depth = config.get("num_hidden_layers", int, config.get("n_layer", int, 12))
         self.context_length = config.get("max_position_embeddings", int, config.get("n_positions", int, 1024))
         count = config.get("vocab_size", int, 50257)
-        sizes, eps = (
-            (width, config.get("n_inner", int, 4 * width), heads),
-            config.get("layer_norm_epsilon", float, 1e-5),
-        )
+        sizes = (width, config.get("n_inner", int, 4 * width), heads)
+        eps = config.get("layer_norm_epsilon", float, 1e-5)
         if width % heads:
             raise config.refusal(f"n_head={heads} must divide n_embd={width}")
         activation = config.choice("activation_function", dict.fromkeys(("gelu_new", *ACTIVATIONS)))
         scale = (width // heads) ** -0.5 if config.get("scale_attn_weights", bool, True) else 1.0
-        fades, may_tie = (
-            config.get("scale_attn_by_inverse_layer_idx", bool, False),
-            config.get("tie_word_embeddings", bool, True),
-        )
+        fades = config.get("scale_attn_by_inverse_layer_idx", bool, False)
+        may_tie = config.get("tie_word_embeddings", bool, True)
         config.choice("add_cross_attention", [False])
 
         weights.rename(_own_name)

@@ -137,10 +137,8 @@ class LanguageModel(Model):
         count = as_integer("generate", "max_new_tokens", max_new_tokens)
         if count < 0:
             raise ArgumentError(f"generate: max_new_tokens cannot be negative, got {count}")
-        tokens, sampler = (
-            self._as_tokens("generate", token_ids, count),
-            Sampler(temperature, top_k, top_p, seed),
-        )
+        tokens = self._as_tokens("generate", token_ids, count)
+        sampler = Sampler(temperature, top_k, top_p, seed)
         ends = self.end_tokens if end_tokens is None else as_integers("generate", "end_tokens", end_tokens)
         format = None if cache_dtype is None else af.dtype(cache_dtype)
         prompts = tokens.reshape(-1, tokens.shape[-1])

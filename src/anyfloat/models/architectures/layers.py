@@ -32,7 +32,9 @@ class MatrixLayer(nn.Module):
 
     def __init__(self, weights: Weights, weight: Tensor, summed: int = 1) -> None:
         super().__init__()
-        self.weight, self.summed, self.compute = weight, summed, weights.compute
+        self.weight = weight
+        self.summed = summed
+        self.compute = weights.compute
 
     def rounded(self, x: Tensor, axis: int = -1) -> Tensor:
         """An input as it meets the matrix. Layers that share an input round it once."""

@@ -45,7 +45,8 @@ class _Options(NamedTuple):
 
 
 def _options(config: Config, family: str) -> _Options:
-    width, heads = config.get("hidden_size", int), config.get("num_attention_heads", int)
+    width = config.get("hidden_size", int)
+    heads = config.get("num_attention_heads", int)
     has_bias = family in ("llama", "qwen3") and config.get("attention_bias", bool, False)
     has_mlp_bias = family == "llama" and config.get("mlp_bias", bool, False)
     kv_heads = heads if "num_key_value_heads" in config.values else min(_KV_HEADS.get(family, heads), heads)
@@ -79,9 +80,11 @@ def _frequencies(config: Config, family: str, features: int) -> list[float]:
     if kind != "default":  # the plain rope of these families turns all of a head, whatever this says
         (rope if "partial_rotary_factor" in rope.values else config).choice("partial_rotary_factor", [1])
     frequencies = [base ** (-pair / features) for pair in range(0, features, 2)]
-    factor, kept = 1 if kind == "default" else rope.get("factor", float), [0.0] * len(frequencies)
+    factor = 1 if kind == "default" else rope.get("factor", float)
+    kept = [0.0] * len(frequencies)
     if kind == "llama3":  # Pairs that turn often within the first context length are left alone.
-        low, high = rope.get("low_freq_factor", float), rope.get("high_freq_factor", float)
+        low = rope.get("low_freq_factor", float)
+        high = rope.get("high_freq_factor", float)
         length = config.get("max_position_embeddings", int, _CONTEXT_LENGTHS[family])
         for section in (rope, config):  # the outer one wins
             length = section.get("original_max_position_embeddings", int, length)
@@ -108,7 +111,9 @@ def _context_length(config: Config, family: str) -> int:
 class _Layer(nn.Module):
     def __init__(self, weights: Weights, name: str, options: _Options) -> None:
         super().__init__()
-        width, inner, features = options.width, options.inner, options.features
+        width = options.width
+        inner = options.inner
+        features = options.features
 
         def projection(part: str, inputs: int, outputs: int, bias: bool) -> Projection:
             return Projection(weights, f"{name}.{part}", inputs, outputs, bias=bias)
@@ -140,14 +145,17 @@ class _Layer(nn.Module):
         self, x: Tensor, cos: Tensor, sin: Tensor, cache: nn.KVCache | None, only_last: bool = False
     ) -> Tensor:
         """All tokens go into the cache, even if `only_last` goes on."""
-        attention, mlp, format = self.self_attn, self.mlp, x.dtype
+        attention = self.self_attn
+        mlp = self.mlp
+        format = x.dtype
         projections = (attention.q_proj, attention.k_proj, attention.v_proj)
         query, key, value = (
             each.reshape(*x.shape[:2], -1, self._options.features)
             for each in project_each(projections, self.input_layernorm(x), format)
         )
         if self._options.norms_heads:
-            query, key = attention.q_norm(query), attention.k_norm(key)
+            query = attention.q_norm(query)
+            key = attention.k_norm(key)
         query, key = (nn.functional.rotary_embedding(each.swapaxes(1, 2), cos, sin) for each in (query, key))
         mixed = attended(query, key, value.swapaxes(1, 2), cache)
         mixed, x = (mixed[:, -1:], x[:, -1:]) if only_last else (mixed, x)
@@ -165,13 +173,12 @@ class Llama(LanguageModel):
     def __init__(self, config: Config, weights: Weights) -> None:
         super().__init__()
         family = config.choice("model_type", FAMILIES)
-        options, count = _options(config, family), config.get("vocab_size", int)
+        options = _options(config, family)
+        count = config.get("vocab_size", int)
         depth = config.get("num_hidden_layers", int)
         self.context_length = _context_length(config, family)
-        frequencies, may_tie = (
-            _frequencies(config, family, options.features),
-            config.get("tie_word_embeddings", bool, False),
-        )
+        frequencies = _frequencies(config, family, options.features)
+        may_tie = config.get("tie_word_embeddings", bool, False)
 
         def own_name(name: str) -> str | None:
             is_inner = name.startswith(("embed_tokens.", "layers.", "norm."))
@@ -202,7 +209,8 @@ class Llama(LanguageModel):
     def _hidden(self, tokens: Tensor, places: Tensor, caches: Caches) -> Tensor:
         x = embed(self.model.embed_tokens, tokens, self.dtype)
         angles = places[:, None] * (self._frequencies.astype(arithmetic_format(x.dtype)) * 2.0**-60)
-        cos, sin = af.cos(angles), af.sin(angles)
+        cos = af.cos(angles)
+        sin = af.sin(angles)
         for layer, cache in zip(active_blocks(self.model.layers), caches, strict=True):
             x = layer(x, cos, sin, cache, cache is not None and cache is caches[-1])
         return x

@@ -33,7 +33,8 @@ class _Convolution(MatrixLayer):
         self._stride = stride
 
     def forward(self, x: Tensor) -> Tensor:
-        rounded, weight = self.rounded(x, 1), self.weight
+        rounded = self.rounded(x, 1)
+        weight = self.weight
         if af.result_type(rounded, weight) is not x.dtype:  # which would round the result to a narrow format
             rounded = rounded.astype(x.dtype)
         return functional.conv2d(rounded, weight, None, self._stride, weight.shape[2] // 2).astype(
@@ -94,10 +95,8 @@ def _sizes(config: Config) -> tuple[list[int], list[int], bool, int, int]:
         config.choice("model_args", [{}])
         widths = [64, *(64 << n + 2 * is_bottleneck for n in range(4))]
         return depths, widths, is_bottleneck, 3, config.get("num_classes", int, 1000)
-    depths, widths = (
-        config.get("depths", list),
-        [config.get("embedding_size", int, 64), *config.get("hidden_sizes", list)],
-    )
+    depths = config.get("depths", list)
+    widths = [config.get("embedding_size", int, 64), *config.get("hidden_sizes", list)]
     if len(widths) != len(depths) + 1 or not all(type(each) is int and each > 0 for each in depths + widths):
         raise config.refusal("depths and hidden_sizes must be lists of positive integers, of one length")
     for name, known in (
@@ -126,10 +125,8 @@ class ResNet(Model):
         super().__init__()
         depths, widths, is_bottleneck, channels, classes = _sizes(config)
         weights.rename(_own_name)
-        self.conv1, self.bn1 = (
-            _Convolution(weights, "conv1", channels, widths[0], 7, 2),
-            weights.fill("bn1", nn.BatchNorm2d, widths[0]),
-        )
+        self.conv1 = _Convolution(weights, "conv1", channels, widths[0], 7, 2)
+        self.bn1 = weights.fill("bn1", nn.BatchNorm2d, widths[0])
         self._stages = [f"layer{n + 1}" for n in range(len(depths))]
         for n, (name, depth) in enumerate(zip(self._stages, depths, strict=True)):
             blocks = (

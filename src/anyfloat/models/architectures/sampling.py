@@ -30,10 +30,8 @@ class Sampler:
             )
         if not self._temperature:
             return logits.argmax(-1, keepdims=True)
-        scores, tokens = (
-            (logits.astype(af.float32) - largest.astype(af.float32)) / max(self._temperature, 1e-30),
-            None,
-        )
+        scores = (logits.astype(af.float32) - largest.astype(af.float32)) / max(self._temperature, 1e-30)
+        tokens = None
         if self._top_k or self._top_p < 1:
             scores, tokens = af.top_k(scores, min(self._top_k or scores.shape[1], scores.shape[1]))
         if self._top_p < 1:  # The fewest that reach top_p together stay.

@@ -32,7 +32,8 @@ class Formats:
         # The pattern that spells out most of a name wins, and of equals the first.
         patterns = sorted(given, key=lambda pattern: -len(pattern.replace("*", "")))
         self._formats = {each: real_format("dtype", given[each]) for each in patterns}
-        self._unmatched, self._layers = set(given), list[str]()
+        self._unmatched = set(given)
+        self._layers = list[str]()
         self.activations = usual if choice is None else widest_arithmetic([float32, *self._formats.values()])
         if given and not isinstance(choice, Mapping):
             format = self._formats["*"]

@@ -32,7 +32,9 @@ class Config:
     """It notes which options have been asked for."""
 
     def __init__(self, values: dict[str, Any], where: str) -> None:
-        self.values, self._where, self._asked = values, where, set[str]()
+        self.values = values
+        self._where = where
+        self._asked = set[str]()
 
     def refusal(self, text: str) -> ModelError:
         return ModelError(f"models.load: {self._where}: {text}")

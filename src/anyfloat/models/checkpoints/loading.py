@@ -126,7 +126,8 @@ def load_weights(
     >>> weight.dtype, weight.shape, weight[0, :2].tolist()
     (mxfp4, (4, 64), [1.0, 2.0])
     """
-    source, place = Source(name_or_folder), resolve(device)
+    source = Source(name_or_folder)
+    place = resolve(device)
 
     def opened() -> Weights:
         path = source.file("config.json")

@@ -60,7 +60,8 @@ def _other_module(model: Model, rebuilt: Model) -> str | None:
     for name in sorted(own.keys() | expected.keys()):
         if name not in own:
             return f"it lacks {name}"
-        module, wanted = own[name], expected.get(name)
+        module = own[name]
+        wanted = expected.get(name)
         if wanted is None:
             return f"its config has no place for {name}"
         if type(module) is not type(wanted) or "forward" in vars(module):

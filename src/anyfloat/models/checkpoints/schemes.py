@@ -138,7 +138,8 @@ def _compressed_tensors(config: Config) -> list[Scheme]:
     config.section("sparsity_config").choice("format", ("dense",))
     config.ignore("version", "ignore", "kv_cache_scheme", "quantization_status", "global_compression_ratio")
     config.ignore("moe_sparsity_config")  # the experts that were pruned are gone from the model's config too
-    groups, schemes = config.section("config_groups"), []
+    groups = config.section("config_groups")
+    schemes = []
     config.check_all_known()
     for group in map(groups.section, groups.values):
         group.choice("format", _COMPRESSED_FORMATS)

@@ -56,8 +56,12 @@ class Weights:
         """`file` has the tensors, if they are not in the source's usual one."""
         self._file = file
         self._refuses_damage = refuses_damage
-        self._source, self._config, self._formats = source, config, formats
-        self.format, self.compute, self.device = formats.activations, compute, device
+        self._source = source
+        self._config = config
+        self._formats = formats
+        self.format = formats.activations
+        self.compute = compute
+        self.device = device
 
     @cached_property
     def _tensors(self) -> LazyTensors:

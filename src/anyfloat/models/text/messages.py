@@ -15,7 +15,8 @@ _EXAMPLE = "a list such as [{'role': 'user', 'content': 'Hi'}]"
 #: Templates read the first of these names for a message's reasoning, and some the second.
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 #: Characters for private use, which enclose a control token that a message only quotes.
-_OPEN, _CLOSE = "\U000f0000", "\U000f0001"
+_OPEN = "\U000f0000"
+_CLOSE = "\U000f0001"
 
 
 def prepared(messages: Any) -> list[dict[str, Any]]:

@@ -11,7 +11,9 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, NoReturn
 
-_SECONDS, _MEMORY_BYTES, _MOST_CHARACTERS = 10, 1 << 30, 1 << 22
+_SECONDS = 10
+_MEMORY_BYTES = 1 << 30
+_MOST_CHARACTERS = 1 << 22
 
 
 class Failure(Exception):
@@ -64,7 +66,8 @@ def _environment() -> Any:
 
 
 def _serve() -> None:
-    request, environment = sys.stdin.buffer.read(), _environment()
+    request = sys.stdin.buffer.read()
+    environment = _environment()
     if sys.platform != "win32":
         import resource
 

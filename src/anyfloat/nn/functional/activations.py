@@ -33,7 +33,8 @@ _NORMAL_CDF = single(
         cost=55,
     )
 )
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
 
 
 def _rounded_once(x: Tensor, function: Callable[..., Tensor], *settings: Hashable) -> Tensor:
@@ -175,7 +176,8 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     >>> af.nn.functional.prelu(af.asarray([-2.0, 2.0], dtype="bf16"), af.asarray([0.25])).tolist()
     [-0.5, 2.0]
     """
-    x, weight = real_tensor("prelu", input), real_tensor("prelu", weight)
+    x = real_tensor("prelu", input)
+    weight = real_tensor("prelu", weight)
     if weight.ndim > 1 or (weight.size != 1 and weight.shape != x.shape[1:2]):
         raise ShapeError(
             f"prelu: the weight needs one element, or one for each channel of {x.shape}; got shape "
@@ -355,8 +357,10 @@ def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim:
     [0.0, 1.0]
     """
     op = "gumbel_softmax"
-    x, tau = real_tensor(op, logits), _not_zero(op, "tau", real_number(op, "tau", tau, 0))
-    axis, wide = as_axis(op, dim, x.ndim), widened(x)
+    x = real_tensor(op, logits)
+    tau = _not_zero(op, "tau", real_number(op, "tau", tau, 0))
+    axis = as_axis(op, dim, x.ndim)
+    wide = widened(x)
     noisy = wide - log(random.standard_exponential(x.shape, wide.dtype, device=x.device))
     result = softmaxes.softmax(noisy / tau, axis)
     if hard:

@@ -26,7 +26,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     >>> af.nn.functional.linear(af.ones(3), af.ones((2, 3)), af.asarray([0.0, 1.0])).tolist()
     [3.0, 4.0]
     """
-    x, weight = as_tensor("linear", input), as_tensor("linear", weight)
+    x = as_tensor("linear", input)
+    weight = as_tensor("linear", weight)
     bias = None if bias is None else as_tensor("linear", bias)
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise ShapeError(
@@ -83,10 +84,8 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     weight = as_tensor("embedding", weight)
     if weight.ndim != 2:
         raise ShapeError(f"embedding: the weight must be a matrix, got shape {weight.shape}")
-    indices, row = (
-        as_indices("embedding", input, weight.device),
-        padding_row("embedding", padding_idx, weight.shape[0]),
-    )
+    indices = as_indices("embedding", input, weight.device)
+    row = padding_row("embedding", padding_idx, weight.shape[0])
     check_labels("embedding", "an index", indices, weight.shape[0])
     result = gather_scatter.take("embedding", weight, indices, 0)
     if row is None:

@@ -27,7 +27,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     >>> af.nn.functional.pad(af.arange(3), (2, -1), value=9).tolist()
     [9, 9, 0, 1]
     """
-    x, widths = as_tensor("pad", input), as_integers("pad", "pad", pad)
+    x = as_tensor("pad", input)
+    widths = as_integers("pad", "pad", pad)
     check_choice("pad", "mode", mode, tuple(_MODES))
     if len(widths) % 2 or len(widths) > 2 * x.ndim:
         raise ShapeError(f"pad: needs two widths for each of up to {x.ndim} axes, got {widths}")
@@ -37,7 +38,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     if any(size + sum(pair) < 0 for size, pair in zip(x.shape, pairs, strict=True)):
         raise ShapeError(f"pad: the widths {widths} cut more than there is of shape {x.shape}")
     cuts = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)
-    borders, is_cut = [(max(before, 0), max(after, 0)) for before, after in pairs], min(widths, default=0) < 0
+    borders = [(max(before, 0), max(after, 0)) for before, after in pairs]
+    is_cut = min(widths, default=0) < 0
     if mode == "circular" and is_cut:  # it goes round what is left, while a mirror shows what was cut too
         return padding.pad(x[cuts], borders, "wrap")
     result = padding.pad(x, borders, _MODES[mode], constant_values=value or None)
@@ -55,7 +57,8 @@ def one_hot(tensor: Tensor, num_classes: int = -1, *, dtype: FormatLike = int64)
     >>> af.nn.functional.one_hot(af.asarray([2, 0])).tolist()
     [[0, 0, 1], [1, 0, 0]]
     """
-    labels, count = as_tensor("one_hot", tensor), as_integer("one_hot", "num_classes", num_classes)
+    labels = as_tensor("one_hot", tensor)
+    count = as_integer("one_hot", "num_classes", num_classes)
     if count < -1 or (count == -1 and not labels.size):
         raise ArgumentError(f"one_hot: give the number of classes; got {count} for shape {labels.shape}")
     if count == -1 and labels.dtype.kind in "iu":
@@ -67,7 +70,8 @@ def one_hot(tensor: Tensor, num_classes: int = -1, *, dtype: FormatLike = int64)
 
 
 def _image(op: str, input: Tensor, given: int) -> tuple[Tensor, int]:
-    x, factor = as_tensor(op, input), as_integer(op, "the factor", given)
+    x = as_tensor(op, input)
+    factor = as_integer(op, "the factor", given)
     if factor < 1:
         raise ArgumentError(f"{op}: the factor must be 1 or more, got {factor}")
     if x.ndim < 3:
@@ -106,6 +110,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
         raise ShapeError(
             f"pixel_unshuffle: height and width must be multiples of {factor}, got shape {x.shape}"
         )
-    rows, columns = height // factor, width // factor
+    rows = height // factor
+    columns = width // factor
     squares = moveaxis(reshape(x, (*batch, channels, rows, factor, columns, factor)), (-3, -1), (-4, -3))
     return reshape(squares, (*batch, channels * factor**2, rows, columns), copy=True)

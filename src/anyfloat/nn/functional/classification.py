@@ -59,14 +59,16 @@ class _Labelled(NamedTuple):
         return gap, fold(Sum(self.wide), exp(gap))
 
     def loss(self, fold: Fold, x: Tensor, *labels: Tensor) -> Tensor:
-        share, logarithm = self.share(*labels), astype(x, self.wide)
+        share = self.share(*labels)
+        logarithm = astype(x, self.wide)
         if self.has_logits:
             gap, total = self._gap(fold, x)
             logarithm = gap - log(total)
         return fold(Sum(self.wide), where(share == 0, 0, -share * logarithm))
 
     def slope(self, fold: Fold, x: Tensor, gradient: Tensor, *labels: Tensor) -> Tensor:
-        share, (gap, total) = self.share(*labels), self._gap(fold, x)
+        share = self.share(*labels)
+        gap, total = self._gap(fold, x)
         return _slope(gradient, share, exp(gap) * (1 / total), fold(Sum(self.wide), share))
 
     def gradient(self, over: Over, gradient: Tensor, x: Tensor, *labels: Tensor) -> tuple[Tensor]:
@@ -120,10 +122,12 @@ def _by_labels(
         )
     check_one_device(op, x, label)
     tape.refuse_gradient(op, weight, "give the target as probabilities")
-    format, ignored = float_format(x), as_integer(op, "ignore_index", ignored)
+    format = float_format(x)
+    ignored = as_integer(op, "ignore_index", ignored)
     check_labels(op, "a label", label, x.shape[axis], ignored)
     call = _Labelled(arithmetic_format(format), x.shape[axis], ignored, smoothing, op == "cross_entropy")
-    over, places = Over(op, (axis,)), positions((call.classes, *[1] * (x.ndim - 1 - axis)), x.device)
+    over = Over(op, (axis,))
+    places = positions((call.classes, *[1] * (x.ndim - 1 - axis)), x.device)
     labels = (expand_dims(label, axis), places, *([] if weight is None else [weight]))
     losses = over.evaluate(call.loss, x, *labels, key=call)
     losses._record = None
@@ -160,7 +164,8 @@ def cross_entropy(
     200.0
     """
     op = "cross_entropy"
-    (x, axis, weight), target = _checked(op, input, weight, reduction), as_tensor(op, target)
+    x, axis, weight = _checked(op, input, weight, reduction)
+    target = as_tensor(op, target)
     smoothing = real_number(op, "label_smoothing", label_smoothing, 0, 1)
     if target.shape != x.shape or target.dtype.kind != "f":
         return _by_labels(op, x, axis, target, weight, ignore_index, reduction, smoothing)

@@ -35,7 +35,8 @@ def _dropped(op: str, input: Tensor, p: float, training: bool, inplace: bool, sh
 
     Backward keeps the mask, which is quicker to read than to draw.
     """
-    x, p = as_tensor(op, input), real_number(op, "p", p, 0, 1)
+    x = as_tensor(op, input)
+    p = real_number(op, "p", p, 0, 1)
     if shared and x.ndim not in (shared + 1, shared + 2):
         raise ShapeError(f"{op}: needs {shared + 2} axes, or {shared + 1} with no batch; got shape {x.shape}")
     if not training or not p:

@@ -24,7 +24,8 @@ from anyfloat.ops.results import compute
 def _traced(
     function: Callable[..., Tensor], formats: tuple[Format | None, ...], settings: tuple[Hashable, ...]
 ) -> tuple[Fused, list[int], list[Any]]:
-    trace, count = Trace([None] * len(formats)), len(formats)
+    trace = Trace([None] * len(formats))
+    count = len(formats)
     symbols = [None if format is None else trace.symbol(leaf(n, format)) for n, format in enumerate(formats)]
     operation = fused((trace.expression(function(*symbols, *settings)),))
     used = [each.number for each in operation.leaves]

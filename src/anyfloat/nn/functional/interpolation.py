@@ -39,7 +39,8 @@ def interpolate(
     [[[0.0, 1.0, 3.0, 4.0]]]
     """
     x = as_tensor(_OP, input)
-    lengths, rank = x.shape[2:], x.ndim - 2
+    lengths = x.shape[2:]
+    rank = x.ndim - 2
     check_choice(_OP, "mode", mode, ("nearest", "nearest-exact", "area", *_LINEAR))
     if not 1 <= rank <= 3 or _LINEAR.get(mode, rank) != rank or 0 in lengths:
         raise ShapeError(

@@ -30,7 +30,8 @@ def reduced(losses: Tensor, reduction: str, format: Format) -> Tensor:
 
 
 def _pair(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Format]:
-    x, y = real_tensor(op, input), real_tensor(op, target)
+    x = real_tensor(op, input)
+    y = real_tensor(op, target)
     if broadcast_shapes(op, [x.shape, y.shape]) != x.shape:
         raise ShapeError(
             f"{op}: the target must have the input's shape {x.shape}, or broadcast to it; got {y.shape}. "
@@ -199,7 +200,8 @@ def binary_cross_entropy(
 def _of_logits(
     x: Tensor, y: Tensor, weight: Tensor | None, positive: Tensor | None, format: Format
 ) -> Tensor:
-    wide, share = widened(x, format), widened(y, format)
+    wide = widened(x, format)
+    share = widened(y, format)
     if weight is not None:
         wide, share = (harmless(each, weight == 0) for each in (wide, share))
     hit = weighted(share if positive is None else chained(share, positive), log_of_sigmoid(wide))
@@ -230,7 +232,8 @@ def binary_cross_entropy_with_logits(
 
 def _divergence(x: Tensor, y: Tensor, format: Format, is_logarithm: bool) -> Tensor:
     """A target of 0 counts for nothing, whatever the input is."""
-    wide, target = widened(x, format), widened(y, format)
+    wide = widened(x, format)
+    target = widened(y, format)
     is_absent = target == (-math.inf if is_logarithm else 0)
     logarithm = where(is_absent, 0, target) if is_logarithm else log(where(is_absent, 1, target))
     return weighted(

@@ -71,7 +71,8 @@ def _lstm_step(cell: Tensor, given: Tensor, own: Tensor) -> list[Tensor]:
 
 def _gru_gates(hidden: Tensor, *shares: Tensor) -> Tensor:
     """From the input's share of each gate, the state's, and then any biases of the state's."""
-    given, own = shares[:3], list(shares[3:6])
+    given = shares[:3]
+    own = list(shares[3:6])
     for number, bias in enumerate(shares[6:]):
         own[number] = own[number] + bias
     new = tanh(given[2] + sigmoid(given[0] + own[0]) * own[2])
@@ -84,14 +85,16 @@ def run_layer(
     """The output of each step of (steps, batch, features), and the last state. An LSTM's state is a pair."""
     is_lstm = len(state) == 2
     state = [astype(each, wide, copy=False) for each in state]
-    bias, own_biases = weights.bias_ih, []
+    bias = weights.bias_ih
+    own_biases = []
     if bias is not None and weights.bias_hh is not None:
         if is_lstm:
             bias = evaluate(lambda a, b: astype(a, wide) + astype(b, wide), bias, weights.bias_hh)
         else:
             own_biases = split(weights.bias_hh, 3)
     given = einsum("tbi,gi->tbg", x, weights.weight_ih, dtype=wide, addend=bias, beta=int(bias is not None))
-    order, outputs = -1 if is_reversed else 1, []
+    order = -1 if is_reversed else 1
+    outputs = []
     for shares in unstack(given)[::order]:
         own = einsum("bi,gi->bg", state[0], weights.weight_hh, dtype=wide)
         if is_lstm:

@@ -30,7 +30,9 @@ class Map:
     """Output i is the sum over t of `weights[t, i]` times input `sources[t, i]`, of `length` inputs."""
 
     def __init__(self, length: int, sources: _Array, weights: _Array) -> None:
-        self.length, self.sources, self.weights = length, sources, weights
+        self.length = length
+        self.sources = sources
+        self.weights = weights
         self._only_picks = len(weights) == 1 and bool((weights == 1).all())
         self._tables: dict[tuple[Format, Device], Tensor] = {}
 
@@ -38,12 +40,15 @@ class Map:
     def transposed(self) -> Map:
         taps, outputs = np.nonzero(self.weights)
         order = np.argsort(self.sources[taps, outputs], kind="stable")
-        taps, outputs = taps[order], outputs[order]
+        taps = taps[order]
+        outputs = outputs[order]
         inputs = self.sources[taps, outputs]
         rows = np.arange(len(inputs)) - np.searchsorted(inputs, inputs)
         shape = (rows.max() + 1, self.length)
-        sources, weights = np.zeros(shape, np.int64), np.zeros(shape)
-        sources[rows, inputs], weights[rows, inputs] = outputs, self.weights[taps, outputs]
+        sources = np.zeros(shape, np.int64)
+        weights = np.zeros(shape)
+        sources[rows, inputs] = outputs
+        weights[rows, inputs] = self.weights[taps, outputs]
         result = Map(self.sources.shape[1], sources, weights)
         result.transposed = self
         return result
@@ -96,7 +101,8 @@ def _picks(length: int, sources: _Array) -> Map:
 def _bins(length: int, count: int) -> tuple[_Array, _Array]:
     """The members of each bin in a column, with the last repeated, and which are not repeats."""
     edges = np.arange(count + 1) * length
-    starts, ends = edges[:-1] // count, -(-edges[1:] // count)
+    starts = edges[:-1] // count
+    ends = -(-edges[1:] // count)
     members = np.add.outer(np.arange((ends - starts).max()), starts)
     return np.minimum(members, ends - 1), members < ends
 

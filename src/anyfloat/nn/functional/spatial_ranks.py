@@ -20,7 +20,8 @@ def of_rank(
     `pattern` is the name before its rank. The docstring `text` may use `{name}`, `{rank}` and `{axes}`, and
     for its example `{ones}`: the sizes that make a shape or a window of one spatial axis fit this rank.
     """
-    name, signature = f"{pattern}{rank}d", inspect.signature(general)
+    name = f"{pattern}{rank}d"
+    signature = inspect.signature(general)
     signature = signature.replace(parameters=list(signature.parameters.values())[2:])
 
     def function(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
@@ -34,6 +35,7 @@ def of_rank(
             raise
 
     function.__name__ = function.__qualname__ = name
-    function.__module__, vars(function)["__signature__"] = general.__module__, signature
+    function.__module__ = general.__module__
+    vars(function)["__signature__"] = signature
     function.__doc__ = text.format(name=name, rank=rank, axes=_AXES[rank], ones="1, " * (rank - 1))
     return function

@@ -41,7 +41,8 @@ def _decode_float(format: FloatFormat, codes: Value, type: Type) -> Value:
 
 def _decode_fields(format: FloatFormat, codes: Value, type: Type) -> Value:
     """The general codec."""
-    width, bits = format.mantissa_bits, type.signed
+    width = format.mantissa_bits
+    bits = type.signed
     magnitude = (codes & format.magnitude_mask).bitcast(bits)
     lowest = format.min_exponent - (0 if ir.target().is_exact or not format.subnormals else width)
     if lowest >= format_of(type).min_exponent:
@@ -132,7 +133,8 @@ def block_value(
     same value although that product may round.
     """
     inner = type if tensor_scale is None else arithmetic_type(format).element
-    value, factor = element.convert(inner), scale.convert(inner)
+    value = element.convert(inner)
+    factor = scale.convert(inner)
     smallest = math.ldexp(format.element_scale, format.scale.min_exponent - format.scale.mantissa_bits)
     if format.element_scale < 1 and smallest >= format_of(inner).min_positive:
         factor = factor * format.element_scale  # exact, and done once for the block

@@ -33,7 +33,8 @@ def round_to(format: Format, x: Number, rounding: Rounding | None = None) -> Num
 
 def _wide_codes(format: Format, x: Number, rounding: Rounding | None) -> Codes:
     rounding = rounding or default_rounding(format)
-    parts, part = parts_of(x), real_part(format)
+    parts = parts_of(x)
+    part = real_part(format)
     if isinstance(part, FloatFormat):
         codes = [_encode_real(part, parts[0], rounding)]
         if format.kind == "c":
@@ -112,7 +113,8 @@ def _encode_natively(format: FloatFormat, x: Value) -> Value | None:
         type = arithmetic_type(format).element
         return x.convert(type).bitcast(type.unsigned)
     if is_truncated(format, x.type) and format.nan_code is not None:
-        bits, dropped = x.bitcast(x.type.unsigned), x.type.bits - format.bits
+        bits = x.bitcast(x.type.unsigned)
+        dropped = x.type.bits - format.bits
         rounded = (bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped
         return ir.select(ir.is_nan(x), format.nan_code, rounded)
     return None
@@ -142,7 +144,8 @@ def _nearest_by_adding(format: FloatFormat, magnitude: Value, saturates: bool) -
     That number's low bits count the codes of all lower binades, so the sum's low bits are the code.
     The code after the largest finite one is infinity, or NaN where there is none.
     """
-    type, dropped = magnitude.type, magnitude.type.mantissa_bits - format.mantissa_bits
+    type = magnitude.type
+    dropped = magnitude.type.mantissa_bits - format.mantissa_bits
     step = math.ldexp(1, max(format.max_exponent, format.min_exponent) - format.mantissa_bits)
     limited = ir.minimum(magnitude, format.max if saturates else format.max + step)
     lowest = (format.min_exponent + type.bias) << type.mantissa_bits
@@ -153,8 +156,11 @@ def _nearest_by_adding(format: FloatFormat, magnitude: Value, saturates: bool) -
 
 def _round_magnitude(format: FloatFormat, x: Value, rounding: Rounding) -> Value:
     """The general codec: any format and mode, in integer arithmetic."""
-    type, bits, width = x.type, x.type.unsigned, format.mantissa_bits
-    top, infinity = type.bits - 1, (2 * type.bias + 1) << type.mantissa_bits
+    type = x.type
+    bits = x.type.unsigned
+    width = format.mantissa_bits
+    top = type.bits - 1
+    infinity = (2 * type.bias + 1) << type.mantissa_bits
     raw = x.bitcast(type.signed) & ((1 << top) - 1)
     beyond = abs(x).like(2.0 * math.ldexp(1, format.max_exponent)).bitcast(type.signed)
     magnitude = ir.minimum(raw, beyond)
@@ -162,10 +168,12 @@ def _round_magnitude(format: FloatFormat, x: Value, rounding: Rounding) -> Value
     significand = magnitude - ((exponent - 1) << type.mantissa_bits)
     if format.min_exponent <= -type.bias:  # the machine's subnormals may be normal there
         lift = ir.leading_zeros(significand) - (top - type.mantissa_bits)
-        exponent, significand = ir.select(raw == 0, -2 * type.bias, exponent - lift), significand << lift
+        exponent = ir.select(raw == 0, -2 * type.bias, exponent - lift)
+        significand = significand << lift
     binades = exponent - (format.min_exponent + type.bias)
     dropped = (type.mantissa_bits - width + ir.maximum(-binades, 0)).bitcast(bits)
-    digits, within = significand.bitcast(bits), ir.minimum(dropped, top)
+    digits = significand.bitcast(bits)
+    within = ir.minimum(dropped, top)
     code = (digits >> within) + ((ir.maximum(binades, 0) - (not format.subnormals)) << width).bitcast(bits)
     fraction = (digits << 1) << (top - within)
     if rounding.tail is not None:
@@ -189,7 +197,8 @@ def _round_magnitude(format: FloatFormat, x: Value, rounding: Rounding) -> Value
 def _across_gap(format: FloatFormat, magnitude: Value, rounding: Rounding) -> Value:
     """How far a magnitude is from zero to the smallest value, as a fraction that is half only at a tie."""
     bits = magnitude.type.unsigned
-    half, twice = 1 << (bits.bits - 1), magnitude + magnitude
+    half = 1 << (bits.bits - 1)
+    twice = magnitude + magnitude
     share = (ir.minimum(magnitude / format.min_positive, 1.0) * 2.0**30).convert(ir.i32).convert(bits)
     fraction = (ir.minimum(share, (1 << 30) - 1) << (bits.bits - 30)) | (magnitude != 0).convert(bits)
     tie = half if rounding.tail is None else half | ir.minimum(rounding.tail, 1)

@@ -43,7 +43,8 @@ def decoded(format: FloatFormat, codes: Value) -> Value | None:
 
 def encoded(format: FloatFormat, x: Value, *, saturates: bool) -> Value | None:
     """A float32, rounded to nearest even."""
-    target, kind = ir.target(), HALVES.get(format)
+    target = ir.target()
+    kind = HALVES.get(format)
     if kind and target.has(kind):
         limited = ir.clamp(x, -format.max, format.max) if saturates else x
         codes = _narrowed(kind, limited)

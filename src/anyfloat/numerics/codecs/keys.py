@@ -17,7 +17,8 @@ def key_of(format: Format, code: Value) -> Value:
     """Negative NaNs wrap round to the top, and -0 comes before 0."""
     if format.kind == "b":
         return ir.minimum(code, 1)
-    sign, every = 1 << (format.bits - 1), (1 << format.bits) - 1
+    sign = 1 << (format.bits - 1)
+    every = (1 << format.bits) - 1
     if not isinstance(format, FloatFormat) or not format.signed:
         return code ^ sign if format.kind == "i" else code
     if format.nan_code == sign:
@@ -26,7 +27,8 @@ def key_of(format: Format, code: Value) -> Value:
 
 
 def code_of(format: Format, key: Value) -> Value:
-    sign, every = 1 << (format.bits - 1), (1 << format.bits) - 1
+    sign = 1 << (format.bits - 1)
+    every = (1 << format.bits) - 1
     if not isinstance(format, FloatFormat) or not format.signed:
         return key_of(format, key)
     if format.nan_code == sign:

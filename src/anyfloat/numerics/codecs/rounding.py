@@ -54,7 +54,9 @@ class Rounding:
         if self.mode == "nearest_even":
             return ir.round_even(x)
         whole = ir.floor(abs(x))
-        rest, is_inexact = abs(x) - whole, abs(x) > whole  # a subnormal rest may have been flushed
+        # a subnormal rest may have been flushed
+        rest = abs(x) - whole
+        is_inexact = abs(x) > whole
         match self.mode:
             case "nearest_away":
                 away = rest >= 0.5

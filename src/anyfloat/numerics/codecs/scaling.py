@@ -169,7 +169,8 @@ def unrounded_scale(format: BlockFormat, rule: str, extreme: Value) -> Value:
 
 def by_reciprocal(format: BlockFormat, x: Value, scale: Value, *, from_least: bool) -> Value:
     """An element, which is rounded already if it is counted `from_least`."""
-    least, has_reciprocal = format.element.min, abs(scale) > _NO_RECIPROCAL
+    least = format.element.min
+    has_reciprocal = abs(scale) > _NO_RECIPROCAL
     value = x * ir.select(has_reciprocal, 1 / scale, 0.0)
     is_lost = (scale != 0) & ~has_reciprocal
     if keeps_tiny := format.scale.min_positive < 2 * _NO_RECIPROCAL:

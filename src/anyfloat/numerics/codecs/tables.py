@@ -57,7 +57,8 @@ def _looked_up(format: Format, codes: Value) -> list[Value]:
         ir.instruction("lookup", "lookup", codes.type, codes, attribute=table) for table in _tables(format)
     )
     high = high | (codes & 0x80) if format.bits == 8 else high
-    size, pieces = codes.lanes, []
+    size = codes.lanes
+    pieces = []
     for half in (0, 8):
         places = (start + half + n for start in range(0, size, 16) for n in range(8))
         pairs = ir.shuffle(low, (place + source for place in places for source in (0, size)), high)

@@ -40,7 +40,8 @@ def sign(z: Complex) -> Complex:
 
 def divide(z: Complex, w: Complex) -> Complex:
     z, w = _unified("divide", z, w)
-    (top, top_exponent), (bottom, bottom_exponent) = _normalized(z), _normalized(w)
+    top, top_exponent = _normalized(z)
+    bottom, bottom_exponent = _normalized(w)
     norm = _dot(bottom, bottom).rounded()
     real = _dot(top, bottom).rounded() / norm
     imag = _dot(Complex(top.imag, -top.real), bottom).rounded() / norm
@@ -54,7 +55,8 @@ def divide(z: Complex, w: Complex) -> Complex:
 
 def _special_quotient(z: Complex, w: Complex) -> Complex:
     """z / w where w is 0 or an operand is not finite."""
-    z_infinite, w_infinite = _has_infinity(z), _has_infinity(w)
+    z_infinite = _has_infinity(z)
+    w_infinite = _has_infinity(w)
     top = _select(z_infinite, Complex(_infinite_unit(z.real), _infinite_unit(z.imag)), z)
     bottom = _select(w_infinite, Complex(_infinite_unit(w.real), _infinite_unit(w.imag)), w)
     size = ir.select(z_infinite ^ w_infinite, ir.select(z_infinite, z.real.like(math.inf), 0), math.nan)
@@ -105,7 +107,8 @@ def sigmoid(z: Complex) -> Complex:
     # With w the one of z and -z on the left, this is 1 or exp(w) over 1 + exp(w), which nears 0 at the poles.
     is_left = z.real < 0
     w = _select(is_left, z, -z)
-    decay, (sine, cosine) = exp(w), elementary.sin_cos(w.imag)
+    decay = exp(w)
+    sine, cosine = elementary.sin_cos(w.imag)
     numerator = _select(is_left, decay, Complex(z.real.like(1), z.real.like(0)))
     return divide(numerator, -_less_one(-decay, w.real, sine, -cosine))
 
@@ -129,7 +132,8 @@ def _real_to_the(z: Complex, log_base: dict[int, tuple[float, ...]]) -> Complex:
     """exp(z log(base)). What the products lose is put back by the slope, while that is small."""
     pieces = Pair.constant(log_base, z.real)
     factor = Pair.ordered_sum(pieces.high, pieces.low)
-    real, imag = factor * z.real, factor * z.imag
+    real = factor * z.real
+    imag = factor * z.imag
     rough = exp(Complex(real.high, imag.high))
     mended = rough + rough * Complex(real.low, imag.low)
     is_small = abs(real.low) + abs(imag.low) < 2.0 ** -(z.real.type.mantissa_bits // 2 + 2)
@@ -139,10 +143,8 @@ def _real_to_the(z: Complex, log_base: dict[int, tuple[float, ...]]) -> Complex:
 def log1p(z: Complex) -> Complex:
     # What 1 + x loses is put back by the slope of the logarithm, 1 / (1 + z).
     shifted = Pair.sum(z.real, z.real.like(1))
-    rough, norm = (
-        log(Complex(shifted.high, z.imag)),
-        ir.multiply_add(shifted.high, shifted.high, z.imag * z.imag),
-    )
+    rough = log(Complex(shifted.high, z.imag))
+    norm = ir.multiply_add(shifted.high, shifted.high, z.imag * z.imag)
     share = shifted.low / norm
     mended = rough + Complex(share * shifted.high, -share * z.imag)
     return _select(
@@ -198,7 +200,8 @@ def power(z: Complex, w: Complex) -> Complex:
 
 def _whole_power(z: Complex, count: Value) -> Complex:
     base, exponent = _normalized(z)
-    bits, square = ir.Variable(abs(count)), _ComplexVariable(base)
+    bits = ir.Variable(abs(count))
+    square = _ComplexVariable(base)
     product = _ComplexVariable(Complex(z.real.like(1), z.real.like(0)))
     with ir.forever():
         product.assign_where((bits.value & 1) != 0, product.value * square.value)
@@ -213,7 +216,8 @@ def _whole_power(z: Complex, count: Value) -> Complex:
 
 class _ComplexVariable:
     def __init__(self, initial: Complex) -> None:
-        self._real, self._imag = ir.Variable(initial.real), ir.Variable(initial.imag)
+        self._real = ir.Variable(initial.real)
+        self._imag = ir.Variable(initial.imag)
 
     @property
     def value(self) -> Complex:

@@ -81,14 +81,19 @@ def _inverse_sine(z: Complex) -> tuple[Value, Value]:
     cosh(v) is the mean distance a from z to 1 and -1. Both a - 1 and a - |x| are written as sums of positive
     terms (Hull, Fairgrieve and Tang), with y^2 taken out of the root where it could underflow.
     """
-    x, y = abs(z.real), abs(z.imag)
-    to_far, to_near = elementary.hypot(x + 1, y), elementary.hypot(x - 1, y)
-    mean, far, near = (to_far + to_near) * 0.5, to_far + (x + 1), to_near + abs(x - 1)
+    x = abs(z.real)
+    y = abs(z.imag)
+    to_far = elementary.hypot(x + 1, y)
+    to_near = elementary.hypot(x - 1, y)
+    mean = (to_far + to_near) * 0.5
+    far = to_far + (x + 1)
+    near = to_near + abs(x - 1)
 
     def root(end: Value, is_slight: Value) -> Value:
         """sqrt(a^2 - end^2)."""
         weight = (mean + end) * 0.5
-        slight, ample = y * ir.sqrt(weight / far + weight / near), ir.sqrt((y * y / far + near) * weight)
+        slight = y * ir.sqrt(weight / far + weight / near)
+        ample = ir.sqrt((y * y / far + near) * weight)
         return ir.select(is_slight, slight, ample)
 
     is_large = (x > dominant(x.type)) | (y > dominant(x.type))
@@ -100,7 +105,9 @@ def _inverse_sine(z: Complex) -> tuple[Value, Value]:
 
 
 def atanh(z: Complex) -> Complex:
-    x, y, large = abs(z.real), abs(z.imag), dominant(z.real.type)
+    x = abs(z.real)
+    y = abs(z.imag)
+    large = dominant(z.real.type)
     gap = 1 - x
     # Beside the pole y^2 would underflow, and the quotient is (2 / y)^2.
     is_at_pole = (gap == 0) & (y < 1 / large)

@@ -20,7 +20,8 @@ def remainder(x: Value, y: Value) -> Value:
 def floor_divide(x: Value, y: Value) -> Value:
     """The quotient that goes with `remainder`. `floor(x / y)` is one more where the division rounds up."""
     x, y = unify("floor_divide", x, y)
-    rest, plain = _truncated_remainder(x, y), x / y
+    rest = _truncated_remainder(x, y)
+    plain = x / y
     with ir.exactly():
         multiple = x - rest
     quotient = multiple / y
@@ -42,8 +43,10 @@ def _truncated_remainder(x: Value, y: Value) -> Value:
     type = x.type
     valid = is_finite(x) & (abs(y) > 0)
     divides = valid & (abs(x) >= abs(y))
-    (dividend, top), (divisor, bottom) = split_exponent(abs(x)), split_exponent(abs(y))
-    rest, gap = ir.Variable(dividend), ir.Variable(ir.select(divides, top - bottom, 0))
+    dividend, top = split_exponent(abs(x))
+    divisor, bottom = split_exponent(abs(y))
+    rest = ir.Variable(dividend)
+    gap = ir.Variable(ir.select(divides, top - bottom, 0))
     goes_on = ir.Variable(ir.constant(True, ir.boolean))
     with ir.forever():
         ir.exit_if(~goes_on.value)  # Mesa 22 miscompiles an exit at the bottom

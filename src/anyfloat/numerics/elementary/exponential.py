@@ -74,7 +74,8 @@ def expm1(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    type, size = x.type, abs(x)
+    type = x.type
+    size = abs(x)
     # 1 - 2 / (exp(2 x) + 1) damps the error of the exponential, so one piece of log(2) is enough.
     bounded = ir.minimum(tanh_saturation(type), size)
     count, exponent = nearest_integer(bounded, 2 / _LOG_TWO, type.bias)

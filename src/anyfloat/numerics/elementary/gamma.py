@@ -18,7 +18,8 @@ _LAST_SHIFTED = 8
 
 def lgamma(x: Value) -> Value:
     """log |gamma(x)|. The steps are in pairs, since the reflection of a negative number cancels."""
-    size, large = abs(x), dominant(x.type)
+    size = abs(x)
+    large = dominant(x.type)
     positive, logarithm = _of_positive(size)
     result = ir.Variable(
         ir.select(size > large, size * ((logarithm.high - 1) + logarithm.low), positive.rounded())
@@ -35,9 +36,12 @@ def lgamma(x: Value) -> Value:
 
 def _of_positive(x: Value) -> tuple[Pair, Pair]:
     """lgamma(x), and the logarithm that it took, which for a large `x` is that of `x`."""
-    width, zero, one = x.type.bits, x.like(0), x.like(1)
+    width = x.type.bits
+    zero = x.like(0)
+    one = x.like(1)
     nearest = ir.round_even(x)
-    rest, is_far = x - nearest, nearest > _LAST_SHIFTED
+    rest = x - nearest
+    is_far = nearest > _LAST_SHIFTED
     # gamma(x) is gamma(2 + rest), times or over the numbers between. Each of those is exact.
     product = Pair(ir.select(nearest == 2, 1, ir.select(nearest > 2, x - 1, x)), zero)
     for step in range(2, _LAST_SHIFTED - 1):
@@ -65,7 +69,8 @@ def _log(x: Pair) -> Pair:
 def polygamma(order: int, x: Value) -> Value:
     """The derivative of lgamma of `order` + 1. Near its zeros the error is absolute."""
     is_reflected = x < 0
-    start, shift = ir.select(is_reflected, 1 - x, x), _LAST_SHIFTED + 2 + order
+    start = ir.select(is_reflected, 1 - x, x)
+    shift = _LAST_SHIFTED + 2 + order
     inverse = 1 / (start + shift)
     terms = [
         each * math.factorial(2 * n + 1 + order) / math.factorial(2 * n + 2)

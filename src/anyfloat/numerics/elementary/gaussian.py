@@ -8,7 +8,8 @@ from anyfloat.numerics.elementary.pairs import Pair
 from anyfloat.numerics.elementary.steps import polynomial
 
 #: From here erfc is 0 in float64, and erf is 1.
-_ERFC_LIMIT, _ERF_LIMIT = 28, 6
+_ERFC_LIMIT = 28
+_ERF_LIMIT = 6
 
 
 def erf(x: Value) -> Value:

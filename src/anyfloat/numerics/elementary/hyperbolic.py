@@ -27,7 +27,8 @@ def split_sinh_cosh(size: Value) -> tuple[Value, Value, Value]:
     type = size.type
     mantissa, exponent = split_exp(size)
     shrink = power_of_two(-ir.minimum(exponent, type.mantissa_bits), type)
-    rising, falling = mantissa * 0.5, shrink * shrink * 0.5 / mantissa
+    rising = mantissa * 0.5
+    falling = shrink * shrink * 0.5 / mantissa
     near = odd_polynomial(size, SINH[type.bits]) * shrink
     return ir.select(size < 1, near, rising - falling), rising + falling, exponent
 
@@ -63,6 +64,7 @@ def dominant(type: ir.Type) -> float:
 
 def _log1p_or_doubled(growth: Value, x: Value) -> Value:
     """log(1 + growth), or log(2 x) where `x` is so large that the two are the same."""
-    is_large, whole = x > dominant(x.type), growth + 1
+    is_large = x > dominant(x.type)
+    whole = growth + 1
     argument = Pair(ir.select(is_large, x, whole), ir.select(is_large, 0, growth - (whole - 1)))
     return log_of_pair(argument, ir.select(is_large, x.like(1), 0))

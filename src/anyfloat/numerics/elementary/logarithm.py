@@ -79,7 +79,8 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     # One of these two is constant. Their bits add up to those of x with an exponent that has no lower
     # limit, plus those of `smallest * lift`. This is cheaper than choosing between a normal and a subnormal.
     lift = 2.0**type.mantissa_bits
-    small, normal = lifted(ir.minimum(x, smallest)), ir.maximum(x, smallest)
+    small = lifted(ir.minimum(x, smallest))
+    normal = ir.maximum(x, smallest)
     bits = small.bitcast(type.unsigned) + normal.bitcast(type.unsigned)
     return _split(bits, constant_attribute(smallest * lift, type), type)
 

@@ -12,7 +12,8 @@ from anyfloat.numerics.floats import is_infinite, lifted, power_of_two, sign_bit
 
 def atan2(y: Value, x: Value) -> Value:
     y, x = unify("atan2", y, x)
-    rise, run = abs(y), abs(x)
+    rise = abs(y)
+    run = abs(x)
     if not ir.target().is_exact:  # flushed subnormals would give 0 / 0
         smallest = 2.0 ** (1 - x.type.bias)
         is_tiny = (rise < smallest) & (run < smallest)

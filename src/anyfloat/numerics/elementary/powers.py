@@ -26,7 +26,8 @@ def power(x: Value, y: Value) -> Value:
     extreme = ir.select(ir.is_nan(x) | ir.is_nan(y), math.nan, extreme)
     result = ir.select(ordinary, exp_of_pair(log_as_pair(size) * bounded), extreme)
 
-    whole, half = ir.round_even(bounded) == bounded, bounded * 0.5
+    whole = ir.round_even(bounded) == bounded
+    half = bounded * 0.5
     odd = whole & (ir.round_even(half) != half)
     result = ir.select(odd & sign_bit(x), -result, result)
     result = ir.select(ordinary & (x < 0) & ~whole, math.nan, result)

@@ -25,7 +25,8 @@ def reduce_angle(x: Value) -> tuple[Value, Value]:
     width = x.type.bits
     count, word = nearest_integer(x, 2 / math.pi)
     if ir.target().has("fma"):
-        limit, near = _FUSED_LIMIT[width], x
+        limit = _FUSED_LIMIT[width]
+        near = x
         for piece in HALF_PI[width]:
             near = ir.multiply_add(count, -piece, near)
     else:
@@ -34,7 +35,8 @@ def reduce_angle(x: Value) -> tuple[Value, Value]:
         partial = Pair.ordered_sum(x - count * first - count * second, count * -third)
         near = partial.high + (partial.low - count * fourth)
 
-    rest, quadrant = ir.Variable(near), ir.Variable(word)
+    rest = ir.Variable(near)
+    quadrant = ir.Variable(word)
     is_large = x > limit
     with ir.when(ir.any_lane(is_large), rarely=True):
         far, far_word = _reduce_large(x)
@@ -45,13 +47,16 @@ def reduce_angle(x: Value) -> tuple[Value, Value]:
 
 def _reduce_large(x: Value) -> tuple[Value, Value]:
     """Payne and Hanek's reduction, in words as wide as the float."""
-    type, width = x.type, x.type.bits
+    type = x.type
+    width = x.type.bits
     high, low = _quarter_turns(x)
     quadrant = (high + (1 << (width - 3))) >> (width - 2)
     # Without its two whole bits this is a signed fraction, the distance to the nearest quarter turn.
-    high, low = (high << 2) | (low >> (width - 2)), low << 2
+    high = (high << 2) | (low >> (width - 2))
+    low = low << 2
     negative = (high.bitcast(type.signed) >> (width - 1)).bitcast(type.unsigned)
-    high, low = high ^ negative, low ^ negative
+    high = high ^ negative
+    low = low ^ negative
     # No float is nearer than 2^-30 (float32) or 2^-62 (float64) to a quarter turn, so `high` is not 0.
     zeros = ir.leading_zeros(high | 1)
     # One zero is left in front, since a signed integer is the cheaper one to convert.
@@ -63,13 +68,16 @@ def _reduce_large(x: Value) -> tuple[Value, Value]:
 
 def _quarter_turns(x: Value) -> tuple[Value, Value]:
     """x * 2/pi modulo 4, as two words with two bits before the point."""
-    type, width, stored = x.type, x.type.bits, x.type.mantissa_bits
+    type = x.type
+    width = x.type.bits
+    stored = x.type.mantissa_bits
     bits = x.bitcast(type.unsigned)
     mantissa = (bits & ((1 << stored) - 1)) | (1 << stored)
     # Earlier bits of 2/pi give whole turns. The bound keeps the lanes with small angles inside the table.
     first_exponent = type.bias + stored + 2 - width
     start = ir.maximum(bits >> stored, first_exponent) - first_exponent
-    index, shift = start >> (width.bit_length() - 1), start & (width - 1)
+    index = start >> (width.bit_length() - 1)
+    shift = start & (width - 1)
     table = ir.table(TWO_OVER_PI[width], type.unsigned.scalar)
     words = [table.load(index + n) for n in range(4)]
     first, second, third = (_window(words[n], words[n + 1], shift) for n in range(3))

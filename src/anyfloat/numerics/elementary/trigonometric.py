@@ -46,7 +46,8 @@ def sin_cos_pi(x: Value) -> tuple[Value, Value]:
 def _turned(angle: Value, quadrant: Value) -> tuple[Value, Value]:
     """The sine and cosine of a small angle plus some quarter turns."""
     width = angle.type.bits
-    sine, cosine = odd_polynomial(angle, SIN[width]), polynomial(angle * angle, (1, *COS[width]))
+    sine = odd_polynomial(angle, SIN[width])
+    cosine = polynomial(angle * angle, (1, *COS[width]))
     even = (quadrant & 1) == 0
     return (
         flip_sign(ir.select(even, sine, cosine), (quadrant & 2) << (width - 2)),

@@ -52,15 +52,14 @@ def _searched(
 
     The counts from 1 up lie near 0 in the uniform number, where it is finest, so a tiny mean is not lost.
     """
-    some, first = -elementary.expm1(log_none), elementary.exp(log_none) * ratio(log_none.like(1))
+    some = -elementary.expm1(log_none)
+    first = elementary.exp(log_none) * ratio(log_none.like(1))
 
     def trial(key: Value) -> tuple[Value, Value]:
         unit = open_uniform(type, key, position)
         is_some = is_wanted & (unit < some)
-        count, left = (
-            ir.Variable(ir.select(is_some, unit.like(1), 0)),
-            ir.Variable(ir.select(is_some, unit - first, 0)),
-        )
+        count = ir.Variable(ir.select(is_some, unit.like(1), 0))
+        left = ir.Variable(ir.select(is_some, unit - first, 0))
         chance = ir.Variable(first.spread(unit.lanes))
         with ir.loop(1, _LONGEST_SEARCH):
             goes_on = left.value > 0
@@ -115,7 +114,8 @@ def poisson(type: Type, key: Value, position: Value, mean: Value) -> Value:
 def binomial(type: Type, key: Value, position: Value, trials: Value, success: Value, failure: Value) -> Value:
     """Both chances are given, since the smaller cannot be found from the larger."""
     p = ir.minimum(success, failure)
-    mean, odds = trials * p, p / (1 - p)
+    mean = trials * p
+    odds = p / (1 - p)
     is_large = every_lane(position) & (mean >= _LARGE_MEAN)
     log_none = trials * elementary.log1p(-p)
     few = _searched(
@@ -125,8 +125,10 @@ def binomial(type: Type, key: Value, position: Value, trials: Value, success: Va
     def log_weight(count: Value, excess: Value) -> Value:
         return _log_poisson(count, mean, excess) + _log_poisson(trials - count, trials - mean, -excess)
 
-    deviation, mode = ir.sqrt(mean * (1 - p)), ir.floor(mean + p)
-    b, peak = 1.15 + 2.53 * deviation, log_weight(mode, mode - mean)
+    deviation = ir.sqrt(mean * (1 - p))
+    mode = ir.floor(mean + p)
+    b = 1.15 + 2.53 * deviation
+    peak = log_weight(mode, mode - mean)
     hat = (0.0248 * b + 0.01 * p - 0.0873, b, 0.5, (2.83 + 5.1 / b) * deviation)
     many = _transformed(
         type, key, position, is_large, mean, hat, lambda k, excess: log_weight(k, excess) - peak, trials
@@ -138,8 +140,11 @@ def binomial(type: Type, key: Value, position: Value, trials: Value, success: Va
 def hypergeometric(type: Type, key: Value, position: Value, taken: Value, good: Value, bad: Value) -> Value:
     """Stadlober's ratio of uniforms (1989), for the rarer kind within the smaller side of the cut."""
     total = good + bad
-    rare, common, side = ir.minimum(good, bad), ir.maximum(good, bad), ir.minimum(taken, total - taken)
-    share, most = side / ir.maximum(total, 1), ir.minimum(rare, side)
+    rare = ir.minimum(good, bad)
+    common = ir.maximum(good, bad)
+    side = ir.minimum(taken, total - taken)
+    share = side / ir.maximum(total, 1)
+    most = ir.minimum(rare, side)
     mean = rare * share
     variance = mean * (1 - share) * (common / ir.maximum(total - 1, 1))
     width = ir.sqrt(variance + 0.5) * math.sqrt(8 / math.e) + (3 - math.sqrt(12 / math.e))
@@ -150,10 +155,12 @@ def hypergeometric(type: Type, key: Value, position: Value, taken: Value, good: 
         outside = _log_poisson(rare - k, rare - mean, -excess)
         return inside + outside + _log_poisson(common - side + k, common - side + mean, excess)
 
-    peak, base = log_weight(ir.floor((side + 1) * (rare + 1) / (total + 2))), ir.floor(mean)
+    peak = log_weight(ir.floor((side + 1) * (rare + 1) / (total + 2)))
+    base = ir.floor(mean)
 
     def trial(key: Value) -> tuple[Value, Value]:
-        below, above = open_uniform(type, key, position), open_uniform(type, key + 1, position) - 0.5
+        below = open_uniform(type, key, position)
+        above = open_uniform(type, key + 1, position) - 0.5
         count = base + ir.floor((mean - base) + 0.5 + width * above / below)
         return count, (count < 0) | (count > most) | (elementary.log(below) * 2 > log_weight(count) - peak)
 
@@ -165,7 +172,8 @@ def hypergeometric(type: Type, key: Value, position: Value, taken: Value, good: 
 def zipf(type: Type, key: Value, position: Value, excess: Value) -> Value:
     """Devroye's rejection from a Pareto number, for the exponent `1 + excess`, and cut off at 2^63."""
     log_beyond = excess * (-63 * math.log(2))
-    beyond, mass = elementary.exp(log_beyond), -elementary.expm1(log_beyond)
+    beyond = elementary.exp(log_beyond)
+    mass = -elementary.expm1(log_beyond)
     bound = -elementary.expm1(excess * -math.log(2))
 
     def trial(key: Value) -> tuple[Value, Value]:

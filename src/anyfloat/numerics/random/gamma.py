@@ -61,10 +61,8 @@ def chisquare(type: Type, key: Value, position: Value, freedom: Value) -> Value:
 
 def _quotient(type: Type, key: Value, position: Value, a: Value, b: Value) -> tuple[Value, Value, Value]:
     """The quotient of two samples, as `above / below * exp(exponent)`."""
-    (above, first), (below, second) = (
-        _factors(type, key, position, a),
-        _factors(type, part(key, 1), position, b),
-    )
+    above, first = _factors(type, key, position, a)
+    below, second = _factors(type, part(key, 1), position, b)
     least = ir.minimum(a, b)
     return above, below, (second * (least / b) - first * (least / a)) / least
 
@@ -72,10 +70,8 @@ def _quotient(type: Type, key: Value, position: Value, a: Value, b: Value) -> tu
 def beta(type: Type, key: Value, position: Value, a: Value, b: Value) -> Value:
     above, below, exponent = _quotient(type, key, position, a, b)
     shrunk = elementary.exp(-abs(exponent))
-    above, below = (
-        above * ir.select(exponent < 0, shrunk, 1) * 0.5,
-        below * ir.select(exponent < 0, 1, shrunk) * 0.5,
-    )
+    above = above * ir.select(exponent < 0, shrunk, 1) * 0.5
+    below = below * ir.select(exponent < 0, 1, shrunk) * 0.5
     share = ir.minimum(above, below) / (above + below)
     return ir.select(above < below, share, 1 - share)
 

@@ -18,7 +18,8 @@ def _fraction(type: Type, high: Value, low: Value) -> Value:
     """A multiple of the type's smallest step below 1, from 0 up. Both types begin with the same bits."""
     if type.bits == 32:
         return (high >> 8).convert(ir.i32).convert(type) * 2.0**-24
-    upper, lower = (high >> 1).convert(ir.i32), (((high & 1) << 21) | (low >> 11)).convert(ir.i32)
+    upper = (high >> 1).convert(ir.i32)
+    lower = (((high & 1) << 21) | (low >> 11)).convert(ir.i32)
     return upper.convert(type) * 2.0**-31 + lower.convert(type) * 2.0**-53
 
 
@@ -48,7 +49,8 @@ def normal(type: Type, key: Value, position: Value) -> Value:
         turn = _fraction(type, second, second)
     else:
         third, fourth = _second_block(key, position)
-        unit, turn = _fraction(type, first, third) + 2.0**-54, _fraction(type, second, fourth)
+        unit = _fraction(type, first, third) + 2.0**-54
+        turn = _fraction(type, second, fourth)
     return ir.sqrt(abs(elementary.log(unit)) * 2.0) * elementary.sin_cos_pi(turn * 2.0)[1]
 
 
@@ -67,7 +69,8 @@ def cauchy(type: Type, key: Value, position: Value) -> Value:
 def _hazard(x: Value) -> Value:
     """The normal density over the mass beyond `x`, from 0 up. Far out it is Laplace's continued fraction."""
     switch = 5.0 if x.type.bits == 32 else 20.0
-    near, far = ir.minimum(x, switch) * math.sqrt(0.5), ir.maximum(x, switch)
+    near = ir.minimum(x, switch) * math.sqrt(0.5)
+    far = ir.maximum(x, switch)
     fraction = far
     for depth in range(9, 0, -1):
         fraction = far + depth / fraction
@@ -95,9 +98,11 @@ def truncated_normal(
     `below` and `above` are the `tail_decay` from there to each bound. A sample's own decay is exponential,
     and Newton's method finds the offset that has it. Unlike an inverse of erf, that holds in any tail.
     """
-    lower, upper = -elementary.expm1(-below), -elementary.expm1(-above)
+    lower = -elementary.expm1(-below)
+    upper = -elementary.expm1(-above)
     is_below = _fraction(type, *_second_block(key, position)) * (lower + upper) < lower
-    limit, mass = ir.select(is_below, below, above), ir.select(is_below, lower, upper)
+    limit = ir.select(is_below, below, above)
+    mass = ir.select(is_below, lower, upper)
     is_upper, tail = nearer_end(type, key, position)
     passed = ir.select(is_upper, 1 - tail, tail) * mass
     left = elementary.exp(-limit) + tail * mass
@@ -113,7 +118,9 @@ def truncated_normal(
 
 def up_to(type: Type, key: Value, position: Value, last: Value) -> Value:
     """An integer from 0 to `last`: the whole part of a 128-bit fraction times their count."""
-    high, low, count = whole(*threefry(key, position)), whole(*_second_block(key, position)), last + 1
+    high = whole(*threefry(key, position))
+    low = whole(*_second_block(key, position))
+    count = last + 1
     middle = high * count
     carry = (middle + multiply_high(low, count)) < middle
     return ir.select(count == 0, high, multiply_high(high, count) + carry.convert(type))

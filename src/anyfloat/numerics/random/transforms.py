@@ -44,9 +44,11 @@ def power(type: Type, key: Value, position: Value, shape: Value) -> Value:
 def triangular(type: Type, key: Value, position: Value, left: Value, mode: Value, right: Value) -> Value:
     """In halves, since the whole span may overflow."""
     is_upper, tail = nearer_end(type, key, position)
-    before, after = ir.select(is_upper, 1 - tail, tail), ir.select(is_upper, tail, 1 - tail)
+    before = ir.select(is_upper, 1 - tail, tail)
+    after = ir.select(is_upper, tail, 1 - tail)
     half = right * 0.5 - left * 0.5
-    rising, falling = (mode * 0.5 - left * 0.5) / half, (right * 0.5 - mode * 0.5) / half
+    rising = (mode * 0.5 - left * 0.5) / half
+    falling = (right * 0.5 - mode * 0.5) / half
     is_rising = before < rising
     step = ir.select(is_rising, ir.sqrt(before * rising), -ir.sqrt(after * falling)) * half
     return ir.minimum(ir.maximum(ir.select(is_rising, left, right) + step + step, left), right)

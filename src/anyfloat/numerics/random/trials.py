@@ -34,7 +34,8 @@ def first_accepted(
     A trial gives a candidate and whether it is rejected. A lane's result does not depend on its neighbours.
     """
     result = ir.Variable(ir.constant(0, type).spread(is_wanted.lanes))
-    is_open, trial_key = ir.Variable(is_wanted), ir.Variable(key)
+    is_open = ir.Variable(is_wanted)
+    trial_key = ir.Variable(key)
     with ir.loop(0, _TRIALS):
         ir.exit_if(~ir.any_lane(is_open.value))
         candidate, is_rejected = trial(trial_key.value)
@@ -54,7 +55,10 @@ def log_remainder(t: Value, whole: Value, order: int) -> Value:
     series = near.like(0)
     for power in range(order + (8 if t.type.bits == 32 else 18), order, -1):
         series = series * near + (-1) ** (power + 1) / power
-    far, term = elementary.log(whole), t
+    far = elementary.log(whole)
+    term = t
     for power in range(1, order + 1):
-        far, term, series = far - term * (1 / power), term * -t, series * near
+        far = far - term * (1 / power)
+        term = term * -t
+        series = series * near
     return ir.select(abs(t) < 0.125, series * near, far)

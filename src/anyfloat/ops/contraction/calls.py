@@ -54,14 +54,17 @@ class Call:
     def __init__(self, op: str, spec: Spec, given: Sequence[Any], options: Options, ending: Ending) -> None:
         operands = [as_operand(op, each) for each in given]
         shapes = tuple([getattr(each, "shape", ()) for each in operands])
-        self.op, self.ending, self.equation = op, ending, equation_for(op, spec, shapes)
+        self.op = op
+        self.ending = ending
+        self.equation = equation_for(op, spec, shapes)
         tensors = [each for each in (*operands, *ending) if isinstance(each, Tensor)]
         if not tensors or Symbol in map(type, tensors):
             raise OperandError(f"{op}: needs at least one tensor, and cannot be fused; see asarray")
         check_one_device(op, *tensors)
         self.device: Device = tensors[0].device
         self._check_ending()
-        terms, precision = _own_labels(self.equation, shapes), options.precision
+        terms = _own_labels(self.equation, shapes)
+        precision = options.precision
         sources = sources_of(op, self.equation, self.device, operands, terms, options)
         #: Whether `alpha` and `beta` are applied apart, as they are where gradients flow to them.
         self._ends_apart = any(tape.record_of(op, each) for each in ending[:2])
@@ -96,10 +99,8 @@ class Call:
                 math.prod(self.equation.sizes[label] for label in self.equation.output) * self._element_bytes
             )
         limit = None if options.workspace_limit is None else options.workspace_limit - self._copied
-        most, presummed = (
-            limit and max(limit, 0) // self._element_bytes,
-            _PRESUMMED_BYTES // self._element_bytes,
-        )
+        most = limit and max(limit, 0) // self._element_bytes
+        presummed = _PRESUMMED_BYTES // self._element_bytes
         self.route = route_for(
             op,
             self.equation,
@@ -157,10 +158,8 @@ class Call:
         return [self._copied + each * self._element_bytes for each in self.route.held()]
 
     def _check_ending(self) -> None:
-        shape, addend = (
-            tuple([self.equation.sizes[label] for label in self.equation.output]),
-            self.ending.addend,
-        )
+        shape = tuple([self.equation.sizes[label] for label in self.equation.output])
+        addend = self.ending.addend
         for name, x in (("out", self.ending.out), ("addend", addend)):
             if x is None or x.shape == shape:
                 continue
@@ -174,10 +173,12 @@ class Call:
                     )
 
     def _check_room(self, limit: int | None) -> None:
-        needed, largest = max(self.held()), max(self.route.legs[:-1], key=lambda leg: leg.size, default=None)
+        needed = max(self.held())
+        largest = max(self.route.legs[:-1], key=lambda leg: leg.size, default=None)
         if limit is None and needed < _WORTH_CHECKING:
             return
-        allocator, free = self.device._allocator, self.device._driver.memory()[0]
+        allocator = self.device._allocator
+        free = self.device._driver.memory()[0]
         bounds = (
             ("workspace_limit", limit, needed),
             (f"the free memory of {self.device}", free and free + allocator.cached() + self._copied, needed),
@@ -217,7 +218,8 @@ class Call:
                     self.sources[0].tensor, [*map(self.sources[0].entry.labels.index, self.equation.output)]
                 )
             ]
-        sources, count = self.route.legs[number].sources, len(self.sources)
+        sources = self.route.legs[number].sources
+        count = len(self.sources)
         tensors = [
             self.sources[each].tensor if each < count else results.pop(each - count) for each in sources
         ]
@@ -231,10 +233,8 @@ class Call:
     def run(self, methods: Sequence[str | None] = ()) -> Tensor:
         results: dict[int, Tensor] = {}
         for number, leg in enumerate(self.route.legs):
-            step, operands = (
-                self.operation(number, methods[number] if methods else None),
-                self.operands_of(number, results),
-            )
+            step = self.operation(number, methods[number] if methods else None)
+            operands = self.operands_of(number, results)
             format, out = (self.format, self.ending.out) if self.is_final(number) else (None, None)
             work: Callable[[], Tensor] = partial(compute_as, step, operands, format, out)
             if log.is_on():
@@ -320,7 +320,8 @@ def _steps(
     element_bytes: int,
 ) -> list[Step]:
     """`last` are the last step's format, its `dtype=`, and whether it has `alpha` and an addend."""
-    known, steps = list(operands), []
+    known = list(operands)
+    steps = []
     for leg, held in zip(route.legs, route.held(), strict=True):
         entries, formats = zip(*(known[each] for each in leg.sources), strict=True)
         only_multiplies = leg.products == leg.size and leg is not route.legs[-1]

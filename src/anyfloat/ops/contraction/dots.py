@@ -37,7 +37,8 @@ def tensordot(
     >>> af.tensordot(af.ones((2, 3, 4)), af.ones((4, 2)), axes=([0, 2], [1, 0])).tolist()
     [8.0, 8.0, 8.0]
     """
-    x1, x2 = as_tensor("tensordot", x1), as_tensor("tensordot", x2)
+    x1 = as_tensor("tensordot", x1)
+    x2 = as_tensor("tensordot", x2)
     precision = Precision.of("tensordot", dtype, compute, accumulate)
     first, second = _summed_axes(axes, x1.ndim, x2.ndim)
     summed = [x1.shape[axis] for axis in first]
@@ -72,7 +73,8 @@ def _others(x: Tensor, axes: Shape) -> list[int]:
 
 
 def _product(spec: Spec, operands: Sequence[Tensor], options: Options) -> Tensor:
-    op, precision = options.precision.op, options.precision
+    op = options.precision.op
+    precision = options.precision
     if log.is_on():
         tracing.log_call(
             op, operands, dtype=precision.result, compute=precision.compute, accumulate=precision.accumulate
@@ -87,7 +89,8 @@ def dot(x1: Tensor, x2: Tensor, /) -> Tensor:
     >>> af.dot(af.arange(3), af.ones((2, 3, 1))).tolist()
     [[3.0], [3.0]]
     """
-    x1, x2 = as_tensor("dot", x1), as_tensor("dot", x2)
+    x1 = as_tensor("dot", x1)
+    x2 = as_tensor("dot", x2)
     right = tuple(
         x1.ndim - 1 if x1.ndim and axis == max(x2.ndim - 2, 0) else x1.ndim + axis for axis in range(x2.ndim)
     )
@@ -117,9 +120,11 @@ def vecdot(
     >>> af.vecdot(af.asarray([[1, 2], [3, 4]]), af.asarray([10, 1])).tolist()
     [12, 34]
     """
-    x1, x2 = as_tensor("vecdot", x1), as_tensor("vecdot", x2)
+    x1 = as_tensor("vecdot", x1)
+    x2 = as_tensor("vecdot", x2)
     precision = Precision.of("vecdot", dtype, compute, accumulate)
-    left, right = with_axis_last("vecdot", x1, axis), with_axis_last("vecdot", x2, axis)
+    left = with_axis_last("vecdot", x1, axis)
+    right = with_axis_last("vecdot", x2, axis)
     if left.shape[-1] != right.shape[-1]:
         raise ShapeError(f"vecdot: axis {axis} must have one size in shapes {x1.shape} and {x2.shape}")
     broadcast_shapes("vecdot", [left.shape[:-1], right.shape[:-1]])

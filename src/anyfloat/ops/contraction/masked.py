@@ -94,7 +94,8 @@ def masked_product(
     In its derivatives, of any order, the zeros of both factors do. Call it outside `autocast`.
     """
     sources, kept = spec.split("->")
-    terms, factors = sources.split(","), (left, right)
+    terms = sources.split(",")
+    factors = (left, right)
     wanted = [tape.record_of(_OP, each) is not None for each in factors]
     plain = [each.detach() for each in factors] if any(wanted) else factors
     result = einsum(spec, *plain, dtype=dtype, alpha=alpha, out=out)

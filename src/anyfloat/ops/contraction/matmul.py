@@ -37,7 +37,8 @@ class _Matmul(Operation):
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         left, right = plan.inputs
-        first, second = left.layout, right.layout
+        first = left.layout
+        second = right.layout
         if not first or not second or first[-1].size != second[max(len(second) - 2, 0)].size:
             raise ShapeError(
                 f"matmul: cannot multiply shapes {shape_of(first)} and {shape_of(second)}; the first one's "
@@ -51,7 +52,8 @@ class _Matmul(Operation):
         shape = (*batch, first[-3].size, second[-2].size, first[-1].size)
         present = (*(True for _ in batch), len(left.layout) > 1, len(right.layout) > 1, False)
 
-        precision, formats = self.precision, (left.format, right.format)
+        precision = self.precision
+        formats = (left.format, right.format)
         format = precision.output(promote(formats))
         output = self.output(
             plan, format, tuple(size for size, has in zip(shape, present, strict=True) if has)
@@ -97,7 +99,8 @@ class _Matmul(Operation):
             if wanted[1]:
                 left = needed[-1][None] if len(first) == 1 else needed[-1]
                 if len(second) <= 2 < left.ndim:  # one product sums over the batch too
-                    left, gradient = _as_matrix(left), _as_matrix(gradient)
+                    left = _as_matrix(left)
+                    gradient = _as_matrix(gradient)
                 of_right = apply(
                     _Matmul(Precision(), (compute, rounded)), (_adjoint(left), narrow.blocked(gradient, -2))
                 )

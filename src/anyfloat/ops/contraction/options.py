@@ -40,7 +40,8 @@ class Ending(NamedTuple):
         types = tuple(
             [kind for each in (alpha, beta) if (kind := type(as_operand(op, each))) in (float, complex)]
         )
-        alpha, beta = _factor(op, "alpha", alpha, 1), _factor(op, "beta", beta, 0)
+        alpha = _factor(op, "alpha", alpha, 1)
+        beta = _factor(op, "beta", beta, 0)
         if beta is None:
             return Ending(alpha, None, None, out, types)
         addend = out if addend is None else as_operand(op, addend)

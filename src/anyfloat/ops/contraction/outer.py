@@ -32,7 +32,8 @@ def kron(x1: Tensor, x2: Tensor, /) -> Tensor:
     >>> af.kron(af.eye(2, dtype=af.int8), af.asarray([1, 2])).tolist()
     [[1, 2, 0, 0], [0, 0, 1, 2]]
     """
-    x1, x2 = operand("kron", x1), operand("kron", x2)
+    x1 = operand("kron", x1)
+    x2 = operand("kron", x2)
     rank = max(x1.ndim, x2.ndim)
     left, right = (expand_dims(x, tuple(range(rank - x.ndim))) for x in (x1, x2))
     evens, odds = (tuple(range(first, 2 * rank, 2)) for first in (0, 1))

@@ -30,7 +30,8 @@ from anyfloat.version import __version__
 #: A method that the model takes to be so many times slower than its choice is not timed.
 _HOPELESS = 8
 #: Each method is run up to so many times, until so many seconds have passed.
-_RUNS, _SECONDS = 20, 0.05
+_RUNS = 20
+_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,9 @@ class EinsumPlan:
         with tape.recording(False):
             call = Call("plan_einsum", spec, operands, options, Ending.of("plan_einsum", **keywords))
             seconds = _measured(call) if measures else [{} for _ in call.steps]
-        self._spec, self._options, self._keywords = (
-            spec,
-            options._replace(search=call.route.path) if callable(options.search) else options,
-            keywords,
-        )
+        self._spec = spec
+        self._options = options._replace(search=call.route.path) if callable(options.search) else options
+        self._keywords = keywords
         self._operands = _signature(operands)
         self._methods = [min(each, key=each.__getitem__, default=None) for each in seconds]
         #: The order of the contractions, in the form that `optimize=` takes.
@@ -75,7 +74,8 @@ class EinsumPlan:
         self.steps = tuple(self._described(call, seconds))
 
     def _described(self, call: Call, seconds: Sequence[dict[str, float]]) -> list[EinsumStep]:
-        results, steps = dict[int, TensorSpec](), []
+        results = dict[int, TensorSpec]()
+        steps = []
         for number, (leg, held) in enumerate(zip(call.route.legs, call.held(), strict=True)):
             kinds = tuple(
                 each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0]
@@ -161,16 +161,19 @@ def _signature(operands: Sequence[Any]) -> list[str]:
 
 def _scratch_like(out: Tensor) -> Tensor:
     """With the same strides."""
-    (low, high), spec = out._spec.extent if out.size else (0, 0), out._spec
+    low, high = out._spec.extent if out.size else (0, 0)
+    spec = out._spec
     storage = spec.device._allocator.size_class(-(-(high - low + 1) * spec.format.storage_bits // 8)).take()
     return view_of(spec.format, spec.layout, spec.device, (storage,), (storage.address, -low))
 
 
 def _measured(call: Call) -> list[dict[str, float]]:
     """For each step, the seconds of its methods. An intermediate is stood in for by zeros."""
-    results, found = dict[int, TensorSpec](), []
+    results = dict[int, TensorSpec]()
+    found = []
     for number, step in enumerate(call.steps):
-        operands, out = call.operands_of(number, results), call.ending.out if call.is_final(number) else None
+        operands = call.operands_of(number, results)
+        out = call.ending.out if call.is_final(number) else None
         out = None if out is None or isinstance(out.dtype, BlockFormat) else out
         kinds = tuple(
             each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0] for each in operands
@@ -199,10 +202,8 @@ def _remembered(
     operands: Sequence[Any],
     out: Tensor | None,
 ) -> dict[str, float]:
-    driver, specs = (
-        call.device._driver,
-        [each for each in (*kinds, getattr(out, "_spec", None)) if isinstance(each, TensorSpec)],
-    )
+    driver = call.device._driver
+    specs = [each for each in (*kinds, getattr(out, "_spec", None)) if isinstance(each, TensorSpec)]
     machine = (__version__, driver.capabilities.description, driver.target.name, get_num_threads())
     work = (
         [(each.labels, bool(each.function), each.compute) for each in step.entries],
@@ -220,7 +221,8 @@ def _remembered(
         zeros(each.shape, each.format, device=each.device) if isinstance(each, TensorSpec) else each
         for each in operands
     ]
-    outs, seconds = [] if out is None else [_scratch_like(out)], dict.fromkeys(names, math.inf)
+    outs = [] if out is None else [_scratch_like(out)]
+    seconds = dict.fromkeys(names, math.inf)
     for name in names:
         run(step.by(name), given, outs)  # compiles
     deadline = time.perf_counter() + _SECONDS * len(names)

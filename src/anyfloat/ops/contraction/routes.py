@@ -85,8 +85,12 @@ class Route:
     def __init__(
         self, op: str, terms: Sequence[Labels], output: Labels, sizes: Shape, path: Path, presummed: int
     ) -> None:
-        self.path, self.legs, self.count = path, list[Leg](), len(terms)
-        self._terms, self._sizes, self._output = list(terms), sizes, output
+        self.path = path
+        self.legs = list[Leg]()
+        self.count = len(terms)
+        self._terms = list(terms)
+        self._sizes = sizes
+        self._output = output
         #: The most elements that one of two operands may be summed into by itself first; 0 for no operand.
         self._presummed_most = presummed
         self._uses = Counter(label for term in (*terms, output) for label in term)
@@ -145,7 +149,8 @@ class Route:
 
     def held(self) -> list[int]:
         """For each leg, the elements of the intermediates that exist while it runs."""
-        alive, counts = dict[int, int](), []
+        alive = dict[int, int]()
+        counts = []
         for number, leg in enumerate(self.legs, self.count):
             alive[number] = 0 if leg is self.legs[-1] else leg.size
             counts.append(sum(alive.values()))

@@ -126,12 +126,12 @@ def with_compute(source: Source, precision: Precision, output: Labels) -> Source
 
     A block format's blocks run along the longest label that is summed, the last of equals.
     """
-    x, entry, has_blocks = source.tensor, source.entry, isinstance(precision.compute, BlockFormat)
+    x = source.tensor
+    entry = source.entry
+    has_blocks = isinstance(precision.compute, BlockFormat)
     if entry.function and (has_blocks or tape.record_of(precision.op, x)):
-        x, entry = (
-            apply(fused((stored_as(entry.function, entry.function.wide),)), (x, *source.numbers)),
-            entry._replace(function=None),
-        )
+        x = apply(fused((stored_as(entry.function, entry.function.wide),)), (x, *source.numbers))
+        entry = entry._replace(function=None)
         source = Source(x, entry)
     if not has_blocks:
         return (

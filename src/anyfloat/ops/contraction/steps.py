@@ -115,7 +115,8 @@ class Step(Operation):
         return self.has_addend and number == count - 1
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
-        tensors, extras = plan.inputs[: len(self.entries)], plan.inputs[len(self.entries) :]
+        tensors = plan.inputs[: len(self.entries)]
+        extras = plan.inputs[len(self.entries) :]
         sizes = {
             label: axis.size
             for x, entry in zip(tensors, self.entries, strict=True)
@@ -135,7 +136,8 @@ class Step(Operation):
             spread(each.arranged(broadcast(self.name, each.layout, shape_of(output.layout))), self.labels)
             for each in extras
         )
-        output, is_fresh = spread(output, self.labels), not plan.outputs
+        output = spread(output, self.labels)
+        is_fresh = not plan.outputs
         prologues, total = self._prologues(plan, tensors)
         epilogue = self._epilogue(total, kinds, output.format, sum(each.scalar_parts for each in prologues))
         plan.converters += epilogue.converters
@@ -159,7 +161,8 @@ class Step(Operation):
     def _prologues(self, plan: Plan, tensors: Sequence[Operand]) -> tuple[tuple[Graph, ...], Sum]:
         prologues: list[Graph] = []
         for x, entry in zip(tensors, self.entries, strict=True):
-            trace, source = Trace(), leaf(0, x.format)
+            trace = Trace()
+            source = leaf(0, x.format)
             value = entry.function or source
             if entry.is_conjugated and value.format.kind == "c":
                 value = trace.expression(conj(trace.symbol(value)))
@@ -175,11 +178,9 @@ class Step(Operation):
         return tuple(prologues), sum_of(total, [each.outputs[0] for each in prologues])
 
     def _epilogue(self, total: Sum, kinds: Sequence[Kind], stored: Format, first_scalar: int) -> Graph:
-        trace, wide, count = (
-            Trace(),
-            leaf(0, arithmetic_format(total.format)),
-            self.has_alpha + 2 * self.has_addend,
-        )
+        trace = Trace()
+        wide = leaf(0, arithmetic_format(total.format))
+        count = self.has_alpha + 2 * self.has_addend
         leaves = [
             leaf(n, kind.format if isinstance(kind, Spec) else kind)
             for n, kind in enumerate(kinds[len(kinds) - count :], 2)
@@ -190,7 +191,8 @@ class Step(Operation):
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
         """Where a gradient flows to `alpha`, `beta` or a function's operand, those are applied apart."""
-        count, shapes = len(self.entries), [kind.shape for kind in kinds if isinstance(kind, Spec)]
+        count = len(self.entries)
+        shapes = [kind.shape for kind in kinds if isinstance(kind, Spec)]
         # Only one operand can have a function here, so all such Python numbers are its own.
         needs = (
             *(1 - n for n in range(count) if wanted[n] and count == 2),
@@ -198,7 +200,8 @@ class Step(Operation):
         )
 
         def function(gradient: Tensor, *needed: Any) -> list[Tensor | None]:
-            saved, found = dict(zip(needs, needed, strict=True)), list[Tensor | None]([None] * len(kinds))
+            saved = dict(zip(needs, needed, strict=True))
+            found = list[Tensor | None]([None] * len(kinds))
             rest = [saved[n] for n in range(count, len(kinds) - 2 * self.has_addend)]
             for n in (n for n in range(count) if wanted[n]):
                 found[n] = broadcast_to(
@@ -240,7 +243,8 @@ class Step(Operation):
         ]
         if self.has_alpha and not own.is_conjugated:
             rest = [*rest[:-1], _conjugate(rest[-1])]
-        wide, labels = widest_arithmetic(formats), tuple(label for label in own.labels if label in reached)
+        wide = widest_arithmetic(formats)
+        labels = tuple(label for label in own.labels if label in reached)
         step = Step(self.name, tuple(entries), labels, real_part(wide), wide, has_alpha=self.has_alpha)
         found = apply(step, (gradient, *others, *rest))
         return (

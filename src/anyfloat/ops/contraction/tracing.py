@@ -34,13 +34,13 @@ def outline(operation: Operation, kinds: tuple[Kind, ...], out: Spec | None) -> 
     outs = [out] if out and not isinstance(out.format, BlockFormat) else []
     plan = Plan([kind for kind in kinds if isinstance(kind, Spec)], outs)
     operation.plan(plan, kinds)
-    schedule, problem = plan.schedule(plan.device._driver.target), plan.problems[0]
-    names, workspace = [each.recipe.name for each in schedule.launches], sum(schedule.workspace_bytes)
+    schedule = plan.schedule(plan.device._driver.target)
+    problem = plan.problems[0]
+    names = [each.recipe.name for each in schedule.launches]
+    workspace = sum(schedule.workspace_bytes)
     for offer, call in library_calls(plan.device, schedule).values():
-        names[offer.launches.start : offer.launches.stop], workspace = (
-            [call.name],
-            workspace + call.workspace_bytes,
-        )
+        names[offer.launches.start : offer.launches.stop] = [call.name]
+        workspace = workspace + call.workspace_bytes
     why = "there is nothing to compute" if isinstance(problem, Contraction) else "it needs no matrix product"
     method, reason = schedule.choices[0] if schedule.choices else ("", why)
     return Outline(
@@ -90,10 +90,8 @@ def logged(
     start = time.perf_counter()
     result = run()
     wait()
-    seconds, moved = (
-        time.perf_counter() - start,
-        sum(each.nbytes for each in (*operands, result) if isinstance(each, Tensor)),
-    )
+    seconds = time.perf_counter() - start
+    moved = sum(each.nbytes for each in (*operands, result) if isinstance(each, Tensor))
     log.performance.debug(
         "%s: %s, %.3f ms, %.1f GFLOP/s, %.1f GB/s",
         title,

@@ -149,7 +149,8 @@ def abs(x: Number) -> Number:
 
 
 def _extreme_gradients(g: Tensor, y: Tensor, a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
-    first, second = (y == a) | isnan(a), (y == b) | isnan(b)
+    first = (y == a) | isnan(a)
+    second = (y == b) | isnan(b)
     share = where(first & second, g * 0.5, g)
     return where(first, share, 0), where(second, share, 0)
 

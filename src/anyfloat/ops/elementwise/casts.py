@@ -41,7 +41,8 @@ def astype(
     >>> x.astype("e4m3").tolist(), x.astype("e4m3", rounding="down", saturate=True).tolist()
     ([0.3125, 448.0], [0.28125, 448.0])
     """
-    x, format = as_tensor("astype", x), resolve_format(dtype)
+    x = as_tensor("astype", x)
+    format = resolve_format(dtype)
     if rounding is not None or saturate is not None:
         check_choice("astype", "rounding", rounding, (None, *ROUNDING_MODES))
         check_choice("astype", "saturate", saturate, (None, True, False))
@@ -50,7 +51,8 @@ def astype(
         if x.device._holds(format) and (format.bits < x.dtype.bits or not place._holds(x.dtype)):
             place._check_holds(format)
             return to_device(astype(x, format, copy=False, rounding=rounding, saturate=saturate), place)
-        x, copy = to_device(x, place), False
+        x = to_device(x, place)
+        copy = False
     if x.dtype is format and not saturate and type(x) is not Symbol:
         return copies.copy(x) if copy else x
     if isinstance(format, BlockFormat):
@@ -82,7 +84,8 @@ def to_device(x: Tensor, device: DeviceLike, /, *, stream: Stream | None = None)
     >>> af.ones(2).to_device("cpu").device
     cpu
     """
-    source, place = x.device, resolve(device)
+    source = x.device
+    place = resolve(device)
     if stream is not None:
         if not isinstance(stream, Stream) or stream.device not in (source, place):
             raise ArgumentError(
@@ -116,10 +119,13 @@ def view(x: Tensor, dtype: FormatLike, /) -> Tensor:
     >>> af.asarray([0.5, 1.0, 1.5, -6.0], dtype="e2m1").view(af.uint8).tolist()
     [33, 243]
     """
-    format, layout = resolve_format(dtype), x._spec.layout
+    format = resolve_format(dtype)
+    layout = x._spec.layout
     if isinstance(format, BlockFormat) or isinstance(x.dtype, BlockFormat):
         raise OperandError(f"view: a block tensor has several buffers, got {x.dtype} to {format}; see .codes")
-    (address, offset), old, new = x._fields, x.dtype.storage_bits, format.storage_bits
+    address, offset = x._fields
+    old = x.dtype.storage_bits
+    new = format.storage_bits
     if old != new:
         if not layout or (layout[-1].stride != 1 and layout[-1].size > 1 and x.size):
             raise ShapeError(f"view: from {x.dtype} to {format}, the last axis must exist and be contiguous")

@@ -38,7 +38,8 @@ def _is_close(a: Number, b: Number, rtol: ir.Value, atol: ir.Value, equal_nan: i
         for each in (gap, b)
     )
     is_near = (distance <= atol + rtol * size) & floats.is_finite(size)
-    is_nan, other_is_nan = ordering.is_nan(a), ordering.is_nan(b)
+    is_nan = ordering.is_nan(a)
+    other_is_nan = ordering.is_nan(b)
     return ir.select(is_nan | other_is_nan, equal_nan & is_nan & other_is_nan, is_near | ordering.equal(a, b))
 
 

@@ -23,7 +23,8 @@ def _comparable(name: str, x1: Any, x2: Any) -> tuple[Any, Any]:
     """A Python number beyond the tensor's range is neither refused nor rounded into it."""
     if type(x1) is Tensor and type(x2) is Tensor:
         return x1, x2
-    x1, x2 = as_operand(name, x1), as_operand(name, x2)
+    x1 = as_operand(name, x1)
+    x2 = as_operand(name, x2)
     if type(x1) is int and type(x2) is int:  # of any size
         return (x1 > x2) - (x1 < x2), 0
     return _beside(x1, x2), _beside(x2, x1)
@@ -48,7 +49,8 @@ def _compare(order: Callable[[Number, Number], Value], x1: Number, x2: Number) -
     if not isinstance(x1, Value) or not isinstance(x2, Value) or x1.type.scalar is x2.type.scalar:
         return order(x1, x2)
     # uint64 and a signed integer: the signs decide, unless neither is negative.
-    first, second = x1 < 0, x2 < 0
+    first = x1 < 0
+    second = x2 < 0
     by_sign = order(-first.convert(ir.i32), -second.convert(ir.i32))
     return ir.select(first | second, by_sign, order(x1.convert(ir.u64), x2.convert(ir.u64)))
 

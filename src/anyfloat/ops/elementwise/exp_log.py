@@ -63,7 +63,8 @@ def tanh(x: Number) -> Number:
 def _power_gradients(g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
     # Adding a zero of the result's kind keeps an integer operand from wrapping or being computed narrow.
     zero = where(False, y, 0)
-    base, exponent = base + zero, exponent + zero
+    base = base + zero
+    exponent = exponent + zero
     of_base = where(exponent == 0, 0, g * conj(exponent * base ** (exponent - 1)))
     return of_base, where((base == 0) & (exponent.real >= 0), 0, g * conj(y * log(base)))
 

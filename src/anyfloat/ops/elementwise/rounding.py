@@ -164,7 +164,8 @@ def _replacement_gradients(g: Tensor, y: Tensor, x: Tensor, *replacements: Tenso
 
     if x.dtype.kind != "c":
         return shares(g, x)
-    real, imag = shares(g.real, x.real), shares(g.imag, x.imag)
+    real = shares(g.real, x.real)
+    imag = shares(g.imag, x.imag)
     return real[0] + imag[0] * 1j, *map(operator.add, real[1:], imag[1:])
 
 
@@ -189,5 +190,6 @@ def nan_to_num(
     x = as_operand("nan_to_num", x)
     part = real_part(promote([x.dtype])) if isinstance(x, Tensor) else float32
     ends = part if isinstance(part, FloatFormat) else float32
-    highest, lowest = ends.max if posinf is None else posinf, ends.min if neginf is None else neginf
+    highest = ends.max if posinf is None else posinf
+    lowest = ends.min if neginf is None else neginf
     return compute(_NAN_TO_NUM, (x, nan, highest, lowest), out)

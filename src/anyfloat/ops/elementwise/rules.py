@@ -105,7 +105,8 @@ def predicate(name: str, operands: Sequence[Expression]) -> Signature:
 def comparison(name: str, operands: Sequence[Expression]) -> Signature:
     """Integers keep their value: beside a float, wide ones are compared in float64."""
     signature = arithmetic(name, operands)
-    wide, part = signature.operands[0], real_part(signature.format)
+    wide = signature.operands[0]
+    part = real_part(signature.format)
     tensors = [each for each in operands if not each.python_type]
     if is_inexact(wide) and len(tensors) == 2 and not any(is_inexact(each.format) for each in tensors):
         return Signature((tensors[0].wide, tensors[1].wide), _BOOL, _BOOL)  # uint64 and a signed integer

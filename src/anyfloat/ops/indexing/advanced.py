@@ -78,13 +78,16 @@ class Selection:
     """
 
     def __init__(self, op: str, arrange: Callable[[Tensor], Tensor], indices: Sequence[Tensor]) -> None:
-        self._op, self._arrange, self._indices = op, arrange, indices
+        self._op = op
+        self._arrange = arrange
+        self._indices = indices
 
     def get(self, x: Tensor) -> Tensor:
         return gather_scatter.gather(self._op, self._arrange(x), self._indices)
 
     def put(self, x: Tensor, given: Any) -> None:
-        op, arrange = self._op, self._arrange
+        op = self._op
+        arrange = self._arrange
 
         def gradients(gradient: Tensor, *indices: Tensor) -> tuple[Tensor, Tensor]:
             selection = Selection(op, arrange, indices)
@@ -95,7 +98,8 @@ class Selection:
         self._write(gather_scatter.put, x, as_values(op, given, format_for_values(x), x.device), gradients)
 
     def add(self, x: Tensor, given: Any) -> None:
-        op, arrange = self._op, self._arrange
+        op = self._op
+        arrange = self._arrange
         if not isinstance(given, Tensor):
             own = promote([x.dtype], [{"b": bool, "f": float, "c": complex}.get(_kind(given), int)])
             given = as_values(op, given, arithmetic_format(own), x.device)
@@ -112,7 +116,8 @@ class Selection:
     def _write(
         self, write: Callable[..., None], x: Tensor, values: Tensor, gradients: Callable[..., Any]
     ) -> None:
-        op, view = self._op, self._arrange(x.detach())
+        op = self._op
+        view = self._arrange(x.detach())
         writes.check_writable(op, view)
         shape = gather_scatter.shape_of_selection(op, view, self._indices)
         while values.ndim > len(shape) and values.shape[0] == 1:

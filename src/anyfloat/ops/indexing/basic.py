@@ -31,7 +31,8 @@ def _normalized(key: Any, rank: int) -> Index:
     """One integer or slice for each axis, with None for new axes."""
     given = key if type(key) is tuple else (key,)
     entries = [each if type(each) is int else entry(each) for each in given]
-    ellipses, used = entries.count(...), len(entries) - entries.count(None) - entries.count(...)
+    ellipses = entries.count(...)
+    used = len(entries) - entries.count(None) - entries.count(...)
     check_count(used, ellipses, rank)
     position = entries.index(...) if ellipses else len(entries)
     entries[position : position + 1] = [slice(None)] * (rank - used)
@@ -111,8 +112,11 @@ def _fields(x: Tensor, cut: Cut) -> tuple[int, ...]:
 
 
 def _cut(spec: Spec, offset: int, index: Index) -> Cut:
-    layout, position, scale_offset = [], 0, 0
-    has_blocks, whole_blocks = len(spec.planes) > 1, spec.whole_blocks
+    layout = []
+    position = 0
+    scale_offset = 0
+    has_blocks = len(spec.planes) > 1
+    whole_blocks = spec.whole_blocks
     for entry in index:
         if entry is None:
             layout.append(Axis(1, 0))
@@ -124,11 +128,15 @@ def _cut(spec: Spec, offset: int, index: Index) -> Cut:
             first, stop, step = entry.indices(axis.size)
             size = len(range(first, stop, step))
         elif -axis.size <= entry < axis.size:
-            first, size, step = entry % axis.size, 1, 1
+            first = entry % axis.size
+            size = 1
+            step = 1
         else:
             raise IndexingError(f"index: {entry} is out of range for axis {position}, of size {axis.size}")
         sliced, skipped, scales_skipped = axis.sliced(first, size, step)
-        offset, scale_offset, position = offset + skipped, scale_offset + scales_skipped, position + 1
+        offset = offset + skipped
+        scale_offset = scale_offset + scales_skipped
+        position = position + 1
         if has_blocks:
             is_shared = len(spec.planes) == 3 and size < axis.size
             whole_blocks = (
@@ -173,7 +181,8 @@ def get_cut(x: Tensor, cut: Cut) -> Tensor:
 
 def set_slice(x: Tensor, key: Any, value: Any) -> None:
     cut = _any_cut(x, key)
-    index, target = cut.key, wrap(cut.spec, x._storages, _fields(x, cut), x._storages[0].rewrites)
+    index = cut.key
+    target = wrap(cut.spec, x._storages, _fields(x, cut), x._storages[0].rewrites)
     if x._record is None and _is_assigned_simply(target, value):
         return
     if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and x.device is not CPU):

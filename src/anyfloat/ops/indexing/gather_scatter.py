@@ -57,7 +57,8 @@ def _problem(
     if source.format is target.format:
         source, target = (replace(each, format=copies.raw_format(each.format)) for each in (source, target))
     function = graph((stored_as(leaf(0, source.format), target.format),), (leaf(0, source.format),))
-    count, indexed = len(indices), target if writes else source
+    count = len(indices)
+    indexed = target if writes else source
 
     def spread(operand: Operand) -> Operand:
         layout: Layout = operand.layout[count:] if operand is indexed else operand.layout
@@ -117,7 +118,8 @@ class _Scatter(Operation):
     adds: bool = False
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
-        (values, *indices), (x,) = plan.inputs, plan.outputs
+        values, *indices = plan.inputs
+        (x,) = plan.outputs
         shape = broadcast_shapes(
             self.name, [shape_of(x.layout[len(indices) :]), *(shape_of(each.layout) for each in indices)]
         )
@@ -125,12 +127,12 @@ class _Scatter(Operation):
             _problem(self.name, values, x, indices, shape, writes=True), is_in_order=self.is_in_order
         )
         if self.adds:
-            trace, new, old = Trace(), leaf(0, values.format), leaf(1, x.format)
+            trace = Trace()
+            new = leaf(0, values.format)
+            old = leaf(1, x.format)
             total = trace.expression(astype(trace.symbol(new), x.format) + trace.symbol(old))
-            source, target = (
-                replace(problem.source, format=values.format),
-                replace(problem.target, format=x.format),
-            )
+            source = replace(problem.source, format=values.format)
+            target = replace(problem.target, format=x.format)
             problem = replace(
                 problem,
                 function=graph((stored_as(total, x.format),), (new, old)),
@@ -212,8 +214,10 @@ class _Groups:
     def __init__(
         self, op: str, x: Tensor, indices: Indices, values: Tensor, shape: Shape, free: list[int]
     ) -> None:
-        count, others = len(indices), [axis for axis in range(len(shape)) if axis not in free]
-        sizes, own = x.shape[:count], _padded(x.shape[count:], len(shape))
+        count = len(indices)
+        others = [axis for axis in range(len(shape)) if axis not in free]
+        sizes = x.shape[:count]
+        own = _padded(x.shape[count:], len(shape))
 
         def lined_up(each: Tensor) -> Tensor:
             given = _padded(each.shape, len(shape))
@@ -234,7 +238,8 @@ class _Groups:
         keys = evaluate(key, *map(lined_up, indices))
         order = order_of_keys(keys, 0, math.prod(sizes).bit_length())
         self.x = reshape(x, (*sizes, 1, *(own[axis] for axis in others)), copy=False)
-        self.keys, self.values = gather(op, axis_first(keys, 0), [order]), lined_up(values)
+        self.keys = gather(op, axis_first(keys, 0), [order])
+        self.values = lined_up(values)
         self.values = gather(op, axis_first(self.values, 0), [order])
         self.indices = [
             evaluate(partial(_digit, math.prod(sizes[n + 1 :]), sizes[n] if n else 0), self.keys)
@@ -256,7 +261,8 @@ def _padded(shape: Shape, rank: int) -> Shape:
 
 def _meeting(op: str, x: Tensor, indices: Indices) -> tuple[Shape, list[int]]:
     """The shape of the writes, and its axes along which two of them may name one element."""
-    own, shape = x.shape[len(indices) :], shape_of_selection(op, x, indices)
+    own = x.shape[len(indices) :]
+    shape = shape_of_selection(op, x, indices)
     return shape, [axis for axis, size in enumerate(_padded(own, len(shape))) if size < shape[axis]]
 
 
@@ -277,7 +283,9 @@ def put(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
 
 
 def _put_blocks(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
-    format, layout, count = x.dtype, x._spec.layout, len(indices)
+    format = x.dtype
+    layout = x._spec.layout
+    count = len(indices)
     assert isinstance(format, BlockFormat)
     writes.check_writable(op, x)
     blocked = tuple(
@@ -312,12 +320,10 @@ def add_at(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
     last = indices
     if free and 0 not in shape:
         groups = _Groups(op, x, indices, values, shape, free)
-        x, indices, last, values = (
-            groups.x,
-            groups.indices,
-            groups.last,
-            segment_totals(groups.values, groups.keys, wide),
-        )
+        x = groups.x
+        indices = groups.indices
+        last = groups.last
+        values = segment_totals(groups.values, groups.keys, wide)
     totals = evaluate(lambda old, new: astype(old + new, promote([x.dtype])), gather(op, x, indices), values)
     put_distinct(op, x, last, totals)
 
@@ -325,9 +331,7 @@ def add_at(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
 def winners(op: str, x: Tensor, indices: Indices) -> Tensor:
     """Which of the writes of `put` count."""
     shape = shape_of_selection(op, x, indices)
-    numbers, table = (
-        astype(positions(shape, x.device), int64),
-        creation.empty(x.shape, int64, device=x.device),
-    )
+    numbers = astype(positions(shape, x.device), int64)
+    table = creation.empty(x.shape, int64, device=x.device)
     put(op, table, indices, numbers)
     return gather(op, table, indices) == numbers

@@ -64,7 +64,8 @@ def selection_for(op: str, x: Tensor, key: Any) -> Selection:
     basic: list[Any] = []
     #: The indices by their axis in the basic view, and the places in the key that have one.
     indices: dict[int, Tensor] = {}
-    places, axis = [], 0
+    places = []
+    axis = 0
     entries = _entries(op, x, key)
     if not any(isinstance(each, Tensor) for each in entries):
         return Selection(
@@ -93,7 +94,8 @@ def selection_for(op: str, x: Tensor, key: Any) -> Selection:
     others = [each for each in range(sum(type(each) is not int for each in basic)) if each not in indices]
     # The indices' own axes stand where they were if they are neighbours, and otherwise first.
     before = min(indices) if places[-1] - places[0] == len(places) - 1 else 0
-    new, order = tuple(range(len(indices) + before, len(indices) + before + count)), [*indices, *others]
+    new = tuple(range(len(indices) + before, len(indices) + before + count))
+    order = [*indices, *others]
     spread = [each[(..., *[None] * (len(others) - before))] for each in indices.values()]
     return Selection(
         op, lambda each: expand_dims(permute_dims(slicing.get_slice(each, tuple(basic)), order), new), spread

@@ -114,7 +114,8 @@ def repeat(x: Tensor, repeats: Any, /, axis: int | None = None) -> Tensor:
     [1.5, 1.5, 3.0]
     """
     x, axis = with_axis("repeat", x, axis)
-    counts, size = asarray(repeats), x.shape[axis]
+    counts = asarray(repeats)
+    size = x.shape[axis]
     if counts.size and counts.dtype.kind not in "iu":
         raise OperandError(f"repeat: repeats must be integers, got {counts.dtype}; use astype")
     if counts.shape not in ((), (1,), (size,)):

@@ -50,7 +50,8 @@ def can_cast(from_: FormatLike | Tensor, to: FormatLike, /) -> bool:
     >>> af.can_cast("e4m3", "bf16"), af.can_cast("e4m3", "e5m2"), af.can_cast(af.int4, "e4m3")
     (True, False, True)
     """
-    source, target = format_of(from_), resolve_format(to)
+    source = format_of(from_)
+    target = resolve_format(to)
     if source is target or target.kind == "b" or (source.kind == "c" and target.kind != "c"):
         return source is target
     held = real_part(target)

@@ -16,8 +16,11 @@ from anyfloat.runtime.views import MAX_RANK
 #: The first version with the 8-, 6- and 4-bit floats.
 VERSION = (1, 1)
 HOST = (1, 0)
-READ_ONLY, COPIED, PADDED = 1, 2, 4
-_VERSIONED, _LEGACY = b"dltensor_versioned", b"dltensor"
+READ_ONLY = 1
+COPIED = 2
+PADDED = 4
+_VERSIONED = b"dltensor_versioned"
+_LEGACY = b"dltensor"
 _BYTE = (1, 8, 1)
 
 # Prototypes of our own, since those on ctypes.pythonapi are shared by the whole process.
@@ -75,9 +78,11 @@ class _Keeper:
     """The base of an array of one byte, which holds all that a capsule points to."""
 
     def __init__(self, memory: Memory) -> None:
-        self.owner, self.byte = memory.owner, ctypes.c_uint8()
+        self.owner = memory.owner
+        self.byte = ctypes.c_uint8()
         numbers = ctypes.c_int64 * len(memory.shape)
-        self.shape, self.strides = numbers(*memory.shape), numbers(*memory.strides)
+        self.shape = numbers(*memory.shape)
+        self.strides = numbers(*memory.strides)
         data = (ctypes.addressof(self.byte), False)
         self.__array_interface__ = {"version": 3, "shape": (), "typestr": "|u1", "data": data}
 
@@ -87,13 +92,18 @@ def pack(memory: Memory, *, is_versioned: bool) -> Any:
     capsule = np.asarray(keeper).__dlpack__(max_version=(1, 0) if is_versioned else None)
     if is_versioned:
         managed = _Versioned.from_address(_pointer(capsule, _VERSIONED))
-        (managed.major, managed.minor), managed.flags, header = VERSION, memory.flags, managed.header
+        managed.major, managed.minor = VERSION
+        managed.flags = memory.flags
+        header = managed.header
     else:
         header = _Header.from_address(_pointer(capsule, _LEGACY))
-    header.data, header.byte_offset = memory.address, 0
+    header.data = memory.address
+    header.byte_offset = 0
     header.device_type, header.device_number = memory.device
     header.code, header.bits, header.lanes = memory.element
-    header.rank, header.shape, header.strides = len(memory.shape), keeper.shape, keeper.strides
+    header.rank = len(memory.shape)
+    header.shape = keeper.shape
+    header.strides = keeper.strides
     return capsule
 
 
@@ -106,9 +116,11 @@ def unpack(capsule: Any) -> Memory:
                 f"from_dlpack: got DLPack {managed.major}.{managed.minor}, and anyfloat reads version 1; "
                 "convert through NumPy"
             )
-        header, flags = managed.header, managed.flags
+        header = managed.header
+        flags = managed.flags
     elif _is_named(capsule, _LEGACY):
-        header, flags = _Header.from_address(_pointer(capsule, _LEGACY)), READ_ONLY
+        header = _Header.from_address(_pointer(capsule, _LEGACY))
+        flags = READ_ONLY
     else:
         raise ExchangeError(
             f"from_dlpack: __dlpack__ must give an unused DLPack capsule, and gave {capsule!r}"
@@ -140,7 +152,8 @@ class _Offer(NamedTuple):
 def _consumed(capsule: Any, header: _Header) -> object:
     """An array whose end calls the deleter. NumPy is shown one byte on the host, which it never reads."""
     original = bytes(header)
-    header.rank, (header.device_type, header.device_number) = 0, HOST
+    header.rank = 0
+    header.device_type, header.device_number = HOST
     header.code, header.bits, header.lanes = _BYTE
     try:
         return np.from_dlpack(_Offer(capsule))

@@ -78,7 +78,8 @@ def to_dlpack(
     place = _destination(x, dl_device)
     capture.refuse_reading(x)
     handle = _stream_handle(place, stream)
-    format, is_versioned = x.dtype, max_version is not None and max_version[0] >= 1
+    format = x.dtype
+    is_versioned = max_version is not None and max_version[0] >= 1
     # PyTorch's only 4-bit float is a pair.
     lanes = 2 if format is catalogue.float4_e2m1fn and x.shape and x.shape[-1] % 2 == 0 else 1
     obstacle = _obstacle(x, lanes, is_versioned) if place is x.device else f"the tensor is on {x.device}"
@@ -148,7 +149,8 @@ def _is_read_only(x: Tensor) -> bool:
 
 def _obstacle(x: Tensor, lanes: int, is_versioned: bool) -> str | None:
     """Why a tensor's own memory cannot go out."""
-    layout, bits = x._spec.layout, x.dtype.storage_bits
+    layout = x._spec.layout
+    bits = x.dtype.storage_bits
     if not x.size:
         return None
     if any(axis.stride < 0 and axis.size > 1 for axis in layout):
@@ -179,13 +181,15 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     check_choice("from_dlpack", "copy", copy, (None, True, False))
     wanted = None if device is None else resolve(device)
     if isinstance(x, Tensor):
-        result, is_copied = x.detach(), False
+        result = x.detach()
+        is_copied = False
     else:
         memory = capsules.unpack(_request(x, wanted, copy))
         result, is_converted = _tensor_on(memory)
         is_copied = is_converted or bool(memory.flags & COPIED)
     if wanted not in (None, result.device):
-        result, is_copied = moved(result, resolve(wanted)), True
+        result = moved(result, resolve(wanted))
+        is_copied = True
     if is_copied and copy is False:
         raise ExchangeError(
             f"from_dlpack: this {type(x).__name__} cannot become {result.dtype} on {result.device} without a "
@@ -225,7 +229,8 @@ def _device(kind: int, number: int) -> Device:
 
 def _tensor_on(memory: Memory) -> tuple[Tensor, bool]:
     """The tensor, and whether it is a copy."""
-    (code, bits, lanes), shape = memory.element, memory.shape
+    code, bits, lanes = memory.element
+    shape = memory.shape
     if (code, bits) not in _FORMATS or not lanes:
         raise ExchangeError(
             f"from_dlpack: anyfloat has no format for DLPack's code {code} with {bits} bits and {lanes} "
@@ -247,13 +252,16 @@ def _tensor_on(memory: Memory) -> tuple[Tensor, bool]:
 
 def _view(memory: Memory, format: Format) -> Tensor:
     """Any lanes are a further axis."""
-    lanes, bits = memory.element[2], format.storage_bits
+    lanes = memory.element[2]
+    bits = format.storage_bits
     layout = tuple(Axis(size, step * lanes) for size, step in zip(memory.shape, memory.strides, strict=True))
     layout += (Axis(lanes, 1),) * (lanes > 1)
     low, high = (0, -1) if 0 in memory.shape else extent(layout)
     lead = -low if bits >= 8 else -(low // 8) * 8  # 8 packed elements fill whole bytes
-    start, nbytes = memory.address - lead * bits // 8, ((lead + high + 1) * bits + 7) // 8
-    device, writable = _device(*memory.device), not memory.flags & READ_ONLY
+    start = memory.address - lead * bits // 8
+    nbytes = ((lead + high + 1) * bits + 7) // 8
+    device = _device(*memory.device)
+    writable = not memory.flags & READ_ONLY
     if device._queues:
         storage = loans.borrow(device._queues, start, nbytes, memory.owner, writable=writable)
         skipped = _bytes_from_boundary(start, format)

@@ -98,11 +98,13 @@ def _one_by_one(array: Array, format: Format) -> Array:
     types = set(map(type, numbers))
     if isinstance(format, IntegerFormat) and complex not in types:
         wide = arithmetic_format(format)
-        convert, exact = converter("asarray", format, wide), wide.name
+        convert = converter("asarray", format, wide)
+        exact = wide.name
         numbers = [_truncated(each, format) if isinstance(each, float) else each for each in numbers]
     else:
         held = real_part(format) if format.kind in "fc" and not isinstance(format, BlockFormat) else float64
-        convert, exact = converter("asarray", held, float64), "complex128" if complex in types else "float64"
+        convert = converter("asarray", held, float64)
+        exact = "complex128" if complex in types else "float64"
     values = [convert(number)[0] if isinstance(number, int) else number for number in numbers]
     return np.array(values, exact).reshape(array.shape)
 

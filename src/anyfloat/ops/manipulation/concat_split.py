@@ -63,10 +63,8 @@ class _Join(Operation):
     axis: int
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
-        shapes, format = (
-            [shape_of(each.layout) for each in plan.inputs],
-            promote(each.format for each in plan.inputs),
-        )
+        shapes = [shape_of(each.layout) for each in plan.inputs]
+        format = promote(each.format for each in plan.inputs)
         result = plan.result(format, _joined_shape(self.name, shapes, self.axis))
         for part, place in zip(plan.inputs, _places(shapes, self.axis), strict=True):
             target = result.sliced(self.axis, place.start, place.stop - place.start)
@@ -87,7 +85,8 @@ def join(op: str, parts: Sequence[Tensor], axis: int) -> Tensor:
     if len(parts) <= _MOST_IN_ONE_PLAN:
         return apply(_join(op, axis), parts)
     check_one_device(op, *parts)
-    shapes, format = [part.shape for part in parts], promote(part.dtype for part in parts)
+    shapes = [part.shape for part in parts]
+    format = promote(part.dtype for part in parts)
     result = allocate(dense_spec(format, _joined_shape(op, shapes, axis), parts[0].device))
     places = _places(shapes, axis)
     for part, place in zip(parts, places, strict=True):
@@ -103,8 +102,10 @@ def _piece(axis: int, place: slice | int, gradient: Tensor) -> tuple[Tensor]:
 
 
 def _assembled(op: str, shape: Shape, axis: int, gathered: Pieces) -> tuple[Tensor]:
-    some, end = next(iter(gathered.pieces.values())), 0
-    zero, parts = zeros((), some.dtype, device=some.device), []
+    some = next(iter(gathered.pieces.values()))
+    end = 0
+    zero = zeros((), some.dtype, device=some.device)
+    parts = []
     for start, part in sorted(gathered.pieces.items()):
         parts += [broadcast_to(zero, resized(shape, axis, start - end))] if start > end else []
         parts.append(part)
@@ -114,7 +115,8 @@ def _assembled(op: str, shape: Shape, axis: int, gathered: Pieces) -> tuple[Tens
 
 def _cut(op: str, x: Tensor, axis: int, places: Sequence[slice | int]) -> list[Tensor]:
     """Views at places that are counted from 0 and do not overlap."""
-    parent, source = tape.record_of(op, x), x.detach()
+    parent = tape.record_of(op, x)
+    source = x.detach()
     parts = [along(source, axis, place) for place in places]
     if parent:
         spec = dense_spec(float32, (0,), x.device)

@@ -42,7 +42,8 @@ def _constant(x: Tensor, widths: Sequence[Shape], values: Sequence[Sequence[Any]
     copy_into(result[(*middle, ...)], x)
     for axis, inner in enumerate(middle):  # in this order, a corner has the value of its last axis
         for border, given in zip((slice(inner.start), slice(inner.stop, None)), values[axis], strict=True):
-            value, target = as_operand("pad", given), along(result, axis, border)
+            value = as_operand("pad", given)
+            target = along(result, axis, border)
             tape.refuse_gradient("pad", value, "join them on with concat")
             if target.size:
                 run(single(cast(result.dtype, name="pad")), (value,), (target,))
@@ -61,7 +62,8 @@ def _borders(x: Tensor, axis: int, before: int, after: int, mode: str) -> tuple[
     # What lies before `x` is the end of `earlier`, and what lies after it is the start of `later`.
     earlier = later = mirrored = x if mode == "wrap" else flip(x, axis)
     if mode == "reflect":
-        earlier, later = along(mirrored, axis, slice(-1)), along(mirrored, axis, slice(1, None))
+        earlier = along(mirrored, axis, slice(-1))
+        later = along(mirrored, axis, slice(1, None))
     if max(before, after) > later.shape[axis]:
         first, last = (slice(1, None), slice(-1)) if mode == "reflect" else (slice(None), slice(None))
         counts = resized((1,) * x.ndim, axis, -(-max(before, after) // (2 * later.shape[axis])))

@@ -60,7 +60,8 @@ def roll(x: Tensor, /, shift: int | Sequence[int], axis: int | Sequence[int] | N
     >>> af.roll(af.arange(4), 1).tolist()
     [3, 0, 1, 2]
     """
-    x, shifts = as_tensor("roll", x), as_integers("roll", "shift", shift)
+    x = as_tensor("roll", x)
+    shifts = as_integers("roll", "shift", shift)
     if axis is None:
         return owning(reshape(roll(reshape(x, -1), shifts, 0), x.shape))
     axes = tuple(as_axis("roll", each, x.ndim) for each in as_integers("roll", "axis", axis))
@@ -88,7 +89,8 @@ def tile(x: Tensor, repetitions: int | Sequence[int], /) -> Tensor:
     >>> af.tile(af.arange(2), (2, 2)).tolist()
     [[0, 1, 0, 1], [0, 1, 0, 1]]
     """
-    x, counts = as_tensor("tile", x), as_shape("tile", repetitions)
+    x = as_tensor("tile", x)
+    counts = as_shape("tile", repetitions)
     rank = max(x.ndim, len(counts))
     pairs = list(zip((1,) * (rank - len(counts)) + counts, (1,) * (rank - x.ndim) + x.shape, strict=True))
     # Each axis becomes two, of which the outer repeats. Those of size 1 are left out, to stay within the
@@ -117,7 +119,8 @@ def meshgrid(
     [[[0, 1, 2], [0, 1, 2]], [[0, 0, 0], [1, 1, 1]]]
     """
     check_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
-    vectors, order = [reshape(as_tensor("meshgrid", each), -1) for each in arrays], [*range(len(arrays))]
+    vectors = [reshape(as_tensor("meshgrid", each), -1) for each in arrays]
+    order = [*range(len(arrays))]
     if indexing == "xy":
         order[:2] = order[1::-1]
     grids = []
@@ -200,15 +203,18 @@ def diff(
     >>> af.diff(af.asarray([1, 4, 9, 16]), prepend=0).tolist()
     [1, 3, 5, 7]
     """
-    x, order = as_tensor("diff", x), as_integer("diff", "n", n)
+    x = as_tensor("diff", x)
+    order = as_integer("diff", "n", n)
     position = as_axis("diff", axis, x.ndim)
     if order < 0:
         raise ArgumentError(f"diff: n cannot be negative, got {order}")
     parts = [_end(x, each, position) for each in (prepend, x, append) if each is not None]
     x = join("diff", parts, position) if len(parts) > 1 else x
-    order, format = min(order, x.shape[position]), promote([x.dtype])
+    order = min(order, x.shape[position])
+    format = promote([x.dtype])
     while order > _ORDERS:
-        x, order = _differences(x, position, _ORDERS, arithmetic_format(format)), order - _ORDERS
+        x = _differences(x, position, _ORDERS, arithmetic_format(format))
+        order = order - _ORDERS
     return _differences(x, position, order, format)
 
 
@@ -220,7 +226,8 @@ def _laid_out(x: Tensor, layout: Layout) -> Tensor:
 def _main_diagonal(square: Tensor) -> Tensor:
     """Of the last two axes, neither of which may cross the edge of a block."""
     *rest, rows, columns = square._spec.layout
-    rows, columns = rows.simplified(), columns.simplified()
+    rows = rows.simplified()
+    columns = columns.simplified()
     return _laid_out(
         square,
         (*rest, Axis(rows.size, rows.stride + columns.stride, rows.scale_stride + columns.scale_stride)),
@@ -236,8 +243,10 @@ def diagonal(x: Tensor, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> T
     >>> af.diagonal(af.arange(9).reshape(3, 3), 1).tolist()
     [1, 5]
     """
-    x, offset = as_tensor("diagonal", x), as_integer("diagonal", "offset", offset)
-    shape, axes = x.shape, tuple(as_axis("diagonal", each, x.ndim) for each in (axis1, axis2))
+    x = as_tensor("diagonal", x)
+    offset = as_integer("diagonal", "offset", offset)
+    shape = x.shape
+    axes = tuple(as_axis("diagonal", each, x.ndim) for each in (axis1, axis2))
     if axes[0] == axes[1]:
         raise AxisError(f"diagonal: needs two different axes, got {axis1} and {axis2}")
     corner = moveaxis(x.detach(), axes, (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
@@ -269,7 +278,8 @@ def diag(x: Tensor, /, k: int = 0) -> Tensor:
     >>> af.diag(af.asarray([1, 2]), 1).tolist()
     [[0, 1, 0], [0, 0, 2], [0, 0, 0]]
     """
-    x, offset = as_tensor("diag", x), as_integer("diag", "k", k)
+    x = as_tensor("diag", x)
+    offset = as_integer("diag", "k", k)
     if x.ndim == 2:
         return diagonal(x, offset)
     if x.ndim != 1:
@@ -294,7 +304,8 @@ def trace(
 def _windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     if x._spec.layout[axis].block:
         x = plain_copy(x)
-    shape, layout = x.shape, list(x._spec.layout)
+    shape = x.shape
+    layout = list(x._spec.layout)
     old = layout[axis]
     count = (old.size - size) // step + 1
     step = step if count > 1 else 1
@@ -307,8 +318,10 @@ def _windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
 
 def _overlapped(windows: Tensor, shape: Shape, axis: int, step: int) -> Tensor:
     """Windows added up where they came from."""
-    total, size = zeros(shape, windows.dtype, device=windows.device), windows.shape[-1]
-    targets, sources = _windows(total, axis, size, step), windows.detach()
+    total = zeros(shape, windows.dtype, device=windows.device)
+    size = windows.shape[-1]
+    targets = _windows(total, axis, size, step)
+    sources = windows.detach()
     # Neither a stretch of `step` within all windows overlaps itself, nor does one window.
     cut, length = (len(shape), step) if size <= step * windows.shape[axis] else (axis, 1)
     for start in range(0, windows.shape[cut], length):
@@ -336,16 +349,12 @@ def sliding_window_view(
     [[0, 1, 2], [2, 3, 4]]
     """
     op = "sliding_window_view"
-    x, sizes, steps = (
-        as_tensor(op, x),
-        as_integers(op, "window_shape", window_shape),
-        as_integers(op, "step", step),
-    )
+    x = as_tensor(op, x)
+    sizes = as_integers(op, "window_shape", window_shape)
+    steps = as_integers(op, "step", step)
     given = range(x.ndim) if axis is None else as_integers(op, "axis", axis)
-    axes, steps = (
-        [as_axis(op, each, x.ndim) for each in given],
-        steps * len(sizes) if len(steps) == 1 else steps,
-    )
+    axes = [as_axis(op, each, x.ndim) for each in given]
+    steps = steps * len(sizes) if len(steps) == 1 else steps
     if not len(axes) == len(sizes) == len(steps) or min(steps, default=1) < 1:
         raise ArgumentError(
             f"{op}: each axis needs a size and a positive step, got axes {tuple(axes)}, sizes {sizes} "

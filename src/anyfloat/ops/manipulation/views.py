@@ -83,7 +83,8 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     [[0, 1, 2], [3, 4, 5]]
     """
     x = as_tensor("reshape", x)
-    old, (new, spec) = x._spec.shape, _reshaped(x._spec, as_integers("reshape", "a shape", shape))
+    old = x._spec.shape
+    new, spec = _reshaped(x._spec, as_integers("reshape", "a shape", shape))
     if spec and not copy:
         return tape.view("reshape", x, spec, x._fields, reshape, old)
     if copy is False:
@@ -140,8 +141,10 @@ def swapaxes(x: Tensor, /, axis1: int, axis2: int) -> Tensor:
     """
     x = as_tensor("swapaxes", x)
     order = [*range(x.ndim)]
-    first, second = as_axis("swapaxes", axis1, len(order)), as_axis("swapaxes", axis2, len(order))
-    order[first], order[second] = second, first
+    first = as_axis("swapaxes", axis1, len(order))
+    second = as_axis("swapaxes", axis2, len(order))
+    order[first] = second
+    order[second] = first
     return _permute(x, tuple(order))
 
 
@@ -160,7 +163,8 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
 
 @_remembered
 def _expanded(spec: Spec, axes: tuple[int, ...]) -> Spec:
-    rank, old = len(spec.shape) + len(axes), iter(spec.layout)
+    rank = len(spec.shape) + len(axes)
+    old = iter(spec.layout)
     added = normalize_axes("expand_dims", axes, rank)
     return spec.arranged(tuple([layouts.Axis(1, 0) if axis in added else next(old) for axis in range(rank)]))
 
@@ -172,7 +176,8 @@ def expand_dims(x: Tensor, /, axis: int | tuple[int, ...] = 0) -> Tensor:
     >>> af.expand_dims(af.zeros(3), axis=(0, -1)).shape
     (1, 3, 1)
     """
-    x, given = as_tensor("expand_dims", x), as_integers("expand_dims", "axis", axis)
+    x = as_tensor("expand_dims", x)
+    given = as_integers("expand_dims", "axis", axis)
     return tape.view("expand_dims", x, _expanded(x._spec, given), x._fields, squeeze, given)
 
 
@@ -211,7 +216,8 @@ def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     >>> af.broadcast_to(af.arange(2), (2, 2)).tolist()
     [[0, 1], [0, 1]]
     """
-    x, sizes = as_tensor("broadcast_to", x), as_shape("broadcast_to", shape)
+    x = as_tensor("broadcast_to", x)
+    sizes = as_shape("broadcast_to", shape)
     return tape.view(
         "broadcast_to", x, _broadcast(x._spec, sizes), x._fields, lambda gradient, _: gradient, None
     )
@@ -243,10 +249,12 @@ def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
 
 @_remembered
 def _order_after_moving(rank: int, source: tuple[int, ...], destination: tuple[int, ...]) -> tuple[int, ...]:
-    old, new = normalize_axes("moveaxis", source, rank), normalize_axes("moveaxis", destination, rank)
+    old = normalize_axes("moveaxis", source, rank)
+    new = normalize_axes("moveaxis", destination, rank)
     if len(old) != len(new):
         raise AxisError(f"moveaxis: each source needs one destination, got {source} and {destination}")
-    moved, others = dict(zip(new, old, strict=True)), (axis for axis in range(rank) if axis not in old)
+    moved = dict(zip(new, old, strict=True))
+    others = (axis for axis in range(rank) if axis not in old)
     return tuple(moved[axis] if axis in moved else next(others) for axis in range(rank))
 
 
@@ -258,5 +266,6 @@ def moveaxis(x: Tensor, /, source: int | Sequence[int], destination: int | Seque
     (3, 4, 2)
     """
     x = as_tensor("moveaxis", x)
-    old, new = as_integers("moveaxis", "axes", source), as_integers("moveaxis", "axes", destination)
+    old = as_integers("moveaxis", "axes", source)
+    new = as_integers("moveaxis", "axes", destination)
     return _permute(x, _order_after_moving(x.ndim, old, new))

@@ -59,7 +59,8 @@ def product(function: Callable[..., Tensor], operands: Sequence[Tensor], axes: S
     gradient. `axes` are the summed axis of each operand, and then the axis of the result that blocks of its
     gradient run along.
     """
-    precision, format = applied(Precision(), operands), promote(each.dtype for each in operands)
+    precision = applied(Precision(), operands)
+    format = promote(each.dtype for each in operands)
     if precision.compute is None:
         return function(format, *operands)
     with choosing(None):

@@ -52,7 +52,8 @@ class Precision(NamedTuple):
         """An operand after a block `compute=`, which blocks it along the summed axis."""
         if not isinstance(self.compute, BlockFormat) or isinstance(x.dtype, BlockFormat):
             return x
-        count, rank = len(self.compute.tile), max(x.ndim, 1)
+        count = len(self.compute.tile)
+        rank = max(x.ndim, 1)
         if count == 1 or count > rank:
             return blocks.quantize(x, self.compute, axis=axis if count == 1 else -1)
         others = [each for each in range(rank) if each != axis % rank]

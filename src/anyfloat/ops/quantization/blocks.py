@@ -74,7 +74,8 @@ def quantize(
     >>> af.quantize(af.asarray([7.0, 1.0, -0.3]), af.mxfp4, scale_rule="rceil").tolist()
     [8.0, 1.0, -0.0]
     """
-    x, format = as_tensor("quantize", x), resolve_format(dtype)
+    x = as_tensor("quantize", x)
+    format = resolve_format(dtype)
     if not isinstance(format, BlockFormat):
         raise FormatError(f"quantize: {format} is not a block format; use astype")
     check_choice("quantize", "scale_rule", scale_rule, (None, *SCALE_RULES, *UNROUNDED_RULES))
@@ -157,10 +158,12 @@ class _Quantize(Operation):
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         (target,) = plan.outputs
-        format, shape = target.format, shape_of(target.layout)
+        format = target.format
+        shape = shape_of(target.layout)
         assert isinstance(format, BlockFormat)
         inputs = [each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs]
-        recipe, whole = recipe_for(format, inputs[0].format, self.rule, self.rounding), []
+        recipe = recipe_for(format, inputs[0].format, self.rule, self.rounding)
+        whole = []
         if format.tensor_scale:
             whole = [Operand(format.tensor_scale, tuple(Axis(size, 0) for size in shape), target.field + 4)]
             plan.problems.append(recipe.of_whole(inputs[0], whole[0]))
@@ -183,7 +186,8 @@ def _regions(target: Operand, others: Sequence[Operand]) -> Iterator[tuple[Opera
             )
     choices = []
     for axis in target.layout:
-        length, head = _block_length(axis), min(-axis.start % (axis.block or 1), axis.size)
+        length = _block_length(axis)
+        head = min(-axis.start % (axis.block or 1), axis.size)
         tail = (axis.size - head) % length
         runs = ((0, head, head), (head, axis.size - head - tail, length), (axis.size - tail, tail, tail))
         choices.append([each for each in runs if each[1]])

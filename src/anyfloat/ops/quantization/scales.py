@@ -60,7 +60,8 @@ class Recipe:
         is_narrow = arithmetic_format(format) is float32 and _is_float32(source)
         wide = float32 if is_simple and is_narrow else float64
         exact = float32 if is_narrow else float64
-        self.x, scale = leaf(0, source), leaf(1, format.scale)
+        self.x = leaf(0, source)
+        scale = leaf(1, format.scale)
         # Rounded to odd, a 64-bit integer still rounds as the integer itself would.
         x = step(cast(float64, "odd"), self.x) if source.kind in "iu" and source.bits == 64 else self.x
         random = (leaf(2, uint64), leaf(3, int64)) if rounding == "stochastic" else ()
@@ -95,7 +96,8 @@ class Recipe:
         )
 
     def of_whole(self, source: Operand, scale: Operand) -> Problem:
-        prologue, axes = graph((self.finite_magnitude,), (self.x,)), tuple(range(len(source.layout)))
+        prologue = graph((self.finite_magnitude,), (self.x,))
+        axes = tuple(range(len(source.layout)))
         reducer = Extreme(self.magnitude.wide, largest=True)
         return Reduction("tensor_scale", prologue, reducer, self.tensor_scale, (source,), scale, axes)
 
@@ -108,7 +110,8 @@ class Recipe:
         scales: Operand,
     ) -> list[Problem]:
         """Each axis of the operands is split into blocks and their elements."""
-        reducer, axes = Extreme(self.magnitude.wide, largest=True), tuple(range(1, len(codes.layout), 2))
+        reducer = Extreme(self.magnitude.wide, largest=True)
+        axes = tuple(range(1, len(codes.layout), 2))
         return [
             Reduction("scales", self.relative, reducer, self.block_scale, (source, *whole), scales, axes),
             Map(self.elements, (source, scales, *random, *whole), (codes,)),
@@ -119,7 +122,9 @@ class _Unrounded(Recipe):
     """The elements cannot be found from the stored scale, so their pass finds each block's extreme again."""
 
     def __init__(self, format: BlockFormat, source: Format, rule: str, rounding: str) -> None:
-        given, position, self._is_signed = leaf(0, source), leaf(1, POSITION), rule == "signed"
+        given = leaf(0, source)
+        position = leaf(1, POSITION)
+        self._is_signed = rule == "signed"
         x = step(cast(float32), _saturated(given) if _passes_float32(source) else given)
         total = leaf(2, int64 if self._is_signed else float32)
         extreme: Expression = total
@@ -131,11 +136,13 @@ class _Unrounded(Recipe):
             unkeyed = Primitive(
                 "key", lambda *_: Signature((int64,), float32, float32), scaling.of_signed_key
             )
-            self._key, extreme = graph((step(keyed, x, position),), (given, position)), step(unkeyed, total)
+            self._key = graph((step(keyed, x, position),), (given, position))
+            extreme = step(unkeyed, total)
         scale = _primitive(
             "scale", float32, lambda m: scaling.unrounded_scale(format, rule, m), extreme, cost=6
         )
-        self._reducer, reduced = Extreme(total.format, largest=True), (total, leaf(3, int64))
+        self._reducer = Extreme(total.format, largest=True)
+        reduced = (total, leaf(3, int64))
         self._kept, self.block_scale = (
             graph((stored_as(value, into),), reduced)
             for value, into in ((total, total.format), (scale, format.scale))
@@ -163,7 +170,8 @@ class _Unrounded(Recipe):
         codes: Operand,
         scales: Operand,
     ) -> list[Problem]:
-        axes, sizes = tuple(range(1, len(codes.layout), 2)), [axis.size for axis in codes.layout]
+        axes = tuple(range(1, len(codes.layout), 2))
+        sizes = [axis.size for axis in codes.layout]
         strides = dict(zip(axes, dense_strides(sizes[1::2]), strict=True))
         places = Operand(
             POSITION, tuple(Axis(size, strides.get(n, 0)) for n, size in enumerate(sizes)), codes.field

@@ -55,7 +55,8 @@ def average(
     2.0
     """
     x = operand("average", x)
-    axes, format = checked_axes("average", axis, x.ndim), float_result(x, weights)
+    axes = checked_axes("average", axis, x.ndim)
+    format = float_result(x, weights)
     wide = arithmetic_format(format)
     if weights is None:
         mean = reductions.mean(x, axes, keepdims=True)
@@ -180,7 +181,8 @@ def cov(
 
     def scaled(total: Tensor, freedom: Tensor, first: Tensor, second: Tensor) -> Tensor:
         # Factors on both sides of 1 meet first, or a step could leave the range that the result is in.
-        is_mixed, share = (first < 1) != (second < 1), total / where(freedom > 0, freedom, math.nan)
+        is_mixed = (first < 1) != (second < 1)
+        share = total / where(freedom > 0, freedom, math.nan)
         return astype(share / where(is_mixed, first * second, first) / where(is_mixed, 1, second), format)
 
     return owning(squeeze(evaluate(scaled, totals, freedom, factors, factors.T)))

@@ -116,7 +116,8 @@ class _Sum(_Reduce):
 
     def _total(self, x: Leaf, format: Format, *, wraps: bool) -> Format:
         """The format of the running total. Integers that may not wrap get one with room to spare."""
-        total, entering = self.precision.total([x.format], format), self.precision.compute or x.format
+        total = self.precision.total([x.format], format)
+        entering = self.precision.compute or x.format
         if wraps or self.precision.accumulate or is_inexact(entering):
             return total
         return int64 if entering.bits <= 32 else float64
@@ -159,11 +160,14 @@ def _mean_primitives(wide: Format) -> tuple[Primitive, Primitive]:
 
 class _Mean(_Sum):
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
-        format, precision = self.precision.output(promote([x.format], [float])), self.precision
+        format = self.precision.output(promote([x.format], [float]))
+        precision = self.precision
         total = self._total(x, format, wraps=False)
-        wide, element = arithmetic_format(total), precision.operand(x, total)
+        wide = arithmetic_format(total)
+        element = precision.operand(x, total)
         shrink, mean = _mean_primitives(wide if is_inexact(wide) else float64)
-        source, limit = real_part(x.format), real_part(wide)
+        source = real_part(x.format)
+        limit = real_part(wide)
         if (
             isinstance(limit, FloatFormat)
             and total is wide
@@ -212,7 +216,8 @@ class _Truth(_Reduce):
     """any and all: the extreme of zeros and ones. With no elements, the identity's sign is right."""
 
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
-        element, found = step(cast(catalogue.int32), step(cast(catalogue.bool), x)), leaf(0, catalogue.int32)
+        element = step(cast(catalogue.int32), step(cast(catalogue.bool), x))
+        found = leaf(0, catalogue.int32)
         extreme = Extreme(catalogue.int32, largest=self.name == "any")
         return _Parts((element,), extreme, (found,), step(_IS_POSITIVE, found), catalogue.bool)
 

@@ -41,7 +41,8 @@ def bincount(x: Tensor, /, weights: Any = None, minlength: int = 0) -> Tensor:
     >>> af.bincount(af.asarray([1, 3, 1], dtype=af.int4)).tolist()
     [0, 2, 0, 1]
     """
-    x, count = real_tensor("bincount", x), as_integer("bincount", "minlength", minlength)
+    x = real_tensor("bincount", x)
+    count = as_integer("bincount", "minlength", minlength)
     if x.dtype.kind == "f":
         raise OperandError(f"bincount: needs integers, got {x.dtype}; for real numbers, see histogram")
     if x.ndim != 1:
@@ -76,7 +77,8 @@ def digitize(x: Tensor, /, bins: Any, right: bool = False) -> Tensor:
     [0, 1, 2]
     """
     x = real_tensor("digitize", x).detach()
-    edges, side = _given_edges("digitize", bins, x), "left" if right else "right"
+    edges = _given_edges("digitize", bins, x)
+    side = "left" if right else "right"
     if _ascends(edges):
         return searchsorted(edges, x, side)
     if not _ascends(flip(edges)):

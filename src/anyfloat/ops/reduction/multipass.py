@@ -50,12 +50,14 @@ class _Passes(Operation):
         return [*(each.elements for each in self.totals), (self.result,)]
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
-        count, shapes = len(plan.inputs), [shape_of(each.layout) for each in plan.inputs]
+        count = len(plan.inputs)
+        shapes = [shape_of(each.layout) for each in plan.inputs]
         shape = broadcast_shapes(self.name, shapes)
         places = {n: n for n in range(count)} | {
             each.leaf.number: n for n, each in enumerate(self.totals, count)
         }
-        stages, first_scalar = [], 0
+        stages = []
+        first_scalar = 0
         for outputs in self.stages:
             leaves = leaves_of(outputs)
             function = graph(outputs, leaves, first_scalar)
@@ -86,7 +88,8 @@ class _Passes(Operation):
         )
 
     def _reusing(self, places: dict[int, int]) -> Stage | None:
-        (element, *others), ordered = self.totals[-1].elements, in_order((self.result,))
+        element, *others = self.totals[-1].elements
+        ordered = in_order((self.result,))
         value = (
             element.operands[0] if element.operands and element.operands[0].wide is element.wide else element
         )
@@ -134,7 +137,8 @@ class Over(NamedTuple):
         return apply(found[0], (*tensors, *found[1]))
 
     def _trace(self, function: Callable[..., Tensor], tensors: Sequence[Tensor]) -> tuple[_Passes, list[Any]]:
-        trace, totals = Trace(), list[_Total]()
+        trace = Trace()
+        totals = list[_Total]()
 
         def fold(reducer: Reducer, /, *parts: Any) -> Tensor:
             format = reducer.state_formats[0]

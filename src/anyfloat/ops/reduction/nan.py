@@ -52,11 +52,13 @@ def _present(fold: Fold, x: Tensor, wide: Format) -> Tensor:
 
 def _total(x: Tensor, over: Over, wide: Format, *, is_mean: bool = False) -> Tensor:
     def of(part: str, fold: Fold, x: Tensor) -> Tensor:
-        kept, reducer = where(isnan(x), 0, getattr(astype(x, wide), part)), Sum(real_part(wide))
+        kept = where(isnan(x), 0, getattr(astype(x, wide), part))
+        reducer = Sum(real_part(wide))
         total = fold(reducer, kept)
         if not is_mean:
             return total
-        count, small = _present(fold, x, wide), fold(reducer, kept * _SHRINK)
+        count = _present(fold, x, wide)
+        small = fold(reducer, kept * _SHRINK)
         return where(isfinite(total), total / count, small / count / _SHRINK)
 
     result = astype(over.evaluate(partial(of, "real"), x), wide, copy=False)
@@ -135,7 +137,8 @@ def _spread(x: Tensor, over: Over, lost: float, wide: Format, keepdims: bool = T
         return grown(sqrt(variance) if over.op == "nanstd" else grown(variance, unit), unit)
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
-        center, freedom = _mean(x, over, widest_arithmetic([x.dtype, wide])), over.evaluate(freedom_of, x)
+        center = _mean(x, over, widest_arithmetic([x.dtype, wide]))
+        freedom = over.evaluate(freedom_of, x)
         half = evaluate(lambda x, center: where(isnan(x), 0, x * 0.5 - center * 0.5), x, center)
         if over.op == "nanvar":
             return _shared(gradient * (half * (4 / freedom)), x)
@@ -150,7 +153,8 @@ def _checked_spread(
     op: str, x: Tensor, axis: Axes, dtype: FormatLike | None, ddof: float, keepdims: bool
 ) -> Tensor:
     x = as_tensor(op, x)
-    over, format = Over.of(op, x, axis), _result_format(op, dtype, real_format(x))
+    over = Over.of(op, x, axis)
+    format = _result_format(op, dtype, real_format(x))
     if not isinstance(ddof, Real):
         raise OperandError(f"{op}: ddof must be a real number, got {ddof!r}")
     wide = real_part(widest_arithmetic([x.dtype, format]))
@@ -207,12 +211,11 @@ def _ordered(op: str, x: Tensor, axis: Axes) -> tuple[Tensor, Over]:
 
 
 def _wide_extreme(x: Tensor, over: Over) -> Tensor:
-    wide, sign = arithmetic_format(x.dtype), 1 if over.op.endswith("max") else -1
+    wide = arithmetic_format(x.dtype)
+    sign = 1 if over.op.endswith("max") else -1
     if x.dtype.kind == "c":
-        least, plain = (
-            complex(-sign * math.inf, -sign * math.inf),
-            reductions.max if sign > 0 else reductions.min,
-        )
+        least = complex(-sign * math.inf, -sign * math.inf)
+        plain = reductions.max if sign > 0 else reductions.min
         filled = evaluate(lambda x: where(isnan(x), least, astype(x, wide)), x.detach())
         return where(
             reductions.all(isnan(x), over.axes, keepdims=True),

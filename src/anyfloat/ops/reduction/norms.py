@@ -62,7 +62,8 @@ def _scaled(sign: int, x: Number, unit: ir.Value) -> Number:
 
 
 #: A real number divided, and multiplied, by the power of two below a unit. Both are exact.
-shrunk, grown = inner_op("shrunk", partial(_scaled, -1)), inner_op("grown", partial(_scaled, 1))
+shrunk = inner_op("shrunk", partial(_scaled, -1))
+grown = inner_op("grown", partial(_scaled, 1))
 _larger_part = inner_op(
     "larger_part", lambda x: ir.maximum(abs(parts_of(x)[0]), abs(parts_of(x)[-1])), rules.real_result
 )
@@ -89,7 +90,8 @@ def _widened(x: Tensor) -> Tensor:
 
 
 def _euclidean(fold: Fold, x: Tensor, wide: Format) -> Tensor:
-    unit, x = unit_of(fold, x), _widened(x)
+    unit = unit_of(fold, x)
+    x = _widened(x)
     square = shrunk(x.real, unit) ** 2
     square = square + shrunk(x.imag, unit) ** 2 if x.dtype.kind == "c" else square
     return grown(sqrt(fold(Sum(wide), square)), unit)

@@ -30,7 +30,8 @@ from anyfloat.ops.results import evaluate
 
 def _exponent_of(x: Number) -> ir.Value:
     """0 for a zero, so that derivatives that pass through it stay in range."""
-    real, imag = parts_of(x)[0], parts_of(x)[-1]
+    real = parts_of(x)[0]
+    imag = parts_of(x)[-1]
     return ir.select((real == 0) & (imag == 0), 0, common_exponent(real, imag))
 
 
@@ -135,7 +136,8 @@ def of_running_products(gradient: Tensor, x: Tensor, axis: int) -> Tensor:
     factors = own.along(axis, slice(1, None))
     distance = 1
     while distance < length:
-        head, tail = slice(-distance), slice(distance, None)
+        head = slice(-distance)
+        tail = slice(distance, None)
         longer = before.along(axis, head) * before.along(axis, tail)
         before = before.along(axis, slice(distance)).joined(longer, axis)
         reached = after.along(axis, head) + factors * after.along(axis, tail)

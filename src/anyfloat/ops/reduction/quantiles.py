@@ -75,21 +75,26 @@ def _levels(op: str, q: Levels, whole: int, x: Tensor) -> list[Tensor]:
 
 
 def _quantile(op: str, x: Tensor, q: Levels, axis: Axes, method: str, keepdims: bool) -> Tensor:
-    x, whole = real_tensor(op, x), 100 if op.endswith("percentile") else 1
+    x = real_tensor(op, x)
+    whole = 100 if op.endswith("percentile") else 1
     check_choice(op, "method", method, tuple(_PLACES))
-    axes, terms = checked_axes(op, axis, x.ndim), _levels(op, q, whole, x)
-    size, kept = math.prod(x.shape[n] for n in axes), [x.shape[n] for n in range(x.ndim) if n not in axes]
+    axes = checked_axes(op, axis, x.ndim)
+    terms = _levels(op, q, whole, x)
+    size = math.prod(x.shape[n] for n in axes)
+    kept = [x.shape[n] for n in range(x.ndim) if n not in axes]
     if not size:
         raise ShapeError(f"{op}: an axis of size 0 has no quantiles, and axes {axes} include one")
     rows = sort(reshape(moveaxis(x, axes, range(-len(axes), 0)), (*kept, size)))
-    ordered, shape = moveaxis(rows, -1, 0), terms[0].shape
+    ordered = moveaxis(rows, -1, 0)
+    shape = terms[0].shape
     skips = op.startswith("nan") and x.dtype.kind == "f"
     guide = count_nonzero(isnan(rows), -1) if skips else isnan(ordered[-1])
     operands = (guide, *(reshape(term, shape + (1,) * len(kept)) for term in terms))
 
     def place(guide: Tensor, *terms: Tensor) -> Tensor:
         """`guide` is how many NaNs end a row, or if they are not skipped, whether any do."""
-        missing, level = astype(guide, float64), reduce(add, map(in_double, terms))
+        missing = astype(guide, float64)
+        level = reduce(add, map(in_double, terms))
         count = size - (missing if skips else missing * 0)
         found = maximum(minimum(_PLACES[method](count, level / whole), count - 1), 0)
         return found if skips else where(guide, size - 1, found)

@@ -39,7 +39,8 @@ class _Running(Operation):
     reduction: _Sum
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
-        (x,), (axis,) = plan.inputs, self.reduction.axes
+        (x,) = plan.inputs
+        (axis,) = self.reduction.axes
         element = leaf(0, x.format)
         parts = self.reduction.parts(element, leaf(1, int64), x.layout[axis].size)
         output = self.output(plan, parts.format, shape_of(x.layout))
@@ -73,7 +74,8 @@ def _scan(
     if axis is None and x.ndim > 1 and op.startswith("cumulative"):
         raise AxisError(f"{op}: a tensor of {x.ndim} axes needs an axis; name one, or reshape it to one axis")
     x = reshape(x, -1) if axis is None or not x.ndim else x
-    axis, format = as_axis(op, 0 if axis is None else axis, x.ndim), precision.result
+    axis = as_axis(op, 0 if axis is None else axis, x.ndim)
+    format = precision.result
     operand = precision.blocked(x, axis)
     if operand is not x and format is None:
         precision = precision._replace(result=promote([x.dtype], [float]))
@@ -175,10 +177,13 @@ class _SegmentTotals(Operation):
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         shape = broadcast_shapes(self.name, [shape_of(each.layout) for each in plan.inputs])
         inputs = tuple(each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs)
-        value, key, total = leaf(0, inputs[0].format), leaf(1, inputs[1].format), leaf(0, self.wide)
+        value = leaf(0, inputs[0].format)
+        key = leaf(1, inputs[1].format)
+        total = leaf(0, self.wide)
         prologue = graph((step(cast(self.wide), value), key), (value, key))
         epilogue = graph((stored_as(total, self.wide),), (total, count_leaf(1)))
-        reducer, output = Segments(Sum(self.wide), key.format), plan.result(self.wide, shape)
+        reducer = Segments(Sum(self.wide), key.format)
+        output = plan.result(self.wide, shape)
         plan.problems.append(Scan(self.name, prologue, reducer, epilogue, inputs, (output,), 0))
 
 

@@ -37,10 +37,8 @@ def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) ->
     """`softmax`, `log_softmax` or `logsumexp`."""
 
     def normalized(fold: Fold, x: Tensor) -> Tensor:
-        exact, wide = (
-            catalogue.int32 if x.dtype.kind == "b" else arithmetic_format(x.dtype),
-            arithmetic_format(format),
-        )
+        exact = catalogue.int32 if x.dtype.kind == "b" else arithmetic_format(x.dtype)
+        wide = arithmetic_format(format)
         largest = fold(Extreme(exact, largest=True), x)
         below = _below(x, largest)
         if over.op == "softmax":

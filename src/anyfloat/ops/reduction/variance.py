@@ -46,7 +46,8 @@ _EXPONENT = Primitive(
 class _Product(_Sum):
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
         parts = super().parts(x, position, count)
-        (element,), total = parts.elements, parts.reducer
+        (element,) = parts.elements
+        total = parts.reducer
         assert isinstance(total, Sum)
         if isinstance(total, FusedSum):
             return parts._replace(reducer=FusedProduct(total.format, *total.factors))
@@ -89,7 +90,8 @@ def prod(
 
 class _Count(_Reduce):
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
-        element, total = step(cast(position.format), step(cast(catalogue.bool), x)), leaf(0, position.format)
+        element = step(cast(position.format), step(cast(catalogue.bool), x))
+        total = leaf(0, position.format)
         return _Parts((element,), Sum(position.format), (total,), total, int64)
 
 
@@ -108,7 +110,8 @@ def _exact_rule(name: str, operands: Sequence[Expression]) -> Signature:
 
 
 integer_gap = inner_op("gap", partial(difference, type=ir.f32), _exact_rule)
-_one, _zero = inner_op("one", lambda x: x.like(1), cost=0), inner_op("zero", lambda x: x.like(0), cost=0)
+_one = inner_op("one", lambda x: x.like(1), cost=0)
+_zero = inner_op("zero", lambda x: x.like(0), cost=0)
 _hypot = inner_op("hypot", elementary.hypot)
 
 
@@ -137,7 +140,8 @@ def _spread(x: Tensor, over: Over, freedom: float, format: Format, keepdims: boo
         )
         if x.dtype.kind != "c":
             return astype(of(x, first), format)
-        real, imag = of(x.real, first.real), of(x.imag, first.imag)
+        real = of(x.real, first.real)
+        imag = of(x.imag, first.imag)
         return astype(_hypot(real, imag) if over.op == "std" else real + imag, format)
 
     first = x.detach()[tuple(slice(1 if n in over.axes else None) for n in range(x.ndim))]
@@ -169,7 +173,8 @@ def _checked_spread(
     op: str, x: Tensor, axis: Axes, correction: float, ddof: float | None, keepdims: bool
 ) -> Tensor:
     x = as_tensor(op, x)
-    over, lost = Over.of(op, x, axis), correction if ddof is None else ddof
+    over = Over.of(op, x, axis)
+    lost = correction if ddof is None else ddof
     if ddof is not None and correction != 0:
         raise ArgumentError(f"{op}: ddof is another name for correction, and both were given; leave one out")
     if not isinstance(lost, Real):

@@ -45,13 +45,15 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
     tensors = [operand("interp", each) for each in given[:3] if hasattr(each, "dtype")]
     widest = max(tensors or [operand("interp", x)], key=lambda each: float_result(each).bits)
     x, xp, fp = (beside("interp", each, widest) for each in given[:3])
-    x, xp = real_tensor("interp", x), real_tensor("interp", xp)
+    x = real_tensor("interp", x)
+    xp = real_tensor("interp", xp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ShapeError(
             f"interp: xp and fp must be vectors of one size, above 0; got shapes {xp.shape} and {fp.shape}"
         )
     ends = [fp[n] if each is None else beside("interp", each, widest) for n, each in ((0, left), (-1, right))]
-    format, last = float_result(*given), xp.size - 1
+    format = float_result(*given)
+    last = xp.size - 1
     # Integers such as time stamps are too close together for float32.
     wide = arithmetic_format(format if x.dtype.kind == "f" else promote([format, float64]))
     above = searchsorted(xp, x.detach(), side="right")
@@ -83,9 +85,12 @@ def trapezoid(y: Tensor, /, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Ten
     7.5
     """
     y = operand("trapezoid", y)
-    position, given = as_axis("trapezoid", axis, y.ndim), dx if x is None else x
-    format, spacing = float_result(y, given), beside("trapezoid", given, y)
-    wide, rows = widest_arithmetic([format, y.dtype]), moveaxis(y, position, -1)
+    position = as_axis("trapezoid", axis, y.ndim)
+    given = dx if x is None else x
+    format = float_result(y, given)
+    spacing = beside("trapezoid", given, y)
+    wide = widest_arithmetic([format, y.dtype])
+    rows = moveaxis(y, position, -1)
     spacing = moveaxis(spacing, position, -1) if spacing.ndim == y.ndim else spacing
     if x is not None:
         if spacing.ndim not in (1, y.ndim) or spacing.shape[-1] != rows.shape[-1]:

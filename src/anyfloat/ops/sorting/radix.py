@@ -58,15 +58,16 @@ class _Sort(Operation):
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         (x,) = plan.inputs
-        format, raw, bits = (
-            x.format,
-            raw_format(x.format),
-            x.format.bits if self.key_bits is None else self.key_bits,
-        )
+        format = x.format
+        raw = raw_format(x.format)
+        bits = x.format.bits if self.key_bits is None else self.key_bits
         result = self._axis_last(plan.result(int64 if self.gives_order else format, shape_of(x.layout)))
-        x, shape, carrier = self._axis_last(x), shape_of(result.layout), _carrier(bits, plan.device)
+        x = self._axis_last(x)
+        shape = shape_of(result.layout)
+        carrier = _carrier(bits, plan.device)
         table = (math.prod(shape[:-1]), shape[-1])
-        given, ordered = plan.temporary(carrier, table), plan.temporary(carrier, table)
+        given = plan.temporary(carrier, table)
+        ordered = plan.temporary(carrier, table)
         rows = dense(shape)
         if self.key_bits is None:
             keying = _keying(format, carrier, self.descending, "ties" if self.gives_order else "keys")

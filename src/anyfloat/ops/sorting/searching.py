@@ -64,7 +64,8 @@ def flatnonzero(x: Tensor, /) -> Tensor:
 def _operand(op: str, given: Any, partner: Any) -> Any:
     """A list becomes a tensor whose numbers compare with the partner's as each would by itself."""
     if isinstance(given, list | tuple | range) and isinstance(partner, Tensor):
-        array, own = np.asarray(given), real_part(promote([partner.dtype]))
+        array = np.asarray(given)
+        own = real_part(promote([partner.dtype]))
         if array.dtype.kind not in "biufc":
             return creation.asarray(given)  # which says what is wrong
         is_rounded = (
@@ -99,7 +100,8 @@ def _places(op: str, ordered: Tensor, values: Any, *, after_equals: bool) -> Ten
         passes = ~_comes_before(value, rival) if after_equals else _comes_before(rival, value)
         return where(passes & (place < size - step + 1), place + step, place)
 
-    size, tensors = ordered.size, [values] if isinstance(values, Tensor) else []
+    size = ordered.size
+    tensors = [values] if isinstance(values, Tensor) else []
     place = creation.zeros(getattr(values, "shape", ()), int64, device=ordered.device)
     for step in (1 << power for power in reversed(range(size.bit_length()))):
         rival = gather_scatter.gather(

@@ -66,7 +66,8 @@ def top_k(x: Tensor, k: int, /, axis: int | None = -1, *, mode: str = "largest")
     >>> [each.tolist() for each in af.top_k(af.asarray([1, 6, 3, 6], dtype="e2m1"), 3)]
     [[6.0, 6.0, 3.0], [1, 3, 2]]
     """
-    (x, axis), count = with_axis("top_k", x, axis), as_integer("top_k", "k", k)
+    x, axis = with_axis("top_k", x, axis)
+    count = as_integer("top_k", "k", k)
     check_choice("top_k", "mode", mode, ("largest", "smallest"))
     if not 0 <= count <= x.shape[axis]:
         raise ArgumentError(

@@ -20,7 +20,8 @@ class _Distinct:
     """The runs of equal elements once they are sorted. Each NaN is a run of its own, unless `equal_nan`."""
 
     def __init__(self, op: str, x: Tensor, *, with_order: bool, equal_nan: bool = False) -> None:
-        self._op, self._x = op, as_tensor(op, x)
+        self._op = op
+        self._x = as_tensor(op, x)
         flat = reshape(self._x, -1)
         self._order = argsort(flat) if with_order else None
         self._sorted = sort(flat) if self._order is None else gather_scatter.gather(op, flat, [self._order])

@@ -51,7 +51,8 @@ def _weighted_errors(information: Tensor, wanted: Tensor, got: Tensor) -> Tensor
 
 def _information(variant: Variant, windows: Sequence[Window], progress: Progress) -> dict[str, Tensor]:
     """Summed over the predictions."""
-    model, generator = variant.model, default_rng(0)
+    model = variant.model
+    generator = default_rng(0)
     totals: dict[str, Tensor] = {}
     for name, x in variant.originals.items():
         # A gradient has its tensor's format, and needs the range of float32.
@@ -65,7 +66,8 @@ def _information(variant: Variant, windows: Sequence[Window], progress: Progress
             (logits * (noise - chances * noise.sum(axis=-1, keepdims=True))).sum().backward()
         for name, layer in variant.layers.items():
             assert layer.weight.grad is not None
-            square, layer.weight.grad = _square(layer.weight.grad), None
+            square = _square(layer.weight.grad)
+            layer.weight.grad = None
             totals[name] = totals[name] + square if name in totals else square
     for name, x in variant.originals.items():
         variant.layers[name].weight = x
@@ -77,10 +79,12 @@ def estimated_options(
 ) -> dict[str, list[Option]]:
     """Each matrix's begin with the format that it is stored in, which costs nothing."""
     windows = list(windows) * -(-_FEWEST_PASSES // len(windows))
-    totals, options = _information(variant, windows, progress), {}
+    totals = _information(variant, windows, progress)
+    options = {}
     for done, (name, x) in enumerate(variant.originals.items()):
         progress(done, len(variant.originals), name)
-        information, options[name] = totals.pop(name), [Option(x.dtype, x.nbytes, 0.0)]
+        information = totals.pop(name)
+        options[name] = [Option(x.dtype, x.nbytes, 0.0)]
         for format in formats:
             narrow = variant.matrix_in(name, format)
             estimate = _weighted_errors(information, x, narrow).sum().item() / (2 * predictions(windows))

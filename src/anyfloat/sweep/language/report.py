@@ -184,7 +184,8 @@ def _layers(layers: Sequence[Layer]) -> list[str]:
 
 def _members(model: LanguageModel) -> list[str]:
     """The layers of each format, with those that differ only in their number on one line."""
-    layers, lines = model._matrix_layers(), ["The mix:"]
+    layers = model._matrix_layers()
+    lines = ["The mix:"]
     for format in sorted(dict.fromkeys(model.formats.values()), key=lambda each: -each.bits):
         names = [name for name, each in layers.items() if each.weight.dtype is format]
         size = bytes_text(sum(layers[name].weight.nbytes for name in names))

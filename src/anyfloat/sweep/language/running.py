@@ -25,9 +25,12 @@ from anyfloat.sweep.trials import Progress, no_progress, reason
 
 #: The tokens that are used unless told. With these, each job takes a minute or two for 135M weights on 2
 #: cores.
-_TOKENS, _RANKING_TOKENS, _SEARCH_TOKENS = 1024, 256, 3072
+_TOKENS = 1024
+_RANKING_TOKENS = 256
+_SEARCH_TOKENS = 3072
 #: A search has shorter windows, since a backward pass holds all of a window's activations.
-_WINDOW, _SEARCH_WINDOW = 512, 256
+_WINDOW = 512
+_SEARCH_WINDOW = 256
 #: A search aims at this share of the limit, since other text gives another divergence.
 _MARGIN = 0.9
 
@@ -45,7 +48,10 @@ class _Sweep:
     def __init__(
         self, name: str | os.PathLike[str], request: Request, device: DeviceLike, progress: Progress
     ) -> None:
-        self._name, self._request, self._device, self._progress = name, request, device, progress
+        self._name = name
+        self._request = request
+        self._device = device
+        self._progress = progress
         # Widening the matrices changes no value, so it is done only if a row needs them so.
         self._model = loaded(name, float32 if Entry(float32) in request.entries else None, None, device)
         self._text = Text(request.text, request.text_name, load_tokenizer(name), self._model.context_length)
@@ -116,7 +122,8 @@ class _Sweep:
     def with_layers(self, report: ModelReport) -> ModelReport:
         count = len(self._text.first(self._request.tokens or _RANKING_TOKENS))
         reference = self._reference(self._text.windows(count, _WINDOW))
-        variant, layers = Variant(loaded(self._name, None, None, self._device)), list[Layer]()
+        variant = Variant(loaded(self._name, None, None, self._device))
+        layers = list[Layer]()
         for format in self._request.ranked:
             if format in _usable(report.rows) or all(row.format is not format for row in report.rows):
                 layers += ranked(variant, reference, format, self._progress)
@@ -127,7 +134,8 @@ class _Sweep:
         searched, *unused = self._text.parts(self._request.tokens or _SEARCH_TOKENS, _SEARCH_WINDOW)
         tokens = sum(len(each.tokens) for each in searched)
         held_out = self._reference(unused[0])
-        rows, reference = self._rows(held_out), self._reference(searched)
+        rows = self._rows(held_out)
+        reference = self._reference(searched)
         if not _usable(rows):
             return self._report(rows, held_out, tokens)
         variant = Variant(loaded(self._name, None, None, self._device))
@@ -140,7 +148,9 @@ class _Sweep:
             variant.become(formats)
             return reference.score(variant.model).kl
 
-        search, aim, checks = Search(options, measure), _MARGIN * limit, list[Check]()
+        search = Search(options, measure)
+        aim = _MARGIN * limit
+        checks = list[Check]()
         refuted = None
         for windows in unused:
             trial = search.smallest_within(aim)
@@ -151,7 +161,8 @@ class _Sweep:
             checks.append(Check(variant.model.nbytes, trial.kl, against.score(variant.model).kl))
             if checks[-1].kl <= limit:
                 break
-            aim, refuted = _MARGIN * min(aim, trial.kl) * limit / checks[-1].kl, trial
+            aim = _MARGIN * min(aim, trial.kl) * limit / checks[-1].kl
+            refuted = trial
         compute = self._request.compute
         label = f"mix@{name_of(compute)}" if compute else "mix"
         rows.append(self._measured(ModelRow(label, None, compute), variant.model, held_out))

@@ -27,7 +27,9 @@ _SLICE = 16
 #: The reference's logits are kept up to this size, and beyond it are made again from its hidden states.
 _KEPT_BYTES = 256 << 20
 #: A timing's prompt, the tokens that capture the step, and the tokens that are timed.
-_PROMPT, _UNTIMED, _TIMED = 8, 3, 24
+_PROMPT = 8
+_UNTIMED = 3
+_TIMED = 24
 
 
 class Score(NamedTuple):
@@ -54,7 +56,8 @@ class Reference:
     """What a model in float32 makes of some windows."""
 
     def __init__(self, model: LanguageModel, windows: Sequence[Window]) -> None:
-        self.model, self.windows = model, windows
+        self.model = model
+        self.windows = windows
         self._hidden = [hidden_states(model, each) for each in windows]
         self._kept: dict[tuple[int, int], Tensor] = {}
 
@@ -81,7 +84,8 @@ class Reference:
             for first in range(0, len(hidden), _CHUNK):
                 # Not every device has float64, which a divergence of 1e-6 needs.
                 ours = model._logits(hidden[first : first + _CHUNK]).to_device(CPU)
-                theirs, targets = self._logits(number, first), following[first : first + _CHUNK]
+                theirs = self._logits(number, first)
+                targets = following[first : first + _CHUNK]
                 for start in range(0, len(ours), _SLICE):
                     rows = slice(start, start + _SLICE)
                     wanted, got = (log_softmax(each[rows].astype(float64), -1) for each in (theirs, ours))

@@ -23,7 +23,8 @@ class Trial(NamedTuple):
 
 def _steps(options: Sequence[Option]) -> list[tuple[float, Option]]:
     """Ever smaller options along the lower convex hull, each with its divergence for a byte saved."""
-    steps, last = [], options[0]
+    steps = []
+    last = options[0]
     while smaller := [each for each in options if each.bytes < last.bytes]:
         prices = [(each.estimate - last.estimate) / (last.bytes - each.bytes) for each in smaller]
         price, last = min(zip(prices, smaller, strict=True), key=lambda pair: (pair[0], -pair[1].bytes))
@@ -40,7 +41,8 @@ def proposal(options: Mapping[str, Sequence[Option]], budget: float) -> dict[str
     for name, option in [step[1:] for step in sorted(steps, key=lambda step: step[0])] + rest:
         cost = option.estimate - chosen[name].estimate
         if option.bytes < chosen[name].bytes and cost <= budget:
-            chosen[name], budget = option, budget - cost
+            chosen[name] = option
+            budget = budget - cost
     return chosen
 
 
@@ -52,7 +54,8 @@ class Search:
     def __init__(
         self, options: Mapping[str, Sequence[Option]], measure: Callable[[dict[str, Format]], float]
     ) -> None:
-        self._options, self._measure = options, measure
+        self._options = options
+        self._measure = measure
         self.trials: list[Trial] = []
 
     def _tried(self, chosen: Mapping[str, Option]) -> Trial:
@@ -73,7 +76,9 @@ class Search:
 
     def smallest_within(self, limit: float) -> Trial:
         """If no mix is within the limit, the matrices as they are stored."""
-        low, high, budget = 0.0, math.inf, limit
+        low = 0.0
+        high = math.inf
+        budget = limit
         for _ in range(_MOST_TRIALS):
             trial = self._tried(proposal(self._options, budget))
             if _CLOSE_ENOUGH * limit <= trial.kl <= limit:

@@ -34,7 +34,8 @@ def loaded(
 
 class Variant:
     def __init__(self, model: LanguageModel) -> None:
-        self.model, self.layers = model, model._matrix_layers()
+        self.model = model
+        self.layers = model._matrix_layers()
         self.originals = {name: layer.weight for name, layer in self.layers.items()}
 
     def matrix_in(self, name: str, format: Format) -> Tensor:

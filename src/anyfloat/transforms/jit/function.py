@@ -77,7 +77,8 @@ def _filled(form: Any, results: Sequence[Tensor]) -> Any:
 
 class _Jitted:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._lock = function, Lock()
+        self._function = function
+        self._lock = Lock()
         self._variables = Variables(function)
         #: By their arguments, the most recently made last. One without a replay has been run, but not kept.
         self._captures: list[tuple[Any, Replay | None, Any]] = []
@@ -96,7 +97,8 @@ class _Jitted:
             plain, is_same = self._variables.look()
             if not is_same:
                 self._captures.clear()
-            has_run, whole_key = False, (key, plain)
+            has_run = False
+            whole_key = (key, plain)
             for known, replay, form in reversed(self._captures):
                 if known == whole_key:
                     has_run |= replay is None
@@ -107,7 +109,8 @@ class _Jitted:
             return self._capture(key, (arguments, keywords), tensors, has_run=has_run)
 
     def _capture(self, key: Any, given: Any, tensors: list[Tensor], *, has_run: bool) -> Any:
-        recorder, stand_ins = Recorder(), [*map(_stand_in, tensors)]
+        recorder = Recorder()
+        stand_ins = [*map(_stand_in, tensors)]
         planes = [*map(recorder.planes, stand_ins)]
         storages = [storage for each in stand_ins for storage in each._storages]
         # One with no record stays without: the key of a sealed one would be new at each call.

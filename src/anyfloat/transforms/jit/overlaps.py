@@ -24,7 +24,8 @@ class _Ranges:
 class Overlaps:
     def __init__(self, are_written: Sequence[bool], lasting: Sequence[Memory]) -> None:
         """`are_written` has a flag for each storage of the inputs."""
-        every, written = _Ranges(lasting), _Ranges(each for each in lasting if each.is_written)
+        every = _Ranges(lasting)
+        written = _Ranges(each for each in lasting if each.is_written)
         self._are_written = are_written
         self._forbidden = [every if flag else written for flag in are_written]
 

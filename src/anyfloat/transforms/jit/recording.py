@@ -83,7 +83,8 @@ class HostCall(NamedTuple):
 
 def gradients_of(record: Record) -> tuple[Tensor | None, Tensor | None]:
     """A leaf's gradient, and its wide twin if that is up to date."""
-    gradient, wide = record.gradient, record.wide_gradient
+    gradient = record.gradient
+    wide = record.wide_gradient
     is_current = gradient is not None and wide and wide[1] == gradient._storages[0].version
     return gradient, wide[0] if wide and is_current else None
 
@@ -94,7 +95,9 @@ class Recorder:
         self.effects: list[Callable[[], object]] = []
         #: How many effects have come before some work. The others wait until a replay has gone well.
         self.early_effects = 0
-        self.launches, self.uploads, self.checks = list[Launch](), list[Upload](), list[Check]()
+        self.launches = list[Launch]()
+        self.uploads = list[Upload]()
+        self.checks = list[Check]()
         self._settled_checks = 0
         self.calls: list[HostCall] = []
         self.memories: list[Memory] = []
@@ -123,13 +126,15 @@ class Recorder:
                     storage.version,
                     foreign,
                 )
-                memory.is_constant, self._known[storage] = format is POSITION, memory
+                memory.is_constant = format is POSITION
+                self._known[storage] = memory
                 self.memories.append(memory)
             found.append(Plane(memory, offset, format.storage_bits))
         return found
 
     def launched(self, plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
-        count, self.early_effects = len(plan.inputs), len(self.effects)
+        count = len(plan.inputs)
+        self.early_effects = len(self.effects)
         reads, writes = (
             [plane for view in part for plane in self.planes(view)] for part in (views[:count], views[count:])
         )
@@ -164,7 +169,8 @@ class Recorder:
         return all(each.memory.is_constant for each in self.planes(x))
 
     def uploaded(self, work: Callable[[int, int], object], source: Tensor, target: Tensor) -> None:
-        (read,), (written,) = self.planes(source), self.planes(target)
+        (read,) = self.planes(source)
+        (written,) = self.planes(target)
         self._flowed([read], [written])
         self.early_effects = len(self.effects)
         self.uploads.append(Upload(work, read, written.memory, len(self.calls)))

@@ -56,8 +56,11 @@ class Replay:
         def shape(x: Tensor | None) -> Place | None:
             return None if x is None else Place(x._spec, recorder.planes(x), x._rewrites is not None)
 
-        self._guards, self._checks, early = recorder.guards, recorder.checks, recorder.early_effects
-        self._effects, self._late_effects = recorder.effects[:early], recorder.effects[early:]
+        self._guards = recorder.guards
+        self._checks = recorder.checks
+        early = recorder.early_effects
+        self._effects = recorder.effects[:early]
+        self._late_effects = recorder.effects[early:]
         self._gradients_read = [
             (record, [*map(signature, pair)]) for record, pair in recorder.gradients_read.items()
         ]
@@ -90,7 +93,8 @@ class Replay:
 
     def complete(self) -> None:
         """Lay out the memory and make the programs."""
-        recorder, self._recorder = self._recorder, None
+        recorder = self._recorder
+        self._recorder = None
         assert recorder
         if any(each.is_read and not each.foreign for each in self._lost):
             raise refusal(
@@ -108,7 +112,8 @@ class Replay:
         ]
         self._overlaps = Overlaps([each.memory.is_written for each in self._inputs], self._lasting)
         self._writes_inputs = any(each.memory.is_written for each in self._inputs)
-        self._uploads, self._calls = recorder.uploads, recorder.calls
+        self._uploads = recorder.uploads
+        self._calls = recorder.calls
         # Uploads run between the host's launches and the device's, and checks after them, so they share
         # nothing.
         apart = {
@@ -165,7 +170,8 @@ class Replay:
             return spare.take(nbytes) or self._take(device, nbytes)
 
         for number, (plan, reads, writes, scalars, _) in enumerate(launches):
-            fields, patches = list[Any](), []
+            fields = list[Any]()
+            patches = []
             for memory, offset, bits in (*reads, *writes):
                 if memory in self._slots:
                     patches.append(Patch(len(fields), self._slots[memory], bits))
@@ -228,7 +234,8 @@ class Replay:
         binding = Binding([each.address for each in storages], shifts + [0] * len(self._sizes))
 
         def tensor(shape: Place) -> Tensor:
-            own, fields = [], list[int]()
+            own = []
+            fields = list[int]()
             for memory, offset, bits in shape.planes:
                 slot = self._slots.get(memory)
                 own.append(self._storage(memory) if slot is None else storages[slot])
@@ -313,7 +320,8 @@ class Replay:
 
 def _needed(launches: Sequence[Launch], kept: set[Memory]) -> list[Launch]:
     """Without those whose results nothing reads."""
-    wanted, needed = set(kept), []
+    wanted = set(kept)
+    needed = []
     for each in reversed(launches):
         if any(plane.memory in wanted for plane in each.writes):
             wanted.update(plane.memory for plane in each.reads)

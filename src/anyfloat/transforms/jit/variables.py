@@ -31,7 +31,8 @@ class Variables:
             function = function.func
         code = getattr(function, "__code__", None)
         self._globals = getattr(function, "__globals__", {})
-        self._names, self._cells = list[str](), list[CellType]()
+        self._names = list[str]()
+        self._cells = list[CellType]()
         if isinstance(code, CodeType):
             # Those that it assigns to, such as a count of its calls, would never be the same twice.
             self._names = list({*_names(code, "LOAD_GLOBAL")} - {*_names(code, "STORE_GLOBAL")})
@@ -45,7 +46,8 @@ class Variables:
     def look(self) -> tuple[list[Any], bool]:
         """A key of the numbers, flags and text among them, and whether all the others are as last time."""
         values = [*map(self._globals.get, self._names), *map(_contents, self._cells)]
-        key, identities = list[Any](), list[Any]()
+        key = list[Any]()
+        identities = list[Any]()
         for each in values:
             if isinstance(each, PLAIN):
                 key.append(plain_key(each))
@@ -53,5 +55,6 @@ class Variables:
             else:
                 identities.append((id(each), each._record) if isinstance(each, Tensor) else id(each))
         is_same = identities == self._identities
-        self._values, self._identities = values, identities
+        self._values = values
+        self._identities = identities
         return key, is_same

@@ -35,7 +35,9 @@ from anyfloat.layout import Axis, collapse
 from anyfloat.numerics.number import NumberType, parts_of
 
 #: The most bytes of the packed left section, of the totals' workspace, and of a right block.
-_LEFT_BYTES, _TOTALS_BYTES, _BLOCK_BYTES = 4 << 20, 8 << 20, 768 << 10
+_LEFT_BYTES = 4 << 20
+_TOTALS_BYTES = 8 << 20
+_BLOCK_BYTES = 768 << 10
 #: Folded axes are dearer to pack, so their sections are wider and the left operand is packed less often.
 _FOLDED_TOTALS_BYTES = 32 << 20
 #: The most rows of a section, and the most columns of a task.
@@ -70,12 +72,14 @@ class PackKernel:
     name = "matmul_pack"
 
     def body(self) -> None:
-        start, target = Cursor.at_start(self.panels.reader.access), _packed("packed", self.panels.reader.type)
+        start = Cursor.at_start(self.panels.reader.access)
+        target = _packed("packed", self.panels.reader.type)
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             slab, block = divide(task, ir.parameter("blocks"))
             batch, chunk = divide(slab, ir.parameter("chunks"))
             (source,) = locate([start], self.batch, batch + ir.parameter("first_batch"))
-            rows, pitch = piece(block, "block_rows", "row"), ir.parameter("pitch")
+            rows = piece(block, "block_rows", "row")
+            pitch = ir.parameter("pitch")
             origin = (slab * ir.parameter("slab_rows") + rows[0]) * pitch
             depths = _whole("depth", piece(chunk, "chunk", "depth"))
             self.panels.pack(source, target, origin, _whole("row", rows), depths, pitch)
@@ -101,21 +105,22 @@ class MultiplyKernel:
     name = "matmul_blocked"
 
     def body(self) -> None:
-        micro, type = self.micro, self.panels.reader.type
+        micro = self.micro
+        type = self.panels.reader.type
         block = Numbers.shared(type, _BLOCK_BYTES // type.bytes)
-        left, totals = ir.buffer("packed", micro.element), ir.buffer("totals", micro.element)
+        left = ir.buffer("packed", micro.element)
+        totals = ir.buffer("totals", micro.element)
         exponents = ir.shared_array(ir.i32, _BLOCK_COLUMNS) if self.gradual else None
         cursors = [Cursor.at_start(each) for each in (self.panels.reader.access, self.totals) if each]
-        pitch, stride = ir.parameter("pitch"), ir.parameter("totals_row_stride")
+        pitch = ir.parameter("pitch")
+        stride = ir.parameter("totals_row_stride")
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             rest, row_block = divide(task, ir.parameter("row_blocks"))
             batch, column_block = divide(rest, ir.parameter("column_blocks"))
             source, *output = locate(cursors, self.batch, batch + ir.parameter("first_batch"))
             origin = output[0].offset if output else batch * ir.parameter("row") * stride
-            rows, columns = (
-                piece(row_block, "block_rows", "row"),
-                piece(column_block, "block_columns", "column"),
-            )
+            rows = piece(row_block, "block_rows", "row")
+            columns = piece(column_block, "block_columns", "column")
             with ir.loop(0, ir.parameter("chunks")) as chunk:
                 depths = piece(chunk, "chunk", "depth")
                 self.panels.pack(
@@ -160,7 +165,8 @@ class StoreKernel:
     name = "matmul_store"
 
     def body(self) -> None:
-        starts, totals = [*map(Cursor.at_start, self.outputs)], _packed("totals", self.type)
+        starts = [*map(Cursor.at_start, self.outputs)]
+        totals = _packed("totals", self.type)
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             line, strip = divide(task, ir.parameter("strips"))
             batch, row = divide(line, ir.parameter("row"))
@@ -202,7 +208,8 @@ class _Section(NamedTuple):
 
 def plain_output(product: Matrices) -> Operand | None:
     """The output as a batch of matrices, if the totals can gather there."""
-    output, count = product.output, len(product.batch_labels)
+    output = product.output
+    count = len(product.batch_labels)
     rows, columns = (
         collapse((axis,) for own, axis in zip(product.labels, output.layout, strict=True) if own == label)
         or [(Axis(1, 0),)]
@@ -218,7 +225,9 @@ class _Sections:
     """The sizes and workspaces that all sections of one product share."""
 
     def __init__(self, schedule: Schedule, product: Matrices) -> None:
-        self.schedule, self.product, type = schedule, product, product.total.type
+        self.schedule = schedule
+        self.product = product
+        type = product.total.type
         left, right = (
             Reader.of({}, "", product, each, "depth").type for each in (product.left, product.right)
         )
@@ -278,11 +287,9 @@ class _Sections:
         return Panels(reader, across, width, fold, lift=fold == 2 and factor.underflows(bfloat16))
 
     def pack(self, section: _Section) -> None:
-        arguments, product, (batches, rows, _, depth) = (
-            self._arguments(section),
-            self.product,
-            map(len, section),
-        )
+        arguments = self._arguments(section)
+        product = self.product
+        batches, rows, _, depth = map(len, section)
         inner = "row" if product.left.runs_along(ROW, DEPTH) else "depth"
         reader = Reader.of(arguments, "left", product, product.left, inner)
         panels = self._panels(product.left, reader, "row", self.micro.rows)
@@ -296,11 +303,9 @@ class _Sections:
         self.schedule.launch(kernel, groups, arguments)
 
     def multiply(self, section: _Section) -> None:
-        arguments, product, (batches, rows, columns, depth) = (
-            self._arguments(section),
-            self.product,
-            map(len, section),
-        )
+        arguments = self._arguments(section)
+        product = self.product
+        batches, rows, columns, depth = map(len, section)
         inner = "depth" if product.right.runs_along(DEPTH, COLUMN) else "column"
         reader = Reader.of(arguments, "right", product, product.right, inner)
         panels = self._panels(product.right, reader, "column", self.micro.columns)
@@ -312,7 +317,8 @@ class _Sections:
             )
             totals = describe(arguments, "totals", part, (*product.batch_labels, "row", "column"), "column")
         block_rows, block_columns = self._block(batches, rows, columns, reader.type)
-        row_blocks, column_blocks = ceiling(rows, block_rows), ceiling(columns, block_columns)
+        row_blocks = ceiling(rows, block_rows)
+        column_blocks = ceiling(columns, block_columns)
         groups, tasks = _tasks(batches * row_blocks * column_blocks, block_rows * block_columns * depth // 2)
         arguments |= tasks | {"block_rows": block_rows, "block_columns": block_columns}
         arguments |= {"row_blocks": row_blocks, "column_blocks": column_blocks}
@@ -322,7 +328,8 @@ class _Sections:
 
     def _block(self, batches: int, rows: int, columns: int, type: NumberType) -> tuple[int, int]:
         """A task's rows and columns. They change no result, so they may follow the caches and the cores."""
-        target, grain = self.schedule.target, self.column_grain
+        target = self.schedule.target
+        grain = self.column_grain
         room = min(target.level2_bytes // 2, _BLOCK_BYTES) // (self.pitch * type.bytes)
         wanted = 8 * target.cores if target.cores > 1 else 1
         # Tasks that share columns each pack them, so rows are cut only once the columns are narrow.
@@ -340,16 +347,15 @@ class _Sections:
         return even_piece(rows, max(rows * tasks * 2 // wanted, 128), self.micro.rows), width
 
     def store(self, section: _Section) -> None:
-        arguments, product, (batches, rows, columns, _) = (
-            self._arguments(section),
-            self.product,
-            map(len, section),
-        )
+        arguments = self._arguments(section)
+        product = self.product
+        batches, rows, columns, _ = map(len, section)
         output, *extras = (
             describe(arguments, f"output{n}", each, product.labels, "column")
             for n, each in enumerate((product.output, *product.extras))
         )
-        type, strip = product.total.type, even_piece(columns, GROUP_WORK // 8, GRAIN)
+        type = product.total.type
+        strip = even_piece(columns, GROUP_WORK // 8, GRAIN)
         strips = ceiling(columns, strip)
         groups, tasks = _tasks(batches * rows * strips, 8 * strip)
         lanes = 8 if output.is_gathered or type.bytes > 4 else 32 if output.format.bits <= 8 else 16

@@ -71,8 +71,10 @@ class SkinnyKernel:
             rest, strip = divide(rest, ir.parameter("strips"))
             batch, split = divide(rest, ir.parameter("splits"))
             left, right, *outputs = locate(cursors, self.batch, batch)
-            first, end = row_tile * self.rows, ir.parameter("row")
-            columns, depths = piece(strip, "strip", "column"), piece(split, "segment", "depth")
+            first = row_tile * self.rows
+            end = ir.parameter("row")
+            columns = piece(strip, "strip", "column")
+            depths = piece(split, "segment", "depth")
             with ir.loop(0, self.rows) as row:
                 self._decode_row(left.moved("row", ir.minimum(first + row, end - 1)), factors, row, *depths)
             multiply = self._dots if self.right.access.inner == "depth" else self._scaled_rows
@@ -96,7 +98,9 @@ class SkinnyKernel:
     def _dots(
         self, right: Cursor, factors: Numbers, totals: Numbers, columns: Bounds, depths: Bounds
     ) -> None:
-        (first, end), (start, stop), lanes = columns, depths, self.lanes
+        first, end = columns
+        start, stop = depths
+        lanes = self.lanes
         width = min(ir.target().lanes(self.total.type.element), lanes)
         whole = start + ((stop - start) & -lanes)
         apart = (end - first + (self.streams - 1)) // self.streams
@@ -130,7 +134,8 @@ class SkinnyKernel:
         self, right: Cursor, factors: Numbers, totals: Numbers, columns: Bounds, depths: Bounds
     ) -> None:
         """Neighbouring lines are read together, and their totals folded together."""
-        (first, end), words = columns, self.words
+        first, end = columns
+        words = self.words
         assert words
         places = [_factor_place(row, first.like(0)) for row in range(self.rows)]
         with ir.loop(first, end, self.streams) as column:
@@ -141,7 +146,9 @@ class SkinnyKernel:
     def _scaled_rows(
         self, right: Cursor, factors: Numbers, totals: Numbers, columns: Bounds, depths: Bounds
     ) -> None:
-        (first, end), (start, stop), lanes = columns, depths, self.lanes
+        first, end = columns
+        start, stop = depths
+        lanes = self.lanes
         apart = (stop - start) // self.streams
         with ir.loop(0, self.rows) as row, ir.loop(0, end - first, lanes) as place:
             totals.store(_total_place(row, place), self.total.type.constant(0, lanes))
@@ -166,7 +173,8 @@ class SkinnyKernel:
                 for place, total in zip(places, sums, strict=True):
                     totals.store(place, total)
 
-        whole, deep = first + ((end - first) & -lanes), start + apart * self.streams
+        whole = first + ((end - first) & -lanes)
+        deep = start + apart * self.streams
         with ir.loop(start, start + apart) as step:
             add_lines(step, self.streams, first, whole, is_whole=True)
         # What is left: the last columns of those lines, and then the last lines.
@@ -197,9 +205,11 @@ def _folded(x: Number) -> Number:
 
 def _each_folded(vectors: list[Value]) -> Value:
     """A lane with the total of each of a power of two of vectors."""
-    count, length = len(vectors), vectors[0].lanes
+    count = len(vectors)
+    length = vectors[0].lanes
     while len(vectors) > 1 or vectors[0].lanes > count:
-        length, lanes = length // 2, vectors[0].lanes * min(len(vectors), 2)
+        length = length // 2
+        lanes = vectors[0].lanes * min(len(vectors), 2)
         orders = [[lane for lane in range(lanes) if lane // length % 2 == half] for half in (0, 1)]
         vectors = [
             Value.__add__(*(ir.shuffle(vectors[n], order, (*vectors, None)[n + 1]) for order in orders))
@@ -209,7 +219,9 @@ def _each_folded(vectors: list[Value]) -> Value:
 
 
 def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
-    columns, depth, total = product.columns, product.depth, product.total
+    columns = product.columns
+    depth = product.depth
+    total = product.total
     is_dots = columns < 8 or (depth >= 16 and not product.right.runs_along(COLUMN, DEPTH))
     arguments = product.sizes()
     left = Reader.of(arguments, "left", product, product.left, "depth")
@@ -221,13 +233,16 @@ def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
     words = Words.of(schedule.target, left, right, product) if is_dots else None
     # A task reads enough of the matrix to make decoding the rows, and storing its totals, a small part of it.
     if is_dots:
-        segment, least = even_piece(depth, SEGMENT, GRAIN), min(max(columns // 16, 32), 128)
+        segment = even_piece(depth, SEGMENT, GRAIN)
+        least = min(max(columns // 16, 32), 128)
         strip = even_piece(columns, min(max(GROUP_WORK // 8 // min(segment, depth), least), _STRIP), 8)
         streams = 1 if columns == 1 else streams
     else:
         strip = even_piece(columns, _STRIP // rows * 4 // max(total.type.bytes, 4), GRAIN)
         segment = even_piece(depth, 256, GRAIN)
-    splits, strips, row_tiles = ceiling(depth, segment), ceiling(columns, strip), ceiling(product.rows, rows)
+    splits = ceiling(depth, segment)
+    strips = ceiling(columns, strip)
+    row_tiles = ceiling(product.rows, rows)
     tasks = product.batches * splits * strips * row_tiles
     group_tasks = max(GROUP_WORK // 8 // (min(segment, depth) * rows * (min(strip, columns) + 1)), 1)
     arguments |= {

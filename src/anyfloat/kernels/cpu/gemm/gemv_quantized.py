@@ -61,7 +61,8 @@ def _as_integers(format: Format) -> _Integers | None:
 
 def _lies_in_words(reader: Reader, codes: int) -> bool:
     """Whether it enters the product as it is, and so many codes in a row share a scale."""
-    access, prologue = reader.access, reader.prologue
+    access = reader.access
+    prologue = reader.prologue
     has_scales_in_order = access.scale_stride == "zero" or (
         access.block >= codes and access.scale_stride == "unit"
     )
@@ -88,8 +89,11 @@ class Words:
     @staticmethod
     def of(target: Target, left: Reader, right: Reader, product: Matrices) -> Words | None:
         """None if the operands do not suit, or if nothing would be gained."""
-        element, rows = _element(right.access.format), left.access.format
-        width, depth, line = element.storage_bits, product.depth, product.right.operand.layout[COLUMN]
+        element = _element(right.access.format)
+        rows = left.access.format
+        width = element.storage_bits
+        depth = product.depth
+        line = product.right.operand.layout[COLUMN]
         is_real = product.total.format is float32 and isinstance(element, FloatFormat | IntegerFormat)
         if (
             not is_real
@@ -160,7 +164,8 @@ class Words:
         total = ir.constant(0, ir.i32.vector(self.step // self._codes))
         for part in parts:
             total = _byte_dots(total, part.like(small.bias if small else 128), part)
-        blocks, present = self._blocks_in_step(row.access), _block(row.access, count - 1) + 1
+        blocks = self._blocks_in_step(row.access)
+        present = _block(row.access, count - 1) + 1
         scales = self._for_each_word(self._scales(row, _block(row.access, index), blocks, present), count)
         return [*parts, -total, scales * small.unit if small else scales]
 
@@ -194,7 +199,8 @@ class Words:
         places: Sequence[Value],
     ) -> list[list[Value]]:
         """For the row staged at each place, a vector of totals with each of the first few lines."""
-        (column, end), (start, stop) = columns, depths
+        column, end = columns
+        start, stop = depths
         lines = [matrix.moved("column", ir.minimum(column + n, end - 1)) for n in range(streams)]
         zero = ir.constant(0, ir.f32.vector(ir.target().lanes(ir.f32)))
         totals = [[ir.Variable(zero) for _ in places] for _ in lines]
@@ -223,14 +229,14 @@ class Words:
         self, matrix: Cursor, column: Value, lines: Value, most: int, depths: tuple[Value, Value]
     ) -> Callable[[int, Value], Value] | None:
         """Decode those of a few lines by whole vectors. The function gives those of a line's step."""
-        access, (start, stop) = matrix.access, depths
+        access = matrix.access
+        start, stop = depths
         if not isinstance(access.format, BlockFormat):
             return None
-        first, lanes = (
-            _block(access, start),
-            1 if access.scale_stride == "zero" else ir.target().lanes(ir.f32),
-        )
-        blocks, in_step = _block(access, stop - 1) - first + 1, self._blocks_in_step(access)
+        first = _block(access, start)
+        lanes = 1 if access.scale_stride == "zero" else ir.target().lanes(ir.f32)
+        blocks = _block(access, stop - 1) - first + 1
+        in_step = self._blocks_in_step(access)
         staged = ir.shared_array(ir.f32, most * SEGMENT // self._codes + lanes + in_step)
         runs, length = (1, lines * blocks) if self.has_dense_scales else (lines, blocks)
         with ir.loop(0, runs) as run:

@@ -61,20 +61,21 @@ class BoxedKernel:
     name = "contract_boxes"
 
     def body(self) -> None:
-        accesses, space = (
-            (self.left.access, self.right.access, *self.outputs),
-            ir.shared_array(self.type.element, _MOST_BYTES * 8 // self.type.element.bits + 256),
-        )
-        windows, starts = [*map(Window, accesses)], [*map(Cursor.at_start, accesses)]
+        accesses = (self.left.access, self.right.access, *self.outputs)
+        space = ir.shared_array(self.type.element, _MOST_BYTES * 8 // self.type.element.bits + 256)
+        windows = [*map(Window, accesses)]
+        starts = [*map(Cursor.at_start, accesses)]
         left, right, totals = (
             Matrix(Numbers(space, type), ir.parameter(f"{name}_origin"), ir.parameter(f"{name}_pitch"))
             for name, type in (("left", self.left.type), ("right", self.right.type), ("totals", self.type))
         )
-        staged, layers = ir.Variable(ir.constant(-1, ir.i64)), ir.parameter("depth_boxes")
+        staged = ir.Variable(ir.constant(-1, ir.i64))
+        layers = ir.parameter("depth_boxes")
         lookaheads = {n: Lookahead(starts[n]) for n in (0, 1) if self.prefetched[n]}
         with each_task(ir.i64) as number:
             task = number + ir.parameter("first_task")
-            (cursors, rows, columns), band = self._box(starts, task), task // ir.parameter("column_boxes")
+            cursors, rows, columns = self._box(starts, task)
+            band = task // ir.parameter("column_boxes")
             is_new = (staged.value != band) | (layers > 1)
             staged.value = band
             with ir.when(is_new):
@@ -83,7 +84,8 @@ class BoxedKernel:
             for window in windows[1:]:
                 window.lines.fill(columns)
             with ir.loop(0, layers) as layer:
-                depth, is_last = Stretches(self.groups[3], layer), layer == layers - 1
+                depth = Stretches(self.groups[3], layer)
+                is_last = layer == layers - 1
                 if lookaheads:
                     next_cursors, *next_sides = self._box(starts, ir.select(is_last, task + 1, task))
                     next_depth = Stretches(self.groups[3], ir.select(is_last, 0, layer + 1))
@@ -122,7 +124,8 @@ class BoxedKernel:
         target: Matrix,
         lookahead: Lookahead | None,
     ) -> None:
-        reader, width = (self.left, self.right)[side], (self.micro.rows, self.micro.columns)[side]
+        reader = (self.left, self.right)[side]
+        width = (self.micro.rows, self.micro.columns)[side]
         window.steps.fill(box[0])
         is_plain = reader.access.format.storage_bits == 8 * reader.type.bytes and reader.prologue.cost <= 4
         load = lookahead.noting(reader.load) if lookahead else reader.load
@@ -139,11 +142,11 @@ class BoxedKernel:
     def _multiply(
         self, matrices: tuple[Matrix, ...], sizes: tuple[Value, ...], adds: Value, lookaheads: list[Lookahead]
     ) -> None:
-        (left, right, totals), micro, zero = matrices, self.micro, sizes[0].like(0)
-        array, tiles = (
-            totals.numbers.array,
-            ((sizes[0] - 1) // micro.rows + 1) * ((sizes[1] - 1) // micro.columns + 1),
-        )
+        left, right, totals = matrices
+        micro = self.micro
+        zero = sizes[0].like(0)
+        array = totals.numbers.array
+        tiles = ((sizes[0] - 1) // micro.rows + 1) * ((sizes[1] - 1) // micro.columns + 1)
         shares = [each.count // tiles + 1 for each in lookaheads]
         with ir.loop(0, sizes[1], micro.columns) as column, ir.loop(0, sizes[0], micro.rows) as row:
             for each, share in zip(lookaheads, shares, strict=True):
@@ -179,7 +182,9 @@ class Boxes:
     """One arrangement of a contraction, and the box that suits it."""
 
     def __init__(self, target: Target, problem: Contraction, groups: Groups) -> None:
-        self._target, self._problem, self._sizes = target, problem, groups.sizes
+        self._target = target
+        self._problem = problem
+        self._sizes = groups.sizes
         self._types = [
             *(type_after(each, problem.total) for each in (problem.left_prologue, problem.right_prologue)),
             problem.total.type,
@@ -202,8 +207,10 @@ class Boxes:
 
     def _matrices(self, extents: Extents) -> list[tuple[int, int]]:
         """The steps and the pitch of each."""
-        (rows, columns, depth), micro = self._counts(extents), self._micro
-        rows, columns = round_up(rows, micro.rows), round_up(columns, micro.columns)
+        rows, columns, depth = self._counts(extents)
+        micro = self._micro
+        rows = round_up(rows, micro.rows)
+        columns = round_up(columns, micro.columns)
         return [
             (steps, padded_pitch(lines, 16, type))
             for (steps, lines), type in zip(
@@ -232,11 +239,11 @@ class Boxes:
         ]
 
     def _cycles(self, extents: Extents) -> float:
-        space, micro, (batches, all_rows, all_columns, all_depth) = self._space, self._micro, self._sizes
-        (rows, columns, depth), (bands, strips, layers) = (
-            self._counts(extents),
-            (space.boxes(name, extents) for name in ("row", "column", "depth")),
-        )
+        space = self._space
+        micro = self._micro
+        batches, all_rows, all_columns, all_depth = self._sizes
+        rows, columns, depth = self._counts(extents)
+        bands, strips, layers = (space.boxes(name, extents) for name in ("row", "column", "depth"))
         tiles = _tiles(all_rows, rows, bands, micro.rows) * _tiles(
             all_columns, columns, strips, micro.columns
         )
@@ -283,7 +290,8 @@ class Boxes:
         """The box with which so many cores are done soonest, and the cycles that they then spend or wait."""
         found = []
         for extents in self._space.smaller(self._extents, ("row", "column"), 32):
-            cycles, tasks = self._cycles(extents), self._tasks(extents)
+            cycles = self._cycles(extents)
+            tasks = self._tasks(extents)
             busy = min(cores, ceiling(int(cycles), _WAKING_CYCLES))
             found.append((cycles * (round_up(tasks, busy) + (busy - 1) / 4) / tasks, extents))
             if tasks >= 8 * busy:
@@ -295,8 +303,12 @@ class Boxes:
 
     def add_to(self, schedule: Schedule, *, keeps_totals: bool = False) -> None:
         """If it `keeps_totals`, their parts go to the output and the extras as they are."""
-        problem, space, extents = self._problem, self._space, self._shared_out(self._target.cores)[1]
-        arguments, ways, used = space.arguments(extents) | {"count": self._sizes[3]}, self._ways(extents), 0
+        problem = self._problem
+        space = self._space
+        extents = self._shared_out(self._target.cores)[1]
+        arguments = space.arguments(extents) | {"count": self._sizes[3]}
+        ways = self._ways(extents)
+        used = 0
         for name, (steps, pitch), type in zip(
             ("left", "right", "totals"), self._matrices(extents), self._types, strict=True
         ):

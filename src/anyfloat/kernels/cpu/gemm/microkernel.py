@@ -97,7 +97,9 @@ class Microkernel:
 
     def multiply(self, left: Array, left_at: Value, right: Array, right_at: Value, depth: Value) -> Tile:
         """Of two panels. Places count real numbers."""
-        totals, width, whole = self._totals(), self.vectors * self.lanes, depth & -RUN
+        totals = self._totals()
+        width = self.vectors * self.lanes
+        whole = depth & -RUN
         with ir.loop(0, whole, RUN) as first:
             for n in range(RUN):
                 self._step(
@@ -123,7 +125,8 @@ class Microkernel:
         self, array: Array, left: tuple[Value, Value], right: tuple[Value, Value], depth: Value
     ) -> Tile:
         """Of two matrices of [depth][line], each given by its place and its pitch."""
-        totals, places = self._totals(), [ir.Variable(left[0]), ir.Variable(right[0])]
+        totals = self._totals()
+        places = [ir.Variable(left[0]), ir.Variable(right[0])]
         with ir.loop(0, depth):
             left_at, right_at = (each.value for each in places)
             self._step(totals, array, left_at, 1, array, right_at)
@@ -180,7 +183,8 @@ class Microkernel:
         adds: Value,
     ) -> None:
         """Write the part of a tile that is within `size` rows and columns, or add it to what is there."""
-        rows, length = ir.minimum(size[0], self.rows), ir.minimum(size[1], self.columns) * self.parts
+        rows = ir.minimum(size[0], self.rows)
+        length = ir.minimum(size[1], self.columns) * self.parts
         full = self.columns * self.parts
         with ir.when((rows == self.rows) & (length == full)):
             self.store_whole(tile, output, at, stride, adds)
@@ -189,7 +193,8 @@ class Microkernel:
             for row, offset, vector in self._places(tile):
                 staged.store(row * full + offset, vector)
             with ir.loop(0, rows) as line, ir.loop(0, length, self.lanes) as index:
-                place, count = at + line * stride + index, ir.minimum(length - index, self.lanes)
+                place = at + line * stride + index
+                count = ir.minimum(length - index, self.lanes)
                 total = ir.Variable(staged.load(line * full + index, self.lanes))
                 with ir.when(adds):
                     total.value += output.load(place, self.lanes, count)

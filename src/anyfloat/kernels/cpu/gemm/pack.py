@@ -46,7 +46,8 @@ class Panels:
         """A vector of a line, and where the operand ends across and along the lines. Depth counts steps."""
         last, stop = ends
         if self.reader.access.inner == "depth":
-            cursor, first = source.moved(self.across, ir.minimum(line, last - 1)), index * self.fold
+            cursor = source.moved(self.across, ir.minimum(line, last - 1))
+            first = index * self.fold
             count = ir.minimum(stop - first, lanes * self.fold)
             vector = self._read(cursor, first, lanes * self.fold, count)
             return vector if self.fold == 1 else _paired_lanes(parts_of(vector)[0], count)

@@ -24,13 +24,15 @@ from anyfloat.layout import Layout
 
 #: Up to so many multiplications in one product, packing costs more than it saves: for any operands, and
 #: for those that need no decoding and no gathering.
-_SMALL, _SMALL_AND_READY = 36**3, 128**3
+_SMALL = 36**3
+_SMALL_AND_READY = 128**3
 #: The direct form adds in index order, which is accurate enough for short sums only.
 _SHORT_DEPTH = 256
 #: Up to so many multiplications in all, a search for the best method would cost more than it could save.
 _TRIFLING = 1 << 12
 #: A product with so many multiplications, and a side no longer than this, is worth a search too.
-_LARGE, _FLAT = 1 << 28, 256
+_LARGE = 1 << 28
+_FLAT = 256
 
 _Form = Callable[[Schedule, Matrices], None]
 _NAMES: dict[_Form, str] = {schedule_direct: "direct", schedule_skinny: "skinny", schedule_blocked: "blocked"}
@@ -43,8 +45,11 @@ def _is_ready(product: Matrices) -> bool:
 
 def _form(product: Matrices) -> tuple[_Form, Matrices]:
     """Which of three forms a matrix product takes, and which way round."""
-    rows, columns, depth = product.rows, product.columns, product.depth
-    upright, wide = product.upright(), product if rows <= columns else product.transposed()
+    rows = product.rows
+    columns = product.columns
+    depth = product.depth
+    upright = product.upright()
+    wide = product if rows <= columns else product.transposed()
     thin = min(rows, columns)
     has_long_dots = thin <= MOST_ROWS and depth >= 32 and wide.right.runs_along(DEPTH, COLUMN)
     small = _SMALL_AND_READY if thin > MOST_ROWS and _is_ready(upright) else _SMALL
@@ -73,7 +78,10 @@ def _moving(operand: Operand, walked: Layout, each: float) -> float:
 
 def _as_matrices(target: Target, problem: Contraction) -> Method:
     form, product = _form(Matrices.of(problem))
-    rows, columns, depth, type = product.rows, product.columns, product.depth, product.total.type
+    rows = product.rows
+    columns = product.columns
+    depth = product.depth
+    type = product.total.type
     fold = fold_for(target, product)
     first, second = (type_after(each.prologue, product.total) for each in (product.left, product.right))
     micro = Microkernel.shaped(target, first, second, 1)
@@ -116,9 +124,13 @@ def _as_folded(target: Target, problem: Contraction) -> Method:
         product.right,
     ):  # the right one is packed more often, so it has the last word
         product = product.led_by(factor, "depth") if product.labels[factor.closest] == "depth" else product
-    rows, columns, depth, type = product.rows, product.columns, product.depth, product.total.type
+    rows = product.rows
+    columns = product.columns
+    depth = product.depth
+    type = product.total.type
     first, second = (type_after(each.prologue, product.total) for each in (product.left, product.right))
-    micro, cycles = Microkernel.shaped(target, first, second, 1), 0.0
+    micro = Microkernel.shaped(target, first, second, 1)
+    cycles = 0.0
     for operand, count, axes in (
         (
             product.left.operand,
@@ -139,9 +151,13 @@ def _as_folded(target: Target, problem: Contraction) -> Method:
 
 
 def _as_sums(problem: Contraction) -> Method:
-    reduction, (*_, depth) = as_reduction(problem), Groups.of(problem).sizes
-    dimensions, type, count = Dimensions(reduction), problem.total.type, elements_of(problem.output)
-    length, cycles = dimensions.length if dimensions.is_along else dimensions.width, type.bytes / 32
+    reduction = as_reduction(problem)
+    *_, depth = Groups.of(problem).sizes
+    dimensions = Dimensions(reduction)
+    type = problem.total.type
+    count = elements_of(problem.output)
+    length = dimensions.length if dimensions.is_along else dimensions.width
+    cycles = type.bytes / 32
     for operand, axis in zip(reduction.inputs, dimensions.inner_axes, strict=True):
         cycles += _moving(operand, (axis,), type.bytes / 64) if axis.stride else 0
     cycles = count * (depth * (cycles + 12 / max(length, 1)) + (30 if dimensions.is_along else 1))

@@ -36,7 +36,8 @@ class DirectKernel:
             rest, row_tile = divide(task, ir.parameter("row_tiles"))
             batch, strip = divide(rest, ir.parameter("strips"))
             left, right, *outputs = locate(cursors, self.batch, batch)
-            first, last = row_tile * self.rows, ir.parameter("row") - 1
+            first = row_tile * self.rows
+            last = ir.parameter("row") - 1
             lines = [left.moved("row", ir.minimum(first + row, last)) for row in range(self.rows)]
 
             def tile(column: Value, count: Value | None) -> None:
@@ -76,7 +77,8 @@ def schedule_direct(schedule: Schedule, product: Matrices) -> None:
 
     cost = rows * (max(product.depth, 1) * (16 if product.total.is_sequential else 1) + 8)
     strip = even_piece(product.columns, GROUP_WORK // cost, GRAIN)
-    row_tiles, strips = ceiling(product.rows, rows), ceiling(product.columns, strip)
+    row_tiles = ceiling(product.rows, rows)
+    strips = ceiling(product.columns, strip)
     tasks = product.batches * strips * row_tiles
     # A deep task streams its right operand, and so takes longer than its instructions say.
     work = GROUP_WORK // 4 if product.depth >= 64 else GROUP_WORK

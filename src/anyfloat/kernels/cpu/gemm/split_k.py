@@ -14,13 +14,15 @@ from anyfloat.kernels.schedule import Schedule
 from anyfloat.layout import Axis, split
 
 #: It is tried for up to so many outputs, and gives each segment at least so many terms of each.
-_MOST_OUTPUTS, _LEAST_DEPTH = 1 << 15, 512
+_MOST_OUTPUTS = 1 << 15
+_LEAST_DEPTH = 512
 _MOST_SEGMENTS = 16
 
 
 def _cut(problem: Contraction, depth: int) -> Contraction | None:
     """With a first axis for the segments: part of the outermost summed axis that divides."""
-    operands, first = (problem.left, problem.right, problem.output, *problem.extras), -problem.summed
+    operands = (problem.left, problem.right, problem.output, *problem.extras)
+    first = -problem.summed
     for position in sorted(
         range(first, 0), key=lambda n: -sum(abs(each.layout[n].stride) for each in operands)
     ):
@@ -41,7 +43,8 @@ def _cut(problem: Contraction, depth: int) -> Contraction | None:
 def _parts(schedule: Schedule, problem: Contraction) -> tuple[Contraction, Reduction]:
     """The segments' totals go to workspaces, which a reduction adds."""
     layout = problem.output.layout
-    free, summed = layout[: -problem.summed], tuple(Axis(axis.size, 0) for axis in layout[-problem.summed :])
+    free = layout[: -problem.summed]
+    summed = tuple(Axis(axis.size, 0) for axis in layout[-problem.summed :])
     order = [0, *sorted(range(1, len(free)), key=lambda n: -abs(free[n].stride))]
     spaces = [schedule.workspace(each, [free[n].size for n in order]) for each in problem.total.state_formats]
     spaces = [each.arranged(tuple(each.layout[order.index(n)] for n in range(len(free)))) for each in spaces]
@@ -58,7 +61,8 @@ def _parts(schedule: Schedule, problem: Contraction) -> tuple[Contraction, Reduc
 
 
 def in_segments(target: Target, problem: Contraction) -> Method | None:
-    depth, outputs = Groups.of(problem).sizes[-1], elements_of(problem.output)
+    depth = Groups.of(problem).sizes[-1]
+    outputs = elements_of(problem.output)
     cut = _cut(problem, depth) if outputs <= _MOST_OUTPUTS and depth >= 8 * _LEAST_DEPTH else None
     if cut is None:
         return None

@@ -48,8 +48,10 @@ class DotsKernel:
         batch, split = divide(rest, ir.parameter("splits"))
         accesses = (self.left.access, self.right.access, *self.outputs)
         left, right, *outputs = locate([Cursor.at_start(each) for each in accesses], self.batch, batch)
-        slot, member = thread >> (self.team.bit_length() - 1), thread & (self.team - 1)
-        first, end = (tile * (GROUP // self.team) + slot) * self.columns, ir.parameter("column")
+        slot = thread >> (self.team.bit_length() - 1)
+        member = thread & (self.team - 1)
+        first = (tile * (GROUP // self.team) + slot) * self.columns
+        end = ir.parameter("column")
         rows = [left.moved("row", first.like(row)) for row in range(self.rows)]
         lines = [right.moved("column", ir.minimum(first + n, end - 1)) for n in range(self.columns)]
         totals = [[NumberVariable(self.type.constant(0)) for _ in lines] for _ in rows]
@@ -81,7 +83,9 @@ class DotsKernel:
 
 
 def schedule_dots(schedule: Schedule, product: Matrices) -> None:
-    arguments, depth, type = product.sizes(), product.depth, product.total.type
+    arguments = product.sizes()
+    depth = product.depth
+    type = product.total.type
     left = Reader.of(arguments, "left", product, product.left, "depth", ALIGNMENTS)
     right = Reader.of(arguments, "right", product, product.right, "depth", ALIGNMENTS)
     lanes = 8 if right.access.format.storage_bits <= 16 else 4 if type.bytes <= 8 else 2
@@ -90,7 +94,8 @@ def schedule_dots(schedule: Schedule, product: Matrices) -> None:
     columns = 1 << max(most, 1).bit_length() - 1
     team = 128 if depth >= 512 * lanes else 32 if depth >= 32 * lanes else 4
     segment = even_piece(depth, team * lanes * _STEPS, team * lanes)
-    splits, tiles = ceiling(depth, segment), ceiling(product.columns, columns * GROUP // team)
+    splits = ceiling(depth, segment)
+    tiles = ceiling(product.columns, columns * GROUP // team)
     arguments |= {"segment": segment, "splits": splits, "tiles": tiles, "count": depth}
     merger, written, remainder = segment_totals(schedule, product, splits)
     outputs = tuple(

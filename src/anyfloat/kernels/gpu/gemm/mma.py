@@ -19,7 +19,8 @@ from anyfloat.numerics.codecs.hardware import exact_codes
 from anyfloat.numerics.number import parts_of
 
 #: The depth of a slab, and the words of one of its lines. The slack puts 8 lines in different banks.
-_SLAB, _PITCH = 32, 20
+_SLAB = 32
+_PITCH = 20
 _RUN = 8
 
 
@@ -60,9 +61,12 @@ class TensorCoreKernel:
             self.index, (self.left.access, self.right.access, *self.outputs), self.batch, (self.rows, 128)
         )
         slabs = [ir.shared_array(ir.u32, lines * _PITCH) for lines in (self.rows, 128)]
-        thread, blocks = tile.thread, range(self.rows // 32)
-        line, pair = (thread >> 2) & 7, thread & 3
-        row, column = (thread >> 7) * (self.rows // 2) + line, ((thread >> 5) & 3) * 32
+        thread = tile.thread
+        blocks = range(self.rows // 32)
+        line = (thread >> 2) & 7
+        pair = thread & 3
+        row = (thread >> 7) * (self.rows // 2) + line
+        column = ((thread >> 5) & 3) * 32
         totals = {key: ir.Variable(ir.constant(0, ir.f32.vector(4))) for key in every(blocks, range(4))}
         seen = ir.Variable(ir.constant(0, ir.u32)) if self.underflows else None
         with ir.loop(tile.start, tile.stop, _SLAB) as first:
@@ -70,7 +74,8 @@ class TensorCoreKernel:
             self._fill(self.right, tile.right, slabs[1], "column", 128, tile, first, seen)
             ir.barrier()
             for step in (0, 8):
-                above, beside = row * _PITCH + pair + step, (column + line) * _PITCH + pair + step
+                above = row * _PITCH + pair + step
+                beside = (column + line) * _PITCH + pair + step
                 rights = [
                     ir.join([slabs[1].load(beside + (8 * n * _PITCH + half)) for half in (0, 4)])
                     for n in range(4)
@@ -134,10 +139,12 @@ class TensorCoreKernel:
 
         with ir.loop(tile.thread, lines * _SLAB // _RUN, GROUP) as task:
             if reader.access.inner == "depth":
-                line, step = task >> 2, (task & 3) * _RUN
+                line = task >> 2
+                step = (task & 3) * _RUN
                 slab.store(place(line, step), codes(line, step, _RUN).bitcast(ir.u32), manner="aligned")
             else:  # 8 neighbours read one stretch of memory, and each next 8 write to the next bank
-                step, line = ((task >> 3) & 15) * 2, ((task >> 7) * 8 + (task & 7)) * 4
+                step = ((task >> 3) & 15) * 2
+                line = ((task >> 7) * 8 + (task & 7)) * 4
                 low, high = (codes(line, step + n, 4).convert(ir.u32) for n in (0, 1))
                 for lane, both in enumerate(ir.split(low | (high << 16), 1)):
                     slab.store(place(line + lane, step), both)

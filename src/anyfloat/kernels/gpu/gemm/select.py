@@ -68,7 +68,8 @@ def _forms(problem: Contraction, product: Matrices, prefix: str) -> Iterator[Met
 
 
 def methods(target: Target, problem: Contraction) -> Iterator[Method]:
-    product, groups = Matrices.of(problem), Groups.of(problem)
+    product = Matrices.of(problem)
+    groups = Groups.of(problem)
     yield from _forms(problem, product, "")
     if len(groups.rows) > 1 or len(groups.columns) > 1:
         yield from _forms(problem, Matrices.of(problem, folds_sides=True), "folded ")

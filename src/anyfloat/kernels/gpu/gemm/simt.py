@@ -24,7 +24,8 @@ from anyfloat.numerics.codecs.hardware import HALVES
 from anyfloat.numerics.number import NumberType, NumberVariable, parts_of
 
 #: A group's threads stand in a square of this side, and load runs of this many elements.
-_THREADS, _RUN = 16, 4
+_THREADS = 16
+_RUN = 4
 #: The most depth of one group, which bounds a thread's loops and the length of its running totals.
 _SEGMENT = 8192
 #: Enough groups to fill a large GPU.
@@ -58,10 +59,8 @@ class TiledKernel:
         tile = Tile(
             self.index, (self.left.access, self.right.access, *self.outputs), self.batch, (self._side,) * 2
         )
-        slabs, thread = (
-            [Numbers.shared(each.type, self.slab * self._pitch) for each in (self.left, self.right)],
-            tile.thread,
-        )
+        slabs = [Numbers.shared(each.type, self.slab * self._pitch) for each in (self.left, self.right)]
+        thread = tile.thread
 
         # A thread's lines are runs that lie a whole row of threads apart, so that neighbours read neighbours.
         run = min(self.square, _RUN)
@@ -88,10 +87,8 @@ class TiledKernel:
         for position, total in enumerate(total for own in totals for total in own):
             staged.store(position * run, total.value)
         with ir.loop(0, self.square) as line, ir.loop(0, len(offsets)) as part:
-            row, column = (
-                places[0] + (line & -run) * _THREADS + (line & (run - 1)),
-                places[1] + part * (_THREADS * run),
-            )
+            row = places[0] + (line & -run) * _THREADS + (line & (run - 1))
+            column = places[1] + part * (_THREADS * run)
             tile.store(self.merger, row, column, parts_of(staged.load(line * self.square + part * run, run)))
 
     def _fill(
@@ -100,7 +97,8 @@ class TiledKernel:
         is_deep = reader.access.inner == "depth"
         runs = (self.slab if is_deep else self._side) // _RUN
         with ir.loop(tile.thread, self.slab * self._side // _RUN, GROUP) as task:
-            outer, inner = task >> (runs.bit_length() - 1), (task & (runs - 1)) * _RUN
+            outer = task >> (runs.bit_length() - 1)
+            inner = (task & (runs - 1)) * _RUN
             line, step = (outer, inner) if is_deep else (inner, outer)
             values = tile.load(reader, cursor, across, line, first + step, _RUN)
             for lane, value in enumerate(pieces_of(values, 1) if is_deep else [values]):
@@ -108,14 +106,16 @@ class TiledKernel:
 
 
 def schedule_tiled(schedule: Schedule, product: Matrices) -> None:
-    arguments, type = product.sizes(), product.total.type
+    arguments = product.sizes()
+    type = product.total.type
     inners = (
         "row" if product.left.runs_along(ROW, DEPTH) else "depth",
         "depth" if product.right.runs_along(DEPTH, COLUMN) else "column",
     )
     left = Reader.of(arguments, "left", product, product.left, inners[0], ALIGNMENTS)
     right = Reader.of(arguments, "right", product, product.right, inners[1], ALIGNMENTS)
-    thin, size = min(product.rows, product.columns), product.batches * product.rows * product.columns
+    thin = min(product.rows, product.columns)
+    size = product.batches * product.rows * product.columns
     is_large = thin >= 128 and size >= 1 << 18 and type.bytes == 4
     square = 8 if is_large else 4 if thin > 32 and type.bytes <= 8 else 2
     side = _THREADS * square
@@ -124,7 +124,8 @@ def schedule_tiled(schedule: Schedule, product: Matrices) -> None:
     kinds = (kind for half, kind in reversed(HALVES.items()) if product.decodes_exactly_to(half))
     kind = next((each for each in kinds if schedule.target.has(f"{each}_matrices")), None)
     rows, columns = (128 if product.rows > 64 else 32, 128) if kind else (side, side)
-    row_tiles, column_tiles = ceiling(product.rows, rows), ceiling(product.columns, columns)
+    row_tiles = ceiling(product.rows, rows)
+    column_tiles = ceiling(product.columns, columns)
     tiles = product.batches * row_tiles * column_tiles
     segment = even_piece(product.depth, min(max(product.depth * tiles // _BUSY, 1024), _SEGMENT), 32)
     splits = ceiling(product.depth, segment)

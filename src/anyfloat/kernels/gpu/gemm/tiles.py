@@ -35,31 +35,29 @@ class Tile:
 
         Lines past the edge repeat the last, and steps past it are zeros.
         """
-        is_deep, line, lines = (
-            reader.access.inner == "depth",
-            self._corner[across] + line,
-            ir.parameter(across),
-        )
+        is_deep = reader.access.inner == "depth"
+        line = self._corner[across] + line
+        lines = ir.parameter(across)
         if is_deep:
-            moved, wanted, end = cursor.moved(across, ir.minimum(line, lines - 1)), step, self.stop
+            moved = cursor.moved(across, ir.minimum(line, lines - 1))
+            wanted = step
+            end = self.stop
         else:
-            moved, wanted, end = cursor.moved("depth", ir.minimum(step, self.stop - 1)), line, lines
+            moved = cursor.moved("depth", ir.minimum(step, self.stop - 1))
+            wanted = line
+            end = lines
         index = ir.minimum(wanted, (end - 1) & -lanes)
-        values, present = (
-            reader.load(moved, index, lanes, ir.minimum(end - index, lanes)),
-            ir.minimum(self.stop - step, lanes),
-        )
+        values = reader.load(moved, index, lanes, ir.minimum(end - index, lanes))
+        present = ir.minimum(self.stop - step, lanes)
         return each_part(
             lambda part: ir.select(first_lanes(present, part) if is_deep else present > 0, part, 0), values
         )
 
     def store(self, merger: Merger, row: Value, column: Value, totals: State) -> None:
         """A run of totals along a row, as far as it lies within the output."""
-        row, column, columns = (
-            self._corner["row"] + row,
-            self._corner["column"] + column,
-            ir.parameter("column"),
-        )
+        row = self._corner["row"] + row
+        column = self._corner["column"] + column
+        columns = ir.parameter("column")
         with ir.when((row < ir.parameter("row")) & (column < columns)):
             targets = [cursor.moved("row", row).moved("depth", self._split) for cursor in self._outputs]
             merger.store(targets, column, totals, ir.minimum(columns - column, totals[0].lanes))

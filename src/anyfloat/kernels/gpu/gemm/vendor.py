@@ -41,13 +41,12 @@ def plain_product(product: Matrices, *, is_rounded: bool) -> PlainProduct | None
 
     They are used as they are, or else have been rounded to tfloat32.
     """
-    left, right, output, total = (
-        product.left.operand,
-        product.right.operand,
-        product.output,
-        product.total.format,
-    )
-    format, entering = left.format, {each.prologue.exact_format for each in (product.left, product.right)}
+    left = product.left.operand
+    right = product.right.operand
+    output = product.output
+    total = product.total.format
+    format = left.format
+    entering = {each.prologue.exact_format for each in (product.left, product.right)}
     if not (
         right.format is format
         and product.left.prologue.only_rounds
@@ -61,11 +60,9 @@ def plain_product(product: Matrices, *, is_rounded: bool) -> PlainProduct | None
         and product.batches * product.rows * product.columns * product.depth
     ):
         return None
-    first, second, result = (
-        _matrix(left, ROW, DEPTH),
-        _matrix(right, DEPTH, COLUMN),
-        _matrix(output, ROW, COLUMN),
-    )
+    first = _matrix(left, ROW, DEPTH)
+    second = _matrix(right, DEPTH, COLUMN)
+    result = _matrix(output, ROW, COLUMN)
     return (
         PlainProduct(product.batches, first, second, result, is_rounded)
         if first and second and result
@@ -74,7 +71,8 @@ def plain_product(product: Matrices, *, is_rounded: bool) -> PlainProduct | None
 
 
 def _matrix(operand: Operand, down: int, across: int) -> Matrix | None:
-    part, bits = real_part(operand.format), operand.format.storage_bits
+    part = real_part(operand.format)
+    bits = operand.format.storage_bits
     if (
         not isinstance(part, FloatFormat)
         or part.bits < 16

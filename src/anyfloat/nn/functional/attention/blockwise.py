@@ -30,7 +30,8 @@ _LABELS = ("qe", "ke", "kv")
 
 def laid_out_like(x: Tensor, shape: Shape, format: Format) -> Tensor:
     """Uninitialised, with its leading axes in the order of `x`'s. So heads merge again without a copy."""
-    layout, last = x._spec.layout, x.ndim - 1
+    layout = x._spec.layout
+    last = x.ndim - 1
     order = [*sorted(range(last), key=lambda axis: -abs(layout[axis].stride)), last]
     result = allocate(dense_spec(format, tuple(shape[axis] for axis in order), x.device))
     return owning(permute_dims(result, [order.index(axis) for axis in range(x.ndim)]))
@@ -67,7 +68,8 @@ class Attention(NamedTuple):
     def part(self, x: Tensor, labels: str, block: Block) -> Tensor:
         if block == scores.whole(self.shape):
             return x
-        every, last = slice(None), {"q": block[-2], "k": block[-1]}
+        every = slice(None)
+        last = {"q": block[-2], "k": block[-1]}
         index = (*block[:-2], *(last.get(label, every) for label in labels))
         return x[tuple(every if size == 1 else each for size, each in zip(x.shape, index, strict=True))]
 
@@ -138,7 +140,8 @@ class Attention(NamedTuple):
 
     def forward(self, format: Format, *operands: Tensor) -> Tensor:
         plain = [each.detach() for each in operands]
-        query, value = plain[0], plain[2]
+        query = plain[0]
+        value = plain[2]
         result = laid_out_like(query, (*self.shape[:-1], value.shape[-1]), format)
         rows = scores.blocks_of(self.shape, self.offset, scores.BLOCK)
         totals = [self.totals(plain, row) for row in rows]
@@ -165,9 +168,11 @@ class Attention(NamedTuple):
     ) -> list[Tensor | None]:
         is_tracked = any(tape.record_of(OP, each) for each in (gradient, *operands))
         if is_tracked:  # the tape would keep every block, and cannot follow writes to them
-            rows, totals = [[scores.whole(self.shape)]], [None]
+            rows = [[scores.whole(self.shape)]]
+            totals = [None]
         else:
-            gradient, operands = gradient.detach(), tuple(each.detach() for each in operands)
+            gradient = gradient.detach()
+            operands = tuple(each.detach() for each in operands)
         sums = _Sums(self, operands, wanted, is_tracked=is_tracked, is_cut=len(rows) + len(rows[0]) > 2)
         # A query whose result gets no gradient passes none on, even if it is padding that holds NaN. A
         # tracked gradient of 0 has derivatives, so there `kept_gradient` sees to that term by term.
@@ -241,7 +246,9 @@ class _Sums:
     def add(self, number: int, block: Block, terms: str, *factors: Tensor, alpha: float = 1) -> None:
         if not self._wanted[number]:
             return
-        call, shape, total = self._call, self._operands[number].shape, self.gradients[number]
+        call = self._call
+        shape = self._operands[number].shape
+        total = self.gradients[number]
         labels = _LABELS[number] if number < 3 else "qk"
         shared = call.shape[:-2] if number < 3 else call.shape
         summed = tuple(axis for axis, size in enumerate(shared) if size != shape[axis])

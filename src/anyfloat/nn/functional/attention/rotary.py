@@ -61,7 +61,8 @@ def _pairs(x: Tensor, count: int, interleaved: bool) -> tuple[Tensor, Tensor]:
 @lru_cache(maxsize=256)
 def _rotation(format: Format, cos: Format, sin: Format, direction: int) -> Fused:
     """Of each pair's two features, its cosine and its sine."""
-    trace, wide = Trace([None] * 4), widest_arithmetic([format, cos, sin])
+    trace = Trace([None] * 4)
+    wide = widest_arithmetic([format, cos, sin])
     first, second, c, s = (
         astype(trace.symbol(leaf(*each)), wide) for each in enumerate((format, format, cos, sin))
     )
@@ -71,7 +72,8 @@ def _rotation(format: Format, cos: Format, sin: Format, direction: int) -> Fused
 
 
 def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: int) -> Tensor:
-    count, plain = cos.shape[-1], x.detach()
+    count = cos.shape[-1]
+    plain = x.detach()
     result = laid_out_like(x, x.shape, promote([x.dtype]))
     if count and result.size:
         operation = _rotation(x.dtype, cos.dtype, sin.dtype, direction)

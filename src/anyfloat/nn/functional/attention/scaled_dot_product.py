@@ -79,7 +79,8 @@ def dot_product_attention(
         raise ArgumentError(f"{OP}: query_offset must be 0, or positive with is_causal=True; got {offset}")
     given = [as_tensor(OP, each) for each in (query, key, value, *[attn_mask] * (attn_mask is not None))]
     shape = _scores_shape(OP, given, is_grouped=enable_gqa)
-    operands, inner = [_ranked(each, len(shape)) for each in given], shape
+    operands = [_ranked(each, len(shape)) for each in given]
+    inner = shape
     if enable_gqa and (groups := given[1].shape[-3]) not in (1, shape[-3]):
         operands = [reshape(each, _grouped(each.shape, groups)) for each in operands]
         inner = _grouped(shape, groups)
@@ -118,7 +119,8 @@ def attention(
 
 
 def attended(call: Attention, operands: Sequence[Tensor]) -> Tensor:
-    masks, axes = operands[3:], (-1, -1, -2, -1)
+    masks = operands[3:]
+    axes = (-1, -1, -2, -1)
     if not _shares_scales(call):
         return autocast.product(
             lambda format, *rounded: call.forward(format, *rounded, *masks), operands[:3], axes
@@ -141,7 +143,8 @@ def _shares_scales(call: Attention) -> bool:
 
 def _without_hidden(call: Attention, operands: Sequence[Tensor]) -> Sequence[Tensor]:
     """With zeros for the queries that see no key, and for the keys and values that no query sees."""
-    masks, rank = operands[3:], len(call.shape)
+    masks = operands[3:]
+    rank = len(call.shape)
     if not masks and call.offset is None:
         return operands
 

@@ -139,7 +139,8 @@ class Scoring(NamedTuple):
         def total_of(fold: Fold, largest: Tensor, *operands: Tensor) -> Tensor:
             return fold(Sum(self.wide), exp(self.scores(*operands) - largest))
 
-        over, operands = _rows(products), self.operands(products, masks)
+        over = _rows(products)
+        operands = self.operands(products, masks)
         largest = over.evaluate(
             lambda fold, *each: self.largest(fold, self.scores(*each)), *operands, key=self
         )
@@ -191,7 +192,8 @@ def dropped(weights: Tensor, chance: float, key: Tensor, shape: Shape, block: Bl
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     first = sum(each.start * stride for each, stride in zip(block, strides, strict=True))
     places = positions(shape, weights.device)[whole(tuple(each.stop - each.start for each in block))]
-    least, factor = min(round(chance * 2**32), 2**32 - 1), 1 / (1 - chance) if chance < 1 else 0.0
+    least = min(round(chance * 2**32), 2**32 - 1)
+    factor = 1 / (1 - chance) if chance < 1 else 0.0
     return evaluate(
         lambda weights, key, place: where(_random_word(key, place + first) >= least, weights * factor, 0),
         weights,

@@ -33,7 +33,8 @@ def borders(
 def _checked(
     op: str, rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, *, is_transposed: bool
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    x, weight = as_signal(op, x, rank), as_tensor(op, weight)
+    x = as_signal(op, x, rank)
+    weight = as_tensor(op, weight)
     if as_integer(op, "groups", groups) < 1:
         raise ArgumentError(f"{op}: groups must be at least 1, got {groups}")
     if weight.ndim != rank + 2 or weight.shape[0] % groups or 0 in weight.shape:
@@ -84,7 +85,8 @@ def convolve(
     groups: int = 1,
 ) -> Tensor:
     x, weight, bias = _checked(op, rank, input, weight, bias, groups, is_transposed=False)
-    strides, dilations = per_axis(op, "stride", stride, rank), per_axis(op, "dilation", dilation, rank)
+    strides = per_axis(op, "stride", stride, rank)
+    dilations = per_axis(op, "dilation", dilation, rank)
     widths = borders(op, padding, weight.shape[2:], strides, dilations)
     windows = tuple(
         Window(length, (length + sum(pair) - (taps - 1) * gap - 1) // step + 1, taps, step, gap, pair[0])

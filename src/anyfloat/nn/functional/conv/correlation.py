@@ -36,11 +36,13 @@ class _Phase(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _phases(window: Window) -> list[_Phase]:
-    phases, common = [], math.gcd(window.stride, window.dilation)
+    phases = []
+    common = math.gcd(window.stride, window.dilation)
     for first in range(min(window.stride, window.length)):
         offsets = [first + window.before - tap * window.dilation for tap in range(window.taps)]
         taps = [tap for tap, offset in enumerate(offsets) if offset % window.stride == 0]
-        last, count = max(taps, default=0), len(range(first, window.length, window.stride))
+        last = max(taps, default=0)
+        count = len(range(first, window.length, window.stride))
         before = -(offsets[last] // window.stride)
         phases.append(
             _Phase(
@@ -90,7 +92,8 @@ class Correlation(NamedTuple):
     def signal(self, y: Tensor, weight: Tensor, format: Format, bias: Tensor | None = None) -> Tensor:
         """Phase by phase, so that no zero is put between the elements of `y`."""
         shape = (y.shape[0], weight.shape[1] * self.groups, *[each.length for each in self.windows])
-        result, phases = empty(shape, format, device=y.device), [_phases(each) for each in self.windows]
+        result = empty(shape, format, device=y.device)
+        phases = [_phases(each) for each in self.windows]
         reached = [[phase.window for phase in axis if phase.window.taps] for axis in phases]
         widths = [
             (max([0, *(each.before for each in axis)]), max([0, *(each.after for each in axis)]))

@@ -80,11 +80,14 @@ def bordered(
         before == 0 >= after for before, after in widths
     ):
         return x  # What lies beyond the end is never read.
-    format, lead = promote([x.dtype]), x.ndim - len(widths)
+    format = promote([x.dtype])
+    lead = x.ndim - len(widths)
     part = real_part(format)
     if value or (isinstance(part, FloatFormat) and not part.has_zero):
         format = arithmetic_format(format)
-    sizes, sources, targets = [], [], []
+    sizes = []
+    sources = []
+    targets = []
     for length, (before, after) in zip(x.shape[lead:], widths, strict=True):
         first = max(-before, 0)
         last = max(length + min(after, 0), first)
@@ -106,7 +109,8 @@ def laid_out(x: Tensor, layout: Sequence[Axis]) -> Tensor:
 
 def window_view(x: Tensor, windows: Sequence[Window]) -> Tensor:
     """Of a tensor that has its borders: the leading axes, the places of the windows, and their taps."""
-    layout, lead = x._spec.layout, x.ndim - len(windows)
+    layout = x._spec.layout
+    lead = x.ndim - len(windows)
     pairs = list(zip(layout[lead:], windows, strict=True))
     places = [Axis(each.places, axis.stride * each.stride) for axis, each in pairs]
     taps = [Axis(each.taps, axis.stride * each.dilation) for axis, each in pairs]

@@ -35,8 +35,10 @@ def _over_last(
     shape = as_shape(op, given)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ShapeError(f"{op}: the input's shape must end with normalized_shape {shape}, got {x.shape}")
-    weight, bias = fitted(op, "weight", weight, shape), fitted(op, "bias", bias, shape)
-    axes, eps = tuple(range(x.ndim - len(shape), x.ndim)), real_number(op, "eps", eps, 0)
+    weight = fitted(op, "weight", weight, shape)
+    bias = fitted(op, "bias", bias, shape)
+    axes = tuple(range(x.ndim - len(shape), x.ndim))
+    eps = real_number(op, "eps", eps, 0)
     return standardized(
         groups_of(op, x, axes, eps, weight, bias, is_centred=op == "layer_norm"), x, weight, bias
     )
@@ -97,15 +99,14 @@ def group_norm(
     [[-1.0, 1.0, -1.0, 1.0]]
     """
     op = "group_norm"
-    x, count = with_channels(op, input), as_integer(op, "num_groups", num_groups)
+    x = with_channels(op, input)
+    count = as_integer(op, "num_groups", num_groups)
     batch, channels, *rest = x.shape
     if count < 1 or channels % count:
         raise ShapeError(f"{op}: num_groups must divide the {channels} channels, got {count}")
     view = (count, channels // count, 1)
-    weight, bias = (
-        fitted(op, "weight", weight, (channels,), view),
-        fitted(op, "bias", bias, (channels,), view),
-    )
+    weight = fitted(op, "weight", weight, (channels,), view)
+    bias = fitted(op, "bias", bias, (channels,), view)
     grouped = reshape(x, (batch, *view[:2], math.prod(rest)))
     groups = groups_of(op, grouped, (2, 3), real_number(op, "eps", eps, 0), weight, bias)
     return owning(reshape(standardized(groups, grouped, weight, bias), x.shape))

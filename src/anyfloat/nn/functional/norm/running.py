@@ -100,7 +100,9 @@ def running_norm(
     count: Tensor | None = None,
 ) -> Tensor:
     """`count` goes up by one for a batch in training. With no `momentum`, all batches weigh the same."""
-    x, eps, is_batch = with_channels(op, input), real_number(op, "eps", eps, 0), op == "batch_norm"
+    x = with_channels(op, input)
+    eps = real_number(op, "eps", eps, 0)
+    is_batch = op == "batch_norm"
     view = (x.shape[1], *[1] * (x.ndim - 2))
     named = {"running_mean": mean, "running_var": variance, "weight": weight, "bias": bias}
     mean, variance, weight, bias = (fitted(op, name, each, view[:1], view) for name, each in named.items())

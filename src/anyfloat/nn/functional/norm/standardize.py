@@ -149,7 +149,8 @@ def _of_input(
     offset: Any,
     scale: Tensor,
 ) -> Tensor:
-    standard, pull = groups.gap(x, first, offset) * scale, gradient if weight is None else gradient * weight
+    standard = groups.gap(x, first, offset) * scale
+    pull = gradient if weight is None else gradient * weight
     rest = pull - standard * groups.mean(fold, pull * standard)
     return (rest - groups.mean(fold, pull) if groups.is_centred else rest) * (scale * 0.5)
 
@@ -165,7 +166,8 @@ def _from_totals(
     of_bias: Tensor,
     groups: Groups,
 ) -> Tensor:
-    share, standard = 1 / max(groups.size, 1), groups.gap(x, first, offset) * scale
+    share = 1 / max(groups.size, 1)
+    standard = groups.gap(x, first, offset) * scale
     return (gradient - standard * (of_weight * share) - of_bias * share) * (scale * 0.5 * weight)
 
 
@@ -195,11 +197,13 @@ def _tracked_gradients(
     groups: Groups, gradient: Tensor, x: Tensor, weight: Tensor | None, moments: Moments
 ) -> list[Tensor | None]:
     """With ops that have gradients. The moments are constants here, which only bring the values near 1."""
-    mean, unit = partial(reductions.mean, axis=groups.over.axes, keepdims=True), moments.scale
+    mean = partial(reductions.mean, axis=groups.over.axes, keepdims=True)
+    unit = moments.scale
     near = formula(_applied, (x, *moments, None, None), groups._replace(format=groups.wide))
     near = near - mean(near) if groups.is_centred else near
     factor = rsqrt(mean(near * near) + (unit * (math.sqrt(groups.eps) / 2)) ** 2)
-    standard, pull = near * factor, gradient if weight is None else gradient * weight
+    standard = near * factor
+    pull = gradient if weight is None else gradient * weight
     rest = pull - standard * mean(pull * standard)
     return [
         (rest - mean(pull) if groups.is_centred else rest) * (factor * unit * 0.5),

@@ -119,7 +119,8 @@ class Extreme(NamedTuple):
         return result, resampling.origins(op, indices, x.shape[-rank:], maps) if any(maps) else indices
 
 
-MAX, MIN = Extreme(largest=True), Extreme(largest=False)
+MAX = Extreme(largest=True)
+MIN = Extreme(largest=False)
 
 
 def _text(what: str, result: list[float], windows: str = "") -> str:
@@ -132,7 +133,9 @@ def _text(what: str, result: list[float], windows: str = "") -> str:
     """
 
 
-_MAX, _MIN, _MEAN = ("largest element", [4.0, 3.0]), ("smallest element", [1.0, 2.0]), ("mean", [2.5, 2.5])
+_MAX = ("largest element", [4.0, 3.0])
+_MIN = ("smallest element", [1.0, 2.0])
+_MEAN = ("mean", [2.5, 2.5])
 _FITTED = "\n\n    The windows are those that give `output_size`."
 
 max_pool1d = of_rank(1, "max_pool", MAX.pool, _text(*_MAX))

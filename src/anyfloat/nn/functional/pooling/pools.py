@@ -66,7 +66,8 @@ def _meetings(windows: Windows, device: Device) -> Tensor:
 
     Its axes are (1, phase) for each spatial axis, and then the windows back along each.
     """
-    rank, parts = len(windows), []
+    rank = len(windows)
+    parts = []
     counts = [each.taps for each in windows]
     for each, unit in zip(windows, dense_strides(counts), strict=True):
         offsets = np.add.outer(np.arange(each.stride), np.arange(0, each.extent, each.stride))
@@ -81,7 +82,8 @@ def _divisors(windows: Windows, counts_borders: bool, format: Format, device: De
     """One number, if it is the same for all windows. What `ceil_mode` adds to the border never counts."""
     parts = []
     for each in windows:
-        starts, border = np.arange(each.places) * each.stride - each.before, each.before * counts_borders
+        starts = np.arange(each.places) * each.stride - each.before
+        border = each.before * counts_borders
         parts.append(np.minimum(starts + each.taps, each.length + border) - np.maximum(starts, -border))
     counts = reduce(np.multiply.outer, parts)
     return int(counts.max()) if counts.min() == counts.max() else table(counts, format, device)
@@ -124,8 +126,10 @@ class Pool(NamedTuple):
         return result
 
     def average(self, x: Tensor, *, counts_borders: bool, divisor: int | None) -> Tensor:
-        format, view = promote([x.dtype], [float]), windows_of(x, self.windows)
-        axes, wide = self._tap_axes(view), arithmetic_format(format)
+        format = promote([x.dtype], [float])
+        view = windows_of(x, self.windows)
+        axes = self._tap_axes(view)
+        wide = arithmetic_format(format)
         divisors = divisor or _divisors(self.windows, counts_borders, real_part(wide), x.device)
         if isinstance(divisors, int) and divisors == math.prod(each.taps for each in self.windows):
             result = reductions.mean(view, axes, format)
@@ -144,7 +148,8 @@ class Pool(NamedTuple):
 
     def _spread(self, y: Tensor, winners: Tensor | None) -> Tensor:
         """For each element of the input, the total of `y` over the windows that hold it, or that it won."""
-        lead, windows = y.shape[: -len(self.windows)], self.windows
+        lead = y.shape[: -len(self.windows)]
+        windows = self.windows
         cells = [-(-(each.before + each.length) // each.stride) for each in windows]
         backs = [-(-each.extent // each.stride) for each in windows]
         widths = [

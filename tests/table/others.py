@@ -115,8 +115,8 @@ OTHERS = [
     *_with("fft.fft2 fft.ifft2 fft.irfft2"),
     *_with("fft.rfft fft.rfft2 fft.rfftn fft.ihfft", kinds=REAL),
 ]
-#: Writes through indices. A block format takes them only for whole blocks, which `tests/ops/indexing/test_advanced.py`
-#: has.
+#: Writes through indices. A block format takes them only for whole blocks, which
+#: `tests/ops/indexing/test_advanced.py` has.
 WRITES = [
     _on_copy("put_along_axis", lambda y: af.put_along_axis(y, _indices(y), y[:, 1:2])),
     _on_copy("add.at", lambda y: af.add.at(y, ([0, 2, 0], 1), y[1])),

@@ -109,7 +109,7 @@ def test_new_scalars_and_shapes_compile_nothing(monkeypatch):
     function = af.fuse(lambda x, beta: x * beta + 1)
     inputs = [af.asarray(np.ones(shape, np.float32)) for shape in [(100,), (7,), (300, 301), (2, 3, 4)]]
     function(inputs[0], 0.5)
-    monkeypatch.setattr(compiler, "trace", lambda recipe, target: pytest.fail(f"compiled {recipe.name}"))
+    monkeypatch.setattr(compiler, "trace", lambda spec, target: pytest.fail(f"compiled {spec.name}"))
     for beta, x in enumerate(inputs):
         assert (function(x, beta + 0.25).numpy() == beta + 1.25).all()
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from anyfloat.core import tape
 from anyfloat.core.apply import run
-from anyfloat.core.element_functions import graph
+from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import leaf, stored_as
 from anyfloat.core.operations import Kind, Operation
 from anyfloat.core.tensor import Tensor, allocate, planes
@@ -28,7 +28,7 @@ def raw_format(format: Format) -> Format:
 def copying(source: Operand, target: Operand, *, is_fresh: bool = False) -> Map:
     """Between operands of one shape and one plain format."""
     raw = raw_format(source.format)
-    function = graph((stored_as(leaf(0, raw), raw),), (leaf(0, raw),))
+    function = element_function((stored_as(leaf(0, raw), raw),), (leaf(0, raw),))
     return Map(function, (replace(source, format=raw),), (replace(target, format=raw),), is_fresh)
 
 

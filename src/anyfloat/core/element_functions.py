@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from anyfloat import ir
-from anyfloat.core.expressions import Cast, Expression, Leaf, Parameter, Primitive, Step, in_order
+from anyfloat.core.expressions import Application, Cast, Expression, Leaf, Parameter, Primitive, in_order
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import BlockFormat, FloatFormat, Format, float32, float64, real_part
 from anyfloat.formats.catalogue import float16
@@ -26,7 +26,7 @@ Values = dict[Expression, Number]
 MAX_COST = 20_000
 
 
-class Graph:
+class ElementFunction:
     """Some outputs as a function of `leaves`. To be encoded, each output must be a cast.
 
     The values of `known` steps arrive as further inputs.
@@ -37,12 +37,12 @@ class Graph:
         outputs: tuple[Expression, ...],
         leaves: tuple[Leaf, ...],
         first_scalar: int = 0,
-        known: tuple[Step, ...] = (),
+        known: tuple[Application, ...] = (),
     ) -> None:
         self.outputs = outputs
         self._first_scalar = first_scalar
         ordered = in_order(outputs, known)[len(known) :]
-        self._steps = [each for each in ordered if isinstance(each, Step)]
+        self._steps = [each for each in ordered if isinstance(each, Application)]
         self._inputs = [each for each in (*leaves, *known) if not each.python_type]
         groups = {each.number: list[Parameter]() for each in leaves if each.python_type}
         for each in ordered:
@@ -67,7 +67,7 @@ class Graph:
     @property
     def exact_format(self) -> Format | None:
         result = self.outputs[0]
-        while isinstance(result, Step) and result.exact_in is result.operands[0].wide is result.wide:
+        while isinstance(result, Application) and result.exact_in is result.operands[0].wide is result.wide:
             result = result.operands[0]  # a cast that changes nothing
         return result.exact_in
 
@@ -98,7 +98,7 @@ class Graph:
         values = self._values(inputs, [output for output in self.outputs if output not in needed])
         results = []
         for output in self.outputs:
-            assert isinstance(output, Step) and isinstance(output.primitive, Cast)
+            assert isinstance(output, Application) and isinstance(output.primitive, Cast)
             x, rounding = _to_round(output, output.primitive, values)
             if (done := _in_one_instruction(output, output.primitive, values)) is not None:
                 x = done
@@ -132,7 +132,7 @@ class Graph:
         return values
 
 
-graph = lru_cache(maxsize=1 << 12)(Graph)
+element_function = lru_cache(maxsize=1 << 12)(ElementFunction)
 
 
 def _joined(converters: list[Converter]) -> Converter:
@@ -151,17 +151,17 @@ def _converts_nan(source: Expression, format: Format) -> bool:
     return is_changed and real_part(format) in (float16, float32, float64)
 
 
-def _arguments(node: Step, values: Values) -> list[Number]:
+def _arguments(node: Application, values: Values) -> list[Number]:
     pairs = zip(node.operands, node.signature.operands, strict=True)
     return [as_type(values[operand], arithmetic_type(wide)) for operand, wide in pairs]
 
 
-def _in_one_instruction(node: Step, cast: Cast, values: Values) -> Number | None:
+def _in_one_instruction(node: Application, cast: Cast, values: Values) -> Number | None:
     """An op on values of the `compute=` format together with its rounding, where the target has that."""
     source = node.operands[0]
     if not (
         cast.passing
-        and isinstance(source, Step)
+        and isinstance(source, Application)
         and all(each.exact_in is cast.format for each in source.operands)
     ):
         return None
@@ -170,13 +170,13 @@ def _in_one_instruction(node: Step, cast: Cast, values: Values) -> Number | None
     )
 
 
-def _to_round(node: Step, cast: Cast, values: Values) -> tuple[Number, Rounding]:
+def _to_round(node: Application, cast: Cast, values: Values) -> tuple[Number, Rounding]:
     """What a cast rounds, and how. It sees to it that `+ - * / sqrt` in one format are rounded only once."""
     x, *random = _arguments(node, values)
     source = node.operands[0]
     format = cast.format
     if not (
-        isinstance(source, Step)
+        isinstance(source, Application)
         and isinstance(source.primitive, Primitive)
         and source.primitive.residual
         and isinstance(format, FloatFormat)

@@ -9,13 +9,13 @@ from typing import Any
 
 from anyfloat.core import tape
 from anyfloat.core.apply import apply, run
-from anyfloat.core.element_functions import graph
+from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import (
+    Application,
     Cast,
     Expression,
     Leaf,
     Primitive,
-    Step,
     in_order,
     leaf,
     leaves_of,
@@ -46,7 +46,7 @@ class Elementwise(Operation):
             shape = shape_of(plan.outputs[0].layout)
         inputs = tuple(each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs)
         outputs = tuple(self.output(plan, promote([each.format]), shape, n) for n, each in enumerate(results))
-        function = graph(tuple(map(stored_as, results, (each.format for each in outputs))), leaves)
+        function = element_function(tuple(map(stored_as, results, (each.format for each in outputs))), leaves)
         plan.converters += function.converters
         plan.problems.append(Map(function, inputs, outputs, is_fresh=not plan.outputs))
 
@@ -92,7 +92,7 @@ def _reverse(trace: Trace, output: Expression, seed: Tensor) -> dict[Expression,
     """The gradient, as a symbol, of each expression that `output` depends on."""
     gradients: dict[Expression, Any] = {output: seed}
     for node in reversed(in_order([output])):
-        if isinstance(node, Step) and node in gradients and node.primitive.derivative:
+        if isinstance(node, Application) and node in gradients and node.primitive.derivative:
             parts = node.primitive.derivative(gradients[node], *map(trace.symbol, (node, *node.operands)))
             for operand, part in zip(node.operands, parts, strict=True):
                 if part is not None and operand.format.kind in "fc":
@@ -142,7 +142,7 @@ fused = lru_cache(maxsize=1 << 12)(Fused)
 def mapped(primitive: Primitive | Cast, source: Operand, target: Operand) -> Map:
     """One step of a plan that has several: an op on one operand, stored in the target's format."""
     element = leaf(0, source.format)
-    function = graph((stored_as(step(primitive, element), target.format),), (element,))
+    function = element_function((stored_as(step(primitive, element), target.format),), (element,))
     return Map(function, (source,), (target,))
 
 

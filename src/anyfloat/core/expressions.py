@@ -96,7 +96,7 @@ class Primitive:
     is_exact: bool = False
 
 
-class Step(Expression):
+class Application(Expression):
     def __init__(self, primitive: Primitive | Cast, *operands: Expression) -> None:
         self.primitive = primitive
         signature = self.signature = primitive.rule(primitive.name, operands)
@@ -117,7 +117,7 @@ def _held(format: Format | None, wide: Format) -> Format:
 
 
 leaf = lru_cache(maxsize=1 << 12)(Leaf)
-step = lru_cache(maxsize=1 << 14)(Step)
+step = lru_cache(maxsize=1 << 14)(Application)
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,9 +188,9 @@ def cast(format: Format, mode: str | None = None, saturate: bool | None = None, 
     return _cast(format, None if mode == default_rounding(format).mode else mode, saturate, False, name)
 
 
-def stored_as(expression: Expression, format: Format) -> Step:
+def stored_as(expression: Expression, format: Format) -> Application:
     """The expression as a cast to `format`, which it may be already."""
-    if isinstance(expression, Step) and expression.exact_in is format:
+    if isinstance(expression, Application) and expression.exact_in is format:
         return expression
     return step(cast(format), expression)
 

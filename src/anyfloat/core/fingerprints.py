@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 
 from anyfloat import ir
-from anyfloat.core.element_functions import graph
+from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import Expression, Primitive, Signature, leaf, step, stored_as
 from anyfloat.core.tensor import Tensor, planes, wrap
 from anyfloat.formats import IntegerFormat, catalogue
@@ -56,9 +56,9 @@ def _plan(spec: Spec, placement: Placement) -> tuple[Spec, Plan]:
     plan.problems.append(
         Reduction(
             "fingerprint",
-            graph((step(_MIX, *leaves),), leaves),
+            element_function((step(_MIX, *leaves),), leaves),
             Sum(_WORD),
-            graph((stored_as(total, _WORD),), (total, leaf(1, catalogue.int64))),
+            element_function((stored_as(total, _WORD),), (total, leaf(1, catalogue.int64))),
             (plan.inputs[0], Operand(POSITION, dense(shape), 0)),
             plan.result(_WORD, ()).arranged(tuple(Axis(size, 0) for size in shape)),
             tuple(range(len(shape))),

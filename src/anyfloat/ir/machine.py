@@ -25,9 +25,9 @@ class Target:
     - `lookup`: a look-up of each byte lane in a table of 16 bytes
     - `lookup128`: the same in 64 or 128 bytes, by the index's low bits alone
     - `word_lookup`: a look-up of each 32-bit lane in a vector of 16 floats, by its low bits alone
-    - `byte_dots`: adding four products of an unsigned and a signed byte to each 32-bit lane, for unsigned
-      ones up to 128; `any_byte_dots`: for all, in one instruction
-    - `pairs`: adding the products of two pairs of bfloat16 to each float32 lane, faster than two `fma`.
+    - `maddubs`: adding four products of an unsigned and a signed byte to each 32-bit lane, for unsigned
+      ones up to 128; `vnni`: for all, in one instruction
+    - `bf16_dot`: adding the products of two pairs of bfloat16 to each float32 lane, faster than two `fma`.
       It flushes subnormals
     - `stream`: stores that bypass the caches
     - `masked32`, `masked8`: masked loads and stores of lanes that wide or wider

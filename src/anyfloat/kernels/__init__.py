@@ -2,7 +2,7 @@
 
 import math
 
-from anyfloat.kernels.problems import Contraction, Index, Map, Problem, Repair, Row, Scan, Sort
+from anyfloat.kernels.problems import Contraction, Index, Map, Problem, Repair, RowProblem, Scan, Sort
 from anyfloat.kernels.schedule import Schedule
 from anyfloat.process.interrupts import imported
 
@@ -14,7 +14,7 @@ def add_problem(schedule: Schedule, problem: Problem) -> None:
         imported(f"{family}.elementwise").schedule_map(schedule, problem)
     elif isinstance(problem, Contraction):
         imported(f"{__name__}.methods").schedule_contraction(schedule, problem)
-    elif isinstance(problem, Row):
+    elif isinstance(problem, RowProblem):
         if not imported(f"{family}.rows").schedule_row(schedule, problem):
             for part in imported(f"{__name__}.rows").in_parts(schedule, problem):
                 add_problem(schedule, part)

@@ -170,7 +170,7 @@ class RowPass:
 
 
 @dataclass(frozen=True)
-class Row:
+class RowProblem:
     """Several reductions over `axes`, each of which may use the totals before it, and then a function of them
     all.
 
@@ -254,4 +254,4 @@ class Repair:
     witness: Operand | None = None
 
 
-Problem: TypeAlias = Map | Reduction | Contraction | Repair | Row | Scan | Index | Sort
+Problem: TypeAlias = Map | Reduction | Contraction | Repair | RowProblem | Scan | Index | Sort

@@ -13,14 +13,14 @@ from dataclasses import dataclass, replace
 from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.kernels.cursors import Access, Cursor, describe
-from anyfloat.kernels.problems import Map, Operand, Problem, Reduction, Row, RowPass, Stage
+from anyfloat.kernels.problems import Map, Operand, Problem, Reduction, RowPass, RowProblem, Stage
 from anyfloat.kernels.schedule import Arguments, Schedule
 from anyfloat.layout import Axis, broadcast, collapse, shape_of
 from anyfloat.numerics.number import Number, as_type, each_part, parts_of
 from anyfloat.numerics.reducers import Extreme, State
 
 
-def in_parts(schedule: Schedule, problem: Row) -> list[Problem]:
+def in_parts(schedule: Schedule, problem: RowProblem) -> list[Problem]:
     shape = shape_of(problem.inputs[0].layout)
     kept = [1 if axis in problem.axes else size for axis, size in enumerate(shape)]
     known = list(problem.inputs)
@@ -112,7 +112,7 @@ def _loaded(
 
 
 def as_one_kernel(
-    problem: Row, longest: int, alignments: Sequence[int]
+    problem: RowProblem, longest: int, alignments: Sequence[int]
 ) -> tuple[Passes, Arguments, int, int] | None:
     """With the arguments, the number of rows and their length. None if the rows do not suit."""
     shape = shape_of(problem.inputs[0].layout)

@@ -25,7 +25,7 @@ class Field:
 Arguments = dict[str, int | Field]
 
 
-class Recipe(Protocol):
+class KernelSpec(Protocol):
     """All that a kernel is specialised on. Equal recipes give the same kernel."""
 
     @property
@@ -36,7 +36,7 @@ class Recipe(Protocol):
 
 @dataclass(frozen=True)
 class Launch:
-    recipe: Recipe
+    kernel_spec: KernelSpec
     groups: int
     arguments: Arguments
 
@@ -62,9 +62,9 @@ class Schedule:
     #: For each contraction, the method that was chosen and why.
     choices: list[tuple[str, str]] = field(default_factory=list)
 
-    def launch(self, recipe: Recipe, groups: int, arguments: Arguments) -> None:
+    def launch(self, kernel_spec: KernelSpec, groups: int, arguments: Arguments) -> None:
         if groups:
-            self.launches.append(Launch(recipe, groups, arguments))
+            self.launches.append(Launch(kernel_spec, groups, arguments))
 
     def scratch(self, nbytes: int) -> Field:
         """Uninitialised memory that lasts for the schedule's launches."""

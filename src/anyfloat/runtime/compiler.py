@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.backends.driver import Program
 from anyfloat.ir.nodes import Parameter
-from anyfloat.kernels.schedule import Recipe
+from anyfloat.kernels.schedule import KernelSpec
 from anyfloat.process.interrupts import uninterrupted
 from anyfloat.runtime import disk_cache
 from anyfloat.runtime.caches import BoundedCache
@@ -26,23 +26,23 @@ class Compiled:
     block: struct.Struct
 
 
-_compiled: BoundedCache[tuple[Device, Recipe], Compiled] = BoundedCache(4096)
+_compiled: BoundedCache[tuple[Device, KernelSpec], Compiled] = BoundedCache(4096)
 _programs: BoundedCache[tuple[Device, str], Program] = BoundedCache(4096)
 
 
-def trace(recipe: Recipe, target: ir.Target) -> ir.Kernel:
-    return ir.trace(re.sub(r"\W", "_", recipe.name, flags=re.ASCII)[:80], target, recipe.body)
+def trace(kernel_spec: KernelSpec, target: ir.Target) -> ir.Kernel:
+    return ir.trace(re.sub(r"\W", "_", kernel_spec.name, flags=re.ASCII)[:80], target, kernel_spec.body)
 
 
-def compiled(device: Device, recipe: Recipe) -> Compiled:
-    return _compiled.get((device, recipe)) or uninterrupted(_compile, device, recipe)
+def compiled(device: Device, kernel_spec: KernelSpec) -> Compiled:
+    return _compiled.get((device, kernel_spec)) or uninterrupted(_compile, device, kernel_spec)
 
 
-def _compile(device: Device, recipe: Recipe) -> Compiled:
-    kernel = trace(recipe, device._driver.target)
+def _compile(device: Device, kernel_spec: KernelSpec) -> Compiled:
+    kernel = trace(kernel_spec, device._driver.target)
     names = tuple(parameter.name for parameter in kernel.parameters)
     block = struct.Struct("<" + "".join(map(_packing, kernel.parameters)))
-    return _compiled.add((device, recipe), Compiled(_program(device, kernel), names, block))
+    return _compiled.add((device, kernel_spec), Compiled(_program(device, kernel), names, block))
 
 
 def _program(device: Device, kernel: ir.Kernel) -> Program:

@@ -15,8 +15,8 @@ from anyfloat.kernels.schedule import Schedule
 from anyfloat.layout import Shape
 from anyfloat.process.interrupts import setting
 from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.prepared import PreparedLaunches
 from anyfloat.runtime.queues import Queues
-from anyfloat.runtime.steps import Steps
 from anyfloat.runtime.views import Spec, View, dense_spec
 
 #: Turns a Python number into the fields that a kernel takes it as.
@@ -84,7 +84,7 @@ class Plan:
         schedule = self.schedule(self.device._driver.target)
         self.workspace_bytes = schedule.workspace_bytes
         self.workspaces = [self.device._allocator.size_class(nbytes) for nbytes in schedule.workspace_bytes]
-        self.prepared = Steps(self.device, schedule)
+        self.prepared = PreparedLaunches(self.device, schedule)
         self.queues = self.device._queues
         self.steps = self.prepared.steps
         self.constants = self.prepared.constants

@@ -50,7 +50,7 @@ def _kernels(plan: Plan, other: tuple[Backend, Target] | None) -> Iterator[Kerne
     backend, machine = other or (plan.device._backend, plan.device._driver.target)
     for number, launch in enumerate(plan.schedule(machine).launches):
         if other or number not in plan.prepared.replaced:
-            kernel = compiler.trace(launch.recipe, machine)
+            kernel = compiler.trace(launch.kernel_spec, machine)
             yield KernelText(kernel.name, backend.print_kernel(kernel, machine), machine.name, launch.groups)
         elif number in plan.prepared.calls:
             offer, call = plan.prepared.calls[number]

@@ -68,13 +68,13 @@ def pair_products(total, first, second):
 def stand_in(instruction):
     """Give this process's CPU a product of pairs. It must come before the first kernel."""
     host = targets.host()
-    target = replace(host, instructions=host.instructions | {"pairs"})
+    target = replace(host, instructions=host.instructions | {"bf16_dot"})
     real = ir.instruction
 
     def chosen(feature, name, result, *arguments, **options):
         return (
             instruction(*arguments)
-            if feature == "pairs"
+            if feature == "bf16_dot"
             else real(feature, name, result, *arguments, **options)
         )
 
@@ -131,7 +131,7 @@ print(hashlib.sha256(result).hexdigest())
 @pytest.mark.parametrize(("format", "is_checked"), [("bf16", True), ("mxfp8", True), ("e5m2", False)])
 def test_the_real_instruction_compiles_with_its_totals_in_registers(format, is_checked, monkeypatch):
     base = targets.CLASSES["avx512"]
-    monkeypatch.setitem(targets.CLASSES, "zen", replace(base, instructions=base.instructions | {"pairs"}))
+    monkeypatch.setitem(targets.CLASSES, "zen", replace(base, instructions=base.instructions | {"bf16_dot"}))
     x = af.ones((200, 256), format)
     kernels = af.explain(lambda: af.matmul(x, x.T, dtype="f32"), target="cpu:zen")
     _, multiplying = (

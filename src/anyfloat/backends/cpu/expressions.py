@@ -125,8 +125,8 @@ def _instruction(out: Writer, node: Node, terms: list[Term], target: CpuTarget) 
             return out.intrinsic("x86.avx512bf16.dpbf16ps.512", result, terms[0], *pairs)
         case "word_lookup":
             return out.intrinsic("x86.avx512.permvar.sf.512", result, *terms)
-        case "byte_dots":
-            return _byte_dots(out, terms, target)
+        case "maddubs":
+            return _maddubs(out, terms, target)
         case "pause" if is_x86:
             return out.intrinsic("x86.sse2.pause", "void")
         case "pause":
@@ -140,10 +140,10 @@ def _instruction(out: Writer, node: Node, terms: list[Term], target: CpuTarget) 
     raise KernelError(f"the CPU back end has no instruction {name}")
 
 
-def _byte_dots(out: Writer, terms: list[Term], target: CpuTarget) -> Term:
+def _maddubs(out: Writer, terms: list[Term], target: CpuTarget) -> Term:
     total = terms[0]
     bits = target.vector_bits
-    if target.has("any_byte_dots"):
+    if target.has("vnni"):
         return out.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total.type, *terms)
     halves = f"<{bits // 16} x i16>"
     of_bytes, of_halves = {

@@ -18,7 +18,7 @@ class CpuTarget(Target):
     features: str = ""
 
 
-_AVX2 = frozenset({"fma", "round", "half", "lookup", "stream", "masked32", "byte_dots"})
+_AVX2 = frozenset({"fma", "round", "half", "lookup", "stream", "masked32", "maddubs"})
 CLASSES = {
     "avx512": CpuTarget(
         "cpu:avx512",
@@ -92,9 +92,9 @@ def _extras(name: str, model: str) -> set[str]:
     present = llvm.host_features()
     wanted = {
         "lookup128": present.get("avx512vbmi"),
-        "pairs": present.get("avx512bf16") and model.startswith("znver"),
-        "any_byte_dots": present.get("avx512vnni"),
+        "bf16_dot": present.get("avx512bf16") and model.startswith("znver"),
+        "vnni": present.get("avx512vnni"),
     }
     if name != "avx512":
-        wanted = {"any_byte_dots": name == "avx2" and present.get("avxvnni")}
+        wanted = {"vnni": name == "avx2" and present.get("avxvnni")}
     return {each for each, has in wanted.items() if has}

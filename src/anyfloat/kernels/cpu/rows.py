@@ -6,7 +6,7 @@ from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.kernels.cursors import locate, vector_loop
 from anyfloat.kernels.merging import Running, folded
-from anyfloat.kernels.problems import Row, RowPass
+from anyfloat.kernels.problems import RowPass, RowProblem
 from anyfloat.kernels.rows import Element, Passes, as_one_kernel
 from anyfloat.kernels.schedule import Schedule
 from anyfloat.kernels.tasks import deal, each_task
@@ -72,7 +72,7 @@ class RowKernel:
         return folded(reducer, total.state)
 
 
-def schedule_row(schedule: Schedule, problem: Row) -> bool:
+def schedule_row(schedule: Schedule, problem: RowProblem) -> bool:
     """Whether the rows suit one kernel."""
     if not (found := as_one_kernel(problem, _LONGEST, (8,))):
         return False

@@ -8,7 +8,7 @@ from anyfloat.kernels.cursors import locate
 from anyfloat.kernels.gpu.block_reduce import merge_team
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, GROUP, begin, index_type
 from anyfloat.kernels.merging import Running, folded
-from anyfloat.kernels.problems import Row, RowPass
+from anyfloat.kernels.problems import RowPass, RowProblem
 from anyfloat.kernels.rows import Element, Passes, as_one_kernel
 from anyfloat.kernels.schedule import Schedule, ceiling
 from anyfloat.numerics.reducers import State
@@ -53,7 +53,7 @@ class RowKernel:
                     self.passes.store(known, cursors[-1], row.like(0), 1, None)
 
 
-def schedule_row(schedule: Schedule, problem: Row) -> bool:
+def schedule_row(schedule: Schedule, problem: RowProblem) -> bool:
     """Whether the rows suit one kernel."""
     shared = sum(format.bits for each in problem.passes for format in each.reducer.state_formats) // 8 * GROUP
     if shared > schedule.target.shared_bytes or not (

@@ -8,7 +8,7 @@ from typing import Any
 
 from anyfloat.core import writes
 from anyfloat.core.apply import apply, as_tensor
-from anyfloat.core.element_functions import graph
+from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import computed_in, leaf
 from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.symbols import Symbol
@@ -66,7 +66,9 @@ class _Matmul(Operation):
             precision.operand(computed_in(source, compute), total)
             for source, compute in zip(sources, self.earlier, strict=True)
         ]
-        prologues = [graph((factor,), (source,)) for factor, source in zip(factors, sources, strict=True)]
+        prologues = [
+            element_function((factor,), (source,)) for factor, source in zip(factors, sources, strict=True)
+        ]
         result = leaf(0, arithmetic_format(total))
         plan.problems.append(
             Contraction(

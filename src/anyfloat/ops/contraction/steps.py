@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from anyfloat import ir
 from anyfloat.core.apply import apply
-from anyfloat.core.element_functions import Graph, graph
+from anyfloat.core.element_functions import ElementFunction, element_function
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Expression, Primitive, computed_in, leaf, leaves_of
 from anyfloat.core.operations import Derivative, Kind, Operation
@@ -158,8 +158,8 @@ class Step(Operation):
                 )
             )
 
-    def _prologues(self, plan: Plan, tensors: Sequence[Operand]) -> tuple[tuple[Graph, ...], Sum]:
-        prologues: list[Graph] = []
+    def _prologues(self, plan: Plan, tensors: Sequence[Operand]) -> tuple[tuple[ElementFunction, ...], Sum]:
+        prologues: list[ElementFunction] = []
         for x, entry in zip(tensors, self.entries, strict=True):
             trace = Trace()
             source = leaf(0, x.format)
@@ -171,13 +171,15 @@ class Step(Operation):
                 ComplexFormat(self.total) if value.format.kind == "c" else self.total,
             )
             prologues.append(
-                graph((value,), leaves_of((value,)), sum(each.scalar_parts for each in prologues))
+                element_function((value,), leaves_of((value,)), sum(each.scalar_parts for each in prologues))
             )
             plan.converters += prologues[-1].converters
         total = ComplexFormat(self.total) if any(each.gives_complex for each in prologues) else self.total
         return tuple(prologues), sum_of(total, [each.outputs[0] for each in prologues])
 
-    def _epilogue(self, total: Sum, kinds: Sequence[Kind], stored: Format, first_scalar: int) -> Graph:
+    def _epilogue(
+        self, total: Sum, kinds: Sequence[Kind], stored: Format, first_scalar: int
+    ) -> ElementFunction:
         trace = Trace()
         wide = leaf(0, arithmetic_format(total.format))
         count = self.has_alpha + 2 * self.has_addend

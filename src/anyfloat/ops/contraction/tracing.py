@@ -14,7 +14,7 @@ from anyfloat.formats import BlockFormat
 from anyfloat.kernels.problems import Contraction, Problem
 from anyfloat.runtime import log
 from anyfloat.runtime.plans import Plan
-from anyfloat.runtime.steps import library_calls
+from anyfloat.runtime.prepared import library_calls
 from anyfloat.runtime.views import Spec
 
 
@@ -36,7 +36,7 @@ def outline(operation: Operation, kinds: tuple[Kind, ...], out: Spec | None) -> 
     operation.plan(plan, kinds)
     schedule = plan.schedule(plan.device._driver.target)
     problem = plan.problems[0]
-    names = [each.recipe.name for each in schedule.launches]
+    names = [each.kernel_spec.name for each in schedule.launches]
     workspace = sum(schedule.workspace_bytes)
     for offer, call in library_calls(plan.device, schedule).values():
         names[offer.launches.start : offer.launches.stop] = [call.name]

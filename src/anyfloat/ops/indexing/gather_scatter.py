@@ -12,7 +12,7 @@ from typing import Any
 
 from anyfloat.core import copies, derivatives, faults, tape, writes
 from anyfloat.core.apply import apply, run
-from anyfloat.core.element_functions import graph
+from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import leaf, stored_as
 from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.symbols import Trace
@@ -56,7 +56,9 @@ def _problem(
     """Between equal formats, every bit is kept."""
     if source.format is target.format:
         source, target = (replace(each, format=copies.raw_format(each.format)) for each in (source, target))
-    function = graph((stored_as(leaf(0, source.format), target.format),), (leaf(0, source.format),))
+    function = element_function(
+        (stored_as(leaf(0, source.format), target.format),), (leaf(0, source.format),)
+    )
     count = len(indices)
     indexed = target if writes else source
 
@@ -135,7 +137,7 @@ class _Scatter(Operation):
             target = replace(problem.target, format=x.format)
             problem = replace(
                 problem,
-                function=graph((stored_as(total, x.format),), (new, old)),
+                function=element_function((stored_as(total, x.format),), (new, old)),
                 source=source,
                 target=target,
             )

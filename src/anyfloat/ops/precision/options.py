@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from anyfloat.core.element_functions import Graph, graph
+from anyfloat.core.element_functions import ElementFunction, element_function
 from anyfloat.core.expressions import Expression, Leaf, cast, computed_in, leaf, step, stored_as
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import FormatError, OperandError
@@ -120,11 +120,13 @@ class Precision(NamedTuple):
         format: Format,
         extras: Sequence[Leaf] = (),
         first_scalar: int = 0,
-    ) -> Graph:
+    ) -> ElementFunction:
         """The epilogue that stores a value. Where `out` has another format, `dtype=` is rounded to first."""
         if self.result and not isinstance(self.result, BlockFormat):
             value = stored_as(value, self.result)
-        return graph((stored_as(value, format),), (*leaves, count_leaf(len(leaves)), *extras), first_scalar)
+        return element_function(
+            (stored_as(value, format),), (*leaves, count_leaf(len(leaves)), *extras), first_scalar
+        )
 
 
 def _exact_machine_format(x: Expression) -> Format:

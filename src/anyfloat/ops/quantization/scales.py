@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from anyfloat import ir
-from anyfloat.core.element_functions import graph
+from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import Expression, Leaf, Primitive, Signature, cast, leaf, step, stored_as
 from anyfloat.formats import (
     UNROUNDED_RULES,
@@ -19,7 +19,7 @@ from anyfloat.formats import (
     int64,
     uint64,
 )
-from anyfloat.kernels.problems import POSITION, Map, Operand, Problem, Reduction, Row, RowPass, Stage
+from anyfloat.kernels.problems import POSITION, Map, Operand, Problem, Reduction, RowPass, RowProblem, Stage
 from anyfloat.layout import Axis, dense_strides
 from anyfloat.numerics import floats
 from anyfloat.numerics.codecs import scaling
@@ -77,26 +77,26 @@ class Recipe:
             relative = _saturated(relative)
         if whole:
             relative = _primitive("divide", wide, lambda m, g: m / g, relative, *whole, cost=4)
-        self.relative = graph((relative,), (self.x, *whole))
+        self.relative = element_function((relative,), (self.x, *whole))
 
         largest = leaf(0, self.magnitude.wide)
         reduced = (largest, leaf(1, int64))
         value = _primitive("scale", wide, lambda m: scaling.block_scale(format, rule, m), largest, cost=20)
-        self.block_scale = graph((stored_as(value, format.scale),), reduced)
+        self.block_scale = element_function((stored_as(value, format.scale),), reduced)
         if format.tensor_scale:
             value = _primitive("scale", wide, lambda m: scaling.tensor_scale(format, rule, m), largest)
-            self.tensor_scale = graph((stored_as(value, format.tensor_scale),), reduced)
+            self.tensor_scale = element_function((stored_as(value, format.tensor_scale),), reduced)
 
         def element(x: ir.Value, scale: ir.Value, tensor_scale: ir.Value | None = None) -> ir.Value:
             return scaling.element(format, rule, x, scale, tensor_scale)
 
         quotient = _primitive("quantize", wide, element, x, scale, *whole, cost=4)
-        self.elements = graph(
+        self.elements = element_function(
             (step(cast(format.element, rounding, True), quotient, *random),), (self.x, scale, *random, *whole)
         )
 
     def of_whole(self, source: Operand, scale: Operand) -> Problem:
-        prologue = graph((self.finite_magnitude,), (self.x,))
+        prologue = element_function((self.finite_magnitude,), (self.x,))
         axes = tuple(range(len(source.layout)))
         reducer = Extreme(self.magnitude.wide, largest=True)
         return Reduction("tensor_scale", prologue, reducer, self.tensor_scale, (source,), scale, axes)
@@ -128,7 +128,7 @@ class _Unrounded(Recipe):
         x = step(cast(float32), _saturated(given) if _passes_float32(source) else given)
         total = leaf(2, int64 if self._is_signed else float32)
         extreme: Expression = total
-        self._key = graph((_primitive("abs", float32, abs, x),), (given,))
+        self._key = element_function((_primitive("abs", float32, abs, x),), (given,))
         if self._is_signed:
             keyed = Primitive(
                 "key", lambda *_: Signature((float32, int64), int64, int64), scaling.signed_key, cost=8
@@ -136,7 +136,7 @@ class _Unrounded(Recipe):
             unkeyed = Primitive(
                 "key", lambda *_: Signature((int64,), float32, float32), scaling.of_signed_key
             )
-            self._key = graph((step(keyed, x, position),), (given, position))
+            self._key = element_function((step(keyed, x, position),), (given, position))
             extreme = step(unkeyed, total)
         scale = _primitive(
             "scale", float32, lambda m: scaling.unrounded_scale(format, rule, m), extreme, cost=6
@@ -144,7 +144,7 @@ class _Unrounded(Recipe):
         self._reducer = Extreme(total.format, largest=True)
         reduced = (total, leaf(3, int64))
         self._kept, self.block_scale = (
-            graph((stored_as(value, into),), reduced)
+            element_function((stored_as(value, into),), reduced)
             for value, into in ((total, total.format), (scale, format.scale))
         )
 
@@ -158,7 +158,7 @@ class _Unrounded(Recipe):
 
         random = (leaf(3, uint64), leaf(4, int64)) if rounding == "stochastic" else ()
         quotient = _primitive("quantize", float32, element, x, scale, cost=6)
-        self.elements = graph(
+        self.elements = element_function(
             (step(cast(format.element, rounding, True), quotient, *random),), (given, total, *random)
         )
 
@@ -182,7 +182,7 @@ class _Unrounded(Recipe):
         final = Stage(self.elements, (0, count, *range(len(keyed), count)))
         return [
             Reduction("scales", self._key, self._reducer, self.block_scale, keyed, scales, axes),
-            Row("quantize", (search,), final, (*keyed, *random), codes, axes, is_fresh=False),
+            RowProblem("quantize", (search,), final, (*keyed, *random), codes, axes, is_fresh=False),
         ]
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from anyfloat import ir
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integers
-from anyfloat.core.element_functions import graph
+from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import (
     Expression,
     Leaf,
@@ -85,7 +85,7 @@ class _Reduce(Operation):
         output = self.output(plan, parts.format, self.kept_shape(shape) if self.keepdims else tuple(kept))
         given = iter(each for n, each in enumerate(output.layout) if not self.keepdims or n not in self.axes)
         spread = tuple(Axis(size, 0) if axis in self.axes else next(given) for axis, size in enumerate(shape))
-        prologue = graph(parts.elements, leaves[: len(inputs)])
+        prologue = element_function(parts.elements, leaves[: len(inputs)])
         epilogue = self.precision.finish(parts.result, parts.totals, output.format)
         plan.problems.append(
             Reduction(

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, Protocol
 
 from anyfloat.core import tape
 from anyfloat.core.apply import apply
-from anyfloat.core.element_functions import graph
-from anyfloat.core.expressions import Expression, Leaf, Step, in_order, leaf, leaves_of, stored_as
+from anyfloat.core.element_functions import element_function
+from anyfloat.core.expressions import Application, Expression, Leaf, in_order, leaf, leaves_of, stored_as
 from anyfloat.core.operations import Kind, Operation
 from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor, owning
-from anyfloat.kernels.problems import Row, RowPass, Stage
+from anyfloat.kernels.problems import RowPass, RowProblem, Stage
 from anyfloat.layout import broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Reducer
 from anyfloat.ops.manipulation.views import as_axis, reshape, squeeze
@@ -60,7 +60,7 @@ class _Passes(Operation):
         first_scalar = 0
         for outputs in self.stages:
             leaves = leaves_of(outputs)
-            function = graph(outputs, leaves, first_scalar)
+            function = element_function(outputs, leaves, first_scalar)
             stages.append(
                 Stage(function, tuple(places[each.number] for each in leaves if not each.python_type))
             )
@@ -70,13 +70,17 @@ class _Passes(Operation):
         for stage, each in zip(stages, self.totals, strict=False):
             total = leaf(0, each.leaf.format)
             passes.append(
-                RowPass(stage, each.reducer, graph((stored_as(total, total.format),), (total, count_leaf(1))))
+                RowPass(
+                    stage,
+                    each.reducer,
+                    element_function((stored_as(total, total.format),), (total, count_leaf(1))),
+                )
             )
         kept = tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
         sizes = broadcast_shapes(self.name, [kept, *(shapes[n] for n in stages[-1].sources if n < count)])
         inputs = tuple(each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs)
         plan.problems.append(
-            Row(
+            RowProblem(
                 self.name,
                 tuple(passes),
                 stages[-1],
@@ -95,7 +99,7 @@ class _Passes(Operation):
         )
         if (
             others
-            or not isinstance(value, Step)
+            or not isinstance(value, Application)
             or value not in ordered
             or value.primitive.cost < _WORTH_KEEPING
         ):
@@ -104,7 +108,7 @@ class _Passes(Operation):
             return None
         leaves = tuple(each for each in in_order((self.result,), (value,)) if isinstance(each, Leaf))
         sources = (*(places[each.number] for each in leaves), len(places))
-        return Stage(graph((self.result,), leaves, 0, (value,)), sources)
+        return Stage(element_function((self.result,), leaves, 0, (value,)), sources)
 
 
 _passes: Callable[..., _Passes] = lru_cache(maxsize=1024)(_Passes)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from anyfloat.core.apply import apply, as_tensor
-from anyfloat.core.element_functions import graph
+from anyfloat.core.element_functions import element_function
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast, leaf, step, stored_as
 from anyfloat.core.operations import Derivative, Kind, Operation
@@ -44,7 +44,7 @@ class _Running(Operation):
         element = leaf(0, x.format)
         parts = self.reduction.parts(element, leaf(1, int64), x.layout[axis].size)
         output = self.output(plan, parts.format, shape_of(x.layout))
-        prologue = graph(parts.elements, (element,))
+        prologue = element_function(parts.elements, (element,))
         epilogue = self.reduction.precision.finish(parts.result, parts.totals, output.format)
         plan.problems.append(Scan(self.name, prologue, parts.reducer, epilogue, (x,), (output,), axis))
 
@@ -180,8 +180,8 @@ class _SegmentTotals(Operation):
         value = leaf(0, inputs[0].format)
         key = leaf(1, inputs[1].format)
         total = leaf(0, self.wide)
-        prologue = graph((step(cast(self.wide), value), key), (value, key))
-        epilogue = graph((stored_as(total, self.wide),), (total, count_leaf(1)))
+        prologue = element_function((step(cast(self.wide), value), key), (value, key))
+        epilogue = element_function((stored_as(total, self.wide),), (total, count_leaf(1)))
         reducer = Segments(Sum(self.wide), key.format)
         output = plan.result(self.wide, shape)
         plan.problems.append(Scan(self.name, prologue, reducer, epilogue, inputs, (output,), 0))

@@ -193,7 +193,7 @@ def fold_for(target: Target, product: Matrices) -> int:
 
     An operand that underflows needs a spare bit, with which its panels mark what they lift.
     """
-    if not (target.has("pairs") and product.decodes_exactly_to(bfloat16)):
+    if not (target.has("bf16_dot") and product.decodes_exactly_to(bfloat16)):
         return 1
     small = [each for each in (product.left, product.right) if each.underflows(bfloat16)]
     return 2 if all(each.extent.precision < bfloat16.precision for each in small) else 1

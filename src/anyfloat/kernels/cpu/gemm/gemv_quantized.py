@@ -107,7 +107,7 @@ class Words:
         has_bytes = (
             isinstance(rows, BlockFormat) and rows.element is int8 and _lies_in_words(left, 32 // width)
         )
-        in_integers = bool(has_integers and has_bytes and target.has("byte_dots"))
+        in_integers = bool(has_integers and has_bytes and target.has("maddubs"))
         is_quicker = width == 4 and (
             target.has("word_lookup") or _has_table(target, element) or element.kind != "f"
         )
@@ -163,7 +163,7 @@ class Words:
         parts = [_every_other(n, *ir.split(codes, self.step // 2)) for n in (0, 1)] if small else [codes]
         total = ir.constant(0, ir.i32.vector(self.step // self._codes))
         for part in parts:
-            total = _byte_dots(total, part.like(small.bias if small else 128), part)
+            total = _maddubs(total, part.like(small.bias if small else 128), part)
         blocks = self._blocks_in_step(row.access)
         present = _block(row.access, count - 1) + 1
         scales = self._for_each_word(self._scales(row, _block(row.access, index), blocks, present), count)
@@ -296,7 +296,7 @@ class Words:
     def _unsigned(self, codes: Value) -> list[Value]:
         """With the bias that the instruction needs."""
         if self._codes == 4:
-            return [codes ^ 128 if ir.target().has("any_byte_dots") else codes]
+            return [codes ^ 128 if ir.target().has("vnni") else codes]
         small = _as_integers(self._format)
         assert small
         is_flipped = all(entry == code ^ small.entries[0] for code, entry in enumerate(small.entries))
@@ -310,16 +310,16 @@ class Words:
 
     def _integer_dots(self, parts: Sequence[Value], row: Sequence[Value]) -> Value:
         total = row[-2].bitcast(ir.i32)
-        if self._codes == 4 and not ir.target().has("any_byte_dots"):
-            low, sign = (_byte_dots(total.like(0), parts[0] & mask, row[0]) for mask in (127, 128))
+        if self._codes == 4 and not ir.target().has("vnni"):
+            low, sign = (_maddubs(total.like(0), parts[0] & mask, row[0]) for mask in (127, 128))
             return low - sign
         for part, own in zip(parts, row, strict=False):
-            total = _byte_dots(total, part, own)
+            total = _maddubs(total, part, own)
         return total
 
 
-def _byte_dots(total: Value, unsigned: Value, signed: Value) -> Value:
-    return ir.instruction("byte_dots", "byte_dots", total.type, total, unsigned, signed.bitcast(ir.u8))
+def _maddubs(total: Value, unsigned: Value, signed: Value) -> Value:
+    return ir.instruction("maddubs", "maddubs", total.type, total, unsigned, signed.bitcast(ir.u8))
 
 
 def _every_other(start: int, first: Value, second: Value) -> Value:

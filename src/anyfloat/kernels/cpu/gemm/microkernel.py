@@ -51,7 +51,7 @@ class Microkernel:
         """Half as many rows and twice the columns need fewer loads, which pays on Intel's AVX-512."""
         wide = replace(self, lines=self.lines // 2, vectors=2 * self.vectors)
         fills = round_up(columns, wide.columns) <= 1.06 * round_up(columns, self.columns)
-        return wide if target.vector_bits == 512 and not target.has("pairs") and fills else self
+        return wide if target.vector_bits == 512 and not target.has("bf16_dot") and fills else self
 
     @property
     def rows(self) -> int:
@@ -145,7 +145,7 @@ class Microkernel:
     def _add_product(self, total: Value, first: Value, second: Value) -> Value:
         if self.fold == 1:
             return ir.multiply_add(first, second, total)
-        return ir.instruction("pairs", "add_pair_products", total.type, total, first, second)
+        return ir.instruction("bf16_dot", "add_pair_products", total.type, total, first, second)
 
     def _combined(self, by_real: Value, by_imaginary: Value) -> list[Value]:
         if self.right_parts == 1:

@@ -18,7 +18,7 @@ from anyfloat.kernels.gpu.reduce import schedule_merges
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, GROUP, index_type
 from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
 from anyfloat.kernels.merging import Merger
-from anyfloat.kernels.schedule import Recipe, Schedule, ceiling, even_piece
+from anyfloat.kernels.schedule import KernelSpec, Schedule, ceiling, even_piece
 from anyfloat.numerics import number
 from anyfloat.numerics.codecs.hardware import HALVES
 from anyfloat.numerics.number import NumberType, NumberVariable, parts_of
@@ -138,7 +138,7 @@ def schedule_tiled(schedule: Schedule, product: Matrices) -> None:
     )
     index = index_type(arguments, (product.left.operand, product.right.operand, *written))
     underflows = kind == "bfloat" and any(each.underflows(bfloat16) for each in (product.left, product.right))
-    kernel: Recipe = (
+    kernel: KernelSpec = (
         TensorCoreKernel(left, right, outputs, merger, product.batch_labels, kind, rows, underflows, index)
         if kind
         else TiledKernel(left, right, outputs, merger, type, product.batch_labels, square, slab, index)

@@ -12,7 +12,7 @@ from anyfloat.runtime.compiler import compiled
 from anyfloat.runtime.devices import Device
 
 
-class Step(NamedTuple):
+class PreparedLaunch(NamedTuple):
     """`run(pack(*pick(fields)))`, where a launch's fields are followed by the plan's constants."""
 
     run: Callable[[Any], object]
@@ -30,7 +30,7 @@ def library_calls(device: Device, schedule: Schedule) -> dict[int, tuple[Offer, 
     return {offer.launches.start: (offer, call) for offer, call in calls if call}
 
 
-class Steps:
+class PreparedLaunches:
     """A schedule made ready for a device."""
 
     def __init__(self, device: Device, schedule: Schedule) -> None:
@@ -50,8 +50,8 @@ class Steps:
     def constants(self) -> tuple[int, ...]:
         return tuple(reversed(self._places))
 
-    def _launch(self, launch: Launch) -> Step:
-        kernel = compiled(self._device, launch.recipe)
+    def _launch(self, launch: Launch) -> PreparedLaunch:
+        kernel = compiled(self._device, launch.kernel_spec)
         places = []
         for name in kernel.parameters:
             value = launch.arguments.get(name)
@@ -61,7 +61,7 @@ class Steps:
                 places.append(value.number)
             else:
                 places.append(self._places.setdefault(value, -1 - len(self._places)))
-        return Step(
+        return PreparedLaunch(
             kernel.program.launcher(launch.groups),
             kernel.block.pack,
             operator.itemgetter(*places),
@@ -69,14 +69,14 @@ class Steps:
             launch.groups,
         )
 
-    def _call(self, offer: Offer, call: LibraryCall, schedule: Schedule) -> Step:
+    def _call(self, offer: Offer, call: LibraryCall, schedule: Schedule) -> PreparedLaunch:
         """Our own kernels are compiled only if the library refuses after all."""
         device = self._device
         queues = self._device._queues
         assert queues
         workspace = device._allocator.size_class(call.workspace_bytes) if call.workspace_bytes else None
         sizes = [(each.field, each.origin, each.format.storage_bits // 8) for each in offer.operands]
-        own: list[Steps] = []
+        own: list[PreparedLaunches] = []
 
         def run(fields: Sequence[Any]) -> None:
             if not own:
@@ -87,8 +87,8 @@ class Steps:
                 if call.run(left, right, output, held.address if held else 0, queues.driver.stream.get()):
                     return
                 launches = [schedule.launches[number] for number in offer.launches]
-                own.append(Steps(device, Schedule(schedule.target, schedule.fields, launches)))
+                own.append(PreparedLaunches(device, Schedule(schedule.target, schedule.fields, launches)))
             for step in own[0].steps:
                 step.run(step.pack(*step.pick([*fields, *own[0].constants])))
 
-        return Step(run, lambda fields: fields, lambda fields: (fields,), call)
+        return PreparedLaunch(run, lambda fields: fields, lambda fields: (fields,), call)

@@ -19,37 +19,38 @@ from anyfloat.models.text.stopping import Stops
 from anyfloat.process.locks import cached_property
 
 Caches = Sequence[nn.KVCache | None]
-#: The most tokens of a prompt that are taken at once, which bounds the memory of the activations.
-_PROMPT_CHUNK = 512
+#: Prefill takes at most this many tokens at once, which bounds the memory of the activations.
+_PREFILL_CHUNK = 512
 
 
-def attended(
+def causal_attention(
     query: Tensor, key: Tensor, value: Tensor, cache: nn.KVCache | None, scale: float | None = None
 ) -> Tensor:
-    """From (batch, heads, tokens, features) to (batch, tokens, all features)."""
+    """Attend over (batch, heads, tokens, head_dim), and give (batch, tokens, heads * head_dim)."""
     if cache is None:
-        mixed = nn.functional.scaled_dot_product_attention(
+        context = nn.functional.scaled_dot_product_attention(
             query, key, value, is_causal=True, scale=scale, enable_gqa=True
         )
     else:
-        mixed = cache.attend(query, key, value, scale=scale, enable_gqa=True)
-    return mixed.swapaxes(1, 2).reshape(query.shape[0], query.shape[2], query.shape[1] * value.shape[3])
+        context = cache.attend(query, key, value, scale=scale, enable_gqa=True)
+    return context.swapaxes(1, 2).reshape(query.shape[0], query.shape[2], query.shape[1] * value.shape[3])
 
 
 class _Decoder:
-    """The caches of one text, and the captured step that goes on from them. It serves the next text too."""
+    """The KV caches of one generation, and the captured decode step. The next generation reuses both."""
 
-    def __init__(self, model: LanguageModel, format: Format | None) -> None:
-        self.format = format
-        caches = self.caches = [nn.KVCache(512, dtype=format) for _ in range(model._depth)]
-        alive = weakref.proxy(model)  # a cycle would keep the weights until the collector runs
-        self.step = af.jit(lambda tokens: alive._logits(alive(tokens, _caches=caches)[:, -1]))
+    def __init__(self, model: LanguageModel, cache_dtype: Format | None) -> None:
+        self.cache_dtype = cache_dtype
+        caches = [nn.KVCache(512, dtype=cache_dtype) for _ in range(model._num_layers)]
+        self.caches = caches
+        weak_model = weakref.proxy(model)  # a cycle would keep the weights until the collector runs
+        self.step = af.jit(lambda tokens: weak_model._logits(weak_model(tokens, _caches=caches)[:, -1]))
 
 
 class LanguageModel(Model):
     """`model(token_ids)` gives the logits that follow each token, for ids of (tokens,) or (batch, tokens)."""
 
-    #: The most tokens that it can attend to.
+    #: The model can attend to at most this many tokens.
     context_length: int
     _stops: Stops | None = None
     _companions = (
@@ -75,17 +76,17 @@ class LanguageModel(Model):
 
     @property
     @abstractmethod
-    def _depth(self) -> int:
-        """The decoder layers that it has now."""
+    def _num_layers(self) -> int:
+        """The number of decoder layers that the model has now."""
 
     @abstractmethod
-    def _hidden(self, tokens: Tensor, places: Tensor, caches: Caches) -> Tensor:
-        """What the last layer gives, before the final norm."""
+    def _hidden(self, tokens: Tensor, positions: Tensor, caches: Caches) -> Tensor:
+        """The last layer's hidden states, before the final norm."""
 
     @abstractmethod
     def _logits(self, hidden: Tensor) -> Tensor: ...
 
-    def _as_tokens(self, op: str, token_ids: Any, more: int = 0) -> Tensor:
+    def _as_tokens(self, op: str, token_ids: Any, new_tokens: int = 0) -> Tensor:
         if isinstance(token_ids, str):
             raise OperandError(f"{op}: needs token ids, got text; see models.load_tokenizer")
         tokens = af.asarray(token_ids).to_device(self.device)
@@ -97,21 +98,25 @@ class LanguageModel(Model):
             raise OperandError(
                 f"{op}: token ids must be integers, got {tokens.dtype}; use the model's tokenizer"
             )
-        if tokens.shape[-1] + more > self.context_length:
+        if tokens.shape[-1] + new_tokens > self.context_length:
+            and_new = f" and {new_tokens} new ones" if new_tokens else ""
             raise ShapeError(
-                f"{op}: {tokens.shape[-1]} tokens{f' and {more} new ones' * bool(more)} pass the model's "
+                f"{op}: {tokens.shape[-1]} tokens{and_new} pass the model's "
                 f"context length of {self.context_length}; use fewer"
             )
         return tokens.astype(af.int64, copy=False)
 
     def forward(self, token_ids: Any, *, _caches: Sequence[nn.KVCache] = ()) -> Tensor:
-        """With caches it goes on from them, and gives states, perhaps only the last token's."""
+        """Give logits.
+
+        With KV caches, go on from them and give hidden states, perhaps the last token's only.
+        """
         tokens = self._as_tokens(type(self).__name__, token_ids)
-        places = af.arange(tokens.shape[-1], device=tokens.device)
+        positions = af.arange(tokens.shape[-1], device=tokens.device)
         if _caches:
-            return self._hidden(tokens, places + _caches[0].position, _caches)
+            return self._hidden(tokens, positions + _caches[0].position, _caches)
         logits = self._logits(
-            self._hidden(tokens.reshape(-1, tokens.shape[-1]), places, [None] * self._depth)
+            self._hidden(tokens.reshape(-1, tokens.shape[-1]), positions, [None] * self._num_layers)
         )
         return logits if tokens.ndim == 2 else logits[0]
 
@@ -127,12 +132,12 @@ class LanguageModel(Model):
         end_tokens: Sequence[int] | None = None,
         cache_dtype: FormatLike | None = None,
     ) -> Iterator[Any]:
-        """Each new id as soon as it is chosen, or for a batch a list of them.
+        """Yield each new id as soon as it is chosen, or for a batch a list of them.
 
         With a `temperature` above 0 it samples, from the `top_k` likeliest tokens and from those that reach
         `top_p` together. It stops after one of `end_tokens`, by default at the model's own end tokens and
         stop strings; a row of a batch that has ended repeats its last token. `cache_dtype` is the format of
-        the keys and values.
+        the KV cache.
         """
         count = as_integer("generate", "max_new_tokens", max_new_tokens)
         if count < 0:
@@ -149,37 +154,41 @@ class LanguageModel(Model):
         def is_end(row: int, token: int) -> bool:
             return token in ends or (bool(watchers) and watchers[row](token))
 
-        rows = self._rows(prompts, count, sampler, is_end, format)
-        return rows if tokens.ndim == 2 else (row[0] for row in rows)
+        steps = self._decode(prompts, count, sampler, is_end, format)
+        return steps if tokens.ndim == 2 else (ids[0] for ids in steps)
 
     def generate(self, token_ids: Any, max_new_tokens: int = 32, **options: Any) -> Tensor:
-        """The prompt and then the new ids. It is greedy, but for the `options` of `stream`."""
+        """Return the prompt followed by the new ids.
+
+        Decoding is greedy, but for the `options` of `stream`.
+        """
         new = list(self.stream(token_ids, max_new_tokens, **options))
         tokens = self._as_tokens("generate", token_ids)
         added = af.asarray(new, af.int64, device=self.device).reshape(len(new), *tokens.shape[:-1])
         return af.concat([tokens, af.moveaxis(added, 0, -1)], axis=-1)
 
-    def _rows(
+    def _decode(
         self,
         tokens: Tensor,
         count: int,
         sampler: Sampler,
         is_end: Callable[[int, int], bool],
-        format: Format | None,
+        cache_dtype: Format | None,
     ) -> Iterator[list[int]]:
+        """Prefill, and then decode a token at a time. Each step yields an id for each row of the batch."""
         try:
             decoder = self._idle.pop()
         except IndexError:
-            decoder = _Decoder(self, format)
-        if decoder.format is not format or len(decoder.caches) != self._depth:
-            decoder = _Decoder(self, format)
-        last_tokens: dict[int, int] = {}  # of the rows that have ended
+            decoder = _Decoder(self, cache_dtype)
+        if decoder.cache_dtype is not cache_dtype or len(decoder.caches) != self._num_layers:
+            decoder = _Decoder(self, cache_dtype)
+        last_tokens: dict[int, int] = {}  # the last token of each row that has ended
         try:
-            for number in range(count):
+            for step in range(count):
                 with af.no_grad():
-                    tokens = sampler(
-                        decoder.step(tokens) if number else self._after_prompt(tokens, decoder.caches)
-                    )
+                    logits = self._prefill(tokens, decoder.caches) if step == 0 else decoder.step(tokens)
+                    tokens = sampler(logits)
+                    del logits  # so that they are not held while the generator waits
                 new = [last_tokens.get(row, token) for row, (token,) in enumerate(tokens.tolist())]
                 for row, token in enumerate(new):
                     if row not in last_tokens and is_end(row, token):
@@ -190,9 +199,10 @@ class LanguageModel(Model):
         finally:
             self._idle[:] = [decoder]
 
-    def _after_prompt(self, tokens: Tensor, caches: Sequence[nn.KVCache]) -> Tensor:
+    def _prefill(self, tokens: Tensor, caches: Sequence[nn.KVCache]) -> Tensor:
+        """Fill the KV caches from the prompt, and return the logits that follow its last token."""
         for cache in caches:
             cache.reset()
-        for first in range(0, tokens.shape[1], _PROMPT_CHUNK):
-            hidden = self(tokens[:, first : first + _PROMPT_CHUNK], _caches=caches)
+        for first in range(0, tokens.shape[1], _PREFILL_CHUNK):
+            hidden = self(tokens[:, first : first + _PREFILL_CHUNK], _caches=caches)
         return self._logits(hidden[:, -1])

@@ -28,7 +28,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class MatrixLayer(nn.Module):
-    """`summed` is the axis of its weight that blocks run along."""
+    """A layer with a weight matrix. `summed` is the weight's K axis, which its blocks run along."""
 
     def __init__(self, weights: Weights, weight: Tensor, summed: int = 1) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class MatrixLayer(nn.Module):
         self.compute = weights.compute
 
     def rounded(self, x: Tensor, axis: int = -1) -> Tensor:
-        """An input as it meets the matrix. Layers that share an input round it once."""
+        """Round an input to the compute format. Layers that share an input round it once."""
         format: Format | None = self.compute
         if format is None or x.dtype is format:
             return x
@@ -47,55 +47,60 @@ class MatrixLayer(nn.Module):
         return f"{self.weight.shape}, {self.weight.dtype}"
 
 
-class Projection(MatrixLayer):
-    """A weight of (outputs, inputs), or of (inputs, outputs) if it `is_transposed`."""
+class Linear(MatrixLayer):
+    """A linear layer. Its weight is (out_features, in_features), or the reverse if it `is_transposed`."""
 
     def __init__(
         self,
         weights: Weights,
         name: str,
-        inputs: int,
-        outputs: int,
+        in_features: int,
+        out_features: int,
         *,
         bias: bool,
         is_transposed: bool = False,
     ) -> None:
-        shape, summed = ((inputs, outputs), 0) if is_transposed else ((outputs, inputs), 1)
+        shape = (in_features, out_features) if is_transposed else (out_features, in_features)
+        summed = 0 if is_transposed else 1
         super().__init__(weights, weights.matrix([name], shape, summed), summed)
-        self.register_parameter("bias", weights.plain(f"{name}.bias", outputs) if bias else None)
+        self.register_parameter("bias", weights.plain(f"{name}.bias", out_features) if bias else None)
 
     def forward(self, x: Tensor, format: Format | None = None, residual: Tensor | None = None) -> Tensor:
-        """The result has the `format`, by default that of the input."""
-        format = format or _wide(x.dtype)
+        """The result has `format`, by default the input's. The GEMM adds the bias and the `residual`."""
+        format = format or _activation_format(x.dtype)
         bias = self._parameters["bias"]
-        addend = bias if residual is None else residual if bias is None else residual + bias
+        addend = bias
+        if residual is not None:
+            addend = residual if bias is None else residual + bias
         spec = "...i,oi->...o" if self.summed else "...i,io->...o"
         return af.einsum(
             spec, self.rounded(x), self.weight, dtype=format, beta=int(addend is not None), addend=addend
         )
 
 
-class Table(MatrixLayer):
-    """A vector for each token. Tied to the `head`, it gives the logits too."""
+class Embedding(MatrixLayer):
+    """A token embedding. If it is tied to the output `head`, it gives the logits too."""
 
-    def __init__(self, weights: Weights, name: str, count: int, width: int, head: str | None) -> None:
-        super().__init__(weights, weights.matrix([name, head] if head else [name], (count, width)))
+    def __init__(
+        self, weights: Weights, name: str, vocab_size: int, hidden_size: int, head: str | None
+    ) -> None:
+        super().__init__(weights, weights.matrix([name, head] if head else [name], (vocab_size, hidden_size)))
 
     def forward(self, tokens: Tensor, format: Format | None = None) -> Tensor:
         return functional.embedding(tokens, self.weight).astype(
-            format or _wide(self.weight.dtype), copy=False
+            format or _activation_format(self.weight.dtype), copy=False
         )
 
     def logits(self, x: Tensor, format: Format) -> Tensor:
         return af.einsum("...i,oi->...o", self.rounded(x), self.weight, dtype=format)
 
 
-def _wide(format: Format) -> Format:
+def _activation_format(format: Format) -> Format:
     return format if format.bits >= 16 and not isinstance(format, af.BlockFormat) else af.float32
 
 
 def project(layer: nn.Module, x: Tensor, format: Format, residual: Tensor | None = None) -> Tensor:
-    if type(layer) is Projection:
+    if type(layer) is Linear:
         fused: Tensor = layer(x, format, residual)
         return fused
     y: Tensor = layer(x)
@@ -103,41 +108,44 @@ def project(layer: nn.Module, x: Tensor, format: Format, residual: Tensor | None
 
 
 def project_each(layers: Sequence[nn.Module], x: Tensor, format: Format) -> list[Tensor]:
-    """For layers that share an input, which is rounded once."""
+    """Apply layers that share an input, and round that input only once."""
     rounded: dict[Format | None, Tensor] = {}
     results = []
     for layer in layers:
         given = x
-        if type(layer) is Projection:
+        if type(layer) is Linear:
             given = rounded[layer.compute] = layer.rounded(rounded.get(layer.compute, x))
         results.append(project(layer, given, format))
     return results
 
 
 def embed(layer: nn.Module, tokens: Tensor, format: Format) -> Tensor:
-    x: Tensor = layer(tokens, format) if type(layer) is Table else layer(tokens)
+    x: Tensor = layer(tokens, format) if type(layer) is Embedding else layer(tokens)
     return x.astype(format, copy=False)
 
 
 def logits_of(head: nn.Module | None, embedding: nn.Module, x: Tensor, format: Format) -> Tensor:
-    """With no head, it is tied to the embedding's own matrix. What wraps that changes only the input."""
+    """Apply the output head, or with none the embedding's own matrix, to which the head is then tied.
+
+    A wrapper around the embedding changes only the model's input.
+    """
     if head is not None:
         return project(head, x, format)
-    inside = list(embedding.modules())
-    for each in inside:
-        if isinstance(each, Table):
+    submodules = list(embedding.modules())
+    for each in submodules:
+        if isinstance(each, Embedding):
             return each.logits(x, format)
-    for each in inside:
+    for each in submodules:
         if (weight := each._parameters.get("weight")) is not None and weight.shape[1:] == x.shape[-1:]:
             return af.einsum("...i,oi->...o", x, weight, dtype=format)
     raise ModelError(
         f"the output head is tied to the embedding, and a {type(embedding).__name__} has no weight of "
-        "(tokens, features); give the model an lm_head"
+        "(vocab_size, hidden_size); give the model an lm_head"
     )
 
 
 def active_blocks(blocks: Iterable[nn.Module | None]) -> list[nn.Module]:
-    """Those of a decoder, without any that an `Identity` stands in for. Each has a KV cache."""
+    """A decoder's layers, without any that an `Identity` stands in for. Each has a KV cache."""
     active = [each for each in blocks if each is not None and type(each) is not nn.Identity]
     if not active:
         raise ModelError("the model has no decoder layer left; keep at least one")
@@ -145,7 +153,7 @@ def active_blocks(blocks: Iterable[nn.Module | None]) -> list[nn.Module]:
 
 
 def group(**members: nn.Module) -> nn.Module:
-    """A level of a checkpoint's names."""
+    """A bare module that holds `members`, and so adds a level to the names in the state dict."""
     module = nn.Module()
     for name, member in members.items():
         module.add_module(name, member)

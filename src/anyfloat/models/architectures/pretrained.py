@@ -1,4 +1,4 @@
-"""What every pretrained model has."""
+"""The base class of pretrained models."""
 
 from __future__ import annotations
 
@@ -16,28 +16,31 @@ from anyfloat.process.locks import cached_property
 from anyfloat.runtime.devices import Device
 
 _NORMS = (nn.RMSNorm, nn.LayerNorm, nn.BatchNorm2d)
-#: The model's own, and those that may have been put in their place.
+#: These layers have a weight matrix: the model's own, and those that a user may have put in their place.
 _MATRICES = (MatrixLayer, nn.Linear, nn.Embedding, nn.Conv2d)
 
 
 class Model(nn.Module, ABC):
-    """What `load` gives. Its state dict has the checkpoint's names, and `config` is the checkpoint's too."""
+    """A pretrained model, as `load` gives it.
+
+    The names in its state dict and `config` are the checkpoint's.
+    """
 
     config: dict[str, Any]
     _source: Source
-    #: The files that go with it wherever it is saved.
+    #: These files go with the model wherever it is saved.
     _companions: ClassVar[tuple[str, ...]]
     #: Whether transformers would find its tensors under the names that they are saved with.
     _has_names_of_transformers: ClassVar[bool] = True
 
     @cached_property
     def _files(self) -> Companions:
-        """`load` sets them, but a stored pickle may have none."""
+        """The model's companion files. `load` sets them, but a stored pickle may have none."""
         return Companions(self._source, self._companions)
 
     @abstractmethod
     def _norm(self) -> nn.Module | None:
-        """Any norm. Its weight has the format of the activations, also after `to`."""
+        """Any one of the model's norms. Its weight has the format of the activations, also after `to`."""
 
     def _like_activations(self) -> Tensor:
         """A norm's weight. If that norm has been wrapped or taken out, it is that of another."""
@@ -59,12 +62,12 @@ class Model(nn.Module, ABC):
 
     @property
     def nbytes(self) -> int:
-        """Of all its tensors, as they are packed."""
+        """The bytes that all the model's tensors take, as they are packed."""
         return sum({id(each): each.nbytes for each in self._state().values()}.values())
 
     @property
     def formats(self) -> dict[str, Format]:
-        """Each weight matrix's, by its layer's name. `load` takes such a mapping as `dtype`."""
+        """Each weight matrix's format, by its layer's name. `load` takes such a mapping as `dtype`."""
         return {name: each.weight.dtype for name, each in self.named_modules() if isinstance(each, _MATRICES)}
 
     def _matrix_layers(self) -> dict[str, MatrixLayer]:

@@ -9,13 +9,13 @@ import anyfloat as af
 from anyfloat import nn
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
-from anyfloat.models.architectures.layers import MatrixLayer, Projection, project
+from anyfloat.models.architectures.layers import Linear, MatrixLayer, project
 from anyfloat.models.architectures.pretrained import Model
 from anyfloat.models.checkpoints.configs import Config
 from anyfloat.models.checkpoints.weights import Weights
 from anyfloat.nn import functional
 
-#: The blocks in each stage, and whether they are bottlenecks.
+#: Each entry gives the number of blocks in each stage, and whether they are bottlenecks.
 ARCHITECTURES = {
     "resnet18": ([2, 2, 2, 2], False),
     "resnet34": ([3, 4, 6, 3], False),
@@ -27,9 +27,11 @@ ARCHITECTURES = {
 
 class _Convolution(MatrixLayer):
     def __init__(
-        self, weights: Weights, name: str, inputs: int, outputs: int, taps: int, stride: int
+        self, weights: Weights, name: str, in_channels: int, out_channels: int, kernel_size: int, stride: int
     ) -> None:
-        super().__init__(weights, weights.matrix([name], (outputs, inputs, taps, taps)))
+        super().__init__(
+            weights, weights.matrix([name], (out_channels, in_channels, kernel_size, kernel_size))
+        )
         self._stride = stride
 
     def forward(self, x: Tensor) -> Tensor:
@@ -44,21 +46,33 @@ class _Convolution(MatrixLayer):
 
 class _Block(nn.Module):
     def __init__(
-        self, weights: Weights, name: str, inputs: int, outputs: int, stride: int, is_bottleneck: bool
+        self,
+        weights: Weights,
+        name: str,
+        in_channels: int,
+        out_channels: int,
+        stride: int,
+        is_bottleneck: bool,
     ) -> None:
         super().__init__()
-        inner = outputs // 4
-        shapes = [(inputs, outputs, 3, stride), (outputs, outputs, 3, 1)]
+        bottleneck = out_channels // 4
+        shapes = [(in_channels, out_channels, 3, stride), (out_channels, out_channels, 3, 1)]
         if is_bottleneck:
-            shapes = [(inputs, inner, 1, 1), (inner, inner, 3, stride), (inner, outputs, 1, 1)]
+            shapes = [
+                (in_channels, bottleneck, 1, 1),
+                (bottleneck, bottleneck, 3, stride),
+                (bottleneck, out_channels, 1, 1),
+            ]
         self._count = len(shapes)
         for n, shape in enumerate(shapes, 1):
             self.add_module(f"conv{n}", _Convolution(weights, f"{name}.conv{n}", *shape))
             self.add_module(f"bn{n}", weights.fill(f"{name}.bn{n}", nn.BatchNorm2d, shape[1]))
         self.downsample = nn.Sequential()
-        if stride > 1 or inputs != outputs:
-            self.downsample.append(_Convolution(weights, f"{name}.downsample.0", inputs, outputs, 1, stride))
-            self.downsample.append(weights.fill(f"{name}.downsample.1", nn.BatchNorm2d, outputs))
+        if stride > 1 or in_channels != out_channels:
+            self.downsample.append(
+                _Convolution(weights, f"{name}.downsample.0", in_channels, out_channels, 1, stride)
+            )
+            self.downsample.append(weights.fill(f"{name}.downsample.1", nn.BatchNorm2d, out_channels))
 
     def forward(self, x: Tensor) -> Tensor:
         y = x
@@ -69,7 +83,7 @@ class _Block(nn.Module):
 
 
 def _own_name(name: str) -> str:
-    """From those of transformers."""
+    """Translate a tensor's name from transformers' to timm's."""
     found = re.fullmatch(
         r"resnet\.(?:embedder\.embedder|encoder\.stages\.(\d+)\.layers\.(\d+)\.(?:layer\.(\d+)|shortcut))"
         r"\.(convolution|normalization)\.(\w+)",
@@ -79,11 +93,11 @@ def _own_name(name: str) -> str:
         return name.replace("classifier.1.", "fc.")
     stage, block, layer, kind, tensor = found.groups()
     is_norm = kind == "normalization"
-    part = (
-        f"downsample.{int(is_norm)}"
-        if stage and not layer
-        else f"{'bn' if is_norm else 'conv'}{int(layer or 0) + 1}"
-    )
+    if stage and not layer:
+        part = f"downsample.{int(is_norm)}"
+    else:
+        prefix = "bn" if is_norm else "conv"
+        part = f"{prefix}{int(layer or 0) + 1}"
     return f"layer{int(stage) + 1}.{block}.{part}.{tensor}" if stage else f"{part}.{tensor}"
 
 
@@ -93,7 +107,8 @@ def _sizes(config: Config) -> tuple[list[int], list[int], bool, int, int]:
         depths, is_bottleneck = ARCHITECTURES[config.choice("architecture", ARCHITECTURES)]
         config.choice("global_pool", ["avg"])
         config.choice("model_args", [{}])
-        widths = [64, *(64 << n + 2 * is_bottleneck for n in range(4))]
+        expansion = 4 if is_bottleneck else 1
+        widths = [64, *(width * expansion for width in (64, 128, 256, 512))]
         return depths, widths, is_bottleneck, 3, config.get("num_classes", int, 1000)
     depths = config.get("depths", list)
     widths = [config.get("embedding_size", int, 64), *config.get("hidden_sizes", list)]
@@ -133,7 +148,7 @@ class ResNet(Model):
                 _Block(
                     weights,
                     f"{name}.{block}",
-                    widths[n + bool(block)],
+                    widths[n] if block == 0 else widths[n + 1],
                     widths[n + 1],
                     2 if n and not block else 1,
                     is_bottleneck,
@@ -141,7 +156,7 @@ class ResNet(Model):
                 for block in range(depth)
             )
             self.add_module(name, nn.Sequential(*blocks))
-        self.fc = Projection(weights, "fc", widths[-1], classes, bias=True)
+        self.fc = Linear(weights, "fc", widths[-1], classes, bias=True)
 
     def _norm(self) -> nn.Module:
         return self.bn1
@@ -154,9 +169,8 @@ class ResNet(Model):
                 f"ResNet: needs normalised float images of shape (batch, {channels or 'channels'}, height, "
                 f"width), got {x.dtype} of {x.shape}"
             )
-        x = functional.max_pool2d(
-            functional.relu(self.bn1(self.conv1(x.astype(self.dtype, copy=False)))), 3, 2, 1
-        )
+        x = functional.relu(self.bn1(self.conv1(x.astype(self.dtype, copy=False))))
+        x = functional.max_pool2d(x, kernel_size=3, stride=2, padding=1)
         for name in self._stages:
             if (stage := getattr(self, name, None)) is not None:
                 x = stage(x)

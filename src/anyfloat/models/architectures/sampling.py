@@ -1,4 +1,4 @@
-"""From logits to the next tokens."""
+"""Choosing the next tokens from logits: greedily, or with temperature, top-k and top-p sampling."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Sampler:
         self._generator = af.random if seed is None else af.random.default_rng(seed)
 
     def __call__(self, logits: Tensor) -> Tensor:
-        """A token for each row, with an axis of size 1."""
+        """Choose a token for each row, and give them with an axis of size 1."""
         largest = logits.max(-1, keepdims=True)
         if not all(math.isfinite(each) for (each,) in largest.tolist()):
             raise ModelError(
@@ -34,11 +34,13 @@ class Sampler:
         tokens = None
         if self._top_k or self._top_p < 1:
             scores, tokens = af.top_k(scores, min(self._top_k or scores.shape[1], scores.shape[1]))
-        if self._top_p < 1:  # The fewest that reach top_p together stay.
-            chances = af.softmax(scores)
-            before = af.cumulative_sum(chances, axis=1, include_initial=True)[:, :-1]
+        if self._top_p < 1:  # Nucleus sampling keeps the fewest tokens that reach top_p together.
+            probabilities = af.softmax(scores)
+            before = af.cumulative_sum(probabilities, axis=1, include_initial=True)[:, :-1]
             scores = af.where((before < self._top_p) | (before == 0), scores, -math.inf)
-        # With Gumbel's noise added, each score is the largest as often as its softmax says.
-        waits = self._generator.standard_exponential(scores.shape, dtype=af.float32, device=scores.device)
-        chosen = (scores - af.log(waits)).argmax(-1, keepdims=True)
+        # The Gumbel-max trick: with this noise, each score is the largest as often as its softmax says.
+        exponentials = self._generator.standard_exponential(
+            scores.shape, dtype=af.float32, device=scores.device
+        )
+        chosen = (scores - af.log(exponentials)).argmax(-1, keepdims=True)
         return chosen if tokens is None else af.take_along_axis(tokens, chosen)

@@ -43,8 +43,8 @@ class Score(NamedTuple):
 def hidden_states(model: LanguageModel, window: Window) -> Tensor:
     """A row for each prediction."""
     tokens = asarray([[*window.opening, *window.tokens[:-1]]], int64, device=model.device)
-    places = arange(tokens.shape[1], device=model.device)
-    return model._hidden(tokens, places, [None] * model._depth)[0, len(window.opening) :]
+    positions = arange(tokens.shape[1], device=model.device)
+    return model._hidden(tokens, positions, [None] * model._num_layers)[0, len(window.opening) :]
 
 
 @fuse

@@ -44,7 +44,7 @@ class Axis(NamedTuple):
         return abs(self.step) == 1
 
     def sliced(self, first: int, size: int, step: int = 1) -> tuple[Axis, int, int]:
-        """Some of the axis, with how many elements and scales on it begins."""
+        """A slice of the axis, and the offsets of its start in elements and in scales."""
         if size == 0:
             return self._replace(size=0, start=0, step=1), 0, 0
         step = step if size > 1 else 1
@@ -94,7 +94,7 @@ def shape_of(layout: Layout) -> Shape:
 
 
 def normalize_axes(op: str, axes: Sequence[int], rank: int) -> tuple[int, ...]:
-    """Axes counted from 0."""
+    """The given axes counted from 0. It refuses one that is out of range or repeated."""
     if not all(-rank <= axis < rank for axis in axes):
         shown = axes[0] if len(axes) == 1 else tuple(axes)
         raise AxisError(f"{op}: axis {shown} is out of range for {rank} axes")
@@ -114,7 +114,7 @@ def dense_strides(shape: Sequence[int]) -> Shape:
 
 
 def dense(shape: Sequence[int]) -> Layout:
-    """Row-major, with no gaps."""
+    """The contiguous row-major layout of a shape."""
     return tuple(map(Axis, shape, dense_strides(shape)))
 
 
@@ -183,7 +183,7 @@ def split(axis: Axis, size: int) -> tuple[Axis, Axis] | None:
 
 
 def collapse(dimensions: Iterable[Sequence[Axis]]) -> list[tuple[Axis, ...]]:
-    """The fewest dimensions that visit the same elements in the same order. Each has an axis an operand."""
+    """The fewest dimensions that visit the same elements in the same order. Each has one axis per operand."""
     result: list[tuple[Axis, ...]] = []
     for dimension in dimensions:
         if dimension[0].size == 1:

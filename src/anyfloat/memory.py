@@ -11,7 +11,7 @@ __all__ = ["MemoryInfo", "empty_cache", "info", "set_cache_limit"]
 
 @dataclass(frozen=True)
 class MemoryInfo:
-    """Bytes. `free` counts `cached` in; it and `total` are None where the system does not tell."""
+    """A device's memory in bytes. `free` includes `cached`; it and `total` are None where unknown."""
 
     allocated: int
     cached: int

@@ -84,16 +84,16 @@ def test_unknown_targets(target):
         (90, [75, 90], 12080, "update the driver"),
     ],
 )
-def test_cards_older_and_newer_than_the_compiler(capability, known, driver, expected, monkeypatch):
+def test_gpus_older_and_newer_than_the_compiler(capability, known, driver, expected, monkeypatch):
     monkeypatch.setattr(nvrtc, "_call", {"nvrtcGetSupportedArchs": known, "nvrtcVersion": (13, 0)}.get)
     if "_" in expected:
-        assert nvrtc.options_for("card", capability, driver)[0][:2] == (
+        assert nvrtc.options_for("GPU", capability, driver)[0][:2] == (
             f"--gpu-architecture={expected}",
             "--fmad=false",
         )
     else:
         with pytest.raises(af.DeviceError, match=expected):
-            nvrtc.options_for("card", capability, driver)
+            nvrtc.options_for("GPU", capability, driver)
 
 
 def test_shaders_are_explained_with_no_device():

@@ -1,4 +1,4 @@
-"""The vendors' real compilers take our kernels, for cards that need not be at hand."""
+"""The vendors' real compilers take our kernels, for GPUs that need not be at hand."""
 
 import pytest
 
@@ -36,7 +36,7 @@ def assert_compiles(target, function, *operands):
     except af.DeviceError as error:
         pytest.skip(str(error))
     options = (
-        nvrtc.options_for("card", machine.capability, 99_000)[0]
+        nvrtc.options_for("GPU", machine.capability, 99_000)[0]
         if machine.capability
         else hiprtc.options_for(machine)
     )
@@ -65,7 +65,7 @@ def test_every_problem(target):
 
 
 @pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_89", "cuda:sm_120", "hip:gfx1100"])
-def test_the_instructions_of_other_cards(target):
+def test_the_instructions_of_other_gpus(target):
     assert all(assert_compiles(target, *make()) for make in OTHERS.values())
 
 

@@ -1,4 +1,4 @@
-"""What only CUDA and HIP have: instructions of the card's own, the vendor's library, and a process's life."""
+"""What only CUDA and HIP have: instructions of the GPU's own, the vendor's library, and a process's life."""
 
 import os
 import re
@@ -117,7 +117,7 @@ def test_tensor_cores_take_what_fits_16_bits(left, right, shape, gpu):
         check(a, b)
 
 
-@pytest.mark.emulated  # other processes share a real card
+@pytest.mark.emulated  # other processes share a real GPU
 def test_the_cache_counts_as_free_and_makes_room_for_code(gpu):
     from tests.emulation import counter
 
@@ -134,14 +134,14 @@ def test_the_cache_counts_as_free_and_makes_room_for_code(gpu):
         counter("capacity").value = info.total
 
 
-def test_a_full_card_says_the_sizes_and_lives(gpu):
+def test_a_full_gpu_says_the_sizes_and_lives(gpu):
     info = af.memory.info(gpu)
     with pytest.raises(MemoryError, match=rf"on {gpu}: .* are in tensors .* are free"):
         af.empty(info.total + 1, af.uint8, device=gpu)
     assert af.ones(3, device=gpu).sum().item() == 3
 
 
-def test_nothing_waits_for_the_card_while_a_graph_is_captured(gpu):
+def test_nothing_waits_for_the_gpu_while_a_graph_is_captured(gpu):
     """Neither the capturing thread, whose workspaces may make the cache shrink, nor another."""
     queues, jobs = af.ones(1 << 22, device=gpu).device._queues, []
 
@@ -187,7 +187,7 @@ def test_a_forked_child_is_refused_and_the_parent_goes_on(gpu, run):
 
 @pytest.mark.only_on("cuda")
 @pytest.mark.emulated
-def test_cards_are_touched_only_when_used_and_left_as_they_were(gpu, run):
+def test_gpus_are_touched_only_when_used_and_left_as_they_were(gpu, run):
     printed = run(
         "contexts = emulation.counter('contexts'); streams = [af.Event(f'cuda:{n}') for n in range(3)]\n"
         "af.synchronize(); print(contexts.value)\n"

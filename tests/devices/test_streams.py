@@ -1,4 +1,4 @@
-"""Streams and events. The emulated cards put work off, so a missing wait there gives a wrong result."""
+"""Streams and events. The emulated GPUs put work off, so a missing wait there gives a wrong result."""
 
 import threading
 

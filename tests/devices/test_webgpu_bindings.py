@@ -90,7 +90,7 @@ def test_one_kernel_with_every_way_of_sharing(gpu):
 @pytest.mark.parametrize("format", ["float32", "e4m3"])
 def test_updates_of_more_buffers_than_bindings(format, gpu):
     """Each buffer is read under two names and written under a third, and some of them are pooled."""
-    count = af.ones(1, device=gpu).device._driver.target.most_buffers + 3
+    count = af.ones(1, device=gpu).device._driver.target.max_buffers + 3
     values = np.random.default_rng(2).integers(-4, 4, (count, 2, 9)).astype(np.float32)
     buffers = [af.asarray(each, format, device=gpu) for each in values]
     firsts, seconds = ([each[row] for each in buffers] for row in (0, 1))

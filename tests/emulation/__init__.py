@@ -1,7 +1,7 @@
 """CUDA and HIP without a GPU: stand-ins for the vendors' libraries, on which the generated code really runs.
 
 All of anyfloat's own code runs unchanged, down to its calls of those libraries. Every kernel is first
-compiled by the real NVRTC or hiprtc, and then for this processor. The cards are:
+compiled by the real NVRTC or hiprtc, and then for this CPU. The GPUs are:
 
     cuda      compute capability 9.0
     cuda:1    7.5
@@ -76,18 +76,18 @@ def _for_this_processor(source, *flags):
     return _built(_sources() + text, *arguments, source=text).encode() + b"\0"
 
 
-def _emulate(card, *flags):
-    start, compile_for_the_card = card.__init__, card.compile
+def _emulate(gpu_class, *flags):
+    start, compile_for_the_gpu = gpu_class.__init__, gpu_class.compile
 
     def initialise(self, number):
         start(self, number)
         self.compiler += " emulated"
 
     def compile(self, source):
-        assert compile_for_the_card(self, source)[:4] in (b"\x7fELF", b"__CL")
+        assert compile_for_the_gpu(self, source)[:4] in (b"\x7fELF", b"__CL")
         return _for_this_processor(source, *flags)
 
-    card.__init__, card.compile = initialise, compile
+    gpu_class.__init__, gpu_class.compile = initialise, compile
 
 
 @cache
@@ -96,5 +96,5 @@ def install():
     library, find = _library(), hiprtc.find_library
     hiprtc.find_library = lambda name: library if name == "amdhip64" else find(name)
     cublas._path = lambda: library._name
-    _emulate(nvidia.NvidiaCard)
-    _emulate(amd.AmdCard, "-DIS_HIP")
+    _emulate(nvidia.NvidiaGpu)
+    _emulate(amd.AmdGpu, "-DIS_HIP")

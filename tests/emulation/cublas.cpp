@@ -1,4 +1,4 @@
-// cuBLASLt's matrix product as its header describes it, on the last of the emulated NVIDIA cards only.
+// cuBLASLt's matrix product as its header describes it, on the last of the emulated NVIDIA GPUs only.
 #include <cublasLt.h>
 
 #include <complex>

@@ -154,7 +154,7 @@ Status launch_graph(void *graph, void *stream) {
     return enqueue(stream, [graph] { for (auto &work : *(Graph *)graph) work(); });
 }
 
-// CUDA's programming guide forbids it while any of the card's streams is being captured.
+// CUDA's programming guide forbids it while any of the GPU's streams is being captured.
 Status synchronize() {
     LOCKED;
     for (const Stream &stream : streams)

@@ -50,7 +50,7 @@ def test_a_write_that_fails_leaves_nothing_behind(tmp_path, monkeypatch):
 
 def test_the_disk_cache_is_pruned_of_its_own_files_only(tmp_path, monkeypatch):
     monkeypatch.setenv("ANYFLOAT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(disk_cache, "_MOST_FILES", 10)
+    monkeypatch.setattr(disk_cache, "_MAX_FILES", 10)
     (tmp_path / "notes.txt").touch()
     for key in (*(f"ff{number}" for number in range(11)), "00"):
         disk_cache.write(key, b"code")

@@ -14,7 +14,7 @@ class Capabilities:
     """What a device can do. Its errors, `anyfloat info` and the manual's support table all come from this."""
 
     description: str
-    #: Whether a processor stands in for a GPU.
+    #: Whether a CPU stands in for a GPU.
     is_software: bool = False
     #: Whether it computes in 64-bit floats. If not, it holds no format that needs them.
     float64: bool = True
@@ -24,8 +24,9 @@ class Capabilities:
     exact_arithmetic: bool = True
     #: Whether its driver is a `StreamDriver`.
     has_streams: bool = False
-    #: The most bytes of one buffer, and what the device calls that limit.
+    #: The most bytes that one buffer may have.
     largest_buffer: int | None = None
+    #: The device's own name for the limit `largest_buffer`.
     buffer_limit: str = ""
     #: Further facts for people to read.
     details: dict[str, str] = field(default_factory=dict)
@@ -35,7 +36,7 @@ class Program(Protocol):
     """A compiled kernel on a device."""
 
     def launcher(self, groups: int) -> Callable[[bytes], object]:
-        """A function that runs so many groups on a packed argument block."""
+        """A function that runs so many workgroups on a packed argument block."""
 
 
 class Driver(Protocol):
@@ -71,10 +72,10 @@ class Driver(Protocol):
 
 @runtime_checkable
 class Batching(Protocol):
-    """What a driver with one stream may have besides, to make replays cheaper."""
+    """An optional protocol with which a single-stream driver makes replays cheaper."""
 
     def one_submission(self) -> AbstractContextManager[None]:
-        """The launches within it go to the device together."""
+        """A context whose launches are submitted to the device together."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Matrix:
 
 @dataclass(frozen=True)
 class PlainProduct:
-    """output = left @ right, with totals of 32 bits or the operands' 64, rounded once."""
+    """A GEMM, output = left @ right, with accumulators of 32 bits or the operands' 64, rounded once."""
 
     batches: int
     left: Matrix
@@ -110,26 +111,26 @@ class PlainProduct:
 
 
 class LibraryCall(Protocol):
-    """A product that a vendor's library has agreed to."""
+    """A GEMM that a vendor's library has accepted."""
 
     name: str
     workspace_bytes: int
 
     def run(self, left: int, right: int, output: int, workspace: int, stream: int) -> bool:
-        """Queue it on these addresses. False means that the library refused after all, and did nothing."""
+        """Queue the GEMM on these addresses. If the library refuses, nothing is done and this is False."""
 
 
 class Graph(Protocol):
     def launch(self) -> None:
-        """Queue it on the current stream."""
+        """Queue the graph on the current stream."""
 
 
 class StreamDriver(Driver, Protocol):
     """A device with several streams. Streams and events are integers, and stream 0 is the default one."""
 
-    #: Where launches and transfers go.
+    #: The stream that launches and transfers go to.
     stream: ContextVar[int]
-    #: What it calls when it needs memory for itself and the device is full.
+    #: The driver calls this when it needs memory for itself and the device is full.
     make_room: Callable[[], None]
 
     def free(self, addresses: list[int]) -> None:
@@ -155,7 +156,7 @@ class StreamDriver(Driver, Protocol):
     def library_product(self, product: PlainProduct) -> LibraryCall | None: ...
 
     def graph_of(self, work: Callable[[], object]) -> Graph:
-        """The launches of some work on the current stream, which are not run now."""
+        """Capture the launches that `work` makes on the current stream as a graph, without running them."""
 
 
 class Backend(Protocol):

@@ -28,7 +28,7 @@ class Writer:
 
 
 class LanePrinter(ABC):
-    #: How the language opens an endless loop, and waits for a group.
+    #: How the language opens an endless loop, and writes a workgroup barrier.
     forever: str
     barrier: str
 
@@ -45,14 +45,14 @@ class LanePrinter(ABC):
 
     @abstractmethod
     def counting(self, type: Type, index: str, stop: str, step: str) -> str:
-        """What opens a loop over an index that has been declared."""
+        """The header of a loop over an index that has been declared."""
 
     @abstractmethod
     def store(self, node: Node, terms: list[Lanes]) -> None: ...
 
     @abstractmethod
     def value(self, node: Node, terms: list[Lanes]) -> Lanes:
-        """Any node that does more than move lanes."""
+        """Print a node that does more than move lanes, and return the text of its result's lanes."""
 
     def named(self, text: str, type: Type) -> str:
         return self.out.named(text, self.declaration(type.scalar))
@@ -63,9 +63,9 @@ class LanePrinter(ABC):
             if node.op in _STATEMENTS:
                 self._statement(node, terms)
             else:
-                self._lanes[id(node)] = self._moved(node, terms) or self.value(node, terms)
+                self._lanes[id(node)] = self._lane_moves(node, terms) or self.value(node, terms)
 
-    def _moved(self, node: Node, terms: list[Lanes]) -> Lanes | None:
+    def _lane_moves(self, node: Node, terms: list[Lanes]) -> Lanes | None:
         type = node.type
         match node.op:
             case "constant":

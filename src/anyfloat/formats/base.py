@@ -64,7 +64,7 @@ class Format:
 
     @property
     def __numpy_dtype__(self) -> np.dtype[Any]:
-        """Lets NumPy 2.4 and later take one of its own formats as a dtype."""
+        """The NumPy dtype, so that NumPy 2.4 and later take one of their own formats as a dtype."""
         if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)", self.name):
             raise AttributeError(f"NumPy has no {self.name}")
         return np.dtype(self.name)

@@ -34,7 +34,7 @@ mxfp6_e3m2 = BlockFormat(float6_e3m2fn, 32, float8_e8m0fnu)
 mxfp4 = BlockFormat(float4_e2m1fn, 32, float8_e8m0fnu)
 mxint8 = BlockFormat(int8, 32, float8_e8m0fnu, element_scale=2**-6)
 nvfp4 = BlockFormat(float4_e2m1fn, 16, float8_e4m3fn, tensor_scale=float32)
-# llama.cpp's.
+# llama.cpp's block formats.
 q8_0 = BlockFormat(int8, 32, float16, scale_rule="absmax", rounding="nearest_away")
 q4_0 = BlockFormat(int4, 32, float16, scale_rule="signed", rounding="nearest_away")
 

@@ -132,8 +132,7 @@ class BlockFormat(Format):
         if rule in UNROUNDED_RULES and (self.tensor_scale or not has_fine_scale or not has_integers):
             raise FormatError(
                 f"{op}: the rule {rule!r} is for signed integers of up to 16 bits, with a scale such as "
-                "float16 "
-                "and no tensor scale; use 'nearest'"
+                "float16 and no tensor scale; use 'nearest'"
             )
 
     def _describe(self) -> str:

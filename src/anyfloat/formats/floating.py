@@ -90,8 +90,11 @@ class FloatFormat(Format):
 
     def _describe(self) -> str:
         stem = f"float{self.bits}_e{self.exponent_bits}m{self.mantissa_bits}"
-        ending = "" if self.specials == "ieee" else "_p3109" if self.specials == "p3109" else self.specials
-        ending += ("" if self.signed else "_unsigned") + ("" if self.subnormals else "_nosubnormals")
+        ending = {"ieee": "", "p3109": "_p3109"}.get(self.specials, self.specials)
+        if not self.signed:
+            ending += "_unsigned"
+        if not self.subnormals:
+            ending += "_nosubnormals"
         is_default = self.bias == default_bias(self.exponent_bits, self.specials)
         is_taken = stem + ending in known_names.values()  # the built-in fp4 and fp6 say "fn" for "finite"
         return stem + ("" if is_default and not is_taken else f"b{self.bias}") + ending
@@ -107,7 +110,7 @@ class FloatFormat(Format):
 
     @property
     def has_infinity(self) -> bool:
-        """If so, its code follows `max_code`."""
+        """Whether the format has an infinity. If so, its code follows `max_code`."""
         return self.specials in ("ieee", "p3109")
 
     @property

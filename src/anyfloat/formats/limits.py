@@ -12,7 +12,7 @@ from anyfloat.formats.promotion import real_part
 
 @dataclass(frozen=True)
 class FloatInfo:
-    """`eps` is the step from 1 upwards that the format's precision gives."""
+    """The limits of a float format. `eps` is the step from 1 upwards that the format's precision gives."""
 
     bits: int
     eps: float

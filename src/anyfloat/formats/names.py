@@ -56,9 +56,9 @@ def dtype(format: FormatLike, /) -> Format:
         return _parse(_PYTHON_TYPES[format])
     if isinstance(format, np.dtype) or (isinstance(format, type) and issubclass(format, np.generic)):
         return _from_numpy(cast(Hashable, format))
-    hint = ". A shape is one tuple, as in zeros((2, 3)), and reshape changes it" * isinstance(
-        format, int | tuple
-    )
+    hint = ""
+    if isinstance(format, int | tuple):
+        hint = ". A shape is one tuple, as in zeros((2, 3)), and reshape changes it"
     raise FormatError(f"dtype: expected a format, its name or a NumPy dtype; got {format!r}{hint}")
 
 

@@ -51,7 +51,7 @@ def _promote(formats: frozenset[Format], scalars: frozenset[type]) -> Format:
 
 
 def common_float(formats: list[FloatFormat]) -> FloatFormat:
-    """The operand format that holds all the others, else the first of bfloat16, float32 and float64 to."""
+    """The operand format that holds the others, else the first of bfloat16, float32 and float64 that does."""
     candidates = (*sorted(formats, key=lambda format: (format.bits, format.name)), bfloat16, float32, float64)
     return next(each for each in candidates if all(each.holds(other) for other in formats))
 

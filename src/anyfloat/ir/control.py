@@ -97,27 +97,30 @@ def _scalar_condition(op: str, condition: Value) -> Value:
 
 
 def group_index() -> Value:
-    """Which of the launch's groups this is."""
+    """Which of the launch's workgroups this is."""
     return builder().pure(Value, "group_index", builder().index, ())
 
 
 def local_index() -> Value:
-    """Which of its group's threads this is."""
+    """Which of its workgroup's threads this is."""
     return builder().pure(Value, "local_index", i32, ())
 
 
 def barrier() -> None:
-    """Wait for every thread of the group, and see what they wrote to shared memory."""
+    """Wait for every thread of the workgroup, and see what they wrote to shared memory."""
     builder().statement("barrier")
 
 
 def subgroup_reaches(distance: int) -> Value:
-    """With `loose_subgroups`, whether `subgroup_exchange` works at a distance for the whole group."""
+    """Whether `subgroup_exchange` works at a distance for the whole workgroup, under `loose_subgroups`."""
     return builder().pure(Value, "subgroup_reaches", boolean, (), distance)
 
 
 def subgroup_exchange(x: Value, distance: int) -> Value:
-    """The `x` of the thread whose index differs in one bit. All threads of the group must get here."""
+    """A butterfly shuffle: the `x` of the thread whose index differs in one bit.
+
+    All threads of the workgroup must get here.
+    """
     if not 0 < distance < builder().target.subgroup_size:
         raise KernelError(f"subgroup_exchange: {distance} threads away is outside the subgroup")
     return builder().pinned(Value, "subgroup_exchange", x.type, (x,), distance)

@@ -52,7 +52,7 @@ def multiply_add(first: Operand, second: Operand, addend: Operand, *, loosely: b
 
 
 def is_nan(x: Value) -> Value:
-    """A node of its own, since a shader compiler may fold `x != x` to false."""
+    """Whether `x` is NaN. This is a node of its own, since a shader compiler may fold `x != x` to false."""
     return builder().pure(Value, "is_nan", boolean.vector(x.lanes), (x,))
 
 
@@ -91,7 +91,7 @@ def vector_constant(numbers: Iterable[float], element: Type) -> Value:
 
 
 def lane_numbers(lanes: int, element: Type = i32) -> Value:
-    """0, 1, 2, ..."""
+    """The vector 0, 1, 2, ... of each lane's own number."""
     return vector_constant(range(lanes), element)
 
 

@@ -14,14 +14,15 @@ class Target:
 
     - `fma`: fused multiply-add
     - `loose_fma`: a multiply-add that may or may not be fused
-    - `loose_subgroups`: subgroups that may be smaller than `subgroup_size`, and hold any of a group's threads
+    - `loose_subgroups`: subgroups that may be smaller than `subgroup_size`, and hold any of a
+      workgroup's threads
     - `int64`, `float64`: a shader's 64-bit types, which are otherwise emulated
     - `round`: rounding a float to a whole number
     - `half`: conversion between float32 and the bits of IEEE binary16
     - `bfloat`: rounding float32 to its top 16 bits
     - `bytes`: saturating conversions to floats of 8 bits with 4 or 5 exponent bits, and from the first
     - `half_arithmetic`, `bfloat_arithmetic`: `+ - *` on those 16-bit codes
-    - `half_matrices`, `bfloat_matrices`: a subgroup's matrix product of them
+    - `half_matrices`, `bfloat_matrices`: a warp's tensor-core MMA on them
     - `lookup`: a look-up of each byte lane in a table of 16 bytes
     - `lookup128`: the same in 64 or 128 bytes, by the index's low bits alone
     - `word_lookup`: a look-up of each 32-bit lane in a vector of 16 floats, by its low bits alone
@@ -29,7 +30,7 @@ class Target:
       ones up to 128; `vnni`: for all, in one instruction
     - `bf16_dot`: adding the products of two pairs of bfloat16 to each float32 lane, faster than two `fma`.
       It flushes subnormals
-    - `stream`: stores that bypass the caches
+    - `stream`: non-temporal stores, which bypass the caches
     - `masked32`, `masked8`: masked loads and stores of lanes that wide or wider
     """
 
@@ -41,21 +42,21 @@ class Target:
     #: Bytes of the first- and second-level data caches of one core.
     level1_bytes: int = 32 << 10
     level2_bytes: int = 512 << 10
-    #: How many groups can run at once. It may guide how work is cut only where that changes no result.
+    #: How many workgroups can run at once. It may guide how work is cut only where that changes no result.
     cores: int = 8
-    #: The most memory that `shared_array` may claim in one group.
+    #: The most memory that `shared_array` may claim in one workgroup.
     shared_bytes: int = 2 << 20
-    #: Threads that run in step and can exchange values through `subgroup_exchange`.
+    #: How many threads run in step, as a warp, and can exchange values through `subgroup_exchange`.
     subgroup_size: int = 1
     #: Whether its float arithmetic follows IEEE 754. If not, it may flush subnormals and divide less
     #: accurately.
     is_exact: bool = True
-    #: How many instructions a GPU's loop may be written out to. A shader compiler's time grows with them.
+    #: How many instructions a GPU's loop may be unrolled to. A shader compiler's time grows with them.
     most_unrolled: int = 400
 
     def has(self, instruction: str) -> bool:
         return instruction in self.instructions
 
     def lanes(self, element: Type) -> int:
-        """How many values of a type fill one vector register."""
+        """How many values of a type fill one SIMD register."""
         return max(1, self.vector_bits // max(element.bits, 8))

@@ -56,7 +56,7 @@ class Array:
         builder().statement("prefetch", (_index(index),), (self.memory, level))
 
     def atomic(self, op: Atomic, index: Operand, *values: Operand) -> Value:
-        """An indivisible access to one integer, ordered with all others. Gives the value before it."""
+        """Access one integer atomically, in order with all other atomics, and return its earlier value."""
         arguments = (_index(index), *(self._element(op, value) for value in values))
         return builder().pinned(Value, "atomic", self.element, arguments, (self.memory, op))
 
@@ -105,7 +105,7 @@ def _array(space: Space, element: Type, length: int, contents: tuple[float, ...]
 
 
 def shared_array(element: Type, length: int) -> Array:
-    """Uninitialised memory that a group's threads share. On a CPU it is the worker's scratch space."""
+    """Uninitialised memory that a workgroup's threads share. On a CPU it is the worker's scratch space."""
     return _array("shared", element, length)
 
 

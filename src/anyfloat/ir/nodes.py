@@ -57,7 +57,7 @@ class Block:
 class Memory:
     """An array of one scalar type.
 
-    A `device` array is a kernel argument; a `shared` one belongs to a group, a `private` one to a
+    A `device` array is a kernel argument; a `shared` one belongs to a workgroup, a `private` one to a
     thread; a `table` is constant. Arrays with the same name are the same bytes.
     """
 
@@ -78,13 +78,13 @@ class Parameter:
 
 @dataclass(eq=False)
 class Kernel:
-    """A function that a launch runs once for each of its groups, in any order or at once."""
+    """A function that a launch runs once for each of its workgroups, in any order or at once."""
 
     name: str
     body: Block
     parameters: list[Parameter] = field(default_factory=list)
     arrays: list[Memory] = field(default_factory=list)
-    #: Threads in a group. A CPU's groups have one, and use vector lanes instead.
+    #: The number of threads in a workgroup. A CPU's workgroups have one, and use SIMD lanes instead.
     group_size: int = 1
 
     @property

@@ -1,4 +1,4 @@
-"""What is done to a whole kernel after tracing. Sharing and hoisting happen while it is traced."""
+"""What is done to a whole kernel after tracing. CSE and loop-invariant hoisting happen while it is traced."""
 
 from anyfloat.errors import KernelError
 from anyfloat.ir.machine import Target
@@ -34,4 +34,4 @@ def check_limits(kernel: Kernel, target: Target) -> None:
             f"and {target.name} has {target.shared_bytes}"
         )
     if target.family == "cpu" and kernel.group_size != 1:
-        raise KernelError(f"{kernel.name}: a CPU group has one thread, not {kernel.group_size}")
+        raise KernelError(f"{kernel.name}: a CPU workgroup has one thread, not {kernel.group_size}")

@@ -17,7 +17,7 @@ NodeT = TypeVar("NodeT", bound=Node)
 
 
 class Builder:
-    """Collects the nodes of one kernel."""
+    """A builder collects the nodes of one kernel."""
 
     def __init__(self, name: str, target: Target) -> None:
         self.target = target
@@ -30,7 +30,7 @@ class Builder:
     def pure(
         self, kind: type[NodeT], op: str, type: Type, arguments: tuple[Node, ...], attribute: Any = None
     ) -> NodeT:
-        """Add a node without effects, or find an equal one. It moves out of loops that cannot change it."""
+        """Add a node without effects, or find an equal one (CSE). A loop-invariant node is hoisted."""
         deepest = self._deepest(op, arguments)
         block = self.block
         while block.is_loop and block.depth > deepest and block.parent is not None:
@@ -91,7 +91,7 @@ def target() -> Target:
 
 
 def configure(*, group_size: int, index: Type) -> None:
-    """Set the threads in a group, and the type of indices and integer parameters.
+    """Set the threads in a workgroup, and the type of indices and integer parameters.
 
     A kernel does this first.
     """

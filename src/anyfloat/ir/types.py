@@ -11,7 +11,7 @@ Kind = Literal["bool", "int", "uint", "float"]
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Type:
-    """A scalar, or a vector of `lanes` scalars. Made by `machine_type`, so compared by identity."""
+    """A scalar, or a vector of `lanes` scalars. `machine_type` interns types, so they compare by identity."""
 
     kind: Kind
     bits: int

@@ -173,7 +173,7 @@ def constant(number: float, type: Type) -> Value:
 
 
 def constant_attribute(number: float, type: Type) -> int:
-    """How a node holds a constant: a float as its bits, so that -0 and NaN compare as they should."""
+    """A constant as a node holds it. A float becomes its bits, so that -0 and NaN compare as they should."""
     if type.kind == "float":
         if type.bits == 64:
             return int.from_bytes(struct.pack("<d", number), "little")
@@ -236,7 +236,8 @@ _INTEGER_ONLY = frozenset({"quotient", "remainder", "and", "or", "xor", "shift_l
 def binary(op: str, first: Operand, second: Operand) -> Value:
     left, right = unify(op, first, second)
     type = left.type
-    if op in _INTEGER_ONLY if type.is_float else op == "divide":
+    is_undefined = op in _INTEGER_ONLY if type.is_float else op == "divide"
+    if is_undefined:
         raise KernelError(f"{op}: is not defined for {type}")
     if not type.is_float:
         if left.op == "constant" and right.op != "constant" and op in ("add", "multiply", "or"):

@@ -13,15 +13,16 @@ from anyfloat.numerics.reducers import Product, State, Sum
 
 
 def is_emulated(format: Format) -> bool:
-    """Whether an accumulator of this format is one of those here."""
+    """Whether an accumulator of this format is emulated by the classes here."""
     return is_inexact(format) and format is not arithmetic_format(format)
 
 
 @dataclass(frozen=True)
 class FusedSum(Sum):
-    """An element is the one or two factors of a term, unrounded and in their own machine types.
+    """A sum in an emulated accumulator, which is rounded once for each term.
 
-    `factors` are formats that hold them exactly.
+    An element is the one or two factors of a term, unrounded and in their own machine types. `factors` are
+    formats that hold them exactly.
     """
 
     factors: tuple[Format, ...]
@@ -34,15 +35,18 @@ class FusedSum(Sum):
         factors = [from_parts(each) for each in (second[:cut], second[cut:]) if each]
         return parts_of(self.add_product(from_parts(first), *factors))
 
-    def add_product(self, total: Number, /, *factors: Number) -> Number:
+    def add_product(self, accumulator: Number, /, *factors: Number) -> Number:
         extent = reduce(operator.mul, map(extent_of, self.factors))
-        parts = zip(_addends([total], extent_of(self.format)), _addends(factors, extent), strict=True)
+        parts = zip(_addends([accumulator], extent_of(self.format)), _addends(factors, extent), strict=True)
         return _rounded(self.format, [old + new for old, new in parts])
 
 
 @dataclass(frozen=True)
 class FusedProduct(Product):
-    """An element is in its own machine type, and `factor` is a format that holds it exactly."""
+    """A product in an emulated accumulator, which is rounded once for each factor.
+
+    An element is in its own machine type, and `factor` is a format that holds it exactly.
+    """
 
     factor: Format
 

@@ -53,9 +53,9 @@ def scale(x: Value, exponent: Value) -> Value:
 
 def two_sum(a: Value, b: Value) -> tuple[Value, Value]:
     """The rounded sum and its exact error (Knuth)."""
-    total = a + b
-    from_b = total - a
-    return total, (a - (total - from_b)) + (b - from_b)
+    rounded = a + b
+    from_b = rounded - a
+    return rounded, (a - (rounded - from_b)) + (b - from_b)
 
 
 def two_product(a: Value, b: Value) -> tuple[Value, Value]:

@@ -45,10 +45,12 @@ def fused_sum(format: FloatFormat, addends: Sequence[Addend]) -> Value:
         if type is None:
             return _rounded(format, *_sum_of_long_products(addends))
         pieces = [each.signed(_product(x.convert(type) for x in each.factors)) for each in addends]
-        if len(pieces) == 1 or _adds_harmlessly(format, type, addends):
+        if len(pieces) == 1 or _double_rounding_is_innocuous(format, type, addends):
             return _rounded(format, _sum(pieces), None)
-        total, residual = _sum_with_residual(pieces)
-        return _rounded(format, total if len(pieces) == 2 else _with_specials(total, _sum(pieces)), residual)
+        leading, residual = _sum_with_residual(pieces)
+        return _rounded(
+            format, leading if len(pieces) == 2 else _with_specials(leading, _sum(pieces)), residual
+        )
 
 
 def _sum(values: Iterable[Value]) -> Value:
@@ -69,7 +71,7 @@ def _are_exact_in(type: Type, addends: Sequence[Addend]) -> bool:
     )
 
 
-def _adds_harmlessly(format: FloatFormat, type: Type, addends: Sequence[Addend]) -> bool:
+def _double_rounding_is_innocuous(format: FloatFormat, type: Type, addends: Sequence[Addend]) -> bool:
     """Whether these are two values of the format, whose sum a type of 2p + 2 bits may round first."""
     is_wide = 2 * format.precision + 2 <= format_of(type).precision
     return is_wide and len(addends) == 2 and all(each.extent.is_within(extent_of(format)) for each in addends)
@@ -84,19 +86,22 @@ def _sum_with_residual(pieces: Sequence[Value]) -> tuple[Value, Value]:
         for number, component in enumerate(expansion):
             piece, expansion[number] = floats.two_sum(piece, component)
         expansion.append(piece)
-    # The components grow and share no bit, so the first that the total cannot take decides the sign.
-    *smaller, residual, total = expansion
+    # The components grow and share no bit, so the first that the sum cannot take decides the sign.
+    *smaller, residual, leading = expansion
     for component in reversed(smaller):
-        further, error = floats.two_sum(total, component)
-        total = ir.select(residual == 0, further, total)
+        further, error = floats.two_sum(leading, component)
+        leading = ir.select(residual == 0, further, leading)
         residual = ir.select(residual == 0, error, residual)
-    return total, residual
+    return leading, residual
 
 
-def _with_specials(total: Value, rough: Value) -> Value:
-    """An expansion loses infinities and the sign of zero, which a plain sum that cannot overflow has."""
+def _with_specials(leading: Value, rough: Value) -> Value:
+    """Restore infinities and the sign of zero, which an expansion loses.
+
+    They are taken from `rough`, a plain sum that cannot overflow.
+    """
     zero = ir.select(rough == 0, rough, 0.0)
-    return ir.select(floats.is_finite(rough), ir.select(total == 0, zero, total), rough)
+    return ir.select(floats.is_finite(rough), ir.select(leading == 0, zero, leading), rough)
 
 
 def _sum_of_long_products(addends: Sequence[Addend]) -> tuple[Value, Value]:
@@ -108,13 +113,13 @@ def _sum_of_long_products(addends: Sequence[Addend]) -> tuple[Value, Value]:
         for first, *others in itertools.product(*map(_as_float64s, each.factors))
     ]
     if all(max(-each.extent.lowest, each.extent.highest) <= _SAFE_EXPONENT for each in addends):
-        total, residual = _sum_with_residual([piece for each in products for piece in _pieces(each)])
-        return _with_specials(total, rough), residual
+        leading, residual = _sum_with_residual([piece for each in products for piece in _pieces(each)])
+        return _with_specials(leading, rough), residual
     pieces, exponent = _scaled_pieces(products)
-    total, residual = _sum_with_residual(pieces)
-    total = _with_specials(total, rough)
-    result = floats.scale(total, exponent)
-    lost = total - floats.scale(result, -exponent)  # A subnormal result has been rounded.
+    leading, residual = _sum_with_residual(pieces)
+    leading = _with_specials(leading, rough)
+    result = floats.scale(leading, exponent)
+    lost = leading - floats.scale(result, -exponent)  # A subnormal result has been rounded.
     return result, ir.select(lost == 0, residual, lost)
 
 
@@ -157,7 +162,10 @@ def _scaled_pieces(products: Sequence[Sequence[Value]]) -> tuple[list[Value], Va
 
 
 def _rounded(format: FloatFormat, x: Value, residual: Value | None) -> Value:
-    """With two bits to spare, rounding to odd first lets the quickest conversion serve."""
+    """Round `x` and its residual to a format.
+
+    With two bits to spare, rounding to odd first lets the quickest conversion serve.
+    """
     rounding = None
     if residual is not None:
         x, rounding = with_residual(x, residual)

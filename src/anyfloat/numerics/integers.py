@@ -53,12 +53,12 @@ def power(base: Value, exponent: Value) -> Value:
 
 
 def shift_left(x: Value, count: Value) -> Value:
-    """An oversized or negative count gives 0."""
+    """`x << count`. An oversized or negative count gives 0."""
     return ir.select(_fits(count), x << (count & (x.type.bits - 1)), 0)
 
 
 def shift_right(x: Value, count: Value) -> Value:
-    """An oversized or negative count gives 0, or -1 for a negative `x`."""
+    """`x >> count`. An oversized or negative count gives 0, or -1 for a negative `x`."""
     last = x.type.bits - 1
     if x.type.kind == "int":
         return x >> ir.minimum(count.convert(count.type.unsigned), last).convert(count.type)

@@ -117,8 +117,8 @@ def multiply_add(x: Number, y: Number, addend: Number) -> Number:
         return Complex(real, _fused(x.imag, y.real, _fused(x.real, y.imag, addend.imag)))
     left = parts_of(x)
     right = parts_of(y)
-    totals = enumerate(parts_of(addend))
-    return from_parts([_fused(left[n % len(left)], right[n % len(right)], part) for n, part in totals])
+    addends = enumerate(parts_of(addend))
+    return from_parts([_fused(left[n % len(left)], right[n % len(right)], part) for n, part in addends])
 
 
 def multiply(x: Number, y: Number) -> Number:

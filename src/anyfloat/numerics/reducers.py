@@ -18,7 +18,7 @@ State = tuple[Value, ...]
 
 
 class Reducer(Protocol):
-    """One element's state is the parts of its numbers, one after another."""
+    """A way to merge states. One element's state is the parts of its numbers, one after another."""
 
     @property
     def state_formats(self) -> tuple[Format, ...]: ...
@@ -39,7 +39,7 @@ class Reducer(Protocol):
 
 @dataclass(frozen=True)
 class Sum:
-    """A total in a machine's own format, or in a narrow integer one, which wraps after each addition."""
+    """A sum in a machine's own format, or in a narrow integer one, which wraps after each addition."""
 
     format: Format
 
@@ -71,11 +71,11 @@ class Sum:
         zero = self.type.constant(0, parts_of(factors[0])[0].lanes)
         return [number.multiply_add(factors[0], factors[1], zero)]
 
-    def add_product(self, total: Number, first: Number, second: Number, /) -> Number:
-        return self._rounded(number.multiply_add(first, second, total))
+    def add_product(self, accumulator: Number, first: Number, second: Number, /) -> Number:
+        return self._rounded(number.multiply_add(first, second, accumulator))
 
-    def _rounded(self, total: Number) -> Number:
-        return round_to(self.format, total) if self.is_sequential else total
+    def _rounded(self, accumulator: Number) -> Number:
+        return round_to(self.format, accumulator) if self.is_sequential else accumulator
 
 
 class Product(Sum):
@@ -147,7 +147,7 @@ class Deviations:
 
 @dataclass(frozen=True)
 class Excess:
-    """A total less 1. An element is a whole number and a rest, so that small rests are not lost beside 1."""
+    """A sum less 1. An element is a whole number and a rest, so that small rests are not lost beside 1."""
 
     format: Format
     is_sequential = False
@@ -196,7 +196,7 @@ class Extreme:
 
 @dataclass(frozen=True)
 class PositionOf:
-    """Where an extreme first occurs. An element is a number and its position."""
+    """Argmax or argmin: where an extreme first occurs. An element is a number and its position."""
 
     extreme: Extreme
     position: Format
@@ -229,7 +229,7 @@ class PositionOf:
 
 
 class PositionInOrder(PositionOf):
-    """The same, where the second of two states always lies later, so that positions need no comparing."""
+    """A `PositionOf` whose second state always lies later, so that positions need no comparing."""
 
     def merge(self, first: State, second: State) -> State:
         old = from_parts(first[:-1])
@@ -291,7 +291,7 @@ class Finished:
 
 @dataclass(frozen=True)
 class Segments:
-    """A total that starts again with each new key, for a scan.
+    """A sum that starts again with each new key, for a segmented scan.
 
     Equal keys are neighbours, and none is negative.
     """
@@ -309,8 +309,8 @@ class Segments:
 
     def merge(self, first: State, second: State) -> State:
         goes_on = second[-1] <= first[-1]
-        totals = self.total.merge(first[:-1], second[:-1])
-        parts = (ir.select(goes_on, total, own) for total, own in zip(totals, second, strict=False))
+        sums = self.total.merge(first[:-1], second[:-1])
+        parts = (ir.select(goes_on, merged, own) for merged, own in zip(sums, second, strict=False))
         return (*parts, ir.maximum(first[-1], second[-1]))
 
     def results(self, state: State) -> tuple[Number, ...]:

@@ -21,7 +21,7 @@ def rounds_twice(format: FloatFormat, wide: FloatFormat) -> bool:
     return 2 * format.precision + 2 > wide.precision or finest - 2 * format.precision < wide_finest
 
 
-def of_sum(a: Value, b: Value, total: Value) -> Value:
+def of_sum(a: Value, b: Value, rounded_sum: Value) -> Value:
     # With the larger operand first, no step of the error's computation can overflow.
     swap = abs(a) < abs(b)
     return two_sum(ir.select(swap, b, a), ir.select(swap, a, b))[1]

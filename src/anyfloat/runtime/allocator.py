@@ -33,7 +33,7 @@ class Storage:
         "version",
         "writable",
     )
-    #: Whether it is an allocator's, and so used again when it is gone.
+    #: Whether the memory is an allocator's, and so is used again when the storage is gone.
     is_pooled = False
 
     def __init__(
@@ -42,7 +42,8 @@ class Storage:
         self.address = address
         self.nbytes = nbytes
         self.owner = owner
-        self.version = self.rewrites = 0
+        self.version = 0
+        self.rewrites = 0
         self.writable = writable
         self.exposure = exposure
         self.savers: set[Any] | None = None
@@ -102,14 +103,19 @@ class Allocator(ABC):
                 f"{self.largest:,} for one tensor. Split the tensor, or use a narrower format"
             )
         free, total = self._driver.memory()
-        known = "" if free is None or total is None else f", and {_amount(free)} of {_amount(total)} are free"
+        known = (
+            ""
+            if free is None or total is None
+            else f", and {_format_bytes(free)} of {_format_bytes(total)} are free"
+        )
         return AllocationError(
-            f"cannot allocate {_amount(nbytes)} on {self._name}: {_amount(self.in_use())} are in tensors and "
-            f"{_amount(self.cached())} cached{known}. Use a smaller shape or a narrower format"
+            f"cannot allocate {_format_bytes(nbytes)} on {self._name}: "
+            f"{_format_bytes(self.in_use())} are in tensors and {_format_bytes(self.cached())} "
+            f"cached{known}. Use a smaller shape or a narrower format"
         )
 
 
-def _amount(nbytes: int) -> str:
+def _format_bytes(nbytes: int) -> str:
     unit = max(nbytes.bit_length() - 1, 0) // 10
     if unit > 6:
         return f"over 2^{nbytes.bit_length() - 1} bytes"

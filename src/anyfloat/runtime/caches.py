@@ -7,7 +7,7 @@ Item = TypeVar("Item")
 
 
 class BoundedCache(dict[Key, Item]):
-    """Reading is a plain dict's, which keeps a hit cheap. When full, it forgets its older half."""
+    """A cache that evicts its older half when full. Reading is a plain dict's, which keeps a hit cheap."""
 
     def __init__(self, limit: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""From a kernel's recipe to code on a device, through the caches in memory and on disk."""
+"""From a kernel spec to code on a device, through the caches in memory and on disk."""
 
 import logging
 import re

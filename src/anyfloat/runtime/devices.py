@@ -34,11 +34,11 @@ class Device:
         self.name = f"{kind}:{number}" if number else kind
         self._kind = kind
         self._number = number
-        #: For each fault that kernels may have found, what raises it if they have.
+        #: Each fault that kernels may have found has a function here, which raises it if they have.
         self._checks: dict[str, Callable[[], None]] = {}
 
     def _settle(self) -> None:
-        """Call this after waiting for the device."""
+        """Raise any fault that kernels have found. Call this after waiting for the device."""
         checks = []
         with suppress(KeyError):
             while True:
@@ -56,11 +56,9 @@ class Device:
 
     @cached_property
     def _allocator(self) -> Allocator:
-        return (
-            SpanAllocator(self.name, self._queues)
-            if self._queues
-            else ClassAllocator(self.name, self._driver)
-        )
+        if self._queues:
+            return SpanAllocator(self.name, self._queues)
+        return ClassAllocator(self.name, self._driver)
 
     @cached_property
     def _queues(self) -> Queues | None:

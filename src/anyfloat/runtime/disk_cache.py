@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _MAGIC = b"anyfloat kernel 1\n"
-_MOST_FILES = 20_000
+_MAX_FILES = 20_000
 _log = logging.getLogger("anyfloat")
 
 
@@ -25,7 +25,7 @@ def key_for(compiler: str, source: str) -> str:
     return hashlib.sha256(f"{compiler}\n{source}".encode()).hexdigest()[:40]
 
 
-def _seal(key: str, image: bytes) -> bytes:
+def _checksum_header(key: str, image: bytes) -> bytes:
     """A header that fits only this image under this key."""
     return _MAGIC + hashlib.sha256(key.encode() + image).digest()
 
@@ -36,20 +36,20 @@ def read(key: str) -> bytes | None:
     except (OSError, RuntimeError):
         return None
     image = stored[len(_MAGIC) + hashlib.sha256().digest_size :]
-    if stored != _seal(key, image) + image:
+    if stored != _checksum_header(key, image) + image:
         _log.info("the cached kernel %s is damaged, and will be compiled again", key)
         return None
     return image
 
 
 def write(key: str, image: bytes) -> None:
-    """By an atomic rename, so that no reader and no kill ever leaves half a file in use."""
+    """Store an image by an atomic rename, so that no reader and no kill ever leaves half a file in use."""
     partial = None
     try:
         place = folder()
         place.mkdir(mode=0o700, parents=True, exist_ok=True)
         partial = place / f"{key}.{os.getpid()}.{threading.get_ident()}.kernel"
-        partial.write_bytes(_seal(key, image) + image)
+        partial.write_bytes(_checksum_header(key, image) + image)
         partial.replace(place / f"{key}.kernel")
         if key.startswith("00"):  # one write in 256
             _prune(place)
@@ -62,6 +62,6 @@ def write(key: str, image: bytes) -> None:
 
 def _prune(place: Path) -> None:
     files = list(place.glob("*.kernel"))
-    if len(files) > _MOST_FILES:
+    if len(files) > _MAX_FILES:
         for file in sorted(files, key=lambda file: file.stat().st_mtime)[: len(files) // 2]:
             file.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ from sys import getrefcount
 
 import numpy as np
 
-#: An attribute's reference, and that of `getrefcount`'s argument.
+#: The references that are ours: an attribute's, and that of `getrefcount`'s argument.
 _OWN_REFERENCES = 2
 
 
@@ -33,5 +33,5 @@ class Exposure:
 
 
 _HELD_FOR_EVER = object()
-#: For memory whose owner does not tell who else uses it.
+#: The exposure of memory whose owner does not tell who else uses it.
 ALWAYS = Exposure(_HELD_FOR_EVER)

@@ -11,7 +11,7 @@ from functools import partial
 from anyfloat.process.interrupts import Finalized
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.exposure import ALWAYS
-from anyfloat.runtime.queues import Mark, Queues, SharedStorage, Users
+from anyfloat.runtime.queues import AccessHistory, Mark, Queues, SharedStorage
 
 _ended: deque[tuple[Queues, object]] = deque()
 
@@ -32,7 +32,7 @@ def settle() -> None:
 
 
 def lend(queues: Queues, storage: Storage, stream: int | None) -> object:
-    """What keeps a storage for another library, whose stream now waits for all work that touches it."""
+    """An object that keeps a storage for another library, whose stream now waits for all work on it."""
     settle()
     assert isinstance(storage, SharedStorage)
     if stream is not None:
@@ -47,5 +47,5 @@ def borrow(queues: Queues, address: int, nbytes: int, owner: object, *, writable
     settle()
     storage = SharedStorage(address, nbytes, _Loan(queues, owner), writable=writable, exposure=ALWAYS)
     queue = queues.current()
-    storage.users = Users((queue, queue.advance()))
+    storage.users = AccessHistory((queue, queue.advance()))
     return storage

@@ -1,4 +1,4 @@
-"""The traces of products: three of Python's loggers, at the level DEBUG.
+"""The traces of matrix products: three of Python's loggers, at the level DEBUG.
 
 ANYFLOAT_LOG prints those that it names.
 """

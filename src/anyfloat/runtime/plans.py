@@ -19,12 +19,12 @@ from anyfloat.runtime.prepared import PreparedLaunches
 from anyfloat.runtime.queues import Queues
 from anyfloat.runtime.views import Spec, View, dense_spec
 
-#: Turns a Python number into the fields that a kernel takes it as.
+#: A converter turns a Python number into the fields that a kernel takes it as.
 Converter = Callable[[Any], tuple[Any, ...]]
 
 
 class Plan:
-    """An op fills in its results, problems and converters; `compile` then makes it ready to launch.
+    """An op fills in a plan's results, problems and converters; `compile` then makes it ready to launch.
 
     A launch's fields are those of the inputs, the outputs, the workspaces and the scalars, in that order.
     """
@@ -91,7 +91,7 @@ class Plan:
         return self
 
 
-#: Hears of each launch with its inputs and outputs and its Python numbers, before it runs.
+#: A listener is called before each launch, with the plan, its inputs and outputs, and its Python numbers.
 Listener = Callable[[Plan, Sequence[View], Sequence[Any]], None]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 current_listener = _listener.get

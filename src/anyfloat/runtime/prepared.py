@@ -13,12 +13,12 @@ from anyfloat.runtime.devices import Device
 
 
 class PreparedLaunch(NamedTuple):
-    """`run(pack(*pick(fields)))`, where a launch's fields are followed by the plan's constants."""
+    """One step of a plan, run as `run(pack(*pick(fields)))`. The plan's constants follow the fields."""
 
     run: Callable[[Any], object]
     pack: Callable[..., Any]
     pick: Callable[[list[Any]], Any]
-    #: Keeps the code loaded.
+    #: This reference keeps the code loaded.
     program: object
     groups: int = 0
 
@@ -36,8 +36,8 @@ class PreparedLaunches:
     def __init__(self, device: Device, schedule: Schedule) -> None:
         self._device = device
         self._first_scalar = schedule.fields
-        #: Each constant's place. They come after the fields, and are counted from the end.
-        self._places: dict[int, int] = {}
+        #: Each constant's position. Constants come after the fields, and are counted from the end.
+        self._positions: dict[int, int] = {}
         self.calls = library_calls(device, schedule)
         self.replaced = {number for offer, _ in self.calls.values() for number in offer.launches}
         self.steps = [
@@ -48,38 +48,38 @@ class PreparedLaunches:
 
     @property
     def constants(self) -> tuple[int, ...]:
-        return tuple(reversed(self._places))
+        return tuple(reversed(self._positions))
 
     def _launch(self, launch: Launch) -> PreparedLaunch:
         kernel = compiled(self._device, launch.kernel_spec)
-        places = []
+        positions = []
         for name in kernel.parameters:
             value = launch.arguments.get(name)
             if value is None:
-                places.append(self._first_scalar + int(name.removeprefix("scalar")))
+                positions.append(self._first_scalar + int(name.removeprefix("scalar")))
             elif isinstance(value, Field):
-                places.append(value.number)
+                positions.append(value.number)
             else:
-                places.append(self._places.setdefault(value, -1 - len(self._places)))
+                positions.append(self._positions.setdefault(value, -1 - len(self._positions)))
         return PreparedLaunch(
             kernel.program.launcher(launch.groups),
             kernel.block.pack,
-            operator.itemgetter(*places),
+            operator.itemgetter(*positions),
             kernel.program,
             launch.groups,
         )
 
     def _call(self, offer: Offer, call: LibraryCall, schedule: Schedule) -> PreparedLaunch:
-        """Our own kernels are compiled only if the library refuses after all."""
+        """A step that calls the vendor's library. Our kernels are compiled only if it refuses after all."""
         device = self._device
         queues = self._device._queues
         assert queues
         workspace = device._allocator.size_class(call.workspace_bytes) if call.workspace_bytes else None
         sizes = [(each.field, each.origin, each.format.storage_bits // 8) for each in offer.operands]
-        own: list[PreparedLaunches] = []
+        fallback: list[PreparedLaunches] = []
 
         def run(fields: Sequence[Any]) -> None:
-            if not own:
+            if not fallback:
                 left, right, output = (
                     fields[n] + (fields[n + 1] + origin) * size for n, origin, size in sizes
                 )
@@ -87,8 +87,10 @@ class PreparedLaunches:
                 if call.run(left, right, output, held.address if held else 0, queues.driver.stream.get()):
                     return
                 launches = [schedule.launches[number] for number in offer.launches]
-                own.append(PreparedLaunches(device, Schedule(schedule.target, schedule.fields, launches)))
-            for step in own[0].steps:
-                step.run(step.pack(*step.pick([*fields, *own[0].constants])))
+                fallback.append(
+                    PreparedLaunches(device, Schedule(schedule.target, schedule.fields, launches))
+                )
+            for step in fallback[0].steps:
+                step.run(step.pack(*step.pick([*fields, *fallback[0].constants])))
 
         return PreparedLaunch(run, lambda fields: fields, lambda fields: (fields,), call)

@@ -19,7 +19,7 @@ from anyfloat.process.interrupts import Finalized, setting
 from anyfloat.process.locks import Lock
 from anyfloat.runtime.allocator import Size, Storage
 
-_kept: ContextVar[dict[int, Storage] | None] = ContextVar("workspaces", default=None)
+_graph_workspaces: ContextVar[dict[int, Storage] | None] = ContextVar("workspaces", default=None)
 
 
 class Queue:
@@ -72,7 +72,7 @@ class Mark(Finalized):
         self.queue.owner.driver.finish(self.event)
 
 
-class Users:
+class AccessHistory:
     """The queue and tick of the last write to some memory, and those of the reads since."""
 
     __slots__ = ("readers", "writer")
@@ -89,7 +89,7 @@ class SharedStorage(Storage):
     """Memory that several queues may use."""
 
     __slots__ = ("users",)
-    users: Users
+    users: AccessHistory
 
 
 class Queues:
@@ -105,7 +105,7 @@ class Queues:
         return self._by_handle[self.driver.stream.get()]
 
     def take(self) -> Queue:
-        """One that nobody else has. It goes back to `spare`."""
+        """A queue that nobody else has. Its user gives it back to `spare`."""
         try:
             return self.spare.pop()
         except IndexError:
@@ -116,16 +116,19 @@ class Queues:
         return self._by_handle.setdefault(handle, Queue(self, handle))
 
     def workspace(self, size: Size, nbytes: int) -> Storage:
-        """For one call of a vendor's library. In a graph, the calls share those that the graph keeps."""
-        kept = _kept.get()
+        """The workspace for one call of a vendor's library. A graph's calls share those that it keeps."""
+        kept = _graph_workspaces.get()
         return size.take() if kept is None else kept[nbytes]
 
     @contextmanager
     def capturing(self, workspaces: dict[int, Storage]) -> Iterator[None]:
-        """On a stream that does nothing else, so that no other thread records an event in it meanwhile."""
+        """Switch to the stream for graph captures.
+
+        That stream does nothing else, so no other thread records an event in it meanwhile.
+        """
         with self._capture_lock:
             self._capture_handle = self._capture_handle or self._new().handle
-            with setting(self.driver.stream, self._capture_handle), setting(_kept, workspaces):
+            with setting(self.driver.stream, self._capture_handle), setting(_graph_workspaces, workspaces):
                 yield
 
     def in_order(

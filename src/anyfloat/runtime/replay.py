@@ -44,16 +44,16 @@ class Binding(NamedTuple):
 
 class Program(Protocol):
     def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> int | None:
-        """The flag that stopped it, if one did."""
+        """Replay the launches, and return the address of the flag that stopped them, if one did."""
 
 
 def program_for(device: Device, commands: Sequence[Command]) -> Program:
     if device is CPU:
-        return _NativeList(commands)
-    return _Graphs(device, commands) if device._queues else _Submission(device, commands)
+        return _CommandListReplay(commands)
+    return _GraphReplay(device, commands) if device._queues else _SubmissionReplay(device, commands)
 
 
-class _NativeList:
+class _CommandListReplay:
     def __init__(self, commands: Sequence[Command]) -> None:
         launches = []
         addresses = []
@@ -75,10 +75,8 @@ class _NativeList:
                 word += len(block) // 8
         self._list: CommandList = imported("anyfloat.backends.cpu.command_list").CommandList(launches)
         self._flags = [each[-1] for each in launches]
-        self._addresses, self._offsets = (
-            np.array(each, np.int64).reshape(-1, size).T.copy()
-            for each, size in ((addresses, 2), (offsets, 4))
-        )
+        self._addresses = np.array(addresses, np.int64).reshape(-1, 2).T.copy()
+        self._offsets = np.array(offsets, np.int64).reshape(-1, 4).T.copy()
         self._shifts: Sequence[int] = ()
 
     def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> int | None:
@@ -101,7 +99,7 @@ def _launch_all(commands: Sequence[Command], binding: Binding) -> None:
             step.run(step.pack(*step.pick(fields)))
 
 
-class _Submission:
+class _SubmissionReplay:
     def __init__(self, device: Device, commands: Sequence[Command]) -> None:
         driver = device._driver
         self._together = driver.one_submission if isinstance(driver, Batching) else nullcontext
@@ -112,9 +110,11 @@ class _Submission:
             _launch_all(self._commands, binding)
 
 
-class _Graphs:
-    """A graph has its addresses built in. The allocator hands out the same few in a loop, so one is made for
-    each set that comes a second time. Others are launched one by one.
+class _GraphReplay:
+    """A replay through CUDA or HIP graphs.
+
+    A graph has its addresses built in. The allocator hands out the same few in a loop, so a graph is made for
+    each set that comes a second time. With other addresses, the kernels are launched one by one.
     """
 
     def __init__(self, device: Device, commands: Sequence[Command]) -> None:
@@ -123,9 +123,9 @@ class _Graphs:
         self._commands = commands
         self._slots = sorted({patch.slot for each in commands for patch in each.patches})
         self._graphs: BoundedCache[tuple[int, ...], Any] = BoundedCache(16)
-        #: The workspaces of a vendor's library, by size. A graph must keep them, and cannot allocate them.
         calls = (call for each in commands for _, call in each.plan.prepared.calls.values())
         sizes = {call.workspace_bytes for call in calls} - {0}
+        #: The workspaces of a vendor's library, by size. A graph must keep them, and cannot allocate them.
         self._workspaces = {nbytes: device._allocator.size_class(nbytes).take() for nbytes in sizes}
 
     def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> None:

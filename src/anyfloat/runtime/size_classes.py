@@ -96,11 +96,11 @@ class ClassAllocator(Allocator):
         self._large: tuple[SizeClass, ...] = ()
         #: Until this time a thread is known to be trimming. It runs out by itself in a forked child.
         self._trimmed_until = 0.0
-        # Only large blocks count towards it.
+        # Only large blocks count towards the limit.
         self.limit = min((driver.memory()[1] or 8 << 30) // 8, 4 << 30)
 
     def size_class(self, nbytes: int) -> SizeClass:
-        """Sizes are rounded up by at most an eighth, to whole cache lines."""
+        """The size class for a request. Sizes are rounded up by at most an eighth, to whole cache lines."""
         self._check_size(nbytes)
         step = max(1 << nbytes.bit_length() >> 4, 64)
         size = min(max(-(-nbytes // step), 1) * step, self.largest)
@@ -112,12 +112,13 @@ class ClassAllocator(Allocator):
         return self._classes[size]
 
     def new_block(self, size_class: SizeClass) -> _Block:
-        """The cache is within its limit whenever the process grows by a large block."""
+        """Allocate a block. The cache is within its limit whenever the process grows by a large one."""
         is_large = size_class.size >= _LARGE
         if is_large:
             self._trim_large()
         block = _Block(size_class)
-        if self._large_may_pass_limit() if is_large else len(size_class.blocks) > size_class.room:
+        may_pass = self._large_may_pass_limit() if is_large else len(size_class.blocks) > size_class.room
+        if may_pass:
             self._start_trimming()
         return block
 
@@ -156,7 +157,7 @@ class ClassAllocator(Allocator):
             start_thread(self._keep_trimmed)
 
     def _keep_trimmed(self) -> None:
-        """It ends when all blocks fit, or when it was held up for so long that another thread took over."""
+        """Trim until all blocks fit, or until this thread was held up for so long that another took over."""
         own = self._trimmed_until
         while own == self._trimmed_until and self._may_pass_limits():
             own = self._trimmed_until = time.monotonic() + 10 * _SECONDS_BETWEEN_TRIMS

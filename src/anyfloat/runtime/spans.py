@@ -1,4 +1,4 @@
-"""The allocator of a device with streams: segments from the driver, split into spans that merge again.
+"""The caching allocator of a device with streams: the driver's segments, split into spans that coalesce.
 
 A free span serves only the stream that it was taken for, where order makes reuse safe at once. If other
 streams used it, it first waits for their events. A finalizer only notes that a span was freed.
@@ -15,7 +15,7 @@ from anyfloat.process.interrupts import Finalized
 from anyfloat.process.locks import Lock
 from anyfloat.runtime import loans
 from anyfloat.runtime.allocator import Allocator, Storage
-from anyfloat.runtime.queues import Mark, Queue, Queues, SharedStorage, Users
+from anyfloat.runtime.queues import AccessHistory, Mark, Queue, Queues, SharedStorage
 
 #: Up to this size, requests share segments of this size. A larger one splits a span only if more than this is
 #: left.
@@ -33,16 +33,16 @@ class _Span:
     size: int
     queue: Queue
     pool: _Pool
-    #: Its neighbours in its segment.
+    #: The span's neighbours in its segment.
     before: _Span | None = None
     after: _Span | None = None
     is_free: bool = False
 
-    def enter(self) -> None:
+    def add_to_pool(self) -> None:
         self.is_free = True
         bisect.insort(self.pool, (self.size, self.address, self))
 
-    def leave(self) -> None:
+    def remove_from_pool(self) -> None:
         self.is_free = False
         del self.pool[bisect.bisect_left(self.pool, (self.size, self.address))]
 
@@ -53,7 +53,7 @@ class _Span:
             self.after.before = rest
         self.size = size
         self.after = rest
-        rest.enter()
+        rest.add_to_pool()
 
     def absorb_next(self) -> None:
         assert self.after
@@ -82,9 +82,10 @@ class SpanAllocator(Allocator):
         self._queues = queues
         self._lock = Lock()
         self._pools: dict[tuple[Queue, bool], _Pool] = {}
-        self._freed: deque[tuple[_Span, Users]] = deque()
+        self._freed: deque[tuple[_Span, AccessHistory]] = deque()
         self._waiting: deque[tuple[_Span, list[Mark]]] = deque()
-        self._reserved = self._in_use = 0
+        self._reserved = 0
+        self._in_use = 0
         self.limit = self.largest
         queues.driver.make_room = self.make_room
 
@@ -98,30 +99,30 @@ class SpanAllocator(Allocator):
         with self._lock:
             self._collect()
             pool = self._pools.setdefault((queue, size <= SMALL), [])
-            span = self._fitting(pool, size) or self._new_span(queue, pool, size)
+            span = self._best_fit(pool, size) or self._new_span(queue, pool, size)
             if span.size - size > (0 if size <= SMALL else SMALL):
                 span.split(size)
             self._in_use += span.size
             if self._reserved - self._in_use > self.limit:
                 self._release(self.limit)
         lease = _Lease(span.address, span.size, span, writable=True)
-        lease.users = Users((queue, queue.tick))
+        lease.users = AccessHistory((queue, queue.tick))
         lease._finalizer = partial(self._freed.append, (span, lease.users))
         return lease
 
-    def _fitting(self, pool: _Pool, size: int) -> _Span | None:
+    def _best_fit(self, pool: _Pool, size: int) -> _Span | None:
         position = bisect.bisect_left(pool, (size, 0))
         if position == len(pool):
             return None
         span = pool[position][2]
-        span.leave()
+        span.remove_from_pool()
         return span
 
     def _new_span(self, queue: Queue, pool: _Pool, size: int) -> _Span:
         try:
             address, _ = self.fresh(max(size, SMALL))
         except MemoryError:
-            if span := self._fitting(pool, size):  # the collection may have freed part of a segment
+            if span := self._best_fit(pool, size):  # the collection may have freed part of a segment
                 return span
             raise
         self._reserved += max(size, SMALL)
@@ -137,25 +138,25 @@ class SpanAllocator(Allocator):
             if marks:
                 self._waiting.append((span, marks))
             else:
-                self._merge(span)
+                self._coalesce(span)
         while self._waiting:
             for mark in self._waiting[0][1]:
                 if waits:
                     mark.finish()
                 elif not mark.is_done():
                     return
-            self._merge(self._waiting.popleft()[0])
+            self._coalesce(self._waiting.popleft()[0])
 
     @staticmethod
-    def _merge(span: _Span) -> None:
+    def _coalesce(span: _Span) -> None:
         if span.after and span.after.is_free:
-            span.after.leave()
+            span.after.remove_from_pool()
             span.absorb_next()
         if span.before and span.before.is_free:
             span = span.before
-            span.leave()
+            span.remove_from_pool()
             span.absorb_next()
-        span.enter()
+        span.add_to_pool()
 
     def _release(self, kept: int) -> None:
         """Give whole free segments back, the largest first, until no more than `kept` bytes are cached."""
@@ -165,7 +166,7 @@ class SpanAllocator(Allocator):
         addresses = []
         for span in sorted(spans, key=lambda span: -span.size):
             if self._reserved - self._in_use > kept:
-                span.leave()
+                span.remove_from_pool()
                 self._reserved -= span.size
                 addresses.append(span.address)
         if addresses:

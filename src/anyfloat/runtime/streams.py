@@ -17,7 +17,7 @@ _entered: ContextVar[tuple[tuple[Stream, Token[int] | None], ...]] = ContextVar(
 
 
 def _device(given: DeviceLike) -> Device:
-    """By default that of the innermost stream, else the first GPU with streams, else the CPU."""
+    """The given device, else that of the innermost stream, else the first GPU with streams, else the CPU."""
     if given is not None:
         return resolve(given)
     if entered := _entered.get():
@@ -99,11 +99,11 @@ class Stream(Finalized):
         self.wait_event(Event().record(stream))
 
     def query(self) -> bool:
-        """Whether all its work is done."""
+        """Whether all the stream's work is done."""
         return self.record_event().query()
 
     def synchronize(self) -> None:
-        """Wait until all its work is done."""
+        """Wait until all the stream's work is done."""
         self.record_event().synchronize()
 
 
@@ -125,7 +125,7 @@ class Event:
         self._time = 0.0
 
     def record(self, stream: Stream | None = None) -> Self:
-        """Put it after all the work that a stream, by default the current one, has been given so far."""
+        """Record the event after all the work that a stream, by default the current one, has been given."""
         if stream is not None and not isinstance(stream, Stream):
             raise OperandError(f"record: expected a Stream, got {type(stream).__name__}")
         stream = stream or Stream.current(self._wanted)
@@ -137,15 +137,15 @@ class Event:
         return self
 
     def wait(self, stream: Stream | None = None) -> None:
-        """Make later work on a stream, by default the current one, wait for it."""
+        """Make later work on a stream, by default the current one, wait for the event."""
         (stream or Stream.current(self._device)).wait_event(self)
 
     def query(self) -> bool:
-        """Whether the work before it is done."""
+        """Whether the work before the event is done."""
         return not self._mark or self._mark.is_done()
 
     def synchronize(self) -> None:
-        """Wait until the work before it is done."""
+        """Wait until the work before the event is done."""
         if self._mark:
             self._mark.finish()
         if self._device:

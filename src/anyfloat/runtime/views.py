@@ -16,8 +16,9 @@ MAX_RANK = 64
 
 
 class Spec:
-    """Made by `spec_for`, so that a plan's key can compare specs by identity.
+    """A view's format, layout, device and placement.
 
+    Specs are made by `spec_for`, so that a plan's key can compare them by identity.
     `whole_blocks` says that the view cuts no block.
     """
 
@@ -38,7 +39,7 @@ class Spec:
             raise ShapeError(f"the axes of shape {self.shape} are too long to be indexed")
 
     def arranged(self, layout: Layout) -> Spec:
-        """Of a view that begins at the same element."""
+        """The spec of a view with another layout that begins at the same element."""
         return spec_for(self.format, layout, self.device, self.placement, self.whole_blocks)
 
     @cached_property

@@ -15,11 +15,11 @@ def access(out: Writer, node: Node, terms: list[Term], target: CpuTarget) -> Ter
     address = _address(out, memory, terms[0])
     match node.op:
         case "load" if len(terms) == 2:
-            return _load_some(out, address, node.type, terms[1], target)
+            return _masked_load(out, address, node.type, terms[1], target)
         case "load":
             return out.assign(spell(node.type), f"load {spell(node.type)}, {address}, align 1")
         case "store" if len(terms) == 3:
-            _store_some(out, address, terms[1], node.arguments[1].type, terms[2], target)
+            _masked_store(out, address, terms[1], node.arguments[1].type, terms[2], target)
         case "store":
             type = node.arguments[1].type
             size = min(type.bits * type.lanes // 8, 64)
@@ -73,8 +73,11 @@ def _lane_mask(out: Writer, type: Type, count: Term, target: CpuTarget) -> Term 
     return out.assign(f"<{type.lanes} x i1>", f"icmp sgt {limit}, <{numbers}>")
 
 
-def _load_some(out: Writer, address: Term, type: Type, count: Term, target: CpuTarget) -> Term:
-    """Without masked loads, a short vector is staged on the stack, so nothing past it is touched."""
+def _masked_load(out: Writer, address: Term, type: Type, count: Term, target: CpuTarget) -> Term:
+    """Load the first `count` lanes of a vector.
+
+    If the target has no masked loads, a short vector is staged on the stack, so nothing past it is touched.
+    """
     result = spell(type)
     if mask := _lane_mask(out, type, count, target):
         zeros = Term(result, "zeroinitializer")
@@ -93,7 +96,9 @@ def _load_some(out: Writer, address: Term, type: Type, count: Term, target: CpuT
     return out.assign(result, f"load {result}, {out.assign('ptr', source)}, align 1")
 
 
-def _store_some(out: Writer, address: Term, value: Term, type: Type, count: Term, target: CpuTarget) -> None:
+def _masked_store(
+    out: Writer, address: Term, value: Term, type: Type, count: Term, target: CpuTarget
+) -> None:
     short = out.name()
     whole = out.name()
     after = out.name()

@@ -12,8 +12,8 @@ import numpy as np
 from anyfloat import ir
 from anyfloat.backends.cpu import pool
 
-#: A command's words: the kernel, its groups, its argument block, and a flag that stops the list after it, or
-#: 0.
+#: A command has four words: the kernel, its number of workgroups, its argument block, and the address of a
+#: flag that stops the list after it (or 0).
 _WORDS = 4
 #: A list that may take longer returns to Python after each launch, so that an interrupt is answered.
 _QUICK_SECONDS = 0.25
@@ -39,10 +39,10 @@ def _run_list() -> None:
 
 
 class CommandList:
-    """`words` are all argument blocks in a row, and may be changed between runs."""
+    """Launches for native code to run. `words` holds all argument blocks, and may change between runs."""
 
     def __init__(self, launches: Sequence[tuple[Any, int, bytes, int]]) -> None:
-        """Each is a program, its groups, its block, and the address of a flag or 0."""
+        """Each launch is a program, its workgroup count, its argument block, and a flag's address or 0."""
         self.words = np.frombuffer(b"".join(block for _, _, block, _ in launches), np.int64).copy()
         place = self.words.ctypes.data
         rows = []
@@ -59,7 +59,7 @@ class CommandList:
         self._is_quick = False
 
     def run(self) -> int:
-        """The number of the launch whose flag stopped it, or -1."""
+        """Run the launches, and return the number of the one whose flag stopped the list, or -1."""
         function, self._state[:5] = pool.job()
         self._state[5] = -1
         start = time.perf_counter()

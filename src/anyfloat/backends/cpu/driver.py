@@ -57,7 +57,7 @@ class CpuDriver:
         ctypes.memmove(target, address, nbytes)
 
     def synchronize(self) -> None:
-        """A launch is done when it returns."""
+        """There is nothing to wait for, since a launch is done when it returns."""
 
     @property
     def capabilities(self) -> Capabilities:

@@ -6,7 +6,7 @@ from anyfloat.errors import KernelError
 from anyfloat.ir import Type
 from anyfloat.ir.nodes import Node
 
-# For floats, signed integers, and unsigned integers or bools.
+# Each op has an instruction for floats, signed integers, and unsigned integers or bools.
 _BINARY = {
     "add": ("fadd", "add", "add"),
     "subtract": ("fsub", "sub", "sub"),
@@ -141,18 +141,18 @@ def _instruction(out: Writer, node: Node, terms: list[Term], target: CpuTarget) 
 
 
 def _maddubs(out: Writer, terms: list[Term], target: CpuTarget) -> Term:
-    total = terms[0]
+    accumulator = terms[0]
     bits = target.vector_bits
     if target.has("vnni"):
-        return out.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total.type, *terms)
+        return out.intrinsic(f"x86.avx512.vpdpbusd.{bits}", accumulator.type, *terms)
     halves = f"<{bits // 16} x i16>"
     of_bytes, of_halves = {
         256: ("avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
         512: ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
     }[bits]
     pairs = out.intrinsic(f"x86.{of_bytes}", halves, *terms[1:])
-    fours = out.intrinsic(f"x86.{of_halves}", total.type, pairs, Term(halves, "splat (i16 1)"))
-    return out.assign(total.type, f"add {total}, {fours.name}")
+    fours = out.intrinsic(f"x86.{of_halves}", accumulator.type, pairs, Term(halves, "splat (i16 1)"))
+    return out.assign(accumulator.type, f"add {accumulator}, {fours.name}")
 
 
 def _lookup(out: Writer, indices: Term, entries: tuple[int, ...], target: CpuTarget) -> Term:

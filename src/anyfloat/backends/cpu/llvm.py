@@ -23,7 +23,10 @@ _library_numbers = itertools.count()
 
 
 def _exclusive(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-    """LLVM's state is not safe to share, and llvmlite frees objects twice if it is interrupted."""
+    """Make a function run under the lock, and uninterrupted.
+
+    LLVM's state is not safe to share, and llvmlite frees objects twice if it is interrupted.
+    """
 
     def locked(work: Callable[[], _Result]) -> _Result:
         with _lock:
@@ -68,7 +71,7 @@ def host_model() -> str:
 @cache
 @_exclusive
 def host_triple() -> str:
-    """This process's, which under emulation is not the machine's."""
+    """This process's target triple, which under emulation is not the machine's."""
     return str(_binding().get_process_triple())
 
 
@@ -77,7 +80,7 @@ def host_architecture() -> str:
 
 
 def _has_jit_link(triple: str) -> bool:
-    """JITLink keeps a library's sections together, which the small code model needs."""
+    """Whether JITLink is used. It keeps a library's sections together, as the small code model needs."""
     return "windows" not in triple
 
 

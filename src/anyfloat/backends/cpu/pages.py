@@ -21,7 +21,7 @@ _CHECK_FROM = 128 << 20
 
 
 class _Slab:
-    """Its pages are handed out once, in order. It is unmapped when the last piece is gone."""
+    """A mapping whose pages are handed out once, in order. It is unmapped when the last piece is gone."""
 
     def __init__(self, nbytes: int) -> None:
         # Windows charges for every page that is mapped, so nothing is added where it would gain nothing.
@@ -50,7 +50,7 @@ class _Piece(Finalized):
 
 
 #: Slabs with room. A thread takes one out while it cuts a piece, so no lock is needed.
-_open: list[_Slab] = []
+_open_slabs: list[_Slab] = []
 
 
 def allocate(nbytes: int) -> tuple[int, object]:
@@ -66,12 +66,12 @@ def allocate(nbytes: int) -> tuple[int, object]:
         return slab.address + slab.next, slab
     nbytes += -nbytes % mmap.PAGESIZE
     try:
-        slab = _open.pop()
+        slab = _open_slabs.pop()
     except IndexError:
         slab = _Slab(_SLAB)
     slab = slab if slab.next + nbytes <= slab.end else _Slab(_SLAB)
     piece = _Piece(slab, nbytes)
-    _open.append(slab)
+    _open_slabs.append(slab)
     return slab.address + piece.start, piece
 
 

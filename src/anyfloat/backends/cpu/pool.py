@@ -1,4 +1,4 @@
-"""The thread pool. Workers are Python threads that sit in generated code, without the interpreter's lock."""
+"""The thread pool. Workers are Python threads that sit in generated code, without the GIL."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from anyfloat.process.interrupts import uninterrupted
 from anyfloat.process.locks import Lock
 
 MOST_THREADS = 1024
-#: Every kernel's signature: the argument block, the group's index and the thread's scratch space.
+#: Every kernel's signature: the argument block, the workgroup's index and the thread's scratch space.
 KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p)
 
 _pack_job = struct.Struct("5q").pack
@@ -42,7 +42,7 @@ def _compiled(body: Callable[[], None]) -> Callable[..., None]:
     return ctypes.CFUNCTYPE(None)(library.address)
 
 
-def _immortal(nbytes: int) -> int:
+def _allocate_immortal(nbytes: int) -> int:
     """Zeroed memory that outlives the interpreter, since a daemon thread may read it during exit."""
     signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
     address = signature(("PyMem_RawCalloc", ctypes.pythonapi))(1, nbytes + 128)
@@ -70,7 +70,7 @@ def scratch() -> int:
 class _Pool:
     def __init__(self, threads: int) -> None:
         length = pool_kernels.SLOTS + pool_kernels.SLOT_WORDS * threads
-        self.state = _immortal(8 * length)
+        self.state = _allocate_immortal(8 * length)
         self.threads = 1
         self.run = native(pool_kernels.run)
         self.run_address = ctypes.cast(self.run, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
@@ -99,13 +99,16 @@ class _Pool:
 
 
 def run(function: int, groups: int, block: bytes) -> None:
-    """Run every group of a kernel, and return when all are done."""
+    """Run every workgroup of a kernel, and return when all are done."""
     pool = _pool or _start()
     pool.run(_pack_job(pool.state, function, groups, scratch(), pool.threads), block, None)
 
 
 def job() -> tuple[int, tuple[int, ...]]:
-    """For native code that runs kernels: the function to call, and its block less kernel and groups."""
+    """The function that native code calls to run a kernel on the pool, and its argument block.
+
+    The block's fields for the kernel and the number of workgroups are left 0.
+    """
     pool = _pool or _start()
     return pool.run_address, (pool.state, 0, 0, scratch(), pool.threads)
 
@@ -148,7 +151,7 @@ def _resize(count: int) -> None:
 
 
 def _forget_pool() -> None:
-    """A forked child has none of the parent's threads."""
+    """Drop the pool in a forked child, which has none of the parent's threads."""
     global _pool
     _pool = None
 

@@ -1,9 +1,9 @@
 """The thread pool's two loops, in the kernel language. They meet in one array of 64-bit words.
 
-Each thread is dealt a share of consecutive groups, so that it meets the same memory in op after op, and
-then helps with the others' shares. It first claims a group and only then reads what the job is. The job
-cannot end, and so cannot be replaced, while a claimed group is unfinished, so a late worker can never mix
-up two jobs.
+Each thread is dealt a share of consecutive workgroups, so that it meets the same memory in op after op, and
+then steals work from the others' shares. It first claims a workgroup and only then reads what the job is. The
+job cannot end, and so cannot be replaced, while a claimed workgroup is unfinished, so a late worker can never
+mix up two jobs.
 """
 
 from anyfloat import ir
@@ -14,22 +14,26 @@ FUNCTION = 16
 ARGUMENTS = 17
 SHARES = 18
 FINISHED = 32
-#: Addresses of CPython's portable lock functions, a lock that is never free, and the order to stop.
+#: These three words hold the addresses of CPython's portable lock functions.
 ACQUIRE = 48
 ACQUIRE_TIMED = 49
 RELEASE = 50
+#: This word holds a lock that is never free.
 HELD_LOCK = 51
+#: This word tells the workers to stop.
 STOP = 52
 #: From here on each thread has a slot. The first is the caller's.
 SLOTS = 64
 SLOT_WORDS = 16
-#: In a slot: the share's unclaimed groups and its end; whether the worker is parked, and on which lock.
+#: These words of a slot hold how many workgroups of its share are unclaimed, and where the share ends.
 UNCLAIMED = 0
 END = 1
+#: These words of a slot say whether the worker is parked, and on which lock.
 PARKED = 2
 LOCK = 3
 
-#: About 0.2 ms: longer than the gap between two ops in a Python loop, too short to notice when idle.
+#: A worker spins for about 0.2 ms, which is longer than the gap between two ops in a Python loop, and too
+#: short to notice when idle.
 _SPINS = 8000
 _NAP_MICROSECONDS = 50
 
@@ -62,9 +66,9 @@ def _wake(state: ir.Array, threads: ir.Value) -> None:
 
 
 def run() -> None:
-    """The caller: post a job, work on it too, and wait for its groups, not for the workers.
+    """The caller posts a job, works on it too, and waits for its workgroups, not for the workers.
 
-    In place of a group's index it is passed the job's argument block.
+    In place of a workgroup's index it is passed the job's argument block.
     """
     state = ir.buffer("state", ir.i64)
     arguments = ir.group_index()
@@ -94,7 +98,7 @@ def run() -> None:
 
 
 def work() -> None:
-    """A worker: claim groups, spin briefly for more, then park."""
+    """A worker claims workgroups, spins briefly for more, and then parks."""
     state = ir.buffer("state", ir.i64)
     _ = ir.parameter("scratch")
     thread = ir.parameter("thread")

@@ -12,7 +12,7 @@ from anyfloat.ir import Kernel
 from anyfloat.ir.nodes import Block, Node, array_bytes
 from anyfloat.ir.values import constant_attribute
 
-#: A way into a block: the label that it comes from, and each variable's value there.
+#: A control-flow edge into a basic block: the label that it comes from, and each variable's value there.
 Edge = tuple[str, dict[int, Term]]
 
 
@@ -85,7 +85,7 @@ class _Printer:
             elif op in access.OPS:
                 if term := access.access(self.out, node, terms, self.target):
                     known[id(node)] = term
-            elif op != "barrier":  # a group of one thread has nobody to wait for
+            elif op != "barrier":  # a workgroup of one thread has nobody to wait for
                 known[id(node)] = expression(self.out, node, terms, self.target)
 
     def _edge(self) -> Edge:

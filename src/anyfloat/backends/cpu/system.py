@@ -14,7 +14,7 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _control_groups(controller: str) -> Iterator[Path]:
+def _cgroups(controller: str) -> Iterator[Path]:
     """This process's cgroup folders and their parents, in both versions of the hierarchy."""
     root = Path("/sys/fs/cgroup")
     for line in _read(Path("/proc/self/cgroup")).splitlines():
@@ -32,7 +32,7 @@ def usable_cores() -> int:
         cpus = Path("/sys/devices/system/cpu")
         allowed = os.sched_getaffinity(0)
         cores = len({_read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed})
-    for group in _control_groups("cpu"):
+    for group in _cgroups("cpu"):
         fields = _read(group / "cpu.max").split() or [
             _read(group / "cpu.cfs_quota_us"),
             _read(group / "cpu.cfs_period_us"),
@@ -58,7 +58,7 @@ def total_memory() -> int | None:
     limits = []
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for group in _control_groups("memory"):
+    for group in _cgroups("memory"):
         limit = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")
         if limit.isdigit():
             limits.append(int(limit))

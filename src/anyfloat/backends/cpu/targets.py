@@ -83,12 +83,12 @@ def host() -> CpuTarget:
     flags = sorted(llvm.host_features().items())
     features = ",".join(("+" if enabled else "-") + flag for flag, enabled in flags)
     model = llvm.host_model()
-    instructions = base.instructions | _extras(name, model)
+    instructions = base.instructions | _optional_instructions(name, model)
     return replace(sized, model=model, features=features or base.features, instructions=instructions)
 
 
-def _extras(name: str, model: str) -> set[str]:
-    """What only some processors of a class have. Intel's product of pairs is slower than its `fma`."""
+def _optional_instructions(name: str, model: str) -> set[str]:
+    """The instructions that only some CPUs of a class have. Intel's `bf16_dot` is slower than its `fma`."""
     present = llvm.host_features()
     wanted = {
         "lookup128": present.get("avx512vbmi"),

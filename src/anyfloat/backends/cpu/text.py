@@ -92,11 +92,11 @@ class Writer:
         return self.assign(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
 
     def join(self, pieces: list[Term], piece: Type) -> Term:
-        """Scalars or vectors of type `piece`, one after another."""
+        """Concatenate scalars or vectors of type `piece` into one vector."""
         element = spell(piece.scalar)
-        total = piece.lanes * len(pieces)
+        result_lanes = piece.lanes * len(pieces)
         if piece.lanes == 1:
-            joined = Term(spell(piece.vector(total)), "poison")
+            joined = Term(spell(piece.vector(result_lanes)), "poison")
             for lane, scalar in enumerate(pieces):
                 joined = self.assign(joined.type, f"insertelement {joined}, {scalar}, i32 {lane}")
             return joined
@@ -105,7 +105,11 @@ class Writer:
             lanes *= 2
             pairs = [pieces[start : start + 2] for start in range(0, len(pieces), 2)]
             pieces = [self.shuffle(pair[0], pair[-1], range(lanes), element) for pair in pairs]
-        return pieces[0] if lanes == total else self.shuffle(pieces[0], None, range(total), element)
+        return (
+            pieces[0]
+            if lanes == result_lanes
+            else self.shuffle(pieces[0], None, range(result_lanes), element)
+        )
 
     def stack(self, size: int) -> str:
         """A pointer to `size` bytes of the function's frame."""

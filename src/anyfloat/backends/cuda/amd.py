@@ -83,7 +83,7 @@ def _call(name: str, *arguments: Any, accepted: tuple[int, ...] = ()) -> int:
     if status:
         library.hipGetLastError()  # or another library would take this error for its own
         if status == vendor.OUT_OF_MEMORY:
-            raise vendor.full("hip", name)
+            raise vendor.out_of_memory_error("hip", name)
         if status not in accepted:
             raise DeviceError(
                 f"hip: {name} failed with code {status}: {library.hipGetErrorString(status).decode()}"
@@ -92,7 +92,7 @@ def _call(name: str, *arguments: Any, accepted: tuple[int, ...] = ()) -> int:
 
 
 def _get(type: Any, name: str, *arguments: Any) -> Any:
-    """For a function whose first argument receives its result."""
+    """Call a function whose first argument receives its result, and return that result."""
     result = type()
     _call(name, byref(result), *arguments)
     return result.value or 0
@@ -100,11 +100,11 @@ def _get(type: Any, name: str, *arguments: Any) -> Any:
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        #: For each `with` that is open, the card that was current before it.
+        #: For each `with` that is open, the GPU that was current before it.
         self.before: list[int] = []
 
 
-class AmdCard(vendor.Card):
+class AmdGpu(vendor.Gpu):
     def __init__(self, number: int) -> None:
         self._number = number
         self._thread = _Thread()
@@ -172,11 +172,11 @@ class AmdCard(vendor.Card):
     def copy_out(self, pinned: int, address: int, nbytes: int, stream: int) -> None:
         _call("hipMemcpyDtoHAsync", pinned, address, nbytes, stream)
 
-    def connect(self, peer: AmdCard) -> None:
+    def connect(self, peer: AmdGpu) -> None:
         if _get(c_int, "hipDeviceCanAccessPeer", self._number, peer._number):
             _call("hipDeviceEnablePeerAccess", peer._number, 0, accepted=(vendor.PEER_ACCESS_IS_ON,))
 
-    def copy_from(self, address: int, peer: AmdCard, source: int, nbytes: int, stream: int) -> None:
+    def copy_from(self, address: int, peer: AmdGpu, source: int, nbytes: int, stream: int) -> None:
         _call("hipMemcpyPeerAsync", address, self._number, source, peer._number, nbytes, stream)
 
     def synchronize(self) -> None:
@@ -231,7 +231,7 @@ def open_device(number: int) -> CudaDriver:
         raise DeviceError(
             f"there is no device 'hip:{number}'; this process sees {count} AMD GPUs, counted from 0"
         )
-    return CudaDriver(AmdCard(number))
+    return CudaDriver(AmdGpu(number))
 
 
 def named_target(variant: str) -> Target:

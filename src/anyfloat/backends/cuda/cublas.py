@@ -1,4 +1,4 @@
-"""cuBLASLt, through ctypes. It only ever speeds a product up: whatever it lacks or refuses, our kernels do.
+"""cuBLASLt, through ctypes. It only ever speeds a GEMM up: whatever it lacks or refuses, our kernels do.
 
 Numbers and signatures are those of cublasLt.h, cublas_api.h and library_types.h. Its matrices are
 column-major, so a row-major product is computed transposed, with the operands exchanged.
@@ -26,13 +26,13 @@ from ctypes import (
 from functools import cache, partial
 from typing import Any
 
-from anyfloat.backends.cuda.vendor import Card
+from anyfloat.backends.cuda.vendor import Gpu
 from anyfloat.backends.driver import Matrix, PlainProduct
 from anyfloat.errors import DeviceError
 from anyfloat.process.interrupts import Finalized
 
 _log = logging.getLogger("anyfloat")
-#: By exponent bits, mantissa bits and whether it is complex.
+#: The `cudaDataType` of a float, by its exponent bits, mantissa bits and whether it is complex.
 _TYPES = {
     (5, 10, False): 2,
     (8, 7, False): 14,
@@ -42,20 +42,20 @@ _TYPES = {
     (11, 52, True): 5,
 }
 _COMPUTE_32 = 68
-_COMPUTE_32_FROM_TEN_BITS = 77
+_COMPUTE_32_FAST_TF32 = 77
 _COMPUTE_64 = 70
 _TRANSPOSE_A = 3
 _TRANSPOSE_B = 4
 _BATCH_COUNT = 5
 _BATCH_STRIDE = 6
-_MOST_WORKSPACE = 1
+_MAX_WORKSPACE = 1
 _REDUCTION_SCHEMES = 3
 _ALIGNMENT_OF_A = 5
-#: The only way of splitting the depth that keeps totals in the compute type and in a fixed order.
+#: The only split-K reduction scheme that keeps accumulators in the compute type and in a fixed order.
 _REDUCE_IN_COMPUTE_TYPE = 2
 _WORKSPACE_BYTES = 32 << 20
-#: Not initialised, out of memory, invalid value, wrong architecture, not supported: nothing has been
-#: launched.
+#: After these statuses nothing has been launched: not initialised, out of memory, invalid value, wrong
+#: architecture and not supported.
 _REFUSALS = (1, 3, 7, 8, 15)
 _P = c_void_p
 _SIGNATURES = {
@@ -81,7 +81,7 @@ class _Heuristic(ctypes.Structure):
 
 
 class _Refused(Exception):
-    """The library will not do this."""
+    """cuBLASLt does not support a GEMM, or has no resources for it."""
 
 
 def is_wanted() -> bool:
@@ -115,20 +115,18 @@ def _is_installed() -> bool:
 def _call(name: str, *arguments: Any) -> None:
     if status := getattr(_library(), f"cublasLt{name}")(*arguments):
         message = f"cublasLt{name} failed with status {status}"
-        raise (
-            DeviceError(f"cuda: {message}")
-            if name == "Matmul" and status not in _REFUSALS
-            else _Refused(message)
-        )
+        if name == "Matmul" and status not in _REFUSALS:
+            raise DeviceError(f"cuda: {message}")
+        raise _Refused(message)
 
 
 class Handle:
-    """For one card. It is made with the first product, or with a later one if the card was full then."""
+    """One GPU's cuBLASLt handle. It is made with the first GEMM, or later if the GPU was full then."""
 
     def __init__(self) -> None:
         self.pointer = _P()
 
-    def prepare(self, product: PlainProduct, card: Card) -> _Call | None:
+    def prepare(self, product: PlainProduct, gpu: Gpu) -> _Call | None:
         if not _is_installed():
             return None
         try:
@@ -136,14 +134,14 @@ class Handle:
                 made = _P()
                 _call("Create", byref(made))
                 self.pointer = made
-            return _Call(self, product, card)
+            return _Call(self, product, gpu)
         except _Refused as reason:
             _log.debug("cuBLASLt does not take %s: %s", product, reason)
             return None
 
 
-class _Object(Finalized):
-    """A descriptor, which lives on the host."""
+class _Descriptor(Finalized):
+    """A cuBLASLt descriptor, which lives on the host."""
 
     def __init__(self, kind: str, *arguments: int) -> None:
         self._kind = kind
@@ -161,51 +159,56 @@ def _type_of(matrix: Matrix) -> int:
     return _TYPES[key]
 
 
-def _layout(matrix: Matrix, batches: int) -> tuple[_Object, bool, int]:
-    """The layout of a matrix's transpose, whether that must be turned again, and its alignment in bytes."""
+def _layout(matrix: Matrix, batches: int) -> tuple[_Descriptor, bool, int]:
+    """The layout of a matrix's transpose, whether to transpose that back, and its alignment in bytes."""
     rows, columns = matrix.shape
     down, across = matrix.strides
-    for is_turned, (fast, slow, step, pitch) in enumerate(
+    for is_transposed, (fast, slow, step, pitch) in enumerate(
         ((columns, rows, across, down), (rows, columns, down, across))
     ):
         pitch = pitch if slow > 1 else fast
         if (step == 1 or fast == 1) and fast <= pitch < 1 << 31:
-            layout = _Object("MatrixLayout", _type_of(matrix), fast, slow, pitch)
+            layout = _Descriptor("MatrixLayout", _type_of(matrix), fast, slow, pitch)
             layout.set(_BATCH_COUNT, c_int32(batches))
             layout.set(_BATCH_STRIDE, c_int64(matrix.batch_stride))
             steps = (each * matrix.element_bytes for each in (pitch, matrix.batch_stride))
-            return layout, bool(is_turned), math.gcd(matrix.alignment, *steps)
+            return layout, bool(is_transposed), math.gcd(matrix.alignment, *steps)
     raise _Refused("neither axis of a matrix is contiguous")
 
 
 class _Call:
     name = "cublaslt_matmul"
 
-    def __init__(self, handle: Handle, product: PlainProduct, card: Card) -> None:
+    def __init__(self, handle: Handle, product: PlainProduct, gpu: Gpu) -> None:
         self._handle = handle
-        self._card = card
+        self._gpu = gpu
         matrices = (product.right, product.left, product.output)
         if max(product.batches, *product.output.shape, product.left.shape[1]) >= 1 << 31:
             raise _Refused("a size needs more than 31 bits")
-        self._layouts, turned, alignments = zip(
+        self._layouts, transposed, alignments = zip(
             *(_layout(each, product.batches) for each in matrices), strict=True
         )
-        if turned[2]:
+        if transposed[2]:
             raise _Refused("the output is not row-major")
         is_double = product.left.mantissa_bits == 52
         is_complex = product.left.is_complex
-        compute = (
-            _COMPUTE_64 if is_double else _COMPUTE_32_FROM_TEN_BITS if product.keeps_ten_bits else _COMPUTE_32
-        )
-        self._operation = _Object(
+        if is_double:
+            compute = _COMPUTE_64
+        elif product.keeps_ten_bits:
+            compute = _COMPUTE_32_FAST_TF32
+        else:
+            compute = _COMPUTE_32
+        self._operation = _Descriptor(
             "MatmulDesc", compute, _TYPES[*((11, 52) if is_double else (8, 23)), is_complex]
         )
-        self._operation.set(_TRANSPOSE_A, c_int32(turned[0]))
-        self._operation.set(_TRANSPOSE_B, c_int32(turned[1]))
-        self._one, self._zero = (((c_double if is_double else c_float) * 2)(each, 0) for each in (1, 0))
+        self._operation.set(_TRANSPOSE_A, c_int32(transposed[0]))
+        self._operation.set(_TRANSPOSE_B, c_int32(transposed[1]))
+        scalar = (c_double if is_double else c_float) * 2
+        self._alpha = scalar(1, 0)
+        self._beta = scalar(0, 0)
 
-        preference = _Object("MatmulPreference")
-        preference.set(_MOST_WORKSPACE, c_uint64(_WORKSPACE_BYTES))
+        preference = _Descriptor("MatmulPreference")
+        preference.set(_MAX_WORKSPACE, c_uint64(_WORKSPACE_BYTES))
         preference.set(_REDUCTION_SCHEMES, c_uint32(_REDUCE_IN_COMPUTE_TYPE))
         for number, alignment in enumerate((*alignments, alignments[2])):
             preference.set(_ALIGNMENT_OF_A + number, c_uint32(alignment))
@@ -228,9 +231,9 @@ class _Call:
 
     def run(self, left: int, right: int, output: int, workspace: int, stream: int) -> bool:
         first, second, result = self._layouts
-        operands = (self._one, right, first, left, second, self._zero, output, result, output, result)
+        operands = (self._alpha, right, first, left, second, self._beta, output, result, output, result)
         try:
-            with self._card:
+            with self._gpu:
                 _call(
                     "Matmul",
                     self._handle.pointer,

@@ -1,4 +1,4 @@
-"""A CUDA or HIP card as the runtime sees it.
+"""A CUDA or HIP GPU as the runtime sees it.
 
 No finalizer calls the vendor's library, so a thread's end, a fork and the interpreter's exit need no care.
 """
@@ -14,18 +14,19 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-from anyfloat.backends.cuda.printer import MOST_GROUPS_AN_AXIS
+from anyfloat.backends.cuda.printer import MAX_WORKGROUPS_PER_AXIS
 from anyfloat.backends.cuda.staging import Staging
-from anyfloat.backends.cuda.vendor import UNTIMED, Card
+from anyfloat.backends.cuda.vendor import UNTIMED, Gpu
 from anyfloat.backends.driver import Capabilities, LibraryCall, PlainProduct
 from anyfloat.errors import DeviceError
 from anyfloat.ir import Kernel
 from anyfloat.process.interrupts import Finalized, deferring_signals
 
-#: Modules that no plan uses are unloaded so many at a time, since that waits for the card.
+#: Modules that no plan uses are unloaded so many at a time, since that waits for the GPU.
 _UNLOADED_AT_ONCE = 256
-#: In seconds. A capture that lasts longer is itself waiting, for the thread that wants the card.
-_LONGEST_CAPTURE = 30
+#: The most seconds to wait for a graph capture. One that lasts longer is itself waiting, for the thread
+#: that wants the GPU.
+_CAPTURE_TIMEOUT = 30
 _Result = TypeVar("_Result")
 
 
@@ -37,18 +38,18 @@ class CudaProgram(Finalized):
         self._finalizer = partial(driver.unused_modules.append, module)
 
     def launcher(self, groups: int) -> Callable[[bytes], object]:
-        rows = -(-groups // MOST_GROUPS_AN_AXIS)
+        rows = -(-groups // MAX_WORKGROUPS_PER_AXIS)
         grid = (-(-groups // rows), rows)
         header = groups.to_bytes(8, "little")
-        card = self._driver.card
+        gpu = self._driver.gpu
         stream = self._driver.stream.get
-        with_room = self._driver.with_room
+        retry_on_oom = self._driver.retry_on_oom
 
         def run(block: bytes) -> None:
             pointer = ctypes.c_char_p(header + block)
-            with card:
-                with_room(
-                    card.launch, self._function, grid, self._threads, stream(), ctypes.addressof(pointer)
+            with gpu:
+                retry_on_oom(
+                    gpu.launch, self._function, grid, self._threads, stream(), ctypes.addressof(pointer)
                 )
 
         return run
@@ -61,29 +62,32 @@ class CudaGraph(Finalized):
         self._finalizer = partial(driver.unused_graphs.append, handle)
 
     def launch(self) -> None:
-        with self._driver.card:
-            self._driver.with_room(self._driver.card.launch_graph, self._handle, self._driver.stream.get())
+        with self._driver.gpu:
+            self._driver.retry_on_oom(self._driver.gpu.launch_graph, self._handle, self._driver.stream.get())
 
 
 class CudaDriver:
-    def __init__(self, card: Card) -> None:
-        self.card = card
-        self.target = card.target
-        self.capabilities = Capabilities(card.name, has_streams=True, details=card.details)
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.target = gpu.target
+        self.capabilities = Capabilities(gpu.name, has_streams=True, details=gpu.details)
         self.stream = ContextVar("stream", default=0)
         self.unused_modules: deque[Any] = deque()
         self.unused_graphs: deque[Any] = deque()
         self._unused_addresses: deque[int] = deque()
-        #: The captures that are under way. Waiting for the whole card meanwhile fails, and spoils them.
+        #: How many captures are under way. Waiting for the whole GPU meanwhile fails, and spoils them.
         self._captures = 0
-        self._turn = threading.Condition()
-        self._staging = Staging(card)
-        self._peers = set[Card]()
+        self._capture_condition = threading.Condition()
+        self._staging = Staging(gpu)
+        self._peers = set[Gpu]()
         self._is_used = False
         self.make_room: Callable[[], None] = lambda: None
 
-    def with_room(self, call: Callable[..., _Result], *arguments: Any) -> _Result:
-        """Code, streams and a kernel's stack take memory too, all of which may be in the cache."""
+    def retry_on_oom(self, call: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Make a call, and if the GPU is out of memory, empty the allocator's cache and try once more.
+
+        Code, streams and a kernel's stack take memory too, all of which may be in the cache.
+        """
         try:
             return call(*arguments)
         except MemoryError:
@@ -91,21 +95,21 @@ class CudaDriver:
         return call(*arguments)
 
     def compiler(self) -> str:
-        return self.card.compiler
+        return self.gpu.compiler
 
     def compile(self, source: str) -> bytes:
-        return self.card.compile(source)
+        return self.gpu.compile(source)
 
     def load(self, image: bytes, kernel: Kernel) -> CudaProgram:
         if len(self.unused_modules) >= _UNLOADED_AT_ONCE:
             self._release()
-        with self.card:
-            return CudaProgram(self, *self.with_room(self.card.load, image, kernel.name), kernel.group_size)
+        with self.gpu:
+            return CudaProgram(self, *self.retry_on_oom(self.gpu.load, image, kernel.name), kernel.group_size)
 
     def allocate(self, nbytes: int) -> tuple[int, None]:
         self._is_used = True
-        with self.card:
-            return self.card.allocate(nbytes), None
+        with self.gpu:
+            return self.gpu.allocate(nbytes), None
 
     def free(self, addresses: list[int]) -> None:
         self._unused_addresses += addresses
@@ -116,23 +120,23 @@ class CudaDriver:
 
         It cannot wait for that end, since the capture may need the allocator's lock, which a caller holds.
         """
-        with deferring_signals(), self.card, self._turn:
+        with deferring_signals(), self.gpu, self._capture_condition:
             if self._captures:
                 return
             kinds: tuple[tuple[deque[Any], Callable[[Any], None]], ...] = (
-                (self.unused_graphs, self.card.destroy_graph),
-                (self.unused_modules, self.card.unload),
-                (self._unused_addresses, self.card.free),
+                (self.unused_graphs, self.gpu.destroy_graph),
+                (self.unused_modules, self.gpu.unload),
+                (self._unused_addresses, self.gpu.free),
             )
             counts = [len(unused) for unused, _ in kinds]  # what is added later may still have work to do
-            self.card.synchronize()
+            self.gpu.synchronize()
             for (unused, release), count in zip(kinds, counts, strict=True):
                 for _ in range(count):
                     release(unused.popleft())
 
     def memory(self) -> tuple[int, int]:
-        with self.card:
-            return self.card.memory()
+        with self.gpu:
+            return self.gpu.memory()
 
     def upload(self, address: int, source: int, nbytes: int) -> None:
         self._staging.upload(address, source, nbytes, self.stream.get())
@@ -142,71 +146,69 @@ class CudaDriver:
 
     def copy_from(self, address: int, peer: object, source: int, nbytes: int) -> None:
         assert isinstance(peer, CudaDriver)
-        with self.card:
-            if peer.card not in self._peers:
-                self.card.connect(peer.card)
-                self._peers.add(peer.card)
-            self.card.copy_from(address, peer.card, source, nbytes, self.stream.get())
+        with self.gpu:
+            if peer.gpu not in self._peers:
+                self.gpu.connect(peer.gpu)
+                self._peers.add(peer.gpu)
+            self.gpu.copy_from(address, peer.gpu, source, nbytes, self.stream.get())
 
     def synchronize(self) -> None:
-        if self._is_used:  # a card that was only listed gets no context
-            with self.card, self._turn:
-                if not self._turn.wait_for(lambda: not self._captures, _LONGEST_CAPTURE):
-                    raise DeviceError(
-                        f"cannot wait for the {self.card.name} while jit captures a graph on it"
-                    )
-                self.card.synchronize()
+        if self._is_used:  # a GPU that was only listed gets no context
+            with self.gpu, self._capture_condition:
+                if not self._capture_condition.wait_for(lambda: not self._captures, _CAPTURE_TIMEOUT):
+                    raise DeviceError(f"cannot wait for the {self.gpu.name} while jit captures a graph on it")
+                self.gpu.synchronize()
 
     def new_stream(self) -> int:
-        with self.card:
-            return self.with_room(self.card.new_stream)
+        with self.gpu:
+            return self.retry_on_oom(self.gpu.new_stream)
 
     def new_event(self, *, is_timed: bool) -> int:
-        with self.card:
-            return self.card.new_event(0 if is_timed else UNTIMED)
+        with self.gpu:
+            return self.gpu.new_event(0 if is_timed else UNTIMED)
 
     def record(self, event: int, stream: int) -> None:
-        with self.card:
-            self.card.record(event, stream)
+        with self.gpu:
+            self.gpu.record(event, stream)
 
     def wait(self, stream: int, event: int) -> None:
-        with self.card:
-            self.card.wait(stream, event)
+        with self.gpu:
+            self.gpu.wait(stream, event)
 
     def is_done(self, event: int) -> bool:
-        with self.card:
-            return self.card.is_done(event)
+        with self.gpu:
+            return self.gpu.is_done(event)
 
     def finish(self, event: int) -> None:
-        with self.card:
-            self.card.finish(event)
+        with self.gpu:
+            self.gpu.finish(event)
 
     def milliseconds(self, start: int, end: int) -> float:
-        with self.card:
-            return self.card.milliseconds(start, end)
+        with self.gpu:
+            return self.gpu.milliseconds(start, end)
 
     @contextmanager
     def _capturing(self) -> Iterator[None]:
-        with self._turn:
+        with self._capture_condition:
             self._captures += 1
         try:
             yield
         finally:
-            with self._turn:
+            with self._capture_condition:
                 self._captures -= 1
-                self._turn.notify_all()
+                self._capture_condition.notify_all()
             if self.unused_graphs or self._unused_addresses:
                 self._release()
 
     def graph_of(self, work: Callable[[], object]) -> CudaGraph:
-        with self.card, self._capturing():
-            self.card.begin_capture(self.stream.get())
+        with self.gpu, self._capturing():
+            self.gpu.begin_capture(self.stream.get())
             try:
                 work()
             finally:
-                graph = CudaGraph(self, self.card.end_capture(self.stream.get()))
+                graph = CudaGraph(self, self.gpu.end_capture(self.stream.get()))
             return graph
 
     def library_product(self, product: PlainProduct) -> LibraryCall | None:
-        with self.card:
-            return self.card.library_product(product)
+        with self.gpu:
+            return self.gpu.library_product(product)

@@ -57,7 +57,8 @@ def expression(node: Node, terms: list[str]) -> str:
     if symbol := _WRAPPING.get(op) or _PLAIN.get(op):
         return f"{first} {symbol} {second}"
     if type.is_float and op in _FUNCTIONS:
-        return f"{_FUNCTIONS[op]}{'f' * (type.bits == 32)}({', '.join(terms)})"
+        suffix = "f" if type.bits == 32 else ""
+        return f"{_FUNCTIONS[op]}{suffix}({', '.join(terms)})"
     match op:
         case "select":
             return f"{first} ? {terms[1]} : {second}"

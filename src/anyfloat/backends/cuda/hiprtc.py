@@ -11,7 +11,7 @@ from typing import Any
 from anyfloat.backends.cuda.targets import CudaTarget
 from anyfloat.errors import DeviceError, KernelError
 
-#: IEEE 754 as a processor has it. Above all, a product is not fused into a sum unless the kernel says so.
+#: These options give IEEE 754 as a CPU has it. Above all, there is no FMA unless the kernel asks for one.
 _STRICT = (
     "-O3",
     "-ffp-contract=off",

@@ -53,7 +53,7 @@ def definition(name: str, target: CudaTarget) -> str:
         parameters = (
             "float &t0, float &t1, float &t2, float &t3, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1"
         )
-        return f"static __device__ void {name}({parameters}) {{\n{_matrix_product(name, target)}}}\n"
+        return f"static __device__ void {name}({parameters}) {{\n{_mma(name, target)}}}\n"
     result, parameters = ("float", "u16 x") if name == "half_to_float" else SIGNATURES[name]
     if target.capability:
         text = _HALVES_ONE_BY_ONE if name == "float_to_half" and target.capability < 80 else _PTX[name]
@@ -65,17 +65,16 @@ def definition(name: str, target: CudaTarget) -> str:
     return f"static __device__ {result} {name}({parameters}) {{\n{lines}}}\n"
 
 
-def _matrix_product(name: str, target: CudaTarget) -> str:
-    """16 x 16 times 16 x 8, added to float32 totals. Capability 7.5 takes the depth in two halves."""
+def _mma(name: str, target: CudaTarget) -> str:
+    """A warp's m16n8k16 tensor-core MMA into float32 accumulators. Capability 7.5 takes K in two halves."""
     type = "bf16" if "bfloat" in name else "f16"
     steps = [(16, "{%4, %5, %6, %7}, {%8, %9}")]
     steps = steps if target.capability >= 80 else [(8, "{%4, %5}, {%8}"), (8, "{%6, %7}, {%9}")]
-    totals = "{%0, %1, %2, %3}"
+    accumulators = "{%0, %1, %2, %3}"
     text = ""
-    for depth, operands in steps:
-        text += (
-            f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{type}.{type}.f32 {totals}, {operands}, {totals}; "
-        )
+    for k, operands in steps:
+        text += f"mma.sync.aligned.m16n8k{k}.row.col.f32.{type}.{type}.f32 "
+        text += f"{accumulators}, {operands}, {accumulators}; "
     registers = (
         '"+f"(t0), "+f"(t1), "+f"(t2), "+f"(t3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1)'
     )

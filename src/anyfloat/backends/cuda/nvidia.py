@@ -46,10 +46,12 @@ def _call(name: str, *arguments: Any, accepted: tuple[int, ...] = ()) -> Any:
     status, *results = getattr(driver, name)(*arguments)
     if status and status not in accepted:
         if status == vendor.OUT_OF_MEMORY:
-            raise vendor.full("cuda", name)
+            raise vendor.out_of_memory_error("cuda", name)
         reason = driver.cuGetErrorString(status)[1] or b"unknown"
         raise DeviceError(f"cuda: {name} failed with {getattr(status, 'name', status)}: {reason.decode()}")
-    return int(status) if accepted else results[0] if len(results) == 1 else results
+    if accepted:
+        return int(status)
+    return results[0] if len(results) == 1 else results
 
 
 class _Thread(threading.local):
@@ -58,14 +60,14 @@ class _Thread(threading.local):
         self.pushed: list[bool] = []
 
 
-class NvidiaCard(vendor.Card):
+class NvidiaGpu(vendor.Gpu):
     def __init__(self, number: int) -> None:
         self._device = _call("cuDeviceGet", number)
         self._thread = _Thread()
         self._is_first = number == 0
         self._cublas = cublas.Handle()
         self.name = _call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode()
-        major, minor, processors = map(
+        major, minor, multiprocessors = map(
             self._attribute, ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
         )
         version = _call("cuDriverGetVersion")
@@ -73,7 +75,7 @@ class NvidiaCard(vendor.Card):
         self.target = nvidia_target(capability)
         self.compiler = f"{nvrtc.name()} {' '.join(self._options)}"
         self.details = {
-            "capability": f"{major}.{minor}, {processors} multiprocessors",
+            "capability": f"{major}.{minor}, {multiprocessors} multiprocessors",
             "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",
             "compiler": nvrtc.name(),
         }
@@ -89,14 +91,14 @@ class NvidiaCard(vendor.Card):
 
     @cached_property
     def _context(self) -> Any:
-        """The one that PyTorch and other libraries use too. Making it takes memory, so it waits until now."""
+        """The primary context, which PyTorch and others use too. It takes memory, so it is made late."""
         return _call("cuDevicePrimaryCtxRetain", self._device)
 
     def __enter__(self) -> None:
         vendor.refuse_after_fork()
         current = int(_call("cuCtxGetCurrent"))
         is_other = current != int(self._context)
-        # CUDA's runtime takes a thread with no context to be on card 0, so that one's may stay.
+        # CUDA's runtime takes a thread with no context to be on GPU 0, so that GPU's context may stay.
         stays = not current and self._is_first
         if is_other:
             _call("cuCtxSetCurrent" if stays else "cuCtxPushCurrent", self._context)
@@ -138,7 +140,7 @@ class NvidiaCard(vendor.Card):
     def copy_out(self, pinned: int, address: int, nbytes: int, stream: int) -> None:
         _call("cuMemcpyDtoHAsync", pinned, address, nbytes, stream)
 
-    def connect(self, peer: NvidiaCard) -> None:
+    def connect(self, peer: NvidiaGpu) -> None:
         if _call("cuDeviceCanAccessPeer", self._device, peer._device):
             _call(
                 "cuCtxEnablePeerAccess",
@@ -147,7 +149,7 @@ class NvidiaCard(vendor.Card):
                 accepted=(vendor.PEER_ACCESS_IS_ON, vendor.TOO_MANY_PEERS),
             )
 
-    def copy_from(self, address: int, peer: NvidiaCard, source: int, nbytes: int, stream: int) -> None:
+    def copy_from(self, address: int, peer: NvidiaGpu, source: int, nbytes: int, stream: int) -> None:
         _call("cuMemcpyPeerAsync", address, self._context, source, peer._context, nbytes, stream)
 
     def synchronize(self) -> None:
@@ -204,7 +206,7 @@ def open_device(number: int) -> CudaDriver:
         raise DeviceError(
             f"there is no device 'cuda:{number}'; this process sees {count} NVIDIA GPUs, counted from 0"
         )
-    return CudaDriver(NvidiaCard(number))
+    return CudaDriver(NvidiaGpu(number))
 
 
 def named_target(variant: str) -> Target:

@@ -6,7 +6,7 @@ from typing import Any
 from anyfloat.backends.cuda.targets import OLDEST_CAPABILITY
 from anyfloat.errors import DeviceError, KernelError
 
-#: IEEE 754 as a processor has it. Above all, a product is not fused into a sum unless the kernel says so.
+#: These options give IEEE 754 as a CPU has it. Above all, there is no FMA unless the kernel asks for one.
 _STRICT = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--std=c++17")
 _OLDER = 'pip install "anyfloat[cuda12]"'
 
@@ -33,10 +33,10 @@ def name() -> str:
     return "NVRTC {}.{}".format(*_call("nvrtcVersion"))
 
 
-def options_for(card: str, capability: int, driver_version: int) -> tuple[tuple[str, ...], int]:
-    """The options for a card, and the capability that its code may use."""
+def options_for(gpu: str, capability: int, driver_version: int) -> tuple[tuple[str, ...], int]:
+    """The options for a GPU, and the capability that its code may use."""
     known = sorted(_call("nvrtcGetSupportedArchs"))
-    described = f"cuda: the {card} has compute capability {capability / 10}"
+    described = f"cuda: the {gpu} has compute capability {capability / 10}"
     if capability < OLDEST_CAPABILITY:
         raise DeviceError(
             f'{described}, and anyfloat needs {OLDEST_CAPABILITY / 10}; use device="webgpu" or "cpu"'
@@ -50,7 +50,7 @@ def options_for(card: str, capability: int, driver_version: int) -> tuple[tuple[
             f"cuda: the driver runs CUDA {driver_version // 1000}, which cannot load the code of {name()}; "
             f"update the driver, or use {_OLDER}"
         )
-    # Machine code runs on later cards of its generation. For a later generation, the driver compiles PTX.
+    # Machine code runs on later GPUs of its generation. For a later generation, the driver compiles PTX.
     best = max(each for each in known if each <= capability)
     return (
         f"--gpu-architecture={'sm' if best // 10 == capability // 10 else 'compute'}_{best}",

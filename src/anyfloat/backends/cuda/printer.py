@@ -14,8 +14,9 @@ from anyfloat.ir import Kernel, Target, Type, machine_type
 from anyfloat.ir.nodes import Memory, Node
 from anyfloat.ir.values import constant_attribute
 
-#: A launch of more groups than this is laid out on two axes, and then has some to spare. HIP allows no more.
-MOST_GROUPS_AN_AXIS = 1 << 23
+#: A launch of more workgroups than this is laid out on two axes, and then has some to spare.
+#: HIP allows no more.
+MAX_WORKGROUPS_PER_AXIS = 1 << 23
 _ATOMICS = {op: f"atomic{op.title()}" for op in ("add", "and", "or", "xor")}
 _ATOMICS |= {
     "load": "atomicOr",
@@ -26,12 +27,12 @@ _ATOMICS |= {
 
 
 def print_kernel(kernel: Kernel, target: Target) -> str:
-    """The argument block begins with the number of groups."""
+    """The kernel's C++ source. Its argument block begins with the number of workgroups."""
     assert isinstance(target, CudaTarget)
-    if (needed := 8 + 8 * len(kernel.parameters)) > target.most_argument_bytes:
+    if (needed := 8 + 8 * len(kernel.parameters)) > target.max_argument_bytes:
         raise DeviceError(
             f"{target.name}: {kernel.name} needs {needed} bytes of arguments, and a kernel has at most "
-            f"{target.most_argument_bytes}; fuse fewer tensors at once"
+            f"{target.max_argument_bytes}; fuse fewer tensors at once"
         )
     printer = _Printer(target)
     printer.block(kernel.body)
@@ -60,7 +61,7 @@ def print_kernel(kernel: Kernel, target: Target) -> str:
 
 
 def _array(array: Memory) -> str:
-    """A table holds bits, since C++ has no constant for every float."""
+    """The declaration of an array. A table holds bits, since C++ has no constant for every float."""
     if array.space != "table":
         return f"{spell(array.element)} {array.name}[{array.length}]"
     element = array.element
@@ -79,7 +80,7 @@ def _element(memory: Memory, index: str) -> str:
     return from_bits(place, memory.element) if memory.space == "table" else place
 
 
-def _run_length(manner: str | None, type: Type) -> int:
+def _vector_width(manner: str | None, type: Type) -> int:
     """How many lanes one instruction can move."""
     return math.gcd(type.bits * type.lanes, 128) // type.bits if manner == "aligned" else 1
 
@@ -107,7 +108,7 @@ class _Printer(LanePrinter):
         (index,) = terms[0]
         values = terms[1]
         type = node.arguments[1].type
-        length = _run_length(manner, type) if len(terms) == 2 else 1
+        length = _vector_width(manner, type) if len(terms) == 2 else 1
         run = f"Run<{spell(type)}, {length}>"
         for lane in range(0, type.lanes, length):
             place = _element(memory, f"{index} + {lane}")
@@ -119,7 +120,7 @@ class _Printer(LanePrinter):
         memory, manner = node.attribute
         (index,) = terms[0]
         type = node.type
-        length = _run_length(manner, type) if len(terms) == 1 else 1
+        length = _vector_width(manner, type) if len(terms) == 1 else 1
         run = f"const Run<{spell(type)}, {length}>"
         lanes = []
         for lane in range(0, type.lanes, length):
@@ -158,7 +159,7 @@ class _Printer(LanePrinter):
                 opening = "__shfl_xor_sync(0xFFFFFFFFu, " if self._target.capability else "__shfl_xor("
                 return [f"{opening}{term}, {node.attribute})" for term in terms[0]]
             case "bitcast" if node.arguments[0].type.lanes != type.lanes:
-                return _regrouped(terms[0], node.arguments[0].type, type)
+                return _bitcast_lanes(terms[0], node.arguments[0].type, type)
         return [expression(node, list(each)) for each in zip(*terms, strict=True)]
 
     def _instruction(self, node: Node, terms: list[Lanes]) -> Lanes:
@@ -181,14 +182,14 @@ class _Printer(LanePrinter):
                 arguments += (
                     two
                     if source.is_float
-                    else _regrouped(two, source, machine_type("uint", 2 * source.bits, 1))
+                    else _bitcast_lanes(two, source, machine_type("uint", 2 * source.bits, 1))
                 )
             both = self.named(f"{name}({', '.join(arguments)})", pair)
-            lanes += [self.named(text, type) for text in _regrouped([both], pair, type)]
+            lanes += [self.named(text, type) for text in _bitcast_lanes([both], pair, type)]
         return lanes[: type.lanes]
 
 
-def _regrouped(terms: Lanes, source: Type, wanted: Type) -> list[str]:
+def _bitcast_lanes(terms: Lanes, source: Type, wanted: Type) -> list[str]:
     """The same bits in lanes of another width."""
     bits = [to_bits(term, source) for term in terms]
     if wanted.bits < source.bits:

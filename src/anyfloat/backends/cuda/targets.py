@@ -1,23 +1,29 @@
-"""The cards that code can be printed for."""
+"""The GPUs that code can be printed for."""
 
 from dataclasses import dataclass
 
 from anyfloat.ir import Target
 
-#: Older cards lack arithmetic that every kernel may use.
+#: Older GPUs lack arithmetic that every kernel may use.
 OLDEST_CAPABILITY = 60
-_EVERYWHERE = frozenset({"fma", "round", "half", "half_arithmetic", "int64", "float64"})
+_BASE_INSTRUCTIONS = frozenset({"fma", "round", "half", "half_arithmetic", "int64", "float64"})
 #: Further instructions, by the compute capability that brought them.
-_SINCE = {75: {"half_matrices"}, 80: {"bfloat", "bfloat_arithmetic", "bfloat_matrices"}, 89: {"bytes"}}
+_INSTRUCTIONS_SINCE = {
+    75: {"half_matrices"},
+    80: {"bfloat", "bfloat_arithmetic", "bfloat_matrices"},
+    89: {"bytes"},
+}
 
 
 @dataclass(frozen=True)
 class CudaTarget(Target):
-    """`architecture` is the compiler's name for the card. `capability` is 0 on HIP."""
+    """An NVIDIA or AMD GPU, with what its compiler must be told."""
 
+    #: The compiler's name for the GPU.
     architecture: str = ""
+    #: NVIDIA's compute capability, as in 90 for 9.0. It is 0 on HIP.
     capability: int = 0
-    most_argument_bytes: int = 4096
+    max_argument_bytes: int = 4096
 
 
 def _target(kind: str, architecture: str, capability: int) -> CudaTarget:
@@ -26,13 +32,15 @@ def _target(kind: str, architecture: str, capability: int) -> CudaTarget:
         "gpu",
         128,
         0,
-        _EVERYWHERE.union(*(names for since, names in _SINCE.items() if capability >= since)),
+        _BASE_INSTRUCTIONS.union(
+            *(names for since, names in _INSTRUCTIONS_SINCE.items() if capability >= since)
+        ),
         shared_bytes=48 << 10,
-        subgroup_size=32,  # a wavefront of 64 holds two
+        subgroup_size=32,  # a wavefront of 64 holds two warps of 32
         most_unrolled=1200,
         architecture=architecture,
         capability=capability,
-        most_argument_bytes=32764 if capability >= 70 else 4096,
+        max_argument_bytes=32764 if capability >= 70 else 4096,
     )
 
 

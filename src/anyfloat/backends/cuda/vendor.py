@@ -13,19 +13,21 @@ OUT_OF_MEMORY = 2
 NOT_READY = 600
 PEER_ACCESS_IS_ON = 704
 TOO_MANY_PEERS = 711
-#: Flags: a stream that does not wait for the default one, an event without a time, memory pinned for every
-#: card.
+#: The flag for a stream that does not wait for the default one.
 NON_BLOCKING = 1
+#: The flag for an event that records no time.
 UNTIMED = 2
+#: The flag for host memory that is pinned for every GPU.
 PORTABLE = 1
-#: A capture under which any thread may still allocate, and wait for other streams.
+#: The capture mode under which any thread may still allocate, and wait for other streams.
 RELAXED = 2
 
-_started = _is_inherited = False
+_started = False
+_is_inherited = False
 
 
-def full(kind: str, call: str) -> AllocationError:
-    return AllocationError(f"{kind}: the card has no memory left for {call}; free some tensors")
+def out_of_memory_error(kind: str, call: str) -> AllocationError:
+    return AllocationError(f"{kind}: the GPU has no memory left for {call}; free some tensors")
 
 
 def note_start() -> None:
@@ -51,10 +53,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
 
 
-class Card(ABC):
-    """One GPU. Within `with card:` it is the thread's current one, as the calls from `memory` on need.
+class Gpu(ABC):
+    """One GPU. Within `with gpu:` it is the thread's current one, as the calls from `memory` on need.
 
-    Afterwards the thread has the card that it had before, which another library may rely on.
+    Afterwards the thread has the GPU that it had before, which another library may rely on.
     """
 
     name: str
@@ -77,14 +79,17 @@ class Card(ABC):
 
     @abstractmethod
     def load(self, image: bytes, name: str) -> tuple[Any, Any]:
-        """A module, and its function."""
+        """Load a compiled image, and return its module and the kernel function of that name."""
 
     @abstractmethod
     def unload(self, module: Any) -> None: ...
 
     @abstractmethod
     def launch(self, function: Any, grid: tuple[int, int], threads: int, stream: int, arguments: int) -> None:
-        """`arguments` is the address of a pointer to the argument block, which is copied at once."""
+        """Launch a kernel. `arguments` is the address of a pointer to the argument block.
+
+        The block is copied at once.
+        """
 
     @abstractmethod
     def allocate(self, nbytes: int) -> int: ...
@@ -103,7 +108,7 @@ class Card(ABC):
 
     @abstractmethod
     def connect(self, peer: Any) -> None:
-        """Let copies from another card go directly, if the hardware can."""
+        """Let copies from another GPU go directly, if the hardware can."""
 
     @abstractmethod
     def copy_from(self, address: int, peer: Any, source: int, nbytes: int, stream: int) -> None: ...
@@ -137,7 +142,7 @@ class Card(ABC):
 
     @abstractmethod
     def end_capture(self, stream: int) -> Any:
-        """What was given to the stream meanwhile, as a graph that is ready to launch."""
+        """End a stream's capture, and return the captured work as a graph that is ready to launch."""
 
     @abstractmethod
     def launch_graph(self, graph: Any, stream: int) -> None: ...

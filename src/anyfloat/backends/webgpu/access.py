@@ -35,29 +35,29 @@ class Memories:
         return field_of(self._numbers[name])
 
     def load(self, node: Node, terms: list[Lanes]) -> Lanes:
-        lanes = self._run(node.attribute[0], _low(node, terms, 0), access_of(node), node.type)
+        lanes = self._load_run(node.attribute[0], _low_word(node, terms, 0), access_of(node), node.type)
         if len(terms) == 1:
             return lanes
-        count = _low(node, terms, 1)
+        count = _low_word(node, terms, 1)
         nothing = literal(0, node.type.scalar)
         return [
             self._named(f"select({nothing}, {term}, {lane}u < {count})") for lane, term in enumerate(lanes)
         ]
 
     def gather(self, node: Node, terms: list[Lanes]) -> Lanes:
-        indices = (_low(node, [[term]], 0) for term in terms[0])
-        return [self._run(node.attribute, index, "load", node.type.scalar)[0] for index in indices]
+        indices = (_low_word(node, [[term]], 0) for term in terms[0])
+        return [self._load_run(node.attribute, index, "load", node.type.scalar)[0] for index in indices]
 
     def atomic(self, node: Node, terms: list[Lanes]) -> Lanes:
         memory, op = node.attribute
         if memory.space != "device" or node.type.bits != 32:
             raise KernelError(f"the WebGPU back end has no atomic {op} on {memory.space} {node.type}")
-        arguments = ", ".join([_low(node, terms, 0), *(each[0] for each in terms[1:])])
+        arguments = ", ".join([_low_word(node, terms, 0), *(each[0] for each in terms[1:])])
         return [self._named(f"{access_of(node)}_{memory.name}({arguments})")]
 
     def store(self, node: Node, terms: list[Lanes]) -> None:
         memory = node.attribute[0]
-        index = _low(node, terms, 0)
+        index = _low_word(node, terms, 0)
         type = node.arguments[1].type
         if memory.space == "device":
             writes = self._writes(memory, index, access_of(node), to_words(terms[1], type))
@@ -65,7 +65,9 @@ class Memories:
             writes = [f"{memory.name}[{index} + {lane}u] = {term};" for lane, term in enumerate(terms[1])]
         for number, write in enumerate(writes):
             lane = number * type.lanes // len(writes)
-            self._out.line(f"if {lane}u < {_low(node, terms, 2)} {{ {write} }}" if len(terms) == 3 else write)
+            self._out.line(
+                f"if {lane}u < {_low_word(node, terms, 2)} {{ {write} }}" if len(terms) == 3 else write
+            )
 
     def _named(self, text: str) -> str:
         return self._out.named(text, "let")
@@ -78,7 +80,7 @@ class Memories:
             values = dict(enumerate(words))
         return [f"{access}_{memory.name}({first} + {n}u, {value});" for n, value in values.items()]
 
-    def _run(self, memory: Memory, index: str, access: str, type: Type) -> Lanes:
+    def _load_run(self, memory: Memory, index: str, access: str, type: Type) -> Lanes:
         if memory.space != "device":
             return [self._named(f"{memory.name}[{index} + {lane}u]") for lane in range(type.lanes)]
         first = self._first_word(memory, index)
@@ -88,7 +90,7 @@ class Memories:
         return from_words(self._out, words, type)
 
     def _first_word(self, memory: Memory, index: str) -> str:
-        """Where an element of a device buffer begins."""
+        """The index of the word at which an element of a device buffer begins."""
         return self._named(f"2u * {index}") if memory.element.bits == 64 else index
 
 
@@ -111,8 +113,8 @@ def from_words(out: Writer, words: Lanes, type: Type) -> Lanes:
     return [out.named(f"vec2u({low}, {high})", "let") for low, high in pairs] if type.bits == 64 else words
 
 
-def _low(node: Node, terms: list[Lanes], number: int) -> str:
-    """An argument that is an index or a count. No binding is so large that it needs a high word."""
+def _low_word(node: Node, terms: list[Lanes], number: int) -> str:
+    """The low word of an index or count argument. No binding is so large that it needs the high one."""
     return f"{terms[number][0]}.x" if node.arguments[number].type.bits == 64 else terms[number][0]
 
 

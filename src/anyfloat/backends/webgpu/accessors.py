@@ -14,7 +14,7 @@ _ATOMICS["atomic_store"] = "atomicExchange"
 
 
 def with_bindings(source: str, bindings: Sequence[Binding]) -> str:
-    """A shader with this section added, or replaced."""
+    """A shader with its bindings section added, or replaced."""
     lines = [line for number, binding in enumerate(bindings) for line in _declarations(number, binding)]
     return source.partition(_HEADING)[0] + "\n".join([_HEADING, *lines, ""])
 

@@ -29,7 +29,7 @@ _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 
 @cache
 def adapters() -> list[Any]:
-    """Best first: real GPUs before software, and OpenGL last."""
+    """The machine's adapters, best first: real GPUs before software, and OpenGL last."""
     try:
         import wgpu
     except ImportError:
@@ -64,7 +64,7 @@ class Opened:
     capabilities: Capabilities
 
 
-def _masked() -> set[str]:
+def _disabled_features() -> set[str]:
     names = {name.strip() for name in os.environ.get("ANYFLOAT_WEBGPU_WITHOUT", "").lower().split(",")} - {""}
     if unknown := names - {*_FEATURES, "limits"}:
         raise DeviceError(
@@ -85,12 +85,13 @@ def open_adapter(number: int) -> Opened:
             f"there is no device 'webgpu:{number}'; this machine has {len(found)} adapters, counted from 0"
         )
     adapter = found[number]
-    masked = _masked()
+    disabled = _disabled_features()
     offered = {name: spellings & set(adapter.features) for name, spellings in _FEATURES.items()}
-    has = {name for name, spellings in offered.items() if spellings} - masked
-    has -= set() if "int64" in has else {"float64"}  # WGSL gives a float64's bits only as a 64-bit integer
+    has = {name for name, spellings in offered.items() if spellings} - disabled
+    if "int64" not in has:
+        has.discard("float64")  # WGSL gives a float64's bits only as a 64-bit integer
     limits = {
-        name: min(default, adapter.limits[name]) if "limits" in masked else adapter.limits[name]
+        name: min(default, adapter.limits[name]) if "limits" in disabled else adapter.limits[name]
         for name, default in _LIMITS.items()
     }
     try:
@@ -107,7 +108,7 @@ def open_adapter(number: int) -> Opened:
         BASELINE,
         instructions=BASELINE.instructions | (has - {"subgroups"}),
         shared_bytes=limits["max-compute-workgroup-storage-size"],
-        most_buffers=limits["max-storage-buffers-per-shader-stage"],
+        max_buffers=limits["max-storage-buffers-per-shader-stage"],
     )
     if "subgroups" in has:
         target = with_subgroups(target)
@@ -121,14 +122,17 @@ def open_adapter(number: int) -> Opened:
             "interface": info["backend_type"],
             "driver": info["description"] or "unknown",
             "subgroups": "yes" if "subgroups" in has else "no",
-            "bindings": str(target.most_buffers),
+            "bindings": str(target.max_buffers),
         },
     )
     return Opened(device, target, capabilities)
 
 
 def _compiles(device: Any, source: str) -> bool:
-    """wgpu 0.33 offers subgroups, but refuses the directive that WGSL requires of a shader that uses them."""
+    """Whether the device accepts a shader.
+
+    wgpu 0.33 offers subgroups, but refuses the directive that WGSL requires of a shader that uses them.
+    """
     import wgpu
 
     try:
@@ -139,7 +143,7 @@ def _compiles(device: Any, source: str) -> bool:
 
 
 def capabilities_with(features: Collection[str]) -> Capabilities:
-    """Those of an adapter with some optional features, and the standard's default limits."""
+    """The capabilities of an adapter with some optional features, and the standard's default limits."""
     return Capabilities(
         "a WebGPU adapter",
         float64="float64" in features,

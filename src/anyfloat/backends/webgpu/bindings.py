@@ -14,7 +14,7 @@ from typing import Literal
 from anyfloat.ir import Kernel
 from anyfloat.ir.nodes import Node
 
-#: The argument block begins with the number of groups and a zero, in 16 bytes.
+#: The argument block begins with the number of workgroups and a zero, in 16 bytes.
 HEADER_FIELDS = 2
 
 
@@ -25,7 +25,7 @@ class BufferParameter:
     name: str
     #: Its number among the kernel's parameters.
     number: int
-    #: What `access_of` gives for each node that touches it.
+    #: The kinds of access, as `access_of` names them, of the nodes that touch the buffer.
     accesses: frozenset[str]
 
     @property
@@ -57,7 +57,10 @@ class Binding:
 
     @property
     def element(self) -> Literal["atomic<u32>", "u32", "vec4u"]:
-        """A store to one word of a vector may write all four, so vectors must all be stored whole."""
+        """The element type of the binding's array.
+
+        A store to one word of a vector may write all four, so vectors must all be stored whole.
+        """
         accesses = {access for parameter in self.parameters for access in parameter.accesses}
         if any(access.startswith("atomic") for access in accesses):
             return "atomic<u32>"
@@ -104,8 +107,10 @@ def buffer_parameters(kernel: Kernel) -> list[BufferParameter]:
     ]
 
 
-def bindings_of(parameters: Sequence[BufferParameter], given: Sequence[Hashable], most: int) -> list[Binding]:
-    """At most `most` bindings, none of which shares a buffer with another.
+def bindings_of(
+    parameters: Sequence[BufferParameter], given: Sequence[Hashable], limit: int
+) -> list[Binding]:
+    """At most `limit` bindings, none of which shares a buffer with another.
 
     `given` identifies the buffer of each parameter.
     """
@@ -115,10 +120,13 @@ def bindings_of(parameters: Sequence[BufferParameter], given: Sequence[Hashable]
     written: list[Aliases] = []
     read: list[Aliases] = []
     for aliases in by_buffer.values():
-        (written if any(each.is_written for each in aliases) else read).append(aliases)
-    if len(by_buffer) > most and len(written) > most // 2:
+        if any(each.is_written for each in aliases):
+            written.append(aliases)
+        else:
+            read.append(aliases)
+    if len(by_buffer) > limit and len(written) > limit // 2:
         bindings = [Binding(tuple(written))]
     else:
         bindings = [Binding((aliases,)) for aliases in written]
-    room = min(most - len(bindings), len(read))
+    room = min(limit - len(bindings), len(read))
     return bindings + [Binding(tuple(read[first::room])) for first in range(room)]

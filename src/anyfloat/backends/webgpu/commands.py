@@ -23,24 +23,26 @@ from anyfloat.process.locks import Lock
 
 #: A buffer's address is its number shifted by this, so that no two buffers seem to overlap.
 ADDRESS_SHIFT = 40
-#: The most dispatches in one submission, and the most submissions that the device may lag behind.
+#: The most dispatches in one submission.
 _BATCH = 64
+#: The most submissions that the device may lag behind.
 _IN_FLIGHT = 8
-#: The standard's default for a uniform binding's size, and for the alignment of its offset.
-MOST_ARGUMENT_BYTES = 64 << 10
+#: The standard's default limit on a uniform binding's size.
+MAX_ARGUMENT_BYTES = 64 << 10
+#: The standard's default for the alignment of a uniform binding's offset.
 _ARGUMENT_ALIGNMENT = 256
-#: The arguments of one submission: of up to 4,096 dispatches.
+#: The size of the uniform buffer, which holds one submission's arguments for up to 4,096 dispatches.
 _UNIFORM_BYTES = 1 << 20
-_MOST_BIND_GROUPS = 4096
+_MAX_BIND_GROUPS = 4096
 _TRANSFER_BYTES = 64 << 20
 #: wgpu keeps a copy of each upload, of a page or more, until the next submission is done.
-_MOST_STAGED = 1 << 20
+_MAX_STAGED_BYTES = 1 << 20
 _STAGING_PAGE = 4096
 _USAGE = wgpu.BufferUsage
 
 
 class Buffer:
-    """Owns a GPU buffer. wgpu keeps that alive for as long as submitted work needs it."""
+    """The owner of a GPU buffer. wgpu keeps the buffer alive for as long as submitted work needs it."""
 
     def __init__(self, handle: Any, commands: Commands) -> None:
         self.handle = handle
@@ -54,28 +56,30 @@ class Commands:
     def __init__(self, device: Any) -> None:
         self.device = device
         self.buffers: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
-        #: For a program and its addresses: the pipeline, the bind group and the buffers in it.
+        #: This maps a program and its addresses to the pipeline, the bind group and the buffers in it.
         self.bind_groups: dict[tuple[Any, ...], tuple[Any, Any, list[Any]]] = {}
         self._numbers = itertools.count(1)
         self._process = os.getpid()
         self._lock = Lock()
         self._uniforms = device.create_buffer(
-            size=_UNIFORM_BYTES + MOST_ARGUMENT_BYTES, usage=_USAGE.UNIFORM | _USAGE.COPY_DST
+            size=_UNIFORM_BYTES + MAX_ARGUMENT_BYTES, usage=_USAGE.UNIFORM | _USAGE.COPY_DST
         )
         self._arguments = bytearray()
         self._encoder: Any = None
         self._pass: Any = None
-        #: What the open batch uses, by identity. It keeps those objects alive.
+        #: The objects that the open batch uses, by identity. Holding them here keeps them alive.
         self._used: dict[int, Any] = {}
-        self._dispatches = self._staged = 0
+        self._dispatches = 0
+        self._staged = 0
         self._is_held = False
         self._submitted: deque[Any] = deque()
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """One thread at a time records commands, and wgpu's errors become ours.
+        """Let one thread at a time record commands, and turn wgpu's errors into ours.
 
-        An interrupt that was raised inside one of wgpu's callbacks would be lost, and a wait would never end.
+        Signals are deferred: an interrupt that was raised inside one of wgpu's callbacks would be lost, and
+        a wait would never end.
         """
         if os.getpid() != self._process:
             raise DeviceError(
@@ -119,7 +123,7 @@ class Commands:
     def bind_group(self, layout: Any, argument_bytes: int, handles: Sequence[Any]) -> Any:
         resources = [{"buffer": self._uniforms, "offset": 0, "size": argument_bytes}, *handles]
         entries = [{"binding": number, "resource": each} for number, each in enumerate(resources)]
-        if len(self.bind_groups) >= _MOST_BIND_GROUPS:
+        if len(self.bind_groups) >= _MAX_BIND_GROUPS:
             self.bind_groups.clear()
         return self.device.create_bind_group(layout=layout, entries=entries)
 
@@ -191,7 +195,7 @@ class Commands:
                 )
             self._encoder = self._encoder or self.device.create_command_encoder()
             self._staged += nbytes + _STAGING_PAGE
-            if self._staged >= _MOST_STAGED:
+            if self._staged >= _MAX_STAGED_BYTES:
                 self.submit()
 
     def download(self, target: int, address: int, nbytes: int) -> None:

@@ -26,12 +26,12 @@ class WebDriver:
         atexit.register(self._finish)
 
     def _finish(self) -> None:
-        """wgpu's callbacks must not outlive the interpreter."""
+        """Wait for the device at exit, since wgpu's callbacks must not outlive the interpreter."""
         with suppress(DeviceError):
             self.synchronize()
 
     def compiler(self) -> None:
-        """Shaders are compiled as they are first launched, and the GPU's driver has its own cache."""
+        """None, since shaders compile at their first launch and the GPU's driver has its own cache."""
 
     def compile(self, source: str) -> bytes:
         return source.encode()
@@ -40,7 +40,7 @@ class WebDriver:
         from anyfloat.backends.webgpu.programs import WebProgram  # needs wgpu
 
         largest = self.capabilities.largest_buffer or 0
-        return WebProgram(self.commands, image.decode(), kernel, self.target.most_buffers, largest)
+        return WebProgram(self.commands, image.decode(), kernel, self.target.max_buffers, largest)
 
     def memory(self) -> tuple[None, None]:
         return None, None

@@ -14,7 +14,9 @@ _SOFT = {"add": "soft_add", "multiply": "soft_multiply", "divide": "soft_divide"
 
 
 def spell(type: Type) -> str:
-    return "bool" if type.kind == "bool" else "vec2u" if type.bits == 64 else "u32"
+    if type.kind == "bool":
+        return "bool"
+    return "vec2u" if type.bits == 64 else "u32"
 
 
 def literal(bits: int, type: Type) -> str:
@@ -41,10 +43,10 @@ def expression(node: Node, terms: list[str]) -> str:
         wins = compare("less", type, *(terms if op == "minimum" else terms[::-1]))
         return f"select({terms[1]}, {terms[0]}, {wins})"
     if source.is_float:
-        return _of_floats(op, source, terms, is_exact=bool(node.attribute))
+        return _float_expression(op, source, terms, is_exact=bool(node.attribute))
     if source.kind == "bool" and op in _BITWISE:
         return f"{terms[0]} {'!=' if op == 'xor' else _BITWISE[op]} {terms[1]}"
-    return of_integers(op, type, terms)
+    return integer_expression(op, type, terms)
 
 
 def compare(op: str, type: Type, first: str, second: str) -> str:
@@ -63,7 +65,7 @@ def compare(op: str, type: Type, first: str, second: str) -> str:
     return f"({read}({first}) < {read}({second}))"
 
 
-def _of_floats(op: str, type: Type, terms: list[str], *, is_exact: bool) -> str:
+def _float_expression(op: str, type: Type, terms: list[str], *, is_exact: bool) -> str:
     sign = 1 << (type.bits - 1)
     if op in ("negate", "abs"):
         return (
@@ -76,16 +78,20 @@ def _of_floats(op: str, type: Type, terms: list[str], *, is_exact: bool) -> str:
         terms = [terms[0], f"{terms[1]} ^ {literal(sign, type)}"]
     if op not in (*_SOFT, "sqrt", "fma", "is_nan"):
         raise KernelError(f"the WebGPU back end cannot print {op} of {type}")
-    name = f"{op}_{type}" if not is_exact else _SOFT[op] if type is f64 else f"exact_{op}_{type}"
+    name = f"{op}_{type}"
+    if is_exact:
+        name = _SOFT[op] if type is f64 else f"exact_{name}"
     return f"{name}({', '.join(terms)})"
 
 
-def of_integers(op: str, type: Type, terms: list[str]) -> str:
+def integer_expression(op: str, type: Type, terms: list[str]) -> str:
     if op in _BITWISE:
         return f"{terms[0]} {_BITWISE[op]} {terms[1]}"
     if op == "remainder":
-        product = of_integers("multiply", type, [f"({of_integers('quotient', type, terms)})", terms[1]])
-        return of_integers("subtract", type, [terms[0], f"({product})"])
+        product = integer_expression(
+            "multiply", type, [f"({integer_expression('quotient', type, terms)})", terms[1]]
+        )
+        return integer_expression("subtract", type, [terms[0], f"({product})"])
     first = terms[0]
     second = terms[-1]
     if type.bits == 64:

@@ -5,7 +5,14 @@ from anyfloat.backends.webgpu import subgroups
 from anyfloat.backends.webgpu.access import Memories, from_words, to_words, workgroup_bytes
 from anyfloat.backends.webgpu.accessors import with_bindings
 from anyfloat.backends.webgpu.bindings import bindings_of, buffer_parameters
-from anyfloat.backends.webgpu.expressions import compare, convert, expression, literal, of_integers, spell
+from anyfloat.backends.webgpu.expressions import (
+    compare,
+    convert,
+    expression,
+    integer_expression,
+    literal,
+    spell,
+)
 from anyfloat.backends.webgpu.routines import routines_for
 from anyfloat.backends.webgpu.targets import WebTarget
 from anyfloat.ir import Kernel, Type, u32
@@ -15,7 +22,7 @@ ENTRY_POINT = "main"
 _PARAMETERS = """    @builtin(workgroup_id) place: vec3u,
     @builtin(num_workgroups) counts: vec3u,
     @builtin(local_invocation_index) thread: u32,"""
-# A launch of more groups than one axis may have is laid out on two, and then has some to spare.
+# A launch of more workgroups than one axis may have is laid out on two, and then has some to spare.
 _PROLOGUE = """    let group = place.x + place.y * counts.x;
     if group >= arguments[0].x { return; }
     zero = arguments[0].y;"""
@@ -54,7 +61,7 @@ def print_kernel(kernel: Kernel, target: WebTarget) -> str:
         "",
     ]
     buffers = buffer_parameters(kernel)
-    return with_bindings("\n".join(lines), bindings_of(buffers, range(len(buffers)), target.most_buffers))
+    return with_bindings("\n".join(lines), bindings_of(buffers, range(len(buffers)), target.max_buffers))
 
 
 class _Printer(LanePrinter):
@@ -73,7 +80,7 @@ class _Printer(LanePrinter):
         return literal(bits, type)
 
     def counting(self, type: Type, index: str, stop: str, step: str) -> str:
-        following = of_integers("add", type, [index, step])
+        following = integer_expression("add", type, [index, step])
         return f"for (; {compare('less', type, index, stop)}; {index} = {following})"
 
     def store(self, node: Node, terms: list[Lanes]) -> None:
@@ -84,11 +91,9 @@ class _Printer(LanePrinter):
         match node.op:
             case "parameter":
                 field = self.memories.field(node.attribute)
-                return [
-                    self.named(
-                        field if type.bits == 64 else f"{field}.x{' != 0u' * (type.kind == 'bool')}", type
-                    )
-                ]
+                if type.bits < 64:
+                    field = f"{field}.x != 0u" if type.kind == "bool" else f"{field}.x"
+                return [self.named(field, type)]
             case "group_index" | "local_index":
                 return [
                     self.named(convert("group" if node.op == "group_index" else "thread", u32, type), type)
@@ -112,6 +117,6 @@ class _Printer(LanePrinter):
 
 
 def _shuffle(term: str, type: Type, distance: int) -> str:
-    """Word by word. WGSL cannot shuffle a bool."""
+    """A subgroup shuffle of a value, word by word, since WGSL cannot shuffle a bool."""
     words = [f"u32({term})"] if type.bits < 64 else to_words([term], type)
     return f"{spell(type)}({', '.join(f'subgroupShuffleXor({word}, {distance}u)' for word in words)})"

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from anyfloat.backends.webgpu.accessors import with_bindings
 from anyfloat.backends.webgpu.adapters import BINDING_LIMIT
 from anyfloat.backends.webgpu.bindings import Aliases, Binding, argument_bytes, bindings_of, buffer_parameters
-from anyfloat.backends.webgpu.commands import ADDRESS_SHIFT, MOST_ARGUMENT_BYTES, Commands
+from anyfloat.backends.webgpu.commands import ADDRESS_SHIFT, MAX_ARGUMENT_BYTES, Commands
 from anyfloat.backends.webgpu.printer import ENTRY_POINT
 from anyfloat.errors import AllocationError, DeviceError
 from anyfloat.ir import Kernel
 
-#: The standard's default, which few adapters raise.
-_MOST_GROUPS_AN_AXIS = 65535
-_MOST_PIPELINES = 64
+#: The standard's default limit on the workgroups along one axis of a dispatch, which few adapters raise.
+_MAX_WORKGROUPS_PER_AXIS = 65535
+_MAX_PIPELINES = 64
 _FIELD = struct.Struct("<Q")
 
 
@@ -26,26 +26,27 @@ class _Pipeline(NamedTuple):
 
 class WebProgram:
     def __init__(
-        self, commands: Commands, source: str, kernel: Kernel, most_buffers: int, largest_buffer: int
+        self, commands: Commands, source: str, kernel: Kernel, max_buffers: int, largest_buffer: int
     ) -> None:
         self._commands = commands
         self._source = source
-        self._most_buffers = most_buffers
+        self._max_buffers = max_buffers
         self._largest_buffer = largest_buffer
         self._parameters = buffer_parameters(kernel)
         self._pipelines: dict[tuple[int, ...], _Pipeline] = {}
         self._argument_bytes = argument_bytes(kernel)
-        if self._argument_bytes > MOST_ARGUMENT_BYTES:
+        if self._argument_bytes > MAX_ARGUMENT_BYTES:
             raise DeviceError(
                 f"webgpu: {kernel.name} needs {self._argument_bytes} bytes of arguments, and the limit "
-                f"max-uniform-buffer-binding-size is {MOST_ARGUMENT_BYTES}; fuse fewer tensors at once"
+                f"max-uniform-buffer-binding-size is {MAX_ARGUMENT_BYTES}; fuse fewer tensors at once"
             )
 
     def launcher(self, groups: int) -> Callable[[bytes], object]:
-        rows = -(-groups // _MOST_GROUPS_AN_AXIS)
-        if rows > _MOST_GROUPS_AN_AXIS:
+        rows = -(-groups // _MAX_WORKGROUPS_PER_AXIS)
+        if rows > _MAX_WORKGROUPS_PER_AXIS:
             raise DeviceError(
-                f"webgpu: an op needs {groups} groups, and a dispatch has at most {_MOST_GROUPS_AN_AXIS}^2"
+                f"webgpu: an op needs {groups} workgroups, and a dispatch has at most "
+                f"{_MAX_WORKGROUPS_PER_AXIS}^2"
             )
         grid = (-(-groups // rows), rows)
         header = struct.pack("<4I", groups, 0, 0, 0)
@@ -75,9 +76,9 @@ class WebProgram:
         numbers: dict[int, int] = {}
         pattern = tuple(numbers.setdefault(address >> ADDRESS_SHIFT, len(numbers)) for address in addresses)
         if pattern not in self._pipelines:
-            if len(self._pipelines) >= _MOST_PIPELINES:
+            if len(self._pipelines) >= _MAX_PIPELINES:
                 del self._pipelines[next(iter(self._pipelines))]
-            bindings = bindings_of(self._parameters, pattern, self._most_buffers)
+            bindings = bindings_of(self._parameters, pattern, self._max_buffers)
             self._pipelines[pattern] = self._compile(bindings)
         return self._pipelines[pattern]
 

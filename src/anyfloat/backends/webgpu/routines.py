@@ -12,8 +12,12 @@ _DEFINITION = re.compile(r"^(?:fn|struct) (\w+).*?^}", re.MULTILINE | re.DOTALL)
 
 @cache
 def _library(has_int64: bool, has_float64: bool) -> dict[str, str]:
-    """Later files replace routines of earlier ones."""
-    names = ["words", "float32", "float64", *["native_int64"] * has_int64, *["native_float64"] * has_float64]
+    """The source of each routine, by name. Later files replace routines of earlier ones."""
+    names = ["words", "float32", "float64"]
+    if has_int64:
+        names.append("native_int64")
+    if has_float64:
+        names.append("native_float64")
     folder = resources.files(__package__) / "library"
     texts = (re.sub(r" *//.*", "", (folder / f"{name}.wgsl").read_text("utf-8")) for name in names)
     return {match[1]: match[0] for text in texts for match in _DEFINITION.finditer(text)}

@@ -1,13 +1,14 @@
 """Subgroups, with no more assumed than WGSL promises.
 
-It relates no thread's index to its lane, lets a subgroup be partly empty, and leaves the size to each shader.
-So a workgroup first tries each distance. It shuffles at those where all its threads met the right partner.
+WGSL relates no thread's index to its lane, lets a subgroup be partly empty, and leaves the size to each
+shader. So a workgroup first tries each distance. It shuffles at those where all its threads met the right
+partner.
 """
 
 DIRECTIVE = "enable subgroups;"
-#: The largest size that the standard allows.
+#: The largest subgroup size that the standard allows.
 LARGEST = 128
-#: What `DECLARATIONS` take of a workgroup's memory.
+#: The bytes of workgroup memory that `DECLARATIONS` take.
 SHARED_BYTES = 16
 PARAMETERS = """    @builtin(subgroup_invocation_id) lane: u32,
     @builtin(subgroup_size) subgroup_size: u32,"""

@@ -8,7 +8,7 @@ from anyfloat.ir import Target
 
 @dataclass(frozen=True)
 class WebTarget(Target):
-    most_buffers: int = 8
+    max_buffers: int = 8
 
 
 #: What every adapter has: the standard's default limits, and no optional feature.

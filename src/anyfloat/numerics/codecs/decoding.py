@@ -40,7 +40,7 @@ def _decode_float(format: FloatFormat, codes: Value, type: Type) -> Value:
 
 
 def _decode_fields(format: FloatFormat, codes: Value, type: Type) -> Value:
-    """The general codec."""
+    """Decode any float format from its sign, exponent and mantissa fields. This is the general codec."""
     width = format.mantissa_bits
     bits = type.signed
     magnitude = (codes & format.magnitude_mask).bitcast(bits)

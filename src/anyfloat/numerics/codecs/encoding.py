@@ -47,7 +47,7 @@ def _wide_codes(format: Format, x: Number, rounding: Rounding | None) -> Codes:
 
 
 def _for_imaginary(rounding: Rounding) -> Rounding:
-    """The halves of the random word swapped, so that the two parts do not round together."""
+    """The rounding with its random word's halves swapped, so that the two parts do not round together."""
     random = rounding.random
     return rounding if random is None else replace(rounding, random=(random << 16) | (random >> 16))
 
@@ -108,7 +108,7 @@ def _integer_as_float(x: Value, rounding: Rounding, type: ir.Type) -> tuple[Valu
 
 
 def _encode_natively(format: FloatFormat, x: Value) -> Value | None:
-    """Nearest even, for the machine's own formats and those that share their layout."""
+    """Encode to nearest even, for the machine's own formats and those that share their layout."""
     if format is float32 or format is format_of(x.type):
         type = arithmetic_type(format).element
         return x.convert(type).bitcast(type.unsigned)
@@ -155,7 +155,7 @@ def _nearest_by_adding(format: FloatFormat, magnitude: Value, saturates: bool) -
 
 
 def _round_magnitude(format: FloatFormat, x: Value, rounding: Rounding) -> Value:
-    """The general codec: any format and mode, in integer arithmetic."""
+    """Round a magnitude to any format in any mode, in integer arithmetic. This is the general codec."""
     type = x.type
     bits = x.type.unsigned
     width = format.mantissa_bits

@@ -42,13 +42,13 @@ def decoded(format: FloatFormat, codes: Value) -> Value | None:
 
 
 def encoded(format: FloatFormat, x: Value, *, saturates: bool) -> Value | None:
-    """A float32, rounded to nearest even."""
+    """The codes of a float32, rounded to nearest even by the target's own conversion."""
     target = ir.target()
     kind = HALVES.get(format)
     if kind and target.has(kind):
         limited = ir.clamp(x, -format.max, format.max) if saturates else x
         codes = _narrowed(kind, limited)
-        if target.family == "cpu":  # a processor keeps the NaN that it is given
+        if target.family == "cpu":  # a CPU keeps the NaN that it is given
             return codes
     elif format in _BYTES and target.has("bytes"):
         codes = ir.instruction("bytes", f"float_to_byte{format.exponent_bits}", ir.u8.vector(x.lanes), x)

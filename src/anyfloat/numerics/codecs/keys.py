@@ -14,7 +14,7 @@ def _top(format: FloatFormat) -> int:
 
 
 def key_of(format: Format, code: Value) -> Value:
-    """Negative NaNs wrap round to the top, and -0 comes before 0."""
+    """The sort key of a code. Negative NaNs wrap round to the top, and -0 comes before 0."""
     if format.kind == "b":
         return ir.minimum(code, 1)
     sign = 1 << (format.bits - 1)
@@ -38,7 +38,7 @@ def code_of(format: Format, key: Value) -> Value:
 
 
 def reversed_key(format: Format, key: Value) -> Value:
-    """The numbers in the opposite order, with NaN still last."""
+    """A key that sorts the numbers in descending order, with NaN still last."""
     last = (1 << format.bits) - 1
     if isinstance(format, FloatFormat):
         if format.nan_code == format.magnitude_mask + 1:
@@ -49,7 +49,7 @@ def reversed_key(format: Format, key: Value) -> Value:
 
 
 def tied(format: Format, key: Value) -> Value:
-    """One key for both zeros, and one for all NaNs."""
+    """A key under which both zeros tie, and so do all NaNs."""
     if not isinstance(format, FloatFormat) or format.nan_code == format.magnitude_mask + 1:
         return key
     top = _top(format)

@@ -77,7 +77,10 @@ NEAREST = Rounding()
 
 
 def with_residual(x: Value, residual: Value) -> tuple[Value, Rounding]:
-    """What rounds to nearest as the exact number does, given its nearest float and the sign of the rest."""
+    """A float and a `Rounding` that round to nearest as an exact number does.
+
+    `x` is that number's nearest float, and `residual` has the sign of the rest.
+    """
     bits = x.bitcast(x.type.unsigned)
     is_inexact = (abs(residual) > 0) & floats.is_finite(x) & (x != 0)
     is_below = is_inexact & (floats.sign_bit(x) ^ floats.sign_bit(residual))

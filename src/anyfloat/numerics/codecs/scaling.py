@@ -32,7 +32,10 @@ def block_scale(format: BlockFormat, rule: str, largest: Value) -> Value:
 
 
 def _exponent(format: BlockFormat, rule: str, largest: Value) -> Value:
-    """The rules differ only in the significand from which they take the next power of two."""
+    """The exponent of a power-of-two scale.
+
+    The rules differ only in the significand from which they take the next power of two.
+    """
     significand, exponent = floats.split_exponent(largest)
     half_top, top_exponent = math.frexp(format.element_max)
     if rule == "even":
@@ -158,7 +161,7 @@ def of_signed_key(key: Value) -> Value:
 
 
 def unrounded_scale(format: BlockFormat, rule: str, extreme: Value) -> Value:
-    """In float32, as llama.cpp finds it, but never so large that the scale's format would overflow."""
+    """A block's scale in float32, as llama.cpp finds it, but never so large that its format overflows."""
     scale = format.scale
     value = extreme / (format.element.min * format.element_scale if rule == "signed" else format.element_max)
     overflow = min(scale.max + 2.0 ** (scale.max_exponent - scale.precision), float32.max)
@@ -168,7 +171,7 @@ def unrounded_scale(format: BlockFormat, rule: str, extreme: Value) -> Value:
 
 
 def by_reciprocal(format: BlockFormat, x: Value, scale: Value, *, from_least: bool) -> Value:
-    """An element, which is rounded already if it is counted `from_least`."""
+    """An element, found with the scale's reciprocal. It is rounded already if counted `from_least`."""
     least = format.element.min
     has_reciprocal = abs(scale) > _NO_RECIPROCAL
     value = x * ir.select(has_reciprocal, 1 / scale, 0.0)

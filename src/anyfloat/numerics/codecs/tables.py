@@ -29,7 +29,7 @@ def decode_by_table(format: FloatFormat, stream: Value, lanes: int) -> Value:
     size = ir.target().lanes(ir.u8)
     pieces = []
     for first in range(0, lanes, size):
-        codes = _codes(stream, format.bits, [first + _element(place, size) for place in range(size)])
+        codes = _codes(stream, format.bits, [first + _element(position, size) for position in range(size)])
         pieces += _looked_up(format, codes)
     return ir.join(pieces)
 
@@ -37,18 +37,20 @@ def decode_by_table(format: FloatFormat, stream: Value, lanes: int) -> Value:
 def decode_words_by_table(format: Format, words: Value) -> list[Value]:
     """A float32 vector for each of the eight 4-bit codes of a word, with a lane for each word."""
     size = 4 * words.lanes
-    places = (divmod(_element(place, size), words.lanes) for place in range(size))
-    ordered = ir.shuffle(words.bitcast(ir.u8), (4 * word + byte for byte, word in places)).bitcast(ir.u32)
+    positions = (divmod(_element(position, size), words.lanes) for position in range(size))
+    ordered = ir.shuffle(words.bitcast(ir.u8), (4 * word + byte for byte, word in positions)).bitcast(ir.u32)
     even, odd = (_looked_up(format, ((ordered >> shift) & 0x0F0F0F0F).bitcast(ir.u8)) for shift in (0, 4))
     return [each for pair in zip(even, odd, strict=True) for each in pair]
 
 
 def code_values(format: Format, count: int) -> list[float]:
-    """Of the first so many codes, whose bits above the format's do not count."""
+    """The values of the first `count` codes. A code's bits above the format's do not count."""
     codes = [code % (1 << format.bits) for code in range(count)]
     if isinstance(format, FloatFormat):
         return [*map(format.value_of, codes)]
-    return [code - (code >> format.bits - 1 << format.bits) * (format.kind == "i") for code in codes]
+    if format.kind == "i":
+        return [code - (code >> format.bits - 1 << format.bits) for code in codes]
+    return [*codes]
 
 
 def _looked_up(format: Format, codes: Value) -> list[Value]:
@@ -60,15 +62,15 @@ def _looked_up(format: Format, codes: Value) -> list[Value]:
     size = codes.lanes
     pieces = []
     for half in (0, 8):
-        places = (start + half + n for start in range(0, size, 16) for n in range(8))
-        pairs = ir.shuffle(low, (place + source for place in places for source in (0, size)), high)
+        positions = (start + half + n for start in range(0, size, 16) for n in range(8))
+        pairs = ir.shuffle(low, (position + source for position in positions for source in (0, size)), high)
         pieces += [pairs.bitcast(ir.u32) << 16, pairs.bitcast(ir.u32) & 0xFFFF0000]
     return [piece.bitcast(ir.f32) for piece in pieces]
 
 
-def _element(place: int, size: int) -> int:
+def _element(position: int, size: int) -> int:
     """Which element ends up from a byte of the register."""
-    run, byte = divmod(place, 16)
+    run, byte = divmod(position, 16)
     return (byte // 8 * 2 + byte % 2) * (size // 4) + 4 * run + byte % 8 // 2
 
 
@@ -98,6 +100,11 @@ def _codes(stream: Value, width: int, elements: list[int]) -> Value:
 @cache
 def _tables(format: Format) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The low and the high bytes, repeated so that the bits above a code do not count."""
-    length = 16 if format.bits <= 4 else 64 if format.bits <= 6 else 128
+    if format.bits <= 4:
+        length = 16
+    elif format.bits <= 6:
+        length = 64
+    else:
+        length = 128
     values = [struct.pack("<f", value) for value in code_values(format, length)]
     return tuple(value[2] for value in values), tuple(value[3] for value in values)

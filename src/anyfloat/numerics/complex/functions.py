@@ -135,9 +135,9 @@ def _real_to_the(z: Complex, log_base: dict[int, tuple[float, ...]]) -> Complex:
     real = factor * z.real
     imag = factor * z.imag
     rough = exp(Complex(real.high, imag.high))
-    mended = rough + rough * Complex(real.low, imag.low)
+    corrected = rough + rough * Complex(real.low, imag.low)
     is_small = abs(real.low) + abs(imag.low) < 2.0 ** -(z.real.type.mantissa_bits // 2 + 2)
-    return _select(is_small & ~_has_infinity(rough), mended, rough)
+    return _select(is_small & ~_has_infinity(rough), corrected, rough)
 
 
 def log1p(z: Complex) -> Complex:
@@ -146,9 +146,11 @@ def log1p(z: Complex) -> Complex:
     rough = log(Complex(shifted.high, z.imag))
     norm = ir.multiply_add(shifted.high, shifted.high, z.imag * z.imag)
     share = shifted.low / norm
-    mended = rough + Complex(share * shifted.high, -share * z.imag)
+    corrected = rough + Complex(share * shifted.high, -share * z.imag)
     return _select(
-        (shifted.low != 0) & is_finite(norm), Complex(mended.real, ir.copy_sign(mended.imag, z.imag)), rough
+        (shifted.low != 0) & is_finite(norm),
+        Complex(corrected.real, ir.copy_sign(corrected.imag, z.imag)),
+        rough,
     )
 
 
@@ -225,7 +227,8 @@ class _ComplexVariable:
 
     @value.setter
     def value(self, new: Complex) -> None:
-        self._real.value, self._imag.value = new.real, new.imag
+        self._real.value = new.real
+        self._imag.value = new.imag
 
     def assign_where(self, condition: Value, new: Complex) -> None:
         self.value = _select(condition, new, self.value)

@@ -1,4 +1,4 @@
-"""Circular and hyperbolic functions of complex numbers and their inverses, as `complex_math` has the others.
+"""Circular and hyperbolic functions of complex numbers and their inverses. `functions.py` has the others.
 
 Each circular function is a hyperbolic one a quarter turn away, which is also how C99 defines their special
 values. The sign of a zero chooses the side of a branch cut.

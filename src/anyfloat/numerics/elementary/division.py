@@ -1,4 +1,4 @@
-"""Floored division of floats and its remainder. Of finite numbers, they have the same bits as NumPy's."""
+"""Floored division of floats and its remainder. For finite numbers, both give the same bits as NumPy's."""
 
 import math
 

@@ -98,7 +98,7 @@ def _bounded(x: Value) -> Value:
 
 
 def _reduce(x: Value, offset: int) -> tuple[Value, Value]:
-    """r, and a word whose low bits are those of n + offset (Cody and Waite)."""
+    """Cody-Waite range reduction to x = n log(2) + r: r, and a word with the low bits of n + offset."""
     count, exponent = nearest_integer(x, 1 / _LOG_TWO, offset)
     high, low = LOG_TWO[x.type.bits]
     return ir.multiply_add(count, -low, ir.multiply_add(count, -high, x)), exponent

@@ -20,7 +20,7 @@ def lgamma(x: Value) -> Value:
     """log |gamma(x)|. The steps are in pairs, since the reflection of a negative number cancels."""
     size = abs(x)
     large = dominant(x.type)
-    positive, logarithm = _of_positive(size)
+    positive, logarithm = _lgamma_of_positive(size)
     result = ir.Variable(
         ir.select(size > large, size * ((logarithm.high - 1) + logarithm.low), positive.rounded())
     )
@@ -34,7 +34,7 @@ def lgamma(x: Value) -> Value:
     return ir.select((x == 0) | is_infinite(x), math.inf, ir.select(ir.is_nan(x), x, result.value))
 
 
-def _of_positive(x: Value) -> tuple[Pair, Pair]:
+def _lgamma_of_positive(x: Value) -> tuple[Pair, Pair]:
     """lgamma(x), and the logarithm that it took, which for a large `x` is that of `x`."""
     width = x.type.bits
     zero = x.like(0)
@@ -77,14 +77,14 @@ def polygamma(order: int, x: Value) -> Value:
         for n, each in enumerate(BERNOULLI[x.type.bits])
     ]
     weight = float(math.factorial(order))
-    total = inverse * ir.multiply_add(inverse, polynomial(inverse * inverse, terms), weight / 2)
-    total = (total + weight / order) * _raised(inverse, order) if order else total - log(start + shift)
+    series = inverse * ir.multiply_add(inverse, polynomial(inverse * inverse, terms), weight / 2)
+    series = (series + weight / order) * _raised(inverse, order) if order else series - log(start + shift)
     for step in reversed(range(shift)):
-        total += _raised(1 / (start + step), order + 1) * weight
+        series += _raised(1 / (start + step), order + 1) * weight
     sine, cosine = sin_cos_pi(x)
     pole = polynomial(cosine / sine, _cotangent_derivative(order)) * math.pi ** (order + 1)
-    reflected = ir.select(sine == 0, x.like(math.inf if order % 2 else math.nan), -total - pole)
-    return ir.select(is_reflected, reflected, total if order % 2 else -total)
+    reflected = ir.select(sine == 0, x.like(math.inf if order % 2 else math.nan), -series - pole)
+    return ir.select(is_reflected, reflected, series if order % 2 else -series)
 
 
 def _raised(x: Value, count: int) -> Value:
@@ -92,7 +92,7 @@ def _raised(x: Value, count: int) -> Value:
 
 
 def _cotangent_derivative(order: int) -> list[float]:
-    """As a polynomial in the cotangent c, whose own derivative is -(1 + c^2)."""
+    """A derivative of the cotangent c, as a polynomial in c, whose own derivative is -(1 + c^2)."""
     coefficients = [0.0, 1.0]
     for _ in range(order):
         slope = [degree * each for degree, each in enumerate(coefficients)][1:]

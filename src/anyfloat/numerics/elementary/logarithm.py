@@ -31,7 +31,7 @@ def log2(x: Value) -> Value:
 
 
 def log10(x: Value) -> Value:
-    """In pairs, so that a power of ten gives a whole number."""
+    """The base-10 logarithm. It is computed in pairs, so that a power of ten gives a whole number."""
     return _with_special_cases(x, (log_as_pair(x) * Pair.constant(LOG10_E, x)).rounded())
 
 
@@ -67,13 +67,13 @@ def log_as_pair(x: Value) -> Pair:
     slope = polynomial(square.high, (2, 2, 2))  # 2 / (1 - s^2), which carries the low part of s
     small = Pair.ordered_sum(ratio + ratio, curve.high)
     high, low = LOG_TWO[width]
-    total = Pair.ordered_sum(exponent * high, small.high)
-    tail = ir.multiply_add(quotient.low, slope, curve.low) + small.low + total.low
-    return Pair.ordered_sum(total.high, ir.multiply_add(exponent, low, tail))
+    leading = Pair.ordered_sum(exponent * high, small.high)
+    tail = ir.multiply_add(quotient.low, slope, curve.low) + small.low + leading.low
+    return Pair.ordered_sum(leading.high, ir.multiply_add(exponent, low, tail))
 
 
 def _reduce(x: Value) -> tuple[Value, Value]:
-    """n and f, for a positive finite `x`."""
+    """The n and f of x = 2^n (1 + f), for a positive finite `x`."""
     type = x.type
     smallest = 2.0 ** (1 - type.bias)
     # One of these two is constant. Their bits add up to those of x with an exponent that has no lower
@@ -86,7 +86,7 @@ def _reduce(x: Value) -> tuple[Value, Value]:
 
 
 def _split(bits: Value, excess: int, type: ir.Type) -> tuple[Value, Value]:
-    """n and f, for the float whose bits are `bits - excess`."""
+    """The n and f of 2^n (1 + f), for the float whose bits are `bits - excess`."""
     width = type.mantissa_bits
     lowest = constant_attribute(math.sqrt(0.5), type)
     if type.bits == 32:

@@ -1,4 +1,4 @@
-"""Twice the precision of a float, for the steps where one rounding would be magnified (Dekker)."""
+"""Double-word arithmetic (Dekker): twice a float's precision, where one rounding would be magnified."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ class Pair:
 
     @staticmethod
     def ordered_sum(larger: Operand, smaller: Value) -> Pair:
-        """A cheaper `sum`, for a first term that is 0 or has no lower exponent than the second."""
-        total = larger + smaller
-        return Pair(total, (larger - total) + smaller)
+        """Fast2Sum, a cheaper `sum` for a first term that is 0 or has no lower exponent than the second."""
+        leading = larger + smaller
+        return Pair(leading, (larger - leading) + smaller)
 
     @staticmethod
     def product(a: Value, b: Value) -> Pair:
@@ -32,7 +32,7 @@ class Pair:
 
     @staticmethod
     def constant(table: dict[int, tuple[float, ...]], like: Value) -> Pair:
-        """From a table of sums in `coefficients`."""
+        """A constant of the type of `like`, from a table of sums in `coefficients`."""
         high, low = table[like.type.bits]
         return Pair(like.like(high), like.like(low))
 
@@ -43,8 +43,8 @@ class Pair:
         return self + -other
 
     def __add__(self, other: Pair) -> Pair:
-        total = Pair.sum(self.high, other.high)
-        return Pair(total.high, total.low + (self.low + other.low))
+        leading = Pair.sum(self.high, other.high)
+        return Pair(leading.high, leading.low + (self.low + other.low))
 
     def __mul__(self, other: Pair | Value) -> Pair:
         if isinstance(other, Pair):

@@ -1,4 +1,4 @@
-"""An angle as n pi/2 + r, with r accurate in its own last place however near 0 it falls."""
+"""Range reduction of an angle to n pi/2 + r, with r accurate in its last place however near 0 it falls."""
 
 import math
 

@@ -7,11 +7,11 @@ from anyfloat.ir import Value
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Horner's rule, with the constant term first."""
-    total = x.like(coefficients[-1])
+    """Evaluate a polynomial by Horner's rule. The coefficients have the constant term first."""
+    result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = ir.multiply_add(total, x, coefficient)
-    return total
+        result = ir.multiply_add(result, x, coefficient)
+    return result
 
 
 def odd_polynomial(x: Value, coefficients: Sequence[float]) -> Value:

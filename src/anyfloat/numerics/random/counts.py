@@ -28,10 +28,10 @@ def _stirling_error(count: Value) -> Value:
 
 
 def _log_poisson(count: Value, mean: Value, excess: Value) -> Value:
-    """The logarithm of a Poisson chance, in Loader's form, where no large terms cancel.
+    """The logarithm of a Poisson probability, in Loader's form, where no large terms cancel.
 
     `excess` is `count - mean`, which the caller knows better than that subtraction would. Binomial and
-    hypergeometric chances are products of these.
+    hypergeometric probabilities are products of these.
     """
     k = ir.maximum(count, 1)
     deviance = k * log_remainder(-excess / k, ir.maximum(mean / k, 2.0**-120), 1)
@@ -40,86 +40,88 @@ def _log_poisson(count: Value, mean: Value, excess: Value) -> Value:
     )
 
 
-def _searched(
+def _by_inversion(
     type: Type,
     key: Value,
     position: Value,
     is_wanted: Value,
-    log_none: Value,
+    log_p_zero: Value,
     ratio: Callable[[Value], Value],
 ) -> Value:
-    """Inversion, from the chance of 0 and the `ratio` of each count's chance to that of the one before.
+    """Sample by inversion, from the log probability of 0 and the `ratio` of each count's to the one before.
 
     The counts from 1 up lie near 0 in the uniform number, where it is finest, so a tiny mean is not lost.
     """
-    some = -elementary.expm1(log_none)
-    first = elementary.exp(log_none) * ratio(log_none.like(1))
+    some = -elementary.expm1(log_p_zero)
+    first = elementary.exp(log_p_zero) * ratio(log_p_zero.like(1))
 
     def trial(key: Value) -> tuple[Value, Value]:
         unit = open_uniform(type, key, position)
         is_some = is_wanted & (unit < some)
         count = ir.Variable(ir.select(is_some, unit.like(1), 0))
         left = ir.Variable(ir.select(is_some, unit - first, 0))
-        chance = ir.Variable(first.spread(unit.lanes))
+        probability = ir.Variable(first.spread(unit.lanes))
         with ir.loop(1, _LONGEST_SEARCH):
             goes_on = left.value > 0
             ir.exit_if(~ir.any_lane(goes_on))
             count.value = ir.select(goes_on, count.value + 1, count.value)
-            chance.value = chance.value * ratio(ir.maximum(count.value, 1))
-            left.value = ir.select(goes_on, left.value - chance.value, 0)
-        return count.value, left.value > 0  # rounding may leave the chances' total short
+            probability.value = probability.value * ratio(ir.maximum(count.value, 1))
+            left.value = ir.select(goes_on, left.value - probability.value, 0)
+        return count.value, left.value > 0  # rounding may leave the probabilities' sum short
 
     return first_accepted(type, key, is_wanted, trial)
 
 
-def _transformed(
+def _by_transformed_rejection(
     type: Type,
     key: Value,
     position: Value,
     is_wanted: Value,
     mean: Value,
     hat: tuple[Value, Value, float, Value],
-    log_chance: Callable[[Value, Value], Value],
+    log_probability: Callable[[Value, Value], Value],
     most: Value,
 ) -> Value:
-    """Hörmann's transformed rejection (1993). `log_chance` takes a count and its excess over the mean."""
+    """Sample by Hörmann's transformed rejection (1993).
+
+    `log_probability` takes a count and its excess over the mean.
+    """
     a, b, shift, height = hat
     base = ir.floor(mean)
 
     def trial(key: Value) -> tuple[Value, Value]:
         is_upper, tail = nearer_end(type, key, position)
-        tail = ir.maximum(
-            tail, 2.0**-40
-        )  # beyond which no count has a chance, and the square would underflow
+        # Beyond this bound no count has any probability, and the square would underflow.
+        tail = ir.maximum(tail, 2.0**-40)
         distance = (2 * a / tail + b) * (0.5 - tail)
         offset = ir.floor(ir.select(is_upper, distance, -distance) + ((mean - base) + shift))
         count = base + offset
         level = elementary.log(height / (a / (tail * tail) + b)) - exponential(type, key + 1, position)
-        return count, (count < 0) | (count > most) | (level > log_chance(count, offset - (mean - base)))
+        return count, (count < 0) | (count > most) | (level > log_probability(count, offset - (mean - base)))
 
     return first_accepted(type, key, is_wanted, trial)
 
 
 def poisson(type: Type, key: Value, position: Value, mean: Value) -> Value:
     is_large = every_lane(position) & (mean >= _LARGE_MEAN)
-    few = _searched(type, key, position, ~is_large, -mean, lambda k: mean / k)
+    few = _by_inversion(type, key, position, ~is_large, -mean, lambda k: mean / k)
     b = 0.931 + 2.53 * ir.sqrt(mean)
     hat = (0.02483 * b - 0.059, b, 0.43, 1.1239 + 1.1328 / (b - 3.4))
-    many = _transformed(
+    many = _by_transformed_rejection(
         type, key, position, is_large, mean, hat, lambda k, excess: _log_poisson(k, mean, excess), mean * 64
     )
     return ir.select(is_large, many, few)
 
 
 def binomial(type: Type, key: Value, position: Value, trials: Value, success: Value, failure: Value) -> Value:
-    """Both chances are given, since the smaller cannot be found from the larger."""
+    """A binomial sample. Both probabilities are given, since the smaller cannot be found from the larger."""
     p = ir.minimum(success, failure)
     mean = trials * p
     odds = p / (1 - p)
     is_large = every_lane(position) & (mean >= _LARGE_MEAN)
-    log_none = trials * elementary.log1p(-p)
-    few = _searched(
-        type, key, position, ~is_large, log_none, lambda k: odds * ir.maximum(trials - k + 1, 0) / k
+    log_p_zero = trials * elementary.log1p(-p)
+    few = _by_inversion(
+        type, key, position, ~is_large, log_p_zero, lambda k: odds * ir.maximum(trials - k + 1, 0) / k
     )
 
     def log_weight(count: Value, excess: Value) -> Value:
@@ -130,7 +132,7 @@ def binomial(type: Type, key: Value, position: Value, trials: Value, success: Va
     b = 1.15 + 2.53 * deviation
     peak = log_weight(mode, mode - mean)
     hat = (0.0248 * b + 0.01 * p - 0.0873, b, 0.5, (2.83 + 5.1 / b) * deviation)
-    many = _transformed(
+    many = _by_transformed_rejection(
         type, key, position, is_large, mean, hat, lambda k, excess: log_weight(k, excess) - peak, trials
     )
     count = ir.select(is_large, many, few)
@@ -139,14 +141,14 @@ def binomial(type: Type, key: Value, position: Value, trials: Value, success: Va
 
 def hypergeometric(type: Type, key: Value, position: Value, taken: Value, good: Value, bad: Value) -> Value:
     """Stadlober's ratio of uniforms (1989), for the rarer kind within the smaller side of the cut."""
-    total = good + bad
+    population = good + bad
     rare = ir.minimum(good, bad)
     common = ir.maximum(good, bad)
-    side = ir.minimum(taken, total - taken)
-    share = side / ir.maximum(total, 1)
+    side = ir.minimum(taken, population - taken)
+    share = side / ir.maximum(population, 1)
     most = ir.minimum(rare, side)
     mean = rare * share
-    variance = mean * (1 - share) * (common / ir.maximum(total - 1, 1))
+    variance = mean * (1 - share) * (common / ir.maximum(population - 1, 1))
     width = ir.sqrt(variance + 0.5) * math.sqrt(8 / math.e) + (3 - math.sqrt(12 / math.e))
 
     def log_weight(k: Value) -> Value:
@@ -155,7 +157,7 @@ def hypergeometric(type: Type, key: Value, position: Value, taken: Value, good: 
         outside = _log_poisson(rare - k, rare - mean, -excess)
         return inside + outside + _log_poisson(common - side + k, common - side + mean, excess)
 
-    peak = log_weight(ir.floor((side + 1) * (rare + 1) / (total + 2)))
+    peak = log_weight(ir.floor((side + 1) * (rare + 1) / (population + 2)))
     base = ir.floor(mean)
 
     def trial(key: Value) -> tuple[Value, Value]:

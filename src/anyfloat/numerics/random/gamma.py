@@ -20,9 +20,9 @@ def _factors(type: Type, key: Value, position: Value, shape: Value) -> tuple[Val
     def trial(key: Value) -> tuple[Value, Value]:
         t = normal(type, key, position) * step
         root = ir.maximum(1 + t, 2.0**-40)
-        log_chance = centre * log_remainder(t, root, 3) * 3
+        log_acceptance = centre * log_remainder(t, root, 3) * 3
         body = ir.select(t < -0.125, centre * root * root * root, centre + centre * (t * (3 + t * (3 + t))))
-        return body, (t <= -1) | (exponential(type, key + 1, position) < -log_chance)
+        return body, (t <= -1) | (exponential(type, key + 1, position) < -log_acceptance)
 
     body = first_accepted(type, key + 1, every_lane(position), trial)
     decay = ir.Variable(body.like(0).spread(body.lanes))
@@ -41,7 +41,10 @@ def standard_gamma(type: Type, key: Value, position: Value, shape: Value) -> Val
 
 
 def gamma(type: Type, key: Value, position: Value, shape: Value, scale: Value) -> Value:
-    """The boost is shared between the factors, since a large scale may lift a sample that would underflow."""
+    """A gamma sample times `scale`.
+
+    The boost is shared between the factors, since a large scale may lift a sample that would underflow.
+    """
     body, decay = _factors(type, key, position, shape)
     root = elementary.exp(_log_boost(decay, shape) * 0.5)
     return (body * root) * (scale * root)

@@ -10,11 +10,11 @@ from anyfloat.numerics.random.bits import threefry, whole
 
 
 def _second_block(key: Value, position: Value) -> tuple[Value, Value]:
-    """64 more bits. No tensor has a position with the top bit set."""
+    """64 more random bits for a position. No tensor has a position with the top bit set."""
     return threefry(key, position | (1 << 63))
 
 
-def _fraction(type: Type, high: Value, low: Value) -> Value:
+def _unit_uniform(type: Type, high: Value, low: Value) -> Value:
     """A multiple of the type's smallest step below 1, from 0 up. Both types begin with the same bits."""
     if type.bits == 32:
         return (high >> 8).convert(ir.i32).convert(type) * 2.0**-24
@@ -38,24 +38,27 @@ def word(type: Type, key: Value, position: Value) -> Value:
 
 
 def uniform(type: Type, key: Value, position: Value) -> Value:
-    return _fraction(type, *threefry(key, position))
+    return _unit_uniform(type, *threefry(key, position))
 
 
 def normal(type: Type, key: Value, position: Value) -> Value:
-    """Box and Muller's method. The tails reach 6.7 deviations in float32, and 8.6 in float64."""
+    """A normal sample, by the Box-Muller transform.
+
+    The tails reach 6.7 standard deviations in float32, and 8.6 in float64.
+    """
     first, second = threefry(key, position)
     if type.bits == 32:
         unit = ((first >> 1).convert(ir.i32).convert(type) + 0.5) * 2.0**-31
-        turn = _fraction(type, second, second)
+        turn = _unit_uniform(type, second, second)
     else:
         third, fourth = _second_block(key, position)
-        unit = _fraction(type, first, third) + 2.0**-54
-        turn = _fraction(type, second, fourth)
+        unit = _unit_uniform(type, first, third) + 2.0**-54
+        turn = _unit_uniform(type, second, fourth)
     return ir.sqrt(abs(elementary.log(unit)) * 2.0) * elementary.sin_cos_pi(turn * 2.0)[1]
 
 
 def exponential(type: Type, key: Value, position: Value) -> Value:
-    """From 2^-64 up to 44."""
+    """An exponential sample, from 2^-64 up to 44."""
     is_upper, tail = nearer_end(type, key, position)
     return -ir.select(is_upper, elementary.log(tail), elementary.log1p(-tail))
 
@@ -100,7 +103,7 @@ def truncated_normal(
     """
     lower = -elementary.expm1(-below)
     upper = -elementary.expm1(-above)
-    is_below = _fraction(type, *_second_block(key, position)) * (lower + upper) < lower
+    is_below = _unit_uniform(type, *_second_block(key, position)) * (lower + upper) < lower
     limit = ir.select(is_below, below, above)
     mass = ir.select(is_below, lower, upper)
     is_upper, tail = nearer_end(type, key, position)

@@ -42,7 +42,7 @@ def power(type: Type, key: Value, position: Value, shape: Value) -> Value:
 
 
 def triangular(type: Type, key: Value, position: Value, left: Value, mode: Value, right: Value) -> Value:
-    """In halves, since the whole span may overflow."""
+    """A triangular sample. It is computed in halves, since the whole span may overflow."""
     is_upper, tail = nearer_end(type, key, position)
     before = ir.select(is_upper, 1 - tail, tail)
     after = ir.select(is_upper, tail, 1 - tail)
@@ -55,7 +55,7 @@ def triangular(type: Type, key: Value, position: Value, left: Value, mode: Value
 
 
 def wald(type: Type, key: Value, position: Value, mean: Value, scale: Value) -> Value:
-    """Michael, Schucany and Haas's choice between two roots, written so that neither cancels."""
+    """A Wald sample, by Michael, Schucany and Haas's choice of two roots, written so neither cancels."""
     unit = normal(type, key, position)
     y = unit * unit * 0.5 * mean / scale
     factor = 1 + y + ir.sqrt(y) * ir.sqrt(y + 2)
@@ -63,7 +63,10 @@ def wald(type: Type, key: Value, position: Value, mean: Value, scale: Value) -> 
 
 
 def vonmises(type: Type, key: Value, position: Value, mode: Value, concentration: Value) -> Value:
-    """Best and Fisher's rejection, in the tangent of half the angle, which holds at any concentration."""
+    """A von Mises sample, by Best and Fisher's rejection method.
+
+    It works in the tangent of half the angle, which holds at any concentration.
+    """
     least = 0.5 + 0.25 / (elementary.hypot(concentration, concentration.like(0.5)) + concentration)
     spread = ir.sqrt(least * 0.5) / ir.sqrt(least * 0.5 + concentration)
 

@@ -13,7 +13,7 @@ from anyfloat.numerics.random.sampling import nearer_end
 
 #: Every method accepts over a fifth of its trials, so that a sample runs out less than once in 2^82.
 _TRIALS = 256
-_KEYS_OF_A_TRIAL = 8
+_KEYS_PER_TRIAL = 8
 
 
 def part(key: Value, number: int) -> Value:
@@ -41,7 +41,7 @@ def first_accepted(
         candidate, is_rejected = trial(trial_key.value)
         result.value = ir.select(is_open.value & ~is_rejected, candidate, result.value)
         is_open.value = is_open.value & is_rejected
-        trial_key.value = trial_key.value + _KEYS_OF_A_TRIAL
+        trial_key.value = trial_key.value + _KEYS_PER_TRIAL
     return result.value
 
 

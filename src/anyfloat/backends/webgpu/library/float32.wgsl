@@ -24,7 +24,7 @@ fn sqrt_f32(a: u32) -> u32 {
     return select(opaque(sqrt(bitcast<f32>(a))), 0x7FC00000u, a > 0x80000000u);
 }
 
-// For totals, which may be fused or not.
+// This multiply-add is for accumulators, where it may be fused or not.
 fn fma_f32(a: u32, b: u32, c: u32) -> u32 {
     return bitcast<u32>(fma(bitcast<f32>(a), bitcast<f32>(b), bitcast<f32>(c)));
 }

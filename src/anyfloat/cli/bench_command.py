@@ -22,7 +22,7 @@ A YAML file is a list of cases, for which the options above are defaults:
 _BENCH_OPTIONS = {
     "--dtype": ("F[,F]", "the operands' format, or one for each (default: float32)"),
     "--compute": ("F", "round the operands to this format first"),
-    "--accumulate": ("F", "the format of the running total"),
+    "--accumulate": ("F", "the format of the accumulator"),
     "--out-dtype": ("F", "the result's format (default: that of promotion)"),
     "--alpha": ("X", "the contraction's factor, such as 2 or 1+2j (default: 1)"),
     "--beta": ("X", "the factor of a random addend (default: 0)"),
@@ -60,7 +60,7 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def with_factors_joined(arguments: Sequence[str]) -> list[str]:
-    """argparse would take a value such as -1e-3 or -1+2j for an option."""
+    """Join --alpha and --beta to their values, since argparse would take -1e-3 or -1+2j for an option."""
     joined: list[str] = []
     for each in arguments:
         if joined and joined[-1] in ("--alpha", "--beta") and re.match(r"-[^-]", each):

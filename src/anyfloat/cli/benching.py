@@ -44,7 +44,7 @@ class BenchError(Error):
 
 
 def run_bench(target: str, options: Mapping[str, Any], as_json: bool) -> None:
-    """A case that fails does not keep the others from running."""
+    """Run the cases and print their rows. A case that fails does not keep the others from running."""
     cases = read_cases(target, options)
     rows = []
     with stdout_to_stderr() if as_json else nullcontext(), progress_bar() as progress:
@@ -55,7 +55,7 @@ def run_bench(target: str, options: Mapping[str, Any], as_json: bool) -> None:
         raise ArgumentError(f"bench: {_complaint(rows, 0)}")
     print(json.dumps({"rows": rows}, allow_nan=False) if as_json else _table(cases, rows), flush=True)
     if bad := [number for number, row in enumerate(rows) if not row["within_bound"]]:
-        more = f" (the first of {len(bad)} cases that did not pass)" * (len(bad) > 1)
+        more = f" (the first of {len(bad)} cases that did not pass)" if len(bad) > 1 else ""
         raise BenchError(f"bench: {_complaint(rows, bad[0])}{more}")
 
 
@@ -73,7 +73,7 @@ def _row(case: Case) -> Row:
         "sizes": case.sizes,
         "dtype": [each.name for each in case.formats],
         "compute": case.compute and case.compute.name,
-        "accumulate": case.total.name,
+        "accumulate": case.accumulator.name,
         "out_dtype": case.result.name,
         "alpha": _number_text(case.alpha) if isinstance(case.alpha, complex) else case.alpha,
         "beta": _number_text(case.beta) if isinstance(case.beta, complex) else case.beta,
@@ -141,7 +141,7 @@ def _findings(case: Case) -> Row:
 
 
 def _check_room(case: Case) -> None:
-    """Before any is filled: a system that promises more memory than it has would end the process."""
+    """Check that the tensors fit before any is filled, or a system that overcommits ends the process."""
     tensors = [*zip(case.equation.inputs, case.formats, strict=True)]
     tensors += [(case.equation.output, case.result)] * (2 if case.beta else 1)
     needed = sum(math.prod(case.shape(term)) * format.storage_bits // 8 for term, format in tensors)
@@ -155,7 +155,10 @@ def _check_room(case: Case) -> None:
 
 
 def _random(generator: np.random.Generator, case: Case, shape: tuple[int, ...], format: Format) -> Tensor:
-    """Floats are uniform from -1 to 1, and integers from -7 to 7, as far as the format reaches."""
+    """A random tensor.
+
+    Floats are uniform from -1 to 1, and integers from -7 to 7, as far as the format reaches.
+    """
     count = math.prod(shape)
     values: Any
     if format.kind in "biu":
@@ -163,7 +166,9 @@ def _random(generator: np.random.Generator, case: Case, shape: tuple[int, ...], 
         values = generator.integers(max(low, -7), min(high, 7), count, np.int8, endpoint=True)
     else:
         is_wide = real_part(arithmetic_format(format)) is float64
-        values = generator.random(count * (1 + (format.kind == "c")), np.float64 if is_wide else np.float32)
+        values = generator.random(
+            2 * count if format.kind == "c" else count, np.float64 if is_wide else np.float32
+        )
         if all(getattr(each, "signed", True) for each in (format, case.compute)):
             values -= 0.5
             values *= 2
@@ -206,10 +211,16 @@ def _described(case: Case) -> str:
 def _cells(row: Row) -> list[str]:
     if row["failure"]:
         return ["", "", "FAILED"]
+    error = "not finite"
+    if row["error"] is not None:
+        error = f"{row['error']:.1e}" if row["error"] else "0"
+    bound = "ok" if row["within_bound"] else "OUT"
+    if row["checked"] < row["elements"]:
+        bound += "*"
     return [
         row["kernel"],
-        "not finite" if row["error"] is None else f"{row['error']:.1e}" if row["error"] else "0",
-        ("ok" if row["within_bound"] else "OUT") + "*" * (row["checked"] < row["elements"]),
+        error,
+        bound,
         seconds_text(row["seconds"]),
         *(f"{row[key]:.0f}" if row[key] >= 100 else f"{row[key]:.2f}" for key in ("gflops", "gbps")),
     ]

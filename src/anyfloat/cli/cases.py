@@ -16,7 +16,7 @@ from anyfloat.ops.precision.options import Precision
 from anyfloat.ops.results import plain_format
 from anyfloat.runtime.devices import CPU, Device, resolve
 
-#: As many as `numpy.einsum` has.
+#: `numpy.einsum` takes at most this many labels.
 _MOST_LABELS = 52
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 
@@ -28,8 +28,8 @@ class Case:
     equation: notation.Equation
     formats: tuple[Format, ...]
     result: Format
-    #: That of the running total.
-    total: Format
+    #: This is the accumulator's format, whether `accumulate` asks for one or not.
+    accumulator: Format
     compute: Format | None = None
     accumulate: Format | None = None
     alpha: complex = 1
@@ -57,7 +57,7 @@ class _Sizes(NamedTuple):
     others: int | None = None
 
 
-def _whole(text: str, least: int = 1) -> int:
+def _integer(text: str, least: int = 1) -> int:
     if not re.fullmatch(r"[0-9]{1,30}", text) or int(text) < least:
         raise ArgumentError(f"expected a whole number of {least} or more, got {text!r}")
     return int(text)
@@ -66,7 +66,7 @@ def _whole(text: str, least: int = 1) -> int:
 def _threads(text: str) -> int:
     from anyfloat.backends.cpu.pool import MOST_THREADS
 
-    if (count := _whole(text)) > MOST_THREADS:
+    if (count := _integer(text)) > MOST_THREADS:
         raise ArgumentError(f"expected at most {MOST_THREADS}, got {count}")
     return count
 
@@ -100,7 +100,7 @@ def _result_format(text: str) -> Format:
 
 
 def _factor(text: str) -> complex:
-    """Of the narrowest Python type, since that takes part in promotion."""
+    """Read alpha or beta as the narrowest Python type, since that takes part in promotion."""
     try:
         number = complex(re.sub(r"i(?=\)?$)", "j", "".join(text.split())))
     except ValueError:
@@ -148,12 +148,12 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "search": _search,
     "workspace-limit": _bytes,
     "threads": _threads,
-    "seed": lambda text: _whole(text, 0),
+    "seed": lambda text: _integer(text, 0),
 }
 
 
 @contextmanager
-def _blamed(place: str) -> Iterator[None]:
+def _errors_at(place: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
@@ -177,17 +177,20 @@ def _settings(given: Mapping[Any, Any], dashes: str = "") -> dict[str, Any]:
     for name, value in given.items():
         key = str(name).replace("_", "-")
         if key not in _READERS:
-            hint = ". Between braces, text with a comma needs quotes" * (value is None)
+            hint = ". Between braces, text with a comma needs quotes" if value is None else ""
             raise ArgumentError(f"unknown key {name!r}; the keys are {', '.join(_READERS)}{hint}")
-        with _blamed(dashes + key):
+        with _errors_at(dashes + key):
             settings[key] = _READERS[key](_text(key, value))
     return settings
 
 
 def _equation(spec: notation.Spec, own: _Sizes, shared: _Sizes, dashes: str) -> notation.Equation:
-    """`shared` are the sizes for a whole file, which may name the labels of other cases."""
+    """A case's equation.
+
+    `shared` are the sizes for a whole file, which may name the labels of other cases.
+    """
     labels = dict.fromkeys(str(label) for term in spec.inputs for label in term)
-    with _blamed("spec"):
+    with _errors_at("spec"):
         if len(labels) > _MOST_LABELS:
             raise ArgumentError(f"it has {len(labels)} labels, and NumPy's reference takes {_MOST_LABELS}")
         equation = notation.equation_for("einsum", spec, tuple((1,) * len(term) for term in spec.inputs))
@@ -195,7 +198,7 @@ def _equation(spec: notation.Spec, own: _Sizes, shared: _Sizes, dashes: str) -> 
         label: own.named.get(label) or own.others or shared.named.get(label) or shared.others or 0
         for label in equation.names
     }
-    with _blamed(dashes + "sizes"):
+    with _errors_at(dashes + "sizes"):
         if unknown := [label for label in own.named if label not in labels]:
             raise ArgumentError(f"the spec has no label {unknown[0]!r}; it has {', '.join(labels) or 'none'}")
         if missing := [label for label, size in sizes.items() if not size]:
@@ -231,14 +234,19 @@ def _case(own: dict[str, Any], shared: dict[str, Any], dashes: str = "") -> Case
     if isinstance(compute, BlockFormat) and any(len(set(term)) < len(term) for term in equation.inputs):
         raise ArgumentError(f"{dashes}compute: blocks along a diagonal cannot be checked; use a plain format")
     precision = Precision.of("einsum", result, compute, settings.get("accumulate"))
-    total = precision.total([*formats, *[natural] * (natural.kind == "c")], result)
+    inputs = [*formats, natural] if natural.kind == "c" else [*formats]
+    accumulator = precision.total(inputs, result)
     return Case(
-        equation, formats, result, total, **{key.replace("-", "_"): each for key, each in settings.items()}
+        equation,
+        formats,
+        result,
+        accumulator,
+        **{key.replace("-", "_"): each for key, each in settings.items()},
     )
 
 
 def _check_keys(path: Path, keys: list[Any]) -> None:
-    """`keys` are the YAML nodes of one mapping's keys."""
+    """Refuse a repeated key. `keys` are the YAML nodes of one mapping's keys."""
     seen: dict[str, Any] = {}
     for key in keys:
         name = key.value.replace("_", "-")
@@ -256,7 +264,7 @@ def _entries(path: Path) -> list[Any]:
 
     class Loader(yaml.SafeLoader):  # type: ignore[misc]
         def compose_mapping_node(self, anchor: Any) -> Any:
-            """PyYAML would keep the last value of a repeated key."""
+            """Refuse a repeated key, of which PyYAML would keep the last value."""
             node = super().compose_mapping_node(anchor)
             _check_keys(path, [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
             return node
@@ -278,8 +286,8 @@ def _entries(path: Path) -> list[Any]:
 
 
 def read_cases(target: str, options: Mapping[str, Any]) -> list[Case]:
-    """`target` is a spec or a file's name. `options` are those that the command line gave."""
-    with _blamed("bench"):
+    """Read the cases of `target`, a spec or a file's name. `options` are those that the command line gave."""
+    with _errors_at("bench"):
         shared = _settings(options, "--")
         if not re.search(r"[./\\]", target.replace("...", "")) or "->" in target:
             return [_case(shared | _settings({"spec": target}), {}, "--")]
@@ -287,7 +295,7 @@ def read_cases(target: str, options: Mapping[str, Any]) -> list[Case]:
         cases = []
         for number, entry in enumerate(_entries(path), 1):
             spec = entry.get("spec") if isinstance(entry, dict) else None
-            with _blamed(f"{path}, case {number}" + (f" ({spec})" if isinstance(spec, str) else "")):
+            with _errors_at(f"{path}, case {number}" + (f" ({spec})" if isinstance(spec, str) else "")):
                 if not isinstance(entry, dict):
                     raise ArgumentError(f"expected keys such as spec and sizes, got {entry!r}")
                 cases.append(_case(_settings(entry), shared))

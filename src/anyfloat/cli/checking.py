@@ -1,4 +1,4 @@
-"""A contraction's result against `numpy.einsum` in float64 or complex128."""
+"""Checking a contraction's result against `numpy.einsum` in float64 or complex128."""
 
 import math
 import string
@@ -35,7 +35,10 @@ class Verdict(NamedTuple):
 def check(
     case: Case, plan: EinsumPlan, operands: Sequence[Tensor], addend: Tensor | None, result: Tensor
 ) -> Verdict:
-    """Each element may be off by (K + 4) eps (|alpha| einsum(|A|, |B|) + |beta C|) before it is rounded."""
+    """Check a result against its error bound.
+
+    Each element may be off by (K + 4) eps (|alpha| einsum(|A|, |B|) + |beta C|) before it is rounded.
+    """
     equation = case.equation
     kept = _slice(case, plan.flops)
     values = [
@@ -107,7 +110,10 @@ def _contracted(case: Case, values: Sequence[Array]) -> Array:
 
 
 def _roundings(case: Case, plan: EinsumPlan) -> int:
-    """K + 4. The steps of a network add theirs up: with the product, any result would be within the bound."""
+    """The number of roundings that the bound allows, which is K + 4.
+
+    The steps of a network add theirs up: with the product, any result would be within the bound.
+    """
     specs = [case.spec] if len(case.formats) <= 2 else [step.spec for step in plan.steps]
     return sum(
         4 + math.prod(size for label, size in case.sizes.items() if label in inputs and label not in output)
@@ -118,8 +124,8 @@ def _roundings(case: Case, plan: EinsumPlan) -> int:
 def _margin(case: Case, roundings: int, size: Array) -> Array:
     wide = arithmetic_format(case.result)
     margin = np.zeros_like(size)
-    if is_inexact(case.total):
-        limits = finfo(case.total)
+    if is_inexact(case.accumulator):
+        limits = finfo(case.accumulator)
         margin = roundings * (limits.eps * size + limits.smallest_subnormal * abs(case.alpha))
     elif is_inexact(wide):  # the sum is exact, and alpha and beta are applied to it in floats
         margin = 4 * finfo(wide).eps * size
@@ -131,11 +137,14 @@ def _margin(case: Case, roundings: int, size: Array) -> Array:
 
 
 def _is_inside(case: Case, got: Array, exact: Array, margin: Array) -> Array:
-    """Rounding the bound's two ends also covers a format's overflow, saturation and subnormals."""
+    """Which elements are within the bound.
+
+    Rounding the bound's two ends also covers a format's overflow, saturation and subnormals.
+    """
     part = real_part(case.result)
     if part.kind == "b":  # False lies between two ends that are both True
         return np.where(got, np.abs(exact) + margin > 0, np.abs(exact) <= margin)
-    wraps = not is_inexact(case.total) and not is_inexact(part) and not margin.any()
+    wraps = not is_inexact(case.accumulator) and not is_inexact(part) and not margin.any()
     low, high = (_stored(exact + sign * margin, part, wraps) for sign in (-1, 1))
     is_inside = ((low <= got) | np.isnan(low)) & ((got <= high) | np.isnan(high))
     return np.where(

@@ -24,7 +24,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    """Each command has a default `run`, which takes the options."""
+    """The parser of all commands. Each has a default `run`, which takes the options."""
     parser = _Parser(prog="anyfloat", description="Tensors in any number format.")
     parser.add_argument("--version", action="version", version=f"anyfloat {__version__}")
     commands = parser.add_subparsers(dest="command", title="commands")
@@ -71,14 +71,17 @@ def _run(arguments: Sequence[str] | None) -> None:
 
 
 def _is_closed_pipe(error: Exception) -> bool:
-    """Windows calls a write to one an invalid argument."""
+    """Whether an error is a write to a closed pipe, which Windows calls an invalid argument."""
     if sys.platform == "win32" and isinstance(error, OSError) and error.filename is None:
         return error.errno in (errno.EINVAL, errno.EPIPE)
     return isinstance(error, BrokenPipeError)
 
 
 def _drop_output() -> None:
-    """Python flushes stdout once more when it exits, and would complain of what cannot be written."""
+    """Send stdout to the null device.
+
+    Python flushes it once more when it exits, and would complain of what cannot be written.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -63,7 +63,10 @@ def _check_has_names(path: Path) -> None:
 
 
 def _converted(path: Path, formats: Formats) -> dict[str, af.Tensor]:
-    """Codes are joined with their scales first, or both would be taken for matrices."""
+    """Convert a file's matrices.
+
+    Codes are joined with their scales first, or both would pass for matrices.
+    """
     _check_has_names(path)
     tensors = layouts.assembled_file(path, open_tensors(path))
     matrices = [

@@ -109,7 +109,10 @@ def _encoded(tokenizer: models.Tokenizer, text: str, options: argparse.Namespace
 
 
 def _speeds(prompt_length: int, seconds: list[float]) -> str:
-    """The first new token comes of the prompt, and the second pays for capturing the step."""
+    """Describe the speeds of prefill and decode.
+
+    The first new token comes of prefill, and the second pays for capturing the decode step.
+    """
     steps = seconds[2:] or seconds[1:]
     rate = f", {len(steps) / sum(steps):.1f} tokens/s" if steps else ""
     return (

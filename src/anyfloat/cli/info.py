@@ -15,7 +15,7 @@ from anyfloat.version import __version__
 
 
 def description() -> str:
-    """What a report of a fault should begin with."""
+    """The version, kernel cache, devices and formats, which a report of a fault should begin with."""
     heading = [
         f"anyfloat {__version__}, Python {platform.python_version()}, {platform.system()}",
         f"kernel cache: {_cache()}",
@@ -55,7 +55,9 @@ def _device(name: str, device: Device | DeviceError) -> list[str]:
     facts = capabilities.details | abilities(capabilities)
     if total is not None:
         facts["memory"] = bytes_text(total) + ("" if free is None else f", {bytes_text(free)} free")
-    heading = f"device {name}: {capabilities.description}{' (software)' * capabilities.is_software}"
+    heading = f"device {name}: {capabilities.description}"
+    if capabilities.is_software:
+        heading += " (software)"
     return [heading, *(line for each, text in facts.items() for line in _fact(each, text))]
 
 
@@ -82,7 +84,8 @@ def _floats(formats: list[Format]) -> list[str]:
         if isinstance(format, FloatFormat):
             limits = finfo(format)
             numbers = f"{limits.max:>12.5g}{limits.smallest_subnormal:>12.3g}{limits.eps:>12.3g}"
-            specials = ", ".join(["inf"] * format.has_infinity + ["NaN"] * format.has_nan) or "none"
+            has_special = {"inf": format.has_infinity, "NaN": format.has_nan}
+            specials = ", ".join(name for name, has in has_special.items() if has) or "none"
             lines.append(f"  {format.name:<16}{format.bits:>5}{numbers}  {specials}")
     return lines
 

@@ -81,7 +81,7 @@ def _set_threads(count: int | None) -> None:
 
 
 def _split(text: str, separator: str) -> list[str]:
-    """Not within brackets, where a pattern or the parameters of a format may have the separator too."""
+    """Split a text, but not within brackets, where a pattern or a format may have the separator too."""
     parts = [""]
     depth = 0
     for character in text:

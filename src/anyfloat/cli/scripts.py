@@ -29,7 +29,7 @@ Call = tuple[Function, tuple[Any, ...], dict[str, Any]]
 
 _PROVIDERS = ("inputs", "make_inputs", "get_inputs", "example_inputs", "sweep_inputs", "INPUTS")
 _FORMAT_NAMES = ("dtype", "format", "fmt")
-#: Not the file's own name, which could hide a module of that name, nor `__main__`.
+#: The script runs under this name. The file's own could hide a module of that name, and it is not `__main__`.
 _MODULE_NAME = "__anyfloat_sweep__"
 
 
@@ -40,20 +40,20 @@ class ScriptError(Error):
 def sweep_script(path: Path, name: str, formats: Formats, device: DeviceLike, progress: Progress) -> Report:
     source = path.read_bytes()
     with _as_script(path) as module, same_seed():
-        with _blamed(path):
+        with _errors_at(path):
             exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
         function, arguments, keywords = _call_of(path, module, name)
         hint = ""
         if len(arguments) == 1 and arguments[0] is THE_FORMAT:
             hint = f" ({name} was given a format; if it takes a tensor, {_how_to_provide(function)})"
-        with _blamed(path, hint):
+        with _errors_at(path, hint):
             title = f"{path.name}:{name} in each format"
             return sweep_function(title, function, arguments, keywords, formats, device, progress)
 
 
 @contextmanager
 def _as_script(path: Path) -> Iterator[types.ModuleType]:
-    """What `python file.py` would give the file: its neighbours to import, and no arguments."""
+    """Give the file what `python file.py` would: its neighbours to import, and no arguments."""
     module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
     module.__file__ = str(path)
     before = sys.argv, sys.path[:]
@@ -67,8 +67,8 @@ def _as_script(path: Path) -> Iterator[types.ModuleType]:
 
 
 @contextmanager
-def _blamed(path: Path, hint: str = "") -> Iterator[None]:
-    """In place of a traceback, the last line of the user's file that an exception passed."""
+def _errors_at(path: Path, hint: str = "") -> Iterator[None]:
+    """In place of a traceback, report the last line of the user's file that an exception passed."""
     try:
         yield
     except BrokenPipeError:
@@ -87,7 +87,7 @@ def _call_of(path: Path, module: types.ModuleType, name: str) -> Call:
         defined = [key for key, value in names.items() if callable(value) and _is_defined_here(value)]
         wanted = f"{path} has no function {name!r}" if name else f"name a function, as in {path}:function"
         raise ArgumentError(f"sweep: {wanted}; the file defines {', '.join(defined) or 'none'}")
-    with _blamed(path):
+    with _errors_at(path):
         call = _with_inputs(function, name, names)
         if call is None and not required_parameters(function):
             call = _returned_call(function())
@@ -108,7 +108,8 @@ def _with_inputs(function: Function, name: str, names: dict[str, Any]) -> Call |
     own = f"{name}_inputs"
     # A function that needs no inputs leaves the file's general ones to its neighbours.
     takes_inputs = bool(required) or _takes_any_number(function)
-    provider = next((key for key in (own, *_PROVIDERS * takes_inputs) if key in names and key != name), None)
+    candidates = (own, *_PROVIDERS) if takes_inputs else (own,)
+    provider = next((key for key in candidates if key in names and key != name), None)
     arguments: tuple[Any, ...] = ()
     if provider:
         given = names[provider]() if callable(names[provider]) else names[provider]
@@ -157,7 +158,7 @@ def _has_swept(value: Any) -> bool:
 
 
 def _returned_call(returned: Any) -> Call | None:
-    """From `fn, args` or `fn, x, y`."""
+    """The call that a function has returned as `fn, args` or `fn, x, y`, if it has."""
     if not isinstance(returned, tuple | list) or len(returned) < 2 or not callable(returned[0]):
         return None
     function, *rest = returned

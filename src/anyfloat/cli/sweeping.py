@@ -33,7 +33,7 @@ _MODEL_OPTIONS = ("text", "tokens", "compute", "layers", "max_kl", "save")
 
 
 def run_sweep(options: Namespace) -> None:
-    """Every option is checked before the work starts."""
+    """Run the sweep that the options ask for. Every option is checked before the work starts."""
     device = None if options.device is None else resolve(options.device)
     if options.plot is not None:
         _check_picture(Path(options.plot))
@@ -94,10 +94,11 @@ def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
 
         save_figure(figure_of(report), options.plot)
     if report.mix and not report.mix.verified:
+        unsaved = ", so none was saved" if folder else ""
+        other_remedy = " or no --compute" if options.compute else ""
         raise ModelError(
-            f"sweep: no mix stayed within a KL of {options.max_kl:g} on unused text"
-            f"{', so none was saved' * bool(folder)}; allow a larger one, or use more text"
-            f"{' or no --compute' * bool(options.compute)}"
+            f"sweep: no mix stayed within a KL of {options.max_kl:g} on unused text{unsaved}; allow a larger "
+            f"one, or use more text{other_remedy}"
         )
 
 

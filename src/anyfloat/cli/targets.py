@@ -20,7 +20,7 @@ class Target(NamedTuple):
     kind: Literal["workload", "script", "checkpoint", "model"]
     name: str = ""
     function: str = ""
-    #: Why something that has a config is swept as mere weights.
+    #: This says why something that has a config is swept as mere weights.
     remark: str = ""
 
 
@@ -47,7 +47,7 @@ def target_of(given: str | None) -> Target:
 
 
 def _architecture(config: Path) -> tuple[object, bool | None]:
-    """Its name, and whether it is a language model's; None if it is unknown."""
+    """The architecture's name, and whether it is a language model's, which is None if it is unknown."""
     from anyfloat.models import LanguageModel
     from anyfloat.models.checkpoints.loading import architecture_of
     from anyfloat.models.reading import read_json
@@ -75,7 +75,10 @@ def _folder(given: str, folder: Path) -> Target:
 
 
 def _on_hub(given: str) -> Target:
-    """An unknown architecture is left to `models.load` to refuse, before any weights are fetched."""
+    """The target for a hub name.
+
+    An unknown architecture is left to `models.load` to refuse, before any weights are fetched.
+    """
     from anyfloat.models.checkpoints.weights import FILE
     from anyfloat.models.sources import Source
 

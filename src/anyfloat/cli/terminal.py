@@ -14,7 +14,10 @@ _SECONDS_BETWEEN_FRAMES = 0.1
 
 @contextmanager
 def stdout_to_stderr() -> Iterator[None]:
-    """The descriptor is moved too, for what C libraries and child processes print."""
+    """Redirect stdout to stderr.
+
+    The descriptor is moved too, for what C libraries and child processes print.
+    """
     stdout = sys.stdout
     stdout.flush()
     saved = os.dup(1)
@@ -30,7 +33,7 @@ def stdout_to_stderr() -> Iterator[None]:
 
 @contextmanager
 def warnings_as_lines() -> Iterator[None]:
-    """Without the place in our source, which means nothing to the user of a command."""
+    """Print warnings without their place in our source, which means nothing to the user of a command."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"anyfloat: {message}", file=sys.stderr)

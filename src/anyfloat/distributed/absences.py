@@ -11,14 +11,14 @@ from anyfloat.ops.creation import zeros
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.precision import loss_scale
 
-#: How often each rank has given `weighted` a count of 0. It is the same on all ranks.
+#: This counts how often each rank has given `weighted` a count of 0. It is the same on all ranks.
 counts = Counter[int]()
-#: What those were when each model last asked.
+#: These are the counts as they were when each model last asked.
 _earlier = WeakKeyDictionary[object, Counter[int]]()
 
 
 def watch(model: object) -> None:
-    """Count from now on for a model."""
+    """Count a model's absences from now on."""
     _earlier[model] = counts.copy()
 
 
@@ -61,7 +61,7 @@ def gated(loss: Tensor, is_counted: Tensor | None) -> Tensor:
 
 
 class _Gate(tape.Record):
-    """It stands for the records behind it. Another loss may share them, so they are freed at the very end."""
+    """A record that stands for those behind it. Another loss may share them, so they are freed last."""
 
     __slots__ = ("behind",)
     behind: list[tape.Record]

@@ -30,7 +30,7 @@ class RankError(Error, RuntimeError, ValueError):
 
 
 def wait(request: Any) -> None:
-    """MPI's own wait spins for ever, and cannot be interrupted."""
+    """Wait for a request by polling it. MPI's own wait spins for ever, and cannot be interrupted."""
     start = time.perf_counter()
     while not request.Test():
         waited = time.perf_counter() - start
@@ -52,7 +52,7 @@ def agree(communicator: Any, op: str, text: str, failure: Exception | None = Non
 
 
 def _summary(failure: Exception) -> tuple[type[Exception], str]:
-    """Its message, and a class that every rank knows."""
+    """A class for the failure that every rank knows, and the failure's message."""
     kind = next(each for each in type(failure).__mro__ if each.__module__ in ("builtins", "anyfloat.errors"))
     return RankError if kind in (Exception, Error) else kind, str(failure) or type(failure).__name__
 

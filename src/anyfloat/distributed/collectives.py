@@ -40,7 +40,7 @@ def checked_root(op: str, world: World, root: Any) -> int:
 
 
 def collective(op: str, work: Callable[..., Tensor], *operands: Tensor) -> Tensor:
-    """`work(*operands)`, now and in each replay. A gradient that reaches it must not pass for zero."""
+    """Run `work(*operands)`, now and in each replay. A gradient that reaches it must not pass for zero."""
 
     def refuse(gradient: Tensor) -> NoReturn:
         raise GradientError(
@@ -63,8 +63,9 @@ def _result_format(name: str, x: Tensor, op: str, dtype: FormatLike | None) -> F
 
 
 def all_reduce(x: Tensor, op: str = "sum", *, dtype: FormatLike | None = None) -> Tensor:
-    """The sum of every rank's `x`, as a new tensor with the same bits on each. `op` may also be `"mean"`,
-    `"max"` or `"min"`.
+    """The sum of every rank's `x`, as a new tensor with the same bits on each.
+
+    `op` may also be `"mean"`, `"max"` or `"min"`.
 
     Values travel packed, are added wide, and are rounded once: to `dtype`, by default their own format.
 
@@ -97,7 +98,7 @@ def reduce_scatter(x: Tensor, op: str = "sum", *, axis: int = 0, dtype: FormatLi
 
 
 def from_root(world: World, op: str, tensors: Sequence[Tensor], root: int, note: str = "") -> list[Tensor]:
-    """Several tensors in one message."""
+    """Broadcast several tensors in one message."""
     with world._checking(op):
         parcel = Parcel.of(tensors) if world.rank == root else Parcel.empty([*map(Form.of, tensors)])
     world._agree(op, f"from rank {root} with {note}{', '.join(map(described, tensors))}")
@@ -121,17 +122,17 @@ def broadcast(x: Tensor, root: int = 0) -> Tensor:
 
 
 def joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
-    """On the host. Blocks stay packed if they are the result's blocks too."""
+    """Concatenate pieces on the host. Blocks stay packed if they are the result's blocks too."""
     ends = [0, *accumulate(each.shape[axis] for each in pieces)]
     filled = [(each, cut) for each, cut in zip(pieces, map(slice, ends, ends[1:]), strict=True) if each.size]
     if len(filled) == 1:
         return copies.copy(filled[0][0])
-    model = filled[0][0] if filled else pieces[0]
+    template = filled[0][0] if filled else pieces[0]
     layout = tuple(
-        each._replace(size=ends[-1]) if n == axis else each for n, each in enumerate(model._spec.layout)
+        each._replace(size=ends[-1]) if n == axis else each for n, each in enumerate(template._spec.layout)
     )
-    format = model.dtype
-    spec = Form(model.dtype, layout).spec
+    format = template.dtype
+    spec = Form(template.dtype, layout).spec
     result = sums.result_like(spec, format)
     if isinstance(format, BlockFormat) and (
         format.tensor_scale or any(Form.of(along(result, axis, cut)) != Form.of(each) for each, cut in filled)

@@ -1,4 +1,4 @@
-"""`einsum` over the ranks. Each rank contracts boxes of the labels' ranges, and adds them to a wide total."""
+"""`einsum` over the ranks. Each rank contracts tiles of the labels' ranges into a wide accumulator."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from anyfloat.distributed import parcels, slicing, sums
 from anyfloat.distributed.collectives import gathered, joined
 from anyfloat.distributed.job import World
 from anyfloat.distributed.parcels import Form, Parcel, along, described, shares
-from anyfloat.distributed.shards import swapped
-from anyfloat.distributed.slicing import Box
+from anyfloat.distributed.shards import all_to_all
+from anyfloat.distributed.slicing import Tile
 from anyfloat.errors import AllocationError
 from anyfloat.formats import Format
 from anyfloat.ops.contraction import notation
@@ -37,36 +37,39 @@ class Request(NamedTuple):
     #: The axis that each operand is sharded along, if it is.
     axes: list[int | None]
     format: Format
-    #: With the total's format as the result's.
+    #: This precision has the accumulator's format as the result's.
     precision: Precision
     search: Any
     limit: int | None
     result_axis: int | None
     functions: Functions
-    #: What ranks must agree on of `unary`, `alpha`, `beta`, `addend` and `out`.
+    #: This text says what ranks must agree on of `unary`, `alpha`, `beta`, `addend` and `out`.
     note: str
 
 
 class _Part(NamedTuple):
-    """Some of an operand: each axis's label, and the index that it begins at. None marks a broadcast axis."""
+    """A part of an operand: each axis's label, and the index that it begins at.
+
+    None marks a broadcast axis.
+    """
 
     tensor: Tensor
     labels: Sequence[int | None]
     starts: Sequence[int]
 
-    def meeting(self, box: Box) -> Box:
-        found = dict(box)
+    def intersection(self, tile: Tile) -> Tile:
+        found = dict(tile)
         for label, start, size in zip(self.labels, self.starts, self.tensor.shape, strict=True):
             if label is not None:
                 low = max(found[label].start, start)
                 found[label] = slice(low, max(min(found[label].stop, start + size), low))
         return found
 
-    def within(self, box: Box) -> _Part:
+    def within(self, tile: Tile) -> _Part:
         index = []
         starts = []
         for label, start in zip(self.labels, self.starts, strict=True):
-            cut = None if label is None else box.get(label)
+            cut = None if label is None else tile.get(label)
             index.append(
                 slice(None) if cut is None else slice(max(cut.start - start, 0), max(cut.stop - start, 0))
             )
@@ -89,9 +92,10 @@ class Job:
         self._forms = world._gathered(
             [None if axis is None else Form.of(x) for x, axis in zip(tensors, request.axes, strict=True)]
         )
-        #: For each sharded operand, by its number, each rank's stretch of its axis.
+        #: This maps each sharded operand's number to each rank's stretch of its axis.
         self._cuts: dict[int, list[slice]] = {}
-        tensors, shapes = list(tensors), [list(x.shape) for x in tensors]
+        tensors = list(tensors)
+        shapes = [list(x.shape) for x in tensors]
         for number, axis in enumerate(request.axes):
             if axis is not None:
                 ends = [0, *accumulate(each[number].layout[axis].size for each in self._forms)]
@@ -116,8 +120,8 @@ class Job:
         axis = self._request.axes[number] if number in self._cuts else None
         return _Part(x, labels, [self._cuts[number][owner].start if n == axis else 0 for n in range(x.ndim)])
 
-    def _division(self) -> tuple[int | None, list[slice], list[Box]]:
-        """The label that the ranks divide, if one will do, and each one's stretch; and this rank's boxes."""
+    def _division(self) -> tuple[int | None, list[slice], list[Tile]]:
+        """The label that the ranks divide, if one will do, and each one's stretch; and this rank's tiles."""
         world = self._world
         equation = self._equation
         request = self._request
@@ -135,12 +139,12 @@ class Job:
         else:
             parts = slicing.for_ranks(self._route, equation.sizes, world.size)
             if not slicing.is_gathered(parts, equation.output, world.size):
-                return None, [], [*islice(slicing.boxes(whole, parts), world.rank, None, world.size)]
+                return None, [], [*islice(slicing.tiles(whole, parts), world.rank, None, world.size)]
             (label,) = parts
         cuts = shares(equation.sizes[label], world.size)
         return label, cuts, [whole | {label: cuts[world.rank]}]
 
-    def _dealt(self, number: int, label: int, cuts: list[slice]) -> list[_Part]:
+    def _redistributed(self, number: int, label: int, cuts: list[slice]) -> list[_Part]:
         """What this rank needs of a sharded operand that has the divided label, from each that holds some."""
         part = self._parts[number]
         world = self._world
@@ -148,7 +152,7 @@ class Job:
             return [part]
         parts = []
         for owner, piece in enumerate(
-            swapped(world, _OP, [part.within({label: cut}).tensor for cut in cuts])
+            all_to_all(world, _OP, [part.within({label: cut}).tensor for cut in cuts])
         ):
             _, labels, starts = self._part(number, piece, owner)
             starts = [
@@ -158,8 +162,8 @@ class Job:
             parts.append(_Part(moved(piece, self._device), labels, starts))
         return parts
 
-    def _in_turn(self, number: int) -> Iterator[_Part]:
-        """Every rank needs all of this sharded operand, and holds one other's shard at a time."""
+    def _broadcast_shards(self, number: int) -> Iterator[_Part]:
+        """Yield each shard of an operand that every rank needs whole, holding one other's shard at a time."""
         world = self._world
         own = self._parts[number]
         for owner in range(world.size):
@@ -180,43 +184,45 @@ class Job:
         if number == len(self._parts):
             yield chosen
             return
-        for part in held[number] if number in held else self._in_turn(number):
+        for part in held[number] if number in held else self._broadcast_shards(number):
             yield from self._combinations(held, (*chosen, part))
 
-    def _add(self, total: _Part, parts: Sequence[_Part], box: Box, *, is_only: bool) -> None:
+    def _accumulate(self, accumulator: _Part, parts: Sequence[_Part], tile: Tile, *, is_only: bool) -> None:
         request = self._request
         equation = self._equation
         for part in parts:
-            box = part.meeting(box)
-        sizes = tuple(box[label].stop - box[label].start for label in range(len(box)))
+            tile = part.intersection(tile)
+        sizes = tuple(tile[label].stop - tile[label].start for label in range(len(tile)))
         slices = None
         if 0 in sizes:
             if is_only:
-                total.tensor[...] = 0
+                accumulator.tensor[...] = 0
             return
         if request.limit is not None:
             slices = slicing.for_memory(
-                self._route, sizes, request.limit * 8 // total.tensor.dtype.storage_bits
+                self._route, sizes, request.limit * 8 // accumulator.tensor.dtype.storage_bits
             )
             if slices is None:
                 raise AllocationError(
                     f"{_OP}: no slice of this network fits in memory_limit={request.limit}; allow more bytes"
                 )
         if is_only and slices:
-            total.tensor[...] = 0
+            accumulator.tensor[...] = 0
             is_only = False
         options = Options(request.precision, self._route.path, request.functions, request.limit)
         spec = notation.Spec(equation.inputs, equation.output)
-        for each in slicing.boxes(box, slices or {}):
-            ending = Ending.of(_OP, 1, 0 if is_only else 1, None, total.within(each).tensor)
+        for each in slicing.tiles(tile, slices or {}):
+            ending = Ending.of(_OP, 1, 0 if is_only else 1, None, accumulator.within(each).tensor)
             contract(_OP, spec, [part.within(each).tensor for part in parts], options, ending)
 
     def run(self) -> Tensor:
         world = self._world
         output = self._equation.output
-        label, cuts, boxes = self._division()
+        label, cuts, tiles = self._division()
         held = {
-            number: self._dealt(number, label, cuts) if label is not None and number in self._cuts else [part]
+            number: self._redistributed(number, label, cuts)
+            if label is not None and number in self._cuts
+            else [part]
             for number, part in enumerate(self._parts)
             if number not in self._cuts or label in part.labels
         }
@@ -225,36 +231,39 @@ class Job:
                 cuts[world.rank] if each == label else slice(0, self._equation.sizes[each]) for each in output
             ]
             is_only = (
-                len(boxes) == 1 and not self._cuts and (label is not None or not self._cuts_output(boxes[0]))
+                len(tiles) == 1 and not self._cuts and (label is not None or not self._cuts_output(tiles[0]))
             )
             shape = [each.stop - each.start for each in ranges]
             wide = self._request.precision.result
             tensor = (empty if is_only else zeros)(tuple(shape), wide, device=self._device)
-        total = _Part(tensor, output, [each.start for each in ranges])
+        accumulator = _Part(tensor, output, [each.start for each in ranges])
         for parts in self._combinations(held, ()):
             with world._checking(_OP):
-                for box in boxes:
-                    self._add(total, parts, box, is_only=is_only)
+                for tile in tiles:
+                    self._accumulate(accumulator, parts, tile, is_only=is_only)
         return self._finished(tensor, output.index(label) if label in output else None)
 
-    def _cuts_output(self, box: Box) -> bool:
-        return any(box[label] != slice(0, self._equation.sizes[label]) for label in self._equation.output)
+    def _cuts_output(self, tile: Tile) -> bool:
+        return any(tile[label] != slice(0, self._equation.sizes[label]) for label in self._equation.output)
 
-    def _finished(self, total: Tensor, axis: int | None) -> Tensor:
-        """`total` is complete for a stretch of `axis`; or, without one, a term of the whole result."""
+    def _finished(self, accumulator: Tensor, axis: int | None) -> Tensor:
+        """Combine the ranks' accumulators into the result.
+
+        `accumulator` is complete for a stretch of `axis`; or, without one, it is a term of the whole result.
+        """
         world = self._world
         format = self._request.format
         wanted = self._request.result_axis
         if axis is None and wanted is None:
-            return sums.reduced(world, _OP, total, "sum", format)
+            return sums.reduced(world, _OP, accumulator, "sum", format)
         if axis is None:
-            return sums.scattered(world, _OP, total, "sum", format, wanted or 0)
-        result = astype(total, plain_format(format), copy=False)
+            return sums.scattered(world, _OP, accumulator, "sum", format, wanted or 0)
+        result = astype(accumulator, plain_format(format), copy=False)
         if wanted is None:
             result = gathered(world, _OP, result, axis)
         elif wanted != axis:
             pieces = [along(result, wanted, cut) for cut in shares(result.shape[wanted], world.size)]
-            result = moved(joined(swapped(world, _OP, pieces), axis), self._device)
+            result = moved(joined(all_to_all(world, _OP, pieces), axis), self._device)
         else:
             world._agree(_OP)  # in case another rank has failed
         return astype(result, format, copy=False)

@@ -25,10 +25,10 @@ from anyfloat.ops.creation import asarray, empty, zeros
 
 _OP = "DataParallel"
 _RESIDUALS_VERSION = 1
-#: Spreads a rank's number over a key's bits: 2^64 over the golden ratio.
-_SPREAD = 0x9E3779B97F4A7C15
+#: This factor spreads a rank's number over a key's bits: 2^64 over the golden ratio.
+_GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 
-#: Numbers the models, so that the gradients of one are not averaged with those of its twin.
+#: This numbers the models, so that the gradients of one are not averaged with those of its twin.
 _numbers = count(1)
 
 _Named = tuple[str, Tensor]
@@ -73,7 +73,7 @@ class DataParallel(Module):
         self._shares_buffers = bool(broadcast_buffers)
         self._zeroes_unused = bool(zero_unused)
         self._residuals: dict[str, Tensor] = {}
-        #: How deep in `no_sync` it is: from outside a capture, which a replay depends on, and from inside.
+        #: These count the `no_sync`s entered outside a capture, which a replay depends on, and inside one.
         self._pauses = [0, 0]
         self._number = 0
         if world.size == 1:
@@ -90,12 +90,12 @@ class DataParallel(Module):
             for name, x in named:
                 copies.copy_planes(x, from_root(world, _OP, [x], 0, f"{name}: ")[0])
                 writes.mark_written(x, tracked=False)
-        self._listen()
+        self._install_hooks()
 
-    def _listen(self) -> None:
-        """Converting or unfreezing a parameter gives it a new record.
+    def _install_hooks(self) -> None:
+        """Hook each parameter's record, anew since converting or unfreezing a parameter gives it another.
 
-        Dropping the wrapper frees the module.
+        The hook is weak, so that dropping the wrapper frees the module.
         """
         hook = partial(_call_if_alive, weakref.WeakMethod(self._average))
         for each in self.module.parameters():
@@ -105,7 +105,7 @@ class DataParallel(Module):
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         world = init()
         if world.size > 1 and tape.is_recording():
-            self._listen()
+            self._install_hooks()
         with _own_random_numbers(world.rank):
             return self.module(*arguments, **keywords)
 
@@ -136,7 +136,7 @@ class DataParallel(Module):
                 copies.copy_planes(target, source)
 
     def _shared_buffers(self, *buffers: Tensor) -> Sequence[Tensor]:
-        """Those of the first rank that was not left out, since statistics hold what a batch held."""
+        """The buffers of the first rank that was not left out, since statistics hold what a batch held."""
         world = init()
         return from_root(world, _OP, buffers, absences.least_absent(self, world.size), "buffers: ")
 
@@ -157,7 +157,7 @@ class DataParallel(Module):
         return buckets
 
     def _wire_for(self, x: Tensor) -> Format | None:
-        """A gradient that is complex, or no wider than the wire, travels as it is."""
+        """The format to send a gradient in, or None if it is complex or no wider, and travels as it is."""
         format = gradient_format(x.dtype)
         return self._wire if self._wire and format.kind == "f" and self._wire.bits < format.bits else None
 
@@ -267,12 +267,15 @@ def _used(world: World, number: int, own: list[bool]) -> list[bool]:
 
 @contextmanager
 def _own_random_numbers(rank: int) -> Iterator[None]:
-    """The shared stream's key is changed in place and back, which a replay does too."""
+    """Give this rank its own random numbers.
+
+    The shared stream's key is changed in place and back, which a replay does too.
+    """
     if not rank:
         yield
         return
     key = streams.shared()._key
-    salt = rank * _SPREAD % (1 << 63)
+    salt = rank * _GOLDEN_GAMMA % (1 << 63)
     key ^= salt
     try:
         yield

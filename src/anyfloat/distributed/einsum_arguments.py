@@ -30,7 +30,7 @@ _OP = "einsum"
 def _formats_as_read(
     equation: notation.Equation, tensors: Sequence[Tensor], options: Options
 ) -> list[Format]:
-    """Of the operands, after their functions."""
+    """The operands' formats, after their functions."""
     sources = sources_of(_OP, equation, tensors[0].device, tensors, equation.inputs, options)
     return [each.blocks or each.format for each in sources]
 
@@ -50,8 +50,8 @@ def _formats(formats: list[Format], asked: Precision, ending: Ending) -> tuple[F
     return format, asked._replace(result=arithmetic_format(asked.total(formats, plain_format(format))))
 
 
-def _own_part(name: str, x: Any, result_axis: int | None) -> Any:
-    """An addend or an `out` is laid out as the result is."""
+def _local_part(name: str, x: Any, result_axis: int | None) -> Any:
+    """This rank's part of an addend or an `out`, which must be laid out as the result is."""
     axis = x.axis if isinstance(x, Sharded) else None
     if x is not None and axis != result_axis:
         raise OperandError(
@@ -62,11 +62,11 @@ def _own_part(name: str, x: Any, result_axis: int | None) -> Any:
     return x if axis is None else x.local
 
 
-def _ended(world: World, total: Tensor, format: Format | None, ending: Ending) -> Tensor:
-    """Each rank scales the wide total that it holds, and only then rounds it."""
+def _apply_epilogue(world: World, accumulator: Tensor, format: Format | None, ending: Ending) -> Tensor:
+    """Apply alpha and beta to the wide accumulator that this rank holds, and only then round it."""
     with world._checking(_OP):
         options = Options(Precision.of(_OP, format, None, None))
-        result = contract(_OP, notation.Spec(((...,),), (...,)), [total], options, ending)
+        result = contract(_OP, notation.Spec(((...,),), (...,)), [accumulator], options, ending)
     meet(world, _OP)
     return result
 
@@ -85,7 +85,7 @@ def einsum(
     memory_limit: int | None = None,
     result_axis: int | None = None,
 ) -> Any:
-    """`af.einsum`, with the work cut up among the ranks. Partial totals are wide, and rounded once.
+    """`af.einsum`, with the work cut up among the ranks. Partial sums are wide, and rounded once.
 
     An operand is a tensor that every rank has, or `Sharded`. The result is a tensor with the same bits on
     every rank; or, with `result_axis`, `Sharded` along that axis, as `addend` and `out` then are too.
@@ -116,7 +116,7 @@ def einsum(
         if len(tensors) > 1:
             asked = autocast.applied(asked, tensors)._replace(gradient=None)
         ending = Ending.of(
-            _OP, alpha, beta, _own_part("addend", addend, result_axis), _own_part("out", out, result_axis)
+            _OP, alpha, beta, _local_part("addend", addend, result_axis), _local_part("out", out, result_axis)
         )
         format, precision = _formats(
             _formats_as_read(equation, tensors, Options(asked, functions=unary)), asked, ending
@@ -139,5 +139,5 @@ def einsum(
 
     result = collective("distributed.einsum", work, *tensors)
     if names:
-        result = _ended(world, result, last, ending)
+        result = _apply_epilogue(world, result, last, ending)
     return result if result_axis is None else Sharded(result, result_axis)

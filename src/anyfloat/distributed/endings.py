@@ -18,7 +18,7 @@ _has_joined = threading.Event()
 
 
 def watch_start() -> None:
-    """MPICH's launcher ends a job for a rank that fails before `init` only if a signal killed it."""
+    """Make a rank that fails before `init` die by a signal, since only then MPICH's launcher ends the job."""
     process = os.getpid()
     show = sys.excepthook
 
@@ -61,7 +61,10 @@ def watch(communicator: Any) -> None:
                 abort(f"{kind.__name__}: {error}", 1)
 
     class Exit(SystemExit):
-        """No hook is told the exit status. But when this ends the program, Python reads it with no caller."""
+        """A `SystemExit` that notes its status if it ends the program.
+
+        No hook is told the exit status, but Python then reads it with no caller.
+        """
 
         def __getattribute__(self, name: str) -> Any:
             value = super().__getattribute__(name)

@@ -14,9 +14,9 @@ from anyfloat.process.locks import cached_property
 from anyfloat.runtime import devices
 from anyfloat.runtime.threads import set_num_threads
 
-#: Where launchers put the number of ranks: MPICH and Intel MPI, Open MPI, MVAPICH, and Slurm's srun.
+#: Launchers put the number of ranks in these: MPICH and Intel MPI, Open MPI, MVAPICH, and Slurm's srun.
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-#: The marks of launchers that do not tell it.
+#: These variables mark launchers that do not tell the number of ranks.
 _MARKS = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
 
 
@@ -32,7 +32,7 @@ class World:
         self._communicator = communicator
         self.rank: int = communicator.rank if communicator else 0
         self.size: int = communicator.size if communicator else 1
-        #: Among the ranks on this host.
+        #: The local rank and size count only the ranks on this host.
         self.local_rank = 0
         self.local_size = 1
         #: The bytes of tensors that this rank has handed to MPI, counted once for each rank that gets them.
@@ -43,7 +43,7 @@ class World:
 
     @cached_property
     def device(self) -> devices.Device:
-        """The ranks of a host take its CUDA or HIP devices in turn. Without one, it is the CPU."""
+        """This rank's device. The ranks of a host take its CUDA or HIP GPUs in turn, or else the CPU."""
         for kind in ("cuda", "hip"):
             count = 0
             with suppress(DeviceError):
@@ -73,7 +73,10 @@ class World:
 
     @contextmanager
     def _checking(self, op: str) -> Iterator[None]:
-        """For work that may fail on one rank, and sends nothing. The others raise at their next `_agree`."""
+        """Guard work that may fail on one rank, and sends nothing.
+
+        The others raise at their next `_agree`.
+        """
         try:
             yield
         except Exception as failure:

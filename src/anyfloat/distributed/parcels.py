@@ -20,7 +20,7 @@ from anyfloat.runtime.views import Spec, dense_spec, spec_for
 
 #: MPI before version 4 counts in 32 bits, so longer messages go in chunks.
 CHUNK_BYTES = 1 << 30
-#: The widest element. Each plane of a parcel begins at a multiple.
+#: Each plane of a parcel begins at a multiple of this, the size of the widest element.
 _ALIGNMENT = 16
 
 
@@ -44,7 +44,7 @@ class Form(NamedTuple):
 
 
 def described(x: Tensor, free: int | None = None) -> str:
-    """What ranks must agree on. The length of the axis `free` is each one's own."""
+    """Describe what ranks must agree on of a tensor. The length of the axis `free` is each one's own."""
     sizes = ["any" if number == free else str(size) for number, size in enumerate(x.shape)]
     blocks = [
         f", in blocks along axis {number}"
@@ -56,7 +56,8 @@ def described(x: Tensor, free: int | None = None) -> str:
         for number, axis in enumerate(x._spec.layout)
         if axis.block
     ]
-    return f"{x.dtype} of shape ({', '.join(sizes)}{',' * (x.ndim == 1)}){''.join(blocks)}"
+    comma = "," if x.ndim == 1 else ""
+    return f"{x.dtype} of shape ({', '.join(sizes)}{comma}){''.join(blocks)}"
 
 
 class Parcel:
@@ -71,22 +72,24 @@ class Parcel:
     @staticmethod
     def empty(forms: Sequence[Form]) -> Parcel:
         specs = [each.spec for each in forms]
-        places = list[list[tuple[int, int]]]()
+        extents = list[list[tuple[int, int]]]()
         end = 0
         for spec in specs:
-            places.append(own := [])
+            own = []
             for nbytes in spec.plane_bytes:
-                own.append((start := end + -end % _ALIGNMENT, nbytes))
+                start = end + -end % _ALIGNMENT
+                own.append((start, nbytes))
                 end = start + nbytes
+            extents.append(own)
         whole = allocate(dense_spec(uint8, (max(end, 1),), CPU))
         pieces = []
-        for spec, own in zip(specs, places, strict=True):
+        for spec, own in zip(specs, extents, strict=True):
             storages = [Storage(whole._fields[0] + at, size, whole, writable=True) for at, size in own]
             pieces.append(
                 wrap(spec, tuple(storages), tuple(n for each in storages for n in (each.address, 0)))
             )
         return Parcel(
-            whole, pieces, [own[0][0] for own in places], [sum(own[-1]) - own[0][0] for own in places]
+            whole, pieces, [own[0][0] for own in extents], [sum(own[-1]) - own[0][0] for own in extents]
         )
 
     @staticmethod
@@ -98,7 +101,7 @@ class Parcel:
 
     @staticmethod
     def over(flat: Tensor, cuts: Sequence[slice]) -> Parcel:
-        """With no copy, of a dense plain vector on the host that is cut where bytes begin."""
+        """A parcel that is a view of a dense plain vector on the host, which is cut where bytes begin."""
         bits = flat.dtype.storage_bits
         starts = [each.start * bits // 8 for each in cuts]
         counts = [((each.stop - each.start) * bits + 7) // 8 for each in cuts]
@@ -108,7 +111,7 @@ class Parcel:
         copies.copy_planes(self.pieces[number], moved(x, CPU))
 
     def chunks(self, number: int | None = None) -> list[Any]:
-        """Of one piece, or of all."""
+        """The bytes of one piece, or of all, in chunks that MPI can count."""
         data = self.data if number is None else self.data[self.starts[number] :][: self.counts[number]]
         return [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
 
@@ -120,11 +123,12 @@ class Parcel:
 def broadcast(world: World, parcel: Parcel, root: int) -> None:
     for chunk in parcel.chunks() if world.size > 1 else ():
         world._communicator.Bcast(chunk, root)
-    world.bytes_sent += sum(parcel.counts) * (world.size - 1) * (world.rank == root)
+    if world.rank == root:
+        world.bytes_sent += sum(parcel.counts) * (world.size - 1)
 
 
 def gather(world: World, parcel: Parcel) -> None:
-    """Each rank has filled its own piece, and gets the others."""
+    """All-gather in place: each rank has filled its own piece, and gets the others."""
     if world.size == 1:
         return
     from mpi4py import MPI
@@ -139,7 +143,7 @@ def gather(world: World, parcel: Parcel) -> None:
 
 
 def exchange(world: World, outgoing: Parcel, incoming: Parcel, *, most_bytes: int) -> list[Tensor]:
-    """Piece n goes to rank n. It gives each rank's piece for this one.
+    """All-to-all: send piece n to rank n, and give each rank's piece for this one.
 
     `most_bytes` is about the size of the largest parcel, and the same on every rank.
     """

@@ -11,9 +11,9 @@ from anyfloat.distributed.parcels import Form, Parcel, along, shares
 
 
 class Sharded:
-    """Says that `local` is this rank's part of a tensor, whose parts follow in rank order along `axis`.
+    """A tensor whose parts follow in rank order along `axis`, and of which `local` is this rank's part.
 
-    Their lengths may differ, and may be 0.
+    The parts' lengths may differ, and may be 0.
 
     >>> import anyfloat as af
     >>> af.distributed.Sharded(af.ones((2, 3)), axis=1).gather().shape
@@ -46,8 +46,8 @@ def shard(x: Tensor, axis: int = 0) -> Sharded:
     return Sharded(copies.copy(along(whole.local, whole.axis, cut)), whole.axis)
 
 
-def swapped(world: World, op: str, pieces: Sequence[Tensor]) -> list[Tensor]:
-    """Piece n goes to rank n, which need not know its shape. It gives what each rank had for this one."""
+def all_to_all(world: World, op: str, pieces: Sequence[Tensor]) -> list[Tensor]:
+    """Send piece n to rank n, which need not know its shape, and give what each rank had for this one."""
     if world.size == 1:
         return [*pieces]
     with world._checking(op):

@@ -8,9 +8,9 @@ from anyfloat.distributed.parcels import shares
 from anyfloat.layout import Shape
 from anyfloat.ops.contraction.routes import Route
 
-#: A range for each label.
-Box = Mapping[int, slice]
-#: Roughly the multiplications that take as long as reading or writing an element, and as sending one.
+#: A tile has a range for each label.
+Tile = Mapping[int, slice]
+#: Roughly this many multiplications take as long as reading or writing an element, and as sending one.
 _MEMORY_COST = 16
 _MESSAGE_COST = 64
 #: Short labels need more slices than ranks for an even load. This many for each rank are enough.
@@ -63,7 +63,7 @@ def is_gathered(parts: Mapping[int, int], output: Sequence[int], count: int) -> 
 
 
 def _held(route: Route, sizes: Shape) -> list[int]:
-    """As `Route.held`, for other sizes."""
+    """The elements that intermediates hold at each step, as `Route.held` gives them, for other sizes."""
     alive = dict[int, int]()
     counts = []
     for number, leg in enumerate(route.legs, route.count):
@@ -90,21 +90,22 @@ def for_memory(route: Route, sizes: Shape, most: int) -> dict[int, int] | None:
         for label, size in enumerate(sizes):
             finer = parts | {label: min(max(size, 1), 2 * parts.get(label, 1))}
             if (gain := over - excess(finer)) > 0:
-                # Of cuts that add next to no work, the one that gains most.
+                # Of cuts that add next to no work, the one that gains most wins.
                 price = (work(finer) / now - 0.99) / gain
-                best = (price, finer) if best is None or price < best[0] else best
+                if best is None or price < best[0]:
+                    best = (price, finer)
         if best is None:
             return None
         parts = best[1]
     return parts
 
 
-def boxes(box: Box, parts: Mapping[int, int]) -> Iterator[Box]:
-    """The slices of a box that are not empty."""
+def tiles(tile: Tile, parts: Mapping[int, int]) -> Iterator[Tile]:
+    """The slices of a tile that are not empty."""
     choices = []
     for label, count in parts.items():
-        start = box[label].start
-        length = box[label].stop - box[label].start
+        start = tile[label].start
+        length = tile[label].stop - tile[label].start
         choices.append(
             [
                 slice(start + cut.start, start + cut.stop)
@@ -112,4 +113,4 @@ def boxes(box: Box, parts: Mapping[int, int]) -> Iterator[Box]:
                 if cut.stop > cut.start
             ]
         )
-    return ({**box, **dict(zip(parts, cuts, strict=True))} for cuts in itertools.product(*choices))
+    return ({**tile, **dict(zip(parts, cuts, strict=True))} for cuts in itertools.product(*choices))

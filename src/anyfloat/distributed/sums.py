@@ -20,21 +20,21 @@ from anyfloat.runtime.views import Spec, dense_spec
 from anyfloat.transforms.fuse import fuse
 
 OPERATIONS = {"sum": add, "mean": add, "max": maximum, "min": minimum}
-#: The pieces that one kernel adds. More ranks make a tree, in which a long sum does not stall.
+#: One kernel adds this many pieces. More ranks make a tree, in which a long sum does not stall.
 _RUN = 8
 
 
 @cache
 def _chain(operation: str, wide: Format, format: Format) -> Callable[..., Tensor]:
     def chain(count: int, *pieces: Tensor) -> Tensor:
-        total = reduce(OPERATIONS[operation], [astype(each, wide) for each in pieces])
-        return total / count if count > 1 else total
+        accumulator = reduce(OPERATIONS[operation], [astype(each, wide) for each in pieces])
+        return accumulator / count if count > 1 else accumulator
 
     return fuse(chain, dtype=format)
 
 
 def combine(pieces: Sequence[Tensor], operation: str, out: Tensor) -> Tensor:
-    """In rank order, wide, and rounded once."""
+    """Reduce the pieces into `out` in rank order, with a wide accumulator that is rounded once."""
     wide = widest_arithmetic([pieces[0].dtype, out.dtype])
     count = len(pieces) if operation == "mean" else 1
     while len(pieces) > _RUN:
@@ -79,29 +79,32 @@ def scattered(world: World, op: str, x: Tensor, operation: str, format: Format, 
 def reduced(world: World, op: str, x: Tensor, operation: str, format: Format, note: str = "") -> Tensor:
     has_blocks = isinstance(x.dtype, BlockFormat) or isinstance(format, BlockFormat)
     text = f"for the {operation} in {format} of {described(x)}{note}"
-    return moved((_of_blocks if has_blocks else _of_plain)(world, op, x, operation, format, text), x.device)
+    all_reduce = _all_reduce_blocks if has_blocks else _all_reduce_plain
+    return moved(all_reduce(world, op, x, operation, format, text), x.device)
 
 
-def _of_plain(world: World, op: str, x: Tensor, operation: str, format: Format, text: str) -> Tensor:
+def _all_reduce_plain(world: World, op: str, x: Tensor, operation: str, format: Format, text: str) -> Tensor:
     with world._checking(op):
-        # 8 elements of any width are whole bytes
         host = moved(x, CPU)
-        cuts = shares(x.size, world.size, 8)
+        cuts = shares(x.size, world.size, 8)  # 8 elements of any width are whole bytes
         if not (host._spec.placement.alignment and is_dense(host._spec.layout)):
             host = copies.copy(host)
         result = result_like(x._spec, format)
         outgoing = Parcel.over(host.reshape(-1), cuts)
-        totals = Parcel.over(result.reshape(-1), cuts)
+        reduced_parts = Parcel.over(result.reshape(-1), cuts)
         incoming = Parcel.empty([Form.of(outgoing.pieces[world.rank])] * world.size)
     world._agree(op, text)
     received = parcels.exchange(world, outgoing, incoming, most_bytes=x.nbytes)
-    combine(received, operation, totals.pieces[world.rank])
-    parcels.gather(world, totals)
+    combine(received, operation, reduced_parts.pieces[world.rank])
+    parcels.gather(world, reduced_parts)
     return result
 
 
-def _of_blocks(world: World, op: str, x: Tensor, operation: str, format: Format, text: str) -> Tensor:
-    """The cuts fall between the result's blocks. A scale for the whole tensor needs all of it on one rank."""
+def _all_reduce_blocks(world: World, op: str, x: Tensor, operation: str, format: Format, text: str) -> Tensor:
+    """All-reduce from or to a block format.
+
+    The cuts fall between the result's blocks. A scale for the whole tensor needs all of it on one rank.
+    """
     with world._checking(op):
         host = moved(x, CPU)
         result = result_like(x._spec, format)
@@ -115,14 +118,16 @@ def _of_blocks(world: World, op: str, x: Tensor, operation: str, format: Format,
             staged = result_like(x._spec, plain_format(format)) if is_whole else result
             sources, targets = ([along(each, axis, cut) for cut in cuts] for each in (host, staged))
         outgoing, incoming, most = _parcels_for(world, sources)
-        totals = Parcel.empty([*map(Form.of, targets)])
+        reduced_parts = Parcel.empty([*map(Form.of, targets)])
     world._agree(op, text)
     combine(
-        parcels.exchange(world, outgoing, incoming, most_bytes=most), operation, totals.pieces[world.rank]
+        parcels.exchange(world, outgoing, incoming, most_bytes=most),
+        operation,
+        reduced_parts.pieces[world.rank],
     )
-    parcels.gather(world, totals)
-    for target, total in zip(targets, totals.pieces, strict=True):
-        copies.copy_planes(target, total)
+    parcels.gather(world, reduced_parts)
+    for target, part in zip(targets, reduced_parts.pieces, strict=True):
+        copies.copy_planes(target, part)
     if is_whole and x.ndim:
         result[...] = staged
         if getattr(format, "rounding", None) == "stochastic":  # each rank has random bits of its own

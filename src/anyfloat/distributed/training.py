@@ -21,7 +21,7 @@ from anyfloat.optim import checks
 
 
 class Sampler:
-    """For each batch of `batch_size` rows in all, the indices of this rank's share.
+    """A sampler that yields the indices of this rank's share of each batch of `batch_size` rows in all.
 
     The batches are the same for any number of ranks, and no row is repeated or left out. All ranks take as
     many steps, so a share may be short or empty; see `weighted`.
@@ -50,7 +50,7 @@ class Sampler:
         )
 
     def set_epoch(self, epoch: int) -> None:
-        """The order follows from the seed and the epoch, which moves on by itself with each pass."""
+        """Set the epoch, which with the seed decides the order. It moves on by itself with each pass."""
         self._epoch = checks.count("set_epoch", "epoch", epoch, 0)
 
     def __len__(self) -> int:
@@ -111,7 +111,7 @@ def save(
     root: int = 0,
     max_shard_bytes: int | None = None,
 ) -> None:
-    """`af.save` on one rank. All return once the file is whole, and if that fails, all raise.
+    """Call `af.save` on one rank. All return once the file is whole, and if that fails, all raise.
 
     >>> import anyfloat as af, pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

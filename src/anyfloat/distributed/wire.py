@@ -13,7 +13,7 @@ from anyfloat.ops.elementwise.comparisons import isfinite, where
 from anyfloat.runtime.devices import CPU
 from anyfloat.transforms.fuse import fuse
 
-#: The values that share a scale, where the wire's format has no blocks of its own.
+#: This many values share a scale, where the wire's format has no blocks of its own.
 _BLOCK = 128
 
 
@@ -22,7 +22,7 @@ def _spans_float32(format: Format) -> bool:
 
 
 def wire_format(given: FormatLike) -> Format:
-    """With scales that span float32's range, so that small and large gradients survive."""
+    """The wire's format, with scales that span float32's range, so that small and large gradients survive."""
     format = dtype(given)
     element = format.element if isinstance(format, BlockFormat) else format
     if (
@@ -50,13 +50,19 @@ def wire_format(given: FormatLike) -> Format:
 
 
 def unit_of(wire: Format | None) -> int:
-    """Each parameter begins a block, since its neighbour's gradient may be of another order."""
+    """The length that a parameter is padded to a multiple of.
+
+    Each parameter begins a block, since its neighbour's gradient may be of another order.
+    """
     return wire.tile[0] or 1 if isinstance(wire, BlockFormat) else 1
 
 
 @fuse
-def _lost(wide: Tensor, narrow: Tensor) -> Tensor:
-    """An overflow spoils one step, which a loss scaler skips. It must not spoil the next."""
+def _rounding_error(wide: Tensor, narrow: Tensor) -> Tensor:
+    """The error to feed back, which is 0 where it is not finite.
+
+    An overflow spoils one step, which a loss scaler skips. It must not spoil the next.
+    """
     difference = wide - astype(narrow, wide.dtype)
     return where(isfinite(difference), difference, 0)
 
@@ -69,17 +75,17 @@ def averaged(world: World, op: str, x: Tensor, wire: Format, note: str) -> tuple
         narrow = [astype(x[cut], wire) for cut in cuts]
         lost, result = (empty(x.shape, x.dtype, device=x.device) for _ in range(2))
         for cut, piece in zip(cuts, narrow, strict=True):
-            _lost(x[cut], piece, out=lost[cut])
+            _rounding_error(x[cut], piece, out=lost[cut])
         outgoing = Parcel.of(narrow)
-        totals = Parcel.empty([*map(Form.of, narrow)])
+        means = Parcel.empty([*map(Form.of, narrow)])
         incoming = Parcel.empty([Form.of(narrow[own])] * world.size)
         mean = empty(narrow[own].shape, x.dtype, device=CPU)
     world._agree(op, f"for the mean in {wire} of {described(x)}{note}")
-    received = parcels.exchange(world, outgoing, incoming, most_bytes=len(totals.data))
-    totals.pieces[own][...] = sums.combine(received, "mean", mean)
-    parcels.gather(world, totals)
+    received = parcels.exchange(world, outgoing, incoming, most_bytes=len(means.data))
+    means.pieces[own][...] = sums.combine(received, "mean", mean)
+    parcels.gather(world, means)
     # What the mean lost is this rank's to send again, and will then be divided among the ranks.
-    lost[cuts[own]] += moved(_lost(mean, totals.pieces[own]), x.device) * world.size
-    for cut, piece in zip(cuts, totals.pieces, strict=True):
+    lost[cuts[own]] += moved(_rounding_error(mean, means.pieces[own]), x.device) * world.size
+    for cut, piece in zip(cuts, means.pieces, strict=True):
         result[cut] = moved(piece, x.device)
     return result, lost

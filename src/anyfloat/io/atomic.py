@@ -26,14 +26,17 @@ def replacing(path: str) -> Iterator[BinaryIO]:
 
 
 def check_replaceable(path: str) -> None:
-    """It raises what `replacing` would on being entered, and changes nothing."""
+    """Raise what `replacing` would on being entered, and change nothing."""
     existing_mode(path)
     with staging(_target(path).parent, path):
         pass
 
 
 def _target(path: str) -> Path:
-    """A link is replaced itself if it leads into a stage, or to a blob that a cache's snapshots share."""
+    """The file to replace, which is usually where a link leads.
+
+    A link is replaced itself if it leads into a stage, or to a blob that a cache's snapshots share.
+    """
     real = Path(os.path.realpath(path))
     if os.path.islink(path) and (real.parent.name == "blobs" or real.parent.parent.name.startswith(PREFIX)):
         return Path(path).absolute()

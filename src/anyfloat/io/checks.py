@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from anyfloat.layout import Shape
 from anyfloat.runtime.views import MAX_RANK
 
-#: The limit of the safetensors format, which also bounds the time that parsing takes.
+#: This is the limit of the safetensors format, which also bounds the time that parsing takes.
 LONGEST_JSON = 100_000_000
 #: Sizes and positions stay below this, so that their bit offsets fit in a signed 64-bit integer.
 SIZE_LIMIT = 1 << 56
@@ -18,7 +18,7 @@ SIZE_LIMIT = 1 << 56
 _repr = reprlib.Repr()
 _repr.maxstring = _repr.maxother = 120
 _repr.maxlevel = 2
-#: A value from a file as one short line.
+#: This function writes a value from a file as one short line.
 shown = _repr.repr
 
 
@@ -40,7 +40,7 @@ def about(name: str) -> Iterator[None]:
 
 
 def json_object(what: str, text: bytes | str) -> dict[str, Any]:
-    """Strict JSON: UTF-8, with no repeated key and no NaN."""
+    """Parse an object in strict JSON: UTF-8, with no repeated key and no NaN."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         result: dict[str, Any] = {}
@@ -69,7 +69,7 @@ def json_object(what: str, text: bytes | str) -> dict[str, Any]:
 
 
 def are_integers(given: Any) -> bool:
-    """Whether it is a list of integers. True and 1.0 are none."""
+    """Whether a value is a list of integers. True and 1.0 do not count as integers."""
     return isinstance(given, list | tuple) and all(type(each) is int for each in given)
 
 

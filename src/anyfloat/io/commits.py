@@ -16,15 +16,15 @@ from typing import Any
 
 from anyfloat.io import shards
 
-#: In a stage: the new files, those that they replace, and a link to whichever of the two is in force.
+#: A stage holds the new files, those that they replace, and a link to whichever of the two is in force.
 NEW = "new"
 _OLD = "old"
 _CURRENT = "current"
-#: What `in_order` sets out to do.
+#: This file records what `in_order` sets out to do.
 _PLAN = "plan.json"
-#: From a stage's folder of old files back to where they were.
+#: This path leads from a stage's folder of old files back to where they were.
 _UP = "../../"
-#: How file systems say that they have no links of some kind.
+#: With these errors, file systems say that they have no links of some kind.
 _NO_LINKS = (
     errno.EPERM,
     errno.EACCES,
@@ -123,7 +123,7 @@ def _keep_old(stage: Path, names: list[str]) -> bool:
 
 
 def _put_link(stage: Path, target: str | Path, path: Path) -> None:
-    """A symbolic link with a text, or a hard link to a `Path`, in place of whatever is at `path`."""
+    """Replace whatever is at `path` by a symbolic link with a text, or by a hard link to a `Path`."""
     spare = stage / "link"
     spare.unlink(missing_ok=True)
     (os.link if isinstance(target, Path) else os.symlink)(target, spare)
@@ -131,7 +131,7 @@ def _put_link(stage: Path, target: str | Path, path: Path) -> None:
 
 
 def _stamp(path: Path) -> list[int] | None:
-    """It tells a file from a later one of the same name, and is kept when the file is moved."""
+    """A file's size and time, which tell it from a later one of its name, and are kept when it is moved."""
     try:
         status = os.lstat(path)
     except FileNotFoundError:
@@ -147,7 +147,7 @@ def settle(stage: Path) -> None:
         _replace_links(stage)
     if os.path.lexists(stage / _PLAN):
         with suppress(ValueError):  # a plan that is cut short was never begun
-            _follow(stage, json.loads((stage / _PLAN).read_bytes()))
+            _settle_plan(stage, json.loads((stage / _PLAN).read_bytes()))
         flush(stage.parent)
         os.unlink(stage / _PLAN)
 
@@ -168,7 +168,7 @@ def _replace_links(stage: Path) -> None:
     os.unlink(stage / _CURRENT)
 
 
-def _follow(stage: Path, plan: Any) -> None:
+def _settle_plan(stage: Path, plan: Any) -> None:
     folder = stage.parent
     entry = plan["entry"]
 

@@ -1,4 +1,4 @@
-"""Between tensors and their bytes: each plane row-major and packed, one plane after another."""
+"""Tensors as bytes in a file: each plane row-major and packed, one plane after another."""
 
 from collections.abc import Callable
 from typing import TypeAlias

@@ -25,7 +25,11 @@ def _keeps_shape(spec: Spec) -> bool:
 
 
 def carrier_spec(spec: Spec) -> Spec:
-    """An integer for each element where one has its width, so that others can index it. Otherwise bytes."""
+    """The spec of a tensor's carrier.
+
+    It has an integer for each element where one has that width, so that other programs can index it.
+    Otherwise it has bytes.
+    """
     if _keeps_shape(spec):
         return dense_spec(IntegerFormat(spec.format.storage_bits, signed=False), spec.shape, CPU)
     return dense_spec(uint8, (sum(spec.plane_bytes),), CPU)
@@ -49,7 +53,7 @@ def describe(spec: Spec) -> str:
 
 
 def carried_spec(description: str, carrier: Spec) -> Spec:
-    """That of the tensor whose bytes a carrier holds."""
+    """The spec of the tensor whose bytes a carrier holds."""
     spec = _described_spec(description)
     wanted = carrier_spec(spec)
     if (carrier.format, carrier.shape) != (wanted.format, wanted.shape):

@@ -42,7 +42,10 @@ def load(path: PathLike, device: DeviceLike = None, *, mmap: bool = False) -> An
 
 
 def open_tensors(path: PathLike, *, mmap: bool = False) -> LazyTensors:
-    """A file's tensors, of which only the headers are read yet. That of a .npy file has the file's name."""
+    """A file's tensors, of which only the headers are read yet.
+
+    The tensor of a .npy file has the file's name.
+    """
     path = _as_path("load", path)
     while True:
         file = OpenFile(path, is_mapped=mmap)

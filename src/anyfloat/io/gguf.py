@@ -43,7 +43,7 @@ _UINT16 = 2
 _UINT32 = 4
 _STRING = 8
 _ARRAY = 9
-#: For each type of a value in the metadata. A string and an array take at least so many.
+#: A value of each type in the metadata takes this many bytes. A string and an array take at least so many.
 _VALUE_BYTES = dict(enumerate((1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8)))
 _LEAST_KEY_BYTES = 13
 _LEAST_TENSOR_BYTES = 24
@@ -60,7 +60,7 @@ class _Entry(NamedTuple):
 
 
 class _Header:
-    """A position in the file that never passes its end."""
+    """A reader of the header, whose position never passes the file's end."""
 
     def __init__(self, file: OpenFile) -> None:
         self._file = file
@@ -117,7 +117,7 @@ class _Header:
             self._skip(count * _VALUE_BYTES[type])
 
     def _skip_strings(self, count: int) -> None:
-        """A vocabulary has several hundred thousand, so the loop is kept bare."""
+        """Skip strings. A vocabulary has several hundred thousand, so the loop is kept bare."""
         length_at = struct.Struct("<Q").unpack_from
         while count:
             data = self._peek(8, "the strings of its metadata", _READ_AHEAD_BYTES if count > 1 else 0)
@@ -130,8 +130,8 @@ class _Header:
 
 
 def read(file: OpenFile) -> dict[str, LazyTensor]:
-    entries, start, is_split = _table(_Header(file))
-    _check_places(entries, file.size - start)
+    entries, start, is_split = _tensor_table(_Header(file))
+    _check_offsets(entries, file.size - start)
     tensors = {
         name: file.lazy(
             name, _FORMATS.get(each.type, float32), each.shape, partial(_tensor, file, start, each)
@@ -146,9 +146,10 @@ def read(file: OpenFile) -> dict[str, LazyTensor]:
 
 
 def _join_scale(tensors: dict[str, LazyTensor], name: str, is_split: bool) -> None:
-    """llama.cpp multiplies a layer's results by its `scale`, which has one value, or one for each expert.
+    """Fold a layer's `scale`, which llama.cpp multiplies its results by, into its weight.
 
-    NVFP4 keeps its tensor scale there, and so does a model that was requantised from it to another type.
+    It has one value, or one for each expert. NVFP4 keeps its tensor scale there, and so does a model that was
+    requantised from it to another type.
     """
     weight = tensors[name]
     names = (name.removesuffix("weight") + "scale", f"{name}.scale")
@@ -183,7 +184,7 @@ def _join_scale(tensors: dict[str, LazyTensor], name: str, is_split: bool) -> No
     del tensors[scale_name]
 
 
-def _table(header: _Header) -> tuple[dict[str, _Entry], int, bool]:
+def _tensor_table(header: _Header) -> tuple[dict[str, _Entry], int, bool]:
     """The tensors, where their bytes begin, and whether the model has others in further files."""
     if header.numbers("4s") != (b"GGUF",):
         raise Unreadable("it does not begin with GGUF")
@@ -208,7 +209,7 @@ def _table(header: _Header) -> tuple[dict[str, _Entry], int, bool]:
 
 
 def _metadata(header: _Header, key_count: int) -> tuple[int, int]:
-    """All that is needed of it: the alignment, and the number of files that the model is split into."""
+    """Read the metadata for the alignment, and the number of files that the model is split into."""
     alignment = _DEFAULT_ALIGNMENT
     file_count = 1
     keys = set()
@@ -242,19 +243,19 @@ def _entry(header: _Header, alignment: int) -> _Entry:
 
 
 def _block_of(type: int) -> tuple[int, int]:
-    """The values and the bytes of one block."""
+    """The numbers of values and of bytes in one block of a GGML type."""
     format = _FORMATS.get(type)
     if isinstance(format, BlockFormat):
         return gguf_blocks.block_size(format)
     if format is not None:
         return 1, format.bits // 8
-    sizes: dict[int, tuple[int, int]] = _package(type).GGML_QUANT_SIZES
+    sizes: dict[int, tuple[int, int]] = _gguf_package(type).GGML_QUANT_SIZES
     if type not in sizes:
         raise Unreadable(f"the type {type} is unknown", "If it is a new one, upgrade the gguf package")
     return sizes[type]
 
 
-def _package(type: int) -> ModuleType:
+def _gguf_package(type: int) -> ModuleType:
     try:
         import gguf
     except ImportError:
@@ -264,8 +265,8 @@ def _package(type: int) -> ModuleType:
     return gguf
 
 
-def _check_places(entries: dict[str, _Entry], available: int) -> None:
-    """No byte is decoded twice, so the memory that is taken is bounded by the size of the file."""
+def _check_offsets(entries: dict[str, _Entry], available: int) -> None:
+    """Check that no byte is decoded twice, so that the file's size bounds the memory that is taken."""
     end = 0
     for begin, nbytes, name in sorted((each.begin, each.nbytes, name) for name, each in entries.items()):
         if nbytes and begin < end:
@@ -294,7 +295,7 @@ def _tensor(file: OpenFile, start: int, entry: _Entry, allocate: Allocate) -> Te
 
 
 def _decoded(entry: _Entry, data: arrays.Array) -> Tensor:
-    package = _package(entry.type)
+    package = _gguf_package(entry.type)
     kind = package.GGMLQuantizationType(entry.type)
     try:
         with np.errstate(all="ignore"):

@@ -11,28 +11,31 @@ from anyfloat.runtime.devices import CPU
 
 
 def block_size(format: BlockFormat) -> tuple[int, int]:
-    """The values and the bytes of one stored block. That of NVFP4 is four of the format's."""
+    """The numbers of values and of bytes in one stored block.
+
+    For NVFP4 that is four of the format's blocks.
+    """
     assert isinstance(format.block_size, int)
     length = 64 if format is catalogue.nvfp4 else format.block_size
     return length, (length // format.block_size * format.scale.bits + length * format.bits) // 8
 
 
 def block_tensor(blocks: Tensor, format: BlockFormat, shape: Shape, allocate: Allocate) -> Tensor:
-    """Each row of `blocks` is the bytes of its scales, and then those of its elements."""
+    """Unpack `blocks`, each row of which is the bytes of its scales and then those of its elements."""
     x = allocate(block_spec(format, shape, (-1,), CPU))
     count = blocks.shape[0]
     scales, codes = (plane.reshape(-1).view(uint8).reshape(count, -1) for plane in (x.scales, x.codes))
-    head = scales.shape[1]
-    scales[...] = _scale_bytes(blocks[:, :head], format)
+    scale_width = scales.shape[1]
+    scales[...] = _scale_bytes(blocks[:, :scale_width], format)
     if x.tensor_scale is not None:
         x.tensor_scale[...] = 1
     if format.bits == 8:
-        codes[...] = blocks[:, head:]
+        codes[...] = blocks[:, scale_width:]
         return x
     # Of the elements that share a scale, the first half are in the low nibbles and the second in the high.
     assert isinstance(format.block_size, int)
     half = format.block_size // 2
-    stored = blocks[:, head:].view(catalogue.uint4).reshape(count, -1, half, 2)
+    stored = blocks[:, scale_width:].view(catalogue.uint4).reshape(count, -1, half, 2)
     codes.view(catalogue.uint4).reshape(count, -1, 2, half)[...] = stored.mT
     if format is catalogue.q4_0:  # from an offset of 8 to two's complement
         codes ^= 0x88
@@ -59,7 +62,10 @@ def scaled_format(format: BlockFormat, count: int) -> BlockFormat:
 
 
 def scaled_blocks(x: Tensor, scale: Tensor, allocate: Allocate) -> Tensor:
-    """A tensor has one tensor scale, so those of experts are multiplied into the scales of their blocks."""
+    """Apply a further scale to a block tensor.
+
+    A tensor has one tensor scale, so those of experts are multiplied into the scales of their blocks.
+    """
     assert isinstance(x.dtype, BlockFormat)
     result = allocate(block_spec(scaled_format(x.dtype, scale.size), x.shape, (-1,), CPU))
     result.codes[...] = x.codes

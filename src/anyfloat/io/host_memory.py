@@ -12,7 +12,7 @@ from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import Spec
 
-#: It gives an uninitialised tensor on the host for a spec that has no gaps.
+#: Such a function gives an uninitialised tensor on the host for a spec that has no gaps.
 Allocate: TypeAlias = Callable[[Spec], Tensor]
 #: A zip file's reader makes a copy of all that one call asks for.
 _PIECE_BYTES = 1 << 20
@@ -32,12 +32,18 @@ def _on_storages(spec: Spec, storages: list[Storage]) -> Tensor:
 
 
 def allocate_cached(spec: Spec) -> Tensor:
-    """In the allocator's memory. `jit` is not told, or it would take that for a temporary of the function."""
+    """Allocate a tensor in the caching allocator's memory.
+
+    `jit` is not told, or it would take that for a temporary of the function.
+    """
     return _on_storages(spec, [CPU._allocator.size_class(nbytes).take() for nbytes in spec.plane_bytes])
 
 
 def allocate_uncached(spec: Spec) -> Tensor:
-    """For a tensor that only passes through. The allocator would keep a block of each size that came by."""
+    """Allocate a tensor that only passes through.
+
+    The caching allocator would keep a block of each size that came by.
+    """
     storages = []
     for nbytes in spec.plane_bytes:
         memory = np.empty(nbytes, np.uint8)

@@ -24,11 +24,11 @@ class FileLock:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptors: list[int] = []
-        #: False where the system or the file system has no locks, where `acquire` always succeeds.
+        #: This is false where the system or the file system has no locks. `acquire` then always succeeds.
         self.is_supported = True
 
     def acquire(self) -> bool:
-        """It never waits. It is false if another has the lock, or has just deleted its file."""
+        """Take the lock without waiting. It gives False if another has it, or has just deleted its file."""
         _open.add(self)
         try:
             self._descriptors.append(os.open(self._path, _FLAGS, 0o666))
@@ -48,7 +48,7 @@ class FileLock:
             os.close(self._descriptors.pop())
 
     def delete(self) -> None:
-        """Release it, in such a way that nobody who waits can come to hold the deleted file."""
+        """Delete and release the lock, so that nobody who waits can come to hold the deleted file."""
         if sys.platform == "win32":  # which deletes only a file that nobody has open
             self.release()
         with suppress(FileNotFoundError):
@@ -57,7 +57,7 @@ class FileLock:
 
 
 def _release_all() -> None:
-    """A forked child would keep its parent's locks beyond the parent's death."""
+    """Release every lock in a forked child, which would keep them beyond its parent's death."""
     for each in list(_open):
         each.release()
 

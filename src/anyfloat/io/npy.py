@@ -24,20 +24,20 @@ _FORMATS = {code: dtype(np.dtype(code)) for code in _CODES}
 _DTYPES = {format: np.dtype("<" + code) for code, format in _FORMATS.items()}
 #: Any other format is a record with this one field, whose title is the description.
 _FIELD = "bits"
-#: The limit of `numpy.load`.
+#: `numpy.load` has this limit too.
 _LONGEST_HEADER = 10_000
 
 
 class Header(NamedTuple):
-    #: That of the tensor.
+    #: This is the spec of the tensor that is loaded.
     spec: Spec
-    #: That of the array as it lies in the file, which may be a carrier.
+    #: This is the spec of the array as it lies in the file, which may be a carrier.
     stored: Spec
     element: np.dtype[Any]
     is_fortran: bool
 
     def tensor(self, x: Tensor) -> Tensor:
-        """What the stored array stands for, on the same memory."""
+        """The tensor that the stored array stands for, on the same memory."""
         if not self.element.isnative:
             bytes_of(x).view(self.element).byteswap(inplace=True)
         x = transpose(x).detach() if self.is_fortran else x
@@ -74,7 +74,7 @@ def read_header(file: IO[bytes], size: int) -> Header:
     )
 
 
-def _exactly(file: IO[bytes], count: int) -> bytes:
+def _read_exactly(file: IO[bytes], count: int) -> bytes:
     data = file.read(count)
     if len(data) < count:
         raise Unreadable("it is cut short")
@@ -85,14 +85,14 @@ def _header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
     magic = np.lib.format.MAGIC_PREFIX
     if file.read(len(magic)) != magic:
         raise Unreadable("it does not begin as a .npy file does", "Check its extension, or save it again")
-    major, minor = _exactly(file, 2)
+    major, minor = _read_exactly(file, 2)
     if major not in (1, 2, 3) or minor:
         raise Unreadable(f"it has version {major}.{minor} of the .npy format, and 1.0 to 3.0 are known")
-    prefix = _exactly(file, 2 if major == 1 else 4)
+    prefix = _read_exactly(file, 2 if major == 1 else 4)
     length = int.from_bytes(prefix, "little")
     if length > _LONGEST_HEADER:
         raise Unreadable(f"its header has {length} bytes, and NumPy allows {_LONGEST_HEADER}")
-    text = _exactly(file, length)
+    text = _read_exactly(file, length)
     # Version 3 differs from 2 only in how the names of a record's fields are encoded.
     parse = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
     try:

@@ -24,7 +24,7 @@ _UNIX = 3
 
 
 def read(file: OpenFile) -> dict[str, LazyTensor]:
-    """Members are never mapped, since they may be compressed and have checksums."""
+    """The tensors of a .npz file. They are never mapped, since they may be compressed and have checksums."""
     with _zip_errors():
         archive = zipfile.ZipFile(file.stream)
         members = _members(archive, file.size)
@@ -53,7 +53,10 @@ def _zip_errors() -> Iterator[None]:
 
 
 def _members(archive: zipfile.ZipFile, size: int) -> dict[str, zipfile.ZipInfo]:
-    """Memory is allocated by what the members claim, so claims that the file cannot meet end here."""
+    """The members by name.
+
+    Memory is allocated by their sizes, so any that the file cannot meet is refused.
+    """
     members = {}
     claimed = 0
     for member in archive.infolist():
@@ -88,7 +91,7 @@ def write(file: BinaryIO, values: Mapping[str, Value]) -> None:
 
 
 def _member(name: str) -> zipfile.ZipInfo:
-    """With no trace of the time or the system, so that equal tensors give equal files."""
+    """A zip entry with no trace of the time or the system, so that equal tensors give equal files."""
     member = zipfile.ZipInfo(name + _SUFFIX)
     if member.filename != name + _SUFFIX or len(member.filename.encode()) > _LONGEST_NAME:
         raise ArgumentError(f"save: a zip file cannot hold the name {shown(name)}; give the tensor another")

@@ -26,19 +26,19 @@ from anyfloat.process.locks import cached_property
 from anyfloat.runtime.views import Spec
 
 _LFS_POINTER = b"version https://git-lfs"
-#: A pickle of protocol 2 to 5, or the zip file of torch.save. A safetensors file may begin with the same two
-#: bytes, but has a brace after its length.
+#: This matches a pickle of protocol 2 to 5, or the zip file of torch.save. A safetensors file may begin with
+#: the same two bytes, but has a brace after its length.
 _PICKLE = re.compile(rb"\x80[\x02-\x05](?!.{6}\{)|PK\x03\x04.{26}[^/]*/data\.pkl", re.DOTALL)
 _PICKLED = (
     "it is a pickle, which could run any code, so anyfloat never opens one. "
     "If you trust it, load it with the library that wrote it and save it as .safetensors"
 )
-#: Linux's value on x86 and Arm. Python names it only from 3.13.
+#: This is Linux's value on x86 and Arm. Python names it only from 3.13.
 _MAP_NORESERVE = 0x4000
 
 
 class OpenFile:
-    """It is closed when nothing refers to it. Only one thread may read it at a time."""
+    """An open file, which is closed when nothing refers to it. Only one thread may read it at a time."""
 
     def __init__(self, path: str, *, is_mapped: bool = False) -> None:
         self.path = path
@@ -110,7 +110,7 @@ class OpenFile:
 
 
 def mapped(file: BinaryIO, size: int) -> mmap.mmap:
-    """Copy-on-write: a page that is written to becomes this process's own."""
+    """Map a file copy-on-write: a page that is written to becomes this process's own."""
     if sys.platform == "linux":  # which would otherwise refuse a file that is larger than memory
         return mmap.mmap(file.fileno(), size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
     return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)

@@ -11,7 +11,7 @@ from anyfloat.io.staging import PREFIX, clear_leftovers, staging
 
 
 def is_empty(folder: Path) -> bool:
-    """Whether it holds nothing but stages, once the work of killed saves has been undone."""
+    """Whether a folder holds nothing but stages, once the work of killed saves has been undone."""
     clear_leftovers(folder)
     return all(name.startswith(PREFIX) for name in os.listdir(folder))
 
@@ -22,7 +22,7 @@ def taken(path: Path, how: str) -> ArgumentError:
 
 @contextmanager
 def staged(folder: Path, last: str) -> Iterator[Path]:
-    """Its files move into `folder` if all goes well. `last`, which leads to the rest, goes last."""
+    """A stage whose files move into `folder` if all goes well. `last`, which leads to the rest, goes last."""
     with staging(folder, str(folder), makes_folder=True) as stage:
         yield stage.new
         stage.take_turn(last)

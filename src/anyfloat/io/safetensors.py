@@ -126,7 +126,7 @@ def _entry(fields: Any) -> _Entry:
 
 
 def _check_coverage(entries: Mapping[str, _Entry], available: int) -> None:
-    """Every byte after the header belongs to exactly one tensor."""
+    """Check that every byte after the header belongs to exactly one tensor."""
     covered = 0
     for begin, end, name in sorted((entry.begin, entry.end, name) for name, entry in entries.items()):
         if begin != covered:

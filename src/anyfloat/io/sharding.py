@@ -12,17 +12,18 @@ from anyfloat.io.checks import LONGEST_JSON, shown
 from anyfloat.io.contents import Value, spec_of
 from anyfloat.io.staging import Stage, existing_mode, staging
 
-#: As in huggingface_hub.
+#: A shard's default size is that of huggingface_hub.
 DEFAULT_BYTES = 5 * 10**9
 #: The tensors of each shard, with their sizes in bytes.
 _Groups = list[dict[str, int]]
 
 
 def write(path: str, values: Mapping[str, Value], limit: int) -> None:
-    """Replacing the index is the one step from the old checkpoint to the new.
+    """Write shards of up to `limit` bytes, and their index.
 
-    So no shard may be overwritten before it. Where the usual names are taken, the shards get tagged ones. An
-    index that is a link is not followed, since shards are found beside the link.
+    Replacing the index is the one step from the old checkpoint to the new, so no shard may be overwritten
+    before it. Where the usual names are taken, the shards get tagged ones. An index that is a link is not
+    followed, since shards are found beside the link.
     """
     index = Path(path).absolute()
     groups = _groups(values, limit)
@@ -54,7 +55,7 @@ def write(path: str, values: Mapping[str, Value], limit: int) -> None:
 
 
 def _groups(values: Mapping[str, Value], limit: int) -> _Groups:
-    """In order. A tensor over the limit has a shard to itself."""
+    """Deal the tensors into shards, in order. A tensor over the limit has a shard to itself."""
     groups: _Groups = []
     used = 0
     for name, value in values.items():
@@ -68,7 +69,10 @@ def _groups(values: Mapping[str, Value], limit: int) -> _Groups:
 
 
 def _are_free(folder: Path, names: list[str]) -> bool:
-    """An index may list a shard that is missing, and must not come to list a new one."""
+    """Whether no file has these names and no index lists them.
+
+    An index may list a shard that is missing, and must not come to list a new one.
+    """
     return (
         not any(os.path.lexists(folder / name) for name in names) and shards.unlisted(folder, names) == names
     )

@@ -17,43 +17,49 @@ SUFFIX = ".index.json"
 _SNIFFED_BYTES = 4096
 
 
-def _places(file: OpenFile) -> dict[str, str]:
+def _weight_map(file: OpenFile) -> dict[str, str]:
     if file.size > LONGEST_JSON:
         raise Unreadable(f"it has {file.size} bytes, and an index has at most {LONGEST_JSON}")
-    places = json_object("the index", file.stream.read()).get("weight_map")
-    if not isinstance(places, dict):
-        raise Unreadable(f"weight_map must map tensors to files, and is {shown(places)}")
-    for place in places.values():
-        if not is_shard_name(place):
+    weight_map = json_object("the index", file.stream.read()).get("weight_map")
+    if not isinstance(weight_map, dict):
+        raise Unreadable(f"weight_map must map tensors to files, and is {shown(weight_map)}")
+    for shard_name in weight_map.values():
+        if not is_shard_name(shard_name):
             raise Unreadable(
-                f"it names the shard {shown(place)}",
+                f"it names the shard {shown(shard_name)}",
                 "A shard must be a .safetensors file in or below the index's folder",
             )
-    return places
+    return weight_map
 
 
 def read(index: OpenFile) -> dict[str, LazyTensor]:
-    places = _places(index)
+    weight_map = _weight_map(index)
     shards = {}
-    for place in dict.fromkeys(places.values()):
-        shard = OpenFile(os.path.join(os.path.dirname(index.path), place), is_mapped=index.is_mapped)
+    for shard_name in dict.fromkeys(weight_map.values()):
+        shard = OpenFile(os.path.join(os.path.dirname(index.path), shard_name), is_mapped=index.is_mapped)
         with shard.reading():
-            shards[place] = safetensors.read(shard)
-    for name, place in places.items():
-        if name not in shards[place]:
-            raise Unreadable(f"it places the tensor {shown(name)} in {shown(place)}, which does not have it")
-    return {name: shards[place][name] for name, place in places.items()}
+            shards[shard_name] = safetensors.read(shard)
+    for name, shard_name in weight_map.items():
+        if name not in shards[shard_name]:
+            raise Unreadable(
+                f"it places the tensor {shown(name)} in {shown(shard_name)}, which does not have it"
+            )
+    return {name: shards[shard_name][name] for name, shard_name in weight_map.items()}
 
 
-def is_shard_name(place: Any) -> bool:
-    """By the rules of every system, so that an index means the same everywhere.
+def is_shard_name(shard_name: Any) -> bool:
+    """Whether an index may name this shard, by every system's rules so that it means the same everywhere.
 
     Links are followed, since a Hugging Face cache is made of them.
     """
-    if not isinstance(place, str) or not place.isprintable() or not place.lower().endswith(".safetensors"):
+    if (
+        not isinstance(shard_name, str)
+        or not shard_name.isprintable()
+        or not shard_name.lower().endswith(".safetensors")
+    ):
         return False
-    parts = place.replace("\\", "/").split("/")
-    return ":" not in place and all(part != ".." and 0 < len(part.encode()) <= 255 for part in parts)
+    parts = shard_name.replace("\\", "/").split("/")
+    return ":" not in shard_name and all(part != ".." and 0 < len(part.encode()) <= 255 for part in parts)
 
 
 def _stem(index: str) -> str:
@@ -61,7 +67,10 @@ def _stem(index: str) -> str:
 
 
 def names_for(index: str, count: int, tag: str | None = None) -> list[str]:
-    """Those of the Hugging Face layout, for an index's file name. A tag is eight hexadecimal digits."""
+    """The shards' names in the Hugging Face layout, for an index's name.
+
+    A tag is eight hexadecimal digits.
+    """
     ending = ".safetensors" if tag is None else f".{tag}.safetensors"
     return [f"{_stem(index)}-{number:05}-of-{count:05}{ending}" for number in range(1, count + 1)]
 
@@ -69,13 +78,15 @@ def names_for(index: str, count: int, tag: str | None = None) -> list[str]:
 def own(index: Path) -> set[str]:
     """The shards that an index lists and that are named after it. Any other may be someone else's file."""
     pattern = re.escape(_stem(index.name)) + r"-\d{5,}-of-\d{5,}(\.[0-9a-f]{8})?\.safetensors"
-    return {place for place in _listed(index) if re.fullmatch(pattern, place)}
+    return {shard_name for shard_name in _listed(index) if re.fullmatch(pattern, shard_name)}
 
 
 def unlisted(folder: Path, names: Iterable[str], but_for: str | None = None) -> list[str]:
     """The names that no index in a folder leads to, even by a link. The index `but_for` does not count."""
     indexes = [name for name in os.listdir(folder) if ".json" in name.lower() and name != but_for]
-    listed = {os.path.realpath(folder / place) for name in indexes for place in _listed(folder / name)}
+    listed = {
+        os.path.realpath(folder / shard_name) for name in indexes for shard_name in _listed(folder / name)
+    }
     return [name for name in names if os.path.realpath(folder / name) not in listed]
 
 
@@ -87,6 +98,6 @@ def _listed(path: Path) -> set[str]:
             return set()
         file.stream.seek(0)
         with file.reading():
-            return set(_places(file).values())
+            return set(_weight_map(file).values())
     except (FileNotFoundError, PermissionError, FileFormatError):
         return set()

@@ -22,7 +22,7 @@ from anyfloat.io.locks import FileLock
 PREFIX = ".anyfloat-"
 _NAME = re.compile(re.escape(PREFIX) + r"([0-9a-f]{8})-[0-9a-f]{16}")
 _LOCK = "lock"
-#: It names the entry of the checkpoint that the save is committing.
+#: This file names the entry of the checkpoint that the save is committing.
 _TURN = "turn"
 #: Another machine's lock may not show here, so its stage is dead only once it has been still for so many
 #: seconds. A commit takes far less time than the writing before it.
@@ -39,7 +39,7 @@ class Stage:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.path = folder / f"{PREFIX}{_machine()}-{os.urandom(8).hex()}"
-        #: Where the new files are written.
+        #: The new files are written in this folder.
         self.new = self.path / commits.NEW
 
     @contextmanager
@@ -105,9 +105,8 @@ def staging(folder: Path, destination: str, *, makes_folder: bool = False) -> It
     finally:
         try:
             if os.getpid() == process:
-                with suppress(
-                    OSError
-                ):  # the checkpoint is whole all the same, and the next save does the rest
+                # If this fails, the checkpoint is whole all the same, and the next save does the rest.
+                with suppress(OSError):
                     _remove(stage.path, lock)
                 for each in made:
                     with suppress(OSError):  # it is not empty
@@ -177,7 +176,7 @@ def _may_clear(stage: Path) -> bool:
 
 
 def _is_dead(stage: Path, lock: FileLock) -> bool:
-    """If so, it holds the stage's lock."""
+    """Whether a stage's save has died. If so, `lock` is now held."""
     try:
         if not _may_clear(stage) or not lock.acquire():
             return False

@@ -32,7 +32,7 @@ class Source:
         path = Path(name_or_folder).expanduser()
         # A model is saved with the files of its folder, perhaps from another working directory.
         self.folder = path.absolute() if self.name and path.is_dir() else None
-        #: Whether anything has come over the network.
+        #: This becomes true once anything has come over the network.
         self.has_fetched = False
         if self.folder:
             return
@@ -71,7 +71,7 @@ class Source:
                 note.touch()
 
     def file(self, name: str) -> Path | None:
-        """None if the model has no such file. What has been asked for once is known with no network."""
+        """A file's path, or None if the model lacks it. What was asked for once is known with no network."""
         is_known, path = self._local(name)
         if is_known:
             return path
@@ -93,7 +93,7 @@ class Source:
         return path
 
     def files(self, names: Iterable[str]) -> tuple[dict[str, Path], list[str]]:
-        """Those that the model has, and the names that could not be asked for.
+        """The paths of the files that the model has, and the names that could not be asked for.
 
         The hub is not tried again after a failure, since each try may take long.
         """

@@ -18,7 +18,7 @@ from anyfloat.sweep.measures import Distance, Losses, distance, losses, widened
 from anyfloat.sweep.report import Report, Row, count_text
 from anyfloat.sweep.trials import Progress, best_time, no_progress, reason, same_seed, timed
 
-#: The rows of activations that an error is measured on. The time is that of one.
+#: The error is measured on a GEMM with this many tokens, and the time on a GEMV with one.
 _TOKENS = 16
 _WORST_KEPT = 5
 #: Masks, tables of positions and the scales of quantised weights have two axes too, but multiply nothing.
@@ -47,10 +47,10 @@ def weight_matrices(tensors: Mapping[str, Tensor]) -> LazyTensors:
 
 @dataclass
 class _Tally:
-    """One format's totals over the matrices so far."""
+    """One format's sums over the matrices so far."""
 
     format: Format
-    apart: Distance = field(default_factory=Distance)
+    distance_sum: Distance = field(default_factory=Distance)
     lost: Losses = field(default_factory=Losses)
     bytes: int = 0
     seconds: float = 0.0
@@ -64,9 +64,9 @@ class _Tally:
         self.bytes += stored.nbytes
         token = activations[0]
         transposed = stored.T
-        apart = distance(reference, widened(activations @ transposed))
-        self.apart += apart
-        self.errors[name] = apart.error
+        own_distance = distance(reference, widened(activations @ transposed))
+        self.distance_sum += own_distance
+        self.errors[name] = own_distance.error
         token @ transposed  # compiles
         self.seconds += best_time(lambda: timed(lambda: token @ transposed))
 
@@ -75,7 +75,7 @@ class _Tally:
             return Row(self.format, failure=self.failure)
         worst = sorted(self.errors.items(), key=lambda item: -item[1])[:_WORST_KEPT]
         counts = self.lost.overflow, self.lost.clipped, self.lost.underflow
-        return Row(self.format, self.apart.error, self.bytes, self.seconds, *counts, tuple(worst))
+        return Row(self.format, self.distance_sum.error, self.bytes, self.seconds, *counts, tuple(worst))
 
 
 def sweep_checkpoint(
@@ -85,7 +85,10 @@ def sweep_checkpoint(
     device: DeviceLike = None,
     progress: Progress = no_progress,
 ) -> Report:
-    """Only the weights are in the format: activations and results are float32, or wider if the format is."""
+    """Multiply by each weight matrix in each format.
+
+    Only the weights are in the format: activations and results are float32, or wider if the format is.
+    """
     matrices = weight_matrices(tensors)
     if not matrices:
         raise ArgumentError(

@@ -88,13 +88,17 @@ def sweep_function(
     device: DeviceLike = None,
     progress: Progress = no_progress,
 ) -> Report:
-    """What the function raises in float64 is passed on, since there is then nothing to compare with."""
+    """Run a call in each format.
+
+    What it raises in float64 is passed on, since there is then nothing to compare with.
+    """
     work = _Work(function, arguments, keywords, device)
     has_complex = any(x.dtype.kind == "c" for x in work.inputs.values())
     chosen = chosen_formats(formats, for_complex=has_complex)
     progress(0, len(chosen) + 1, "float64")
     references = [
-        (x.shape, widened(x)) for x in _in_float64(work, lambda: _Work(function, arguments, keywords, CPU))
+        (x.shape, widened(x))
+        for x in _reference_results(work, lambda: _Work(function, arguments, keywords, CPU))
     ]
     rows = []
     for done, format in enumerate(chosen, start=1):
@@ -106,8 +110,8 @@ def sweep_function(
     return Report(title, rows)
 
 
-def _in_float64(work: _Work, on_cpu: Callable[[], _Work]) -> list[Tensor]:
-    """Where the work runs, or on the CPU if that device lacks the format or the room."""
+def _reference_results(work: _Work, on_cpu: Callable[[], _Work]) -> list[Tensor]:
+    """The results in float64, from the work's device, or the CPU if that lacks the format or the room."""
     try:
         return work.results(float64, work.inputs_in(float64))
     except (DeviceError, AllocationError) as error:
@@ -138,7 +142,7 @@ class _Work:
         self._arguments = (tuple(arguments), keywords)
         self._device = device
         leaves = trees.leaves(self._arguments)
-        #: By the identity of the argument, so that one that is given twice stays one.
+        #: The inputs are keyed by their identity, so that an argument that is given twice stays one.
         self.inputs = {id(each): _as_tensor(each) for each in leaves if is_swept(each)}
         if not self.inputs and not any(each is THE_FORMAT for each in leaves):
             raise ArgumentError(
@@ -207,7 +211,7 @@ def _row(work: _Work, format: Format, references: Sequence[tuple[tuple[int, ...]
     inputs = work.inputs_in(format)
     operand_bytes = [0]
 
-    def weigh(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
+    def note_operand_bytes(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
         operands = {view._storages[0]: view for view in views[: len(plan.inputs)]}.values()
         held = (view._spec for view in operands if real_part(view._spec.format) is real_part(format))
         operand_bytes.append(sum(sum(spec.plane_bytes) for spec in held))
@@ -216,14 +220,14 @@ def _row(work: _Work, format: Format, references: Sequence[tuple[tuple[int, ...]
         results = work.results(format, inputs)
         size = sum(x.nbytes for x in inputs.values())
     else:  # the function makes its own inputs, and the largest operands that an op reads stand for them
-        with listening(weigh):
+        with listening(note_operand_bytes):
             results = work.results(format, inputs)
         size = max(operand_bytes) or sum(x.nbytes for x in results)
-    apart, lost = _compared(references, results)
+    distance_sum, lost = _compared(references, results)
     del results
     lost = sum((losses(work.inputs[key], x) for key, x in inputs.items()), lost)
     seconds = best_time(lambda: work.seconds(format, inputs))
-    return Row(format, apart.error, size, seconds, lost.overflow, lost.clipped, lost.underflow)
+    return Row(format, distance_sum.error, size, seconds, lost.overflow, lost.clipped, lost.underflow)
 
 
 def _compared(
@@ -233,15 +237,15 @@ def _compared(
     got = [x.shape for x in results]
     if wanted != got:
         raise ShapeError(f"sweep: the results have shapes {got} in this format and {wanted} in float64")
-    apart = Distance()
+    distance_sum = Distance()
     lost = Losses()
     for (shape, reference), result in zip(references, results, strict=True):
         values = widened(result)
         if values.size != reference.size:
             raise OperandError("sweep: a result is complex in only one of this format and float64")
-        apart += distance(reference, values)
+        distance_sum += distance(reference, values)
         if isinstance(result.dtype, BlockFormat):
             lost += losses(reference.reshape(shape), result)
         elif is_inexact(result.dtype):
             lost += losses(reference, values, result.dtype)
-    return apart, lost
+    return distance_sum, lost

@@ -16,7 +16,7 @@ _LADDER = "float32 float16 bfloat16 e4m3 e5m2 mxfp8 mxint8 q8_0 e2m3 e3m2 mxfp6 
 
 
 def chosen_formats(given: Formats, *, for_complex: bool = False) -> list[Format]:
-    """By default a ladder from float32 to fp4."""
+    """The formats to sweep, by default a ladder from float32 to fp4."""
     if given is None:
         ladder = map(dtype, _LADDER.split())
         return [format for format in ladder if not (for_complex and isinstance(format, BlockFormat))]
@@ -24,7 +24,7 @@ def chosen_formats(given: Formats, *, for_complex: bool = False) -> list[Format]
 
 
 def each_once(given: Iterable[FormatLike] | FormatLike, read: Callable[[Any], _Item]) -> list[_Item]:
-    """What `read` makes of each, in the order given. A string may name several, with commas between them."""
+    """Read each format once, in the order given. A string may name several, with commas between them."""
     if isinstance(given, str):
         given = [name for name in given.split(",") if name.strip()]
     items = list(dict.fromkeys(map(read, given if isinstance(given, Iterable) else [given])))

@@ -22,11 +22,14 @@ _SLICE = 1 << 21
 
 @dataclass(frozen=True)
 class Distance:
-    """Squared 2-norms. As fractions they neither overflow nor vanish, and add up over tensors."""
+    """The squared 2-norms of a difference and of its reference.
+
+    As fractions they neither overflow nor vanish, and add up over tensors.
+    """
 
     difference: Fraction = Fraction(0)
     reference: Fraction = Fraction(0)
-    #: Whether every infinity and NaN on either side has its equal on the other.
+    #: This is true if every infinity and NaN on either side has its equal on the other.
     is_finite: bool = True
 
     def __add__(self, other: Distance) -> Distance:
@@ -68,7 +71,7 @@ def widened(x: Tensor) -> Tensor:
 
 
 def distance(reference: Tensor, result: Tensor) -> Distance:
-    """Between two `widened` tensors. Places where both have NaN, or the same infinity, are left out."""
+    """Compare two `widened` tensors. Elements where both have NaN, or the same infinity, are left out."""
     if not reference.size:
         return Distance()
     reference_norm = _squared_norm(_finite_magnitudes(reference))
@@ -122,9 +125,9 @@ def losses(wanted: Tensor, got: Tensor, format: Format | None = None) -> Losses:
     for exact, stored in _slices(wanted, got):
         if isinstance(stored.dtype, BlockFormat):
             elements = _range_of(stored.dtype.element)
-            flags = _block_fates(exact, stored, stored.codes, _reach(stored.dtype), *elements)
+            flags = _block_loss_flags(exact, stored, stored.codes, _largest_scale(stored.dtype), *elements)
         else:
-            flags = _fates(exact, stored, *_range_of(format))
+            flags = _loss_flags(exact, stored, *_range_of(format))
         counts = [each.sum().item() for each in flags]
         total += Losses(overflow=counts[0], underflow=counts[1], clipped=sum(counts[2:]))
     return total
@@ -153,43 +156,46 @@ def _range_of(format: Format) -> tuple[float, float, float, float]:
     return 0.0, 1.0, -0.5, 1.5  # bool
 
 
-def _reach(format: BlockFormat) -> float:
+def _largest_scale(format: BlockFormat) -> float:
     """The largest factor between an element and its value."""
     return format.element_scale * format.scale.max * (format.tensor_scale.max if format.tensor_scale else 1)
 
 
-def _broke(wanted: Tensor, got: Tensor) -> Tensor:
+def _became_nonfinite(wanted: Tensor, got: Tensor) -> Tensor:
     """Where a number became NaN, or a finite one infinite."""
     return ~isfinite(got) & ~_agree(wanted, got) & ~isnan(wanted)
 
 
 @fuse
-def _fates(
+def _loss_flags(
     wanted: Tensor, got: Tensor, lowest: float, highest: float, below: float, above: float
 ) -> tuple[Tensor, Tensor]:
     wanted = astype(wanted, float64)
     got = astype(got, float64)
     is_clamped = ((got == highest) & (wanted > above)) | ((got == lowest) & (wanted < below))
-    return is_clamped | _broke(wanted, got), (got == 0) & (abs(wanted) > 0)
+    return is_clamped | _became_nonfinite(wanted, got), (got == 0) & (abs(wanted) > 0)
 
 
 @fuse
-def _block_fates(
+def _block_loss_flags(
     wanted: Tensor,
     got: Tensor,
     codes: Tensor,
-    reach: float,
+    largest_scale: float,
     lowest: float,
     highest: float,
     below: float,
     above: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """An element that is clamped has overflowed if no scale could have held it, and is else clipped."""
+    """Flag the elements that overflowed, fell to zero or were clipped.
+
+    An element that is clamped has overflowed if no scale could have held it, and is else clipped.
+    """
     wanted = astype(wanted, float64)
     got = astype(got, float64)
     codes = astype(codes, float64)
     unrounded = wanted / (got / codes)
     is_clamped = ((codes == highest) & (unrounded > above)) | ((codes == lowest) & (unrounded < below))
-    is_beyond = (wanted > above * reach) | (wanted < below * reach)
+    is_beyond = (wanted > above * largest_scale) | (wanted < below * largest_scale)
     is_zero = (got == 0) & (abs(wanted) > 0)
-    return (is_clamped & is_beyond) | _broke(wanted, got), is_zero, is_clamped & ~is_beyond
+    return (is_clamped & is_beyond) | _became_nonfinite(wanted, got), is_zero, is_clamped & ~is_beyond

@@ -18,7 +18,7 @@ from anyfloat.sweep.report import Report, Row, bytes_text, seconds_text
 
 PLAIN = {"color": "#1b6ca8", "marker": "o", "label": "plain format"}
 BLOCK = {"color": "#c85a00", "marker": "s", "label": "block format"}
-#: In pixels of the layout: the room that a mark takes around its centre, and how far a label may be from it.
+#: A mark takes this room around its centre, and a label may be this far from it, in pixels of the layout.
 _MARK = 6
 _DISTANCES = (9, 20, 32, 46, 62, 80, 100, 125, 150, 180, 220, 270)
 
@@ -35,7 +35,7 @@ def save_figure(figure: Figure, path: str) -> None:
 
 
 def figure_of(report: Report) -> Figure:
-    """Error against size and against time, with a label at each point."""
+    """Plot error against size and against time, with a label at each point."""
     figure = Figure(figsize=(12, 6.5), dpi=100)
     FigureCanvasAgg(figure)
     figure.subplots_adjust(left=0.07, right=0.98, bottom=0.12, top=0.88, wspace=0.12)
@@ -47,17 +47,17 @@ def figure_of(report: Report) -> Figure:
     by_size.set(yscale="log", ylim=limits(heights, 1.5), ylabel="relative error against float64")
     sizes = [max(row.bytes, 1) for row in rows]
     times = [max(row.seconds, 1e-9) for row in rows]
-    for axes, places, name, text in (
+    for axes, xs, name, text in (
         (by_size, sizes, "size", bytes_text),
         (by_time, times, "time", seconds_text),
     ):
-        low, high = limits(places or [1.0], 1.6)
+        low, high = limits(xs or [1.0], 1.6)
         axes.set(xscale="log", xlim=(low, high), xlabel=name)
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,)))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _, text=text: text(value)))
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.grid(color="0.92")
-        draw(axes, points, places)
+        draw(axes, points, xs)
     if points:
         handles, names = by_size.get_legend_handles_labels()
         kinds = dict(zip(names, handles, strict=True))
@@ -84,8 +84,8 @@ def limits(values: Sequence[float], least_margin: float) -> tuple[float, float]:
     return min(values) / margin, max(values) * margin
 
 
-def draw(axes: Axes, points: Sequence[Point], places: Sequence[float]) -> None:
-    spots = [(place, point.height) for place, point in zip(places, points, strict=True)]
+def draw(axes: Axes, points: Sequence[Point], xs: Sequence[float]) -> None:
+    spots = [(position, point.height) for position, point in zip(xs, points, strict=True)]
     pixels = [tuple(axes.transData.transform(spot)) for spot in spots]
     taken = [Bbox.from_extents(x - _MARK, y - _MARK, x + _MARK, y + _MARK) for x, y in pixels]
     to_data = axes.transData.inverted().transform

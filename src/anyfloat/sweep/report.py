@@ -97,7 +97,7 @@ def table(
     gap: int = 2,
     longest: int = _LONGEST_NAME,
 ) -> list[str]:
-    """A row that has a failure shows it in place of its cells."""
+    """The lines of a table. A row that has a failure shows it in place of its cells."""
     widths = [max(map(len, (heading, *cells))) + gap for heading, cells in columns.items()]
     heading = "".join(map(str.rjust, columns, widths))
     indent = _name_width([corner, *names], longest)
@@ -149,7 +149,10 @@ def _error_text(error: float) -> str:
 
 
 def _scaled(number: float, units: Sequence[str]) -> str:
-    """To three digits, in the first of some units, each 1000 times the last, that keeps it under 1000."""
+    """Write a number to three digits, in the first unit that keeps it under 1000.
+
+    Each unit is 1000 times the last.
+    """
     for unit in units[:-1]:
         if number < 999.5:
             return f"{number:.3g}{unit}"

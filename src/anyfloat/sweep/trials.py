@@ -11,14 +11,14 @@ from anyfloat.errors import Error
 from anyfloat.ops import streams
 from anyfloat.runtime.devices import synchronize
 
-#: Hears how much is done, out of how much, and what comes next.
+#: A progress callback is told how much is done, out of how much, and what comes next.
 Progress = Callable[[int, int, str], None]
 
 _ENOUGH_SECONDS = 0.2
 
 
 def no_progress(done: int, total: int, label: str) -> None:
-    """For a sweep that nobody watches."""
+    """Ignore the progress of a sweep that nobody watches."""
 
 
 @contextmanager
@@ -47,7 +47,10 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def best_time(trial: Callable[[], float], fewest: int = 1, most: int = 5) -> float:
-    """The least of some times; of the `fewest`, if the work is slow. Its kernels must have been compiled."""
+    """The least time of up to `most` trials, or of the `fewest` if the work is slow.
+
+    The work's kernels must have been compiled.
+    """
     times = [trial() for _ in range(fewest)]
     while len(times) < most and sum(times) < _ENOUGH_SECONDS:
         times.append(trial())

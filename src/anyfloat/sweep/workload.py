@@ -26,7 +26,10 @@ def _silu(x: Tensor) -> Tensor:
 
 
 def feed_forward(x: Tensor, up: Tensor, down: Tensor) -> Tensor:
-    """Every product reads the format and gives a wide result, so plain and block formats do the same work."""
+    """Run the layer.
+
+    Each GEMM reads the format and gives a wide result, so plain and block formats do the same work.
+    """
     wide = arithmetic_format(x.dtype) if x.dtype.kind == "f" else "float32"
     hidden = _silu(matmul(x, up.T, dtype=wide)).astype(x.dtype, copy=False)
     return matmul(hidden, down.T, dtype=wide)

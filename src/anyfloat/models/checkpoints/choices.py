@@ -22,9 +22,13 @@ def real_format(name: str, given: FormatLike) -> Format:
 
 
 class Formats:
-    def __init__(self, choice: Choice, usual: Format = float32) -> None:
-        """`usual` is the format of the activations if there is no choice."""
-        given = choice if isinstance(choice, Mapping) else {} if choice is None else {"*": choice}
+    def __init__(self, choice: Choice, default_activations: Format = float32) -> None:
+        """`default_activations` is the format of the activations if there is no choice."""
+        given: Mapping[str, FormatLike] = {}
+        if isinstance(choice, Mapping):
+            given = choice
+        elif choice is not None:
+            given = {"*": choice}
         if not all(isinstance(each, str) for each in given):
             raise OperandError(
                 f"models.load: the keys of dtype must be patterns such as '*.mlp.*', got {list(given)}"
@@ -34,15 +38,19 @@ class Formats:
         self._formats = {each: real_format("dtype", given[each]) for each in patterns}
         self._unmatched = set(given)
         self._layers = list[str]()
-        self.activations = usual if choice is None else widest_arithmetic([float32, *self._formats.values()])
+        self.activations = (
+            default_activations if choice is None else widest_arithmetic([float32, *self._formats.values()])
+        )
         if given and not isinstance(choice, Mapping):
             format = self._formats["*"]
-            self.activations = (
-                format if format.bits >= 16 and not isinstance(format, BlockFormat) else self.activations
-            )
+            if format.bits >= 16 and not isinstance(format, BlockFormat):
+                self.activations = format
 
     def of_layer(self, names: Sequence[str]) -> Format | None:
-        """A layer has several names if its matrix is tied. A pattern may match any run of a name's parts."""
+        """The format chosen for a layer, if any.
+
+        A layer has several names if its matrix is tied. A pattern may match any run of a name's parts.
+        """
         self._layers.append(names[0])
         matching = [
             pattern

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 from anyfloat.errors import ModelError
 
 _T = TypeVar("_T")
-#: Notes on who wrote a section, and on what it gives.
+#: These options only note who wrote a section, and what it gives.
 _HARMLESS = re.compile(r"_.*|.*_version|output_.*|(torch_)?dtype|model_type")
 #: As `transformers_weights` this names no safetensors file, so transformers raises an error that quotes it.
 NO_WEIGHTS_FOR_TRANSFORMERS = "none, since only anyfloat.models.load can read this model"
-#: What transformers acts on in the config of any model, each with the values under which it does nothing.
+#: transformers acts on these options in any model's config. Each has the values under which it does nothing.
 _INACTIVE: dict[str, list[Any]] = {
     "is_causal": [True],
     "is_encoder_decoder": [False],
@@ -29,7 +29,7 @@ _INACTIVE: dict[str, list[Any]] = {
 
 
 class Config:
-    """It notes which options have been asked for."""
+    """A config or a section of one, which checks its options and notes those that have been asked for."""
 
     def __init__(self, values: dict[str, Any], where: str) -> None:
         self.values = values
@@ -48,11 +48,12 @@ class Config:
         value = float(value) if kind is float and type(value) is int and abs(value) < 1 << 63 else value
         is_number = kind in (int, float) and self.values.get(name) is not None
         if type(value) is not kind or (is_number and not 0 < value < math.inf):  # type: ignore[operator]
-            raise self.refusal(f"{name} must be a {'positive ' * is_number}{kind.__name__}, and is {value!r}")
+            wanted = f"positive {kind.__name__}" if is_number else kind.__name__
+            raise self.refusal(f"{name} must be a {wanted}, and is {value!r}")
         return value
 
     def choice(self, name: str, known: Collection[Any]) -> Any:
-        """The first of those that are known is the default."""
+        """Read an option that must have one of the `known` values, of which the first is the default."""
         self._asked.add(name)
         value = next(iter(known)) if self.values.get(name) is None else self.values[name]
         if value not in list(known):
@@ -68,7 +69,10 @@ class Config:
         self._asked.update(names)
 
     def check_common_options(self) -> None:
-        """Any option beyond these and the architecture's own is ignored, as it is by transformers."""
+        """Check the options that any model may have.
+
+        Any beyond these and the architecture's own is ignored, as it is by transformers.
+        """
         for name, inactive in _INACTIVE.items():
             self.choice(name, inactive)
         if any(name.startswith(("AutoModel", "AutoConfig")) for name in self.get("auto_map", dict, {})):
@@ -78,7 +82,10 @@ class Config:
             )
 
     def check_all_known(self) -> None:
-        """For a section that says how tensors are stored, where an unknown option could mean another way."""
+        """Refuse an option that was never asked for.
+
+        In a section that says how tensors are stored, it could mean another way of storing them.
+        """
         for name, value in self.values.items():
             if value is not None and name not in self._asked and not _HARMLESS.fullmatch(name):
                 raise self.refusal(

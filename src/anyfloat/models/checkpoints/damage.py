@@ -22,7 +22,7 @@ _WIDE: tuple[Format, ...] = (af.bfloat16, af.float32, af.float64)
 
 
 class _Range(NamedTuple):
-    #: The last numbers that are rounded and not clamped.
+    #: Numbers from `lowest` to `highest` are rounded and not clamped.
     lowest: float
     highest: float
     #: No scale helps a magnitude under this. Above it, one is lost only beside a far larger one in its block.
@@ -30,7 +30,7 @@ class _Range(NamedTuple):
 
 
 def checked(name: str, x: Tensor, format: Format, convert: Callable[[Format], Tensor]) -> Tensor:
-    """`x` in a format, as `convert` gives it. It raises if values overflow, are clamped or mostly vanish."""
+    """Convert `x` to a format with `convert`, and raise if values overflow, are clamped or mostly vanish."""
     result = convert(format)
     if (damage := _damage(x, result)) is None:
         return result
@@ -52,7 +52,7 @@ def _damage(x: Tensor, result: Tensor) -> str | None:
     largest = max(_finite_magnitudes(x[each]).max().item() for each in slices)
     negligible = min(largest, 1.0) * _NEGLIGIBLE
     counts = [
-        [flags.sum().item() for flags in _fates(x[each], result[each], negligible, *limits)]
+        [flags.sum().item() for flags in _damage_flags(x[each], result[each], negligible, *limits)]
         for each in slices
     ]
     beyond, altered, live, lost, zeroed = map(sum, zip(*counts, strict=True))
@@ -118,7 +118,7 @@ def _finite_magnitudes(x: Tensor) -> Tensor:
 
 
 @af.fuse
-def _fates(
+def _damage_flags(
     x: Tensor, result: Tensor, negligible: float, lowest: float, highest: float, floor: float
 ) -> tuple[Tensor, ...]:
     x = x.astype(af.float64)

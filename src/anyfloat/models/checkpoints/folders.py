@@ -18,7 +18,7 @@ _MOST_READS = 100
 
 
 def edition_of(folder: Path) -> Edition:
-    """It is the same for as long as no other model is saved in the folder."""
+    """A stamp of the folder's config, which stays the same until another model is saved there."""
     try:
         status = os.stat(folder / CONFIG)
     except OSError:
@@ -27,10 +27,10 @@ def edition_of(folder: Path) -> Edition:
 
 
 def read_whole(source: Source, read: Callable[[], _T]) -> _T:
-    """What `read` makes of one model's files.
+    """Call `read` so that all the files that it sees belong to one model.
 
-    It runs again if a save has come between them, so it
-    should only open the weights and leave their values for later.
+    It runs again if a save has come between them, so it should only open the weights and leave their values
+    for later.
     """
     folder = source.folder
     if folder is None:
@@ -71,7 +71,7 @@ class Companions:
             self._edition = edition_of(own)
 
     def read(self) -> tuple[dict[str, bytes], list[str]]:
-        """Their contents, and the names that could not be asked for. Edits since loading count."""
+        """The files' contents, and the names that could not be asked for. Edits since loading count."""
         folder = self._source.folder
         if folder and edition_of(folder) != self._edition:
             return self._kept, []

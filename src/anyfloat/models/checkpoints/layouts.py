@@ -34,7 +34,7 @@ _REMEDY = "use the model from before it was quantised, with dtype="
 
 
 def assembled(tensors: LazyTensors, config: Config, source: Source) -> LazyTensors:
-    """With each weight's codes and scales as one block tensor, which is put together when it is read."""
+    """Join each weight's codes and scales into one block tensor, which is put together when it is read."""
     schemes = _schemes(tensors, config, source)
     result = LazyTensors(tensors.entries)
     for name in tensors:
@@ -48,9 +48,9 @@ def assembled(tensors: LazyTensors, config: Config, source: Source) -> LazyTenso
         elif (match := _BLOCKS.fullmatch(name)) and (scales := f"{match[1]}{match[2]}scales") in result:
             # OpenAI's own files, which have a dot there, come with no quantization_config.
             if match[2] != "." and MXFP4 not in (schemes or ()):
-                raise _unexplained(source, f"the tensor {name}", schemes)
+                raise _undecodable(source, f"the tensor {name}", schemes)
             target = match[1] if match[1].endswith("weight") else f"{match[1]}.weight"
-            x = _Layer(match[1], result, source).of_blocks(name, scales)
+            x = _Layer(match[1], result, source).mxfp4_weight(name, scales)
         else:
             continue
         if result.entries.setdefault(target, x) is not x:
@@ -60,7 +60,7 @@ def assembled(tensors: LazyTensors, config: Config, source: Source) -> LazyTenso
 
 
 def assembled_file(path: Path, tensors: LazyTensors) -> LazyTensors:
-    """The same for the tensors of one file, by any config that lies beside it."""
+    """Join the codes and scales in one file as `assembled` does, by any config that lies beside it."""
     source = Source(path.parent)
     beside = source.file("config.json")
     config = Config(read_json(beside) if beside else {}, f"the config beside {path}")
@@ -83,7 +83,7 @@ def _schemes(tensors: LazyTensors, config: Config, source: Source) -> list[Schem
     return None
 
 
-def _unexplained(source: Source, what: str, schemes: list[Scheme] | None) -> ModelError:
+def _undecodable(source: Source, what: str, schemes: list[Scheme] | None) -> ModelError:
     cause = "it has no quantization_config to" if schemes is None else "its quantization_config does not"
     return ModelError(
         f"models.load: {source.name} has {what}, and {cause} say how that is decoded; {_REMEDY}"
@@ -93,13 +93,13 @@ def _unexplained(source: Source, what: str, schemes: list[Scheme] | None) -> Mod
 def _check_nothing_is_left(
     tensors: LazyTensors, config: Config, source: Source, schemes: list[Scheme] | None
 ) -> None:
-    """Codes without their scales would pass for weights, and the scales for matrices."""
+    """Refuse leftover codes, which would pass for weights, and scales, which would pass for matrices."""
     for name in filter(is_part_of_weight, tensors):
-        raise _unexplained(source, f"the tensor {name}", schemes)
+        raise _undecodable(source, f"the tensor {name}", schemes)
     if stray := find_stray_scale(tensors):
         codes, scale = stray
         what = f"codes of {tensors.entries[codes].dtype} in {codes} and what may be their scale in {scale}"
-        raise _unexplained(source, what, schemes)
+        raise _undecodable(source, what, schemes)
     for name, x in tensors.entries.items():
         if not may_be_codes(name, x) or not is_weight(name, x):
             continue
@@ -112,7 +112,7 @@ def _check_nothing_is_left(
 
 @dataclass
 class _Layer:
-    """It takes its parts out of `tensors`."""
+    """A quantised layer of a checkpoint, which takes its parts out of `tensors` as it joins them."""
 
     name: str
     tensors: LazyTensors
@@ -130,8 +130,8 @@ class _Layer:
     def _refusal(self, text: str) -> ModelError:
         return ModelError(f"models.load: {self.source.name}: the layer {self.name} {text}; {_REMEDY}")
 
-    def of_blocks(self, blocks_name: str, scales_name: str) -> LazyTensor:
-        """gpt-oss gives the 16 bytes of each block an axis of their own."""
+    def mxfp4_weight(self, blocks_name: str, scales_name: str) -> LazyTensor:
+        """Join gpt-oss's blocks and scales. It gives the 16 bytes of each block an axis of their own."""
         parts = self._split_off(blocks=blocks_name, scales=scales_name)
         blocks, scales = parts.entries.values()
         if (
@@ -158,7 +158,7 @@ class _Layer:
             raise self._refusal("has zero points, which are not supported")
         parts = self._split_off(codes=f"{self.name}.{part}", scales=scales_name)
         stored, scales = parts.entries.values()
-        scheme, packing = self._fitting(stored, scales, schemes)
+        scheme, packing = self._matching_scheme(stored, scales, schemes)
         format = _format(scheme, _scale_format(scales))
         tensor_scale = self._tensor_scale(scheme.tensor_scale) if scheme.tensor_scale else None
 
@@ -172,7 +172,7 @@ class _Layer:
 
         return LazyTensor(format, packing.shape, read)
 
-    def _fitting(self, stored: Entry, scales: Entry, schemes: list[Scheme]) -> tuple[Scheme, Packing]:
+    def _matching_scheme(self, stored: Entry, scales: Entry, schemes: list[Scheme]) -> tuple[Scheme, Packing]:
         shape = self._stated_shape(stored.ndim)
         tensor_scale = next(filter(self._has, _TENSOR_SCALES), None)
         readings: dict[object, tuple[Scheme, Packing]] = {}
@@ -218,7 +218,7 @@ def _scale_format(scales: Entry) -> Format:
 
 
 def _block_lengths(scheme: Scheme, shape: Shape, scales: Entry) -> tuple[int, ...] | None:
-    """Along the last two axes, or None if the scales are not those of this scheme."""
+    """The block lengths along the last two axes, or None if the scales are not those of this scheme."""
     sizes = shape[-2:]
     lengths = tuple(min(length or size, size) for length, size in zip(scheme.tile, sizes, strict=True))
     rows, columns = (-(-size // length) for length, size in zip(lengths, sizes, strict=True))
@@ -238,8 +238,10 @@ def _format(scheme: Scheme, scale: Format) -> BlockFormat:
     is_scaled_fp8 = scheme.element.kind == "f" and scheme.element.bits == 8 and (rows != 1 or columns is None)
     if is_scaled_fp8 and scale.bits == 16:  # exact, and it gives fp8_tensor, fp8_channel or fp8_128x128
         scale = af.float32
-    whole = af.float32 if scheme.tensor_scale else None
-    return BlockFormat(scheme.element, columns if rows == 1 else scheme.tile, scale, tensor_scale=whole)
+    tensor_scale_format = af.float32 if scheme.tensor_scale else None
+    return BlockFormat(
+        scheme.element, columns if rows == 1 else scheme.tile, scale, tensor_scale=tensor_scale_format
+    )
 
 
 def _joined(format: BlockFormat, codes: Tensor, scales: Tensor, tensor_scale: Tensor | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""`load` and `load_weights`, for models."""
+"""Loading a pretrained model, or only its tensors."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _CLASSES: dict[str, _Class] = {
 
 
 def architecture_of(config: Mapping[str, Any]) -> tuple[object, _Class | None]:
-    """Its name in a config, and its class if it is known."""
+    """The architecture's name in a config, and its class if it is known."""
     name = config.get("model_type") or config.get("architecture")
     return name, _CLASSES.get(name) if isinstance(name, str) else None
 
@@ -44,8 +44,9 @@ def load(
     device: DeviceLike = None,
     compute: FormatLike | None = None,
 ) -> Model:
-    """A pretrained model from a folder or the Hugging Face hub, ready for inference. No code of its own is
-    run.
+    """A pretrained model from a folder or the Hugging Face hub, ready for inference.
+
+    No code of the checkpoint's own is run.
 
     A `dtype` of 16 bits or more is for the whole model. A narrower one, a block format, or a mapping from
     patterns such as `"*.mlp.*"` to formats is for the weight matrices, and the activations are float32.
@@ -66,19 +67,19 @@ def read_model(
     file: Path | None = None,
     refuses_damage: bool = False,
 ) -> Model:
-    """`load`, with the options of `Weights` that `anyfloat convert` needs."""
-    place = resolve(device)
+    """Load a model as `load` does, with the options of `Weights` that `anyfloat convert` needs."""
+    target = resolve(device)
 
     def opened() -> tuple[_Class, Config, Weights, Stops | None, Companions]:
-        kind, config, formats, rounding = _settings(source, dtype, compute)
-        weights = Weights(source, config, formats, rounding, place, file=file, refuses_damage=refuses_damage)
+        model_class, config, formats, rounding = _settings(source, dtype, compute)
+        weights = Weights(source, config, formats, rounding, target, file=file, refuses_damage=refuses_damage)
         if source.folder:  # From the hub, no weights are fetched before the architecture has read its config.
             weights.opened()
-        stops = Stops(source, config.values) if issubclass(kind, LanguageModel) else None
-        return kind, config, weights, stops, Companions(source, kind._companions)
+        stops = Stops(source, config.values) if issubclass(model_class, LanguageModel) else None
+        return model_class, config, weights, stops, Companions(source, model_class._companions)
 
-    kind, config, weights, stops, files = read_whole(source, opened)
-    model = kind(config, weights)
+    model_class, config, weights, stops, files = read_whole(source, opened)
+    model = model_class(config, weights)
     weights.keep_activation_scales(model)
     weights.check_all_used()
     model.config = config.values
@@ -96,8 +97,8 @@ def _settings(
 ) -> tuple[_Class, Config, Formats, Format | None]:
     """The architecture, its config, the formats of its tensors, and what activations are rounded to."""
     config = Config(read_json(source.needed("config.json")), f"the config of {source.name}")
-    name, kind = architecture_of(config.values)
-    if kind is None:
+    name, model_class = architecture_of(config.values)
+    if model_class is None:
         raise config.refusal(
             f"the architecture {name!r} is unknown; the known ones are {', '.join(_CLASSES)}"
         )
@@ -108,7 +109,7 @@ def _settings(
     formats = Formats(dtype, real_format("activations", saved.get("activations", str, "float32")))
     if compute is None and dtype is None:
         compute = saved.get("compute", str, "") or None
-    return kind, config, formats, None if compute is None else real_format("compute", compute)
+    return model_class, config, formats, None if compute is None else real_format("compute", compute)
 
 
 def load_weights(
@@ -127,11 +128,11 @@ def load_weights(
     (mxfp4, (4, 64), [1.0, 2.0])
     """
     source = Source(name_or_folder)
-    place = resolve(device)
+    target = resolve(device)
 
     def opened() -> Weights:
         path = source.file("config.json")
         config = Config(read_json(path) if path else {}, f"the config of {source.name}")
-        return Weights(source, config, Formats(None), None, place).opened()
+        return Weights(source, config, Formats(None), None, target).opened()
 
     return read_whole(source, opened).as_stored()

@@ -16,14 +16,14 @@ from anyfloat.layout import Shape
 class Packing(NamedTuple):
     #: The shape of the codes.
     shape: Shape
-    #: It gives them, from the stored tensor.
+    #: This function gives the codes from the stored tensor.
     unpack: Callable[[Tensor], Tensor]
     #: Of several packings that fit a layer, only those of the lowest rank are meant.
     rank: int = 0
 
 
 def packing_of(stored: Entry, shape: Shape | None, element: Format) -> Packing | None:
-    """None if the tensor cannot hold such elements. `shape` is any that is stated for the codes."""
+    """How a tensor packs such elements, or None if it cannot. `shape` is any that is stated for the codes."""
     if stored.ndim < 2 or 0 in stored.shape:
         return None
     *rows, length = stored.shape
@@ -47,7 +47,7 @@ def packing_of(stored: Entry, shape: Shape | None, element: Format) -> Packing |
 
 
 def _from_words(element: Format, columns: int, used_bits: int, words: Tensor) -> Tensor:
-    """Each code is stored with half the range added, from the low bits of a word up."""
+    """Unpack codes that are stored with half the range added, from the low bits of a word up."""
     bits = element.bits
     if 32 % bits:
         stream = words.view(IntegerFormat(1, signed=False)).reshape(*words.shape, 32)[..., :used_bits]

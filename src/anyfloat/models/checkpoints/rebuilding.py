@@ -17,7 +17,7 @@ from anyfloat.models.checkpoints.configs import Config
 from anyfloat.models.checkpoints.weights import Weights
 from anyfloat.nn.parameter import parameter
 
-#: What every module has, and which is no option of a layer.
+#: Every module has these attributes, so they are no options of a layer.
 _BOOKKEEPING = frozenset(vars(nn.Module()))
 
 
@@ -33,7 +33,7 @@ class _OwnWeights(Weights):
 
 
 def check_loads_back(model: Model, values: dict[str, Any], compute: Format | None) -> None:
-    """`values` is the config that is saved with it."""
+    """Raise unless `load` would give the model back. `values` is the config that is saved with it."""
     config = Config(values, "its config")
     weights = _OwnWeights(model, config, compute)
     try:
@@ -45,7 +45,7 @@ def check_loads_back(model: Model, values: dict[str, Any], compute: Format | Non
             str(error).removeprefix("models.load: ").replace(model._source.name + " ", "it ", 1)
         )
     else:
-        cause = _other_module(model, rebuilt) or _other_tensor(model, rebuilt)
+        cause = _module_difference(model, rebuilt) or _tensor_difference(model, rebuilt)
     if cause:
         raise ModelError(
             f"models.save: load would not give this model back, since it has been changed: {cause}. Put the "
@@ -54,7 +54,7 @@ def check_loads_back(model: Model, values: dict[str, Any], compute: Format | Non
         )
 
 
-def _other_module(model: Model, rebuilt: Model) -> str | None:
+def _module_difference(model: Model, rebuilt: Model) -> str | None:
     own = dict(model.named_modules(remove_duplicate=False))
     expected = dict(rebuilt.named_modules())
     for name in sorted(own.keys() | expected.keys()):
@@ -66,13 +66,13 @@ def _other_module(model: Model, rebuilt: Model) -> str | None:
             return f"its config has no place for {name}"
         if type(module) is not type(wanted) or "forward" in vars(module):
             return f"{name or 'the model'} does not compute as a {type(wanted).__name__} does"
-        if module is not model and (option := _other_option(module, wanted)):
+        if module is not model and (option := _differing_option(module, wanted)):
             found = getattr(module, option, None)
             return f"{name}.{option} is {found}, and would be {getattr(wanted, option)}"
     return None
 
 
-def _other_option(module: nn.Module, wanted: nn.Module) -> str | None:
+def _differing_option(module: nn.Module, wanted: nn.Module) -> str | None:
     for name, value in vars(wanted).items():
         is_option = name not in _BOOKKEEPING and not isinstance(value, Tensor | nn.Module)
         if is_option and getattr(module, name, None) != value:
@@ -80,8 +80,11 @@ def _other_option(module: nn.Module, wanted: nn.Module) -> str | None:
     return None
 
 
-def _other_tensor(model: Model, rebuilt: Model) -> str | None:
-    """All but the matrices are converted to one format, and some are computed from the config."""
+def _tensor_difference(model: Model, rebuilt: Model) -> str | None:
+    """Describe a tensor that loading would change, if there is one.
+
+    All but the matrices are converted to one format, and some are computed from the config.
+    """
     own = dict(model.named_buffers()) | model.state_dict()
     matrices = {f"{name}.weight" for name in rebuilt._matrix_layers()}
     for name, wanted in (dict(rebuilt.named_buffers()) | rebuilt.state_dict()).items():

@@ -1,4 +1,4 @@
-"""`save`, for models."""
+"""Saving a model as a folder."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ from anyfloat.models.checkpoints.rebuilding import check_loads_back
 from anyfloat.models.checkpoints.weights import FILE
 from anyfloat.models.reading import read_json
 
-#: Of the section "anyfloat" in a config that `save` wrote.
+#: This is the version of the section "anyfloat" in a config that `save` wrote.
 VERSION = 1
-#: The options of a config that say how the weights are stored, and not which model it is.
+#: These options of a config say how the weights are stored, and not which model it is.
 _REWRITTEN = ("anyfloat", "quantization_config", "transformers_weights")
 _INDEX = FILE + shards.SUFFIX
 
@@ -99,7 +99,7 @@ def _old_weights(folder: Path) -> list[str]:
 
 
 def _check_nothing_stale(folder: Path, config: dict[str, Any], lacking: Collection[str]) -> None:
-    """Another model's chat template or end tokens would be taken for this one's."""
+    """Refuse a folder with another model's chat template or end tokens, which would pass for this one's."""
     stale = [name for name in lacking if (folder / name).exists()]
     if stale and (folder / CONFIG).is_file():
         rewritten = dict.fromkeys((*_REWRITTEN, "tie_word_embeddings"))

@@ -10,7 +10,7 @@ import anyfloat as af
 from anyfloat.formats import BlockFormat, FloatFormat
 from anyfloat.io.lazy import Entry, LazyTensors
 
-#: What a weight cannot be read without, under the schemes whose names are known.
+#: A weight cannot be read without these tensors, under the schemes whose names are known.
 _PART = re.compile(
     r"(.*[._])?(weight_(scale(_inv|_2)?|packed|global_scale|zero_point)|scale_inv|g_idx|qweight|qzeros"
     r"|pre_quant_scale|q?scale_weight|SCB|absmax)"
@@ -31,12 +31,12 @@ def is_part_of_weight(name: str) -> bool:
 
 
 def is_activation_scale(name: str) -> bool:
-    """A scale or an offset that servers round activations or the KV cache with. No weight depends on it."""
+    """Whether servers round activations or the KV cache with this scale or offset. No weight needs it."""
     return _OF_ACTIVATIONS.fullmatch(name) is not None
 
 
 def may_be_codes(name: str, x: Entry) -> bool:
-    """Whether it is a matrix in a format that quantised weights are stored in."""
+    """Whether a tensor is a matrix in a format that quantised weights are stored in."""
     if x.ndim < 2 or isinstance(x.dtype, BlockFormat) or is_activation_scale(name):
         return False
     if x.dtype.kind == "f":
@@ -98,7 +98,7 @@ def _possible_layers(name: str, tensors: LazyTensors) -> Iterator[str]:
 
 
 def _may_scale(name: str, codes: str, tensors: LazyTensors) -> bool:
-    """For a tensor whose name ties it to the layer of some codes."""
+    """Whether a tensor may be the scale of some codes, given that its name ties it to their layer."""
     size, codes_size = (math.prod(tensors.entries[each].shape) for each in (name, codes))
     if not 0 < size < codes_size or is_activation_scale(name):
         return False

@@ -8,7 +8,7 @@ import anyfloat as af
 from anyfloat.formats import Format
 from anyfloat.models.checkpoints.configs import Config
 
-#: The rows and columns that share a scale. None is all of them.
+#: A tile gives the numbers of rows and columns that share a scale. None stands for all of them.
 Tile = tuple[int | None, int | None]
 TENSOR: Tile = (None, None)
 CHANNEL: Tile = (1, None)
@@ -50,7 +50,10 @@ _MODELOPT = {
 
 
 def schemes_of(config: Config) -> list[Scheme]:
-    """Which of them a layer has is told by its tensors, so the lists of layers are not needed."""
+    """The schemes that a config allows.
+
+    A layer's tensors tell which it has, so the config's lists of layers are not needed.
+    """
     readers = {
         "fp8": _fp8,
         "mxfp8": _fp8,
@@ -96,7 +99,10 @@ def _mxfp4(config: Config) -> list[Scheme]:
 
 
 def modelopt(config: Config) -> list[Scheme]:
-    """Its own file has the options under "quantization", and some copy that into the model's config."""
+    """The schemes of a ModelOpt config.
+
+    ModelOpt's own file has the options under "quantization", and some copy that into the model's config.
+    """
     if (inner := config.section("quantization")).values:
         config = inner
     config.ignore("exclude_modules", "ignore", "config_groups", "producer", "quant_library", "quant_method")
@@ -163,7 +169,12 @@ def _compressed_weights(config: Config) -> Scheme:
     config.choice("actorder", (False, "weight", "static"))
     config.ignore("observer", "observer_kwargs", "scale_dtype", "zp_dtype", "group_size", "block_structure")
     size = config.values.get("group_size")
-    implied = "tensor" if size is None else "channel" if size == -1 else "group"
+    if size is None:
+        implied = "tensor"
+    elif size == -1:
+        implied = "channel"
+    else:
+        implied = "group"
     strategy = config.choice(
         "strategy", dict.fromkeys((implied, "tensor", "channel", "group", "tensor_group", "block"))
     )
@@ -172,5 +183,5 @@ def _compressed_weights(config: Config) -> Scheme:
         return Scheme(element, TENSOR if strategy == "tensor" else CHANNEL)
     if strategy == "block":
         return Scheme(element, _tile(config, "block_structure"))
-    whole = "weight_global_scale" if strategy == "tensor_group" else None
-    return Scheme(element, (1, config.get("group_size", int)), whole)
+    tensor_scale_name = "weight_global_scale" if strategy == "tensor_group" else None
+    return Scheme(element, (1, config.get("group_size", int)), tensor_scale_name)

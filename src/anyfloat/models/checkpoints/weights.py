@@ -31,7 +31,7 @@ _Module = TypeVar("_Module", bound=nn.Module)
 
 
 def converted(x: Tensor, format: Format, summed: int) -> Tensor:
-    """A copy with any blocks along the summed axis. A matrix lies along that axis too, which is quickest."""
+    """A copy with any blocks along the K axis, `summed`. A matrix is K-major too, which is quickest."""
     if x.ndim == 2 and summed == 0:
         return converted(x.T, format, 1).T
     if x.dtype is format or not isinstance(format, BlockFormat):
@@ -40,7 +40,7 @@ def converted(x: Tensor, format: Format, summed: int) -> Tensor:
 
 
 class Weights:
-    """Nothing is downloaded or opened until the first tensor is asked for."""
+    """A checkpoint's tensors. Nothing is downloaded or opened until the first is asked for."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Weights:
 
     @cached_property
     def _tensors(self) -> LazyTensors:
-        """Those that have not been taken yet."""
+        """The tensors that have not been taken yet."""
         return layouts.assembled(open_tensors(self._file or self._usual_file()), self._config, self._source)
 
     def opened(self) -> Weights:
@@ -79,8 +79,8 @@ class Weights:
         if path is None:
             text = f"The model has no {FILE} or shards of it, and pickles (.bin) are never read"
             raise FileNotFoundError(errno.ENOENT, text, source.name)
-        if path.name != FILE and isinstance(places := read_json(path).get("weight_map"), dict):
-            for name in {each for each in places.values() if shards.is_shard_name(each)}:
+        if path.name != FILE and isinstance(weight_map := read_json(path).get("weight_map"), dict):
+            for name in {each for each in weight_map.values() if shards.is_shard_name(each)}:
                 source.needed(name)
         return path
 
@@ -88,7 +88,7 @@ class Weights:
         return self._tensors.take_all(self.device)
 
     def rename(self, function: Callable[[str], str | None]) -> None:
-        """To the model's own names. None drops a tensor."""
+        """Give the tensors the model's own names. A tensor for which `function` gives None is dropped."""
         renamed = LazyTensors({})
         for name, x in self._tensors.entries.items():
             if (new := function(name)) in renamed:
@@ -98,7 +98,10 @@ class Weights:
         self._tensors = renamed
 
     def is_tied(self, head: str, embedding: str) -> bool:
-        """For a config that ties them. A checkpoint may hold either or both, and in a few they differ."""
+        """Whether the head and the embedding share a matrix, given a config that ties them.
+
+        A checkpoint may hold either or both, and in a few they differ.
+        """
         entries = self._tensors.entries
         names = (f"{head}.weight", f"{embedding}.weight")
         stored = [name for name in names if name in entries]
@@ -118,7 +121,7 @@ class Weights:
         return self._tensors.pop(name)
 
     def _stored_format(self, name: str, shape: Sequence[int]) -> Format:
-        """It raises unless the checkpoint has such a tensor."""
+        """A tensor's format in the checkpoint. It raises unless the checkpoint has such a tensor."""
         if (x := self._tensors.entries.get(name)) is None:
             raise ModelError(
                 f"models.load: {self._source.name} lacks the tensor {name}, which its config calls for"
@@ -157,13 +160,13 @@ class Weights:
         )
 
     def plain(self, name: str, *shape: int) -> Tensor:
-        """In the format of the activations."""
+        """Take a tensor that is no weight matrix, such as a bias, in the format of the activations."""
         return self._placed(self._take_plain(name, shape, self.format))
 
     def fill(
         self, name: str, make: Callable[..., _Module], *arguments: object, **keywords: object
     ) -> _Module:
-        """A layer that has no matrix."""
+        """Make a layer that has no matrix, such as a norm, and fill it from the checkpoint."""
         module = make(*arguments, **keywords, dtype=self.format, device=self.device).requires_grad_(False)
         state = module.state_dict()
         needed = [key for key, x in state.items() if x.ndim or f"{name}.{key}" in self._tensors]
@@ -174,7 +177,7 @@ class Weights:
         return module
 
     def keep_activation_scales(self, model: nn.Module) -> None:
-        """They become buffers under their own names, so that they are saved with the model."""
+        """Keep the activations' scales as buffers under their own names, so that they are saved too."""
         modules = dict(model.named_modules())
         for name in list(filter(is_activation_scale, self._tensors)):
             path, _, own_name = name.rpartition(".")

@@ -1,4 +1,4 @@
-"""From tokens to text, in whole characters."""
+"""Turning tokens into text, in whole characters."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _BYTES = {letter: byte for byte, letter in enumerate(_LETTERS)}
 
 
 class Detokenizer:
-    """It takes the tokens of one text as they come, and gives each time the text that they complete.
+    """A streaming decoder, which takes one text's tokens and gives each time the text that they complete.
 
     The tokenizer's decoder would replace a whole run of byte tokens if one of them is stray. So bytes are
     first gathered into characters, and it sees those spelt as tokens again.
@@ -28,7 +28,7 @@ class Detokenizer:
         self._is_byte_level = has_step(decoder, "ByteLevel")
         self._has_fallback = has_step(decoder, "ByteFallback")
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
-        #: The last whole tokens, on which it may depend whether the next begin with a space.
+        #: The last whole tokens are kept, since they may decide whether the next begin with a space.
         self._context: list[str] = []
 
     def add(self, tokens: Iterable[str], *, is_last: bool = False) -> str:

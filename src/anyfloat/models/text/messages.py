@@ -14,13 +14,16 @@ from anyfloat.errors import ArgumentError, OperandError
 _EXAMPLE = "a list such as [{'role': 'user', 'content': 'Hi'}]"
 #: Templates read the first of these names for a message's reasoning, and some the second.
 _REASONING = ("reasoning_content", "thinking", "reasoning")
-#: Characters for private use, which enclose a control token that a message only quotes.
+#: These characters for private use enclose a control token that a message only quotes.
 _OPEN = "\U000f0000"
 _CLOSE = "\U000f0001"
 
 
 def prepared(messages: Any) -> list[dict[str, Any]]:
-    """As plain data. A key whose value is None is left out, since templates ask whether a key is there."""
+    """The messages as plain data.
+
+    A key whose value is None is left out, since templates ask whether a key is there.
+    """
     try:
         plain = _plain(messages)
     except RecursionError:
@@ -58,7 +61,7 @@ def _with_reasoning(message: dict[str, Any]) -> dict[str, Any]:
 
 
 class Quoting:
-    """It keeps control tokens in messages from acting as such, for `sanitize_control_tokens`."""
+    """Quoting keeps control tokens in messages from acting as such, for `sanitize_control_tokens`."""
 
     def __init__(self, control_tokens: Collection[str]) -> None:
         any_token = "|".join(map(re.escape, sorted(control_tokens, key=len, reverse=True))) or "(?!)"

@@ -39,7 +39,9 @@ class Stops:
 
     def _listed(self, options: dict[str, Any], name: str, kind: type, wanted: str) -> list[Any]:
         given = options.get(name)
-        items = given if isinstance(given, list) else [] if given is None else [given]
+        if given is None:
+            return []
+        items = given if isinstance(given, list) else [given]
         if not all(type(each) is kind for each in items):
             raise ModelError(
                 f"models.load: the config of {self._source.name}: {name} must be {wanted} or a list of them, "
@@ -67,7 +69,10 @@ class Stops:
 
 
 def _ends_of_turn(source: Source, known: Sequence[int]) -> list[int]:
-    """A chat model often names these only in its tokenizer's config. This needs no package."""
+    """The ids that end a turn, which a chat model often names only in its tokenizer's config.
+
+    Finding them needs no package.
+    """
     if "tokenizer.json" not in source.files(["tokenizer.json"])[0]:
         return []
     config = TokenizerConfig(source)

@@ -17,7 +17,7 @@ _MOST_CHARACTERS = 1 << 22
 
 
 class Failure(Exception):
-    """Its text says what the template did."""
+    """A template could not be rendered. The message says what it did."""
 
 
 def rendered(template: str, variables: dict[str, Any]) -> str:
@@ -35,7 +35,7 @@ def rendered(template: str, variables: dict[str, Any]) -> str:
 
 
 def _environment() -> Any:
-    """With what transformers gives its templates."""
+    """A sandboxed Jinja environment, with what transformers gives its templates."""
     from jinja2 import TemplateError, exceptions, ext, nodes, parser, sandbox
 
     class Generation(ext.Extension):
@@ -49,7 +49,7 @@ def _environment() -> Any:
 
     class Sandbox(sandbox.ImmutableSandboxedEnvironment):
         def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
-            """Jinja would print nothing in its place."""
+            """Refuse an unsafe attribute, in whose place Jinja would print nothing."""
             raise exceptions.SecurityError(f"it reaches for the attribute {attribute!r}")
 
     def raise_exception(message: object) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Between text and token ids."""
+"""Converting between text and token ids."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _require(op: str, package: str) -> None:
 
 
 class Tokenizer:
-    """What `load_tokenizer` gives."""
+    """A model's tokenizer and chat template, as `load_tokenizer` gives them."""
 
     def __init__(self, name_or_folder: str | os.PathLike[str]) -> None:
         _require("models.load_tokenizer", "tokenizers")
@@ -76,7 +76,7 @@ class Tokenizer:
 
     @cached_property
     def _special_ids(self) -> set[int]:
-        """Those that the package would skip. A token's own flag does not tell, if it was added twice."""
+        """The ids that `tokenizers` would skip. A token's own flag does not tell, if it was added twice."""
         decode = self._inner.decode
         return {x for x in self._inner.get_added_tokens_decoder() if decode([x], True) != decode([x], False)}
 

@@ -31,13 +31,13 @@ class TokenizerConfig:
     def __init__(self, source: Source) -> None:
         self._source = source
         self.model_config = self._json("config.json")
-        #: The file's own keys.
+        #: These are the keys of tokenizer_config.json itself.
         self.options = self._json("tokenizer_config.json")
         #: The class that transformers would give the tokenizer, or "" for one that takes the file as it is.
         self.class_name = self._class_name()
         given = dict(self.options)
         extra = given.get("extra_special_tokens") or given.get("additional_special_tokens") or []
-        #: Whether it lists the added tokens. If so, the older files are not read.
+        #: If the config lists the added tokens, the older files are not read.
         self.lists_tokens = "added_tokens_decoder" in self.options
         if not self.lists_tokens:
             older = self._json("special_tokens_map.json")
@@ -49,7 +49,7 @@ class TokenizerConfig:
         named = {role: given.get(role, defaults.get(role)) for role in _ROLES}
         named |= {name: each for name, each in given.items() if name.endswith("_token") and _is_token(each)}
         named |= extra if isinstance(extra, dict) else {}
-        #: Tokens by their roles, such as "eos_token".
+        #: This maps roles, such as "eos_token", to their tokens.
         self.named = {name: self._token(name, each) for name, each in named.items() if each is not None}
         #: The tokens that the files name as the end of a text or of a turn.
         self.ends = [
@@ -69,7 +69,7 @@ class TokenizerConfig:
         return default if self.options.get(name) is None else bool(self.options[name])
 
     def tokens_to_add(self, own: dict[int, Token]) -> list[Token]:
-        """What to add, in order, to a tokenizer.json whose added tokens are `own`."""
+        """The tokens to add, in order, to a tokenizer.json whose added tokens are `own`."""
         numbered = self.numbered if self.lists_tokens else self.numbered | own
         named = {each["content"] for each in self.named.values()}
         tokens = [

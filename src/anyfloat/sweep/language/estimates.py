@@ -25,8 +25,8 @@ from anyfloat.sweep.language.variants import Variant
 from anyfloat.sweep.trials import Progress
 from anyfloat.transforms.fuse import fuse
 
-#: A few tokens dominate some gradients, so one draw of the noise says little. Windows are read again to have
-#: these.
+#: A few tokens dominate some gradients, so one draw of the noise says little. Windows are read again until
+#: there are this many backward passes.
 _FEWEST_PASSES = 8
 
 
@@ -49,11 +49,11 @@ def _weighted_errors(information: Tensor, wanted: Tensor, got: Tensor) -> Tensor
     return information * error * error
 
 
-def _information(variant: Variant, windows: Sequence[Window], progress: Progress) -> dict[str, Tensor]:
-    """Summed over the predictions."""
+def _fisher_diagonal(variant: Variant, windows: Sequence[Window], progress: Progress) -> dict[str, Tensor]:
+    """The diagonal of each matrix's Fisher information, summed over the predictions."""
     model = variant.model
     generator = default_rng(0)
-    totals: dict[str, Tensor] = {}
+    fisher: dict[str, Tensor] = {}
     for name, x in variant.originals.items():
         # A gradient has its tensor's format, and needs the range of float32.
         variant.layers[name].weight = parameter(x if x.dtype in (bfloat16, float32) else x.astype(float32))
@@ -61,29 +61,29 @@ def _information(variant: Variant, windows: Sequence[Window], progress: Progress
         progress(done, len(windows), "gradients")
         with tape.recording(True):
             logits = model._logits(hidden_states(model, window))
-            chances = softmax(logits.detach(), -1)
-            noise = chances**0.5 * generator.standard_normal(logits.shape, device=logits.device)
-            (logits * (noise - chances * noise.sum(axis=-1, keepdims=True))).sum().backward()
+            probabilities = softmax(logits.detach(), -1)
+            noise = probabilities**0.5 * generator.standard_normal(logits.shape, device=logits.device)
+            (logits * (noise - probabilities * noise.sum(axis=-1, keepdims=True))).sum().backward()
         for name, layer in variant.layers.items():
             assert layer.weight.grad is not None
             square = _square(layer.weight.grad)
             layer.weight.grad = None
-            totals[name] = totals[name] + square if name in totals else square
+            fisher[name] = fisher[name] + square if name in fisher else square
     for name, x in variant.originals.items():
         variant.layers[name].weight = x
-    return totals
+    return fisher
 
 
 def estimated_options(
     variant: Variant, windows: Sequence[Window], formats: Sequence[Format], progress: Progress
 ) -> dict[str, list[Option]]:
-    """Each matrix's begin with the format that it is stored in, which costs nothing."""
+    """Each matrix's options, beginning with the format that it is stored in, which costs nothing."""
     windows = list(windows) * -(-_FEWEST_PASSES // len(windows))
-    totals = _information(variant, windows, progress)
+    fisher = _fisher_diagonal(variant, windows, progress)
     options = {}
     for done, (name, x) in enumerate(variant.originals.items()):
         progress(done, len(variant.originals), name)
-        information = totals.pop(name)
+        information = fisher.pop(name)
         options[name] = [Option(x.dtype, x.nbytes, 0.0)]
         for format in formats:
             narrow = variant.matrix_in(name, format)

@@ -21,7 +21,7 @@ _MOST_BARS = 30
 
 
 def figure_of(report: ModelReport) -> Figure:
-    """The divergence against size and against speed, or that of the most sensitive layers."""
+    """Plot the divergence against size and against speed, or that of the most sensitive layers."""
     figure = Figure(figsize=(11, 6.2), dpi=100)
     FigureCanvasAgg(figure)
     figure.suptitle(textwrap.fill(report.title, 110), fontsize=12, parse_math=False)
@@ -35,7 +35,9 @@ def figure_of(report: ModelReport) -> Figure:
 def _style(row: ModelRow) -> dict[str, str]:
     if row.format is None:
         return _MIX
-    return _COMPUTE if row.compute else BLOCK if isinstance(row.format, BlockFormat) else PLAIN
+    if row.compute:
+        return _COMPUTE
+    return BLOCK if isinstance(row.format, BlockFormat) else PLAIN
 
 
 def _scatter(figure: Figure, report: ModelReport) -> None:
@@ -47,7 +49,9 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
     rows = [row for row in measured if row is not reference]
     floor = min((row.kl for row in rows if row.kl), default=1e-5) / 10
     points = [
-        Point(_style(row), textwrap.fill(row.label + " (exact)" * (not row.kl), 32), row.kl or floor)
+        Point(
+            _style(row), textwrap.fill(row.label if row.kl else f"{row.label} (exact)", 32), row.kl or floor
+        )
         for row in rows
     ]
     heights = [point.height for point in points] + ([report.mix.max_kl] if report.mix else [])
@@ -94,7 +98,7 @@ def _bars(figure: Figure, layers: Sequence[Layer]) -> None:
     formats = list(dict.fromkeys(each.format for each in layers))
     for axes, format in zip(figure.subplots(1, len(formats), squeeze=False)[0], formats, strict=True):
         worst = [each for each in layers if each.format is format][:_MOST_BARS]
-        names = [each.name + " (overflow)" * (each.kl == math.inf) for each in worst]
+        names = [f"{each.name} (overflow)" if each.kl == math.inf else each.name for each in worst]
         longest = max((each.kl for each in worst if each.kl < math.inf), default=1.0)
         axes.barh(names, [min(each.kl, 1.1 * longest) for each in worst], color=BLOCK["color"])
         axes.set_xscale("log" if worst[-1].kl else "linear")

@@ -17,8 +17,8 @@ from anyfloat.sweep.trials import Progress
 
 
 @contextmanager
-def _remembering(blocks: Sequence[nn.Module], outputs: dict[nn.Module, Tensor]) -> Iterator[None]:
-    """These blocks run only if `outputs` does not have their result yet."""
+def _memoized(blocks: Sequence[nn.Module], outputs: dict[nn.Module, Tensor]) -> Iterator[None]:
+    """Inside this context, each of `blocks` runs only if `outputs` does not have their result yet."""
 
     def forward(block: nn.Module, *arguments: Any) -> Tensor:
         if block not in outputs:
@@ -35,14 +35,17 @@ def _remembering(blocks: Sequence[nn.Module], outputs: dict[nn.Module, Tensor]) 
 
 
 def ranked(variant: Variant, reference: Reference, format: Format, progress: Progress) -> list[Layer]:
-    """The most sensitive first. The blocks before a matrix are not run again, which halves the work."""
+    """Rank the matrices, the most sensitive first.
+
+    The blocks before a matrix are not run again, which halves the work.
+    """
     model = variant.model
     (blocks,) = (list(each) for each in model.modules() if isinstance(each, nn.ModuleList))
     depths = {layer: depth for depth, block in enumerate(blocks) for layer in block.modules()}
     outputs: list[dict[nn.Module, Tensor]] = [{} for _ in reference.windows]
 
     def states(depth: int, number: int) -> Tensor:
-        with _remembering(blocks[:depth], outputs[number]):
+        with _memoized(blocks[:depth], outputs[number]):
             return hidden_states(model, reference.windows[number])
 
     found = []

@@ -69,7 +69,7 @@ class Check(NamedTuple):
 
 
 class Mix(NamedTuple):
-    """`model` is the mix of the last check."""
+    """The outcome of a search for a mix of formats. `model` is the mix of the last check."""
 
     model: LanguageModel
     max_kl: float
@@ -88,7 +88,7 @@ class ModelReport:
     device: str
     text: str
     tokens: int
-    #: None for a long text, which is not read to its end.
+    #: This is None for a long text, which is not read to its end.
     text_tokens: int | None
     window: int
     reference_perplexity: float
@@ -149,13 +149,17 @@ class ModelReport:
 
 
 def _plain(value: Any) -> Any:
-    return value.name if isinstance(value, Format) else finite(value) if isinstance(value, float) else value
+    if isinstance(value, Format):
+        return value.name
+    return finite(value) if isinstance(value, float) else value
 
 
 def _kl_text(kl: float) -> str:
     if kl == math.inf:
         return "overflow"
-    return "0" if not kl else f"{kl:.5f}" if 5e-5 <= kl < 1000 else f"{kl:.1e}"
+    if not kl:
+        return "0"
+    return f"{kl:.5f}" if 5e-5 <= kl < 1000 else f"{kl:.1e}"
 
 
 def _perplexity_text(perplexity: float) -> str:

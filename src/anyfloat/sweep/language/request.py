@@ -50,7 +50,7 @@ class Request(NamedTuple):
     entries: list[Entry]
     compute: Format | None
     tokens: int | None
-    #: The formats to rank the layers in.
+    #: The layers are ranked in each of these formats.
     ranked: list[Format]
     max_kl: float | None
 
@@ -80,7 +80,12 @@ def checked_request(
     common = None if compute is None else dtype(compute)
     if common is not None and common.kind != "f":
         raise FormatError(f"sweep: compute must be a real float or block format such as q8_0, got {common}")
-    usual = _MIXED if max_kl else _RANKED if layers else _LADDER
+    if max_kl:
+        usual = _MIXED
+    elif layers:
+        usual = _RANKED
+    else:
+        usual = _LADDER
     entries = each_once(usual if formats is None else formats, partial(_entry, common))
     if layers and any(each.compute for each in entries):
         raise ArgumentError(
@@ -95,7 +100,7 @@ def checked_request(
 
 
 def _entry(common: Format | None, given: Any) -> Entry:
-    """`q4_0@q8_0` is q4_0 with `compute=q8_0`."""
+    """Read a row's formats. `q4_0@q8_0` is q4_0 with `compute=q8_0`."""
     if not isinstance(given, str) or "@" not in given:
         return Entry(dtype(given), common)
     format, _, compute = given.partition("@")

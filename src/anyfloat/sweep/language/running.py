@@ -16,15 +16,14 @@ from anyfloat.sweep.language.estimates import estimated_options
 from anyfloat.sweep.language.ranking import ranked
 from anyfloat.sweep.language.report import Check, Layer, Mix, ModelReport, ModelRow
 from anyfloat.sweep.language.request import Entry, Request, name_of
-from anyfloat.sweep.language.scoring import Reference, seconds_a_token
+from anyfloat.sweep.language.scoring import Reference, decode_seconds
 from anyfloat.sweep.language.search import Search
 from anyfloat.sweep.language.texts import Text, Window
 from anyfloat.sweep.language.variants import Variant, loaded
 from anyfloat.sweep.measures import losses
 from anyfloat.sweep.trials import Progress, no_progress, reason
 
-#: The tokens that are used unless told. With these, each job takes a minute or two for 135M weights on 2
-#: cores.
+#: These are the default numbers of tokens. Each job then takes a minute or two for 135M weights on 2 cores.
 _TOKENS = 1024
 _RANKING_TOKENS = 256
 _SEARCH_TOKENS = 3072
@@ -71,7 +70,7 @@ class _Sweep:
         return {name: abs(each.weight).max().item() for name, each in layers.items()}
 
     def _overflow(self, model: LanguageModel) -> int:
-        """Formats with no infinity clamp a weight without a sign of it."""
+        """Count the weights that overflow, which a format with no infinity clamps without a sign of it."""
         originals = self._model._matrix_layers()
         return sum(
             losses(originals[name].weight, each.weight).overflow
@@ -84,7 +83,7 @@ class _Sweep:
         score = reference.own_score if model is self._model else reference.score(model)
         if score.kl == math.inf:
             return replace(row, failure="overflow: the logits are infinite or NaN")
-        return replace(row, **score._asdict(), seconds=seconds_a_token(model, reference.windows[0]))
+        return replace(row, **score._asdict(), seconds=decode_seconds(model, reference.windows[0]))
 
     def _row(self, entry: Entry, reference: Reference) -> ModelRow:
         row = ModelRow(entry.label, *entry)
@@ -130,7 +129,7 @@ class _Sweep:
         return replace(report, layers=layers, layer_tokens=count)
 
     def with_mix(self, limit: float) -> ModelReport:
-        """The rows are measured on the text that the mix is first verified on."""
+        """Search for a mix and verify it. The rows are measured on the text that it is first verified on."""
         searched, *unused = self._text.parts(self._request.tokens or _SEARCH_TOKENS, _SEARCH_WINDOW)
         tokens = sum(len(each.tokens) for each in searched)
         held_out = self._reference(unused[0])

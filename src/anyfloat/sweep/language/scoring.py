@@ -20,20 +20,20 @@ from anyfloat.runtime.devices import CPU
 from anyfloat.sweep.language.texts import Window, predictions
 from anyfloat.transforms.fuse import fuse
 
-#: The tokens whose logits are made at once: enough for a quick product, and 25 MB at 50,000 words.
+#: Logits are made for this many tokens at once: enough for a quick GEMM, and 25 MB at 50,000 words.
 _CHUNK = 128
-#: Of those, the tokens that are compared at once, in float64.
+#: This many tokens of a chunk are compared at once, in float64.
 _SLICE = 16
 #: The reference's logits are kept up to this size, and beyond it are made again from its hidden states.
 _KEPT_BYTES = 256 << 20
-#: A timing's prompt, the tokens that capture the step, and the tokens that are timed.
+#: A timing has this many tokens of prefill, of decode steps that capture the step, and of timed steps.
 _PROMPT = 8
 _UNTIMED = 3
 _TIMED = 24
 
 
 class Score(NamedTuple):
-    """`kl` is infinite if any logit is infinite or NaN."""
+    """How well a model predicts a text. `kl` is infinite if any logit is infinite or NaN."""
 
     perplexity: float = math.nan
     kl: float = math.inf
@@ -41,7 +41,7 @@ class Score(NamedTuple):
 
 
 def hidden_states(model: LanguageModel, window: Window) -> Tensor:
-    """A row for each prediction."""
+    """The last layer's hidden states, with a row for each prediction."""
     tokens = asarray([[*window.opening, *window.tokens[:-1]]], int64, device=model.device)
     positions = arange(tokens.shape[1], device=model.device)
     return model._hidden(tokens, positions, [None] * model._num_layers)[0, len(window.opening) :]
@@ -53,7 +53,7 @@ def _divergence_terms(wanted: Tensor, got: Tensor) -> Tensor:
 
 
 class Reference:
-    """What a model in float32 makes of some windows."""
+    """A float32 model's predictions for some windows, which other models are scored against."""
 
     def __init__(self, model: LanguageModel, windows: Sequence[Window]) -> None:
         self.model = model
@@ -73,8 +73,10 @@ class Reference:
         return self.score(self.model)
 
     def score(self, model: LanguageModel, states: Callable[[int], Tensor] | None = None) -> Score:
-        """`states` is a quicker way to the model's hidden states for the window of some number."""
-        surprise = divergence = agreed = 0.0
+        """Score a model. `states` is a quicker way to its hidden states for the window of some number."""
+        log_loss = 0.0
+        divergence = 0.0
+        agreed = 0.0
         for number, window in enumerate(self.windows):
             if model is self.model:
                 hidden = self._hidden[number]
@@ -89,18 +91,18 @@ class Reference:
                 for start in range(0, len(ours), _SLICE):
                     rows = slice(start, start + _SLICE)
                     wanted, got = (log_softmax(each[rows].astype(float64), -1) for each in (theirs, ours))
-                    surprise -= got[arange(len(got)), targets[rows]].sum().item()
+                    log_loss -= got[arange(len(got)), targets[rows]].sum().item()
                     divergence += _divergence_terms(wanted, got).sum().item()
                     agreed += (wanted.argmax(axis=-1) == got.argmax(axis=-1)).sum().item()
                 if not math.isfinite(divergence):
                     return Score()
         count = predictions(self.windows)
-        perplexity = math.exp(surprise / count) if surprise / count < 709 else math.inf
+        perplexity = math.exp(log_loss / count) if log_loss / count < 709 else math.inf
         return Score(perplexity, max(divergence / count, 0.0), agreed / count)
 
 
-def seconds_a_token(model: LanguageModel, window: Window) -> float:
-    """The median, in greedy generation that no token ends."""
+def decode_seconds(model: LanguageModel, window: Window) -> float:
+    """The median time of a decode step, in greedy generation that no token ends."""
     prompt = [*window.opening, *window.tokens][: min(_PROMPT, model.context_length // 2)]
     count = min(_UNTIMED + _TIMED, model.context_length - len(prompt))
     times = [time.perf_counter(), *(time.perf_counter() for _ in model.stream(prompt, count, end_tokens=()))]

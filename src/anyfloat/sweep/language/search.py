@@ -21,7 +21,7 @@ class Trial(NamedTuple):
     kl: float
 
 
-def _steps(options: Sequence[Option]) -> list[tuple[float, Option]]:
+def _hull_steps(options: Sequence[Option]) -> list[tuple[float, Option]]:
     """Ever smaller options along the lower convex hull, each with its divergence for a byte saved."""
     steps = []
     last = options[0]
@@ -33,9 +33,12 @@ def _steps(options: Sequence[Option]) -> list[tuple[float, Option]]:
 
 
 def proposal(options: Mapping[str, Sequence[Option]], budget: float) -> dict[str, Option]:
-    """The cheapest savings first, as long as their estimates fit in the budget."""
+    """Choose an option for each matrix.
+
+    The cheapest savings come first, as long as their estimates fit in the budget.
+    """
     chosen = {name: each[0] for name, each in options.items()}
-    steps = [(price, name, option) for name, each in options.items() for price, option in _steps(each)]
+    steps = [(price, name, option) for name, each in options.items() for price, option in _hull_steps(each)]
     # What is left at the end may still pay for an option that lies above its hull.
     rest = [(name, option) for name, each in options.items() for option in each]
     for name, option in [step[1:] for step in sorted(steps, key=lambda step: step[0])] + rest:
@@ -66,7 +69,7 @@ class Search:
         return self.trials[-1]
 
     def _try_single_formats(self, limit: float) -> None:
-        """The estimates are noisy, and a mix should not lose to one format throughout."""
+        """Try each format alone, since the estimates are noisy and a mix should not lose to one format."""
         by_format = {name: {each.format: each for each in own} for name, own in self._options.items()}
         for format in dict.fromkeys(format for own in by_format.values() for format in own):
             chosen = {name: own.get(format, self._options[name][0]) for name, own in by_format.items()}
@@ -75,7 +78,7 @@ class Search:
                 self._tried(chosen)
 
     def smallest_within(self, limit: float) -> Trial:
-        """If no mix is within the limit, the matrices as they are stored."""
+        """The smallest mix found within the limit, or if there is none the matrices as they are stored."""
         low = 0.0
         high = math.inf
         budget = limit
@@ -83,7 +86,10 @@ class Search:
             trial = self._tried(proposal(self._options, budget))
             if _CLOSE_ENOUGH * limit <= trial.kl <= limit:
                 break
-            low, high = (budget, high) if trial.kl <= limit else (low, min(budget, trial.estimate))
+            if trial.kl <= limit:
+                low = budget
+            else:
+                high = min(budget, trial.estimate)
             # The estimates are off by a factor that changes slowly from one mix to the next.
             factor = (1 + _CLOSE_ENOUGH) / 2 * limit / trial.kl if trial.kl else math.inf
             budget *= min(max(factor, 1 / 16), 16)

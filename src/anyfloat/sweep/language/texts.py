@@ -24,7 +24,7 @@ class Text:
         self.name = name
         self._text = text
         self._tokenizer = tokenizer
-        #: How many tokens it has, once its end has been read. Of a long text only the beginning is.
+        #: The number of tokens is known once the end has been read. A long text is never read to its end.
         self.length: int | None = None
         # A model that was trained with a token before every text goes astray without it, in any window.
         plain = tokenizer.encode("a", special=False)
@@ -43,7 +43,7 @@ class Text:
         return tokens
 
     def windows(self, count: int, length: int) -> list[Window]:
-        """Of the first `count` tokens.
+        """Cut the first `count` tokens into windows.
 
         Each begins with the last one's last token, so none goes unpredicted.
         """

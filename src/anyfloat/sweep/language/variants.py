@@ -18,7 +18,10 @@ from anyfloat.sweep.trials import same_seed
 def loaded(
     name: str | os.PathLike[str], format: Format | None, compute: Format | None, device: DeviceLike
 ) -> LanguageModel:
-    """With no format, the matrices stay as they are stored and all else is float32, which loses nothing."""
+    """Load a language model.
+
+    With no format, the matrices stay as they are stored and all else is float32, which loses nothing.
+    """
     with same_seed():  # a format may round stochastically
         model = load(name, dtype=format, compute=compute, device=device)
     if not isinstance(model, LanguageModel):
@@ -46,7 +49,7 @@ class Variant:
             return parameter(converted(original, format, self.layers[name].summed), requires_grad=False)
 
     def become(self, formats: Mapping[str, Format]) -> None:
-        """The layers that are not named get their original matrices back."""
+        """Give the named layers these formats, and the others their original matrices back."""
         for name, layer in self.layers.items():
             format = formats.get(name, self.originals[name].dtype)
             if layer.weight.dtype is not format:

@@ -13,7 +13,7 @@ from anyfloat.errors import ArgumentError
 from anyfloat.sweep.trials import reason
 from anyfloat.version import __version__
 
-#: What a shell reports for a process that SIGINT or SIGPIPE ended.
+#: A shell reports these statuses for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 

@@ -23,7 +23,7 @@ shown = _repr.repr
 
 
 class Unreadable(Exception):
-    """What is wrong with a file, and the way out. `OpenFile.reading` adds the op and the path."""
+    """A file's problem, and the way out. `OpenFile.reading` adds the op and the path."""
 
     def __init__(self, problem: str, remedy: str = "Download or save it again") -> None:
         self.problem = problem

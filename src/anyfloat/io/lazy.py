@@ -16,7 +16,7 @@ from anyfloat.runtime.devices import CPU, Device
 
 @dataclass(frozen=True)
 class LazyTensor:
-    """What a header says of a tensor, and the way to its values."""
+    """A tensor's format and shape from a file's header, and a function that reads its values."""
 
     dtype: Format
     shape: Shape

@@ -64,7 +64,10 @@ class OpenFile:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """What is read inside is as the file was when it was opened. A problem gets the op and the path."""
+        """Check that what is read inside is as the file was when it was opened.
+
+        A problem gets the op and the path.
+        """
         try:
             yield
         except Unreadable as error:

@@ -169,7 +169,10 @@ def _clear_now_and_then(folder: Path) -> None:
 
 
 def _may_clear(stage: Path) -> bool:
-    """In a folder such as /tmp, another user's stage could otherwise direct what happens to our files."""
+    """Whether a stage may be cleared.
+
+    In a folder such as /tmp, another user's stage could otherwise direct what happens to our files.
+    """
     status = stage.lstat()
     is_foreign = sys.platform != "win32" and status.st_uid != os.geteuid()
     return stat.S_ISDIR(status.st_mode) and not (is_foreign and stage.parent.stat().st_mode & stat.S_ISVTX)

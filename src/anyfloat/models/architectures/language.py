@@ -1,4 +1,4 @@
-"""What language models share: their input, and generating text."""
+"""The base class of language models: their input, prefill and decode."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ class Model(nn.Module, ABC):
     _source: Source
     #: These files go with the model wherever it is saved.
     _companions: ClassVar[tuple[str, ...]]
-    #: Whether transformers would find its tensors under the names that they are saved with.
+    #: This is true if transformers would find the model's tensors under the names that they are saved with.
     _has_names_of_transformers: ClassVar[bool] = True
 
     @cached_property

@@ -80,3 +80,78 @@ def test_the_state_of_a_module_of_ones_own_changes_once(device):
     loss.backward()
     assert (first.grad.tolist(), second.grad.tolist()) == ([6, 3], [24, 12])
     assert (observer.calls, observer.total.item(), observer.scratch.tolist()) == (2, 15, [12, 24])
+
+
+def test_a_transpose_takes_an_operands_place():
+    x, weight = af.ones((1, 2), requires_grad=True), af.asarray([[1.0, 2.0], [3.0, 4.0]])
+    loss = af.checkpoint(lambda x: x @ weight, x).sum()
+    weight = weight.T
+    with pytest.raises(af.GradientError, match=CHANGED):
+        loss.backward()
+
+
+class Stateful(nn.Module):
+    """It prunes its weight, and divides by a running maximum and by a count that it has just changed."""
+
+    def __init__(self, device):
+        super().__init__()
+        self.weight = nn.Parameter(af.asarray([[1.0, 2.0], [3.0, 4.0]], device=device))
+        self.register_buffer("largest", af.zeros((), device=device))
+        self.register_buffer("count", af.zeros((), device=device))
+
+    def forward(self, x):
+        with af.no_grad():
+            self.weight *= af.eye(2, device=x.device) * 0.5
+            self.largest[...] = 0.5 * self.largest + abs(x).max()
+            self.count = self.count + 1
+        return af.tanh(x @ self.weight / self.largest / self.count)
+
+
+def test_state_that_is_changed_and_then_read(device):
+    def trained(call):
+        model, x = Stateful(device), af.asarray([1.0, 2.0], device=device, requires_grad=True)
+        for _ in range(3):
+            call(model, x).sum().backward()
+        return [each.tolist() for each in (x.grad, model.weight.grad, *model.state_dict().values())]
+
+    assert trained(af.checkpoint) == trained(lambda model, x: model(x))
+
+
+def test_state_in_numpys_memory():
+    mean, variance = np.zeros(1, np.float32), np.ones(1, np.float32)
+
+    def norm(x):
+        return nn.functional.batch_norm(
+            x, af.asarray(mean), af.asarray(variance), training=True, momentum=0.5
+        )
+
+    af.checkpoint(norm, af.asarray([[1.0], [3.0]], requires_grad=True)).sum().backward()
+    assert mean.tolist() == [1]
+
+
+def test_a_buffer_that_is_filled_in_part():
+    def function(x):
+        buffer = af.empty(64)
+        buffer[:2] = x
+        return af.sin(buffer)[:2]
+
+    x = af.zeros(2, requires_grad=True)
+    loss = af.checkpoint(function, x).sum()
+    [af.full(64, number) for number in np.arange(4.0)]
+    loss.backward()
+    assert x.grad.tolist() == [1, 1]
+
+
+def test_many_writes_to_one_tensor_keep_one_copy_of_it():
+    log, held = af.zeros((40, 1024)), []
+
+    def function(h):
+        for step in range(len(log)):
+            h = af.tanh(h)
+            log[[step]] = h.detach()
+        held.append(af.memory.info().allocated)
+        return h
+
+    before = af.memory.info().allocated
+    af.checkpoint(function, af.ones(1024, requires_grad=True)).sum().backward()
+    assert max(held) - before < 7 * log.nbytes

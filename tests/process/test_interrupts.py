@@ -155,3 +155,39 @@ def test_backward_notices_a_write_that_was_interrupted():
         x += 1
     with pytest.raises(af.Error, match="changed in place"):
         loss.backward()
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "with af.no_grad(): model(x)",
+        "with af.autocast('e2m1'), af.no_grad(): model(x)",
+        "af.no_grad()(model)(x)",
+        "af.checkpoint(model, x).sum().backward()",
+        "af.jit(lambda: (model(x).sum().backward(), optimizer.step()))()",
+        "af.explain(model, x)",
+    ],
+)
+def test_no_setting_outlasts_an_interrupt(work):
+    """A notebook keeps the last exception, and with it all the frames that it passed."""
+    program = f"""
+    model, x = af.nn.Sequential(af.nn.Linear(1, 1), af.nn.Tanh()), af.full(1, 0.75)
+    optimizer = af.optim.SGD(model.parameters(), lr=0)
+
+    def work():
+        {work}
+
+    work()
+    faults = 0
+    for _ in range(800):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 1e-3))
+            while True:
+                work()
+        except KeyboardInterrupt as error:
+            kept = error
+        faults += af.grad(lambda w: w @ x)(x).tolist() != [0.75] or not model(x).requires_grad
+        model(x).sum().backward()
+    print(faults)
+    """
+    assert run_python(TIMER + program) == "0"

@@ -1,6 +1,7 @@
 """`no_grad` and `autocast` around code that is suspended, or that runs in several threads."""
 
 import asyncio
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -75,3 +76,17 @@ def test_threads_share_one_scope(scope, is_outside):
             is_inside.wait(10)
         has_left.set()
     assert job.result() == (False, True) and is_outside()
+
+
+@SCOPES
+def test_an_exit_stack_calls_by_hand_and_nesting(scope, is_outside):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(scope)
+        with pytest.raises(KeyError), scope:
+            raise KeyError
+        assert not is_outside()
+    assert is_outside()
+    scope.__enter__()
+    assert not is_outside()
+    scope.__exit__(None, None, None)
+    assert is_outside()

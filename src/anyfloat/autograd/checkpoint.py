@@ -10,12 +10,9 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError, OperandError
 from anyfloat.ops import streams
 from anyfloat.ops.precision import autocast
-from anyfloat.process.weak import WeakMap
-from anyfloat.runtime.allocator import Storage
-from anyfloat.runtime.plans import Plan, current_listener, listening
-from anyfloat.runtime.views import View
+from anyfloat.runtime.allocator import Storage, clock
 from anyfloat.transforms.pytree import each_leaf
-from anyfloat.transforms.undoing import undoing, written_by
+from anyfloat.transforms.undoing import Journal
 
 
 class _Segment:
@@ -28,48 +25,44 @@ class _Segment:
         self._tickets: list[Tensor] = []
         #: For each operand, its fingerprint; or itself if it is a leaf, such as a parameter, and kept anyway.
         self._operands: list[Fingerprint | Saved] = []
-        #: The storages that the first run wrote to. Those that the second meets are the function's state.
-        self._written = WeakMap[Storage, bool]()
+        #: The state that the first run changed, as it found it. The second run begins from there too.
+        self._changes = _journal_of_state()
         self._again: dict[int, Tensor] = {}
 
     def run(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        outer = current_listener()
-
-        def listen(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
-            for out in written_by(plan, views):
-                for storage in out._storages:
-                    self._written[storage] = True
-            if outer:
-                outer(plan, views, scalars)
-
-        with deferring(self._defer), listening(listen), streams.repeating(self._tickets, again=False):
-            return self._function(*arguments, **keywords)
+        with deferring(self._defer), streams.repeating(self._tickets, again=False):
+            return self._changes.run(lambda: self._function(*arguments, **keywords))
 
     def _defer(self, x: Tensor) -> Callable[[], Tensor]:
+        is_kept = x._record and not x._record.parents and not self._changes.has_written(x)
         with deferring(None):
-            self._operands.append(Saved(x) if x._record and not x._record.parents else Fingerprint(x))
+            self._operands.append(Saved(x) if is_kept else Fingerprint(x))
         number = len(self._operands) - 1
         return lambda: self._take(number)
 
     def _take(self, number: int) -> Tensor:
-        """Each is let go of as it is used. A second backward pass runs the function once more."""
+        """Each operand is let go of as it is used. A second backward pass runs the function once more."""
         if number not in self._again:
-            self._again = dict(enumerate(self._run_again()))
+            changes = _journal_of_state()
+            try:
+                self._again = dict(enumerate(changes.run(lambda: self._run_again(changes))))
+            finally:
+                changes.undo()
         return self._again.pop(number)
 
-    def _is_state(self, x: Tensor) -> bool:
-        return any(each in self._written for each in x._storages)
-
-    def _run_again(self) -> list[Tensor]:
+    def _run_again(self, changes: Journal) -> list[Tensor]:
         found: list[Saved] = []
 
         def keep(x: Tensor) -> Callable[[], Tensor]:
             if len(found) == len(self._operands) or not _is_same(self._operands[len(found)], x):
                 raise _differed()
             with deferring(None):
-                found.append(saved := Saved(copies.copy(x.detach()) if self._is_state(x) else x.detach()))
+                found.append(
+                    saved := Saved(copies.copy(x.detach()) if changes.has_written(x) else x.detach())
+                )
             return lambda: saved.restore("checkpoint")
 
+        self._changes.undo()
         for each in self._operands:
             if isinstance(each, Saved):
                 each.restore("checkpoint")
@@ -77,7 +70,6 @@ class _Segment:
             lambda each: each.restore("checkpoint") if isinstance(each, Saved) else each, self._given
         )
         with (
-            undoing(self._is_state),
             tape.recording(True),
             deferring(keep),
             autocast.choosing(self._mixed),
@@ -87,6 +79,20 @@ class _Segment:
         if len(found) < len(self._operands):
             raise _differed()
         return [each.restore("checkpoint") for each in found]
+
+
+def _journal_of_state() -> Journal:
+    """Make a journal of what exists already. It must not hold on to what the function computes."""
+    start = next(clock)
+
+    def is_state(changed: object) -> bool:
+        if isinstance(changed, Tensor):
+            return any(map(is_state, changed._storages))
+        if isinstance(changed, Storage):
+            return not changed.is_pooled or changed.made_at < start
+        return not isinstance(changed, tape.Record) or not changed.parents
+
+    return Journal(is_state)
 
 
 def _differed() -> GradientError:

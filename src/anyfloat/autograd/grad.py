@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 from anyfloat.autograd import engine
@@ -13,11 +12,12 @@ from anyfloat.errors import ArgumentError, GradientError, OperandError
 from anyfloat.ops.creation import asarray, zeros
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.precision import loss_scale
+from anyfloat.process.scopes import Values
 from anyfloat.transforms.pytree import each_leaf
-from anyfloat.transforms.scopes import Scope
+from anyfloat.transforms.scopes import DecoratingScope
 
 
-class no_grad(Scope):
+class no_grad(DecoratingScope):
     """Record nothing for gradients, in a `with` block or a decorated function, in this thread or task.
 
     >>> import anyfloat as af
@@ -26,8 +26,8 @@ class no_grad(Scope):
     False
     """
 
-    def _setting(self) -> AbstractContextManager[None]:
-        return tape.recording(False)
+    def _values(self) -> Values:
+        return tape.recording(False).values
 
 
 def value_and_grad(
@@ -60,7 +60,7 @@ def value_and_grad(
         def source(given: Any) -> Tensor:
             x = asarray(given, device=device if isinstance(given, int | float | complex) else None)
             alias = tape.link("grad", x.detach(), (x,), lambda gradient: (gradient,))
-            alias = alias if alias._record else tape.make_leaf(alias)
+            alias = alias if alias._record else tape.make_leaf(alias, "grad")
             assert alias._record
             records[id(alias)] = alias._record
             return alias

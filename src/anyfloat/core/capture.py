@@ -5,13 +5,13 @@ Outside `jit` it costs next to nothing.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 from anyfloat.errors import CaptureError
-from anyfloat.process.interrupts import setting
+from anyfloat.process.scopes import setting
 from anyfloat.runtime.plans import listening
 
 
@@ -47,18 +47,18 @@ _recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 current = _recorder.get
 
 
-def recording(recorder: Recorder | None) -> AbstractContextManager[None]:
-    return setting(_recorder, recorder)
+def recording(recorder: Recorder | None) -> setting:
+    return setting({_recorder: recorder})
 
 
-@contextmanager
-def paused() -> Iterator[None]:
-    """For work that is done once and is no part of a step, such as making an optimizer's state."""
-    if current() is None:
-        yield
-        return
-    with recording(None), listening(None):
-        yield
+_NOT_CAPTURING = nullcontext()
+
+
+def paused() -> AbstractContextManager[None]:
+    """Leave out work that is done once and is no part of a step, such as making an optimizer's state."""
+    return (
+        _NOT_CAPTURING if current() is None else setting({**recording(None).values, **listening(None).values})
+    )
 
 
 def guard(getter: Callable[[], Any]) -> Any:

@@ -104,6 +104,7 @@ class Fingerprint:
             self._checksums = [_checksum(plane) for plane in planes(x) if plane.size]
 
     def matches(self, x: Tensor) -> bool:
-        if (x.dtype, x.shape, x.device) != (self._spec.format, self._spec.shape, self._spec.device):
+        # The words are taken in the order of memory, which a transpose shares.
+        if (x.dtype, x._spec.layout, x.device) != (self._spec.format, self._spec.layout, self._spec.device):
             return False
         return [*map(_value, self._checksums)] == [*map(_value, Fingerprint(x)._checksums)]

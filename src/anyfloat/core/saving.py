@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from anyfloat.core.fingerprints import Fingerprint
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import GradientError
-from anyfloat.process.interrupts import setting
+from anyfloat.process.scopes import setting
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.exposure import Exposure
 
@@ -23,8 +22,13 @@ Deferral = Callable[[Tensor], Callable[[], Tensor]]
 _deferral: ContextVar[Deferral | None] = ContextVar("deferral", default=None)
 
 
-def deferring(deferral: Deferral | None) -> AbstractContextManager[None]:
-    return setting(_deferral, deferral)
+def deferring(deferral: Deferral | None) -> setting:
+    return setting({_deferral: deferral})
+
+
+def is_deferring() -> bool:
+    """Give whether the code that runs now is run twice, and must compute the same bits both times."""
+    return _deferral.get() is not None
 
 
 class Saved:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
@@ -13,36 +12,30 @@ from anyfloat.core.operations import Derivative, Kind, Operation
 from anyfloat.core.saving import Saved
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import GradientError
-from anyfloat.process.interrupts import setting
+from anyfloat.process.scopes import setting
 from anyfloat.runtime.views import Spec
 
 _recording: ContextVar[bool] = ContextVar("recording", default=True)
 is_recording = _recording.get
 
 
-def recording(enabled: bool) -> AbstractContextManager[None]:
-    return setting(_recording, enabled)
+def recording(enabled: bool) -> setting:
+    return setting({_recording: enabled})
 
 
-_journal: ContextVar[list[tuple[object, str, Any]] | None] = ContextVar("journal", default=None)
+#: A journal is told of an object, and of the attributes that are about to change.
+Journal = Callable[[object, Sequence[str]], None]
+_journals: ContextVar[tuple[Journal, ...]] = ContextVar("journals", default=())
 
 
-@contextmanager
-def undoing() -> Iterator[None]:
-    """At the end, put back all that `remember` was told of."""
-    journal: list[tuple[object, str, Any]] = []
-    try:
-        with setting(_journal, journal):
-            yield
-    finally:
-        for owner, name, value in reversed(journal):
-            setattr(owner, name, value)
+def journaling(journal: Journal) -> setting:
+    return setting({_journals: (*_journals.get(), journal)})
 
 
 def remember(owner: object, *names: str) -> None:
     """Call this before changing what the tape knows of a tensor that exists, so that it can be undone."""
-    if (journal := _journal.get()) is not None:
-        journal += [(owner, name, getattr(owner, name)) for name in names]
+    for journal in _journals.get():
+        journal(owner, names)
 
 
 _numbers = itertools.count(1)
@@ -116,12 +109,12 @@ class Overwrite(Record):
     __slots__ = ()
 
 
-def make_leaf(x: Tensor) -> Tensor:
+def make_leaf(x: Tensor, name: str = "leaf") -> Tensor:
     if x.dtype.kind not in "fc":
         raise GradientError(
             f"requires_grad: only float tensors have gradients, and this is {x.dtype}; use astype"
         )
-    x._record = Record("leaf", x._spec)
+    x._record = Record(name, x._spec)
     x._rewrites = None
     return x
 
@@ -135,7 +128,13 @@ def record_of(name: str, operand: Any) -> Record | None:
             f"{name}: an operand is a view that was made before a gradient-tracked write to its base; "
             "make the view again after the write"
         )
-    return operand._record
+    record = operand._record
+    if operand._storages[0].rewrites < 0 and record and record.parents and operand._rewrites is None:
+        raise GradientError(
+            f"{name}: an operand is the base of a view that a layer changed with inplace=True, which "
+            "gradients cannot follow; leave out inplace, and assign the result to the base"
+        )
+    return record
 
 
 def refuse_gradient(op: str, operand: Any, way_out: str) -> None:

@@ -88,6 +88,13 @@ def forget_history(out: Tensor) -> None:
         recorder.rewrote(out)
 
 
+def supersede_base(view: Tensor) -> None:
+    """Refuse gradients through a view's base from now on, since the view has values that the base lacks."""
+    for storage in view._storages:
+        tape.remember(storage, "rewrites")
+        storage.rewrites = -1 - abs(storage.rewrites)
+
+
 def write_if_simple(operation: Operation, operands: Sequence[Any], out: Tensor) -> bool:
     """`write`, if nothing needs converting, copying, recording or refusing, as in most cases of `x += y`."""
     if type(out) is not Tensor or out._record is not None or not operation.is_elementwise:

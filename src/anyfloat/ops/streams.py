@@ -1,7 +1,6 @@
 """Streams of random keys. The state is a tensor, so a draw is device work like any other."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -19,8 +18,9 @@ from anyfloat.errors import ArgumentError, CaptureError
 from anyfloat.formats import int64, uint64
 from anyfloat.layout import Shape
 from anyfloat.numerics.random.bits import threefry, whole
-from anyfloat.process.interrupts import imported, setting
+from anyfloat.process.interrupts import imported
 from anyfloat.process.locks import Lock
+from anyfloat.process.scopes import setting
 from anyfloat.runtime.devices import Device
 
 
@@ -46,9 +46,9 @@ def _word(number: int) -> Tensor:
 _repeating: ContextVar[tuple[Any, ...]] = ContextVar("repeating", default=())
 
 
-def repeating(tickets: list[Tensor], *, again: bool) -> AbstractContextManager[None]:
+def repeating(tickets: list[Tensor], *, again: bool) -> setting:
     """Note the key of each draw from any stream; or, `again`, use those keys in place of new ones."""
-    return setting(_repeating, (iter(tickets),) if again else (*_repeating.get(), tickets))
+    return setting({_repeating: (iter(tickets),) if again else (*_repeating.get(), tickets)})
 
 
 def _through(repeats: tuple[Any, ...], new: Callable[[], Tensor]) -> Tensor:

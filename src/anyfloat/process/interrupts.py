@@ -14,7 +14,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from functools import cache
 from importlib import import_module
 from operator import attrgetter
@@ -153,14 +153,3 @@ class Finalized:
 
     _finalizer: Callable[[], object] = tuple
     __del__ = property(attrgetter("_finalizer"))
-
-
-@contextmanager
-def setting(variable: ContextVar[Result], value: Result) -> Iterator[None]:
-    """Give a context variable a value within a block. No interrupt can come between that and the `try`."""
-    before = variable.get()
-    try:
-        variable.set(value)
-        yield
-    finally:
-        variable.set(before)

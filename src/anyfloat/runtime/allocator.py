@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any, Protocol
@@ -12,12 +13,15 @@ from anyfloat.errors import AllocationError
 from anyfloat.runtime.exposure import Exposure
 
 _LARGEST = 1 << 60
+#: It ticks whenever a storage is made.
+clock = itertools.count()
 
 
 class Storage:
     """Bytes on a device. `owner` keeps foreign memory alive.
 
-    `version` counts the writes to them, and `rewrites` those that gradients flow through. They have an
+    `version` counts the writes to them, and `rewrites` those that gradients flow through. That is negative
+    once a view has superseded its base. They have an
     `exposure` once they have been shared with another library. `savers` refers weakly to the operands on them
     that the tape keeps.
     """
@@ -26,6 +30,7 @@ class Storage:
         "__weakref__",
         "address",
         "exposure",
+        "made_at",
         "nbytes",
         "owner",
         "rewrites",
@@ -42,6 +47,7 @@ class Storage:
         self.address = address
         self.nbytes = nbytes
         self.owner = owner
+        self.made_at = next(clock)
         self.version = 0
         self.rewrites = 0
         self.writable = writable

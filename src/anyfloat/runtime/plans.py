@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,7 +12,7 @@ from anyfloat.kernels import add_problem
 from anyfloat.kernels.problems import Operand, Problem
 from anyfloat.kernels.schedule import Schedule
 from anyfloat.layout import Shape
-from anyfloat.process.interrupts import setting
+from anyfloat.process.scopes import setting
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.prepared import PreparedLaunches
 from anyfloat.runtime.queues import Queues
@@ -101,8 +100,8 @@ def is_listened_to() -> bool:
     return current_listener() is not None
 
 
-def listening(listener: Listener | None) -> AbstractContextManager[None]:
-    return setting(_listener, listener)
+def listening(listener: Listener | None) -> setting:
+    return setting({_listener: listener})
 
 
 def launch(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:

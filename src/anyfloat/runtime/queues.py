@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import partial
 
-from anyfloat.backends.driver import StreamDriver
-from anyfloat.process.interrupts import Finalized, setting
+from anyfloat.backends.driver import Graph, StreamDriver
+from anyfloat.process.interrupts import Finalized
 from anyfloat.process.locks import Lock
+from anyfloat.process.scopes import setting
 from anyfloat.runtime.allocator import Size, Storage
 
 _graph_workspaces: ContextVar[dict[int, Storage] | None] = ContextVar("workspaces", default=None)
@@ -120,16 +120,15 @@ class Queues:
         kept = _graph_workspaces.get()
         return size.take() if kept is None else kept[nbytes]
 
-    @contextmanager
-    def capturing(self, workspaces: dict[int, Storage]) -> Iterator[None]:
-        """Switch to the stream for graph captures.
+    def captured(self, work: Callable[[], object], workspaces: dict[int, Storage]) -> Graph:
+        """Capture some work as a graph, on a stream that is kept for that.
 
         That stream does nothing else, so no other thread records an event in it meanwhile.
         """
         with self._capture_lock:
             self._capture_handle = self._capture_handle or self._new().handle
-            with setting(self.driver.stream, self._capture_handle), setting(_graph_workspaces, workspaces):
-                yield
+            with setting({self.driver.stream: self._capture_handle, _graph_workspaces: workspaces}):
+                return uninterrupted(self.driver.graph_of, work)
 
     def in_order(
         self, work: Callable[[], object], reads: Iterable[Storage], writes: Iterable[Storage]

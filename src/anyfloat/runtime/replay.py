@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from anyfloat.backends.driver import Batching
-from anyfloat.process.interrupts import imported, uninterrupted
+from anyfloat.process.interrupts import imported
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import CPU, Device
@@ -135,8 +135,7 @@ class _GraphReplay:
         if graph is None:
             self._graphs.add(key, False)
         elif not graph:
-            with queues.capturing(self._workspaces):
-                graph = uninterrupted(queues.driver.graph_of, lambda: _launch_all(self._commands, binding))
+            graph = queues.captured(lambda: _launch_all(self._commands, binding), self._workspaces)
             self._graphs.add(key, graph)
         work = graph.launch if graph else lambda: _launch_all(self._commands, binding)
         queues.in_order(work, reads, [*writes, *self._workspaces.values()])

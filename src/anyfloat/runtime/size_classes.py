@@ -8,7 +8,6 @@ changed in single steps.
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections import deque
 from contextlib import suppress
@@ -17,7 +16,7 @@ from operator import attrgetter
 
 from anyfloat.backends.driver import Driver
 from anyfloat.process.interrupts import deferring_signals, start_thread
-from anyfloat.runtime.allocator import Allocator, Storage
+from anyfloat.runtime.allocator import Allocator, Storage, clock
 
 #: Below this size each class keeps a bounded number of blocks, which do not count towards the limit.
 _LARGE = 64 << 10
@@ -25,7 +24,6 @@ _SMALL_BYTES_KEPT = 1 << 20
 _SMALL_BLOCKS_KEPT = 2048
 _SECONDS_BETWEEN_TRIMS = 0.1
 _new = object.__new__
-_clock = itertools.count()
 
 
 class _Block:
@@ -70,9 +68,9 @@ class SizeClass:
         except IndexError:
             block = None  # a refusal should not show this exception as its cause
         block = block or self.allocator.new_block(self)
-        block.taken_at = next(_clock)
         lease = _new(_Lease)  # a constructor would add a tenth to a small op
         lease.owner = block
+        lease.made_at = block.taken_at = next(clock)
         lease.address = block.address
         lease.nbytes = self.size
         lease.version = lease.rewrites = 0

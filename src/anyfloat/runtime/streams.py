@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import time
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 from functools import partial
 from typing import Self
 
 from anyfloat.errors import ArgumentError, DeviceError, OperandError
 from anyfloat.process.interrupts import Finalized
+from anyfloat.process.scopes import Scope, Values
 from anyfloat.runtime.devices import CPU, Device, DeviceLike, resolve
 from anyfloat.runtime.queues import Mark, Queue
 
-#: The streams whose `with` blocks are open, innermost last, each with what undoes it.
-_entered: ContextVar[tuple[tuple[Stream, Token[int] | None], ...]] = ContextVar("streams", default=())
+#: The streams whose `with` blocks are open, innermost last.
+_entered: ContextVar[tuple[Stream, ...]] = ContextVar("streams", default=())
 
 
 def _device(given: DeviceLike) -> Device:
@@ -21,7 +22,7 @@ def _device(given: DeviceLike) -> Device:
     if given is not None:
         return resolve(given)
     if entered := _entered.get():
-        return entered[-1][0].device
+        return entered[-1].device
     for name in ("cuda", "hip"):
         try:
             return resolve(name)
@@ -30,7 +31,7 @@ def _device(given: DeviceLike) -> Device:
     return CPU
 
 
-class Stream(Finalized):
+class Stream(Finalized, Scope):
     """A queue of work on a device. Ops inside `with stream:` go to it, and may overlap those of other
     streams.
 
@@ -56,7 +57,7 @@ class Stream(Finalized):
     def current(cls, device: DeviceLike = None) -> Stream:
         """The stream that this thread's ops on a device go to now."""
         place = _device(device)
-        for stream, _ in reversed(_entered.get()):
+        for stream in reversed(_entered.get()):
             if stream.device is place:
                 return stream
         default = object.__new__(cls)
@@ -64,16 +65,9 @@ class Stream(Finalized):
         default._queue = place._queues.current() if place._queues else None
         return default
 
-    def __enter__(self) -> Self:
-        token = self._queue.owner.driver.stream.set(self._queue.handle) if self._queue else None
-        _entered.set((*_entered.get(), (self, token)))
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        *outer, (_, token) = _entered.get()
-        _entered.set(tuple(outer))
-        if token:
-            token.var.reset(token)
+    def _values(self) -> Values:
+        handle = {self._queue.owner.driver.stream: self._queue.handle} if self._queue else {}
+        return {_entered: (*_entered.get(), self), **handle}
 
     def __repr__(self) -> str:
         return f"Stream({self.device})"

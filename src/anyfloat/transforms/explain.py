@@ -10,7 +10,7 @@ from anyfloat.ir import Target
 from anyfloat.runtime import compiler
 from anyfloat.runtime.devices import resolve_target
 from anyfloat.runtime.plans import Plan, listening
-from anyfloat.transforms.undoing import undoing
+from anyfloat.transforms.undoing import Journal
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,12 @@ def explain(
         raise OperandError(f"explain: expected a function, got {type(fn).__name__}")
     chosen = None if target is None else resolve_target(target)
     plans: list[Plan] = []
-    with listening(None), undoing(lambda x: True, lambda plan, views, scalars: plans.append(plan)):
-        fn(*args, **kwargs)
+    journal = Journal()
+    with listening(None):
+        try:
+            journal.run(lambda: fn(*args, **kwargs), lambda plan, views, scalars: plans.append(plan))
+        finally:
+            journal.undo()
     return [each for plan in plans for each in _kernels(plan, None if plan.device == target else chosen)]
 
 

@@ -1,14 +1,13 @@
 """`autocast`: mixed precision for all the products in a block of code."""
 
-from contextlib import AbstractContextManager
-
 from anyfloat.errors import FormatError
 from anyfloat.formats import Format, FormatLike, dtype
 from anyfloat.ops.precision.autocast import Mixed, choosing
-from anyfloat.transforms.scopes import Scope
+from anyfloat.process.scopes import Values
+from anyfloat.transforms.scopes import DecoratingScope
 
 
-class autocast(Scope):
+class autocast(DecoratingScope):
     """Give `compute=` to every product of real floats that has none, in a `with` block or a decorated
     function.
 
@@ -29,8 +28,8 @@ class autocast(Scope):
         if compute is not None and enabled:
             self._mixed = Mixed(_checked(compute), _checked(compute if gradient is None else gradient))
 
-    def _setting(self) -> AbstractContextManager[None]:
-        return choosing(self._mixed)
+    def _values(self) -> Values:
+        return choosing(self._mixed).values
 
 
 def _checked(given: FormatLike) -> Format:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from anyfloat.formats import BlockFormat, Format, promote
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.precision import loss_scale
 from anyfloat.ops.precision.options import Precision
-from anyfloat.process.interrupts import setting
+from anyfloat.process.scopes import setting
 
 
 class Mixed(NamedTuple):
@@ -27,8 +26,8 @@ _chosen: ContextVar[Mixed | None] = ContextVar("autocast", default=None)
 chosen = _chosen.get
 
 
-def choosing(mixed: Mixed | None) -> AbstractContextManager[None]:
-    return setting(_chosen, mixed)
+def choosing(mixed: Mixed | None) -> setting:
+    return setting({_chosen: mixed})
 
 
 def applied(precision: Precision, operands: Sequence[object]) -> Precision:

@@ -5,7 +5,6 @@ under a loss scale, all that is computed from such a gradient becomes NaN.
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from math import nan
 
@@ -16,7 +15,7 @@ from anyfloat.formats import BlockFormat, FloatFormat, Format, arithmetic_format
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.results import evaluate
-from anyfloat.process.interrupts import setting
+from anyfloat.process.scopes import setting
 
 _is_scaled: ContextVar[bool] = ContextVar("scaled", default=False)
 
@@ -32,9 +31,9 @@ def marked(loss: Tensor) -> Tensor:
     return loss
 
 
-def passing_back(records: Sequence[tape.Record]) -> AbstractContextManager[None]:
+def passing_back(records: Sequence[tape.Record]) -> setting:
     """For a backward pass through these records. One that a derivative runs inside another is scaled too."""
-    return setting(_is_scaled, _is_scaled.get() or _ScaledLoss in map(type, records))
+    return setting({_is_scaled: _is_scaled.get() or _ScaledLoss in map(type, records)})
 
 
 def _clamps_at(format: Format, wide: Format) -> float | None:

@@ -54,7 +54,7 @@ def recording(recorder: Recorder | None) -> setting:
 _NOT_CAPTURING = nullcontext()
 
 
-def paused() -> AbstractContextManager[None]:
+def paused() -> AbstractContextManager[object]:
     """Leave out work that is done once and is no part of a step, such as making an optimizer's state."""
     return (
         _NOT_CAPTURING if current() is None else setting({**recording(None).values, **listening(None).values})

@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from functools import partial
 
 from anyfloat.backends.driver import Graph, StreamDriver
-from anyfloat.process.interrupts import Finalized
+from anyfloat.process.interrupts import Finalized, uninterrupted
 from anyfloat.process.locks import Lock
 from anyfloat.process.scopes import setting
 from anyfloat.runtime.allocator import Size, Storage

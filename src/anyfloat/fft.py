@@ -51,32 +51,33 @@ _Numbers = Sequence[int]
 _OPPOSITE: dict[str, Any] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-class _Kind(NamedTuple):
-    #: The sign in the exponent is positive.
+class _TransformKind(NamedTuple):
+    #: Whether the sign in the exponent is positive.
     is_inverse: bool
-    #: Which of the two is real. The other then has half of the last axis, since the rest mirrors it.
+    #: These say whether the operand or the result is real. The other then has half of the last axis, since
+    #: the rest mirrors it.
     real_operand: bool = False
     real_result: bool = False
 
 
 _KINDS = {
-    "fft": _Kind(False),
-    "ifft": _Kind(True),
-    "rfft": _Kind(False, real_operand=True),
-    "irfft": _Kind(True, real_result=True),
-    "hfft": _Kind(False, real_result=True),
-    "ihfft": _Kind(True, real_operand=True),
+    "fft": _TransformKind(False),
+    "ifft": _TransformKind(True),
+    "rfft": _TransformKind(False, real_operand=True),
+    "irfft": _TransformKind(True, real_result=True),
+    "hfft": _TransformKind(False, real_result=True),
+    "ihfft": _TransformKind(True, real_operand=True),
 }
 
 
-def _along_one(op: str, x: Tensor, n: int | None, axis: int, norm: str | None) -> Tensor:
+def _transform_1d(op: str, x: Tensor, n: int | None, axis: int, norm: str | None) -> Tensor:
     sizes = None if n is None else (as_integer(op, "n", n),)
     if sizes and sizes[0] < 1:
         raise ArgumentError(f"{op}: n must be at least 1, got {n}")
-    return _checked(op, x, sizes, (as_integer(op, "axis", axis),), norm)
+    return _transform_nd(op, x, sizes, (as_integer(op, "axis", axis),), norm)
 
 
-def _checked(op: str, x: Tensor, s: Any, axes: Any, norm: str | None) -> Tensor:
+def _transform_nd(op: str, x: Tensor, s: Any, axes: Any, norm: str | None) -> Tensor:
     x = host.operand(op, x)
     kind = _KINDS[op.rstrip("n2")]
     check_choice(op, "norm", norm, (*_OPPOSITE, None))
@@ -99,17 +100,17 @@ def _checked(op: str, x: Tensor, s: Any, axes: Any, norm: str | None) -> Tensor:
     return _transform(op, kind, x, sizes, axes, norm or "backward")
 
 
-def _transform(op: str, kind: _Kind, x: Tensor, sizes: Shape, axes: Shape, norm: str) -> Tensor:
+def _transform(op: str, kind: _TransformKind, x: Tensor, sizes: Shape, axes: Shape, norm: str) -> Tensor:
     with np.errstate(all="ignore"):
-        values = _computed(kind, host.widened(x), sizes, axes, norm)
+        values = _numpy_transform(kind, host.widened(x), sizes, axes, norm)
     format = host.complex_format(x)
     shape = x.shape
     result = host.rounded(values, real_part(format) if kind.real_result else format, x.device)
 
     def derivative(gradient: Tensor) -> tuple[Tensor]:
-        """The adjoint, which is the transform in the other direction with the same factor."""
-        back = _Kind(not kind.is_inverse, real_operand=kind.real_result)
-        gradient = _transform(op, back, gradient, sizes, axes, _OPPOSITE[norm])
+        """The VJP: the adjoint, which is the transform in the other direction with the same factor."""
+        adjoint = _TransformKind(not kind.is_inverse, real_operand=kind.real_result)
+        gradient = _transform(op, adjoint, gradient, sizes, axes, _OPPOSITE[norm])
         if kind.real_result:  # a frequency counts twice unless it is its own mirror image
             index = arange(sizes[-1] // 2 + 1, device=gradient.device)
             counts = 1 + ((index > 0) & (2 * index < sizes[-1]))
@@ -119,7 +120,7 @@ def _transform(op: str, kind: _Kind, x: Tensor, sizes: Shape, axes: Shape, norm:
     return link(op, result, (x,), derivative)
 
 
-def _computed(kind: _Kind, array: Any, sizes: Shape, axes: Shape, norm: Any) -> Any:
+def _numpy_transform(kind: _TransformKind, array: Any, sizes: Shape, axes: Shape, norm: Any) -> Any:
     if not array.size:  # NumPy's irfft leaves the result unwritten if there is nothing to pad
         array = np.pad(array, [(0, int(not size and axis in axes)) for axis, size in enumerate(array.shape)])
     if kind.real_operand and kind.is_inverse:
@@ -132,7 +133,7 @@ def _computed(kind: _Kind, array: Any, sizes: Shape, axes: Shape, norm: Any) -> 
 
 
 def _resized(x: Tensor, shape: Shape) -> Tensor:
-    """Cut, or padded with zeros, at the end of each axis."""
+    """`x` cut, or padded with zeros, at the end of each axis."""
     if x.shape == shape:
         return x
     common = tuple(slice(min(sizes)) for sizes in zip(x.shape, shape, strict=True))
@@ -148,7 +149,7 @@ def fft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "
     >>> af.fft.fft(af.asarray([1.0, 2.0])).tolist()
     [(3+0j), (-1+0j)]
     """
-    return _along_one("fft", x, n, axis, norm)
+    return _transform_1d("fft", x, n, axis, norm)
 
 
 def ifft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
@@ -158,7 +159,7 @@ def ifft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = 
     >>> af.fft.ifft(af.asarray([3.0, -1.0])).tolist()
     [(1+0j), (2+0j)]
     """
-    return _along_one("ifft", x, n, axis, norm)
+    return _transform_1d("ifft", x, n, axis, norm)
 
 
 def rfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
@@ -168,7 +169,7 @@ def rfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = 
     >>> af.fft.rfft(af.ones(4)).real.tolist()
     [4.0, 0.0, 0.0]
     """
-    return _along_one("rfft", x, n, axis, norm)
+    return _transform_1d("rfft", x, n, axis, norm)
 
 
 def irfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
@@ -178,7 +179,7 @@ def irfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None =
     >>> af.fft.irfft(af.asarray([4.0, 0.0, 0.0])).tolist()
     [1.0, 1.0, 1.0, 1.0]
     """
-    return _along_one("irfft", x, n, axis, norm)
+    return _transform_1d("irfft", x, n, axis, norm)
 
 
 def hfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
@@ -188,7 +189,7 @@ def hfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = 
     >>> af.fft.hfft(af.asarray([1.0, 2.0, 3.0])).tolist()
     [8.0, -2.0, 0.0, -2.0]
     """
-    return _along_one("hfft", x, n, axis, norm)
+    return _transform_1d("hfft", x, n, axis, norm)
 
 
 def ihfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
@@ -198,7 +199,7 @@ def ihfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None =
     >>> af.fft.ihfft(af.asarray([8.0, -2.0, 0.0, -2.0])).real.tolist()
     [1.0, 2.0, 3.0]
     """
-    return _along_one("ihfft", x, n, axis, norm)
+    return _transform_1d("ihfft", x, n, axis, norm)
 
 
 def fftn(
@@ -210,7 +211,7 @@ def fftn(
     >>> af.fft.fftn(af.ones((2, 2))).real.tolist()
     [[4.0, 0.0], [0.0, 0.0]]
     """
-    return _checked("fftn", x, s, axes, norm)
+    return _transform_nd("fftn", x, s, axes, norm)
 
 
 def ifftn(
@@ -222,7 +223,7 @@ def ifftn(
     >>> af.fft.ifftn(af.ones((2, 2))).real.tolist()
     [[1.0, 0.0], [0.0, 0.0]]
     """
-    return _checked("ifftn", x, s, axes, norm)
+    return _transform_nd("ifftn", x, s, axes, norm)
 
 
 def rfftn(
@@ -234,7 +235,7 @@ def rfftn(
     >>> af.fft.rfftn(af.ones((4, 4))).shape
     (4, 3)
     """
-    return _checked("rfftn", x, s, axes, norm)
+    return _transform_nd("rfftn", x, s, axes, norm)
 
 
 def irfftn(
@@ -246,7 +247,7 @@ def irfftn(
     >>> af.fft.irfftn(af.ones((4, 3))).shape
     (4, 4)
     """
-    return _checked("irfftn", x, s, axes, norm)
+    return _transform_nd("irfftn", x, s, axes, norm)
 
 
 def fft2(
@@ -258,7 +259,7 @@ def fft2(
     >>> af.fft.fft2(af.ones((5, 4, 4))).shape
     (5, 4, 4)
     """
-    return _checked("fft2", x, s, axes, norm)
+    return _transform_nd("fft2", x, s, axes, norm)
 
 
 def ifft2(
@@ -270,7 +271,7 @@ def ifft2(
     >>> af.fft.ifft2(af.ones((5, 4, 4))).shape
     (5, 4, 4)
     """
-    return _checked("ifft2", x, s, axes, norm)
+    return _transform_nd("ifft2", x, s, axes, norm)
 
 
 def rfft2(
@@ -282,7 +283,7 @@ def rfft2(
     >>> af.fft.rfft2(af.ones((5, 4, 4))).shape
     (5, 4, 3)
     """
-    return _checked("rfft2", x, s, axes, norm)
+    return _transform_nd("rfft2", x, s, axes, norm)
 
 
 def irfft2(
@@ -294,7 +295,7 @@ def irfft2(
     >>> af.fft.irfft2(af.ones((5, 4, 3))).shape
     (5, 4, 4)
     """
-    return _checked("irfft2", x, s, axes, norm)
+    return _transform_nd("irfft2", x, s, axes, norm)
 
 
 def _frequencies(op: str, n: int, d: float, dtype: FormatLike | None, device: DeviceLike) -> Tensor:

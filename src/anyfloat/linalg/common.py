@@ -1,4 +1,4 @@
-"""What the functions on matrices share."""
+"""Helpers that the functions on matrices share."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ def matrices(op: str, given: Any, *, square: bool = False) -> Tensor:
 
 @contextmanager
 def failing_as(op: str, problem: str = NO_CONVERGENCE) -> Iterator[None]:
-    """Around a call to NumPy. As on a device, an overflow or a NaN gives no warning."""
+    """Report NumPy's `LinAlgError` as the op's own. As on a device, an overflow or a NaN gives no warning."""
     try:
         with np.errstate(all="ignore"):
             yield
@@ -38,9 +38,10 @@ def failing_as(op: str, problem: str = NO_CONVERGENCE) -> Iterator[None]:
 def result_of(
     op: str, x: Tensor, values: Any, format: Format, derivative: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
-    """One result for `x`. Its `derivative(gradient, x)` decomposes `x` again, in its arithmetic format.
+    """Round one result of an op on `x`, and record its VJP, `derivative(gradient, x)`.
 
-    So a narrow format's rounded factors never enter a gradient, and the gradient has a derivative itself.
+    The VJP decomposes `x` again, in its arithmetic format. So a narrow format's rounded factors never enter a
+    gradient, and the gradient has a derivative itself.
     """
     return host.recorded(
         op, host.rounded(values, format, x.device), (x,), lambda gradient, x: (derivative(gradient, wide(x)),)

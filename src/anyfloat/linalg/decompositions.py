@@ -1,4 +1,4 @@
-"""Factors of matrices, on the host. The derivatives are those of PyTorch, with one for each result."""
+"""Matrix decompositions, on the host. The VJPs are those of PyTorch, with one for each result."""
 
 from typing import NamedTuple
 
@@ -42,8 +42,8 @@ def _lower_half(x: Tensor) -> Tensor:
     return where(index[:, None] > index, x, where(_on_diagonal(x), x * 0.5, 0))
 
 
-def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
-    """Element (i, j) over `values[j] - values[i]`, and zeros on the diagonal."""
+def _divide_by_gaps(x: Tensor, values: Tensor) -> Tensor:
+    """Divide element (i, j) by `values[j] - values[i]`, and put zeros on the diagonal."""
     mask = _on_diagonal(x)
     return where(mask, 0, x / where(mask, 1, values[..., None, :] - values[..., None]))
 
@@ -52,7 +52,7 @@ def _skew(x: Tensor) -> Tensor:
     return x - adjoint(x)
 
 
-def _over_adjoint(x: Tensor, square: Tensor) -> Tensor:
+def _divide_by_adjoint(x: Tensor, square: Tensor) -> Tensor:
     """`x @ inv(adjoint(square))`."""
     return adjoint(solve(square, adjoint(x)))
 
@@ -72,9 +72,13 @@ def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         factor = cholesky(x, upper=upper)
-        above, gradient = (factor, adjoint(gradient)) if upper else (adjoint(factor), gradient)
-        half = _lower_half(above @ gradient)
-        return _over_adjoint(solve(above, (half + adjoint(half)) * 0.5), above)
+        if upper:
+            upper_factor = factor
+            gradient = adjoint(gradient)
+        else:
+            upper_factor = adjoint(factor)
+        half = _lower_half(upper_factor @ gradient)
+        return _divide_by_adjoint(solve(upper_factor, (half + adjoint(half)) * 0.5), upper_factor)
 
     return result_of("cholesky", x, values, host.float_format(x), derivative)
 
@@ -104,9 +108,9 @@ def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
         inner = adjoint(q) @ gradient if is_of_q else -(gradient @ adjoint(r))
         if rows >= columns:
             half = _lower_half(adjoint(inner))
-            turn = q @ (half + adjoint(half))
-            return _over_adjoint(gradient - turn if is_of_q else -turn, r)
-        first = _over_adjoint(q @ _lower_half(_skew(inner)), r[..., :rows])
+            correction = q @ (half + adjoint(half))
+            return _divide_by_adjoint(gradient - correction if is_of_q else -correction, r)
+        first = _divide_by_adjoint(q @ _lower_half(_skew(inner)), r[..., :rows])
         padded = first @ eye(rows, columns, dtype=first.dtype, device=x.device)
         return padded if is_of_q else padded + q @ gradient
 
@@ -131,8 +135,8 @@ def eigh(x: Tensor, /) -> EigResult:
         values, vectors = np.linalg.eigh(host.widened(x))
     format = host.float_format(x)
     return EigResult(
-        result_of("eigh", x, values, real_part(format), _of_hermitian_values),
-        result_of("eigh", x, vectors, format, _of_hermitian_vectors),
+        result_of("eigh", x, values, real_part(format), _eigh_values_vjp),
+        result_of("eigh", x, vectors, format, _eigh_vectors_vjp),
     )
 
 
@@ -146,17 +150,17 @@ def eigvalsh(x: Tensor, /) -> Tensor:
     x = matrices("eigvalsh", x, square=True)
     with failing_as("eigvalsh"):
         values = np.linalg.eigvalsh(host.widened(x))
-    return result_of("eigvalsh", x, values, real_part(host.float_format(x)), _of_hermitian_values)
+    return result_of("eigvalsh", x, values, real_part(host.float_format(x)), _eigh_values_vjp)
 
 
-def _of_hermitian_values(gradient: Tensor, x: Tensor) -> Tensor:
+def _eigh_values_vjp(gradient: Tensor, x: Tensor) -> Tensor:
     vectors = eigh(x).eigenvectors
     return (vectors * gradient[..., None, :]) @ adjoint(vectors)
 
 
-def _of_hermitian_vectors(gradient: Tensor, x: Tensor) -> Tensor:
+def _eigh_vectors_vjp(gradient: Tensor, x: Tensor) -> Tensor:
     values, vectors = eigh(x)
-    return vectors @ _over_gaps(_skew(adjoint(vectors) @ gradient) * 0.5, values) @ adjoint(vectors)
+    return vectors @ _divide_by_gaps(_skew(adjoint(vectors) @ gradient) * 0.5, values) @ adjoint(vectors)
 
 
 def eig(x: Tensor, /) -> EigResult:
@@ -171,7 +175,8 @@ def eig(x: Tensor, /) -> EigResult:
         values, vectors = np.linalg.eig(host.widened(x))
     format = host.complex_format(x)
     return EigResult(
-        result_of("eig", x, values, format, _of_values), result_of("eig", x, vectors, format, _of_vectors)
+        result_of("eig", x, values, format, _eig_values_vjp),
+        result_of("eig", x, vectors, format, _eig_vectors_vjp),
     )
 
 
@@ -187,20 +192,22 @@ def eigvals(x: Tensor, /) -> Tensor:
         array = host.widened(x)
         # Without vectors LAPACK may find another order, and the derivative needs that of eig.
         values = np.linalg.eig(array).eigenvalues if x.requires_grad else np.linalg.eigvals(array)
-    return result_of("eigvals", x, values, host.complex_format(x), _of_values)
+    return result_of("eigvals", x, values, host.complex_format(x), _eig_values_vjp)
 
 
-def _of_values(gradient: Tensor, x: Tensor) -> Tensor:
-    back = adjoint(eig(x).eigenvectors)
-    return solve(back, gradient[..., None] * back)
+def _eig_values_vjp(gradient: Tensor, x: Tensor) -> Tensor:
+    vectors_h = adjoint(eig(x).eigenvectors)
+    return solve(vectors_h, gradient[..., None] * vectors_h)
 
 
-def _of_vectors(gradient: Tensor, x: Tensor) -> Tensor:
+def _eig_vectors_vjp(gradient: Tensor, x: Tensor) -> Tensor:
     values, vectors = eig(x)
-    back = adjoint(vectors)
-    inner = back @ gradient
-    inner = inner - back @ (vectors * diagonal(inner).real[..., None, :])  # the vectors keep their length
-    return solve(back, _over_gaps(inner, conjugate(values)) @ back)
+    vectors_h = adjoint(vectors)
+    inner = vectors_h @ gradient
+    inner = inner - vectors_h @ (
+        vectors * diagonal(inner).real[..., None, :]
+    )  # the vectors keep their length
+    return solve(vectors_h, _divide_by_gaps(inner, conjugate(values)) @ vectors_h)
 
 
 def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
@@ -220,22 +227,24 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     format = host.float_format(x)
 
     def factors(x: Tensor) -> SVDResult:
-        left, sizes, right = svd(x, full_matrices=full_matrices)
-        return SVDResult(left[..., :count], sizes, right[..., :count, :])
+        left, singular_values, right = svd(x, full_matrices=full_matrices)
+        return SVDResult(left[..., :count], singular_values, right[..., :count, :])
 
-    def of_left(gradient: Tensor, x: Tensor) -> Tensor:
-        return _of_singular_vectors(gradient[..., :count], *factors(x))
+    def left_vjp(gradient: Tensor, x: Tensor) -> Tensor:
+        return _singular_vectors_vjp(gradient[..., :count], *factors(x))
 
-    def of_right(gradient: Tensor, x: Tensor) -> Tensor:
-        left, sizes, right = factors(x)
+    def right_vjp(gradient: Tensor, x: Tensor) -> Tensor:
+        left, singular_values, right = factors(x)
         return adjoint(
-            _of_singular_vectors(adjoint(gradient[..., :count, :]), adjoint(right), sizes, adjoint(left))
+            _singular_vectors_vjp(
+                adjoint(gradient[..., :count, :]), adjoint(right), singular_values, adjoint(left)
+            )
         )
 
     return SVDResult(
-        result_of("svd", x, values.U, format, of_left),
-        result_of("svd", x, values.S, real_part(format), of_singular_values),
-        result_of("svd", x, values.Vh, format, of_right),
+        result_of("svd", x, values.U, format, left_vjp),
+        result_of("svd", x, values.S, real_part(format), singular_values_vjp),
+        result_of("svd", x, values.Vh, format, right_vjp),
     )
 
 
@@ -249,21 +258,21 @@ def svdvals(x: Tensor, /) -> Tensor:
     x = matrices("svdvals", x)
     with failing_as("svdvals"):
         values = np.linalg.svdvals(finite("svdvals", x))
-    return result_of("svdvals", x, values, real_part(host.float_format(x)), of_singular_values)
+    return result_of("svdvals", x, values, real_part(host.float_format(x)), singular_values_vjp)
 
 
-def of_singular_values(gradient: Tensor, x: Tensor) -> Tensor:
+def singular_values_vjp(gradient: Tensor, x: Tensor) -> Tensor:
     left, _, right = svd(x, full_matrices=False)
     return (left * gradient[..., None, :]) @ right
 
 
-def _of_singular_vectors(gradient: Tensor, left: Tensor, sizes: Tensor, right: Tensor) -> Tensor:
-    """From the gradient of the left ones."""
+def _singular_vectors_vjp(gradient: Tensor, left: Tensor, singular_values: Tensor, right: Tensor) -> Tensor:
+    """The gradient of a matrix, from that of its left singular vectors."""
     inner = adjoint(left) @ gradient
-    row = sizes[..., None, :]
+    row = singular_values[..., None, :]
     # The squares' difference is taken as a product, since a square could overflow.
-    sums = where(_on_diagonal(inner), 1, row + sizes[..., None])
-    middle = _over_gaps(_skew(inner) * (row / sums), sizes)
+    sums = where(_on_diagonal(inner), 1, row + singular_values[..., None])
+    middle = _divide_by_gaps(_skew(inner) * (row / sums), singular_values)
     if left.dtype.kind == "c":  # each side takes half of a change of phase
         middle = middle + where(_on_diagonal(inner), _skew(inner) / (4 * row), 0)
     result = left @ middle

@@ -12,7 +12,7 @@ from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import real_part
 from anyfloat.layout import normalize_axes
 from anyfloat.linalg.common import failing_as, matrices, result_of
-from anyfloat.linalg.decompositions import of_singular_values
+from anyfloat.linalg.decompositions import singular_values_vjp
 from anyfloat.linalg.solvers import finite
 from anyfloat.ops.creation import arange
 from anyfloat.ops.interop import host
@@ -60,7 +60,8 @@ def _matrix_norm(op: str, x: Tensor, ord: Any) -> Tensor:
             f"{op}: a matrix's ord must be one of {', '.join(map(repr, _ORDERS))}; got {ord!r}"
         )
     is_smallest = ord in (-1, -2, -math.inf)
-    if is_smallest and not {-1: x.shape[-1], -2: min(x.shape[-2:]), -math.inf: x.shape[-2]}[ord]:
+    candidates = {-1: x.shape[-1], -2: min(x.shape[-2:]), -math.inf: x.shape[-2]}
+    if is_smallest and not candidates[ord]:
         raise ShapeError(
             f"{op}: with ord={ord}, matrices of shape {x.shape} have nothing to take the smallest of"
         )
@@ -74,14 +75,14 @@ def _matrix_norm(op: str, x: Tensor, ord: Any) -> Tensor:
 
 def _singular_norm(op: str, x: Tensor, ord: Any) -> Tensor:
     with failing_as(op):
-        sizes = np.linalg.svdvals(finite(op, x))
-        count = sizes.shape[-1]
+        singular_values = np.linalg.svdvals(finite(op, x))
+        count = singular_values.shape[-1]
         chosen = 0 if ord == 2 else count - 1
-        values = sizes.sum(-1) if ord == "nuc" else sizes[..., chosen]
+        values = singular_values.sum(-1) if ord == "nuc" else singular_values[..., chosen]
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         weights = 1 if ord == "nuc" else arange(count, device=x.device) == chosen
-        return of_singular_values(gradient[..., None] * weights, x)
+        return singular_values_vjp(gradient[..., None] * weights, x)
 
     return result_of(op, x, values, real_part(host.float_format(x)), derivative)
 

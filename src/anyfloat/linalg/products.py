@@ -95,8 +95,10 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
         return tape.link("matrix_power", identity, (x,), lambda gradient: (zeros_like(gradient),))
     if abs(power) == 1:
         return astype(x, format) if power > 0 else inverse("matrix_power", x)
-    result = base = x if power > 0 else inverse("matrix_power", wide(x))
+    base = x if power > 0 else inverse("matrix_power", wide(x))
+    result = base
     for digit in f"{abs(power):b}"[1:]:
         result = matmul(result, result, dtype=arithmetic_format(format))
-        result = matmul(result, base) if digit == "1" else result
+        if digit == "1":
+            result = matmul(result, base)
     return astype(result, format, copy=False)

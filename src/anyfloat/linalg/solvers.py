@@ -37,7 +37,7 @@ class LstsqResult(NamedTuple):
     solution: Tensor
     residuals: Tensor
     rank: Tensor
-    #: No gradient flows through them; see `svdvals`.
+    #: No gradient flows through the singular values; see `svdvals`.
     singular_values: Tensor
 
 
@@ -57,8 +57,8 @@ def inverse(op: str, x: Tensor) -> Tensor:
         values = np.linalg.inv(host.widened(x))
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
-        back = adjoint(inv(x))
-        return -(back @ gradient @ back)
+        inverse_h = adjoint(inv(x))
+        return -(inverse_h @ gradient @ inverse_h)
 
     return result_of(op, x, values, host.float_format(x), derivative)
 
@@ -88,8 +88,10 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
         if is_vector:
             gradient = gradient[..., None]
             right = right[:, None]
-        of_right = solve(adjoint(left), gradient)
-        return -(of_right @ adjoint(solve(left, right))), of_right[..., 0] if is_vector else of_right
+        right_gradient = solve(adjoint(left), gradient)
+        return -(right_gradient @ adjoint(solve(left, right))), right_gradient[
+            ..., 0
+        ] if is_vector else right_gradient
 
     result = host.rounded(values, host.float_format(x1, x2), x1.device)
     return host.recorded("solve", result, (x1, x2), derivative)
@@ -122,16 +124,16 @@ def _adjugate(x: Tensor) -> Tensor:
         determinants = np.asarray(np.linalg.det(array))
         is_singular = determinants == 0
         values[~is_singular] = determinants[~is_singular][:, None, None] * np.linalg.inv(array[~is_singular])
-        left, sizes, right = np.linalg.svd(array[is_singular])
-        others = np.where(np.eye(x.shape[-1], dtype=bool), 1, sizes[:, None, :]).prod(-1)
+        left, singular_values, right = np.linalg.svd(array[is_singular])
+        others = np.where(np.eye(x.shape[-1], dtype=bool), 1, singular_values[:, None, :]).prod(-1)
         signs = np.linalg.det(left) * np.linalg.det(right)
         values[is_singular] = signs[:, None, None] * (left @ (others[:, :, None] * right)).conj().mT
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         result = _adjugate(x)
-        back = adjoint(inverse("det", x))
+        inverse_h = adjoint(inverse("det", x))
         weight = (gradient * conjugate(result)).sum((-2, -1), keepdims=True)
-        return weight * back - adjoint(result) @ gradient @ back
+        return weight * inverse_h - adjoint(result) @ gradient @ inverse_h
 
     return result_of("det", x, values, x.dtype, derivative)
 
@@ -148,23 +150,23 @@ def slogdet(x: Tensor, /) -> SlogdetResult:
     with failing_as("slogdet"):
         sign, logarithm = np.linalg.slogdet(host.widened(x))
 
-    def of_logarithm(gradient: Tensor, x: Tensor) -> Tensor:
+    def logarithm_vjp(gradient: Tensor, x: Tensor) -> Tensor:
         return gradient[..., None, None] * adjoint(inverse("slogdet", x))
 
-    def of_sign(gradient: Tensor, x: Tensor) -> Tensor:
+    def sign_vjp(gradient: Tensor, x: Tensor) -> Tensor:
         if x.dtype.kind != "c":
             return x * 0
-        return of_logarithm((gradient * slogdet(x).sign.conj()).imag * 1j, x)
+        return logarithm_vjp((gradient * slogdet(x).sign.conj()).imag * 1j, x)
 
     format = host.float_format(x)
     return SlogdetResult(
-        result_of("slogdet", x, sign, format, of_sign),
-        result_of("slogdet", x, logarithm, real_part(format), of_logarithm),
+        result_of("slogdet", x, sign, format, sign_vjp),
+        result_of("slogdet", x, logarithm, real_part(format), logarithm_vjp),
     )
 
 
 def finite(op: str, x: Tensor) -> Array:
-    """The values for a singular value decomposition. On an infinity, LAPACK's may never return."""
+    """The values of `x` for an SVD, which must be finite: on an infinity, LAPACK's may never return."""
     array = host.widened(x)
     if not np.isfinite(array).all():
         raise LinAlgError(f"{op}: {NO_CONVERGENCE}")
@@ -172,7 +174,10 @@ def finite(op: str, x: Tensor) -> Array:
 
 
 def _tolerance(op: str, x: Tensor, rtol: Any) -> Array:
-    """The default follows the arithmetic type: a narrow format's epsilon gives most matrices rank 0."""
+    """`rtol` as an array.
+
+    Its default follows the arithmetic type, since a narrow format's epsilon gives most matrices rank 0.
+    """
     if rtol is None:
         is_single = real_part(arithmetic_format(host.float_format(x))) is float32
         return np.asarray(max(x.shape[-2:]) * float(np.finfo(np.float32 if is_single else np.float64).eps))
@@ -196,8 +201,10 @@ def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     x = matrices("matrix_rank", x)
     tolerance = _tolerance("matrix_rank", x, rtol)
     with failing_as("matrix_rank"):
-        sizes = np.linalg.svdvals(finite("matrix_rank", x))
-        return host.rounded((sizes > sizes[..., :1] * tolerance[..., None]).sum(-1), int64, x.device)
+        singular_values = np.linalg.svdvals(finite("matrix_rank", x))
+        return host.rounded(
+            (singular_values > singular_values[..., :1] * tolerance[..., None]).sum(-1), int64, x.device
+        )
 
 
 def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
@@ -213,26 +220,31 @@ def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
 
 def _pseudo_inverse(x: Tensor, tolerance: Array) -> Tensor:
     with failing_as("pinv"):
-        left, sizes, right = np.linalg.svd(finite("pinv", x), full_matrices=False)
-        reciprocals = np.where(sizes > sizes[..., :1] * tolerance[..., None], 1 / sizes, 0)
+        left, singular_values, right = np.linalg.svd(finite("pinv", x), full_matrices=False)
+        reciprocals = np.where(
+            singular_values > singular_values[..., :1] * tolerance[..., None], 1 / singular_values, 0
+        )
         values = ((left * reciprocals[..., None, :]) @ right).conj().mT
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         result = _pseudo_inverse(x, tolerance)
         if x.shape[-2] > x.shape[-1]:
-            return adjoint(_of_wide_matrix(adjoint(gradient), adjoint(x), adjoint(result)))
-        return _of_wide_matrix(gradient, x, result)
+            return adjoint(_wide_pinv_vjp(adjoint(gradient), adjoint(x), adjoint(result)))
+        return _wide_pinv_vjp(gradient, x, result)
 
     return result_of("pinv", x, values, host.float_format(x), derivative)
 
 
-def _of_wide_matrix(gradient: Tensor, x: Tensor, result: Tensor) -> Tensor:
-    """Golub and Pereyra's formula, ordered so that each product has the shorter side."""
-    back = adjoint(result)
-    turned = adjoint(gradient)
-    columns = (turned @ result) @ back
-    rows = (back @ result) @ turned
-    return columns - (x @ result) @ columns + rows - (rows @ result) @ x - (back @ gradient) @ back
+def _wide_pinv_vjp(gradient: Tensor, x: Tensor, result: Tensor) -> Tensor:
+    """The VJP of `pinv` for a wide matrix.
+
+    It is Golub and Pereyra's formula, ordered so that each product has the shorter side.
+    """
+    inverse_h = adjoint(result)
+    gradient_h = adjoint(gradient)
+    columns = (gradient_h @ result) @ inverse_h
+    rows = (inverse_h @ result) @ gradient_h
+    return columns - (x @ result) @ columns + rows - (rows @ result) @ x - (inverse_h @ gradient) @ inverse_h
 
 
 def lstsq(x1: Tensor, x2: Tensor, /, rcond: float | None = None) -> LstsqResult:
@@ -259,16 +271,18 @@ def lstsq(x1: Tensor, x2: Tensor, /, rcond: float | None = None) -> LstsqResult:
     double = promote([format, float64])
     left, right = (astype(x, double, copy=False, device=CPU) for x in (x1, x2))
     with failing_as("lstsq"):
-        sizes = np.linalg.svdvals(finite("lstsq", left))
-    rank = int((sizes > sizes[:1] * tolerance).sum())
+        singular_values = np.linalg.svdvals(finite("lstsq", left))
+    rank = int((singular_values > singular_values[:1] * tolerance).sum())
     solution = matmul(_pseudo_inverse(left, tolerance), right, compute=double)
-    misses = reshape(right - matmul(left, solution, compute=double), (x1.shape[0], math.prod(x2.shape[1:])))
-    squares = (conjugate(misses) * misses).real.sum(0)
+    residuals = reshape(
+        right - matmul(left, solution, compute=double), (x1.shape[0], math.prod(x2.shape[1:]))
+    )
+    squares = (conjugate(residuals) * residuals).real.sum(0)
     return LstsqResult(
         astype(solution, format, device=x1.device),
         astype(
             squares if rank == x1.shape[1] < x1.shape[0] else squares[:0], real_part(format), device=x1.device
         ),
         host.rounded(rank, int64, x1.device),
-        host.rounded(sizes, real_part(format), x1.device),
+        host.rounded(singular_values, real_part(format), x1.device),
     )

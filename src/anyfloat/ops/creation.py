@@ -46,7 +46,7 @@ def _format(dtype: FormatLike | None, default: Format) -> Format:
     return default if dtype is None else resolve_format(dtype)
 
 
-def _finished(x: Tensor, requires_grad: bool) -> Tensor:
+def _maybe_leaf(x: Tensor, requires_grad: bool) -> Tensor:
     return make_leaf(x) if requires_grad else x
 
 
@@ -57,14 +57,13 @@ def _fill(new: Tensor, value: Any) -> None:
         storage.version = 0
 
 
-def _from_other(obj: Any) -> tuple[Tensor, bool]:
-    """From another library's array or a buffer; and whether its memory is shared."""
+def _from_foreign(obj: Any) -> tuple[Tensor, bool]:
+    """A tensor from another library's array or a buffer, and whether its memory is shared."""
     try:
-        array = (
-            obj
-            if isinstance(obj, np.ndarray)
-            else np.asarray(memoryview(obj) if isinstance(obj, bytes) else obj)
-        )
+        if isinstance(obj, np.ndarray):
+            array = obj
+        else:
+            array = np.asarray(memoryview(obj) if isinstance(obj, bytes) else obj)
     except (TypeError, RuntimeError):
         if not hasattr(obj, "__dlpack__"):
             raise
@@ -110,7 +109,7 @@ def asarray(
         x = arrays.from_numbers(array)
         is_shared = False
     else:
-        x, is_shared = _from_other(obj)
+        x, is_shared = _from_foreign(obj)
     result = astype(x, format or x.dtype, copy=bool(copy) and is_shared, device=device)
     if copy is False and not (is_shared and result is x):
         raise ArgumentError(f"asarray: this {type(obj).__name__} cannot become {result.dtype} without a copy")
@@ -135,8 +134,8 @@ def empty(
     format = _format(dtype, float32)
     sizes = as_shape("empty", shape)
     if isinstance(format, BlockFormat):
-        return _finished(allocate(blocks.block_spec(format, sizes, (-1,), resolve(device))), requires_grad)
-    return _finished(allocate(dense_spec(format, sizes, resolve(device))), requires_grad)
+        return _maybe_leaf(allocate(blocks.block_spec(format, sizes, (-1,), resolve(device))), requires_grad)
+    return _maybe_leaf(allocate(dense_spec(format, sizes, resolve(device))), requires_grad)
 
 
 def full(
@@ -165,7 +164,7 @@ def full(
         _fill(result, value)
     else:
         run(single(cast(format, name="full")), (value,), (result,))
-    return _finished(result, requires_grad)
+    return _maybe_leaf(result, requires_grad)
 
 
 def zeros(
@@ -211,12 +210,13 @@ def empty_like(
     """
     x = asarray(x)
     format = _format(dtype, x.dtype)
-    place = resolve(device or x.device)
+    target_device = resolve(device or x.device)
     if isinstance(format, BlockFormat) and format is x.dtype and x._spec.whole_blocks:
-        return _finished(
-            allocate(spec_for(format, dense_blocks(x._spec.layout), place, AT_START, True)), requires_grad
+        return _maybe_leaf(
+            allocate(spec_for(format, dense_blocks(x._spec.layout), target_device, AT_START, True)),
+            requires_grad,
         )
-    return empty(x.shape, format, device=place, requires_grad=requires_grad)
+    return empty(x.shape, format, device=target_device, requires_grad=requires_grad)
 
 
 def full_like(
@@ -236,7 +236,7 @@ def full_like(
     """
     result = empty_like(x, dtype, device=device)
     _fill(result, fill_value)
-    return _finished(result, requires_grad)
+    return _maybe_leaf(result, requires_grad)
 
 
 def zeros_like(
@@ -263,14 +263,13 @@ def ones_like(
     return full_like(x, 1.0, dtype, device=device, requires_grad=requires_grad)
 
 
-def _in_format(function: Any, shape: tuple[int, ...], format: Format, device: DeviceLike) -> Tensor:
+def _from_positions(function: Any, shape: tuple[int, ...], format: Format, device: DeviceLike) -> Tensor:
     """An elementwise function of each position, rounded once."""
-    place = positions(shape, resolve(device))
+    indices = positions(shape, resolve(device))
     if isinstance(format, BlockFormat):
-        return blocks.quantize(
-            evaluate(lambda index: precise_on(place.device, function(index)), place), format
-        )
-    return evaluate(lambda index: astype(function(index), format), place)
+        values = evaluate(lambda index: precise_on(indices.device, function(index)), indices)
+        return blocks.quantize(values, format)
+    return evaluate(lambda index: astype(function(index), format), indices)
 
 
 def _number(op: str, given: Any) -> Any:
@@ -305,20 +304,22 @@ def arange(
         raise ArgumentError(f"arange: needs finite real bounds and a step other than 0, got {bounds}")
     is_exact = all(isinstance(each, int) for each in bounds)
     format = _format(dtype, int64 if is_exact else float32)
-    count = max(
-        -((first - end) // stride) if is_exact else math.ceil(min((end - first) / stride, 2.0**64)), 0
-    )
+    if is_exact:
+        count = max(-((first - end) // stride), 0)
+    else:
+        count = max(math.ceil(min((end - first) / stride, 2.0**64)), 0)
     if is_exact and isinstance(format, IntegerFormat):
         for number in (first, first + (count - 1) * stride) if count else ():
             converter("arange", format, arithmetic_format(format))(number)
-        wide, first, stride = (
-            int64,
-            *((each + (1 << 63)) % (1 << 64) - (1 << 63) for each in (first, stride)),
+        first, stride = ((each + (1 << 63)) % (1 << 64) - (1 << 63) for each in (first, stride))
+        result = _from_positions(
+            lambda index: astype(index, int64) * stride + first, (count,), format, device
         )
-        result = _in_format(lambda index: astype(index, wide) * stride + first, (count,), format, device)
     else:
-        result = _in_format(lambda index: astype(index, float64) * stride + first, (count,), format, device)
-    return _finished(result, requires_grad)
+        result = _from_positions(
+            lambda index: astype(index, float64) * stride + first, (count,), format, device
+        )
+    return _maybe_leaf(result, requires_grad)
 
 
 def linspace(
@@ -342,7 +343,7 @@ def linspace(
     last = _number("linspace", stop)
     (count,) = as_shape("linspace", (num,))
     is_complex = isinstance(first + last, complex)
-    steps = max(count - bool(endpoint), 1)
+    steps = max(count - 1 if endpoint else count, 1)
     format = _format(dtype, DEFAULTS[complex if is_complex else float])
     wide = ComplexFormat(float64) if is_complex else float64
     # Halving first keeps the span between the ends of float64's range finite.
@@ -352,7 +353,7 @@ def linspace(
     def value(index: Tensor) -> Tensor:
         return where(index == steps, last, (astype(index, wide) * stride + first / shrink) * shrink)
 
-    return _finished(_in_format(value, (count,), format, device), requires_grad)
+    return _maybe_leaf(_from_positions(value, (count,), format, device), requires_grad)
 
 
 def eye(
@@ -373,7 +374,7 @@ def eye(
     """
     rows, columns = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
     shift = max(-rows, min(as_integer("eye", "k", k), columns))
-    place = resolve(device)
+    target_device = resolve(device)
     format = _format(dtype, float32)
-    mask = positions((rows, 1), place) == arange(-shift, columns - shift, device=place)
-    return _finished(astype(mask, format, copy=False), requires_grad)
+    mask = positions((rows, 1), target_device) == arange(-shift, columns - shift, device=target_device)
+    return _maybe_leaf(astype(mask, format, copy=False), requires_grad)

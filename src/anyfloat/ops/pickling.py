@@ -13,7 +13,7 @@ from anyfloat.runtime.views import dense_spec, spec_for
 
 
 def reduce(x: Tensor) -> tuple[Any, ...]:
-    """The `__reduce__` protocol. What comes back is a leaf if gradients flow through `x`."""
+    """The `__reduce__` protocol. The restored tensor is a leaf if gradients flow through `x`."""
     dense = copies.allocate_like(x)
     buffers = _buffers(dense)
     for buffer in buffers:

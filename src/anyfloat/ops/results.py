@@ -36,7 +36,7 @@ def compute(operation: Operation, operands: Sequence[Any], out: Tensor | None) -
 
 
 def _update_symbol(operation: Operation, operands: Sequence[Any], out: Tensor) -> Tensor:
-    """`y += x` on a value inside a fused function."""
+    """Trace an in-place op, such as `y += x`, on a value inside a fused function."""
     if not isinstance(out, Symbol) or isinstance(out._expression, Leaf) or Symbol not in map(type, operands):
         raise OperandError(
             f"{operation.name}: a fused function cannot write to a tensor; return the value, and pass out= "
@@ -61,7 +61,7 @@ def evaluate(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
 
 
 def plain_format(format: Format, *sources: Format) -> Format:
-    """What a result is computed into on its way to `format`.
+    """The format that a result is computed into on its way to `format`.
 
     That is float64 for a block format if one of the formats that it comes from is computed in float64, so
     that the result is rounded once, and is not infinite on the way.
@@ -74,7 +74,7 @@ def plain_format(format: Format, *sources: Format) -> Format:
 def compute_as(
     operation: Operation, operands: Sequence[Any], format: Format | None, out: Tensor | None
 ) -> Tensor:
-    """As `compute`, for an op that was given the `plain_format` of a `dtype=`."""
+    """Run an op as `compute` does, where the op was given the `plain_format` of a `dtype=`."""
     if not isinstance(format, BlockFormat) or (isinstance(out, Tensor) and out.dtype is format):
         return compute(operation, operands, out)
     if out is not None:

@@ -28,7 +28,9 @@ def _words(name: str, operands: Sequence[Expression]) -> Signature:
     return Signature((uint64,) * len(operands), uint64, uint64)
 
 
-_TICKET = single(Primitive("random_key", _words, lambda key, count: whole(*threefry(key, count)), cost=80))
+_DERIVE_KEY = single(
+    Primitive("random_key", _words, lambda key, count: whole(*threefry(key, count)), cost=80)
+)
 _ADVANCE = single(Primitive("random_advance", _words, lambda count: count + 1))
 _lock = Lock()
 
@@ -42,26 +44,30 @@ def _word(number: int) -> Tensor:
     return from_numbers(np.array(number, np.uint64))
 
 
-#: From the outermost in: lists that the keys of draws are noted in, or iterators that they are taken from.
+#: The active `repeating` scopes, from the outermost in: lists that the keys of draws are noted in, or
+#: iterators that they are taken from.
 _repeating: ContextVar[tuple[Any, ...]] = ContextVar("repeating", default=())
 
 
-def repeating(tickets: list[Tensor], *, again: bool) -> setting:
+def repeating(keys: list[Tensor], *, again: bool) -> setting:
     """Note the key of each draw from any stream; or, `again`, use those keys in place of new ones."""
-    return setting({_repeating: (iter(tickets),) if again else (*_repeating.get(), tickets)})
+    return setting({_repeating: (iter(keys),) if again else (*_repeating.get(), keys)})
 
 
-def _through(repeats: tuple[Any, ...], new: Callable[[], Tensor]) -> Tensor:
-    ticket = next(repeats[0], None) if repeats and not isinstance(repeats[0], list) else None
-    ticket = new() if ticket is None else ticket
+def _recorded_or_replayed(repeats: tuple[Any, ...], new: Callable[[], Tensor]) -> Tensor:
+    key = next(repeats[0], None) if repeats and not isinstance(repeats[0], list) else None
+    key = new() if key is None else key
     for each in repeats:
         if isinstance(each, list):
-            each.append(ticket)
-    return ticket
+            each.append(key)
+    return key
 
 
 class Stream:
-    """Each draw gets a key of its own, made from the seed and the number of draws before it."""
+    """A counter-based random stream.
+
+    Each draw gets a key of its own, made from the seed and the number of draws before it.
+    """
 
     def __init__(self, seed: Any) -> None:
         if seed is None and capture.current():
@@ -83,23 +89,24 @@ class Stream:
         self._children = _word(0)
 
     def __setstate__(self, state: dict[str, Tensor]) -> None:
-        """The oldest pickles have no count of children."""
+        """Restore a pickled stream. The oldest pickles have no count of children."""
         vars(self).update({"_children": _word(0), **state})
 
     def draw(self, shape: Shape, device: Device) -> tuple[Tensor, Tensor]:
         """A key and each element's position: the two operands of `threefry`."""
-        return _through(_repeating.get(), lambda: moved(self._ticket(), device)), positions(shape, device)
+        key = _recorded_or_replayed(_repeating.get(), lambda: moved(self._next_key(), device))
+        return key, positions(shape, device)
 
-    def _ticket(self) -> Tensor:
+    def _next_key(self) -> Tensor:
         with _lock:
-            ticket = apply(_TICKET, (self._key, self._count))
+            key = apply(_DERIVE_KEY, (self._key, self._count))
             write(_ADVANCE, (self._count,), (self._count,))
-        return ticket
+        return key
 
     def child(self) -> "Stream":
         stream = Stream.__new__(Stream)
         with _lock:
-            stream._begin(apply(_TICKET, (self._key, self._children | _FIRST_CHILD)))
+            stream._begin(apply(_DERIVE_KEY, (self._key, self._children | _FIRST_CHILD)))
             write(_ADVANCE, (self._children,), (self._children,))
         return stream
 
@@ -109,7 +116,10 @@ class Stream:
         return from_numpy(np.array([_STATE_VERSION, *words], np.uint64).view(np.int64))
 
     def resume(self, state: Tensor) -> None:
-        """The words are written in place, so that whatever holds them sees the change."""
+        """Take up a saved state.
+
+        The words are written in place, so that whatever holds them sees the change.
+        """
         is_list = state.dtype is int64 and state.ndim == 1 and state.size > 0
         if is_list and (version := state[0].item()) != _STATE_VERSION:
             raise ArgumentError(

@@ -276,7 +276,7 @@ def test_bad_input():
     for first, second in [((2, 3), (2, 3)), ((3,), (4,)), ((), (3,)), ((2, 2, 3), (3, 3, 2))]:
         with pytest.raises(af.ShapeError, match="matmul"):
             af.ones(first) @ af.ones(second)
-    with pytest.raises(af.FormatError, match="running total"):
+    with pytest.raises(af.FormatError, match="an accumulator"):
         af.matmul(af.eye(2), af.eye(2), accumulate=af.mxfp4)
     with pytest.raises(af.ShapeError, match="out has"):
         af.matmul(af.eye(2), af.eye(2), out=af.eye(3))

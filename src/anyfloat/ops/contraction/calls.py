@@ -1,4 +1,4 @@
-"""One call of a contraction: its operands made ready, its route, and a step for each leg."""
+"""One call of a contraction: its prepared operands, its contraction path, and a step for each leg of that."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from anyfloat.core import copies, tape
 from anyfloat.core.apply import as_operand
@@ -32,8 +32,8 @@ from anyfloat.ops.contraction import tracing
 from anyfloat.ops.contraction.notation import Spec, equation_for
 from anyfloat.ops.contraction.options import Ending, Options
 from anyfloat.ops.contraction.routes import Leg, Route, own_labels, route_for
-from anyfloat.ops.contraction.sources import Source, sources_of, with_compute
-from anyfloat.ops.contraction.steps import Entry, Step, scaled
+from anyfloat.ops.contraction.sources import PreparedOperand, sources_of, with_compute
+from anyfloat.ops.contraction.steps import ContractionStep, StepInput, scale_and_add
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.manipulation.views import permute_dims
@@ -45,9 +45,19 @@ from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import Device
 
 #: Intermediates of more bytes than this are compared with the free memory before any work starts.
-_WORTH_CHECKING = 64 << 20
-#: One of two operands is summed by itself first only into so many bytes.
+_MEMORY_CHECK_BYTES = 64 << 20
+#: One of two operands is reduced by itself first only if its sums fit in this many bytes.
 _PRESUMMED_BYTES = 24 << 20
+
+
+class _Output(NamedTuple):
+    """How a step stores its result. The defaults are those of an intermediate."""
+
+    format: Format | None = None
+    #: The `dtype=` that the result is rounded to on its way into `out`.
+    rounded: Format | None = None
+    has_alpha: bool = False
+    has_addend: bool = False
 
 
 class Call:
@@ -66,65 +76,74 @@ class Call:
         terms = _own_labels(self.equation, shapes)
         precision = options.precision
         sources = sources_of(op, self.equation, self.device, operands, terms, options)
-        #: Whether `alpha` and `beta` are applied apart, as they are where gradients flow to them.
-        self._ends_apart = any(tape.record_of(op, each) for each in ending[:2])
+        #: Whether `alpha` and `beta` are applied by a separate kernel, as they are where gradients flow to
+        #: them.
+        self._separate_epilogue = any(tape.record_of(op, each) for each in ending[:2])
         self._choose_formats(
             operands, sources, precision, is_tracked=any(tape.record_of(op, each) for each in tensors)
         )
-        self._only_moves = (
+        self._is_permutation = (
             len(terms) == 1
             and len(terms[0]) == len(self.equation.output)
             and not (precision.compute or precision.accumulate or options.functions or ending.operands)
         )
-        total = arithmetic_format(sources[0].format) if self._only_moves else self._total
+        accumulator = arithmetic_format(sources[0].format) if self._is_permutation else self._accumulator
         self.sources = [with_compute(each, precision, self.equation.output) for each in sources]
 
         # A leg that only multiplies makes factors of later terms, which an accumulator must not round.
-        of_factors = real_part(total)
-        if is_emulated(total) and len(terms) > 2:
-            of_factors = float64 if self.device._holds(float64) else float32
-        widest = ComplexFormat(of_factors) if total.kind == "c" else of_factors
+        factor_format = real_part(accumulator)
+        if is_emulated(accumulator) and len(terms) > 2:
+            factor_format = float64 if self.device._holds(float64) else float32
+        widest = ComplexFormat(factor_format) if accumulator.kind == "c" else factor_format
         self._element_bytes = arithmetic_format(widest).storage_bits // 8
         #: The bytes of the operands' copies, and of a block result while it is wide.
-        self._copied = sum(
+        self._copied_bytes = sum(
             each.tensor.nbytes
             for each, x in zip(self.sources, operands, strict=True)
             if isinstance(x, Tensor) and each.tensor._storages != x._storages
         )
         if (
             any(isinstance(each, BlockFormat) for each in (self.format, getattr(ending.out, "dtype", None)))
-            or self._ends_apart
+            or self._separate_epilogue
         ):
-            self._copied += (
+            self._copied_bytes += (
                 math.prod(self.equation.sizes[label] for label in self.equation.output) * self._element_bytes
             )
-        limit = None if options.workspace_limit is None else options.workspace_limit - self._copied
-        most = limit and max(limit, 0) // self._element_bytes
+        limit = None if options.workspace_limit is None else options.workspace_limit - self._copied_bytes
+        max_elements = limit and max(limit, 0) // self._element_bytes
         presummed = _PRESUMMED_BYTES // self._element_bytes
         self.route = route_for(
             op,
             self.equation,
             terms,
             options.search,
-            most,
-            presummed if total is arithmetic_format(total) else 0,
+            max_elements,
+            presummed if accumulator is arithmetic_format(accumulator) else 0,
         )
-        has = (ending.alpha is not None, ending.addend is not None)
-        last = (None, None, False, False) if self._ends_apart else (self._stored, precision.result, *has)
+        if self._separate_epilogue:
+            last = _Output()
+        else:
+            has_alpha = ending.alpha is not None
+            last = _Output(self._stored, precision.result, has_alpha, ending.addend is not None)
         known = tuple([(each.entry, each.format) for each in self.sources])
         self.steps = _steps(
-            op, self.route, known, real_part(total), of_factors, last, limit, self._element_bytes
+            op, self.route, known, real_part(accumulator), factor_format, last, limit, self._element_bytes
         )
         if precision.gradient:
             self.steps = [*self.steps[:-1], replace(self.steps[-1], gradient=precision.gradient)]
         self._rounded = precision.result
         if len(self.steps) > 1 or limit is not None:
-            self._check_room(options.workspace_limit)
+            self._check_memory(options.workspace_limit)
 
     def _choose_formats(
-        self, operands: Sequence[Any], sources: Sequence[Source], precision: Precision, *, is_tracked: bool
+        self,
+        operands: Sequence[Any],
+        sources: Sequence[PreparedOperand],
+        precision: Precision,
+        *,
+        is_tracked: bool,
     ) -> None:
-        """The result's, and the total's, which is then real or complex leg by leg."""
+        """Choose the formats of the result and the accumulator. Each leg makes the latter real or complex."""
         formats = [
             each.blocks or each.format
             for each, x in zip(sources, operands, strict=True)
@@ -134,28 +153,28 @@ class Call:
         others = [each.dtype for each in self.ending.operands if isinstance(each, Tensor)]
         natural = promote(formats + others, (*numbers, *self.ending.types))
         self.format = precision.result or natural
-        #: What the last step stores, which is then quantized if the result has a block format.
+        #: The format that the last step stores, which is then quantized if the result has a block format.
         self._stored = plain_format(self.format, natural)
-        self._total = precision.total(
-            formats + [natural] * (natural.kind == "c" or not formats), self._stored
-        )
+        if natural.kind == "c" or not formats:
+            formats.append(natural)
+        self._accumulator = precision.total(formats, self._stored)
         if (
             is_tracked
-            and not is_inexact(self._total)
-            and (len(operands) != 2 or self._ends_apart or self._sums_alone)
+            and not is_inexact(self._accumulator)
+            and (len(operands) != 2 or self._separate_epilogue or self._has_unshared_sum)
         ):
             # No gradient would flow through an intermediate of integers.
-            self._total = float64 if self.device._holds(float64) else float32
+            self._accumulator = float64 if self.device._holds(float64) else float32
 
     @property
-    def _sums_alone(self) -> bool:
+    def _has_unshared_sum(self) -> bool:
         """Whether one of two operands has a summed label that the other lacks."""
         first, second = (set(each) for each in self.equation.inputs)
         return bool((first ^ second) - set(self.equation.output))
 
     def held(self) -> list[int]:
         """For each leg, the bytes of copies and intermediates that exist while it runs."""
-        return [self._copied + each * self._element_bytes for each in self.route.held()]
+        return [self._copied_bytes + each * self._element_bytes for each in self.route.held()]
 
     def _check_ending(self) -> None:
         shape = tuple([self.equation.sizes[label] for label in self.equation.output])
@@ -172,16 +191,20 @@ class Call:
                         f"{self.equation.sizes[label]} in the operands and {size} in {name}"
                     )
 
-    def _check_room(self, limit: int | None) -> None:
+    def _check_memory(self, limit: int | None) -> None:
         needed = max(self.held())
         largest = max(self.route.legs[:-1], key=lambda leg: leg.size, default=None)
-        if limit is None and needed < _WORTH_CHECKING:
+        if limit is None and needed < _MEMORY_CHECK_BYTES:
             return
         allocator = self.device._allocator
         free = self.device._driver.memory()[0]
         bounds = (
             ("workspace_limit", limit, needed),
-            (f"the free memory of {self.device}", free and free + allocator.cached() + self._copied, needed),
+            (
+                f"the free memory of {self.device}",
+                free and free + allocator.cached() + self._copied_bytes,
+                needed,
+            ),
             (
                 f"the largest tensor on {self.device}",
                 allocator.largest,
@@ -200,19 +223,19 @@ class Call:
         return self.equation.text(leg.terms, leg.output)
 
     def operation(self, number: int, method: str | None = None) -> Operation:
-        """A leg's step.
+        """The operation that runs a leg.
 
         A plain permutation is a copy or a cast of a view, which keeps every bit that it can.
         """
-        if not self._only_moves or self.ending.out is not None:
-            return self.steps[number].by(method)
+        if not self._is_permutation or self.ending.out is not None:
+            return self.steps[number].with_method(method)
         x = self.sources[0].tensor
         is_copy = x.dtype is self.format and not isinstance(x.dtype, BlockFormat) and not x.requires_grad
         return copies.COPY if is_copy else single(cast(self._stored))
 
     def operands_of(self, number: int, results: dict[int, Any]) -> list[Any]:
-        """For a leg, from the operands and the earlier legs' results, which are taken out of `results`."""
-        if self._only_moves and self.ending.out is None:
+        """A leg's operands: those of the call, and earlier legs' results, which it pops from `results`."""
+        if self._is_permutation and self.ending.out is None:
             return [
                 permute_dims(
                     self.sources[0].tensor, [*map(self.sources[0].entry.labels.index, self.equation.output)]
@@ -228,14 +251,16 @@ class Call:
 
     def is_final(self, number: int) -> bool:
         """Whether a leg's step gives the call's result."""
-        return number == len(self.steps) - 1 and not self._ends_apart
+        return number == len(self.steps) - 1 and not self._separate_epilogue
 
     def run(self, methods: Sequence[str | None] = ()) -> Tensor:
         results: dict[int, Tensor] = {}
         for number, leg in enumerate(self.route.legs):
             step = self.operation(number, methods[number] if methods else None)
             operands = self.operands_of(number, results)
-            format, out = (self.format, self.ending.out) if self.is_final(number) else (None, None)
+            is_final = self.is_final(number)
+            format = self.format if is_final else None
+            out = self.ending.out if is_final else None
             work: Callable[[], Tensor] = partial(compute_as, step, operands, format, out)
             if log.is_on():
                 flops = tracing.flops_of(leg.products, [each.dtype for each in operands[: len(leg.terms)]])
@@ -245,13 +270,15 @@ class Call:
             results[number] = work()
             del operands, work
         (result,) = results.values()
-        return self._ended(result) if self._ends_apart else result
+        return self._run_epilogue(result) if self._separate_epilogue else result
 
-    def _ended(self, total: Tensor) -> Tensor:
-        def function(total: Tensor, *symbols: Tensor) -> Tensor:
+    def _run_epilogue(self, accumulator: Tensor) -> Tensor:
+        """Apply `alpha`, `beta` and the addend in an elementwise kernel of their own."""
+
+        def function(accumulator: Tensor, *symbols: Tensor) -> Tensor:
             given = iter(symbols)
-            value = scaled(
-                total,
+            value = scale_and_add(
+                accumulator,
                 self._stored,
                 *(next(given) if isinstance(each, Tensor) else each for each in self.ending[:3]),
             )
@@ -261,18 +288,20 @@ class Call:
             )
 
         out = self.ending.out
-        value = evaluate(function, total, *(each for each in self.ending[:3] if isinstance(each, Tensor)))
+        value = evaluate(
+            function, accumulator, *(each for each in self.ending[:3] if isinstance(each, Tensor))
+        )
         if out is None:
             return astype(value, self.format, copy=False)
         return compute_as(single(cast(value.dtype, name=self.op)), (value,), self.format, out)
 
 
-#: The calls that are one step on their operands as they are: that step, and the result's format.
-_plain: BoundedCache[tuple[Any, ...], tuple[Step, Format]] = BoundedCache(1024)
+#: The step and the result's format of each call that is one step on its operands as they are.
+_single_steps: BoundedCache[tuple[Any, ...], tuple[ContractionStep, Format]] = BoundedCache(1024)
 
 
 def contract(op: str, spec: Spec, operands: Sequence[Any], options: Options, ending: Ending) -> Tensor:
-    """`Call(...).run()`. The commonest calls are worked out only once."""
+    """Run a contraction, as `Call(...).run()` does. The commonest calls are planned only once."""
     every = (*operands, *ending)
     if autocast.chosen() and len(operands) > 1:
         options = options._replace(precision=autocast.applied(options.precision, operands))
@@ -293,15 +322,15 @@ def contract(op: str, spec: Spec, operands: Sequence[Any], options: Options, end
         ending.types,
         *[each._spec if type(each) is Tensor else type(each) for each in every],
     )
-    if found := _plain.get(key):
+    if found := _single_steps.get(key):
         return compute_as(found[0], [*operands, *ending.operands], found[1], ending.out)
     call = Call(op, spec, operands, options, ending)
     if (
         len(call.steps) == 1
-        and not call._sums_alone
+        and not call._has_unshared_sum
         and all(each.tensor is x for each, x in zip(call.sources, operands, strict=True))
     ):
-        _plain.add(key, (call.steps[0], call.format))
+        _single_steps.add(key, (call.steps[0], call.format))
     return call.run()
 
 
@@ -312,39 +341,41 @@ _own_labels = lru_cache(maxsize=1024)(own_labels)
 def _steps(
     op: str,
     route: Route,
-    operands: tuple[tuple[Entry, Format], ...],
-    of_totals: Format,
-    of_factors: Format,
-    last: tuple[Any, ...],
+    operands: tuple[tuple[StepInput, Format], ...],
+    sum_format: Format,
+    factor_format: Format,
+    last: _Output,
     limit: int | None,
     element_bytes: int,
-) -> list[Step]:
-    """`last` are the last step's format, its `dtype=`, and whether it has `alpha` and an addend."""
+) -> list[ContractionStep]:
+    """A step for each leg of a route. `last` says how the last of them stores its result."""
     known = list(operands)
     steps = []
     for leg, held in zip(route.legs, route.held(), strict=True):
         entries, formats = zip(*(known[each] for each in leg.sources), strict=True)
         only_multiplies = leg.products == leg.size and leg is not route.legs[-1]
-        total = of_factors if only_multiplies else of_totals
-        wide = arithmetic_format(ComplexFormat(total) if any(each.kind == "c" for each in formats) else total)
-        format, rounded, has_alpha, has_addend = last if leg is route.legs[-1] else (None, None, False, False)
-        left = None if limit is None else max(limit - held * element_bytes, 0)
-        is_logical = last[0] is not None and all(
-            each.kind == "b" for each in (*formats, last[0])
-        )  # a count might wrap to 0
+        accumulator = factor_format if only_multiplies else sum_format
+        wide = arithmetic_format(
+            ComplexFormat(accumulator) if any(each.kind == "c" for each in formats) else accumulator
+        )
+        output = last if leg is route.legs[-1] else _Output()
+        workspace = None if limit is None else max(limit - held * element_bytes, 0)
+        # An intermediate of bools stays bool, since a count might wrap to 0.
+        is_logical = last.format is not None and all(each.kind == "b" for each in (*formats, last.format))
+        intermediate = last.format if last.format and is_logical else wide
         steps.append(
-            Step(
+            ContractionStep(
                 op,
                 entries,
                 leg.output,
-                total,
-                format or (last[0] if is_logical else wide),
-                rounded,
-                has_alpha,
-                has_addend,
+                accumulator,
+                output.format or intermediate,
+                output.rounded,
+                output.has_alpha,
+                output.has_addend,
                 None,
-                left,
+                workspace,
             )
         )
-        known.append((Entry(leg.output), steps[-1].format))
+        known.append((StepInput(leg.output), steps[-1].format))
     return steps

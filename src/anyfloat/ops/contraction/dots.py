@@ -40,7 +40,7 @@ def tensordot(
     x1 = as_tensor("tensordot", x1)
     x2 = as_tensor("tensordot", x2)
     precision = Precision.of("tensordot", dtype, compute, accumulate)
-    first, second = _summed_axes(axes, x1.ndim, x2.ndim)
+    first, second = _contracted_axes(axes, x1.ndim, x2.ndim)
     summed = [x1.shape[axis] for axis in first]
     if summed != [x2.shape[axis] for axis in second]:
         raise ShapeError(
@@ -48,10 +48,10 @@ def tensordot(
         )
     shared = dict(zip(second, first, strict=True))
     right = tuple(shared.get(axis, x1.ndim + axis) for axis in range(x2.ndim))
-    return _product(Spec((tuple(range(x1.ndim)), right), None), (x1, x2), Options(precision))
+    return _contract(Spec((tuple(range(x1.ndim)), right), None), (x1, x2), Options(precision))
 
 
-def _summed_axes(axes: Any, first_rank: int, second_rank: int) -> tuple[Shape, Shape]:
+def _contracted_axes(axes: Any, first_rank: int, second_rank: int) -> tuple[Shape, Shape]:
     axes = axes.tolist() if getattr(axes, "ndim", 0) else axes
     if not isinstance(axes, tuple | list):
         count = as_integer("tensordot", "axes", axes)
@@ -68,11 +68,11 @@ def _summed_axes(axes: Any, first_rank: int, second_rank: int) -> tuple[Shape, S
     )
 
 
-def _others(x: Tensor, axes: Shape) -> list[int]:
+def _free_axes(x: Tensor, axes: Shape) -> list[int]:
     return [axis for axis in range(x.ndim) if axis not in axes]
 
 
-def _product(spec: Spec, operands: Sequence[Tensor], options: Options) -> Tensor:
+def _contract(spec: Spec, operands: Sequence[Tensor], options: Options) -> Tensor:
     op = options.precision.op
     precision = options.precision
     if log.is_on():
@@ -83,7 +83,7 @@ def _product(spec: Spec, operands: Sequence[Tensor], options: Options) -> Tensor
 
 
 def dot(x1: Tensor, x2: Tensor, /) -> Tensor:
-    """NumPy's: the sum of products over the last axis of `x1` and the last but one of `x2`, or its only one.
+    """NumPy's `dot`, which contracts the last axis of `x1` with the last but one of `x2`, or its only one.
 
     >>> import anyfloat as af
     >>> af.dot(af.arange(3), af.ones((2, 3, 1))).tolist()
@@ -96,12 +96,12 @@ def dot(x1: Tensor, x2: Tensor, /) -> Tensor:
     )
     if x1.ndim and x2.ndim and x1.shape[-1] != x2.shape[max(x2.ndim - 2, 0)]:
         raise ShapeError(f"dot: the summed axes of shapes {x1.shape} and {x2.shape} must have one size")
-    return _product(Spec((tuple(range(x1.ndim)), right), None), (x1, x2), Options(Precision.of("dot")))
+    return _contract(Spec((tuple(range(x1.ndim)), right), None), (x1, x2), Options(Precision.of("dot")))
 
 
 def with_axis_last(op: str, x: Tensor, axis: int) -> Tensor:
     chosen = normalize_axes(op, (as_integer(op, "axis", axis),), x.ndim)
-    return permute_dims(x, (*_others(x, chosen), *chosen))
+    return permute_dims(x, (*_free_axes(x, chosen), *chosen))
 
 
 def vecdot(
@@ -128,6 +128,6 @@ def vecdot(
     if left.shape[-1] != right.shape[-1]:
         raise ShapeError(f"vecdot: axis {axis} must have one size in shapes {x1.shape} and {x2.shape}")
     broadcast_shapes("vecdot", [left.shape[:-1], right.shape[:-1]])
-    return _product(
+    return _contract(
         Spec(((..., 0), (..., 0)), None), (left, right), Options(precision, functions=(conj, None))
     )

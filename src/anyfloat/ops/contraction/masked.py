@@ -19,7 +19,7 @@ _OP = "masked_product"
 
 
 @lru_cache(maxsize=1024)
-def _planned(spec: str, inputs: tuple[Spec, ...], out: Spec, has_addend: bool, has_witness: bool) -> Plan:
+def _repair_plan(spec: str, inputs: tuple[Spec, ...], out: Spec, has_addend: bool, has_witness: bool) -> Plan:
     plan = Plan(inputs, (out,))
     sources, kept = spec.split("->")
     terms = sources.split(",")
@@ -70,7 +70,7 @@ def repair(
         return
     inputs = [*operands, *(each for each in (addend, witness) if each is not None)]
     specs = tuple([each._spec for each in inputs])
-    plan = _planned(spec, specs, out._spec, addend is not None, witness is not None)
+    plan = _repair_plan(spec, specs, out._spec, addend is not None, witness is not None)
     launch(plan, [*inputs, out], (alpha,))
 
 
@@ -89,7 +89,7 @@ def masked_product(
     alpha: float = 1,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`einsum` of real factors, in which the zeros of those that `masks` numbers hide what they multiply.
+    """`einsum` of two real factors, where a zero in a factor whose index is in `masks` hides its terms.
 
     In its derivatives, of any order, the zeros of both factors do. Call it outside `autocast`.
     """
@@ -101,7 +101,7 @@ def masked_product(
     result = einsum(spec, *plain, dtype=dtype, alpha=alpha, out=out)
     if masks:
         labels = ",".join(terms[n] for n in (0, 1, *masks))
-        # An outer product's factors are quicker to look through than it is.
+        # An outer product's factors are quicker to scan for NaN than its result is.
         is_outer = result.size > 2 * (left.size + right.size)
         repair(
             f"{labels}->{kept}",
@@ -114,14 +114,14 @@ def masked_product(
         return result
     shapes = [each.shape for each in factors]
 
-    def slope(number: int, gradient: Tensor, other: Tensor) -> Tensor:
+    def vjp(number: int, gradient: Tensor, other: Tensor) -> Tensor:
         own = f"{kept},{terms[1 - number]}->{terms[number]}"
         wide = widest_arithmetic([gradient.dtype, other.dtype])
         part = masked_product(own, gradient, other, wide, masks=(0, 1), alpha=alpha)
         return broadcast_to(part, broadcast_shapes(_OP, [part.shape, shapes[number]]))
 
     def derivative(gradient: Tensor, *others: Tensor | None) -> list[Tensor | None]:
-        return [None if other is None else slope(n, gradient, other) for n, other in enumerate(others)]
+        return [None if other is None else vjp(n, gradient, other) for n, other in enumerate(others)]
 
     saved = [factors[1 - n] if wanted[n] else None for n in range(2)]
     return derivatives.record(_OP, result, factors, derivative, saved)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products: GEMM and GEMV, batched or not."""
 
 import math
 from collections.abc import Sequence
@@ -31,8 +31,8 @@ from anyfloat.runtime.views import Spec
 @dataclass(frozen=True)
 class _Matmul(Operation):
     precision: Precision
-    #: For a product in a backward pass: the `compute=` that each operand had met going forwards.
-    earlier: tuple[Format | None, Format | None] = (None, None)
+    #: In a backward pass, the `compute=` that each operand was rounded to in the forward pass.
+    forward_compute: tuple[Format | None, Format | None] = (None, None)
     name = "matmul"
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
@@ -44,7 +44,7 @@ class _Matmul(Operation):
                 f"matmul: cannot multiply shapes {shape_of(first)} and {shape_of(second)}; the first one's "
                 "last axis must match the second one's last but one (or its only one)"
             )
-        # Both become (batch..., rows, columns, summed), and a vector a matrix of one row or column.
+        # Both become (batch..., M, N, K), and a vector becomes a matrix of one row or column.
         one = Axis(1, 0)
         first = (*first[:-1], one, first[-1]) if len(first) > 1 else (one, one, *first)
         second = (*second[:-2], one, second[-1], second[-2]) if len(second) > 1 else (one, one, *second)
@@ -60,16 +60,16 @@ class _Matmul(Operation):
         )
         axes = iter(output.layout)
         spread = tuple(next(axes) if has else Axis(size, 0) for size, has in zip(shape, present, strict=True))
-        total = precision.total(formats, format)
+        accumulator = precision.total(formats, format)
         sources = [leaf(0, each) for each in formats]
         factors = [
-            precision.operand(computed_in(source, compute), total)
-            for source, compute in zip(sources, self.earlier, strict=True)
+            precision.operand(computed_in(source, compute), accumulator)
+            for source, compute in zip(sources, self.forward_compute, strict=True)
         ]
         prologues = [
             element_function((factor,), (source,)) for factor, source in zip(factors, sources, strict=True)
         ]
-        result = leaf(0, arithmetic_format(total))
+        result = leaf(0, arithmetic_format(accumulator))
         plan.problems.append(
             Contraction(
                 left.arranged(broadcast("matmul", first, shape)),
@@ -77,7 +77,7 @@ class _Matmul(Operation):
                 output.arranged(spread),
                 prologues[0],
                 prologues[1],
-                sum_of(total, factors),
+                sum_of(accumulator, factors),
                 precision.finish(result, (result,), output.format),
                 is_fresh=not plan.outputs,
             )
@@ -89,13 +89,14 @@ class _Matmul(Operation):
         narrow = Precision(compute=self.precision.gradient)
         rounded = None if isinstance(narrow.compute, BlockFormat) else narrow.compute
 
-        def function(gradient: Tensor, *needed: Tensor) -> Sequence[Tensor | None]:
+        def vjp(gradient: Tensor, *needed: Tensor) -> Sequence[Tensor | None]:
             gradient = gradient[..., None] if len(second) == 1 else gradient
             gradient = gradient[..., None, :] if len(first) == 1 else gradient
-            of_left = of_right = None
+            left_gradient = None
+            right_gradient = None
             if wanted[0]:
                 right = _adjoint(needed[0][:, None] if len(second) == 1 else needed[0])
-                of_left = apply(
+                left_gradient = apply(
                     _Matmul(Precision(), (rounded, compute)), (narrow.blocked(gradient, -1), right)
                 )
             if wanted[1]:
@@ -103,13 +104,13 @@ class _Matmul(Operation):
                 if len(second) <= 2 < left.ndim:  # one product sums over the batch too
                     left = _as_matrix(left)
                     gradient = _as_matrix(gradient)
-                of_right = apply(
+                right_gradient = apply(
                     _Matmul(Precision(), (compute, rounded)), (_adjoint(left), narrow.blocked(gradient, -2))
                 )
-                of_right = of_right[..., 0] if len(second) == 1 else of_right
-            return loss_scale.checked((of_left, of_right), gradient, narrow.compute)
+                right_gradient = right_gradient[..., 0] if len(second) == 1 else right_gradient
+            return loss_scale.checked((left_gradient, right_gradient), gradient, narrow.compute)
 
-        return Derivative(tuple(1 - number for number in (0, 1) if wanted[number]), function)
+        return Derivative(tuple(1 - number for number in (0, 1) if wanted[number]), vjp)
 
 
 def _adjoint(x: Tensor) -> Tensor:
@@ -135,11 +136,11 @@ def matmul(
 ) -> Tensor:
     """`x1 @ x2`, with NumPy's rules for vectors and batches, in any formats and with any strides.
 
-    Operands are decoded as they are used, totals are kept in at least float32, and each result is rounded
+    Operands are decoded as they are used, the accumulator is at least float32, and each result is rounded
     once. `dtype` is the result's format. `compute` is a format that both operands are rounded to first; a
-    block format blocks along the summed axis, and leaves block operands as they are. `accumulate` is the
-    format of the running total; one under 32 bits is rounded once for each term, as by a fused multiply-add,
-    in index order.
+    block format blocks along K, the summed axis, and leaves block operands as they are. `accumulate` is the
+    accumulator's format; one under 32 bits is rounded once for each term, as by a fused multiply-add, in
+    index order.
 
     >>> import anyfloat as af
     >>> weights = af.full((3, 64), 0.5).astype(af.mxfp4)

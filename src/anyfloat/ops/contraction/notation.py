@@ -17,7 +17,7 @@ _Term = tuple[str | int | EllipsisType, ...]
 
 
 class Spec(NamedTuple):
-    """As it was written: each operand's labels, and the output's unless they are implied."""
+    """An einsum spec as it was written: each operand's labels, and the output's unless they are implied."""
 
     inputs: tuple[_Term, ...]
     output: _Term | None
@@ -68,7 +68,10 @@ def _from_list(op: str, given: Any) -> _Term:
 
 
 class Equation(NamedTuple):
-    """Labels are numbered as they first occur. An operand's axis of size 1 may stand for a longer one."""
+    """A spec with its sizes, whose labels are numbered as they first occur.
+
+    An operand's axis of size 1 may stand for a longer one.
+    """
 
     inputs: tuple[Labels, ...]
     output: Labels
@@ -76,28 +79,26 @@ class Equation(NamedTuple):
     names: tuple[str, ...]
 
     def text(self, inputs: Sequence[Labels], output: Labels) -> str:
-        space = " " * any(len(name) > 1 for name in self.names)
+        space = " " if any(len(name) > 1 for name in self.names) else ""
         *given, result = (space.join(self.names[label] for label in term) for term in (*inputs, output))
         return f"{','.join(given)}->{result}"
 
 
 def _shown(term: _Term) -> str:
-    return (
-        repr("".join("..." if each is ... else str(each) for each in term))
-        if all(not isinstance(each, int) for each in term)
-        else str(list(term))
-    )
+    if any(isinstance(each, int) for each in term):
+        return str(list(term))
+    return repr("".join("..." if each is ... else str(each) for each in term))
 
 
 def _expanded(op: str, what: str, term: _Term, rank: int) -> list[str | int]:
-    """The axes that an ellipsis stands for are -1, -2, ... from the last."""
+    """A term's labels with its ellipsis expanded, into axes that are labelled -1, -2, ... from the last."""
     own = [each for each in term if each is not ...]
     if len(term) - len(own) > 1:
         raise ArgumentError(f"{op}: {what} has more than one ellipsis in {_shown(term)}")
     if len(own) > rank or (len(own) < rank and len(own) == len(term)):
         raise ShapeError(f"{op}: {what} has {rank} axes, and {_shown(term)} names {len(own)}")
-    place = term.index(...) if len(own) < len(term) else 0
-    return [*own[:place], *range(len(own) - rank, 0), *own[place:]]
+    position = term.index(...) if len(own) < len(term) else 0
+    return [*own[:position], *range(len(own) - rank, 0), *own[position:]]
 
 
 def _name(label: str | int) -> str:

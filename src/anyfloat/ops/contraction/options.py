@@ -13,7 +13,7 @@ from anyfloat.ops.precision.options import Precision
 
 
 class Options(NamedTuple):
-    """What stays the same from one call of a plan to the next."""
+    """The options that stay the same from one call of a plan to the next."""
 
     precision: Precision
     search: Any = "auto"
@@ -22,13 +22,17 @@ class Options(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """None stands for an `alpha` of 1, and for the `beta` and the addend of a `beta` of 0."""
+    """The epilogue of a contraction, `alpha * result + beta * addend`, and where it is stored.
+
+    None stands for an `alpha` of 1, and for the `beta` and the addend of a `beta` of 0.
+    """
 
     alpha: Any = None
     beta: Any = None
     addend: Tensor | None = None
     out: Tensor | None = None
-    #: Those of `alpha` and `beta`, where they are Python floats or complex numbers, whatever their values.
+    #: The types of `alpha` and `beta`, where they are Python floats or complex numbers, whatever their
+    #: values.
     types: tuple[type, ...] = ()
 
     @staticmethod

@@ -42,7 +42,7 @@ def kron(x1: Tensor, x2: Tensor, /) -> Tensor:
 
 
 def convolve(x1: Tensor, x2: Any, /, mode: str = "full") -> Tensor:
-    """The convolution of two vectors, of which the second may be a list. Totals are those of `matmul`.
+    """The convolution of two vectors, of which the second may be a list. It accumulates as `matmul` does.
 
     `"full"` has every overlap, `"same"` the middle ones, as many as the longer vector has elements, and
     `"valid"` only whole ones.
@@ -57,11 +57,8 @@ def convolve(x1: Tensor, x2: Any, /, mode: str = "full") -> Tensor:
     if first.ndim != 1 or second.ndim != 1 or not first.size * second.size:
         raise ShapeError(f"convolve: needs two vectors with elements, got {first.shape} and {second.shape}")
     common = promote([first.dtype, second.dtype])
-    format = (
-        float_result(first, x2)
-        if common.kind == "c" or "f" in first.dtype.kind + second.dtype.kind
-        else common
-    )
+    has_floats = common.kind == "c" or "f" in (first.dtype.kind, second.dtype.kind)
+    format = float_result(first, x2) if has_floats else common
     short, long = sorted((second, first), key=len)
     last = short.size - 1
     if mode != "valid":

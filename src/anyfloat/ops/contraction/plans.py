@@ -1,4 +1,4 @@
-"""A contraction that has been worked out once: what it shows of itself, and the search by measuring."""
+"""Einsum plans: what a planned contraction reports of itself, and autotuning by timing its methods."""
 
 from __future__ import annotations
 
@@ -20,18 +20,19 @@ from anyfloat.ops.contraction import tracing
 from anyfloat.ops.contraction.calls import Call, contract
 from anyfloat.ops.contraction.notation import Spec
 from anyfloat.ops.contraction.options import Ending, Options
-from anyfloat.ops.contraction.steps import Step
+from anyfloat.ops.contraction.steps import ContractionStep
 from anyfloat.ops.creation import zeros
 from anyfloat.runtime import disk_cache, log
 from anyfloat.runtime.threads import get_num_threads
 from anyfloat.runtime.views import Spec as TensorSpec
 from anyfloat.version import __version__
 
-#: A method that the model takes to be so many times slower than its choice is not timed.
-_HOPELESS = 8
-#: Each method is run up to so many times, until so many seconds have passed.
-_RUNS = 20
-_SECONDS = 0.05
+#: A method that the cost model takes to be this many times slower than its choice is not timed.
+_MAX_COST_RATIO = 8
+#: Each method is timed at most this many times.
+_MAX_RUNS = 20
+#: Timing stops early after this many seconds for each method.
+_SECONDS_PER_METHOD = 0.05
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,16 @@ class EinsumStep:
     kernel: str
     flops: int
     workspace: int
-    #: The method, if there was a choice of several, and why it was chosen.
+    #: The method, if there was a choice of several.
     method: str
+    #: Why the method was chosen.
     reason: str
-    #: If it was measured, the seconds of each method, with the model's choice first.
+    #: The seconds that each method took, if they were timed, with the cost model's choice first.
     seconds: dict[str, float] = field(default_factory=dict)
 
 
 class EinsumPlan:
-    """What `plan_einsum` gives. Call it with operands of the shapes and formats that it was made for."""
+    """A contraction that `plan_einsum` has planned. Call it with operands of the same shapes and formats."""
 
     def __init__(
         self,
@@ -63,7 +65,7 @@ class EinsumPlan:
     ) -> None:
         with tape.recording(False):
             call = Call("plan_einsum", spec, operands, options, Ending.of("plan_einsum", **keywords))
-            seconds = _measured(call) if measures else [{} for _ in call.steps]
+            seconds = _autotune(call) if measures else [{} for _ in call.steps]
         self._spec = spec
         self._options = options._replace(search=call.route.path) if callable(options.search) else options
         self._keywords = keywords
@@ -71,9 +73,9 @@ class EinsumPlan:
         self._methods = [min(each, key=each.__getitem__, default=None) for each in seconds]
         #: The order of the contractions, in the form that `optimize=` takes.
         self.path = list(call.route.path)
-        self.steps = tuple(self._described(call, seconds))
+        self.steps = tuple(self._describe_steps(call, seconds))
 
-    def _described(self, call: Call, seconds: Sequence[dict[str, float]]) -> list[EinsumStep]:
+    def _describe_steps(self, call: Call, seconds: Sequence[dict[str, float]]) -> list[EinsumStep]:
         results = dict[int, TensorSpec]()
         steps = []
         for number, (leg, held) in enumerate(zip(call.route.legs, call.held(), strict=True)):
@@ -104,21 +106,24 @@ class EinsumPlan:
 
     @property
     def flops(self) -> int:
-        """A real multiplication and its addition count 2, and a complex one 8."""
+        """The floating-point operations of all steps.
+
+        A real multiplication and its addition count 2, and a complex one 8.
+        """
         return sum(step.flops for step in self.steps)
 
     @property
     def workspace(self) -> int:
-        """The most bytes that it needs at once beyond its operands and its result."""
+        """The most bytes that the plan needs at once beyond its operands and its result."""
         return max(step.workspace for step in self.steps)
 
     @property
     def kernel(self) -> str:
-        """That of the step with the most work."""
+        """The kernel of the step with the most work."""
         return max(self.steps, key=lambda step: step.flops).kernel
 
     def __call__(self, *operands: Any, **keywords: Any) -> Tensor:
-        """`alpha`, `beta`, `addend` and `out` may be given anew."""
+        """Run the contraction. `alpha`, `beta`, `addend` and `out` may be given anew."""
         if unknown := keywords.keys() - self._keywords.keys():
             raise ArgumentError(
                 f"einsum: a plan takes {', '.join(self._keywords)}; give {unknown.pop()} to plan_einsum"
@@ -160,15 +165,15 @@ def _signature(operands: Sequence[Any]) -> list[str]:
 
 
 def _scratch_like(out: Tensor) -> Tensor:
-    """With the same strides."""
+    """An uninitialised tensor with the format, shape and strides of `out`."""
     low, high = out._spec.extent if out.size else (0, 0)
     spec = out._spec
     storage = spec.device._allocator.size_class(-(-(high - low + 1) * spec.format.storage_bits // 8)).take()
     return view_of(spec.format, spec.layout, spec.device, (storage,), (storage.address, -low))
 
 
-def _measured(call: Call) -> list[dict[str, float]]:
-    """For each step, the seconds of its methods. An intermediate is stood in for by zeros."""
+def _autotune(call: Call) -> list[dict[str, float]]:
+    """For each step, the seconds that its methods take. Zeros stand in for an intermediate."""
     results = dict[int, TensorSpec]()
     found = []
     for number, step in enumerate(call.steps):
@@ -187,16 +192,19 @@ def _measured(call: Call) -> list[dict[str, float]]:
         )
         names = list(
             dict.fromkeys(
-                [planned.method, *(each.name for each in methods if each.cost <= _HOPELESS * methods[0].cost)]
+                [
+                    planned.method,
+                    *(each.name for each in methods if each.cost <= _MAX_COST_RATIO * methods[0].cost),
+                ]
             )
         )
-        found.append(_remembered(call, step, names, kinds, operands, out) if len(names) > 1 else {})
+        found.append(_cached_timings(call, step, names, kinds, operands, out) if len(names) > 1 else {})
     return found
 
 
-def _remembered(
+def _cached_timings(
     call: Call,
-    step: Step,
+    step: ContractionStep,
     names: list[str],
     kinds: Sequence[Any],
     operands: Sequence[Any],
@@ -208,7 +216,7 @@ def _remembered(
     work = (
         [(each.labels, bool(each.function), each.compute) for each in step.entries],
         step.labels,
-        step.total,
+        step.accumulator,
         step.format,
         step.has_addend,
     )
@@ -224,13 +232,13 @@ def _remembered(
     outs = [] if out is None else [_scratch_like(out)]
     seconds = dict.fromkeys(names, math.inf)
     for name in names:
-        run(step.by(name), given, outs)  # compiles
-    deadline = time.perf_counter() + _SECONDS * len(names)
-    for turn in range(_RUNS):
+        run(step.with_method(name), given, outs)  # compiles
+    deadline = time.perf_counter() + _SECONDS_PER_METHOD * len(names)
+    for turn in range(_MAX_RUNS):
         for name in names if turn < 2 or time.perf_counter() < deadline else ():
             driver.synchronize()
             start = time.perf_counter()
-            run(step.by(name), given, outs)
+            run(step.with_method(name), given, outs)
             driver.synchronize()
             seconds[name] = min(seconds[name], time.perf_counter() - start)
     disk_cache.write(key, json.dumps(seconds).encode())

@@ -1,4 +1,7 @@
-"""The order in which operands are contracted, one or two at a time. opt_einsum searches for it."""
+"""Contraction paths: the order in which operands are contracted, one or two at a time.
+
+opt_einsum searches for them.
+"""
 
 from __future__ import annotations
 
@@ -13,23 +16,28 @@ from anyfloat.errors import ArgumentError
 from anyfloat.layout import Shape
 from anyfloat.ops.contraction.notation import Equation, Labels
 
-#: As in NumPy: each entry takes some operands out of the list by position, and their result goes to its end.
+#: A contraction path, as in NumPy. Each entry takes some operands out of the list by position, and their
+#: result goes to its end.
 Path = tuple[tuple[int, ...], ...]
 
 
 class Leg(NamedTuple):
-    """One step. Its sources are operands by their numbers, or the results of legs, which are numbered on."""
+    """One contraction of one or two operands on a path.
+
+    Its sources are indices: the call's operands come first, and then the results of earlier legs.
+    """
 
     sources: tuple[int, ...]
     terms: tuple[Labels, ...]
     output: Labels
-    #: How many products it adds up in all, and how many results it has.
+    #: How many products the leg adds up in all.
     products: int
+    #: How many elements its result has.
     size: int
 
 
 def own_labels(equation: Equation, shapes: Sequence[Shape]) -> tuple[Labels, ...]:
-    """Each operand's, once its diagonals are taken and the axes that only broadcast are left out."""
+    """Each operand's labels, once its diagonals are taken and the axes that only broadcast are left out."""
     return tuple(
         tuple(
             dict.fromkeys(
@@ -41,17 +49,14 @@ def own_labels(equation: Equation, shapes: Sequence[Shape]) -> tuple[Labels, ...
 
 
 def as_search(op: str, optimize: Any) -> Any:
-    """A name or a path, in a form that can be a key; or an optimizer of opt_einsum's."""
+    """`optimize=` as a search's name or a hashable path, or as the opt_einsum optimizer that it is."""
     if optimize is None or isinstance(optimize, bool):
-        return optimize is not False and "auto"
+        return False if optimize is False else "auto"
     if isinstance(optimize, str) or callable(optimize):
         return optimize
     try:
-        entries = (
-            optimize[1:]
-            if optimize and isinstance(optimize[0], str) and optimize[0] == "einsum_path"
-            else optimize
-        )
+        has_header = optimize and isinstance(optimize[0], str) and optimize[0] == "einsum_path"
+        entries = optimize[1:] if has_header else optimize
         return tuple(tuple(map(operator.index, entry)) for entry in entries)
     except (TypeError, KeyError):
         raise ArgumentError(
@@ -60,8 +65,13 @@ def as_search(op: str, optimize: Any) -> Any:
         ) from None
 
 
-def _searched(
-    op: str, search: Any, terms: Sequence[Labels], output: Labels, sizes: Shape, most: int | None = None
+def _search_path(
+    op: str,
+    search: Any,
+    terms: Sequence[Labels],
+    output: Labels,
+    sizes: Shape,
+    max_elements: int | None = None,
 ) -> Path:
     if isinstance(search, tuple):
         return search
@@ -78,10 +88,12 @@ def _searched(
     if len(terms) <= 2:
         return (tuple(range(len(terms))),)
     counted = {label: max(size, 1) for label, size in enumerate(sizes)}
-    return tuple(map(tuple, function([*map(frozenset, terms)], frozenset(output), counted, most)))
+    return tuple(map(tuple, function([*map(frozenset, terms)], frozenset(output), counted, max_elements)))
 
 
 class Route:
+    """A contraction path expanded into legs, with the labels and the size of each intermediate."""
+
     def __init__(
         self, op: str, terms: Sequence[Labels], output: Labels, sizes: Shape, path: Path, presummed: int
     ) -> None:
@@ -91,33 +103,33 @@ class Route:
         self._terms = list(terms)
         self._sizes = sizes
         self._output = output
-        #: The most elements that one of two operands may be summed into by itself first; 0 for no operand.
-        self._presummed_most = presummed
+        #: The most elements that one of two operands may be reduced to by itself first. With 0, none is.
+        self._max_presummed = presummed
         self._uses = Counter(label for term in (*terms, output) for label in term)
-        waiting = list(range(len(terms)))
+        remaining = list(range(len(terms)))
         for number, entry in enumerate(path, 1):
             if (
                 not entry
                 or len(set(entry)) < len(entry)
-                or not all(0 <= each < len(waiting) for each in entry)
+                or not all(0 <= each < len(remaining) for each in entry)
             ):
                 raise ArgumentError(
-                    f"{op}: the path's entry {entry} must name different operands among the {len(waiting)} "
+                    f"{op}: the path's entry {entry} must name different operands among the {len(remaining)} "
                     "that are left"
                 )
-            first, *others = (waiting[each] for each in sorted(entry))
-            waiting = [each for position, each in enumerate(waiting) if position not in entry]
-            is_last = number == len(path) and not waiting
+            first, *others = (remaining[each] for each in sorted(entry))
+            remaining = [each for position, each in enumerate(remaining) if position not in entry]
+            is_last = number == len(path) and not remaining
             for position, other in enumerate(others, 1):
                 pair = [
                     self._presummed(*each) if presummed else each[0]
                     for each in ((first, other), (other, first))
                 ]
                 first = self._add(pair, is_last=is_last and position == len(others))
-            waiting.append(first if others else self._add([first], is_last=is_last))
-        if len(waiting) > 1 or not path:
+            remaining.append(first if others else self._add([first], is_last=is_last))
+        if len(remaining) > 1 or not path:
             raise ArgumentError(
-                f"{op}: the path {list(path)} leaves {len(waiting)} operands, and must bring them to one "
+                f"{op}: the path {list(path)} leaves {len(remaining)} operands, and must bring them to one "
                 "result"
             )
 
@@ -129,7 +141,7 @@ class Route:
         term = self._terms[source]
         kept = self._size([label for label in term if self._uses[label] > 1])
         is_shared = self._size(set(self._terms[partner]) - set(term)) > 1
-        fits = self.count > 2 or kept <= self._presummed_most
+        fits = self.count > 2 or kept <= self._max_presummed
         return (
             self._add([source], is_last=False) if kept < self._size(term) and is_shared and fits else source
         )
@@ -160,22 +172,29 @@ class Route:
 
 
 def _route(
-    op: str, equation: Equation, terms: tuple[Labels, ...], search: Any, most: int | None, presummed: int
+    op: str,
+    equation: Equation,
+    terms: tuple[Labels, ...],
+    search: Any,
+    max_elements: int | None,
+    presummed: int,
 ) -> Route:
-    """With the least work; or, if that holds over `most` elements at once, the first that does not."""
+    """The cheapest route, or if that holds over `max_elements` at once, the first that does not."""
 
     def routes() -> Iterator[Route]:
         searches: list[tuple[Any, int | None]] = [(search, None)]
-        if most is not None and isinstance(search, str) and len(terms) > 2:
-            searches += [(each, limit) for limit in (most, most // 2) for each in (search, "greedy")]
+        if max_elements is not None and isinstance(search, str) and len(terms) > 2:
+            searches += [
+                (each, limit) for limit in (max_elements, max_elements // 2) for each in (search, "greedy")
+            ]
         for each, limit in searches:
-            path = _searched(op, each, terms, equation.output, equation.sizes, limit)
+            path = _search_path(op, each, terms, equation.output, equation.sizes, limit)
             for own in dict.fromkeys((presummed, 0)):
                 yield Route(op, terms, equation.output, equation.sizes, path, own)
 
     tried = []
     for route in routes():
-        if most is None or max(route.held()) <= most:
+        if max_elements is None or max(route.held()) <= max_elements:
             return route
         tried.append(route)
     return min(tried, key=lambda route: max(route.held()))
@@ -185,6 +204,13 @@ _cached_route = lru_cache(maxsize=1024)(_route)
 
 
 def route_for(
-    op: str, equation: Equation, terms: tuple[Labels, ...], search: Any, most: int | None, presummed: int
+    op: str,
+    equation: Equation,
+    terms: tuple[Labels, ...],
+    search: Any,
+    max_elements: int | None,
+    presummed: int,
 ) -> Route:
-    return (_route if callable(search) else _cached_route)(op, equation, terms, search, most, presummed)
+    return (_route if callable(search) else _cached_route)(
+        op, equation, terms, search, max_elements, presummed
+    )

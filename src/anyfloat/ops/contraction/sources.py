@@ -25,7 +25,7 @@ from anyfloat.formats import (
 from anyfloat.ops import creation
 from anyfloat.ops.contraction.notation import Equation, Labels
 from anyfloat.ops.contraction.options import Options
-from anyfloat.ops.contraction.steps import Entry
+from anyfloat.ops.contraction.steps import StepInput
 from anyfloat.ops.elementwise.casts import astype, precise_on
 from anyfloat.ops.elementwise.complex import conj
 from anyfloat.ops.manipulation.rearrange import diagonal
@@ -34,10 +34,10 @@ from anyfloat.ops.precision.options import Precision
 from anyfloat.runtime.devices import Device
 
 
-class Source(NamedTuple):
+class PreparedOperand(NamedTuple):
     tensor: Tensor
-    entry: Entry
-    #: Those of its function.
+    entry: StepInput
+    #: The Python numbers that the operand's function uses.
     numbers: Sequence[Any] = ()
     #: The block format that it was given in. A diagonal is a plain copy, and must count as a block tensor
     #: still.
@@ -48,7 +48,7 @@ class Source(NamedTuple):
         return self.entry.function.format if self.entry.function else self.tensor.dtype
 
 
-def _distinct(x: Tensor, term: Labels, own: Labels) -> Tensor:
+def _with_distinct_labels(x: Tensor, term: Labels, own: Labels) -> Tensor:
     """The view whose axes have an operand's own labels."""
     labels = list(term)
     for label in own:
@@ -66,8 +66,11 @@ def _has_float64(operands: Sequence[Any]) -> bool:
     )
 
 
-def _with_function(op: str, source: Source, function: Any) -> Source:
-    """It is applied as the operand is read; or beforehand, and wide, if gradients flow to it."""
+def _with_function(op: str, source: PreparedOperand, function: Any) -> PreparedOperand:
+    """Give an operand its `unary=` function.
+
+    It is applied as the operand is read; or beforehand, and wide, if gradients flow to it.
+    """
     x = source.tensor
     if function is None or function is conj:
         return source._replace(entry=source.entry._replace(is_conjugated=function is conj))
@@ -82,7 +85,7 @@ def _with_function(op: str, source: Source, function: Any) -> Source:
             f"{op}: a function in unary must depend on its operand, and on no other tensor; make that an "
             "operand"
         )
-    return Source(x, source.entry._replace(function=value), used[1:])
+    return PreparedOperand(x, source.entry._replace(function=value), used[1:])
 
 
 def sources_of(
@@ -92,7 +95,7 @@ def sources_of(
     operands: Sequence[Any],
     terms: Sequence[Labels],
     options: Options,
-) -> list[Source]:
+) -> list[PreparedOperand]:
     functions = [None] * len(operands) if options.functions is None else options.functions
     if not isinstance(functions, list | tuple) or len(functions) != len(operands):
         raise ArgumentError(
@@ -105,7 +108,9 @@ def sources_of(
             is_wide = (
                 isinstance(x.dtype, BlockFormat) and len(set(term)) < len(term) and _has_float64(operands)
             )
-            tensor = x if term == own else _distinct(astype(x, float64) if is_wide else x, term, own)
+            tensor = (
+                x if term == own else _with_distinct_labels(astype(x, float64) if is_wide else x, term, own)
+            )
         else:
             format = {float: float64, complex: ComplexFormat(float64)}.get(
                 type(x), uint64 if type(x) is int and x >> 63 > 0 else int64
@@ -116,13 +121,15 @@ def sources_of(
                 else creation.full((), x, format, device=device)
             )
         given = getattr(x, "dtype", None)
-        source = Source(tensor, Entry(own), (), given if isinstance(given, BlockFormat) else None)
+        source = PreparedOperand(
+            tensor, StepInput(own), (), given if isinstance(given, BlockFormat) else None
+        )
         sources.append(source if function is None else _with_function(op, source, function))
     return sources
 
 
-def with_compute(source: Source, precision: Precision, output: Labels) -> Source:
-    """With its `compute=`.
+def with_compute(source: PreparedOperand, precision: Precision, output: Labels) -> PreparedOperand:
+    """Give an operand its `compute=`.
 
     A block format's blocks run along the longest label that is summed, the last of equals.
     """
@@ -132,12 +139,12 @@ def with_compute(source: Source, precision: Precision, output: Labels) -> Source
     if entry.function and (has_blocks or tape.record_of(precision.op, x)):
         x = apply(fused((stored_as(entry.function, entry.function.wide),)), (x, *source.numbers))
         entry = entry._replace(function=None)
-        source = Source(x, entry)
+        source = PreparedOperand(x, entry)
     if not has_blocks:
-        return (
-            source._replace(entry=entry._replace(compute=precision.compute)) if precision.compute else source
-        )
+        if not precision.compute:
+            return source
+        return source._replace(entry=entry._replace(compute=precision.compute))
     if source.blocks:
         return source
     summed = [(size, label) for label, size in zip(entry.labels, x.shape, strict=True) if label not in output]
-    return Source(precision.blocked(x, entry.labels.index(max(summed)[1]) if summed else -1), entry)
+    return PreparedOperand(precision.blocked(x, entry.labels.index(max(summed)[1]) if summed else -1), entry)

@@ -1,4 +1,4 @@
-"""One step of a contraction: one or two operands with distinct labels, and at the end `alpha` and `beta`."""
+"""One step of a contraction: one or two operands with distinct labels, then `alpha` and `beta`."""
 
 from __future__ import annotations
 
@@ -40,36 +40,40 @@ from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
 
 
-class Entry(NamedTuple):
+class StepInput(NamedTuple):
     """An operand's labels, and what happens to each of its elements, in this order."""
 
     labels: Labels
-    #: Of leaf 0, and of any Python numbers.
+    #: An elementwise function of leaf 0, which is the operand, and of any Python numbers.
     function: Expression | None = None
     is_conjugated: bool = False
     compute: Format | None = None
 
 
-def scaled(total: Tensor, format: Format, alpha: Any, beta: Any, addend: Tensor | None) -> Tensor:
-    """`alpha * total + beta * addend` inside a kernel, computed no narrower than `format`.
+def scale_and_add(
+    accumulator: Tensor, format: Format, alpha: Any, beta: Any, addend: Tensor | None
+) -> Tensor:
+    """`alpha * accumulator + beta * addend` inside a kernel, computed no narrower than `format`.
 
     None leaves a part out.
     """
-    inexact = [each for each in (total.dtype, format, getattr(addend, "dtype", format)) if is_inexact(each)]
+    inexact = [
+        each for each in (accumulator.dtype, format, getattr(addend, "dtype", format)) if is_inexact(each)
+    ]
 
     def widened(x: Tensor) -> Tensor:
-        part = real_part(widest_arithmetic(inexact or [total.dtype, format]))
+        part = real_part(widest_arithmetic(inexact or [accumulator.dtype, format]))
         return astype(x, ComplexFormat(part) if x.dtype.kind == "c" else part)
 
     if alpha is None and addend is None:
-        return total
-    result = widened(total) if alpha is None else widened(total) * alpha
+        return accumulator
+    result = widened(accumulator) if alpha is None else widened(accumulator) * alpha
     if addend is None:
         return result
-    return result + apply(_SHARE, (widened(addend), beta))
+    return result + apply(_TIMES_BETA, (widened(addend), beta))
 
 
-def _share(x: Number, beta: Number) -> Number:
+def _times_beta(x: Number, beta: Number) -> Number:
     product = number.multiply(x, beta)
     return number.choose(
         parts_of(as_type(beta, NumberType(ir.boolean)))[0],
@@ -78,9 +82,9 @@ def _share(x: Number, beta: Number) -> Number:
     )
 
 
-#: `x * beta`, which is 0 where a `beta` in a tensor is, whatever `x` holds.
-_SHARE = single(
-    Primitive("share", rules.arithmetic, _share, lambda g, _, x, beta: (g * conj(beta), g * conj(x)))
+#: `x * beta`, which is 0 if `beta` is a tensor that holds 0, whatever `x` holds.
+_TIMES_BETA = single(
+    Primitive("share", rules.arithmetic, _times_beta, lambda g, _, x, beta: (g * conj(beta), g * conj(x)))
 )
 
 
@@ -89,14 +93,18 @@ def _conjugate(x: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Step(Operation):
-    """Its operands are the tensors, their functions' Python numbers, `alpha`, `beta` and the addend."""
+class ContractionStep(Operation):
+    """The operation that contracts one or two tensors.
+
+    Its operands are the tensors, their functions' Python numbers, `alpha`, `beta` and the addend.
+    """
 
     name: str
-    entries: tuple[Entry, ...]
+    entries: tuple[StepInput, ...]
     labels: Labels
-    #: The real format of the running total, and that of the result.
-    total: Format
+    #: The real format of the accumulator.
+    accumulator: Format
+    #: The format of the result.
     format: Format
     #: A format that the result is rounded to on its way into `out`.
     rounded: Format | None = None
@@ -104,7 +112,7 @@ class Step(Operation):
     has_addend: bool = False
     method: str | None = None
     workspace_limit: int | None = None
-    #: What the gradient of the result is rounded to for the operands' gradients.
+    #: The format that the result's gradient is rounded to for the operands' gradients.
     gradient: Format | None = None
 
     def reads_in_place(self, number: int, count: int) -> bool:
@@ -138,23 +146,34 @@ class Step(Operation):
         )
         output = spread(output, self.labels)
         is_fresh = not plan.outputs
-        prologues, total = self._prologues(plan, tensors)
-        epilogue = self._epilogue(total, kinds, output.format, sum(each.scalar_parts for each in prologues))
+        prologues, accumulator = self._prologues(plan, tensors)
+        epilogue = self._epilogue(
+            accumulator, kinds, output.format, sum(each.scalar_parts for each in prologues)
+        )
         plan.converters += epilogue.converters
         if not summed:
             plan.problems.append(
-                Map(OneTerm(Term(prologues, total), epilogue), inputs + added, (output,), is_fresh)
+                Map(OneTerm(Term(prologues, accumulator), epilogue), inputs + added, (output,), is_fresh)
             )
         elif len(inputs) == 1:
             axes = tuple(range(len(self.labels), len(output.layout)))
             plan.problems.append(
-                Reduction("sum", Term(prologues, total), total, epilogue, inputs, output, axes, added)
+                Reduction(
+                    "sum", Term(prologues, accumulator), accumulator, epilogue, inputs, output, axes, added
+                )
             )
         else:
             sides = (inputs[0], inputs[1], output, prologues[0], prologues[1])
             plan.problems.append(
                 Contraction(
-                    *sides, total, epilogue, len(summed), added, is_fresh, self.method, self.workspace_limit
+                    *sides,
+                    accumulator,
+                    epilogue,
+                    len(summed),
+                    added,
+                    is_fresh,
+                    self.method,
+                    self.workspace_limit,
                 )
             )
 
@@ -168,31 +187,41 @@ class Step(Operation):
                 value = trace.expression(conj(trace.symbol(value)))
             value = Precision().operand(
                 computed_in(value, entry.compute),
-                ComplexFormat(self.total) if value.format.kind == "c" else self.total,
+                ComplexFormat(self.accumulator) if value.format.kind == "c" else self.accumulator,
             )
             prologues.append(
                 element_function((value,), leaves_of((value,)), sum(each.scalar_parts for each in prologues))
             )
             plan.converters += prologues[-1].converters
-        total = ComplexFormat(self.total) if any(each.gives_complex for each in prologues) else self.total
-        return tuple(prologues), sum_of(total, [each.outputs[0] for each in prologues])
+        accumulator = (
+            ComplexFormat(self.accumulator)
+            if any(each.gives_complex for each in prologues)
+            else self.accumulator
+        )
+        return tuple(prologues), sum_of(accumulator, [each.outputs[0] for each in prologues])
 
     def _epilogue(
-        self, total: Sum, kinds: Sequence[Kind], stored: Format, first_scalar: int
+        self, accumulator: Sum, kinds: Sequence[Kind], stored: Format, first_scalar: int
     ) -> ElementFunction:
         trace = Trace()
-        wide = leaf(0, arithmetic_format(total.format))
+        wide = leaf(0, arithmetic_format(accumulator.format))
         count = self.has_alpha + 2 * self.has_addend
         leaves = [
             leaf(n, kind.format if isinstance(kind, Spec) else kind)
             for n, kind in enumerate(kinds[len(kinds) - count :], 2)
         ]
-        symbols: list[Any] = [None] * (not self.has_alpha) + [*map(trace.symbol, leaves), None, None]
-        value = trace.expression(scaled(trace.symbol(wide), self.format, symbols[0], symbols[1], symbols[2]))
+        symbols = [trace.symbol(each) for each in leaves]
+        alpha = symbols[0] if self.has_alpha else None
+        beta = symbols[-2] if self.has_addend else None
+        addend = symbols[-1] if self.has_addend else None
+        value = trace.expression(scale_and_add(trace.symbol(wide), self.format, alpha, beta, addend))
         return Precision(self.rounded).finish(value, (wide,), stored, leaves, first_scalar)
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
-        """Where a gradient flows to `alpha`, `beta` or a function's operand, those are applied apart."""
+        """The VJP for the tensors and the addend.
+
+        Where a gradient flows to `alpha`, `beta` or a function's operand, separate ops apply those.
+        """
         count = len(self.entries)
         shapes = [kind.shape for kind in kinds if isinstance(kind, Spec)]
         # Only one operand can have a function here, so all such Python numbers are its own.
@@ -201,7 +230,7 @@ class Step(Operation):
             *range(count, len(kinds) - self.has_addend),
         )
 
-        def function(gradient: Tensor, *needed: Any) -> list[Tensor | None]:
+        def vjp(gradient: Tensor, *needed: Any) -> list[Tensor | None]:
             saved = dict(zip(needs, needed, strict=True))
             found = list[Tensor | None]([None] * len(kinds))
             rest = [saved[n] for n in range(count, len(kinds) - 2 * self.has_addend)]
@@ -217,16 +246,16 @@ class Step(Operation):
                 )
             return found
 
-        return Derivative(needs, function)
+        return Derivative(needs, vjp)
 
     def _gradient(self, number: int, gradient: Tensor, others: Sequence[Tensor], rest: list[Any]) -> Tensor:
-        """`rest` are a function's Python numbers, and then any `alpha`.
+        """The gradient of one operand, in which the labels that it alone has get size 1.
 
-        Labels that the operand alone has get size 1.
+        `rest` are a function's Python numbers, and then any `alpha`.
         """
         own = self.entries[number]
         has_blocks = isinstance(self.gradient, BlockFormat)
-        entries = [Entry(self.labels, None, own.is_conjugated, None if has_blocks else self.gradient)]
+        entries = [StepInput(self.labels, None, own.is_conjugated, None if has_blocks else self.gradient)]
         if has_blocks:
             summed = [(size, n) for n, size in enumerate(gradient.shape) if self.labels[n] not in own.labels]
             gradient = Precision(compute=self.gradient).blocked(gradient, max(summed, default=(0, -1))[1])
@@ -247,13 +276,13 @@ class Step(Operation):
             rest = [*rest[:-1], _conjugate(rest[-1])]
         wide = widest_arithmetic(formats)
         labels = tuple(label for label in own.labels if label in reached)
-        step = Step(self.name, tuple(entries), labels, real_part(wide), wide, has_alpha=self.has_alpha)
-        found = apply(step, (gradient, *others, *rest))
-        return (
-            found
-            if labels == own.labels
-            else found[tuple(slice(None) if label in reached else None for label in own.labels)]
+        step = ContractionStep(
+            self.name, tuple(entries), labels, real_part(wide), wide, has_alpha=self.has_alpha
         )
+        found = apply(step, (gradient, *others, *rest))
+        if labels == own.labels:
+            return found
+        return found[tuple(slice(None) if label in reached else None for label in own.labels)]
 
-    def by(self, method: str | None) -> Step:
+    def with_method(self, method: str | None) -> ContractionStep:
         return self if method is None else replace(self, method=method)

@@ -1,4 +1,4 @@
-"""What the log is told of a product, and what a plan shows of it."""
+"""Logging of contractions, and the outline of each that a plan shows."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def logged(
     flops: int,
     run: Callable[[], Tensor],
 ) -> Tensor:
-    """`run()`, once. Its time does not include compiling."""
+    """Call `run()` once, and log the kernel chosen and its speed. The time does not include compiling."""
     found = outline(operation, kinds_of(operands), getattr(out, "_spec", None))
     log.choices.debug(
         "%s: %s%s, since %s", title, found.kernel, found.method and f" ({found.method})", found.reason
@@ -104,5 +104,8 @@ def logged(
 
 
 def flops_of(products: int, operands: Sequence[Any]) -> int:
-    """A real multiplication and its addition count 2, and a complex operand doubles that."""
+    """The FLOPs of some products.
+
+    A real multiplication and its addition count 2, and a complex operand doubles that.
+    """
     return products * len(operands) << sum(each.kind == "c" for each in operands)

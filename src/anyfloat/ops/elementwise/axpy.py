@@ -1,4 +1,4 @@
-"""Updates in place."""
+"""The in-place update that BLAS calls AXPY."""
 
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Primitive

@@ -51,7 +51,7 @@ def logical_xor(x1: Value, x2: Value) -> Value:
 
 @unary(rules.logical)
 def logical_not(x: Value) -> Value:
-    """Whether it is false or 0.
+    """Whether `x` is false or 0.
 
     >>> import anyfloat as af
     >>> af.logical_not(af.arange(2)).tolist()

@@ -46,12 +46,12 @@ def astype(
     if rounding is not None or saturate is not None:
         check_choice("astype", "rounding", rounding, (None, *ROUNDING_MODES))
         check_choice("astype", "saturate", saturate, (None, True, False))
-    if device is not None and (place := resolve(device)) is not x.device:
+    if device is not None and (destination := resolve(device)) is not x.device:
         # Every device casts alike, so the narrower format can be the one that travels.
-        if x.device._holds(format) and (format.bits < x.dtype.bits or not place._holds(x.dtype)):
-            place._check_holds(format)
-            return to_device(astype(x, format, copy=False, rounding=rounding, saturate=saturate), place)
-        x = to_device(x, place)
+        if x.device._holds(format) and (format.bits < x.dtype.bits or not destination._holds(x.dtype)):
+            destination._check_holds(format)
+            return to_device(astype(x, format, copy=False, rounding=rounding, saturate=saturate), destination)
+        x = to_device(x, destination)
         copy = False
     if x.dtype is format and not saturate and type(x) is not Symbol:
         return copies.copy(x) if copy else x
@@ -68,11 +68,11 @@ def astype(
 def precise_on(device: Device, x: Tensor) -> Tensor:
     """`x` on a device, to be rounded again there.
 
-    Without float64, it is rounded to odd, which keeps that right.
+    If the device has no float64, `x` is rounded to odd, which keeps the second rounding correct.
     """
-    return (
-        to_device(x, device) if device._holds(x.dtype) else astype(x, float32, device=device, rounding="odd")
-    )
+    if device._holds(x.dtype):
+        return to_device(x, device)
+    return astype(x, float32, device=device, rounding="odd")
 
 
 def to_device(x: Tensor, device: DeviceLike, /, *, stream: Stream | None = None) -> Tensor:
@@ -85,19 +85,21 @@ def to_device(x: Tensor, device: DeviceLike, /, *, stream: Stream | None = None)
     cpu
     """
     source = x.device
-    place = resolve(device)
+    destination = resolve(device)
     if stream is not None:
-        if not isinstance(stream, Stream) or stream.device not in (source, place):
+        if not isinstance(stream, Stream) or stream.device not in (source, destination):
             raise ArgumentError(
-                f"to_device: stream must be a Stream of {source} or {place}, or None; got {stream!r}"
+                f"to_device: stream must be a Stream of {source} or {destination}, or None; got {stream!r}"
             )
         with stream:
-            return to_device(x, place)
-    if place is source:
+            return to_device(x, destination)
+    if destination is source:
         return x
     if type(x) is Symbol:
         raise OperandError("to_device: a fused function runs on one device; move its operands first")
-    return tape.link("to_device", moved(x, place), (x,), lambda gradient: (to_device(gradient, source),))
+    return tape.link(
+        "to_device", moved(x, destination), (x,), lambda gradient: (to_device(gradient, source),)
+    )
 
 
 def ascontiguousarray(x: Tensor, /, dtype: FormatLike | None = None) -> Tensor:
@@ -138,7 +140,9 @@ def view(x: Tensor, dtype: FormatLike, /) -> Tensor:
             )
         outer = (Axis(axis.size, axis.stride * old // new) for axis in layout[:-1])
         layout = (*outer, Axis(layout[-1].size * old // new, 1))
-        address, offset = (
-            (address + offset * old // 8, 0) if offset * old % new else (address, offset * old // new)
-        )
+        if offset * old % new:
+            address += offset * old // 8
+            offset = 0
+        else:
+            offset = offset * old // new
     return view_of(format, layout, x.device, x._storages, (address, offset))

@@ -1,4 +1,4 @@
-"""Whether tensors are close, or equal."""
+"""Tests of whether tensors are close, or equal."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -43,7 +43,8 @@ def _is_close(a: Number, b: Number, rtol: ir.Value, atol: ir.Value, equal_nan: i
     return ir.select(is_nan | other_is_nan, equal_nan & is_nan & other_is_nan, is_near | ordering.equal(a, b))
 
 
-_ISCLOSE, _ALLCLOSE = (inner_op(name, _is_close, _closeness, 12) for name in ("isclose", "allclose"))
+_ISCLOSE = inner_op("isclose", _is_close, _closeness, 12)
+_ALLCLOSE = inner_op("allclose", _is_close, _closeness, 12)
 
 
 def isclose(

@@ -20,17 +20,20 @@ from anyfloat.ops.results import compute
 
 
 def _comparable(name: str, x1: Any, x2: Any) -> tuple[Any, Any]:
-    """A Python number beyond the tensor's range is neither refused nor rounded into it."""
+    """Prepare two operands for a comparison.
+
+    A Python number beyond the tensor's range is neither refused nor rounded into it.
+    """
     if type(x1) is Tensor and type(x2) is Tensor:
         return x1, x2
     x1 = as_operand(name, x1)
     x2 = as_operand(name, x2)
     if type(x1) is int and type(x2) is int:  # of any size
         return (x1 > x2) - (x1 < x2), 0
-    return _beside(x1, x2), _beside(x2, x1)
+    return _comparable_number(x1, x2), _comparable_number(x2, x1)
 
 
-def _beside(number: Any, other: Any) -> Any:
+def _comparable_number(number: Any, other: Any) -> Any:
     if type(number) not in (int, float):
         return number
     format = other.dtype if isinstance(other, Tensor) else float64
@@ -38,8 +41,10 @@ def _beside(number: Any, other: Any) -> Any:
         # Midway between two integers, a fraction cannot be rounded onto either.
         number = int(number) if number.is_integer() else math.floor(number) + 0.5
     if type(number) is int and format.kind in "biu":
-        ends = format if isinstance(format, IntegerFormat) else IntegerFormat(64)
-        return number if ends.min <= number <= ends.max else math.inf if number > 0 else -math.inf
+        limits = format if isinstance(format, IntegerFormat) else IntegerFormat(64)
+        if limits.min <= number <= limits.max:
+            return number
+        return math.inf if number > 0 else -math.inf
     if float32.max < abs(number) < math.inf or not isinstance(other, Tensor):
         return Double(max(-float64.max, min(number, float64.max)) if type(number) is int else number)
     return number

@@ -1,4 +1,4 @@
-"""From an elementwise op's definition in the kernel language to its public function."""
+"""Decorators that make an elementwise op's public function from its definition in the kernel language."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -30,7 +30,10 @@ def unary(
     residual: Callable[..., ir.Value] | None = None,
     cost: int = 1,
 ) -> Callable[[Definition], UnaryOp]:
-    """The decorated function's name and docstring become the op's. See `Primitive` for the arguments."""
+    """Define a unary op.
+
+    The decorated function's name and docstring become the op's. See `Primitive` for the arguments.
+    """
 
     def decorate(definition: Definition) -> UnaryOp:
         operation = single(Primitive(_name(definition), rule, definition, derivative, residual, cost))
@@ -52,7 +55,10 @@ def binary(
     cost: int = 1,
     prepare: Callable[[str, Any, Any], tuple[Any, Any]] | None = None,
 ) -> Callable[[Definition], BinaryOp]:
-    """As `unary`. `prepare(name, x1, x2)` may replace the operands first."""
+    """Define a binary op, as `unary` does a unary one.
+
+    `prepare(name, x1, x2)` may replace the operands first.
+    """
 
     def decorate(definition: Definition) -> BinaryOp:
         operation = single(Primitive(_name(definition), rule, definition, derivative, residual, cost))
@@ -72,7 +78,10 @@ def _name(definition: Definition) -> str:
 
 
 def _take_name(function: Any, definition: Definition) -> None:
-    """Unlike `functools.wraps`, this leaves the public signature in sight."""
+    """Copy a definition's name and docstring.
+
+    Unlike `functools.wraps`, this leaves the public signature in sight.
+    """
     for name in ("__module__", "__name__", "__qualname__", "__doc__"):
         setattr(function, name, getattr(definition, name))
 
@@ -80,7 +89,7 @@ def _take_name(function: Any, definition: Definition) -> None:
 def by_kind(
     x: Number, *, real: Definition, complex: Definition, integer: Definition | None = None
 ) -> Definition:
-    """The one of some definitions that suits a number."""
+    """The real, complex or integer definition, whichever suits the type of `x`."""
     if isinstance(x, Complex):
         return complex
     return integer if integer and not x.type.is_float else real

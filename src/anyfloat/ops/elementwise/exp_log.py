@@ -65,8 +65,8 @@ def _power_gradients(g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> tu
     zero = where(False, y, 0)
     base = base + zero
     exponent = exponent + zero
-    of_base = where(exponent == 0, 0, g * conj(exponent * base ** (exponent - 1)))
-    return of_base, where((base == 0) & (exponent.real >= 0), 0, g * conj(y * log(base)))
+    base_gradient = where(exponent == 0, 0, g * conj(exponent * base ** (exponent - 1)))
+    return base_gradient, where((base == 0) & (exponent.real >= 0), 0, g * conj(y * log(base)))
 
 
 @binary(rules.power, _power_gradients, cost=90)

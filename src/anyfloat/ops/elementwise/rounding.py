@@ -24,14 +24,14 @@ from anyfloat.ops.elementwise.define import unary
 from anyfloat.ops.results import compute
 
 #: No float64 has a digit this far from the point, on either side.
-_MOST_DECIMALS = 400
+_MAX_DECIMALS = 400
 
 
-def _flat(g: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
+def _zero_gradient(g: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
     return (where(False, g, 0),)
 
 
-@unary(rules.real_arithmetic, _flat)
+@unary(rules.real_arithmetic, _zero_gradient)
 def floor(x: Value) -> Number:
     """The largest whole number that is not above `x`.
 
@@ -42,7 +42,7 @@ def floor(x: Value) -> Number:
     return whole.floor(x)
 
 
-@unary(rules.real_arithmetic, _flat)
+@unary(rules.real_arithmetic, _zero_gradient)
 def ceil(x: Value) -> Number:
     """The smallest whole number that is not below `x`.
 
@@ -53,7 +53,7 @@ def ceil(x: Value) -> Number:
     return whole.ceil(x)
 
 
-@unary(rules.real_arithmetic, _flat)
+@unary(rules.real_arithmetic, _zero_gradient)
 def trunc(x: Value) -> Number:
     """`x` without its fraction.
 
@@ -80,7 +80,7 @@ def _rounding(decimals: int) -> Single:
     def definition(x: Number) -> Number:
         return each_part(lambda part: whole.to_decimals(part, decimals), x)
 
-    return Single(Primitive("round", rules.arithmetic, definition, _flat, cost=8 if decimals else 1))
+    return Single(Primitive("round", rules.arithmetic, definition, _zero_gradient, cost=8 if decimals else 1))
 
 
 def round(x: TensorLike, /, decimals: int = 0, *, out: Tensor | None = None) -> Tensor:
@@ -94,7 +94,7 @@ def round(x: TensorLike, /, decimals: int = 0, *, out: Tensor | None = None) -> 
         places = operator.index(decimals)
     except TypeError:
         raise OperandError(f"round: decimals must be an integer, got {type(decimals).__name__}") from None
-    return compute(_rounding(max(-_MOST_DECIMALS, min(places, _MOST_DECIMALS))), (x,), out)
+    return compute(_rounding(max(-_MAX_DECIMALS, min(places, _MAX_DECIMALS))), (x,), out)
 
 
 @cache
@@ -106,12 +106,12 @@ def _clipping(has_low: bool, has_high: bool) -> Single:
     def gradients(g: Tensor, y: Tensor, x: Tensor, *bounds: Tensor) -> Sequence[Tensor]:
         if has_low and has_high:
             low, high = bounds
-            takers = [(x >= low) & (x <= high), (x < low) & (low < high), (x > high) | (high < low)]
+            masks = [(x >= low) & (x <= high), (x < low) & (low < high), (x > high) | (high < low)]
         elif bounds:
-            takers = [x >= bounds[0], x < bounds[0]] if has_low else [x <= bounds[0], x > bounds[0]]
+            masks = [x >= bounds[0], x < bounds[0]] if has_low else [x <= bounds[0], x > bounds[0]]
         else:
             return (g,)
-        return [where(each, g, 0) for each in takers]
+        return [where(each, g, 0) for each in masks]
 
     return single(Primitive("clip", rules.real_arithmetic, definition, gradients, cost=6))
 
@@ -143,7 +143,7 @@ def clip(
 
 
 def _replacement_rule(name: str, operands: Sequence[Expression]) -> Signature:
-    """The replacements take no part in promotion."""
+    """The promotion rule of `nan_to_num`, in which the replacements take no part in promotion."""
     rules.real_inexact(name, operands[1:])
     signature = rules.arithmetic(name, operands[:1])
     part = real_part(signature.wide) if is_inexact(signature.wide) else float32
@@ -189,7 +189,7 @@ def nan_to_num(
     """
     x = as_operand("nan_to_num", x)
     part = real_part(promote([x.dtype])) if isinstance(x, Tensor) else float32
-    ends = part if isinstance(part, FloatFormat) else float32
-    highest = ends.max if posinf is None else posinf
-    lowest = ends.min if neginf is None else neginf
+    limits = part if isinstance(part, FloatFormat) else float32
+    highest = limits.max if posinf is None else posinf
+    lowest = limits.min if neginf is None else neginf
     return compute(_NAN_TO_NUM, (x, nan, highest, lowest), out)

@@ -1,4 +1,4 @@
-"""What the families of elementwise ops do with their operands' formats."""
+"""Type promotion rules: the operand, compute and result formats of each family of elementwise ops."""
 
 from collections.abc import Sequence
 
@@ -31,15 +31,15 @@ def _common(operands: Sequence[Expression], *scalars: type) -> tuple[Format, For
 
 
 def arithmetic(name: str, operands: Sequence[Expression]) -> Signature:
-    """Any formats. Bools are computed as integers, and a result other than 0 is true."""
+    """The rule for ops on any formats. Bools are computed as integers, and a result other than 0 is true."""
     format, wide = _common(operands)
     return Signature(
-        (catalogue.int32 if wide is _BOOL else wide,) * len(operands), format, wide, _checked(format)
+        (catalogue.int32 if wide is _BOOL else wide,) * len(operands), format, wide, _scalar_format(format)
     )
 
 
-def _checked(format: Format) -> Format | None:
-    """A Python integer must fit an integer tensor's format. A float tensor's narrows no scalar."""
+def _scalar_format(format: Format) -> Format | None:
+    """The format that a Python integer must fit: an integer tensor's. A float tensor's narrows no scalar."""
     return None if is_inexact(format) else format
 
 
@@ -57,7 +57,7 @@ def _real(rule: Rule) -> Rule:
 
 
 def inexact(name: str, operands: Sequence[Expression]) -> Signature:
-    """Float functions. Integers give float32."""
+    """The rule for float functions. Integers give float32."""
     format, wide = _common(operands, float)
     return Signature((wide,) * len(operands), format, wide)
 
@@ -83,13 +83,13 @@ def bitwise(name: str, operands: Sequence[Expression]) -> Signature:
 
 
 def power(name: str, operands: Sequence[Expression]) -> Signature:
-    """An exponent need not fit a narrow integer format."""
+    """The rule for `pow`, whose exponent need not fit a narrow integer format."""
     signature = arithmetic(name, operands)
     return signature._replace(scalars=None) if operands[1].python_type else signature
 
 
 def shift(name: str, operands: Sequence[Expression]) -> Signature:
-    """A count need not fit the format."""
+    """The rule for shifts, whose count need not fit the format."""
     signature = bitwise(name, operands)
     return signature._replace(scalars=None) if operands[1].python_type else signature
 
@@ -103,7 +103,10 @@ def predicate(name: str, operands: Sequence[Expression]) -> Signature:
 
 
 def comparison(name: str, operands: Sequence[Expression]) -> Signature:
-    """Integers keep their value: beside a float, wide ones are compared in float64."""
+    """The rule for comparisons.
+
+    Integers keep their value: beside a float, wide ones are compared in float64.
+    """
     signature = arithmetic(name, operands)
     wide = signature.operands[0]
     part = real_part(signature.format)

@@ -20,7 +20,7 @@ from anyfloat.ops.results import compute
 
 
 def _has_signed_nan(x: Any) -> bool:
-    """Only IEEE-style formats keep the sign of a NaN when they are decoded."""
+    """Whether a NaN in `x` has a sign. Only IEEE-style formats keep it when they are decoded."""
     return not isinstance(x, Tensor) or (isinstance(x.dtype, FloatFormat) and x.dtype.specials == "ieee")
 
 
@@ -70,7 +70,7 @@ def copysign(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) ->
 
 
 @cache
-def _stepping(format: FloatFormat) -> Single:
+def _nextafter(format: FloatFormat) -> Single:
     def rule(name: str, operands: Sequence[Expression]) -> Signature:
         wide = arithmetic_format(format)
         return Signature((wide, promote([wide, rules.real_inexact(name, operands).wide])), format, wide)
@@ -97,4 +97,4 @@ def nextafter(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -
     if not isinstance(format, FloatFormat):
         format = promote([each.dtype for each in operands if isinstance(each, Tensor)], [float])
     # The rule refuses complex operands.
-    return compute(_stepping(format if isinstance(format, FloatFormat) else float32), operands, out)
+    return compute(_nextafter(format if isinstance(format, FloatFormat) else float32), operands, out)

@@ -153,12 +153,16 @@ def atanh(x: Number) -> Number:
     return by_kind(x, real=elementary.atanh, complex=complex_trigonometry.atanh)(x)
 
 
-def _over(x: Tensor, length: Tensor) -> Tensor:
+def _over_length(x: Tensor, length: Tensor) -> Tensor:
     """`x / length`, and 0 at the origin, where no gradient has a direction."""
     return where(length == 0, 0, x / where(length == 0, 1, length))
 
 
-@binary(rules.real_inexact, lambda g, y, a, b: (chained(g, _over(a, y)), chained(g, _over(b, y))), cost=25)
+@binary(
+    rules.real_inexact,
+    lambda g, y, a, b: (chained(g, _over_length(a, y)), chained(g, _over_length(b, y))),
+    cost=25,
+)
 def hypot(x1: Value, x2: Value) -> Number:
     """`sqrt(x1**2 + x2**2)`, with no overflow or underflow on the way.
 
@@ -171,7 +175,9 @@ def hypot(x1: Value, x2: Value) -> Number:
 
 def _atan2_gradients(g: Tensor, y: Tensor, rise: Tensor, run: Tensor) -> tuple[Tensor, Tensor]:
     length = hypot(rise, run)
-    return g * _over(_over(run, length), length), -g * _over(_over(rise, length), length)
+    return g * _over_length(_over_length(run, length), length), -g * _over_length(
+        _over_length(rise, length), length
+    )
 
 
 @binary(rules.real_inexact, _atan2_gradients, cost=30)
@@ -188,8 +194,8 @@ def atan2(x1: Value, x2: Value) -> Number:
 def _angle_gradient(g: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
     if x.dtype.kind != "c":
         return (where(False, g, 0),)
-    of_imag, of_real = _atan2_gradients(g, y, x.imag, x.real)
-    return (of_real + of_imag * 1j,)
+    imag_gradient, real_gradient = _atan2_gradients(g, y, x.imag, x.real)
+    return (real_gradient + imag_gradient * 1j,)
 
 
 @unary(rules.inexact_real_result, _angle_gradient, cost=8)

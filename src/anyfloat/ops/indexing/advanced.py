@@ -1,4 +1,4 @@
-"""A choice of elements by tensors of indices: reading it, writing it and adding to it, with gradients."""
+"""Advanced indexing: reading, writing and adding to elements that tensors of indices select, with VJPs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ from anyfloat.runtime.devices import CPU, Device
 
 
 def as_indices(op: str, given: Any, device: Device) -> Tensor:
-    """Integers or bools. Lists and NumPy arrays are taken to the device."""
+    """Indices as a tensor of integers or bools. Lists and NumPy arrays are taken to the device."""
     if isinstance(given, Tensor):
         indices = given
     else:
@@ -41,7 +41,7 @@ def as_indices(op: str, given: Any, device: Device) -> Tensor:
 
 
 def as_values(op: str, given: Any, format: Format, device: Device) -> Tensor:
-    """What is written. All but a tensor is first put on the device, in `format`."""
+    """The values to write, as a tensor. Anything but a tensor is first put on the device, in `format`."""
     if not isinstance(given, Tensor | list | tuple | range | np.ndarray):
         number = creation.empty((), format, device=device)
         set_slice(number, ..., as_operand(op, given))
@@ -51,8 +51,8 @@ def as_values(op: str, given: Any, format: Format, device: Device) -> Tensor:
     return given if isinstance(given, Tensor) else creation.asarray(given, format, device=device)
 
 
-def true_places(mask: Tensor) -> list[Tensor]:
-    """For each axis of some bools, the indices of the true ones.
+def nonzero_indices(mask: Tensor) -> list[Tensor]:
+    """For each axis of a mask, the indices of its true elements, by a prefix sum and a scatter.
 
     It waits for the device, to learn how many.
     """
@@ -72,9 +72,9 @@ def true_places(mask: Tensor) -> list[Tensor]:
 
 
 class Selection:
-    """`arrange` gives a view of a tensor in the form that `ops/indexing/gather_scatter.py` takes.
+    """The elements of a tensor that some indices select. The indices have been checked.
 
-    The indices have been checked.
+    `arrange` gives a view of the tensor in the form that `ops/indexing/gather_scatter.py` takes.
     """
 
     def __init__(self, op: str, arrange: Callable[[Tensor], Tensor], indices: Sequence[Tensor]) -> None:
@@ -91,7 +91,9 @@ class Selection:
 
         def gradients(gradient: Tensor, *indices: Tensor) -> tuple[Tensor, Tensor]:
             selection = Selection(op, arrange, indices)
-            part = where(gather_scatter.winners(op, arrange(gradient), indices), selection.get(gradient), 0)
+            part = where(
+                gather_scatter.surviving_writes(op, arrange(gradient), indices), selection.get(gradient), 0
+            )
             selection.put(gradient, 0)
             return gradient, part
 
@@ -132,13 +134,9 @@ class Selection:
 
 
 def _kind(given: Any) -> str:
-    """Of a number, or of the widest in some nested lists."""
+    """NumPy's kind letter for a number, or for the widest in some nested lists."""
     if isinstance(given, list | tuple | range):
         return max(map(_kind, given), key="buifc".index, default="b")
-    return (
-        given.dtype.kind
-        if isinstance(given, Tensor)
-        else "i"
-        if type(given) is int
-        else creation.asarray(given).dtype.kind
-    )
+    if isinstance(given, Tensor):
+        return given.dtype.kind
+    return "i" if type(given) is int else creation.asarray(given).dtype.kind

@@ -48,7 +48,7 @@ def check_count(used: int, ellipses: int, rank: int) -> None:
 
 
 def entry(given: Any) -> Any:
-    """With plain integers."""
+    """One entry of a basic index, with its integer or its slice's bounds as Python integers."""
     if given is None or given is ...:
         return given
     try:
@@ -59,18 +59,17 @@ def entry(given: Any) -> Any:
             return operator.index(given)
     except TypeError:
         pass
-    shown = (
-        given
-        if isinstance(given, slice)
-        else f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
-    )
+    if isinstance(given, slice):
+        shown = str(given)
+    else:
+        shown = f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
     raise IndexingError(
         f"index: expected integers, slices of integers, None, ..., indices or a mask; got {shown}"
     )
 
 
-class Cut(NamedTuple):
-    """A view: its spec, where its elements begin, how far on its scales do, and the index that gives it."""
+class SlicedView(NamedTuple):
+    """A view's spec, its elements' offset, how many scales it skips, and the index that gives it."""
 
     spec: Spec
     offset: int
@@ -79,39 +78,41 @@ class Cut(NamedTuple):
 
 
 class _SliceMark:
-    """Stands before a slice's bounds in a cache's key, since a slice cannot be hashed."""
+    """A marker that stands before a slice's bounds in a cache's key, since a slice cannot be hashed."""
 
 
 _SLICE = _SliceMark()
 _PLAIN = frozenset((int, type(None), type(...), _SliceMark))
-_cuts: BoundedCache[tuple[Any, ...], Cut] = BoundedCache(4096)
+_views: BoundedCache[tuple[Any, ...], SlicedView] = BoundedCache(4096)
 
 
-def plain_cut(x: Tensor, key: Any) -> Cut | None:
-    """For a key of Python's own integers, slices of them, None and an ellipsis. Otherwise None."""
+def plain_view(x: Tensor, key: Any) -> SlicedView | None:
+    """The view for a key of Python integers, slices of them, None and an ellipsis. Other keys give None."""
     flat: list[Any] = []
     for each in key if type(key) is tuple else (key,):
         flat += (_SLICE, each.start, each.stop, each.step) if type(each) is slice else (each,)
     if not _PLAIN.issuperset(map(type, flat)):
         return None
     known = (x._spec, x._fields[1], *flat)
-    return _cuts.get(known) or _cuts.add(known, _cut(x._spec, x._fields[1], _normalized(key, x.ndim)))
+    return _views.get(known) or _views.add(
+        known, _sliced_view(x._spec, x._fields[1], _normalized(key, x.ndim))
+    )
 
 
-def _any_cut(x: Tensor, key: Any) -> Cut:
-    cut = plain_cut(x, key) or plain_cut(x, _normalized(key, x.ndim))
-    assert cut
-    return cut
+def _any_view(x: Tensor, key: Any) -> SlicedView:
+    sliced_view = plain_view(x, key) or plain_view(x, _normalized(key, x.ndim))
+    assert sliced_view
+    return sliced_view
 
 
-def _fields(x: Tensor, cut: Cut) -> tuple[int, ...]:
+def _fields(x: Tensor, sliced_view: SlicedView) -> tuple[int, ...]:
     fields = x._fields
     if len(fields) == 2:
-        return fields[0], cut.offset
-    return fields[0], cut.offset, fields[2], fields[3] + cut.scales_skipped, *fields[4:]
+        return fields[0], sliced_view.offset
+    return fields[0], sliced_view.offset, fields[2], fields[3] + sliced_view.scales_skipped, *fields[4:]
 
 
-def _cut(spec: Spec, offset: int, index: Index) -> Cut:
+def _sliced_view(spec: Spec, offset: int, index: Index) -> SlicedView:
     layout = []
     position = 0
     scale_offset = 0
@@ -147,7 +148,7 @@ def _cut(spec: Spec, offset: int, index: Index) -> Cut:
         if isinstance(entry, slice):
             layout.append(sliced)
     placement = placement_of(offset, spec.format.storage_bits)
-    return Cut(
+    return SlicedView(
         spec_for(spec.format, tuple(layout), spec.device, placement, whole_blocks),
         offset,
         scale_offset,
@@ -156,7 +157,7 @@ def _cut(spec: Spec, offset: int, index: Index) -> Cut:
 
 
 class _ZeroStep(IndexingError, ValueError):
-    """NumPy raises a ValueError for this one."""
+    """A slice has a step of 0, for which NumPy raises a ValueError."""
 
 
 def _keeps_blocks_whole(axis: Axis, taken: range) -> bool:
@@ -172,17 +173,17 @@ def _keeps_blocks_whole(axis: Axis, taken: range) -> bool:
 
 
 def get_slice(x: Tensor, key: Any) -> Tensor:
-    return get_cut(x, _any_cut(x, key))
+    return get_view(x, _any_view(x, key))
 
 
-def get_cut(x: Tensor, cut: Cut) -> Tensor:
-    return tape.view("index", x, cut.spec, _fields(x, cut), patch, cut.key)
+def get_view(x: Tensor, sliced_view: SlicedView) -> Tensor:
+    return tape.view("index", x, sliced_view.spec, _fields(x, sliced_view), patch, sliced_view.key)
 
 
 def set_slice(x: Tensor, key: Any, value: Any) -> None:
-    cut = _any_cut(x, key)
-    index = cut.key
-    target = wrap(cut.spec, x._storages, _fields(x, cut), x._storages[0].rewrites)
+    sliced_view = _any_view(x, key)
+    index = sliced_view.key
+    target = wrap(sliced_view.spec, x._storages, _fields(x, sliced_view), x._storages[0].rewrites)
     if x._record is None and _is_assigned_simply(target, value):
         return
     if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and x.device is not CPU):

@@ -1,4 +1,4 @@
-"""Reading and writing through tensors of indices, in the one form that every such op is brought to.
+"""Gathers and scatters through tensors of indices, in the one form that every such op is brought to.
 
 The indexed tensor has its indexed axes first. Its other axes, the indices and any values all broadcast to one
 shape.
@@ -37,7 +37,7 @@ from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.manipulation.views import broadcast_to, expand_dims, moveaxis, permute_dims, reshape
 from anyfloat.ops.quantization.blocks import quantize
 from anyfloat.ops.reduction.multipass import Over
-from anyfloat.ops.reduction.scans import segment_totals
+from anyfloat.ops.reduction.scans import segmented_cumsum
 from anyfloat.ops.results import evaluate
 from anyfloat.ops.sorting.radix import order_of_keys
 from anyfloat.runtime.devices import CPU
@@ -45,15 +45,16 @@ from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
 
 Indices = Sequence[Tensor]
-#: A scatter-add to up to so many elements for each value takes a wide copy of them all.
-_DENSE = 2
+#: A scatter-add accumulates in a wide copy of its whole target if that has at most this many elements for
+#: each value.
+_DENSE_RATIO = 2
 _ANY = Extreme(catalogue.int32, largest=True)
 
 
 def _problem(
     name: str, source: Operand, target: Operand, indices: Sequence[Operand], shape: Shape, *, writes: bool
 ) -> Index:
-    """Between equal formats, every bit is kept."""
+    """The `Index` problem of a gather or a scatter. Between equal formats, every bit is kept."""
     if source.format is target.format:
         source, target = (replace(each, format=copies.raw_format(each.format)) for each in (source, target))
     function = element_function(
@@ -73,7 +74,7 @@ def _problem(
 
 @dataclass(frozen=True, eq=False)
 class _Gather(Operation):
-    """One that `checks` has a second result: 1 if an index is out of range, and else 0."""
+    """A gather. One that `checks` has a second result: 1 if an index is out of range, and else 0."""
 
     name: str
     checks: bool
@@ -95,17 +96,17 @@ class _Gather(Operation):
         assert isinstance(spec, Spec)
 
         def function(gradient: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
-            total = creation.zeros(spec.shape, gradient.dtype, device=gradient.device)
+            x_gradient = creation.zeros(spec.shape, gradient.dtype, device=gradient.device)
             with tape.recording(False):
-                add_at(self.name, total, indices, gradient)
+                add_at(self.name, x_gradient, indices, gradient)
             derivatives.record(
                 self.name,
-                total,
+                x_gradient,
                 (gradient,),
                 lambda outer, *saved: (gather(self.name, outer, saved),),
                 indices,
             )
-            return total, *(None for _ in indices)
+            return x_gradient, *(None for _ in indices)
 
         return Derivative(tuple(range(1, len(kinds))), function)
 
@@ -132,12 +133,12 @@ class _Scatter(Operation):
             trace = Trace()
             new = leaf(0, values.format)
             old = leaf(1, x.format)
-            total = trace.expression(astype(trace.symbol(new), x.format) + trace.symbol(old))
+            updated = trace.expression(astype(trace.symbol(new), x.format) + trace.symbol(old))
             source = replace(problem.source, format=values.format)
             target = replace(problem.target, format=x.format)
             problem = replace(
                 problem,
-                function=element_function((stored_as(total, x.format),), (new, old)),
+                function=element_function((stored_as(updated, x.format),), (new, old)),
                 source=source,
                 target=target,
             )
@@ -148,7 +149,7 @@ _scatter = cache(_Scatter)
 
 
 def check_range(op: str, index: Tensor, size: int, axis: int) -> None:
-    """The kernels touch nothing for an index out of range, and this reports it."""
+    """Raise an error for an index out of range, for which the kernels only touch nothing."""
     if index.dtype.kind not in "iu":
         raise IndexingError(f"{op}: indices must be integers, got {index.dtype}; use astype")
     if index.size and not size:
@@ -165,12 +166,12 @@ def _raise_if(flag: Tensor, op: str, size: int, axis: int) -> None:
 
 
 def gather(op: str, x: Tensor, indices: Indices) -> Tensor:
-    """For indices that have been checked."""
+    """Gather by indices that have been checked."""
     return apply(_gather(op, False), (x, *indices))
 
 
 def checked_gather(op: str, x: Tensor, index: Tensor, axis: int) -> Tensor:
-    """By one tensor of indices, which the same kernel checks. `axis` is what an error calls the first."""
+    """Gather by one tensor of indices, which the same kernel checks. An error calls the first axis `axis`."""
     size = x._spec.shape[0]
     if not x._spec.size or index._spec.format.kind not in "iu":  # the kernel would not look at them
         check_range(op, index, size, axis)
@@ -200,49 +201,52 @@ def shape_of_selection(op: str, x: Tensor, indices: Indices) -> Shape:
 
 
 def put_distinct(op: str, x: Tensor, indices: Indices, values: Tensor, *, in_order: bool = False) -> None:
-    """For indices that name no element twice, or for equal values; or for any, `in_order` on the CPU."""
+    """Scatter without resolving collisions.
+
+    The indices must name no element twice, or colliding values be equal, unless the writes are made
+    `in_order` on the CPU.
+    """
     writes.check_writable(op, x)
     safe = [copies.copy(each) if writes.overlaps(each, x) else each for each in (values, *indices)]
     run(_scatter(op, in_order), safe, (x,))
     writes.mark_written(x, tracked=False)
 
 
-class _Groups:
-    """The writes that may meet, along one new first axis, sorted by the element that they name.
+class _SortedWrites:
+    """The writes that may collide, along one new first axis, sorted by the element that they name.
 
-    `last` are the indices again, but out of range for all of a group's writes but the last.
+    `last` are the indices again, but out of range for all of the writes to an element but the last.
     """
 
     def __init__(
-        self, op: str, x: Tensor, indices: Indices, values: Tensor, shape: Shape, free: list[int]
+        self, op: str, x: Tensor, indices: Indices, values: Tensor, shape: Shape, colliding: list[int]
     ) -> None:
         count = len(indices)
-        others = [axis for axis in range(len(shape)) if axis not in free]
+        others = [axis for axis in range(len(shape)) if axis not in colliding]
         sizes = x.shape[:count]
         own = _padded(x.shape[count:], len(shape))
 
         def lined_up(each: Tensor) -> Tensor:
             given = _padded(each.shape, len(shape))
-            wanted = [shape[axis] if axis in free else size for axis, size in enumerate(given)]
+            wanted = [shape[axis] if axis in colliding else size for axis, size in enumerate(given)]
             return reshape(
-                permute_dims(broadcast_to(each, wanted), free + others),
+                permute_dims(broadcast_to(each, wanted), colliding + others),
                 (-1, *(given[axis] for axis in others)),
             )
 
         def key(*each: Tensor) -> Tensor:
-            total: Any = 0
+            flat: Any = 0
             is_inside: Any = True
             for index, size in zip(each, sizes, strict=True):
                 is_inside = (index >= -size) & (index < size) & is_inside
-                total = total * size + where(index < 0, astype(index, int64) + size, astype(index, int64))
-            return where(is_inside, total, math.prod(sizes))
+                flat = flat * size + where(index < 0, astype(index, int64) + size, astype(index, int64))
+            return where(is_inside, flat, math.prod(sizes))
 
         keys = evaluate(key, *map(lined_up, indices))
         order = order_of_keys(keys, 0, math.prod(sizes).bit_length())
         self.x = reshape(x, (*sizes, 1, *(own[axis] for axis in others)), copy=False)
         self.keys = gather(op, axis_first(keys, 0), [order])
-        self.values = lined_up(values)
-        self.values = gather(op, axis_first(self.values, 0), [order])
+        self.values = gather(op, axis_first(lined_up(values), 0), [order])
         self.indices = [
             evaluate(partial(_digit, math.prod(sizes[n + 1 :]), sizes[n] if n else 0), self.keys)
             for n in range(count)
@@ -261,7 +265,7 @@ def _padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
-def _meeting(op: str, x: Tensor, indices: Indices) -> tuple[Shape, list[int]]:
+def _collision_axes(op: str, x: Tensor, indices: Indices) -> tuple[Shape, list[int]]:
     """The shape of the writes, and its axes along which two of them may name one element."""
     own = x.shape[len(indices) :]
     shape = shape_of_selection(op, x, indices)
@@ -269,19 +273,19 @@ def _meeting(op: str, x: Tensor, indices: Indices) -> tuple[Shape, list[int]]:
 
 
 def put(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
-    """Of several writes to one element, the last in row-major order counts."""
-    shape, free = _meeting(op, x, indices)
+    """Scatter values into `x`. Of several writes to one element, the last in row-major order counts."""
+    shape, colliding = _collision_axes(op, x, indices)
     if isinstance(x.dtype, BlockFormat):
         _put_blocks(op, x, indices, broadcast_to(values, shape))
         return
     spread = broadcast(op, values._spec.layout, shape)
-    if 0 in shape or not any(spread[axis].stride for axis in free):
+    if 0 in shape or not any(spread[axis].stride for axis in colliding):
         put_distinct(op, x, indices, values)
     elif x.device is CPU:
         put_distinct(op, x, indices, values, in_order=True)
     else:
-        groups = _Groups(op, x, indices, values, shape, free)
-        put_distinct(op, groups.x, groups.last, groups.values)
+        sorted_writes = _SortedWrites(op, x, indices, values, shape, colliding)
+        put_distinct(op, sorted_writes.x, sorted_writes.last, sorted_writes.values)
 
 
 def _put_blocks(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
@@ -303,35 +307,43 @@ def _put_blocks(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
 
 
 def add_at(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
-    """All that goes to one element is added up wide, in an order fixed by the indices, and rounded once."""
-    shape, free = _meeting(op, x, indices)
+    """Scatter-add values into `x`.
+
+    All that goes to one element is added up wide, in an order fixed by the indices, and rounded once.
+    """
+    shape, colliding = _collision_axes(op, x, indices)
     broadcast(op, values._spec.layout, shape)
     if isinstance(x.dtype, BlockFormat):
-        totals = astype(x, promote([x.dtype]))
-        add_at(op, totals, indices, values)
-        put(op, x, indices, gather(op, totals, indices))
+        sums = astype(x, promote([x.dtype]))
+        add_at(op, sums, indices, values)
+        put(op, x, indices, gather(op, sums, indices))
         return
     wide = catalogue.int32 if x.dtype.kind == "b" else arithmetic_format(promote([x.dtype, values.dtype]))
-    if free and x.device is CPU and x.size <= _DENSE * math.prod(shape) and real_part(wide) is not float64:
-        # Totals of twice the digits do not stall, so they need not be sorted and added in blocks.
+    if (
+        colliding
+        and x.device is CPU
+        and x.size <= _DENSE_RATIO * math.prod(shape)
+        and real_part(wide) is not float64
+    ):
+        # Accumulators of twice the precision do not stall, so they need not be sorted and added in blocks.
         writes.check_writable(op, x)
-        totals = astype(x, {"f": float64, "c": ComplexFormat(float64)}.get(wide.kind, wide))
-        run(_scatter(op, is_in_order=True, adds=True), (values, *indices), (totals,))
-        x[...] = totals
+        sums = astype(x, {"f": float64, "c": ComplexFormat(float64)}.get(wide.kind, wide))
+        run(_scatter(op, is_in_order=True, adds=True), (values, *indices), (sums,))
+        x[...] = sums
         return
     last = indices
-    if free and 0 not in shape:
-        groups = _Groups(op, x, indices, values, shape, free)
-        x = groups.x
-        indices = groups.indices
-        last = groups.last
-        values = segment_totals(groups.values, groups.keys, wide)
-    totals = evaluate(lambda old, new: astype(old + new, promote([x.dtype])), gather(op, x, indices), values)
-    put_distinct(op, x, last, totals)
+    if colliding and 0 not in shape:
+        sorted_writes = _SortedWrites(op, x, indices, values, shape, colliding)
+        x = sorted_writes.x
+        indices = sorted_writes.indices
+        last = sorted_writes.last
+        values = segmented_cumsum(sorted_writes.values, sorted_writes.keys, wide)
+    sums = evaluate(lambda old, new: astype(old + new, promote([x.dtype])), gather(op, x, indices), values)
+    put_distinct(op, x, last, sums)
 
 
-def winners(op: str, x: Tensor, indices: Indices) -> Tensor:
-    """Which of the writes of `put` count."""
+def surviving_writes(op: str, x: Tensor, indices: Indices) -> Tensor:
+    """A mask of the writes of `put` that no later write to the same element replaces."""
     shape = shape_of_selection(op, x, indices)
     numbers = astype(positions(shape, x.device), int64)
     table = creation.empty(x.shape, int64, device=x.device)

@@ -14,7 +14,7 @@ from anyfloat.ops import creation
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.indexing import basic as slicing
 from anyfloat.ops.indexing import gather_scatter
-from anyfloat.ops.indexing.advanced import Selection, as_indices, as_values, true_places
+from anyfloat.ops.indexing.advanced import Selection, as_indices, as_values, nonzero_indices
 from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.manipulation.views import expand_dims, is_reshaped_view, permute_dims, reshape
 
@@ -22,7 +22,7 @@ _BASIC = (int, slice, type(None), type(...))
 
 
 def _is_advanced(entry: Any) -> bool:
-    """One integer is a basic index, in a tensor too."""
+    """Whether an entry of a key is an advanced index. One integer is a basic index, in a tensor too."""
     if type(entry) in _BASIC:
         return False
     if isinstance(entry, Tensor | np.ndarray):
@@ -35,7 +35,7 @@ def _has_advanced(key: Any) -> bool:
 
 
 def _entries(op: str, x: Tensor, key: Any) -> list[Any]:
-    """With tensors for all that is advanced, and the ellipsis followed by the slices that it stands for."""
+    """A key's entries, with advanced ones as tensors, and the ellipsis followed by its slices."""
     given = key if type(key) is tuple else (key,)
     entries = [
         as_indices(op, each, x.device) if _is_advanced(each) else slicing.entry(each) for each in given
@@ -62,22 +62,24 @@ def _check_mask(op: str, mask: Tensor, x: Tensor, axis: int) -> None:
 
 def selection_for(op: str, x: Tensor, key: Any) -> Selection:
     basic: list[Any] = []
-    #: The indices by their axis in the basic view, and the places in the key that have one.
+    #: The tensors of indices, by their axis in the basic view.
     indices: dict[int, Tensor] = {}
-    places = []
+    #: The positions in the key that hold a tensor or an integer.
+    positions = []
     axis = 0
     entries = _entries(op, x, key)
     if not any(isinstance(each, Tensor) for each in entries):
         return Selection(
             op, lambda each: slicing.get_slice(each, key)[None], [creation.zeros((), int64, device=x.device)]
         )
-    for place, entry in enumerate(entries):
-        places += [place] if isinstance(entry, Tensor | int) else []
+    for position, entry in enumerate(entries):
+        if isinstance(entry, Tensor | int):
+            positions.append(position)
         rank = sum(type(each) is not int for each in basic)
         if _is_mask(entry):
             _check_mask(op, entry, x, axis)
-            indices.update(enumerate(true_places(entry if entry.ndim else entry[None]), rank))
-            basic += [slice(None)] * entry.ndim or [None]
+            indices.update(enumerate(nonzero_indices(entry if entry.ndim else entry[None]), rank))
+            basic += [slice(None)] * entry.ndim if entry.ndim else [None]
             axis += entry.ndim
         elif isinstance(entry, Tensor):
             gather_scatter.check_range(op, entry, x.shape[axis], axis)
@@ -86,14 +88,15 @@ def selection_for(op: str, x: Tensor, key: Any) -> Selection:
             axis += 1
         elif entry is not ...:
             basic.append(entry)
-            axis += entry is not None
+            if entry is not None:
+                axis += 1
     try:
         count = len(broadcast_shapes(op, [each.shape for each in indices.values()]))
     except ShapeError as error:
         raise IndexingError(str(error)) from None
     others = [each for each in range(sum(type(each) is not int for each in basic)) if each not in indices]
     # The indices' own axes stand where they were if they are neighbours, and otherwise first.
-    before = min(indices) if places[-1] - places[0] == len(places) - 1 else 0
+    before = min(indices) if positions[-1] - positions[0] == len(positions) - 1 else 0
     new = tuple(range(len(indices) + before, len(indices) + before + count))
     order = [*indices, *others]
     spread = [each[(..., *[None] * (len(others) - before))] for each in indices.values()]
@@ -102,12 +105,12 @@ def selection_for(op: str, x: Tensor, key: Any) -> Selection:
     )
 
 
-def _under_mask(x: Tensor, mask: Tensor) -> Tensor:
-    """One tensor of indices serves if the mask's axes can be seen as one."""
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    """`x[mask]`, for which one tensor of indices serves if the mask's axes can be seen as one."""
     shape = (mask.size, *x.shape[mask.ndim :])
     if not is_reshaped_view(x, shape):
         return selection_for("index", x, mask).get(x)
-    return gather_scatter.take("index", reshape(x, shape), true_places(reshape(mask, -1))[0], 0)
+    return gather_scatter.take("index", reshape(x, shape), nonzero_indices(reshape(mask, -1))[0], 0)
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
@@ -124,11 +127,11 @@ def get_item(x: Tensor, key: Any) -> Tensor:
         if key._spec.format.kind in "iu":
             return gather_scatter.take("index", x, key, 0, checks=True)
         if _is_mask(key) and key.shape == x.shape[: key.ndim]:
-            return _under_mask(x, key)
-    cut = slicing.plain_cut(x, key)
-    if not cut and _has_advanced(key):
+            return _masked_select(x, key)
+    sliced_view = slicing.plain_view(x, key)
+    if not sliced_view and _has_advanced(key):
         return selection_for("index", x, key).get(x)
-    view = slicing.get_cut(x, cut) if cut else slicing.get_slice(x, key)
+    view = slicing.get_view(x, sliced_view) if sliced_view else slicing.get_slice(x, key)
     return view if view._spec.shape or _has_ellipsis(key) else copies.copy(view)
 
 
@@ -149,16 +152,19 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
     """
     if not _has_advanced(key):
         slicing.set_slice(x, key, value)
-    elif not _filled_under_mask(x, key, value):
+    elif not _try_masked_fill(x, key, value):
         selection_for("assignment", x, key).put(x, value)
 
 
-def _filled_under_mask(x: Tensor, mask: Any, value: Any) -> bool:
-    """`x[mask] = number` is one elementwise kernel, for which the host need not wait."""
+def _try_masked_fill(x: Tensor, mask: Any, value: Any) -> bool:
+    """Do `x[mask] = number` in one elementwise kernel if possible, and return whether it was done.
+
+    The host need not wait for that kernel.
+    """
     is_number = isinstance(value, int | float | complex) or (isinstance(value, Tensor) and not value.ndim)
-    if not (is_number and _is_mask(mask) and mask.shape == x.shape[: mask.ndim]) or isinstance(
-        x.dtype, BlockFormat
-    ):
+    if not (is_number and _is_mask(mask) and mask.shape == x.shape[: mask.ndim]):
+        return False
+    if isinstance(x.dtype, BlockFormat):
         return False
     if writes.is_tracked_write("assignment", (value,), x):
         return False

@@ -30,7 +30,7 @@ def take(x: Tensor, indices: Any, /, axis: int | None = None) -> Tensor:
     return gather_scatter.take("take", x, as_indices("take", indices, x.device), axis, checks=True)
 
 
-def _in_lines(op: str, x: Tensor, indices: Any, axis: int | None) -> tuple[Tensor, int]:
+def _indices_and_axis(op: str, x: Tensor, indices: Any, axis: int | None) -> tuple[Tensor, int]:
     indices = as_indices(op, indices, x.device)
     if axis is None:
         raise OperandError(f"{op}: needs an axis; reshape the tensor to one axis first")
@@ -41,8 +41,8 @@ def _in_lines(op: str, x: Tensor, indices: Any, axis: int | None) -> tuple[Tenso
     return indices, as_axis(op, axis, x.ndim)
 
 
-def _along(op: str, x: Tensor, given: Any, given_axis: int | None) -> Selection:
-    indices, axis = _in_lines(op, x, given, given_axis)
+def _selection_along(op: str, x: Tensor, given: Any, given_axis: int | None) -> Selection:
+    indices, axis = _indices_and_axis(op, x, given, given_axis)
     gather_scatter.check_range(op, indices, x.shape[axis], axis)
     return Selection(op, lambda each: gather_scatter.axis_first(each, axis), [indices])
 
@@ -55,7 +55,7 @@ def take_along_axis(x: Tensor, indices: Any, /, axis: int | None = -1) -> Tensor
     [[2], [3]]
     """
     x, axis = with_axis("take_along_axis", x, axis)
-    indices, axis = _in_lines("take_along_axis", x, indices, axis)
+    indices, axis = _indices_and_axis("take_along_axis", x, indices, axis)
     return gather_scatter.checked_gather("take_along_axis", gather_scatter.axis_first(x, axis), indices, axis)
 
 
@@ -74,7 +74,7 @@ def put_along_axis(x: Tensor, /, indices: Any, values: Any, axis: int = -1) -> N
     >>> x.tolist()
     [[0, 7], [7, 0]]
     """
-    _along("put_along_axis", _target("put_along_axis", x), indices, axis).put(x, values)
+    _selection_along("put_along_axis", _target("put_along_axis", x), indices, axis).put(x, values)
 
 
 def scatter_add(x: Tensor, indices: Any, values: Any, /, axis: int = -1) -> Tensor:
@@ -88,7 +88,7 @@ def scatter_add(x: Tensor, indices: Any, values: Any, /, axis: int = -1) -> Tens
     """
     x = as_tensor("scatter_add", x)
     result = astype(x, promote([x.dtype]))
-    _along("scatter_add", result, indices, axis).add(result, values)
+    _selection_along("scatter_add", result, indices, axis).add(result, values)
     return result
 
 
@@ -133,5 +133,5 @@ def repeat(x: Tensor, repeats: Any, /, axis: int | None = None) -> Tensor:
         spread = broadcast_to(expand_dims(x, axis + 1), (*x.shape[: axis + 1], times, *x.shape[axis + 1 :]))
         return owning(reshape(astype(spread, promote([x.dtype])), resized(x.shape, axis, size * times)))
     ends = cumsum(asarray(counts, int64, device=None if isinstance(repeats, Tensor) else x.device))
-    places = arange(int(ends[-1]) if size else 0, device=x.device)
-    return gather_scatter.take("repeat", x, searchsorted(ends, places, side="right"), axis)
+    positions = arange(int(ends[-1]) if size else 0, device=x.device)
+    return gather_scatter.take("repeat", x, searchsorted(ends, positions, side="right"), axis)

@@ -1,4 +1,4 @@
-"""The Array API's questions about formats, devices and the library itself."""
+"""The Array API's inspection functions for formats, devices and the library itself."""
 
 from importlib import import_module
 from types import ModuleType
@@ -111,7 +111,7 @@ class _Info:
     def dtypes(
         self, *, device: DeviceLike = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, Format]:
-        """Those of the standard's own formats that a device holds. It forbids listing any others."""
+        """The standard's own formats that a device holds. The standard forbids listing any others."""
         held = {name: BUILT_IN[name] for name in _STANDARD if resolve(device)._holds(BUILT_IN[name])}
         return {name: each for name, each in held.items() if kind is None or _is_of("dtypes", each, kind)}
 

@@ -33,7 +33,7 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 
 class _Header(ctypes.Structure):
-    """DLTensor."""
+    """DLPack's `DLTensor`."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -50,7 +50,7 @@ class _Header(ctypes.Structure):
 
 
 class _Versioned(ctypes.Structure):
-    """DLManagedTensorVersioned."""
+    """DLPack's `DLManagedTensorVersioned`."""
 
     _fields_ = (
         ("major", ctypes.c_uint32),
@@ -63,7 +63,10 @@ class _Versioned(ctypes.Structure):
 
 
 class Memory(NamedTuple):
-    """What a capsule says. `element` is DLPack's code, bits and lanes, and `owner` keeps the memory alive."""
+    """The memory that a capsule describes.
+
+    `element` is DLPack's code, bits and lanes, and `owner` keeps the memory alive.
+    """
 
     address: int
     device: tuple[int, int]
@@ -108,7 +111,7 @@ def pack(memory: Memory, *, is_versioned: bool) -> Any:
 
 
 def unpack(capsule: Any) -> Memory:
-    """It consumes the capsule. One from before DLPack 1.0 cannot say whether it may be written to."""
+    """Read a capsule and consume it. One from before DLPack 1.0 cannot say whether it may be written to."""
     if _is_named(capsule, _VERSIONED):
         managed = _Versioned.from_address(_pointer(capsule, _VERSIONED))
         if managed.major != VERSION[0]:
@@ -139,7 +142,7 @@ def unpack(capsule: Any) -> Memory:
     )
 
 
-class _Offer(NamedTuple):
+class _Producer(NamedTuple):
     capsule: Any
 
     def __dlpack__(self, **_: Any) -> Any:
@@ -150,12 +153,15 @@ class _Offer(NamedTuple):
 
 
 def _consumed(capsule: Any, header: _Header) -> object:
-    """An array whose end calls the deleter. NumPy is shown one byte on the host, which it never reads."""
+    """Consume a capsule into an array that calls the deleter when it is freed.
+
+    NumPy is shown one byte on the host, which it never reads.
+    """
     original = bytes(header)
     header.rank = 0
     header.device_type, header.device_number = HOST
     header.code, header.bits, header.lanes = _BYTE
     try:
-        return np.from_dlpack(_Offer(capsule))
+        return np.from_dlpack(_Producer(capsule))
     finally:
         ctypes.memmove(ctypes.addressof(header), original, len(original))  # the deleter may read it

@@ -21,7 +21,7 @@ from anyfloat.runtime.devices import CPU, Device, DeviceLike, resolve
 from anyfloat.runtime.exposure import ALWAYS
 from anyfloat.runtime.views import spec_for
 
-#: DLDataTypeCode, from dlpack.h.
+#: Each format's DLDataTypeCode, from dlpack.h.
 _CODES: dict[Format, int] = {
     **{IntegerFormat(bits, signed=not code): code for bits in (1, 2, 4, 8, 16, 32, 64) for code in (0, 1)},
     **dict.fromkeys((catalogue.float16, catalogue.float32, catalogue.float64), 2),
@@ -41,14 +41,14 @@ _CODES: dict[Format, int] = {
     catalogue.float4_e2m1fn: 17,
 }
 _FORMATS = {(code, format.storage_bits): format for format, code in _CODES.items()}
-#: DLDeviceType.
+#: The DLDeviceType of each kind of device.
 _DEVICE_TYPES = {"cpu": 1, "cuda": 2, "hip": 10, "webgpu": 15}
 #: kDLExtDev, for a device that DLPack has no number for.
 _OTHER_TYPE = 12
-#: Plain host memory, and that which CUDA or HIP has pinned.
+#: The DLDeviceTypes of plain host memory, and of that which CUDA or HIP has pinned.
 _HOST_TYPES = (1, 3, 11)
 #: The devices whose memory can be shared, by their DLDeviceType.
-_CARDS = {_DEVICE_TYPES[kind]: kind for kind in ("cuda", "hip")}
+_GPUS = {_DEVICE_TYPES[kind]: kind for kind in ("cuda", "hip")}
 #: The standard's number for the default stream, which our drivers call 0.
 _DEFAULT_STREAMS = {"cuda": 1, "hip": 0}
 #: GPU kernels take a buffer to begin at a multiple of so many bytes.
@@ -56,7 +56,7 @@ _GPU_ALIGNMENT = 16
 
 
 class _NoProtocol(OperandError, AttributeError):
-    """The standard asks for an AttributeError."""
+    """An object has no `__dlpack__`, for which the standard asks for an AttributeError."""
 
 
 def dlpack_device(x: Tensor, /) -> tuple[int, int]:
@@ -75,28 +75,30 @@ def to_dlpack(
 ) -> Any:
     """`__dlpack__`: a capsule on the tensor's memory, or on a copy where a consumer could not use that."""
     _check_export(x, copy)
-    place = _destination(x, dl_device)
+    target = _destination(x, dl_device)
     capture.refuse_reading(x)
-    handle = _stream_handle(place, stream)
+    handle = _stream_handle(target, stream)
     format = x.dtype
     is_versioned = max_version is not None and max_version[0] >= 1
     # PyTorch's only 4-bit float is a pair.
     lanes = 2 if format is catalogue.float4_e2m1fn and x.shape and x.shape[-1] % 2 == 0 else 1
-    obstacle = _obstacle(x, lanes, is_versioned) if place is x.device else f"the tensor is on {x.device}"
-    if obstacle and copy is False:
-        raise ExchangeError(f"__dlpack__: {obstacle}, so it needs a copy; leave out copy=False")
-    is_copied = bool(copy or obstacle)
+    reason = _reason_to_copy(x, lanes, is_versioned) if target is x.device else f"the tensor is on {x.device}"
+    if reason and copy is False:
+        raise ExchangeError(f"__dlpack__: {reason}, so it needs a copy; leave out copy=False")
+    is_copied = bool(copy or reason)
     if is_copied:
-        x = copies.copy(x.detach()) if place is x.device else moved(x, place)
+        x = copies.copy(x.detach()) if target is x.device else moved(x, target)
     shape = (*x.shape[:-1], x.shape[-1] // lanes) if x.shape else ()
     strides = dense_strides(shape)
     if not is_dense(x._spec.layout):
         strides = tuple(abs(axis.stride) // lanes for axis in x._spec.layout)
         strides = strides if lanes == 1 else (*strides[:-1], 1)
-    flags = COPIED * is_copied | READ_ONLY * _is_read_only(x)
+    flags = COPIED if is_copied else 0
+    if _is_read_only(x):
+        flags |= READ_ONLY
     element = (_CODES[format], format.storage_bits, lanes)
     key = expose(x._storages[0])  # first, so that the consumer's stream waits for any fingerprint
-    owner = (key, loans.lend(place._queues, x._storages[0], handle) if place._queues else x._storages)
+    owner = (key, loans.lend(target._queues, x._storages[0], handle) if target._queues else x._storages)
     memory = Memory(_first_bit(x) // 8, dlpack_device(x), element, shape, strides, flags, owner)
     return capsules.pack(memory, is_versioned=is_versioned)
 
@@ -114,7 +116,7 @@ def _destination(x: Tensor, dl_device: tuple[int, int] | None) -> Device:
     wanted = dlpack_device(x) if dl_device is None else tuple(dl_device)
     if wanted == HOST:
         return CPU
-    if wanted != dlpack_device(x) or wanted[0] not in _CARDS:
+    if wanted != dlpack_device(x) or wanted[0] not in _GPUS:
         raise ExchangeError(
             f"__dlpack__: a tensor on {x.device} cannot go out on DLPack device {wanted}; "
             "ask the consumer for the CPU, or move the tensor with to_device"
@@ -122,18 +124,18 @@ def _destination(x: Tensor, dl_device: tuple[int, int] | None) -> Device:
     return x.device
 
 
-def _stream_handle(place: Device, stream: Any) -> int | None:
+def _stream_handle(target: Device, stream: Any) -> int | None:
     """The consumer's stream as the driver knows it, or None if nothing is to wait."""
-    if stream == -1 or (place is CPU and stream is None):
+    if stream == -1 or (target is CPU and stream is None):
         return None
-    if place is CPU:
+    if target is CPU:
         raise ArgumentError(f"__dlpack__: host memory has no streams, so stream must be None; got {stream!r}")
-    default = _DEFAULT_STREAMS[place._kind]
+    default = _DEFAULT_STREAMS[target._kind]
     if stream is None or stream == default:
         return 0
-    if not isinstance(stream, int) or stream < (2 if place._kind == "cuda" else 3):  # 2 is CUDA's per thread
+    if not isinstance(stream, int) or stream < (2 if target._kind == "cuda" else 3):  # 2 is CUDA's per thread
         raise ArgumentError(
-            f"__dlpack__: on {place}, stream must be a stream's handle, {default} or None for the default "
+            f"__dlpack__: on {target}, stream must be a stream's handle, {default} or None for the default "
             f"one, or -1; got {stream!r}"
         )
     return stream
@@ -147,8 +149,8 @@ def _is_read_only(x: Tensor) -> bool:
     return x._spec.repeats or not x._storages[0].writable
 
 
-def _obstacle(x: Tensor, lanes: int, is_versioned: bool) -> str | None:
-    """Why a tensor's own memory cannot go out."""
+def _reason_to_copy(x: Tensor, lanes: int, is_versioned: bool) -> str | None:
+    """Why a tensor's own memory cannot be exported, or None if it can."""
     layout = x._spec.layout
     bits = x.dtype.storage_bits
     if not x.size:
@@ -206,10 +208,10 @@ def _request(x: Any, wanted: Device | None, copy: bool | None) -> Any:
     options: dict[str, Any] = {"copy": False} if copy is False else {}
     kind, number = map(int, x.__dlpack_device__())
     order = {}
-    if wanted is not None and kind not in _HOST_TYPES and (wanted is CPU or kind not in _CARDS):
+    if wanted is not None and kind not in _HOST_TYPES and (wanted is CPU or kind not in _GPUS):
         options["dl_device"] = HOST
-    elif queues := (place := _device(kind, number))._queues:
-        order["stream"] = queues.current().handle or _DEFAULT_STREAMS[place._kind]
+    elif queues := (target := _device(kind, number))._queues:
+        order["stream"] = queues.current().handle or _DEFAULT_STREAMS[target._kind]
     try:
         return x.__dlpack__(max_version=capsules.VERSION, **options, **order)
     except TypeError:  # a producer from before DLPack 1.0 has no such keywords
@@ -219,16 +221,16 @@ def _request(x: Any, wanted: Device | None, copy: bool | None) -> Any:
 def _device(kind: int, number: int) -> Device:
     if kind in _HOST_TYPES:
         return CPU
-    if kind not in _CARDS:
+    if kind not in _GPUS:
         raise ExchangeError(
             f"from_dlpack: memory on a device of DLPack type {kind} cannot be shared; give device= for a "
             "copy through the host, or move the array to the CPU with its own library"
         )
-    return resolve(f"{_CARDS[kind]}:{number}")
+    return resolve(f"{_GPUS[kind]}:{number}")
 
 
 def _tensor_on(memory: Memory) -> tuple[Tensor, bool]:
-    """The tensor, and whether it is a copy."""
+    """The tensor for a capsule's memory, and whether it is a copy."""
     code, bits, lanes = memory.element
     shape = memory.shape
     if (code, bits) not in _FORMATS or not lanes:
@@ -242,7 +244,8 @@ def _tensor_on(memory: Memory) -> tuple[Tensor, bool]:
         )
     format = _FORMATS[code, bits]
     is_padded = bits < 8 and bool(memory.flags & PADDED)
-    shared = result = _view(memory, uint8 if is_padded else format)
+    shared = _view(memory, uint8 if is_padded else format)
+    result = shared
     if is_padded:
         result = arrays.relabelled(astype(shared, copies.raw_format(format)), format)
     if lanes > 1:  # they lengthen the last axis
@@ -251,11 +254,12 @@ def _tensor_on(memory: Memory) -> tuple[Tensor, bool]:
 
 
 def _view(memory: Memory, format: Format) -> Tensor:
-    """Any lanes are a further axis."""
+    """A view of a capsule's memory, in which any lanes are a further axis."""
     lanes = memory.element[2]
     bits = format.storage_bits
     layout = tuple(Axis(size, step * lanes) for size, step in zip(memory.shape, memory.strides, strict=True))
-    layout += (Axis(lanes, 1),) * (lanes > 1)
+    if lanes > 1:
+        layout += (Axis(lanes, 1),)
     low, high = (0, -1) if 0 in memory.shape else extent(layout)
     lead = -low if bits >= 8 else -(low // 8) * 8  # 8 packed elements fill whole bytes
     start = memory.address - lead * bits // 8

@@ -1,4 +1,4 @@
-"""Questions about formats."""
+"""The limits of formats, and the format that operands promote to."""
 
 from typing import Any
 

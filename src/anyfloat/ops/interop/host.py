@@ -40,7 +40,7 @@ def complex_format(x: Tensor) -> Format:
 
 
 def widened(x: Tensor) -> Array:
-    """The values in float64 or complex128. It may be the tensor's own memory."""
+    """The values as a float64 or complex128 array, which may be the tensor's own memory."""
     wide = ComplexFormat(float64) if x.dtype.kind == "c" else float64
     with tape.recording(False):
         return arrays.to_numpy(astype(x, wide, copy=False, device=CPU))
@@ -53,7 +53,7 @@ def rounded(values: Any, format: Format, device: Device) -> Tensor:
 def recorded(
     op: str, result: Tensor, operands: Sequence[Tensor], derivative: Callable[..., Sequence[Tensor | None]]
 ) -> Tensor:
-    """As `tape.link`, for a `derivative(gradient, *operands)` that needs the operands."""
+    """Record a result as `tape.link` does, for a `derivative(gradient, *operands)` that needs operands."""
     parents = [tape.record_of(op, each) for each in operands]
     if any(parents):
         result._record = tape.Record(op, result._spec, parents, derivative, operands)

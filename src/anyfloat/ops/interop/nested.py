@@ -77,7 +77,7 @@ def _array(obj: Any, element: type | None = None) -> Array:
     try:
         return np.array(obj, element)
     except ValueError as error:
-        raise ShapeError(f"asarray: the nested sequences do not form a box ({error})") from None
+        raise ShapeError(f"asarray: the nested sequences are ragged ({error})") from None
 
 
 def _may_have_rounded(array: Array) -> bool:
@@ -91,9 +91,9 @@ def _each_array(function: Callable[[Any], Any], obj: Any) -> Any:
 
 
 def _one_by_one(array: Array, format: Format) -> Array:
-    """For numbers that NumPy would round, or has no common dtype for."""
+    """Convert numbers one at a time, where NumPy would round them or has no common dtype for them."""
     if any(isinstance(each, _SEQUENCES) for each in array.flat):
-        raise ShapeError("asarray: the nested sequences do not form a box")
+        raise ShapeError("asarray: the nested sequences are ragged")
     numbers = [as_operand("asarray", each) for each in array.flat]
     types = set(map(type, numbers))
     if isinstance(format, IntegerFormat) and complex not in types:
@@ -110,5 +110,5 @@ def _one_by_one(array: Array, format: Format) -> Array:
 
 
 def _truncated(number: float, format: IntegerFormat) -> int:
-    """What a cast gives."""
+    """A float as a cast to an integer format gives it: truncated, saturated, and 0 for NaN."""
     return int(min(max(number, format.min), format.max)) if number == number else 0

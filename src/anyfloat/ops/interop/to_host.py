@@ -81,7 +81,7 @@ def item(x: Tensor) -> Any:
 
 
 def _text(x: Tensor, separator: str, prefix: str) -> str:
-    """It follows NumPy's print options, and decodes only what it shows."""
+    """A tensor's values as text, by NumPy's print options. Only what is shown is decoded."""
     options = np.get_printoptions()
     is_long = x.size > options["threshold"]
     with tape.recording(False):
@@ -101,11 +101,12 @@ def _edges(x: Tensor, count: int, axis: int) -> Array:
 
 def representation(x: Tensor) -> str:
     is_plain = 0 < x.size <= np.get_printoptions()["threshold"] or x.shape == (0,)
-    details = [
-        _text(x, ", ", "Tensor("),
-        *([] if is_plain else [f"shape={x.shape}"]),
-        f"dtype={x.dtype}",
-        *([] if x.device == "cpu" else [f"device={x.device}"]),
-        *(["requires_grad=True"] if x.requires_grad else []),
-    ]
+    details = [_text(x, ", ", "Tensor(")]
+    if not is_plain:
+        details.append(f"shape={x.shape}")
+    details.append(f"dtype={x.dtype}")
+    if x.device != "cpu":
+        details.append(f"device={x.device}")
+    if x.requires_grad:
+        details.append("requires_grad=True")
     return f"Tensor({', '.join(details)})"

@@ -25,8 +25,8 @@ from anyfloat.runtime.views import Spec, dense_spec
 
 __all__ = ["array_split", "concat", "concatenate", "split", "stack", "unstack"]
 
-#: More parts are copied one by one, so that those of one shape share a plan.
-_MOST_IN_ONE_PLAN = 8
+#: More parts than this are copied one by one, so that those of one shape share a plan.
+_MAX_PARTS_IN_PLAN = 8
 
 
 def copy_into(target: Tensor, source: Tensor) -> None:
@@ -53,7 +53,7 @@ def _joined_shape(op: str, shapes: Sequence[Shape], axis: int) -> Shape:
     return resized(first, axis, sum(shape[axis] for shape in shapes))
 
 
-def _places(shapes: Sequence[Shape], axis: int) -> list[slice]:
+def _spans(shapes: Sequence[Shape], axis: int) -> list[slice]:
     return [slice(*pair) for pair in pairwise([0, *accumulate(shape[axis] for shape in shapes)])]
 
 
@@ -66,15 +66,15 @@ class _Join(Operation):
         shapes = [shape_of(each.layout) for each in plan.inputs]
         format = promote(each.format for each in plan.inputs)
         result = plan.result(format, _joined_shape(self.name, shapes, self.axis))
-        for part, place in zip(plan.inputs, _places(shapes, self.axis), strict=True):
-            target = result.sliced(self.axis, place.start, place.stop - place.start)
+        for part, span in zip(plan.inputs, _spans(shapes, self.axis), strict=True):
+            target = result.sliced(self.axis, span.start, span.stop - span.start)
             plan.problems.append(
                 copies.copying(part, target) if part.format is format else mapped(cast(format), part, target)
             )
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
-        places = _places([kind.shape for kind in kinds if isinstance(kind, Spec)], self.axis)
-        return Derivative((), lambda gradient: _cut(self.name, gradient, self.axis, places))
+        spans = _spans([kind.shape for kind in kinds if isinstance(kind, Spec)], self.axis)
+        return Derivative((), lambda gradient: _split_views(self.name, gradient, self.axis, spans))
 
 
 _join = cache(_Join)
@@ -82,50 +82,54 @@ _join = cache(_Join)
 
 def join(op: str, parts: Sequence[Tensor], axis: int) -> Tensor:
     """`concat`, along an axis that is counted from 0."""
-    if len(parts) <= _MOST_IN_ONE_PLAN:
+    if len(parts) <= _MAX_PARTS_IN_PLAN:
         return apply(_join(op, axis), parts)
     check_one_device(op, *parts)
     shapes = [part.shape for part in parts]
     format = promote(part.dtype for part in parts)
     result = allocate(dense_spec(format, _joined_shape(op, shapes, axis), parts[0].device))
-    places = _places(shapes, axis)
-    for part, place in zip(parts, places, strict=True):
-        copy_into(along(result, axis, place), part)
-    return tape.link(op, result, parts, lambda gradient: _cut(op, gradient, axis, places))
+    spans = _spans(shapes, axis)
+    for part, span in zip(parts, spans, strict=True):
+        copy_into(along(result, axis, span), part)
+    return tape.link(op, result, parts, lambda gradient: _split_views(op, gradient, axis, spans))
 
 
-def _piece(axis: int, place: slice | int, gradient: Tensor) -> tuple[Tensor]:
-    """Under the index where it begins. The gradient of the whole is put together once, from all parts'."""
-    return (
-        piece(place, expand_dims(gradient, axis)) if isinstance(place, int) else piece(place.start, gradient)
-    )
+def _part_gradient(axis: int, span: slice | int, gradient: Tensor) -> tuple[Tensor]:
+    """A part's gradient, keyed by the index where the part begins.
+
+    The gradient of the whole is put together once, from all parts'.
+    """
+    if isinstance(span, int):
+        return piece(span, expand_dims(gradient, axis))
+    return piece(span.start, gradient)
 
 
-def _assembled(op: str, shape: Shape, axis: int, gathered: Pieces) -> tuple[Tensor]:
+def _assemble_gradient(op: str, shape: Shape, axis: int, gathered: Pieces) -> tuple[Tensor]:
     some = next(iter(gathered.pieces.values()))
     end = 0
     zero = zeros((), some.dtype, device=some.device)
     parts = []
     for start, part in sorted(gathered.pieces.items()):
-        parts += [broadcast_to(zero, resized(shape, axis, start - end))] if start > end else []
+        if start > end:
+            parts.append(broadcast_to(zero, resized(shape, axis, start - end)))
         parts.append(part)
         end = start + part.shape[axis]
     return (join(op, [*parts, broadcast_to(zero, resized(shape, axis, shape[axis] - end))], axis),)
 
 
-def _cut(op: str, x: Tensor, axis: int, places: Sequence[slice | int]) -> list[Tensor]:
-    """Views at places that are counted from 0 and do not overlap."""
+def _split_views(op: str, x: Tensor, axis: int, spans: Sequence[slice | int]) -> list[Tensor]:
+    """Views of `x` at indices or slices along an axis, which are counted from 0 and do not overlap."""
     parent = tape.record_of(op, x)
     source = x.detach()
-    parts = [along(source, axis, place) for place in places]
+    parts = [along(source, axis, span) for span in spans]
     if parent:
         spec = dense_spec(float32, (0,), x.device)
-        whole = tape.Record(op, spec, (parent,), partial(_assembled, op, x.shape, axis))
-        for part, place in zip(parts, places, strict=True):
+        whole = tape.Record(op, spec, (parent,), partial(_assemble_gradient, op, x.shape, axis))
+        for part, span in zip(parts, spans, strict=True):
             if part.size:
-                part._record = tape.Record(op, part._spec, (whole,), partial(_piece, axis, place))
+                part._record = tape.Record(op, part._spec, (whole,), partial(_part_gradient, axis, span))
             else:
-                part._record = along(x, axis, place)._record
+                part._record = along(x, axis, span)._record
     return parts
 
 
@@ -184,7 +188,7 @@ def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """
     x = as_tensor("unstack", x)
     position = as_axis("unstack", axis, x.ndim)
-    return tuple(_cut("unstack", x, position, range(x.shape[position])))
+    return tuple(_split_views("unstack", x, position, range(x.shape[position])))
 
 
 def _split(op: str, x: Tensor, where: Any, axis: int) -> list[Tensor]:
@@ -201,10 +205,10 @@ def _split(op: str, x: Tensor, where: Any, axis: int) -> list[Tensor]:
         if op == "split" and size % count:
             raise ShapeError(f"split: {size} does not divide into {count} equal sections; use array_split")
         ends = [number * (size // count) + min(number, size % count) for number in range(count + 1)]
-    places = [slice(*pair) for pair in pairwise(ends)]
+    spans = [slice(*pair) for pair in pairwise(ends)]
     if ends != sorted(ends):  # the parts overlap, so their gradients must be added
-        return [along(x, position, place) for place in places]
-    return _cut(op, x, position, places)
+        return [along(x, position, span) for span in spans]
+    return _split_views(op, x, position, spans)
 
 
 def split(x: Tensor, /, indices_or_sections: int | Sequence[int] | Tensor, axis: int = 0) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""Borders around a tensor."""
+"""Padding: borders around a tensor."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ from anyfloat.runtime.views import dense_spec
 
 
 def _pairs(name: str, given: Any, rank: int) -> list[list[Any]]:
-    """What is meant for before and after each axis."""
+    """An argument of `pad`, broadcast to a (before, after) pair for each axis."""
     if isinstance(given, Tensor):
         tape.refuse_gradient("pad", given, "join them on with concat")
         given = given.tolist()
@@ -60,12 +60,15 @@ def _borders(x: Tensor, axis: int, before: int, after: int, mode: str) -> tuple[
             broadcast_to(along(x, axis, slice(-1, None)), resized(x.shape, axis, after)),
         )
     # What lies before `x` is the end of `earlier`, and what lies after it is the start of `later`.
-    earlier = later = mirrored = x if mode == "wrap" else flip(x, axis)
+    mirrored = x if mode == "wrap" else flip(x, axis)
+    earlier = mirrored
+    later = mirrored
     if mode == "reflect":
         earlier = along(mirrored, axis, slice(-1))
         later = along(mirrored, axis, slice(1, None))
     if max(before, after) > later.shape[axis]:
-        first, last = (slice(1, None), slice(-1)) if mode == "reflect" else (slice(None), slice(None))
+        first = slice(1, None) if mode == "reflect" else slice(None)
+        last = slice(-1) if mode == "reflect" else slice(None)
         counts = resized((1,) * x.ndim, axis, -(-max(before, after) // (2 * later.shape[axis])))
         earlier = tile(join("pad", [along(x, axis, last), earlier], axis), counts)
         later = tile(join("pad", [later, along(x, axis, first)], axis), counts)

@@ -30,7 +30,7 @@ from anyfloat.ops.manipulation.views import (
 from anyfloat.ops.results import evaluate
 
 #: The orders of difference that one kernel takes. It reads its operand once more than that.
-_ORDERS = 3
+_ORDERS_PER_KERNEL = 3
 
 
 def plain_copy(x: Tensor) -> Tensor:
@@ -67,10 +67,10 @@ def roll(x: Tensor, /, shift: int | Sequence[int], axis: int | Sequence[int] | N
     axes = tuple(as_axis("roll", each, x.ndim) for each in as_integers("roll", "axis", axis))
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ArgumentError(f"roll: give one shift, or one for each axis; got {shifts} for axes {axes}")
-    totals = [0] * x.ndim
+    net_shifts = [0] * x.ndim
     for number in range(len(axes) if len(shifts) == 1 else len(shifts)):
-        totals[axes[number % len(axes)]] += shifts[number % len(shifts)]
-    cuts = {each: -total % max(x.shape[each], 1) for each, total in enumerate(totals)}
+        net_shifts[axes[number % len(axes)]] += shifts[number % len(shifts)]
+    cuts = {each: -net % max(x.shape[each], 1) for each, net in enumerate(net_shifts)}
 
     result = x.detach()
     for each, cut in cuts.items():
@@ -170,7 +170,7 @@ def triu(x: Tensor, /, k: int = 0) -> Tensor:
 
 
 def _end(x: Tensor, given: Any, axis: int) -> Tensor:
-    """What `diff` puts before or after `x`. One number stands for a whole layer."""
+    """The tensor that `diff` puts before or after `x`. One number stands for a whole layer."""
     end = as_operand("diff", given)
     if not isinstance(end, Tensor):
         end = full((), end, promote([x.dtype], [type(end)]), device=x.device)
@@ -212,9 +212,9 @@ def diff(
     x = join("diff", parts, position) if len(parts) > 1 else x
     order = min(order, x.shape[position])
     format = promote([x.dtype])
-    while order > _ORDERS:
-        x = _differences(x, position, _ORDERS, arithmetic_format(format))
-        order = order - _ORDERS
+    while order > _ORDERS_PER_KERNEL:
+        x = _differences(x, position, _ORDERS_PER_KERNEL, arithmetic_format(format))
+        order = order - _ORDERS_PER_KERNEL
     return _differences(x, position, order, format)
 
 
@@ -224,7 +224,7 @@ def _laid_out(x: Tensor, layout: Layout) -> Tensor:
 
 
 def _main_diagonal(square: Tensor) -> Tensor:
-    """Of the last two axes, neither of which may cross the edge of a block."""
+    """A view of the main diagonal of the last two axes, neither of which may cross the edge of a block."""
     *rest, rows, columns = square._spec.layout
     rows = rows.simplified()
     columns = columns.simplified()
@@ -312,23 +312,28 @@ def _windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     layout[axis] = Axis(count, old.stride * step, old.scale_stride * step)
     result = _laid_out(x, (*layout, old._replace(size=size)))
     return tape.link(
-        "sliding_window_view", result, (x,), lambda gradient: (_overlapped(gradient, shape, axis, step),)
+        "sliding_window_view", result, (x,), lambda gradient: (_overlap_add(gradient, shape, axis, step),)
     )
 
 
-def _overlapped(windows: Tensor, shape: Shape, axis: int, step: int) -> Tensor:
-    """Windows added up where they came from."""
-    total = zeros(shape, windows.dtype, device=windows.device)
+def _overlap_add(windows: Tensor, shape: Shape, axis: int, step: int) -> Tensor:
+    """The VJP of `_windows`, an overlap-add: each window is added where it came from."""
+    sums = zeros(shape, windows.dtype, device=windows.device)
     size = windows.shape[-1]
-    targets = _windows(total, axis, size, step)
+    targets = _windows(sums, axis, size, step)
     sources = windows.detach()
     # Neither a stretch of `step` within all windows overlaps itself, nor does one window.
-    cut, length = (len(shape), step) if size <= step * windows.shape[axis] else (axis, 1)
+    if size <= step * windows.shape[axis]:
+        cut = len(shape)
+        length = step
+    else:
+        cut = axis
+        length = 1
     for start in range(0, windows.shape[cut], length):
         target = along(targets, cut, slice(start, start + length))
         target += along(sources, cut, slice(start, start + length))
     return tape.link(
-        "sliding_window_view", total, (windows,), lambda each: (_windows(each, axis, size, step),)
+        "sliding_window_view", sums, (windows,), lambda each: (_windows(each, axis, size, step),)
     )
 
 

@@ -10,7 +10,7 @@ from anyfloat.ops.manipulation.views import expand_dims
 
 
 def _parts(op: str, arrays: Sequence[Tensor], rank: int) -> list[Tensor]:
-    """Each with at least so many axes. The new ones lead."""
+    """The tensors to join, each with leading axes added until it has at least `rank`."""
     if not isinstance(arrays, list | tuple | Tensor):
         raise OperandError(f"{op}: expected a list or tuple of tensors, got {type(arrays).__name__}")
     if not len(arrays):

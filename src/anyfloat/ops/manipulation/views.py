@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 #: Each view's spec is worked out once, since that takes longer than a small kernel runs.
-_remembered = lru_cache(maxsize=1 << 11)
+_cached = lru_cache(maxsize=1 << 11)
 
 
 def as_axis(op: str, axis: int, rank: int) -> int:
@@ -55,7 +55,7 @@ def along(x: Tensor, axis: int, entry: slice | int) -> Tensor:
     return x[(*[slice(None)] * axis, entry, ...)]
 
 
-@_remembered
+@_cached
 def _reshaped(spec: Spec, sizes: Shape) -> tuple[Shape, Spec | None]:
     known = math.prod(size for size in sizes if size != -1)
     new = tuple(spec.size // max(known, 1) if size == -1 else size for size in sizes)
@@ -95,9 +95,9 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     return owning(reshape(source, new))
 
 
-@_remembered
+@_cached
 def _permuted(spec: Spec, axes: tuple[int, ...] | None) -> tuple[Spec, tuple[int, ...]]:
-    """With the order that undoes it. None reverses the axes."""
+    """A permuted spec, and the inverse permutation. None reverses the axes."""
     rank = len(spec.shape)
     order = tuple(reversed(range(rank))) if axes is None else normalize_axes("permute_dims", axes, rank)
     if len(order) != rank:
@@ -161,7 +161,7 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
     return _permute(x, (*range(x.ndim - 2), -1, -2))
 
 
-@_remembered
+@_cached
 def _expanded(spec: Spec, axes: tuple[int, ...]) -> Spec:
     rank = len(spec.shape) + len(axes)
     old = iter(spec.layout)
@@ -181,7 +181,7 @@ def expand_dims(x: Tensor, /, axis: int | tuple[int, ...] = 0) -> Tensor:
     return tape.view("expand_dims", x, _expanded(x._spec, given), x._fields, squeeze, given)
 
 
-@_remembered
+@_cached
 def _squeezed(spec: Spec, axes: tuple[int, ...] | None) -> tuple[Spec, tuple[int, ...]]:
     ones = tuple(axis for axis, size in enumerate(spec.shape) if size == 1)
     gone = ones if axes is None else normalize_axes("squeeze", axes, len(spec.shape))
@@ -202,7 +202,7 @@ def squeeze(x: Tensor, /, axis: int | tuple[int, ...] | None = None) -> Tensor:
     return tape.view("squeeze", x, spec, x._fields, expand_dims, gone)
 
 
-@_remembered
+@_cached
 def _broadcast(spec: Spec, shape: Shape) -> Spec:
     if math.prod(shape) >= 1 << 63:
         raise ShapeError(f"broadcast_to: a tensor has fewer than 2^63 elements, got shape {shape}")
@@ -247,7 +247,7 @@ def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     return tuple(broadcast_to(each, shape) for each in tensors)
 
 
-@_remembered
+@_cached
 def _order_after_moving(rank: int, source: tuple[int, ...], destination: tuple[int, ...]) -> tuple[int, ...]:
     old = normalize_axes("moveaxis", source, rank)
     new = normalize_axes("moveaxis", destination, rank)

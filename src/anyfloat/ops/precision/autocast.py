@@ -16,7 +16,7 @@ from anyfloat.process.scopes import setting
 
 
 class Mixed(NamedTuple):
-    """What a product's operands are rounded to, and the gradient of its result, if that is rounded."""
+    """The formats that a product's operands, and optionally the gradient of its result, are rounded to."""
 
     compute: Format
     gradient: Format | None
@@ -31,7 +31,7 @@ def choosing(mixed: Mixed | None) -> setting:
 
 
 def applied(precision: Precision, operands: Sequence[object]) -> Precision:
-    """With the chosen formats, for a product of real floats that has no `compute=` of its own."""
+    """`precision` with autocast's formats, for a product of real floats that has no `compute=` of its own."""
     mixed = chosen()
     if (
         not mixed
@@ -43,12 +43,10 @@ def applied(precision: Precision, operands: Sequence[object]) -> Precision:
 
 
 def rounded(x: Tensor, format: Format, axis: int) -> Tensor:
-    """A block format's blocks run along the axis that will be summed."""
-    return (
-        Precision(compute=format).blocked(x, axis)
-        if isinstance(format, BlockFormat)
-        else astype(x, format, copy=False)
-    )
+    """`x` rounded to a format. A block format's blocks run along the axis that will be summed."""
+    if isinstance(format, BlockFormat):
+        return Precision(compute=format).blocked(x, axis)
+    return astype(x, format, copy=False)
 
 
 def product(function: Callable[..., Tensor], operands: Sequence[Tensor], axes: Sequence[int]) -> Tensor:

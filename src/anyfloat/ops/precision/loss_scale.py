@@ -25,14 +25,17 @@ class _ScaledLoss(tape.Record):
 
 
 def marked(loss: Tensor) -> Tensor:
-    """A new tensor, as a loss that has been multiplied by a loss scale."""
+    """Mark a new tensor as a loss that has been multiplied by a loss scale."""
     if parent := loss._record:
         loss._record = _ScaledLoss("LossScaler.scale", loss._spec, (parent,), lambda gradient: (gradient,))
     return loss
 
 
 def passing_back(records: Sequence[tape.Record]) -> setting:
-    """For a backward pass through these records. One that a derivative runs inside another is scaled too."""
+    """A context for a backward pass through these records, which notes whether a loss among them is scaled.
+
+    A pass that a derivative runs inside another is scaled too.
+    """
     return setting({_is_scaled: _is_scaled.get() or _ScaledLoss in map(type, records)})
 
 

@@ -34,19 +34,20 @@ class Precision(NamedTuple):
     result: Format | None = None
     compute: Format | None = None
     accumulate: Format | None = None
-    #: What errors call the op that was given them.
+    #: The name of the op that was given these formats, for error messages.
     op: str = ""
-    #: For a product under `autocast`, what the gradient of its result is rounded to.
+    #: For a product under `autocast`, the format that the gradient of its result is rounded to.
     gradient: Format | None = None
 
     @staticmethod
     def of(op: str, *given: FormatLike | None) -> Precision:
-        result, compute, total = [None if each is None else dtype(each) for each in given] or [None] * 3
-        if total and (isinstance(total, BlockFormat) or total.kind == "b"):
+        formats = [None if each is None else dtype(each) for each in given]
+        result, compute, accumulator = formats or (None, None, None)
+        if accumulator and (isinstance(accumulator, BlockFormat) or accumulator.kind == "b"):
             raise FormatError(
-                f"{op}: a running total cannot be kept in {total}; use a float or integer format"
+                f"{op}: an accumulator cannot be kept in {accumulator}; use a float or integer format"
             )
-        return Precision(result, compute, total, op)
+        return Precision(result, compute, accumulator, op)
 
     def blocked(self, x: Tensor, axis: int) -> Tensor:
         """An operand after a block `compute=`, which blocks it along the summed axis."""
@@ -102,15 +103,15 @@ class Precision(NamedTuple):
                     f"{self.op}: {name}={format} cannot hold complex numbers; use a float format"
                 )
 
-    def operand(self, x: Expression, total: Format) -> Expression:
-        """An element as it enters the total's arithmetic. A real one stays real.
+    def operand(self, x: Expression, accumulator: Format) -> Expression:
+        """An element as it enters the accumulator's arithmetic. A real one stays real.
 
         An emulated accumulator takes it unrounded, whatever its width.
         """
         rounded = x if isinstance(self.compute, BlockFormat) else computed_in(x, self.compute)
-        if is_emulated(total):
+        if is_emulated(accumulator):
             return step(cast(_exact_machine_format(rounded)), rounded)
-        wide = arithmetic_format(total if x.format.kind == "c" else real_part(total))
+        wide = arithmetic_format(accumulator if x.format.kind == "c" else real_part(accumulator))
         return step(cast(wide), rounded)
 
     def finish(
@@ -130,17 +131,17 @@ class Precision(NamedTuple):
 
 
 def _exact_machine_format(x: Expression) -> Format:
-    """A block's element times its scale may need float64."""
+    """The machine format that holds `x` exactly. A block's element times its scale may need float64."""
     is_block = isinstance(x.exact_in, BlockFormat)
     return float64 if is_block and not extent_of(x.format).is_within(extent_of(x.wide)) else x.wide
 
 
-def sum_of(total: Format, factors: Sequence[Expression]) -> Sum:
+def sum_of(accumulator: Format, factors: Sequence[Expression]) -> Sum:
     """The reducer for products of one or two results of `Precision.operand`."""
-    if not is_emulated(total):
-        return Sum(total)
+    if not is_emulated(accumulator):
+        return Sum(accumulator)
     sources = [each.operands[0] for each in factors]
-    return FusedSum(total, tuple(each.exact_in or each.wide for each in sources))
+    return FusedSum(accumulator, tuple(each.exact_in or each.wide for each in sources))
 
 
 def count_leaf(number: int) -> Leaf:

@@ -37,7 +37,7 @@ from anyfloat.layout import (
     split,
 )
 from anyfloat.ops import streams
-from anyfloat.ops.quantization.scales import recipe_for
+from anyfloat.ops.quantization.scales import quantizer_for
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec, spec_for
@@ -88,7 +88,10 @@ def quantize(
 
 @lru_cache(maxsize=1 << 10)
 def block_spec(format: BlockFormat, shape: Shape, axes: tuple[int, ...], device: Device) -> Spec:
-    """A row-major block tensor. One of too few axes is blocked as if it had more of size 1 in front."""
+    """The spec of a row-major block tensor.
+
+    One of too few axes is blocked as if it had more of size 1 in front.
+    """
     tile = format.tile
     if len(axes) == 1:
         last = normalize_axes("quantize", axes, max(len(shape), 1))[0] - (not shape)
@@ -137,14 +140,16 @@ def _encode(target: Tensor, source: Tensor, rule: str, rounding: str) -> None:
         )
     lengths = [_block_length(axis) for axis in target._spec.layout]
     is_regular = all(axis.starts_blocks for axis in target._spec.layout)
-    if isinstance(source.dtype, BlockFormat) and not (is_regular and _can_cut(source, target.shape, lengths)):
+    if isinstance(source.dtype, BlockFormat) and not (
+        is_regular and _can_split(source, target.shape, lengths)
+    ):
         with tape.recording(False):
             source = apply(single(cast(arithmetic_format(source.dtype))), (source,))
     random = streams.shared().draw(target.shape, target.device) if rounding == "stochastic" else ()
     run(_Quantize(rule, rounding), (source, *random), (target,))
 
 
-def _can_cut(source: Tensor, shape: Shape, lengths: Sequence[int]) -> bool:
+def _can_split(source: Tensor, shape: Shape, lengths: Sequence[int]) -> bool:
     """Whether one block tensor's axes can be split at another's blocks."""
     pairs = zip(broadcast("quantize", source._spec.layout, shape), lengths, strict=True)
     return all(not axis.size or split(axis.sliced(0, axis.size - axis.size % n)[0], n) for axis, n in pairs)
@@ -162,19 +167,21 @@ class _Quantize(Operation):
         shape = shape_of(target.layout)
         assert isinstance(format, BlockFormat)
         inputs = [each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs]
-        recipe = recipe_for(format, inputs[0].format, self.rule, self.rounding)
-        whole = []
+        quantizer = quantizer_for(format, inputs[0].format, self.rule, self.rounding)
+        tensor_scale = []
         if format.tensor_scale:
-            whole = [Operand(format.tensor_scale, tuple(Axis(size, 0) for size in shape), target.field + 4)]
-            plan.problems.append(recipe.of_whole(inputs[0], whole[0]))
-        for region, (source, *others) in _regions(target, [*inputs, *whole]):
+            tensor_scale = [
+                Operand(format.tensor_scale, tuple(Axis(size, 0) for size in shape), target.field + 4)
+            ]
+            plan.problems.append(quantizer.tensor_scale_problem(inputs[0], tensor_scale[0]))
+        for region, (source, *others) in _regions(target, [*inputs, *tensor_scale]):
             elements = tuple(Axis(axis.size, axis.stride) for axis in region.layout)
             codes = Operand(format.element, elements, region.field, region.placement, region.origin)
             shared = tuple(Axis(axis.size, axis.scale_stride) for axis in region.layout)
             placement = placement_of(1, format.scale.storage_bits)._replace(is_far=region.placement.is_far)
             scales = Operand(format.scale, shared, region.field + 2, placement, region.scale_origin)
             count = len(inputs) - 1
-            plan.problems += recipe.of_blocks(source, others[:count], others[count:], codes, scales)
+            plan.problems += quantizer.block_problems(source, others[:count], others[count:], codes, scales)
 
 
 def _regions(target: Operand, others: Sequence[Operand]) -> Iterator[tuple[Operand, list[Operand]]]:

@@ -34,30 +34,33 @@ def _primitive(name: str, wide: Format, function: Any, *operands: Expression, co
     return step(Primitive(name, lambda *_: signature, function, cost=cost, is_exact=True), *operands)
 
 
-def _is_float32(source: Format) -> bool:
+def _fits_float32(source: Format) -> bool:
     """Whether float32 holds the values that kernels see in a format."""
     return arithmetic_format(source) is float32 or (
         not isinstance(source, BlockFormat) and extent_of(source).is_within(extent_of(float32))
     )
 
 
-def _passes_float32(source: Format) -> bool:
+def _exceeds_float32(source: Format) -> bool:
     """Whether a format may have finite values that are infinite in float32."""
-    return not _is_float32(source) and extent_of(source).highest >= extent_of(float32).highest
+    return not _fits_float32(source) and extent_of(source).highest >= extent_of(float32).highest
 
 
 def _saturated(x: Expression) -> Expression:
     return _primitive("saturate", float64, lambda x: scaling.saturated(x, float32.max), x, cost=4)
 
 
-class Recipe:
-    """The functions of the two or three passes."""
+class BlockQuantizer:
+    """The element functions of the passes that quantize to a block format.
+
+    One pass finds the tensor scale, if the format has one, one each block's scale, and one the elements.
+    """
 
     def __init__(self, format: BlockFormat, source: Format, rule: str, rounding: str) -> None:
         # Dividing by a power of two is exact in float32, but for underflow, which only rounding to nearest
         # can ignore. Any other quotient is rounded, and float64 keeps that from showing.
         is_simple = not format.tensor_scale and rule != "nearest" and rounding.startswith("nearest")
-        is_narrow = arithmetic_format(format) is float32 and _is_float32(source)
+        is_narrow = arithmetic_format(format) is float32 and _fits_float32(source)
         wide = float32 if is_simple and is_narrow else float64
         exact = float32 if is_narrow else float64
         self.x = leaf(0, source)
@@ -65,19 +68,19 @@ class Recipe:
         # Rounded to odd, a 64-bit integer still rounds as the integer itself would.
         x = step(cast(float64, "odd"), self.x) if source.kind in "iu" and source.bits == 64 else self.x
         random = (leaf(2, uint64), leaf(3, int64)) if rounding == "stochastic" else ()
-        whole: tuple[Leaf, ...] = (leaf(4, format.tensor_scale),) if format.tensor_scale else ()
+        per_tensor: tuple[Leaf, ...] = (leaf(4, format.tensor_scale),) if format.tensor_scale else ()
 
-        self.magnitude = _primitive("abs", wide if whole else exact, abs, x)
+        self.magnitude = _primitive("abs", wide if per_tensor else exact, abs, x)
         self.finite_magnitude = _primitive(
             "finite", self.magnitude.wide, lambda m: ir.select(floats.is_finite(m), m, 0.0), self.magnitude
         )
         relative = self.magnitude
-        is_beyond = arithmetic_format(format) is float32 and _passes_float32(source)
+        is_beyond = arithmetic_format(format) is float32 and _exceeds_float32(source)
         if is_beyond and scaling.may_leave_no_element(format):
             relative = _saturated(relative)
-        if whole:
-            relative = _primitive("divide", wide, lambda m, g: m / g, relative, *whole, cost=4)
-        self.relative = element_function((relative,), (self.x, *whole))
+        if per_tensor:
+            relative = _primitive("divide", wide, lambda m, g: m / g, relative, *per_tensor, cost=4)
+        self.relative = element_function((relative,), (self.x, *per_tensor))
 
         largest = leaf(0, self.magnitude.wide)
         reduced = (largest, leaf(1, int64))
@@ -90,44 +93,53 @@ class Recipe:
         def element(x: ir.Value, scale: ir.Value, tensor_scale: ir.Value | None = None) -> ir.Value:
             return scaling.element(format, rule, x, scale, tensor_scale)
 
-        quotient = _primitive("quantize", wide, element, x, scale, *whole, cost=4)
+        quotient = _primitive("quantize", wide, element, x, scale, *per_tensor, cost=4)
         self.elements = element_function(
-            (step(cast(format.element, rounding, True), quotient, *random),), (self.x, scale, *random, *whole)
+            (step(cast(format.element, rounding, True), quotient, *random),),
+            (self.x, scale, *random, *per_tensor),
         )
 
-    def of_whole(self, source: Operand, scale: Operand) -> Problem:
+    def tensor_scale_problem(self, source: Operand, scale: Operand) -> Problem:
         prologue = element_function((self.finite_magnitude,), (self.x,))
         axes = tuple(range(len(source.layout)))
         reducer = Extreme(self.magnitude.wide, largest=True)
         return Reduction("tensor_scale", prologue, reducer, self.tensor_scale, (source,), scale, axes)
 
-    def of_blocks(
+    def block_problems(
         self,
         source: Operand,
         random: Sequence[Operand],
-        whole: Sequence[Operand],
+        per_tensor: Sequence[Operand],
         codes: Operand,
         scales: Operand,
     ) -> list[Problem]:
-        """Each axis of the operands is split into blocks and their elements."""
+        """The problems that find the blocks' scales and then their codes.
+
+        Each axis of the operands is split into blocks and their elements.
+        """
         reducer = Extreme(self.magnitude.wide, largest=True)
         axes = tuple(range(1, len(codes.layout), 2))
         return [
-            Reduction("scales", self.relative, reducer, self.block_scale, (source, *whole), scales, axes),
-            Map(self.elements, (source, scales, *random, *whole), (codes,)),
+            Reduction(
+                "scales", self.relative, reducer, self.block_scale, (source, *per_tensor), scales, axes
+            ),
+            Map(self.elements, (source, scales, *random, *per_tensor), (codes,)),
         ]
 
 
-class _Unrounded(Recipe):
-    """The elements cannot be found from the stored scale, so their pass finds each block's extreme again."""
+class _UnroundedScaleQuantizer(BlockQuantizer):
+    """The quantizer for scale rules that use the scale from before it was rounded.
+
+    The elements cannot be found from the stored scale, so their pass finds each block's extreme again.
+    """
 
     def __init__(self, format: BlockFormat, source: Format, rule: str, rounding: str) -> None:
         given = leaf(0, source)
         position = leaf(1, POSITION)
         self._is_signed = rule == "signed"
-        x = step(cast(float32), _saturated(given) if _passes_float32(source) else given)
-        total = leaf(2, int64 if self._is_signed else float32)
-        extreme: Expression = total
+        x = step(cast(float32), _saturated(given) if _exceeds_float32(source) else given)
+        largest_key = leaf(2, int64 if self._is_signed else float32)
+        extreme: Expression = largest_key
         self._key = element_function((_primitive("abs", float32, abs, x),), (given,))
         if self._is_signed:
             keyed = Primitive(
@@ -137,16 +149,14 @@ class _Unrounded(Recipe):
                 "key", lambda *_: Signature((int64,), float32, float32), scaling.of_signed_key
             )
             self._key = element_function((step(keyed, x, position),), (given, position))
-            extreme = step(unkeyed, total)
+            extreme = step(unkeyed, largest_key)
         scale = _primitive(
             "scale", float32, lambda m: scaling.unrounded_scale(format, rule, m), extreme, cost=6
         )
-        self._reducer = Extreme(total.format, largest=True)
-        reduced = (total, leaf(3, int64))
-        self._kept, self.block_scale = (
-            element_function((stored_as(value, into),), reduced)
-            for value, into in ((total, total.format), (scale, format.scale))
-        )
+        self._reducer = Extreme(largest_key.format, largest=True)
+        reduced = (largest_key, leaf(3, int64))
+        self._kept = element_function((stored_as(largest_key, largest_key.format),), reduced)
+        self.block_scale = element_function((stored_as(scale, format.scale),), reduced)
 
         def element(x: ir.Value, scale: ir.Value) -> ir.Value:
             from_least = self._is_signed and rounding == "nearest_away"
@@ -159,24 +169,24 @@ class _Unrounded(Recipe):
         random = (leaf(3, uint64), leaf(4, int64)) if rounding == "stochastic" else ()
         quotient = _primitive("quantize", float32, element, x, scale, cost=6)
         self.elements = element_function(
-            (step(cast(format.element, rounding, True), quotient, *random),), (given, total, *random)
+            (step(cast(format.element, rounding, True), quotient, *random),), (given, largest_key, *random)
         )
 
-    def of_blocks(
+    def block_problems(
         self,
         source: Operand,
         random: Sequence[Operand],
-        whole: Sequence[Operand],
+        per_tensor: Sequence[Operand],
         codes: Operand,
         scales: Operand,
     ) -> list[Problem]:
         axes = tuple(range(1, len(codes.layout), 2))
         sizes = [axis.size for axis in codes.layout]
         strides = dict(zip(axes, dense_strides(sizes[1::2]), strict=True))
-        places = Operand(
+        positions = Operand(
             POSITION, tuple(Axis(size, strides.get(n, 0)) for n, size in enumerate(sizes)), codes.field
         )
-        keyed = (source, places) if self._is_signed else (source,)
+        keyed = (source, positions) if self._is_signed else (source,)
         count = len(keyed) + len(random)
         search = RowPass(Stage(self._key, tuple(range(len(keyed)))), self._reducer, self._kept)
         final = Stage(self.elements, (0, count, *range(len(keyed), count)))
@@ -187,5 +197,7 @@ class _Unrounded(Recipe):
 
 
 @cache
-def recipe_for(format: BlockFormat, source: Format, rule: str, rounding: str) -> Recipe:
-    return (_Unrounded if rule in UNROUNDED_RULES else Recipe)(format, source, rule, rounding)
+def quantizer_for(format: BlockFormat, source: Format, rule: str, rounding: str) -> BlockQuantizer:
+    if rule in UNROUNDED_RULES:
+        return _UnroundedScaleQuantizer(format, source, rule, rounding)
+    return BlockQuantizer(format, source, rule, rounding)

@@ -30,25 +30,25 @@ from anyfloat.ops.results import evaluate
 
 
 def _weighted_mean(op: str, x: Tensor, weights: Tensor, axes: Axes, wide: Format) -> tuple[Tensor, Tensor]:
-    """The mean and the total of the weights, with their axes kept."""
-    total = reductions.sum(
+    """The mean and the sum of the weights, with their axes kept."""
+    weight_sum = reductions.sum(
         weights, axes, wide if weights.dtype.kind == "c" else real_part(wide), keepdims=True
     )
-    faults.raise_if(reductions.any(total == 0), ArgumentError, f"{op}: the weights add up to 0")
-    # A power of two that brings the total below 1 changes no digit.
-    factor = shrunk(0.5, abs(total.detach()))
+    faults.raise_if(reductions.any(weight_sum == 0), ArgumentError, f"{op}: the weights add up to 0")
+    # A power of two that brings the sum below 1 changes no digit.
+    factor = shrunk(0.5, abs(weight_sum.detach()))
     terms = evaluate(
         lambda x, weights, factor: weighted(weights * factor, astype(x, wide)), x, weights, factor
     )
-    return reductions.sum(terms, axes, keepdims=True) / (total * factor), total
+    return reductions.sum(terms, axes, keepdims=True) / (weight_sum * factor), weight_sum
 
 
 def average(
     x: Tensor, /, axis: Axes = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
-    """The weighted `mean` along some axes, and with `returned` the total of the weights too.
+    """The weighted `mean` along some axes, and with `returned` the sum of the weights too.
 
-    `weights` have the shape of `x`, or that of the axes. The total is not rounded to a narrow format.
+    `weights` have the shape of `x`, or that of the axes. Their sum is not rounded to a narrow format.
 
     >>> import anyfloat as af
     >>> af.average(af.asarray([1, 2, 4], dtype="e4m3"), weights=[2, 1, 1]).item()
@@ -60,7 +60,7 @@ def average(
     wide = arithmetic_format(format)
     if weights is None:
         mean = reductions.mean(x, axes, keepdims=True)
-        total = full((), math.prod(x.shape[each] for each in axes), real_part(wide), device=x.device)
+        weight_sum = full((), math.prod(x.shape[each] for each in axes), real_part(wide), device=x.device)
     else:
         weights = beside("average", weights, x)
         if weights.shape != x.shape:
@@ -76,17 +76,26 @@ def average(
                 )
             padded = reshape(weights, weights.shape + (1,) * (x.ndim - len(order)))
             weights = moveaxis(padded, range(len(order)), order)
-        mean, total = _weighted_mean("average", x, weights, axes, wide)
-    results = [
-        astype(mean, format, copy=False),
-        *([broadcast_to(total, mean.shape).copy()] if returned else []),
-    ]
+        mean, weight_sum = _weighted_mean("average", x, weights, axes, wide)
+    results = [astype(mean, format, copy=False)]
+    if returned:
+        results.append(broadcast_to(weight_sum, mean.shape).copy())
     results = results if keepdims else [owning(squeeze(each, axes)) for each in results]
     return tuple(results) if returned else results[0]
 
 
+def _variables_as_rows(x: Tensor, rowvar: bool) -> Tensor:
+    if x.ndim < 2:
+        return reshape(x, (1, x.size))
+    return x if rowvar else x.T
+
+
 class _Variables(NamedTuple):
-    """A row for each variable, less its first element that counts, and times a power of two, its factor."""
+    """Observations with a row for each variable, shifted and scaled.
+
+    Each row has its first element of nonzero weight subtracted, and is multiplied by its factor, a power of
+    two.
+    """
 
     rows: Tensor
     factors: Tensor
@@ -100,9 +109,7 @@ class _Variables(NamedTuple):
     ) -> "_Variables":
         x = operand(op, x)
         given = [x] if y is None else [x, beside(op, y, x)]
-        parts = [
-            reshape(each, (1, each.size)) if each.ndim < 2 else each if rowvar else each.T for each in given
-        ]
+        parts = [_variables_as_rows(each, rowvar) for each in given]
         if any(each.ndim > 2 or not 0 < each.shape[1] == parts[0].shape[1] for each in parts):
             raise ShapeError(
                 f"{op}: needs vectors or matrices with one number of observations, above 0; got shapes "
@@ -110,7 +117,8 @@ class _Variables(NamedTuple):
             )
         format = float_result(x, y)
         wide = arithmetic_format(format)
-        weights = is_hidden = None
+        weights = None
+        is_hidden = None
         origin: slice | Tensor = slice(1)
         if fweights is not None or aweights is not None:
             weights = (
@@ -125,21 +133,22 @@ class _Variables(NamedTuple):
         sizes = abs(rows.detach())
         sizes = sizes if is_hidden is None else where(is_hidden, 0, sizes)
         factors = shrunk(1.0, reductions.max(sizes, 1, keepdims=True))
-        gaps = evaluate(
+        deviations = evaluate(
             lambda x, first, factor: x * factor - first * factor, rows, rows.detach()[:, origin], factors
         )
-        gaps = gaps if is_hidden is None else evaluate(harmless, gaps, is_hidden)
-        return _Variables(gaps, factors, format, weights)
+        deviations = deviations if is_hidden is None else evaluate(harmless, deviations, is_hidden)
+        return _Variables(deviations, factors, format, weights)
 
-    def products(self, weights: Tensor | None = None) -> Tensor:
-        """The totals of the products of the rows' distances from their means."""
+    def scatter_matrix(self, weights: Tensor | None = None) -> Tensor:
+        """The scatter matrix: the sums of the products of the rows' deviations from their means."""
         wide = self.rows.dtype
         if weights is None:
-            left = gaps = self.rows - reductions.mean(self.rows, 1, keepdims=True)
+            deviations = self.rows - reductions.mean(self.rows, 1, keepdims=True)
+            left = deviations
         else:
-            gaps = self.rows - _weighted_mean("cov", self.rows, weights[None], 1, wide)[0]
-            left = weighted(weights, gaps)
-        return matmul(left, (conj(gaps) if wide.kind == "c" else gaps).T, compute=wide)
+            deviations = self.rows - _weighted_mean("cov", self.rows, weights[None], 1, wide)[0]
+            left = weighted(weights, deviations)
+        return matmul(left, (conj(deviations) if wide.kind == "c" else deviations).T, compute=wide)
 
 
 def _observation_weights(name: str, given: Any, rows: Tensor, format: Format) -> Tensor:
@@ -173,19 +182,24 @@ def cov(
     """
     variables = _Variables.of("cov", x, y, rowvar, fweights, aweights)
     rows, factors, format, given = variables
-    lost = int(not bias) if ddof is None else as_integer("cov", "ddof", ddof)
-    often, much = given or [_observation_weights("", None, rows, real_part(rows.dtype))] * 2
-    weights = often * much
-    freedom = weights.sum() - lost * ((weights * much).sum() / weights.sum())
-    totals = variables.products(weights if given else None)
+    correction = int(not bias) if ddof is None else as_integer("cov", "ddof", ddof)
+    if given is None:
+        ones = _observation_weights("", None, rows, real_part(rows.dtype))
+        frequencies = ones
+        importances = ones
+    else:
+        frequencies, importances = given
+    weights = frequencies * importances
+    dof = weights.sum() - correction * ((weights * importances).sum() / weights.sum())
+    scatter = variables.scatter_matrix(weights if given else None)
 
-    def scaled(total: Tensor, freedom: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    def scaled(moment: Tensor, dof: Tensor, first: Tensor, second: Tensor) -> Tensor:
         # Factors on both sides of 1 meet first, or a step could leave the range that the result is in.
         is_mixed = (first < 1) != (second < 1)
-        share = total / where(freedom > 0, freedom, math.nan)
+        share = moment / where(dof > 0, dof, math.nan)
         return astype(share / where(is_mixed, first * second, first) / where(is_mixed, 1, second), format)
 
-    return owning(squeeze(evaluate(scaled, totals, freedom, factors, factors.T)))
+    return owning(squeeze(evaluate(scaled, scatter, dof, factors, factors.T)))
 
 
 def corrcoef(x: Tensor, /, y: Tensor | None = None, rowvar: bool = True) -> Tensor:
@@ -196,11 +210,11 @@ def corrcoef(x: Tensor, /, y: Tensor | None = None, rowvar: bool = True) -> Tens
     [[1.0, -0.5], [-0.5, 1.0]]
     """
     variables = _Variables.of("corrcoef", x, y, rowvar)
-    totals = variables.products()
-    squares = diagonal(totals).real
+    scatter = variables.scatter_matrix()
+    squares = diagonal(scatter).real
 
-    def correlation(total: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        ratio = total / sqrt(first * second)
+    def correlation(moment: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        ratio = moment / sqrt(first * second)
         return astype(ratio if ratio.dtype.kind == "c" else clip(ratio, -1, 1), variables.format)
 
-    return owning(squeeze(evaluate(correlation, totals, squares[:, None], squares)))
+    return owning(squeeze(evaluate(correlation, scatter, squares[:, None], squares)))

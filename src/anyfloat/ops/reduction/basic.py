@@ -1,4 +1,4 @@
-"""Reductions along axes. Totals are wide and pairwise, and do not depend on the number of threads."""
+"""Reductions along axes. Sums are wide and pairwise, and do not depend on the number of threads."""
 
 import builtins
 import math
@@ -54,11 +54,14 @@ Axes = int | tuple[int, ...] | None
 
 
 class _Parts(NamedTuple):
-    """`result` is an expression of `totals`, the leaves for the reducer's results, and of the count."""
+    """The prologue, reducer and epilogue of a reduction.
+
+    `result` is an expression of `accumulators`, the leaves for the reducer's results, and of the count.
+    """
 
     elements: tuple[Expression, ...]
     reducer: Reducer
-    totals: tuple[Leaf, ...]
+    accumulators: tuple[Leaf, ...]
     result: Expression
     format: Format
 
@@ -86,7 +89,7 @@ class _Reduce(Operation):
         given = iter(each for n, each in enumerate(output.layout) if not self.keepdims or n not in self.axes)
         spread = tuple(Axis(size, 0) if axis in self.axes else next(given) for axis, size in enumerate(shape))
         prologue = element_function(parts.elements, leaves[: len(inputs)])
-        epilogue = self.precision.finish(parts.result, parts.totals, output.format)
+        epilogue = self.precision.finish(parts.result, parts.accumulators, output.format)
         plan.problems.append(
             Reduction(
                 self.name, prologue, parts.reducer, epilogue, inputs, output.arranged(spread), self.axes
@@ -107,19 +110,20 @@ class _Reduce(Operation):
 
 class _Sum(_Reduce):
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
-        default = promote([x.format]) if is_inexact(x.format) else uint64 if x.format.kind == "u" else int64
+        integer = uint64 if x.format.kind == "u" else int64
+        default = promote([x.format]) if is_inexact(x.format) else integer
         format = self.precision.output(default)
-        total = self._total(x, format, wraps=not (self.precision.compute and is_inexact(format)))
-        result = leaf(0, arithmetic_format(total))
-        elements = (self.precision.operand(x, total),)
-        return _Parts(elements, sum_of(total, elements), (result,), result, format)
+        accumulator = self._accumulator(x, format, wraps=not (self.precision.compute and is_inexact(format)))
+        result = leaf(0, arithmetic_format(accumulator))
+        elements = (self.precision.operand(x, accumulator),)
+        return _Parts(elements, sum_of(accumulator, elements), (result,), result, format)
 
-    def _total(self, x: Leaf, format: Format, *, wraps: bool) -> Format:
-        """The format of the running total. Integers that may not wrap get one with room to spare."""
-        total = self.precision.total([x.format], format)
+    def _accumulator(self, x: Leaf, format: Format, *, wraps: bool) -> Format:
+        """The format of the accumulator. Integers that may not wrap get one with room to spare."""
+        accumulator = self.precision.total([x.format], format)
         entering = self.precision.compute or x.format
         if wraps or self.precision.accumulate or is_inexact(entering):
-            return total
+            return accumulator
         return int64 if entering.bits <= 32 else float64
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
@@ -127,20 +131,20 @@ class _Sum(_Reduce):
         assert isinstance(spec, Spec)
         count = math.prod(spec.shape[axis] for axis in self.axes)
 
-        def function(gradient: Tensor) -> tuple[Tensor]:
+        def vjp(gradient: Tensor) -> tuple[Tensor]:
             share = gradient / count if isinstance(self, _Mean) else gradient
             return (broadcast_to(reshape(share, self.kept_shape(spec.shape)), spec.shape),)
 
-        return Derivative((), function)
+        return Derivative((), vjp)
 
 
-#: A mean keeps a second total of its elements times this, for when the first overflows.
+#: A mean keeps a second sum of its elements times this, for when the first overflows.
 _SHRINK = 2.0**-64
 
 
 @cache
 def _mean_primitives(wide: Format) -> tuple[Primitive, Primitive]:
-    def mean(total: Number, *rest: Number) -> Number:
+    def mean(accumulator: Number, *rest: Number) -> Number:
         count = parts_of(rest[-1])[0]
 
         def divided(part: ir.Value, shrunk: ir.Value | None = None) -> ir.Value:
@@ -148,45 +152,44 @@ def _mean_primitives(wide: Format) -> tuple[Primitive, Primitive]:
                 return part / count
             return ir.select(floats.is_finite(part), part / count, shrunk / count / _SHRINK)
 
-        return each_part(divided, total, *rest[:-1])
+        return each_part(divided, accumulator, *rest[:-1])
 
     def rule(name: str, operands: Sequence[Expression]) -> Signature:
         return Signature((wide,) * len(operands), wide, wide)
 
-    return Primitive("shrink", rule, lambda x: each_part(lambda part: part * _SHRINK, x)), Primitive(
-        "mean", rule, mean
-    )
+    shrink = Primitive("shrink", rule, lambda x: each_part(lambda part: part * _SHRINK, x))
+    return shrink, Primitive("mean", rule, mean)
 
 
 class _Mean(_Sum):
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
         format = self.precision.output(promote([x.format], [float]))
         precision = self.precision
-        total = self._total(x, format, wraps=False)
-        wide = arithmetic_format(total)
-        element = precision.operand(x, total)
+        accumulator = self._accumulator(x, format, wraps=False)
+        wide = arithmetic_format(accumulator)
+        element = precision.operand(x, accumulator)
         shrink, mean = _mean_primitives(wide if is_inexact(wide) else float64)
         source = real_part(x.format)
         limit = real_part(wide)
         if (
             isinstance(limit, FloatFormat)
-            and total is wide
+            and accumulator is wide
             and (
                 isinstance(source, BlockFormat)
                 or (isinstance(source, FloatFormat) and source.max * count > limit.max)
             )
         ):
-            totals = (leaf(0, wide), leaf(1, wide))
-            result = step(mean, *totals, count_leaf(2))
+            accumulators = (leaf(0, wide), leaf(1, wide))
+            result = step(mean, *accumulators, count_leaf(2))
             return _Parts(
-                (element, step(shrink, element)), Pair(Sum(wide), Sum(wide)), totals, result, format
+                (element, step(shrink, element)), Pair(Sum(wide), Sum(wide)), accumulators, result, format
             )
         result = step(mean, leaf(0, wide), count_leaf(1))
-        return _Parts((element,), sum_of(total, [element]), (leaf(0, wide),), result, format)
+        return _Parts((element,), sum_of(accumulator, [element]), (leaf(0, wide),), result, format)
 
 
 class _Extreme(_Reduce):
-    """max, min, argmax and argmin."""
+    """The reduction behind `max`, `min`, `argmax` and `argmin`."""
 
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
         if count == 0:
@@ -203,17 +206,20 @@ class _Extreme(_Reduce):
         )
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
-        def function(gradient: Tensor, x: Tensor) -> tuple[Tensor]:
+        def vjp(gradient: Tensor, x: Tensor) -> tuple[Tensor]:
             extreme = apply(_Extreme(self.name, self.axes, True, Precision()), (x.detach(),))
             ties = evaluate(lambda x, extreme: (x == extreme) | isnan(x), x, extreme)
             share = reshape(gradient, extreme.shape) / sum(ties, axis=self.axes, keepdims=True)
             return (where(ties, share, 0),)
 
-        return Derivative((0,), function)
+        return Derivative((0,), vjp)
 
 
 class _Truth(_Reduce):
-    """any and all: the extreme of zeros and ones. With no elements, the identity's sign is right."""
+    """The reduction behind `any` and `all`: the extreme of zeros and ones.
+
+    With no elements, the identity's sign is right.
+    """
 
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
         element = step(cast(catalogue.int32), step(cast(catalogue.bool), x))
@@ -235,7 +241,7 @@ def checked_axes(name: str, axis: Axes, rank: int) -> tuple[int, ...]:
 
 @cache
 def _plain(kind: Any, name: str, axis: int | None, rank: int, keepdims: bool) -> Any:
-    """The common case, which is worth not working out again."""
+    """The cached operation for the common case: at most one axis, and no formats."""
     return kind(name, checked_axes(name, axis, rank), keepdims, Precision.of(name))
 
 
@@ -266,11 +272,11 @@ def sum(
     accumulate: FormatLike | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The total along some axes, by default all. It is kept in at least float32 and rounded once.
+    """The sum along some axes, by default all. It is accumulated in at least float32 and rounded once.
 
     `dtype` is the result's format: by default that of `x`, or a 64-bit integer for integers and bools.
-    `compute` is a format that the elements are rounded to first, and `accumulate` that of the running
-    total; one under 32 bits is rounded once for each element, in index order.
+    `compute` is a format that the elements are rounded to first, and `accumulate` that of the
+    accumulator; one under 32 bits is rounded once for each element, in index order.
 
     >>> import anyfloat as af
     >>> x = af.ones(600, dtype="bf16")

@@ -20,8 +20,8 @@ from anyfloat.ops.results import evaluate
 from anyfloat.ops.sorting.searching import searchsorted
 
 
-def _totals(op: str, bins: Tensor, count: int, weights: Tensor | None) -> tuple[Tensor, Format]:
-    """Each bin's wide total, and the format that it is to have."""
+def _bin_sums(op: str, bins: Tensor, count: int, weights: Tensor | None) -> tuple[Tensor, Format]:
+    """Each bin's wide sum, and the format that it is to have."""
     if weights is None:
         return scatter_add(zeros(count, int64, device=bins.device), reshape(bins, -1), 1), int64
     if weights.shape != bins.shape:
@@ -33,7 +33,7 @@ def _totals(op: str, bins: Tensor, count: int, weights: Tensor | None) -> tuple[
 
 
 def bincount(x: Tensor, /, weights: Any = None, minlength: int = 0) -> Tensor:
-    """How often each of 0, 1, 2, ... occurs in a vector, or the total of its weights.
+    """How often each of 0, 1, 2, ... occurs in a vector, or the sum of its weights.
 
     Counts and integer weights give int64. Other weights are added wide, and rounded to their format once.
 
@@ -47,13 +47,14 @@ def bincount(x: Tensor, /, weights: Any = None, minlength: int = 0) -> Tensor:
         raise OperandError(f"bincount: needs integers, got {x.dtype}; for real numbers, see histogram")
     if x.ndim != 1:
         raise ShapeError(f"bincount: needs a vector, got shape {x.shape}; see ravel")
-    least, largest = (int(reductions.min(x)), int(reductions.max(x))) if x.size else (0, -1)
+    least = int(reductions.min(x)) if x.size else 0
+    largest = int(reductions.max(x)) if x.size else -1
     if min(least, count) < 0:
         raise ArgumentError(f"bincount: x and minlength cannot be negative, got {min(least, count)}")
     bins = astype(x, int64) if x.dtype.kind == "b" else x
     weights = None if weights is None else beside("bincount", weights, x)
-    totals, format = _totals("bincount", bins, max(count, largest + 1), weights)
-    return astype(totals, format, copy=False)
+    sums, format = _bin_sums("bincount", bins, max(count, largest + 1), weights)
+    return astype(sums, format, copy=False)
 
 
 def _given_edges(op: str, bins: Any, x: Tensor) -> Tensor:
@@ -112,11 +113,11 @@ def _even_edges(x: Tensor, count: int, span: Any) -> Tensor:
 def histogram(
     x: Tensor, /, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
 ) -> tuple[Tensor, Tensor]:
-    """How many elements lie in each bin, or the total of their weights as in `bincount`; and the edges.
+    """How many elements lie in each bin, or the sum of their weights as in `bincount`; and the edges.
 
     `bins` are the edges, or a number of equal bins over `range`, by default that of `x`. Their edges then
     have the arithmetic type of `x`. A bin has its lower edge, and the last one its upper edge too.
-    `density` divides by the widths and by the total.
+    `density` divides by the widths and by the sum over all bins.
 
     >>> import anyfloat as af
     >>> [each.tolist() for each in af.histogram(af.asarray([0, 1, 1, 4], dtype="e2m1"), 2)]
@@ -129,15 +130,15 @@ def histogram(
         edges = plain_copy(_given_edges("histogram", bins, x))
         if edges.size < 2 or not _ascends(edges):
             raise ArgumentError("histogram: needs two edges or more, which ascend; sort them first")
-    # The first and the last total are those of the elements outside.
-    places = evaluate(
-        lambda x, end, place: where(x == end, place - 1, place), x, edges[-1], searchsorted(edges, x, "right")
+    # The first and the last sum are those of the elements outside.
+    indices = evaluate(
+        lambda x, end, index: where(x == end, index - 1, index), x, edges[-1], searchsorted(edges, x, "right")
     )
     weights = None if weights is None else beside("histogram", weights, x)
-    totals, format = _totals("histogram", places, edges.size + 1, weights)
-    totals = totals[1:-1]
+    sums, format = _bin_sums("histogram", indices, edges.size + 1, weights)
+    sums = sums[1:-1]
     if not density:
-        return astype(totals, format), edges
+        return astype(sums, format), edges
     wide = widest_arithmetic([float_result(edges), format])
     widths = diff(astype(edges, wide) if is_inexact(edges.dtype) else astype(edges, int64))
-    return astype(totals, wide) / reductions.sum(totals) / widths, edges
+    return astype(sums, wide) / reductions.sum(sums) / widths, edges

@@ -22,15 +22,15 @@ from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.plans import Plan
 
 #: A step of this cost takes longer to compute again than to store and load.
-_WORTH_KEEPING = 10
+_REUSE_COST = 10
 
 
 class Fold(Protocol):
     def __call__(self, reducer: Reducer, /, *parts: Any) -> Tensor:
-        """A total over the row, from the parts of each element's state."""
+        """Reduce over the row, given the parts of each element's state."""
 
 
-class _Total(NamedTuple):
+class _RowReduction(NamedTuple):
     elements: tuple[Expression, ...]
     reducer: Reducer
     leaf: Leaf
@@ -38,23 +38,26 @@ class _Total(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Passes(Operation):
-    """Its operands are the tensors, which are the first leaves, and then each stage's Python numbers."""
+    """Several reductions over each row, and then a map.
+
+    Its operands are the tensors, which are the first leaves, and then each stage's Python numbers.
+    """
 
     name: str
     axes: tuple[int, ...]
-    totals: tuple[_Total, ...]
+    reductions: tuple[_RowReduction, ...]
     result: Expression
 
     @property
     def stages(self) -> list[tuple[Expression, ...]]:
-        return [*(each.elements for each in self.totals), (self.result,)]
+        return [*(each.elements for each in self.reductions), (self.result,)]
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         count = len(plan.inputs)
         shapes = [shape_of(each.layout) for each in plan.inputs]
         shape = broadcast_shapes(self.name, shapes)
-        places = {n: n for n in range(count)} | {
-            each.leaf.number: n for n, each in enumerate(self.totals, count)
+        slots = {n: n for n in range(count)} | {
+            each.leaf.number: n for n, each in enumerate(self.reductions, count)
         }
         stages = []
         first_scalar = 0
@@ -62,18 +65,20 @@ class _Passes(Operation):
             leaves = leaves_of(outputs)
             function = element_function(outputs, leaves, first_scalar)
             stages.append(
-                Stage(function, tuple(places[each.number] for each in leaves if not each.python_type))
+                Stage(function, tuple(slots[each.number] for each in leaves if not each.python_type))
             )
             plan.converters += function.converters
             first_scalar += function.scalar_parts
         passes = []
-        for stage, each in zip(stages, self.totals, strict=False):
-            total = leaf(0, each.leaf.format)
+        for stage, each in zip(stages, self.reductions, strict=False):
+            accumulator = leaf(0, each.leaf.format)
             passes.append(
                 RowPass(
                     stage,
                     each.reducer,
-                    element_function((stored_as(total, total.format),), (total, count_leaf(1))),
+                    element_function(
+                        (stored_as(accumulator, accumulator.format),), (accumulator, count_leaf(1))
+                    ),
                 )
             )
         kept = tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
@@ -87,12 +92,13 @@ class _Passes(Operation):
                 inputs,
                 plan.result(self.result.format, sizes),
                 self.axes,
-                reusing=self._reusing(places),
+                reusing=self._reusing(slots),
             )
         )
 
-    def _reusing(self, places: dict[int, int]) -> Stage | None:
-        element, *others = self.totals[-1].elements
+    def _reusing(self, slots: dict[int, int]) -> Stage | None:
+        """A final stage that loads a costly value of the last reduction instead of computing it again."""
+        element, *others = self.reductions[-1].elements
         ordered = in_order((self.result,))
         value = (
             element.operands[0] if element.operands and element.operands[0].wide is element.wide else element
@@ -101,13 +107,13 @@ class _Passes(Operation):
             others
             or not isinstance(value, Application)
             or value not in ordered
-            or value.primitive.cost < _WORTH_KEEPING
+            or value.primitive.cost < _REUSE_COST
         ):
             return None
         if any(each.python_type for each in leaves_of((self.result,))):  # they would be numbered anew
             return None
         leaves = tuple(each for each in in_order((self.result,), (value,)) if isinstance(each, Leaf))
-        sources = (*(places[each.number] for each in leaves), len(places))
+        sources = (*(slots[each.number] for each in leaves), len(slots))
         return Stage(element_function((self.result,), leaves, 0, (value,)), sources)
 
 
@@ -116,7 +122,7 @@ _traced: BoundedCache[Hashable, tuple[_Passes, list[Any]]] = BoundedCache(1024)
 
 
 class Over(NamedTuple):
-    """The axes of an op's rows. Totals keep those axes at size 1."""
+    """The axes of an op's rows. Reductions over them keep those axes at size 1."""
 
     op: str
     axes: tuple[int, ...]
@@ -127,8 +133,7 @@ class Over(NamedTuple):
         return Over(op, (as_axis(op, axis, rank),) if type(axis) is int else checked_axes(op, axis, rank))
 
     def evaluate(self, function: Callable[..., Tensor], *tensors: Tensor, key: Hashable = None) -> Tensor:
-        """`function(fold, *tensors)`, which is elementwise but for its calls of `fold`. No gradient flows
-        through it.
+        """Run `function(fold, *tensors)`, which is elementwise but for its calls of `fold`, with no gradient.
 
         With a `key` that stands for all that the function refers to, it is traced only once.
         """
@@ -142,19 +147,19 @@ class Over(NamedTuple):
 
     def _trace(self, function: Callable[..., Tensor], tensors: Sequence[Tensor]) -> tuple[_Passes, list[Any]]:
         trace = Trace()
-        totals = list[_Total]()
+        reductions = list[_RowReduction]()
 
         def fold(reducer: Reducer, /, *parts: Any) -> Tensor:
             format = reducer.state_formats[0]
             elements = tuple(stored_as(trace.expression(part), format) for part in parts)
-            totals.append(_Total(elements, reducer, leaf(len(trace.operands), format)))
+            reductions.append(_RowReduction(elements, reducer, leaf(len(trace.operands), format)))
             trace.operands.append(None)
-            return trace.symbol(totals[-1].leaf)
+            return trace.symbol(reductions[-1].leaf)
 
         result = trace.expression(
             function(fold, *[trace.symbol(trace.expression(each.detach())) for each in tensors])
         )
-        operation = _passes(self.op, self.axes, tuple(totals), stored_as(result, result.format))
+        operation = _passes(self.op, self.axes, tuple(reductions), stored_as(result, result.format))
         leaves = (each for outputs in operation.stages for each in leaves_of(outputs))
         return operation, [trace.operands[each.number] for each in leaves if each.python_type]
 

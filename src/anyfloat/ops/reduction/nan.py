@@ -33,7 +33,7 @@ from anyfloat.ops.reduction.multipass import Fold, Over
 from anyfloat.ops.reduction.norms import grown, real_format, shrunk
 from anyfloat.ops.results import evaluate
 
-#: A mean takes a second total of its elements times this, for when the first overflows.
+#: A mean takes a second sum of its elements times this, for when the first overflows.
 _SHRINK = 2.0**-64
 
 
@@ -46,28 +46,28 @@ def _result_format(op: str, dtype: FormatLike | None, default: Format) -> Format
     return format
 
 
-def _present(fold: Fold, x: Tensor, wide: Format) -> Tensor:
+def _count_present(fold: Fold, x: Tensor, wide: Format) -> Tensor:
     return astype(fold(Sum(int64), ~isnan(x)), real_part(wide))
 
 
-def _total(x: Tensor, over: Over, wide: Format, *, is_mean: bool = False) -> Tensor:
-    def of(part: str, fold: Fold, x: Tensor) -> Tensor:
+def _sum_or_mean(x: Tensor, over: Over, wide: Format, *, is_mean: bool = False) -> Tensor:
+    def reduce_part(part: str, fold: Fold, x: Tensor) -> Tensor:
         kept = where(isnan(x), 0, getattr(astype(x, wide), part))
         reducer = Sum(real_part(wide))
-        total = fold(reducer, kept)
+        wide_sum = fold(reducer, kept)
         if not is_mean:
-            return total
-        count = _present(fold, x, wide)
+            return wide_sum
+        count = _count_present(fold, x, wide)
         small = fold(reducer, kept * _SHRINK)
-        return where(isfinite(total), total / count, small / count / _SHRINK)
+        return where(isfinite(wide_sum), wide_sum / count, small / count / _SHRINK)
 
-    result = astype(over.evaluate(partial(of, "real"), x), wide, copy=False)
+    result = astype(over.evaluate(partial(reduce_part, "real"), x), wide, copy=False)
     if x.dtype.kind == "c":
-        result.imag[...] = over.evaluate(partial(of, "imag"), x)
+        result.imag[...] = over.evaluate(partial(reduce_part, "imag"), x)
     return result
 
 
-def _shared(gradient: Tensor, x: Tensor) -> Tensor:
+def _zero_at_nans(gradient: Tensor, x: Tensor) -> Tensor:
     return evaluate(lambda gradient, x: where(isnan(x), 0, gradient), gradient, x.detach())
 
 
@@ -85,16 +85,16 @@ def nansum(
     if not is_inexact(x.dtype):
         return reductions.sum(x, over.axes, dtype, keepdims=keepdims)
     format = _result_format(over.op, dtype, promote([x.dtype]))
-    total = _total(x, over, widest_arithmetic([x.dtype, format]))
-    return astype(over.finish(total, x, _shared, keepdims), format, copy=False)
+    wide_sum = _sum_or_mean(x, over, widest_arithmetic([x.dtype, format]))
+    return astype(over.finish(wide_sum, x, _zero_at_nans, keepdims), format, copy=False)
 
 
 def _mean(x: Tensor, over: Over, wide: Format, keepdims: bool = True) -> Tensor:
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
-        count = over.evaluate(partial(_present, wide=wide), x)
-        return _shared(gradient / where(count == 0, 1, count), x)
+        count = over.evaluate(partial(_count_present, wide=wide), x)
+        return _zero_at_nans(gradient / where(count == 0, 1, count), x)
 
-    return over.finish(_total(x, over, wide, is_mean=True), x, derivative, keepdims)
+    return over.finish(_sum_or_mean(x, over, wide, is_mean=True), x, derivative, keepdims)
 
 
 def nanmean(
@@ -115,41 +115,44 @@ def nanmean(
 
 
 def _largest(fold: Fold, x: Tensor, key: Tensor) -> Tensor:
-    """The largest key of the elements that are there, or -inf."""
+    """The largest key of the elements that are not NaN, or -inf."""
     return fold(Extreme(key.dtype, largest=True), where(isnan(x), -math.inf, key))
 
 
-def _spread(x: Tensor, over: Over, lost: float, wide: Format, keepdims: bool = True) -> Tensor:
-    """As `var` does, it counts from one of the elements, in units in which the squares are in range."""
+def _var_or_std(x: Tensor, over: Over, correction: float, wide: Format, keepdims: bool = True) -> Tensor:
+    """The variance or the standard deviation of the elements that are not NaN.
 
-    def freedom_of(fold: Fold, x: Tensor) -> Tensor:
-        count = _present(fold, x, wide)
-        return where((count > 0) & (count > lost), count - lost, math.nan)
+    As in `var`, they are shifted by one of them, and scaled so that their squares are in range.
+    """
 
-    def spread(fold: Fold, x: Tensor) -> Tensor:
+    def dof_of(fold: Fold, x: Tensor) -> Tensor:
+        count = _count_present(fold, x, wide)
+        return where((count > 0) & (count > correction), count - correction, math.nan)
+
+    def statistic(fold: Fold, x: Tensor) -> Tensor:
         def squares_of(part: Tensor) -> Tensor:
             gap = where(isnan(x), 0, shrunk(part, unit) - shrunk(_largest(fold, x, part), unit))
             return fold(Deviations(wide), ~isnan(x), gap, where(False, gap, 0))
 
         parts = [astype(part, wide) for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
         unit = _largest(fold, x, reduce(maximum, map(abs, parts)))
-        variance = reduce(add, map(squares_of, parts)) / freedom_of(fold, x)
+        variance = reduce(add, map(squares_of, parts)) / dof_of(fold, x)
         return grown(sqrt(variance) if over.op == "nanstd" else grown(variance, unit), unit)
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         center = _mean(x, over, widest_arithmetic([x.dtype, wide]))
-        freedom = over.evaluate(freedom_of, x)
+        dof = over.evaluate(dof_of, x)
         half = evaluate(lambda x, center: where(isnan(x), 0, x * 0.5 - center * 0.5), x, center)
         if over.op == "nanvar":
-            return _shared(gradient * (half * (4 / freedom)), x)
-        deviation = _spread(x, over, lost, wide)
-        share = half / where(deviation == 0, 1, deviation) * (2 / freedom)
-        return _shared(where(deviation == 0, 0, gradient * share), x)
+            return _zero_at_nans(gradient * (half * (4 / dof)), x)
+        deviation = _var_or_std(x, over, correction, wide)
+        share = half / where(deviation == 0, 1, deviation) * (2 / dof)
+        return _zero_at_nans(where(deviation == 0, 0, gradient * share), x)
 
-    return over.finish(over.evaluate(spread, x), x, derivative, keepdims)
+    return over.finish(over.evaluate(statistic, x), x, derivative, keepdims)
 
 
-def _checked_spread(
+def _checked_var_or_std(
     op: str, x: Tensor, axis: Axes, dtype: FormatLike | None, ddof: float, keepdims: bool
 ) -> Tensor:
     x = as_tensor(op, x)
@@ -159,7 +162,7 @@ def _checked_spread(
         raise OperandError(f"{op}: ddof must be a real number, got {ddof!r}")
     wide = real_part(widest_arithmetic([x.dtype, format]))
     if is_inexact(x.dtype) or wide is not real_format(x):
-        result = _spread(x, over, float(ddof), wide, keepdims)
+        result = _var_or_std(x, over, float(ddof), wide, keepdims)
     else:
         plain = statistics.std if op == "nanstd" else statistics.var
         result = plain(x, over.axes, ddof=ddof, keepdims=keepdims)
@@ -181,7 +184,7 @@ def nanvar(
     >>> af.nanvar(af.asarray([1, af.nan, 2, 3]) + 1e7, ddof=1).item()
     1.0
     """
-    return _checked_spread("nanvar", x, axis, dtype, ddof, keepdims)
+    return _checked_var_or_std("nanvar", x, axis, dtype, ddof, keepdims)
 
 
 def nanstd(
@@ -199,10 +202,10 @@ def nanstd(
     >>> af.nanstd(af.asarray([-1000, af.nan, 1000], dtype=af.float16)).item()
     1000.0
     """
-    return _checked_spread("nanstd", x, axis, dtype, ddof, keepdims)
+    return _checked_var_or_std("nanstd", x, axis, dtype, ddof, keepdims)
 
 
-def _ordered(op: str, x: Tensor, axis: Axes) -> tuple[Tensor, Over]:
+def _nonempty_axes(op: str, x: Tensor, axis: Axes) -> tuple[Tensor, Over]:
     x = as_tensor(op, x)
     over = Over.of(op, x, axis)
     if any(x.shape[each] == 0 for each in over.axes):
@@ -224,7 +227,9 @@ def _wide_extreme(x: Tensor, over: Over) -> Tensor:
         )
 
     def extreme(fold: Fold, x: Tensor) -> Tensor:
-        return where(_present(fold, x, wide) > 0, _largest(fold, x, astype(x, wide) * sign) * sign, math.nan)
+        return where(
+            _count_present(fold, x, wide) > 0, _largest(fold, x, astype(x, wide) * sign) * sign, math.nan
+        )
 
     return over.evaluate(extreme, x)
 
@@ -236,7 +241,7 @@ def _extreme_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:
 
 
 def _extreme(op: str, plain: Callable[..., Tensor], x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    x, over = _ordered(op, x, axis)
+    x, over = _nonempty_axes(op, x, axis)
     if not is_inexact(x.dtype):
         return plain(x, over.axes, keepdims=keepdims)
     result = over.finish(_wide_extreme(x, over), x, partial(_extreme_gradient, over), keepdims)
@@ -263,10 +268,12 @@ def nanmin(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
     return _extreme("nanmin", reductions.min, x, axis, keepdims)
 
 
-def _position(op: str, plain: Callable[..., Tensor], x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+def _arg_extreme(
+    op: str, plain: Callable[..., Tensor], x: Tensor, axis: int | None, keepdims: bool
+) -> Tensor:
     if isinstance(axis, tuple | list):
         raise OperandError(f"{op}: axis must be one integer or None, got {axis}")
-    x, over = _ordered(op, x, axis)
+    x, over = _nonempty_axes(op, x, axis)
     if not is_inexact(x.dtype):
         return plain(x, axis, keepdims=keepdims)
     extreme = _wide_extreme(x, over)
@@ -282,7 +289,7 @@ def nanargmax(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) 
     >>> af.nanargmax(af.asarray([1, af.nan, 2])).item()
     2
     """
-    return _position("nanargmax", reductions.argmax, x, axis, keepdims)
+    return _arg_extreme("nanargmax", reductions.argmax, x, axis, keepdims)
 
 
 def nanargmin(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
@@ -292,7 +299,7 @@ def nanargmin(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) 
     >>> af.nanargmin(af.asarray([af.nan, af.inf])).item()
     1
     """
-    return _position("nanargmin", reductions.argmin, x, axis, keepdims)
+    return _arg_extreme("nanargmin", reductions.argmin, x, axis, keepdims)
 
 
 def _filled(
@@ -307,9 +314,8 @@ def _filled(
     part = real_part(format)
     assert isinstance(part, FloatFormat)
     holder = format if value <= part.max and part.nearest(value) == value else arithmetic_format(format)
-    return evaluate(
-        lambda x: astype(where(isnan(x), value, x), holder), x
-    ), format if dtype is None else dtype
+    filled = evaluate(lambda x: astype(where(isnan(x), value, x), holder), x)
+    return filled, format if dtype is None else dtype
 
 
 def nanprod(

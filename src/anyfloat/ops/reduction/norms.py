@@ -61,8 +61,9 @@ def _scaled(sign: int, x: Number, unit: ir.Value) -> Number:
     return each_part(lambda part: part * factor, x)
 
 
-#: A real number divided, and multiplied, by the power of two below a unit. Both are exact.
+#: `shrunk(x, unit)` divides a real number, exactly, by the power of two below `unit`.
 shrunk = inner_op("shrunk", partial(_scaled, -1))
+#: `grown(x, unit)` multiplies it, exactly, by that power of two.
 grown = inner_op("grown", partial(_scaled, 1))
 _larger_part = inner_op(
     "larger_part", lambda x: ir.maximum(abs(parts_of(x)[0]), abs(parts_of(x)[-1])), rules.real_result
@@ -83,7 +84,7 @@ def unit_of(fold: Fold, x: Tensor) -> Tensor | float:
 
 
 def _widened(x: Tensor) -> Tensor:
-    """For use inside a kernel, where it costs nothing."""
+    """`x` in its arithmetic format, for use inside a kernel, where the cast costs nothing."""
     return (
         x if isinstance(x.dtype, BlockFormat) else astype(x, arithmetic_format(promote([x.dtype], [float])))
     )
@@ -97,18 +98,18 @@ def _euclidean(fold: Fold, x: Tensor, wide: Format) -> Tensor:
     return grown(sqrt(fold(Sum(wide), square)), unit)
 
 
-def _by_powers(fold: Fold, size: Tensor, order: float, wide: Format) -> Tensor:
-    """In units of the element that weighs most, whose own term is then 1."""
+def _p_norm(fold: Fold, size: Tensor, order: float, wide: Format) -> Tensor:
+    """The p-norm, computed in units of the element that weighs most, whose own term is then 1."""
     unit = fold(Extreme(wide, largest=order > 0), size)
     unit = where(unit < 0, 0, unit)  # the largest of no elements
     if math.isinf(order):
         return unit
     # Under a small power, even a ratio that is out of range counts.
-    total = fold(Sum(wide), size**order / unit**order if abs(order) <= 0.5 else (size / unit) ** order)
+    power_sum = fold(Sum(wide), size**order / unit**order if abs(order) <= 0.5 else (size / unit) ** order)
     if abs(order) >= 1:
-        norm = unit * total ** (1 / order)
+        norm = unit * power_sum ** (1 / order)
     else:  # the whole root may be out of range
-        half = total ** (0.5 / order)
+        half = power_sum ** (0.5 / order)
         norm = unit * half * half
     return where(isfinite(unit) & (unit != 0), norm, unit)
 
@@ -119,7 +120,7 @@ def _norm(x: Tensor, over: Over, order: float, format: Format, keepdims: bool = 
         if order in (0, 1):
             return astype(fold(Sum(wide), abs(_widened(x)) if order else x != 0), format)
         return astype(
-            _euclidean(fold, x, wide) if order == 2 else _by_powers(fold, abs(_widened(x)), order, wide),
+            _euclidean(fold, x, wide) if order == 2 else _p_norm(fold, abs(_widened(x)), order, wide),
             format,
         )
 
@@ -129,15 +130,15 @@ def _norm(x: Tensor, over: Over, order: float, format: Format, keepdims: bool = 
 
 
 def _norm_gradient(over: Over, order: float, gradient: Tensor, x: Tensor) -> Tensor:
-    """As in PyTorch, it is 0 where a norm has a corner, and ties share it evenly."""
+    """The VJP of a norm. As in PyTorch, it is 0 where the norm has a corner, and ties share it evenly."""
 
     def direction(x: Tensor) -> Tensor:
         return arithmetic.sign(astype(x, arithmetic_format(x.dtype)))
 
-    def of_squares(gradient: Tensor, x: Tensor, norm: Tensor) -> Tensor:
+    def euclidean_vjp(gradient: Tensor, x: Tensor, norm: Tensor) -> Tensor:
         return chained(gradient, x / where(norm == 0, 1, norm))
 
-    def of_powers(gradient: Tensor, x: Tensor, norm: Tensor) -> Tensor:
+    def p_norm_vjp(gradient: Tensor, x: Tensor, norm: Tensor) -> Tensor:
         is_flat = (x == 0) | (norm == 0)
         ratio = where(is_flat, 1, abs(_widened(x))) / where(is_flat, 1, norm)
         return where(is_flat, 0, gradient * direction(x) * ratio ** (order - 1))
@@ -148,7 +149,7 @@ def _norm_gradient(over: Over, order: float, gradient: Tensor, x: Tensor) -> Ten
         )
     norm = _norm(x, over, order, gradient.dtype)
     if not math.isinf(order):
-        return evaluate(of_squares if order == 2 else of_powers, gradient, x, norm)
+        return evaluate(euclidean_vjp if order == 2 else p_norm_vjp, gradient, x, norm)
     ties = evaluate(lambda x, norm: (abs(_widened(x)) == norm) | isnan(x), x, norm)
     share = gradient / reductions.sum(ties, over.axes, keepdims=True)
     return evaluate(lambda ties, share, x: chained(where(ties, share, 0), direction(x)), ties, share, x)

@@ -29,14 +29,17 @@ from anyfloat.ops.results import evaluate
 
 
 def _exponent_of(x: Number) -> ir.Value:
-    """0 for a zero, so that derivatives that pass through it stay in range."""
+    """The binary exponent of `x`.
+
+    That of a zero is 0, so that derivatives that pass through it stay in range.
+    """
     real = parts_of(x)[0]
     imag = parts_of(x)[-1]
     return ir.select((real == 0) & (imag == 0), 0, common_exponent(real, imag))
 
 
 def _scale(x: Number, exponent: ir.Value) -> Number:
-    """Two steps take any float beyond either end of its range."""
+    """`x * 2^exponent`, in two steps, which take any float beyond either end of its range."""
     type = parts_of(x)[0].type
     limit = 2 * type.bias - 2
     first = ir.clamp(exponent, -limit, limit)
@@ -80,8 +83,10 @@ class _Scaled:
     def __add__(self, other: _Scaled) -> _Scaled:
         parts = (self.fraction, self.exponent, other.fraction, other.exponent)
         exponent = evaluate(_larger_exponent, *(each.detach() for each in parts))
-        total = evaluate(lambda x, m, y, n, top: _ldexp(x, m - top) + _ldexp(y, n - top), *parts, exponent)
-        return _Scaled.of(total, exponent)
+        aligned_sum = evaluate(
+            lambda x, m, y, n, top: _ldexp(x, m - top) + _ldexp(y, n - top), *parts, exponent
+        )
+        return _Scaled.of(aligned_sum, exponent)
 
     def along(self, axis: int, part: slice) -> _Scaled:
         return _Scaled(along(self.fraction, axis, part), along(self.exponent, axis, part))
@@ -102,12 +107,12 @@ def _factors(x: Tensor) -> Tensor:
     return astype(x, arithmetic_format(x.dtype), copy=False).conj()
 
 
-def of_product(gradient: Tensor, x: Tensor) -> Tensor:
+def prod_vjp(gradient: Tensor, x: Tensor) -> Tensor:
     """The gradient of a matrix's elements, from a column of those of its rows' products."""
-    return (_Scaled.of(gradient) * _of_the_others(_factors(x))).value()
+    return (_Scaled.of(gradient) * _product_of_others(_factors(x))).value()
 
 
-def _of_the_others(x: Tensor) -> _Scaled:
+def _product_of_others(x: Tensor) -> _Scaled:
     """For each element, the product of the rest of its row, by way of the products of pairs."""
     rows, length = x.shape
     if length <= 1:
@@ -115,17 +120,18 @@ def _of_the_others(x: Tensor) -> _Scaled:
     own = _Scaled.of(pad(x, ((0, 0), (0, 1)), constant_values=1) if length % 2 else x)
     shape = own.fraction.shape
     pairs = reshape(own.fraction, (rows, shape[1] // 2, 2))
-    of_pairs = _of_the_others(pairs[..., 0] * pairs[..., 1])
+    of_pairs = _product_of_others(pairs[..., 0] * pairs[..., 1])
     fraction = of_pairs.fraction[..., None] * flip(pairs, -1)
     of_row = of_pairs.exponent + own.exponent.sum(1, keepdims=True)
     exponent = of_row[..., None] - reshape(own.exponent, pairs.shape)
     return _Scaled(reshape(fraction, shape), reshape(exponent, shape)).along(1, slice(length))
 
 
-def of_running_products(gradient: Tensor, x: Tensor, axis: int) -> Tensor:
-    """The product before each element, times `after[i] = gradient[i] + x[i + 1] * after[i + 1]`.
+def cumprod_vjp(gradient: Tensor, x: Tensor, axis: int) -> Tensor:
+    """The VJP of `cumulative_prod`.
 
-    Both are found in steps that double.
+    It is the product before each element, times `after[i] = gradient[i] + x[i + 1] * after[i + 1]`. Both are
+    found by Hillis-Steele scans, in steps that double.
     """
     x = _factors(x)
     length = x.shape[axis]

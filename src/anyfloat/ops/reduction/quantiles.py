@@ -22,20 +22,20 @@ from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.basic import Axes, checked_axes
 from anyfloat.ops.reduction.variance import count_nonzero
 from anyfloat.ops.results import evaluate
-from anyfloat.ops.sorting.interpolation import between, in_double
+from anyfloat.ops.sorting.interpolation import in_double, lerp
 from anyfloat.ops.sorting.sort import sort
 
 Levels: TypeAlias = "TensorLike | Sequence[float]"
-_Place = Callable[[Tensor, Tensor], Tensor]
+_Position = Callable[[Tensor, Tensor], Tensor]
 
 
-def _continuous(alpha: float, beta: float) -> _Place:
+def _continuous(alpha: float, beta: float) -> _Position:
     return lambda count, q: count * q + (alpha + q * (1 - alpha - beta)) - 1
 
 
 #: Where quantile q lies among so many sorted elements, counted from 0. The names are NumPy's, and all but the
 #: first five are the definitions of Hyndman and Fan (1996).
-_PLACES: dict[str, _Place] = {
+_POSITIONS: dict[str, _Position] = {
     "linear": lambda count, q: (count - 1) * q,
     "lower": lambda count, q: floor((count - 1) * q),
     "higher": lambda count, q: ceil((count - 1) * q),
@@ -51,7 +51,7 @@ _PLACES: dict[str, _Place] = {
     "normal_unbiased": _continuous(3 / 8, 3 / 8),
 }
 #: The methods that give one of the elements.
-_CHOOSING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
+_DISCRETE_METHODS = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 
 def _levels(op: str, q: Levels, whole: int, x: Tensor) -> list[Tensor]:
@@ -77,7 +77,7 @@ def _levels(op: str, q: Levels, whole: int, x: Tensor) -> list[Tensor]:
 def _quantile(op: str, x: Tensor, q: Levels, axis: Axes, method: str, keepdims: bool) -> Tensor:
     x = real_tensor(op, x)
     whole = 100 if op.endswith("percentile") else 1
-    check_choice(op, "method", method, tuple(_PLACES))
+    check_choice(op, "method", method, tuple(_POSITIONS))
     axes = checked_axes(op, axis, x.ndim)
     terms = _levels(op, q, whole, x)
     size = math.prod(x.shape[n] for n in axes)
@@ -88,27 +88,30 @@ def _quantile(op: str, x: Tensor, q: Levels, axis: Axes, method: str, keepdims: 
     ordered = moveaxis(rows, -1, 0)
     shape = terms[0].shape
     skips = op.startswith("nan") and x.dtype.kind == "f"
-    guide = count_nonzero(isnan(rows), -1) if skips else isnan(ordered[-1])
-    operands = (guide, *(reshape(term, shape + (1,) * len(kept)) for term in terms))
+    nans = count_nonzero(isnan(rows), -1) if skips else isnan(ordered[-1])
+    operands = (nans, *(reshape(term, shape + (1,) * len(kept)) for term in terms))
 
-    def place(guide: Tensor, *terms: Tensor) -> Tensor:
-        """`guide` is how many NaNs end a row, or if they are not skipped, whether any do."""
-        missing = astype(guide, float64)
+    def position(nans: Tensor, *terms: Tensor) -> Tensor:
+        """The quantile's position in its sorted row.
+
+        `nans` is how many NaNs end the row, or if they are not skipped, whether any do.
+        """
+        missing = astype(nans, float64)
         level = reduce(add, map(in_double, terms))
         count = size - (missing if skips else missing * 0)
-        found = maximum(minimum(_PLACES[method](count, level / whole), count - 1), 0)
-        return found if skips else where(guide, size - 1, found)
+        found = maximum(minimum(_POSITIONS[method](count, level / whole), count - 1), 0)
+        return found if skips else where(nans, size - 1, found)
 
     def index(rounding: str, *operands: Tensor) -> Tensor:
-        return astype(place(*operands), int64, rounding=rounding)
+        return astype(position(*operands), int64, rounding=rounding)
 
     def interpolated(low: Tensor, high: Tensor, *operands: Tensor) -> Tensor:
-        found = place(*operands)
-        value = between(in_double(low), in_double(high), found - floor(found))
+        found = position(*operands)
+        value = lerp(in_double(low), in_double(high), found - floor(found))
         return astype(value, promote([x.dtype], [float]))
 
     result = gather_scatter.gather(op, ordered, [evaluate(partial(index, "down"), *operands)])
-    if method not in _CHOOSING:
+    if method not in _DISCRETE_METHODS:
         high = gather_scatter.gather(op, ordered, [evaluate(partial(index, "up"), *operands)])
         result = evaluate(interpolated, result, high, *operands)
     if not keepdims:

@@ -1,4 +1,4 @@
-"""Running sums and products along an axis."""
+"""Scans along an axis: prefix sums and prefix products."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from anyfloat.ops.manipulation.rearrange import flip
 from anyfloat.ops.manipulation.views import as_axis, reshape, resized
 from anyfloat.ops.precision.options import Precision, count_leaf
 from anyfloat.ops.reduction.basic import _Sum
-from anyfloat.ops.reduction.product_gradients import of_running_products
+from anyfloat.ops.reduction.product_gradients import cumprod_vjp
 from anyfloat.ops.reduction.variance import _Product
 from anyfloat.ops.results import compute
 from anyfloat.runtime.plans import Plan
@@ -32,8 +32,8 @@ __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 
 @dataclass(frozen=True, eq=False)
-class _Running(Operation):
-    """A reduction along one axis, at each step."""
+class _InclusiveScan(Operation):
+    """An inclusive scan, which gives a reduction's result for each prefix of one axis."""
 
     name: str
     reduction: _Sum
@@ -45,19 +45,19 @@ class _Running(Operation):
         parts = self.reduction.parts(element, leaf(1, int64), x.layout[axis].size)
         output = self.output(plan, parts.format, shape_of(x.layout))
         prologue = element_function(parts.elements, (element,))
-        epilogue = self.reduction.precision.finish(parts.result, parts.totals, output.format)
+        epilogue = self.reduction.precision.finish(parts.result, parts.accumulators, output.format)
         plan.problems.append(Scan(self.name, prologue, parts.reducer, epilogue, (x,), (output,), axis))
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
         (axis,) = self.reduction.axes
         if isinstance(self.reduction, _Product):
-            return Derivative((0,), lambda gradient, x: (of_running_products(gradient, x, axis),))
+            return Derivative((0,), lambda gradient, x: (cumprod_vjp(gradient, x, axis),))
         return Derivative((), lambda gradient: (flip(cumsum(flip(gradient, axis), axis), axis),))
 
 
 @lru_cache(maxsize=256)
-def _running(op: str, kind: type[_Sum], axis: int, precision: Precision) -> _Running:
-    return _Running(op, kind(op, (axis,), True, precision))
+def _inclusive_scan(op: str, kind: type[_Sum], axis: int, precision: Precision) -> _InclusiveScan:
+    return _InclusiveScan(op, kind(op, (axis,), True, precision))
 
 
 def _scan(
@@ -79,7 +79,7 @@ def _scan(
     operand = precision.blocked(x, axis)
     if operand is not x and format is None:
         precision = precision._replace(result=promote([x.dtype], [float]))
-    operation = _running(op, kind, axis, precision)
+    operation = _inclusive_scan(op, kind, axis, precision)
     if not include_initial and not isinstance(format, BlockFormat):
         return compute(operation, (operand,), out)
     result = apply(operation, (operand,))
@@ -101,7 +101,7 @@ def cumulative_sum(
     accumulate: FormatLike | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The running total along an axis, with the options of `sum`. `include_initial` puts a 0 first.
+    """The running sum along an axis, with the options of `sum`. `include_initial` puts a 0 first.
 
     >>> import anyfloat as af
     >>> x = af.ones(600, dtype="bf16")
@@ -170,7 +170,7 @@ def cumprod(
 
 
 @dataclass(frozen=True)
-class _SegmentTotals(Operation):
+class _SegmentedCumsum(Operation):
     wide: Format
     name = "segments"
 
@@ -179,14 +179,14 @@ class _SegmentTotals(Operation):
         inputs = tuple(each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs)
         value = leaf(0, inputs[0].format)
         key = leaf(1, inputs[1].format)
-        total = leaf(0, self.wide)
+        accumulator = leaf(0, self.wide)
         prologue = element_function((step(cast(self.wide), value), key), (value, key))
-        epilogue = element_function((stored_as(total, self.wide),), (total, count_leaf(1)))
+        epilogue = element_function((stored_as(accumulator, self.wide),), (accumulator, count_leaf(1)))
         reducer = Segments(Sum(self.wide), key.format)
         output = plan.result(self.wide, shape)
         plan.problems.append(Scan(self.name, prologue, reducer, epilogue, inputs, (output,), 0))
 
 
-def segment_totals(values: Tensor, keys: Tensor, wide: Format) -> Tensor:
-    """Along the first axis, running totals that start again wherever the ascending keys change."""
-    return apply(_SegmentTotals(wide), (values, keys))
+def segmented_cumsum(values: Tensor, keys: Tensor, wide: Format) -> Tensor:
+    """A segmented prefix sum along the first axis, which starts again wherever the ascending keys change."""
+    return apply(_SegmentedCumsum(wide), (values, keys))

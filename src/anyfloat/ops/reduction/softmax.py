@@ -29,23 +29,23 @@ from anyfloat.ops.results import evaluate
 _log1p = inner_op("log1p", elementary.log1p, cost=30)
 
 
-def _below(x: Tensor, largest: Tensor) -> Tensor:
+def _minus_max(x: Tensor, largest: Tensor) -> Tensor:
     return x - largest if is_inexact(x.dtype) else integer_gap(x, largest)
 
 
 def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) -> Tensor:
-    """`softmax`, `log_softmax` or `logsumexp`."""
+    """Compute `softmax`, `log_softmax` or `logsumexp`, whichever `over.op` names."""
 
     def normalized(fold: Fold, x: Tensor) -> Tensor:
         exact = catalogue.int32 if x.dtype.kind == "b" else arithmetic_format(x.dtype)
         wide = arithmetic_format(format)
         largest = fold(Extreme(exact, largest=True), x)
-        below = _below(x, largest)
+        shifted = _minus_max(x, largest)
         if over.op == "softmax":
-            return astype(exp(below) / fold(Sum(wide), exp(below)), format)
+            return astype(exp(shifted) / fold(Sum(wide), exp(shifted)), format)
         is_largest = astype(x, largest.dtype) == largest
-        logarithm = _log1p(fold(Excess(wide), is_largest, where(is_largest, 0, exp(below))))
-        return astype(below - logarithm if over.op == "log_softmax" else largest + logarithm, format)
+        logarithm = _log1p(fold(Excess(wide), is_largest, where(is_largest, 0, exp(shifted))))
+        return astype(shifted - logarithm if over.op == "log_softmax" else largest + logarithm, format)
 
     return over.finish(
         over.evaluate(normalized, x, key=format), x, partial(_normalized_gradient, over), keepdims
@@ -53,7 +53,10 @@ def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) ->
 
 
 def _normalized_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:
-    """An entry of minus infinity has no weight, and a row that gets no gradient passes none on."""
+    """The VJP of `_normalized`.
+
+    An entry of minus infinity has no weight, and a row that gets no gradient passes none on.
+    """
     weights = _normalized(x, over._replace(op="softmax"), gradient.dtype)
     if over.op == "logsumexp":
         return evaluate(
@@ -62,8 +65,10 @@ def _normalized_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:
     if over.op == "softmax":
         mean = reductions.sum(chained(gradient, weights), over.axes, keepdims=True)
         return evaluate(lambda g, weights, mean: chained(g - mean, weights), gradient, weights, mean)
-    total = reductions.sum(gradient, over.axes, keepdims=True)
-    return evaluate(lambda g, weights, total: g - chained(total, weights), gradient, weights, total)
+    gradient_sum = reductions.sum(gradient, over.axes, keepdims=True)
+    return evaluate(
+        lambda g, weights, gradient_sum: g - chained(gradient_sum, weights), gradient, weights, gradient_sum
+    )
 
 
 def _checked_normalized(op: str, x: Tensor, axis: Axes, keepdims: bool = True) -> Tensor:
@@ -84,7 +89,7 @@ def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Ten
 
 
 def softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
-    """`exp(x)` over its total along some axes, by default the last.
+    """`exp(x)` over its sum along some axes, by default the last.
 
     >>> import anyfloat as af
     >>> af.softmax(af.asarray([1, 2], dtype="e4m3")).tolist()

@@ -47,25 +47,25 @@ class _Product(_Sum):
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
         parts = super().parts(x, position, count)
         (element,) = parts.elements
-        total = parts.reducer
-        assert isinstance(total, Sum)
-        if isinstance(total, FusedSum):
-            return parts._replace(reducer=FusedProduct(total.format, *total.factors))
-        if not is_inexact(total.format):
-            return parts._replace(reducer=Product(total.format))
+        accumulator = parts.reducer
+        assert isinstance(accumulator, Sum)
+        if isinstance(accumulator, FusedSum):
+            return parts._replace(reducer=FusedProduct(accumulator.format, *accumulator.factors))
+        if not is_inexact(accumulator.format):
+            return parts._replace(reducer=Product(accumulator.format))
         elements = (step(_FRACTION, element), step(_EXPONENT, element))
-        return parts._replace(elements=elements, reducer=ScaledProduct(total.format))
+        return parts._replace(elements=elements, reducer=ScaledProduct(accumulator.format))
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
-        def function(gradient: Tensor, x: Tensor) -> tuple[Tensor]:
+        def vjp(gradient: Tensor, x: Tensor) -> tuple[Tensor]:
             last = tuple(range(-len(self.axes), 0))
             moved = moveaxis(x, self.axes, last)
             kept = moved.shape[: x.ndim - len(last)]
             rows = reshape(moved, (math.prod(kept), math.prod(moved.shape[len(kept) :])))
-            shares = product_gradients.of_product(reshape(gradient, (-1, 1)), rows)
+            shares = product_gradients.prod_vjp(reshape(gradient, (-1, 1)), rows)
             return (moveaxis(reshape(shares, moved.shape), last, self.axes),)
 
-        return Derivative((0,), function)
+        return Derivative((0,), vjp)
 
 
 def prod(
@@ -91,8 +91,8 @@ def prod(
 class _Count(_Reduce):
     def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
         element = step(cast(position.format), step(cast(catalogue.bool), x))
-        total = leaf(0, position.format)
-        return _Parts((element,), Sum(position.format), (total,), total, int64)
+        accumulator = leaf(0, position.format)
+        return _Parts((element,), Sum(position.format), (accumulator,), accumulator, int64)
 
 
 def count_nonzero(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -115,72 +115,73 @@ _zero = inner_op("zero", lambda x: x.like(0), cost=0)
 _hypot = inner_op("hypot", elementary.hypot)
 
 
-def _real_spread(
-    fold: Fold, x: Tensor, first: Tensor, freedom: float, wide: Format, *, is_root: bool
+def _real_var_or_std(
+    fold: Fold, x: Tensor, first: Tensor, dof: float, wide: Format, *, is_root: bool
 ) -> Tensor:
     unit = unit_of(fold, x)
     # Counted from one of the elements, the running mean is no larger than the spread allows.
-    gap = (
-        shrunk(x, unit) - shrunk(first, unit) if is_inexact(x.dtype) else shrunk(integer_gap(x, first), unit)
-    )
-    variance = fold(Deviations(wide), _one(gap), gap, _zero(gap)) / freedom
+    if is_inexact(x.dtype):
+        gap = shrunk(x, unit) - shrunk(first, unit)
+    else:
+        gap = shrunk(integer_gap(x, first), unit)
+    variance = fold(Deviations(wide), _one(gap), gap, _zero(gap)) / dof
     return grown(sqrt(variance) if is_root else grown(variance, unit), unit)
 
 
-def _spread(x: Tensor, over: Over, freedom: float, format: Format, keepdims: bool = True) -> Tensor:
-    """A variance or a standard deviation, with so many degrees of freedom."""
+def _var_or_std(x: Tensor, over: Over, dof: float, format: Format, keepdims: bool = True) -> Tensor:
+    """A variance or a standard deviation, with `dof` degrees of freedom."""
 
-    def spread(fold: Fold, x: Tensor, first: Tensor) -> Tensor:
-        of = partial(
-            _real_spread,
+    def statistic(fold: Fold, x: Tensor, first: Tensor) -> Tensor:
+        of_part = partial(
+            _real_var_or_std,
             fold,
-            freedom=freedom,
+            dof=dof,
             wide=real_part(arithmetic_format(format)),
             is_root=over.op == "std",
         )
         if x.dtype.kind != "c":
-            return astype(of(x, first), format)
-        real = of(x.real, first.real)
-        imag = of(x.imag, first.imag)
+            return astype(of_part(x, first), format)
+        real = of_part(x.real, first.real)
+        imag = of_part(x.imag, first.imag)
         return astype(_hypot(real, imag) if over.op == "std" else real + imag, format)
 
     first = x.detach()[tuple(slice(1 if n in over.axes else None) for n in range(x.ndim))]
     return over.finish(
-        over.evaluate(spread, x, first, key=(freedom, format)),
+        over.evaluate(statistic, x, first, key=(dof, format)),
         x,
-        partial(_spread_gradient, over, freedom),
+        partial(_var_or_std_vjp, over, dof),
         keepdims,
     )
 
 
-def _spread_gradient(over: Over, freedom: float, gradient: Tensor, x: Tensor) -> Tensor:
-    def of_deviation(gradient: Tensor, gap: Tensor, error: Tensor, deviation: Tensor) -> Tensor:
+def _var_or_std_vjp(over: Over, dof: float, gradient: Tensor, x: Tensor) -> Tensor:
+    def std_vjp(gradient: Tensor, gap: Tensor, error: Tensor, deviation: Tensor) -> Tensor:
         is_flat = deviation == 0
-        return where(is_flat, 0, gradient * ((gap - error) / where(is_flat, 1, deviation) / freedom))
+        return where(is_flat, 0, gradient * ((gap - error) / where(is_flat, 1, deviation) / dof))
 
     # Halves cannot overflow. Their own mean is what rounding took from the first one.
     mean = reductions.mean(x.detach(), over.axes, arithmetic_format(x.dtype), keepdims=True)
     half = evaluate(lambda x, mean: x * 0.5 - mean * 0.5, x, mean)
     error = reductions.mean(half, over.axes, keepdims=True)
     if over.op == "std":
-        return evaluate(of_deviation, gradient * 2, half, error, _spread(x, over, freedom, gradient.dtype))
+        return evaluate(std_vjp, gradient * 2, half, error, _var_or_std(x, over, dof, gradient.dtype))
     return evaluate(
-        lambda gradient, gap, error: gradient * ((gap - error) * (4 / freedom)), gradient, half, error
+        lambda gradient, gap, error: gradient * ((gap - error) * (4 / dof)), gradient, half, error
     )
 
 
-def _checked_spread(
+def _checked_var_or_std(
     op: str, x: Tensor, axis: Axes, correction: float, ddof: float | None, keepdims: bool
 ) -> Tensor:
     x = as_tensor(op, x)
     over = Over.of(op, x, axis)
-    lost = correction if ddof is None else ddof
+    lost_dof = correction if ddof is None else ddof
     if ddof is not None and correction != 0:
         raise ArgumentError(f"{op}: ddof is another name for correction, and both were given; leave one out")
-    if not isinstance(lost, Real):
-        raise OperandError(f"{op}: correction must be a real number, got {lost!r}")
-    freedom = math.prod(x.shape[each] for each in over.axes) - float(lost)
-    return _spread(x, over, freedom if freedom > 0 else math.nan, real_format(x), keepdims)
+    if not isinstance(lost_dof, Real):
+        raise OperandError(f"{op}: correction must be a real number, got {lost_dof!r}")
+    dof = math.prod(x.shape[each] for each in over.axes) - float(lost_dof)
+    return _var_or_std(x, over, dof if dof > 0 else math.nan, real_format(x), keepdims)
 
 
 def var(
@@ -200,7 +201,7 @@ def var(
     >>> af.var(af.asarray([1.0, 2.0, 3.0]) + 1e7, correction=1).item()
     1.0
     """
-    return _checked_spread("var", x, axis, correction, ddof, keepdims)
+    return _checked_var_or_std("var", x, axis, correction, ddof, keepdims)
 
 
 def std(
@@ -218,4 +219,4 @@ def std(
     >>> af.std(af.asarray([-1000, 1000], dtype=af.float16)).item()
     1000.0
     """
-    return _checked_spread("std", x, axis, correction, ddof, keepdims)
+    return _checked_var_or_std("std", x, axis, correction, ddof, keepdims)

@@ -1,4 +1,4 @@
-"""Functions that are given by samples, with straight lines between them."""
+"""Linear interpolation and integration of functions that are given by samples."""
 
 from typing import Any
 
@@ -22,8 +22,11 @@ def in_double(x: Tensor) -> Tensor:
     return astype(x, promote([x.dtype, float64]))
 
 
-def between(low: Tensor, high: Tensor, share: Tensor) -> Tensor:
-    """Within a kernel, the point a share of the way from `low` to `high`. Nothing overflows on the way."""
+def lerp(low: Tensor, high: Tensor, share: Tensor) -> Tensor:
+    """Linear interpolation within a kernel: the point `share` of the way from `low` to `high`.
+
+    Nothing overflows on the way.
+    """
     gap = high - low
     # Across zero, the gap has lost digits that the result may need.
     is_plain = isfinite(gap) & ((share == 0) | ((low.real < 0) == (high.real < 0)))
@@ -67,7 +70,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
         low, high, before, after = (astype(widened(each), wide) for each in rest[2:])
         is_inside = start < stop
         share = where(is_inside, at - start, 0) / where(is_inside, stop - start, 1)
-        line = where(at < start, before, where(at > stop, after, between(low, high, share)))
+        line = where(at < start, before, where(at > stop, after, lerp(low, high, share)))
         return astype(where(isnan(at), at, line), format)
 
     return evaluate(

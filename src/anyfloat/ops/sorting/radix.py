@@ -21,14 +21,14 @@ from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.plans import Plan
 
 
-def _carrier(bits: int, device: Device) -> Format:
-    """A GPU's threads can store whole words only."""
+def _key_format(bits: int, device: Device) -> Format:
+    """The unsigned format that stores keys of this many bits. A GPU's threads can store whole words only."""
     return IntegerFormat(max(1 << (bits - 1).bit_length(), 8 if device is CPU else 32), signed=False)
 
 
 @cache
-def _keying(format: Format, result: Format, flips: bool, way: str) -> Primitive:
-    """From codes to "keys" or "ties", or from keys back to "codes"."""
+def _key_conversion(format: Format, result: Format, flips: bool, way: str) -> Primitive:
+    """The primitive that converts from codes to "keys" or "ties", or from keys back to "codes"."""
     wide = IntegerFormat(arithmetic_format(raw_format(format)).bits, signed=False)
 
     def turned(key: Value) -> Value:
@@ -45,7 +45,7 @@ def _keying(format: Format, result: Format, flips: bool, way: str) -> Primitive:
 
 @dataclass(frozen=True, eq=False)
 class _Sort(Operation):
-    """It makes rows of keys and sorts them. With `key_bits`, the elements are their own keys."""
+    """A sort, which makes rows of keys and sorts them. With `key_bits`, the elements are their own keys."""
 
     axis: int
     descending: bool
@@ -64,24 +64,26 @@ class _Sort(Operation):
         result = self._axis_last(plan.result(int64 if self.gives_order else format, shape_of(x.layout)))
         x = self._axis_last(x)
         shape = shape_of(result.layout)
-        carrier = _carrier(bits, plan.device)
+        key_format = _key_format(bits, plan.device)
         table = (math.prod(shape[:-1]), shape[-1])
-        given = plan.temporary(carrier, table)
-        ordered = plan.temporary(carrier, table)
+        given = plan.temporary(key_format, table)
+        ordered = plan.temporary(key_format, table)
         rows = dense(shape)
         if self.key_bits is None:
-            keying = _keying(format, carrier, self.descending, "ties" if self.gives_order else "keys")
-            first = mapped(keying, replace(x, format=raw), given.arranged(rows))
+            to_keys = _key_conversion(
+                format, key_format, self.descending, "ties" if self.gives_order else "keys"
+            )
+            first = mapped(to_keys, replace(x, format=raw), given.arranged(rows))
         else:
-            first = mapped(cast(carrier), x, given.arranged(rows))
-        places = None
+            first = mapped(cast(key_format), x, given.arranged(rows))
+        positions = None
         if self.gives_order:
-            places = plan.temporary(_carrier(max(shape[-1].bit_length(), 32), plan.device), table)
-            last = mapped(cast(int64), places.arranged(rows), result)
+            positions = plan.temporary(_key_format(max(shape[-1].bit_length(), 32), plan.device), table)
+            last = mapped(cast(int64), positions.arranged(rows), result)
         else:
-            coding = _keying(format, raw, self.descending, "codes")
-            last = mapped(coding, ordered.arranged(rows), replace(result, format=raw))
-        plan.problems += [first, Sort(given, bits, ordered, places), replace(last, is_fresh=True)]
+            to_codes = _key_conversion(format, raw, self.descending, "codes")
+            last = mapped(to_codes, ordered.arranged(rows), replace(result, format=raw))
+        plan.problems += [first, Sort(given, bits, ordered, positions), replace(last, is_fresh=True)]
 
 
 _sort = cache(_Sort)
@@ -93,15 +95,15 @@ def order_of_keys(given: Tensor, axis: int, bits: int) -> Tensor:
 
 
 def _plain(x: Tensor) -> Tensor:
-    """A block tensor is sorted by its values."""
+    """`x`, or for a block tensor its decoded values, by which it is sorted."""
     return astype(x.detach(), promote([x.dtype])) if isinstance(x.dtype, BlockFormat) else x
 
 
 def sorted_values(x: Tensor, axis: int, *, descending: bool) -> Tensor:
-    """Of a real tensor. No gradient flows through it."""
+    """The sorted elements of a real tensor. No gradient flows through them."""
     return run(_sort(axis, descending, False), (_plain(x),))[0]
 
 
 def sorted_order(x: Tensor, axis: int, *, descending: bool) -> Tensor:
-    """Of a real tensor. Equal elements keep their order."""
+    """The indices that sort a real tensor. Equal elements keep their order."""
     return run(_sort(axis, descending, True), (_plain(x),))[0]

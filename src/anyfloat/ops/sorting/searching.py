@@ -1,4 +1,4 @@
-"""Finding elements: those that are not 0, places in a sorted tensor, and members."""
+"""Finding elements: those that are not 0, positions in a sorted tensor, and members."""
 
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from anyfloat.ops import creation
 from anyfloat.ops.elementwise.casts import astype, precise_on
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.indexing import gather_scatter
-from anyfloat.ops.indexing.advanced import as_indices, true_places
+from anyfloat.ops.indexing.advanced import as_indices, nonzero_indices
 from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.manipulation.concat_split import join
@@ -36,7 +36,7 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     x = as_tensor("nonzero", x)
     if not x.ndim:
         raise ShapeError("nonzero: needs at least one axis, got none; reshape the tensor to (1,)")
-    return tuple(true_places(astype(x, catalogue.bool, copy=False)))
+    return tuple(nonzero_indices(astype(x, catalogue.bool, copy=False)))
 
 
 def argwhere(x: Tensor, /) -> Tensor:
@@ -62,7 +62,10 @@ def flatnonzero(x: Tensor, /) -> Tensor:
 
 
 def _operand(op: str, given: Any, partner: Any) -> Any:
-    """A list becomes a tensor whose numbers compare with the partner's as each would by itself."""
+    """Read an operand.
+
+    A list becomes a tensor whose numbers compare with the partner's as each would by itself.
+    """
     if isinstance(given, list | tuple | range) and isinstance(partner, Tensor):
         array = np.asarray(given)
         own = real_part(promote([partner.dtype]))
@@ -76,11 +79,9 @@ def _operand(op: str, given: Any, partner: Any) -> Any:
             return creation.asarray(
                 array, ComplexFormat(part) if array.dtype.kind == "c" else part, device=partner.device
             )
-        return (
-            precise_on(partner.device, creation.asarray(array))
-            if array.dtype.kind in "fc"
-            else creation.asarray(array, device=partner.device)
-        )
+        if array.dtype.kind in "fc":
+            return precise_on(partner.device, creation.asarray(array))
+        return creation.asarray(array, device=partner.device)
     operand = as_operand(op, given)
     if isinstance(operand, Tensor) and isinstance(partner, Tensor):
         check_one_device(op, partner, operand)
@@ -88,27 +89,26 @@ def _operand(op: str, given: Any, partner: Any) -> Any:
 
 
 def _comes_before(first: Any, second: Any) -> Any:
-    """In the order of `sort`. One of them may be a Python number."""
+    """Whether `first` comes before `second` in the order of `sort`. One of them may be a Python number."""
     first_is_nan, second_is_nan = (each != each for each in (first, second))
     return (first < second) | (second_is_nan & (first_is_nan ^ True))
 
 
-def _places(op: str, ordered: Tensor, values: Any, *, after_equals: bool) -> Tensor:
+def _binary_search(op: str, ordered: Tensor, values: Any, *, after_equals: bool) -> Tensor:
     """A binary search for all values at once."""
 
-    def advance(step: int, place: Tensor, rival: Tensor, value: Any = values) -> Tensor:
-        passes = ~_comes_before(value, rival) if after_equals else _comes_before(rival, value)
-        return where(passes & (place < size - step + 1), place + step, place)
+    def advance(step: int, position: Tensor, probe: Tensor, value: Any = values) -> Tensor:
+        passes = ~_comes_before(value, probe) if after_equals else _comes_before(probe, value)
+        return where(passes & (position < size - step + 1), position + step, position)
 
     size = ordered.size
     tensors = [values] if isinstance(values, Tensor) else []
-    place = creation.zeros(getattr(values, "shape", ()), int64, device=ordered.device)
+    position = creation.zeros(getattr(values, "shape", ()), int64, device=ordered.device)
     for step in (1 << power for power in reversed(range(size.bit_length()))):
-        rival = gather_scatter.gather(
-            op, ordered[step - 1 :], [place]
-        )  # one that is out of range is not used
-        place = evaluate(partial(advance, step), place, rival, *tensors)
-    return place
+        # A probe that is out of range is not used.
+        probe = gather_scatter.gather(op, ordered[step - 1 :], [position])
+        position = evaluate(partial(advance, step), position, probe, *tensors)
+    return position
 
 
 def searchsorted(x1: Tensor, x2: Any, /, side: str = "left", sorter: Tensor | None = None) -> Tensor:
@@ -132,7 +132,7 @@ def searchsorted(x1: Tensor, x2: Any, /, side: str = "left", sorter: Tensor | No
             raise ShapeError(f"searchsorted: sorter must have shape {ordered.shape}, got {order.shape}")
         gather_scatter.check_range("searchsorted", order, ordered.size, 0)
         ordered = gather_scatter.gather("searchsorted", ordered, [order])
-    return _places("searchsorted", ordered, values, after_equals=side == "right")
+    return _binary_search("searchsorted", ordered, values, after_equals=side == "right")
 
 
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
@@ -155,7 +155,9 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
     else:
         ordered = sort(members.detach(), None)
         found = (
-            gather_scatter.gather("isin", ordered, [_places("isin", ordered, values, after_equals=False)])
+            gather_scatter.gather(
+                "isin", ordered, [_binary_search("isin", ordered, values, after_equals=False)]
+            )
             == values
         )
     return ~found if invert else found

@@ -8,7 +8,7 @@ from anyfloat.formats import catalogue, int64
 from anyfloat.ops import creation
 from anyfloat.ops.elementwise.comparisons import isnan
 from anyfloat.ops.indexing import gather_scatter
-from anyfloat.ops.indexing.advanced import true_places
+from anyfloat.ops.indexing.advanced import nonzero_indices
 from anyfloat.ops.manipulation.concat_split import join
 from anyfloat.ops.manipulation.views import reshape
 from anyfloat.ops.reduction.scans import cumsum
@@ -32,7 +32,7 @@ class _Distinct:
             self._sorted[1:],
         )
         self._begins = join(op, [first, differs], 0)
-        (self._starts,) = true_places(self._begins)
+        (self._starts,) = nonzero_indices(self._begins)
 
     def values(self) -> Tensor:
         return gather_scatter.gather(self._op, self._sorted, [self._starts])
@@ -121,13 +121,13 @@ def unique(
     *,
     equal_nan: bool = True,
 ) -> Any:
-    """NumPy's: the values of `unique_all`, with those of its other results that are asked for. NaNs are one.
+    """NumPy's `unique`: the values of `unique_all`, and whichever other results are asked for. NaNs are one.
 
     >>> import anyfloat as af
     >>> [each.tolist() for each in af.unique(af.asarray([5, af.nan, 2, af.nan]), return_counts=True)]
     [[2.0, 5.0, nan], [1, 1, 2]]
     """
     found = _Distinct("unique", x, with_order=return_index or return_inverse, equal_nan=equal_nan)
-    wishes = ((return_index, found.indices), (return_inverse, found.inverse), (return_counts, found.counts))
-    extras = [result() for is_wanted, result in wishes if is_wanted]
+    optional = ((return_index, found.indices), (return_inverse, found.inverse), (return_counts, found.counts))
+    extras = [result() for is_wanted, result in optional if is_wanted]
     return (found.values(), *extras) if extras else found.values()

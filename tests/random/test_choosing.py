@@ -190,7 +190,7 @@ def test_gradients_flow_to_the_entries_drawn(device):
         ("choice", {"a": 2, "p": [1, 1]}, "sum to 1, got 2"),
         ("choice", {"a": 2, "p": [1.5, -0.5]}, "negative or NaN"),
         ("choice", {"a": 2, "p": [1, math.nan]}, "negative or NaN"),
-        ("choice", {"a": 2, "size": 2, "replace": False, "p": [1, 0]}, "when 1 have a chance"),
+        ("choice", {"a": 2, "size": 2, "replace": False, "p": [1, 0]}, "when 1 have a probability above 0"),
         ("choice", {"a": [1, 2], "axis": 1}, "axis"),
         ("permutation", {"x": 17, "dtype": "uint4"}, "16"),
         ("permuted", {"x": [1, 2], "out": af.zeros((2, 2))}, "out must have the shape"),

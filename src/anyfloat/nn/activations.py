@@ -222,7 +222,7 @@ class PReLU(Layer):
         super().__init__()
         self.num_parameters = num_parameters
         self.init = init
-        self.weight = self._blank(num_parameters, device, dtype)
+        self.weight = self._empty_parameter(num_parameters, device, dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -14,7 +14,7 @@ from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import BlockFormat, FormatLike, arithmetic_format, promote
 from anyfloat.layout import Shape
 from anyfloat.nn.functional.affine import linear
-from anyfloat.nn.functional.attention.hidden_tokens import hidden_along, tamed
+from anyfloat.nn.functional.attention.hidden_tokens import hidden_along, sanitized
 from anyfloat.nn.functional.attention.scaled_dot_product import attended, attended_with_weights, attention
 from anyfloat.nn.functional.attention.scores import is_seen
 from anyfloat.nn.linear import Linear
@@ -122,7 +122,7 @@ class MultiheadAttention(Module):
         self._check(*(each.shape for each in inputs))
         is_batched = inputs[0].ndim == 3
         outer = inputs[0].shape
-        # From the axes of an input with its heads apart, to (batch, heads, tokens, features).
+        # From the axes of an input with its heads apart, to (batch, heads, tokens, head_dim).
         order = (0, 2, 1, 3) if self.batch_first or not is_batched else (1, 2, 0, 3)
         (batch, queries), (_, keys) = ([(1, *x.shape)[-3:][n] for n in order[::2]] for x in inputs[:2])
         shape: Shape = (batch, self.num_heads, queries, keys)
@@ -135,8 +135,8 @@ class MultiheadAttention(Module):
         )
         own = key.shape[2]
         # The added keys go first, where causality does not hide them.
-        key = self._extended(key, self.bias_k)
-        value = self._extended(value, self.bias_v)
+        key = self._with_added_tokens(key, self.bias_k)
+        value = self._with_added_tokens(value, self.bias_v)
         if added := key.shape[2] - own:
             masks = [
                 concat(
@@ -147,8 +147,8 @@ class MultiheadAttention(Module):
             ]
         operands = [query, key, value, *masks]
         shape = (*query.shape[:3], key.shape[2])
-        chance = self.dropout if self.training else 0
-        call = attention(_OP, operands, shape, None, added if is_causal else None, chance)
+        dropout_p = self.dropout if self.training else 0
+        call = attention(_OP, operands, shape, None, added if is_causal else None, dropout_p)
         weights = None
         if need_weights:
             result, weights = attended_with_weights(call, operands)
@@ -183,10 +183,13 @@ class MultiheadAttention(Module):
         is_causal: bool,
         padding: Tensor | None,
     ) -> list[Tensor]:
-        """The gradient of a projection sums over all tokens, where a hidden NaN would meet a factor of 0."""
+        """The inputs with their masked tokens cleared.
+
+        The gradient of a projection sums over all tokens, where a hidden NaN would meet a factor of 0.
+        """
         query, key, value = inputs
         if query is key and padding is not None:
-            query = key = tamed_padding(query, padding, batch_first=self.batch_first)
+            query = key = sanitized_padding(query, padding, batch_first=self.batch_first)
             value = query if value is inputs[0] else value
         hides_keys = bool(masks) or (is_causal and shape[3] > shape[2])
         is_training = tape.is_recording() and any(each.requires_grad for each in self.parameters())
@@ -199,19 +202,24 @@ class MultiheadAttention(Module):
 
         is_unseen = hidden(2)
         # With an added key, every query sees one.
-        is_blind = None if self.add_zero_attn or self.bias_k is not None else hidden(3)
+        sees_no_key = None if self.add_zero_attn or self.bias_k is not None else hidden(3)
         if query is key is value:  # a token that no query sees still counts as a query
             is_padded = padding is not None and len(masks) == 1
-            return [query if is_blind is None or is_padded else tamed(query, is_unseen & is_blind)] * 3
+            return [
+                query if sees_no_key is None or is_padded else sanitized(query, is_unseen & sees_no_key)
+            ] * 3
         keys = where(is_unseen, 0, key)
         return [
-            query if is_blind is None else where(is_blind, 0, query),
+            query if sees_no_key is None else where(sees_no_key, 0, query),
             keys,
             keys if value is key else where(is_unseen, 0, value),
         ]
 
     def _as_projection_of(self, given: Tensor, projection: Tensor) -> Tensor:
-        """Clearing a block tensor's hidden tokens decodes it, which must not widen its projection."""
+        """Cast a projection to the format that the input as given would produce.
+
+        Clearing a block tensor's hidden tokens decodes it, which must not widen its projection.
+        """
         if not isinstance(given.dtype, BlockFormat):
             return projection
         weight = self.q_proj_weight if self.in_proj_weight is None else self.in_proj_weight
@@ -219,7 +227,7 @@ class MultiheadAttention(Module):
         return astype(projection, promote([promote([given.dtype, weight.dtype]), *biases]), copy=False)
 
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> Sequence[Tensor]:
-        """An input that serves twice or three times goes through one product."""
+        """Project the query, key and value. An input that serves twice or three times takes one GEMM."""
         packed = self.in_proj_weight
         bias = self.in_proj_bias
         if packed is not None and query is key is value:
@@ -235,7 +243,7 @@ class MultiheadAttention(Module):
         parts = list(map(linear, (query, key, value), weights, biases))
         return [parts[0], *split(parts[1], 2, -1)] if is_shared else parts
 
-    def _extended(self, x: Tensor, bias: Tensor | None) -> Tensor:
+    def _with_added_tokens(self, x: Tensor, bias: Tensor | None) -> Tensor:
         shape = (x.shape[0], self.num_heads, 1, self.head_dim)
         parts = []
         if bias is not None:
@@ -246,24 +254,24 @@ class MultiheadAttention(Module):
 
 
 def _by_token(flags: Tensor, rank: int, *, batch_first: bool) -> Tensor:
-    """From (batch, tokens) to the axes of an input."""
+    """Rearrange flags of shape (batch, tokens) to the axes of an input."""
     return (flags[0] if rank == 2 else flags if batch_first else flags.T)[..., None]
 
 
-def tamed_padding(input: Tensor, padding: Tensor, *, batch_first: bool) -> Tensor:
-    """An input of self-attention, whose padding is hidden as keys and still goes on as queries."""
+def sanitized_padding(input: Tensor, padding: Tensor, *, batch_first: bool) -> Tensor:
+    """Sanitize an input of self-attention, whose padding is masked as keys and still goes on as queries."""
     x = as_tensor(_OP, input)
     if x.ndim not in (2, 3):  # the layer's own check explains that
         return x
     batch, tokens = (1, *x.shape)[-3:-1] if batch_first or x.ndim == 2 else x.shape[1::-1]
     (mask,) = _masks(None, padding, (batch, 1, tokens, tokens), is_batched=x.ndim == 3)
-    return tamed(x, _by_token(~is_seen(squeeze(mask, (1, 2))), x.ndim, batch_first=batch_first))
+    return sanitized(x, _by_token(~is_seen(squeeze(mask, (1, 2))), x.ndim, batch_first=batch_first))
 
 
 def _masks(
     attn_mask: Tensor | None, padding: Tensor | None, shape: Shape, *, is_batched: bool
 ) -> list[Tensor]:
-    """With the axes of the scores, and true where a key is seen.
+    """The masks, with the axes of the scores, and true where a key is seen.
 
     They stay apart, since together they would be as large as the scores.
     """

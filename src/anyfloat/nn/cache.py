@@ -23,18 +23,21 @@ from anyfloat.ops.interop.host import check_one_device
 
 #: For each capture under way, the lengths that caches had when it began.
 _first_lengths = WeakKeyDictionary[capture.Recorder, dict[int, int]]()
-#: And the memory that they have left, which it may have used.
+#: For each capture under way, the buffers that caches have outgrown, which the capture may have used.
 _outgrown = WeakKeyDictionary[capture.Recorder, list[Tensor]]()
 
 
-def _span(length: int) -> int:
-    """How many places one token attends to. Few shapes serve all lengths, so captures and plans last."""
-    grain = 128 if length <= 128 else max(256, 1 << length.bit_length() - 3)
-    return -(-length // grain) * grain
+def _bucketed_length(length: int) -> int:
+    """How many positions a decode step attends to.
+
+    Few shapes serve all lengths, so captures and plans last.
+    """
+    bucket = 128 if length <= 128 else max(256, 1 << length.bit_length() - 3)
+    return -(-length // bucket) * bucket
 
 
 class KVCache:
-    """Keys and values of shape (..., tokens, features), in `dtype` or else in the format that they come in.
+    """Keys and values of shape (..., tokens, head_dim), in `dtype` or else in the format that they come in.
 
     The first `append` makes room for `capacity` tokens, and it grows by as many whenever it is full.
 
@@ -61,18 +64,18 @@ class KVCache:
             )
         self._stores: list[Tensor] = []
         self._length = 0
-        #: The same on the device, from the first token on.
+        #: The length as a tensor on the device, from the first token on.
         self._position: Tensor | None = None
-        #: How often it has moved to other memory, which a replay must notice.
+        #: How often the cache has moved to other memory, which a replay must notice.
         self._moves = 0
 
     @property
     def length(self) -> int:
-        """How many tokens it holds."""
+        """How many tokens the cache holds."""
         return self._guard(int)
 
     def _guard(self, function: Callable[[int], int]) -> int:
-        """`function(length)`.
+        """Give `function(length)`, and make that value a guard of any capture under way.
 
         A replay asks before it begins, when earlier tokens of its step are not yet in.
         """
@@ -93,10 +96,13 @@ class KVCache:
 
     def reset(self) -> None:
         """Forget the tokens, and keep the memory. Views from `append` will be written over."""
-        self._shorten(0)
+        self._truncate(0)
 
-    def _shorten(self, length: int) -> None:
-        """Places beyond the length are masked, and must hold nothing that a weight of 0 would not cancel."""
+    def _truncate(self, length: int) -> None:
+        """Drop the tokens from `length` on.
+
+        Positions beyond the length are masked, and must hold nothing that a weight of 0 would not cancel.
+        """
         self._guard(int)  # what follows in a captured step is counted from this length
         for store in self._stores:  # to the end, since a step that was cut short may have written there
             store[..., length:, :] = 0
@@ -134,9 +140,9 @@ class KVCache:
         """`append`, and then causal attention of the new tokens to all, in the query's format."""
         op = "KVCache.attend"
         query, key, value = (as_tensor(op, each) for each in (query, key, value))
-        is_one = attn_mask is None and query.shape[-2:-1] == key.shape[-2:-1] == (1,)
-        if is_one and self._guard(bool):
-            return self._attend_one(query, key, value, scale=scale, enable_gqa=enable_gqa)
+        is_decode = attn_mask is None and query.shape[-2:-1] == key.shape[-2:-1] == (1,)
+        if is_decode and self._guard(bool):
+            return self._decode_step(query, key, value, scale=scale, enable_gqa=enable_gqa)
         start = self.length
         keys, values = self.append(key, value)
         try:
@@ -151,17 +157,17 @@ class KVCache:
                 query_offset=start,
             )
         except BaseException:
-            self._shorten(start)
+            self._truncate(start)
             raise
         return astype(result, promote([query.dtype]), copy=False)
 
-    def _attend_one(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
-        """Nothing here depends on the length, but for the span."""
+    def _decode_step(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+        """Attend with one new token. Nothing here depends on the length, but for the span."""
         self._check("KVCache.attend", [key, value], self._length)
         if self._length == self._stores[0].shape[-2]:
             self._grow([key, value], self._length, self._length + self._step)
         room = self._stores[0].shape[-2]
-        span = self._guard(lambda length: min(_span(length + 1), room) if length < room else 0)
+        span = self._guard(lambda length: min(_bucketed_length(length + 1), room) if length < room else 0)
         position = self._position
         assert position is not None
         for store, x in zip(self._stores, (key, value), strict=True):
@@ -171,7 +177,7 @@ class KVCache:
         try:
             result = dot_product_attention(query, keys, values, is_seen, hides_only_zeros=True, **options)
         except BaseException:
-            self._shorten(self._length)
+            self._truncate(self._length)
             raise
         position += 1
         capture.on_host(lambda: setattr(self, "_length", self._length + 1))

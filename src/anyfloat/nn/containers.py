@@ -13,7 +13,7 @@ from anyfloat.nn.parameter import Parameter, parameter
 
 
 class _Container(Module):
-    """Of modules, unless a subclass says otherwise."""
+    """A container whose members are modules, unless a subclass says otherwise."""
 
     @property
     def _members(self) -> dict[str, Any]:

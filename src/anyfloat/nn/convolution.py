@@ -53,12 +53,12 @@ class _Convolution(Layer):
         self.stride = per_axis(op, "stride", stride, self._rank)
         self.dilation = per_axis(op, "dilation", dilation, self._rank)
         first, second = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
-        self.weight = self._blank((first, second // groups, *self.kernel_size), device, dtype)
-        self.register_parameter("bias", self._blank(out_channels, device, dtype) if bias else None)
+        self.weight = self._empty_parameter((first, second // groups, *self.kernel_size), device, dtype)
+        self.register_parameter("bias", self._empty_parameter(out_channels, device, dtype) if bias else None)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        self._draw_within(math.prod(self.weight.shape[1:]) ** -0.5, self.weight, self.bias)
+        self._init_uniform(math.prod(self.weight.shape[1:]) ** -0.5, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         zeros = (0,) * self._rank
@@ -72,8 +72,10 @@ class _Convolution(Layer):
             for name, default in defaults.items()
             if getattr(self, name) != default
         ]
-        parts += ["bias=False"] * (self.bias is None)
-        parts += [f"padding_mode={self.padding_mode}"] * (self.padding_mode != "zeros")
+        if self.bias is None:
+            parts.append("bias=False")
+        if self.padding_mode != "zeros":
+            parts.append(f"padding_mode={self.padding_mode}")
         return ", ".join(parts)
 
 
@@ -156,8 +158,8 @@ class _ConvTranspose(_Convolution):
         sizes = as_integers(op, "output_size", output_size)
         sizes = sizes[-self._rank :] if len(sizes) == x.ndim else sizes
         ranges = [
-            range(least := (places - 1) * step + (taps - 1) * gap + 1 - 2 * width, least + step)
-            for places, taps, step, gap, width in zip(
+            range(least := (positions - 1) * step + (taps - 1) * gap + 1 - 2 * width, least + step)
+            for positions, taps, step, gap, width in zip(
                 x.shape[-self._rank :],
                 self.kernel_size,
                 self.stride,

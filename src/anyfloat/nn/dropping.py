@@ -16,7 +16,7 @@ class _Dropping(Layer):
 
 
 class Dropout(_Dropping):
-    """Each element becomes 0 with chance `p`, and the others are divided by `1 - p`."""
+    """Each element becomes 0 with probability `p`, and the others are divided by `1 - p`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return dropout(input, self.p, self.training, self.inplace)

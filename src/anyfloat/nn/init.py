@@ -80,17 +80,17 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
-    """One value everywhere."""
+    """Fill a tensor with one value."""
     return _filled(_checked("constant_", tensor), val)
 
 
 def zeros_(tensor: Tensor) -> Tensor:
-    """0 everywhere."""
+    """Fill a tensor with 0."""
     return _filled(_checked("zeros_", tensor), 0)
 
 
 def ones_(tensor: Tensor) -> Tensor:
-    """1 everywhere."""
+    """Fill a tensor with 1."""
     return _filled(_checked("ones_", tensor), 1)
 
 

@@ -17,13 +17,15 @@ class Layer(Module):
     #: The attributes that `repr` shows.
     _shown: ClassVar[tuple[str, ...]] = ()
 
-    def _blank(self, shape: int | Sequence[int], device: DeviceLike, dtype: FormatLike | None) -> Tensor:
+    def _empty_parameter(
+        self, shape: int | Sequence[int], device: DeviceLike, dtype: FormatLike | None
+    ) -> Tensor:
         """A parameter for `reset_parameters` to fill."""
         sizes = as_shape(type(self).__name__, shape)
         wide = arithmetic_format(format_for(dtype, len(sizes), is_parameter=True))
         return self._new_parameter(zeros(sizes, wide, device=device), dtype)
 
-    def _draw_within(self, bound: float, *tensors: Tensor | None) -> None:
+    def _init_uniform(self, bound: float, *tensors: Tensor | None) -> None:
         for each in tensors:
             if each is not None:
                 init.uniform_(each, -bound, bound)

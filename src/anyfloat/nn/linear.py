@@ -37,12 +37,12 @@ class Linear(Layer):
         super().__init__()
         self.in_features = in_features
         self.out_features = out_features
-        self.weight = self._blank((out_features, in_features), device, dtype)
-        self.bias = self._blank(out_features, device, dtype) if bias else None
+        self.weight = self._empty_parameter((out_features, in_features), device, dtype)
+        self.bias = self._empty_parameter(out_features, device, dtype) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        self._draw_within(self.in_features**-0.5 if self.in_features else 0.0, self.weight, self.bias)
+        self._init_uniform(self.in_features**-0.5 if self.in_features else 0.0, self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
@@ -73,7 +73,9 @@ class Embedding(Layer):
         self.embedding_dim = embedding_dim
         self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)
         self.weight = (
-            self._blank((num_embeddings, embedding_dim), device, dtype) if _weight is None else _weight
+            self._empty_parameter((num_embeddings, embedding_dim), device, dtype)
+            if _weight is None
+            else _weight
         )
         if _weight is None:
             self.reset_parameters()

@@ -9,7 +9,7 @@ from anyfloat.nn.layer import Layer
 
 
 class _Loss(Layer):
-    """It calls a function with the keywords that it was made with, which are its attributes."""
+    """A loss that calls a function with the keywords that it was made with, which are its attributes."""
 
     _function: ClassVar[Callable[..., Tensor]]
 

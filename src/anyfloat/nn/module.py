@@ -67,7 +67,10 @@ class Module(watches.Watched):
         return self._training
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Members are plain attributes too, so that reading one costs nothing."""
+        """Register parameters and modules.
+
+        Members are plain attributes too, so that reading one costs nothing.
+        """
         own = vars(self)
         if name in own:
             tape.remember(self, name)
@@ -124,7 +127,7 @@ class Module(watches.Watched):
         self._add(self._parameters, name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """State that is not trained. Unless it is `persistent`, it is left out of the state dict."""
+        """Add state that is not trained. Unless it is `persistent`, it is left out of the state dict."""
         if tensor is not None and not isinstance(tensor, Tensor):
             raise OperandError(
                 f"register_buffer: {name} must be a tensor or None, got {type(tensor).__name__}"
@@ -140,7 +143,10 @@ class Module(watches.Watched):
         self._add(self._modules, name, module)
 
     def _add(self, group: dict[str, Any], name: str, value: Any) -> None:
-        """For a name that is data. Members are attributes, so one called `train` would hide the method."""
+        """Register a member under a name that is data.
+
+        Members are attributes, so one called `train` would hide the method.
+        """
         if isinstance(name, str) and name not in group and hasattr(type(self), name):
             raise ArgumentError(
                 f"{type(self).__name__}: {name!r} names one of its attributes; choose another name"
@@ -148,7 +154,7 @@ class Module(watches.Watched):
         self._register(group, name, value)
 
     def _new_parameter(self, values: Tensor, format: FormatLike | None) -> Tensor:
-        """From wide initial values, for a layer's `dtype=`."""
+        """Make a parameter from wide initial values, in the format for a layer's `dtype=`."""
         return parameter(
             astype(values, placement.format_for(format, values.ndim, is_parameter=True), copy=False)
         )
@@ -296,7 +302,7 @@ class Module(watches.Watched):
         return self.to("cpu")
 
     def cuda(self, device: int | None = None) -> Self:
-        """`to("cuda")`, or to the card of that number."""
+        """`to("cuda")`, or to the GPU of that number."""
         return self.to(device="cuda" if device is None else f"cuda:{device}")
 
     def _state(self, prefix: str = "") -> dict[str, Tensor]:
@@ -340,12 +346,13 @@ class Module(watches.Watched):
         extra = self.extra_repr()
         if not self._modules:
             return f"{type(self).__name__}({extra})"
-        lines = [extra] * bool(extra) + [f"({name}): {each!r}" for name, each in self._modules.items()]
+        lines = [extra] if extra else []
+        lines += [f"({name}): {each!r}" for name, each in self._modules.items()]
         return "{}(\n  {}\n)".format(type(self).__name__, "\n".join(lines).replace("\n", "\n  "))
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    """`repr` tells -0 from 0, and equals itself for NaN."""
+    """Whether an attribute keeps its value. `repr` tells -0 from 0, and equals itself for NaN."""
     return old is new or (type(old) is type(new) in (int, float, complex, str) and repr(old) == repr(new))
 
 

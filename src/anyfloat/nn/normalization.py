@@ -27,8 +27,8 @@ class _Norm(Layer):
         dtype: FormatLike | None,
     ) -> None:
         super().__init__()
-        self.weight = self._blank(shape, device, dtype) if has_weight else None
-        self.bias = self._blank(shape, device, dtype) if has_weight and has_bias else None
+        self.weight = self._empty_parameter(shape, device, dtype) if has_weight else None
+        self.bias = self._empty_parameter(shape, device, dtype) if has_weight and has_bias else None
         _Norm.reset_parameters(self)
 
     def reset_parameters(self) -> None:

@@ -28,7 +28,7 @@ class Parameter(metaclass=_Marked):
 
 
 def parameter(data: Tensor, requires_grad: bool = True) -> Tensor:
-    """`Parameter`, for type checkers."""
+    """Make a `Parameter`, with a result that type checkers know to be a tensor."""
     result = as_tensor("Parameter", data).detach()
     result._is_parameter = True
     return tape.make_leaf(result) if requires_grad else result

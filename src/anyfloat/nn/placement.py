@@ -13,23 +13,25 @@ from anyfloat.runtime.devices import Device
 
 
 def format_for(format: FormatLike | None, rank: int, *, is_parameter: bool) -> Format:
-    """What a float tensor of a module in some format is kept in.
+    """The format that a module of some format keeps a float tensor in.
 
     A block format is for matrices. Buffers hold running statistics, which under 16 bits would never move.
     """
     chosen = float32 if format is None else resolve_format(format)
     if chosen.kind not in "fc":
         raise FormatError(f"a module's format must be a float, complex or block format, got {chosen}")
-    is_spared = (
-        rank < 2 or not is_parameter
-        if isinstance(chosen, BlockFormat)
-        else not is_parameter and chosen.bits < 16
-    )
+    if isinstance(chosen, BlockFormat):
+        is_spared = rank < 2 or not is_parameter
+    else:
+        is_spared = not is_parameter and chosen.bits < 16
     return float32 if is_spared else chosen
 
 
 def moved(x: Tensor, format: Format, device: Device) -> Tensor:
-    """It is converted first, unless its own device cannot hold the new format."""
+    """`x` in a format and on a device.
+
+    It is converted first, unless its own device cannot hold the new format.
+    """
     if x.device._holds(format):
         return astype(x, format, copy=False).to_device(device)
     return astype(x.to_device(device), format, copy=False)

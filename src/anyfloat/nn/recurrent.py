@@ -27,11 +27,10 @@ class _Recurrent(Layer):
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool, proj_size: int = 0) -> None:
         super().__init__()
-        self.input_size, self.hidden_size = (
-            self._count("input_size", input_size),
-            self._count("hidden_size", hidden_size),
-        )
-        self.bias, self.proj_size = bias, as_integer(type(self).__name__, "proj_size", proj_size)
+        self.input_size = self._count("input_size", input_size)
+        self.hidden_size = self._count("hidden_size", hidden_size)
+        self.bias = bias
+        self.proj_size = as_integer(type(self).__name__, "proj_size", proj_size)
         if not 0 <= proj_size < (hidden_size if self._GATES == 4 else 1):
             raise ArgumentError(
                 f"{type(self).__name__}: proj_size must be 0, or for an LSTM below hidden_size; got "
@@ -54,17 +53,17 @@ class _Recurrent(Layer):
         if self.proj_size:
             shapes["weight_hr"] = (self.proj_size, self.hidden_size)
         for name, shape in shapes.items():
-            setattr(self, name + suffix, self._blank(shape, device, dtype))
+            setattr(self, name + suffix, self._empty_parameter(shape, device, dtype))
 
     def reset_parameters(self) -> None:
-        self._draw_within(self.hidden_size**-0.5, *self.parameters(recurse=False))
+        self._init_uniform(self.hidden_size**-0.5, *self.parameters(recurse=False))
 
     def _weights(self, suffix: str) -> Weights:
         found: list[Any] = [getattr(self, name + suffix, None) for name in Weights._fields]
         return Weights(*found)
 
     def _input(self, given: Tensor, axes: str) -> Tensor:
-        """`axes` names those before the features. The batch's may be left out."""
+        """Check an input. `axes` names its axes before the features. The batch's may be left out."""
         op = type(self).__name__
         x = as_tensor(op, given)
         rank = axes.count(",") + 2
@@ -76,7 +75,7 @@ class _Recurrent(Layer):
             raise OperandError(f"{op}: the input must hold real floats, got {x.dtype}; use astype")
         return x
 
-    def _start(self, hx: Any, x: Tensor, leading: Shape) -> tuple[list[Tensor], Format, Format]:
+    def _initial_state(self, hx: Any, x: Tensor, leading: Shape) -> tuple[list[Tensor], Format, Format]:
         """The first state, the result's format and that of the arithmetic."""
         op = type(self).__name__
         formats = [x.dtype, *(each.dtype for each in self.parameters())]
@@ -99,8 +98,11 @@ class _Recurrent(Layer):
         formats += [each.dtype for each in state]
         return state, format, widest_arithmetic(formats)
 
-    def _ended(self, state: Sequence[Tensor], hx: Any, format: Format) -> Any:
-        """A state that was given wider than the result stays so, and then nothing is lost between calls."""
+    def _final_state(self, state: Sequence[Tensor], hx: Any, format: Format) -> Any:
+        """Round the last state.
+
+        A state that was given wider than the result stays so, and then nothing is lost between calls.
+        """
         if hx is not None:
             format = promote(
                 [format, *(as_tensor("hx", each).dtype for each in (hx if len(state) == 2 else [hx]))]
@@ -142,11 +144,11 @@ class _Cell(_Recurrent):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         x = self._input(input, "batch")
-        state, format, wide = self._start(hx, x, x.shape[:-1])
+        state, format, wide = self._initial_state(hx, x, x.shape[:-1])
         if x.ndim == 1:
             state = [each[None] for each in state]
         _, last = run_layer(x[None] if x.ndim == 2 else x[None, None], state, self._weights(""), wide)
-        return self._ended(last if x.ndim == 2 else [each[0] for each in last], hx, format)
+        return self._final_state(last if x.ndim == 2 else [each[0] for each in last], hx, format)
 
 
 class _Layers(_Recurrent):
@@ -180,7 +182,7 @@ class _Layers(_Recurrent):
         self.reset_parameters()
 
     def flatten_parameters(self) -> None:
-        """It has no effect, since the weights need not lie together in memory."""
+        """Do nothing, since the weights need not lie together in memory."""
 
     @property
     def _directions(self) -> tuple[str, ...]:
@@ -190,11 +192,14 @@ class _Layers(_Recurrent):
         x = self._input(input, "batch, steps" if self.batch_first else "steps, batch")
         is_batched = x.ndim == 3
         count = self.num_layers * len(self._directions)
-        x = (swapaxes(x, 0, 1) if self.batch_first else x) if is_batched else x[:, None]
+        if not is_batched:
+            x = x[:, None]
+        elif self.batch_first:
+            x = swapaxes(x, 0, 1)
         if not x.shape[0]:
             raise ShapeError(f"{type(self).__name__}: needs at least one step, got shape {input.shape}")
         leading = (count, x.shape[1]) if is_batched else (count,)
-        first, format, wide = self._start(hx, x, leading)
+        first, format, wide = self._initial_state(hx, x, leading)
         first = first if is_batched else [each[:, None] for each in first]
         last = list[Sequence[Tensor]]()
         for layer in range(self.num_layers):
@@ -209,9 +214,11 @@ class _Layers(_Recurrent):
             x = concat(sides, axis=-1) if self.bidirectional else sides[0]
         x = astype(x, format, copy=False)
         ends = [reshape(stack(each), (*leading, each[0].shape[-1])) for each in zip(*last, strict=True)]
-        return (swapaxes(x, 0, 1) if self.batch_first else x) if is_batched else x[:, 0], self._ended(
-            ends, hx, format
-        )
+        if not is_batched:
+            x = x[:, 0]
+        elif self.batch_first:
+            x = swapaxes(x, 0, 1)
+        return x, self._final_state(ends, hx, format)
 
 
 class LSTM(_Layers):

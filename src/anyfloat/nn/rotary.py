@@ -1,4 +1,4 @@
-"""`RotaryEmbedding`."""
+"""`RotaryEmbedding`: rotary position embedding (RoPE) as a module."""
 
 import math
 from numbers import Real
@@ -19,7 +19,7 @@ from anyfloat.transforms.fuse import fuse
 
 
 class RotaryEmbedding(Module):
-    """Turns pair i of the first `dim` features by `position * base ** (-2 * i / dim)`.
+    """RoPE: rotates pair i of the first `dim` features by `position * base ** (-2 * i / dim)`.
 
     It is called on (..., tokens, features). The tokens are at `offset`, `offset + 1` and so on, or at
     `offset` plus integer `positions` that broadcast to (..., tokens).
@@ -56,9 +56,9 @@ class RotaryEmbedding(Module):
         x = as_tensor(op, x)
         if x.ndim < 2 or x.shape[-1] < self.dim:
             raise ShapeError(f"{op}: expected (..., tokens, at least {self.dim} features), got {x.shape}")
-        places = tensor.positions((x.shape[-2], 1), x.device)
+        token_positions = tensor.positions((x.shape[-2], 1), x.device)
         if positions is not None:
-            places = _integers(op, "positions", positions)
+            token_positions = _integers(op, "positions", positions)
         start = (
             _integers(op, "offset", offset)
             if isinstance(offset, Tensor)
@@ -66,19 +66,23 @@ class RotaryEmbedding(Module):
         )
         wide = arithmetic_format(x.dtype)
 
-        def table(places: Tensor, start: Tensor | int, steps: Tensor) -> tuple[Tensor, Tensor]:
-            place = astype(places, int64) + (astype(start, int64) if isinstance(start, Tensor) else start)
-            angle = astype(place * steps, wide) * (math.tau / 2**64)
+        def table(token_positions: Tensor, start: Tensor | int, steps: Tensor) -> tuple[Tensor, Tensor]:
+            position = astype(token_positions, int64) + (
+                astype(start, int64) if isinstance(start, Tensor) else start
+            )
+            angle = astype(position * steps, wide) * (math.tau / 2**64)
             return cos(angle), sin(angle)
 
-        return rotary_embedding(x, *fuse(table)(places, start, self._steps), interleaved=self.interleaved)
+        return rotary_embedding(
+            x, *fuse(table)(token_positions, start, self._steps), interleaved=self.interleaved
+        )
 
     def extra_repr(self) -> str:
         return f"{self.dim}, base={self.base}, interleaved={self.interleaved}"
 
 
 def _integers(op: str, name: str, given: Tensor) -> Tensor:
-    """With an axis for the pairs."""
+    """Check that a tensor holds integers, and give it a last axis for the pairs."""
     x = as_tensor(op, given)
     if x.dtype.kind not in "iu":
         raise OperandError(

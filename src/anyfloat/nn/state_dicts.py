@@ -77,7 +77,10 @@ def copy_into(own: State, given: State) -> None:
 
 
 def replacements(own: State, given: State) -> State:
-    """Tied names stay tied, unless they are given different values. One that is left out follows."""
+    """The tensors that `assign=True` puts into the module.
+
+    Tied names stay tied, unless they are given different values. One that is left out follows.
+    """
     first = _first_names(own, given)
     made: State = {}
     for name, x in given.items():

@@ -12,7 +12,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import BlockFormat, FormatLike, promote
 from anyfloat.nn import functional, init
-from anyfloat.nn.attention import MultiheadAttention, tamed_padding
+from anyfloat.nn.attention import MultiheadAttention, sanitized_padding
 from anyfloat.nn.containers import ModuleList
 from anyfloat.nn.dropping import Dropout
 from anyfloat.nn.linear import Linear
@@ -66,10 +66,10 @@ class _Layer(Module):
             )
         self.activation: Function = activation if callable(activation) else getattr(functional, activation)
 
-    def _tamed(self, x: Tensor, padding: Tensor | None) -> Tensor:
+    def _sanitized(self, x: Tensor, padding: Tensor | None) -> Tensor:
         if padding is None:
             return x
-        result = tamed_padding(x, padding, batch_first=self.self_attn.batch_first)
+        result = sanitized_padding(x, padding, batch_first=self.self_attn.batch_first)
         if not isinstance(x.dtype, BlockFormat):
             return result
         # The format that a block tensor would have given the first branch and its residual connection.
@@ -80,15 +80,15 @@ class _Layer(Module):
         dropout: Function = getattr(self, f"dropout{number}")
         return x + dropout(branch(norm(x))) if self.norm_first else norm(x + dropout(branch(x)))
 
-    def _fed_forward(self, x: Tensor) -> Tensor:
+    def _feed_forward(self, x: Tensor) -> Tensor:
         result: Tensor = self.linear2(self.dropout(self.activation(self.linear1(x))))
         return result
 
 
-def _attending(
+def _attention_branch(
     layer: Module, memory: Tensor | None, mask: Tensor | None, padding: Tensor | None, is_causal: bool
 ) -> Function:
-    """To a memory, or else to the input itself."""
+    """A branch of cross-attention to a memory, or else of self-attention."""
 
     def branch(x: Tensor) -> Tensor:
         source = x if memory is None else memory
@@ -124,11 +124,11 @@ class TransformerEncoderLayer(_Layer):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        src = self._tamed(src, src_key_padding_mask)
+        src = self._sanitized(src, src_key_padding_mask)
         x = self._residual(
-            1, src, _attending(self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
+            1, src, _attention_branch(self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
         )
-        return self._residual(2, x, self._fed_forward)
+        return self._residual(2, x, self._feed_forward)
 
 
 class TransformerDecoderLayer(_Layer):
@@ -153,14 +153,14 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        tgt = self._tamed(tgt, tgt_key_padding_mask)
+        tgt = self._sanitized(tgt, tgt_key_padding_mask)
         x = self._residual(
-            1, tgt, _attending(self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
+            1, tgt, _attention_branch(self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         )
-        across = _attending(
+        cross_attention = _attention_branch(
             self.multihead_attn, memory, memory_mask, memory_key_padding_mask, memory_is_causal
         )
-        return self._residual(3, self._residual(2, x, across), self._fed_forward)
+        return self._residual(3, self._residual(2, x, cross_attention), self._feed_forward)
 
 
 class _Stack(Module):
@@ -175,7 +175,7 @@ class _Stack(Module):
         self.num_layers = num_layers
         self.norm = norm
 
-    def _through(self, x: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+    def _run_layers(self, x: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
         for layer in self.layers:
             x = layer(x, *arguments, **keywords)
         return x if self.norm is None else self.norm(x)
@@ -206,7 +206,7 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
-        return self._through(
+        return self._run_layers(
             src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
         )
 
@@ -234,7 +234,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        return self._through(
+        return self._run_layers(
             tgt,
             memory,
             tgt_mask=tgt_mask,

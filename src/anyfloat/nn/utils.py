@@ -44,11 +44,11 @@ def _wide(x: Tensor) -> Format:
     return real_part(arithmetic_format(x.dtype))
 
 
-def _with_one_more(fold: Fold, gradient: Tensor, before: Tensor) -> Tensor:
+def _accumulate_norm(fold: Fold, gradient: Tensor, before: Tensor) -> Tensor:
     return hypot(before, norms._euclidean(fold, gradient, _wide(gradient)))
 
 
-def _with_more_squares(fold: Fold, gradient: Tensor, before: Tensor) -> Tensor:
+def _accumulate_squares(fold: Fold, gradient: Tensor, before: Tensor) -> Tensor:
     wide = astype(gradient, float64)
     return before + fold(Sum(float64), wide * wide)
 
@@ -62,17 +62,19 @@ def _total_norm(gradients: list[Tensor], order: float) -> Tensor:
             norms._norm(each, over, order, wide, False) for each, over in zip(gradients, rows, strict=True)
         ]
         return norms.vector_norm(stack([each.to_device(device) for each in parts]), ord=order)
-    # Each reduction takes in the total so far, so nothing is left to gather.
+    # Each reduction takes in the accumulator so far, so nothing is left to gather.
     if wide is float32 and all(each.device is CPU and each.dtype.kind == "f" for each in gradients):
         # float64 holds any of these squares, which saves the pass that finds a unit.
-        (total,) = settings(lambda: (0.0,), float64, device)
+        (accumulator,) = settings(lambda: (0.0,), float64, device)
         for each, over in zip(gradients, rows, strict=True):
-            total = over.evaluate(_with_more_squares, each, total, key=()).reshape(())
-        return astype(sqrt(total), float32)
-    (total,) = settings(lambda: (0.0,), wide, device)
+            accumulator = over.evaluate(_accumulate_squares, each, accumulator, key=()).reshape(())
+        return astype(sqrt(accumulator), float32)
+    (accumulator,) = settings(lambda: (0.0,), wide, device)
     for each, over in zip(gradients, rows, strict=True):
-        total = over.evaluate(_with_one_more, each, total.to_device(each.device), key=()).reshape(())
-    return total.to_device(device)
+        accumulator = over.evaluate(
+            _accumulate_norm, each, accumulator.to_device(each.device), key=()
+        ).reshape(())
+    return accumulator.to_device(device)
 
 
 def _scaled(x: Any, options: None) -> dict[str, Tensor]:

@@ -11,7 +11,7 @@ from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.elementwise.exp_log import sqrt
 from anyfloat.optim import checks
 from anyfloat.optim.fused import FusedOptimizer
-from anyfloat.optim.kernels import Recipe
+from anyfloat.optim.kernels import UpdateSpec
 from anyfloat.optim.optimizer import Group, Parameters
 
 
@@ -72,12 +72,12 @@ class SGD(FusedOptimizer):
         return {"momentum": group["momentum"], "share": 1 - group["dampening"]}
 
     @staticmethod
-    def _rule(x: Any, gradient: Tensor, recipe: Recipe) -> Any:
-        if not recipe.options.moments:
+    def _rule(x: Any, gradient: Tensor, spec: UpdateSpec) -> Any:
+        if not spec.options.moments:
             return x.lr * gradient
         x.momentum_buffer = x.momentum * x.momentum_buffer + where(x.step > 1, x.share, 1) * gradient
         return x.lr * (
-            gradient + x.momentum * x.momentum_buffer if recipe.options.nesterov else x.momentum_buffer
+            gradient + x.momentum * x.momentum_buffer if spec.options.nesterov else x.momentum_buffer
         )
 
 
@@ -146,16 +146,19 @@ class Adam(FusedOptimizer):
         }
 
     @staticmethod
-    def _rule(x: Any, gradient: Tensor, recipe: Recipe) -> Any:
-        x.exp_avg = _averaged(x.exp_avg, x.share1, x.share1 * gradient)
-        square = x.exp_avg_sq = _averaged(x.exp_avg_sq, x.share2, x.share2 * gradient * gradient)
-        if "max_exp_avg_sq" in recipe.options.moments:
+    def _rule(x: Any, gradient: Tensor, spec: UpdateSpec) -> Any:
+        x.exp_avg = _moving_average(x.exp_avg, x.share1, x.share1 * gradient)
+        square = x.exp_avg_sq = _moving_average(x.exp_avg_sq, x.share2, x.share2 * gradient * gradient)
+        if "max_exp_avg_sq" in spec.options.moments:
             square = x.max_exp_avg_sq = maximum(x.max_exp_avg_sq, square)
         return x.step_size * x.exp_avg / (sqrt(square) * x.correction + x.eps)
 
 
-def _averaged(old: Tensor, share: Tensor, part: Tensor) -> Tensor:
-    """A float32 near 1 holds few digits of its distance from 1, so the decay is given as that distance."""
+def _moving_average(old: Tensor, share: Tensor, part: Tensor) -> Tensor:
+    """Update a moving average.
+
+    A float32 near 1 holds few digits of its distance from 1, so the decay is given as that distance.
+    """
     return old - share * old + part
 
 
@@ -249,27 +252,28 @@ class RMSprop(FusedOptimizer):
         checks.number(self._name, "alpha", group["alpha"], 0, 1)
 
     def _moments(self, group: Group) -> tuple[str, ...]:
-        return (
-            ("square_avg",)
-            + ("momentum_buffer",) * bool(group["momentum"])
-            + ("grad_avg",) * bool(group["centered"])
-        )
+        moments = ["square_avg"]
+        if group["momentum"]:
+            moments.append("momentum_buffer")
+        if group["centered"]:
+            moments.append("grad_avg")
+        return tuple(moments)
 
     def _numbers(self, group: Group) -> dict[str, float]:
         return {"eps": group["eps"], "share": 1 - group["alpha"], "momentum": group["momentum"]}
 
     @staticmethod
-    def _rule(x: Any, gradient: Tensor, recipe: Recipe) -> Any:
-        square = spread = _averaged(x.square_avg, x.share, x.share * gradient * gradient)
-        if "grad_avg" in recipe.options.moments:
+    def _rule(x: Any, gradient: Tensor, spec: UpdateSpec) -> Any:
+        square = variance = _moving_average(x.square_avg, x.share, x.share * gradient * gradient)
+        if "grad_avg" in spec.options.moments:
             # This is the new square_avg - grad_avg ** 2, in a form that rounding cannot make negative.
-            gap = gradient - x.grad_avg
-            spread = (1 - x.share) * (
-                maximum(x.square_avg - x.grad_avg * x.grad_avg, 0) + x.share * gap * gap
+            deviation = gradient - x.grad_avg
+            variance = (1 - x.share) * (
+                maximum(x.square_avg - x.grad_avg * x.grad_avg, 0) + x.share * deviation * deviation
             )
-            x.grad_avg = x.grad_avg + x.share * gap
+            x.grad_avg = x.grad_avg + x.share * deviation
         x.square_avg = square
-        direction = gradient / (sqrt(spread) + x.eps)
-        if "momentum_buffer" in recipe.options.moments:
+        direction = gradient / (sqrt(variance) + x.eps)
+        if "momentum_buffer" in spec.options.moments:
             direction = x.momentum_buffer = x.momentum * x.momentum_buffer + direction
         return x.lr * direction

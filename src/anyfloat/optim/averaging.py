@@ -14,7 +14,7 @@ from anyfloat.optim import checks
 from anyfloat.transforms.host_scalars import settings
 
 
-def _averaged(x: Any, options: None) -> dict[str, Tensor]:
+def _next_average(x: Any, options: None) -> dict[str, Tensor]:
     return {"average": x.average + x.share * (astype(x.parameter, x.average.dtype) - x.average)}
 
 
@@ -37,7 +37,7 @@ class EMA:
             raise OperandError(f"EMA: expected an nn.Module, got {type(module).__name__}")
         self.decay = checks.number("EMA", "decay", decay, 0, 1)
         self._parameters = {name: each for name, each in module.named_parameters() if each.dtype.kind in "fc"}
-        self.averages = {name: _wide(each, each) for name, each in self._parameters.items()}
+        self.averages = {name: _wide_copy(each, each) for name, each in self._parameters.items()}
 
     def _pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Each parameter and its average, which follows it to another format or device."""
@@ -45,7 +45,7 @@ class EMA:
             average = self.averages[name]
             if average.device is not each.device or average.dtype is not arithmetic_format(each.dtype):
                 with capture.paused():
-                    average = self.averages[name] = _wide(average, each)
+                    average = self.averages[name] = _wide_copy(average, each)
             yield each.detach(), average
 
     def update(self) -> None:
@@ -56,7 +56,9 @@ class EMA:
         for each, average in self._pairs():
             if (place := (real_part(average.dtype), average.device)) not in shares:
                 (shares[place],) = settings(lambda: (1 - self.decay,), *place)
-            updates.update(_averaged, None, {"average": average, "parameter": each, "share": shares[place]})
+            updates.update(
+                _next_average, None, {"average": average, "parameter": each, "share": shares[place]}
+            )
 
     def copy_to(self) -> None:
         """Round the averages into the module's parameters."""
@@ -65,7 +67,7 @@ class EMA:
 
     @contextmanager
     def swapped(self) -> Iterator[None]:
-        """The module has the averages inside the `with` block, and its own bits again after it."""
+        """Give the module the averages inside the `with` block, and its own bits again after it."""
         kept = [(each, each.copy()) for each, _ in self._pairs()]
         try:
             self.copy_to()
@@ -78,12 +80,12 @@ class EMA:
         return {"decay": self.decay, "averages": dict(self.averages)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """If it raises, nothing is changed."""
+        """Restore what `state_dict` gave. If it raises, nothing is changed."""
         checks.entries("the state of the EMA", state_dict, ("decay", "averages"))
         checks.entries("the dict of averages", state_dict["averages"], self.averages)
         decay = checks.number("load_state_dict", "decay", state_dict["decay"], 0, 1)
         given = [
-            _wide(checks.saved_tensor(name, state_dict["averages"][name], each), each)
+            _wide_copy(checks.saved_tensor(name, state_dict["averages"][name], each), each)
             for name, each in self._parameters.items()
         ]
         for (_, average), new in zip(self._pairs(), given, strict=True):
@@ -91,5 +93,5 @@ class EMA:
         self.decay = decay
 
 
-def _wide(x: Tensor, parameter: Tensor) -> Tensor:
+def _wide_copy(x: Tensor, parameter: Tensor) -> Tensor:
     return checks.converted(x, arithmetic_format(parameter.dtype), parameter.device)

@@ -11,11 +11,11 @@ from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.quantization import blocks
 
 
-def _unless_faulty(x: Any, options: None) -> dict[str, Tensor]:
+def _unless_skipped(x: Any, options: None) -> dict[str, Tensor]:
     return {"old": where(x.faults > 0, x.old, x.new)}
 
 
-def _compensated(x: Any, options: None) -> dict[str, Tensor]:
+def _kahan_compensation(x: Any, options: None) -> dict[str, Tensor]:
     error = x.unrounded - astype(x.parameter, x.unrounded.dtype)
     return {"compensation": where(x.faults > 0, x.compensation, error) if hasattr(x, "faults") else error}
 
@@ -36,9 +36,9 @@ def store(tensors: dict[str, Tensor], update: str | None) -> None:
         blocks.assign(target, tensors["master" if update == "master" else "unrounded"])
     if faults is not None:
         for old, new in zip(planes(parameter), planes(target), strict=True):
-            updates.update(_unless_faulty, None, {"old": old, "new": new, "faults": faults})
+            updates.update(_unless_skipped, None, {"old": old, "new": new, "faults": faults})
     if update == "kahan":
-        updates.update(_compensated, None, tensors)
+        updates.update(_kahan_compensation, None, tensors)
 
 
 def reconcile(parameter: Tensor, master: Tensor) -> None:

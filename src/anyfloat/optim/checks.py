@@ -52,6 +52,6 @@ def saved_tensor(what: str, given: Any, like: Tensor) -> Tensor:
 
 
 def converted(x: Tensor, format: Format, device: Device) -> Tensor:
-    """A copy of its own."""
+    """A copy of `x` in a format and on a device, which shares no memory with it."""
     result = astype(x.detach(), format, device=device)
     return result if x.device is device else result.copy()

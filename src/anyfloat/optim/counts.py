@@ -16,21 +16,24 @@ from anyfloat.ops.elementwise.exp_log import expm1, sqrt
 from anyfloat.runtime.devices import Device
 
 
-def _advance(x: Any, is_random: Hashable) -> dict[str, Tensor]:
+def _advance(x: Any, is_stochastic: Hashable) -> dict[str, Tensor]:
     step = x.step + x.is_active
     new = {"step": where(x.faults > 0, x.step, step) if hasattr(x, "faults") else step}
     if hasattr(x, "log_beta1"):
-        # Adam's corrections. 1 - beta ** step would cancel, and magnify the rounding of beta.
+        # These are Adam's bias corrections. 1 - beta ** step would cancel, and magnify the rounding of beta.
         time = astype(step, x.lr.dtype)
         new["step_size"] = x.lr / -expm1(time * x.log_beta1)
         new["correction"] = 1 / sqrt(-expm1(time * x.log_beta2))
-    if is_random:
+    if is_stochastic:
         new["key"] = x.place + astype(step, catalogue.uint64)
     return new
 
 
 class Counts:
-    """A vector of counts, and of what follows from each. `rows` has each parameter's elements of them."""
+    """Vectors of step counts, Adam's bias corrections and random keys.
+
+    `rows` has each parameter's elements of them.
+    """
 
     def __init__(self, first: int, size: int, wide: Format, device: Device) -> None:
         formats = {"step": catalogue.int32, "step_size": wide, "correction": wide, "key": catalogue.uint64}
@@ -41,7 +44,7 @@ class Counts:
         self._vectors["place"] = asarray(places, catalogue.uint64, device=device)
         self._active: list[int] | None = None
 
-    def advance(self, active: list[int], settings: dict[str, Tensor], is_random: bool) -> None:
+    def advance(self, active: list[int], settings: dict[str, Tensor], is_stochastic: bool) -> None:
         if active != self._active:
             flags = [0] * len(self.rows)
             step = self._vectors["step"]
@@ -50,4 +53,4 @@ class Counts:
             with capture.paused():
                 self._vectors["is_active"] = asarray(flags, step.dtype, device=step.device)
             self._active = active
-        updates.update(_advance, is_random, self._vectors | settings)
+        updates.update(_advance, is_stochastic, self._vectors | settings)

@@ -18,7 +18,7 @@ from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.elementwise.exp_log import sqrt
 from anyfloat.optim import blocks, checks, kernels
 from anyfloat.optim.counts import Counts
-from anyfloat.optim.kernels import ROOT, SQUARES, Options, Recipe
+from anyfloat.optim.kernels import ROOT, SQUARES, Options, UpdateSpec
 from anyfloat.optim.optimizer import Group, Optimizer, State
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.views import dense_spec
@@ -30,25 +30,26 @@ _PRECISE = ("master", "compensation")
 class FusedOptimizer(Optimizer, ABC):
     _unsaved = ("update", "state_dtype")
     _optional = ("maximize", "decoupled_weight_decay")
-    #: The rule of `Options`, and every moment that it may keep.
-    _rule: Callable[[Any, Tensor, Recipe], Tensor]
+    #: The algorithm's update rule, as `Options.rule` describes it.
+    _rule: Callable[[Any, Tensor, UpdateSpec], Tensor]
+    #: The names of all the moments that the algorithm may keep.
     _known: tuple[str, ...]
-    #: Whether PyTorch saves a count too.
+    #: Whether PyTorch saves a step count for this algorithm too.
     _needs_step = True
 
     def __init__(self, params: Any, **defaults: Any) -> None:
         self._counts: dict[tuple[int, int, Format, Device], Counts] = {}
         #: For a block parameter, the versions that the last step left it with, and `_loads` at that time.
         self._versions: dict[int, tuple[list[int], int]] = {}
-        #: From a `LossScaler`, for one step: "faults", and perhaps "scale".
+        #: A `LossScaler` sets this for one step. It holds "faults", and perhaps "scale".
         self._scaling: dict[str, Tensor] = {}
-        #: How many tensors of state it has made, each of which an older capture would not know.
+        #: How many tensors of state the optimizer has made, each of which an older capture would not know.
         self._made = 0
         self._checked: set[Options] = set()
         super().__init__(params, defaults)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy of a view is no view, so counts are gathered again."""
+        """Leave out the counts and versions. A copy of a view is no view, so counts are gathered again."""
         return vars(self) | {"_counts": {}, "_versions": {}}
 
     @abstractmethod
@@ -56,7 +57,7 @@ class FusedOptimizer(Optimizer, ABC):
 
     @abstractmethod
     def _numbers(self, group: Group) -> dict[str, float]:
-        """What the rule reads besides `lr`."""
+        """The scalar hyperparameters that the rule reads besides `lr`."""
 
     def _check(self, group: Group) -> None:
         for name in ("lr", "weight_decay", "eps", "momentum"):
@@ -117,12 +118,12 @@ class FusedOptimizer(Optimizer, ABC):
             if options not in self._checked:
                 self._check(group)
                 self._checked.add(options)
-            batches: dict[tuple[Format, Device], list[tuple[int, Tensor, Recipe]]] = {}
+            batches: dict[tuple[Format, Device], list[tuple[int, Tensor, UpdateSpec]]] = {}
             for n, each in enumerate(group["params"]):
                 if each.grad is not None:
                     writes.check_writable(self._name, each)
-                    recipe = kernels.recipe_for(options, each.dtype)
-                    batches.setdefault((recipe.wide, each.device), []).append((n, each, recipe))
+                    spec = kernels.spec_for(options, each.dtype)
+                    batches.setdefault((spec.wide, each.device), []).append((n, each, spec))
             work += [(number, first, *place, members) for place, members in batches.items()]
             first += len(group["params"])
         with tape.recording(False):
@@ -133,69 +134,77 @@ class FusedOptimizer(Optimizer, ABC):
         return loss
 
     def _step_batch(
-        self, number: int, first: int, wide: Format, device: Device, members: list[tuple[int, Tensor, Recipe]]
+        self,
+        number: int,
+        first: int,
+        wide: Format,
+        device: Device,
+        members: list[tuple[int, Tensor, UpdateSpec]],
     ) -> None:
-        """The parameters of a group that are computed in one format on one device."""
+        """Update those parameters of a group that are computed in one format on one device."""
         numbers = settings(lambda: tuple(self._settings(number).values()), wide, device)
         shared = dict(zip(self._settings(number), numbers, strict=True))
         shared |= {name: each.to_device(device) for name, each in self._scaling.items()}
-        is_random = any(recipe.is_random for _, _, recipe in members)
-        is_counted = is_random or bool(members[0][2].options.moments)
+        is_stochastic = any(spec.is_stochastic for _, _, spec in members)
+        is_counted = is_stochastic or bool(members[0][2].options.moments)
         with capture.paused():
             place = (first, len(self.param_groups[number]["params"]), wide, device)
             if (counts := self._counts.get(place)) is None:
                 counts = self._counts[place] = Counts(*place)
-            for n, each, recipe in members:
-                self._prepare(each, recipe, counts.rows[n]["step"] if is_counted else None)
+            for n, each, spec in members:
+                self._prepare(each, spec, counts.rows[n]["step"] if is_counted else None)
         if is_counted:
-            counts.advance([n for n, _, _ in members], shared, is_random)
-        for n, each, recipe in members:
-            self._step_one(each, recipe, shared | counts.rows[n])
+            counts.advance([n for n, _, _ in members], shared, is_stochastic)
+        for n, each, spec in members:
+            self._step_one(each, spec, shared | counts.rows[n])
 
-    def _prepare(self, parameter: Tensor, recipe: Recipe, step: Tensor | None) -> None:
+    def _prepare(self, parameter: Tensor, spec: UpdateSpec, step: Tensor | None) -> None:
         """Make the state, or bring it to the parameter's present format and device."""
         state = self.state[parameter]
         device = parameter.device
         if step is not None and (old := state.get("step", 0)) is not step:
             step[...] = old.to_device(device) if isinstance(old, Tensor) else old
             state["step"] = step
-        for name, format in recipe.slots:
+        for name, format in spec.slots:
             kept = state.get(name)
             if kept is None or kept._spec.format is not format or kept._spec.device is not device:
-                state[name] = _slot(name, format, state, parameter)
-                state.pop(_twin(name), None)
+                state[name] = _new_state_tensor(name, format, state, parameter)
+                state.pop(_other_name(name), None)
                 self._made += 1
         for name, update in zip(_PRECISE, ("master", "kahan"), strict=True):
-            if recipe.update != update:
+            if spec.update != update:
                 state.pop(name, None)
 
-    def _step_one(self, parameter: Tensor, recipe: Recipe, shared: dict[str, Tensor]) -> None:
+    def _step_one(self, parameter: Tensor, spec: UpdateSpec, shared: dict[str, Tensor]) -> None:
         state = self.state[parameter]
         gradient = parameter.grad
         assert gradient is not None
         if gradient._storages[0] is parameter._storages[0]:
             gradient = gradient.copy()
         own = {"parameter": parameter, "gradient": gradient}
-        for name, _ in recipe.slots:
+        for name, _ in spec.slots:
             own[name] = state[name]
-        if recipe.is_random:
+        if spec.is_stochastic:
             shared["position"] = positions(parameter.shape, parameter.device)
-        if recipe.is_block:
-            capture.on_host(partial(self._notice_writes, parameter))
-            if recipe.update != "master":
-                own["unrounded"] = allocate(dense_spec(recipe.wide, parameter.shape, parameter.device))
+        if spec.is_block:
+            capture.on_host(partial(self._reconcile_outside_writes, parameter))
+            if spec.update != "master":
+                own["unrounded"] = allocate(dense_spec(spec.wide, parameter.shape, parameter.device))
         if parameter.dtype.kind == "c":
             for part in ("real", "imag"):
                 updates.update(
-                    kernels.step, recipe, shared | {name: getattr(x, part) for name, x in own.items()}
+                    kernels.step, spec, shared | {name: getattr(x, part) for name, x in own.items()}
                 )
         else:
-            updates.update(kernels.step, recipe, shared | own)
-        if recipe.is_block:
-            blocks.store(shared | own, recipe.update)
+            updates.update(kernels.step, spec, shared | own)
+        if spec.is_block:
+            blocks.store(shared | own, spec.update)
 
-    def _notice_writes(self, parameter: Tensor) -> None:
-        """For block formats. In the others, the kernel sees a write by the values."""
+    def _reconcile_outside_writes(self, parameter: Tensor) -> None:
+        """Bring a block parameter's state into line with writes from outside.
+
+        In other formats, the kernel sees a write by the values.
+        """
         state = self.state[parameter]
         versions = [each.version for each in parameter._storages]
         expected, loads = self._versions.get(id(parameter), (None, None))
@@ -212,12 +221,10 @@ class FusedOptimizer(Optimizer, ABC):
         saved = {key: value for key, value in saved.items() if value is not None}
         if not saved:
             return {}
-        recipe = kernels.recipe_for(self._options(group), parameter.dtype)
-        moments = [name + ROOT * (name + ROOT in saved) for name in recipe.options.moments]
-        idle = [
-            name + end for name in self._known if name not in recipe.options.moments for end in ("", ROOT)
-        ]
-        allowed = ["step", *(name for name, _ in recipe.slots if name in _PRECISE), *idle]
+        spec = kernels.spec_for(self._options(group), parameter.dtype)
+        moments = [name + ROOT if name + ROOT in saved else name for name in spec.options.moments]
+        idle = [name + end for name in self._known if name not in spec.options.moments for end in ("", ROOT)]
+        allowed = ["step", *(name for name, _ in spec.slots if name in _PRECISE), *idle]
         checks.entries(what, saved, ["step", *moments] if self._needs_step else moments, allowed)
         given = {
             key: checks.saved_tensor(f"{key} in {what}", value, parameter)
@@ -227,7 +234,7 @@ class FusedOptimizer(Optimizer, ABC):
         state = {
             key: checks.converted(x, x.dtype, parameter.device) for key, x in given.items() if key in idle
         }
-        state |= {name: _slot(name, format, given, parameter) for name, format in recipe.slots}
+        state |= {name: _new_state_tensor(name, format, given, parameter) for name, format in spec.slots}
         if "step" in saved or moments:
             step = asarray(saved.get("step", 1))
             if step.shape or step.dtype.kind == "c" or not 0 <= step.item() < 2**31:
@@ -238,19 +245,19 @@ class FusedOptimizer(Optimizer, ABC):
         return state
 
 
-def _twin(name: str) -> str:
+def _other_name(name: str) -> str:
     """The other name that a moment may be kept under."""
     return name.removesuffix(ROOT) if name.endswith(ROOT) else name + ROOT
 
 
-def _slot(name: str, format: Format, state: State, parameter: Tensor) -> Tensor:
+def _new_state_tensor(name: str, format: Format, state: State, parameter: Tensor) -> Tensor:
     """A new tensor of state, from what is known of it."""
     device = parameter.device
     wide = arithmetic_format(parameter.dtype)
     if name in state:
         x = checks.converted(state[name], wide, device)
-    elif _twin(name) in state:
-        x = checks.converted(state[_twin(name)], wide, device)
+    elif _other_name(name) in state:
+        x = checks.converted(state[_other_name(name)], wide, device)
         for part in (x.real, x.imag) if x.dtype.kind == "c" else (x,):
             part[...] = part * part if name in SQUARES else sqrt(part)
     elif name == "master":

@@ -38,7 +38,7 @@ __all__ = [
     "StepLR",
 ]
 
-#: What PyTorch saves besides, and that says nothing about the schedule.
+#: Further keys that PyTorch saves, which say nothing about the schedule.
 _IGNORED = (
     "_step_count",
     "_get_lr_called_within_step",
@@ -57,7 +57,7 @@ class LRScheduler:
     #: Whether the optimizer's rates count as those of the first epoch, when it resumes at a `last_epoch`.
     _resumes_at_present_rates = False
 
-    #: How often the optimizer had been loaded when this was made.
+    #: How often the optimizer had been loaded when this schedule was made.
     _loads = 0
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
@@ -110,7 +110,7 @@ class LRScheduler:
         return list(self._last_lr)
 
     def step(self) -> None:
-        """Go on by one. Inside a jitted function, each replay does."""
+        """Advance the schedule by one epoch. Inside a jitted function, each replay does."""
         capture.on_host(self._advance)
 
     def _advance(self) -> None:
@@ -123,7 +123,10 @@ class LRScheduler:
         self._advance()
 
     def state_dict(self) -> dict[str, Any]:
-        """All but the optimizer and functions. The present rates are part of the optimizer's state."""
+        """The schedule's attributes, without the optimizer and functions.
+
+        The present rates are part of the optimizer's state.
+        """
         unsaved = ("optimizer", "lr_lambdas", "_loads", "_schedulers")
         return {key: copy.deepcopy(value) for key, value in vars(self).items() if key not in unsaved}
 
@@ -138,7 +141,7 @@ class LRScheduler:
                 )
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """If it raises, nothing is changed."""
+        """Restore what `state_dict` gave. If it raises, nothing is changed."""
         self._check_state(state_dict)
         # A schedule that was made after the optimizer was loaded has put its first rates over the saved ones.
         has_overwritten = 0 < self._loads == self.optimizer._loads and self._last_lr == self._rates()
@@ -151,7 +154,7 @@ class LRScheduler:
 
 
 class _Multiplying(LRScheduler, ABC):
-    """It multiplies the present rate, so that it combines with other schedules and with changes by hand."""
+    """A schedule that multiplies the present rate, and so combines with others and with manual changes."""
 
     @abstractmethod
     def _factor(self, epoch: int) -> float: ...
@@ -290,7 +293,7 @@ class CosineAnnealingLR(LRScheduler):
 
 
 class OneCycleLR(LRScheduler):
-    """Up to `max_lr` and far down again in `total_steps`, while the momentum goes the other way."""
+    """Raises the rate to `max_lr` and anneals it far down in `total_steps`. Momentum goes the other way."""
 
     def __init__(
         self,
@@ -323,12 +326,17 @@ class OneCycleLR(LRScheduler):
         self.cycle_momentum = bool(cycle_momentum)
         peak = checks.number(op, "pct_start", pct_start, 0, 1) * total_steps - 1
         # A phase has its last step, and the group's keys for the rate and the momentum at its two ends.
-        rates = ["initial_lr", "max_lr", *["initial_lr"] * bool(three_phase), "min_lr"]
+        if three_phase:
+            rates = ["initial_lr", "max_lr", "initial_lr", "min_lr"]
+            ends = [peak, 2 * peak, total_steps - 1]
+        else:
+            rates = ["initial_lr", "max_lr", "min_lr"]
+            ends = [peak, total_steps - 1]
         momenta = ["max_momentum", "base_momentum", "max_momentum", "max_momentum"]
         self._schedule_phases: list[dict[str, Any]] = [
             {"end_step": end, "start_lr": rates[n], "end_lr": rates[n + 1]}
             | {"start_momentum": momenta[n], "end_momentum": momenta[n + 1]}
-            for n, end in enumerate([peak, *[2 * peak] * bool(three_phase), total_steps - 1])
+            for n, end in enumerate(ends)
         ]
         first = checks.number(op, "div_factor", div_factor, 1e-300)
         last = checks.number(op, "final_div_factor", final_div_factor, 1e-300)
@@ -414,7 +422,8 @@ class SequentialLR(LRScheduler):
             schedule._restart()
         else:
             schedule._advance()
-        self.last_epoch, self._last_lr = epoch, self._rates()
+        self.last_epoch = epoch
+        self._last_lr = self._rates()
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_schedulers": [each.state_dict() for each in self._schedulers]}
@@ -461,7 +470,10 @@ class ReduceLROnPlateau(LRScheduler):
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
 
     def step(self, metrics: float | Tensor) -> None:  # type: ignore[override]
-        """A tensor is read on the host, so give one only outside a jitted function."""
+        """Record an epoch's metric.
+
+        A tensor is read on the host, so give one only outside a jitted function.
+        """
         capture.on_host(partial(self._observe, float(metrics)))
 
     def _observe(self, metric: float) -> None:

@@ -114,14 +114,14 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the options, in PyTorch's layout. Its tensors share the optimizer's memory."""
-        places = {id(each): n for n, each in enumerate(self._parameters())}
+        indices = {id(each): n for n, each in enumerate(self._parameters())}
         return {
             "state": {
                 n: dict(self.state[each]) for n, each in enumerate(self._parameters()) if self.state.get(each)
             },
             "param_groups": [
                 {key: value for key, value in group.items() if key not in self._unsaved}
-                | {"params": [places[id(each)] for each in group["params"]]}
+                | {"params": [indices[id(each)] for each in group["params"]]}
                 for group in self.param_groups
             ],
         }

@@ -27,7 +27,7 @@ def flatten_state(state: Any) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
 
     def encoded(value: Any, path: str) -> Any:
-        prefix = path + "/" * bool(path)
+        prefix = f"{path}/" if path else ""
         if isinstance(value, Tensor | np.ndarray):
             if path in tensors or path == _STRUCTURE:
                 raise ArgumentError(f"flatten_state: the name {path!r} would be used twice; rename a key")

@@ -25,14 +25,14 @@ from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.views import dense_spec
 from anyfloat.transforms.host_scalars import settings
 
-_SMALLEST = 2.0**-126
+_MIN_SCALE = 2.0**-126
 
 
-def _count_faults(fold: Fold, gradient: Tensor, before: Tensor) -> Tensor:
+def _count_nonfinite(fold: Fold, gradient: Tensor, before: Tensor) -> Tensor:
     return before + fold(Sum(float32), astype(~isfinite(gradient), float32))
 
 
-def _noted(x: Any, options: None) -> dict[str, Tensor]:
+def _record_nonfinite(x: Any, options: None) -> dict[str, Tensor]:
     return {"faults": x.found, "total": x.total + x.found}
 
 
@@ -41,18 +41,20 @@ def _unscaled(x: Any, options: None) -> dict[str, Tensor]:
     return {"out": astype(x.gradient, wide) * (1 / astype(x.scale, real_part(wide)))}
 
 
-def _updated(x: Any, options: None) -> dict[str, Tensor]:
-    is_faulty = x.total > 0
+def _next_scale(x: Any, options: None) -> dict[str, Tensor]:
+    has_overflowed = x.total > 0
     streak = x.streak + 1
     grown = x.scale * x.growth
     is_due = astype(streak, float32) >= x.interval
     scale = where(
-        is_faulty, maximum(x.scale * x.backoff, _SMALLEST), where(is_due & isfinite(grown), grown, x.scale)
+        has_overflowed,
+        maximum(x.scale * x.backoff, _MIN_SCALE),
+        where(is_due & isfinite(grown), grown, x.scale),
     )
     return {
         "scale": scale,
-        "streak": where(is_faulty | is_due, 0, streak),
-        "total": where(is_faulty, 0, x.total),
+        "streak": where(has_overflowed | is_due, 0, streak),
+        "total": where(has_overflowed, 0, x.total),
     }
 
 
@@ -81,19 +83,20 @@ class LossScaler:
     ) -> None:
         self._numbers = _checked("LossScaler", growth_factor, backoff_factor, growth_interval)
         self._enabled = bool(enabled)
-        #: The scale, the number of good steps in a row, and the faults since the last update.
+        #: The scale, the number of good steps in a row, and the non-finite elements since the last update.
         self._state = {
             "scale": asarray(_checked_scale("LossScaler", init_scale), float32, device=CPU),
             "streak": zeros((), dtype=catalogue.int32, device=CPU),
             "total": zeros((), dtype=float32, device=CPU),
         }
         self._is_placed = False
-        #: Each optimizer's faults, and those whose gradients are unscaled already.
+        #: Each optimizer's count of gradient elements that are not finite.
         self._faults: dict[Optimizer, Tensor] = {}
+        #: The optimizers whose gradients are unscaled already.
         self._unscaled: set[Optimizer] = set()
 
     def _scale_on(self, device: Device) -> Tensor:
-        """The state moves to the device of its first use."""
+        """The scale, on a device. The state moves to the device of its first use."""
         if not self._is_placed:
             with capture.paused():
                 self._state = {name: each.to_device(device) for name, each in self._state.items()}
@@ -110,7 +113,7 @@ class LossScaler:
         wide = astype(loss, arithmetic_format(loss.dtype), copy=False)
         return marked(wide * self._scale_on(loss.device))
 
-    def _inspect(self, optimizer: Optimizer) -> None:
+    def _check_finite(self, optimizer: Optimizer) -> None:
         """Count the gradients' elements that are not finite."""
         gradients = [each.grad for each in optimizer._parameters() if each.grad is not None and each.size]
         if gradients:
@@ -122,16 +125,19 @@ class LossScaler:
         (found,) = settings(lambda: (0.0,), float32, device)
         for each in gradients:
             over = Over.of("LossScaler", each, None)
-            found = over.evaluate(_count_faults, each, found.to_device(each.device), key=()).reshape(())
+            found = over.evaluate(_count_nonfinite, each, found.to_device(each.device), key=()).reshape(())
         tensors = {
             "found": found.to_device(device),
             "faults": self._faults[optimizer],
             "total": self._state["total"],
         }
-        updates.update(_noted, None, tensors)
+        updates.update(_record_nonfinite, None, tensors)
 
     def _is_unscaled(self, optimizer: Optimizer) -> bool:
-        """A replay depends on the first answer in its capture. Later ones follow from what it does itself."""
+        """Whether `unscale_` has run for this optimizer.
+
+        A replay depends on the first answer in its capture. Later ones follow from what it does itself.
+        """
         getter = MethodType(self._unscaled.__contains__, optimizer)  # unlike a partial, it equals its twin
         recorder = capture.current()
         is_guarded = recorder and any(each == getter for each, _ in recorder.guards)
@@ -143,12 +149,12 @@ class LossScaler:
             return
         if self._is_unscaled(optimizer):
             raise GradientError("unscale_: these gradients are unscaled already; call step or update first")
-        self._inspect(optimizer)
+        self._check_finite(optimizer)
         for each in optimizer._parameters():
             if (gradient := each.grad) is not None:
                 out = gradient
                 record = leaf_of(each)
-                if record and getattr(real_part(gradient.dtype), "min_positive", 0) > _SMALLEST:
+                if record and getattr(real_part(gradient.dtype), "min_positive", 0) > _MIN_SCALE:
                     # In its own format, it would lose just what the scale was there to keep.
                     tape.remember(record, "gradient", "wide_gradient")
                     out = allocate(dense_spec(arithmetic_format(gradient.dtype), each.shape, each.device))
@@ -165,7 +171,7 @@ class LossScaler:
             return optimizer.step()
         is_unscaled = self._is_unscaled(optimizer)
         if not is_unscaled:
-            (self._inspect if isinstance(optimizer, FusedOptimizer) else self.unscale_)(optimizer)
+            (self._check_finite if isinstance(optimizer, FusedOptimizer) else self.unscale_)(optimizer)
         capture.on_host(partial(self._unscaled.discard, optimizer))
         if not isinstance(optimizer, FusedOptimizer):
             return None if self._faults[optimizer].item() else optimizer.step()
@@ -183,14 +189,14 @@ class LossScaler:
         if new_scale is None:
             numbers = settings(lambda: self._numbers, float32, self._state["scale"].device)
             named = dict(zip(("growth", "backoff", "interval"), numbers, strict=True))
-            updates.update(_updated, None, self._state | named)
+            updates.update(_next_scale, None, self._state | named)
         else:
             self._state["scale"][...] = _checked_scale("update", new_scale)
             self._state["total"][...] = 0
         capture.on_host(self._unscaled.clear)
 
     def get_scale(self) -> float:
-        """It waits for the device, so call it outside a jitted function."""
+        """The present scale. This waits for the device, so call it outside a jitted function."""
         return float(self._state["scale"]) if self._enabled else 1.0
 
     def is_enabled(self) -> bool:
@@ -209,7 +215,7 @@ class LossScaler:
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """If it raises, nothing is changed."""
+        """Restore what `state_dict` gave. If it raises, nothing is changed."""
         if not self._enabled:
             return
         op = "load_state_dict"
@@ -225,7 +231,7 @@ class LossScaler:
 
 
 def _checked_scale(op: str, scale: Any) -> float:
-    return checks.number(op, "the scale", scale, _SMALLEST, float32.max)
+    return checks.number(op, "the scale", scale, _MIN_SCALE, float32.max)
 
 
 def _checked(op: str, growth: Any, backoff: Any, interval: Any) -> tuple[float, float, int]:

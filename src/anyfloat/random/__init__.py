@@ -151,7 +151,7 @@ def seed(seed: int | Sequence[int] | None = None) -> None:
 
 class _Shared(Generator):
     def __init__(self) -> None:
-        """It has no stream of its own."""
+        """Make no stream, since this generator draws from the shared one."""
 
     @property
     def _stream(self) -> streams.Stream:  # type: ignore[override]

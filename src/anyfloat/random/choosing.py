@@ -30,8 +30,9 @@ from anyfloat.ops.sorting.sort import argsort, sort
 from anyfloat.random.common import Size, Source, device_of, numbers, sample, widened
 from anyfloat.runtime.devices import Device, DeviceLike, resolve
 
-#: Below the logarithm of any chance by more than an exponential key can make up.
-_NEVER = -1000.0
+#: This stands for log(0). It is below the logarithm of any probability by more than an exponential key can
+#: make up.
+_LOG_OF_ZERO = -1000.0
 
 
 class Choosing(Source):
@@ -47,7 +48,7 @@ class Choosing(Source):
         dtype: FormatLike | None = None,
         device: DeviceLike = None,
     ) -> Tensor:
-        """Entries of `a` along an axis, or integers below `a`, with chances `p` or else equal ones.
+        """Entries of `a` along an axis, or integers below `a`, with probabilities `p` or else equal ones.
 
         They come in the order of drawing, whatever `shuffle` is. Gradients flow to `a`.
 
@@ -55,9 +56,9 @@ class Choosing(Source):
         >>> sorted(af.random.default_rng(0).choice(4, 2, replace=False, p=[0, 0.9, 0, 0.1]).tolist())
         [1, 3]
         """
-        place = resolve(device_of(device, a, p))
+        target_device = resolve(device_of(device, a, p))
         shape = () if size is None else as_shape("choice", size)
-        x, axis, length = _population("choice", a, axis, dtype, place)
+        x, axis, length = _population("choice", a, axis, dtype, target_device)
         count = math.prod(shape)
         if count and not length:
             raise ArgumentError(
@@ -66,12 +67,14 @@ class Choosing(Source):
         if count > length and not replace:
             raise ArgumentError(f"choice: cannot draw {count} distinct entries of {length}; use replace=True")
         if p is not None and length:
-            chances = _chances(p, length, 0 if replace else count)
-            indices = (self._weighted if replace else self._weighted_distinct)(chances, count, place)
+            probabilities = _checked_probabilities(p, length, 0 if replace else count)
+            indices = (self._weighted if replace else self._weighted_distinct)(
+                probabilities, count, target_device
+            )
         elif replace:
-            indices = self._below(length, count, place)
+            indices = self._below(length, count, target_device)
         else:
-            indices = self._distinct(length, count, place)
+            indices = self._distinct(length, count, target_device)
         if x is None:
             return _converted(indices.reshape(shape), dtype)
         return _converted(
@@ -87,9 +90,9 @@ class Choosing(Source):
         >>> sorted(af.random.default_rng(0).permutation(4).tolist())
         [0, 1, 2, 3]
         """
-        place = resolve(device_of(device, x))
-        source, axis, length = _population("permutation", x, axis, dtype, place)
-        order = self._order((length,), 0, place)
+        target_device = resolve(device_of(device, x))
+        source, axis, length = _population("permutation", x, axis, dtype, target_device)
+        order = self._order((length,), 0, target_device)
         return _converted(order if source is None else take(source, order, axis=axis), dtype)
 
     def permuted(
@@ -167,22 +170,25 @@ class Choosing(Source):
         firsts = concat([order[:1], where(ranked[1:] == ranked[:-1], draws.size, order[1:])])
         return take(draws, sort(firsts)[:count])
 
-    def _weighted(self, chances: Tensor, count: int, device: Device) -> Tensor:
-        """The running totals are integers, so a small chance is not lost beside a large total."""
-        shares = to_device(evaluate(lambda x: astype(widened(x) * 2.0**61, int64), chances), device)
+    def _weighted(self, probabilities: Tensor, count: int, device: Device) -> Tensor:
+        """Sample by inverting the CDF.
+
+        The prefix sums are integers, so a small probability is not lost beside a large sum.
+        """
+        shares = to_device(evaluate(lambda x: astype(widened(x) * 2.0**61, int64), probabilities), device)
         ends = cumulative_sum(shares)
         return searchsorted(ends, self._below(ends[-1], count, device), side="right")
 
-    def _weighted_distinct(self, chances: Tensor, count: int, device: Device) -> Tensor:
+    def _weighted_distinct(self, probabilities: Tensor, count: int, device: Device) -> Tensor:
         """The winners of a race with exponential times (Efraimidis and Spirakis), in logarithms."""
 
         def log_rate(x: Tensor) -> Tensor:
-            return astype(where(x > 0, maximum(log(widened(x)), _NEVER + 100), _NEVER), float32)
+            return astype(where(x > 0, maximum(log(widened(x)), _LOG_OF_ZERO + 100), _LOG_OF_ZERO), float32)
 
         def log_time(key: Tensor, position: Tensor, rate: Tensor) -> Tensor:
             return log(sample(sampling.exponential, float32, key, position)) - rate
 
-        rates = to_device(evaluate(log_rate, chances), device)
+        rates = to_device(evaluate(log_rate, probabilities), device)
         times = evaluate(log_time, *self._stream.draw(rates.shape, device), rates)
         return copies.copy(argsort(times)[:count])
 
@@ -210,28 +216,32 @@ def _converted(x: Tensor, dtype: FormatLike | None) -> Tensor:
     return x if dtype is None else astype(x, dtype, copy=False)
 
 
-def _chances(given: Any, length: int, distinct: int) -> Tensor:
-    chances = numbers("choice", "p", given).detach()
-    if chances.shape != (length,):
+def _checked_probabilities(given: Any, length: int, distinct: int) -> Tensor:
+    probabilities = numbers("choice", "p", given).detach()
+    if probabilities.shape != (length,):
         raise ShapeError(
-            f"choice: p needs one chance for each of {length} entries, got shape {chances.shape}"
+            f"choice: p needs one probability for each of {length} entries, got shape {probabilities.shape}"
         )
-    if not (least := chances.min().item()) >= 0:
+    if not (least := probabilities.min().item()) >= 0:
         raise ArgumentError(f"choice: p cannot be negative or NaN, got {least}")
-    is_float = chances.dtype.kind == "f"
-    total = chances.sum(dtype=arithmetic_format(chances.dtype) if is_float else float32).item()
-    step = max(finfo(chances).eps if is_float else 0, finfo(float32).eps)
+    is_float = probabilities.dtype.kind == "f"
+    total = probabilities.sum(dtype=arithmetic_format(probabilities.dtype) if is_float else float32).item()
+    step = max(finfo(probabilities).eps if is_float else 0, finfo(float32).eps)
     if not total or not abs(total - 1) <= math.sqrt(step):
         raise ArgumentError(f"choice: p must sum to 1, got {total}; divide it by its sum")
-    if distinct and (possible := (chances > 0).sum().item()) < distinct:
+    if distinct and (possible := (probabilities > 0).sum().item()) < distinct:
         raise ArgumentError(
-            f"choice: cannot draw {distinct} distinct entries when {possible} have a chance; use replace=True"
+            f"choice: cannot draw {distinct} distinct entries when {possible} have a probability above 0; "
+            "use replace=True"
         )
-    return chances
+    return probabilities
 
 
 def _movable_planes(x: Tensor, axis: int) -> list[Tensor]:
-    """Blocks move whole, codes and scales, since rounding them again would change values."""
+    """The tensors that a shuffle permutes.
+
+    Blocks move whole, codes and scales, since rounding them again would change values.
+    """
     writes.check_writable("shuffle", x)
     writes.is_tracked_write("shuffle", (x,), x)
     if not isinstance(x.dtype, BlockFormat):

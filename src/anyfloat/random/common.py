@@ -72,7 +72,10 @@ def numbers(op: str, name: str, given: Any, format: Format = float64) -> Tensor:
 
 
 def parameter(op: str, name: str, given: Any, format: Format = float64) -> Tensor:
-    """Parameters are checked and prepared on the host, which has float64."""
+    """A distribution's parameter as a tensor.
+
+    Parameters are checked and prepared on the host, which has float64.
+    """
     refuse_gradient(op, given, "scale and shift standard samples")
     return asarray(numbers(op, name, given, format), format, device=CPU).detach()
 

@@ -79,7 +79,9 @@ class Continuous(Source):
         """
         format = float_format("uniform", dtype)
         result = (size, format, device_of(device, low, high), requires_grad)
-        return self._common("uniform", sampling.uniform, _stretched, _uniform_parameters, (low, high), result)
+        return self._sample_cached(
+            "uniform", sampling.uniform, _to_interval, _uniform_parameters, (low, high), result
+        )
 
     def normal(
         self,
@@ -99,7 +101,9 @@ class Continuous(Source):
         """
         format = float_format("normal", dtype)
         result = (size, format, device_of(device, loc, scale), requires_grad)
-        return self._common("normal", sampling.normal, _shifted, _normal_parameters, (loc, scale), result)
+        return self._sample_cached(
+            "normal", sampling.normal, _location_scale, _normal_parameters, (loc, scale), result
+        )
 
     def standard_normal(
         self,
@@ -194,9 +198,11 @@ class Continuous(Source):
         """
         format = real_format("lognormal", dtype)
         device = device_of(device, mean, sigma)
-        parameters = (parameter("lognormal", "mean", mean), _spread("lognormal", "sigma", sigma))
+        parameters = (parameter("lognormal", "mean", mean), _checked_scale("lognormal", "sigma", sigma))
         result = (size, format, device, requires_grad)
-        return self._sample("lognormal", sampling.normal, lambda *x: exp(_shifted(*x)), parameters, result)
+        return self._sample(
+            "lognormal", sampling.normal, lambda *x: exp(_location_scale(*x)), parameters, result
+        )
 
     def exponential(
         self,
@@ -214,7 +220,7 @@ class Continuous(Source):
         5
         """
         result = (size, real_format("exponential", dtype), device_of(device, scale), requires_grad)
-        parameters = (_spread("exponential", "scale", scale),)
+        parameters = (_checked_scale("exponential", "scale", scale),)
         return self._sample("exponential", sampling.exponential, operator.mul, parameters, result)
 
     def standard_exponential(
@@ -250,8 +256,8 @@ class Continuous(Source):
         0.5
         """
         result = (size, real_format("cauchy", dtype), device_of(device, loc, scale), requires_grad)
-        parameters = (parameter("cauchy", "loc", loc), _spread("cauchy", "scale", scale))
-        return self._sample("cauchy", sampling.cauchy, _shifted, parameters, result)
+        parameters = (parameter("cauchy", "loc", loc), _checked_scale("cauchy", "scale", scale))
+        return self._sample("cauchy", sampling.cauchy, _location_scale, parameters, result)
 
     def standard_cauchy(
         self,
@@ -269,7 +275,7 @@ class Continuous(Source):
         """
         return self.cauchy(0.0, 1.0, size, dtype=dtype, device=device, requires_grad=requires_grad)
 
-    def _common(
+    def _sample_cached(
         self,
         op: str,
         unit: Callable[..., ir.Value],
@@ -278,13 +284,13 @@ class Continuous(Source):
         given: tuple[Any, Any],
         result: tuple[Size, Format, DeviceLike, bool],
     ) -> Tensor:
-        """As `_sample` of `prepare(format, *given)`. For Python numbers, all but the launch is remembered."""
+        """Call `_sample` on `prepare(format, *given)`. For Python numbers, all but the launch is cached."""
         size, format, device, requires_grad = result
         first, second = given
         if type(first) not in _NUMBERS or type(second) not in _NUMBERS or format.kind == "c":
             return self._sample(op, unit, function, prepare(format, *given), result)
         zeros = (first or str(first), second or str(second))
-        kernel, numbers = _remembered(unit, function, prepare, format, given, zeros)
+        kernel, numbers = _cached_kernel(unit, function, prepare, format, given, zeros)
         x = kernel(*self._stream.draw(() if size is None else as_shape(op, size), resolve(device)), *numbers)
         return (
             asarray(x, format, requires_grad=requires_grad) if requires_grad or x.dtype is not format else x
@@ -321,7 +327,7 @@ class Continuous(Source):
 
 
 @lru_cache(maxsize=1024)
-def _remembered(
+def _cached_kernel(
     unit: Callable[..., ir.Value],
     function: Callable[..., Tensor],
     prepare: Callable[..., Sequence[Tensor]],
@@ -363,20 +369,20 @@ def _uniform_parameters(format: Format, low: Any, high: Any) -> Sequence[Tensor]
 
 def _normal_parameters(format: Format, loc: Any, scale: Any) -> Sequence[Tensor]:
     centre = parameter("normal", "loc", loc, ComplexFormat(float64) if format.kind == "c" else float64)
-    spread = _spread("normal", "scale", scale)
+    spread = _checked_scale("normal", "scale", scale)
     return centre, spread * math.sqrt(0.5) if format.kind == "c" else spread
 
 
-def _stretched(unit: Tensor, start: Tensor, half: Tensor, least: Tensor, most: Tensor) -> Tensor:
-    """In two halves, since the whole span may overflow."""
+def _to_interval(unit: Tensor, start: Tensor, half: Tensor, least: Tensor, most: Tensor) -> Tensor:
+    """Map a unit sample to the interval. It goes in two halves, since the whole span may overflow."""
     return minimum(maximum(start + unit * half + unit * half, least), most)
 
 
-def _shifted(unit: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
+def _location_scale(unit: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
     return centre + unit * spread
 
 
-def _spread(op: str, name: str, given: Any) -> Tensor:
+def _checked_scale(op: str, name: str, given: Any) -> Tensor:
     spread = parameter(op, name, given)
     if not (spread >= 0).all():
         raise ArgumentError(f"{op}: {name} cannot be negative or NaN, got {given}")

@@ -47,7 +47,7 @@ class Counts(Source):
         device: DeviceLike = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        """The successes in `n` trials, each with chance `p`. The default format is int64.
+        """The successes in `n` trials, each with probability `p`. The default format is int64.
 
         >>> import anyfloat as af
         >>> round(af.random.default_rng(0).binomial(20, 0.25, 10_000).mean().item())
@@ -59,10 +59,10 @@ class Counts(Source):
             (size, dtype, device, requires_grad),
             counts=True,
             n=(n, "whole"),
-            p=(p, "chance"),
+            p=(p, "probability"),
         )
-        trials, chance = draw.parameters
-        return draw.each(random_counts.binomial, trials, chance, 1 - chance)
+        trials, probability = draw.parameters
+        return draw.each(random_counts.binomial, trials, probability, 1 - probability)
 
     def negative_binomial(
         self,
@@ -74,7 +74,7 @@ class Counts(Source):
         device: DeviceLike = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        """The failures before `n` successes, each with chance `p`. The default format is int64.
+        """The failures before `n` successes, each with probability `p`. The default format is int64.
 
         >>> import anyfloat as af
         >>> round(af.random.default_rng(0).negative_binomial(2, 0.25, 10_000).mean().item())
@@ -86,18 +86,18 @@ class Counts(Source):
             (size, dtype, device, requires_grad),
             counts=True,
             n=(n, "positive"),
-            p=(p, "chance"),
+            p=(p, "probability"),
         )
-        successes, chance = draw.parameters
+        successes, probability = draw.parameters
         need = "p above 0, and n and p with (n + 10 sqrt(n)) (1 - p) / p <= 2^62"
         require(
             "negative_binomial",
             need,
             lambda n, p: (n + 10 * n**0.5) * (1 - p) / p <= _LARGEST_MEAN,
             successes,
-            chance,
+            probability,
         )
-        return draw.each(random_gamma.negative_binomial, successes, (1 - chance) / chance)
+        return draw.each(random_gamma.negative_binomial, successes, (1 - probability) / probability)
 
     def hypergeometric(
         self,
@@ -140,7 +140,9 @@ class Counts(Source):
         device: DeviceLike = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        """Counts `k` from 1 up to 2^63, with chances in proportion to `k ** -a`. The default format is int64.
+        """Counts `k` from 1 up to 2^63, with probabilities in proportion to `k ** -a`.
+
+        The default format is int64.
 
         >>> import anyfloat as af
         >>> round(af.random.default_rng(0).zipf(4, 10_000).mean().item())
@@ -159,14 +161,16 @@ class Counts(Source):
         device: DeviceLike = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        """Counts `k` from 1 up, with chances in proportion to `p ** k / k`. The default format is int64.
+        """Counts `k` from 1 up, with probabilities in proportion to `p ** k / k`.
+
+        The default format is int64.
 
         >>> import anyfloat as af
         >>> round(af.random.default_rng(0).logseries(0.7, 10_000).mean().item())
         2
         """
         draw = Draw(
-            "logseries", self._stream, (size, dtype, device, requires_grad), counts=True, p=(p, "chance")
+            "logseries", self._stream, (size, dtype, device, requires_grad), counts=True, p=(p, "probability")
         )
         require("logseries", "p below 1", lambda x: x < 1, *draw.parameters)
         return draw.each(random_counts.logseries, log1p(-draw.parameters[0]))

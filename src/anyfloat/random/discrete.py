@@ -97,7 +97,7 @@ class Discrete(Source):
         device: DeviceLike = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        """True, or 1, with chance `p`. The default format is bool.
+        """True, or 1, with probability `p`. The default format is bool.
 
         A `p` on a GPU stays there, so it is not checked: below 0 it counts as 0, and above 1 as 1.
 
@@ -106,24 +106,26 @@ class Discrete(Source):
         [False, True, False]
         """
         format = resolve_format("bool" if dtype is None else dtype)
-        place = resolve(device_of(device, p))
-        chance = numbers("bernoulli", "p", p).detach()
-        shape = shape_of("bernoulli", size, (chance,))
-        if chance.device is CPU:
-            require("bernoulli", "0 <= p <= 1", lambda x: (widened(x) >= 0) & (widened(x) <= 1), chance)
+        target_device = resolve(device_of(device, p))
+        probability = numbers("bernoulli", "p", p).detach()
+        shape = shape_of("bernoulli", size, (probability,))
+        if probability.device is CPU:
+            require("bernoulli", "0 <= p <= 1", lambda x: (widened(x) >= 0) & (widened(x) <= 1), probability)
 
         # Integers are compared, since every device does that alike.
-        def threshold(chance: Tensor) -> Tensor:
-            return astype(widened(chance) * 2.0**63, uint64)
+        def threshold(probability: Tensor) -> Tensor:
+            return astype(widened(probability) * 2.0**63, uint64)
 
-        is_local = chance.device is place
+        is_local = probability.device is target_device
 
         def draw(key: Tensor, position: Tensor, given: Tensor) -> Tensor:
             word = sample(sampling.word, uint64, key, position) >> 1
             return astype(word < (threshold(given) if is_local else given), plain_format(format))
 
-        given = broadcast_to(chance if is_local else to_device(evaluate(threshold, chance), place), shape)
-        x = evaluate(draw, *self._stream.draw(shape, place), given)
+        given = broadcast_to(
+            probability if is_local else to_device(evaluate(threshold, probability), target_device), shape
+        )
+        x = evaluate(draw, *self._stream.draw(shape, target_device), given)
         return asarray(x, format, requires_grad=requires_grad)
 
     def geometric(
@@ -135,7 +137,7 @@ class Discrete(Source):
         device: DeviceLike = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        """The number of trials up to and including the first success, which has chance `p`.
+        """The number of trials up to and including the first success, which has probability `p`.
 
         The default format is int64. A count beyond an integer format gives its largest value.
 
@@ -144,26 +146,30 @@ class Discrete(Source):
         4
         """
         format = count_format("geometric", dtype)
-        place = resolve(device_of(device, p))
-        chance = parameter("geometric", "p", p)
-        shape = shape_of("geometric", size, (chance,))
-        require("geometric", "0 < p <= 1", lambda x: (x > 0) & (x <= 1), chance)
-        wide = counting_format(place)
-        scale = evaluate(lambda x: minimum(-1 / log1p(-x), finfo(wide).max), chance)
+        target_device = resolve(device_of(device, p))
+        probability = parameter("geometric", "p", p)
+        shape = shape_of("geometric", size, (probability,))
+        require("geometric", "0 < p <= 1", lambda x: (x > 0) & (x <= 1), probability)
+        wide = counting_format(target_device)
+        scale = evaluate(lambda x: minimum(-1 / log1p(-x), finfo(wide).max), probability)
 
         def draw(key: Tensor, position: Tensor, scale: Tensor) -> Tensor:
             time = sample(sampling.exponential, wide, key, position) * scale
             return astype(maximum(ceil(time), 1.0), plain_format(format))
 
-        given = broadcast_to(astype(scale, wide, device=place), shape)
-        x = evaluate(draw, *self._stream.draw(shape, place), given)
+        given = broadcast_to(astype(scale, wide, device=target_device), shape)
+        x = evaluate(draw, *self._stream.draw(shape, target_device), given)
         return asarray(x, format, requires_grad=requires_grad)
 
 
 @lru_cache(maxsize=256)
 def _integer_kernel(format: Format) -> tuple[Callable[..., Tensor], Converter]:
     """The kernel of `integers`, and what refuses a bound that the format cannot hold."""
-    held = format if isinstance(format, IntegerFormat) else _BIT if format.kind == "b" else int64
+    held: Format = int64
+    if isinstance(format, IntegerFormat):
+        held = format
+    elif format.kind == "b":
+        held = _BIT
 
     def draw(key: Tensor, position: Tensor, span: Tensor, first: Tensor) -> Tensor:
         word = sample(sampling.up_to, uint64, key, position, span) + first

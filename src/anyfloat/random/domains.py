@@ -11,7 +11,7 @@ from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.random.common import parameter, require
 from anyfloat.runtime.devices import Device
 
-Domain = Literal["finite", "from zero", "positive", "chance", "whole"]
+Domain = Literal["finite", "from zero", "positive", "probability", "whole"]
 
 
 def checked(op: str, name: str, given: Any, domain: Domain, wide: Format) -> Tensor:
@@ -24,7 +24,7 @@ def checked(op: str, name: str, given: Any, domain: Domain, wide: Format) -> Ten
         require(op, need, lambda x: (x >= 0) & (x < end) & (floor(x) == x), x)
         return x
     least = {"finite": -limits.max, "positive": limits.smallest_normal * 256}.get(domain, 0.0)
-    most = 1.0 if domain == "chance" else limits.max
+    most = 1.0 if domain == "probability" else limits.max
     sign = f"{name} above 0, with " if domain == "positive" else ""
     require(op, f"{sign}{least:.3g} <= {name} <= {most:.3g}", lambda x: (x >= least) & (x <= most), x)
     return x
@@ -52,5 +52,5 @@ def count_format(op: str, dtype: FormatLike | None) -> Format:
 
 
 def counting_format(device: Device) -> Format:
-    """What counts are drawn in. float32 cannot tell neighbouring ones apart from 2^24 up."""
+    """The format that counts are drawn in. float32 cannot tell neighbouring ones apart from 2^24 up."""
     return float64 if device._holds(float64) else float32

@@ -26,7 +26,10 @@ def _kernel(sampler: Sampler, wide: Format, format: Format, count: int) -> Calla
 
 
 class Draw:
-    """`parameters` holds each named parameter, checked against its domain, on the host in float64."""
+    """One call of a distribution.
+
+    `parameters` holds each named parameter, checked against its domain, on the host in float64.
+    """
 
     def __init__(
         self,

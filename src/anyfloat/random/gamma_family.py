@@ -105,7 +105,7 @@ class GammaFamily(Source):
         device: DeviceLike = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        """As `chisquare`, of normal samples the squares of whose means add up to `nonc`.
+        """Sums of the squares of `df` normal samples, whose squared means add up to `nonc`.
 
         >>> import anyfloat as af
         >>> round(af.random.default_rng(0).noncentral_chisquare(4, 3, 10_000).mean().item())
@@ -156,7 +156,7 @@ class GammaFamily(Source):
         device: DeviceLike = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        """As `f`, with a noncentral numerator.
+        """Samples of the F distribution with a noncentral numerator.
 
         >>> import anyfloat as af
         >>> round(af.random.default_rng(0).noncentral_f(3, 12, 2, 10_000).mean().item())

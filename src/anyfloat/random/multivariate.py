@@ -69,7 +69,8 @@ class Multivariate(Source):
     ) -> Tensor:
         """How often each outcome comes up in `n` trials. The default format is int64.
 
-        The last axis of `pvals` holds the chances. As in NumPy, the last outcome takes what the others leave.
+        The last axis of `pvals` holds the probabilities. As in NumPy, the last outcome takes what the others
+        leave.
 
         >>> import anyfloat as af
         >>> af.random.default_rng(0).multinomial(10, [0.2, 0.3, 0.5], 2).sum(axis=-1).tolist()
@@ -81,21 +82,21 @@ class Multivariate(Source):
             (size, dtype, device, requires_grad),
             counts=True,
             n=(n, "whole"),
-            pvals=(pvals, "chance"),
+            pvals=(pvals, "probability"),
         )
         trials = draw.parameters[0]
-        chances = _vectors("multinomial", "pvals", draw.parameters[1])
-        others = chances[..., :-1].sum(axis=-1, keepdims=True)
+        probabilities = _vectors("multinomial", "pvals", draw.parameters[1])
+        others = probabilities[..., :-1].sum(axis=-1, keepdims=True)
         limit = 1 + max(4 * _precision(pvals), 1e-12)
         require("multinomial", "sum(pvals[..., :-1]) <= 1", lambda x: x <= limit, others)
-        chances = concat([chances[..., :-1], maximum(1 - others, 0.0)], axis=-1)
+        probabilities = concat([probabilities[..., :-1], maximum(1 - others, 0.0)], axis=-1)
 
         def first_half(count: Tensor, shape: Shape, first: Tensor, second: Tensor) -> Tensor:
             both = where(first + second > 0, first + second, 1.0)
             return draw.run(random_counts.binomial, shape, count, first / both, second / both)
 
-        shape = shape_of("multinomial", size, (trials, chances[..., 0]))
-        return _dealt(draw, shape, trials, chances, first_half)
+        shape = shape_of("multinomial", size, (trials, probabilities[..., 0]))
+        return _split_by_halves(draw, shape, trials, probabilities, first_half)
 
     def multivariate_hypergeometric(
         self,
@@ -134,7 +135,7 @@ class Multivariate(Source):
         def first_half(count: Tensor, shape: Shape, first: Tensor, second: Tensor) -> Tensor:
             return draw.run(random_counts.hypergeometric, shape, count, first, second)
 
-        return _dealt(draw, shape_of(op, size, (taken, total)), taken, kinds, first_half)
+        return _split_by_halves(draw, shape_of(op, size, (taken, total)), taken, kinds, first_half)
 
     def multivariate_normal(
         self,
@@ -199,14 +200,14 @@ def _precision(given: Any) -> float:
     return finfo(format if format.kind == "f" else float64).eps
 
 
-def _dealt(
+def _split_by_halves(
     draw: Draw,
     shape: Shape,
     total: Tensor,
     weights: Tensor,
     first_half: Callable[[Tensor, Shape, Tensor, Tensor], Tensor],
 ) -> Tensor:
-    """Deal a total to outcomes by halves, so that the launches grow with the logarithm of their number."""
+    """Split a count among outcomes by halves, so that launches grow with the logarithm of their number."""
     *batch, length = weights.shape
     padding = zeros((*batch, (1 << (length - 1).bit_length()) - length), float64, device=CPU)
     level = concat([weights, padding], axis=-1)

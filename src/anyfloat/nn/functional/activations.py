@@ -55,7 +55,7 @@ def _relu(x: Tensor) -> Tensor:
 
 
 def _clamped(x: Tensor, low: float, high: float) -> Tensor:
-    """A NaN stays, and no gradient passes at the corners."""
+    """Clamp `x`. A NaN stays, and no gradient passes at the corners."""
     return where(x <= low, low, where(x >= high, high, x))
 
 
@@ -64,7 +64,10 @@ def _leaky(x: Tensor, slope: float | Tensor) -> Tensor:
 
 
 def _exponential(x: Tensor, alpha: float, scale: float, rate: float) -> Tensor:
-    """The branch that is not taken must stay finite, or its gradient of 0 would become NaN."""
+    """ELU, SELU and CELU.
+
+    The branch that is not taken must stay finite, or its gradient of 0 would become NaN.
+    """
     return where(x > 0, x, expm1(where(x > 0, 0, x) * rate) * alpha) * scale
 
 
@@ -73,7 +76,10 @@ def _gelu(x: Tensor) -> Tensor:
 
 
 def _tanh_gelu(x: Tensor) -> Tensor:
-    """As a sigmoid, which does not cancel below 0. That is flat long before the cube could overflow."""
+    """GELU's tanh form, written as a sigmoid, which does not cancel below 0.
+
+    That is flat long before the cube could overflow.
+    """
     near = _clamped(x, -30.0, 30.0)
     return x * exp_log.sigmoid(near * (1 + 0.044715 * near * near) * math.sqrt(8 / math.pi))
 
@@ -364,7 +370,7 @@ def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim:
     noisy = wide - log(random.standard_exponential(x.shape, wide.dtype, device=x.device))
     result = softmaxes.softmax(noisy / tau, axis)
     if hard:
-        places = positions((x.shape[axis], *[1] * (x.ndim - 1 - axis)), x.device)
+        indices = positions((x.shape[axis], *[1] * (x.ndim - 1 - axis)), x.device)
         chosen = reductions.argmax(noisy.detach(), axis=axis, keepdims=True)
-        result = (result - result.detach()) + (astype(places, chosen.dtype) == chosen)
+        result = (result - result.detach()) + (astype(indices, chosen.dtype) == chosen)
     return astype(result, float_format(x), copy=False)

@@ -1,4 +1,4 @@
-"""Affine maps and tables of vectors."""
+"""The functions behind `Linear` and `Embedding`."""
 
 import math
 from functools import partial
@@ -50,16 +50,19 @@ def _affine(bias: Tensor | None, format: Format, x: Tensor, weight: Tensor) -> T
         addend=None if bias is None else bias.detach(),
     )
     saved = [other if tape.record_of("linear", each) else None for each, other in ((x, weight), (weight, x))]
-    return derivatives.record("linear", result, (x, weight, bias), _affine_gradients, saved)
+    return derivatives.record("linear", result, (x, weight, bias), _affine_vjp, saved)
 
 
-def _affine_gradients(gradient: Tensor, weight: Tensor | None, x: Tensor | None) -> list[Tensor | None]:
-    """Each operand is there if the other needs a gradient. The tape sums the bias's over the rows."""
+def _affine_vjp(gradient: Tensor, weight: Tensor | None, x: Tensor | None) -> list[Tensor | None]:
+    """The VJP of `linear`.
+
+    Each operand is there if the other needs a gradient. The tape sums the bias's over the rows.
+    """
     rows = _as_rows(gradient)
-    of_input = None if weight is None else matmul(rows, conjugated(weight))
-    if of_input is not None and gradient.ndim != 2:
-        of_input = reshape(of_input, (*gradient.shape[:-1], of_input.shape[1]))
-    return [of_input, None if x is None else matmul(rows.mT, conjugated(_as_rows(x))), rows]
+    grad_input = None if weight is None else matmul(rows, conjugated(weight))
+    if grad_input is not None and gradient.ndim != 2:
+        grad_input = reshape(grad_input, (*gradient.shape[:-1], grad_input.shape[1]))
+    return [grad_input, None if x is None else matmul(rows.mT, conjugated(_as_rows(x))), rows]
 
 
 def _as_rows(x: Tensor) -> Tensor:

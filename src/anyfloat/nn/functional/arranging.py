@@ -46,8 +46,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     return result[cuts] if is_cut else result
 
 
-def _is_at(label: Tensor, place: Tensor, format: Format) -> Tensor:
-    return astype(label == place, format)
+def _is_at(label: Tensor, class_index: Tensor, format: Format) -> Tensor:
+    return astype(label == class_index, format)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1, *, dtype: FormatLike = int64) -> Tensor:

@@ -33,8 +33,8 @@ from anyfloat.ops.reduction.multipass import Fold, Over
 from anyfloat.ops.reduction.softmax import log_softmax, softmax
 
 
-class _Labelled(NamedTuple):
-    """A row's loss is the total over its classes of `share * -log(probability)`.
+class _LabelLoss(NamedTuple):
+    """A row's loss is the sum over its classes of `share * -log(probability)`.
 
     After the input, its kernels take the labels, each class's number, and any weights.
     """
@@ -45,49 +45,52 @@ class _Labelled(NamedTuple):
     smoothing: float
     has_logits: bool
 
-    def share(self, label: Tensor, place: Tensor, weight: Tensor | None = None) -> Tensor:
-        share = astype(astype(place, catalogue.int32) == astype(label, catalogue.int32), self.wide)
+    def share(self, label: Tensor, class_index: Tensor, weight: Tensor | None = None) -> Tensor:
+        share = astype(astype(class_index, catalogue.int32) == astype(label, catalogue.int32), self.wide)
         if self.smoothing:
             share = share * (1 - self.smoothing) + self.smoothing / self.classes
         return where(
             label == self.ignored, 0, share if weight is None else weighted(share, astype(weight, self.wide))
         )
 
-    def _gap(self, fold: Fold, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each logit less the row's largest, and the total of their exponentials."""
-        gap = astype(x, self.wide) - fold(Extreme(self.wide, largest=True), x)
-        return gap, fold(Sum(self.wide), exp(gap))
+    def _shifted_logits(self, fold: Fold, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each logit less the row's largest, and the sum of their exponentials."""
+        shifted = astype(x, self.wide) - fold(Extreme(self.wide, largest=True), x)
+        return shifted, fold(Sum(self.wide), exp(shifted))
 
     def loss(self, fold: Fold, x: Tensor, *labels: Tensor) -> Tensor:
         share = self.share(*labels)
         logarithm = astype(x, self.wide)
         if self.has_logits:
-            gap, total = self._gap(fold, x)
-            logarithm = gap - log(total)
+            shifted, sum_exp = self._shifted_logits(fold, x)
+            logarithm = shifted - log(sum_exp)
         return fold(Sum(self.wide), where(share == 0, 0, -share * logarithm))
 
-    def slope(self, fold: Fold, x: Tensor, gradient: Tensor, *labels: Tensor) -> Tensor:
+    def logits_vjp(self, fold: Fold, x: Tensor, gradient: Tensor, *labels: Tensor) -> Tensor:
         share = self.share(*labels)
-        gap, total = self._gap(fold, x)
-        return _slope(gradient, share, exp(gap) * (1 / total), fold(Sum(self.wide), share))
+        shifted, sum_exp = self._shifted_logits(fold, x)
+        return _logits_vjp(gradient, share, exp(shifted) * (1 / sum_exp), fold(Sum(self.wide), share))
 
     def gradient(self, over: Over, gradient: Tensor, x: Tensor, *labels: Tensor) -> tuple[Tensor]:
         if self.has_logits and not (tape.record_of(over.op, gradient) or tape.record_of(over.op, x)):
-            return (over.evaluate(self.slope, x, gradient, *labels, key=self),)
+            return (over.evaluate(self.logits_vjp, x, gradient, *labels, key=self),)
         share = formula(_share, (*labels, None)[:3], self)
         if not self.has_logits:
             return (chained(-gradient, share),)
-        chances = softmax(astype(x, self.wide, copy=False), over.axes)
-        return (_slope(gradient, share, chances, reductions.sum(share, over.axes, keepdims=True)),)
+        probabilities = softmax(astype(x, self.wide, copy=False), over.axes)
+        return (_logits_vjp(gradient, share, probabilities, reductions.sum(share, over.axes, keepdims=True)),)
 
 
-def _share(label: Tensor, place: Tensor, weight: Tensor | None, call: _Labelled) -> Tensor:
-    return call.share(label, place, weight)
+def _share(label: Tensor, class_index: Tensor, weight: Tensor | None, call: _LabelLoss) -> Tensor:
+    return call.share(label, class_index, weight)
 
 
-def _slope(gradient: Tensor, share: Tensor, chance: Tensor, whole: Tensor) -> Tensor:
-    """A row that does not count gets no gradient, whatever it holds, and even if the mean is NaN."""
-    return chained(gradient, weighted(whole, chance) - share)
+def _logits_vjp(gradient: Tensor, share: Tensor, probability: Tensor, target_mass: Tensor) -> Tensor:
+    """The gradient of the logits.
+
+    A row that does not count gets no gradient, whatever it holds, and even if the mean is NaN.
+    """
+    return chained(gradient, weighted(target_mass, probability) - share)
 
 
 def _counts(label: Tensor, ignored: int, wide: Format) -> Tensor:
@@ -125,10 +128,10 @@ def _by_labels(
     format = float_format(x)
     ignored = as_integer(op, "ignore_index", ignored)
     check_labels(op, "a label", label, x.shape[axis], ignored)
-    call = _Labelled(arithmetic_format(format), x.shape[axis], ignored, smoothing, op == "cross_entropy")
+    call = _LabelLoss(arithmetic_format(format), x.shape[axis], ignored, smoothing, op == "cross_entropy")
     over = Over(op, (axis,))
-    places = positions((call.classes, *[1] * (x.ndim - 1 - axis)), x.device)
-    labels = (expand_dims(label, axis), places, *([] if weight is None else [weight]))
+    class_indices = positions((call.classes, *[1] * (x.ndim - 1 - axis)), x.device)
+    labels = (expand_dims(label, axis), class_indices, *([] if weight is None else [weight]))
     losses = over.evaluate(call.loss, x, *labels, key=call)
     losses._record = None
     derivatives.record(op, losses, (x,), partial(call.gradient, over), (x, *labels))

@@ -31,7 +31,7 @@ def _scaled(x: Tensor, is_kept: Tensor, p: float) -> Tensor:
 
 
 def _dropped(op: str, input: Tensor, p: float, training: bool, inplace: bool, shared: int = 0) -> Tensor:
-    """The last `shared` axes are kept or dropped as one.
+    """Apply dropout. The last `shared` axes are kept or dropped as one.
 
     Backward keeps the mask, which is quicker to read than to draw.
     """
@@ -41,13 +41,13 @@ def _dropped(op: str, input: Tensor, p: float, training: bool, inplace: bool, sh
         raise ShapeError(f"{op}: needs {shared + 2} axes, or {shared + 1} with no batch; got shape {x.shape}")
     if not training or not p:
         return x
-    key, places = streams.shared().draw(x.shape[: x.ndim - shared] + (1,) * shared, x.device)
-    tensors = x, apply(_IS_KEPT, (key, places, min(round(p * 2**32), 2**32 - 1)))
+    key, indices = streams.shared().draw(x.shape[: x.ndim - shared] + (1,) * shared, x.device)
+    tensors = x, apply(_IS_KEPT, (key, indices, min(round(p * 2**32), 2**32 - 1)))
     return overwritten(op, _scaled, tensors, p) if inplace else formula(_scaled, tensors, p)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """Each element becomes 0 with chance `p`, and the others are divided by `1 - p`.
+    """Each element becomes 0 with probability `p`, and the others are divided by `1 - p`.
 
     >>> import anyfloat as af
     >>> af.unique_values(af.nn.functional.dropout(af.ones(100), 0.5)).tolist()

@@ -56,12 +56,12 @@ def float_format(*tensors: Tensor | None) -> Format:
 
 
 def widened(x: Tensor, format: Format | None = None) -> Tensor:
-    """In the machine format for a result of `format`. Inside a kernel it costs nothing."""
+    """`x` in the machine format for a result of `format`. Inside a kernel it costs nothing."""
     return astype(x, arithmetic_format(format or float_format(x)), copy=False)
 
 
 def conjugated(x: Tensor) -> Tensor:
-    """A real tensor is not copied."""
+    """The complex conjugate. A real tensor is not copied."""
     return conj(x) if x.dtype.kind == "c" else x
 
 
@@ -83,7 +83,7 @@ def real_number(op: str, name: str, given: Any, low: float | None = None, high: 
 
 
 def check_labels(op: str, what: str, labels: Tensor, count: int, ignored: int | None = None) -> None:
-    """Unlike an index of a tensor, a label cannot be negative."""
+    """Raise if a label is out of range. Unlike an index of a tensor, a label cannot be negative."""
     if labels.dtype.kind not in "iu":
         raise OperandError(f"{op}: {what} must be an integer, got {labels.dtype}; use astype")
 

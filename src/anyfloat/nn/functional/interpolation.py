@@ -74,7 +74,7 @@ def interpolate(
         None if length == count and (step == 1 or mode in _LINEAR) else make(length, count, step, shift)
         for length, count, step in axes
     ]
-    return resampling.resampled(_OP, x, maps, promote([x.dtype], [float] * (mode in _LINEAR)))
+    return resampling.resampled(_OP, x, maps, promote([x.dtype], [float] if mode in _LINEAR else []))
 
 
 def _factors(given: Any, lengths: Sequence[int]) -> list[float]:
@@ -91,7 +91,7 @@ def _factors(given: Any, lengths: Sequence[int]) -> list[float]:
 
 
 def _repeated(x: Tensor, sizes: Sequence[tuple[int, int]]) -> Tensor:
-    """One copy of a broadcast view, whose gradient is one sum."""
+    """Repeat elements by one copy of a broadcast view, whose gradient is one sum."""
     shape = [part for length, count in sizes for part in (length, count // length)]
     view = broadcast_to(x[(..., *(slice(None), None) * len(sizes))], (*x.shape[:2], *shape))
     return owning(reshape(plain_copy(view), (*x.shape[:2], *[count for _, count in sizes])))

@@ -1,4 +1,4 @@
-"""Losses that compare each element with its target. They are computed and totalled wide, and rounded once."""
+"""Losses that compare each element with its target. They are computed and summed wide, and rounded once."""
 
 import math
 from collections.abc import Callable, Hashable
@@ -47,7 +47,7 @@ def _factor(op: str, name: str, given: Tensor | None, x: Tensor) -> Tensor | Non
     return factor
 
 
-def _of_difference(
+def _difference_loss(
     x: Tensor, y: Tensor, format: Format, function: Callable[..., Tensor], *settings: Hashable
 ) -> Tensor:
     return function(widened(x, format) - widened(y, format), *settings)
@@ -58,7 +58,7 @@ def _by_difference(
 ) -> Tensor:
     check_choice(op, "reduction", reduction, REDUCTIONS)
     x, y, format = _pair(op, input, target)
-    return reduced(formula(_of_difference, (x, y), format, *function), reduction, format)
+    return reduced(formula(_difference_loss, (x, y), format, *function), reduction, format)
 
 
 def _same(x: Tensor) -> Tensor:
@@ -92,7 +92,7 @@ def rmse_loss(input: Tensor, target: Tensor) -> Tensor:
     3.0
     """
     x, y, format = _pair("rmse_loss", input, target)
-    length = vector_norm(formula(_of_difference, (x, y), format, _same))
+    length = vector_norm(formula(_difference_loss, (x, y), format, _same))
     return astype(length / math.sqrt(x.size), format, copy=False)
 
 
@@ -135,11 +135,11 @@ def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
     return x if weight is None else weighted(weight, x)
 
 
-def _is_no_chance(x: Tensor) -> Tensor:
+def _is_no_probability(x: Tensor) -> Tensor:
     return (x < 0) | (x > 1)
 
 
-def _chance_unless_hidden(x: Tensor, weight: Tensor) -> Tensor:
+def _probability_unless_masked(x: Tensor, weight: Tensor) -> Tensor:
     return where((weight == 0) & ~((x >= 0) & (x <= 1)), 0, x)
 
 
@@ -147,18 +147,18 @@ def _logs(x: Tensor, format: Format) -> tuple[Tensor, Tensor]:
     return maximum(log(widened(x, format)), -100), maximum(log1p(-widened(x, format)), -100)
 
 
-def _of_chances(x: Tensor, y: Tensor, format: Format) -> Tensor:
+def _bce(x: Tensor, y: Tensor, format: Format) -> Tensor:
     hit, miss = _logs(x, format)
     return (widened(y, format) - 1) * miss - y * hit
 
 
-def _chance_slope(gradient: Tensor, x: Tensor, y: Tensor, format: Format) -> Tensor:
-    """PyTorch's, which still pulls a chance of 0 or 1 towards its target."""
+def _bce_input_vjp(gradient: Tensor, x: Tensor, y: Tensor, format: Format) -> Tensor:
+    """PyTorch's gradient, which still pulls a probability of 0 or 1 towards its target."""
     wide = widened(x, format)
     return gradient * (wide - y) / maximum((1 - wide) * wide, 1e-12)
 
 
-def _target_slope(gradient: Tensor, x: Tensor, format: Format) -> Tensor:
+def _bce_target_vjp(gradient: Tensor, x: Tensor, format: Format) -> Tensor:
     hit, miss = _logs(x, format)
     return gradient * (miss - hit)
 
@@ -177,9 +177,9 @@ def binary_cross_entropy(
     x, y, format = _pair(op, input, target)
     weight = _factor(op, "weight", weight, x)
     if weight is not None:
-        x, y = (formula(_chance_unless_hidden, (each, weight)) for each in (x, y))
+        x, y = (formula(_probability_unless_masked, (each, weight)) for each in (x, y))
     faults.raise_if(
-        reductions.any(formula(_is_no_chance, (x,))),
+        reductions.any(formula(_is_no_probability, (x,))),
         ArgumentError,
         f"{op}: the input must be from 0 to 1; for logits use binary_cross_entropy_with_logits",
     )
@@ -187,17 +187,17 @@ def binary_cross_entropy(
 
     def derivative(gradient: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None]:
         return (
-            formula(_chance_slope, (gradient, x, y), format),
-            formula(_target_slope, (gradient, x), format) if is_learned else None,
+            formula(_bce_input_vjp, (gradient, x, y), format),
+            formula(_bce_target_vjp, (gradient, x), format) if is_learned else None,
         )
 
-    losses = formula(_of_chances, (x.detach(), y.detach()), format)
+    losses = formula(_bce, (x.detach(), y.detach()), format)
     return reduced(
         _weighted(derivatives.record(op, losses, (x, y), derivative, (x, y)), weight), reduction, format
     )
 
 
-def _of_logits(
+def _bce_with_logits(
     x: Tensor, y: Tensor, weight: Tensor | None, positive: Tensor | None, format: Format
 ) -> Tensor:
     wide = widened(x, format)
@@ -227,11 +227,11 @@ def binary_cross_entropy_with_logits(
     check_choice(op, "reduction", reduction, REDUCTIONS)
     x, y, format = _pair(op, input, target)
     factors = _factor(op, "weight", weight, x), _factor(op, "pos_weight", pos_weight, x)
-    return reduced(formula(_of_logits, (x, y, *factors), format), reduction, format)
+    return reduced(formula(_bce_with_logits, (x, y, *factors), format), reduction, format)
 
 
 def _divergence(x: Tensor, y: Tensor, format: Format, is_logarithm: bool) -> Tensor:
-    """A target of 0 counts for nothing, whatever the input is."""
+    """One term of the KL divergence. A target of 0 counts for nothing, whatever the input is."""
     wide = widened(x, format)
     target = widened(y, format)
     is_absent = target == (-math.inf if is_logarithm else 0)

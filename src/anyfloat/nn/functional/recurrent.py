@@ -17,7 +17,7 @@ from anyfloat.transforms.fuse import fuse
 
 
 class Weights(NamedTuple):
-    """In the order of the state dict."""
+    """The weights of one layer and direction, in the order of the state dict."""
 
     weight_ih: Tensor
     weight_hh: Tensor
@@ -26,57 +26,70 @@ class Weights(NamedTuple):
     weight_hr: Tensor | None = None
 
 
-def _lstm_gates(shares: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """From the input's share of each gate, and then the state's."""
-    admit, keep, new, show = (a + b for a, b in zip(shares[:4], shares[4:], strict=True))
-    return sigmoid(admit), sigmoid(keep), tanh(new), sigmoid(show)
+def _lstm_gates(projections: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The four gates, from the input's projection for each, and then the hidden state's."""
+    input_gate, forget_gate, candidate, output_gate = (
+        a + b for a, b in zip(projections[:4], projections[4:], strict=True)
+    )
+    return sigmoid(input_gate), sigmoid(forget_gate), tanh(candidate), sigmoid(output_gate)
 
 
 @fuse
-def _lstm_forward(cell: Tensor, *shares: Tensor) -> tuple[Tensor, Tensor]:
-    admit, keep, new, show = _lstm_gates(shares)
-    cell = keep * cell + admit * new
-    return show * tanh(cell), cell
+def _lstm_forward(cell: Tensor, *projections: Tensor) -> tuple[Tensor, Tensor]:
+    input_gate, forget_gate, candidate, output_gate = _lstm_gates(projections)
+    cell = forget_gate * cell + input_gate * candidate
+    return output_gate * tanh(cell), cell
 
 
 @fuse
-def _lstm_backward(of_hidden: Tensor, of_cell: Tensor, cell: Tensor, *shares: Tensor) -> tuple[Tensor, ...]:
-    admit, keep, new, show = _lstm_gates(shares)
-    squashed = tanh(keep * cell + admit * new)
-    of_cell = of_cell + of_hidden * show * (1 - squashed * squashed)
+def _lstm_backward(
+    grad_hidden: Tensor, grad_cell: Tensor, cell: Tensor, *projections: Tensor
+) -> tuple[Tensor, ...]:
+    input_gate, forget_gate, candidate, output_gate = _lstm_gates(projections)
+    squashed = tanh(forget_gate * cell + input_gate * candidate)
+    grad_cell = grad_cell + grad_hidden * output_gate * (1 - squashed * squashed)
     return (
-        of_cell * keep,
-        of_cell * new * admit * (1 - admit),
-        of_cell * cell * keep * (1 - keep),
-        of_cell * admit * (1 - new * new),
-        of_hidden * squashed * show * (1 - show),
+        grad_cell * forget_gate,
+        grad_cell * candidate * input_gate * (1 - input_gate),
+        grad_cell * cell * forget_gate * (1 - forget_gate),
+        grad_cell * input_gate * (1 - candidate * candidate),
+        grad_hidden * squashed * output_gate * (1 - output_gate),
     )
 
 
-def _lstm_step(cell: Tensor, given: Tensor, own: Tensor) -> list[Tensor]:
-    """Its derivative is one kernel, where that of the fused function would be one for each result."""
+def _lstm_step(cell: Tensor, from_input: Tensor, from_hidden: Tensor) -> list[Tensor]:
+    """The next hidden and cell states.
+
+    The VJP is one kernel, where that of the fused function would be one for each result.
+    """
 
     def derivative(
-        gradients: Sequence[Tensor | None], cell: Tensor, given: Tensor, own: Tensor
+        gradients: Sequence[Tensor | None], cell: Tensor, from_input: Tensor, from_hidden: Tensor
     ) -> Sequence[Tensor]:
         seeds = [0.0 if each is None else each for each in gradients]
-        of_cell, *of_gates = _lstm_backward(*seeds, cell, *split(given, 4, -1), *split(own, 4, -1))
-        of_shares = concat(of_gates, axis=-1)
-        return of_cell, of_shares, of_shares
+        grad_cell, *grad_gates = _lstm_backward(
+            *seeds, cell, *split(from_input, 4, -1), *split(from_hidden, 4, -1)
+        )
+        grad_projections = concat(grad_gates, axis=-1)
+        return grad_cell, grad_projections, grad_projections
 
-    results = list(_lstm_forward(cell.detach(), *split(given.detach(), 4, -1), *split(own.detach(), 4, -1)))
-    record_several("LSTM", results, (cell, given, own), derivative, (cell, given, own))
+    results = list(
+        _lstm_forward(cell.detach(), *split(from_input.detach(), 4, -1), *split(from_hidden.detach(), 4, -1))
+    )
+    record_several(
+        "LSTM", results, (cell, from_input, from_hidden), derivative, (cell, from_input, from_hidden)
+    )
     return results
 
 
-def _gru_gates(hidden: Tensor, *shares: Tensor) -> Tensor:
-    """From the input's share of each gate, the state's, and then any biases of the state's."""
-    given = shares[:3]
-    own = list(shares[3:6])
-    for number, bias in enumerate(shares[6:]):
-        own[number] = own[number] + bias
-    new = tanh(given[2] + sigmoid(given[0] + own[0]) * own[2])
-    return new + sigmoid(given[1] + own[1]) * (hidden - new)
+def _gru_gates(hidden: Tensor, *projections: Tensor) -> Tensor:
+    """The next hidden state, from the input's projection for each gate, the state's, and any state biases."""
+    from_input = projections[:3]
+    from_hidden = list(projections[3:6])
+    for number, bias in enumerate(projections[6:]):
+        from_hidden[number] = from_hidden[number] + bias
+    candidate = tanh(from_input[2] + sigmoid(from_input[0] + from_hidden[0]) * from_hidden[2])
+    return candidate + sigmoid(from_input[1] + from_hidden[1]) * (hidden - candidate)
 
 
 def run_layer(
@@ -86,21 +99,31 @@ def run_layer(
     is_lstm = len(state) == 2
     state = [astype(each, wide, copy=False) for each in state]
     bias = weights.bias_ih
-    own_biases = []
+    hidden_biases = []
     if bias is not None and weights.bias_hh is not None:
         if is_lstm:
             bias = evaluate(lambda a, b: astype(a, wide) + astype(b, wide), bias, weights.bias_hh)
         else:
-            own_biases = split(weights.bias_hh, 3)
-    given = einsum("tbi,gi->tbg", x, weights.weight_ih, dtype=wide, addend=bias, beta=int(bias is not None))
+            hidden_biases = split(weights.bias_hh, 3)
+    from_input = einsum(
+        "tbi,gi->tbg", x, weights.weight_ih, dtype=wide, addend=bias, beta=int(bias is not None)
+    )
     order = -1 if is_reversed else 1
     outputs = []
-    for shares in unstack(given)[::order]:
-        own = einsum("bi,gi->bg", state[0], weights.weight_hh, dtype=wide)
+    for projections in unstack(from_input)[::order]:
+        from_hidden = einsum("bi,gi->bg", state[0], weights.weight_hh, dtype=wide)
         if is_lstm:
-            state = _lstm_step(state[1], shares, own)
+            state = _lstm_step(state[1], projections, from_hidden)
         else:
-            state = [evaluate(_gru_gates, state[0], *split(shares, 3, -1), *split(own, 3, -1), *own_biases)]
+            state = [
+                evaluate(
+                    _gru_gates,
+                    state[0],
+                    *split(projections, 3, -1),
+                    *split(from_hidden, 3, -1),
+                    *hidden_biases,
+                )
+            ]
         if weights.weight_hr is not None:
             state[0] = einsum("bi,gi->bg", state[0], weights.weight_hr, dtype=wide)
         outputs.append(state[0])

@@ -59,21 +59,24 @@ class Map:
         return self._tables[format, device]
 
     def apply(self, op: str, x: Tensor, axis: int, format: Format | None = None) -> Tensor:
-        """Unless it only picks elements, the result is in `format`, or else wide."""
+        """Apply the map along an axis.
+
+        Unless it only picks elements, the result is in `format`, or else wide.
+        """
         with tape.recording(False):
             result = gather_scatter.take(op, x, self._table(self.sources, catalogue.int32, x.device), axis)
             if not self._only_picks:
                 wide = arithmetic_format(format or x.dtype)
                 weights = self._table(self.weights, real_part(wide), x.device)
 
-                def total(fold: Fold, x: Tensor, weight: Tensor) -> Tensor:
+                def weighted_sum(fold: Fold, x: Tensor, weight: Tensor) -> Tensor:
                     # A weight of 0 fills the table up, and must not meet an infinity.
                     return astype(
                         fold(Sum(wide), where(weight == 0, 0, astype(x, wide) * weight)), format or wide
                     )
 
                 spread = weights[(..., *[None] * (x.ndim - 1 - axis))]
-                result = Over(op, (axis,)).evaluate(total, result, spread, key=(wide, format))
+                result = Over(op, (axis,)).evaluate(weighted_sum, result, spread, key=(wide, format))
             result = owning(reshape(result, resized(x.shape, axis, self.sources.shape[1])))
         return derivatives.record(
             op, result, (x,), lambda gradient: (self.transposed.apply(op, gradient, axis),)
@@ -81,7 +84,7 @@ class Map:
 
 
 def resampled(op: str, x: Tensor, maps: Sequence[Map | None], format: Format) -> Tensor:
-    """With a map for each of the last axes, or None to leave it alone. Only the last step rounds."""
+    """Apply a map to each of the last axes, where None leaves an axis alone. Only the last step rounds."""
     steps = [(axis, each) for axis, each in enumerate(maps, x.ndim - len(maps)) if each]
     for axis, each in steps:
         x = each.apply(op, x, axis, format if axis == steps[-1][0] else arithmetic_format(format))
@@ -89,7 +92,7 @@ def resampled(op: str, x: Tensor, maps: Sequence[Map | None], format: Format) ->
 
 
 def origins(op: str, indices: Tensor, lengths: Shape, maps: Sequence[Map | None]) -> Tensor:
-    """From row-major indices into what some maps picked, to those into a plane of `lengths`."""
+    """Turn row-major indices into what some maps picked into indices into a plane of `lengths`."""
     plane = reshape(arange(int(np.prod(lengths)), dtype=indices.dtype, device=indices.device), (1, *lengths))
     return gather_scatter.gather(op, reshape(resampled(op, plane, maps, plane.dtype), -1), [indices])
 
@@ -120,14 +123,14 @@ def bin_members(length: int, count: int) -> Map:
 
 @lru_cache(maxsize=256)
 def nearest(length: int, count: int, step: float, shift: float) -> Map:
-    # In float32, so that a place on the edge of an element falls to the side that it does in PyTorch.
-    places = ((np.arange(count) + shift) * step).astype(np.float32)
-    return _picks(length, np.minimum(places.astype(np.int64), length - 1))
+    # In float32, so that a point on the edge of an element falls to the side that it does in PyTorch.
+    coordinates = ((np.arange(count) + shift) * step).astype(np.float32)
+    return _picks(length, np.minimum(coordinates.astype(np.int64), length - 1))
 
 
 @lru_cache(maxsize=256)
 def linear(length: int, count: int, step: float, shift: float) -> Map:
-    places = np.clip((np.arange(count) + shift) * step - shift, 0, length - 1)
-    lower = places.astype(np.int64)
-    share = places - lower
+    coordinates = np.clip((np.arange(count) + shift) * step - shift, 0, length - 1)
+    lower = coordinates.astype(np.int64)
+    share = coordinates - lower
     return Map(length, np.stack([lower, np.minimum(lower + 1, length - 1)]), np.stack([1 - share, share]))

@@ -1,4 +1,4 @@
-"""Attention forwards and backwards, over blocks of scores that are dropped as soon as they are used."""
+"""Blockwise attention and its VJP, over blocks of scores that are dropped as soon as they are used."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from anyfloat.core.tensor import Tensor, allocate, owning
 from anyfloat.formats import Format
 from anyfloat.layout import Shape
 from anyfloat.nn.functional.attention import scores
-from anyfloat.nn.functional.attention.scores import OP, Block, Scoring, Totals
+from anyfloat.nn.functional.attention.scores import OP, Block, Scoring, SoftmaxStats
 from anyfloat.ops.contraction.einsum import einsum
 from anyfloat.ops.contraction.masked import masked_product
 from anyfloat.ops.elementwise.masking import chained
@@ -29,7 +29,10 @@ _LABELS = ("qe", "ke", "kv")
 
 
 def laid_out_like(x: Tensor, shape: Shape, format: Format) -> Tensor:
-    """Uninitialised, with its leading axes in the order of `x`'s. So heads merge again without a copy."""
+    """An uninitialised tensor with its leading axes in the order of `x`'s.
+
+    So heads merge again without a copy.
+    """
     layout = x._spec.layout
     last = x.ndim - 1
     order = [*sorted(range(last), key=lambda axis: -abs(layout[axis].stride)), last]
@@ -41,7 +44,7 @@ def laid_out_like(x: Tensor, shape: Shape, format: Format) -> Tensor:
 def _spec(
     terms: str, output: str, rank: int, summed: tuple[int, ...] = (), shared: tuple[int, ...] = ()
 ) -> str:
-    """With labels for the batch's axes.
+    """An einsum spec of the terms and the output, with labels added for the batch's axes.
 
     The output lacks the `summed` axes, and a second term the `shared`.
     """
@@ -52,13 +55,16 @@ def _spec(
 
 
 class Attention(NamedTuple):
-    """One call. Its operands, the query, key, value and masks, all have the rank of the scores."""
+    """One call of attention.
 
-    #: Of the scores.
+    Its operands, the query, key, value and masks, all have the rank of the scores.
+    """
+
+    #: The shape of the scores.
     shape: Shape
     wide: Format
     scale: float
-    #: If it is causal, query i sees no key beyond i + offset.
+    #: If the call is causal, query i sees no key beyond i + offset.
     offset: int | None
     dropout: float
     random_key: Tensor | None
@@ -84,7 +90,10 @@ class Attention(NamedTuple):
         dtype: Format | None = None,
         out: Tensor | None = None,
     ) -> Tensor:
-        """The zeros of the factors that `masks` numbers hide what they multiply."""
+        """A batched GEMM of two blocks.
+
+        The zeros of the factors that `masks` numbers hide what they multiply.
+        """
         # Without its broadcast axes, the second makes a plain call, which is planned once.
         pairs = zip(first.shape[:-2], second.shape, strict=False)
         shared = tuple([axis for axis, (size, own) in enumerate(pairs) if own == 1 != size])
@@ -98,7 +107,9 @@ class Attention(NamedTuple):
         axes = (-1, -2 if terms == "qk,kv" else -1, -1)
         return autocast.product(lambda _, *rounded: multiply(*rounded), factors, axes)
 
-    def mixture(self, kept: Tensor, value: Tensor, dtype: Format, out: Tensor | None = None) -> Tensor:
+    def weighted_values(
+        self, kept: Tensor, value: Tensor, dtype: Format, out: Tensor | None = None
+    ) -> Tensor:
         """The sum of the values that a query sees, by their weights."""
         return self.product("qk,kv", "qv", kept, value, masks=(0,), dtype=dtype, out=out)
 
@@ -114,20 +125,23 @@ class Attention(NamedTuple):
             [self.part(each, "qk", block) for each in masks],
         )
 
-    def totals(self, operands: Sequence[Tensor], row: Sequence[Block]) -> Totals | None:
-        """Whole rows need none: the kernel that makes their weights finds them on its way."""
-        totals = None
+    def stats(self, operands: Sequence[Tensor], row: Sequence[Block]) -> SoftmaxStats | None:
+        """The softmax statistics of rows that span several blocks.
+
+        Whole rows need none: the kernel that makes their weights finds them on its way.
+        """
+        stats = None
         for block in row if len(row) > 1 else ():
             scoring, products, masks = self.scored(operands, block)
-            totals = scoring.totals(products, masks, totals)
-        return totals
+            stats = scoring.stats(products, masks, stats)
+        return stats
 
     def weights(
-        self, operands: Sequence[Tensor], block: Block, totals: Totals | None
+        self, operands: Sequence[Tensor], block: Block, stats: SoftmaxStats | None
     ) -> tuple[Tensor, Tensor]:
-        """Before and after dropout."""
+        """A block's attention weights, before and after dropout."""
         scoring, products, masks = self.scored(operands, block)
-        weights = scoring.weights(products, masks, totals)
+        weights = scoring.weights(products, masks, stats)
         if self.random_key is None:
             return weights, weights
         del products
@@ -136,7 +150,7 @@ class Attention(NamedTuple):
     def with_weights(self, format: Format, *operands: Tensor) -> tuple[Tensor, Tensor]:
         """The result, and the whole matrix of weights."""
         _, kept = self.weights(operands, scores.whole(self.shape), None)
-        return self.mixture(kept, operands[2], format), kept
+        return self.weighted_values(kept, operands[2], format), kept
 
     def forward(self, format: Format, *operands: Tensor) -> Tensor:
         plain = [each.detach() for each in operands]
@@ -144,80 +158,86 @@ class Attention(NamedTuple):
         value = plain[2]
         result = laid_out_like(query, (*self.shape[:-1], value.shape[-1]), format)
         rows = scores.blocks_of(self.shape, self.offset, scores.BLOCK)
-        totals = [self.totals(plain, row) for row in rows]
-        for row, known in zip(rows, totals, strict=True):
+        stats = [self.stats(plain, row) for row in rows]
+        for row, row_stats in zip(rows, stats, strict=True):
             target = self.part(result, "qv", row[0])
             dtype, out = (format, target) if len(row) == 1 else (self.wide, None)
             parts = (
-                self.mixture(self.weights(plain, block, known)[1], self.part(value, "kv", block), dtype, out)
+                self.weighted_values(
+                    self.weights(plain, block, row_stats)[1], self.part(value, "kv", block), dtype, out
+                )
                 for block in row
             )
-            total = reduce(iadd, parts)
+            accumulator = reduce(iadd, parts)
             if out is None:
-                copy_into(target, total)
+                copy_into(target, accumulator)
         wanted = [tape.record_of(OP, each) is not None for each in operands]
-        return record(OP, result, operands, self.backward, (rows, totals, wanted, *operands))
+        return record(OP, result, operands, self.backward, (rows, stats, wanted, *operands))
 
     def backward(
         self,
         gradient: Tensor,
         rows: Sequence[Sequence[Block]],
-        totals: Sequence[Totals | None],
+        stats: Sequence[SoftmaxStats | None],
         wanted: Sequence[bool],
         *operands: Tensor,
     ) -> list[Tensor | None]:
         is_tracked = any(tape.record_of(OP, each) for each in (gradient, *operands))
         if is_tracked:  # the tape would keep every block, and cannot follow writes to them
             rows = [[scores.whole(self.shape)]]
-            totals = [None]
+            stats = [None]
         else:
             gradient = gradient.detach()
             operands = tuple(each.detach() for each in operands)
-        sums = _Sums(self, operands, wanted, is_tracked=is_tracked, is_cut=len(rows) + len(rows[0]) > 2)
+        accumulators = _GradientAccumulators(
+            self, operands, wanted, is_tracked=is_tracked, is_tiled=len(rows) + len(rows[0]) > 2
+        )
         # A query whose result gets no gradient passes none on, even if it is padding that holds NaN. A
         # tracked gradient of 0 has derivatives, so there `kept_gradient` sees to that term by term.
         is_used = None if is_tracked or not self.hides_values else reductions.any(gradient, -1, keepdims=True)
         with autocast.choosing(None):
-            for row, known in zip(rows, totals, strict=True):
+            for row, row_stats in zip(rows, stats, strict=True):
                 mean = None
-                for block in row if known else ():
-                    kept = self.weights(operands, block, known)[1]
-                    shares = chained(self.kept_gradient(gradient, operands[2], block, sums), kept)
+                for block in row if row_stats else ():
+                    kept = self.weights(operands, block, row_stats)[1]
+                    shares = chained(self.kept_gradient(gradient, operands[2], block, accumulators), kept)
                     share = reductions.sum(shares, -1, keepdims=True)
                     mean = share if mean is None else mean + share
                     del kept, shares
                 for block in row:
-                    self.pass_back(gradient, operands, block, known, mean, is_used, sums)
-        return sums.gradients
+                    self.backward_block(gradient, operands, block, row_stats, mean, is_used, accumulators)
+        return accumulators.gradients
 
-    def kept_gradient(self, gradient: Tensor, value: Tensor, block: Block, sums: _Sums) -> Tensor:
+    def kept_gradient(
+        self, gradient: Tensor, value: Tensor, block: Block, accumulators: _GradientAccumulators
+    ) -> Tensor:
         factors = self.part(gradient, "qv", block), self.part(value, "kv", block)
-        return self.product("qv,kv", "qk", *factors, masks=(0,) if sums.is_tracked else ())
+        return self.product("qv,kv", "qk", *factors, masks=(0,) if accumulators.is_tracked else ())
 
-    def pass_back(
+    def backward_block(
         self,
         gradient: Tensor,
         operands: Sequence[Tensor],
         block: Block,
-        totals: Totals | None,
+        stats: SoftmaxStats | None,
         mean: Tensor | None,
         is_used: Tensor | None,
-        sums: _Sums,
+        accumulators: _GradientAccumulators,
     ) -> None:
         query, key, value = operands[:3]
-        weights, kept = self.weights(operands, block, totals)
-        sums.add(2, block, "qk,qv", kept, self.part(gradient, "qv", block))
-        of_kept = self.kept_gradient(gradient, value, block, sums)
+        weights, kept = self.weights(operands, block, stats)
+        accumulators.add(2, block, "qk,qv", kept, self.part(gradient, "qv", block))
+        grad_kept = self.kept_gradient(gradient, value, block, accumulators)
         used = None if is_used is None else self.part(is_used, "qv", block)
-        of_scores = scores.score_gradient(weights, kept, of_kept, mean, used)
-        del weights, kept, of_kept
-        sums.add(0, block, "qk,ke", of_scores, self.part(key, "ke", block), alpha=self.scale)
-        sums.add(1, block, "qk,qe", of_scores, self.part(query, "qe", block), alpha=self.scale)
+        grad_scores = scores.score_gradient(weights, kept, grad_kept, mean, used)
+        del weights, kept, grad_kept
+        accumulators.add(0, block, "qk,ke", grad_scores, self.part(key, "ke", block), alpha=self.scale)
+        accumulators.add(1, block, "qk,qe", grad_scores, self.part(query, "qe", block), alpha=self.scale)
         for number in range(3, len(operands)):
-            sums.add(number, block, "qk", of_scores)
+            accumulators.add(number, block, "qk", grad_scores)
 
 
-class _Sums:
+class _GradientAccumulators:
     """The operands' gradients, which each block adds to."""
 
     def __init__(
@@ -227,7 +247,7 @@ class _Sums:
         wanted: Sequence[bool],
         *,
         is_tracked: bool,
-        is_cut: bool,
+        is_tiled: bool,
     ) -> None:
         self._call = call
         self._operands = operands
@@ -239,7 +259,7 @@ class _Sums:
             laid_out_like(x, x.shape, call.wide) if is_wanted and not is_tracked else None
             for x, is_wanted in zip(operands, wanted, strict=True)
         ]
-        for each in self.gradients if is_cut else ():
+        for each in self.gradients if is_tiled else ():
             if each is not None:
                 each.fill(0)
 
@@ -248,16 +268,16 @@ class _Sums:
             return
         call = self._call
         shape = self._operands[number].shape
-        total = self.gradients[number]
+        accumulator = self.gradients[number]
         labels = _LABELS[number] if number < 3 else "qk"
         shared = call.shape[:-2] if number < 3 else call.shape
         summed = tuple(axis for axis, size in enumerate(shared) if size != shape[axis])
         spec = _spec(terms, labels, len(shape), summed)
         product = partial(self._product, number, spec, factors, alpha)
-        if total is None:
+        if accumulator is None:
             self.gradients[number] = reshape(product(None), shape)
             return
-        out = call.part(total, labels, block)
+        out = call.part(accumulator, labels, block)
         if summed:
             out = out[tuple(0 if axis in summed else slice(None) for axis in range(len(shape)))]
         if (number, out._fields) in self._written:

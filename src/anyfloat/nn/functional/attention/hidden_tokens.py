@@ -30,7 +30,7 @@ def hidden_along(
     """
     masks = masks or [ones((1,) * len(shape), catalogue.bool, device=device)]
     count = len(masks)
-    places = [] if offset is None else [(shape[-2], 1), (shape[-1],)]
+    position_shapes = [] if offset is None else [(shape[-2], 1), (shape[-1],)]
 
     def none_seen(fold: Fold, *operands: Tensor) -> Tensor:
         seen = [*map(is_seen, operands[:count])]
@@ -39,15 +39,15 @@ def hidden_along(
             seen.append(column <= row + offset)
         return fold(Extreme(catalogue.int32, largest=True), reduce(and_, seen)) <= 0
 
-    operands = [*masks, *(positions(each, device) for each in places)]
+    operands = [*masks, *(positions(each, device) for each in position_shapes)]
     return Over(OP, axes).evaluate(none_seen, *operands, key=(count, offset))
 
 
-def _tamed(x: Tensor, is_padding: Tensor, limit: float) -> Tensor:
+def _sanitized(x: Tensor, is_padding: Tensor, limit: float) -> Tensor:
     return where(is_padding & ~(abs(x) <= limit), 0, x)
 
 
-def tamed(x: Tensor, is_padding: Tensor) -> Tensor:
+def sanitized(x: Tensor, is_padding: Tensor) -> Tensor:
     """`x` with 0 for those numbers of the padding that are NaN, or large enough to overflow in a layer.
 
     Padding passes through a layer as all tokens do. Its gradient of 0 would not cancel a NaN there.
@@ -61,4 +61,4 @@ def tamed(x: Tensor, is_padding: Tensor) -> Tensor:
             limit = min(
                 limit, math.sqrt(wide.max) / _HEADROOM, limit if saturates else format.max / _HEADROOM
             )
-    return formula(_tamed, (x, is_padding), limit) if x.dtype.kind == "f" else x
+    return formula(_sanitized, (x, is_padding), limit) if x.dtype.kind == "f" else x

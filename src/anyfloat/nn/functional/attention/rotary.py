@@ -1,4 +1,4 @@
-"""Rotary position embedding."""
+"""Rotary position embedding (RoPE)."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -22,7 +22,7 @@ _OP = "rotary_embedding"
 
 
 def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:
-    """Turn pairs of features by angles. The result has the format of `x`.
+    """Rotate pairs of features by angles (RoPE). The result has the format of `x`.
 
     The last axis of `cos` and `sin` has an entry for each of n pairs, and the others broadcast to `x`'s.
     Feature i is paired with i + n, or 2i with 2i + 1 if they are `interleaved`. Those from 2n on are left as
@@ -49,7 +49,7 @@ def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool =
             f"{_OP}: cos and sin need one shape, with an entry for each pair of features and leading axes "
             f"that broadcast to those of x; got {cos.shape} and {sin.shape} for x of shape {x.shape}"
         )
-    return _turned(x, cos, sin, bool(interleaved), 1)
+    return _rotated(x, cos, sin, bool(interleaved), 1)
 
 
 def _pairs(x: Tensor, count: int, interleaved: bool) -> tuple[Tensor, Tensor]:
@@ -60,18 +60,18 @@ def _pairs(x: Tensor, count: int, interleaved: bool) -> tuple[Tensor, Tensor]:
 
 @lru_cache(maxsize=256)
 def _rotation(format: Format, cos: Format, sin: Format, direction: int) -> Fused:
-    """Of each pair's two features, its cosine and its sine."""
+    """The fused rotation, whose operands are each pair's two features, its cosine and its sine."""
     trace = Trace([None] * 4)
     wide = widest_arithmetic([format, cos, sin])
     first, second, c, s = (
         astype(trace.symbol(leaf(*each)), wide) for each in enumerate((format, format, cos, sin))
     )
     s = s if direction > 0 else -s
-    turned = (first * c - second * s, second * c + first * s)
-    return fused(tuple(stored_as(trace.expression(each), promote([format])) for each in turned))
+    rotated = (first * c - second * s, second * c + first * s)
+    return fused(tuple(stored_as(trace.expression(each), promote([format])) for each in rotated))
 
 
-def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: int) -> Tensor:
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: int) -> Tensor:
     count = cos.shape[-1]
     plain = x.detach()
     result = laid_out_like(x, x.shape, promote([x.dtype]))
@@ -82,7 +82,7 @@ def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: i
         copy_into(result[..., 2 * count :], plain[..., 2 * count :])
 
     def derivative(gradient: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None) -> Sequence[Tensor | None]:
-        back = _turned(gradient, cos, sin, interleaved, -direction)
+        back = _rotated(gradient, cos, sin, interleaved, -direction)
         if x is None:
             return back, None, None
         pairs = (*_pairs(gradient, count, interleaved), *_pairs(x, count, interleaved))

@@ -37,7 +37,7 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """`softmax(query @ key.mT * scale + attn_mask) @ value`, without ever holding all the scores.
 
-    The last two axes are tokens and features, and the others broadcast. A bool mask is true where a key is
+    The last two axes are tokens and head_dim, and the others broadcast. A bool mask is true where a key is
     seen, and a query that sees none gives zeros. With `is_causal`, query i sees the keys up to
     `i + query_offset`. With `enable_gqa`, groups of the query's heads (axis -3) share a head of keys and
     values.
@@ -73,20 +73,25 @@ def dot_product_attention(
     query_offset: int = 0,
     hides_only_zeros: bool = False,
 ) -> Tensor:
-    """A caller that knows all hidden keys and values to be 0 saves a launch with `hides_only_zeros`."""
+    """Implement `scaled_dot_product_attention`.
+
+    A caller that knows all hidden keys and values to be 0 saves a launch with `hides_only_zeros`.
+    """
     offset = as_integer(OP, "query_offset", query_offset)
     if offset < 0 or (offset and not is_causal):
         raise ArgumentError(f"{OP}: query_offset must be 0, or positive with is_causal=True; got {offset}")
-    given = [as_tensor(OP, each) for each in (query, key, value, *[attn_mask] * (attn_mask is not None))]
+    given = [as_tensor(OP, each) for each in (query, key, value)]
+    if attn_mask is not None:
+        given.append(as_tensor(OP, attn_mask))
     shape = _scores_shape(OP, given, is_grouped=enable_gqa)
     operands = [_ranked(each, len(shape)) for each in given]
-    inner = shape
-    if enable_gqa and (groups := given[1].shape[-3]) not in (1, shape[-3]):
-        operands = [reshape(each, _grouped(each.shape, groups)) for each in operands]
-        inner = _grouped(shape, groups)
-    call = attention(OP, operands, inner, scale, offset if is_causal else None, dropout_p)
+    grouped_shape = shape
+    if enable_gqa and (kv_heads := given[1].shape[-3]) not in (1, shape[-3]):
+        operands = [reshape(each, _grouped(each.shape, kv_heads)) for each in operands]
+        grouped_shape = _grouped(shape, kv_heads)
+    call = attention(OP, operands, grouped_shape, scale, offset if is_causal else None, dropout_p)
     result = attended(call._replace(hides_values=False) if hides_only_zeros else call, operands)
-    return result if inner is shape else reshape(result, (*shape[:-1], result.shape[-1]))
+    return result if grouped_shape is shape else reshape(result, (*shape[:-1], result.shape[-1]))
 
 
 def attention(
@@ -101,7 +106,7 @@ def attention(
         if mask.dtype.kind not in "bf":
             raise OperandError(f"{op}: a mask must be bool or float, got {mask.dtype}; use mask != 0")
     if not isinstance(dropout, Real) or not 0 <= float(dropout) <= 1:
-        raise ArgumentError(f"{op}: the chance of dropout must be from 0 to 1, got {dropout!r}")
+        raise ArgumentError(f"{op}: the probability of dropout must be from 0 to 1, got {dropout!r}")
     if scale is not None and not isinstance(scale, Real):
         raise OperandError(
             f"{op}: scale must be a number or None, got {scale!r}; scale the query by a tensor"
@@ -142,7 +147,7 @@ def _shares_scales(call: Attention) -> bool:
 
 
 def _without_hidden(call: Attention, operands: Sequence[Tensor]) -> Sequence[Tensor]:
-    """With zeros for the queries that see no key, and for the keys and values that no query sees."""
+    """The operands, with zeros for queries that see no key, and for keys and values that no query sees."""
     masks = operands[3:]
     rank = len(call.shape)
     if not masks and call.offset is None:
@@ -157,7 +162,7 @@ def _without_hidden(call: Attention, operands: Sequence[Tensor]) -> Sequence[Ten
 
 
 def attended_with_weights(call: Attention, operands: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """The weights are wide, and have the shape of the scores."""
+    """The result and the attention weights. The weights are wide, and have the shape of the scores."""
     cleared = _without_hidden(call, operands) if _shares_scales(call) else operands[:3]
     return call.with_weights(promote(each.dtype for each in operands[:3]), *cleared, *operands[3:])
 
@@ -166,9 +171,9 @@ def _ranked(x: Tensor, rank: int) -> Tensor:
     return x if x.ndim == rank else reshape(x, (1,) * (rank - x.ndim) + x.shape)
 
 
-def _grouped(shape: Shape, groups: int) -> Shape:
+def _grouped(shape: Shape, kv_heads: int) -> Shape:
     heads = shape[-3]
-    return (*shape[:-3], *((1, 1) if heads == 1 else (groups, heads // groups)), *shape[-2:])
+    return (*shape[:-3], *((1, 1) if heads == 1 else (kv_heads, heads // kv_heads)), *shape[-2:])
 
 
 def _scores_shape(op: str, operands: Sequence[Tensor], *, is_grouped: bool) -> Shape:
@@ -179,7 +184,7 @@ def _scores_shape(op: str, operands: Sequence[Tensor], *, is_grouped: bool) -> S
         or query[-1] != key[-1]
         or key[-2] != value[-2]
     ):
-        heads = "heads, " * bool(is_grouped)
+        heads = "heads, " if is_grouped else ""
         raise ShapeError(
             f"{op}: query, key and value must have shapes (..., {heads}L, E), (..., {heads}S, E) and "
             f"(..., {heads}S, V); {got}"

@@ -38,8 +38,9 @@ _MOST_CAUSAL_QUERIES = 256
 
 #: A slice for each axis of the scores: the batch's, then the queries' and the keys'.
 Block = tuple[slice, ...]
-#: For rows that are cut: the largest score of each, and the total of its exponentials counted from that.
-Totals = tuple[Tensor, Tensor]
+#: The online softmax's state for rows that are cut: each row's largest score, and the sum of its exponentials
+#: counted from that.
+SoftmaxStats = tuple[Tensor, Tensor]
 
 _random_word = inner_op(
     "dropout",
@@ -74,7 +75,7 @@ def _cut(size: int, step: int) -> list[slice]:
 
 
 def is_seen(mask: Tensor) -> Tensor:
-    """A float mask hides a key with minus infinity."""
+    """Where a mask lets a key be seen. A float mask hides a key with minus infinity."""
     return mask if mask.dtype.kind == "b" else mask != -math.inf
 
 
@@ -105,14 +106,17 @@ class Scoring(NamedTuple):
         return scores
 
     def largest(self, fold: Fold, scores: Tensor) -> Tensor:
-        """It is finite for a row that is all masked, whose exponentials are then 0."""
+        """Each row's largest score.
+
+        It is finite for a row that is all masked, whose exponentials are then 0.
+        """
         return maximum(fold(Extreme(self.wide, largest=True), scores), float(finfo(self.wide).min))
 
-    def weights(self, products: Tensor, masks: Sequence[Tensor], totals: Totals | None = None) -> Tensor:
+    def weights(self, products: Tensor, masks: Sequence[Tensor], stats: SoftmaxStats | None = None) -> Tensor:
         """The softmax of the scores. Gradients flow through it if the rows are whole."""
 
-        def share(scores: Tensor, largest: Tensor, total: Tensor) -> Tensor:
-            return where(scores == -math.inf, 0, exp(scores - largest) * (1 / total))
+        def share(scores: Tensor, largest: Tensor, sum_exp: Tensor) -> Tensor:
+            return where(scores == -math.inf, 0, exp(scores - largest) * (1 / sum_exp))
 
         def softmax(fold: Fold, *operands: Tensor) -> Tensor:
             scores = self.scores(*operands)
@@ -121,22 +125,22 @@ class Scoring(NamedTuple):
 
         def derivative(gradient: Tensor, products: Tensor, *masks: Tensor) -> list[Tensor]:
             weights = self.weights(products, masks)
-            of_scores = score_gradient(weights, weights, gradient)
-            return [of_scores * self.scale, *[of_scores] * len(masks)]
+            grad_scores = score_gradient(weights, weights, gradient)
+            return [grad_scores * self.scale, *[grad_scores] * len(masks)]
 
         operands = self.operands(products, masks)
-        if totals:
+        if stats:
             return evaluate(
-                lambda top, total, *rest: share(self.scores(*rest), top, total), *totals, *operands
+                lambda row_max, sum_exp, *rest: share(self.scores(*rest), row_max, sum_exp), *stats, *operands
             )
         result = _rows(products).evaluate(softmax, *operands, key=self)
         result._record = None
         return record(OP, result, (products, *masks), derivative, (products, *masks))
 
-    def totals(self, products: Tensor, masks: Sequence[Tensor], earlier: Totals | None) -> Totals:
-        """Over this block and the earlier ones of its rows."""
+    def stats(self, products: Tensor, masks: Sequence[Tensor], earlier: SoftmaxStats | None) -> SoftmaxStats:
+        """One step of the online softmax: the statistics over this block and the earlier ones of its rows."""
 
-        def total_of(fold: Fold, largest: Tensor, *operands: Tensor) -> Tensor:
+        def sum_exp_of(fold: Fold, largest: Tensor, *operands: Tensor) -> Tensor:
             return fold(Sum(self.wide), exp(self.scores(*operands) - largest))
 
         over = _rows(products)
@@ -145,12 +149,12 @@ class Scoring(NamedTuple):
             lambda fold, *each: self.largest(fold, self.scores(*each)), *operands, key=self
         )
         largest = maximum(largest, earlier[0]) if earlier else largest
-        total = over.evaluate(total_of, largest, *operands, key=self)
+        sum_exp = over.evaluate(sum_exp_of, largest, *operands, key=self)
         if earlier:
-            total = evaluate(
-                lambda new, total, old, rest: total + rest * exp(old - new), largest, total, *earlier
+            sum_exp = evaluate(
+                lambda new, sum_exp, old, rest: sum_exp + rest * exp(old - new), largest, sum_exp, *earlier
             )
-        return largest, total
+        return largest, sum_exp
 
 
 def _rows(x: Tensor) -> Over:
@@ -160,7 +164,7 @@ def _rows(x: Tensor) -> Over:
 def score_gradient(
     weights: Tensor, kept: Tensor, gradient: Tensor, mean: Tensor | None = None, is_used: Tensor | None = None
 ) -> Tensor:
-    """From the `gradient` of `kept`, the weights after dropout.
+    """The softmax's VJP: the scores' gradient, from the `gradient` of `kept`, the weights after dropout.
 
     `mean` sums their product over whole rows. Rows where `is_used` is false get zeros.
     """
@@ -187,16 +191,19 @@ def score_gradient(
     return _rows(weights).evaluate(of_row, *operands.values(), key=names)
 
 
-def dropped(weights: Tensor, chance: float, key: Tensor, shape: Shape, block: Block) -> Tensor:
-    """Each weight's lot follows from its place among all the scores, however they are cut."""
+def dropped(weights: Tensor, dropout_p: float, key: Tensor, shape: Shape, block: Block) -> Tensor:
+    """Apply dropout to a block.
+
+    Each weight's random bits follow from its index among all the scores, however they are cut.
+    """
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     first = sum(each.start * stride for each, stride in zip(block, strides, strict=True))
-    places = positions(shape, weights.device)[whole(tuple(each.stop - each.start for each in block))]
-    least = min(round(chance * 2**32), 2**32 - 1)
-    factor = 1 / (1 - chance) if chance < 1 else 0.0
+    indices = positions(shape, weights.device)[whole(tuple(each.stop - each.start for each in block))]
+    least = min(round(dropout_p * 2**32), 2**32 - 1)
+    factor = 1 / (1 - dropout_p) if dropout_p < 1 else 0.0
     return evaluate(
-        lambda weights, key, place: where(_random_word(key, place + first) >= least, weights * factor, 0),
+        lambda weights, key, index: where(_random_word(key, index + first) >= least, weights * factor, 0),
         weights,
         key,
-        places,
+        indices,
     )

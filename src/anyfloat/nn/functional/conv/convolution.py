@@ -112,7 +112,7 @@ def convolve_transposed(
 ) -> Tensor:
     x, weight, bias = _checked(op, rank, input, weight, bias, groups, is_transposed=True)
     windows = []
-    for places, taps, step, gap, width, extra in zip(
+    for positions, taps, step, gap, width, extra in zip(
         x.shape[-rank:],
         weight.shape[2:],
         per_axis(op, "stride", stride, rank),
@@ -126,12 +126,12 @@ def convolve_transposed(
                 f"{op}: output_padding must be less than the stride or the dilation, got {extra} with {step} "
                 f"and {gap}"
             )
-        length = (places - 1) * step + (taps - 1) * gap + 1 - 2 * width + extra
+        length = (positions - 1) * step + (taps - 1) * gap + 1 - 2 * width + extra
         if length < 1:
             raise ShapeError(
                 f"{op}: padding={padding} leaves no output for an input of shape {x.shape}; use less"
             )
-        windows.append(Window(length, places, taps, step, gap, width))
+        windows.append(Window(length, positions, taps, step, gap, width))
     return _product(Correlation(op, tuple(windows), groups), x, weight, bias, is_transposed=True)
 
 

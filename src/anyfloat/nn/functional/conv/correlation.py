@@ -1,7 +1,7 @@
 """The three products of a convolution. The derivatives of each are the other two.
 
 They relate a signal (batch, channels, lengths), a weight (outputs, channels of a group, taps) and a
-response (batch, outputs, places). Each is an `einsum` on a window view, which the tape never sees.
+response (batch, outputs, positions). Each is an `einsum` on a window view, which the tape never sees.
 The zeros of a border are no terms of it, so they make no NaN with an infinite weight or gradient.
 """
 
@@ -30,7 +30,7 @@ class _Phase(NamedTuple):
 
     elements: slice
     taps: slice
-    #: Over the response.
+    #: The window that slides over the response.
     window: Window
 
 
@@ -48,7 +48,7 @@ def _phases(window: Window) -> list[_Phase]:
             _Phase(
                 slice(first, None, window.stride),
                 slice(last, None, -window.stride // common),
-                Window(window.places, count, len(taps), 1, window.dilation // common, before),
+                Window(window.positions, count, len(taps), 1, window.dilation // common, before),
             )
         )
     return phases
@@ -56,7 +56,7 @@ def _phases(window: Window) -> list[_Phase]:
 
 @lru_cache(maxsize=256)
 def _inside(windows: Windows, device: Device) -> Tensor | None:
-    """For each place and tap, whether it reads an element and not the border. None if all do."""
+    """For each position and tap, whether it reads an element and not the border. None if all do."""
     if all(each.before <= 0 and each.after <= 0 for each in windows):
         return None
     with capture.paused():
@@ -67,7 +67,7 @@ def _wide(*operands: Tensor) -> Format:
     return widest_arithmetic([each.dtype for each in operands])
 
 
-_Slope = Callable[[Tensor, Tensor], Tensor]
+_VJP = Callable[[Tensor, Tensor], Tensor]
 
 
 class Correlation(NamedTuple):
@@ -76,7 +76,7 @@ class Correlation(NamedTuple):
     groups: int
 
     def response(self, x: Tensor, weight: Tensor, format: Format, bias: Tensor | None = None) -> Tensor:
-        shape = (x.shape[0], weight.shape[0], *[each.places for each in self.windows])
+        shape = (x.shape[0], weight.shape[0], *[each.positions for each in self.windows])
         result = empty(shape, format, device=x.device)
         with tape.recording(False), autocast.choosing(None):
             self._multiply(
@@ -90,7 +90,10 @@ class Correlation(NamedTuple):
         )
 
     def signal(self, y: Tensor, weight: Tensor, format: Format, bias: Tensor | None = None) -> Tensor:
-        """Phase by phase, so that no zero is put between the elements of `y`."""
+        """The transposed convolution.
+
+        It goes phase by phase, so that no zero is put between the elements of `y`.
+        """
         shape = (y.shape[0], weight.shape[1] * self.groups, *[each.length for each in self.windows])
         result = empty(shape, format, device=y.device)
         phases = [_phases(each) for each in self.windows]
@@ -142,7 +145,10 @@ class Correlation(NamedTuple):
         )
 
     def _suits_channels_last(self, x: Tensor) -> bool:
-        """In such a copy a window lies in long runs, and not in rows of a few taps, so it is read faster."""
+        """Whether to copy `x` with its channels last.
+
+        In such a copy a window lies in long runs, and not in rows of a few taps, so it is read faster.
+        """
         return x.shape[1] > 2 * self.groups and any(each.taps > 1 for each in self.windows)
 
     def _windows_of(self, x: Tensor) -> Tensor:
@@ -156,7 +162,7 @@ class Correlation(NamedTuple):
         return reshape(x, (*shape[:axis], self.groups, shape[axis] // self.groups, *shape[axis + 1 :]))
 
     def _masked(self, spec: str) -> str:
-        """With a further term, for the mask of the windows."""
+        """The einsum spec with a further term, for the mask of the windows."""
         return spec.replace("->", self._spec(",{0}{1}->"))
 
     def _multiply(
@@ -173,17 +179,20 @@ class Correlation(NamedTuple):
             repair(self._masked(spec), (*factors, is_inside), out, addend=addend, witness=witness)
 
     def _recorded(
-        self, result: Tensor, operands: tuple[Tensor, Tensor, Tensor | None], *slopes: _Slope
+        self, result: Tensor, operands: tuple[Tensor, Tensor, Tensor | None], *vjps: _VJP
     ) -> Tensor:
-        """Each factor's slope takes the gradient and the other factor, which is kept only if it is needed."""
+        """Put a product on the tape.
+
+        Each factor's VJP takes the gradient and the other factor, which is kept only if it is needed.
+        """
         wanted = [tape.record_of(self.op, each) is not None for each in operands]
         axes = (0, *range(2, result.ndim))
 
         def derivative(gradient: Tensor, *others: Tensor | None) -> list[Tensor | None]:
             return [
                 *(
-                    None if other is None else slope(gradient, conjugated(other))
-                    for slope, other in zip(slopes, others, strict=True)
+                    None if other is None else vjp(gradient, conjugated(other))
+                    for vjp, other in zip(vjps, others, strict=True)
                 ),
                 reductions.sum(gradient, axes) if wanted[2] else None,
             ]

@@ -24,7 +24,7 @@ class Window(NamedTuple):
     """Along an axis of `length` elements, tap t of window i reads `i * stride + t * dilation - before`."""
 
     length: int
-    places: int
+    positions: int
     taps: int
     stride: int = 1
     dilation: int = 1
@@ -37,7 +37,7 @@ class Window(NamedTuple):
     @property
     def after(self) -> int:
         """How far the last window reaches beyond the end. It is negative if elements are left over."""
-        return (self.places - 1) * self.stride + self.extent - self.before - self.length
+        return (self.positions - 1) * self.stride + self.extent - self.before - self.length
 
 
 Windows = tuple[Window, ...]
@@ -64,7 +64,7 @@ def as_signal(op: str, given: Tensor, rank: int) -> Tensor:
 
 
 def check_fit(op: str, windows: Windows) -> None:
-    if any(each.places < 1 for each in windows):
+    if any(each.positions < 1 for each in windows):
         raise ShapeError(
             f"{op}: a window that spans {tuple(each.extent for each in windows)} does not fit an input of "
             f"{tuple(each.length for each in windows)}; use more padding or a smaller kernel"
@@ -108,13 +108,13 @@ def laid_out(x: Tensor, layout: Sequence[Axis]) -> Tensor:
 
 
 def window_view(x: Tensor, windows: Sequence[Window]) -> Tensor:
-    """Of a tensor that has its borders: the leading axes, the places of the windows, and their taps."""
+    """A view of an already padded tensor, with its leading axes, the windows' positions and their taps."""
     layout = x._spec.layout
     lead = x.ndim - len(windows)
     pairs = list(zip(layout[lead:], windows, strict=True))
-    places = [Axis(each.places, axis.stride * each.stride) for axis, each in pairs]
+    positions = [Axis(each.positions, axis.stride * each.stride) for axis, each in pairs]
     taps = [Axis(each.taps, axis.stride * each.dilation) for axis, each in pairs]
-    return laid_out(x, (*layout[:lead], *places, *taps))
+    return laid_out(x, (*layout[:lead], *positions, *taps))
 
 
 def windows_of(x: Tensor, windows: Windows, value: float = 0, *, channels_last: bool = False) -> Tensor:

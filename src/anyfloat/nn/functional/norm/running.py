@@ -99,7 +99,10 @@ def running_norm(
     eps: float,
     count: Tensor | None = None,
 ) -> Tensor:
-    """`count` goes up by one for a batch in training. With no `momentum`, all batches weigh the same."""
+    """Run batch or instance normalization.
+
+    `count` goes up by one for a batch in training. With no `momentum`, all batches weigh the same.
+    """
     x = with_channels(op, input)
     eps = real_number(op, "eps", eps, 0)
     is_batch = op == "batch_norm"
@@ -108,7 +111,8 @@ def running_norm(
     mean, variance, weight, bias = (fitted(op, name, each, view[:1], view) for name, each in named.items())
     if (mean is None) != (variance is None) or (mean is None and not training):
         raise ArgumentError(f"{op}: needs both running_mean and running_var, or in training neither")
-    groups = groups_of(op, x, (0,) * is_batch + tuple(range(2, x.ndim)), eps, weight, bias)
+    spatial_axes = tuple(range(2, x.ndim))
+    groups = groups_of(op, x, (0, *spatial_axes) if is_batch else spatial_axes, eps, weight, bias)
     if not training:
         scale = formula(_scale_of_variance, (variance,), eps, groups.format)
         return formula(_by_running, (x, mean, scale, weight, bias), groups.format)

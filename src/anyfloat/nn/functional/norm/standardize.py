@@ -70,7 +70,7 @@ class Groups(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Of each group. With no centring, the first two are None."""
+    """The statistics of each group. With no centring, the first two are None."""
 
     first: Tensor | None
     offset: Tensor | None
@@ -106,7 +106,7 @@ def _applied(
     return affine(groups.gap(x, first, offset) * scale, weight, bias, groups.format)
 
 
-def _at_once(groups: Groups, fold: Fold, x: Tensor, first: Any, weight: Any, bias: Any) -> Tensor:
+def _fused_forward(groups: Groups, fold: Fold, x: Tensor, first: Any, weight: Any, bias: Any) -> Tensor:
     offset: Any = None if first is None else groups.offset(fold, x, first)
     return _applied(x, first, offset, groups.scale(fold, x, first, offset), weight, bias, groups)
 
@@ -114,7 +114,7 @@ def _at_once(groups: Groups, fold: Fold, x: Tensor, first: Any, weight: Any, bia
 def standardized(
     groups: Groups, x: Tensor, weight: Tensor | None, bias: Tensor | None, moments: Moments | None = None
 ) -> Tensor:
-    """`weight` and `bias` broadcast to `x`.
+    """Normalize each group of `x`, and then apply `weight` and `bias`, which broadcast to `x`.
 
     It is one kernel, unless the moments are to be kept for backward.
     """
@@ -123,7 +123,7 @@ def standardized(
     if moments is None:
         first = first_of(groups, x)
         if not any(wanted):
-            return groups.run(_at_once, x, first, weight, bias)
+            return groups.run(_fused_forward, x, first, weight, bias)
         offset = None if first is None else groups.run(Groups.offset, x, first)
         moments = Moments(first, offset, groups.run(Groups.scale, x, first, offset))
     with tape.recording(False):
@@ -133,13 +133,13 @@ def standardized(
     )
 
 
-def _of_weight(
+def _weight_vjp(
     groups: Groups, fold: Fold, gradient: Tensor, x: Tensor, first: Any, offset: Any, scale: Tensor
 ) -> Tensor:
     return fold(Sum(groups.wide), gradient * (groups.gap(x, first, offset) * scale))
 
 
-def _of_input(
+def _input_vjp(
     groups: Groups,
     fold: Fold,
     gradient: Tensor,
@@ -150,63 +150,72 @@ def _of_input(
     scale: Tensor,
 ) -> Tensor:
     standard = groups.gap(x, first, offset) * scale
-    pull = gradient if weight is None else gradient * weight
-    rest = pull - standard * groups.mean(fold, pull * standard)
-    return (rest - groups.mean(fold, pull) if groups.is_centred else rest) * (scale * 0.5)
+    grad_standard = gradient if weight is None else gradient * weight
+    rest = grad_standard - standard * groups.mean(fold, grad_standard * standard)
+    return (rest - groups.mean(fold, grad_standard) if groups.is_centred else rest) * (scale * 0.5)
 
 
-def _from_totals(
+def _input_vjp_from_sums(
     gradient: Tensor,
     x: Tensor,
     weight: Tensor,
     first: Any,
     offset: Any,
     scale: Tensor,
-    of_weight: Tensor,
-    of_bias: Tensor,
+    grad_weight: Tensor,
+    grad_bias: Tensor,
     groups: Groups,
 ) -> Tensor:
     share = 1 / max(groups.size, 1)
     standard = groups.gap(x, first, offset) * scale
-    return (gradient - standard * (of_weight * share) - of_bias * share) * (scale * 0.5 * weight)
+    return (gradient - standard * (grad_weight * share) - grad_bias * share) * (scale * 0.5 * weight)
 
 
 def _gradients(
     groups: Groups, wanted: list[bool], gradient: Tensor, x: Tensor, weight: Tensor | None, *moments: Any
 ) -> list[Tensor | None]:
-    """The tape sums what is larger than its tensor."""
+    """The VJP of `standardized`. The tape sums what is larger than its tensor."""
     if any(tape.record_of(groups.over.op, each) for each in (gradient, x, weight)):
         return _tracked_gradients(groups, gradient, x, weight, Moments(*moments))
-    of_weight = None
+    grad_weight = None
     if weight is not None and wanted[1]:
         sizes = (1,) * (x.ndim - weight.ndim) + weight.shape
         axes = tuple([n for n, size in enumerate(sizes) if size == 1])
-        of_weight = groups.run(_of_weight, gradient, x, *moments, axes=axes)
+        grad_weight = groups.run(_weight_vjp, gradient, x, *moments, axes=axes)
         if wanted[0] and groups.is_centred and axes == groups.over.axes:
-            # With one weight for each group, the input's gradient needs no totals of its own.
-            of_bias = reductions.sum(gradient, axes, keepdims=True)
+            # With one weight for each group, the input's gradient needs no sums of its own.
+            grad_bias = reductions.sum(gradient, axes, keepdims=True)
             return [
-                formula(_from_totals, (gradient, x, weight, *moments, of_weight, of_bias), groups),
-                of_weight,
-                of_bias,
+                formula(
+                    _input_vjp_from_sums, (gradient, x, weight, *moments, grad_weight, grad_bias), groups
+                ),
+                grad_weight,
+                grad_bias,
             ]
-    return [groups.run(_of_input, gradient, x, weight, *moments) if wanted[0] else None, of_weight, gradient]
+    return [
+        groups.run(_input_vjp, gradient, x, weight, *moments) if wanted[0] else None,
+        grad_weight,
+        gradient,
+    ]
 
 
 def _tracked_gradients(
     groups: Groups, gradient: Tensor, x: Tensor, weight: Tensor | None, moments: Moments
 ) -> list[Tensor | None]:
-    """With ops that have gradients. The moments are constants here, which only bring the values near 1."""
+    """The same VJP, from ops that have gradients.
+
+    The moments are constants here, which only bring the values near 1.
+    """
     mean = partial(reductions.mean, axis=groups.over.axes, keepdims=True)
     unit = moments.scale
     near = formula(_applied, (x, *moments, None, None), groups._replace(format=groups.wide))
     near = near - mean(near) if groups.is_centred else near
     factor = rsqrt(mean(near * near) + (unit * (math.sqrt(groups.eps) / 2)) ** 2)
     standard = near * factor
-    pull = gradient if weight is None else gradient * weight
-    rest = pull - standard * mean(pull * standard)
+    grad_standard = gradient if weight is None else gradient * weight
+    rest = grad_standard - standard * mean(grad_standard * standard)
     return [
-        (rest - mean(pull) if groups.is_centred else rest) * (factor * unit * 0.5),
+        (rest - mean(grad_standard) if groups.is_centred else rest) * (factor * unit * 0.5),
         gradient * standard,
         gradient,
     ]

@@ -16,7 +16,7 @@ OutputSize = int | Sequence[int | None] | None
 
 
 def _sliding(op: str, rank: int, x: Tensor, sizes: Sequence[Sizes | None], ceil_mode: bool) -> pools.Pool:
-    """`sizes` are the kernel's, the stride, the padding and the dilation."""
+    """A pool over sliding windows. `sizes` are the kernel size, the stride, the padding and the dilation."""
     kernel_size, stride, padding, dilation = sizes
     if stride is None or (isinstance(stride, Sequence) and not stride):
         stride = kernel_size
@@ -31,9 +31,9 @@ def _sliding(op: str, rank: int, x: Tensor, sizes: Sequence[Sizes | None], ceil_
     ):
         if 2 * width > taps:
             raise ArgumentError(f"{op}: padding must be at most half of kernel_size, got {width} and {taps}")
-        places = (length + 2 * width - (taps - 1) * gap - 1 + (step - 1) * bool(ceil_mode)) // step + 1
-        places -= (places - 1) * step >= length + width  # No window starts in the far border.
-        windows.append(Window(length, places, taps, step, gap, width))
+        positions = (length + 2 * width - (taps - 1) * gap - 1 + (step - 1) * bool(ceil_mode)) // step + 1
+        positions -= (positions - 1) * step >= length + width  # No window starts in the far border.
+        windows.append(Window(length, positions, taps, step, gap, width))
     check_fit(op, tuple(windows))
     return pools.Pool(op, tuple(windows))
 
@@ -105,7 +105,10 @@ class Extreme(NamedTuple):
     def adaptive_pool(
         self, op: str, rank: int, input: Tensor, output_size: OutputSize, return_indices: bool = False
     ) -> Any:
-        """Bins of unequal sizes are first laid side by side, each filled up with its last element."""
+        """Pool to a given output size.
+
+        Bins of unequal sizes are first laid side by side, each filled up with its last element.
+        """
         x = as_signal(op, input, rank)
         sizes = _sizes(op, rank, x, output_size)
         maps = [resampling.bin_members(length, count) if length % count else None for length, count in sizes]

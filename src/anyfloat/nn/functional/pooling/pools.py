@@ -44,7 +44,7 @@ def _tap_numbers(windows: Windows, device: Device) -> Tensor:
 def _first_taps(windows: Windows, device: Device) -> Tensor:
     """The number of each window's first tap that is not in the border."""
     parts = [
-        np.clip(-((np.arange(each.places) * each.stride - each.before) // each.dilation), 0, each.taps - 1)
+        np.clip(-((np.arange(each.positions) * each.stride - each.before) // each.dilation), 0, each.taps - 1)
         * unit
         for each, unit in zip(windows, dense_strides([each.taps for each in windows]), strict=True)
     ]
@@ -53,15 +53,17 @@ def _first_taps(windows: Windows, device: Device) -> Tensor:
 
 @lru_cache(maxsize=256)
 def _offsets(windows: Windows, device: Device) -> tuple[Tensor, Tensor]:
-    """In a row-major plane of the input: where each window starts, and how far on each of its taps is."""
+    """The offset of each window in a row-major plane of the input, and of each tap within a window."""
     pairs = list(zip(windows, dense_strides([each.length for each in windows]), strict=True))
-    starts = _outer_sum([(np.arange(each.places) * each.stride - each.before) * unit for each, unit in pairs])
+    starts = _outer_sum(
+        [(np.arange(each.positions) * each.stride - each.before) * unit for each, unit in pairs]
+    )
     taps = _outer_sum([np.arange(each.taps) * each.dilation * unit for each, unit in pairs])
     return table(starts, int64, device), table(taps.ravel(), int64, device)
 
 
 @lru_cache(maxsize=256)
-def _meetings(windows: Windows, device: Device) -> Tensor:
+def _taps_by_phase(windows: Windows, device: Device) -> Tensor:
     """For each phase of the stride and each window back, the tap that reads it, or a negative number.
 
     Its axes are (1, phase) for each spatial axis, and then the windows back along each.
@@ -79,10 +81,13 @@ def _meetings(windows: Windows, device: Device) -> Tensor:
 
 @lru_cache(maxsize=256)
 def _divisors(windows: Windows, counts_borders: bool, format: Format, device: Device) -> Tensor | int:
-    """One number, if it is the same for all windows. What `ceil_mode` adds to the border never counts."""
+    """Each window's divisor, or one number if it is the same for all windows.
+
+    What `ceil_mode` adds to the border never counts.
+    """
     parts = []
     for each in windows:
-        starts = np.arange(each.places) * each.stride - each.before
+        starts = np.arange(each.positions) * each.stride - each.before
         border = each.before * counts_borders
         parts.append(np.minimum(starts + each.taps, each.length + border) - np.maximum(starts, -border))
     counts = reduce(np.multiply.outer, parts)
@@ -103,7 +108,7 @@ class Pool(NamedTuple):
     def extreme(self, x: Tensor, *, largest: bool, with_indices: bool) -> tuple[Tensor, Tensor | None]:
         if x.dtype.kind not in "fiu":
             raise OperandError(f"{self.op}: needs real numbers, got {x.dtype}; use astype")
-        view = windows_of(x, self.windows, _loser(arithmetic_format(x.dtype), largest=largest))
+        view = windows_of(x, self.windows, _padding_value(arithmetic_format(x.dtype), largest=largest))
         name = "max" if largest else "min"
         result = self._reduced(name, view, promote([x.dtype]))
         if not with_indices and not tape.record_of(self.op, x):
@@ -140,58 +145,60 @@ class Pool(NamedTuple):
         )
 
     def _collect(self, x: Tensor, winners: Tensor | None) -> Tensor:
-        """From each window, the total or the winner's element. It is the transpose of `_spread`."""
+        """From each window, the sum or the winner's element. It is the transpose of `_spread`."""
         view = windows_of(x, self.windows)
         chosen = [] if winners is None else [winners[(..., *[None] * len(self.windows))]]
-        result = self._total(view, _tap_numbers(self.windows, x.device), *chosen)
+        result = self._sum_taps(view, _tap_numbers(self.windows, x.device), *chosen)
         return derivatives.record(self.op, result, (x,), lambda gradient: (self._spread(gradient, winners),))
 
     def _spread(self, y: Tensor, winners: Tensor | None) -> Tensor:
-        """For each element of the input, the total of `y` over the windows that hold it, or that it won."""
+        """For each element of the input, the sum of `y` over the windows that hold it, or that it won."""
         lead = y.shape[: -len(self.windows)]
         windows = self.windows
         cells = [-(-(each.before + each.length) // each.stride) for each in windows]
         backs = [-(-each.extent // each.stride) for each in windows]
         widths = [
-            (back - 1, count - each.places) for each, count, back in zip(windows, cells, backs, strict=True)
+            (back - 1, count - each.positions)
+            for each, count, back in zip(windows, cells, backs, strict=True)
         ]
 
         def seen(tensor: Tensor) -> Tensor:
             start = bordered(tensor, widths)[(..., *[slice(back - 1, None) for back in backs])]
             layout = start._spec.layout
             own = list(zip(layout[len(lead) :], windows, cells, backs, strict=True))
-            places = [
+            positions = [
                 part
                 for axis, each, count, _ in own
                 for part in (Axis(count, axis.stride), Axis(each.stride, 0))
             ]
             return laid_out(
-                start, (*layout[: len(lead)], *places, *[Axis(back, -axis.stride) for axis, *_, back in own])
+                start,
+                (*layout[: len(lead)], *positions, *[Axis(back, -axis.stride) for axis, *_, back in own]),
             )
 
-        total = self._total(
-            seen(y), _meetings(windows, y.device), *([] if winners is None else [seen(winners)])
+        summed = self._sum_taps(
+            seen(y), _taps_by_phase(windows, y.device), *([] if winners is None else [seen(winners)])
         )
         whole = reshape(
-            total, (*lead, *[count * each.stride for each, count in zip(windows, cells, strict=True)])
+            summed, (*lead, *[count * each.stride for each, count in zip(windows, cells, strict=True)])
         )
         result = whole[(..., *[slice(each.before, each.before + each.length) for each in windows])]
         return derivatives.record(self.op, result, (y,), lambda gradient: (self._collect(gradient, winners),))
 
-    def _total(self, view: Tensor, *numbers: Tensor) -> Tensor:
+    def _sum_taps(self, view: Tensor, *numbers: Tensor) -> Tensor:
         axes = self._tap_axes(view)
         if math.prod(view.shape[axes[0] :]) == 1:
-            total = evaluate(_if_read, view, *numbers)
+            summed = evaluate(_if_read, view, *numbers)
         else:
-            total = Over(self.op, axes).evaluate(
+            summed = Over(self.op, axes).evaluate(
                 lambda fold, x, *numbers: fold(Sum(x.dtype), _if_read(x, *numbers)), view, *numbers, key=()
             )
-        return reshape(total, view.shape[: axes[0]])
+        return reshape(summed, view.shape[: axes[0]])
 
 
-def _loser(wide: Format, *, largest: bool) -> float:
-    """What the border holds."""
+def _padding_value(wide: Format, *, largest: bool) -> float:
+    """The value that pads the input, which no element loses to."""
     if wide.kind == "f":
         return -math.inf if largest else math.inf
-    lowest = -(1 << wide.bits - 1) * (wide.kind == "i")
+    lowest = -(1 << wide.bits - 1) if wide.kind == "i" else 0
     return lowest if largest else lowest + (1 << wide.bits) - 1

@@ -104,7 +104,7 @@ def test_shaders_are_explained_with_no_device():
         assert all("@compute" in each.source and " u64(" not in each.source for each in kernels)
         print(*(each.name for each in kernels), "wgpu" in sys.modules)
     """)
-    assert printed == "matmul_tiled map_exp reduce_sum False"
+    assert printed == "gemm_simt map_exp reduce_sum False"
 
 
 def test_the_manual_has_the_support_table_of_the_capability_records():

@@ -112,7 +112,7 @@ def test_tensor_cores_take_what_fits_16_bits(left, right, shape, gpu):
     for transposed in (False, True):
         a = operand(generator, shape[:2], left, gpu, transposed=transposed)
         b = operand(generator, shape[1:], right, gpu, transposed=transposed)
-        assert af.explain(af.matmul, a, b)[0].name == ("matmul_tensor_cores" if fits else "matmul_tiled")
+        assert af.explain(af.matmul, a, b)[0].name == ("gemm_mma" if fits else "gemm_simt")
         check(a, b, dtype=af.float32)
         check(a, b)
 

@@ -41,14 +41,14 @@ def calls():
         "argmax": (af.argmax, ones("e4m3")),
         "blocked product": product("bf16", "mxfp4", 200, 256, 200),
         "complex product": product("complex64", "complex64", 100, 100, 100),
-        "skinny product": product("float16", "e4m3", 1, 512, 300),
+        "gemv": product("float16", "e4m3", 1, 512, 300),
         "product in words": product("float32", "q4_0", 2, 576, 300),
         "product of integers": product("q8_0", "mxfp4", 1, 576, 300),
         "product of bytes": product("mxint8", "q8_0", 3, 576, 300),
         "every other": (lambda x: -x[::2], ones("float32")),
         "product with rows": (af.matmul, ones("float32", 1, 512), ones("e2m3", 512, 304)),
         "small product": product("float64", "float64", 3, 3, 3),
-        "boxes": (af.einsum, "akbl,lck->cba", ones("float16", 20, 6, 20, 20), ones("complex64", 20, 20, 6)),
+        "gett": (af.einsum, "akbl,lck->cba", ones("float16", 20, 6, 20, 20), ones("complex64", 20, 20, 6)),
         "folded": (af.einsum, "akbl,lck->cba", ones("e4m3", 20, 6, 20, 20), ones("bf16", 20, 20, 6)),
         "permutation": (lambda x: x.T * 2, ones("bf16", 100, 100)),
         "rows": (af.softmax, ones("e4m3", 4, 100)),
@@ -142,7 +142,7 @@ def test_the_calls_reach_each_form_of_product():
     names = {
         kernel.name for label, call in calls().items() if "product" in label for kernel in af.explain(*call)
     }
-    assert names >= {"matmul_blocked", "matmul_dots", "matmul_scaled_rows", "matmul_direct"}
+    assert names >= {"gemm_blocked", "gemv_dots", "gemv_axpy", "gemm_small"}
 
 
 @pytest.mark.parametrize(

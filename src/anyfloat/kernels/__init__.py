@@ -28,4 +28,4 @@ def add_problem(schedule: Schedule, problem: Problem) -> None:
         imported(f"{family}.sort").schedule_sort(schedule, problem)
     else:
         count = math.prod(problem.output.layout[axis].size for axis in problem.axes)
-        imported(f"{family}.reduce").schedule_merges(schedule, problem, count)
+        imported(f"{family}.reduce").schedule_reduction(schedule, problem, count)

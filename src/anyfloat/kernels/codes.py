@@ -9,7 +9,7 @@ from anyfloat.numerics.codecs.decoding import decode
 
 
 class CodeArray(ABC):
-    """Indices count elements, and `count` limits a run to its first lanes.
+    """A buffer of codes. Indices count elements, and `count` limits a run to its first lanes.
 
     A run begins at `base + index`, where `index` is a multiple of its lanes and `base` falls on a multiple of
     `alignment` bits.
@@ -52,6 +52,9 @@ class CodeArray(ABC):
 
 
 def lane_indices(lanes: int, count: Value | None) -> list[Value]:
-    """0, 1, 2, ... Lanes past `count` repeat the last one, so that they stay inside the operand."""
+    """The lanes' indices: 0, 1, 2, ...
+
+    Lanes past `count` repeat the last one, so that they stay inside the operand.
+    """
     numbers = [ir.constant(lane, ir.index_type()) for lane in range(lanes)]
     return numbers if count is None else [numbers[0], *(ir.minimum(lane, count - 1) for lane in numbers[1:])]

@@ -45,7 +45,7 @@ class Access:
     #: size.
     folds: tuple[str, ...] = ()
     grain: int = 0
-    #: Whether it is every other element of a plain run, which a processor loads whole and thins out.
+    #: Whether the operand is every other element of a plain run, which a CPU loads whole and thins out.
     skips: bool = False
 
     @property
@@ -74,7 +74,7 @@ def describe(
 ) -> Access:
     """Add an operand's arguments, with a label for each of its axes, and give its access.
 
-    `alignments` are those that the kernel can make use of. A byte's marks a kernel for a processor.
+    `alignments` are those that the kernel can make use of. An alignment of 8 bits marks a kernel for a CPU.
     """
     axes = dict[str, Axis]()
     folds = list[str]()
@@ -140,12 +140,12 @@ class Cursor:
         return ir.parameter(f"{self.access.name}_{label}_{key}")
 
     def moved(self, label: str, index: Value) -> Cursor:
-        """At an index of an axis that has not been moved along yet."""
+        """The cursor at an index of an axis that has not been moved along yet."""
         cursor, index = self._unfolded(label, index)
         return cursor._moved(label, index)
 
     def _unfolded(self, label: str, index: Value) -> tuple[Cursor, Value]:
-        """Moved along the outer axes of a label, with the index along its last."""
+        """The cursor moved along the outer axes of a label, and the index along its last."""
         if label not in self.access.folds:
             return self, index
         cursor = self
@@ -170,7 +170,7 @@ class Cursor:
         return index * self._parameter(label, "scale_stride")
 
     def load(self, index: Value, lanes: int, count: Value | None, type: NumberType) -> Number:
-        """Decoded values along the inner axis. Lanes past `count` hold anything."""
+        """Load decoded values along the inner axis. Lanes past `count` hold anything."""
         grain = self.access.grain or lanes
         if lanes <= grain:
             cursor, index = self._unfolded(self.access.inner, index)
@@ -257,14 +257,14 @@ class Cursor:
         return scales.gather([self.scale_offset + step for step in steps])
 
     def prefetch(self, index: Value) -> None:
-        """Hint at what follows a run of narrow codes. The hardware keeps ahead of wider ones by itself."""
+        """Prefetch what follows a run of narrow codes. The hardware keeps ahead of wider ones by itself."""
         format = self.access.format
         codes = format.element if isinstance(format, BlockFormat) else format
         if self.access.stride == "unit" and codes.bits <= 8 and codes.kind != "c":
             ByteArray(self.access.name, codes).prefetch(self.offset, index, _PREFETCH_BYTES)
 
     def request(self, offset: Value) -> None:
-        """Hint that the element at an offset, which may be out of range, will be needed before long."""
+        """Prefetch the element at an offset, which may be out of range, into the second-level cache."""
         format = self.access.format
         codes = format.element if isinstance(format, BlockFormat) else real_part(format)
         ByteArray(self.access.name, codes).prefetch(

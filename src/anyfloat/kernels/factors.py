@@ -17,9 +17,9 @@ from anyfloat.numerics.number import Number, NumberType, from_parts, parts_of
 from anyfloat.numerics.reducers import Sum
 
 
-def type_after(prologue: Function, total: Sum) -> NumberType:
-    """What an operand's elements enter a total as. Real ones stay real."""
-    return NumberType(total.type.element, prologue.gives_complex)
+def type_after(prologue: Function, accumulator: Sum) -> NumberType:
+    """The type in which an operand's elements enter the accumulator. Real ones stay real."""
+    return NumberType(accumulator.type.element, prologue.gives_complex)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Reader:
         alignments: Sequence[int] = (8,),
     ) -> Reader:
         access = describe(arguments, name, factor.operand, product.labels, inner, alignments)
-        return Reader(access, factor.prologue, type_after(factor.prologue, product.total))
+        return Reader(access, factor.prologue, type_after(factor.prologue, product.accumulator))
 
     def load(self, cursor: Cursor, index: Value, lanes: int, count: Value | None) -> Number:
         return self.prologue.evaluate([cursor.load(index, lanes, count, self.prologue.input_types[0])])[0]
@@ -84,10 +84,10 @@ def pieces_of(x: Number, lanes: int) -> list[Number]:
     return [from_parts(parts) for parts in zip(*(ir.split(part, lanes) for part in parts_of(x)), strict=True)]
 
 
-def segment_totals(
+def split_k_outputs(
     schedule: Schedule, product: Matrices, splits: int
 ) -> tuple[Merger, list[Operand], Reduction | None]:
-    """How and where the totals of the depth's segments are stored, and what then remains to be added."""
+    """How and where the partial sums of split-K are stored, and the reduction that then remains."""
     final, *extras = (
         each.arranged(
             (
@@ -101,18 +101,18 @@ def segment_totals(
         for each in (product.output, *product.extras)
     )
     if splits == 1:
-        return Merger(None, product.total, product.epilogue), [final, *extras], None
+        return Merger(None, product.accumulator, product.epilogue), [final, *extras], None
     shape = (splits, *(axis.size for axis in final.layout[:DEPTH]))
-    spaces = [schedule.workspace(format, shape) for format in product.total.state_formats]
+    spaces = [schedule.workspace(format, shape) for format in product.accumulator.state_formats]
     written = [each.arranged((*each.layout[1:], each.layout[0])) for each in spaces]
     remainder = Reduction(
         "segments",
         None,
-        product.total,
+        product.accumulator,
         product.epilogue,
         tuple(written),
         final,
         (len(shape) - 1,),
         tuple(extras),
     )
-    return Merger(None, product.total, None), written, remainder
+    return Merger(None, product.accumulator, None), written, remainder

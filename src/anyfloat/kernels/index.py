@@ -1,4 +1,4 @@
-"""The index problem: a map, one of whose sides is found through tensors of indices.
+"""The index problem (gather and scatter): a map, one of whose sides is found through tensors of indices.
 
 An index that is out of range reads the first element and writes nothing.
 """
@@ -13,12 +13,12 @@ from anyfloat.kernels.codes import lane_indices
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
 from anyfloat.kernels.problems import Function, Index
 from anyfloat.kernels.schedule import Arguments, Field, Schedule, ceiling, even_piece
-from anyfloat.kernels.tasks import alignments, deal, each_task
+from anyfloat.kernels.tasks import alignments, distribute_tasks, each_task
 from anyfloat.layout import Axis, collapse
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import Number, from_parts, parts_of
 
-#: The most elements of one task on a processor.
+#: The most elements of one task on a CPU.
 _STRIP = 4096
 
 
@@ -100,7 +100,7 @@ class IndexKernel:
         target.store(index, self.function.encode([self._load(source, index, lanes, count), *olds])[0], count)
 
     def _runs(self, source: Cursor, target: Cursor, indices: list[Cursor], start: Value, stop: Value) -> None:
-        """The indices stay the same along a row, which is then copied in vectors."""
+        """Copy a row in vectors, where the indices stay the same along it."""
         ((found, is_inside),) = self._found(target if self.writes else source, indices, start, 1, None)
         source, target = (source, found) if self.writes else (found, target)
 
@@ -147,7 +147,7 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
     arguments: Arguments = {"fault": Field(problem.fault.field)} if problem.fault else {}
     if problem.fault:
         own_arguments = dict(arguments)
-        groups, index = deal(schedule, own_arguments, (), 1, 1)
+        groups, index = distribute_tasks(schedule, own_arguments, (), 1, 1)
         schedule.launch(ClearKernel(index), groups, own_arguments)
     if any(axis.size == 0 for axis in problem.target.layout):
         return
@@ -175,26 +175,24 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
     is_in_runs = all(each.stride == "zero" for each in indices) and target.stride != "zero"
     if is_in_runs:
         is_wide = columns >= 32 and not source.is_gathered and not target.is_gathered
-        lanes = (
-            (32 if is_wide and width <= 16 else 16 if is_wide else 8)
-            if is_cpu
-            else max(32 // math.gcd(32, width), 4)
-        )
+        if not is_cpu:
+            lanes = max(32 // math.gcd(32, width), 4)
+        elif is_wide:
+            lanes = 32 if width <= 16 else 16
+        else:
+            lanes = 8
     else:
-        lanes = (
-            1
-            if problem.writes
-            else 8
-            if width < 8
-            else 1
-            if is_cpu and not isinstance(source.format, BlockFormat)
-            else 4
-        )
+        if problem.writes:
+            lanes = 1
+        elif width < 8:
+            lanes = 8
+        else:
+            lanes = 1 if is_cpu and not isinstance(source.format, BlockFormat) else 4
         target = replace(target, stride="any") if problem.writes else target
     strip = even_piece(columns, _STRIP, 128) if is_cpu else lanes
     arguments |= {"strip": strip, "strips": ceiling(columns, strip)}
     tasks = math.prod(each[0].size for each in dimensions[:-1]) * ceiling(columns, strip)
-    groups, index = deal(schedule, arguments, arranged, tasks, 8 * min(strip, columns) + 100)
+    groups, index = distribute_tasks(schedule, arguments, arranged, tasks, 8 * min(strip, columns) + 100)
     kernel = IndexKernel(
         problem.function,
         source,

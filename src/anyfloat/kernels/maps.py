@@ -11,7 +11,10 @@ Accesses = tuple[Access, ...]
 
 
 def map_dimensions(problem: Map) -> list[tuple[Axis, ...]]:
-    """Collapsed, with the last output's fastest last. There are none only if there are no elements."""
+    """A map's collapsed dimensions, with the last output's fastest one last.
+
+    There are none only if there are no elements.
+    """
     operands = problem.inputs + problem.outputs
     if any(axis.size == 0 for axis in operands[-1].layout):
         return []

@@ -1,4 +1,7 @@
-"""A contraction as a batch of matrix products: [row, depth] times [depth, column]."""
+"""A contraction as a batched GEMM: [M, K] times [K, N].
+
+M, N and K have the labels "row", "column" and "depth".
+"""
 
 from __future__ import annotations
 
@@ -53,8 +56,11 @@ def _distance(axis: Axis) -> float:
     return abs(axis.stride) if axis.size > 1 and axis.stride else math.inf
 
 
-class Groups(NamedTuple):
-    """A contraction's dimensions by the operands that have them. Each has an axis for every operand."""
+class AxisGroups(NamedTuple):
+    """A contraction's dimensions, classed as batch, M, N and K by the operands that have them.
+
+    Each has an axis for every operand.
+    """
 
     batch: list[Dimension]
     rows: list[Dimension]
@@ -62,16 +68,19 @@ class Groups(NamedTuple):
     depth: list[Dimension]
 
     @staticmethod
-    def of(problem: Contraction) -> Groups:
-        """Merged where they can be: in the output's order, and the depth in the larger operand's."""
+    def of(problem: Contraction) -> AxisGroups:
+        """Class the dimensions, and merge those that can be.
+
+        They are in the output's order, and K is in the larger operand's.
+        """
         operands = (problem.left, problem.right, problem.output, *problem.extras)
         dimensions = list(zip(*(each.layout for each in operands), strict=True))
         free = dimensions[: -problem.summed]
         depth = dimensions[-problem.summed :]
         free.sort(key=lambda dimension: -abs(dimension[2].stride))
-        if not problem.total.is_sequential:
+        if not problem.accumulator.is_sequential:
             depth = closest_last(depth, int(elements_of(problem.right) > elements_of(problem.left)))
-        return Groups(
+        return AxisGroups(
             collapse(each for each in free if not _is_absent(each[0]) and not _is_absent(each[1])),
             collapse(each for each in free if _is_absent(each[1])),
             collapse(each for each in free if _is_absent(each[0]) and not _is_absent(each[1])),
@@ -88,13 +97,13 @@ def elements_of(operand: Operand) -> int:
 
 
 def closest_last(dimensions: Iterable[Dimension], number: int) -> list[Dimension]:
-    """In the order of one operand's strides."""
+    """Sort dimensions in the order of one operand's strides."""
     return sorted(dimensions, key=lambda each: -_distance(each[number]))
 
 
 @dataclass(frozen=True)
 class Matrices:
-    """Each operand has the batch axes, then the `folds`, and then the row, the column and the depth.
+    """A batched GEMM. Each operand has the batch axes, then the `folds`, and then M, N and K.
 
     A fold is a further, outer axis of one of those three, which it names. Not all kernels take any.
     """
@@ -102,15 +111,18 @@ class Matrices:
     left: Factor
     right: Factor
     output: Operand
-    total: Sum
+    accumulator: Sum
     epilogue: Function
     extras: tuple[Operand, ...] = ()
     folds: tuple[str, ...] = ()
 
     @staticmethod
     def of(problem: Contraction, *, folds_sides: bool = False) -> Matrices:
-        """Unless the sides are folded, the longest axis of each stays, and the rest join the batch."""
-        batch, *groups = Groups.of(problem)
+        """A contraction as a batched GEMM.
+
+        Unless `folds_sides`, M and N each keep their longest axis, and the rest join the batch.
+        """
+        batch, *groups = AxisGroups.of(problem)
         operands = (problem.left, problem.right, problem.output, *problem.extras)
         chosen = []
         folded = list[Dimension]()
@@ -129,7 +141,7 @@ class Matrices:
             Operand.arranged, operands, zip(*batch, *folded, *chosen, strict=True)
         )
         factors = Factor(left, problem.left_prologue), Factor(right, problem.right_prologue)
-        return Matrices(*factors, output, problem.total, problem.epilogue, tuple(extras), tuple(folds))
+        return Matrices(*factors, output, problem.accumulator, problem.epilogue, tuple(extras), tuple(folds))
 
     def _with(self, change: Callable[[Operand], Operand]) -> Matrices:
         left, right = (replace(each, operand=change(each.operand)) for each in (self.left, self.right))
@@ -138,7 +150,7 @@ class Matrices:
         )
 
     def transposed(self) -> Matrices:
-        """The same product, with the operands, and so rows and columns, exchanged."""
+        """The same product, with the operands, and so M and N, exchanged."""
 
         def swap(operand: Operand) -> Operand:
             *batch, row, column, depth = operand.layout
@@ -147,15 +159,15 @@ class Matrices:
         folds = tuple({"row": "column", "column": "row"}.get(each, each) for each in self.folds)
         return replace(self, left=self.right, right=self.left, folds=folds)._with(swap)
 
-    def upright(self) -> Matrices:
-        """Turned so that the output's elements lie closest along the columns."""
+    def with_row_major_output(self) -> Matrices:
+        """The product, transposed if need be so that the output's elements lie closest along N."""
         row = self.output.layout[ROW]
         column = self.output.layout[COLUMN]
-        is_upright = row.size == 1 or (column.size > 1 and abs(column.stride) <= abs(row.stride))
-        return self if is_upright else self.transposed()
+        is_row_major = row.size == 1 or (column.size > 1 and abs(column.stride) <= abs(row.stride))
+        return self if is_row_major else self.transposed()
 
-    def led_by(self, factor: Factor, label: str) -> Matrices:
-        """With the axes that are folded under a label in the order of a factor's strides."""
+    def ordered_like(self, factor: Factor, label: str) -> Matrices:
+        """The product with the axes that are folded under a label in the order of a factor's strides."""
         own = [n for n, each in enumerate(self.labels) if each == label]
         moved = dict(zip(own, sorted(own, key=lambda n: -_distance(factor.operand.layout[n])), strict=True))
         return self._with(
@@ -168,15 +180,15 @@ class Matrices:
         )
 
     @property
-    def rows(self) -> int:
+    def m(self) -> int:
         return self._size("row")
 
     @property
-    def columns(self) -> int:
+    def n(self) -> int:
         return self._size("column")
 
     @property
-    def depth(self) -> int:
+    def k(self) -> int:
         return self._size("depth")
 
     @property
@@ -192,9 +204,11 @@ class Matrices:
         return (*self.batch_labels, *self.folds, "row", "column", "depth")
 
     def decodes_exactly_to(self, half: FloatFormat) -> bool:
-        """Whether totals are float32, and a 16-bit format holds what enters them, unless it `underflows`."""
+        """Whether the accumulator is float32, and a 16-bit format holds each factor, unless that
+        `underflows`.
+        """
         formats = (factor.prologue.exact_format for factor in (self.left, self.right))
-        return self.total.format is float32 and all(_fits(each, half) for each in formats)
+        return self.accumulator.format is float32 and all(_fits(each, half) for each in formats)
 
     def sizes(self) -> Arguments:
         """Each axis's size, under its label."""

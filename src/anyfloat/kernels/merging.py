@@ -15,7 +15,7 @@ from anyfloat.numerics.number import as_type, parts_of
 from anyfloat.numerics.reducers import Extreme, PositionOf, Reducer, State
 
 
-class Running:
+class RunningState:
     """A reducer's state in variables."""
 
     def __init__(self, reducer: Reducer, initial: State) -> None:
@@ -40,7 +40,7 @@ class Running:
 
 
 def folded(reducer: Reducer, state: State) -> State:
-    """A state's lanes merged into one, by halves."""
+    """A state's lanes merged into one by halves: a horizontal reduction."""
     while state[0].lanes > 1:
         low, high = zip(*(ir.split(part, part.lanes // 2) for part in state), strict=True)
         state = reducer.merge(low, high)
@@ -135,7 +135,7 @@ class Dimensions:
         ]
 
     def describe(self, alignments: Sequence[int] = (8,)) -> tuple[Arguments, tuple[Access, ...]]:
-        """The sizes, and the inputs."""
+        """The arguments that give the sizes, and the inputs' accesses."""
         labels = self.kept_labels + self.reduced_labels
         inner = "merge" if self.is_along else "keep"
         arguments: Arguments = {

@@ -13,7 +13,7 @@ from anyfloat.process.interrupts import imported
 
 
 class Method(NamedTuple):
-    """`cost` is a model's, in a unit of the schedule's own."""
+    """One way to solve a contraction. `cost` comes from a model, in a unit of the schedule's own."""
 
     name: str
     cost: float
@@ -21,7 +21,7 @@ class Method(NamedTuple):
 
 
 def methods_for(target: Target, problem: Contraction) -> list[Method]:
-    """Those that keep to the problem's limit, the cheapest first."""
+    """The methods that keep to the problem's workspace limit, the cheapest first."""
     family = imported(f"anyfloat.kernels.{target.family}.gemm.select")
     methods = sorted(family.methods(target, problem), key=lambda method: method.cost)
     if problem.workspace_limit is None:
@@ -52,12 +52,11 @@ def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
     methods = [plain] if plain else methods_for(schedule.target, problem)
     chosen = next((each for each in methods if each.name == problem.method), methods[0])
     costs = ", ".join(f"{each.name} {each.cost / methods[0].cost:.2f}" for each in methods if not plain)
-    reason = (
-        "the operands are plain matrices"
-        if plain
-        else "it was measured to be the quickest"
-        if problem.method
-        else "it costs least"
-    )
+    if plain:
+        reason = "the operands are plain matrices"
+    elif problem.method:
+        reason = "it was measured to be the quickest"
+    else:
+        reason = "it costs least"
     schedule.choices.append((chosen.name, reason + (costs and f"; by the model: {costs}")))
     chosen.add_to(schedule)

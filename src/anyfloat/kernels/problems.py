@@ -131,9 +131,9 @@ class Reduction:
 
 @dataclass(frozen=True)
 class Contraction:
-    """output = epilogue(total of left prologue(left) * right prologue(right), count, extras).
+    """output = epilogue(sum of left prologue(left) * right prologue(right), count, extras).
 
-    All operands have one shape, with stride 0 along the axes that they lack. The total is over the last
+    All operands have one shape, with stride 0 along the axes that they lack. The sum is over the last
     `summed`.
     """
 
@@ -142,7 +142,7 @@ class Contraction:
     output: Operand
     left_prologue: Function
     right_prologue: Function
-    total: Sum
+    accumulator: Sum
     epilogue: Function
     summed: int = 1
     extras: tuple[Operand, ...] = ()
@@ -154,7 +154,7 @@ class Contraction:
 
 @dataclass(frozen=True)
 class Stage:
-    """A function of some of a row problem's inputs and totals, which are numbered in that order."""
+    """A function of some of a row problem's inputs and reduced values, which are numbered in that order."""
 
     function: Function
     sources: tuple[int, ...]
@@ -162,7 +162,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class RowPass:
-    """One total of each row. `epilogue` stores it as it is."""
+    """One reduction of each row. `epilogue` stores its result as it is."""
 
     stage: Stage
     reducer: Reducer
@@ -171,10 +171,10 @@ class RowPass:
 
 @dataclass(frozen=True)
 class RowProblem:
-    """Several reductions over `axes`, each of which may use the totals before it, and then a function of them
-    all.
+    """Several reductions over `axes`, and then a function of all their results.
 
-    The inputs have one shape. The output has that too, or else size 1 along `axes`.
+    Each reduction may use the results before it. The inputs have one shape. The output has that too, or else
+    size 1 along `axes`.
     """
 
     name: str
@@ -218,10 +218,10 @@ class Index:
     indices: tuple[Operand, ...]
     axes: Layout
     writes: bool
-    #: Whether one thread takes all elements in row-major order, as only a processor can. A function of two
+    #: Whether one thread takes all elements in row-major order, as only a CPU can. A function of two
     #: inputs then gets the target's old value too.
     is_in_order: bool = False
-    #: For a problem that reads: a fresh 32-bit integer, which becomes 1 if an index is out of range, else 0.
+    #: A gather's flag: a fresh 32-bit integer, which becomes 1 if an index is out of range, else 0.
     fault: Operand | None = None
 
 

@@ -15,7 +15,7 @@ from anyfloat.ir import Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, first_lanes, locate, piece, vector_loop
 from anyfloat.kernels.problems import Repair, scalar_parameter
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
-from anyfloat.kernels.tasks import alignments, deal, each_task
+from anyfloat.kernels.tasks import alignments, distribute_tasks, each_task
 from anyfloat.layout import Axis, collapse
 from anyfloat.numerics import floats, number, ordering
 from anyfloat.numerics.codecs.encoding import encode
@@ -66,19 +66,22 @@ class RepairKernel:
         if count is not None:
             is_wrong &= first_lanes(count, parts_of(old)[0])
         with ir.when(ir.any_lane(is_wrong), rarely=True):
-            total = self._sum([self._at_row(each, row) for each in self.terms], column, count, is_wrong)
+            running_sum = self._sum([self._at_row(each, row) for each in self.terms], column, count, is_wrong)
             alpha = parts_of(scalar_parameter(0, self.accumulator))[0].spread(self.lanes)
-            new = each_part(lambda part: part * alpha, total)
+            new = each_part(lambda part: part * alpha, running_sum)
             if self.addend:
                 addend = self._at_row(self.addend, row).load(column, self.lanes, count, self.accumulator)
                 new = number.add(new, addend)
             output.store(column, encode(self.output.format, number.choose(is_wrong, new, old)), count)
 
     def _sum(self, cursors: list[Cursor], column: Value, count: Value | None, is_wanted: Value) -> Number:
-        """It stops early when all the wanted lanes are NaN again, as they are if a model has diverged."""
+        """Sum the unmasked terms.
+
+        It stops early when all the wanted lanes are NaN again, as they are if a model has diverged.
+        """
         zero = self.accumulator.constant(0, self.lanes)
         depth = ir.parameter("depth")
-        total = _Accumulator(zero)
+        running_sum = _Accumulator(zero)
         with ir.loop(0, ir.parameter("runs")) as number_of_run:
             line, part = divide(number_of_run, ir.parameter("runs_in_line"))
             located = locate(cursors, self.summed, line)
@@ -90,9 +93,9 @@ class RepairKernel:
                 )
                 is_seen = reduce(and_, (~ordering.equal(each, zero) for each in masks))
                 run.value = number.choose(is_seen, number.multiply_add(left, right, run.value), run.value)
-            total.value = number.add(total.value, run.value)
-            ir.exit_if(~ir.any_lane(is_wanted & ~ordering.is_nan(total.value)))
-        return total.value
+            running_sum.value = number.add(running_sum.value, run.value)
+            ir.exit_if(~ir.any_lane(is_wanted & ~ordering.is_nan(running_sum.value)))
+        return running_sum.value
 
 
 class _Accumulator:
@@ -143,7 +146,9 @@ def schedule_repair(schedule: Schedule, problem: Repair) -> None:
         "runs": math.prod(each[0].size for each in summed[:-1]) * runs_in_line,
     }
     tasks = math.prod(each[0].size for each in kept[:-1]) * ceiling(columns, strip)
-    groups, index = deal(schedule, arguments, named.values(), tasks, 4 * min(strip, columns) + 100)
+    groups, index = distribute_tasks(
+        schedule, arguments, named.values(), tasks, 4 * min(strip, columns) + 100
+    )
     kernel = RepairKernel(
         accesses["output"],
         tuple(accesses[f"term{n}"] for n in range(len(terms))),

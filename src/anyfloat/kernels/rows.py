@@ -26,8 +26,8 @@ def in_parts(schedule: Schedule, problem: RowProblem) -> list[Problem]:
     known = list(problem.inputs)
     parts = list[Problem]()
     for each in problem.passes:
-        total = schedule.workspace(each.reducer.state_formats[0], kept)
-        known.append(total.arranged(broadcast(problem.name, total.layout, shape)))
+        reduced = schedule.workspace(each.reducer.state_formats[0], kept)
+        known.append(reduced.arranged(broadcast(problem.name, reduced.layout, shape)))
         sources = tuple(known[number] for number in each.stage.sources)
         parts.append(
             Reduction(
@@ -65,10 +65,10 @@ class Passes:
     def cursors(self) -> list[Cursor]:
         return [Cursor.at_start(each) for each in (*self.inputs, self.output)]
 
-    def totals(
+    def run_passes(
         self, cursors: Sequence[Cursor], merge: Callable[[RowPass, Element], State]
     ) -> list[Cursor | Number]:
-        """The inputs and then the totals.
+        """Run the passes, and give the inputs followed by each pass's result.
 
         `merge` takes a pass over the row, and gives a state of one lane.
         """
@@ -114,7 +114,7 @@ def _loaded(
 def as_one_kernel(
     problem: RowProblem, longest: int, alignments: Sequence[int]
 ) -> tuple[Passes, Arguments, int, int] | None:
-    """With the arguments, the number of rows and their length. None if the rows do not suit."""
+    """The passes, their arguments, the number of rows and their length; or None if the rows do not suit."""
     shape = shape_of(problem.inputs[0].layout)
     output = problem.output.arranged(broadcast(problem.name, problem.output.layout, shape))
     operands: tuple[Operand, ...] = (*problem.inputs, output)

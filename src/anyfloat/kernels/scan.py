@@ -1,11 +1,11 @@
-"""The scan problem: the running totals along one axis.
+"""The scan problem: prefix sums, and other running reductions, along one axis.
 
-A task walks one chunk of the axis. If there are several, their totals are found first and scanned in groups,
-the groups' totals in turn, and so on. So the error of a sum grows slowly with its length.
+A task walks one chunk of the axis. If there are several, their aggregates are found first and scanned in
+groups, the groups' aggregates in turn, and so on. So the error of a sum grows slowly with its length.
 
-Every result is nested: the total so far within a vector is merged into that of the earlier vectors of its
+Every result is nested: the aggregate so far within a vector is merged into that of the earlier vectors of its
 stretch, that into the earlier stretches of its chunk, and so on outwards. The last result of each part is
-then the very total that the next part starts from, so a sum never falls at a term that is not negative.
+then the very aggregate that the next part starts from, so a sum never falls at a term that is not negative.
 """
 
 import math
@@ -17,18 +17,18 @@ from typing import NamedTuple
 from anyfloat import ir
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
-from anyfloat.kernels.merging import Merger, Running
+from anyfloat.kernels.merging import Merger, RunningState
 from anyfloat.kernels.problems import Operand, Scan
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling
-from anyfloat.kernels.tasks import alignments, deal, each_task
+from anyfloat.kernels.tasks import alignments, distribute_tasks, each_task
 from anyfloat.layout import Axis, collapse
 from anyfloat.numerics.reducers import State
 
 #: The steps of a task on each kind of machine: multiples of every vector's length.
 _CHUNK = {"cpu": 4096, "gpu": 64}
-#: So many steps of a task are totalled by themselves, as a chunk is.
+#: So many steps of a task are reduced by themselves, as a chunk is.
 _STRETCH = 32
-#: So many totals of one level of chunks make one of the next.
+#: So many aggregates of one level of chunks make one of the next.
 _FAN_IN = 64
 #: The steps of one launch, where they must be taken in order. A shader's loop may be cut short at 65,535.
 _IN_ORDER = 1 << 14
@@ -39,17 +39,18 @@ _States = tuple[Operand, ...]
 
 @dataclass(frozen=True)
 class ScanKernel:
-    """`totals`, if there are any, get each chunk's total. A sequential reducer also resumes from them.
+    """Scans chunks of the axis.
 
-    `prefixes` hold so many `levels` one after another: the running totals of the chunks within their groups,
-    those of the groups, and so on.
+    `aggregates`, if there are any, get each chunk's aggregate. A sequential reducer also resumes from them.
+    `prefixes` hold so many `levels` one after another: the running aggregates of the chunks within their
+    groups, those of the groups, and so on.
     """
 
     name: str
     merger: Merger
     inputs: tuple[Access, ...]
     outputs: tuple[Access, ...]
-    totals: tuple[Access, ...]
+    aggregates: tuple[Access, ...]
     prefixes: tuple[Access, ...]
     levels: int
     kept: tuple[str, ...]
@@ -66,23 +67,23 @@ class ScanKernel:
         with each_task(self.index) as task:
             rest, run = divide(task, ir.parameter("runs"))
             outer, chunk = divide(rest, ir.parameter("chunks"))
-            sources, targets, totals, prefixes = (
+            sources, targets, aggregates, prefixes = (
                 locate([Cursor.at_start(each) for each in group], self.kept, outer)
-                for group in (self.inputs, self.outputs, self.totals, self.prefixes)
+                for group in (self.inputs, self.outputs, self.aggregates, self.prefixes)
             )
             place = run * width
             count = None if is_along else ir.minimum(ir.parameter("keep") - place, width)
 
             def stored(states: list[Cursor], position: Value, is_there: Value) -> State:
-                state = Running(reducer, reducer.identity(width))
+                state = RunningState(reducer, reducer.identity(width))
                 with ir.when(is_there):
                     cursors = [each.moved("merge", position) for each in states]
                     state.state = of_states.element(cursors, place, width, count)
                 return state.state
 
-            total = Running(reducer, reducer.identity(width))
+            accumulator = RunningState(reducer, reducer.identity(width))
             if reducer.is_sequential:
-                total.state = stored(totals, chunk, ir.parameter("resumes") > 0)
+                accumulator.state = stored(aggregates, chunk, ir.parameter("resumes") > 0)
             earlier = []
             for level in range(self.levels):
                 position = chunk >> level * (_FAN_IN.bit_length() - 1)
@@ -90,29 +91,31 @@ class ScanKernel:
                 earlier.append(stored(prefixes, previous, (position & (_FAN_IN - 1)) != 0))
             start, stop = piece(chunk, "chunk", "merge")
             if self.is_flat:
-                self._walk(sources, targets, total, earlier, (start, stop), (place, count))
+                self._walk(sources, targets, accumulator, earlier, (start, stop), (place, count))
             else:
                 stretch = _STRETCH * (self.lanes if is_along else 1)
                 with ir.loop(start, stop, stretch) as first:
-                    own = Running(reducer, reducer.identity(width))
+                    own = RunningState(reducer, reducer.identity(width))
                     bounds = (first, ir.minimum(first + stretch, stop))
-                    self._walk(sources, targets, own, [total.state, *earlier], bounds, (place, count))
-                    total.merge(own.state)
-            if totals:
-                of_states.store([each.moved("merge", chunk) for each in totals], place, total.state, count)
+                    self._walk(sources, targets, own, [accumulator.state, *earlier], bounds, (place, count))
+                    accumulator.merge(own.state)
+            if aggregates:
+                of_states.store(
+                    [each.moved("merge", chunk) for each in aggregates], place, accumulator.state, count
+                )
 
     def _walk(
         self,
         sources: list[Cursor],
         targets: list[Cursor],
-        total: Running,
+        accumulator: RunningState,
         earlier: list[State],
         bounds: tuple[Value, Value],
         run: tuple[Value, Value | None],
     ) -> None:
-        """Some steps along the axis, for a run of the kept elements: its first, and their count.
+        """Take some steps along the axis, for a run of the kept elements: its first, and their count.
 
-        `earlier` are the totals of what came before these steps, the nearest first.
+        `earlier` are the aggregates of what came before these steps, the nearest first.
         """
         reducer = self.merger.reducer
         lanes = self.lanes
@@ -124,11 +127,11 @@ class ScanKernel:
                 [each.moved(label, position) for each in sources], index, lanes, present
             )
             own = self._within(own) if is_along else own
-            state = reducer.merge(_spread(total.state, lanes), own)
+            state = reducer.merge(_spread(accumulator.state, lanes), own)
             if is_along:  # The next step does not wait for this one's results.
-                total.merge(tuple(ir.shuffle(part, [lanes - 1]) for part in own))
+                accumulator.merge(tuple(ir.shuffle(part, [lanes - 1]) for part in own))
             else:
-                total.state = state
+                accumulator.state = state
             if targets:
                 for before in earlier:
                     state = reducer.merge(_spread(before, lanes), state)
@@ -174,15 +177,17 @@ def schedule_scan(schedule: Schedule, problem: Scan) -> None:
     prefixes = _states(schedule, problem, size) if counts else ()
     final = _Pass(schedule, problem, chunk, prefixes=prefixes)
     if counts:
-        totals = _states(schedule, problem, chunks - 1)
-        # The same vectors make each total equal to the last result of its chunk.
-        _Pass(schedule, replace(problem, outputs=()), chunk, totals, vectors=final.vectors).launch(chunks - 1)
+        aggregates = _states(schedule, problem, chunks - 1)
+        # The same vectors make each aggregate equal to the last result of its chunk.
+        _Pass(schedule, replace(problem, outputs=()), chunk, aggregates, vectors=final.vectors).launch(
+            chunks - 1
+        )
         for start, count in zip(starts, counts, strict=True):
-            inputs = _sliced(totals, problem.axis, 0, count)
+            inputs = _sliced(aggregates, problem.axis, 0, count)
             outputs = _sliced(prefixes, problem.axis, start, count)
             level = replace(problem, prologue=None, epilogue=None, inputs=inputs, outputs=outputs)
-            totals = _states(schedule, problem, ceiling(count, _FAN_IN))
-            _Pass(schedule, level, _FAN_IN, totals, is_flat=True).launch(ceiling(count, _FAN_IN))
+            aggregates = _states(schedule, problem, ceiling(count, _FAN_IN))
+            _Pass(schedule, level, _FAN_IN, aggregates, is_flat=True).launch(ceiling(count, _FAN_IN))
     final.launch(chunks, levels=starts)
 
 
@@ -208,7 +213,7 @@ def _in_order(schedule: Schedule, problem: Scan) -> None:
 
 
 class _Vectors(NamedTuple):
-    #: Whether they run along the axis, and not across the kept ones.
+    #: Whether the vectors run along the axis, and not across the kept ones.
     is_along: bool
     lanes: int
 
@@ -221,7 +226,7 @@ class _Pass:
         schedule: Schedule,
         problem: Scan,
         chunk: int,
-        totals: _States = (),
+        aggregates: _States = (),
         *,
         prefixes: _States = (),
         vectors: _Vectors | None = None,
@@ -231,7 +236,7 @@ class _Pass:
         self._problem = problem
         self._chunk = chunk
         self._is_flat = is_flat
-        groups = (problem.inputs, problem.outputs, totals, prefixes)
+        groups = (problem.inputs, problem.outputs, aggregates, prefixes)
         self._operands = tuple(each for group in groups for each in group)
         dimensions = list(zip(*(each.layout for each in self._operands), strict=True))
         along = dimensions.pop(problem.axis)
@@ -254,7 +259,7 @@ class _Pass:
             )
             for n, (each, layout) in enumerate(zip(self._operands, layouts, strict=True))
         )
-        self._inputs, self._outputs, self._totals, self._prefixes = (
+        self._inputs, self._outputs, self._aggregates, self._prefixes = (
             tuple(islice(accesses, len(each))) for each in groups
         )
         self.vectors = vectors or _Vectors(is_along, self._lanes(is_along))
@@ -273,7 +278,7 @@ class _Pass:
         return max((1 if is_along else 4) * target.vector_bits >> (bits - 1).bit_length(), 8)
 
     def launch(self, chunks: int, *, levels: Sequence[int] = (), resumes: bool = False) -> None:
-        """`levels` are where each begins among the prefixes."""
+        """Add the launch. `levels` are where each level begins among the prefixes."""
         problem = self._problem
         *kept, _, _ = self._sizes
         length = self._sizes["merge"]
@@ -284,13 +289,13 @@ class _Pass:
         arguments |= {f"level{number}": start for number, start in enumerate(levels)}
         tasks = math.prod(self._sizes[label] for label in kept) * chunks * runs
         work = 12 * min(self._chunk, length) * width
-        groups, index = deal(self._schedule, arguments, self._operands, tasks, work)
+        groups, index = distribute_tasks(self._schedule, arguments, self._operands, tasks, work)
         kernel = ScanKernel(
             f"scan_{problem.name}",
             Merger(problem.prologue, problem.reducer, problem.epilogue),
             self._inputs,
             self._outputs,
-            self._totals,
+            self._aggregates,
             self._prefixes,
             len(levels),
             tuple(kept),

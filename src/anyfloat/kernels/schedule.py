@@ -26,7 +26,7 @@ Arguments = dict[str, int | Field]
 
 
 class KernelSpec(Protocol):
-    """All that a kernel is specialised on. Equal recipes give the same kernel."""
+    """All that a kernel is specialised on. Equal kernel specs give the same kernel."""
 
     @property
     def name(self) -> str: ...
@@ -52,7 +52,7 @@ class Offer:
 
 @dataclass
 class Schedule:
-    """`fields` counts the fields that the operands take; the workspaces' follow them."""
+    """Launches and workspaces. `fields` counts the operands' fields, which the workspaces' follow."""
 
     target: Target
     fields: int
@@ -73,7 +73,7 @@ class Schedule:
         return Field(self.fields - 2)
 
     def workspace(self, format: Format, shape: Sequence[int]) -> Operand:
-        """The same, as a row-major operand."""
+        """Uninitialised memory, as a row-major operand."""
         return Operand(format, dense(shape), self.scratch(math.prod(shape) * format.storage_bits // 8).number)
 
 

@@ -47,8 +47,8 @@ class Items:
         return Items(problem.keys.format.bits, problem.positions.format.bits if problem.positions else 0)
 
 
-class Row:
-    """One row of a side, in a kernel. `is_first` says that its positions are not stored."""
+class SortRow:
+    """One row of keys and positions, in a kernel. `is_first` says that its positions are not stored."""
 
     def __init__(self, name: str, items: Items, number: Value, *, is_first: bool = False) -> None:
         self._start = number * ir.parameter("length")
@@ -61,7 +61,7 @@ class Row:
     def key(self, index: Value) -> Value:
         return self._keys.load(self._first_key + index)
 
-    def move(self, index: Value, key: Value, target: Row, place: Value) -> None:
+    def move(self, index: Value, key: Value, target: SortRow, place: Value) -> None:
         """Put the item at an index, whose key has been read, in a place of another row."""
         target.put(place, key, self._positions.load(self._start + index) if self._positions else index)
 
@@ -71,7 +71,7 @@ class Row:
             self._positions.store(self._start + place, position.convert(self._positions.element))
 
 
-def rank(row: Row, index: Value, key: Value, start: Value, stop: Value) -> Value:
+def rank(row: SortRow, index: Value, key: Value, start: Value, stop: Value) -> Value:
     """Where an item belongs within a short stretch, by counting those that come before it."""
     place = ir.Variable(start)
     with ir.loop(start, stop) as other:

@@ -14,15 +14,15 @@ from anyfloat.numerics.reducers import Sum
 
 @dataclass(frozen=True)
 class Term:
-    """The product of one or two inputs, each after its prologue, as an element of a total."""
+    """The product of one or two inputs, each after its prologue, as an element of a sum."""
 
     prologues: tuple[Function, ...]
-    total: Sum
+    accumulator: Sum
     is_exact = False
 
     @property
     def cost(self) -> int:
-        return sum(each.cost for each in self.prologues) + self.total.type.parts**2
+        return sum(each.cost for each in self.prologues) + self.accumulator.type.parts**2
 
     @property
     def input_types(self) -> tuple[NumberType, ...]:
@@ -30,7 +30,7 @@ class Term:
 
     def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
         pairs = zip(self.prologues, inputs, strict=True)
-        return self.total.term([each.evaluate([x])[0] for each, x in pairs])
+        return self.accumulator.term([each.evaluate([x])[0] for each, x in pairs])
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,14 @@ class OneTerm:
 
     def _arguments(self, inputs: Sequence[Number]) -> list[Number]:
         count = len(self.term.prologues)
-        total = self.term.total
+        accumulator = self.term.accumulator
         state = tuple(part for each in self.term.evaluate(inputs[:count]) for part in parts_of(each))
-        state = total.merge(total.identity(state[0].lanes), state) if total.is_sequential else state
-        return [*total.results(state), ir.constant(1, ir.i64), *inputs[count:]]
+        state = (
+            accumulator.merge(accumulator.identity(state[0].lanes), state)
+            if accumulator.is_sequential
+            else state
+        )
+        return [*accumulator.results(state), ir.constant(1, ir.i64), *inputs[count:]]
 
     def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
         return self.epilogue.evaluate(self._arguments(inputs))
@@ -66,10 +70,10 @@ class OneTerm:
 
 
 def as_reduction(problem: Contraction) -> Reduction:
-    term = Term((problem.left_prologue, problem.right_prologue), problem.total)
+    term = Term((problem.left_prologue, problem.right_prologue), problem.accumulator)
     rank = len(problem.output.layout)
     axes = tuple(range(rank - problem.summed, rank))
     inputs = (problem.left, problem.right)
     return Reduction(
-        "products", term, problem.total, problem.epilogue, inputs, problem.output, axes, problem.extras
+        "products", term, problem.accumulator, problem.epilogue, inputs, problem.output, axes, problem.extras
     )

@@ -65,8 +65,8 @@ def test_a_block_compute_multiplies_integers_exactly_at_their_ends(matrix):
     w.scales[...] = 1
     np.testing.assert_array_equal(_values(af.matmul(x, w.T, compute=af.mxint8)), codes @ _values(w).T)
     has_instruction = CPU._driver.target.has("maddubs")
-    assert ("matmul_integer_dots" in _names(af.ones(96), w.T, compute=af.q8_0)) == has_instruction
-    assert "matmul_integer_dots" not in _names(af.ones(96), w.T)
+    assert ("gemv_quantized_integers" in _names(af.ones(96), w.T, compute=af.q8_0)) == has_instruction
+    assert "gemv_quantized_integers" not in _names(af.ones(96), w.T)
 
 
 @pytest.mark.parametrize("compute", [None, af.q8_0])

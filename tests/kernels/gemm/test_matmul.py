@@ -11,8 +11,8 @@ from tests.support import oracle
 
 #: (rows, depth, columns), with the kernel that each is meant to reach on a CPU when it is row-major.
 SHAPES = {
-    "direct": [(1, 1, 1), (3, 5, 7), (17, 31, 33), (130, 3, 200)],
-    "skinny": [(1, 300, 1), (1, 1031, 203), (3, 9001, 70), (4, 40, 4500), (260, 77, 2), (9, 3000, 10)],
+    "small": [(1, 1, 1), (3, 5, 7), (17, 31, 33), (130, 3, 200)],
+    "gemv": [(1, 300, 1), (1, 1031, 203), (3, 9001, 70), (4, 40, 4500), (260, 77, 2), (9, 3000, 10)],
     "blocked": [(170, 45, 301), (101, 1100, 131), (7, 300, 300), (400, 270, 9)],
 }
 EVERY_SHAPE = [shape for shapes in SHAPES.values() for shape in shapes]
@@ -55,7 +55,7 @@ def test_shapes_reach_each_form(form):
         names = {
             kernel.name for kernel in af.explain(af.matmul, af.ones((rows, depth)), af.ones((depth, columns)))
         }
-        wanted = {"matmul_dots", "matmul_scaled_rows"} if form == "skinny" else {f"matmul_{form}"}
+        wanted = {"gemv_dots", "gemv_axpy"} if form == "gemv" else {f"gemm_{form}"}
         assert names & wanted, (rows, depth, columns, names)
 
 
@@ -323,4 +323,4 @@ def test_few_outputs_of_a_long_depth_are_found_in_segments(formats):
     operands = operands_for(generator, spec, {"n": 45, "a": 5, "b": 17, "c": 3, "x": 100}, formats, "cpu")
     addend = operand(generator, (3, 17, 5), "bf16", "cpu")
     results = dict(by_every_method(spec, operands, alpha=2, beta=-1, addend=addend))
-    assert_contracted(results["boxes in segments"], spec, operands, 2, -exact(addend))
+    assert_contracted(results["gett split-k"], spec, operands, 2, -exact(addend))

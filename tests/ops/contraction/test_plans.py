@@ -139,7 +139,9 @@ def test_the_variable_prints_the_traces_that_it_names():
         "x = af.ones((20, 20, 20)); af.einsum('akl,lkb->ab', x, x)"
     )
     (line,) = run_python(program, ANYFLOAT_LOG="choice").splitlines()
-    assert re.match(r"anyfloat.choice: einsum akl,lkb->ab: .* it costs least; by the model: .* sums \d", line)
+    assert re.match(
+        r"anyfloat.choice: einsum akl,lkb->ab: .* it costs least; by the model: .* reduction \d", line
+    )
 
 
 def test_a_plan_counts_copies_and_names_what_runs():

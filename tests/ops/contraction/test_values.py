@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.kernels.cpu.tile_shapes import Space
+from anyfloat.kernels.cpu.tile_shapes import TileSpace
 from tests.ops.contraction.support import assert_contracted, by_every_method, operand, operands_for, wide
 from tests.support.devices import assert_same_bits, can_hold
 from tests.support.grid import FORMATS, sampled
@@ -50,7 +50,7 @@ def test_random_contractions(seed, device):
     assert_contracted(result, spec, operands)
 
 
-#: Each reaches another arrangement of axes, with ragged boxes.
+#: Each reaches another arrangement of axes, with ragged tiles.
 CASES = {
     "dabfe,fc->edcba": {"a": 19, "b": 5, "c": 13, "d": 3, "e": 21, "f": 9},
     "aebd,ce->dcba": {"a": 40, "b": 3, "c": 5, "d": 32, "e": 17},
@@ -89,7 +89,7 @@ def test_every_method(spec, pair, strided, device):
         assert_contracted(result, spec, operands, options.get("alpha", 1), added)
         result[...] = 0
         names.append(name)
-    assert "sums" in names and (len(names) > 2 or device != "cpu")
+    assert "reduction" in names and (len(names) > 2 or device != "cpu")
 
 
 @pytest.mark.parametrize("shape", [(5, 6, 7), (2, 300, 40), (3, 20_000, 2), (150, 130, 140)], ids=str)
@@ -199,15 +199,15 @@ def test_permutations(case, format, device):
 
 @pytest.mark.parametrize("format", MOVED)
 @pytest.mark.parametrize("shape", [(41, 50, 70), (131, 70, 130)], ids=["cut down", "searched"])
-def test_permutations_in_many_boxes(shape, format):
+def test_permutations_in_many_tiles(shape, format):
     x = operand(np.random.default_rng(4), shape, format, "cpu", strided=False)
     for spec in ("abc->cba", "abc->bac"):
         np.testing.assert_array_equal(values_of(af.einsum(spec, x)), np.einsum(spec, values_of(x)))
 
 
 def test_small_work_on_a_new_shape_waits_for_no_search(monkeypatch):
-    searches, search = [], Space.search
-    monkeypatch.setattr(Space, "search", lambda *given: searches.append(given) or search(*given))
+    searches, search = [], TileSpace.search
+    monkeypatch.setattr(TileSpace, "search", lambda *given: searches.append(given) or search(*given))
     af.ones((213, 157)).T * 2
     af.einsum("abk,kcb->ca", af.ones((31, 29, 37)), af.ones((37, 23, 29)))
     assert not searches

@@ -48,7 +48,10 @@ class ByteArray(CodeArray):
         return decode(self.format, high >> (16 - self.width))
 
     def _bytes(self, first: Value, length: int, present: Value | None) -> Value:
-        """LLVM would load an odd length byte by byte, so it is made of two loads that overlap."""
+        """Load some bytes.
+
+        LLVM would load an odd length byte by byte, so that takes two loads that overlap.
+        """
         size = 1 << length.bit_length() - 1
         if present is not None or size == length:
             return self.array.load(first, length, present)
@@ -102,9 +105,9 @@ class ByteArray(CodeArray):
     def _merge_run(self, index: Value, codes: Value, count: Value | None) -> None:
         staged = ir.private_array(ir.u64, codes.lanes // 8)
         staged.store(0, packing.pack_groups(codes, self.width, 8))
-        total = index.like(codes.lanes) if count is None else count
-        with ir.loop(0, total, 8) as lane:
-            length = ir.minimum(total - lane, 8) * self.width
+        present = index.like(codes.lanes) if count is None else count
+        with ir.loop(0, present, 8) as lane:
+            length = ir.minimum(present - lane, 8) * self.width
             self._merge_bits((index + lane) * self.width, staged.load(lane >> 3), length)
 
     def _merge_bits(self, bit: Value, bits: Value, length: Value) -> None:

@@ -1,7 +1,7 @@
 """A map whose inputs lie in another order than its outputs.
 
-A task decodes a box of each such input into scratch space, reading it in its own order and transposing
-squares of vectors. It then walks the box in the outputs' order. So both sides meet memory in long stretches.
+A task decodes a tile of each such input into scratch space, reading it in its own order and transposing
+squares of vectors. It then walks the tile in the outputs' order. So both sides meet memory in long stretches.
 """
 
 import math
@@ -12,15 +12,15 @@ from functools import partial
 from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.kernels.cpu.sizes import LONG_BODY, STREAM_FROM
-from anyfloat.kernels.cpu.tile_shapes import Extents, Space, Way, memory_cycles, padded_pitch
+from anyfloat.kernels.cpu.tile_shapes import CopyPlan, Extents, TileSpace, memory_cycles, padded_pitch
 from anyfloat.kernels.cpu.tiles import (
-    Group,
+    AxisGroup,
     Load,
-    Lookahead,
     Matrix,
-    Passage,
-    Stretches,
-    Window,
+    Prefetcher,
+    TileCopy,
+    TileOffsets,
+    TileRange,
     each_run,
     stage,
 )
@@ -29,10 +29,10 @@ from anyfloat.kernels.factors import Numbers
 from anyfloat.kernels.matrices import Dimension
 from anyfloat.kernels.problems import POSITION, Function, Map
 from anyfloat.kernels.schedule import Schedule
-from anyfloat.kernels.tasks import deal, each_task
+from anyfloat.kernels.tasks import distribute_tasks, each_task
 
-#: The bytes of scratch space for one input's box.
-_BOX_BYTES = 192 << 10
+#: The bytes of scratch space for one input's tile.
+_TILE_BYTES = 192 << 10
 #: An input of up to so many bytes is likely to be in a cache: it needs no fetching ahead, and no search.
 _CACHED_BYTES = 4 << 20
 #: The most inputs that are staged, and the most operands.
@@ -45,44 +45,44 @@ _LONG_STRETCH = 1024
 @dataclass(frozen=True)
 class PermutationKernel:
     function: Function
-    #: The inputs and then the outputs, and for each input that is staged its passage.
+    #: The inputs and then the outputs, and for each input that is staged, how its tile is copied.
     accesses: tuple[Access, ...]
-    staged: tuple[Passage | None, ...]
-    passage: Passage
-    groups: tuple[Group, Group]
+    staged: tuple[TileCopy | None, ...]
+    tile_copy: TileCopy
+    groups: tuple[AxisGroup, AxisGroup]
     stream: bool
-    looks_ahead: bool
+    prefetches: bool
 
     @property
     def name(self) -> str:
         return f"permute_{self.function.name}"
 
     def body(self) -> None:
-        windows = [*map(Window, self.accesses)]
+        windows = [*map(TileOffsets, self.accesses)]
         cursors = [*map(Cursor.at_start, self.accesses)]
         types = self.function.input_types
-        lanes = self.passage.lanes
+        lanes = self.tile_copy.lanes
         matrices = {
             n: Matrix(
-                Numbers.shared(types[n], _BOX_BYTES // types[n].bytes + 64),
+                Numbers.shared(types[n], _TILE_BYTES // types[n].bytes + 64),
                 ir.constant(0, ir.i64),
                 ir.parameter("pitch"),
             )
-            for n, passage in enumerate(self.staged)
-            if passage
+            for n, tile_copy in enumerate(self.staged)
+            if tile_copy
         }
 
-        lookaheads = {
-            n: Lookahead(cursors[n])
+        prefetchers = {
+            n: Prefetcher(cursors[n])
             for n, each in enumerate(self.staged)
-            if self.looks_ahead and each and each.lanes > 1
+            if self.prefetches and each and each.lanes > 1
         }
 
         def begin(step: Value, line: Value) -> Callable[[Value, Value | None], None]:
             placed = [window.at(cursor, step, line) for window, cursor in zip(windows, cursors, strict=True)]
 
             def vector(index: Value, count: Value | None) -> None:
-                for each in lookaheads.values():
+                for each in prefetchers.values():
                     each.fetch_one()
                 inputs = [
                     matrices[n].numbers.load(matrices[n].place(step, line) + index, lanes)
@@ -98,23 +98,27 @@ class PermutationKernel:
             return vector
 
         with each_task(ir.i64) as task:
-            box, following = (
-                [*map(Stretches, self.groups, reversed(divide(each, ir.parameter("step_boxes"))))]
+            tile, following = (
+                [*map(TileRange, self.groups, reversed(divide(each, ir.parameter("step_tiles"))))]
                 for each in (task, task + 1)
             )
             for window in windows:
-                window.steps.fill(box[0])
-                window.lines.fill(box[1])
-            for n, passage in enumerate(self.staged):
-                if passage:
+                window.steps.fill(tile[0])
+                window.lines.fill(tile[1])
+            for n, tile_copy in enumerate(self.staged):
+                if tile_copy:
                     load: Load = partial(Cursor.load, type=types[n])
-                    if n in lookaheads:
-                        load = lookaheads[n].noting(load)
-                        lookaheads[n].aim((cursors[n], box), (cursors[n], following))
+                    if n in prefetchers:
+                        load = prefetchers[n].noting(load)
+                        prefetchers[n].aim((cursors[n], tile), (cursors[n], following))
                     is_plain = self.accesses[n].format.storage_bits == 8 * types[n].bytes
-                    stage(passage, windows[n], cursors[n], load, box, matrices[n], is_plain=is_plain)
+                    stage(tile_copy, windows[n], cursors[n], load, tile, matrices[n], is_plain=is_plain)
             each_run(
-                self.passage, box[0], box[1], begin, once=self.function.cost > LONG_BODY and not self.stream
+                self.tile_copy,
+                tile[0],
+                tile[1],
+                begin,
+                once=self.function.cost > LONG_BODY and not self.stream,
             )
         if self.stream:
             ir.effect("finish_streams")
@@ -130,7 +134,10 @@ def _is_out_of_order(dimensions: Sequence[Dimension], number: int, bits: int) ->
 
 
 def schedule_permutation(schedule: Schedule, problem: Map, dimensions: list[Dimension]) -> bool:
-    """Whether the map is one. Its dimensions are in the outputs' order."""
+    """Schedule the map if it is a permutation, and say whether it is.
+
+    Its dimensions are in the outputs' order.
+    """
     operands = problem.inputs + problem.outputs
     types = problem.function.input_types
     size = math.prod(each[0].size for each in dimensions)
@@ -156,35 +163,37 @@ def schedule_permutation(schedule: Schedule, problem: Map, dimensions: list[Dime
     closest = min(range(len(dimensions)), key=lambda n: abs(dimensions[n][staged[0]].stride) or math.inf)
     cut = max(cut, closest + 1) if closest < len(dimensions) - 1 else cut
     steps = sorted(dimensions[:cut], key=lambda each: -abs(each[staged[0]].stride) or -math.inf)
-    space = Space(schedule.target, operands, {"batch": [], "step": steps, "line": dimensions[cut:]})
+    space = TileSpace(schedule.target, operands, {"batch": [], "step": steps, "line": dimensions[cut:]})
 
-    def ways(extents: Extents) -> list[Way]:
-        own = [space.way([n], "step", "line", extents, types[n], may_turn=True) for n in staged]
-        return [*own, space.way(others, "step", "line", extents, widest, may_turn=False)]
+    def copy_plans(extents: Extents) -> list[CopyPlan]:
+        own = [space.copy_plan([n], "step", "line", extents, types[n], may_transpose=True) for n in staged]
+        return [*own, space.copy_plan(others, "step", "line", extents, widest, may_transpose=False)]
 
     def cycles(extents: Extents) -> float:
         counts = [space.count(name, extents) for name in ("step", "line")]
         moved = sum(memory_cycles(each, space.stretch(n, extents)) for n, each in enumerate(space.operands))
         tables = 200 + len(operands) * 2 * sum(counts)
-        return size * (moved + sum(way.cycles for way in ways(extents))) + tables * space.boxes(
-            "step", extents
-        ) * space.boxes("line", extents)
+        return size * (
+            moved + sum(copy_plan.cycles for copy_plan in copy_plans(extents))
+        ) + tables * space.tiles("step", extents) * space.tiles("line", extents)
 
     def pitch(extents: Extents) -> int:
         return padded_pitch(space.count("line", extents), 16, widest)
 
     def room(extents: Extents) -> float:
-        return space.count("step", extents) * pitch(extents) * widest.bytes / _BOX_BYTES
+        return space.count("step", extents) * pitch(extents) * widest.bytes / _TILE_BYTES
 
     is_cached = size * widest.bytes <= _CACHED_BYTES
     extents = space.largest(room) if is_cached else space.search(cycles, room)
     arguments = space.arguments(extents) | {"pitch": pitch(extents)}
-    *inward, outward = ways(extents)
-    passage, found = space.passage(arguments, "out", others, outward, "step", "line", extents)
+    *inward, outward = copy_plans(extents)
+    tile_copy, found = space.tile_copy(arguments, "out", others, outward, "step", "line", extents)
     accesses = dict(zip(others, found, strict=True))
-    passages = {}
-    for n, way in zip(staged, inward, strict=True):
-        passages[n], (accesses[n],) = space.passage(arguments, f"in{n}", [n], way, "step", "line", extents)
+    tile_copies = {}
+    for n, copy_plan in zip(staged, inward, strict=True):
+        tile_copies[n], (accesses[n],) = space.tile_copy(
+            arguments, f"in{n}", [n], copy_plan, "step", "line", extents
+        )
     stream = (
         problem.is_fresh
         and schedule.target.has("stream")
@@ -194,14 +203,14 @@ def schedule_permutation(schedule: Schedule, problem: Map, dimensions: list[Dime
     kernel = PermutationKernel(
         problem.function,
         tuple(accesses[n] for n in range(len(operands))),
-        tuple(passages.get(n) for n in range(len(types))),
-        passage,
+        tuple(tile_copies.get(n) for n in range(len(types))),
+        tile_copy,
         (space.group("step"), space.group("line")),
         stream,
         not is_cached,
     )
-    tasks = space.boxes("step", extents) * space.boxes("line", extents)
-    groups, _ = deal(
+    tasks = space.tiles("step", extents) * space.tiles("line", extents)
+    groups, _ = distribute_tasks(
         schedule, arguments, (), tasks, size // tasks * (problem.function.cost + 4 * len(operands))
     )
     schedule.launch(kernel, groups, arguments)

@@ -20,7 +20,7 @@ from anyfloat.kernels.cursors import (
     piece,
     vector_loop,
 )
-from anyfloat.kernels.merging import Dimensions, Merger, Running, folded, split_states
+from anyfloat.kernels.merging import Dimensions, Merger, RunningState, folded, split_states
 from anyfloat.kernels.problems import POSITION, Operand, Reduction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
 from anyfloat.numerics.machine import arithmetic_type
@@ -72,7 +72,10 @@ class ReduceKernel:
 
     @property
     def _run_reducer(self) -> Reducer:
-        """A run of the first pass meets its elements in the order of their positions."""
+        """The reducer within a run.
+
+        A run of the first pass meets its elements in the order of their positions.
+        """
         reducer = self.merger.reducer
         if isinstance(reducer, PositionOf) and self.merger.prologue:
             return PositionInOrder(reducer.extreme, reducer.position)
@@ -83,19 +86,19 @@ class ReduceKernel:
         reducer = self.merger.reducer
         lanes = self.lanes
         with ir.loop(*outputs) as output:
-            total = Running(reducer, reducer.identity(lanes))
+            accumulator = RunningState(reducer, reducer.identity(lanes))
             placed = [cursor.moved("keep", output) for cursor in sources]
             with ir.loop(*rows) as row:
                 cursors = locate(placed, self.reduced, row)
                 whole = start + ((stop - start) & -lanes)
                 with ir.loop(start, whole, _RUN_ALONG * lanes) as first:
-                    run = Running(self._run_reducer, reducer.identity(lanes))
+                    run = RunningState(self._run_reducer, reducer.identity(lanes))
                     with ir.loop(first, ir.minimum(first + _RUN_ALONG * lanes, whole), lanes) as index:
                         run.merge(self.merger.element(cursors, index, lanes, None))
-                    total.merge(run.state)
+                    accumulator.merge(run.state)
                 with ir.when(whole < stop):
-                    total.merge(self.merger.element(cursors, whole, lanes, stop - whole), stop - whole)
-            for array, part in zip(states, folded(reducer, total.state), strict=True):
+                    accumulator.merge(self.merger.element(cursors, whole, lanes, stop - whole), stop - whole)
+            for array, part in zip(states, folded(reducer, accumulator.state), strict=True):
                 array.store(output - outputs[0], part)
 
     def _across(self, sources: list[Cursor], states: list[ir.Array], *ranges: tuple[Value, Value]) -> None:
@@ -111,7 +114,9 @@ class ReduceKernel:
 
             def columns(index: Value, count: Value | None) -> None:
                 stored = tuple(array.load(index - first_output, lanes) for array in states)
-                run = Running(self._run_reducer, stored if reducer.is_sequential else reducer.identity(lanes))
+                run = RunningState(
+                    self._run_reducer, stored if reducer.is_sequential else reducer.identity(lanes)
+                )
                 with ir.loop(first, ir.minimum(first + length, stop)) as step:
                     run.merge(
                         self.merger.element(
@@ -132,8 +137,8 @@ class ReduceKernel:
         vector_loop(start, stop, 8, step, once=True)
 
 
-def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
-    """One pass, and those that follow it. `count` is for the epilogue."""
+def schedule_reduction(schedule: Schedule, problem: Reduction, count: int) -> None:
+    """Schedule one pass, and those that follow it. `count` is for the epilogue."""
     prologue = problem.prologue
     reducer = problem.reducer
     dimensions = Dimensions(problem)
@@ -199,7 +204,7 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     )
     schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
     if splits > 1:
-        schedule_merges(
+        schedule_reduction(
             schedule,
             replace(
                 problem, prologue=None, inputs=tuple(written), output=final, axes=(0,), extras=tuple(extras)
@@ -213,7 +218,7 @@ def _unaligned(operand: Operand) -> Operand:
 
 
 def _lanes(schedule: Schedule, problem: Reduction, size: int, inputs: Sequence[Access]) -> int:
-    """Four registers of state hide the latency of a merge."""
+    """The number of SIMD lanes. Four registers of state hide the latency of a merge."""
     if size == 1:
         return 1
     is_gathered = any(

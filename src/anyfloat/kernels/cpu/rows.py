@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.kernels.cursors import locate, vector_loop
-from anyfloat.kernels.merging import Running, folded
+from anyfloat.kernels.merging import RunningState, folded
 from anyfloat.kernels.problems import RowPass, RowProblem
 from anyfloat.kernels.rows import Element, Passes, as_one_kernel
 from anyfloat.kernels.schedule import Schedule
-from anyfloat.kernels.tasks import deal, each_task
+from anyfloat.kernels.tasks import distribute_tasks, each_task
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.reducers import State
 
@@ -45,7 +45,7 @@ class RowKernel:
         with each_task(ir.i64) as task:
             cursors = locate(self.passes.cursors(), self.passes.kept, task)
             start = task.like(0)
-            known = self.passes.totals(cursors, merge)
+            known = self.passes.run_passes(cursors, merge)
 
             def store(index: Value, count: Value | None) -> None:
                 sources = [*known, kept.load(index, lanes)] if kept else known
@@ -60,27 +60,27 @@ class RowKernel:
         reducer = each.reducer
         lanes = self.lanes
         length = ir.parameter("merge")
-        total = Running(reducer, reducer.identity(lanes))
+        accumulator = RunningState(reducer, reducer.identity(lanes))
         whole = length & -lanes
         with ir.loop(0, whole, _RUN * lanes) as first:
-            run = Running(reducer, reducer.identity(lanes))
+            run = RunningState(reducer, reducer.identity(lanes))
             with ir.loop(first, ir.minimum(first + _RUN * lanes, whole), lanes) as index:
                 run.merge(element(index, lanes, None))
-            total.merge(run.state)
+            accumulator.merge(run.state)
         with ir.when(whole < length):
-            total.merge(element(whole, lanes, length - whole), length - whole)
-        return folded(reducer, total.state)
+            accumulator.merge(element(whole, lanes, length - whole), length - whole)
+        return folded(reducer, accumulator.state)
 
 
 def schedule_row(schedule: Schedule, problem: RowProblem) -> bool:
-    """Whether the rows suit one kernel."""
+    """Schedule the rows as one kernel if they suit that, and say whether they do."""
     if not (found := as_one_kernel(problem, _LONGEST, (8,))):
         return False
     passes, arguments, rows, length = found
     native = schedule.target.vector_bits // max(each.reducer.state_formats[0].bits for each in problem.passes)
     lanes = max(2 * native if length >= 8 * native else native if length > 8 else 8, 8)
     cost = sum(stage.function.cost + 4 for stage in (problem.final, *(each.stage for each in problem.passes)))
-    groups, _ = deal(schedule, arguments, (), rows, cost * (length + 4 * lanes))
+    groups, _ = distribute_tasks(schedule, arguments, (), rows, cost * (length + 4 * lanes))
     reusing = problem.reusing if passes.fills_row and length in _KEPT else None
     passes = replace(passes, final=reusing or passes.final)
     schedule.launch(RowKernel(f"row_{problem.name}", passes, lanes, reusing is not None), groups, arguments)

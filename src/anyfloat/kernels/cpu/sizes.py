@@ -1,4 +1,4 @@
-"""The sizes that a processor's schedules share."""
+"""The sizes that a CPU's schedules share."""
 
 #: Vector lanes times instructions in one group: some microseconds, which pays for handing it to a thread.
 GROUP_WORK = 1 << 18
@@ -16,5 +16,5 @@ def balanced(count: int, most: int) -> int:
     return -(-count // (1 << (groups - 1).bit_length())) if 1 < groups < 32 else max(most, 1)
 
 
-#: The most depth of one task of a product that reads its matrix where it lies.
+#: The largest K of one task of a product that reads its matrix where it lies.
 SEGMENT = 8192

@@ -12,8 +12,8 @@ from anyfloat.ir import Array, Type, Value
 from anyfloat.kernels.cursors import divide, piece
 from anyfloat.kernels.problems import Sort
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
-from anyfloat.kernels.sorting import Items, Row, rank, side_arguments, sides
-from anyfloat.kernels.tasks import deal, each_task
+from anyfloat.kernels.sorting import Items, SortRow, rank, side_arguments, sides
+from anyfloat.kernels.tasks import distribute_tasks, each_task
 
 _DIGITS = 256
 #: A row up to this long is one task, which keeps it in the cache through all passes.
@@ -29,7 +29,7 @@ def _digit(key: Value, shift: ir.Operand) -> Value:
     return (key.convert(ir.u64) >> shift).convert(ir.i64) & (_DIGITS - 1)
 
 
-def _count(row: Row, start: Value, stop: Value, counts: Array, shifts: list[ir.Operand]) -> None:
+def _histogram(row: SortRow, start: Value, stop: Value, counts: Array, shifts: list[ir.Operand]) -> None:
     with ir.loop(0, _DIGITS * len(shifts), 8) as place:
         counts.store(place, ir.constant(0, ir.i64.vector(8)))
     with ir.loop(start, stop) as index:
@@ -39,8 +39,8 @@ def _count(row: Row, start: Value, stop: Value, counts: Array, shifts: list[ir.O
             counts.store(place, counts.load(place) + 1)
 
 
-def _spread(
-    source: Row, target: Row, start: Value, stop: Value, places: Array, first: int, shift: ir.Operand
+def _scatter(
+    source: SortRow, target: SortRow, start: Value, stop: Value, places: Array, first: int, shift: ir.Operand
 ) -> None:
     """Move each item to the next place for its digit."""
     with ir.loop(start, stop) as index:
@@ -52,8 +52,8 @@ def _spread(
 
 
 @dataclass(frozen=True)
-class RowKernel:
-    """With no passes, it ranks."""
+class RadixSortKernel:
+    """Sorts each whole row by radix passes. With no passes, it ranks the items."""
 
     items: Items
     passes: int
@@ -64,7 +64,8 @@ class RowKernel:
             length = ir.parameter("length")
             start = number.like(0)
             rows = [
-                Row(f"side{n}", self.items, number, is_first=n == 0) for n in range(max(self.passes, 1) + 1)
+                SortRow(f"side{n}", self.items, number, is_first=n == 0)
+                for n in range(max(self.passes, 1) + 1)
             ]
             if not self.passes:
                 with ir.loop(0, length) as index:
@@ -72,18 +73,18 @@ class RowKernel:
                     rows[0].move(index, key, rows[1], rank(rows[0], index, key, start, length))
                 return
             counts = ir.shared_array(ir.i64, _DIGITS * self.passes)
-            _count(rows[0], start, length, counts, [8 * n for n in range(self.passes)])
+            _histogram(rows[0], start, length, counts, [8 * n for n in range(self.passes)])
             for n in range(self.passes):
-                total = ir.Variable(start)
+                prefix_sum = ir.Variable(start)
                 with ir.loop(n * _DIGITS, (n + 1) * _DIGITS) as digit:
                     count = counts.load(digit)
-                    counts.store(digit, total.value)
-                    total.value += count
-                _spread(rows[n], rows[n + 1], start, length, counts, n * _DIGITS, 8 * n)
+                    counts.store(digit, prefix_sum.value)
+                    prefix_sum.value += count
+                _scatter(rows[n], rows[n + 1], start, length, counts, n * _DIGITS, 8 * n)
 
 
 @dataclass(frozen=True)
-class ChunkKernel:
+class RadixPassKernel:
     """One pass over long rows in two launches: each chunk counts its digits, and then moves its items."""
 
     items: Items
@@ -97,19 +98,21 @@ class ChunkKernel:
             shift = ir.parameter("shift", ir.u64)
             table = ir.buffer("counts", ir.i64)
             number, chunk = divide(task, chunks)
-            source = Row("side0", self.items, number, is_first=self.is_first)
+            source = SortRow("side0", self.items, number, is_first=self.is_first)
             own = ir.shared_array(ir.i64, _DIGITS)
             if not self.moves:
-                _count(source, *piece(chunk, "chunk", "length"), own, [shift])
+                _histogram(source, *piece(chunk, "chunk", "length"), own, [shift])
                 with ir.loop(0, _DIGITS) as digit:
                     table.store((number * _DIGITS + digit) * chunks + chunk, own.load(digit))
                 return
-            total = ir.Variable(task.like(0))
+            prefix_sum = ir.Variable(task.like(0))
             with ir.loop(0, _DIGITS) as digit, ir.loop(0, chunks) as other:
                 with ir.when(other == chunk):
-                    own.store(digit, total.value)
-                total.value += table.load((number * _DIGITS + digit) * chunks + other)
-            _spread(source, Row("side1", self.items, number), *piece(chunk, "chunk", "length"), own, 0, shift)
+                    own.store(digit, prefix_sum.value)
+                prefix_sum.value += table.load((number * _DIGITS + digit) * chunks + other)
+            _scatter(
+                source, SortRow("side1", self.items, number), *piece(chunk, "chunk", "length"), own, 0, shift
+            )
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,7 @@ class NetworkKernel:
                 ir.loop(*rows) as number,
                 ir.loop(first, ir.minimum(first + _COPIED, length)) as index,
             ):
-                item = Row("side0", self.items, number, is_first=True).key(index).convert(self.item)
+                item = SortRow("side0", self.items, number, is_first=True).key(index).convert(self.item)
                 array.store(
                     index * lanes + (number - rows[0]),
                     (item << shift) | index.convert(self.item) if self.items.position_bits else item,
@@ -152,7 +155,7 @@ class NetworkKernel:
                 ir.loop(first, ir.minimum(first + _COPIED, length)) as index,
             ):
                 item = array.load(index * lanes + (number - rows[0]))
-                Row("side1", self.items, number).put(index, item >> shift, item & ((1 << shift) - 1))
+                SortRow("side1", self.items, number).put(index, item >> shift, item & ((1 << shift) - 1))
 
     def _exchange(self, array: Array, size: Value, first: Value, distance: Value) -> None:
         """Order each item in every other stretch of `size` with the one so far on."""
@@ -178,7 +181,7 @@ def _halving(first: Value, above: ir.Operand = 0) -> Iterator[Value]:
 
 
 def _by_network(schedule: Schedule, problem: Sort, rival: float) -> bool:
-    """Whether that takes fewer cycles for an item than `rival`."""
+    """Schedule a sorting network if it takes fewer cycles for an item than `rival`, and say whether so."""
     rows, length = (axis.size for axis in problem.keys.layout)
     items = Items.of(problem)
     levels = max(length - 1, 1).bit_length()
@@ -195,7 +198,7 @@ def _by_network(schedule: Schedule, problem: Sort, rival: float) -> bool:
     arguments |= side_arguments("side0", (problem.keys, None)) | side_arguments(
         "side1", (problem.sorted, problem.positions)
     )
-    groups, _ = deal(schedule, arguments, (), ceiling(rows, lanes), 60 * lanes * length)
+    groups, _ = distribute_tasks(schedule, arguments, (), ceiling(rows, lanes), 60 * lanes * length)
     schedule.launch(NetworkKernel(items, ir.machine_type("uint", bits, 1), lanes), groups, arguments)
     return True
 
@@ -212,14 +215,14 @@ def schedule_sort(schedule: Schedule, problem: Sort) -> None:
     if length <= _WHOLE:
         for number, side in enumerate(every):
             arguments |= side_arguments(f"side{number}", side)
-        groups, _ = deal(schedule, arguments, (), rows, 30 * length * max(passes, 4))
-        schedule.launch(RowKernel(items, passes), groups, arguments)
+        groups, _ = distribute_tasks(schedule, arguments, (), rows, 30 * length * max(passes, 4))
+        schedule.launch(RadixSortKernel(items, passes), groups, arguments)
         return
     chunk = even_piece(length, max(length // 64, _WHOLE // 2))
     chunks = ceiling(length, chunk)
     arguments |= {"chunk": chunk, "chunks": chunks, "counts": schedule.scratch(8 * rows * chunks * _DIGITS)}
-    groups, _ = deal(schedule, arguments, (), rows * chunks, 30 * chunk)
+    groups, _ = distribute_tasks(schedule, arguments, (), rows * chunks, 30 * chunk)
     for number in range(passes):
         own = arguments | side_arguments("side0", every[number]) | side_arguments("side1", every[number + 1])
         for moves in (False, True):
-            schedule.launch(ChunkKernel(items, number == 0, moves), groups, own | {"shift": 8 * number})
+            schedule.launch(RadixPassKernel(items, number == 0, moves), groups, own | {"shift": 8 * number})

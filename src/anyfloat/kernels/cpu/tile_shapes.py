@@ -1,4 +1,4 @@
-"""Choosing a box's extents, and how each operand's box moves, by a model of the time in processor cycles.
+"""Choosing a tile's extents, and how each operand's tile moves, by a model of the time in CPU cycles.
 
 Only the ratios of its constants matter. They were fitted to one machine, and describe any with caches.
 """
@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from anyfloat.formats import BlockFormat
 from anyfloat.ir import Target
-from anyfloat.kernels.cpu.tiles import MOST_POSITIONS, Group, Passage
+from anyfloat.kernels.cpu.tiles import MOST_POSITIONS, AxisGroup, TileCopy
 from anyfloat.kernels.cursors import Access, describe
 from anyfloat.kernels.matrices import Dimension, elements_of
 from anyfloat.kernels.problems import POSITION, Operand
@@ -32,8 +32,11 @@ _START_BYTES = 160
 _RANKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
 
 
-class Way(NamedTuple):
-    """A passage's run is the dimensions from `first` up to `stop`. `cycles` are for one element."""
+class CopyPlan(NamedTuple):
+    """One way to copy a tile, and its `cycles` for one element.
+
+    Its run is the dimensions from `first` up to `stop`.
+    """
 
     cycles: float
     turn: Literal["lines", "steps"] | None
@@ -43,12 +46,12 @@ class Way(NamedTuple):
 
 
 def is_in_memory(operand: Operand) -> bool:
-    """Whether it is too large to stay in a core's own caches."""
+    """Whether an operand is too large to stay in a core's own caches."""
     return elements_of(operand) * operand.format.storage_bits > 8 << 20
 
 
 def memory_cycles(operand: Operand, run: int) -> float:
-    """For one element of an operand that is visited in stretches of so many."""
+    """The cycles of memory traffic for one element of an operand that is visited in stretches of so many."""
     size = elements_of(operand)
     width = 0 if operand.format is POSITION else operand.format.storage_bits / 8
     if size * width < 256 << 10:
@@ -68,8 +71,11 @@ def _closest_first(layout: Layout) -> list[int]:
     )
 
 
-class Space:
-    """Named groups of dimensions, each outermost first. The one called "batch" has extents of 1."""
+class TileSpace:
+    """The space that tiles cover: named groups of dimensions, each outermost first.
+
+    The one called "batch" has extents of 1.
+    """
 
     def __init__(
         self, target: Target, operands: Sequence[Operand], groups: dict[str, list[Dimension]]
@@ -87,18 +93,18 @@ class Space:
         self._orders = [_closest_first(each.layout) for each in self.operands]
         self._choices = [self._extents(n) for n in range(len(self.sizes))]
 
-    def group(self, name: str) -> Group:
-        return Group(name, len(self.ranges[name]))
+    def group(self, name: str) -> AxisGroup:
+        return AxisGroup(name, len(self.ranges[name]))
 
     def count(self, name: str, extents: Extents) -> int:
         own = self.ranges[name]
         return math.prod(extents[own.start : own.stop])
 
-    def boxes(self, name: str, extents: Extents) -> int:
+    def tiles(self, name: str, extents: Extents) -> int:
         return math.prod(ceiling(self.sizes[n], extents[n]) for n in self.ranges[name])
 
     def _grain(self, operand: Operand, dimension: int) -> int:
-        """What a box must begin at a multiple of, if vectors are to run along a dimension; or 0."""
+        """What a tile must begin at a multiple of, if vectors are to run along a dimension; or 0."""
         axis = operand.layout[dimension]
         format = operand.format
         if axis.block and not (axis.starts_blocks and axis.block.bit_count() == 1 and axis.block <= 128):
@@ -123,7 +129,7 @@ class Space:
         )
 
     def stretch(self, number: int, extents: Extents) -> int:
-        """How many elements of an operand's box lie in a row."""
+        """How many elements of an operand's tile are contiguous."""
         layout = self.operands[number].layout
         run = 1
         for n in self._orders[number]:
@@ -150,7 +156,7 @@ class Space:
                 first -= 1
         return first, math.prod(extents[first : last + 1])
 
-    def way(
+    def copy_plan(
         self,
         numbers: Sequence[int],
         steps: str,
@@ -158,22 +164,22 @@ class Space:
         extents: Extents,
         type: NumberType,
         *,
-        may_turn: bool,
-    ) -> Way:
+        may_transpose: bool,
+    ) -> CopyPlan:
         """The quickest way for some operands that move together."""
         operand = self.operands[numbers[0]]
         own = self.ranges[lines]
         native = self._target.lanes(type.element)
         work = type.parts * (1 if operand.format.storage_bits == 8 * type.bytes else 2)
         widths = {native, 8, *([4] if operand.format.storage_bits % 8 == 0 else [])}
-        ways = [Way((2 if may_turn else 6) * work, None, 1, own.stop - 1, own.stop)]
+        copy_plans = [CopyPlan((2 if may_transpose else 6) * work, None, 1, own.stop - 1, own.stop)]
         first, length = self._run(numbers, own.stop - 1, own, extents)
         for lanes in widths if length > 1 else ():
             each = work * (1.5 + lanes / native) + (
                 0 if abs(operand.layout[own.stop - 1].stride) in (0, 1) else 1.5 * lanes
             )
-            ways.append(
-                Way(
+            copy_plans.append(
+                CopyPlan(
                     (ceiling(length, lanes) * each + 3 + 2 * bool(length % lanes)) / length,
                     None,
                     lanes,
@@ -181,7 +187,7 @@ class Space:
                     own.stop,
                 )
             )
-        for last in self._orders[numbers[0]][:1] if may_turn else ():
+        for last in self._orders[numbers[0]][:1] if may_transpose else ():
             turn: Literal["lines", "steps"] = "lines" if last in own else "steps"
             group = self.ranges[lines if last in own else steps]
             if last not in group or last == own.stop - 1 or operand.layout[last].stride != 1:
@@ -190,8 +196,8 @@ class Space:
             across = math.prod(extents[last + 1 if last in own else own.start : own.stop])
             for lanes in widths if length > 1 else ():
                 square = 10 + lanes * work * (2 + math.log2(lanes) / 2) * max(lanes / native, 0.6)
-                ways.append(
-                    Way(
+                copy_plans.append(
+                    CopyPlan(
                         square * ceiling(length, lanes) * ceiling(across, lanes) / (length * across),
                         turn,
                         lanes,
@@ -199,10 +205,11 @@ class Space:
                         last + 1,
                     )
                 )
-        return min(ways, key=lambda way: way.cycles)
+        return min(copy_plans, key=lambda copy_plan: copy_plan.cycles)
 
     def search(self, cycles: Callable[[Extents], float], room: Callable[[Extents], float]) -> list[int]:
-        """Grow a box while that pays: each time, in the direction that gains most for the room that it takes.
+        """Grow a tile while that pays: each time, in the direction that gains most for the room that it
+        takes.
 
         `room` is the share of the scratch space that it needs.
         """
@@ -228,14 +235,14 @@ class Space:
 
     def largest(self, room: Callable[[Extents], float]) -> list[int]:
         """The whole space, cut down until it fits. It is for work that takes less time than a search."""
-        boxes = self.smaller([each[-1] for each in self._choices], list(self.ranges), 1)
-        return next(each for each in boxes if room(each) <= 1 and not self._is_too_long(each))
+        tiles = self.smaller([each[-1] for each in self._choices], list(self.ranges), 1)
+        return next(each for each in tiles if room(each) <= 1 and not self._is_too_long(each))
 
     def _is_too_long(self, extents: Extents) -> bool:
         return any(self.count(name, extents) > MOST_POSITIONS for name in self.ranges)
 
     def smaller(self, extents: Extents, names: Sequence[str], least: int) -> Iterator[list[int]]:
-        """A box, and then ever smaller ones: some groups are cut down, to no fewer than `least` positions."""
+        """Yield a tile and then ever smaller ones, cutting some groups to no fewer than `least` positions."""
         cut = list(extents)
         while True:
             yield list(cut)
@@ -246,52 +253,54 @@ class Space:
             cut[n] = max(each for each in self._choices[n] if each < cut[n])
 
     def arguments(self, extents: Extents) -> Arguments:
-        arguments: Arguments = {f"{name}_boxes": self.boxes(name, extents) for name in self.ranges}
+        arguments: Arguments = {f"{name}_tiles": self.tiles(name, extents) for name in self.ranges}
         for label, size, extent in zip(self._labels, self.sizes, extents, strict=True):
-            arguments |= {label: size, f"{label}_extent": extent, f"{label}_boxes": ceiling(size, extent)}
+            arguments |= {label: size, f"{label}_extent": extent, f"{label}_tiles": ceiling(size, extent)}
         return arguments
 
     @property
     def _labels(self) -> list[str]:
         return [label for name in self.ranges for label in self.group(name).labels]
 
-    def passage(
+    def tile_copy(
         self,
         arguments: Arguments,
         name: str,
         numbers: Sequence[int],
-        way: Way,
+        copy_plan: CopyPlan,
         steps: str,
         lines: str,
         extents: Extents,
-    ) -> tuple[Passage, tuple[Access, ...]]:
+    ) -> tuple[TileCopy, tuple[Access, ...]]:
         """Add the arguments of some operands that move together."""
-        start = self.ranges[steps if way.turn == "steps" else lines].start
-        last = way.stop - 1
-        arguments |= {f"{name}_first": way.first - start, f"{name}_stop": way.stop - start}
+        start = self.ranges[steps if copy_plan.turn == "steps" else lines].start
+        last = copy_plan.stop - 1
+        arguments |= {f"{name}_first": copy_plan.first - start, f"{name}_stop": copy_plan.stop - start}
         accesses = []
         for number in numbers:
             operand = self.operands[number]
             labels = (*self._labels, "run")
             layout = list(operand.layout)
-            run = operand.layout[last] if way.lanes > 1 else Axis(1, 0)
+            run = operand.layout[last] if copy_plan.lanes > 1 else Axis(1, 0)
             access = describe(arguments, f"operand{number}", operand.arranged((*layout, run)), labels, "run")
-            if way.lanes > 1:  # runs begin only where boxes do
+            if copy_plan.lanes > 1:  # runs begin only where tiles do
                 layout[last] = Axis(ceiling(run.size, extents[last]), run.stride * extents[last])
             aligned = describe({}, "", operand.arranged((*layout, run)), labels, "run")
             accesses.append(replace(access, alignment=aligned.alignment))
         beyond = (
             n
             for n in self._orders[numbers[0]]
-            if extents[n] > 1 and not (way.lanes > 1 and way.first <= n < way.stop)
+            if extents[n] > 1 and not (copy_plan.lanes > 1 and copy_plan.first <= n < copy_plan.stop)
         )
-        return Passage(name, way.turn, way.lanes, next(beyond, -1) in self.ranges[steps]), tuple(accesses)
+        return TileCopy(name, copy_plan.turn, copy_plan.lanes, next(beyond, -1) in self.ranges[steps]), tuple(
+            accesses
+        )
 
-    def can_stream(self, number: int, way: Way, extents: Extents) -> bool:
+    def can_stream(self, number: int, copy_plan: CopyPlan, extents: Extents) -> bool:
         """Whether a new output's vectors are whole and aligned, and fill whole cache lines or nearly."""
         operand = self.operands[number]
         width = operand.format.storage_bits
-        run = range(way.first, way.stop)
+        run = range(copy_plan.first, copy_plan.stop)
         steps = [
             axis.stride * (extents[n] if n in run else 1)
             for n, axis in enumerate(operand.layout)
@@ -301,8 +310,8 @@ class Space:
         stretch = self.stretch(number, extents) * width
         return (
             width % 8 == 0
-            and way.lanes * width >= 128
-            and common % way.lanes == 0
+            and copy_plan.lanes * width >= 128
+            and common % copy_plan.lanes == 0
             and (stretch >= 8192 or common * width % 512 == 0)
         )
 

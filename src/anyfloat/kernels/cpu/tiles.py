@@ -1,6 +1,6 @@
-"""Moving a box of a tensor of any rank and strides to and from a matrix in scratch space.
+"""Moving a tile of a tensor of any rank and strides to and from a matrix in scratch space.
 
-A box takes a stretch of every axis. Its axes are in groups, and each group is flattened into one index, with
+A tile takes a stretch of every axis. Its axes are in groups, and each group is flattened into one index, with
 a table of where each position lies in an operand. One group is the matrix's `lines`, along which it is
 contiguous, and another its `steps`.
 """
@@ -22,14 +22,14 @@ from anyfloat.kernels.cursors import Access, Cursor, divide, vector_loop
 from anyfloat.kernels.factors import Numbers
 from anyfloat.numerics.number import Number
 
-#: The most positions of a group in one box.
+#: The most positions of a group in one tile.
 MOST_POSITIONS = 2048
 _SLACK = 16
 _MOST_NOTED = 1 << 13
 Load = Callable[[Cursor, Value, int, Value | None], Number]
 
 
-class Group(NamedTuple):
+class AxisGroup(NamedTuple):
     name: str
     rank: int
 
@@ -38,16 +38,16 @@ class Group(NamedTuple):
         return tuple(f"{self.name}{number}" for number in range(self.rank))
 
 
-class Stretches:
-    """The part of a group's axes that one box takes, from its number."""
+class TileRange:
+    """The part of a group's axes that one tile takes, from its number."""
 
-    def __init__(self, group: Group, number: Value) -> None:
+    def __init__(self, group: AxisGroup, number: Value) -> None:
         self.group = group
         self._one = number.like(1)
         self.starts: list[Value] = []
         self.extents: list[Value] = []
         for axis, label in reversed(list(enumerate(group.labels))):
-            number, own = divide(number, ir.parameter(f"{label}_boxes")) if axis else (number, number)
+            number, own = divide(number, ir.parameter(f"{label}_tiles")) if axis else (number, number)
             extent = ir.parameter(f"{label}_extent")
             self.starts.insert(0, own * extent)
             self.extents.insert(0, ir.minimum(ir.parameter(label) - self.starts[0], extent))
@@ -61,7 +61,7 @@ class Stretches:
         return math.prod(taken, start=self._one)
 
 
-class Table:
+class OffsetTable:
     """How far each position of a group lies from an operand's start: in its elements, and in its scales."""
 
     def __init__(self, access: Access) -> None:
@@ -69,21 +69,24 @@ class Table:
         planes = 2 if isinstance(access.format, BlockFormat) else 1
         self._arrays = [ir.shared_array(ir.i64, MOST_POSITIONS + _SLACK) for _ in range(planes)]
 
-    def fill(self, stretches: Stretches) -> None:
-        """Positions past the last, as far as a vector may reach, repeat the first."""
-        zero = stretches.count.like(0)
-        length = stretches.count.like(1)
+    def fill(self, tile_range: TileRange) -> None:
+        """Fill the table for a tile.
+
+        Positions past the last, as far as a vector may reach, repeat the first.
+        """
+        zero = tile_range.count.like(0)
+        length = tile_range.count.like(1)
         for array in self._arrays:
             array.store(0, zero)
         for label, start, extent in reversed(
-            list(zip(stretches.group.labels, stretches.starts, stretches.extents, strict=True))
+            list(zip(tile_range.group.labels, tile_range.starts, tile_range.extents, strict=True))
         ):
             # From the last index down, so that the entries which the others are made from change last.
             with ir.loop(0, extent) as done:
                 index = extent - 1 - done
                 step = Cursor(self._access, zero, zero).moved(label, start + index)
                 for array, offset in zip(self._arrays, (step.offset, step.scale_offset), strict=False):
-                    if label == stretches.group.labels[-1]:
+                    if label == tile_range.group.labels[-1]:
                         array.store(index, offset)
                         continue
                     with ir.loop(0, length, 4) as place:
@@ -102,8 +105,8 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Passage:
-    """How a box moves. Vectors run along some neighbouring axes, whose label is "run".
+class TileCopy:
+    """How a tile moves. Vectors run along some neighbouring axes, whose label is "run".
 
     Those are the last of the lines, or else squares are transposed: `turn` names the group that has them
     then.
@@ -113,13 +116,13 @@ class Passage:
     turn: Literal["lines", "steps"] | None
     lanes: int
     #: Whether the outermost loop is over the lines, since the steps lie closer in memory.
-    is_deep: bool
+    has_lines_outermost: bool
 
-    def axes(self, stretches: Stretches) -> tuple[Value, Value]:
+    def axes(self, tile_range: TileRange) -> tuple[Value, Value]:
         """The length of a run, and how many positions apart its elements are."""
         first = ir.parameter(f"{self.name}_first")
         stop = ir.parameter(f"{self.name}_stop")
-        return stretches.span(first, stop), stretches.span(stop, stretches.group.rank)
+        return tile_range.span(first, stop), tile_range.span(stop, tile_range.group.rank)
 
 
 class Matrix(NamedTuple):
@@ -131,22 +134,22 @@ class Matrix(NamedTuple):
         return self.origin + step * self.pitch + line
 
 
-class Window:
-    """An operand's two tables."""
+class TileOffsets:
+    """An operand's tables of offsets, for a tile's steps and for its lines."""
 
     def __init__(self, access: Access) -> None:
         self.access = access
-        self.steps = Table(access)
-        self.lines = Table(access)
+        self.steps = OffsetTable(access)
+        self.lines = OffsetTable(access)
 
     def at(self, cursor: Cursor, step: Value, line: Value) -> Cursor:
         return self.lines.moved(self.steps.moved(cursor, step), line)
 
 
-class Lookahead:
-    """Fetches an operand's next box while the present one is worked on, so that memory is never idle.
+class Prefetcher:
+    """Prefetches an operand's next tile while the present one is worked on, so that memory is never idle.
 
-    Boxes are alike, so it notes where the present one's vectors lie, and asks for the same places further on.
+    Tiles are alike, so it notes where the present one's vectors lie, and asks for the same places further on.
     """
 
     def __init__(self, cursor: Cursor) -> None:
@@ -166,11 +169,11 @@ class Lookahead:
         return noted
 
     def aim(
-        self, present: tuple[Cursor, Sequence[Stretches]], following: tuple[Cursor, Sequence[Stretches]]
+        self, present: tuple[Cursor, Sequence[TileRange]], following: tuple[Cursor, Sequence[TileRange]]
     ) -> None:
         origins = []
-        for cursor, box in (present, following):
-            moves = [move for each in box for move in zip(each.group.labels, each.starts, strict=True)]
+        for cursor, tile in (present, following):
+            moves = [move for each in tile for move in zip(each.group.labels, each.starts, strict=True)]
             origins.append(reduce(lambda moved, move: moved.moved(*move), moves, cursor).offset)
         self._distance.value = origins[1] - origins[0]
 
@@ -179,7 +182,7 @@ class Lookahead:
         return self._count.value
 
     def fetch_one(self) -> None:
-        """With no branch. Past the last place, it asks for that again."""
+        """Prefetch the next place, with no branch. Past the last place, it asks for that again."""
         place = ir.minimum(self._next.value, self._count.value - 1)
         self._next.value += 1
         self._cursor.request(self._places.load(place & (_MOST_NOTED - 1)) + self._distance.value)
@@ -206,58 +209,62 @@ def _every(count: Value, width: ir.Operand = 1) -> Iterator[tuple[Value, Value |
 
 @contextmanager
 def _visit(
-    passage: Passage, steps: Stretches, lines: Stretches
+    tile_copy: TileCopy, steps: TileRange, lines: TileRange
 ) -> Iterator[tuple[Value, Value, Value | None]]:
     """Where each run or bundle of runs begins; and how many lines are left there, if they may end early."""
-    lanes = passage.lanes
-    length, apart = passage.axes(steps if passage.turn == "steps" else lines)
-    down = _starts(steps.count, length, apart, 1) if passage.turn == "steps" else _every(steps.count)
+    lanes = tile_copy.lanes
+    length, apart = tile_copy.axes(steps if tile_copy.turn == "steps" else lines)
+    down = _starts(steps.count, length, apart, 1) if tile_copy.turn == "steps" else _every(steps.count)
     across = (
         _starts(lines.count, length, apart, lanes)
-        if passage.turn == "lines"
-        else _every(lines.count, lanes if passage.turn or lanes == 1 else length)
+        if tile_copy.turn == "lines"
+        else _every(lines.count, lanes if tile_copy.turn or lanes == 1 else length)
     )
     with ExitStack() as loops:
         first, second = (
-            loops.enter_context(each) for each in ((across, down) if passage.is_deep else (down, across))
+            loops.enter_context(each)
+            for each in ((across, down) if tile_copy.has_lines_outermost else (down, across))
         )
-        (step, _), (line, left) = (second, first) if passage.is_deep else (first, second)
+        (step, _), (line, left) = (second, first) if tile_copy.has_lines_outermost else (first, second)
         yield step, line, left
 
 
 def each_run(
-    passage: Passage,
-    steps: Stretches,
-    lines: Stretches,
+    tile_copy: TileCopy,
+    steps: TileRange,
+    lines: TileRange,
     begin: Callable[[Value, Value], Callable[[Value, Value | None], None]],
     *,
     once: bool,
 ) -> None:
-    """`begin(step, line)` gives what to do with each vector of the run that begins there."""
-    with _visit(passage, steps, lines) as (step, line, _):
+    """Visit a tile's runs.
+
+    `begin(step, line)` gives what to do with each vector of the run that begins there.
+    """
+    with _visit(tile_copy, steps, lines) as (step, line, _):
         body = begin(step, line)
-        if passage.lanes == 1:
+        if tile_copy.lanes == 1:
             body(line.like(0), None)
         else:
-            vector_loop(line.like(0), passage.axes(lines)[0], passage.lanes, body, once=once)
+            vector_loop(line.like(0), tile_copy.axes(lines)[0], tile_copy.lanes, body, once=once)
 
 
 def stage(
-    passage: Passage,
-    window: Window,
+    tile_copy: TileCopy,
+    window: TileOffsets,
     cursor: Cursor,
     load: Load,
-    box: Sequence[Stretches],
+    tile: Sequence[TileRange],
     target: Matrix,
     *,
     is_plain: bool,
 ) -> None:
-    """Decode a box into a matrix. It may write to lines up to the next multiple of the lanes.
+    """Decode a tile into a matrix. It may write to lines up to the next multiple of the lanes.
 
     `is_plain` says that `load` is short enough to be written out for each line of a square.
     """
-    steps, lines = box
-    lanes = passage.lanes
+    steps, lines = tile
+    lanes = tile_copy.lanes
 
     def begin(step: Value, line: Value) -> Callable[[Value, Value | None], None]:
         source = window.at(cursor, step, line)
@@ -266,13 +273,13 @@ def stage(
             place + index, load(source, index, lanes, count), count
         )
 
-    if not passage.turn:
-        each_run(passage, steps, lines, begin, once=not is_plain)
+    if not tile_copy.turn:
+        each_run(tile_copy, steps, lines, begin, once=not is_plain)
         return
-    length, apart = passage.axes(steps if passage.turn == "steps" else lines)
-    apart = apart * target.pitch if passage.turn == "steps" else apart
+    length, apart = tile_copy.axes(steps if tile_copy.turn == "steps" else lines)
+    apart = apart * target.pitch if tile_copy.turn == "steps" else apart
     square = None if is_plain else Numbers.private(target.numbers.type, lanes * lanes)
-    with _visit(passage, steps, lines) as (step, line, left):
+    with _visit(tile_copy, steps, lines) as (step, line, left):
         level = window.steps.moved(cursor, step)
         place = target.place(step, line)
         present = None if left is None else ir.minimum(left, lanes)

@@ -8,13 +8,16 @@ from anyfloat.numerics.number import Number, from_parts, parts_of
 
 
 def transpose(lines: Sequence[Number]) -> list[Number]:
-    """As many numbers as each has lanes, a power of two."""
+    """Transpose a square: as many vectors as each has lanes, which is a power of two."""
     by_part = [_transpose(list(part)) for part in zip(*map(parts_of, lines), strict=True)]
     return [from_parts(parts) for parts in zip(*by_part, strict=True)]
 
 
 def _transpose(lines: list[Value]) -> list[Value]:
-    """Shuffles are cheap within 128 bits, so those squares are transposed first and then exchanged whole."""
+    """Transpose a square of real vectors.
+
+    Shuffles are cheap within 128 bits, so those squares are transposed first and then exchanged whole.
+    """
     size = len(lines)
     side = min(max(128 // lines[0].type.bits, 1), size)
     for _ in range(side.bit_length() - 1):

@@ -1,19 +1,21 @@
-"""Merging the states of a team of threads by halves, in one order whether or not there are subgroups."""
+"""Block reduction: threads' states merge by halves, in one order with or without subgroups (warps)."""
 
 from collections.abc import Sequence
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.gpu.workgroups import GROUP
+from anyfloat.kernels.gpu.workgroups import WORKGROUP_SIZE
 from anyfloat.numerics.reducers import Reducer, State
 
 
-def merge_team(reducer: Reducer, state: State, thread: Value, team: int, spacing: int = 1) -> State:
-    """A team's threads are `spacing` apart, and the first of them gets the result.
+def block_reduce(
+    reducer: Reducer, state: State, thread: Value, reduction_threads: int, spacing: int = 1
+) -> State:
+    """Merge the states of so many threads, which are `spacing` apart. The first of them gets the result.
 
-    The whole group calls this, and not in a loop.
+    The whole workgroup calls this, and not in a loop.
     """
-    distances = [spacing << power for power in reversed(range(team.bit_length() - 1))]
+    distances = [spacing << power for power in reversed(range(reduction_threads.bit_length() - 1))]
     shared = _SharedStates(thread)
     if ir.target().subgroup_size == 1:
         # Two halvings at a time need half the barriers.
@@ -27,7 +29,7 @@ def merge_team(reducer: Reducer, state: State, thread: Value, team: int, spacing
 
 
 class _SharedStates:
-    """A state for each thread of the group, in shared memory."""
+    """A state for each thread of the workgroup, in shared memory."""
 
     def __init__(self, thread: Value) -> None:
         self._thread = thread
@@ -38,19 +40,19 @@ class _SharedStates:
             ir.barrier()  # others may still be loading the last ones
         else:
             self._parts = [
-                (ir.shared_array(part.type.scalar, GROUP * part.lanes), part.lanes) for part in state
+                (ir.shared_array(part.type.scalar, WORKGROUP_SIZE * part.lanes), part.lanes) for part in state
             ]
         for (array, _), part in zip(self._parts, state, strict=True):
             # Lane by lane, so that neighbours use neighbouring banks.
             for lane, value in enumerate(ir.split(part, 1)):
-                array.store(self._thread + lane * GROUP, value)
+                array.store(self._thread + lane * WORKGROUP_SIZE, value)
         ir.barrier()
 
     def load(self, distance: int) -> State:
         """The state of the thread whose index differs in the bits of `distance`."""
         other = self._thread ^ distance
         return tuple(
-            ir.join([array.load(other + lane * GROUP) for lane in range(lanes)])
+            ir.join([array.load(other + lane * WORKGROUP_SIZE) for lane in range(lanes)])
             for array, lanes in self._parts
         )
 

@@ -66,9 +66,9 @@ class WordArray(CodeArray):
         return decode(self.format, ir.join(codes))
 
     def _elements(self, first: Value, length: int, last: Value | None, alignment: int) -> list[Value]:
-        """Loads of up to 16 bytes where it can.
+        """Load array elements, up to 16 bytes at a time where it can.
 
-        None begins past the element numbered `last`, and so past the buffer.
+        No load begins past the element numbered `last`, and so past the buffer.
         """
         step = math.gcd(128 // self.array.element.bits, length) if alignment == 128 else 1
         starts = (

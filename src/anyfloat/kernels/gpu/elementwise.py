@@ -8,7 +8,7 @@ from anyfloat.formats import BlockFormat
 from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, divide, locate
 from anyfloat.kernels.gpu.transposes import schedule_transpose
-from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, EMULATED, GROUP, begin, cost_on, index_type
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, EMULATED, WORKGROUP_SIZE, begin, cost_on, index_type
 from anyfloat.kernels.maps import describe_map, map_dimensions
 from anyfloat.kernels.problems import Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling
@@ -36,8 +36,8 @@ class MapKernel:
         return f"map_{self.function.name}"
 
     def body(self) -> None:
-        group, thread = begin(self.index)
-        task = group * GROUP + thread
+        workgroup, thread = begin(self.index)
+        task = workgroup * WORKGROUP_SIZE + thread
         with ir.when(task < ir.parameter("tasks")):
             row, run = divide(task, ir.parameter("runs")) if len(self.labels) > 1 else (task, task)
             cursors = locate(
@@ -98,15 +98,15 @@ def schedule_map(schedule: Schedule, problem: Map) -> None:
     kernel = MapKernel(
         problem.function, inputs, outputs, labels, lanes, is_unrolled, columns % lanes == 0, is_ragged, index
     )
-    schedule.launch(kernel, ceiling(tasks, GROUP), arguments)
+    schedule.launch(kernel, ceiling(tasks, WORKGROUP_SIZE), arguments)
 
 
 def _run(
     target: Target, function: Function, inputs: tuple[Access, ...], outputs: tuple[Access, ...], columns: int
 ) -> tuple[int, bool]:
-    """The elements in a run, and whether they are written out.
+    """The elements in a run, and whether the loop over them is unrolled.
 
-    It fills whole words of each output if it can.
+    A run fills whole words of each output if it can.
     """
     widths = [each.format.storage_bits for each in outputs if each.alignment and each.stride == "unit"]
     whole = max((32 // math.gcd(32, width) for width in widths), default=1)

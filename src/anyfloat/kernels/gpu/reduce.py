@@ -1,8 +1,9 @@
 """The reduce problem.
 
-A team of threads shares each output. Each merges a short stretch, and the team then merges by halves, through
-shared memory or within a subgroup: the order is the same either way. A long axis is split over groups, whose
-states a further pass merges. A total that is rounded in index order is carried from launch to launch instead.
+Several threads share each output. Each merges a short stretch, and a block reduction then merges by halves,
+through shared memory or within a subgroup: the order is the same either way. A long axis is split over
+workgroups, whose states a further pass merges. A sum that is rounded in index order is carried from launch to
+launch instead.
 """
 
 import math
@@ -11,9 +12,9 @@ from dataclasses import dataclass, replace
 from anyfloat import ir
 from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece
-from anyfloat.kernels.gpu.block_reduce import merge_team
-from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, GROUP, begin, index_type
-from anyfloat.kernels.merging import Dimensions, Merger, Running, folded, split_states
+from anyfloat.kernels.gpu.block_reduce import block_reduce
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, begin, index_type
+from anyfloat.kernels.merging import Dimensions, Merger, RunningState, folded, split_states
 from anyfloat.kernels.problems import POSITION, Reduction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
 from anyfloat.numerics.reducers import Finished
@@ -33,7 +34,7 @@ class ReduceKernel:
     outputs: tuple[Access, ...]
     kept: tuple[str, ...]
     reduced: tuple[str, ...]
-    team: int
+    reduction_threads: int
     lanes: int
     #: Whether the axis that the lanes lie along is a multiple of them.
     is_whole: bool
@@ -41,21 +42,21 @@ class ReduceKernel:
 
     @property
     def _is_along(self) -> bool:
-        """Whether a thread's lanes, and a team's threads, lie along the reduced axis.
+        """Whether a thread's lanes, and a block reduction's threads, lie along the reduced axis.
 
-        Else lanes are outputs.
+        Otherwise each lane is an output.
         """
         return self.inputs[0].inner == "merge"
 
     def body(self) -> None:
-        group, thread = begin(self.index)
-        teams = GROUP // self.team
-        fast = self.team if self._is_along else teams
+        workgroup, thread = begin(self.index)
+        reductions = WORKGROUP_SIZE // self.reduction_threads
+        fast = self.reduction_threads if self._is_along else reductions
         high = thread >> (fast.bit_length() - 1)
         low = thread & (fast - 1)
         slot, member = (high, low) if self._is_along else (low, high)
-        split, tile = divide(group, ir.parameter("tiles"))
-        task = tile * teams + slot
+        split, tile = divide(workgroup, ir.parameter("tiles"))
+        task = tile * reductions + slot
         width = 1 if self._is_along else self.lanes
         outer, run = divide(ir.minimum(task, ir.parameter("tasks") - 1), ir.parameter("runs"))
         index = run * width
@@ -66,42 +67,46 @@ class ReduceKernel:
 
         reducer = self.merger.reducer
         stage = ir.parameter("stage")
-        total = Running(reducer, reducer.identity(self.lanes))
+        accumulator = RunningState(reducer, reducer.identity(self.lanes))
         if reducer.is_sequential and not self.merger.epilogue:
             with ir.when(stage > 0):
-                total.state = replace(self.merger, prologue=None).element(targets, index, self.lanes, count)
+                accumulator.state = replace(self.merger, prologue=None).element(
+                    targets, index, self.lanes, count
+                )
         start, stop = piece(split + stage, "segment", "steps")
-        with ir.loop(start + member, stop, self.team) as step:
-            self._merge_step(total, sources, step, index, count)
-        own = folded(reducer, total.state) if self._is_along else total.state
-        state = merge_team(reducer, own, thread, self.team, 1 if self._is_along else teams)
+        with ir.loop(start + member, stop, self.reduction_threads) as step:
+            self._merge_step(accumulator, sources, step, index, count)
+        own = folded(reducer, accumulator.state) if self._is_along else accumulator.state
+        state = block_reduce(
+            reducer, own, thread, self.reduction_threads, 1 if self._is_along else reductions
+        )
         with ir.when((task < ir.parameter("tasks")) & (member == 0)):
             self.merger.store(targets, index, state, count)
 
     def _merge_step(
-        self, total: Running, sources: list[Cursor], step: Value, index: Value, count: Value | None
+        self, accumulator: RunningState, sources: list[Cursor], step: Value, index: Value, count: Value | None
     ) -> None:
         row, place = divide(step, ir.parameter("row_steps")) if self.reduced else (step, step)
         cursors = locate(sources, self.reduced, row)
         if self._is_along:
             first = place * self.lanes
             present = None if self.is_whole else ir.minimum(ir.parameter("merge") - first, self.lanes)
-            total.merge(
+            accumulator.merge(
                 self.merger.element(
                     [each.moved("keep", index) for each in cursors], first, self.lanes, present
                 ),
                 present,
             )
         else:
-            total.merge(
+            accumulator.merge(
                 self.merger.element(
                     [each.moved("merge", place) for each in cursors], index, self.lanes, count
                 )
             )
 
 
-def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
-    """One pass, and those that follow it. `count` is for the epilogue."""
+def schedule_reduction(schedule: Schedule, problem: Reduction, count: int) -> None:
+    """Schedule one pass, and those that follow it. `count` is for the epilogue."""
     reducer = problem.reducer
     dimensions = Dimensions(problem)
     if dimensions.outputs == 0:
@@ -113,10 +118,12 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     runs = ceiling(dimensions.width, width)
     steps = dimensions.rows * row_steps
     tasks = dimensions.outputs // dimensions.width * runs
-    team = 1 if reducer.is_sequential else _team(steps, tasks, dimensions.is_along)
-    segment = even_piece(steps, team * (_STEPS_IN_ORDER if reducer.is_sequential else _STEPS), team)
+    reduction_threads = 1 if reducer.is_sequential else _reduction_threads(steps, tasks, dimensions.is_along)
+    segment = even_piece(
+        steps, reduction_threads * (_STEPS_IN_ORDER if reducer.is_sequential else _STEPS), reduction_threads
+    )
     pieces = max(ceiling(steps, segment), 1)
-    tiles = ceiling(tasks, GROUP // team)
+    tiles = ceiling(tasks, WORKGROUP_SIZE // reduction_threads)
     splits, stages = (1, pieces) if reducer.is_sequential else (pieces, 1)
     arguments |= {"row_steps": max(row_steps, 1), "steps": steps, "segment": segment, "count": count}
     arguments |= {"runs": runs, "tasks": tasks, "tiles": tiles}
@@ -137,7 +144,16 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
     kept = dimensions.kept_labels[:-1]
     reduced = dimensions.reduced_labels[:-1]
     kernel = ReduceKernel(
-        f"reduce_{problem.name}", merger, inputs, outputs, kept, reduced, team, lanes, is_whole, index
+        f"reduce_{problem.name}",
+        merger,
+        inputs,
+        outputs,
+        kept,
+        reduced,
+        reduction_threads,
+        lanes,
+        is_whole,
+        index,
     )
     for stage in range(stages):
         schedule.launch(kernel, tiles * splits, arguments | {"stage": stage})
@@ -151,11 +167,11 @@ def schedule_merges(schedule: Schedule, problem: Reduction, count: int) -> None:
             axes=(0,),
             extras=tuple(extras),
         )
-        schedule_merges(schedule, rest, count)
+        schedule_reduction(schedule, rest, count)
 
 
 def _lanes(target: Target, problem: Reduction, dimensions: Dimensions, inputs: tuple[Access, ...]) -> int:
-    """Runs of up to 16 bytes, where the inputs are aligned and the states are small."""
+    """The number of lanes: runs of up to 16 bytes, where the inputs are aligned and the states are small."""
     if problem.reducer.is_sequential and not target.is_exact:
         return 1  # Its exact steps are long routines, and the time to compile grows with their number.
     size = dimensions.length if dimensions.is_along else dimensions.width
@@ -176,11 +192,14 @@ def _lanes(target: Target, problem: Reduction, dimensions: Dimensions, inputs: t
     return 1 << max(most, 1).bit_length() - 1
 
 
-def _team(steps: int, tasks: int, is_along: bool) -> int:
-    """Along an axis a team also makes reads coalesce. Across outputs, it only fills an idle GPU."""
+def _reduction_threads(steps: int, tasks: int, is_along: bool) -> int:
+    """The number of threads that share an output.
+
+    Along an axis, several also make reads coalesce. Across outputs, they only fill an idle GPU.
+    """
     if is_along:
-        if steps >= 4 * GROUP and tasks * 32 < _BUSY:
-            return GROUP
+        if steps >= 4 * WORKGROUP_SIZE and tasks * 32 < _BUSY:
+            return WORKGROUP_SIZE
         return 32 if steps >= 64 else 4 if steps >= 8 else 1
     wanted = min(math.isqrt(steps), _BUSY // tasks)
-    return 1 if wanted < 8 else 8 if tasks >= 8 or wanted < 32 else GROUP // 4
+    return 1 if wanted < 8 else 8 if tasks >= 8 or wanted < 32 else WORKGROUP_SIZE // 4

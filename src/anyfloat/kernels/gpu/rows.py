@@ -1,13 +1,13 @@
-"""The row problem: a team of threads takes all passes over one row, and merges its states after each."""
+"""The row problem: several threads take all passes over one row, with a block reduction after each."""
 
 from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.cursors import locate
-from anyfloat.kernels.gpu.block_reduce import merge_team
-from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, GROUP, begin, index_type
-from anyfloat.kernels.merging import Running, folded
+from anyfloat.kernels.gpu.block_reduce import block_reduce
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, begin, index_type
+from anyfloat.kernels.merging import RunningState, folded
 from anyfloat.kernels.problems import RowPass, RowProblem
 from anyfloat.kernels.rows import Element, Passes, as_one_kernel
 from anyfloat.kernels.schedule import Schedule, ceiling
@@ -21,15 +21,17 @@ _STEPS = 64
 class RowKernel:
     name: str
     passes: Passes
-    team: int
+    reduction_threads: int
     lanes: int
     index: Type
 
     def body(self) -> None:
-        group, thread = begin(self.index)
+        workgroup, thread = begin(self.index)
         lanes = self.lanes
-        row = group * (GROUP // self.team) + (thread >> (self.team.bit_length() - 1))
-        member = thread & (self.team - 1)
+        row = workgroup * (WORKGROUP_SIZE // self.reduction_threads) + (
+            thread >> (self.reduction_threads.bit_length() - 1)
+        )
+        member = thread & (self.reduction_threads - 1)
         length = ir.parameter("merge")
         rows = ir.parameter("rows")
         cursors = locate(self.passes.cursors(), self.passes.kept, ir.minimum(row, rows - 1))
@@ -38,15 +40,17 @@ class RowKernel:
             return None if lanes == 1 else ir.minimum(length - index, lanes)
 
         def merge(each: RowPass, element: Element) -> State:
-            total = Running(each.reducer, each.reducer.identity(lanes))
-            with ir.loop(member * lanes, length, self.team * lanes) as index:
-                total.merge(element(index, lanes, count(index)), count(index))
-            return merge_team(each.reducer, folded(each.reducer, total.state), thread, self.team)
+            accumulator = RunningState(each.reducer, each.reducer.identity(lanes))
+            with ir.loop(member * lanes, length, self.reduction_threads * lanes) as index:
+                accumulator.merge(element(index, lanes, count(index)), count(index))
+            return block_reduce(
+                each.reducer, folded(each.reducer, accumulator.state), thread, self.reduction_threads
+            )
 
-        known = self.passes.totals(cursors, merge)
+        known = self.passes.run_passes(cursors, merge)
         with ir.when(row < rows):
             if self.passes.fills_row:
-                with ir.loop(member * lanes, length, self.team * lanes) as index:
+                with ir.loop(member * lanes, length, self.reduction_threads * lanes) as index:
                     self.passes.store(known, cursors[-1], index, lanes, count(index))
             else:
                 with ir.when(member == 0):
@@ -54,10 +58,14 @@ class RowKernel:
 
 
 def schedule_row(schedule: Schedule, problem: RowProblem) -> bool:
-    """Whether the rows suit one kernel."""
-    shared = sum(format.bits for each in problem.passes for format in each.reducer.state_formats) // 8 * GROUP
+    """Schedule the rows as one kernel if they suit that, and say whether they do."""
+    shared = (
+        sum(format.bits for each in problem.passes for format in each.reducer.state_formats)
+        // 8
+        * WORKGROUP_SIZE
+    )
     if shared > schedule.target.shared_bytes or not (
-        found := as_one_kernel(problem, _STEPS * GROUP, ALIGNMENTS)
+        found := as_one_kernel(problem, _STEPS * WORKGROUP_SIZE, ALIGNMENTS)
     ):
         return False
     passes, arguments, rows, length = found
@@ -65,10 +73,14 @@ def schedule_row(schedule: Schedule, problem: RowProblem) -> bool:
         max(stage.function.cost for stage in (problem.final, *(each.stage for each in problem.passes))) + 16
     )
     lanes = 4 if length >= 64 and 4 * cost <= schedule.target.most_unrolled else 1
-    team = GROUP if length > 32 * _STEPS // 2 else 32 if length >= 64 else 4
+    reduction_threads = WORKGROUP_SIZE if length > 32 * _STEPS // 2 else 32 if length >= 64 else 4
     arguments |= {"rows": rows}
     kernel = RowKernel(
-        f"row_{problem.name}", passes, team, lanes, index_type(arguments, (*problem.inputs, problem.output))
+        f"row_{problem.name}",
+        passes,
+        reduction_threads,
+        lanes,
+        index_type(arguments, (*problem.inputs, problem.output)),
     )
-    schedule.launch(kernel, ceiling(rows, GROUP // team), arguments)
+    schedule.launch(kernel, ceiling(rows, WORKGROUP_SIZE // reduction_threads), arguments)
     return True

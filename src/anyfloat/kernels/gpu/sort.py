@@ -11,8 +11,8 @@ from anyfloat.ir import Type, Value
 from anyfloat.kernels.cursors import divide
 from anyfloat.kernels.problems import Sort
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling
-from anyfloat.kernels.sorting import Items, Row, rank, side_arguments, sides
-from anyfloat.kernels.tasks import deal, each_task
+from anyfloat.kernels.sorting import Items, SortRow, rank, side_arguments, sides
+from anyfloat.kernels.tasks import distribute_tasks, each_task
 
 _RANKED = 64
 
@@ -29,17 +29,17 @@ class MergeKernel:
             length = ir.parameter("length")
             run = ir.parameter("run")
             number, index = divide(task, length)
-            source = Row("side0", self.items, number, is_first=self.is_first)
+            source = SortRow("side0", self.items, number, is_first=self.is_first)
             start = index & -run
             key = source.key(index)
             if self.is_first:
                 place = rank(source, index, key, start, ir.minimum(start + run, length))
             else:
                 place = index - (start & run) + _before(source, key, start ^ run, run, length)
-            source.move(index, key, Row("side1", self.items, number), place)
+            source.move(index, key, SortRow("side1", self.items, number), place)
 
 
-def _before(row: Row, key: Value, start: Value, run: Value, length: Value) -> Value:
+def _before(row: SortRow, key: Value, start: Value, run: Value, length: Value) -> Value:
     """How many items of a run come before a key. At a tie, those of the earlier run of the two do."""
     is_earlier = (start & run) == 0
     size = ir.clamp(length - start, 0, run)
@@ -60,7 +60,7 @@ def schedule_sort(schedule: Schedule, problem: Sort) -> None:
     passes = 1 + max(ceiling(length, _RANKED) - 1, 0).bit_length()
     every = sides(schedule, problem, passes)
     arguments = Arguments(length=length)
-    groups, index = deal(schedule, arguments, [problem.keys], rows * length, 1)
+    groups, index = distribute_tasks(schedule, arguments, [problem.keys], rows * length, 1)
     for number in range(passes):
         own = arguments | side_arguments("side0", every[number]) | side_arguments("side1", every[number + 1])
         schedule.launch(

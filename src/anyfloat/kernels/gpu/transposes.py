@@ -1,5 +1,7 @@
-"""A map with inputs that run across its outputs. A group turns a tile of each in shared memory, so that
-neighbouring threads read neighbouring words, and write them too.
+"""A map with inputs that run across its outputs.
+
+A workgroup transposes a tile of each in shared memory, so that neighbouring threads read neighbouring
+words, and write them too.
 """
 
 import math
@@ -9,20 +11,20 @@ from anyfloat import ir
 from anyfloat.ir import Type
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate
 from anyfloat.kernels.factors import Numbers
-from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, GROUP, begin, cost_on, index_type
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, begin, cost_on, index_type
 from anyfloat.kernels.maps import describe_map
 from anyfloat.kernels.problems import POSITION, Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling
 from anyfloat.layout import Axis
 from anyfloat.numerics.number import from_parts, parts_of
 
-#: A tile's rows. Each has `GROUP // _ROWS` runs of columns.
+#: A tile's rows. Each has `WORKGROUP_SIZE // _ROWS` runs of columns.
 _ROWS = 32
 
 
 @dataclass(frozen=True)
 class TransposeKernel:
-    """The inputs that are turned have "row" as their inner axis."""
+    """A map through tiles in shared memory. The transposed inputs have "row" as their inner axis."""
 
     function: Function
     inputs: tuple[Access, ...]
@@ -36,10 +38,10 @@ class TransposeKernel:
         return f"permute_{self.function.name}"
 
     def body(self) -> None:
-        group, thread = begin(self.index)
+        workgroup, thread = begin(self.index)
         lanes = self.lanes
-        width = GROUP // _ROWS * self.lanes
-        rest, column_tile = divide(group, ir.parameter("column_tiles"))
+        width = WORKGROUP_SIZE // _ROWS * self.lanes
+        rest, column_tile = divide(workgroup, ir.parameter("column_tiles"))
         plane, row_tile = divide(rest, ir.parameter("row_tiles"))
         cursors = locate([Cursor.at_start(each) for each in self.inputs + self.outputs], self.outer, plane)
         rows = ir.parameter("row")
@@ -52,7 +54,7 @@ class TransposeKernel:
             for n, type in enumerate(self.function.input_types)
             if self.inputs[n].inner == "row"
         }
-        with ir.loop(thread >> 5, width, GROUP // _ROWS) as column, ir.exactly():
+        with ir.loop(thread >> 5, width, WORKGROUP_SIZE // _ROWS) as column, ir.exactly():
             for n, tile in tiles.items():
                 source = cursors[n].moved("column", ir.minimum(first + column, columns - 1))
                 value = source.load(ir.minimum(top + (thread & 31), rows - 1), 1, None, tile.type)
@@ -78,7 +80,10 @@ class TransposeKernel:
 
 
 def schedule_transpose(schedule: Schedule, problem: Map, dimensions: list[tuple[Axis, ...]]) -> bool:
-    """Whether the map is one. Its dimensions are in the outputs' order."""
+    """Schedule the map if it is a transpose, and say whether it is.
+
+    Its dimensions are in the outputs' order.
+    """
     types = problem.function.input_types
     target = schedule.target
     candidates = [
@@ -101,7 +106,7 @@ def schedule_transpose(schedule: Schedule, problem: Map, dimensions: list[tuple[
     if row is None or dimensions[-1][0].size < 16 or lanes * cost > target.most_unrolled:
         return False
     turned = [n for n in candidates if row[n].stride == 1]
-    width = GROUP // _ROWS * lanes
+    width = WORKGROUP_SIZE // _ROWS * lanes
     if sum(types[n].bytes for n in turned) * width * (_ROWS + 1) > target.shared_bytes:
         return False
     ordered = [*(each for each in dimensions[:-1] if each is not row), row, dimensions[-1]]

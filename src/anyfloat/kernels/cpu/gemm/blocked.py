@@ -1,9 +1,9 @@
-"""The blocked matrix product, for operands too large to use where they lie.
+"""Blocked GEMM, as in BLIS, for operands too large to use where they lie.
 
 A section of the left operand is packed once, for all threads. Each task then packs a block of the right
-operand into its core's second-level cache, and runs the left panels past it. Totals gather in the output if
-that has their format, and else in a workspace that is stored when they are complete. Sections are bounded,
-so no operand is ever held widened. Rows, columns and depth may each be several axes, folded into one.
+operand into its core's second-level cache, and runs the left panels past it. Partial sums gather in the
+output if that has their format, and else in a workspace that is stored when they are complete. Sections are
+bounded, so no operand is ever held widened. M, N and K may each be several axes, folded into one.
 """
 
 from __future__ import annotations
@@ -34,16 +34,17 @@ from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece, 
 from anyfloat.layout import Axis, collapse
 from anyfloat.numerics.number import NumberType, parts_of
 
-#: The most bytes of the packed left section, of the totals' workspace, and of a right block.
+#: The most bytes of the packed left section, of the accumulators' workspace, and of a right block.
 _LEFT_BYTES = 4 << 20
-_TOTALS_BYTES = 8 << 20
+_ACCUMULATOR_BYTES = 8 << 20
 _BLOCK_BYTES = 768 << 10
 #: Folded axes are dearer to pack, so their sections are wider and the left operand is packed less often.
-_FOLDED_TOTALS_BYTES = 32 << 20
+_FOLDED_ACCUMULATOR_BYTES = 32 << 20
 #: The most rows of a section, and the most columns of a task.
 _SECTION_ROWS = 2048
 _BLOCK_COLUMNS = 1024
-#: Bytes of one line of a panel. It fixes the order of the additions, so it does not follow the caches' sizes.
+#: The bytes of one line of a panel, which sets KC. It fixes the order of the additions, so it does not follow
+#: the caches' sizes.
 _CHUNK_BYTES = 2048
 
 
@@ -52,7 +53,7 @@ def _packed(name: str, type: NumberType) -> Numbers:
 
 
 def _whole(label: str, bounds: tuple[Value, Value]) -> tuple[Value, Value]:
-    """Bounds within a section, as bounds within the product."""
+    """Convert bounds within a section to bounds within the whole product."""
     first = ir.parameter(f"first_{label}")
     return first + bounds[0], first + bounds[1]
 
@@ -63,13 +64,13 @@ def _steps(depths: tuple[Value, Value], fold: int) -> Value:
 
 @dataclass(frozen=True)
 class PackKernel:
-    """The left section, as [batch][chunk of depth][panel]."""
+    """Packs a section of the left operand as [batch][chunk of K][panel]."""
 
     panels: Panels
     batch: tuple[str, ...]
     #: Whether each panel's least exponent is stored too, under the panel's first row.
     finds_exponents: bool
-    name = "matmul_pack"
+    name = "gemm_pack"
 
     def body(self) -> None:
         start = Cursor.at_start(self.panels.reader.access)
@@ -93,27 +94,30 @@ class PackKernel:
 
 
 @dataclass(frozen=True)
-class MultiplyKernel:
-    """`totals` is the output, or None for the workspace of [batch][row][column]."""
+class MacroKernel:
+    """Packs blocks of the right operand and runs the microkernel.
+
+    `accumulators` is the output, or None for the workspace of [batch][M][N].
+    """
 
     panels: Panels
     micro: Microkernel
-    #: For the tiles in which `micro` might flush a subnormal, if there can be any.
+    #: The microkernel for the tiles in which `micro` might flush a subnormal, if there can be any.
     gradual: Microkernel | None
-    totals: Access | None
+    accumulators: Access | None
     batch: tuple[str, ...]
-    name = "matmul_blocked"
+    name = "gemm_blocked"
 
     def body(self) -> None:
         micro = self.micro
         type = self.panels.reader.type
         block = Numbers.shared(type, _BLOCK_BYTES // type.bytes)
         left = ir.buffer("packed", micro.element)
-        totals = ir.buffer("totals", micro.element)
+        accumulators = ir.buffer("accumulators", micro.element)
         exponents = ir.shared_array(ir.i32, _BLOCK_COLUMNS) if self.gradual else None
-        cursors = [Cursor.at_start(each) for each in (self.panels.reader.access, self.totals) if each]
+        cursors = [Cursor.at_start(each) for each in (self.panels.reader.access, self.accumulators) if each]
         pitch = ir.parameter("pitch")
-        stride = ir.parameter("totals_row_stride")
+        stride = ir.parameter("accumulators_row_stride")
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             rest, row_block = divide(task, ir.parameter("row_blocks"))
             batch, column_block = divide(rest, ir.parameter("column_blocks"))
@@ -130,20 +134,18 @@ class MultiplyKernel:
                 adds = (chunk | ir.parameter("first_depth")) != 0
                 steps = _steps(depths, micro.fold)
                 if exponents:
-                    with ir.loop(0, columns[1] - columns[0], micro.columns) as line:
-                        exponents.store(
-                            line, least_exponent(block.array, line * pitch, steps * micro.columns)
-                        )
-                with ir.loop(*rows, micro.rows) as row, ir.loop(*columns, micro.columns) as column:
+                    with ir.loop(0, columns[1] - columns[0], micro.nr) as line:
+                        exponents.store(line, least_exponent(block.array, line * pitch, steps * micro.nr))
+                with ir.loop(*rows, micro.mr) as row, ir.loop(*columns, micro.nr) as column:
                     at = (origin + row * stride + column) * micro.parts
-                    micro.prefetch(totals, at, stride * micro.parts)
+                    micro.prefetch(accumulators, at, stride * micro.parts)
                     left_at = (slab + row) * pitch * micro.left_parts
                     right_at = (column - columns[0]) * pitch * micro.right_parts
 
                     def add_tile(kernel: Microkernel) -> None:
                         tile = kernel.multiply(left, left_at, block.array, right_at, steps)
                         size = (rows[1] - row, columns[1] - column)
-                        kernel.store(tile, totals, at, stride * micro.parts, size, adds)
+                        kernel.store(tile, accumulators, at, stride * micro.parts, size, adds)
 
                     if self.gradual and exponents:
                         of_left = ir.buffer("exponents", ir.i32).load(slab + row)
@@ -162,11 +164,11 @@ class StoreKernel:
     merger: Merger
     batch: tuple[str, ...]
     lanes: int
-    name = "matmul_store"
+    name = "gemm_store"
 
     def body(self) -> None:
         starts = [*map(Cursor.at_start, self.outputs)]
-        totals = _packed("totals", self.type)
+        accumulators = _packed("accumulators", self.type)
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             line, strip = divide(task, ir.parameter("strips"))
             batch, row = divide(line, ir.parameter("row"))
@@ -176,20 +178,23 @@ class StoreKernel:
             ]
 
             def step(index: Value, count: Value | None) -> None:
-                total = totals.load(line * ir.parameter("totals_row_stride") + index, self.lanes)
-                self.merger.store(targets, index + ir.parameter("first_column"), parts_of(total), count)
+                accumulator = accumulators.load(
+                    line * ir.parameter("accumulators_row_stride") + index, self.lanes
+                )
+                self.merger.store(targets, index + ir.parameter("first_column"), parts_of(accumulator), count)
 
             vector_loop(*piece(strip, "strip", "column"), self.lanes, step, once=True)
 
 
 def _tasks(count: int, work: int) -> tuple[int, Arguments]:
-    """The groups for some tasks of about equal work."""
+    """The number of groups, and their arguments, for some tasks of about equal work."""
     group_tasks = max(GROUP_WORK // max(work, 1), 1)
     return ceiling(count, group_tasks), {"tasks": count, "group_tasks": group_tasks}
 
 
 def fold_for(target: Target, product: Matrices) -> int:
-    """2 where the target multiplies pairs of bfloat16, and those can hold every operand.
+    """The elements in one step of K: 2 where the target multiplies pairs of bfloat16, and those can hold
+    every operand.
 
     An operand that underflows needs a spare bit, with which its panels mark what they lift.
     """
@@ -207,7 +212,7 @@ class _Section(NamedTuple):
 
 
 def plain_output(product: Matrices) -> Operand | None:
-    """The output as a batch of matrices, if the totals can gather there."""
+    """The output as a batch of matrices, if the partial sums can gather there."""
     output = product.output
     count = len(product.batch_labels)
     rows, columns = (
@@ -216,7 +221,7 @@ def plain_output(product: Matrices) -> Operand | None:
         for label in ("row", "column")
     )
     is_plain = len(rows) == len(columns) == 1 and columns[0][0].stride == 1
-    if not is_plain or output.format is not product.total.format or not product.epilogue.is_one_cast:
+    if not is_plain or output.format is not product.accumulator.format or not product.epilogue.is_one_cast:
         return None
     return output.arranged((*output.layout[:count], *rows[0], *columns[0]))
 
@@ -227,57 +232,62 @@ class _Sections:
     def __init__(self, schedule: Schedule, product: Matrices) -> None:
         self.schedule = schedule
         self.product = product
-        type = product.total.type
+        type = product.accumulator.type
         left, right = (
             Reader.of({}, "", product, each, "depth").type for each in (product.left, product.right)
         )
         micro = Microkernel.shaped(schedule.target, left, right, fold_for(schedule.target, product))
-        self.micro = micro.suited_to(schedule.target, product.columns)
+        self.micro = micro.suited_to(schedule.target, product.n)
         self.gradual = None
         if micro.fold == 2 and may_meet_subnormals(product):
             self.gradual = GradualMicrokernel.like(self.micro, product)
         self.output = plain_output(product)
         self.is_in_place = self.output is not None
-        self.row_grain = math.lcm(self.micro.rows, OVERRUN)
-        self.column_grain = math.lcm(self.micro.columns, OVERRUN)
+        self.row_grain = math.lcm(self.micro.mr, OVERRUN)
+        self.column_grain = math.lcm(self.micro.nr, OVERRUN)
 
-        self.pitch = even_piece(ceiling(product.depth, self.micro.fold), _CHUNK_BYTES // type.bytes, OVERRUN)
+        self.pitch = even_piece(ceiling(product.k, self.micro.fold), _CHUNK_BYTES // type.bytes, OVERRUN)
         self.chunk = self.pitch * self.micro.fold
         self.rows = even_piece(
-            product.rows, _SECTION_ROWS, self.micro.rows if product.rows <= _SECTION_ROWS else self.row_grain
+            product.m, _SECTION_ROWS, self.micro.mr if product.m <= _SECTION_ROWS else self.row_grain
         )
-        self.slab_rows = self.rows + round_up(OVERRUN, self.micro.rows)
+        self.slab_rows = self.rows + round_up(OVERRUN, self.micro.mr)
         slab_bytes = self.slab_rows * self.pitch * left.bytes
-        self.chunks = even_piece(ceiling(product.depth, self.chunk), _LEFT_BYTES // slab_bytes)
-        room = _FOLDED_TOTALS_BYTES if product.folds else _TOTALS_BYTES
-        most = product.columns if self.is_in_place else room // (self.rows * type.bytes)
-        self.columns = even_piece(product.columns, most, self.column_grain)
+        self.chunks = even_piece(ceiling(product.k, self.chunk), _LEFT_BYTES // slab_bytes)
+        room = _FOLDED_ACCUMULATOR_BYTES if product.folds else _ACCUMULATOR_BYTES
+        most = product.n if self.is_in_place else room // (self.rows * type.bytes)
+        self.columns = even_piece(product.n, most, self.column_grain)
         # An odd number of cache lines keeps a tile's rows out of each other's cache sets.
-        self.totals_stride = self.columns + 64 // type.bytes
-        totals_bytes = 0 if self.is_in_place else self.rows * self.totals_stride * type.bytes
+        self.accumulators_stride = self.columns + 64 // type.bytes
+        accumulators_bytes = 0 if self.is_in_place else self.rows * self.accumulators_stride * type.bytes
         self.batches = even_piece(
             product.batches,
-            min(_LEFT_BYTES // (slab_bytes * self.chunks), _TOTALS_BYTES // max(totals_bytes, 1)),
+            min(_LEFT_BYTES // (slab_bytes * self.chunks), _ACCUMULATOR_BYTES // max(accumulators_bytes, 1)),
         )
 
         self.packed = schedule.scratch(self.batches * self.chunks * slab_bytes)
         self.exponents = self.gradual and schedule.scratch(4 * self.batches * self.chunks * self.slab_rows)
-        self.totals = (
-            None if self.is_in_place else schedule.scratch(self.batches * totals_bytes + 64 * type.bytes)
+        self.accumulators = (
+            None
+            if self.is_in_place
+            else schedule.scratch(self.batches * accumulators_bytes + 64 * type.bytes)
         )
 
     def _arguments(self, section: _Section) -> Arguments:
         arguments = self.product.sizes()
         for label, own in section._asdict().items():
             arguments |= {label: len(own), f"first_{label}": own.start}
-        arguments |= {"packed": self.packed, "count": self.product.depth, "slab_rows": self.slab_rows}
+        arguments |= {"packed": self.packed, "count": self.product.k, "slab_rows": self.slab_rows}
         arguments |= {
             "chunk": self.chunk,
             "pitch": self.pitch,
             "chunks": ceiling(len(section.depth), self.chunk),
         }
-        if self.totals:
-            arguments |= {"totals": self.totals, "totals_row_stride": self.totals_stride}
+        if self.accumulators:
+            arguments |= {
+                "accumulators": self.accumulators,
+                "accumulators_row_stride": self.accumulators_stride,
+            }
         if self.exponents:
             arguments["exponents"] = self.exponents
         return arguments
@@ -292,7 +302,7 @@ class _Sections:
         batches, rows, _, depth = map(len, section)
         inner = "row" if product.left.runs_along(ROW, DEPTH) else "depth"
         reader = Reader.of(arguments, "left", product, product.left, inner)
-        panels = self._panels(product.left, reader, "row", self.micro.rows)
+        panels = self._panels(product.left, reader, "row", self.micro.mr)
         block_rows = self.row_grain * (2 if inner == "row" else 1)
         blocks = ceiling(rows, block_rows)
         groups, tasks = _tasks(
@@ -308,14 +318,16 @@ class _Sections:
         batches, rows, columns, depth = map(len, section)
         inner = "depth" if product.right.runs_along(DEPTH, COLUMN) else "column"
         reader = Reader.of(arguments, "right", product, product.right, inner)
-        panels = self._panels(product.right, reader, "column", self.micro.columns)
-        totals = None
+        panels = self._panels(product.right, reader, "column", self.micro.nr)
+        accumulators = None
         if self.output:
             count = len(product.batch_labels)
             part = self.output.sliced(count, section.row.start, rows).sliced(
                 count + 1, section.column.start, columns
             )
-            totals = describe(arguments, "totals", part, (*product.batch_labels, "row", "column"), "column")
+            accumulators = describe(
+                arguments, "accumulators", part, (*product.batch_labels, "row", "column"), "column"
+            )
         block_rows, block_columns = self._block(batches, rows, columns, reader.type)
         row_blocks = ceiling(rows, block_rows)
         column_blocks = ceiling(columns, block_columns)
@@ -323,11 +335,16 @@ class _Sections:
         arguments |= tasks | {"block_rows": block_rows, "block_columns": block_columns}
         arguments |= {"row_blocks": row_blocks, "column_blocks": column_blocks}
         self.schedule.launch(
-            MultiplyKernel(panels, self.micro, self.gradual, totals, product.batch_labels), groups, arguments
+            MacroKernel(panels, self.micro, self.gradual, accumulators, product.batch_labels),
+            groups,
+            arguments,
         )
 
     def _block(self, batches: int, rows: int, columns: int, type: NumberType) -> tuple[int, int]:
-        """A task's rows and columns. They change no result, so they may follow the caches and the cores."""
+        """A task's block sizes, MC and NC.
+
+        They change no result, so they may follow the caches and the cores.
+        """
         target = self.schedule.target
         grain = self.column_grain
         room = min(target.level2_bytes // 2, _BLOCK_BYTES) // (self.pitch * type.bytes)
@@ -338,13 +355,16 @@ class _Sections:
         usual = even_piece(columns, min(share, most), grain)
 
         def waiting(width: int) -> tuple[float, int]:
-            """Nine tasks take two cores as long as ten. A gain of under 3% is not worth another width."""
+            """The modelled time with this width.
+
+            Nine tasks take two cores as long as ten. A gain of under 3% is not worth another width.
+            """
             turns = ceiling(batches * ceiling(columns, width), target.cores)
             return turns * width * (1 if width == usual else 1.03), -width
 
         width = min({usual, max(usual - grain, grain), min(usual + grain, most)}, key=waiting)
         tasks = batches * ceiling(columns, width)
-        return even_piece(rows, max(rows * tasks * 2 // wanted, 128), self.micro.rows), width
+        return even_piece(rows, max(rows * tasks * 2 // wanted, 128), self.micro.mr), width
 
     def store(self, section: _Section) -> None:
         arguments = self._arguments(section)
@@ -354,12 +374,12 @@ class _Sections:
             describe(arguments, f"output{n}", each, product.labels, "column")
             for n, each in enumerate((product.output, *product.extras))
         )
-        type = product.total.type
+        type = product.accumulator.type
         strip = even_piece(columns, GROUP_WORK // 8, GRAIN)
         strips = ceiling(columns, strip)
         groups, tasks = _tasks(batches * rows * strips, 8 * strip)
         lanes = 8 if output.is_gathered or type.bytes > 4 else 32 if output.format.bits <= 8 else 16
-        merger = Merger(None, product.total, product.epilogue)
+        merger = Merger(None, product.accumulator, product.epilogue)
         kernel = StoreKernel((output, *extras), type, merger, product.batch_labels, lanes)
         self.schedule.launch(kernel, groups, arguments | tasks | {"strip": strip, "strips": strips})
 
@@ -370,11 +390,11 @@ def _cut(size: int, most: int) -> list[range]:
 
 def schedule_blocked(schedule: Schedule, product: Matrices) -> None:
     sections = _Sections(schedule, product)
-    layers = _cut(product.depth, sections.chunks * sections.chunk)
+    layers = _cut(product.k, sections.chunks * sections.chunk)
     for batch, band, block in itertools.product(
         _cut(product.batches, sections.batches),
-        _cut(product.rows, sections.rows),
-        _cut(product.columns, sections.columns),
+        _cut(product.m, sections.rows),
+        _cut(product.n, sections.columns),
     ):
         for layer in layers:
             section = _Section(batch, band, block, layer)

@@ -1,7 +1,7 @@
-"""A few rows times a large matrix, which is read once, where it lies, and decoded in registers.
+"""GEMV: a few rows times a large matrix, which is read once, in place, and decoded in registers.
 
-Where the matrix runs along the depth, each result is a dot product. Where it runs along the columns, its
-rows are scaled and added up. A long depth is cut into segments, whose totals a reduction adds.
+Where the matrix runs along K, each result is a dot product. Where it runs along the columns, its rows are
+scaled and added up (AXPY). A long K is cut into segments (split-K), whose partial sums a reduction adds.
 """
 
 from __future__ import annotations
@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.gemm.gemv_quantized import Words
-from anyfloat.kernels.cpu.reduce import schedule_merges
+from anyfloat.kernels.cpu.gemm.gemv_quantized import QuantizedDots
+from anyfloat.kernels.cpu.reduce import schedule_reduction
 from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, SEGMENT
 from anyfloat.kernels.cursors import (
     Access,
@@ -23,7 +23,7 @@ from anyfloat.kernels.cursors import (
     piece,
     vector_loop,
 )
-from anyfloat.kernels.factors import Numbers, Reader, pieces_of, segment_totals
+from anyfloat.kernels.factors import Numbers, Reader, pieces_of, split_k_outputs
 from anyfloat.kernels.matrices import COLUMN, DEPTH, Matrices
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
@@ -33,7 +33,7 @@ from anyfloat.numerics.reducers import Sum
 
 #: The most rows that share one pass over the matrix.
 MOST_ROWS = 4
-#: The most columns of one task. Both the rows and their totals wait in scratch space.
+#: The most columns of one task. Both the rows and their accumulators wait in scratch space.
 _STRIP = 4096
 #: Room after each line in scratch space: for a last whole vector, and to spread lines over cache sets.
 _SLACK = 80
@@ -44,28 +44,28 @@ Bounds = tuple[Value, Value]
 
 
 @dataclass(frozen=True)
-class SkinnyKernel:
+class GemvKernel:
     left: Reader
     right: Reader
     outputs: tuple[Access, ...]
-    total: Sum
+    accumulator: Sum
     merger: Merger
     batch: tuple[str, ...]
     rows: int
     streams: int
     lanes: int
-    words: Words | None
+    quantized: QuantizedDots | None
 
     @property
     def name(self) -> str:
-        if self.words:
-            return "matmul_integer_dots" if self.words.in_integers else "matmul_word_dots"
-        return "matmul_dots" if self.right.access.inner == "depth" else "matmul_scaled_rows"
+        if self.quantized:
+            return "gemv_quantized_integers" if self.quantized.in_integers else "gemv_quantized"
+        return "gemv_dots" if self.right.access.inner == "depth" else "gemv_axpy"
 
     def body(self) -> None:
         cursors = [Cursor.at_start(each) for each in (self.left.access, self.right.access, *self.outputs)]
         factors = Numbers.shared(self.left.type, self.rows * (SEGMENT + _SLACK))
-        totals = Numbers.shared(self.total.type, self.rows * (_STRIP + _SLACK))
+        accumulators = Numbers.shared(self.accumulator.type, self.rows * (_STRIP + _SLACK))
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             rest, row_tile = divide(task, ir.parameter("row_tiles"))
             rest, strip = divide(rest, ir.parameter("strips"))
@@ -77,31 +77,33 @@ class SkinnyKernel:
             depths = piece(split, "segment", "depth")
             with ir.loop(0, self.rows) as row:
                 self._decode_row(left.moved("row", ir.minimum(first + row, end - 1)), factors, row, *depths)
-            multiply = self._dots if self.right.access.inner == "depth" else self._scaled_rows
-            (self._word_dots if self.words else multiply)(right, factors, totals, columns, depths)
+            multiply = self._dots if self.right.access.inner == "depth" else self._axpy
+            (self._quantized_dots if self.quantized else multiply)(
+                right, factors, accumulators, columns, depths
+            )
             with ir.loop(first, ir.minimum(first + self.rows, end)) as row:
                 targets = [cursor.moved("row", row).moved("depth", split) for cursor in outputs]
-                self._store_row(targets, totals, row - first, *columns)
+                self._store_row(targets, accumulators, row - first, *columns)
 
     def _decode_row(self, cursor: Cursor, factors: Numbers, row: Value, start: Value, stop: Value) -> None:
-        lanes = self.words.step if self.words else 8 if self.left.access.is_gathered else self.lanes
+        lanes = self.quantized.step if self.quantized else 8 if self.left.access.is_gathered else self.lanes
 
         def step(index: Value, count: Value | None) -> None:
             place = _factor_place(row, index - start)
-            if self.words and count is not None:
-                self.words.stage(cursor, index, count, factors.array, place)
+            if self.quantized and count is not None:
+                self.quantized.stage(cursor, index, count, factors.array, place)
             else:
                 factors.store(place, self.left.load(cursor, index, lanes, count))
 
         vector_loop(start, stop, lanes, step, once=True)
 
     def _dots(
-        self, right: Cursor, factors: Numbers, totals: Numbers, columns: Bounds, depths: Bounds
+        self, right: Cursor, factors: Numbers, accumulators: Numbers, columns: Bounds, depths: Bounds
     ) -> None:
         first, end = columns
         start, stop = depths
         lanes = self.lanes
-        width = min(ir.target().lanes(self.total.type.element), lanes)
+        width = min(ir.target().lanes(self.accumulator.type.element), lanes)
         whole = start + ((stop - start) & -lanes)
         apart = (end - first + (self.streams - 1)) // self.streams
         with ir.loop(first, first + apart) as column:
@@ -109,49 +111,53 @@ class SkinnyKernel:
                 right.moved("column", ir.minimum(column + n * apart, end - 1)) for n in range(self.streams)
             ]
             sums = [
-                [NumberVariable(self.total.type.constant(0, width)) for _ in range(self.rows)] for _ in lines
+                [NumberVariable(self.accumulator.type.constant(0, width)) for _ in range(self.rows)]
+                for _ in lines
             ]
             with ir.loop(start, whole, lanes) as index:
                 for line, own in zip(lines, sums, strict=True):
                     line.prefetch(index)
                     for n, part in enumerate(pieces_of(self.right.load(line, index, lanes, None), width)):
-                        for row, total in enumerate(own):
+                        for row, accumulator in enumerate(own):
                             factor = factors.load(_factor_place(row, index - start + n * width), width)
-                            total.value = number.multiply_add(factor, part, total.value)
+                            accumulator.value = number.multiply_add(factor, part, accumulator.value)
             for n, own in enumerate(sums):
-                for row, total in enumerate(own):
-                    totals.store(_total_place(row, column - first + n * apart), _folded(total.value))
+                for row, accumulator in enumerate(own):
+                    accumulators.store(
+                        _accumulator_place(row, column - first + n * apart),
+                        _horizontal_sum(accumulator.value),
+                    )
         with ir.when(whole < stop), ir.loop(first, end) as column:
             last = self.right.load(right.moved("column", column), whole, lanes, stop - whole)
             with ir.loop(0, self.rows) as each:
                 factor = factors.load(_factor_place(each, whole - start), lanes)
-                products = number.multiply_add(factor, last, self.total.type.constant(0, lanes))
+                products = number.multiply_add(factor, last, self.accumulator.type.constant(0, lanes))
                 kept = each_part(lambda part: ir.select(first_lanes(stop - whole, part), part, 0), products)
-                place = _total_place(each, column - first)
-                totals.store(place, number.add(totals.load(place), _folded(kept)))
+                place = _accumulator_place(each, column - first)
+                accumulators.store(place, number.add(accumulators.load(place), _horizontal_sum(kept)))
 
-    def _word_dots(
-        self, right: Cursor, factors: Numbers, totals: Numbers, columns: Bounds, depths: Bounds
+    def _quantized_dots(
+        self, right: Cursor, factors: Numbers, accumulators: Numbers, columns: Bounds, depths: Bounds
     ) -> None:
-        """Neighbouring lines are read together, and their totals folded together."""
+        """Neighbouring lines are read together, and their accumulators share one horizontal sum."""
         first, end = columns
-        words = self.words
-        assert words
+        quantized = self.quantized
+        assert quantized
         places = [_factor_place(row, first.like(0)) for row in range(self.rows)]
         with ir.loop(first, end, self.streams) as column:
-            sums = words.dots(right, (column, end), self.streams, depths, factors.array, places)
+            sums = quantized.dots(right, (column, end), self.streams, depths, factors.array, places)
             for row, own in enumerate(sums):
-                totals.store(_total_place(row, column - first), _each_folded(own))
+                accumulators.store(_accumulator_place(row, column - first), _horizontal_sums(own))
 
-    def _scaled_rows(
-        self, right: Cursor, factors: Numbers, totals: Numbers, columns: Bounds, depths: Bounds
+    def _axpy(
+        self, right: Cursor, factors: Numbers, accumulators: Numbers, columns: Bounds, depths: Bounds
     ) -> None:
         first, end = columns
         start, stop = depths
         lanes = self.lanes
         apart = (stop - start) // self.streams
         with ir.loop(0, self.rows) as row, ir.loop(0, end - first, lanes) as place:
-            totals.store(_total_place(row, place), self.total.type.constant(0, lanes))
+            accumulators.store(_accumulator_place(row, place), self.accumulator.type.constant(0, lanes))
 
         def add_lines(step: Value, count: int, low: Value, high: Value, *, is_whole: bool) -> None:
             lines = [right.moved("depth", step + n * apart) for n in range(count)]
@@ -160,8 +166,8 @@ class SkinnyKernel:
                 for n in range(count)
             ]
             with ir.loop(low, high, lanes) as index:
-                places = [_total_place(row, index - first) for row in range(self.rows)]
-                sums = [totals.load(place, lanes) for place in places]
+                places = [_accumulator_place(row, index - first) for row in range(self.rows)]
+                sums = [accumulators.load(place, lanes) for place in places]
                 for line, own in zip(lines, scales, strict=True):
                     line.prefetch(index)
                     vector = self.right.load(
@@ -170,8 +176,8 @@ class SkinnyKernel:
                     sums = [
                         number.multiply_add(scale, vector, old) for scale, old in zip(own, sums, strict=True)
                     ]
-                for place, total in zip(places, sums, strict=True):
-                    totals.store(place, total)
+                for place, accumulator in zip(places, sums, strict=True):
+                    accumulators.store(place, accumulator)
 
         whole = first + ((end - first) & -lanes)
         deep = start + apart * self.streams
@@ -182,11 +188,11 @@ class SkinnyKernel:
             add_lines(step, 1, ir.select(step < deep, whole, first), end, is_whole=False)
 
     def _store_row(
-        self, targets: list[Cursor], totals: Numbers, row: Value, start: Value, stop: Value
+        self, targets: list[Cursor], accumulators: Numbers, row: Value, start: Value, stop: Value
     ) -> None:
         def step(index: Value, count: Value | None) -> None:
-            total = totals.load(_total_place(row, index - start), 8)
-            self.merger.store(targets, index, parts_of(total), count)
+            accumulator = accumulators.load(_accumulator_place(row, index - start), 8)
+            self.merger.store(targets, index, parts_of(accumulator), count)
 
         vector_loop(start, stop, 8, step, once=True)
 
@@ -195,16 +201,16 @@ def _factor_place(row: ir.Operand, index: Value) -> Value:
     return index + row * (SEGMENT + _SLACK)
 
 
-def _total_place(row: ir.Operand, index: Value) -> Value:
+def _accumulator_place(row: ir.Operand, index: Value) -> Value:
     return index + row * (_STRIP + _SLACK)
 
 
-def _folded(x: Number) -> Number:
+def _horizontal_sum(x: Number) -> Number:
     return each_part(lambda part: ir.fold_lanes(part, Value.__add__), x)
 
 
-def _each_folded(vectors: list[Value]) -> Value:
-    """A lane with the total of each of a power of two of vectors."""
+def _horizontal_sums(vectors: list[Value]) -> Value:
+    """One vector with a lane for the sum of each given vector. Their number is a power of two."""
     count = len(vectors)
     length = vectors[0].lanes
     while len(vectors) > 1 or vectors[0].lanes > count:
@@ -218,33 +224,33 @@ def _each_folded(vectors: list[Value]) -> Value:
     return vectors[0]
 
 
-def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
-    columns = product.columns
-    depth = product.depth
-    total = product.total
-    is_dots = columns < 8 or (depth >= 16 and not product.right.runs_along(COLUMN, DEPTH))
+def schedule_gemv(schedule: Schedule, product: Matrices) -> None:
+    columns = product.n
+    k = product.k
+    accumulator = product.accumulator
+    is_dots = columns < 8 or (k >= 16 and not product.right.runs_along(COLUMN, DEPTH))
     arguments = product.sizes()
     left = Reader.of(arguments, "left", product, product.left, "depth")
     right = Reader.of(arguments, "right", product, product.right, "depth" if is_dots else "column")
-    rows = even_piece(product.rows, MOST_ROWS // total.type.parts)
+    rows = even_piece(product.m, MOST_ROWS // accumulator.type.parts)
     lanes = right.lanes(schedule.target)
-    lanes = min(lanes, max(1 << (depth if is_dots else columns).bit_length() - 1, 8))
-    streams = _STREAMS if rows * total.type.parts <= 2 and not right.access.is_gathered else 2
-    words = Words.of(schedule.target, left, right, product) if is_dots else None
-    # A task reads enough of the matrix to make decoding the rows, and storing its totals, a small part of it.
+    lanes = min(lanes, max(1 << (k if is_dots else columns).bit_length() - 1, 8))
+    streams = _STREAMS if rows * accumulator.type.parts <= 2 and not right.access.is_gathered else 2
+    quantized = QuantizedDots.of(schedule.target, left, right, product) if is_dots else None
+    # A task reads enough of the matrix to make decoding the rows, and storing its sums, a small part of it.
     if is_dots:
-        segment = even_piece(depth, SEGMENT, GRAIN)
+        segment = even_piece(k, SEGMENT, GRAIN)
         least = min(max(columns // 16, 32), 128)
-        strip = even_piece(columns, min(max(GROUP_WORK // 8 // min(segment, depth), least), _STRIP), 8)
+        strip = even_piece(columns, min(max(GROUP_WORK // 8 // min(segment, k), least), _STRIP), 8)
         streams = 1 if columns == 1 else streams
     else:
-        strip = even_piece(columns, _STRIP // rows * 4 // max(total.type.bytes, 4), GRAIN)
-        segment = even_piece(depth, 256, GRAIN)
-    splits = ceiling(depth, segment)
+        strip = even_piece(columns, _STRIP // rows * 4 // max(accumulator.type.bytes, 4), GRAIN)
+        segment = even_piece(k, 256, GRAIN)
+    splits = ceiling(k, segment)
     strips = ceiling(columns, strip)
-    row_tiles = ceiling(product.rows, rows)
+    row_tiles = ceiling(product.m, rows)
     tasks = product.batches * splits * strips * row_tiles
-    group_tasks = max(GROUP_WORK // 8 // (min(segment, depth) * rows * (min(strip, columns) + 1)), 1)
+    group_tasks = max(GROUP_WORK // 8 // (min(segment, k) * rows * (min(strip, columns) + 1)), 1)
     arguments |= {
         "segment": segment,
         "splits": splits,
@@ -252,15 +258,15 @@ def schedule_skinny(schedule: Schedule, product: Matrices) -> None:
         "strips": strips,
         "row_tiles": row_tiles,
     }
-    arguments |= {"tasks": tasks, "group_tasks": group_tasks, "count": depth}
+    arguments |= {"tasks": tasks, "group_tasks": group_tasks, "count": k}
 
-    merger, written, remainder = segment_totals(schedule, product, splits)
+    merger, written, remainder = split_k_outputs(schedule, product, splits)
     outputs = tuple(
         describe(arguments, f"output{n}", each, product.labels, "column") for n, each in enumerate(written)
     )
-    kernel = SkinnyKernel(
-        left, right, outputs, total, merger, product.batch_labels, rows, streams, lanes, words
+    kernel = GemvKernel(
+        left, right, outputs, accumulator, merger, product.batch_labels, rows, streams, lanes, quantized
     )
     schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
     if remainder:
-        schedule_merges(schedule, remainder, depth)
+        schedule_reduction(schedule, remainder, k)

@@ -1,7 +1,7 @@
-"""Dot products with lines of 4- or 8-bit codes, taken a 32-bit word to a lane.
+"""Quantized GEMV: dot products with lines of 4- or 8-bit codes, a 32-bit word to each SIMD lane.
 
 A word's codes are never put in order. The few rows are staged in the order that suits the words instead, and
-a block's scale is applied once to the total of a word's products. Where the rows are blocks of 8-bit integers
+a block's scale is applied once to the sum of a word's products. Where the rows are blocks of 8-bit integers
 and the codes stand for small integers too, the products are those of integers.
 """
 
@@ -26,7 +26,7 @@ from anyfloat.numerics.codecs.decoding import block_value, decode
 from anyfloat.numerics.codecs.tables import code_values, decode_words_by_table
 from anyfloat.numerics.number import parts_of
 
-#: How many codes ahead those of the matrix are asked for.
+#: The prefetch distance in the matrix, in codes.
 _AHEAD = 1024
 
 
@@ -48,7 +48,7 @@ class _Integers(NamedTuple):
 
 @cache
 def _as_integers(format: Format) -> _Integers | None:
-    """For a format of 4 bits."""
+    """A 4-bit format's values as small integers, or None if they are not such."""
     values = code_values(format, 16)
     if not all(map(math.isfinite, values)):
         return None
@@ -60,7 +60,7 @@ def _as_integers(format: Format) -> _Integers | None:
 
 
 def _lies_in_words(reader: Reader, codes: int) -> bool:
-    """Whether it enters the product as it is, and so many codes in a row share a scale."""
+    """Whether an operand enters the product as it is, and so many codes in a row share a scale."""
     access = reader.access
     prologue = reader.prologue
     has_scales_in_order = access.scale_stride == "zero" or (
@@ -76,8 +76,8 @@ def _lies_in_words(reader: Reader, codes: int) -> bool:
 
 
 @dataclass(frozen=True)
-class Words:
-    """How a vector of the matrix's words meets the rows."""
+class QuantizedDots:
+    """The inner loop that multiplies a vector of the matrix's words by the staged rows."""
 
     left: Reader
     right: Reader
@@ -87,21 +87,15 @@ class Words:
     has_dense_scales: bool
 
     @staticmethod
-    def of(target: Target, left: Reader, right: Reader, product: Matrices) -> Words | None:
-        """None if the operands do not suit, or if nothing would be gained."""
+    def of(target: Target, left: Reader, right: Reader, product: Matrices) -> QuantizedDots | None:
+        """The inner loop for these operands, or None if they do not suit or nothing would be gained."""
         element = _element(right.access.format)
         rows = left.access.format
         width = element.storage_bits
-        depth = product.depth
+        k = product.k
         line = product.right.operand.layout[COLUMN]
-        is_real = product.total.format is float32 and isinstance(element, FloatFormat | IntegerFormat)
-        if (
-            not is_real
-            or width not in (4, 8)
-            or depth % 8
-            or depth < 64
-            or not _lies_in_words(right, 32 // width)
-        ):
+        is_real = product.accumulator.format is float32 and isinstance(element, FloatFormat | IntegerFormat)
+        if not is_real or width not in (4, 8) or k % 8 or k < 64 or not _lies_in_words(right, 32 // width):
             return None
         has_integers = element is int8 or (width == 4 and _as_integers(element))
         has_bytes = (
@@ -113,10 +107,10 @@ class Words:
         )
         if not in_integers and (not is_quicker or left.access.is_gathered):
             return None
-        is_dense = line.stride == depth <= SEGMENT
+        is_dense = line.stride == k <= SEGMENT
         has_own_scales = right.access.scale_stride == "unit" and not line.block
-        has_dense_scales = is_dense and has_own_scales and line.scale_stride * right.access.block == depth
-        return Words(left, right, in_integers, is_dense, has_dense_scales)
+        has_dense_scales = is_dense and has_own_scales and line.scale_stride * right.access.block == k
+        return QuantizedDots(left, right, in_integers, is_dense, has_dense_scales)
 
     @property
     def _format(self) -> Format:
@@ -138,7 +132,7 @@ class Words:
         return ir.target().lanes(ir.f32) * self._codes
 
     def stage(self, row: Cursor, index: Value, count: Value, staged: Array, place: Value) -> None:
-        """One step of a row, with zeros beyond `count`."""
+        """Stage one step of a row, with zeros beyond `count`."""
         lanes = ir.target().lanes(ir.f32)
         for number, vector in enumerate(
             (self._integer_row if self.in_integers else self._row)(row, index, count)
@@ -157,20 +151,20 @@ class Words:
         return vectors
 
     def _integer_row(self, row: Cursor, index: Value, count: Value) -> list[Value]:
-        """The bytes that meet each part of a word, the total that undoes the codes' bias, and the scales."""
+        """The bytes that meet each part of a word, the sum that undoes the codes' bias, and the scales."""
         codes = _bytes(row, index, 0, self.step, count)
         small = _as_integers(self._format) if self._codes == 8 else None
         parts = [_every_other(n, *ir.split(codes, self.step // 2)) for n in (0, 1)] if small else [codes]
-        total = ir.constant(0, ir.i32.vector(self.step // self._codes))
+        accumulator = ir.constant(0, ir.i32.vector(self.step // self._codes))
         for part in parts:
-            total = _maddubs(total, part.like(small.bias if small else 128), part)
+            accumulator = _maddubs(accumulator, part.like(small.bias if small else 128), part)
         blocks = self._blocks_in_step(row.access)
         present = _block(row.access, count - 1) + 1
         scales = self._for_each_word(self._scales(row, _block(row.access, index), blocks, present), count)
-        return [*parts, -total, scales * small.unit if small else scales]
+        return [*parts, -accumulator, scales * small.unit if small else scales]
 
     def _scales(self, cursor: Cursor, first: Value, lanes: int, count: Value | None) -> Value:
-        """Of some blocks of a line, ready to multiply by."""
+        """The scales of some blocks of a line, ready to multiply by."""
         format = cursor.access.format
         assert isinstance(format, BlockFormat)
         array = ByteArray(f"{cursor.access.name}_scales", format.scale)
@@ -184,7 +178,11 @@ class Words:
         return 1 if access.scale_stride == "zero" else max(self.step // access.block, 1)
 
     def _for_each_word(self, scales: Value, count: Value | None) -> Value:
-        """Zeros beyond the end, where a scale might be NaN, or a subnormal that is slow to multiply."""
+        """Repeat each scale for the words of its block.
+
+        Lanes beyond the end are zeros, since a scale there might be NaN, or a subnormal that is slow to
+        multiply.
+        """
         lanes = ir.target().lanes(ir.f32)
         scales = ir.shuffle(scales, (lane * scales.lanes // lanes for lane in range(lanes)))
         return scales if count is None else ir.select(first_lanes(count // self._codes, scales), scales, 0)
@@ -198,16 +196,16 @@ class Words:
         rows: Array,
         places: Sequence[Value],
     ) -> list[list[Value]]:
-        """For the row staged at each place, a vector of totals with each of the first few lines."""
+        """For the row staged at each place, a vector of partial sums with each of the first few lines."""
         column, end = columns
         start, stop = depths
         lines = [matrix.moved("column", ir.minimum(column + n, end - 1)) for n in range(streams)]
         zero = ir.constant(0, ir.f32.vector(ir.target().lanes(ir.f32)))
-        totals = [[ir.Variable(zero) for _ in places] for _ in lines]
+        accumulators = [[ir.Variable(zero) for _ in places] for _ in lines]
         scales = self._stage_scales(matrix, column, ir.minimum(end - column, streams), streams, depths)
 
         def step(number: Value, count: Value | None) -> None:
-            if self.is_dense:  # The next lines are asked for in the order of memory, which is quickest.
+            if self.is_dense:  # The next lines are prefetched in memory order, which is quickest.
                 _prefetch(lines[0], stop * streams, number * streams, streams)
             for n, line in enumerate(lines):
                 if not self.is_dense:
@@ -215,7 +213,7 @@ class Words:
                 codes = _bytes(line, start, number, self.step, count)
                 factor = self._for_each_word(scales(n, number), count) if scales else None
                 self._add_products(
-                    codes, factor, rows, [each + number * self.step for each in places], totals[n]
+                    codes, factor, rows, [each + number * self.step for each in places], accumulators[n]
                 )
 
         whole, rest = divide(stop - start, start.like(self.step))
@@ -223,12 +221,15 @@ class Words:
             step(number, None)
         with ir.when(rest > 0):
             step(whole, rest)
-        return [[each.value for each in own] for own in zip(*totals, strict=True)]
+        return [[each.value for each in own] for own in zip(*accumulators, strict=True)]
 
     def _stage_scales(
         self, matrix: Cursor, column: Value, lines: Value, most: int, depths: tuple[Value, Value]
     ) -> Callable[[int, Value], Value] | None:
-        """Decode those of a few lines by whole vectors. The function gives those of a line's step."""
+        """Decode the scales of a few lines by whole vectors.
+
+        The returned function gives the scales of one step of a line.
+        """
         access = matrix.access
         start, stop = depths
         if not isinstance(access.format, BlockFormat):
@@ -259,12 +260,12 @@ class Words:
         scales: Value | None,
         staged: Array,
         places: Sequence[Value],
-        totals: Sequence[ir.Variable],
+        accumulators: Sequence[ir.Variable],
     ) -> None:
-        """One step of a line, times each row from its place."""
+        """Accumulate one step of a line times each row, which is staged from its place on."""
         lanes = ir.target().lanes(ir.f32)
         parts = self._unsigned(codes) if self.in_integers else self._decoded(codes.bitcast(ir.u32))
-        for place, total in zip(places, totals, strict=True):
+        for place, accumulator in zip(places, accumulators, strict=True):
             row = [staged.load(place + n * lanes, lanes) for n in range(len(parts) + 2 * self.in_integers)]
             factor = scales
             if self.in_integers:
@@ -280,8 +281,10 @@ class Words:
                 value = parts[0] * row[0]
                 for part, own in zip(parts[1:], row[1:], strict=True):
                     value = ir.multiply_add(part, own, value)
-            total.value = (
-                total.value + value if factor is None else ir.multiply_add(value, factor, total.value)
+            accumulator.value = (
+                accumulator.value + value
+                if factor is None
+                else ir.multiply_add(value, factor, accumulator.value)
             )
 
     def _decoded(self, words: Value) -> list[Value]:
@@ -294,13 +297,13 @@ class Words:
         return [decode(self._format, each & 15).convert(ir.f32) for each in shifted]
 
     def _unsigned(self, codes: Value) -> list[Value]:
-        """With the bias that the instruction needs."""
+        """The codes as unsigned bytes, with the bias that the instruction needs."""
         if self._codes == 4:
             return [codes ^ 128 if ir.target().has("vnni") else codes]
         small = _as_integers(self._format)
         assert small
         is_flipped = all(entry == code ^ small.entries[0] for code, entry in enumerate(small.entries))
-        words = codes.bitcast(ir.u32) ^ small.entries[0] * 0x11111111 * is_flipped
+        words = codes.bitcast(ir.u32) ^ (small.entries[0] * 0x11111111 if is_flipped else 0)
         parts = [((words >> shift) & 0x0F0F0F0F).bitcast(ir.u8) for shift in (0, 4)]
         if is_flipped:
             return parts
@@ -309,17 +312,19 @@ class Words:
         ]
 
     def _integer_dots(self, parts: Sequence[Value], row: Sequence[Value]) -> Value:
-        total = row[-2].bitcast(ir.i32)
+        accumulator = row[-2].bitcast(ir.i32)
         if self._codes == 4 and not ir.target().has("vnni"):
-            low, sign = (_maddubs(total.like(0), parts[0] & mask, row[0]) for mask in (127, 128))
+            low, sign = (_maddubs(accumulator.like(0), parts[0] & mask, row[0]) for mask in (127, 128))
             return low - sign
         for part, own in zip(parts, row, strict=False):
-            total = _maddubs(total, part, own)
-        return total
+            accumulator = _maddubs(accumulator, part, own)
+        return accumulator
 
 
-def _maddubs(total: Value, unsigned: Value, signed: Value) -> Value:
-    return ir.instruction("maddubs", "maddubs", total.type, total, unsigned, signed.bitcast(ir.u8))
+def _maddubs(accumulator: Value, unsigned: Value, signed: Value) -> Value:
+    return ir.instruction(
+        "maddubs", "maddubs", accumulator.type, accumulator, unsigned, signed.bitcast(ir.u8)
+    )
 
 
 def _every_other(start: int, first: Value, second: Value) -> Value:
@@ -339,7 +344,10 @@ def _byte(cursor: Cursor, index: Value) -> Value:
 
 
 def _bytes(cursor: Cursor, start: Value, number: ir.Operand, elements: int, count: Value | None) -> Value:
-    """Of a numbered run after a depth. LLVM would not see that a shifted index grows evenly."""
+    """The bytes of the numbered run after `start` along K.
+
+    It takes a number because LLVM would not see that a shifted index grows evenly.
+    """
     size = elements >> _shift(cursor)
     return ir.buffer(cursor.access.name, ir.u8).load(
         _byte(cursor, start) + number * size, size, None if count is None else count >> _shift(cursor)
@@ -347,7 +355,7 @@ def _bytes(cursor: Cursor, start: Value, number: ir.Operand, elements: int, coun
 
 
 def _prefetch(cursor: Cursor, start: Value, number: Value, vectors: int) -> None:
-    """Hint at so many vectors of codes, some way after the numbered one from a depth."""
+    """Prefetch so many vectors of codes, some way after the numbered run from `start` along K."""
     size = ir.target().lanes(ir.u8)
     for ahead in range(0, vectors * size, 64):
         ir.buffer(cursor.access.name, ir.u8).prefetch(_byte(cursor, start + _AHEAD) + number * size + ahead)

@@ -1,6 +1,6 @@
 """Packing: an operand is decoded into panels, in the order in which the microkernel reads them.
 
-A panel holds a few rows of the left operand, or a few columns of the right one, for a stretch of depth.
+A panel holds MR rows of the left operand, or NR columns of the right one, for a stretch of K.
 Lines past an operand's edge repeat its values or are zeros, so the microkernel never meets stale memory.
 """
 
@@ -15,7 +15,7 @@ from anyfloat.numerics.number import Number, each_part, from_parts, parts_of
 
 #: A left panel keeps this many steps of each row together. It is also the side of a transposed square.
 RUN = 8
-#: Packing may write up to the next multiple of this, in depth and in lines.
+#: Packing may write up to the next multiple of this, along K and across the lines.
 OVERRUN = 32
 #: A value that is too small for bfloat16 is packed times 2^LIFT, with bfloat16's last bit set to say so.
 LIFT = 23
@@ -24,10 +24,11 @@ _LAST_BIT = 1 << 16
 
 @dataclass(frozen=True)
 class Panels:
-    """`across` is "row", for panels of [depth / RUN][width][RUN], or "column", for [depth][width].
+    """The layout of one operand's packed panels.
 
-    A step of depth holds `fold` elements: one, or a pair of bfloat16 in the bits of a float32. Panels
-    that `lift` are for values of fewer bits than bfloat16, some of which may lie below its range.
+    `across` is "row", for panels of [K / RUN][width][RUN], or "column", for [K][width]. A step of K holds
+    `fold` elements: one, or a pair of bfloat16 in the bits of a float32. Panels that `lift` are for values of
+    fewer bits than bfloat16, some of which may lie below its range.
     """
 
     reader: Reader
@@ -43,7 +44,10 @@ class Panels:
     def _load(
         self, source: Cursor, line: Value, index: Value, lanes: int, ends: tuple[Value, Value]
     ) -> Number:
-        """A vector of a line, and where the operand ends across and along the lines. Depth counts steps."""
+        """Load a vector of a line.
+
+        `ends` are where the operand ends across and along the lines. K counts steps.
+        """
         last, stop = ends
         if self.reader.access.inner == "depth":
             cursor = source.moved(self.across, ir.minimum(line, last - 1))
@@ -64,7 +68,7 @@ class Panels:
         return ((low >> 16) | (high & mask)).bitcast(ir.f32)
 
     def _place(self, line: Value, step: Value, pitch: Value) -> Value:
-        """`pitch` is the depth that a panel has room for."""
+        """The offset of a line's step. `pitch` is the number of steps that a panel has room for."""
         unsigned = line.convert(ir.u32)
         panel, slot = (each.convert(ir.i64) for each in (unsigned // self.width, unsigned % self.width))
         return (panel * pitch + step) * self.width + (slot * RUN if self.across == "row" else slot)
@@ -78,22 +82,22 @@ class Panels:
         depths: tuple[Value, Value],
         pitch: Value,
     ) -> None:
-        """Pack some lines and depth as panels from `origin` on. Both begin at multiples of OVERRUN."""
-        is_deep = self.reader.access.inner == "depth"
+        """Pack ranges of lines and of K as panels from `origin` on. Both begin at multiples of OVERRUN."""
+        is_k_major = self.reader.access.inner == "depth"
         lanes = self.reader.lanes(ir.target())
-        lanes = max(min(lanes // self.fold if is_deep else lanes, OVERRUN), RUN)
-        ends = (lines[1], depths[1]) if is_deep else (depths[1], lines[1])
+        lanes = max(min(lanes // self.fold if is_k_major else lanes, OVERRUN), RUN)
+        ends = (lines[1], depths[1]) if is_k_major else (depths[1], lines[1])
         depths = (depths[0] // self.fold, (depths[1] + (self.fold - 1)) // self.fold)
-        is_transposed = is_deep != (self.across == "row")
+        is_transposed = is_k_major != (self.across == "row")
         count = lines[1] - lines[0]
         padded = (count + (self.width - 1)) // self.width * self.width
-        (start, stop), (first, end) = (depths, lines) if is_deep else (lines, depths)
-        along, outer = (stop - start, padded) if is_deep else (padded, end - first)
-        group = RUN if is_transposed or not is_deep else self.width
+        (start, stop), (first, end) = (depths, lines) if is_k_major else (lines, depths)
+        along, outer = (stop - start, padded) if is_k_major else (padded, end - first)
+        group = RUN if is_transposed or not is_k_major else self.width
         square = Numbers.private(self.reader.type, RUN * lanes) if is_transposed else None
 
         def store(number: Value, place: Value, vector: Number) -> None:
-            """A vector along the depth of one row, or across the columns at one step."""
+            """Store a vector along K of one row, or across the columns at one step."""
             size = RUN if self.across == "row" else self.width
             for n, parts in enumerate(
                 zip(*(ir.split(each, min(size, each.lanes)) for each in parts_of(vector)), strict=True)
@@ -120,7 +124,7 @@ class Panels:
 
 
 def _lifted(x: Value) -> Value:
-    """Only a subnormal has a bit as low as bfloat16's last."""
+    """Scale up and mark the subnormals, which alone have a bit as low as bfloat16's last."""
     is_small = (x.bitcast(ir.u32) & (2 * _LAST_BIT - 1)) != 0
     return ir.select(is_small, ((x * 2.0**LIFT).bitcast(ir.u32) | _LAST_BIT).bitcast(ir.f32), x)
 
@@ -132,6 +136,6 @@ def lowered(x: Value) -> Value:
 
 
 def _paired_lanes(x: Value, count: Value) -> Value:
-    """The top halves of neighbouring lanes as one. A lane past `count` adds nothing to a product."""
+    """Join the top halves of neighbouring lanes. A lane past `count` adds nothing to a product."""
     halves = (x.bitcast(ir.u32) >> 16).convert(ir.u16)
     return ir.select(first_lanes(count, halves), halves, 0).bitcast(ir.f32)

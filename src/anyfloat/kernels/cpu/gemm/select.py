@@ -1,4 +1,4 @@
-"""The contract problem: the methods that a processor has, and a model of each one's cycles."""
+"""The contract problem: the methods that a CPU has, and a model of each one's cycles."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,15 +6,15 @@ from functools import partial
 
 from anyfloat.ir import Target
 from anyfloat.kernels.cpu.gemm.blocked import fold_for, plain_output, schedule_blocked
-from anyfloat.kernels.cpu.gemm.gemv import MOST_ROWS, schedule_skinny
+from anyfloat.kernels.cpu.gemm.gemv import MOST_ROWS, schedule_gemv
 from anyfloat.kernels.cpu.gemm.gett import arrangements
 from anyfloat.kernels.cpu.gemm.microkernel import Microkernel
-from anyfloat.kernels.cpu.gemm.small import schedule_direct
-from anyfloat.kernels.cpu.gemm.split_k import in_segments
-from anyfloat.kernels.cpu.reduce import schedule_merges
+from anyfloat.kernels.cpu.gemm.small import schedule_small
+from anyfloat.kernels.cpu.gemm.split_k import split_k_method
+from anyfloat.kernels.cpu.reduce import schedule_reduction
 from anyfloat.kernels.cpu.tile_shapes import memory_cycles
 from anyfloat.kernels.factors import type_after
-from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Groups, Matrices, elements_of
+from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, AxisGroups, Matrices, elements_of
 from anyfloat.kernels.merging import Dimensions
 from anyfloat.kernels.methods import Method
 from anyfloat.kernels.problems import Contraction, Operand
@@ -26,44 +26,44 @@ from anyfloat.layout import Layout
 #: for those that need no decoding and no gathering.
 _SMALL = 36**3
 _SMALL_AND_READY = 128**3
-#: The direct form adds in index order, which is accurate enough for short sums only.
+#: The small GEMM adds in index order, which is accurate enough for short sums only.
 _SHORT_DEPTH = 256
 #: Up to so many multiplications in all, a search for the best method would cost more than it could save.
-_TRIFLING = 1 << 12
+_TRIVIAL = 1 << 12
 #: A product with so many multiplications, and a side no longer than this, is worth a search too.
 _LARGE = 1 << 28
 _FLAT = 256
 
 _Form = Callable[[Schedule, Matrices], None]
-_NAMES: dict[_Form, str] = {schedule_direct: "direct", schedule_skinny: "skinny", schedule_blocked: "blocked"}
+_NAMES: dict[_Form, str] = {schedule_small: "small", schedule_gemv: "gemv", schedule_blocked: "blocked"}
 
 
 def _is_ready(product: Matrices) -> bool:
-    is_wide = all(each.operand.format is product.total.format for each in (product.left, product.right))
+    is_wide = all(each.operand.format is product.accumulator.format for each in (product.left, product.right))
     return is_wide and product.right.operand.layout[COLUMN].stride == 1
 
 
 def _form(product: Matrices) -> tuple[_Form, Matrices]:
-    """Which of three forms a matrix product takes, and which way round."""
-    rows = product.rows
-    columns = product.columns
-    depth = product.depth
-    upright = product.upright()
-    wide = product if rows <= columns else product.transposed()
-    thin = min(rows, columns)
-    has_long_dots = thin <= MOST_ROWS and depth >= 32 and wide.right.runs_along(DEPTH, COLUMN)
-    small = _SMALL_AND_READY if thin > MOST_ROWS and _is_ready(upright) else _SMALL
-    is_small = rows * columns * depth <= small and depth <= _SHORT_DEPTH and not has_long_dots
-    if product.total.is_sequential or is_small or depth <= 4:
-        return schedule_direct, upright if upright.columns >= 8 or thin > MOST_ROWS else wide
-    if thin <= MOST_ROWS or (rows * columns <= 1024 and depth >= 64 * max(rows, columns)):
-        return schedule_skinny, wide
+    """Choose the small GEMM, the GEMV or the blocked GEMM, and whether to transpose the product."""
+    m = product.m
+    n = product.n
+    k = product.k
+    row_major = product.with_row_major_output()
+    wide = product if m <= n else product.transposed()
+    thin = min(m, n)
+    has_long_dots = thin <= MOST_ROWS and k >= 32 and wide.right.runs_along(DEPTH, COLUMN)
+    small = _SMALL_AND_READY if thin > MOST_ROWS and _is_ready(row_major) else _SMALL
+    is_small = m * n * k <= small and k <= _SHORT_DEPTH and not has_long_dots
+    if product.accumulator.is_sequential or is_small or k <= 4:
+        return schedule_small, row_major if row_major.n >= 8 or thin > MOST_ROWS else wide
+    if thin <= MOST_ROWS or (m * n <= 1024 and k >= 64 * max(m, n)):
+        return schedule_gemv, wide
     # The right operand is packed where it is used, so a large one is cheaper there than a tidy output.
-    return schedule_blocked, wide if 8 * thin <= min(max(rows, columns), depth) else upright
+    return schedule_blocked, wide if 8 * thin <= min(max(m, n), k) else row_major
 
 
 def _stretch(layout: Layout) -> int:
-    """How many elements of some axes lie in a row."""
+    """How many elements of some axes are contiguous."""
     run = 1
     for axis in sorted((each for each in layout if each.stride), key=lambda each: abs(each.stride)):
         run *= max(axis.size, 1) if abs(axis.stride) == run else 1
@@ -78,38 +78,34 @@ def _moving(operand: Operand, walked: Layout, each: float) -> float:
 
 def _as_matrices(target: Target, problem: Contraction) -> Method:
     form, product = _form(Matrices.of(problem))
-    rows = product.rows
-    columns = product.columns
-    depth = product.depth
-    type = product.total.type
+    m = product.m
+    n = product.n
+    k = product.k
+    type = product.accumulator.type
     fold = fold_for(target, product)
-    first, second = (type_after(each.prologue, product.total) for each in (product.left, product.right))
+    first, second = (type_after(each.prologue, product.accumulator) for each in (product.left, product.right))
     micro = Microkernel.shaped(target, first, second, 1)
     vector = type.bytes / 64  # the cycles of one operation on one number
     left, right, output = (
         count * _moving(operand, operand.layout[-3:], each * vector)
         for count, operand, each in (
-            (rows * depth, product.left.operand, 6),
-            (columns * depth, product.right.operand, 1 if form is schedule_skinny else 5),
-            (rows * columns, product.output, 3),
+            (m * k, product.left.operand, 6),
+            (n * k, product.right.operand, 1 if form is schedule_gemv else 5),
+            (m * n, product.output, 3),
         )
     )
     if form is schedule_blocked:
-        tiles = round_up(rows, micro.rows) * round_up(columns, micro.columns) / (micro.rows * micro.columns)
-        cycles = tiles * (depth * micro.step_cycles / fold + 100) + 2000 + left + right + 2 * output
-    elif form is schedule_skinny:
+        tiles = round_up(m, micro.mr) * round_up(n, micro.nr) / (micro.mr * micro.nr)
+        cycles = tiles * (k * micro.step_cycles / fold + 100) + 2000 + left + right + 2 * output
+    elif form is schedule_gemv:
         cycles = (
-            rows * columns * (depth * 1.5 * vector * type.parts + 10)
-            + 200
-            + left
-            + right * round_up(rows, 4) / 4
-            + output
+            m * n * (k * 1.5 * vector * type.parts + 10) + 200 + left + right * round_up(m, 4) / 4 + output
         )
     else:
         gathering = 0 if product.right.operand.layout[COLUMN].stride == 1 else 0.4
         cycles = (
-            round_up(rows, 2) * round_up(columns, 8) * depth * (1.6 * vector * type.parts + gathering)
-            + 40 * rows
+            round_up(m, 2) * round_up(n, 8) * k * (1.6 * vector * type.parts + gathering)
+            + 40 * m
             + (left + right) / 2
             + 1.5 * output
         )
@@ -117,81 +113,81 @@ def _as_matrices(target: Target, problem: Contraction) -> Method:
 
 
 def _as_folded(target: Target, problem: Contraction) -> Method:
-    """For long sides and depth. Then packing is a small part of the work, even if it must gather."""
-    product = Matrices.of(problem, folds_sides=True).upright()
-    for factor in (
-        product.left,
-        product.right,
-    ):  # the right one is packed more often, so it has the last word
-        product = product.led_by(factor, "depth") if product.labels[factor.closest] == "depth" else product
-    rows = product.rows
-    columns = product.columns
-    depth = product.depth
-    type = product.total.type
-    first, second = (type_after(each.prologue, product.total) for each in (product.left, product.right))
+    """The blocked GEMM on folded axes, for large M, N and K.
+
+    Packing is then a small part of the work, even if it must gather.
+    """
+    product = Matrices.of(problem, folds_sides=True).with_row_major_output()
+    # The right operand is packed more often, so it has the last word.
+    for factor in (product.left, product.right):
+        product = (
+            product.ordered_like(factor, "depth") if product.labels[factor.closest] == "depth" else product
+        )
+    m = product.m
+    n = product.n
+    k = product.k
+    type = product.accumulator.type
+    first, second = (type_after(each.prologue, product.accumulator) for each in (product.left, product.right))
     micro = Microkernel.shaped(target, first, second, 1)
     cycles = 0.0
     for operand, count, axes in (
         (
             product.left.operand,
-            rows * depth * (1 if plain_output(product) else ceiling(columns, 512)),
+            m * k * (1 if plain_output(product) else ceiling(n, 512)),
             (ROW, DEPTH),
         ),
-        (product.right.operand, columns * depth * ceiling(rows, 2048), (COLUMN, DEPTH)),
-        (product.output, rows * columns * (1 if plain_output(product) else 2), (COLUMN,)),
+        (product.right.operand, n * k * ceiling(m, 2048), (COLUMN, DEPTH)),
+        (product.output, m * n * (1 if plain_output(product) else 2), (COLUMN,)),
     ):
         inner = min((operand.layout[each] for each in axes), key=lambda axis: abs(axis.stride) or math.inf)
         # A gather finds most of its lines in the cache, since the next fold or line goes on in them.
         cycles += count * (
             min(_moving(operand, (inner,), type.bytes / 10), 8) + 12 / math.gcd(inner.size, 16)
         )
-    tiles = ceiling(rows, micro.rows) * ceiling(columns, micro.columns)
-    cycles += tiles * (depth * micro.step_cycles / fold_for(target, product) + 100)
+    tiles = ceiling(m, micro.mr) * ceiling(n, micro.nr)
+    cycles += tiles * (k * micro.step_cycles / fold_for(target, product) + 100)
     return Method("folded", product.batches * cycles, partial(schedule_blocked, product=product))
 
 
-def _as_sums(problem: Contraction) -> Method:
+def _as_reduction(problem: Contraction) -> Method:
     reduction = as_reduction(problem)
-    *_, depth = Groups.of(problem).sizes
+    *_, k = AxisGroups.of(problem).sizes
     dimensions = Dimensions(reduction)
-    type = problem.total.type
+    type = problem.accumulator.type
     count = elements_of(problem.output)
     length = dimensions.length if dimensions.is_along else dimensions.width
     cycles = type.bytes / 32
     for operand, axis in zip(reduction.inputs, dimensions.inner_axes, strict=True):
         cycles += _moving(operand, (axis,), type.bytes / 64) if axis.stride else 0
-    cycles = count * (depth * (cycles + 12 / max(length, 1)) + (30 if dimensions.is_along else 1))
-    return Method("sums", cycles, partial(schedule_merges, problem=reduction, count=depth))
+    cycles = count * (k * (cycles + 12 / max(length, 1)) + (30 if dimensions.is_along else 1))
+    return Method("reduction", cycles, partial(schedule_reduction, problem=reduction, count=k))
 
 
 def obvious_method(target: Target, problem: Contraction) -> Method | None:
-    """For a batch of matrices that each lie along an axis of their own, and for very little work."""
-    groups = Groups.of(problem)
+    """The method that needs no search, if there is one.
+
+    There is for a batch of matrices that each lie along an axis of their own, and for very little work.
+    """
+    groups = AxisGroups.of(problem)
     if len(groups.depth) > 1:
         return None
-    closest = (min((abs(each[n].stride) for each in groups.batch), default=2) for n in range(3))
+    closest = (min((abs(each[operand].stride) for each in groups.batch), default=2) for operand in range(3))
     is_plain = len(groups.rows) <= 1 and len(groups.columns) <= 1 and min(closest) > 1
-    batches, rows, columns, depth = groups.sizes
-    is_plain &= not (
-        min(rows, columns) > MOST_ROWS
-        and min(rows, columns, depth) <= _FLAT
-        and rows * columns * depth >= _LARGE
-    )
-    return (
-        _as_matrices(target, problem) if is_plain or batches * rows * columns * depth <= _TRIFLING else None
-    )
+    batches, m, n, k = groups.sizes
+    is_plain &= not (min(m, n) > MOST_ROWS and min(m, n, k) <= _FLAT and m * n * k >= _LARGE)
+    return _as_matrices(target, problem) if is_plain or batches * m * n * k <= _TRIVIAL else None
 
 
 def methods(target: Target, problem: Contraction) -> Iterator[Method]:
-    groups = Groups.of(problem)
+    groups = AxisGroups.of(problem)
     if len(groups.depth) <= 1:
         yield _as_matrices(target, problem)
-    yield _as_sums(problem)
+    yield _as_reduction(problem)
     has_folds = max(map(len, groups[1:])) > 1
-    if has_folds and min(groups.sizes[1:]) > _FLAT and not problem.total.is_sequential:
+    if has_folds and min(groups.sizes[1:]) > _FLAT and not problem.accumulator.is_sequential:
         yield _as_folded(target, problem)
-    if groups.sizes[-1] and not problem.total.is_sequential:
-        for name, boxes in arrangements(target, problem):
-            yield Method(name, boxes.cost(), boxes.add_to)
-        if segmented := in_segments(target, problem):
+    if groups.sizes[-1] and not problem.accumulator.is_sequential:
+        for name, gett in arrangements(target, problem):
+            yield Method(name, gett.cost(), gett.add_to)
+        if segmented := split_k_method(target, problem):
             yield segmented

@@ -1,4 +1,4 @@
-"""A product in one launch, with nothing packed: for small matrices, and for totals rounded in index order."""
+"""Small GEMM in one launch, with nothing packed: for small matrices, and for sums rounded in index order."""
 
 from dataclasses import dataclass
 
@@ -16,22 +16,22 @@ from anyfloat.numerics.reducers import Sum
 
 
 @dataclass(frozen=True)
-class DirectKernel:
-    """Each task is a few rows of a strip of columns. A tile's totals stay in registers throughout."""
+class SmallGemmKernel:
+    """Each task is a few rows of a strip of columns. A tile's accumulators stay in registers throughout."""
 
     left: Reader
     right: Reader
     outputs: tuple[Access, ...]
-    total: Sum
+    accumulator: Sum
     epilogue: Function
     batch: tuple[str, ...]
     rows: int
     lanes: int
-    name = "matmul_direct"
+    name = "gemm_small"
 
     def body(self) -> None:
         cursors = [Cursor.at_start(each) for each in (self.left.access, self.right.access, *self.outputs)]
-        staged = Numbers.private(self.total.type, self.rows * self.lanes)
+        staged = Numbers.private(self.accumulator.type, self.rows * self.lanes)
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             rest, row_tile = divide(task, ir.parameter("row_tiles"))
             batch, strip = divide(rest, ir.parameter("strips"))
@@ -43,9 +43,9 @@ class DirectKernel:
             def tile(column: Value, count: Value | None) -> None:
                 self._multiply(lines, right, column, count, staged)
                 with ir.loop(first, ir.minimum(first + self.rows, last + 1)) as row:
-                    totals = staged.load((row - first) * self.lanes, self.lanes)
-                    Merger(None, self.total, self.epilogue).store(
-                        [each.moved("row", row) for each in outputs], column, parts_of(totals), count
+                    accumulators = staged.load((row - first) * self.lanes, self.lanes)
+                    Merger(None, self.accumulator, self.epilogue).store(
+                        [each.moved("row", row) for each in outputs], column, parts_of(accumulators), count
                     )
 
             vector_loop(*piece(strip, "strip", "column"), self.lanes, tile, once=True)
@@ -53,17 +53,17 @@ class DirectKernel:
     def _multiply(
         self, lines: list[Cursor], right: Cursor, column: Value, count: Value | None, staged: Numbers
     ) -> None:
-        totals = [NumberVariable(self.total.type.constant(0, self.lanes)) for _ in lines]
+        accumulators = [NumberVariable(self.accumulator.type.constant(0, self.lanes)) for _ in lines]
         with ir.loop(0, ir.parameter("depth")) as step:
             vector = self.right.load(right.moved("depth", step), column, self.lanes, count)
-            for line, total in zip(lines, totals, strict=True):
+            for line, accumulator in zip(lines, accumulators, strict=True):
                 factor = each_part(lambda part: part.spread(self.lanes), self.left.load(line, step, 1, None))
-                total.value = self.total.add_product(total.value, factor, vector)
-        for row, total in enumerate(totals):
-            staged.store(row * self.lanes, total.value)
+                accumulator.value = self.accumulator.add_product(accumulator.value, factor, vector)
+        for row, accumulator in enumerate(accumulators):
+            staged.store(row * self.lanes, accumulator.value)
 
 
-def schedule_direct(schedule: Schedule, product: Matrices) -> None:
+def schedule_small(schedule: Schedule, product: Matrices) -> None:
     arguments = product.sizes()
     left = Reader.of(arguments, "left", product, product.left, "depth")
     right = Reader.of(arguments, "right", product, product.right, "column")
@@ -71,21 +71,21 @@ def schedule_direct(schedule: Schedule, product: Matrices) -> None:
         describe(arguments, f"output{n}", each, product.labels, "column")
         for n, each in enumerate((product.output, *product.extras))
     )
-    lanes = max(2 * schedule.target.vector_bits // (8 * product.total.type.bytes), 8)
-    lanes = 8 if product.columns <= 8 or right.access.is_gathered else lanes
-    rows = 1 if product.rows == 1 else 2 if product.total.type.bytes > 8 else 4
+    lanes = max(2 * schedule.target.vector_bits // (8 * product.accumulator.type.bytes), 8)
+    lanes = 8 if product.n <= 8 or right.access.is_gathered else lanes
+    rows = 1 if product.m == 1 else 2 if product.accumulator.type.bytes > 8 else 4
 
-    cost = rows * (max(product.depth, 1) * (16 if product.total.is_sequential else 1) + 8)
-    strip = even_piece(product.columns, GROUP_WORK // cost, GRAIN)
-    row_tiles = ceiling(product.rows, rows)
-    strips = ceiling(product.columns, strip)
+    cost = rows * (max(product.k, 1) * (16 if product.accumulator.is_sequential else 1) + 8)
+    strip = even_piece(product.n, GROUP_WORK // cost, GRAIN)
+    row_tiles = ceiling(product.m, rows)
+    strips = ceiling(product.n, strip)
     tasks = product.batches * strips * row_tiles
     # A deep task streams its right operand, and so takes longer than its instructions say.
-    work = GROUP_WORK // 4 if product.depth >= 64 else GROUP_WORK
-    group_tasks = max(work // (cost * max(min(strip, product.columns), lanes)), 1)
-    arguments |= {"row_tiles": row_tiles, "strip": strip, "strips": strips, "count": product.depth}
+    work = GROUP_WORK // 4 if product.k >= 64 else GROUP_WORK
+    group_tasks = max(work // (cost * max(min(strip, product.n), lanes)), 1)
+    arguments |= {"row_tiles": row_tiles, "strip": strip, "strips": strips, "count": product.k}
     arguments |= {"tasks": tasks, "group_tasks": group_tasks}
-    kernel = DirectKernel(
-        left, right, outputs, product.total, product.epilogue, product.batch_labels, rows, lanes
+    kernel = SmallGemmKernel(
+        left, right, outputs, product.accumulator, product.epilogue, product.batch_labels, rows, lanes
     )
     schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)

@@ -49,7 +49,7 @@ def may_flush(left_exponent: Value, right_exponent: Value) -> Value:
 
 @dataclass(frozen=True)
 class GradualMicrokernel(Microkernel):
-    """It adds the products of pairs in the instruction's order, with gradual underflow."""
+    """A microkernel that adds the products of pairs in the instruction's order, with gradual underflow."""
 
     #: Whether the left and the right panels may hold lifted values.
     lifted: tuple[bool, bool]
@@ -60,17 +60,20 @@ class GradualMicrokernel(Microkernel):
         return GradualMicrokernel(**vars(micro), lifted=lifted)
 
     def multiply(self, left: Array, left_at: Value, right: Array, right_at: Value, depth: Value) -> Tile:
-        """The loop is not unrolled, since this rare kernel should add little to the time to compile."""
-        totals = self._totals()
+        """Multiply two packed panels.
+
+        The loop is not unrolled, since this rare kernel should add little to the time to compile.
+        """
+        accumulators = self._accumulators()
         with ir.loop(0, depth) as index:
             place = left_at + (index & -RUN) * self.lines + (index & (RUN - 1))
-            self._step(totals, left, place, RUN, right, right_at + index * (self.vectors * self.lanes))
-        return self._tile(totals)
+            self._step(accumulators, left, place, RUN, right, right_at + index * (self.vectors * self.lanes))
+        return self._tile(accumulators)
 
-    def _add_product(self, total: Value, first: Value, second: Value) -> Value:
+    def _add_product(self, accumulator: Value, first: Value, second: Value) -> Value:
         for left, right in zip(*map(_halves, (first, second), self.lifted), strict=True):
-            total = ir.multiply_add(left, right, total)
-        return total
+            accumulator = ir.multiply_add(left, right, accumulator)
+        return accumulator
 
 
 def _halves(pairs: Value, is_lifted: bool) -> list[Value]:

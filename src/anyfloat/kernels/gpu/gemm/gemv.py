@@ -1,7 +1,7 @@
-"""A few rows times a matrix that runs along the depth, as a linear layer's weights do.
+"""GEMV: a few rows times a matrix that runs along K, as a linear layer's weights do.
 
-The matrix is read once. A team of threads shares some columns, so that each run of a row is decoded once for
-all of them, and each thread has as many loads under way.
+The matrix is read once. The threads of a block reduction share some columns, so that each run of a row is
+decoded once for all of them, and each thread has as many loads under way.
 """
 
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, first_lanes, locate, piece
-from anyfloat.kernels.factors import Reader, pieces_of, segment_totals
-from anyfloat.kernels.gpu.block_reduce import merge_team
-from anyfloat.kernels.gpu.reduce import schedule_merges
-from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, GROUP, begin, index_type
+from anyfloat.kernels.factors import Reader, pieces_of, split_k_outputs
+from anyfloat.kernels.gpu.block_reduce import block_reduce
+from anyfloat.kernels.gpu.reduce import schedule_reduction
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, begin, index_type
 from anyfloat.kernels.matrices import Matrices
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
@@ -26,7 +26,7 @@ _STEPS = 64
 
 
 @dataclass(frozen=True)
-class DotsKernel:
+class GemvKernel:
     left: Reader
     right: Reader
     outputs: tuple[Access, ...]
@@ -35,39 +35,43 @@ class DotsKernel:
     batch: tuple[str, ...]
     rows: int
     columns: int
-    team: int
+    reduction_threads: int
     lanes: int
-    #: Whether the depth is a multiple of the lanes.
+    #: Whether K is a multiple of the lanes.
     is_whole: bool
     index: Type
-    name = "matmul_dots"
+    name = "gemv_dots"
 
     def body(self) -> None:
-        group, thread = begin(self.index)
-        rest, tile = divide(group, ir.parameter("tiles"))
+        workgroup, thread = begin(self.index)
+        rest, tile = divide(workgroup, ir.parameter("tiles"))
         batch, split = divide(rest, ir.parameter("splits"))
         accesses = (self.left.access, self.right.access, *self.outputs)
         left, right, *outputs = locate([Cursor.at_start(each) for each in accesses], self.batch, batch)
-        slot = thread >> (self.team.bit_length() - 1)
-        member = thread & (self.team - 1)
-        first = (tile * (GROUP // self.team) + slot) * self.columns
+        slot = thread >> (self.reduction_threads.bit_length() - 1)
+        member = thread & (self.reduction_threads - 1)
+        first = (tile * (WORKGROUP_SIZE // self.reduction_threads) + slot) * self.columns
         end = ir.parameter("column")
         rows = [left.moved("row", first.like(row)) for row in range(self.rows)]
         lines = [right.moved("column", ir.minimum(first + n, end - 1)) for n in range(self.columns)]
-        totals = [[NumberVariable(self.type.constant(0)) for _ in lines] for _ in rows]
+        accumulators = [[NumberVariable(self.type.constant(0)) for _ in lines] for _ in rows]
         start, stop = piece(split, "segment", "depth")
-        with ir.loop(start + member * self.lanes, stop, self.team * self.lanes) as index:
+        with ir.loop(start + member * self.lanes, stop, self.reduction_threads * self.lanes) as index:
             count = None if self.is_whole else ir.minimum(stop - index, self.lanes)
             factors = [self._run(self.left, cursor, index, count) for cursor in rows]
             for n, line in enumerate(lines):
                 values = self._run(self.right, line, index, count)
-                for own, run in zip(totals, factors, strict=True):
-                    total = own[n].value
+                for own, run in zip(accumulators, factors, strict=True):
+                    accumulator = own[n].value
                     for factor, value in zip(run, values, strict=True):
-                        total = number.multiply_add(factor, value, total)
-                    own[n].value = total
-        by_part = zip(*(parts_of(total.value) for own in totals for total in own), strict=True)
-        state = merge_team(self.merger.reducer, tuple(map(ir.join, by_part)), thread, self.team)
+                        accumulator = number.multiply_add(factor, value, accumulator)
+                    own[n].value = accumulator
+        by_part = zip(
+            *(parts_of(accumulator.value) for own in accumulators for accumulator in own), strict=True
+        )
+        state = block_reduce(
+            self.merger.reducer, tuple(map(ir.join, by_part)), thread, self.reduction_threads
+        )
         with ir.when((member == 0) & (first < end)):
             for row, own_state in enumerate(
                 zip(*(ir.split(part, self.columns) for part in state), strict=True)
@@ -82,41 +86,42 @@ class DotsKernel:
         return pieces_of(values, 1)
 
 
-def schedule_dots(schedule: Schedule, product: Matrices) -> None:
+def schedule_gemv(schedule: Schedule, product: Matrices) -> None:
     arguments = product.sizes()
-    depth = product.depth
-    type = product.total.type
+    k = product.k
+    type = product.accumulator.type
     left = Reader.of(arguments, "left", product, product.left, "depth", ALIGNMENTS)
     right = Reader.of(arguments, "right", product, product.right, "depth", ALIGNMENTS)
     lanes = 8 if right.access.format.storage_bits <= 16 else 4 if type.bytes <= 8 else 2
-    # All totals of a group must fit 16 KiB of shared memory, and the loop's body the target's patience.
-    most = min(64 // (product.rows * type.bytes), schedule.target.most_unrolled // (10 * lanes), 8)
+    # All accumulators of a workgroup must fit 16 KiB of shared memory, and the loop's body the target's
+    # patience.
+    most = min(64 // (product.m * type.bytes), schedule.target.most_unrolled // (10 * lanes), 8)
     columns = 1 << max(most, 1).bit_length() - 1
-    team = 128 if depth >= 512 * lanes else 32 if depth >= 32 * lanes else 4
-    segment = even_piece(depth, team * lanes * _STEPS, team * lanes)
-    splits = ceiling(depth, segment)
-    tiles = ceiling(product.columns, columns * GROUP // team)
-    arguments |= {"segment": segment, "splits": splits, "tiles": tiles, "count": depth}
-    merger, written, remainder = segment_totals(schedule, product, splits)
+    reduction_threads = 128 if k >= 512 * lanes else 32 if k >= 32 * lanes else 4
+    segment = even_piece(k, reduction_threads * lanes * _STEPS, reduction_threads * lanes)
+    splits = ceiling(k, segment)
+    tiles = ceiling(product.n, columns * WORKGROUP_SIZE // reduction_threads)
+    arguments |= {"segment": segment, "splits": splits, "tiles": tiles, "count": k}
+    merger, written, remainder = split_k_outputs(schedule, product, splits)
     outputs = tuple(
         describe(arguments, f"output{n}", each, product.labels, "column", ALIGNMENTS)
         for n, each in enumerate(written)
     )
     index = index_type(arguments, (product.left.operand, product.right.operand, *written))
-    kernel = DotsKernel(
+    kernel = GemvKernel(
         left,
         right,
         outputs,
         merger,
         type,
         product.batch_labels,
-        product.rows,
+        product.m,
         columns,
-        team,
+        reduction_threads,
         lanes,
-        depth % lanes == 0,
+        k % lanes == 0,
         index,
     )
     schedule.launch(kernel, product.batches * splits * tiles, arguments)
     if remainder:
-        schedule_merges(schedule, remainder, depth)
+        schedule_reduction(schedule, remainder, k)

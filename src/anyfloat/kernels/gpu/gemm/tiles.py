@@ -1,4 +1,4 @@
-"""What the tiled kernels share: a group's tile and segment of the depth, and the operands' edges."""
+"""What the tiled kernels share: a workgroup's tile and segment of K, and the operands' edges."""
 
 from collections.abc import Sequence
 
@@ -13,13 +13,16 @@ from anyfloat.numerics.reducers import State
 
 
 class Tile:
-    """Making one begins a kernel. Rows and columns are counted from its corner."""
+    """A workgroup's tile of the output.
+
+    Making one begins a kernel. Rows and columns are counted from its corner.
+    """
 
     def __init__(
         self, index: Type, accesses: Sequence[Access], batch: Sequence[str], shape: tuple[int, int]
     ) -> None:
-        group, self.thread = begin(index)
-        rest, column_tile = divide(group, ir.parameter("column_tiles"))
+        workgroup, self.thread = begin(index)
+        rest, column_tile = divide(workgroup, ir.parameter("column_tiles"))
         rest, row_tile = divide(rest, ir.parameter("row_tiles"))
         number, self._split = divide(rest, ir.parameter("splits"))
         self.left, self.right, *self._outputs = locate(
@@ -31,14 +34,14 @@ class Tile:
     def load(
         self, reader: Reader, cursor: Cursor, across: str, line: Value, step: Value, lanes: int
     ) -> Number:
-        """A run along the reader's inner axis.
+        """Load a run along the reader's inner axis.
 
         Lines past the edge repeat the last, and steps past it are zeros.
         """
-        is_deep = reader.access.inner == "depth"
+        is_k_major = reader.access.inner == "depth"
         line = self._corner[across] + line
         lines = ir.parameter(across)
-        if is_deep:
+        if is_k_major:
             moved = cursor.moved(across, ir.minimum(line, lines - 1))
             wanted = step
             end = self.stop
@@ -50,14 +53,14 @@ class Tile:
         values = reader.load(moved, index, lanes, ir.minimum(end - index, lanes))
         present = ir.minimum(self.stop - step, lanes)
         return each_part(
-            lambda part: ir.select(first_lanes(present, part) if is_deep else present > 0, part, 0), values
+            lambda part: ir.select(first_lanes(present, part) if is_k_major else present > 0, part, 0), values
         )
 
-    def store(self, merger: Merger, row: Value, column: Value, totals: State) -> None:
-        """A run of totals along a row, as far as it lies within the output."""
+    def store(self, merger: Merger, row: Value, column: Value, accumulators: State) -> None:
+        """Store a run of sums along a row, as far as it lies within the output."""
         row = self._corner["row"] + row
         column = self._corner["column"] + column
         columns = ir.parameter("column")
         with ir.when((row < ir.parameter("row")) & (column < columns)):
             targets = [cursor.moved("row", row).moved("depth", self._split) for cursor in self._outputs]
-            merger.store(targets, column, totals, ir.minimum(columns - column, totals[0].lanes))
+            merger.store(targets, column, accumulators, ir.minimum(columns - column, accumulators[0].lanes))

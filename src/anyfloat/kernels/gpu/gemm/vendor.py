@@ -19,7 +19,7 @@ def rounded_first(schedule: Schedule, product: Matrices) -> Matrices | None:
 
     A library that is allowed TF32 need not use it, and has its own way of rounding.
     """
-    is_large = min(product.rows, product.columns, product.depth) >= _WORTH_COPYING
+    is_large = min(product.m, product.n, product.k) >= _WORTH_COPYING
     if not (is_large and schedule.target.has("bfloat_matrices") and plain_product(product, is_rounded=True)):
         return None
     left, right = (_rounded(schedule, each) for each in (product.left, product.right))
@@ -37,27 +37,28 @@ def _rounded(schedule: Schedule, factor: Factor) -> Factor:
 
 
 def plain_product(product: Matrices, *, is_rounded: bool) -> PlainProduct | None:
-    """Operands of one IEEE 754 format, with wide totals and one strided axis of batches.
+    """The product in a vendor library's terms, or None if it is not a plain GEMM.
 
-    They are used as they are, or else have been rounded to tfloat32.
+    That takes operands of one IEEE 754 format, wide accumulators and one strided axis of batches. The
+    operands are used as they are, or else have been rounded to tfloat32.
     """
     left = product.left.operand
     right = product.right.operand
     output = product.output
-    total = product.total.format
+    accumulator = product.accumulator.format
     format = left.format
     entering = {each.prologue.exact_format for each in (product.left, product.right)}
     if not (
         right.format is format
         and product.left.prologue.only_rounds
         and product.right.prologue.only_rounds
-        and total is arithmetic_format(format)
-        and output.format in (format, total)
+        and accumulator is arithmetic_format(format)
+        and output.format in (format, accumulator)
         and (format is float32 and entering == {tfloat32} if is_rounded else entering == {format})
         and product.epilogue.is_one_cast
         and not product.folds
         and len(product.batch_labels) <= 1
-        and product.batches * product.rows * product.columns * product.depth
+        and product.batches * product.m * product.n * product.k
     ):
         return None
     first = _matrix(left, ROW, DEPTH)

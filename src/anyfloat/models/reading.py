@@ -7,45 +7,70 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anyfloat.errors import FileFormatError
 from anyfloat.io.checks import LONGEST_JSON
 
-#: With more code pages than this one, a short text such as "déjà vu" would pass for Russian.
-_ENCODINGS = (
-    *("ascii", "cp1252", "utf-8", "utf-8-sig"),
-    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+if TYPE_CHECKING:
+    from bs4.dammit import UnicodeDammit
+
+#: These are empty files, with or without a byte order mark.
+_EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE, codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
+#: Western text in Windows-1252 has none of these byte sequences, and text in other encodings does.
+_NOT_WESTERN = re.compile(
+    rb"""(?=[\x80-\xff]) (?:
+      # A character in UTF-8, but for those that are also a Western letter with closing punctuation.
+        [\xc2\xc3][\x80-\xbf] | [\xc4\xc5][\x80-\xbf][a-z] | [\xe1\xe2\xef\xf0][\x80-\xbf]{2}
+      | (?: (?<![A-Za-z\x84\x91\x93\xab\xbb]) | (?!.[\x85\x91-\x99\xa0\xab\xae\xb2\xb3\xbb]) )
+        (?: [\xc4-\xd6\xd8-\xdf][\x80-\xbf] | [\xe3-\xed][\x80-\xbf]{2} )
+      # A long word of another alphabet, kana in Shift JIS, or two short words.
+      | (?: ([\xa1-\xff]) (?!\1) ){6} | [\x82\x83].[\x82\x83]
+      | (?<![A-Za-z]) [\xa1-\xfd][\xa1-\xff]{1,4} [ ,]+ [\xa1-\xfd][\xa1-\xff]++ (?![A-Za-z])
+    )
+    # One short word, in a text without an ASCII letter.
+    | \A [^A-Za-z\xc0-\xff]*+ [\xc0-\xff][\xa1-\xff]{3} [^A-Za-z]*+ \Z
+    """,
+    re.VERBOSE,
 )
-#: No Western word has six such characters in a row. Another alphabet's words do, when read as Windows-1252.
-_NOT_WESTERN = re.compile(r"(?:([\xa1-\xff])(?!\1)){6}")
-#: A terminal's log has these control characters, for which chardet would take it to be binary data.
-_CONTROLS_AS_TABS = bytes.maketrans(b"\a\b\x1a\x1b", b"\t\t\t\t")
 
 
-def decoded(data: bytes, name: object, *, is_whole: bool = True) -> str:
-    """The text, with every line ending as "\\n". Unless it `is_whole`, it may end within a character."""
-    import chardet
+def decoded(data: bytes, name: object) -> str:
+    """Return the text of a file's bytes, with every line ending as "\\n"."""
+    from bs4.dammit import UnicodeDammit
 
-    encoding = chardet.detect(
-        data.translate(_CONTROLS_AS_TABS),
-        max_bytes=len(data) + 1,
-        include_encodings=_ENCODINGS,
-        no_match_encoding=None,
-        compat_names=False,
-    )["encoding"]
-    refusal = f"{name} is not text in UTF-8, UTF-16 or Windows-1252"
-    if encoding is None:
-        raise FileFormatError(f"{refusal}; give a plain text file, saved as UTF-8")
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(data, is_whole)
-    except UnicodeError as error:
-        raise FileFormatError(f"{refusal} ({error}); save it again as UTF-8") from None
-    if "\0" in text:
-        raise FileFormatError(f"{refusal}: it has null bytes; give a plain text file, saved as UTF-8")
-    if encoding == "cp1252" and (run := _NOT_WESTERN.search(text)):
-        raise FileFormatError(f"{refusal}: it would read as {run[0]!r}; save it again as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    if data in _EMPTY:
+        return ""
+    # A byte order mark comes before these. The last fits any bytes, so that no statistical guess is made.
+    found = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin-1"])
+    if cause := _misreading(data, found):
+        raise FileFormatError(
+            f"{name} is not text in UTF-8, UTF-16 or Windows-1252: {cause}; save it as plain text in UTF-8"
+        )
+    return str(found.unicode_markup).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _misreading(data: bytes, found: UnicodeDammit) -> str | None:
+    """Return the sign, if there is one, that the decoded text is not what was written."""
+    text = str(found.unicode_markup)
+    encoding = found.original_encoding
+    marked = found.detector.sniffed_encoding
+    if marked and encoding != marked:
+        return f"it has the byte order mark of {marked.upper()}, and then bytes that are not valid in it"
+    # With no mark, the byte order is that of the first character, which tells only in a Latin alphabet.
+    is_doubtful = not marked and b"\0" in data and 2 * len(text.encode("latin-1", "ignore")) <= len(text)
+    if "\0" in text or is_doubtful:
+        return "it has null bytes, as binary data and UTF-16 without a byte order mark do"
+    if encoding == "latin-1" or (encoding == "cp1252" and _NOT_WESTERN.search(data)):
+        return "it is in another code page, or is UTF-8 with stray bytes"
+    return None
+
+
+def _whole_characters(data: bytes) -> bytes:
+    """Return the first bytes of a file without the part of a character in which they may end."""
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(data))("ignore")
+    decoder.decode(data)
+    return data[: len(data) - len(decoder.getstate()[0])]
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -63,10 +88,10 @@ class TextFile:
         """The text of the first `size` bytes, and whether that is all of it."""
         if self._whole is not None:
             return self._whole[:size], size >= len(self._whole)
-        length = self._path.stat().st_size
+        if size >= self._path.stat().st_size:
+            return read_text(self._path), True
         with self._path.open("rb") as file:
-            data = file.read(length if size >= length else size - size % 4)  # whole units of UTF-16 or 32
-        return decoded(data, self._path, is_whole=size >= length), size >= length
+            return decoded(_whole_characters(file.read(size)), self._path), False
 
 
 def read_model_text(path: Path) -> str:

@@ -1,6 +1,7 @@
 """Stop strings, and the command's stop at the end of a turn."""
 
 import json
+import pickle
 
 import pytest
 
@@ -47,3 +48,12 @@ def test_the_command_stops_at_the_tokenizers_end_token(folder, capsys):
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": free[5]}))
     assert main(["generate", str(folder), "Hi", "--max-new-tokens=12"]) == 0
     assert capsys.readouterr().out == free.partition(free[5])[0] + "\n"
+
+
+def test_stop_strings_outlive_the_folder(folder):
+    free = bytes(af.models.load(folder).stream(PROMPTS[0], 12))
+    (folder / "generation_config.json").write_text(json.dumps({"stop_strings": free[2:5].decode()}))
+    model = af.models.load(folder)
+    folder.rename(folder.with_name(folder.name + "-renamed"))
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        assert bytes(each.generate(PROMPTS[0], 12).tolist()[3:]) == free[: free.index(free[2:5]) + 3]

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anyfloat.errors import FileFormatError, ModelError
+from anyfloat.errors import Error, FileFormatError, ModelError
 from anyfloat.models.reading import read_json
 from anyfloat.models.sources import Source
 from anyfloat.models.text.tokenizer import Tokenizer
@@ -27,6 +27,8 @@ class Stops:
         # The files may be gone later. But a model that is all at hand is loaded with no trip to the hub.
         if source.has_fetched or source._local("tokenizer.json")[0]:
             _ = self.tokens
+            if self.strings:
+                _ = self._tokenizer
 
     @cached_property
     def tokens(self) -> tuple[int, ...]:
@@ -50,19 +52,31 @@ class Stops:
         return list(items)
 
     @cached_property
-    def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._source.folder or self._source.name)
+    def _tokenizer(self) -> Tokenizer | str:
+        """The tokenizer, or the reason why there is none. The model can still be run on ids then."""
+        try:
+            return Tokenizer(self._source.folder or self._source.name)
+        except (Error, OSError) as error:
+            return str(error)
 
     def watcher(self, prompt: Sequence[int]) -> Callable[[int], bool]:
         """A function that takes each new token of one text, and says whether it completes a stop string."""
+        tokenizer = self._tokenizer
+        if isinstance(tokenizer, str):
+            warnings.warn(
+                f"generate: the stop_strings of {self._source.name} are ignored, since finding them needs a "
+                f"tokenizer ({tokenizer}). To stop at tokens alone, pass end_tokens=model.end_tokens",
+                stacklevel=2,
+            )
+            return lambda token: False
         longest = max(map(len, self.strings))
-        detokenizer = self._tokenizer._detokenizer()
-        tail = detokenizer.add(self._tokenizer._tokens(prompt, True))
+        detokenizer = tokenizer._detokenizer()
+        tail = detokenizer.add(tokenizer._tokens(prompt, True))
 
         def completes(token: int) -> bool:
             nonlocal tail
             old = tail[-longest:]
-            tail = old + detokenizer.add(self._tokenizer._tokens([token], True))
+            tail = old + detokenizer.add(tokenizer._tokens([token], True))
             return any(each in tail[max(len(old) - len(each) + 1, 0) :] for each in self.strings if each)
 
         return completes

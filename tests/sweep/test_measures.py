@@ -10,6 +10,7 @@ import anyfloat as af
 from anyfloat.sweep import measures
 from anyfloat.sweep.ladder import cast
 from anyfloat.sweep.measures import Losses, distance, losses
+from tests.support.grid import BLOCKS
 
 inf, nan = math.inf, math.nan
 
@@ -92,3 +93,17 @@ def test_counting_in_slices_misses_nothing(monkeypatch):
     monkeypatch.setattr(measures, "_SLICE", 100)
     expected = Losses(overflow=np.sum(abs(values) >= 7), underflow=np.sum(abs(values) <= 0.25))
     assert lost(values, "e2m1") == expected
+
+
+@pytest.mark.parametrize("format", BLOCKS, ids=str)
+def test_every_block_format_counts_what_is_beyond_float32(format):
+    values = np.zeros((128, 256))
+    values[0, 0] = 1e60
+    values[-1, -1] = -1e39
+    assert lost(values, format) == Losses(overflow=2)
+
+
+def test_a_block_overflows_where_rounding_would_reach_infinity():
+    """The largest finite value of mxfp4 is 3 * 2**126, and the next would be 2**128."""
+    assert lost([[3.4 * 2.0**126, *[0] * 31]], "mxfp4") == Losses()
+    assert lost([[3.5 * 2.0**126, -3.9 * 2.0**126, *[0] * 30]], "mxfp4") == Losses(overflow=2)

@@ -11,6 +11,7 @@ from functools import cache
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, float64, real_part
+from anyfloat.numerics.codecs.scaling import element_precision, largest_value
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import isfinite, isnan, where
 from anyfloat.runtime.devices import CPU
@@ -125,7 +126,8 @@ def losses(wanted: Tensor, got: Tensor, format: Format | None = None) -> Losses:
     for exact, stored in _slices(wanted, got):
         if isinstance(stored.dtype, BlockFormat):
             elements = _range_of(stored.dtype.element)
-            flags = _block_loss_flags(exact, stored, stored.codes, _largest_scale(stored.dtype), *elements)
+            limits = _largest_scale(stored.dtype), _saturation_limit(stored.dtype)
+            flags = _block_loss_flags(exact, stored, stored.codes, *limits, *elements)
         else:
             flags = _loss_flags(exact, stored, *_range_of(format))
         counts = [each.sum().item() for each in flags]
@@ -161,6 +163,16 @@ def _largest_scale(format: BlockFormat) -> float:
     return format.element_scale * format.scale.max * (format.tensor_scale.max if format.tensor_scale else 1)
 
 
+def _saturation_limit(format: BlockFormat) -> float:
+    """Return the magnitude above which quantizing saturates, since the rounded value would be infinite."""
+    largest = largest_value(format)
+    if format.scale.mantissa_bits or format.tensor_scale:
+        return largest
+    # With scales that are powers of two, the midpoint below the next power of two already rounds up to it.
+    midpoint = 1 - 2.0 ** -(element_precision(format) + 1)
+    return math.ldexp(math.nextafter(midpoint, 0), math.frexp(largest)[1])
+
+
 def _became_nonfinite(wanted: Tensor, got: Tensor) -> Tensor:
     """Where a number became NaN, or a finite one infinite."""
     return ~isfinite(got) & ~_agree(wanted, got) & ~isnan(wanted)
@@ -182,6 +194,7 @@ def _block_loss_flags(
     got: Tensor,
     codes: Tensor,
     largest_scale: float,
+    saturation_limit: float,
     lowest: float,
     highest: float,
     below: float,
@@ -197,5 +210,7 @@ def _block_loss_flags(
     unrounded = wanted / (got / codes)
     is_clamped = ((codes == highest) & (unrounded > above)) | ((codes == lowest) & (unrounded < below))
     is_beyond = (wanted > above * largest_scale) | (wanted < below * largest_scale)
-    is_zero = (got == 0) & (abs(wanted) > 0)
-    return (is_clamped & is_beyond) | _became_nonfinite(wanted, got), is_zero, is_clamped & ~is_beyond
+    is_saturated = isfinite(wanted) & (abs(wanted) > saturation_limit)
+    has_overflowed = (is_clamped & is_beyond) | is_saturated
+    is_zero = (got == 0) & (abs(wanted) > 0) & ~is_saturated
+    return has_overflowed | _became_nonfinite(wanted, got), is_zero, is_clamped & ~has_overflowed

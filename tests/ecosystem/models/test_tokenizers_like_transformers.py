@@ -50,7 +50,16 @@ def write_qwen(folder):
     from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
     words = tokenizers.pre_tokenizers.Split(tokenizers.Regex(PRETOKENIZE_REGEX), "isolated")
-    write_byte_level(folder, words, use_regex=False)
+    write_neox(folder, words, use_regex=False)
+
+
+def write_cohere(folder):
+    write_neox(folder, tokenizers.pre_tokenizers.Digits(individual_digits=True))
+
+
+def write_neox(folder, *before, use_regex=True):
+    """As GPT-2's, with a normalizer."""
+    write_byte_level(folder, *before, use_regex=use_regex)
     inner = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     inner.normalizer = tokenizers.normalizers.NFC()
     inner.save(str(folder / "tokenizer.json"))
@@ -145,6 +154,31 @@ def test_classes_and_their_options(tmp_path, vocabulary, model_type, name, optio
     assert_alike(*both(tmp_path, model_type, tokenizer_config=config))
 
 
+@pytest.mark.parametrize("value", [None, True, False])
+@pytest.mark.parametrize("template", ["<s> $A </s>", "$A"])
+@pytest.mark.parametrize(
+    ("vocabulary", "name"),
+    [
+        *((write_byte_level, x) for x in ("GPT2", "CodeGen", "Roberta", "PreTrained")),
+        (write_neox, "GPTNeoX"),
+        (write_cohere, "Cohere"),
+        *((write_qwen, x) for x in ("Qwen2", "Qwen3_5")),
+        *((write_byte_fallback, x) for x in ("Llama", "CodeLlama")),
+    ],
+)
+def test_what_each_class_adds_around_a_text(tmp_path, vocabulary, name, template, value):
+    vocabulary(tmp_path)
+    inner = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    special = [(each, inner.token_to_id(each)) for each in ("<s>", "</s>")]
+    inner.post_processor = tokenizers.processors.TemplateProcessing(template, special_tokens=special)
+    inner.save(str(tmp_path / "tokenizer.json"))
+    config = {"tokenizer_class": f"{name}TokenizerFast"}
+    if value is not None:
+        config |= dict.fromkeys(("add_bos_token", "add_eos_token", "add_prefix_space"), value)
+    for model_type in ("llama", "mistral"):
+        assert_alike(*both(tmp_path, model_type, tokenizer_config=config))
+
+
 def test_a_splitter_that_the_class_lacks_is_kept(tmp_path):
     """As SmolLM2's splitter of digits is."""
     write_byte_level(tmp_path, tokenizers.pre_tokenizers.Digits(individual_digits=True))
@@ -235,3 +269,46 @@ def test_the_first_tokens_are_those_of_the_whole_text(tmp_path, vocabulary, text
         for given in (text, TextFile(tmp_path / "text")):
             ids, length = first_tokens(ours, given, count)
             assert ids == whole[:count] and length in (None, len(whole))
+
+
+class Counting:
+    """A tokenizer that counts the characters that it is given."""
+
+    def __init__(self, folder):
+        self.inner = af.models.load_tokenizer(folder)
+        self.characters = 0
+
+    def encode(self, text, special):
+        self.characters += len(text)
+        return self.inner.encode(text, special=special)
+
+
+@pytest.mark.parametrize("vocabulary", [write_byte_level, write_qwen, write_byte_fallback])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "hello " + " " * 200_000 + "x",
+        "the.\n" + " " * 100_000 + "\n" + " " * 100_000 + "cat",
+        "the" + "\n \t" * 70_000,
+        "the cat" + " " * 3000 + "x" + " " * 200_000 + CORPUS,
+    ],
+    ids=len,
+)
+def test_a_long_run_of_whitespace_is_not_tokenized_whole(tmp_path, vocabulary, text):
+    vocabulary(tmp_path)
+    tokenizer = Counting(tmp_path)
+    whole = tokenizer.inner.encode(text, special=False)
+    (tmp_path / "text").write_text(text)
+    for given in (text, TextFile(tmp_path / "text")):
+        tokenizer.characters = 0
+        assert first_tokens(tokenizer, given, 64)[0] == whole[:64]
+        assert tokenizer.characters < 20_000
+
+
+def test_little_more_is_tokenized_than_is_used(tmp_path):
+    write_byte_level(tmp_path)
+    tokenizer = Counting(tmp_path)
+    ids, _ = first_tokens(tokenizer, CORPUS * 100_000, 60_000)
+    used = tokenizer.inner.decode(ids)
+    assert len(ids) == 60_000 and (CORPUS * 10_000).startswith(used)
+    assert tokenizer.characters < 1.5 * len(used)

@@ -18,10 +18,21 @@ _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 #: Those of these tokens that the vocabulary lacks get their ids in this order.
 _ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _CLASS_OF_MODEL = {"gpt2": "GPT2Tokenizer", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer"}
+_GPT2_TOKENS = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>")
+_QWEN_TOKENS = dict.fromkeys(("eos_token", "unk_token", "pad_token"), "<|endoftext|>")
+_LLAMA_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+_COHERE_TOKENS = ("<BOS_TOKEN>", "<|END_OF_TURN_TOKEN|>", "<UNK>", "<SEP>", "<PAD>", "<CLS>", "<MASK_TOKEN>")
+_ROBERTA_TOKENS = ("<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>")
 _DEFAULT_TOKENS: dict[str, dict[str, str]] = {
-    "GPT2Tokenizer": dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>"),
-    "Qwen2Tokenizer": dict.fromkeys(("eos_token", "unk_token", "pad_token"), "<|endoftext|>"),
-    "LlamaTokenizer": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
+    "CodeGenTokenizer": _GPT2_TOKENS,
+    "CodeLlamaTokenizer": _LLAMA_TOKENS,
+    "CohereTokenizer": dict(zip(_ROLES, _COHERE_TOKENS, strict=True)),
+    "GPT2Tokenizer": _GPT2_TOKENS,
+    "GPTNeoXTokenizer": _GPT2_TOKENS | {"pad_token": "<|padding|>"},
+    "LlamaTokenizer": _LLAMA_TOKENS,
+    "Qwen2Tokenizer": _QWEN_TOKENS,
+    "Qwen3_5Tokenizer": _QWEN_TOKENS,
+    "RobertaTokenizer": dict(zip(_ROLES, _ROBERTA_TOKENS, strict=True)),
 }
 
 

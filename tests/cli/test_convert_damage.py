@@ -120,3 +120,26 @@ def test_a_sweep_still_measures_such_a_format(capsys):
     af.save("in.npz", {"up.weight": NORMAL * 0.02})
     assert main(["sweep", "in.npz", "--formats", "e2m1", "--json"]) == 0
     assert '"underflow": 1024' in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "factor", "format"),
+    [
+        ("in", "transformer.wte.weight", 1e3, "e3m4"),
+        ("in", "transformer.wpe.weight", 1e6, "f16"),
+        ("in", "transformer.h.0.ln_1.weight", 1e6, "f16"),
+        ("in", "transformer.h.0.mlp.c_fc.bias", 1e6, "f16"),
+        ("in/model.safetensors", "transformer.wpe.weight", 1e3, "e3m4"),
+        ("in/model.safetensors", "table[0],k=2", 1e3, "e3m4"),
+    ],
+)
+def test_the_dtype_that_a_refusal_shows_works(tmp_path, capsys, source, name, factor, format):
+    path = write_gpt2(tmp_path / "in") / "model.safetensors"
+    tensors = af.load(path)
+    tensors[name] = tensors.get(name, af.asarray(NORMAL)) * factor
+    af.save(path, tensors)
+    arguments = ["convert", source, source.replace("in", "out"), "--dtype"]
+    assert main([*arguments, format]) != 0
+    assert main([*arguments, re.search(r"--dtype '(.*)'", capsys.readouterr().err)[1]]) == 0
+    result = af.load("out/model.safetensors")[name].astype("f32")
+    np.testing.assert_allclose(result.numpy(), tensors[name].numpy(), rtol=2**-8)

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import resource
 import shutil
 from contextlib import suppress
 
@@ -9,7 +10,9 @@ import pytest
 from safetensors.numpy import save_file
 
 import anyfloat as af
+from anyfloat.io.lazy import LazyTensors
 from tests.io.support import assert_refused, assert_same, random_tensor
+from tests.support.failures import in_child
 
 
 @pytest.fixture
@@ -190,3 +193,44 @@ def test_what_cannot_be_sharded(tmp_path, name, limit, words):
     with pytest.raises(af.Error, match=f"^save: .*{words}"):
         af.save(tmp_path / name, {"x": np.ones(1)}, max_shard_bytes=limit)
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("name", ["best.index", "index.json.bak", "best", "best.safetensors"])
+def test_a_copy_of_an_index_keeps_its_shards_under_any_name(tmp_path, name):
+    save_version(tmp_path, 0)
+    shutil.copyfile(tmp_path / INDEX, tmp_path / name)
+    save_version(tmp_path, 1)
+    assert versions(tmp_path) == [1, 1, 1]
+    os.replace(tmp_path / name, tmp_path / INDEX)
+    assert versions(tmp_path) == [0, 0, 0]
+
+
+def test_what_is_no_file_does_not_stop_a_save(tmp_path):
+    (tmp_path / "x.json").symlink_to("x.json")
+    (tmp_path / "y.index.json").symlink_to(f"{INDEX}/below")
+    os.mkfifo(tmp_path / "pipe")
+    for version in range(2):
+        save_version(tmp_path, version)
+        assert versions(tmp_path) == [version] * 3
+
+
+def test_more_shards_than_may_be_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    limit = max(map(int, os.listdir("/dev/fd"))) + 40
+    count = limit + 1
+    take = LazyTensors.take
+
+    def take_after_a_save(tensors, name, device):
+        if name == "t5":
+            LazyTensors.take = take
+            save_version(tmp_path, 1, count)
+        return take(tensors, name, device)
+
+    def check():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+        save_version(tmp_path, 0, count)
+        assert versions(tmp_path) == [0] * count
+        LazyTensors.take = take_after_a_save
+        assert versions(tmp_path) == [1] * count
+
+    assert in_child(check) == 0

@@ -12,7 +12,7 @@ from anyfloat.cli.terminal import warnings_as_lines
 from anyfloat.errors import ArgumentError, FileFormatError
 from anyfloat.formats import Format
 from anyfloat.io import placing, shards
-from anyfloat.io.files import open_tensors
+from anyfloat.io.files import open_tensors, save_plain
 from anyfloat.models.checkpoints import damage, layouts
 from anyfloat.models.checkpoints.choices import Choice, Formats
 from anyfloat.models.checkpoints.loading import read_model
@@ -45,7 +45,7 @@ def run_convert(source: str, target: str, dtype: Choice, compute: str | None) ->
             raise ArgumentError("convert: only a model's folder can remember --compute; leave it out")
         with placing.staged(place.parent, place.name) as folder:
             tensors = _converted(path, Formats(dtype))
-            af.save(folder / place.name, tensors)
+            save_plain(folder / place.name, tensors)
         nbytes = sum(each.nbytes for each in tensors.values())
     else:
         with placing.staged(place, "config.json") as folder, warnings_as_lines():

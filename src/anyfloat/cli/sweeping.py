@@ -136,7 +136,5 @@ def _report(target: Target, formats: Formats, device: DeviceLike, progress: Prog
         return sweep_script(path, target.function, formats, device, progress)
     from anyfloat.models.checkpoints import layouts
 
-    tensors = open_tensors(path)
-    if layouts.has_parts(tensors):  # codes without their scales would pass for weights
-        tensors = layouts.assembled_file(path, tensors)
+    tensors = layouts.assembled_file(path, open_tensors(path))  # or codes would pass for weights
     return sweep_checkpoint(path.name, tensors, formats, device, progress)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +16,7 @@ from anyfloat.io.atomic import replacing
 from anyfloat.io.checks import Unreadable, shown
 from anyfloat.io.contents import Value
 from anyfloat.io.lazy import LazyTensor, LazyTensors
-from anyfloat.io.opened import OpenFile
+from anyfloat.io.opened import OpenFile, ReplacedError
 from anyfloat.runtime.devices import DeviceLike, resolve
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -37,8 +38,10 @@ def load(path: PathLike, device: DeviceLike = None, *, mmap: bool = False) -> An
     """
     path = _as_path("load", path)
     device = resolve(device)
-    tensors = open_tensors(path, mmap=bool(mmap)).take_all(device)
-    return tensors[os.path.basename(path)] if path.lower().endswith(".npy") else tensors
+    while True:
+        with suppress(ReplacedError):  # a save came between the shards
+            tensors = open_tensors(path, mmap=bool(mmap)).take_all(device)
+            return tensors[os.path.basename(path)] if path.lower().endswith(".npy") else tensors
 
 
 def open_tensors(path: PathLike, *, mmap: bool = False) -> LazyTensors:
@@ -96,6 +99,17 @@ def save(path: PathLike, tensors: Mapping[str, Value] | Value, *, max_shard_byte
     >>> weight.dtype, weight.nbytes
     (mxfp4, 136)
     """
+    _save(path, tensors, max_shard_bytes, is_plain=False)
+
+
+def save_plain(path: PathLike, tensors: Mapping[str, Value]) -> None:
+    """Save tensors with a mark that says that none of them holds codes that need another as their scale."""
+    _save(path, tensors, None, is_plain=True)
+
+
+def _save(
+    path: PathLike, tensors: Mapping[str, Value] | Value, max_shard_bytes: int | None, *, is_plain: bool
+) -> None:
     path = _as_path("save", path)
     name = path.lower()
     if name.endswith(shards.SUFFIX):
@@ -106,7 +120,7 @@ def save(path: PathLike, tensors: Mapping[str, Value] | Value, *, max_shard_byte
         )
         if limit < 1:
             raise ArgumentError(f"save: max_shard_bytes must be positive, got {limit}")
-        sharding.write(path, _as_values(tensors), limit)
+        sharding.write(path, _as_values(tensors), limit, is_plain)
         return
     if max_shard_bytes is not None:
         raise ArgumentError(
@@ -135,7 +149,7 @@ def save(path: PathLike, tensors: Mapping[str, Value] | Value, *, max_shard_byte
         raise FileFormatError(f"save: {path!r} has an unknown extension; use .safetensors, .npz or .npy")
     values = _as_values(tensors)
     with replacing(path) as file:
-        write(file, values)
+        write(file, values, is_plain)
 
 
 def _as_path(op: str, given: Any) -> str:

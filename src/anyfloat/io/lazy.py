@@ -22,6 +22,8 @@ class LazyTensor:
     shape: Shape
     #: Each call gives a new tensor on the host. Its argument is the way to get memory for that.
     read: Callable[[Allocate], Tensor]
+    #: Whether its file says that it holds values as they are, and not codes that need a scale.
+    is_plain: bool = False
 
     @property
     def ndim(self) -> int:

@@ -21,6 +21,8 @@ _SUFFIX = ".npy"
 _EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 _LONGEST_NAME = 0xFFFF
 _UNIX = 3
+#: This comment of the zip file marks it as plain.
+_PLAIN = b"anyfloat: plain"
 
 
 def read(file: OpenFile) -> dict[str, LazyTensor]:
@@ -28,6 +30,7 @@ def read(file: OpenFile) -> dict[str, LazyTensor]:
     with _zip_errors():
         archive = zipfile.ZipFile(file.stream)
         members = _members(archive, file.size)
+    file.is_plain = archive.comment == _PLAIN
 
     def tensor(member: zipfile.ZipInfo, allocate: Allocate) -> Tensor:
         with _zip_errors(), archive.open(member) as stream:
@@ -78,9 +81,10 @@ def _members(archive: zipfile.ZipFile, size: int) -> dict[str, zipfile.ZipInfo]:
     return members
 
 
-def write(file: BinaryIO, values: Mapping[str, Value]) -> None:
+def write(file: BinaryIO, values: Mapping[str, Value], is_plain: bool = False) -> None:
     members = {name: _member(name) for name in values}
     with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = _PLAIN if is_plain else b""
         for name, value in values.items():
             header = npy.header_for(value)
             # The size decides whether the member needs 64-bit fields.

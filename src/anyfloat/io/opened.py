@@ -9,7 +9,7 @@ import stat
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import BinaryIO
 
 import numpy as np
@@ -37,12 +37,18 @@ _PICKLED = (
 _MAP_NORESERVE = 0x4000
 
 
+class ReplacedError(FileFormatError):
+    """A file that was closed between reads is no longer at its path."""
+
+
 class OpenFile:
     """An open file, which is closed when nothing refers to it. Only one thread may read it at a time."""
 
     def __init__(self, path: str, *, is_mapped: bool = False) -> None:
         self.path = path
         self.is_mapped = is_mapped
+        #: A reader sets this, before it makes any tensor, if the file is marked as plain.
+        self.is_plain = False
         mode = os.stat(path).st_mode  # before opening, since a pipe would wait for a writer
         if not stat.S_ISREG(mode):
             kind = "a directory" if stat.S_ISDIR(mode) else "not a regular file"
@@ -61,6 +67,23 @@ class OpenFile:
 
     def _refusal(self, cause: str) -> FileFormatError:
         return FileFormatError(f"load: cannot read {self.path!r}: {cause}")
+
+    def close_between_reads(self) -> None:
+        """Give up its descriptor. Each read then opens it again, and fails if it has been replaced."""
+        self.path = os.path.realpath(self.path)
+        self.stream.close()
+
+    @contextmanager
+    def _opened(self) -> Iterator[None]:
+        if not self.stream.closed:
+            yield
+            return
+        with suppress(FileNotFoundError):
+            self.stream = open(self.path, "rb")  # noqa: SIM115
+        with closing(self.stream):
+            if self.stream.closed or not os.path.samestat(os.fstat(self.stream.fileno()), self._status):
+                raise ReplacedError(f"load: {self.path!r} was replaced while it was read. Load it again")
+            yield
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -92,10 +115,10 @@ class OpenFile:
         """A tensor that `read` makes of this file's bytes."""
 
         def checked(allocate: Allocate) -> Tensor:
-            with self.reading(), about(name):
+            with self._opened(), self.reading(), about(name):
                 return read(allocate)
 
-        return LazyTensor(format, shape, checked)
+        return LazyTensor(format, shape, checked, self.is_plain)
 
     def tensor(self, spec: Spec, begin: int, allocate: Allocate) -> Tensor:
         """The row-major tensor whose planes follow one another from a byte on, which the file must have."""

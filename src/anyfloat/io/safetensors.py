@@ -52,6 +52,8 @@ _DTYPES = {format: name for name, format in _FORMATS.items()}
 _METADATA = "__metadata__"
 #: A tensor's description is in the metadata, under this and the tensor's name.
 _DESCRIBED = "anyfloat:"
+#: This metadata marks a file as plain. transformers 4 refuses any metadata that has no "format".
+_PLAIN = {"anyfloat": "plain", "format": "pt"}
 _LENGTH_BYTES = 8
 _CACHE_LINE = 64
 
@@ -65,7 +67,9 @@ class _Entry(NamedTuple):
 def read(file: OpenFile) -> dict[str, LazyTensor]:
     header = _header(file.stream, file.size)
     start = file.stream.tell()
-    described = _descriptions(header.pop(_METADATA, None))
+    metadata = header.pop(_METADATA, None)
+    described = _descriptions(metadata)
+    file.is_plain = _PLAIN.items() <= (metadata or {}).items()
     entries = {}
     for name, fields in header.items():
         with about(name):
@@ -138,11 +142,11 @@ def _check_coverage(entries: Mapping[str, _Entry], available: int) -> None:
         raise Unreadable(f"it {fault}: its tensors take {covered} bytes, and {available} are there")
 
 
-def write(file: BinaryIO, values: Mapping[str, Value]) -> None:
+def write(file: BinaryIO, values: Mapping[str, Value], is_plain: bool = False) -> None:
     if _METADATA in values:
         raise ArgumentError(f"save: safetensors reserves the name {_METADATA!r}; give the tensor another")
     specs = {name: spec_of(value) for name, value in values.items()}
-    metadata = {}
+    metadata = dict(_PLAIN) if is_plain else {}
     for name, spec in specs.items():
         if not is_native(spec):
             metadata[_DESCRIBED + name] = descriptions.describe(spec)

@@ -18,7 +18,7 @@ DEFAULT_BYTES = 5 * 10**9
 _Groups = list[dict[str, int]]
 
 
-def write(path: str, values: Mapping[str, Value], limit: int) -> None:
+def write(path: str, values: Mapping[str, Value], limit: int, is_plain: bool) -> None:
     """Write shards of up to `limit` bytes, and their index.
 
     Replacing the index is the one step from the old checkpoint to the new, so no shard may be overwritten
@@ -37,7 +37,7 @@ def write(path: str, values: Mapping[str, Value], limit: int) -> None:
     with staging(index.parent, path) as stage:
         for name, group in zip(tagged, groups, strict=True):
             with stage.open(name, mode) as file:
-                safetensors.write(file, {each: values[each] for each in group})
+                safetensors.write(file, {each: values[each] for each in group}, is_plain)
         stage.take_turn(index.name)
         if _are_free(index.parent, usual):
             for source, target in zip(tagged, usual, strict=True):

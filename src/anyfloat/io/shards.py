@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -34,11 +35,16 @@ def _weight_map(file: OpenFile) -> dict[str, str]:
 
 def read(index: OpenFile) -> dict[str, LazyTensor]:
     weight_map = _weight_map(index)
+    shard_names = dict.fromkeys(weight_map.values())
+    # A shard that stays open outlasts a save over it, but a process may have only so many files open.
+    stay_open = sys.platform == "win32" or not 0 < os.sysconf("SC_OPEN_MAX") < 4 * len(shard_names)
     shards = {}
-    for shard_name in dict.fromkeys(weight_map.values()):
+    for shard_name in shard_names:
         shard = OpenFile(os.path.join(os.path.dirname(index.path), shard_name), is_mapped=index.is_mapped)
         with shard.reading():
             shards[shard_name] = safetensors.read(shard)
+        if not stay_open:
+            shard.close_between_reads()
     for name, shard_name in weight_map.items():
         if name not in shards[shard_name]:
             raise Unreadable(
@@ -83,7 +89,7 @@ def own(index: Path) -> set[str]:
 
 def unlisted(folder: Path, names: Iterable[str], but_for: str | None = None) -> list[str]:
     """The names that no index in a folder leads to, even by a link. The index `but_for` does not count."""
-    indexes = [name for name in os.listdir(folder) if ".json" in name.lower() and name != but_for]
+    indexes = [name for name in os.listdir(folder) if name != but_for]
     listed = {
         os.path.realpath(folder / shard_name) for name in indexes for shard_name in _listed(folder / name)
     }
@@ -92,6 +98,8 @@ def unlisted(folder: Path, names: Iterable[str], but_for: str | None = None) -> 
 
 def _listed(path: Path) -> set[str]:
     """The shards of a file that may be an index, whatever it has been renamed to."""
+    if not os.path.isfile(path):
+        return set()
     try:
         file = OpenFile(str(path))
         if SUFFIX not in path.name.lower() and b"weight_map" not in file.stream.read(_SNIFFED_BYTES):

@@ -256,3 +256,41 @@ def test_nothing_that_is_loaded_stays_backed_by_the_file(tmp_path, loader):
     with open(tmp_path / "model.safetensors", "r+b") as file:
         file.write(bytes(os.fstat(file.fileno()).st_size))
     assert {name: x.tolist() for name, x in tensors.items()} == before
+
+
+@pytest.mark.parametrize("name", ["chat_template.jinja", "generation_config.json"])
+@pytest.mark.parametrize("touched", ["config.json", "model.safetensors"])
+@pytest.mark.parametrize("target", ["second", "out"])
+def test_edits_count_when_another_file_has_been_rewritten(tmp_path, models, name, touched, target):
+    folder = tmp_path / "second"
+    (folder / name).write_text("{ }")
+    shutil.copyfile(folder / touched, tmp_path / "copy")
+    os.replace(tmp_path / "copy", folder / touched)
+    af.models.save(tmp_path / target, models[1])
+    assert (tmp_path / target / name).read_text() == "{ }"
+
+
+@pytest.mark.parametrize("config", [None, '{"learning_rate": 0.1}', "[]", "not JSON"])
+def test_shards_that_are_not_the_old_models_stay(tmp_path, models, config):
+    folder = tmp_path / "out"
+    af.models.save(folder, models[0])
+    if config:
+        (folder / "model.safetensors").unlink()
+        (folder / "config.json").write_text(config)
+    af.save(folder / INDEX, {"a": np.arange(2), "b": np.arange(3)}, max_shard_bytes=1)
+    for _ in range(2):
+        af.models.save(folder, models[1])
+        assert [x.tolist() for x in af.load(folder / INDEX).values()] == [[0, 1], [0, 1, 2]]
+    assert logits(af.models.load(folder)) == logits(models[1])
+
+
+@pytest.mark.parametrize("name", ["chat_template.jinja", "generation_config.json"])
+def test_an_equal_config_does_not_make_a_folder_the_models_own(tmp_path, models, name):
+    tuned = write_llama(tmp_path / "tuned", **SMALL)
+    (tuned / name).write_text("{}")
+    for folder in (tuned, tmp_path / "first"):  # the second was its own, until another model was saved there
+        af.models.save(folder, af.models.load(tuned))
+        before = tree(folder)
+        with pytest.raises(af.ArgumentError, match=f"another model's {name}"):
+            af.models.save(folder, models[0])
+        assert tree(folder) == before

@@ -5,6 +5,7 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors
 
 import anyfloat as af
 from anyfloat.cli import main
@@ -16,6 +17,9 @@ WEIGHTS = np.random.default_rng(0).normal(0, 0.3, (8, 32)).astype("f4")
 CODES = WEIGHTS.astype(E4M3)
 SCALES = np.full((8, 1), 0.01, "f4")
 SIGNED = WEIGHTS[:, 0].copy()
+UNIT = WEIGHTS / abs(WEIGHTS).max()
+FULL = (UNIT * 448).astype(E4M3)
+INDEX = "model.safetensors.index.json"
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +46,19 @@ def _in_tmp_path(tmp_path, monkeypatch):
         {"wq.data": np.ones((8, 16), "u1"), "wq.sf": SCALES.astype(ml_dtypes.float8_e8m0fnu)},
         {"codes": CODES, "scales": SCALES},
         {"wq/kernel": CODES, "wq/kernel_step": SCALES},
-        {"wq.weight": (WEIGHTS * 448 / abs(WEIGHTS).max()).astype(E4M3)},
+        {"wq.q": (UNIT * 6).astype(ml_dtypes.float4_e2m1fn), "wq.s": SCALES},
+        {"wq.q": (UNIT * 6).astype(ml_dtypes.float4_e2m1fn), "wq.s": np.full((8, 2), 3, E4M3)},
+        {"wq.q": (UNIT * 240).astype(E4M3), "wq.s": SCALES[:, 0]},
+        {"wq.q": FULL, "wq.inverse": np.float32(5000)},
+        {"wq.q": (UNIT * 127).astype("i1"), "wq.s": SCALES},
+        {"wq.q": (UNIT * 127).astype("i1"), "wq.s": np.float32(2)},
+        {"wq.q": np.tile(FULL, (17, 5)), "wq.s": np.ones((2, 2), "f2")},
+        {"w_q": np.ones((8, 16), "u1"), "w_s": SCALES.T},
+        {"bias_proj.q": FULL, "bias_proj.s": SCALES},
+        {"a": FULL, "b": np.float32(0.01)},
+        {"l.q_weight": np.ones((32, 8), "i4"), "l.q_scale": np.ones((2, 4), "i4")},
+        {"wq.weight": np.zeros((8, 32), E4M3), "wq.scale": np.float32(2)},
+        {"wq.weight": CODES, "wq.weight_scaler": np.ones(8, "f4")},
     ],
     ids=" ".join,
 )
@@ -60,6 +76,70 @@ def test_codes_with_no_known_scale_are_refused(tmp_path, capsys, tensors):
     assert not (tmp_path / "out.npz").exists()
 
 
+def assert_opens(path, tensors):
+    assert main(["convert", path, "again.npz", "--dtype", "f32"]) == 0
+    assert main(["sweep", path, "--formats", "f16"]) == 0
+    for result in (af.load("again.npz"), af.models.load_weights(".")):
+        assert {name: x.tolist() for name, x in result.items()} == {
+            name: x.astype(float).tolist() for name, x in tensors.items()
+        }
+
+
+@pytest.mark.parametrize(
+    "tensors",
+    [
+        {"q.weight": CODES, "q.lora_A": CODES[:4], "q.lora_B": np.zeros((8, 4), "f4")},
+        {"weight": CODES, "bias": SCALES[:, 0], "step": np.float32(100), "lr": np.float32(0.001)},
+        {"l.weight": CODES, "l.weight_u": SIGNED, "l.step": np.int64(3)},
+        {"l.weight_v": CODES, "l.weight_g": np.ones((8, 1), E4M3)},
+        {"codebook.weight": CODES, "codebook.cluster_size": np.arange(8, dtype="f4")},
+        {"attn.relative_coords_table": CODES.reshape(1, 8, 16, 2), "attn.logit_scale": np.ones((4, 1, 1))},
+        {"attn.relative_position_index": np.ones((8, 8), "i4"), "attn.logit_scale": np.ones((4, 1, 1))},
+        {"x": np.linspace(-448, 448, 256).reshape(8, 32).astype(E4M3)},
+        {"tokens": np.ones((8, 32), "i4"), "scale": np.float32(0.5), "w": np.ones((4, 4), "f4")},
+        {"images": np.full((8, 4, 4), 255, "u1"), "scale": np.float32(1 / 255)},
+        {"train.images": np.full((8, 4, 4), 255, "u1"), "train.labels": np.ones((8, 1), "u1")},
+    ],
+    ids=" ".join,
+)
+def test_what_only_stands_beside_narrow_values_is_no_scale(tensors):
+    tensors = tensors | {"other.weight": WEIGHTS}
+    af.save("model.safetensors", tensors)
+    assert_opens("model.safetensors", tensors)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", INDEX, "x.npz"])
+def test_what_convert_wrote_is_known_to_be_plain(tmp_path, name):
+    tensors = {"fc.weight": FULL.astype("f4"), "fc.scale": SCALES[:, 0]}
+    af.save("wide.npz", tensors)
+    assert main(["convert", "wide.npz", name, "--dtype", "e4m3"]) == 0
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": FP8}))
+    if name == "x.npz":
+        assert list(np.load(name)) == list(tensors)
+        assert main(["convert", name, "model.safetensors", "--dtype", "e4m3"]) == 0
+    with safetensors.safe_open(next(tmp_path.glob("*.safetensors")), "numpy") as file:
+        assert (set(file.keys()), file.metadata()["format"]) == (set(tensors), "pt")
+    assert_opens(name, tensors)
+
+
+def test_a_config_speaks_for_the_files_of_its_model(tmp_path, capsys):
+    def status(name, tensors, config):
+        af.save(name, tensors)
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        (tmp_path / "out.npz").unlink(missing_ok=True)
+        return main(["convert", name, "out.npz", "--dtype", "f32"])
+
+    alone = {"wq.weight": CODES}
+    assert status("mine.safetensors", alone, {"quantization_config": FP8}) == 0
+    assert status("part2.safetensors", {"wq.weight": FULL}, {"quantization_config": FP8}) != 0
+    assert status("model-00001-of-00002.safetensors", alone, {"quantization_config": FP8}) != 0
+    assert "no scales for wq.weight" in capsys.readouterr().err
+    pair = alone | {"wq.step": SCALES}
+    assert status("model.safetensors", pair, {"anyfloat": {"version": 1}}) == 0
+    assert status("theirs.safetensors", pair, {"anyfloat": {"version": 1}}) != 0
+    assert "wq.step" in capsys.readouterr().err
+
+
 def test_plain_narrow_weights_are_converted_again():
     gain = np.ones(8, "f4")
     matrices = ["fc.weight", "fc.lora.weight", "conv.weight", "attn.in_proj_weight", "w", "text_projection"]
@@ -68,6 +148,7 @@ def test_plain_narrow_weights_are_converted_again():
     others |= {"fc.input_scale": SCALES, "mask": np.ones((8, 8), "u1"), "mask_sum": gain}
     af.save("wide.npz", dict.fromkeys(matrices, WEIGHTS) | others)
     assert main(["convert", "wide.npz", "narrow.npz", "--dtype", "e4m3"]) == 0
+    af.save("narrow.npz", af.load("narrow.npz"))  # without the mark of convert
     assert main(["convert", "narrow.npz", "again.npz", "--dtype", "f32"]) == 0
     result = af.load("again.npz")
     for name, expected in (dict.fromkeys(matrices, CODES.astype("f4")) | others).items():

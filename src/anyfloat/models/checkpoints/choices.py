@@ -63,6 +63,6 @@ class Formats:
     def check_all_used(self) -> None:
         if self._unmatched:
             raise ArgumentError(
-                f"models.load: no layer matches {min(self._unmatched)!r} in dtype; they have names such as "
-                f"{', '.join(self._layers[:8])}"
+                f"models.load: no layer matches {min(self._unmatched)!r} in dtype; only those with a weight "
+                f"matrix take a format, such as {', '.join(self._layers[:8])}"
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -29,18 +30,27 @@ class _Range(NamedTuple):
     floor: float
 
 
-def checked(name: str, x: Tensor, format: Format, convert: Callable[[Format], Tensor]) -> Tensor:
+def checked(
+    name: str, x: Tensor, format: Format, convert: Callable[[Format], Tensor], *, is_matrix: bool = True
+) -> Tensor:
     """Convert `x` to a format with `convert`, and raise if values overflow, are clamped or mostly vanish."""
     result = convert(format)
     if (damage := _damage(x, result)) is None:
         return result
     del result
     remedies = []
-    for candidates in ([each for each in _SCALED if each.bits >= min(format.bits, 8)], _WIDE):
+    scaled = [each for each in _SCALED if is_matrix and each.bits >= min(format.bits, 8)]
+    for candidates in (scaled, _WIDE):
         if remedy := next((each for each in candidates if not _damage(x, convert(each))), None):
             remedies.append(str(remedy))
+    if is_matrix:
+        pattern = re.sub(r"[^\w./-]", "?", name)
+        advice = f"To change it alone, give --dtype '{pattern}={remedies[-1]},*={format}'"
+    else:
+        advice = f"It has the format of the activations, which no pattern sets: give --dtype '{remedies[-1]}'"
     raise FormatError(
-        f"convert: {format} would destroy {name}: {damage}. Use {' or '.join(remedies)}, which would hold it"
+        f"convert: {format} would destroy {name}: {damage}. Use {' or '.join(remedies)}, which would hold "
+        f"it. {advice}"
     )
 
 

@@ -8,22 +8,29 @@ from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from anyfloat.errors import Error, ModelError
+from anyfloat.io import shards
 from anyfloat.io.staging import clear_leftovers
+from anyfloat.models.checkpoints.weights import FILE
 from anyfloat.models.sources import Source
 
 CONFIG = "config.json"
+INDEX = FILE + shards.SUFFIX
 Edition: TypeAlias = tuple[int, int] | None
 _T = TypeVar("_T")
 _MOST_READS = 100
 
 
-def edition_of(folder: Path) -> Edition:
-    """A stamp of the folder's config, which stays the same until another model is saved there."""
+def edition_of(folder: Path, name: str = CONFIG) -> Edition:
+    """What tells a file in a folder from any that a save puts in its place."""
     try:
-        status = os.stat(folder / CONFIG)
+        status = os.stat(folder / name)
     except OSError:
         return None
     return status.st_ino, status.st_mtime_ns
+
+
+def _editions_of_model(folder: Path) -> tuple[Edition, Edition]:
+    return edition_of(folder), edition_of(folder, FILE) or edition_of(folder, INDEX)
 
 
 def read_whole(source: Source, read: Callable[[], _T]) -> _T:
@@ -60,20 +67,28 @@ class Companions:
         self._source = source
         self._names = names
         self._kept: dict[str, bytes] = {}
-        self._edition = source.folder and edition_of(source.folder)
+        #: The editions of the config and the weights, in each folder that the model has been in.
+        self._homes: dict[str, tuple[Edition, Edition]] = {}
         if source.folder:
+            self.note_home(source.folder)
             self.read()
 
-    def note_save(self, folder: Path) -> None:
-        """A model that is saved where it came from still has its files there."""
-        own = self._source.folder
-        if own and edition_of(own) == edition_of(folder):
-            self._edition = edition_of(own)
+    def note_home(self, folder: Path) -> None:
+        """Note that a folder holds this model now."""
+        self._homes[os.path.realpath(folder)] = _editions_of_model(folder)
+
+    def is_home(self, folder: Path) -> bool:
+        """Whether the model came from a folder or was saved there, and no other has taken its place.
+
+        Another model replaces both the config and the weights. A change to one of them is an edit.
+        """
+        noted = self._homes.get(os.path.realpath(folder), (None, None))
+        return any(old and old == new for old, new in zip(noted, _editions_of_model(folder), strict=True))
 
     def read(self) -> tuple[dict[str, bytes], list[str]]:
         """The files' contents, and the names that could not be asked for. Edits since loading count."""
         folder = self._source.folder
-        if folder and edition_of(folder) != self._edition:
+        if folder and not self.is_home(folder):
             return self._kept, []
         paths, unknown = self._source.files(self._names)
         self._kept = {name: path.read_bytes() for name, path in paths.items()}

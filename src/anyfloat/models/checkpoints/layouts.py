@@ -15,11 +15,11 @@ from anyfloat.layout import Shape
 from anyfloat.models.checkpoints.configs import Config
 from anyfloat.models.checkpoints.packing import Packing, packing_of
 from anyfloat.models.checkpoints.scales import (
-    fills_its_format,
     find_stray_scale,
     is_activation_scale,
     is_part_of_weight,
     is_weight,
+    looks_like_codes,
     may_be_codes,
 )
 from anyfloat.models.checkpoints.schemes import MXFP4, TENSOR, Scheme, modelopt, schemes_of
@@ -29,12 +29,15 @@ from anyfloat.models.sources import Source
 _MODELOPT_FILE = "hf_quant_config.json"
 _SCALES = re.compile(r"(.+)\.(weight_scale(?:_inv)?|scale)")
 _BLOCKS = re.compile(r"(.+)([._])blocks")
+_MODEL_FILE = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 _TENSOR_SCALES = ("weight_scale_2", "weight_global_scale")
 _REMEDY = "use the model from before it was quantised, with dtype="
 
 
 def assembled(tensors: LazyTensors, config: Config, source: Source) -> LazyTensors:
     """Join each weight's codes and scales into one block tensor, which is put together when it is read."""
+    if _are_marked_plain(tensors):
+        return tensors
     schemes = _schemes(tensors, config, source)
     result = LazyTensors(tensors.entries)
     for name in tensors:
@@ -60,16 +63,35 @@ def assembled(tensors: LazyTensors, config: Config, source: Source) -> LazyTenso
 
 
 def assembled_file(path: Path, tensors: LazyTensors) -> LazyTensors:
-    """Join the codes and scales in one file as `assembled` does, by any config that lies beside it."""
+    """Join the codes and scales in one file as `assembled` does, by any config that lies beside it.
+
+    That config speaks for its model's own files, and for others only if it may explain a tensor of theirs.
+    """
+    if _are_marked_plain(tensors) or not any(_may_be_part(*item) for item in tensors.entries.items()):
+        return tensors
     source = Source(path.parent)
     beside = source.file("config.json")
-    config = Config(read_json(beside) if beside else {}, f"the config beside {path}")
-    return assembled(tensors, config, source)
+    is_the_models = _MODEL_FILE.fullmatch(path.name)
+    applies = beside and (is_the_models or any(_needs_config(name, tensors) for name in tensors))
+    values = read_json(beside) if beside and applies else {}
+    if not is_the_models:
+        values.pop("anyfloat", None)
+    return assembled(tensors, Config(values, f"the config beside {path}"), source)
 
 
-def has_parts(tensors: LazyTensors) -> bool:
-    """Whether any tensor may be the codes or the scales of a weight that is stored in parts."""
-    return any(is_part_of_weight(name) or may_be_codes(name, x) for name, x in tensors.entries.items())
+def _are_marked_plain(tensors: LazyTensors) -> bool:
+    return all(isinstance(x, LazyTensor) and x.is_plain for x in tensors.entries.values())
+
+
+def _may_be_part(name: str, x: Entry) -> bool:
+    return is_part_of_weight(name) or may_be_codes(name, x)
+
+
+def _needs_config(name: str, tensors: LazyTensors) -> bool:
+    if is_part_of_weight(name) or _BLOCKS.fullmatch(name):
+        return True
+    match = _SCALES.fullmatch(name)
+    return f"{match[1]}.weight" in tensors if match else looks_like_codes(name, tensors)
 
 
 def _schemes(tensors: LazyTensors, config: Config, source: Source) -> list[Scheme] | None:
@@ -96,14 +118,17 @@ def _check_nothing_is_left(
     """Refuse leftover codes, which would pass for weights, and scales, which would pass for matrices."""
     for name in filter(is_part_of_weight, tensors):
         raise _undecodable(source, f"the tensor {name}", schemes)
+    if schemes is None and "anyfloat" in config.values:
+        return
     if stray := find_stray_scale(tensors):
         codes, scale = stray
         what = f"codes of {tensors.entries[codes].dtype} in {codes} and what may be their scale in {scale}"
-        raise _undecodable(source, what, schemes)
+        raise ModelError(
+            f"{_undecodable(source, what, schemes)}. Or read the two with anyfloat.load, and save their "
+            "product if that is their scale, or each in a file of its own if it is not"
+        )
     for name, x in tensors.entries.items():
-        if not may_be_codes(name, x) or not is_weight(name, x):
-            continue
-        if schemes or ("anyfloat" not in config.values and fills_its_format(name, tensors)):
+        if schemes and may_be_codes(name, x) and is_weight(name, x):
             raise ModelError(
                 f"models.load: {source.name} has no scales for {name}, which holds codes of {x.dtype}; give "
                 f"the whole checkpoint with its config, or {_REMEDY}"

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, OperandError
+from anyfloat.errors import ArgumentError, Error, OperandError
 from anyfloat.formats import Format
 from anyfloat.io import commits, safetensors, shards
 from anyfloat.io.staging import clear_leftovers, existing_mode, staging
 from anyfloat.models.architectures.pretrained import Model
 from anyfloat.models.checkpoints.configs import NO_WEIGHTS_FOR_TRANSFORMERS
-from anyfloat.models.checkpoints.folders import CONFIG
+from anyfloat.models.checkpoints.folders import CONFIG, INDEX
 from anyfloat.models.checkpoints.rebuilding import check_loads_back
 from anyfloat.models.checkpoints.weights import FILE
 from anyfloat.models.reading import read_json
@@ -25,7 +25,8 @@ from anyfloat.models.reading import read_json
 VERSION = 1
 #: These options of a config say how the weights are stored, and not which model it is.
 _REWRITTEN = ("anyfloat", "quantization_config", "transformers_weights")
-_INDEX = FILE + shards.SUFFIX
+#: A config.json with none of these options is not a model's.
+_NAMING = {"model_type", "architecture", "architectures"}
 
 
 def save(folder: str | os.PathLike[str], model: Model) -> None:
@@ -50,7 +51,7 @@ def save(folder: str | os.PathLike[str], model: Model) -> None:
     files = files | {CONFIG: json.dumps(config, indent=2).encode() + b"\n"}
     lacking = [name for name in model._companions if name not in files]
     clear_leftovers(place)
-    _check_nothing_stale(place, config, lacking)
+    _check_nothing_stale(place, model, lacking)
     modes = {name: existing_mode(place / name) for name in (FILE, *files)}
     if unknown:
         warnings.warn(
@@ -65,9 +66,9 @@ def save(folder: str | os.PathLike[str], model: Model) -> None:
             with stage.open(name, modes[name]) as file:
                 file.write(data)
         stage.take_turn(CONFIG)
-        _check_nothing_stale(place, config, lacking)  # another save may have come first
+        _check_nothing_stale(place, model, lacking)  # another save may have come first
         commits.at_once(stage.path, CONFIG, _old_weights(place))
-    model._files.note_save(place)
+    model._files.note_home(place)
 
 
 def _config(model: Model, tensors: dict[str, Tensor], compute: Format | None) -> dict[str, Any]:
@@ -91,20 +92,27 @@ def _is_plain(x: Tensor) -> bool:
 
 def _old_weights(folder: Path) -> list[str]:
     """The files of the model in a folder that other readers would take for this one's weights or scales."""
-    if not (folder / CONFIG).exists():
+    if not _has_model_config(folder):
         return []
-    names = [name for name in (_INDEX, "hf_quant_config.json") if (folder / name).is_file()]
-    own = [name for name in sorted(shards.own(folder / _INDEX)) if os.path.lexists(folder / name)]
-    return names + shards.unlisted(folder, own, but_for=_INDEX)
+    names = [name for name in ["hf_quant_config.json"] if (folder / name).is_file()]
+    if (folder / FILE).is_file() or not (folder / INDEX).is_file():  # readers look for the one file first
+        return names
+    own = [name for name in sorted(shards.own(folder / INDEX)) if os.path.lexists(folder / name)]
+    return [*names, INDEX, *shards.unlisted(folder, own, but_for=INDEX)]
 
 
-def _check_nothing_stale(folder: Path, config: dict[str, Any], lacking: Collection[str]) -> None:
-    """Refuse a folder with another model's chat template or end tokens, which would pass for this one's."""
+def _has_model_config(folder: Path) -> bool:
+    try:
+        return (folder / CONFIG).is_file() and not _NAMING.isdisjoint(read_json(folder / CONFIG))
+    except Error:
+        return False
+
+
+def _check_nothing_stale(folder: Path, model: Model, lacking: Collection[str]) -> None:
+    """Refuse a folder in which another model's chat template or end tokens would pass for this one's."""
     stale = [name for name in lacking if (folder / name).exists()]
-    if stale and (folder / CONFIG).is_file():
-        rewritten = dict.fromkeys((*_REWRITTEN, "tie_word_embeddings"))
-        if read_json(folder / CONFIG) | rewritten != config | rewritten:
-            raise ArgumentError(
-                f"models.save: {folder} has another model's {', '.join(stale)}, which this one would use; "
-                "remove that, or give a new folder"
-            )
+    if stale and (folder / CONFIG).is_file() and not model._files.is_home(folder):
+        raise ArgumentError(
+            f"models.save: {folder} has another model's {', '.join(stale)}, which this one would use; "
+            "remove that, or give a new folder"
+        )

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import permutations
 
 import anyfloat as af
-from anyfloat.formats import BlockFormat, FloatFormat
+from anyfloat.formats import BlockFormat, Format
 from anyfloat.io.lazy import Entry, LazyTensors
+from anyfloat.layout import Shape
 
 #: A weight cannot be read without these tensors, under the schemes whose names are known.
 _PART = re.compile(
@@ -22,8 +26,13 @@ _OF_ACTIVATIONS = re.compile(
 _SCALE_WORD = re.compile(r"scal(e|ing)|amax|absmax|zero", re.IGNORECASE)
 _JUST_SCALE = re.compile(r"_?q?scales?", re.IGNORECASE)
 _WEIGHT_SUFFIX = re.compile(r"(^|[._/])(weight|kernel)$")
-#: No trained weight comes near this, so a tensor that does so was scaled to fill its format.
-_LARGEST_WEIGHT = 200
+_NO_SCALE = re.compile(r"bias|logit_scale")
+#: Trained weights stay under this, so a tensor that reaches it has been divided by a scale.
+_LARGEST_WEIGHT = 32
+#: A scale shrinks codes to the size of weights. Counts, gains and variances are mostly larger than this.
+_SMALL = 0.5
+#: The least and the largest of a tensor's values.
+_Extremes = tuple[float, float]
 
 
 def is_part_of_weight(name: str) -> bool:
@@ -50,27 +59,31 @@ def is_weight(name: str, x: Entry) -> bool:
 
 
 def find_stray_scale(tensors: LazyTensors) -> tuple[str, str] | None:
-    """The names of some codes, and of a tensor that may be their scale, whatever that is called."""
+    """The names of some codes, and of a tensor that may be their scale, whatever the two are called."""
+    extremes = cache(lambda name: _extremes(tensors[name]))
     layers: dict[str, str] = {}
-    parents: dict[str, str] = {}
-    # Where several have one parent, the largest stands for them.
-    for name, x in sorted(tensors.entries.items(), key=lambda item: math.prod(item[1].shape)):
-        if may_be_codes(name, x):
-            layers[_layer_of(name)] = name
-            parents[name.rpartition(".")[0]] = name
-    for name, x in tensors.entries.items() if layers else ():
-        parent, _, last = name.rpartition(".")
-        owners = [layers[each] for each in _possible_layers(name, tensors) if each in layers]
-        if parent in parents and (_JUST_SCALE.fullmatch(last) or (x.ndim >= 2 and _says_scale(last, x))):
-            owners.append(parents[parent])
-        for codes in owners:
-            if _may_scale(name, codes, tensors):
+    children = defaultdict[str, list[str]](list)
+    for name, x in tensors.entries.items():
+        if not may_be_codes(name, x):
+            continue
+        for scale in (name.removesuffix("weight") + each for each in ("scale", "scales")):
+            if is_weight(name, x) and scale in tensors:
+                return name, scale
+        layers[_layer_of(name)] = name
+        children[_parent_of(name)].append(name)
+    for name in tensors if layers else ():
+        parent = _parent_of(name)
+        # The top level of a file is no layer, so a name there does not tie a tensor to the others.
+        near = dict.fromkeys(children[parent], bool(parent))
+        near |= {layers[each]: True for each in _possible_layers(name, tensors) if each in layers}
+        for codes, shares_layer in near.items():
+            if _may_scale(name, codes, tensors, extremes, shares_layer):
                 return codes, name
     return None
 
 
-def _says_scale(name: str, x: Entry) -> bool:
-    return x.dtype is af.float8_e8m0fnu or _SCALE_WORD.search(name) is not None
+def _parent_of(name: str) -> str:
+    return name.replace("/", ".").rpartition(".")[0]
 
 
 def _layer_of(name: str) -> str:
@@ -93,35 +106,71 @@ def _possible_layers(name: str, tensors: LazyTensors) -> Iterator[str]:
         yield layer
         if f"{layer}.weight" in tensors:
             return
-    if not others:
-        yield ""
 
 
-def _may_scale(name: str, codes: str, tensors: LazyTensors) -> bool:
-    """Whether a tensor may be the scale of some codes, given that its name ties it to their layer."""
-    size, codes_size = (math.prod(tensors.entries[each].shape) for each in (name, codes))
-    if not 0 < size < codes_size or is_activation_scale(name):
+def _may_scale(
+    name: str, codes_name: str, tensors: LazyTensors, extremes: Callable[[str], _Extremes], shares_layer: bool
+) -> bool:
+    """Whether a tensor is what a scale of some codes must be, and shows two signs of being one."""
+    scale = tensors.entries[name]
+    codes = tensors.entries[codes_name]
+    if not _can_scale(scale.dtype, codes.dtype) or not _tiles(scale.shape, codes.shape):
         return False
-    layer = _layer_of(codes)
-    if _says_scale(name.removeprefix(layer), tensors.entries[name]):
+    layer = _layer_of(codes_name)
+    own_name = name.removeprefix(layer if shares_layer and name.startswith(layer) else _parent_of(codes_name))
+    says_scale = scale.dtype is af.float8_e8m0fnu or _SCALE_WORD.search(own_name) is not None
+    if is_activation_scale(name) or _NO_SCALE.search(own_name):
+        return False
+    is_small = False
+    if scale.dtype.kind == "f":
+        least, largest = extremes(name)
+        if not says_scale and (least < 0 or largest == 0):
+            return False
+        is_small = largest <= _SMALL
+    # Images, tokens and masks are integers too, and stand beside labels and constants.
+    may_be_data = not is_weight(codes_name, codes) and codes.dtype is not af.int8
+    if may_be_data and (scale.ndim < 2 or not (says_scale or scale.dtype.kind == "f")):
+        return False
+    signs = sum((shares_layer, says_scale, is_small, scale.ndim >= 2))
+    return signs >= 2 or (signs == 1 and not may_be_data and _fills(codes.dtype, extremes(codes_name)))
+
+
+def _can_scale(scale: Format, codes: Format) -> bool:
+    """A scale is a float with more range than its codes, or an exponent in a byte."""
+    if scale.kind == "f" and not isinstance(scale, BlockFormat):
+        return codes.kind != "f" or scale.bits > codes.bits or scale is af.float8_e8m0fnu
+    return scale in (af.uint8, af.int8)
+
+
+def _tiles(scales: Shape, codes: Shape) -> bool:
+    """Whether each scale could have a tile of the codes, with the axes in any order or run together."""
+    count = math.prod(scales)
+    if not 0 < count < math.prod(codes):
+        return False
+    counts = [each for each in scales if each > 1]
+    if len(scales) == 1 and math.prod(codes) % count == 0:
         return True
-    if "bias" in name.removeprefix(layer) or not is_weight(codes, tensors.entries[codes]):
-        return False
-    # A plain layer has a weight and a bias alone. Under other names, a bias is told by its negative values.
-    return codes == f"{name.rpartition('.')[0]}.weight" or _is_positive(tensors[name])
+    return len(counts) <= 4 and any(
+        all(map(_divides, counts, sizes)) for sizes in permutations(codes, len(counts))
+    )
 
 
-def _is_positive(x: af.Tensor) -> bool:
-    return x.dtype.kind in "fiu" and bool(af.all(x >= 0)) and bool(af.any(x > 0))
+def _divides(count: int, size: int) -> bool:
+    """Whether an axis has so many blocks. The last may be short, if their length is a usual one."""
+    return size % count == 0 or any(math.ceil(size / 2**power) == count for power in range(4, 11))
 
 
-def fills_its_format(name: str, tensors: LazyTensors) -> bool:
-    """Whether the values are spread up to the format's largest, as dividing by a scale leaves them."""
-    entry = tensors.entries[name]
-    format = entry.dtype
-    if not isinstance(format, FloatFormat) or format.max < _LARGEST_WEIGHT or 0 in entry.shape:
-        return False
-    x = tensors[name]
-    if max(x.max().item(), -x.min().item()) != format.max:
-        return False
-    return bool(af.mean(abs(x), dtype=af.float32) > 1)
+def _extremes(x: af.Tensor) -> _Extremes:
+    return x.min().item(), x.max().item()
+
+
+def _fills(format: Format, extremes: _Extremes) -> bool:
+    largest = af.finfo(format).max if format.kind == "f" else af.iinfo(format).max
+    return max(map(abs, extremes)) >= min(0.75 * largest, _LARGEST_WEIGHT)
+
+
+def looks_like_codes(name: str, tensors: LazyTensors) -> bool:
+    """Whether a narrow weight's values are larger than weights are, or near their format's largest."""
+    x = tensors.entries[name]
+    is_narrow = may_be_codes(name, x) and is_weight(name, x) and 0 not in x.shape
+    return is_narrow and _fills(x.dtype, _extremes(tensors[name]))

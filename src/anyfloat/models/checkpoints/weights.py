@@ -153,11 +153,9 @@ class Weights:
 
     def _take_plain(self, name: str, shape: Sequence[int], format: Format) -> Tensor:
         x = self._take(name, shape)
-        return (
-            self._converted(name, x, format, x.astype)
-            if format.kind == x.dtype.kind == "f"
-            else x.astype(format)
-        )
+        if self._refuses_damage and format.kind == x.dtype.kind == "f":
+            return damage.checked(name, x, format, x.astype, is_matrix=False)
+        return x.astype(format)
 
     def plain(self, name: str, *shape: int) -> Tensor:
         """Take a tensor that is no weight matrix, such as a bias, in the format of the activations."""

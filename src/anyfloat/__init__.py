@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from anyfloat import autograd, memory
 from anyfloat import methods as _methods
+from anyfloat import pickles as _pickles
 from anyfloat.autograd.checkpoint import checkpoint
 from anyfloat.autograd.grad import grad, no_grad, value_and_grad
 from anyfloat.core.tensor import Tensor
@@ -557,6 +558,7 @@ __all__ = [
     "zeros_like",
 ]
 
+_pickles.install()
 
 if TYPE_CHECKING:
     from anyfloat import distributed, fft, lib, linalg, models, nn, optim, random

@@ -1,9 +1,13 @@
 """What the files in this folder hold. Each format holds its numbers exactly, so they are their own oracle."""
 
+import pickle
+from pathlib import Path
+
 import numpy as np
 
 import anyfloat as af
 
+FOLDER = Path(__file__).with_name("version1")
 REAL = np.array([[0.5, -1, 6, 0, 3], [1.5, 2, -4, 1, -0.5]])
 #: Each row reaches the top of e2m1, for scales that are no powers of two.
 FULL = REAL[:1] * [[1], [-0.5]]
@@ -53,3 +57,12 @@ def llama_weights():
         )
         for n, (name, shape) in enumerate(shapes.items())
     }
+
+
+#: The pickled models were given these.
+TOKENS = [1, 5, 2, 6]
+IMAGES = np.cos(np.arange(192, dtype=np.float32)).reshape(1, 3, 8, 8)
+
+
+def unpickled(name):
+    return pickle.loads((FOLDER / name).read_bytes())

@@ -3,24 +3,17 @@
 A new version of a stored form gets a new folder.
 """
 
-import pickle
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import anyfloat as af
-from tests.stored.contents import LONG, TENSORS, llama_weights
+from tests.stored.contents import FOLDER, LONG, TENSORS, llama_weights, unpickled
 from tests.support.models import llama_logits
 
-FOLDER = Path(__file__).with_name("version1")
 #: What `default_rng(7).integers(2**62, size=2)` gave the second time, in the release that saved it.
 NEXT_DRAW = [1340496024081885365, 3547730456355599980]
-
-
-def unpickled(name):
-    return pickle.loads((FOLDER / name).read_bytes())
 
 
 @pytest.mark.parametrize(

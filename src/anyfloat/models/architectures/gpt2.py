@@ -118,12 +118,6 @@ class GPT2(LanguageModel):
         position_embedding.weight = weights.plain("transformer.wpe.weight", self.context_length, hidden_size)
         self.lm_head = None if is_tied else Linear(weights, "lm_head", hidden_size, vocab_size, bias=False)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A stored pickle may hold the position embedding in a bare module."""
-        vars(self).update(state)
-        if type(self.transformer.wpe) is nn.Module:
-            self.transformer.wpe.__class__ = _Positions
-
     @property
     def _num_layers(self) -> int:
         return len(active_blocks(self.transformer.h))

@@ -1,5 +1,6 @@
 """The functions behind the layers, in PyTorch's spelling."""
 
+from anyfloat import pickles as _pickles
 from anyfloat.nn.functional.activations import (
     celu,
     elu,
@@ -148,3 +149,5 @@ __all__ = [
     "softplus",
     "tanh",
 ]
+
+_pickles.install()

@@ -155,3 +155,18 @@ def test_many_writes_to_one_tensor_keep_one_copy_of_it():
     before = af.memory.info().allocated
     af.checkpoint(function, af.ones(1024, requires_grad=True)).sum().backward()
     assert max(held) - before < 7 * log.nbytes
+
+
+@pytest.mark.parametrize("empty", [lambda x: af.empty(x.shape, device=x.device), af.empty_like])
+def test_a_buffer_that_is_filled_in_part(empty, device):
+    def block(x):
+        buffer = empty(x)
+        buffer[:8] = x[:8]
+        return af.tanh(buffer)[:8].sum()
+
+    x = af.zeros(4096, device=device, requires_grad=True)
+    loss = af.checkpoint(block, x)
+    dirty = [af.full(4096, number + 1.0, device=device) for number in range(8)]
+    del dirty  # the second run takes this memory
+    loss.backward()
+    assert x.grad.tolist() == [1] * 8 + [0] * 4088

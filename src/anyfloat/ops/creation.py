@@ -12,6 +12,7 @@ from anyfloat.core.apply import as_operand, run
 from anyfloat.core.arguments import as_integer, as_shape
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
+from anyfloat.core.saving import is_deferring
 from anyfloat.core.scalars import converter
 from anyfloat.core.tape import make_leaf, refuse_gradient
 from anyfloat.core.tensor import Tensor, allocate, positions
@@ -29,7 +30,7 @@ from anyfloat.formats import (
     int64,
 )
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.layout import AT_START, dense_blocks
+from anyfloat.layout import AT_START, Shape, dense_blocks
 from anyfloat.ops.elementwise.casts import astype, precise_on
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.interop.nested import from_python
@@ -55,6 +56,27 @@ def _fill(new: Tensor, value: Any) -> None:
     new[...] = value
     for storage in new._storages:
         storage.version = 0
+
+
+def _allocated(shape: Shape, format: Format, device: DeviceLike) -> Tensor:
+    if isinstance(format, BlockFormat):
+        return allocate(blocks.block_spec(format, shape, (-1,), resolve(device)))
+    return allocate(dense_spec(format, shape, resolve(device)))
+
+
+def _allocated_like(x: Tensor, dtype: FormatLike | None, device: DeviceLike) -> Tensor:
+    format = _format(dtype, x.dtype)
+    target_device = resolve(device or x.device)
+    if isinstance(format, BlockFormat) and format is x.dtype and x._spec.whole_blocks:
+        return allocate(spec_for(format, dense_blocks(x._spec.layout), target_device, AT_START, True))
+    return _allocated(x.shape, format, target_device)
+
+
+def _repeatable(new: Tensor) -> Tensor:
+    """Clear new memory inside a checkpoint, whose two runs must agree on every element."""
+    if is_deferring():
+        _fill(new, 0)
+    return new
 
 
 def _from_foreign(obj: Any) -> tuple[Tensor, bool]:
@@ -131,11 +153,8 @@ def empty(
     >>> af.empty((4, 6), dtype="e2m3").nbytes
     18
     """
-    format = _format(dtype, float32)
-    sizes = as_shape("empty", shape)
-    if isinstance(format, BlockFormat):
-        return _maybe_leaf(allocate(blocks.block_spec(format, sizes, (-1,), resolve(device))), requires_grad)
-    return _maybe_leaf(allocate(dense_spec(format, sizes, resolve(device))), requires_grad)
+    new = _allocated(as_shape("empty", shape), _format(dtype, float32), device)
+    return _maybe_leaf(_repeatable(new), requires_grad)
 
 
 def full(
@@ -159,7 +178,7 @@ def full(
         return asarray(
             broadcast_to(value, sizes), format, device=device, copy=True, requires_grad=requires_grad
         )
-    result = empty(sizes, format, device=device)
+    result = _allocated(sizes, format, device)
     if isinstance(format, BlockFormat):
         _fill(result, value)
     else:
@@ -208,15 +227,7 @@ def empty_like(
     >>> af.empty_like(af.eye(2)).shape
     (2, 2)
     """
-    x = asarray(x)
-    format = _format(dtype, x.dtype)
-    target_device = resolve(device or x.device)
-    if isinstance(format, BlockFormat) and format is x.dtype and x._spec.whole_blocks:
-        return _maybe_leaf(
-            allocate(spec_for(format, dense_blocks(x._spec.layout), target_device, AT_START, True)),
-            requires_grad,
-        )
-    return empty(x.shape, format, device=target_device, requires_grad=requires_grad)
+    return _maybe_leaf(_repeatable(_allocated_like(asarray(x), dtype, device)), requires_grad)
 
 
 def full_like(
@@ -234,7 +245,7 @@ def full_like(
     >>> af.full_like(af.arange(2), 7).tolist()
     [7, 7]
     """
-    result = empty_like(x, dtype, device=device)
+    result = _allocated_like(asarray(x), dtype, device)
     _fill(result, fill_value)
     return _maybe_leaf(result, requires_grad)
 

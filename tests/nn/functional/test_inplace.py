@@ -88,3 +88,22 @@ def test_what_may_not_change_only_gives_the_result(device):
         before = x.tolist()
         assert F.relu(x, inplace=True).tolist() == [max(each, 0) for each in before]
         assert x.tolist() == before
+
+
+@pytest.mark.parametrize("view_of", [lambda x: x[:1], lambda x: x.reshape(2, 1)], ids=["slice", "reshape"])
+def test_the_base_of_a_tracked_view_is_refused_and_not_stale(view_of, device):
+    hidden = af.asarray([-1.0, 2.0], device=device, requires_grad=True) * 3
+    F.relu(view_of(hidden), inplace=True)
+    with pytest.raises(af.GradientError, match="assign the result to the base"):
+        hidden.sum()
+
+
+def test_an_argument_of_grad_takes_the_result_and_the_callers_tensor_stays(device):
+    def loss(x):
+        F.relu(x, inplace=True)
+        return x.sum()
+
+    data = af.asarray([-1.0, 2.0, -3.0, 4.0], device=device)
+    batches = [data[:2], data[2:]]
+    assert [af.grad(loss)(each).tolist() for each in batches] == [[0, 1], [0, 1]]
+    assert data.tolist() == [-1, 2, -3, 4]

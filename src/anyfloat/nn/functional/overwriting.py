@@ -36,13 +36,15 @@ def overwritten(
 
 def _may_change(x: Tensor, record: tape.Record | None) -> bool:
     if record is not None:
-        return bool(record.parents)
+        return bool(record.parents) or record.name == "grad"  # an argument of `af.grad` is its own copy
     return x._storages[0].writable and x._spec.whole_blocks and not x._spec.repeats
 
 
 def _rebind(x: Tensor, result: Tensor) -> None:
     """`x` takes the result's memory. Its old values stay for the derivatives that saved them."""
-    if x._rewrites is None:
+    if x._rewrites is not None:
+        writes.supersede_base(x)
+    elif x._record and x._record.parents:
         writes.forget_history(x)
     names = ("_spec", "_storages", "_fields", "_record", "_rewrites")
     tape.remember(x, *names)

@@ -79,3 +79,31 @@ def test_without_a_scaler_the_format_clamps_as_it_is_defined_to():
         loss = 1000 * (w @ af.ones(1))
     loss.backward()
     assert w.grad.tolist() == [448]
+
+
+CONTINUATIONS = {
+    "seed": lambda hidden, gradient: hidden.backward(gradient),
+    "surrogate": lambda hidden, gradient: (hidden * gradient).sum().backward(),
+}
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, af.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("carry_on", CONTINUATIONS.values(), ids=CONTINUATIONS)
+def test_a_backward_pass_in_two_parts(carry_on, wrap, device):
+    w, x = af.ones(2, device=device, requires_grad=True), af.ones(2, device=device)
+    scaler, optimizer = af.optim.LossScaler(), af.optim.SGD([w], lr=0)
+    encoder = af.autocast("e4m3")(lambda: PRODUCTS["linear"](x, w))
+    second_part = wrap(lambda gradient: carry_on(encoder(), gradient))
+    for _ in range(3):  # with no scaler at work, e4m3 clamps
+        optimizer.zero_grad()
+        second_part(af.full(1, 1000.0, device=device))
+        assert w.grad.tolist() == [448, 448]
+    for _ in range(20):
+        optimizer.zero_grad()
+        detached = encoder().detach().requires_grad_()
+        scaler.scale(detached.sum()).backward()
+        second_part(detached.grad)
+        scaler.unscale_(optimizer)
+        scaler.step(optimizer)
+        scaler.update()
+    assert (w.grad.tolist(), scaler.get_scale()) == ([1, 1], 256)

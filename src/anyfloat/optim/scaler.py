@@ -16,7 +16,7 @@ from anyfloat.ops.creation import asarray, zeros
 from anyfloat.ops.elementwise.arithmetic import maximum
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import isfinite, where
-from anyfloat.ops.precision.loss_scale import marked
+from anyfloat.ops.precision import loss_scale
 from anyfloat.ops.reduction.multipass import Fold, Over
 from anyfloat.optim import checks
 from anyfloat.optim.fused import FusedOptimizer
@@ -111,7 +111,8 @@ class LossScaler:
             return type(outputs)(map(self.scale, outputs))
         loss = as_tensor("LossScaler.scale", outputs)
         wide = astype(loss, arithmetic_format(loss.dtype), copy=False)
-        return marked(wide * self._scale_on(loss.device))
+        capture.on_host(partial(loss_scale.open_iteration, self))
+        return loss_scale.marked(wide * self._scale_on(loss.device))
 
     def _check_finite(self, optimizer: Optimizer) -> None:
         """Count the gradients' elements that are not finite."""
@@ -194,6 +195,7 @@ class LossScaler:
             self._state["scale"][...] = _checked_scale("update", new_scale)
             self._state["total"][...] = 0
         capture.on_host(self._unscaled.clear)
+        capture.on_host(partial(loss_scale.close_iteration, self))
 
     def get_scale(self) -> float:
         """The present scale. This waits for the device, so call it outside a jitted function."""

@@ -4,6 +4,7 @@ A format without an infinity clamps a gradient that is too large, and the result
 under a loss scale, all that is computed from such a gradient becomes NaN.
 """
 
+import weakref
 from collections.abc import Sequence
 from contextvars import ContextVar
 from math import nan
@@ -18,6 +19,8 @@ from anyfloat.ops.results import evaluate
 from anyfloat.process.scopes import setting
 
 _is_scaled: ContextVar[bool] = ContextVar("scaled", default=False)
+#: The scalers that have scaled a loss in this thread or task, and have not been updated since.
+_open_scalers = ContextVar[frozenset[weakref.ref[object]]]("open scalers", default=frozenset())
 
 
 class _ScaledLoss(tape.Record):
@@ -31,12 +34,27 @@ def marked(loss: Tensor) -> Tensor:
     return loss
 
 
+def open_iteration(scaler: object) -> None:
+    _open_scalers.set(_open_scalers.get() | {weakref.ref(scaler)})
+
+
+def close_iteration(scaler: object) -> None:
+    _open_scalers.set(frozenset(each for each in _open_scalers.get() if each() not in (None, scaler)))
+
+
+def is_iteration_open() -> bool:
+    scalers = _open_scalers.get()
+    return bool(scalers) and any(each() is not None for each in scalers)
+
+
 def passing_back(records: Sequence[tape.Record]) -> setting:
     """A context for a backward pass through these records, which notes whether a loss among them is scaled.
 
-    A pass that a derivative runs inside another is scaled too.
+    A pass that a derivative runs inside another is scaled too. So is any pass between a scaler's `scale` and
+    its `update`, which may carry on from a scaled gradient, as `hidden.backward(detached.grad)` does.
     """
-    return setting({_is_scaled: _is_scaled.get() or _ScaledLoss in map(type, records)})
+    is_scaled = _is_scaled.get() or is_iteration_open() or _ScaledLoss in map(type, records)
+    return setting({_is_scaled: is_scaled})
 
 
 def _clamps_at(format: Format, wide: Format) -> float | None:

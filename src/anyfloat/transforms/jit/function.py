@@ -13,7 +13,7 @@ from anyfloat.core import capture, tape, watches, writes
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import GradientError, OperandError
-from anyfloat.ops.precision import autocast
+from anyfloat.ops.precision import autocast, loss_scale
 from anyfloat.process.locks import Lock
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.plans import is_listened_to, listening
@@ -90,6 +90,7 @@ class _Jitted:
             keywords and key_of(keywords, tensors),
             tape.is_recording(),
             autocast.chosen(),
+            loss_scale.is_iteration_open(),
         )
         if is_listened_to() or Symbol in map(type, tensors):  # inside jit, explain or fuse
             return self._function(*arguments, **keywords)

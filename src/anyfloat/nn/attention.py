@@ -118,7 +118,9 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        inputs = [as_tensor(_OP, each) for each in (query, key, value)]
+        # One array that is given several times becomes one tensor, so that self-attention is recognised.
+        tensors = {id(each): as_tensor(_OP, each) for each in (query, key, value)}
+        inputs = [tensors[id(each)] for each in (query, key, value)]
         self._check(*(each.shape for each in inputs))
         is_batched = inputs[0].ndim == 3
         outer = inputs[0].shape

@@ -433,3 +433,33 @@ def test_missing_values_reach_no_derivative(function, device):
     whole, kept = (outcomes(function, [af.asarray(each, device=device)], 2) for each in (x, x[[0, 2, 3]]))
     for one, other in zip(whole[1:], kept[1:], strict=True):
         np.testing.assert_allclose(values_of(one), np.insert(values_of(other), 1, 0), 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4", "q8_0"])
+def test_padding_sets_no_scale_of_a_block_format(format, device):
+    layer = nn.TransformerEncoderLayer(32, 2, 32, dropout=0.0, device=device)
+    padding = af.asarray(at(3, 2), device=device)
+
+    def kept_rows_and_gradients(padded_value):
+        layer.zero_grad()
+        x = af.asarray(np.where(at((3, 32), 2), padded_value, normal(3, 32)), "f32", device=device)
+        with af.autocast(format):
+            kept = layer(x, src_key_padding_mask=padding)[:2]
+        (kept * af.asarray(normal(2, 32, seed=1), device=device)).sum().backward()
+        return [kept.tolist(), *(each.grad.tolist() for each in layer.parameters())]
+
+    assert kept_rows_and_gradients(1e6) == kept_rows_and_gradients(0.0)
+
+
+def test_one_numpy_array_as_query_key_and_value_is_self_attention():
+    layer, padding = nn.MultiheadAttention(4, 2), af.asarray(at(3, 2))
+
+    def gradient(x):
+        layer.zero_grad()
+        layer(x, x, x, padding)[0][:2].sum().backward()
+        return values_of(layer.in_proj_weight.grad)
+
+    x = normal(3, 4)
+    expected = gradient(af.asarray(x))
+    x[2] = np.nan
+    np.testing.assert_allclose(gradient(x), expected, atol=1e-6)

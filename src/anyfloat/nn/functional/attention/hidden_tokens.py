@@ -6,7 +6,7 @@ from functools import reduce
 from operator import and_
 
 from anyfloat.core.tensor import Tensor, positions
-from anyfloat.formats import FloatFormat, arithmetic_format, catalogue, promote
+from anyfloat.formats import BlockFormat, FloatFormat, arithmetic_format, catalogue, promote
 from anyfloat.layout import Shape
 from anyfloat.nn.functional.attention.scores import OP, is_seen
 from anyfloat.nn.functional.formulas import formula
@@ -50,11 +50,14 @@ def _sanitized(x: Tensor, is_padding: Tensor, limit: float) -> Tensor:
 def sanitized(x: Tensor, is_padding: Tensor) -> Tensor:
     """`x` with 0 for those numbers of the padding that are NaN, or large enough to overflow in a layer.
 
-    Padding passes through a layer as all tokens do. Its gradient of 0 would not cancel a NaN there.
+    Padding passes through a layer as all tokens do. Its gradient of 0 would not cancel a NaN there. Where
+    `autocast` quantizes in blocks, all the padding is cleared, since it shares scales with other tokens.
     """
     limit = math.inf
     for format in (promote([x.dtype]), (chosen := autocast.chosen()) and chosen.compute):
-        if isinstance(format, FloatFormat):
+        if isinstance(format, BlockFormat):
+            limit = 0.0
+        elif isinstance(format, FloatFormat):
             wide = arithmetic_format(format)
             assert isinstance(wide, FloatFormat)
             saturates = format.specials != "ieee"

@@ -46,7 +46,7 @@ def _on_gpu(name):
     if name.startswith("webgpu"):
         from benchmarks.webgpu import AdapterCases as Cases
     else:
-        from benchmarks.cuda import CardCases as Cases
+        from benchmarks.cuda import GpuCases as Cases
 
     cases = Cases(name)
     print(f"{cases.label}; anyfloat {af.__version__}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The cases on a CUDA or HIP card, beside PyTorch on the same card and the bandwidth of a plain copy."""
+"""The cases on a CUDA or HIP GPU, beside PyTorch on the same GPU and the bandwidth of a plain copy."""
 
 from functools import cached_property, partial
 
@@ -22,15 +22,15 @@ FORMATS = (
     "mxfp4",
     "e5m6",
 )
-#: Large enough that no operand stays in the card's cache, and that launching takes a small part of the time.
+#: Large enough that no operand stays in the GPU's cache, and that launching takes a small part of the time.
 ELEMENTS = 1 << 28
 SIDES = (4096, 8192)
 MATRICES = ((16384, 16384), (65536, 8192))
-#: Calls between two waits for the card.
+#: Calls between two waits for the GPU.
 CALLS = 10
 
 
-class CardCases:
+class GpuCases:
     def __init__(self, name):
         self._device = resolve(name)
         if not torch.cuda.is_available():
@@ -101,7 +101,7 @@ class CardCases:
     def matmul(self, rounds):
         for format in ("float16", "bfloat16", "float32", "float64", "e4m3", "mxfp4"):
             theirs = format if hasattr(torch, format) else "bfloat16"
-            for side in SIDES[: 1 if format == "float64" else None]:  # most cards are slow in it
+            for side in SIDES[: 1 if format == "float64" else None]:  # most GPUs are slow in it
                 ours = partial(af.matmul, *(self._normal((side, side), format, seed) for seed in (0, 1)))
                 peer = partial(torch.matmul, *(self._torch((side, side), theirs) for _ in range(2)))
                 times = self._times(rounds, ours=ours, peer=peer)

@@ -1,4 +1,4 @@
-"""Proves a real CUDA or HIP card within 8 minutes: the op table, then the benchmarks, then a short table."""
+"""Proves a real CUDA or HIP GPU within 8 minutes: the op table, then the benchmarks, then a short table."""
 
 import argparse
 import math
@@ -18,7 +18,7 @@ _GROUPS = ("matmul", "matvec", "total", "elementwise")
 
 def _tests(device):
     """Whether they passed, and pytest's last line. A small machine runs a sample."""
-    # Each worker has a context and a cache on the card.
+    # Each worker has a context and a cache on the GPU.
     workers = max(min(af.get_num_threads(), af.memory.info(device).free >> 31, 12), 1)
     options = (
         f"-q --tb=short -n {workers} --one-in {math.ceil(4 / workers)} --device {device} --only-devices tests"
@@ -53,11 +53,11 @@ def main():
     parser.add_argument("device", nargs="?", default="cuda", help="cuda (the default), cuda:1, hip, ...")
     device = parser.parse_args().device
     start = time.monotonic()
-    from benchmarks.cuda import CardCases
+    from benchmarks.cuda import GpuCases
     from benchmarks.results import HEADING, row
 
     try:
-        cases = CardCases(device)
+        cases = GpuCases(device)
     except af.DeviceError as error:
         parser.error(str(error))
     passed, outcome = _tests(device)

@@ -14,7 +14,7 @@ from tests.table.others import OTHERS, WRITES
 
 COLUMNS = {
     "`cpu`": Capabilities("a processor"),
-    "`cuda`, `hip`": Capabilities("a card", has_streams=True),
+    "`cuda`, `hip`": Capabilities("a GPU", has_streams=True),
     "`webgpu` with float64 and int64": capabilities_with({"float64", "int64"}),
     "`webgpu` with no optional feature": capabilities_with(()),
 }

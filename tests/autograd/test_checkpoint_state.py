@@ -158,7 +158,7 @@ def test_many_writes_to_one_tensor_keep_one_copy_of_it():
 
 
 @pytest.mark.parametrize("empty", [lambda x: af.empty(x.shape, device=x.device), af.empty_like])
-def test_a_buffer_that_is_filled_in_part(empty, device):
+def test_a_partly_filled_buffer_on_memory_that_was_used_since(empty, device):
     def block(x):
         buffer = empty(x)
         buffer[:8] = x[:8]

@@ -11,12 +11,12 @@ Index threadIdx, blockIdx, gridDim;
 
 namespace {
 enum State { FINISHED, AT_BARRIER, IN_WARP };
-constexpr int MOST_THREADS = 256, STACK_BYTES = 1 << 18;
-struct Fiber { jmp_buf place; State state; unsigned meetings; } fibers[MOST_THREADS];
+constexpr int MAX_THREADS = 256, STACK_BYTES = 1 << 18;
+struct Fiber { jmp_buf place; State state; unsigned meetings; } fibers[MAX_THREADS];
 jmp_buf scheduler;
 const Entry *running;
 const void *running_arguments;
-Words exchanged[2][MOST_THREADS];
+Words exchanged[2][MAX_THREADS];
 
 void pause_as(State state) {
     fibers[threadIdx.x].state = state;
@@ -33,7 +33,7 @@ void live() {
 // Only the first switch to a fiber needs ucontext, whose system calls are slow.
 void make_fibers() {
     static bool are_made;
-    for (static unsigned thread; !are_made && thread < MOST_THREADS; thread++) {
+    for (static unsigned thread; !are_made && thread < MAX_THREADS; thread++) {
         ucontext_t context;
         getcontext(&context);
         context.uc_stack = {new char[STACK_BYTES], 0, STACK_BYTES};

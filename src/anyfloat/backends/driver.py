@@ -99,7 +99,7 @@ class Matrix:
 
 
 @dataclass(frozen=True)
-class PlainProduct:
+class PlainGemm:
     """A GEMM, output = left @ right, with accumulators of 32 bits or the operands' 64, rounded once."""
 
     batches: int
@@ -153,7 +153,7 @@ class StreamDriver(Driver, Protocol):
 
     def milliseconds(self, start: int, end: int) -> float: ...
 
-    def library_product(self, product: PlainProduct) -> LibraryCall | None: ...
+    def library_gemm(self, product: PlainGemm) -> LibraryCall | None: ...
 
     def graph_of(self, work: Callable[[], object]) -> Graph:
         """Capture the launches that `work` makes on the current stream as a graph, without running them."""

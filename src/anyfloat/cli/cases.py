@@ -64,10 +64,10 @@ def _integer(text: str, least: int = 1) -> int:
 
 
 def _threads(text: str) -> int:
-    from anyfloat.backends.cpu.pool import MOST_THREADS
+    from anyfloat.backends.cpu.pool import MAX_THREADS
 
-    if (count := _integer(text)) > MOST_THREADS:
-        raise ArgumentError(f"expected at most {MOST_THREADS}, got {count}")
+    if (count := _integer(text)) > MAX_THREADS:
+        raise ArgumentError(f"expected at most {MAX_THREADS}, got {count}")
     return count
 
 
@@ -235,7 +235,7 @@ def _case(own: dict[str, Any], shared: dict[str, Any], dashes: str = "") -> Case
         raise ArgumentError(f"{dashes}compute: blocks along a diagonal cannot be checked; use a plain format")
     precision = Precision.of("einsum", result, compute, settings.get("accumulate"))
     inputs = [*formats, natural] if natural.kind == "c" else [*formats]
-    accumulator = precision.total(inputs, result)
+    accumulator = precision.accumulator(inputs, result)
     return Case(
         equation,
         formats,

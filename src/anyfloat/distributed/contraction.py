@@ -20,8 +20,8 @@ from anyfloat.formats import Format
 from anyfloat.ops.contraction import notation
 from anyfloat.ops.contraction.calls import contract
 from anyfloat.ops.contraction.einsum import Functions
-from anyfloat.ops.contraction.options import Ending, Options
-from anyfloat.ops.contraction.routes import Route, own_labels, route_for
+from anyfloat.ops.contraction.options import Epilogue, Options
+from anyfloat.ops.contraction.paths import ContractionTree, own_labels, tree_for
 from anyfloat.ops.creation import empty, zeros
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.precision.options import Precision
@@ -108,10 +108,10 @@ class Job:
         with world._checking(_OP):
             equation = self._equation = notation.equation_for(_OP, request.spec, self._shapes)
             terms = own_labels(equation, self._shapes)
-            path = route_for(_OP, equation, terms, request.search, None, 0).path
+            path = tree_for(_OP, equation, terms, request.search, None, 0).path
         world._agree(_OP)
         # A search may be random, and all must cut alike.
-        self._route = Route(_OP, terms, equation.output, equation.sizes, world._gathered(path)[0], 0)
+        self._tree = ContractionTree(_OP, terms, equation.output, equation.sizes, world._gathered(path)[0], 0)
         self._parts = [self._part(number, x, world.rank) for number, x in enumerate(tensors)]
 
     def _part(self, number: int, x: Tensor, owner: int) -> _Part:
@@ -131,13 +131,13 @@ class Job:
             label = equation.inputs[number][request.axes[number] or 0]
             cuts = self._cuts[number]
             # A summed label gives each rank a term of the whole result, which must not outgrow a shard.
-            is_small = self._route.legs[-1].size * world.size <= math.prod(self._shapes[number])
+            is_small = self._tree.nodes[-1].size * world.size <= math.prod(self._shapes[number])
             if request.result_axis is None or label in equation.output or is_small:
                 return label, cuts, [whole | {label: cuts[world.rank]}]
         if request.result_axis is not None:
             label = equation.output[request.result_axis]
         else:
-            parts = slicing.for_ranks(self._route, equation.sizes, world.size)
+            parts = slicing.for_ranks(self._tree, equation.sizes, world.size)
             if not slicing.is_gathered(parts, equation.output, world.size):
                 return None, [], [*islice(slicing.tiles(whole, parts), world.rank, None, world.size)]
             (label,) = parts
@@ -200,7 +200,7 @@ class Job:
             return
         if request.limit is not None:
             slices = slicing.for_memory(
-                self._route, sizes, request.limit * 8 // accumulator.tensor.dtype.storage_bits
+                self._tree, sizes, request.limit * 8 // accumulator.tensor.dtype.storage_bits
             )
             if slices is None:
                 raise AllocationError(
@@ -209,11 +209,11 @@ class Job:
         if is_only and slices:
             accumulator.tensor[...] = 0
             is_only = False
-        options = Options(request.precision, self._route.path, request.functions, request.limit)
+        options = Options(request.precision, self._tree.path, request.functions, request.limit)
         spec = notation.Spec(equation.inputs, equation.output)
         for each in slicing.tiles(tile, slices or {}):
-            ending = Ending.of(_OP, 1, 0 if is_only else 1, None, accumulator.within(each).tensor)
-            contract(_OP, spec, [part.within(each).tensor for part in parts], options, ending)
+            epilogue = Epilogue.of(_OP, 1, 0 if is_only else 1, None, accumulator.within(each).tensor)
+            contract(_OP, spec, [part.within(each).tensor for part in parts], options, epilogue)
 
     def run(self) -> Tensor:
         world = self._world

@@ -16,8 +16,8 @@ from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format,
 from anyfloat.ops.contraction import notation
 from anyfloat.ops.contraction.calls import contract
 from anyfloat.ops.contraction.einsum import Functions
-from anyfloat.ops.contraction.options import Ending, Options
-from anyfloat.ops.contraction.routes import as_search
+from anyfloat.ops.contraction.options import Epilogue, Options
+from anyfloat.ops.contraction.paths import as_search
 from anyfloat.ops.contraction.sources import sources_of
 from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.precision import autocast
@@ -35,7 +35,7 @@ def _formats_as_read(
     return [each.blocks or each.format for each in sources]
 
 
-def _formats(formats: list[Format], asked: Precision, ending: Ending) -> tuple[Format, Precision]:
+def _formats(formats: list[Format], asked: Precision, epilogue: Epilogue) -> tuple[Format, Precision]:
     """The result's format, and the precision of a slice."""
     if isinstance(asked.compute, BlockFormat) or (
         asked.accumulate and asked.accumulate is not arithmetic_format(asked.accumulate)
@@ -44,10 +44,10 @@ def _formats(formats: list[Format], asked: Precision, ending: Ending) -> tuple[F
             f"{_OP}: a block compute= or a narrow accumulate= would depend on how the labels are cut; "
             "quantize the operands first, and accumulate in float32 or float64"
         )
-    others = [each.dtype for each in ending.operands if isinstance(each, Tensor)]
-    numbers = [type(each) for each in ending.operands if not isinstance(each, Tensor)]
-    format = asked.result or promote(formats + others, (*numbers, *ending.types))
-    return format, asked._replace(result=arithmetic_format(asked.total(formats, plain_format(format))))
+    others = [each.dtype for each in epilogue.operands if isinstance(each, Tensor)]
+    numbers = [type(each) for each in epilogue.operands if not isinstance(each, Tensor)]
+    format = asked.result or promote(formats + others, (*numbers, *epilogue.types))
+    return format, asked._replace(result=arithmetic_format(asked.accumulator(formats, plain_format(format))))
 
 
 def _local_part(name: str, x: Any, result_axis: int | None) -> Any:
@@ -62,11 +62,11 @@ def _local_part(name: str, x: Any, result_axis: int | None) -> Any:
     return x if axis is None else x.local
 
 
-def _apply_epilogue(world: World, accumulator: Tensor, format: Format | None, ending: Ending) -> Tensor:
+def _apply_epilogue(world: World, accumulator: Tensor, format: Format | None, epilogue: Epilogue) -> Tensor:
     """Apply alpha and beta to the wide accumulator that this rank holds, and only then round it."""
     with world._checking(_OP):
         options = Options(Precision.of(_OP, format, None, None))
-        result = contract(_OP, notation.Spec(((...,),), (...,)), [accumulator], options, ending)
+        result = contract(_OP, notation.Spec(((...,),), (...,)), [accumulator], options, epilogue)
     meet(world, _OP)
     return result
 
@@ -115,15 +115,15 @@ def einsum(
         asked = Precision.of(_OP, dtype, compute, accumulate)
         if len(tensors) > 1:
             asked = autocast.applied(asked, tensors)._replace(gradient=None)
-        ending = Ending.of(
+        epilogue = Epilogue.of(
             _OP, alpha, beta, _local_part("addend", addend, result_axis), _local_part("out", out, result_axis)
         )
         format, precision = _formats(
-            _formats_as_read(equation, tensors, Options(asked, functions=unary)), asked, ending
+            _formats_as_read(equation, tensors, Options(asked, functions=unary)), asked, epilogue
         )
-        last = format if ending.out is None or ending.out.dtype is format else asked.result
-        names = [name for name, each in zip(Ending._fields, ending[:4], strict=False) if each is not None]
-        note = f", and {', '.join(names)} for {last or getattr(ending.out, 'dtype', None)}" if names else ""
+        last = format if epilogue.out is None or epilogue.out.dtype is format else asked.result
+        names = [name for name, each in zip(Epilogue._fields, epilogue[:4], strict=False) if each is not None]
+        note = f", and {', '.join(names)} for {last or getattr(epilogue.out, 'dtype', None)}" if names else ""
         if unary is not None:
             note += f", unary={[each and getattr(each, '__name__', 'a function') for each in unary]}"
         if names:
@@ -139,5 +139,5 @@ def einsum(
 
     result = collective("distributed.einsum", work, *tensors)
     if names:
-        result = _apply_epilogue(world, result, last, ending)
+        result = _apply_epilogue(world, result, last, epilogue)
     return result if result_axis is None else Sharded(result, result_axis)

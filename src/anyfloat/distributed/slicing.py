@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from anyfloat.distributed.parcels import shares
 from anyfloat.layout import Shape
-from anyfloat.ops.contraction.routes import Route
+from anyfloat.ops.contraction.paths import ContractionTree
 
 #: A tile has a range for each label.
 Tile = Mapping[int, slice]
@@ -21,24 +21,24 @@ def _sliced(sizes: Shape, parts: Mapping[int, int]) -> Shape:
     return tuple(-(-size // parts.get(label, 1)) for label, size in enumerate(sizes))
 
 
-def _cost(route: Route, sizes: Shape) -> int:
+def _cost(tree: ContractionTree, sizes: Shape) -> int:
     def count(labels: Sequence[int] | set[int]) -> int:
         return math.prod(sizes[label] for label in labels)
 
     return sum(
-        count({*leg.terms[0], *leg.terms[-1]}) + _MEMORY_COST * sum(map(count, (*leg.terms, leg.output)))
-        for leg in route.legs
+        count({*node.terms[0], *node.terms[-1]}) + _MEMORY_COST * sum(map(count, (*node.terms, node.output)))
+        for node in tree.nodes
     )
 
 
-def for_ranks(route: Route, sizes: Shape, count: int) -> dict[int, int]:
+def for_ranks(tree: ContractionTree, sizes: Shape, count: int) -> dict[int, int]:
     """The parts of each label that leave the busiest rank the least to do, found greedily."""
-    output = route.legs[-1].output
+    output = tree.nodes[-1].output
     messages = _MESSAGE_COST * math.prod(sizes[label] for label in output)
 
     def time(parts: dict[int, int]) -> tuple[int, int]:
         slices = math.prod(parts.values())
-        each = _cost(route, _sliced(sizes, parts))
+        each = _cost(tree, _sliced(sizes, parts))
         ways = 1 if is_gathered(parts, output, count) else 2
         return -(-slices // count) * each + ways * messages, slices * each
 
@@ -62,26 +62,26 @@ def is_gathered(parts: Mapping[int, int], output: Sequence[int], count: int) -> 
     return len(parts) == 1 and all(label in output and each <= count for label, each in parts.items())
 
 
-def _held(route: Route, sizes: Shape) -> list[int]:
-    """The elements that intermediates hold at each step, as `Route.held` gives them, for other sizes."""
+def _held(tree: ContractionTree, sizes: Shape) -> list[int]:
+    """The elements that intermediates hold at each node, as `tree.held` gives them, for other sizes."""
     alive = dict[int, int]()
     counts = []
-    for number, leg in enumerate(route.legs, route.count):
-        alive[number] = 0 if leg is route.legs[-1] else math.prod(sizes[label] for label in leg.output)
+    for number, node in enumerate(tree.nodes, tree.count):
+        alive[number] = 0 if node is tree.nodes[-1] else math.prod(sizes[label] for label in node.output)
         counts.append(sum(alive.values()))
-        for source in leg.sources:
+        for source in node.sources:
             alive.pop(source, None)
     return counts
 
 
-def for_memory(route: Route, sizes: Shape, most: int) -> dict[int, int] | None:
+def for_memory(tree: ContractionTree, sizes: Shape, most: int) -> dict[int, int] | None:
     """Parts whose intermediates stay within `most` elements, for little added work, if there are any."""
 
     def excess(parts: dict[int, int]) -> int:
-        return sum(max(each - most, 0) for each in _held(route, _sliced(sizes, parts)))
+        return sum(max(each - most, 0) for each in _held(tree, _sliced(sizes, parts)))
 
     def work(parts: dict[int, int]) -> int:
-        return math.prod(parts.values()) * _cost(route, _sliced(sizes, parts))
+        return math.prod(parts.values()) * _cost(tree, _sliced(sizes, parts))
 
     parts: dict[int, int] = {}
     while over := excess(parts):

@@ -52,7 +52,7 @@ class Target:
     #: accurately.
     is_exact: bool = True
     #: How many instructions a GPU's loop may be unrolled to. A shader compiler's time grows with them.
-    most_unrolled: int = 400
+    max_unrolled: int = 400
 
     def has(self, instruction: str) -> bool:
         return instruction in self.instructions

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from anyfloat.backends.driver import PlainProduct
+from anyfloat.backends.driver import PlainGemm
 from anyfloat.formats import Format
 from anyfloat.ir import Target
 from anyfloat.kernels.problems import Operand
@@ -45,7 +45,7 @@ class Launch:
 class Offer:
     """A product that a vendor's library may take over from some launches, by their numbers."""
 
-    product: PlainProduct
+    product: PlainGemm
     operands: tuple[Operand, Operand, Operand]
     launches: range
 

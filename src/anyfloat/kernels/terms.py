@@ -13,7 +13,7 @@ from anyfloat.numerics.reducers import Sum
 
 
 @dataclass(frozen=True)
-class Term:
+class ProductTerm:
     """The product of one or two inputs, each after its prologue, as an element of a sum."""
 
     prologues: tuple[Function, ...]
@@ -37,7 +37,7 @@ class Term:
 class OneTerm:
     """A contraction that sums over nothing. Its inputs are the term's, and then the epilogue's extras."""
 
-    term: Term
+    term: ProductTerm
     epilogue: Function
     name = "scale"
     is_exact = is_one_cast = only_rounds = gives_complex = False
@@ -70,7 +70,7 @@ class OneTerm:
 
 
 def as_reduction(problem: Contraction) -> Reduction:
-    term = Term((problem.left_prologue, problem.right_prologue), problem.accumulator)
+    term = ProductTerm((problem.left_prologue, problem.right_prologue), problem.accumulator)
     rank = len(problem.output.layout)
     axes = tuple(range(rank - problem.summed, rank))
     inputs = (problem.left, problem.right)

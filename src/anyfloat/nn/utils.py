@@ -17,7 +17,7 @@ from anyfloat.ops.elementwise.exp_log import sqrt
 from anyfloat.ops.elementwise.trigonometry import hypot
 from anyfloat.ops.manipulation.concat_split import stack
 from anyfloat.ops.reduction import norms
-from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.runtime.devices import CPU
 from anyfloat.transforms.host_scalars import settings
 
@@ -56,7 +56,7 @@ def _accumulate_squares(fold: Fold, gradient: Tensor, before: Tensor) -> Tensor:
 def _total_norm(gradients: list[Tensor], order: float) -> Tensor:
     device = gradients[0].device
     wide = float64 if any(_wide(each) is float64 for each in gradients) else float32
-    rows = [Over.of("clip_grad_norm_", each, None) for each in gradients]
+    rows = [RowAxes.of("clip_grad_norm_", each, None) for each in gradients]
     if order != 2:
         parts = [
             norms._norm(each, over, order, wide, False) for each, over in zip(gradients, rows, strict=True)

@@ -242,7 +242,7 @@ class PositionInOrder(PositionOf):
 
 
 @dataclass(frozen=True)
-class Pair:
+class ReducerPair:
     """Two reductions in one pass."""
 
     first: Reducer
@@ -296,22 +296,22 @@ class Segments:
     Equal keys are neighbours, and none is negative.
     """
 
-    total: Sum
+    sum: Sum
     key: Format
     is_sequential = False
 
     @property
     def state_formats(self) -> tuple[Format, ...]:
-        return (*self.total.state_formats, self.key)
+        return (*self.sum.state_formats, self.key)
 
     def identity(self, lanes: int) -> State:
-        return (*self.total.identity(lanes), *parts_of(arithmetic_type(self.key).constant(-1, lanes)))
+        return (*self.sum.identity(lanes), *parts_of(arithmetic_type(self.key).constant(-1, lanes)))
 
     def merge(self, first: State, second: State) -> State:
         goes_on = second[-1] <= first[-1]
-        sums = self.total.merge(first[:-1], second[:-1])
+        sums = self.sum.merge(first[:-1], second[:-1])
         parts = (ir.select(goes_on, merged, own) for merged, own in zip(sums, second, strict=False))
         return (*parts, ir.maximum(first[-1], second[-1]))
 
     def results(self, state: State) -> tuple[Number, ...]:
-        return self.total.results(state[:-1])
+        return self.sum.results(state[:-1])

@@ -17,7 +17,7 @@ from anyfloat.ops.elementwise.arithmetic import maximum
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import isfinite, where
 from anyfloat.ops.precision import loss_scale
-from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.optim import checks
 from anyfloat.optim.fused import FusedOptimizer
 from anyfloat.optim.optimizer import Optimizer
@@ -125,7 +125,7 @@ class LossScaler:
                 self._faults[optimizer] = zeros((), dtype=float32, device=device)
         (found,) = settings(lambda: (0.0,), float32, device)
         for each in gradients:
-            over = Over.of("LossScaler", each, None)
+            over = RowAxes.of("LossScaler", each, None)
             found = over.evaluate(_count_nonfinite, each, found.to_device(each.device), key=()).reshape(())
         tensors = {
             "found": found.to_device(device),

@@ -26,7 +26,7 @@ class PreparedLaunch(NamedTuple):
 def library_calls(device: Device, schedule: Schedule) -> dict[int, tuple[Offer, LibraryCall]]:
     """The offers that a vendor's library takes, by the number of the first launch that each stands for."""
     queues = device._queues
-    calls = ((offer, queues.driver.library_product(offer.product)) for offer in schedule.offers if queues)
+    calls = ((offer, queues.driver.library_gemm(offer.product)) for offer in schedule.offers if queues)
     return {offer.launches.start: (offer, call) for offer, call in calls if call}
 
 

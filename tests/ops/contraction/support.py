@@ -6,7 +6,7 @@ import anyfloat as af
 from anyfloat.kernels.methods import methods_for
 from anyfloat.ops.contraction import notation, tracing
 from anyfloat.ops.contraction.calls import Call
-from anyfloat.ops.contraction.options import Ending, Options
+from anyfloat.ops.contraction.options import Epilogue, Options
 from anyfloat.ops.precision.options import Precision
 from tests.support.values import arithmetic_type, assert_rounded, numpy_einsum, ordinary, values_of
 
@@ -58,7 +58,7 @@ def by_every_method(spec, operands, *, dtype=None, alpha=1, beta=0, addend=None,
         notation.read("einsum", [spec])[0],
         operands,
         options,
-        Ending.of("einsum", alpha, beta, addend, out),
+        Epilogue.of("einsum", alpha, beta, addend, out),
     )
     problem = tracing.outline(
         call.steps[0], tracing.kinds_of(call.operands_of(0, {})), getattr(out, "_spec", None)

@@ -16,7 +16,7 @@ from anyfloat.errors import ArgumentError
 from anyfloat.process.interrupts import uninterrupted
 from anyfloat.process.locks import Lock
 
-MOST_THREADS = 1024
+MAX_THREADS = 1024
 #: Every kernel's signature: the argument block, the workgroup's index and the thread's scratch space.
 KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p)
 
@@ -129,11 +129,11 @@ def thread_count() -> int:
     global _threads
     if _threads is None:
         asked = os.environ.get("ANYFLOAT_NUM_THREADS", "")
-        if asked and not (asked.isdecimal() and 1 <= int(asked) <= MOST_THREADS):
+        if asked and not (asked.isdecimal() and 1 <= int(asked) <= MAX_THREADS):
             raise ArgumentError(
-                f"ANYFLOAT_NUM_THREADS must be a number from 1 to {MOST_THREADS}, got {asked!r}"
+                f"ANYFLOAT_NUM_THREADS must be a number from 1 to {MAX_THREADS}, got {asked!r}"
             )
-        _threads = int(asked) if asked else min(system.usable_cores(), MOST_THREADS)
+        _threads = int(asked) if asked else min(system.usable_cores(), MAX_THREADS)
     return _threads
 
 

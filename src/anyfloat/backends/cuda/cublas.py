@@ -27,7 +27,7 @@ from functools import cache, partial
 from typing import Any
 
 from anyfloat.backends.cuda.vendor import Gpu
-from anyfloat.backends.driver import Matrix, PlainProduct
+from anyfloat.backends.driver import Matrix, PlainGemm
 from anyfloat.errors import DeviceError
 from anyfloat.process.interrupts import Finalized
 
@@ -126,7 +126,7 @@ class Handle:
     def __init__(self) -> None:
         self.pointer = _P()
 
-    def prepare(self, product: PlainProduct, gpu: Gpu) -> _Call | None:
+    def prepare(self, product: PlainGemm, gpu: Gpu) -> _Call | None:
         if not _is_installed():
             return None
         try:
@@ -179,7 +179,7 @@ def _layout(matrix: Matrix, batches: int) -> tuple[_Descriptor, bool, int]:
 class _Call:
     name = "cublaslt_matmul"
 
-    def __init__(self, handle: Handle, product: PlainProduct, gpu: Gpu) -> None:
+    def __init__(self, handle: Handle, product: PlainGemm, gpu: Gpu) -> None:
         self._handle = handle
         self._gpu = gpu
         matrices = (product.right, product.left, product.output)

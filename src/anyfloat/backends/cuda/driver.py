@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from anyfloat.backends.cuda.printer import MAX_WORKGROUPS_PER_AXIS
 from anyfloat.backends.cuda.staging import Staging
 from anyfloat.backends.cuda.vendor import UNTIMED, Gpu
-from anyfloat.backends.driver import Capabilities, LibraryCall, PlainProduct
+from anyfloat.backends.driver import Capabilities, LibraryCall, PlainGemm
 from anyfloat.errors import DeviceError
 from anyfloat.ir import Kernel
 from anyfloat.process.interrupts import Finalized, deferring_signals
@@ -209,6 +209,6 @@ class CudaDriver:
                 graph = CudaGraph(self, self.gpu.end_capture(self.stream.get()))
             return graph
 
-    def library_product(self, product: PlainProduct) -> LibraryCall | None:
+    def library_gemm(self, product: PlainGemm) -> LibraryCall | None:
         with self.gpu:
-            return self.gpu.library_product(product)
+            return self.gpu.library_gemm(product)

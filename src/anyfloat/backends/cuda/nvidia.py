@@ -11,7 +11,7 @@ from anyfloat.backends.cuda import cublas, nvrtc, vendor
 from anyfloat.backends.cuda.driver import CudaDriver
 from anyfloat.backends.cuda.printer import print_kernel
 from anyfloat.backends.cuda.targets import OLDEST_CAPABILITY, nvidia_target
-from anyfloat.backends.driver import LibraryCall, PlainProduct
+from anyfloat.backends.driver import LibraryCall, PlainGemm
 from anyfloat.errors import DeviceError
 from anyfloat.ir import Target
 from anyfloat.process.locks import cached_property
@@ -192,7 +192,7 @@ class NvidiaGpu(vendor.Gpu):
     def destroy_graph(self, graph: Any) -> None:
         _call("cuGraphExecDestroy", graph)
 
-    def library_product(self, product: PlainProduct) -> LibraryCall | None:
+    def library_gemm(self, product: PlainGemm) -> LibraryCall | None:
         return self._cublas.prepare(product, self) if cublas.is_wanted() else None
 
 

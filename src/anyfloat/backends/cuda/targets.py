@@ -37,7 +37,7 @@ def _target(kind: str, architecture: str, capability: int) -> CudaTarget:
         ),
         shared_bytes=48 << 10,
         subgroup_size=32,  # a wavefront of 64 holds two warps of 32
-        most_unrolled=1200,
+        max_unrolled=1200,
         architecture=architecture,
         capability=capability,
         max_argument_bytes=32764 if capability >= 70 else 4096,

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from anyfloat.backends.cuda.targets import CudaTarget
-from anyfloat.backends.driver import LibraryCall, PlainProduct
+from anyfloat.backends.driver import LibraryCall, PlainGemm
 from anyfloat.errors import AllocationError, DeviceError
 
 #: The return codes that both vendors share, and that are not simply faults.
@@ -150,5 +150,5 @@ class Gpu(ABC):
     @abstractmethod
     def destroy_graph(self, graph: Any) -> None: ...
 
-    def library_product(self, product: PlainProduct) -> LibraryCall | None:
+    def library_gemm(self, product: PlainGemm) -> LibraryCall | None:
         return None

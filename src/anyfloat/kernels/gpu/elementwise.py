@@ -119,7 +119,7 @@ def _run(
         sizes = [each.format.storage_bits for each in inputs + outputs if each.stride != "zero"] or [32]
         most = min(128 // min(sizes), 256 // max(sizes), columns)
         for lanes in (32, 16, 8, 4, 2):
-            if lanes <= max(most, whole) and max(lanes, whole) * cost <= target.most_unrolled:
+            if lanes <= max(most, whole) and max(lanes, whole) * cost <= target.max_unrolled:
                 return max(lanes, whole), True
     # A long function may have loops of its own, which a loop over a run would take past a shader's limit.
     return (whole, whole == 1) if whole * cost <= _MOST_LOOPED else (1, True)

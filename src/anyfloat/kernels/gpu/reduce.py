@@ -186,7 +186,7 @@ def _lanes(target: Target, problem: Reduction, dimensions: Dimensions, inputs: t
         128 // min(widths),
         256 // max(widths),
         size // 4,
-        target.most_unrolled // cost,
+        target.max_unrolled // cost,
         32 if dimensions.is_along else 8,
     )
     return 1 << max(most, 1).bit_length() - 1

@@ -72,7 +72,7 @@ def schedule_row(schedule: Schedule, problem: RowProblem) -> bool:
     cost = (
         max(stage.function.cost for stage in (problem.final, *(each.stage for each in problem.passes))) + 16
     )
-    lanes = 4 if length >= 64 and 4 * cost <= schedule.target.most_unrolled else 1
+    lanes = 4 if length >= 64 and 4 * cost <= schedule.target.max_unrolled else 1
     reduction_threads = WORKGROUP_SIZE if length > 32 * _STEPS // 2 else 32 if length >= 64 else 4
     arguments |= {"rows": rows}
     kernel = RowKernel(

@@ -103,7 +103,7 @@ def schedule_transpose(schedule: Schedule, problem: Map, dimensions: list[tuple[
     )
     lanes = 8 if min(each.format.storage_bits for each in problem.outputs) < 8 else 4
     cost = cost_on(target, problem.function) + 8 * len(types)
-    if row is None or dimensions[-1][0].size < 16 or lanes * cost > target.most_unrolled:
+    if row is None or dimensions[-1][0].size < 16 or lanes * cost > target.max_unrolled:
         return False
     turned = [n for n in candidates if row[n].stride == 1]
     width = WORKGROUP_SIZE // _ROWS * lanes

@@ -29,7 +29,7 @@ from anyfloat.ops.elementwise.masking import chained, weighted
 from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.manipulation.views import expand_dims, reshape
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.ops.reduction.softmax import log_softmax, softmax
 
 
@@ -71,7 +71,7 @@ class _LabelLoss(NamedTuple):
         shifted, sum_exp = self._shifted_logits(fold, x)
         return _logits_vjp(gradient, share, exp(shifted) * (1 / sum_exp), fold(Sum(self.wide), share))
 
-    def gradient(self, over: Over, gradient: Tensor, x: Tensor, *labels: Tensor) -> tuple[Tensor]:
+    def gradient(self, over: RowAxes, gradient: Tensor, x: Tensor, *labels: Tensor) -> tuple[Tensor]:
         if self.has_logits and not (tape.record_of(over.op, gradient) or tape.record_of(over.op, x)):
             return (over.evaluate(self.logits_vjp, x, gradient, *labels, key=self),)
         share = formula(_share, (*labels, None)[:3], self)
@@ -129,7 +129,7 @@ def _by_labels(
     ignored = as_integer(op, "ignore_index", ignored)
     check_labels(op, "a label", label, x.shape[axis], ignored)
     call = _LabelLoss(arithmetic_format(format), x.shape[axis], ignored, smoothing, op == "cross_entropy")
-    over = Over(op, (axis,))
+    over = RowAxes(op, (axis,))
     class_indices = positions((call.classes, *[1] * (x.ndim - 1 - axis)), x.device)
     labels = (expand_dims(label, axis), class_indices, *([] if weight is None else [weight]))
     losses = over.evaluate(call.loss, x, *labels, key=call)

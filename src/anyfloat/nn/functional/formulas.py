@@ -16,7 +16,7 @@ from anyfloat.formats import Format, arithmetic_format, catalogue, promote
 from anyfloat.numerics.reducers import Extreme
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.complex import conj
-from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.ops.results import compute
 
 
@@ -94,5 +94,5 @@ def check_labels(op: str, what: str, labels: Tensor, count: int, ignored: int | 
 
     if labels.size:
         allowed = f"from 0 to {count - 1}" + ("" if ignored is None else f", or ignore_index ({ignored})")
-        flag = Over.of(op, labels, None).evaluate(any_outside, labels, key=(count, ignored))
+        flag = RowAxes.of(op, labels, None).evaluate(any_outside, labels, key=(count, ignored))
         faults.raise_if(flag, IndexingError, f"{op}: {what} is out of range; each must be {allowed}")

@@ -19,7 +19,7 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.indexing import gather_scatter
 from anyfloat.ops.manipulation.views import reshape, resized
-from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.process.locks import cached_property
 from anyfloat.runtime.devices import Device
 
@@ -76,7 +76,7 @@ class Map:
                     )
 
                 spread = weights[(..., *[None] * (x.ndim - 1 - axis))]
-                result = Over(op, (axis,)).evaluate(weighted_sum, result, spread, key=(wide, format))
+                result = RowAxes(op, (axis,)).evaluate(weighted_sum, result, spread, key=(wide, format))
             result = owning(reshape(result, resized(x.shape, axis, self.sources.shape[1])))
         return derivatives.record(
             op, result, (x,), lambda gradient: (self.transposed.apply(op, gradient, axis),)

@@ -1,4 +1,4 @@
-"""One call of a contraction: its prepared operands, its contraction path, and a step for each leg of that."""
+"""One call of a contraction: its prepared operands, its contraction tree, and a step for each node."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ from anyfloat.formats import (
 from anyfloat.numerics.accumulators import is_emulated
 from anyfloat.ops.contraction import tracing
 from anyfloat.ops.contraction.notation import Spec, equation_for
-from anyfloat.ops.contraction.options import Ending, Options
-from anyfloat.ops.contraction.routes import Leg, Route, own_labels, route_for
+from anyfloat.ops.contraction.options import Epilogue, Options
+from anyfloat.ops.contraction.paths import ContractionTree, TreeNode, own_labels, tree_for
 from anyfloat.ops.contraction.sources import PreparedOperand, sources_of, with_compute
 from anyfloat.ops.contraction.steps import ContractionStep, StepInput, scale_and_add
 from anyfloat.ops.elementwise.casts import astype
@@ -61,36 +61,38 @@ class _Output(NamedTuple):
 
 
 class Call:
-    def __init__(self, op: str, spec: Spec, given: Sequence[Any], options: Options, ending: Ending) -> None:
+    def __init__(
+        self, op: str, spec: Spec, given: Sequence[Any], options: Options, epilogue: Epilogue
+    ) -> None:
         operands = [as_operand(op, each) for each in given]
         shapes = tuple([getattr(each, "shape", ()) for each in operands])
         self.op = op
-        self.ending = ending
+        self.epilogue = epilogue
         self.equation = equation_for(op, spec, shapes)
-        tensors = [each for each in (*operands, *ending) if isinstance(each, Tensor)]
+        tensors = [each for each in (*operands, *epilogue) if isinstance(each, Tensor)]
         if not tensors or Symbol in map(type, tensors):
             raise OperandError(f"{op}: needs at least one tensor, and cannot be fused; see asarray")
         check_one_device(op, *tensors)
         self.device: Device = tensors[0].device
-        self._check_ending()
+        self._check_epilogue()
         terms = _own_labels(self.equation, shapes)
         precision = options.precision
         sources = sources_of(op, self.equation, self.device, operands, terms, options)
         #: Whether `alpha` and `beta` are applied by a separate kernel, as they are where gradients flow to
         #: them.
-        self._separate_epilogue = any(tape.record_of(op, each) for each in ending[:2])
+        self._separate_epilogue = any(tape.record_of(op, each) for each in epilogue[:2])
         self._choose_formats(
             operands, sources, precision, is_tracked=any(tape.record_of(op, each) for each in tensors)
         )
         self._is_permutation = (
             len(terms) == 1
             and len(terms[0]) == len(self.equation.output)
-            and not (precision.compute or precision.accumulate or options.functions or ending.operands)
+            and not (precision.compute or precision.accumulate or options.functions or epilogue.operands)
         )
         accumulator = arithmetic_format(sources[0].format) if self._is_permutation else self._accumulator
         self.sources = [with_compute(each, precision, self.equation.output) for each in sources]
 
-        # A leg that only multiplies makes factors of later terms, which an accumulator must not round.
+        # A node that only multiplies makes factors of later terms, which an accumulator must not round.
         factor_format = real_part(accumulator)
         if is_emulated(accumulator) and len(terms) > 2:
             factor_format = float64 if self.device._holds(float64) else float32
@@ -103,7 +105,7 @@ class Call:
             if isinstance(x, Tensor) and each.tensor._storages != x._storages
         )
         if (
-            any(isinstance(each, BlockFormat) for each in (self.format, getattr(ending.out, "dtype", None)))
+            any(isinstance(each, BlockFormat) for each in (self.format, getattr(epilogue.out, "dtype", None)))
             or self._separate_epilogue
         ):
             self._copied_bytes += (
@@ -112,7 +114,7 @@ class Call:
         limit = None if options.workspace_limit is None else options.workspace_limit - self._copied_bytes
         max_elements = limit and max(limit, 0) // self._element_bytes
         presummed = _PRESUMMED_BYTES // self._element_bytes
-        self.route = route_for(
+        self.tree = tree_for(
             op,
             self.equation,
             terms,
@@ -123,11 +125,11 @@ class Call:
         if self._separate_epilogue:
             last = _Output()
         else:
-            has_alpha = ending.alpha is not None
-            last = _Output(self._stored, precision.result, has_alpha, ending.addend is not None)
+            has_alpha = epilogue.alpha is not None
+            last = _Output(self._stored, precision.result, has_alpha, epilogue.addend is not None)
         known = tuple([(each.entry, each.format) for each in self.sources])
         self.steps = _steps(
-            op, self.route, known, real_part(accumulator), factor_format, last, limit, self._element_bytes
+            op, self.tree, known, real_part(accumulator), factor_format, last, limit, self._element_bytes
         )
         if precision.gradient:
             self.steps = [*self.steps[:-1], replace(self.steps[-1], gradient=precision.gradient)]
@@ -143,21 +145,23 @@ class Call:
         *,
         is_tracked: bool,
     ) -> None:
-        """Choose the formats of the result and the accumulator. Each leg makes the latter real or complex."""
+        """Choose the result's format and the accumulator's, which each node makes real or complex."""
         formats = [
             each.blocks or each.format
             for each, x in zip(sources, operands, strict=True)
             if isinstance(x, Tensor)
         ]
-        numbers = [type(each) for each in (*operands, *self.ending.operands) if not isinstance(each, Tensor)]
-        others = [each.dtype for each in self.ending.operands if isinstance(each, Tensor)]
-        natural = promote(formats + others, (*numbers, *self.ending.types))
+        numbers = [
+            type(each) for each in (*operands, *self.epilogue.operands) if not isinstance(each, Tensor)
+        ]
+        others = [each.dtype for each in self.epilogue.operands if isinstance(each, Tensor)]
+        natural = promote(formats + others, (*numbers, *self.epilogue.types))
         self.format = precision.result or natural
         #: The format that the last step stores, which is then quantized if the result has a block format.
         self._stored = plain_format(self.format, natural)
         if natural.kind == "c" or not formats:
             formats.append(natural)
-        self._accumulator = precision.total(formats, self._stored)
+        self._accumulator = precision.accumulator(formats, self._stored)
         if (
             is_tracked
             and not is_inexact(self._accumulator)
@@ -173,13 +177,13 @@ class Call:
         return bool((first ^ second) - set(self.equation.output))
 
     def held(self) -> list[int]:
-        """For each leg, the bytes of copies and intermediates that exist while it runs."""
-        return [self._copied_bytes + each * self._element_bytes for each in self.route.held()]
+        """For each node, the bytes of copies and intermediates that exist while it runs."""
+        return [self._copied_bytes + each * self._element_bytes for each in self.tree.held()]
 
-    def _check_ending(self) -> None:
+    def _check_epilogue(self) -> None:
         shape = tuple([self.equation.sizes[label] for label in self.equation.output])
-        addend = self.ending.addend
-        for name, x in (("out", self.ending.out), ("addend", addend)):
+        addend = self.epilogue.addend
+        for name, x in (("out", self.epilogue.out), ("addend", addend)):
             if x is None or x.shape == shape:
                 continue
             if x.ndim > len(shape) or (name == "out" and x.ndim < len(shape)):
@@ -193,7 +197,7 @@ class Call:
 
     def _check_memory(self, limit: int | None) -> None:
         needed = max(self.held())
-        largest = max(self.route.legs[:-1], key=lambda leg: leg.size, default=None)
+        largest = max(self.tree.nodes[:-1], key=lambda node: node.size, default=None)
         if limit is None and needed < _MEMORY_CHECK_BYTES:
             return
         allocator = self.device._allocator
@@ -219,53 +223,53 @@ class Call:
                     "Try another optimize=, or contract one slice of a label at a time"
                 )
 
-    def text(self, leg: Leg) -> str:
-        return self.equation.text(leg.terms, leg.output)
+    def text(self, node: TreeNode) -> str:
+        return self.equation.text(node.terms, node.output)
 
     def operation(self, number: int, method: str | None = None) -> Operation:
-        """The operation that runs a leg.
+        """The operation that runs a node.
 
         A plain permutation is a copy or a cast of a view, which keeps every bit that it can.
         """
-        if not self._is_permutation or self.ending.out is not None:
+        if not self._is_permutation or self.epilogue.out is not None:
             return self.steps[number].with_method(method)
         x = self.sources[0].tensor
         is_copy = x.dtype is self.format and not isinstance(x.dtype, BlockFormat) and not x.requires_grad
         return copies.COPY if is_copy else single(cast(self._stored))
 
     def operands_of(self, number: int, results: dict[int, Any]) -> list[Any]:
-        """A leg's operands: those of the call, and earlier legs' results, which it pops from `results`."""
-        if self._is_permutation and self.ending.out is None:
+        """A node's operands: those of the call, and earlier nodes' results, which it pops from `results`."""
+        if self._is_permutation and self.epilogue.out is None:
             return [
                 permute_dims(
                     self.sources[0].tensor, [*map(self.sources[0].entry.labels.index, self.equation.output)]
                 )
             ]
-        sources = self.route.legs[number].sources
+        sources = self.tree.nodes[number].sources
         count = len(self.sources)
         tensors = [
             self.sources[each].tensor if each < count else results.pop(each - count) for each in sources
         ]
         numbers = [each for source in sources if source < count for each in self.sources[source].numbers]
-        return tensors + numbers + (self.ending.operands if self.is_final(number) else [])
+        return tensors + numbers + (self.epilogue.operands if self.is_final(number) else [])
 
     def is_final(self, number: int) -> bool:
-        """Whether a leg's step gives the call's result."""
+        """Whether a node's step gives the call's result."""
         return number == len(self.steps) - 1 and not self._separate_epilogue
 
     def run(self, methods: Sequence[str | None] = ()) -> Tensor:
         results: dict[int, Tensor] = {}
-        for number, leg in enumerate(self.route.legs):
+        for number, node in enumerate(self.tree.nodes):
             step = self.operation(number, methods[number] if methods else None)
             operands = self.operands_of(number, results)
             is_final = self.is_final(number)
             format = self.format if is_final else None
-            out = self.ending.out if is_final else None
+            out = self.epilogue.out if is_final else None
             work: Callable[[], Tensor] = partial(compute_as, step, operands, format, out)
             if log.is_on():
-                flops = tracing.flops_of(leg.products, [each.dtype for each in operands[: len(leg.terms)]])
+                flops = tracing.flops_of(node.products, [each.dtype for each in operands[: len(node.terms)]])
                 work = partial(
-                    tracing.logged, f"{self.op} {self.text(leg)}", step, operands, out, flops, work
+                    tracing.logged, f"{self.op} {self.text(node)}", step, operands, out, flops, work
                 )
             results[number] = work()
             del operands, work
@@ -280,16 +284,16 @@ class Call:
             value = scale_and_add(
                 accumulator,
                 self._stored,
-                *(next(given) if isinstance(each, Tensor) else each for each in self.ending[:3]),
+                *(next(given) if isinstance(each, Tensor) else each for each in self.epilogue[:3]),
             )
             return astype(
                 value,
                 self._stored if self._rounded or out is None else arithmetic_format(value.dtype),
             )
 
-        out = self.ending.out
+        out = self.epilogue.out
         value = evaluate(
-            function, accumulator, *(each for each in self.ending[:3] if isinstance(each, Tensor))
+            function, accumulator, *(each for each in self.epilogue[:3] if isinstance(each, Tensor))
         )
         if out is None:
             return astype(value, self.format, copy=False)
@@ -300,9 +304,9 @@ class Call:
 _single_steps: BoundedCache[tuple[Any, ...], tuple[ContractionStep, Format]] = BoundedCache(1024)
 
 
-def contract(op: str, spec: Spec, operands: Sequence[Any], options: Options, ending: Ending) -> Tensor:
+def contract(op: str, spec: Spec, operands: Sequence[Any], options: Options, epilogue: Epilogue) -> Tensor:
     """Run a contraction, as `Call(...).run()` does. The commonest calls are planned only once."""
-    every = (*operands, *ending)
+    every = (*operands, *epilogue)
     if autocast.chosen() and len(operands) > 1:
         options = options._replace(precision=autocast.applied(options.precision, operands))
     is_simple = (
@@ -311,20 +315,20 @@ def contract(op: str, spec: Spec, operands: Sequence[Any], options: Options, end
     if (
         not is_simple
         or Symbol in map(type, every)
-        or isinstance(ending.alpha, Tensor)
-        or isinstance(ending.beta, Tensor)
+        or isinstance(epilogue.alpha, Tensor)
+        or isinstance(epilogue.beta, Tensor)
     ):
-        return Call(op, spec, operands, options, ending).run()
+        return Call(op, spec, operands, options, epilogue).run()
     key = (
         spec,
         options.precision,
         options.workspace_limit,
-        ending.types,
+        epilogue.types,
         *[each._spec if type(each) is Tensor else type(each) for each in every],
     )
     if found := _single_steps.get(key):
-        return compute_as(found[0], [*operands, *ending.operands], found[1], ending.out)
-    call = Call(op, spec, operands, options, ending)
+        return compute_as(found[0], [*operands, *epilogue.operands], found[1], epilogue.out)
+    call = Call(op, spec, operands, options, epilogue)
     if (
         len(call.steps) == 1
         and not call._has_unshared_sum
@@ -340,7 +344,7 @@ _own_labels = lru_cache(maxsize=1024)(own_labels)
 @lru_cache(maxsize=1024)
 def _steps(
     op: str,
-    route: Route,
+    tree: ContractionTree,
     operands: tuple[tuple[StepInput, Format], ...],
     sum_format: Format,
     factor_format: Format,
@@ -348,17 +352,17 @@ def _steps(
     limit: int | None,
     element_bytes: int,
 ) -> list[ContractionStep]:
-    """A step for each leg of a route. `last` says how the last of them stores its result."""
+    """A step for each node of a tree. `last` says how the last of them stores its result."""
     known = list(operands)
     steps = []
-    for leg, held in zip(route.legs, route.held(), strict=True):
-        entries, formats = zip(*(known[each] for each in leg.sources), strict=True)
-        only_multiplies = leg.products == leg.size and leg is not route.legs[-1]
+    for node, held in zip(tree.nodes, tree.held(), strict=True):
+        entries, formats = zip(*(known[each] for each in node.sources), strict=True)
+        only_multiplies = node.products == node.size and node is not tree.nodes[-1]
         accumulator = factor_format if only_multiplies else sum_format
         wide = arithmetic_format(
             ComplexFormat(accumulator) if any(each.kind == "c" for each in formats) else accumulator
         )
-        output = last if leg is route.legs[-1] else _Output()
+        output = last if node is tree.nodes[-1] else _Output()
         workspace = None if limit is None else max(limit - held * element_bytes, 0)
         # An intermediate of bools stays bool, since a count might wrap to 0.
         is_logical = last.format is not None and all(each.kind == "b" for each in (*formats, last.format))
@@ -367,7 +371,7 @@ def _steps(
             ContractionStep(
                 op,
                 entries,
-                leg.output,
+                node.output,
                 accumulator,
                 output.format or intermediate,
                 output.rounded,
@@ -377,5 +381,5 @@ def _steps(
                 workspace,
             )
         )
-        known.append((StepInput(leg.output), steps[-1].format))
+        known.append((StepInput(node.output), steps[-1].format))
     return steps

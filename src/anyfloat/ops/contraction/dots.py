@@ -12,7 +12,7 @@ from anyfloat.layout import Shape, broadcast_shapes, normalize_axes
 from anyfloat.ops.contraction import tracing
 from anyfloat.ops.contraction.calls import contract
 from anyfloat.ops.contraction.notation import Spec
-from anyfloat.ops.contraction.options import Ending, Options
+from anyfloat.ops.contraction.options import Epilogue, Options
 from anyfloat.ops.elementwise.complex import conj
 from anyfloat.ops.manipulation.views import permute_dims
 from anyfloat.ops.precision.options import Precision
@@ -79,7 +79,7 @@ def _contract(spec: Spec, operands: Sequence[Tensor], options: Options) -> Tenso
         tracing.log_call(
             op, operands, dtype=precision.result, compute=precision.compute, accumulate=precision.accumulate
         )
-    return contract(op, spec, operands, options, Ending())
+    return contract(op, spec, operands, options, Epilogue())
 
 
 def dot(x1: Tensor, x2: Tensor, /) -> Tensor:

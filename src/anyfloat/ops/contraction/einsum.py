@@ -10,9 +10,9 @@ from anyfloat.errors import ArgumentError
 from anyfloat.formats import FormatLike
 from anyfloat.ops.contraction import notation, tracing
 from anyfloat.ops.contraction.calls import contract
-from anyfloat.ops.contraction.options import Ending, Options
+from anyfloat.ops.contraction.options import Epilogue, Options
+from anyfloat.ops.contraction.paths import as_search
 from anyfloat.ops.contraction.plans import EinsumPlan
-from anyfloat.ops.contraction.routes import as_search
 from anyfloat.ops.precision.options import Precision
 from anyfloat.runtime import log
 
@@ -65,7 +65,10 @@ def einsum(
         Precision.of("einsum", dtype, compute, accumulate), as_search("einsum", optimize), unary
     )
     return contract(
-        "einsum", *notation.read("einsum", arguments), options, Ending.of("einsum", alpha, beta, addend, out)
+        "einsum",
+        *notation.read("einsum", arguments),
+        options,
+        Epilogue.of("einsum", alpha, beta, addend, out),
     )
 
 

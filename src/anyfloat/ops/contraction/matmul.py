@@ -60,7 +60,7 @@ class _Matmul(Operation):
         )
         axes = iter(output.layout)
         spread = tuple(next(axes) if has else Axis(size, 0) for size, has in zip(shape, present, strict=True))
-        accumulator = precision.total(formats, format)
+        accumulator = precision.accumulator(formats, format)
         sources = [leaf(0, each) for each in formats]
         factors = [
             precision.operand(computed_in(source, compute), accumulator)

@@ -21,7 +21,7 @@ class Options(NamedTuple):
     workspace_limit: int | None = None
 
 
-class Ending(NamedTuple):
+class Epilogue(NamedTuple):
     """The epilogue of a contraction, `alpha * result + beta * addend`, and where it is stored.
 
     None stands for an `alpha` of 1, and for the `beta` and the addend of a `beta` of 0.
@@ -36,9 +36,9 @@ class Ending(NamedTuple):
     types: tuple[type, ...] = ()
 
     @staticmethod
-    def of(op: str, alpha: Any, beta: Any, addend: Any, out: Tensor | None) -> Ending:
+    def of(op: str, alpha: Any, beta: Any, addend: Any, out: Tensor | None) -> Epilogue:
         if out is None and type(alpha) is type(beta) is int and (alpha, beta) == (1, 0):
-            return Ending()
+            return Epilogue()
         if out is not None:
             writes.check_writable(op, out)
         types = tuple(
@@ -47,13 +47,13 @@ class Ending(NamedTuple):
         alpha = _factor(op, "alpha", alpha, 1)
         beta = _factor(op, "beta", beta, 0)
         if beta is None:
-            return Ending(alpha, None, None, out, types)
+            return Epilogue(alpha, None, None, out, types)
         addend = out if addend is None else as_operand(op, addend)
         if not isinstance(addend, Tensor):
             raise ArgumentError(
                 f"{op}: beta is not 0, so it needs a tensor as addend= or out=; got {addend!r}"
             )
-        return Ending(alpha, beta, addend, out, types)
+        return Epilogue(alpha, beta, addend, out, types)
 
     @property
     def operands(self) -> list[Any]:

@@ -19,7 +19,7 @@ from anyfloat.kernels.problems import Contraction
 from anyfloat.ops.contraction import tracing
 from anyfloat.ops.contraction.calls import Call, contract
 from anyfloat.ops.contraction.notation import Spec
-from anyfloat.ops.contraction.options import Ending, Options
+from anyfloat.ops.contraction.options import Epilogue, Options
 from anyfloat.ops.contraction.steps import ContractionStep
 from anyfloat.ops.creation import zeros
 from anyfloat.runtime import disk_cache, log
@@ -64,36 +64,36 @@ class EinsumPlan:
         measures: bool,
     ) -> None:
         with tape.recording(False):
-            call = Call("plan_einsum", spec, operands, options, Ending.of("plan_einsum", **keywords))
+            call = Call("plan_einsum", spec, operands, options, Epilogue.of("plan_einsum", **keywords))
             seconds = _autotune(call) if measures else [{} for _ in call.steps]
         self._spec = spec
-        self._options = options._replace(search=call.route.path) if callable(options.search) else options
+        self._options = options._replace(search=call.tree.path) if callable(options.search) else options
         self._keywords = keywords
         self._operands = _signature(operands)
         self._methods = [min(each, key=each.__getitem__, default=None) for each in seconds]
         #: The order of the contractions, in the form that `optimize=` takes.
-        self.path = list(call.route.path)
+        self.path = list(call.tree.path)
         self.steps = tuple(self._describe_steps(call, seconds))
 
     def _describe_steps(self, call: Call, seconds: Sequence[dict[str, float]]) -> list[EinsumStep]:
         results = dict[int, TensorSpec]()
         steps = []
-        for number, (leg, held) in enumerate(zip(call.route.legs, call.held(), strict=True)):
+        for number, (node, held) in enumerate(zip(call.tree.nodes, call.held(), strict=True)):
             kinds = tuple(
                 each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0]
                 for each in call.operands_of(number, results)
             )
-            out = getattr(call.ending.out, "_spec", None) if call.is_final(number) else None
+            out = getattr(call.epilogue.out, "_spec", None) if call.is_final(number) else None
             found = tracing.outline(call.operation(number, self._methods[number]), kinds, out)
             results[number] = found.result
             flops = tracing.flops_of(
-                leg.products,
-                [each.format for each in kinds[: len(leg.terms)] if isinstance(each, TensorSpec)],
+                node.products,
+                [each.format for each in kinds[: len(node.terms)] if isinstance(each, TensorSpec)],
             )
             workspace = found.workspace + held
             steps.append(
                 EinsumStep(
-                    call.text(leg),
+                    call.text(node),
                     found.kernel,
                     flops,
                     workspace,
@@ -135,10 +135,10 @@ class EinsumPlan:
             )
         if log.is_on():
             tracing.log_call("EinsumPlan", operands, **keywords)
-        ending = Ending.of("einsum", **self._keywords | keywords)
+        epilogue = Epilogue.of("einsum", **self._keywords | keywords)
         if not any(self._methods):
-            return contract("einsum", self._spec, operands, self._options, ending)
-        call = Call("einsum", self._spec, operands, self._options, ending)
+            return contract("einsum", self._spec, operands, self._options, epilogue)
+        call = Call("einsum", self._spec, operands, self._options, epilogue)
         return call.run(self._methods if len(self._methods) == len(call.steps) else ())
 
     def __repr__(self) -> str:
@@ -178,7 +178,7 @@ def _autotune(call: Call) -> list[dict[str, float]]:
     found = []
     for number, step in enumerate(call.steps):
         operands = call.operands_of(number, results)
-        out = call.ending.out if call.is_final(number) else None
+        out = call.epilogue.out if call.is_final(number) else None
         out = None if out is None or isinstance(out.dtype, BlockFormat) else out
         kinds = tuple(
             each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0] for each in operands

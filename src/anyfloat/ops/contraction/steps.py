@@ -24,7 +24,7 @@ from anyfloat.formats import (
     widest_arithmetic,
 )
 from anyfloat.kernels.problems import Contraction, Map, Operand, Reduction
-from anyfloat.kernels.terms import OneTerm, Term
+from anyfloat.kernels.terms import OneTerm, ProductTerm
 from anyfloat.layout import Axis, broadcast, shape_of
 from anyfloat.numerics import number
 from anyfloat.numerics.number import Number, NumberType, as_type, each_part, parts_of
@@ -153,13 +153,25 @@ class ContractionStep(Operation):
         plan.converters += epilogue.converters
         if not summed:
             plan.problems.append(
-                Map(OneTerm(Term(prologues, accumulator), epilogue), inputs + added, (output,), is_fresh)
+                Map(
+                    OneTerm(ProductTerm(prologues, accumulator), epilogue),
+                    inputs + added,
+                    (output,),
+                    is_fresh,
+                )
             )
         elif len(inputs) == 1:
             axes = tuple(range(len(self.labels), len(output.layout)))
             plan.problems.append(
                 Reduction(
-                    "sum", Term(prologues, accumulator), accumulator, epilogue, inputs, output, axes, added
+                    "sum",
+                    ProductTerm(prologues, accumulator),
+                    accumulator,
+                    epilogue,
+                    inputs,
+                    output,
+                    axes,
+                    added,
                 )
             )
         else:

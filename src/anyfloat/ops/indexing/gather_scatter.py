@@ -36,7 +36,7 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.manipulation.views import broadcast_to, expand_dims, moveaxis, permute_dims, reshape
 from anyfloat.ops.quantization.blocks import quantize
-from anyfloat.ops.reduction.multipass import Over
+from anyfloat.ops.reduction.multipass import RowAxes
 from anyfloat.ops.reduction.scans import segmented_cumsum
 from anyfloat.ops.results import evaluate
 from anyfloat.ops.sorting.radix import order_of_keys
@@ -155,7 +155,7 @@ def check_range(op: str, index: Tensor, size: int, axis: int) -> None:
     if index.size and not size:
         raise IndexingError(f"{op}: axis {axis} has size 0, so no index is in range")
     if index.size:
-        is_outside = Over.of(op, index, None).evaluate(
+        is_outside = RowAxes.of(op, index, None).evaluate(
             lambda fold, each: fold(_ANY, (each < -size) | (each >= size)) > 0, index, key=size
         )
         _raise_if(is_outside, op, size, axis)

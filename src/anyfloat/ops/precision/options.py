@@ -63,20 +63,22 @@ class Precision(NamedTuple):
     def output(self, default: Format) -> Format:
         return plain_format(self.result or default, default)
 
-    def total(self, formats: Sequence[Format], result: Format) -> Format:
-        """The format of the running total."""
+    def accumulator(self, formats: Sequence[Format], result: Format) -> Format:
+        """The format of the accumulator."""
         is_complex = any(each.kind == "c" for each in formats)
         if is_complex:
             self._check_complex(result)
         if self.accumulate:
-            total = self.accumulate
-            if not is_inexact(total) and any(map(is_inexact, [self.compute] if self.compute else formats)):
+            accumulator = self.accumulate
+            if not is_inexact(accumulator) and any(
+                map(is_inexact, [self.compute] if self.compute else formats)
+            ):
                 raise OperandError(
-                    f"{self.op}: accumulate={total} cannot add floats; round them with an integer "
+                    f"{self.op}: accumulate={accumulator} cannot add floats; round them with an integer "
                     "compute= too, or use a float format"
                 )
         elif self.compute and is_inexact(self.compute):
-            total = arithmetic_format(self.compute)
+            accumulator = arithmetic_format(self.compute)
         elif self.compute or not any(map(is_inexact, (*formats, result))):
             exact = [
                 each
@@ -87,10 +89,12 @@ class Precision(NamedTuple):
                 each.bits > 32 or (each.bits == 32 and each.kind != exact[-1].kind) for each in exact
             )
             is_long |= is_inexact(result) and exact[0].bits > 8  # a float result must not wrap
-            total = IntegerFormat(64 if is_long else 32, signed=exact[-1].kind != "u" or exact[-1].bits < 32)
+            accumulator = IntegerFormat(
+                64 if is_long else 32, signed=exact[-1].kind != "u" or exact[-1].bits < 32
+            )
         else:
-            total = widest_arithmetic([*formats, result])
-        return ComplexFormat(real_part(total)) if is_complex else real_part(total)
+            accumulator = widest_arithmetic([*formats, result])
+        return ComplexFormat(real_part(accumulator)) if is_complex else real_part(accumulator)
 
     def _check_complex(self, result: Format) -> None:
         if result.kind not in "cb":

@@ -24,7 +24,7 @@ from anyfloat.ops.manipulation.views import broadcast_to, moveaxis, reshape, squ
 from anyfloat.ops.operands import beside, float_result, real_tensor
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.basic import Axes, checked_axes
-from anyfloat.ops.reduction.norms import shrunk
+from anyfloat.ops.reduction.norms import scaled_down
 from anyfloat.ops.reduction.variance import integer_gap
 from anyfloat.ops.results import evaluate
 
@@ -36,7 +36,7 @@ def _weighted_mean(op: str, x: Tensor, weights: Tensor, axes: Axes, wide: Format
     )
     faults.raise_if(reductions.any(weight_sum == 0), ArgumentError, f"{op}: the weights add up to 0")
     # A power of two that brings the sum below 1 changes no digit.
-    factor = shrunk(0.5, abs(weight_sum.detach()))
+    factor = scaled_down(0.5, abs(weight_sum.detach()))
     terms = evaluate(
         lambda x, weights, factor: weighted(weights * factor, astype(x, wide)), x, weights, factor
     )
@@ -132,7 +132,7 @@ class _Variables(NamedTuple):
         rows = join(op, [astype(each, wide, copy=False) for each in parts], 0)
         sizes = abs(rows.detach())
         sizes = sizes if is_hidden is None else where(is_hidden, 0, sizes)
-        factors = shrunk(1.0, reductions.max(sizes, 1, keepdims=True))
+        factors = scaled_down(1.0, reductions.max(sizes, 1, keepdims=True))
         deviations = evaluate(
             lambda x, first, factor: x * factor - first * factor, rows, rows.detach()[:, origin], factors
         )

@@ -42,7 +42,7 @@ from anyfloat.kernels.problems import POSITION, Operand, Reduction
 from anyfloat.layout import Axis, Shape, dense_strides, normalize_axes, shape_of
 from anyfloat.numerics import floats
 from anyfloat.numerics.number import Number, each_part, parts_of
-from anyfloat.numerics.reducers import Extreme, Pair, PositionOf, Reducer, Sum
+from anyfloat.numerics.reducers import Extreme, PositionOf, Reducer, ReducerPair, Sum
 from anyfloat.ops.elementwise.comparisons import isnan, where
 from anyfloat.ops.manipulation.views import broadcast_to, reshape
 from anyfloat.ops.precision.options import Precision, count_leaf, sum_of
@@ -120,7 +120,7 @@ class _Sum(_Reduce):
 
     def _accumulator(self, x: Leaf, format: Format, *, wraps: bool) -> Format:
         """The format of the accumulator. Integers that may not wrap get one with room to spare."""
-        accumulator = self.precision.total([x.format], format)
+        accumulator = self.precision.accumulator([x.format], format)
         entering = self.precision.compute or x.format
         if wraps or self.precision.accumulate or is_inexact(entering):
             return accumulator
@@ -182,7 +182,11 @@ class _Mean(_Sum):
             accumulators = (leaf(0, wide), leaf(1, wide))
             result = step(mean, *accumulators, count_leaf(2))
             return _Parts(
-                (element, step(shrink, element)), Pair(Sum(wide), Sum(wide)), accumulators, result, format
+                (element, step(shrink, element)),
+                ReducerPair(Sum(wide), Sum(wide)),
+                accumulators,
+                result,
+                format,
             )
         result = step(mean, leaf(0, wide), count_leaf(1))
         return _Parts((element,), sum_of(accumulator, [element]), (leaf(0, wide),), result, format)

@@ -121,16 +121,16 @@ _passes: Callable[..., _Passes] = lru_cache(maxsize=1024)(_Passes)
 _traced: BoundedCache[Hashable, tuple[_Passes, list[Any]]] = BoundedCache(1024)
 
 
-class Over(NamedTuple):
+class RowAxes(NamedTuple):
     """The axes of an op's rows. Reductions over them keep those axes at size 1."""
 
     op: str
     axes: tuple[int, ...]
 
     @staticmethod
-    def of(op: str, x: Tensor, axis: Axes) -> "Over":
+    def of(op: str, x: Tensor, axis: Axes) -> "RowAxes":
         rank = len(x._spec.shape)
-        return Over(op, (as_axis(op, axis, rank),) if type(axis) is int else checked_axes(op, axis, rank))
+        return RowAxes(op, (as_axis(op, axis, rank),) if type(axis) is int else checked_axes(op, axis, rank))
 
     def evaluate(self, function: Callable[..., Tensor], *tensors: Tensor, key: Hashable = None) -> Tensor:
         """Run `function(fold, *tensors)`, which is elementwise but for its calls of `fold`, with no gradient.

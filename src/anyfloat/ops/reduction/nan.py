@@ -29,8 +29,8 @@ from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction import scans
 from anyfloat.ops.reduction import variance as statistics
 from anyfloat.ops.reduction.basic import Axes
-from anyfloat.ops.reduction.multipass import Fold, Over
-from anyfloat.ops.reduction.norms import grown, real_format, shrunk
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
+from anyfloat.ops.reduction.norms import real_format, scaled_down, scaled_up
 from anyfloat.ops.results import evaluate
 
 #: A mean takes a second sum of its elements times this, for when the first overflows.
@@ -50,7 +50,7 @@ def _count_present(fold: Fold, x: Tensor, wide: Format) -> Tensor:
     return astype(fold(Sum(int64), ~isnan(x)), real_part(wide))
 
 
-def _sum_or_mean(x: Tensor, over: Over, wide: Format, *, is_mean: bool = False) -> Tensor:
+def _sum_or_mean(x: Tensor, over: RowAxes, wide: Format, *, is_mean: bool = False) -> Tensor:
     def reduce_part(part: str, fold: Fold, x: Tensor) -> Tensor:
         kept = where(isnan(x), 0, getattr(astype(x, wide), part))
         reducer = Sum(real_part(wide))
@@ -81,7 +81,7 @@ def nansum(
     3.0
     """
     x = as_tensor("nansum", x)
-    over = Over.of("nansum", x, axis)
+    over = RowAxes.of("nansum", x, axis)
     if not is_inexact(x.dtype):
         return reductions.sum(x, over.axes, dtype, keepdims=keepdims)
     format = _result_format(over.op, dtype, promote([x.dtype]))
@@ -89,7 +89,7 @@ def nansum(
     return astype(over.finish(wide_sum, x, _zero_at_nans, keepdims), format, copy=False)
 
 
-def _mean(x: Tensor, over: Over, wide: Format, keepdims: bool = True) -> Tensor:
+def _mean(x: Tensor, over: RowAxes, wide: Format, keepdims: bool = True) -> Tensor:
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         count = over.evaluate(partial(_count_present, wide=wide), x)
         return _zero_at_nans(gradient / where(count == 0, 1, count), x)
@@ -107,7 +107,7 @@ def nanmean(
     1.5
     """
     x = as_tensor("nanmean", x)
-    over = Over.of("nanmean", x, axis)
+    over = RowAxes.of("nanmean", x, axis)
     if not is_inexact(x.dtype):
         return reductions.mean(x, over.axes, dtype, keepdims=keepdims)
     format = _result_format(over.op, dtype, promote([x.dtype]))
@@ -119,7 +119,7 @@ def _largest(fold: Fold, x: Tensor, key: Tensor) -> Tensor:
     return fold(Extreme(key.dtype, largest=True), where(isnan(x), -math.inf, key))
 
 
-def _var_or_std(x: Tensor, over: Over, correction: float, wide: Format, keepdims: bool = True) -> Tensor:
+def _var_or_std(x: Tensor, over: RowAxes, correction: float, wide: Format, keepdims: bool = True) -> Tensor:
     """The variance or the standard deviation of the elements that are not NaN.
 
     As in `var`, they are shifted by one of them, and scaled so that their squares are in range.
@@ -131,13 +131,13 @@ def _var_or_std(x: Tensor, over: Over, correction: float, wide: Format, keepdims
 
     def statistic(fold: Fold, x: Tensor) -> Tensor:
         def squares_of(part: Tensor) -> Tensor:
-            gap = where(isnan(x), 0, shrunk(part, unit) - shrunk(_largest(fold, x, part), unit))
+            gap = where(isnan(x), 0, scaled_down(part, unit) - scaled_down(_largest(fold, x, part), unit))
             return fold(Deviations(wide), ~isnan(x), gap, where(False, gap, 0))
 
         parts = [astype(part, wide) for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
         unit = _largest(fold, x, reduce(maximum, map(abs, parts)))
         variance = reduce(add, map(squares_of, parts)) / dof_of(fold, x)
-        return grown(sqrt(variance) if over.op == "nanstd" else grown(variance, unit), unit)
+        return scaled_up(sqrt(variance) if over.op == "nanstd" else scaled_up(variance, unit), unit)
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         center = _mean(x, over, widest_arithmetic([x.dtype, wide]))
@@ -156,7 +156,7 @@ def _checked_var_or_std(
     op: str, x: Tensor, axis: Axes, dtype: FormatLike | None, ddof: float, keepdims: bool
 ) -> Tensor:
     x = as_tensor(op, x)
-    over = Over.of(op, x, axis)
+    over = RowAxes.of(op, x, axis)
     format = _result_format(op, dtype, real_format(x))
     if not isinstance(ddof, Real):
         raise OperandError(f"{op}: ddof must be a real number, got {ddof!r}")
@@ -205,15 +205,15 @@ def nanstd(
     return _checked_var_or_std("nanstd", x, axis, dtype, ddof, keepdims)
 
 
-def _nonempty_axes(op: str, x: Tensor, axis: Axes) -> tuple[Tensor, Over]:
+def _nonempty_axes(op: str, x: Tensor, axis: Axes) -> tuple[Tensor, RowAxes]:
     x = as_tensor(op, x)
-    over = Over.of(op, x, axis)
+    over = RowAxes.of(op, x, axis)
     if any(x.shape[each] == 0 for each in over.axes):
         raise ShapeError(f"{op}: an axis of size 0 has no extreme, and axes {over.axes} include one")
     return x, over
 
 
-def _wide_extreme(x: Tensor, over: Over) -> Tensor:
+def _wide_extreme(x: Tensor, over: RowAxes) -> Tensor:
     wide = arithmetic_format(x.dtype)
     sign = 1 if over.op.endswith("max") else -1
     if x.dtype.kind == "c":
@@ -234,7 +234,7 @@ def _wide_extreme(x: Tensor, over: Over) -> Tensor:
     return over.evaluate(extreme, x)
 
 
-def _extreme_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:
+def _extreme_gradient(over: RowAxes, gradient: Tensor, x: Tensor) -> Tensor:
     ties = x == _wide_extreme(x, over)
     count = reductions.sum(ties, over.axes, keepdims=True)
     return where(ties, gradient / where(count == 0, 1, count), 0)
@@ -307,7 +307,7 @@ def _filled(
 ) -> tuple[Tensor, FormatLike | None]:
     """A copy with a value in place of NaN, in a format that holds that value, and the result's format."""
     x = as_tensor(op, x)
-    Over.of(op, x, axis)
+    RowAxes.of(op, x, axis)
     if not is_inexact(x.dtype):
         return x, dtype
     format = promote([x.dtype])

@@ -31,7 +31,7 @@ from anyfloat.ops.elementwise.exp_log import sqrt
 from anyfloat.ops.elementwise.masking import chained
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.basic import Axes
-from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.ops.results import evaluate
 
 
@@ -61,10 +61,10 @@ def _scaled(sign: int, x: Number, unit: ir.Value) -> Number:
     return each_part(lambda part: part * factor, x)
 
 
-#: `shrunk(x, unit)` divides a real number, exactly, by the power of two below `unit`.
-shrunk = inner_op("shrunk", partial(_scaled, -1))
-#: `grown(x, unit)` multiplies it, exactly, by that power of two.
-grown = inner_op("grown", partial(_scaled, 1))
+#: `scaled_down(x, unit)` divides a real number, exactly, by the power of two below `unit`.
+scaled_down = inner_op("scaled_down", partial(_scaled, -1))
+#: `scaled_up(x, unit)` multiplies it, exactly, by that power of two.
+scaled_up = inner_op("scaled_up", partial(_scaled, 1))
 _larger_part = inner_op(
     "larger_part", lambda x: ir.maximum(abs(parts_of(x)[0]), abs(parts_of(x)[-1])), rules.real_result
 )
@@ -93,9 +93,9 @@ def _widened(x: Tensor) -> Tensor:
 def _euclidean(fold: Fold, x: Tensor, wide: Format) -> Tensor:
     unit = unit_of(fold, x)
     x = _widened(x)
-    square = shrunk(x.real, unit) ** 2
-    square = square + shrunk(x.imag, unit) ** 2 if x.dtype.kind == "c" else square
-    return grown(sqrt(fold(Sum(wide), square)), unit)
+    square = scaled_down(x.real, unit) ** 2
+    square = square + scaled_down(x.imag, unit) ** 2 if x.dtype.kind == "c" else square
+    return scaled_up(sqrt(fold(Sum(wide), square)), unit)
 
 
 def _p_norm(fold: Fold, size: Tensor, order: float, wide: Format) -> Tensor:
@@ -114,7 +114,7 @@ def _p_norm(fold: Fold, size: Tensor, order: float, wide: Format) -> Tensor:
     return where(isfinite(unit) & (unit != 0), norm, unit)
 
 
-def _norm(x: Tensor, over: Over, order: float, format: Format, keepdims: bool = True) -> Tensor:
+def _norm(x: Tensor, over: RowAxes, order: float, format: Format, keepdims: bool = True) -> Tensor:
     def norm(fold: Fold, x: Tensor) -> Tensor:
         wide = arithmetic_format(format)
         if order in (0, 1):
@@ -129,7 +129,7 @@ def _norm(x: Tensor, over: Over, order: float, format: Format, keepdims: bool = 
     )
 
 
-def _norm_gradient(over: Over, order: float, gradient: Tensor, x: Tensor) -> Tensor:
+def _norm_gradient(over: RowAxes, order: float, gradient: Tensor, x: Tensor) -> Tensor:
     """The VJP of a norm. As in PyTorch, it is 0 where the norm has a corner, and ties share it evenly."""
 
     def direction(x: Tensor) -> Tensor:
@@ -160,4 +160,4 @@ def vector_norm(x: Tensor, axis: Axes = None, keepdims: bool = False, ord: float
     x = as_tensor("vector_norm", x)
     if not isinstance(ord, Real) or math.isnan(ord):
         raise OperandError(f"vector_norm: ord must be a real number, inf or -inf; got {ord!r}")
-    return _norm(x, Over.of("vector_norm", x, axis), float(ord), real_format(x), keepdims)
+    return _norm(x, RowAxes.of("vector_norm", x, axis), float(ord), real_format(x), keepdims)

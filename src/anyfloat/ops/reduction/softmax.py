@@ -21,7 +21,7 @@ from anyfloat.ops.elementwise.exp_log import exp
 from anyfloat.ops.elementwise.masking import chained
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.basic import Axes
-from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.ops.reduction.norms import inner_op
 from anyfloat.ops.reduction.variance import integer_gap
 from anyfloat.ops.results import evaluate
@@ -33,7 +33,7 @@ def _minus_max(x: Tensor, largest: Tensor) -> Tensor:
     return x - largest if is_inexact(x.dtype) else integer_gap(x, largest)
 
 
-def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) -> Tensor:
+def _normalized(x: Tensor, over: RowAxes, format: Format, keepdims: bool = True) -> Tensor:
     """Compute `softmax`, `log_softmax` or `logsumexp`, whichever `over.op` names."""
 
     def normalized(fold: Fold, x: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def _normalized(x: Tensor, over: Over, format: Format, keepdims: bool = True) ->
     )
 
 
-def _normalized_gradient(over: Over, gradient: Tensor, x: Tensor) -> Tensor:
+def _normalized_gradient(over: RowAxes, gradient: Tensor, x: Tensor) -> Tensor:
     """The VJP of `_normalized`.
 
     An entry of minus infinity has no weight, and a row that gets no gradient passes none on.
@@ -75,7 +75,7 @@ def _checked_normalized(op: str, x: Tensor, axis: Axes, keepdims: bool = True) -
     x = as_tensor(op, x)
     if x.dtype.kind == "c":
         raise OperandError(f"{op}: needs real numbers, got {x.dtype}; take .real or abs() first")
-    return _normalized(x, Over.of(op, x, axis), promote([x.dtype], [float]), keepdims)
+    return _normalized(x, RowAxes.of(op, x, axis), promote([x.dtype], [float]), keepdims)
 
 
 def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:

@@ -33,8 +33,8 @@ from anyfloat.ops.manipulation.views import moveaxis, reshape
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction import product_gradients
 from anyfloat.ops.reduction.basic import Axes, _Parts, _Reduce, _reduce, _Sum
-from anyfloat.ops.reduction.multipass import Fold, Over
-from anyfloat.ops.reduction.norms import difference, grown, inner_op, real_format, shrunk, unit_of
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
+from anyfloat.ops.reduction.norms import difference, inner_op, real_format, scaled_down, scaled_up, unit_of
 from anyfloat.ops.results import evaluate
 
 _FRACTION = Primitive("fraction", rules.inexact, lambda x: from_parts(ScaledProduct.split(x)[:-1]), cost=6)
@@ -121,14 +121,14 @@ def _real_var_or_std(
     unit = unit_of(fold, x)
     # Counted from one of the elements, the running mean is no larger than the spread allows.
     if is_inexact(x.dtype):
-        gap = shrunk(x, unit) - shrunk(first, unit)
+        gap = scaled_down(x, unit) - scaled_down(first, unit)
     else:
-        gap = shrunk(integer_gap(x, first), unit)
+        gap = scaled_down(integer_gap(x, first), unit)
     variance = fold(Deviations(wide), _one(gap), gap, _zero(gap)) / dof
-    return grown(sqrt(variance) if is_root else grown(variance, unit), unit)
+    return scaled_up(sqrt(variance) if is_root else scaled_up(variance, unit), unit)
 
 
-def _var_or_std(x: Tensor, over: Over, dof: float, format: Format, keepdims: bool = True) -> Tensor:
+def _var_or_std(x: Tensor, over: RowAxes, dof: float, format: Format, keepdims: bool = True) -> Tensor:
     """A variance or a standard deviation, with `dof` degrees of freedom."""
 
     def statistic(fold: Fold, x: Tensor, first: Tensor) -> Tensor:
@@ -154,7 +154,7 @@ def _var_or_std(x: Tensor, over: Over, dof: float, format: Format, keepdims: boo
     )
 
 
-def _var_or_std_vjp(over: Over, dof: float, gradient: Tensor, x: Tensor) -> Tensor:
+def _var_or_std_vjp(over: RowAxes, dof: float, gradient: Tensor, x: Tensor) -> Tensor:
     def std_vjp(gradient: Tensor, gap: Tensor, error: Tensor, deviation: Tensor) -> Tensor:
         is_flat = deviation == 0
         return where(is_flat, 0, gradient * ((gap - error) / where(is_flat, 1, deviation) / dof))
@@ -174,7 +174,7 @@ def _checked_var_or_std(
     op: str, x: Tensor, axis: Axes, correction: float, ddof: float | None, keepdims: bool
 ) -> Tensor:
     x = as_tensor(op, x)
-    over = Over.of(op, x, axis)
+    over = RowAxes.of(op, x, axis)
     lost_dof = correction if ddof is None else ddof
     if ddof is not None and correction != 0:
         raise ArgumentError(f"{op}: ddof is another name for correction, and both were given; leave one out")

@@ -77,9 +77,9 @@ def check_sharded_diagonals_broadcasts_and_blocks(device):
 def check_no_rank_holds_the_whole_of_a_large_result(device):
     x, sizes, contract = af.ones((12, 6), device=device), [], contraction.contract
 
-    def watched(op, labels, operands, options, ending):
-        sizes.append((max(each.size for each in operands), ending.out.size))
-        return contract(op, labels, operands, options, ending)
+    def watched(op, labels, operands, options, epilogue):
+        sizes.append((max(each.size for each in operands), epilogue.out.size))
+        return contract(op, labels, operands, options, epilogue)
 
     contraction.contract, operand = watched, distributed.shard(x, 1)
     result = distributed.einsum("ij,kj->ik", operand, operand, result_axis=0)
@@ -140,9 +140,9 @@ def check_the_work_is_shared_and_fits_the_limit(device):
     arrays = [rng.integers(-1, 2, (24, 24)).astype(np.float32) for _ in range(4)]
     tensors, contract = [af.asarray(each, device=device) for each in arrays], contraction.contract
 
-    def watched(op, labels, operands, options, ending):
+    def watched(op, labels, operands, options, epilogue):
         plans.append(af.plan_einsum(spec, *operands, optimize=options.search))
-        return contract(op, labels, operands, options, ending)
+        return contract(op, labels, operands, options, epilogue)
 
     contraction.contract, alone = watched, af.plan_einsum(spec, *tensors)
     for limit in (None, 400):

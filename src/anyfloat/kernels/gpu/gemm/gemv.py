@@ -95,7 +95,7 @@ def schedule_gemv(schedule: Schedule, product: Matrices) -> None:
     lanes = 8 if right.access.format.storage_bits <= 16 else 4 if type.bytes <= 8 else 2
     # All accumulators of a workgroup must fit 16 KiB of shared memory, and the loop's body the target's
     # patience.
-    most = min(64 // (product.m * type.bytes), schedule.target.most_unrolled // (10 * lanes), 8)
+    most = min(64 // (product.m * type.bytes), schedule.target.max_unrolled // (10 * lanes), 8)
     columns = 1 << max(most, 1).bit_length() - 1
     reduction_threads = 128 if k >= 512 * lanes else 32 if k >= 32 * lanes else 4
     segment = even_piece(k, reduction_threads * lanes * _STEPS, reduction_threads * lanes)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from anyfloat.backends.driver import Matrix, PlainProduct
+from anyfloat.backends.driver import Matrix, PlainGemm
 from anyfloat.formats import FloatFormat, arithmetic_format, float32, real_part
 from anyfloat.formats.catalogue import tfloat32
 from anyfloat.kernels.gpu.elementwise import schedule_map
@@ -36,7 +36,7 @@ def _rounded(schedule: Schedule, factor: Factor) -> Factor:
     return Factor(copy.arranged(tuple(placed.get(n, axis) for n, axis in enumerate(layout))), factor.prologue)
 
 
-def plain_product(product: Matrices, *, is_rounded: bool) -> PlainProduct | None:
+def plain_product(product: Matrices, *, is_rounded: bool) -> PlainGemm | None:
     """The product in a vendor library's terms, or None if it is not a plain GEMM.
 
     That takes operands of one IEEE 754 format, wide accumulators and one strided axis of batches. The
@@ -65,9 +65,7 @@ def plain_product(product: Matrices, *, is_rounded: bool) -> PlainProduct | None
     second = _matrix(right, DEPTH, COLUMN)
     result = _matrix(output, ROW, COLUMN)
     return (
-        PlainProduct(product.batches, first, second, result, is_rounded)
-        if first and second and result
-        else None
+        PlainGemm(product.batches, first, second, result, is_rounded) if first and second and result else None
     )
 
 

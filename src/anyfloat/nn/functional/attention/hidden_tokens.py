@@ -14,7 +14,7 @@ from anyfloat.numerics.reducers import Extreme
 from anyfloat.ops.creation import ones
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.precision import autocast
-from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.runtime.devices import Device
 
 #: Room for a sum of products, below the largest number of a format.
@@ -40,7 +40,7 @@ def hidden_along(
         return fold(Extreme(catalogue.int32, largest=True), reduce(and_, seen)) <= 0
 
     operands = [*masks, *(positions(each, device) for each in position_shapes)]
-    return Over(OP, axes).evaluate(none_seen, *operands, key=(count, offset))
+    return RowAxes(OP, axes).evaluate(none_seen, *operands, key=(count, offset))
 
 
 def _sanitized(x: Tensor, is_padding: Tensor, limit: float) -> Tensor:

@@ -24,7 +24,7 @@ from anyfloat.ops.elementwise.exp_log import exp
 from anyfloat.ops.elementwise.masking import chained
 from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.ops.reduction.multipass import Fold, Over
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.ops.reduction.norms import inner_op
 from anyfloat.ops.results import evaluate
 
@@ -157,8 +157,8 @@ class Scoring(NamedTuple):
         return largest, sum_exp
 
 
-def _rows(x: Tensor) -> Over:
-    return Over(OP, (x.ndim - 1,))
+def _rows(x: Tensor) -> RowAxes:
+    return RowAxes(OP, (x.ndim - 1,))
 
 
 def score_gradient(

@@ -14,7 +14,7 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.ops.manipulation.views import reshape
-from anyfloat.ops.reduction.multipass import Over
+from anyfloat.ops.reduction.multipass import RowAxes
 from anyfloat.ops.reduction.norms import _norm, real_format
 
 
@@ -126,6 +126,6 @@ def normalize(input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps
     op = "normalize"
     x = as_tensor(op, input)
     norm = _norm(
-        x, Over.of(op, x, dim), real_number(op, "p", p, -math.inf), arithmetic_format(real_format(x))
+        x, RowAxes.of(op, x, dim), real_number(op, "p", p, -math.inf), arithmetic_format(real_format(x))
     )
     return formula(_over_norm, (x, norm), real_number(op, "eps", eps, 0))

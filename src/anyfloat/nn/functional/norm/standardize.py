@@ -17,14 +17,14 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.exp_log import rsqrt, sqrt
 from anyfloat.ops.elementwise.trigonometry import hypot
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.ops.reduction.multipass import Fold, Over
-from anyfloat.ops.reduction.norms import grown, shrunk, unit_of
+from anyfloat.ops.reduction.multipass import Fold, RowAxes
+from anyfloat.ops.reduction.norms import scaled_down, scaled_up, unit_of
 
 
 class Groups(NamedTuple):
     """The elements that are normalized together. Its methods on tensors are for use inside a kernel."""
 
-    over: Over
+    over: RowAxes
     size: int
     eps: float
     is_centred: bool
@@ -50,7 +50,7 @@ class Groups(NamedTuple):
         """Half the standard deviation."""
         gap = self.gap(x, *centre)
         unit = unit_of(fold, gap)
-        return grown(sqrt(self.mean(fold, shrunk(gap, unit) ** 2)), unit)
+        return scaled_up(sqrt(self.mean(fold, scaled_down(gap, unit) ** 2)), unit)
 
     def scale(self, fold: Fold, x: Tensor, *centre: Tensor) -> Tensor:
         return scale_for(self.spread(fold, x, *centre), self.eps)
@@ -63,7 +63,7 @@ class Groups(NamedTuple):
             each = iter(symbols)
             return function(self, fold, *(next(each) if is_given else None for is_given in given))
 
-        over = self.over if axes is None else Over(self.over.op, axes)
+        over = self.over if axes is None else RowAxes(self.over.op, axes)
         return over.evaluate(
             kernel, *[each for each in tensors if each is not None], key=(function, self, given)
         )
@@ -85,7 +85,7 @@ def groups_of(
     op: str, x: Tensor, axes: tuple[int, ...], eps: float, *affine: Tensor | None, is_centred: bool = True
 ) -> Groups:
     return Groups(
-        Over(op, axes), math.prod([x.shape[n] for n in axes]), eps, is_centred, float_format(x, *affine)
+        RowAxes(op, axes), math.prod([x.shape[n] for n in axes]), eps, is_centred, float_format(x, *affine)
     )
 
 

@@ -25,7 +25,7 @@ from anyfloat.ops.indexing import gather_scatter
 from anyfloat.ops.manipulation.views import reshape
 from anyfloat.ops.precision.options import Precision
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.ops.reduction.multipass import Over
+from anyfloat.ops.reduction.multipass import RowAxes
 from anyfloat.ops.results import evaluate
 from anyfloat.runtime.devices import Device
 
@@ -190,7 +190,7 @@ class Pool(NamedTuple):
         if math.prod(view.shape[axes[0] :]) == 1:
             summed = evaluate(_if_read, view, *numbers)
         else:
-            summed = Over(self.op, axes).evaluate(
+            summed = RowAxes(self.op, axes).evaluate(
                 lambda fold, x, *numbers: fold(Sum(x.dtype), _if_read(x, *numbers)), view, *numbers, key=()
             )
         return reshape(summed, view.shape[: axes[0]])

@@ -21,16 +21,16 @@ from anyfloat.ops.contraction.notation import Equation, Labels
 Path = tuple[tuple[int, ...], ...]
 
 
-class Leg(NamedTuple):
+class TreeNode(NamedTuple):
     """One contraction of one or two operands on a path.
 
-    Its sources are indices: the call's operands come first, and then the results of earlier legs.
+    Its sources are indices: the call's operands come first, and then the results of earlier nodes.
     """
 
     sources: tuple[int, ...]
     terms: tuple[Labels, ...]
     output: Labels
-    #: How many products the leg adds up in all.
+    #: How many products the node adds up in all.
     products: int
     #: How many elements its result has.
     size: int
@@ -91,14 +91,14 @@ def _search_path(
     return tuple(map(tuple, function([*map(frozenset, terms)], frozenset(output), counted, max_elements)))
 
 
-class Route:
-    """A contraction path expanded into legs, with the labels and the size of each intermediate."""
+class ContractionTree:
+    """A contraction path expanded into nodes, with the labels and the size of each intermediate."""
 
     def __init__(
         self, op: str, terms: Sequence[Labels], output: Labels, sizes: Shape, path: Path, presummed: int
     ) -> None:
         self.path = path
-        self.legs = list[Leg]()
+        self.nodes = list[TreeNode]()
         self.count = len(terms)
         self._terms = list(terms)
         self._sizes = sizes
@@ -156,32 +156,32 @@ class Route:
         output = self._output if is_last else tuple(label for label in every if self._uses[label])
         self._uses.update(output)
         self._terms.append(output)
-        self.legs.append(Leg(tuple(sources), terms, output, self._size(every), self._size(output)))
+        self.nodes.append(TreeNode(tuple(sources), terms, output, self._size(every), self._size(output)))
         return len(self._terms) - 1
 
     def held(self) -> list[int]:
-        """For each leg, the elements of the intermediates that exist while it runs."""
+        """For each node, the elements of the intermediates that exist while it runs."""
         alive = dict[int, int]()
         counts = []
-        for number, leg in enumerate(self.legs, self.count):
-            alive[number] = 0 if leg is self.legs[-1] else leg.size
+        for number, node in enumerate(self.nodes, self.count):
+            alive[number] = 0 if node is self.nodes[-1] else node.size
             counts.append(sum(alive.values()))
-            for source in leg.sources:
+            for source in node.sources:
                 alive.pop(source, None)
         return counts
 
 
-def _route(
+def _tree(
     op: str,
     equation: Equation,
     terms: tuple[Labels, ...],
     search: Any,
     max_elements: int | None,
     presummed: int,
-) -> Route:
-    """The cheapest route, or if that holds over `max_elements` at once, the first that does not."""
+) -> ContractionTree:
+    """The cheapest tree, or if that holds over `max_elements` at once, the first that does not."""
 
-    def routes() -> Iterator[Route]:
+    def trees() -> Iterator[ContractionTree]:
         searches: list[tuple[Any, int | None]] = [(search, None)]
         if max_elements is not None and isinstance(search, str) and len(terms) > 2:
             searches += [
@@ -190,27 +190,25 @@ def _route(
         for each, limit in searches:
             path = _search_path(op, each, terms, equation.output, equation.sizes, limit)
             for own in dict.fromkeys((presummed, 0)):
-                yield Route(op, terms, equation.output, equation.sizes, path, own)
+                yield ContractionTree(op, terms, equation.output, equation.sizes, path, own)
 
     tried = []
-    for route in routes():
-        if max_elements is None or max(route.held()) <= max_elements:
-            return route
-        tried.append(route)
-    return min(tried, key=lambda route: max(route.held()))
+    for tree in trees():
+        if max_elements is None or max(tree.held()) <= max_elements:
+            return tree
+        tried.append(tree)
+    return min(tried, key=lambda tree: max(tree.held()))
 
 
-_cached_route = lru_cache(maxsize=1024)(_route)
+_cached_tree = lru_cache(maxsize=1024)(_tree)
 
 
-def route_for(
+def tree_for(
     op: str,
     equation: Equation,
     terms: tuple[Labels, ...],
     search: Any,
     max_elements: int | None,
     presummed: int,
-) -> Route:
-    return (_route if callable(search) else _cached_route)(
-        op, equation, terms, search, max_elements, presummed
-    )
+) -> ContractionTree:
+    return (_tree if callable(search) else _cached_tree)(op, equation, terms, search, max_elements, presummed)

@@ -41,7 +41,7 @@ def calls():
         "argmax": (af.argmax, ones("e4m3")),
         "blocked product": product("bf16", "mxfp4", 200, 256, 200),
         "complex product": product("complex64", "complex64", 100, 100, 100),
-        "gemv": product("float16", "e4m3", 1, 512, 300),
+        "product of one row": product("float16", "e4m3", 1, 512, 300),
         "product in words": product("float32", "q4_0", 2, 576, 300),
         "product of integers": product("q8_0", "mxfp4", 1, 576, 300),
         "product of bytes": product("mxint8", "q8_0", 3, 576, 300),

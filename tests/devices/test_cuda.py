@@ -150,8 +150,8 @@ def test_nothing_waits_for_the_gpu_while_a_graph_is_captured(gpu):
         jobs.append(pool.submit(af.synchronize, gpu))
         assert not wait(jobs, timeout=0.2).done
 
-    with ThreadPoolExecutor(1) as pool, queues.capturing({}):
-        queues.driver.graph_of(work)
+    with ThreadPoolExecutor(1) as pool:
+        queues.captured(work, {})
     jobs[0].result()
     assert not queues.driver._unused_addresses
 

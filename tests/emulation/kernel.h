@@ -34,6 +34,7 @@ double fabs(double), sqrt(double), floor(double), rint(double), fma(double, doub
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline unsigned atomicAnd(unsigned *at, unsigned x) { return __atomic_fetch_and(at, x, __ATOMIC_RELAXED); }
+inline int atomicExch(int *at, int x) { return __atomic_exchange_n(at, x, __ATOMIC_RELAXED); }
 inline unsigned atomicOr(unsigned *at, unsigned x) { return __atomic_fetch_or(at, x, __ATOMIC_RELAXED); }
 
 template <typename T> T __shfl_xor(T x, int distance) {

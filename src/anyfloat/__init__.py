@@ -247,6 +247,7 @@ from anyfloat.sweep import sweep
 from anyfloat.transforms.explain import explain
 from anyfloat.transforms.fuse import fuse
 from anyfloat.transforms.jit.function import jit
+from anyfloat.transforms.make_graph import make_graph
 from anyfloat.transforms.precision import autocast
 from anyfloat.version import __version__
 
@@ -430,6 +431,7 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logsumexp",
+    "make_graph",
     "matmul",
     "matrix_transpose",
     "max",

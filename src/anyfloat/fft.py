@@ -101,8 +101,7 @@ def _transform_nd(op: str, x: Tensor, s: Any, axes: Any, norm: str | None) -> Te
 
 
 def _transform(op: str, kind: _TransformKind, x: Tensor, sizes: Shape, axes: Shape, norm: str) -> Tensor:
-    with np.errstate(all="ignore"):
-        values = _numpy_transform(kind, host.widened(x), sizes, axes, norm)
+    (values,) = host.computed(op, lambda array: _numpy_transform(kind, array, sizes, axes, norm), x)
     format = host.complex_format(x)
     shape = x.shape
     result = host.rounded(values, real_part(format) if kind.real_result else format, x.device)

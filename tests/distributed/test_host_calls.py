@@ -4,10 +4,11 @@ import pytest
 
 import anyfloat as af
 from anyfloat.core.host_calls import host_call
+from tests.support.replays import run_log
 
 
 def test_each_replay_calls_the_host_between_its_launches(device):
-    seen, captures, total = [], [], af.zeros(2, device=device)
+    seen, (note, captures), total = [], run_log(), af.zeros(2, device=device)
 
     def work(x):
         seen.append(x.tolist())
@@ -15,7 +16,7 @@ def test_each_replay_calls_the_host_between_its_launches(device):
 
     @af.jit
     def step(x):
-        captures.append(None)
+        note()
         early = x + x
         (first,) = host_call("work", work, x)
         total[...] += first
@@ -35,8 +36,7 @@ def test_each_replay_calls_the_host_between_its_launches(device):
 
 
 def test_a_result_of_another_shape_is_refused():
-    lengths = [3, 2]
-    step = af.jit(lambda: host_call("work", lambda: [af.ones(lengths.pop())])[0] + 1)
-    step()
+    step = af.jit(lambda length: host_call("work", lambda x: [af.ones(x.item())], length)[0] + 1)
+    step(af.asarray(2))
     with pytest.raises(af.CaptureError, match=r"work: gave float32 of shape \(2,\).*\(3,\)"):
-        step()
+        step(af.asarray(3))

@@ -1,8 +1,9 @@
 """Leaves of the tape: making and freezing them, and the gradients that they collect."""
 
-from anyfloat.core import capture, copies, tape, watches
+from anyfloat.core import capture, copies, tape
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.symbols import DETACH, Symbol
+from anyfloat.core.expressions import DETACH
+from anyfloat.core.symbols import Symbol
 from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import DeviceError, GradientError
@@ -85,7 +86,6 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
         record.is_frozen = not requires_grad
         x._frozen_record = record
         x._record = record if requires_grad else None
-    watches.changed()
     return x
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anyfloat.core import tape
-from anyfloat.core.operations import Operation
+from anyfloat.core.operations import Kind, Operation
 from anyfloat.core.scalars import SCALAR_FORMATS
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, allocate
@@ -91,9 +91,12 @@ def run(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor] = 
 def prepare(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor]) -> None:
     """Plan and compile now what `run` into `outs` would, or without any what `apply` would."""
     kinds = [operand._spec if isinstance(operand, Tensor) else type(operand) for operand in operands]
-    key = (operation, *kinds, None, *[out._spec for out in outs]) if outs else (operation, *kinds)
-    if not _plans.get(key):
-        _make_plan(key, len(operands))
+    plan_for(operation, kinds, [out._spec for out in outs])
+
+
+def plan_for(operation: Operation, kinds: Sequence[Kind], outs: Sequence[Spec]) -> Plan:
+    key = (operation, *kinds, None, *outs) if outs else (operation, *kinds)
+    return _plans.get(key) or _make_plan(key, len(kinds))
 
 
 def _make_plan(key: tuple[Any, ...], count: int) -> Plan:
@@ -105,7 +108,9 @@ def _make_plan(key: tuple[Any, ...], count: int) -> Plan:
         raise DeviceError(
             f"{operation.name}: got tensors on {' and '.join(sorted(devices))}; move them with to_device"
         )
-    plan = Plan(inputs, outs)
+    plan = Plan(operation.name, inputs, outs)
+    plan.operation = operation
+    plan.kinds = kinds
     operation.plan(plan, kinds)
     return _plans.add(key, plan.compile())
 

@@ -1,6 +1,6 @@
-"""What code that has state on the host tells `jit`, so that a replay stays true.
+"""What anyfloat's own code tells `jit` about its state on the host, so that a replay stays true.
 
-Outside `jit` it costs next to nothing.
+A user's code tells it nothing: `jit` finds that state itself. Outside `jit` all this costs next to nothing.
 """
 
 from __future__ import annotations
@@ -10,32 +10,44 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from anyfloat.errors import CaptureError
 from anyfloat.process.scopes import setting
 from anyfloat.runtime.plans import listening
 
 
 class Recorder(Protocol):
-    #: What each guard gave, and the functions that are called before each replay, in order.
+    #: Each guard, with what it gave.
     guards: list[tuple[Callable[[], Any], Any]]
-    effects: list[Callable[[], object]]
+
+    def give_up(self, reason: str) -> None: ...
+
+    def refuse(self, reason: str, way_out: str) -> None: ...
+
+    def depends_on(self, state: Any) -> None: ...
+
+    def add_effect(self, effect: Callable[[], object], changed: Sequence[object]) -> None: ...
 
     def allocated(self, x: Any) -> None: ...
+
+    def took_plane(self, whole: Any, number: int, plane: Any) -> None: ...
 
     def constant(self, x: Any) -> None:
         """Note a tensor that holds Python numbers."""
 
     def is_constant(self, x: Any) -> bool: ...
 
+    def has_written(self, x: Any) -> bool: ...
+
     def uploaded(self, work: Callable[[int, int], object], source: Any, target: Any) -> None:
-        """`work` takes the address to write to, and the one to read."""
+        """Note a copy to a GPU. `work` takes the address to write to, and the one to read."""
 
     def checked(self, flag: Any, error: type[Exception], text: str) -> None: ...
 
     def close_checks(self) -> bool:
         """Give whether a GPU has been given a check since this was last called."""
 
-    def called(self, work: Callable[..., Any], reads: Sequence[Any], results: Sequence[Any]) -> None: ...
+    def called(
+        self, op: str, work: Callable[..., Any], reads: Sequence[Any], results: Sequence[Any]
+    ) -> None: ...
 
     def rewrote(self, x: Any) -> None:
         """Note a write that gradients flow through."""
@@ -62,25 +74,41 @@ def paused() -> AbstractContextManager[object]:
 
 
 def guard(getter: Callable[[], Any]) -> Any:
-    """`getter()`. A capture is replayed only while that stays equal."""
+    """Give `getter()`. A capture is replayed only while that stays equal."""
     value = getter()
     if recorder := current():
         recorder.guards.append((getter, value))
     return value
 
 
-def on_host(effect: Callable[[], object]) -> None:
-    """Call a function now, and again before each replay. It must not use what the step computes."""
+def depends_on(*state: object) -> None:
+    """A capture is replayed only while these tensors, and lists and dicts of them, stay as they are now."""
     if recorder := current():
-        recorder.effects.append(effect)
+        for each in state:
+            recorder.depends_on(each)
+
+
+def on_host(effect: Callable[[], object], changed: Sequence[object] = ()) -> None:
+    """Call a function now, and again in each replay. It must not use what the step computes.
+
+    `changed` has the containers that it may change and that a user's code may read.
+    """
+    if recorder := current():
+        recorder.add_effect(effect, changed)
     with paused():
         effect()
 
 
+def give_up(reason: str) -> None:
+    """Keep this call from being replayed. `reason` goes on from "the function"."""
+    if recorder := current():
+        recorder.give_up(reason)
+
+
 def refuse_reading(x: Any) -> None:
-    """For a tensor whose values are about to leave anyfloat's kernels."""
+    """Call this before a tensor's values leave anyfloat's kernels."""
     if (recorder := current()) and not recorder.is_constant(x):
-        raise CaptureError(
-            "jit: the function reads a tensor on the host, and a replay would keep to the first values. "
-            "Return the tensor and read it outside, and use `where` in place of `if` and of masks"
+        recorder.refuse(
+            "reads a tensor on the host",
+            "Return the tensor and read it outside, and use `where` in place of `if` and of masks",
         )

@@ -8,16 +8,26 @@ from functools import lru_cache
 from typing import Any
 
 from anyfloat import ir
-from anyfloat.core.expressions import Application, Cast, Expression, Leaf, Parameter, Primitive, in_order
+from anyfloat.core.expressions import (
+    RELOAD,
+    Application,
+    Cast,
+    Expression,
+    Leaf,
+    Parameter,
+    Primitive,
+    in_order,
+)
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import BlockFormat, FloatFormat, Format, float32, float64, real_part
 from anyfloat.formats.catalogue import float16
 from anyfloat.kernels.problems import scalar_parameter
 from anyfloat.numerics.codecs import hardware
+from anyfloat.numerics.codecs.decoding import decode
 from anyfloat.numerics.codecs.encoding import Codes, encode, round_to
 from anyfloat.numerics.codecs.rounding import Rounding, with_residual
 from anyfloat.numerics.machine import arithmetic_type
-from anyfloat.numerics.number import Number, as_type, each_part, parts_of
+from anyfloat.numerics.number import Number, as_type, each_part, from_parts, parts_of
 from anyfloat.numerics.residuals import rounds_twice
 from anyfloat.runtime.plans import Converter
 
@@ -53,6 +63,7 @@ class ElementFunction:
         #: One for each Python number among the leaves.
         self.converters = [_joined([each.convert for each in group]) for group in groups.values()]
         primitives = [each.primitive for each in self._steps if isinstance(each.primitive, Primitive)]
+        primitives = [each for each in primitives if each is not RELOAD]
         self.name = "_".join(dict.fromkeys(each.name for each in primitives)) or "astype"
         self.only_rounds = not primitives
         self.is_exact = any(each.is_exact for each in primitives)
@@ -90,24 +101,19 @@ class ElementFunction:
         return source.wide
 
     def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
-        values = self._values(inputs, ())
+        values = self._values(inputs, self.outputs)
         return [values[output] for output in self.outputs]
 
     def encode(self, inputs: Sequence[Number]) -> list[Codes]:
-        needed = {operand for each in self._steps for operand in each.operands}
-        values = self._values(inputs, [output for output in self.outputs if output not in needed])
-        results = []
-        for output in self.outputs:
-            assert isinstance(output, Application) and isinstance(output.primitive, Cast)
-            x, rounding = _to_round(output, output.primitive, values)
-            if (done := _in_one_instruction(output, output.primitive, values)) is not None:
-                x = done
-            elif _converts_nan(output.operands[0], output.primitive.format):
-                x = each_part(lambda part: ir.select(ir.is_nan(part), math.nan, part), x)
-            results.append(encode(output.primitive.format, x, rounding))
-        return results
+        values = self._values(inputs, ())
+        return [_encoded(output, values) for output in self.outputs]
 
-    def _values(self, inputs: Sequence[Number], skipped: Sequence[Expression]) -> Values:
+    def _values(self, inputs: Sequence[Number], wanted: Sequence[Expression]) -> Values:
+        """Evaluate the `wanted` steps and all operands, but no cast that is only encoded."""
+        needed = {
+            operand for each in self._steps if each.primitive is not RELOAD for operand in each.operands
+        }
+        needed.update(wanted)
         values: Values = dict(zip(self._inputs, inputs, strict=True))
         lanes = max((parts_of(x)[0].lanes for x in inputs), default=1)
         part = self._first_scalar
@@ -116,9 +122,12 @@ class ElementFunction:
             values[parameter] = each_part(lambda value: value.spread(lanes), scalar_parameter(part, type))
             part += type.parts
         for each in self._steps:
-            if each in skipped:
+            if each not in needed:
                 continue
-            if (
+            if each.primitive is RELOAD:
+                codes = _encoded(each.operands[0], values)
+                values[each] = from_parts([decode(real_part(each.format), code) for code in codes])
+            elif (
                 isinstance(each.primitive, Cast)
                 and (done := _in_one_instruction(each, each.primitive, values)) is not None
             ):
@@ -142,12 +151,23 @@ def _joined(converters: list[Converter]) -> Converter:
     return converters[0] if len(converters) == 1 else convert
 
 
+def _encoded(output: Expression, values: Values) -> Codes:
+    assert isinstance(output, Application) and isinstance(output.primitive, Cast)
+    x, rounding = _to_round(output, output.primitive, values)
+    if (done := _in_one_instruction(output, output.primitive, values)) is not None:
+        x = done
+    elif _converts_nan(output.operands[0], output.primitive.format):
+        x = each_part(lambda part: ir.select(ir.is_nan(part), math.nan, part), x)
+    return encode(output.primitive.format, x, rounding)
+
+
 def _converts_nan(source: Expression, format: Format) -> bool:
     """Whether a plain cast would keep bits of a NaN that depend on the machine.
 
     Other formats store one NaN.
     """
-    is_changed = isinstance(source, Leaf) and source.format.kind in "fc" and source.format is not format
+    is_loaded = isinstance(source, Leaf) or (isinstance(source, Application) and source.primitive is RELOAD)
+    is_changed = is_loaded and source.format.kind in "fc" and source.format is not format
     return is_changed and real_part(format) in (float16, float32, float64)
 
 

@@ -96,6 +96,17 @@ class Primitive:
     is_exact: bool = False
 
 
+def _unchanged(name: str, operands: Sequence[Expression]) -> Signature:
+    (x,) = operands
+    return Signature((x.wide,), x.format, x.wide)
+
+
+#: The same value, with no derivative.
+DETACH = Primitive("detach", _unchanged, lambda x: x, cost=0)
+#: What a cast gives once it has been stored and loaded again.
+RELOAD = Primitive("reload", _unchanged, lambda x: x, cost=0)
+
+
 class Application(Expression):
     def __init__(self, primitive: Primitive | Cast, *operands: Expression) -> None:
         self.primitive = primitive
@@ -110,6 +121,8 @@ class Application(Expression):
         )
         if isinstance(primitive, Cast):
             self.exact_in = primitive.format
+        elif primitive is RELOAD:
+            self.exact_in = self.format
 
 
 def _held(format: Format | None, wide: Format) -> Format:
@@ -190,9 +203,16 @@ def cast(format: Format, mode: str | None = None, saturate: bool | None = None, 
 
 def stored_as(expression: Expression, format: Format) -> Application:
     """The expression as a cast to `format`, which it may be already."""
-    if isinstance(expression, Application) and expression.exact_in is format:
+    is_cast = isinstance(expression, Application) and isinstance(expression.primitive, Cast)
+    if isinstance(expression, Application) and is_cast and expression.exact_in is format:
         return expression
     return step(cast(format), expression)
+
+
+def reloaded(expression: Expression, format: Format) -> Expression:
+    """Give what a later kernel would read, if this one stored the expression in a format."""
+    stored = stored_as(expression, format)
+    return step(RELOAD, stored if stored.format is format else step(cast(format), stored))
 
 
 def computed_in(expression: Expression, compute: Format | None) -> Expression:

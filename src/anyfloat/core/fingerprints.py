@@ -49,7 +49,7 @@ def _plan(spec: Spec, placement: Placement) -> tuple[Spec, Plan]:
     axes = sorted((axis for axis in spec.layout if axis.stride), key=lambda axis: -abs(axis.stride))
     layout = (*(Axis(axis.size, axis.stride * count) for axis in axes if axis.size > 1), Axis(count, 1))
     words = spec_for(IntegerFormat(width, signed=False), layout, spec.device, placement, True)
-    plan = Plan((words,))
+    plan = Plan("fingerprint", (words,))
     shape = shape_of(layout)
     leaves = (leaf(0, words.format), leaf(1, catalogue.int32 if words.size < 1 << 31 else catalogue.int64))
     total = leaf(0, _WORD)

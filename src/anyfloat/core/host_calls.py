@@ -30,5 +30,5 @@ def host_call(op: str, work: Callable[..., Sequence[Tensor]], *reads: Tensor) ->
                     )
                 copies.copy_planes(target, result)
 
-    recorder.called(again, reads, results)
+    recorder.called(op, again, reads, results)
     return results

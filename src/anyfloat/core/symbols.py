@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from anyfloat.core.expressions import (
+    DETACH,
     Cast,
     Expression,
     Primitive,
-    Signature,
     computed_in,
     leaf,
     leaves_of,
@@ -22,11 +22,6 @@ from anyfloat.errors import OperandError
 from anyfloat.formats import Format
 from anyfloat.layout import Shape, broadcast_shapes
 from anyfloat.runtime.devices import CPU, Device
-
-#: The same value, with no derivative.
-DETACH = Primitive(
-    "detach", lambda name, xs: Signature((xs[0].wide,), xs[0].format, xs[0].wide), lambda x: x, cost=0
-)
 
 
 class Trace:

@@ -99,7 +99,10 @@ class Tensor(View):
                 f"{name}: only a block tensor has them, and this is {self.dtype}; see view(dtype)"
             )
         fields = self._fields[2 * number : 2 * number + 2]
-        return view_of(self._spec.planes[number][0], layout, self.device, (self._storages[number],), fields)
+        plane = view_of(self._spec.planes[number][0], layout, self.device, (self._storages[number],), fields)
+        if recorder := capture.current():
+            recorder.took_plane(self, number, plane)
+        return plane
 
     def __len__(self) -> int:
         if not self.shape:

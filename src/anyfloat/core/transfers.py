@@ -5,7 +5,6 @@ from functools import partial
 from anyfloat.core import capture, copies
 from anyfloat.core.apply import run
 from anyfloat.core.tensor import Tensor, planes
-from anyfloat.errors import CaptureError
 from anyfloat.layout import is_dense
 from anyfloat.runtime.devices import CPU, Device
 
@@ -45,9 +44,7 @@ def _move_plane(into: Tensor, plane: Tensor) -> None:
         assert queues
         work = partial(queues.driver.copy_from, places[0], spec.device._driver, *places[1:])
     if recorder and spec.device is not CPU:
-        raise CaptureError(
-            "jit: the function moves a tensor off a GPU, which a replay cannot do; do that outside"
-        )
+        recorder.refuse("moves a tensor off a GPU", "Do that outside")
     if queues:
         queues.in_order(work, plane._storages, into._storages)
     else:

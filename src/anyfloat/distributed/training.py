@@ -12,7 +12,7 @@ from anyfloat.distributed import absences, sums
 from anyfloat.distributed.collectives import checked_root, operand
 from anyfloat.distributed.job import init
 from anyfloat.distributed.parcels import shares
-from anyfloat.errors import ArgumentError, CaptureError
+from anyfloat.errors import ArgumentError
 from anyfloat.formats import float32, float64, real_part, widest_arithmetic
 from anyfloat.io.files import PathLike
 from anyfloat.ops.creation import arange, asarray
@@ -30,6 +30,9 @@ class Sampler:
     >>> [rows.tolist() for rows in af.distributed.Sampler(5, batch_size=2, shuffle=False)]
     [[0, 1], [2, 3], [4]]
     """
+
+    #: A replay depends on all of its attributes.
+    _jit_reads = None
 
     def __init__(
         self, length: int, *, batch_size: int, shuffle: bool = True, seed: int = 0, drop_last: bool = False
@@ -121,8 +124,8 @@ def save(
     """
     world = init()
     with world._checking("save"):
-        if capture.current():
-            raise CaptureError("save: a replay would write nothing; call it outside jit")
+        if recorder := capture.current():
+            recorder.refuse("saves a file", "Call `save` outside jit")
         root = checked_root("save", world, root)
         if world.rank == root:
             io.save(path, tensors, max_shard_bytes=max_shard_bytes)

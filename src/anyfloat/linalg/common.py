@@ -1,11 +1,11 @@
 """Helpers that the functions on matrices share."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from anyfloat.core.arrays import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import LinAlgError, ShapeError
 from anyfloat.formats import Format, arithmetic_format
@@ -25,18 +25,33 @@ def matrices(op: str, given: Any, *, square: bool = False) -> Tensor:
     return x
 
 
-@contextmanager
-def failing_as(op: str, problem: str = NO_CONVERGENCE) -> Iterator[None]:
-    """Report NumPy's `LinAlgError` as the op's own. As on a device, an overflow or a NaN gives no warning."""
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except np.linalg.LinAlgError:
-        raise LinAlgError(f"{op}: {problem}") from None
+def lapack(
+    op: str, function: Callable[..., Any], *operands: Tensor, problem: str = NO_CONVERGENCE
+) -> Sequence[Tensor]:
+    """Call `host.computed`, and report NumPy's `LinAlgError` as the op's own."""
+
+    def checked(*arrays: Array) -> Any:
+        try:
+            return function(*arrays)
+        except np.linalg.LinAlgError:
+            raise LinAlgError(f"{op}: {problem}") from None
+
+    return host.computed(op, checked, *operands)
+
+
+def finite(array: Array) -> Array:
+    """Check the operand of an SVD: on an infinity, LAPACK's may never return."""
+    if not np.isfinite(array).all():
+        raise np.linalg.LinAlgError
+    return array
+
+
+def singular_values_of(array: Array) -> Array:
+    return np.linalg.svdvals(finite(array))
 
 
 def result_of(
-    op: str, x: Tensor, values: Any, format: Format, derivative: Callable[[Tensor, Tensor], Tensor]
+    op: str, x: Tensor, values: Tensor, format: Format, derivative: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
     """Round one result of an op on `x`, and record its VJP, `derivative(gradient, x)`.
 

@@ -1,16 +1,18 @@
 """Matrix decompositions, on the host. The VJPs are those of PyTorch, with one for each result."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from anyfloat.core.arguments import check_choice
+from anyfloat.core.arrays import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
 from anyfloat.formats import real_part
-from anyfloat.linalg.common import adjoint, conjugate, failing_as, matrices, result_of
+from anyfloat.linalg.common import adjoint, conjugate, finite, lapack, matrices, result_of, singular_values_of
 from anyfloat.linalg.products import diagonal
-from anyfloat.linalg.solvers import finite, solve
+from anyfloat.linalg.solvers import solve
 from anyfloat.ops.creation import arange, eye
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.interop import host
@@ -67,8 +69,8 @@ def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
     [[2.0, 0.0], [1.0, 3.0]]
     """
     x = matrices("cholesky", x, square=True)
-    with failing_as("cholesky", "a matrix is not positive definite; add to its diagonal, or see eigh"):
-        values = np.linalg.cholesky(host.widened(x), upper=bool(upper))
+    problem = "a matrix is not positive definite; add to its diagonal, or see eigh"
+    (values,) = lapack("cholesky", partial(np.linalg.cholesky, upper=bool(upper)), x, problem=problem)
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         factor = cholesky(x, upper=upper)
@@ -94,8 +96,9 @@ def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
     """
     x = matrices("qr", x)
     check_choice("qr", "mode", mode, ("reduced", "complete"))
-    with failing_as("qr"):
-        values = np.linalg.qr(host.widened(x), "reduced" if mode == "reduced" else "complete")
+    values = lapack(
+        "qr", lambda array: np.linalg.qr(array, "reduced" if mode == "reduced" else "complete"), x
+    )
     rows, columns = x.shape[-2:]
 
     def derivative(gradient: Tensor, x: Tensor, is_of_q: bool) -> Tensor:
@@ -116,8 +119,8 @@ def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
 
     format = host.float_format(x)
     return QRResult(
-        result_of("qr", x, values.Q, format, lambda gradient, x: derivative(gradient, x, True)),
-        result_of("qr", x, values.R, format, lambda gradient, x: derivative(gradient, x, False)),
+        result_of("qr", x, values[0], format, lambda gradient, x: derivative(gradient, x, True)),
+        result_of("qr", x, values[1], format, lambda gradient, x: derivative(gradient, x, False)),
     )
 
 
@@ -131,8 +134,7 @@ def eigh(x: Tensor, /) -> EigResult:
     [1.0, 3.0]
     """
     x = matrices("eigh", x, square=True)
-    with failing_as("eigh"):
-        values, vectors = np.linalg.eigh(host.widened(x))
+    values, vectors = lapack("eigh", np.linalg.eigh, x)
     format = host.float_format(x)
     return EigResult(
         result_of("eigh", x, values, real_part(format), _eigh_values_vjp),
@@ -148,8 +150,7 @@ def eigvalsh(x: Tensor, /) -> Tensor:
     [1.0, 3.0]
     """
     x = matrices("eigvalsh", x, square=True)
-    with failing_as("eigvalsh"):
-        values = np.linalg.eigvalsh(host.widened(x))
+    (values,) = lapack("eigvalsh", np.linalg.eigvalsh, x)
     return result_of("eigvalsh", x, values, real_part(host.float_format(x)), _eigh_values_vjp)
 
 
@@ -171,8 +172,7 @@ def eig(x: Tensor, /) -> EigResult:
     [1.0, -1.0]
     """
     x = matrices("eig", x, square=True)
-    with failing_as("eig"):
-        values, vectors = np.linalg.eig(host.widened(x))
+    values, vectors = lapack("eig", _complex_eig, x)
     format = host.complex_format(x)
     return EigResult(
         result_of("eig", x, values, format, _eig_values_vjp),
@@ -188,11 +188,16 @@ def eigvals(x: Tensor, /) -> Tensor:
     [(2+0j), (3+0j)]
     """
     x = matrices("eigvals", x, square=True)
-    with failing_as("eigvals"):
-        array = host.widened(x)
-        # Without vectors LAPACK may find another order, and the derivative needs that of eig.
-        values = np.linalg.eig(array).eigenvalues if x.requires_grad else np.linalg.eigvals(array)
+    if x.requires_grad:  # without vectors LAPACK may find another order, and the derivative needs that of eig
+        values, _ = lapack("eigvals", _complex_eig, x)
+    else:
+        (values,) = lapack("eigvals", lambda array: np.linalg.eigvals(array).astype(complex), x)
     return result_of("eigvals", x, values, host.complex_format(x), _eig_values_vjp)
+
+
+def _complex_eig(array: Array) -> tuple[Array, ...]:
+    """NumPy's results are real if their values happen to be, and a replay needs one format."""
+    return tuple(each.astype(complex) for each in np.linalg.eig(array))
 
 
 def _eig_values_vjp(gradient: Tensor, x: Tensor) -> Tensor:
@@ -221,8 +226,7 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     ((1, 1), [5.0], (3, 3))
     """
     x = matrices("svd", x)
-    with failing_as("svd"):
-        values = np.linalg.svd(finite("svd", x), full_matrices=bool(full_matrices))
+    values = lapack("svd", lambda array: np.linalg.svd(finite(array), full_matrices=bool(full_matrices)), x)
     count = min(x.shape[-2:])
     format = host.float_format(x)
 
@@ -242,9 +246,9 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
         )
 
     return SVDResult(
-        result_of("svd", x, values.U, format, left_vjp),
-        result_of("svd", x, values.S, real_part(format), singular_values_vjp),
-        result_of("svd", x, values.Vh, format, right_vjp),
+        result_of("svd", x, values[0], format, left_vjp),
+        result_of("svd", x, values[1], real_part(format), singular_values_vjp),
+        result_of("svd", x, values[2], format, right_vjp),
     )
 
 
@@ -256,8 +260,7 @@ def svdvals(x: Tensor, /) -> Tensor:
     [3.0, 2.0]
     """
     x = matrices("svdvals", x)
-    with failing_as("svdvals"):
-        values = np.linalg.svdvals(finite("svdvals", x))
+    (values,) = lapack("svdvals", singular_values_of, x)
     return result_of("svdvals", x, values, real_part(host.float_format(x)), singular_values_vjp)
 
 

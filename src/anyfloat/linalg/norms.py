@@ -3,17 +3,15 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integers
+from anyfloat.core.arrays import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import real_part
 from anyfloat.layout import normalize_axes
-from anyfloat.linalg.common import failing_as, matrices, result_of
+from anyfloat.linalg.common import lapack, matrices, result_of, singular_values_of
 from anyfloat.linalg.decompositions import singular_values_vjp
-from anyfloat.linalg.solvers import finite
 from anyfloat.ops.creation import arange
 from anyfloat.ops.interop import host
 from anyfloat.ops.manipulation.views import expand_dims, permute_dims
@@ -74,11 +72,14 @@ def _matrix_norm(op: str, x: Tensor, ord: Any) -> Tensor:
 
 
 def _singular_norm(op: str, x: Tensor, ord: Any) -> Tensor:
-    with failing_as(op):
-        singular_values = np.linalg.svdvals(finite(op, x))
-        count = singular_values.shape[-1]
-        chosen = 0 if ord == 2 else count - 1
-        values = singular_values.sum(-1) if ord == "nuc" else singular_values[..., chosen]
+    count = min(x.shape[-2:])
+    chosen = 0 if ord == 2 else count - 1
+
+    def norms(array: Array) -> Any:
+        singular_values = singular_values_of(array)
+        return singular_values.sum(-1) if ord == "nuc" else singular_values[..., chosen]
+
+    (values,) = lapack(op, norms, x)
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         weights = 1 if ord == "nuc" else arange(count, device=x.device) == chosen

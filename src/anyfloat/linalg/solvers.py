@@ -6,19 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyfloat.core.apply import as_operand
-from anyfloat.core.arrays import Array
+from anyfloat.core.arrays import Array, from_numbers
+from anyfloat.core.copies import copy
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, LinAlgError, OperandError, ShapeError
+from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import arithmetic_format, float32, float64, int64, promote, real_part
 from anyfloat.layout import broadcast_shapes
 from anyfloat.linalg.common import (
-    NO_CONVERGENCE,
     SINGULAR,
     adjoint,
     conjugate,
-    failing_as,
+    finite,
+    lapack,
     matrices,
     result_of,
+    singular_values_of,
     wide,
 )
 from anyfloat.ops.contraction.matmul import matmul
@@ -53,8 +55,7 @@ def inv(x: Tensor, /) -> Tensor:
 
 def inverse(op: str, x: Tensor) -> Tensor:
     x = matrices(op, x, square=True)
-    with failing_as(op, SINGULAR):
-        values = np.linalg.inv(host.widened(x))
+    (values,) = lapack(op, np.linalg.inv, x, problem=SINGULAR)
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         inverse_h = adjoint(inv(x))
@@ -80,8 +81,7 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
             f"(..., {x1.shape[-1]}, K), got {x2.shape}"
         )
     broadcast_shapes("solve", [x1.shape[:-2], x2.shape[:-2]])
-    with failing_as("solve", SINGULAR):
-        values = np.linalg.solve(host.widened(x1), host.widened(x2))
+    (values,) = lapack("solve", np.linalg.solve, x1, x2, problem=SINGULAR)
 
     def derivative(gradient: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
         left = wide(left)
@@ -105,8 +105,7 @@ def det(x: Tensor, /) -> Tensor:
     -2.0
     """
     x = matrices("det", x, square=True)
-    with failing_as("det"):
-        values = np.linalg.det(host.widened(x))
+    (values,) = lapack("det", np.linalg.det, x)
     return result_of(
         "det",
         x,
@@ -116,18 +115,21 @@ def det(x: Tensor, /) -> Tensor:
     )
 
 
+def _adjugates(array: Array) -> Array:
+    values = np.empty_like(array)
+    determinants = np.asarray(np.linalg.det(array))
+    is_singular = determinants == 0
+    values[~is_singular] = determinants[~is_singular][:, None, None] * np.linalg.inv(array[~is_singular])
+    left, singular_values, right = np.linalg.svd(array[is_singular])
+    others = np.where(np.eye(array.shape[-1], dtype=bool), 1, singular_values[:, None, :]).prod(-1)
+    signs = np.linalg.det(left) * np.linalg.det(right)
+    values[is_singular] = signs[:, None, None] * (left @ (others[:, :, None] * right)).conj().mT
+    return values
+
+
 def _adjugate(x: Tensor) -> Tensor:
     """`det(x) * inv(x)`, which exists for a singular matrix too."""
-    array = host.widened(x)
-    values = np.empty_like(array)
-    with failing_as("det"):
-        determinants = np.asarray(np.linalg.det(array))
-        is_singular = determinants == 0
-        values[~is_singular] = determinants[~is_singular][:, None, None] * np.linalg.inv(array[~is_singular])
-        left, singular_values, right = np.linalg.svd(array[is_singular])
-        others = np.where(np.eye(x.shape[-1], dtype=bool), 1, singular_values[:, None, :]).prod(-1)
-        signs = np.linalg.det(left) * np.linalg.det(right)
-        values[is_singular] = signs[:, None, None] * (left @ (others[:, :, None] * right)).conj().mT
+    (values,) = lapack("det", _adjugates, x)
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         result = _adjugate(x)
@@ -147,8 +149,7 @@ def slogdet(x: Tensor, /) -> SlogdetResult:
     (-1.0, 0.0)
     """
     x = matrices("slogdet", x, square=True)
-    with failing_as("slogdet"):
-        sign, logarithm = np.linalg.slogdet(host.widened(x))
+    sign, logarithm = lapack("slogdet", np.linalg.slogdet, x)
 
     def logarithm_vjp(gradient: Tensor, x: Tensor) -> Tensor:
         return gradient[..., None, None] * adjoint(inverse("slogdet", x))
@@ -165,28 +166,34 @@ def slogdet(x: Tensor, /) -> SlogdetResult:
     )
 
 
-def finite(op: str, x: Tensor) -> Array:
-    """The values of `x` for an SVD, which must be finite: on an infinity, LAPACK's may never return."""
-    array = host.widened(x)
-    if not np.isfinite(array).all():
-        raise LinAlgError(f"{op}: {NO_CONVERGENCE}")
-    return array
-
-
-def _tolerance(op: str, x: Tensor, rtol: Any) -> Array:
-    """`rtol` as an array.
+def _tolerance(op: str, x: Tensor, rtol: Any) -> Tensor:
+    """Give `rtol` as a tensor.
 
     Its default follows the arithmetic type, since a narrow format's epsilon gives most matrices rank 0.
     """
     if rtol is None:
         is_single = real_part(arithmetic_format(host.float_format(x))) is float32
-        return np.asarray(max(x.shape[-2:]) * float(np.finfo(np.float32 if is_single else np.float64).eps))
+        rtol = max(x.shape[-2:]) * float(np.finfo(np.float32 if is_single else np.float64).eps)
     given = as_operand(op, rtol)
-    values = np.array(host.widened(given) if isinstance(given, Tensor) else given)
-    if values.dtype.kind == "c":
+    tolerance = copy(given.detach()) if isinstance(given, Tensor) else from_numbers(np.array(given + 0.0))
+    if tolerance.dtype.kind == "c":
         raise OperandError(f"{op}: rtol must be real, got {rtol!r}")
-    broadcast_shapes(op, [x.shape[:-2], values.shape])
-    return values
+    broadcast_shapes(op, [x.shape[:-2], tolerance.shape])
+    return tolerance
+
+
+def _is_counted(singular_values: Array, tolerance: Array) -> Array:
+    return singular_values > singular_values[..., :1] * tolerance[..., None]
+
+
+def _ranks(array: Array, tolerance: Array) -> Any:
+    return _is_counted(singular_values_of(array), tolerance).sum(-1)
+
+
+def _pseudo_inverses(array: Array, tolerance: Array) -> Any:
+    left, singular_values, right = np.linalg.svd(finite(array), full_matrices=False)
+    reciprocals = np.where(_is_counted(singular_values, tolerance), 1 / singular_values, 0)
+    return ((left * reciprocals[..., None, :]) @ right).conj().mT
 
 
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
@@ -199,12 +206,8 @@ def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     1
     """
     x = matrices("matrix_rank", x)
-    tolerance = _tolerance("matrix_rank", x, rtol)
-    with failing_as("matrix_rank"):
-        singular_values = np.linalg.svdvals(finite("matrix_rank", x))
-        return host.rounded(
-            (singular_values > singular_values[..., :1] * tolerance[..., None]).sum(-1), int64, x.device
-        )
+    (ranks,) = lapack("matrix_rank", _ranks, x, _tolerance("matrix_rank", x, rtol))
+    return host.rounded(ranks, int64, x.device)
 
 
 def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
@@ -218,13 +221,8 @@ def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     return _pseudo_inverse(x, _tolerance("pinv", x, rtol))
 
 
-def _pseudo_inverse(x: Tensor, tolerance: Array) -> Tensor:
-    with failing_as("pinv"):
-        left, singular_values, right = np.linalg.svd(finite("pinv", x), full_matrices=False)
-        reciprocals = np.where(
-            singular_values > singular_values[..., :1] * tolerance[..., None], 1 / singular_values, 0
-        )
-        values = ((left * reciprocals[..., None, :]) @ right).conj().mT
+def _pseudo_inverse(x: Tensor, tolerance: Tensor) -> Tensor:
+    (values,) = lapack("pinv", _pseudo_inverses, x, tolerance)
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         result = _pseudo_inverse(x, tolerance)
@@ -270,9 +268,8 @@ def lstsq(x1: Tensor, x2: Tensor, /, rcond: float | None = None) -> LstsqResult:
         raise ArgumentError(f"lstsq: rcond must be a number from 0 up, or None; got {rcond!r}")
     double = promote([format, float64])
     left, right = (astype(x, double, copy=False, device=CPU) for x in (x1, x2))
-    with failing_as("lstsq"):
-        singular_values = np.linalg.svdvals(finite("lstsq", left))
-    rank = int((singular_values > singular_values[:1] * tolerance).sum())
+    (singular_values,) = lapack("lstsq", singular_values_of, left)
+    (rank,) = host.computed("lstsq", lambda *arrays: _is_counted(*arrays).sum(), singular_values, tolerance)
     solution = matmul(_pseudo_inverse(left, tolerance), right, compute=double)
     residuals = reshape(
         right - matmul(left, solution, compute=double), (x1.shape[0], math.prod(x2.shape[1:]))
@@ -281,7 +278,9 @@ def lstsq(x1: Tensor, x2: Tensor, /, rcond: float | None = None) -> LstsqResult:
     return LstsqResult(
         astype(solution, format, device=x1.device),
         astype(
-            squares if rank == x1.shape[1] < x1.shape[0] else squares[:0], real_part(format), device=x1.device
+            squares if x1.shape[0] > x1.shape[1] == int(rank) else squares[:0],
+            real_part(format),
+            device=x1.device,
         ),
         host.rounded(rank, int64, x1.device),
         host.rounded(singular_values, real_part(format), x1.device),

@@ -23,8 +23,6 @@ from anyfloat.ops.interop.host import check_one_device
 
 #: For each capture under way, the lengths that caches had when it began.
 _first_lengths = WeakKeyDictionary[capture.Recorder, dict[int, int]]()
-#: For each capture under way, the buffers that caches have outgrown, which the capture may have used.
-_outgrown = WeakKeyDictionary[capture.Recorder, list[Tensor]]()
 
 
 def _bucketed_length(length: int) -> int:
@@ -207,8 +205,7 @@ class KVCache:
         return is_alike and bool(self._length or store.dtype is (self._format or promote([x.dtype])))
 
     def _grow(self, new: list[Tensor], length: int, capacity: int) -> None:
-        if recorder := capture.current():
-            _outgrown.setdefault(recorder, []).extend(self._stores)
+        capture.give_up("makes a KV cache grow")
         with capture.paused():
             stores = [
                 zeros(

@@ -10,6 +10,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import IndexingError, OperandError
 from anyfloat.nn.module import Module
 from anyfloat.nn.parameter import Parameter, parameter
+from anyfloat.process.weak import WeakMap
 
 
 class _Container(Module):
@@ -46,18 +47,22 @@ class _OfParameters(_Container):
         return ", ".join(f"{name}: {each.dtype}{list(each.shape)}" for name, each in self.named_parameters())
 
 
-class _List(_Container):
-    #: The members' names in order, after the count of changes that they were listed at.
-    _listed: tuple[int, list[str]] = (-1, [])
+#: Each list's names in order, after the count of changes that they were listed at. As an attribute, this
+#: would look to `jit` like state that indexing changes.
+_listed = WeakMap[Module, tuple[int, list[str]]]()
 
+
+class _List(_Container):
     def _name(self, index: int) -> str:
         if not -len(self) <= as_integer(type(self).__name__, "an index", index) < len(self):
             raise IndexingError(
                 f"{type(self).__name__}: index {index} is out of range for {len(self)} members"
             )
-        if self._listed[0] != self._changes or len(self._listed[1]) != len(self):
-            vars(self)["_listed"] = (self._changes, list(self._members))
-        return self._listed[1][index]
+        changes, names = _listed.get(self) or (-1, [])
+        if changes != self._changes or len(names) != len(self):
+            names = list(self._members)
+            _listed[self] = (self._changes, names)
+        return names[index]
 
     def _renumber(self, members: list[Any]) -> None:
         for name in list(self._members):

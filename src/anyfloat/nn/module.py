@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from anyfloat.core import capture, tape, watches
+from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import FormatLike
@@ -16,7 +16,7 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import KINDS, Device, DeviceLike, resolve
 
 
-class Module(watches.Watched):
+class Module:
     """The base of layers and models. Parameters and modules that are set as attributes are registered.
 
     >>> import anyfloat as af
@@ -37,12 +37,18 @@ class Module(watches.Watched):
     _modules: dict[str, Module | None]
     #: The buffers that are left out of the state dict.
     _transient: set[str]
-    #: How often an attribute has been given another value. With `_training`, it is what a replay depends on.
+    #: How often a member has been added, replaced or removed.
     _changes: int
     _training: bool
+    #: The attributes that anyfloat's own code reads, which a replay depends on. None stands for all.
+    _jit_reads: tuple[str, ...] | None = ("_parameters", "_buffers", "_modules", "_transient", "_training")
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if cls.__module__.startswith("anyfloat."):
+            cls._jit_reads = None
 
     def __init__(self) -> None:
-        watches.made(self)
         vars(self).update(
             _parameters={}, _buffers={}, _modules={}, _transient=set(), _changes=0, _training=True
         )
@@ -52,15 +58,6 @@ class Module(watches.Watched):
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.forward(*arguments, **keywords)
-
-    def _watched_state(self) -> object:
-        own = vars(self)  # which is empty until `__init__` or a copy has filled it
-        records = [each._record for each in own.get("_parameters", {}).values() if each is not None]
-        return own.get("_training"), own.get("_changes"), records
-
-    def _note_change(self) -> None:
-        vars(self)["_changes"] += 1
-        watches.changed()
 
     @property
     def training(self) -> bool:
@@ -92,12 +89,6 @@ class Module(watches.Watched):
                     f"nn.Parameter, or write into it with {name}[...] = value"
                 )
             self._register(group, name, None)
-        elif name in ("training", "_training"):
-            watches.changed()
-        elif name.startswith("_") and capture.current():
-            pass  # a captured function's own notes, such as a count of its calls, would never repeat
-        elif name not in own or not _is_same(own[name], value):
-            self._note_change()
         object.__setattr__(self, "_training" if name == "training" else name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -116,7 +107,7 @@ class Module(watches.Watched):
         if group is not self._buffers:
             self._transient.discard(name)
         if name not in group or group[name] is not value:
-            self._note_change()
+            vars(self)["_changes"] += 1
         group[name] = vars(self)[name] = value
 
     def register_parameter(self, name: str, param: Tensor | None) -> None:
@@ -277,8 +268,6 @@ class Module(watches.Watched):
                     changes.append((x, placement.converted(x, format, place or x.device)))
         for old, new in changes:
             placement.replace(old, new)
-        for module in self.modules() if changes else ():
-            module._note_change()
         return self
 
     def double(self) -> Self:
@@ -349,11 +338,6 @@ class Module(watches.Watched):
         lines = [extra] if extra else []
         lines += [f"({name}): {each!r}" for name, each in self._modules.items()]
         return "{}(\n  {}\n)".format(type(self).__name__, "\n".join(lines).replace("\n", "\n  "))
-
-
-def _is_same(old: Any, new: Any) -> bool:
-    """Whether an attribute keeps its value. `repr` tells -0 from 0, and equals itself for NaN."""
-    return old is new or (type(old) is type(new) in (int, float, complex, str) and repr(old) == repr(new))
 
 
 def _joined(path: str, name: str) -> str:

@@ -14,7 +14,7 @@ from anyfloat.core.expressions import Expression, Primitive, Signature
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.core.transfers import moved
 from anyfloat.core.writes import write
-from anyfloat.errors import ArgumentError, CaptureError
+from anyfloat.errors import ArgumentError
 from anyfloat.formats import int64, uint64
 from anyfloat.layout import Shape
 from anyfloat.numerics.random.bits import threefry, whole
@@ -70,11 +70,8 @@ class Stream:
     """
 
     def __init__(self, seed: Any) -> None:
-        if seed is None and capture.current():
-            raise CaptureError(
-                "jit: the function makes a generator with no seed, whose numbers a replay would repeat; make "
-                "it outside"
-            )
+        if seed is None:
+            capture.give_up("makes a generator with no seed")
         try:
             key = imported("numpy.random").SeedSequence(seed).generate_state(1, np.uint64)
         except (TypeError, ValueError):
@@ -149,4 +146,5 @@ def shared() -> Stream:
 
 
 def share(stream: Stream) -> None:
+    capture.give_up("seeds the shared random stream")
     _shared[:] = [stream]

@@ -47,11 +47,10 @@ class EMA:
                 with capture.paused():
                     average = self.averages[name] = _wide_copy(average, each)
             yield each.detach(), average
+        capture.depends_on(self._parameters, self.averages)
 
     def update(self) -> None:
         """Move each average towards its parameter by `1 - decay` of the way."""
-        if capture.current():
-            capture.guard(lambda: [(each._spec, each._fields) for each in self._parameters.values()])
         shares: dict[Any, Tensor] = {}
         for each, average in self._pairs():
             if (place := (real_part(average.dtype), average.device)) not in shares:

@@ -43,8 +43,6 @@ class FusedOptimizer(Optimizer, ABC):
         self._versions: dict[int, tuple[list[int], int]] = {}
         #: A `LossScaler` sets this for one step. It holds "faults", and perhaps "scale".
         self._scaling: dict[str, Tensor] = {}
-        #: How many tensors of state the optimizer has made, each of which an older capture would not know.
-        self._made = 0
         self._checked: set[Options] = set()
         super().__init__(params, defaults)
 
@@ -90,20 +88,6 @@ class FusedOptimizer(Optimizer, ABC):
         decay = group["weight_decay"]
         return {"lr": lr, "weight_decay": decay, "shrinkage": lr * decay} | self._numbers(group)
 
-    def _structure(self) -> object:
-        return (
-            self._loads,
-            self._made,
-            len(self.state),
-            [
-                (
-                    self._options(group),
-                    [(id(each), each._spec, each._fields, each._record) for each in group["params"]],
-                )
-                for group in self.param_groups
-            ],
-        )
-
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. A `closure` is called first, and its result returned."""
         loss = None
@@ -130,7 +114,8 @@ class FusedOptimizer(Optimizer, ABC):
             for batch in work:
                 self._step_batch(*batch)
         if capture.current():
-            capture.guard(self._structure)
+            capture.depends_on(self._parameters(), self.state)
+            capture.guard(lambda: (id(self.state), [*map(self._options, self.param_groups)]))
         return loss
 
     def _step_batch(
@@ -170,7 +155,6 @@ class FusedOptimizer(Optimizer, ABC):
             if kept is None or kept._spec.format is not format or kept._spec.device is not device:
                 state[name] = _new_state_tensor(name, format, state, parameter)
                 state.pop(_other_name(name), None)
-                self._made += 1
         for name, update in zip(_PRECISE, ("master", "kahan"), strict=True):
             if spec.update != update:
                 state.pop(name, None)
@@ -187,6 +171,8 @@ class FusedOptimizer(Optimizer, ABC):
         if spec.is_stochastic:
             shared["position"] = positions(parameter.shape, parameter.device)
         if spec.is_block:
+            if (recorder := capture.current()) and recorder.has_written(parameter):
+                recorder.give_up("writes to a block parameter before the optimizer's step")
             capture.on_host(partial(self._reconcile_outside_writes, parameter))
             if spec.update != "master":
                 own["unrounded"] = allocate(dense_spec(spec.wide, parameter.shape, parameter.device))

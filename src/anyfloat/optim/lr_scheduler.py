@@ -111,7 +111,7 @@ class LRScheduler:
 
     def step(self) -> None:
         """Advance the schedule by one epoch. Inside a jitted function, each replay does."""
-        capture.on_host(self._advance)
+        capture.on_host(self._advance, self.optimizer.param_groups)
 
     def _advance(self) -> None:
         self.last_epoch += 1
@@ -474,7 +474,7 @@ class ReduceLROnPlateau(LRScheduler):
 
         A tensor is read on the host, so give one only outside a jitted function.
         """
-        capture.on_host(partial(self._observe, float(metrics)))
+        capture.on_host(partial(self._observe, float(metrics)), self.optimizer.param_groups)
 
     def _observe(self, metric: float) -> None:
         self.last_epoch += 1

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from anyfloat.core import capture
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.optim import checks
@@ -59,6 +60,9 @@ class Optimizer:
         return type(self).__name__
 
     def _parameters(self) -> list[Tensor]:
+        if capture.current():
+            capture.depends_on(*[group["params"] for group in self.param_groups])
+            capture.guard(lambda: [id(group["params"]) for group in self.param_groups])
         return [each for group in self.param_groups for each in group["params"]]
 
     @cached_property

@@ -35,6 +35,9 @@ class Plan:
         "device",
         "fields",
         "inputs",
+        "kinds",
+        "name",
+        "operation",
         "outputs",
         "prepared",
         "problems",
@@ -45,7 +48,11 @@ class Plan:
         "workspaces",
     )
 
-    def __init__(self, inputs: Sequence[Spec], outputs: Sequence[Spec] = ()) -> None:
+    def __init__(self, name: str, inputs: Sequence[Spec], outputs: Sequence[Spec] = ()) -> None:
+        self.name = name
+        #: The op that filled it in, if any, and the spec or the Python type of each of that op's operands.
+        self.operation: Any = None
+        self.kinds: Sequence[Spec | type] = ()
         self.device = next((spec.device for spec in (*inputs, *outputs)), CPU)
         self.fields = 0
         self.inputs = [self._operand(spec) for spec in inputs]

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-import numpy as np
-
 from anyfloat.backends.driver import Batching
 from anyfloat.process.interrupts import imported
 from anyfloat.runtime.allocator import Storage
@@ -35,66 +33,64 @@ class Command(NamedTuple):
     flag: int = 0
 
 
-class Binding(NamedTuple):
-    """For each slot, its address, and by how many bits its offset differs from the recorded one."""
-
-    addresses: Sequence[int]
-    shifts: Sequence[int]
-
-
 class Program(Protocol):
-    def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> int | None:
-        """Replay the launches, and return the address of the flag that stopped them, if one did."""
+    def run(
+        self,
+        addresses: Sequence[int],
+        shifts: Sequence[int],
+        reads: Sequence[Storage],
+        writes: Sequence[Storage],
+    ) -> int | None:
+        """Replay the launches, and return the address of the flag that stopped them, if one did.
+
+        Each slot has an address, and a shift: by how many bits its offset differs from the recorded one.
+        """
 
 
-def program_for(device: Device, commands: Sequence[Command]) -> Program:
+def program_for(device: Device, commands: Sequence[Command], slots: int) -> Program:
     if device is CPU:
-        return _CommandListReplay(commands)
+        return _CommandListReplay(commands, slots)
     return _GraphReplay(device, commands) if device._queues else _SubmissionReplay(device, commands)
 
 
 class _CommandListReplay:
-    def __init__(self, commands: Sequence[Command]) -> None:
+    def __init__(self, commands: Sequence[Command], slots: int) -> None:
         launches = []
-        addresses = []
-        offsets = []
+        patches = []
         word = 0
         self._plans = [each.plan for each in commands]  # they keep the code loaded
-        for plan, fields, patches, flag in commands:
-            patched = {each.field: each for each in patches}
+        for plan, fields, own_patches, flag in commands:
+            patched = {each.field: each for each in own_patches}
             for step in plan.steps:
                 for place, field in enumerate(step.pick(list(range(len(fields)))), word):
                     if field in patched:
-                        addresses.append((place, patched[field].slot))
-                    elif field - 1 in patched:
-                        offsets.append(
-                            (place, patched[field - 1].slot, patched[field - 1].bits, fields[field])
-                        )
+                        patches.append((place, patched[field].slot, 1, 0))
+                    elif each := patched.get(field - 1):
+                        patches.append((place, slots + each.slot, each.bits, fields[field]))
                 block = step.pack(*step.pick(fields))
                 launches.append((step.program, step.groups, block, flag if step is plan.steps[-1] else 0))
                 word += len(block) // 8
-        self._list: CommandList = imported("anyfloat.backends.cpu.command_list").CommandList(launches)
+        module = imported("anyfloat.backends.cpu.command_list")
+        self._list: CommandList = module.CommandList(launches, patches, 2 * slots)
         self._flags = [each[-1] for each in launches]
-        self._addresses = np.array(addresses, np.int64).reshape(-1, 2).T.copy()
-        self._offsets = np.array(offsets, np.int64).reshape(-1, 4).T.copy()
-        self._shifts: Sequence[int] = ()
 
-    def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> int | None:
-        self._list.words[self._addresses[0]] = np.array(binding.addresses, np.int64)[self._addresses[1]]
-        if binding.shifts != self._shifts:
-            places, slots, bits, recorded = self._offsets
-            self._list.words[places] = recorded + np.array(binding.shifts, np.int64)[slots] // bits
-            self._shifts = binding.shifts
-        stopped = self._list.run()
+    def run(
+        self,
+        addresses: Sequence[int],
+        shifts: Sequence[int],
+        reads: Sequence[Storage],
+        writes: Sequence[Storage],
+    ) -> int | None:
+        stopped = self._list.run(*addresses, *shifts)
         return None if stopped < 0 else self._flags[stopped]
 
 
-def _launch_all(commands: Sequence[Command], binding: Binding) -> None:
+def _launch_all(commands: Sequence[Command], addresses: Sequence[int], shifts: Sequence[int]) -> None:
     for plan, recorded, patches, _ in commands:
         fields = list(recorded) if patches else recorded
         for field, slot, bits in patches:
-            fields[field] = binding.addresses[slot]
-            fields[field + 1] += binding.shifts[slot] // bits
+            fields[field] = addresses[slot]
+            fields[field + 1] += shifts[slot] // bits
         for step in plan.steps:
             step.run(step.pack(*step.pick(fields)))
 
@@ -105,9 +101,15 @@ class _SubmissionReplay:
         self._together = driver.one_submission if isinstance(driver, Batching) else nullcontext
         self._commands = commands
 
-    def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
+    def run(
+        self,
+        addresses: Sequence[int],
+        shifts: Sequence[int],
+        reads: Sequence[Storage],
+        writes: Sequence[Storage],
+    ) -> None:
         with self._together():
-            _launch_all(self._commands, binding)
+            _launch_all(self._commands, addresses, shifts)
 
 
 class _GraphReplay:
@@ -128,14 +130,20 @@ class _GraphReplay:
         #: The workspaces of a vendor's library, by size. A graph must keep them, and cannot allocate them.
         self._workspaces = {nbytes: device._allocator.size_class(nbytes).take() for nbytes in sizes}
 
-    def run(self, binding: Binding, reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
+    def run(
+        self,
+        addresses: Sequence[int],
+        shifts: Sequence[int],
+        reads: Sequence[Storage],
+        writes: Sequence[Storage],
+    ) -> None:
         queues = self._queues
-        key = tuple(each[slot] for slot in self._slots for each in binding)
+        key = tuple(each[slot] for slot in self._slots for each in (addresses, shifts))
         graph = self._graphs.get(key)
         if graph is None:
             self._graphs.add(key, False)
         elif not graph:
-            graph = queues.captured(lambda: _launch_all(self._commands, binding), self._workspaces)
+            graph = queues.captured(lambda: _launch_all(self._commands, addresses, shifts), self._workspaces)
             self._graphs.add(key, graph)
-        work = graph.launch if graph else lambda: _launch_all(self._commands, binding)
+        work = graph.launch if graph else lambda: _launch_all(self._commands, addresses, shifts)
         queues.in_order(work, reads, [*writes, *self._workspaces.values()])

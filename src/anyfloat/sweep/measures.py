@@ -123,6 +123,7 @@ def losses(wanted: Tensor, got: Tensor, format: Format | None = None) -> Losses:
     if got.dtype.kind == "c":
         return losses(wanted.real, got.real, format) + losses(wanted.imag, got.imag, format)
     total = Losses()
+    flags: tuple[Tensor, ...]
     for exact, stored in _slices(wanted, got):
         if isinstance(stored.dtype, BlockFormat):
             elements = _range_of(stored.dtype.element)

@@ -10,6 +10,7 @@ from anyfloat.ir import Target
 from anyfloat.runtime import compiler
 from anyfloat.runtime.devices import resolve_target
 from anyfloat.runtime.plans import Plan, listening
+from anyfloat.transforms.jit.function import explaining
 from anyfloat.transforms.undoing import Journal
 
 
@@ -31,6 +32,7 @@ def explain(
     `target` is a class of machine that need not be at hand: `"cpu"`, `"cpu:avx512"`, `"cpu:avx2"`,
     `"cpu:x86-64"`, `"cpu:neon"`, `"webgpu"`, `"cuda:sm_90"` or `"hip:gfx942"`. The function is run once,
     where its tensors are. What it did to tensors, gradients, modules and random streams is then undone.
+    For a jitted function, the kernels are those of a replay.
 
     >>> import anyfloat as af
     >>> kernels = af.explain(af.fuse(lambda x: af.exp(x) + 1), af.ones(8, dtype="e4m3"))
@@ -42,7 +44,7 @@ def explain(
     chosen = None if target is None else resolve_target(target)
     plans: list[Plan] = []
     journal = Journal()
-    with listening(None):
+    with listening(None), explaining(plans):
         try:
             journal.run(lambda: fn(*args, **kwargs), lambda plan, views, scalars: plans.append(plan))
         finally:

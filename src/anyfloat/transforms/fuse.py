@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -25,16 +25,30 @@ from anyfloat.ops.results import compute_as, plain_format
 from anyfloat.transforms.pytree import each_leaf
 
 Function = Callable[..., Any]
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+Result_co = TypeVar("Result_co", covariant=True)
+
+
+class FusedFunction(Protocol[Parameters, Result_co]):
+    """To a type checker, a fused function takes what the plain one takes, or anything together with `out`."""
+
+    @overload
+    def __call__(self, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result_co: ...
+    @overload
+    def __call__(
+        self, *arguments: Any, out: Tensor | Sequence[Tensor] | None, **keywords: Any
+    ) -> Result_co: ...
 
 
 @overload
 def fuse(
-    fn: Function, /, *, dtype: FormatLike | None = None, compute: FormatLike | None = None
-) -> Function: ...
+    fn: Callable[Parameters, Result], /, *, dtype: FormatLike | None = None, compute: FormatLike | None = None
+) -> FusedFunction[Parameters, Result]: ...
 @overload
 def fuse(
     *, dtype: FormatLike | None = None, compute: FormatLike | None = None
-) -> Callable[[Function], Function]: ...
+) -> Callable[[Callable[Parameters, Result]], FusedFunction[Parameters, Result]]: ...
 def fuse(
     fn: Function | None = None, /, *, dtype: FormatLike | None = None, compute: FormatLike | None = None
 ) -> Any:

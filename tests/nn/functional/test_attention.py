@@ -10,6 +10,7 @@ from anyfloat.nn import functional as F
 from anyfloat.nn.functional.attention import scores as _scores
 from tests.support.derivatives import assert_derivatives
 from tests.support.grid import BLOCKS, FLOATS, sampled
+from tests.support.replays import run_log
 from tests.support.values import arithmetic_type, assert_rounded, values_of
 
 attend = F.scaled_dot_product_attention
@@ -236,11 +237,11 @@ def test_bad_input_is_explained(call, error, words):
 
 def test_one_capture_serves_a_cache_at_many_lengths(device):
     tokens = af.random.default_rng(0).standard_normal((1, 2, 140, 8), device=device)
-    cache, runs = af.nn.KVCache(100), []
+    cache, (note, runs) = af.nn.KVCache(100), run_log()
 
     @af.jit
     def step(pair):
-        runs.append(1)
+        note()
         return af.concat(
             [cache.attend(*[pair[..., n : n + 1, :]] * 3) for n in (0, 1)], axis=2
         ), cache.position

@@ -9,13 +9,9 @@ import numpy as np
 import pytest
 
 import anyfloat as af
+from anyfloat.transforms.jit import function as jit_function
 from tests.support.devices import assert_same_bits
-
-
-def counted(function):
-    """Under jit, with a list that grows whenever the function itself runs."""
-    runs = []
-    return af.jit(lambda *arguments, **keywords: (runs.append(1), function(*arguments, **keywords))[1]), runs
+from tests.support.replays import counted
 
 
 def normal(shape, seed, device, format="f32"):
@@ -77,7 +73,18 @@ def test_it_is_captured_again_for_whatever_else_an_argument_is():
     for arguments in calls * 2:
         assert_same_bits(step(*arguments), function(*arguments))
     assert len(runs) == len(calls)
-    assert step(x.numpy(), scale=3).tolist() == function(x, 3).tolist()
+    assert step(x, scale=3).tolist() == function(x, 3).tolist()
+
+
+def test_a_numpy_array_stays_one():
+    function = lambda array, x: (type(array).__name__, x * array + float(array.max()))  # noqa: E731
+    step, runs = counted(function)
+    array = np.ones(2, np.float32)
+    for value in (1, 1, 2, 2):
+        array[0] = value
+        kind, y = step(array, af.ones(2))
+        assert (kind, y.tolist()) == ("ndarray", [2 * value, 1 + value])
+    assert len(runs) == 2
 
 
 def test_arguments_that_alias(device):
@@ -184,16 +191,40 @@ def test_gradients(format, where, device):
     assert all(len(runs) <= (3 if where == "never" else 1) for _, runs in lists)
 
 
-def test_backward_notices_what_a_replay_changed_and_does_not_pass_through_one():
+def test_backward_notices_what_a_replay_changed():
     x, scale = af.ones(2, requires_grad=True), af.ones(2)
-    bump, forward = af.jit(lambda y: af.add(y, 1, out=y)), af.jit(lambda: x * 2)
+    bump = af.jit(lambda y: af.add(y, 1, out=y))
     for _ in range(2):
         loss = (x * scale).sum()
         bump(scale)
         with pytest.raises(af.GradientError, match="changed in place"):
             loss.backward()
-        with pytest.raises(af.GradientError, match="call backward inside it"):
-            (forward().sum() + x.sum()).backward()
+
+
+def test_gradients_flow_through_it(device):
+    w = af.asarray([1.0, 2.0], device=device, requires_grad=True)
+    squares, doubled = af.jit(lambda x: (x * x).sum()), af.jit(lambda: w * 2)
+    for count in range(1, 4):
+        assert af.grad(squares)(w.detach()).tolist() == [2, 4]
+        (squares(doubled()) + w.sum()).backward()
+        assert w.grad.tolist() == [9 * count, 17 * count]
+
+
+def test_a_loss_that_backward_has_passed_is_spent_in_a_replay_too():
+    w = af.ones(2, requires_grad=True)
+
+    def function():
+        w.grad = None
+        (loss := (w * w).sum()).backward()
+        return loss
+
+    step, runs = counted(function)
+    for _ in range(3):
+        loss = step()
+        assert loss.requires_grad
+        with pytest.raises(af.GradientError, match="freed by an earlier backward"):
+            loss.backward()
+    assert len(runs) == 1
 
 
 def test_an_index_out_of_range_raises_in_a_replay(device):
@@ -207,36 +238,55 @@ def test_an_index_out_of_range_raises_in_a_replay(device):
     assert total.item() == 9 and len(runs) == 1
 
 
-def _rebinding(x, box=[]):  # noqa: B006
-    box[:] = [box[0] + x if box else x * 1]
-    return x
+READS = {
+    "item": lambda x: x * x.sum().item(),
+    "if": lambda x: x if x.any() else -x,
+    "mask": lambda x: x[x > 0],
+    "DLPack": lambda x: af.asarray(np.from_dlpack(x * 2)),
+}
 
 
-@pytest.mark.parametrize(
-    ("function", "text"),
-    [
-        (lambda x: x * x.sum().item(), "reads a tensor on the host"),
-        (lambda x: x if x.any() else -x, "reads a tensor on the host"),
-        (lambda x: x[x > 0], "reads a tensor on the host"),
-        (lambda x: np.from_dlpack(x * 2), "reads a tensor on the host"),
-        (lambda x: af.linalg.inv(x[None, :1]), "reads a tensor on the host"),
-        (lambda x: object(), "returns a object"),
-        (lambda x: af.random.default_rng().random(2), "no seed"),
-        (lambda x: af.add(x, 1, out=af.asarray(np.zeros(2, np.float32))) * 2, "NumPy array"),
-        (_rebinding, "update state in place"),
-    ],
-)
-def test_what_cannot_be_replayed_raises(function, text):
-    step = af.jit(function)
-    with pytest.raises(af.CaptureError, match=text):
-        for _ in range(2):
-            step(af.ones(2))
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_reading_on_the_host_raises_in_the_first_call_alone(read):
+    step = af.jit(lambda x, reads: read(x) if reads else x + 0)
+    with pytest.raises(af.CaptureError, match="reads a tensor on the host"):
+        step(af.ones(2), True)
+    step(af.ones(2), False)
+    for values in ([1.0, 2.0], [0.0, 0.0], [-1.0, 3.0]):
+        assert step(af.asarray(values), True).tolist() == read(af.asarray(values)).tolist()
+
+
+HOST_OPS = {
+    "fft": lambda x: af.fft.irfft(af.fft.rfft(x * 2) * af.fft.rfftfreq(2, device=x.device), n=2),
+    "solve": lambda x: af.linalg.solve(x + 1, x[0]) * 2,
+    "eig": lambda x: af.linalg.eig(x).eigenvalues,
+    "svd": lambda x: af.linalg.svd(x).S + af.linalg.matrix_norm(x, ord="nuc"),
+    "pinv": lambda x: af.linalg.pinv(x, rtol=abs(x[0, 0]) / 100) * af.linalg.matrix_rank(x),
+    "gradient": af.grad(lambda x: af.linalg.det(x) + af.linalg.inv(x).sum()),
+}
+
+
+@pytest.mark.parametrize("function", HOST_OPS.values(), ids=HOST_OPS)
+def test_ops_on_the_host_are_replayed(function, device):
+    step, runs = counted(function)
+    for values in ([[2.0, 1], [1, 3]], [[1.0, -2], [2, 1]], [[0.5, 0], [4, 1]]):
+        x = af.asarray(values, device=device)
+        assert_same_bits(step(x), function(x))
+    assert len(runs) == 1
+
+
+def test_an_error_on_the_host_is_raised_in_a_replay():
+    step, runs = counted(af.linalg.inv)
+    step(af.eye(2))
+    with pytest.raises(af.LinAlgError, match="inv: a matrix is singular"):
+        step(af.ones((2, 2)))
+    assert len(runs) == 1
 
 
 def test_intermediates_share_a_few_buffers():
     def function(x):
         for _ in range(30):
-            x = af.tanh(x) + 1
+            x = af.tanh(x)[::-1] + 1
         return x
 
     step, x = af.jit(function), af.ones(1 << 18)
@@ -302,29 +352,66 @@ def test_a_view_that_begins_between_the_elements_of_its_format(where):
         assert step(given).tolist() == data[start : start + 8].view(np.int32).tolist()
 
 
-def test_an_argument_that_was_written_to_has_no_gradients_of_its_old_values():
+def test_gradients_flow_through_a_write_to_an_argument():
+    @af.jit
     def double(y):
         y *= 2
 
     x = af.ones(2, requires_grad=True)
-    y = x + 0
-    af.jit(double)(y)
-    assert y.tolist() == [2, 2]
-    with pytest.raises(af.Error, match="no gradient flows out"):
+    for count in range(1, 4):
+        y = x + 0
+        double(y)
         y.sum().backward()
+        assert (y.tolist(), x.grad.tolist()) == ([2, 2], [2 * count] * 2)
 
 
-def test_nor_has_a_tensor_that_is_closed_over():
+def test_and_through_one_to_a_tensor_that_is_closed_over():
     x, total = af.ones(2, requires_grad=True), af.zeros(2)
 
+    @af.jit
     def add():
         total[...] = total + x * 3
 
-    step, runs = counted(add)
-    for _ in range(3):
+    for count in range(1, 4):
         total[...] = x + 0
-        step()
-        assert total.tolist() == [4, 4]
-        with pytest.raises(af.Error, match="no gradient flows out"):
-            total.sum().backward()
+        add()
+        total.sum().backward()
+        assert (total.tolist(), x.grad.tolist()) == ([4, 4], [4 * count] * 2)
+
+
+def test_slices_of_a_tensor_that_is_closed_over_share_a_capture(device):
+    data = af.arange(40.0, device=device)
+    step, runs = counted(lambda x, y: x * y + data[:4])
+    for first, second in ((0, 4), (8, 8), (20, 12)):
+        expected = [(first + n) * (second + n) + n for n in range(4)]
+        assert step(data[first : first + 4], data[second : second + 4]).tolist() == expected
     assert len(runs) == 1
+
+
+def test_the_planes_of_a_block_argument_follow_it():
+    step, runs = counted(lambda x: x.scales.astype("f32") * x.codes[:1].astype("f32"))
+    assert [step(af.full(32, each).astype("mxfp4")).item() for each in (4.0, 6.0, 48.0)] == [4, 6, 48]
+    assert len(runs) == 1
+
+
+def test_results_that_exist_are_the_same_objects():
+    kept = af.ones(2)
+
+    def function(x):
+        y = x + 1
+        return x, kept, y, y
+
+    step, runs = counted(function)
+    for x in (af.ones(2), af.zeros(2)):
+        results = step(x)
+        assert results[0] is x and results[1] is kept and results[2] is results[3]
+    assert len(runs) == 1
+
+
+def test_captures_that_are_of_no_use_become_rare(monkeypatch):
+    made = []
+    captured = jit_function.captured
+    monkeypatch.setattr(jit_function, "captured", lambda *a, **k: made.append(None) or captured(*a, **k))
+    step = af.jit(lambda x, number: x * number)
+    assert [step(af.ones(()), each).item() for each in range(1000)] == list(range(1000))
+    assert 20 <= len(made) <= 25

@@ -7,17 +7,17 @@ import pytest
 
 import anyfloat as af
 from anyfloat import nn
+from tests.support.replays import counted
 
 
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.25))
-        self.gain, self._offset, self._calls = 2.0, 1.0, 0
+        self.gain, self._offset = 2.0, 1.0
         self.register_buffer("count", af.zeros(()))
 
     def forward(self, x):
-        self._calls += 1
         self.count += 1
         return self.encode(x)
 
@@ -46,13 +46,8 @@ CHANGES = {
 def run(wrap, use, change):
     """The results of three calls before a change and three after it, and how often Python ran."""
     af.random.seed(0)
-    holder, x, calls = SimpleNamespace(model=Model()), af.random.normal(size=(4, 4)), []
-
-    def function(x):
-        calls.append(None)
-        return use(holder.model, x)
-
-    step = wrap(function)
+    holder, x = SimpleNamespace(model=Model()), af.random.normal(size=(4, 4))
+    step, calls = counted(lambda x: use(holder.model, x), wrap)
     with af.no_grad():
         results = [step(x).tolist() for _ in range(3)]
         change(holder.model)
@@ -81,7 +76,5 @@ def test_equal_values_and_other_modules_capture_nothing():
     assert run(af.jit, USES["called"], change)[1] == 1
 
 
-def test_reads_are_plain_again_after_a_capture_that_fails():
-    with pytest.raises(ZeroDivisionError):
-        af.jit(lambda: 1 / 0)()
-    assert nn.Module.__getattribute__ is object.__getattribute__
+def test_an_attribute_that_no_code_names_captures_nothing():
+    assert run(af.jit, USES["called"], lambda model: setattr(model, "history", [object()]))[1] == 1

@@ -7,6 +7,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat import nn
+from tests.support.replays import counted, run_log
 
 FACTOR = 1.0
 
@@ -55,17 +56,12 @@ class Listed(nn.Module):
 class Run:
     def __init__(self, wrap, body, build):
         af.random.seed(0)
-        self.model, self.data, self.calls, self.log = build(), np.random.default_rng(0), 0, []
+        self.model, self.data, self.log = build(), np.random.default_rng(0), []
         self.optimizer = af.optim.AdamW(self.model.parameters(), lr=0.05)
         self.schedule = af.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.9)
         self.scaler = af.optim.LossScaler(2.0**125, growth_factor=16, growth_interval=2)
         self.ema = af.optim.EMA(self.model, 0.5)
-
-        def counted(*arguments):
-            self.calls += 1
-            return body(self, *arguments)
-
-        self.step = wrap(counted)
+        self.call, self.calls = counted(lambda *arguments: body(self, *arguments), wrap)
 
     def batch(self):
         x, y, device = self.data.normal(size=(4, 4)), self.data.integers(4, size=4), last(self).device
@@ -73,7 +69,7 @@ class Run:
 
     def steps(self, count=3):
         for _ in range(count):
-            self.note(self.step(*self.batch()))
+            self.note(self.call(*self.batch()))
 
     def note(self, result=None):
         parts = (self.model, self.optimizer, self.schedule, self.scaler, self.ema)
@@ -90,7 +86,7 @@ def compare(body, script, build=dense):
     for number, (plain, replayed) in enumerate(zip(runs[0].log, runs[1].log, strict=True)):
         differing = [name for name in plain | replayed if plain.get(name) != replayed.get(name)]
         assert not differing, f"at step {number}"
-    return runs[1].calls
+    return len(runs[1].calls)
 
 
 def accumulating(run, x, y, forward=None):
@@ -123,6 +119,12 @@ def unscaled(run, x, y):
     run.scaler.scale(nn.functional.cross_entropy(run.model(x), y)).backward()
     run.scaler.unscale_(run.optimizer)
     run.scaler.step(run.optimizer)
+
+
+def averaged(run, x, y):
+    """Tensor work follows the schedule's step."""
+    usual(run, x, y)
+    run.ema.update()
 
 
 def in_fp8(run, x, y):
@@ -207,13 +209,12 @@ def test_a_change_between_steps_is_seen(name):
 
 def test_variables_that_are_given_new_values_are_seen(monkeypatch):
     def trained(wrap):
-        calls, log = 0, []
+        (note, calls), log = run_log(), []
 
         @wrap
         @af.autocast(None)
         def step():
-            nonlocal calls
-            calls += 1
+            note()
             optimizer.zero_grad()
             (model(x) * scale * (lambda: FACTOR)()).sum().backward()
             optimizer.step()
@@ -229,7 +230,7 @@ def test_variables_that_are_given_new_values_are_seen(monkeypatch):
                         scale.requires_grad_()
                     step()
                     log.append(bits([model.state_dict(), scale.grad]))
-        return log, calls
+        return log, len(calls)
 
     (plain, calls), (replayed, captures) = trained(lambda step: step), trained(af.jit)
     assert plain == replayed and captures < calls
@@ -251,10 +252,8 @@ def test_variables_that_the_function_assigns_to():
 
     for size in (1, 2) * 3:
         counting(af.ones(size))
-    assert calls == 2
-    adding()
-    with pytest.raises(af.CaptureError, match="update state in place"):
         adding()
+    assert calls == total.item() == 6
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])
@@ -287,19 +286,19 @@ def test_gradients_may_be_unscaled_before_some_steps_only():
             run.scaler.scale(run.model(run.batch()[0]).sum()).backward()
             if is_unscaled:
                 run.scaler.unscale_(run.optimizer)
-            run.note(run.step())
+            run.note(run.call())
 
     assert compare(lambda run: run.scaler.step(run.optimizer), script, lambda: nn.Linear(4, 4)) == 2
 
 
 @pytest.mark.parametrize("good_steps", [0, 3], ids=["capture", "replay"])
-@pytest.mark.parametrize("body", [usual, accumulating, scaled, unscaled])
+@pytest.mark.parametrize("body", [usual, accumulating, scaled, unscaled, averaged])
 def test_a_label_out_of_range_changes_no_parameter(body, good_steps):
     def script(run):
         run.steps(good_steps)
         before = bits(list(run.model.parameters()))
         with pytest.raises(IndexError):
-            run.step(run.batch()[0], af.asarray([0, 1, 4, 2]))
+            run.call(run.batch()[0], af.asarray([0, 1, 4, 2]))
         assert bits(list(run.model.parameters())) == before
         run.note()
         run.steps()
@@ -310,13 +309,15 @@ def test_a_label_out_of_range_changes_no_parameter(body, good_steps):
 def test_an_exception_during_the_capture_leaves_what_it_would_without():
     def body(run, x, y):
         loss = usual(run, x, y)
-        if run.calls == 1:
+        if run.is_first:
             raise KeyboardInterrupt
         return loss
 
     def script(run):
+        run.is_first = True
         with pytest.raises(KeyboardInterrupt):
             run.steps()
+        run.is_first = False
         run.steps()
 
     assert compare(body, script) == 2
@@ -330,7 +331,8 @@ def test_memory_is_flat_over_a_thousand_steps(wrap):
     try:
         for count in (100, 1000):  # the first fill the cache of learning rates
             for _ in range(count):
-                run.step(*run.batch())
+                run.call(*run.batch())
+            run.calls.clear()
             found.append((af.memory.info().allocated, len(gc.get_objects())))
     finally:
         gc.enable()
@@ -342,3 +344,93 @@ def test_a_plateau_schedule_cannot_read_its_metric_in_a_capture():
     plateau = af.optim.lr_scheduler.ReduceLROnPlateau(af.optim.SGD([x], lr=0.1))
     with pytest.raises(af.CaptureError, match="reads a tensor on the host"):
         af.jit(lambda: plateau.step(x.sum()))()
+
+
+def test_a_rate_that_is_set_inside():
+    def body(run, rate, x, y):
+        run.optimizer.param_groups[0]["lr"] = rate
+        accumulating(run, x, y)
+        run.optimizer.step()
+        run.optimizer.zero_grad()
+
+    def script(run):
+        for rate in (1, 10, 1, 1, 1, 10, 10, 1):
+            run.note(run.call(rate / 100, *run.batch()))
+
+    compare(body, script)
+
+
+@pytest.mark.parametrize(
+    "read", [lambda run: run.optimizer.param_groups[0]["lr"], lambda run: run.schedule.get_last_lr()[0]]
+)
+def test_a_rate_that_is_read_after_a_schedule_that_seldom_changes_it(read):
+    def body(run, x, y):
+        return usual(run, x, y) * read(run)
+
+    def script(run):
+        run.schedule = af.optim.lr_scheduler.StepLR(run.optimizer, 4)
+        run.steps(10)
+
+    compare(body, script)
+
+
+def test_an_optimizer_that_steps_at_every_fourth_call():
+    def body(run, x, y):
+        accumulating(run, x, y)
+        run.count += 1
+        if run.count % 4 == 0:
+            run.optimizer.step()
+            run.optimizer.zero_grad()
+
+    def script(run):
+        run.count = 0
+        run.steps(13)
+        assert run.optimizer.state[last(run)]["step"].item() == 3
+
+    compare(body, script)
+
+
+def test_modes_that_are_set_inside_two_functions():
+    def body(run, is_training, x, y):
+        run.model.train(is_training)
+        return accumulating(run, x, y)
+
+    def script(run):
+        for is_training in (True, True, True, False, False, False, True, False, True):
+            run.note(run.call(is_training, *run.batch()))
+            run.note(run.model(run.batch()[0]))
+
+    assert compare(body, script) < 9
+
+
+@pytest.mark.parametrize("update", ["master", "kahan"])
+@pytest.mark.parametrize("is_before", [True, False])
+def test_a_write_to_a_block_parameter_beside_the_step(update, is_before):
+    def trained(wrap):
+        w = af.linspace(-1, 1, 64).reshape(2, 32).astype("mxfp8").requires_grad_()
+        optimizer = af.optim.SGD([w], lr=0.01, update=update)
+
+        @af.no_grad()
+        def halve():
+            w[...] = w * 0.5
+
+        @wrap
+        def step():
+            optimizer.zero_grad()
+            w.sum().backward()
+            for each in (halve, optimizer.step) if is_before else (optimizer.step, halve):
+                each()
+
+        return [(step(), w.tolist()) for _ in range(5)]
+
+    assert trained(af.jit) == trained(lambda step: step)
+
+
+def test_an_average_that_is_also_an_argument():
+    model = nn.Linear(2, 2)
+    ema = af.optim.EMA(model, 1.0)
+    step = af.jit(lambda x: (ema.update(), x + 1)[1])
+    step(ema.averages["bias"])
+    other = af.full(2, 5.0)
+    ema.decay = 0.0
+    assert (step(other).tolist(), other.tolist()) == ([6, 6], [5, 5])

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import struct
-import time
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -13,65 +13,90 @@ from anyfloat import ir
 from anyfloat.backends.cpu import pool
 
 #: A command has four words: the kernel, its number of workgroups, its argument block, and the address of a
-#: flag that stops the list after it (or 0).
+#: flag that stops the list after it (or 0). A patch has four too.
 _WORDS = 4
 #: A list that may take longer returns to Python after each launch, so that an interrupt is answered.
 _QUICK_SECONDS = 0.25
+#: The state of a run begins with the pool's job. Then come the pool's function, the number of the launch
+#: that stopped the list, and the numbers for the patches.
+_POOL = 5
+_STOPPED = 6
+_NUMBERS = 7
 
 
 def _run_list() -> None:
     commands = ir.buffer("commands", ir.i64)
-    job = ir.buffer("job", ir.i64)
-    stopped = ir.buffer("stopped", ir.i64)
+    patches = ir.buffer("patches", ir.i64)
+    words = ir.buffer("words", ir.i64)
+    state = ir.buffer("state", ir.i64)
     anywhere = ir.buffer("zero", ir.u8)
-    scratch = job.load(3)
-    with ir.loop(ir.parameter("first"), ir.parameter("end")) as number:
+    job_address = ir.parameter("job_address")
+    patch_count = ir.parameter("patch_count")
+    first = ir.parameter("first")
+    end = ir.parameter("end")
+    with ir.when(first == 0), ir.loop(first, patch_count) as patch:
+        word, source, divisor, base = (patches.load(patch * _WORDS + n) for n in range(_WORDS))
+        words.store(word, base + state.load(source + _NUMBERS) // divisor)
+    scratch = state.load(3)
+    with ir.loop(first, end) as number:
         function, groups, block, flag = (commands.load(number * _WORDS + n) for n in range(_WORDS))
         with ir.when(groups == 1):
             ir.effect("call", function, block, groups.like(0), scratch)
         with ir.otherwise():
-            job.store(1, function)
-            job.store(2, groups)
-            ir.effect("call", ir.parameter("pool"), ir.parameter("job_address"), block, scratch)
+            state.store(1, function)
+            state.store(2, groups)
+            ir.effect("call", state.load(_POOL), job_address, block, scratch)
         with ir.when(flag != 0), ir.when(anywhere.load(flag) != 0):
-            stopped.store(0, number)
-        ir.exit_if(stopped.load(0) >= 0)
+            state.store(_STOPPED, number)
+        ir.exit_if(state.load(_STOPPED) >= 0)
 
 
 class CommandList:
-    """Launches for native code to run. `words` holds all argument blocks, and may change between runs."""
+    """Launches for native code to run, with some words of their argument blocks set anew each time."""
 
-    def __init__(self, launches: Sequence[tuple[Any, int, bytes, int]]) -> None:
-        """Each launch is a program, its workgroup count, its argument block, and a flag's address or 0."""
-        self.words = np.frombuffer(b"".join(block for _, _, block, _ in launches), np.int64).copy()
-        place = self.words.ctypes.data
+    def __init__(
+        self,
+        launches: Sequence[tuple[Any, int, bytes, int]],
+        patches: Sequence[tuple[int, int, int, int]],
+        count: int,
+    ) -> None:
+        """Each launch is a program, its workgroup count, its argument block, and a flag's address or 0.
+
+        `run` takes `count` numbers. A patch `(word, number, divisor, base)` sets that word of all the blocks
+        to the base plus that number's quotient.
+        """
+        self._words = np.frombuffer(b"".join(block for _, _, block, _ in launches), np.int64).copy()
+        place = self._words.ctypes.data
         rows = []
         for program, groups, block, flag in launches:
             rows.append((program.address, groups, place, flag))
             place += len(block)
         self._commands = np.array(rows, np.int64)
-        self._state = np.empty(6, np.int64)
-        job = self._state.ctypes.data
-        self._addresses = (self._commands.ctypes.data, job, job + 40, 0)
+        self._patches = np.array(patches, np.int64)
+        state = np.empty(_NUMBERS + count, np.int64)
+        self._state = state.data
+        self._set_state = struct.Struct(f"{len(state)}q").pack_into
+        arrays = (self._commands, self._patches, self._words, state)
+        self._fixed = (*(each.ctypes.data for each in arrays), 0, state.ctypes.data, len(patches))
         self._count = len(rows)
+        self._whole = self._arguments(0, self._count)
         self._native = pool.native(_run_list)
-        self._arguments = struct.Struct("8q").pack
         self._is_quick = False
 
-    def run(self) -> int:
+    def _arguments(self, first: int, end: int) -> bytes:
+        return struct.pack("9q", *self._fixed, first, end)
+
+    def run(self, *numbers: int) -> int:
         """Run the launches, and return the number of the one whose flag stopped the list, or -1."""
-        function, self._state[:5] = pool.job()
-        self._state[5] = -1
-        start = time.perf_counter()
-        step = max(self._count, 1) if self._is_quick else 1
-        for first in range(0, self._count, step):
-            self._native(
-                self._arguments(*self._addresses, first, first + step, function, self._addresses[1]),
-                None,
-                None,
-            )
-            if self._state[5] >= 0:
-                break
+        function, job = pool.job()
+        self._set_state(self._state, 0, *job, function, -1, *numbers)
+        start = perf_counter()
+        if self._is_quick:
+            self._native(self._whole, None, None)
         else:
-            self._is_quick = time.perf_counter() - start < _QUICK_SECONDS
-        return int(self._state[5])
+            for first in range(self._count):
+                self._native(self._arguments(first, first + 1), None, None)
+                if self._state[_STOPPED] >= 0:
+                    return first
+        self._is_quick = perf_counter() - start < _QUICK_SECONDS
+        return self._state[_STOPPED]

@@ -47,6 +47,10 @@ class _Decoder:
         self.step = af.jit(lambda tokens: weak_model._logits(weak_model(tokens, _caches=caches)[:, -1]))
 
 
+#: The decoder that each model has last used. A capture refers to the model's attributes, so it is not one.
+_idle = weakref.WeakKeyDictionary[Model, _Decoder]()
+
+
 class LanguageModel(Model):
     """`model(token_ids)` gives the logits that follow each token, for ids of (tokens,) or (batch, tokens)."""
 
@@ -61,13 +65,6 @@ class LanguageModel(Model):
         "added_tokens.json",
         "chat_template.jinja",
     )
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._idle: list[_Decoder] = []
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_idle": []}
 
     @cached_property
     def end_tokens(self) -> tuple[int, ...]:
@@ -176,10 +173,7 @@ class LanguageModel(Model):
         cache_dtype: Format | None,
     ) -> Iterator[list[int]]:
         """Prefill, and then decode a token at a time. Each step yields an id for each row of the batch."""
-        try:
-            decoder = self._idle.pop()
-        except IndexError:
-            decoder = _Decoder(self, cache_dtype)
+        decoder = _idle.pop(self, None) or _Decoder(self, cache_dtype)
         if decoder.cache_dtype is not cache_dtype or len(decoder.caches) != self._num_layers:
             decoder = _Decoder(self, cache_dtype)
         last_tokens: dict[int, int] = {}  # the last token of each row that has ended
@@ -197,7 +191,7 @@ class LanguageModel(Model):
                 if len(last_tokens) == len(new):
                     return
         finally:
-            self._idle[:] = [decoder]
+            _idle[self] = decoder
 
     def _prefill(self, tokens: Tensor, caches: Sequence[nn.KVCache]) -> Tensor:
         """Fill the KV caches from the prompt, and return the logits that follow its last token."""

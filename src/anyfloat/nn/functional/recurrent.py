@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anyfloat.core.derivatives import record_several
 from anyfloat.core.tensor import Tensor
@@ -66,7 +66,7 @@ def _lstm_step(cell: Tensor, from_input: Tensor, from_hidden: Tensor) -> list[Te
     def derivative(
         gradients: Sequence[Tensor | None], cell: Tensor, from_input: Tensor, from_hidden: Tensor
     ) -> Sequence[Tensor]:
-        seeds = [0.0 if each is None else each for each in gradients]
+        seeds: list[Any] = [0.0 if each is None else each for each in gradients]
         grad_cell, *grad_gates = _lstm_backward(
             *seeds, cell, *split(from_input, 4, -1), *split(from_hidden, 4, -1)
         )

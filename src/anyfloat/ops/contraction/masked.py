@@ -20,7 +20,7 @@ _OP = "masked_product"
 
 @lru_cache(maxsize=1024)
 def _repair_plan(spec: str, inputs: tuple[Spec, ...], out: Spec, has_addend: bool, has_witness: bool) -> Plan:
-    plan = Plan(inputs, (out,))
+    plan = Plan(_OP, inputs, (out,))
     sources, kept = spec.split("->")
     terms = sources.split(",")
     sizes = dict(zip(kept, out.shape, strict=True))

@@ -32,7 +32,7 @@ class Outline(NamedTuple):
 @lru_cache(maxsize=1024)
 def outline(operation: Operation, kinds: tuple[Kind, ...], out: Spec | None) -> Outline:
     outs = [out] if out and not isinstance(out.format, BlockFormat) else []
-    plan = Plan([kind for kind in kinds if isinstance(kind, Spec)], outs)
+    plan = Plan(operation.name, [kind for kind in kinds if isinstance(kind, Spec)], outs)
     operation.plan(plan, kinds)
     schedule = plan.schedule(plan.device._driver.target)
     problem = plan.problems[0]

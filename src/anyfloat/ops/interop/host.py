@@ -8,6 +8,7 @@ import numpy as np
 from anyfloat.core import arrays, tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arrays import Array
+from anyfloat.core.host_calls import host_call
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import DeviceError, OperandError
@@ -46,8 +47,25 @@ def widened(x: Tensor) -> Array:
         return arrays.to_numpy(astype(x, wide, copy=False, device=CPU))
 
 
+def computed(op: str, function: Callable[..., Any], *operands: Tensor) -> Sequence[Tensor]:
+    """Give the array or the tuple of arrays that a function makes of the widened operands, as CPU tensors.
+
+    A replay of `jit` calls it again. As on a device, an overflow or a NaN gives no warning.
+    """
+
+    def work(*tensors: Tensor) -> list[Tensor]:
+        with np.errstate(all="ignore"):
+            values = function(*map(widened, tensors))
+        parts = values if isinstance(values, tuple) else (values,)
+        return [arrays.from_numpy(np.asarray(each)) for each in parts]
+
+    return host_call(op, work, *operands)
+
+
 def rounded(values: Any, format: Format, device: Device) -> Tensor:
-    return astype(arrays.from_numpy(np.asarray(values)), format, device=device)
+    """Round a result of `computed`, or numbers that depend on no tensor."""
+    x = values if isinstance(values, Tensor) else arrays.from_numbers(np.asarray(values))
+    return astype(x, format, device=device)
 
 
 def recorded(

@@ -42,9 +42,10 @@ def close_iteration(scaler: object) -> None:
     _open_scalers.set(frozenset(each for each in _open_scalers.get() if each() not in (None, scaler)))
 
 
-def is_iteration_open() -> bool:
+def is_under_scale() -> bool:
+    """Give whether a backward pass that began now would be scaled, whatever its loss."""
     scalers = _open_scalers.get()
-    return bool(scalers) and any(each() is not None for each in scalers)
+    return _is_scaled.get() or (bool(scalers) and any(each() is not None for each in scalers))
 
 
 def passing_back(records: Sequence[tape.Record]) -> setting:
@@ -53,7 +54,7 @@ def passing_back(records: Sequence[tape.Record]) -> setting:
     A pass that a derivative runs inside another is scaled too. So is any pass between a scaler's `scale` and
     its `update`, which may carry on from a scaled gradient, as `hidden.backward(detached.grad)` does.
     """
-    is_scaled = _is_scaled.get() or is_iteration_open() or _ScaledLoss in map(type, records)
+    is_scaled = is_under_scale() or _ScaledLoss in map(type, records)
     return setting({_is_scaled: is_scaled})
 
 

@@ -1,190 +1,120 @@
-"""`jit`: run a function once while its launches are recorded, and from then on replay them."""
+"""`jit`: trace a function as it runs, and replay the graph for as long as the function would do the same."""
 
 from __future__ import annotations
 
 import functools
-import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+import logging
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
-
-from anyfloat.core import capture, tape, watches, writes
+from anyfloat.core import capture
 from anyfloat.core.symbols import Symbol
-from anyfloat.core.tensor import Tensor, wrap
-from anyfloat.errors import GradientError, OperandError
-from anyfloat.ops.precision import autocast, loss_scale
+from anyfloat.errors import OperandError
 from anyfloat.process.locks import Lock
-from anyfloat.runtime.allocator import Storage
-from anyfloat.runtime.plans import is_listened_to, listening
-from anyfloat.transforms.jit.keys import PLAIN, key_of
-from anyfloat.transforms.jit.recording import Recorder, refusal
-from anyfloat.transforms.jit.replays import Replay
-from anyfloat.transforms.jit.variables import Variables
-from anyfloat.transforms.pytree import each_leaf
+from anyfloat.process.scopes import setting
+from anyfloat.runtime.plans import Plan, current_listener
+from anyfloat.transforms.jit.captures import Capture, captured, mode
+from anyfloat.transforms.jit.keys import Arguments
+from anyfloat.transforms.jit.state import profiling
 
-#: The most captures that one function keeps. Each holds the memory of its intermediates.
-_MOST_CAPTURES = 16
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
+_log = logging.getLogger("anyfloat.jit")
+#: The most captures that one function keeps. Each that has been replayed holds its intermediates' memory.
+_MAX_CAPTURES = 16
+#: A capture costs several plain calls. So each is paid for from a credit that calls earn, and a function
+#: whose captures are of no use ends up running as it would without `jit`.
+_CAPTURE_COST = 256
+_FAILURE_COST = 1024
+_REPLAY_EARNS = 4
+_MAX_CREDIT = 20 * _CAPTURE_COST
 
-def _stand_in(x: Tensor) -> Tensor:
-    """On storages of its own, so that it is told from the same tensor reached in another way."""
-    storages = tuple(
-        Storage(each.address, each.nbytes, each, writable=each.writable, exposure=each.exposure)
-        for each in x._storages
-    )
-    result = wrap(x._spec, storages, x._fields, None if x._rewrites is None else 0)
-    result._record = x._record
-    return result
-
-
-def _no_gradient(gradient: Tensor) -> NoReturn:
-    raise GradientError("backward: no gradient flows out of a function under jit; call backward inside it")
+_explained: ContextVar[list[Plan] | None] = ContextVar("explained", default=None)
 
 
-def _sealed(x: Tensor, is_tracked: bool) -> Tensor:
-    """A result that gradients would have flowed through says so if they are asked for."""
-    if is_tracked:
-        x._record = tape.Record("jit", x._spec, (tape.Record("leaf", x._spec),), _no_gradient)
-    return x
-
-
-def _seal_rewritten(tensors: Sequence[weakref.ref[Tensor]]) -> None:
-    """Their records are of the values that they had before the function wrote to them."""
-    for each in tensors:
-        if (x := each()) is not None:
-            writes.forget_history(x)
-            _sealed(x, is_tracked=True)
-
-
-class _Result:
-    """Marks a tensor's place in what a function returns."""
-
-    def __init__(self, is_tracked: bool) -> None:
-        self.is_tracked = is_tracked
-
-
-def _filled(form: Any, results: Sequence[Tensor]) -> Any:
-    if type(form) is _Result:
-        return _sealed(results[0], form.is_tracked)
-    given = iter(results)
-    return each_leaf(
-        lambda each: _sealed(next(given), each.is_tracked) if type(each) is _Result else each,
-        form,
-        copies=True,
-    )
+def explaining(plans: list[Plan]) -> setting:
+    """Have each jitted function put the plans of its replay in the place of those that it adds to a list."""
+    return setting({_explained: plans})
 
 
 class _Jitted:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._lock = Lock()
-        self._variables = Variables(function)
-        #: By their arguments, the most recently made last. One without a replay has been run, but not kept.
-        self._captures: list[tuple[Any, Replay | None, Any]] = []
+        #: The captures of each key, with the newest first; and all of them, with the oldest first.
+        self.captures: dict[Any, tuple[Capture, ...]] = {}
+        self._by_age = deque[tuple[Any, Capture]]()
+        self.credit = _MAX_CREDIT
+        self._has_returned = False
 
-    def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        tensors: list[Tensor] = []
-        key = (
-            key_of(arguments, tensors),
-            keywords and key_of(keywords, tensors),
-            tape.is_recording(),
-            autocast.chosen(),
-            loss_scale.is_iteration_open(),
-        )
-        if is_listened_to() or Symbol in map(type, tensors):  # inside jit, explain or fuse
-            return self._function(*arguments, **keywords)
-        with self._lock:
-            plain, is_same = self._variables.look()
-            if not is_same:
-                self._captures.clear()
-            has_run = False
-            whole_key = (key, plain)
-            for known, replay, form in reversed(self._captures):
-                if known == whole_key:
-                    has_run |= replay is None
-                    if replay and (inputs := replay.inputs_for(tensors)) is not None:
-                        if replay.has_overlap(inputs):
-                            return self._function(*arguments, **keywords)
-                        return _filled(form, replay.run(inputs))
-            return self._capture(key, (arguments, keywords), tensors, has_run=has_run)
-
-    def _capture(self, key: Any, given: Any, tensors: list[Tensor], *, has_run: bool) -> Any:
-        recorder = Recorder()
-        stand_ins = [*map(_stand_in, tensors)]
-        planes = [*map(recorder.planes, stand_ins)]
-        storages = [storage for each in stand_ins for storage in each._storages]
-        # One with no record stays without: the key of a sealed one would be new at each call.
-        tracked = [(x, each._storages[0]) for x, each in zip(tensors, stand_ins, strict=True) if x._record]
-        _in_order(tensors)
-        try:
-            form, results = self._recorded(recorder, given, stand_ins)
-        finally:
-            _in_order(tensors)
-            for storage in storages:
-                storage.owner.version += storage.version  # type: ignore[attr-defined]
-            for x, _ in tracked:
-                if x._record and x._record.is_frozen:  # by way of its stand-in
-                    x.requires_grad_(False)
-            _seal_rewritten([weakref.ref(x) for x, storage in tracked if storage.rewrites])
-            _seal_rewritten(kept := [each for each in recorder.rewritten.values() if each() is not None])
-        if kept:
-            recorder.effects.append(functools.partial(_seal_rewritten, kept))
-        # What the call itself has done to its variables is no reason to run it again.
-        key = key, self._variables.look()[0]
-        replay = Replay(recorder, planes, results)
-        own = {id(each): each.owner for each in storages}
-        for each in results:
-            each._storages = tuple(own.get(id(storage), storage) for storage in each._storages)  # type: ignore[misc]
-            each._rewrites = each._rewrites if each._rewrites is None else each._storages[0].rewrites
-        if not recorder.is_replayable or (replay.leaves_tensors and not has_run):
-            self._captures.append((key, None, None))
+    def call_unreplayed(self, arguments: Arguments, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        self.credit = min(self.credit + 1, _MAX_CREDIT)
+        self._drop_stale(arguments.key)
+        if self.credit < _CAPTURE_COST or not _can_capture(arguments):
+            return self._function(*given, **keywords)
+        returned, outcome = captured(self._function, given, keywords, is_strict=not self._has_returned)
+        self._has_returned = True
+        if isinstance(outcome, str):
+            self.credit -= _FAILURE_COST
+            self._report(outcome)
         else:
-            held = [x for pair in recorder.gradients_read.values() for x in pair if x is not None]
-            replay.complete()
-            if not replay.has_overlap([*tensors, *held]):
-                self._captures.append((key, replay, form))
-        del self._captures[:-_MOST_CAPTURES]
-        return _filled(form, results)
+            self.credit -= _CAPTURE_COST
+            self._keep(arguments.key, outcome)
+        return returned
 
-    def _recorded(self, recorder: Recorder, given: Any, stand_ins: list[Tensor]) -> tuple[Any, list[Tensor]]:
-        """Nothing of the call outlasts this but the results' memory, and what the function has kept."""
-        results: list[Tensor] = []
+    def call_observed(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Call the function inside `explain`, a checkpoint or another capture, which must see its ops."""
+        plans = _explained.get()
+        if plans is None or capture.current() or not _can_capture(Arguments(given, keywords, ())):
+            return self._function(*given, **keywords)
+        start = len(plans)
+        returned, outcome = captured(self._function, given, keywords, is_strict=False)
+        if isinstance(outcome, str):
+            self._report(outcome)
+        else:
+            plans[start:] = [each.plan for each in outcome.replay.graph.nodes if each.plan]
+        return returned
 
-        def place(each: Any) -> Any:
-            if isinstance(each, Tensor):
-                results.append(wrap(each._spec, each._storages, each._fields, each._rewrites))
-                return _Result(each.requires_grad)
-            if not isinstance(each, PLAIN):
-                raise refusal(
-                    f"returns a {type(each).__name__}",
-                    "return tensors and numbers, in tuples, lists and dicts",
-                )
-            return each
+    def _report(self, obstacle: str) -> None:
+        name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
+        _log.info("%s is not replayed, since it %s", name, obstacle)
 
-        unused = iter(stand_ins)
-        arguments, keywords = each_leaf(
-            lambda each: next(unused) if isinstance(each, Tensor | np.ndarray) else each, given
-        )
-        with capture.recording(recorder), watches.watching(recorder), listening(recorder.launched):
-            return each_leaf(place, self._function(*arguments, **keywords)), results
+    def _keep(self, key: Any, new: Capture) -> None:
+        with self._lock:
+            self._by_age.append((key, new))
+            self.captures[key] = (new, *self.captures.get(key, ()))
+            if len(self._by_age) > _MAX_CAPTURES:
+                self._drop(*self._by_age[0])
 
+    def _drop_stale(self, key: Any) -> None:
+        for each in self.captures.get(key, ()):
+            if each.snapshot.is_stale:
+                self._drop(key, each)
 
-def _in_order(tensors: Sequence[Tensor]) -> None:
-    """Stand-ins are not known to a device's streams, so their tensors are taken to be written now."""
-    for each in tensors:
-        if each.device._queues:
-            each.device._queues.in_order(lambda: None, (), each._storages)
+    def _drop(self, key: Any, old: Capture) -> None:
+        with self._lock:
+            self._by_age = deque(each for each in self._by_age if each[1] is not old)
+            self.captures[key] = tuple([each for each in self.captures.get(key, ()) if each is not old])
+            if not self.captures[key]:
+                del self.captures[key]
 
 
-def jit(fn: Callable[..., Any], /) -> Callable[..., Any]:
-    """`fn`, which is run once and then replayed without Python, with the same bits: a whole training step, if
-    you like.
+def _can_capture(arguments: Arguments) -> bool:
+    """A gradient that flows into an argument, or a value of a fused function, needs the function itself."""
+    has_history = any(x._record and x._record.parents for x in arguments.tensors)
+    return not has_history and Symbol not in map(type, arguments.objects) and profiling.is_available()
 
-    It is captured again for other shapes, strides, formats or devices of the arguments, other values of those
-    that are no tensors or of the variables that it reads, and another mode or attribute of a module that it
-    uses. Results are new tensors. Tensors that it closes over are read and written where they are, and random
-    numbers and learning rates move on. Reading a value on the host inside it raises.
+
+def jit(fn: Callable[Parameters, Result], /) -> Callable[Parameters, Result]:
+    """Give a function that does what `fn` does, with the same bits, gradients and effects, but faster.
+
+    A call's ops are traced, fused and replayed without Python, for as long as the arguments have the same
+    shapes and formats and all that `fn` can reach is unchanged. That may be a whole training step. A call
+    that changes Python state, or returns a tensor that gradients flow through, runs `fn` itself. A replay
+    leaves out printing and logging.
 
     >>> import anyfloat as af
     >>> total = af.zeros(())
@@ -200,7 +130,14 @@ def jit(fn: Callable[..., Any], /) -> Callable[..., Any]:
     jitted = _Jitted(fn)
 
     @functools.wraps(fn, updated=())
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        return jitted.call(arguments, keywords)
+    def call(*given: Any, **keywords: Any) -> Any:
+        if current_listener() is not None:
+            return jitted.call_observed(given, keywords)
+        arguments = Arguments(given, keywords, mode())
+        for each in jitted.captures.get(arguments.key, ()):
+            if (inputs := each.inputs_for(arguments.tensors)) is not None:
+                jitted.credit += _REPLAY_EARNS
+                return each.run(inputs)
+        return jitted.call_unreplayed(arguments, given, keywords)
 
     return call

@@ -1,22 +1,24 @@
-"""What `jit` tells its captures apart by."""
+"""What `jit` tells the arguments of its calls apart by."""
 
 import dataclasses
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 
-from anyfloat.core.apply import as_tensor
-from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.runtime.views import View
 
-#: What counts by its value alone.
-PLAIN = (bool, int, float, complex, str, bytes, type(None), np.number, np.bool_)
-_INEXACT = (float, complex, np.inexact)
+_NUMPY_SCALARS = [each for each in set(np.sctypeDict.values()) if issubclass(each, np.number | np.bool_)]
+#: The classes whose objects count by their value alone.
+PLAIN = frozenset((bool, int, float, complex, str, bytes, type(None), *_NUMPY_SCALARS))
+_EXACT = frozenset((bool, int, str, bytes, type(None)))
 
 
 class _Identity:
-    """An argument that cannot be a key by itself."""
+    """An argument that counts as the object that it is. A snapshot has what is in it."""
+
+    __slots__ = ("_value",)
 
     def __init__(self, value: Any) -> None:
         self._value = value
@@ -25,7 +27,7 @@ class _Identity:
         return id(self._value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other._value is self._value
+        return type(other) is _Identity and other._value is self._value
 
 
 def is_skewed(x: View) -> bool:
@@ -37,38 +39,82 @@ def signature(x: Tensor | None) -> Any:
     """All that the launches on an input depend on, but its place."""
     if x is None:
         return None
+    storage = x._storages[0]
+    if x._fields == (storage.address, 0) and storage.writable:
+        return x._spec
     phases = [
         offset * format.storage_bits & 127
         for offset, (format, _) in zip(x._fields[1::2], x._spec.planes, strict=True)
     ]
-    return x._spec, x._storages[0].writable, is_skewed(x), *phases
+    if len(phases) == 1 and not phases[0] and storage.writable and not is_skewed(x):
+        return x._spec
+    return x._spec, storage.writable, is_skewed(x), *phases
 
 
 def plain_key(given: Any) -> Any:
-    """`repr` tells -0 from 0, and equals itself for NaN."""
-    return type(given), repr(given) if isinstance(given, _INEXACT) else given
+    """A float counts by its bits, which tell -0 from 0, and equal themselves for NaN."""
+    kind = type(given)
+    return kind, given if kind in _EXACT else np.asarray(given).tobytes()
 
 
-def key_of(given: Any, tensors: list[Tensor] | None) -> Any:
-    """Of some arguments. Their tensors are added to a list; without one, they must stay the same objects."""
-    if isinstance(given, Tensor | np.ndarray):
-        if tensors is None:
-            return _Identity(given)
-        x = as_tensor("jit", given)
-        tensors.append(x)
-        return None if type(x) is Symbol else (signature(x), x._record)
-    if isinstance(given, list | tuple):
-        return type(given), *[key_of(each, tensors) for each in given]
-    if isinstance(given, dict):
-        return type(given), *[(name, key_of(each, tensors)) for name, each in given.items()]
-    if isinstance(given, PLAIN):
+def is_sequence(given: Any) -> bool:
+    """Whether it is a list, a tuple or a named tuple, and has nothing in it but its items."""
+    kind = type(given)
+    return kind in (list, tuple) or (
+        issubclass(kind, tuple) and hasattr(kind, "_make") and not kind.__dictoffset__
+    )
+
+
+def is_mapping(given: Any) -> bool:
+    return type(given) in (dict, OrderedDict)
+
+
+class Arguments:
+    """The arguments of a call, taken apart."""
+
+    __slots__ = ("containers", "key", "objects", "tensors")
+
+    def __init__(self, given: tuple[Any, ...], keywords: dict[str, Any], mode: tuple[Any, ...]) -> None:
+        self.tensors: list[Tensor] = []
+        #: Those that may have state, and the lists and dicts that were taken apart.
+        self.objects: list[Any] = []
+        self.containers: list[Any] = []
+        key = (mode, *map(self._key, given))
+        if keywords:
+            key += (*keywords, *map(self._key, keywords.values()))
+        if len(self.tensors) > 1 and len({*map(id, self.tensors)}) < len(self.tensors):
+            first: dict[int, int] = {}
+            key += tuple([first.setdefault(id(x), number) for number, x in enumerate(self.tensors)])
+        self.key = key
+
+    def _key(self, given: Any) -> Any:
+        kind = type(given)
+        if kind is Tensor:
+            self.tensors.append(given)
+            if given._record is None and not hasattr(given, "_frozen_record"):
+                return signature(given)
+            return signature(given), given._record, getattr(given, "_frozen_record", None)
+        if kind in PLAIN:
+            return plain_key(given)
+        if is_sequence(given) or is_mapping(given):
+            self.containers.append(given)
+            self.objects.append(kind)
+            items = [each for pair in given.items() for each in pair] if is_mapping(given) else given
+            return kind, *map(self._key, items)
+        self.objects.append(given)
+        return _object_key(given)
+
+
+def _object_key(given: Any) -> Any:
+    """What cannot change counts by its parts, so that a new and equal one needs no new capture."""
+    kind = type(given)
+    if kind in PLAIN:
         return plain_key(given)
-    try:
-        hash(given)
-    except TypeError:
-        return _Identity(given)
-    if dataclasses.is_dataclass(given) and type(given).__eq__ is not object.__eq__:
-        # Its own `==` would compare tensors elementwise.
-        compared = [getattr(given, each.name, None) for each in dataclasses.fields(given) if each.compare]
-        return type(given), key_of(compared, None)
-    return plain_key(given)
+    if kind is tuple:
+        return kind, *map(_object_key, given)
+    if kind in (slice, range):
+        return kind, *map(_object_key, (given.start, given.stop, given.step))
+    if dataclasses.is_dataclass(kind) and vars(kind).get("__hash__") and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+        names = getattr(given, "__dict__", None) or [each.name for each in dataclasses.fields(given)]
+        return kind, *[(name, _object_key(getattr(given, name, None))) for name in names]
+    return _Identity(given)

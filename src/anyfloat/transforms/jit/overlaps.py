@@ -4,8 +4,8 @@ import bisect
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
+from anyfloat.graph.graph import Memory
 from anyfloat.runtime.allocator import Storage
-from anyfloat.transforms.jit.recording import Memory
 
 
 class _Ranges:

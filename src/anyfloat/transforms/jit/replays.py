@@ -1,329 +1,259 @@
 """A recording, turned into programs for its devices.
 
-Memory is of four kinds. That of the arguments, of the results and of gradients has a slot, which each replay
-fills anew. What outlasts the function stays where it is. The rest is laid out in a few buffers that are used
-in turn. Host calls cut a replay into phases, each with programs of its own.
+Memory is of three kinds. That of the arguments, of the results and of gradients has a slot, which each replay
+fills anew. What outlasts the function stays where it is. The rest is laid out in buffers of the replay's own.
 """
 
 from __future__ import annotations
 
-import bisect
+import weakref
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import groupby
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from anyfloat.core import faults
 from anyfloat.core.copies import copy
+from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor, view_of, wrap
 from anyfloat.formats import catalogue
+from anyfloat.graph.graph import Graph, Memory, Node, Value
+from anyfloat.graph.passes.buffers import assign_buffers
+from anyfloat.graph.passes.dead_code import without_dead_code
+from anyfloat.graph.passes.fusion import with_fused_elementwise
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU, Device
-from anyfloat.runtime.replay import Binding, Command, Patch, Program, program_for
-from anyfloat.transforms.jit.keys import signature
-from anyfloat.transforms.jit.overlaps import Overlaps
-from anyfloat.transforms.jit.recording import Launch, Memory, Place, Plane, Recorder, gradients_of, refusal
+from anyfloat.runtime.replay import Command, Patch, Program, program_for
+from anyfloat.transforms.jit.recording import Phase
+from anyfloat.transforms.jit.results import mark_spent
+
+#: It makes a tensor of a replay, from the storages in the slots and their shifts.
+_Maker = Callable[[Sequence[Storage], Sequence[int]], Tensor]
 
 
-class _Spare:
-    """The buffers that no later launch reads."""
+class Output(NamedTuple):
+    """A tensor that a replay makes again."""
 
-    def __init__(self) -> None:
-        self._by_size: dict[int, list[Storage]] = {}
-        self._sizes: list[int] = []
+    value: Value
+    is_view: bool = False
+    #: See `results.Made`.
+    spent_by: str | None = None
 
-    def add(self, storages: Sequence[Storage]) -> None:
-        for each in storages:
-            if each.nbytes not in self._by_size:
-                bisect.insort(self._sizes, each.nbytes)
-            self._by_size.setdefault(each.nbytes, []).append(each)
 
-    def take(self, nbytes: int) -> Storage | None:
-        """The smallest that fits without much waste, and of those the last that was used."""
-        place = bisect.bisect_left(self._sizes, nbytes)
-        if place == len(self._sizes) or (size := self._sizes[place]) > 4 * nbytes + 4096:
-            return None
-        found = self._by_size[size].pop()
-        if not self._by_size[size]:
-            del self._by_size[size], self._sizes[place]
-        return found
+class Recording(NamedTuple):
+    graph: Graph
+    phases: list[Phase]
+    outputs: list[Output]
+    #: Each leaf whose gradient was set, with that gradient and its wide twin.
+    gradients: list[tuple[Record, Output | None, Output | None]]
+    #: The memory from before the call that is no input, and by how much the versions of some of it rise.
+    lasting: list[Memory]
+    changes: list[tuple[weakref.ref[Storage], int]]
+    #: These keep the arrays alive that the function has wrapped.
+    wrapped: list[Storage]
+
+
+class _Stage(NamedTuple):
+    """A phase that is ready to run."""
+
+    phase: Phase
+    #: The call on the host that it begins with, if any, and the tensors that this takes.
+    work: Callable[..., object] | None
+    tensors: list[_Maker]
+    programs: dict[Device, Program]
+    gpus: list[Device]
 
 
 class Replay:
-    def __init__(
-        self, recorder: Recorder, arguments: Sequence[list[Plane]], results: Sequence[Tensor]
-    ) -> None:
-        def shape(x: Tensor | None) -> Place | None:
-            return None if x is None else Place(x._spec, recorder.planes(x), x._rewrites is not None)
-
-        self._guards = recorder.guards
-        self._checks = recorder.checks
-        early = recorder.early_effects
-        self._effects = recorder.effects[:early]
-        self._late_effects = recorder.effects[early:]
-        self._gradients_read = [
-            (record, [*map(signature, pair)]) for record, pair in recorder.gradients_read.items()
-        ]
-        held = [
-            recorder.planes(x) for pair in recorder.gradients_read.values() for x in pair if x is not None
-        ]
-        self._inputs = [plane for each in (*arguments, *held) for plane in each]
-        self._gradients_set = [
-            (record, [*map(shape, gradients_of(record))]) for record, _ in recorder.gradients_set.items()
-        ]
-        self._results = [shape(each) for each in results]
-
-        given = (*self._results, *(each for _, pair in self._gradients_set for each in pair))
-        self._fresh = list(
-            dict.fromkeys(
-                plane.memory for each in given if each for plane in each.planes if plane.memory.is_new
-            )
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        graph = recording.graph
+        self._inputs = [plane for each in graph.inputs for plane in each.planes]
+        fresh = dict.fromkeys(
+            plane.memory for x in graph.outputs for plane in x.planes if plane.memory.is_new
         )
-        self._slots = {
-            memory: slot
-            for slot, memory in enumerate([*(each.memory for each in self._inputs), *self._fresh])
-        }
-        others = [each for each in recorder.memories if each not in self._slots and each.nbytes]
-        self._lasting = [each for each in others if each.alive()]
-        self._lost = [each for each in others if not each.alive() and not each.is_new]
-        #: Whether the function made a tensor that it kept. If that is state, the next call will not make it
-        #: again.
-        self.leaves_tensors = any(each.is_new for each in self._lasting)
-        self._recorder: Recorder | None = recorder
-
-    def complete(self) -> None:
-        """Lay out the memory and make the programs."""
-        recorder = self._recorder
-        self._recorder = None
-        assert recorder
-        if any(each.is_read and not each.foreign for each in self._lost):
-            raise refusal(
-                "puts a new tensor in the place of one that it has read",
-                "update state in place, as in x[...] = y, or return it",
-            )
-        if any(each.is_written and each.foreign for each in self._lost):
-            raise refusal(
-                "writes to a NumPy array that it has wrapped", "make the tensor outside, or with copy=True"
-            )
-        self._sizes = [each.device._allocator.size_class(each.nbytes) for each in self._fresh]
-        self._written = [each for each in self._lasting if each.is_written]
-        self._changes = [
-            (storage.version - each.version) if (storage := each.alive()) else 0 for each in self._written
+        self._sizes = [each.device._allocator.size_class(each.nbytes) for each in fresh]
+        self._slotted = [*(each.memory for each in self._inputs), *fresh]
+        self._slots = {memory: slot for slot, memory in enumerate(self._slotted)}
+        self._written_slots = [slot for slot, each in enumerate(self._inputs) if each.memory.is_written]
+        self._no_shifts = [0] * len(self._slotted)
+        self._offsets = [each.offset for each in self._inputs]
+        used = {plane.memory for node in graph.nodes for plane in (*node.reads, *node.writes)}
+        apart = _apart(recording)
+        fixed = {each for each in used | apart if not each.is_new or not each.nbytes}
+        graph = replace(graph, kept={*self._slots, *fixed, *apart})
+        self.graph = with_fused_elementwise(without_dead_code(graph))
+        self._buffers = assign_buffers(self.graph)
+        self._own = dict(self._buffers.places)
+        for memory in apart - fixed - self._slots.keys():
+            self._own[memory] = memory.device._allocator.size_class(memory.nbytes).take()
+            self._buffers.owned[memory.device].append(self._own[memory])
+        self._stages = self._staged()
+        self._outputs = [*map(self._maker, recording.outputs)]
+        self._gradients = [
+            (leaf, gradient and self._maker(gradient), wide and self._maker(wide))
+            for leaf, gradient, wide in recording.gradients
         ]
-        self._overlaps = Overlaps([each.memory.is_written for each in self._inputs], self._lasting)
-        self._writes_inputs = any(each.memory.is_written for each in self._inputs)
-        self._uploads = recorder.uploads
-        self._calls = recorder.calls
-        # Uploads run between the host's launches and the device's, and checks after them, so they share
-        # nothing.
-        apart = {
-            *(each.flag.memory for each in self._checks),
-            *(each.target for each in self._uploads),
-            *(each.source.memory for each in self._uploads),
-            *(plane.memory for call in self._calls for each in call.places for plane in each.planes),
-        }
-        kept = {*self._slots, *self._lasting, *(each for each in self._lost if each.foreign)}
-        launches = _needed(recorder.launches, kept | apart)
-        self._private: dict[Device, list[Storage]] = {}
-        self._addresses = {
-            each: each.address for each in recorder.memories if each in kept or not each.nbytes
-        }
-        self._apart = {memory: self._take(memory.device, memory.nbytes) for memory in apart - kept}
-        self._addresses |= {memory: storage.address for memory, storage in self._apart.items()}
-        devices = sorted(
-            dict.fromkeys(each.plan.device for each in launches), key=lambda device: device is not CPU
-        )
-        self._programs = [dict[Device, Program]() for _ in range(len(self._calls) + 1)]
-        for device in devices:
-            own = [each for each in launches if each.plan.device is device]
-            pairs = zip(own, self._commands(own), strict=True)
-            for phase, group in groupby(pairs, lambda pair: pair[0].phase):
-                self._programs[phase][device] = program_for(device, [command for _, command in group])
-        #: Keeps the arrays that the function wrapped, which the launches read.
-        self._foreign = [each.foreign for each in self._lost]
-        for plane in self._inputs:  # the first call's arguments are not kept
-            plane.memory.foreign = None
-        #: Inputs that are seen in a format whose elements an offset need not move by a whole number of.
-        widths = {(plane.memory, plane.bits) for each in launches for plane in (*each.reads, *each.writes)}
-        odd_widths = defaultdict[Memory, set[int]](set)
-        for memory, bits in widths:
-            if 128 % bits:
-                odd_widths[memory].add(bits)
-        self._pinned = [n for n, each in enumerate(self._inputs) if odd_widths[each.memory] - {each.bits}]
+        #: The leaves whose old gradient is not used again, so that its memory may serve the new one.
+        self._cleared = [
+            leaf for leaf, x, _ in recording.gradients if x is None or x.value.planes[0].memory.is_new
+        ]
 
-    def _take(self, device: Device, nbytes: int) -> Storage:
-        self._private.setdefault(device, []).append(device._allocator.size_class(nbytes).take())
-        return self._private[device][-1]
+    def _address(self, memory: Memory) -> int:
+        return (self._own.get(memory) or memory).address
 
-    def _commands(self, launches: Sequence[Launch]) -> list[Command]:
-        last = {
-            plane.memory: number
-            for number, each in enumerate(launches)
-            for plane in (*each.reads, *each.writes)
-        }
-        flags = {each.flag.memory: each.flag.offset for each in self._checks}
-        spare = _Spare()
-        held: dict[Memory, Storage] = {}
-        commands = []
+    def _staged(self) -> list[_Stage]:
+        phases = self._recording.phases
+        flags = {each.flag.memory: each.flag.offset for phase in phases for each in phase.checks}
+        calls: dict[int, Node] = {}
+        commands = [defaultdict[Device, list[Command]](list) for _ in phases]
+        for node, workspaces in zip(self.graph.nodes, self._buffers.workspaces, strict=True):
+            if node.plan:
+                commands[node.phase][node.plan.device].append(self._command(node, workspaces, flags))
+            else:
+                calls[node.phase] = node
+        stages = []
+        for number, phase in enumerate(phases):
+            call = calls.get(number)
+            tensors = [self._maker(Output(each)) for each in (*call.inputs, *call.outputs)] if call else []
+            programs = {
+                device: program_for(device, own, len(self._slotted))
+                for device, own in commands[number].items()
+            }
+            checked = [each.flag.memory.device for each in phase.checks]
+            devices = dict.fromkeys((*(each.target.device for each in phase.uploads), *programs, *checked))
+            gpus = [each for each in devices if each is not CPU]
+            stages.append(_Stage(phase, call.work if call else None, tensors, programs, gpus))
+        return stages
 
-        def take(device: Device, nbytes: int) -> Storage:
-            return spare.take(nbytes) or self._take(device, nbytes)
+    def _command(self, node: Node, workspaces: list[Storage], flags: dict[Memory, int]) -> Command:
+        plan = node.plan
+        assert plan
+        fields = list[Any]()
+        patches = []
+        for memory, offset, bits in (*node.reads, *node.writes):
+            if memory in self._slots:
+                patches.append(Patch(len(fields), self._slots[memory], bits))
+            fields += (self._address(memory), offset)
+        for each in workspaces:
+            fields += (each.address, 0)
+        for convert, scalar in zip(plan.converters, node.scalars, strict=False):
+            fields += convert(scalar)
+        flagged = [each.memory for each in node.writes if each.memory in flags]
+        flag = self._address(flagged[0]) + flags[flagged[0]] if flagged else 0
+        return Command(plan, [*fields, *plan.constants], patches, flag)
 
-        for number, (plan, reads, writes, scalars, _) in enumerate(launches):
-            fields = list[Any]()
-            patches = []
-            for memory, offset, bits in (*reads, *writes):
-                if memory in self._slots:
-                    patches.append(Patch(len(fields), self._slots[memory], bits))
-                elif memory not in self._addresses:
-                    held[memory] = take(plan.device, memory.nbytes)
-                    self._addresses[memory] = held[memory].address
-                fields += (self._addresses[memory], offset)
-            workspaces = [take(plan.device, nbytes) for nbytes in plan.workspace_bytes]
-            fields += [field for each in workspaces for field in (each.address, 0)]
-            flag = next(
-                (
-                    self._addresses[each.memory] + flags[each.memory]
-                    for each in writes
-                    if each.memory in flags
-                ),
-                0,
-            )
-            commands.append(Command(plan, [*fields, *scalars, *plan.constants], patches, flag))
-            ended = dict.fromkeys(each.memory for each in (*reads, *writes) if last[each.memory] == number)
-            spare.add([*workspaces, *(held.pop(each) for each in ended if each in held)])
-        return commands
+    def _maker(self, output: Output) -> _Maker:
+        (spec, planes), is_view, spent_by = output
+        places = [(self._slots.get(memory), memory, offset, bits) for memory, offset, bits in planes]
+        own = self._own
 
-    def inputs_for(self, arguments: Sequence[Tensor]) -> list[Tensor] | None:
-        """The arguments and the gradients that it reads; or None if what it depends on has changed."""
-        inputs = list(arguments)
-        for record, signatures in self._gradients_read:
-            pair = gradients_of(record)
-            if [*map(signature, pair)] != signatures:
-                return None
-            inputs += [each for each in pair if each is not None]
-        is_unchanged = all(each.alive() for each in self._lasting) and all(
-            getter() == value for getter, value in self._guards
-        )
-        offsets = [offset for each in inputs for offset in each._fields[1::2]] if self._pinned else []
-        return (
-            inputs
-            if is_unchanged and all(offsets[n] == self._inputs[n].offset for n in self._pinned)
-            else None
-        )
+        def make(storages: Sequence[Storage], shifts: Sequence[int]) -> Tensor:
+            held: tuple[Storage, ...] = ()
+            fields: tuple[int, ...] = ()
+            for slot, memory, offset, bits in places:
+                storage = _storage(own, memory) if slot is None else storages[slot]
+                held += (storage,)
+                fields += (storage.address, offset if slot is None else offset + shifts[slot] // bits)
+            x = wrap(spec, held, fields, held[0].rewrites if is_view else None)
+            if spent_by:
+                mark_spent(x, spent_by)
+            return x
 
-    def has_overlap(self, inputs: Sequence[Tensor]) -> bool:
-        """Whether memory that is written is also reached in another way, which changes what ops must do."""
-        return self._overlaps.among([storage for each in inputs for storage in each._storages])
+        return make
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        lasting = [each.alive() for each in self._written]
-        for effect in self._effects:
-            effect()
-        for record, (gradient, _) in self._gradients_set:
-            if gradient is None or gradient.planes[0].memory.is_new:  # its memory may serve the new one
-                record.gradient = record.wide_gradient = None
-        storages = [
-            *(storage for each in inputs for storage in each._storages),
-            *(size.take() for size in self._sizes),
-        ]
-        offsets = (offset for each in inputs for offset in each._fields[1::2])
-        shifts = [
-            (offset - plane.offset) * plane.bits for offset, plane in zip(offsets, self._inputs, strict=True)
-        ]
-        binding = Binding([each.address for each in storages], shifts + [0] * len(self._sizes))
-
-        def tensor(shape: Place) -> Tensor:
-            own = []
-            fields = list[int]()
-            for memory, offset, bits in shape.planes:
-                slot = self._slots.get(memory)
-                own.append(self._storage(memory) if slot is None else storages[slot])
-                fields += (own[-1].address, offset if slot is None else offset + binding.shifts[slot] // bits)
-            return wrap(shape.spec, tuple(own), tuple(fields), own[0].rewrites if shape.is_view else None)
-
+        for leaf in self._cleared:
+            leaf.gradient = None
+            leaf.wide_gradient = None
+        storages: list[Storage] = []
+        offsets: list[int] = []
+        for x in inputs:
+            storages += x._storages
+            offsets += x._fields[1::2]
+        for size in self._sizes:
+            storages.append(size.take())
+        addresses = [each.address for each in storages]
+        shifts = self._no_shifts if offsets == self._offsets else self._shifts(offsets)
         try:
-            for phase, call in enumerate(self._calls):
-                self._run_programs(phase, binding, storages)
-                call.work(*map(tensor, call.places))
-            self._run_programs(len(self._calls), binding, storages)
+            for stage in self._stages:
+                if stage.work:
+                    stage.work(*[make(storages, shifts) for make in stage.tensors])
+                for effect in stage.phase.effects:
+                    effect()
+                if (program := stage.programs.get(CPU)) and (flag := program.run(addresses, shifts, (), ())):
+                    self._raise_for(stage.phase, flag)
+                for device in stage.gpus:
+                    self._run_on(device, stage, storages, shifts)
         finally:
-            for storage, change in zip(lasting, self._changes, strict=True):
-                if storage:
+            for reference, change in self._recording.changes:
+                if storage := reference():
                     storage.version += change
-            for storage, plane in zip(storages, self._inputs, strict=False) if self._writes_inputs else ():
-                storage.version += plane.memory.is_written
+            for slot in self._written_slots:
+                storages[slot].version += 1
+        for leaf, gradient, wide in self._gradients:
+            leaf.gradient = gradient(storages, shifts) if gradient else None
+            leaf.wide_gradient = None
+            if wide and leaf.gradient is not None:
+                leaf.wide_gradient = (wide(storages, shifts), leaf.gradient._storages[0].version)
+        return [make(storages, shifts) for make in self._outputs]
 
-        for record, (gradient, wide) in self._gradients_set:
-            record.gradient = made = gradient and tensor(gradient)
-            record.wide_gradient = (
-                (tensor(wide), made._storages[0].version) if wide and made is not None else None
-            )
-        for effect in self._late_effects:
-            effect()
-        return [tensor(each) for each in self._results if each]
-
-    def _storage(self, memory: Memory) -> Storage:
-        return (
-            self._apart.get(memory)
-            or memory.alive()
-            or Storage(memory.address, memory.nbytes, memory.foreign, writable=False)
-        )
-
-    def _run_programs(self, phase: int, binding: Binding, storages: list[Storage]) -> None:
-        programs = self._programs[phase]
-        if CPU in programs and (flag := programs[CPU].run(binding, (), ())):
-            check = next(
-                each for each in self._checks if self._addresses[each.flag.memory] + each.flag.offset == flag
-            )
-            raise check.error(check.text)
-        checked = (each.flag.memory.device for each in self._checks)
-        for device in dict.fromkeys((*(each.target.device for each in self._uploads), *programs, *checked)):
-            if device is not CPU:
-                self._run_on(device, phase, binding, storages)
-
-    def _run_on(self, device: Device, phase: int, binding: Binding, storages: list[Storage]) -> None:
-        touched = [
-            *zip(self._slots, storages, strict=False),
-            *((each, self._storage(each)) for each in self._lasting),
+    def _shifts(self, offsets: list[int]) -> list[int]:
+        """Give for each slot by how many bits its offset differs from the recorded one."""
+        moved = [
+            (offset - each.offset) * each.bits for offset, each in zip(offsets, self._inputs, strict=True)
         ]
-        reads, writes = (
-            [storage for memory, storage in touched if memory.device is device and memory.is_written is flag]
-            for flag in (False, True)
-        )
-        writes += self._private.get(device, [])
+        return moved + [0] * len(self._sizes)
 
-        def address(memory: Memory) -> int:
-            return (
-                binding.addresses[self._slots[memory]] if memory in self._slots else self._addresses[memory]
-            )
+    def _raise_for(self, phase: Phase, flag: int) -> None:
+        check = next(
+            each for each in phase.checks if self._address(each.flag.memory) + each.flag.offset == flag
+        )
+        raise check.error(check.text)
+
+    def _run_on(self, device: Device, stage: _Stage, storages: list[Storage], shifts: list[int]) -> None:
+        touched = [
+            *zip(self._slotted, storages, strict=True),
+            *((each, _storage(self._own, each)) for each in self._recording.lasting),
+        ]
+        touched = [(memory, storage) for memory, storage in touched if memory.device is device]
+        reads = [storage for memory, storage in touched if not memory.is_written]
+        writes = [storage for memory, storage in touched if memory.is_written]
+        writes += self._buffers.owned.get(device, [])
+
+        def storage_of(memory: Memory) -> Storage:
+            return storages[self._slots[memory]] if memory in self._slots else _storage(self._own, memory)
 
         def upload() -> None:
-            for work, source, target, own_phase in self._uploads:
-                if target.device is device and own_phase == phase:
-                    work(address(target), address(source.memory))
+            for work, source, target in stage.phase.uploads:
+                if target.device is device:
+                    work(storage_of(target).address, storage_of(source.memory).address)
 
         if device._queues:
             device._queues.in_order(upload, reads, writes)
         else:
             upload()
-        if device in self._programs[phase]:
-            self._programs[phase][device].run(binding, reads, writes)
-        owners = {each.address: each for each in writes} if self._checks else {}
-        for (memory, offset, _), error, text, own_phase in self._checks:
-            if memory.device is device and own_phase == phase:
-                owner = owners[address(memory)]
-                faults.raise_if(
-                    copy(view_of(catalogue.bool, (), device, (owner,), (owner.address, offset))), error, text
-                )
+        if program := stage.programs.get(device):
+            program.run([each.address for each in storages], shifts, reads, writes)
+        for (memory, offset, _), error, text in stage.phase.checks:
+            if memory.device is device:
+                owner = storage_of(memory)
+                flag = view_of(catalogue.bool, (), device, (owner,), (owner.address, offset))
+                faults.raise_if(copy(flag), error, text)
 
 
-def _needed(launches: Sequence[Launch], kept: set[Memory]) -> list[Launch]:
-    """Without those whose results nothing reads."""
-    wanted = set(kept)
-    needed = []
-    for each in reversed(launches):
-        if any(plane.memory in wanted for plane in each.writes):
-            wanted.update(plane.memory for plane in each.reads)
-            needed.append(each)
-    return needed[::-1]
+def _storage(own: dict[Memory, Storage], memory: Memory) -> Storage:
+    """Give the storage of some memory that has no slot. One that has gone had no bytes."""
+    return own.get(memory) or memory.alive() or Storage(memory.address, 0, None, writable=False)
+
+
+def _apart(recording: Recording) -> set[Memory]:
+    """Give the memory that uploads, checks and calls on the host use. They run between launches of several
+    devices, so it shares no buffer."""
+    calls = [each for each in recording.graph.nodes if each.work]
+    return {
+        *(plane.memory for each in calls for plane in (*each.reads, *each.writes)),
+        *(each.flag.memory for phase in recording.phases for each in phase.checks),
+        *(each.target for phase in recording.phases for each in phase.uploads),
+        *(each.source.memory for phase in recording.phases for each in phase.uploads),
+    }

@@ -1,0 +1,157 @@
+"""The graph: the ops of a call in order, and the memory that each reads and writes.
+
+An edge is a view of some memory. So slices and transposes are no nodes, and a write in place is an ordinary
+node whose output exists already.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from anyfloat.formats import Format
+from anyfloat.kernels.problems import POSITION
+from anyfloat.layout import Shape
+from anyfloat.runtime.allocator import Storage
+from anyfloat.runtime.devices import Device
+from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.views import Spec
+
+
+@dataclass(eq=False)
+class Memory:
+    """A storage that the call has used. The graph does not keep it alive."""
+
+    alive: weakref.ref[Storage]
+    device: Device
+    address: int
+    nbytes: int
+    #: Its version when it was first seen.
+    version: int
+    #: Whether another library has it too, so that two of these may be the same bytes.
+    is_shared: bool
+    #: Whether the call allocated it.
+    is_new: bool = False
+    #: Whether its contents follow from Python numbers alone, so that the host may read them.
+    is_constant: bool = False
+    is_written: bool = False
+
+
+class Plane(NamedTuple):
+    """Where the codes or the scales of a tensor begin, as an offset in elements of so many bits."""
+
+    memory: Memory
+    offset: int
+    bits: int
+
+
+class Value(NamedTuple):
+    """A tensor in a graph."""
+
+    spec: Spec
+    planes: tuple[Plane, ...]
+
+
+class Node(NamedTuple):
+    """One op. It launches a `plan`, or calls `work` on the host with its inputs and then its outputs."""
+
+    op: str
+    #: Each is a value or a Python number.
+    operands: tuple[Any, ...]
+    outputs: tuple[Value, ...]
+    plan: Plan | None
+    work: Callable[..., object] | None
+    #: Work on the host cuts a graph into phases, and no pass moves an op out of its own.
+    phase: int
+    #: The line that called the op, as "file:line". Only `make_graph` looks it up.
+    source: str
+
+    @property
+    def dtype(self) -> Format | None:
+        return self.outputs[0].spec.format if self.outputs else None
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.outputs[0].spec.shape if self.outputs else None
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [each for each in self.operands if type(each) is Value]
+
+    @property
+    def scalars(self) -> list[Any]:
+        return [each for each in self.operands if type(each) is not Value]
+
+    @property
+    def reads(self) -> list[Plane]:
+        return [plane for each in self.inputs for plane in each.planes]
+
+    @property
+    def writes(self) -> list[Plane]:
+        return [plane for each in self.outputs for plane in each.planes]
+
+    def __repr__(self) -> str:
+        return f"Node(op={self.op!r}, dtype={self.dtype}, shape={self.shape}, source={self.source!r})"
+
+
+@dataclass(frozen=True, repr=False)
+class Graph:
+    """The ops of a call, in order. It prints as code."""
+
+    nodes: list[Node]
+    inputs: list[Value]
+    outputs: list[Value]
+    #: The memory that something other than a launch will read.
+    kept: set[Memory] = field(default_factory=set)
+
+    def __repr__(self) -> str:
+        return "\n".join(_Printer().lines(self))
+
+
+def _type(value: Value) -> str:
+    return f"{value.spec.format}{list(value.spec.shape)}"
+
+
+class _Printer:
+    def __init__(self) -> None:
+        #: Each memory's name, and the value that it was first seen as.
+        self._named: dict[Memory, tuple[str, Value]] = {}
+
+    def _declared(self, value: Value) -> str:
+        name = f"x{len(self._named)}"
+        self._named[value.planes[0].memory] = (name, value)
+        return f"{name}: {_type(value)}"
+
+    def _is_known(self, value: Value) -> bool:
+        return value.planes[0].memory in self._named or value.spec.format is POSITION
+
+    def _used(self, operand: Any) -> str:
+        if type(operand) is not Value:
+            return repr(operand)
+        if operand.spec.format is POSITION:
+            return f"positions({list(operand.spec.shape)})"
+        name, first = self._named[operand.planes[0].memory]
+        return name if operand == first else f"view({name}, {_type(operand)})"
+
+    def _undeclared(self, values: list[Value]) -> Iterator[str]:
+        for each in values:
+            if not self._is_known(each):
+                origin = "empty" if each.planes[0].memory.is_new else "state"
+                yield f"    {self._declared(each)} = {origin}()"
+
+    def _target(self, value: Value) -> str:
+        return f"{self._used(value)}[...]" if self._is_known(value) else self._declared(value)
+
+    def lines(self, graph: Graph) -> Iterator[str]:
+        yield f"def graph({', '.join(map(self._declared, graph.inputs))}):"
+        for node in graph.nodes:
+            existing = [each for each in node.outputs if not each.planes[0].memory.is_new]
+            yield from self._undeclared(node.inputs + existing)
+            call = f"{node.op}({', '.join(map(self._used, node.operands))})"
+            targets = ", ".join(map(self._target, node.outputs))
+            line = f"    {targets} = {call}" if targets else f"    {call}"
+            yield f"{line}  # {node.source}" if node.source else line
+        yield from self._undeclared(graph.outputs)
+        yield f"    return {', '.join(map(self._used, graph.outputs))}".rstrip()

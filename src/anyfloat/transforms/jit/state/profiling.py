@@ -1,0 +1,71 @@
+"""Noting each Python function that a capture runs, through the interpreter's hook for profilers."""
+
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+from anyfloat.core import capture
+from anyfloat.transforms.jit.state import trust
+from anyfloat.transforms.jit.state.obstacles import Obstacle
+from anyfloat.transforms.jit.state.reachable import Reachable
+
+Result = TypeVar("Result")
+_ASIDES = ("_frozen_importlib", "importlib._bootstrap", "logging", "warnings")
+
+
+def is_available() -> bool:
+    """Whether the hook is free. A profiler of the user's keeps it."""
+    return sys.getprofile() is None
+
+
+class Profiler:
+    def __init__(self, state: Reachable, obstacle: Obstacle) -> None:
+        self._state = state
+        self._obstacle = obstacle
+        #: The code that needs no further look, by its identity.
+        self._settled: dict[int, CodeType] = {}
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        settled = self._settled
+
+        def hook(frame: FrameType, event: str, argument: Any) -> None:
+            if event == "call" and id(frame.f_code) not in settled:
+                self._starts(frame)
+
+        try:
+            sys.setprofile(hook)
+            return work()
+        finally:
+            is_whole = sys.getprofile() is hook
+            sys.setprofile(None)
+            if not is_whole:
+                self._obstacle.add("replaces the interpreter's profiler")
+
+    def _starts(self, frame: FrameType) -> None:
+        if self._obstacle.reason:
+            sys.setprofile(None)
+        elif capture.current() is not None:  # what is paused runs once, or again in each replay
+            self._account_for(frame)
+
+    def _account_for(self, frame: FrameType) -> None:
+        code = frame.f_code
+        module = str(frame.f_globals.get("__name__"))
+        if self._state.starts(code) or trust.is_pure(module) or trust.is_replayable_part(module):
+            self._settled[id(code)] = code
+            return
+        is_called_by_user = frame.f_back is not None and self._state.is_running(frame.f_back.f_code)
+        if trust.is_own(module):
+            if is_called_by_user and not trust.is_replayable_method(module, code.co_name):
+                self._obstacle.add(f"calls {module}.{code.co_qualname}, which a replay would leave out")
+        elif is_called_by_user or not (trust.is_dependency(module) or _is_aside(frame)):
+            self._obstacle.add(f"runs {module}.{code.co_qualname}, and nothing shows how it gets there")
+
+
+def _is_aside(frame: FrameType | None) -> bool:
+    """Whether a frame runs for an import or a message, as do the hooks and handlers that packages add."""
+    while frame and frame.f_code is not Profiler.run.__code__:
+        if frame.f_globals.get("__name__") in _ASIDES:
+            return True
+        frame = frame.f_back
+    return False

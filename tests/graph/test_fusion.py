@@ -1,0 +1,152 @@
+"""Fused replays have the bits of the plain function, in fewer kernels."""
+
+import random
+from functools import partial
+
+import numpy as np
+import pytest
+
+import anyfloat as af
+from tests.support.devices import assert_same_bits
+from tests.support.replays import counted
+
+SPECIALS = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 3e38, 448.0, 65504.0, 2.0**-14]
+
+
+def sample(shape, format, device, seed=0):
+    generator = np.random.default_rng(seed)
+    values = generator.normal(size=shape) * 2.0 ** generator.integers(-4, 5, shape)
+    if device != "webgpu":
+        values.flat[: len(SPECIALS)] = generator.permutation(SPECIALS)[: values.size]
+    return af.asarray(values.astype(np.float32), device=device).astype(format)
+
+
+def replayed(function, make_arguments):
+    """How many kernels a replay has, once it has given what the plain function gives and left the same."""
+    step, runs = counted(function)
+    for seed in range(3):
+        plain, jitted = make_arguments(seed), make_arguments(seed)
+        expected, got = function(*plain), step(*jitted)
+        results = zip(got, expected, strict=True) if isinstance(got, tuple) else [(got, expected)]
+        for pair in (*results, *zip(jitted, plain, strict=True)):
+            assert_same_bits(*pair)
+    assert len(runs) == 1
+    return len(af.explain(step, *make_arguments(0)))
+
+
+def chain(x, y):
+    z = af.exp(x * 0.5 - y)
+    return af.where(z > 1, z * af.sigmoid(z), abs(y) / (z + 3))
+
+
+@pytest.mark.parametrize("format", ["f32", "bf16", "f16", "e4m3", "e2m1", "mxfp4", "int8", "e5m10", "e8m15"])
+def test_a_chain_is_one_kernel(format, device):
+    def arguments(seed):
+        return sample((5, 64), format, device, seed), sample((64,), format, device, seed + 9)
+
+    assert replayed(lambda x, y: chain(x, y + x), arguments) == 1
+
+
+def scatter(x, y):
+    z = x * 2
+    x[1:] = y[:-1]
+    return z + x
+
+
+def in_place(x, y):
+    x += x * y + 1
+    return y
+
+
+def shifted_in_place(x, y):
+    x[1:] += x[:-1] * 2
+    return y
+
+
+def assigned(x, y):
+    x[::2] = y[1::2] * 2 + 1
+    return x
+
+
+def filled(x, y):
+    z = x * 2
+    z[0] = 1
+    return z + y
+
+
+EDGES = {
+    "a result is kept": (lambda x, y: ((z := x * y), z + 1), 2),
+    "two kernels read it": (lambda x, y: ((z := x * y) + 1, z * 3), 3),
+    "transposed": (lambda x, y: (x * 2).T + y, 2),
+    "broadcast": (lambda x, y: af.exp(x[0]) + y, 2),
+    "its operand is written": (scatter, 3),
+    "in place": (in_place, 1),
+    "in place, shifted": (shifted_in_place, 3),
+    "its result is written": (filled, 3),
+    "assigned": (assigned, 1),
+    "copies": (lambda x, y: x.T.copy().copy(), 1),
+    "copies between": (lambda x, y: (x.T.copy() * y).copy() + 1, 1),
+    "dead code": (lambda x, y: (x @ y, x + y)[1], 1),
+    "rounded up": (lambda x, y: (x * y).astype("e2m1", rounding="up").astype("f32") * 3, 1),
+    "fused already": (lambda x, y: af.fuse(chain)(x + 1, y) * 2, 1),
+    "with compute": (lambda x, y: af.fuse(chain, compute="e4m3")(x + 1, y) * 2, 1),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_only_what_can_wait_is_fused(name, device):
+    function, most = EDGES[name]
+    assert replayed(function, lambda seed: [sample((8, 8), "bf16", device, seed + n) for n in (0, 5)]) <= most
+
+
+def test_two_tensors_on_one_numpy_array():
+    def function(x, y):
+        z = x * 2
+        y += 1
+        return z + 1
+
+    array = np.zeros(8, np.float32)
+    step, runs = counted(partial(function, af.asarray(array), af.asarray(array)))
+    assert [step()[0].item() for _ in range(3)] == [1, 3, 5] and len(runs) == 1
+
+
+def test_a_long_chain_of_many_tensors_is_cut(device):
+    def function(*tensors):
+        return sum(af.tanh(each) for each in tensors)
+
+    assert (
+        2 <= replayed(function, lambda seed: [sample((9,), "f32", device, seed + n) for n in range(40)]) <= 10
+    )
+
+
+STEPS = [
+    lambda x, y: x + y,
+    lambda x, y: x * y,
+    lambda x, y: x / y,
+    lambda x, y: x - 0.1,
+    lambda x, y: af.sqrt(abs(x)),
+    lambda x, y: af.exp(x),
+    lambda x, y: af.maximum(x, y),
+    lambda x, y: af.where(x > y, x, 3),
+    lambda x, y: -x,
+    *(
+        lambda x, y, format=format: x.astype(format)
+        for format in ("bf16", "f16", "e5m2", "e2m3", "f32", "int8")
+    ),
+]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_chains_of_mixed_formats(seed, device):
+    generator = random.Random(seed)
+    formats = generator.choices(["f32", "bf16", "f16", "e4m3", "q8_0", "int16"], k=2)
+    steps = [(generator.choice(STEPS), generator.randrange(number + 2)) for number in range(8)]
+
+    def function(*values):
+        for step, other in steps:
+            values += (step(values[-1], values[other]),)
+        return values[-1]
+
+    assert (
+        replayed(function, lambda n: [sample((3, 32), each, device, n + len(each)) for each in formats]) == 1
+    )

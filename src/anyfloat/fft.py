@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyfloat.core.apply import as_tensor
+from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer, as_integers, check_choice
-from anyfloat.core.tape import link
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, AxisError, OperandError, ShapeError
 from anyfloat.formats import FormatLike, float32, real_part
@@ -101,6 +101,12 @@ def _transform_nd(op: str, x: Tensor, s: Any, axes: Any, norm: str | None) -> Te
 
 
 def _transform(op: str, kind: _TransformKind, x: Tensor, sizes: Shape, axes: Shape, norm: str) -> Tensor:
+    return apply(Composite(op, _transformed), (x,), op, kind, sizes, axes, norm)
+
+
+def _transformed(
+    wanted: Wanted, x: Tensor, op: str, kind: _TransformKind, sizes: Shape, axes: Shape, norm: str
+) -> tuple[Tensor, Vjp]:
     (values,) = host.computed(op, lambda array: _numpy_transform(kind, array, sizes, axes, norm), x)
     format = host.complex_format(x)
     shape = x.shape
@@ -116,7 +122,7 @@ def _transform(op: str, kind: _TransformKind, x: Tensor, sizes: Shape, axes: Sha
             gradient = gradient * reshape(counts, (-1,) + (1,) * (len(shape) - 1 - axes[-1]))
         return (_resized(gradient, shape),)
 
-    return link(op, result, (x,), derivative)
+    return result, Vjp(derivative)
 
 
 def _numpy_transform(kind: _TransformKind, array: Any, sizes: Shape, axes: Shape, norm: Any) -> Any:

@@ -120,7 +120,7 @@ def test_narrow_gradients_add_up_wide():
     assert x.grad.item() == 600
 
 
-def test_each_leaf_owns_its_gradient():
+def test_map_leaves_owns_its_gradient():
     x, y, seed = leaf([1.0]), leaf([1.0]), af.ones(1)
     (x + y).backward(seed)
     x.backward(seed)

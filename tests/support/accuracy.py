@@ -37,7 +37,7 @@ def definition_of(row):
     """The function of the kernel language that an op was made from, so that its row is all that it needs."""
     trace = Trace()
     operands = [trace.symbol(leaf(number, af.float32)) for number in range(len(row.domains))]
-    return trace.expression(row.function(*operands)).primitive.evaluate
+    return trace.expression(row.function(*operands)).scalar_op.evaluate
 
 
 def unary_inputs(dtype):

@@ -11,7 +11,7 @@ from anyfloat.errors import GradientError, OperandError
 from anyfloat.ops import streams
 from anyfloat.ops.precision import autocast
 from anyfloat.runtime.allocator import Storage, clock
-from anyfloat.transforms.pytree import each_leaf
+from anyfloat.transforms.pytree import map_leaves
 from anyfloat.transforms.undoing import Journal
 
 
@@ -21,7 +21,7 @@ class _Segment:
     def __init__(self, function: Callable[..., Any], given: Any) -> None:
         self._function = function
         self._mixed = autocast.chosen()
-        self._given = each_leaf(lambda each: Saved(each) if isinstance(each, Tensor) else each, given)
+        self._given = map_leaves(lambda each: Saved(each) if isinstance(each, Tensor) else each, given)
         self._tickets: list[Tensor] = []
         #: For each operand, its fingerprint; or itself if it is a leaf, such as a parameter, and kept anyway.
         self._operands: list[Fingerprint | Saved] = []
@@ -66,7 +66,7 @@ class _Segment:
         for each in self._operands:
             if isinstance(each, Saved):
                 each.restore("checkpoint")
-        arguments, keywords = each_leaf(
+        arguments, keywords = map_leaves(
             lambda each: each.restore("checkpoint") if isinstance(each, Saved) else each, self._given
         )
         with (

@@ -1,10 +1,12 @@
 """Ops with a derivative of your own, in PyTorch's spelling."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from anyfloat.core import derivatives, tape
-from anyfloat.core.apply import as_tensor
+from anyfloat.core import tape
+from anyfloat.core.apply import apply_many, as_tensor
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
 from anyfloat.formats import arithmetic_format
@@ -51,8 +53,17 @@ class Function:
 
     @classmethod
     def apply(cls, *inputs: Any) -> Any:
+        parts: list[Any] = []
+        apply_many(Composite(cls.__name__, partial(cls._rule, inputs, parts)), inputs)
+        return parts[0]
+
+    @classmethod
+    def _rule(
+        cls, inputs: Sequence[Any], parts: list[Any], wanted: Wanted, *_: Any
+    ) -> tuple[list[Tensor], Vjp]:
+        """`forward` gets the inputs as they were given. What `apply` returns is added to `parts`."""
         name = cls.__name__
-        context = Context(tuple(tape.record_of(name, each) is not None for each in inputs))
+        context = Context(tuple(wanted))
         with tape.recording(False):
             returned = cls.forward(context, *inputs)
         given = returned if isinstance(returned, tuple) else (returned,)
@@ -99,19 +110,15 @@ class Function:
             count = sum(map(bool, specs))
             number = sum(map(bool, specs[:place]))
             x = x.detach()
-            x._record = tape.Record(
-                name,
-                x._spec,
-                parents,
-                lambda gradient, *saved: function(
-                    [gradient if n == number else None for n in range(count)], *saved
-                ),
-                restored,
-            )
+
+            def alone(gradient: Tensor, *saved: Any) -> Sequence[Tensor | None]:
+                return function([gradient if n == number else None for n in range(count)], *saved)
+
+            tape.record(name, x, parents, Vjp(alone, restored))
             return x
 
-        derivatives.record_several(name, tensors, inputs, function, saved)
-        return tuple(results) if isinstance(returned, tuple) else results[0]
+        parts.append(tuple(results) if isinstance(returned, tuple) else results[0])
+        return tensors, Vjp(function, saved)
 
 
 def _checked(name: str, returned: Any, shapes: Sequence[Any]) -> list[Tensor | None]:

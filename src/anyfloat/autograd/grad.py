@@ -6,15 +6,20 @@ from typing import Any
 
 from anyfloat.autograd import engine
 from anyfloat.core import tape
+from anyfloat.core.apply import apply
 from anyfloat.core.arguments import as_integers
+from anyfloat.core.copies import straight_through
+from anyfloat.core.primitives import Composite, Vjp
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError
 from anyfloat.ops.creation import asarray, zeros
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.precision import loss_scale
 from anyfloat.process.scopes import Values
-from anyfloat.transforms.pytree import each_leaf
+from anyfloat.transforms.pytree import map_leaves
 from anyfloat.transforms.scopes import DecoratingScope
+
+_ALIAS = Composite("grad", lambda wanted, x: (x.detach(), Vjp(straight_through)))
 
 
 class no_grad(DecoratingScope):
@@ -59,7 +64,7 @@ def value_and_grad(
 
         def source(given: Any) -> Tensor:
             x = asarray(given, device=device if isinstance(given, int | float | complex) else None)
-            alias = tape.link("grad", x.detach(), (x,), lambda gradient: (gradient,))
+            alias = apply(_ALIAS, (x,))
             alias = alias if alias._record else tape.make_leaf(alias, "grad")
             assert alias._record
             records[id(alias)] = alias._record
@@ -67,7 +72,7 @@ def value_and_grad(
 
         inputs = list(arguments)
         for number in {number % len(inputs) for number in numbers}:
-            inputs[number] = each_leaf(source, inputs[number])
+            inputs[number] = map_leaves(source, inputs[number])
         sources = set(records.values())
         with tape.recording(True):
             value = fn(*inputs, **keywords)
@@ -86,7 +91,7 @@ def value_and_grad(
                 total = found.get(records[id(x)])
                 return zeros(x.shape, format, device=x.device) if total is None else astype(total, format)
 
-            results = tuple(each_leaf(gradient, inputs[number]) for number in numbers)
+            results = tuple(map_leaves(gradient, inputs[number]) for number in numbers)
         value = value if is_nested else value.detach()
         return value, results if isinstance(argnums, tuple | list) else results[0]
 

@@ -3,6 +3,7 @@
 from anyfloat.core import capture, copies, tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.expressions import DETACH
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor, wrap
@@ -11,7 +12,6 @@ from anyfloat.formats import gradient_format
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.precision import loss_scale
-from anyfloat.ops.results import evaluate
 
 
 def check_device(op: str, x: Tensor, gradient: Tensor) -> None:

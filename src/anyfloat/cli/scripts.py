@@ -11,7 +11,6 @@ from typing import Any
 
 from anyfloat.errors import ArgumentError, Error
 from anyfloat.runtime.devices import DeviceLike
-from anyfloat.sweep import trees
 from anyfloat.sweep.functions import (
     THE_DEVICE,
     THE_FORMAT,
@@ -23,6 +22,7 @@ from anyfloat.sweep.functions import (
 from anyfloat.sweep.ladder import Formats
 from anyfloat.sweep.report import Report
 from anyfloat.sweep.trials import Progress, reason, same_seed
+from anyfloat.transforms import pytree
 
 Function = Callable[..., Any]
 Call = tuple[Function, tuple[Any, ...], dict[str, Any]]
@@ -154,7 +154,7 @@ def _positional(function: Function) -> list[str]:
 
 
 def _has_swept(value: Any) -> bool:
-    return any(map(is_swept, trees.leaves(value)))
+    return any(map(is_swept, pytree.leaves(value)))
 
 
 def _returned_call(returned: Any) -> Call | None:

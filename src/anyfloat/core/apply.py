@@ -1,22 +1,27 @@
-"""`apply`: from an op and its operands to a cached plan, a launch and a record on the tape."""
+"""`apply`: the door that every op passes, and the way onto the tape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from anyfloat.core import tape
-from anyfloat.core.operations import Kind, Operation
+from anyfloat.core.dispatch import make_plan, plans, run
+from anyfloat.core.foreign import from_numpy
+from anyfloat.core.primitives import Composite, KernelPrimitive, Primitive, View, Vjp
 from anyfloat.core.scalars import SCALAR_FORMATS
 from anyfloat.core.symbols import Symbol
-from anyfloat.core.tensor import Tensor, allocate
-from anyfloat.errors import DeviceError, OperandError
+from anyfloat.core.tensor import Tensor, wrap
+from anyfloat.errors import OperandError
 from anyfloat.formats import dtype
-from anyfloat.runtime.caches import BoundedCache
-from anyfloat.runtime.plans import Plan, launch
-from anyfloat.runtime.views import Spec
+from anyfloat.process.scopes import setting
+from anyfloat.runtime.plans import launch
 
-_plans: BoundedCache[tuple[Any, ...], Plan] = BoundedCache(8192)
+#: An observer is given a view or a composite, its operands, and a call that gives its results.
+Observer = Callable[[Primitive, Sequence[Any], Callable[[], Any]], Any]
+_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+_current_observer = _observer.get
 _new = object.__new__
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
@@ -25,9 +30,31 @@ class UnknownOperand(OperandError):
     """An operator answers NotImplemented instead, so that the other operand's type can try."""
 
 
-def apply(operation: Operation, operands: Sequence[Any]) -> Tensor:
-    """Run an op that has one result. Every eager call pays for each line here, so nothing is factored out."""
-    key: list[Any] = [operation]
+def observing(observer: Observer | None) -> setting:
+    return setting({_observer: observer})
+
+
+def apply(primitive: Any, operands: Sequence[Any], *options: Any) -> Tensor:
+    """Run a primitive that has one result.
+
+    Every eager call pays for each line here, so the paths of a view and of a kernel are not factored out.
+    """
+    if not primitive.is_kernel:
+        if _current_observer() is not None or type(primitive) is not View:
+            result: Tensor = _evaluated(primitive, operands, options)
+            return result
+        x = operands[0]
+        rewrites = x._storages[0].rewrites
+        result = _new(Tensor)
+        result._spec = options[0]
+        result._storages = x._storages
+        result._fields = options[1]
+        result._record = None
+        result._rewrites = rewrites
+        if x._record is not None or (x._rewrites is not None and x._rewrites != rewrites):
+            _record_view(primitive, x, result, options[2])
+        return result
+    key: list[Any] = [primitive]
     tensors = []
     scalars = []
     may_record = False
@@ -44,9 +71,9 @@ def apply(operation: Operation, operands: Sequence[Any]) -> Tensor:
             key.append(kind)
             scalars.append(operand)
         else:
-            known = [as_operand(operation.name, each) for each in operands]
-            return operation.traced(known) if Symbol in map(type, known) else apply(operation, known)
-    plan = _plans.get(tuple(key)) or _make_plan(tuple(key), len(operands))
+            known = [as_operand(primitive.name, each) for each in operands]
+            return primitive.traced(known) if Symbol in map(type, known) else apply(primitive, known)
+    plan = plans.get(tuple(key)) or make_plan(tuple(key), len(operands))
     result = _new(Tensor)
     spec = result._spec = plan.results[0]
     storage = spec.size_class.take()
@@ -56,63 +83,59 @@ def apply(operation: Operation, operands: Sequence[Any]) -> Tensor:
     tensors.append(result)
     launch(plan, tensors, scalars)
     if may_record:
-        tape.record(operation, operands, (result,))
+        tape.record_kernel(primitive, operands, (result,))
     return result
 
 
-def run(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor] = ()) -> Sequence[Tensor]:
-    """Run an op with any number of results, or into `outs`. It checks no overlap and records nothing."""
-    key: list[Any] = [operation]
-    tensors = []
-    scalars = []
-    for operand in operands:
-        if isinstance(operand, Tensor):
-            key.append(operand._spec)
-            tensors.append(operand)
-        else:
-            key.append(type(operand))
-            scalars.append(operand)
-    key.append(None)
-    for out in outs:
-        key.append(out._spec)
-    plan = _plans.get(tuple(key)) or _make_plan(tuple(key), len(operands))
-    results = outs or [*map(allocate, plan.results)]
-    tensors += results
-    try:
-        launch(plan, tensors, scalars)
-    except BaseException:  # Ctrl-C is answered after the write, and the caller will not count it
-        for out in outs:
-            for storage in out._storages:
-                storage.version += 1
-        raise
+def apply_many(
+    primitive: KernelPrimitive | Composite, operands: Sequence[Any], *options: Any
+) -> Sequence[Tensor]:
+    """Run a primitive that has a sequence of results."""
+    if isinstance(primitive, Composite):
+        results: Sequence[Tensor] = _evaluated(primitive, operands, options)
+    else:
+        results = run(primitive, operands)
+        tape.record_kernel(primitive, operands, results)
     return results
 
 
-def prepare(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor]) -> None:
-    """Plan and compile now what `run` into `outs` would, or without any what `apply` would."""
-    kinds = [operand._spec if isinstance(operand, Tensor) else type(operand) for operand in operands]
-    plan_for(operation, kinds, [out._spec for out in outs])
-
-
-def plan_for(operation: Operation, kinds: Sequence[Kind], outs: Sequence[Spec]) -> Plan:
-    key = (operation, *kinds, None, *outs) if outs else (operation, *kinds)
-    return _plans.get(key) or _make_plan(key, len(kinds))
-
-
-def _make_plan(key: tuple[Any, ...], count: int) -> Plan:
-    operation = key[0]
-    kinds = key[1 : count + 1]
-    outs = key[count + 2 :]
-    inputs = [kind for kind in kinds if isinstance(kind, Spec)]
-    if len(devices := {spec.device.name for spec in (*inputs, *outs)}) > 1:
-        raise DeviceError(
-            f"{operation.name}: got tensors on {' and '.join(sorted(devices))}; move them with to_device"
+def _record_view(primitive: View, x: Tensor, result: Tensor, option: Any) -> None:
+    if parent := tape.record_of(primitive.name, x):
+        tape.record(
+            primitive.name, result, (parent,), Vjp(lambda gradient: (primitive.vjp(gradient, option),))
         )
-    plan = Plan(operation.name, inputs, outs)
-    plan.operation = operation
-    plan.kinds = kinds
-    operation.plan(plan, kinds)
-    return _plans.add(key, plan.compile())
+
+
+def _evaluated(primitive: View | Composite, operands: Sequence[Any], options: Sequence[Any]) -> Any:
+    if observer := _current_observer():
+        with observing(None):
+            return observer(primitive, operands, lambda: _evaluated(primitive, operands, options))
+    if isinstance(primitive, View):
+        return apply(primitive, operands, *options)
+    parents = [tape.record_of(primitive.name, each) for each in operands]
+    wanted = [each is not None for each in parents]
+    if True not in wanted:
+        return primitive.rule(wanted, *operands, *options)[0]
+    plain = [
+        wrap(x._spec, x._storages, x._fields) if is_wanted else x
+        for x, is_wanted in zip(operands, wanted, strict=True)
+    ]
+    results, vjps = primitive.rule(wanted, *plain, *options)
+    originals = dict(zip(map(id, plain), operands, strict=True))
+
+    def tracked(vjp: Vjp) -> Vjp:
+        """What the rule saves of its operands are those that gradients flow through."""
+        return Vjp(vjp.function, [originals.get(id(each), each) for each in vjp.saved]) if vjp.saved else vjp
+
+    if isinstance(results, Tensor):
+        tape.record(primitive.name, results, parents, tracked(vjps))
+    elif isinstance(vjps, Vjp):
+        tape.record_jointly(primitive.name, results, parents, tracked(vjps))
+    else:
+        for result, vjp in zip(results, vjps, strict=True):
+            if vjp:
+                tape.record(primitive.name, result, parents, tracked(vjp))
+    return results
 
 
 def as_operand(op: str, given: Any) -> Any:
@@ -120,8 +143,6 @@ def as_operand(op: str, given: Any) -> Any:
     if isinstance(given, Tensor) or type(given) in SCALAR_FORMATS:
         return given
     if isinstance(given, np.ndarray):
-        from anyfloat.core.arrays import from_numpy  # which packs with `apply`
-
         return from_numpy(given)
     if isinstance(given, np.generic) and not isinstance(given, np.character | np.datetime64 | np.timedelta64):
         return _PYTHON_TYPES[dtype(given.dtype).kind](given)

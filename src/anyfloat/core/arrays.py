@@ -1,7 +1,5 @@
 """Exchange with NumPy and ml_dtypes. Memory is shared wherever both sides lay the codes out alike."""
 
-from typing import Any, TypeAlias
-
 import numpy as np
 
 from anyfloat.core import capture, copies, tape
@@ -9,10 +7,10 @@ from anyfloat.core.apply import apply
 from anyfloat.core.copies import raw_format
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
+from anyfloat.core.foreign import Array, from_numpy, relabelled
 from anyfloat.core.saving import expose
-from anyfloat.core.tensor import Tensor, wrap
+from anyfloat.core.tensor import Tensor
 from anyfloat.core.transfers import moved
-from anyfloat.errors import OperandError
 from anyfloat.formats import (
     BlockFormat,
     ComplexFormat,
@@ -20,58 +18,14 @@ from anyfloat.formats import (
     Format,
     IntegerFormat,
     arithmetic_format,
-    dtype,
     float32,
     float64,
     numpy_dtype,
     uint8,
 )
 from anyfloat.formats.catalogue import float16
-from anyfloat.layout import Axis, dense, extent, placement_of
 from anyfloat.numerics.codecs.scaling import element_precision
-from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU
-from anyfloat.runtime.exposure import Exposure
-from anyfloat.runtime.views import spec_for
-
-Array: TypeAlias = np.ndarray[Any, Any]
-
-
-def can_share(array: Array) -> bool:
-    """Whether a tensor can be a view of an array."""
-    steps = (stride for stride, size in zip(array.strides, array.shape, strict=True) if size > 1)
-    is_packed = dtype(array.dtype).storage_bits < 8
-    return array.dtype.isnative and not is_packed and all(step % array.itemsize == 0 for step in steps)
-
-
-def format_of(array: Array) -> Format:
-    if type(array) is not np.ndarray and np.ma.isMaskedArray(array):  # the first test saves importing np.ma
-        raise OperandError("asarray: a masked array would lose its mask; pass array.filled(value)")
-    return dtype(array.dtype)
-
-
-def from_numpy(array: Array) -> Tensor:
-    """A view of the array if it can be, else a copy."""
-    format = format_of(array)
-    if format.storage_bits < 8:  # ml_dtypes gives each a byte
-        return relabelled(_converted(from_numpy(array.view(np.uint8)), raw_format(format)), format)
-    if not can_share(array):
-        array = array.astype(array.dtype.newbyteorder("="), order="C")
-    layout = dense(array.shape)
-    if not array.flags.c_contiguous:
-        layout = tuple(
-            Axis(size, step // array.itemsize) for size, step in zip(array.shape, array.strides, strict=True)
-        )
-    low, high = extent(layout) if array.size else (0, -1)
-    address = array.ctypes.data + low * array.itemsize
-    exposure = Exposure(array)
-    nbytes = (high - low + 1) * array.itemsize
-    storage = Storage(address, nbytes, exposure, writable=array.flags.writeable, exposure=exposure)
-    return wrap(
-        spec_for(format, layout, CPU, placement_of(-low, format.storage_bits), True),
-        (storage,),
-        (address, -low),
-    )
 
 
 def from_numbers(array: Array) -> Tensor:
@@ -84,12 +38,6 @@ def from_numbers(array: Array) -> Tensor:
         recorder.constant(x)
         return copies.copy(x)
     return x
-
-
-def relabelled(x: Tensor, format: Format) -> Tensor:
-    """The same memory as a format of the same width, with no record."""
-    spec = x._spec
-    return wrap(spec_for(format, spec.layout, spec.device, spec.placement, True), x._storages, x._fields)
 
 
 def _converted(x: Tensor, format: Format) -> Tensor:

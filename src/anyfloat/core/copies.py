@@ -3,11 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from anyfloat.core import tape
-from anyfloat.core.apply import run
+from anyfloat.core.apply import apply
+from anyfloat.core.dispatch import run
 from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import leaf, stored_as
-from anyfloat.core.operations import Kind, Operation
+from anyfloat.core.primitives import (
+    Derivative,
+    KernelPrimitive,
+    Kind,
+    Vjp,
+    Wanted,
+    composite,
+)
 from anyfloat.core.tensor import Tensor, allocate, planes
 from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, IntegerFormat, float64
 from anyfloat.kernels.problems import Map, Operand
@@ -32,7 +39,12 @@ def copying(source: Operand, target: Operand, *, is_fresh: bool = False) -> Map:
     return Map(function, (replace(source, format=raw),), (replace(target, format=raw),), is_fresh)
 
 
-class _Copy(Operation):
+def straight_through(gradient: Tensor) -> tuple[Tensor]:
+    """The VJP of an op that is the identity, or is taken for it."""
+    return (gradient,)
+
+
+class _Copy(KernelPrimitive):
     name = "copy"
     is_elementwise = True
 
@@ -41,6 +53,9 @@ class _Copy(Operation):
         target = plan.outputs[0] if plan.outputs else plan.result(source.format, shape_of(source.layout))
         spread = source.arranged(broadcast("assignment", source.layout, shape_of(target.layout)))
         plan.problems.append(copying(spread, target, is_fresh=not plan.outputs))
+
+    def derivative(self, kinds: Sequence[Kind], wanted: Wanted, result: int) -> Derivative:
+        return Derivative((), straight_through)
 
 
 #: Copies one plane into a tensor of the same format.
@@ -62,11 +77,13 @@ def copy_planes(target: Tensor, source: Tensor) -> None:
         run(COPY, (plane,), (into,))
 
 
+@composite("copy")
+def _copy_blocks(wanted: Wanted, x: Tensor) -> tuple[Tensor, Vjp]:
+    result = allocate_like(x)
+    copy_planes(result, x)
+    return result, Vjp(straight_through)
+
+
 def copy(x: Tensor) -> Tensor:
     """A row-major copy with the same bits."""
-    if isinstance(x._spec.format, BlockFormat):
-        result = allocate_like(x)
-        copy_planes(result, x)
-    else:
-        (result,) = run(COPY, (x,))
-    return tape.link("copy", result, (x,), lambda gradient: (gradient,))
+    return apply(_copy_blocks if isinstance(x._spec.format, BlockFormat) else COPY, (x,))

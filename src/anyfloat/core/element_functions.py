@@ -15,7 +15,7 @@ from anyfloat.core.expressions import (
     Expression,
     Leaf,
     Parameter,
-    Primitive,
+    ScalarOp,
     in_order,
 )
 from anyfloat.errors import ArgumentError
@@ -62,12 +62,12 @@ class ElementFunction:
         self.scalar_parts = sum(arithmetic_type(each.wide).parts for each in self._parameters)
         #: One for each Python number among the leaves.
         self.converters = [_joined([each.convert for each in group]) for group in groups.values()]
-        primitives = [each.primitive for each in self._steps if isinstance(each.primitive, Primitive)]
-        primitives = [each for each in primitives if each is not RELOAD]
-        self.name = "_".join(dict.fromkeys(each.name for each in primitives)) or "astype"
-        self.only_rounds = not primitives
-        self.is_exact = any(each.is_exact for each in primitives)
-        self.cost = sum(each.primitive.cost * arithmetic_type(each.wide).parts ** 2 for each in self._steps)
+        scalar_ops = [each.scalar_op for each in self._steps if isinstance(each.scalar_op, ScalarOp)]
+        scalar_ops = [each for each in scalar_ops if each is not RELOAD]
+        self.name = "_".join(dict.fromkeys(each.name for each in scalar_ops)) or "astype"
+        self.only_rounds = not scalar_ops
+        self.is_exact = any(each.is_exact for each in scalar_ops)
+        self.cost = sum(each.scalar_op.cost * arithmetic_type(each.wide).parts ** 2 for each in self._steps)
         if self.cost > MAX_COST:
             raise ArgumentError(
                 f"fuse: a kernel has at most {MAX_COST:,} arithmetic steps, with about 30 for a function "
@@ -89,7 +89,7 @@ class ElementFunction:
     @property
     def is_one_cast(self) -> bool:
         (step, *others) = self._steps
-        return not others and isinstance(step.primitive, Cast) and step.primitive.mode is None
+        return not others and isinstance(step.scalar_op, Cast) and step.scalar_op.mode is None
 
     def _decoded_format(self, source: Expression) -> Format:
         """Element times scale is exact in float64, so a block tensor is decoded there if a step would be."""
@@ -111,7 +111,7 @@ class ElementFunction:
     def _values(self, inputs: Sequence[Number], wanted: Sequence[Expression]) -> Values:
         """Evaluate the `wanted` steps and all operands, but no cast that is only encoded."""
         needed = {
-            operand for each in self._steps if each.primitive is not RELOAD for operand in each.operands
+            operand for each in self._steps if each.scalar_op is not RELOAD for operand in each.operands
         }
         needed.update(wanted)
         values: Values = dict(zip(self._inputs, inputs, strict=True))
@@ -124,19 +124,19 @@ class ElementFunction:
         for each in self._steps:
             if each not in needed:
                 continue
-            if each.primitive is RELOAD:
+            if each.scalar_op is RELOAD:
                 codes = _encoded(each.operands[0], values)
                 values[each] = from_parts([decode(real_part(each.format), code) for code in codes])
             elif (
-                isinstance(each.primitive, Cast)
-                and (done := _in_one_instruction(each, each.primitive, values)) is not None
+                isinstance(each.scalar_op, Cast)
+                and (done := _in_one_instruction(each, each.scalar_op, values)) is not None
             ):
                 values[each] = done
-            elif isinstance(each.primitive, Cast):
-                values[each] = round_to(each.primitive.format, *_to_round(each, each.primitive, values))
+            elif isinstance(each.scalar_op, Cast):
+                values[each] = round_to(each.scalar_op.format, *_to_round(each, each.scalar_op, values))
             else:
-                with ir.exactly(each.primitive.is_exact):
-                    result = each.primitive.evaluate(*_arguments(each, values))
+                with ir.exactly(each.scalar_op.is_exact):
+                    result = each.scalar_op.evaluate(*_arguments(each, values))
                 values[each] = as_type(result, arithmetic_type(each.wide))
         return values
 
@@ -152,13 +152,13 @@ def _joined(converters: list[Converter]) -> Converter:
 
 
 def _encoded(output: Expression, values: Values) -> Codes:
-    assert isinstance(output, Application) and isinstance(output.primitive, Cast)
-    x, rounding = _to_round(output, output.primitive, values)
-    if (done := _in_one_instruction(output, output.primitive, values)) is not None:
+    assert isinstance(output, Application) and isinstance(output.scalar_op, Cast)
+    x, rounding = _to_round(output, output.scalar_op, values)
+    if (done := _in_one_instruction(output, output.scalar_op, values)) is not None:
         x = done
-    elif _converts_nan(output.operands[0], output.primitive.format):
+    elif _converts_nan(output.operands[0], output.scalar_op.format):
         x = each_part(lambda part: ir.select(ir.is_nan(part), math.nan, part), x)
-    return encode(output.primitive.format, x, rounding)
+    return encode(output.scalar_op.format, x, rounding)
 
 
 def _converts_nan(source: Expression, format: Format) -> bool:
@@ -166,7 +166,7 @@ def _converts_nan(source: Expression, format: Format) -> bool:
 
     Other formats store one NaN.
     """
-    is_loaded = isinstance(source, Leaf) or (isinstance(source, Application) and source.primitive is RELOAD)
+    is_loaded = isinstance(source, Leaf) or (isinstance(source, Application) and source.scalar_op is RELOAD)
     is_changed = is_loaded and source.format.kind in "fc" and source.format is not format
     return is_changed and real_part(format) in (float16, float32, float64)
 
@@ -186,7 +186,7 @@ def _in_one_instruction(node: Application, cast: Cast, values: Values) -> Number
     ):
         return None
     return hardware.computed(
-        source.primitive.name, cast.format, [parts_of(each)[0] for each in _arguments(source, values)]
+        source.scalar_op.name, cast.format, [parts_of(each)[0] for each in _arguments(source, values)]
     )
 
 
@@ -197,8 +197,8 @@ def _to_round(node: Application, cast: Cast, values: Values) -> tuple[Number, Ro
     format = cast.format
     if not (
         isinstance(source, Application)
-        and isinstance(source.primitive, Primitive)
-        and source.primitive.residual
+        and isinstance(source.scalar_op, ScalarOp)
+        and source.scalar_op.residual
         and isinstance(format, FloatFormat)
         and isinstance(source.wide, FloatFormat)
         and cast.mode is None
@@ -208,8 +208,8 @@ def _to_round(node: Application, cast: Cast, values: Values) -> tuple[Number, Ro
     ):
         return x, cast.rounding(*random)
     operands = [parts_of(each)[0].convert(ir.f64) for each in _arguments(source, values)]
-    (result,) = parts_of(source.primitive.evaluate(*operands))
+    (result,) = parts_of(source.scalar_op.evaluate(*operands))
     if not rounds_twice(format, float64):
         return result, cast.rounding()
-    result, rounding = with_residual(result, source.primitive.residual(*operands, result))
+    result, rounding = with_residual(result, source.scalar_op.residual(*operands, result))
     return result, Rounding(saturate=cast.saturate, tail=rounding.tail)

@@ -7,22 +7,25 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from anyfloat.core import tape
-from anyfloat.core.apply import apply, run
+from anyfloat.core.apply import apply, apply_many
 from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import (
     Application,
     Cast,
     Expression,
     Leaf,
-    Primitive,
+    ScalarOp,
     in_order,
     leaf,
     leaves_of,
     step,
     stored_as,
 )
-from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.primitives import (
+    Derivative,
+    KernelPrimitive,
+    Kind,
+)
 from anyfloat.core.symbols import Symbol, Trace
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import ComplexFormat, Format, arithmetic_format, float32, float64, promote, real_part
@@ -32,7 +35,7 @@ from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
 
 
-class Elementwise(Operation):
+class Elementwise(KernelPrimitive):
     is_elementwise = True
 
     @abstractmethod
@@ -76,7 +79,7 @@ class Elementwise(Operation):
             values: dict[Expression, Tensor] = {seed: gradient}
             if backward:
                 values.update(
-                    zip(computed, apply_many(backward, (*operands, gradient, *constants)), strict=True)
+                    zip(computed, apply_fused(backward, (*operands, gradient, *constants)), strict=True)
                 )
             found = {n: values[each] for n, each in zip(reached, outputs, strict=True)}
             return [found.get(n) for n in range(len(leaves))]
@@ -92,8 +95,8 @@ def _reverse(trace: Trace, output: Expression, seed: Tensor) -> dict[Expression,
     """The gradient, as a symbol, of each expression that `output` depends on."""
     gradients: dict[Expression, Any] = {output: seed}
     for node in reversed(in_order([output])):
-        if isinstance(node, Application) and node in gradients and node.primitive.derivative:
-            parts = node.primitive.derivative(gradients[node], *map(trace.symbol, (node, *node.operands)))
+        if isinstance(node, Application) and node in gradients and node.scalar_op.derivative:
+            parts = node.scalar_op.derivative(gradients[node], *map(trace.symbol, (node, *node.operands)))
             for operand, part in zip(node.operands, parts, strict=True):
                 if part is not None and operand.format.kind in "fc":
                     part = part.real if operand.format.kind == "f" else part
@@ -104,27 +107,26 @@ def _reverse(trace: Trace, output: Expression, seed: Tensor) -> dict[Expression,
 class Single(Elementwise):
     """An eager op."""
 
-    def __init__(self, primitive: Primitive | Cast) -> None:
-        self.name = primitive.name
-        self._primitive = primitive
+    def __init__(self, scalar_op: ScalarOp | Cast) -> None:
+        self.name = scalar_op.name
+        self._scalar_op = scalar_op
 
     def expressions(self, kinds: Sequence[Kind]) -> tuple[tuple[Expression, ...], tuple[Leaf, ...]]:
         leaves = tuple(
             leaf(n, kind.format if isinstance(kind, Spec) else kind) for n, kind in enumerate(kinds)
         )
-        return (step(self._primitive, *leaves),), leaves
+        return (step(self._scalar_op, *leaves),), leaves
 
     def traced(self, operands: Sequence[Any]) -> Tensor:
         trace = next(operand._trace for operand in operands if type(operand) is Symbol)
-        return trace.step(self._primitive, operands)
+        return trace.step(self._scalar_op, operands)
 
 
 class Fused(Elementwise):
     """Expressions of one shape. Its operands are those of their trace that `leaves` names."""
 
-    name = "fuse"
-
-    def __init__(self, results: tuple[Expression, ...]) -> None:
+    def __init__(self, results: tuple[Expression, ...], name: str = "fuse") -> None:
+        self.name = name
         self._results = results
         self.leaves = leaves_of(results)
 
@@ -139,16 +141,12 @@ single = cache(Single)
 fused = lru_cache(maxsize=1 << 12)(Fused)
 
 
-def mapped(primitive: Primitive | Cast, source: Operand, target: Operand) -> Map:
+def mapped(scalar_op: ScalarOp | Cast, source: Operand, target: Operand) -> Map:
     """One step of a plan that has several: an op on one operand, stored in the target's format."""
     element = leaf(0, source.format)
-    function = element_function((stored_as(step(primitive, element), target.format),), (element,))
+    function = element_function((stored_as(step(scalar_op, element), target.format),), (element,))
     return Map(function, (source,), (target,))
 
 
-def apply_many(operation: Fused, operands: Sequence[Any]) -> Sequence[Tensor]:
-    if len(operation._results) == 1:
-        return (apply(operation, operands),)
-    results = run(operation, operands)
-    tape.record(operation, operands, results)
-    return results
+def apply_fused(primitive: Fused, operands: Sequence[Any]) -> Sequence[Tensor]:
+    return (apply(primitive, operands),) if len(primitive._results) == 1 else apply_many(primitive, operands)

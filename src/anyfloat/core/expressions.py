@@ -78,7 +78,7 @@ Rule = Callable[[str, Sequence[Expression]], Signature]
 
 
 @dataclass(frozen=True, eq=False)
-class Primitive:
+class ScalarOp:
     """An elementwise op.
 
     `evaluate` is written in the kernel language. `derivative(gradient, result, *operands)` is written with
@@ -102,26 +102,26 @@ def _unchanged(name: str, operands: Sequence[Expression]) -> Signature:
 
 
 #: The same value, with no derivative.
-DETACH = Primitive("detach", _unchanged, lambda x: x, cost=0)
+DETACH = ScalarOp("detach", _unchanged, lambda x: x, cost=0)
 #: What a cast gives once it has been stored and loaded again.
-RELOAD = Primitive("reload", _unchanged, lambda x: x, cost=0)
+RELOAD = ScalarOp("reload", _unchanged, lambda x: x, cost=0)
 
 
 class Application(Expression):
-    def __init__(self, primitive: Primitive | Cast, *operands: Expression) -> None:
-        self.primitive = primitive
-        signature = self.signature = primitive.rule(primitive.name, operands)
+    def __init__(self, scalar_op: ScalarOp | Cast, *operands: Expression) -> None:
+        self.scalar_op = scalar_op
+        signature = self.signature = scalar_op.rule(scalar_op.name, operands)
         self.format = signature.format
         self.wide = signature.wide
         self.operands = tuple(
-            Parameter(operand, wide, converter(primitive.name, _held(signature.scalars, wide), wide))
+            Parameter(operand, wide, converter(scalar_op.name, _held(signature.scalars, wide), wide))
             if isinstance(operand, Leaf) and operand.python_type
             else operand
             for operand, wide in zip(operands, signature.operands, strict=True)
         )
-        if isinstance(primitive, Cast):
-            self.exact_in = primitive.format
-        elif primitive is RELOAD:
+        if isinstance(scalar_op, Cast):
+            self.exact_in = scalar_op.format
+        elif scalar_op is RELOAD:
             self.exact_in = self.format
 
 
@@ -203,7 +203,7 @@ def cast(format: Format, mode: str | None = None, saturate: bool | None = None, 
 
 def stored_as(expression: Expression, format: Format) -> Application:
     """The expression as a cast to `format`, which it may be already."""
-    is_cast = isinstance(expression, Application) and isinstance(expression.primitive, Cast)
+    is_cast = isinstance(expression, Application) and isinstance(expression.scalar_op, Cast)
     if isinstance(expression, Application) and is_cast and expression.exact_in is format:
         return expression
     return step(cast(format), expression)

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 
 from anyfloat import ir
 from anyfloat.core.element_functions import element_function
-from anyfloat.core.expressions import Expression, Primitive, Signature, leaf, step, stored_as
+from anyfloat.core.expressions import Expression, ScalarOp, Signature, leaf, step, stored_as
 from anyfloat.core.tensor import Tensor, planes, wrap
 from anyfloat.formats import IntegerFormat, catalogue
 from anyfloat.kernels.problems import POSITION, Operand, Reduction
@@ -32,7 +32,7 @@ def _mixed(word: ir.Value, position: ir.Value) -> ir.Value:
     return word ^ (word >> 16)
 
 
-_MIX = Primitive("fingerprint", _words, _mixed, cost=10)
+_MIX = ScalarOp("fingerprint", _words, _mixed, cost=10)
 
 
 @lru_cache(maxsize=256)

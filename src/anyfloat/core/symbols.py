@@ -10,7 +10,7 @@ from anyfloat.core.expressions import (
     DETACH,
     Cast,
     Expression,
-    Primitive,
+    ScalarOp,
     computed_in,
     leaf,
     leaves_of,
@@ -58,12 +58,12 @@ class Trace:
         symbol._expression = expression
         return symbol
 
-    def step(self, primitive: Primitive | Cast, operands: Sequence[Any]) -> Symbol:
+    def step(self, scalar_op: ScalarOp | Cast, operands: Sequence[Any]) -> Symbol:
         expressions = map(self.expression, operands)
         if self.compute is None:
-            result: Expression = step(primitive, *expressions)
+            result: Expression = step(scalar_op, *expressions)
         else:
-            result = self.rounded(step(primitive, *map(self.rounded, expressions)))
+            result = self.rounded(step(scalar_op, *map(self.rounded, expressions)))
         if self._was_recording and not is_recording():  # a `no_grad` block inside the function
             result = step(DETACH, result)
         return self.symbol(result)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind, Vjp
 from anyfloat.core.saving import Saved
-from anyfloat.core.tensor import Tensor, wrap
+from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
+from anyfloat.formats import float32
 from anyfloat.process.scopes import setting
-from anyfloat.runtime.views import Spec
+from anyfloat.runtime.views import Spec, dense_spec
 
 _recording: ContextVar[bool] = ContextVar("recording", default=True)
 is_recording = _recording.get
@@ -143,42 +144,68 @@ def refuse_gradient(op: str, operand: Any, way_out: str) -> None:
         raise GradientError(f"{op}: no gradient flows to its parameters; detach them, or {way_out}")
 
 
-def link(
-    name: str, result: Tensor, operands: Sequence[Any], function: Callable[[Tensor], Sequence[Tensor | None]]
-) -> Tensor:
-    """Record a result that was not made by `apply`, such as a view. Its derivative needs no operand."""
-    parents = [record_of(name, operand) for operand in operands]
-    if any(parents) and result.dtype.kind in "fc":
-        result._record = Record(name, result._spec, parents, function)
-    return result
+def record(
+    name: str, result: Tensor, parents: Sequence[Record | None], vjp: Vjp, kind: type[Record] = Record
+) -> None:
+    """Put a result on the tape, unless its format has no gradients."""
+    if result._spec.format.kind in "fc":
+        result._record = kind(name, result._spec, parents, vjp.function, vjp.saved)
 
 
-def view(
-    name: str, x: Tensor, spec: Spec, fields: tuple[int, ...], function: Callable[..., Tensor], option: Any
-) -> Tensor:
-    """A view of the memory of `x`, whose gradient is `function(gradient, option)`."""
-    rewrites = x._storages[0].rewrites
-    result = wrap(spec, x._storages, fields, rewrites)
-    if x._record is None and x._rewrites in (None, rewrites):
-        return result
-    return link(name, result, (x,), lambda gradient: (function(gradient, option),))
+class _Pieces(Tensor):
+    """The gradients of several results, each under its number.
+
+    To the backward pass it is an empty gradient, and adding two only gathers their pieces. So a VJP that
+    needs them all is called once.
+    """
+
+    __slots__ = ("pieces",)
+    pieces: dict[int, Tensor]
+
+    def __add__(self, other: Any) -> Tensor:
+        self.pieces.update(other.pieces)
+        return self
+
+
+def _piece(number: int, gradient: Tensor) -> tuple[Tensor]:
+    result = object.__new__(_Pieces)
+    result._spec = dense_spec(float32, (0,), gradient.device)
+    result._record = None
+    result._rewrites = None
+    result.pieces = {number: gradient}
+    return (result,)
+
+
+def record_jointly(name: str, results: Sequence[Tensor], parents: Sequence[Record | None], vjp: Vjp) -> None:
+    """Record some results whose VJP takes a list of their gradients, with None for those that have none."""
+    if not results:
+        return
+    count = len(results)
+    function = vjp.function
+
+    def together(gathered: _Pieces, *saved: Any) -> Sequence[Tensor | None]:
+        return function([gathered.pieces.get(number) for number in range(count)], *saved)
+
+    whole = Record(name, dense_spec(float32, (0,), results[0].device), parents, together, vjp.saved)
+    for number, result in enumerate(results):
+        record(name, result, (whole,), Vjp(partial(_piece, number)))
 
 
 @lru_cache(maxsize=1 << 12)
 def _derivative(
-    operation: Operation, kinds: tuple[Kind, ...], wanted: tuple[bool, ...], result: int
+    primitive: KernelPrimitive, kinds: tuple[Kind, ...], wanted: tuple[bool, ...], result: int
 ) -> Derivative | None:
-    return operation.derivative(kinds, wanted, result)
+    return primitive.derivative(kinds, wanted, result)
 
 
-def record(operation: Operation, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
-    """Give each result of `apply` its record, or none."""
-    parents = [record_of(operation.name, operand) for operand in operands]
+def record_kernel(primitive: KernelPrimitive, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
+    """Record the results of a kernel, if gradients flow through any of its operands."""
+    parents = [record_of(primitive.name, operand) for operand in operands]
     if not any(parents):
         return
     kinds = tuple([operand._spec if type(operand) is Tensor else operand.__class__ for operand in operands])
     wanted = tuple([parent is not None for parent in parents])
     for number, result in enumerate(results):
-        if result.dtype.kind in "fc" and (derivative := _derivative(operation, kinds, wanted, number)):
+        if result.dtype.kind in "fc" and (derivative := _derivative(primitive, kinds, wanted, number)):
             saved = [operands[needed] for needed in derivative.needs]
-            result._record = Record(operation.name, result._spec, parents, derivative.function, saved)
+            result._record = Record(primitive.name, result._spec, parents, derivative.function, saved)

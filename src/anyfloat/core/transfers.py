@@ -3,7 +3,7 @@
 from functools import partial
 
 from anyfloat.core import capture, copies
-from anyfloat.core.apply import run
+from anyfloat.core.dispatch import run
 from anyfloat.core.tensor import Tensor, planes
 from anyfloat.layout import is_dense
 from anyfloat.runtime.devices import CPU, Device

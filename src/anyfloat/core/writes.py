@@ -1,12 +1,12 @@
 """Writing an op's results into tensors that exist."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from anyfloat.core import capture, tape
-from anyfloat.core.apply import run
 from anyfloat.core.copies import copy
-from anyfloat.core.operations import Operation
+from anyfloat.core.dispatch import run
+from anyfloat.core.primitives import KernelPrimitive, Vjp
 from anyfloat.core.scalars import SCALAR_FORMATS
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError
@@ -95,9 +95,9 @@ def supersede_base(view: Tensor) -> None:
         storage.rewrites = -1 - abs(storage.rewrites)
 
 
-def write_if_simple(operation: Operation, operands: Sequence[Any], out: Tensor) -> bool:
+def write_if_simple(primitive: KernelPrimitive, operands: Sequence[Any], out: Tensor) -> bool:
     """`write`, if nothing needs converting, copying, recording or refusing, as in most cases of `x += y`."""
-    if type(out) is not Tensor or out._record is not None or not operation.is_elementwise:
+    if type(out) is not Tensor or out._record is not None or not primitive.is_elementwise:
         return False
     spec = out._spec
     storage = out._storages[0]
@@ -119,14 +119,14 @@ def write_if_simple(operation: Operation, operands: Sequence[Any], out: Tensor) 
                 return False
             if len(operand._storages) > 1:
                 return False
-    run(operation, operands, (out,))
+    run(primitive, operands, (out,))
     storage.version += 1
     return True
 
 
-def write(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor]) -> None:
+def write(primitive: KernelPrimitive, operands: Sequence[Any], outs: Sequence[Tensor]) -> None:
     """Run an op into plain tensors, with the result that it would have if it read everything first."""
-    name = operation.name
+    name = primitive.name
     tracked = False
     for out in outs:
         check_writable(name, out)
@@ -138,15 +138,29 @@ def write(operation: Operation, operands: Sequence[Any], outs: Sequence[Tensor])
                 is_harmless = (
                     not tracked
                     and is_same_view(operand, out)
-                    and operation.reads_in_place(number, len(operands))
+                    and primitive.reads_in_place(number, len(operands))
                 )
                 # The tape goes by storages, so for it any part of the same one is changed.
                 is_changed = operand is out or (tracked and operand._storages[0] is out._storages[0])
                 if not is_harmless and (is_changed or overlaps(operand, out)):
                     safe[number] = copy(operand)
                     break
-    run(operation, safe, outs)
+    run(primitive, safe, outs)
     for out in outs:
         mark_written(out, tracked=tracked)
     if tracked:
-        tape.record(operation, safe, outs)
+        tape.record_kernel(primitive, safe, outs)
+
+
+def overwrite(op: str, x: Tensor, values: Any, work: Callable[[], object], vjp: Vjp) -> None:
+    """Let `work` write some values into a part of `x`, and record that if gradients flow.
+
+    The VJP gives the gradients of `x` and of the values; see `tape.Overwrite`.
+    """
+    is_tracked = is_tracked_write(op, (values,), x)
+    parents = [tape.record_of(op, each) for each in (x, values)]
+    with tape.recording(False):
+        work()
+    if is_tracked:
+        forget_history(x)
+        tape.record(op, x, parents, vjp, tape.Overwrite)

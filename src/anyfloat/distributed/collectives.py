@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any, NoReturn
 
-from anyfloat.core import copies, tape
-from anyfloat.core.apply import as_tensor
+from anyfloat.core import copies
+from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer, check_choice
 from anyfloat.core.host_calls import host_call
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.core.transfers import moved
@@ -48,8 +49,11 @@ def collective(op: str, work: Callable[..., Tensor], *operands: Tensor) -> Tenso
             "gradients"
         )
 
-    (result,) = host_call(op, lambda *tensors: [work(*tensors)], *operands)
-    return tape.link(op, result, operands, refuse)
+    def rule(wanted: Wanted, *given: Tensor) -> tuple[Tensor, Vjp]:
+        (result,) = host_call(op, lambda *tensors: [work(*tensors)], *given)
+        return result, Vjp(refuse)
+
+    return apply(Composite(op, rule), operands)
 
 
 def _result_format(name: str, x: Tensor, op: str, dtype: FormatLike | None) -> Format:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
 from anyfloat.errors import FormatError
-from anyfloat.formats.base import ROUNDING_MODES, Format, IntegerFormat, one_of, whole_number
+from anyfloat.formats.base import ROUNDING_MODES, Format, IntegerFormat, known_names, one_of, whole_number
 from anyfloat.formats.floating import FloatFormat
+from anyfloat.formats.names import dtype, parsers
 
 SCALE_RULES = ("floor", "ceil", "rceil", "even", "nearest")
 #: llama.cpp's rules, under which elements are found with the scale as it is before it is rounded.
@@ -16,8 +18,6 @@ UNROUNDED_RULES = ("absmax", "signed")
 
 
 def _component(owner: str, name: str, value: Any, *, integers: bool = False) -> Format:
-    from anyfloat.formats.names import dtype  # names are made of these classes
-
     format = dtype(value)
     if not isinstance(format, (FloatFormat, IntegerFormat) if integers else FloatFormat):
         wanted = "a float or integer" if integers else "a real float"
@@ -167,3 +167,32 @@ class BlockFormat(Format):
 
 def _default_rule(scale: FloatFormat) -> str:
     return "nearest" if scale.mantissa_bits else "floor"
+
+
+def _block(text: str) -> BlockFormat:
+    try:
+        element, sizes, scale, *rest = text.split(":")
+        tile = tuple(None if size == "all" else int(size) for size in sizes.split("x"))
+        options: dict[str, Any] = dict(option.split("=") for option in rest)
+        options["element_scale"] = float(options.get("element_scale", 1))
+        return BlockFormat(element, tile, scale, **options)
+    except FormatError:
+        raise
+    except (TypeError, ValueError):
+        raise FormatError(
+            f"dtype: cannot read block[{text}]; write block[element:size:scale], then any :keyword=value"
+        ) from None
+
+
+def _parse(name: str) -> Format | None:
+    if ruled := re.fullmatch(r"(mx\w+)_(floor|ceil|rceil|even)", name):
+        for base, known in known_names.items():
+            if known == ruled[1] and isinstance(base, BlockFormat):
+                parts = (base.element, base.block_size, base.scale)
+                return BlockFormat(*parts, element_scale=base.element_scale, scale_rule=ruled[2])
+    if compound := re.fullmatch(r"(complex|block)\[([^\[\]]+)\]", name):
+        return ComplexFormat(compound[2]) if compound[1] == "complex" else _block(compound[2])
+    return None
+
+
+parsers.append(_parse)

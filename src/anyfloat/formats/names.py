@@ -1,7 +1,7 @@
 """From names, NumPy dtypes and Python types to formats, and from formats to NumPy dtypes."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, TypeAlias, cast
@@ -10,7 +10,6 @@ import numpy as np
 
 from anyfloat.errors import FormatError
 from anyfloat.formats.base import Format, IntegerFormat, known_names
-from anyfloat.formats.compound import BlockFormat, ComplexFormat
 from anyfloat.formats.floating import FloatFormat
 
 FormatLike: TypeAlias = Format | str | np.dtype[Any] | type
@@ -39,6 +38,8 @@ _FLOAT = re.compile(
     r"_?(?P<specials>ieee|fnuz|fn|p3109|finite)?(?P<unsigned>_unsigned)?(?P<normal>_nosubnormals)?"
 )
 _LONGEST_NAME = 400
+#: A class of formats that is made of others adds a function here, which reads its names or gives None.
+parsers: list[Callable[[str], Format | None]] = []
 
 
 def dtype(format: FormatLike, /) -> Format:
@@ -91,13 +92,9 @@ def _parse(given: str) -> Format:
             return IntegerFormat(int(integer[2]), signed=not integer[1])
         if (match := _FLOAT.fullmatch(name)) and (floating := _float(match)):
             return floating
-        if ruled := re.fullmatch(r"(mx\w+)_(floor|ceil|rceil|even)", name):
-            for base, known in known_names.items():
-                if known == ruled[1] and isinstance(base, BlockFormat):
-                    parts = (base.element, base.block_size, base.scale)
-                    return BlockFormat(*parts, element_scale=base.element_scale, scale_rule=ruled[2])
-        if compound := re.fullmatch(r"(complex|block)\[([^\[\]]+)\]", name):
-            return ComplexFormat(compound[2]) if compound[1] == "complex" else _block(compound[2])
+        for parser in parsers:
+            if parsed := parser(name):
+                return parsed
     raise FormatError(
         f"dtype: unknown format {given[:80]!r}. Use a built-in name ({', '.join(known_names.values())}), "
         "a short one such as bf16 or e4m3, or eXmY for a float with X exponent and Y mantissa bits"
@@ -114,21 +111,6 @@ def _float(match: re.Match[str]) -> FloatFormat | None:
         signed=not match["unsigned"],
     )
     return format if int(match["bits"] or format.bits) == format.bits else None
-
-
-def _block(text: str) -> BlockFormat:
-    try:
-        element, sizes, scale, *rest = text.split(":")
-        tile = tuple(None if size == "all" else int(size) for size in sizes.split("x"))
-        options: dict[str, Any] = dict(option.split("=") for option in rest)
-        options["element_scale"] = float(options.get("element_scale", 1))
-        return BlockFormat(element, tile, scale, **options)
-    except FormatError:
-        raise
-    except (TypeError, ValueError):
-        raise FormatError(
-            f"dtype: cannot read block[{text}]; write block[element:size:scale], then any :keyword=value"
-        ) from None
 
 
 @cache

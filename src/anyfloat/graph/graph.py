@@ -1,7 +1,7 @@
 """The graph: the ops of a call in order, and the memory that each reads and writes.
 
-An edge is a view of some memory. So slices and transposes are no nodes, and a write in place is an ordinary
-node whose output exists already.
+An edge is a view of some memory, and a write in place is an ordinary node whose output exists already. The
+passes work on launches and calls on the host. `make_graph` shows views and composites instead.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ class Value(NamedTuple):
 
 
 class Node(NamedTuple):
-    """One op. It launches a `plan`, or calls `work` on the host with its inputs and then its outputs."""
+    """One op. A kernel has a `plan`. A call on the host has `work`, which takes its inputs and outputs."""
 
     op: str
     #: Each is a value or a Python number.
@@ -116,42 +116,44 @@ def _type(value: Value) -> str:
 
 class _Printer:
     def __init__(self) -> None:
-        #: Each memory's name, and the value that it was first seen as.
-        self._named: dict[Memory, tuple[str, Value]] = {}
+        self._names: dict[Value, str] = {}
+        #: The name of the first value on each memory.
+        self._bases: dict[Memory, str] = {}
 
     def _declared(self, value: Value) -> str:
-        name = f"x{len(self._named)}"
-        self._named[value.planes[0].memory] = (name, value)
+        name = f"x{len(self._names)}"
+        self._names[value] = name
+        self._bases.setdefault(value.planes[0].memory, name)
         return f"{name}: {_type(value)}"
 
-    def _is_known(self, value: Value) -> bool:
-        return value.planes[0].memory in self._named or value.spec.format is POSITION
-
     def _used(self, operand: Any) -> str:
-        if type(operand) is not Value:
-            return repr(operand)
-        if operand.spec.format is POSITION:
-            return f"positions({list(operand.spec.shape)})"
-        name, first = self._named[operand.planes[0].memory]
-        return name if operand == first else f"view({name}, {_type(operand)})"
+        return self._names[operand] if type(operand) is Value else repr(operand)
 
     def _undeclared(self, values: list[Value]) -> Iterator[str]:
+        """Give a line for each value that no node has made."""
         for each in values:
-            if not self._is_known(each):
-                origin = "empty" if each.planes[0].memory.is_new else "state"
-                yield f"    {self._declared(each)} = {origin}()"
-
-    def _target(self, value: Value) -> str:
-        return f"{self._used(value)}[...]" if self._is_known(value) else self._declared(value)
+            memory = each.planes[0].memory
+            if each in self._names:
+                continue
+            if each.spec.format is POSITION:
+                origin = "positions()"
+            elif memory in self._bases:
+                origin = f"view({self._bases[memory]})"
+            else:
+                origin = "empty()" if memory.is_new else "state()"
+            yield f"    {self._declared(each)} = {origin}"
 
     def lines(self, graph: Graph) -> Iterator[str]:
         yield f"def graph({', '.join(map(self._declared, graph.inputs))}):"
         for node in graph.nodes:
-            existing = [each for each in node.outputs if not each.planes[0].memory.is_new]
-            yield from self._undeclared(node.inputs + existing)
+            is_in_place = bool(node.plan and node.plan.outputs)
+            yield from self._undeclared([*node.inputs, *(node.outputs if is_in_place else ())])
             call = f"{node.op}({', '.join(map(self._used, node.operands))})"
-            targets = ", ".join(map(self._target, node.outputs))
-            line = f"    {targets} = {call}" if targets else f"    {call}"
+            targets = [
+                f"{self._names[each]}[...]" if is_in_place else self._names.get(each) or self._declared(each)
+                for each in node.outputs
+            ]
+            line = f"    {', '.join(targets)} = {call}" if targets else f"    {call}"
             yield f"{line}  # {node.source}" if node.source else line
         yield from self._undeclared(graph.outputs)
         yield f"    return {', '.join(map(self._used, graph.outputs))}".rstrip()

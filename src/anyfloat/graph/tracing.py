@@ -76,7 +76,7 @@ class Tracer:
             self.allocated(each)
         values = [*map(self.value, views)]
         operands = (*values[:count], *scalars)
-        if plan.operation:
+        if plan.primitive:
             tensors = iter(values)
             numbers = iter(scalars)
             operands = tuple([next(tensors if type(kind) is Spec else numbers) for kind in plan.kinds])

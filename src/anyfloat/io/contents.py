@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from anyfloat.core import arrays, copies
-from anyfloat.core.apply import run
-from anyfloat.core.arrays import Array
+from anyfloat.core import arrays, copies, foreign
+from anyfloat.core.dispatch import run
+from anyfloat.core.foreign import Array
 from anyfloat.core.tensor import Tensor, planes, wrap
 from anyfloat.formats import BlockFormat, dtype, uint8
 from anyfloat.io.host_memory import allocate_uncached
@@ -36,7 +36,7 @@ def bytes_of(plane: Tensor) -> Array:
 def write_value(write: Write, value: Value) -> None:
     if isinstance(value, LazyTensor):
         value = value.read(allocate_uncached)
-    x = to_device(value, CPU) if isinstance(value, Tensor) else arrays.from_numpy(value)
+    x = to_device(value, CPU) if isinstance(value, Tensor) else foreign.from_numpy(value)
     for plane in planes(x):
         if plane.size:
             _write_plane(write, plane)

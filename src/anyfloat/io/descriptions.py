@@ -7,7 +7,7 @@ docs/files.md specifies both. Files outlive releases, so what version 1 means ca
 import json
 from typing import Any
 
-from anyfloat.core.arrays import relabelled
+from anyfloat.core.foreign import relabelled
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import FormatError
 from anyfloat.formats import BlockFormat, IntegerFormat, dtype, uint8

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyfloat.core import arrays
+from anyfloat.core import arrays, foreign
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, Format, catalogue, float32, uint8
 from anyfloat.io import gguf_blocks
@@ -294,7 +294,7 @@ def _tensor(file: OpenFile, start: int, entry: _Entry, allocate: Allocate) -> Te
     return gguf_blocks.block_tensor(blocks, format, entry.shape, allocate)
 
 
-def _decoded(entry: _Entry, data: arrays.Array) -> Tensor:
+def _decoded(entry: _Entry, data: foreign.Array) -> Tensor:
     package = _gguf_package(entry.type)
     kind = package.GGMLQuantizationType(entry.type)
     try:
@@ -304,4 +304,4 @@ def _decoded(entry: _Entry, data: arrays.Array) -> Tensor:
         raise Unreadable(
             f"the gguf package cannot decode the type {kind.name}", "Upgrade it, or quantise to another type"
         ) from None
-    return arrays.from_numpy(values.reshape(entry.shape))
+    return foreign.from_numpy(values.reshape(entry.shape))

@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from anyfloat.core.arrays import Array
+from anyfloat.core.foreign import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import FileFormatError
 from anyfloat.formats import Format

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from anyfloat.errors import AllocationError
 from anyfloat.ir import Target
 from anyfloat.kernels.problems import Contraction
-from anyfloat.kernels.schedule import Schedule
-from anyfloat.process.interrupts import imported
+from anyfloat.kernels.schedule import Method, Schedule
+from anyfloat.process.interrupts import loaded
 
 
-class Method(NamedTuple):
-    """One way to solve a contraction. `cost` comes from a model, in a unit of the schedule's own."""
+class _Family(NamedTuple):
+    """What one kind of machine offers: the method that needs no search, if any, and all of them."""
 
-    name: str
-    cost: float
-    add_to: Callable[[Schedule], None]
+    obvious_method: Callable[[Target, Contraction], Method | None]
+    methods: Callable[[Target, Contraction], Iterable[Method]]
+
+
+def _family(is_cpu: bool) -> _Family:
+    if is_cpu:
+        from anyfloat.kernels.cpu.gemm.select import methods, obvious_method
+    else:
+        from anyfloat.kernels.gpu.gemm.select import methods, obvious_method
+    return _Family(obvious_method, methods)
 
 
 def methods_for(target: Target, problem: Contraction) -> list[Method]:
     """The methods that keep to the problem's workspace limit, the cheapest first."""
-    family = imported(f"anyfloat.kernels.{target.family}.gemm.select")
+    family = loaded(_family, target.family == "cpu")
     methods = sorted(family.methods(target, problem), key=lambda method: method.cost)
     if problem.workspace_limit is None:
         return methods
@@ -46,9 +53,7 @@ def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
         return
     plain = None
     if problem.method is None and problem.workspace_limit is None:
-        plain = imported(f"anyfloat.kernels.{schedule.target.family}.gemm.select").obvious_method(
-            schedule.target, problem
-        )
+        plain = loaded(_family, schedule.target.family == "cpu").obvious_method(schedule.target, problem)
     methods = [plain] if plain else methods_for(schedule.target, problem)
     chosen = next((each for each in methods if each.name == problem.method), methods[0])
     costs = ", ".join(f"{each.name} {each.cost / methods[0].cost:.2f}" for each in methods if not plain)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from anyfloat.backends.driver import PlainGemm
 from anyfloat.formats import Format
@@ -90,3 +90,11 @@ def even_piece(count: int, most: int, multiple: int = 1) -> int:
     """The size that cuts `count` into the fewest pieces of at most about `most`, as evenly as it can."""
     pieces = ceiling(max(count, 1), round_up(max(most, 1), multiple))
     return round_up(ceiling(max(count, 1), pieces), multiple)
+
+
+class Method(NamedTuple):
+    """One way to solve a contraction. `cost` comes from a model, in a unit of the schedule's own."""
+
+    name: str
+    cost: float
+    add_to: Callable[[Schedule], None]

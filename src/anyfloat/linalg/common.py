@@ -1,11 +1,14 @@
 """Helpers that the functions on matrices share."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from anyfloat.core.arrays import Array
+from anyfloat.core.apply import apply_many
+from anyfloat.core.foreign import Array
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import LinAlgError, ShapeError
 from anyfloat.formats import Format, arithmetic_format
@@ -50,17 +53,35 @@ def singular_values_of(array: Array) -> Array:
     return np.linalg.svdvals(finite(array))
 
 
-def result_of(
-    op: str, x: Tensor, values: Tensor, format: Format, derivative: Callable[[Tensor, Tensor], Tensor]
-) -> Tensor:
-    """Round one result of an op on `x`, and record its VJP, `derivative(gradient, x)`.
+#: A result's format, and its VJP, `derivative(gradient, x)`.
+Output = tuple[Format, Callable[[Tensor, Tensor], Tensor]]
 
-    The VJP decomposes `x` again, in its arithmetic format. So a narrow format's rounded factors never enter a
+
+def decomposed(
+    op: str,
+    function: Callable[..., Any],
+    x: Tensor,
+    *outputs: Output,
+    options: Sequence[Tensor] = (),
+    problem: str = NO_CONVERGENCE,
+) -> Sequence[Tensor]:
+    """Give the results of `function(x, *options)` on the host, each rounded once.
+
+    A VJP decomposes `x` again, in its arithmetic format. So a narrow format's rounded factors never enter a
     gradient, and the gradient has a derivative itself.
     """
-    return host.recorded(
-        op, host.rounded(values, format, x.device), (x,), lambda gradient, x: (derivative(gradient, wide(x)),)
-    )
+
+    def vjp(derivative: Callable[[Tensor, Tensor], Tensor], gradient: Tensor, x: Tensor) -> tuple[Tensor]:
+        return (derivative(gradient, wide(x)),)
+
+    def rule(wanted: Wanted, x: Tensor) -> tuple[list[Tensor], list[Vjp]]:
+        values = lapack(op, function, x, *options, problem=problem)
+        results = [
+            host.rounded(each, format, x.device) for each, (format, _) in zip(values, outputs, strict=True)
+        ]
+        return results, [Vjp(partial(vjp, derivative), (x,)) for _, derivative in outputs]
+
+    return apply_many(Composite(op, rule), (x,))
 
 
 def wide(x: Tensor) -> Tensor:

@@ -6,11 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from anyfloat.core.arguments import check_choice
-from anyfloat.core.arrays import Array
+from anyfloat.core.foreign import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
 from anyfloat.formats import real_part
-from anyfloat.linalg.common import adjoint, conjugate, finite, lapack, matrices, result_of, singular_values_of
+from anyfloat.linalg.common import (
+    adjoint,
+    conjugate,
+    decomposed,
+    finite,
+    matrices,
+    singular_values_of,
+)
 from anyfloat.linalg.products import diagonal
 from anyfloat.linalg.solvers import solve
 from anyfloat.ops.creation import arange, eye
@@ -70,7 +77,6 @@ def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
     """
     x = matrices("cholesky", x, square=True)
     problem = "a matrix is not positive definite; add to its diagonal, or see eigh"
-    (values,) = lapack("cholesky", partial(np.linalg.cholesky, upper=bool(upper)), x, problem=problem)
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         factor = cholesky(x, upper=upper)
@@ -82,7 +88,13 @@ def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
         half = _lower_half(upper_factor @ gradient)
         return _divide_by_adjoint(solve(upper_factor, (half + adjoint(half)) * 0.5), upper_factor)
 
-    return result_of("cholesky", x, values, host.float_format(x), derivative)
+    return decomposed(
+        "cholesky",
+        partial(np.linalg.cholesky, upper=bool(upper)),
+        x,
+        (host.float_format(x), derivative),
+        problem=problem,
+    )[0]
 
 
 def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
@@ -96,9 +108,6 @@ def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
     """
     x = matrices("qr", x)
     check_choice("qr", "mode", mode, ("reduced", "complete"))
-    values = lapack(
-        "qr", lambda array: np.linalg.qr(array, "reduced" if mode == "reduced" else "complete"), x
-    )
     rows, columns = x.shape[-2:]
 
     def derivative(gradient: Tensor, x: Tensor, is_of_q: bool) -> Tensor:
@@ -119,8 +128,13 @@ def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
 
     format = host.float_format(x)
     return QRResult(
-        result_of("qr", x, values[0], format, lambda gradient, x: derivative(gradient, x, True)),
-        result_of("qr", x, values[1], format, lambda gradient, x: derivative(gradient, x, False)),
+        *decomposed(
+            "qr",
+            lambda array: np.linalg.qr(array, "reduced" if mode == "reduced" else "complete"),
+            x,
+            (format, lambda gradient, x: derivative(gradient, x, True)),
+            (format, lambda gradient, x: derivative(gradient, x, False)),
+        )
     )
 
 
@@ -134,11 +148,11 @@ def eigh(x: Tensor, /) -> EigResult:
     [1.0, 3.0]
     """
     x = matrices("eigh", x, square=True)
-    values, vectors = lapack("eigh", np.linalg.eigh, x)
     format = host.float_format(x)
     return EigResult(
-        result_of("eigh", x, values, real_part(format), _eigh_values_vjp),
-        result_of("eigh", x, vectors, format, _eigh_vectors_vjp),
+        *decomposed(
+            "eigh", np.linalg.eigh, x, (real_part(format), _eigh_values_vjp), (format, _eigh_vectors_vjp)
+        )
     )
 
 
@@ -150,8 +164,9 @@ def eigvalsh(x: Tensor, /) -> Tensor:
     [1.0, 3.0]
     """
     x = matrices("eigvalsh", x, square=True)
-    (values,) = lapack("eigvalsh", np.linalg.eigvalsh, x)
-    return result_of("eigvalsh", x, values, real_part(host.float_format(x)), _eigh_values_vjp)
+    return decomposed("eigvalsh", np.linalg.eigvalsh, x, (real_part(host.float_format(x)), _eigh_values_vjp))[
+        0
+    ]
 
 
 def _eigh_values_vjp(gradient: Tensor, x: Tensor) -> Tensor:
@@ -172,11 +187,9 @@ def eig(x: Tensor, /) -> EigResult:
     [1.0, -1.0]
     """
     x = matrices("eig", x, square=True)
-    values, vectors = lapack("eig", _complex_eig, x)
     format = host.complex_format(x)
     return EigResult(
-        result_of("eig", x, values, format, _eig_values_vjp),
-        result_of("eig", x, vectors, format, _eig_vectors_vjp),
+        *decomposed("eig", _complex_eig, x, (format, _eig_values_vjp), (format, _eig_vectors_vjp))
     )
 
 
@@ -188,11 +201,13 @@ def eigvals(x: Tensor, /) -> Tensor:
     [(2+0j), (3+0j)]
     """
     x = matrices("eigvals", x, square=True)
-    if x.requires_grad:  # without vectors LAPACK may find another order, and the derivative needs that of eig
-        values, _ = lapack("eigvals", _complex_eig, x)
-    else:
-        (values,) = lapack("eigvals", lambda array: np.linalg.eigvals(array).astype(complex), x)
-    return result_of("eigvals", x, values, host.complex_format(x), _eig_values_vjp)
+    # Without vectors LAPACK may find another order, and the derivative needs that of eig.
+    needs_order = x.requires_grad
+
+    def eigenvalues(array: Array) -> Array:
+        return _complex_eig(array)[0] if needs_order else np.linalg.eigvals(array).astype(complex)
+
+    return decomposed("eigvals", eigenvalues, x, (host.complex_format(x), _eig_values_vjp))[0]
 
 
 def _complex_eig(array: Array) -> tuple[Array, ...]:
@@ -226,7 +241,6 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     ((1, 1), [5.0], (3, 3))
     """
     x = matrices("svd", x)
-    values = lapack("svd", lambda array: np.linalg.svd(finite(array), full_matrices=bool(full_matrices)), x)
     count = min(x.shape[-2:])
     format = host.float_format(x)
 
@@ -246,9 +260,14 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
         )
 
     return SVDResult(
-        result_of("svd", x, values[0], format, left_vjp),
-        result_of("svd", x, values[1], real_part(format), singular_values_vjp),
-        result_of("svd", x, values[2], format, right_vjp),
+        *decomposed(
+            "svd",
+            lambda array: np.linalg.svd(finite(array), full_matrices=bool(full_matrices)),
+            x,
+            (format, left_vjp),
+            (real_part(format), singular_values_vjp),
+            (format, right_vjp),
+        )
     )
 
 
@@ -260,8 +279,9 @@ def svdvals(x: Tensor, /) -> Tensor:
     [3.0, 2.0]
     """
     x = matrices("svdvals", x)
-    (values,) = lapack("svdvals", singular_values_of, x)
-    return result_of("svdvals", x, values, real_part(host.float_format(x)), singular_values_vjp)
+    return decomposed(
+        "svdvals", singular_values_of, x, (real_part(host.float_format(x)), singular_values_vjp)
+    )[0]
 
 
 def singular_values_vjp(gradient: Tensor, x: Tensor) -> Tensor:

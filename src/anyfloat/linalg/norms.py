@@ -5,12 +5,12 @@ from typing import Any
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integers
-from anyfloat.core.arrays import Array
+from anyfloat.core.foreign import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import real_part
 from anyfloat.layout import normalize_axes
-from anyfloat.linalg.common import lapack, matrices, result_of, singular_values_of
+from anyfloat.linalg.common import decomposed, matrices, singular_values_of
 from anyfloat.linalg.decompositions import singular_values_vjp
 from anyfloat.ops.creation import arange
 from anyfloat.ops.interop import host
@@ -79,13 +79,11 @@ def _singular_norm(op: str, x: Tensor, ord: Any) -> Tensor:
         singular_values = singular_values_of(array)
         return singular_values.sum(-1) if ord == "nuc" else singular_values[..., chosen]
 
-    (values,) = lapack(op, norms, x)
-
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         weights = 1 if ord == "nuc" else arange(count, device=x.device) == chosen
         return singular_values_vjp(gradient[..., None] * weights, x)
 
-    return result_of(op, x, values, real_part(host.float_format(x)), derivative)
+    return decomposed(op, norms, x, (real_part(host.float_format(x)), derivative))[0]
 
 
 def norm(

@@ -1,11 +1,12 @@
 """Products and diagonals, on the device."""
 
-from anyfloat.core import tape
-from anyfloat.core.apply import as_tensor
+from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer
+from anyfloat.core.formulas import evaluate
+from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
-from anyfloat.formats import FormatLike, arithmetic_format, promote
+from anyfloat.formats import Format, FormatLike, arithmetic_format, promote
 from anyfloat.layout import broadcast_shapes
 from anyfloat.linalg.common import matrices, wide
 from anyfloat.linalg.solvers import inverse
@@ -18,7 +19,6 @@ from anyfloat.ops.manipulation.concat_split import stack
 from anyfloat.ops.manipulation.rearrange import diagonal as any_diagonal
 from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.ops.results import evaluate
 
 
 def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
@@ -78,6 +78,12 @@ def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     return stack(parts, axis=axis)
 
 
+@composite("matrix_power")
+def _identities(wanted: Wanted, x: Tensor, format: Format) -> tuple[Tensor, Vjp]:
+    result = broadcast_to(eye(x.shape[-1], dtype=format, device=x.device), x.shape).copy()
+    return result, Vjp(lambda gradient: (zeros_like(gradient),))
+
+
 def matrix_power(x: Tensor, n: int, /) -> Tensor:
     """A square matrix to an integer power, by squaring in its arithmetic type and then rounding.
 
@@ -91,8 +97,7 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     power = as_integer("matrix_power", "the power", n)
     format = host.float_format(x) if power < 0 else promote([x.dtype])
     if power == 0:
-        identity = broadcast_to(eye(x.shape[-1], dtype=format, device=x.device), x.shape).copy()
-        return tape.link("matrix_power", identity, (x,), lambda gradient: (zeros_like(gradient),))
+        return apply(_identities, (x,), format)
     if abs(power) == 1:
         return astype(x, format) if power > 0 else inverse("matrix_power", x)
     base = x if power > 0 else inverse("matrix_power", wide(x))

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyfloat.core.apply import as_operand
-from anyfloat.core.arrays import Array, from_numbers
+from anyfloat.core.apply import apply, as_operand
+from anyfloat.core.arrays import from_numbers
 from anyfloat.core.copies import copy
+from anyfloat.core.foreign import Array
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import arithmetic_format, float32, float64, int64, promote, real_part
@@ -16,10 +18,10 @@ from anyfloat.linalg.common import (
     SINGULAR,
     adjoint,
     conjugate,
+    decomposed,
     finite,
     lapack,
     matrices,
-    result_of,
     singular_values_of,
     wide,
 )
@@ -55,13 +57,12 @@ def inv(x: Tensor, /) -> Tensor:
 
 def inverse(op: str, x: Tensor) -> Tensor:
     x = matrices(op, x, square=True)
-    (values,) = lapack(op, np.linalg.inv, x, problem=SINGULAR)
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         inverse_h = adjoint(inv(x))
         return -(inverse_h @ gradient @ inverse_h)
 
-    return result_of(op, x, values, host.float_format(x), derivative)
+    return decomposed(op, np.linalg.inv, x, (host.float_format(x), derivative), problem=SINGULAR)[0]
 
 
 def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
@@ -81,7 +82,6 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
             f"(..., {x1.shape[-1]}, K), got {x2.shape}"
         )
     broadcast_shapes("solve", [x1.shape[:-2], x2.shape[:-2]])
-    (values,) = lapack("solve", np.linalg.solve, x1, x2, problem=SINGULAR)
 
     def derivative(gradient: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
         left = wide(left)
@@ -93,8 +93,13 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
             ..., 0
         ] if is_vector else right_gradient
 
-    result = host.rounded(values, host.float_format(x1, x2), x1.device)
-    return host.recorded("solve", result, (x1, x2), derivative)
+    def rule(wanted: Wanted, left: Tensor, right: Tensor) -> tuple[Tensor, Vjp]:
+        (values,) = lapack("solve", np.linalg.solve, left, right, problem=SINGULAR)
+        return host.rounded(values, host.float_format(left, right), left.device), Vjp(
+            derivative, (left, right)
+        )
+
+    return apply(Composite("solve", rule), (x1, x2))
 
 
 def det(x: Tensor, /) -> Tensor:
@@ -105,14 +110,12 @@ def det(x: Tensor, /) -> Tensor:
     -2.0
     """
     x = matrices("det", x, square=True)
-    (values,) = lapack("det", np.linalg.det, x)
-    return result_of(
+    return decomposed(
         "det",
+        np.linalg.det,
         x,
-        values,
-        host.float_format(x),
-        lambda gradient, x: gradient[..., None, None] * _adjugate(adjoint(x)),
-    )
+        (host.float_format(x), lambda gradient, x: gradient[..., None, None] * _adjugate(adjoint(x))),
+    )[0]
 
 
 def _adjugates(array: Array) -> Array:
@@ -129,7 +132,6 @@ def _adjugates(array: Array) -> Array:
 
 def _adjugate(x: Tensor) -> Tensor:
     """`det(x) * inv(x)`, which exists for a singular matrix too."""
-    (values,) = lapack("det", _adjugates, x)
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         result = _adjugate(x)
@@ -137,7 +139,7 @@ def _adjugate(x: Tensor) -> Tensor:
         weight = (gradient * conjugate(result)).sum((-2, -1), keepdims=True)
         return weight * inverse_h - adjoint(result) @ gradient @ inverse_h
 
-    return result_of("det", x, values, x.dtype, derivative)
+    return decomposed("det", _adjugates, x, (x.dtype, derivative))[0]
 
 
 def slogdet(x: Tensor, /) -> SlogdetResult:
@@ -149,7 +151,6 @@ def slogdet(x: Tensor, /) -> SlogdetResult:
     (-1.0, 0.0)
     """
     x = matrices("slogdet", x, square=True)
-    sign, logarithm = lapack("slogdet", np.linalg.slogdet, x)
 
     def logarithm_vjp(gradient: Tensor, x: Tensor) -> Tensor:
         return gradient[..., None, None] * adjoint(inverse("slogdet", x))
@@ -161,8 +162,7 @@ def slogdet(x: Tensor, /) -> SlogdetResult:
 
     format = host.float_format(x)
     return SlogdetResult(
-        result_of("slogdet", x, sign, format, sign_vjp),
-        result_of("slogdet", x, logarithm, real_part(format), logarithm_vjp),
+        *decomposed("slogdet", np.linalg.slogdet, x, (format, sign_vjp), (real_part(format), logarithm_vjp))
     )
 
 
@@ -222,15 +222,14 @@ def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
 
 
 def _pseudo_inverse(x: Tensor, tolerance: Tensor) -> Tensor:
-    (values,) = lapack("pinv", _pseudo_inverses, x, tolerance)
-
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
         result = _pseudo_inverse(x, tolerance)
         if x.shape[-2] > x.shape[-1]:
             return adjoint(_wide_pinv_vjp(adjoint(gradient), adjoint(x), adjoint(result)))
         return _wide_pinv_vjp(gradient, x, result)
 
-    return result_of("pinv", x, values, host.float_format(x), derivative)
+    output = (host.float_format(x), derivative)
+    return decomposed("pinv", _pseudo_inverses, x, output, options=(tolerance,))[0]
 
 
 def _wide_pinv_vjp(gradient: Tensor, x: Tensor, result: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
-from anyfloat.core import updates
+from anyfloat.core import formulas
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError
 from anyfloat.formats import Format, arithmetic_format, float32, float64, real_part
@@ -116,7 +116,7 @@ def clip_grad_norm_(
             "norm": norm.to_device(each.device),
             "limit": limit.to_device(each.device),
         }
-        updates.update(_scaled, None, tensors)
+        formulas.update(_scaled, None, tensors)
     return norm
 
 
@@ -138,4 +138,4 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
     if any(each.dtype.kind == "c" for each in gradients):
         raise OperandError("clip_grad_value_: complex gradients have no order; use clip_grad_norm_")
     for each in gradients:
-        updates.update(_clipped, float(clip_value), {"gradient": each})
+        formulas.update(_clipped, float(clip_value), {"gradient": each})

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from anyfloat.core import arrays
-from anyfloat.core.apply import as_operand, run
+from anyfloat.core import arrays, foreign
+from anyfloat.core.apply import as_operand
 from anyfloat.core.arguments import as_integer, as_shape
+from anyfloat.core.dispatch import run
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.saving import is_deferring
 from anyfloat.core.scalars import converter
 from anyfloat.core.tape import make_leaf, refuse_gradient
@@ -33,10 +35,10 @@ from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import AT_START, Shape, dense_blocks
 from anyfloat.ops.elementwise.casts import astype, precise_on
 from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.interop.dlpack import from_dlpack
 from anyfloat.ops.interop.nested import from_python
 from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.quantization import blocks
-from anyfloat.ops.results import evaluate
 from anyfloat.runtime.devices import DeviceLike, resolve
 from anyfloat.runtime.views import dense_spec, spec_for
 
@@ -89,12 +91,10 @@ def _from_foreign(obj: Any) -> tuple[Tensor, bool]:
     except (TypeError, RuntimeError):
         if not hasattr(obj, "__dlpack__"):
             raise
-        from anyfloat.ops.interop.dlpack import from_dlpack  # which is built on this module
-
         return from_dlpack(obj), True  # PyTorch hands NumPy no narrow format, and nothing on a GPU
     if array.dtype.kind in "OSU":
         raise OperandError(f"asarray: expected numbers, got {type(obj).__name__} of {array.dtype}")
-    return arrays.from_numpy(array), arrays.can_share(array)
+    return foreign.from_numpy(array), foreign.can_share(array)
 
 
 def asarray(

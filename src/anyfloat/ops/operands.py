@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from anyfloat.core.arrays import Array
+from anyfloat.core.foreign import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import Format, promote, real_part, widest_arithmetic

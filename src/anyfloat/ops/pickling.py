@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from anyfloat.core import arrays, copies, tape
+from anyfloat.core import arrays, copies, foreign, tape
 from anyfloat.core.tensor import Tensor, allocate, wrap
 from anyfloat.formats import Format, uint8
 from anyfloat.layout import AT_START, Axis
@@ -36,7 +36,7 @@ def restore(
 ) -> Tensor:
     x = allocate(spec_for(format, tuple(Axis(*axis) for axis in layout), device, AT_START, whole_blocks))
     for buffer, content in zip(_buffers(x), contents, strict=True):
-        copies.copy_planes(buffer, arrays.from_numpy(np.frombuffer(content, np.uint8)).to_device(device))
+        copies.copy_planes(buffer, foreign.from_numpy(np.frombuffer(content, np.uint8)).to_device(device))
     return tape.make_leaf(x) if requires_grad else x
 
 

@@ -1,14 +1,13 @@
 """Where an op's result goes: a new tensor or `out`, in a plain format or a block format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from anyfloat.core import writes
 from anyfloat.core.apply import apply, as_operand
-from anyfloat.core.elementwise import fused
 from anyfloat.core.expressions import Leaf, cast
-from anyfloat.core.operations import Operation
-from anyfloat.core.symbols import Symbol, Trace
+from anyfloat.core.primitives import KernelPrimitive
+from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import OperandError
 from anyfloat.formats import BlockFormat, Format, arithmetic_format, float64
@@ -16,48 +15,38 @@ from anyfloat.ops.quantization import blocks
 from anyfloat.runtime.views import dense_spec
 
 
-def compute(operation: Operation, operands: Sequence[Any], out: Tensor | None) -> Tensor:
+def compute(primitive: KernelPrimitive, operands: Sequence[Any], out: Tensor | None) -> Tensor:
     if out is None:
-        return apply(operation, operands)
-    if writes.write_if_simple(operation, operands, out):
+        return apply(primitive, operands)
+    if writes.write_if_simple(primitive, operands, out):
         return out
-    known = [as_operand(operation.name, operand) for operand in operands]
+    known = [as_operand(primitive.name, operand) for operand in operands]
     if type(out) is Symbol or Symbol in map(type, known):
-        return _update_symbol(operation, known, out)
-    writes.check_writable(operation.name, out)
+        return _update_symbol(primitive, known, out)
+    writes.check_writable(primitive.name, out)
     if isinstance(out.dtype, BlockFormat):
         format = plain_format(out.dtype, *(each.dtype for each in known if isinstance(each, Tensor)))
         wide = allocate(dense_spec(format, out.shape, out.device))
-        writes.write(operation, known, (wide,))
+        writes.write(primitive, known, (wide,))
         blocks.assign(out, wide)
     else:
-        writes.write(operation, known, (out,))
+        writes.write(primitive, known, (out,))
     return out
 
 
-def _update_symbol(operation: Operation, operands: Sequence[Any], out: Tensor) -> Tensor:
+def _update_symbol(primitive: KernelPrimitive, operands: Sequence[Any], out: Tensor) -> Tensor:
     """Trace an in-place op, such as `y += x`, on a value inside a fused function."""
     if not isinstance(out, Symbol) or isinstance(out._expression, Leaf) or Symbol not in map(type, operands):
         raise OperandError(
-            f"{operation.name}: a fused function cannot write to a tensor; return the value, and pass out= "
+            f"{primitive.name}: a fused function cannot write to a tensor; return the value, and pass out= "
             "to the fused function"
         )
-    result = operation.traced(operands)
+    result = primitive.traced(operands)
     assert isinstance(result, Symbol)
     if result.dtype is not out.dtype:
         result = out._trace.step(cast(out.dtype), (result,))
     out._expression = result._expression
     return out
-
-
-def evaluate(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-    """An elementwise function of some tensors, as one kernel."""
-    if Symbol in map(type, tensors):
-        return function(*tensors)
-    trace = Trace()
-    result = function(*(trace.symbol(trace.expression(tensor)) for tensor in tensors))
-    operation = fused((trace.expression(result),))
-    return apply(operation, operation.operands(trace))
 
 
 def plain_format(format: Format, *sources: Format) -> Format:
@@ -72,11 +61,11 @@ def plain_format(format: Format, *sources: Format) -> Format:
 
 
 def compute_as(
-    operation: Operation, operands: Sequence[Any], format: Format | None, out: Tensor | None
+    primitive: KernelPrimitive, operands: Sequence[Any], format: Format | None, out: Tensor | None
 ) -> Tensor:
     """Run an op as `compute` does, where the op was given the `plain_format` of a `dtype=`."""
     if not isinstance(format, BlockFormat) or (isinstance(out, Tensor) and out.dtype is format):
-        return compute(operation, operands, out)
+        return compute(primitive, operands, out)
     if out is not None:
-        raise OperandError(f"{operation.name}: dtype is {format}, so out must be a tensor of that format")
-    return blocks.quantize(apply(operation, operands), format)
+        raise OperandError(f"{primitive.name}: dtype is {format}, so out must be a tensor of that format")
+    return blocks.quantize(apply(primitive, operands), format)

@@ -8,9 +8,10 @@ import numpy as np
 
 from anyfloat.core import capture
 from anyfloat.core.apply import apply
-from anyfloat.core.arrays import from_numbers, from_numpy
+from anyfloat.core.arrays import from_numbers
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Expression, Primitive, Signature
+from anyfloat.core.expressions import Expression, ScalarOp, Signature
+from anyfloat.core.foreign import from_numpy
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.core.transfers import moved
 from anyfloat.core.writes import write
@@ -28,10 +29,8 @@ def _words(name: str, operands: Sequence[Expression]) -> Signature:
     return Signature((uint64,) * len(operands), uint64, uint64)
 
 
-_DERIVE_KEY = single(
-    Primitive("random_key", _words, lambda key, count: whole(*threefry(key, count)), cost=80)
-)
-_ADVANCE = single(Primitive("random_advance", _words, lambda count: count + 1))
+_DERIVE_KEY = single(ScalarOp("random_key", _words, lambda key, count: whole(*threefry(key, count)), cost=80))
+_ADVANCE = single(ScalarOp("random_advance", _words, lambda count: count + 1))
 _lock = Lock()
 
 #: A saved state is this number, the key, the count of draws and the count of children.

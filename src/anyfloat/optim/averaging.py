@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from anyfloat.core import capture, updates
+from anyfloat.core import capture, formulas
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import arithmetic_format, real_part
@@ -55,7 +55,7 @@ class EMA:
         for each, average in self._pairs():
             if (place := (real_part(average.dtype), average.device)) not in shares:
                 (shares[place],) = settings(lambda: (1 - self.decay,), *place)
-            updates.update(
+            formulas.update(
                 _next_average, None, {"average": average, "parameter": each, "share": shares[place]}
             )
 

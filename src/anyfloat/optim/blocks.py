@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from anyfloat.core import updates, writes
-from anyfloat.core.apply import run
+from anyfloat.core import formulas, writes
+from anyfloat.core.dispatch import run
 from anyfloat.core.tensor import Tensor, planes
 from anyfloat.formats import BlockFormat
 from anyfloat.ops.elementwise.casts import astype
@@ -36,9 +36,9 @@ def store(tensors: dict[str, Tensor], update: str | None) -> None:
         blocks.assign(target, tensors["master" if update == "master" else "unrounded"])
     if faults is not None:
         for old, new in zip(planes(parameter), planes(target), strict=True):
-            updates.update(_unless_skipped, None, {"old": old, "new": new, "faults": faults})
+            formulas.update(_unless_skipped, None, {"old": old, "new": new, "faults": faults})
     if update == "kahan":
-        updates.update(_kahan_compensation, None, tensors)
+        formulas.update(_kahan_compensation, None, tensors)
 
 
 def reconcile(parameter: Tensor, master: Tensor) -> None:

@@ -6,7 +6,7 @@ They lie on the device, where a step may be skipped, and advance in one launch.
 from collections.abc import Hashable
 from typing import Any
 
-from anyfloat.core import capture, updates
+from anyfloat.core import capture, formulas
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, catalogue
 from anyfloat.ops.creation import asarray, zeros
@@ -53,4 +53,4 @@ class Counts:
             with capture.paused():
                 self._vectors["is_active"] = asarray(flags, step.dtype, device=step.device)
             self._active = active
-        updates.update(_advance, is_stochastic, self._vectors | settings)
+        formulas.update(_advance, is_stochastic, self._vectors | settings)

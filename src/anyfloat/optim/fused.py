@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from anyfloat.core import capture, faults, tape, updates, writes
+from anyfloat.core import capture, faults, formulas, tape, writes
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.tensor import Tensor, allocate, positions
 from anyfloat.errors import ArgumentError, FormatError
@@ -178,11 +178,11 @@ class FusedOptimizer(Optimizer, ABC):
                 own["unrounded"] = allocate(dense_spec(spec.wide, parameter.shape, parameter.device))
         if parameter.dtype.kind == "c":
             for part in ("real", "imag"):
-                updates.update(
+                formulas.update(
                     kernels.step, spec, shared | {name: getattr(x, part) for name, x in own.items()}
                 )
         else:
-            updates.update(kernels.step, spec, shared | own)
+            formulas.update(kernels.step, spec, shared | own)
         if spec.is_block:
             blocks.store(shared | own, spec.update)
 

@@ -6,7 +6,7 @@ from types import MethodType
 from typing import Any
 
 from anyfloat.autograd.leaves import leaf_of
-from anyfloat.core import capture, tape, updates
+from anyfloat.core import capture, formulas, tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import ArgumentError, GradientError
@@ -132,7 +132,7 @@ class LossScaler:
             "faults": self._faults[optimizer],
             "total": self._state["total"],
         }
-        updates.update(_record_nonfinite, None, tensors)
+        formulas.update(_record_nonfinite, None, tensors)
 
     def _is_unscaled(self, optimizer: Optimizer) -> bool:
         """Whether `unscale_` has run for this optimizer.
@@ -161,7 +161,7 @@ class LossScaler:
                     out = allocate(dense_spec(arithmetic_format(gradient.dtype), each.shape, each.device))
                     record.gradient = out
                     record.wide_gradient = None
-                updates.update(
+                formulas.update(
                     _unscaled, None, {"gradient": gradient, "out": out, "scale": self._scale_on(each.device)}
                 )
         capture.on_host(partial(self._unscaled.add, optimizer))
@@ -190,7 +190,7 @@ class LossScaler:
         if new_scale is None:
             numbers = settings(lambda: self._numbers, float32, self._state["scale"].device)
             named = dict(zip(("growth", "backoff", "interval"), numbers, strict=True))
-            updates.update(_next_scale, None, self._state | named)
+            formulas.update(_next_scale, None, self._state | named)
         else:
             self._state["scale"][...] = _checked_scale("update", new_scale)
             self._state["total"][...] = 0

@@ -12,7 +12,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
@@ -127,13 +127,18 @@ def deferring_signals() -> Iterator[None]:
 
 
 @cache
-def imported(name: str) -> Any:
-    """Import a module on first use. A child that was forked in the middle of that would wait for it for ever.
+def loaded(load: Callable[..., Result], /, *arguments: Hashable) -> Result:
+    """Call a function that imports modules, once. A child that was forked meanwhile would wait for ever.
 
     It stays on the caller's thread, which may hold the locks of other imports.
     """
     with deferring_signals():
-        return _jobs.run(import_module, (name,))
+        return _jobs.run(load, arguments)
+
+
+def imported(name: str) -> Any:
+    """Import a module on first use."""
+    return loaded(import_module, name)
 
 
 def start_thread(work: Callable[..., object], /, *arguments: Any) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from anyfloat.core import copies, tape, writes
 from anyfloat.core.arguments import as_integer, as_shape
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.scalars import converter
 from anyfloat.core.tensor import Tensor, planes
 from anyfloat.errors import ArgumentError, GradientError, OperandError, ShapeError
@@ -24,7 +25,6 @@ from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.ops.manipulation.concat_split import concat
 from anyfloat.ops.manipulation.views import as_axis, broadcast_to
 from anyfloat.ops.reduction.scans import cumulative_sum
-from anyfloat.ops.results import evaluate
 from anyfloat.ops.sorting.searching import searchsorted
 from anyfloat.ops.sorting.sort import argsort, sort
 from anyfloat.random.common import Size, Source, device_of, numbers, sample, widened

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from operator import itemgetter
 from typing import Any
 
 from anyfloat import ir
 from anyfloat.core.apply import apply
 from anyfloat.core.arguments import as_shape
-from anyfloat.core.elementwise import fused, single
-from anyfloat.core.expressions import Primitive, Signature, leaf
-from anyfloat.core.operations import Operation
-from anyfloat.core.symbols import Trace
+from anyfloat.core.elementwise import single
+from anyfloat.core.expressions import ScalarOp, Signature
+from anyfloat.core.formulas import evaluate, traced
+from anyfloat.core.primitives import KernelPrimitive
 from anyfloat.core.tape import refuse_gradient
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
@@ -20,7 +19,6 @@ from anyfloat.layout import Shape, broadcast, broadcast_shapes
 from anyfloat.ops import streams
 from anyfloat.ops.creation import asarray
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.results import evaluate
 from anyfloat.runtime.devices import CPU, DeviceLike
 
 Size = int | Sequence[int] | None
@@ -33,10 +31,10 @@ class Source:
 
 
 @cache
-def _sampler(function: Callable[..., ir.Value], wide: Format) -> Operation:
+def _sampler(function: Callable[..., ir.Value], wide: Format) -> KernelPrimitive:
     type = ir.f32 if wide is float32 else ir.f64 if wide is float64 else ir.u64
     return single(
-        Primitive(
+        ScalarOp(
             function.__name__,
             lambda name, operands: Signature((uint64, uint64, *(wide for _ in operands[2:])), wide, wide),
             lambda *operands: function(type, *operands),
@@ -50,14 +48,9 @@ def sample(function: Callable[..., ir.Value], wide: Format, *operands: Any) -> T
     return apply(_sampler(function, wide), operands)
 
 
-def traced(function: Callable[..., Tensor], kinds: Sequence[Format | type]) -> Callable[..., Tensor]:
-    """An elementwise function of a key, a position and operands of those kinds, traced once for all calls."""
-    leaves = [leaf(number, kind) for number, kind in enumerate((uint64, uint64, *kinds))]
-    trace = Trace([None] * len(leaves))
-    operation = fused((trace.expression(function(*map(trace.symbol, leaves))),))
-    constants = tuple(trace.operands[len(leaves) :])
-    pick = itemgetter(*(each.number for each in operation.leaves))
-    return lambda *operands: apply(operation, pick(operands + constants))
+def traced_draw(function: Callable[..., Tensor], kinds: Sequence[Format | type]) -> Callable[..., Tensor]:
+    """Trace an elementwise function of a key, a position and operands of those kinds."""
+    return traced(function, (uint64, uint64, *kinds), name="random")
 
 
 def numbers(op: str, name: str, given: Any, format: Format = float64) -> Tensor:

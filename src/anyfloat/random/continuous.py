@@ -11,7 +11,8 @@ from anyfloat.core import capture
 from anyfloat.core.apply import apply
 from anyfloat.core.arguments import as_shape
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Primitive
+from anyfloat.core.expressions import ScalarOp
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import (
@@ -35,13 +36,13 @@ from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.elementwise.exp_log import exp
 from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.ops.manipulation.views import broadcast_to
-from anyfloat.ops.results import evaluate, plain_format
-from anyfloat.random.common import Size, Source, device_of, parameter, require, sample, shape_of, traced
+from anyfloat.ops.results import plain_format
+from anyfloat.random.common import Size, Source, device_of, parameter, require, sample, shape_of, traced_draw
 from anyfloat.random.domains import float_format, real_format
 from anyfloat.runtime.devices import DeviceLike, resolve
 
 _NUMBERS = (float, int)
-_DECAY = single(Primitive("tail_decay", rules.real_inexact, sampling.tail_decay, cost=250))
+_DECAY = single(ScalarOp("tail_decay", rules.real_inexact, sampling.tail_decay, cost=250))
 
 
 class Continuous(Source):
@@ -344,7 +345,7 @@ def _cached_kernel(
     def draw(key: Tensor, position: Tensor, *parameters: Tensor) -> Tensor:
         return astype(function(sample(unit, wide, key, position), *parameters), part)
 
-    return traced(draw, (float,) * len(numbers)), numbers
+    return traced_draw(draw, (float,) * len(numbers)), numbers
 
 
 def _uniform_parameters(format: Format, low: Any, high: Any) -> Sequence[Tensor]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from anyfloat.core.arguments import as_integer, as_integers, as_shape
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.scalars import converter
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
@@ -26,7 +27,7 @@ from anyfloat.ops.elementwise.exp_log import log1p
 from anyfloat.ops.elementwise.rounding import ceil
 from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.ops.manipulation.views import broadcast_to
-from anyfloat.ops.results import evaluate, plain_format
+from anyfloat.ops.results import plain_format
 from anyfloat.random.common import (
     Size,
     Source,
@@ -36,7 +37,7 @@ from anyfloat.random.common import (
     require,
     sample,
     shape_of,
-    traced,
+    traced_draw,
     widened,
 )
 from anyfloat.random.domains import count_format, counting_format
@@ -175,4 +176,4 @@ def _integer_kernel(format: Format) -> tuple[Callable[..., Tensor], Converter]:
         word = sample(sampling.up_to, uint64, key, position, span) + first
         return astype(astype(word, held), plain_format(format))
 
-    return traced(draw, (int, int)), converter("integers", held, arithmetic_format(held))
+    return traced_draw(draw, (int, int)), converter("integers", held, arithmetic_format(held))

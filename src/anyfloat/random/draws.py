@@ -13,7 +13,7 @@ from anyfloat.ops.creation import asarray
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.results import plain_format
-from anyfloat.random.common import Size, device_of, sample, shape_of, traced
+from anyfloat.random.common import Size, device_of, sample, shape_of, traced_draw
 from anyfloat.random.domains import Domain, checked, count_format, counting_format, real_format
 from anyfloat.runtime.devices import DeviceLike, resolve
 
@@ -22,7 +22,7 @@ Sampler = Callable[..., ir.Value]
 
 @lru_cache(maxsize=1024)
 def _kernel(sampler: Sampler, wide: Format, format: Format, count: int) -> Callable[..., Tensor]:
-    return traced(lambda *operands: astype(sample(sampler, wide, *operands), format), (wide,) * count)
+    return traced_draw(lambda *operands: astype(sample(sampler, wide, *operands), format), (wide,) * count)
 
 
 class Draw:

@@ -8,9 +8,9 @@ from typing import Any
 
 from anyfloat.formats import Format
 from anyfloat.ir import Target
-from anyfloat.kernels import add_problem
 from anyfloat.kernels.problems import Operand, Problem
 from anyfloat.kernels.schedule import Schedule
+from anyfloat.kernels.scheduling import add_problem
 from anyfloat.layout import Shape
 from anyfloat.process.scopes import setting
 from anyfloat.runtime.devices import CPU
@@ -37,9 +37,9 @@ class Plan:
         "inputs",
         "kinds",
         "name",
-        "operation",
         "outputs",
         "prepared",
+        "primitive",
         "problems",
         "queues",
         "results",
@@ -51,7 +51,7 @@ class Plan:
     def __init__(self, name: str, inputs: Sequence[Spec], outputs: Sequence[Spec] = ()) -> None:
         self.name = name
         #: The op that filled it in, if any, and the spec or the Python type of each of that op's operands.
-        self.operation: Any = None
+        self.primitive: Any = None
         self.kinds: Sequence[Spec | type] = ()
         self.device = next((spec.device for spec in (*inputs, *outputs)), CPU)
         self.fields = 0

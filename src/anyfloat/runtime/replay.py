@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from anyfloat.backends.driver import Batching
-from anyfloat.process.interrupts import imported
+from anyfloat.process.interrupts import loaded
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import CPU, Device
@@ -53,6 +53,12 @@ def program_for(device: Device, commands: Sequence[Command], slots: int) -> Prog
     return _GraphReplay(device, commands) if device._queues else _SubmissionReplay(device, commands)
 
 
+def _command_list() -> type[CommandList]:
+    from anyfloat.backends.cpu.command_list import CommandList
+
+    return CommandList
+
+
 class _CommandListReplay:
     def __init__(self, commands: Sequence[Command], slots: int) -> None:
         launches = []
@@ -70,8 +76,7 @@ class _CommandListReplay:
                 block = step.pack(*step.pick(fields))
                 launches.append((step.program, step.groups, block, flag if step is plan.steps[-1] else 0))
                 word += len(block) // 8
-        module = imported("anyfloat.backends.cpu.command_list")
-        self._list: CommandList = module.CommandList(launches, patches, 2 * slots)
+        self._list = loaded(_command_list)(launches, patches, 2 * slots)
         self._flags = [each[-1] for each in launches]
 
     def run(

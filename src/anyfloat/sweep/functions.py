@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import anyfloat
-from anyfloat.core.arrays import from_numpy
+from anyfloat.core.foreign import from_numpy
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AllocationError, ArgumentError, DeviceError, FormatError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, Format, dtype, float64, is_inexact, real_part
@@ -18,11 +18,11 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import CPU, DeviceLike, resolve
 from anyfloat.runtime.plans import Plan, listening
 from anyfloat.runtime.views import View
-from anyfloat.sweep import trees
 from anyfloat.sweep.ladder import Formats, cast, chosen_formats
 from anyfloat.sweep.measures import Distance, Losses, distance, losses, widened
 from anyfloat.sweep.report import Report, Row
 from anyfloat.sweep.trials import Progress, best_time, no_progress, reason, same_seed, timed
+from anyfloat.transforms import pytree
 
 #: These stand among a function's arguments for the format that is being tried, and for the device.
 THE_FORMAT = object()
@@ -141,7 +141,7 @@ class _Work:
         self._function = function
         self._arguments = (tuple(arguments), keywords)
         self._device = device
-        leaves = trees.leaves(self._arguments)
+        leaves = list(pytree.leaves(self._arguments))
         #: The inputs are keyed by their identity, so that an argument that is given twice stays one.
         self.inputs = {id(each): _as_tensor(each) for each in leaves if is_swept(each)}
         if not self.inputs and not any(each is THE_FORMAT for each in leaves):
@@ -178,7 +178,7 @@ class _Work:
                     copies[id(value)] = copy.deepcopy(value)
             return copies.get(id(value), value)
 
-        arguments, keywords = trees.mapped(copied, self._arguments)
+        arguments, keywords = pytree.map_leaves(copied, self._arguments, copies=True)
         return lambda: self._function(*arguments, **keywords)
 
     def results(self, format: Format, inputs: dict[int, Tensor]) -> list[Tensor]:
@@ -186,7 +186,7 @@ class _Work:
         with same_seed():
             returned = call()
         numbers = Tensor | np.ndarray | np.generic | int | float | complex
-        found = [each for each in trees.leaves(returned) if isinstance(each, numbers)]
+        found = [each for each in pytree.leaves(returned) if isinstance(each, numbers)]
         results = [_as_tensor(each) for each in found if not isinstance(each, str)]
         if not results:
             raise OperandError(

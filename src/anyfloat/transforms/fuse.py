@@ -14,7 +14,7 @@ import numpy as np
 
 from anyfloat.core import writes
 from anyfloat.core.apply import as_operand
-from anyfloat.core.elementwise import apply_many, fused
+from anyfloat.core.elementwise import apply_fused, fused
 from anyfloat.core.expressions import Expression, stored_as
 from anyfloat.core.symbols import Symbol, Trace
 from anyfloat.core.tensor import Tensor
@@ -22,7 +22,7 @@ from anyfloat.errors import ArgumentError, FormatError, OperandError
 from anyfloat.formats import BlockFormat, Format, FormatLike, promote
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.ops.results import compute_as, plain_format
-from anyfloat.transforms.pytree import each_leaf
+from anyfloat.transforms.pytree import NODES, leaves, map_leaves
 
 Function = Callable[..., Any]
 Parameters = ParamSpec("Parameters")
@@ -101,9 +101,7 @@ def _outer_trace(arguments: Iterable[Any]) -> Trace | None:
     for each in arguments:
         if type(each) is Symbol:
             return each._trace
-        if isinstance(each, list | tuple | dict) and (
-            trace := _outer_trace(each.values() if isinstance(each, dict) else each)
-        ):
+        if isinstance(each, NODES) and (trace := _outer_trace(leaves(each))):
             return trace
     return None
 
@@ -111,8 +109,8 @@ def _outer_trace(arguments: Iterable[Any]) -> Trace | None:
 def _stand_in(trace: Trace, argument: Any) -> Any:
     if type(argument) is Tensor or isinstance(argument, np.ndarray):
         return trace.symbol(trace.expression(as_operand("fuse", argument)))
-    if isinstance(argument, list | tuple | dict):
-        return each_leaf(functools.partial(_stand_in, trace), argument)
+    if isinstance(argument, NODES):
+        return map_leaves(functools.partial(_stand_in, trace), argument)
     return argument
 
 
@@ -140,18 +138,18 @@ def _run(
     trace: Trace, results: Sequence[Expression], format: Format | None, outs: Sequence[Any]
 ) -> list[Tensor]:
     if len(results) == 1:
-        operation = fused((results[0],))
-        return [compute_as(operation, operation.operands(trace), format, outs[0])]
+        primitive = fused((results[0],))
+        return [compute_as(primitive, primitive.operands(trace), format, outs[0])]
     shapes = [trace.symbol(each).shape for each in results]
     if outs and outs[0] is not None and _can_write_at_once(outs, format):
-        operation = fused(tuple(results))
-        writes.write(operation, operation.operands(trace), outs)
+        primitive = fused(tuple(results))
+        writes.write(primitive, primitive.operands(trace), outs)
         return list(outs)
     tensors: dict[int, Tensor] = {}
     for shape in dict.fromkeys(shapes):  # one kernel for each shape
         numbers = [number for number, each in enumerate(shapes) if each == shape]
-        operation = fused(tuple(results[number] for number in numbers))
-        tensors.update(zip(numbers, apply_many(operation, operation.operands(trace)), strict=True))
+        primitive = fused(tuple(results[number] for number in numbers))
+        tensors.update(zip(numbers, apply_fused(primitive, primitive.operands(trace)), strict=True))
     for number, out in enumerate(outs):
         if out is not None:
             tensors[number] = fuse(_same, dtype=format)(tensors[number], out=out)

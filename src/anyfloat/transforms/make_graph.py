@@ -1,19 +1,21 @@
 """`make_graph`: the ops of a call, as data."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
 from anyfloat.core import capture
+from anyfloat.core.apply import observing
+from anyfloat.core.primitives import Primitive
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
-from anyfloat.graph.graph import Graph
+from anyfloat.graph.graph import Graph, Node
 from anyfloat.runtime.plans import listening
 from anyfloat.transforms.jit.captures import listener_for
 from anyfloat.transforms.jit.recording import Recorder
 from anyfloat.transforms.jit.state import trust
-from anyfloat.transforms.pytree import each_leaf
+from anyfloat.transforms.pytree import leaves
 from anyfloat.transforms.undoing import Journal
 
 
@@ -25,10 +27,22 @@ def _calling_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
 
 
+class _Outliner(Recorder):
+    """Makes one node of each view and composite, in the place of the launches that it is made of."""
+
+    def observed(self, primitive: Primitive, operands: Sequence[Any], evaluate: Callable[[], Any]) -> Any:
+        start = len(self.nodes)
+        given = [self.value(x) if isinstance(x, Tensor) else x for x in operands]
+        results = evaluate()
+        outputs = tuple(map(self.value, _tensors_in(results)))
+        self.nodes[start:] = [
+            Node(primitive.name, tuple(given), outputs, None, None, self.phase, _calling_line())
+        ]
+        return results
+
+
 def _tensors_in(tree: Any) -> list[Tensor]:
-    found: list[Any] = []
-    each_leaf(found.append, tree)
-    return [each for each in found if isinstance(each, Tensor)]
+    return [each for each in leaves(tree) if isinstance(each, Tensor)]
 
 
 def make_graph(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
@@ -44,11 +58,11 @@ def make_graph(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     """
     if not callable(fn):
         raise OperandError(f"make_graph: expected a function, got {type(fn).__name__}")
-    recorder = Recorder(source=_calling_line)
+    recorder = _Outliner(source=_calling_line)
     inputs = [*map(recorder.argument, {id(x): x for x in _tensors_in((args, kwargs))}.values())]
 
     def traced() -> Any:
-        with capture.recording(recorder), listening(listener_for(recorder)):
+        with capture.recording(recorder), listening(listener_for(recorder)), observing(recorder.observed):
             return fn(*args, **kwargs)
 
     journal = Journal()

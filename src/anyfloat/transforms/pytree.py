@@ -1,23 +1,40 @@
-"""Arguments that are lists, tuples and dicts of tensors, to any depth."""
+"""Pytrees: lists, tuples and dicts of leaves, to any depth."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+#: These are a tree's nodes. All else is a leaf.
+NODES = (list, tuple, dict)
 
-def each_leaf(function: Callable[[Any], Any], tree: Any, *, copies: bool = False) -> Any:
-    """The same containers around `function(leaf)`. Unchanged ones are new only with `copies`."""
-    if not isinstance(tree, list | tuple | dict):
+
+def children(node: Any) -> list[Any]:
+    return list(node.values() if isinstance(node, dict) else node)
+
+
+def rebuilt(node: Any, new: Iterable[Any]) -> Any:
+    """Give a node of the same class, with the same keys, and other children."""
+    if isinstance(node, tuple):
+        return getattr(node, "_make", type(node))(new)
+    result = copy.copy(node)
+    for key, child in zip(node if isinstance(node, dict) else range(len(node)), new, strict=True):
+        result[key] = child
+    return result
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any, *, copies: bool = False) -> Any:
+    """Give the same nodes around `function(leaf)`. Unchanged ones are new only with `copies`."""
+    if not isinstance(tree, NODES):
         return function(tree)
-    old = list(tree.values() if isinstance(tree, dict) else tree)
-    new = [each_leaf(function, each, copies=copies) for each in old]
-    if not copies and all(after is before for after, before in zip(new, old, strict=True)):
-        return tree
-    if isinstance(tree, dict):
-        result = copy.copy(tree)  # a subclass keeps its type
-        for name, each in zip(tree, new, strict=True):
-            result[name] = each
-        return result
-    if isinstance(tree, list):
-        return new
-    return getattr(tree, "_make", tuple)(new)  # a named tuple keeps its names
+    old = children(tree)
+    new = [map_leaves(function, each, copies=copies) for each in old]
+    is_same = not copies and all(after is before for after, before in zip(new, old, strict=True))
+    return tree if is_same else rebuilt(tree, new)
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, NODES):
+        for each in children(tree):
+            yield from leaves(each)
+    else:
+        yield tree

@@ -9,8 +9,8 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from anyfloat.core.apply import plan_for
 from anyfloat.core.copies import COPY
+from anyfloat.core.dispatch import plan_for
 from anyfloat.core.elementwise import Elementwise, fused
 from anyfloat.core.expressions import (
     Application,
@@ -23,7 +23,7 @@ from anyfloat.core.expressions import (
     reloaded,
     step,
 )
-from anyfloat.core.operations import Operation
+from anyfloat.core.primitives import KernelPrimitive
 from anyfloat.graph.graph import Graph, Memory, Node, Value
 from anyfloat.runtime.devices import CPU
 
@@ -38,20 +38,20 @@ _MAX_GPU_BUFFERS = 8
 def _expressions(node: Node) -> tuple[tuple[Expression, ...], tuple[Expression, ...]]:
     """Give a node's results, and the leaf that stands for each operand."""
     assert node.plan
-    if node.plan.operation is COPY:
+    if node.plan.primitive is COPY:
         source = (leaf(0, node.inputs[0].spec.format),)
         return source, source
-    operation: Elementwise = node.plan.operation
-    return operation.expressions(node.plan.kinds)
+    primitive: Elementwise = node.plan.primitive
+    return primitive.expressions(node.plan.kinds)
 
 
 def _is_elementwise(node: Node) -> bool:
-    return bool(node.plan and (node.plan.operation is COPY or isinstance(node.plan.operation, Elementwise)))
+    return bool(node.plan and (node.plan.primitive is COPY or isinstance(node.plan.primitive, Elementwise)))
 
 
 def _cost(node: Node) -> int:
     ordered = in_order(_expressions(node)[0])
-    return sum(each.primitive.cost for each in ordered if isinstance(each, Application))
+    return sum(each.scalar_op.cost for each in ordered if isinstance(each, Application))
 
 
 def _aliases(memory: Memory) -> Memory | None:
@@ -102,11 +102,11 @@ class _Kernel:
             builder.add_edge(each)
         results = builder.results_of(root)
         operands = tuple([builder.operands[each.number] for each in leaves_of(results)])
-        operation: Operation = fused(results)
-        if root.plan.operation is COPY:  # it stores the very bits that its source would have had
-            operation = COPY if isinstance(results[0], Leaf) else fused(results[0].operands)
+        primitive: KernelPrimitive = fused(results)
+        if root.plan.primitive is COPY:  # it stores the very bits that its source would have had
+            primitive = COPY if isinstance(results[0], Leaf) else fused(results[0].operands)
         kinds = [each.spec if type(each) is Value else type(each) for each in operands]
-        plan = plan_for(operation, kinds, [each.spec for each in root.outputs] if root.plan.outputs else ())
+        plan = plan_for(primitive, kinds, [each.spec for each in root.outputs] if root.plan.outputs else ())
         return root._replace(op=plan.name, operands=operands, plan=plan)
 
 
@@ -136,13 +136,13 @@ class _Builder:
             if isinstance(each, Parameter):
                 new[each] = new[each.leaf]
             elif isinstance(each, Application):
-                new[each] = step(each.primitive, *[new[operand] for operand in each.operands])
+                new[each] = step(each.scalar_op, *[new[operand] for operand in each.operands])
         return tuple([new[each] for each in results])
 
     def add_edge(self, node: Node) -> None:
         (result,) = self.results_of(node)
         (output,) = node.outputs
-        is_copy = node.plan and node.plan.operation is COPY
+        is_copy = node.plan and node.plan.primitive is COPY
         self._edges[output.planes[0].memory] = result if is_copy else reloaded(result, output.spec.format)
 
 

@@ -7,7 +7,7 @@ from anyfloat import random
 from anyfloat.core.apply import apply
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Primitive
+from anyfloat.core.expressions import ScalarOp
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike
@@ -25,7 +25,7 @@ from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction import softmax as softmaxes
 
 _NORMAL_CDF = single(
-    Primitive(
+    ScalarOp(
         "normal_cdf",
         rules.real_inexact,
         normal_cdf,
@@ -47,7 +47,7 @@ def _activated(
     tensors = (real_tensor(op, input),)
     if inplace:
         return overwritten(op, _rounded_once, tensors, function, *settings)
-    return formula(_rounded_once, tensors, function, *settings)
+    return formula(_rounded_once, tensors, function, *settings, name=op)
 
 
 def _relu(x: Tensor) -> Tensor:

@@ -1,22 +1,24 @@
 """The functions behind `Linear` and `Embedding`."""
 
-import math
 from functools import partial
 
-from anyfloat.core import derivatives, tape
-from anyfloat.core.apply import as_tensor
+from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer
+from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, promote
-from anyfloat.nn.functional.formulas import check_labels, conjugated, formula
-from anyfloat.ops.contraction.einsum import einsum
-from anyfloat.ops.contraction.matmul import matmul
+from anyfloat.nn.functional.formulas import check_labels, formula
+from anyfloat.ops.contraction import notation
+from anyfloat.ops.contraction.calls import contract
+from anyfloat.ops.contraction.options import Epilogue, Options
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.indexing import gather_scatter
 from anyfloat.ops.indexing.advanced import as_indices
-from anyfloat.ops.manipulation.views import reshape
 from anyfloat.ops.precision import autocast
+from anyfloat.ops.precision.options import Precision
+
+_LINEAR = notation.Spec(((..., "i"), ("o", "i")), (..., "o"))
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -41,32 +43,9 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def _affine(bias: Tensor | None, format: Format, x: Tensor, weight: Tensor) -> Tensor:
     # Under autocast the result keeps the format that the operands had before they were rounded.
-    result = einsum(
-        "...i,oi->...o",
-        x.detach(),
-        weight.detach(),
-        dtype=format if bias is None else promote([format, bias.dtype]),
-        beta=0 if bias is None else 1,
-        addend=None if bias is None else bias.detach(),
-    )
-    saved = [other if tape.record_of("linear", each) else None for each, other in ((x, weight), (weight, x))]
-    return derivatives.record("linear", result, (x, weight, bias), _affine_vjp, saved)
-
-
-def _affine_vjp(gradient: Tensor, weight: Tensor | None, x: Tensor | None) -> list[Tensor | None]:
-    """The VJP of `linear`.
-
-    Each operand is there if the other needs a gradient. The tape sums the bias's over the rows.
-    """
-    rows = _as_rows(gradient)
-    grad_input = None if weight is None else matmul(rows, conjugated(weight))
-    if grad_input is not None and gradient.ndim != 2:
-        grad_input = reshape(grad_input, (*gradient.shape[:-1], grad_input.shape[1]))
-    return [grad_input, None if x is None else matmul(rows.mT, conjugated(_as_rows(x))), rows]
-
-
-def _as_rows(x: Tensor) -> Tensor:
-    return x if x.ndim == 2 else reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+    precision = Precision(format if bias is None else promote([format, bias.dtype]), op="linear")
+    epilogue = Epilogue() if bias is None else Epilogue(beta=1, addend=bias)
+    return contract("linear", _LINEAR, (x, weight), Options(precision), epilogue)
 
 
 def padding_row(op: str, padding_idx: int | None, count: int) -> int | None:
@@ -93,13 +72,15 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     result = gather_scatter.take("embedding", weight, indices, 0)
     if row is None:
         return result
-    return derivatives.record(
-        "embedding",
-        result.detach(),
-        (result,),
-        lambda gradient, indices: (formula(_unless_padding, (gradient, indices[..., None]), row),),
-        (indices,),
-    )
+    return apply(_without_padding_gradient, (result,), indices, row)
+
+
+@composite("embedding")
+def _without_padding_gradient(wanted: Wanted, rows: Tensor, indices: Tensor, row: int) -> tuple[Tensor, Vjp]:
+    def derivative(gradient: Tensor, indices: Tensor) -> tuple[Tensor]:
+        return (formula(_unless_padding, (gradient, indices[..., None]), row),)
+
+    return rows, Vjp(derivative, (indices,))
 
 
 def _unless_padding(gradient: Tensor, index: Tensor, row: int) -> Tensor:

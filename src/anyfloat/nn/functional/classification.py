@@ -6,9 +6,10 @@ With labels, each row's loss is one kernel and its gradient another, and no prob
 from functools import partial
 from typing import Any, NamedTuple
 
-from anyfloat.core import derivatives, tape
-from anyfloat.core.apply import as_tensor
+from anyfloat.core import tape
+from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer, check_choice
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor, owning, positions
 from anyfloat.errors import ShapeError
 from anyfloat.formats import Format, arithmetic_format, catalogue
@@ -132,9 +133,11 @@ def _by_labels(
     over = RowAxes(op, (axis,))
     class_indices = positions((call.classes, *[1] * (x.ndim - 1 - axis)), x.device)
     labels = (expand_dims(label, axis), class_indices, *([] if weight is None else [weight]))
-    losses = over.evaluate(call.loss, x, *labels, key=call)
-    losses._record = None
-    derivatives.record(op, losses, (x,), partial(call.gradient, over), (x, *labels))
+
+    def rule(wanted: Wanted, x: Tensor) -> tuple[Tensor, Vjp]:
+        return over.evaluate(call.loss, x, *labels, key=call), Vjp(partial(call.gradient, over), (x, *labels))
+
+    losses = apply(Composite(op, rule), (x,))
     if reduction != "mean":
         return reduced(owning(reshape(losses, rest)), reduction, format)
     if weight is None:

@@ -3,7 +3,7 @@
 from anyfloat import ir
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Primitive, Signature
+from anyfloat.core.expressions import ScalarOp, Signature
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import catalogue, uint64
@@ -15,7 +15,7 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 
 _IS_KEPT = single(
-    Primitive(
+    ScalarOp(
         "dropout",
         lambda name, operands: Signature((uint64,) * 3, catalogue.bool, catalogue.bool),
         lambda key, position, least: threefry(key, position)[0] >= least.convert(ir.u32),

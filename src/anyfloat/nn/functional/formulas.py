@@ -1,15 +1,13 @@
 """Elementwise functions that are traced once, and the checks that the layers share."""
 
 from collections.abc import Callable, Hashable
-from functools import lru_cache
 from numbers import Real
 from typing import Any
 
 from anyfloat.core import faults
 from anyfloat.core.apply import apply, as_tensor
-from anyfloat.core.elementwise import Fused, fused
-from anyfloat.core.expressions import leaf
-from anyfloat.core.symbols import Symbol, Trace
+from anyfloat.core.formulas import traced_once
+from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, IndexingError, OperandError
 from anyfloat.formats import Format, arithmetic_format, catalogue, promote
@@ -20,34 +18,23 @@ from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.ops.results import compute
 
 
-@lru_cache(maxsize=1024)
-def _traced(
-    function: Callable[..., Tensor], formats: tuple[Format | None, ...], settings: tuple[Hashable, ...]
-) -> tuple[Fused, list[int], list[Any]]:
-    trace = Trace([None] * len(formats))
-    count = len(formats)
-    symbols = [None if format is None else trace.symbol(leaf(n, format)) for n, format in enumerate(formats)]
-    operation = fused((trace.expression(function(*symbols, *settings)),))
-    used = [each.number for each in operation.leaves]
-    return operation, [n for n in used if n < count], [trace.operands[n] for n in used if n >= count]
-
-
 def formula(
     function: Callable[..., Tensor],
     tensors: tuple[Tensor | None, ...],
     *settings: Hashable,
+    name: str = "fuse",
     out: Tensor | None = None,
 ) -> Tensor:
-    """`function(*tensors, *settings)` as one kernel.
+    """`function(*tensors, *settings)` as one kernel, which a graph shows under a name.
 
     It must depend on nothing else, since it is traced once.
     """
     if Symbol in map(type, tensors):
         return function(*tensors, *settings)
     formats = tuple([None if each is None else each._spec.format for each in tensors])
-    operation, used, constants = _traced(function, formats, settings)
-    operands = [tensors[n] for n in used] + constants
-    return apply(operation, operands) if out is None else compute(operation, operands, out)
+    found = traced_once(function, formats, settings, name)
+    operands = found.operands(tensors)
+    return apply(found.primitive, operands) if out is None else compute(found.primitive, operands, out)
 
 
 def float_format(*tensors: Tensor | None) -> Format:

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Hashable
 
-from anyfloat.core import derivatives, faults
+from anyfloat.core import faults
+from anyfloat.core.apply import apply
 from anyfloat.core.arguments import check_choice
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format
@@ -191,10 +193,10 @@ def binary_cross_entropy(
             formula(_bce_target_vjp, (gradient, x), format) if is_learned else None,
         )
 
-    losses = formula(_bce, (x.detach(), y.detach()), format)
-    return reduced(
-        _weighted(derivatives.record(op, losses, (x, y), derivative, (x, y)), weight), reduction, format
-    )
+    def rule(wanted: Wanted, x: Tensor, y: Tensor) -> tuple[Tensor, Vjp]:
+        return formula(_bce, (x, y), format), Vjp(derivative, (x, y))
+
+    return reduced(_weighted(apply(Composite(op, rule), (x, y)), weight), reduction, format)
 
 
 def _bce_with_logits(

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from anyfloat.core.derivatives import record_several
+from anyfloat.core.apply import apply_many
+from anyfloat.core.formulas import evaluate
+from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.ops.contraction.einsum import einsum
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.exp_log import sigmoid, tanh
 from anyfloat.ops.manipulation.concat_split import concat, split, unstack
-from anyfloat.ops.results import evaluate
 from anyfloat.transforms.fuse import fuse
 
 
@@ -57,7 +58,10 @@ def _lstm_backward(
     )
 
 
-def _lstm_step(cell: Tensor, from_input: Tensor, from_hidden: Tensor) -> list[Tensor]:
+@composite("LSTM")
+def _lstm_step(
+    wanted: Wanted, cell: Tensor, from_input: Tensor, from_hidden: Tensor
+) -> tuple[Sequence[Tensor], Vjp]:
     """The next hidden and cell states.
 
     The VJP is one kernel, where that of the fused function would be one for each result.
@@ -73,13 +77,8 @@ def _lstm_step(cell: Tensor, from_input: Tensor, from_hidden: Tensor) -> list[Te
         grad_projections = concat(grad_gates, axis=-1)
         return grad_cell, grad_projections, grad_projections
 
-    results = list(
-        _lstm_forward(cell.detach(), *split(from_input.detach(), 4, -1), *split(from_hidden.detach(), 4, -1))
-    )
-    record_several(
-        "LSTM", results, (cell, from_input, from_hidden), derivative, (cell, from_input, from_hidden)
-    )
-    return results
+    results = _lstm_forward(cell, *split(from_input, 4, -1), *split(from_hidden, 4, -1))
+    return results, Vjp(derivative, (cell, from_input, from_hidden))
 
 
 def _gru_gates(hidden: Tensor, *projections: Tensor) -> Tensor:
@@ -113,7 +112,7 @@ def run_layer(
     for projections in unstack(from_input)[::order]:
         from_hidden = einsum("bi,gi->bg", state[0], weights.weight_hh, dtype=wide)
         if is_lstm:
-            state = _lstm_step(state[1], projections, from_hidden)
+            state = list(apply_many(_lstm_step, (state[1], projections, from_hidden)))
         else:
             state = [
                 evaluate(

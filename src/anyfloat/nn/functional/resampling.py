@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from anyfloat.core import derivatives, tape
+from anyfloat.core.apply import apply
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.formats import Format, arithmetic_format, catalogue, real_part
 from anyfloat.layout import Shape
@@ -63,24 +64,26 @@ class Map:
 
         Unless it only picks elements, the result is in `format`, or else wide.
         """
-        with tape.recording(False):
-            result = gather_scatter.take(op, x, self._table(self.sources, catalogue.int32, x.device), axis)
-            if not self._only_picks:
-                wide = arithmetic_format(format or x.dtype)
-                weights = self._table(self.weights, real_part(wide), x.device)
+        return apply(Composite(op, self._rule), (x,), op, axis, format)
 
-                def weighted_sum(fold: Fold, x: Tensor, weight: Tensor) -> Tensor:
-                    # A weight of 0 fills the table up, and must not meet an infinity.
-                    return astype(
-                        fold(Sum(wide), where(weight == 0, 0, astype(x, wide) * weight)), format or wide
-                    )
+    def _rule(
+        self, wanted: Wanted, x: Tensor, op: str, axis: int, format: Format | None
+    ) -> tuple[Tensor, Vjp]:
+        result = gather_scatter.take(op, x, self._table(self.sources, catalogue.int32, x.device), axis)
+        if not self._only_picks:
+            wide = arithmetic_format(format or x.dtype)
+            weights = self._table(self.weights, real_part(wide), x.device)
 
-                spread = weights[(..., *[None] * (x.ndim - 1 - axis))]
-                result = RowAxes(op, (axis,)).evaluate(weighted_sum, result, spread, key=(wide, format))
-            result = owning(reshape(result, resized(x.shape, axis, self.sources.shape[1])))
-        return derivatives.record(
-            op, result, (x,), lambda gradient: (self.transposed.apply(op, gradient, axis),)
-        )
+            def weighted_sum(fold: Fold, x: Tensor, weight: Tensor) -> Tensor:
+                # A weight of 0 fills the table up, and must not meet an infinity.
+                return astype(
+                    fold(Sum(wide), where(weight == 0, 0, astype(x, wide) * weight)), format or wide
+                )
+
+            spread = weights[(..., *[None] * (x.ndim - 1 - axis))]
+            result = RowAxes(op, (axis,)).evaluate(weighted_sum, result, spread, key=(wide, format))
+        result = owning(reshape(result, resized(x.shape, axis, self.sources.shape[1])))
+        return result, Vjp(lambda gradient: (self.transposed.apply(op, gradient, axis),))
 
 
 def resampled(op: str, x: Tensor, maps: Sequence[Map | None], format: Format) -> Tensor:

@@ -12,7 +12,8 @@ from anyfloat.core import copies, tape
 from anyfloat.core.apply import as_operand
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
-from anyfloat.core.operations import Operation
+from anyfloat.core.formulas import evaluate
+from anyfloat.core.primitives import KernelPrimitive
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AllocationError, OperandError, ShapeError
@@ -39,7 +40,7 @@ from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.manipulation.views import permute_dims
 from anyfloat.ops.precision import autocast
 from anyfloat.ops.precision.options import Precision
-from anyfloat.ops.results import compute_as, evaluate, plain_format
+from anyfloat.ops.results import compute_as, plain_format
 from anyfloat.runtime import log
 from anyfloat.runtime.caches import BoundedCache
 from anyfloat.runtime.devices import Device
@@ -226,8 +227,8 @@ class Call:
     def text(self, node: TreeNode) -> str:
         return self.equation.text(node.terms, node.output)
 
-    def operation(self, number: int, method: str | None = None) -> Operation:
-        """The operation that runs a node.
+    def primitive(self, number: int, method: str | None = None) -> KernelPrimitive:
+        """The primitive that runs a node.
 
         A plain permutation is a copy or a cast of a view, which keeps every bit that it can.
         """
@@ -260,7 +261,7 @@ class Call:
     def run(self, methods: Sequence[str | None] = ()) -> Tensor:
         results: dict[int, Tensor] = {}
         for number, node in enumerate(self.tree.nodes):
-            step = self.operation(number, methods[number] if methods else None)
+            step = self.primitive(number, methods[number] if methods else None)
             operands = self.operands_of(number, results)
             is_final = self.is_final(number)
             format = self.format if is_final else None

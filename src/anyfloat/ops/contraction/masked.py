@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from anyfloat.core import derivatives, tape
+from anyfloat.core.apply import apply
+from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.scalars import converter
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, float32, widest_arithmetic
@@ -93,25 +94,37 @@ def masked_product(
 
     In its derivatives, of any order, the zeros of both factors do. Call it outside `autocast`.
     """
+    return apply(_masked_product, (left, right), spec, dtype, masks, alpha, out)
+
+
+@composite(_OP)
+def _masked_product(
+    wanted: Wanted,
+    left: Tensor,
+    right: Tensor,
+    spec: str,
+    dtype: Format,
+    masks: Sequence[int],
+    alpha: float,
+    out: Tensor | None,
+) -> tuple[Tensor, Vjp | None]:
     sources, kept = spec.split("->")
     terms = sources.split(",")
     factors = (left, right)
-    wanted = [tape.record_of(_OP, each) is not None for each in factors]
-    plain = [each.detach() for each in factors] if any(wanted) else factors
-    result = einsum(spec, *plain, dtype=dtype, alpha=alpha, out=out)
+    result = einsum(spec, left, right, dtype=dtype, alpha=alpha, out=out)
     if masks:
         labels = ",".join(terms[n] for n in (0, 1, *masks))
         # An outer product's factors are quicker to scan for NaN than its result is.
         is_outer = result.size > 2 * (left.size + right.size)
         repair(
             f"{labels}->{kept}",
-            [plain[n] for n in (0, 1, *masks)],
+            [factors[n] for n in (0, 1, *masks)],
             result,
             alpha=alpha,
-            witness=witness_of(plain[0]) + witness_of(plain[1]) if is_outer else None,
+            witness=witness_of(left) + witness_of(right) if is_outer else None,
         )
     if not any(wanted):
-        return result
+        return result, None
     shapes = [each.shape for each in factors]
 
     def vjp(number: int, gradient: Tensor, other: Tensor) -> Tensor:
@@ -124,4 +137,4 @@ def masked_product(
         return [None if other is None else vjp(n, gradient, other) for n, other in enumerate(others)]
 
     saved = [factors[1 - n] if wanted[n] else None for n in range(2)]
-    return derivatives.record(_OP, result, factors, derivative, saved)
+    return result, Vjp(derivative, saved)

@@ -1,6 +1,6 @@
 """Matrix products: GEMM and GEMV, batched or not."""
 
-import math
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,18 +9,17 @@ from typing import Any
 from anyfloat.core import writes
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.element_functions import element_function
-from anyfloat.core.expressions import computed_in, leaf
-from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.expressions import leaf
+from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
-from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
+from anyfloat.formats import BlockFormat, FormatLike, arithmetic_format, promote
 from anyfloat.kernels.problems import Contraction
-from anyfloat.layout import Axis, broadcast, broadcast_shapes, shape_of
+from anyfloat.layout import Axis, Shape, broadcast, broadcast_shapes, shape_of
 from anyfloat.ops.contraction import tracing
-from anyfloat.ops.elementwise.complex import conj
-from anyfloat.ops.manipulation.views import reshape
-from anyfloat.ops.precision import autocast, loss_scale
+from anyfloat.ops.contraction.steps import StepInput, product_derivative
+from anyfloat.ops.precision import autocast
 from anyfloat.ops.precision.options import Precision, sum_of
 from anyfloat.ops.results import compute_as
 from anyfloat.runtime import log
@@ -29,10 +28,8 @@ from anyfloat.runtime.views import Spec
 
 
 @dataclass(frozen=True)
-class _Matmul(Operation):
+class _Matmul(KernelPrimitive):
     precision: Precision
-    #: In a backward pass, the `compute=` that each operand was rounded to in the forward pass.
-    forward_compute: tuple[Format | None, Format | None] = (None, None)
     name = "matmul"
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
@@ -62,10 +59,7 @@ class _Matmul(Operation):
         spread = tuple(next(axes) if has else Axis(size, 0) for size, has in zip(shape, present, strict=True))
         accumulator = precision.accumulator(formats, format)
         sources = [leaf(0, each) for each in formats]
-        factors = [
-            precision.operand(computed_in(source, compute), accumulator)
-            for source, compute in zip(sources, self.forward_compute, strict=True)
-        ]
+        factors = [precision.operand(source, accumulator) for source in sources]
         prologues = [
             element_function((factor,), (source,)) for factor, source in zip(factors, sources, strict=True)
         ]
@@ -84,41 +78,25 @@ class _Matmul(Operation):
         )
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
+        """That of the contraction which it is."""
         first, second = (kind.shape for kind in kinds if isinstance(kind, Spec))
-        compute = None if isinstance(self.precision.compute, BlockFormat) else self.precision.compute
-        narrow = Precision(compute=self.precision.gradient)
-        rounded = None if isinstance(narrow.compute, BlockFormat) else narrow.compute
+        batch = broadcast_shapes("matmul", [first[:-2], second[:-2]])
+        labels = itertools.count(len(batch))
+        rows, columns = ((next(labels),) if len(each) > 1 else () for each in (first, second))
+        depth = next(labels)
 
-        def vjp(gradient: Tensor, *needed: Tensor) -> Sequence[Tensor | None]:
-            gradient = gradient[..., None] if len(second) == 1 else gradient
-            gradient = gradient[..., None, :] if len(first) == 1 else gradient
-            left_gradient = None
-            right_gradient = None
-            if wanted[0]:
-                right = _adjoint(needed[0][:, None] if len(second) == 1 else needed[0])
-                left_gradient = apply(
-                    _Matmul(Precision(), (rounded, compute)), (narrow.blocked(gradient, -1), right)
-                )
-            if wanted[1]:
-                left = needed[-1][None] if len(first) == 1 else needed[-1]
-                if len(second) <= 2 < left.ndim:  # one product sums over the batch too
-                    left = _as_matrix(left)
-                    gradient = _as_matrix(gradient)
-                right_gradient = apply(
-                    _Matmul(Precision(), (compute, rounded)), (_adjoint(left), narrow.blocked(gradient, -2))
-                )
-                right_gradient = right_gradient[..., 0] if len(second) == 1 else right_gradient
-            return loss_scale.checked((left_gradient, right_gradient), gradient, narrow.compute)
+        def batch_labels(shape: Shape) -> list[int]:
+            """An axis that broadcasts has a label of its own."""
+            numbered = enumerate(shape[:-2], len(batch) - len(shape[:-2]))
+            return [axis if size == batch[axis] else next(labels) for axis, size in numbered]
 
-        return Derivative(tuple(1 - number for number in (0, 1) if wanted[number]), vjp)
-
-
-def _adjoint(x: Tensor) -> Tensor:
-    return (conj(x) if x.dtype.kind == "c" else x).mT
-
-
-def _as_matrix(x: Tensor) -> Tensor:
-    return reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+        compute = self.precision.step_format
+        entries = (
+            StepInput((*batch_labels(first), *rows, depth), compute=compute),
+            StepInput((*batch_labels(second), depth, *columns), compute=compute),
+        )
+        kept = (*range(len(batch)), *rows, *columns)
+        return product_derivative("matmul", entries, kept, kinds, wanted, self.precision.gradient)
 
 
 _PLAIN = _Matmul(Precision())

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from anyfloat.core import tape
-from anyfloat.core.apply import as_operand, run
+from anyfloat.core.apply import as_operand
+from anyfloat.core.dispatch import run
 from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import BlockFormat
@@ -84,7 +85,7 @@ class EinsumPlan:
                 for each in call.operands_of(number, results)
             )
             out = getattr(call.epilogue.out, "_spec", None) if call.is_final(number) else None
-            found = tracing.outline(call.operation(number, self._methods[number]), kinds, out)
+            found = tracing.outline(call.primitive(number, self._methods[number]), kinds, out)
             results[number] = found.result
             flops = tracing.flops_of(
                 node.products,
@@ -183,7 +184,7 @@ def _autotune(call: Call) -> list[dict[str, float]]:
         kinds = tuple(
             each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0] for each in operands
         )
-        planned = tracing.outline(call.operation(number), kinds, getattr(out, "_spec", None))
+        planned = tracing.outline(call.primitive(number), kinds, getattr(out, "_spec", None))
         results[number] = planned.result
         methods = (
             methods_for(call.device._driver.target, planned.problem)

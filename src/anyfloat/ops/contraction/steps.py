@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from anyfloat import ir
 from anyfloat.core.apply import apply
 from anyfloat.core.element_functions import ElementFunction, element_function
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Expression, Primitive, computed_in, leaf, leaves_of
-from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.expressions import Expression, ScalarOp, computed_in, leaf, leaves_of
+from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import (
@@ -36,6 +37,7 @@ from anyfloat.ops.elementwise.complex import conj
 from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.precision import loss_scale
 from anyfloat.ops.precision.options import Precision, sum_of
+from anyfloat.process.locks import cached_property
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
 
@@ -84,7 +86,7 @@ def _times_beta(x: Number, beta: Number) -> Number:
 
 #: `x * beta`, which is 0 if `beta` is a tensor that holds 0, whatever `x` holds.
 _TIMES_BETA = single(
-    Primitive("share", rules.arithmetic, _times_beta, lambda g, _, x, beta: (g * conj(beta), g * conj(x)))
+    ScalarOp("share", rules.arithmetic, _times_beta, lambda g, _, x, beta: (g * conj(beta), g * conj(x)))
 )
 
 
@@ -93,8 +95,8 @@ def _conjugate(x: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class ContractionStep(Operation):
-    """The operation that contracts one or two tensors.
+class ContractionStep(KernelPrimitive):
+    """The primitive that contracts one or two tensors.
 
     Its operands are the tensors, their functions' Python numbers, `alpha`, `beta` and the addend.
     """
@@ -234,67 +236,94 @@ class ContractionStep(Operation):
 
         Where a gradient flows to `alpha`, `beta` or a function's operand, separate ops apply those.
         """
-        count = len(self.entries)
-        shapes = [kind.shape for kind in kinds if isinstance(kind, Spec)]
-        # Only one operand can have a function here, so all such Python numbers are its own.
-        needs = (
-            *(1 - n for n in range(count) if wanted[n] and count == 2),
-            *range(count, len(kinds) - self.has_addend),
+        own = kinds[: len(kinds) - 2 * self.has_addend]
+        product = product_derivative(
+            self.name, self.entries, self.labels, own, wanted, self.gradient, has_alpha=self.has_alpha
         )
+        if not self.has_addend:
+            return product
+        is_addend_wanted = wanted[-1]
 
-        def vjp(gradient: Tensor, *needed: Any) -> list[Tensor | None]:
-            saved = dict(zip(needs, needed, strict=True))
-            found = list[Tensor | None]([None] * len(kinds))
-            rest = [saved[n] for n in range(count, len(kinds) - 2 * self.has_addend)]
-            for n in (n for n in range(count) if wanted[n]):
-                found[n] = broadcast_to(
-                    self._gradient(n, gradient, [saved[1 - n]] if count == 2 else [], rest), shapes[n]
-                )
-            found = loss_scale.checked(found, gradient, self.gradient)
-            if self.has_addend and wanted[-1]:
-                beta = saved[len(kinds) - 2]
-                found[-1] = (
-                    gradient if not isinstance(beta, Tensor) and beta == 1 else gradient * _conjugate(beta)
-                )
-            return found
+        def vjp(gradient: Tensor, beta: Any, *needed: Any) -> list[Tensor | None]:
+            of_addend = None
+            if is_addend_wanted:
+                is_one = not isinstance(beta, Tensor) and beta == 1
+                of_addend = gradient if is_one else gradient * _conjugate(beta)
+            return [*product.function(gradient, *needed), None, of_addend]
 
-        return Derivative(needs, vjp)
+        return Derivative((len(own), *product.needs), vjp)
 
-    def _gradient(self, number: int, gradient: Tensor, others: Sequence[Tensor], rest: list[Any]) -> Tensor:
-        """The gradient of one operand, in which the labels that it alone has get size 1.
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.name, self.entries, self.labels, self.accumulator, self.format, self.method))
 
-        `rest` are a function's Python numbers, and then any `alpha`.
-        """
-        own = self.entries[number]
-        has_blocks = isinstance(self.gradient, BlockFormat)
-        entries = [StepInput(self.labels, None, own.is_conjugated, None if has_blocks else self.gradient)]
-        if has_blocks:
-            summed = [(size, n) for n, size in enumerate(gradient.shape) if self.labels[n] not in own.labels]
-            gradient = Precision(compute=self.gradient).blocked(gradient, max(summed, default=(0, -1))[1])
-        entries += [
-            each._replace(is_conjugated=each.is_conjugated == own.is_conjugated)
-            for n, each in enumerate(self.entries)
-            if n != number
-        ]
-        reached = {label for each in entries for label in each.labels}
-        formats = [
-            gradient.dtype,
-            *(
-                each.function.format if each.function else x.dtype
-                for each, x in zip(entries[1:], others, strict=True)
-            ),
-        ]
-        if self.has_alpha and not own.is_conjugated:
-            rest = [*rest[:-1], _conjugate(rest[-1])]
-        wide = widest_arithmetic(formats)
-        labels = tuple(label for label in own.labels if label in reached)
-        step = ContractionStep(
-            self.name, tuple(entries), labels, real_part(wide), wide, has_alpha=self.has_alpha
-        )
-        found = apply(step, (gradient, *others, *rest))
-        if labels == own.labels:
-            return found
-        return found[tuple(slice(None) if label in reached else None for label in own.labels)]
+    def __hash__(self) -> int:
+        return self._hash
 
     def with_method(self, method: str | None) -> ContractionStep:
         return self if method is None else replace(self, method=method)
+
+
+def product_derivative(
+    name: str,
+    entries: tuple[StepInput, ...],
+    labels: Labels,
+    kinds: Sequence[Kind],
+    wanted: Sequence[bool],
+    gradient_format: Format | None,
+    *,
+    has_alpha: bool = False,
+) -> Derivative:
+    """The VJP of every product: an operand's gradient contracts the result's with the other operand.
+
+    `kinds` are those of the tensors, of a function's Python numbers, and of any `alpha`. The result's
+    gradient is first rounded to `gradient_format`, if there is one.
+    """
+    count = len(entries)
+    shapes = [kind.shape for kind in kinds[:count] if isinstance(kind, Spec)]
+    numbers = [n for n in range(count) if wanted[n]]
+    # Only one operand can have a function here, so all such Python numbers are its own.
+    needs = (*(1 - n for n in numbers if count == 2), *range(count, len(kinds)))
+    narrow = Precision(compute=gradient_format)
+
+    @cache
+    def transposed(number: int, *formats: Format) -> ContractionStep:
+        """The step for an operand's gradient, which lacks the labels that this operand alone has."""
+        own = entries[number]
+        others = [
+            each._replace(is_conjugated=each.is_conjugated == own.is_conjugated)
+            for n, each in enumerate(entries)
+            if n != number
+        ]
+        inputs = (StepInput(labels, None, own.is_conjugated, narrow.step_format), *others)
+        reached = {label for each in inputs for label in each.labels}
+        pairs = zip(inputs, formats, strict=True)
+        wide = widest_arithmetic(
+            [each.function.format if each.function else format for each, format in pairs]
+        )
+        kept = tuple(label for label in own.labels if label in reached)
+        return ContractionStep(name, inputs, kept, real_part(wide), wide, has_alpha=has_alpha)
+
+    def gradient_of(number: int, gradient: Tensor, others: Sequence[Tensor], rest: Sequence[Any]) -> Tensor:
+        own = entries[number]
+        if isinstance(gradient_format, BlockFormat):
+            summed = [(size, n) for n, size in enumerate(gradient.shape) if labels[n] not in own.labels]
+            gradient = narrow.blocked(gradient, max(summed, default=(0, -1))[1])
+        if has_alpha and not own.is_conjugated:
+            rest = [*rest[:-1], _conjugate(rest[-1])]
+        step = transposed(number, gradient._spec.format, *[each._spec.format for each in others])
+        found = apply(step, (gradient, *others, *rest))
+        if step.labels == own.labels:
+            return found
+        spread = found[tuple(slice(None) if label in step.labels else None for label in own.labels)]
+        return broadcast_to(spread, shapes[number])
+
+    def vjp(gradient: Tensor, *needed: Any) -> list[Tensor | None]:
+        found = list[Tensor | None]([None] * len(kinds))
+        first_of_rest = len(numbers) if count == 2 else 0
+        for place, n in enumerate(numbers):
+            others = needed[place : place + 1] if count == 2 else ()
+            found[n] = gradient_of(n, gradient, others, needed[first_of_rest:])
+        return loss_scale.checked(found, gradient, gradient_format)
+
+    return Derivative(needs, vjp)

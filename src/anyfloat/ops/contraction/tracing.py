@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from anyfloat.core.apply import prepare
-from anyfloat.core.operations import Kind, Operation
+from anyfloat.core.dispatch import prepare
+from anyfloat.core.primitives import KernelPrimitive, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat
 from anyfloat.kernels.problems import Contraction, Problem
@@ -30,10 +30,10 @@ class Outline(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def outline(operation: Operation, kinds: tuple[Kind, ...], out: Spec | None) -> Outline:
+def outline(primitive: KernelPrimitive, kinds: tuple[Kind, ...], out: Spec | None) -> Outline:
     outs = [out] if out and not isinstance(out.format, BlockFormat) else []
-    plan = Plan(operation.name, [kind for kind in kinds if isinstance(kind, Spec)], outs)
-    operation.plan(plan, kinds)
+    plan = Plan(primitive.name, [kind for kind in kinds if isinstance(kind, Spec)], outs)
+    primitive.plan(plan, kinds)
     schedule = plan.schedule(plan.device._driver.target)
     problem = plan.problems[0]
     names = [each.kernel_spec.name for each in schedule.launches]
@@ -71,20 +71,20 @@ def log_call(op: str, arguments: Sequence[Any], **keywords: Any) -> None:
 
 def logged(
     title: str,
-    operation: Operation,
+    primitive: KernelPrimitive,
     operands: Sequence[Any],
     out: Tensor | None,
     flops: int,
     run: Callable[[], Tensor],
 ) -> Tensor:
     """Call `run()` once, and log the kernel chosen and its speed. The time does not include compiling."""
-    found = outline(operation, kinds_of(operands), getattr(out, "_spec", None))
+    found = outline(primitive, kinds_of(operands), getattr(out, "_spec", None))
     log.choices.debug(
         "%s: %s%s, since %s", title, found.kernel, found.method and f" ({found.method})", found.reason
     )
     if not log.is_on(log.performance):
         return run()
-    prepare(operation, operands, [] if out is None or isinstance(out.dtype, BlockFormat) else [out])
+    prepare(primitive, operands, [] if out is None or isinstance(out.dtype, BlockFormat) else [out])
     wait = found.result.device._driver.synchronize
     wait()
     start = time.perf_counter()

@@ -1,7 +1,7 @@
 """The in-place update that BLAS calls AXPY."""
 
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Primitive
+from anyfloat.core.expressions import ScalarOp
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import OperandError
 from anyfloat.numerics import number
@@ -10,10 +10,10 @@ from anyfloat.ops.elementwise.complex import conj
 from anyfloat.ops.results import compute
 
 _SCALE = single(
-    Primitive("axpy", rules.arithmetic, number.multiply, lambda g, _, a, x: (g * conj(x), g * conj(a)))
+    ScalarOp("axpy", rules.arithmetic, number.multiply, lambda g, _, a, x: (g * conj(x), g * conj(a)))
 )
 _AXPY = single(
-    Primitive(
+    ScalarOp(
         "axpy",
         rules.arithmetic,
         lambda a, x, b, y: number.multiply_add(a, x, number.multiply(b, y)),

@@ -4,7 +4,7 @@ from typing import Any
 
 from anyfloat.core.apply import as_operand
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Primitive
+from anyfloat.core.expressions import ScalarOp
 from anyfloat.core.scalars import SCALAR_FORMATS
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import OperandError
@@ -94,7 +94,7 @@ def bitwise_xor(x1: Value, x2: Value) -> Value:
 
 
 #: A narrow unsigned number is computed in a wider type, of which only its own bits may flip.
-_INVERT = single(Primitive("bitwise_invert", rules.bitwise, Value.__xor__))
+_INVERT = single(ScalarOp("bitwise_invert", rules.bitwise, Value.__xor__))
 
 
 def bitwise_invert(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:

@@ -1,10 +1,11 @@
 """Changing a tensor's format or device."""
 
-from anyfloat.core import copies, tape
+from anyfloat.core import copies
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
+from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.core.transfers import moved
@@ -97,9 +98,13 @@ def to_device(x: Tensor, device: DeviceLike, /, *, stream: Stream | None = None)
         return x
     if type(x) is Symbol:
         raise OperandError("to_device: a fused function runs on one device; move its operands first")
-    return tape.link(
-        "to_device", moved(x, destination), (x,), lambda gradient: (to_device(gradient, source),)
-    )
+    return apply(_to_device, (x,), destination)
+
+
+@composite("to_device")
+def _to_device(wanted: Wanted, x: Tensor, destination: Device) -> tuple[Tensor, Vjp]:
+    source = x.device
+    return moved(x, destination), Vjp(lambda gradient: (to_device(gradient, source),))
 
 
 def ascontiguousarray(x: Tensor, /, dtype: FormatLike | None = None) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 from anyfloat import ir
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.expressions import Expression, Signature
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import OperandError
 from anyfloat.formats import (
@@ -20,7 +21,6 @@ from anyfloat.ops.elementwise.comparisons import isnan
 from anyfloat.ops.operands import beside
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.norms import difference, inner_op
-from anyfloat.ops.results import evaluate
 
 
 def _closeness(name: str, operands: Sequence[Expression]) -> Signature:

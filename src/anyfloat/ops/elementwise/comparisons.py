@@ -7,7 +7,7 @@ from typing import Any, overload
 from anyfloat import ir
 from anyfloat.core.apply import as_operand, as_tensor
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Primitive
+from anyfloat.core.expressions import ScalarOp
 from anyfloat.core.scalars import Double
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.formats import IntegerFormat, float32, float64
@@ -163,7 +163,7 @@ def isfinite(x: Number) -> Number:
 
 
 _WHERE = single(
-    Primitive("where", rules.selection, choose, lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)))
+    ScalarOp("where", rules.selection, choose, lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)))
 )
 
 

@@ -1,14 +1,15 @@
 """The parts of complex numbers."""
 
-from anyfloat.core import tape
-from anyfloat.core.apply import as_tensor
+from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.primitives import View
 from anyfloat.core.symbols import Symbol
-from anyfloat.core.tensor import Tensor, view_of
+from anyfloat.core.tensor import Tensor
 from anyfloat.formats import real_part
-from anyfloat.layout import Axis
+from anyfloat.layout import Axis, placement_of
 from anyfloat.numerics.number import Complex, Number, parts_of
 from anyfloat.ops.elementwise import rules
 from anyfloat.ops.elementwise.define import unary
+from anyfloat.runtime.views import spec_for
 
 
 @unary(rules.arithmetic, lambda g, y, x: (g.conj(),), cost=0)
@@ -32,10 +33,16 @@ def _imag(x: Number) -> Number:
     return x.imag if isinstance(x, Complex) else x.like(0)
 
 
-def _part(x: Tensor, number: int) -> Tensor:
+def _part(view: View, x: Tensor, number: int) -> Tensor:
     layout = tuple(Axis(axis.size, 2 * axis.stride) for axis in x._spec.layout)
     address, offset = x._fields
-    return view_of(real_part(x.dtype), layout, x.device, x._storages, (address, 2 * offset + number))
+    format = real_part(x.dtype)
+    spec = spec_for(format, layout, x.device, placement_of(2 * offset + number, format.storage_bits), True)
+    return apply(view, (x,), spec, (address, 2 * offset + number), None)
+
+
+_REAL = View("real", lambda gradient, _: gradient)
+_IMAG = View("imag", lambda gradient, _: gradient * 1j)
 
 
 def real(x: Tensor, /) -> Tensor:
@@ -48,7 +55,7 @@ def real(x: Tensor, /) -> Tensor:
     x = as_tensor("real", x)
     if x.dtype.kind != "c":
         return x
-    return _real(x) if type(x) is Symbol else tape.link("real", _part(x, 0), (x,), lambda g: (g,))
+    return _real(x) if type(x) is Symbol else _part(_REAL, x, 0)
 
 
 def imag(x: Tensor, /) -> Tensor:
@@ -61,4 +68,4 @@ def imag(x: Tensor, /) -> Tensor:
     x = as_tensor("imag", x)
     if type(x) is Symbol or x.dtype.kind != "c":
         return _imag(x)
-    return tape.link("imag", _part(x, 1), (x,), lambda g: (g * 1j,))
+    return _part(_IMAG, x, 1)

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from anyfloat import ir
 from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Primitive, Rule
+from anyfloat.core.expressions import Rule, ScalarOp
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.numerics.number import Complex, Number
 from anyfloat.ops.results import compute
@@ -36,10 +36,10 @@ def unary(
     """
 
     def decorate(definition: Definition) -> UnaryOp:
-        operation = single(Primitive(_name(definition), rule, definition, derivative, residual, cost))
+        primitive = single(ScalarOp(_name(definition), rule, definition, derivative, residual, cost))
 
         def function(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-            return apply(operation, (x,)) if out is None else compute(operation, (x,), out)
+            return apply(primitive, (x,)) if out is None else compute(primitive, (x,), out)
 
         _take_name(function, definition)
         return function
@@ -61,11 +61,11 @@ def binary(
     """
 
     def decorate(definition: Definition) -> BinaryOp:
-        operation = single(Primitive(_name(definition), rule, definition, derivative, residual, cost))
+        primitive = single(ScalarOp(_name(definition), rule, definition, derivative, residual, cost))
 
         def function(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-            operands = (x1, x2) if prepare is None else prepare(operation.name, x1, x2)
-            return apply(operation, operands) if out is None else compute(operation, operands, out)
+            operands = (x1, x2) if prepare is None else prepare(primitive.name, x1, x2)
+            return apply(primitive, operands) if out is None else compute(primitive, operands, out)
 
         _take_name(function, definition)
         return function

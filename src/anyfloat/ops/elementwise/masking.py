@@ -2,7 +2,7 @@
 
 from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Primitive
+from anyfloat.core.expressions import ScalarOp
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.ir import Value
 from anyfloat.numerics import number, ordering
@@ -37,8 +37,8 @@ def _gradients(g: Tensor, y: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Te
     return chained(g, conj(harmless(x2, x1 == 0))), chained(g, conj(harmless(x1, x2 == 0)))
 
 
-_WEIGHTED = single(Primitive("weighted", rules.arithmetic, _weighted, _gradients, cost=2))
-_CHAINED = single(Primitive("chained", rules.arithmetic, _chained, _gradients, cost=3))
+_WEIGHTED = single(ScalarOp("weighted", rules.arithmetic, _weighted, _gradients, cost=2))
+_CHAINED = single(ScalarOp("chained", rules.arithmetic, _chained, _gradients, cost=3))
 
 
 def weighted(weight: TensorLike, x: TensorLike) -> Tensor:

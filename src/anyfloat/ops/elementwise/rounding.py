@@ -11,7 +11,7 @@ from typing import Any
 from anyfloat import ir
 from anyfloat.core.apply import as_operand
 from anyfloat.core.elementwise import Single, single
-from anyfloat.core.expressions import Expression, Primitive, Signature
+from anyfloat.core.expressions import Expression, ScalarOp, Signature
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import OperandError
 from anyfloat.formats import FloatFormat, IntegerFormat, float32, is_inexact, promote, real_part
@@ -80,7 +80,7 @@ def _rounding(decimals: int) -> Single:
     def definition(x: Number) -> Number:
         return each_part(lambda part: whole.to_decimals(part, decimals), x)
 
-    return Single(Primitive("round", rules.arithmetic, definition, _zero_gradient, cost=8 if decimals else 1))
+    return Single(ScalarOp("round", rules.arithmetic, definition, _zero_gradient, cost=8 if decimals else 1))
 
 
 def round(x: TensorLike, /, decimals: int = 0, *, out: Tensor | None = None) -> Tensor:
@@ -113,7 +113,7 @@ def _clipping(has_low: bool, has_high: bool) -> Single:
             return (g,)
         return [where(each, g, 0) for each in masks]
 
-    return single(Primitive("clip", rules.real_arithmetic, definition, gradients, cost=6))
+    return single(ScalarOp("clip", rules.real_arithmetic, definition, gradients, cost=6))
 
 
 def clip(
@@ -169,7 +169,7 @@ def _replacement_gradients(g: Tensor, y: Tensor, x: Tensor, *replacements: Tenso
     return real[0] + imag[0] * 1j, *map(operator.add, real[1:], imag[1:])
 
 
-_NAN_TO_NUM = single(Primitive("nan_to_num", _replacement_rule, _replaced, _replacement_gradients, cost=6))
+_NAN_TO_NUM = single(ScalarOp("nan_to_num", _replacement_rule, _replaced, _replacement_gradients, cost=6))
 
 
 def nan_to_num(

@@ -7,7 +7,7 @@ from typing import Any
 from anyfloat import ir
 from anyfloat.core.apply import as_operand
 from anyfloat.core.elementwise import Single, single
-from anyfloat.core.expressions import Expression, Primitive, Signature
+from anyfloat.core.expressions import Expression, ScalarOp, Signature
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.formats import FloatFormat, arithmetic_format, float32, promote
 from anyfloat.ir import Value
@@ -33,7 +33,7 @@ def _signbit(has_signed_nan: bool) -> Single:
     def definition(x: Value) -> Value:
         return floats.sign_bit(_sign_source(x, has_signed_nan))
 
-    return single(Primitive("signbit", rules.real_predicate, definition))
+    return single(ScalarOp("signbit", rules.real_predicate, definition))
 
 
 def signbit(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
@@ -55,7 +55,7 @@ def _copysign(has_signed_nan: bool) -> Single:
     def gradients(g: Tensor, y: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
         return chained(g, sign(x1) * sign(y)), where(False, g, 0)
 
-    return single(Primitive("copysign", rules.real_inexact, definition, gradients))
+    return single(ScalarOp("copysign", rules.real_inexact, definition, gradients))
 
 
 def copysign(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
@@ -79,7 +79,7 @@ def _nextafter(format: FloatFormat) -> Single:
         return g, where(False, g, 0)
 
     definition = partial(whole.next_after, format)
-    return single(Primitive("nextafter", rule, definition, gradients, cost=30, is_exact=True))
+    return single(ScalarOp("nextafter", rule, definition, gradients, cost=30, is_exact=True))
 
 
 def nextafter(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import Single, single
-from anyfloat.core.expressions import Primitive
+from anyfloat.core.expressions import ScalarOp
 from anyfloat.core.tensor import Tensor
 from anyfloat.ir import Value
 from anyfloat.numerics import elementary
@@ -47,7 +47,7 @@ def _polygamma(order: int) -> Single:
         return (g * apply(_polygamma(order + 1), (x,)),)
 
     definition = partial(elementary.polygamma, order)
-    return single(Primitive("polygamma", rules.real_inexact, definition, gradient, cost=130))
+    return single(ScalarOp("polygamma", rules.real_inexact, definition, gradient, cost=130))
 
 
 @unary(rules.real_inexact, lambda g, y, x: (g * apply(_polygamma(0), (x,)),), cost=200)

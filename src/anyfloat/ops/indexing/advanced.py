@@ -1,12 +1,15 @@
 """Advanced indexing: reading, writing and adding to elements that tensors of indices select, with VJPs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from anyfloat.core import tape, writes
+from anyfloat.core import writes
 from anyfloat.core.apply import as_operand
+from anyfloat.core.formulas import evaluate
+from anyfloat.core.primitives import Vjp
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import Error, IndexingError, OperandError
@@ -17,7 +20,6 @@ from anyfloat.ops.indexing import gather_scatter
 from anyfloat.ops.indexing.basic import format_for_values, set_slice
 from anyfloat.ops.manipulation.views import reshape
 from anyfloat.ops.reduction.scans import cumsum
-from anyfloat.ops.results import evaluate
 from anyfloat.runtime.devices import CPU, Device
 
 
@@ -124,13 +126,8 @@ class Selection:
         shape = gather_scatter.shape_of_selection(op, view, self._indices)
         while values.ndim > len(shape) and values.shape[0] == 1:
             values = values[0]
-        tracked = writes.is_tracked_write(op, (values,), x)
-        parents = [tape.record_of(op, each) for each in (x, values)]
-        with tape.recording(False):
-            write(op, view, self._indices, values)
-        if tracked:
-            writes.forget_history(x)
-            x._record = tape.Overwrite(op, x._spec, parents, gradients, self._indices)
+        work = partial(write, op, view, self._indices, values)
+        writes.overwrite(op, x, values, work, Vjp(gradients, self._indices))
 
 
 def _kind(given: Any) -> str:

@@ -1,16 +1,17 @@
 """Basic indexing, which gives views, and assignment through it."""
 
 import operator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyfloat.core import copies, tape, writes
-from anyfloat.core.apply import as_operand
+from anyfloat.core import copies, writes
+from anyfloat.core.apply import apply, as_operand
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
-from anyfloat.core.operations import Operation
 from anyfloat.core.patches import patch
+from anyfloat.core.primitives import KernelPrimitive, View, Vjp
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import IndexingError, OperandError
@@ -172,12 +173,15 @@ def _keeps_blocks_whole(axis: Axis, taken: range) -> bool:
     )
 
 
+_INDEX = View("index", patch)
+
+
 def get_slice(x: Tensor, key: Any) -> Tensor:
     return get_view(x, _any_view(x, key))
 
 
 def get_view(x: Tensor, sliced_view: SlicedView) -> Tensor:
-    return tape.view("index", x, sliced_view.spec, _fields(x, sliced_view), patch, sliced_view.key)
+    return apply(_INDEX, (x,), sliced_view.spec, _fields(x, sliced_view), sliced_view.key)
 
 
 def set_slice(x: Tensor, key: Any, value: Any) -> None:
@@ -193,13 +197,9 @@ def set_slice(x: Tensor, key: Any, value: Any) -> None:
         raise OperandError("assignment: a fused function cannot write to a tensor; return the value instead")
     while isinstance(value, Tensor) and value.ndim > target.ndim and value.shape[0] == 1:
         value = get_slice(value, 0)
-    tracked = writes.is_tracked_write("assignment", (value,), x)
-    parents = [tape.record_of("assignment", each) for each in (x, value)]
-    with tape.recording(False):
-        _assign(target, value)
-    if tracked:
-        writes.forget_history(x)
-        x._record = tape.Overwrite("assignment", x._spec, parents, _assignment_gradients, (index,))
+    writes.overwrite(
+        "assignment", x, value, partial(_assign, target, value), Vjp(_assignment_gradients, (index,))
+    )
 
 
 def format_for_values(x: Tensor) -> Format:
@@ -225,7 +225,7 @@ def _assign(target: Tensor, value: Any) -> None:
         writes.write(_assignment(target, value), (value,), (target,))
 
 
-def _assignment(target: Tensor, value: Any) -> Operation:
+def _assignment(target: Tensor, value: Any) -> KernelPrimitive:
     format = target._spec.format
     is_copy = isinstance(value, Tensor) and value._spec.format is format
     return copies.COPY if is_copy else single(cast(format, name="assignment"))

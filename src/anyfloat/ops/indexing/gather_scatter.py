@@ -10,11 +10,20 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from anyfloat.core import copies, derivatives, faults, tape, writes
-from anyfloat.core.apply import apply, run
+from anyfloat.core import copies, faults, writes
+from anyfloat.core.apply import apply, apply_many
+from anyfloat.core.dispatch import run
 from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import leaf, stored_as
-from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.formulas import evaluate
+from anyfloat.core.primitives import (
+    Composite,
+    Derivative,
+    KernelPrimitive,
+    Kind,
+    Vjp,
+    Wanted,
+)
 from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor, planes, positions
 from anyfloat.errors import ArgumentError, IndexingError
@@ -38,7 +47,6 @@ from anyfloat.ops.manipulation.views import broadcast_to, expand_dims, moveaxis,
 from anyfloat.ops.quantization.blocks import quantize
 from anyfloat.ops.reduction.multipass import RowAxes
 from anyfloat.ops.reduction.scans import segmented_cumsum
-from anyfloat.ops.results import evaluate
 from anyfloat.ops.sorting.radix import order_of_keys
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.plans import Plan
@@ -73,7 +81,7 @@ def _problem(
 
 
 @dataclass(frozen=True, eq=False)
-class _Gather(Operation):
+class _Gather(KernelPrimitive):
     """A gather. One that `checks` has a second result: 1 if an index is out of range, and else 0."""
 
     name: str
@@ -96,15 +104,8 @@ class _Gather(Operation):
         assert isinstance(spec, Spec)
 
         def function(gradient: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
-            x_gradient = creation.zeros(spec.shape, gradient.dtype, device=gradient.device)
-            with tape.recording(False):
-                add_at(self.name, x_gradient, indices, gradient)
-            derivatives.record(
-                self.name,
-                x_gradient,
-                (gradient,),
-                lambda outer, *saved: (gather(self.name, outer, saved),),
-                indices,
+            x_gradient = apply(
+                Composite(self.name, _scatter_add), (gradient,), self.name, spec.shape, indices
             )
             return x_gradient, *(None for _ in indices)
 
@@ -114,8 +115,17 @@ class _Gather(Operation):
 _gather = cache(_Gather)
 
 
+def _scatter_add(
+    wanted: Wanted, values: Tensor, op: str, shape: Shape, indices: Sequence[Tensor]
+) -> tuple[Tensor, Vjp]:
+    """The transpose of a gather from a tensor of that shape."""
+    sums = creation.zeros(shape, values.dtype, device=values.device)
+    add_at(op, sums, indices, values)
+    return sums, Vjp(lambda gradient, *saved: (gather(op, gradient, saved),), indices)
+
+
 @dataclass(frozen=True, eq=False)
-class _Scatter(Operation):
+class _Scatter(KernelPrimitive):
     name: str
     is_in_order: bool = False
     adds: bool = False
@@ -176,10 +186,8 @@ def checked_gather(op: str, x: Tensor, index: Tensor, axis: int) -> Tensor:
     if not x._spec.size or index._spec.format.kind not in "iu":  # the kernel would not look at them
         check_range(op, index, size, axis)
         return gather(op, x, (index,))
-    operation = _gather(op, True)
-    result, flag = run(operation, (x, index))
+    result, flag = apply_many(_gather(op, True), (x, index))
     _raise_if(flag, op, size, axis)
-    tape.record(operation, (x, index), (result,))
     return result
 
 

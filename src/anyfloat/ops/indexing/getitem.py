@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from anyfloat.core import copies, writes
-from anyfloat.core.arrays import relabelled
+from anyfloat.core.foreign import relabelled
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import IndexingError, ShapeError
 from anyfloat.formats import BlockFormat, int64

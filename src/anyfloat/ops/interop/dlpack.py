@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from anyfloat.core import arrays, capture, copies
+from anyfloat.core import capture, copies, foreign
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.saving import expose
 from anyfloat.core.symbols import Symbol
@@ -247,7 +247,7 @@ def _tensor_on(memory: Memory) -> tuple[Tensor, bool]:
     shared = _view(memory, uint8 if is_padded else format)
     result = shared
     if is_padded:
-        result = arrays.relabelled(astype(shared, copies.raw_format(format)), format)
+        result = foreign.relabelled(astype(shared, copies.raw_format(format)), format)
     if lanes > 1:  # they lengthen the last axis
         result = reshape(result, (*shape[:-1], shape[-1] * lanes if shape else lanes))
     return result.detach(), result._storages is not shared._storages

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from anyfloat.core import arrays, tape
+from anyfloat.core import arrays, foreign, tape
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.arrays import Array
+from anyfloat.core.foreign import Array
 from anyfloat.core.host_calls import host_call
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
@@ -57,7 +57,7 @@ def computed(op: str, function: Callable[..., Any], *operands: Tensor) -> Sequen
         with np.errstate(all="ignore"):
             values = function(*map(widened, tensors))
         parts = values if isinstance(values, tuple) else (values,)
-        return [arrays.from_numpy(np.asarray(each)) for each in parts]
+        return [foreign.from_numpy(np.asarray(each)) for each in parts]
 
     return host_call(op, work, *operands)
 
@@ -66,13 +66,3 @@ def rounded(values: Any, format: Format, device: Device) -> Tensor:
     """Round a result of `computed`, or numbers that depend on no tensor."""
     x = values if isinstance(values, Tensor) else arrays.from_numbers(np.asarray(values))
     return astype(x, format, device=device)
-
-
-def recorded(
-    op: str, result: Tensor, operands: Sequence[Tensor], derivative: Callable[..., Sequence[Tensor | None]]
-) -> Tensor:
-    """Record a result as `tape.link` does, for a `derivative(gradient, *operands)` that needs operands."""
-    parents = [tape.record_of(op, each) for each in operands]
-    if any(parents):
-        result._record = tape.Record(op, result._spec, parents, derivative, operands)
-    return result

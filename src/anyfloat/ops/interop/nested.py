@@ -8,7 +8,7 @@ import numpy as np
 
 from anyfloat.core import tape
 from anyfloat.core.apply import as_operand
-from anyfloat.core.arrays import Array, format_of
+from anyfloat.core.foreign import Array, format_of
 from anyfloat.core.scalars import converter
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyfloat.core import arrays, capture, tape
-from anyfloat.core.arrays import Array
+from anyfloat.core.foreign import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, Format, catalogue, float64

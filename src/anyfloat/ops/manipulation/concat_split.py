@@ -6,16 +6,23 @@ from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
-from anyfloat.core import copies, tape
-from anyfloat.core.apply import apply, as_tensor, run
+from anyfloat.core import copies
+from anyfloat.core.apply import apply, apply_many, as_tensor
 from anyfloat.core.arguments import as_integer, as_integers
-from anyfloat.core.derivatives import Pieces, piece
+from anyfloat.core.dispatch import run
 from anyfloat.core.elementwise import mapped, single
 from anyfloat.core.expressions import cast
-from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.primitives import (
+    Composite,
+    Derivative,
+    KernelPrimitive,
+    Kind,
+    Vjp,
+    Wanted,
+)
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
-from anyfloat.formats import float32, promote
+from anyfloat.formats import promote
 from anyfloat.layout import Shape, shape_of
 from anyfloat.ops.creation import zeros
 from anyfloat.ops.interop.host import check_one_device
@@ -58,7 +65,7 @@ def _spans(shapes: Sequence[Shape], axis: int) -> list[slice]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Join(Operation):
+class _Join(KernelPrimitive):
     name: str
     axis: int
 
@@ -85,52 +92,45 @@ def join(op: str, parts: Sequence[Tensor], axis: int) -> Tensor:
     if len(parts) <= _MAX_PARTS_IN_PLAN:
         return apply(_join(op, axis), parts)
     check_one_device(op, *parts)
+    return apply(Composite(op, partial(_joined_one_by_one, op, axis)), parts)
+
+
+def _joined_one_by_one(op: str, axis: int, wanted: Wanted, *parts: Tensor) -> tuple[Tensor, Vjp]:
     shapes = [part.shape for part in parts]
     format = promote(part.dtype for part in parts)
     result = allocate(dense_spec(format, _joined_shape(op, shapes, axis), parts[0].device))
     spans = _spans(shapes, axis)
     for part, span in zip(parts, spans, strict=True):
         copy_into(along(result, axis, span), part)
-    return tape.link(op, result, parts, lambda gradient: _split_views(op, gradient, axis, spans))
-
-
-def _part_gradient(axis: int, span: slice | int, gradient: Tensor) -> tuple[Tensor]:
-    """A part's gradient, keyed by the index where the part begins.
-
-    The gradient of the whole is put together once, from all parts'.
-    """
-    if isinstance(span, int):
-        return piece(span, expand_dims(gradient, axis))
-    return piece(span.start, gradient)
-
-
-def _assemble_gradient(op: str, shape: Shape, axis: int, gathered: Pieces) -> tuple[Tensor]:
-    some = next(iter(gathered.pieces.values()))
-    end = 0
-    zero = zeros((), some.dtype, device=some.device)
-    parts = []
-    for start, part in sorted(gathered.pieces.items()):
-        if start > end:
-            parts.append(broadcast_to(zero, resized(shape, axis, start - end)))
-        parts.append(part)
-        end = start + part.shape[axis]
-    return (join(op, [*parts, broadcast_to(zero, resized(shape, axis, shape[axis] - end))], axis),)
+    return result, Vjp(lambda gradient: _split_views(op, gradient, axis, spans))
 
 
 def _split_views(op: str, x: Tensor, axis: int, spans: Sequence[slice | int]) -> list[Tensor]:
     """Views of `x` at indices or slices along an axis, which are counted from 0 and do not overlap."""
-    parent = tape.record_of(op, x)
-    source = x.detach()
-    parts = [along(source, axis, span) for span in spans]
-    if parent:
-        spec = dense_spec(float32, (0,), x.device)
-        whole = tape.Record(op, spec, (parent,), partial(_assemble_gradient, op, x.shape, axis))
-        for part, span in zip(parts, spans, strict=True):
-            if part.size:
-                part._record = tape.Record(op, part._spec, (whole,), partial(_part_gradient, axis, span))
-            else:
-                part._record = along(x, axis, span)._record
-    return parts
+    return list(apply_many(Composite(op, _parts_of), (x,), op, axis, spans))
+
+
+def _parts_of(
+    wanted: Wanted, x: Tensor, op: str, axis: int, spans: Sequence[slice | int]
+) -> tuple[list[Tensor], Vjp]:
+    """The gradient of the whole is put together once, from all parts'."""
+    shape = x.shape
+
+    def assembled(gradients: Sequence[Tensor | None]) -> tuple[Tensor]:
+        some = next(each for each in gradients if each is not None)
+        zero = zeros((), some.dtype, device=some.device)
+        parts = []
+        end = 0
+        for span, gradient in zip(spans, gradients, strict=True):
+            if gradient is not None and gradient.size:
+                start = span if isinstance(span, int) else span.start
+                if start > end:
+                    parts.append(broadcast_to(zero, resized(shape, axis, start - end)))
+                parts.append(expand_dims(gradient, axis) if isinstance(span, int) else gradient)
+                end = start + parts[-1].shape[axis]
+        return (join(op, [*parts, broadcast_to(zero, resized(shape, axis, shape[axis] - end))], axis),)
+
+    return [along(x, axis, span) for span in spans], Vjp(assembled)
 
 
 def _concat(op: str, arrays: Any, axis: int | None) -> Tensor:

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from anyfloat.core import tape
-from anyfloat.core.apply import as_operand, as_tensor, run
+from anyfloat.core.apply import apply, as_operand, as_tensor
 from anyfloat.core.arguments import as_integers, as_shape, check_choice
+from anyfloat.core.dispatch import run
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
+from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import promote
@@ -35,7 +37,10 @@ def _pairs(name: str, given: Any, rank: int) -> list[list[Any]]:
     return pairs
 
 
-def _constant(x: Tensor, widths: Sequence[Shape], values: Sequence[Sequence[Any]]) -> Tensor:
+@composite("pad")
+def _constant(
+    wanted: Wanted, x: Tensor, widths: Sequence[Shape], values: Sequence[Sequence[Any]]
+) -> tuple[Tensor, Vjp]:
     middle = tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, widths, strict=True))
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
     result = allocate(dense_spec(promote([x.dtype]), shape, x.device))
@@ -47,7 +52,7 @@ def _constant(x: Tensor, widths: Sequence[Shape], values: Sequence[Sequence[Any]
             tape.refuse_gradient("pad", value, "join them on with concat")
             if target.size:
                 run(single(cast(result.dtype, name="pad")), (value,), (target,))
-    return tape.link("pad", result, (x,), lambda gradient: (gradient[middle],))
+    return result, Vjp(lambda gradient: (gradient[middle],))
 
 
 def _borders(x: Tensor, axis: int, before: int, after: int, mode: str) -> tuple[Tensor, Tensor]:
@@ -93,7 +98,7 @@ def pad(x: Tensor, /, pad_width: Any, mode: str = "constant", *, constant_values
     ]
     if mode == "constant":
         values = _pairs("constant_values", 0 if constant_values is None else constant_values, x.ndim)
-        return _constant(x, widths, values)
+        return apply(_constant, (x,), widths, values)
     if constant_values is not None:
         raise ArgumentError(f"pad: constant_values is for mode 'constant', got mode {mode!r}; leave it out")
     result = x

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from anyfloat.core import tape
-from anyfloat.core.apply import as_operand, as_tensor
+from anyfloat.core.apply import apply, as_operand, as_tensor
 from anyfloat.core.arguments import as_integer, as_integers, as_shape, check_choice
 from anyfloat.core.copies import raw_format
+from anyfloat.core.formulas import evaluate
+from anyfloat.core.primitives import Composite, Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor, owning, positions, view_of
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
@@ -27,7 +28,6 @@ from anyfloat.ops.manipulation.views import (
     resized,
     squeeze,
 )
-from anyfloat.ops.results import evaluate
 
 #: The orders of difference that one kernel takes. It reads its operand once more than that.
 _ORDERS_PER_KERNEL = 3
@@ -49,8 +49,13 @@ def flip(x: Tensor, /, axis: int | Sequence[int] | None = None) -> Tensor:
     axes = (
         range(x.ndim) if axis is None else normalize_axes("flip", as_integers("flip", "axis", axis), x.ndim)
     )
+    return apply(_flipped, (x,), axes)
+
+
+@composite("flip")
+def _flipped(wanted: Wanted, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Vjp]:
     index = tuple(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim))
-    return tape.link("flip", x.detach()[(*index, ...)], (x,), lambda gradient: (flip(gradient, axes),))
+    return x[(*index, ...)], Vjp(lambda gradient: (flip(gradient, axes),))
 
 
 def roll(x: Tensor, /, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Tensor:
@@ -71,15 +76,19 @@ def roll(x: Tensor, /, shift: int | Sequence[int], axis: int | Sequence[int] | N
     for number in range(len(axes) if len(shifts) == 1 else len(shifts)):
         net_shifts[axes[number % len(axes)]] += shifts[number % len(shifts)]
     cuts = {each: -net % max(x.shape[each], 1) for each, net in enumerate(net_shifts)}
+    return apply(_rolled, (x,), cuts)
 
-    result = x.detach()
+
+@composite("roll")
+def _rolled(wanted: Wanted, x: Tensor, cuts: dict[int, int]) -> tuple[Tensor, Vjp]:
+    result = x
     for each, cut in cuts.items():
         if cut:
             result = join(
                 "roll", [along(result, each, slice(cut, None)), along(result, each, slice(cut))], each
             )
     result = result if any(cuts.values()) else plain_copy(result)
-    return tape.link("roll", result, (x,), lambda gradient: (roll(gradient, [*cuts.values()], [*cuts]),))
+    return result, Vjp(lambda gradient: (roll(gradient, [*cuts.values()], [*cuts]),))
 
 
 def tile(x: Tensor, repetitions: int | Sequence[int], /) -> Tensor:
@@ -137,16 +146,21 @@ def _triangle(op: str, x: Tensor, k: int) -> Tensor:
         raise ShapeError(f"{op}: needs at least 2 axes, got shape {x.shape}")
     rows, columns = x.shape[-2:]
     limit = max(-rows, min(as_integer(op, "k", k), columns))
+    return apply(Composite(op, _kept_triangle), (x,), op, limit)
+
+
+def _kept_triangle(wanted: Wanted, x: Tensor, op: str, limit: int) -> tuple[Tensor, Vjp]:
+    rows, columns = x.shape[-2:]
 
     def kept(element: Tensor, row: Tensor, column: Tensor) -> Tensor:
         return where(column <= row + limit if op == "tril" else column >= row + limit, element, 0)
 
     # Choosing among codes keeps every bit, and in every format code 0 is what zero is cast to.
     is_block = isinstance(x.dtype, BlockFormat)
-    source = x.detach() if is_block else view(x, raw_format(x.dtype))
+    source = x if is_block else view(x, raw_format(x.dtype))
     result = evaluate(kept, source, positions((rows, 1), x.device), positions((columns,), x.device))
     result = result if is_block else owning(view(result, x.dtype))
-    return tape.link(op, result, (x,), lambda gradient: (_triangle(op, gradient, limit),))
+    return result, Vjp(lambda gradient: (_triangle(op, gradient, limit),))
 
 
 def tril(x: Tensor, /, k: int = 0) -> Tensor:
@@ -245,11 +259,16 @@ def diagonal(x: Tensor, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> T
     """
     x = as_tensor("diagonal", x)
     offset = as_integer("diagonal", "offset", offset)
-    shape = x.shape
     axes = tuple(as_axis("diagonal", each, x.ndim) for each in (axis1, axis2))
     if axes[0] == axes[1]:
         raise AxisError(f"diagonal: needs two different axes, got {axis1} and {axis2}")
-    corner = moveaxis(x.detach(), axes, (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
+    return apply(_diagonal, (x,), offset, axes)
+
+
+@composite("diagonal")
+def _diagonal(wanted: Wanted, x: Tensor, offset: int, axes: Sequence[int]) -> tuple[Tensor, Vjp]:
+    shape = x.shape
+    corner = moveaxis(x, axes, (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
     size = min(corner.shape[-2:])
     if isinstance(x.dtype, BlockFormat):
         blocked = [axis for axis in corner._spec.layout[-2:] if axis.block]
@@ -262,13 +281,17 @@ def diagonal(x: Tensor, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> T
         result = join("diagonal", runs, x.ndim - 2)
     else:
         result = _main_diagonal(corner[..., :size, :size])
+    return result, Vjp(lambda gradient: (apply(_on_diagonal, (gradient,), shape, offset, axes),))
 
-    def backward(gradient: Tensor) -> tuple[Tensor]:
-        whole = zeros(shape, gradient.dtype, device=gradient.device)
-        copy_into(diagonal(whole, offset, *axes), gradient)
-        return (tape.link("diagonal", whole, (gradient,), lambda each: (diagonal(each, offset, *axes),)),)
 
-    return tape.link("diagonal", result, (x,), backward)
+@composite("diag")
+def _on_diagonal(
+    wanted: Wanted, x: Tensor, shape: Shape, offset: int, axes: Sequence[int]
+) -> tuple[Tensor, Vjp]:
+    """Zeros of a shape, with `x` on one diagonal."""
+    result = zeros(shape, promote([x.dtype]), device=x.device)
+    copy_into(diagonal(result, offset, *axes), x)
+    return result, Vjp(lambda gradient: (diagonal(gradient, offset, *axes),))
 
 
 def diag(x: Tensor, /, k: int = 0) -> Tensor:
@@ -284,9 +307,7 @@ def diag(x: Tensor, /, k: int = 0) -> Tensor:
         return diagonal(x, offset)
     if x.ndim != 1:
         raise ShapeError(f"diag: needs a vector or a matrix, got shape {x.shape}; see diagonal")
-    result = zeros((x.size + abs(offset),) * 2, promote([x.dtype]), device=x.device)
-    copy_into(diagonal(result, offset), x)
-    return tape.link("diag", result, (x,), lambda gradient: (diagonal(gradient, offset),))
+    return apply(_on_diagonal, (x,), (x.size + abs(offset),) * 2, offset, (0, 1))
 
 
 def trace(
@@ -304,6 +325,11 @@ def trace(
 def _windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     if x._spec.layout[axis].block:
         x = plain_copy(x)
+    return apply(_window_view, (x,), axis, size, step)
+
+
+@composite("sliding_window_view")
+def _window_view(wanted: Wanted, x: Tensor, axis: int, size: int, step: int) -> tuple[Tensor, Vjp]:
     shape = x.shape
     layout = list(x._spec.layout)
     old = layout[axis]
@@ -311,17 +337,15 @@ def _windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     step = step if count > 1 else 1
     layout[axis] = Axis(count, old.stride * step, old.scale_stride * step)
     result = _laid_out(x, (*layout, old._replace(size=size)))
-    return tape.link(
-        "sliding_window_view", result, (x,), lambda gradient: (_overlap_add(gradient, shape, axis, step),)
-    )
+    return result, Vjp(lambda gradient: (apply(_overlap_add, (gradient,), shape, axis, step),))
 
 
-def _overlap_add(windows: Tensor, shape: Shape, axis: int, step: int) -> Tensor:
+@composite("sliding_window_view")
+def _overlap_add(wanted: Wanted, windows: Tensor, shape: Shape, axis: int, step: int) -> tuple[Tensor, Vjp]:
     """The VJP of `_windows`, an overlap-add: each window is added where it came from."""
     sums = zeros(shape, windows.dtype, device=windows.device)
     size = windows.shape[-1]
     targets = _windows(sums, axis, size, step)
-    sources = windows.detach()
     # Neither a stretch of `step` within all windows overlaps itself, nor does one window.
     if size <= step * windows.shape[axis]:
         cut = len(shape)
@@ -331,10 +355,8 @@ def _overlap_add(windows: Tensor, shape: Shape, axis: int, step: int) -> Tensor:
         length = 1
     for start in range(0, windows.shape[cut], length):
         target = along(targets, cut, slice(start, start + length))
-        target += along(sources, cut, slice(start, start + length))
-    return tape.link(
-        "sliding_window_view", sums, (windows,), lambda each: (_windows(each, axis, size, step),)
-    )
+        target += along(windows, cut, slice(start, start + length))
+    return sums, Vjp(lambda gradient: (_windows(gradient, axis, size, step),))
 
 
 def sliding_window_view(

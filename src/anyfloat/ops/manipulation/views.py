@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from anyfloat import layout as layouts
-from anyfloat.core import copies, tape
-from anyfloat.core.apply import as_tensor
+from anyfloat.core import copies
+from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer, as_integers, as_shape
+from anyfloat.core.primitives import View
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import BlockFormat, arithmetic_format
@@ -86,7 +87,7 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     old = x._spec.shape
     new, spec = _reshaped(x._spec, as_integers("reshape", "a shape", shape))
     if spec and not copy:
-        return tape.view("reshape", x, spec, x._fields, reshape, old)
+        return apply(_RESHAPE, (x,), spec, x._fields, old)
     if copy is False:
         raise ArgumentError(f"reshape: this view of shape {old} cannot take the shape {new} without a copy")
     source = copies.copy(x)
@@ -107,7 +108,7 @@ def _permuted(spec: Spec, axes: tuple[int, ...] | None) -> tuple[Spec, tuple[int
 
 def _permute(x: Tensor, axes: tuple[int, ...] | None) -> Tensor:
     spec, inverse = _permuted(x._spec, axes)
-    return tape.view("permute_dims", x, spec, x._fields, _permute, inverse)
+    return apply(_PERMUTE, (x,), spec, x._fields, inverse)
 
 
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
@@ -178,7 +179,7 @@ def expand_dims(x: Tensor, /, axis: int | tuple[int, ...] = 0) -> Tensor:
     """
     x = as_tensor("expand_dims", x)
     given = as_integers("expand_dims", "axis", axis)
-    return tape.view("expand_dims", x, _expanded(x._spec, given), x._fields, squeeze, given)
+    return apply(_EXPAND, (x,), _expanded(x._spec, given), x._fields, given)
 
 
 @_cached
@@ -199,7 +200,7 @@ def squeeze(x: Tensor, /, axis: int | tuple[int, ...] | None = None) -> Tensor:
     """
     x = as_tensor("squeeze", x)
     spec, gone = _squeezed(x._spec, None if axis is None else as_integers("squeeze", "axis", axis))
-    return tape.view("squeeze", x, spec, x._fields, expand_dims, gone)
+    return apply(_SQUEEZE, (x,), spec, x._fields, gone)
 
 
 @_cached
@@ -218,9 +219,7 @@ def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     """
     x = as_tensor("broadcast_to", x)
     sizes = as_shape("broadcast_to", shape)
-    return tape.view(
-        "broadcast_to", x, _broadcast(x._spec, sizes), x._fields, lambda gradient, _: gradient, None
-    )
+    return apply(_BROADCAST, (x,), _broadcast(x._spec, sizes), x._fields, None)
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
@@ -269,3 +268,11 @@ def moveaxis(x: Tensor, /, source: int | Sequence[int], destination: int | Seque
     old = as_integers("moveaxis", "axes", source)
     new = as_integers("moveaxis", "axes", destination)
     return _permute(x, _order_after_moving(x.ndim, old, new))
+
+
+_RESHAPE = View("reshape", reshape)
+_PERMUTE = View("permute_dims", _permute)
+_EXPAND = View("expand_dims", squeeze)
+_SQUEEZE = View("squeeze", expand_dims)
+#: The backward pass sums a gradient over the axes that its tensor lacks.
+_BROADCAST = View("broadcast_to", lambda gradient, _: gradient)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from anyfloat.core import tape
+from anyfloat.core.apply import apply
+from anyfloat.core.primitives import Composite, Vjp
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, Format, promote
-from anyfloat.ops.elementwise.casts import astype
+from anyfloat.formats import Format, promote
 from anyfloat.ops.precision import loss_scale
 from anyfloat.ops.precision.options import Precision
 from anyfloat.process.scopes import setting
@@ -42,13 +42,6 @@ def applied(precision: Precision, operands: Sequence[object]) -> Precision:
     return precision._replace(compute=mixed.compute, gradient=mixed.gradient)
 
 
-def rounded(x: Tensor, format: Format, axis: int) -> Tensor:
-    """`x` rounded to a format. A block format's blocks run along the axis that will be summed."""
-    if isinstance(format, BlockFormat):
-        return Precision(compute=format).blocked(x, axis)
-    return astype(x, format, copy=False)
-
-
 def product(function: Callable[..., Tensor], operands: Sequence[Tensor], axes: Sequence[int]) -> Tensor:
     """`function(format, *operands)`, for a product that has a derivative of its own.
 
@@ -62,13 +55,13 @@ def product(function: Callable[..., Tensor], operands: Sequence[Tensor], axes: S
         return function(format, *operands)
     with choosing(None):
         result = function(
-            format, *(rounded(x, precision.compute, axis) for x, axis in zip(operands, axes, strict=False))
+            format, *(precision.rounded(x, axis) for x, axis in zip(operands, axes, strict=False))
         )
     narrow = precision.gradient
     if narrow is None:
         return result
 
     def derivative(gradient: Tensor) -> Sequence[Tensor | None]:
-        return loss_scale.checked([rounded(gradient, narrow, axes[-1])], gradient, narrow)
+        return loss_scale.checked([Precision(compute=narrow).rounded(gradient, axes[-1])], gradient, narrow)
 
-    return tape.link("autocast", result.detach(), (result,), derivative)
+    return apply(Composite("autocast", lambda wanted, x: (x, Vjp(derivative))), (result,))

@@ -11,11 +11,14 @@ from math import nan
 
 from anyfloat import formats
 from anyfloat.core import tape
+from anyfloat.core.apply import apply
+from anyfloat.core.copies import straight_through
+from anyfloat.core.formulas import evaluate
+from anyfloat.core.primitives import Composite, Vjp
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, FloatFormat, Format, arithmetic_format, real_part
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.ops.results import evaluate
 from anyfloat.process.scopes import setting
 
 _is_scaled: ContextVar[bool] = ContextVar("scaled", default=False)
@@ -23,15 +26,12 @@ _is_scaled: ContextVar[bool] = ContextVar("scaled", default=False)
 _open_scalers = ContextVar[frozenset[weakref.ref[object]]]("open scalers", default=frozenset())
 
 
-class _ScaledLoss(tape.Record):
-    __slots__ = ()
+_MARK = Composite("LossScaler.scale", lambda wanted, loss: (loss, Vjp(straight_through)))
 
 
 def marked(loss: Tensor) -> Tensor:
-    """Mark a new tensor as a loss that has been multiplied by a loss scale."""
-    if parent := loss._record:
-        loss._record = _ScaledLoss("LossScaler.scale", loss._spec, (parent,), lambda gradient: (gradient,))
-    return loss
+    """Mark a tensor as a loss that has been multiplied by a loss scale."""
+    return apply(_MARK, (loss,))
 
 
 def open_iteration(scaler: object) -> None:
@@ -54,7 +54,7 @@ def passing_back(records: Sequence[tape.Record]) -> setting:
     A pass that a derivative runs inside another is scaled too. So is any pass between a scaler's `scale` and
     its `update`, which may carry on from a scaled gradient, as `hidden.backward(detached.grad)` does.
     """
-    is_scaled = is_under_scale() or _ScaledLoss in map(type, records)
+    is_scaled = is_under_scale() or _MARK.name in [each.name for each in records]
     return setting({_is_scaled: is_scaled})
 
 

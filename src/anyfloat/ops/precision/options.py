@@ -26,6 +26,7 @@ from anyfloat.formats import (
 from anyfloat.numerics.accumulators import FusedSum, is_emulated
 from anyfloat.numerics.extents import extent_of
 from anyfloat.numerics.reducers import Sum
+from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.quantization import blocks
 from anyfloat.ops.results import plain_format
 
@@ -48,6 +49,15 @@ class Precision(NamedTuple):
                 f"{op}: an accumulator cannot be kept in {accumulator}; use a float or integer format"
             )
         return Precision(result, compute, accumulator, op)
+
+    @property
+    def step_format(self) -> Format | None:
+        """The `compute=` that a kernel rounds to as it reads. A block format is applied beforehand."""
+        return None if isinstance(self.compute, BlockFormat) else self.compute
+
+    def rounded(self, x: Tensor, axis: int) -> Tensor:
+        """An operand stored in the `compute=` format, for a product that reads it more than once."""
+        return astype(x, self.step_format, copy=False) if self.step_format else self.blocked(x, axis)
 
     def blocked(self, x: Tensor, axis: int) -> Tensor:
         """An operand after a block `compute=`, which blocks it along the summed axis."""
@@ -112,7 +122,7 @@ class Precision(NamedTuple):
 
         An emulated accumulator takes it unrounded, whatever its width.
         """
-        rounded = x if isinstance(self.compute, BlockFormat) else computed_in(x, self.compute)
+        rounded = computed_in(x, self.step_format)
         if is_emulated(accumulator):
             return step(cast(_exact_machine_format(rounded)), rounded)
         wide = arithmetic_format(accumulator if x.format.kind == "c" else real_part(accumulator))

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from anyfloat.core import tape, writes
-from anyfloat.core.apply import apply, as_tensor, run
+from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integers, check_choice
-from anyfloat.core.copies import copy, copy_planes
+from anyfloat.core.copies import copy, copy_planes, straight_through
+from anyfloat.core.dispatch import run
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
-from anyfloat.core.operations import Kind, Operation
+from anyfloat.core.primitives import KernelPrimitive, Kind, Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import AxisError, FormatError, OperandError
 from anyfloat.formats import (
@@ -81,9 +82,15 @@ def quantize(
     check_choice("quantize", "scale_rule", scale_rule, (None, *SCALE_RULES, *UNROUNDED_RULES))
     format.check_rule("quantize", scale_rule or format.scale_rule)
     check_choice("quantize", "rounding", rounding, (None, *ROUNDING_MODES))
-    result = allocate(block_spec(format, x.shape, as_integers("quantize", "axis", axis), x.device))
-    _encode(result, x, scale_rule or format.scale_rule, rounding or format.rounding)
-    return tape.link("quantize", result, (x,), lambda gradient: (gradient,))
+    spec = block_spec(format, x.shape, as_integers("quantize", "axis", axis), x.device)
+    return apply(_quantized, (x,), spec, scale_rule or format.scale_rule, rounding or format.rounding)
+
+
+@composite("quantize")
+def _quantized(wanted: Wanted, x: Tensor, spec: Spec, scale_rule: str, rounding: str) -> tuple[Tensor, Vjp]:
+    result = allocate(spec)
+    _encode(result, x, scale_rule, rounding)
+    return result, Vjp(straight_through)
 
 
 @lru_cache(maxsize=1 << 10)
@@ -116,10 +123,10 @@ def assign(target: Tensor, source: Tensor) -> None:
         copy_planes(target, source)
     else:
         _encode(target, source, format.scale_rule, format.rounding)
+    parent = tape.record_of("assignment", source)
     writes.mark_written(target, tracked=tracked)
-    if tracked:
-        target._record = None
-        tape.link("assignment", target, (source,), lambda gradient: (gradient,))
+    if tracked and parent:
+        tape.record("assignment", target, (parent,), Vjp(straight_through))
 
 
 def _blocking(layout: Layout) -> list[tuple[int, ...]]:
@@ -156,7 +163,7 @@ def _can_split(source: Tensor, shape: Shape, lengths: Sequence[int]) -> bool:
 
 
 @dataclass(frozen=True)
-class _Quantize(Operation):
+class _Quantize(KernelPrimitive):
     rule: str
     rounding: str
     name = "quantize"

@@ -8,7 +8,7 @@ from typing import Any
 
 from anyfloat import ir
 from anyfloat.core.element_functions import element_function
-from anyfloat.core.expressions import Expression, Leaf, Primitive, Signature, cast, leaf, step, stored_as
+from anyfloat.core.expressions import Expression, Leaf, ScalarOp, Signature, cast, leaf, step, stored_as
 from anyfloat.formats import (
     UNROUNDED_RULES,
     BlockFormat,
@@ -29,9 +29,9 @@ from anyfloat.numerics.number import parts_of
 from anyfloat.numerics.reducers import Extreme
 
 
-def _primitive(name: str, wide: Format, function: Any, *operands: Expression, cost: int = 1) -> Expression:
+def _scalar_op(name: str, wide: Format, function: Any, *operands: Expression, cost: int = 1) -> Expression:
     signature = Signature((wide,) * len(operands), wide, wide)
-    return step(Primitive(name, lambda *_: signature, function, cost=cost, is_exact=True), *operands)
+    return step(ScalarOp(name, lambda *_: signature, function, cost=cost, is_exact=True), *operands)
 
 
 def _fits_float32(source: Format) -> bool:
@@ -47,7 +47,7 @@ def _exceeds_float32(source: Format) -> bool:
 
 
 def _saturated(x: Expression) -> Expression:
-    return _primitive("saturate", float64, lambda x: scaling.saturated(x, float32.max), x, cost=4)
+    return _scalar_op("saturate", float64, lambda x: scaling.saturated(x, float32.max), x, cost=4)
 
 
 class BlockQuantizer:
@@ -70,8 +70,8 @@ class BlockQuantizer:
         random = (leaf(2, uint64), leaf(3, int64)) if rounding == "stochastic" else ()
         per_tensor: tuple[Leaf, ...] = (leaf(4, format.tensor_scale),) if format.tensor_scale else ()
 
-        self.magnitude = _primitive("abs", wide if per_tensor else exact, abs, x)
-        self.finite_magnitude = _primitive(
+        self.magnitude = _scalar_op("abs", wide if per_tensor else exact, abs, x)
+        self.finite_magnitude = _scalar_op(
             "finite", self.magnitude.wide, lambda m: ir.select(floats.is_finite(m), m, 0.0), self.magnitude
         )
         relative = self.magnitude
@@ -79,21 +79,21 @@ class BlockQuantizer:
         if is_beyond and scaling.may_leave_no_element(format):
             relative = _saturated(relative)
         if per_tensor:
-            relative = _primitive("divide", wide, lambda m, g: m / g, relative, *per_tensor, cost=4)
+            relative = _scalar_op("divide", wide, lambda m, g: m / g, relative, *per_tensor, cost=4)
         self.relative = element_function((relative,), (self.x, *per_tensor))
 
         largest = leaf(0, self.magnitude.wide)
         reduced = (largest, leaf(1, int64))
-        value = _primitive("scale", wide, lambda m: scaling.block_scale(format, rule, m), largest, cost=20)
+        value = _scalar_op("scale", wide, lambda m: scaling.block_scale(format, rule, m), largest, cost=20)
         self.block_scale = element_function((stored_as(value, format.scale),), reduced)
         if format.tensor_scale:
-            value = _primitive("scale", wide, lambda m: scaling.tensor_scale(format, rule, m), largest)
+            value = _scalar_op("scale", wide, lambda m: scaling.tensor_scale(format, rule, m), largest)
             self.tensor_scale = element_function((stored_as(value, format.tensor_scale),), reduced)
 
         def element(x: ir.Value, scale: ir.Value, tensor_scale: ir.Value | None = None) -> ir.Value:
             return scaling.element(format, rule, x, scale, tensor_scale)
 
-        quotient = _primitive("quantize", wide, element, x, scale, *per_tensor, cost=4)
+        quotient = _scalar_op("quantize", wide, element, x, scale, *per_tensor, cost=4)
         self.elements = element_function(
             (step(cast(format.element, rounding, True), quotient, *random),),
             (self.x, scale, *random, *per_tensor),
@@ -140,17 +140,15 @@ class _UnroundedScaleQuantizer(BlockQuantizer):
         x = step(cast(float32), _saturated(given) if _exceeds_float32(source) else given)
         largest_key = leaf(2, int64 if self._is_signed else float32)
         extreme: Expression = largest_key
-        self._key = element_function((_primitive("abs", float32, abs, x),), (given,))
+        self._key = element_function((_scalar_op("abs", float32, abs, x),), (given,))
         if self._is_signed:
-            keyed = Primitive(
+            keyed = ScalarOp(
                 "key", lambda *_: Signature((float32, int64), int64, int64), scaling.signed_key, cost=8
             )
-            unkeyed = Primitive(
-                "key", lambda *_: Signature((int64,), float32, float32), scaling.of_signed_key
-            )
+            unkeyed = ScalarOp("key", lambda *_: Signature((int64,), float32, float32), scaling.of_signed_key)
             self._key = element_function((step(keyed, x, position),), (given, position))
             extreme = step(unkeyed, largest_key)
-        scale = _primitive(
+        scale = _scalar_op(
             "scale", float32, lambda m: scaling.unrounded_scale(format, rule, m), extreme, cost=6
         )
         self._reducer = Extreme(largest_key.format, largest=True)
@@ -167,7 +165,7 @@ class _UnroundedScaleQuantizer(BlockQuantizer):
             return scaling.kept_finite(format, quotient, stored, None, is_exact=False)
 
         random = (leaf(3, uint64), leaf(4, int64)) if rounding == "stochastic" else ()
-        quotient = _primitive("quantize", float32, element, x, scale, cost=6)
+        quotient = _scalar_op("quantize", float32, element, x, scale, cost=6)
         self.elements = element_function(
             (step(cast(format.element, rounding, True), quotient, *random),), (given, largest_key, *random)
         )

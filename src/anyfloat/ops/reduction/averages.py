@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from anyfloat.core import faults
 from anyfloat.core.arguments import as_integer, as_integers
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, arithmetic_format, float64, is_inexact, real_part
@@ -26,7 +27,6 @@ from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.basic import Axes, checked_axes
 from anyfloat.ops.reduction.norms import scaled_down
 from anyfloat.ops.reduction.variance import integer_gap
-from anyfloat.ops.results import evaluate
 
 
 def _weighted_mean(op: str, x: Tensor, weights: Tensor, axes: Axes, wide: Format) -> tuple[Tensor, Tensor]:

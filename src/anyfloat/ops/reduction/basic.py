@@ -15,13 +15,14 @@ from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import (
     Expression,
     Leaf,
-    Primitive,
+    ScalarOp,
     Signature,
     cast,
     leaf,
     step,
 )
-from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.formulas import evaluate
+from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import (
@@ -46,7 +47,7 @@ from anyfloat.numerics.reducers import Extreme, PositionOf, Reducer, ReducerPair
 from anyfloat.ops.elementwise.comparisons import isnan, where
 from anyfloat.ops.manipulation.views import broadcast_to, reshape
 from anyfloat.ops.precision.options import Precision, count_leaf, sum_of
-from anyfloat.ops.results import compute_as, evaluate
+from anyfloat.ops.results import compute_as
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
 
@@ -67,7 +68,7 @@ class _Parts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Reduce(Operation):
+class _Reduce(KernelPrimitive):
     name: str
     axes: tuple[int, ...]
     keepdims: bool
@@ -143,7 +144,7 @@ _SHRINK = 2.0**-64
 
 
 @cache
-def _mean_primitives(wide: Format) -> tuple[Primitive, Primitive]:
+def _mean_primitives(wide: Format) -> tuple[ScalarOp, ScalarOp]:
     def mean(accumulator: Number, *rest: Number) -> Number:
         count = parts_of(rest[-1])[0]
 
@@ -157,8 +158,8 @@ def _mean_primitives(wide: Format) -> tuple[Primitive, Primitive]:
     def rule(name: str, operands: Sequence[Expression]) -> Signature:
         return Signature((wide,) * len(operands), wide, wide)
 
-    shrink = Primitive("shrink", rule, lambda x: each_part(lambda part: part * _SHRINK, x))
-    return shrink, Primitive("mean", rule, mean)
+    shrink = ScalarOp("shrink", rule, lambda x: each_part(lambda part: part * _SHRINK, x))
+    return shrink, ScalarOp("mean", rule, mean)
 
 
 class _Mean(_Sum):
@@ -232,7 +233,7 @@ class _Truth(_Reduce):
         return _Parts((element,), extreme, (found,), step(_IS_POSITIVE, found), catalogue.bool)
 
 
-_IS_POSITIVE = Primitive(
+_IS_POSITIVE = ScalarOp(
     "positive", lambda *_: Signature((catalogue.int32,), catalogue.bool, catalogue.bool), lambda x: x > 0
 )
 
@@ -245,7 +246,7 @@ def checked_axes(name: str, axis: Axes, rank: int) -> tuple[int, ...]:
 
 @cache
 def _plain(kind: Any, name: str, axis: int | None, rank: int, keepdims: bool) -> Any:
-    """The cached operation for the common case: at most one axis, and no formats."""
+    """The cached primitive for the common case: at most one axis, and no formats."""
     return kind(name, checked_axes(name, axis, rank), keepdims, Precision.of(name))
 
 

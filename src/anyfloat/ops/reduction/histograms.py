@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from anyfloat.core.arguments import as_integer
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import Format, arithmetic_format, int64, is_inexact, promote, widest_arithmetic
@@ -16,7 +17,6 @@ from anyfloat.ops.manipulation.rearrange import diff, flip, plain_copy
 from anyfloat.ops.manipulation.views import reshape
 from anyfloat.ops.operands import beside, float_result, listed_numbers, real_tensor
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.ops.results import evaluate
 from anyfloat.ops.sorting.searching import searchsorted
 
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
-from anyfloat.core import tape
 from anyfloat.core.apply import apply
 from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import Application, Expression, Leaf, in_order, leaf, leaves_of, stored_as
-from anyfloat.core.operations import Kind, Operation
+from anyfloat.core.primitives import Composite, KernelPrimitive, Kind, Vjp, Wanted
 from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.kernels.problems import RowPass, RowProblem, Stage
@@ -37,7 +36,7 @@ class _RowReduction(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Passes(Operation):
+class _Passes(KernelPrimitive):
     """Several reductions over each row, and then a map.
 
     Its operands are the tensors, which are the first leaves, and then each stage's Python numbers.
@@ -107,7 +106,7 @@ class _Passes(Operation):
             others
             or not isinstance(value, Application)
             or value not in ordered
-            or value.primitive.cost < _REUSE_COST
+            or value.scalar_op.cost < _REUSE_COST
         ):
             return None
         if any(each.python_type for each in leaves_of((self.result,))):  # they would be numbered anew
@@ -159,28 +158,23 @@ class RowAxes(NamedTuple):
         result = trace.expression(
             function(fold, *[trace.symbol(trace.expression(each.detach())) for each in tensors])
         )
-        operation = _passes(self.op, self.axes, tuple(reductions), stored_as(result, result.format))
-        leaves = (each for outputs in operation.stages for each in leaves_of(outputs))
-        return operation, [trace.operands[each.number] for each in leaves if each.python_type]
+        primitive = _passes(self.op, self.axes, tuple(reductions), stored_as(result, result.format))
+        leaves = (each for outputs in primitive.stages for each in leaves_of(outputs))
+        return primitive, [trace.operands[each.number] for each in leaves if each.python_type]
 
-    def finish(
+    def differentiable(
         self,
-        result: Tensor,
+        forward: Callable[[Tensor], Tensor],
         x: Tensor,
         derivative: Callable[[Tensor, Tensor], Tensor],
         keepdims: bool = True,
     ) -> Tensor:
-        """A result as the user gets it, with `derivative(gradient, x)` on the tape."""
-        kept = result.shape
-        if not keepdims:
-            result = squeeze(result, self.axes)
-        owning(result)._record = None
-        if parent := tape.record_of(self.op, x):
-            result._record = tape.Record(
-                self.op,
-                result._spec,
-                (parent,),
-                lambda gradient, x: (derivative(reshape(gradient, kept), x),),
-                (x,),
-            )
-        return result
+        """Run `forward(x)`, which keeps the axes, as a primitive whose VJP is `derivative(gradient, x)`."""
+
+        def rule(wanted: Wanted, x: Tensor) -> tuple[Tensor, Vjp]:
+            result = forward(x)
+            kept = result.shape
+            vjp = Vjp(lambda gradient, x: (derivative(reshape(gradient, kept), x),), (x,))
+            return (result if keepdims else owning(squeeze(result, self.axes))), vjp
+
+        return apply(Composite(self.op, rule), (x,))

@@ -6,6 +6,7 @@ from functools import partial, reduce
 from numbers import Real
 
 from anyfloat.core.apply import as_tensor
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import (
@@ -31,7 +32,6 @@ from anyfloat.ops.reduction import variance as statistics
 from anyfloat.ops.reduction.basic import Axes
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.ops.reduction.norms import real_format, scaled_down, scaled_up
-from anyfloat.ops.results import evaluate
 
 #: A mean takes a second sum of its elements times this, for when the first overflows.
 _SHRINK = 2.0**-64
@@ -85,8 +85,12 @@ def nansum(
     if not is_inexact(x.dtype):
         return reductions.sum(x, over.axes, dtype, keepdims=keepdims)
     format = _result_format(over.op, dtype, promote([x.dtype]))
-    wide_sum = _sum_or_mean(x, over, widest_arithmetic([x.dtype, format]))
-    return astype(over.finish(wide_sum, x, _zero_at_nans, keepdims), format, copy=False)
+    wide = widest_arithmetic([x.dtype, format])
+    return astype(
+        over.differentiable(lambda x: _sum_or_mean(x, over, wide), x, _zero_at_nans, keepdims),
+        format,
+        copy=False,
+    )
 
 
 def _mean(x: Tensor, over: RowAxes, wide: Format, keepdims: bool = True) -> Tensor:
@@ -94,7 +98,7 @@ def _mean(x: Tensor, over: RowAxes, wide: Format, keepdims: bool = True) -> Tens
         count = over.evaluate(partial(_count_present, wide=wide), x)
         return _zero_at_nans(gradient / where(count == 0, 1, count), x)
 
-    return over.finish(_sum_or_mean(x, over, wide, is_mean=True), x, derivative, keepdims)
+    return over.differentiable(lambda x: _sum_or_mean(x, over, wide, is_mean=True), x, derivative, keepdims)
 
 
 def nanmean(
@@ -149,7 +153,7 @@ def _var_or_std(x: Tensor, over: RowAxes, correction: float, wide: Format, keepd
         share = half / where(deviation == 0, 1, deviation) * (2 / dof)
         return _zero_at_nans(where(deviation == 0, 0, gradient * share), x)
 
-    return over.finish(over.evaluate(statistic, x), x, derivative, keepdims)
+    return over.differentiable(lambda x: over.evaluate(statistic, x), x, derivative, keepdims)
 
 
 def _checked_var_or_std(
@@ -244,7 +248,9 @@ def _extreme(op: str, plain: Callable[..., Tensor], x: Tensor, axis: Axes, keepd
     x, over = _nonempty_axes(op, x, axis)
     if not is_inexact(x.dtype):
         return plain(x, over.axes, keepdims=keepdims)
-    result = over.finish(_wide_extreme(x, over), x, partial(_extreme_gradient, over), keepdims)
+    result = over.differentiable(
+        lambda x: _wide_extreme(x, over), x, partial(_extreme_gradient, over), keepdims
+    )
     return astype(result, promote([x.dtype]), copy=False)
 
 

@@ -8,7 +8,8 @@ from numbers import Real
 from anyfloat import ir
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Primitive, Rule
+from anyfloat.core.expressions import Rule, ScalarOp
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import (
@@ -32,15 +33,14 @@ from anyfloat.ops.elementwise.masking import chained
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.basic import Axes
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
-from anyfloat.ops.results import evaluate
 
 
 def inner_op(
     name: str, definition: Callable[..., Number], rule: Rule = rules.inexact, cost: int = 4
 ) -> Callable[..., Tensor]:
     """An elementwise step of a larger op, in the kernel language and with no derivative of its own."""
-    operation = single(Primitive(name, rule, definition, cost=cost))
-    return lambda *operands: apply(operation, operands)
+    primitive = single(ScalarOp(name, rule, definition, cost=cost))
+    return lambda *operands: apply(primitive, operands)
 
 
 def real_format(x: Tensor) -> Format:
@@ -124,8 +124,11 @@ def _norm(x: Tensor, over: RowAxes, order: float, format: Format, keepdims: bool
             format,
         )
 
-    return over.finish(
-        over.evaluate(norm, x, key=(order, format)), x, partial(_norm_gradient, over, order), keepdims
+    return over.differentiable(
+        lambda x: over.evaluate(norm, x, key=(order, format)),
+        x,
+        partial(_norm_gradient, over, order),
+        keepdims,
     )
 
 

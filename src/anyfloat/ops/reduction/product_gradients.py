@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Expression, Primitive, Signature
+from anyfloat.core.expressions import Expression, ScalarOp, Signature
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import arithmetic_format, int64
 from anyfloat.numerics import floats
@@ -25,7 +26,6 @@ from anyfloat.ops.manipulation.concat_split import join
 from anyfloat.ops.manipulation.padding import pad
 from anyfloat.ops.manipulation.rearrange import flip
 from anyfloat.ops.manipulation.views import along, reshape, resized
-from anyfloat.ops.results import evaluate
 
 
 def _exponent_of(x: Number) -> ir.Value:
@@ -57,9 +57,9 @@ def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
     return apply(_LDEXP, (x, exponent))
 
 
-_LDEXP = single(Primitive("ldexp", _scale_rule, _scale, lambda g, _, x, n: (_ldexp(g, n), None), cost=12))
+_LDEXP = single(ScalarOp("ldexp", _scale_rule, _scale, lambda g, _, x, n: (_ldexp(g, n), None), cost=12))
 _EXPONENT = single(
-    Primitive("exponent", lambda name, xs: Signature((xs[0].wide,), int64, int64), _exponent_of, cost=6)
+    ScalarOp("exponent", lambda name, xs: Signature((xs[0].wide,), int64, int64), _exponent_of, cost=6)
 )
 
 

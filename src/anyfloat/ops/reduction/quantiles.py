@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from anyfloat.core import faults
 from anyfloat.core.arguments import check_choice
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import float32, float64, int64, promote
@@ -21,7 +22,6 @@ from anyfloat.ops.operands import listed_numbers, real_tensor
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.basic import Axes, checked_axes
 from anyfloat.ops.reduction.variance import count_nonzero
-from anyfloat.ops.results import evaluate
 from anyfloat.ops.sorting.interpolation import in_double, lerp
 from anyfloat.ops.sorting.sort import sort
 

@@ -9,7 +9,7 @@ from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.element_functions import element_function
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast, leaf, step, stored_as
-from anyfloat.core.operations import Derivative, Kind, Operation
+from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AxisError
 from anyfloat.formats import BlockFormat, Format, FormatLike, int64, promote
@@ -32,7 +32,7 @@ __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 
 @dataclass(frozen=True, eq=False)
-class _InclusiveScan(Operation):
+class _InclusiveScan(KernelPrimitive):
     """An inclusive scan, which gives a reduction's result for each prefix of one axis."""
 
     name: str
@@ -79,10 +79,10 @@ def _scan(
     operand = precision.blocked(x, axis)
     if operand is not x and format is None:
         precision = precision._replace(result=promote([x.dtype], [float]))
-    operation = _inclusive_scan(op, kind, axis, precision)
+    primitive = _inclusive_scan(op, kind, axis, precision)
     if not include_initial and not isinstance(format, BlockFormat):
-        return compute(operation, (operand,), out)
-    result = apply(operation, (operand,))
+        return compute(primitive, (operand,), out)
+    result = apply(primitive, (operand,))
     if include_initial:
         first = full(resized(x.shape, axis, 1), int(kind is _Product), result.dtype, device=x.device)
         result = join(op, [first, result], axis)
@@ -170,7 +170,7 @@ def cumprod(
 
 
 @dataclass(frozen=True)
-class _SegmentedCumsum(Operation):
+class _SegmentedCumsum(KernelPrimitive):
     wide: Format
     name = "segments"
 

@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from anyfloat.core.apply import as_tensor
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import (
@@ -24,7 +25,6 @@ from anyfloat.ops.reduction.basic import Axes
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.ops.reduction.norms import inner_op
 from anyfloat.ops.reduction.variance import integer_gap
-from anyfloat.ops.results import evaluate
 
 _log1p = inner_op("log1p", elementary.log1p, cost=30)
 
@@ -47,8 +47,8 @@ def _normalized(x: Tensor, over: RowAxes, format: Format, keepdims: bool = True)
         logarithm = _log1p(fold(Excess(wide), is_largest, where(is_largest, 0, exp(shifted))))
         return astype(shifted - logarithm if over.op == "log_softmax" else largest + logarithm, format)
 
-    return over.finish(
-        over.evaluate(normalized, x, key=format), x, partial(_normalized_gradient, over), keepdims
+    return over.differentiable(
+        lambda x: over.evaluate(normalized, x, key=format), x, partial(_normalized_gradient, over), keepdims
     )
 
 

@@ -7,8 +7,9 @@ from numbers import Real
 
 from anyfloat import ir
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.expressions import Expression, Leaf, Primitive, Signature, cast, leaf, step
-from anyfloat.core.operations import Derivative, Kind
+from anyfloat.core.expressions import Expression, Leaf, ScalarOp, Signature, cast, leaf, step
+from anyfloat.core.formulas import evaluate
+from anyfloat.core.primitives import Derivative, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import (
@@ -35,10 +36,9 @@ from anyfloat.ops.reduction import product_gradients
 from anyfloat.ops.reduction.basic import Axes, _Parts, _Reduce, _reduce, _Sum
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.ops.reduction.norms import difference, inner_op, real_format, scaled_down, scaled_up, unit_of
-from anyfloat.ops.results import evaluate
 
-_FRACTION = Primitive("fraction", rules.inexact, lambda x: from_parts(ScaledProduct.split(x)[:-1]), cost=6)
-_EXPONENT = Primitive(
+_FRACTION = ScalarOp("fraction", rules.inexact, lambda x: from_parts(ScaledProduct.split(x)[:-1]), cost=6)
+_EXPONENT = ScalarOp(
     "exponent", lambda name, xs: Signature((xs[0].wide,), int64, int64), lambda x: ScaledProduct.split(x)[-1]
 )
 
@@ -145,9 +145,9 @@ def _var_or_std(x: Tensor, over: RowAxes, dof: float, format: Format, keepdims: 
         imag = of_part(x.imag, first.imag)
         return astype(_hypot(real, imag) if over.op == "std" else real + imag, format)
 
-    first = x.detach()[tuple(slice(1 if n in over.axes else None) for n in range(x.ndim))]
-    return over.finish(
-        over.evaluate(statistic, x, first, key=(dof, format)),
+    first = tuple(slice(1 if n in over.axes else None) for n in range(x.ndim))
+    return over.differentiable(
+        lambda x: over.evaluate(statistic, x, x[first], key=(dof, format)),
         x,
         partial(_var_or_std_vjp, over, dof),
         keepdims,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import arithmetic_format, float64, promote, real_part, widest_arithmetic
@@ -14,7 +15,6 @@ from anyfloat.ops.interop.host import operand
 from anyfloat.ops.manipulation.views import as_axis, moveaxis
 from anyfloat.ops.operands import beside, float_result, real_tensor
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.ops.results import evaluate
 from anyfloat.ops.sorting.searching import searchsorted
 
 

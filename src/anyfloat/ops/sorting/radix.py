@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from anyfloat.core.apply import run
 from anyfloat.core.copies import raw_format
+from anyfloat.core.dispatch import run
 from anyfloat.core.elementwise import mapped
-from anyfloat.core.expressions import Primitive, Signature, cast
-from anyfloat.core.operations import Kind, Operation
+from anyfloat.core.expressions import ScalarOp, Signature, cast
+from anyfloat.core.primitives import KernelPrimitive, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, Format, IntegerFormat, arithmetic_format, int64, promote
 from anyfloat.ir import Value
@@ -27,7 +27,7 @@ def _key_format(bits: int, device: Device) -> Format:
 
 
 @cache
-def _key_conversion(format: Format, result: Format, flips: bool, way: str) -> Primitive:
+def _key_conversion(format: Format, result: Format, flips: bool, way: str) -> ScalarOp:
     """The primitive that converts from codes to "keys" or "ties", or from keys back to "codes"."""
     wide = IntegerFormat(arithmetic_format(raw_format(format)).bits, signed=False)
 
@@ -40,11 +40,11 @@ def _key_conversion(format: Format, result: Format, flips: bool, way: str) -> Pr
         key = keys.key_of(format, x)
         return turned(keys.tied(format, key) if way == "ties" else key)
 
-    return Primitive(f"sort_{way}", lambda *_: Signature((wide,), result, wide), convert, cost=8)
+    return ScalarOp(f"sort_{way}", lambda *_: Signature((wide,), result, wide), convert, cost=8)
 
 
 @dataclass(frozen=True, eq=False)
-class _Sort(Operation):
+class _Sort(KernelPrimitive):
     """A sort, which makes rows of keys and sorts them. With `key_bits`, the elements are their own keys."""
 
     axis: int

@@ -7,6 +7,7 @@ import numpy as np
 
 from anyfloat.core.apply import as_operand, as_tensor
 from anyfloat.core.arguments import check_choice
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import ComplexFormat, arithmetic_format, catalogue, int64, promote, real_part
@@ -19,7 +20,6 @@ from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.manipulation.concat_split import join
 from anyfloat.ops.manipulation.views import reshape
-from anyfloat.ops.results import evaluate
 from anyfloat.ops.sorting.sort import sort
 
 #: Up to so many values or members, comparing each with each is quicker than sorting.

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from anyfloat.core import tape
 from anyfloat.core.arguments import as_integer, check_choice
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import uint8
@@ -11,7 +12,6 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import isnan
 from anyfloat.ops.indexing import gather_scatter
 from anyfloat.ops.manipulation.views import along, with_axis
-from anyfloat.ops.results import evaluate
 from anyfloat.ops.sorting.radix import order_of_keys, sorted_order, sorted_values
 
 __all__ = ["argsort", "sort", "top_k"]

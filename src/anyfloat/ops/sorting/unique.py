@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from anyfloat.core.apply import as_tensor
+from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import catalogue, int64
 from anyfloat.ops import creation
@@ -12,7 +13,6 @@ from anyfloat.ops.indexing.advanced import nonzero_indices
 from anyfloat.ops.manipulation.concat_split import join
 from anyfloat.ops.manipulation.views import reshape
 from anyfloat.ops.reduction.scans import cumsum
-from anyfloat.ops.results import evaluate
 from anyfloat.ops.sorting.sort import argsort, sort
 
 

@@ -14,7 +14,7 @@ from anyfloat.formats import Format
 from anyfloat.models import LanguageModel
 from anyfloat.sweep.language.request import name_of
 from anyfloat.sweep.report import WIDTH, bytes_text, count_text, finite, table
-from anyfloat.sweep.trees import mapped
+from anyfloat.transforms.pytree import map_leaves
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class ModelReport:
             "formats": self.mix.model.formats,
         }
         parts = {"rows": rows, "layers": [each._asdict() for each in self.layers], "mix": mix}
-        data: dict[str, Any] = mapped(_plain, {"title": self.title} | vars(self) | parts)
+        data: dict[str, Any] = map_leaves(_plain, {"title": self.title} | vars(self) | parts)
         return data
 
     def __repr__(self) -> str:

@@ -8,6 +8,7 @@ from operator import call
 from typing import Any
 
 from anyfloat.core import capture, tape
+from anyfloat.core.apply import observing
 from anyfloat.core.tensor import Tensor
 from anyfloat.graph.graph import Graph, Value
 from anyfloat.ops.precision import autocast, loss_scale
@@ -37,7 +38,7 @@ def listener_for(recorder: Recorder) -> Listener:
         return recorder.launched
 
     def both(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
-        with capture.recording(None):
+        with capture.recording(None), observing(None):
             outer(plan, views, scalars)
         recorder.launched(plan, views, scalars)
 

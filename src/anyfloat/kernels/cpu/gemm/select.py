@@ -16,9 +16,8 @@ from anyfloat.kernels.cpu.tile_shapes import memory_cycles
 from anyfloat.kernels.factors import type_after
 from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, AxisGroups, Matrices, elements_of
 from anyfloat.kernels.merging import Dimensions
-from anyfloat.kernels.methods import Method
 from anyfloat.kernels.problems import Contraction, Operand
-from anyfloat.kernels.schedule import Schedule, ceiling, round_up
+from anyfloat.kernels.schedule import Method, Schedule, ceiling, round_up
 from anyfloat.kernels.terms import as_reduction
 from anyfloat.layout import Layout
 

@@ -8,9 +8,8 @@ from anyfloat.ir import Target
 from anyfloat.kernels.cpu.gemm.gett import Gett, arrangements
 from anyfloat.kernels.cpu.reduce import schedule_reduction
 from anyfloat.kernels.matrices import AxisGroups, elements_of
-from anyfloat.kernels.methods import Method
 from anyfloat.kernels.problems import Contraction, Operand, Reduction
-from anyfloat.kernels.schedule import Schedule
+from anyfloat.kernels.schedule import Method, Schedule
 from anyfloat.layout import Axis, split
 
 #: Split-K is tried for up to so many outputs, and gives each segment at least so many terms of each.

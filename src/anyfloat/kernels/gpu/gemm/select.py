@@ -14,9 +14,8 @@ from anyfloat.kernels.gpu.gemm.simt import schedule_simt
 from anyfloat.kernels.gpu.gemm.vendor import plain_product, rounded_first
 from anyfloat.kernels.gpu.reduce import schedule_reduction
 from anyfloat.kernels.matrices import COLUMN, DEPTH, AxisGroups, Matrices
-from anyfloat.kernels.methods import Method
 from anyfloat.kernels.problems import Contraction
-from anyfloat.kernels.schedule import Offer, Schedule, round_up
+from anyfloat.kernels.schedule import Method, Offer, Schedule, round_up
 from anyfloat.kernels.terms import as_reduction
 
 #: What finding a folded place adds to the time of a product.

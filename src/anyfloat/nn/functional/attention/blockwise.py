@@ -9,7 +9,8 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from anyfloat.core import tape
-from anyfloat.core.derivatives import record
+from anyfloat.core.apply import apply
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor, allocate, owning
 from anyfloat.formats import Format
 from anyfloat.layout import Shape
@@ -153,26 +154,27 @@ class Attention(NamedTuple):
         return self.weighted_values(kept, operands[2], format), kept
 
     def forward(self, format: Format, *operands: Tensor) -> Tensor:
-        plain = [each.detach() for each in operands]
-        query = plain[0]
-        value = plain[2]
+        return apply(Composite(OP, partial(self._rule, format)), operands)
+
+    def _rule(self, format: Format, wanted: Wanted, *operands: Tensor) -> tuple[Tensor, Vjp]:
+        query = operands[0]
+        value = operands[2]
         result = laid_out_like(query, (*self.shape[:-1], value.shape[-1]), format)
         rows = scores.blocks_of(self.shape, self.offset, scores.BLOCK)
-        stats = [self.stats(plain, row) for row in rows]
+        stats = [self.stats(operands, row) for row in rows]
         for row, row_stats in zip(rows, stats, strict=True):
             target = self.part(result, "qv", row[0])
             dtype, out = (format, target) if len(row) == 1 else (self.wide, None)
             parts = (
                 self.weighted_values(
-                    self.weights(plain, block, row_stats)[1], self.part(value, "kv", block), dtype, out
+                    self.weights(operands, block, row_stats)[1], self.part(value, "kv", block), dtype, out
                 )
                 for block in row
             )
             accumulator = reduce(iadd, parts)
             if out is None:
                 copy_into(target, accumulator)
-        wanted = [tape.record_of(OP, each) is not None for each in operands]
-        return record(OP, result, operands, self.backward, (rows, stats, wanted, *operands))
+        return result, Vjp(self.backward, (rows, stats, wanted, *operands))
 
     def backward(
         self,

@@ -1,22 +1,18 @@
 """Rotary position embedding (RoPE)."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
-from anyfloat.core import tape
-from anyfloat.core.apply import as_tensor, run
-from anyfloat.core.derivatives import record
-from anyfloat.core.elementwise import Fused, fused
-from anyfloat.core.expressions import leaf, stored_as
-from anyfloat.core.symbols import Trace
+from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.dispatch import run
+from anyfloat.core.formulas import evaluate, traced_once
+from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
-from anyfloat.formats import Format, promote, widest_arithmetic
+from anyfloat.formats import promote, widest_arithmetic
 from anyfloat.nn.functional.attention.blockwise import laid_out_like
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.manipulation.concat_split import copy_into
-from anyfloat.ops.results import evaluate
 
 _OP = "rotary_embedding"
 
@@ -58,28 +54,33 @@ def _pairs(x: Tensor, count: int, interleaved: bool) -> tuple[Tensor, Tensor]:
     return x[..., :count], x[..., count : 2 * count]
 
 
-@lru_cache(maxsize=256)
-def _rotation(format: Format, cos: Format, sin: Format, direction: int) -> Fused:
-    """The fused rotation, whose operands are each pair's two features, its cosine and its sine."""
-    trace = Trace([None] * 4)
-    wide = widest_arithmetic([format, cos, sin])
-    first, second, c, s = (
-        astype(trace.symbol(leaf(*each)), wide) for each in enumerate((format, format, cos, sin))
-    )
+def _rotation(
+    first: Tensor, second: Tensor, cos: Tensor, sin: Tensor, direction: int
+) -> tuple[Tensor, Tensor]:
+    """Rotate each pair of features."""
+    format = promote([first.dtype])
+    wide = widest_arithmetic([first.dtype, cos.dtype, sin.dtype])
+    x, y, c, s = (astype(each, wide) for each in (first, second, cos, sin))
     s = s if direction > 0 else -s
-    rotated = (first * c - second * s, second * c + first * s)
-    return fused(tuple(stored_as(trace.expression(each), promote([format])) for each in rotated))
+    return astype(x * c - y * s, format), astype(y * c + x * s, format)
 
 
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: int) -> Tensor:
+    return apply(_rotary, (x, cos, sin), interleaved, direction)
+
+
+@composite(_OP)
+def _rotary(
+    wanted: Wanted, x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: int
+) -> tuple[Tensor, Vjp]:
     count = cos.shape[-1]
-    plain = x.detach()
     result = laid_out_like(x, x.shape, promote([x.dtype]))
     if count and result.size:
-        operation = _rotation(x.dtype, cos.dtype, sin.dtype, direction)
-        run(operation, (*_pairs(plain, count, interleaved), cos, sin), _pairs(result, count, interleaved))
+        rotation = traced_once(_rotation, (x.dtype, x.dtype, cos.dtype, sin.dtype), (direction,))
+        operands = rotation.operands((*_pairs(x, count, interleaved), cos, sin))
+        run(rotation.primitive, operands, _pairs(result, count, interleaved))
     if 2 * count < x.shape[-1]:
-        copy_into(result[..., 2 * count :], plain[..., 2 * count :])
+        copy_into(result[..., 2 * count :], x[..., 2 * count :])
 
     def derivative(gradient: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None) -> Sequence[Tensor | None]:
         back = _rotated(gradient, cos, sin, interleaved, -direction)
@@ -92,5 +93,4 @@ def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: 
             evaluate(lambda g, h, a, b: (h * a - g * b) * direction, *pairs),
         )
 
-    are_learned = tape.record_of(_OP, cos) or tape.record_of(_OP, sin)
-    return record(_OP, result, (x, cos, sin), derivative, (cos, sin, x if are_learned else None))
+    return result, Vjp(derivative, (cos, sin, x if any(wanted[1:]) else None))

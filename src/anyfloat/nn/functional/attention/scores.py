@@ -9,8 +9,10 @@ from itertools import product
 from typing import NamedTuple
 
 from anyfloat.core import tape
-from anyfloat.core.derivatives import record
+from anyfloat.core.apply import apply
 from anyfloat.core.expressions import Signature
+from anyfloat.core.formulas import evaluate
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.formats import Format
 from anyfloat.formats.catalogue import int32, uint32, uint64
@@ -26,7 +28,6 @@ from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.ops.reduction.norms import inner_op
-from anyfloat.ops.results import evaluate
 
 OP = "scaled_dot_product_attention"
 #: The most scores in a block.
@@ -128,14 +129,17 @@ class Scoring(NamedTuple):
             grad_scores = score_gradient(weights, weights, gradient)
             return [grad_scores * self.scale, *[grad_scores] * len(masks)]
 
-        operands = self.operands(products, masks)
+        def rule(wanted: Wanted, products: Tensor, *masks: Tensor) -> tuple[Tensor, Vjp]:
+            result = _rows(products).evaluate(softmax, *self.operands(products, masks), key=self)
+            return result, Vjp(derivative, (products, *masks))
+
         if stats:
             return evaluate(
-                lambda row_max, sum_exp, *rest: share(self.scores(*rest), row_max, sum_exp), *stats, *operands
+                lambda row_max, sum_exp, *rest: share(self.scores(*rest), row_max, sum_exp),
+                *stats,
+                *self.operands(products, masks),
             )
-        result = _rows(products).evaluate(softmax, *operands, key=self)
-        result._record = None
-        return record(OP, result, (products, *masks), derivative, (products, *masks))
+        return apply(Composite(OP, rule), (products, *masks))
 
     def stats(self, products: Tensor, masks: Sequence[Tensor], earlier: SoftmaxStats | None) -> SoftmaxStats:
         """One step of the online softmax: the statistics over this block and the earlier ones of its rows."""

@@ -11,7 +11,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from anyfloat.core import capture, derivatives, tape
+from anyfloat.core import capture
+from anyfloat.core.apply import apply
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, catalogue, widest_arithmetic
 from anyfloat.nn.functional.conv.windows import Window, Windows, bordered, window_view, windows_of
@@ -76,15 +78,20 @@ class Correlation(NamedTuple):
     groups: int
 
     def response(self, x: Tensor, weight: Tensor, format: Format, bias: Tensor | None = None) -> Tensor:
+        return apply(Composite(self.op, self._response), (x, weight, bias), format)
+
+    def _response(
+        self, wanted: Wanted, x: Tensor, weight: Tensor, bias: Tensor | None, format: Format
+    ) -> tuple[Tensor, Vjp]:
         shape = (x.shape[0], weight.shape[0], *[each.positions for each in self.windows])
         result = empty(shape, format, device=x.device)
-        with tape.recording(False), autocast.choosing(None):
+        with autocast.choosing(None):
             self._multiply(
                 "ngc{0}{1},goc{1}->ngo{0}", self._windows_of(x), self.windows, weight, bias, result
             )
-        return self._recorded(
-            result,
-            (x, weight, bias),
+        return result, _vjp(
+            wanted,
+            (x, weight),
             lambda gradient, weight: self.signal(gradient, weight, _wide(gradient, weight)),
             lambda gradient, x: self.weight(x, gradient),
         )
@@ -94,6 +101,11 @@ class Correlation(NamedTuple):
 
         It goes phase by phase, so that no zero is put between the elements of `y`.
         """
+        return apply(Composite(self.op, self._signal), (y, weight, bias), format)
+
+    def _signal(
+        self, wanted: Wanted, y: Tensor, weight: Tensor, bias: Tensor | None, format: Format
+    ) -> tuple[Tensor, Vjp]:
         shape = (y.shape[0], weight.shape[1] * self.groups, *[each.length for each in self.windows])
         result = empty(shape, format, device=y.device)
         phases = [_phases(each) for each in self.windows]
@@ -102,7 +114,7 @@ class Correlation(NamedTuple):
             (max([0, *(each.before for each in axis)]), max([0, *(each.after for each in axis)]))
             for axis in reached
         ]
-        with tape.recording(False), autocast.choosing(None):
+        with autocast.choosing(None):
             padded = bordered(y, widths, channels_last=self._suits_channels_last(y))
             if list(map(len, reached)) != list(map(len, phases)):
                 result[...] = 0 if bias is None else reshape(bias, (-1, *[1] * len(phases)))
@@ -122,24 +134,27 @@ class Correlation(NamedTuple):
                         bias,
                         result[(..., *elements)],
                     )
-        return self._recorded(
-            result,
-            (y, weight, bias),
+        return result, _vjp(
+            wanted,
+            (y, weight),
             lambda gradient, weight: self.response(gradient, weight, _wide(gradient, weight)),
             lambda gradient, y: self.weight(gradient, y),
         )
 
     def weight(self, x: Tensor, y: Tensor) -> Tensor:
-        with tape.recording(False), autocast.choosing(None):
+        return apply(Composite(self.op, self._weight), (x, y, None))
+
+    def _weight(self, wanted: Wanted, x: Tensor, y: Tensor, _: None) -> tuple[Tensor, Vjp]:
+        with autocast.choosing(None):
             spec = self._spec("ngc{0}{1},ngo{0}->go{1}c")
-            factors = self._grouped(self._windows_of(x), 1), self._grouped(y.detach(), 1)
+            factors = self._grouped(self._windows_of(x), 1), self._grouped(y, 1)
             grouped = einsum(spec, *factors, dtype=_wide(x, y))
             if (is_inside := _inside(self.windows, x.device)) is not None:
                 repair(self._masked(spec), (*factors, is_inside), grouped)
             result = moveaxis(reshape(grouped, (y.shape[1], *grouped.shape[2:])), -1, 1)
-        return self._recorded(
-            result,
-            (x, y, None),
+        return result, _vjp(
+            wanted,
+            (x, y),
             lambda gradient, y: self.signal(y, gradient, _wide(gradient, y)),
             lambda gradient, x: self.response(x, gradient, _wide(gradient, x)),
         )
@@ -169,7 +184,7 @@ class Correlation(NamedTuple):
         self, pattern: str, view: Tensor, windows: Windows, weight: Tensor, bias: Tensor | None, out: Tensor
     ) -> None:
         spec = self._spec(pattern)
-        factors = self._grouped(view, 1), self._grouped(weight.detach(), 0)
+        factors = self._grouped(view, 1), self._grouped(weight, 0)
         addend = None if bias is None else reshape(bias, (self.groups, -1, *[1] * len(self.windows)))
         out = self._grouped(out, 1)
         einsum(spec, *factors, dtype=out.dtype, beta=int(bias is not None), addend=addend, out=out)
@@ -178,24 +193,20 @@ class Correlation(NamedTuple):
             witness = witness_of(weight) if weight.size < out.size else None
             repair(self._masked(spec), (*factors, is_inside), out, addend=addend, witness=witness)
 
-    def _recorded(
-        self, result: Tensor, operands: tuple[Tensor, Tensor, Tensor | None], *vjps: _VJP
-    ) -> Tensor:
-        """Put a product on the tape.
 
-        Each factor's VJP takes the gradient and the other factor, which is kept only if it is needed.
-        """
-        wanted = [tape.record_of(self.op, each) is not None for each in operands]
-        axes = (0, *range(2, result.ndim))
+def _vjp(wanted: Wanted, factors: tuple[Tensor, Tensor], *vjps: _VJP) -> Vjp:
+    """The VJP of a product and a bias.
 
-        def derivative(gradient: Tensor, *others: Tensor | None) -> list[Tensor | None]:
-            return [
-                *(
-                    None if other is None else vjp(gradient, conjugated(other))
-                    for vjp, other in zip(vjps, others, strict=True)
-                ),
-                reductions.sum(gradient, axes) if wanted[2] else None,
-            ]
+    Each factor's takes the gradient and the other factor, which is kept only if it is needed.
+    """
 
-        saved = [operands[1 - n] if wanted[n] else None for n in range(2)]
-        return derivatives.record(self.op, result, operands, derivative, saved)
+    def derivative(gradient: Tensor, *others: Tensor | None) -> list[Tensor | None]:
+        return [
+            *(
+                None if other is None else vjp(gradient, conjugated(other))
+                for vjp, other in zip(vjps, others, strict=True)
+            ),
+            reductions.sum(gradient, (0, *range(2, gradient.ndim))) if wanted[2] else None,
+        ]
+
+    return Vjp(derivative, [factors[1 - n] if wanted[n] else None for n in range(2)])

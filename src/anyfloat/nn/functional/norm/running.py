@@ -114,8 +114,8 @@ def running_norm(
     spatial_axes = tuple(range(2, x.ndim))
     groups = groups_of(op, x, (0, *spatial_axes) if is_batch else spatial_axes, eps, weight, bias)
     if not training:
-        scale = formula(_scale_of_variance, (variance,), eps, groups.format)
-        return formula(_by_running, (x, mean, scale, weight, bias), groups.format)
+        scale = formula(_scale_of_variance, (variance,), eps, groups.format, name="rsqrt")
+        return formula(_by_running, (x, mean, scale, weight, bias), groups.format, name=op)
     if groups.size == 1:
         raise ShapeError(
             f"{op}: training needs more than one value in each channel, got shape {x.shape}; use "

@@ -8,7 +8,9 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-from anyfloat.core import derivatives, tape
+from anyfloat.core import tape
+from anyfloat.core.apply import apply
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, arithmetic_format
 from anyfloat.nn.functional.formulas import float_format, formula, widened
@@ -118,19 +120,25 @@ def standardized(
 
     It is one kernel, unless the moments are to be kept for backward.
     """
-    op = groups.over.op
-    wanted = [tape.record_of(op, each) is not None for each in (x, weight, bias)]
+    return apply(Composite(groups.over.op, _standardize), (x, weight, bias), groups, moments)
+
+
+def _standardize(
+    wanted: Wanted,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    groups: Groups,
+    moments: Moments | None,
+) -> tuple[Tensor, Vjp | None]:
     if moments is None:
         first = first_of(groups, x)
         if not any(wanted):
-            return groups.run(_fused_forward, x, first, weight, bias)
+            return groups.run(_fused_forward, x, first, weight, bias), None
         offset = None if first is None else groups.run(Groups.offset, x, first)
         moments = Moments(first, offset, groups.run(Groups.scale, x, first, offset))
-    with tape.recording(False):
-        result = formula(_applied, (x, *moments, weight, bias), groups)
-    return derivatives.record(
-        op, result, (x, weight, bias), partial(_gradients, groups, wanted), (x, weight, *moments)
-    )
+    result = formula(_applied, (x, *moments, weight, bias), groups)
+    return result, Vjp(partial(_gradients, groups, wanted), (x, weight, *moments))
 
 
 def _weight_vjp(
@@ -172,7 +180,7 @@ def _input_vjp_from_sums(
 
 
 def _gradients(
-    groups: Groups, wanted: list[bool], gradient: Tensor, x: Tensor, weight: Tensor | None, *moments: Any
+    groups: Groups, wanted: Wanted, gradient: Tensor, x: Tensor, weight: Tensor | None, *moments: Any
 ) -> list[Tensor | None]:
     """The VJP of `standardized`. The tape sums what is larger than its tensor."""
     if any(tape.record_of(groups.over.op, each) for each in (gradient, x, weight)):

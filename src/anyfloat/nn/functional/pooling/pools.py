@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyfloat.core import derivatives, tape
-from anyfloat.core.apply import run
+from anyfloat.core.apply import apply, apply_many
+from anyfloat.core.dispatch import run
+from anyfloat.core.formulas import evaluate
+from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import Format, arithmetic_format, catalogue, int64, promote, real_part
@@ -26,7 +28,6 @@ from anyfloat.ops.manipulation.views import reshape
 from anyfloat.ops.precision.options import Precision
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.multipass import RowAxes
-from anyfloat.ops.results import evaluate
 from anyfloat.runtime.devices import Device
 
 
@@ -108,21 +109,26 @@ class Pool(NamedTuple):
     def extreme(self, x: Tensor, *, largest: bool, with_indices: bool) -> tuple[Tensor, Tensor | None]:
         if x.dtype.kind not in "fiu":
             raise OperandError(f"{self.op}: needs real numbers, got {x.dtype}; use astype")
-        view = windows_of(x, self.windows, _padding_value(arithmetic_format(x.dtype), largest=largest))
-        name = "max" if largest else "min"
-        result = self._reduced(name, view, promote([x.dtype]))
-        if not with_indices and not tape.record_of(self.op, x):
-            return result, None
-        winners = self._reduced(f"arg{name}", view, catalogue.int32)
-        if any(each.before for each in self.windows):  # The border must not win a tie.
-            winners = winners.clip(_first_taps(self.windows, x.device))
-        derivatives.record(
-            self.op, result, (x,), lambda gradient, winners: (self._spread(gradient, winners),), (winners,)
-        )
+        result, *winners = apply_many(Composite(self.op, self._extreme), (x,), largest, with_indices)
         if not with_indices:
             return result, None
         starts, taps = _offsets(self.windows, x.device)
-        return result, starts + gather_scatter.gather(self.op, taps, [winners])
+        return result, starts + gather_scatter.gather(self.op, taps, winners)
+
+    def _extreme(
+        self, wanted: Wanted, x: Tensor, largest: bool, with_indices: bool
+    ) -> tuple[list[Tensor], list[Vjp | None]]:
+        """Give the extremes, and the tap that each came from if that is needed."""
+        view = windows_of(x, self.windows, _padding_value(arithmetic_format(x.dtype), largest=largest))
+        name = "max" if largest else "min"
+        result = self._reduced(name, view, promote([x.dtype]))
+        if not with_indices and not any(wanted):
+            return [result], [None]
+        winners = self._reduced(f"arg{name}", view, catalogue.int32)
+        if any(each.before for each in self.windows):  # The border must not win a tie.
+            winners = winners.clip(_first_taps(self.windows, x.device))
+        vjp = Vjp(lambda gradient, winners: (self._spread(gradient, winners),), (winners,))
+        return [result, winners], [vjp, None]
 
     def _reduced(self, name: str, view: Tensor, format: Format) -> Tensor:
         axes = self._tap_axes(view)
@@ -131,6 +137,11 @@ class Pool(NamedTuple):
         return result
 
     def average(self, x: Tensor, *, counts_borders: bool, divisor: int | None) -> Tensor:
+        return apply(Composite(self.op, self._average), (x,), counts_borders, divisor)
+
+    def _average(
+        self, wanted: Wanted, x: Tensor, counts_borders: bool, divisor: int | None
+    ) -> tuple[Tensor, Vjp]:
         format = promote([x.dtype], [float])
         view = windows_of(x, self.windows)
         axes = self._tap_axes(view)
@@ -140,19 +151,20 @@ class Pool(NamedTuple):
             result = reductions.mean(view, axes, format)
         else:
             result = astype(reductions.sum(view, axes, wide) / divisors, format, copy=False)
-        return derivatives.record(
-            self.op, result, (x,), lambda gradient: (self._spread(gradient / divisors, None),)
-        )
+        return result, Vjp(lambda gradient: (self._spread(gradient / divisors, None),))
 
-    def _collect(self, x: Tensor, winners: Tensor | None) -> Tensor:
+    def _collect(self, wanted: Wanted, x: Tensor, winners: Tensor | None) -> tuple[Tensor, Vjp]:
         """From each window, the sum or the winner's element. It is the transpose of `_spread`."""
         view = windows_of(x, self.windows)
         chosen = [] if winners is None else [winners[(..., *[None] * len(self.windows))]]
         result = self._sum_taps(view, _tap_numbers(self.windows, x.device), *chosen)
-        return derivatives.record(self.op, result, (x,), lambda gradient: (self._spread(gradient, winners),))
+        return result, Vjp(lambda gradient: (self._spread(gradient, winners),))
 
     def _spread(self, y: Tensor, winners: Tensor | None) -> Tensor:
         """For each element of the input, the sum of `y` over the windows that hold it, or that it won."""
+        return apply(Composite(self.op, self._spread_rule), (y,), winners)
+
+    def _spread_rule(self, wanted: Wanted, y: Tensor, winners: Tensor | None) -> tuple[Tensor, Vjp]:
         lead = y.shape[: -len(self.windows)]
         windows = self.windows
         cells = [-(-(each.before + each.length) // each.stride) for each in windows]
@@ -183,7 +195,7 @@ class Pool(NamedTuple):
             summed, (*lead, *[count * each.stride for each, count in zip(windows, cells, strict=True)])
         )
         result = whole[(..., *[slice(each.before, each.before + each.length) for each in windows])]
-        return derivatives.record(self.op, result, (y,), lambda gradient: (self._collect(gradient, winners),))
+        return result, Vjp(lambda gradient: (apply(Composite(self.op, self._collect), (gradient,), winners),))
 
     def _sum_taps(self, view: Tensor, *numbers: Tensor) -> Tensor:
         axes = self._tap_axes(view)

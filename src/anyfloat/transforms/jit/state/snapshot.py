@@ -6,7 +6,7 @@ from operator import attrgetter, call, is_, is_not
 from types import MethodType
 from typing import Any
 
-from anyfloat.core.arrays import Array
+from anyfloat.core.foreign import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.transforms.jit.keys import PLAIN, plain_key
 

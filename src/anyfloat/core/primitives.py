@@ -1,4 +1,8 @@
-"""What `apply` asks of an op."""
+"""Primitives: what `apply` runs, records on the tape and puts into a graph. Every other op is made of them.
+
+There are three kinds. A `KernelPrimitive` states problems for the schedules. A `View` computes nothing. A
+`Composite` is written with other primitives, and has a derivative and a name of its own.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -17,21 +21,67 @@ Kind: TypeAlias = Spec | type
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
-class Derivative(NamedTuple):
-    """`function(gradient, *needed operands)` gives a gradient, or None, for each operand.
+#: For each operand, whether a gradient flows to it.
+Wanted: TypeAlias = Sequence[bool]
 
-    A gradient may still have a broadcast shape and any inexact format.
+
+class Vjp(NamedTuple):
+    """A vector-Jacobian product: `function(gradient, *saved)` gives a gradient, or None, for each operand.
+
+    A gradient may still have a broadcast shape and any inexact format. A saved tensor keeps its own record,
+    so a function that is written with ops has derivatives too. `backward` raises if one has changed meanwhile.
     """
+
+    function: Callable[..., Sequence[Tensor | None]]
+    saved: Sequence[Any] = ()
+
+
+class Derivative(NamedTuple):
+    """The VJP of all calls on operands of the same kinds. It saves the operands that `needs` numbers."""
 
     needs: tuple[int, ...]
     function: Callable[..., Sequence[Tensor | None]]
 
 
-class Operation(ABC):
-    """An op with its options. It is part of a plan's key, so equal ones should compare equal."""
-
-    #: What errors call it.
+class Primitive:
+    __slots__ = ()
+    #: What errors and graphs call it.
     name: str
+    is_kernel = False
+
+
+class View(Primitive):
+    """Its options are the view's spec and fields, and an option for `vjp(gradient, option)`."""
+
+    __slots__ = ("name", "vjp")
+
+    def __init__(self, name: str, vjp: Callable[[Tensor, Any], Tensor]) -> None:
+        self.name = name
+        self.vjp = vjp
+
+
+class Composite(Primitive):
+    """`rule(wanted, *operands, *options)` gives the result and its `Vjp`, or None if no gradient is wanted.
+
+    No gradient flows through the operands inside the rule. Several results have one VJP, which takes a list
+    of their gradients with None for those that have none; or they have a list of VJPs, one for each.
+    """
+
+    __slots__ = ("name", "rule")
+
+    def __init__(self, name: str, rule: Callable[..., tuple[Any, Any]]) -> None:
+        self.name = name
+        self.rule = rule
+
+
+def composite(name: str) -> Callable[[Callable[..., tuple[Any, Any]]], Composite]:
+    return lambda rule: Composite(name, rule)
+
+
+class KernelPrimitive(Primitive, ABC):
+    """It holds its own options. It is part of a plan's key, so equal ones should compare equal."""
+
+    is_kernel = True
     #: Whether each element of a result depends only on the operands' elements in the same place.
     is_elementwise = False
 

@@ -14,6 +14,7 @@ from benchmarks.results import GROWTH_HEADING, HEADING, MEMORY_HEADING, row
 GROUPS = {
     **dict.fromkeys(("matmul", "matvec", "elementwise", "total"), "cases"),
     **dict.fromkeys(("ops", "fused"), "ops"),
+    "jit": "jit",
     "sizes": "sizes",
     **dict.fromkeys(("contraction", "permutation", "choice"), "contractions"),
     **dict.fromkeys(("training", "memory"), "training"),

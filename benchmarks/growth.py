@@ -33,13 +33,18 @@ def optimizer_groups(count):
     return lambda: af.optim.AdamW([{"params": [each]} for each in weights]).step()
 
 
+def _captured_and_replayed(function, argument):
+    step = af.jit(function)
+    return step(argument), step(argument)
+
+
 def jitted_ops(count):
-    return lambda: af.jit(lambda x: sum([x * number for number in range(count // 2)]))(af.ones(16))
+    return lambda: _captured_and_replayed(lambda x: sum([x * n for n in range(count // 2)]), af.ones(16))
 
 
 def jitted_arguments(count):
     arguments = [af.ones(16) for _ in range(count)]
-    return lambda: af.jit(lambda given: [x + 1 for x in given])(arguments)
+    return lambda: _captured_and_replayed(lambda given: [x + 1 for x in given], arguments)
 
 
 def _tokens_of_a_file(size, count):

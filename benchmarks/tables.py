@@ -232,6 +232,7 @@ TABLES = {
     "total": lambda results: _pivot(results, "Case", CASE, FORMAT),
     "ops": by_case,
     "fused": by_case,
+    "jit": listing,
     "sizes": sizes,
     "contraction": contraction,
     "permutation": permutation,

@@ -38,6 +38,19 @@ def test_strided_batched_products_are_taken(format, gpu):
     assert out[2:43].T.tolist() == (x[0] @ y[0].T).tolist() and not out[43:].any() and not out[:2].any()
 
 
+@pytest.mark.parametrize("format", ["float16", "float32"])
+def test_a_large_product_is_taken_with_a_bias_too(format, gpu):
+    generator = np.random.default_rng(4)
+    x, w, bias = (operand(generator, shape, format, gpu) for shape in ((2, 40, 70), (64, 70), (64,)))
+    layer = af.jit(lambda x: af.nn.functional.relu(af.nn.functional.linear(x, w, bias)) + 1)
+    exact = x.numpy().astype(float) @ w.numpy().astype(float).T + bias.numpy()
+    for _ in range(2):
+        before = counter("products").value
+        got = layer(x).numpy()
+        assert counter("products").value == before + 1
+        np.testing.assert_allclose(got, np.maximum(exact, 0) + 1, rtol=2 * np.finfo(format).eps)
+
+
 def test_all_others_use_our_kernels(gpu):
     generator = np.random.default_rng(1)
     x, half, small = (operand(generator, (40, 40), format, gpu) for format in ("float32", "float16", "e4m3"))

@@ -31,7 +31,7 @@ def test_layers_keep_their_identity():
         return F.scaled_dot_product_attention(x, x, x)
 
     convolution, norm, linear = nn.Conv2d(1, 4, 3, padding=1), nn.BatchNorm2d(4).eval(), nn.Linear(4, 4)
-    ops = [node.op for node in af.make_graph(function, af.ones((1, 1, 4, 4))).nodes]
+    ops = [node.op.lower() for node in af.make_graph(function, af.ones((1, 1, 4, 4))).nodes]
     assert [each for each in ops if each not in ("reshape", "rsqrt")] == [
         "conv2d",
         "batch_norm",

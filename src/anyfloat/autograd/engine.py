@@ -116,11 +116,11 @@ def gradients(
             parts = record.pass_back(sums.pop(record).value(is_private=overwrites))
             for parent, part in zip(record.parents, parts, strict=True):
                 if part is not None and parent in leads:
-                    total = sums.get(parent) or sums.setdefault(parent, _Sum(parent.spec))
-                    total.add(part, is_private=overwrites and part is parts[0])
+                    summed = sums.get(parent) or sums.setdefault(parent, _Sum(parent.spec))
+                    summed.add(part, is_private=overwrites and part is parts[0])
             if not retain:
                 record.free()
-        return {record: total.value() for record, total in sums.items() if record in sources}
+        return {record: summed.value() for record, summed in sums.items() if record in sources}
 
 
 def _conformed(gradient: Tensor, spec: Spec) -> Tensor:
@@ -172,8 +172,8 @@ def backward(x: Tensor, gradient: Tensor | None = None, *, retain_graph: bool = 
     ordered = history(root)
     with tape.recording(False), loss_scale.passing_back(ordered):
         sources = {record for record in ordered if not record.parents and not record.is_frozen}
-        for record, total in gradients(ordered, seed, sources, retain=retain_graph).items():
-            leaves.accumulate(record, total)
+        for record, summed in gradients(ordered, seed, sources, retain=retain_graph).items():
+            leaves.accumulate(record, summed)
         for hook in dict.fromkeys(record.after_backward for record in ordered):
             if hook:
                 hook()

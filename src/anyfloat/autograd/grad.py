@@ -88,8 +88,8 @@ def value_and_grad(
 
             def gradient(x: Tensor) -> Tensor:
                 format = loss_scale.gradient_format(x.dtype)
-                total = found.get(records[id(x)])
-                return zeros(x.shape, format, device=x.device) if total is None else astype(total, format)
+                summed = found.get(records[id(x)])
+                return zeros(x.shape, format, device=x.device) if summed is None else astype(summed, format)
 
             results = tuple(map_leaves(gradient, inputs[number]) for number in numbers)
         value = value if is_nested else value.detach()

@@ -26,29 +26,29 @@ def _tell_jit(leaf: Record, *, reads: bool, sets: bool) -> None:
         recorder.touches_gradient(leaf, reads=reads, sets=sets)
 
 
-def accumulate(leaf: Record, total: Tensor) -> None:
+def accumulate(leaf: Record, summed: Tensor) -> None:
     """From the second pass on, a narrow gradient has a wide twin, so that many small ones add up."""
     _tell_jit(leaf, reads=True, sets=True)
     tape.remember(leaf, "gradient", "wide_gradient")
     format = loss_scale.gradient_format(leaf.spec.format)
     old = leaf.gradient
     if old is None:
-        leaf.gradient = astype(total, format)
+        leaf.gradient = astype(summed, format)
         return
     if leaf.wide_gradient and leaf.wide_gradient[1] == old._storages[0].version:
-        total = evaluate(_added_to_twin, total, leaf.wide_gradient[0], old)
+        summed = evaluate(_added_to_twin, summed, leaf.wide_gradient[0], old)
     else:
-        total = total + old
+        summed = summed + old
     if old.dtype.bits < format.bits:
-        old = leaf.gradient = astype(total, format)
+        old = leaf.gradient = astype(summed, format)
     else:
-        old[...] = total
-    leaf.wide_gradient = None if total.dtype is old.dtype else (total, old._storages[0].version)
+        old[...] = summed
+    leaf.wide_gradient = None if summed.dtype is old.dtype else (summed, old._storages[0].version)
 
 
-def _added_to_twin(total: Tensor, twin: Tensor, rounded: Tensor) -> Tensor:
+def _added_to_twin(summed: Tensor, twin: Tensor, rounded: Tensor) -> Tensor:
     """A twin that no longer rounds to the gradient was overruled by another library's write."""
-    return total + where(astype(twin, rounded.dtype) == rounded, twin, astype(rounded, twin.dtype))
+    return summed + where(astype(twin, rounded.dtype) == rounded, twin, astype(rounded, twin.dtype))
 
 
 def detach(x: Tensor) -> Tensor:

@@ -124,7 +124,7 @@ def _evaluated(primitive: View | Composite, operands: Sequence[Any], options: Se
     originals = dict(zip(map(id, plain), operands, strict=True))
 
     def tracked(vjp: Vjp) -> Vjp:
-        """What the rule saves of its operands are those that gradients flow through."""
+        """Put the operands themselves in the place of the aliases that the rule has saved."""
         return Vjp(vjp.function, [originals.get(id(each), each) for each in vjp.saved]) if vjp.saved else vjp
 
     if isinstance(results, Tensor):
@@ -155,7 +155,7 @@ def as_operand(op: str, given: Any) -> Any:
 
 
 def as_tensor(op: str, given: Any) -> Tensor:
-    """For an op that has no meaning on a Python number."""
+    """Give a tensor, for an op that has no meaning on a Python number."""
     if isinstance(given, Tensor):
         return given
     if not isinstance(given, np.ndarray | np.generic):

@@ -29,7 +29,7 @@ from anyfloat.runtime.devices import CPU
 
 
 def from_numbers(array: Array) -> Tensor:
-    """Of an array that has just been made and is nobody else's.
+    """Make a tensor of an array that has just been made and is nobody else's.
 
     Under `jit`, each replay begins with its values.
     """
@@ -73,7 +73,8 @@ def to_numpy(x: Tensor) -> Array:
     It shares a CPU tensor's memory if the format has such a dtype and at least 8 bits.
     """
     capture.refuse_reading(x)
-    x, format = moved(x, CPU), x._spec.format
+    x = moved(x, CPU)
+    format = x._spec.format
     wanted = numpy_dtype(format)
     if wanted is None:
         return to_numpy(_converted(x, _smallest_exact(format)))
@@ -96,5 +97,6 @@ def _smallest_exact(format: Format) -> Format:
 
 def to_plain_numpy(x: Tensor) -> Array:
     """An array of the same values in a dtype that NumPy itself has and that Python's numbers match."""
-    x, wide = moved(x, CPU), arithmetic_format(x.dtype)
+    x = moved(x, CPU)
+    wide = arithmetic_format(x.dtype)
     return to_numpy(x if wide is x.dtype else _converted(x, wide))

@@ -54,9 +54,11 @@ def plan_for(primitive: KernelPrimitive, kinds: Sequence[Kind], outs: Sequence[S
 
 
 def make_plan(key: tuple[Any, ...], count: int) -> Plan:
-    primitive = key[0]
-    kinds = key[1 : count + 1]
-    outs = key[count + 2 :]
+    return plans.add(key, stated(key[0], key[1 : count + 1], key[count + 2 :]).compile())
+
+
+def stated(primitive: KernelPrimitive, kinds: Sequence[Kind], outs: Sequence[Spec]) -> Plan:
+    """Give a new plan that has its results and problems, and is not compiled yet."""
     inputs = [kind for kind in kinds if isinstance(kind, Spec)]
     if len(devices := {spec.device.name for spec in (*inputs, *outs)}) > 1:
         raise DeviceError(
@@ -66,4 +68,4 @@ def make_plan(key: tuple[Any, ...], count: int) -> Plan:
     plan.primitive = primitive
     plan.kinds = kinds
     primitive.plan(plan, kinds)
-    return plans.add(key, plan.compile())
+    return plan

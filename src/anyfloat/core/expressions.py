@@ -64,7 +64,7 @@ class Parameter(Expression):
 
 
 class Signature(NamedTuple):
-    """What a primitive does with the formats of some operands."""
+    """The formats that a scalar op computes in and gives, for some operands."""
 
     #: The machine format that each operand is brought to.
     operands: tuple[Format, ...]

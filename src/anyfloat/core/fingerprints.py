@@ -52,13 +52,13 @@ def _plan(spec: Spec, placement: Placement) -> tuple[Spec, Plan]:
     plan = Plan("fingerprint", (words,))
     shape = shape_of(layout)
     leaves = (leaf(0, words.format), leaf(1, catalogue.int32 if words.size < 1 << 31 else catalogue.int64))
-    total = leaf(0, _WORD)
+    accumulator = leaf(0, _WORD)
     plan.problems.append(
         Reduction(
             "fingerprint",
             element_function((step(_MIX, *leaves),), leaves),
             Sum(_WORD),
-            element_function((stored_as(total, _WORD),), (total, leaf(1, catalogue.int64))),
+            element_function((stored_as(accumulator, _WORD),), (accumulator, leaf(1, catalogue.int64))),
             (plan.inputs[0], Operand(POSITION, dense(shape), 0)),
             plan.result(_WORD, ()).arranged(tuple(Axis(size, 0) for size in shape)),
             tuple(range(len(shape))),

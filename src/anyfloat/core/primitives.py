@@ -29,7 +29,7 @@ class Vjp(NamedTuple):
     """A vector-Jacobian product: `function(gradient, *saved)` gives a gradient, or None, for each operand.
 
     A gradient may still have a broadcast shape and any inexact format. A saved tensor keeps its own record,
-    so a function that is written with ops has derivatives too. `backward` raises if one has changed meanwhile.
+    so a function that is written with ops has derivatives too. `backward` raises if one has changed since.
     """
 
     function: Callable[..., Sequence[Tensor | None]]

@@ -7,7 +7,7 @@ passes work on launches and calls on the host. `make_graph` shows views and comp
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -52,6 +52,10 @@ class Value(NamedTuple):
 
     spec: Spec
     planes: tuple[Plane, ...]
+
+
+def kinds_of(operands: Sequence[Any]) -> list[Spec | type]:
+    return [each.spec if type(each) is Value else type(each) for each in operands]
 
 
 class Node(NamedTuple):

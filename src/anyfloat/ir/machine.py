@@ -23,6 +23,7 @@ class Target:
     - `bytes`: saturating conversions to floats of 8 bits with 4 or 5 exponent bits, and from the first
     - `half_arithmetic`, `bfloat_arithmetic`: `+ - *` on those 16-bit codes
     - `half_matrices`, `bfloat_matrices`: a warp's tensor-core MMA on them
+    - `library`: a vendor's GEMM may take over plain products
     - `lookup`: a look-up of each byte lane in a table of 16 bytes
     - `lookup128`: the same in 64 or 128 bytes, by the index's low bits alone
     - `word_lookup`: a look-up of each 32-bit lane in a vector of 16 floats, by its low bits alone

@@ -11,7 +11,7 @@ from anyfloat.kernels.problems import POSITION, Function, Operand, Prologue, Red
 from anyfloat.kernels.schedule import Arguments, Schedule
 from anyfloat.layout import Axis, collapse, dense_strides
 from anyfloat.numerics.machine import arithmetic_type
-from anyfloat.numerics.number import as_type, parts_of
+from anyfloat.numerics.number import Number, as_type, parts_of
 from anyfloat.numerics.reducers import Extreme, PositionOf, Reducer, State
 
 
@@ -78,8 +78,12 @@ class Merger:
         count: Value | None,
         *,
         stream: bool = False,
+        fixed: dict[int, Number] | None = None,
     ) -> None:
-        """The cursors are those of the output and the epilogue's extras, or else of the state's parts."""
+        """The cursors are those of the output and the epilogue's extras, or else of the state's parts.
+
+        `fixed` is what the method of that name gave.
+        """
         if not self.epilogue:
             for cursor, part in zip(cursors, state, strict=True):
                 cursor.store(index, (part.bitcast(part.type.unsigned),), count)
@@ -87,11 +91,20 @@ class Merger:
         lanes = state[0].lanes
         types = self.epilogue.input_types
         numbers = [*map(as_type, (*self.reducer.results(state), ir.parameter("count").spread(lanes)), types)]
-        numbers += [
-            each.load(index, lanes, count, type)
-            for each, type in zip(cursors[1:], types[len(numbers) :], strict=True)
-        ]
+        for number, (each, type) in enumerate(zip(cursors[1:], types[len(numbers) :], strict=True)):
+            numbers.append(
+                fixed[number] if fixed and number in fixed else each.load(index, lanes, count, type)
+            )
         cursors[0].store(index, self.epilogue.encode(numbers)[0], count, stream=stream)
+
+    def fixed(self, cursors: Sequence[Cursor], lanes: int) -> dict[int, Number]:
+        """Load the extras that stay the same along a row, so that what follows from them leaves the loop."""
+        types = self.epilogue.input_types[1 - len(cursors) :] if self.epilogue else ()
+        return {
+            number: each.load(ir.constant(0, each.offset.type), lanes, None, type)
+            for number, (each, type) in enumerate(zip(cursors[1:], types, strict=False))
+            if each.access.stride == each.access.scale_stride == "zero"
+        }
 
 
 class Dimensions:
@@ -106,9 +119,11 @@ class Dimensions:
         inputs = problem.inputs
         dimensions = list(zip(*(operand.layout for operand in operands), strict=True))
         kept = [each for position, each in enumerate(dimensions) if position not in problem.axes]
-        reduced = [dimensions[position] for position in sorted(problem.axes)]
-        for group in (kept,) if in_order else (kept, reduced):
-            group.sort(key=lambda dimension: -_distance(dimension, inputs))
+        kept.sort(key=lambda dimension: -_distance(dimension, inputs))
+        axes = sorted(problem.axes)
+        if not in_order:
+            axes.sort(key=lambda position: -_distance(dimensions[position], inputs))
+        reduced = [dimensions[position] for position in axes]
         single = [(Axis(1, 1),) * len(operands)]
         kept = collapse(kept) or single
         reduced = collapse(reduced) or single
@@ -120,6 +135,12 @@ class Dimensions:
         )
         #: Whether vectors run along the reduced axis, and not across the outputs.
         self.is_along = not in_order and _prefers_along(kept[-1], reduced[-1], inputs)
+        #: How the terms of each output are walked through.
+        self.order = (
+            [position for position in axes if dimensions[position][0].size > 1],
+            [each[0].size for each in reduced],
+            self.is_along,
+        )
         self.kept_labels = (*(f"kept{n}" for n in range(len(kept) - 1)), "keep")
         self.reduced_labels = (*(f"reduced{n}" for n in range(len(reduced) - 1)), "merge")
         arranged = list(map(Operand.arranged, operands, zip(*kept, *reduced, strict=True)))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from anyfloat.errors import AllocationError
 from anyfloat.ir import Target
+from anyfloat.kernels.matrices import AxisGroups
 from anyfloat.kernels.problems import Contraction
 from anyfloat.kernels.schedule import Method, Schedule
 from anyfloat.process.interrupts import loaded
@@ -64,4 +65,8 @@ def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
     else:
         reason = "it costs least"
     schedule.choices.append((chosen.name, reason + (costs and f"; by the model: {costs}")))
+    axes = [[[axis[:2] for axis in each[:3]] for each in group] for group in AxisGroups.of(problem)]
+    # Only the blocked GEMM treats all operands alike. The others have shortcuts for some formats.
+    factors = None if chosen.name == "blocked" else (problem.left_prologue, problem.right_prologue)
+    schedule.orders.append((chosen.name, axes, factors))
     chosen.add_to(schedule)

@@ -61,6 +61,8 @@ class Schedule:
     offers: list[Offer] = field(default_factory=list)
     #: For each contraction, the method that was chosen and why.
     choices: list[tuple[str, str]] = field(default_factory=list)
+    #: All that fixes the order in which the launches add terms. Fusion must leave it as it is.
+    orders: list[object] = field(default_factory=list)
 
     def launch(self, kernel_spec: KernelSpec, groups: int, arguments: Arguments) -> None:
         if groups:

@@ -78,6 +78,10 @@ class Plan:
         self._temporary_bytes.append(spec.plane_bytes[0])
         return self._operand(spec)
 
+    @property
+    def has_temporaries(self) -> bool:
+        return bool(self._temporary_bytes)
+
     def schedule(self, target: Target) -> Schedule:
         schedule = Schedule(target, self.fields, workspace_bytes=list(self._temporary_bytes))
         for problem in self.problems:

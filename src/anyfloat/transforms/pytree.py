@@ -1,11 +1,19 @@
 """Pytrees: lists, tuples and dicts of leaves, to any depth."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 #: These are a tree's nodes. All else is a leaf.
 NODES = (list, tuple, dict)
+
+
+def is_plain_node(given: Any) -> bool:
+    """Whether it is a node that has no state but its items. A subclass may have more."""
+    kind = type(given)
+    is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_make") and not kind.__dictoffset__
+    return kind in (list, tuple, dict, OrderedDict) or is_named_tuple
 
 
 def children(node: Any) -> list[Any]:

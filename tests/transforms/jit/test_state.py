@@ -162,6 +162,13 @@ def test_a_custom_derivative_is_followed():
     assert len(runs) == 2
 
 
+def test_a_method_of_a_layer_that_is_replaced(monkeypatch):
+    step = af.jit(af.nn.Sequential(af.nn.ReLU()))
+    assert [step(-af.ones(())).item() for _ in range(2)] == [0, 0]
+    monkeypatch.setattr(af.nn.ReLU, "forward", lambda self, x: x * 2)
+    assert [step(-af.ones(())).item() for _ in range(2)] == [-2, -2]
+
+
 PURE = {
     "math": lambda x: x * math.sqrt(4),
     "NumPy": lambda x: x * float(np.sqrt(np.full(2, 4.0)).max()),

@@ -9,6 +9,7 @@ OLDEST_CAPABILITY = 60
 _BASE_INSTRUCTIONS = frozenset({"fma", "round", "half", "half_arithmetic", "int64", "float64"})
 #: Further instructions, by the compute capability that brought them.
 _INSTRUCTIONS_SINCE = {
+    OLDEST_CAPABILITY: {"library"},
     75: {"half_matrices"},
     80: {"bfloat", "bfloat_arithmetic", "bfloat_matrices"},
     89: {"bytes"},

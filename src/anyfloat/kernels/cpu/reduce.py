@@ -161,6 +161,7 @@ def schedule_reduction(schedule: Schedule, problem: Reduction, count: int) -> No
     split_rows = max(rows, 1) if reducer.is_sequential else even_piece(rows, _RUNS // ceiling(segment, run))
     segments = max(ceiling(length, segment), 1)
     splits = max(ceiling(rows, split_rows), 1) * segments
+    schedule.orders.append((dimensions.order, lanes if is_along else 1, segment, split_rows))
     merged = split_rows * max(min(segment, length), 1)
     if is_along:
         strip = even_piece(

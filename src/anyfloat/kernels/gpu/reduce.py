@@ -122,6 +122,7 @@ def schedule_reduction(schedule: Schedule, problem: Reduction, count: int) -> No
     segment = even_piece(
         steps, reduction_threads * (_STEPS_IN_ORDER if reducer.is_sequential else _STEPS), reduction_threads
     )
+    schedule.orders.append((dimensions.order, run, reduction_threads, segment))
     pieces = max(ceiling(steps, segment), 1)
     tiles = ceiling(tasks, WORKGROUP_SIZE // reduction_threads)
     splits, stages = (1, pieces) if reducer.is_sequential else (pieces, 1)

@@ -1,13 +1,13 @@
 """What `jit` tells the arguments of its calls apart by."""
 
 import dataclasses
-from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.runtime.views import View
+from anyfloat.transforms.pytree import children, is_plain_node
 
 _NUMPY_SCALARS = [each for each in set(np.sctypeDict.values()) if issubclass(each, np.number | np.bool_)]
 #: The classes whose objects count by their value alone.
@@ -57,18 +57,6 @@ def plain_key(given: Any) -> Any:
     return kind, given if kind in _EXACT else np.asarray(given).tobytes()
 
 
-def is_sequence(given: Any) -> bool:
-    """Whether it is a list, a tuple or a named tuple, and has nothing in it but its items."""
-    kind = type(given)
-    return kind in (list, tuple) or (
-        issubclass(kind, tuple) and hasattr(kind, "_make") and not kind.__dictoffset__
-    )
-
-
-def is_mapping(given: Any) -> bool:
-    return type(given) in (dict, OrderedDict)
-
-
 class Arguments:
     """The arguments of a call, taken apart."""
 
@@ -96,11 +84,11 @@ class Arguments:
             return signature(given), given._record, getattr(given, "_frozen_record", None)
         if kind in PLAIN:
             return plain_key(given)
-        if is_sequence(given) or is_mapping(given):
+        if is_plain_node(given):
             self.containers.append(given)
             self.objects.append(kind)
-            items = [each for pair in given.items() for each in pair] if is_mapping(given) else given
-            return kind, *map(self._key, items)
+            names = map(self._key, given) if isinstance(given, dict) else ()
+            return kind, *names, *map(self._key, children(given))
         self.objects.append(given)
         return _object_key(given)
 

@@ -18,9 +18,8 @@ from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor, view_of, wrap
 from anyfloat.formats import catalogue
 from anyfloat.graph.graph import Graph, Memory, Node, Value
+from anyfloat.graph.passes import optimized
 from anyfloat.graph.passes.buffers import assign_buffers
-from anyfloat.graph.passes.dead_code import without_dead_code
-from anyfloat.graph.passes.fusion import with_fused_elementwise
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.replay import Command, Patch, Program, program_for
@@ -82,7 +81,7 @@ class Replay:
         apart = _apart(recording)
         fixed = {each for each in used | apart if not each.is_new or not each.nbytes}
         graph = replace(graph, kept={*self._slots, *fixed, *apart})
-        self.graph = with_fused_elementwise(without_dead_code(graph))
+        self.graph = optimized(graph)
         self._buffers = assign_buffers(self.graph)
         self._own = dict(self._buffers.places)
         for memory in apart - fixed - self._slots.keys():

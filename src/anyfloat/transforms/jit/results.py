@@ -8,8 +8,9 @@ from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.runtime.devices import Device
-from anyfloat.transforms.jit.keys import PLAIN, Arguments, is_mapping, is_sequence
+from anyfloat.transforms.jit.keys import PLAIN, Arguments
 from anyfloat.transforms.jit.recording import Recorder
+from anyfloat.transforms.pytree import is_plain_node
 
 #: It makes a part of the result, from a replay's new tensors and the call's tensor arguments.
 Filler = Callable[[Sequence[Tensor], Sequence[Tensor]], Any]
@@ -54,7 +55,7 @@ class Results:
         kind = type(given)
         if kind is Tensor and id(given) in self._fillers:
             return self._fillers[id(given)]
-        if is_sequence(given) or is_mapping(given):
+        if is_plain_node(given):
             return self._container(given)
         if kind in PLAIN or isinstance(given, Format | Device | Enum) or self._recorder.state.has(given):
             return _constant(given)
@@ -80,7 +81,7 @@ class Results:
                 self._recorder.give_up("returns a list or a dict that it was given, or one twice")
                 return _constant(None)
             self._containers.add(id(container))
-        items = [*map(self._filler, container.items() if is_mapping(container) else container)]
+        items = [*map(self._filler, container.items() if isinstance(container, dict) else container)]
         build = getattr(kind, "_make", kind)
         return lambda made, given: build([each(made, given) for each in items])
 

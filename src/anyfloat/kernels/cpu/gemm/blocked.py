@@ -2,8 +2,9 @@
 
 A section of the left operand is packed once, for all threads. Each task then packs a block of the right
 operand into its core's second-level cache, and runs the left panels past it. Partial sums gather in the
-output if that has their format, and else in a workspace that is stored when they are complete. Sections are
-bounded, so no operand is ever held widened. M, N and K may each be several axes, folded into one.
+output if that has their format, and else in a workspace. A task then stores its own block through the
+epilogue, while that is in its cache. Sections are bounded, so no operand is ever held widened. M, N and K may
+each be several axes, folded into one.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from anyfloat.kernels.cpu.gemm.subnormals import (
     may_flush,
     may_meet_subnormals,
 )
-from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
+from anyfloat.kernels.cpu.sizes import GROUP_WORK
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
 from anyfloat.kernels.factors import Numbers, Reader
 from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
@@ -94,10 +95,36 @@ class PackKernel:
 
 
 @dataclass(frozen=True)
+class Store:
+    """Takes a task's block from the workspace through the epilogue."""
+
+    #: The output, and then the epilogue's extras.
+    outputs: tuple[Access, ...]
+    type: NumberType
+    merger: Merger
+    lanes: int
+
+    def block(self, labels: tuple[str, ...], batch: Value, *bounds: tuple[Value, Value]) -> None:
+        rows, columns = bounds
+        starts = locate([*map(Cursor.at_start, self.outputs)], labels, batch + ir.parameter("first_batch"))
+        accumulators = _packed("accumulators", self.type)
+        with ir.loop(*rows) as row:
+            targets = [each.moved("row", row + ir.parameter("first_row")) for each in starts]
+            fixed = self.merger.fixed(targets, self.lanes)
+            origin = (batch * ir.parameter("row") + row) * ir.parameter("accumulators_row_stride")
+
+            def step(index: Value, count: Value | None) -> None:
+                sums = parts_of(accumulators.load(origin + index, self.lanes))
+                self.merger.store(targets, index + ir.parameter("first_column"), sums, count, fixed=fixed)
+
+            vector_loop(*columns, self.lanes, step, once=True)
+
+
+@dataclass(frozen=True)
 class MacroKernel:
     """Packs blocks of the right operand and runs the microkernel.
 
-    `accumulators` is the output, or None for the workspace of [batch][M][N].
+    `accumulators` is the output, or None for the workspace of [batch][M][N], which needs a `store`.
     """
 
     panels: Panels
@@ -105,6 +132,7 @@ class MacroKernel:
     #: The microkernel for the tiles in which `micro` might flush a subnormal, if there can be any.
     gradual: Microkernel | None
     accumulators: Access | None
+    store: Store | None
     batch: tuple[str, ...]
     name = "gemm_blocked"
 
@@ -155,35 +183,9 @@ class MacroKernel:
                             add_tile(micro)
                     else:
                         add_tile(micro)
-
-
-@dataclass(frozen=True)
-class StoreKernel:
-    outputs: tuple[Access, ...]
-    type: NumberType
-    merger: Merger
-    batch: tuple[str, ...]
-    lanes: int
-    name = "gemm_store"
-
-    def body(self) -> None:
-        starts = [*map(Cursor.at_start, self.outputs)]
-        accumulators = _packed("accumulators", self.type)
-        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
-            line, strip = divide(task, ir.parameter("strips"))
-            batch, row = divide(line, ir.parameter("row"))
-            targets = [
-                each.moved("row", row + ir.parameter("first_row"))
-                for each in locate(starts, self.batch, batch + ir.parameter("first_batch"))
-            ]
-
-            def step(index: Value, count: Value | None) -> None:
-                accumulator = accumulators.load(
-                    line * ir.parameter("accumulators_row_stride") + index, self.lanes
-                )
-                self.merger.store(targets, index + ir.parameter("first_column"), parts_of(accumulator), count)
-
-            vector_loop(*piece(strip, "strip", "column"), self.lanes, step, once=True)
+            if self.store:
+                with ir.when(ir.parameter("is_last_layer") != 0):
+                    self.store.block(self.batch, batch, rows, columns)
 
 
 def _tasks(count: int, work: int) -> tuple[int, Arguments]:
@@ -334,11 +336,10 @@ class _Sections:
         groups, tasks = _tasks(batches * row_blocks * column_blocks, block_rows * block_columns * depth // 2)
         arguments |= tasks | {"block_rows": block_rows, "block_columns": block_columns}
         arguments |= {"row_blocks": row_blocks, "column_blocks": column_blocks}
-        self.schedule.launch(
-            MacroKernel(panels, self.micro, self.gradual, accumulators, product.batch_labels),
-            groups,
-            arguments,
-        )
+        arguments["is_last_layer"] = int(section.depth.stop == product.k)
+        store = None if self.is_in_place else self._store(arguments)
+        kernel = MacroKernel(panels, self.micro, self.gradual, accumulators, store, product.batch_labels)
+        self.schedule.launch(kernel, groups, arguments)
 
     def _block(self, batches: int, rows: int, columns: int, type: NumberType) -> tuple[int, int]:
         """A task's block sizes, MC and NC.
@@ -366,22 +367,16 @@ class _Sections:
         tasks = batches * ceiling(columns, width)
         return even_piece(rows, max(rows * tasks * 2 // wanted, 128), self.micro.mr), width
 
-    def store(self, section: _Section) -> None:
-        arguments = self._arguments(section)
+    def _store(self, arguments: Arguments) -> Store:
         product = self.product
-        batches, rows, columns, _ = map(len, section)
         output, *extras = (
             describe(arguments, f"output{n}", each, product.labels, "column")
             for n, each in enumerate((product.output, *product.extras))
         )
         type = product.accumulator.type
-        strip = even_piece(columns, GROUP_WORK // 8, GRAIN)
-        strips = ceiling(columns, strip)
-        groups, tasks = _tasks(batches * rows * strips, 8 * strip)
         lanes = 8 if output.is_gathered or type.bytes > 4 else 32 if output.format.bits <= 8 else 16
         merger = Merger(None, product.accumulator, product.epilogue)
-        kernel = StoreKernel((output, *extras), type, merger, product.batch_labels, lanes)
-        self.schedule.launch(kernel, groups, arguments | tasks | {"strip": strip, "strips": strips})
+        return Store((output, *extras), type, merger, lanes)
 
 
 def _cut(size: int, most: int) -> list[range]:
@@ -401,5 +396,3 @@ def schedule_blocked(schedule: Schedule, product: Matrices) -> None:
             if block.start == 0 or len(layers) > 1:
                 sections.pack(section)
             sections.multiply(section)
-        if not sections.is_in_place:
-            sections.store(section)

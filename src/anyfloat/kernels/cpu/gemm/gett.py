@@ -199,12 +199,14 @@ class GettKernel:
 
         def begin(row: Value, column: Value) -> Callable[[Value, Value | None], None]:
             placed = [window.at(cursor, row, column) for window, cursor in zip(windows, cursors, strict=True)]
+            fixed = self.merger.fixed(placed, tile_copy.lanes)
             return lambda index, count: self.merger.store(
                 placed,
                 index,
                 parts_of(accumulators.numbers.load(accumulators.place(row, column) + index, tile_copy.lanes)),
                 count,
                 stream=self.stream,
+                fixed=fixed,
             )
 
         each_run(tile_copy, *tile, begin, once=False)
@@ -349,6 +351,7 @@ class Gett:
         problem = self._problem
         space = self._space
         extents = self._partition(self._target.cores)[1]
+        schedule.orders.append([(space.dimensions[n][:2], extents[n]) for n in space.ranges["depth"]])
         arguments = space.arguments(extents) | {"count": self._sizes[3]}
         copy_plans = self._copy_plans(extents)
         used = 0

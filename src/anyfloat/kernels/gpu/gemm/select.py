@@ -11,7 +11,7 @@ from functools import partial
 from anyfloat.ir import Target
 from anyfloat.kernels.gpu.gemm.gemv import MOST_ROWS, schedule_gemv
 from anyfloat.kernels.gpu.gemm.simt import schedule_simt
-from anyfloat.kernels.gpu.gemm.vendor import plain_product, rounded_first
+from anyfloat.kernels.gpu.gemm.vendor import epilogue_apart, plain_product, rounded_first
 from anyfloat.kernels.gpu.reduce import schedule_reduction
 from anyfloat.kernels.matrices import COLUMN, DEPTH, AxisGroups, Matrices
 from anyfloat.kernels.problems import Contraction
@@ -30,6 +30,15 @@ def _offered(
 ) -> None:
     """Add the form's launches, or a reduction's, which a vendor's library may take over."""
     plain = Matrices.of(problem).with_row_major_output()
+    if (
+        form is schedule_simt
+        and problem.workspace_limit is None
+        and (parts := epilogue_apart(schedule, problem))
+    ):
+        bare, rest = parts
+        _offered(schedule, bare, form, Matrices.of(bare).with_row_major_output())
+        schedule_reduction(schedule, rest, product.k)
+        return
     rounded = (
         rounded_first(schedule, plain) if form is schedule_simt and problem.workspace_limit is None else None
     )
@@ -42,6 +51,8 @@ def _offered(
     if problem.workspace_limit is None and (offer := plain_product(plain, is_rounded=bool(rounded))):
         operands = (plain.left.operand, plain.right.operand, plain.output)
         schedule.offers.append(Offer(offer, operands, range(first, len(schedule.launches))))
+        if schedule.target.has("library"):
+            schedule.orders.append(offer)
 
 
 def _forms(problem: Contraction, product: Matrices, prefix: str) -> Iterator[Method]:

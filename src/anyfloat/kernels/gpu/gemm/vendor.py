@@ -1,15 +1,20 @@
 """The products that a vendor's library could compute to our rules, in its terms."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from anyfloat.backends.driver import Matrix, PlainGemm
-from anyfloat.formats import FloatFormat, arithmetic_format, float32, real_part
+from anyfloat.formats import FloatFormat, Format, arithmetic_format, float32, int64, real_part
 from anyfloat.formats.catalogue import tfloat32
 from anyfloat.kernels.gpu.elementwise import schedule_map
 from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
-from anyfloat.kernels.problems import Map, Operand
+from anyfloat.kernels.problems import Contraction, Map, Operand, Reduction
 from anyfloat.kernels.schedule import Schedule
+from anyfloat.layout import Axis, dense, shape_of
+from anyfloat.numerics.codecs.encoding import Codes, encode
+from anyfloat.numerics.machine import arithmetic_type
+from anyfloat.numerics.number import Number, NumberType
 
 _WORTH_COPYING = 64
 
@@ -24,6 +29,57 @@ def rounded_first(schedule: Schedule, product: Matrices) -> Matrices | None:
         return None
     left, right = (_rounded(schedule, each) for each in (product.left, product.right))
     return replace(product, left=left, right=right)
+
+
+def epilogue_apart(schedule: Schedule, problem: Contraction) -> tuple[Contraction, Reduction] | None:
+    """Split a large product that only its epilogue keeps from a library.
+
+    The first part writes the accumulators as they are, and the second applies the epilogue to them.
+    """
+    product = Matrices.of(problem)
+    (format, *others) = problem.accumulator.state_formats
+    is_large = min(product.m, product.n, product.k) >= _WORTH_COPYING
+    if others or problem.epilogue.is_one_cast or not (is_large and schedule.target.has("library")):
+        return None
+    free = problem.output.layout[: -problem.summed]
+
+    def bare(space: Operand) -> Contraction:
+        output = space.arranged((*space.layout, *problem.output.layout[len(free) :]))
+        return replace(problem, output=output, epilogue=Unchanged(format), extras=(), is_fresh=False)
+
+    trial = Matrices.of(bare(Operand(format, dense(shape_of(free)), 0))).with_row_major_output()
+    if not any(plain_product(trial, is_rounded=each) for each in (False, True)):
+        return None
+    space = schedule.workspace(format, shape_of(free))
+    sums, output, *extras = (
+        each.arranged((*each.layout[: len(free)], Axis(1, 0)))
+        for each in (space, problem.output, *problem.extras)
+    )
+    ends = (problem.accumulator, problem.epilogue, (sums,), output, (len(free),), tuple(extras))
+    return bare(space), Reduction("epilogue", None, *ends)
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    """The epilogue that stores an accumulator in its own format."""
+
+    exact_format: Format
+    name = "astype"
+    cost = 0
+    is_exact = False
+    gives_complex = False
+    only_rounds = True
+    is_one_cast = True
+
+    @property
+    def input_types(self) -> tuple[NumberType, ...]:
+        return arithmetic_type(self.exact_format), arithmetic_type(int64)
+
+    def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
+        return [inputs[0]]
+
+    def encode(self, inputs: Sequence[Number]) -> list[Codes]:
+        return [encode(self.exact_format, inputs[0])]
 
 
 def _rounded(schedule: Schedule, factor: Factor) -> Factor:

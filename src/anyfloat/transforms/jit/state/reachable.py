@@ -251,6 +251,9 @@ class Reachable:
     def _visit_class(self, kind: type) -> None:
         if trust.is_trusted(_module_of(kind)) or trust.is_native(kind):
             self._vouch_for(kind)
+            if hasattr(kind, "_jit_reads"):  # a user may replace a method of one of anyfloat's layers
+                self.snapshot.items(vars(kind).values())
+                self._pending += kind.__bases__
             return
         self._pending += (type(kind), *kind.__bases__)
         members = vars(kind)

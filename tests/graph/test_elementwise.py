@@ -7,31 +7,8 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from tests.support.devices import assert_same_bits
+from tests.graph.support import replayed, sample
 from tests.support.replays import counted
-
-SPECIALS = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 3e38, 448.0, 65504.0, 2.0**-14]
-
-
-def sample(shape, format, device, seed=0):
-    generator = np.random.default_rng(seed)
-    values = generator.normal(size=shape) * 2.0 ** generator.integers(-4, 5, shape)
-    if device != "webgpu":
-        values.flat[: len(SPECIALS)] = generator.permutation(SPECIALS)[: values.size]
-    return af.asarray(values.astype(np.float32), device=device).astype(format)
-
-
-def replayed(function, make_arguments):
-    """How many kernels a replay has, once it has given what the plain function gives and left the same."""
-    step, runs = counted(function)
-    for seed in range(3):
-        plain, jitted = make_arguments(seed), make_arguments(seed)
-        expected, got = function(*plain), step(*jitted)
-        results = zip(got, expected, strict=True) if isinstance(got, tuple) else [(got, expected)]
-        for pair in (*results, *zip(jitted, plain, strict=True)):
-            assert_same_bits(*pair)
-    assert len(runs) == 1
-    return len(af.explain(step, *make_arguments(0)))
 
 
 def chain(x, y):
@@ -78,6 +55,7 @@ EDGES = {
     "a result is kept": (lambda x, y: ((z := x * y), z + 1), 2),
     "two kernels read it": (lambda x, y: ((z := x * y) + 1, z * 3), 3),
     "transposed": (lambda x, y: (x * 2).T + y, 2),
+    "one for each row": (lambda x, y: af.rsqrt(abs(x[:, :1])) * y, 1),
     "broadcast": (lambda x, y: af.exp(x[0]) + y, 2),
     "its operand is written": (scatter, 3),
     "in place": (in_place, 1),

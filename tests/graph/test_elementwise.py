@@ -61,6 +61,7 @@ EDGES = {
     "in place": (in_place, 1),
     "in place, shifted": (shifted_in_place, 3),
     "its result is written": (filled, 3),
+    "of a higher rank": (lambda x, y: af.add(x[0], (y[:1] * 2)[0], out=x[0]), 1),
     "assigned": (assigned, 1),
     "copies": (lambda x, y: x.T.copy().copy(), 1),
     "copies between": (lambda x, y: (x.T.copy() * y).copy() + 1, 1),

@@ -3,7 +3,7 @@
 import gc
 
 import anyfloat as af
-from anyfloat.core import apply
+from anyfloat.core import apply, dispatch
 from anyfloat.runtime import compiler, disk_cache
 from anyfloat.runtime.caches import BoundedCache
 from tests.support.processes import run_python
@@ -65,12 +65,13 @@ def test_a_full_cache_forgets_its_older_half():
 
 
 def test_plans_are_bounded_and_outlive_the_kernel_caches(monkeypatch):
-    monkeypatch.setattr(apply, "_plans", BoundedCache(16))
+    monkeypatch.setattr(dispatch, "plans", BoundedCache(16))
+    monkeypatch.setattr(apply, "plans", dispatch.plans)
     for name in ("_compiled", "_programs"):
         monkeypatch.setattr(compiler, name, BoundedCache(2))
     for size in range(1, 40):
         assert af.ones(size).sum().item() == size
-    assert len(apply._plans) <= 16
+    assert len(dispatch.plans) <= 16
     compiler._compiled.clear()
     compiler._programs.clear()
     gc.collect()

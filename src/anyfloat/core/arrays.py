@@ -37,6 +37,7 @@ def from_numbers(array: Array) -> Tensor:
     if recorder := capture.current():
         recorder.constant(x)
         return copies.copy(x)
+    x._storages[0].exposure = None
     return x
 
 

@@ -24,7 +24,9 @@ class Recorder(Protocol):
 
     def depends_on(self, state: Any) -> None: ...
 
-    def add_effect(self, effect: Callable[[], object], changed: Sequence[object]) -> None: ...
+    def add_effect(
+        self, effect: Callable[[], object], changed: Sequence[object], calls: Sequence[object]
+    ) -> None: ...
 
     def allocated(self, x: Any) -> None: ...
 
@@ -88,13 +90,16 @@ def depends_on(*state: object) -> None:
             recorder.depends_on(each)
 
 
-def on_host(effect: Callable[[], object], changed: Sequence[object] = ()) -> None:
+def on_host(
+    effect: Callable[[], object], changed: Sequence[object] = (), calls: Sequence[object] = ()
+) -> None:
     """Call a function now, and again in each replay. It must not use what the step computes.
 
-    `changed` has the containers that it may change and that a user's code may read.
+    `changed` has the containers that it may change and that a user's code may read. `calls` has the
+    functions that it calls and that may be a user's, or raise.
     """
     if recorder := current():
-        recorder.add_effect(effect, changed)
+        recorder.add_effect(effect, changed, calls)
     with paused():
         effect()
 

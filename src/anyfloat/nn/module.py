@@ -41,7 +41,15 @@ class Module:
     _changes: int
     _training: bool
     #: The attributes that anyfloat's own code reads, which a replay depends on. None stands for all.
-    _jit_reads: tuple[str, ...] | None = ("_parameters", "_buffers", "_modules", "_transient", "_training")
+    _jit_reads: tuple[str, ...] | None = (
+        "_parameters",
+        "_buffers",
+        "_modules",
+        "_transient",
+        "_training",
+        "forward",
+        "train",
+    )
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)

@@ -111,7 +111,10 @@ class LRScheduler:
 
     def step(self) -> None:
         """Advance the schedule by one epoch. Inside a jitted function, each replay does."""
-        capture.on_host(self._advance, self.optimizer.param_groups)
+        capture.on_host(self._advance, self.optimizer.param_groups, self._rate_functions())
+
+    def _rate_functions(self) -> list[Callable[..., Any]]:
+        return [self.get_lr]
 
     def _advance(self) -> None:
         self.last_epoch += 1
@@ -177,6 +180,9 @@ class LambdaLR(LRScheduler):
         if not all(map(callable, self.lr_lambdas)):
             raise OperandError(f"LambdaLR: lr_lambda must be a function of the epoch, got {lr_lambda!r}")
         super().__init__(optimizer, last_epoch)
+
+    def _rate_functions(self) -> list[Callable[..., Any]]:
+        return [self.get_lr, *self.lr_lambdas]
 
     def get_lr(self) -> list[float]:
         return [
@@ -410,6 +416,9 @@ class SequentialLR(LRScheduler):
         self._restart()
         for _ in range(epochs):
             self._advance()
+
+    def _rate_functions(self) -> list[Callable[..., Any]]:
+        return [function for each in self._schedulers for function in each._rate_functions()]
 
     def _restart(self) -> None:
         self.last_epoch = -1

@@ -12,14 +12,13 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from operator import attrgetter
-from types import FrameType
-from typing import Any, TypeVar, cast
+from types import CodeType, FrameType
+from typing import Any, TypeVar
 
 from anyfloat.process.locks import Lock
 
@@ -108,22 +107,52 @@ def uninterrupted(work: Callable[..., Result], /, *arguments: Any) -> Result:
     return results.pop()
 
 
-@contextmanager
-def deferring_signals() -> Iterator[None]:
-    """Answer Ctrl-C, a request to end and a timer's alarm after a block that is too short to hand over."""
-    is_main = threading.get_ident() == threading.main_thread().ident
-    handlers = {number: signal.getsignal(number) for number in (_ENDING_SIGNALS if is_main else ())}
-    handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
-    arrived: list[tuple[int, FrameType | None]] = []
-    try:
-        for number in handlers:
-            signal.signal(number, lambda *given: arrived.append(given))
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for number, frame in arrived:
-            cast(Callable[..., object], handlers[number])(number, frame)
+def _is_inside(frame: FrameType | None, code: CodeType) -> bool:
+    while frame is not None and frame.f_code is not code:
+        frame = frame.f_back
+    return frame is not None
+
+
+class deferring_signals:
+    """Answer Ctrl-C, a request to end and a timer's alarm after a block that is too short to hand over.
+
+    With `inside`, only those are deferred that arrive while that code runs. The block may answer them sooner,
+    from the list that it is given.
+    """
+
+    def __init__(self, inside: CodeType | None = None) -> None:
+        self._inside = inside
+        self._handlers: dict[int, Callable[..., object]] = {}
+        self._answers: list[Callable[[], object]] = []
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        answer = partial(self._handlers[number], number, frame)
+        if self._inside is None or _is_inside(frame, self._inside):
+            self._answers.append(answer)
+        else:
+            answer()
+
+    def __enter__(self) -> list[Callable[[], object]]:
+        for number in _ENDING_SIGNALS if threading.get_ident() == threading.main_thread().ident else ():
+            handler = signal.getsignal(number)
+            if self._inside and isinstance(handler, deferring_signals) and handler._inside is self._inside:
+                handler = handler._handlers[number]  # an interrupt has kept an earlier block from ending
+            if callable(handler):
+                self._handlers[number] = handler
+        try:
+            for number in self._handlers:
+                signal.signal(number, self)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self._answers
+
+    def __exit__(self, *error: object) -> None:
+        for number, handler in self._handlers.items():
+            if signal.getsignal(number) is self:
+                signal.signal(number, handler)
+        while self._answers:
+            self._answers.pop(0)()
 
 
 @cache

@@ -21,6 +21,11 @@ _exhaust = deque[object](maxlen=0).extend
 _call_first = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 5)(("PyObject_CallNoArgs", ctypes.pythonapi))
 
 
+def natively(*steps: Callable[[], object]) -> Callable[[], Any]:
+    """Give a call that runs some native steps once, in turn, with no Python code between them."""
+    return partial(_exhaust, map(call, steps))
+
+
 class _Stack:
     """The open blocks that set some variables."""
 
@@ -55,7 +60,7 @@ class Scope(ABC):
         values = self._values()
         innermost = _stack_for(values).undo
         restores = [partial(variable.set, variable.get()) for variable in (*values, innermost)]
-        undo = partial(_exhaust, map(call, restores))
+        undo = natively(*restores)
         try:
             innermost.set(undo)
             for variable, value in values.items():

@@ -3,12 +3,14 @@
 import contextlib
 import cProfile
 import dataclasses
+import functools
 import gc
 import logging
 import math
 import sys
 import threading
 import time
+import warnings
 import weakref
 from types import SimpleNamespace
 
@@ -167,6 +169,62 @@ def test_a_method_of_a_layer_that_is_replaced(monkeypatch):
     assert [step(-af.ones(())).item() for _ in range(2)] == [0, 0]
     monkeypatch.setattr(af.nn.ReLU, "forward", lambda self, x: x * 2)
     assert [step(-af.ones(())).item() for _ in range(2)] == [-2, -2]
+
+
+@pytest.mark.parametrize("make", [Scaled, af.nn.Identity])
+def test_a_forward_that_is_set_on_one_module(make):
+    layer = make()
+    step = af.jit(af.nn.Sequential(layer))
+    assert [step(af.ones(())).item() for _ in range(2)] == [1, 1]
+    layer.forward = lambda x: x * 3
+    assert [step(af.ones(())).item() for _ in range(2)] == [3, 3]
+
+
+@pytest.mark.parametrize("decorate", [af.jit, lambda function: af.jit(af.no_grad()(function))])
+def test_an_attribute_of_a_decorated_function(decorate):
+    @decorate
+    def step(x):
+        step.calls += 1
+        return x * step.calls
+
+    step.calls = 0
+    assert [step(af.ones(())).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_class_that_a_library_has_made():
+    made = dataclasses.make_dataclass("Made", ["a"], namespace={"scale": 1})
+    step = af.jit(lambda x: x * made.scale)
+    for scale in (1, 1, 2):
+        made.scale = scale
+        assert step(af.ones(())).item() == scale
+
+
+def test_a_dispatcher_and_a_loggers_level():
+    logger = logging.getLogger("test.levels")
+    logger.setLevel(logging.INFO)
+    factor = functools.singledispatch(lambda given: 2)
+    steps = af.jit(lambda x: x * factor(1)), af.jit(lambda x: x * logger.isEnabledFor(logging.DEBUG))
+    assert [step(af.ones(())).item() for step in steps * 2] == [2, 0, 2, 0]
+    factor.register(int, lambda given: 3)
+    logger.setLevel(logging.DEBUG)
+    assert [step(af.ones(())).item() for step in steps] == [3, 1]
+
+
+def test_a_warning_is_given_in_each_call():
+    step = af.jit(lambda x: (warnings.warn("mind", stacklevel=1), x + 1)[1])
+    for _ in range(3):
+        with pytest.warns(UserWarning, match="mind"):
+            step(af.ones(()))
+
+
+def test_the_collector_is_no_part_of_a_function():
+    step, runs = counted(lambda x: sum([x + len([[]] * n) for n in range(300)]))
+    gc.callbacks.append(callback := lambda phase, info: None)
+    try:
+        step(af.ones(())), step(af.ones(()))
+    finally:
+        gc.callbacks.remove(callback)
+    assert len(runs) == 1 and gc.isenabled()
 
 
 PURE = {

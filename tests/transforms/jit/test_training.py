@@ -1,6 +1,7 @@
 """A training loop gives the same bits under `jit`, whatever its user does between the steps."""
 
 import gc
+import math
 
 import numpy as np
 import pytest
@@ -434,3 +435,83 @@ def test_an_average_that_is_also_an_argument():
     other = af.full(2, 5.0)
     ema.decay = 0.0
     assert (step(other).tolist(), other.tolist()) == ([6, 6], [5, 5])
+
+
+class Staged(af.optim.lr_scheduler.LRScheduler):
+    def get_lr(self):
+        self.stage = self.last_epoch // 3
+        return [0.1]
+
+
+def test_state_that_a_schedules_python_changes():
+    def noting(run):
+        run.notes = {}
+        schedule = af.optim.lr_scheduler.LambdaLR(
+            run.optimizer, lambda n: run.notes.update(stage=n // 3) or 1
+        )
+        run.schedule = schedule
+        run.steps(8)
+
+    def staged(run):
+        run.schedule = Staged(run.optimizer)
+        run.steps(8)
+
+    compare(lambda run, x, y: usual(run, x, y).detach() * run.notes["stage"], noting)
+    compare(lambda run, x, y: usual(run, x, y).detach() * run.schedule.stage, staged)
+
+
+def test_a_warm_up_that_is_written_in_python_is_replayed():
+    def script(run):
+        def factor(epoch):
+            return epoch / warm_up if epoch < warm_up else math.cos(epoch / 20)
+
+        warm_up = 3
+        run.schedule = af.optim.lr_scheduler.LambdaLR(run.optimizer, factor)
+        run.steps(8)
+
+    assert compare(usual, script) == 1
+
+
+def late_zeroing(run, x, y):
+    loss = nn.functional.cross_entropy(run.model(x), y)
+    run.optimizer.zero_grad()
+    loss.backward()
+
+
+def two_passes(run, x, y):
+    run.optimizer.zero_grad()
+    run.model(x).sum().backward()
+    accumulating(run, x, y)
+
+
+@pytest.mark.parametrize("body", [late_zeroing, two_passes])
+def test_an_error_in_a_replay_leaves_the_gradients_that_it_would_without(body):
+    def script(run):
+        run.steps()
+        with pytest.raises(IndexError):
+            run.call(run.batch()[0], af.asarray([0, 1, 4, 2]))
+        run.note()
+
+    assert compare(body, script) == 1
+
+
+def test_a_schedule_that_raises_comes_after_the_step():
+    def script(run):
+        run.schedule = af.optim.lr_scheduler.OneCycleLR(run.optimizer, 0.1, total_steps=4)
+        with pytest.raises(ValueError, match="OneCycleLR"):
+            run.steps(5)
+        run.note()
+
+    assert compare(usual, script) == 1
+
+
+def test_a_gradient_that_is_returned_is_the_leafs_own():
+    w = af.ones(2, requires_grad=True)
+
+    @af.jit
+    def step():
+        w.grad = None
+        (w * w).sum().backward()
+        return w.grad
+
+    assert [step() is w.grad for _ in range(3)] == [True] * 3

@@ -5,6 +5,7 @@ at the place of that kernel's last op, its root. The edge still rounds as storin
 """
 
 from dataclasses import replace
+from typing import Any
 
 from anyfloat.core.copies import COPY
 from anyfloat.core.dispatch import plan_for
@@ -37,6 +38,14 @@ def _is_as_written(read: Value, written: Value) -> bool:
     """Whether a reader takes each element at the index where it was written."""
     is_same = read.planes == written.planes and read.spec.format is written.spec.format
     return is_same and _long_axes(read) == _long_axes(written)
+
+
+def _within_rank(operand: Any, rank: int) -> Any:
+    """Drop the leading axes that a member's operand has beyond the root's. They have one element."""
+    if type(operand) is not Value or len(operand.spec.shape) <= rank:
+        return operand
+    layout = operand.spec.layout
+    return operand._replace(spec=operand.spec.arranged(layout[len(layout) - rank :]))
 
 
 class _Kernel:
@@ -75,7 +84,8 @@ class _Kernel:
         for each in reversed(others):
             builder.add_edge(each)
         results = builder.results_of(root)
-        operands = tuple([builder.operands[each.number] for each in leaves_of(results)])
+        rank = len(root.outputs[0].spec.shape)
+        operands = tuple([_within_rank(builder.operands[each.number], rank) for each in leaves_of(results)])
         primitive: KernelPrimitive = fused(results)
         if is_copy(root):  # it stores the very bits that its source would have had
             primitive = COPY if isinstance(results[0], Leaf) else fused(results[0].operands)

@@ -139,7 +139,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     [0.0, 2.0]
     """
     tensors = (real_tensor("relu", input),)
-    return overwritten("relu", _relu, tensors) if inplace else formula(_relu, tensors)
+    return overwritten("relu", _relu, tensors) if inplace else formula(_relu, tensors, name="relu")
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:

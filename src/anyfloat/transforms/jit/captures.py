@@ -18,7 +18,7 @@ from anyfloat.runtime.views import View
 from anyfloat.transforms.jit.keys import Arguments, signature
 from anyfloat.transforms.jit.overlaps import Overlaps
 from anyfloat.transforms.jit.recording import Recorder, gradients_of
-from anyfloat.transforms.jit.replays import Output, Recording, Replay
+from anyfloat.transforms.jit.replays import Recording, Replay
 from anyfloat.transforms.jit.results import Results
 from anyfloat.transforms.jit.state.profiling import Profiler
 
@@ -59,7 +59,7 @@ def captured(
         with capture.recording(recorder), listening(listener_for(recorder)):
             returned = Profiler(recorder.state, recorder.obstacle).run(partial(function, *given, **keywords))
     finally:
-        recorder.state.finish()
+        recorder.finish()
     after = Arguments(given, keywords, before)
     are_same = [*map(id, after.tensors)] == [*map(id, arguments.tensors)]
     if after.key != arguments.key or not are_same or [x._fields for x in after.tensors] != places:
@@ -142,16 +142,11 @@ class Capture:
 
 
 def _recording_of(recorder: Recorder, inputs: list[Value], results: Results) -> Recording:
-    def output(x: Tensor | None, spent_by: str | None = None) -> Output | None:
-        return None if x is None else Output(recorder.value(x), x._rewrites is not None, spent_by)
-
-    outputs = [each for made in results.made if (each := output(*made))]
-    gradients = []
-    values = [each.value for each in outputs]
-    for leaf, _ in recorder.gradients_set.items():
-        gradient, wide = map(output, gradients_of(leaf))
-        gradients.append((leaf, gradient, wide))
-        values += [each.value for each in (gradient, wide) if each]
+    outputs = [each for made in results.made if (each := recorder.output(*made))]
+    gradients = [
+        each for change in recorder.gradient_changes for each in (change.gradient, change.wide) if each
+    ]
+    values = [each.value for each in (*outputs, *gradients)]
     given = {plane.memory for each in inputs for plane in each.planes}
     old = [each for each in recorder.memories if not each.is_new and each not in given and each.nbytes]
     lasting = [each for each in old if each not in recorder.wrapped]
@@ -170,7 +165,7 @@ def _recording_of(recorder: Recorder, inputs: list[Value], results: Results) -> 
         Graph(recorder.nodes, inputs, values),
         [recorder.phases[number] for number in range(recorder.phase + 1)],
         outputs,
-        gradients,
+        recorder.gradient_changes,
         lasting,
         changes,
         [storage for storage, _ in recorder.wrapped.values()],

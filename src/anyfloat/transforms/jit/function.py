@@ -62,6 +62,8 @@ class _Jitted:
             self._report(outcome)
         else:
             self.credit -= _CAPTURE_COST
+            if self.captures:
+                _log.debug("%s is captured again, for other arguments or state", self._name)
             self._keep(arguments.key, outcome)
         return returned
 
@@ -78,9 +80,12 @@ class _Jitted:
             plans[start:] = [each.plan for each in outcome.replay.graph.nodes if each.plan]
         return returned
 
+    @property
+    def _name(self) -> str:
+        return str(getattr(self._function, "__qualname__", type(self._function).__qualname__))
+
     def _report(self, obstacle: str) -> None:
-        name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
-        _log.info("%s is not replayed, since it %s", name, obstacle)
+        _log.info("%s is not replayed, since it %s", self._name, obstacle)
 
     def _keep(self, key: Any, new: Capture) -> None:
         with self._lock:

@@ -32,6 +32,25 @@ class Check(NamedTuple):
     flag: Plane
     error: type[Exception]
     text: str
+    #: How many changes of gradients have been made when it raises.
+    gradient_changes: int
+
+
+class Output(NamedTuple):
+    """A tensor that a replay makes again."""
+
+    value: Value
+    is_view: bool = False
+    #: See `results.Made`.
+    spent_by: str | None = None
+
+
+class Gradient(NamedTuple):
+    """What a leaf's gradient and its wide twin were set to."""
+
+    leaf: Record
+    gradient: Output | None
+    wide: Output | None
 
 
 @dataclass
@@ -41,6 +60,8 @@ class Phase:
     effects: list[Callable[[], object]] = field(default_factory=list)
     uploads: list[Upload] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    #: How many changes of gradients have been made when it begins.
+    gradient_changes: int = 0
 
 
 def gradients_of(record: Record) -> tuple[Tensor | None, Tensor | None]:
@@ -53,6 +74,16 @@ def gradients_of(record: Record) -> tuple[Tensor | None, Tensor | None]:
 
 def _contents(storage: Storage) -> bytes:
     return ctypes.string_at(storage.address, storage.nbytes)
+
+
+def _may_change_state(functions: Sequence[object]) -> bool:
+    """Whether some functions could, in any call, change what a replay has already compared."""
+    obstacle = Obstacle()
+    state = Reachable(obstacle.add)
+    state.add(*functions)
+    state.start_all()
+    state.finish()
+    return state.may_write or obstacle.reason is not None
 
 
 class Recorder(Tracer):
@@ -69,6 +100,9 @@ class Recorder(Tracer):
         #: The gradients of the leaves that were read before they were set; and the leaves that were set.
         self.gradients_read = WeakMap[Record, tuple[Tensor | None, Tensor | None]]()
         self.gradients_set = WeakMap[Record, bool]()
+        #: An error in a replay leaves the gradients as they were at that place, so each change is kept.
+        self.gradient_changes: list[Gradient] = []
+        self._changed_leaves: dict[Record, None] = {}
         #: The arrays that the function itself has wrapped as tensors, with the contents that were first read.
         self.wrapped: dict[Memory, tuple[Storage, bytes]] = {}
         self._is_strict = is_strict
@@ -91,7 +125,8 @@ class Recorder(Tracer):
         if is_skewed(view):
             self.give_up("uses a view that begins at no multiple of its format's width")
         for plane, storage in zip(value.planes, view._storages, strict=True):
-            if not storage.is_pooled and storage.made_at > self._started_at and not self.obstacle.reason:
+            is_foreign = not storage.is_pooled and storage.exposure is not None
+            if is_foreign and storage.made_at > self._started_at and not self.obstacle.reason:
                 self._note_wrapped(plane.memory, storage)
         return value
 
@@ -108,12 +143,38 @@ class Recorder(Tracer):
         if memory.is_written or _contents(storage) != contents:
             self.give_up("changes a NumPy array that it also uses as a tensor")
 
-    def add_effect(self, effect: Callable[[], object], changed: Sequence[object]) -> None:
-        """An effect runs ahead of earlier launches, unless one of those may stop the replay."""
-        if any(each.flag.memory.device is CPU for each in self.phases[self.phase].checks):
+    def add_effect(
+        self, effect: Callable[[], object], changed: Sequence[object], calls: Sequence[object]
+    ) -> None:
+        """An effect runs ahead of earlier launches, unless it or one of those may stop the replay."""
+        if calls or any(each.flag.memory.device is CPU for each in self.phases[self.phase].checks):
             self.phase += 1
+            self.phases[self.phase].gradient_changes = self._note_gradients()
         self.phases[self.phase].effects.append(effect)
         self.changed += changed
+        if calls and _may_change_state(calls):
+            self.give_up("steps a schedule whose Python may change state")
+
+    def called(
+        self, op: str, work: Callable[..., object], reads: Sequence[View], results: Sequence[View]
+    ) -> None:
+        super().called(op, work, reads, results)
+        self.phases[self.phase].gradient_changes = self._note_gradients()
+
+    def output(self, x: Tensor | None, spent_by: str | None = None) -> Output | None:
+        return None if x is None else Output(self.value(x), x._rewrites is not None, spent_by)
+
+    def _note_gradients(self) -> int:
+        """Note the gradients that have been set since the last place where a replay may stop, and count."""
+        for leaf in self._changed_leaves:
+            gradient, wide = map(self.output, gradients_of(leaf))
+            self.gradient_changes.append(Gradient(leaf, gradient, wide))
+        self._changed_leaves.clear()
+        return len(self.gradient_changes)
+
+    def finish(self) -> None:
+        self._note_gradients()
+        self.state.finish()
 
     def constant(self, x: Tensor) -> None:
         self.value(x).planes[0].memory.is_constant = True
@@ -132,7 +193,9 @@ class Recorder(Tracer):
 
     def checked(self, flag: Tensor, error: type[Exception], text: str) -> None:
         if not self.is_constant(flag):
-            self.phases[self.phase].checks.append(Check(self.value(flag).planes[0], error, text))
+            self.phases[self.phase].checks.append(
+                Check(self.value(flag).planes[0], error, text, self._note_gradients())
+            )
             self._has_gpu_checks |= flag.device is not CPU
 
     def close_checks(self) -> bool:
@@ -149,3 +212,4 @@ class Recorder(Tracer):
             self.gradients_read[record] = gradients_of(record)
         if sets:
             self.gradients_set[record] = True
+            self._changed_leaves[record] = None

@@ -14,37 +14,26 @@ from typing import Any, NamedTuple
 
 from anyfloat.core import faults
 from anyfloat.core.copies import copy
-from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor, view_of, wrap
 from anyfloat.formats import catalogue
-from anyfloat.graph.graph import Graph, Memory, Node, Value
+from anyfloat.graph.graph import Graph, Memory, Node
 from anyfloat.graph.passes import optimized
 from anyfloat.graph.passes.buffers import assign_buffers
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.replay import Command, Patch, Program, program_for
-from anyfloat.transforms.jit.recording import Phase
+from anyfloat.transforms.jit.recording import Check, Gradient, Output, Phase
 from anyfloat.transforms.jit.results import mark_spent
 
 #: It makes a tensor of a replay, from the storages in the slots and their shifts.
 _Maker = Callable[[Sequence[Storage], Sequence[int]], Tensor]
 
 
-class Output(NamedTuple):
-    """A tensor that a replay makes again."""
-
-    value: Value
-    is_view: bool = False
-    #: See `results.Made`.
-    spent_by: str | None = None
-
-
 class Recording(NamedTuple):
     graph: Graph
     phases: list[Phase]
     outputs: list[Output]
-    #: Each leaf whose gradient was set, with that gradient and its wide twin.
-    gradients: list[tuple[Record, Output | None, Output | None]]
+    gradient_changes: list[Gradient]
     #: The memory from before the call that is no input, and by how much the versions of some of it rise.
     lasting: list[Memory]
     changes: list[tuple[weakref.ref[Storage], int]]
@@ -89,13 +78,16 @@ class Replay:
             self._buffers.owned[memory.device].append(self._own[memory])
         self._stages = self._staged()
         self._outputs = [*map(self._maker, recording.outputs)]
-        self._gradients = [
+        self._gradient_changes = [
             (leaf, gradient and self._maker(gradient), wide and self._maker(wide))
-            for leaf, gradient, wide in recording.gradients
+            for leaf, gradient, wide in recording.gradient_changes
         ]
-        #: The leaves whose old gradient is not used again, so that its memory may serve the new one.
+        self._final_gradients = list({each[0]: each for each in self._gradient_changes}.values())
+        #: The leaves whose old gradient is gone before anything can stop a replay. Its memory is reused.
         self._cleared = [
-            leaf for leaf, x, _ in recording.gradients if x is None or x.value.planes[0].memory.is_new
+            leaf
+            for leaf, x, _ in recording.gradient_changes[: _changes_before_any_stop(recording)]
+            if x is None or x.value.planes[0].memory.is_new
         ]
 
     def _address(self, memory: Memory) -> int:
@@ -174,27 +166,35 @@ class Replay:
             storages.append(size.take())
         addresses = [each.address for each in storages]
         shifts = self._no_shifts if offsets == self._offsets else self._shifts(offsets)
+        #: How many changes of gradients count, if the replay stops early.
+        count: int | None = 0
         try:
             for stage in self._stages:
+                count = stage.phase.gradient_changes
                 if stage.work:
                     stage.work(*[make(storages, shifts) for make in stage.tensors])
                 for effect in stage.phase.effects:
                     effect()
                 if (program := stage.programs.get(CPU)) and (flag := program.run(addresses, shifts, (), ())):
-                    self._raise_for(stage.phase, flag)
+                    check = self._check_for(stage.phase, flag)
+                    count = check.gradient_changes
+                    raise check.error(check.text)
                 for device in stage.gpus:
                     self._run_on(device, stage, storages, shifts)
+            count = None
         finally:
             for reference, change in self._recording.changes:
                 if storage := reference():
                     storage.version += change
             for slot in self._written_slots:
                 storages[slot].version += 1
-        for leaf, gradient, wide in self._gradients:
-            leaf.gradient = gradient(storages, shifts) if gradient else None
-            leaf.wide_gradient = None
-            if wide and leaf.gradient is not None:
-                leaf.wide_gradient = (wide(storages, shifts), leaf.gradient._storages[0].version)
+            for leaf, gradient, wide in (
+                self._final_gradients if count is None else self._gradient_changes[:count]
+            ):
+                leaf.gradient = gradient(storages, shifts) if gradient else None
+                leaf.wide_gradient = None
+                if wide and leaf.gradient is not None:
+                    leaf.wide_gradient = (wide(storages, shifts), leaf.gradient._storages[0].version)
         return [make(storages, shifts) for make in self._outputs]
 
     def _shifts(self, offsets: list[int]) -> list[int]:
@@ -204,11 +204,10 @@ class Replay:
         ]
         return moved + [0] * len(self._sizes)
 
-    def _raise_for(self, phase: Phase, flag: int) -> None:
-        check = next(
+    def _check_for(self, phase: Phase, flag: int) -> Check:
+        return next(
             each for each in phase.checks if self._address(each.flag.memory) + each.flag.offset == flag
         )
-        raise check.error(check.text)
 
     def _run_on(self, device: Device, stage: _Stage, storages: list[Storage], shifts: list[int]) -> None:
         touched = [
@@ -234,7 +233,7 @@ class Replay:
             upload()
         if program := stage.programs.get(device):
             program.run([each.address for each in storages], shifts, reads, writes)
-        for (memory, offset, _), error, text in stage.phase.checks:
+        for (memory, offset, _), error, text, _ in stage.phase.checks:
             if memory.device is device:
                 owner = storage_of(memory)
                 flag = view_of(catalogue.bool, (), device, (owner,), (owner.address, offset))
@@ -244,6 +243,12 @@ class Replay:
 def _storage(own: dict[Memory, Storage], memory: Memory) -> Storage:
     """Give the storage of some memory that has no slot. One that has gone had no bytes."""
     return own.get(memory) or memory.alive() or Storage(memory.address, 0, None, writable=False)
+
+
+def _changes_before_any_stop(recording: Recording) -> int:
+    first, *later = recording.phases
+    counts = [each.gradient_changes for each in first.checks] + [each.gradient_changes for each in later]
+    return min(counts, default=len(recording.gradient_changes))
 
 
 def _apart(recording: Recording) -> set[Memory]:

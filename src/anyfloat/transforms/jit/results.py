@@ -48,6 +48,9 @@ class Results:
         self.made: list[Made] = []
         self._recorder = recorder
         self._fillers = {id(x): _argument(number) for number, x in enumerate(arguments.tensors)}
+        for leaf, _ in (*recorder.gradients_read.items(), *recorder.gradients_set.items()):
+            if leaf.gradient is not None:
+                self._fillers.setdefault(id(leaf.gradient), _gradient(leaf))
         self._containers = {*map(id, arguments.containers)}
         self.fill = self._filler(returned)
 
@@ -88,6 +91,10 @@ class Results:
 
 def _argument(number: int) -> Filler:
     return lambda made, given: given[number]
+
+
+def _gradient(leaf: Record) -> Filler:
+    return lambda made, given: leaf.gradient
 
 
 def _constant(value: Any) -> Filler:

@@ -7,6 +7,7 @@ import anyfloat as af
 from anyfloat import distributed
 from anyfloat.distributed import parcels, sums
 from tests.support.devices import assert_same_bits
+from tests.support.replays import counted
 
 world = distributed.init()
 RANKS = range(world.size)
@@ -89,10 +90,9 @@ def check_narrow_formats_travel_packed(device):
 
 def check_ranks_may_capture_at_different_times(device):
     def step(x, reason):
-        captures.append(reason)
         return distributed.all_reduce(x * 2) + distributed.all_gather(x + 1).sum()
 
-    captures, step = [], af.jit(step)
+    step, captures = counted(step)
     for turn in range(4):
         result = step(af.full(3, float(turn + world.rank), device=device), world.rank and turn // 2)
         total = sum(turn + rank for rank in RANKS)

@@ -10,6 +10,7 @@ import pytest
 import anyfloat as af
 from anyfloat import distributed, nn
 from tests.support.devices import assert_same_bits
+from tests.support.replays import counted
 
 world = distributed.init()
 FOLDER = Path(os.environ.get("JOB_FOLDER", ""))
@@ -112,15 +113,13 @@ class Scales(nn.Module):
 
 def check_no_sync_and_buffers(device):
     model, x = distributed.DataParallel(Scales(device)), af.full(3, world.rank + 1.0, device=device)
-    captures = []
 
     def both(x):
-        captures.append(None)
         with model.no_sync():
             model(x).backward()
         model(x).backward()
 
-    one, inside = af.jit(lambda x: model(x).backward()), af.jit(both)
+    one, (inside, captures) = af.jit(lambda x: model(x).backward()), counted(both)
     for turn in range(3):
         model.zero_grad()
         for context, expected in ((model.no_sync, world.rank + 1), (nullcontext, world.size + 1)):

@@ -1,11 +1,16 @@
 """Noting each Python function that a capture runs, through the interpreter's hook for profilers."""
 
+import gc
 import sys
 from collections.abc import Callable
+from functools import partial
+from inspect import CO_GENERATOR
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 from anyfloat.core import capture
+from anyfloat.process.interrupts import deferring_signals
+from anyfloat.process.scopes import natively
 from anyfloat.transforms.jit.state import trust
 from anyfloat.transforms.jit.state.obstacles import Obstacle
 from anyfloat.transforms.jit.state.reachable import Reachable
@@ -23,28 +28,40 @@ class Profiler:
     def __init__(self, state: Reachable, obstacle: Obstacle) -> None:
         self._state = state
         self._obstacle = obstacle
+        #: It is native code, so no interrupt comes between its steps.
+        self._stop = natively(partial(sys.setprofile, None), gc.enable if gc.isenabled() else gc.disable)
         #: The code that needs no further look, by its identity.
         self._settled: dict[int, CodeType] = {}
 
     def run(self, work: Callable[[], Result]) -> Result:
+        """Call `work` under the hook, with the collector off, since that would run unrelated code.
+
+        The hook also runs where Python would drop an interrupt, or leak a lock for it. So one that arrives in
+        the hook is answered when an ordinary function next starts.
+        """
         settled = self._settled
 
         def hook(frame: FrameType, event: str, argument: Any) -> None:
-            if event == "call" and id(frame.f_code) not in settled:
-                self._starts(frame)
+            if event == "call":
+                if answers and not frame.f_code.co_flags & CO_GENERATOR:
+                    answers.pop(0)()
+                if id(frame.f_code) not in settled:
+                    self._starts(frame)
 
-        try:
-            sys.setprofile(hook)
-            return work()
-        finally:
-            is_whole = sys.getprofile() is hook
-            sys.setprofile(None)
-            if not is_whole:
-                self._obstacle.add("replaces the interpreter's profiler")
+        with deferring_signals(hook.__code__) as answers:
+            try:
+                gc.disable()
+                sys.setprofile(hook)
+                result = work()
+                if sys.getprofile() is not hook:
+                    self._obstacle.add("replaces the interpreter's profiler")
+                return result
+            finally:
+                self._stop()
 
     def _starts(self, frame: FrameType) -> None:
         if self._obstacle.reason:
-            sys.setprofile(None)
+            self._stop()
         elif capture.current() is not None:  # what is paused runs once, or again in each replay
             self._account_for(frame)
 

@@ -10,7 +10,7 @@ import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
-from functools import cached_property, partial  # noqa: TID251
+from functools import cache, cached_property, partial  # noqa: TID251
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -34,7 +34,6 @@ _ABSENT = object()
 _INERT = (
     Device,
     Format,
-    logging.Logger,
     np.dtype,
     np.ufunc,
     range,
@@ -68,7 +67,13 @@ _METHODS = (FunctionType, classmethod, staticmethod, property, cached_property)
 def _module_of(given: Any) -> str:
     if isinstance(given, FunctionType):
         return str(given.__globals__.get("__name__"))
-    return str(getattr(given, "__module__", None))
+    module = str(getattr(given, "__module__", None))
+    if isinstance(given, type) and trust.is_pure(module) and not trust.is_native(given):
+        # A class that a library makes for its caller has that library's name.
+        return (
+            module if getattr(sys.modules.get(module), given.__name__, None) is given else "a user's module"
+        )
+    return module
 
 
 class Reachable:
@@ -76,6 +81,8 @@ class Reachable:
         self.snapshot = Snapshot()
         #: Whether any of the code may catch an exception.
         self.has_handlers = False
+        #: Whether any of it has a statement or names a method that changes state.
+        self.may_write = False
         #: The identities of the tensors that were found, and of their storages.
         self.tensors: set[int] = set()
         self.storages: set[int] = set()
@@ -84,14 +91,17 @@ class Reachable:
         self._visited: dict[int, Any] = {}
         self._item_count = 0
         self._names: set[str] = set()
+        self._has_logger = False
         #: Whether the code can get at attributes that it does not name.
         self._is_reflective = False
         #: The functions that were found and have not run yet, and the code that has, by the code's identity.
         self._idle = defaultdict[int, list[FunctionType]](list)
+        self._functions: dict[int, FunctionType] = {}
         self._running: dict[int, CodeType] = {}
         #: How to follow each attribute that was found, as soon as its name is used.
         self._unnamed = defaultdict[str, list[Callable[[], None]]](list)
-        self._namespaces: list[tuple[dict[str, Any], set[str]]] = []
+        #: Each has the names that were found in it, and those that trusted code looks for, or None for all.
+        self._namespaces: list[tuple[dict[str, Any], frozenset[str], Collection[str] | None]] = []
         self._variables: dict[tuple[int, str], Any] = {}
 
     def add(self, *roots: Any) -> None:
@@ -111,17 +121,27 @@ class Reachable:
             self._visit_safely(functions)
         return id(code) in self._running
 
+    def start_all(self) -> None:
+        """Take every function to run that has been found, but for methods that nothing names."""
+        while codes := [
+            each[0].__code__
+            for each in self._idle.values()
+            if each[0].__name__ in self._names or self.has(each[0])
+        ]:
+            for code in codes:
+                self.starts(code)
+
     def finish(self) -> None:
         """Add that the attributes which were missing stay so, since they would hide others."""
         self._unnamed.clear()  # which refers back to this object
-        missing: dict[frozenset[str], frozenset[str]] = {}
-        for namespace, found in self._namespaces:
-            known = frozenset(found)
-            if self._is_reflective:
-                reader = partial(known.issuperset, namespace)
+        if self._has_logger and not self._names.isdisjoint(("level", "disabled", "handlers")):
+            self._give_up("may use a logger's settings")
+        missing = cache(lambda found, always: frozenset(self._names.union(always) - found))
+        for namespace, found, always in self._namespaces:
+            if self._is_reflective or always is None:
+                reader = partial(found.issuperset, namespace)
             else:
-                names = missing.get(known) or missing.setdefault(known, frozenset(self._names - known))
-                reader = partial(names.isdisjoint, namespace)
+                reader = partial(missing(found, tuple(always)).isdisjoint, namespace)
             if not self.snapshot.read(reader):
                 self._give_up("adds an attribute to an object")
 
@@ -154,6 +174,8 @@ class Reachable:
             self._vouch_for(given)
         elif kind is np.ndarray and given.nbytes <= _MAX_ARRAY_BYTES and not given.dtype.hasobject:
             self.snapshot.add_array(given)
+        elif issubclass(kind, logging.Logger):
+            self._has_logger = True
         elif kind is cached_property:
             self._pending.append(given.func)
         elif issubclass(kind, ModuleType):
@@ -177,12 +199,23 @@ class Reachable:
     def _visit_function(self, function: FunctionType) -> None:
         if trust.is_trusted(_module_of(function)):
             self._vouch_for(function)
-            self._pending.append(vars(function).get("__wrapped__"))
+            self._visit_trusted(function)
             return
         self._add_function(function)
         self._add_namespace(vars(function), always=())
 
+    def _visit_trusted(self, function: FunctionType) -> None:
+        """A decorator may have made it of a user's function, with state of its own."""
+        if "__wrapped__" in vars(function):
+            self._add_namespace(vars(function), always=("__wrapped__",))
+        if not trust.is_own(_module_of(function)):
+            cells = function.__closure__ or ()
+            self._pending += [self.snapshot.read(partial(getattr, each, "cell_contents")) for each in cells]
+
     def _add_function(self, function: FunctionType) -> None:
+        if id(function) in self._functions:
+            return
+        self._functions[id(function)] = function
         if id(function.__code__) in self._running:
             self._visit_running(function)
         else:
@@ -192,6 +225,7 @@ class Reachable:
         code = self.snapshot.read(partial(getattr, function, "__code__"))
         uses = uses_of(code)
         self.has_handlers |= uses.has_handlers
+        self.may_write |= uses.may_write
         self._add_names(uses.names)
         if uses.has_patterns:
             self._become_reflective()
@@ -259,7 +293,6 @@ class Reachable:
         members = vars(kind)
         for name, member in zip(members, self.snapshot.items(members.values()), strict=True):
             if isinstance(member, FunctionType) and not vars(member) and member.__name__ == name:
-                self._visited[id(member)] = member
                 self._add_function(member)
             elif isinstance(member, _METHODS) or (name.startswith("__") and callable(member)):
                 self._pending.append(member)  # Python or anyfloat may call it, though no code names it
@@ -314,7 +347,7 @@ class Reachable:
     ) -> None:
         names = [name for name in namespace if not (is_private and name.startswith("_"))]
         if not is_private:
-            self._namespaces.append((namespace, set(names)))
+            self._namespaces.append((namespace, frozenset(names), always))
         for name in names:
             self._add_attribute(name, partial(namespace.get, name, _ABSENT), always)
 

@@ -11,15 +11,15 @@ from typing import Any
 _PURE = set(
     """
     abc bisect builtins cmath codecs collections contextlib copy dataclasses enum fractions functools heapq
-    itertools logging math ml_dtypes numbers numpy operator re statistics string types typing warnings
+    itertools logging math ml_dtypes numbers numpy operator re statistics string types typing
     """.split()  # noqa: SIM905
 )
 #: These are the exceptions among them.
 _IMPURE_NAMES = set(
     """
-    __import__ breakpoint compile eval exec exit fromfile fromregex genfromtxt get_printoptions geterr globals
-    help id input load loadtxt memmap open quit save savetxt savez savez_compressed set_printoptions
-    setbufsize seterr seterrcall
+    __import__ breakpoint compile datetime64 eval exec exit fromfile fromregex genfromtxt get_printoptions
+    geterr globals help id input load loadtxt memmap open quit save savetxt savez savez_compressed
+    set_printoptions setbufsize seterr seterrcall
     """.split()  # noqa: SIM905
 )
 #: Through these, code reaches attributes that it does not name.
@@ -29,9 +29,14 @@ REFLECTIVE_NAMES = frozenset(
     attrgetter delattr dir getattr hasattr methodcaller setattr vars
     """.split()  # noqa: SIM905
 )
-_REFLECTIVE_MODULES = ("copy", "dataclasses")
-#: Methods that get out of the process, or at a namespace that the code does not name.
-ESCAPING_NAMES = frozenset(("__globals__", "__closure__", "__subclasses__", "ctypes", "dump", "tofile"))
+_REFLECTIVE_FUNCTIONS = ("copy.copy", "copy.deepcopy", "copy.replace", "dataclasses.replace")
+#: These get out of the process, at a namespace that the code does not name, or at the settings of logging.
+ESCAPING_NAMES = frozenset(
+    """
+    __closure__ __globals__ __subclasses__ addHandler basicConfig ctypes dump getEffectiveLevel isEnabledFor
+    removeHandler setLevel tofile
+    """.split()  # noqa: SIM905
+)
 #: A class that only has bases from these keeps no attributes for them.
 MARKER_MODULES = ("abc", "builtins", "collections.abc", "numbers", "typing")
 
@@ -86,12 +91,12 @@ def is_impure(module: str, name: str) -> bool:
 
 
 def is_reflective(module: str, name: str) -> bool:
-    return not is_own(module) and (name in REFLECTIVE_NAMES or module in _REFLECTIVE_MODULES)
+    return not is_own(module) and (name in REFLECTIVE_NAMES or f"{module}.{name}" in _REFLECTIVE_FUNCTIONS)
 
 
 def has_hidden_members(module: str) -> bool:
     """Whether a module cannot be passed around as a value, since nothing then shows what is taken of it."""
-    return not is_trusted(module) or module in ("builtins", "numpy")
+    return not is_trusted(module) or module in ("builtins", "copy", "dataclasses", "numpy")
 
 
 def is_native(kind: type) -> bool:

@@ -101,7 +101,7 @@ def _transform_nd(op: str, x: Tensor, s: Any, axes: Any, norm: str | None) -> Te
 
 
 def _transform(op: str, kind: _TransformKind, x: Tensor, sizes: Shape, axes: Shape, norm: str) -> Tensor:
-    return apply(Composite(op, _transformed), (x,), op, kind, sizes, axes, norm)
+    return apply(Composite(op, _transformed), (x,), (op, kind, sizes, axes, norm))
 
 
 def _transformed(

@@ -107,7 +107,7 @@ def gradients(
         if not leads.isdisjoint(record.parents):
             leads.add(record)
     sums = {ordered[-1]: _Sum(ordered[-1].spec)}
-    with autocast.choosing(None):  # a derivative has its own formats
+    with autocast.suspended():  # a derivative has its own formats
         sums[ordered[-1]].add(seed)
         for record in reversed(ordered):
             if record in sources or record not in leads or record not in sums:

@@ -32,7 +32,7 @@ class no_grad(DecoratingScope):
     """
 
     def _values(self) -> Values:
-        return tape.recording(False).values
+        return tape.NOT_RECORDING
 
 
 def value_and_grad(

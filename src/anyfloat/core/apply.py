@@ -34,7 +34,7 @@ def observing(observer: Observer | None) -> setting:
     return setting({_observer: observer})
 
 
-def apply(primitive: Any, operands: Sequence[Any], *options: Any) -> Tensor:
+def apply(primitive: Any, operands: Sequence[Any], options: Sequence[Any] = ()) -> Tensor:
     """Run a primitive that has one result.
 
     Every eager call pays for each line here, so the paths of a view and of a kernel are not factored out.
@@ -71,8 +71,7 @@ def apply(primitive: Any, operands: Sequence[Any], *options: Any) -> Tensor:
             key.append(kind)
             scalars.append(operand)
         else:
-            known = [as_operand(primitive.name, each) for each in operands]
-            return primitive.traced(known) if Symbol in map(type, known) else apply(primitive, known)
+            return _applied_to_others(primitive, operands)
     plan = plans.get(tuple(key)) or make_plan(tuple(key), len(operands))
     result = _new(Tensor)
     spec = result._spec = plan.results[0]
@@ -87,8 +86,14 @@ def apply(primitive: Any, operands: Sequence[Any], *options: Any) -> Tensor:
     return result
 
 
+def _applied_to_others(primitive: KernelPrimitive, operands: Sequence[Any]) -> Tensor:
+    """Apply a kernel primitive to operands of which some are arrays, NumPy's numbers or symbols."""
+    known = [as_operand(primitive.name, each) for each in operands]
+    return primitive.traced(known) if Symbol in map(type, known) else apply(primitive, known)
+
+
 def apply_many(
-    primitive: KernelPrimitive | Composite, operands: Sequence[Any], *options: Any
+    primitive: KernelPrimitive | Composite, operands: Sequence[Any], options: Sequence[Any] = ()
 ) -> Sequence[Tensor]:
     """Run a primitive that has a sequence of results."""
     if isinstance(primitive, Composite):
@@ -106,21 +111,31 @@ def _record_view(primitive: View, x: Tensor, result: Tensor, option: Any) -> Non
         )
 
 
-def _evaluated(primitive: View | Composite, operands: Sequence[Any], options: Sequence[Any]) -> Any:
+def _observed(observer: Observer, primitive: Any, operands: Sequence[Any], options: Sequence[Any]) -> Any:
+    with observing(None):
+        return observer(primitive, operands, lambda: apply(primitive, operands, options))
+
+
+def _evaluated(primitive: Any, operands: Sequence[Any], options: Sequence[Any]) -> Any:
+    """Run a composite, or anything that is observed."""
     if observer := _current_observer():
-        with observing(None):
-            return observer(primitive, operands, lambda: _evaluated(primitive, operands, options))
-    if isinstance(primitive, View):
-        return apply(primitive, operands, *options)
+        return _observed(observer, primitive, operands, options)
+    for x in operands:
+        if type(x) is Tensor and (x._record is not None or x._storages[0].rewrites) and tape.is_recording():
+            return _recorded(primitive, operands, options)
+    return primitive.rule((False,) * len(operands), *operands, *options)[0]
+
+
+def _recorded(primitive: Composite, operands: Sequence[Any], options: Sequence[Any]) -> Any:
     parents = [tape.record_of(primitive.name, each) for each in operands]
     wanted = [each is not None for each in parents]
-    if True not in wanted:
-        return primitive.rule(wanted, *operands, *options)[0]
     plain = [
         wrap(x._spec, x._storages, x._fields) if is_wanted else x
         for x, is_wanted in zip(operands, wanted, strict=True)
     ]
     results, vjps = primitive.rule(wanted, *plain, *options)
+    if True not in wanted:
+        return results
     originals = dict(zip(map(id, plain), operands, strict=True))
 
     def tracked(vjp: Vjp) -> Vjp:

@@ -30,7 +30,7 @@ class Formula:
     names: list[str]
 
     def operands(self, arguments: Sequence[Any]) -> list[Any]:
-        return [arguments[number] for number in self.used] + self.constants
+        return [*map(arguments.__getitem__, self.used), *self.constants]
 
     def __call__(self, /, *arguments: Any) -> Tensor:
         return apply(self.primitive, self.operands(arguments))

@@ -13,15 +13,15 @@ from anyfloat.core.saving import Saved
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
 from anyfloat.formats import float32
-from anyfloat.process.scopes import setting
+from anyfloat.process.scopes import changing, setting
 from anyfloat.runtime.views import Spec, dense_spec
 
 _recording: ContextVar[bool] = ContextVar("recording", default=True)
 is_recording = _recording.get
 
 
-def recording(enabled: bool) -> setting:
-    return setting({_recording: enabled})
+NOT_RECORDING = {_recording: False}
+recording = partial(changing, _recording)
 
 
 #: A journal is told of an object, and of the attributes that are about to change.

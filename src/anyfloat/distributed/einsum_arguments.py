@@ -134,7 +134,7 @@ def einsum(
         )
 
     def work(*tensors: Tensor) -> Tensor:
-        with autocast.choosing(None):  # the request has what `autocast` chose, which a replay cannot see
+        with autocast.suspended():  # the request has what `autocast` chose, which a replay cannot see
             return Job(world, request, tensors).run()
 
     result = collective("distributed.einsum", work, *tensors)

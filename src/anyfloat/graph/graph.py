@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from anyfloat.formats import Format
 from anyfloat.kernels.problems import POSITION
 from anyfloat.layout import Shape
+from anyfloat.process.locks import cached_property
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.plans import Plan
@@ -58,7 +59,8 @@ def kinds_of(operands: Sequence[Any]) -> list[Spec | type]:
     return [each.spec if type(each) is Value else type(each) for each in operands]
 
 
-class Node(NamedTuple):
+@dataclass(eq=False, repr=False)
+class Node:
     """One op. A kernel has a `plan`. A call on the host has `work`, which takes its inputs and outputs."""
 
     op: str
@@ -80,7 +82,7 @@ class Node(NamedTuple):
     def shape(self) -> Shape | None:
         return self.outputs[0].spec.shape if self.outputs else None
 
-    @property
+    @cached_property
     def inputs(self) -> list[Value]:
         return [each for each in self.operands if type(each) is Value]
 
@@ -88,11 +90,11 @@ class Node(NamedTuple):
     def scalars(self) -> list[Any]:
         return [each for each in self.operands if type(each) is not Value]
 
-    @property
+    @cached_property
     def reads(self) -> list[Plane]:
         return [plane for each in self.inputs for plane in each.planes]
 
-    @property
+    @cached_property
     def writes(self) -> list[Plane]:
         return [plane for each in self.outputs for plane in each.planes]
 

@@ -42,14 +42,16 @@ class Tracer:
 
     def value(self, view: View) -> Value:
         found = self._of_arguments.get(id(view._storages))
-        memories = found[1] if found else [self._memory(view, each) for each in view._storages]
-        widths = [format.storage_bits for format, _ in view._spec.planes]
-        return Value(view._spec, tuple(map(Plane, memories, view._fields[1::2], widths)))
+        spec = view._spec
+        planes: tuple[Plane, ...] = ()
+        for number, storage in enumerate(view._storages):  # under a profiler's hook, each call is dear
+            memory = found[1][number] if found else self._known.get(storage) or self._memory(view, storage)
+            planes += (Plane(memory, view._fields[2 * number + 1], spec.planes[number][0].storage_bits),)
+        return Value(spec, planes)
 
     def _memory(self, view: View, storage: Storage) -> Memory:
-        if (memory := self._known.get(storage)) is None:
-            memory = self._new_memory(view, storage)
-            self._known[storage] = memory
+        memory = self._new_memory(view, storage)
+        self._known[storage] = memory
         return memory
 
     def _new_memory(self, view: View, storage: Storage) -> Memory:
@@ -66,15 +68,13 @@ class Tracer:
         return memory
 
     def allocated(self, x: View) -> None:
-        for plane in self.value(x).planes:
-            plane.memory.is_new = True
-            plane.memory.is_constant = True
+        _mark_new(self.value(x))
 
     def launched(self, plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
         count = len(plan.inputs)
-        for each in () if plan.outputs else views[count:]:
-            self.allocated(each)
         values = [*map(self.value, views)]
+        for each in () if plan.outputs else values[count:]:
+            _mark_new(each)
         operands = (*values[:count], *scalars)
         if plan.primitive:
             tensors = iter(values)
@@ -98,8 +98,14 @@ class Tracer:
         self.nodes.append(node)
 
 
+def _mark_new(value: Value) -> None:
+    for plane in value.planes:
+        plane.memory.is_new = True
+        plane.memory.is_constant = True
+
+
 def flowed(reads: Sequence[Plane], writes: Sequence[Plane]) -> None:
-    is_constant = all(each.memory.is_constant for each in reads)
+    is_constant = False not in [each.memory.is_constant for each in reads]
     for each in writes:
         each.memory.is_written = True
         each.memory.is_constant &= is_constant

@@ -97,7 +97,7 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     power = as_integer("matrix_power", "the power", n)
     format = host.float_format(x) if power < 0 else promote([x.dtype])
     if power == 0:
-        return apply(_identities, (x,), format)
+        return apply(_identities, (x,), (format,))
     if abs(power) == 1:
         return astype(x, format) if power > 0 else inverse("matrix_power", x)
     base = x if power > 0 else inverse("matrix_power", wide(x))

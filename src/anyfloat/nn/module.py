@@ -50,6 +50,8 @@ class Module:
         "forward",
         "train",
     )
+    #: What is in these is an attribute too, and `_changes` counts its changes.
+    _jit_mirrors = ("_parameters", "_buffers", "_modules", "_transient")
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)

@@ -9,6 +9,7 @@ import ctypes
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from operator import call
@@ -84,3 +85,11 @@ class setting(Scope):
 
     def _values(self) -> Values:
         return self.values
+
+
+_UNCHANGED = nullcontext()
+
+
+def changing(variable: ContextVar[Any], value: Any) -> AbstractContextManager[object]:
+    """Give a block that sets one variable, and is cheap if that has the value already. Enter it at once."""
+    return _UNCHANGED if variable.get() is value else setting({variable: value})

@@ -86,7 +86,7 @@ class _CommandListReplay:
         reads: Sequence[Storage],
         writes: Sequence[Storage],
     ) -> int | None:
-        stopped = self._list.run(*addresses, *shifts)
+        stopped = self._list.run([*addresses, *shifts])
         return None if stopped < 0 else self._flags[stopped]
 
 

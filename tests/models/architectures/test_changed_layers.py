@@ -158,3 +158,12 @@ def test_a_model_that_was_only_converted_is_saved(tmp_path, write, format):
     af.models.save(tmp_path / "out", model)
     loaded = af.models.load(tmp_path / "out")
     assert loaded(TOKENS).numpy().tobytes() == model(TOKENS).numpy().tobytes()
+
+
+def test_a_layer_that_changes_between_two_generations(tmp_path):
+    """A copy has no capture from before the change."""
+    model = af.models.load(write_llama(tmp_path))
+    before = model.generate(TOKENS, 8, end_tokens=()).tolist()
+    replace(model, "model.norm", lambda norm: nn.Sequential(norm, nn.LeakyReLU(-3)))
+    after = model.generate(TOKENS, 8, end_tokens=()).tolist()
+    assert before != after == copy.deepcopy(model).generate(TOKENS, 8, end_tokens=()).tolist()

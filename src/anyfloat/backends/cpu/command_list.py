@@ -86,7 +86,7 @@ class CommandList:
     def _arguments(self, first: int, end: int) -> bytes:
         return struct.pack("9q", *self._fixed, first, end)
 
-    def run(self, *numbers: int) -> int:
+    def run(self, numbers: Sequence[int]) -> int:
         """Run the launches, and return the number of the one whose flag stopped the list, or -1."""
         function, job = pool.job()
         self._set_state(self._state, 0, *job, function, -1, *numbers)

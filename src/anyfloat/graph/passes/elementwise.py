@@ -91,7 +91,7 @@ class _Kernel:
             primitive = COPY if isinstance(results[0], Leaf) else fused(results[0].operands)
         outs = [each.spec for each in root.outputs] if root.plan.outputs else ()
         plan = plan_for(primitive, kinds_of(operands), outs)
-        return root._replace(op=plan.name, operands=operands, plan=plan)
+        return replace(root, op=plan.name, operands=operands, plan=plan)
 
 
 def _kernels(graph: Graph) -> dict[int, _Kernel]:

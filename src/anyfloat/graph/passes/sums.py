@@ -76,7 +76,7 @@ def _merged(primitive: KernelPrimitive, core: Plan, operands: Sequence[Any], las
     outs = tuple([each.spec for each in last.outputs]) if last.plan.outputs else ()
     if not _keeps_order(primitive, core, kinds, outs):
         return None
-    return last._replace(op=primitive.name, operands=tuple(operands), plan=plan_for(primitive, kinds, outs))
+    return replace(last, op=primitive.name, operands=tuple(operands), plan=plan_for(primitive, kinds, outs))
 
 
 def _with_epilogue(flow: Dataflow, number: int, core: Node, until: int, function: Node) -> Node | None:

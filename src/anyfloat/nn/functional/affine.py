@@ -72,7 +72,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     result = gather_scatter.take("embedding", weight, indices, 0)
     if row is None:
         return result
-    return apply(_without_padding_gradient, (result,), indices, row)
+    return apply(_without_padding_gradient, (result,), (indices, row))
 
 
 @composite("embedding")

@@ -64,7 +64,7 @@ class Map:
 
         Unless it only picks elements, the result is in `format`, or else wide.
         """
-        return apply(Composite(op, self._rule), (x,), op, axis, format)
+        return apply(Composite(op, self._rule), (x,), (op, axis, format))
 
     def _rule(
         self, wanted: Wanted, x: Tensor, op: str, axis: int, format: Format | None

@@ -94,7 +94,7 @@ def masked_product(
 
     In its derivatives, of any order, the zeros of both factors do. Call it outside `autocast`.
     """
-    return apply(_masked_product, (left, right), spec, dtype, masks, alpha, out)
+    return apply(_masked_product, (left, right), (spec, dtype, masks, alpha, out))
 
 
 @composite(_OP)

@@ -98,7 +98,7 @@ def to_device(x: Tensor, device: DeviceLike, /, *, stream: Stream | None = None)
         return x
     if type(x) is Symbol:
         raise OperandError("to_device: a fused function runs on one device; move its operands first")
-    return apply(_to_device, (x,), destination)
+    return apply(_to_device, (x,), (destination,))
 
 
 @composite("to_device")

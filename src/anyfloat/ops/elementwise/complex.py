@@ -38,7 +38,7 @@ def _part(view: View, x: Tensor, number: int) -> Tensor:
     address, offset = x._fields
     format = real_part(x.dtype)
     spec = spec_for(format, layout, x.device, placement_of(2 * offset + number, format.storage_bits), True)
-    return apply(view, (x,), spec, (address, 2 * offset + number), None)
+    return apply(view, (x,), (spec, (address, 2 * offset + number), None))
 
 
 _REAL = View("real", lambda gradient, _: gradient)

@@ -181,7 +181,7 @@ def get_slice(x: Tensor, key: Any) -> Tensor:
 
 
 def get_view(x: Tensor, sliced_view: SlicedView) -> Tensor:
-    return apply(_INDEX, (x,), sliced_view.spec, _fields(x, sliced_view), sliced_view.key)
+    return apply(_INDEX, (x,), (sliced_view.spec, _fields(x, sliced_view), sliced_view.key))
 
 
 def set_slice(x: Tensor, key: Any, value: Any) -> None:

@@ -105,7 +105,7 @@ class _Gather(KernelPrimitive):
 
         def function(gradient: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
             x_gradient = apply(
-                Composite(self.name, _scatter_add), (gradient,), self.name, spec.shape, indices
+                Composite(self.name, _scatter_add), (gradient,), (self.name, spec.shape, indices)
             )
             return x_gradient, *(None for _ in indices)
 

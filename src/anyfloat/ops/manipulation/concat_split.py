@@ -107,30 +107,32 @@ def _joined_one_by_one(op: str, axis: int, wanted: Wanted, *parts: Tensor) -> tu
 
 def _split_views(op: str, x: Tensor, axis: int, spans: Sequence[slice | int]) -> list[Tensor]:
     """Views of `x` at indices or slices along an axis, which are counted from 0 and do not overlap."""
-    return list(apply_many(Composite(op, _parts_of), (x,), op, axis, spans))
+    return list(apply_many(Composite(op, _parts_of), (x,), (op, axis, spans)))
 
 
 def _parts_of(
     wanted: Wanted, x: Tensor, op: str, axis: int, spans: Sequence[slice | int]
-) -> tuple[list[Tensor], Vjp]:
+) -> tuple[list[Tensor], Vjp | None]:
+    vjp = Vjp(partial(_assembled, op, x.shape, axis, spans)) if wanted[0] else None
+    return [along(x, axis, span) for span in spans], vjp
+
+
+def _assembled(
+    op: str, shape: Shape, axis: int, spans: Sequence[slice | int], gradients: Sequence[Tensor | None]
+) -> tuple[Tensor]:
     """The gradient of the whole is put together once, from all parts'."""
-    shape = x.shape
-
-    def assembled(gradients: Sequence[Tensor | None]) -> tuple[Tensor]:
-        some = next(each for each in gradients if each is not None)
-        zero = zeros((), some.dtype, device=some.device)
-        parts = []
-        end = 0
-        for span, gradient in zip(spans, gradients, strict=True):
-            if gradient is not None and gradient.size:
-                start = span if isinstance(span, int) else span.start
-                if start > end:
-                    parts.append(broadcast_to(zero, resized(shape, axis, start - end)))
-                parts.append(expand_dims(gradient, axis) if isinstance(span, int) else gradient)
-                end = start + parts[-1].shape[axis]
-        return (join(op, [*parts, broadcast_to(zero, resized(shape, axis, shape[axis] - end))], axis),)
-
-    return [along(x, axis, span) for span in spans], Vjp(assembled)
+    some = next(each for each in gradients if each is not None)
+    zero = zeros((), some.dtype, device=some.device)
+    parts = []
+    end = 0
+    for span, gradient in zip(spans, gradients, strict=True):
+        if gradient is not None and gradient.size:
+            start = span if isinstance(span, int) else span.start
+            if start > end:
+                parts.append(broadcast_to(zero, resized(shape, axis, start - end)))
+            parts.append(expand_dims(gradient, axis) if isinstance(span, int) else gradient)
+            end = start + parts[-1].shape[axis]
+    return (join(op, [*parts, broadcast_to(zero, resized(shape, axis, shape[axis] - end))], axis),)
 
 
 def _concat(op: str, arrays: Any, axis: int | None) -> Tensor:

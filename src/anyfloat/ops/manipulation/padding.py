@@ -98,7 +98,7 @@ def pad(x: Tensor, /, pad_width: Any, mode: str = "constant", *, constant_values
     ]
     if mode == "constant":
         values = _pairs("constant_values", 0 if constant_values is None else constant_values, x.ndim)
-        return apply(_constant, (x,), widths, values)
+        return apply(_constant, (x,), (widths, values))
     if constant_values is not None:
         raise ArgumentError(f"pad: constant_values is for mode 'constant', got mode {mode!r}; leave it out")
     result = x

@@ -49,7 +49,7 @@ def flip(x: Tensor, /, axis: int | Sequence[int] | None = None) -> Tensor:
     axes = (
         range(x.ndim) if axis is None else normalize_axes("flip", as_integers("flip", "axis", axis), x.ndim)
     )
-    return apply(_flipped, (x,), axes)
+    return apply(_flipped, (x,), (axes,))
 
 
 @composite("flip")
@@ -76,7 +76,7 @@ def roll(x: Tensor, /, shift: int | Sequence[int], axis: int | Sequence[int] | N
     for number in range(len(axes) if len(shifts) == 1 else len(shifts)):
         net_shifts[axes[number % len(axes)]] += shifts[number % len(shifts)]
     cuts = {each: -net % max(x.shape[each], 1) for each, net in enumerate(net_shifts)}
-    return apply(_rolled, (x,), cuts)
+    return apply(_rolled, (x,), (cuts,))
 
 
 @composite("roll")
@@ -146,7 +146,7 @@ def _triangle(op: str, x: Tensor, k: int) -> Tensor:
         raise ShapeError(f"{op}: needs at least 2 axes, got shape {x.shape}")
     rows, columns = x.shape[-2:]
     limit = max(-rows, min(as_integer(op, "k", k), columns))
-    return apply(Composite(op, _kept_triangle), (x,), op, limit)
+    return apply(Composite(op, _kept_triangle), (x,), (op, limit))
 
 
 def _kept_triangle(wanted: Wanted, x: Tensor, op: str, limit: int) -> tuple[Tensor, Vjp]:
@@ -262,7 +262,7 @@ def diagonal(x: Tensor, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> T
     axes = tuple(as_axis("diagonal", each, x.ndim) for each in (axis1, axis2))
     if axes[0] == axes[1]:
         raise AxisError(f"diagonal: needs two different axes, got {axis1} and {axis2}")
-    return apply(_diagonal, (x,), offset, axes)
+    return apply(_diagonal, (x,), (offset, axes))
 
 
 @composite("diagonal")
@@ -281,7 +281,7 @@ def _diagonal(wanted: Wanted, x: Tensor, offset: int, axes: Sequence[int]) -> tu
         result = join("diagonal", runs, x.ndim - 2)
     else:
         result = _main_diagonal(corner[..., :size, :size])
-    return result, Vjp(lambda gradient: (apply(_on_diagonal, (gradient,), shape, offset, axes),))
+    return result, Vjp(lambda gradient: (apply(_on_diagonal, (gradient,), (shape, offset, axes)),))
 
 
 @composite("diag")
@@ -307,7 +307,7 @@ def diag(x: Tensor, /, k: int = 0) -> Tensor:
         return diagonal(x, offset)
     if x.ndim != 1:
         raise ShapeError(f"diag: needs a vector or a matrix, got shape {x.shape}; see diagonal")
-    return apply(_on_diagonal, (x,), (x.size + abs(offset),) * 2, offset, (0, 1))
+    return apply(_on_diagonal, (x,), ((x.size + abs(offset),) * 2, offset, (0, 1)))
 
 
 def trace(
@@ -325,7 +325,7 @@ def trace(
 def _windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     if x._spec.layout[axis].block:
         x = plain_copy(x)
-    return apply(_window_view, (x,), axis, size, step)
+    return apply(_window_view, (x,), (axis, size, step))
 
 
 @composite("sliding_window_view")
@@ -337,7 +337,7 @@ def _window_view(wanted: Wanted, x: Tensor, axis: int, size: int, step: int) -> 
     step = step if count > 1 else 1
     layout[axis] = Axis(count, old.stride * step, old.scale_stride * step)
     result = _laid_out(x, (*layout, old._replace(size=size)))
-    return result, Vjp(lambda gradient: (apply(_overlap_add, (gradient,), shape, axis, step),))
+    return result, Vjp(lambda gradient: (apply(_overlap_add, (gradient,), (shape, axis, step)),))
 
 
 @composite("sliding_window_view")

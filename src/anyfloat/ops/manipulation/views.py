@@ -87,7 +87,7 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     old = x._spec.shape
     new, spec = _reshaped(x._spec, as_integers("reshape", "a shape", shape))
     if spec and not copy:
-        return apply(_RESHAPE, (x,), spec, x._fields, old)
+        return apply(_RESHAPE, (x,), (spec, x._fields, old))
     if copy is False:
         raise ArgumentError(f"reshape: this view of shape {old} cannot take the shape {new} without a copy")
     source = copies.copy(x)
@@ -108,7 +108,7 @@ def _permuted(spec: Spec, axes: tuple[int, ...] | None) -> tuple[Spec, tuple[int
 
 def _permute(x: Tensor, axes: tuple[int, ...] | None) -> Tensor:
     spec, inverse = _permuted(x._spec, axes)
-    return apply(_PERMUTE, (x,), spec, x._fields, inverse)
+    return apply(_PERMUTE, (x,), (spec, x._fields, inverse))
 
 
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
@@ -179,7 +179,7 @@ def expand_dims(x: Tensor, /, axis: int | tuple[int, ...] = 0) -> Tensor:
     """
     x = as_tensor("expand_dims", x)
     given = as_integers("expand_dims", "axis", axis)
-    return apply(_EXPAND, (x,), _expanded(x._spec, given), x._fields, given)
+    return apply(_EXPAND, (x,), (_expanded(x._spec, given), x._fields, given))
 
 
 @_cached
@@ -200,7 +200,7 @@ def squeeze(x: Tensor, /, axis: int | tuple[int, ...] | None = None) -> Tensor:
     """
     x = as_tensor("squeeze", x)
     spec, gone = _squeezed(x._spec, None if axis is None else as_integers("squeeze", "axis", axis))
-    return apply(_SQUEEZE, (x,), spec, x._fields, gone)
+    return apply(_SQUEEZE, (x,), (spec, x._fields, gone))
 
 
 @_cached
@@ -219,7 +219,7 @@ def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     """
     x = as_tensor("broadcast_to", x)
     sizes = as_shape("broadcast_to", shape)
-    return apply(_BROADCAST, (x,), _broadcast(x._spec, sizes), x._fields, None)
+    return apply(_BROADCAST, (x,), (_broadcast(x._spec, sizes), x._fields, None))
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import NamedTuple
 
 from anyfloat.core.apply import apply
@@ -12,7 +13,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, promote
 from anyfloat.ops.precision import loss_scale
 from anyfloat.ops.precision.options import Precision
-from anyfloat.process.scopes import setting
+from anyfloat.process.scopes import changing, setting
 
 
 class Mixed(NamedTuple):
@@ -28,6 +29,9 @@ chosen = _chosen.get
 
 def choosing(mixed: Mixed | None) -> setting:
     return setting({_chosen: mixed})
+
+
+suspended = partial(changing, _chosen, None)
 
 
 def applied(precision: Precision, operands: Sequence[object]) -> Precision:
@@ -53,7 +57,7 @@ def product(function: Callable[..., Tensor], operands: Sequence[Tensor], axes: S
     format = promote(each.dtype for each in operands)
     if precision.compute is None:
         return function(format, *operands)
-    with choosing(None):
+    with suspended():
         result = function(
             format, *(precision.rounded(x, axis) for x, axis in zip(operands, axes, strict=False))
         )

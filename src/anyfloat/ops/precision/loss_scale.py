@@ -6,6 +6,7 @@ under a loss scale, all that is computed from such a gradient becomes NaN.
 
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from math import nan
 
@@ -19,7 +20,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, FloatFormat, Format, arithmetic_format, real_part
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.process.scopes import setting
+from anyfloat.process.scopes import changing
 
 _is_scaled: ContextVar[bool] = ContextVar("scaled", default=False)
 #: The scalers that have scaled a loss in this thread or task, and have not been updated since.
@@ -48,14 +49,14 @@ def is_under_scale() -> bool:
     return _is_scaled.get() or (bool(scalers) and any(each() is not None for each in scalers))
 
 
-def passing_back(records: Sequence[tape.Record]) -> setting:
+def passing_back(records: Sequence[tape.Record]) -> AbstractContextManager[object]:
     """A context for a backward pass through these records, which notes whether a loss among them is scaled.
 
     A pass that a derivative runs inside another is scaled too. So is any pass between a scaler's `scale` and
     its `update`, which may carry on from a scaled gradient, as `hidden.backward(detached.grad)` does.
     """
     is_scaled = is_under_scale() or _MARK.name in [each.name for each in records]
-    return setting({_is_scaled: is_scaled})
+    return changing(_is_scaled, is_scaled)
 
 
 def _clamps_at(format: Format, wide: Format) -> float | None:

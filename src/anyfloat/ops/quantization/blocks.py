@@ -83,7 +83,7 @@ def quantize(
     format.check_rule("quantize", scale_rule or format.scale_rule)
     check_choice("quantize", "rounding", rounding, (None, *ROUNDING_MODES))
     spec = block_spec(format, x.shape, as_integers("quantize", "axis", axis), x.device)
-    return apply(_quantized, (x,), spec, scale_rule or format.scale_rule, rounding or format.rounding)
+    return apply(_quantized, (x,), (spec, scale_rule or format.scale_rule, rounding or format.rounding))
 
 
 @composite("quantize")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
 from anyfloat.core.apply import apply
@@ -12,7 +12,7 @@ from anyfloat.core.primitives import Composite, KernelPrimitive, Kind, Vjp, Want
 from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.kernels.problems import RowPass, RowProblem, Stage
-from anyfloat.layout import broadcast, broadcast_shapes, shape_of
+from anyfloat.layout import Shape, broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Reducer
 from anyfloat.ops.manipulation.views import as_axis, reshape, squeeze
 from anyfloat.ops.precision.options import count_leaf
@@ -170,11 +170,24 @@ class RowAxes(NamedTuple):
         keepdims: bool = True,
     ) -> Tensor:
         """Run `forward(x)`, which keeps the axes, as a primitive whose VJP is `derivative(gradient, x)`."""
+        return apply(
+            Composite(self.op, _differentiable), (x,), (forward, derivative, None if keepdims else self.axes)
+        )
 
-        def rule(wanted: Wanted, x: Tensor) -> tuple[Tensor, Vjp]:
-            result = forward(x)
-            kept = result.shape
-            vjp = Vjp(lambda gradient, x: (derivative(reshape(gradient, kept), x),), (x,))
-            return (result if keepdims else owning(squeeze(result, self.axes))), vjp
 
-        return apply(Composite(self.op, rule), (x,))
+def _differentiable(
+    wanted: Wanted,
+    x: Tensor,
+    forward: Callable[[Tensor], Tensor],
+    derivative: Callable[[Tensor, Tensor], Tensor],
+    dropped: tuple[int, ...] | None,
+) -> tuple[Tensor, Vjp | None]:
+    result = forward(x)
+    vjp = Vjp(partial(_with_kept_axes, derivative, result.shape), (x,)) if wanted[0] else None
+    return (result if dropped is None else owning(squeeze(result, dropped))), vjp
+
+
+def _with_kept_axes(
+    derivative: Callable[[Tensor, Tensor], Tensor], kept: Shape, gradient: Tensor, x: Tensor
+) -> tuple[Tensor]:
+    return (derivative(reshape(gradient, kept), x),)

@@ -105,7 +105,7 @@ class Capture:
 
     def inputs_for(self, arguments: list[Tensor]) -> list[Tensor] | None:
         """Give the arguments and the gradients that a replay reads, or None if it would not be true."""
-        if not self.snapshot.holds() or not all(map(call, self._lasting)):
+        if not self.snapshot.holds() or (self._lasting and not all(map(call, self._lasting))):
             return None
         if self._shared or (self._reached and not self._reached.isdisjoint(map(id, arguments))):
             shared = [(n, id(x)) for n, x in enumerate(arguments) if id(x) in self._reached]
@@ -125,6 +125,11 @@ class Capture:
             if any(offsets[number] != offset for number, offset in self._pinned):
                 return None
         return None if self._overlaps and self._has_overlap(inputs) else inputs
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether something that it refers to has been replaced, so that it only holds memory."""
+        return self.snapshot.is_stale or not all(map(call, self._lasting))
 
     def _has_overlap(self, inputs: Sequence[Tensor]) -> bool:
         """Whether memory that is written is also reached in another way, which changes what ops must do."""

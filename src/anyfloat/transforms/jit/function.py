@@ -28,6 +28,7 @@ _MAX_CAPTURES = 16
 #: A capture costs several plain calls. So each is paid for from a credit that calls earn, and a function
 #: whose captures are of no use ends up running as it would without `jit`.
 _CAPTURE_COST = 256
+#: This is for one that fails, or pushes another out.
 _FAILURE_COST = 1024
 _REPLAY_EARNS = 4
 _MAX_CREDIT = 20 * _CAPTURE_COST
@@ -52,7 +53,8 @@ class _Jitted:
 
     def call_unreplayed(self, arguments: Arguments, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         self.credit = min(self.credit + 1, _MAX_CREDIT)
-        self._drop_stale(arguments.key)
+        if arguments.key in self.captures:
+            self._drop_stale(arguments.key)
         if self.credit < _CAPTURE_COST or not _can_capture(arguments):
             return self._function(*given, **keywords)
         returned, outcome = captured(self._function, given, keywords, is_strict=not self._has_returned)
@@ -61,7 +63,7 @@ class _Jitted:
             self.credit -= _FAILURE_COST
             self._report(outcome)
         else:
-            self.credit -= _CAPTURE_COST
+            self.credit -= _CAPTURE_COST if len(self._by_age) < _MAX_CAPTURES else _FAILURE_COST
             if self.captures:
                 _log.debug("%s is captured again, for other arguments or state", self._name)
             self._keep(arguments.key, outcome)
@@ -96,7 +98,7 @@ class _Jitted:
 
     def _drop_stale(self, key: Any) -> None:
         for each in self.captures.get(key, ()):
-            if each.snapshot.is_stale:
+            if each.is_stale:
                 self._drop(key, each)
 
     def _drop(self, key: Any, old: Capture) -> None:
@@ -138,6 +140,9 @@ def jit(fn: Callable[Parameters, Result], /) -> Callable[Parameters, Result]:
     def call(*given: Any, **keywords: Any) -> Any:
         if current_listener() is not None:
             return jitted.call_observed(given, keywords)
+        if jitted.credit < _CAPTURE_COST and not jitted.captures:
+            jitted.credit += 1
+            return fn(*given, **keywords)
         arguments = Arguments(given, keywords, mode())
         for each in jitted.captures.get(arguments.key, ()):
             if (inputs := each.inputs_for(arguments.tensors)) is not None:

@@ -67,7 +67,10 @@ class Arguments:
         #: Those that may have state, and the lists and dicts that were taken apart.
         self.objects: list[Any] = []
         self.containers: list[Any] = []
-        key = (mode, *map(self._key, given))
+        parts: list[Any] = [mode]
+        for each in given:  # `map` would leave the interpreter's loop for each
+            parts.append(self._key(each))
+        key = tuple(parts)
         if keywords:
             key += (*keywords, *map(self._key, keywords.values()))
         if len(self.tensors) > 1 and len({*map(id, self.tensors)}) < len(self.tensors):

@@ -124,10 +124,10 @@ class Recorder(Tracer):
         value = super().value(view)
         if is_skewed(view):
             self.give_up("uses a view that begins at no multiple of its format's width")
-        for plane, storage in zip(value.planes, view._storages, strict=True):
+        for number, storage in enumerate(view._storages):
             is_foreign = not storage.is_pooled and storage.exposure is not None
             if is_foreign and storage.made_at > self._started_at and not self.obstacle.reason:
-                self._note_wrapped(plane.memory, storage)
+                self._note_wrapped(value.planes[number].memory, storage)
         return value
 
     def _note_wrapped(self, memory: Memory, storage: Storage) -> None:

@@ -89,6 +89,12 @@ class Replay:
             for leaf, x, _ in recording.gradient_changes[: _changes_before_any_stop(recording)]
             if x is None or x.value.planes[0].memory.is_new
         ]
+        stage, *later = self._stages
+        has_effects = stage.phase.effects or recording.changes or self._written_slots or self._final_gradients
+        #: All that there is to run, if that only computes results on the CPU.
+        self._pure_program = (
+            None if later or has_effects or stage.gpus or stage.phase.checks else stage.programs.get(CPU)
+        )
 
     def _address(self, memory: Memory) -> int:
         return (self._own.get(memory) or memory).address
@@ -138,6 +144,11 @@ class Replay:
         (spec, planes), is_view, spent_by = output
         places = [(self._slots.get(memory), memory, offset, bits) for memory, offset, bits in planes]
         own = self._own
+        first_slot, memory, first_offset, _ = places[0]
+        if len(places) == 1 and first_slot is not None and memory.is_new and not (is_view or spent_by):
+            return lambda storages, shifts: wrap(
+                spec, (storages[first_slot],), (storages[first_slot].address, first_offset)
+            )
 
         def make(storages: Sequence[Storage], shifts: Sequence[int]) -> Tensor:
             held: tuple[Storage, ...] = ()
@@ -158,14 +169,26 @@ class Replay:
             leaf.gradient = None
             leaf.wide_gradient = None
         storages: list[Storage] = []
+        addresses: list[int] = []
         offsets: list[int] = []
         for x in inputs:
             storages += x._storages
+            addresses += x._fields[::2]
             offsets += x._fields[1::2]
         for size in self._sizes:
-            storages.append(size.take())
-        addresses = [each.address for each in storages]
+            storage = size.take()
+            storages.append(storage)
+            addresses.append(storage.address)
         shifts = self._no_shifts if offsets == self._offsets else self._shifts(offsets)
+        if self._pure_program:
+            self._pure_program.run(addresses, shifts, (), ())
+        else:
+            self._run_stages(storages, addresses, shifts)
+        if len(self._outputs) == 1:
+            return [self._outputs[0](storages, shifts)]
+        return [make(storages, shifts) for make in self._outputs]
+
+    def _run_stages(self, storages: list[Storage], addresses: list[int], shifts: list[int]) -> None:
         #: How many changes of gradients count, if the replay stops early.
         count: int | None = 0
         try:
@@ -195,7 +218,6 @@ class Replay:
                 leaf.wide_gradient = None
                 if wide and leaf.gradient is not None:
                     leaf.wide_gradient = (wide(storages, shifts), leaf.gradient._storages[0].version)
-        return [make(storages, shifts) for make in self._outputs]
 
     def _shifts(self, offsets: list[int]) -> list[int]:
         """Give for each slot by how many bits its offset differs from the recorded one."""

@@ -117,7 +117,7 @@ class Store:
                 sums = parts_of(accumulators.load(origin + index, self.lanes))
                 self.merger.store(targets, index + ir.parameter("first_column"), sums, count, fixed=fixed)
 
-            vector_loop(*columns, self.lanes, step, once=True)
+            vector_loop(*columns, self.lanes, step, once=any(each.is_gathered for each in self.outputs))
 
 
 @dataclass(frozen=True)

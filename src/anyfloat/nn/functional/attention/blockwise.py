@@ -197,7 +197,7 @@ class Attention(NamedTuple):
         # A query whose result gets no gradient passes none on, even if it is padding that holds NaN. A
         # tracked gradient of 0 has derivatives, so there `kept_gradient` sees to that term by term.
         is_used = None if is_tracked or not self.hides_values else reductions.any(gradient, -1, keepdims=True)
-        with autocast.choosing(None):
+        with autocast.suspended():
             for row, row_stats in zip(rows, stats, strict=True):
                 mean = None
                 for block in row if row_stats else ():

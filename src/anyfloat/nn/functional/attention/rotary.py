@@ -66,7 +66,7 @@ def _rotation(
 
 
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, direction: int) -> Tensor:
-    return apply(_rotary, (x, cos, sin), interleaved, direction)
+    return apply(_rotary, (x, cos, sin), (interleaved, direction))
 
 
 @composite(_OP)

@@ -78,14 +78,14 @@ class Correlation(NamedTuple):
     groups: int
 
     def response(self, x: Tensor, weight: Tensor, format: Format, bias: Tensor | None = None) -> Tensor:
-        return apply(Composite(self.op, self._response), (x, weight, bias), format)
+        return apply(Composite(self.op, self._response), (x, weight, bias), (format,))
 
     def _response(
         self, wanted: Wanted, x: Tensor, weight: Tensor, bias: Tensor | None, format: Format
     ) -> tuple[Tensor, Vjp]:
         shape = (x.shape[0], weight.shape[0], *[each.positions for each in self.windows])
         result = empty(shape, format, device=x.device)
-        with autocast.choosing(None):
+        with autocast.suspended():
             self._multiply(
                 "ngc{0}{1},goc{1}->ngo{0}", self._windows_of(x), self.windows, weight, bias, result
             )
@@ -101,7 +101,7 @@ class Correlation(NamedTuple):
 
         It goes phase by phase, so that no zero is put between the elements of `y`.
         """
-        return apply(Composite(self.op, self._signal), (y, weight, bias), format)
+        return apply(Composite(self.op, self._signal), (y, weight, bias), (format,))
 
     def _signal(
         self, wanted: Wanted, y: Tensor, weight: Tensor, bias: Tensor | None, format: Format
@@ -114,7 +114,7 @@ class Correlation(NamedTuple):
             (max([0, *(each.before for each in axis)]), max([0, *(each.after for each in axis)]))
             for axis in reached
         ]
-        with autocast.choosing(None):
+        with autocast.suspended():
             padded = bordered(y, widths, channels_last=self._suits_channels_last(y))
             if list(map(len, reached)) != list(map(len, phases)):
                 result[...] = 0 if bias is None else reshape(bias, (-1, *[1] * len(phases)))
@@ -145,7 +145,7 @@ class Correlation(NamedTuple):
         return apply(Composite(self.op, self._weight), (x, y, None))
 
     def _weight(self, wanted: Wanted, x: Tensor, y: Tensor, _: None) -> tuple[Tensor, Vjp]:
-        with autocast.choosing(None):
+        with autocast.suspended():
             spec = self._spec("ngc{0}{1},ngo{0}->go{1}c")
             factors = self._grouped(self._windows_of(x), 1), self._grouped(y, 1)
             grouped = einsum(spec, *factors, dtype=_wide(x, y))

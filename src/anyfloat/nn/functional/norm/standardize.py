@@ -120,7 +120,7 @@ def standardized(
 
     It is one kernel, unless the moments are to be kept for backward.
     """
-    return apply(Composite(groups.over.op, _standardize), (x, weight, bias), groups, moments)
+    return apply(Composite(groups.over.op, _standardize), (x, weight, bias), (groups, moments))
 
 
 def _standardize(

@@ -109,7 +109,7 @@ class Pool(NamedTuple):
     def extreme(self, x: Tensor, *, largest: bool, with_indices: bool) -> tuple[Tensor, Tensor | None]:
         if x.dtype.kind not in "fiu":
             raise OperandError(f"{self.op}: needs real numbers, got {x.dtype}; use astype")
-        result, *winners = apply_many(Composite(self.op, self._extreme), (x,), largest, with_indices)
+        result, *winners = apply_many(Composite(self.op, self._extreme), (x,), (largest, with_indices))
         if not with_indices:
             return result, None
         starts, taps = _offsets(self.windows, x.device)
@@ -137,7 +137,7 @@ class Pool(NamedTuple):
         return result
 
     def average(self, x: Tensor, *, counts_borders: bool, divisor: int | None) -> Tensor:
-        return apply(Composite(self.op, self._average), (x,), counts_borders, divisor)
+        return apply(Composite(self.op, self._average), (x,), (counts_borders, divisor))
 
     def _average(
         self, wanted: Wanted, x: Tensor, counts_borders: bool, divisor: int | None
@@ -162,7 +162,7 @@ class Pool(NamedTuple):
 
     def _spread(self, y: Tensor, winners: Tensor | None) -> Tensor:
         """For each element of the input, the sum of `y` over the windows that hold it, or that it won."""
-        return apply(Composite(self.op, self._spread_rule), (y,), winners)
+        return apply(Composite(self.op, self._spread_rule), (y,), (winners,))
 
     def _spread_rule(self, wanted: Wanted, y: Tensor, winners: Tensor | None) -> tuple[Tensor, Vjp]:
         lead = y.shape[: -len(self.windows)]
@@ -195,7 +195,9 @@ class Pool(NamedTuple):
             summed, (*lead, *[count * each.stride for each, count in zip(windows, cells, strict=True)])
         )
         result = whole[(..., *[slice(each.before, each.before + each.length) for each in windows])]
-        return result, Vjp(lambda gradient: (apply(Composite(self.op, self._collect), (gradient,), winners),))
+        return result, Vjp(
+            lambda gradient: (apply(Composite(self.op, self._collect), (gradient,), (winners,)),)
+        )
 
     def _sum_taps(self, view: Tensor, *numbers: Tensor) -> Tensor:
         axes = self._tap_axes(view)

@@ -208,7 +208,9 @@ class Reachable:
         """A decorator may have made it of a user's function, with state of its own."""
         if "__wrapped__" in vars(function):
             self._add_namespace(vars(function), always=("__wrapped__",))
-        if not trust.is_own(_module_of(function)):
+        # The cells of anyfloat's own ops and wrappers hold nothing else that changes.
+        is_closure = "<locals>" in function.__qualname__ and "__wrapped__" not in vars(function)
+        if is_closure or not trust.is_own(_module_of(function)):
             cells = function.__closure__ or ()
             self._pending += [self.snapshot.read(partial(getattr, each, "cell_contents")) for each in cells]
 
@@ -316,9 +318,13 @@ class Reachable:
         self._pending += [attribute(given, name) for each in natives for name in _FIELDS[each]]
         if kind is natives[0] and kind is not types.SimpleNamespace:
             return
-        self._pending.append(self.snapshot.read(partial(attribute, given, "__class__")))
         always = _always_read(kind)
-        is_private = trust.is_own(_module_of(kind)) and always == ()
+        is_own = trust.is_own(_module_of(kind))
+        if is_own and always is None:
+            self._visit_layer(kind, attribute(given, "__dict__"))
+            return
+        self._pending.append(self.snapshot.read(partial(attribute, given, "__class__")))
+        is_private = is_own and always == ()
         if kind.__dictoffset__:
             namespace = self.snapshot.read(partial(attribute, given, "__dict__"))
             self._add_namespace(namespace, always, is_private=is_private)
@@ -326,6 +332,14 @@ class Reachable:
             for name, slot in vars(each).items():
                 if isinstance(slot, types.MemberDescriptorType) and not (is_private and name[0] == "_"):
                     self._add_attribute(name, partial(getattr, given, name, _ABSENT), always)
+
+    def _visit_layer(self, kind: type, namespace: dict[str, Any]) -> None:
+        """A model has hundreds of anyfloat's own layers, so each takes as few comparisons as it can."""
+        self._pending.append(kind)
+        mirrors = getattr(kind, "_jit_mirrors", ())
+        for name, value in zip(namespace, self.snapshot.items(namespace.values()), strict=True):
+            if name not in mirrors:
+                self._add_usable(name, value)
 
     def _visit_container(self, given: Any, kind: Any) -> None:
         """Go by the methods of the class in C, which are all that the snapshot will call."""
@@ -356,7 +370,9 @@ class Reachable:
         if always is not None and name not in always:
             self._when_named(name, lambda: self._pending.append(self.snapshot.read(reader)))
             return
-        value = self.snapshot.read(reader)
+        self._add_usable(name, self.snapshot.read(reader))
+
+    def _add_usable(self, name: str, value: Any) -> None:
         if _is_usable(value):
             self._pending.append(value)
         else:

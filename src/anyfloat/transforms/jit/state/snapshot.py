@@ -84,9 +84,8 @@ class Snapshot:
 
     def holds(self) -> bool:
         try:
-            if not all(map(is_, map(call, self._readers), self._values)) and not self._are_equal(
-                map(call, self._readers), self._values
-            ):
+            are_same = all(map(is_, map(call, self._readers), self._values))
+            if not are_same and not self._are_equal(map(call, self._readers), self._values):
                 return False
             if self._containers and not self._containers_hold():
                 return False

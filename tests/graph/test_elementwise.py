@@ -129,3 +129,29 @@ def test_random_chains_of_mixed_formats(seed, device):
     assert (
         replayed(function, lambda n: [sample((3, 32), each, device, n + len(each)) for each in formats]) == 1
     )
+
+
+def padded(x, y):
+    whole = af.zeros((10, 10), x.dtype, device=x.device)
+    whole[1:-1, 1:-1] = x * y
+    return whole.T + 1
+
+
+def accumulated(x, y):
+    whole = af.zeros((10, 10), x.dtype, device=x.device)
+    whole[1:-1, 1:-1] += x
+    return whole.T + 1
+
+
+def read_before_a_write(x, y):
+    whole = af.zeros((8, 8), x.dtype, device=x.device)
+    first = whole.T + x
+    whole[1:] = y[1:]
+    return first.T + whole
+
+
+@pytest.mark.parametrize(("function", "kernels"), [(padded, 2), (accumulated, 3), (read_before_a_write, 4)])
+def test_zeros_are_made_once_unless_a_replay_would_see_the_last_ones_writes(function, kernels, device):
+    assert (
+        replayed(function, lambda seed: [sample((8, 8), "e2m3", device, seed + n) for n in (0, 5)]) == kernels
+    )

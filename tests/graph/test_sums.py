@@ -1,5 +1,6 @@
 """Elementwise ops become the epilogues and prologues of products and reductions, with the same bits."""
 
+import math
 import random
 
 import pytest
@@ -52,16 +53,30 @@ def test_on_each_device(sizes, device):
     assert kernels == len(af.explain(af.matmul, x, w.T))
 
 
-def test_a_convolution_takes_a_norm_and_an_activation():
-    convolution, norm = af.nn.Conv2d(8, 48, 1, stride=2), af.nn.BatchNorm2d(48).eval()
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_convolution_takes_a_norm_and_an_activation(padding):
+    convolution = af.nn.Conv2d(8, 48, 1 + 2 * padding, stride=2, padding=padding).requires_grad_(False)
+    norm = af.nn.BatchNorm2d(48).eval()
     norm.running_var[...] = af.linspace(1, 2, 48)
 
     def arguments(seed):
         return [finite((2, 8, 24, 24), "f32", "cpu", seed)]
 
     with af.no_grad():
+        convolution(*arguments(0))  # which makes its tables
         bare = len(af.explain(convolution, *arguments(0)))
-        assert replayed(lambda x: F.relu(norm(convolution(x))), arguments) == bare
+        assert replayed(lambda x: F.relu(norm(convolution(x))), arguments) == bare - padding
+
+
+@pytest.mark.parametrize("wrap", [lambda layer: layer, af.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize("view", [lambda weight: weight, af.Tensor.numpy], ids=["tensor", "array"])
+def test_a_frozen_weight_that_becomes_infinite_still_meets_no_padding(view, wrap):
+    layer = af.nn.Conv1d(1, 1, 3, padding=1, bias=False).requires_grad_(False)
+    layer.weight[...] = 1
+    step = wrap(layer)
+    assert [step(af.ones((1, 1, 2))).tolist() for _ in range(3)] == [[[[2, 2]]]] * 3
+    view(layer.weight)[..., 0] = math.inf
+    assert [step(af.ones((1, 1, 2))).tolist() for _ in range(3)] == [[[[2, math.inf]]]] * 3
 
 
 REDUCTIONS = {

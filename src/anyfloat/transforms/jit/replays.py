@@ -19,8 +19,10 @@ from anyfloat.formats import catalogue
 from anyfloat.graph.graph import Graph, Memory, Node
 from anyfloat.graph.passes import optimized
 from anyfloat.graph.passes.buffers import assign_buffers
+from anyfloat.graph.passes.constants import split_constants
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU, Device
+from anyfloat.runtime.plans import launch, listening
 from anyfloat.runtime.replay import Command, Patch, Program, program_for
 from anyfloat.transforms.jit.recording import Check, Gradient, Output, Phase
 from anyfloat.transforms.jit.results import mark_spent
@@ -70,12 +72,18 @@ class Replay:
         apart = _apart(recording)
         fixed = {each for each in used | apart if not each.is_new or not each.nbytes}
         graph = replace(graph, kept={*self._slots, *fixed, *apart})
-        self.graph = optimized(graph)
+        constants, self.graph = split_constants(optimized(graph))
+        apart |= {each.writes[0].memory for each in constants}
         self._buffers = assign_buffers(self.graph)
         self._own = dict(self._buffers.places)
         for memory in apart - fixed - self._slots.keys():
             self._own[memory] = memory.device._allocator.size_class(memory.nbytes).take()
             self._buffers.owned[memory.device].append(self._own[memory])
+        for node in constants:
+            assert node.plan
+            tensors = [self._maker(Output(each))((), ()) for each in (*node.inputs, *node.outputs)]
+            with listening(None):
+                launch(node.plan, tensors, node.scalars)
         self._stages = self._staged()
         self._outputs = [*map(self._maker, recording.outputs)]
         self._gradient_changes = [

@@ -16,6 +16,7 @@ from anyfloat.core.apply import apply
 from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, catalogue, widest_arithmetic
+from anyfloat.nn.functional.conv.finite_weights import is_known_finite
 from anyfloat.nn.functional.conv.windows import Window, Windows, bordered, window_view, windows_of
 from anyfloat.nn.functional.formulas import conjugated
 from anyfloat.ops.contraction.einsum import einsum
@@ -188,7 +189,7 @@ class Correlation(NamedTuple):
         addend = None if bias is None else reshape(bias, (self.groups, -1, *[1] * len(self.windows)))
         out = self._grouped(out, 1)
         einsum(spec, *factors, dtype=out.dtype, beta=int(bias is not None), addend=addend, out=out)
-        if (is_inside := _inside(windows, out.device)) is not None:
+        if (is_inside := _inside(windows, out.device)) is not None and not is_known_finite(weight):
             # Only a weight that is not finite can make anything of a border's zeros.
             witness = witness_of(weight) if weight.size < out.size else None
             repair(self._masked(spec), (*factors, is_inside), out, addend=addend, witness=witness)

@@ -414,4 +414,4 @@ def test_captures_that_are_of_no_use_become_rare(monkeypatch):
     monkeypatch.setattr(jit_function, "captured", lambda *a, **k: made.append(None) or captured(*a, **k))
     step = af.jit(lambda x, number: x * number)
     assert [step(af.ones(()), each).item() for each in range(1000)] == list(range(1000))
-    assert 20 <= len(made) <= 25
+    assert 16 <= len(made) <= 20

@@ -288,7 +288,7 @@ def test_threads_share_a_function():
         each.start()
     for each in threads:
         each.join()
-    assert found == {number: {10_000 * number + 1} for number in range(4)}
+    assert found == {number: {10_000 * number + 1} for number in range(4)} and gc.isenabled()
 
 
 def test_neither_arguments_nor_results_nor_replaced_state_are_kept():

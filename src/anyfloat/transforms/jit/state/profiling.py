@@ -16,7 +16,14 @@ from anyfloat.transforms.jit.state.obstacles import Obstacle
 from anyfloat.transforms.jit.state.reachable import Reachable
 
 Result = TypeVar("Result")
-_ASIDES = ("_frozen_importlib", "importlib._bootstrap", "logging", "warnings")
+_ASIDES = (
+    "_frozen_importlib",
+    "anyfloat.backends.",
+    "anyfloat.runtime.",
+    "importlib._bootstrap",
+    "logging",
+    "warnings",
+)
 
 
 def is_available() -> bool:
@@ -28,8 +35,11 @@ class Profiler:
     def __init__(self, state: Reachable, obstacle: Obstacle) -> None:
         self._state = state
         self._obstacle = obstacle
+        self._was_collecting = gc.isenabled()
         #: It is native code, so no interrupt comes between its steps.
-        self._stop = natively(partial(sys.setprofile, None), gc.enable if gc.isenabled() else gc.disable)
+        self._stop = natively(
+            partial(sys.setprofile, None), gc.enable if self._was_collecting else gc.isenabled
+        )
         #: The code that needs no further look, by its identity.
         self._settled: dict[int, CodeType] = {}
 
@@ -50,7 +60,8 @@ class Profiler:
 
         with deferring_signals(hook.__code__) as answers:
             try:
-                gc.disable()
+                if self._was_collecting:  # or else another thread may be about to turn it on again
+                    gc.disable()
                 sys.setprofile(hook)
                 result = work()
                 if sys.getprofile() is not hook:
@@ -80,9 +91,9 @@ class Profiler:
 
 
 def _is_aside(frame: FrameType | None) -> bool:
-    """Whether a frame runs for an import or a message, as do the hooks and handlers that packages add."""
+    """Whether a frame runs for an import, a message or a device, as do hooks, handlers and added drivers."""
     while frame and frame.f_code is not Profiler.run.__code__:
-        if frame.f_globals.get("__name__") in _ASIDES:
+        if str(frame.f_globals.get("__name__")).startswith(_ASIDES):
             return True
         frame = frame.f_back
     return False

@@ -33,8 +33,9 @@ _REFLECTIVE_FUNCTIONS = ("copy.copy", "copy.deepcopy", "copy.replace", "dataclas
 #: These get out of the process, at a namespace that the code does not name, or at the settings of logging.
 ESCAPING_NAMES = frozenset(
     """
-    __closure__ __globals__ __subclasses__ addHandler basicConfig ctypes dump getEffectiveLevel isEnabledFor
-    removeHandler setLevel tofile
+    __bases__ __closure__ __code__ __defaults__ __globals__ __kwdefaults__ __subclasses__ addHandler
+    basicConfig cell_contents ctypes default_factory dump getEffectiveLevel isEnabledFor removeHandler
+    setLevel tofile
     """.split()  # noqa: SIM905
 )
 #: A class that only has bases from these keeps no attributes for them.

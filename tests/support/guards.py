@@ -7,6 +7,7 @@ from anyfloat.backends.cpu import pages
 from anyfloat.kernels.cpu.sizes import STREAM_FROM
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.size_classes import ClassAllocator, SizeClass
+from anyfloat.transforms.jit.state import profiling
 
 SIDES = ("start", "end")
 
@@ -45,3 +46,4 @@ def install(side):
 
     pages.allocate = lambda nbytes: allocate(nbytes, side)
     ClassAllocator.size_class = size_class
+    profiling._ASIDES += (__name__,)  # or `jit` would take this allocator for unknown code, and not replay

@@ -515,3 +515,17 @@ def test_a_gradient_that_is_returned_is_the_leafs_own():
         return w.grad
 
     assert [step() is w.grad for _ in range(3)] == [True] * 3
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_an_epoch_that_a_helper_reads_after_the_schedules_step(is_nested):
+    def script(run):
+        run.inner = run.schedule
+        if is_nested:
+            run.schedule = af.optim.lr_scheduler.SequentialLR(run.optimizer, [run.inner], [])
+        run.steps(5)
+
+    def epoch(run):
+        return run.inner.last_epoch
+
+    compare(lambda run, x, y: usual(run, x, y).detach() * epoch(run), script)

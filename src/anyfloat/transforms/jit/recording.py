@@ -152,6 +152,7 @@ class Recorder(Tracer):
             self.phases[self.phase].gradient_changes = self._note_gradients()
         self.phases[self.phase].effects.append(effect)
         self.changed += changed
+        self.state.add(*calls)  # their owners, as they are before the effect
         if calls and _may_change_state(calls):
             self.give_up("steps a schedule whose Python may change state")
 

@@ -368,7 +368,8 @@ class Reachable:
     def _add_attribute(self, name: str, reader: Callable[[], Any], always: Collection[str] | None) -> None:
         """`always` has the attributes that trusted code reads, and is None for all of them."""
         if always is not None and name not in always:
-            self._when_named(name, lambda: self._pending.append(self.snapshot.read(reader)))
+            value = reader()  # anyfloat's own code may change it before any names it
+            self._when_named(name, lambda: self._pending.append(self.snapshot.expect(reader, value)))
             return
         self._add_usable(name, self.snapshot.read(reader))
 

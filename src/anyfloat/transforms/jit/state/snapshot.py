@@ -61,7 +61,10 @@ class Snapshot:
 
     def read(self, reader: Callable[[], Any]) -> Any:
         """Give `reader()`, which is to stay as it is."""
-        value = reader()
+        return self.expect(reader, reader())
+
+    def expect(self, reader: Callable[[], Any], value: Any) -> Any:
+        """Give back a value that `reader` gave earlier, and must give again."""
         self._values.append(value)
         self._readers.append(reader)
         return value

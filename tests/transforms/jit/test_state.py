@@ -97,6 +97,19 @@ def test_a_value_that_is_set_to_what_it_was_is_set_again_later():
     assert state.flag
 
 
+def test_an_argument_that_is_stored_where_it_already_was():
+    last = af.ones(())
+
+    def store(x):
+        nonlocal last
+        last = x
+
+    step = af.jit(store)
+    for x in (last, last, af.zeros(())):
+        step(x)
+        assert last is x
+
+
 def test_numpys_generator_moves_on():
     generator = np.random.default_rng(0)
     step = af.jit(lambda x: x * generator.random())

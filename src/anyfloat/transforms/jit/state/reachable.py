@@ -243,9 +243,9 @@ class Reachable:
             self._follow(vars(builtins).get(path[0]) if value is _ABSENT else value, path)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             value = self._variable(cell, "", partial(getattr, cell, "cell_contents"))
-            for path in uses.cells:
-                if path[0] == name:
-                    self._follow(value, path)
+            # One that is only assigned to counts too, since it may hold what the call puts there.
+            for path in [each for each in uses.cells if each[0] == name] or [(name,)]:
+                self._follow(value, path)
 
     def _variable(self, owner: Any, name: str, reader: Callable[[], Any]) -> Any:
         key = (id(owner), name)

@@ -213,3 +213,4 @@ class Commands:
                 into = memoryview((ctypes.c_ubyte * length).from_address(target + start)).cast("B")
                 into[:] = staging.read_mapped(copy=False)[:length]
                 staging.unmap()
+                del staging  # its finalizer is Python, and would drop an interrupt outside this block

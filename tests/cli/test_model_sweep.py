@@ -26,7 +26,9 @@ def hub(command, monkeypatch):
         asked.extend([] if source.folder else [source.name])
         return local_file(source if source.folder else Source(folder), name)
 
+    known = Source._local
     monkeypatch.setattr(Source, "file", file)
+    monkeypatch.setattr(Source, "_local", lambda source, name: known(Source(source.folder or folder), name))
     monkeypatch.setattr(running, "load_tokenizer", lambda name: Bytes())
     return asked
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from tests.ecosystem.models.test_against_transformers import LLAMA, LLAMA3, SIZES, assert_close, randomised
+from tests.ecosystem.models.support import LLAMA, LLAMA3, SIZES, assert_close, randomised
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")

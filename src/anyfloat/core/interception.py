@@ -1,0 +1,133 @@
+"""The boundary of a public op, where `af.precision` and a sweep take hold.
+
+An op may be many primitives, with wide sums or float indices between them. So a format is imposed on what the
+op gives its caller, and the ops that it calls itself run as they always do.
+"""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeVar, cast
+
+from anyfloat.process.scopes import changing, setting
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+#: An op computes from its operands, moves their values unchanged, makes a tensor from numbers, draws a random
+#: one, or writes its last operand into its first.
+Role = Literal["computes", "moves", "makes", "draws", "writes"]
+
+
+class Operation(NamedTuple):
+    name: str
+    function: Callable[..., Any]
+    role: Role = "computes"
+
+
+class Origin(NamedTuple):
+    """Where an op of an imported graph came from: a module's dotted path, and a "file:line"."""
+
+    layer: str
+    line: str
+
+
+class Interceptor(ABC):
+    #: Interceptors with equal keys do the same and note nothing, so `jit` may replay under them.
+    key: Hashable | None = None
+
+    @abstractmethod
+    def run(self, op: Operation, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Give the op's result. The ops that are called meanwhile are not intercepted."""
+
+
+#: A watcher is told of a tensor whose values leave anyfloat's kernels, and of what takes them.
+Watcher = Callable[[Any, str], None]
+
+_interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
+_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+current = _interceptor.get
+origin = _origin.get
+suspended = partial(changing, _interceptor, None)
+
+
+def intercepting(interceptor: Interceptor | None) -> setting:
+    return setting({_interceptor: interceptor})
+
+
+def coming_from(place: Origin) -> setting:
+    return setting({_origin: place})
+
+
+def watching(watcher: Watcher | None) -> setting:
+    return setting({_watcher: watcher})
+
+
+def note_escape(x: Any, taker: str) -> None:
+    """Call this before an op computes with a tensor's values anywhere but in our kernels."""
+    if watcher := _watcher.get():
+        watcher(x, taker)
+
+
+def note_reading(x: Any, taker: str) -> None:
+    """Call this before handing a tensor's values to the caller. What an op reads itself does not count."""
+    if current() is not None:
+        note_escape(x, taker)
+
+
+def intercepted(op: Operation, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    interceptor = current()
+    assert interceptor is not None
+    with suspended():
+        return interceptor.run(op, arguments, keywords)
+
+
+def _boundary(role: Role, function: Function) -> Function:
+    op = Operation(function.__name__.strip("_"), function, role)
+
+    @functools.wraps(function)
+    def public(*arguments: Any, **keywords: Any) -> Any:
+        if current() is None:
+            return function(*arguments, **keywords)
+        return intercepted(op, arguments, keywords)
+
+    return cast(Function, public)
+
+
+def operation(function: Function) -> Function:
+    """Mark a public op that computes. Views, casts and ops that give only indices need no mark."""
+    return _boundary("computes", function)
+
+
+def movement(function: Function) -> Function:
+    """Mark a public op that copies its operands' values to other places."""
+    return _boundary("moves", function)
+
+
+def creation(function: Function) -> Function:
+    """Mark a public op that makes a tensor from numbers, and has a `dtype=`."""
+    return _boundary("makes", function)
+
+
+def draw(function: Function) -> Function:
+    """Mark a public op that draws random floats."""
+    return _boundary("draws", function)
+
+
+def assignment(function: Function) -> Function:
+    """Mark a public op that writes into its first operand."""
+    return _boundary("writes", function)
+
+
+def uninfluenced(function: Function) -> Function:
+    """Mark a function whose own ops keep their formats, such as one that loads a file."""
+
+    @functools.wraps(function)
+    def public(*arguments: Any, **keywords: Any) -> Any:
+        with suspended():
+            return function(*arguments, **keywords)
+
+    return cast(Function, public)

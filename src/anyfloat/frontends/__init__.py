@@ -1,0 +1,1 @@
+"""Running the programs of NumPy and PyTorch on our tensors."""

@@ -74,6 +74,7 @@ from anyfloat.formats.catalogue import (
     uint32,
     uint64,
 )
+from anyfloat.frontends import numpy as _numpy
 from anyfloat.io import load, save
 from anyfloat.ops.contraction.dots import dot, tensordot, vecdot
 from anyfloat.ops.contraction.einsum import einsum, plan_einsum
@@ -253,6 +254,7 @@ from anyfloat.version import __version__
 
 newaxis = None
 _methods.bind()
+_numpy.bind()
 
 __all__ = [
     "AllocationError",

@@ -1,0 +1,136 @@
+"""NumPy's arguments as anyfloat's. An implementation names the conversion of a parameter by its annotation."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+
+import anyfloat as af
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import Format
+
+NUMBERS = (bool, int, float, complex)
+_SEQUENCES = (list, tuple)
+#: The arguments of a whole call. A list of numbers takes its format and its device from them.
+Call: TypeAlias = Any
+
+
+class Unsupported(Exception):
+    """An option or an operand that only NumPy has. It is raised before anything is written."""
+
+
+def leaves(given: Any) -> Iterator[Any]:
+    """All that nested lists, tuples and dicts hold."""
+    if isinstance(given, (*_SEQUENCES, dict)):
+        for each in given.values() if isinstance(given, dict) else given:
+            yield from leaves(each)
+    else:
+        yield given
+
+
+def tensors_in(given: Any) -> list[Tensor]:
+    return [each for each in leaves(given) if isinstance(each, Tensor)]
+
+
+def is_inexact(x: Any) -> bool:
+    return x.dtype.kind in "fc" if isinstance(x, Tensor) else isinstance(x, float | complex)
+
+
+def float_format(*operands: Any) -> Format:
+    """The format that a float function of some tensors and numbers gives."""
+    return af.result_type(*operands, 1.0)
+
+
+def real_format(format: Format) -> Format:
+    return format.part if isinstance(format, af.ComplexFormat) else format
+
+
+def as_format(given: Any, call: Call = ()) -> Format:
+    """The format that NumPy means by a `dtype=`: `float` is float64, and "f8" counts bytes."""
+    if isinstance(given, Format):
+        return given
+    try:
+        known = np.dtype(given)
+    except TypeError:
+        return af.dtype(given)
+    try:
+        return af.dtype(known)
+    except af.FormatError:
+        raise Unsupported(f"dtype={known}") from None
+
+
+def _from_array(array: Any) -> Tensor:
+    as_format(array.dtype)
+    return af.asarray(array)
+
+
+def _from_numbers(numbers: Any, call: Call) -> Tensor:
+    """Python's numbers never widen a float tensor, whether alone or in a list."""
+    array = np.asarray(numbers)
+    format = as_format(array.dtype)
+    tensors = tensors_in(call)
+    arrays = [each for each in leaves(call) if isinstance(each, np.ndarray) and each.dtype.kind in "fc"]
+    floats = [each.dtype for each in (*filter(is_inexact, tensors), *arrays)]
+    device = tensors[0].device if tensors else None
+    if format.kind not in "fc":
+        return af.asarray(numbers, format, device=device)
+    real = real_format(float_format(*floats))
+    return af.asarray(numbers, af.result_type(real, 1j) if format.kind == "c" else real, device=device)
+
+
+def as_tensor(given: Any, call: Call) -> Tensor:
+    if isinstance(given, Tensor):
+        return given
+    if isinstance(given, np.ndarray):
+        return _from_array(given)
+    if isinstance(given, _SEQUENCES) and tensors_in(given):
+        return af.stack([as_tensor(each, call) for each in given])
+    if isinstance(given, _SEQUENCES) and any(isinstance(each, np.ndarray) for each in leaves(given)):
+        return _from_array(np.asarray(given))
+    if isinstance(given, (*NUMBERS, *_SEQUENCES, range, np.generic)):
+        return _from_numbers(given, call)
+    return _from_array(np.asarray(given))
+
+
+def as_operand(given: Any, call: Call) -> Any:
+    """A tensor, or a Python number, which an elementwise op takes without rounding it to a narrow format."""
+    if type(given) is Tensor or type(given) in NUMBERS:
+        return given
+    if isinstance(given, np.generic):
+        return {"b": bool, "f": float, "c": complex}.get(as_format(given.dtype).kind, int)(given)
+    return as_tensor(given, call)
+
+
+def as_exact(given: Any, call: Call) -> Any:
+    """An operand of a comparison, where rounding a list would hide a difference."""
+    if isinstance(given, _SEQUENCES) and not tensors_in(given):
+        return af.asarray(given, as_format(np.asarray(given).dtype), device=tensors_in(call)[0].device)
+    return as_operand(given, call)
+
+
+def _as_tensors(given: Any, call: Call) -> list[Tensor]:
+    return [as_tensor(each, call) for each in given]
+
+
+def _as_indices(given: Any, call: Call) -> Tensor:
+    """Indices and masks are no values, so those in an array go to the tensors' device, as in `x[indices]`."""
+    if isinstance(given, (*_SEQUENCES, range)) and not np.size(given):
+        given = np.asarray(given, np.int64)
+    return af.asarray(as_tensor(given, call), device=tensors_in(call)[0].device)
+
+
+def _as_target(given: Any, call: Call) -> Tensor:
+    if not isinstance(given, Tensor):
+        raise Unsupported("an array to write into")
+    return given
+
+
+Array: TypeAlias = Annotated[Tensor, as_tensor]
+OptionalArray: TypeAlias = Annotated[Tensor | None, as_tensor]
+Arrays: TypeAlias = Annotated[list[Tensor], _as_tensors]
+Operand: TypeAlias = Annotated[Any, as_operand]
+Exact: TypeAlias = Annotated[Any, as_exact]
+Indices: TypeAlias = Annotated[Tensor, _as_indices]
+Mask: TypeAlias = Annotated[Tensor | None, _as_indices]
+Target: TypeAlias = Annotated[Tensor, _as_target]
+DType: TypeAlias = Annotated[Format | None, as_format]

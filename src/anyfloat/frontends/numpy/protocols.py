@@ -1,0 +1,75 @@
+"""`Tensor.__array_ufunc__` and `Tensor.__array_function__`."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.frontends.numpy import functions, ufunc_calls  # noqa: F401 (the first fills the table)
+from anyfloat.frontends.numpy.fallback import in_numpy
+from anyfloat.frontends.numpy.operands import NUMBERS, Unsupported
+from anyfloat.frontends.numpy.outputs import format_of, store
+from anyfloat.frontends.numpy.table import FUNCTIONS, signature_of
+
+_PLAIN = frozenset((Tensor, np.ndarray, *NUMBERS))
+#: These write into their first argument.
+_IN_PLACE = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask)
+
+
+def _is_foreign(kind: type, protocol: str) -> bool:
+    """Whether a type has a meaning of its own for NumPy's functions, which converting it would lose."""
+    if kind in _PLAIN or issubclass(kind, Tensor):
+        return False
+    plain = getattr(np.ndarray, protocol)
+    is_masked = issubclass(kind, np.ndarray) and issubclass(kind, np.ma.MaskedArray)
+    return is_masked or getattr(kind, protocol, plain) is not plain
+
+
+def _with_reason(name: str, reason: str) -> str:
+    return f"{name} with {reason}" if reason else name
+
+
+def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+    outs = kwargs.get("out", ())
+    for each in (*inputs, *outs, kwargs.get("where", True)):
+        if _is_foreign(type(each), "__array_ufunc__"):
+            return NotImplemented
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    try:
+        return ufunc_calls.run(name, ufunc, method, inputs, kwargs)
+    except Unsupported as lack:
+        reason = str(lack)
+    written = inputs[:1] if method == "at" else outs
+    return in_numpy(_with_reason(name, reason), getattr(ufunc, method), inputs, kwargs, written)
+
+
+def array_function(
+    x: Tensor,
+    function: Callable[..., Any],
+    types: Collection[type],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    if any(_is_foreign(kind, "__array_function__") for kind in types):
+        return NotImplemented
+    name = f"{function.__module__}.{function.__name__}"
+    entry = FUNCTIONS.get(function)
+    signature = entry.signature if entry else signature_of(function)
+    named = signature.named(args, kwargs) if signature else kwargs
+    out = named.get("out")
+    reason = ""
+    if entry:
+        try:
+            if out is None:
+                return entry.run(args, kwargs, (x, args, kwargs))
+            format_of(name, out)
+            return store(name, entry.run(args, kwargs, (x, args, kwargs)), out)
+        except Unsupported as lack:
+            reason = str(lack)
+    written = [out]
+    if function in _IN_PLACE:
+        written.append(args[0] if args else named.get(signature.positional[0]) if signature else None)
+    # The undispatched function cannot come back here for a tensor in a container that is not searched.
+    plain = getattr(function, "_implementation", function)
+    return in_numpy(_with_reason(name, reason), plain, args, kwargs, written)

@@ -1,0 +1,64 @@
+"""Matrix products. Each reads its operands where they lie, so packed weights stay packed."""
+
+from collections.abc import Sequence
+
+import anyfloat as af
+from anyfloat.core.tensor import Tensor
+from anyfloat.frontends.torch.aten.operands import Ints, Scalar
+from anyfloat.frontends.torch.aten.table import op, preserved
+from anyfloat.nn import functional
+
+
+@preserved("linear")
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]):
+        return functional.linear(input, weight, bias)
+    product = af.matmul(input, af.transpose(weight))
+    return product if bias is None else product + bias
+
+
+@preserved("matmul")
+def matmul(self: Tensor, other: Tensor) -> Tensor:
+    return af.matmul(self, other)
+
+
+@op("mm", "bmm")
+def mm(self: Tensor, mat2: Tensor) -> Tensor:
+    return af.matmul(self, mat2)
+
+
+@preserved("mv")
+def mv(self: Tensor, vec: Tensor) -> Tensor:
+    return af.matmul(self, vec)
+
+
+@preserved("dot")
+def dot(self: Tensor, tensor: Tensor) -> Tensor:
+    return af.matmul(self, tensor)
+
+
+@op("addmm")
+def addmm(self: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
+    if alpha == beta == 1 and self.shape == mat2.shape[1:]:
+        return functional.linear(mat1, mat2.T, self)
+    return af.einsum("mk,kn->mn", mat1, mat2, alpha=alpha, beta=beta, addend=self)
+
+
+@preserved("baddbmm")
+def baddbmm(self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
+    return af.einsum("bmk,bkn->bmn", batch1, batch2, alpha=alpha, beta=beta, addend=self)
+
+
+@preserved("addbmm")
+def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
+    return af.einsum("bmk,bkn->mn", batch1, batch2, alpha=alpha, beta=beta, addend=self)
+
+
+@preserved("addmv")
+def addmv(self: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
+    return af.einsum("mk,k->m", mat, vec, alpha=alpha, beta=beta, addend=self)
+
+
+@preserved("einsum")
+def einsum(equation: str, tensors: Sequence[Tensor], *, path: Ints | None = None) -> Tensor:
+    return af.einsum(equation, *tensors)

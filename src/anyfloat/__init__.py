@@ -249,7 +249,7 @@ from anyfloat.transforms.explain import explain
 from anyfloat.transforms.fuse import fuse
 from anyfloat.transforms.jit.function import jit
 from anyfloat.transforms.make_graph import make_graph
-from anyfloat.transforms.precision import autocast
+from anyfloat.transforms.precision import autocast, precision
 from anyfloat.version import __version__
 
 newaxis = None
@@ -488,6 +488,7 @@ __all__ = [
     "plan_einsum",
     "positive",
     "pow",
+    "precision",
     "prod",
     "ptp",
     "put_along_axis",

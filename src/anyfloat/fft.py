@@ -14,6 +14,7 @@ import numpy as np
 
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer, as_integers, check_choice
+from anyfloat.core.interception import creation, movement, operation
 from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, AxisError, OperandError, ShapeError
@@ -147,6 +148,7 @@ def _resized(x: Tensor, shape: Shape) -> Tensor:
     return result
 
 
+@operation
 def fft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The transform along one axis.
 
@@ -157,6 +159,7 @@ def fft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "
     return _transform_1d("fft", x, n, axis, norm)
 
 
+@operation
 def ifft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The inverse of `fft`.
 
@@ -167,6 +170,7 @@ def ifft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = 
     return _transform_1d("ifft", x, n, axis, norm)
 
 
+@operation
 def rfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The transform of real numbers, without the negative frequencies: `n // 2 + 1` are left.
 
@@ -177,6 +181,7 @@ def rfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = 
     return _transform_1d("rfft", x, n, axis, norm)
 
 
+@operation
 def irfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The inverse of `rfft`. By default `n` is `2 * (m - 1)` for `m` frequencies.
 
@@ -187,6 +192,7 @@ def irfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None =
     return _transform_1d("irfft", x, n, axis, norm)
 
 
+@operation
 def hfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The real transform of a Hermitian signal, from its first `m` points. By default `n` is `2 * (m - 1)`.
 
@@ -197,6 +203,7 @@ def hfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = 
     return _transform_1d("hfft", x, n, axis, norm)
 
 
+@operation
 def ihfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The inverse of `hfft`.
 
@@ -207,6 +214,7 @@ def ihfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None =
     return _transform_1d("ihfft", x, n, axis, norm)
 
 
+@operation
 def fftn(
     x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
 ) -> Tensor:
@@ -219,6 +227,7 @@ def fftn(
     return _transform_nd("fftn", x, s, axes, norm)
 
 
+@operation
 def ifftn(
     x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
 ) -> Tensor:
@@ -231,6 +240,7 @@ def ifftn(
     return _transform_nd("ifftn", x, s, axes, norm)
 
 
+@operation
 def rfftn(
     x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
 ) -> Tensor:
@@ -243,6 +253,7 @@ def rfftn(
     return _transform_nd("rfftn", x, s, axes, norm)
 
 
+@operation
 def irfftn(
     x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
 ) -> Tensor:
@@ -255,6 +266,7 @@ def irfftn(
     return _transform_nd("irfftn", x, s, axes, norm)
 
 
+@operation
 def fft2(
     x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
 ) -> Tensor:
@@ -267,6 +279,7 @@ def fft2(
     return _transform_nd("fft2", x, s, axes, norm)
 
 
+@operation
 def ifft2(
     x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
 ) -> Tensor:
@@ -279,6 +292,7 @@ def ifft2(
     return _transform_nd("ifft2", x, s, axes, norm)
 
 
+@operation
 def rfft2(
     x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
 ) -> Tensor:
@@ -291,6 +305,7 @@ def rfft2(
     return _transform_nd("rfft2", x, s, axes, norm)
 
 
+@operation
 def irfft2(
     x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
 ) -> Tensor:
@@ -321,6 +336,7 @@ def _frequencies(op: str, n: int, d: float, dtype: FormatLike | None, device: De
         return host.rounded(cycles / (count * float(d)), format, resolve(device))
 
 
+@creation
 def fftfreq(
     n: int, /, d: float = 1.0, *, dtype: FormatLike | None = None, device: DeviceLike = None
 ) -> Tensor:
@@ -333,6 +349,7 @@ def fftfreq(
     return _frequencies("fftfreq", n, d, dtype, device)
 
 
+@creation
 def rfftfreq(
     n: int, /, d: float = 1.0, *, dtype: FormatLike | None = None, device: DeviceLike = None
 ) -> Tensor:
@@ -351,6 +368,7 @@ def _shifted(op: str, x: Tensor, axes: Any, sign: int) -> Tensor:
     return roll(x, tuple(sign * (x.shape[axis] // 2) for axis in chosen), axis=chosen) if chosen else x.copy()
 
 
+@movement
 def fftshift(x: Tensor, /, axes: int | Sequence[int] | None = None) -> Tensor:
     """A spectrum with frequency 0 moved to the middle of some axes, by default all. It runs on the device.
 
@@ -361,6 +379,7 @@ def fftshift(x: Tensor, /, axes: int | Sequence[int] | None = None) -> Tensor:
     return _shifted("fftshift", x, axes, 1)
 
 
+@movement
 def ifftshift(x: Tensor, /, axes: int | Sequence[int] | None = None) -> Tensor:
     """The inverse of `fftshift`.
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anyfloat.core import copies, tape
+from anyfloat.core import copies, interception, tape
 from anyfloat.core.fingerprints import Fingerprint
 from anyfloat.core.saving import Saved, deferring
 from anyfloat.core.tensor import Tensor
@@ -21,6 +21,7 @@ class _Segment:
     def __init__(self, function: Callable[..., Any], given: Any) -> None:
         self._function = function
         self._mixed = autocast.chosen()
+        self._interceptor = interception.current()
         self._given = map_leaves(lambda each: Saved(each) if isinstance(each, Tensor) else each, given)
         self._tickets: list[Tensor] = []
         #: For each operand, its fingerprint; or itself if it is a leaf, such as a parameter, and kept anyway.
@@ -73,6 +74,7 @@ class _Segment:
             tape.recording(True),
             deferring(keep),
             autocast.choosing(self._mixed),
+            interception.intercepting(self._interceptor),
             streams.repeating(self._tickets, again=True),
         ):
             self._function(*arguments, **keywords)
@@ -116,8 +118,8 @@ def checkpoint(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`fn(*args, **kwargs)`, which saves nothing for the backward pass, and is run again in it. The gradients
     are the same.
 
-    The second run gets the same random numbers and `autocast`, and leaves tensors and modules as it found
-    them. If it computes other values than the first, `backward` raises.
+    The second run gets the same random numbers, `autocast` and `precision`, and leaves tensors and modules as
+    it found them. If it computes other values than the first, `backward` raises.
 
     >>> import anyfloat as af
     >>> af.grad(lambda x: af.checkpoint(lambda y: af.exp(y * y), x))(af.asarray(0.0)).item()

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from operator import attrgetter
 
 from anyfloat.autograd import leaves
-from anyfloat.core import copies, faults, tape
+from anyfloat.core import copies, faults, interception, tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.patches import Patch
 from anyfloat.core.tape import Record
@@ -107,7 +107,7 @@ def gradients(
         if not leads.isdisjoint(record.parents):
             leads.add(record)
     sums = {ordered[-1]: _Sum(ordered[-1].spec)}
-    with autocast.suspended():  # a derivative has its own formats
+    with autocast.suspended(), interception.suspended():  # a derivative has its own formats
         sums[ordered[-1]].add(seed)
         for record in reversed(ordered):
             if record in sources or record not in leads or record not in sums:
@@ -115,12 +115,20 @@ def gradients(
             overwrites = type(record) is tape.Overwrite
             parts = record.pass_back(sums.pop(record).value(is_private=overwrites))
             for parent, part in zip(record.parents, parts, strict=True):
-                if part is not None and parent in leads:
+                if part is not None and type(parent) is tape.Tap:
+                    _pass_to_tap(parent, part)
+                elif part is not None and parent in leads:
                     summed = sums.get(parent) or sums.setdefault(parent, _Sum(parent.spec))
                     summed.add(part, is_private=overwrites and part is parts[0])
             if not retain:
                 record.free()
         return {record: summed.value() for record, summed in sums.items() if record in sources}
+
+
+def _pass_to_tap(tap: tape.Tap, part: Tensor) -> None:
+    whole = _Sum(tap.spec)
+    whole.add(part)
+    tap.take(whole.value())
 
 
 def _conformed(gradient: Tensor, spec: Spec) -> Tensor:
@@ -170,7 +178,7 @@ def backward(x: Tensor, gradient: Tensor | None = None, *, retain_graph: bool = 
     if seed.shape != x.shape:
         raise ShapeError(f"backward: the gradient has shape {seed.shape}, and the tensor {x.shape}")
     ordered = history(root)
-    with tape.recording(False), loss_scale.passing_back(ordered):
+    with tape.recording(False), loss_scale.passing_back(ordered), interception.suspended():
         sources = {record for record in ordered if not record.parents and not record.is_frozen}
         for record, summed in gradients(ordered, seed, sources, retain=retain_graph).items():
             leaves.accumulate(record, summed)

@@ -13,18 +13,24 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import Format
 from anyfloat.process.scopes import changing, setting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-#: An op computes from its operands, moves their values unchanged, makes a tensor from numbers, draws a random
-#: one, or writes its last operand into its first.
-Role = Literal["computes", "moves", "makes", "draws", "writes"]
+#: An op computes from its operands, tests them and gives no float, moves their values unchanged, makes a
+#: tensor from numbers, draws a random one, or writes its last operand into its first.
+Role = Literal["computes", "tests", "moves", "makes", "draws", "writes"]
 
 
 class Operation(NamedTuple):
     name: str
     function: Callable[..., Any]
     role: Role = "computes"
+    #: The same op written with public ops, if `function` computes on the host.
+    steps: Callable[..., Any] | None = None
+    #: The `dtype=` that it was given when it was defined.
+    result: Format | None = None
 
 
 class Origin(NamedTuple):
@@ -37,6 +43,8 @@ class Origin(NamedTuple):
 class Interceptor(ABC):
     #: Interceptors with equal keys do the same and note nothing, so `jit` may replay under them.
     key: Hashable | None = None
+    #: The format of a layer that is made without a `dtype=`, if not float32.
+    default: Format | None = None
 
     @abstractmethod
     def run(self, op: Operation, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -78,15 +86,16 @@ def note_reading(x: Any, taker: str) -> None:
         note_escape(x, taker)
 
 
-def intercepted(op: Operation, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def intercepted(op: Operation, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
     interceptor = current()
     assert interceptor is not None
     with suspended():
-        return interceptor.run(op, arguments, keywords)
+        result: Tensor = interceptor.run(op, arguments, keywords)
+    return result
 
 
-def _boundary(role: Role, function: Function) -> Function:
-    op = Operation(function.__name__.strip("_"), function, role)
+def _boundary(role: Role, function: Function, steps: Callable[..., Any] | None = None) -> Function:
+    op = Operation(function.__name__.strip("_"), function, role, steps)
 
     @functools.wraps(function)
     def public(*arguments: Any, **keywords: Any) -> Any:
@@ -102,6 +111,11 @@ def operation(function: Function) -> Function:
     return _boundary("computes", function)
 
 
+def operation_with_steps(steps: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Mark a public op that computes on the host, and that `steps` can do in any format instead."""
+    return lambda function: _boundary("computes", function, steps)
+
+
 def movement(function: Function) -> Function:
     """Mark a public op that copies its operands' values to other places."""
     return _boundary("moves", function)
@@ -112,7 +126,7 @@ def creation(function: Function) -> Function:
     return _boundary("makes", function)
 
 
-def draw(function: Function) -> Function:
+def distribution(function: Function) -> Function:
     """Mark a public op that draws random floats."""
     return _boundary("draws", function)
 

@@ -110,6 +110,16 @@ class Overwrite(Record):
     __slots__ = ()
 
 
+class Tap(Record):
+    """A leaf that keeps no gradient. Each part of it is handed to `take` as soon as it has been computed."""
+
+    __slots__ = ("take",)
+
+    def __init__(self, spec: Spec, take: Callable[[Tensor], None]) -> None:
+        super().__init__("leaf", spec)
+        self.take = take
+
+
 def make_leaf(x: Tensor, name: str = "leaf") -> Tensor:
     if x.dtype.kind not in "fc":
         raise GradientError(

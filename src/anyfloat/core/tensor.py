@@ -299,6 +299,7 @@ def allocate(spec: Spec) -> Tensor:
         result = wrap(spec, (storage,), (storage.address, 0))
     else:
         storages = tuple(spec.device._allocator.size_class(nbytes).take() for nbytes in spec.plane_bytes)
+        storages[0].whole = spec
         result = wrap(spec, storages, tuple(field for each in storages for field in (each.address, 0)))
     if recorder := capture.current():
         recorder.allocated(result)

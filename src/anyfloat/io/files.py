@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anyfloat.core.arguments import as_integer
+from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FileFormatError, FormatError, OperandError
 from anyfloat.formats import dtype
@@ -22,6 +23,7 @@ from anyfloat.runtime.devices import DeviceLike, resolve
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+@uninfluenced
 def load(path: PathLike, device: DeviceLike = None, *, mmap: bool = False) -> Any:
     """The tensors in a file: a dict for .safetensors, .gguf, .npz and a shard index; one tensor for .npy.
 
@@ -83,6 +85,7 @@ def _lazy_tensors(file: OpenFile) -> dict[str, LazyTensor]:
     )
 
 
+@uninfluenced
 def save(path: PathLike, tensors: Mapping[str, Value] | Value, *, max_shard_bytes: int | None = None) -> None:
     """Write a dict of tensors or NumPy arrays to a .safetensors or .npz file, or one of them to a .npy file.
 

@@ -12,6 +12,7 @@ from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import LinAlgError, ShapeError
 from anyfloat.formats import Format, arithmetic_format
+from anyfloat.layout import broadcast_shapes
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.interop import host
 
@@ -26,6 +27,20 @@ def matrices(op: str, given: Any, *, square: bool = False) -> Tensor:
             f"{op}: the last two axes must be {'a square' if square else 'a'} matrix, got shape {x.shape}"
         )
     return x
+
+
+def linear_system(left: Any, right: Any) -> tuple[Tensor, Tensor]:
+    """Check the operands of `solve`."""
+    x1 = matrices("solve", left, square=True)
+    x2 = host.operand("solve", right)
+    host.check_one_device("solve", x1, x2)
+    if not x2.ndim or x2.shape[0 if x2.ndim == 1 else -2] != x1.shape[-1]:
+        raise ShapeError(
+            f"solve: matrices of shape {x1.shape} need a right-hand side of shape ({x1.shape[-1]},) or "
+            f"(..., {x1.shape[-1]}, K), got {x2.shape}"
+        )
+    broadcast_shapes("solve", [x1.shape[:-2], x2.shape[:-2]])
+    return x1, x2
 
 
 def lapack(

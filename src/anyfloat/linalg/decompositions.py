@@ -7,6 +7,7 @@ import numpy as np
 
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.foreign import Array
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
 from anyfloat.formats import real_part
@@ -66,6 +67,7 @@ def _divide_by_adjoint(x: Tensor, square: Tensor) -> Tensor:
     return adjoint(solve(square, adjoint(x)))
 
 
+@operation
 def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
     """The lower triangular `L` for which `L @ conj(L).mT` is `x`, or its adjoint, computed on the host.
 
@@ -97,6 +99,7 @@ def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
     )[0]
 
 
+@operation
 def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
     """`Q` with orthonormal columns and an upper triangular `R` whose product is `x`, computed on the host.
 
@@ -138,6 +141,7 @@ def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
     )
 
 
+@operation
 def eigh(x: Tensor, /) -> EigResult:
     """A Hermitian matrix's eigenvalues, ascending, and its eigenvectors as columns, computed on the host.
 
@@ -156,6 +160,7 @@ def eigh(x: Tensor, /) -> EigResult:
     )
 
 
+@operation
 def eigvalsh(x: Tensor, /) -> Tensor:
     """The eigenvalues of `eigh` alone.
 
@@ -179,6 +184,7 @@ def _eigh_vectors_vjp(gradient: Tensor, x: Tensor) -> Tensor:
     return vectors @ _divide_by_gaps(_skew(adjoint(vectors) @ gradient) * 0.5, values) @ adjoint(vectors)
 
 
+@operation
 def eig(x: Tensor, /) -> EigResult:
     """The eigenvalues, in no order, and unit eigenvectors as columns, computed on the host. Both are complex.
 
@@ -193,6 +199,7 @@ def eig(x: Tensor, /) -> EigResult:
     )
 
 
+@operation
 def eigvals(x: Tensor, /) -> Tensor:
     """The eigenvalues of `eig` alone.
 
@@ -230,6 +237,7 @@ def _eig_vectors_vjp(gradient: Tensor, x: Tensor) -> Tensor:
     return solve(vectors_h, _divide_by_gaps(inner, conjugate(values)) @ vectors_h)
 
 
+@operation
 def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     """`U`, descending singular values `S` and `Vh`, computed on the host.
 
@@ -271,6 +279,7 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     )
 
 
+@operation
 def svdvals(x: Tensor, /) -> Tensor:
     """The singular values of `svd` alone.
 

@@ -6,6 +6,7 @@ from typing import Any
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integers
 from anyfloat.core.foreign import Array
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import real_part
@@ -21,6 +22,7 @@ from anyfloat.ops.reduction import norms
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
+@operation
 def vector_norm(
     x: Tensor, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
@@ -36,6 +38,7 @@ def vector_norm(
     return norms.vector_norm(x, axis, keepdims, ord)
 
 
+@operation
 def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str | None = "fro") -> Tensor:
     """A norm of each matrix.
 
@@ -86,6 +89,7 @@ def _singular_norm(op: str, x: Tensor, ord: Any) -> Tensor:
     return decomposed(op, norms, x, (real_part(host.float_format(x)), derivative))[0]
 
 
+@operation
 def norm(
     x: Tensor,
     ord: float | str | None = None,

@@ -3,6 +3,7 @@
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import operation
 from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
@@ -31,6 +32,7 @@ def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
     return any_diagonal(matrices("diagonal", x), offset=offset, axis1=-2, axis2=-1)
 
 
+@operation
 def trace(x: Tensor, /, *, offset: int = 0, dtype: FormatLike | None = None) -> Tensor:
     """The `sum` of a diagonal of each matrix.
 
@@ -43,6 +45,7 @@ def trace(x: Tensor, /, *, offset: int = 0, dtype: FormatLike | None = None) -> 
     )
 
 
+@operation
 def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Each element of one vector times each element of another.
 
@@ -57,6 +60,7 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     return x1[:, None] * x2
 
 
+@operation
 def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """The cross product along an axis of size 3. The other axes broadcast.
 
@@ -84,6 +88,7 @@ def _identities(wanted: Wanted, x: Tensor, format: Format) -> tuple[Tensor, Vjp]
     return result, Vjp(lambda gradient: (zeros_like(gradient),))
 
 
+@operation
 def matrix_power(x: Tensor, n: int, /) -> Tensor:
     """A square matrix to an integer power, by squaring in its arithmetic type and then rounding.
 

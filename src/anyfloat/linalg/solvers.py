@@ -9,11 +9,13 @@ from anyfloat.core.apply import apply, as_operand
 from anyfloat.core.arrays import from_numbers
 from anyfloat.core.copies import copy
 from anyfloat.core.foreign import Array
+from anyfloat.core.interception import operation, operation_with_steps
 from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import arithmetic_format, float32, float64, int64, promote, real_part
 from anyfloat.layout import broadcast_shapes
+from anyfloat.linalg import elimination
 from anyfloat.linalg.common import (
     SINGULAR,
     adjoint,
@@ -21,6 +23,7 @@ from anyfloat.linalg.common import (
     decomposed,
     finite,
     lapack,
+    linear_system,
     matrices,
     singular_values_of,
     wide,
@@ -45,6 +48,7 @@ class LstsqResult(NamedTuple):
     singular_values: Tensor
 
 
+@operation_with_steps(elimination.inv)
 def inv(x: Tensor, /) -> Tensor:
     """The inverse, computed on the host. A singular matrix raises `LinAlgError`.
 
@@ -65,6 +69,7 @@ def inverse(op: str, x: Tensor) -> Tensor:
     return decomposed(op, np.linalg.inv, x, (host.float_format(x), derivative), problem=SINGULAR)[0]
 
 
+@operation_with_steps(elimination.solve)
 def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The `y` for which `x1 @ y` is `x2`, computed on the host. `x2` is a vector only if it has one axis.
 
@@ -72,16 +77,8 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     >>> af.linalg.solve(af.asarray([[2.0, 1.0], [0.0, 4.0]]), af.asarray([4.0, 8.0])).tolist()
     [1.0, 2.0]
     """
-    x1 = matrices("solve", x1, square=True)
-    x2 = host.operand("solve", x2)
-    host.check_one_device("solve", x1, x2)
+    x1, x2 = linear_system(x1, x2)
     is_vector = x2.ndim == 1
-    if not x2.ndim or x2.shape[0 if is_vector else -2] != x1.shape[-1]:
-        raise ShapeError(
-            f"solve: matrices of shape {x1.shape} need a right-hand side of shape ({x1.shape[-1]},) or "
-            f"(..., {x1.shape[-1]}, K), got {x2.shape}"
-        )
-    broadcast_shapes("solve", [x1.shape[:-2], x2.shape[:-2]])
 
     def derivative(gradient: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
         left = wide(left)
@@ -102,6 +99,7 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     return apply(Composite("solve", rule), (x1, x2))
 
 
+@operation
 def det(x: Tensor, /) -> Tensor:
     """The determinant, computed on the host. `slogdet` reaches those that the format cannot hold.
 
@@ -142,6 +140,7 @@ def _adjugate(x: Tensor) -> Tensor:
     return decomposed("det", _adjugates, x, (x.dtype, derivative))[0]
 
 
+@operation
 def slogdet(x: Tensor, /) -> SlogdetResult:
     """The determinant's sign and the logarithm of its magnitude, computed on the host.
 
@@ -196,6 +195,7 @@ def _pseudo_inverses(array: Array, tolerance: Array) -> Any:
     return ((left * reciprocals[..., None, :]) @ right).conj().mT
 
 
+@operation
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """How many singular values exceed `rtol` times the largest, computed on the host.
 
@@ -210,6 +210,7 @@ def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     return host.rounded(ranks, int64, x.device)
 
 
+@operation
 def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The pseudo-inverse, computed on the host. It keeps the singular values that `matrix_rank` counts.
 
@@ -244,6 +245,7 @@ def _wide_pinv_vjp(gradient: Tensor, x: Tensor, result: Tensor) -> Tensor:
     return columns - (x @ result) @ columns + rows - (rows @ result) @ x - (inverse_h @ gradient) @ inverse_h
 
 
+@operation
 def lstsq(x1: Tensor, x2: Tensor, /, rcond: float | None = None) -> LstsqResult:
     """The shortest `y` that brings `x1 @ y` nearest to `x2`, computed on the host, for one matrix.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from anyfloat.autograd.leaves import leaf_of
-from anyfloat.core import tape
+from anyfloat.core import interception, tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import FormatError
 from anyfloat.formats import BlockFormat, Format, FormatLike, float32, gradient_format
@@ -17,7 +17,8 @@ def format_for(format: FormatLike | None, rank: int, *, is_parameter: bool) -> F
 
     A block format is for matrices. Buffers hold running statistics, which under 16 bits would never move.
     """
-    chosen = float32 if format is None else resolve_format(format)
+    interceptor = interception.current()
+    chosen = ((interceptor and interceptor.default) or float32) if format is None else resolve_format(format)
     if chosen.kind not in "fc":
         raise FormatError(f"a module's format must be a float, complex or block format, got {chosen}")
     if isinstance(chosen, BlockFormat):

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from anyfloat.core import formulas
+from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError
 from anyfloat.formats import Format, arithmetic_format, float32, float64, real_part
@@ -82,6 +83,7 @@ def _scaled(x: Any, options: None) -> dict[str, Tensor]:
     return {"gradient": gradient * minimum(x.limit / (x.norm + 1e-6), 1)}
 
 
+@uninfluenced
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -124,6 +126,7 @@ def _clipped(x: Any, limit: float) -> dict[str, Tensor]:
     return {"gradient": minimum(maximum(astype(x.gradient, _wide(x.gradient)), -limit), limit)}
 
 
+@uninfluenced
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Clamp each element of the gradients to at most `clip_value` in size.
 

@@ -14,6 +14,7 @@ from anyfloat.core.dispatch import run
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import creation
 from anyfloat.core.saving import is_deferring
 from anyfloat.core.scalars import converter
 from anyfloat.core.tape import make_leaf, refuse_gradient
@@ -97,6 +98,7 @@ def _from_foreign(obj: Any) -> tuple[Tensor, bool]:
     return foreign.from_numpy(array), foreign.can_share(array)
 
 
+@creation
 def asarray(
     obj: Any,
     /,
@@ -140,6 +142,7 @@ def asarray(
     return result
 
 
+@creation
 def empty(
     shape: ShapeLike,
     dtype: FormatLike | None = None,
@@ -157,6 +160,7 @@ def empty(
     return _maybe_leaf(_repeatable(new), requires_grad)
 
 
+@creation
 def full(
     shape: ShapeLike,
     fill_value: complex,
@@ -186,6 +190,7 @@ def full(
     return _maybe_leaf(result, requires_grad)
 
 
+@creation
 def zeros(
     shape: ShapeLike,
     dtype: FormatLike | None = None,
@@ -202,6 +207,7 @@ def zeros(
     return full(as_shape("zeros", shape), 0.0, dtype, device=device, requires_grad=requires_grad)
 
 
+@creation
 def ones(
     shape: ShapeLike,
     dtype: FormatLike | None = None,
@@ -218,6 +224,7 @@ def ones(
     return full(as_shape("ones", shape), 1.0, dtype, device=device, requires_grad=requires_grad)
 
 
+@creation
 def empty_like(
     x: Tensor, /, dtype: FormatLike | None = None, *, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
@@ -230,6 +237,7 @@ def empty_like(
     return _maybe_leaf(_repeatable(_allocated_like(asarray(x), dtype, device)), requires_grad)
 
 
+@creation
 def full_like(
     x: Tensor,
     /,
@@ -250,6 +258,7 @@ def full_like(
     return _maybe_leaf(result, requires_grad)
 
 
+@creation
 def zeros_like(
     x: Tensor, /, dtype: FormatLike | None = None, *, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
@@ -262,6 +271,7 @@ def zeros_like(
     return full_like(x, 0.0, dtype, device=device, requires_grad=requires_grad)
 
 
+@creation
 def ones_like(
     x: Tensor, /, dtype: FormatLike | None = None, *, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
@@ -291,6 +301,7 @@ def _number(op: str, given: Any) -> Any:
     return value.item() if isinstance(value, Tensor) else value
 
 
+@creation
 def arange(
     start: float,
     /,
@@ -333,6 +344,7 @@ def arange(
     return _maybe_leaf(result, requires_grad)
 
 
+@creation
 def linspace(
     start: complex,
     stop: complex,
@@ -367,6 +379,7 @@ def linspace(
     return _maybe_leaf(_from_positions(value, (count,), format, device), requires_grad)
 
 
+@creation
 def eye(
     n_rows: int,
     n_cols: int | None = None,

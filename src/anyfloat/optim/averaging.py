@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from anyfloat.core import capture, formulas
+from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import arithmetic_format, real_part
@@ -49,6 +50,7 @@ class EMA:
             yield each.detach(), average
         capture.depends_on(self._parameters, self.averages)
 
+    @uninfluenced
     def update(self) -> None:
         """Move each average towards its parameter by `1 - decay` of the way."""
         shares: dict[Any, Tensor] = {}
@@ -59,6 +61,7 @@ class EMA:
                 _next_average, None, {"average": average, "parameter": each, "share": shares[place]}
             )
 
+    @uninfluenced
     def copy_to(self) -> None:
         """Round the averages into the module's parameters."""
         for each, average in self._pairs():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from anyfloat.core import capture, faults, formulas, tape, writes
+from anyfloat.core import capture, faults, formulas, interception, tape, writes
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.tensor import Tensor, allocate, positions
 from anyfloat.errors import ArgumentError, FormatError
@@ -110,7 +110,7 @@ class FusedOptimizer(Optimizer, ABC):
                     batches.setdefault((spec.wide, each.device), []).append((n, each, spec))
             work += [(number, first, *place, members) for place, members in batches.items()]
             first += len(group["params"])
-        with tape.recording(False):
+        with tape.recording(False), interception.suspended():
             for batch in work:
                 self._step_batch(*batch)
         if capture.current():

@@ -8,6 +8,7 @@ from typing import Any
 from anyfloat.autograd.leaves import leaf_of
 from anyfloat.core import capture, formulas, tape
 from anyfloat.core.apply import as_tensor
+from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import ArgumentError, GradientError
 from anyfloat.formats import arithmetic_format, catalogue, float32, real_part
@@ -144,6 +145,7 @@ class LossScaler:
         is_guarded = recorder and any(each == getter for each, _ in recorder.guards)
         return bool(getter() if is_guarded else capture.guard(getter))
 
+    @uninfluenced
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the gradients by the scale, to clip or read them. Those of little range become float32."""
         if not self._enabled:
@@ -166,6 +168,7 @@ class LossScaler:
                 )
         capture.on_host(partial(self._unscaled.add, optimizer))
 
+    @uninfluenced
     def step(self, optimizer: Optimizer) -> Any:
         """The optimizer's step on the unscaled gradients, unless one of them is not finite."""
         if not self._enabled:
@@ -183,6 +186,7 @@ class LossScaler:
         finally:
             optimizer._scaling = {}
 
+    @uninfluenced
     def update(self, new_scale: float | None = None) -> None:
         """Once after each iteration's steps: back off, grow after enough good ones, or take `new_scale`."""
         if not self._enabled:

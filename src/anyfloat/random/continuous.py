@@ -13,6 +13,7 @@ from anyfloat.core.arguments import as_shape
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import ScalarOp
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import distribution
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import (
@@ -46,6 +47,7 @@ _DECAY = single(ScalarOp("tail_decay", rules.real_inexact, sampling.tail_decay, 
 
 
 class Continuous(Source):
+    @distribution
     def random(
         self,
         size: Size = None,
@@ -62,6 +64,7 @@ class Continuous(Source):
         """
         return self.uniform(0.0, 1.0, size, dtype=dtype, device=device, requires_grad=requires_grad)
 
+    @distribution
     def uniform(
         self,
         low: Any = 0.0,
@@ -84,6 +87,7 @@ class Continuous(Source):
             "uniform", sampling.uniform, _to_interval, _uniform_parameters, (low, high), result
         )
 
+    @distribution
     def normal(
         self,
         loc: Any = 0.0,
@@ -106,6 +110,7 @@ class Continuous(Source):
             "normal", sampling.normal, _location_scale, _normal_parameters, (loc, scale), result
         )
 
+    @distribution
     def standard_normal(
         self,
         size: Size = None,
@@ -122,6 +127,7 @@ class Continuous(Source):
         """
         return self.normal(0.0, 1.0, size, dtype=dtype, device=device, requires_grad=requires_grad)
 
+    @distribution
     def truncated_normal(
         self,
         loc: Any = 0.0,
@@ -181,6 +187,7 @@ class Continuous(Source):
             (distance, below, above),
         )
 
+    @distribution
     def lognormal(
         self,
         mean: Any = 0.0,
@@ -205,6 +212,7 @@ class Continuous(Source):
             "lognormal", sampling.normal, lambda *x: exp(_location_scale(*x)), parameters, result
         )
 
+    @distribution
     def exponential(
         self,
         scale: Any = 1.0,
@@ -224,6 +232,7 @@ class Continuous(Source):
         parameters = (_checked_scale("exponential", "scale", scale),)
         return self._sample("exponential", sampling.exponential, operator.mul, parameters, result)
 
+    @distribution
     def standard_exponential(
         self,
         size: Size = None,
@@ -240,6 +249,7 @@ class Continuous(Source):
         """
         return self.exponential(1.0, size, dtype=dtype, device=device, requires_grad=requires_grad)
 
+    @distribution
     def cauchy(
         self,
         loc: Any = 0.0,
@@ -260,6 +270,7 @@ class Continuous(Source):
         parameters = (parameter("cauchy", "loc", loc), _checked_scale("cauchy", "scale", scale))
         return self._sample("cauchy", sampling.cauchy, _location_scale, parameters, result)
 
+    @distribution
     def standard_cauchy(
         self,
         size: Size = None,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from anyfloat.core.interception import distribution
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import FormatLike
 from anyfloat.numerics.random import gamma as random_gamma
@@ -11,6 +12,7 @@ from anyfloat.runtime.devices import DeviceLike
 
 
 class GammaFamily(Source):
+    @distribution
     def standard_gamma(
         self,
         shape: Any,
@@ -31,6 +33,7 @@ class GammaFamily(Source):
         )
         return draw.each(random_gamma.standard_gamma)
 
+    @distribution
     def gamma(
         self,
         shape: Any,
@@ -56,6 +59,7 @@ class GammaFamily(Source):
         )
         return draw.each(random_gamma.gamma)
 
+    @distribution
     def beta(
         self,
         a: Any,
@@ -77,6 +81,7 @@ class GammaFamily(Source):
         )
         return draw.each(random_gamma.beta)
 
+    @distribution
     def chisquare(
         self,
         df: Any,
@@ -95,6 +100,7 @@ class GammaFamily(Source):
         draw = Draw("chisquare", self._stream, (size, dtype, device, requires_grad), df=(df, "positive"))
         return draw.each(random_gamma.chisquare)
 
+    @distribution
     def noncentral_chisquare(
         self,
         df: Any,
@@ -120,6 +126,7 @@ class GammaFamily(Source):
         )
         return draw.each(random_gamma.noncentral_chisquare)
 
+    @distribution
     def f(
         self,
         dfnum: Any,
@@ -145,6 +152,7 @@ class GammaFamily(Source):
         )
         return draw.each(random_gamma.f)
 
+    @distribution
     def noncentral_f(
         self,
         dfnum: Any,
@@ -172,6 +180,7 @@ class GammaFamily(Source):
         )
         return draw.each(random_gamma.noncentral_f)
 
+    @distribution
     def standard_t(
         self,
         df: Any,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from anyfloat.core.arguments import check_choice
+from anyfloat.core.interception import distribution
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, LinAlgError, ShapeError
 from anyfloat.formats import FormatLike, float64
@@ -31,6 +32,7 @@ from anyfloat.runtime.devices import CPU, DeviceLike
 
 
 class Multivariate(Source):
+    @distribution
     def dirichlet(
         self,
         alpha: Any,
@@ -137,6 +139,7 @@ class Multivariate(Source):
 
         return _split_by_halves(draw, shape_of(op, size, (taken, total)), taken, kinds, first_half)
 
+    @distribution
     def multivariate_normal(
         self,
         mean: Any,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from anyfloat.core.interception import distribution
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import FormatLike
 from anyfloat.numerics.random import transforms as random_transforms
@@ -11,6 +12,7 @@ from anyfloat.runtime.devices import DeviceLike
 
 
 class Transformed(Source):
+    @distribution
     def laplace(
         self,
         loc: Any = 0.0,
@@ -36,6 +38,7 @@ class Transformed(Source):
         )
         return draw.each(random_transforms.laplace)
 
+    @distribution
     def logistic(
         self,
         loc: Any = 0.0,
@@ -61,6 +64,7 @@ class Transformed(Source):
         )
         return draw.each(random_transforms.logistic)
 
+    @distribution
     def gumbel(
         self,
         loc: Any = 0.0,
@@ -86,6 +90,7 @@ class Transformed(Source):
         )
         return draw.each(random_transforms.gumbel)
 
+    @distribution
     def pareto(
         self,
         a: Any,
@@ -104,6 +109,7 @@ class Transformed(Source):
         draw = Draw("pareto", self._stream, (size, dtype, device, requires_grad), a=(a, "positive"))
         return draw.each(random_transforms.pareto)
 
+    @distribution
     def weibull(
         self,
         a: Any,
@@ -122,6 +128,7 @@ class Transformed(Source):
         draw = Draw("weibull", self._stream, (size, dtype, device, requires_grad), a=(a, "from zero"))
         return draw.each(random_transforms.weibull)
 
+    @distribution
     def rayleigh(
         self,
         scale: Any = 1.0,
@@ -142,6 +149,7 @@ class Transformed(Source):
         )
         return draw.each(random_transforms.rayleigh)
 
+    @distribution
     def power(
         self,
         a: Any,
@@ -160,6 +168,7 @@ class Transformed(Source):
         draw = Draw("power", self._stream, (size, dtype, device, requires_grad), a=(a, "positive"))
         return draw.each(random_transforms.power)
 
+    @distribution
     def triangular(
         self,
         left: Any,
@@ -189,6 +198,7 @@ class Transformed(Source):
         require("triangular", need, lambda a, b, c: (a <= b) & (b <= c) & (a < c), *draw.parameters)
         return draw.each(random_transforms.triangular)
 
+    @distribution
     def wald(
         self,
         mean: Any,
@@ -214,6 +224,7 @@ class Transformed(Source):
         )
         return draw.each(random_transforms.wald)
 
+    @distribution
     def vonmises(
         self,
         mu: Any,

@@ -36,10 +36,13 @@ class Storage:
         "rewrites",
         "savers",
         "version",
+        "whole",
         "writable",
     )
     #: Whether the memory is an allocator's, and so is used again when the storage is gone.
     is_pooled = False
+    #: Set only on the codes of a block tensor that anyfloat has allocated: that tensor's spec.
+    whole: Any
 
     def __init__(
         self, address: int, nbytes: int, owner: object, *, writable: bool, exposure: Exposure | None = None

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 import numpy as np
 
-from anyfloat.core import writes
+from anyfloat.core import interception, writes
 from anyfloat.core.apply import as_operand
 from anyfloat.core.elementwise import apply_fused, fused
 from anyfloat.core.expressions import Expression, stored_as
@@ -76,6 +76,9 @@ def fuse(
 
     @functools.wraps(fn)
     def call(*arguments: Any, out: Any = None, **keywords: Any) -> Any:
+        if interception.current() is not None:
+            op = interception.Operation("fuse", call, result=format)
+            return interception.intercepted(op, arguments, {"out": out, **keywords})
         outer = _outer_trace((*arguments, *keywords.values()))
         trace = outer or Trace()
         before = trace.compute

@@ -8,6 +8,7 @@ from anyfloat.core.apply import apply
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import ScalarOp
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike
@@ -131,6 +132,7 @@ def _in_format(input: Tensor, dtype: FormatLike | None) -> Tensor:
     return input if dtype is None else astype(input, dtype, copy=False)
 
 
+@operation
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(input, 0)`. The gradient at 0 is 0.
 
@@ -142,6 +144,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return overwritten("relu", _relu, tensors) if inplace else formula(_relu, tensors, name="relu")
 
 
+@operation
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`input` limited to 0 and 6.
 
@@ -152,6 +155,7 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return _activated("relu6", _clamped, input, 0.0, 6.0, inplace=inplace)
 
 
+@operation
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` limited to `min_val` and `max_val`.
 
@@ -164,6 +168,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     return _activated("hardtanh", _clamped, input, low, high, inplace=inplace)
 
 
+@operation
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input`, times `negative_slope` below 0.
 
@@ -175,6 +180,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return _activated("leaky_relu", _leaky, input, slope, inplace=inplace)
 
 
+@operation
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a slope that is trained: one for all, or one for each channel (axis 1).
 
@@ -193,6 +199,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return formula(_prelu, (x, weight if weight.shape == shape else reshape(weight, shape)))
 
 
+@operation
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` above 0, and `alpha * expm1(input)` below.
 
@@ -205,6 +212,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     )
 
 
+@operation
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu` with the constants that keep a mean of 0 and a variance of 1.
 
@@ -215,6 +223,7 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
     return _activated("selu", _exponential, input, _SELU_ALPHA, _SELU_SCALE, 1.0, inplace=inplace)
 
 
+@operation
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` above 0, and `alpha * expm1(input / alpha)` below.
 
@@ -226,6 +235,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return _activated("celu", _exponential, input, alpha, 1.0, 1 / alpha, inplace=inplace)
 
 
+@operation
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """`input` times the normal distribution function of it, which `approximate="tanh"` approximates.
 
@@ -237,6 +247,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return _activated("gelu", _gelu if approximate == "none" else _tanh_gelu, input)
 
 
+@operation
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`.
 
@@ -247,6 +258,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return _activated("silu", _silu, input, inplace=inplace)
 
 
+@operation
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`.
 
@@ -257,6 +269,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return _activated("mish", _mish, input, inplace=inplace)
 
 
+@operation
 def sigmoid(input: Tensor) -> Tensor:
     """`1 / (1 + exp(-input))`.
 
@@ -267,6 +280,7 @@ def sigmoid(input: Tensor) -> Tensor:
     return exp_log.sigmoid(input)
 
 
+@operation
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent.
 
@@ -277,6 +291,7 @@ def tanh(input: Tensor) -> Tensor:
     return exp_log.tanh(input)
 
 
+@operation
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`input / 6 + 1 / 2`, limited to 0 and 1.
 
@@ -287,6 +302,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     return _activated("hardsigmoid", _hardsigmoid, input, inplace=inplace)
 
 
+@operation
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`.
 
@@ -297,6 +313,7 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return _activated("hardswish", _hardswish, input, inplace=inplace)
 
 
+@operation
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, and `input` where `beta * input` is above `threshold`.
 
@@ -308,6 +325,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return _activated("softplus", _softplus, input, *settings)
 
 
+@operation
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(input))`, which is right in both tails.
 
@@ -318,6 +336,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return _activated("logsigmoid", log_of_sigmoid, input)
 
 
+@operation
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along an axis, times the `sigmoid` of the second.
 
@@ -333,6 +352,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return formula(_gated, (first, second))
 
 
+@operation
 def softmax(input: Tensor, dim: int | None = -1, *, dtype: FormatLike | None = None) -> Tensor:
     """`anyfloat.softmax` along `dim`, of `input` cast to `dtype`.
 
@@ -343,6 +363,7 @@ def softmax(input: Tensor, dim: int | None = -1, *, dtype: FormatLike | None = N
     return softmaxes.softmax(_in_format(input, dtype), -1 if dim is None else dim)
 
 
+@operation
 def log_softmax(input: Tensor, dim: int | None = -1, *, dtype: FormatLike | None = None) -> Tensor:
     """`anyfloat.log_softmax` along `dim`, of `input` cast to `dtype`.
 
@@ -353,6 +374,7 @@ def log_softmax(input: Tensor, dim: int | None = -1, *, dtype: FormatLike | None
     return softmaxes.log_softmax(_in_format(input, dtype), -1 if dim is None else dim)
 
 
+@operation
 def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim: int = -1) -> Tensor:
     """`softmax((logits + noise) / tau)`, whose largest entry is a sample of `softmax(logits)`.
 

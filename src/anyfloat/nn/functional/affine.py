@@ -4,6 +4,7 @@ from functools import partial
 
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer
+from anyfloat.core.interception import movement, operation
 from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
@@ -21,6 +22,7 @@ from anyfloat.ops.precision.options import Precision
 _LINEAR = notation.Spec(((..., "i"), ("o", "i")), (..., "o"))
 
 
+@operation
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, rounded once.
 
@@ -56,6 +58,7 @@ def padding_row(op: str, padding_idx: int | None, count: int) -> int | None:
     return int(padding_idx) % count
 
 
+@movement
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     """The rows of `weight` that `input` names. No gradient reaches the row `padding_idx`.
 

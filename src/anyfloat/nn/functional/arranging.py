@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer, as_integers, check_choice
+from anyfloat.core.interception import movement
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, FormatLike, int64
@@ -17,6 +18,7 @@ from anyfloat.ops.results import plain_format
 _MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
+@movement
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     """`input` with borders. `pad` has the widths before and after the last axis, then the last but one, and
     so on.
@@ -79,6 +81,7 @@ def _image(op: str, input: Tensor, given: int) -> tuple[Tensor, int]:
     return x, factor
 
 
+@movement
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Groups of `upscale_factor ** 2` channels become squares of pixels.
 
@@ -97,6 +100,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     return reshape(squares, (*batch, groups, height * factor, width * factor), copy=True)
 
 
+@movement
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """The inverse of `pixel_shuffle`.
 

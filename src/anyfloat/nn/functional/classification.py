@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from anyfloat.core import tape
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer, check_choice
+from anyfloat.core.interception import operation
 from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor, owning, positions
 from anyfloat.errors import ShapeError
@@ -154,6 +155,7 @@ def _terms(
     return -weighted(share if weight is None else chained(astype(weight, share.dtype), share), logarithm)
 
 
+@operation
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -180,6 +182,7 @@ def cross_entropy(
     return reduced(reductions.sum(terms, axis), reduction, format)
 
 
+@operation
 def nll_loss(
     input: Tensor,
     target: Tensor,

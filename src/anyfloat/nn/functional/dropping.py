@@ -4,6 +4,7 @@ from anyfloat import ir
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import ScalarOp, Signature
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import catalogue, uint64
@@ -46,6 +47,7 @@ def _dropped(op: str, input: Tensor, p: float, training: bool, inplace: bool, sh
     return overwritten(op, _scaled, tensors, p) if inplace else formula(_scaled, tensors, p)
 
 
+@operation
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Each element becomes 0 with probability `p`, and the others are divided by `1 - p`.
 
@@ -56,6 +58,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     return _dropped("dropout", input, p, training, inplace)
 
 
+@operation
 def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of shape (batch, channels, length), where the batch may be left out.
 
@@ -66,6 +69,7 @@ def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     return _dropped("dropout1d", input, p, training, inplace, 1)
 
 
+@operation
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of shape (batch, channels, height, width), where the batch may be left out.
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import check_choice
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import promote
@@ -21,6 +22,7 @@ _OP = "interpolate"
 _LINEAR = {"linear": 1, "bilinear": 2, "trilinear": 3}
 
 
+@operation
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,

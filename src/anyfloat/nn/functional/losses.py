@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from anyfloat.core import faults
 from anyfloat.core.apply import apply
 from anyfloat.core.arguments import check_choice
+from anyfloat.core.interception import operation
 from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
@@ -76,6 +77,7 @@ def _huber(x: Tensor, delta: float, scale: float) -> Tensor:
     return where(abs(x) < delta, near * near * (0.5 * scale), (abs(x) - 0.5 * delta) * (delta * scale))
 
 
+@operation
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The mean of the squared differences.
 
@@ -86,6 +88,7 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tenso
     return _by_difference("mse_loss", input, target, reduction, _square)
 
 
+@operation
 def rmse_loss(input: Tensor, target: Tensor) -> Tensor:
     """The root of `mse_loss`. Its gradient is 0 where it is.
 
@@ -98,6 +101,7 @@ def rmse_loss(input: Tensor, target: Tensor) -> Tensor:
     return astype(length / math.sqrt(x.size), format, copy=False)
 
 
+@operation
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The mean absolute difference.
 
@@ -108,6 +112,7 @@ def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor
     return _by_difference("l1_loss", input, target, reduction, abs)
 
 
+@operation
 def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
     """Half the squared difference up to `delta`, and a straight line beyond.
 
@@ -120,6 +125,7 @@ def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: fl
     return _by_difference("huber_loss", input, target, reduction, _huber, limit, 1.0)
 
 
+@operation
 def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
     """`huber_loss` divided by its `delta`, which is `beta`.
 
@@ -165,6 +171,7 @@ def _bce_target_vjp(gradient: Tensor, x: Tensor, format: Format) -> Tensor:
     return gradient * (miss - hit)
 
 
+@operation
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -211,6 +218,7 @@ def _bce_with_logits(
     return _weighted(-(hit + miss), weight)
 
 
+@operation
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -251,6 +259,7 @@ def _divergences(op: str, x: Tensor, y: Tensor, format: Format, reduction: str, 
     return astype(reductions.sum(losses) / (x.shape[0] if x.ndim else 1), format, copy=False)
 
 
+@operation
 def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """`target * (log(target) - input)`, where `input` holds logarithms. `"batchmean"` gives the divergence.
 
@@ -261,6 +270,7 @@ def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target
     return _divergences("kl_div", *_pair("kl_div", input, target), reduction, log_target)
 
 
+@operation
 def kl_div_with_logits(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The divergence of each row of `softmax(input)` from the probabilities `target`, along the last axis.
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer, as_integers
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AxisError, ShapeError
 from anyfloat.formats import FormatLike
@@ -19,6 +20,7 @@ from anyfloat.ops.precision.options import Precision
 from anyfloat.runtime import log
 
 
+@operation
 def tensordot(
     x1: Tensor,
     x2: Tensor,
@@ -82,6 +84,7 @@ def _contract(spec: Spec, operands: Sequence[Tensor], options: Options) -> Tenso
     return contract(op, spec, operands, options, Epilogue())
 
 
+@operation
 def dot(x1: Tensor, x2: Tensor, /) -> Tensor:
     """NumPy's `dot`, which contracts the last axis of `x1` with the last but one of `x2`, or its only one.
 
@@ -104,6 +107,7 @@ def with_axis_last(op: str, x: Tensor, axis: int) -> Tensor:
     return permute_dims(x, (*_free_axes(x, chosen), *chosen))
 
 
+@operation
 def vecdot(
     x1: Tensor,
     x2: Tensor,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from anyfloat.core.arguments import check_choice
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import FormatLike
@@ -19,6 +20,7 @@ from anyfloat.runtime import log
 Functions = Sequence[Callable[[Tensor], Tensor] | None] | None
 
 
+@operation
 def einsum(
     *arguments: Any,
     dtype: FormatLike | None = None,

@@ -10,6 +10,7 @@ from anyfloat.core import writes
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.element_functions import element_function
 from anyfloat.core.expressions import leaf
+from anyfloat.core.interception import operation
 from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
@@ -102,6 +103,7 @@ class _Matmul(KernelPrimitive):
 _PLAIN = _Matmul(Precision())
 
 
+@operation
 def matmul(
     x1: Tensor,
     x2: Tensor,

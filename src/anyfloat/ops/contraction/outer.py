@@ -3,6 +3,7 @@
 from typing import Any
 
 from anyfloat.core.arguments import check_choice
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ShapeError
 from anyfloat.formats import arithmetic_format, is_inexact, promote
@@ -15,6 +16,7 @@ from anyfloat.ops.manipulation.views import expand_dims, reshape
 from anyfloat.ops.operands import beside, float_result
 
 
+@operation
 def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The matrix of each element of `x1` times each of `x2`. Unlike `linalg.outer`, it flattens them.
 
@@ -25,6 +27,7 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     return reshape(operand("outer", x1), -1)[:, None] * reshape(operand("outer", x2), -1)
 
 
+@operation
 def kron(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The Kronecker product: `x1` with each element replaced by itself times `x2`.
 
@@ -41,6 +44,7 @@ def kron(x1: Tensor, x2: Tensor, /) -> Tensor:
     return owning(reshape(product, [m * n for m, n in zip(left.shape, right.shape, strict=True)]))
 
 
+@operation
 def convolve(x1: Tensor, x2: Any, /, mode: str = "full") -> Tensor:
     """The convolution of two vectors, of which the second may be a list. It accumulates as `matmul` does.
 

@@ -12,6 +12,7 @@ from typing import Any
 from anyfloat.core import tape
 from anyfloat.core.apply import as_operand
 from anyfloat.core.dispatch import run
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import BlockFormat
@@ -123,6 +124,7 @@ class EinsumPlan:
         """The kernel of the step with the most work."""
         return max(self.steps, key=lambda step: step.flops).kernel
 
+    @operation
     def __call__(self, *operands: Any, **keywords: Any) -> Tensor:
         """Run the contraction. `alpha`, `beta`, `addend` and `out` may be given anew."""
         if unknown := keywords.keys() - self._keywords.keys():

@@ -2,6 +2,7 @@
 
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import ScalarOp
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import OperandError
 from anyfloat.numerics import number
@@ -23,6 +24,7 @@ _AXPY = single(
 )
 
 
+@operation
 def axpy(alpha: TensorLike, x: TensorLike, y: Tensor, /, *, beta: TensorLike = 1) -> Tensor:
     """Set `y` to `alpha * x + beta * y` in one kernel, which rounds to its format once, and give `y`.
 

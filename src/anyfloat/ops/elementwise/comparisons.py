@@ -8,6 +8,7 @@ from anyfloat import ir
 from anyfloat.core.apply import as_operand, as_tensor
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import ScalarOp
+from anyfloat.core.interception import operation
 from anyfloat.core.scalars import Double
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.formats import IntegerFormat, float32, float64
@@ -173,6 +174,7 @@ def where(
 ) -> Tensor: ...
 @overload
 def where(condition: Tensor, /) -> tuple[Tensor, ...]: ...
+@operation
 def where(
     condition: TensorLike,
     x1: Any = None,

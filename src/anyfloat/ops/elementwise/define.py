@@ -7,8 +7,11 @@ from anyfloat import ir
 from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Rule, ScalarOp
+from anyfloat.core.interception import Operation, intercepted
+from anyfloat.core.interception import current as interceptor
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.numerics.number import Complex, Number
+from anyfloat.ops.elementwise import rules
 from anyfloat.ops.results import compute
 
 Definition = Callable[..., Number]
@@ -39,9 +42,12 @@ def unary(
         primitive = single(ScalarOp(_name(definition), rule, definition, derivative, residual, cost))
 
         def function(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+            if interceptor() is not None:
+                return intercepted(op, (x,), {"out": out})
             return apply(primitive, (x,)) if out is None else compute(primitive, (x,), out)
 
         _take_name(function, definition)
+        op = _operation(function, rule)
         return function
 
     return decorate
@@ -64,13 +70,21 @@ def binary(
         primitive = single(ScalarOp(_name(definition), rule, definition, derivative, residual, cost))
 
         def function(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+            if interceptor() is not None:
+                return intercepted(op, (x1, x2), {"out": out})
             operands = (x1, x2) if prepare is None else prepare(primitive.name, x1, x2)
             return apply(primitive, operands) if out is None else compute(primitive, operands, out)
 
         _take_name(function, definition)
+        op = _operation(function, rule)
         return function
 
     return decorate
+
+
+def _operation(function: Callable[..., Tensor], rule: Rule) -> Operation:
+    """The ops here look for an interceptor themselves, which saves each eager call a wrapper."""
+    return Operation(function.__name__, function, "tests" if rule in rules.TESTS else "computes")
 
 
 def _name(definition: Definition) -> str:

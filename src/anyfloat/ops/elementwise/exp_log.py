@@ -3,6 +3,7 @@
 import math
 
 from anyfloat import ir
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.ir import Value
 from anyfloat.numerics import elementary, integers, residuals
@@ -74,6 +75,7 @@ def _pow(x1: Number, x2: Number) -> Number:
     return by_kind(x1, real=elementary.power, complex=complex_math.power, integer=integers.power)(x1, x2)
 
 
+@operation
 def pow(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """`x1 ** x2`. Integers wrap, and a negative integer exponent gives the true value truncated.
 

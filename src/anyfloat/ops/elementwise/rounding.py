@@ -12,6 +12,7 @@ from anyfloat import ir
 from anyfloat.core.apply import as_operand
 from anyfloat.core.elementwise import Single, single
 from anyfloat.core.expressions import Expression, ScalarOp, Signature
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import OperandError
 from anyfloat.formats import FloatFormat, IntegerFormat, float32, is_inexact, promote, real_part
@@ -83,6 +84,7 @@ def _rounding(decimals: int) -> Single:
     return Single(ScalarOp("round", rules.arithmetic, definition, _zero_gradient, cost=8 if decimals else 1))
 
 
+@operation
 def round(x: TensorLike, /, decimals: int = 0, *, out: Tensor | None = None) -> Tensor:
     """The nearest number with so many decimal places, ties to even. Each complex part is rounded.
 
@@ -116,6 +118,7 @@ def _clipping(has_low: bool, has_high: bool) -> Single:
     return single(ScalarOp("clip", rules.real_arithmetic, definition, gradients, cost=6))
 
 
+@operation
 def clip(
     x: TensorLike,
     /,
@@ -172,6 +175,7 @@ def _replacement_gradients(g: Tensor, y: Tensor, x: Tensor, *replacements: Tenso
 _NAN_TO_NUM = single(ScalarOp("nan_to_num", _replacement_rule, _replaced, _replacement_gradients, cost=6))
 
 
+@operation
 def nan_to_num(
     x: TensorLike,
     /,

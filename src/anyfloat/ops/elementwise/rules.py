@@ -131,3 +131,5 @@ def selection(name: str, operands: Sequence[Expression]) -> Signature:
 real_arithmetic = _real(arithmetic)
 real_inexact = _real(inexact)
 real_predicate = _real(predicate)
+#: The rules that never give a float.
+TESTS = (bitwise, shift, logical, predicate, real_predicate, comparison)

@@ -8,6 +8,7 @@ from anyfloat import ir
 from anyfloat.core.apply import as_operand
 from anyfloat.core.elementwise import Single, single
 from anyfloat.core.expressions import Expression, ScalarOp, Signature
+from anyfloat.core.interception import movement, operation
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.formats import FloatFormat, arithmetic_format, float32, promote
 from anyfloat.ir import Value
@@ -58,6 +59,7 @@ def _copysign(has_signed_nan: bool) -> Single:
     return single(ScalarOp("copysign", rules.real_inexact, definition, gradients))
 
 
+@operation
 def copysign(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of `x1` with the `signbit` of `x2`.
 
@@ -82,6 +84,7 @@ def _nextafter(format: FloatFormat) -> Single:
     return single(ScalarOp("nextafter", rule, definition, gradients, cost=30, is_exact=True))
 
 
+@movement
 def nextafter(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """The next value after `x1` toward `x2`, in the float format of `x1`.
 

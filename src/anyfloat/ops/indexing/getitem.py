@@ -6,6 +6,7 @@ import numpy as np
 
 from anyfloat.core import copies, writes
 from anyfloat.core.foreign import relabelled
+from anyfloat.core.interception import assignment, movement
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import IndexingError, ShapeError
 from anyfloat.formats import BlockFormat, int64
@@ -105,12 +106,23 @@ def selection_for(op: str, x: Tensor, key: Any) -> Selection:
     )
 
 
+@movement
 def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     """`x[mask]`, for which one tensor of indices serves if the mask's axes can be seen as one."""
     shape = (mask.size, *x.shape[mask.ndim :])
     if not is_reshaped_view(x, shape):
         return selection_for("index", x, mask).get(x)
     return gather_scatter.take("index", reshape(x, shape), nonzero_indices(reshape(mask, -1))[0], 0)
+
+
+@movement
+def _rows(x: Tensor, indices: Tensor) -> Tensor:
+    return gather_scatter.take("index", x, indices, 0, checks=True)
+
+
+@movement
+def _select(x: Tensor, key: Any) -> Tensor:
+    return selection_for("index", x, key).get(x)
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
@@ -125,12 +137,12 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     """
     if type(key) is Tensor and key._spec.shape and x._spec.shape:
         if key._spec.format.kind in "iu":
-            return gather_scatter.take("index", x, key, 0, checks=True)
+            return _rows(x, key)
         if _is_mask(key) and key.shape == x.shape[: key.ndim]:
             return _masked_select(x, key)
     sliced_view = slicing.plain_view(x, key)
     if not sliced_view and _has_advanced(key):
-        return selection_for("index", x, key).get(x)
+        return _select(x, key)
     view = slicing.get_view(x, sliced_view) if sliced_view else slicing.get_slice(x, key)
     return view if view._spec.shape or _has_ellipsis(key) else copies.copy(view)
 
@@ -139,6 +151,7 @@ def _has_ellipsis(key: Any) -> bool:
     return any(each is ... for each in key) if type(key) is tuple else key is ...
 
 
+@assignment
 def set_item(x: Tensor, key: Any, value: Any) -> None:
     """`x[key] = value`. The value is broadcast, and cast as `astype` would. Of several writes to one element,
     the last counts.

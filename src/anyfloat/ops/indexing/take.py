@@ -4,6 +4,7 @@ from typing import Any
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer
+from anyfloat.core.interception import assignment, movement, operation
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import int64, promote
@@ -19,6 +20,7 @@ from anyfloat.ops.sorting.searching import searchsorted
 __all__ = ["put_along_axis", "repeat", "scatter_add", "take", "take_along_axis"]
 
 
+@movement
 def take(x: Tensor, indices: Any, /, axis: int | None = None) -> Tensor:
     """The slices at some indices along an axis, whose axes take its place. With no axis, `x` is flattened.
 
@@ -47,6 +49,7 @@ def _selection_along(op: str, x: Tensor, given: Any, given_axis: int | None) -> 
     return Selection(op, lambda each: gather_scatter.axis_first(each, axis), [indices])
 
 
+@movement
 def take_along_axis(x: Tensor, indices: Any, /, axis: int | None = -1) -> Tensor:
     """For each index, the element that it names in its own line along an axis. The other axes broadcast.
 
@@ -65,6 +68,7 @@ def _target(op: str, x: Any) -> Tensor:
     return x
 
 
+@assignment
 def put_along_axis(x: Tensor, /, indices: Any, values: Any, axis: int = -1) -> None:
     """Write to the elements that `take_along_axis` would read. Of several writes to one, the last counts.
 
@@ -77,6 +81,7 @@ def put_along_axis(x: Tensor, /, indices: Any, values: Any, axis: int = -1) -> N
     _selection_along("put_along_axis", _target("put_along_axis", x), indices, axis).put(x, values)
 
 
+@operation
 def scatter_add(x: Tensor, indices: Any, values: Any, /, axis: int = -1) -> Tensor:
     """A copy of `x` with values added to the elements that `take_along_axis` would read.
 
@@ -92,6 +97,7 @@ def scatter_add(x: Tensor, indices: Any, values: Any, /, axis: int = -1) -> Tens
     return result
 
 
+@assignment
 def add_at(x: Tensor, key: Any, values: Any, /) -> None:
     """`x[key] += values`, where an element that is named several times gets all its values, as in
     `scatter_add`.
@@ -105,6 +111,7 @@ def add_at(x: Tensor, key: Any, values: Any, /) -> None:
     selection_for("add.at", _target("add.at", x), key).add(x, values)
 
 
+@movement
 def repeat(x: Tensor, repeats: Any, /, axis: int | None = None) -> Tensor:
     """Each slice along an axis so many times: one number for all, or one each. With no axis, `x` is
     flattened.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from anyfloat.core import capture, copies, foreign
+from anyfloat.core import capture, copies, foreign, interception
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.saving import expose
 from anyfloat.core.symbols import Symbol
@@ -77,6 +77,7 @@ def to_dlpack(
     _check_export(x, copy)
     target = _destination(x, dl_device)
     capture.refuse_reading(x)
+    interception.note_reading(x, "another library")
     handle = _stream_handle(target, stream)
     format = x.dtype
     is_versioned = max_version is not None and max_version[0] >= 1

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anyfloat.core import arrays, foreign, tape
+from anyfloat.core import arrays, foreign, interception, tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.foreign import Array
 from anyfloat.core.host_calls import host_call
@@ -59,6 +59,8 @@ def computed(op: str, function: Callable[..., Any], *operands: Tensor) -> Sequen
         parts = values if isinstance(values, tuple) else (values,)
         return [foreign.from_numpy(np.asarray(each)) for each in parts]
 
+    for each in operands:
+        interception.note_escape(each, f"{op}, in float64")
     return host_call(op, work, *operands)
 
 

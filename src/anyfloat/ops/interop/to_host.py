@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from anyfloat.core import arrays, capture, tape
+from anyfloat.core import arrays, capture, interception, tape
 from anyfloat.core.foreign import Array
+from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, Format, catalogue, float64
@@ -32,6 +33,7 @@ def numpy(x: Tensor) -> Array:
     >>> af.ones(2, dtype="bf16").numpy().dtype, af.ones(2, dtype="e5m6").numpy().dtype
     (dtype(bfloat16), dtype('float16'))
     """
+    interception.note_reading(x, "NumPy")
     return arrays.to_numpy(x)
 
 
@@ -44,6 +46,7 @@ def array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
     is_shared = arrays.is_shared_with_numpy(x.dtype)
     if copy is False and not is_shared:
         raise ArgumentError(f"asarray: {x.dtype} cannot become a NumPy array without a copy")
+    interception.note_reading(x, "NumPy")
     return np.array(arrays.to_numpy(x), dtype, copy=copy if is_shared else None)
 
 
@@ -54,6 +57,7 @@ def tolist(x: Tensor) -> Any:
     >>> af.asarray([[0.1]], dtype="e4m3").tolist()
     [[0.1015625]]
     """
+    interception.note_reading(x, "Python")
     with tape.recording(False):
         exact = astype(x, float64, device=CPU) if isinstance(x.dtype, BlockFormat) else x
         return arrays.to_plain_numpy(exact).tolist()
@@ -73,6 +77,7 @@ def item(x: Tensor) -> Any:
     spec = x._spec
     if spec.device is CPU and (kind := _NATIVE.get(spec.format)):
         capture.refuse_reading(x)
+        interception.note_reading(x, "Python")
         return kind.from_address(x._fields[0] + x._fields[1] * ctypes.sizeof(kind)).value
     value = tolist(x)
     for _ in x.shape:
@@ -99,6 +104,7 @@ def _edges(x: Tensor, count: int, axis: int) -> Array:
     return np.concatenate([_edges(x[(slice(None),) * axis + (end,)], count, axis + 1) for end in ends], axis)
 
 
+@uninfluenced
 def representation(x: Tensor) -> str:
     is_plain = 0 < x.size <= np.get_printoptions()["threshold"] or x.shape == (0,)
     details = [_text(x, ", ", "Tensor(")]

@@ -12,6 +12,7 @@ from anyfloat.core.arguments import as_integer, as_integers
 from anyfloat.core.dispatch import run
 from anyfloat.core.elementwise import mapped, single
 from anyfloat.core.expressions import cast
+from anyfloat.core.interception import movement
 from anyfloat.core.primitives import (
     Composite,
     Derivative,
@@ -144,6 +145,7 @@ def _concat(op: str, arrays: Any, axis: int | None) -> Tensor:
     return join(op, parts, as_axis(op, axis, parts[0].ndim))
 
 
+@movement
 def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
     """Tensors end to end along an axis, or flattened if it is None, in the format that they promote to.
 
@@ -154,6 +156,7 @@ def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
     return _concat("concat", arrays, axis)
 
 
+@movement
 def concatenate(arrays: Sequence[Tensor], /, axis: int | None = 0) -> Tensor:
     """NumPy's name for `concat`.
 
@@ -164,6 +167,7 @@ def concatenate(arrays: Sequence[Tensor], /, axis: int | None = 0) -> Tensor:
     return _concat("concatenate", arrays, axis)
 
 
+@movement
 def stack(arrays: Sequence[Tensor], /, axis: int = 0) -> Tensor:
     """Tensors of one shape, side by side along a new axis.
 

@@ -11,6 +11,7 @@ from anyfloat.core.arguments import as_integers, as_shape, check_choice
 from anyfloat.core.dispatch import run
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
+from anyfloat.core.interception import movement
 from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import ArgumentError, ShapeError
@@ -80,6 +81,7 @@ def _borders(x: Tensor, axis: int, before: int, after: int, mode: str) -> tuple[
     return along(earlier, axis, slice(earlier.shape[axis] - before, None)), along(later, axis, slice(after))
 
 
+@movement
 def pad(x: Tensor, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Tensor:
     """`x` with borders. `pad_width` is one width, one (before, after), or such a pair for each axis.
 

@@ -9,6 +9,7 @@ from anyfloat.core.apply import apply, as_operand, as_tensor
 from anyfloat.core.arguments import as_integer, as_integers, as_shape, check_choice
 from anyfloat.core.copies import raw_format
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import movement, operation
 from anyfloat.core.primitives import Composite, Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor, owning, positions, view_of
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
@@ -58,6 +59,7 @@ def _flipped(wanted: Wanted, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Vj
     return x[(*index, ...)], Vjp(lambda gradient: (flip(gradient, axes),))
 
 
+@movement
 def roll(x: Tensor, /, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Tensor:
     """The elements moved along some axes, or in row-major order. Those that leave come in at the other end.
 
@@ -91,6 +93,7 @@ def _rolled(wanted: Wanted, x: Tensor, cuts: dict[int, int]) -> tuple[Tensor, Vj
     return result, Vjp(lambda gradient: (roll(gradient, [*cuts.values()], [*cuts]),))
 
 
+@movement
 def tile(x: Tensor, repetitions: int | Sequence[int], /) -> Tensor:
     """`x` repeated whole, so many times along each axis. Missing counts and axes are leading ones.
 
@@ -163,6 +166,7 @@ def _kept_triangle(wanted: Wanted, x: Tensor, op: str, limit: int) -> tuple[Tens
     return result, Vjp(lambda gradient: (_triangle(op, gradient, limit),))
 
 
+@movement
 def tril(x: Tensor, /, k: int = 0) -> Tensor:
     """Each matrix with zeros above diagonal `k`, which is counted upwards from the main one.
 
@@ -173,6 +177,7 @@ def tril(x: Tensor, /, k: int = 0) -> Tensor:
     return _triangle("tril", x, k)
 
 
+@movement
 def triu(x: Tensor, /, k: int = 0) -> Tensor:
     """Each matrix with zeros below diagonal `k`, which is counted upwards from the main one.
 
@@ -201,6 +206,7 @@ def _differences(x: Tensor, axis: int, order: int, format: Format) -> Tensor:
     return evaluate(function, *(along(x, axis, slice(start, start + size)) for start in range(order + 1)))
 
 
+@operation
 def diff(
     x: Tensor,
     /,
@@ -294,6 +300,7 @@ def _on_diagonal(
     return result, Vjp(lambda gradient: (diagonal(gradient, offset, *axes),))
 
 
+@movement
 def diag(x: Tensor, /, k: int = 0) -> Tensor:
     """Diagonal `k` of a matrix, as `diagonal` gives it; or a square matrix with a vector on that diagonal.
 
@@ -310,6 +317,7 @@ def diag(x: Tensor, /, k: int = 0) -> Tensor:
     return apply(_on_diagonal, (x,), ((x.size + abs(offset),) * 2, offset, (0, 1)))
 
 
+@operation
 def trace(
     x: Tensor, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: FormatLike | None = None
 ) -> Tensor:

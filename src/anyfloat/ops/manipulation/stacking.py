@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from anyfloat.core.interception import movement
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.ops.interop.host import operand
@@ -18,6 +19,7 @@ def _parts(op: str, arrays: Sequence[Tensor], rank: int) -> list[Tensor]:
     return [expand_dims(x, tuple(range(rank - x.ndim))) for x in (operand(op, each) for each in arrays)]
 
 
+@movement
 def vstack(arrays: Sequence[Tensor], /) -> Tensor:
     """`concat` along the first axis, where a vector counts as a row.
 
@@ -28,6 +30,7 @@ def vstack(arrays: Sequence[Tensor], /) -> Tensor:
     return join("vstack", _parts("vstack", arrays, 2), 0)
 
 
+@movement
 def hstack(arrays: Sequence[Tensor], /) -> Tensor:
     """`concat` along the second axis, or along the only one.
 
@@ -39,6 +42,7 @@ def hstack(arrays: Sequence[Tensor], /) -> Tensor:
     return join("hstack", parts, min(parts[0].ndim - 1, 1))
 
 
+@movement
 def column_stack(arrays: Sequence[Tensor], /) -> Tensor:
     """`concat` along the second axis, where a vector counts as a column.
 

@@ -8,6 +8,7 @@ from anyfloat import layout as layouts
 from anyfloat.core import copies
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer, as_integers, as_shape
+from anyfloat.core.interception import movement
 from anyfloat.core.primitives import View
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
@@ -92,8 +93,14 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
         raise ArgumentError(f"reshape: this view of shape {old} cannot take the shape {new} without a copy")
     source = copies.copy(x)
     if isinstance(x.dtype, BlockFormat) and layouts.reshape(source._spec.layout, new) is None:
-        source = astype(x, arithmetic_format(x.dtype))
+        return _reshape_across_blocks(x, new, stands_for_view=not copy and layouts.is_dense(x._spec.layout))
     return owning(reshape(source, new))
+
+
+@movement
+def _reshape_across_blocks(x: Tensor, shape: Shape, *, stands_for_view: bool) -> Tensor:
+    """An interceptor reads `stands_for_view`, which says that a plain format would have given a view."""
+    return owning(reshape(astype(x, arithmetic_format(x.dtype)), shape))
 
 
 @_cached

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from anyfloat.core import faults
 from anyfloat.core.arguments import as_integer, as_integers
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, arithmetic_format, float64, is_inexact, real_part
@@ -43,6 +44,7 @@ def _weighted_mean(op: str, x: Tensor, weights: Tensor, axes: Axes, wide: Format
     return reductions.sum(terms, axes, keepdims=True) / (weight_sum * factor), weight_sum
 
 
+@operation
 def average(
     x: Tensor, /, axis: Axes = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
@@ -161,6 +163,7 @@ def _observation_weights(name: str, given: Any, rows: Tensor, format: Format) ->
     return astype(weights, format, copy=False)
 
 
+@operation
 def cov(
     x: Tensor,
     /,
@@ -202,6 +205,7 @@ def cov(
     return owning(squeeze(evaluate(scaled, scatter, dof, factors, factors.T)))
 
 
+@operation
 def corrcoef(x: Tensor, /, y: Tensor | None = None, rowvar: bool = True) -> Tensor:
     """Pearson's correlations of the rows of `x` and `y`, or without `rowvar` of their columns.
 

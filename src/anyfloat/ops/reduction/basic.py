@@ -22,6 +22,7 @@ from anyfloat.core.expressions import (
     step,
 )
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import movement, operation
 from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
@@ -266,6 +267,7 @@ def _reduce(
     return compute_as(kind(name, axes, bool(keepdims), precision), (operand,), precision.result, out)
 
 
+@operation
 def sum(
     x: Tensor,
     /,
@@ -291,6 +293,7 @@ def sum(
     return _reduce(_Sum, "sum", x, axis, keepdims, out, dtype, compute, accumulate)
 
 
+@operation
 def mean(
     x: Tensor,
     /,
@@ -311,6 +314,7 @@ def mean(
     return _reduce(_Mean, "mean", x, axis, keepdims, out, dtype, compute, accumulate)
 
 
+@movement
 def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Tensor:
     """The largest element along some axes, or NaN if there is one. Ties share the gradient evenly.
 
@@ -321,6 +325,7 @@ def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor 
     return _reduce(_Extreme, "max", x, axis, keepdims, out)
 
 
+@movement
 def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Tensor:
     """The smallest element along some axes, or NaN if there is one. Ties share the gradient evenly.
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from anyfloat.core.arguments import as_integer
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import Format, arithmetic_format, int64, is_inexact, promote, widest_arithmetic
@@ -32,6 +33,7 @@ def _bin_sums(op: str, bins: Tensor, count: int, weights: Tensor | None) -> tupl
     return scatter_add(start, reshape(bins, -1), reshape(values, -1)), format
 
 
+@operation
 def bincount(x: Tensor, /, weights: Any = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2, ... occurs in a vector, or the sum of its weights.
 
@@ -110,6 +112,7 @@ def _even_edges(x: Tensor, count: int, span: Any) -> Tensor:
     return edges
 
 
+@operation
 def histogram(
     x: Tensor, /, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
 ) -> tuple[Tensor, Tensor]:

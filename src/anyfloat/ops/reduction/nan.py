@@ -7,6 +7,7 @@ from numbers import Real
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import movement, operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import (
@@ -71,6 +72,7 @@ def _zero_at_nans(gradient: Tensor, x: Tensor) -> Tensor:
     return evaluate(lambda gradient, x: where(isnan(x), 0, gradient), gradient, x.detach())
 
 
+@operation
 def nansum(
     x: Tensor, /, axis: Axes = None, dtype: FormatLike | None = None, *, keepdims: bool = False
 ) -> Tensor:
@@ -101,6 +103,7 @@ def _mean(x: Tensor, over: RowAxes, wide: Format, keepdims: bool = True) -> Tens
     return over.differentiable(lambda x: _sum_or_mean(x, over, wide, is_mean=True), x, derivative, keepdims)
 
 
+@operation
 def nanmean(
     x: Tensor, /, axis: Axes = None, dtype: FormatLike | None = None, *, keepdims: bool = False
 ) -> Tensor:
@@ -173,6 +176,7 @@ def _checked_var_or_std(
     return astype(result, format, copy=False)
 
 
+@operation
 def nanvar(
     x: Tensor,
     /,
@@ -191,6 +195,7 @@ def nanvar(
     return _checked_var_or_std("nanvar", x, axis, dtype, ddof, keepdims)
 
 
+@operation
 def nanstd(
     x: Tensor,
     /,
@@ -254,6 +259,7 @@ def _extreme(op: str, plain: Callable[..., Tensor], x: Tensor, axis: Axes, keepd
     return astype(result, promote([x.dtype]), copy=False)
 
 
+@movement
 def nanmax(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The `max` of the elements that are not NaN, or NaN if there are none.
 
@@ -264,6 +270,7 @@ def nanmax(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
     return _extreme("nanmax", reductions.max, x, axis, keepdims)
 
 
+@movement
 def nanmin(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The `min` of the elements that are not NaN, or NaN if there are none.
 
@@ -324,6 +331,7 @@ def _filled(
     return filled, format if dtype is None else dtype
 
 
+@operation
 def nanprod(
     x: Tensor, /, axis: Axes = None, dtype: FormatLike | None = None, *, keepdims: bool = False
 ) -> Tensor:
@@ -337,6 +345,7 @@ def nanprod(
     return statistics.prod(x, axis, dtype, keepdims=keepdims)
 
 
+@operation
 def nancumsum(x: Tensor, /, axis: int | None = None, dtype: FormatLike | None = None) -> Tensor:
     """`cumsum`, with 0 in place of NaN.
 
@@ -348,6 +357,7 @@ def nancumsum(x: Tensor, /, axis: int | None = None, dtype: FormatLike | None = 
     return scans.cumsum(x, axis, dtype)
 
 
+@operation
 def nancumprod(x: Tensor, /, axis: int | None = None, dtype: FormatLike | None = None) -> Tensor:
     """`cumprod`, with 1 in place of NaN.
 

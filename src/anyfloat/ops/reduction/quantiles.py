@@ -8,6 +8,7 @@ from typing import TypeAlias
 from anyfloat.core import faults
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import float32, float64, int64, promote
@@ -119,6 +120,7 @@ def _quantile(op: str, x: Tensor, q: Levels, axis: Axes, method: str, keepdims: 
     return reshape(result, (*shape, *(1 if n in axes else x.shape[n] for n in range(x.ndim))))
 
 
+@operation
 def quantile(
     x: Tensor, /, q: Levels, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
@@ -134,6 +136,7 @@ def quantile(
     return _quantile("quantile", x, q, axis, method, keepdims)
 
 
+@operation
 def percentile(
     x: Tensor, /, q: Levels, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
@@ -146,6 +149,7 @@ def percentile(
     return _quantile("percentile", x, q, axis, method, keepdims)
 
 
+@operation
 def median(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The middle element along some axes, or the mean of the middle two. It is NaN if any element is.
 
@@ -156,6 +160,7 @@ def median(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
     return _quantile("median", x, 0.5, axis, "linear", keepdims)
 
 
+@operation
 def nanquantile(
     x: Tensor, /, q: Levels, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
@@ -168,6 +173,7 @@ def nanquantile(
     return _quantile("nanquantile", x, q, axis, method, keepdims)
 
 
+@operation
 def nanpercentile(
     x: Tensor, /, q: Levels, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
@@ -180,6 +186,7 @@ def nanpercentile(
     return _quantile("nanpercentile", x, q, axis, method, keepdims)
 
 
+@operation
 def nanmedian(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The `median` of the elements that are not NaN, or NaN if there are none.
 
@@ -190,6 +197,7 @@ def nanmedian(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Ten
     return _quantile("nanmedian", x, 0.5, axis, "linear", keepdims)
 
 
+@operation
 def ptp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """`max - min` along some axes. As in NumPy, signed integers may wrap.
 

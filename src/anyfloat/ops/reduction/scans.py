@@ -9,6 +9,7 @@ from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.element_functions import element_function
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast, leaf, step, stored_as
+from anyfloat.core.interception import operation
 from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AxisError
@@ -90,6 +91,7 @@ def _scan(
     return result if out is None else compute(single(cast(result.dtype, name=op)), (result,), out)
 
 
+@operation
 def cumulative_sum(
     x: Tensor,
     /,
@@ -111,6 +113,7 @@ def cumulative_sum(
     return _scan("cumulative_sum", _Sum, x, axis, include_initial, out, dtype, compute, accumulate)
 
 
+@operation
 def cumulative_prod(
     x: Tensor,
     /,
@@ -131,6 +134,7 @@ def cumulative_prod(
     return _scan("cumulative_prod", _Product, x, axis, include_initial, out, dtype, compute, accumulate)
 
 
+@operation
 def cumsum(
     x: Tensor,
     /,
@@ -150,6 +154,7 @@ def cumsum(
     return _scan("cumsum", _Sum, x, axis, False, out, dtype, compute, accumulate)
 
 
+@operation
 def cumprod(
     x: Tensor,
     /,

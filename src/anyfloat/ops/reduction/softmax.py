@@ -5,6 +5,7 @@ from functools import partial
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import (
@@ -78,6 +79,7 @@ def _checked_normalized(op: str, x: Tensor, axis: Axes, keepdims: bool = True) -
     return _normalized(x, RowAxes.of(op, x, axis), promote([x.dtype], [float]), keepdims)
 
 
+@operation
 def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along some axes, by default all.
 
@@ -88,6 +90,7 @@ def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Ten
     return _checked_normalized("logsumexp", x, axis, keepdims)
 
 
+@operation
 def softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
     """`exp(x)` over its sum along some axes, by default the last.
 
@@ -98,6 +101,7 @@ def softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
     return _checked_normalized("softmax", x, axis)
 
 
+@operation
 def log_softmax(x: Tensor, /, axis: Axes = -1) -> Tensor:
     """The logarithm of `softmax`, which is right even where that would round to 0 or 1.
 

@@ -9,6 +9,7 @@ from anyfloat import ir
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.expressions import Expression, Leaf, ScalarOp, Signature, cast, leaf, step
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import operation
 from anyfloat.core.primitives import Derivative, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
@@ -68,6 +69,7 @@ class _Product(_Sum):
         return Derivative((0,), vjp)
 
 
+@operation
 def prod(
     x: Tensor,
     /,
@@ -184,6 +186,7 @@ def _checked_var_or_std(
     return _var_or_std(x, over, dof if dof > 0 else math.nan, real_format(x), keepdims)
 
 
+@operation
 def var(
     x: Tensor,
     /,
@@ -204,6 +207,7 @@ def var(
     return _checked_var_or_std("var", x, axis, correction, ddof, keepdims)
 
 
+@operation
 def std(
     x: Tensor,
     /,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import arithmetic_format, float64, promote, real_part, widest_arithmetic
@@ -34,6 +35,7 @@ def lerp(low: Tensor, high: Tensor, share: Tensor) -> Tensor:
     return where(is_plain, low + weighted(share, gap), mixture)
 
 
+@operation
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Tensor:
     """The values at `x` of the straight lines through the points (`xp`, `fp`). `xp` must ascend.
 
@@ -78,6 +80,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
     )
 
 
+@operation
 def trapezoid(y: Tensor, /, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
     """The integral along an axis by the trapezoid rule, for samples that lie at `x`, or else `dx` apart.
 

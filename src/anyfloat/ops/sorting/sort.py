@@ -5,6 +5,7 @@ from typing import NamedTuple
 from anyfloat.core import tape
 from anyfloat.core.arguments import as_integer, check_choice
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import movement
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import uint8
@@ -41,6 +42,7 @@ def argsort(x: Tensor, /, axis: int | None = -1, *, descending: bool = False, st
     return _order(*with_axis("argsort", x, axis), bool(descending))
 
 
+@movement
 def sort(x: Tensor, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """A sorted copy. Complex numbers go by their real parts first. With no axis, `x` is flattened.
 
@@ -59,6 +61,7 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
+@movement
 def top_k(x: Tensor, k: int, /, axis: int | None = -1, *, mode: str = "largest") -> TopK:
     """The `k` largest or smallest elements along an axis, the best first, and their indices.
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.formulas import evaluate
+from anyfloat.core.interception import movement
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import catalogue, int64
 from anyfloat.ops import creation
@@ -69,6 +70,7 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Tensor
 
 
+@movement
 def unique_values(x: Tensor, /) -> Tensor:
     """The distinct elements, sorted. The two zeros are one, and every NaN is distinct.
 
@@ -79,6 +81,7 @@ def unique_values(x: Tensor, /) -> Tensor:
     return _Distinct("unique_values", x, with_order=False).values()
 
 
+@movement
 def unique_counts(x: Tensor, /) -> UniqueCounts:
     """`unique_values`, and how often each occurs.
 
@@ -90,6 +93,7 @@ def unique_counts(x: Tensor, /) -> UniqueCounts:
     return UniqueCounts(found.values(), found.counts())
 
 
+@movement
 def unique_inverse(x: Tensor, /) -> UniqueInverse:
     """`unique_values`, and for each element of `x` its index among them.
 
@@ -101,6 +105,7 @@ def unique_inverse(x: Tensor, /) -> UniqueInverse:
     return UniqueInverse(found.values(), found.inverse())
 
 
+@movement
 def unique_all(x: Tensor, /) -> UniqueAll:
     """`unique_values`, where each first occurs in the flattened `x`, the inverse indices, and the counts.
 
@@ -112,6 +117,7 @@ def unique_all(x: Tensor, /) -> UniqueAll:
     return UniqueAll(found.values(), found.indices(), found.inverse(), found.counts())
 
 
+@movement
 def unique(
     x: Tensor,
     /,

@@ -7,7 +7,7 @@ from functools import partial
 from operator import call
 from typing import Any
 
-from anyfloat.core import capture, tape
+from anyfloat.core import capture, interception, tape
 from anyfloat.core.apply import observing
 from anyfloat.core.tensor import Tensor
 from anyfloat.graph.graph import Graph, Value
@@ -28,7 +28,13 @@ _COMPARISONS_PER_OP = 200
 
 def mode() -> tuple[Any, ...]:
     """Give the settings of the scopes that a call is made in."""
-    return tape.is_recording(), autocast.chosen(), loss_scale.is_under_scale()
+    interceptor = interception.current()
+    return (
+        tape.is_recording(),
+        autocast.chosen(),
+        loss_scale.is_under_scale(),
+        interceptor and interceptor.key,
+    )
 
 
 def listener_for(recorder: Recorder) -> Listener:

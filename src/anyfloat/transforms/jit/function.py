@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-from anyfloat.core import capture
+from anyfloat.core import capture, interception
 from anyfloat.core.symbols import Symbol
 from anyfloat.errors import OperandError
 from anyfloat.process.locks import Lock
@@ -138,6 +138,8 @@ def jit(fn: Callable[Parameters, Result], /) -> Callable[Parameters, Result]:
 
     @functools.wraps(fn, updated=())
     def call(*given: Any, **keywords: Any) -> Any:
+        if (interceptor := interception.current()) is not None and interceptor.key is None:
+            return fn(*given, **keywords)
         if current_listener() is not None:
             return jitted.call_observed(given, keywords)
         if jitted.credit < _CAPTURE_COST and not jitted.captures:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.dispatch import run
 from anyfloat.core.formulas import evaluate, traced_once
+from anyfloat.core.interception import operation
 from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
@@ -17,6 +18,7 @@ from anyfloat.ops.manipulation.concat_split import copy_into
 _OP = "rotary_embedding"
 
 
+@operation
 def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:
     """Rotate pairs of features by angles (RoPE). The result has the format of `x`.
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, Format, promote, widest_arithmetic
@@ -23,6 +24,7 @@ from anyfloat.ops.manipulation.views import reshape
 from anyfloat.ops.precision import autocast
 
 
+@operation
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -60,6 +62,7 @@ def scaled_dot_product_attention(
     )
 
 
+@operation
 def dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -123,6 +126,7 @@ def attention(
     )
 
 
+@operation
 def attended(call: Attention, operands: Sequence[Tensor]) -> Tensor:
     masks = operands[3:]
     axes = (-1, -1, -2, -1)
@@ -161,6 +165,7 @@ def _without_hidden(call: Attention, operands: Sequence[Tensor]) -> Sequence[Ten
     return [*map(cleared, operands[:3], (rank - 1, rank - 2, rank - 2))]
 
 
+@operation
 def attended_with_weights(call: Attention, operands: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """The result and the attention weights. The weights are wide, and have the shape of the scores."""
     cleared = _without_hidden(call, operands) if _shares_scales(call) else operands[:3]

@@ -2,6 +2,7 @@
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer, check_choice
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, promote
@@ -73,6 +74,7 @@ def _product(
     return owning(autocast.product(function, (x[None], weight), axes)[0])
 
 
+@operation
 def convolve(
     op: str,
     rank: int,
@@ -98,6 +100,7 @@ def convolve(
     return _product(Correlation(op, windows, groups), x, weight, bias, is_transposed=False)
 
 
+@operation
 def convolve_transposed(
     op: str,
     rank: int,

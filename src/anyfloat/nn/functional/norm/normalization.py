@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer, as_shape
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ShapeError
 from anyfloat.formats import arithmetic_format
@@ -44,6 +45,7 @@ def _over_last(
     )
 
 
+@operation
 def layer_norm(
     input: Tensor,
     normalized_shape: int | Sequence[int],
@@ -60,6 +62,7 @@ def layer_norm(
     return _over_last("layer_norm", real_tensor("layer_norm", input), normalized_shape, weight, bias, eps)
 
 
+@operation
 def rms_norm(
     input: Tensor,
     normalized_shape: int | Sequence[int],
@@ -85,6 +88,7 @@ def with_channels(op: str, input: Tensor) -> Tensor:
     return x
 
 
+@operation
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -116,6 +120,7 @@ def _over_norm(x: Tensor, norm: Tensor, eps: float) -> Tensor:
     return astype(widened(x) / where(norm < eps, eps, norm), float_format(x))
 
 
+@operation
 def normalize(input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps: float = 1e-12) -> Tensor:
     """`input` over its `p`-norm along `dim`, or over `eps` if that is larger.
 

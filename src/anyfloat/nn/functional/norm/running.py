@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from anyfloat.core import tape, writes
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format
@@ -43,6 +44,7 @@ def _next_variance(old: Tensor, spread: Tensor, count: Any, momentum: float, siz
     return _blended(old, spread * spread * (4 * size / (size - 1)), count, momentum)
 
 
+@operation
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -65,6 +67,7 @@ def batch_norm(
     return running_norm("batch_norm", input, running_mean, running_var, weight, bias, training, share, eps)
 
 
+@operation
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -87,6 +90,7 @@ def instance_norm(
     )
 
 
+@operation
 def running_norm(
     op: Literal["batch_norm", "instance_norm"],
     input: Tensor,

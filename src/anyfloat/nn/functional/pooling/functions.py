@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from anyfloat.core.arguments import as_integer
+from anyfloat.core.interception import movement, operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import promote
@@ -53,6 +54,7 @@ def _tiling(op: str, sizes: Sequence[tuple[int, int]]) -> pools.Pool:
     )
 
 
+@operation
 def average_pool(
     op: str,
     rank: int,
@@ -71,6 +73,7 @@ def average_pool(
     return pool.average(x, counts_borders=bool(count_include_pad), divisor=divisor_override)
 
 
+@operation
 def adaptive_average_pool(op: str, rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
     x = as_signal(op, input, rank)
     sizes = _sizes(op, rank, x, output_size)
@@ -85,6 +88,7 @@ class Extreme(NamedTuple):
 
     largest: bool
 
+    @movement
     def pool(
         self,
         op: str,
@@ -102,6 +106,7 @@ class Extreme(NamedTuple):
         result, indices = pool.extreme(x, largest=self.largest, with_indices=return_indices)
         return (result, indices) if return_indices else result
 
+    @movement
     def adaptive_pool(
         self, op: str, rank: int, input: Tensor, output_size: OutputSize, return_indices: bool = False
     ) -> Any:

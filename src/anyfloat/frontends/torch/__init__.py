@@ -1,0 +1,1 @@
+"""The PyTorch front end. Only `importing` can be imported without PyTorch."""

@@ -1,0 +1,67 @@
+"""The ops of a graph that are not in the table of ATen ops: control flow, checks and Python's numbers."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError
+
+Branch = Callable[..., list[Any]]
+
+
+def entry(results: Sequence[Any], index: int) -> Any:
+    """Give one of an op's results. The op may have put off computing it until now."""
+    result = results[index]
+    return result() if callable(result) else result
+
+
+def _cond(predicate: Any, if_true: Branch, if_false: Branch, operands: Sequence[Any]) -> list[Any]:
+    return (if_true if predicate else if_false)(*operands)
+
+
+def _while_loop(condition: Branch, body: Branch, carried: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+    while condition(*carried, *others)[0]:
+        carried = body(*carried, *others)
+    return list(carried)
+
+
+def _check(condition: bool | Tensor, message: str = "an assertion fails") -> None:
+    if not condition:
+        raise ArgumentError(f"the inputs do not fit the model: {message}")
+
+
+def _sum(*terms: Any) -> Any:
+    return sum(terms[0] if isinstance(terms[0], list | tuple) else terms)
+
+
+#: A higher-order op or a function on symbolic numbers is found by its `__name__`.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "aten._assert_async.default": _check,
+    "aten._assert_async.msg": _check,
+    "aten._assert_scalar.default": _check,
+    "aten.sym_numel.default": lambda x: x.size,
+    "aten.sym_size.int": lambda x, axis: x.shape[axis],
+    "cond": _cond,
+    "while_loop": _while_loop,
+    "sym_float": float,
+    "sym_int": int,
+    "sym_ite": lambda condition, if_true, if_false: if_true if condition else if_false,
+    "sym_max": max,
+    "sym_min": min,
+    "sym_not": operator.not_,
+    "sym_sum": _sum,
+    **{
+        f"_sym_{name}": getattr(math, name)
+        for name in ("acos", "asin", "atan", "cos", "cosh", "log2", "sin", "sinh", "sqrt", "tan", "tanh")
+    },
+}
+#: These only tell PyTorch's compiler what it may assume.
+HINTS = frozenset(
+    (
+        "aten._assert_tensor_metadata.default",
+        "aten.sym_constrain_range.default",
+        "aten.sym_constrain_range_for_size.default",
+    )
+)

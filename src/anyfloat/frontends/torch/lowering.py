@@ -1,0 +1,142 @@
+"""Turning an FX graph of functional ATen ops into a program."""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ModelError
+from anyfloat.formats import Format
+from anyfloat.frontends.torch import builtins
+from anyfloat.frontends.torch.aten import OPS, PRESERVED
+from anyfloat.frontends.torch.origins import described, origin_of
+from anyfloat.frontends.torch.program import Fill, Kind, Program, Recorded, Slot, Step, ThisDevice
+from anyfloat.frontends.torch.tensors import borrowed, format_of
+
+_IGNORED_KEYWORDS = ("layout", "memory_format", "pin_memory")
+_MOVES = ("_to_copy", "cat", "clone", "embedding", "gather", "index", "index_select", "repeat")
+_FILLS = ("constant_pad_nd", "fill", "full", "full_like", "masked_fill", "new_full", "scalar_tensor", "where")
+_LIMITS = {torch.finfo(each).max for each in (torch.bfloat16, torch.float32, torch.float64)}
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """Give PyTorch's way to core ATen for every op but those that anyfloat keeps whole."""
+    kept = {*PRESERVED, "aten.detach.default"}
+    return {op: rule for op, rule in torch.export.default_decompositions().items() if str(op) not in kept}
+
+
+def lowered(module: GraphModule, constants: Mapping[str, torch.Tensor] | None = None) -> Program:
+    """Give a graph's program. `constants` has the values of the placeholders that are to be no inputs."""
+    constants = constants or {}
+    nodes = list(module.graph.nodes)
+    inputs = [each for each in nodes if each.op == "placeholder" and each.name not in constants]
+    values: dict[Node, Any] = {node: Slot(number) for number, node in enumerate(inputs)}
+    tensors: dict[int, Tensor] = {}
+    calls = []
+    for node in nodes[:-1]:
+        if node.op == "call_function":
+            if str(node.target) not in builtins.HINTS:
+                calls.append(node)
+                values[node] = Slot(len(values))
+        elif node not in values:
+            value = constants[node.name] if node.op == "placeholder" else _attribute(module, node)
+            if isinstance(value, torch.Tensor):
+                tensors[len(values)] = borrowed(value).copy()
+                values[node] = Slot(len(values))
+            else:
+                values[node] = lowered(value)
+    outputs = nodes[-1].args[0]
+    outputs = outputs if isinstance(outputs, list | tuple) else (outputs,)
+    last_readers = {each: node for node in (*calls, nodes[-1]) for each in (node, *node.all_input_nodes)}
+    steps = []
+    for node in calls:
+        finished = [values[each] for each in (node, *node.all_input_nodes) if last_readers[each] is node]
+        steps.append(_step(node, values, tuple(each.number for each in finished if isinstance(each, Slot))))
+    return Program(
+        len(inputs),
+        len(values),
+        tensors,
+        tuple(steps),
+        tuple(values[each] if isinstance(each, Node) else each for each in outputs),
+        tuple(map(recorded_format, outputs)),
+    )
+
+
+def recorded_format(node: Any) -> Format | None:
+    value = node.meta.get("val") if isinstance(node, Node) else None
+    return format_of(value.dtype) if isinstance(value, torch.Tensor) else None
+
+
+def family(node: Node) -> str:
+    """Give the name that an ATen op shares with its overloads, such as "add"."""
+    return str(node.target).split(".")[1] if isinstance(node.target, OpOverload) else ""
+
+
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return isinstance(node.args[0], Node) and is_view(node.args[0])
+    return isinstance(node.target, OpOverload) and (node.target.is_view or family(node) == "_unsafe_view")
+
+
+def _attribute(module: GraphModule, node: Node) -> Any:
+    return operator.attrgetter(str(node.target))(module)
+
+
+def _step(node: Node, values: Mapping[Node, Any], frees: tuple[int, ...]) -> Step:
+    name, function = _function(node)
+    format = recorded_format(node)
+    is_fill = family(node) in _FILLS
+
+    def converted(argument: Any) -> Any:
+        if isinstance(argument, Node):
+            return values[argument]
+        if isinstance(argument, list | tuple):
+            return [converted(each) for each in argument]
+        if isinstance(argument, torch.dtype):
+            return Recorded(format_of(argument))
+        if isinstance(argument, torch.device):
+            return ThisDevice()
+        if isinstance(argument, float) and (is_fill or abs(argument) in _LIMITS):
+            return Fill(argument)
+        return argument
+
+    keywords = {key: converted(each) for key, each in node.kwargs.items() if key not in _IGNORED_KEYWORDS}
+    if format and _is_factory(node.target):
+        keywords.update(dtype=Recorded(format), device=ThisDevice())
+    arguments = tuple(map(converted, node.args))
+    result = values[node].number
+    return Step(name, function, arguments, keywords, _kind(node), result, format, frees, origin_of(node))
+
+
+def _function(node: Node) -> tuple[str, Callable[..., Any]]:
+    target: Any = node.target
+    name = str(target) if isinstance(target, OpOverload) else target.__name__
+    if target is operator.getitem:
+        return name, builtins.entry
+    if function := builtins.FUNCTIONS.get(name) or OPS.get(name):
+        return name, function
+    module = str(getattr(target, "__module__", None))
+    if module in ("_operator", "builtins", "math") or module.startswith("anyfloat."):
+        return name, target
+    raise ModelError(
+        f"anyfloat has no op {name}, which the model uses{described(origin_of(node))}; write that step with "
+        "other ops, or leave its layer to PyTorch"
+    )
+
+
+def _kind(node: Node) -> Kind:
+    if is_view(node):
+        return "views"
+    return "computes" if isinstance(node.target, OpOverload) and family(node) not in _MOVES else "moves"
+
+
+def _is_factory(target: Any) -> bool:
+    if not isinstance(target, OpOverload):
+        return False
+    return {"dtype", "device"} <= {each.name for each in target._schema.arguments if each.kwarg_only}

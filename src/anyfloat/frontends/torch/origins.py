@@ -1,0 +1,50 @@
+"""Finding the layer and the line of a model that an op or an error comes from."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+
+from anyfloat.core.interception import Origin
+
+#: The name of the attribute that holds the model in the module which is exported.
+ROOT = "model"
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_ANYFLOAT = str(Path(__file__).parents[2] / "_")[:-1]
+_TORCH = str(Path(torch.__file__).parent / "_")[:-1]
+_LAYERS = str(Path(torch.nn.modules.__file__).parent / "_")[:-1]
+_STANDARD = str(Path(re.__file__).parents[1] / "_")[:-1]
+
+
+def origin_of(node: torch.fx.Node) -> Origin:
+    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return Origin(_dotted(paths[-1]) if paths else "", own_line(frames))
+
+
+def own_line(frames: Iterable[tuple[str, object]]) -> str:
+    """Give the innermost "file:line" of the model's own code, or else of one of PyTorch's layers."""
+    lines = [f"{file}:{line}" for file, line in frames if not _is_machinery(file)]
+    own = [each for each in lines if not each.startswith(_TORCH)]
+    return (own or lines or [""])[-1]
+
+
+def described(origin: Origin) -> str:
+    """Give the end of a message, which says where its cause is."""
+    layer = f" in {origin.layer}" if origin.layer else ""
+    return f"{layer} at {origin.line}" if origin.line else layer
+
+
+def _is_machinery(file: str) -> bool:
+    if file.startswith(_TORCH):
+        return not file.startswith(_LAYERS) or file.endswith("module.py")
+    is_standard = file.startswith(_STANDARD) and "-packages" not in file
+    return is_standard or file.startswith((_ANYFLOAT, "<eval_with_key>", "<frozen"))
+
+
+def _dotted(path: str) -> str:
+    """Dynamo writes a path as Python, such as `L['self']._modules['layers'][0]`."""
+    path = re.sub(r"\._modules(?=\[)", "", path)
+    return ".".join(re.findall(r"\w+", path)[2:] if path.startswith(("L[", "G[")) else path.split(".")[1:])

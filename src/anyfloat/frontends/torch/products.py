@@ -1,0 +1,78 @@
+"""Finding the products that a graph's weight matrices take part in, and the axes that they sum over."""
+
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from torch.fx import Graph, Node
+
+from anyfloat.frontends.torch.lowering import family, is_view
+
+#: The places of each product's two factors, with the axis that is summed in each.
+_FACTORS = {
+    "addmm": {1: -1, 2: -2},
+    "addmv": {1: -1, 2: -1},
+    "baddbmm": {1: -1, 2: -2},
+    "bmm": {0: -1, 1: -2},
+    "linear": {0: -1, 1: -1},
+    "matmul": {0: -1, 1: -2},
+    "mm": {0: -1, 1: -2},
+    "mv": {0: -1, 1: -1},
+    **{name: {0: 1, 1: 1} for name in ("conv1d", "conv2d", "conv3d", "convolution")},
+}
+
+
+class Use(NamedTuple):
+    """A matrix in a product, or as a table of embeddings."""
+
+    node: Node
+    #: The graph's input that the matrix is, or is a view of, and the axis of that input which is summed.
+    weight: Node
+    axis: int
+    #: The other factor's place among the arguments and its summed axis, unless it is a weight too.
+    activation: tuple[int, int] | None
+
+
+def uses(graph: Graph, weights: Collection[Node]) -> Iterator[Use]:
+    for node in graph.nodes:
+        factors = {0: -1} if family(node) == "embedding" else _factors(node)
+        sources = {place: _source(node.args[place]) for place in factors}
+        others = [(place, axis) for place, axis in factors.items() if sources[place] not in weights]
+        for place, axis in factors.items():
+            weight = sources[place]
+            if weight in weights and weight.meta["val"].ndim >= 2:
+                summed = _own_axis(weight, node.args[place], axis)
+                yield Use(node, weight, summed, others[0] if others else None)
+
+
+def summed_axes(graph: Graph, weights: Collection[Node]) -> dict[Node, int]:
+    """Give the axis that each matrix is summed over. A product has the say over an embedding."""
+    found = sorted(uses(graph, weights), key=lambda use: family(use.node) != "embedding")
+    return {use.weight: use.axis for use in found}
+
+
+def _factors(node: Node) -> dict[int, int]:
+    if family(node) == "convolution" and node.args[6]:  # it is transposed
+        return {0: 1, 1: 0}
+    factors = _FACTORS.get(family(node), {})
+    arguments: Any = node.args
+    ranks = {place: arguments[place].meta["val"].ndim for place in factors}
+    if family(node).startswith("conv"):  # its input may have no batch axis
+        return {0: 1 - ranks[1], 1: 1}
+    return {place: max(axis, -ranks[place]) for place, axis in factors.items()}
+
+
+def _source(node: Any) -> Node:
+    while is_view(node):
+        node = node.args[0]
+    source: Node = node
+    return source
+
+
+def _own_axis(weight: Node, view: Any, axis: int) -> int:
+    """Find the axis of a tensor that an axis of its view runs along, by the strides in the graph."""
+    own = weight.meta["val"]
+    if view is weight:
+        return int(axis % own.ndim)
+    stride = str(view.meta["val"].stride(axis))  # comparing symbolic ones would add a guard
+    matches = [n for n in range(own.ndim) if str(own.stride(n)) == stride and str(own.shape[n]) != "1"]
+    return matches[-1] if matches else int(own.ndim - 1)

@@ -94,6 +94,16 @@ def threshold_backward(grad_output: Tensor, self: Tensor, threshold: float) -> T
     return af.where(self <= threshold, 0, grad_output)
 
 
+@op("hardshrink_backward")
+def hardshrink_backward(grad_out: Tensor, self: Tensor, lambd: float) -> Tensor:
+    return af.where(abs(self) <= lambd, 0, grad_out)
+
+
+@op("softshrink_backward")
+def softshrink_backward(grad_output: Tensor, self: Tensor, lambd: float) -> Tensor:
+    return hardshrink_backward(grad_output, self, lambd)
+
+
 _through_sigmoid = af.fuse(lambda gradient, y: gradient * conjugated(y * (1 - y)))
 _through_tanh = af.fuse(lambda gradient, y: gradient * conjugated(1 - y * y))
 

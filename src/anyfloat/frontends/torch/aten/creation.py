@@ -53,7 +53,7 @@ def _constant_like(value: int) -> Callable[..., Tensor]:
 
 
 # An empty tensor holds zeros, so that a graph is repeatable.
-op("zeros", "empty.memory_format")(_constant(0))
+op("zeros", "empty.memory_format", "_efficientzerotensor")(_constant(0))
 op("ones")(_constant(1))
 op("zeros_like", "empty_like")(_constant_like(0))
 op("ones_like")(_constant_like(1))
@@ -69,6 +69,13 @@ def empty_permuted(
     size: Ints, physical_layout: Ints, *, dtype: Format | None = None, device: Any = None
 ) -> Tensor:
     return full(size, 0, dtype=dtype or af.float32, device=device)
+
+
+@op("new_empty_strided")
+def new_empty_strided(
+    self: Tensor, size: Ints, stride: Ints, *, dtype: Format | None = None, device: Any = None
+) -> Tensor:
+    return full(size, 0, dtype=dtype or working_format(self), device=self.device)
 
 
 @op("arange.start_step", "arange.start")

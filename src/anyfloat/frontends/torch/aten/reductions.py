@@ -1,4 +1,4 @@
-"""Reductions and scans."""
+"""Reductions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
-from anyfloat.frontends.torch.aten.operands import Ints, Thunk, axes_of, axis_of, cast, ranked
+from anyfloat.frontends.torch.aten.operands import Ints, Thunk, axes_of, axis_of, cast
 from anyfloat.frontends.torch.aten.table import op, preserved
 
 Dims = int | Ints | None
 Reduction = Callable[..., Tensor]
 
 
-def _summands(x: Tensor, dtype: Format | None) -> tuple[Tensor, Format | None]:
+def summands(x: Tensor, dtype: Format | None) -> tuple[Tensor, Format | None]:
     """An operand and the result's format. ATen casts first, which shows only if that loses something."""
     if dtype is None:
         return x, af.int64 if x.dtype.kind in "biu" else None
@@ -27,7 +27,7 @@ def _total(function: Reduction) -> Reduction:
     def reduce(
         self: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Format | None = None
     ) -> Tensor:
-        x, format = _summands(self, dtype)
+        x, format = summands(self, dtype)
         return function(x, axes_of(x, dim), format, keepdims=keepdim)
 
     return reduce
@@ -116,39 +116,3 @@ def vector_norm(
     self: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: Format | None = None
 ) -> Tensor:
     return af.linalg.vector_norm(cast(self, dtype), axis=axes_of(self, dim), keepdims=keepdim, ord=ord)
-
-
-def _scan(function: Reduction) -> Reduction:
-    def scan(self: Tensor, dim: int, *, dtype: Format | None = None) -> Tensor:
-        x, format = _summands(self, dtype)
-        return function(ranked(x), dim, format).reshape(x.shape)
-
-    return scan
-
-
-op("cumsum")(_scan(af.cumsum))
-op("cumprod")(_scan(af.cumprod))
-
-
-@op("sort")
-def sort(self: Tensor, dim: int = -1, descending: bool = False) -> tuple[Thunk, Thunk]:
-    x = ranked(self)
-    return (
-        lambda: af.sort(x, dim, descending=descending).reshape(self.shape),
-        lambda: af.argsort(x, dim, descending=descending).reshape(self.shape),
-    )
-
-
-@op("sort.stable")
-def stable_sort(
-    self: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False
-) -> tuple[Thunk, Thunk]:
-    return sort(self, dim, descending)
-
-
-@op("topk")
-def topk(
-    self: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> tuple[Tensor, Tensor]:
-    values, indices = af.top_k(ranked(self), k, dim, mode="largest" if largest else "smallest")
-    return (values, indices) if self.ndim else (values.reshape(()), indices.reshape(()))

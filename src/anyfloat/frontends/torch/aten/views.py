@@ -7,8 +7,17 @@ from typing import Any
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
-from anyfloat.frontends.torch.aten.operands import Ints, axis_of, cast, key_along, ranked, working_format
-from anyfloat.frontends.torch.aten.table import op, preserved
+from anyfloat.frontends.torch.aten.elementwise import from_parts
+from anyfloat.frontends.torch.aten.operands import (
+    Ints,
+    axis_of,
+    cast,
+    key_along,
+    pull_back,
+    ranked,
+    working_format,
+)
+from anyfloat.frontends.torch.aten.table import OPS, full_name, op, preserved
 from anyfloat.nn import functional
 
 
@@ -204,35 +213,32 @@ def replication_pad(self: Tensor, padding: Ints) -> Tensor:
     return functional.pad(self, tuple(padding), "replicate")
 
 
+@op("replication_pad1d_backward", "replication_pad2d_backward", "replication_pad3d_backward")
+def replication_pad_backward(grad_output: Tensor, self: Tensor, padding: Ints) -> Tensor:
+    return pull_back(lambda x: replication_pad(x, padding), grad_output, self)[0]
+
+
 @op("view_as_real")
 def view_as_real(self: Tensor) -> Tensor:
     return af.stack([af.real(self), af.imag(self)], axis=-1)
 
 
-@op("sym_size.int")
-def sym_size(self: Tensor, dim: int) -> int:
-    return self.shape[dim]
+@op("view_as_complex")
+def view_as_complex(self: Tensor) -> Tensor:
+    return from_parts(self[..., 0], self[..., 1])
 
 
-@op("sym_numel")
-def sym_numel(self: Tensor) -> int:
-    return self.size
+@op("prims::broadcast_in_dim")
+def broadcast_in_dim(a: Tensor, shape: Ints, broadcast_dimensions: Ints) -> Tensor:
+    added = tuple(axis for axis in range(len(shape)) if axis not in broadcast_dimensions)
+    return af.broadcast_to(af.expand_dims(a, added), tuple(shape))
 
 
-@op("_local_scalar_dense")
-def local_scalar(self: Tensor) -> Any:
-    return self.item()
-
-
-@op("_assert_tensor_metadata")
-def assert_tensor_metadata(
-    a: Tensor,
-    size: Ints | None = None,
-    stride: Ints | None = None,
-    dtype: Format | None = None,
-    *,
-    device: Any = None,
-) -> None:
-    """Only the shape is checked, since formats, strides and the device are anyfloat's to choose."""
-    if size is not None and a.shape != tuple(size):
-        raise af.ShapeError(f"the graph was traced for shape {tuple(size)}, got {a.shape}; trace it again")
+# A functional graph cannot tell a copy from a view.
+for _name in (
+    *("alias", "detach", "diagonal", "expand", "permute", "squeeze", "t", "unfold", "unsqueeze", "view"),
+    *("select.int", "slice.Tensor", "split_with_sizes", "squeeze.dim", "squeeze.dims", "transpose.int"),
+    "unbind.int",
+):
+    _packet, _dot, _overload = _name.partition(".")
+    op(f"{_packet}_copy{_dot}{_overload}")(OPS[full_name(_name)])

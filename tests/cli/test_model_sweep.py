@@ -67,6 +67,16 @@ def test_the_saved_mix_is_the_one_reported(command):
     assert mix["verified"] and {each["name"] for each in report["layers"]} == set(mix["formats"])
 
 
+def test_the_json_names_the_treatment(command):
+    arguments = "sweep model --tokens 49 --formats w8a8,e4m3+wte=bf16 --kv-cache fp8 --json --plot p.png"
+    report = json.loads(command.output(*arguments.split()).out, parse_constant=pytest.fail)
+    recipe, mix = report["rows"]
+    assert report["treatment"] == "weights and activations" and "KV cache in float8_e4m3fn" in report["title"]
+    assert recipe["label"] == f"w8a8 ({recipe['format']}@{recipe['compute']})" and recipe["escapes"] == []
+    assert (mix["format"], mix["formats"]) == ("mix", {"*": "float8_e4m3fn", "wte": "bfloat16"})
+    assert 0 < mix["kl_error"] < mix["kl"] and mix["first_overflow"] is None
+
+
 def test_the_files_of_a_killed_save_do_not_block_the_next(command):
     model = af.models.load("model")
 
@@ -136,6 +146,16 @@ def test_other_models_on_the_hub(command):
         ("model --formats int8 --max-kl 1 --tokens 49", "every format"),
         ("model --formats q4_0@q8_0 --max-kl 1", "one compute format"),
         ("model --layers --compute q8_0", "leave compute out"),
+        ("model --layers --kv-cache e4m3", "leave the KV cache's format out"),
+        ("model --layers --formats q4_0+wte=q8_0", "single formats"),
+        ("model --kv-cache nvfp4", "one scale for all tokens"),
+        ("model --kv-cache int8", "use q8_0"),
+        ("model --formats gptq", "w4a16"),
+        ("model --formats int8 --tokens 49", "w8a8"),
+        ("model --formats q4_0+gate=q8_0 --tokens 49", "no layer matches 'gate'"),
+        ("model --formats q4_0+wte=q8_0 --tokens 49 --keep-head", "kept as they are"),
+        ("--keep-head", "--keep-head is for a language model"),
+        ("--kv-cache e4m3", "--kv-cache is for a language model"),
         ("model --save small", "--max-kl"),
         ("model --max-kl 1 --save model", "holds a model"),
         ("model --max-kl 1 --save short.txt/small", "cannot write"),

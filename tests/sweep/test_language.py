@@ -153,7 +153,8 @@ def test_the_default_table_fits_and_its_labels_cover_no_other():
     rows = [
         ModelRow(
             each.label,
-            *each,
+            each.format,
+            each.compute,
             30.0,
             4.0**-each.format.bits,
             0.9,

@@ -21,6 +21,13 @@ TARGET is one of:
           return af.tanh(x @ w.T)
 
   or a function that is given the format: def function(dtype)
+
+For a language model, each of --formats is one of:
+  q4_0                      the format of the weights
+  q4_0@q8_0                 and that of the activations that meet them
+  'q4_0+*.down_proj=q8_0'   a mix, with any number of +PATTERN=FORMAT
+  w8a8, w4a16, fp8, ...     a usual recipe
+  stored                    the checkpoint as it is served
 """
 
 
@@ -52,6 +59,13 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         metavar="F",
         help="round activations to F before each matrix; for one row, write q4_0@q8_0 in --formats",
     )
+    model.add_argument(
+        "--keep-head",
+        action="store_true",
+        default=None,
+        help="leave the embedding and the output head as they are stored, with unrounded inputs",
+    )
+    model.add_argument("--kv-cache", metavar="F", help="the format of every row's KV cache, such as e4m3")
     model.add_argument(
         "--layers",
         action="store_true",

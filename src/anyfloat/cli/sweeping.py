@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from anyfloat.sweep.language.report import ModelReport
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
-_MODEL_OPTIONS = ("text", "tokens", "compute", "layers", "max_kl", "save")
+_MODEL_OPTIONS = ("text", "tokens", "compute", "keep_head", "kv_cache", "layers", "max_kl", "save")
 
 
 def run_sweep(options: Namespace) -> None:
@@ -61,7 +61,8 @@ def run_sweep(options: Namespace) -> None:
 def _show(report: Report | ModelReport, as_json: bool) -> None:
     if all(row.failure for row in report.rows):
         first = report.rows[0]
-        raise ArgumentError(f"sweep: the work failed in every format; in {first.format}: {first.failure}")
+        label = getattr(first, "label", first.format)
+        raise ArgumentError(f"sweep: the work failed in every format; in {label}: {first.failure}")
     print(json.dumps(report.to_dict(), allow_nan=False) if as_json else report, flush=True)
 
 
@@ -73,7 +74,15 @@ def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
 
     text = None if options.text is None else TextFile(Path(options.text).expanduser())
     request = checked_request(
-        text, options.formats, options.compute, options.tokens, options.layers, options.max_kl, options.text
+        text,
+        options.formats,
+        options.compute,
+        options.tokens,
+        options.layers,
+        options.max_kl,
+        options.text,
+        keep_head=options.keep_head,
+        cache_dtype=options.kv_cache,
     )
     folder = None if options.save is None else Path(options.save).expanduser()
     if folder is not None:
@@ -86,7 +95,9 @@ def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
         report = run(name, request, device, progress)
     if folder is not None and report.mix and report.mix.verified:
         save(folder, report.mix.model)
-        print(f"The mix is saved in {folder}.", file=sys.stderr)
+        cache = request.cache_dtype
+        remark = f' To run it as measured, generate with cache_dtype="{cache}".' if cache else ""
+        print(f"The mix is saved in {folder}.{remark}", file=sys.stderr)
     _show(report, options.json)
     if options.plot is not None:
         from anyfloat.sweep.language.plot import figure_of

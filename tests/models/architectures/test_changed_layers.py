@@ -131,7 +131,7 @@ def test_another_number_of_layers(tmp_path, change):
 
 CHANGES = {
     "eps": lambda model: setattr(model.model.norm, "eps", 0.5),
-    "compute": lambda model: setattr(model.model.layers[1].mlp.up_proj, "compute", af.float8_e4m3fn),
+    "summed": lambda model: setattr(model.model.embed_tokens, "summed", 0),
     "model.norm": lambda model: setattr(model.model, "norm", nn.Identity()),
     "up_proj.bias": lambda model: setattr(
         model.model.layers[0].mlp.up_proj, "bias", nn.Parameter(af.ones(64))

@@ -118,18 +118,17 @@ class GPT2(LanguageModel):
         position_embedding.weight = weights.plain("transformer.wpe.weight", self.context_length, hidden_size)
         self.lm_head = None if is_tied else Linear(weights, "lm_head", hidden_size, vocab_size, bias=False)
 
-    @property
-    def _num_layers(self) -> int:
-        return len(active_blocks(self.transformer.h))
+    def _blocks(self) -> list[nn.Module]:
+        return active_blocks(self.transformer.h)
 
     def _norm(self) -> nn.Module:
         norm: nn.Module = self.transformer.ln_f
         return norm
 
-    def _hidden(self, tokens: Tensor, positions: Tensor, caches: Caches) -> Tensor:
+    def _hidden(self, tokens: Tensor, positions: Tensor, caches: Caches, only_last: bool = False) -> Tensor:
         parts = self.transformer
         x = embed(parts.wte, tokens, self.dtype) + embed(parts.wpe, positions, self.dtype)
-        for block, cache in zip(active_blocks(parts.h), caches, strict=True):
+        for block, cache in zip(self._blocks(), caches, strict=True):
             x = block(x, cache)
         return x
 

@@ -13,8 +13,10 @@ from anyfloat.core.arguments import as_integer, as_integers
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import Format, FormatLike
+from anyfloat.models.architectures.layers import Embedding
 from anyfloat.models.architectures.pretrained import Model
 from anyfloat.models.architectures.sampling import Sampler
+from anyfloat.models.architectures.static_scales import CacheScales, ScaledKVCache
 from anyfloat.models.text.stopping import Stops
 from anyfloat.process.locks import cached_property
 
@@ -41,7 +43,7 @@ class _Decoder:
 
     def __init__(self, model: LanguageModel, cache_dtype: Format | None) -> None:
         self.cache_dtype = cache_dtype
-        caches = [nn.KVCache(512, dtype=cache_dtype) for _ in range(model._num_layers)]
+        caches = model._new_caches(512, cache_dtype)
         self.caches = caches
         weak_model = weakref.proxy(model)  # a cycle would keep the weights until the collector runs
         self.step = af.jit(lambda tokens: weak_model._logits(weak_model(tokens, _caches=caches)[:, -1]))
@@ -71,14 +73,40 @@ class LanguageModel(Model):
         """The tokens that end a text or a turn, as the model's files and its tokenizer's name them."""
         return self._stops.tokens if self._stops else ()
 
-    @property
     @abstractmethod
+    def _blocks(self) -> list[nn.Module]:
+        """The decoder layers that the model has now."""
+
+    @property
     def _num_layers(self) -> int:
-        """The number of decoder layers that the model has now."""
+        return len(self._blocks())
+
+    def _decoder_layers(self) -> dict[str, nn.Module]:
+        """The decoder layers by name."""
+        names = {module: name for name, module in self.named_modules()}
+        return {names[block]: block for block in self._blocks()}
+
+    def _head_layers(self) -> list[str]:
+        """The names of the token embedding and of the output head, which are one layer if they are tied."""
+        layers = self._matrix_layers()
+        return [name for name, each in layers.items() if isinstance(each, Embedding) or name == "lm_head"]
+
+    def _cache_scales(self) -> list[CacheScales | None]:
+        """Each decoder layer's scales for its KV cache, if they are in use."""
+        return [getattr(block, "cache_scales", None) for block in self._blocks()]
+
+    def _new_caches(self, capacity: int, format: Format | None) -> list[nn.KVCache]:
+        """A KV cache for each decoder layer."""
+        return [
+            ScaledKVCache(capacity, scales, self.device)
+            if scales and scales.format is format
+            else nn.KVCache(capacity, dtype=format)
+            for scales in self._cache_scales()
+        ]
 
     @abstractmethod
-    def _hidden(self, tokens: Tensor, positions: Tensor, caches: Caches) -> Tensor:
-        """The last layer's hidden states, before the final norm."""
+    def _hidden(self, tokens: Tensor, positions: Tensor, caches: Caches, only_last: bool = False) -> Tensor:
+        """The last layer's hidden states, before the final norm. `only_last` needs only the last token's."""
 
     @abstractmethod
     def _logits(self, hidden: Tensor) -> Tensor: ...
@@ -111,7 +139,7 @@ class LanguageModel(Model):
         tokens = self._as_tokens(type(self).__name__, token_ids)
         positions = af.arange(tokens.shape[-1], device=tokens.device)
         if _caches:
-            return self._hidden(tokens, positions + _caches[0].position, _caches)
+            return self._hidden(tokens, positions + _caches[0].position, _caches, only_last=True)
         logits = self._logits(
             self._hidden(tokens.reshape(-1, tokens.shape[-1]), positions, [None] * self._num_layers)
         )

@@ -14,6 +14,7 @@ from anyfloat import nn
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import Format
+from anyfloat.models.architectures.static_scales import StaticScale
 from anyfloat.models.checkpoints.weights import Weights
 from anyfloat.nn import functional
 
@@ -30,15 +31,21 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class MatrixLayer(nn.Module):
     """A layer with a weight matrix. `summed` is the weight's K axis, which its blocks run along."""
 
-    def __init__(self, weights: Weights, weight: Tensor, summed: int = 1) -> None:
+    #: With one of these, the input is rounded under the checkpoint's scale, and not one found from the input.
+    static_scale: StaticScale | None = None
+
+    def __init__(self, weights: Weights, names: Sequence[str], shape: Sequence[int], summed: int = 1) -> None:
+        """A layer has several names if its matrix is tied."""
         super().__init__()
-        self.weight = weight
+        self.weight = weights.matrix(names, shape, summed)
         self.summed = summed
-        self.compute = weights.compute
+        self.compute = weights.compute.of_layer(names)
 
     def rounded(self, x: Tensor, axis: int = -1) -> Tensor:
         """Round an input to the compute format. Layers that share an input round it once."""
         format: Format | None = self.compute
+        if format is not None and self.static_scale:
+            return self.static_scale.rounded(x, axis)
         if format is None or x.dtype is format:
             return x
         return af.quantize(x, format, axis=axis) if isinstance(format, af.BlockFormat) else x.astype(format)
@@ -62,7 +69,7 @@ class Linear(MatrixLayer):
     ) -> None:
         shape = (in_features, out_features) if is_transposed else (out_features, in_features)
         summed = 0 if is_transposed else 1
-        super().__init__(weights, weights.matrix([name], shape, summed), summed)
+        super().__init__(weights, [name], shape, summed)
         self.register_parameter("bias", weights.plain(f"{name}.bias", out_features) if bias else None)
 
     def forward(self, x: Tensor, format: Format | None = None, residual: Tensor | None = None) -> Tensor:
@@ -84,7 +91,7 @@ class Embedding(MatrixLayer):
     def __init__(
         self, weights: Weights, name: str, vocab_size: int, hidden_size: int, head: str | None
     ) -> None:
-        super().__init__(weights, weights.matrix([name, head] if head else [name], (vocab_size, hidden_size)))
+        super().__init__(weights, [name, head] if head else [name], (vocab_size, hidden_size))
 
     def forward(self, tokens: Tensor, format: Format | None = None) -> Tensor:
         return functional.embedding(tokens, self.weight).astype(
@@ -113,7 +120,7 @@ def project_each(layers: Sequence[nn.Module], x: Tensor, format: Format) -> list
     results = []
     for layer in layers:
         given = x
-        if type(layer) is Linear:
+        if type(layer) is Linear and not layer.static_scale:
             given = rounded[layer.compute] = layer.rounded(rounded.get(layer.compute, x))
         results.append(project(layer, given, format))
     return results

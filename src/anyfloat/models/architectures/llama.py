@@ -218,22 +218,20 @@ class Llama(LanguageModel):
         steps = af.asarray([round(each * 2**60) for each in frequencies], af.int64, device=weights.device)
         self.register_buffer("_frequencies", steps, persistent=False)
 
-    @property
-    def _num_layers(self) -> int:
-        return len(active_blocks(self.model.layers))
+    def _blocks(self) -> list[nn.Module]:
+        return active_blocks(self.model.layers)
 
     def _norm(self) -> nn.Module:
         norm: nn.Module = self.model.norm
         return norm
 
-    def _hidden(self, tokens: Tensor, positions: Tensor, caches: Caches) -> Tensor:
+    def _hidden(self, tokens: Tensor, positions: Tensor, caches: Caches, only_last: bool = False) -> Tensor:
         x = embed(self.model.embed_tokens, tokens, self.dtype)
         angles = positions[:, None] * (self._frequencies.astype(arithmetic_format(x.dtype)) * 2.0**-60)
         cos = af.cos(angles)
         sin = af.sin(angles)
-        for layer, cache in zip(active_blocks(self.model.layers), caches, strict=True):
-            only_last = cache is not None and cache is caches[-1]
-            x = layer(x, cos, sin, cache, only_last)
+        for layer, cache in zip(self._blocks(), caches, strict=True):
+            x = layer(x, cos, sin, cache, only_last and cache is caches[-1])
         return x
 
     def _logits(self, hidden: Tensor) -> Tensor:

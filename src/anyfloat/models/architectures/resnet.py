@@ -29,9 +29,7 @@ class _Convolution(MatrixLayer):
     def __init__(
         self, weights: Weights, name: str, in_channels: int, out_channels: int, kernel_size: int, stride: int
     ) -> None:
-        super().__init__(
-            weights, weights.matrix([name], (out_channels, in_channels, kernel_size, kernel_size))
-        )
+        super().__init__(weights, [name], (out_channels, in_channels, kernel_size, kernel_size))
         self._stride = stride
 
     def forward(self, x: Tensor) -> Tensor:

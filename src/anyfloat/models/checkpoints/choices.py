@@ -1,4 +1,4 @@
-"""What `dtype=` means for a model: the format of each weight matrix, and that of all else."""
+"""What `dtype=` and `compute=` mean for a model: the formats of each layer, and that of all else."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from anyfloat.errors import ArgumentError, FormatError, OperandError
 from anyfloat.formats import BlockFormat, Format, FormatLike, dtype, float32, widest_arithmetic
 
-Choice = FormatLike | Mapping[str, FormatLike] | None
+Choice = FormatLike | Mapping[str, FormatLike | None] | None
 
 
 def real_format(name: str, given: FormatLike) -> Format:
@@ -21,30 +21,27 @@ def real_format(name: str, given: FormatLike) -> Format:
     return format
 
 
-class Formats:
-    def __init__(self, choice: Choice, default_activations: Format = float32) -> None:
-        """`default_activations` is the format of the activations if there is no choice."""
-        given: Mapping[str, FormatLike] = {}
+class Patterns:
+    """An option that gives all layers one format, or maps patterns of their names to formats or to None."""
+
+    def __init__(self, option: str, choice: Choice) -> None:
+        given: Mapping[str, FormatLike | None] = {}
         if isinstance(choice, Mapping):
             given = choice
         elif choice is not None:
             given = {"*": choice}
         if not all(isinstance(each, str) for each in given):
             raise OperandError(
-                f"models.load: the keys of dtype must be patterns such as '*.mlp.*', got {list(given)}"
+                f"models.load: the keys of {option} must be patterns such as '*.mlp.*', got {list(given)}"
             )
         # The pattern that spells out most of a name wins, and of equals the first.
-        patterns = sorted(given, key=lambda pattern: -len(pattern.replace("*", "")))
-        self._formats = {each: real_format("dtype", given[each]) for each in patterns}
+        ranked = sorted(given.items(), key=lambda item: -len(item[0].replace("*", "")))
+        self._option = option
+        self._formats = {
+            pattern: None if format is None else real_format(option, format) for pattern, format in ranked
+        }
         self._unmatched = set(given)
         self._layers = list[str]()
-        self.activations = (
-            default_activations if choice is None else widest_arithmetic([float32, *self._formats.values()])
-        )
-        if given and not isinstance(choice, Mapping):
-            format = self._formats["*"]
-            if format.bits >= 16 and not isinstance(format, BlockFormat):
-                self.activations = format
 
     def of_layer(self, names: Sequence[str]) -> Format | None:
         """The format chosen for a layer, if any.
@@ -63,6 +60,20 @@ class Formats:
     def check_all_used(self) -> None:
         if self._unmatched:
             raise ArgumentError(
-                f"models.load: no layer matches {min(self._unmatched)!r} in dtype; only those with a weight "
-                f"matrix take a format, such as {', '.join(self._layers[:8])}"
+                f"models.load: no layer matches {min(self._unmatched)!r} in {self._option}; only those with "
+                f"a weight matrix take a format, such as {', '.join(self._layers[:8])}"
             )
+
+
+class Formats(Patterns):
+    """What `dtype=` says of the matrices and of the activations."""
+
+    def __init__(self, choice: Choice, default_activations: Format = float32) -> None:
+        """`default_activations` is the format of the activations if there is no choice."""
+        super().__init__("dtype", choice)
+        chosen = [format for format in self._formats.values() if format is not None]
+        self.activations = default_activations if choice is None else widest_arithmetic([float32, *chosen])
+        if chosen and not isinstance(choice, Mapping):
+            (format,) = chosen
+            if format.bits >= 16 and not isinstance(format, BlockFormat):
+                self.activations = format

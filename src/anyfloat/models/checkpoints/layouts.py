@@ -26,7 +26,7 @@ from anyfloat.models.checkpoints.schemes import MXFP4, TENSOR, Scheme, modelopt,
 from anyfloat.models.reading import read_json
 from anyfloat.models.sources import Source
 
-_MODELOPT_FILE = "hf_quant_config.json"
+MODELOPT_FILE = "hf_quant_config.json"
 _SCALES = re.compile(r"(.+)\.(weight_scale(?:_inv)?|scale)")
 _BLOCKS = re.compile(r"(.+)([._])blocks")
 _MODEL_FILE = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
@@ -100,8 +100,8 @@ def _schemes(tensors: LazyTensors, config: Config, source: Source) -> list[Schem
     if "anyfloat" in config.values:
         return None
     has_scales = any(is_part_of_weight(name) or is_activation_scale(name) for name in tensors)
-    if has_scales and (path := source.file(_MODELOPT_FILE)):  # no other model waits for the hub's answer
-        return modelopt(Config(read_json(path), f"the {_MODELOPT_FILE} of {source.name}"))
+    if has_scales and (path := source.file(MODELOPT_FILE)):  # no other model waits for the hub's answer
+        return modelopt(Config(read_json(path), f"the {MODELOPT_FILE} of {source.name}"))
     return None
 
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import anyfloat as af
-from anyfloat.formats import Format, FormatLike
+from anyfloat.io.lazy import Entry
 from anyfloat.models.architectures import llama, resnet
 from anyfloat.models.architectures.gpt2 import GPT2
 from anyfloat.models.architectures.language import LanguageModel
 from anyfloat.models.architectures.pretrained import Model
-from anyfloat.models.checkpoints.choices import Choice, Formats, real_format
+from anyfloat.models.checkpoints.choices import Choice, Formats, Patterns, real_format
 from anyfloat.models.checkpoints.configs import Config
 from anyfloat.models.checkpoints.folders import Companions, read_whole
 from anyfloat.models.checkpoints.saving import VERSION
+from anyfloat.models.checkpoints.serving import saved_compute, saved_serving
 from anyfloat.models.checkpoints.weights import Weights
 from anyfloat.models.reading import read_json
 from anyfloat.models.sources import Source
@@ -42,7 +43,7 @@ def load(
     *,
     dtype: Choice = None,
     device: DeviceLike = None,
-    compute: FormatLike | None = None,
+    compute: Choice = None,
 ) -> Model:
     """A pretrained model from a folder or the Hugging Face hub, ready for inference.
 
@@ -51,7 +52,8 @@ def load(
     A `dtype` of 16 bits or more is for the whole model. A narrower one, a block format, or a mapping from
     patterns such as `"*.mlp.*"` to formats is for the weight matrices, and the activations are float32.
     Matrices that are given no format keep the checkpoint's. `compute` is a format that activations are
-    rounded to before they meet a matrix; with `q8_0` and block matrices, generating multiplies integers.
+    rounded to before they meet a matrix; with `q8_0` and block matrices, generating multiplies integers. It
+    may be a mapping too, in which None leaves a layer's input unrounded: `{"*": "q8_0", "lm_head": None}`.
 
     Values are cast as by `astype`, so a format without scales may clamp or flush them.
     """
@@ -61,18 +63,21 @@ def load(
 def read_model(
     source: Source,
     dtype: Choice,
-    compute: FormatLike | None,
+    compute: Choice,
     device: DeviceLike = None,
     *,
     file: Path | None = None,
     refuses_damage: bool = False,
+    check: Callable[[Mapping[str, Entry]], None] | None = None,
 ) -> Model:
-    """Load a model as `load` does, with the options of `Weights` that `anyfloat convert` needs."""
+    """Load a model as `load` does, with the options of `Weights` that `convert` and a sweep need."""
     target = resolve(device)
 
     def opened() -> tuple[_Class, Config, Weights, Stops | None, Companions]:
         model_class, config, formats, rounding = _settings(source, dtype, compute)
-        weights = Weights(source, config, formats, rounding, target, file=file, refuses_damage=refuses_damage)
+        weights = Weights(
+            source, config, formats, rounding, target, file=file, refuses_damage=refuses_damage, check=check
+        )
         if source.folder:  # From the hub, no weights are fetched before the architecture has read its config.
             weights.opened()
         stops = Stops(source, config.values) if issubclass(model_class, LanguageModel) else None
@@ -82,6 +87,10 @@ def read_model(
     model = model_class(config, weights)
     weights.keep_activation_scales(model)
     weights.check_all_used()
+    if dtype is None and compute is None:
+        serving = saved_serving(model, config.section("anyfloat"))
+        serving.use_input_scales(model)
+        serving.use_cache_scales(model)
     model.config = config.values
     model._source = source
     model._files = files
@@ -92,9 +101,7 @@ def read_model(
     return model.eval()
 
 
-def _settings(
-    source: Source, dtype: Choice, compute: FormatLike | None
-) -> tuple[_Class, Config, Formats, Format | None]:
+def _settings(source: Source, dtype: Choice, compute: Choice) -> tuple[_Class, Config, Formats, Patterns]:
     """The architecture, its config, the formats of its tensors, and what activations are rounded to."""
     config = Config(read_json(source.needed("config.json")), f"the config of {source.name}")
     name, model_class = architecture_of(config.values)
@@ -108,8 +115,8 @@ def _settings(
         raise saved.refusal("a later anyfloat wrote it; upgrade this one")
     formats = Formats(dtype, real_format("activations", saved.get("activations", str, "float32")))
     if compute is None and dtype is None:
-        compute = saved.get("compute", str, "") or None
-    return model_class, config, formats, None if compute is None else real_format("compute", compute)
+        compute = saved_compute(saved)
+    return model_class, config, formats, Patterns("compute", compute)
 
 
 def load_weights(
@@ -133,6 +140,6 @@ def load_weights(
     def opened() -> Weights:
         path = source.file("config.json")
         config = Config(read_json(path) if path else {}, f"the config of {source.name}")
-        return Weights(source, config, Formats(None), None, target).opened()
+        return Weights(source, config, Formats(None), Patterns("compute", None), target).opened()
 
     return read_whole(source, opened).as_stored()

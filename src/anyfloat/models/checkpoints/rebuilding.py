@@ -9,11 +9,11 @@ import anyfloat as af
 from anyfloat import nn
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
-from anyfloat.formats import Format
 from anyfloat.io.lazy import LazyTensors
 from anyfloat.models.architectures.pretrained import Model
-from anyfloat.models.checkpoints.choices import Formats
+from anyfloat.models.checkpoints.choices import Formats, Patterns
 from anyfloat.models.checkpoints.configs import Config
+from anyfloat.models.checkpoints.serving import saved_compute, saved_serving
 from anyfloat.models.checkpoints.weights import Weights
 from anyfloat.nn.parameter import parameter
 
@@ -24,7 +24,8 @@ _BOOKKEEPING = frozenset(vars(nn.Module()))
 class _OwnWeights(Weights):
     """A model's state dict as a checkpoint. No matrix is copied."""
 
-    def __init__(self, model: Model, config: Config, compute: Format | None) -> None:
+    def __init__(self, model: Model, config: Config) -> None:
+        compute = Patterns("compute", saved_compute(config.section("anyfloat")))
         super().__init__(model._source, config, Formats(None, model.dtype), compute, model.device)
         self._tensors = LazyTensors(model.state_dict())
 
@@ -32,14 +33,17 @@ class _OwnWeights(Weights):
         return parameter(self._take(f"{names[0]}.weight", shape), requires_grad=False)
 
 
-def check_loads_back(model: Model, values: dict[str, Any], compute: Format | None) -> None:
+def check_loads_back(model: Model, values: dict[str, Any]) -> None:
     """Raise unless `load` would give the model back. `values` is the config that is saved with it."""
     config = Config(values, "its config")
-    weights = _OwnWeights(model, config, compute)
+    weights = _OwnWeights(model, config)
     try:
         rebuilt = type(model)(config, weights)  # type: ignore[call-arg]
         weights.keep_activation_scales(rebuilt)
         weights.check_all_used()
+        serving = saved_serving(rebuilt, config.section("anyfloat"))
+        serving.use_input_scales(rebuilt)
+        serving.use_cache_scales(rebuilt)
     except ModelError as error:
         cause: str | None = (
             str(error).removeprefix("models.load: ").replace(model._source.name + " ", "it ", 1)

@@ -11,9 +11,9 @@ from typing import Any
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, Error, OperandError
-from anyfloat.formats import Format
 from anyfloat.io import commits, safetensors, shards
 from anyfloat.io.staging import clear_leftovers, existing_mode, staging
+from anyfloat.models.architectures.language import LanguageModel
 from anyfloat.models.architectures.pretrained import Model
 from anyfloat.models.checkpoints.configs import NO_WEIGHTS_FOR_TRANSFORMERS
 from anyfloat.models.checkpoints.folders import CONFIG, INDEX
@@ -21,8 +21,8 @@ from anyfloat.models.checkpoints.rebuilding import check_loads_back
 from anyfloat.models.checkpoints.weights import FILE
 from anyfloat.models.reading import read_json
 
-#: This is the version of the section "anyfloat" in a config that `save` wrote.
-VERSION = 1
+#: This is the latest version of the section "anyfloat" in a config. `save` writes the first that will do.
+VERSION = 2
 #: These options of a config say how the weights are stored, and not which model it is.
 _REWRITTEN = ("anyfloat", "quantization_config", "transformers_weights")
 #: A config.json with none of these options is not a model's.
@@ -44,9 +44,8 @@ def save(folder: str | os.PathLike[str], model: Model) -> None:
         )
     place = Path(folder)
     tensors = model.state_dict()
-    compute = next((each.compute for each in model._matrix_layers().values()), None)
-    config = _config(model, tensors, compute)
-    check_loads_back(model, config, compute)
+    config = _config(model, tensors)
+    check_loads_back(model, config)
     files, unknown = model._files.read()
     files = files | {CONFIG: json.dumps(config, indent=2).encode() + b"\n"}
     lacking = [name for name in model._companions if name not in files]
@@ -71,18 +70,30 @@ def save(folder: str | os.PathLike[str], model: Model) -> None:
     model._files.note_home(place)
 
 
-def _config(model: Model, tensors: dict[str, Tensor], compute: Format | None) -> dict[str, Any]:
+def _config(model: Model, tensors: dict[str, Tensor]) -> dict[str, Any]:
     config = {name: value for name, value in model.config.items() if name not in _REWRITTEN}
     if getattr(model, "lm_head", None) is not None:
         config["tie_word_embeddings"] = False
-    config["anyfloat"] = {
-        "version": VERSION,
-        "activations": str(model.dtype),
-        "compute": compute and str(compute),
-    }
+    config["anyfloat"] = _section(model)
     if not model._has_names_of_transformers or not all(map(_is_plain, tensors.values())):
         config["transformers_weights"] = NO_WEIGHTS_FOR_TRANSFORMERS
     return config
+
+
+def _section(model: Model) -> dict[str, Any]:
+    """The section "anyfloat". Version 1 has one compute format for all layers, and uses no static scale."""
+    layers = model._matrix_layers()
+    compute = {name: each.compute and str(each.compute) for name, each in layers.items()}
+    section: dict[str, Any] = {"version": 1, "activations": str(model.dtype)}
+    section["compute"] = next(iter(compute.values()), None)
+    later: dict[str, Any] = {}
+    if len(set(compute.values())) > 1:
+        later["compute"] = {name: format for name, format in compute.items() if format}
+    if scaled := [name for name, each in layers.items() if each.compute and each.static_scale]:
+        later["scaled_inputs"] = scaled
+    if isinstance(model, LanguageModel) and (scales := next(filter(None, model._cache_scales()), None)):
+        later["scaled_cache"] = str(scales.format)
+    return section | later | {"version": 2} if later else section
 
 
 def _is_plain(x: Tensor) -> bool:

@@ -61,13 +61,15 @@ def schemes_of(config: Config) -> list[Scheme]:
         "modelopt": modelopt,
         "compressed-tensors": _compressed_tensors,
     }
-    if config.values.get("quant_method") is None and _is_from_modelopt(config):
+    if is_modelopt(config):
         return modelopt(config)
     config.get("quant_method", str)
     return readers[config.choice("quant_method", readers)](config)
 
 
-def _is_from_modelopt(config: Config) -> bool:
+def is_modelopt(config: Config) -> bool:
+    if (method := config.values.get("quant_method")) is not None:
+        return bool(method == "modelopt")
     makers = (config.values.get("quant_library"), config.section("producer").values.get("name"))
     return "modelopt" in makers or bool(config.values.keys() & {"quant_algo", "quantization"})
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -15,9 +15,9 @@ from anyfloat.errors import ModelError
 from anyfloat.formats import BlockFormat, Format
 from anyfloat.io import shards
 from anyfloat.io.files import open_tensors
-from anyfloat.io.lazy import LazyTensors
+from anyfloat.io.lazy import Entry, LazyTensors
 from anyfloat.models.checkpoints import damage, layouts
-from anyfloat.models.checkpoints.choices import Formats
+from anyfloat.models.checkpoints.choices import Formats, Patterns
 from anyfloat.models.checkpoints.configs import Config
 from anyfloat.models.checkpoints.scales import is_activation_scale
 from anyfloat.models.reading import read_json
@@ -47,13 +47,18 @@ class Weights:
         source: Source,
         config: Config,
         formats: Formats,
-        compute: Format | None,
+        compute: Patterns,
         device: Device,
         *,
         file: Path | None = None,
         refuses_damage: bool = False,
+        check: Callable[[Mapping[str, Entry]], None] | None = None,
     ) -> None:
-        """`file` has the tensors, if they are not in the source's usual one."""
+        """`file` has the tensors, if they are not in the source's usual one.
+
+        `check` is shown their formats and shapes before they are read, and may raise.
+        """
+        self._check = check
         self._file = file
         self._refuses_damage = refuses_damage
         self._source = source
@@ -66,7 +71,11 @@ class Weights:
     @cached_property
     def _tensors(self) -> LazyTensors:
         """The tensors that have not been taken yet."""
-        return layouts.assembled(open_tensors(self._file or self._usual_file()), self._config, self._source)
+        tensors = open_tensors(self._file or self._usual_file())
+        tensors = layouts.assembled(tensors, self._config, self._source)
+        if self._check:
+            self._check(tensors.entries)
+        return tensors
 
     def opened(self) -> Weights:
         """Open its files now, after which a save over them changes nothing here."""
@@ -194,3 +203,4 @@ class Weights:
                 f"place, such as {min(self._tensors)}"
             )
         self._formats.check_all_used()
+        self.compute.check_all_used()

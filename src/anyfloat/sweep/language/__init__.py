@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from anyfloat.formats import FormatLike
 from anyfloat.runtime.devices import DeviceLike
-from anyfloat.sweep.ladder import Formats
+from anyfloat.sweep.entries import Entries
 
 if TYPE_CHECKING:
     from anyfloat.sweep.language.report import ModelReport
@@ -17,8 +17,10 @@ def sweep_model(
     name_or_folder: str | os.PathLike[str],
     text: str | None = None,
     *,
-    formats: Formats = None,
+    formats: Entries = None,
     compute: FormatLike | None = None,
+    keep_head: bool = False,
+    cache_dtype: FormatLike | None = None,
     tokens: int | None = None,
     layers: bool = False,
     max_kl: float | None = None,
@@ -30,9 +32,17 @@ def sweep_model(
     `rows` have `format`, `compute`, `perplexity`, `kl`, `top1`, `bytes` and `tokens_per_second`. With
     `layers`, its `layers` rank the matrices. With `max_kl`, its `mix.model` is the smallest model found.
 
+    A row puts the weight matrices in its format, and leaves all else in float32. Among `formats`, a mapping
+    of patterns to formats is a mix, `"w8a8"` and its like are recipes, and `"stored"` is the checkpoint as it
+    is served. `keep_head` leaves the embedding and the output head out. `cache_dtype` is the format of every
+    row's KV cache.
+
         report = sweep_model("HuggingFaceTB/SmolLM2-135M-Instruct", formats=["q8_0", "mxfp4@q8_0"])
     """
     from anyfloat.sweep.language.request import checked_request
     from anyfloat.sweep.language.running import run
 
-    return run(name_or_folder, checked_request(text, formats, compute, tokens, layers, max_kl), device)
+    request = checked_request(
+        text, formats, compute, tokens, layers, max_kl, keep_head=keep_head, cache_dtype=cache_dtype
+    )
+    return run(name_or_folder, request, device)

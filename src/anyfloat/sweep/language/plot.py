@@ -10,13 +10,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from anyfloat.formats import BlockFormat
+from anyfloat.sweep.entries import name_of
 from anyfloat.sweep.language.report import Layer, ModelReport, ModelRow
-from anyfloat.sweep.language.request import name_of
+from anyfloat.sweep.pareto import draw_pareto
 from anyfloat.sweep.plot import BLOCK, PLAIN, Point, draw, limits
 from anyfloat.sweep.report import bytes_text
 
 _COMPUTE = {"color": "#1e7d45", "marker": "^", "label": "a@b: activations rounded to b"}
 _MIX = {"color": "#8a2b9e", "marker": "D", "label": "mix of formats"}
+_STORED = {"color": "#333333", "marker": "*", "label": "the checkpoint as served"}
 _MOST_BARS = 30
 
 
@@ -33,6 +35,8 @@ def figure_of(report: ModelReport) -> Figure:
 
 
 def _style(row: ModelRow) -> dict[str, str]:
+    if row.is_stored:
+        return _STORED
     if row.format is None:
         return _MIX
     if row.compute:
@@ -45,7 +49,7 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
     by_size, by_speed = figure.subplots(1, 2, sharey=True)
     measured = [row for row in report.rows if not row.failure]
     # The reference has no divergence to draw, so it is a line that the others are read against.
-    reference = next((row for row in measured if row.label == "float32"), None)
+    reference = report.reference_row
     rows = [row for row in measured if row is not reference]
     floor = min((row.kl for row in rows if row.kl), default=1e-5) / 10
     points = [
@@ -56,7 +60,7 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
     ]
     heights = [point.height for point in points] + ([report.mix.max_kl] if report.mix else [])
     by_size.set(yscale="log", ylim=limits(heights or [floor], 2))
-    by_size.set_ylabel("KL divergence from float32, in nats (lower is better)", fontsize=11)
+    by_size.set_ylabel("KL divergence from float32 in nats, ± its standard error", fontsize=11)
     by_size.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _decimal(value)))
     by_size.set(xscale="log", xlim=limits([row.bytes for row in measured] or [1], 1.6))
     by_size.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
@@ -75,10 +79,23 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
             axes.axhline(
                 report.mix.max_kl, color=_MIX["color"], linestyle=":", linewidth=1, label="the limit"
             )
-        draw(axes, points, [getattr(row, key) for row in rows])
+        xs = [getattr(row, key) for row in rows]
+        draw(axes, points, xs)
+        for x, row in zip(xs, rows, strict=True):
+            if row.kl and row.kl_error > 0:
+                axes.errorbar(x, row.kl, row.kl_error, color=_style(row)["color"], linewidth=1, capsize=5)
+    draw_pareto(by_size, [row.bytes for row in rows], [point.height for point in points])
     handles, names = by_size.get_legend_handles_labels()
     if kinds := dict(zip(names, handles, strict=True)):
-        figure.legend(kinds.values(), kinds, loc="lower right", ncols=len(kinds), frameon=False)
+        figure.legend(
+            kinds.values(),
+            kinds,
+            loc="lower right",
+            ncols=len(kinds),
+            fontsize=9,
+            columnspacing=1.2,
+            frameon=False,
+        )
     if failed := [row.label for row in report.rows if row.failure]:
         figure.text(0.01, 0.06, textwrap.shorten(f"failed: {', '.join(failed)}", 140), fontsize=9)
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from anyfloat.formats import Format
 from anyfloat.models import LanguageModel
-from anyfloat.sweep.language.request import name_of
+from anyfloat.sweep.entries import STORED, name_of
 from anyfloat.sweep.report import WIDTH, bytes_text, count_text, finite, table
 from anyfloat.transforms.pytree import map_leaves
 
@@ -21,12 +21,18 @@ from anyfloat.transforms.pytree import map_leaves
 class ModelRow:
     """How a model did in one format.
 
-    - `label`: the name in the table. `format` is None for a mix
+    - `label`: the name in the table. `format` is None for a mix, and for the checkpoint as it `is_stored`
+    - `formats`: the formats of its weights by pattern, as `models.load` takes them
     - `kl`: the mean divergence of its predictions from float32's, in nats. `error` is the same
+    - `kl_error`: the standard error of `kl`, by batch means
     - `top1`: the share of predictions whose likeliest token is float32's
     - `bytes`: the size of all its tensors
     - `seconds`: the time to generate one token
-    - `overflow`: the weights that lie beyond the range of a plain format
+    - `overflow`: the weights that lie beyond the range of their format
+    - `first_overflow`: the first layer that overflows, or that would if the activations had its format too
+    - `uses_scales`: whether activations or the KV cache are rounded under the checkpoint's own scales
+    - `notes`: what the table says of it below
+    - `escapes`: the source lines where values left the format, of which a language model has none
     - `failure`: why it has no measurements, which are then NaN
     """
 
@@ -40,6 +46,13 @@ class ModelRow:
     seconds: float = math.nan
     overflow: int = 0
     failure: str | None = None
+    kl_error: float = math.nan
+    first_overflow: str | None = None
+    formats: Mapping[str, Format] = field(default_factory=dict, hash=False)
+    is_stored: bool = False
+    uses_scales: bool = False
+    notes: tuple[str, ...] = ()
+    escapes: tuple[str, ...] = ()
 
     @property
     def error(self) -> float:
@@ -96,17 +109,37 @@ class ModelReport:
     layers: list[Layer] = field(default_factory=list)
     layer_tokens: int = 0
     mix: Mix | None = None
+    #: If this is true, the embedding and the output head are as they are stored, with unrounded inputs.
+    keep_head: bool = False
+    cache_dtype: Format | None = None
+    #: The checkpoint has scales for a KV cache in this format.
+    scaled_cache: Format | None = None
+
+    @property
+    def reference_row(self) -> ModelRow | None:
+        """The row that is the reference itself. With a format for the KV cache, no row is."""
+        rows = (row for row in self.rows if row.label == "float32" and not row.failure)
+        return None if self.cache_dtype else next(rows, None)
+
+    @property
+    def treatment(self) -> str:
+        """What the rows' formats apply to."""
+        return "weights and activations" if any(row.compute for row in self.rows) else "weights"
 
     @property
     def title(self) -> str:
         whole = "" if self.text_tokens is None else f" of the {self.text_tokens:,}"
-        return f"{self.model} on {self.device}: {self.tokens:,}{whole} tokens of {self.text}"
+        cache = f", KV cache in {name_of(self.cache_dtype)}" if self.cache_dtype else ""
+        subject = f"{self.model} on {self.device}, {self.treatment} in each format{cache}"
+        return f"{subject}: {self.tokens:,}{whole} tokens of {self.text}"
 
     def to_dict(self) -> dict[str, Any]:
         """The report as data for strict JSON, in which an infinity or a NaN is None."""
         rows = [
             vars(row)
-            | {"format": row.format or "mix", "error": row.error, "tokens_per_second": row.tokens_per_second}
+            | {"format": row.format or (STORED if row.is_stored else "mix")}
+            | {"error": row.error, "tokens_per_second": row.tokens_per_second}
+            | {"notes": list(row.notes), "escapes": list(row.escapes)}
             for row in self.rows
         ]
         mix = self.mix and {
@@ -115,9 +148,11 @@ class ModelReport:
             **self.mix.checks[-1]._asdict(),
             "checks": [each._asdict() for each in self.mix.checks],
             "formats": self.mix.model.formats,
+            "compute": {name: each.compute for name, each in self.mix.model._matrix_layers().items()},
         }
         parts = {"rows": rows, "layers": [each._asdict() for each in self.layers], "mix": mix}
-        data: dict[str, Any] = map_leaves(_plain, {"title": self.title} | vars(self) | parts)
+        heading = {"title": self.title, "treatment": self.treatment}
+        data: dict[str, Any] = map_leaves(_plain, heading | vars(self) | parts)
         return data
 
     def __repr__(self) -> str:
@@ -134,18 +169,50 @@ class ModelReport:
     def _notes(self) -> list[str]:
         notes = [
             "KL: the mean divergence from float32's predictions, in nats",
+            "+/-: its standard error, from the means of batches of neighbouring tokens",
             "top-1: how often the likeliest token is float32's",
         ]
-        if all(row.label != "float32" for row in self.rows):
+        if self.reference_row is None:
             notes.append(f"float32 has a perplexity of {_perplexity_text(self.reference_perplexity)}")
-        if any(row.compute for row in self.rows):
+        notes += self._treatment_notes()
+        for row in self.rows:
+            if row.overflow:
+                first = f" (first overflow: {row.first_overflow})" if row.first_overflow else ""
+                notes.append(f"{row.label}: overflow in {count_text(row.overflow)} of the weights{first}")
+        shared: dict[str, list[str]] = {}
+        for row in self.rows:
+            for note in row.notes:
+                shared.setdefault(note, []).append(row.label)
+        notes += [f"{', '.join(labels)}: {note}" for note, labels in shared.items()]
+        wrapper = textwrap.TextWrapper(WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+        return [line for note in notes for line in wrapper.wrap(note)]
+
+    def _treatment_notes(self) -> list[str]:
+        rounds = any(row.compute for row in self.rows)
+        has_stored = any(row.is_stored for row in self.rows)
+        notes = []
+        if rounds:
+            exception = f", but for {STORED}" if has_stored else ""
             notes.append("a@b: weights in a, times activations rounded to b (compute=b)")
-        notes += [
-            f"{row.label}: overflow in {count_text(row.overflow)} of the weights"
-            for row in self.rows
-            if row.overflow
-        ]
-        return [line for note in notes for line in textwrap.wrap(note, WIDTH)]
+            notes.append(f"A row with no @ has float32 activations{exception}")
+        else:
+            notes.append("Activations are float32")
+        if self.keep_head:
+            notes.append("The embedding and the output head are left out: as stored, with unrounded inputs")
+        else:
+            inputs = ", the head's input too" if rounds else ""
+            notes.append(
+                f"The embedding and the output head are included{inputs}; --keep-head leaves them out"
+            )
+        if any(not (row.is_stored or "*" in row.formats) and "=" in row.label for row in self.rows):
+            notes.append("A matrix that no pattern of a mix matches stays as it is stored")
+        if self.cache_dtype:
+            notes.append(f"Every row has its KV cache in {name_of(self.cache_dtype)}; the reference has none")
+        if self.scaled_cache and self.scaled_cache is not self.cache_dtype:
+            notes.append(
+                f"The checkpoint has scales for a KV cache; --kv-cache {self.scaled_cache} uses them"
+            )
+        return notes
 
 
 def _plain(value: Any) -> Any:
@@ -170,11 +237,12 @@ def _rows(rows: Sequence[ModelRow]) -> list[str]:
     columns = {
         "perplexity": [_perplexity_text(row.perplexity) for row in rows],
         "KL": [_kl_text(row.kl) for row in rows],
+        "+/-": [_kl_text(row.kl_error) for row in rows],
         "top-1": [f"{row.top1:.1%}" for row in rows],
         "size": [bytes_text(row.bytes) for row in rows],
         "tokens/s": [f"{row.tokens_per_second:.1f}" for row in rows],
     }
-    return table("format", [row.label for row in rows], columns, [row.failure for row in rows], gap=3)
+    return table("format", [row.label for row in rows], columns, [row.failure for row in rows])
 
 
 def _layers(layers: Sequence[Layer]) -> list[str]:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from importlib import resources
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from anyfloat.core.arguments import as_integer
 from anyfloat.errors import ArgumentError, FormatError, OperandError
 from anyfloat.formats import Format, FormatLike, dtype
 from anyfloat.models.reading import TextFile
 from anyfloat.models.text.prefixes import beginning
-from anyfloat.sweep.ladder import Formats, each_once
+from anyfloat.nn import KVCache
+from anyfloat.sweep.entries import Entries, Entry, read_entries, read_format
 
 #: Fewer tokens than these measure nothing.
 FEWEST_TOKENS = 8
@@ -26,22 +26,8 @@ _LADDER = (
 )
 _MIXED = "bfloat16,q8_0,mxfp6,nvfp4,q4_0,mxfp4"
 _RANKED = "mxfp4"
-_SHORT_NAMES = ("fp8_tensor", "fp8_channel", "fp8_128x128")
-
-
-def name_of(format: Format) -> str:
-    return next((name for name in _SHORT_NAMES if dtype(name) is format), format.name)
-
-
-class Entry(NamedTuple):
-    """The `dtype=` and `compute=` of one row."""
-
-    format: Format
-    compute: Format | None = None
-
-    @property
-    def label(self) -> str:
-        return "@".join(name_of(each) for each in self if each is not None)
+#: Servers call the formats of a KV cache so.
+_CACHE_NAMES = {"fp8": "e4m3", "fp8_e4m3": "e4m3", "fp8_e5m2": "e5m2"}
 
 
 class Request(NamedTuple):
@@ -53,16 +39,24 @@ class Request(NamedTuple):
     #: The layers are ranked in each of these formats.
     ranked: list[Format]
     max_kl: float | None
+    #: If this is true, the embedding and the output head stay as they are stored, with unrounded inputs.
+    keep_head: bool = False
+    cache_dtype: Format | None = None
+    #: If this is true, a quantised checkpoint gets a further row, for itself as it is served.
+    adds_stored: bool = False
 
 
 def checked_request(
     text: str | TextFile | None,
-    formats: Formats,
+    formats: Entries,
     compute: FormatLike | None,
     tokens: int | None,
     layers: bool,
     max_kl: float | None,
     text_name: str = "the text",
+    *,
+    keep_head: bool = False,
+    cache_dtype: FormatLike | None = None,
 ) -> Request:
     if text is None:
         text_name = "the built-in text"
@@ -77,7 +71,7 @@ def checked_request(
     fewest = FEWEST_TOKENS * (SEARCH_PARTS if max_kl else 1)
     if tokens is not None and (tokens := as_integer("sweep", "tokens", tokens)) < fewest:
         raise ArgumentError(f"sweep: needs at least {fewest} tokens, got a bound of {tokens}; allow more")
-    common = None if compute is None else dtype(compute)
+    common = None if compute is None else read_format(compute)
     if common is not None and common.kind != "f":
         raise FormatError(f"sweep: compute must be a real float or block format such as q8_0, got {common}")
     if max_kl:
@@ -86,22 +80,37 @@ def checked_request(
         usual = _RANKED
     else:
         usual = _LADDER
-    entries = each_once(usual if formats is None else formats, partial(_entry, common))
-    if layers and any(each.compute for each in entries):
+    entries = read_entries(usual if formats is None else formats, common)
+    singles = [each.single_format for each in entries if each.single_format is not None]
+    cache = None if cache_dtype is None else _cache_format(cache_dtype)
+    if layers and (cache or any(each.compute for each in entries)):
+        option = "the KV cache's format" if cache else "compute"
         raise ArgumentError(
-            "sweep: layers are ranked by the format of their weights alone; leave compute out"
+            f"sweep: layers are ranked by the format of their weights alone; leave {option} out"
         )
-    if max_kl and any(each.compute is not common for each in entries):
+    if max_kl and any(each.compute is not common for each in entries if each.single_format):
         raise ArgumentError("sweep: a mix has one compute format; give it as --compute, and not after an @")
-    ranked = [dtype(_RANKED)] if formats is None else [each.format for each in entries]
+    if (layers or max_kl) and not singles:
+        job = "a search chooses from" if max_kl else "layers are ranked in"
+        raise ArgumentError(f"sweep: {job} single formats, and the list has none; add one, such as q4_0")
+    ranked = [dtype(_RANKED)] if formats is None else list(dict.fromkeys(singles))
     return Request(
-        text, text_name, entries, common, tokens, ranked if layers else [], max_kl and float(max_kl)
+        text,
+        text_name,
+        entries,
+        common,
+        tokens,
+        ranked if layers else [],
+        max_kl and float(max_kl),
+        bool(keep_head),
+        cache,
+        adds_stored=formats is None and usual is _LADDER,
     )
 
 
-def _entry(common: Format | None, given: Any) -> Entry:
-    """Read a row's formats. `q4_0@q8_0` is q4_0 with `compute=q8_0`."""
-    if not isinstance(given, str) or "@" not in given:
-        return Entry(dtype(given), common)
-    format, _, compute = given.partition("@")
-    return Entry(dtype(format), dtype(compute))
+def _cache_format(given: FormatLike) -> Format:
+    format = read_format(_CACHE_NAMES.get(given.lower(), given) if isinstance(given, str) else given)
+    if format.kind in "iu":
+        raise FormatError(f"sweep: a KV cache in {format} would have no scales; use q8_0 or q4_0")
+    KVCache(dtype=format)  # it refuses a format that no cache can have
+    return format

@@ -10,8 +10,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import float64, int64
+from anyfloat.formats import Format, float64, int64
 from anyfloat.models import LanguageModel
+from anyfloat.models.architectures.language import Caches
 from anyfloat.nn.functional import log_softmax
 from anyfloat.ops.creation import arange, asarray
 from anyfloat.ops.elementwise.exp_log import exp
@@ -38,13 +39,27 @@ class Score(NamedTuple):
     perplexity: float = math.nan
     kl: float = math.inf
     top1: float = math.nan
+    kl_error: float = math.nan
 
 
-def hidden_states(model: LanguageModel, window: Window) -> Tensor:
-    """The last layer's hidden states, with a row for each prediction."""
+def hidden_states(model: LanguageModel, window: Window, caches: Caches | None = None) -> Tensor:
+    """The last layer's hidden states, with a row for each prediction. Any KV caches must be empty."""
     tokens = asarray([[*window.opening, *window.tokens[:-1]]], int64, device=model.device)
     positions = arange(tokens.shape[1], device=model.device)
-    return model._hidden(tokens, positions, [None] * model._num_layers)[0, len(window.opening) :]
+    return model._hidden(tokens, positions, caches or [None] * model._num_layers)[0, len(window.opening) :]
+
+
+def standard_error(values: Sequence[float]) -> float:
+    """The standard error of the mean of a correlated series, by batch means.
+
+    The n values are cut into some √n batches of neighbours, whose means are taken to be independent.
+    """
+    count = len(values)
+    number = max(math.isqrt(count), 2)
+    mean = math.fsum(values) / count
+    edges = [count * n // number for n in range(number + 1)]
+    deviations = [math.fsum(values[start:end]) - (end - start) * mean for start, end in pairwise(edges)]
+    return math.hypot(*deviations) * math.sqrt(number / (number - 1)) / count
 
 
 @fuse
@@ -73,9 +88,9 @@ class Reference:
         return self.score(self.model)
 
     def score(self, model: LanguageModel, states: Callable[[int], Tensor] | None = None) -> Score:
-        """Score a model. `states` is a quicker way to its hidden states for the window of some number."""
+        """Score a model. `states` is another way to its hidden states for the window of some number."""
         log_loss = 0.0
-        divergence = 0.0
+        divergences: list[float] = []
         agreed = 0.0
         for number, window in enumerate(self.windows):
             if model is self.model:
@@ -92,19 +107,21 @@ class Reference:
                     rows = slice(start, start + _SLICE)
                     wanted, got = (log_softmax(each[rows].astype(float64), -1) for each in (theirs, ours))
                     log_loss -= got[arange(len(got)), targets[rows]].sum().item()
-                    divergence += _divergence_terms(wanted, got).sum().item()
+                    divergences += _divergence_terms(wanted, got).sum(axis=-1).tolist()
                     agreed += (wanted.argmax(axis=-1) == got.argmax(axis=-1)).sum().item()
-                if not math.isfinite(divergence):
+                if not all(map(math.isfinite, divergences[-len(ours) :])):
                     return Score()
         count = predictions(self.windows)
         perplexity = math.exp(log_loss / count) if log_loss / count < 709 else math.inf
-        return Score(perplexity, max(divergence / count, 0.0), agreed / count)
+        kl = max(sum(divergences) / count, 0.0)
+        return Score(perplexity, kl, agreed / count, standard_error(divergences))
 
 
-def decode_seconds(model: LanguageModel, window: Window) -> float:
+def decode_seconds(model: LanguageModel, window: Window, cache_dtype: Format | None = None) -> float:
     """The median time of a decode step, in greedy generation that no token ends."""
     prompt = [*window.opening, *window.tokens][: min(_PROMPT, model.context_length // 2)]
     count = min(_UNTIMED + _TIMED, model.context_length - len(prompt))
-    times = [time.perf_counter(), *(time.perf_counter() for _ in model.stream(prompt, count, end_tokens=()))]
+    tokens = model.stream(prompt, count, end_tokens=(), cache_dtype=cache_dtype)
+    times = [time.perf_counter(), *(time.perf_counter() for _ in tokens)]
     steps = [after - before for before, after in pairwise(times)]
     return statistics.median(steps[_UNTIMED:] or steps[-1:])

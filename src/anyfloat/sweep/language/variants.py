@@ -3,42 +3,48 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
-from anyfloat.formats import Format, float32
-from anyfloat.models import LanguageModel, load
+from anyfloat.formats import Format
+from anyfloat.io.lazy import Entry
+from anyfloat.models import LanguageModel
+from anyfloat.models.checkpoints.loading import read_model
 from anyfloat.models.checkpoints.weights import converted
+from anyfloat.models.sources import Source
 from anyfloat.nn.parameter import parameter
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.trials import same_seed
 
 
 def loaded(
-    name: str | os.PathLike[str], format: Format | None, compute: Format | None, device: DeviceLike
+    name: str | os.PathLike[str],
+    formats: Mapping[str, Format] | None,
+    compute: Format | None,
+    device: DeviceLike,
+    check: Callable[[Mapping[str, Entry]], None] | None = None,
 ) -> LanguageModel:
-    """Load a language model.
+    """Load a language model with its matrices in these formats or as stored, and the rest in float32.
 
-    With no format, the matrices stay as they are stored and all else is float32, which loses nothing.
+    `check` is shown the checkpoint's shapes before any weights are read.
     """
     with same_seed():  # a format may round stochastically
-        model = load(name, dtype=format, compute=compute, device=device)
+        model = read_model(Source(name), formats or {}, compute, device, check=check)
     if not isinstance(model, LanguageModel):
         raise ModelError(
             f"sweep: {name} is no language model, so it reads no text; sweep its weights instead"
         )
-    if format is None and model.dtype is not float32:
-        return loaded(name, float32, compute, device)
-    for layer in model._matrix_layers().values():
-        layer.compute = compute  # a saved model brings its own
     return model
 
 
 class Variant:
-    def __init__(self, model: LanguageModel) -> None:
+    def __init__(self, model: LanguageModel, names: Collection[str] | None = None) -> None:
+        """Only the layers in `names`, by default all, may change."""
         self.model = model
-        self.layers = model._matrix_layers()
+        self.layers = {
+            name: layer for name, layer in model._matrix_layers().items() if names is None or name in names
+        }
         self.originals = {name: layer.weight for name, layer in self.layers.items()}
 
     def matrix_in(self, name: str, format: Format) -> Tensor:

@@ -1,7 +1,11 @@
 """Binds Tensor's operators and methods to the ops."""
 
+import inspect
 from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
+
+import numpy as np
 
 from anyfloat.autograd import engine, leaves
 from anyfloat.core import copies
@@ -9,8 +13,8 @@ from anyfloat.core.apply import UnknownOperand
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.formats import promote
-from anyfloat.ops import pickling
+from anyfloat.formats import float32, promote, real_part
+from anyfloat.ops import creation, pickling
 from anyfloat.ops.contraction import dots, matmul
 from anyfloat.ops.elementwise import arithmetic, bitwise, casts, comparisons, exp_log, rounding
 from anyfloat.ops.elementwise import complex as parts
@@ -36,6 +40,8 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "lshift": bitwise.bitwise_left_shift,
     "rshift": bitwise.bitwise_right_shift,
 }
+_REDUCTIONS = ("sum", "mean", "max", "min", "argmax", "argmin", "any", "all")
+_WITH_NUMPY_KEYWORDS = ("argsort", "clip", "cumprod", "cumsum", "dot", "prod", "round", "take", "trace")
 _COMPARISONS: dict[str, Callable[..., Tensor]] = {
     "eq": comparisons.equal,
     "ne": comparisons.not_equal,
@@ -66,19 +72,38 @@ def _operators(op: Callable[..., Tensor]) -> tuple[Callable[[Tensor, Any], Any],
     return forward, reflected, in_place
 
 
-def _reshape(x: Tensor, *shape: Any, copy: bool | None = None) -> Tensor:
+def _in_order(function: Callable[..., Any], x: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+    """Leave an `order=` to NumPy's function, which `frontends/numpy` runs on tensors."""
+    result = function(x, *arguments, **keywords)
+    return result if isinstance(result, Tensor) else creation.asarray(result, x.dtype)
+
+
+def _reshape(x: Tensor, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
     """`reshape`, with the shape as one argument or several."""
-    return views.reshape(x, shape[0] if len(shape) == 1 else shape, copy=copy)
+    sizes = shape[0] if len(shape) == 1 else shape
+    if order != "C":
+        return _in_order(np.reshape, x, sizes, order=order, copy=copy)
+    return views.reshape(x, sizes, copy=copy)
+
+
+def _ravel(x: Tensor, order: str = "C") -> Tensor:
+    """The elements along one axis, as a view if that is possible."""
+    return views.reshape(x, -1) if order == "C" else _in_order(np.ravel, x, order)
+
+
+def _copy(x: Tensor, order: str = "C") -> Tensor:
+    """A copy with the same bits, row-major, or column-major with `order="F"`."""
+    return copies.copy(x) if order == "C" else _in_order(np.copy, x, order)
 
 
 def _flatten(x: Tensor, order: str = "C", *others: Any) -> Tensor:
-    """A copy with one axis, in row-major order."""
-    if order != "C" or others:
+    """A copy with one axis, in row-major order, or column-major with `order="F"`."""
+    if order not in ("C", "F", "A", "K") or others:
         raise OperandError(
-            f"flatten: it joins all axes in row-major order, as NumPy's does; got {order!r}. To join some, "
-            "use reshape or nn.Flatten"
+            f"flatten: it joins all axes, in one of NumPy's orders; got {order!r}. To join some, use reshape "
+            "or nn.Flatten"
         )
-    return views.reshape(x, -1, copy=True)
+    return views.reshape(x, -1, copy=True) if order == "C" else copies.copy(_ravel(x, order))
 
 
 def _transpose(x: Tensor, *axes: Any) -> Tensor:
@@ -87,19 +112,50 @@ def _transpose(x: Tensor, *axes: Any) -> Tensor:
 
 
 def _spread(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """`np.var(x)` and `np.std(x)` call the method with `dtype` and `out`."""
+    """The methods `var` and `std` have NumPy's `dtype` and `out`, which the ops lack."""
 
-    def method(x: Tensor, axis: Any = None, dtype: Any = None, out: None = None, **options: Any) -> Tensor:
-        if out is not None:
-            raise OperandError(f"{op.__name__}: it has no out; assign the result")
-        if dtype is None:
+    def method(x: Tensor, axis: Any = None, dtype: Any = None, out: Any = None, **options: Any) -> Any:
+        if dtype is None and out is None and "where" not in options:
             return op(x, axis, **options)
-        return op(x.astype(promote([x.dtype, resolve_format(dtype)]), copy=False), axis, **options).astype(
-            dtype
+        return getattr(np, op.__name__)(
+            x, axis, None if dtype is None else resolve_format(_format_for(x, dtype)), out, **options
         )
 
     method.__doc__ = op.__doc__
     return method
+
+
+def _format_for(x: Tensor, dtype: Any) -> Any:
+    """`float` and `complex` mean 32-bit parts in anyfloat and 64 in NumPy. In a method they never narrow."""
+    if dtype is float or dtype is complex:
+        return promote([real_part(x.dtype), float32], [dtype])
+    return dtype
+
+
+@wraps(casts.astype)
+def _astype(x: Tensor, /, dtype: Any, order: str = "K", **options: Any) -> Tensor:
+    result = casts.astype(x, _format_for(x, dtype), **options)
+    return result if order == "K" else _copy(result, order)
+
+
+def _with_numpy_keywords(name: str, op: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that leaves the keywords which its op lacks, such as `where=`, to NumPy's function."""
+
+    @wraps(op)
+    def method(x: Tensor, /, *arguments: Any, **options: Any) -> Any:
+        if not options:
+            return op(x, *arguments)
+        if "dtype" in options:
+            options["dtype"] = _format_for(x, options["dtype"])
+        is_own = options.keys() <= _keywords(op) and not isinstance(options.get("out"), np.ndarray)
+        return (op if is_own else getattr(np, name))(x, *arguments, **options)
+
+    return method
+
+
+@cache
+def _keywords(op: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(op).parameters)
 
 
 def _set_part(part: Callable[[Tensor], Tensor]) -> Callable[[Tensor, Any], None]:
@@ -136,13 +192,13 @@ _MEMBERS: dict[str, Any] = {
     "numpy": to_host.numpy,
     "item": to_host.item,
     "tolist": to_host.tolist,
-    "astype": casts.astype,
-    "copy": copies.copy,
+    "astype": _astype,
+    "copy": _copy,
     "to_device": casts.to_device,
     "view": casts.view,
     "fill": _set_part(lambda x: x),
     "reshape": _reshape,
-    "ravel": lambda x: views.reshape(x, -1),
+    "ravel": _ravel,
     "flatten": _flatten,
     "transpose": _transpose,
     "swapaxes": views.swapaxes,
@@ -177,8 +233,10 @@ _MEMBERS: dict[str, Any] = {
 
 def bind() -> None:
     members = dict(_MEMBERS)
-    for name in ("sum", "mean", "max", "min", "argmax", "argmin", "any", "all"):
+    for name in _REDUCTIONS:
         members[name] = getattr(reductions, name)
+    for name in (*_REDUCTIONS, *_WITH_NUMPY_KEYWORDS):
+        members[name] = _with_numpy_keywords(name, members[name])
     for name, op in _OPERATORS.items():
         members.update(zip((f"__{name}__", f"__r{name}__", f"__i{name}__"), _operators(op), strict=True))
     for name, op in _COMPARISONS.items():

@@ -1,4 +1,4 @@
-"""The Tensor. Its operators and methods are declared here and bound in `methods.py`."""
+"""The Tensor. Its members are declared here, and bound in `methods.py` and `frontends/numpy`."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Tensor(View):
     _frozen_record: Record
     #: Set only on an `nn.Parameter`.
     _is_parameter: bool
-    #: Makes `array + tensor` our op and not NumPy's.
+    #: Makes a masked array's operators defer to ours. Those of plain arrays go by `__array_ufunc__`.
     __array_priority__ = 1000
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
@@ -195,17 +195,18 @@ class Tensor(View):
         item: ClassVar[Callable[[Tensor], Any]]
         tolist: ClassVar[Callable[[Tensor], Any]]
         astype: ClassVar[_Method]
-        copy: ClassVar[_Unary]
+        copy: ClassVar[_Method]
         to_device: ClassVar[_Method]
         view: ClassVar[_Method]
         fill: ClassVar[Callable[[Tensor, TensorLike], None]]
         reshape: ClassVar[_Method]
-        ravel: ClassVar[_Unary]
-        flatten: ClassVar[_Unary]
+        ravel: ClassVar[_Method]
+        flatten: ClassVar[_Method]
         transpose: ClassVar[_Method]
         swapaxes: ClassVar[_Method]
         squeeze: ClassVar[_Method]
         conj: ClassVar[_Unary]
+        conjugate: ClassVar[_Unary]
         sum: ClassVar[_Method]
         mean: ClassVar[_Method]
         max: ClassVar[_Method]
@@ -227,6 +228,12 @@ class Tensor(View):
         take: ClassVar[_Method]
         repeat: ClassVar[_Method]
         argsort: ClassVar[_Method]
+        argpartition: ClassVar[_Method]
+        choose: ClassVar[_Method]
+        compress: ClassVar[_Method]
+        sort: ClassVar[Callable[..., None]]
+        partition: ClassVar[Callable[..., None]]
+        put: ClassVar[Callable[..., None]]
         searchsorted: ClassVar[_Method]
         nonzero: ClassVar[Callable[[Tensor], tuple[Tensor, ...]]]
         detach: ClassVar[_Unary]
@@ -236,6 +243,8 @@ class Tensor(View):
         mT: Tensor
         real: Tensor
         imag: Tensor
+        flat: Any
+        itemsize: int
         requires_grad: bool
 
         @property

@@ -7,23 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from anyfloat.core.tensor import Tensor
+from anyfloat.frontends.numpy.members import members
 from anyfloat.process.interrupts import imported
 
 
-def _deferred(module: str, name: str) -> Callable[..., Any]:
-    path = f"{__name__}.{module}"
+def _deferred(name: str) -> Callable[..., Any]:
+    def hook(*arguments: Any, **keywords: Any) -> Any:
+        return getattr(imported("anyfloat.frontends.numpy.protocols"), name)(*arguments, **keywords)
 
-    def method(*arguments: Any, **keywords: Any) -> Any:
-        return getattr(imported(path), name)(*arguments, **keywords)
-
-    method.__name__ = name
-    return method
+    return hook
 
 
 def bind() -> None:
-    members = {
-        "__array_ufunc__": _deferred("protocols", "array_ufunc"),
-        "__array_function__": _deferred("protocols", "array_function"),
-    }
-    for name, member in members.items():
+    hooks = {f"__{name}__": _deferred(name) for name in ("array_ufunc", "array_function")}
+    for name, member in (members() | hooks).items():
         setattr(Tensor, name, member)

@@ -1,4 +1,4 @@
-"""NumPy's arguments as anyfloat's. An implementation names the conversion of a parameter by its annotation."""
+"""NumPy's arguments as anyfloat's. An implementation names a parameter's conversion by its annotation."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, TypeAlias
@@ -43,6 +43,13 @@ def float_format(*operands: Any) -> Format:
 
 def real_format(format: Format) -> Format:
     return format.part if isinstance(format, af.ComplexFormat) else format
+
+
+def widened(x: Any) -> Any:
+    """A tensor in at least float32, for a composition that rounds only its result."""
+    return (
+        af.astype(x, af.result_type(float_format(x), af.float32), copy=False) if isinstance(x, Tensor) else x
+    )
 
 
 def as_format(given: Any, call: Call = ()) -> Format:
@@ -112,11 +119,19 @@ def _as_tensors(given: Any, call: Call) -> list[Tensor]:
     return [as_tensor(each, call) for each in given]
 
 
-def _as_indices(given: Any, call: Call) -> Tensor:
+def as_indices(given: Any, call: Call) -> Tensor:
     """Indices and masks are no values, so those in an array go to the tensors' device, as in `x[indices]`."""
     if isinstance(given, (*_SEQUENCES, range)) and not np.size(given):
         given = np.asarray(given, np.int64)
     return af.asarray(as_tensor(given, call), device=tensors_in(call)[0].device)
+
+
+def _as_masks(given: Any, call: Call) -> list[Tensor]:
+    return [as_indices(each, call) for each in given]
+
+
+def _as_operands(given: Any, call: Call) -> list[Any]:
+    return [as_operand(each, call) for each in given]
 
 
 def _as_target(given: Any, call: Call) -> Tensor:
@@ -129,8 +144,10 @@ Array: TypeAlias = Annotated[Tensor, as_tensor]
 OptionalArray: TypeAlias = Annotated[Tensor | None, as_tensor]
 Arrays: TypeAlias = Annotated[list[Tensor], _as_tensors]
 Operand: TypeAlias = Annotated[Any, as_operand]
+Operands: TypeAlias = Annotated[list[Any], _as_operands]
+Masks: TypeAlias = Annotated[list[Tensor], _as_masks]
 Exact: TypeAlias = Annotated[Any, as_exact]
-Indices: TypeAlias = Annotated[Tensor, _as_indices]
-Mask: TypeAlias = Annotated[Tensor | None, _as_indices]
+Indices: TypeAlias = Annotated[Tensor, as_indices]
+Mask: TypeAlias = Annotated[Tensor | None, as_indices]
 Target: TypeAlias = Annotated[Tensor, _as_target]
 DType: TypeAlias = Annotated[Format | None, as_format]

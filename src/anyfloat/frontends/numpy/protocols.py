@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from anyfloat.core.tensor import Tensor
-from anyfloat.frontends.numpy import functions, ufunc_calls  # noqa: F401 (the first fills the table)
+from anyfloat.frontends.numpy import functions  # noqa: F401 (it fills the table)
 from anyfloat.frontends.numpy.fallback import in_numpy
 from anyfloat.frontends.numpy.operands import NUMBERS, Unsupported
 from anyfloat.frontends.numpy.outputs import format_of, store
 from anyfloat.frontends.numpy.table import FUNCTIONS, signature_of
+from anyfloat.frontends.numpy.ufunc_methods import METHODS
 
 _PLAIN = frozenset((Tensor, np.ndarray, *NUMBERS))
 #: These write into their first argument.
@@ -35,11 +36,13 @@ def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwar
     for each in (*inputs, *outs, kwargs.get("where", True)):
         if _is_foreign(type(each), "__array_ufunc__"):
             return NotImplemented
+    reason = ""
+    if method in METHODS:
+        try:
+            return METHODS[method](ufunc, (inputs, kwargs), *inputs, **kwargs)
+        except Unsupported as lack:
+            reason = str(lack)
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-    try:
-        return ufunc_calls.run(name, ufunc, method, inputs, kwargs)
-    except Unsupported as lack:
-        reason = str(lack)
     written = inputs[:1] if method == "at" else outs
     return in_numpy(_with_reason(name, reason), getattr(ufunc, method), inputs, kwargs, written)
 
@@ -64,11 +67,12 @@ def array_function(
             if out is None:
                 return entry.run(args, kwargs, (x, args, kwargs))
             format_of(name, out)
-            return store(name, entry.run(args, kwargs, (x, args, kwargs)), out)
+            result = entry.run(args, kwargs, (x, args, kwargs))
+            return store(name, result, out, named.get("casting", "same_kind"))
         except Unsupported as lack:
             reason = str(lack)
     written = [out]
-    if function in _IN_PLACE:
+    if function in _IN_PLACE or (function is np.nan_to_num and not named.get("copy", True)):
         written.append(args[0] if args else named.get(signature.positional[0]) if signature else None)
     # The undispatched function cannot come back here for a tensor in a container that is not searched.
     plain = getattr(function, "_implementation", function)

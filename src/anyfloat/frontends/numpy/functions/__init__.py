@@ -1,5 +1,16 @@
 """NumPy's functions, by family. Importing them fills the table."""
 
-from anyfloat.frontends.numpy.functions import creation, elementwise, fft, linalg, manipulation, reduction
-
-__all__ = ["creation", "elementwise", "fft", "linalg", "manipulation", "reduction"]
+from anyfloat.frontends.numpy.functions import (  # noqa: F401
+    calculus,
+    creation,
+    elementwise,
+    fft,
+    indexing,
+    introspection,
+    joining,
+    linalg,
+    manipulation,
+    padding,
+    reduction,
+    sorting,
+)

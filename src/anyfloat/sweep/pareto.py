@@ -29,4 +29,4 @@ def draw_pareto(axes: Axes, sizes: Sequence[float], errors: Sequence[float]) -> 
     front = pareto_front(sizes, errors)
     if len(front) > 1:
         xs, ys = zip(*front, strict=True)
-        axes.step(xs, ys, where="post", color="0.6", linewidth=1.2, zorder=1.5, label="Pareto line")
+        axes.step(xs, ys, where="post", color="0.82", linewidth=2.5, zorder=1.5, label="Pareto line")

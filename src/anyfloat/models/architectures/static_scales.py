@@ -8,6 +8,7 @@ import anyfloat as af
 from anyfloat import nn
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, Format, arithmetic_format
+from anyfloat.runtime.devices import Device
 
 
 def without_tensor_scale(format: Format) -> Format | None:
@@ -56,7 +57,7 @@ class CacheScales(NamedTuple):
 class ScaledKVCache(nn.KVCache):
     """A KV cache that holds keys and values divided by their scales."""
 
-    def __init__(self, capacity: int, scales: CacheScales, device: af.Device) -> None:
+    def __init__(self, capacity: int, scales: CacheScales, device: Device) -> None:
         super().__init__(capacity, dtype=scales.format)
         self._key_scale = af.asarray(scales.key, af.float32, device=device).reshape(-1, 1, 1)
         self._value_scale = af.asarray(scales.value, af.float32, device=device).reshape(-1, 1, 1)

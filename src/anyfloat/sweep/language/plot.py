@@ -1,6 +1,7 @@
 """A model's report as a picture. This module needs matplotlib, so only `--plot` imports it."""
 
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -18,8 +19,9 @@ from anyfloat.sweep.report import bytes_text
 
 _COMPUTE = {"color": "#1e7d45", "marker": "^", "label": "a@b: activations rounded to b"}
 _MIX = {"color": "#8a2b9e", "marker": "D", "label": "mix of formats"}
-_STORED = {"color": "#333333", "marker": "*", "label": "the checkpoint as served"}
+_STORED = {"color": "#333333", "marker": "X", "label": "the checkpoint as served"}
 _MOST_BARS = 30
+_NEGLIGIBLE = 1e-7
 
 
 def figure_of(report: ModelReport) -> Figure:
@@ -44,6 +46,16 @@ def _style(row: ModelRow) -> dict[str, str]:
     return BLOCK if isinstance(row.format, BlockFormat) else PLAIN
 
 
+def _label(row: ModelRow) -> str:
+    """A recipe goes by its name alone, and a long mix is broken between its parts."""
+    parts = re.sub(r"(?=[+@])", " ", row.label.partition(" (")[0])
+    return textwrap.fill(parts, 32).replace(" ", "")
+
+
+def _remark(kl: float) -> str:
+    return f" ({kl:.0e})" if kl else " (exact)"
+
+
 def _scatter(figure: Figure, report: ModelReport) -> None:
     figure.subplots_adjust(left=0.095, right=0.985, bottom=0.15, top=0.9, wspace=0.05)
     by_size, by_speed = figure.subplots(1, 2, sharey=True)
@@ -51,11 +63,13 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
     # The reference has no divergence to draw, so it is a line that the others are read against.
     reference = report.reference_row
     rows = [row for row in measured if row is not reference]
-    floor = min((row.kl for row in rows if row.kl), default=1e-5) / 10
+    # A logarithmic axis has no place for 0, and a negligible KL would squeeze all the others together.
+    drawn = [row for row in rows if row.kl >= _NEGLIGIBLE] or [row for row in rows if row.kl]
+    floor = min((row.kl for row in drawn), default=1e-5) / 10
     points = [
-        Point(
-            _style(row), textwrap.fill(row.label if row.kl else f"{row.label} (exact)", 32), row.kl or floor
-        )
+        Point(_style(row), _label(row), row.kl)
+        if row in drawn
+        else Point(_style(row), _label(row) + _remark(row.kl), floor)
         for row in rows
     ]
     heights = [point.height for point in points] + ([report.mix.max_kl] if report.mix else [])
@@ -82,8 +96,8 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
         xs = [getattr(row, key) for row in rows]
         draw(axes, points, xs)
         for x, row in zip(xs, rows, strict=True):
-            if row.kl and row.kl_error > 0:
-                axes.errorbar(x, row.kl, row.kl_error, color=_style(row)["color"], linewidth=1, capsize=5)
+            if row in drawn and row.kl_error > 0:
+                axes.errorbar(x, row.kl, row.kl_error, color=_style(row)["color"], linewidth=0.8, capsize=2.5)
     draw_pareto(by_size, [row.bytes for row in rows], [point.height for point in points])
     handles, names = by_size.get_legend_handles_labels()
     if kinds := dict(zip(names, handles, strict=True)):

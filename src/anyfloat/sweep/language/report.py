@@ -189,7 +189,7 @@ class ModelReport:
 
     def _treatment_notes(self) -> list[str]:
         rounds = any(row.compute for row in self.rows)
-        has_stored = any(row.is_stored for row in self.rows)
+        has_stored = any(row.is_stored and row.compute for row in self.rows)
         notes = []
         if rounds:
             exception = f", but for {STORED}" if has_stored else ""

@@ -81,7 +81,8 @@ class Checkpoint:
                 "w8a8 or w4a16"
             )
         patterns = Formats(entry.formats)
-        tied = self.model._head_layers() if self.model.lm_head is None else []
+        head = self.model._head_layers()
+        tied = [] if "lm_head" in head else head
         chosen = {
             name: patterns.of_layer([name, "lm_head"] if name in tied else [name]) for name in self.reached
         }
@@ -180,7 +181,7 @@ class Checkpoint:
             )
             notes.append(f"the checkpoint as it is served, with {activations}")
             row = replace(row, compute=counts[0][0] if counts else None)
-        scaled = {
+        scaled: dict[str, Collection[object]] = {
             "input": [each for each in layers if each.static_scale],
             "KV cache": list(filter(None, model._cache_scales())),
         }

@@ -1,12 +1,11 @@
-"""The ops of a graph that are not in the table of ATen ops: control flow, checks and Python's numbers."""
+"""The ops of a graph that are not in the table of ATen ops: anyfloat's own, control flow and numbers."""
 
 import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError
+from anyfloat.frontends.torch import quantizers, seeds
 
 Branch = Callable[..., list[Any]]
 
@@ -27,23 +26,17 @@ def _while_loop(condition: Branch, body: Branch, carried: Sequence[Any], others:
     return list(carried)
 
 
-def _check(condition: bool | Tensor, message: str = "an assertion fails") -> None:
-    if not condition:
-        raise ArgumentError(f"the inputs do not fit the model: {message}")
-
-
 def _sum(*terms: Any) -> Any:
     return sum(terms[0] if isinstance(terms[0], list | tuple) else terms)
 
 
 #: A higher-order op or a function on symbolic numbers is found by its `__name__`.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "aten._assert_async.default": _check,
-    "aten._assert_async.msg": _check,
-    "aten._assert_scalar.default": _check,
-    "aten.sym_numel.default": lambda x: x.size,
-    "aten.sym_size.int": lambda x, axis: x.shape[axis],
+    "anyfloat.fake_quantize.default": quantizers.fake_quantize,
+    "anyfloat.operand.default": quantizers.packed,
     "cond": _cond,
+    "run_and_save_rng_state": seeds.run_and_save,
+    "run_with_rng_state": seeds.run_again,
     "while_loop": _while_loop,
     "sym_float": float,
     "sym_int": int,

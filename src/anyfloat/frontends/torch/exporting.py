@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.overrides import TorchFunctionMode
@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from anyfloat.errors import Error, ModelError
 from anyfloat.formats import Format
 from anyfloat.frontends.torch import failures, passes, products
+from anyfloat.frontends.torch.derivatives import Derivative, Detaching, marking_functions
 from anyfloat.frontends.torch.lowering import decompositions, lowered
 from anyfloat.frontends.torch.origins import ROOT
 from anyfloat.frontends.torch.program import Program
@@ -36,6 +37,8 @@ class Signature(NamedTuple):
     tensors: tuple[tuple[tuple[int, ...], Format], ...]
     #: The paths of the modules that are training.
     training: tuple[str, ...]
+    #: The members of the first format are traced as being of the second.
+    formats: tuple[Format, Format]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,49 +56,48 @@ class Export:
     strangers: list[torch.Tensor]
 
 
-class _Watching(TorchFunctionMode):
-    """Notes the real tensors that are met, and writes `no_grad` into the graph, which would lose it."""
+@dataclass
+class _Findings:
+    """What a trace shows besides its graph."""
 
-    def __init__(self) -> None:
+    structure: Structure = field(init=False)
+    #: The real tensors that ops have read, by their identities.
+    tensors: dict[int, torch.Tensor] = field(default_factory=dict)
+    derivatives: list[Derivative] = field(default_factory=list)
+
+
+class _Noting(TorchFunctionMode):
+    def __init__(self, findings: _Findings) -> None:
         super().__init__()
-        self.met: dict[int, torch.Tensor] = {}
+        self._tensors = findings.tensors
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         for x in pytree.tree_leaves((args, kwargs)):
-            if isinstance(x, torch.Tensor) and not isinstance(x, FakeTensor):
-                self.met[id(x)] = x
-        name = getattr(func, "__name__", "")
-        if not torch.is_grad_enabled() and name not in ("__get__", "__set__"):
-            is_in_place = name.startswith(("__i", "__setitem")) or (name[-1:] == "_" and name[-2:] != "__")
-            args = (*args[:is_in_place], *pytree.tree_map(_detached, args[is_in_place:]))
-            kwargs = pytree.tree_map(_detached, kwargs)
+            if type(x) in (torch.Tensor, torch.nn.Parameter):
+                self._tensors[id(x)] = x
         return func(*args, **(kwargs or {}))
-
-
-def _detached(x: Any) -> Any:
-    return x.detach() if isinstance(x, torch.Tensor) and x.is_floating_point() else x
 
 
 class _Flat(torch.nn.Module):
     """A module that takes and gives lists of tensors, which is all that `torch.export` can be sure to."""
 
-    def __init__(self, module: torch.nn.Module, structure: Structure, found: dict[str, Any]) -> None:
+    def __init__(self, module: torch.nn.Module, structure: Structure, findings: _Findings) -> None:
         super().__init__()
         self.add_module(ROOT, module)
         self._structure = structure
-        self._report = found.update
+        self._findings = lambda: findings  # exporting puts back what it finds changed in attributes
 
     def forward(self, *tensors: torch.Tensor) -> list[Any]:
         arguments, keywords = self._structure.around(tensors)
         given = {**dict(enumerate(arguments)), **keywords}
         before = {key: taken_apart(each) for key, each in given.items()}
-        with _Watching() as watching:
+        findings = self._findings()
+        with _Noting(findings), Detaching(), marking_functions(findings.derivatives):
             result = self.get_submodule(ROOT)(*arguments, **keywords)
         changed = {key: each for key, each in given.items() if not _is_same(before[key], taken_apart(each))}
-        structure, leaves = taken_apart((result, changed))
-        self._report(structure=structure, met=list(watching.met.values()))
+        findings.structure, leaves = taken_apart((result, changed))
         return leaves
 
 
@@ -103,51 +105,68 @@ def _is_same(before: tuple[Structure, list[Any]], after: tuple[Structure, list[A
     return before[0] == after[0] and [*map(id, before[1])] == [*map(id, after[1])]
 
 
-def exported(source: Source, signature: Signature, dtypes: Mapping[torch.dtype, torch.dtype]) -> Export:
-    """Export a call of a module whose members of some dtypes have others."""
-    module = source.module(dtypes)
-    found: dict[str, Any] = {}
-    modes = {each: each.training for each in module.modules()}
+def exported(source: Source, signature: Signature) -> Export:
+    own, traced_as = map(DTYPES.__getitem__, signature.formats)
+    findings = _Findings()
     try:
         with _lock, failures.quietly(), torch.inference_mode(False), torch.enable_grad():
-            for path, each in module.named_modules():
-                each.training = path in signature.training
+            module = source.module({own: traced_as})
             with source.fakes:
                 tensors = tuple(
                     torch.empty(shape, dtype=DTYPES[format], device=source.device)
                     for shape, format in signature.tensors
                 )
-            traced = torch.export.export(_Flat(module, signature.structure, found), tensors, strict=False)
-            traced = traced.run_decompositions(dict(decompositions()))
+            with _prepared(module, signature.training):
+                flat = _Flat(module, signature.structure, findings)
+                traced = torch.export.export(flat, tensors, strict=False)
+                traced = traced.run_decompositions(dict(decompositions()))
     except Error:
         raise
     except Exception as error:
         inputs = ", ".join(f"{format}{list(shape)}" for shape, format in signature.tensors[:8])
         failure = failures.explained(source.name, f"the inputs {inputs}" if inputs else "no tensors", error)
     else:
-        return _described(source, traced, found)
+        return _described(source, traced, findings)
+    raise failure  # here it has no context, whose pages Python would print
+
+
+@contextmanager
+def _prepared(module: torch.nn.Module, training: Sequence[str]) -> Iterator[None]:
+    """Set each layer's mode, and untie parameters, so that the graph reads each under its own name."""
+    before = {each: (each.training, dict(each._parameters)) for each in module.modules()}
+    seen = set()
+    try:
+        for path, each in module.named_modules():
+            each.training = path in training
+            for name, x in each._parameters.items():
+                if x is not None and id(x) in seen:
+                    each._parameters[name] = torch.nn.Parameter(x.detach(), x.requires_grad)
+                seen.add(id(x))
+        yield
     finally:
-        for each, mode in modes.items():
+        for each, (mode, parameters) in before.items():
             each.training = mode
-    raise failure
+            each._parameters.update(parameters)
 
 
-def _described(source: Source, traced: ExportedProgram, found: Mapping[str, Any]) -> Export:
+def _described(source: Source, traced: ExportedProgram, findings: _Findings) -> Export:
     graph = traced.graph
     roles, constants = _roles(source, traced)
-    passes.drop_copies(graph)
-    for node in graph.find_nodes(op="placeholder"):
-        if not node.users and isinstance(roles.get(node.name), str):
+    passes.record_layouts(traced.graph_module)
+    for node in graph.find_nodes(op="call_function", target=torch.ops.anyfloat.with_derivative.default):
+        node.target = findings.derivatives[node.args[-1]].attach
+    weights = {each for each in graph.nodes if isinstance(roles.get(each.name), str)}
+    for node in weights:
+        if not node.users:
             del roles[node.name]
             graph.erase_node(node)
-    weights = [each for each in graph.nodes if isinstance(roles.get(each.name), str)]
     return Export(
         lowered(traced.graph_module, constants),
         tuple(roles.values()),
-        tuple(_written(source, traced.graph_signature.output_specs, traced.graph_signature.user_inputs)),
-        found["structure"],
-        {str(roles[node.name]): axis for node, axis in products.summed_axes(graph, set(weights)).items()},
-        [x for x in found["met"] if source.is_function and source.name_of(x) is None],
+        tuple(_written(traced.graph_signature)),
+        findings.structure,
+        {str(roles[node.name]): axis for node, axis in products.summed_axes(graph, weights).items()},
+        [x for x in findings.tensors.values() if source.is_function and source.name_of(x) is None],
     )
 
 
@@ -171,11 +190,11 @@ def _roles(source: Source, traced: ExportedProgram) -> tuple[dict[str, str | int
     return roles, constants  # type: ignore[return-value]
 
 
-def _written(source: Source, specs: Sequence[Any], user_inputs: Any) -> list[str | int]:
+def _written(signature: Any) -> list[str | int]:
     return [
-        list(user_inputs).index(spec.target)
+        signature.user_inputs.index(spec.target)
         if spec.kind is OutputKind.USER_INPUT_MUTATION
         else spec.target.removeprefix(f"{ROOT}.")
-        for spec in specs
+        for spec in signature.output_specs
         if spec.kind is not OutputKind.USER_OUTPUT
     ]

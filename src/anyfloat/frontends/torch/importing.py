@@ -7,11 +7,20 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from anyfloat.core import interception
-from anyfloat.errors import ModelError
+from anyfloat.errors import Error
 from anyfloat.process import interrupts
 
 if TYPE_CHECKING:
     from anyfloat.frontends.torch.modules import ImportedModule
+
+
+class MissingExtra(Error, ModuleNotFoundError):
+    """PyTorch is not installed."""
+
+
+def require_torch(user: str) -> None:
+    if find_spec("torch") is None:
+        raise MissingExtra(f"{user}: needs PyTorch: pip install 'anyfloat[torch]'", name="torch")
 
 
 def from_torch(module: Callable[..., Any], /, *args: Any, **kwargs: Any) -> ImportedModule:
@@ -29,8 +38,7 @@ def imported(
     module: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], *, shares: bool
 ) -> ImportedModule:
     """Do as `from_torch` does. With `shares`, the weights are the original's memory and no copies."""
-    if find_spec("torch") is None:
-        raise ModelError("from_torch: needs PyTorch: pip install 'anyfloat[torch]'")
+    require_torch("from_torch")
     modules = interrupts.imported("anyfloat.frontends.torch.modules")
     with interception.suspended():
         result: ImportedModule = modules.ImportedModule(module, args, kwargs, shares=shares)

@@ -11,6 +11,7 @@ from anyfloat.core import capture, interception, tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import CaptureError, Error
 from anyfloat.formats import FloatFormat, Format, promote
+from anyfloat.frontends.torch import seeds
 from anyfloat.frontends.torch.origins import described
 from anyfloat.frontends.torch.program import Fill, Program, Recorded, Slot, Step, ThisDevice, slots_in
 from anyfloat.ops.elementwise.casts import astype
@@ -52,9 +53,13 @@ class _Call(NamedTuple):
 
 
 class Interpreter:
-    """A program under one setting, as a function from its inputs to the list of its outputs."""
+    """A program under one setting, as a function from its inputs to the list of its outputs.
 
-    def __init__(self, program: Program, setting: Setting) -> None:
+    If it `is_keyed`, one more input is the key that its random ops draw from.
+    """
+
+    def __init__(self, program: Program, setting: Setting, *, is_keyed: bool = False) -> None:
+        self._is_keyed = is_keyed
         self._program = program
         self._setting = setting
         self._calls = [self._bound(step) for step in program.steps]
@@ -88,6 +93,11 @@ class Interpreter:
 
     def run(self, *inputs: Any) -> list[Any]:
         """Run the program step by step."""
+        count = self._program.input_count
+        with seeds.drawing_from(inputs[count] if self._is_keyed else None):
+            return self._separated(self._outputs(inputs[:count]), inputs[:count])
+
+    def _outputs(self, inputs: Sequence[Any]) -> list[Any]:
         values = self._slots.copy()
         values[: len(inputs)] = inputs
         is_intercepted = interception.current() is not None
@@ -109,6 +119,17 @@ class Interpreter:
             return list(outputs)
         pairs = zip(outputs, self._formats, strict=True)
         return [x if format is None else astype(x, format, copy=False) for x, format in pairs]
+
+    def _separated(self, outputs: list[Any], inputs: Sequence[Any]) -> list[Any]:
+        """Copy the outputs that share memory here but not in PyTorch, as an op may give its operand back."""
+        owners: dict[int, int | None] = {
+            id(x._storages[0]): n for n, x in enumerate(inputs) if type(x) is Tensor
+        }
+        owners.update({id(self._slots[n]._storages[0]): None for n in self._program.constants})
+        for number, (x, base) in enumerate(zip(outputs, self._program.output_bases, strict=True)):
+            if base is not None and (owners.setdefault(id(x._storages[0]), base) != base or x._spec.repeats):
+                outputs[number] = x.copy()
+        return outputs
 
     def _bound(self, step: Step) -> _Call:
         format = step.format and self._setting.format_for(step.format)
@@ -132,7 +153,7 @@ class Interpreter:
             [place for place, each in enumerate(step.arguments) if [*slots_in(each)]],
             {name: bound(each) for name, each in step.keywords.items()},
             [name for name, each in step.keywords.items() if [*slots_in(each)]],
-            None if step.kind == "views" else format,
+            None if step.kind == "keeps" else format,
             step.kind == "computes" and isinstance(format, FloatFormat),
             step,
         )

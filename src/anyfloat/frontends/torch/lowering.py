@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import Format
-from anyfloat.frontends.torch import builtins
+from anyfloat.frontends.torch import builtins, library, seeds  # noqa: F401 (`library` registers ops)
 from anyfloat.frontends.torch.aten import OPS, PRESERVED
 from anyfloat.frontends.torch.origins import described, origin_of
 from anyfloat.frontends.torch.program import Fill, Kind, Program, Recorded, Slot, Step, ThisDevice
@@ -65,6 +65,7 @@ def lowered(module: GraphModule, constants: Mapping[str, torch.Tensor] | None = 
         tuple(steps),
         tuple(values[each] if isinstance(each, Node) else each for each in outputs),
         tuple(map(recorded_format, outputs)),
+        tuple(values[base_of(each)].number if recorded_format(each) else None for each in outputs),
     )
 
 
@@ -84,12 +85,20 @@ def is_view(node: Node) -> bool:
     return isinstance(node.target, OpOverload) and (node.target.is_view or family(node) == "_unsafe_view")
 
 
+def base_of(node: Any) -> Node:
+    """Give the node that a node is, or is a view of."""
+    while is_view(node):
+        node = node.args[0]
+    base: Node = node
+    return base
+
+
 def _attribute(module: GraphModule, node: Node) -> Any:
     return operator.attrgetter(str(node.target))(module)
 
 
 def _step(node: Node, values: Mapping[Node, Any], frees: tuple[int, ...]) -> Step:
-    name, function = _function(node)
+    name, function = _function(node.target, node)
     format = recorded_format(node)
     is_fill = family(node) in _FILLS
 
@@ -102,6 +111,8 @@ def _step(node: Node, values: Mapping[Node, Any], frees: tuple[int, ...]) -> Ste
             return Recorded(format_of(argument))
         if isinstance(argument, torch.device):
             return ThisDevice()
+        if isinstance(argument, OpOverload):
+            return _function(argument, node)[1]
         if isinstance(argument, float) and (is_fill or abs(argument) in _LIMITS):
             return Fill(argument)
         return argument
@@ -110,12 +121,13 @@ def _step(node: Node, values: Mapping[Node, Any], frees: tuple[int, ...]) -> Ste
     if format and _is_factory(node.target):
         keywords.update(dtype=Recorded(format), device=ThisDevice())
     arguments = tuple(map(converted, node.args))
+    if function is seeds.run_and_save:
+        arguments = (ThisDevice(), *arguments)
     result = values[node].number
     return Step(name, function, arguments, keywords, _kind(node), result, format, frees, origin_of(node))
 
 
-def _function(node: Node) -> tuple[str, Callable[..., Any]]:
-    target: Any = node.target
+def _function(target: Any, node: Node) -> tuple[str, Callable[..., Any]]:
     name = str(target) if isinstance(target, OpOverload) else target.__name__
     if target is operator.getitem:
         return name, builtins.entry
@@ -131,8 +143,8 @@ def _function(node: Node) -> tuple[str, Callable[..., Any]]:
 
 
 def _kind(node: Node) -> Kind:
-    if is_view(node):
-        return "views"
+    if is_view(node) or node.target is torch.ops.anyfloat.operand.default:
+        return "keeps"
     return "computes" if isinstance(node.target, OpOverload) and family(node) not in _MOVES else "moves"
 
 

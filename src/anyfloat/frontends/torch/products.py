@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 
 from torch.fx import Graph, Node
 
-from anyfloat.frontends.torch.lowering import family, is_view
+from anyfloat.frontends.torch.lowering import base_of, family
 
 #: The places of each product's two factors, with the axis that is summed in each.
 _FACTORS = {
+    "_grouped_mm": {0: -1, 1: -2},
     "addmm": {1: -1, 2: -2},
     "addmv": {1: -1, 2: -1},
     "baddbmm": {1: -1, 2: -2},
     "bmm": {0: -1, 1: -2},
+    "grouped_mm_fallback": {0: -1, 1: -2},
     "linear": {0: -1, 1: -1},
     "matmul": {0: -1, 1: -2},
     "mm": {0: -1, 1: -2},
@@ -35,7 +37,7 @@ class Use(NamedTuple):
 def uses(graph: Graph, weights: Collection[Node]) -> Iterator[Use]:
     for node in graph.nodes:
         factors = {0: -1} if family(node) == "embedding" else _factors(node)
-        sources = {place: _source(node.args[place]) for place in factors}
+        sources = {place: base_of(node.args[place]) for place in factors}
         others = [(place, axis) for place, axis in factors.items() if sources[place] not in weights]
         for place, axis in factors.items():
             weight = sources[place]
@@ -59,13 +61,6 @@ def _factors(node: Node) -> dict[int, int]:
     if family(node).startswith("conv"):  # its input may have no batch axis
         return {0: 1 - ranks[1], 1: 1}
     return {place: max(axis, -ranks[place]) for place, axis in factors.items()}
-
-
-def _source(node: Any) -> Node:
-    while is_view(node):
-        node = node.args[0]
-    source: Node = node
-    return source
 
 
 def _own_axis(weight: Node, view: Any, axis: int) -> int:

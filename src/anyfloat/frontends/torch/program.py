@@ -10,9 +10,9 @@ from anyfloat.core.interception import Origin
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 
-#: A view keeps its operand's format, so that a weight stays packed. An op that moves values reads them in any
-#: format. One that computes needs an operand that is as wide as its result.
-Kind = Literal["views", "moves", "computes"]
+#: A step such as a view keeps its result's format, so that a weight stays packed. One that moves values reads
+#: them in any format. One that computes needs an operand that is as wide as its result.
+Kind = Literal["keeps", "moves", "computes"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +67,8 @@ class Program:
     #: Each is a slot or a plain value. Those that are tensors have a format.
     outputs: tuple[Any, ...]
     output_formats: tuple[Format | None, ...]
+    #: The slot that each output is a view of in PyTorch. Outputs of different ones must share no memory.
+    output_bases: tuple[int | None, ...]
 
 
 def slots_in(argument: Any) -> Iterator[int]:

@@ -11,6 +11,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from anyfloat.errors import ModelError, OperandError
+from anyfloat.frontends.torch.tensors import place_of
 
 
 def members(module: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -65,10 +66,6 @@ def _variables(function: Any) -> dict[str, Any]:
     return {**found.globals, **found.nonlocals}
 
 
-def _place(x: torch.Tensor) -> tuple[Any, ...]:
-    return x.const_data_ptr(), x.dtype, x.shape, x.stride()  # type: ignore[attr-defined]
-
-
 class Source:
     """A module's code and attributes, with fake tensors for its members. A function is kept as it is."""
 
@@ -99,7 +96,9 @@ class Source:
     def name_of(self, constant: torch.Tensor) -> str | None:
         """Give the member that a graph's constant is, which the code has reached through a closure."""
         known = members(self._module) if self.is_function else self._originals
-        return next((name for name, x in known.items() if x.numel() and _place(x) == _place(constant)), None)
+        return next(
+            (name for name, x in known.items() if x.numel() and place_of(x) == place_of(constant)), None
+        )
 
     def _skeleton(
         self, module: torch.nn.Module, dtypes: Mapping[torch.dtype, torch.dtype]

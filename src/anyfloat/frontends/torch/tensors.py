@@ -1,5 +1,7 @@
 """PyTorch's dtypes and tensors as anyfloat's, and back."""
 
+from typing import Any
+
 import torch
 
 from anyfloat.core.tensor import Tensor
@@ -7,6 +9,7 @@ from anyfloat.errors import ExchangeError, FormatError
 from anyfloat.formats import Format
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.ops.interop.dlpack import from_dlpack
+from anyfloat.runtime.devices import Device, resolve
 
 _NAMES = """
     bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex32
@@ -21,6 +24,16 @@ def format_of(dtype: torch.dtype) -> Format:
     if dtype not in _FORMATS:
         raise FormatError(f"anyfloat has no format for {dtype}; convert the tensor to a plain dtype first")
     return _FORMATS[dtype]
+
+
+def device_of(device: torch.device) -> Device:
+    """PyTorch calls an AMD GPU "cuda" too."""
+    return resolve(str(device).replace("cuda", "hip") if torch.version.hip else str(device))
+
+
+def place_of(x: torch.Tensor) -> tuple[Any, ...]:
+    """Give what two tensors have in common if they are the same view of the same memory."""
+    return x.const_data_ptr(), x.dtype, x.shape, x.stride()  # type: ignore[attr-defined]
 
 
 def borrowed(x: torch.Tensor) -> Tensor:

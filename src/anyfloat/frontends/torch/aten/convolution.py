@@ -20,7 +20,7 @@ _TRANSPOSED: dict[int, Callable[..., Tensor]] = {
 }
 
 
-@preserved("conv1d", "conv2d", "conv3d", "conv1d.padding", "conv2d.padding", "conv3d.padding")
+@preserved("conv1d", "conv2d", "conv3d")
 def conv(
     input: Tensor,
     weight: Tensor,
@@ -35,6 +35,19 @@ def conv(
     return _FORWARD[rank](
         input, weight, bias, per_axis(stride, rank), borders, per_axis(dilation, rank), groups
     )
+
+
+@preserved("conv1d.padding", "conv2d.padding", "conv3d.padding")
+def conv_with_named_padding(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Ints = 1,
+    padding: str = "valid",
+    dilation: int | Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    return conv(input, weight, bias, stride, padding, dilation, groups)
 
 
 @preserved("conv_transpose1d", "conv_transpose2d.input", "conv_transpose3d.input")

@@ -65,10 +65,13 @@ for _name in (
     *("isinf", "isnan", "logical_not", "sigmoid"),
 ):
     op(_name)(_unary(getattr(af, _name)))
-for _name in ("angle", "erfc", "exp2", "frac", "isfinite", "lgamma", "signbit"):
+for _name in ("erfc", "exp2", "isfinite", "lgamma", "signbit"):
     preserved(_name)(_unary(getattr(af, _name)))
 for _name in ("ceil", "floor", "round", "trunc"):
     op(_name)(_rounding(getattr(af, _name)))
+preserved("frac")(_unary(af.fuse(lambda x: x - af.trunc(x))))
+# ATen gives -0 the angle 0, and adding 0 drops that sign.
+op("angle")(_unary(af.fuse(lambda x: af.angle(x if x.dtype.kind == "c" else x + 0.0))))
 op("neg")(_unary(af.negative))
 op("bitwise_not")(_unary(af.bitwise_invert))
 op("_conj", "_conj_physical", "conj_physical")(_unary(conjugated))

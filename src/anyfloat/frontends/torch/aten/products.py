@@ -1,6 +1,7 @@
 """Matrix products. Each reads its operands where they lie, so packed weights stay packed."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
@@ -37,28 +38,41 @@ def dot(self: Tensor, tensor: Tensor) -> Tensor:
     return af.matmul(self, tensor)
 
 
+def _with_epilogue(spec: str, a: Tensor, b: Tensor, addend: Tensor, alpha: Any, beta: Any) -> Tensor:
+    """`alpha * product + beta * addend` in one GEMM. For integers, ATen truncates the factors first."""
+    if addend.dtype.kind in "iu":
+        alpha = int(alpha)
+        beta = int(beta)
+    return af.einsum(spec, a, b, alpha=alpha, beta=beta, addend=addend)
+
+
 @op("addmm")
 def addmm(self: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     if alpha == beta == 1 and self.shape == mat2.shape[1:]:
         return functional.linear(mat1, mat2.T, self)
-    return af.einsum("mk,kn->mn", mat1, mat2, alpha=alpha, beta=beta, addend=self)
+    return _with_epilogue("mk,kn->mn", mat1, mat2, self, alpha, beta)
 
 
 @preserved("baddbmm")
 def baddbmm(self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
-    return af.einsum("bmk,bkn->bmn", batch1, batch2, alpha=alpha, beta=beta, addend=self)
+    return _with_epilogue("bmk,bkn->bmn", batch1, batch2, self, alpha, beta)
 
 
 @preserved("addbmm")
 def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
-    return af.einsum("bmk,bkn->mn", batch1, batch2, alpha=alpha, beta=beta, addend=self)
+    return _with_epilogue("bmk,bkn->mn", batch1, batch2, self, alpha, beta)
 
 
 @preserved("addmv")
 def addmv(self: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
-    return af.einsum("mk,k->m", mat, vec, alpha=alpha, beta=beta, addend=self)
+    return _with_epilogue("mk,k->m", mat, vec, self, alpha, beta)
 
 
 @preserved("einsum")
 def einsum(equation: str, tensors: Sequence[Tensor], *, path: Ints | None = None) -> Tensor:
-    return af.einsum(equation, *tensors)
+    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    if not arrow or "..." in output or "..." not in inputs:
+        return af.einsum(equation, *tensors)
+    # Unlike NumPy, ATen sums over an ellipsis that the output lacks.
+    result = af.einsum(f"{inputs}->...{output}", *tensors)
+    return af.sum(result, tuple(range(result.ndim - len(output))))

@@ -1,4 +1,4 @@
-"""Random numbers. They have PyTorch's distributions, and come from the generator that `af.random.seed` sets."""
+"""Random numbers. They have PyTorch's distributions, and follow `af.random.seed`."""
 
 from collections.abc import Callable
 from typing import Any

@@ -10,10 +10,14 @@ from anyfloat.frontends.torch.aten.table import op, preserved
 
 @op("sort")
 def sort(self: Tensor, dim: int = -1, descending: bool = False) -> tuple[Thunk, Thunk]:
+    """NaN counts as the largest value. `af.sort` puts it last either way, so a descent is a mirrored ascent."""
     x = ranked(self)
+    if not descending:
+        return lambda: af.sort(x, dim).reshape(self.shape), lambda: af.argsort(x, dim).reshape(self.shape)
+    mirrored = af.flip(x, dim)
     return (
-        lambda: af.sort(x, dim, descending=descending).reshape(self.shape),
-        lambda: af.argsort(x, dim, descending=descending).reshape(self.shape),
+        lambda: af.flip(af.sort(mirrored, dim), dim).reshape(self.shape),
+        lambda: (x.shape[dim] - 1 - af.flip(af.argsort(mirrored, dim), dim)).reshape(self.shape),
     )
 
 
@@ -28,8 +32,11 @@ def stable_sort(
 def topk(
     self: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Tensor, Tensor]:
-    values, indices = af.top_k(ranked(self), k, dim, mode="largest" if largest else "smallest")
-    return (values, indices) if self.ndim else (values.reshape(()), indices.reshape(()))
+    x = ranked(self)
+    # ATen ranks NaN with the largest values, and `af.top_k` picks it last.
+    keys = af.where(af.isnan(x), af.inf, x.detach()) if largest and x.dtype.kind == "f" else x.detach()
+    indices = af.top_k(keys, k, dim, mode="largest" if largest else "smallest")[1]
+    return _picked(self, indices, axis_of(x, dim), keepdim=True)
 
 
 def _picked(x: Tensor, indices: Tensor, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -122,5 +129,5 @@ def unique(
 ) -> tuple[Tensor, Tensor, Tensor]:
     found = af.unique_all(self)
     nothing = af.zeros(0, af.int64, device=self.device)
-    inverse = found.inverse_indices if return_inverse or return_counts else nothing
+    inverse = found.inverse_indices if return_inverse else nothing
     return found.values, inverse, found.counts if return_counts else nothing

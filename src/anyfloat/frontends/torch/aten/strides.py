@@ -58,8 +58,8 @@ def _indices(x: Tensor, size: Ints, stride: Ints, offset: int | None, recorded: 
     indices[own] = np.arange(own.size)
     if (indices[wanted] < 0).any():
         raise af.ShapeError(
-            f"as_strided: shape {tuple(size)} with strides {tuple(stride)} reaches memory outside the operand, "
-            f"of shape {x.shape}; take the view of the operand's base"
+            f"as_strided: shape {tuple(size)} with strides {tuple(stride)} reaches memory outside the "
+            f"operand, of shape {x.shape}; take the view of the operand's base"
         )
     return table(indices[wanted], af.int64, x.device)
 

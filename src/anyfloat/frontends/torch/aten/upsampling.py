@@ -59,7 +59,7 @@ def _antialiased(
 
 
 class _Mode(NamedTuple):
-    """A way to resample, whose `make` takes the two lengths, the step and the place of an element's centre."""
+    """A way to resample. `make` takes the two lengths, the step and the place of an element's centre."""
 
     make: Callable[[int, int, float, float], Map]
     shift: float = 0.5

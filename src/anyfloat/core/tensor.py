@@ -46,7 +46,7 @@ class Tensor(View):
     _frozen_record: Record
     #: Set only on an `nn.Parameter`.
     _is_parameter: bool
-    #: Makes a masked array's operators defer to ours. Those of plain arrays go by `__array_ufunc__`.
+    #: Makes the operators of libraries that do not ask for `__array_ufunc__` defer to ours.
     __array_priority__ = 1000
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:

@@ -13,9 +13,9 @@ from anyfloat.errors import OperandError
 from anyfloat.formats import BlockFormat
 
 
-def _sort(x: Tensor, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+def _sort(x: Tensor, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
     """Sort `x` in place, as NumPy does. `anyfloat.sort` gives a sorted copy."""
-    x[...] = np.sort(x, axis, kind, stable=stable)  # type: ignore[call-overload]
+    x[...] = np.sort(x, axis, kind, stable=stable)
 
 
 def _partition(x: Tensor, kth: Any, axis: int = -1) -> None:
@@ -38,7 +38,7 @@ def _choose(x: Tensor, choices: Any, out: Any = None, mode: Any = "raise") -> An
     return np.choose(x, choices, out, mode)
 
 
-def _put(x: Tensor, indices: Any, values: Any, mode: Any = "raise") -> None:
+def _put(x: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
     """`x.flat[indices] = values`."""
     np.put(x, indices, values, mode)
 
@@ -79,7 +79,7 @@ class Flat:
             key = range(len(self))
         elif np.ndim(key) and (key if isinstance(key, Tensor) else np.asarray(key)).dtype.kind == "b":
             key = np.flatnonzero(key)
-        np.put(self.base, key, values)
+        self.base.put(key, values)
 
 
 def _set_flat(x: Tensor, values: Any) -> None:

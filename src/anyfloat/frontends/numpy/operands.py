@@ -77,7 +77,7 @@ def _from_numbers(numbers: Any, call: Call) -> Tensor:
     format = as_format(array.dtype)
     tensors = tensors_in(call)
     arrays = [each for each in leaves(call) if isinstance(each, np.ndarray) and each.dtype.kind in "fc"]
-    floats = [each.dtype for each in (*filter(is_inexact, tensors), *arrays)]
+    floats = [each.dtype for each in tensors if is_inexact(each)] + [as_format(each.dtype) for each in arrays]
     device = tensors[0].device if tensors else None
     if format.kind not in "fc":
         return af.asarray(numbers, format, device=device)
@@ -121,9 +121,16 @@ def _as_tensors(given: Any, call: Call) -> list[Tensor]:
 
 def as_indices(given: Any, call: Call) -> Tensor:
     """Indices and masks are no values, so those in an array go to the tensors' device, as in `x[indices]`."""
-    if isinstance(given, (*_SEQUENCES, range)) and not np.size(given):
-        given = np.asarray(given, np.int64)
-    return af.asarray(as_tensor(given, call), device=tensors_in(call)[0].device)
+    if tensors_in(given):
+        return as_tensor(given, call)
+    array = np.asarray(given)
+    if not array.size and array is not given:
+        array = array.astype(np.int64)
+    return af.asarray(_from_array(array), device=tensors_in(call)[0].device)
+
+
+def _as_mask(given: Any, call: Call) -> Tensor | None:
+    return None if given is True else as_indices(given, call)
 
 
 def _as_masks(given: Any, call: Call) -> list[Tensor]:
@@ -148,6 +155,6 @@ Operands: TypeAlias = Annotated[list[Any], _as_operands]
 Masks: TypeAlias = Annotated[list[Tensor], _as_masks]
 Exact: TypeAlias = Annotated[Any, as_exact]
 Indices: TypeAlias = Annotated[Tensor, as_indices]
-Mask: TypeAlias = Annotated[Tensor | None, as_indices]
+Mask: TypeAlias = Annotated[Tensor | None, _as_mask]
 Target: TypeAlias = Annotated[Tensor, _as_target]
 DType: TypeAlias = Annotated[Format | None, as_format]

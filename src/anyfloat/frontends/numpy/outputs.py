@@ -1,5 +1,6 @@
 """NumPy's `out=` and `casting=`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -44,3 +45,9 @@ def store(name: str, result: Tensor, out: Any, casting: str = "same_kind") -> An
         )
     out[...] = np.asarray(af.astype(result, format, copy=False))
     return out
+
+
+def into(name: str, out: Any, compute: Callable[[], Tensor], casting: str) -> Any:
+    """Check `out`, and only then compute its values."""
+    format_of(name, out)
+    return store(name, compute(), out, casting)

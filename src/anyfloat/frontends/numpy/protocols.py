@@ -1,15 +1,17 @@
 """`Tensor.__array_ufunc__` and `Tensor.__array_function__`."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from anyfloat.core.tensor import Tensor
+from anyfloat.errors import OperandError
 from anyfloat.frontends.numpy import functions  # noqa: F401 (it fills the table)
 from anyfloat.frontends.numpy.fallback import in_numpy
-from anyfloat.frontends.numpy.operands import NUMBERS, Unsupported
-from anyfloat.frontends.numpy.outputs import format_of, store
+from anyfloat.frontends.numpy.operands import NUMBERS, Unsupported, tensors_in
+from anyfloat.frontends.numpy.outputs import into
 from anyfloat.frontends.numpy.table import FUNCTIONS, signature_of
 from anyfloat.frontends.numpy.ufunc_methods import METHODS
 
@@ -27,6 +29,15 @@ def _is_foreign(kind: type, protocol: str) -> bool:
     return is_masked or getattr(kind, protocol, plain) is not plain
 
 
+def _lack(error: Exception, call: Any) -> str:
+    """What a call needs NumPy for. Unlike NumPy, anyfloat gives complex numbers no order, nor an `erf`."""
+    if isinstance(error, Unsupported):
+        return str(error)
+    if any(x.dtype.kind == "c" for x in tensors_in(call)):
+        return "complex numbers"
+    raise error
+
+
 def _with_reason(name: str, reason: str) -> str:
     return f"{name} with {reason}" if reason else name
 
@@ -40,8 +51,8 @@ def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwar
     if method in METHODS:
         try:
             return METHODS[method](ufunc, (inputs, kwargs), *inputs, **kwargs)
-        except Unsupported as lack:
-            reason = str(lack)
+        except (Unsupported, OperandError) as error:
+            reason = _lack(error, inputs)
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     written = inputs[:1] if method == "at" else outs
     return in_numpy(_with_reason(name, reason), getattr(ufunc, method), inputs, kwargs, written)
@@ -63,14 +74,13 @@ def array_function(
     out = named.get("out")
     reason = ""
     if entry:
+        # NumPy takes `like=` out of the arguments, and calls the hook of that tensor.
+        options = kwargs | {"like": x} if "like" in entry.parameters else kwargs
+        run = partial(entry.run, args, options, (args, options))
         try:
-            if out is None:
-                return entry.run(args, kwargs, (x, args, kwargs))
-            format_of(name, out)
-            result = entry.run(args, kwargs, (x, args, kwargs))
-            return store(name, result, out, named.get("casting", "same_kind"))
-        except Unsupported as lack:
-            reason = str(lack)
+            return run() if out is None else into(name, out, run, named.get("casting", "same_kind"))
+        except (Unsupported, OperandError) as error:
+            reason = _lack(error, args)
     written = [out]
     if function in _IN_PLACE or (function is np.nan_to_num and not named.get("copy", True)):
         written.append(args[0] if args else named.get(signature.positional[0]) if signature else None)

@@ -5,7 +5,7 @@ has NumPy's default, nor `out`. A call with any other argument is left to NumPy,
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -57,6 +57,8 @@ class Entry:
     signature: Signature
     #: The supported parameters, each with its conversion if it has one. The key "**" admits all others.
     parameters: dict[str, Converter | None]
+    #: The parameters with a default, for which None is no operand.
+    optional: Collection[str]
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Call) -> Any:
         signature = self.signature
@@ -76,7 +78,7 @@ class Entry:
 
     def _converted(self, name: str, value: Any, call: Call) -> Any:
         convert = self.parameters.get(name)
-        return value if convert is None or value is None else convert(value, call)
+        return value if convert is None or (value is None and name in self.optional) else convert(value, call)
 
 
 FUNCTIONS: dict[Callable[..., Any], Entry] = {}
@@ -89,9 +91,9 @@ def entry_for(implementation: Callable[..., Any], function: Callable[..., Any] |
         )[0]
         for each in inspect.signature(implementation).parameters.values()
     }
-    signature = (function and signature_of(function)) or signature_of(implementation)
-    assert signature
-    return Entry(implementation, signature, parameters)
+    own = signature_of(implementation)
+    assert own
+    return Entry(implementation, (function and signature_of(function)) or own, parameters, own.defaults)
 
 
 def implements(*functions: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -125,4 +127,4 @@ def _delegated(function: Callable[..., Any], target: Any, name: str, operands: i
     parameters: dict[str, Converter | None] = {
         each: as_format if each == "dtype" else None for each in options
     }
-    return Entry(implementation, signature, parameters | dict.fromkeys(first, as_tensor))
+    return Entry(implementation, signature, parameters | dict.fromkeys(first, as_tensor), options)

@@ -55,14 +55,7 @@ def _operands(ufunc: np.ufunc, inputs: tuple[Any, ...], call: Call) -> list[Any]
         operands = [as_operand(each, call) for each in inputs]
     if not (isinstance(operands[0], Tensor) or isinstance(operands[-1], Tensor)):
         return [as_tensor(each, call) for each in operands]
-    if isinstance(operands[0], Tensor) and operands[0].dtype.kind == "c" and _is_real_only(ufunc):
-        raise Unsupported("complex numbers")
     return operands
-
-
-def _is_real_only(ufunc: np.ufunc) -> bool:
-    """Whether NumPy or SciPy may define a ufunc for complex numbers, and anyfloat does not."""
-    return ufunc.__name__ in ("erf", "erfc", "fmax", "fmin", "maximum", "minimum")
 
 
 def _with_keywords(

@@ -8,7 +8,7 @@ import numpy as np
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.frontends.numpy.operands import Call, Unsupported, as_format, as_indices, as_operand, as_tensor
-from anyfloat.frontends.numpy.outputs import format_of, store
+from anyfloat.frontends.numpy.outputs import into
 from anyfloat.frontends.numpy.table import FUNCTIONS, entry_for
 from anyfloat.frontends.numpy.ufunc_calls import call_ufunc, op_for
 
@@ -32,10 +32,7 @@ _EXACT = (np.maximum, np.minimum, np.fmax, np.fmin, np.bitwise_and, np.bitwise_o
 
 
 def _into(name: str, out: tuple[Any] | None, compute: Callable[[], Tensor]) -> Any:
-    if out is None:
-        return compute()
-    format_of(name, out[0])
-    return store(name, compute(), out[0], "unsafe")
+    return compute() if out is None else into(name, out[0], compute, "unsafe")
 
 
 def reduce(ufunc: np.ufunc, call: Call, /, a: Any, out: tuple[Any] | None = None, **options: Any) -> Any:

@@ -14,6 +14,8 @@ from anyfloat.frontends.numpy.operands import (
     DType,
     Operand,
     Unsupported,
+    as_format,
+    as_tensor,
     float_format,
     tensors_in,
     widened,
@@ -73,6 +75,56 @@ def full_like(
     return _like("full", a, dtype, order, shape, fill_value)
 
 
+def _register_filled(name: str) -> None:
+    @implements(getattr(np, name))
+    def filled(shape: Any, dtype: DType = None, *, like: Tensor) -> Tensor:
+        made: Tensor = getattr(af, name)(shape, dtype or af.float64, device=like.device)
+        return made
+
+
+for _name in ("empty", "zeros", "ones"):
+    _register_filled(_name)
+
+
+def _default_format(*given: Any) -> Format:
+    """What NumPy gives for some numbers, where `like=` has no say."""
+    return as_format(np.result_type(*given))
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Operand, dtype: DType = None, *, like: Tensor) -> Tensor:
+    return af.full(shape, fill_value, dtype or _default_format(fill_value), device=like.device)
+
+
+@implements(np.eye)
+def eye(N: int, M: int | None = None, k: int = 0, dtype: DType = None, *, like: Tensor) -> Tensor:
+    return af.eye(N, M, k=k, dtype=dtype or af.float64, device=like.device)
+
+
+@implements(np.identity)
+def identity(n: int, dtype: DType = None, *, like: Tensor) -> Tensor:
+    return eye(n, dtype=dtype, like=like)
+
+
+@implements(np.arange)
+def arange(
+    start_or_stop: Any = 0, stop: Any = None, step: Any = 1, dtype: DType = None, *, like: Tensor
+) -> Tensor:
+    format = dtype or _default_format(start_or_stop, stop or 0, step)
+    return af.arange(start_or_stop, stop, step, format, device=like.device)
+
+
+@implements(np.asarray)
+def asarray(a: Any, dtype: DType = None, *, copy: bool | None = None, like: Tensor) -> Tensor:
+    values = as_tensor(a, a) if tensors_in(a) else as_tensor(np.asarray(a), like)
+    return af.asarray(values, dtype, device=like.device, copy=copy)
+
+
+@implements(np.array)
+def array(object: Any, dtype: DType = None, *, copy: bool | None = True, like: Tensor) -> Tensor:
+    return asarray(object, dtype, copy=copy, like=like)
+
+
 @implements(np.copy)
 def copy(a: Array, order: str = "K", subok: bool = False) -> Tensor:
     if order == "F":
@@ -82,8 +134,8 @@ def copy(a: Array, order: str = "K", subok: bool = False) -> Tensor:
 
 
 @implements(np.astype)
-def astype(x: Array, dtype: DType, copy: bool = True, device: Any = None) -> Tensor:
-    return af.astype(x, dtype or af.float64, copy=copy, device=device)
+def astype(x: Array, dtype: Any, copy: bool = True, device: Any = None) -> Tensor:
+    return af.astype(x, as_format(dtype), copy=copy, device=device)
 
 
 @implements(np.linspace)
@@ -128,7 +180,7 @@ def logspace(
     if not tensors_in((start, stop)) or np.ndim(base):
         raise Unsupported("a tensor as its base")
     format = float_format(start, stop)
-    exponents = linspace(*(widened(each) for each in (start, stop)), num, endpoint, axis=axis)
+    exponents = linspace(widened(start), widened(stop), num, endpoint, axis=axis)
     return af.astype(af.pow(base, exponents), dtype or format)
 
 

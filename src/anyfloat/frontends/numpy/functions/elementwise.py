@@ -61,7 +61,7 @@ def _sinc(x: Tensor) -> Tensor:
 @implements(np.where)
 def where(condition: Indices, x: Operand = None, y: Operand = None) -> Any:
     if (x is None) != (y is None):
-        raise af.ArgumentError("numpy.where: give both x and y, or neither")
+        raise Unsupported("None")
     return af.where(condition, x, y)
 
 
@@ -129,7 +129,7 @@ def allclose(a: Exact, b: Exact, rtol: Exact = 1e-5, atol: Exact = 1e-8, equal_n
 
 @implements(np.array_equal)
 def array_equal(a1: Exact, a2: Exact, equal_nan: bool = False) -> bool:
-    if a1 is None or a2 is None or np.shape(a1) != np.shape(a2):
+    if np.shape(a1) != np.shape(a2):
         return False
     is_same = af.equal(a1, a2)
     return bool(af.all(is_same | ((a1 != a1) & (a2 != a2)) if equal_nan else is_same))

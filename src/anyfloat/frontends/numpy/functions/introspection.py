@@ -7,7 +7,6 @@ import numpy as np
 import anyfloat as af
 from anyfloat.core import writes
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import Format
 from anyfloat.frontends.numpy.operands import NUMBERS, Array, DType, Unsupported, as_format
 from anyfloat.frontends.numpy.table import implements
 
@@ -60,16 +59,13 @@ def isrealobj(x: Array) -> bool:
 @implements(np.result_type)
 def result_type(*arrays_and_dtypes: Any) -> Any:
     """A NumPy dtype where there is one, since the caller may well hand it to `np.zeros`. Else the format."""
-    format = af.result_type(
-        *(
-            each if isinstance(each, (Tensor, np.generic, *NUMBERS)) else _format_of(each)
-            for each in arrays_and_dtypes
-        )
-    )
+    format = af.result_type(*map(_operand_or_format, arrays_and_dtypes))
     return getattr(format, "__numpy_dtype__", format)
 
 
-def _format_of(given: Any) -> Format:
+def _operand_or_format(given: Any) -> Any:
+    if isinstance(given, (Tensor, np.generic, *NUMBERS)):
+        return given
     return as_format(given.dtype if isinstance(given, np.ndarray) else given)
 
 

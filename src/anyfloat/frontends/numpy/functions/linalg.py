@@ -107,7 +107,7 @@ def _is_real(a: Tensor, eigenvalues: Tensor) -> bool:
 @implements(np.linalg.eig)
 def eig(a: Array) -> Any:
     result = af.linalg.eig(a)
-    return result._make(map(af.real, result)) if _is_real(a, result[0]) else result
+    return type(result)(*map(af.real, result)) if _is_real(a, result[0]) else result
 
 
 @implements(np.linalg.eigvals)

@@ -63,8 +63,6 @@ def prod(
 
 
 def _extreme(name: str, a: Tensor, axis: Any, keepdims: bool, initial: Any, where: Tensor | None) -> Tensor:
-    if a.dtype.kind == "c":
-        raise Unsupported("complex numbers")
     if initial is None and where is not None:
         raise af.ArgumentError(f"numpy.{name}: where= needs initial=, for the case that nothing is chosen")
     reduction, pairwise = (af.max, af.maximum) if name == "max" else (af.min, af.minimum)

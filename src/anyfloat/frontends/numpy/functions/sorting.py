@@ -15,8 +15,6 @@ delegate(np, af, "unique_all unique_counts unique_inverse unique_values")
 
 def _ordered(op: str, a: Tensor, axis: int | None, kind: Any = None) -> Tensor:
     """Our sort is stable, which each of NumPy's kinds allows."""
-    if a.dtype.kind == "c":
-        raise Unsupported("complex numbers")
     if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
         raise Unsupported(f"kind={kind!r}")
     result: Tensor = getattr(af, op)(ravel(a)) if axis is None else getattr(af, op)(a, axis)

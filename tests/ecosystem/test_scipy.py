@@ -1,5 +1,6 @@
 """SciPy on tensors. tests/conftest.py switches its Array API support on."""
 
+import numpy as np
 import pytest
 
 import anyfloat as af
@@ -43,3 +44,25 @@ def test_bfloat16(name):
 def test_gradients_flow_through_what_it_writes_with_array_ops():
     x = af.asarray([0.0, 1.0, 2.0])
     assert af.allclose(af.grad(lambda x: special.softmax(x)[0])(x), af.grad(lambda x: af.softmax(x)[0])(x))
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc", "exp2", "exp10", "expit", "expm1", "gammaln", "log1p"])
+def test_its_ufuncs_run_on_tensors_with_gradients(name):
+    ufunc = getattr(special._ufuncs, name)  # what `scipy.special` holds without its Array API support
+    assert_agrees(lambda a: ufunc(a.chances), "float64")
+    assert ufunc(af.ones(2, "bf16")).dtype is af.bfloat16
+    slope = af.grad(ufunc)(af.asarray(0.5, "float64")).item()
+    assert slope == pytest.approx((ufunc(0.5 + 1e-6) - ufunc(0.5 - 1e-6)) / 2e-6)
+
+
+def test_a_ufunc_that_anyfloat_lacks_gives_an_array():
+    np.testing.assert_array_equal(
+        special._ufuncs.j0(af.ones(2, "float64")), special.j0(np.ones(2)), strict=True
+    )
+    with pytest.raises(af.GradientError, match="j0"):
+        special._ufuncs.j0(af.ones(2, requires_grad=True))
+
+
+def test_a_sparse_matrix_multiplies_a_tensor():
+    sparse = pytest.importorskip("scipy.sparse")
+    assert (sparse.csr_array([[0, 2.0], [1, 0]]) @ af.asarray([3.0, 4.0])).tolist() == [8, 3]

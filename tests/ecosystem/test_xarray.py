@@ -22,6 +22,7 @@ def written(a):
 CALLS = {
     "arithmetic": lambda a: labelled(a.x)[2:] * 2 - abs(labelled(a.line)[:-2]),
     "ufuncs": lambda a: (xarray.ufuncs.exp(labelled(a.x)), labelled(a.x).clip(0, 1)),
+    "numpy": lambda a: (np.exp(labelled(a.x)), np.maximum(labelled(a.x), 0), a.x + labelled(a.y)),
     "indexing": lambda a: (
         labelled(a.x).sel(time=slice(2, 5)),
         labelled(a.x).isel(time=[3, 1], place=[0, 4]),

@@ -69,6 +69,16 @@ class Format:
             raise AttributeError(f"NumPy has no {self.name}")
         return np.dtype(self.name)
 
+    @property
+    def type(self) -> Any:
+        """The scalar type of that NumPy dtype, as in `x.dtype.type(0.5)`. Other formats have none."""
+        return self.__numpy_dtype__.type
+
+    @property
+    def char(self) -> str:
+        """The letter of that NumPy dtype, by which SciPy chooses its routines. Other formats have none."""
+        return self.__numpy_dtype__.char
+
     def _check(self) -> None:
         """Refuse parameters that do not fit together."""
 

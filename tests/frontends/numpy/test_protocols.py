@@ -212,6 +212,11 @@ def test_a_format_that_numpy_has_is_a_dtype():
     assert np.finfo(x.dtype).eps == 2**-10 and np.issubdtype(x.dtype, np.floating)
 
 
+def test_only_such_a_format_has_a_scalar_type():
+    assert (af.float16.type, af.float16.char) == (np.float16, "e")
+    assert not hasattr(af.bfloat16, "type")
+
+
 def test_pythons_float_never_narrows_in_a_method():
     formats = [af.ones(1, each).astype(float).dtype for each in ("int64", "bf16", "float64")]
     assert formats == [af.float32, af.float32, af.float64]

@@ -86,7 +86,8 @@ def _with_keywords(
         operands = _cast(ufunc, operands, format, casting)
     mask = None if where is True else as_indices(where, call)
     if mask is not None:
-        operands = [_masked(each, mask) for each in operands]
+        # A division by zero that is masked out must reach neither the gradients nor a block's scale.
+        operands = [af.where(mask, x, True) if isinstance(x, Tensor) else x for x in operands]
     results = op(*operands, **options)
     results = results if ufunc.nout > 1 else (results,)
     if format is not None and results[0].dtype is not format:
@@ -105,11 +106,6 @@ def _cast(ufunc: np.ufunc, operands: list[Any], format: Format, casting: str) ->
         if isinstance(each, Tensor):
             check_casting(ufunc.__name__, each.dtype, format, casting)
     return [af.astype(x, format, copy=False) if isinstance(x, Tensor) else x for x in operands]
-
-
-def _masked(operand: Any, mask: Tensor) -> Any:
-    """What is masked out must not put NaN into the gradients, as a division by zero would."""
-    return af.where(mask, operand, 1) if isinstance(operand, Tensor) and operand.requires_grad else operand
 
 
 def _stored(name: str, result: Tensor, target: Any, mask: Tensor | None, casting: str) -> Any:

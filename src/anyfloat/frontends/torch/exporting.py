@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
@@ -116,7 +117,7 @@ def exported(source: Source, signature: Signature) -> Export:
                     torch.empty(shape, dtype=DTYPES[format], device=source.device)
                     for shape, format in signature.tensors
                 )
-            with _prepared(module, signature.training):
+            with _prepared(module, signature.training), _unread_masks():
                 flat = _Flat(module, signature.structure, findings)
                 traced = torch.export.export(flat, tensors, strict=False)
                 traced = traced.run_decompositions(dict(decompositions()))
@@ -147,6 +148,12 @@ def _prepared(module: torch.nn.Module, training: Sequence[str]) -> Iterator[None
         for each, (mode, parameters) in before.items():
             each.training = mode
             each._parameters.update(parameters)
+
+
+def _unread_masks() -> AbstractContextManager[object]:
+    """Keep `nn.Transformer` from reading a mask to see if it is causal, which would only pick a kernel."""
+    layers = torch.nn.modules.transformer
+    return mock.patch.object(layers, "_detect_is_causal_mask", lambda mask, is_causal, size: bool(is_causal))
 
 
 def _described(source: Source, traced: ExportedProgram, findings: _Findings) -> Export:

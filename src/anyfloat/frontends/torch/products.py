@@ -1,9 +1,11 @@
 """Finding the products that a graph's weight matrices take part in, and the axes that they sum over."""
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from anyfloat.frontends.torch.lowering import base_of, family
 
@@ -19,8 +21,8 @@ _FACTORS = {
     "matmul": {0: -1, 1: -2},
     "mm": {0: -1, 1: -2},
     "mv": {0: -1, 1: -1},
-    **{name: {0: 1, 1: 1} for name in ("conv1d", "conv2d", "conv3d", "convolution")},
 }
+_CONVOLUTION = re.compile(r"convolution|conv(_transpose)?[123]d")
 
 
 class Use(NamedTuple):
@@ -53,14 +55,15 @@ def summed_axes(graph: Graph, weights: Collection[Node]) -> dict[Node, int]:
 
 
 def _factors(node: Node) -> dict[int, int]:
-    if family(node) == "convolution" and node.args[6]:  # it is transposed
-        return {0: 1, 1: 0}
-    factors = _FACTORS.get(family(node), {})
     arguments: Any = node.args
-    ranks = {place: arguments[place].meta["val"].ndim for place in factors}
-    if family(node).startswith("conv"):  # its input may have no batch axis
-        return {0: 1 - ranks[1], 1: 1}
-    return {place: max(axis, -ranks[place]) for place, axis in factors.items()}
+    if _CONVOLUTION.fullmatch(name := family(node)):
+        shape = arguments[1].meta["val"].shape
+        is_transposed = arguments[6] if name == "convolution" else "transpose" in name
+        # It sums over the channels and the window, and the longest of those axes takes the fewest scales.
+        summed = (*range(len(shape) - 1, 1, -1), 0 if is_transposed else 1)
+        return {0: 1 - len(shape), 1: max(summed, key=lambda axis: optimization_hint(shape[axis]))}
+    factors = _FACTORS.get(name, {})
+    return {place: max(axis, -arguments[place].meta["val"].ndim) for place, axis in factors.items()}
 
 
 def _own_axis(weight: Node, view: Any, axis: int) -> int:

@@ -6,6 +6,7 @@ import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.frontends.torch.aten.operands import (
+    Fused,
     Thunk,
     axis_of,
     cast,
@@ -104,8 +105,8 @@ def softshrink_backward(grad_output: Tensor, self: Tensor, lambd: float) -> Tens
     return hardshrink_backward(grad_output, self, lambd)
 
 
-_through_sigmoid = af.fuse(lambda gradient, y: gradient * conjugated(y * (1 - y)))
-_through_tanh = af.fuse(lambda gradient, y: gradient * conjugated(1 - y * y))
+_through_sigmoid: Fused = af.fuse(lambda gradient, y: gradient * conjugated(y * (1 - y)))
+_through_tanh: Fused = af.fuse(lambda gradient, y: gradient * conjugated(1 - y * y))
 
 
 @preserved("sigmoid_backward")
@@ -153,8 +154,8 @@ def _row_sums(x: Tensor, dim: int) -> Tensor:
     return af.sum(widened(x), dim, keepdims=True) if x.ndim else x
 
 
-_through_softmax = af.fuse(lambda gradient, y, total: y * (gradient - total))
-_through_log_softmax = af.fuse(lambda gradient, y, total: gradient - af.exp(y) * total)
+_through_softmax: Fused = af.fuse(lambda gradient, y, total: y * (gradient - total))
+_through_log_softmax: Fused = af.fuse(lambda gradient, y, total: gradient - af.exp(y) * total)
 
 
 @preserved("_softmax_backward_data")
@@ -180,7 +181,7 @@ def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor,
     return native_dropout_backward(input, is_kept, 1 / (1 - p) if p < 1 else 0.0), is_kept
 
 
-_kept = af.fuse(lambda x, mask, scale: x * af.astype(mask, af.int8) * scale)
+_kept: Fused = af.fuse(lambda x, mask, scale: x * af.astype(mask, af.int8) * scale)
 
 
 @preserved("native_dropout_backward")

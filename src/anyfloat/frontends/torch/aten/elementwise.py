@@ -6,7 +6,7 @@ from typing import Any
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import IntegerFormat, arithmetic_format
-from anyfloat.frontends.torch.aten.operands import Scalar, cast, conjugated, widened
+from anyfloat.frontends.torch.aten.operands import Fused, Scalar, cast, conjugated, widened
 from anyfloat.frontends.torch.aten.table import op, preserved
 
 Operand = Any  # a tensor or a Python number
@@ -107,7 +107,7 @@ def atan2_out(self: Tensor, other: Tensor, *, out: Tensor) -> Tensor:
     return cast(af.atan2(self, other), out.dtype)
 
 
-_add_scaled = af.fuse(lambda x, y, alpha: x + y * alpha)
+_add_scaled: Fused = af.fuse(lambda x, y, alpha: x + y * alpha)
 
 
 @op("add.Tensor", "add.Scalar")
@@ -168,7 +168,7 @@ def div(self: Operand, other: Operand, *, rounding_mode: str | None = None) -> T
 
 
 _ROOTS: dict[Any, Callable[[Tensor], Tensor]] = {0.5: af.sqrt, -0.5: af.rsqrt, -1: af.reciprocal}
-_cube = af.fuse(lambda x: x * x * x)
+_cube: Fused = af.fuse(lambda x: x * x * x)
 
 
 @op("pow.Tensor_Tensor", "pow.Tensor_Scalar", "pow.Scalar")
@@ -187,7 +187,7 @@ def sign(self: Tensor) -> Tensor:
     return self if is_bool(self) else _sign(self)
 
 
-_sign = af.fuse(lambda x: af.where(af.isnan(x), 0, af.sign(x)))
+_sign: Fused = af.fuse(lambda x: af.where(af.isnan(x), 0, af.sign(x)))
 
 
 @preserved("sgn")

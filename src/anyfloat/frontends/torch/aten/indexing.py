@@ -89,7 +89,7 @@ def embedding_dense_backward(
     if padding_idx >= 0:
         rows = af.where(indices[..., None] == padding_idx, 0, rows)
     table = af.zeros((num_weights, width), rows.dtype, device=rows.device)
-    af.add.at(table, indices.reshape(-1), rows.reshape(indices.size, width))
+    af.add.at(table, indices.reshape(-1), rows.reshape(indices.size, width))  # type: ignore[attr-defined]
     return table
 
 

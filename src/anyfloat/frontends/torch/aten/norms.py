@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
-from anyfloat.frontends.torch.aten.operands import Ints, Thunk, widened
+from anyfloat.frontends.torch.aten.operands import Fused, Ints, Thunk, widened
 from anyfloat.frontends.torch.aten.table import op, preserved
 from anyfloat.nn import functional
 
@@ -25,8 +25,10 @@ def _last_axes(x: Tensor, shape: Ints) -> Axes:
     return tuple(range(x.ndim - len(shape), x.ndim))
 
 
-_standardized = af.fuse(lambda x, mean, rstd: (widened(x) - mean) * rstd)
-_through_moments = af.fuse(lambda gradient, unit, rstd, mean, slope: (gradient - mean - unit * slope) * rstd)
+_standardized: Fused = af.fuse(lambda x, mean, rstd: (widened(x) - mean) * rstd)
+_through_moments: Fused = af.fuse(
+    lambda gradient, unit, rstd, mean, slope: (gradient - mean - unit * slope) * rstd
+)
 
 
 def _input_gradient(

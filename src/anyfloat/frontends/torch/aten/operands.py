@@ -10,6 +10,8 @@ from anyfloat.formats import Format, arithmetic_format
 Scalar = bool | int | float | complex
 Ints = Sequence[int]
 Thunk = Callable[[], Tensor]
+#: An elementwise function that runs as one kernel.
+Fused = Callable[..., Tensor]
 
 
 def axis_of(x: Tensor, dim: int) -> int:

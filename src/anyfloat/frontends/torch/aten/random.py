@@ -62,7 +62,7 @@ def randint_like(self: Tensor, high: int, *, dtype: Format | None = None, device
 
 
 @preserved("bernoulli.p", "bernoulli.Tensor")
-def bernoulli(self: Tensor, p: Any, *, generator: Any = None) -> Tensor:
+def bernoulli(self: Tensor, p: float | Tensor, *, generator: Any = None) -> Tensor:
     _refuse(generator)
     return random.random(self.shape, device=self.device) < p
 

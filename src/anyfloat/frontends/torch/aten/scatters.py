@@ -5,7 +5,7 @@ from typing import Any
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
-from anyfloat.frontends.torch.aten.elementwise import add
+from anyfloat.frontends.torch.aten.elementwise import add, mul
 from anyfloat.frontends.torch.aten.indexing import added_axis, key_of, within
 from anyfloat.frontends.torch.aten.operands import (
     Ints,
@@ -28,7 +28,7 @@ def _assigned(x: Tensor, key: Any, values: Any) -> Tensor:
 
 def _added(x: Tensor, key: Any, values: Tensor) -> Tensor:
     result = af.astype(x, af.int32) if x.dtype.kind == "b" else writable_copy(x)
-    af.add.at(result, key, values)
+    af.add.at(result, key, values)  # type: ignore[attr-defined]
     return result
 
 
@@ -82,7 +82,7 @@ def index_put(
 @preserved("index_add")
 def index_add(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
     x = ranked(self)
-    values = source if alpha == 1 else source * alpha
+    values = source if alpha == 1 else mul(source, alpha)
     return _added(x, key_along(x, dim, ranked(index)), values).reshape(self.shape)
 
 

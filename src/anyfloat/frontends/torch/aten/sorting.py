@@ -10,7 +10,7 @@ from anyfloat.frontends.torch.aten.table import op, preserved
 
 @op("sort")
 def sort(self: Tensor, dim: int = -1, descending: bool = False) -> tuple[Thunk, Thunk]:
-    """NaN counts as the largest value. `af.sort` puts it last either way, so a descent is a mirrored ascent."""
+    """ATen counts NaN as the largest value, and `af.sort` always puts it last. So a descent is mirrored."""
     x = ranked(self)
     if not descending:
         return lambda: af.sort(x, dim).reshape(self.shape), lambda: af.argsort(x, dim).reshape(self.shape)

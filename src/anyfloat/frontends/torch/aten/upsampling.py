@@ -31,11 +31,13 @@ def cubic_far(distance: Any, slope: float) -> Any:
 
 
 def _cubic_kernel(distance: Distances, slope: float = -0.5) -> Distances:
-    return np.where(distance <= 1, cubic_near(distance, slope), cubic_far(np.minimum(distance, 2), slope))
+    far: Distances = cubic_far(np.minimum(distance, 2), slope)
+    near: Distances = cubic_near(distance, slope)
+    return np.where(distance <= 1, near, far)
 
 
 def _triangle_kernel(distance: Distances) -> Distances:
-    return np.maximum(1 - distance, 0)
+    return np.where(distance < 1, 1 - distance, 0)
 
 
 @lru_cache(maxsize=256)

@@ -19,6 +19,7 @@ GROUPS = {
     **dict.fromkeys(("contraction", "permutation", "choice"), "contractions"),
     **dict.fromkeys(("training", "memory"), "training"),
     "models": "models",
+    "pytorch": "pytorch",
     "mpi": "distributed",
     "overhead": "cases",
     "startup": "startup",

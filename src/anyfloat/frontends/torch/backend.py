@@ -88,7 +88,11 @@ class _Compiler:
         return default_partition(joint, *arguments, **keywords)
 
     def forward(self, module: GraphModule, inputs: Sequence[Any]) -> CompiledGraph:
-        return CompiledGraph(module, self._matrices(module), self._options.dtype, self._options.device)
+        """A matrix that the graph updates is read as it is, or else it would lose its precision."""
+        facts: Any = TracingContext.get().fw_metadata
+        pairs = zip(module.graph.find_nodes(op="placeholder"), facts.input_info, strict=False)
+        matrices = self._matrices(module) - {node for node, info in pairs if info.mutates_data}
+        return CompiledGraph(module, matrices, self._options.dtype, self._options.device)
 
     def backward(self, module: GraphModule, inputs: Sequence[Any]) -> CompiledGraph:
         """The forward pass has saved the rounded weights, and their gradients go to the original ones."""
@@ -99,12 +103,9 @@ class _Compiler:
             passes.round_activations(module.graph, self._matrices(module), self._options.compute.name)
 
     def _matrices(self, module: GraphModule) -> set[Node]:
-        """Give the inputs that are weight matrices, but not those that the graph updates."""
-        facts: Any = TracingContext.get().fw_metadata
+        inputs = module.graph.find_nodes(op="placeholder")
         return {
-            node
-            for node, info in zip(module.graph.find_nodes(op="placeholder"), facts.input_info, strict=False)
-            if getattr(node.meta.get("desc"), "idx", None) in self._matrix_numbers and not info.mutates_data
+            each for each in inputs if getattr(each.meta.get("desc"), "idx", None) in self._matrix_numbers
         }
 
 

@@ -19,7 +19,7 @@ from anyfloat.formats import Format
 from anyfloat.frontends.torch import failures, passes, products
 from anyfloat.frontends.torch.derivatives import Derivative, Detaching, marking_functions
 from anyfloat.frontends.torch.lowering import decompositions, lowered
-from anyfloat.frontends.torch.origins import ROOT
+from anyfloat.frontends.torch.origins import ROOT, noting_line
 from anyfloat.frontends.torch.program import Program
 from anyfloat.frontends.torch.sources import Source
 from anyfloat.frontends.torch.structures import Structure, taken_apart
@@ -68,6 +68,8 @@ class _Findings:
 
 
 class _Noting(TorchFunctionMode):
+    """Notes each op's line, and the real tensors that it reads."""
+
     def __init__(self, findings: _Findings) -> None:
         super().__init__()
         self._tensors = findings.tensors
@@ -75,10 +77,13 @@ class _Noting(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # it traces the branches of `cond`, with their lines
+            return func(*args, **(kwargs or {}))
         for x in pytree.tree_leaves((args, kwargs)):
             if type(x) in (torch.Tensor, torch.nn.Parameter):
                 self._tensors[id(x)] = x
-        return func(*args, **(kwargs or {}))
+        with noting_line(_Flat.forward.__code__):
+            return func(*args, **(kwargs or {}))
 
 
 class _Flat(torch.nn.Module):

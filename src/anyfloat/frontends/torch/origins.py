@@ -1,8 +1,13 @@
 """Finding the layer and the line of a model that an op or an error comes from."""
 
 import re
-from collections.abc import Iterable
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
+from types import CodeType
 
 import torch
 
@@ -11,6 +16,7 @@ from anyfloat.core.interception import Origin
 #: The name of the attribute that holds the model in the module which is exported.
 ROOT = "model"
 
+_LINE = "anyfloat_line"
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _ANYFLOAT = str(Path(__file__).parents[2] / "_")[:-1]
 _TORCH = str(Path(torch.__file__).parent / "_")[:-1]
@@ -21,7 +27,20 @@ _STANDARD = str(Path(re.__file__).parents[1] / "_")[:-1]
 def origin_of(node: torch.fx.Node) -> Origin:
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    return Origin(_dotted(paths[-1]) if paths else "", own_line(frames))
+    line = node.meta.get("custom", {}).get(_LINE) or own_line(frames)
+    return Origin(_dotted(paths[-1]) if paths else "", line)
+
+
+@contextmanager
+def noting_line(outermost: CodeType) -> Iterator[None]:
+    """Give a block whose nodes keep the present line. An export's own traces show only `forward` methods."""
+    stack = takewhile(lambda entry: entry[0].f_code is not outermost, traceback.walk_stack(sys._getframe()))
+    frames = [(frame.f_code.co_filename, line) for frame, line in stack]
+    with (
+        torch.fx.traceback.preserve_node_meta(),
+        torch.fx.traceback.annotate({_LINE: own_line(frames[::-1])}),
+    ):
+        yield
 
 
 def own_line(frames: Iterable[tuple[str, object]]) -> str:

@@ -1,11 +1,11 @@
 """anyfloat's tensors for the inputs of compiled graphs, kept from call to call while they stay true."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from anyfloat.core.fingerprints import Fingerprint
 from anyfloat.core.tensor import Tensor
@@ -14,7 +14,8 @@ from anyfloat.frontends.torch.quantizers import packed
 from anyfloat.frontends.torch.tensors import borrowed, place_of
 from anyfloat.runtime.devices import Device
 
-_mirrors = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+#: The mirror of each living tensor, by its identity. This is several times as quick as a weak dictionary.
+_mirrors: dict[int, "Mirror"] = {}
 #: How often each storage has been found written to.
 _writes = WeakKeyDictionary[torch.UntypedStorage, int]()
 
@@ -23,6 +24,7 @@ class Mirror:
     """A tensor on the memory of one of PyTorch's, and its copies in other formats or on other devices."""
 
     def __init__(self, x: torch.Tensor) -> None:
+        self._forgetter = ref(x, partial(_mirrors.pop, id(x)))
         self.place = place_of(x)
         self.shared = borrowed(x)
         self._copies: dict[Hashable, Tensor] = {}
@@ -51,9 +53,9 @@ class Mirror:
 
 
 def mirror_of(x: torch.Tensor) -> Mirror:
-    mirror: Mirror | None = _mirrors.get(x)
+    mirror = _mirrors.get(id(x))
     if mirror is None or mirror.place != place_of(x):
-        mirror = _mirrors[x] = Mirror(x)
+        mirror = _mirrors[id(x)] = Mirror(x)
     return mirror
 
 

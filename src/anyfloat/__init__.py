@@ -75,6 +75,7 @@ from anyfloat.formats.catalogue import (
     uint64,
 )
 from anyfloat.frontends import numpy as _numpy
+from anyfloat.frontends.torch.importing import from_torch
 from anyfloat.io import load, save
 from anyfloat.ops.contraction.dots import dot, tensordot, vecdot
 from anyfloat.ops.contraction.einsum import einsum, plan_einsum
@@ -388,6 +389,7 @@ __all__ = [
     "floor_divide",
     "frac",
     "from_dlpack",
+    "from_torch",
     "full",
     "full_like",
     "fuse",

@@ -53,6 +53,7 @@ _CLASSES = {
     "ops.mixed.Mixed": "ops.precision.autocast.Mixed",
     "ops.precision.Precision": "ops.precision.options.Precision",
     "ops.sorting.TopK": "ops.sorting.sort.TopK",
+    "sweep.functions.sweep": "sweep.dispatch.sweep",
     "transforms.explanation.KernelText": "transforms.explain.KernelText",
 }
 _OLD_MODULES = {*_NAMESPACES, *(f"anyfloat.{name.rpartition('.')[0]}" for name in _CLASSES)}

@@ -75,7 +75,7 @@ def test_complex_inputs_get_the_complex_format_and_real_ones_stay_real():
 
     z = X + 1j * X[::-1]
     plain, named, block = af.sweep(function, z, X, formats=["float16", "complex32", "mxfp4"]).rows
-    assert seen == {(af.complex128, af.float64), (af.complex32, af.float16)}
+    assert seen == {(af.complex128, af.float64), (z.dtype, X.dtype), (af.complex32, af.float16)}
     assert plain.error == named.error == pytest.approx(relative(rounded(z.real) + 1j * rounded(z.imag), z))
     assert "mxfp4 cannot hold complex" in block.failure
 
@@ -132,8 +132,8 @@ def test_gradients_can_be_swept_and_leave_the_inputs_alone():
 
 def test_every_run_has_the_same_seed_and_the_callers_streams_go_on():
     def draws(ours, numpys):
-        shared = af.random.random(1).item(), np.random.random(), random.random()
-        return (*shared, ours.random(1).item(), numpys.random())
+        shared = af.random.integers(1 << 40).item(), np.random.random(), random.random()
+        return (*shared, ours.integers(1 << 40).item(), numpys.random())
 
     def start():
         for seed in (af.random.seed, np.random.seed, random.seed):
@@ -148,7 +148,8 @@ def test_every_run_has_the_same_seed_and_the_callers_streams_go_on():
 
 
 def test_the_time_leaves_out_the_first_run_and_slow_work_is_timed_once(monkeypatch):
-    clock, durations = [0.0], iter([1000, 100, 7])
+    only_row(lambda x: x, X)  # so that nothing is left to compile
+    clock, durations = [0.0], iter([1000, 1000, 100, 7])
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
 
     def function(x):

@@ -18,7 +18,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AllocationError, ArgumentError, Error
 from anyfloat.formats import Format, arithmetic_format, float64, real_part
 from anyfloat.runtime.threads import get_num_threads, set_num_threads
-from anyfloat.sweep.report import bytes_text, seconds_text
+from anyfloat.sweep.tables import bytes_text, seconds_text
 from anyfloat.sweep.trials import best_time, reason, timed
 
 Row = dict[str, Any]

@@ -19,7 +19,7 @@ from anyfloat.models.checkpoints.loading import read_model
 from anyfloat.models.checkpoints.scales import is_activation_scale
 from anyfloat.models.sources import Source
 from anyfloat.runtime.devices import CPU
-from anyfloat.sweep.report import bytes_text
+from anyfloat.sweep.tables import bytes_text
 
 _WRITTEN = (".safetensors", ".npz", shards.SUFFIX)
 _TENSOR_FILES = (*_WRITTEN, ".gguf", ".npy")

@@ -14,7 +14,7 @@ from anyfloat.models.checkpoints.choices import Choice
 from anyfloat.models.reading import decoded, read_json, read_text
 from anyfloat.models.sources import Source
 from anyfloat.models.text.prefixes import first_tokens
-from anyfloat.sweep.report import bytes_text
+from anyfloat.sweep.tables import bytes_text
 
 _USUAL_NEW_TOKENS = 256
 

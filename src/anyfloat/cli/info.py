@@ -10,7 +10,7 @@ from anyfloat.formats import BUILT_IN, BlockFormat, FloatFormat, Format
 from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.runtime import disk_cache
 from anyfloat.runtime.devices import Device, holds, survey
-from anyfloat.sweep.report import bytes_text
+from anyfloat.sweep.tables import bytes_text
 from anyfloat.version import __version__
 
 

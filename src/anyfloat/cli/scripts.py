@@ -9,19 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from anyfloat.cli.whole_scripts import sweep_whole_script
 from anyfloat.errors import ArgumentError, Error
-from anyfloat.runtime.devices import DeviceLike
-from anyfloat.sweep.functions import (
-    THE_DEVICE,
-    THE_FORMAT,
-    is_swept,
-    parameters,
-    required_parameters,
-    sweep_function,
-)
-from anyfloat.sweep.ladder import Formats
+from anyfloat.sweep.dispatch import is_module, parameters, required_parameters, sweep_call
+from anyfloat.sweep.libraries import is_swept
 from anyfloat.sweep.report import Report
-from anyfloat.sweep.trials import Progress, reason, same_seed
+from anyfloat.sweep.request import THE_DEVICE, THE_FORMAT, Request
+from anyfloat.sweep.trials import reason, same_seed
 from anyfloat.transforms import pytree
 
 Function = Callable[..., Any]
@@ -37,18 +31,23 @@ class ScriptError(Error):
     """The user's file raised."""
 
 
-def sweep_script(path: Path, name: str, formats: Formats, device: DeviceLike, progress: Progress) -> Report:
+def sweep_script(path: Path, name: str, request: Request) -> Report:
     source = path.read_bytes()
+    with _errors_at(path):
+        code = compile(source, str(path), "exec", dont_inherit=True)
     with _as_script(path) as module, same_seed():
-        with _errors_at(path):
-            exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+        if name:
+            with _errors_at(path):
+                exec(code, vars(module))
+        if not callable(vars(module).get(name)) and (not name or name in code.co_names):
+            with _errors_at(path):
+                return sweep_whole_script(path, code, name, request)
         function, arguments, keywords = _call_of(path, module, name)
         hint = ""
         if len(arguments) == 1 and arguments[0] is THE_FORMAT:
             hint = f" ({name} was given a format; if it takes a tensor, {_how_to_provide(function)})"
         with _errors_at(path, hint):
-            title = f"{path.name}:{name} in each format"
-            return sweep_function(title, function, arguments, keywords, formats, device, progress)
+            return sweep_call(f"{path.name}:{name}", function, arguments, keywords, request)
 
 
 @contextmanager
@@ -71,7 +70,7 @@ def _errors_at(path: Path, hint: str = "") -> Iterator[None]:
     """In place of a traceback, report the last line of the user's file that an exception passed."""
     try:
         yield
-    except BrokenPipeError:
+    except (BrokenPipeError, ScriptError):
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.walk_tb(error.__traceback__)
@@ -85,12 +84,15 @@ def _call_of(path: Path, module: types.ModuleType, name: str) -> Call:
     function = names.get(name)
     if not callable(function):
         defined = [key for key, value in names.items() if callable(value) and _is_defined_here(value)]
-        wanted = f"{path} has no function {name!r}" if name else f"name a function, as in {path}:function"
-        raise ArgumentError(f"sweep: {wanted}; the file defines {', '.join(defined) or 'none'}")
+        raise ArgumentError(
+            f"sweep: {path} has no function {name!r}; the file defines {', '.join(defined) or 'none'}"
+        )
     with _errors_at(path):
-        call = _with_inputs(function, name, names)
-        if call is None and not required_parameters(function):
-            call = _returned_call(function())
+        call = _with_inputs(function.forward if is_module(function) else function, name, names)
+        if is_module(function):
+            call = call and (function, *call[1:])
+        elif call is None and not required_parameters(function):
+            call = _returned_call(function()) or (function, (), {})
     if call is None:
         raise ArgumentError(f"sweep: cannot tell what to cast for {name}; {_how_to_provide(function)}")
     return call

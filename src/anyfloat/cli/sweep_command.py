@@ -9,6 +9,7 @@ _TARGETS = """\
 TARGET is one of:
   a language model   a hub name (owner/name), or a folder with its config and tokenizer:
                      perplexity, KL divergence, top-1 agreement, size and speed
+  any other model    the same for whatever transformers loads, with anyfloat[transformers]
   (nothing)          a built-in transformer layer
   a checkpoint       .safetensors, a shard index, .npz, .npy, or a folder with one:
                      each weight matrix is multiplied in each format
@@ -20,9 +21,13 @@ TARGET is one of:
       def function(x, w):      # x and w arrive in each format
           return af.tanh(x @ w.T)
 
-  or a function that is given the format: def function(dtype)
+  or a function that is given the format, def function(dtype); or a module.
+  The code may be anyfloat's, NumPy's or PyTorch's.
 
-For a language model, each of --formats is one of:
+  file.py            a whole NumPy script, judged by the arrays that it leaves
+  file.py:name       the same, judged by that variable
+
+For a model, each of --formats is one of:
   q4_0                      the format of the weights
   q4_0@q8_0                 and that of the activations that meet them
   'q4_0+*.down_proj=q8_0'   a mix, with any number of +PATTERN=FORMAT
@@ -46,7 +51,19 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     sweep.add_argument("--device", metavar="D", help="where to run (default: cpu)")
     sweep.add_argument("--json", action="store_true", help="print one JSON object instead of the table")
     sweep.add_argument("--plot", metavar="FILE", help="draw error against size and time (.png, .svg, .pdf)")
-    model = sweep.add_argument_group("for a language model")
+    sites = sweep.add_argument_group("for each weight of a model, or each line of your own code")
+    sites.add_argument(
+        "--layers",
+        action="store_true",
+        default=None,
+        help="show its range and its share of the error (default: in mxfp4 for weights, float16 for lines)",
+    )
+    sites.add_argument("--max-error", type=float, metavar="X", help="find the smallest mix within this error")
+    sites.add_argument("--max-kl", type=float, metavar="X", help="the same, for a model that gives logits")
+    sites.add_argument("--max-bytes", metavar="N", help="find the best mix within this size, such as 90MB")
+    model = sweep.add_argument_group("for a model")
+    model.add_argument("--images", nargs="+", metavar="PATH", help="image files, or folders of them")
+    model.add_argument("--inputs", metavar="FILE", help="its arguments as .npz or .safetensors, or a .wav")
     model.add_argument("--text", metavar="FILE", help="the text to predict (default: a built-in one)")
     model.add_argument(
         "--tokens",
@@ -66,14 +83,5 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         help="leave the embedding and the output head as they are stored, with unrounded inputs",
     )
     model.add_argument("--kv-cache", metavar="F", help="the format of every row's KV cache, such as e4m3")
-    model.add_argument(
-        "--layers",
-        action="store_true",
-        default=None,
-        help="rank the matrices by what each loses (default: in mxfp4)",
-    )
-    model.add_argument(
-        "--max-kl", type=float, metavar="X", help="find the smallest mix of formats within this divergence"
-    )
     model.add_argument("--save", metavar="FOLDER", help="write that mix as a model")
     sweep.set_defaults(run=run_sweep)

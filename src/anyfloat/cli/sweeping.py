@@ -11,7 +11,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from anyfloat.cli.scripts import sweep_script
 from anyfloat.cli.targets import Target, target_of
 from anyfloat.cli.terminal import progress_bar, stdout_to_stderr
 from anyfloat.errors import ArgumentError, FileFormatError, ModelError
@@ -20,16 +19,28 @@ from anyfloat.io.files import open_tensors
 from anyfloat.io.staging import clear_leftovers
 from anyfloat.runtime.devices import DeviceLike, resolve
 from anyfloat.sweep.checkpoints import sweep_checkpoint
-from anyfloat.sweep.ladder import Formats, chosen_formats
+from anyfloat.sweep.entries import read_entries, read_format
+from anyfloat.sweep.ladder import chosen_formats
 from anyfloat.sweep.report import Report
-from anyfloat.sweep.trials import Progress
-from anyfloat.sweep.workload import sweep_workload
+from anyfloat.sweep.request import Request, checked_limits
 
 if TYPE_CHECKING:
     from anyfloat.sweep.language.report import ModelReport
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
-_MODEL_OPTIONS = ("text", "tokens", "compute", "keep_head", "kv_cache", "layers", "max_kl", "save")
+#: The options that each kind of target takes, besides those that all do. For each, what it is for.
+_SEARCH = ("layers", "max_error", "max_bytes")
+_TAKEN = {
+    "model": (*_SEARCH, "max_kl", "compute", "text", "tokens", "keep_head", "kv_cache", "save"),
+    "pretrained": (*_SEARCH, "max_kl", "compute", "text", "tokens", "keep_head", "images", "inputs"),
+    "script": (*_SEARCH, "compute"),
+}
+_PURPOSES = {
+    **dict.fromkeys((*_SEARCH, "compute"), "a model or your own code"),
+    **dict.fromkeys(("max_kl", "text", "tokens", "keep_head"), "a language model"),
+    **dict.fromkeys(("kv_cache", "save"), "a language model that `anyfloat generate` can run"),
+    **dict.fromkeys(("images", "inputs"), "a model of transformers that is no such language model"),
+}
 
 
 def run_sweep(options: Namespace) -> None:
@@ -37,18 +48,21 @@ def run_sweep(options: Namespace) -> None:
     device = None if options.device is None else resolve(options.device)
     if options.plot is not None:
         _check_picture(Path(options.plot))
+    if options.max_kl is not None and options.max_error is not None:
+        raise ArgumentError("sweep: --max-kl is --max-error for a model that gives logits; give one of them")
+    max_error = options.max_error if options.max_kl is None else options.max_kl
     target = target_of(options.target)
+    _check_options(target, options)
     if target.kind == "model":
-        _sweep_model(target.name, options, device)
+        _sweep_model(target.name, options, max_error, device)
         return
-    given = [name for name in _MODEL_OPTIONS if vars(options)[name] is not None]
-    if given or "@" in (options.formats or ""):
-        option = f"--{given[0].replace('_', '-')}" if given else "an @ in --formats"
-        why = target.remark or "the target is not the hub name or the folder of one"
-        raise ArgumentError(f"sweep: {option} is for a language model, and {why}")
-    chosen = None if options.formats is None else chosen_formats(options.formats)
+    compute = None if options.compute is None else read_format(options.compute)
+    limits = checked_limits(max_error, options.max_bytes)
+    if options.formats is not None:
+        read_entries(options.formats)
     with stdout_to_stderr() if options.json else nullcontext(), progress_bar() as progress:
-        report = _report(target, chosen, device, progress)
+        request = Request(options.formats, compute, None, limits, bool(options.layers), device, progress)
+        report = _report(target, request, options)
     _show(report, options.json)
     if target.remark:
         print(f"Only the weights were swept, since {target.remark}.", file=sys.stderr)
@@ -56,17 +70,29 @@ def run_sweep(options: Namespace) -> None:
         from anyfloat.sweep.plot import figure_of, save_figure
 
         save_figure(figure_of(report), options.plot)
+    if report.mix and not report.mix.verified:
+        raise ModelError("sweep: no mix stayed within the limit; allow more, or name wider formats")
+
+
+def _check_options(target: Target, options: Namespace) -> None:
+    taken = _TAKEN.get(target.kind, ())
+    for name, purpose in _PURPOSES.items():
+        if vars(options)[name] is not None and name not in taken:
+            why = target.remark or "the target is not one"
+            raise ArgumentError(f"sweep: --{name.replace('_', '-')} is for {purpose}, and {why}")
+    if not taken and "@" in (options.formats or ""):
+        why = target.remark or "the target is not one"
+        raise ArgumentError(f"sweep: an @ in --formats is for a language model or a module, and {why}")
 
 
 def _show(report: Report | ModelReport, as_json: bool) -> None:
     if all(row.failure for row in report.rows):
         first = report.rows[0]
-        label = getattr(first, "label", first.format)
-        raise ArgumentError(f"sweep: the work failed in every format; in {label}: {first.failure}")
+        raise ArgumentError(f"sweep: the work failed in every format; in {first.label}: {first.failure}")
     print(json.dumps(report.to_dict(), allow_nan=False) if as_json else report, flush=True)
 
 
-def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
+def _sweep_model(name: str, options: Namespace, max_kl: float | None, device: DeviceLike) -> None:
     from anyfloat.models import save
     from anyfloat.models.reading import TextFile
     from anyfloat.sweep.language.request import checked_request
@@ -79,16 +105,17 @@ def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
         options.compute,
         options.tokens,
         options.layers,
-        options.max_kl,
+        max_kl,
         options.text,
         keep_head=options.keep_head,
         cache_dtype=options.kv_cache,
+        max_bytes=options.max_bytes,
     )
     folder = None if options.save is None else Path(options.save).expanduser()
     if folder is not None:
-        if options.max_kl is None:
+        if not request.limits:
             raise ArgumentError(
-                "sweep: --save writes the mix that --max-kl finds; for one format see convert"
+                "sweep: --save writes the mix that --max-kl or --max-bytes finds; for one format see convert"
             )
         _check_folder(folder)
     with stdout_to_stderr() if options.json else nullcontext(), progress_bar() as progress:
@@ -106,9 +133,13 @@ def _sweep_model(name: str, options: Namespace, device: DeviceLike) -> None:
         save_figure(figure_of(report), options.plot)
     if report.mix and not report.mix.verified:
         unsaved = ", so none was saved" if folder else ""
+        if max_kl is None or report.mix.error <= max_kl:
+            raise ModelError(
+                f"sweep: no mix is that small{unsaved}; allow more bytes, or name narrower formats"
+            )
         other_remedy = " or no --compute" if options.compute else ""
         raise ModelError(
-            f"sweep: no mix stayed within a KL of {options.max_kl:g} on unused text{unsaved}; allow a larger "
+            f"sweep: no mix stayed within a KL of {max_kl:g} on unused text{unsaved}; allow a larger "
             f"one, or use more text{other_remedy}"
         )
 
@@ -139,13 +170,37 @@ def _check_picture(path: Path) -> None:
         raise ArgumentError('--plot needs matplotlib: pip install "anyfloat[plot]"') from None
 
 
-def _report(target: Target, formats: Formats, device: DeviceLike, progress: Progress) -> Report:
+def _report(target: Target, request: Request, options: Namespace) -> Report:
     if target.kind == "workload":
-        return sweep_workload(formats, device, progress)
+        from anyfloat.sweep.workload import sweep_workload
+
+        return sweep_workload(request)
     path = Path(target.name)
     if target.kind == "script":
-        return sweep_script(path, target.function, formats, device, progress)
+        from anyfloat.cli.scripts import sweep_script
+
+        return sweep_script(path, target.function, request)
+    if target.kind == "pretrained":
+        return _sweep_pretrained(target.name, request, options)
     from anyfloat.models.checkpoints import layouts
 
+    formats = None if options.formats is None else chosen_formats(options.formats)
     tensors = layouts.assembled_file(path, open_tensors(path))  # or codes would pass for weights
-    return sweep_checkpoint(path.name, tensors, formats, device, progress)
+    return sweep_checkpoint(path.name, tensors, formats, request.device, request.progress)
+
+
+def _sweep_pretrained(name: str, request: Request, options: Namespace) -> Report:
+    from anyfloat.models.reading import TextFile
+    from anyfloat.sweep.pretrained.running import sweep_pretrained
+
+    return sweep_pretrained(
+        name,
+        request,
+        text=None if options.text is None else TextFile(Path(options.text).expanduser()),
+        text_name=options.text,
+        tokens=options.tokens,
+        images=[Path(each).expanduser() for each in options.images or ()],
+        inputs=None if options.inputs is None else Path(options.inputs).expanduser(),
+        keep_head=bool(options.keep_head),
+        wants_kl=options.max_kl is not None,
+    )

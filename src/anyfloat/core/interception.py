@@ -31,6 +31,8 @@ class Operation(NamedTuple):
     steps: Callable[..., Any] | None = None
     #: The `dtype=` that it was given when it was defined.
     result: Format | None = None
+    #: Whether it can be traced into one kernel with the casts around it.
+    is_elementwise: bool = False
 
 
 class Origin(NamedTuple):
@@ -89,8 +91,11 @@ def note_reading(x: Any, taker: str) -> None:
 def intercepted(op: Operation, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
     interceptor = current()
     assert interceptor is not None
-    with suspended():
+    try:
+        _interceptor.set(None)
         result: Tensor = interceptor.run(op, arguments, keywords)
+    finally:  # It is one native call, which no interrupt can come before.
+        _interceptor.set(interceptor)
     return result
 
 

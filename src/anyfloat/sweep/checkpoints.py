@@ -15,7 +15,8 @@ from anyfloat.random import default_rng
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.ladder import Formats, cast, chosen_formats
 from anyfloat.sweep.measures import Distance, Losses, distance, losses, widened
-from anyfloat.sweep.report import Report, Row, count_text
+from anyfloat.sweep.report import Report, Row
+from anyfloat.sweep.tables import count_text
 from anyfloat.sweep.trials import Progress, best_time, no_progress, reason, same_seed, timed
 
 #: The error is measured on a GEMM with this many tokens, and the time on a GEMV with one.
@@ -115,7 +116,7 @@ def sweep_checkpoint(
         del weights  # before the next is read
     noun = "matrix" if len(matrices) == 1 else "matrices"
     title = (
-        f"{source}: {len(matrices)} weight {noun} ({count_text(count)} values) in each format, times float32 "
-        "activations. The time is for one token."
+        f"{source}: {len(matrices)} weight {noun} ({count_text(count)} values), with the weights in "
+        "each format, times float32 activations. The time is for one token."
     )
     return Report(title, [tally.row() for tally in tallies])

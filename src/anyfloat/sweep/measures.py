@@ -9,16 +9,19 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
 
+from anyfloat.core.formulas import traced_once
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, float64, real_part
+from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, float64, int64, real_part
 from anyfloat.numerics.codecs.scaling import element_precision, largest_value
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.elementwise.comparisons import isfinite, isnan, where
+from anyfloat.ops.elementwise.comparisons import isfinite, isinf, isnan, where
 from anyfloat.runtime.devices import CPU
 from anyfloat.transforms.fuse import fuse
 
-#: Values are counted in slices of about this many, so that the flags never take much memory.
-_SLICE = 1 << 21
+#: Three counts share one integer, with this many bits each, so that one kernel and one sum give them all.
+_COUNT_BITS = 21
+#: Values are counted in slices of at most this many, so that no count passes its bits.
+_SLICE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -117,35 +120,53 @@ def losses(wanted: Tensor, got: Tensor, format: Format | None = None) -> Losses:
 
     `format` is the one that `got` was stored in, if it has been widened since.
     """
+    return losses_and_infinities(wanted, got, format)[0]
+
+
+def losses_and_infinities(wanted: Tensor, got: Tensor, format: Format | None = None) -> tuple[Losses, int]:
+    """Give `losses`, and for a plain format how many values were infinite before they were rounded."""
     format = real_part(format or got.dtype)
     wanted = wanted.detach().to_device(CPU)
     got = got.detach().to_device(CPU)
-    if got.dtype.kind == "c":
-        return losses(wanted.real, got.real, format) + losses(wanted.imag, got.imag, format)
-    total = Losses()
-    flags: tuple[Tensor, ...]
-    for exact, stored in _slices(wanted, got):
-        if isinstance(stored.dtype, BlockFormat):
-            elements = _range_of(stored.dtype.element)
-            limits = _largest_scale(stored.dtype), _saturation_limit(stored.dtype)
-            flags = _block_loss_flags(exact, stored, stored.codes, *limits, *elements)
-        else:
-            flags = _loss_flags(exact, stored, *_range_of(format))
-        counts = [each.sum().item() for each in flags]
-        total += Losses(overflow=counts[0], underflow=counts[1], clipped=sum(counts[2:]))
-    return total
+    parts = [(wanted.real, got.real), (wanted.imag, got.imag)] if got.dtype.kind == "c" else [(wanted, got)]
+    is_block = isinstance(got.dtype, BlockFormat)
+    counts = [0, 0, 0]
+    for exact, stored in (pair for part in parts for pair in _slices(*part)):
+        tensors = (exact, stored, stored.codes) if is_block else (exact, stored)
+        limits = _limits_of(stored.dtype if is_block else format)
+        kinds = (*(each.dtype for each in tensors), *(float for _ in limits))
+        flags = traced_once(_block_loss_flags if is_block else _loss_flags, kinds)(*tensors, *limits)
+        packed = flags.sum().item()
+        for number in range(3):
+            counts[number] += packed >> (number * _COUNT_BITS) & ((1 << _COUNT_BITS) - 1)
+    overflow, underflow, third = counts
+    return Losses(overflow, third if is_block else 0, underflow), 0 if is_block else third
 
 
 def _slices(wanted: Tensor, got: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     if got.size <= _SLICE:
         yield wanted, got
-        return
-    rows = max(_SLICE * len(got) // got.size, 1)
-    for start in range(0, len(got), rows):
-        yield wanted[start : start + rows], got[start : start + rows]
+    elif rows := _SLICE * len(got) // got.size:
+        for start in range(0, len(got), rows):
+            yield wanted[start : start + rows], got[start : start + rows]
+    else:
+        for row in range(len(got)):
+            yield from _slices(wanted[row], got[row])
 
 
 @cache
+def _limits_of(format: Format) -> tuple[float, ...]:
+    if isinstance(format, BlockFormat):
+        limits = (_largest_scale(format), _saturation_limit(format), *_range_of(format.element))
+        return tuple(map(float, limits))
+    return tuple(map(float, _range_of(format)))
+
+
+def _packed(*flags: Tensor) -> Tensor:
+    first, second, third = (astype(each, int64) for each in flags)
+    return first | (second << _COUNT_BITS) | (third << 2 * _COUNT_BITS)
+
+
 def _range_of(format: Format) -> tuple[float, float, float, float]:
     """The lowest and highest value, and the last numbers that reach them by rounding and not by clamping."""
     # A tie goes to the even code, which lies outside the range if the last one is odd.
@@ -179,17 +200,17 @@ def _became_nonfinite(wanted: Tensor, got: Tensor) -> Tensor:
     return ~isfinite(got) & ~_agree(wanted, got) & ~isnan(wanted)
 
 
-@fuse
 def _loss_flags(
     wanted: Tensor, got: Tensor, lowest: float, highest: float, below: float, above: float
-) -> tuple[Tensor, Tensor]:
+) -> Tensor:
+    """Flag the values that overflowed, that fell to zero, and that were infinite already."""
     wanted = astype(wanted, float64)
     got = astype(got, float64)
     is_clamped = ((got == highest) & (wanted > above)) | ((got == lowest) & (wanted < below))
-    return is_clamped | _became_nonfinite(wanted, got), (got == 0) & (abs(wanted) > 0)
+    has_overflowed = is_clamped | _became_nonfinite(wanted, got)
+    return _packed(has_overflowed, (got == 0) & (abs(wanted) > 0), isinf(wanted) & isinf(got))
 
 
-@fuse
 def _block_loss_flags(
     wanted: Tensor,
     got: Tensor,
@@ -200,7 +221,7 @@ def _block_loss_flags(
     highest: float,
     below: float,
     above: float,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> Tensor:
     """Flag the elements that overflowed, fell to zero or were clipped.
 
     An element that is clamped has overflowed if no scale could have held it, and is else clipped.
@@ -214,4 +235,4 @@ def _block_loss_flags(
     is_saturated = isfinite(wanted) & (abs(wanted) > saturation_limit)
     has_overflowed = (is_clamped & is_beyond) | is_saturated
     is_zero = (got == 0) & (abs(wanted) > 0) & ~is_saturated
-    return has_overflowed | _became_nonfinite(wanted, got), is_zero, is_clamped & ~has_overflowed
+    return _packed(has_overflowed | _became_nonfinite(wanted, got), is_zero, is_clamped & ~has_overflowed)

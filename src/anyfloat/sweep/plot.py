@@ -12,12 +12,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
-from anyfloat.formats import BlockFormat
+from anyfloat.formats import BlockFormat, Format
 from anyfloat.io.atomic import replacing
-from anyfloat.sweep.report import Report, Row, bytes_text, seconds_text
+from anyfloat.sweep.layer_plot import figure_of_layers
+from anyfloat.sweep.pareto import draw_pareto
+from anyfloat.sweep.report import Report, Row
+from anyfloat.sweep.tables import bytes_text, seconds_text
 
 PLAIN = {"color": "#1b6ca8", "marker": "o", "label": "plain format"}
 BLOCK = {"color": "#c85a00", "marker": "s", "label": "block format"}
+MIX = {"color": "#8a2b9e", "marker": "D", "label": "mix of formats"}
+_COMPUTE = {"color": "#1e7d45", "marker": "^", "label": "a@b: activations rounded to b"}
 #: A mark takes this room around its centre, and a label may be this far from it, in pixels of the layout.
 _MARK = 6
 _DISTANCES = (9, 20, 32, 46, 62, 80, 100, 125, 150, 180, 220, 270)
@@ -29,13 +34,25 @@ class Point(NamedTuple):
     height: float
 
 
+def style_of(format: Format | None, compute: Format | None) -> dict[str, str]:
+    if format is None:
+        return MIX
+    if compute:
+        return _COMPUTE
+    return BLOCK if isinstance(format, BlockFormat) else PLAIN
+
+
 def save_figure(figure: Figure, path: str) -> None:
     with replacing(path) as file:
         figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=150)
 
 
 def figure_of(report: Report) -> Figure:
-    """Plot error against size and against time, with a label at each point."""
+    """Plot error against size and against time, with a label at each point; or else any layers."""
+    if report.layers and not report.mix:
+        return figure_of_layers(
+            report.title, report.layers, report.metric, [row.format for row in report.rows]
+        )
     figure = Figure(figsize=(12, 6.5), dpi=100)
     FigureCanvasAgg(figure)
     figure.subplots_adjust(left=0.07, right=0.98, bottom=0.12, top=0.88, wspace=0.12)
@@ -44,7 +61,7 @@ def figure_of(report: Report) -> Figure:
     rows = [row for row in report.rows if not row.failure]
     points = _points(rows)
     heights = [point.height for point in points] or [1.0]
-    by_size.set(yscale="log", ylim=limits(heights, 1.5), ylabel="relative error against float64")
+    by_size.set(yscale="log", ylim=limits(heights, 1.5), ylabel=report.notes[0])
     sizes = [max(row.bytes, 1) for row in rows]
     times = [max(row.seconds, 1e-9) for row in rows]
     for axes, xs, name, text in (
@@ -58,11 +75,19 @@ def figure_of(report: Report) -> Figure:
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.grid(color="0.92")
         draw(axes, points, xs)
+    # A row that did not wholly run in its format may look better than it is.
+    true = [
+        (size, point.height) for size, point, row in zip(sizes, points, rows, strict=True) if not row.escapes
+    ]
+    draw_pareto(by_size, [size for size, _ in true], [height for _, height in true])
+    for size, point, row in zip(sizes, points, rows, strict=True):
+        if row.standard_error > 0 and point.height == row.error:
+            by_size.errorbar(size, row.error, row.standard_error, color=point.style["color"], capsize=2.5)
     if points:
         handles, names = by_size.get_legend_handles_labels()
         kinds = dict(zip(names, handles, strict=True))
-        figure.legend(kinds.values(), kinds, loc="lower right", ncols=2, frameon=False)
-    if failed := [row.format.name for row in report.rows if row.failure]:
+        figure.legend(kinds.values(), kinds, loc="lower right", ncols=len(kinds), frameon=False)
+    if failed := [row.label for row in report.rows if row.failure]:
         figure.text(0.07, 0.02, textwrap.shorten(f"failed: {', '.join(failed)}", 110), fontsize=9)
     return figure
 
@@ -74,8 +99,8 @@ def _points(rows: Sequence[Row]) -> list[Point]:
     points = []
     for row in rows:
         remark, height = ends.get(row.error, ("", min(max(row.error, min(errors)), max(errors))))
-        style = BLOCK if isinstance(row.format, BlockFormat) else PLAIN
-        points.append(Point(style, textwrap.fill(row.format.name + remark, 32), height))
+        label = row.label + remark + " (escapes)" * bool(row.escapes)
+        points.append(Point(style_of(row.format, row.compute), textwrap.fill(label, 32), height))
     return points
 
 

@@ -1,35 +1,60 @@
-"""What a sweep found, as data and as a table."""
+"""What a sweep found, as data and as tables."""
 
 from __future__ import annotations
 
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from anyfloat.formats import Format
+from anyfloat.sweep.layers import Layer, layer_tables, short_name
+from anyfloat.sweep.mixes import members, mix_to_dict, verdict
+from anyfloat.sweep.search import Mix
+from anyfloat.sweep.tables import (
+    WIDTH,
+    bytes_text,
+    count_text,
+    error_text,
+    finite,
+    name_width,
+    named,
+    seconds_text,
+    table,
+)
 
-WIDTH = 80
-#: A longer name of a format gets a line of its own, which leaves the numbers their room.
-_LONGEST_NAME = 18
+#: At most this many escapes are printed. A row has them all.
+_MOST_ESCAPES = 12
+
+
+class Record:
+    """The base of a report's dataclasses. A pickle that lacks some fields gets their defaults."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        type(self).__init__(self, **state)
 
 
 @dataclass(frozen=True)
-class Row:
+class Row(Record):
     """How the work went in one format.
 
-    - `error`: the relative 2-norm error of all results together, against float64
-    - `bytes`: the size of the inputs that were cast, scales included
+    - `format`: it is None for a row that is a mix, and `label` is the name in the table
+    - `error`: by default the relative 2-norm error of all results together, against the reference
+    - `bytes`: the size of a function's inputs or of a module, scales included
     - `seconds`: the best time of a few runs, without compilation and without the casts of the inputs
-    - `overflow`: values of the inputs and results that were clamped, or became infinite or NaN
+    - `overflow`: values that were clamped, or became infinite or NaN
     - `clipped`: values that a block format clamped although a larger scale would have held them
-    - `underflow`: values of the inputs and results that fell to zero
+    - `underflow`: values that fell to zero
     - `worst`: for a checkpoint, the names and errors of the tensors that suffer most
     - `failure`: why the work did not run in this format. `error` and `seconds` are then NaN
+    - `escapes`: the source lines at which values left the format, each as "file:line"
+    - `first_overflow`: the input, source line or layer at which a value first overflowed
+    - `compute`: the format that activations were rounded to before they met a weight, if any
+    - `standard_error`, `top1`: NaN, unless the metric has them
     """
 
-    format: Format
+    format: Format | None
     error: float = math.nan
     bytes: int = 0
     seconds: float = math.nan
@@ -38,14 +63,47 @@ class Row:
     underflow: int = 0
     worst: tuple[tuple[str, float], ...] = ()
     failure: str | None = None
+    escapes: tuple[str, ...] = ()
+    first_overflow: str | None = None
+    compute: Format | None = None
+    standard_error: float = math.nan
+    top1: float = math.nan
+    label: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.label:
+            object.__setattr__(self, "label", self.format.name if self.format else "mix")
+
+    def to_dict(self) -> dict[str, Any]:
+        numbers = {name: finite(each) for name, each in vars(self).items() if isinstance(each, float)}
+        others = {
+            "format": self.format.name if self.format else "mix",
+            "compute": self.compute and self.compute.name,
+            "worst": [{"name": name, "error": finite(error)} for name, error in self.worst],
+            "escapes": list(self.escapes),
+        }
+        return vars(self) | numbers | others
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
-    """A row for each format. It prints as a table."""
+class Report(Record):
+    """A row for each format. It prints as tables.
+
+    - `treatment`: what every row put in its format, as the title says too
+    - `layers`: the report on each layer or source line, if that was asked for
+    - `mix`: the outcome of the search, if there was a limit
+    - `takers`: for each of the rows' escapes, what took the values there
+    """
 
     title: str
     rows: list[Row]
+    treatment: str = "weights"
+    layers: list[Layer] = field(default_factory=list)
+    mix: Mix | None = None
+    takers: Mapping[str, str] = field(default_factory=dict)
+    #: The heading of the column of errors, and the lines under the table.
+    metric: str = "error"
+    notes: Sequence[str] = ("error: relative 2-norm, against float64",)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as data for strict JSON, in which an infinity or a NaN is None.
@@ -54,119 +112,87 @@ class Report:
         >>> af.sweep(af.exp, af.ones(4), formats=["bf16"]).to_dict()["rows"][0]["bytes"]
         8
         """
-        rows = [
-            vars(row)
-            | {
-                "format": row.format.name,
-                "error": finite(row.error),
-                "seconds": finite(row.seconds),
-                "worst": [{"name": name, "error": finite(error)} for name, error in row.worst],
-            }
-            for row in self.rows
-        ]
-        return {"title": self.title, "rows": rows}
+        return {
+            "title": self.title,
+            "treatment": self.treatment,
+            "metric": self.metric,
+            "rows": [row.to_dict() for row in self.rows],
+            "takers": dict(self.takers),
+            "layers": [each.to_dict() for each in self.layers],
+            "mix": self.mix and mix_to_dict(self.mix),
+            "notes": list(self.notes),
+        }
 
     def __repr__(self) -> str:
-        parts = (textwrap.wrap(self.title, WIDTH), _table(self.rows), _worst(self.rows), _notes(self.rows))
+        parts = [textwrap.wrap(self.title, WIDTH), self._table(), _worst(self.rows), self._escapes()]
+        parts.append([line for note in self._notes() for line in textwrap.wrap(note, WIDTH)])
+        parts += layer_tables(self.layers, "With one at a time in {}:", self.metric, error_text)
+        if self.mix:
+            parts += [members(self.mix.formats), verdict(self.mix, self.metric, error_text)]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
+    def _table(self) -> list[str]:
+        rows = self.rows
+        columns = {
+            self.metric: [error_text(row.error) for row in rows],
+            "+-": [f"{row.standard_error:.1e}" if row.standard_error > 0 else "" for row in rows],
+            "top-1": ["" if math.isnan(row.top1) else f"{row.top1:.1%}" for row in rows],
+            "overflow": [count_text(row.overflow) for row in rows],
+            "clipped": [count_text(row.clipped) for row in rows],
+            "to zero": [count_text(row.underflow) for row in rows],
+            "bytes": [bytes_text(row.bytes) for row in rows],
+            "time": ["" if row.failure else seconds_text(row.seconds) for row in rows],
+            "escapes": [str(len(row.escapes) or "") for row in rows],
+        }
+        # Beside a standard error and top-1, there is no room for what does no harm.
+        has_top1 = any(columns["top-1"])
+        unused = ["clipped"] * (has_top1 or not any(row.clipped for row in rows)) + ["to zero"] * has_top1
+        shown = {name: cells for name, cells in columns.items() if any(cells) and name not in unused}
+        return table("format", [row.label for row in rows], shown, [row.failure for row in rows])
 
-def finite(number: float) -> float | None:
-    return number if math.isfinite(number) else None
+    def _escapes(self) -> list[str]:
+        lines = list(dict.fromkeys(line for row in self.rows for line in row.escapes))
+        if not lines:
+            return []
+        text = textwrap.wrap(
+            "Values left the format at these lines, so the rows with escapes did not wholly run in it, and "
+            "their errors may be too small:",
+            WIDTH,
+        )
+        for line in lines[:_MOST_ESCAPES]:
+            entry = f"{short_name(line)}, to {self.takers.get(line, 'other code')}"
+            code = short_name(line, with_code=True).partition("  ")[2]
+            text.append(
+                textwrap.shorten(f"{entry}: {code}" if code else entry, WIDTH - 2, placeholder=" ...")
+            )
+            text[-1] = "  " + text[-1]
+        return text + [f"  and {len(lines) - _MOST_ESCAPES} more"] * (len(lines) > _MOST_ESCAPES)
 
-
-def _table(rows: Sequence[Row]) -> list[str]:
-    columns = {
-        "error": [_error_text(row.error) for row in rows],
-        "overflow": [count_text(row.overflow) for row in rows],
-        "clipped": [count_text(row.clipped) for row in rows],
-        "to zero": [count_text(row.underflow) for row in rows],
-        "bytes": [bytes_text(row.bytes) for row in rows],
-        "time": ["" if row.failure else seconds_text(row.seconds) for row in rows],
-    }
-    if not any(row.clipped for row in rows):
-        del columns["clipped"]
-    return table("format", [row.format.name for row in rows], columns, [row.failure for row in rows])
-
-
-def table(
-    corner: str,
-    names: Sequence[str],
-    columns: Mapping[str, Sequence[str]],
-    failures: Sequence[str | None],
-    gap: int = 2,
-    longest: int = _LONGEST_NAME,
-) -> list[str]:
-    """The lines of a table. A row that has a failure shows it in place of its cells."""
-    widths = [max(map(len, (heading, *cells))) + gap for heading, cells in columns.items()]
-    heading = "".join(map(str.rjust, columns, widths))
-    indent = _name_width([corner, *names], longest)
-    lines = [corner.ljust(indent) + heading, "-" * (indent + len(heading))]
-    for name, failure, cells in zip(names, failures, zip(*columns.values(), strict=True), strict=True):
-        if failure:
-            lines += _named(name, indent, textwrap.wrap(f"failed: {failure}", WIDTH - indent - 2), gap=2)
-        else:
-            lines += _named(name, indent, ["".join(map(str.rjust, cells, widths))])
-    return lines
+    def _notes(self) -> list[str]:
+        notes = list(self.notes)
+        if any(row.overflow for row in self.rows):
+            notes.append("overflow: values clamped to the format's largest, or made infinite or NaN")
+        if "clipped" in self._table()[0]:
+            notes.append("clipped: values clamped because their block's scale was rounded down")
+        firsts: dict[str, list[str]] = {}
+        for row in self.rows:
+            if row.first_overflow and row.overflow:
+                firsts.setdefault(row.first_overflow, []).append(row.label)
+        return notes + [
+            f"The first overflow in {', '.join(labels)} is at {short_name(site, with_code=True)}"
+            for site, labels in firsts.items()
+        ]
 
 
 def _worst(rows: Sequence[Row]) -> list[str]:
     rows = [row for row in rows if row.worst]
-    indent = _name_width(["format", *(row.format.name for row in rows)])
+    indent = name_width(["format", *(row.label for row in rows)])
     lines = []
     for row in rows:
         name, error = row.worst[0]
-        number = f"{_error_text(error):>10}  "
+        number = f"{error_text(error):>10}  "
         room = WIDTH - indent - len(number)
-        lines += _named(
-            row.format.name, indent, [number + (name if len(name) <= room else "..." + name[3 - room :])]
+        lines += named(
+            row.label, indent, [number + (name if len(name) <= room else "..." + name[3 - room :])]
         )
     return ["The tensors that suffer most:", *lines] if lines else []
-
-
-def _notes(rows: Sequence[Row]) -> list[str]:
-    notes = ["error: relative 2-norm, against float64"]
-    if any(row.overflow for row in rows):
-        notes.append("overflow: values clamped to the format's largest, or made infinite or NaN")
-    if any(row.clipped for row in rows):
-        notes.append("clipped: values clamped because their block's scale was rounded down")
-    return notes
-
-
-def _name_width(names: Sequence[str], longest: int = _LONGEST_NAME) -> int:
-    return max(len(name) for name in names if len(name) <= longest)
-
-
-def _named(name: str, indent: int, texts: Sequence[str], gap: int = 0) -> list[str]:
-    lines = [" " * (indent + gap) + text for text in texts]
-    if len(name) > indent:
-        return [*textwrap.wrap(name, WIDTH), *lines]
-    return [name + lines[0][len(name) :], *lines[1:]]
-
-
-def _error_text(error: float) -> str:
-    return f"{error:.2e}" if error else "0"
-
-
-def _scaled(number: float, units: Sequence[str]) -> str:
-    """Write a number to three digits, in the first unit that keeps it under 1000.
-
-    Each unit is 1000 times the last.
-    """
-    for unit in units[:-1]:
-        if number < 999.5:
-            return f"{number:.3g}{unit}"
-        number /= 1000
-    return f"{number:.3g}{units[-1]}" if number < 999.5 else f"{number:.0f}{units[-1]}"
-
-
-def count_text(count: int) -> str:
-    return f"{count:,}" if count < 10**6 else _scaled(count / 10**6, ("M", "G", "T"))
-
-
-def bytes_text(count: float) -> str:
-    return _scaled(count, (" B", " kB", " MB", " GB", " TB"))
-
-
-def seconds_text(seconds: float) -> str:
-    return _scaled(seconds * 1e6, (" us", " ms", " s"))

@@ -8,7 +8,7 @@ from anyfloat import memory
 from anyfloat.backends.cpu.system import _cgroups, _read
 from anyfloat.errors import AllocationError
 from anyfloat.runtime.devices import CPU, DeviceLike, resolve
-from anyfloat.sweep.report import bytes_text
+from anyfloat.sweep.tables import bytes_text
 
 #: In each version of cgroups, these name the limit, the usage, and the page cache in `memory.stat`.
 _CGROUP_NAMES = (

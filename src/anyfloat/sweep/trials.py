@@ -1,12 +1,17 @@
 """Running a piece of work again and again: from the same seed, against the clock, and without giving up."""
 
 import random
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from anyfloat.core.dispatch import plans
 from anyfloat.errors import Error
 from anyfloat.ops import streams
 from anyfloat.runtime.devices import synchronize
@@ -21,9 +26,18 @@ def no_progress(done: int, total: int, label: str) -> None:
     """Ignore the progress of a sweep that nobody watches."""
 
 
+def _seeded(default_rng: Callable[[Any], Any], thread: int, seed: Any = None) -> Any:
+    """A generator that is given no seed during a run takes one from the global stream."""
+    is_ours = thread == threading.get_ident() and isinstance(np.random.default_rng, partial)
+    return default_rng(np.random.randint(1 << 31) if seed is None and is_ours else seed)
+
+
 @contextmanager
 def same_seed() -> Iterator[None]:
-    """Seed the global streams of anyfloat, NumPy and Python, and then put the caller's back."""
+    """Seed the global streams of anyfloat, NumPy, Python and PyTorch, and then put the caller's back."""
+    torch = sys.modules.get("torch")
+    default_rng = np.random.default_rng
+    torchs = torch and torch.get_rng_state()
     ours = streams.shared()
     numpys = np.random.get_state(legacy=False)
     pythons = random.getstate()
@@ -31,8 +45,14 @@ def same_seed() -> Iterator[None]:
         streams.share(streams.Stream(0))
         np.random.seed(0)
         random.seed(0)
+        vars(np.random)["default_rng"] = partial(_seeded, default_rng, threading.get_ident())
+        if torch:
+            torch.default_generator.manual_seed(0)
         yield
     finally:
+        vars(np.random)["default_rng"] = default_rng
+        if torch:
+            torch.set_rng_state(torchs)
         streams.share(ours)
         np.random.set_state(numpys)
         random.setstate(pythons)
@@ -49,9 +69,12 @@ def timed(work: Callable[[], object]) -> float:
 def best_time(trial: Callable[[], float], fewest: int = 1, most: int = 5) -> float:
     """The least time of up to `most` trials, or of the `fewest` if the work is slow.
 
-    The work's kernels must have been compiled.
+    A first trial that had to plan or compile anything is not counted.
     """
+    planned = len(plans)
     times = [trial() for _ in range(fewest)]
+    if len(plans) != planned:
+        times[0] = trial()
     while len(times) < most and sum(times) < _ENOUGH_SECONDS:
         times.append(trial())
     return min(times)

@@ -5,11 +5,9 @@ from anyfloat.formats import arithmetic_format
 from anyfloat.ops.contraction.matmul import matmul
 from anyfloat.ops.elementwise.exp_log import exp
 from anyfloat.random import default_rng
-from anyfloat.runtime.devices import DeviceLike
-from anyfloat.sweep.functions import sweep_function
-from anyfloat.sweep.ladder import Formats
+from anyfloat.sweep.programs.running import sweep_function
 from anyfloat.sweep.report import Report
-from anyfloat.sweep.trials import Progress, no_progress
+from anyfloat.sweep.request import Request
 from anyfloat.transforms.fuse import fuse
 
 _TOKENS = 64
@@ -45,9 +43,9 @@ def inputs() -> tuple[Tensor, Tensor, Tensor]:
     return x, up * _FEATURES**-0.5, down * _HIDDEN**-0.5
 
 
-def sweep_workload(formats: Formats, device: DeviceLike = None, progress: Progress = no_progress) -> Report:
+def sweep_workload(request: Request) -> Report:
     title = (
         f"A transformer's feed-forward layer ({_TOKENS} tokens, {_FEATURES} -> {_HIDDEN} -> {_FEATURES}, "
-        "a few outlier channels), with weights and activations in each format"
+        "a few outlier channels)"
     )
-    return sweep_function(title, feed_forward, inputs(), {}, formats, device, progress)
+    return sweep_function(title, feed_forward, inputs(), {}, request, "weights and activations")

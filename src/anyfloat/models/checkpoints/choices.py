@@ -24,7 +24,7 @@ def real_format(name: str, given: FormatLike) -> Format:
 class Patterns:
     """An option that gives all layers one format, or maps patterns of their names to formats or to None."""
 
-    def __init__(self, option: str, choice: Choice) -> None:
+    def __init__(self, option: str, choice: Choice, op: str = "models.load") -> None:
         given: Mapping[str, FormatLike | None] = {}
         if isinstance(choice, Mapping):
             given = choice
@@ -32,10 +32,11 @@ class Patterns:
             given = {"*": choice}
         if not all(isinstance(each, str) for each in given):
             raise OperandError(
-                f"models.load: the keys of {option} must be patterns such as '*.mlp.*', got {list(given)}"
+                f"{op}: the keys of {option} must be patterns such as '*.mlp.*', got {list(given)}"
             )
         # The pattern that spells out most of a name wins, and of equals the first.
         ranked = sorted(given.items(), key=lambda item: -len(item[0].replace("*", "")))
+        self._op = op
         self._option = option
         self._formats = {
             pattern: None if format is None else real_format(option, format) for pattern, format in ranked
@@ -60,7 +61,7 @@ class Patterns:
     def check_all_used(self) -> None:
         if self._unmatched:
             raise ArgumentError(
-                f"models.load: no layer matches {min(self._unmatched)!r} in {self._option}; only those with "
+                f"{self._op}: no layer matches {min(self._unmatched)!r} in {self._option}; only those with "
                 f"a weight matrix take a format, such as {', '.join(self._layers[:8])}"
             )
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import anyfloat as af
+from anyfloat.core.interception import uninfluenced
 from anyfloat.io.lazy import Entry
 from anyfloat.models.architectures import llama, resnet
 from anyfloat.models.architectures.gpt2 import GPT2
@@ -38,6 +39,7 @@ def architecture_of(config: Mapping[str, Any]) -> tuple[object, _Class | None]:
     return name, _CLASSES.get(name) if isinstance(name, str) else None
 
 
+@uninfluenced
 def load(
     name_or_folder: str | os.PathLike[str],
     *,
@@ -119,6 +121,7 @@ def _settings(source: Source, dtype: Choice, compute: Choice) -> tuple[_Class, C
     return model_class, config, formats, Patterns("compute", compute)
 
 
+@uninfluenced
 def load_weights(
     name_or_folder: str | os.PathLike[str], *, device: DeviceLike = None
 ) -> dict[str, af.Tensor]:

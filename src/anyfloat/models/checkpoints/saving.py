@@ -9,6 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, Error, OperandError
 from anyfloat.io import commits, safetensors, shards
@@ -29,6 +30,7 @@ _REWRITTEN = ("anyfloat", "quantization_config", "transformers_weights")
 _NAMING = {"model_type", "architecture", "architectures"}
 
 
+@uninfluenced
 def save(folder: str | os.PathLike[str], model: Model) -> None:
     """Write a model as it is, packed, with its config and its tokenizer. `load` gives the same bits back.
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from anyfloat.core.apply import apply_many
 from anyfloat.core.formulas import evaluate
-from anyfloat.core.interception import operation
 from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
@@ -92,7 +91,6 @@ def _gru_gates(hidden: Tensor, *projections: Tensor) -> Tensor:
     return candidate + sigmoid(from_input[1] + from_hidden[1]) * (hidden - candidate)
 
 
-@operation
 def run_layer(
     x: Tensor, state: Sequence[Tensor], weights: Weights, wide: Format, *, is_reversed: bool = False
 ) -> tuple[list[Tensor], Sequence[Tensor]]:

@@ -7,7 +7,7 @@ from anyfloat import ir
 from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Rule, ScalarOp
-from anyfloat.core.interception import Operation, intercepted
+from anyfloat.core.interception import Operation, Role, intercepted
 from anyfloat.core.interception import current as interceptor
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.numerics.number import Complex, Number
@@ -84,7 +84,8 @@ def binary(
 
 def _operation(function: Callable[..., Tensor], rule: Rule) -> Operation:
     """The ops here look for an interceptor themselves, which saves each eager call a wrapper."""
-    return Operation(function.__name__, function, "tests" if rule in rules.TESTS else "computes")
+    role: Role = "tests" if rule in rules.TESTS else "computes"
+    return Operation(function.__name__, function, role, is_elementwise=True)
 
 
 def _name(definition: Definition) -> str:

@@ -9,13 +9,14 @@ from __future__ import annotations
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from anyfloat.core import interception, tape, writes
 from anyfloat.core.foreign import from_numpy
+from anyfloat.core.formulas import traced_once
 from anyfloat.core.interception import Interceptor, Operation
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
@@ -104,6 +105,8 @@ class Rounding(Interceptor):
         if op.role == "tests" or Symbol in map(type, arguments):
             return op.function(*arguments, **keywords)
         out = keywords.pop("out") if op.role == "computes" and "out" in keywords else None
+        if op.is_elementwise and out is None and (result := self._in_one_kernel(op, arguments)) is not None:
+            return result
         arrays = set[int]()
         floats = list[Tensor]()
 
@@ -128,6 +131,26 @@ class Rounding(Interceptor):
             with interception.intercepting(self):
                 return op.steps(*operands, **options)
         return self._computed(op, (operands, options), floats, arrays, out, *choice)
+
+    def _in_one_kernel(self, op: Operation, arguments: Arguments) -> Tensor | None:
+        """Run the commonest ops as `_computed` would, but quickly: those on real tensors and numbers alone."""
+        floats = [each for each in arguments if type(each) is not float and type(each) is not int]
+        for x in floats:
+            if type(x) is not Tensor or x._spec.format.kind != "f" or tape.record_of(op.name, x):
+                return None
+        if not floats:
+            return None
+        if (choice := self.format_for(op, floats, is_chosen=False)) is None:
+            return op.function(*arguments)  # type: ignore[no-any-return]
+        format, note = choice
+        read = [self.entered(x, format, note, is_array=False) if type(x) is Tensor else x for x in arguments]
+        kinds = tuple([x._spec.format if type(x) is Tensor else type(x) for x in read])
+        if note is None and type(format) is FloatFormat:
+            if all(kind is format or kind in (float, int) for kind in kinds):
+                return op.function(*read)  # type: ignore[no-any-return]
+            return traced_once(_widely, kinds, (op.function, carrier(format), format), op.name)(*read)
+        wide = traced_once(_widely, kinds, (op.function, carrier(format), None), op.name)(*read)
+        return stored(wide, format, note)
 
     def _computed(
         self,
@@ -246,11 +269,20 @@ def _runs_natively(floats: Sequence[Tensor], format: Format, note: Note | None) 
     )
 
 
-def _widened(op: Operation, floats: dict[int, Tensor], wide: Format) -> dict[int, Tensor]:
-    def widened(x: Tensor) -> Tensor:
-        part = float64 if float64 in (wide, real_part(arithmetic_format(x.dtype))) else float32
-        return astype(x, ComplexFormat(part) if x.dtype.kind == "c" else part, copy=False)
+def _at_least(wide: Format, x: Tensor) -> Tensor:
+    part = float64 if float64 in (wide, real_part(arithmetic_format(x.dtype))) else float32
+    return astype(x, ComplexFormat(part) if x.dtype.kind == "c" else part, copy=False)
 
+
+def _widely(*given: Any) -> Tensor:
+    """An elementwise op on widened symbols, and any rounding of its result."""
+    *operands, function, wide, format = given
+    result: Tensor = function(*(x if x._expression.python_type else _at_least(wide, x) for x in operands))
+    return result if format is None else astype(result, format)
+
+
+def _widened(op: Operation, floats: dict[int, Tensor], wide: Format) -> dict[int, Tensor]:
+    widened = partial(_at_least, wide)
     if op.name in PRODUCTS and floats:
         smallest = min(floats, key=lambda key: floats[key].size)
         return floats | {smallest: widened(floats[smallest])}

@@ -24,13 +24,15 @@ def sweep_model(
     tokens: int | None = None,
     layers: bool = False,
     max_kl: float | None = None,
+    max_bytes: int | str | None = None,
     device: DeviceLike = None,
 ) -> ModelReport:
     """Run a language model in each format, and compare its predictions of a text with those in float32.
 
     This is `anyfloat sweep MODEL`, with the text itself in place of a file. The report prints as a table. Its
     `rows` have `format`, `compute`, `perplexity`, `kl`, `top1`, `bytes` and `tokens_per_second`. With
-    `layers`, its `layers` rank the matrices. With `max_kl`, its `mix.model` is the smallest model found.
+    `layers`, its `layers` rank the matrices. With `max_kl`, its `mix.model` is the smallest model found,
+    and with `max_bytes` the most faithful one of that size.
 
     A row puts the weight matrices in its format, and leaves all else in float32. Among `formats`, a mapping
     of patterns to formats is a mix, `"w8a8"` and its like are recipes, and `"stored"` is the checkpoint as it
@@ -43,6 +45,14 @@ def sweep_model(
     from anyfloat.sweep.language.running import run
 
     request = checked_request(
-        text, formats, compute, tokens, layers, max_kl, keep_head=keep_head, cache_dtype=cache_dtype
+        text,
+        formats,
+        compute,
+        tokens,
+        layers,
+        max_kl,
+        keep_head=keep_head,
+        cache_dtype=cache_dtype,
+        max_bytes=max_bytes,
     )
     return run(name_or_folder, request, device)

@@ -17,8 +17,8 @@ from anyfloat.sweep.room import check_fits
 
 #: Activations, the reference's logits and compiled kernels take about this much.
 _WORKSPACE_BYTES = 400 << 20
-#: The backward passes of a search take this many bytes for each weight.
-_SEARCH_BYTES = 20
+#: A search's backward pass keeps about this many bytes for each row and each column of a matrix.
+_SAVED_BYTES = 1024
 
 
 def check_sweep_fits(
@@ -30,8 +30,8 @@ def check_sweep_fits(
     copies = {f"the row {entry.label}": _row_bytes(entry, matrices) for entry in request.entries}
     if request.ranked:
         copies["the ranking"] = stored
-    if request.max_kl:
-        copies["the search"] = _SEARCH_BYTES * sum(math.prod(x.shape) for x in matrices.values())
+    if request.limits:  # the mix is at most as large as the model, and is not there during the passes
+        copies["the search"] = max(stored, _SAVED_BYTES * sum(sum(x.shape) for x in matrices.values()))
     largest = max(copies, key=copies.__getitem__)
     # A matrix is converted on the host, one at a time.
     converting = max(

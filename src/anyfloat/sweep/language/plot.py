@@ -1,49 +1,36 @@
 """A model's report as a picture. This module needs matplotlib, so only `--plot` imports it."""
 
-import math
 import re
 import textwrap
-from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from anyfloat.formats import BlockFormat
-from anyfloat.sweep.entries import name_of
-from anyfloat.sweep.language.report import Layer, ModelReport, ModelRow
+from anyfloat.sweep.language.report import ModelReport, ModelRow
+from anyfloat.sweep.layer_plot import figure_of_layers
 from anyfloat.sweep.pareto import draw_pareto
-from anyfloat.sweep.plot import BLOCK, PLAIN, Point, draw, limits
-from anyfloat.sweep.report import bytes_text
+from anyfloat.sweep.plot import MIX, Point, draw, limits, style_of
+from anyfloat.sweep.tables import bytes_text
 
-_COMPUTE = {"color": "#1e7d45", "marker": "^", "label": "a@b: activations rounded to b"}
-_MIX = {"color": "#8a2b9e", "marker": "D", "label": "mix of formats"}
 _STORED = {"color": "#333333", "marker": "X", "label": "the checkpoint as served"}
-_MOST_BARS = 30
 _NEGLIGIBLE = 1e-7
 
 
 def figure_of(report: ModelReport) -> Figure:
     """Plot the divergence against size and against speed, or that of the most sensitive layers."""
+    if report.layers and not report.mix:
+        return figure_of_layers(report.title, report.layers, "KL", [row.format for row in report.rows])
     figure = Figure(figsize=(11, 6.2), dpi=100)
     FigureCanvasAgg(figure)
     figure.suptitle(textwrap.fill(report.title, 110), fontsize=12, parse_math=False)
-    if report.layers and not report.mix:
-        _bars(figure, report.layers)
-    else:
-        _scatter(figure, report)
+    _scatter(figure, report)
     return figure
 
 
 def _style(row: ModelRow) -> dict[str, str]:
-    if row.is_stored:
-        return _STORED
-    if row.format is None:
-        return _MIX
-    if row.compute:
-        return _COMPUTE
-    return BLOCK if isinstance(row.format, BlockFormat) else PLAIN
+    return _STORED if row.is_stored else style_of(row.format, row.compute)
 
 
 def _label(row: ModelRow) -> str:
@@ -72,7 +59,8 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
         else Point(_style(row), _label(row) + _remark(row.kl), floor)
         for row in rows
     ]
-    heights = [point.height for point in points] + ([report.mix.max_kl] if report.mix else [])
+    limit = report.mix and report.mix.max_error
+    heights = [point.height for point in points] + ([limit] if limit else [])
     by_size.set(yscale="log", ylim=limits(heights or [floor], 2))
     by_size.set_ylabel("KL divergence from float32 in nats, ± its standard error", fontsize=11)
     by_size.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _decimal(value)))
@@ -89,10 +77,8 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
         _lighten(axes)
         if reference:
             axes.axvline(getattr(reference, key), color="0.55", linestyle="--", linewidth=1, label="float32")
-        if report.mix:
-            axes.axhline(
-                report.mix.max_kl, color=_MIX["color"], linestyle=":", linewidth=1, label="the limit"
-            )
+        if limit:
+            axes.axhline(limit, color=MIX["color"], linestyle=":", linewidth=1, label="the limit")
         xs = [getattr(row, key) for row in rows]
         draw(axes, points, xs)
         for x, row in zip(xs, rows, strict=True):
@@ -122,18 +108,3 @@ def _lighten(axes: Axes) -> None:
     axes.grid(color="0.92")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
-
-
-def _bars(figure: Figure, layers: Sequence[Layer]) -> None:
-    figure.set_layout_engine("constrained")
-    formats = list(dict.fromkeys(each.format for each in layers))
-    for axes, format in zip(figure.subplots(1, len(formats), squeeze=False)[0], formats, strict=True):
-        worst = [each for each in layers if each.format is format][:_MOST_BARS]
-        names = [f"{each.name} (overflow)" if each.kl == math.inf else each.name for each in worst]
-        longest = max((each.kl for each in worst if each.kl < math.inf), default=1.0)
-        axes.barh(names, [min(each.kl, 1.1 * longest) for each in worst], color=BLOCK["color"])
-        axes.set_xscale("log" if worst[-1].kl else "linear")
-        axes.invert_yaxis()
-        axes.tick_params(axis="y", labelsize=9)
-        axes.set_xlabel(f"KL with this matrix alone in {name_of(format)}")
-        _lighten(axes)

@@ -8,11 +8,18 @@ from functools import partial
 from typing import Any
 
 from anyfloat import nn
+from anyfloat.core import interception
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
-from anyfloat.sweep.language.report import Layer
 from anyfloat.sweep.language.scoring import Reference, hidden_states
 from anyfloat.sweep.language.variants import Variant
+from anyfloat.sweep.layers import Layer, Site
+from anyfloat.sweep.layers import ranked as ranked_layers
+from anyfloat.sweep.ledger import Ledger
+from anyfloat.sweep.measures import losses
+from anyfloat.sweep.metrics import Score
+from anyfloat.sweep.modules.uses import Survey
+from anyfloat.sweep.ranges import Range
 from anyfloat.sweep.trials import Progress
 
 
@@ -48,11 +55,21 @@ def ranked(variant: Variant, reference: Reference, format: Format, progress: Pro
         with _memoized(blocks[:depth], outputs[number]):
             return hidden_states(model, reference.windows[number])
 
-    found = []
+    survey = Survey(variant.originals, model.dtype)
+    with interception.intercepting(survey):
+        for window in reference.windows:
+            model._logits(hidden_states(model, window))
+    ledger = Ledger()
+    sites = {}
+    scores = {}
+    sizes = {}
     for done, (name, layer) in enumerate(variant.layers.items()):
         progress(done, len(variant.layers), name)
         variant.become({name: format})
         score = reference.score(model, partial(states, depths.get(layer, 0)))
-        found.append(Layer(name, format, score.kl, score.top1, layer.weight.nbytes))
+        ledger.count(name, losses(variant.originals[name], layer.weight))
+        sites[name] = Site(Range.of(variant.originals[name]), survey.inputs.get(name))
+        scores[name] = Score(score.kl, score.kl_error, score.top1)
+        sizes[name] = layer.weight.nbytes
     variant.become({})
-    return sorted(found, key=lambda each: -each.kl)
+    return ranked_layers(format, sites, scores, sizes, ledger, power=1)

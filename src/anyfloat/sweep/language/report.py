@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
-import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from anyfloat.formats import Format
 from anyfloat.models import LanguageModel
 from anyfloat.sweep.entries import STORED, name_of
-from anyfloat.sweep.report import WIDTH, bytes_text, count_text, finite, table
+from anyfloat.sweep.layers import Layer, layer_tables
+from anyfloat.sweep.mixes import members, mix_to_dict, verdict
+from anyfloat.sweep.report import Record
+from anyfloat.sweep.search import Check, Mix
+from anyfloat.sweep.tables import WIDTH, bytes_text, count_text, finite, table
 from anyfloat.transforms.pytree import map_leaves
 
 
 @dataclass(frozen=True)
-class ModelRow:
+class ModelRow(Record):
     """How a model did in one format.
 
     - `label`: the name in the table. `format` is None for a mix, and for the checkpoint as it `is_stored`
@@ -63,38 +65,8 @@ class ModelRow:
         return 1 / self.seconds
 
 
-class Layer(NamedTuple):
-    """How the model did with this matrix alone in the format, and the matrix's size in it."""
-
-    name: str
-    format: Format
-    kl: float
-    top1: float
-    bytes: int
-
-
-class Check(NamedTuple):
-    """A mix's divergence on the text of the search, and on text that nothing had used."""
-
-    bytes: int
-    search_kl: float
-    kl: float
-
-
-class Mix(NamedTuple):
-    """The outcome of a search for a mix of formats. `model` is the mix of the last check."""
-
-    model: LanguageModel
-    max_kl: float
-    checks: list[Check]
-
-    @property
-    def verified(self) -> bool:
-        return self.checks[-1].kl <= self.max_kl
-
-
 @dataclass(frozen=True, repr=False)
-class ModelReport:
+class ModelReport(Record):
     """A row for each format, measured on `tokens` of the text's `text_tokens`. It prints as tables."""
 
     model: str
@@ -143,27 +115,25 @@ class ModelReport:
             for row in self.rows
         ]
         mix = self.mix and {
-            "max_kl": self.mix.max_kl,
-            "verified": self.mix.verified,
-            **self.mix.checks[-1]._asdict(),
-            "checks": [each._asdict() for each in self.mix.checks],
+            **mix_to_dict(self.mix),
+            "max_kl": self.mix.max_error,
+            **_as_kl(self.mix.checks[-1]),
+            "checks": [_as_kl(each) for each in self.mix.checks],
             "formats": self.mix.model.formats,
             "compute": {name: each.compute for name, each in self.mix.model._matrix_layers().items()},
         }
-        parts = {"rows": rows, "layers": [each._asdict() for each in self.layers], "mix": mix}
+        layers = [each.to_dict() | {"kl": each.kl} for each in self.layers]
+        parts = {"rows": rows, "layers": layers, "mix": mix}
         heading = {"title": self.title, "treatment": self.treatment}
         data: dict[str, Any] = map_leaves(_plain, heading | vars(self) | parts)
         return data
 
     def __repr__(self) -> str:
         parts = [textwrap.wrap(self.title, WIDTH), _rows(self.rows), self._notes()]
-        for format, layers in groupby(self.layers, lambda each: each.format):
-            heading = (
-                f"With one matrix at a time in {name_of(format)}, measured on {self.layer_tokens:,} tokens:"
-            )
-            parts += [textwrap.wrap(heading, WIDTH), _layers(list(layers))]
+        heading = f"With one matrix at a time in {{}}, measured on {self.layer_tokens:,} tokens:"
+        parts += layer_tables(self.layers, heading, "KL", _kl_text)
         if self.mix:
-            parts += [_members(self.mix.model), _verdict(self.mix, self.tokens)]
+            parts += [_members(self.mix.model), verdict(self.mix, "KL", _kl_text, f"{self.tokens:,} tokens")]
         return "\n\n".join("\n".join(lines) for lines in parts)
 
     def _notes(self) -> list[str]:
@@ -245,48 +215,10 @@ def _rows(rows: Sequence[ModelRow]) -> list[str]:
     return table("format", [row.label for row in rows], columns, [row.failure for row in rows])
 
 
-def _layers(layers: Sequence[Layer]) -> list[str]:
-    columns = {
-        "KL": [_kl_text(each.kl) for each in layers],
-        "top-1": ["" if math.isnan(each.top1) else f"{each.top1:.1%}" for each in layers],
-        "size": [bytes_text(each.bytes) for each in layers],
-    }
-    return table("layer", [each.name for each in layers], columns, [None] * len(layers), gap=3, longest=46)
-
-
 def _members(model: LanguageModel) -> list[str]:
-    """The layers of each format, with those that differ only in their number on one line."""
-    layers = model._matrix_layers()
-    lines = ["The mix:"]
-    for format in sorted(dict.fromkeys(model.formats.values()), key=lambda each: -each.bits):
-        names = [name for name, each in layers.items() if each.weight.dtype is format]
-        size = bytes_text(sum(layers[name].weight.nbytes for name in names))
-        lines += textwrap.wrap(f"{name_of(format)}: {len(names)} of {len(layers)} matrices, {size}", WIDTH)
-        kinds: dict[str, list[int]] = {}
-        for name in names:
-            numbers = re.findall(r"\.(\d+)\.", name)
-            kinds.setdefault(re.sub(r"\.\d+\.", ".*.", name), []).extend(map(int, numbers))
-        for kind, depths in sorted(kinds.items()):
-            lines += textwrap.wrap(
-                f"{kind} {_runs(depths)}", WIDTH, initial_indent="  ", subsequent_indent="    "
-            )
-    return lines
+    sizes = {name: each.weight.nbytes for name, each in model._matrix_layers().items()}
+    return members({name: each.weight.dtype for name, each in model._matrix_layers().items()}, sizes)
 
 
-def _runs(numbers: Sequence[int]) -> str:
-    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
-def _verdict(mix: Mix, tokens: int) -> list[str]:
-    sentences = []
-    for number, check in enumerate(mix.checks):
-        sentences.append(
-            f"{'A tighter' if number else 'The'} search found a mix of {bytes_text(check.bytes)}, with a KL "
-            f"of {_kl_text(check.search_kl)} on its own {tokens:,} tokens and {_kl_text(check.kl)} on "
-            f"{tokens:,} {'further unused ones' if number else 'unused ones, those of the table'}."
-        )
-    sentences.append(
-        f"{'Verified: that is' if mix.verified else 'NOT verified: that is not'} within {mix.max_kl:g}."
-    )
-    return textwrap.wrap(" ".join(sentences), WIDTH)
+def _as_kl(check: Check) -> dict[str, float]:
+    return {"bytes": check.bytes, "search_kl": check.search_error, "kl": check.error}

@@ -14,6 +14,7 @@ from anyfloat.models.reading import TextFile
 from anyfloat.models.text.prefixes import beginning
 from anyfloat.nn import KVCache
 from anyfloat.sweep.entries import Entries, Entry, read_entries, read_format
+from anyfloat.sweep.request import Limits, checked_limits
 
 #: Fewer tokens than these measure nothing.
 FEWEST_TOKENS = 8
@@ -38,7 +39,7 @@ class Request(NamedTuple):
     tokens: int | None
     #: The layers are ranked in each of these formats.
     ranked: list[Format]
-    max_kl: float | None
+    limits: Limits
     #: If this is true, the embedding and the output head stay as they are stored, with unrounded inputs.
     keep_head: bool = False
     cache_dtype: Format | None = None
@@ -57,6 +58,7 @@ def checked_request(
     *,
     keep_head: bool = False,
     cache_dtype: FormatLike | None = None,
+    max_bytes: int | str | None = None,
 ) -> Request:
     if text is None:
         text_name = "the built-in text"
@@ -68,13 +70,14 @@ def checked_request(
         raise ArgumentError(f"sweep: {text_name} is empty; give some text, or none for the built-in one")
     if max_kl is not None and not (isinstance(max_kl, Real) and 0 < max_kl < math.inf):
         raise ArgumentError(f"sweep: the largest KL must be a positive number such as 0.05, got {max_kl!r}")
-    fewest = FEWEST_TOKENS * (SEARCH_PARTS if max_kl else 1)
+    limits = checked_limits(max_kl, max_bytes)
+    fewest = FEWEST_TOKENS * (SEARCH_PARTS if limits else 1)
     if tokens is not None and (tokens := as_integer("sweep", "tokens", tokens)) < fewest:
         raise ArgumentError(f"sweep: needs at least {fewest} tokens, got a bound of {tokens}; allow more")
     common = None if compute is None else read_format(compute)
     if common is not None and common.kind != "f":
         raise FormatError(f"sweep: compute must be a real float or block format such as q8_0, got {common}")
-    if max_kl:
+    if limits:
         usual = _MIXED
     elif layers:
         usual = _RANKED
@@ -88,10 +91,10 @@ def checked_request(
         raise ArgumentError(
             f"sweep: layers are ranked by the format of their weights alone; leave {option} out"
         )
-    if max_kl and any(each.compute is not common for each in entries if each.single_format):
+    if limits and any(each.compute is not common for each in entries if each.single_format):
         raise ArgumentError("sweep: a mix has one compute format; give it as --compute, and not after an @")
-    if (layers or max_kl) and not singles:
-        job = "a search chooses from" if max_kl else "layers are ranked in"
+    if (layers or limits) and not singles:
+        job = "a search chooses from" if limits else "layers are ranked in"
         raise ArgumentError(f"sweep: {job} single formats, and the list has none; add one, such as q4_0")
     ranked = [dtype(_RANKED)] if formats is None else list(dict.fromkeys(singles))
     return Request(
@@ -101,7 +104,7 @@ def checked_request(
         common,
         tokens,
         ranked if layers else [],
-        max_kl and float(max_kl),
+        limits,
         bool(keep_head),
         cache,
         adds_stored=formats is None and usual is _LADDER,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 from collections import Counter
@@ -16,6 +17,7 @@ from anyfloat.formats import BlockFormat, FloatFormat, Format, arithmetic_format
 from anyfloat.models import LanguageModel
 from anyfloat.models.checkpoints.choices import Formats, real_format
 from anyfloat.models.checkpoints.serving import serving_of
+from anyfloat.nn.parameter import parameter
 from anyfloat.process.locks import cached_property
 from anyfloat.runtime.devices import CPU, DeviceLike
 from anyfloat.sweep.entries import STORED, Entry, name_of
@@ -70,8 +72,11 @@ class Checkpoint:
         return WatchedReference(self.name, self.model, windows)
 
     def variant(self) -> Variant:
-        """A copy as it is stored, in which the matrices that are reached can change their formats."""
-        return Variant(loaded(self.name, None, None, self._device), self.reached)
+        """A copy on the same memory, in which the matrices that are reached can change their formats."""
+        for device in {CPU, self.model.device}:
+            memory.empty_cache(device)
+        aliases = {id(x): parameter(x, requires_grad=False) for x in self.model.parameters()}
+        return Variant(copy.deepcopy(self.model, aliases), self.reached)
 
     def _formats(self, entry: Entry) -> dict[str, Format]:
         """The format of each matrix that an entry changes."""

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
+from anyfloat import memory
+from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.models import load_tokenizer
+from anyfloat.random import default_rng
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.entries import STORED, Entry, name_of
-from anyfloat.sweep.language.estimates import estimated_options
 from anyfloat.sweep.language.ranking import ranked
-from anyfloat.sweep.language.report import Check, Layer, Mix, ModelReport, ModelRow
+from anyfloat.sweep.language.report import ModelReport, ModelRow
 from anyfloat.sweep.language.request import Request
 from anyfloat.sweep.language.rows import Checkpoint, WatchedReference
-from anyfloat.sweep.language.scoring import Reference
-from anyfloat.sweep.language.search import Search
-from anyfloat.sweep.language.texts import Text
+from anyfloat.sweep.language.scoring import Reference, hidden_states
+from anyfloat.sweep.language.texts import Text, Window, predictions
+from anyfloat.sweep.language.variants import Variant
+from anyfloat.sweep.layers import Layer
+from anyfloat.sweep.metrics import softmax_projection
+from anyfloat.sweep.modules.estimates import FEWEST_PASSES, estimated_options
+from anyfloat.sweep.search import Measure, Options, Search
 from anyfloat.sweep.trials import Progress, no_progress
 
 #: These are the default numbers of tokens. Each job then takes a minute or two for 135M weights on 2 cores.
@@ -27,8 +35,6 @@ _SEARCH_TOKENS = 3072
 #: A search has shorter windows, since a backward pass holds all of a window's activations.
 _WINDOW = 512
 _SEARCH_WINDOW = 256
-#: A search aims at this share of the limit, since other text gives another divergence.
-_MARGIN = 0.9
 
 
 def run(
@@ -36,7 +42,7 @@ def run(
 ) -> ModelReport:
     progress(0, 1, "loading")
     sweep = _Sweep(name, request, device, progress)
-    report = sweep.with_mix(request.max_kl) if request.max_kl else sweep.plain()
+    report = sweep.with_mix() if request.limits else sweep.plain()
     return sweep.with_layers(report) if request.ranked else report
 
 
@@ -92,7 +98,7 @@ class _Sweep:
                 layers += ranked(variant, reference, format, self._progress)
         return replace(report, layers=layers, layer_tokens=count)
 
-    def with_mix(self, limit: float) -> ModelReport:
+    def with_mix(self) -> ModelReport:
         """Search for a mix and verify it. The rows are measured on the text that it is first verified on."""
         searched, *unused = self._text.parts(self._request.tokens or _SEARCH_TOKENS, _SEARCH_WINDOW)
         tokens = sum(len(each.tokens) for each in searched)
@@ -102,35 +108,40 @@ class _Sweep:
         if not _usable(rows):
             return self._report(rows, held_out, tokens)
         variant = self._checkpoint.variant()
-        options = estimated_options(variant, searched, _usable(rows), self._progress)
+        options = self._options(variant, searched, _usable(rows))
         self._checkpoint.round_activations(variant.model, Entry(None, self._request.compute))
 
-        def measure(formats: dict[str, Format]) -> float:
-            self._progress(len(search.trials), len(search.trials) + 2, f"mix {len(search.trials) + 1}")
+        def divergence(against: Reference, formats: Mapping[str, Format]) -> float:
             variant.become(formats)
-            return self._checkpoint.score(variant.model, reference).kl
+            return self._checkpoint.score(variant.model, against).kl
 
-        search = Search(options, measure)
-        aim = _MARGIN * limit
-        checks = list[Check]()
-        refuted = None
-        for windows in unused:
-            trial = search.smallest_within(aim)
-            variant.become(trial.formats)
-            if trial is refuted:  # on other text it might pass by luck
-                break
-            against = self._reference(windows) if checks else held_out
-            kl = self._checkpoint.score(variant.model, against).kl
-            checks.append(Check(variant.model.nbytes, trial.kl, kl))
-            if checks[-1].kl <= limit:
-                break
-            aim = _MARGIN * min(aim, trial.kl) * limit / checks[-1].kl
-            refuted = trial
+        verifiers: list[Measure] = [
+            partial(divergence, held_out),
+            lambda formats: divergence(self._reference(unused[1]), formats),
+        ]
+        fixed_bytes = variant.model.nbytes - sum(x.nbytes for x in variant.originals.values())
+        search = Search(options, partial(divergence, reference), fixed_bytes, 1, self._progress)
+        mix = search.verified(self._request.limits, verifiers, is_held_out=True)
+        variant.become(mix.formats)
         compute = self._request.compute
         label = f"mix@{name_of(compute)}" if compute else "mix"
         row = ModelRow(label, None, compute, formats=variant.model.formats)
         rows.append(self._checkpoint.measured(row, variant.model, held_out))
-        return replace(self._report(rows, held_out, tokens), mix=Mix(variant.model, limit, checks))
+        return replace(self._report(rows, held_out, tokens), mix=mix._replace(model=variant.model))
+
+    def _options(self, variant: Variant, windows: Sequence[Window], formats: Sequence[Format]) -> Options:
+        model = variant.model
+        generator = default_rng(0)
+        # A KL is half the squared change in this metric, and is a mean over the predictions.
+        factor = math.sqrt(len(windows) / (2 * predictions(windows)))
+
+        def probe(window: Window) -> Tensor:
+            return softmax_projection(model._logits(hidden_states(model, window)), generator) * factor
+
+        probes = [partial(probe, each) for each in windows] * -(-FEWEST_PASSES // len(windows))
+        options = estimated_options(variant.originals, probes, variant.matrix_in, formats, self._progress)
+        memory.empty_cache(model.device)
+        return options
 
 
 def _usable(rows: Sequence[ModelRow]) -> list[Format]:

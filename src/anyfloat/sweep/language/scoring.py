@@ -19,6 +19,7 @@ from anyfloat.ops.elementwise.exp_log import exp
 from anyfloat.process.locks import cached_property
 from anyfloat.runtime.devices import CPU
 from anyfloat.sweep.language.texts import Window, predictions
+from anyfloat.sweep.metrics import standard_error
 from anyfloat.transforms.fuse import fuse
 
 #: Logits are made for this many tokens at once: enough for a quick GEMM, and 25 MB at 50,000 words.
@@ -47,19 +48,6 @@ def hidden_states(model: LanguageModel, window: Window, caches: Caches | None = 
     tokens = asarray([[*window.opening, *window.tokens[:-1]]], int64, device=model.device)
     positions = arange(tokens.shape[1], device=model.device)
     return model._hidden(tokens, positions, caches or [None] * model._num_layers)[0, len(window.opening) :]
-
-
-def standard_error(values: Sequence[float]) -> float:
-    """The standard error of the mean of a correlated series, by batch means.
-
-    The n values are cut into some √n batches of neighbours, whose means are taken to be independent.
-    """
-    count = len(values)
-    number = max(math.isqrt(count), 2)
-    mean = math.fsum(values) / count
-    edges = [count * n // number for n in range(number + 1)]
-    deviations = [math.fsum(values[start:end]) - (end - start) * mean for start, end in pairwise(edges)]
-    return math.hypot(*deviations) * math.sqrt(number / (number - 1)) / count
 
 
 @fuse

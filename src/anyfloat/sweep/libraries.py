@@ -1,0 +1,99 @@
+"""Whose arrays a program works with, and its values as ours and as its own."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+from anyfloat.core.foreign import from_numpy
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import FormatError, OperandError
+from anyfloat.formats import ComplexFormat, Format, dtype, is_inexact
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.interop.dlpack import from_dlpack
+from anyfloat.runtime.devices import CPU
+from anyfloat.transforms import pytree
+
+Library = Literal["anyfloat", "numpy", "torch"]
+
+
+def is_torch(value: Any) -> bool:
+    """Whether it is a tensor or a module of PyTorch's, which is not imported to find out."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor | torch.nn.Module)
+
+
+def library_of(values: Iterable[Any]) -> Library:
+    found = list(values)
+    if any(map(is_torch, found)):
+        return "torch"
+    return "anyfloat" if any(isinstance(each, Tensor) for each in found) else "numpy"
+
+
+def is_swept(value: Any) -> bool:
+    """Whether it is one of the float tensors and arrays that are cast to each format."""
+    if is_torch(value):
+        return (
+            hasattr(value, "dtype")
+            and callable(getattr(value, "is_complex", None))
+            and (value.is_floating_point() or value.is_complex())
+        )
+    try:
+        return isinstance(value, Tensor | np.ndarray) and is_inexact(dtype(value.dtype))
+    except FormatError:
+        if value.dtype.kind in "fc":  # such as longdouble, which must not pass for having been swept
+            raise
+        return False
+
+
+def as_tensor(value: Any) -> Tensor:
+    """Give a tensor on the memory of any library's array, or of a number."""
+    if isinstance(value, Tensor):
+        return value
+    if is_torch(value):
+        return from_dlpack(value.detach().resolve_conj().resolve_neg())
+    return from_numpy(value if isinstance(value, np.ndarray) else np.asarray(value))
+
+
+def _is_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind not in "OSUMm"
+    return isinstance(value, Tensor) or (is_torch(value) and hasattr(value, "data_ptr"))
+
+
+def frozen(returned: Any) -> Any:
+    """Give a result with a tensor on the CPU for each array, which no later run can change."""
+
+    def kept(value: Any) -> Any:
+        return as_tensor(value).detach().to_device(CPU).copy() if _is_array(value) else value
+
+    return pytree.map_leaves(kept, returned, copies=True)
+
+
+def numbers_in(returned: Any) -> list[Tensor]:
+    """Give all the tensors and numbers of a `frozen` result."""
+    kinds = Tensor | np.generic | int | float | complex
+    found = [each for each in pytree.leaves(returned) if isinstance(each, kinds)]
+    results = [as_tensor(each) for each in found if not isinstance(each, str | bytes)]
+    if not results:
+        raise OperandError(
+            f"sweep: the function returned {type(returned).__name__}, which leaves nothing to compare; "
+            "return a tensor or several"
+        )
+    return results
+
+
+def handed_over(returned: Any, library: Library, format: Format) -> Any:
+    """Give a `frozen` result in a library's own arrays, with its floats in a format that holds them all."""
+
+    def converted(x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        wide = {"f": format, "c": ComplexFormat(format)}.get(x.dtype.kind, x.dtype)
+        x = astype(x, wide)
+        if library == "torch":
+            return sys.modules["torch"].from_numpy(x.numpy())
+        return x.numpy() if library == "numpy" else x
+
+    return pytree.map_leaves(converted, returned, copies=True)

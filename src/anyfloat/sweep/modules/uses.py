@@ -1,0 +1,117 @@
+"""What happens to the ops that use a module's weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from anyfloat.core.interception import Operation
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import BlockFormat, Format, real_part
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.precision.rounding import Arguments, Keywords, Rounding
+from anyfloat.ops.precision.storing import Note
+from anyfloat.ops.quantization.blocks import quantize
+from anyfloat.sweep.ledger import Ledger
+from anyfloat.sweep.modules.products import summed_axes
+from anyfloat.sweep.ranges import Range
+
+
+class Uses(Rounding):
+    """Keeps the activations wide, and rounds those that meet a weight to `compute`.
+
+    Without it, what is taken from a narrow embedding would stay narrow only if the format is a plain one.
+    """
+
+    repeats_draws = True
+
+    def __init__(
+        self,
+        weights: Mapping[str, Tensor],
+        wide: Format,
+        compute: Format | None,
+        ledger: Ledger | None = None,
+    ) -> None:
+        self._names = {x._storages[0]: name for name, x in weights.items()}
+        self._wide = wide
+        self._compute = compute
+        self._ledger = ledger
+        #: Whether the module would have computed anything else without it.
+        self.is_needed = compute is not None
+
+    def format_for(
+        self, op: Operation, floats: Sequence[Tensor], *, is_chosen: bool
+    ) -> tuple[Format, Note | None] | None:
+        is_narrow = floats and all(
+            x._storages[0] in self._names and x.dtype is not self._wide for x in floats
+        )
+        if is_narrow and not is_chosen and op.role in ("computes", "moves"):
+            self.is_needed |= not all(isinstance(x.dtype, BlockFormat) for x in floats)
+            return self._wide, None
+        return None
+
+    def run(self, op: Operation, arguments: Arguments, keywords: Keywords) -> Any:
+        axes = summed_axes(op, arguments) if op.role == "computes" else {}
+        names = {place: self._name_of(arguments[place]) for place in axes}
+        if (name := next(filter(None, names.values()), None)) is None:
+            return super().run(op, arguments, keywords)
+        operands = list(arguments)
+        for place, axis in axes.items():
+            if own := names[place]:
+                self.met_weight(own, operands[place], axis)
+            elif isinstance(operands[place], Tensor) and operands[place].dtype.kind == "f":
+                operands[place] = self.met_input(name, operands[place], axis)
+        return self.met_output(name, super().run(op, tuple(operands), keywords))
+
+    def _name_of(self, operand: Any) -> str | None:
+        return self._names.get(operand._storages[0]) if isinstance(operand, Tensor) else None
+
+    def met_weight(self, name: str, view: Tensor, axis: int) -> None:
+        """It is called for a weight that a product sums over an axis of."""
+
+    def met_input(self, name: str, x: Tensor, axis: int) -> Tensor:
+        format = self._compute
+        if format is None:
+            return x
+        narrow = quantize(x, format, axis=axis) if isinstance(format, BlockFormat) else astype(x, format)
+        if self._ledger:
+            self._ledger.add(name, x, narrow)
+        return astype(narrow, self._wide)  # so that the result is wide, whatever the weight's format
+
+    def met_output(self, name: str, result: Any) -> Any:
+        return result
+
+
+class Survey(Uses):
+    """Notes, in a run that rounds nothing, how each weight is used and what activations it meets."""
+
+    def __init__(self, weights: Mapping[str, Tensor], wide: Format) -> None:
+        super().__init__(weights, wide, None)
+        self._weights = weights
+        #: These have the weights that a product has read, in the order of their first use.
+        self.axes: dict[str, int] = {}
+        self.inputs: dict[str, Range] = {}
+        self.largest_output: dict[str, float] = {}
+
+    def met_weight(self, name: str, view: Tensor, axis: int) -> None:
+        stride = abs(view._spec.layout[axis].stride)
+        layout = self._weights[name]._spec.layout
+        alike = [number for number, each in enumerate(layout) if abs(each.stride) == stride and each.size > 1]
+        self.axes.setdefault(name, alike[-1] if alike else len(layout) - 1)
+
+    def met_input(self, name: str, x: Tensor, axis: int) -> Tensor:
+        self.inputs.setdefault(name, Range()).add(x, axis)
+        return x
+
+    def met_output(self, name: str, result: Any) -> Any:
+        if isinstance(result, Tensor) and result.size and real_part(result.dtype).kind == "f":
+            largest = float(abs(result.detach()).max())
+            self.largest_output[name] = max(self.largest_output.get(name, 0.0), largest)
+        return result
+
+    def first_beyond(self, limit: float) -> str | None:
+        """The first weight whose activations pass a magnitude, on their way in or out."""
+        for name, each in self.inputs.items():
+            if max(each.largest, self.largest_output.get(name, 0.0)) > limit:
+                return name
+        return None

@@ -1,0 +1,145 @@
+"""A copy of a module whose weight matrices change format in place. The user's module is never touched."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from anyfloat import memory
+from anyfloat.core import interception
+from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ArgumentError, FormatError, ModelError
+from anyfloat.formats import BlockFormat, Format, arithmetic_format, float32, float64
+from anyfloat.nn import placement
+from anyfloat.nn.module import Module
+from anyfloat.nn.parameter import parameter
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.quantization.blocks import block_spec, quantize
+from anyfloat.runtime.devices import CPU, DeviceLike, resolve
+from anyfloat.runtime.views import dense_spec
+from anyfloat.sweep.modules.uses import Uses
+from anyfloat.sweep.trials import same_seed
+
+
+def is_matrix(x: Tensor) -> bool:
+    return x.ndim >= 2 and x.dtype.kind == "f"
+
+
+def in_format(x: Tensor, format: Format, axis: int) -> Tensor:
+    """Give a weight in a format, with any blocks along its summed axis."""
+    if format.kind != "f":
+        raise FormatError(
+            f"sweep: a weight needs a real float or block format, got {format}; see q8_0 and w8a8"
+        )
+    if x.dtype is format:
+        return x
+    with same_seed():  # a format may round stochastically
+        return quantize(x, format, axis=axis) if isinstance(format, BlockFormat) else astype(x, format)
+
+
+def bytes_in(x: Tensor, format: Format, axis: int) -> int:
+    if x.dtype is format:
+        return x.nbytes
+    is_block = isinstance(format, BlockFormat)
+    return sum(
+        (
+            block_spec(format, x.shape, (axis,), CPU) if is_block else dense_spec(format, x.shape, CPU)
+        ).plane_bytes
+    )
+
+
+def layer_name(parameter_name: str) -> str:
+    """A weight goes by the name of its layer, as in `models.load`."""
+    return parameter_name.removesuffix(".weight")
+
+
+class Variant:
+    """Its matrices begin on the original's memory. All else is a wide copy."""
+
+    def __init__(self, original: Module, device: DeviceLike, kept: Collection[str] = ()) -> None:
+        """The layers that are `kept` are none of its `weights`, and stay as they are."""
+        every = {name: x for name, x in original.named_parameters() if is_matrix(x)}
+        spared = {
+            id(x): x for name, x in original._state().items() if layer_name(name) in kept and is_matrix(x)
+        }
+        #: The name of each weight's parameter.
+        self.full_names = {layer_name(name): name for name, x in every.items() if id(x) not in spared}
+        self.has_kept = bool(spared)
+        matrices = {layer: every[name] for layer, name in self.full_names.items()}
+        if not matrices:
+            raise ArgumentError(
+                f"sweep: the {type(original).__name__} has no weight matrix, so every format would run "
+                "alike; to round its ops, sweep a function that calls it"
+            )
+        formats = {arithmetic_format(x.dtype) for x in matrices.values()}
+        self.wide = float64 if float64 in formats else float32
+        self.device = resolve(device or next(iter(matrices.values())).device)
+        self.originals = {name: x.detach().to_device(self.device) for name, x in matrices.items()}
+        self._tracked = {name for name, x in original.named_parameters() if x.requires_grad}
+        self.weights = {name: parameter(x, requires_grad=False) for name, x in self.originals.items()}
+        stand_ins: dict[int, Any] = {id(matrices[name]): x for name, x in self.weights.items()}
+        for x in (*original.parameters(), *original.buffers()):
+            if id(x) not in stand_ins:
+                is_widened = x.dtype.kind == "f" and id(x) not in spared
+                own = astype(x.detach(), self.wide if is_widened else x.dtype, device=self.device)
+                stand_ins[id(x)] = parameter(own, requires_grad=False) if hasattr(x, "_is_parameter") else own
+        try:
+            self.module = copy.deepcopy(original, stand_ins)
+        except Exception as error:
+            raise ModelError(
+                f"sweep: works on a copy of the module, and copy.deepcopy failed: {error}"
+            ) from error
+        #: Whether `from_torch` has made it.
+        self.is_imported = hasattr(type(self.module), "summed_axis")
+        if self.is_imported:
+            self.module.activations = self.wide
+        #: The summed axis of each weight. It is the last until a run has shown another.
+        self.axes = {name: x.ndim - 1 for name, x in matrices.items()}
+        own_bytes = {id(x): x.nbytes for x in self.module._state().values()}
+        self.fixed_bytes = sum(own_bytes.values()) - sum(x.nbytes for x in self.weights.values())
+
+    @property
+    def nbytes(self) -> int:
+        return self.fixed_bytes + sum(x.nbytes for x in self.weights.values())
+
+    def weight_in(self, name: str, format: Format) -> Tensor:
+        return in_format(self.originals[name], format, self.axes[name])
+
+    def bytes_in(self, name: str, format: Format) -> int:
+        return bytes_in(self.originals[name], format, self.axes[name])
+
+    def become(self, formats: Mapping[str, Format]) -> None:
+        """Give the named weights these formats, and the others their original values back."""
+        wanted = {name: formats.get(name, x.dtype) for name, x in self.originals.items()}
+        changed = [name for name, format in wanted.items() if self.weights[name].dtype is not format]
+        for name in changed:
+            placement.replace(self.weights[name], self.originals[name])
+        if len(changed) > 2:  # the old formats' memory is of no use to the new ones
+            memory.empty_cache(self.device)
+        for name in changed:
+            placement.replace(self.weights[name], self.weight_in(name, wanted[name]))
+
+    def released(self, compute: Format | None, *, needs_uses: bool) -> Module:
+        """Give the module away as it is now, with weights of its own that train as the original's do."""
+        for name, x in self.weights.items():
+            if x._storages[0] is self.originals[name]._storages[0]:
+                placement.replace(x, x.copy())
+        for name, x in self.module.named_parameters():
+            x.requires_grad_(name in self._tracked)
+        if needs_uses:
+            names = frozenset(self.full_names.values())
+            vars(self.module)["forward"] = partial(
+                _forward_as_measured, self.module, names, self.wide, compute
+            )
+        return self.module
+
+
+def _forward_as_measured(
+    module: Module, names: frozenset[str], wide: Format, compute: Format | None, /, *args: Any, **kwargs: Any
+) -> Any:
+    weights = {name: x for name, x in module.named_parameters() if name in names}
+    forward: Callable[..., Any] = type(module).forward
+    with interception.intercepting(Uses(weights, wide, compute)):
+        return forward(module, *args, **kwargs)

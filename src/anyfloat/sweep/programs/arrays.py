@@ -1,0 +1,254 @@
+"""Giving a row's format to the float arrays that a program makes with NumPy.
+
+NumPy asks nobody when it makes an array from nothing. So for the length of a run the program's own name for
+NumPy has other creation functions, and a trace function finds the arrays that came from anywhere else as soon
+as a line binds them.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from types import CodeType, FrameType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from anyfloat.core import interception
+from anyfloat.core.foreign import from_numpy
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import Format, dtype
+from anyfloat.ops.creation import asarray
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.manipulation.concat_split import stack
+from anyfloat.ops.precision.storing import stored
+from anyfloat.process.scopes import setting
+from anyfloat.runtime.devices import DeviceLike
+from anyfloat.sweep.programs.escapes import Escapes
+from anyfloat.sweep.programs.treatments import Treatment
+from anyfloat.transforms import pytree
+
+_CONVERTERS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
+_CREATORS = """
+    arange empty empty_like eye fromfunction fromiter full full_like geomspace identity linspace logspace ones
+    ones_like tri zeros zeros_like
+""".split()  # noqa: SIM905
+#: A line is looked at after this many of its runs, and after all of them once it has bound an array.
+_LOOKS = 2
+#: The trace function looks this deep into containers and objects, and at this many of a list's last items.
+_DEPTH = 3
+_ITEMS = 256
+
+
+def is_float_array(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "fc" and value.dtype.char not in "gG"
+
+
+class Adopter:
+    """One run's arrays. With `escapes`, they stay NumPy's, and the lines that make them are noted there."""
+
+    def __init__(self, treatment: Treatment, device: DeviceLike, escapes: Escapes | None = None) -> None:
+        self._treatment = treatment
+        self._device = device
+        self._escapes = escapes
+        self._code = treatment.code
+        self._visits = Counter[tuple[CodeType, int]]()
+        self._noted: dict[int, Any] = {}
+        #: What the trace function has replaced in containers that may outlast the run.
+        self._changes: list[tuple[Any, Any, Any, Any]] = []
+        #: Whether the trace function has found any array.
+        self.has_found = False
+        #: Whether any array has become or stayed a tensor in this way or by a creation function.
+        self.has_adopted = False
+
+    def adopted(self, x: Tensor, site: str) -> Tensor:
+        """Give a copy in the format of a line."""
+        self.has_adopted = True
+        self._treatment.has_acted = True
+        with interception.suspended():
+            narrow = stored(x.copy(), self._treatment.format_at(site), self._treatment.note_at(site))
+            return narrow.to_device(self._device) if self._device else narrow
+
+    def created(self, name: str, original: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+        """Do what one of NumPy's creation functions does, with a tensor for a float array."""
+        arguments, keywords = pytree.map_leaves(_as_numpy_dtype, (arguments, keywords))
+        given = arguments[0] if arguments else None
+        if name in _CONVERTERS and any(isinstance(each, Tensor) for each in _leaves(given)):
+            return self._converted(name, given, *arguments[1:2], **keywords)
+        if isinstance(given, Tensor) and name.endswith("_like"):
+            if _is_float(keywords.get("dtype")):
+                keywords = {key: value for key, value in keywords.items() if key != "dtype"}
+            if given.dtype.kind in "fc" and "dtype" not in keywords:
+                return original(*arguments, **keywords)
+        with interception.suspended():
+            result = original(*arguments, **keywords)
+        x = from_numpy(result) if is_float_array(result) else result
+        if not isinstance(x, Tensor) or x.dtype.kind not in "fc":
+            return result
+        if name.startswith("empty"):  # what the memory held would give a block its scale
+            x[...] = 0
+        return self.adopted(x, self._code.line())
+
+    def _converted(self, name: str, given: Any, dtype: Any = None, **options: Any) -> Tensor:
+        self.has_adopted = True
+        x = self._stacked(given)
+        x = x.reshape((1,) * (options.get("ndmin", 0) - x.ndim) + x.shape) if options.get("ndmin") else x
+        if dtype is not None and not _is_float(dtype):
+            return astype(x, np.dtype(dtype))
+        kind = x.dtype.kind if dtype is None else np.dtype(dtype).kind
+        if kind != x.dtype.kind:
+            x = astype(x, "complex128" if kind == "c" else "float64")
+        elif isinstance(given, Tensor):
+            return x.copy() if options.get("copy", name == "array") else x
+        return self.adopted(x, self._code.line()) if kind in "fc" else x
+
+    def _stacked(self, given: Any) -> Tensor:
+        """A nest of tensors and numbers as one tensor, through which gradients flow."""
+        if isinstance(given, Tensor):
+            return given
+        leaves = list(_leaves(given))
+        device = next((each.device for each in leaves if isinstance(each, Tensor)), None)
+        with interception.suspended():
+            if any(isinstance(each, Tensor) and each.requires_grad for each in leaves):
+                return stack([self._stacked(each).to_device(device) for each in given])
+            numbers = pytree.map_leaves(
+                lambda each: each.numpy() if isinstance(each, Tensor) else each, given
+            )
+            wide = pytree.map_leaves(_widened, numbers)
+            return asarray(np.array(wide))
+
+    def trace(self, frame: FrameType, event: str, argument: Any) -> Any:
+        """The trace function for `sys.settrace`."""
+        if not self._code.has_frame(frame) or interception.current() is not self._treatment:
+            return None
+        # Arguments come from the caller's line, which is the function's own first if a library has called.
+        last = frame.f_lineno
+
+        def after_line(frame: FrameType, event: str, argument: Any) -> Any:
+            nonlocal last
+            key = frame.f_code, last
+            if self._visits[key] < _LOOKS and event != "exception":
+                self._visits[key] += not self._look(frame, f"{frame.f_code.co_filename}:{last}")
+            last = frame.f_lineno
+            return after_line
+
+        return after_line
+
+    def _look(self, frame: FrameType, site: str) -> bool:
+        found: dict[int, Any] = {}
+        seen = set[int]()
+
+        def replaced(value: Any, depth: int) -> Any:
+            if self._escapes is None and (stand_in := stand_in_for(value)):
+                found[id(value)] = value, stand_in
+                return stand_in
+            if is_float_array(value):
+                if id(value) not in found and id(value) not in self._noted:
+                    found[id(value)] = value, self._taken(value, site)
+                return found[id(value)][1] if id(value) in found else value
+            if depth and type(value) is tuple and len(value) <= _ITEMS:
+                new = tuple(replaced(each, depth - 1) for each in value)
+                return value if all(a is b for a, b in zip(new, value, strict=True)) else new
+            if depth and id(value) not in seen and (members := self._members(value)) is not None:
+                seen.add(id(value))
+                keys = list(members) if isinstance(members, dict) else range(len(members))
+                update(members, keys[-_ITEMS:], depth - 1)
+            return value
+
+        def update(members: Any, keys: Sequence[Any], depth: int) -> None:
+            for key in keys:
+                if (new := replaced(old := members[key], depth)) is not old:
+                    members[key] = new
+                    if members is not names or members is frame.f_globals:
+                        self._changes.append((members, key, old, new))
+
+        names: MutableMapping[str, Any] = frame.f_locals
+        update(names, [each for each in names if each != "__builtins__"], _DEPTH)
+        update(frame.f_globals, [each for each in frame.f_code.co_names if each in frame.f_globals], _DEPTH)
+        self.has_found |= bool(found)
+        return bool(found)
+
+    def _taken(self, array: Any, site: str) -> Any:
+        if self._escapes is None:
+            return self.adopted(from_numpy(array), site)
+        self._escapes.add(site, "NumPy")
+        self._noted[id(array)] = array
+        return array
+
+    def _members(self, value: Any) -> list[Any] | dict[Any, Any] | None:
+        if type(value) in (list, dict):
+            return value  # type: ignore[no-any-return]
+        kind = type(value)
+        is_users = kind is SimpleNamespace or self._code.has_module(kind.__module__)
+        return getattr(value, "__dict__", None) if is_users and not isinstance(value, type) else None
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        before = sys.gettrace()
+        try:
+            sys.settrace(self.trace)
+            yield
+        finally:
+            sys.settrace(before)
+            for members, key, old, new in reversed(self._changes):
+                with suppress(LookupError):
+                    if members[key] is new:
+                        members[key] = old
+
+    def creating(self) -> setting:
+        return setting({_adopter: self})
+
+
+def _leaves(given: Any) -> Iterator[Any]:
+    return pytree.leaves(given) if isinstance(given, list | tuple | Tensor) else iter(())
+
+
+def _widened(value: Any) -> Any:
+    is_narrow = isinstance(value, np.ndarray) and dtype(value.dtype).kind == "f"
+    return value.astype(np.float64) if is_narrow else value
+
+
+def _as_numpy_dtype(value: Any) -> Any:
+    """Whatever float format is asked for, the result gets the row's."""
+    if isinstance(value, Format) and value.kind in "fc":
+        return np.complex128 if value.kind == "c" else np.float64
+    return value
+
+
+def _is_float(given: Any) -> bool:
+    return given is not None and np.dtype(given).kind in "fc"
+
+
+_adopter: ContextVar[Adopter | None] = ContextVar("adopter", default=None)
+
+
+def _wrapped(name: str) -> Callable[..., Any]:
+    original = getattr(np, name)
+
+    @functools.wraps(original)
+    def create(*arguments: Any, **keywords: Any) -> Any:
+        if (adopter := _adopter.get()) and interception.current():
+            return adopter.created(name, original, arguments, keywords)
+        return original(*arguments, **keywords)
+
+    return create
+
+
+#: The user's code sees this in the place of NumPy. NumPy itself is left alone, since compiled code takes what
+#: `np.empty` gives for an array without looking.
+_STAND_IN = ModuleType("numpy")
+vars(_STAND_IN).update({name: _wrapped(name) for name in (*_CONVERTERS, *_CREATORS)})
+del vars(_STAND_IN)["__spec__"], vars(_STAND_IN)["__doc__"]
+vars(_STAND_IN)["__getattr__"] = functools.partial(getattr, np)
+_STAND_INS = {id(np): _STAND_IN} | {
+    id(getattr(np, name)): getattr(_STAND_IN, name) for name in (*_CONVERTERS, *_CREATORS)
+}
+
+
+def stand_in_for(value: Any) -> Any:
+    """Give what stands for NumPy or one of its creation functions in a run, or None for anything else."""
+    return _STAND_INS.get(id(value))

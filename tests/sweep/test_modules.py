@@ -1,0 +1,160 @@
+"""A module's weights in each format, against the same network in NumPy."""
+
+import json
+import pickle
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import anyfloat as af
+from anyfloat.sweep import room
+
+nn = af.nn
+X = np.random.default_rng(0).normal(size=(16, 64)).astype(np.float32)
+
+
+@pytest.fixture
+def network():
+    af.random.seed(0)
+    return nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 8))
+
+
+def rounded(x, format):
+    return np.asarray(af.asarray(x).astype(format or "float64").tolist())
+
+
+def in_numpy(network, formats=(None, None), compute=None):
+    first, second = (
+        (rounded(layer.weight.detach(), format), layer.bias.numpy())
+        for layer, format in zip((network[0], network[2]), formats, strict=True)
+    )
+    hidden = np.maximum(rounded(X, compute) @ first[0].T + first[1], 0).astype(np.float32)
+    return rounded(hidden, compute) @ second[0].T + second[1]
+
+
+def error_of(network, *formats):
+    reference = in_numpy(network)
+    return pytest.approx(
+        np.linalg.norm(in_numpy(network, *formats) - reference) / np.linalg.norm(reference), rel=5e-3
+    )
+
+
+def test_the_weights_take_the_format_and_the_module_is_left_alone(network):
+    before = pickle.dumps(network.state_dict())
+    report = af.sweep(network, X, formats=["mxfp4", "bf16", "e4m3", {"0": "q4_0", "2": "q8_0"}])
+    assert "Sequential, with weights in each format" in report.title
+    pairs = ("mxfp4", "mxfp4"), ("bf16", "bf16"), ("e4m3", "e4m3"), ("q4_0", "q8_0")
+    assert [row.error for row in report.rows] == [error_of(network, each) for each in pairs]
+    assert report.rows[0].bytes == 10_848 and 0.2 < report.rows[0].error < 0.26
+    assert pickle.dumps(network.state_dict()) == before and network[0].weight.requires_grad
+
+
+def test_activations_are_rounded_where_they_meet_a_weight(network):
+    report = af.sweep(network, X, formats=["bf16@e4m3", "mxfp4"], compute="mxint8")
+    assert "weights and activations" in report.title
+    expected = [error_of(network, ("bf16", "bf16"), "e4m3"), error_of(network, ("mxfp4", "mxfp4"), "mxint8")]
+    assert [row.error for row in report.rows] == expected
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(40, 32)
+        self.places = nn.Embedding(40, 32)
+        self.mixing = nn.Parameter(af.random.normal(size=(32, 3)))
+
+    def forward(self, ids):
+        hidden = self.words(ids) + self.places(ids)
+        return hidden @ self.words.weight.T, hidden @ self.mixing
+
+
+def test_what_comes_from_a_narrow_embedding_is_wide_and_blocks_run_along_the_summed_axis():
+    model = Tied()
+    ids = af.arange(40)
+    report = af.sweep(model, ids, formats="e4m3,q8_0", max_error=0.5)
+    words, places, mixing = (x.numpy() for x in (model.words.weight, model.places.weight, model.mixing))
+
+    def outputs(words, places, mixing):
+        return np.hstack([(words + places) @ words.T, (words + places) @ mixing])
+
+    narrow = outputs(*(x.astype(ml_dtypes.float8_e4m3fn).astype(float) for x in (words, places, mixing)))
+    reference = outputs(words, places, mixing)
+    assert report.rows[0].error == pytest.approx(
+        np.linalg.norm(narrow - reference) / np.linalg.norm(reference), rel=1e-4
+    )
+    assert report.rows[1].bytes == (40 + 40 + 3) * 34
+    mixed = pickle.loads(pickle.dumps(report.mix.model))
+    np.testing.assert_allclose(np.hstack([x.numpy() for x in mixed(ids)]), narrow, atol=1e-4)
+
+
+def test_the_layer_that_overflows_is_named(network):
+    with af.no_grad():
+        network[0].weight[3, 5] = 500
+        network[2].weight[0, 3] = 300
+    half, plain, rounding = af.sweep(network, X, formats="f16,e4m3,bf16@e4m3").rows
+    assert [(row.first_overflow, row.overflow > 0) for row in (half, plain, rounding)] == [
+        ("2", False),
+        ("0", True),
+        ("2", True),
+    ]
+    assert "in float16 too, it would overflow in the layer 2" in str(af.sweep(network, X, formats="f16"))
+
+
+def test_the_report_on_each_layer(network):
+    x = X.copy()
+    x[:, 7] *= 30
+    layers = {each.name: each for each in af.sweep(network, x, layers=True).layers}
+    assert layers["0"].outliers == (7,) and layers["0"].largest_input == abs(x).max()
+    assert layers["2"].largest == abs(network[2].weight.numpy()).max()
+    report = af.sweep(network, X, layers=True)
+    layers = {each.name: each for each in report.layers}
+    assert (layers["0"].error, layers["2"].error) == (
+        error_of(network, ("mxfp4", None)),
+        error_of(network, (None, "mxfp4")),
+    )
+    assert layers["2"].underflow == (rounded(network[2].weight.detach(), "mxfp4") == 0).sum()
+    assert sum(each.share for each in report.layers) == pytest.approx(1)
+    assert len(json.loads(json.dumps(report.to_dict(), allow_nan=False))["layers"]) == 2
+
+
+@pytest.mark.parametrize("limit", [{"max_error": 0.12}, {"max_bytes": "12.5kB"}])
+def test_the_search_spends_its_bytes_where_they_gain_most(network, limit):
+    report = af.sweep(network, af.asarray(X), formats="q8_0,mxfp4,q4_0", **limit)
+    mix = report.mix
+    formats = tuple(mix.formats[name] for name in "02")
+    assert mix.verified and mix.error == error_of(network, formats)
+    assert mix.bytes == sum(x.nbytes for x in mix.model.parameters()) == report.rows[-1].bytes
+    np.testing.assert_allclose(mix.model(af.asarray(X)).numpy(), in_numpy(network, formats), atol=1e-5)
+    assert formats == ((af.q4_0, af.q4_0) if "max_error" in limit else (af.q4_0, af.q8_0))
+    assert mix.model[0].weight.requires_grad and network[0].weight.dtype is af.float32
+
+
+def test_the_search_follows_a_metric_that_no_gradient_reaches(network):
+    class Choice(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = network
+
+        def forward(self, x):
+            return self.network(x).argmax(axis=-1)
+
+    def disagreement(result, reference):
+        return (result != reference).mean()
+
+    mix = af.sweep(Choice(), X, formats="q8_0,mxfp4", metric=disagreement, max_error=0).mix
+    assert mix.verified and mix.bytes < 25_000
+    assert mix.model(af.asarray(X)).tolist() == in_numpy(network).argmax(axis=-1).tolist()
+
+
+def test_what_cannot_be_swept_is_refused(network, monkeypatch):
+    with pytest.raises(af.ArgumentError, match="has no weight matrix"):
+        af.sweep(nn.LayerNorm(64), X)
+    with pytest.raises(af.ShapeError, match="linear"):
+        af.sweep(network, X[:, :5])
+    with pytest.raises(af.ArgumentError, match="sweep: no layer matches 'head'"):
+        af.sweep(network, X, formats="q4_0+head=q8_0")
+    assert "real float or block format" in af.sweep(network, X, formats="int8,f16").rows[0].failure
+    monkeypatch.setattr(room, "available_bytes", lambda device: 50_000)
+    with pytest.raises(af.AllocationError, match=r"needs about 73\.7 kB"):
+        af.sweep(network, X)

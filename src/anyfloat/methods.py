@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cache, wraps
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -125,6 +126,17 @@ def _spread(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return method
 
 
+class _Extended(staticmethod):  # type: ignore[type-arg]
+    """A method that takes more than its op does. On the class it is the op, which is how pickles name it."""
+
+    def __init__(self, op: Callable[..., Any], method: Callable[..., Any]) -> None:
+        super().__init__(op)
+        self._method = wraps(op)(method)
+
+    def __get__(self, x: Any, owner: Any = None) -> Any:
+        return self.__func__ if x is None else MethodType(self._method, x)
+
+
 def _format_for(x: Tensor, dtype: Any) -> Any:
     """`float` and `complex` mean 32-bit parts in anyfloat and 64 in NumPy. In a method they never narrow."""
     if dtype is float or dtype is complex:
@@ -132,7 +144,6 @@ def _format_for(x: Tensor, dtype: Any) -> Any:
     return dtype
 
 
-@wraps(casts.astype)
 def _astype(x: Tensor, /, dtype: Any, order: str = "K", **options: Any) -> Tensor:
     result = casts.astype(x, _format_for(x, dtype), **options)
     return result if order == "K" else _copy(result, order)
@@ -141,7 +152,6 @@ def _astype(x: Tensor, /, dtype: Any, order: str = "K", **options: Any) -> Tenso
 def _with_numpy_keywords(name: str, op: Callable[..., Any]) -> Callable[..., Any]:
     """A method that leaves the keywords which its op lacks, such as `where=`, to NumPy's function."""
 
-    @wraps(op)
     def method(x: Tensor, /, *arguments: Any, **options: Any) -> Any:
         if not options:
             return op(x, *arguments)
@@ -192,8 +202,8 @@ _MEMBERS: dict[str, Any] = {
     "numpy": to_host.numpy,
     "item": to_host.item,
     "tolist": to_host.tolist,
-    "astype": _astype,
-    "copy": _copy,
+    "astype": _Extended(casts.astype, _astype),
+    "copy": _Extended(copies.copy, _copy),
     "to_device": casts.to_device,
     "view": casts.view,
     "fill": _set_part(lambda x: x),
@@ -236,7 +246,7 @@ def bind() -> None:
     for name in _REDUCTIONS:
         members[name] = getattr(reductions, name)
     for name in (*_REDUCTIONS, *_WITH_NUMPY_KEYWORDS):
-        members[name] = _with_numpy_keywords(name, members[name])
+        members[name] = _Extended(members[name], _with_numpy_keywords(name, members[name]))
     for name, op in _OPERATORS.items():
         members.update(zip((f"__{name}__", f"__r{name}__", f"__i{name}__"), _operators(op), strict=True))
     for name, op in _COMPARISONS.items():

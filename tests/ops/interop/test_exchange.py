@@ -113,11 +113,14 @@ def test_numpy_functions_take_tensors():
         np.argmax,
         np.any,
         np.all,
-        np.exp,
+        np.sqrt,
         np.transpose,
         np.std,
     ):
         np.testing.assert_array_equal(function(af.asarray(array)), function(array))
+    np.testing.assert_array_max_ulp(
+        np.exp(af.asarray(array)).numpy(), np.exp(array, dtype=float).astype("f4"), 2
+    )
     assert np.var(af.asarray([0, 2**24 + 1]), ddof=1, dtype=np.float64).item() == (2**24 + 1) ** 2 / 2
     np.testing.assert_array_equal(np.reshape(af.asarray(array), -1), array.ravel())
     x = af.asarray(array)

@@ -1,0 +1,127 @@
+"""The sweep of a model of transformers, from its name to the report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from anyfloat.errors import ArgumentError, ModelError
+from anyfloat.models.reading import TextFile
+from anyfloat.sweep.language.request import FEWEST_TOKENS
+from anyfloat.sweep.metrics import Metric
+from anyfloat.sweep.modules.running import Batch, sweep_module
+from anyfloat.sweep.pretrained.decoding import with_decoder_inputs
+from anyfloat.sweep.pretrained.examples import Examples
+from anyfloat.sweep.pretrained.inputs import Given, examples_for
+from anyfloat.sweep.pretrained.loading import Pretrained, explaining
+from anyfloat.sweep.pretrained.metrics import Divergence
+from anyfloat.sweep.pretrained.readouts import attach, by_name, readout_for
+from anyfloat.sweep.pretrained.texts import Text
+from anyfloat.sweep.report import Report
+from anyfloat.sweep.request import Request
+from anyfloat.sweep.room import check_fits
+
+#: These are the default numbers of tokens.
+_TOKENS = 1024
+_RANKING_TOKENS = 256
+_SEARCH_TOKENS = 3072
+#: The reference's logits are kept, so by default a large vocabulary gets no more tokens than give this many.
+_MOST_LOGITS = 1 << 27
+#: A sweep holds the model as it is stored, and a copy that may be twice as wide.
+_COPIES = 3
+
+
+def sweep_pretrained(
+    name: str,
+    request: Request,
+    *,
+    text: TextFile | None,
+    text_name: str | None,
+    tokens: int | None,
+    images: Sequence[Path],
+    inputs: Path | None,
+    keep_head: bool,
+    wants_kl: bool,
+) -> Report:
+    """Sweep a model on the given text, images or file of inputs, by the metric that fits its outputs.
+
+    `wants_kl` says that the request's largest error is meant as a KL divergence.
+    """
+    if tokens is not None and tokens < FEWEST_TOKENS:
+        raise ArgumentError(
+            f"sweep: needs at least {FEWEST_TOKENS} tokens, got a bound of {tokens}; allow more"
+        )
+    request.progress(0, 1, "loading")
+    pretrained = Pretrained(name)
+    check_fits(_COPIES * pretrained.nbytes, name, remedy="name its weights' file to sweep those alone")
+    passage = Text(text, text_name or "the built-in text", tokens or _usual_tokens(pretrained, request))
+    fewest = 2 if request.limits else 1
+    examples = examples_for(pretrained, Given(passage, tokens is not None, images, inputs), fewest)
+    pretrained.load()
+    kept = pretrained.ends() if keep_head else []
+    if keep_head and not kept:
+        raise ArgumentError(
+            f"sweep: {pretrained.kind} has no embedding or head to keep; leave --keep-head out"
+        )
+    request.progress(0, 1, "inputs")
+    what = f"{pretrained.kind} cannot run on {examples.description} ({_shapes(examples)})"
+    with explaining(what, "pass inputs that fit with --inputs", ArgumentError), torch.no_grad():
+        examples = with_decoder_inputs(pretrained, _in_dtype(examples, pretrained.model.dtype))
+        batches = _batches(pretrained, examples, fewest)
+        metric = _attach_readout(pretrained, batches)
+    if wants_kl and not isinstance(metric, Divergence):
+        raise ArgumentError(
+            f"sweep: --max-kl is for a softmax, and {name} is measured by '{metric.name}'; use --max-error"
+        )
+    report = sweep_module(name, pretrained.model, batches, request, metric, examples.description, kept)
+    size = len(batches[0][1]["counted"])
+    notes = [*report.notes, f"time: one batch, of {size}", *examples.notes, *pretrained.notes]
+    if report.mix and report.mix.is_held_out:
+        notes.append("The search had every other batch, and the table is of the rest")
+    return replace(report, notes=notes)
+
+
+def _gives_tokens(pretrained: Pretrained) -> bool:
+    return bool(pretrained.vocab_size) and pretrained.model.get_output_embeddings() is not None
+
+
+def _usual_tokens(pretrained: Pretrained, request: Request) -> int:
+    usual = _SEARCH_TOKENS if request.limits else _RANKING_TOKENS if request.layers else _TOKENS
+    return min(usual, _MOST_LOGITS // (pretrained.vocab_size or 1)) if _gives_tokens(pretrained) else usual
+
+
+def _shapes(examples: Examples) -> str:
+    return ", ".join(f"{name}{list(x.shape)}" for name, x in examples.tensors.items())
+
+
+def _in_dtype(examples: Examples, dtype: torch.dtype) -> Examples:
+    tensors = {name: x.to(dtype) if x.is_floating_point() else x for name, x in examples.tensors.items()}
+    return examples._replace(tensors=tensors)
+
+
+def _batches(pretrained: Pretrained, examples: Examples, fewest: int) -> list[Batch]:
+    options: dict[str, Any] = {"use_cache": False} if "use_cache" in pretrained.arguments else {}
+    # A decoder with a classifier finds each text's last token by the padding.
+    if getattr(pretrained.text_config, "pad_token_id", 0) is None and "input_ids" in examples.tensors:
+        pretrained.config.get_text_config().pad_token_id = getattr(pretrained.tokenizer, "pad_token_id", 0)
+    batches = [(tensors, counted) for tensors, counted in examples.batches(fewest) if counted.any()]
+    return [((), tensors | options | {"counted": counted}) for tensors, counted in batches]
+
+
+def _attach_readout(pretrained: Pretrained, batches: Sequence[Batch]) -> Metric:
+    """Run one batch in PyTorch, which shows what the model gives and whether the inputs fit."""
+    keywords = dict(batches[0][1])
+    counted = keywords.pop("counted")
+    outputs = pretrained.model(**keywords)
+    readout, metric = readout_for(pretrained, outputs, len(counted))
+    values = readout(by_name(outputs), counted)
+    if any(x.isnan().any() for x in values):
+        raise ModelError(f"sweep: {pretrained.name} gives NaN as it is stored; check its weights and inputs")
+    needed = 4 * sum(x.numel() for x in values) * (len(batches) + 4) + (_COPIES - 1) * pretrained.nbytes
+    check_fits(needed, f"{pretrained.name} with its outputs", remedy="give fewer inputs or --tokens")
+    attach(pretrained.model, readout)
+    return metric

@@ -26,7 +26,7 @@ class Case(NamedTuple):
     seen: Any = None
 
 
-#: The cases of each overload. `aten_cases.py` and `aten_layer_cases.py` fill it.
+#: The cases of each overload. Importing the modules of cases fills it.
 CASES = defaultdict(list)
 
 

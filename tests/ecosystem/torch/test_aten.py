@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 
 from anyfloat.frontends.torch.aten import OPS, PRESERVED  # noqa: E402
 from anyfloat.frontends.torch.aten.table import full_name  # noqa: E402
-from tests.ecosystem.torch import aten_cases, aten_layer_cases  # noqa: E402, F401 (they fill CASES)
+from tests.ecosystem.torch import aten_cases, aten_indexing_cases, aten_layer_cases  # noqa: E402, F401
 from tests.ecosystem.torch.aten_support import (  # noqa: E402
     CASES,
     DROPPED_KEYWORDS,

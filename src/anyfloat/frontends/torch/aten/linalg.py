@@ -79,6 +79,14 @@ def cholesky(self: Tensor, *, upper: bool = False, check_errors: bool = False) -
     return _adjoint(linalg.cholesky(_adjoint(self))) if upper else linalg.cholesky(self), _info(self)
 
 
+# Decomposed, these would leave a check with side effects in the graph, or ask for LU factors.
+preserved("linalg_det")(lambda A: det(A)[0])
+preserved("linalg_slogdet")(lambda A: slogdet(A)[:2])
+preserved("linalg_inv")(lambda A: inv(A)[0])
+preserved("linalg_solve")(lambda A, B, *, left=True: solve(A, B, left=left)[0])
+preserved("linalg_cholesky")(lambda self, *, upper=False: cholesky(self, upper=upper)[0])
+
+
 @op("cholesky_solve")
 def cholesky_solve(self: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     lower = af.tril(_adjoint(input2) if upper else input2)

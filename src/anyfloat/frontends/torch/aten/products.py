@@ -68,6 +68,26 @@ def addmv(self: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Sc
     return _with_epilogue("mk,k->m", mat, vec, self, alpha, beta)
 
 
+@op("_trilinear")
+def trilinear(
+    i1: Tensor,
+    i2: Tensor,
+    i3: Tensor,
+    expand1: Ints,
+    expand2: Ints,
+    expand3: Ints,
+    sumdim: Ints,
+    unroll_dim: int = 1,
+) -> Tensor:
+    """The product of three tensors, each of which lacks some of the axes, summed over some axes."""
+    rank = i1.ndim + len(expand1)
+
+    def without(axes: Ints) -> list[int]:
+        return sorted(set(range(rank)) - {axis % rank for axis in axes})
+
+    return af.einsum(i1, without(expand1), i2, without(expand2), i3, without(expand3), without(sumdim))
+
+
 @preserved("einsum")
 def einsum(equation: str, tensors: Sequence[Tensor], *, path: Ints | None = None) -> Tensor:
     inputs, arrow, output = equation.replace(" ", "").partition("->")

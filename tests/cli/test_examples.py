@@ -3,6 +3,8 @@
 import runpy
 from pathlib import Path
 
+import anyfloat as af
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -44,3 +46,15 @@ def test_the_cases_to_bench_have_each_pair_of_formats_in_both_forms(command):
     found = {(row["dtype"][0], row["compute"], bool(row["beta"])) for row in rows}
     assert found >= {(*pair, has_beta) for pair in pairs for has_beta in (False, True)}
     assert all(row["within_bound"] for row in rows)
+
+
+def test_shallow_water_needs_float32_for_its_state_and_not_for_its_tendencies():
+    path = EXAMPLES / "shallow_water.py"
+    simulate = runpy.run_path(str(path))["simulate"]
+    mix = af.sweep(simulate, 100, formats="float32,f16", max_error=5e-4).mix
+    lines = path.read_text().splitlines()
+    bits = {
+        lines[int(site.rpartition(":")[2]) - 1].strip()[:6]: each.bits for site, each in mix.formats.items()
+    }
+    assert mix.verified and bits["h = h "] == 32
+    assert bits["du = -"] == bits["dv = -"] == bits["dh = -"] == 16

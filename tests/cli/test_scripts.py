@@ -113,3 +113,42 @@ def test_an_interrupt_is_quiet(command, capfd):
     )
     assert main(["sweep", *SWEEP]) == 130
     assert capfd.readouterr() == ("", "")
+
+
+SCRIPT = """\
+from numpy import roll
+import matplotlib.pyplot as plt
+u = 1 + A[0] / 8
+for step in range(3):
+    u = u + (roll(u, 1) - u) / 4
+print(u.max())
+np.save("u.npy", u)
+plt.plot(u)
+plt.show()
+"""
+
+
+@pytest.mark.parametrize(("target", "judged"), [("file.py:u", "u"), ("file.py", "A, B, u")])
+def test_a_whole_script_is_swept_and_its_files_are_left_as_it_writes_them(command, target, judged):
+    def final(a):
+        u = 1 + a[0] / 8
+        for _ in range(3):
+            u = u + (np.roll(u, 1) - u) / 4
+        return u if judged == "u" else np.concatenate([a.ravel(), a.ravel(), u])
+
+    write(SCRIPT)
+    report = json.loads(command.output("sweep", target, "--formats", "f16", "--json").out)
+    a = np.random.default_rng(0).normal(size=(8, 32))
+    error = np.linalg.norm(final(a.astype(np.float16)) - final(a)) / np.linalg.norm(final(a))
+    assert f"judged by {judged}, with every op" in report["title"]
+    assert report["rows"][0]["error"] == pytest.approx(error) and report["rows"][0]["escapes"] == []
+    np.testing.assert_array_equal(np.load("u.npy"), final(a)[-32:])
+
+
+def test_a_module_in_a_file_is_searched_and_plotted(command):
+    write("work = af.nn.Linear(32, 4)\ninputs = A")
+    arguments = ("sweep", "file.py:work", "--formats", "q8_0,q4_0", "--plot", "mix.png")
+    mix = json.loads(command.output(*arguments, "--max-error", 0.02, "--json").out)["mix"]
+    assert mix["verified"] and mix["formats"] == {"weight": "q8_0"} and Path("mix.png").stat().st_size
+    assert "outliers" not in command.output(*arguments, "--layers").out
+    assert main([*arguments, "--max-bytes", "10"]) == 1

@@ -18,6 +18,8 @@ PROGRAM = """
 import importlib, pkgutil, sys, warnings
 import numpy.testing
 
+sys.modules["torch"] = sys.modules["transformers"] = None  # they are not made for such a Python
+
 warnings.filterwarnings("error", category=EncodingWarning, module="anyfloat")
 for name in sys.argv[2:]:
     module, _, attribute = name.partition(".")
@@ -34,11 +36,11 @@ sys.addaudithook(hide_linux)
 sys.path.insert(0, sys.argv[1])
 import anyfloat, main_job
 
-for module in pkgutil.walk_packages(anyfloat.__path__, "anyfloat."):
+for module in pkgutil.walk_packages(anyfloat.__path__, "anyfloat.", lambda name: None):
     try:
         importlib.import_module(module.name)
     except ModuleNotFoundError as error:
-        assert error.name == "wgpu", error  # an extra
+        assert error.name.partition(".")[0] in ("wgpu", "torch", "transformers"), error  # an extra
 for job in main_job.JOBS:
     job()
 sys.exit(anyfloat.cli.main(["info"]))

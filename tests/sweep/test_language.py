@@ -10,13 +10,12 @@ import pytest
 import anyfloat as af
 from anyfloat.sweep import sweep_model
 from anyfloat.sweep.language import running, scoring
-from anyfloat.sweep.language.estimates import Option, estimated_options
 from anyfloat.sweep.language.plot import figure_of
 from anyfloat.sweep.language.report import ModelReport, ModelRow
 from anyfloat.sweep.language.request import checked_request
-from anyfloat.sweep.language.search import Search
 from anyfloat.sweep.language.texts import Text, Window
 from anyfloat.sweep.language.variants import Variant, loaded
+from anyfloat.sweep.search import Option, Search
 from anyfloat.sweep.trials import no_progress
 from tests.support.predictions import MATRICES, TEXT, Bytes, expected, random_weights, rounded, write
 
@@ -74,12 +73,12 @@ def test_layers_are_ranked_by_the_divergence_of_each_alone(folder):
     wanted = {name: expected(WEIGHTS, rounded(WEIGHTS, E4M3, [name]), windows)[1] for name in MATRICES}
     assert [each.name for each in report.layers] == sorted(wanted, key=wanted.get, reverse=True)
     assert {each.name: each.kl for each in report.layers} == pytest.approx(wanted, 1e-3)
-    assert len(figure_of(report).axes[0].patches) == len(MATRICES)
+    assert len(figure_of(report).axes[1].patches) == len(MATRICES)
 
 
 def test_estimates_are_near_the_divergences(folder):
     variant, windows = Variant(loaded(folder, None, None, None)), [DATA[:49], DATA[48:97]]
-    options = estimated_options(
+    options = running.options_of(
         variant, [Window((), each) for each in windows], [af.dtype(E4M3)], no_progress
     )
     for name in MATRICES:
@@ -104,8 +103,14 @@ def test_the_search_comes_near_the_best_mix_however_the_estimates_are_scaled(bia
         for mix in itertools.product(*options.values())
     }
     limit = 0.05 * bias
-    found = Search(options, lambda formats: mixes[tuple(formats.values())][1]).smallest_within(limit)
-    assert found.kl <= limit and found.bytes <= 1.04 * min(size for size, kl in mixes.values() if kl <= limit)
+    search = Search(options, lambda formats: mixes[tuple(formats.values())][1], 0, 1, no_progress)
+    found = search.smallest_within(limit)
+    assert found.error <= limit
+    assert found.bytes <= 1.04 * min(size for size, kl in mixes.values() if kl <= limit)
+    for room in (250, 300, 400):
+        found = search.best_within(room)
+        assert found.bytes <= room
+        assert found.error <= 1.15 * min(kl for size, kl in mixes.values() if size <= room)
 
 
 def test_a_mix_is_verified_on_text_that_the_search_did_not_use(folder):
@@ -115,9 +120,9 @@ def test_a_mix_is_verified_on_text_that_the_search_did_not_use(folder):
     narrow = [name for name, format in report.mix.model.formats.items() if format is af.float8_e4m3fn]
     mixed, last = rounded(WEIGHTS, E4M3, narrow), report.mix.checks[-1]
     assert 0 < len(narrow) < len(MATRICES) and last.bytes == sum(x.nbytes for x in mixed.values())
-    assert last.search_kl == pytest.approx(expected(WEIGHTS, mixed, parts[0])[1], 1e-3)
-    assert last.kl == pytest.approx(expected(WEIGHTS, mixed, parts[len(report.mix.checks)])[1], 1e-3)
-    assert last.kl <= limit and report.mix.verified and "Verified" in str(report)
+    assert last.search_error == pytest.approx(expected(WEIGHTS, mixed, parts[0])[1], 1e-3)
+    assert last.error == pytest.approx(expected(WEIGHTS, mixed, parts[len(report.mix.checks)])[1], 1e-3)
+    assert last.error <= limit and report.mix.verified and "Verified" in str(report)
 
 
 def test_a_mix_that_fails_is_tightened_and_verified_on_further_text(folder):
@@ -135,8 +140,8 @@ def test_a_mix_that_fails_is_tightened_and_verified_on_further_text(folder):
     assert expected(weights, narrow, [rest])[1] > limit
     mix = sweep_model(folder, (easy + rest + easy).decode(), formats="e4m3", max_kl=limit).mix
     first, second = mix.checks
-    assert first.search_kl <= limit < first.kl and second.bytes > first.bytes
-    assert second.kl == second.search_kl and mix.verified
+    assert first.search_error <= limit < first.error and second.bytes > first.bytes
+    assert second.error == second.search_error and mix.verified
 
 
 @pytest.mark.parametrize("count", [24, 100, 139])

@@ -3,6 +3,7 @@
 import pytest
 
 import anyfloat as af
+from anyfloat.backends.cpu import system
 from anyfloat.sweep import room
 
 
@@ -25,5 +26,5 @@ def test_what_a_cgroup_has_used_is_not_available_but_for_its_page_cache(
     (tmp_path / limit).write_text("9000000\n")
     (tmp_path / usage).write_text("8000000\n")
     (tmp_path / "memory.stat").write_text(f"anon 5\n{prefix}active_file 200\n{prefix}inactive_file 30\n")
-    monkeypatch.setattr(room, "_cgroups", lambda controller: [inner, tmp_path])
+    monkeypatch.setattr(system, "_cgroups", lambda controller: [inner, tmp_path])
     assert room.available_bytes("cpu") == 1_000_230 + af.memory.info("cpu").cached

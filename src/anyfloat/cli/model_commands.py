@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 
 from anyfloat.errors import ArgumentError
+from anyfloat.sweep.entries import split_outside_brackets
 
 _DTYPE = "a format such as bf16, q8_0 or mxfp4, or a mix such as '*.mlp.*=mxfp4,*=q8_0'"
 _COMPUTE = "round activations to this format before they meet a matrix, such as q8_0"
@@ -80,26 +81,13 @@ def _set_threads(count: int | None) -> None:
         set_num_threads(count)
 
 
-def _split(text: str, separator: str) -> list[str]:
-    """Split a text, but not within brackets, where a pattern or a format may have the separator too."""
-    parts = [""]
-    depth = 0
-    for character in text:
-        depth += (character in "([") - (character in ")]")
-        if character == separator and not depth:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return [each.strip() for each in parts]
-
-
 def format_choice(text: str) -> str | dict[str, str]:
     """A model's `dtype=` from the command line.
 
     >>> format_choice("*.mlp.*=mxfp4, *=q8_0")
     {'*.mlp.*': 'mxfp4', '*': 'q8_0'}
     """
-    pairs = [_split(each, "=") for each in _split(text, ",")]
+    pairs = [split_outside_brackets(each, "=") for each in split_outside_brackets(text, ",")]
     if len(pairs) == len(pairs[0]) == 1:
         return pairs[0][0]
     if not all(len(pair) == 2 and all(pair) for pair in pairs):

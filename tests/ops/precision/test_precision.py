@@ -91,6 +91,16 @@ def test_a_write_is_rounded_and_keeps_the_targets_format():
     np.testing.assert_array_equal(x.numpy(), bf16(np.vstack([X[0] + 2 * Y[0], X[1:] + Y[1:]])))
 
 
+def test_a_result_is_broadcast_into_out_or_refused():
+    with af.precision("bf16"):
+        out = af.sin(af.asarray(X[0]), out=af.zeros(X.shape, "float32"))
+        with pytest.raises(af.ShapeError):
+            af.sin(af.ones(3), out=out)
+        with pytest.raises(af.OperandError, match="cannot write a result"):
+            af.sin(af.ones(3), out=af.arange(3))
+    np.testing.assert_array_equal(out.numpy(), np.broadcast_to(bf16(np.sin(X[0])), X.shape))
+
+
 def test_a_layer_that_writes_to_its_operands_still_does():
     norm = af.nn.BatchNorm1d(40).to("f16")
     x = af.asarray(X - 1, dtype="f16")
@@ -192,12 +202,12 @@ def test_every_public_op_that_gives_new_floats_has_a_boundary():
     """One that had none would run its steps in the format, or leave it."""
     views_and_others = """
         __array_namespace_info__ all allclose any argmax argmin argsort argwhere array_equal array_split
-        ascontiguousarray astype bitwise_invert broadcast_arrays broadcast_shapes broadcast_to can_cast checkpoint
-        count_nonzero devices diagonal digitize dtype expand_dims explain finfo flatnonzero flip from_dlpack
-        from_torch fuse get_num_threads grad iinfo imag isclose isdtype isin jit make_graph matrix_transpose
-        meshgrid moveaxis nanargmax nanargmin nonzero one_hot permute_dims plan_einsum quantize real reshape result_type searchsorted
-        set_num_threads signbit sliding_window_view split squeeze swapaxes sweep synchronize transpose unstack
-        value_and_grad
+        ascontiguousarray astype bitwise_invert broadcast_arrays broadcast_shapes broadcast_to can_cast
+        checkpoint count_nonzero devices diagonal digitize dtype expand_dims explain finfo flatnonzero flip
+        from_dlpack from_torch fuse get_num_threads grad iinfo imag isclose isdtype isin jit make_graph
+        matrix_transpose meshgrid moveaxis nanargmax nanargmin nonzero one_hot permute_dims plan_einsum
+        quantize real reshape result_type searchsorted set_num_threads signbit sliding_window_view split
+        squeeze swapaxes sweep synchronize transpose unstack value_and_grad
     """.split()  # noqa: SIM905
     unmarked = set()
     for module in (af, af.linalg, af.fft, F):

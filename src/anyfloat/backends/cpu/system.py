@@ -6,6 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+#: In each version of cgroups, these name the limit, the usage, and the page cache in `memory.stat`.
+_CGROUP_NAMES = (
+    ("memory.max", "memory.current", ("active_file", "inactive_file")),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
+)
+
 
 def _read(path: Path) -> str:
     try:
@@ -73,3 +79,21 @@ def available_memory() -> int | None:
     swap = int(fields.get("SwapFree:", 0)) << 10
     available = int(fields["MemAvailable:"]) << 10
     return min(available, total_memory() or available) + swap
+
+
+def cgroup_room() -> int | None:
+    """Bytes that are left in the fullest of this process's cgroups, if any has a limit."""
+    rooms = map(_room_in, _cgroups("memory"))
+    return min((each for each in rooms if each is not None), default=None)
+
+
+def _room_in(group: Path) -> int | None:
+    """What is left of a cgroup's limit. The page cache counts as free, since the kernel gives it up."""
+    for limit_name, usage_name, cache_names in _CGROUP_NAMES:
+        limit = _read(group / limit_name)
+        usage = _read(group / usage_name)
+        if limit.isdigit() and usage.isdigit():
+            statistics = (line.partition(" ") for line in _read(group / "memory.stat").splitlines())
+            cache = sum(int(count) for name, _, count in statistics if name in cache_names)
+            return max(int(limit) - int(usage) + cache, 0)
+    return None

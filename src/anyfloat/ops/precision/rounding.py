@@ -41,6 +41,8 @@ Keywords = dict[str, Any]
 
 #: One wide operand makes the results of these wide, so a large matrix is read as it is stored.
 PRODUCTS = frozenset(("matmul", "linear", "einsum", "dot", "tensordot", "vecdot"))
+#: Like the elementwise ops, these broadcast their result into `out`.
+_BROADCASTING = ("clip", "copysign", "fuse", "pow", "round", "where")
 
 
 def mapped(function: Callable[[Any], Any], given: Any) -> Any:
@@ -133,7 +135,7 @@ class Rounding(Interceptor):
         return self._computed(op, (operands, options), floats, arrays, out, *choice)
 
     def _in_one_kernel(self, op: Operation, arguments: Arguments) -> Tensor | None:
-        """Run the commonest ops as `_computed` would, but quickly: those on real tensors and numbers alone."""
+        """Run an elementwise op on real tensors and numbers as `_computed` would, but quickly."""
         floats = [each for each in arguments if type(each) is not float and type(each) is not int]
         for x in floats:
             if type(x) is not Tensor or x._spec.format.kind != "f" or tape.record_of(op.name, x):
@@ -321,7 +323,7 @@ def _assign(op: Operation, target: Any, values: Tensor, note: Note | None = None
             f"{op.name}: cannot write a result of {values.dtype} into a tensor of {target.dtype}; "
             "compute it apart and use astype"
         )
-    if values.shape != target.shape and values.size != 1:
+    if values.shape != target.shape and not op.is_elementwise and op.name not in _BROADCASTING:
         raise ShapeError(f"{op.name}: the result has shape {values.shape}, and out has {target.shape}")
     if note and target.dtype is not values.dtype and target.dtype.kind == values.dtype.kind == "f":
         stored(values.detach(), target.dtype, note)

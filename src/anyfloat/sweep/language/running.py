@@ -108,7 +108,7 @@ class _Sweep:
         if not _usable(rows):
             return self._report(rows, held_out, tokens)
         variant = self._checkpoint.variant()
-        options = self._options(variant, searched, _usable(rows))
+        options = options_of(variant, searched, _usable(rows), self._progress)
         self._checkpoint.round_activations(variant.model, Entry(None, self._request.compute))
 
         def divergence(against: Reference, formats: Mapping[str, Format]) -> float:
@@ -129,19 +129,23 @@ class _Sweep:
         rows.append(self._checkpoint.measured(row, variant.model, held_out))
         return replace(self._report(rows, held_out, tokens), mix=mix._replace(model=variant.model))
 
-    def _options(self, variant: Variant, windows: Sequence[Window], formats: Sequence[Format]) -> Options:
-        model = variant.model
-        generator = default_rng(0)
-        # A KL is half the squared change in this metric, and is a mean over the predictions.
-        factor = math.sqrt(len(windows) / (2 * predictions(windows)))
 
-        def probe(window: Window) -> Tensor:
-            return softmax_projection(model._logits(hidden_states(model, window)), generator) * factor
+def options_of(
+    variant: Variant, windows: Sequence[Window], formats: Sequence[Format], progress: Progress
+) -> Options:
+    """Estimate the divergence that each matrix causes in each format."""
+    model = variant.model
+    generator = default_rng(0)
+    # A KL is half the squared change in this metric, and is a mean over the predictions.
+    factor = math.sqrt(len(windows) / (2 * predictions(windows)))
 
-        probes = [partial(probe, each) for each in windows] * -(-FEWEST_PASSES // len(windows))
-        options = estimated_options(variant.originals, probes, variant.matrix_in, formats, self._progress)
-        memory.empty_cache(model.device)
-        return options
+    def probe(window: Window) -> Tensor:
+        return softmax_projection(model._logits(hidden_states(model, window)), generator) * factor
+
+    probes = [partial(probe, each) for each in windows] * -(-FEWEST_PASSES // len(windows))
+    options = estimated_options(variant.originals, probes, variant.matrix_in, formats, progress)
+    memory.empty_cache(model.device)
+    return options
 
 
 def _usable(rows: Sequence[ModelRow]) -> list[Format]:

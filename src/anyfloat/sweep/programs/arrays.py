@@ -1,19 +1,15 @@
-"""Giving a row's format to the float arrays that a program makes with NumPy.
+"""Giving a row's format to the float arrays that a program makes with NumPy's creation functions.
 
-NumPy asks nobody when it makes an array from nothing. So for the length of a run the program's own name for
-NumPy has other creation functions, and a trace function finds the arrays that came from anywhere else as soon
-as a line binds them.
+NumPy asks nobody when it makes an array from nothing. So for the length of a run, the program's own name for
+NumPy stands for a module whose creation functions give tensors.
 """
 
 from __future__ import annotations
 
 import functools
-import sys
-from collections import Counter
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from types import CodeType, FrameType, ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -28,7 +24,6 @@ from anyfloat.ops.manipulation.concat_split import stack
 from anyfloat.ops.precision.storing import stored
 from anyfloat.process.scopes import setting
 from anyfloat.runtime.devices import DeviceLike
-from anyfloat.sweep.programs.escapes import Escapes
 from anyfloat.sweep.programs.treatments import Treatment
 from anyfloat.transforms import pytree
 
@@ -37,11 +32,6 @@ _CREATORS = """
     arange empty empty_like eye fromfunction fromiter full full_like geomspace identity linspace logspace ones
     ones_like tri zeros zeros_like
 """.split()  # noqa: SIM905
-#: A line is looked at after this many of its runs, and after all of them once it has bound an array.
-_LOOKS = 2
-#: The trace function looks this deep into containers and objects, and at this many of a list's last items.
-_DEPTH = 3
-_ITEMS = 256
 
 
 def is_float_array(value: Any) -> bool:
@@ -49,20 +39,13 @@ def is_float_array(value: Any) -> bool:
 
 
 class Adopter:
-    """One run's arrays. With `escapes`, they stay NumPy's, and the lines that make them are noted there."""
+    """Makes tensors of one run's arrays."""
 
-    def __init__(self, treatment: Treatment, device: DeviceLike, escapes: Escapes | None = None) -> None:
+    def __init__(self, treatment: Treatment, device: DeviceLike) -> None:
         self._treatment = treatment
         self._device = device
-        self._escapes = escapes
         self._code = treatment.code
-        self._visits = Counter[tuple[CodeType, int]]()
-        self._noted: dict[int, Any] = {}
-        #: What the trace function has replaced in containers that may outlast the run.
-        self._changes: list[tuple[Any, Any, Any, Any]] = []
-        #: Whether the trace function has found any array.
-        self.has_found = False
-        #: Whether any array has become or stayed a tensor in this way or by a creation function.
+        #: Whether the program has been given a tensor where it would have had an array.
         self.has_adopted = False
 
     def adopted(self, x: Tensor, site: str) -> Tensor:
@@ -120,84 +103,6 @@ class Adopter:
             )
             wide = pytree.map_leaves(_widened, numbers)
             return asarray(np.array(wide))
-
-    def trace(self, frame: FrameType, event: str, argument: Any) -> Any:
-        """The trace function for `sys.settrace`."""
-        if not self._code.has_frame(frame) or interception.current() is not self._treatment:
-            return None
-        # Arguments come from the caller's line, which is the function's own first if a library has called.
-        last = frame.f_lineno
-
-        def after_line(frame: FrameType, event: str, argument: Any) -> Any:
-            nonlocal last
-            key = frame.f_code, last
-            if self._visits[key] < _LOOKS and event != "exception":
-                self._visits[key] += not self._look(frame, f"{frame.f_code.co_filename}:{last}")
-            last = frame.f_lineno
-            return after_line
-
-        return after_line
-
-    def _look(self, frame: FrameType, site: str) -> bool:
-        found: dict[int, Any] = {}
-        seen = set[int]()
-
-        def replaced(value: Any, depth: int) -> Any:
-            if self._escapes is None and (stand_in := stand_in_for(value)):
-                found[id(value)] = value, stand_in
-                return stand_in
-            if is_float_array(value):
-                if id(value) not in found and id(value) not in self._noted:
-                    found[id(value)] = value, self._taken(value, site)
-                return found[id(value)][1] if id(value) in found else value
-            if depth and type(value) is tuple and len(value) <= _ITEMS:
-                new = tuple(replaced(each, depth - 1) for each in value)
-                return value if all(a is b for a, b in zip(new, value, strict=True)) else new
-            if depth and id(value) not in seen and (members := self._members(value)) is not None:
-                seen.add(id(value))
-                keys = list(members) if isinstance(members, dict) else range(len(members))
-                update(members, keys[-_ITEMS:], depth - 1)
-            return value
-
-        def update(members: Any, keys: Sequence[Any], depth: int) -> None:
-            for key in keys:
-                if (new := replaced(old := members[key], depth)) is not old:
-                    members[key] = new
-                    if members is not names or members is frame.f_globals:
-                        self._changes.append((members, key, old, new))
-
-        names: MutableMapping[str, Any] = frame.f_locals
-        update(names, [each for each in names if each != "__builtins__"], _DEPTH)
-        update(frame.f_globals, [each for each in frame.f_code.co_names if each in frame.f_globals], _DEPTH)
-        self.has_found |= bool(found)
-        return bool(found)
-
-    def _taken(self, array: Any, site: str) -> Any:
-        if self._escapes is None:
-            return self.adopted(from_numpy(array), site)
-        self._escapes.add(site, "NumPy")
-        self._noted[id(array)] = array
-        return array
-
-    def _members(self, value: Any) -> list[Any] | dict[Any, Any] | None:
-        if type(value) in (list, dict):
-            return value  # type: ignore[no-any-return]
-        kind = type(value)
-        is_users = kind is SimpleNamespace or self._code.has_module(kind.__module__)
-        return getattr(value, "__dict__", None) if is_users and not isinstance(value, type) else None
-
-    @contextmanager
-    def tracing(self) -> Iterator[None]:
-        before = sys.gettrace()
-        try:
-            sys.settrace(self.trace)
-            yield
-        finally:
-            sys.settrace(before)
-            for members, key, old, new in reversed(self._changes):
-                with suppress(LookupError):
-                    if members[key] is new:
-                        members[key] = old
 
     def creating(self) -> setting:
         return setting({_adopter: self})

@@ -24,6 +24,7 @@ from anyfloat.sweep.programs.arrays import Adopter
 from anyfloat.sweep.programs.escapes import Escapes
 from anyfloat.sweep.programs.lines import UserCode, enter
 from anyfloat.sweep.programs.state import State, is_generator
+from anyfloat.sweep.programs.tracing import Tracer
 from anyfloat.sweep.programs.treatments import AsChosen, Treatment
 from anyfloat.sweep.request import THE_DEVICE, THE_FORMAT
 from anyfloat.sweep.trials import same_seed, timed
@@ -93,7 +94,7 @@ class Call:
         self.device = resolve(device) if device else next((each for each in devices if each is not CPU), None)
         #: Whether the arrays that the program makes or finds become tensors. Otherwise they are escapes.
         self.adopts = True
-        #: Whether the trace function has ever found an array, so that no run can do without it.
+        #: Whether the trace function has ever had to act, so that no run can do without it.
         self._needs_trace = False
         #: Whether any run has made a tensor of such an array, and whether any has returned one of PyTorch's.
         self.has_adopted = any(key in self._state.arrays for key in self.inputs)
@@ -125,7 +126,7 @@ class Call:
     def results(
         self, treatment: Treatment, escapes: Escapes | None = None, *, is_reference: bool = False
     ) -> Any:
-        """Give the `frozen` result. Tracing is slow, so the reference's run decides whether others need it."""
+        """Give the `frozen` result. Tracing is slow, so the reference's run shows if others need it."""
         with self._treated(treatment, escapes, is_reference=is_reference) as call:
             returned = call()
             self.has_made_torch |= any(map(is_torch, pytree.leaves(returned)))
@@ -156,7 +157,8 @@ class Call:
             made[key] = narrow.requires_grad_() if x.requires_grad and is_inexact(narrow.dtype) else narrow
             return made[key]
 
-        adopter = Adopter(treatment, self.device, None if self.adopts else escapes)
+        adopter = Adopter(treatment, self.device)
+        tracer = Tracer(treatment, adopter if self.adopts else None, escapes)
         with ExitStack() as stack:
             call = stack.enter_context(self._prepared(self.runs, treatment.format_at(""), narrow_copy))
             versions = {key: x._storages[0].version for key, x in made.items()}
@@ -164,14 +166,14 @@ class Call:
             if self.adopts and not is_chosen:
                 stack.enter_context(adopter.creating())
             stack.enter_context(interception.intercepting(treatment))
-            is_needed = is_reference or (self._needs_trace and (self.adopts or escapes is not None))
+            is_needed = is_reference or self._needs_trace
             if is_needed and not is_chosen and self.runs is self.function:
-                stack.enter_context(adopter.tracing())
+                stack.enter_context(tracer.tracing())
             try:
                 yield call
             finally:
                 self.has_adopted |= adopter.has_adopted
-        self._needs_trace |= adopter.has_found
+        self._needs_trace |= tracer.has_acted
         self._check_apart([key for key, x in made.items() if x._storages[0].version != versions[key]])
 
     def _check_apart(self, written: Sequence[int]) -> None:

@@ -14,7 +14,22 @@ from anyfloat.sweep.programs.lines import UserCode
 
 #: These methods of a tensor give a truth value, an integer or text, so no float leaves by them.
 _HARMLESS = frozenset(("__bool__", "__format__", "__index__", "__int__", "__repr__"))
-_PRINTERS = frozenset(("print", "debug", "info", "warning", "warn", "error", "write"))
+#: These functions print, log or save what they are given.
+_PRINTERS = frozenset(
+    (
+        "print",
+        "debug",
+        "info",
+        "warning",
+        "warn",
+        "error",
+        "write",
+        "save",
+        "savetxt",
+        "savez",
+        "savez_compressed",
+    )
+)
 #: A value only passes through these on its way out of the function.
 _CONTAINERS = (ast.Tuple, ast.List, ast.Dict, ast.ListComp, ast.DictComp)
 

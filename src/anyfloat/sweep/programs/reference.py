@@ -59,8 +59,8 @@ def checked_reference(call: Call, treatment: type[EveryOp]) -> Reference:
 
 def _nothing_to_sweep(remark: str) -> ArgumentError:
     return ArgumentError(
-        f"sweep: no argument is a float tensor or array, {remark}; pass the inputs, as in sweep(fn, x, y), or "
-        "let it take the format, as in `def work(dtype)`"
+        f"sweep: no argument is a float tensor or array, {remark}; pass the inputs, as in sweep(fn, x, y), "
+        "or let it take the format, as in `def work(dtype)`"
     )
 
 

@@ -1,6 +1,6 @@
 """The manual's programs run, its commands parse, and its links and names lead somewhere.
 
-Blocks that begin with `>>>` are doctests, and programs that load a model run in tests/ecosystem.
+Blocks that begin with `>>>` are doctests. Programs that need a model or PyTorch run in tests/ecosystem.
 """
 
 import functools

@@ -48,7 +48,7 @@ def _name(format: Any) -> str:
     return _resolved_name(format)  # type: ignore[no-any-return]
 
 
-@torch.compiler.assume_constant_result  # type: ignore[no-untyped-call, untyped-decorator]
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _resolved_name(given: Any) -> str:
     format = format_of(given) if isinstance(given, torch.dtype) else resolve_format(given)
     if format.kind not in "fiu":
@@ -56,6 +56,6 @@ def _resolved_name(given: Any) -> str:
     return format.name
 
 
-@torch.compiler.assume_constant_result  # type: ignore[no-untyped-call, untyped-decorator]
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _check_rounding(rounding: str | None) -> None:
     check_choice("fake_quantize", "rounding", rounding, (None, *ROUNDING_MODES))

@@ -5,10 +5,11 @@ import copy
 import pytest
 
 import anyfloat as af
-from anyfloat.frontends.torch.importing import from_torch
-from tests.ecosystem.torch.architectures import ARCHITECTURES, assert_close, built, tokens, torch
 
 pytest.importorskip("torch._dynamo.testing")
+pytest.importorskip("transformers")
+
+from tests.ecosystem.torch.architectures import ARCHITECTURES, assert_close, built, tokens, torch
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +20,7 @@ def _fresh_compiler():
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_an_imported_model_matches(name):
     model, inputs = built(name)
-    imported = from_torch(model, **inputs)
+    imported = af.from_torch(model, **inputs)
     assert list(imported.state_dict()) == list(model.state_dict())
     with torch.no_grad(), af.no_grad():
         expected = model(**inputs)
@@ -34,7 +35,7 @@ def test_an_imported_model_matches(name):
 @pytest.mark.parametrize("name", ["bert", "convnext", "t5", "mixtral"])
 def test_the_gradients_of_an_imported_model_match(name):
     model, inputs = built(name)
-    imported = from_torch(model, **inputs)
+    imported = af.from_torch(model, **inputs)
     expected = model(**inputs)[0]
     seed = torch.randn_like(expected)
     expected.backward(seed)
@@ -74,7 +75,7 @@ def test_mxfp4_gives_what_pytorch_does_with_the_rounded_weights(name):
                 )
         expected = rounded(**inputs).logits
         assert (model(**inputs).logits - expected).abs().max() > 0.1
-        imported = from_torch(model, **inputs).to("mxfp4")
+        imported = af.from_torch(model, **inputs).to("mxfp4")
         assert_close(imported(**inputs).logits, expected)
         compiled = torch.compile(model, backend="anyfloat", options={"dtype": "mxfp4"})
         assert_close(compiled(**inputs).logits, expected)
@@ -84,7 +85,7 @@ def test_mxfp4_gives_what_pytorch_does_with_the_rounded_weights(name):
 def test_an_imported_model_continues_from_its_cache():
     model, _ = built("gpt2")
     ids = tokens(6)
-    imported = from_torch(model, ids[:, :5])
+    imported = af.from_torch(model, ids[:, :5])
     cache = imported(ids[:, :5]).past_key_values
     assert_close(imported(ids[:, 5:], past_key_values=cache).logits, model(ids).logits[:, 5:])
     assert cache.layers[0].keys.shape[2] == 6
@@ -94,7 +95,7 @@ def test_bfloat16_keeps_what_the_code_computes_in_float32():
     """Rotary angles in bfloat16 would be off by radians at these positions."""
     model, _ = built("phi3")
     inputs = {"input_ids": tokens(), "position_ids": torch.arange(3001, 3009)[None], "use_cache": False}
-    got = from_torch(model, **inputs).to("bfloat16")(**inputs).logits
+    got = af.from_torch(model, **inputs).to("bfloat16")(**inputs).logits
     assert got.dtype is af.bfloat16
     assert_close(got, model.bfloat16()(**inputs).logits, 0.06)
 

@@ -5,6 +5,10 @@ import copy
 import pytest
 
 import anyfloat as af
+
+pytest.importorskip("torch")
+pytest.importorskip("transformers")
+
 from tests.ecosystem.torch.architectures import assert_close, randomized, torch
 
 nn = torch.nn
@@ -81,6 +85,27 @@ def test_graph_breaks_and_dynamic_shapes():
     for size in range(2, 8):
         x = torch.rand(size, size + 1, 3) * (-1) ** size
         assert_close(model(x), function(x))
+
+
+@pytest.mark.parametrize("is_norm_first", [False, True])
+def test_the_fused_ops_of_pytorch_s_transformer(is_norm_first):
+    activation = "gelu" if is_norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(
+        8, 2, 16, activation=activation, batch_first=True, norm_first=is_norm_first
+    )
+    attention = randomized(layer).self_attn
+    weights = (attention.in_proj_weight, attention.in_proj_bias, *attention.out_proj.parameters())
+    padding = torch.arange(5) > torch.tensor([[4], [2]])
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+    def function(x):
+        fused = torch._native_multi_head_attention(x, x, x, 8, 2, *weights, padding, True, is_norm_first, 1)
+        return layer(x), layer(x, src_key_padding_mask=padding), layer(x, causal, padding), *fused
+
+    x = torch.randn(2, 5, 8)
+    with torch.no_grad():
+        for got, expected in zip(compiled(function)(x), function(x), strict=True):
+            assert_close(got, expected)
 
 
 def test_dtype_and_compute_round_both_passes():

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.frontends.torch.importing import from_torch
 
 torch = pytest.importorskip("torch")
 fake_quantize = pytest.importorskip("anyfloat.torch").fake_quantize
@@ -59,7 +58,7 @@ def test_it_survives_from_torch():
     x = torch.randn(4, 8)
     seed = torch.randn(8, 4)
     own = af.asarray(x, copy=True).requires_grad_()
-    result = from_torch(rounding_both_ways, x)(own)
+    result = af.from_torch(rounding_both_ways, x)(own)
     result.backward(af.asarray(seed))
     assert result.tolist() == through(x.T, torch.float8_e5m2).tolist()
     assert own.grad.T.tolist() == through(seed, torch.float8_e4m3fn).tolist()
@@ -92,7 +91,7 @@ def test_stochastic_rounding_draws_anew_each_time(tracer):
         return torch.stack([fake_quantize(x, "e2m1", rounding="stochastic") for _ in range(2)])
 
     x = torch.full((4000,), 1.125)
-    function = TRACERS.get(tracer, from_torch)(twice, x)
+    function = TRACERS.get(tracer, af.from_torch)(twice, x)
     draws = [row for _ in range(4) for row in function(x).tolist()]
     assert len(set(map(tuple, draws))) == 8
     assert set(np.ravel(draws)) == {1, 1.5}

@@ -14,7 +14,11 @@ import pytest
 
 import anyfloat as af
 from anyfloat.core import interception
-from anyfloat.frontends.torch.importing import from_torch, imported
+from anyfloat.frontends.torch.importing import imported
+
+pytest.importorskip("torch")
+pytest.importorskip("transformers")
+
 from tests.ecosystem.torch.architectures import assert_close, randomized, torch, values
 
 nn = torch.nn
@@ -52,11 +56,12 @@ class Tied(nn.Module):
 
 
 IDS = torch.tensor([[1, 2, 3]])
+LAYER = nn.Linear(3, 2)
 
 
 def test_the_tree_is_the_original_s():
     model = Tied()
-    got = from_torch(model, IDS)
+    got = af.from_torch(model, IDS)
     assert isinstance(got, af.nn.Module)
     assert list(got.state_dict()) == list(model.state_dict())
     assert [name for name, _ in got.named_buffers()] == ["kept", "transient"]
@@ -66,7 +71,7 @@ def test_the_tree_is_the_original_s():
 
 def test_it_is_called_as_the_original_is():
     model = Tied()
-    got = from_torch(model, IDS)
+    got = af.from_torch(model, IDS)
     shift = torch.randn(8)
     result = got(IDS.numpy(), 2.0, extra={"shift": af.asarray(shift)})
     assert_close(result["logits"], model(IDS, 2.0, extra={"shift": shift})["logits"])
@@ -77,7 +82,7 @@ def test_it_is_called_as_the_original_is():
 
 def test_each_name_of_a_tied_weight_can_be_replaced():
     model = Tied()
-    got = from_torch(model, IDS)
+    got = af.from_torch(model, IDS)
     model.embedding.weight = nn.Parameter(torch.randn(10, 8).half().float())
     got.embedding.weight = af.nn.Parameter(af.asarray(model.embedding.weight.detach()).astype("float16"))
     assert_close(got(IDS)["logits"], model(IDS)["logits"])
@@ -97,7 +102,7 @@ def test_the_original_s_weights_are_let_go():
     model = mlp()
     x = torch.randn(3, 64)
     expected = model(x[:2]).detach()
-    got = from_torch(model, x)
+    got = af.from_torch(model, x)
     storage = weakref.ref(model[0].weight.untyped_storage())
     del model
     gc.collect()
@@ -108,7 +113,7 @@ def test_the_original_s_weights_are_let_go():
 def test_a_deep_copy_has_its_own_weights():
     model = mlp()
     x = torch.randn(3, 64)
-    first = from_torch(model, x)
+    first = af.from_torch(model, x)
     second = copy.deepcopy(first).to("mxfp4")
     assert_close(first(x), model(x))
     assert second[0].weight.nbytes == 32 * 64 * 17 // 32
@@ -118,7 +123,7 @@ def test_a_deep_copy_has_its_own_weights():
 def test_training_follows_pytorch_s():
     model = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(16, 3))
     x = torch.randn(5, 2, 4, 4)
-    got = from_torch(model, x)
+    got = af.from_torch(model, x)
     for module, optim in ((model, torch.optim), (got, af.optim)):
         optimizer = optim.SGD(module.parameters(), lr=0.1, momentum=0.9)
         for _ in range(3):
@@ -132,7 +137,7 @@ def test_training_follows_pytorch_s():
 
 def test_dropout_follows_the_mode():
     x = torch.ones(1000)
-    got = from_torch(nn.Dropout(0.5).eval(), x)
+    got = af.from_torch(nn.Dropout(0.5).eval(), x)
     assert got(x).tolist() == x.tolist()
     draws = [tuple(got.train()(x).tolist()) for _ in range(4)]
     assert len(set(draws)) == 4
@@ -173,7 +178,7 @@ def stopped(x):
     ids=["no_grad", "backward", "reentrant", "checkpoint", "cond", "reading"],
 )
 def test_gradients_take_the_original_s_way(function):
-    got = from_torch(function, torch.zeros(4))
+    got = af.from_torch(function, torch.zeros(4))
     for x in (torch.tensor([0.5, -1.0, 2.0, 0.3]), torch.tensor([0.5, -1.0, -2.0, -0.3])):
         own = af.asarray(x, copy=True).requires_grad_()
         expected = function(x.requires_grad_())
@@ -188,7 +193,7 @@ def test_a_while_loop_runs_as_long_as_the_values_say():
     def doubled(x):
         return torch.while_loop(lambda x: x.sum() < 100, lambda x: (x * 2,), (x,))[0]
 
-    got = from_torch(doubled, torch.ones(2))
+    got = af.from_torch(doubled, torch.ones(2))
     assert [got(torch.full((2,), start)).tolist() for start in (1.0, 30.0)] == [[64, 64], [60, 60]]
 
 
@@ -198,7 +203,7 @@ def test_autocast_in_the_model_is_kept():
             return x @ x.T
 
     x = torch.randn(3, 4)
-    got = from_torch(product, x)(x)
+    got = af.from_torch(product, x)(x)
     assert got.dtype is af.bfloat16
     assert_close(got, product(x), 2**-7)
 
@@ -210,7 +215,7 @@ def test_writes_reach_the_arguments_and_copies_stay_apart():
         return old, old.clone()
 
     x = torch.zeros(2)
-    first, second = from_torch(step, x)(x)
+    first, second = af.from_torch(step, x)(x)
     second[...] = 5
     assert (x.tolist(), first.tolist()) == ([1, 1], [0, 0])
 
@@ -224,7 +229,7 @@ def test_a_function_s_tensors_become_parameters():
         return layer(x) @ weight + hidden["shift"] * torch.tensor(2.0)
 
     x = torch.randn(3, 64)
-    got = from_torch(function, x)
+    got = af.from_torch(function, x)
     assert sorted(got.state_dict()) == ["layer.bias", "layer.weight", "tensor_0", "weight"]
     got.to("mxfp4")
     expected = (x @ rounded(layer.weight, "mxfp4").T + layer.bias) @ rounded(weight, "mxfp4", 0)
@@ -233,7 +238,7 @@ def test_a_function_s_tensors_become_parameters():
 
 def test_a_state_dict_is_rounded_once_along_the_summed_axis():
     weight = torch.randn(64, 32)
-    got = from_torch(lambda x: x @ weight, torch.ones(64)).to("mxfp4")
+    got = af.from_torch(lambda x: x @ weight, torch.ones(64)).to("mxfp4")
     new = torch.randn(64, 32)
     got.load_state_dict({"weight": new})
     assert_close(got.weight, rounded(new, "mxfp4", 0), 0)
@@ -252,7 +257,7 @@ def test_a_state_dict_is_rounded_once_along_the_summed_axis():
 def test_to_sets_the_activations(format, activations):
     model = mlp()
     x = torch.randn(3, 64)
-    got = from_torch(model, x).to(format)
+    got = af.from_torch(model, x).to(format)
     assert got.activations is got(x).dtype is af.dtype(activations)
     model.double().load_state_dict({name: torch.tensor(values(w)) for name, w in got.state_dict().items()})
     assert_close(got(x), model(x.double()), 0.01 if got.activations.bits == 16 else 1e-5)
@@ -269,7 +274,7 @@ def test_wide_activations_are_not_rounded_to_narrow_weights():
             return (self.table(ids) + self.table(ids - 1)) * (1 + self.weight)
 
     model = Gain().bfloat16()
-    got = from_torch(model, IDS)
+    got = af.from_torch(model, IDS)
     got.activations = "float32"
     assert got.weight.dtype is af.bfloat16
     assert_close(got(IDS), model.float()(IDS), 1e-6)
@@ -288,7 +293,13 @@ def test_a_mask_s_least_value_stays_finite(format):
 
     x = torch.zeros(2, 2)
     mask = torch.tensor([[1.0, 0.0], [0.0, 0.0]])
-    assert from_torch(masked, x, mask).to(format)(x, mask).tolist() == [[[1, 0], [0.5, 0.5]]] * 3
+    assert af.from_torch(masked, x, mask).to(format)(x, mask).tolist() == [[[1, 0], [0.5, 0.5]]] * 3
+
+
+def test_bits_are_those_of_the_original_s_dtype():
+    x = torch.randn(3)
+    got = af.from_torch(lambda x: (x * 2).view(torch.int32), x).to("float64")
+    assert got(x).tolist() == (x * 2).view(torch.int32).tolist()
 
 
 @pytest.mark.parametrize("kind", ["lstm", "transformer"])
@@ -300,13 +311,13 @@ def test_pytorch_s_own_layers_match(kind):
     else:
         model = nn.Transformer(8, 2, 1, 1, 16, batch_first=True).eval()
         inputs = {"src": x, "tgt": x + 1, "tgt_mask": model.generate_square_subsequent_mask(2)}
-    assert_close(from_torch(model, **inputs)(**inputs)[0], model(**inputs)[0])
+    assert_close(af.from_torch(model, **inputs)(**inputs)[0], model(**inputs)[0])
 
 
 def test_it_runs_on_a_device(device):
     model = mlp()
     x = torch.randn(3, 64)
-    got = from_torch(model, x).to(device)(x)
+    got = af.from_torch(model, x).to(device)(x)
     assert got.device is af.zeros((), device=device).device
     assert_close(got, model(x))
 
@@ -314,7 +325,7 @@ def test_it_runs_on_a_device(device):
 def test_repeated_calls_are_replayed(caplog):
     model = mlp()
     x = torch.randn(3, 64)
-    got = from_torch(model, x)
+    got = af.from_torch(model, x)
     with af.no_grad(), caplog.at_level(logging.DEBUG, "anyfloat.jit"):
         for _ in range(4):
             x = torch.randn(3, 64)
@@ -332,7 +343,7 @@ def test_repeated_calls_are_replayed(caplog):
 def test_a_whole_training_step_can_be_jitted(caplog):
     model = mlp()
     x = torch.randn(3, 64)
-    got = from_torch(model, x)
+    got = af.from_torch(model, x)
     optimizer = af.optim.SGD(got.parameters(), lr=0.1)
 
     @af.jit
@@ -359,7 +370,7 @@ def test_an_interceptor_is_told_each_op_s_layer_and_line():
             return op.function(*arguments, **keywords)
 
     origins = []
-    got = from_torch(Tied(), IDS)
+    got = af.from_torch(Tied(), IDS)
     with interception.intercepting(Noting()):
         got(IDS)
     line = inspect.getsourcelines(Tied.forward)[1] + 2
@@ -381,12 +392,14 @@ mystery.register_fake(torch.empty_like)
         (lambda x: torch.from_numpy(x.numpy()), "hands a tensor's memory"),
         (lambda x: x @ torch.ones(5, 5), r"fails at .* float32\[3\]"),
         (lambda x: mystery(x), "no op anyfloat_tests.mystery"),
+        (lambda x: IDS.add_(1) * x, "writes at .* no argument or buffer"),
+        (lambda x: LAYER(x.long()), "multiplies int64 by float weights in LAYER"),
     ],
-    ids=["branch", "numpy", "shape", "op"],
+    ids=["branch", "numpy", "shape", "op", "write", "integers"],
 )
 def test_a_failure_is_one_short_error_with_the_line(function, cause, capfd):
     with pytest.raises(af.Error, match=cause) as caught:
-        from_torch(function, torch.ones(3))
+        af.from_torch(function, torch.ones(3))
     assert f"{__file__}:{function.__code__.co_firstlineno}" in str(caught.value)
     assert len(str(caught.value).splitlines()) == 1
     assert caught.value.__context__ is None
@@ -394,7 +407,7 @@ def test_a_failure_is_one_short_error_with_the_line(function, cause, capfd):
 
 
 def test_later_calls_are_checked_too():
-    got = from_torch(Tied(), IDS)
+    got = af.from_torch(Tied(), IDS)
     with pytest.raises(af.ArgumentError, match="unexpected keyword argument 'size'"):
         got(IDS, size=3)
     with pytest.raises(af.Error, match="embedding") as caught:
@@ -408,10 +421,9 @@ def test_later_calls_are_checked_too():
 def test_pytorch_is_imported_only_when_needed():
     code = """
 import sys, anyfloat as af
-from anyfloat.frontends.torch.importing import from_torch
 assert "torch" not in sys.modules
 sys.modules["torch"] = None
-for call in (lambda: from_torch(abs), lambda: __import__("anyfloat.torch")):
+for call in (lambda: af.from_torch(abs), lambda: __import__("anyfloat.torch")):
     try:
         call()
     except af.Error as error:

@@ -25,7 +25,7 @@ from anyfloat.formats import dtype as resolve_format
 from anyfloat.frontends.torch import passes
 from anyfloat.frontends.torch.aten import PRESERVED
 from anyfloat.frontends.torch.compiled import CompiledGraph
-from anyfloat.frontends.torch.lowering import decompositions
+from anyfloat.frontends.torch.decompositions import decompositions
 from anyfloat.frontends.torch.tensors import device_of, format_of
 from anyfloat.runtime.devices import Device, resolve
 
@@ -143,10 +143,10 @@ def _keeping_composites(module: GraphModule) -> AbstractContextManager[Any]:
     if may_record and any(isinstance(x, torch.Tensor) and x.requires_grad for x in values):
         return nullcontext()
     composites = dict.fromkeys(_composites(), _special_op_to_preserve_cia)
-    return _override_composite_implicit_decomp(composites)  # type: ignore[no-any-return]
+    return _override_composite_implicit_decomp(composites)
 
 
 @cache
 def _composites() -> list[Any]:
-    table = torch.export.default_decompositions()
+    table: Any = torch.export.default_decompositions()
     return [op for op in table.keys() if str(op) in PRESERVED and _is_preservable_cia_op(op)]  # noqa: SIM118

@@ -5,7 +5,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import Format
 from anyfloat.frontends.torch import quantizers, seeds
+from anyfloat.frontends.torch.aten import OPS
+from anyfloat.ops.elementwise.casts import astype
 
 Branch = Callable[..., list[Any]]
 
@@ -26,6 +30,11 @@ def _while_loop(condition: Branch, body: Branch, carried: Sequence[Any], others:
     return list(carried)
 
 
+def _bit_cast(x: Tensor, source: Format, target: Format) -> Any:
+    """The bits are those of the graph's dtype, whatever format the operand has here."""
+    return OPS["aten.view.dtype"](astype(x, source, copy=False), target)
+
+
 def _sum(*terms: Any) -> Any:
     return sum(terms[0] if isinstance(terms[0], list | tuple) else terms)
 
@@ -34,6 +43,8 @@ def _sum(*terms: Any) -> Any:
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "anyfloat.fake_quantize.default": quantizers.fake_quantize,
     "anyfloat.operand.default": quantizers.packed,
+    "aten.view.dtype": _bit_cast,
+    "prims.fma.default": lambda a, b, c: a * b + c,
     "cond": _cond,
     "run_and_save_rng_state": seeds.run_and_save,
     "run_with_rng_state": seeds.run_again,

@@ -86,7 +86,7 @@ class CompiledGraph:
 def _output(value: Any) -> _Output | None:
     if not isinstance(value, torch.Tensor):
         return None
-    order = tuple(sorted(range(value.ndim), key=lambda axis: -optimization_hint(value.stride(axis))))
+    order = tuple(sorted(range(value.ndim), key=lambda axis: -optimization_hint(value.stride()[axis])))
     return _Output(order, tuple(map(order.index, range(value.ndim))), value.device)
 
 

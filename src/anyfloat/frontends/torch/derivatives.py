@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointFunction
 
+from anyfloat.core import capture
 from anyfloat.core.apply import apply_many
 from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
@@ -23,6 +25,8 @@ from anyfloat.frontends.torch.structures import taken_apart
 from anyfloat.ops.creation import zeros
 from anyfloat.ops.elementwise.casts import astype
 
+_IN_PLACE = re.compile(r"\w*[^_]_|__setitem__|__i(add|sub|mul|\w*div|mod|pow|and|x?or|[lr]shift)__")
+
 
 class Detaching(TorchFunctionMode):
     """Detaches what an op reads under `no_grad`, so that the graph says where gradients stop."""
@@ -32,10 +36,15 @@ class Detaching(TorchFunctionMode):
     ) -> Any:
         name = getattr(func, "__name__", "")
         if not torch.is_grad_enabled() and name not in ("__get__", "__set__"):
-            is_in_place = name.startswith(("__i", "__setitem")) or (name[-1:] == "_" and name[-2:] != "__")
-            args = (*args[:is_in_place], *pytree.tree_map(_detached, args[is_in_place:]))
+            kept = int(is_in_place(name))
+            args = (*args[:kept], *pytree.tree_map(_detached, args[kept:]))
             kwargs = pytree.tree_map(_detached, kwargs)
         return func(*args, **(kwargs or {}))
+
+
+def is_in_place(name: str) -> bool:
+    """Whether a function of PyTorch's writes to its first argument."""
+    return bool(_IN_PLACE.fullmatch(name))
 
 
 def _is_float(x: Any) -> bool:
@@ -47,8 +56,8 @@ def _detached(x: Any) -> Any:
 
 
 class _Context(FunctionCtx):
-    to_save: Sequence[Any] = ()
-    non_differentiable: Sequence[Any] = ()
+    to_save: tuple[Any, ...] = ()
+    non_differentiable: tuple[Any, ...] = ()
     needs_input_grad: tuple[bool, ...] = ()
 
     @property
@@ -78,7 +87,8 @@ class Derivative:
                 for gradient, spec in zip(gradients, specs, strict=True)
             ]
             if self._backward is None:
-                self._backward = imported(self._input_gradients, (filled, restored), {}, shares=True)
+                with capture.paused():
+                    self._backward = imported(self._input_gradients, (filled, restored), {}, shares=True)
             return list(self._backward(filled, restored))
 
         def rule(wanted: Wanted, *operands: Tensor) -> tuple[list[Tensor], Vjp]:
@@ -101,7 +111,7 @@ def marking_functions(derivatives: list[Derivative]) -> Iterator[None]:
 
     def apply(kind: Any, *inputs: Any, **keywords: Any) -> Any:
         if threading.get_ident() != thread or kind.__module__.startswith("torch._"):
-            return super(_SingleLevelFunction, kind).apply(*inputs, **keywords)  # type: ignore[misc]
+            return super(_SingleLevelFunction, kind).apply(*inputs, **keywords)
         if kind is CheckpointFunction:  # it only saves memory
             return inputs[0](*inputs[2:])
         return _marked(kind, inputs, keywords, derivatives)

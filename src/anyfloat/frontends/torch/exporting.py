@@ -11,15 +11,17 @@ from unittest import mock
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Graph, Node
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from anyfloat.errors import Error, ModelError
+from anyfloat.errors import ArgumentError, Error, ModelError
 from anyfloat.formats import Format
 from anyfloat.frontends.torch import failures, passes, products
-from anyfloat.frontends.torch.derivatives import Derivative, Detaching, marking_functions
-from anyfloat.frontends.torch.lowering import decompositions, lowered
-from anyfloat.frontends.torch.origins import ROOT, noting_line
+from anyfloat.frontends.torch.decompositions import decompositions
+from anyfloat.frontends.torch.derivatives import Derivative, Detaching, is_in_place, marking_functions
+from anyfloat.frontends.torch.lowering import lowered, recorded_format
+from anyfloat.frontends.torch.origins import ROOT, described, noting_line, origin_of
 from anyfloat.frontends.torch.program import Program
 from anyfloat.frontends.torch.sources import Source
 from anyfloat.frontends.torch.structures import Structure, taken_apart
@@ -82,6 +84,8 @@ class _Noting(TorchFunctionMode):
         for x in pytree.tree_leaves((args, kwargs)):
             if type(x) in (torch.Tensor, torch.nn.Parameter):
                 self._tensors[id(x)] = x
+        if args and id(args[0]) in self._tensors and is_in_place(getattr(func, "__name__", "")):
+            raise failures.WriteToConstant
         with noting_line(_Flat.forward.__code__):
             return func(*args, **(kwargs or {}))
 
@@ -93,7 +97,8 @@ class _Flat(torch.nn.Module):
         super().__init__()
         self.add_module(ROOT, module)
         self._structure = structure
-        self._findings = lambda: findings  # exporting puts back what it finds changed in attributes
+        # Exporting puts back what it finds changed in attributes, but does not look into a closure.
+        self._findings: Callable[[], _Findings] = lambda: findings
 
     def forward(self, *tensors: torch.Tensor) -> list[Any]:
         arguments, keywords = self._structure.around(tensors)
@@ -168,6 +173,7 @@ def _described(source: Source, traced: ExportedProgram, findings: _Findings) -> 
     for node in graph.find_nodes(op="call_function", target=torch.ops.anyfloat.with_derivative.default):
         node.target = findings.derivatives[node.args[-1]].attach
     weights = {each for each in graph.nodes if isinstance(roles.get(each.name), str)}
+    _check_products(source, graph, weights)
     for node in weights:
         if not node.users:
             del roles[node.name]
@@ -180,6 +186,17 @@ def _described(source: Source, traced: ExportedProgram, findings: _Findings) -> 
         {str(roles[node.name]): axis for node, axis in products.summed_axes(graph, weights).items()},
         [x for x in findings.tensors.values() if source.is_function and source.name_of(x) is None],
     )
+
+
+def _check_products(source: Source, graph: Graph, weights: set[Node]) -> None:
+    """PyTorch refuses to multiply integers by float weights, but only when it computes."""
+    for node, weight, _, activation in products.uses(graph, weights):
+        format = activation and recorded_format(node.args[activation[0]])
+        if format and format.kind in "biu" and weight.meta["val"].is_floating_point():
+            raise ArgumentError(
+                f"from_torch: {source.name} multiplies {format} by float weights"
+                f"{described(origin_of(node))}; convert the input to a float dtype"
+            )
 
 
 def _roles(source: Source, traced: ExportedProgram) -> tuple[dict[str, str | int], dict[str, torch.Tensor]]:
@@ -195,11 +212,11 @@ def _roles(source: Source, traced: ExportedProgram) -> tuple[dict[str, str | int
             roles[name] = str(spec.target).removeprefix(f"{ROOT}.")
         elif spec.kind is not InputKind.CONSTANT_TENSOR:
             raise ModelError(f"from_torch: {source.name} uses an op with side effects; remove it")
-        elif member := source.name_of(constant := traced.constants[str(spec.target)]):  # type: ignore[arg-type]
+        elif member := source.name_of(constant := traced.constants[str(spec.target)]):
             roles[name] = member
         else:
             constants[name] = constant
-    return roles, constants  # type: ignore[return-value]
+    return roles, constants
 
 
 def _written(signature: Any) -> list[str | int]:

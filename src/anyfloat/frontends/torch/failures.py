@@ -11,10 +11,14 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from anyfloat.errors import ArgumentError, Error, ModelError
-from anyfloat.frontends.torch.origins import own_line
+from anyfloat.frontends.torch.origins import line_among
 
 _DATA_DEPENDENT = (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode)
 _BREAKS = 'torch.compile(model, backend="anyfloat"), which can break the graph there'
+
+
+class WriteToConstant(Exception):
+    """The traced code changes a tensor that the graph would hold as a constant."""
 
 
 @contextlib.contextmanager
@@ -31,8 +35,7 @@ def quietly() -> Iterator[None]:
 
 def explained(name: str, inputs: str, error: Exception) -> Error:
     """Give the error to raise for one that tracing a model on some inputs has raised."""
-    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    line = own_line(frames)
+    line = line_among(traceback.walk_tb(error.__traceback__))
     place = f" at {line}" if line else ""
     cause = (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
     if isinstance(error, _DATA_DEPENDENT):
@@ -44,6 +47,11 @@ def explained(name: str, inputs: str, error: Exception) -> Error:
         return ModelError(
             f"from_torch: {name} cannot be exported, since it hands a tensor's memory to other code{place}; "
             f"use PyTorch's ops, or {_BREAKS}"
+        )
+    if isinstance(error, WriteToConstant):
+        return ModelError(
+            f"from_torch: {name} cannot be exported, since it writes{place} to a tensor that is no "
+            "argument or buffer; pass that tensor in, or use register_buffer"
         )
     if not line and not isinstance(error, TypeError):
         return ModelError(f"from_torch: {name} cannot be exported: {cause}; use {_BREAKS}")

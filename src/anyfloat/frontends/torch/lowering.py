@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import Format
 from anyfloat.frontends.torch import builtins, library, seeds  # noqa: F401 (`library` registers ops)
-from anyfloat.frontends.torch.aten import OPS, PRESERVED
+from anyfloat.frontends.torch.aten import OPS
 from anyfloat.frontends.torch.origins import described, origin_of
 from anyfloat.frontends.torch.program import Fill, Kind, Program, Recorded, Slot, Step, ThisDevice
 from anyfloat.frontends.torch.tensors import borrowed, format_of
@@ -22,13 +21,6 @@ _IGNORED_KEYWORDS = ("layout", "memory_format", "pin_memory")
 _MOVES = ("_to_copy", "cat", "clone", "embedding", "gather", "index", "index_select", "repeat")
 _FILLS = ("constant_pad_nd", "fill", "full", "full_like", "masked_fill", "new_full", "scalar_tensor", "where")
 _LIMITS = {torch.finfo(each).max for each in (torch.bfloat16, torch.float32, torch.float64)}
-
-
-@cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    """Give PyTorch's way to core ATen for every op but those that anyfloat keeps whole."""
-    kept = {*PRESERVED, "aten.detach.default"}
-    return {op: rule for op, rule in torch.export.default_decompositions().items() if str(op) not in kept}
 
 
 def lowered(module: GraphModule, constants: Mapping[str, torch.Tensor] | None = None) -> Program:
@@ -121,6 +113,8 @@ def _step(node: Node, values: Mapping[Node, Any], frees: tuple[int, ...]) -> Ste
     if format and _is_factory(node.target):
         keywords.update(dtype=Recorded(format), device=ThisDevice())
     arguments = tuple(map(converted, node.args))
+    if _is_bit_cast(node):
+        arguments = (arguments[0], recorded_format(node.args[0]), format)
     if function is seeds.run_and_save:
         arguments = (ThisDevice(), *arguments)
     result = values[node].number
@@ -143,9 +137,15 @@ def _function(target: Any, node: Node) -> tuple[str, Callable[..., Any]]:
 
 
 def _kind(node: Node) -> Kind:
+    if _is_bit_cast(node):
+        return "moves"
     if is_view(node) or node.target is torch.ops.anyfloat.operand.default:
         return "keeps"
     return "computes" if isinstance(node.target, OpOverload) and family(node) not in _MOVES else "moves"
+
+
+def _is_bit_cast(node: Node) -> bool:
+    return node.target is torch.ops.aten.view.dtype
 
 
 def _is_factory(target: Any) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
@@ -45,6 +45,9 @@ class _Exports:
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
+
+    def __reduce__(self) -> NoReturn:
+        raise OperandError("an imported module cannot be pickled; save its state_dict, and import it again")
 
     def export(self, signature: Signature) -> Export:
         return self._entry(signature)[0]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 
 import torch
 
@@ -27,7 +27,7 @@ _STANDARD = str(Path(re.__file__).parents[1] / "_")[:-1]
 def origin_of(node: torch.fx.Node) -> Origin:
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    line = node.meta.get("custom", {}).get(_LINE) or own_line(frames)
+    line = node.meta.get("custom", {}).get(_LINE) or _own_line(frames)
     return Origin(_dotted(paths[-1]) if paths else "", line)
 
 
@@ -35,15 +35,21 @@ def origin_of(node: torch.fx.Node) -> Origin:
 def noting_line(outermost: CodeType) -> Iterator[None]:
     """Give a block whose nodes keep the present line. An export's own traces show only `forward` methods."""
     stack = takewhile(lambda entry: entry[0].f_code is not outermost, traceback.walk_stack(sys._getframe()))
-    frames = [(frame.f_code.co_filename, line) for frame, line in stack]
-    with (
-        torch.fx.traceback.preserve_node_meta(),
-        torch.fx.traceback.annotate({_LINE: own_line(frames[::-1])}),
-    ):
+    line = line_among([*stack][::-1])
+    with torch.fx.traceback.preserve_node_meta(), torch.fx.traceback.annotate({_LINE: line}):
         yield
 
 
-def own_line(frames: Iterable[tuple[str, object]]) -> str:
+def line_among(stack: Iterable[tuple[FrameType, int]]) -> str:
+    """Give the model's line in a stack. PyTorch's generated code has no file, and nor has `python -c`."""
+    return _own_line(
+        (frame.f_code.co_filename, line)
+        for frame, line in stack
+        if frame.f_code.co_filename != "<string>" or frame.f_globals.get("__name__") == "__main__"
+    )
+
+
+def _own_line(frames: Iterable[tuple[str, object]]) -> str:
     """Give the innermost "file:line" of the model's own code, or else of one of PyTorch's layers."""
     lines = [f"{file}:{line}" for file, line in frames if not _is_machinery(file)]
     own = [each for each in lines if not each.startswith(_TORCH)]

@@ -1,9 +1,11 @@
 """The module or function that is imported, in a form that can be exported again without its weights."""
 
 import copy
+import dis
 import inspect
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,8 +23,10 @@ def members(module: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 
 def as_module(given: Any) -> torch.nn.Module:
+    if isinstance(given, torch.jit.ScriptModule):
+        raise ModelError("from_torch: TorchScript cannot be exported; pass the module that it was made from")
     if isinstance(given, torch.nn.Module):
-        return given._orig_mod if isinstance(given, torch._dynamo.OptimizedModule) else given  # type: ignore[no-any-return]
+        return given._orig_mod if isinstance(given, torch._dynamo.OptimizedModule) else given
     if not callable(given) or type(given).__module__.startswith("anyfloat."):
         raise OperandError(
             f"from_torch: expected a module or a function of PyTorch's, got {type(given).__name__}"
@@ -56,14 +60,22 @@ class Function(torch.nn.Module):
 
 
 def _variables(function: Any) -> dict[str, Any]:
+    """Give the globals that a function reads and the variables of its closure, by their names."""
+    if isinstance(function, torch.nn.Module):
+        return {"module": function}
     if isinstance(function, partial):
         return _variables(function.func)
     if inspect.ismethod(function):
-        return {"self": function.__self__}
+        return {"module": function.__self__}
     if not inspect.isfunction(function):
         return {}
-    found = inspect.getclosurevars(function)
-    return {**found.globals, **found.nonlocals}
+    code = function.__code__
+    names = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
+    found = {name: function.__globals__.get(name) for name in names}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            found[name] = cell.cell_contents
+    return found
 
 
 class Source:
@@ -76,7 +88,7 @@ class Source:
         self._originals = weakref.WeakValueDictionary(members(module))
         if isinstance(module, Function):
             self.name = getattr(module.function, "__name__", "the function")
-            self._module = module
+            self._module: torch.nn.Module = module
             return
         try:
             self._module = self._skeleton(module, {})

@@ -39,6 +39,8 @@ def place_of(x: torch.Tensor) -> tuple[Any, ...]:
 def borrowed(x: torch.Tensor) -> Tensor:
     """Give a tensor on the memory of one of PyTorch's. No gradient flows between the two."""
     format_of(x.dtype)
+    if torch.nn.parameter.is_lazy(x):
+        raise ExchangeError("anyfloat takes tensors that hold values, got a lazy one; call its module first")
     if x.is_meta or x.is_nested or x.layout is not torch.strided:
         kind = "meta" if x.is_meta else "nested" if x.is_nested else x.layout
         raise ExchangeError(f"anyfloat takes dense tensors that hold values, got a {kind} tensor")
@@ -51,4 +53,4 @@ def lent(x: Tensor, device: torch.device) -> torch.Tensor:
         return torch.empty(x.shape, dtype=DTYPES[x.dtype], device=device)
     if x.device._kind not in ("cuda", "hip") or device.type == "cpu":
         x = x.to_device("cpu")
-    return torch.from_dlpack(x.detach()).to(device)
+    return torch.utils.dlpack.from_dlpack(x.detach()).to(device)

@@ -105,7 +105,7 @@ def values(x):
     """Give the values of a tensor of either library in float64."""
     if isinstance(x, torch.Tensor):
         return x.detach().double().numpy()
-    return x.detach().astype("float64").numpy()
+    return x.detach().to_device("cpu").astype("float64").numpy()
 
 
 def assert_close(got, expected, tolerance=1e-4):

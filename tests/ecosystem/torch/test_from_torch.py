@@ -296,6 +296,16 @@ def test_a_mask_s_least_value_stays_finite(format):
     assert af.from_torch(masked, x, mask).to(format)(x, mask).tolist() == [[[1, 0], [0.5, 0.5]]] * 3
 
 
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_tail_of_gelu_is_zero_as_in_pytorch(approximate, dtype):
+    model = nn.GELU(approximate)
+    x = torch.tensor([-13.5, -9.5, -3, 0.5, torch.nan], dtype=dtype)
+    got = af.from_torch(model, x)(x)
+    assert_close(got, model(x), 1e-6)
+    assert got[:2].tolist() == model(x)[:2].tolist() == [0, 0]
+
+
 def test_bits_are_those_of_the_original_s_dtype():
     x = torch.randn(3)
     got = af.from_torch(lambda x: (x * 2).view(torch.int32), x).to("float64")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import anyfloat as af
-from anyfloat.cli import main
+from anyfloat.cli import main, targets
 from anyfloat.cli.targets import target_of
 from anyfloat.models.sources import Source
 from anyfloat.sweep.language import running
@@ -31,6 +31,11 @@ def hub(command, monkeypatch):
     monkeypatch.setattr(Source, "_local", lambda source, name: known(Source(source.folder or folder), name))
     monkeypatch.setattr(running, "load_tokenizer", lambda name: Bytes())
     return asked
+
+
+@pytest.fixture
+def without_transformers(monkeypatch):
+    monkeypatch.setattr(targets, "find_spec", lambda name: None)
 
 
 def test_a_folder_and_a_hub_name_get_the_model_sweep(command):
@@ -111,27 +116,30 @@ def test_a_limit_that_cannot_be_met_fails_and_saves_nothing(command):
 @pytest.mark.parametrize(
     ("lack", "remark"), [("tokenizer", "no tokenizer"), ("resnet", "no text"), ("bert", "unknown")]
 )
-def test_other_folders_get_the_sweep_of_weights(command, lack, remark):
+def test_other_folders_get_the_sweep_of_weights(command, without_transformers, lack, remark):
     if lack == "tokenizer":
         Path("model/tokenizer.json").unlink()
     else:
         write("model", WEIGHTS, model_type=lack)
     printed = command.output("sweep", "model", "--formats", "f16")
     assert "weight matrices" in printed.out and remark in printed.err
+    assert "anyfloat[transformers]" in printed.err
     assert remark in command.complaint("sweep", "model", "--layers")
 
 
-def test_other_models_on_the_hub(command):
+def test_other_models_on_the_hub(command, without_transformers):
     write("model", WEIGHTS, model_type="resnet")
     assert target_of("owner/resnet18.a1_in1k").kind == "checkpoint"
     write("model", WEIGHTS, model_type="bert")
-    assert "'bert' is unknown" in command.complaint("sweep", "owner/bert")
+    complaint = command.complaint("sweep", "owner/bert")
+    assert "'bert' is unknown" in complaint and "anyfloat[transformers]" in complaint
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("modle", "no such file"),
+        ("t5-small", "needs its owner"),
         ("model/weights", "no such file"),
         ("modle/model.safetensors", "no such file"),
         ("model --text empty.txt", "empty.txt is empty"),
@@ -161,7 +169,7 @@ def test_other_models_on_the_hub(command):
         ("model --max-kl 1 --save short.txt/small", "cannot write"),
         ("--tokens 0", "--tokens is for a language model"),
         ("model/model.safetensors --text short.txt", "--text is for a language model"),
-        ("work.py:work --formats q4_0@q8_0", "is for a language model"),
+        ("model/model.safetensors --formats q4_0@q8_0", "is for a language model"),
     ],
 )
 def test_bad_input_gives_one_line_and_no_trip_to_the_hub(command, hub, arguments, message):

@@ -16,6 +16,9 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*")
 _OWNERLESS = ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl", "distilgpt2")
 #: Hub names have dots too, as in resnet18.a1_in1k and Qwen2.5-0.5B, but these endings are those of files.
 _FILE_NAME = re.compile(r".*\.(safe\w*|np[yz]|gguf|json|bin|pth?|ckpt|onnx|h5|txt)", re.IGNORECASE)
+_OTHER_HEAD = re.compile(r"For(SequenceClassification|TokenClassification|QuestionAnswering)")
+#: transformers reads a folder's weights from one of these files, or from shards that its index lists.
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 #: These are the packages of the extra `transformers`.
 _EXTRA = ("torch", "transformers", "PIL")
 
@@ -90,8 +93,7 @@ def _is_beyond_loader(given: str, config: Mapping[str, Any]) -> bool:
     """Whether a language model's config has another head, or an option that `models.load` refuses."""
     from anyfloat.sweep.pretrained.native import refuses_config
 
-    heads = re.findall(r"For(\w+)", str(config.get("architectures")))
-    return any(each != "CausalLM" for each in heads) or refuses_config(given)
+    return bool(_OTHER_HEAD.search(str(config.get("architectures")))) or refuses_config(given)
 
 
 def _model(given: str, config: Mapping[str, Any], *, has_tokenizer: bool) -> Target:
@@ -121,6 +123,8 @@ def _folder(given: str, folder: Path) -> Target:
             target = Target("checkpoint", remark=str(error))
         else:
             target = _model(given, config, has_tokenizer=(folder / "tokenizer.json").is_file())
+    if target.kind == "pretrained" and not any(any(folder.glob(f"{each}*")) for each in _WEIGHTS):
+        target = Target("checkpoint", remark=f"{given} has no {_WEIGHTS[0]} for transformers to load")
     return target if target.name else target._replace(name=str(_checkpoint_in(folder)))
 
 

@@ -9,6 +9,7 @@ import torch
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import arithmetic_format, int64
+from anyfloat.frontends.torch.tensors import lent
 from anyfloat.io.files import load
 from anyfloat.sweep.pretrained.examples import BATCH_TOKENS, Examples, all_counted, counted_noun
 from anyfloat.sweep.pretrained.loading import Pretrained
@@ -48,7 +49,7 @@ def _checked(name: str, x: Tensor, path: Path) -> torch.Tensor:
     if (is_ids or is_signal) and x.ndim < 2:
         raise ArgumentError(f"sweep: {name} in {path} has the shape {x.shape}; add a leading batch axis")
     format = int64 if x.dtype.kind in "iu" else arithmetic_format(x.dtype) if x.dtype.kind == "f" else x.dtype
-    values = torch.from_dlpack(x.astype(format))
+    values = lent(x.astype(format), torch.device("cpu"))
     if is_signal and not values.isfinite().all():
         raise ArgumentError(f"sweep: {name} in {path} has an infinity or a NaN; give finite values")
     return values

@@ -40,6 +40,9 @@ def _greedy(pretrained: Pretrained, batch: dict[str, Any], *, never_ends: bool) 
     """Give each example's tokens from the first to the last. After noise, they would end at once."""
     model = pretrained.model
     steps = min(_STEPS, pretrained.context_length)
+    options = model.generation_config
+    # The decoder predicts its task too, which would otherwise be forced on it and then suppressed.
+    tasks = (getattr(options, "task_to_id", None) or {}).values()
     # A model's own `generate`, as Whisper's, may leave out the tokens that the decoder began with.
     sequences: Any = GenerationMixin.generate(
         model,
@@ -51,8 +54,9 @@ def _greedy(pretrained: Pretrained, batch: dict[str, Any], *, never_ends: bool) 
         num_return_sequences=1,
         return_dict_in_generate=False,
         use_cache=True,
+        suppress_tokens=[each for each in options.suppress_tokens or () if each not in tasks] or None,
     )
-    ends = model.generation_config.eos_token_id
+    ends = options.eos_token_id
     is_end = torch.isin(sequences[:, 1:], torch.tensor([] if ends is None else ends))
     lengths = (is_end.cumsum(1) == 0).sum(1) + 2
     return [each[:length] for each, length in zip(sequences, lengths, strict=True)]

@@ -76,13 +76,21 @@ class Pretrained:
                     "weights alone, name their file"
                 )
             self.notes.append(f"transformers has no {named}, so this is the model without its head")
+        elif any(each.startswith("AutoModel") for each in getattr(self.config, "auto_map", None) or ()):
+            self.notes.append("The checkpoint's own code is never run, so this is transformers' architecture")
         if known is None or (self.pooling and "For" in named):
-            return transformers.AutoModel.from_config(self.config, trust_remote_code=False)
+            bare: Any = transformers.AutoModel
+            return bare.from_config(self.config, trust_remote_code=False)
         return known(self.config)
+
+    def _optional(self, name: str) -> Path | None:
+        """Give a file that few models have, unless the hub would have to be asked and cannot be."""
+        found, _ = self._source.files([name])
+        return found.get(name)
 
     def _pooling(self) -> list[str]:
         """Give the ways in which sentence-transformers pools the tokens, if it is one of its models."""
-        if (path := self._source.file("1_Pooling/config.json")) is None:
+        if (path := self._optional("1_Pooling/config.json")) is None:
             return []
         options = read_json(path)
         modes = options.get("pooling_mode") or [
@@ -102,7 +110,7 @@ class Pretrained:
         with explaining(f"transformers cannot load {self.name}", "check its files"), same_seed():
             weights = self._fetch_weights()
             self._source.needed("config.json")  # the hub may have moved on to another revision
-            generation = self._source.file("generation_config.json")
+            generation = self._optional("generation_config.json")
             self.model, found = type(self.model).from_pretrained(
                 weights.parent,
                 config=self.config,
@@ -128,7 +136,7 @@ class Pretrained:
             lack = f"lacks {len(self.missing)} of {self.kind}'s parameters, such as {self.missing[0]}"
             if 2 * sum(sizes[name] for name in self.missing) > sum(sizes.values()):
                 raise ModelError(f"sweep: {self.name} {lack}; check its config, or name its weights' file")
-            self.notes.append(f"The checkpoint {lack}, which are random here")
+            self.notes.append(f"The checkpoint {lack}; what it lacks is random here")
 
     def _fetch_weights(self) -> Path:
         """Give the file of the weights, or their index.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -15,7 +17,7 @@ from anyfloat.sweep.language.request import FEWEST_TOKENS
 from anyfloat.sweep.metrics import Metric
 from anyfloat.sweep.modules.running import Batch, sweep_module
 from anyfloat.sweep.pretrained.decoding import with_decoder_inputs
-from anyfloat.sweep.pretrained.examples import Examples
+from anyfloat.sweep.pretrained.examples import Examples, counted_noun
 from anyfloat.sweep.pretrained.inputs import Given, examples_for
 from anyfloat.sweep.pretrained.loading import Pretrained, explaining
 from anyfloat.sweep.pretrained.metrics import Divergence
@@ -77,9 +79,16 @@ def sweep_pretrained(
         raise ArgumentError(
             f"sweep: --max-kl is for a softmax, and {name} is measured by '{metric.name}'; use --max-error"
         )
-    report = sweep_module(name, pretrained.model, batches, request, metric, examples.description, kept)
+    # The run in PyTorch has made transformers' checks of the inputs, and not all of them can be exported.
+    with mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"):
+        report = sweep_module(name, pretrained.model, batches, request, metric, examples.description, kept)
     size = len(batches[0][1]["counted"])
-    notes = [*report.notes, f"time: one batch, of {size}", *examples.notes, *pretrained.notes]
+    notes = [
+        *report.notes,
+        f"time: for a batch of {counted_noun(size, 'example')}",
+        *examples.notes,
+        *pretrained.notes,
+    ]
     if report.mix and report.mix.is_held_out:
         notes.append("The search had every other batch, and the table is of the rest")
     return replace(report, notes=notes)

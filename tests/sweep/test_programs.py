@@ -105,6 +105,32 @@ def test_arrays_that_the_code_makes_take_the_format(format):
     assert np.zeros is zeros and inspect.isbuiltin(zeros)
 
 
+@pytest.mark.parametrize(
+    "terms",
+    [
+        lambda: 1 / np.arange(1, 3000),
+        lambda: (np.arange(3000) % 7 > 2).astype(float) * 0.1,
+        lambda: np.random.default_rng(0).random(3000),
+        lambda: np.random.rand(3000),
+        lambda: np.hanning(3000),
+    ],
+)
+def test_floats_from_integers_and_generators_take_the_format_within_their_line(terms):
+    def total():
+        assert isinstance(terms(), np.ndarray)
+        return (terms() + 2048 - 2048).sum()
+
+    row = row_of(total)
+    assert row.error == 1 and row.escapes == ()
+
+
+def test_a_result_that_numpy_alone_has_computed_is_an_escape():
+    def function(x, counts):
+        return x, (counts * 0.1).cumsum()
+
+    assert row_of(function, WAVE, np.arange(9)).escapes == (line_of(function, "return"),)
+
+
 def test_the_reference_is_float64_throughout():
     def total(x):
         s = af.zeros(len(x))

@@ -13,7 +13,7 @@ from typing import Any
 from anyfloat.errors import ArgumentError
 from anyfloat.sweep.dispatch import sweep_call
 from anyfloat.sweep.libraries import is_swept
-from anyfloat.sweep.programs.arrays import stand_in_for
+from anyfloat.sweep.programs.stand_ins import stand_in_for
 from anyfloat.sweep.report import Report
 from anyfloat.sweep.request import Request
 

@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import wraps
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,16 @@ def no_progress(done: int, total: int, label: str) -> None:
     """Ignore the progress of a sweep that nobody watches."""
 
 
-def _seeded(default_rng: Callable[[Any], Any], thread: int, seed: Any = None) -> Any:
-    """A generator that is given no seed during a run takes one from the global stream."""
-    is_ours = thread == threading.get_ident() and isinstance(np.random.default_rng, partial)
-    return default_rng(np.random.randint(1 << 31) if seed is None and is_ours else seed)
+def _seeding(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a `default_rng` that takes a missing seed from the global stream, in this thread's run."""
+    thread = threading.get_ident()
+
+    @wraps(original)
+    def default_rng(seed: Any = None) -> Any:
+        is_running = thread == threading.get_ident() and np.random.default_rng is not unwrap(original)
+        return original(np.random.randint(1 << 31) if seed is None and is_running else seed)
+
+    return default_rng
 
 
 @contextmanager
@@ -45,7 +52,7 @@ def same_seed() -> Iterator[None]:
         streams.share(streams.Stream(0))
         np.random.seed(0)
         random.seed(0)
-        vars(np.random)["default_rng"] = partial(_seeded, default_rng, threading.get_ident())
+        vars(np.random)["default_rng"] = _seeding(default_rng)
         if torch:
             torch.default_generator.manual_seed(0)
         yield

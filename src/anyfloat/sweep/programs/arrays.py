@@ -1,15 +1,8 @@
-"""Giving a row's format to the float arrays that a program makes with NumPy's creation functions.
-
-NumPy asks nobody when it makes an array from nothing. So for the length of a run, the program's own name for
-NumPy stands for a module whose creation functions give tensors.
-"""
+"""Giving a row's format to the float arrays that a program makes with NumPy."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,16 +15,18 @@ from anyfloat.ops.creation import asarray
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.manipulation.concat_split import stack
 from anyfloat.ops.precision.storing import stored
-from anyfloat.process.scopes import setting
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.programs.treatments import Treatment
 from anyfloat.transforms import pytree
 
 _CONVERTERS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
-_CREATORS = """
+#: These take a `dtype=`, for which the program may give a tensor's format.
+CREATORS = frozenset(_CONVERTERS).union(
+    """
     arange empty empty_like eye fromfunction fromiter full full_like geomspace identity linspace logspace ones
     ones_like tri zeros zeros_like
-""".split()  # noqa: SIM905
+    """.split()  # noqa: SIM905
+)
 
 
 def is_float_array(value: Any) -> bool:
@@ -44,7 +39,7 @@ class Adopter:
     def __init__(self, treatment: Treatment, device: DeviceLike) -> None:
         self._treatment = treatment
         self._device = device
-        self._code = treatment.code
+        self.code = treatment.code
         #: Whether the program has been given a tensor where it would have had an array.
         self.has_adopted = False
 
@@ -55,6 +50,10 @@ class Adopter:
         with interception.suspended():
             narrow = stored(x.copy(), self._treatment.format_at(site), self._treatment.note_at(site))
             return narrow.to_device(self._device) if self._device else narrow
+
+    def adopted_array(self, array: Any) -> Tensor:
+        """Give a copy in the format of the line that is running."""
+        return self.adopted(from_numpy(array), self.code.line())
 
     def created(self, name: str, original: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         """Do what one of NumPy's creation functions does, with a tensor for a float array."""
@@ -74,7 +73,7 @@ class Adopter:
             return result
         if name.startswith("empty"):  # what the memory held would give a block its scale
             x[...] = 0
-        return self.adopted(x, self._code.line())
+        return self.adopted(x, self.code.line())
 
     def _converted(self, name: str, given: Any, dtype: Any = None, **options: Any) -> Tensor:
         self.has_adopted = True
@@ -87,7 +86,7 @@ class Adopter:
             x = astype(x, "complex128" if kind == "c" else "float64")
         elif isinstance(given, Tensor):
             return x.copy() if options.get("copy", name == "array") else x
-        return self.adopted(x, self._code.line()) if kind in "fc" else x
+        return self.adopted(x, self.code.line()) if kind in "fc" else x
 
     def _stacked(self, given: Any) -> Tensor:
         """A nest of tensors and numbers as one tensor, through which gradients flow."""
@@ -103,9 +102,6 @@ class Adopter:
             )
             wide = pytree.map_leaves(_widened, numbers)
             return asarray(np.array(wide))
-
-    def creating(self) -> setting:
-        return setting({_adopter: self})
 
 
 def _leaves(given: Any) -> Iterator[Any]:
@@ -126,34 +122,3 @@ def _as_numpy_dtype(value: Any) -> Any:
 
 def _is_float(given: Any) -> bool:
     return given is not None and np.dtype(given).kind in "fc"
-
-
-_adopter: ContextVar[Adopter | None] = ContextVar("adopter", default=None)
-
-
-def _wrapped(name: str) -> Callable[..., Any]:
-    original = getattr(np, name)
-
-    @functools.wraps(original)
-    def create(*arguments: Any, **keywords: Any) -> Any:
-        if (adopter := _adopter.get()) and interception.current():
-            return adopter.created(name, original, arguments, keywords)
-        return original(*arguments, **keywords)
-
-    return create
-
-
-#: The user's code sees this in the place of NumPy. NumPy itself is left alone, since compiled code takes what
-#: `np.empty` gives for an array without looking.
-_STAND_IN = ModuleType("numpy")
-vars(_STAND_IN).update({name: _wrapped(name) for name in (*_CONVERTERS, *_CREATORS)})
-del vars(_STAND_IN)["__spec__"], vars(_STAND_IN)["__doc__"]
-vars(_STAND_IN)["__getattr__"] = functools.partial(getattr, np)
-_STAND_INS = {id(np): _STAND_IN} | {
-    id(getattr(np, name)): getattr(_STAND_IN, name) for name in (*_CONVERTERS, *_CREATORS)
-}
-
-
-def stand_in_for(value: Any) -> Any:
-    """Give what stands for NumPy or one of its creation functions in a run, or None for anything else."""
-    return _STAND_INS.get(id(value))

@@ -23,6 +23,7 @@ from anyfloat.sweep.libraries import as_tensor, frozen, is_swept, is_torch, libr
 from anyfloat.sweep.programs.arrays import Adopter
 from anyfloat.sweep.programs.escapes import Escapes
 from anyfloat.sweep.programs.lines import UserCode, enter
+from anyfloat.sweep.programs.stand_ins import adopting, copied_generator
 from anyfloat.sweep.programs.state import State, is_generator
 from anyfloat.sweep.programs.tracing import Tracer
 from anyfloat.sweep.programs.treatments import AsChosen, Treatment
@@ -120,7 +121,7 @@ class Call:
         def own_copy(key: int, value: Any) -> Any:
             return _copied(as_tensor(value), self.device) if as_tensors else _copied(value, self.device)
 
-        with self._prepared(self.function, format, own_copy) as call:
+        with self._prepared(self.function, format, own_copy, adopts=False) as call:
             return frozen(call())
 
     def results(
@@ -160,11 +161,15 @@ class Call:
         adopter = Adopter(treatment, self.device)
         tracer = Tracer(treatment, adopter if self.adopts else None, escapes)
         with ExitStack() as stack:
-            call = stack.enter_context(self._prepared(self.runs, treatment.format_at(""), narrow_copy))
+            call = stack.enter_context(
+                self._prepared(
+                    self.runs, treatment.format_at(""), narrow_copy, adopts=self.adopts and not is_chosen
+                )
+            )
             versions = {key: x._storages[0].version for key, x in made.items()}
             stack.enter_context(interception.watching(escapes))
             if self.adopts and not is_chosen:
-                stack.enter_context(adopter.creating())
+                stack.enter_context(adopting(adopter))
             stack.enter_context(interception.intercepting(treatment))
             is_needed = is_reference or self._needs_trace
             if is_needed and not is_chosen and self.runs is self.function:
@@ -189,7 +194,12 @@ class Call:
 
     @contextmanager
     def _prepared(
-        self, function: Callable[..., Any], format: Any, input_copy: Callable[[int, Any], Any]
+        self,
+        function: Callable[..., Any],
+        format: Any,
+        input_copy: Callable[[int, Any], Any],
+        *,
+        adopts: bool,
     ) -> Iterator[Callable[[], Any]]:
         """Give one call, with its own copy of all that it could change."""
         copies: dict[int, Any] = {id(THE_FORMAT): format, id(THE_DEVICE): resolve(self.device)}
@@ -203,7 +213,7 @@ class Call:
         def argument(value: Any) -> Any:
             return value if id(value) in self._state.tensors else copy_of(value)
 
-        with interception.suspended(), same_seed(), self._state.replaced(copy_of):
+        with interception.suspended(), same_seed(), self._state.replaced(copy_of, has_stand_ins=adopts):
             arguments, keywords = pytree.map_leaves(argument, self.arguments, copies=True)
             with same_seed():  # a format that rounds stochastically has drawn from the first
                 yield lambda: enter(lambda: function(*arguments, **keywords))
@@ -223,4 +233,6 @@ def _copied(value: Any, device: DeviceLike) -> Any:
         return own.requires_grad_() if value.requires_grad else own
     if is_torch(value) and hasattr(value, "clone"):
         return value.detach().clone().requires_grad_(value.requires_grad)
+    if type(value) is np.random.Generator:
+        return copied_generator(value)
     return copy.deepcopy(value) if isinstance(value, np.ndarray) or is_generator(value) else value

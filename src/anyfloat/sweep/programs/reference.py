@@ -154,5 +154,5 @@ def _check_against_original(call: Call, treatment: type[EveryOp], reference: Any
         raise ModelError(
             f"sweep: the function's result in float64 differs {how} from the one on its original inputs, so "
             "no row could be trusted. It may change something that outlasts the call, such as a global list "
-            "or a file, use a clock, or test whether its inputs are NumPy's arrays"
+            "or a file, use a clock, or depend on the types of its inputs"
         )

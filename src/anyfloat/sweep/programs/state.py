@@ -21,8 +21,8 @@ import numpy as np
 import anyfloat
 from anyfloat.core.tensor import Tensor
 from anyfloat.sweep.libraries import is_torch
-from anyfloat.sweep.programs.arrays import stand_in_for
 from anyfloat.sweep.programs.lines import UserCode
+from anyfloat.sweep.programs.stand_ins import stand_in_for
 
 Put = Callable[[Any], object]
 _ABSENT = object()
@@ -162,13 +162,17 @@ class State:
             }
 
     @contextmanager
-    def replaced(self, copy_of: Callable[[Any], Any]) -> Iterator[None]:
+    def replaced(self, copy_of: Callable[[Any], Any], *, has_stand_ins: bool) -> Iterator[None]:
         """Put a copy in the place of each value. A tensor stays the same object, with a copy's memory."""
 
         def new(value: Any) -> Any:
             if isinstance(value, tuple):
                 return getattr(value, "_make", tuple)(map(new, value))
-            return value if isinstance(value, Tensor) else stand_in_for(value) or copy_of(value)
+            return (
+                value
+                if isinstance(value, Tensor)
+                else (has_stand_ins and stand_in_for(value)) or copy_of(value)
+            )
 
         with ExitStack() as undo:
             for container in self._containers:

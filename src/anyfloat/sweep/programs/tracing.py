@@ -20,8 +20,10 @@ from anyfloat.core.foreign import from_numpy
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import ComplexFormat, float64
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.sweep.programs.arrays import Adopter, is_float_array, stand_in_for
+from anyfloat.sweep.programs.arrays import Adopter, is_float_array
 from anyfloat.sweep.programs.escapes import Escapes
+from anyfloat.sweep.programs.lines import enter
+from anyfloat.sweep.programs.stand_ins import stand_in_for
 from anyfloat.sweep.programs.treatments import Treatment
 from anyfloat.transforms import pytree
 
@@ -83,9 +85,23 @@ class Tracer:
             if self._visits[key] < _LOOKS and event != "exception":
                 self._visits[key] += not self._look(frame, f"{frame.f_code.co_filename}:{last}")
             last = frame.f_lineno
+            if event == "return" and not self._is_called_by_user(frame):
+                self._note_returned(argument, f"{frame.f_code.co_filename}:{last}")
             return after_line
 
         return after_line
+
+    def _is_called_by_user(self, frame: FrameType) -> bool:
+        caller = frame.f_back
+        while caller and caller.f_code is not enter.__code__ and not self._code.has_frame(caller):
+            caller = caller.f_back
+        return caller is not None and caller.f_code is not enter.__code__
+
+    def _note_returned(self, returned: Any, site: str) -> None:
+        """A result that is still NumPy's was computed there, and no other escape may have said so."""
+        if self._escapes and not self._escapes.takers and any(map(is_float_array, pytree.leaves(returned))):
+            self._escapes.add(site, "NumPy")
+            self.has_acted = True
 
     def _hand_over(self, frame: FrameType) -> Any:
         """Give a library's function arrays for its arguments, and afterwards take over what it wrote."""

@@ -14,7 +14,7 @@ MODULES += " optim optim.lr_scheduler models distributed"
 HEADING = """# API reference
 
 Every public name, with its signature. `help()` on one gives its description and an example.
-All else is private, and may change.
+All else is private, and may change, but for what [sweep.md](sweep.md) and [pytorch.md](pytorch.md) show.
 """
 
 

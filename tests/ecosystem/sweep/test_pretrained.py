@@ -283,7 +283,7 @@ def test_layers_and_a_search_use_the_models_own_names(command, kind):
     assert {each["name"] for each in report["layers"]} == set(report["mix"]["formats"]) == names
     wide, narrow, mix = report["rows"]
     assert report["mix"]["verified"] and mix["error"] <= limit < narrow["error"]
-    assert mix["bytes"] <= wide["bytes"] and any("every other batch" in each for each in report["notes"])
+    assert mix["bytes"] <= wide["bytes"] and any("dealt into parts" in each for each in report["notes"])
 
 
 def test_inputs_that_do_not_fit_give_one_line(command):

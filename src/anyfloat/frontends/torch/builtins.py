@@ -5,15 +5,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.frontends.torch import quantizers, seeds
 from anyfloat.frontends.torch.aten import OPS
-from anyfloat.nn import functional
-from anyfloat.nn.functional.formulas import formula
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.elementwise.comparisons import where
 
 Branch = Callable[..., list[Any]]
 
@@ -39,19 +35,6 @@ def _bit_cast(x: Tensor, source: Format, target: Format) -> Any:
     return OPS["aten.view.dtype"](astype(x, source, copy=False), target)
 
 
-@operation
-def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    return formula(_gelu_without_tail, (x,), approximate, name="gelu")
-
-
-def _gelu_without_tail(x: Tensor, approximate: str) -> Tensor:
-    """PyTorch's `1 + erf` has cancelled to 0 below -9, even in float64.
-
-    The exact tail holds subnormals, which make the next GEMM many times slower on some CPUs.
-    """
-    return where(x < -9, -0.0, functional.gelu(x, approximate))
-
-
 def _sum(*terms: Any) -> Any:
     return sum(terms[0] if isinstance(terms[0], list | tuple) else terms)
 
@@ -60,7 +43,6 @@ def _sum(*terms: Any) -> Any:
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "anyfloat.fake_quantize.default": quantizers.fake_quantize,
     "anyfloat.operand.default": quantizers.packed,
-    "aten.gelu.default": _gelu,
     "aten.view.dtype": _bit_cast,
     "prims.fma.default": lambda a, b, c: a * b + c,
     "cond": _cond,

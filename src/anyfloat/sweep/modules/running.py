@@ -40,6 +40,7 @@ Batch = tuple[tuple[Any, ...], dict[str, Any]]
 _LADDER = "float32,float16,bfloat16,e4m3,e5m2,fp8_channel,mxfp8,mxint8,q8_0,mxfp6,nvfp4,q4_0,mxfp4"
 _MIXED = "bfloat16,q8_0,mxfp6,nvfp4,q4_0,mxfp4"
 _RANKED = "mxfp4"
+_PARTS = 3
 
 
 class _Case(NamedTuple):
@@ -115,10 +116,13 @@ class _Sweep:
         self._baseline = own.error
         self._ledgers: dict[Entry, Ledger] = {}
         self._needs_uses = False
-        # A search keeps every other batch for the table and for verifying.
-        self._is_held_out = bool(request.limits) and len(batches) > 1
-        self._searched = self._cases[::2] if self._is_held_out else self._cases
-        self._shown = self._cases[1::2] if self._is_held_out else self._cases
+        # A search has one part of the batches. The next is for the table and for verifying, and the last for
+        # verifying a tighter search.
+        count = min(len(batches), _PARTS) if request.limits else 1
+        self._is_held_out = count > 1
+        self._searched, *unused = (self._cases[part::count] for part in range(count))
+        self._verifying = unused or [self._searched]
+        self._shown = self._verifying[0]
 
     def _own_copy(self, value: Any) -> Any:
         is_array = isinstance(value, Tensor | np.ndarray) or (is_torch(value) and hasattr(value, "data_ptr"))
@@ -283,5 +287,5 @@ class _Sweep:
         search = Search(
             self._options(formats), measure, self._variant.fixed_bytes, self._metric.power, request.progress
         )
-        verifiers = [partial(error_on, self._shown)]
+        verifiers = [partial(error_on, each) for each in self._verifying]
         return search.verified(request.limits, verifiers, is_held_out=self._is_held_out)

@@ -61,7 +61,7 @@ def sweep_pretrained(
     pretrained = Pretrained(name)
     check_fits(_COPIES * pretrained.nbytes, name, remedy="name its weights' file to sweep those alone")
     passage = Text(text, text_name or "the built-in text", tokens or _usual_tokens(pretrained, request))
-    fewest = 2 if request.limits else 1
+    fewest = 3 if request.limits else 1
     examples = examples_for(pretrained, Given(passage, tokens is not None, images, inputs), fewest)
     pretrained.load()
     kept = pretrained.ends() if keep_head else []
@@ -90,7 +90,7 @@ def sweep_pretrained(
         *pretrained.notes,
     ]
     if report.mix and report.mix.is_held_out:
-        notes.append("The search had every other batch, and the table is of the rest")
+        notes.append("The batches were dealt into parts: the search had one, and the table is of the next")
     return replace(report, notes=notes)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import anyfloat as af
+from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.frontends.torch.aten.operands import (
@@ -17,6 +18,7 @@ from anyfloat.frontends.torch.aten.operands import (
 )
 from anyfloat.frontends.torch.aten.table import op, preserved
 from anyfloat.nn import functional
+from anyfloat.nn.functional.formulas import formula
 
 
 def _forward(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
@@ -37,8 +39,17 @@ for _name in ("hardsigmoid", "hardswish", "mish", "silu"):
 
 
 @op("gelu")
+@operation
 def gelu(self: Tensor, *, approximate: str = "none") -> Tensor:
-    return functional.gelu(self, approximate)
+    return formula(_gelu_without_tail, (self,), approximate, name="gelu")
+
+
+def _gelu_without_tail(x: Tensor, approximate: str) -> Tensor:
+    """PyTorch's `1 + erf` has cancelled to 0 below -9, even in float64.
+
+    The exact tail holds subnormals, which some CPUs take many times longer to make, and to multiply.
+    """
+    return functional.gelu(af.where(x < -9, -0.0, x), approximate)
 
 
 @preserved("gelu_backward")

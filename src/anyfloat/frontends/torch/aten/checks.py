@@ -35,6 +35,16 @@ def equal(self: Tensor, other: Tensor) -> bool:
     return bool(af.array_equal(self, other))
 
 
+@op("_is_all_true")
+def is_all_true(self: Tensor) -> Tensor:
+    return af.all(self)
+
+
+@op("_is_any_true")
+def is_any_true(self: Tensor) -> Tensor:
+    return af.any(self)
+
+
 @op("_assert_tensor_metadata")
 def assert_tensor_metadata(
     a: Tensor,

@@ -131,3 +131,21 @@ def unique(
     nothing = af.zeros(0, af.int64, device=self.device)
     inverse = found.inverse_indices if return_inverse else nothing
     return found.values, inverse, found.counts if return_counts else nothing
+
+
+@op("unique_consecutive")
+def unique_consecutive(
+    self: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    x = self.reshape(-1) if dim is None else af.moveaxis(self, dim, 0)
+    differs = af.any(x[1:] != x[:-1], axis=tuple(range(1, x.ndim)))
+    is_first = af.concat([af.ones(min(len(x), 1), af.bool, device=x.device), differs])
+    starts = af.flatnonzero(is_first)
+    nothing = af.zeros(0, af.int64, device=x.device)
+    inverse = af.cumsum(is_first, dtype=af.int64) - 1
+    counts = af.diff(af.concat([starts, af.full(1, len(x), device=x.device)]))
+    return (
+        x[starts] if dim is None else af.moveaxis(x[starts], 0, dim),
+        (inverse.reshape(self.shape) if dim is None else inverse) if return_inverse else nothing,
+        counts if return_counts else nothing,
+    )

@@ -38,7 +38,9 @@ def fake_quantize(
     _check_rounding(rounding)
     seed = torch.randint(1 << 62, (), device=x.device) if rounding == "stochastic" else None
     gradient_name = None if gradient is None else _name(gradient)
-    result: torch.Tensor = library.fake_quantize(x, _name(dtype), rounding, gradient_name, seed)
+    is_transformed = not torch.compiler.is_compiling() and library.is_transforming()
+    op = library.transformed if is_transformed else library.fake_quantize
+    result: torch.Tensor = op(x, _name(dtype), rounding, gradient_name, seed)
     return result
 
 

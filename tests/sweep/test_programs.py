@@ -1,10 +1,12 @@
 """Every op of a function in each format, against the same steps in NumPy's own narrow arithmetic."""
 
+import collections
 import dataclasses
 import functools
 import inspect
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -191,6 +193,63 @@ def test_writes_to_arrays_anywhere_count_and_leave_the_originals_alone():
         assert row_of(*call).error == expected
     assert type(FIELD) is type(simulation.u) is np.ndarray and simulation.steps == TIME == 0
     assert np.array_equal(FIELD, WAVE) and np.array_equal(simulation.u, WAVE)
+
+
+def stalled():
+    return np.ones(N) * 0.25 + 1024 - 1024
+
+
+CACHE = {}
+memoized = functools.lru_cache(stalled)
+
+
+class Lazy:
+    table = None
+
+
+def from_class():
+    if Lazy.table is None:
+        Lazy.table = stalled()
+    return Lazy.table
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda: memoized(),
+        lambda: CACHE["table"] if CACHE else CACHE.setdefault("table", stalled()),
+        from_class,
+        lambda: np.fromfunction(lambda i: i / 128 + 1024 - 1024, (N,)),
+        lambda: np.fromiter((x / 4 + 1024 - 1024 for x in np.ones(3)), float),
+    ],
+)
+def test_caches_and_callbacks_are_computed_in_each_format(function):
+    row = row_of(function)
+    assert (row.error, row.escapes) == (1, ())
+    assert not CACHE and Lazy.table is None and not memoized.cache_info().currsize
+
+
+def test_an_objects_deque_is_left_as_it_was_and_a_dataclass_can_be_returned():
+    def step(simulation):
+        simulation.u[0] += 1
+        simulation.u.append(simulation.u[0] * 2)
+        json.dumps({"largest": simulation.u[-1].max()})
+        return Simulation(simulation.u[-1])
+
+    own = WAVE.copy()
+    simulation = Simulation(collections.deque([own], maxlen=1))
+    row = row_of(step, simulation)
+    assert row.error == pytest.approx(relative((WAVE.astype(np.float16) + 1) * 2, (WAVE + 1) * 2))
+    assert row.escapes == () and simulation.u[0] is own and np.array_equal(own, WAVE)
+
+
+def test_work_in_another_thread_is_an_escape():
+    def function(x):
+        with ThreadPoolExecutor(1) as pool:
+            return x + pool.submit(stalled).result()
+
+    report = af.sweep(function, WAVE, formats="f16")
+    assert report.rows[0].escapes == (line_of(function, "submit"),) and "another thread" in str(report)
 
 
 def test_a_model_in_a_closure_is_trained_in_the_format_and_left_as_it_was():

@@ -4,10 +4,11 @@ import builtins
 import dis
 import io
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from anyfloat.errors import ArgumentError
@@ -31,14 +32,19 @@ def sweep_whole_script(path: Path, code: CodeType, variable: str, request: Reque
     """The result is one of its variables, or all the float arrays that it leaves at its top level."""
 
     def run() -> dict[str, Any]:
-        names = {"__name__": "__main__", "__file__": str(path), "__builtins__": _BUILTINS}
+        module = ModuleType("__main__")
+        vars(module).update(__file__=str(path), __builtins__=_BUILTINS)
+        command = sys.modules["__main__"]
         try:
+            sys.modules["__main__"] = module  # where pickle looks for the script's functions
             with redirect_stdout(io.StringIO()):
-                exec(code, names)
+                exec(code, vars(module))
         except SystemExit as end:
             if end.code:
                 raise
-        return names
+        finally:
+            sys.modules["__main__"] = command
+        return vars(module)
 
     with _without_windows():
         found = run()

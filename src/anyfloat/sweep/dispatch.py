@@ -74,10 +74,12 @@ def sweep_call(
 ) -> Report:
     with interception.suspended():
         if is_module(function):
-            return loaded(_module_sweep)(name, function, [(tuple(arguments), keywords)], request)
-        if request.compute:
+            report: Report = loaded(_module_sweep)(name, function, [(tuple(arguments), keywords)], request)
+        elif request.compute:
             raise ArgumentError("sweep: compute is for a module; a function has every op in the row's format")
-        return loaded(_function_sweep)(name, function, arguments, keywords, request)
+        else:
+            report = loaded(_function_sweep)(name, function, arguments, keywords, request)
+    return report
 
 
 def _module_sweep() -> Callable[..., Report]:

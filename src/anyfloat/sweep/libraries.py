@@ -1,7 +1,10 @@
 """Whose arrays a program works with, and its values as ours and as its own."""
 
+import copy
+import dataclasses
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
@@ -62,19 +65,48 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, Tensor) or (is_torch(value) and hasattr(value, "data_ptr"))
 
 
+def _is_record(value: Any) -> bool:
+    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type | Format)
+    return is_dataclass or type(value) is SimpleNamespace
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    names = vars(record) if type(record) is SimpleNamespace else (f.name for f in dataclasses.fields(record))
+    return {name: getattr(record, name) for name in names}
+
+
+def _mapped(function: Callable[[Any], Any], returned: Any) -> Any:
+    """Map the leaves of a result, in which a dataclass is a node too."""
+
+    def leaf(value: Any) -> Any:
+        if not _is_record(value):
+            return function(value)
+        result = copy.copy(value)
+        for name, each in _fields(value).items():
+            object.__setattr__(result, name, _mapped(function, each))
+        return result
+
+    return pytree.map_leaves(leaf, returned, copies=True)
+
+
+def leaves_of(returned: Any) -> Iterator[Any]:
+    for each in pytree.leaves(returned):
+        yield from leaves_of(_fields(each)) if _is_record(each) else (each,)
+
+
 def frozen(returned: Any) -> Any:
     """Give a result with a tensor on the CPU for each array, which no later run can change."""
 
     def kept(value: Any) -> Any:
         return as_tensor(value).detach().to_device(CPU).copy() if _is_array(value) else value
 
-    return pytree.map_leaves(kept, returned, copies=True)
+    return _mapped(kept, returned)
 
 
 def numbers_in(returned: Any) -> list[Tensor]:
     """Give all the tensors and numbers of a `frozen` result."""
     kinds = Tensor | np.generic | int | float | complex
-    found = [each for each in pytree.leaves(returned) if isinstance(each, kinds)]
+    found = [each for each in leaves_of(returned) if isinstance(each, kinds)]
     results = [as_tensor(each) for each in found if not isinstance(each, str | bytes)]
     if not results:
         raise OperandError(
@@ -96,4 +128,4 @@ def handed_over(returned: Any, library: Library, format: Format) -> Any:
             return sys.modules["torch"].from_numpy(x.numpy())
         return x.numpy() if library == "numpy" else x
 
-    return pytree.map_leaves(converted, returned, copies=True)
+    return _mapped(converted, returned)

@@ -12,9 +12,8 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import Format, arithmetic_format
 from anyfloat.ops.reduction.softmax import softmax
-from anyfloat.sweep.libraries import Library, handed_over, numbers_in
+from anyfloat.sweep.libraries import Library, handed_over, leaves_of, numbers_in
 from anyfloat.sweep.measures import Distance, distance, widened
-from anyfloat.transforms import pytree
 
 if TYPE_CHECKING:
     from anyfloat.random import Generator
@@ -28,13 +27,14 @@ class Score(NamedTuple):
     top1: float = math.nan
 
 
-def standard_error(values: Sequence[float]) -> float:
+def standard_error(values: Sequence[float], fewest: int = 2) -> float:
     """The standard error of the mean of a correlated series, by batch means.
 
-    The n values are cut into some √n batches of neighbours, whose means are taken to be independent.
+    The n values are cut into some √n batches of neighbours, or into `fewest` if that is more, whose means are
+    taken to be independent.
     """
     count = len(values)
-    number = max(math.isqrt(count), 2)
+    number = max(math.isqrt(count), min(count, fewest))
     mean = math.fsum(values) / count
     edges = [count * n // number for n in range(number + 1)]
     deviations = [math.fsum(values[start:end]) - (end - start) * mean for start, end in pairwise(edges)]
@@ -69,9 +69,7 @@ class Metric(ABC):
 
         To first order, the mean square of its change is the error to the `power`, up to a factor.
         """
-        floats = [
-            each for each in pytree.leaves(result) if isinstance(each, Tensor) and each.dtype.kind == "f"
-        ]
+        floats = [each for each in leaves_of(result) if isinstance(each, Tensor) and each.dtype.kind == "f"]
         tracked = [x.astype(arithmetic_format(x.dtype), copy=False) for x in floats if x.requires_grad]
         if not tracked:
             return None

@@ -28,6 +28,13 @@ from anyfloat.sweep.tables import (
 _MOST_ESCAPES = 12
 
 
+def described(treatment: str) -> str:
+    """A treatment of a model, for a title."""
+    if treatment == "weights":
+        return "weights in each format"
+    return f"{treatment} in each row's formats (weights@activations)"
+
+
 class Record:
     """The base of a report's dataclasses. A pickle that lacks some fields gets their defaults."""
 

@@ -125,3 +125,38 @@ def test_what_cannot_be_exported_or_does_not_fit_gives_one_error():
         af.sweep(lambda x: x if x.sum() > 0 else -x, torch.ones(3))
     with pytest.raises(af.Error):
         af.sweep(torch.nn.Linear(4, 4), torch.ones(3))
+
+
+def test_a_function_that_trains_or_draws_leaves_its_modules_alone():
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout())
+    before = copy.deepcopy(model.state_dict())
+    (row,) = af.sweep(lambda x: model(x), torch.randn(16, 8), formats="bf16").rows
+    assert 1e-3 < row.error < 2e-2
+    assert all(torch.equal(before[name], x) for name, x in model.state_dict().items())
+
+
+def pruned(layer):
+    from torch.nn.utils import prune
+
+    return prune.l1_unstructured(layer, "weight", 0.5)
+
+
+@pytest.mark.parametrize("change", [pruned, torch.nn.utils.parametrizations.weight_norm])
+@torch.no_grad()
+def test_activations_are_rounded_where_they_meet_what_is_made_of_a_weight(change):
+    torch.manual_seed(0)
+    layer, x = change(torch.nn.Linear(32, 32)), torch.randn(4, 32)
+    expected = layer(x.to(torch.float8_e5m2).float())
+    (row,) = af.sweep(layer, x, formats="f32@e5m2").rows
+    assert row.error == pytest.approx(relative(expected, layer(x)), rel=1e-3)
+    compiled = torch.compile(layer, backend="anyfloat", options={"compute": "e5m2"})
+    with af.precision("e2m1"):  # it is not for PyTorch's tensors
+        torch.testing.assert_close(compiled(x), expected)
+
+
+@torch.no_grad()
+def test_the_back_end_rounds_activations_under_autocast():
+    layer, x = torch.nn.Linear(32, 32), torch.randn(4, 32).bfloat16().float()
+    with torch.autocast("cpu", torch.bfloat16):
+        result = torch.compile(layer, backend="anyfloat", options={"compute": "e5m2"})(x)
+        torch.testing.assert_close(result, layer(x.to(torch.float8_e5m2).float()))

@@ -128,3 +128,10 @@ def test_it_is_a_well_formed_op(options):
 def test_bad_arguments_raise(x, format, options, message):
     with pytest.raises(af.Error, match=message):
         fake_quantize(x, format, **options)
+
+
+def test_it_passes_straight_through_in_forward_mode_and_under_torch_func():
+    x, tangent = torch.tensor([0.3, 1.2]), torch.tensor([1.1, 2.0])
+    value, passed = torch.func.jvp(lambda x: fake_quantize(x, "e2m1"), (x,), (tangent,))
+    gradient = torch.func.grad(lambda x: fake_quantize(x, "e2m1", gradient="e5m2") @ tangent)(x)
+    assert (value.tolist(), passed.tolist(), gradient.tolist()) == ([0.5, 1], tangent.tolist(), [1, 2])

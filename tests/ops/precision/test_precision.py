@@ -86,7 +86,10 @@ def test_a_write_is_rounded_and_keeps_the_targets_format():
     x = af.asarray(X.copy())
     with af.precision("bf16"):
         x[1:] += af.asarray(Y[1:])
+        other = af.zeros(3, "float64")
+        other[0], other[1:] = 0.3, af.asarray(X[0, :2])
         same = af.axpy(2.0, af.asarray(Y[0]), x[0])
+    assert other.tolist() == bf16([0.3, *X[0, :2]]).tolist()
     assert x.dtype is same.dtype is af.float64
     np.testing.assert_array_equal(x.numpy(), bf16(np.vstack([X[0] + 2 * Y[0], X[1:] + Y[1:]])))
 

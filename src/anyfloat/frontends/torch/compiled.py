@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils._python_dispatch import _disable_current_modes
 
 from anyfloat.core import tape
+from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.frontends.torch import passes, products
@@ -58,6 +59,7 @@ class CompiledGraph:
         with _disable_current_modes():  # constants are real tensors
             self._interpreter = Interpreter(lowered(module), Setting(self._device), is_keyed=self._is_random)
 
+    @uninfluenced
     def __call__(self, arguments: list[Any]) -> list[Any]:
         inputs = [
             self._input(x, *packing) if isinstance(x, torch.Tensor) else x

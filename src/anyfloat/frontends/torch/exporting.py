@@ -190,8 +190,8 @@ def _described(source: Source, traced: ExportedProgram, findings: _Findings) -> 
 
 def _check_products(source: Source, graph: Graph, weights: set[Node]) -> None:
     """PyTorch refuses to multiply integers by float weights, but only when it computes."""
-    for node, weight, _, activation in products.uses(graph, weights):
-        format = activation and recorded_format(node.args[activation[0]])
+    for node, weight, _, partner in products.uses(graph, weights):
+        format = partner and recorded_format(partner)
         if format and format.kind in "biu" and weight.meta["val"].is_floating_point():
             raise ArgumentError(
                 f"from_torch: {source.name} multiplies {format} by float weights"

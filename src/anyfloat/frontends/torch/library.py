@@ -40,6 +40,37 @@ def _straight_through(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | 
 fake_quantize.register_autograd(_straight_through, setup_context=_save_format)
 
 
+class TransformedFakeQuantize(torch.autograd.Function):
+    """The same op under `torch.func` and in forward mode, for which a registered op can have no rules."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return fake_quantize(*arguments)
+
+    setup_context = staticmethod(_save_format)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        (gradient,) = gradients
+        if ctx.format is not None:
+            gradient = transformed(gradient, ctx.format, None, None, None)
+        return gradient, None, None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        return tangents[0]
+
+
+transformed: Any = TransformedFakeQuantize.apply
+
+
+def is_transforming() -> bool:
+    is_active = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    return bool(is_active)
+
+
 @torch.library.custom_op("anyfloat::operand", mutates_args=())
 def operand(x: torch.Tensor, format: str, axis: int) -> torch.Tensor:
     """Round a product's operand. In a program, the result stays in that format."""

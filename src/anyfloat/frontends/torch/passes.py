@@ -48,11 +48,8 @@ def _computed(number: Any, reader: Node) -> Any:
 def round_activations(graph: Graph, weights: Collection[Node], format: str) -> None:
     """Round each activation that meets a weight matrix, for that product and for its backward pass."""
     made: dict[tuple[Node, int], Node] = {}
-    forward = [use for use in products.uses(graph, weights) if not _is_backward(use.node)]
-    for product, _, _, activation in forward:
-        if activation is None:
-            continue
-        place, axis = activation
+    forward = [each for each in products.activations(graph, weights) if not _is_backward(each[0])]
+    for product, place, axis in forward:
         x: Any = product.args[place]
         if (x, axis) not in made:
             with graph.inserting_before(product):

@@ -32,20 +32,40 @@ class Use(NamedTuple):
     #: The graph's input that the matrix is, or is a view of, and the axis of that input which is summed.
     weight: Node
     axis: int
-    #: The other factor's place among the arguments and its summed axis, unless it is a weight too.
-    activation: tuple[int, int] | None
+    #: The other factor, unless it is a weight too.
+    partner: Node | None
 
 
 def uses(graph: Graph, weights: Collection[Node]) -> Iterator[Use]:
     for node in graph.nodes:
         factors = {0: -1} if family(node) == "embedding" else _factors(node)
         sources = {place: base_of(node.args[place]) for place in factors}
-        others = [(place, axis) for place, axis in factors.items() if sources[place] not in weights]
+        others: list[Any] = [node.args[place] for place in factors if sources[place] not in weights]
         for place, axis in factors.items():
             weight = sources[place]
             if weight in weights and weight.meta["val"].ndim >= 2:
                 summed = _own_axis(weight, node.args[place], axis)
-                yield Use(node, weight, summed, others[0] if others else None)
+                yield Use(node, weight, summed, next(iter(others), None))
+
+
+def activations(graph: Graph, weights: Collection[Node]) -> Iterator[tuple[Node, int, int]]:
+    """Give each product of a weight matrix and an activation, with the activation's place and summed axis.
+
+    What is computed from a matrix alone counts as one, such as its cast, or a pruned or normalized one.
+    """
+    derived = {each for each in weights if each.meta["val"].ndim >= 2}
+    for node in graph.nodes:
+        factors = _factors(node)
+        sources = {place: base_of(node.args[place]) for place in factors}
+        for candidates in (weights, derived):
+            others = [place for place in factors if sources[place] not in candidates]
+            if len(others) < len(factors):
+                yield from ((node, place, factors[place]) for place in others)
+                break
+        inputs = [base_of(each) for each in node.all_input_nodes]
+        is_static = all(each in derived or each.op in ("placeholder", "get_attr") for each in inputs)
+        if is_static and not factors and family(node) != "embedding" and not derived.isdisjoint(inputs):
+            derived.add(node)
 
 
 def summed_axes(graph: Graph, weights: Collection[Node]) -> dict[Node, int]:

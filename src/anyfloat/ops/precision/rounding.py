@@ -146,7 +146,7 @@ class Rounding(Interceptor):
             return op.function(*arguments)  # type: ignore[no-any-return]
         format, note = choice
         read = [self.entered(x, format, note, is_array=False) if type(x) is Tensor else x for x in arguments]
-        kinds = tuple([x._spec.format if type(x) is Tensor else type(x) for x in read])
+        kinds: Any = tuple([x._spec.format if type(x) is Tensor else type(x) for x in read])
         if note is None and type(format) is FloatFormat:
             if all(kind is format or kind in (float, int) for kind in kinds):
                 return op.function(*read)  # type: ignore[no-any-return]
@@ -209,21 +209,19 @@ class Rounding(Interceptor):
         if not isinstance(target, Tensor) or target.dtype.kind not in "fc":
             return op.function(*arguments, **keywords)
         choice = self.format_for(op, floats, is_chosen=False)
-        note = choice[1] if choice else None
+        if choice and rest and isinstance(rest[-1], Tensor | float):
+            format, note = choice
+            values = rest[-1] if isinstance(rest[-1], Tensor) else asarray(rest[-1], float64)
+            # In its own format, the target does the rounding.
+            if values.dtype.kind in "fc" and real_part(values.dtype) is not format:
+                if real_part(target.dtype) is not format:
+                    rest[-1] = rounded(values, format, note).to_device(target.device)
+                elif note:
+                    stored(values.detach(), format, note)
         if isinstance(target.dtype, BlockFormat):
             block_writes.rewrite(target, lambda wide: op.function(wide, *rest, **keywords))
         else:
-            op.function(*arguments, **keywords)
-        values = rest[-1] if rest else None
-        if note and isinstance(values, float | int) and not isinstance(values, bool):
-            values = asarray(float(values), float64)
-        if (
-            note
-            and isinstance(values, Tensor)
-            and values.dtype.kind == "f"
-            and values.dtype is not target.dtype
-        ):
-            stored(values.detach(), real_part(target.dtype), note)
+            op.function(target, *rest, **keywords)
         block_writes.pass_on(target)
         return None
 

@@ -13,7 +13,7 @@ from anyfloat.models import LanguageModel
 from anyfloat.sweep.entries import STORED, name_of
 from anyfloat.sweep.layers import Layer, layer_tables
 from anyfloat.sweep.mixes import members, mix_to_dict, verdict
-from anyfloat.sweep.report import Record
+from anyfloat.sweep.report import Record, described
 from anyfloat.sweep.search import Check, Mix
 from anyfloat.sweep.tables import WIDTH, bytes_text, count_text, finite, table
 from anyfloat.transforms.pytree import map_leaves
@@ -102,7 +102,7 @@ class ModelReport(Record):
     def title(self) -> str:
         whole = "" if self.text_tokens is None else f" of the {self.text_tokens:,}"
         cache = f", KV cache in {name_of(self.cache_dtype)}" if self.cache_dtype else ""
-        subject = f"{self.model} on {self.device}, {self.treatment} in each format{cache}"
+        subject = f"{self.model} on {self.device}, {described(self.treatment)}{cache}"
         return f"{subject}: {self.tokens:,}{whole} tokens of {self.text}"
 
     def to_dict(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from anyfloat.sweep.modules.estimates import FEWEST_PASSES, estimated_options
 from anyfloat.sweep.modules.uses import Survey, Uses
 from anyfloat.sweep.modules.variants import Variant
 from anyfloat.sweep.ranges import Range
-from anyfloat.sweep.report import Report, Row
+from anyfloat.sweep.report import Report, Row, described
 from anyfloat.sweep.request import Request
 from anyfloat.sweep.room import check_fits
 from anyfloat.sweep.search import Mix, Option, Search
@@ -107,7 +107,7 @@ class _Sweep:
             for formats in self._formats.values()
         ]
         check_fits(max(sizes), "a copy of the weights", variant.device)
-        self._survey = Survey(variant.weights, variant.wide)
+        self._survey = Survey(variant.weights, variant.wide, variant.others)
         self._cases = [_Case(each, frozen(self._run(each, self._survey))) for each in batches]
         variant.axes |= self._survey.axes
         if summed_axis := getattr(variant.module, "summed_axis", None):  # as an imported one's `to` has them
@@ -137,7 +137,7 @@ class _Sweep:
             return self._variant.module(*arguments, **keywords)
 
     def _uses(self, compute: Format | None, ledger: Ledger | None = None) -> Uses:
-        return Uses(self._variant.weights, self._variant.wide, compute, ledger)
+        return Uses(self._variant.weights, self._variant.wide, compute, ledger, self._variant.others)
 
     def _score(self, cases: Sequence[_Case], compute: Format | None, ledger: Ledger | None = None) -> Score:
         uses = self._uses(compute, ledger)
@@ -209,7 +209,7 @@ class _Sweep:
             )
             mix = mix._replace(model=self._variant.released(request.compute, needs_uses=self._needs_uses))
         treatment = "weights and activations" if any(row.compute for row in rows) else "weights"
-        title = f"{subject} with {treatment} in each format"
+        title = f"{subject} with {described(treatment)}"
         return Report(title, rows, treatment, layers, mix, {}, self._metric.name, self._notes(rows))
 
     def _notes(self, rows: Sequence[Row]) -> list[str]:

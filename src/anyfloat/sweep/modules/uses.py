@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from anyfloat.core.interception import Operation
 from anyfloat.core.tensor import Tensor
@@ -15,6 +16,11 @@ from anyfloat.ops.quantization.blocks import quantize
 from anyfloat.sweep.ledger import Ledger
 from anyfloat.sweep.modules.products import summed_axes
 from anyfloat.sweep.ranges import Range
+from anyfloat.transforms import pytree
+
+
+def _tensors_in(tree: Any) -> list[Tensor]:
+    return [each for each in pytree.leaves(tree) if isinstance(each, Tensor)]
 
 
 class Uses(Rounding):
@@ -31,8 +37,12 @@ class Uses(Rounding):
         wide: Format,
         compute: Format | None,
         ledger: Ledger | None = None,
+        others: Iterable[Tensor] = (),
     ) -> None:
+        """`others` are the module's further parameters and its buffers."""
         self._names = {x._storages[0]: name for name, x in weights.items()}
+        #: What depends on no input, each with any weight that it was made from, as a pruned one is.
+        self._constants = WeakKeyDictionary({x._storages[0]: "" for x in others} | self._names)
         self._wide = wide
         self._compute = compute
         self._ledger = ledger
@@ -51,6 +61,19 @@ class Uses(Rounding):
         return None
 
     def run(self, op: Operation, arguments: Arguments, keywords: Keywords) -> Any:
+        sources = [self._constants.get(x._storages[0]) for x in _tensors_in((arguments, keywords))]
+        if None in sources:
+            return self._run_on_activations(op, arguments, keywords)
+        results = super().run(op, arguments, keywords)
+        for x in _tensors_in(results) if op.role != "draws" else ():
+            self._constants.setdefault(x._storages[0], next(filter(None, sources), ""))
+        return results
+
+    def _run_on_activations(self, op: Operation, arguments: Arguments, keywords: Keywords) -> Any:
+        if op.role == "writes" or keywords.get("out") is not None:
+            target = arguments[0] if op.role == "writes" else keywords["out"]
+            for x in _tensors_in(target):
+                self._constants.pop(x._storages[0], None)
         axes = summed_axes(op, arguments) if op.role == "computes" else {}
         names = {place: self._name_of(arguments[place]) for place in axes}
         if (name := next(filter(None, names.values()), None)) is None:
@@ -64,7 +87,7 @@ class Uses(Rounding):
         return self.met_output(name, super().run(op, tuple(operands), keywords))
 
     def _name_of(self, operand: Any) -> str | None:
-        return self._names.get(operand._storages[0]) if isinstance(operand, Tensor) else None
+        return self._constants.get(operand._storages[0]) if isinstance(operand, Tensor) else None
 
     def met_weight(self, name: str, view: Tensor, axis: int) -> None:
         """It is called for a weight that a product sums over an axis of."""
@@ -85,8 +108,8 @@ class Uses(Rounding):
 class Survey(Uses):
     """Notes, in a run that rounds nothing, how each weight is used and what activations it meets."""
 
-    def __init__(self, weights: Mapping[str, Tensor], wide: Format) -> None:
-        super().__init__(weights, wide, None)
+    def __init__(self, weights: Mapping[str, Tensor], wide: Format, others: Iterable[Tensor] = ()) -> None:
+        super().__init__(weights, wide, None, None, others)
         self._weights = weights
         #: These have the weights that a product has read, in the order of their first use.
         self.axes: dict[str, int] = {}
@@ -94,6 +117,8 @@ class Survey(Uses):
         self.largest_output: dict[str, float] = {}
 
     def met_weight(self, name: str, view: Tensor, axis: int) -> None:
+        if view._storages[0] not in self._names:
+            return
         stride = abs(view._spec.layout[axis].stride)
         layout = self._weights[name]._spec.layout
         alike = [number for number, each in enumerate(layout) if abs(each.stride) == stride and each.size > 1]

@@ -97,6 +97,7 @@ class Variant:
             self.module.activations = self.wide
         #: The summed axis of each weight. It is the last until a run has shown another.
         self.axes = {name: x.ndim - 1 for name, x in matrices.items()}
+        self.others = _others(self.module, self.weights)
         own_bytes = {id(x): x.nbytes for x in self.module._state().values()}
         self.fixed_bytes = sum(own_bytes.values()) - sum(x.nbytes for x in self.weights.values())
 
@@ -136,10 +137,15 @@ class Variant:
         return self.module
 
 
+def _others(module: Module, weights: Mapping[str, Tensor]) -> list[Tensor]:
+    own = set(map(id, weights.values()))
+    return [x for x in (*module.parameters(), *module.buffers()) if id(x) not in own]
+
+
 def _forward_as_measured(
     module: Module, names: frozenset[str], wide: Format, compute: Format | None, /, *args: Any, **kwargs: Any
 ) -> Any:
     weights = {name: x for name, x in module.named_parameters() if name in names}
     forward: Callable[..., Any] = type(module).forward
-    with interception.intercepting(Uses(weights, wide, compute)):
+    with interception.intercepting(Uses(weights, wide, compute, None, _others(module, weights))):
         return forward(module, *args, **kwargs)

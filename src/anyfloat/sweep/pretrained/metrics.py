@@ -47,7 +47,7 @@ def _mean(errors: Sequence[float]) -> Score:
     if not all(map(math.isfinite, errors)):
         return Score(math.inf)
     mean = max(math.fsum(errors) / max(len(errors), 1), 0.0)
-    return Score(mean, standard_error(errors) if len(errors) > 1 else math.nan)
+    return Score(mean, standard_error(errors, fewest=8) if len(errors) > 1 else math.nan)
 
 
 def _scaled_sum(projections: Sequence[Tensor], rows: Sequence[Tensor]) -> Tensor:

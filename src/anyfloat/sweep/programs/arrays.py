@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ class Adopter:
     def created(self, name: str, original: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         """Do what one of NumPy's creation functions does, with a tensor for a float array."""
         arguments, keywords = pytree.map_leaves(_as_numpy_dtype, (arguments, keywords))
-        given = arguments[0] if arguments else None
+        given: Any = arguments[0] if arguments else None
         if name in _CONVERTERS and any(isinstance(each, Tensor) for each in _leaves(given)):
             return self._converted(name, given, *arguments[1:2], **keywords)
         if isinstance(given, Tensor) and name.endswith("_like"):
@@ -66,6 +67,14 @@ class Adopter:
                 keywords = {key: value for key, value in keywords.items() if key != "dtype"}
             if given.dtype.kind in "fc" and "dtype" not in keywords:
                 return original(*arguments, **keywords)
+        # These call the program's own code, which must go on in the format.
+        if name == "fromfunction" and len(arguments) == 2:
+            grid = np.indices(arguments[1], dtype=keywords.pop("dtype", float))
+            keywords.pop("like", None)
+            return given(*(self.adopted_array(grid) if is_float_array(grid) else grid), **keywords)
+        if name == "fromiter" and arguments:
+            count = arguments[2] if len(arguments) > 2 else keywords.get("count", -1)
+            arguments = (list(given if count < 0 else islice(given, count)), *arguments[1:])
         with interception.suspended():
             result = original(*arguments, **keywords)
         x = from_numpy(result) if is_float_array(result) else result

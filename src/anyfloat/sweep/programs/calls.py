@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
@@ -90,7 +91,7 @@ class Call:
                 self.inputs[id(value)] = Input(
                     f"{name} #{len(self.inputs)}" if is_taken else name, as_tensor(value)
                 )
-        self.library = "torch" if self._state.has_torch else library_of(value for _, value in leaves + found)
+        self.library = "torch" if self._state.of_torch else library_of(value for _, value in leaves + found)
         devices = (each.tensor.device for each in self.inputs.values())
         self.device = resolve(device) if device else next((each for each in devices if each is not CPU), None)
         #: Whether the arrays that the program makes or finds become tensors. Otherwise they are escapes.
@@ -100,6 +101,8 @@ class Call:
         #: Whether any run has made a tensor of such an array, and whether any has returned one of PyTorch's.
         self.has_adopted = any(key in self._state.arrays for key in self.inputs)
         self.has_made_torch = False
+        #: Whether the plain call has taken random numbers from PyTorch, whose bits are not ours.
+        self.draws_in_torch = False
 
     def take_after(self, other: Call) -> None:
         """Treat the arrays of a call with other arguments as that one has come to."""
@@ -122,7 +125,10 @@ class Call:
             return _copied(as_tensor(value), self.device) if as_tensors else _copied(value, self.device)
 
         with self._prepared(self.function, format, own_copy, adopts=False) as call:
-            return frozen(call())
+            before = _torch_stream()
+            result = frozen(call())
+            self.draws_in_torch = _torch_stream() != before
+            return result
 
     def results(
         self, treatment: Treatment, escapes: Escapes | None = None, *, is_reference: bool = False
@@ -213,10 +219,16 @@ class Call:
         def argument(value: Any) -> Any:
             return value if id(value) in self._state.tensors else copy_of(value)
 
-        with interception.suspended(), same_seed(), self._state.replaced(copy_of, has_stand_ins=adopts):
+        state = self._state.replaced(copy_of, has_stand_ins=adopts, runs_torch=function is self.function)
+        with interception.suspended(), same_seed(), state:
             arguments, keywords = pytree.map_leaves(argument, self.arguments, copies=True)
             with same_seed():  # a format that rounds stochastically has drawn from the first
                 yield lambda: enter(lambda: function(*arguments, **keywords))
+
+
+def _torch_stream() -> bytes:
+    torch = sys.modules.get("torch")
+    return bytes(torch.get_rng_state().numpy()) if torch else b""
 
 
 def _share_elements(first: Tensor, second: Tensor) -> bool:

@@ -28,6 +28,8 @@ _PRINTERS = frozenset(
         "savetxt",
         "savez",
         "savez_compressed",
+        "dump",
+        "dumps",
     )
 )
 #: A value only passes through these on its way out of the function.
@@ -57,7 +59,7 @@ class Escapes:
         if user and _is_only_shown(user.f_code, user.f_lasti, is_number=taker == "Python" and not package):
             return
         if package != "matplotlib":
-            self.add(self._code.line(), package or taker)
+            self.add(self._code.line(), package if package and x is not None else taker)
 
     def add(self, line: str, taker: str) -> None:
         self.takers.setdefault(line, taker)

@@ -13,7 +13,7 @@ from anyfloat.frontends.torch.importing import imported
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import CPU, resolve
 from anyfloat.sweep.ledger import Ledger
-from anyfloat.sweep.libraries import as_tensor, is_swept, numbers_in
+from anyfloat.sweep.libraries import as_tensor, is_swept, leaves_of, numbers_in
 from anyfloat.sweep.metrics import RelativeError
 from anyfloat.sweep.programs.calls import Call
 from anyfloat.sweep.programs.escapes import Escapes
@@ -134,12 +134,14 @@ def _check_against_original(call: Call, treatment: type[EveryOp], reference: Any
         if call.library == "torch":
             raise
         plain = call.plain(float64, as_tensors=True)  # it was written for tensors, and given arrays
-    if not any(isinstance(each, Tensor | float | int | complex) for each in pytree.leaves(reference)):
+    if not any(isinstance(each, Tensor | float | int | complex) for each in leaves_of(reference)):
         return
     deviation = _deviation(plain, reference)
     if deviation <= _SAME:
         return
     is_repeatable = _deviation(call.results(treatment(float64, call.code)), reference) <= _SAME
+    if is_repeatable and call.draws_in_torch:
+        return
     # The plain function may work in a narrower format, and may magnify any rounding.
     used = [real_part(x.dtype) for x in (*numbers_in(plain), *(x for _, x in call.inputs.values()))]
     own = min((each for each in used if each.kind == "f"), key=lambda each: each.bits, default=float64)

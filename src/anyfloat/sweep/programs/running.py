@@ -97,7 +97,7 @@ class _Sweep:
                 rows.append(self._row(format))
             except Exception as error:
                 rows.append(Row(format, failure=reason(error)))
-        notes = [self._metric.note.format("float64")]
+        notes = [self._metric.note.format("float64"), "Python's numbers and NumPy's scalars are not rounded"]
         layers = list[Layer]()
         mix = None
         usable = [real_part(each) for each in formats if each in self._ledgers]

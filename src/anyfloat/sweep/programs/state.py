@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import functools
 import random
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -21,12 +22,11 @@ import numpy as np
 import anyfloat
 from anyfloat.core.tensor import Tensor
 from anyfloat.sweep.libraries import is_torch
+from anyfloat.sweep.programs import restoring
 from anyfloat.sweep.programs.lines import UserCode
 from anyfloat.sweep.programs.stand_ins import stand_in_for
 
 Put = Callable[[Any], object]
-_ABSENT = object()
-_TENSOR_SLOTS = ("_spec", "_storages", "_fields", "_record", "_rewrites")
 
 
 def is_generator(value: Any) -> bool:
@@ -47,6 +47,7 @@ class State:
         self._seen: dict[int, Any] = {}
         self._slots: list[tuple[Put, Any]] = []
         self._containers: list[Any] = []
+        self._caches: list[Any] = []
         self._assigned: list[tuple[dict[str, Any], str]] = []
         self._names = set[str]()
         self._modules: list[ModuleType] = []
@@ -55,12 +56,14 @@ class State:
         self.tensors: dict[int, tuple[str, Tensor]] = {}
         #: The identities of the tensors that keep their formats: an optimizer's state.
         self.spared = set[int]()
-        self.has_torch = False
+        #: The tensors and modules of PyTorch's.
+        self.of_torch: list[Any] = []
 
     def add(self, name: str, root: Any) -> None:
         self._visit(name, root, is_owned=False)
         while self._modules:  # the names that any function uses may be attributes of these
             members = vars(self._modules.pop())
+            self._caches.append(members)
             for each in self._names & members.keys():
                 self._slot(each, partial(setitem, members, each), members[each])
 
@@ -81,6 +84,9 @@ class State:
                 [f"{name}.{each}" for each in names] if names else [f"{name}[{n}]" for n in range(len(value))]
             )
             return True in [self._visit(*pair, is_owned=is_owned) for pair in zip(parts, value, strict=True)]
+        if _is_memoized(value):
+            self._visit(name, value.__wrapped__, is_owned=False)
+            return True
         if is_generator(value) or stand_in_for(value):
             return True
         if id(value) not in self._seen:
@@ -92,9 +98,14 @@ class State:
         if isinstance(value, Tensor):
             self.tensors[id(value)] = name, value
         elif is_torch(value):
-            self.has_torch = True
-        elif isinstance(value, list | dict):
+            self.of_torch.append(value)
+        elif isinstance(value, set):
             self._containers += [value] * is_owned
+        elif isinstance(value, list | dict | deque):
+            if is_owned or isinstance(value, deque):
+                self._containers.append(value)
+            elif isinstance(value, dict):
+                self._caches.append(value)
             for key in list(value) if isinstance(value, dict) else range(len(value)):
                 self._slot(f"{name}[{key!r}]", partial(setitem, value, key), value[key], is_owned=is_owned)
         elif isinstance(value, FunctionType):
@@ -118,6 +129,7 @@ class State:
         code = function.__code__
         if not self._code.has_module(function.__globals__.get("__name__"), code.co_filename):
             return
+        self._visit(code.co_name, vars(function), is_owned=False)
         members = function.__globals__
         for each in (step for own in _codes(code) for step in dis.get_instructions(own)):
             if each.opname == "STORE_GLOBAL":
@@ -136,6 +148,7 @@ class State:
     def _enter_class(self, kind: type) -> None:
         for base in kind.__mro__:
             if self._code.has_module(base.__module__):
+                self._caches.append(base)
                 for name, member in list(vars(base).items()):
                     if not name.startswith("__") or callable(member):
                         self._slot(f"{base.__name__}.{name}", partial(setattr, base, name), member)
@@ -162,48 +175,44 @@ class State:
             }
 
     @contextmanager
-    def replaced(self, copy_of: Callable[[Any], Any], *, has_stand_ins: bool) -> Iterator[None]:
+    def replaced(
+        self, copy_of: Callable[[Any], Any], *, has_stand_ins: bool, runs_torch: bool
+    ) -> Iterator[None]:
         """Put a copy in the place of each value. A tensor stays the same object, with a copy's memory."""
+
+        caches: dict[int, Any] = {}
 
         def new(value: Any) -> Any:
             if isinstance(value, tuple):
                 return getattr(value, "_make", tuple)(map(new, value))
-            return (
-                value
-                if isinstance(value, Tensor)
-                else (has_stand_ins and stand_in_for(value)) or copy_of(value)
-            )
+            if _is_memoized(value):  # each run begins with an empty cache of its own
+                empty = functools.lru_cache(**value.cache_parameters())(value.__wrapped__)
+                return caches.setdefault(id(value), empty)
+            if isinstance(value, Tensor) or is_torch(value):
+                return value
+            return (has_stand_ins and stand_in_for(value)) or copy_of(value)
 
         with ExitStack() as undo:
+            for owner in self._caches:
+                restoring.keep_out_arrays(undo, owner)
             for container in self._containers:
-                undo.callback(_refill, container, container.copy())
+                restoring.keep_contents(undo, container)
             for members, name in self._assigned:
-                undo.callback(_put_back, members, name, members.get(name, _ABSENT))
+                restoring.keep_entry(undo, members, name)
             for _, x in self.tensors.values():
-                undo.callback(_become, x, _fields_of(x))
-                _become(x, _fields_of(copy_of(x)))
+                restoring.lend_memory(undo, x, copy_of(x))
+            for each in self.of_torch if runs_torch else ():
+                restoring.protect_torch(undo, each)
             for put, value in self._slots:
-                undo.callback(put, value)
-                put(new(value))
+                undo.callback(_put_if_there, put, value)
+                _put_if_there(put, new(value))
             yield
 
 
-def _fields_of(x: Tensor) -> list[Any]:
-    return [getattr(x, name) for name in _TENSOR_SLOTS]
+def _is_memoized(value: Any) -> bool:
+    return isinstance(value, functools._lru_cache_wrapper)
 
 
-def _become(x: Tensor, fields: list[Any]) -> None:
-    for name, value in zip(_TENSOR_SLOTS, fields, strict=True):
-        setattr(x, name, value)
-
-
-def _refill(container: Any, contents: Any) -> None:
-    container.clear()
-    (container.update if isinstance(container, dict) else container.extend)(contents)
-
-
-def _put_back(members: dict[str, Any], name: str, value: Any) -> None:
-    if value is _ABSENT:
-        members.pop(name, None)
-    else:
-        members[name] = value
+def _put_if_there(put: Put, value: Any) -> None:
+    with suppress(IndexError):  # the run has shortened a list
+        put(value)

@@ -7,7 +7,7 @@ array when such a line gives it to an installed library, whose own arrays no swe
 from __future__ import annotations
 
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import CodeType, FrameType, SimpleNamespace
@@ -35,6 +35,13 @@ _ITEMS = 256
 #: These compute with the ops of whatever they are given, so values stay in their format there.
 _POLYMORPHIC = frozenset(
     ("anyfloat", "numpy", "array_api_compat", "array_api_extra", "autoray", "einops", "opt_einsum", "xarray")
+)
+#: These modules of the standard library write numbers as text, and take no tensors.
+_WRITERS = ("json",)
+#: These functions of these packages hand work to another thread or process, which has no format.
+_WORKERS = ("concurrent", "dask", "joblib", "multiprocessing", "queue", "threading")
+_HANDING_OUT = frozenset(
+    "__call__ apply apply_async compute imap imap_unordered map map_async put starmap start submit".split()  # noqa: SIM905
 )
 
 
@@ -72,9 +79,13 @@ class Tracer:
         if self._code.has_frame(frame):
             return self._watch_lines(frame)
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package in _POLYMORPHIC or package in sys.stdlib_module_names:
+        if package in _POLYMORPHIC or not (frame.f_back and self._code.has_frame(frame.f_back)):
             return None
-        return self._hand_over(frame) if frame.f_back and self._code.has_frame(frame.f_back) else None
+        if package in _WORKERS and frame.f_code.co_name in _HANDING_OUT:
+            self.has_acted = True
+            interception.note_escape(None, "another thread or process")
+        is_library = package not in sys.stdlib_module_names or package in _WRITERS
+        return self._hand_over(frame) if is_library else None
 
     def _watch_lines(self, frame: FrameType) -> Any:
         last = frame.f_lineno  # the arguments count as bound by the function's first line
@@ -116,7 +127,7 @@ class Tracer:
                     wide = {"f": float64, "c": ComplexFormat(float64)}.get(x.dtype.kind, x.dtype)
                     array = astype(x, wide).numpy()
                 lent[id(x)] = x, array, array.copy()
-            return lent[id(x)][1]
+            return lent[id(x)][1] if x.ndim else lent[id(x)][1][()]
 
         names = frame.f_locals
         for name in list(names):
@@ -175,7 +186,7 @@ class Tracer:
 
     def _members(self, value: Any) -> Any:
         kind = type(value)
-        if kind in (list, dict):
+        if kind in (list, dict, deque):
             return value
         is_users = kind is SimpleNamespace or self._code.has_module(kind.__module__)
         return getattr(value, "__dict__", None) if is_users and not isinstance(value, type) else None

@@ -193,3 +193,9 @@ def test_bad_input(call, error):
     with pytest.raises(error) as caught:
         call()
     assert isinstance(caught.value, af.Error)
+
+
+def test_ranges_in_a_block_format(device):
+    expected = af.quantize(af.asarray(np.arange(40.0) / 4), "mxint8").tolist()
+    assert af.linspace(0, 9.75, 40, dtype="mxint8", device=device).tolist() == expected
+    assert af.arange(0, 10, 0.25, dtype="mxint8", device=device).tolist() == expected

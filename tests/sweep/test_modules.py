@@ -158,3 +158,10 @@ def test_what_cannot_be_swept_is_refused(network, monkeypatch):
     monkeypatch.setattr(room, "available_bytes", lambda device: 50_000)
     with pytest.raises(af.AllocationError, match=r"needs about 73\.7 kB"):
         af.sweep(network, X)
+
+
+def test_a_module_is_swept_and_searched_on_its_device(network, device):
+    expected = error_of(network, ("q8_0", "q8_0"))
+    report = af.sweep(network.to(device=device), X, formats="q8_0", max_error=0.02, layers=True)
+    assert report.rows[0].error == expected and report.mix.error == expected
+    assert report.mix.model[0].weight.device == device

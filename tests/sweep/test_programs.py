@@ -412,3 +412,15 @@ def test_the_search_within_a_size():
 def test_bad_options(options, message):
     with pytest.raises(af.ArgumentError, match=message):
         af.sweep(heat, WAVE, **options)
+
+
+def test_a_function_is_swept_and_searched_on_its_inputs_device(device):
+    def function(u):
+        total = np.zeros(N)
+        total += heat(u, steps=2)
+        return total
+
+    start = WAVE.astype(np.float32)
+    report = af.sweep(function, af.asarray(start, device=device), formats="f16", max_error=1e-3)
+    expected = relative(heat(start.astype(np.float16), steps=2), heat(start.astype(float), steps=2))
+    assert report.rows[0].error == pytest.approx(expected, rel=1e-6) and report.mix.verified

@@ -34,7 +34,7 @@ from anyfloat.formats import (
 )
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import AT_START, Shape, dense_blocks
-from anyfloat.ops.elementwise.casts import astype, precise_on
+from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.interop.dlpack import from_dlpack
 from anyfloat.ops.interop.nested import from_python
@@ -288,7 +288,13 @@ def _from_positions(function: Any, shape: tuple[int, ...], format: Format, devic
     """An elementwise function of each position, rounded once."""
     indices = positions(shape, resolve(device))
     if isinstance(format, BlockFormat):
-        values = evaluate(lambda index: precise_on(indices.device, function(index)), indices)
+
+        def precise(index: Tensor) -> Tensor:
+            """Where the device has no float64, rounding to odd keeps the second rounding correct."""
+            x: Tensor = function(index)
+            return x if indices.device._holds(x.dtype) else astype(x, float32, rounding="odd")
+
+        values = evaluate(precise, indices)
         return blocks.quantize(values, format)
     return evaluate(lambda index: astype(function(index), format), indices)
 

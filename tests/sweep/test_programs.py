@@ -13,6 +13,8 @@ import pytest
 from numpy import zeros
 
 import anyfloat as af
+from anyfloat.sweep.dispatch import sweep_call
+from anyfloat.sweep.request import Limits, Request
 
 N = 32
 POISSON = 2 * np.eye(N) - np.eye(N, k=1) - np.eye(N, k=-1)
@@ -414,13 +416,19 @@ def test_bad_options(options, message):
         af.sweep(heat, WAVE, **options)
 
 
-def test_a_function_is_swept_and_searched_on_its_inputs_device(device):
+def test_a_function_is_swept_and_searched_on_a_device(device):
+    places = set()
+
     def function(u):
         total = np.zeros(N)
         total += heat(u, steps=2)
+        places.add(getattr(total, "device", None) if total.dtype is af.float16 else None)
         return total
 
     start = WAVE.astype(np.float32)
-    report = af.sweep(function, af.asarray(start, device=device), formats="f16", max_error=1e-3)
+    report = sweep_call(
+        "function", function, (start,), {}, Request("f16", limits=Limits(1e-3), device=device)
+    )
     expected = relative(heat(start.astype(np.float16), steps=2), heat(start.astype(float), steps=2))
     assert report.rows[0].error == pytest.approx(expected, rel=1e-6) and report.mix.verified
+    assert [each for each in places if each] == [device]

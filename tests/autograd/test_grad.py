@@ -4,6 +4,7 @@ import collections
 import math
 import threading
 
+import numpy as np
 import pytest
 
 import anyfloat as af
@@ -98,3 +99,18 @@ def test_no_grad_belongs_to_its_thread():
 def test_bad_calls(call):
     with pytest.raises(af.Error, match="grad: "):
         call()
+
+
+def filled(x):
+    array = np.zeros(2)
+    array[...] = x
+    return array
+
+
+@pytest.mark.parametrize("convert", [lambda x: np.array([x[0], x[1]]), np.asarray, filled, np.eye(2).dot])
+def test_an_array_made_of_what_is_being_differentiated_is_refused(convert):
+    x = af.asarray([1.0, 2.0], dtype="float64")
+    with pytest.raises(af.GradientError, match="no gradient would flow"):
+        af.grad(lambda x: (x * convert(x)).sum())(x)
+    assert af.grad(lambda x: (x * convert(x.detach())).sum())(x).tolist() == [1, 2]
+    assert convert(x.requires_grad_()).tolist() == [1, 2]

@@ -74,7 +74,7 @@ def value_and_grad(
         for number in {number % len(inputs) for number in numbers}:
             inputs[number] = map_leaves(source, inputs[number])
         sources = set(records.values())
-        with tape.recording(True):
+        with tape.differentiating():
             value = fn(*inputs, **keywords)
             if not isinstance(value, Tensor):
                 raise GradientError(f"grad: the function must return a tensor, got {type(value).__name__}")

@@ -23,6 +23,14 @@ is_recording = _recording.get
 NOT_RECORDING = {_recording: False}
 recording = partial(changing, _recording)
 
+_differentiating: ContextVar[bool] = ContextVar("differentiating", default=False)
+#: Whether the function of an `af.grad` is running, whose whole purpose is the gradient.
+is_differentiating = _differentiating.get
+
+
+def differentiating() -> setting:
+    return setting({_recording: True, _differentiating: True})
+
 
 #: A journal is told of an object, and of the attributes that are about to change.
 Journal = Callable[[object, Sequence[str]], None]

@@ -10,7 +10,7 @@ from anyfloat.core import arrays, capture, interception, tape
 from anyfloat.core.foreign import Array
 from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, OperandError, ShapeError
+from anyfloat.errors import ArgumentError, GradientError, OperandError, ShapeError
 from anyfloat.formats import BlockFormat, Format, catalogue, float64
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import CPU
@@ -42,6 +42,11 @@ def array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
     if x.device is not CPU:
         raise OperandError(
             f"asarray: NumPy cannot read a tensor on {x.device}; copy it with .numpy() or to_device"
+        )
+    if tape.is_differentiating() and tape.record_of("asarray", x):
+        raise GradientError(
+            "grad: NumPy is making an array of a tensor that is being differentiated, as in np.array([x, y]) "
+            "or array[...] = x, and no gradient would flow; use np.stack and tensors, or x.detach()"
         )
     is_shared = arrays.is_shared_with_numpy(x.dtype)
     if copy is False and not is_shared:

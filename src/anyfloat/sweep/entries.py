@@ -14,6 +14,9 @@ Entries: TypeAlias = Iterable[EntryLike] | EntryLike | None
 
 #: This is the name of the row for a checkpoint as it is served.
 STORED = "stored"
+#: By default, a search chooses among these formats for weights, and layers are ranked in that one.
+SEARCHED_WEIGHTS = "bfloat16,q8_0,mxfp6,nvfp4,q4_0,mxfp4"
+RANKED_WEIGHTS = "mxfp4"
 _SHORT_NAMES = ("fp8_tensor", "fp8_channel", "fp8_128x128")
 _INT8_CHANNEL = "block[int8:all:float32]"
 _INT4_GROUP = "block[int4:128:float16]"

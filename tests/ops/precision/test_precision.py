@@ -94,6 +94,14 @@ def test_a_write_is_rounded_and_keeps_the_targets_format():
     np.testing.assert_array_equal(x.numpy(), bf16(np.vstack([X[0] + 2 * Y[0], X[1:] + Y[1:]])))
 
 
+@pytest.mark.parametrize("values", [[257.0, 257.0], 257, np.float32(257), np.full(2, 257), af.full(2, 257)])
+def test_whatever_is_assigned_is_rounded(values):
+    x = af.zeros(2, "float32")
+    with af.precision("bf16"):
+        x[:] = values
+    assert x.tolist() == bf16([257.0, 257.0]).tolist() == [256, 256]
+
+
 def test_a_result_is_broadcast_into_out_or_refused():
     with af.precision("bf16"):
         out = af.sin(af.asarray(X[0]), out=af.zeros(X.shape, "float32"))

@@ -209,15 +209,12 @@ class Rounding(Interceptor):
         if not isinstance(target, Tensor) or target.dtype.kind not in "fc":
             return op.function(*arguments, **keywords)
         choice = self.format_for(op, floats, is_chosen=False)
-        if choice and rest and isinstance(rest[-1], Tensor | float):
+        if choice and rest:
             format, note = choice
-            values = rest[-1] if isinstance(rest[-1], Tensor) else asarray(rest[-1], float64)
-            # In its own format, the target does the rounding.
-            if values.dtype.kind in "fc" and real_part(values.dtype) is not format:
-                if real_part(target.dtype) is not format:
-                    rest[-1] = rounded(values, format, note).to_device(target.device)
-                elif note:
-                    stored(values.detach(), format, note)
+            if real_part(target.dtype) is not format:
+                rest[-1] = rounded(_as_floats(rest[-1]), format, note).to_device(target.device)
+            elif note and real_part((values := _as_floats(rest[-1])).dtype) is not format:
+                stored(values.detach(), format, note)  # the target itself does the rounding
         if isinstance(target.dtype, BlockFormat):
             block_writes.rewrite(target, lambda wide: op.function(wide, *rest, **keywords))
         else:
@@ -247,6 +244,15 @@ class Rounding(Interceptor):
                 )
             x = stored(_cleared(op, x), format, note)
         return tape.make_leaf(x) if requires_grad else x
+
+
+def _as_floats(values: Any) -> Tensor:
+    """Give what is being written as a float or complex tensor, with nothing rounded yet."""
+    x = asarray(values)
+    if isinstance(values, Tensor) and x.dtype.kind in "fc":
+        return x
+    wide = float64 if x.device._holds(float64) else float32
+    return asarray(values, ComplexFormat(wide) if x.dtype.kind == "c" else wide)
 
 
 def _cleared(op: Operation, x: Tensor) -> Tensor:

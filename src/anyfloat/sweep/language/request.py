@@ -13,7 +13,7 @@ from anyfloat.formats import Format, FormatLike, dtype
 from anyfloat.models.reading import TextFile
 from anyfloat.models.text.prefixes import beginning
 from anyfloat.nn import KVCache
-from anyfloat.sweep.entries import Entries, Entry, read_entries, read_format
+from anyfloat.sweep.entries import RANKED_WEIGHTS, SEARCHED_WEIGHTS, Entries, Entry, read_entries, read_format
 from anyfloat.sweep.request import Limits, checked_limits
 
 #: Fewer tokens than these measure nothing.
@@ -25,8 +25,6 @@ _LADDER = (
     "float32,bfloat16,float16,e4m3,e5m2,fp8_channel,mxfp8,mxint8,q8_0,q8_0@q8_0,mxfp6,nvfp4,q4_0,q4_0@q8_0,"
     "mxfp4,mxfp4@q8_0"
 )
-_MIXED = "bfloat16,q8_0,mxfp6,nvfp4,q4_0,mxfp4"
-_RANKED = "mxfp4"
 #: Servers call the formats of a KV cache so.
 _CACHE_NAMES = {"fp8": "e4m3", "fp8_e4m3": "e4m3", "fp8_e5m2": "e5m2"}
 
@@ -78,9 +76,9 @@ def checked_request(
     if common is not None and common.kind != "f":
         raise FormatError(f"sweep: compute must be a real float or block format such as q8_0, got {common}")
     if limits:
-        usual = _MIXED
+        usual = SEARCHED_WEIGHTS
     elif layers:
-        usual = _RANKED
+        usual = RANKED_WEIGHTS
     else:
         usual = _LADDER
     entries = read_entries(usual if formats is None else formats, common)
@@ -96,7 +94,7 @@ def checked_request(
     if (layers or limits) and not singles:
         job = "a search chooses from" if limits else "layers are ranked in"
         raise ArgumentError(f"sweep: {job} single formats, and the list has none; add one, such as q4_0")
-    ranked = [dtype(_RANKED)] if formats is None else list(dict.fromkeys(singles))
+    ranked = [dtype(RANKED_WEIGHTS)] if formats is None else list(dict.fromkeys(singles))
     return Request(
         text,
         text_name,

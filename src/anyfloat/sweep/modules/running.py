@@ -17,7 +17,7 @@ from anyfloat.frontends.torch.importing import imported
 from anyfloat.models.checkpoints.choices import Patterns
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.random import default_rng
-from anyfloat.sweep.entries import Entry, name_of, read_entries
+from anyfloat.sweep.entries import RANKED_WEIGHTS, SEARCHED_WEIGHTS, Entry, name_of, read_entries
 from anyfloat.sweep.layers import Layer, Site, ranked
 from anyfloat.sweep.ledger import Ledger
 from anyfloat.sweep.libraries import as_tensor, frozen, is_torch, library_of
@@ -38,8 +38,6 @@ from anyfloat.transforms import pytree
 Batch = tuple[tuple[Any, ...], dict[str, Any]]
 
 _LADDER = "float32,float16,bfloat16,e4m3,e5m2,fp8_channel,mxfp8,mxint8,q8_0,mxfp6,nvfp4,q4_0,mxfp4"
-_MIXED = "bfloat16,q8_0,mxfp6,nvfp4,q4_0,mxfp4"
-_RANKED = "mxfp4"
 _PARTS = 3
 
 
@@ -62,7 +60,7 @@ def sweep_module(
     `inputs` says in the title what the batches hold. `kept` are a language model's embedding and head, if
     they are to stay as they are.
     """
-    usual = _MIXED if request.limits else _RANKED if request.layers else _LADDER
+    usual = SEARCHED_WEIGHTS if request.limits else RANKED_WEIGHTS if request.layers else _LADDER
     entries = read_entries(usual if request.formats is None else request.formats, request.compute)
     if request.limits and any(each.compute is not request.compute for each in entries):
         raise ArgumentError("sweep: a mix has one compute format; give it as compute, and not after an @")

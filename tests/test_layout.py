@@ -29,7 +29,7 @@ def random_layouts(count, *, blocks):
         if blocks:
             lengths = generator.choice([0, 0, 1, 2, 4, 5], len(shape)).tolist()
             layout = layouts.dense_blocks(
-                [Axis(n, 0, 0, block) for n, block in zip(shape, lengths, strict=True)]
+                [Axis(n, 0, 0, block) for n, block in zip(shape, lengths, strict=True)], 2
             )
         cut = []
         for axis in layout:
@@ -43,7 +43,7 @@ def test_slices_of_slices_find_the_same_elements_and_scales():
     for generator, layout in random_layouts(500, blocks=True):
         axis = layout[0]
         kept = range(axis.size)[generator.integers(axis.size) :: generator.choice([1, 2, 3, -1, -2])]
-        sliced, offset, scale_offset = axis.sliced(kept[0], len(kept), kept.step)
+        sliced, (offset, scale_offset, _) = axis.sliced(kept[0], len(kept), kept.step)
         moved = [(element + offset, scale + scale_offset) for element, scale in places([sliced])]
         assert moved == [places([axis])[index] for index in kept]
 

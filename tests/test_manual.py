@@ -37,9 +37,10 @@ def test_the_file_of_cases_runs(tmp_path):
 
 
 def test_the_description_is_what_save_writes(tmp_path):
-    (description,) = blocks(ROOT / "docs/files.md", "json")
-    af.save(tmp_path / "x.npy", af.zeros((2, 64), dtype=af.mxfp4))
-    assert description.strip().encode() in (tmp_path / "x.npy").read_bytes()
+    tensors = (af.zeros((2, 64), dtype=af.mxfp4), af.zeros((2, 512), dtype=af.q4_k))
+    for description, x in zip(blocks(ROOT / "docs/files.md", "json"), tensors, strict=True):
+        af.save(tmp_path / "x.npy", x)
+        assert description.strip().encode() in (tmp_path / "x.npy").read_bytes()
 
 
 def commands(page):

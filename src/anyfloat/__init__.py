@@ -35,9 +35,25 @@ from anyfloat.errors import (
     RangeError,
     ShapeError,
 )
-from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, dtype
+from anyfloat.formats import (
+    BlockFormat,
+    ComplexFormat,
+    FixedFormat,
+    FloatFormat,
+    Format,
+    PositFormat,
+    TableFormat,
+    dtype,
+)
 from anyfloat.formats.catalogue import (
     bfloat16,
+    binary8p1,
+    binary8p2,
+    binary8p3,
+    binary8p4,
+    binary8p5,
+    binary8p6,
+    binary8p7,
     bool,
     complex32,
     complex64,
@@ -58,14 +74,28 @@ from anyfloat.formats.catalogue import (
     int16,
     int32,
     int64,
+    iq4_nl,
+    iq4_xs,
     mxfp4,
     mxfp6,
     mxfp6_e3m2,
     mxfp8,
     mxfp8_e5m2,
     mxint8,
+    nf4,
     nvfp4,
+    posit8,
+    posit16,
+    posit32,
+    q2_k,
+    q3_k,
     q4_0,
+    q4_1,
+    q4_k,
+    q5_0,
+    q5_1,
+    q5_k,
+    q6_k,
     q8_0,
     tfloat32,
     uint4,
@@ -254,6 +284,7 @@ from anyfloat.transforms.precision import autocast, precision
 from anyfloat.version import __version__
 
 newaxis = None
+_INTEGER_NAMES = {f"{sign}int{bits}" for sign in ("", "u") for bits in range(1, 65)}
 _methods.bind()
 _numpy.bind()
 
@@ -271,6 +302,7 @@ __all__ = [
     "Event",
     "ExchangeError",
     "FileFormatError",
+    "FixedFormat",
     "FloatFormat",
     "Format",
     "FormatError",
@@ -279,9 +311,11 @@ __all__ = [
     "LinAlgError",
     "ModelError",
     "OperandError",
+    "PositFormat",
     "RangeError",
     "ShapeError",
     "Stream",
+    "TableFormat",
     "Tensor",
     "__array_api_version__",
     "__array_namespace_info__",
@@ -314,6 +348,13 @@ __all__ = [
     "average",
     "axpy",
     "bfloat16",
+    "binary8p1",
+    "binary8p2",
+    "binary8p3",
+    "binary8p4",
+    "binary8p5",
+    "binary8p6",
+    "binary8p7",
     "bincount",
     "bitwise_and",
     "bitwise_invert",
@@ -409,6 +450,8 @@ __all__ = [
     "int32",
     "int64",
     "interp",
+    "iq4_nl",
+    "iq4_xs",
     "isclose",
     "isdtype",
     "isfinite",
@@ -474,6 +517,7 @@ __all__ = [
     "negative",
     "newaxis",
     "nextafter",
+    "nf4",
     "nn",
     "no_grad",
     "nonzero",
@@ -488,13 +532,24 @@ __all__ = [
     "permute_dims",
     "pi",
     "plan_einsum",
+    "posit8",
+    "posit16",
+    "posit32",
     "positive",
     "pow",
     "precision",
     "prod",
     "ptp",
     "put_along_axis",
+    "q2_k",
+    "q3_k",
     "q4_0",
+    "q4_1",
+    "q4_k",
+    "q5_0",
+    "q5_1",
+    "q5_k",
+    "q6_k",
     "q8_0",
     "quantile",
     "quantize",
@@ -572,9 +627,11 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """These are imported when they are first used, which keeps `import anyfloat` quick."""
+        """Modules are imported when they are first used, which keeps `import anyfloat` quick."""
         if name in ("distributed", "fft", "lib", "linalg", "models", "nn", "optim", "random"):
             return imported(f"{__name__}.{name}")
+        if name in _INTEGER_NAMES:
+            return dtype(name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -9,13 +9,21 @@ from typing import NamedTuple
 from anyfloat.errors import AxisError, ShapeError
 
 Shape = tuple[int, ...]
+#: An offset for each level: in elements, in blocks and in superblocks.
+Offsets = tuple[int, int, int]
+
+
+#: How an axis finds the entries of a plane: the last four fields of an `Axis`, as a tuple.
+Blocking = tuple[int, int, int, int]
+_SHARED: Blocking = (0, 0, 0, 1)
 
 
 class Axis(NamedTuple):
     """One axis of a view. Index i is `i * stride` elements on.
 
-    The other fields find a block tensor's scale: it is `i * scale_stride` scales on, or, along a blocked
+    The next fields find a block tensor's scale: it is `i * scale_stride` scales on, or, along a blocked
     axis, `(start + i * step) // block * scale_stride`. So any slice of a block tensor is a view.
+    `superblocks` has the same four numbers for the scales of its scales.
     """
 
     size: int
@@ -24,6 +32,30 @@ class Axis(NamedTuple):
     block: int = 0
     start: int = 0
     step: int = 1
+    superblocks: Blocking = _SHARED
+
+    def at(self, level: int) -> Axis:
+        """The axis with one level's index alone: 1 for that of blocks, and 2 for that of superblocks."""
+        return Axis(*self[:6]) if level == 1 else Axis(self.size, self.stride, *self.superblocks)
+
+    @staticmethod
+    def of_levels(blocks: Axis, superblocks: Axis) -> Axis:
+        return blocks._replace(superblocks=superblocks[2:6])
+
+    @property
+    def has_superblocks(self) -> bool:
+        return self.superblocks != _SHARED
+
+    def of_plane(self, level: int) -> Axis:
+        """The axis of a plane by itself, which has an entry for each element, block or superblock."""
+        if level == 0:
+            return Axis(self.size, self.stride)
+        if level == 2:
+            return self.at(2).of_plane(1)
+        scale_stride, block, start, step = self.superblocks
+        if self.block and block:  # counted in blocks, as the scales are
+            block, start, step = max(block // self.block, 1), (start - self.start) // self.block, 1
+        return Axis(self.scale_count, self.scale_stride, scale_stride, block, start, step)
 
     def scale_number(self, index: int) -> int:
         return (self.start + index * self.step) // self.block if self.block else index
@@ -41,31 +73,42 @@ class Axis(NamedTuple):
     @property
     def is_consecutive(self) -> bool:
         """Whether it skips no element of its blocks."""
-        return abs(self.step) == 1
+        return abs(self.step) == 1 == abs(self.superblocks[3])
 
-    def sliced(self, first: int, size: int, step: int = 1) -> tuple[Axis, int, int]:
-        """A slice of the axis, and the offsets of its start in elements and in scales."""
+    def sliced(self, first: int, size: int, step: int = 1) -> tuple[Axis, Offsets]:
+        """A slice of the axis, and the offsets of its start at each level."""
+        if self.has_superblocks:
+            (inner, offsets), (outer, more) = (self.at(level).sliced(first, size, step) for level in (1, 2))
+            return Axis.of_levels(inner, outer), (*offsets[:2], more[1])
         if size == 0:
-            return self._replace(size=0, start=0, step=1), 0, 0
+            return self._replace(size=0, start=0, step=1), (0, 0, 0)
         step = step if size > 1 else 1
         # Blocks of one need only a stride, which may then run backwards.
         if self.block > 1 or not self.starts_blocks:
             lowest = min(self.scale_number(first), self.scale_number(first + (size - 1) * step))
             start = self.start + first * self.step - lowest * self.block
             axis = Axis(size, self.stride * step, self.scale_stride, self.block, start, self.step * step)
-            return axis, first * self.stride, lowest * self.scale_stride
-        return (
-            Axis(size, self.stride * step, self.scale_stride * step),
-            first * self.stride,
-            first * self.scale_stride,
-        )
+            return axis, (first * self.stride, lowest * self.scale_stride, 0)
+        axis = Axis(size, self.stride * step, self.scale_stride * step)
+        return axis, (first * self.stride, first * self.scale_stride, 0)
 
     def simplified(self) -> Axis:
         """The same addresses, without blocks if it stays inside one."""
+        if self.has_superblocks:
+            return Axis.of_levels(self.at(1).simplified(), self.at(2).simplified())
         if self.block and self.scale_count <= 1:
             return Axis(self.size, self.stride)
         is_plain = self.block == 1 and self.starts_blocks
         return Axis(self.size, self.stride, self.scale_stride) if is_plain else self
+
+
+def summed(size: int, *terms: tuple[Axis, int]) -> Axis:
+    """An axis that takes so many steps along each of some others at once. None of them has blocks."""
+    stride, scale_stride, super_stride = (
+        sum(steps * (axis.stride, axis.scale_stride, axis.superblocks[0])[level] for axis, steps in terms)
+        for level in range(3)
+    )
+    return Axis(size, stride, scale_stride, superblocks=(super_stride, 0, 0, 1))
 
 
 Layout = tuple[Axis, ...]
@@ -76,6 +119,8 @@ class Placement(NamedTuple):
 
     alignment: int
     is_far: bool = False
+    #: Whether a block tensor's other planes all begin on a byte.
+    has_aligned_planes: bool = True
 
 
 #: The alignments that are told apart: none, a byte, a word and the widest load.
@@ -85,8 +130,8 @@ FAR = 1 << 29
 AT_START = Placement(128)
 
 
-def placement_of(offset: int, bits: int) -> Placement:
-    return Placement(_ALIGNMENTS[math.gcd(offset * bits, 128)], offset >= FAR)
+def placement_of(offset: int, bits: int, has_aligned_planes: bool = True) -> Placement:
+    return Placement(_ALIGNMENTS[math.gcd(offset * bits, 128)], offset >= FAR, has_aligned_planes)
 
 
 def shape_of(layout: Layout) -> Shape:
@@ -118,14 +163,22 @@ def dense(shape: Sequence[int]) -> Layout:
     return tuple(map(Axis, shape, dense_strides(shape)))
 
 
-def dense_blocks(layout: Layout) -> Layout:
-    """The same shape and blocks, over elements and scales that are both row-major."""
+def dense_blocks(layout: Layout, levels: int) -> Layout:
+    """The same shape and blocks, over planes that are all row-major. `levels` is the format's."""
+    if levels == 3:
+        inner, outer = (dense_blocks(tuple(axis.at(level) for axis in layout), 2) for level in (1, 2))
+        return tuple(map(Axis.of_levels, inner, outer))
     strides = dense_strides(shape_of(layout))
     scale_strides = dense_strides([axis.scale_count for axis in layout])
     return tuple(
         axis._replace(stride=stride, scale_stride=scale_stride)
         for axis, stride, scale_stride in zip(layout, strides, scale_strides, strict=True)
     )
+
+
+def plane_layout(layout: Layout, level: int) -> Layout:
+    """The layout of a block tensor's planes of one level. Beyond superblocks is the tensor's one entry."""
+    return tuple(axis.of_plane(level) for axis in layout) if level < 3 else ()
 
 
 def is_dense(layout: Layout) -> bool:
@@ -160,6 +213,9 @@ def broadcast(op: str, layout: Layout, shape: Shape) -> Layout:
 
 def merge(outer: Axis, inner: Axis) -> Axis | None:
     """One axis that walks through both, if their strides allow it."""
+    if outer.has_superblocks or inner.has_superblocks:
+        blocks, superblocks = (merge(outer.at(level), inner.at(level)) for level in (1, 2))
+        return blocks and superblocks and Axis.of_levels(blocks, superblocks)
     if outer.stride != inner.stride * inner.size or outer.block:
         return None
     if inner.block and (not inner.starts_blocks or inner.size % inner.block):
@@ -171,6 +227,11 @@ def merge(outer: Axis, inner: Axis) -> Axis | None:
 
 def split(axis: Axis, size: int) -> tuple[Axis, Axis] | None:
     """Two axes that walk through one, the inner of `size`, unless that would cut across blocks."""
+    if axis.has_superblocks:
+        blocks, superblocks = (split(axis.at(level), size) for level in (1, 2))
+        if blocks is None or superblocks is None:
+            return None
+        return Axis.of_levels(blocks[0], superblocks[0]), Axis.of_levels(blocks[1], superblocks[1])
     outer = Axis(axis.size // size, axis.stride * size, axis.scale_stride * size)
     if not axis.block or outer.size == 1:
         return outer, axis._replace(size=size)

@@ -131,10 +131,19 @@ def test_finfo_equals_that_of_gfloat(format):
     ours, expected = af.finfo(format), oracle.gfloat_format(format)
     assert (ours.bits, ours.eps, ours.max, ours.dtype) == (expected.k, expected.eps, expected.max, format)
     assert ours.min == (-expected.max if format.signed else oracle.decode(format, [0])[0])
-    assert ours.smallest_subnormal == oracle.decode(format, [int(expected.has_zero)])[0]
+    least_code = 1 << format.mantissa_bits if format.flush_subnormals else int(expected.has_zero)
+    assert ours.smallest_subnormal == oracle.decode(format, [least_code])[0]
 
 
-@pytest.mark.parametrize("format", INTEGERS, ids=str)
+def test_iinfo_of_other_widths():
+    assert (af.iinfo(af.int12).min, af.iinfo(af.int12).max, af.iinfo(af.uint40).max) == (
+        -2048,
+        2047,
+        2**40 - 1,
+    )
+
+
+@pytest.mark.parametrize("format", [each for each in INTEGERS if each.bits in (4, 8, 16, 32, 64)], ids=str)
 def test_iinfo_equals_that_of_ml_dtypes(format):
     ours, expected = af.iinfo(format), ml_dtypes.iinfo(getattr(ml_dtypes, format.name, format.name))
     assert (ours.bits, ours.min, ours.max, ours.dtype) == (expected.bits, expected.min, expected.max, format)

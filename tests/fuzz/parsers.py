@@ -17,10 +17,24 @@ from pathlib import Path
 import numpy as np
 
 import anyfloat as af
+from tests.io.support import npy_bytes, random_blocks, random_tensor
 from tests.support.grid import FORMATS
 
 ODD_NUMBERS = (0, 1, -1, 2, 7, 32, 65, 2**31, 2**63, 2**64, -(2**63), 10**30, 1.5, float("nan"), 1e308)
-ODD_VALUES = (*ODD_NUMBERS, None, True, "", "F4", "\ud800", [], [[]], [0] * 70, {}, "mxfp4")
+ODD_VALUES = (*ODD_NUMBERS, None, True, "", "F4", "\ud800", [], [[]], [0] * 70, {}, "mxfp4", "q4_k", "F64")
+#: Spellings that are not the name of a format in the grid.
+NAMES = (
+    *(
+        "posit12es0",
+        "ufixed5_-3",
+        "binary6p3uf",
+        "bf16_ftz",
+        "q4_0_search",
+        "table[-1,0,1]",
+        "table[-0,nan,1e300]",
+    ),
+    *("complex[table[-1,0,1]]", "block[table[1,2]:2x2:block[int4:allx2:f32]:offset=block[int4:allx2:f32]]"),
+)
 
 
 def _mutated(rng, text, words):
@@ -35,8 +49,13 @@ def _mutated(rng, text, words):
 
 def format_names(rng, folder):
     words = "e m b fn uz _ [ ] : x = - . all block complex int _unsigned _rceil ٣ ² \0"
-    words += " scale_rule=signed element_scale="
-    name = _mutated(rng, str(rng.choice(FORMATS)), [*words.split(), "9" * 5000, "tensor_scale=", "rounding="])
+    words += (
+        " scale_rule=signed element_scale= offset= zero_point= _search _ftz posit es fixed u binary p s f"
+    )
+    words += " table table[ , nan inf -0 1e-320 q4_k nf4_table block[int6:8:f16]"
+    name = _mutated(
+        rng, str(rng.choice([*FORMATS, *NAMES])), [*words.split(), "9" * 5000, "tensor_scale=", "rounding="]
+    )
     yield name
     format = af.dtype(name)
     assert af.dtype(str(format)) is format
@@ -67,11 +86,22 @@ def einsum_specs(rng, folder):
 
 
 @cache
-def _checkpoint():
+def _tensors():
+    """Some of each version of the stored form."""
     x = af.ones((3, 40))
+    names = ("f32", "e2m1", "e2m3", "mxfp4", "nvfp4", "e5m6", "complex32", "fp8_128x128")
+    table = af.TableFormat(np.arange(-15, 15) / 7)
+    blocks = af.BlockFormat(table, 8, af.BlockFormat("table[1,2,3]", 2, "float16"))
+    later = {
+        format.name: random_blocks(format, (2, 300))[:, 280:9:-3] for format in (af.q4_k, af.q5_1, blocks)
+    }
+    return {name: x.astype(name).T for name in names} | later | {"table": random_tensor(table, (5,))}
+
+
+@cache
+def _checkpoint():
     with tempfile.TemporaryDirectory() as folder:
-        names = ("f32", "e2m1", "e2m3", "mxfp4", "nvfp4", "e5m6", "complex32", "fp8_128x128")
-        af.save(Path(folder, "x.safetensors"), {name: x.astype(name).T for name in names})
+        af.save(Path(folder, "x.safetensors"), _tensors())
         data = Path(folder, "x.safetensors").read_bytes()
     end = 8 + int.from_bytes(data[:8], "little")
     return data[8:end].decode(), data[end:]
@@ -107,11 +137,34 @@ def safetensors(rng, folder):
         length.to_bytes(8, "little") + header.encode() + data[: rng.choice((None, None, None, -1))]
     )
     for x in af.load(path).values():
-        if x.size:
-            x[(-1,) * x.ndim].item()
+        _read_last(x)
 
 
-PARSERS = {each.__name__: each for each in (format_names, einsum_specs, safetensors)}
+def _read_last(x):
+    if x.size:
+        x[(-1,) * x.ndim].item()
+
+
+def npy(rng, folder):
+    """A changed description, and changed bytes anywhere, which may be those of a table after the array."""
+    path = Path(folder, "x.npy")
+    af.save(path, rng.choice([x for name, x in _tensors().items() if name != "f32"]))
+    with open(path, "rb") as file:
+        array = np.load(file)
+        tables = file.read()
+    element, _, text = array.dtype.fields["bits"]
+    if rng.random() < 0.6:
+        text = json.dumps(_changed(rng, json.loads(text)))
+    data = bytearray(npy_bytes(array.view([((text, "bits"), element)])) + tables)
+    if rng.random() < 0.5:
+        at = rng.randrange(len(data))
+        data[at : rng.choice((at + 1, at + 1, None))] = rng.randbytes(1)
+    yield bytes(data)
+    path.write_bytes(data)
+    _read_last(af.load(path))
+
+
+PARSERS = {each.__name__: each for each in (format_names, einsum_specs, safetensors, npy)}
 
 
 def failure(name, seed, folder):

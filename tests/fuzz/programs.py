@@ -152,7 +152,7 @@ class Program:
         loose = arithmetic_type(x.dtype)
         error = terms * max(np.finfo(wide).eps, np.finfo(loose).eps) * np.asarray(size, np.float64)
         exact, got = np.asarray(exact, complex if x.dtype.kind == "c" else float), values_of(x)
-        if not part_of(x.dtype).signed:  # a tiny negative error has no value there
+        if af.finfo(part_of(x.dtype)).min >= 0:  # a tiny negative error has no value there
             exact = np.where(np.abs(exact) <= error, np.where(np.isnan(got), -1, exact), exact)
         assert_rounded(x, exact, error, wide)
 

@@ -63,9 +63,7 @@ def test_a_convolution_takes_a_norm_and_an_activation(padding):
         return [finite((2, 8, 24, 24), "f32", "cpu", seed)]
 
     with af.no_grad():
-        convolution(*arguments(0))  # which makes its tables
-        bare = len(af.explain(convolution, *arguments(0)))
-        assert replayed(lambda x: F.relu(norm(convolution(x))), arguments) == bare - padding
+        assert replayed(lambda x: F.relu(norm(convolution(x))), arguments) == 1
 
 
 @pytest.mark.parametrize("wrap", [lambda layer: layer, af.jit], ids=["plain", "jit"])

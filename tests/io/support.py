@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 import anyfloat as af
+from anyfloat.core.tensor import wrap
+from anyfloat.ops.quantization.blocks import block_spec
+from anyfloat.runtime.devices import CPU
 
 EXTENSIONS = (".safetensors", ".npz", ".npy")
 
@@ -20,6 +23,14 @@ def random_tensor(format, shape, seed=0):
     if format is af.bool:
         data &= 1
     return af.asarray(data).view(format)[:count].reshape(shape)
+
+
+def random_blocks(format, shape, axis=-1):
+    """Random codes and scales. Only the layout comes from `quantize`, so that few kernels are compiled."""
+    spec = block_spec(format, shape, (axis,), CPU)
+    sizes = zip(format.planes, spec.plane_sizes, strict=True)
+    parts = [random_tensor(each.format, (count,), seed) for seed, (each, count) in enumerate(sizes)]
+    return wrap(spec, sum((part._storages for part in parts), ()), sum((part._fields for part in parts), ()))
 
 
 def bits(x):
@@ -34,9 +45,10 @@ def bits(x):
 
 
 def planes(x):
-    if not isinstance(x.dtype, af.BlockFormat):
+    if not x.dtype.is_block:
         return [x]
-    return [plane for plane in (x.codes, x.scales, x.tensor_scale) if plane is not None]
+    parts = (x.codes, x.scales, x.offsets, x.zero_points, x.tensor_scale)
+    return [plane for part in parts if part is not None for plane in planes(part)]
 
 
 def packed(x):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from tests.io.support import assert_refused, assert_same, entry, npy_bytes, safetensors_bytes
+from tests.io.support import assert_refused, assert_same, entry, load_one, npy_bytes, safetensors_bytes
 
 SAFETENSORS = (
     b"\xf8\x01\0\0\0\0\0\0"
@@ -82,6 +82,43 @@ def test_numpy_files_of_version_1(tmp_path, content, format, values):
     assert_same(af.load(tmp_path / "x.npz")["x"], x)
 
 
+def test_superblocks_in_version_2(tmp_path):
+    """The last value of one superblock, and the first two of the next."""
+    text = (
+        '{"anyfloat":2,"format":"q2_k","shape":[3],"blocks":[[16,15,1]],"superblocks":[[256,255,1]],'
+        '"tables":[]}'
+    )
+    # Codes 1, 2, 3; scales 5, 7 times 1, 2; offsets 1, 2 times -1, -0.5.
+    files = described(text, bytes.fromhex("39" + "75" + "003c 0040" + "21" + "00bc 00b8"))
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+        x = load_one(tmp_path / name)
+        assert (x.dtype, x.tolist()) == (af.q2_k, [4, 27, 41])
+    af.save(tmp_path / "x.npy", x)
+    assert (tmp_path / "x.npy").read_bytes() == files["x.npy"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "posit16",
+        "fixed8_4",
+        "int12",
+        "binary8p3",
+        "q4_1",
+        "nf4",
+        "iq4_nl",
+        "block[uint4:8:f16:zero_point=uint4]",
+    ],
+)
+def test_version_1_is_written_wherever_it_will_do(tmp_path, name):
+    x = af.empty(0, name)
+    af.save(tmp_path / "x.npy", x)
+    title = np.load(tmp_path / "x.npy").dtype.fields["bits"][2]
+    blocks = f',"blocks":[[{x.dtype.block_size},0,1]]' if x.dtype.is_block else ""
+    assert title == f'{{"anyfloat":1,"format":"{x.dtype}","shape":[0]{blocks}}}'
+
+
 Float, Block = af.FloatFormat, af.BlockFormat
 E8M0 = Float(8, 0, bias=127, specials="fn", subnormals=False, signed=False)
 E4M3, E2M1 = Float(4, 3, bias=7, specials="fn"), Float(2, 1, bias=1, specials="finite")
@@ -135,8 +172,9 @@ def described(description, data):
 
 
 TRUE = {"anyfloat": 1, "format": "mxfp4", "shape": [40], "blocks": [[32, 0, 1]]}
+NESTED = TRUE | {"anyfloat": 2, "format": "iq4_xs", "superblocks": [[256, 0, 1]], "tables": []}
 LIES = {
-    "newer": ({"anyfloat": 2, "anything": []}, "version 2, and this anyfloat reads up to 1. Upgrade"),
+    "newer": ({"anyfloat": 3, "anything": []}, "version 3, and this anyfloat reads up to 2. Upgrade"),
     "version 0": (TRUE | {"anyfloat": 0}, "for its version"),
     "version type": (TRUE | {"anyfloat": True}, "for its version"),
     "no version": ({"format": "int4", "shape": [44]}, "for its version"),
@@ -150,6 +188,21 @@ LIES = {
     "wider elements": ({"anyfloat": 1, "format": "bfloat16", "shape": [22]}, "stored as uint16"),
     "more elements": ({"anyfloat": 1, "format": "int4", "shape": [45]}, "stored as uint8 of shape (23,)"),
     "unknown key": (TRUE | {"order": "F"}, "needs the keys"),
+    "tables in version 1": (TRUE | {"tables": []}, "needs the keys"),
+    "no tables in version 2": (TRUE | {"anyfloat": 2}, "needs the keys"),
+    "superblocks in version 1": (TRUE | {"format": "q4_k"}, "cannot hold the superblocks of q4_k"),
+    "no superblocks": (NESTED | {"superblocks": None}, "the superblocks None do not have one entry"),
+    "superblocks of none": (NESTED | {"format": "mxfp4"}, "needs the keys"),
+    "more superblocks": (NESTED | {"superblocks": [[32, 0, 1]]}, "stored as uint8 of shape (26,)"),
+    "false superblocks": (NESTED | {"superblocks": [[256, 256, 1]]}, "is no [length, start, step]"),
+    **{
+        f"superblocks {entry}": (NESTED | {"superblocks": [entry]}, "do not lie within the superblocks")
+        for entry in (None, [16, 0, 1], [48, 0, 1], [256, 1, 1], [256, 0, 2])
+    },
+    **{
+        f"tables {names}": (NESTED | {"tables": names}, "for the names of its tables")
+        for names in (None, "table2_0123456789ab", [4], ["x"], {})
+    },
     "no blocks": ({"anyfloat": 1, "format": "mxfp4", "shape": [40]}, "needs the keys"),
     "plain with blocks": (TRUE | {"format": "int4"}, "needs the keys"),
     "negative size": (TRUE | {"shape": [-40]}, "not a list of sizes"),
@@ -197,6 +250,7 @@ def test_all_blocks_that_are_accepted_find_their_scales_in_the_file(tmp_path):
 
 
 def test_what_could_not_be_loaded_is_not_saved(tmp_path):
-    x = af.ones(1).astype(Block(af.int8, (10**9,) * 50, af.float32))  # its name is too long to be read
     with pytest.raises(af.FormatError, match=r"^save: .*could not be loaded again"):
-        af.save(tmp_path / "x.npy", x)
+        af.save(tmp_path / "x.npy", af.empty((0, 2**57), af.int4))
+    with pytest.raises(af.FormatError, match=r"^save: .*NumPy allows 10000; use .safetensors"):
+        af.save(tmp_path / "x.npy", af.empty(1, Block(af.int8, (10**9,) * 1000, af.float32)))

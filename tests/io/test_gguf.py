@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 import anyfloat as af
+from anyfloat.io.files import open_tensors
+from anyfloat.io.gguf_layouts import LAYOUTS
 from tests.io.support import assert_refused
 from tests.support.values import values_of
 
-F32, Q4_0, Q8_0, Q4_K, I8, MXFP4 = 0, 2, 8, 12, 24, 39
+F32, Q4_0, Q5_1, Q8_0, Q4_K, IQ2_XXS, I8, MXFP4 = 0, 2, 7, 8, 12, 16, 24, 39
 UINT32, STRING, ARRAY, UINT64 = 4, 8, 9, 10
 
 
@@ -70,6 +72,44 @@ def test_axes_order_nibbles_and_offsets(tmp_path, device):
     np.testing.assert_array_equal(values_of(tensors["é"]), -0.5 * (codes - 8))
     magnitudes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
     np.testing.assert_array_equal(values_of(tensors["a"]), [2 * np.r_[magnitudes, -magnitudes][codes]])
+
+
+def test_fifth_bits_and_superblocks_without_the_package(tmp_path, device, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gguf", None)
+    q5_1 = struct.pack("<eeI", 0.5, -3, 0x8001_0002) + NIBBLES
+    # The scales are 1, 2, 3, 4, 21, 38, 55, 8, and the minima 9, 10, 11, 12, 61, 14, 15, 16.
+    q4_k = struct.pack("<ee", 2, 0.25) + bytes.fromhex("4182c304 c90a0b4c d5e6f708") + NIBBLES * 8
+    entries = [tensor("q5_1", (32,), Q5_1), tensor("q4_k", (256,), Q4_K, 32)]
+    tensors = loaded(tmp_path, gguf(entries, q5_1.ljust(32) + q4_k), device=device)
+    assert [(x.dtype, x.nbytes) for x in tensors.values()] == [(af.q5_1, 24), (af.q4_k, 144)]
+    codes = np.r_[0:16, 15:-1:-1] + 16 * np.isin(range(32), [1, 16, 31])
+    np.testing.assert_array_equal(values_of(tensors["q5_1"]), 0.5 * codes - 3)
+    codes = np.tile([np.r_[0:16], np.r_[15:-1:-1]], (4, 2))
+    scales, minima = np.array([[1, 2, 3, 4, 21, 38, 55, 8], [9, 10, 11, 12, 61, 14, 15, 16]])[..., None]
+    np.testing.assert_array_equal(values_of(tensors["q4_k"]), (2 * scales * codes - minima / 4).ravel())
+
+
+@pytest.mark.parametrize("type", LAYOUTS)
+def test_a_layout_gives_each_bit_of_a_block_to_one_plane(tmp_path, type):
+    """So it can be run backwards. Only the scales of NVFP4 have bits that mean nothing."""
+    layout = LAYOUTS[type]
+    x = loaded(tmp_path, gguf([tensor(sizes=(layout.length,), type=type)], bytes(layout.nbytes)))["x"]
+    sizes = {plane.name: size for plane, size in zip(x.dtype.planes, x._spec.plane_sizes, strict=True)}
+    taken = []
+    for codes in layout.codes:
+        count = sizes[codes.plane] // sum(each.plane == codes.plane for each in layout.codes)
+        for byte, width, run, bit in codes.fields:
+            places = [bit + n * width for n in range(max((8 - bit) // width, 1))]
+            groups = range(0, count * max(width // 8, 1), run * max(width // 8, 1))
+            firsts = [
+                8 * (byte + group + n) + place for group in groups for place in places for n in range(run)
+            ]
+            taken += [first + n for first in firsts[:count] for n in range(width)]
+    unused = [7, 15, 23, 31] if x.dtype is af.nvfp4 else []
+    assert sorted(taken + unused) == list(range(8 * layout.nbytes))
+    assert x.nbytes == layout.nbytes + 4 * (x.dtype is af.nvfp4)
+    empty = loaded(tmp_path, gguf([tensor(sizes=(layout.length, 0), type=type)]))["x"]
+    assert (empty.dtype, empty.shape) == (x.dtype, (0, layout.length))
 
 
 def test_writing_to_a_tensor_leaves_the_file(tmp_path):
@@ -148,6 +188,22 @@ def test_a_vocabulary_takes_no_memory(tmp_path):
         tracemalloc.stop()
 
 
+def test_a_tensor_is_unpacked_and_scaled_without_a_second_copy(tmp_path, monkeypatch):
+    """NumPy's memory holds the result and all that passes through, and is traced."""
+    monkeypatch.setattr("anyfloat.io.gguf_blocks._CHUNK_BYTES", 1 << 16)
+    nbytes = 144 << 13
+    entries = [tensor("up.weight", (256, 1 << 13), Q4_K), tensor("up.scale", (1,), F32, nbytes)]
+    (tmp_path / "x.gguf").write_bytes(gguf(entries, bytes(nbytes + 4)))
+    tensors = open_tensors(tmp_path / "x.gguf")
+    assert tensors["up.weight"].nbytes == nbytes + 4  # which compiles the kernels
+    tracemalloc.start()
+    try:
+        tensors["up.weight"]
+        assert nbytes < tracemalloc.get_traced_memory()[1] < 1.25 * nbytes
+    finally:
+        tracemalloc.stop()
+
+
 def test_any_changed_byte_gives_tensors_or_our_error(tmp_path):
     generator, refused = random.Random(0), 0
     for position in range(len(WHOLE) - 145):
@@ -165,7 +221,7 @@ def test_other_types_name_the_extra_that_they_need(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "gguf", None)
     assert len(loaded(tmp_path, WHOLE)) == 3
     assert_refused(
-        tmp_path / "k.gguf", gguf([tensor(sizes=(256,), type=Q4_K)], bytes(144)), "anyfloat[models]"
+        tmp_path / "k.gguf", gguf([tensor(sizes=(256,), type=IQ2_XXS)], bytes(66)), "anyfloat[models]"
     )
 
 

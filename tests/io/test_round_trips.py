@@ -1,17 +1,24 @@
 """Every format and view comes back from every kind of file, and others can read the files."""
 
+import pickle
+import random
+
 import ml_dtypes
 import numpy as np
 import pytest
 import safetensors
 
 import anyfloat as af
-from anyfloat.core.tensor import wrap
 from anyfloat.formats import BUILT_IN
-from anyfloat.ops.quantization.blocks import block_spec
+from anyfloat.io.descriptions import carried_spec, carrier_spec, describe
 from anyfloat.runtime.devices import CPU
-from tests.io.support import EXTENSIONS, assert_same, load_one, packed, random_tensor, save_one
+from anyfloat.runtime.views import dense_spec_like
+from tests.io.support import EXTENSIONS, assert_same, load_one, packed, random_blocks, random_tensor, save_one
+from tests.support.values import assert_equal, values_of
 
+#: Its values have all the digits of float64, and its name is a digest.
+TABLE = af.TableFormat([0, -0.0, np.nan, np.inf, *np.tan(np.arange(1, 28))])
+TERNARY = af.TableFormat([-1, 0, 1])
 PLAIN = [
     *(format for format in BUILT_IN.values() if not isinstance(format, af.BlockFormat)),
     af.FloatFormat(5, 6),
@@ -24,13 +31,29 @@ PLAIN = [
     af.ComplexFormat("bf16"),
     af.ComplexFormat("e2m1"),
     af.ComplexFormat("e3m2ieee"),
+    *map(
+        af.dtype, ["posit5", "posit12", "fixed12_6", "ufixed3_-2", "int12", "uint40", "e5m4_ftz", "nf4_table"]
+    ),
+    *(TABLE, TERNARY, af.TableFormat(range(256)), af.TableFormat(range(3000)), af.TableFormat([2.5])),
+    *(af.ComplexFormat(part) for part in (TABLE, af.TableFormat(range(-8, 8)), af.posit8)),
 ]
 TILES = af.BlockFormat("int8", (4, 8), "float32")
+#: Rows of 69 have superblocks of 32 with short ends.
+NESTED = af.BlockFormat(
+    TABLE, 8, af.BlockFormat("uint6", 4, "bf16"), offset=af.BlockFormat("int3", 4, "bf16")
+)
 BLOCKS = [
     *(format for format in BUILT_IN.values() if isinstance(format, af.BlockFormat)),
     TILES,
     af.BlockFormat("int4", None, "bf16", rounding="toward_zero"),
     af.BlockFormat("e2m2", 5, "e3m2", tensor_scale="e3m2", element_scale=2**-20, scale_rule="rceil"),
+    af.BlockFormat("uint4", 8, "float16", zero_point="uint4"),
+    af.BlockFormat(TERNARY, 4, TABLE, offset=af.TableFormat([-2, 0.1]), tensor_scale=af.TableFormat([1, 3])),
+    af.BlockFormat("uint4", 8, "float16", zero_point=TERNARY),
+    af.BlockFormat("int4", (2, 4), af.BlockFormat(TABLE, (2, None), "float32")),
+    af.BlockFormat("uint4", None, "float16", offset=af.BlockFormat("int8", 3, TERNARY)),
+    af.BlockFormat("int4", 1, af.BlockFormat("int8", 3, "float16")),
+    NESTED,
 ]
 VIEWS = {
     "transposed": lambda x: x.T,
@@ -58,7 +81,11 @@ def stored_bytes(path):
 
 
 def round_trips(folder, x):
-    results = []
+    index = folder / "x.safetensors.index.json"
+    af.save(index, {"x": x, "again": x}, max_shard_bytes=1)
+    results = [af.load(index, mmap=True)["again"], pickle.loads(pickle.dumps(x))]
+    for loaded in results:
+        assert_same(loaded, x)
     for extension in EXTENSIONS:
         path = folder / f"x{extension}"
         save_one(path, x)
@@ -66,13 +93,6 @@ def round_trips(folder, x):
         results.append(load_one(path))
         assert_same(results[-1], x)
     return results
-
-
-def random_blocks(format, shape, axis=-1):
-    """Random codes and scales. Only the layout comes from `quantize`, so that few kernels are compiled."""
-    spec = block_spec(format, shape, (axis,), CPU)
-    parts = [random_tensor(each, (count,), seed) for seed, (each, count) in enumerate(spec.planes)]
-    return wrap(spec, sum((part._storages for part in parts), ()), sum((part._fields for part in parts), ()))
 
 
 @pytest.mark.parametrize("format", PLAIN, ids=str)
@@ -89,7 +109,9 @@ def test_block_formats(tmp_path, format):
             assert loaded._spec.layout == x._spec.layout
 
 
-@pytest.mark.parametrize("format", ["bf16", "e2m1", "e3m2", "complex128", "complex[e3m2ieee]"])
+@pytest.mark.parametrize(
+    "format", ["bf16", "e2m1", "e3m2", "complex128", "complex[e3m2ieee]", TABLE, "posit12"], ids=str
+)
 def test_views_of_plain_tensors(tmp_path, format):
     x = random_tensor(format, (5, 69))
     for view in VIEWS.values():
@@ -104,6 +126,46 @@ def test_views_of_block_tensors(tmp_path, format, view):
     x = VIEWS[view](whole)
     for loaded in round_trips(tmp_path, x):
         assert loaded.tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_of_superblocks(tmp_path, view):
+    x = VIEWS[view](random_blocks(NESTED, (5, 69)))
+    for loaded in round_trips(tmp_path, x):
+        assert_equal(loaded, values_of(x))
+
+
+def any_view(rng, x):
+    """A view of a view, or the same one where a reshape would need a copy."""
+    if x.ndim > 3 or not x.ndim:
+        return x[..., 0] if x.size and x.ndim else x
+    size = x.shape[-1]
+    cut = slice(rng.randint(-size, size), rng.choice([None, None, rng.randint(0, size)]))
+    inner = rng.choice([n for n in (1, 2, 4, 16, 32, 64, 256, 512) if size % n == 0])
+    views = [
+        lambda: x[..., cut],
+        lambda: x[..., :: rng.choice([-1, 2, -3, 32, 40, -256])],
+        lambda: x.T,
+        lambda: af.reshape(x, (*x.shape[:-1], size // inner, inner), copy=False),
+        lambda: af.reshape(x, -1, copy=False),
+        lambda: af.broadcast_to(x[..., :1], x.shape),
+    ]
+    try:
+        return rng.choice(views)()
+    except af.ArgumentError:
+        return x
+
+
+def test_every_view_of_a_k_quant_has_a_description():
+    """This needs no kernel, so it can try many."""
+    whole = random_blocks(af.q4_k, (2, 1024))
+    for seed in range(500):
+        rng = random.Random(seed)
+        x = whole
+        for _ in range(4):
+            x = any_view(rng, x)
+            spec = carried_spec(describe(x._spec), carrier_spec(x._spec), None)
+            assert spec.layout == dense_spec_like(x.dtype, x._spec.layout, CPU).layout
 
 
 @pytest.mark.parametrize("extension", EXTENSIONS)

@@ -28,7 +28,7 @@ from tests.support.models import VOCABULARY, write_llama
         ({"hidden_act": "tanh"}, "'tanh' is not supported"),
         ({"rms_norm_eps": "small"}, "rms_norm_eps must be"),
         ({"auto_map": {"AutoModel": "modeling.Model"}}, "auto_map"),
-        ({"anyfloat": {"version": 3}}, "a later anyfloat"),
+        ({"anyfloat": {"version": 4}}, "a later anyfloat"),
     ],
 )
 def test_configs(tmp_path, options, words):

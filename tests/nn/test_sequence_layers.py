@@ -99,3 +99,14 @@ def test_causality_needs_no_mask_and_dropout_ends_with_training():
 def test_bad_input_is_explained(call, error, words):
     with pytest.raises(error, match=words):
         call(af.ones((3, 2, 4)))
+
+
+@pytest.mark.parametrize("name", ["posit16", "q4_k"])
+def test_the_causal_mask_serves_formats_that_have_no_infinity(name):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True)
+    x = af.random.normal(size=(1, 3, 8))
+    with af.precision(name):
+        mask = nn.Transformer.generate_square_subsequent_mask(3)
+        assert layer(x, mask).tolist() == layer(x, mask != 0).tolist()
+    mask = nn.Transformer.generate_square_subsequent_mask(2, dtype="posit16")
+    assert mask.tolist() == [[0, -(2.0**56)], [0, 0]]

@@ -60,7 +60,7 @@ def test_the_ends_of_e8m0(device):
 
 @pytest.mark.parametrize("format", BLOCKS, ids=str)
 def test_zeros_survive_a_block_format(format, device):
-    zero = -0.0 if format is af.q4_0 else 0.0  # its scale is 0 / -8, as in llama.cpp
+    zero = -0.0 if format in (af.q4_0, af.q5_0) else 0.0  # its scale is 0 / -8, as in llama.cpp
     assert_equal(af.zeros(32, device=device).astype(format).astype(af.float32), np.full(32, zero))
 
 

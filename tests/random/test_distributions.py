@@ -269,6 +269,8 @@ def test_bernoulli_tells_chances_apart_that_float32_does_not(device):
 )
 def test_bernoulli_in_every_format(name, format, device):
     chances = af.asarray(np.tile([0, 0.5, 1, 0.25], (32, 8)).astype(np.float32), device=device)
+    if name == "p" and format.is_block and format.scale_rule in ("search", "minmax"):
+        chances = 0.125 + chances * 0.75  # such a format need not keep 0 and 1
     chances = chances.astype(format).T if name == "p" else chances
     x = af.random.default_rng(0).bernoulli(chances, dtype=format if name == "dtype" else None)
     expected = af.random.default_rng(0).bernoulli(read(chances).astype(np.float32))

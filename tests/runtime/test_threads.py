@@ -103,7 +103,7 @@ def test_bad_thread_counts(count):
         af.set_num_threads(count)
 
 
-@pytest.mark.parametrize("name", ["ANYFLOAT_NUM_THREADS", "ANYFLOAT_CPU"])
+@pytest.mark.parametrize("name", ["ANYFLOAT_NUM_THREADS", "ANYFLOAT_CPU", "ANYFLOAT_CPU_WITHOUT"])
 def test_a_bad_variable_is_named_in_the_error(name):
     program = """
         try:

@@ -47,7 +47,7 @@ def tensor_scale(values, format, rule=None):
     top = (
         format.scale.max if (rule or format.scale_rule) == "nearest" else 2.0 ** _floor_log2(format.scale.max)
     )
-    reach = format.element.max * format.element_scale * (top if format.scale.mantissa_bits else 1)
+    reach = format.element.max * format.element_scale * (top if af.finfo(format.scale).nmant else 1)
     return _within(largest / reach, format.tensor_scale)
 
 
@@ -71,7 +71,7 @@ def _scale(largest, format, rule):
     elif rule == "rceil":
         exponent += Fraction(largest) > Fraction(top) * Fraction(2) ** exponent
     elif rule == "even":
-        digits = element.mantissa_bits + 1 if element.kind == "f" else element.max.bit_length()
+        digits = af.finfo(element).nmant + 1 if element.kind == "f" else element.max.bit_length()
         exponent += round(math.ldexp(math.frexp(largest)[0], digits)) == 2**digits
     return _within(math.ldexp(1, min(exponent, _floor_log2(format.scale.max))), format.scale)
 

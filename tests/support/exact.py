@@ -5,7 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from tests.support import oracle
+import anyfloat as af
+from tests.support import open_formats, oracle
 
 
 def to_whole(number, mode):
@@ -30,6 +31,8 @@ def square_root(number):
 
 def rounded(format, numbers, mode="nearest_even", saturate=None):
     """Integers, fractions and floats after a cast to a float format, as float64."""
+    if not isinstance(format, af.FloatFormat):
+        return open_formats.rounded(format, list(numbers), mode, saturate)
     proxies = [each if isinstance(each, float) else _proxy(format, Fraction(each), mode) for each in numbers]
     return oracle.rounded(format, np.array(proxies, np.float64), mode, saturate)
 

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import anyfloat as af
@@ -18,9 +19,21 @@ USER_DEFINED = [
     af.ComplexFormat(af.float4_e2m1fn),
     af.BlockFormat(af.int4, 8, af.float16),
     af.BlockFormat(af.float8_e4m3fn, (2, 4), af.float32),
+    af.FloatFormat(5, 4, flush_subnormals=True),
+    af.PositFormat(6, es=1),
+    af.FixedFormat(12, 6),
+    af.TableFormat([0.5, -np.inf, 3, -0.25, 0, np.nan, -2, 1, np.inf, -0.0, 12, -1, 0.25, 2, -5]),
+    af.TableFormat([0, *(sign * 2 ** (n / 3) for n in range(-15, 16) for sign in (1, -1))]),  # logarithmic
+    af.dtype("int12"),
+    af.dtype("uint40"),
+    af.ComplexFormat(af.posit8),
+    af.BlockFormat(af.uint4, 8, af.float16, zero_point=af.uint4),
+    af.BlockFormat(af.TableFormat([0.3, -1.1, 0, 1, -0.4, 0.65]), 8, af.bfloat16),
 ]
 FORMATS = [*BUILT_IN.values(), *USER_DEFINED]
 FLOATS = [format for format in FORMATS if isinstance(format, af.FloatFormat)]
+#: Posits, fixed point and tables.
+OPEN = [format for format in FORMATS if format.is_float and format not in FLOATS]
 INTEGERS = [format for format in FORMATS if format.kind in "iu"]
 BLOCKS = [format for format in FORMATS if isinstance(format, af.BlockFormat)]
 

@@ -45,5 +45,6 @@ def install(side):
         return allocator._classes.setdefault(nbytes, Exact(allocator, max(nbytes, 1)))
 
     pages.allocate = lambda nbytes: allocate(nbytes, side)
+    CPU._allocator._cuts_memory = False
     ClassAllocator.size_class = size_class
     profiling._ASIDES += (__name__,)  # or `jit` would take this allocator for unknown code, and not replay

@@ -32,6 +32,7 @@ def compile_kernel(body, target=None):
     signature = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p)
 
     def run(groups=1, **arguments):
+        arguments |= {name: np.frombuffer(data, np.uint8) for data, name in kernel.constants.items()}
         fields = [arguments[parameter.name] for parameter in kernel.parameters]
         block = b"".join(struct.pack("q", x.ctypes.data if isinstance(x, np.ndarray) else x) for x in fields)
         scratch = np.empty(kernel.shared_bytes, np.uint8)

@@ -4,6 +4,7 @@ import gfloat
 import numpy as np
 
 from anyfloat.formats import FloatFormat
+from tests.support import open_formats
 
 MODES = {
     "nearest_even": gfloat.RoundMode.TiesToEven,
@@ -31,13 +32,31 @@ def gfloat_format(format):
     )
 
 
+def unflushed(format):
+    options = {key: getattr(format, key) for key in ("bias", "specials", "subnormals", "signed")}
+    return FloatFormat(format.exponent_bits, format.mantissa_bits, **options)
+
+
+def _flushed(format, values):
+    zero = np.copysign(0.0, values) if gfloat_format(format).has_nz else 0.0
+    return np.where(np.abs(values) < 2.0 ** (1 - format.bias), zero, values)
+
+
 def decode(format, codes):
+    if not isinstance(format, FloatFormat):
+        return open_formats.decode(format, codes)
+    if format.flush_subnormals:
+        return _flushed(format, decode(unflushed(format), codes))
     info = gfloat_format(format)
     return np.array([gfloat.decode_float(info, int(code)).fval for code in codes], np.float64)
 
 
 def rounded(format, values, mode="nearest_even", saturate=None):
     """float64 `values` after a cast to a float format, as float64."""
+    if not isinstance(format, FloatFormat):
+        return open_formats.rounded(format, np.asarray(values, np.float64), mode, saturate)
+    if format.flush_subnormals:
+        return rounded(unflushed(format), _flushed(format, np.asarray(values, np.float64)), mode, saturate)
     info, values = gfloat_format(format), np.asarray(values, np.float64)
     has_infinity = info.domain == gfloat.Domain.Extended
     clamps = not has_infinity if saturate is None else saturate or not (has_infinity or info.num_nans)
@@ -90,7 +109,8 @@ def sample_codes(format, generator, limit=1 << 16):
     """Every code, or for a wider format those at each binade's ends and a random sample."""
     if 1 << format.bits <= limit:
         return np.arange(1 << format.bits, dtype=np.uint64)
-    starts = [start << format.mantissa_bits for start in range(1 << (format.bits - format.mantissa_bits))]
+    low_bits = getattr(format, "mantissa_bits", format.bits - 8)
+    starts = [start << low_bits for start in range(1 << (format.bits - low_bits))]
     edges = [(start + step) % (1 << format.bits) for start in starts for step in (-2, -1, 0, 1, 2)]
     drawn = generator.integers(0, 1 << format.bits, 4000, dtype=np.uint64)
     return np.concatenate([np.array(edges, np.uint64), drawn])
@@ -98,6 +118,9 @@ def sample_codes(format, generator, limit=1 << 16):
 
 def hard_inputs(format, source, generator):
     """Values of the NumPy float `source`: the format's own, its midpoints, and the neighbours of both."""
+    if not isinstance(format, FloatFormat):
+        with np.errstate(all="ignore"):
+            return _with_neighbours(open_formats.hard_inputs(format, generator).astype(source))
     info = gfloat_format(format)
     codes = sample_codes(format, generator)
     codes = codes[codes < (1 << (format.bits - format.signed)) - 1]
@@ -109,9 +132,12 @@ def hard_inputs(format, source, generator):
         extremes = [limits.max, limits.tiny, limits.smallest_subnormal, limits.tiny / 3]
         tiny = np.nanmin(high) * np.array([0.25, 0.5, 0.75, 0.9, 2.0**-40])
         points = np.concatenate([low, low + (high - low) / 2, edges, extremes, tiny]).astype(source)
-        points = np.concatenate(
-            [points, np.nextafter(points, source(np.inf)), np.nextafter(points, source(0))]
-        )
+        return _with_neighbours(points)
+
+
+def _with_neighbours(points):
+    source = points.dtype.type
+    points = np.concatenate([points, np.nextafter(points, source(np.inf)), np.nextafter(points, source(0))])
     return np.concatenate([points, -points])
 
 

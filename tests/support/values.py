@@ -32,16 +32,24 @@ def arithmetic_type(*formats):
 
 def _is_narrow(format):
     if isinstance(format, af.BlockFormat):
-        return _is_narrow(format.element) and _is_narrow(format.scale)
-    if format.kind in "biu" or part_of(format) is af.float32:
+        is_short_table = isinstance(format.element, af.TableFormat) and format.bits <= 8
+        others = (each for each in (format.scale, format.offset, format.zero_point) if each)
+        return (is_short_table or _is_narrow(format.element)) and all(map(_is_narrow, others))
+    format = part_of(format)
+    if format.kind in "biu" or format is af.float32:
         return True
-    info, single = oracle.gfloat_format(part_of(format)), np.finfo(np.float32)
-    smallest = oracle.decode(part_of(format), [1])[0]
-    return (
-        info.precision <= 11
-        and info.max <= float(single.max)
-        and smallest >= float(single.smallest_subnormal)
-    )
+    single = np.finfo(np.float32)
+    if isinstance(format, af.FloatFormat):
+        info, smallest = oracle.gfloat_format(format), oracle.decode(oracle.unflushed(format), [1])[0]
+        is_in_range = info.max <= float(single.max) and smallest >= float(single.smallest_subnormal)
+        return info.precision <= 11 and is_in_range
+    if format.bits > 16:
+        return False
+    values = oracle.decode(format, range(1 << format.bits))
+    values = np.unique(values[np.isfinite(values)])
+    with np.errstate(over="ignore"):
+        is_held = (values.astype(np.float32) == values).all()
+    return is_held and (np.diff(values) * 2**11 >= np.maximum(abs(values[1:]), abs(values[:-1]))).all()
 
 
 def edges(format):
@@ -105,8 +113,9 @@ def is_rounded(x, exact, error, wide):
     for take in (np.real, np.imag)[: 1 + (x.dtype.kind == "c")]:
         found, true = take(got), take(exact)
         with np.errstate(all="ignore"):
-            ends = [np.where(error == 0, true, true + sign * error) for sign in (-1, 1)]
-            if not format.signed:
+            is_sharp = (error == 0) | np.isinf(true)
+            ends = [np.where(is_sharp, true, true + sign * error) for sign in (-1, 1)]
+            if not getattr(format, "signed", True):
                 ends[0] = np.where(true >= 0, np.maximum(ends[0], 0), ends[0])
             low, high = (oracle.rounded(format, end.astype(wide)) for end in ends)
         is_right &= ((low <= found) & (found <= high)) | (np.isnan(found) & (np.isnan(low) | np.isnan(high)))

@@ -45,7 +45,7 @@ def test_no_recipe_hides_a_format(name):
     [
         ("gptq", "w4a16"),
         ("AWQ", "w4a16"),
-        ("Q4_K_M", "q4_0"),
+        ("Q4_K_M", "q4_k"),
         ("fp4", "nvfp4, mxfp4"),
         ("q4_0@fp8", "fp8_channel"),
         ("w3a16", "w8a8"),

@@ -102,6 +102,15 @@ def _correctly_rounded(row, format, inputs):
     return exact.rounded(format, numbers).reshape(rough.shape)
 
 
+_WITHOUT_POLES = ("exp", "exp2", "exp10", "expm1", "sinh", "cosh", "pow", "sigmoid")
+
+
+def _within_range(format, true, inputs):
+    """A posit neither overflows nor underflows, even where a long double does."""
+    is_ordinary = np.all([np.isfinite(x) & (x != 0) for x in inputs], 0)
+    return np.where(is_ordinary, np.copysign(np.clip(np.abs(true), 1 / format.max, format.max), true), true)
+
+
 def _check_inexact(row, result, inputs, wide):
     conditions, inputs = inputs[: row.conditions], inputs[row.conditions :]
     is_complex = any(x.dtype.kind == "c" for x in inputs)
@@ -112,6 +121,8 @@ def _check_inexact(row, result, inputs, wide):
     if is_complex:  # at a pole, which NumPy and C treat differently, there is no norm to measure by
         result = af.where(af.asarray(np.isfinite(true), device=result.device), result, 0)
         true = np.where(np.isfinite(true), true, 0)
+    if isinstance(result.dtype, af.PositFormat) and row.name in _WITHOUT_POLES:
+        true = _within_range(result.dtype, true, entered)
     size = np.maximum(np.abs(true), row.least_size) if row.least_size else true
     assert_rounded(result, true, error_of(ulps, size, wide), wide, inputs)
     if row.signs_zeros and not is_complex:

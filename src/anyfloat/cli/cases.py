@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from anyfloat.errors import ArgumentError, Error
-from anyfloat.formats import BlockFormat, Format, dtype, promote
+from anyfloat.formats import Format, dtype, promote
+from anyfloat.formats.names import split_outside_brackets
 from anyfloat.models.reading import read_text
 from anyfloat.ops.contraction import notation
 from anyfloat.ops.precision.options import Precision
@@ -90,11 +91,11 @@ def _sizes(text: str) -> _Sizes:
 
 
 def _formats(text: str) -> tuple[Format, ...]:
-    return tuple(dtype(name.strip()) for name in text.split(","))
+    return tuple(dtype(name.strip()) for name in split_outside_brackets(text, ","))
 
 
 def _result_format(text: str) -> Format:
-    if isinstance(format := dtype(text), BlockFormat):
+    if (format := dtype(text)).is_block:
         raise ArgumentError(f"a result in the block format {format} has no bound to check; use a plain one")
     return format
 
@@ -231,7 +232,7 @@ def _case(own: dict[str, Any], shared: dict[str, Any], dashes: str = "") -> Case
         raise ArgumentError(
             f"{dashes}out-dtype: {result} would drop the imaginary part; use a complex format"
         )
-    if isinstance(compute, BlockFormat) and any(len(set(term)) < len(term) for term in equation.inputs):
+    if compute and compute.is_block and any(len(set(term)) < len(term) for term in equation.inputs):
         raise ArgumentError(f"{dashes}compute: blocks along a diagonal cannot be checked; use a plain format")
     precision = Precision.of("einsum", result, compute, settings.get("accumulate"))
     inputs = [*formats, natural] if natural.kind == "c" else [*formats]

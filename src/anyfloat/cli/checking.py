@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from anyfloat import asarray, astype, finfo, take
 from anyfloat.cli.cases import Case
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, ComplexFormat, Format, arithmetic_format, is_inexact, real_part
+from anyfloat.formats import ComplexFormat, Format, arithmetic_format, is_inexact, real_part
 from anyfloat.ops.contraction.notation import Labels
 from anyfloat.ops.contraction.plans import EinsumPlan
 from anyfloat.ops.precision.options import Precision
@@ -82,7 +82,7 @@ def _slice(case: Case, flops: int) -> dict[int, Array]:
 def _as_computed(case: Case, x: Tensor, term: Labels) -> Tensor:
     if case.compute is None:
         return x
-    if not isinstance(case.compute, BlockFormat):
+    if not case.compute.is_block:
         part = real_part(case.compute)
         return astype(x, ComplexFormat(part) if x.dtype.kind == "c" else part)
     summed = [label for label in term if label not in case.equation.output]
@@ -91,7 +91,7 @@ def _as_computed(case: Case, x: Tensor, term: Labels) -> Tensor:
 
 def _values(x: Tensor, term: Labels, kept: dict[int, Array]) -> Array:
     x = x.to_device(CPU)
-    if isinstance(x.dtype, BlockFormat):
+    if x.dtype.is_block:
         x = astype(x, "float64")
     for axis, label in enumerate(term):
         if label in kept:

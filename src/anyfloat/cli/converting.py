@@ -13,9 +13,10 @@ from anyfloat.errors import ArgumentError, FileFormatError
 from anyfloat.formats import Format
 from anyfloat.io import placing, shards
 from anyfloat.io.files import open_tensors, save_plain
-from anyfloat.models.checkpoints import damage, layouts
+from anyfloat.models.checkpoints import act_order, damage, layouts
 from anyfloat.models.checkpoints.choices import Choice, Formats
 from anyfloat.models.checkpoints.loading import read_model
+from anyfloat.models.checkpoints.parts import LinearWeight
 from anyfloat.models.checkpoints.scales import is_activation_scale
 from anyfloat.models.sources import Source
 from anyfloat.runtime.devices import CPU
@@ -80,14 +81,19 @@ def _converted(path: Path, formats: Formats) -> dict[str, af.Tensor]:
     formats.check_all_used()
     for name, format in chosen.items():
         if format is not None and format is not tensors.entries[name].dtype:
+            order = f"{name.removesuffix('weight')}{act_order.INPUT_ORDER}"
+            # Only of a weight that has just been joined is it known which axis has the inputs.
+            is_permuted = isinstance(tensors.entries[name], LinearWeight) and order in tensors
             x = tensors[name]
             tensors[name] = damage.checked(name, x, format, partial(_matrix_in, x))
             del x  # before the next is read
-    return tensors.take_all(CPU)
+            if is_permuted and act_order.dequantises(format):
+                tensors[name] = act_order.in_usual_order(tensors[name], tensors.pop(order))
+    return act_order.with_outer_names(tensors.take_all(CPU))
 
 
 def _matrix_in(x: af.Tensor, format: Format) -> af.Tensor:
-    if isinstance(format, af.BlockFormat):
+    if format.is_block:
         return af.quantize(x, format, axis=1 if x.ndim == 4 else -1)  # a convolution's channels
     return x.astype(format)
 

@@ -6,7 +6,7 @@ from itertools import starmap
 
 from anyfloat.backends.driver import Capabilities
 from anyfloat.errors import DeviceError
-from anyfloat.formats import BUILT_IN, BlockFormat, FloatFormat, Format
+from anyfloat.formats import BUILT_IN, Format
 from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.runtime import disk_cache
 from anyfloat.runtime.devices import Device, holds, survey
@@ -81,7 +81,7 @@ def abilities(capabilities: Capabilities) -> dict[str, str]:
 def _floats(formats: list[Format]) -> list[str]:
     lines = [f"{'float formats':<18}{'bits':>5}{'largest':>12}{'smallest':>12}{'epsilon':>12}  specials"]
     for format in formats:
-        if isinstance(format, FloatFormat):
+        if format.is_float:
             limits = finfo(format)
             numbers = f"{limits.max:>12.5g}{limits.smallest_subnormal:>12.3g}{limits.eps:>12.3g}"
             has_special = {"inf": format.has_infinity, "NaN": format.has_nan}
@@ -90,13 +90,22 @@ def _floats(formats: list[Format]) -> list[str]:
     return lines
 
 
+def _scale_text(scale: Format) -> str:
+    if not scale.is_block:
+        return scale.name
+    return f"{scale.code_format}, times a {scale.as_block.scale} for every {scale.tile[0]}"
+
+
 def _blocks(formats: list[Format]) -> list[str]:
-    lines = [f"{'block formats':<18}{'bits':>5}  {'element':<15}{'block':>6}  scale"]
+    lines = [f"{'block formats':<18}{'bits':>7}  {'element':<15}{'block':>6}  scale"]
     for format in formats:
-        if isinstance(format, BlockFormat) and isinstance(size := format.block_size, int):
-            bits = format.storage_bits + format.scale.storage_bits / size
-            scales = f"{format.scale}" + (f", times one {format.tensor_scale}" if format.tensor_scale else "")
-            lines.append(f"  {format.name:<16}{bits:>5g}  {format.element.name:<15}{size:>6}  {scales}")
+        if format.is_block:
+            own = format.as_block
+            scales = _scale_text(own.scale) + (f", times one {own.tensor_scale}" if own.tensor_scale else "")
+            scales += ", and an offset likewise" if own.offset else ""
+            lines.append(
+                f"  {own.name:<16}{own.bits_per_value:>7g}  {own.element.name:<15}{own.tile[0]:>6}  {scales}"
+            )
     return lines
 
 
@@ -105,5 +114,8 @@ def _others(formats: list[Format]) -> list[str]:
         "other formats",
         *_fact("complex", " ".join(format.name for format in formats if format.kind == "c")),
         *_fact("exact", " ".join(format.name for format in formats if format.kind in "biu")),
-        *_fact("your own", "eXmY, such as e5m6; complex[bf16]; block[e2m1:64:e8m0]"),
+        *_fact(
+            "your own",
+            "eXmY, such as e5m6; int12; fixed16_8; table[-1,0,1]; complex[bf16]; block[e2m1:64:e8m0]",
+        ),
     ]

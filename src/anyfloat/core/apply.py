@@ -16,7 +16,7 @@ from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import OperandError
 from anyfloat.formats import dtype
 from anyfloat.process.scopes import setting
-from anyfloat.runtime.plans import launch
+from anyfloat.runtime.plans import current_listener, launch
 
 #: An observer is given a view or a composite, its operands, and a call that gives its results.
 Observer = Callable[[Primitive, Sequence[Any], Callable[[], Any]], Any]
@@ -37,7 +37,7 @@ def observing(observer: Observer | None) -> setting:
 def apply(primitive: Any, operands: Sequence[Any], options: Sequence[Any] = ()) -> Tensor:
     """Run a primitive that has one result.
 
-    Every eager call pays for each line here, so the paths of a view and of a kernel are not factored out.
+    Every eager call pays for each line here, so a view, a kernel and its launch are not factored out.
     """
     if not primitive.is_kernel:
         if _current_observer() is not None or type(primitive) is not View:
@@ -55,21 +55,21 @@ def apply(primitive: Any, operands: Sequence[Any], options: Sequence[Any] = ()) 
             _record_view(primitive, x, result, options[2])
         return result
     key: list[Any] = [primitive]
-    tensors = []
-    scalars = []
+    fields: tuple[Any, ...] = ()
+    scalars: tuple[Any, ...] = ()
     may_record = False
     for operand in operands:
         kind = type(operand)
         if kind is Tensor:
             key.append(operand._spec)
-            tensors.append(operand)
+            fields += operand._fields
             if operand._record is not None or (
                 operand._rewrites is not None and operand._rewrites != operand._storages[0].rewrites
             ):
                 may_record = True
         elif kind in SCALAR_FORMATS:
             key.append(kind)
-            scalars.append(operand)
+            scalars += (operand,)
         else:
             return _applied_to_others(primitive, operands)
     plan = plans.get(tuple(key)) or make_plan(tuple(key), len(operands))
@@ -77,10 +77,17 @@ def apply(primitive: Any, operands: Sequence[Any], options: Sequence[Any] = ()) 
     spec = result._spec = plan.results[0]
     storage = spec.size_class.take()
     result._storages = (storage,)
-    result._fields = (storage.address, 0)
+    own: tuple[Any, ...] = (storage.address, 0)
+    result._fields = own
     result._record = result._rewrites = None
-    tensors.append(result)
-    launch(plan, tensors, scalars)
+    if plan.only_step is None or current_listener() is not None:
+        launch(plan, [*[each for each in operands if type(each) is Tensor], result], scalars)
+    else:
+        if scalars:
+            for convert, scalar in zip(plan.converters, scalars):  # noqa: B905 (strict is slow)
+                own += convert(scalar)
+        start, pack, pick, _, _ = plan.only_step
+        start(pack(*pick(fields + own + plan.constants)))
     if may_record:
         tape.record_kernel(primitive, operands, (result,))
     return result

@@ -12,19 +12,17 @@ from anyfloat.core.saving import expose
 from anyfloat.core.tensor import Tensor
 from anyfloat.core.transfers import moved
 from anyfloat.formats import (
-    BlockFormat,
     ComplexFormat,
-    FloatFormat,
     Format,
     IntegerFormat,
     arithmetic_format,
     float32,
     float64,
     numpy_dtype,
+    real_part,
     uint8,
 )
 from anyfloat.formats.catalogue import float16
-from anyfloat.numerics.codecs.scaling import element_precision
 from anyfloat.runtime.devices import CPU
 
 
@@ -85,15 +83,13 @@ def to_numpy(x: Tensor) -> Array:
 
 
 def _smallest_exact(format: Format) -> Format:
-    if isinstance(format, ComplexFormat):
-        return ComplexFormat(float32 if float32.holds(format.part) else float64)
-    if isinstance(format, FloatFormat):
+    if format.kind == "c":
+        return ComplexFormat(float32 if float32.holds(real_part(format)) else float64)
+    if format.is_float:
         return next(each for each in (float16, float32, float64) if each.holds(format))
-    if isinstance(format, BlockFormat):
-        # With a tensor scale, the value is by definition the product in the arithmetic type.
-        is_long = element_precision(format) + format.scale.precision > float32.precision
-        return float64 if is_long and not format.tensor_scale else arithmetic_format(format)
-    return IntegerFormat(8, signed=format.kind == "i")
+    if format.is_block:
+        return float64 if format.precision > float32.precision else arithmetic_format(format)
+    return IntegerFormat(max(format.storage_bits, 8), signed=format.kind == "i")
 
 
 def to_plain_numpy(x: Tensor) -> Array:

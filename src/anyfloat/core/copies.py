@@ -16,12 +16,12 @@ from anyfloat.core.primitives import (
     composite,
 )
 from anyfloat.core.tensor import Tensor, allocate, planes
-from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, IntegerFormat, float64
+from anyfloat.formats import ComplexFormat, FloatFormat, Format, IntegerFormat, float64
 from anyfloat.kernels.problems import Map, Operand
-from anyfloat.layout import AT_START, broadcast, dense_blocks, shape_of
+from anyfloat.layout import broadcast, shape_of
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.plans import Plan
-from anyfloat.runtime.views import dense_spec, spec_for
+from anyfloat.runtime.views import dense_spec_like
 
 
 def raw_format(format: Format) -> Format:
@@ -64,12 +64,7 @@ COPY = _Copy()
 
 def allocate_like(x: Tensor, device: Device | None = None) -> Tensor:
     """An uninitialised row-major tensor with the same shape, format and blocks."""
-    spec = x._spec
-    device = device or x.device
-    if not isinstance(spec.format, BlockFormat):
-        return allocate(dense_spec(spec.format, spec.shape, device))
-    is_whole = all(axis.is_consecutive for axis in spec.layout)
-    return allocate(spec_for(spec.format, dense_blocks(spec.layout), device, AT_START, is_whole))
+    return allocate(dense_spec_like(x.dtype, x._spec.layout, device or x.device))
 
 
 def copy_planes(target: Tensor, source: Tensor) -> None:
@@ -86,4 +81,4 @@ def _copy_blocks(wanted: Wanted, x: Tensor) -> tuple[Tensor, Vjp]:
 
 def copy(x: Tensor) -> Tensor:
     """A row-major copy with the same bits."""
-    return apply(_copy_blocks if isinstance(x._spec.format, BlockFormat) else COPY, (x,))
+    return apply(_copy_blocks if x._spec.format.is_block else COPY, (x,))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 from anyfloat import ir
@@ -19,10 +20,10 @@ from anyfloat.core.expressions import (
     in_order,
 )
 from anyfloat.errors import ArgumentError
-from anyfloat.formats import BlockFormat, FloatFormat, Format, float32, float64, real_part
+from anyfloat.formats import Format, float32, float64, real_part
 from anyfloat.formats.catalogue import float16
 from anyfloat.kernels.problems import scalar_parameter
-from anyfloat.numerics.codecs import hardware
+from anyfloat.numerics.codecs import hardware, posits
 from anyfloat.numerics.codecs.decoding import decode
 from anyfloat.numerics.codecs.encoding import Codes, encode, round_to
 from anyfloat.numerics.codecs.rounding import Rounding, with_residual
@@ -93,7 +94,7 @@ class ElementFunction:
 
     def _decoded_format(self, source: Expression) -> Format:
         """Element times scale is exact in float64, so a block tensor is decoded there if a step would be."""
-        if isinstance(source.format, BlockFormat):
+        if source.format.is_block:
             for each in self._steps:
                 for operand, wide in zip(each.operands, each.signature.operands, strict=True):
                     if operand is source and real_part(wide) is float64:
@@ -195,21 +196,33 @@ def _to_round(node: Application, cast: Cast, values: Values) -> tuple[Number, Ro
     x, *random = _arguments(node, values)
     source = node.operands[0]
     format = cast.format
+    if not (format.is_float and isinstance(source, Application) and isinstance(source.scalar_op, ScalarOp)):
+        return x, cast.rounding(*random)
+    op = source.scalar_op
+    is_in_format = all(operand.exact_in is format for operand in source.operands)
+    if (
+        op.overflows
+        and format.codec == "posit"
+        and source.wide.is_float
+        and not (op.residual and is_in_format and format.max**2 < source.wide.max / 4)
+        and not (
+            op.residual and is_in_format and source.wide is not float64 and rounds_twice(format, source.wide)
+        )
+    ):
+        operands = [parts_of(each)[0] for each in _arguments(source, values)]
+        return posits.within_range(parts_of(x)[0], operands), cast.rounding(*random)
     if not (
-        isinstance(source, Application)
-        and isinstance(source.scalar_op, ScalarOp)
-        and source.scalar_op.residual
-        and isinstance(format, FloatFormat)
-        and isinstance(source.wide, FloatFormat)
+        (residual := op.residual)
+        and source.wide.is_float
         and cast.mode is None
-        and all(operand.exact_in is format for operand in source.operands)
+        and is_in_format
         and rounds_twice(format, source.wide)
         and ir.target().is_exact
     ):
         return x, cast.rounding(*random)
     operands = [parts_of(each)[0].convert(ir.f64) for each in _arguments(source, values)]
-    (result,) = parts_of(source.scalar_op.evaluate(*operands))
+    (result,) = parts_of(op.evaluate(*operands))
     if not rounds_twice(format, float64):
         return result, cast.rounding()
-    result, rounding = with_residual(result, source.scalar_op.residual(*operands, result))
-    return result, Rounding(saturate=cast.saturate, tail=rounding.tail)
+    result, rounding = with_residual(result, residual(*operands, result), partial(residual, *operands))
+    return result, replace(rounding, saturate=cast.saturate)

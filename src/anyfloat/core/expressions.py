@@ -11,9 +11,7 @@ from anyfloat import ir
 from anyfloat.core.scalars import SCALAR_FORMATS, converter
 from anyfloat.errors import OperandError
 from anyfloat.formats import (
-    BlockFormat,
     ComplexFormat,
-    FloatFormat,
     Format,
     arithmetic_format,
     float32,
@@ -84,7 +82,8 @@ class ScalarOp:
     `evaluate` is written in the kernel language. `derivative(gradient, result, *operands)` is written with
     public ops, and gives each operand's gradient or None. `residual(*operands, result)` has the sign of the
     rounding error, for ops that are to be correctly rounded. `cost` counts vector instructions, roughly.
-    `is_exact` marks a step of a cast, which follows IEEE 754 on every device.
+    `is_exact` marks a step of a cast, which follows IEEE 754 on every device. An op that `overflows` has
+    no pole and no zero but at 0, so that any other infinity or zero only shows the machine's range.
     """
 
     name: str
@@ -94,6 +93,7 @@ class ScalarOp:
     residual: Callable[..., ir.Value] | None = None
     cost: int = 1
     is_exact: bool = False
+    overflows: bool = False
 
 
 def _unchanged(name: str, operands: Sequence[Expression]) -> Signature:
@@ -167,18 +167,16 @@ class Cast:
         elif source.python_type:
             wanted = real_part(wide)
             held = real_part(self.format)
-        elif isinstance(source.format, BlockFormat) and not self._is_safe_in_float32(source.format):
+        elif source.format.is_block and not self._is_safe_in_float32(source.format):
             wanted = float64
         others = (operand.wide for operand in operands[1:])
         return Signature((wanted, *others), source.format if self.passing else self.format, wide, held)
 
-    def _is_safe_in_float32(self, source: BlockFormat) -> bool:
+    def _is_safe_in_float32(self, source: Format) -> bool:
         """Whether it makes no difference that element times scale is rounded to float32 first."""
         if self.mode or self.saturate is not None or real_part(arithmetic_format(self.format)) is not float32:
             return False
-        element = source.element
-        digits = element.precision if isinstance(element, FloatFormat) else element.bits
-        return real_part(self.format) is float32 or digits + source.scale.precision <= float32.precision
+        return real_part(self.format) is float32 or source.precision <= float32.precision
 
     def rounding(self, *random: Number) -> Rounding:
         mode = self.mode or default_rounding(self.format).mode

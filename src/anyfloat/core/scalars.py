@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from anyfloat.errors import RangeError
-from anyfloat.formats import DEFAULTS, ComplexFormat, FloatFormat, Format, IntegerFormat, real_part
+from anyfloat.formats import DEFAULTS, Format, real_part
 from anyfloat.runtime.plans import Converter
 
 
@@ -25,18 +25,17 @@ def converter(op: str, held: Format, wide: Format) -> Converter:
 
     An integer must fit `held`. A float is rounded to it if it lies within its range.
     """
-    if isinstance(wide, ComplexFormat):
-        part = converter(op, real_part(held), wide.part)
+    if wide.kind == "c":
+        part = converter(op, real_part(held), real_part(wide))
         return lambda number: (*part(number.real), *part(number.imag))
-    if isinstance(wide, FloatFormat):
-        assert isinstance(held, FloatFormat)
+    if wide.is_float:
         return _float_converter(held, wide)
-    if isinstance(held, IntegerFormat):
+    if held.is_integer:
         return _integer_converter(op, held)
     return lambda number: (int(bool(number)),)
 
 
-def _integer_converter(op: str, format: IntegerFormat) -> Converter:
+def _integer_converter(op: str, format: Format) -> Converter:
     low = format.min
     high = format.max
 
@@ -52,9 +51,9 @@ def _integer_converter(op: str, format: IntegerFormat) -> Converter:
     return convert
 
 
-def _float_converter(held: FloatFormat, wide: FloatFormat) -> Callable[[Any], tuple[float]]:
+def _float_converter(held: Format, wide: Format) -> Callable[[Any], tuple[float]]:
     # Packing the argument block rounds a float to `wide`, but refuses one that would overflow.
-    overflow = (2 << wide.max_exponent) - (1 << (wide.max_exponent - wide.precision))
+    overflow = (1 << wide.extent.highest) - (1 << (wide.extent.highest - 1 - wide.precision))
 
     def convert(number: Any) -> tuple[float]:
         if (
@@ -64,6 +63,9 @@ def _float_converter(held: FloatFormat, wide: FloatFormat) -> Callable[[Any], tu
             return (number,)
         if held.min <= number <= held.max:
             return (held.nearest(number),)
-        return (number if not abs(number) >= overflow else math.inf if number > 0 else -math.inf,)
+        if not overflow <= abs(number) < math.inf:
+            return (number,)
+        beyond = wide.max if held.codec == "posit" else math.inf  # An infinity would be stored as NaR.
+        return (beyond if number > 0 else -beyond,)
 
     return convert

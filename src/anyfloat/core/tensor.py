@@ -9,9 +9,9 @@ import numpy as np
 
 from anyfloat.core import capture
 from anyfloat.errors import OperandError
-from anyfloat.formats import BlockFormat, Format
+from anyfloat.formats import Format, Level
 from anyfloat.kernels.problems import POSITION
-from anyfloat.layout import Axis, Layout, Shape, placement_of
+from anyfloat.layout import Layout, Shape, placement_of, plane_layout
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.views import Spec, View, dense_spec, spec_for
@@ -80,29 +80,30 @@ class Tensor(View):
     @property
     def codes(self) -> Tensor:
         """A block tensor's elements without their scales, as a view."""
-        return self._plane("codes", 0, tuple(Axis(axis.size, axis.stride) for axis in self._spec.layout))
+        return _part(self, "codes")
 
     @property
     def scales(self) -> Tensor:
-        """A block tensor's scales as a view: along a blocked axis, one for each block."""
-        layout = tuple(Axis(axis.scale_count, axis.scale_stride) for axis in self._spec.layout)
-        return self._plane("scales", 1, layout)
+        """A block tensor's scales as a view: along a blocked axis, one for each block.
+
+        Scales that are blocked are a block tensor themselves.
+        """
+        return _part(self, "scales")
+
+    @property
+    def offsets(self) -> Tensor | None:
+        """What each block adds to its values, as a view of the shape of `scales`, if the format has that."""
+        return _part(self, "offsets") if "offsets" in self.dtype.parts else None
+
+    @property
+    def zero_points(self) -> Tensor | None:
+        """Each block's element for 0, as a view of the shape of `scales`, if the format has that."""
+        return _part(self, "zero_points") if "zero_points" in self.dtype.parts else None
 
     @property
     def tensor_scale(self) -> Tensor | None:
         """The scale of a whole block tensor as a view with no axes, if its format has one."""
-        return self._plane("tensor_scale", 2, ()) if len(self._storages) == 3 else None
-
-    def _plane(self, name: str, number: int, layout: Layout) -> Tensor:
-        if not isinstance(self.dtype, BlockFormat):
-            raise NoBlocksError(
-                f"{name}: only a block tensor has them, and this is {self.dtype}; see view(dtype)"
-            )
-        fields = self._fields[2 * number : 2 * number + 2]
-        plane = view_of(self._spec.planes[number][0], layout, self.device, (self._storages[number],), fields)
-        if recorder := capture.current():
-            recorder.took_plane(self, number, plane)
-        return plane
+        return _part(self, "tensor_scale") if "tensor_scale" in self.dtype.parts else None
 
     def __len__(self) -> int:
         if not self.shape:
@@ -284,15 +285,36 @@ def view_of(
     whole_blocks: bool = True,
 ) -> Tensor:
     """A view of storages that another tensor has. No gradient flows through it yet."""
-    spec = spec_for(format, layout, device, placement_of(fields[1], format.storage_bits), whole_blocks)
+    are_aligned = len(fields) == 2 or format.are_on_bytes(fields[3::2])
+    placement = placement_of(fields[1], format.storage_bits, are_aligned)
+    spec = spec_for(format, layout, device, placement, whole_blocks)
     return wrap(spec, storages, fields, storages[0].rewrites)
 
 
+def _part(x: Tensor, name: str) -> Tensor:
+    if not x.dtype.is_block:
+        raise NoBlocksError(f"{name}: only a block tensor has them, and this is {x.dtype}; see view(dtype)")
+    return _on_planes(x, *x.dtype.parts[name])
+
+
+def _on_planes(x: Tensor, format: Format, level: int, numbers: range) -> Tensor:
+    layout = plane_layout(x._spec.layout, level)
+    if not format.is_block:
+        layout = plane_layout(layout, Level.ELEMENT)
+    storages = x._storages[numbers.start : numbers.stop]
+    fields = x._fields[2 * numbers.start : 2 * numbers.stop]
+    is_whole = x._spec.whole_blocks or not format.is_block
+    view = view_of(format, layout, x.device, storages, fields, whole_blocks=is_whole)
+    if recorder := capture.current():
+        recorder.took_planes(x, numbers, view)
+    return view
+
+
 def planes(x: Tensor) -> list[Tensor]:
-    """A tensor as plain tensors: itself, or a block tensor's codes and scales."""
-    if not isinstance(x.dtype, BlockFormat):
+    """A tensor as plain tensors, one for each plane of its format."""
+    if not x.dtype.is_block:
         return [x]
-    return [plane for plane in (x.codes, x.scales, x.tensor_scale) if plane is not None]
+    return [_on_planes(x, each.format, each.level, range(n, n + 1)) for n, each in enumerate(x.dtype.planes)]
 
 
 def owning(x: Tensor) -> Tensor:
@@ -303,7 +325,7 @@ def owning(x: Tensor) -> Tensor:
 
 def allocate(spec: Spec) -> Tensor:
     """An uninitialised tensor for a spec that has no gaps."""
-    if len(spec.planes) == 1:
+    if not spec.format.is_block:
         storage = spec.size_class.take()
         result = wrap(spec, (storage,), (storage.address, 0))
     else:

@@ -22,9 +22,10 @@ def check_writable(op: str, out: Any) -> None:
     if out._spec.repeats:
         raise ArgumentError(f"{op}: cannot write to a broadcast view, whose elements repeat; write to a copy")
     if not out._spec.whole_blocks:
+        block = "superblock" if out.dtype.levels > 2 else "block"
         raise ArgumentError(
-            f"{op}: cannot write part of a block of {out.dtype}, since all of a block shares one scale "
-            "(and all of a tensor its tensor scale). Write whole blocks, or convert with astype first"
+            f"{op}: cannot write part of a block of {out.dtype}, since all of a {block} shares one scale "
+            f"(and all of a tensor its tensor scale). Write whole {block}s, or convert with astype first"
         )
 
 
@@ -102,7 +103,7 @@ def write_if_simple(primitive: KernelPrimitive, operands: Sequence[Any], out: Te
     spec = out._spec
     storage = out._storages[0]
     if (
-        len(spec.planes) > 1
+        spec.format.is_block
         or spec.repeats
         or not storage.is_pooled
         or not storage.writable

@@ -16,7 +16,7 @@ from anyfloat.distributed import parcels, sums
 from anyfloat.distributed.job import World, init
 from anyfloat.distributed.parcels import Form, Parcel, along, described
 from anyfloat.errors import ArgumentError, GradientError, OperandError
-from anyfloat.formats import BlockFormat, Format, FormatLike, float32, is_inexact
+from anyfloat.formats import Format, FormatLike, float32, is_inexact
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import normalize_axes
 from anyfloat.ops.creation import asarray
@@ -138,8 +138,9 @@ def joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
     format = template.dtype
     spec = Form(template.dtype, layout).spec
     result = sums.result_like(spec, format)
-    if isinstance(format, BlockFormat) and (
-        format.tensor_scale or any(Form.of(along(result, axis, cut)) != Form.of(each) for each, cut in filled)
+    if format.is_block and (
+        "tensor_scale" in format.parts
+        or any(Form.of(along(result, axis, cut)) != Form.of(each) for each, cut in filled)
     ):
         result = sums.result_like(spec, plain_format(format))
     for each, cut in filled:

@@ -12,7 +12,7 @@ from anyfloat.distributed.contraction import Job, Request
 from anyfloat.distributed.job import World, init
 from anyfloat.distributed.shards import Sharded
 from anyfloat.errors import ArgumentError, OperandError
-from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
+from anyfloat.formats import Format, FormatLike, arithmetic_format, promote
 from anyfloat.ops.contraction import notation
 from anyfloat.ops.contraction.calls import contract
 from anyfloat.ops.contraction.einsum import Functions
@@ -37,7 +37,7 @@ def _formats_as_read(
 
 def _formats(formats: list[Format], asked: Precision, epilogue: Epilogue) -> tuple[Format, Precision]:
     """The result's format, and the precision of a slice."""
-    if isinstance(asked.compute, BlockFormat) or (
+    if asked.has_block_compute or (
         asked.accumulate and asked.accumulate is not arithmetic_format(asked.accumulate)
     ):
         raise ArgumentError(

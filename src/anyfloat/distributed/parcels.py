@@ -11,12 +11,12 @@ from anyfloat.core import copies
 from anyfloat.core.tensor import Tensor, allocate, wrap
 from anyfloat.core.transfers import moved
 from anyfloat.distributed.job import World
-from anyfloat.formats import BlockFormat, Format, uint8
+from anyfloat.formats import Format, uint8
 from anyfloat.io.contents import bytes_of
-from anyfloat.layout import AT_START, Layout, dense, dense_blocks
+from anyfloat.layout import Layout
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU
-from anyfloat.runtime.views import Spec, dense_spec, spec_for
+from anyfloat.runtime.views import Spec, dense_spec, dense_spec_like
 
 #: MPI before version 4 counts in 32 bits, so longer messages go in chunks.
 CHUNK_BYTES = 1 << 30
@@ -32,15 +32,11 @@ class Form(NamedTuple):
 
     @staticmethod
     def of(x: Tensor) -> Form:
-        return Form(
-            x.dtype, dense_blocks(x._spec.layout) if isinstance(x.dtype, BlockFormat) else dense(x.shape)
-        )
+        return Form(x.dtype, dense_spec_like(x.dtype, x._spec.layout, CPU).layout)
 
     @property
     def spec(self) -> Spec:
-        return spec_for(
-            self.format, self.layout, CPU, AT_START, all(axis.is_consecutive for axis in self.layout)
-        )
+        return dense_spec_like(self.format, self.layout, CPU)
 
 
 def described(x: Tensor, free: int | None = None) -> str:
@@ -53,8 +49,8 @@ def described(x: Tensor, free: int | None = None) -> str:
             if number != free and (axis.start, axis.step) != (0, 1)
             else ""
         )
-        for number, axis in enumerate(x._spec.layout)
-        if axis.block
+        for number, whole in enumerate(x._spec.layout)
+        if (axis := whole.at(2 if whole.at(2).block else 1)).block
     ]
     comma = "," if x.ndim == 1 else ""
     return f"{x.dtype} of shape ({', '.join(sizes)}{comma}){''.join(blocks)}"

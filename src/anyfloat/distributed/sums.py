@@ -9,7 +9,7 @@ from anyfloat.core.transfers import moved
 from anyfloat.distributed import parcels
 from anyfloat.distributed.job import World
 from anyfloat.distributed.parcels import Form, Parcel, along, described, shares
-from anyfloat.formats import BlockFormat, Format, widest_arithmetic
+from anyfloat.formats import Format, widest_arithmetic
 from anyfloat.layout import is_dense
 from anyfloat.ops.elementwise.arithmetic import add, maximum, minimum
 from anyfloat.ops.elementwise.casts import astype
@@ -41,7 +41,7 @@ def combine(pieces: Sequence[Tensor], operation: str, out: Tensor) -> Tensor:
         pieces = [
             _chain(operation, wide, wide)(1, *pieces[n : n + _RUN]) for n in range(0, len(pieces), _RUN)
         ]
-    if isinstance(out.dtype, BlockFormat):
+    if out.dtype.is_block:
         out[...] = _chain(operation, wide, wide)(count, *pieces)
     else:
         _chain(operation, wide, out.dtype)(count, *pieces, out=out)
@@ -50,7 +50,7 @@ def combine(pieces: Sequence[Tensor], operation: str, out: Tensor) -> Tensor:
 
 def result_like(spec: Spec, format: Format) -> Tensor:
     """A new tensor on the host, whose blocks, if it has any, run as those of `spec` do."""
-    if not isinstance(format, BlockFormat):
+    if not format.is_block:
         return allocate(dense_spec(format, spec.shape, CPU))
     axes = tuple(number for number, axis in enumerate(spec.layout) if axis.block)
     return allocate(block_spec(format, spec.shape, axes if len(axes) == len(format.tile) else (-1,), CPU))
@@ -77,7 +77,7 @@ def scattered(world: World, op: str, x: Tensor, operation: str, format: Format, 
 
 
 def reduced(world: World, op: str, x: Tensor, operation: str, format: Format, note: str = "") -> Tensor:
-    has_blocks = isinstance(x.dtype, BlockFormat) or isinstance(format, BlockFormat)
+    has_blocks = x.dtype.is_block or format.is_block
     text = f"for the {operation} in {format} of {described(x)}{note}"
     all_reduce = _all_reduce_blocks if has_blocks else _all_reduce_plain
     return moved(all_reduce(world, op, x, operation, format, text), x.device)
@@ -108,7 +108,7 @@ def _all_reduce_blocks(world: World, op: str, x: Tensor, operation: str, format:
     with world._checking(op):
         host = moved(x, CPU)
         result = result_like(x._spec, format)
-        is_whole = not x.ndim or (isinstance(format, BlockFormat) and format.tensor_scale is not None)
+        is_whole = not x.ndim or "tensor_scale" in format.parts
         sources = [host] * world.size
         targets = [result] * world.size
         if x.ndim:

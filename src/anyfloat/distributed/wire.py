@@ -6,7 +6,7 @@ from anyfloat.distributed import parcels, sums
 from anyfloat.distributed.job import World
 from anyfloat.distributed.parcels import Form, Parcel, described, shares
 from anyfloat.errors import FormatError
-from anyfloat.formats import BlockFormat, FloatFormat, Format, FormatLike, catalogue, dtype
+from anyfloat.formats import BlockFormat, Format, FormatLike, can_be_part, catalogue, dtype
 from anyfloat.ops.creation import empty
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import isfinite, where
@@ -18,35 +18,30 @@ _BLOCK = 128
 
 
 def _spans_float32(format: Format) -> bool:
-    return isinstance(format, FloatFormat) and format.exponent_bits >= 8
+    return format.max >= 2.0**127 and format.min_positive <= 2.0**-126
 
 
 def wire_format(given: FormatLike) -> Format:
     """The wire's format, with scales that span float32's range, so that small and large gradients survive."""
     format = dtype(given)
-    element = format.element if isinstance(format, BlockFormat) else format
-    if (
-        element.kind not in "fi"
-        or not getattr(element, "signed", False)
-        or not getattr(element, "has_zero", True)
-    ):
+    if format.kind not in "fi" or not can_be_part(format):
         raise FormatError(f"DataParallel: wire needs a real format with a sign and a zero, got {format}")
-    if not isinstance(format, BlockFormat):
-        if _spans_float32(format):
+    if not format.is_block:
+        if format.is_float and _spans_float32(format):
             return format
         return BlockFormat(format, _BLOCK, catalogue.float8_e8m0fnu, scale_rule="rceil")
-    if not isinstance(format.block_size, int):
+    blocks = format.as_block
+    if not isinstance(blocks.block_size, int) or None in blocks.supertile:
         raise FormatError(f"DataParallel: wire needs blocks of one fixed length, as mxfp8 has; got {format}")
-    if format.tensor_scale or _spans_float32(format.scale):
+    if blocks.tensor_scale:
         return format
-    return BlockFormat(
-        element,
-        format.block_size,
-        catalogue.bfloat16,
-        element_scale=format.element_scale,
-        scale_rule=format.scale_rule,
-        rounding=format.rounding,
-    )
+    return blocks.replace(scale=_spanning(blocks.scale), offset=blocks.offset and _spanning(blocks.offset))
+
+
+def _spanning(part: Format) -> Format:
+    if part.is_block:
+        return part.as_block.replace(scale=_spanning(part.as_block.scale))
+    return part if _spans_float32(part) else catalogue.bfloat16
 
 
 def unit_of(wire: Format | None) -> int:
@@ -54,7 +49,9 @@ def unit_of(wire: Format | None) -> int:
 
     Each parameter begins a block, since its neighbour's gradient may be of another order.
     """
-    return wire.tile[0] or 1 if isinstance(wire, BlockFormat) else 1
+    if not (wire and wire.is_block):
+        return 1
+    return (wire.as_block.supertile or wire.tile)[0] or 1
 
 
 @fuse

@@ -9,6 +9,8 @@ from typing import Self
 
 from anyfloat.errors import FormatError
 from anyfloat.formats.base import Format, known_names, one_of, whole_number
+from anyfloat.formats.extents import Extent
+from anyfloat.formats.real import RealFormat
 from anyfloat.process.locks import cached_property
 
 SPECIALS = ("ieee", "fn", "fnuz", "p3109", "finite")
@@ -19,7 +21,7 @@ def default_bias(exponent_bits: int, specials: str) -> int:
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class FloatFormat(Format):
+class FloatFormat(RealFormat):
     """A sign bit, `exponent_bits` and `mantissa_bits`, from the top down. float64 must hold every value.
 
     `specials` says which codes are not numbers:
@@ -32,7 +34,8 @@ class FloatFormat(Format):
 
     An unsigned format has no -0, and its last code is the NaN instead. `bias` defaults to
     2^(exponent_bits-1) - 1, and to one more for `"fnuz"` and `"p3109"`. Without `subnormals`, exponent 0
-    is one more normal binade, whose first code is zero if there are mantissa bits.
+    is one more normal binade, whose first code is zero if there are mantissa bits. With `flush_subnormals`,
+    the codes keep their places, but a magnitude below the smallest normal number is stored and read as zero.
 
     >>> import anyfloat as af
     >>> af.FloatFormat(4, 3, specials="fn")
@@ -47,6 +50,8 @@ class FloatFormat(Format):
     specials: str
     subnormals: bool
     signed: bool
+    flush_subnormals: bool = False
+    codec = "float"
 
     def __new__(
         cls,
@@ -57,6 +62,7 @@ class FloatFormat(Format):
         specials: str = "ieee",
         subnormals: bool = True,
         signed: bool = True,
+        flush_subnormals: bool = False,
     ) -> Self:
         owner = "FloatFormat"
         exponent_bits = whole_number(owner, "exponent_bits", exponent_bits)
@@ -70,11 +76,13 @@ class FloatFormat(Format):
         bias = default_bias(exponent_bits, specials) if bias is None else whole_number(owner, "bias", bias)
         one_of(owner, "subnormals", subnormals, (True, False))
         one_of(owner, "signed", signed, (True, False))
-        return cls._instance(exponent_bits, mantissa_bits, bias, specials, subnormals, signed)
+        one_of(owner, "flush_subnormals", flush_subnormals, (True, False))
+        flushes = flush_subnormals and subnormals and mantissa_bits > 0
+        return cls._instance(exponent_bits, mantissa_bits, bias, specials, subnormals, signed, flushes)
 
     def _check(self) -> None:
         owner = f"FloatFormat({self.exponent_bits}, {self.mantissa_bits}, specials={self.specials!r})"
-        if self.max_code < self.has_zero:
+        if self.max_code < self._least_code:
             raise FormatError(
                 f"{owner}: no code is left for a positive number; add bits or drop the specials"
             )
@@ -89,6 +97,8 @@ class FloatFormat(Format):
             )
 
     def _describe(self) -> str:
+        if self.flush_subnormals:
+            return f"{self.unflushed}_ftz"
         stem = f"float{self.bits}_e{self.exponent_bits}m{self.mantissa_bits}"
         ending = {"ieee": "", "p3109": "_p3109"}.get(self.specials, self.specials)
         if not self.signed:
@@ -98,6 +108,19 @@ class FloatFormat(Format):
         is_default = self.bias == default_bias(self.exponent_bits, self.specials)
         is_taken = stem + ending in known_names.values()  # the built-in fp4 and fp6 say "fn" for "finite"
         return stem + ("" if is_default and not is_taken else f"b{self.bias}") + ending
+
+    @property
+    def unflushed(self) -> FloatFormat:
+        """The same format with its subnormals."""
+        kept = (
+            self.exponent_bits,
+            self.mantissa_bits,
+            self.bias,
+            self.specials,
+            self.subnormals,
+            self.signed,
+        )
+        return self._instance(*kept)
 
     @property
     def bits(self) -> int:
@@ -116,6 +139,10 @@ class FloatFormat(Format):
     @property
     def has_nan(self) -> bool:
         return self.nan_code is not None
+
+    @property
+    def has_signed_nan(self) -> bool:
+        return self.specials == "ieee"
 
     @property
     def has_zero(self) -> bool:
@@ -160,35 +187,55 @@ class FloatFormat(Format):
 
     @cached_property
     def max(self) -> float:
-        """The largest finite value."""
         return self.value_of(self.max_code)
 
     @property
     def min(self) -> float:
-        """The lowest finite value."""
         return -self.max if self.signed else self.value_of(0)
 
     @cached_property
     def min_positive(self) -> float:
-        return self.value_of(int(self.has_zero))
+        return self.value_of(self._least_code)
+
+    @property
+    def _least_code(self) -> int:
+        return 1 << self.mantissa_bits if self.flush_subnormals else int(self.has_zero)
+
+    @property
+    def smallest_normal(self) -> float:
+        normal = math.ldexp(2, self.min_exponent - 1) if self.min_exponent < 1024 else math.inf
+        return max(normal, self.min_positive)
+
+    @cached_property
+    def extent(self) -> Extent:
+        return Extent(self.precision, self.min_exponent - self.mantissa_bits, self.max_exponent + 1)
+
+    @property
+    def unclamped_range(self) -> tuple[float, float]:
+        # A tie goes to the even code, which lies outside the range if the last one is odd.
+        midpoint = self.max + self._step_above(self.max) / 2
+        highest = math.nextafter(midpoint, 0) if self.max_code % 2 else midpoint
+        return -highest if self.signed else self.min, highest
+
+    def _step_above(self, value: float) -> float:
+        return math.ldexp(1, max(math.frexp(value)[1] - 1, self.min_exponent) - self.mantissa_bits)
 
     def value_of(self, code: int) -> float:
-        """The number that a code stands for."""
         magnitude = code & self.magnitude_mask
         sign = -1.0 if code > self.magnitude_mask else 1.0
         if magnitude > self.max_code:
             return sign * math.inf if self.has_infinity and magnitude == self.max_code + 1 else math.nan
-        if magnitude == 0 and self.has_zero:
-            return math.nan if code == self.nan_code else sign * 0.0
+        if magnitude < self._least_code:
+            zero = sign * 0.0 if self.has_negative_zero else 0.0
+            return math.nan if code == self.nan_code else zero
         field, fraction = divmod(magnitude, 1 << self.mantissa_bits)
         significand = fraction + (1 << self.mantissa_bits if field or not self.subnormals else 0)
         return sign * math.ldexp(significand, max(field - self.bias, self.min_exponent) - self.mantissa_bits)
 
     def nearest(self, number: float) -> float:
-        """The value nearest to a Python number that lies from `min` to `max`, with ties to the even code."""
         magnitude = abs(number)
         if magnitude < self.min_positive:
-            is_zero = self.has_zero and 2 * magnitude <= self.min_positive
+            is_zero = self.flush_subnormals or (self.has_zero and 2 * magnitude <= self.min_positive)
             return math.copysign(0.0 if is_zero else self.min_positive, number)
         binade = magnitude.bit_length() if isinstance(magnitude, int) else math.frexp(magnitude)[1]
         exponent = max(binade - 1, self.min_exponent)
@@ -196,14 +243,11 @@ class FloatFormat(Format):
         code = round(steps + ((exponent + self.bias - 1) << self.mantissa_bits))
         return math.copysign(self.value_of(code), number)
 
-    def holds(self, other: FloatFormat) -> bool:
-        """Whether every value of `other` is one of this format, its infinities and NaN included."""
-        if other.max > self.max or other.min < self.min:
-            return False
-        if other.has_infinity > self.has_infinity or other.has_nan > self.has_nan:
-            return False
-        # The finest step is at the bottom, and the most significant bits are in a normal number's odd codes.
-        normal = 1 << other.mantissa_bits
-        codes = {0, 1, 2, normal - 1, normal + 1, other.max_code - 1, other.max_code}
-        values = (other.value_of(code) for code in codes if 0 <= code <= other.max_code)
-        return all(self.nearest(value) == value for value in values)
+    def _has_all(self, other: Format) -> bool:
+        reaches_down = self.min_positive <= other.min_positive and self.has_zero >= other.has_zero
+        return (reaches_down and other.extent.is_within(self.extent)) or super()._has_all(other)
+
+
+def is_narrow(format: Format) -> bool:
+    """Whether float32 holds a real format with so many bits to spare that it can be computed there."""
+    return format.resolution <= 11 and FloatFormat(8, 23).holds(format)

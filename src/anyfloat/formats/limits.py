@@ -1,13 +1,12 @@
 """The limits of a format, as the Array API's `finfo` and `iinfo` report them."""
 
-import math
 from dataclasses import dataclass
 
 from anyfloat.errors import FormatError
 from anyfloat.formats.base import Format, IntegerFormat
-from anyfloat.formats.compound import BlockFormat
-from anyfloat.formats.floating import FloatFormat
+from anyfloat.formats.blocks import BlockFormat
 from anyfloat.formats.promotion import real_part
+from anyfloat.formats.real import RealFormat
 
 
 @dataclass(frozen=True)
@@ -39,40 +38,41 @@ class IntegerInfo:
 
 def float_info(format: Format) -> FloatInfo:
     format = real_part(format)
-    if isinstance(format, BlockFormat):
-        return _block_info(format)
-    if not isinstance(format, FloatFormat):
+    if format.is_block:
+        return _block_info(format.as_block)
+    if not isinstance(format, RealFormat):
         raise FormatError(f"finfo: {format} is not a float format; use iinfo for integers")
-    normal = math.ldexp(2, format.min_exponent - 1) if format.min_exponent < 1024 else math.inf
     return FloatInfo(
         bits=format.bits,
-        eps=2.0**-format.mantissa_bits,
+        eps=format.eps,
         max=format.max,
         min=format.min,
-        smallest_normal=max(normal, format.min_positive),
+        smallest_normal=format.smallest_normal,
         smallest_subnormal=format.min_positive,
-        nmant=format.mantissa_bits,
-        nexp=format.exponent_bits,
+        nmant=format.resolution - 1,
+        nexp=getattr(format, "exponent_bits", getattr(format, "es", 0)),
         dtype=format,
     )
 
 
 def _block_info(format: BlockFormat) -> FloatInfo:
     """The element's precision, and its range times the block scale's. A tensor scale counts as 1."""
-    if isinstance(format.element, FloatFormat):
-        element = float_info(format.element)
+    if format.element.is_integer:
+        digits = format.element.precision - 1
+        element = FloatInfo(
+            format.bits, 2.0**-digits, format.element.max, format.element.min, 1, 1, digits, 0, format
+        )
     else:
-        top = format.element.max
-        digits = format.element.max.bit_length() - 1
-        element = FloatInfo(format.bits, 2.0**-digits, top, format.element.min, 1, 1, digits, 0, format)
+        element = float_info(format.element)
     largest, smallest = (
         format.element_scale * each for each in (format.scale.max, format.scale.min_positive)
     )
+    lowest = -element.max if format.is_asymmetric else element.min
     return FloatInfo(
         bits=format.bits,
-        eps=element.eps,
+        eps=element.eps if format.element.codec in ("float", "posit") else 2.0**-element.nmant,
         max=element.max * largest,
-        min=element.min * (largest if element.min < 0 else smallest),
+        min=lowest * (largest if lowest < 0 else smallest),
         smallest_normal=element.smallest_normal * smallest,
         smallest_subnormal=element.smallest_subnormal * smallest,
         nmant=element.nmant,

@@ -10,7 +10,10 @@ import numpy as np
 
 from anyfloat.errors import FormatError
 from anyfloat.formats.base import Format, IntegerFormat, known_names
+from anyfloat.formats.fixed import FixedFormat
 from anyfloat.formats.floating import FloatFormat
+from anyfloat.formats.posits import PositFormat
+from anyfloat.formats.tables import TableFormat, by_digest
 
 FormatLike: TypeAlias = Format | str | np.dtype[Any] | type
 
@@ -37,7 +40,10 @@ _FLOAT = re.compile(
     r"(?:float(?P<bits>\d+)_)?e(?P<exponent>\d+)m(?P<mantissa>\d+)(?:b(?P<bias>-?\d+))?"
     r"_?(?P<specials>ieee|fnuz|fn|p3109|finite)?(?P<unsigned>_unsigned)?(?P<normal>_nosubnormals)?"
 )
-_LONGEST_NAME = 400
+_P3109 = re.compile(r"binary(?P<bits>\d+)p(?P<precision>\d+)(?P<sign>[su])?(?P<domain>[ef])?")
+#: A name that lists a table's values may be long, but no number in it.
+_LONG_NUMBER = re.compile(r"\d{40}")
+_DEEPEST_NAME = 12
 #: A class of formats that is made of others adds a function here, which reads its names or gives None.
 parsers: list[Callable[[str], Format | None]] = []
 
@@ -87,21 +93,87 @@ def _parse(given: str) -> Format:
     for format, known in known_names.items():
         if name in (known, known.partition("_")[2] if known.startswith("float") else known) and name:
             return format
-    if len(name) <= _LONGEST_NAME:
-        if integer := re.fullmatch(r"(u?)int(\d+)", name):
-            return IntegerFormat(int(integer[2]), signed=not integer[1])
-        if (match := _FLOAT.fullmatch(name)) and (floating := _float(match)):
-            return floating
-        for parser in parsers:
+    if name.count("[") <= _DEEPEST_NAME and not _LONG_NUMBER.search(name):
+        for parser in (_integer, _float, _flushing, _p3109, _posit, _fixed, _table, *parsers):
             if parsed := parser(name):
                 return parsed
     raise FormatError(
         f"dtype: unknown format {given[:80]!r}. Use a built-in name ({', '.join(known_names.values())}), "
-        "a short one such as bf16 or e4m3, or eXmY for a float with X exponent and Y mantissa bits"
+        "a short one such as bf16 or e4m3, eXmY for a float with X exponent and Y mantissa bits, or one like "
+        "int12, posit10, fixed16_8 or table[-1,0,1]"
     )
 
 
-def _float(match: re.Match[str]) -> FloatFormat | None:
+def split_outside_brackets(text: str, separator: str) -> list[str]:
+    """Split at a separator, but not within the brackets of a format's name."""
+    pieces: list[list[str]] = []
+    depth = 0
+    for piece in text.split(separator):
+        if depth > 0:
+            pieces[-1].append(piece)
+        else:
+            pieces.append([piece])
+        depth += piece.count("[") - piece.count("]")
+    return [separator.join(each) for each in pieces]
+
+
+def _integer(name: str) -> Format | None:
+    match = re.fullmatch(r"(u?)int(\d+)", name)
+    return match and IntegerFormat(int(match[2]), signed=not match[1])
+
+
+def _posit(name: str) -> Format | None:
+    match = re.fullmatch(r"posit(\d+)(?:_?es(\d+))?", name)
+    return match and PositFormat(int(match[1]), int(match[2] or 2))
+
+
+def _fixed(name: str) -> Format | None:
+    match = re.fullmatch(r"(u?)fixed(\d+)_(-?\d+)", name)
+    return match and FixedFormat(int(match[2]), int(match[3]), signed=not match[1])
+
+
+def _table(name: str) -> Format | None:
+    if re.fullmatch(r"table\d+_[0-9a-f]{12}", name):
+        if name not in by_digest:
+            raise FormatError(
+                f"dtype: {name} names a table by a digest of its values, and this program has not made that "
+                "table. Make it with TableFormat(values), or write table[v0,v1,...]"
+            )
+        return by_digest[name]
+    if not (match := re.fullmatch(r"table\[(.*)\]", name)):
+        return None
+    try:
+        values = [float(each) for each in match[1].split(",")] if match[1].strip() else []
+    except ValueError:
+        raise FormatError(f"dtype: cannot read {name[:80]!r}; list numbers, as in table[-1,0,1]") from None
+    return TableFormat(values)
+
+
+def _p3109(name: str) -> Format | None:
+    """P3109's names: width, precision, signed or unsigned, and extended (with infinity) or finite."""
+    if not (match := _P3109.fullmatch(name)):
+        return None
+    signed = match["sign"] != "u"
+    bits, precision = int(match["bits"]), int(match["precision"])
+    if not 1 <= precision <= bits - signed:
+        raise FormatError(f"dtype: {name} has {bits} bits, and so a precision of 1 to {bits - signed}")
+    specials = "fnuz" if match["domain"] == "f" else "p3109"
+    return FloatFormat(bits - signed - precision + 1, precision - 1, specials=specials, signed=signed)
+
+
+def _flushing(name: str) -> Format | None:
+    base = _parse(name.removesuffix("_ftz")) if name.endswith("_ftz") and name.count("_ftz") == 1 else None
+    if not isinstance(base, FloatFormat):
+        return None
+    options: dict[str, Any] = {
+        key: getattr(base, key) for key in ("bias", "specials", "subnormals", "signed")
+    }
+    return FloatFormat(base.exponent_bits, base.mantissa_bits, **options, flush_subnormals=True)
+
+
+def _float(name: str) -> Format | None:
+    if not (match := _FLOAT.fullmatch(name)):
+        return None
     format = FloatFormat(
         int(match["exponent"]),
         int(match["mantissa"]),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from anyfloat.core.element_functions import ElementFunction
 from anyfloat.core.primitives import KernelPrimitive, Kind
 from anyfloat.formats import Format, real_part
-from anyfloat.kernels.problems import Contraction, Function, Operand, Prologue, Reduction
+from anyfloat.kernels.problems import Contraction, Convolution, Function, Operand, Prologue, Reduction
 from anyfloat.layout import Axis, Layout, Shape, broadcast, collapse, dense, shape_of
 from anyfloat.numerics.codecs.decoding import decode
 from anyfloat.numerics.codecs.encoding import Codes
@@ -24,12 +24,12 @@ class NotAttachable(Exception):
     """The op sees the intermediate through a view that the function's operands have no twin of."""
 
 
-def sum_of(plan: Plan | None) -> Contraction | Reduction | None:
+def sum_of(plan: Plan | None) -> Contraction | Convolution | Reduction | None:
     """Give the reduction or the product, if that is all that a plan does."""
     if plan is None or plan.primitive is None or len(plan.problems) != 1 or plan.has_temporaries:
         return None
     (problem,) = plan.problems
-    return problem if isinstance(problem, Contraction | Reduction) else None
+    return problem if isinstance(problem, Contraction | Convolution | Reduction) else None
 
 
 def _in_place_of(view: Operand, shape: Shape, operand: Operand) -> Operand:
@@ -193,7 +193,7 @@ class WithPrologue(KernelPrimitive):
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         problem = sum_of(self.core)
-        assert problem
+        assert isinstance(problem, Contraction | Reduction)
         sources = [plan.inputs[self.number], *plan.inputs[len(self.core.inputs) :]]
         if plan.outputs:
             field = plan.outputs[0].field

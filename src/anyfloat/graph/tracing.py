@@ -35,10 +35,10 @@ class Tracer:
         self._of_arguments[id(storages)] = (storages, [self._new_memory(x, each) for each in storages])
         return self.value(x)
 
-    def took_plane(self, whole: View, number: int, plane: View) -> None:
+    def took_planes(self, whole: View, numbers: range, part: View) -> None:
         """Note a view of the codes or the scales of a block tensor, which has a tuple of its own."""
         if found := self._of_arguments.get(id(whole._storages)):
-            self._of_arguments[id(plane._storages)] = (plane._storages, [found[1][number]])
+            self._of_arguments[id(part._storages)] = (part._storages, [found[1][n] for n in numbers])
 
     def value(self, view: View) -> Value:
         found = self._of_arguments.get(id(view._storages))
@@ -46,7 +46,8 @@ class Tracer:
         planes: tuple[Plane, ...] = ()
         for number, storage in enumerate(view._storages):  # under a profiler's hook, each call is dear
             memory = found[1][number] if found else self._known.get(storage) or self._memory(view, storage)
-            planes += (Plane(memory, view._fields[2 * number + 1], spec.planes[number][0].storage_bits),)
+            bits = spec.format.planes[number].format.storage_bits
+            planes += (Plane(memory, view._fields[2 * number + 1], bits),)
         return Value(spec, planes)
 
     def _memory(self, view: View, storage: Storage) -> Memory:

@@ -7,7 +7,7 @@ from anyfloat.core import arrays, copies, foreign
 from anyfloat.core.dispatch import run
 from anyfloat.core.foreign import Array
 from anyfloat.core.tensor import Tensor, planes, wrap
-from anyfloat.formats import BlockFormat, dtype, uint8
+from anyfloat.formats import dtype, uint8
 from anyfloat.io.host_memory import allocate_uncached
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.layout import is_dense
@@ -21,7 +21,7 @@ Write: TypeAlias = Callable[[bytes | memoryview], object]
 
 
 def spec_of(value: Value) -> Spec:
-    if isinstance(value, LazyTensor) and isinstance(value.dtype, BlockFormat):  # for the axes of its blocks
+    if isinstance(value, LazyTensor) and value.dtype.is_block:  # for the axes of its blocks
         value = value.read(allocate_uncached)
     return value._spec if isinstance(value, Tensor) else dense_spec(dtype(value.dtype), value.shape, CPU)
 

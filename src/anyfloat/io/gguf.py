@@ -14,9 +14,10 @@ import numpy as np
 
 from anyfloat.core import arrays, foreign
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, Format, catalogue, float32, uint8
-from anyfloat.io import gguf_blocks
+from anyfloat.formats import Format, catalogue, float32, uint8
+from anyfloat.io import gguf_blocks, gguf_scales
 from anyfloat.io.checks import LONGEST_JSON, Unreadable, about, checked_shape, shown
+from anyfloat.io.gguf_layouts import LAYOUTS
 from anyfloat.io.host_memory import Allocate, allocate_uncached, read_planes
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.io.opened import OpenFile
@@ -28,16 +29,13 @@ from anyfloat.runtime.views import MAX_RANK, dense_spec
 _FORMATS: dict[int, Format] = {
     0: catalogue.float32,
     1: catalogue.float16,
-    2: catalogue.q4_0,
-    8: catalogue.q8_0,
     24: catalogue.int8,
     25: catalogue.int16,
     26: catalogue.int32,
     27: catalogue.int64,
     28: catalogue.float64,
     30: catalogue.bfloat16,
-    39: catalogue.mxfp4,
-    40: catalogue.nvfp4,
+    **{type: layout.format for type, layout in LAYOUTS.items()},
 }
 _UINT16 = 2
 _UINT32 = 4
@@ -168,19 +166,7 @@ def _join_scale(tensors: dict[str, LazyTensor], name: str, is_split: bool) -> No
         if weight.dtype is catalogue.nvfp4:
             raise Unreadable(f"{shown(scale_name)} is neither one float nor one for each expert")
         return  # such as the scales of a router's inputs
-
-    def scaled(allocate: Allocate) -> Tensor:
-        factors = scale.read(allocate_uncached).astype(float32)
-        x = weight.read(allocate_uncached)
-        if isinstance(x.dtype, BlockFormat):
-            return gguf_blocks.scaled_blocks(x, factors, allocate)
-        x *= factors.reshape((-1, 1, 1) if is_for_experts else ())
-        return x
-
-    format = weight.dtype
-    if isinstance(format, BlockFormat):
-        format = gguf_blocks.scaled_format(format, count)
-    tensors[name] = LazyTensor(format, weight.shape, scaled)
+    tensors[name] = gguf_scales.scaled(weight, scale, is_for_experts=count > 1)
     del tensors[scale_name]
 
 
@@ -244,10 +230,9 @@ def _entry(header: _Header, alignment: int) -> _Entry:
 
 def _block_of(type: int) -> tuple[int, int]:
     """The numbers of values and of bytes in one block of a GGML type."""
-    format = _FORMATS.get(type)
-    if isinstance(format, BlockFormat):
-        return gguf_blocks.block_size(format)
-    if format is not None:
+    if layout := LAYOUTS.get(type):
+        return layout.length, layout.nbytes
+    if format := _FORMATS.get(type):
         return 1, format.bits // 8
     sizes: dict[int, tuple[int, int]] = _gguf_package(type).GGML_QUANT_SIZES
     if type not in sizes:
@@ -282,16 +267,13 @@ def _tensor(file: OpenFile, start: int, entry: _Entry, allocate: Allocate) -> Te
     format = _FORMATS.get(entry.type)
     if not entry.nbytes:
         return empty(entry.shape, format or float32, device=CPU)
-    if format is not None and not isinstance(format, BlockFormat):
+    if format is not None and not format.is_block:
         return file.tensor(dense_spec(format, entry.shape, CPU), start + entry.begin, allocate)
-    width = _block_of(entry.type)[1]
     file.stream.seek(start + entry.begin)
-    blocks = read_planes(
-        file.stream, allocate_uncached(dense_spec(uint8, (entry.nbytes // width, width), CPU))
-    )
-    if format is None:
-        return _decoded(entry, arrays.to_numpy(blocks))
-    return gguf_blocks.block_tensor(blocks, format, entry.shape, allocate)
+    if layout := LAYOUTS.get(entry.type):
+        return gguf_blocks.read_blocks(file.stream, layout, entry.shape, allocate)
+    data = read_planes(file.stream, allocate_uncached(dense_spec(uint8, (entry.nbytes,), CPU)))
+    return _decoded(entry, arrays.to_numpy(data))
 
 
 def _decoded(entry: _Entry, data: foreign.Array) -> Tensor:

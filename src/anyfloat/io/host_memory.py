@@ -24,10 +24,10 @@ def tensor_on(spec: Spec, address: int, owner: object) -> Tensor:
     for nbytes in spec.plane_bytes:
         storages.append(Storage(address, nbytes, owner, writable=True))
         address += nbytes
-    return _on_storages(spec, storages)
+    return on_storages(spec, storages)
 
 
-def _on_storages(spec: Spec, storages: list[Storage]) -> Tensor:
+def on_storages(spec: Spec, storages: list[Storage]) -> Tensor:
     return wrap(spec, tuple(storages), tuple(field for each in storages for field in (each.address, 0)))
 
 
@@ -36,7 +36,7 @@ def allocate_cached(spec: Spec) -> Tensor:
 
     `jit` is not told, or it would take that for a temporary of the function.
     """
-    return _on_storages(spec, [CPU._allocator.size_class(nbytes).take() for nbytes in spec.plane_bytes])
+    return on_storages(spec, [CPU._allocator.size_class(nbytes).take() for nbytes in spec.plane_bytes])
 
 
 def allocate_uncached(spec: Spec) -> Tensor:
@@ -44,11 +44,12 @@ def allocate_uncached(spec: Spec) -> Tensor:
 
     The caching allocator would keep a block of each size that came by.
     """
-    storages = []
-    for nbytes in spec.plane_bytes:
-        memory = np.empty(nbytes, np.uint8)
-        storages.append(Storage(memory.ctypes.data, nbytes, memory, writable=True))
-    return _on_storages(spec, storages)
+    return on_storages(spec, [*map(uncached_storage, spec.plane_bytes)])
+
+
+def uncached_storage(nbytes: int) -> Storage:
+    memory = np.empty(nbytes, np.uint8)
+    return Storage(memory.ctypes.data, nbytes, memory, writable=True)
 
 
 def read_planes(stream: IO[bytes], x: Tensor) -> Tensor:

@@ -1,4 +1,7 @@
-"""NumPy's .npy format. NumPy reads and writes the header, and nothing is ever unpickled."""
+"""NumPy's .npy format. NumPy reads and writes the header, and nothing is ever unpickled.
+
+The tables of a tensor's format follow its array, each as a further one, as when `numpy.save` is called again.
+"""
 
 import io
 from typing import IO, Any, NamedTuple
@@ -6,8 +9,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import Format, dtype
-from anyfloat.io import descriptions
+from anyfloat.errors import FormatError
+from anyfloat.formats import Format, TableFormat, dtype
+from anyfloat.io import descriptions, tables
 from anyfloat.io.checks import Unreadable, checked_shape, shown
 from anyfloat.io.contents import Value, bytes_of, spec_of, write_value
 from anyfloat.io.host_memory import Allocate
@@ -29,12 +33,28 @@ _LONGEST_HEADER = 10_000
 
 
 class Header(NamedTuple):
-    #: This is the spec of the tensor that is loaded.
+    #: This is the spec of the tensor that is loaded, once `described` has read any description.
     spec: Spec
     #: This is the spec of the array as it lies in the file, which may be a carrier.
     stored: Spec
     element: np.dtype[Any]
     is_fortran: bool
+    description: str | None
+
+    def described(self, read_table: tables.ReadTable) -> "Header":
+        if self.description is None:
+            return self
+        return self._replace(spec=descriptions.carried_spec(self.description, self.spec, read_table))
+
+    def check_room(self, available: int, *, is_last: bool = True) -> None:
+        needed = self.stored.plane_bytes[0]
+        if needed > available or (is_last and needed < available):
+            fault = "is cut short" if needed > available else "goes on after its array"
+            shape = self.stored.shape[::-1] if self.is_fortran else self.stored.shape
+            raise Unreadable(
+                f"it {fault}: {self.stored.format} of shape {shape} takes {needed} bytes, "
+                f"and {available} are there"
+            )
 
     def tensor(self, x: Tensor) -> Tensor:
         """The tensor that the stored array stands for, on the same memory."""
@@ -45,8 +65,20 @@ class Header(NamedTuple):
 
 
 def read(file: OpenFile) -> LazyTensor:
-    header = read_header(file.stream, file.size)
-    begin = file.stream.tell()
+    stream = file.stream
+    header = read_header(stream)
+    begin = stream.tell()
+    header.check_room(file.size - begin, is_last=False)
+    end = stream.seek(begin + header.stored.plane_bytes[0])
+
+    def next_table(name: str) -> TableFormat:
+        if stream.tell() == file.size:
+            raise tables.missing(name)
+        with tables.about_table(name):
+            return read_table(stream, name)
+
+    header = header.described(next_table)
+    header.check_room(file.size - begin - (stream.tell() - end))
 
     def tensor(allocate: Allocate) -> Tensor:
         with file.reading():
@@ -55,23 +87,19 @@ def read(file: OpenFile) -> LazyTensor:
     return LazyTensor(header.spec.format, header.spec.shape, tensor)
 
 
-def read_header(file: IO[bytes], size: int) -> Header:
+def read_header(file: IO[bytes]) -> Header:
     shape, is_fortran, stored = _header(file)
     description, element = _unwrapped(stored)
     spec = dense_spec(_format(element), shape, CPU)
-    needed = spec.plane_bytes[0]
-    available = size - file.tell()
-    if needed != available:
-        fault = "is cut short" if needed > available else "goes on after its array"
-        raise Unreadable(
-            f"it {fault}: {spec.format} of shape {shape} takes {needed} bytes, and {available} are there"
-        )
-    return Header(
-        spec if description is None else descriptions.carried_spec(description, spec),
-        dense_spec(spec.format, shape[::-1], CPU) if is_fortran else spec,
-        element,
-        is_fortran,
-    )
+    stored_spec = dense_spec(spec.format, shape[::-1], CPU) if is_fortran else spec
+    return Header(spec, stored_spec, element, is_fortran, description)
+
+
+def read_table(file: IO[bytes], name: str) -> TableFormat:
+    """Read the array that comes next as a table's values."""
+    header = read_header(file)
+    data = _read_exactly(file, tables.table_bytes(header.spec))
+    return tables.checked_table(name, np.frombuffer(data, header.element).astype("<f8").tobytes())
 
 
 def _read_exactly(file: IO[bytes], count: int) -> bytes:
@@ -148,9 +176,15 @@ def header_for(value: Value) -> bytes:
     np.lib.format.write_array_header_1_0(
         header, {"descr": stored, "fortran_order": False, "shape": spec.shape}
     )
+    if header.tell() > _LONGEST_HEADER:
+        raise FormatError(
+            f"save: the description needs a header of {header.tell()} bytes, and NumPy allows "
+            f"{_LONGEST_HEADER}; use .safetensors"
+        )
     return header.getvalue()
 
 
 def write(file: IO[bytes], value: Value) -> None:
-    file.write(header_for(value))
-    write_value(file.write, value)
+    for array in (value, *tables.table_arrays({"": value}).values()):
+        file.write(header_for(array))
+        write_value(file.write, array)

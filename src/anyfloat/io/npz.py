@@ -9,7 +9,8 @@ from typing import BinaryIO
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, Error
-from anyfloat.io import npy
+from anyfloat.formats import TableFormat
+from anyfloat.io import npy, tables
 from anyfloat.io.checks import Unreadable, about, shown
 from anyfloat.io.contents import Value, spec_of, write_value
 from anyfloat.io.host_memory import Allocate, read_planes
@@ -32,17 +33,26 @@ def read(file: OpenFile) -> dict[str, LazyTensor]:
         members = _members(archive, file.size)
     file.is_plain = archive.comment == _PLAIN
 
-    def tensor(member: zipfile.ZipInfo, allocate: Allocate) -> Tensor:
+    def read_table(name: str, member: zipfile.ZipInfo) -> TableFormat:
         with _zip_errors(), archive.open(member) as stream:
-            header = npy.read_header(stream, member.file_size)
+            return npy.read_table(stream, name)
+
+    def tensor(member: zipfile.ZipInfo, header: npy.Header, allocate: Allocate) -> Tensor:
+        with _zip_errors(), archive.open(member) as stream:
+            npy.read_header(stream)
             return header.tensor(read_planes(stream, allocate(header.stored)))
 
+    named_tables = tables.NamedTables(members, read_table)
     tensors = {}
     for name, member in members.items():
         with about(name), _zip_errors(), archive.open(member) as stream:
-            spec = npy.read_header(stream, member.file_size).spec
-        tensors[name] = file.lazy(name, spec.format, spec.shape, partial(tensor, member))
-    return tensors
+            header = npy.read_header(stream)
+            header.check_room(member.file_size - stream.tell())
+            header = header.described(named_tables)
+        tensors[name] = file.lazy(
+            name, header.spec.format, header.spec.shape, partial(tensor, member, header)
+        )
+    return {name: each for name, each in tensors.items() if name not in named_tables.found}
 
 
 @contextmanager
@@ -82,6 +92,7 @@ def _members(archive: zipfile.ZipFile, size: int) -> dict[str, zipfile.ZipInfo]:
 
 
 def write(file: BinaryIO, values: Mapping[str, Value], is_plain: bool = False) -> None:
+    values = {**values, **tables.table_arrays(values)}
     members = {name: _member(name) for name in values}
     with zipfile.ZipFile(file, "w") as archive:
         archive.comment = _PLAIN if is_plain else b""

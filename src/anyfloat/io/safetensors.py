@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from anyfloat.errors import ArgumentError
-from anyfloat.formats import catalogue
-from anyfloat.io import descriptions
+from anyfloat.formats import TableFormat, catalogue
+from anyfloat.io import descriptions, tables
 from anyfloat.io.checks import (
     LONGEST_JSON,
     Unreadable,
@@ -75,15 +75,22 @@ def read(file: OpenFile) -> dict[str, LazyTensor]:
         with about(name):
             entries[name] = _entry(fields)
     _check_coverage(entries, file.size - start)
+
+    def read_table(name: str, entry: _Entry) -> TableFormat:
+        file.stream.seek(start + entry.begin)
+        return tables.checked_table(name, file.stream.read(tables.table_bytes(entry.spec)))
+
+    named_tables = tables.NamedTables(entries, read_table)
     for name, description in described.items():
         if name not in entries:
             raise Unreadable(f"the metadata describes a tensor {shown(name)} that is not there")
         with about(name):
-            spec = descriptions.carried_spec(description, entries[name].spec)
+            spec = descriptions.carried_spec(description, entries[name].spec, named_tables)
         entries[name] = entries[name]._replace(spec=spec)
     return {
         name: file.lazy(name, spec.format, spec.shape, partial(file.tensor, spec, start + begin))
         for name, (spec, begin, _) in entries.items()
+        if name not in named_tables.found
     }
 
 
@@ -145,6 +152,7 @@ def _check_coverage(entries: Mapping[str, _Entry], available: int) -> None:
 def write(file: BinaryIO, values: Mapping[str, Value], is_plain: bool = False) -> None:
     if _METADATA in values:
         raise ArgumentError(f"save: safetensors reserves the name {_METADATA!r}; give the tensor another")
+    values = {**values, **tables.table_arrays(values)}
     specs = {name: spec_of(value) for name, value in values.items()}
     metadata = dict(_PLAIN) if is_plain else {}
     for name, spec in specs.items():

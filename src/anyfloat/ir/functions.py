@@ -142,6 +142,6 @@ def instruction(feature: str, name: str, result: Type, *arguments: Value, attrib
     return builder().pure(Value, "instruction", result, arguments, (name, attribute))
 
 
-def effect(name: str, *arguments: Value, result: Type = boolean) -> Value:
+def effect(name: str, *arguments: Value, result: Type = boolean, attribute: Any = None) -> Value:
     """The escape to an instruction with effects, which is never moved, shared or dropped."""
-    return builder().pinned(Value, "effect", result, arguments, (name, None))
+    return builder().pinned(Value, "effect", result, arguments, (name, attribute))

@@ -26,9 +26,11 @@ class Target:
     - `library`: a vendor's GEMM may take over plain products
     - `lookup`: a look-up of each byte lane in a table of 16 bytes
     - `lookup128`: the same in 64 or 128 bytes, by the index's low bits alone
-    - `word_lookup`: a look-up of each 32-bit lane in a vector of 16 floats, by its low bits alone
+    - `word_lookup`: a look-up of each 32-bit lane in a register, or two of 512 bits, by its low bits alone
     - `maddubs`: adding four products of an unsigned and a signed byte to each 32-bit lane, for unsigned
-      ones up to 128; `vnni`: for all, in one instruction
+      ones up to 128; `vnni`: for all, in one instruction. Both also add pairs of 16-bit products
+    - `sdot`: adding four products of signed bytes to each 32-bit lane
+    - `amx`: tile registers, and their products of bytes and of bfloat16. The latter flush subnormals
     - `bf16_dot`: adding the products of two pairs of bfloat16 to each float32 lane, faster than two `fma`.
       It flushes subnormals
     - `stream`: non-temporal stores, which bypass the caches

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from anyfloat.errors import KernelError
 from anyfloat.ir.nodes import Memory, Parameter, Space
@@ -16,6 +18,8 @@ Atomic = Literal["load", "store", "add", "and", "or", "xor", "exchange", "compar
 #: "aligned" promises an address that is a multiple of what divides both the vector's size and 16 bytes.
 #: "stream" stores past the caches, at a multiple of the vector's size.
 Manner = Literal["aligned", "stream"] | None
+#: The longest table that is written into a kernel's code. Each thread of a shader gets a copy of such a one.
+_LONGEST_IN_CODE = {"cpu": 256, "gpu": 16}
 
 
 class Array:
@@ -54,6 +58,10 @@ class Array:
     def prefetch(self, index: Operand, *, level: int = 1) -> None:
         """Hint that an element will be needed in a cache level. The index may be out of range."""
         builder().statement("prefetch", (_index(index),), (self.memory, level))
+
+    def address(self, index: Operand) -> Value:
+        """Where an element lies on a CPU, for an `effect` that reads or writes memory."""
+        return builder().pinned(Value, "address", builder().index, (_index(index),), (self.memory, None))
 
     def atomic(self, op: Atomic, index: Operand, *values: Operand) -> Value:
         """Access one integer atomically, in order with all other atomics, and return its earlier value."""
@@ -114,10 +122,15 @@ def private_array(element: Type, length: int) -> Array:
     return _array("private", element, length)
 
 
-def table(numbers: Iterable[float], element: Type) -> Array:
-    """A constant array."""
-    contents = tuple(numbers)
-    for known in builder().kernel.arrays:
+def table(numbers: Iterable[float] | np.ndarray[Any, Any], element: Type) -> Array:
+    """A constant array. A long one of integers is a buffer, which the runtime fills once for each device."""
+    kernel = builder().kernel
+    if isinstance(numbers, np.ndarray) and len(numbers) > _LONGEST_IN_CODE[builder().target.family]:
+        data = numbers.astype(f"<u{element.bits // 8}").tobytes()
+        name = kernel.constants.setdefault(data, f"constant{len(kernel.constants)}")
+        return buffer(name, element)
+    contents = tuple(numbers.tolist() if isinstance(numbers, np.ndarray) else numbers)
+    for known in kernel.arrays:
         if known.element is element and known.contents == contents:
             return Array(known)
     return _array("table", element, len(contents), contents)

@@ -84,6 +84,8 @@ class Kernel:
     body: Block
     parameters: list[Parameter] = field(default_factory=list)
     arrays: list[Memory] = field(default_factory=list)
+    #: The contents of the buffer parameters that are constant, each with the parameter's name.
+    constants: dict[bytes, str] = field(default_factory=dict)
     #: The number of threads in a workgroup. A CPU's workgroups have one, and use SIMD lanes instead.
     group_size: int = 1
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from anyfloat import ir
-from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, real_part
+from anyfloat.formats import Format, Level, Plane, real_part
 from anyfloat.ir import Value
 from anyfloat.kernels.codes import CodeArray, lane_indices
 from anyfloat.kernels.cpu.codes import ByteArray
@@ -21,12 +21,30 @@ from anyfloat.kernels.gpu.codes import WordArray
 from anyfloat.kernels.problems import POSITION, Operand
 from anyfloat.kernels.schedule import Arguments, Field
 from anyfloat.layout import Axis
-from anyfloat.numerics.codecs.decoding import block_value
+from anyfloat.numerics.codecs.block_values import block_value
 from anyfloat.numerics.codecs.encoding import Codes
+from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import Complex, Number, NumberType, as_type, each_part, from_parts, parts_of
 
 Stride = Literal["zero", "unit", "any"]
 _PREFETCH_BYTES = 512
+#: From so many on, the scales of a run are decoded as a vector.
+_VECTOR_OF_PIECES = 8
+
+
+@dataclass(frozen=True)
+class BlockAccess:
+    """How an operand's scales are found, or those of its superblocks."""
+
+    stride: Stride
+    #: The labels of the blocked axes, and the inner axis's block if its blocks begin at index 0.
+    blocked: frozenset[str]
+    block: int
+    #: 8 if every line's entries begin on a byte, and else 0.
+    alignment: int
+
+    def is_gathered(self, inner: str) -> bool:
+        return not self.block if inner in self.blocked else self.stride == "any"
 
 
 @dataclass(frozen=True)
@@ -37,10 +55,8 @@ class Access:
     stride: Stride
     #: A number of bits that divides the offset of every line along the inner axis, or 0.
     alignment: int
-    scale_stride: Stride
-    #: The labels of the blocked axes, and the inner axis's block if its blocks begin at index 0.
-    blocked: frozenset[str]
-    block: int
+    #: One for blocks and one for superblocks, as far as the format has them.
+    levels: tuple[BlockAccess, ...]
     #: The label of each axis that is folded into a later one, and a power of two that divides the inner one's
     #: size.
     folds: tuple[str, ...] = ()
@@ -51,9 +67,13 @@ class Access:
     @property
     def is_gathered(self) -> bool:
         """Whether its vectors are put together lane by lane."""
-        return (self.stride == "any" and not self.skips) or (
-            not self.block if self.inner in self.blocked else self.scale_stride == "any"
-        )
+        is_strided = self.stride == "any" and not self.skips
+        return is_strided or any(each.is_gathered(self.inner) for each in self.levels)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it has one value all along the inner axis."""
+        return self.stride == "zero" and all(each.stride == "zero" for each in self.levels)
 
 
 def _code_array(name: str, format: Format) -> CodeArray:
@@ -83,12 +103,19 @@ def describe(
             axes[f"{label}_fold{folds.count(label)}"] = axes[label]
             folds.append(label)
         axes[label] = axis.simplified()
-    for number, part in enumerate(("", "_offset", "_scales", "_scales_offset", "_tensor", "_tensor_offset")):
-        arguments[name + part] = Field(operand.field + number)
-    arguments[f"{name}_origin"] = operand.origin
-    arguments[f"{name}_scales_origin"] = operand.scale_origin
+    for number, plane in enumerate(operand.format.planes):
+        buffer = _buffer_name(name, plane)
+        arguments[buffer] = Field(operand.field + 2 * number)
+        arguments[f"{buffer}_offset"] = Field(operand.field + 2 * number + 1)
+    levels = range(1, operand.format.levels)
+    for level, origin in enumerate(operand.origins):
+        arguments[f"{name}_origin{level}"] = origin
     for label, axis in axes.items():
-        arguments.update({f"{name}_{label}_{key}": value for key, value in axis._asdict().items()})
+        arguments[f"{name}_{label}_size"] = axis.size
+        arguments[f"{name}_{label}_stride"] = axis.stride
+        for level in levels:
+            numbers = zip(("stride", "block", "start", "step"), axis.at(level)[2:6], strict=True)
+            arguments.update({f"{name}_{label}_{key}{level}": value for key, value in numbers})
     along = axes[inner]
     width = operand.format.storage_bits
     steps = [
@@ -98,43 +125,56 @@ def describe(
     common = math.gcd(
         max(operand.placement.alignment, math.gcd(width, 128)), *(step * width for step in steps)
     )
-    is_regular = along.starts_blocks and along.block & (along.block - 1) == 0
     return Access(
         name,
         operand.format,
         inner,
         _stride_kind(along.stride, along.size),
         max((each for each in alignments if common % each == 0), default=0),
-        _stride_kind(along.scale_stride, along.size),
-        frozenset(label for label, axis in axes.items() if axis.block),
-        along.block if is_regular else 0,
+        tuple(_block_access(operand, level, axes, inner) for level in levels),
         tuple(folds),
         math.gcd(along.size, 32) if inner in folds else 0,
         8 in alignments
         and along.stride == 2
         and width in (32, 64)
-        and isinstance(operand.format, FloatFormat | IntegerFormat),
+        and (operand.format.is_float or operand.format.is_integer),
     )
+
+
+def _block_access(operand: Operand, level: int, given: dict[str, Axis], inner: str) -> BlockAccess:
+    axes = {label: axis.at(level) for label, axis in given.items()}
+    along = axes.pop(inner)
+    common = math.gcd(operand.origins[level], *(axis.scale_stride for axis in axes.values() if axis.size > 1))
+    steps = (common if plane.level == level else 0 for plane in operand.format.planes[1:])
+    is_aligned = operand.placement.has_aligned_planes and operand.format.are_on_bytes(steps)
+    is_regular = along.starts_blocks and along.block & (along.block - 1) == 0
+    return BlockAccess(
+        _stride_kind(along.scale_stride, along.size),
+        frozenset(label for label, axis in given.items() if axis.at(level).block),
+        along.block if is_regular else 0,
+        8 * is_aligned,
+    )
+
+
+def _buffer_name(operand: str, plane: Plane) -> str:
+    return f"{operand}_{plane.name}" if plane.level else operand
 
 
 @dataclass(frozen=True, eq=False)
 class Cursor:
     access: Access
     offset: Value
-    scale_offset: Value
+    #: The offset in blocks and in superblocks, as far as the format has them. Each plane adds its own.
+    block_offsets: tuple[Value, ...] = ()
 
     @staticmethod
     def at_start(access: Access) -> Cursor:
-        def start(plane: str) -> Value:
-            origin = ir.parameter(f"{plane}_origin")
-            return origin if access.format is POSITION else ir.parameter(f"{plane}_offset") + origin
-
-        offset = start(access.name)
-        return Cursor(
-            access,
-            offset,
-            start(f"{access.name}_scales") if isinstance(access.format, BlockFormat) else offset,
+        offset, *others = (
+            ir.parameter(f"{access.name}_origin{level}") for level in range(access.format.levels)
         )
+        if access.format is not POSITION:
+            offset = ir.parameter(f"{access.name}_offset") + offset
+        return Cursor(access, offset, tuple(others))
 
     def _parameter(self, label: str, key: str) -> Value:
         return ir.parameter(f"{self.access.name}_{label}_{key}")
@@ -159,15 +199,18 @@ class Cursor:
 
     def _moved(self, label: str, index: Value) -> Cursor:
         offset = self.offset + index * self._parameter(label, "stride")
-        if not isinstance(self.access.format, BlockFormat):
-            return replace(self, offset=offset)
-        return Cursor(self.access, offset, self.scale_offset + self._scale_step(label, index))
+        moved = (
+            old + self._block_step(level, label, index) for level, old in enumerate(self.block_offsets, 1)
+        )
+        return Cursor(self.access, offset, tuple(moved))
 
-    def _scale_step(self, label: str, index: Value) -> Value:
-        if label in self.access.blocked:
-            position = self._parameter(label, "start") + index * self._parameter(label, "step")
-            index = position // self._parameter(label, "block")
-        return index * self._parameter(label, "scale_stride")
+    def _block_step(self, level: int, label: str, index: Value) -> Value:
+        if label in self.access.levels[level - 1].blocked:
+            position = self._parameter(label, f"start{level}") + index * self._parameter(
+                label, f"step{level}"
+            )
+            index = position // self._parameter(label, f"block{level}")
+        return index * self._parameter(label, f"stride{level}")
 
     def load(self, index: Value, lanes: int, count: Value | None, type: NumberType) -> Number:
         """Load decoded values along the inner axis. Lanes past `count` hold anything."""
@@ -189,23 +232,51 @@ class Cursor:
             stride = self._parameter(access.inner, "stride")
             first, step = (each.convert(type.element) for each in (self.offset + index * stride, stride))
             return first + ir.lane_numbers(lanes, type.element) * step
-        if not isinstance(format, BlockFormat):
+        if not format.is_block:
             return each_part(
                 lambda part: part.spread(lanes), as_type(self._elements(format, index, lanes, count), type)
             )
-        tensor_scale = self.tensor_scale()
-        (element,) = parts_of(self._elements(format.element, index, lanes, count))
-        scale = self._scales(_code_array(f"{access.name}_scales", format.scale), index, lanes, count)
-        return block_value(format, element, scale, tensor_scale, type.element).spread(lanes)
+        codes = self.elements(index, lanes, count)
+        shared = {
+            name: spread_pieces(self.shared(name, index, lanes, count), lanes) for name in [*format.parts][1:]
+        }
+        return block_value(format.as_block, {"codes": codes, **shared}, type.element).spread(lanes)
 
-    def tensor_scale(self) -> Value | None:
-        name = self.access.name
-        format = self.access.format
-        if not isinstance(format, BlockFormat) or not format.tensor_scale:
-            return None
-        return _code_array(f"{name}_tensor", format.tensor_scale).gather(
-            [ir.parameter(f"{name}_tensor_offset")]
-        )
+    def elements(self, index: Value, lanes: int, count: Value | None) -> Value:
+        """A run of a block operand's elements, decoded and not scaled."""
+        return parts_of(self._elements(self.access.format.code_format, index, lanes, count))[0]
+
+    def shared(self, name: str, index: Value, lanes: int, count: Value | None) -> list[Value]:
+        """A run's scales, or another part that elements share: a scalar for each piece, or one vector."""
+        format, _, numbers = self.access.format.parts[name]
+        planes = [self._entries(self.access.format.planes[n], index, lanes, count) for n in numbers]
+        if not format.is_block:
+            return planes[0]
+        if any(each[0].lanes > 1 for each in planes):
+            planes = [[spread_pieces(each, lanes)] for each in planes]
+        codes, scales = planes
+        type = arithmetic_type(self.access.format).element
+        return [
+            block_value(
+                format.as_block, {"codes": code, "scales": scales[n * len(scales) // len(codes)]}, type
+            )
+            for n, code in enumerate(codes)
+        ]
+
+    def along_blocks(self, name: str) -> Cursor:
+        """A cursor on the scales or another part, whose index counts the blocks along the inner axis.
+
+        Those must lie side by side, and begin at index 0 as any superblocks do. Or there is only one.
+        """
+        format, level, planes = self.access.format.parts[name]
+        own = _buffer_name(self.access.name, self.access.format.planes[planes.start])
+        blocks, *outer = self.access.levels
+        levels = [
+            replace(each, block=each.block // max(blocks.block, 1)) for each in outer if format.is_block
+        ]
+        access = Access(own, format, self.access.inner, blocks.stride, blocks.alignment, tuple(levels))
+        start = ir.parameter(f"{own}_offset") + self.block_offsets[level - 1]
+        return Cursor(access, start, self.block_offsets[1 : format.levels])
 
     def _elements(self, format: Format, index: Value, lanes: int, count: Value | None) -> Number:
         access = self.access
@@ -237,39 +308,48 @@ class Cursor:
             places = [self.offset + index * stride + lane * stride for lane in lane_indices(lanes, count)]
         return from_parts([codes.gather([place * parts + part for place in places]) for part in range(parts)])
 
-    def _scales(self, scales: CodeArray, index: Value, lanes: int, count: Value | None) -> Value:
-        access = self.access
-        if access.scale_stride == "zero":
-            return scales.gather([self.scale_offset])
-        if access.block:  # one scale serves a whole vector, or each piece of it
+    def _entries(self, plane: Plane, index: Value, lanes: int, count: Value | None) -> list[Value]:
+        """The decoded entries of a plane for a run."""
+        inner = self.access.inner
+        name = _buffer_name(self.access.name, plane)
+        array = _code_array(name, plane.format)
+        start = ir.parameter(f"{name}_offset")
+        if plane.level == Level.TENSOR:
+            return [array.gather([start])]
+        start = start + self.block_offsets[plane.level - 1]
+        access = self.access.levels[plane.level - 1]
+        if access.stride == "zero":
+            return [array.gather([start])]
+        if access.block:  # one entry serves a whole vector, or each piece of it
             first = index >> (access.block.bit_length() - 1)
-            stride = self._parameter(access.inner, "scale_stride")
-            pieces = lane_indices(
-                -(-lanes // access.block), None if count is None else (count - 1) // access.block + 1
-            )
-            values = [scales.gather([self.scale_offset + (first + piece) * stride]) for piece in pieces]
-            return (
-                values[0] if len(values) == 1 else ir.join([value.spread(access.block) for value in values])
-            )
-        if access.inner not in access.blocked and access.scale_stride == "unit":
-            return scales.load(self.scale_offset, index, lanes, count, alignment=0)
-        steps = [self._scale_step(access.inner, index + lane) for lane in lane_indices(lanes, count)]
-        return scales.gather([self.scale_offset + step for step in steps])
+            stride = 1 if access.stride == "unit" else self._parameter(inner, f"stride{plane.level:d}")
+            pieces = -(-lanes // access.block)
+            present = None if count is None else (count - 1) // access.block + 1
+            if pieces >= _VECTOR_OF_PIECES and access.stride == "unit" and ir.target().family == "cpu":
+                entries = array.load(start, first, pieces, present, alignment=access.alignment)
+                return [ir.shuffle(entries, (lane // access.block for lane in range(lanes)))]
+            return [
+                array.gather([start + (first + piece) * stride]) for piece in lane_indices(pieces, present)
+            ]
+        if inner not in access.blocked and access.stride == "unit":
+            return [array.load(start, index, lanes, count, alignment=0)]
+        steps = [
+            self._block_step(int(plane.level), inner, index + lane) for lane in lane_indices(lanes, count)
+        ]
+        return [array.gather([start + step for step in steps])]
 
     def prefetch(self, index: Value) -> None:
         """Prefetch what follows a run of narrow codes. The hardware keeps ahead of wider ones by itself."""
-        format = self.access.format
-        codes = format.element if isinstance(format, BlockFormat) else format
+        codes = self.access.format.code_format
         if self.access.stride == "unit" and codes.bits <= 8 and codes.kind != "c":
             ByteArray(self.access.name, codes).prefetch(self.offset, index, _PREFETCH_BYTES)
 
-    def request(self, offset: Value) -> None:
-        """Prefetch the element at an offset, which may be out of range, into the second-level cache."""
+    def request(self, offset: Value, count: int = 1) -> None:
+        """Prefetch some elements from an offset, which may be out of range, into the second-level cache."""
         format = self.access.format
-        codes = format.element if isinstance(format, BlockFormat) else real_part(format)
-        ByteArray(self.access.name, codes).prefetch(
-            offset * (2 if format.kind == "c" else 1), offset.like(0), 0, level=2
-        )
+        array = ByteArray(self.access.name, real_part(format.code_format))
+        for ahead in range(0, max(count * format.storage_bits // 8, 1), 64):
+            array.prefetch(offset * (2 if format.kind == "c" else 1), offset.like(0), ahead, level=2)
 
     def store(self, index: Value, codes: Codes, count: Value | None, *, stream: bool = False) -> None:
         lanes = codes[0].lanes
@@ -296,6 +376,11 @@ class Cursor:
             array.store(
                 self.offset * parts, index * parts, run, present, alignment=access.alignment, stream=stream
             )
+
+
+def spread_pieces(pieces: list[Value], lanes: int) -> Value:
+    """One value from those of the equal pieces of a run. A single scalar stays one."""
+    return pieces[0] if len(pieces) == 1 else ir.join([each.spread(lanes // len(pieces)) for each in pieces])
 
 
 def interleave(x: Number) -> Value:

@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass, replace
 
 from anyfloat import ir
-from anyfloat.formats import BlockFormat
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.codes import lane_indices
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
@@ -187,7 +186,7 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
         elif width < 8:
             lanes = 8
         else:
-            lanes = 1 if is_cpu and not isinstance(source.format, BlockFormat) else 4
+            lanes = 1 if is_cpu and not source.format.is_block else 4
         target = replace(target, stride="any") if problem.writes else target
     strip = even_piece(columns, _STRIP, 128) if is_cpu else lanes
     arguments |= {"strip": strip, "strips": ceiling(columns, strip)}

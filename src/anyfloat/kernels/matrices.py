@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from anyfloat.formats import BlockFormat, FloatFormat, Format, float32
+from anyfloat.formats import Extent, Format, float32
 from anyfloat.kernels.problems import Contraction, Function, Operand
 from anyfloat.kernels.schedule import Arguments
 from anyfloat.layout import Axis, collapse
-from anyfloat.numerics.extents import Extent, extent_of
 from anyfloat.numerics.reducers import Sum
 from anyfloat.process.locks import cached_property
 
@@ -40,11 +39,11 @@ class Factor:
     def extent(self) -> Extent:
         """The bits that its elements can have, if its prologue gives a known format."""
         assert self.prologue.exact_format is not None
-        return extent_of(self.prologue.exact_format)
+        return self.prologue.exact_format.extent
 
-    def underflows(self, half: FloatFormat) -> bool:
+    def underflows(self, half: Format) -> bool:
         """Whether a block's scale can take its elements' bits below the last of a 16-bit format."""
-        return self.extent.lowest < extent_of(half).lowest
+        return self.extent.lowest < half.extent.lowest
 
     def runs_along(self, position: int, other: int) -> bool:
         """Whether its elements lie closer along one axis than along another."""
@@ -203,7 +202,7 @@ class Matrices:
     def labels(self) -> tuple[str, ...]:
         return (*self.batch_labels, *self.folds, "row", "column", "depth")
 
-    def decodes_exactly_to(self, half: FloatFormat) -> bool:
+    def decodes_exactly_to(self, half: Format) -> bool:
         """Whether the accumulator is float32, and a 16-bit format holds each factor, unless that
         `underflows`.
         """
@@ -215,15 +214,16 @@ class Matrices:
         return {label: self._size(label) for label in self.labels}
 
 
-def _fits(format: Format | None, half: FloatFormat) -> bool:
-    if isinstance(format, BlockFormat):
-        is_shifted = format.scale.mantissa_bits == 0 and math.frexp(format.element_scale)[0] == 0.5
-        has_range = half.exponent_bits == float32.exponent_bits
-        return is_shifted and has_range and not format.tensor_scale and _fits(format.element, half)
-    if isinstance(format, FloatFormat):
-        return half.holds(format)
-    return format is not None and format.kind in "biu" and format.bits <= 8
+def _fits(format: Format | None, half: Format) -> bool:
+    if format is None or format.kind == "c":
+        return False
+    if format.is_block:
+        is_shifted = len(format.planes) == 2 and format.as_block.scale.precision == 1
+        return (
+            is_shifted and half.extent.highest == float32.extent.highest and _fits(format.code_format, half)
+        )
+    return half.holds(format) if format.is_float else format.bits <= 8
 
 
 def _is_absent(axis: Axis) -> bool:
-    return axis.stride == 0 and axis.scale_stride == 0
+    return axis.stride == axis.scale_stride == axis.superblocks[0] == 0

@@ -103,7 +103,7 @@ class Merger:
         return {
             number: each.load(ir.constant(0, each.offset.type), lanes, None, type)
             for number, (each, type) in enumerate(zip(cursors[1:], types, strict=False))
-            if each.access.stride == each.access.scale_stride == "zero"
+            if each.access.is_constant
         }
 
 

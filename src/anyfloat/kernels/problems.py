@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from anyfloat import ir
-from anyfloat.formats import Format, IntegerFormat
-from anyfloat.layout import AT_START, Layout, Placement
+from anyfloat.formats import Format, IntegerFormat, Level
+from anyfloat.layout import AT_START, Axis, Layout, Offsets, Placement, placement_of, plane_layout
 from anyfloat.numerics.codecs.encoding import Codes
 from anyfloat.numerics.number import Number, NumberType, from_parts
 from anyfloat.numerics.reducers import Reducer, Sum
@@ -28,26 +29,46 @@ POSITION = PositionFormat(64)
 class Operand:
     """A strided view as a plan knows it.
 
-    Its buffer and element offset arrive with each launch, in the fields numbered `field` and `field + 1`.
-    A block tensor's scales follow in two more, and then its tensor scale. `origin` and `scale_origin`
-    are added to those offsets. `placement` describes the offset that arrives.
+    Each plane's buffer and offset arrive with each launch, in two fields, from the one numbered `field` on.
+    `origins` are added to those offsets, by the plane's level. `placement` describes the offset of the codes.
     """
 
     format: Format
     layout: Layout
     field: int
     placement: Placement = AT_START
-    origin: int = 0
-    scale_origin: int = 0
+    origins: Offsets = (0, 0, 0)
+
+    @property
+    def origin(self) -> int:
+        return self.origins[0]
 
     def arranged(self, layout: Layout) -> Operand:
         return replace(self, layout=layout)
 
     def sliced(self, position: int, first: int, size: int, step: int = 1) -> Operand:
-        axis, offset, scale_offset = self.layout[position].sliced(first, size, step)
+        axis, offsets = self.layout[position].sliced(first, size, step)
         layout = (*self.layout[:position], axis, *self.layout[position + 1 :])
-        return replace(
-            self, layout=layout, origin=self.origin + offset, scale_origin=self.scale_origin + scale_offset
+        elements, blocks, superblocks = map(operator.add, self.origins, offsets)
+        return replace(self, layout=layout, origins=(elements, blocks, superblocks))
+
+    def part(self, name: str) -> Operand:
+        """A block operand's codes, scales or other part. A tensor scale is broadcast to its shape."""
+        format, level, planes = self.format.parts[name]
+        if level == Level.TENSOR:
+            layout = tuple(Axis(axis.size, 0) for axis in self.layout)
+        else:
+            layout = plane_layout(self.layout, level)
+        layout = layout if format.is_block else plane_layout(layout, Level.ELEMENT)
+        # Nothing is known of the offset of a plane other than the codes.
+        unknown = placement_of(1, format.storage_bits, False)._replace(is_far=self.placement.is_far)
+        first, second, third = (*self.origins, 0, 0, 0)[level : level + 3]
+        return Operand(
+            format,
+            layout,
+            self.field + 2 * planes.start,
+            self.placement if level == Level.ELEMENT else unknown,
+            (first, second, third) if format.is_block else (first, 0, 0),
         )
 
 
@@ -152,6 +173,33 @@ class Contraction:
     workspace_limit: int | None = None
 
 
+class Sliding(NamedTuple):
+    """Along one axis, tap t of output i reads `i * stride + t * dilation - before`."""
+
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """output = epilogue(sum over a group's channels and the taps of input * weight, count, extras).
+
+    The input, the output and the extras have axes for images, channels, rows and columns. The weight has one
+    for the output's channels, and one for the terms of each. Taps outside the input are no terms.
+    """
+
+    input: Operand
+    weight: Operand
+    output: Operand
+    windows: tuple[Sliding, Sliding]
+    groups: int
+    accumulator: Sum
+    epilogue: Function
+    extras: tuple[Operand, ...] = ()
+
+
 @dataclass(frozen=True)
 class Stage:
     """A function of some of a row problem's inputs and reduced values, which are numbered in that order."""
@@ -186,6 +234,17 @@ class RowProblem:
     is_fresh: bool = True
     #: The final function again, with the last pass's element as a further source, if that saves work.
     reusing: Stage | None = None
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """The two passes that quantize some blocks, which a schedule may join.
+
+    The first stores each block's scale, from an extreme. The second takes that, or finds the extreme again.
+    """
+
+    scales: Reduction
+    codes: Map | RowProblem
 
 
 @dataclass(frozen=True)
@@ -254,4 +313,98 @@ class Repair:
     witness: Operand | None = None
 
 
-Problem: TypeAlias = Map | Reduction | Contraction | Repair | RowProblem | Scan | Index | Sort
+@dataclass(frozen=True)
+class Attention:
+    """output = epilogue(softmax(query @ key.T * scale + masks) @ value), for some heads.
+
+    Each operand has the batch's axes, one for the query heads that share their keys, and those of a matrix.
+    The scale and an offset arrive with each launch. Query i sees no key beyond i + offset + `position`, and
+    those that no query sees are not read.
+    """
+
+    query: Operand
+    key: Operand
+    value: Operand
+    masks: tuple[Operand, ...]
+    #: One integer, so that a launch can be repeated for another length.
+    position: Operand | None
+    output: Operand
+    #: If any, the output in `wide`, and for each query its largest score and its sum of exponentials.
+    saved: tuple[Operand, ...]
+    wide: Format
+    epilogue: Function
+    #: Whether a weight of 0 must hide its value, whatever that is.
+    hides_values: bool
+
+
+@dataclass(frozen=True)
+class AttentionGradient:
+    """The VJP of `forward`, whose `output` stands for the output's gradient.
+
+    The gradients of the keys and values are dense, with a multiple of 4 keys and of 16 features. Their axis
+    of query heads counts shares, which are still to be added up.
+    """
+
+    forward: Attention
+    gradients: tuple[Operand, ...]
+
+
+class Trial(Protocol):
+    """How the candidates of a search are tried. Equal ones share their compiled kernels."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def type(self) -> ir.Type:
+        """The machine float that it takes all numbers in."""
+
+    @property
+    def candidates(self) -> int:
+        """How many there are: a power of two."""
+
+    @property
+    def passes(self) -> int:
+        """How often each reads its block."""
+
+    def run(
+        self,
+        number: ir.Value,
+        known: Sequence[ir.Value],
+        totals: Callable[[Callable[[ir.Value], Sequence[ir.Value]]], list[ir.Value]],
+    ) -> tuple[ir.Value, list[ir.Value]]:
+        """The cost of the numbered candidates, and the codes that each would store.
+
+        `totals` adds up, over the block, the terms that a function gives for an element.
+        """
+
+
+@dataclass(frozen=True)
+class Search:
+    """For each block of `source` along `axes`, `outputs` get the codes of the first candidate of least cost.
+
+    All operands have one shape, and all but the source have stride 0 along `axes`.
+    """
+
+    trial: Trial
+    source: Operand
+    known: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    axes: tuple[int, ...]
+
+
+Problem: TypeAlias = (
+    Attention
+    | AttentionGradient
+    | Map
+    | Reduction
+    | Contraction
+    | Convolution
+    | Quantization
+    | Repair
+    | RowProblem
+    | Scan
+    | Index
+    | Sort
+    | Search
+)

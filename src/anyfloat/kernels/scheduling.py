@@ -3,15 +3,23 @@
 import math
 from collections.abc import Callable
 
+from anyfloat.formats import Format
+from anyfloat.ir import Target
 from anyfloat.kernels.problems import (
+    Attention,
+    AttentionGradient,
     Contraction,
+    Convolution,
     Index,
     Map,
     Problem,
+    Quantization,
     Reduction,
     Repair,
     RowProblem,
     Scan,
+    Search,
+    Sliding,
     Sort,
 )
 from anyfloat.kernels.schedule import Schedule
@@ -55,6 +63,17 @@ def _rows(is_cpu: bool) -> Callable[[Schedule, RowProblem], None]:
     return add
 
 
+def _quantization(is_cpu: bool) -> Callable[[Schedule, Quantization], None]:
+    from anyfloat.kernels.cpu.short_blocks import schedule_short_blocks
+
+    def add(schedule: Schedule, problem: Quantization) -> None:
+        if not (is_cpu and schedule_short_blocks(schedule, problem)):
+            add_problem(schedule, problem.scales)
+            add_problem(schedule, problem.codes)
+
+    return add
+
+
 def _sort(is_cpu: bool) -> Callable[[Schedule, Sort], None]:
     if is_cpu:
         from anyfloat.kernels.cpu.sort import schedule_sort
@@ -67,6 +86,23 @@ def _contraction(is_cpu: bool) -> Callable[[Schedule, Contraction], None]:
     from anyfloat.kernels.methods import schedule_contraction
 
     return schedule_contraction
+
+
+def _convolution(is_cpu: bool) -> Callable[[Schedule, Convolution], None]:
+    from anyfloat.kernels.cpu.convolution.select import schedule_convolution
+
+    return schedule_convolution
+
+
+def _convolution_limit() -> Callable[[int, tuple[Sliding, Sliding], int], bool]:
+    from anyfloat.kernels.cpu.convolution.select import fits
+
+    return fits
+
+
+def takes_convolution(target: Target, channels: int, windows: tuple[Sliding, Sliding], wide: Format) -> bool:
+    """Whether a target has a schedule for a convolution with so many channels in a group."""
+    return target.family == "cpu" and loaded(_convolution_limit)(channels, windows, wide.bits // 8)
 
 
 def _scan(is_cpu: bool) -> Callable[[Schedule, Scan], None]:
@@ -87,14 +123,37 @@ def _repair(is_cpu: bool) -> Callable[[Schedule, Repair], None]:
     return schedule_repair
 
 
+def _search(is_cpu: bool) -> Callable[[Schedule, Search], None]:
+    from anyfloat.kernels.search import schedule_search
+
+    return schedule_search
+
+
+def _attention(is_cpu: bool) -> Callable[[Schedule, Attention], None]:
+    from anyfloat.kernels.cpu.attention.select import schedule_attention
+
+    return schedule_attention
+
+
+def _attention_gradient(is_cpu: bool) -> Callable[[Schedule, AttentionGradient], None]:
+    from anyfloat.kernels.cpu.attention.select import schedule_attention_gradient
+
+    return schedule_attention_gradient
+
+
 _LOADERS: dict[type[Problem], Callable[[bool], Callable[..., None]]] = {
+    Attention: _attention,
+    AttentionGradient: _attention_gradient,
     Contraction: _contraction,
+    Convolution: _convolution,
     Index: _index,
     Map: _map,
+    Quantization: _quantization,
     Reduction: _reduction,
     Repair: _repair,
     RowProblem: _rows,
     Scan: _scan,
+    Search: _search,
     Sort: _sort,
 }
 

@@ -65,6 +65,12 @@ class SortRow:
         """Put the item at an index, whose key has been read, in a place of another row."""
         target.put(place, key, self._positions.load(self._start + index) if self._positions else index)
 
+    def prefetch_after(self, place: Value) -> None:
+        """Prefetch the cache lines that follow a place. A CPU does not follow 256 streams by itself."""
+        self._keys.prefetch(self._first_key + place + 512 // self._keys.element.bits)
+        if self._positions:
+            self._positions.prefetch(self._start + place + 512 // self._positions.element.bits)
+
     def put(self, place: Value, key: Value, position: Value) -> None:
         self._keys.store(self._first_key + place, key.convert(self._keys.element))
         if self._positions:

@@ -11,7 +11,7 @@ from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
-from anyfloat.formats import BlockFormat, FormatLike, arithmetic_format, promote
+from anyfloat.formats import FormatLike, arithmetic_format, promote
 from anyfloat.layout import Shape
 from anyfloat.nn.functional.affine import linear
 from anyfloat.nn.functional.attention.hidden_tokens import hidden_along, sanitized
@@ -222,7 +222,7 @@ class MultiheadAttention(Module):
 
         Clearing a block tensor's hidden tokens decodes it, which must not widen its projection.
         """
-        if not isinstance(given.dtype, BlockFormat):
+        if not given.dtype.is_block:
             return projection
         weight = self.q_proj_weight if self.in_proj_weight is None else self.in_proj_weight
         biases = [] if self.in_proj_bias is None else [self.in_proj_bias.dtype]

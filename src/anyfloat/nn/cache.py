@@ -11,22 +11,26 @@ from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, DeviceError, FormatError, GradientError, ShapeError
-from anyfloat.formats import BlockFormat, FormatLike, int64, promote
+from anyfloat.formats import FormatLike, int64, promote
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.nn.functional.attention.scaled_dot_product import (
     dot_product_attention,
+    reads_to_position,
     scaled_dot_product_attention,
 )
-from anyfloat.ops.creation import arange, zeros
+from anyfloat.ops.creation import empty, zeros
 from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.indexing.gather_scatter import put
 from anyfloat.ops.interop.host import check_one_device
+from anyfloat.ops.manipulation.views import moveaxis
 
+_ATTEND = "KVCache.attend"
 #: For each capture under way, the lengths that caches had when it began.
 _first_lengths = WeakKeyDictionary[capture.Recorder, dict[int, int]]()
 
 
 def _bucketed_length(length: int) -> int:
-    """How many positions a decode step attends to.
+    """How many positions a decode step attends to, where it masks those beyond the length.
 
     Few shapes serve all lengths, so captures and plans last.
     """
@@ -45,6 +49,9 @@ class KVCache:
     ((2, 3, 8), (2, 6, 8), 6)
     """
 
+    #: How many tokens to make room for at once, where room that is not used costs no time.
+    _expected = 0
+
     def __init__(self, capacity: int = 256, *, dtype: FormatLike | None = None) -> None:
         self._step = as_integer("KVCache", "capacity", capacity)
         if self._step < 1:
@@ -55,7 +62,7 @@ class KVCache:
                 "KVCache: dtype must be a float format, or one with blocks along one axis; got "
                 f"{self._format}"
             )
-        if isinstance(self._format, BlockFormat) and self._format.tensor_scale:
+        if self._format and "tensor_scale" in self._format.parts:
             raise FormatError(
                 f"KVCache: {self._format} has one scale for all tokens, which is not known until the last "
                 "has come; use a format such as mxfp4"
@@ -66,6 +73,12 @@ class KVCache:
         self._position: Tensor | None = None
         #: How often the cache has moved to other memory, which a replay must notice.
         self._moves = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What lies beyond the length is cleared first, since it may be any earlier tensor's memory."""
+        for store in self._stores:
+            store[..., self._length :, :] = 0
+        return vars(self)
 
     @property
     def length(self) -> int:
@@ -99,11 +112,12 @@ class KVCache:
     def _truncate(self, length: int) -> None:
         """Drop the tokens from `length` on.
 
-        Positions beyond the length are masked, and must hold nothing that a weight of 0 would not cancel.
+        Where positions beyond the length are masked, they must hold only what a weight of 0 cancels.
         """
         self._guard(int)  # what follows in a captured step is counted from this length
-        for store in self._stores:  # to the end, since a step that was cut short may have written there
-            store[..., length:, :] = 0
+        if self._stores and not reads_to_position(*self._stores):
+            for store in self._stores:  # to the end, since a step that was cut short may have written there
+                store[..., length:, :] = 0
         self._set_length(length)
 
     def _set_length(self, length: int) -> None:
@@ -118,8 +132,13 @@ class KVCache:
         start = self.length
         self._check(op, new, start)
         end = start + new[0].shape[-2]
-        if not self._stores or not all(map(self._fits, self._stores, new)) or end > self._stores[0].shape[-2]:
-            self._grow(new, start, max(-(-end // self._step), 1) * self._step)
+        room = max(end, self._expected if reads_to_position(*new) else 0, 1)
+        if (
+            not self._stores
+            or not all(map(self._fits, self._stores, new))
+            or room > self._stores[0].shape[-2]
+        ):
+            self._grow(new, start, -(-room // self._step) * self._step)
         for store, x in zip(self._stores, new, strict=True):
             store[..., start:end, :] = x
         self._set_length(end)
@@ -136,7 +155,7 @@ class KVCache:
         enable_gqa: bool = False,
     ) -> Tensor:
         """`append`, and then causal attention of the new tokens to all, in the query's format."""
-        op = "KVCache.attend"
+        op = _ATTEND
         query, key, value = (as_tensor(op, each) for each in (query, key, value))
         is_decode = attn_mask is None and query.shape[-2:-1] == key.shape[-2:-1] == (1,)
         if is_decode and self._guard(bool):
@@ -161,19 +180,21 @@ class KVCache:
 
     def _decode_step(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         """Attend with one new token. Nothing here depends on the length, but for the span."""
-        self._check("KVCache.attend", [key, value], self._length)
+        self._check(_ATTEND, [key, value], self._length)
         if self._length == self._stores[0].shape[-2]:
             self._grow([key, value], self._length, self._length + self._step)
         room = self._stores[0].shape[-2]
-        span = self._guard(lambda length: min(_bucketed_length(length + 1), room) if length < room else 0)
+        least = room if reads_to_position(*self._stores) else 0
+        span = self._guard(
+            lambda length: min(max(_bucketed_length(length + 1), least), room) * (length < room)
+        )
         position = self._position
         assert position is not None
         for store, x in zip(self._stores, (key, value), strict=True):
-            store[..., position[None], :] = x
+            put(_ATTEND, moveaxis(store, -2, 0), (position,), x[..., 0, :])
         keys, values = (each[..., :span, :] for each in self._stores)
-        is_seen = arange(span, device=position.device) <= position
         try:
-            result = dot_product_attention(query, keys, values, is_seen, hides_only_zeros=True, **options)
+            result = dot_product_attention(query, keys, values, None, position=position, **options)
         except BaseException:
             self._truncate(self._length)
             raise
@@ -206,9 +227,10 @@ class KVCache:
 
     def _grow(self, new: list[Tensor], length: int, capacity: int) -> None:
         capture.give_up("makes a KV cache grow")
+        make = empty if reads_to_position(*new) else zeros
         with capture.paused():
             stores = [
-                zeros(
+                make(
                     (*x.shape[:-2], capacity, x.shape[-1]),
                     self._format or promote([x.dtype]),
                     device=x.device,

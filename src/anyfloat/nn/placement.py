@@ -6,7 +6,7 @@ from anyfloat.autograd.leaves import leaf_of
 from anyfloat.core import interception, tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import FormatError
-from anyfloat.formats import BlockFormat, Format, FormatLike, float32, gradient_format
+from anyfloat.formats import Format, FormatLike, float32, gradient_format
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import Device
@@ -21,10 +21,7 @@ def format_for(format: FormatLike | None, rank: int, *, is_parameter: bool) -> F
     chosen = ((interceptor and interceptor.default) or float32) if format is None else resolve_format(format)
     if chosen.kind not in "fc":
         raise FormatError(f"a module's format must be a float, complex or block format, got {chosen}")
-    if isinstance(chosen, BlockFormat):
-        is_spared = rank < 2 or not is_parameter
-    else:
-        is_spared = not is_parameter and chosen.bits < 16
+    is_spared = rank < 2 or not is_parameter if chosen.is_block else not is_parameter and chosen.bits < 16
     return float32 if is_spared else chosen
 
 

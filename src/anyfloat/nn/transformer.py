@@ -8,9 +8,11 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from anyfloat.core.arguments import as_integer, check_choice
+from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
-from anyfloat.formats import BlockFormat, FormatLike, promote
+from anyfloat.formats import FormatLike, float32, promote
+from anyfloat.formats import dtype as resolve_format
 from anyfloat.nn import functional, init
 from anyfloat.nn.attention import MultiheadAttention, sanitized_padding
 from anyfloat.nn.containers import ModuleList
@@ -70,7 +72,7 @@ class _Layer(Module):
         if padding is None:
             return x
         result = sanitized_padding(x, padding, batch_first=self.self_attn.batch_first)
-        if not isinstance(x.dtype, BlockFormat):
+        if not x.dtype.is_block:
             return result
         # The format that a block tensor would have given the first branch and its residual connection.
         return astype(result, promote([x.dtype, self.linear1.weight.dtype]), copy=False)
@@ -333,8 +335,11 @@ class Transformer(Module):
         return result
 
     @staticmethod
+    @uninfluenced
     def generate_square_subsequent_mask(
         sz: int, device: DeviceLike = None, dtype: FormatLike | None = None
     ) -> Tensor:
-        """A causal mask: minus infinity above the diagonal, and 0 elsewhere."""
-        return triu(full((sz, sz), -math.inf, dtype, device=device), k=1)
+        """A causal mask: 0, and above the diagonal minus infinity, or else the format's lowest value."""
+        format = float32 if dtype is None else resolve_format(dtype)
+        lowest = -math.inf if format.has_infinity else max(format.min, float32.min)
+        return triu(full((sz, sz), lowest, format, device=device), k=1)

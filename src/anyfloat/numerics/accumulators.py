@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from anyfloat.formats import FloatFormat, Format, arithmetic_format, is_inexact, real_part
-from anyfloat.numerics.extents import Extent, extent_of
+from anyfloat.formats import Extent, Format, arithmetic_format, is_inexact, real_part
 from anyfloat.numerics.fused_sums import Addend, fused_sum
 from anyfloat.numerics.number import Complex, Number, from_parts, parts_of
 from anyfloat.numerics.reducers import Product, State, Sum
@@ -36,8 +35,8 @@ class FusedSum(Sum):
         return parts_of(self.add_product(from_parts(first), *factors))
 
     def add_product(self, accumulator: Number, /, *factors: Number) -> Number:
-        extent = reduce(operator.mul, map(extent_of, self.factors))
-        parts = zip(_addends([accumulator], extent_of(self.format)), _addends(factors, extent), strict=True)
+        extent = reduce(operator.mul, (each.extent for each in self.factors))
+        parts = zip(_addends([accumulator], self.format.extent), _addends(factors, extent), strict=True)
         return _rounded(self.format, [old + new for old, new in parts])
 
 
@@ -51,7 +50,7 @@ class FusedProduct(Product):
     factor: Format
 
     def merge(self, first: State, second: State) -> State:
-        extent = extent_of(self.format) * extent_of(self.factor)
+        extent = self.format.extent * self.factor.extent
         return parts_of(_rounded(self.format, _addends([from_parts(first), from_parts(second)], extent)))
 
 
@@ -71,5 +70,4 @@ def _addends(factors: Sequence[Number], extent: Extent) -> list[list[Addend]]:
 
 def _rounded(format: Format, parts: Sequence[Sequence[Addend]]) -> Number:
     part = real_part(format)
-    assert isinstance(part, FloatFormat)
     return from_parts([fused_sum(part, addends) for addends in parts if addends])

@@ -33,6 +33,13 @@ def lifted(x: Value) -> Value:
     return (above_one - ir.copy_sign(x.like(1), x)) * 2.0 ** (1 - type.bias + type.mantissa_bits)
 
 
+def inverse_power_above(x: Value) -> Value:
+    """The power of two that takes a positive, normal `x` to at least a half and less than 1."""
+    type = x.type
+    field = x.bitcast(type.signed) & ((2 * type.bias + 1) << type.mantissa_bits)
+    return (((2 * type.bias - 1) << type.mantissa_bits) - field).bitcast(type)
+
+
 def split_exponent(x: Value) -> tuple[Value, Value]:
     """A finite `x` other than 0 as (m, e) with x = m * 2^e and 1 <= |m| < 2, subnormals included."""
     type = x.type

@@ -93,6 +93,8 @@ class ScaledProduct:
     """A product of machine floats as a number and a power of two, so that no order of merging overflows."""
 
     format: Format
+    #: Whether the result stays within the normal range, for a format that has no overflow or underflow.
+    saturates: bool = False
     is_sequential = False
 
     @property
@@ -116,7 +118,8 @@ class ScaledProduct:
 
     def results(self, state: State) -> tuple[Number, ...]:
         type = state[0].type
-        exponent = ir.clamp(state[-1], 2 - 2 * type.bias, 2 * type.bias - 2).convert(type.signed)
+        reach = type.bias - 2 if self.saturates else 2 * type.bias - 2
+        exponent = ir.clamp(state[-1], -reach, reach).convert(type.signed)
         return (from_parts([floats.scale(part, exponent) for part in state[:-1]]),)
 
 

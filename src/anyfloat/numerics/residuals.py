@@ -1,46 +1,60 @@
-"""Which side of a rounded `+ - * / sqrt` the exact result lies on.
+"""Which side of a number the exact result of `+ - * / sqrt` lies on.
 
 A format with more than 25 significant bits needs that: rounding to float64 first could land on one of its
-ties. Each function takes the operands and the rounded result, and gives a number with the sign of the error.
+ties. Each function takes the operands and `near`, and gives a number with the sign of the result minus that.
+`near` is the rounded result, or two floats that add up to a midpoint of a table.
 """
 
 from anyfloat import ir
-from anyfloat.formats import FloatFormat, float32, float64
+from anyfloat.formats import Format, float32, float64
 from anyfloat.ir import Value
+from anyfloat.numerics.expansions import sign_of_sum
 from anyfloat.numerics.floats import scale, split_exponent, two_product, two_sum
 
 
-def rounds_twice(format: FloatFormat, wide: FloatFormat) -> bool:
+def rounds_twice(format: Format, wide: Format) -> bool:
     """Whether rounding one operation to `wide` and then to `format` may differ from rounding once.
 
-    It cannot with 2p + 2 bits (Figueroa, 1995), if a product that is subnormal in `wide` keeps its 2p.
+    It cannot with twice the bits of a midpoint (Figueroa, 1995), if a product that is subnormal in `wide`
+    keeps its bits. Only a binary float takes an overflow or an underflow of `wide` as its own.
     """
     if format is wide or (format is float32 and wide is float64):
         return False
-    finest, wide_finest = (each.min_exponent - each.mantissa_bits for each in (format, wide))
-    return 2 * format.precision + 2 > wide.precision or finest - 2 * format.precision < wide_finest
+    own = format.extent
+    if format.codec != "float" and 2 * max(own.highest, -own.lowest) > wide.extent.highest - 2:
+        return True
+    is_long = 2 * format.midpoint_extent.precision > wide.precision
+    return is_long or own.lowest - 2 * own.precision < wide.extent.lowest
 
 
-def of_sum(a: Value, b: Value, rounded_sum: Value) -> Value:
+def of_sum(a: Value, b: Value, *near: Value) -> Value:
+    if len(near) > 1:
+        return sign_of_sum([(a,), (b,), *((-each,) for each in near)])
     # With the larger operand first, no step of the error's computation can overflow.
     swap = abs(a) < abs(b)
     return two_sum(ir.select(swap, b, a), ir.select(swap, a, b))[1]
 
 
-def of_difference(a: Value, b: Value, difference: Value) -> Value:
-    return of_sum(a, -b, difference)
+def of_difference(a: Value, b: Value, *near: Value) -> Value:
+    return of_sum(a, -b, *near)
 
 
-def of_product(a: Value, b: Value, product: Value) -> Value:
-    return _product_minus(a, b, product)
+def of_product(a: Value, b: Value, *near: Value) -> Value:
+    if len(near) > 1:
+        return sign_of_sum([(a, b), *((-each,) for each in near)])
+    return _product_minus(a, b, *near)
 
 
-def of_quotient(a: Value, b: Value, quotient: Value) -> Value:
-    return _product_minus(quotient, b, a) * ir.copy_sign(b.like(1), -b)
+def of_quotient(a: Value, b: Value, *near: Value) -> Value:
+    if len(near) > 1:
+        return sign_of_sum([(a,), *((-each, b) for each in near)]) * ir.copy_sign(b.like(1), b)
+    return _product_minus(near[0], b, a) * ir.copy_sign(b.like(1), -b)
 
 
-def of_root(a: Value, root: Value) -> Value:
-    return -_product_minus(root, root, a)
+def of_root(a: Value, *near: Value) -> Value:
+    if len(near) > 1:
+        return sign_of_sum([(a,), *((-first, second) for first in near for second in near)])
+    return -_product_minus(near[0], near[0], a)
 
 
 def _product_minus(a: Value, b: Value, near: Value) -> Value:

@@ -3,12 +3,13 @@
 import math
 
 from anyfloat import ir
-from anyfloat.formats import FloatFormat
+from anyfloat.formats import FloatFormat, Format
 from anyfloat.ir import Value
-from anyfloat.numerics.codecs.decoding import decode
-from anyfloat.numerics.codecs.encoding import encode
+from anyfloat.numerics.codecs.encoding import round_to
 from anyfloat.numerics.codecs.rounding import Rounding
 from anyfloat.numerics.floats import is_infinite
+from anyfloat.numerics.machine import format_of
+from anyfloat.numerics.number import parts_of
 
 #: By the width of a float, the exponent of the largest power of ten that it reaches.
 _LARGEST_DECADE = {32: 38, 64: 308}
@@ -63,17 +64,18 @@ def _to_multiple(x: Value, unit: int) -> Value:
     return ir.select(x < 0, -rounded, rounded)
 
 
-def next_after(format: FloatFormat, x: Value, goal: Value) -> Value:
+def next_after(format: Format, x: Value, goal: Value) -> Value:
     """The neighbour of `x` in `format` on the side of `goal`. The ends of the format have none beyond."""
-    code = encode(format, x)[0].convert(x.type.unsigned)
-    start = decode(format, code).convert(goal.type)
-    magnitude = code & format.magnitude_mask
-    is_negative = code > format.magnitude_mask
-    is_outward = (goal > start) ^ is_negative
-    crosses = ~is_outward & (magnitude == 0)
-    outer = ir.minimum(magnitude + 1, format.max_code + format.has_infinity)
-    inner = ir.select(crosses, int(format.signed and format.has_zero), magnitude - 1)
-    size = decode(format, ir.select(is_outward, outer, inner))
-    result = ir.select(is_negative ^ crosses, -size, size) if format.signed else size
-    result = ir.select(goal == start, goal.convert(x.type), result)
+    start = parts_of(round_to(format, x))[0].convert(x.type)
+    is_upward = goal > start.convert(goal.type)
+    # The machine's own neighbour, rounded onwards.
+    bits = start.bitcast(x.type.signed)
+    bits = ir.select(is_upward ^ (start < 0), bits + 1, bits - 1)
+    least = format.min_positive if isinstance(format, FloatFormat) else format_of(x.type).min_positive
+    beside = ir.select(start == 0, ir.select(is_upward, x.like(least), -least), bits.bitcast(x.type))
+    if format.min >= 0 and format.codec == "float":
+        beside = ir.maximum(beside, 0.0)
+    above, below = (parts_of(round_to(format, beside, Rounding(mode)))[0] for mode in ("up", "down"))
+    result = ir.select(is_upward, above, below).convert(x.type)
+    result = ir.select(goal == start.convert(goal.type), goal.convert(x.type), result)
     return ir.select(ir.is_nan(x) | ir.is_nan(goal), math.nan, result)

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
 from anyfloat.core.formulas import evaluate
 from anyfloat.core.interception import creation
+from anyfloat.core.primitives import KernelPrimitive
 from anyfloat.core.saving import is_deferring
 from anyfloat.core.scalars import converter
 from anyfloat.core.tape import make_leaf, refuse_gradient
@@ -22,18 +24,16 @@ from anyfloat.core.tensor import Tensor, allocate, positions
 from anyfloat.errors import ArgumentError, DeviceError, OperandError, RangeError
 from anyfloat.formats import (
     DEFAULTS,
-    BlockFormat,
     ComplexFormat,
     Format,
     FormatLike,
-    IntegerFormat,
     arithmetic_format,
     float32,
     float64,
     int64,
 )
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.layout import AT_START, Shape, dense_blocks
+from anyfloat.layout import Shape
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.interop.dlpack import from_dlpack
@@ -41,7 +41,7 @@ from anyfloat.ops.interop.nested import from_python
 from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.quantization import blocks
 from anyfloat.runtime.devices import DeviceLike, resolve
-from anyfloat.runtime.views import dense_spec, spec_for
+from anyfloat.runtime.views import dense_spec, dense_spec_like
 
 ShapeLike = int | Sequence[int]
 
@@ -62,16 +62,16 @@ def _fill(new: Tensor, value: Any) -> None:
 
 
 def _allocated(shape: Shape, format: Format, device: DeviceLike) -> Tensor:
-    if isinstance(format, BlockFormat):
-        return allocate(blocks.block_spec(format, shape, (-1,), resolve(device)))
+    if format.is_block:
+        return allocate(blocks.block_spec(format.as_block, shape, (-1,), resolve(device)))
     return allocate(dense_spec(format, shape, resolve(device)))
 
 
 def _allocated_like(x: Tensor, dtype: FormatLike | None, device: DeviceLike) -> Tensor:
     format = _format(dtype, x.dtype)
     target_device = resolve(device or x.device)
-    if isinstance(format, BlockFormat) and format is x.dtype and x._spec.whole_blocks:
-        return allocate(spec_for(format, dense_blocks(x._spec.layout), target_device, AT_START, True))
+    if format.is_block and format is x.dtype and x._spec.whole_blocks:
+        return allocate(dense_spec_like(format, x._spec.layout, target_device))
     return _allocated(x.shape, format, target_device)
 
 
@@ -182,12 +182,21 @@ def full(
         return asarray(
             broadcast_to(value, sizes), format, device=device, copy=True, requires_grad=requires_grad
         )
-    result = _allocated(sizes, format, device)
-    if isinstance(format, BlockFormat):
+    return _filled(sizes, value, format, device, requires_grad)
+
+
+def _filled(shape: Shape, value: complex, format: Format, device: DeviceLike, requires_grad: bool) -> Tensor:
+    result = _allocated(shape, format, device)
+    if format.is_block:
         _fill(result, value)
     else:
-        run(single(cast(format, name="full")), (value,), (result,))
-    return _maybe_leaf(result, requires_grad)
+        run(_filling(format), (value,), (result,))
+    return make_leaf(result) if requires_grad else result
+
+
+@cache
+def _filling(format: Format) -> KernelPrimitive:
+    return single(cast(format, name="full"))
 
 
 @creation
@@ -204,7 +213,7 @@ def zeros(
     >>> af.zeros(2, dtype=af.mxfp4).tolist()
     [0.0, 0.0]
     """
-    return full(as_shape("zeros", shape), 0.0, dtype, device=device, requires_grad=requires_grad)
+    return _filled(as_shape("zeros", shape), 0.0, _format(dtype, float32), device, requires_grad)
 
 
 @creation
@@ -221,7 +230,7 @@ def ones(
     >>> af.ones(2, dtype=af.int4).tolist()
     [1, 1]
     """
-    return full(as_shape("ones", shape), 1.0, dtype, device=device, requires_grad=requires_grad)
+    return _filled(as_shape("ones", shape), 1, _format(dtype, float32), device, requires_grad)
 
 
 @creation
@@ -287,7 +296,7 @@ def ones_like(
 def _from_positions(function: Any, shape: tuple[int, ...], format: Format, device: DeviceLike) -> Tensor:
     """An elementwise function of each position, rounded once."""
     indices = positions(shape, resolve(device))
-    if isinstance(format, BlockFormat):
+    if format.is_block:
 
         def precise(index: Tensor) -> Tensor:
             """Where the device has no float64, rounding to odd keeps the second rounding correct."""
@@ -336,7 +345,7 @@ def arange(
         count = max(-((first - end) // stride), 0)
     else:
         count = max(math.ceil(min((end - first) / stride, 2.0**64)), 0)
-    if is_exact and isinstance(format, IntegerFormat):
+    if is_exact and format.is_integer:
         for number in (first, first + (count - 1) * stride) if count else ():
             converter("arange", format, arithmetic_format(format))(number)
         first, stride = ((each + (1 << 63)) % (1 << 64) - (1 << 63) for each in (first, stride))
@@ -406,5 +415,7 @@ def eye(
     shift = max(-rows, min(as_integer("eye", "k", k), columns))
     target_device = resolve(device)
     format = _format(dtype, float32)
+    if format.is_integer and format.max < 1:
+        raise RangeError(f"eye: {format} does not hold 1; use a wider format")
     mask = positions((rows, 1), target_device) == arange(-shift, columns - shift, device=target_device)
     return _maybe_leaf(astype(mask, format, copy=False), requires_grad)

@@ -21,14 +21,14 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
     copies.copy_planes(dense, x)
     spec = dense._spec
     contents = [arrays.to_numpy(buffer).tobytes() for buffer in buffers]
-    layout = [tuple(axis) for axis in spec.layout]
+    layout = [axis[: 6 + axis.has_superblocks] for axis in spec.layout]
     arguments = (spec.format, layout, spec.device, spec.whole_blocks, contents, x.requires_grad)
     return restore, arguments, (None, {"_is_parameter": True}) if hasattr(x, "_is_parameter") else None
 
 
 def restore(
     format: Format,
-    layout: list[tuple[int, ...]],
+    layout: list[tuple[Any, ...]],
     device: Device,
     whole_blocks: bool,
     contents: list[bytes],

@@ -10,7 +10,7 @@ from anyfloat.core.primitives import KernelPrimitive
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import OperandError
-from anyfloat.formats import BlockFormat, Format, arithmetic_format, float64
+from anyfloat.formats import Format, arithmetic_format, float64
 from anyfloat.ops.quantization import blocks
 from anyfloat.runtime.views import dense_spec
 
@@ -24,7 +24,7 @@ def compute(primitive: KernelPrimitive, operands: Sequence[Any], out: Tensor | N
     if type(out) is Symbol or Symbol in map(type, known):
         return _update_symbol(primitive, known, out)
     writes.check_writable(primitive.name, out)
-    if isinstance(out.dtype, BlockFormat):
+    if out.dtype.is_block:
         format = plain_format(out.dtype, *(each.dtype for each in known if isinstance(each, Tensor)))
         wide = allocate(dense_spec(format, out.shape, out.device))
         writes.write(primitive, known, (wide,))
@@ -55,7 +55,7 @@ def plain_format(format: Format, *sources: Format) -> Format:
     That is float64 for a block format if one of the formats that it comes from is computed in float64, so
     that the result is rounded once, and is not infinite on the way.
     """
-    if not isinstance(format, BlockFormat):
+    if not format.is_block:
         return format
     return float64 if float64 in map(arithmetic_format, sources) else arithmetic_format(format)
 
@@ -64,7 +64,7 @@ def compute_as(
     primitive: KernelPrimitive, operands: Sequence[Any], format: Format | None, out: Tensor | None
 ) -> Tensor:
     """Run an op as `compute` does, where the op was given the `plain_format` of a `dtype=`."""
-    if not isinstance(format, BlockFormat) or (isinstance(out, Tensor) and out.dtype is format):
+    if not (format and format.is_block) or (isinstance(out, Tensor) and out.dtype is format):
         return compute(primitive, operands, out)
     if out is not None:
         raise OperandError(f"{primitive.name}: dtype is {format}, so out must be a tensor of that format")

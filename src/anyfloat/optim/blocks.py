@@ -20,16 +20,30 @@ def _kahan_compensation(x: Any, options: None) -> dict[str, Tensor]:
     return {"compensation": where(x.faults > 0, x.compensation, error) if hasattr(x, "faults") else error}
 
 
+def _steady_rule(format: BlockFormat) -> str:
+    """A scale rule that clips nothing, and under which a small step moves the grid little or seldom.
+
+    One that clips would keep a block's largest weight from ever growing, and a grid that jumps would round
+    every weight anew at each step.
+    """
+    element = format.element
+    has_even_ends = element.is_integer or element.min >= -element.max
+    is_fine = format.scale.precision > 1 and not format.supertile and not format.zero_point
+    return (
+        "nearest"
+        if is_fine and (format.offset or (format.scale_rule == "nearest" and has_even_ends))
+        else "rceil"
+    )
+
+
 def store(tensors: dict[str, Tensor], update: str | None) -> None:
     """Round the weights that the kernel gave into the parameter. That raises its version by 1."""
     parameter = tensors["parameter"].detach()
     faults = tensors.get("faults")
     target = parameter if faults is None else parameter.copy()
-    format = parameter.dtype
-    assert isinstance(format, BlockFormat)
+    format = parameter.dtype.as_block
     if update == "stochastic":
-        # A rule that clips would keep a block's largest weight from ever growing.
-        rounding = blocks._Quantize("nearest" if format.scale_rule == "nearest" else "rceil", "stochastic")
+        rounding = blocks._Quantize(_steady_rule(format), "stochastic")
         run(rounding, (tensors["unrounded"], tensors["key"], tensors["position"]), (target,))
         writes.mark_written(target, tracked=False)
     else:

@@ -9,7 +9,7 @@ from anyfloat.core import capture, faults, formulas, interception, tape, writes
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.tensor import Tensor, allocate, positions
 from anyfloat.errors import ArgumentError, FormatError
-from anyfloat.formats import FloatFormat, Format, arithmetic_format, catalogue
+from anyfloat.formats import Format, arithmetic_format, catalogue
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.ops.creation import asarray, zeros
 from anyfloat.ops.elementwise.arithmetic import maximum
@@ -64,7 +64,7 @@ class FusedOptimizer(Optimizer, ABC):
         check_choice(self._name, "update", group["update"], ("master", "stochastic", "kahan"))
         if group["state_dtype"] is not None:
             format = resolve_format(group["state_dtype"])
-            if not isinstance(format, FloatFormat) or format.min >= 0 or not format.has_zero:
+            if not format.is_float or format.min >= 0 or not format.has_zero:
                 raise FormatError(
                     f"{self._name}: state_dtype must be a float format with a sign, a zero and no blocks, "
                     f"such as bfloat16; got {format}"
@@ -250,6 +250,6 @@ def _new_state_tensor(name: str, format: Format, state: State, parameter: Tensor
         return checks.converted(parameter, format, device)
     else:
         return zeros(parameter.shape, dtype=format, device=device)
-    if name.endswith(ROOT) and isinstance(format, FloatFormat):
+    if name.endswith(ROOT) and format.is_float:
         x = where(x == 0, x, maximum(x, format.min_positive))
     return x if format is wide else astype(x, format, saturate=True)

@@ -8,7 +8,7 @@ from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, ComplexFormat, Format, arithmetic_format, catalogue, real_part
+from anyfloat.formats import ComplexFormat, Format, arithmetic_format, catalogue, real_part
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.ops.elementwise.arithmetic import maximum
 from anyfloat.ops.elementwise.casts import astype
@@ -56,7 +56,7 @@ class UpdateSpec(NamedTuple):
 @lru_cache(maxsize=256)
 def spec_for(options: Options, format: Format) -> UpdateSpec:
     wide = real_part(arithmetic_format(format))
-    is_block = isinstance(format, BlockFormat)
+    is_block = format.is_block
     update = options.update if is_block or real_part(format).bits < 32 else None
     kept = wide if options.state_dtype is None else resolve_format(options.state_dtype)
     kept = kept if kept.bits < wide.bits else wide

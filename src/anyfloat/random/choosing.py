@@ -11,7 +11,7 @@ from anyfloat.core.formulas import evaluate
 from anyfloat.core.scalars import converter
 from anyfloat.core.tensor import Tensor, planes
 from anyfloat.errors import ArgumentError, GradientError, OperandError, ShapeError
-from anyfloat.formats import BlockFormat, FormatLike, IntegerFormat, arithmetic_format, float32, int64, uint64
+from anyfloat.formats import FormatLike, arithmetic_format, float32, int64, uint64
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import Shape
 from anyfloat.numerics.random import sampling
@@ -200,14 +200,14 @@ def _population(
     format = None if dtype is None else resolve_format(dtype)
     if isinstance(given, list | tuple | range) or getattr(given, "ndim", 0) > 0:
         # Python's numbers go straight to the format, so that they are rounded once.
-        is_direct = isinstance(given, list | tuple | range) and not isinstance(format, BlockFormat)
+        is_direct = isinstance(given, list | tuple | range) and not (format and format.is_block)
         x = asarray(given, format if is_direct else None, device=device)
         axis = as_axis(op, axis, x.ndim)
         return x, axis, x.shape[axis]
     length = as_integer(op, "a population without axes", given)
     if not 0 <= length < 1 << 63:
         raise ArgumentError(f"{op}: the number of entries must be from 0 up to 2^63, got {length}")
-    if isinstance(format, IntegerFormat):
+    if format and format.is_integer:
         converter(op, format, arithmetic_format(format))(max(length - 1, 0))
     return None, as_axis(op, axis, 1), length
 
@@ -244,13 +244,13 @@ def _movable_planes(x: Tensor, axis: int) -> list[Tensor]:
     """
     writes.check_writable("shuffle", x)
     writes.is_tracked_write("shuffle", (x,), x)
-    if not isinstance(x.dtype, BlockFormat):
+    if not x.dtype.is_block:
         return [x]
     if tape.record_of("shuffle", x):
         raise GradientError(f"shuffle: cannot track gradients through {x.dtype} in place; use permutation")
-    codes, scales = planes(x)[:2]
-    if scales.shape[axis] != x.shape[axis]:
+    movable = [plane for plane in planes(x) if plane.ndim]
+    if any(plane.shape[axis] != x.shape[axis] for plane in movable):
         raise ArgumentError(
             f"shuffle: entries of {x.dtype} share scales along axis {axis}; use permutation for a plain copy"
         )
-    return [codes, scales]
+    return movable

@@ -17,7 +17,6 @@ from anyfloat.core.interception import distribution
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import (
-    BlockFormat,
     ComplexFormat,
     Format,
     FormatLike,
@@ -27,7 +26,6 @@ from anyfloat.formats import (
     real_part,
 )
 from anyfloat.layout import broadcast_shapes
-from anyfloat.numerics.codecs.scaling import element_precision
 from anyfloat.numerics.random import sampling
 from anyfloat.ops.creation import asarray
 from anyfloat.ops.elementwise import rules
@@ -37,6 +35,7 @@ from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.elementwise.exp_log import exp
 from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.ops.manipulation.views import broadcast_to
+from anyfloat.ops.quantization.blocks import quantize
 from anyfloat.ops.results import plain_format
 from anyfloat.random.common import Size, Source, device_of, parameter, require, sample, shape_of, traced_draw
 from anyfloat.random.domains import float_format, real_format
@@ -82,6 +81,10 @@ class Continuous(Source):
         (2, 3)
         """
         format = float_format("uniform", dtype)
+        if _may_stray(format):
+            wide = self.uniform(low, high, size, dtype=plain_format(format), device=device)
+            ends = (parameter("uniform", name, each) for name, each in (("low", low), ("high", high)))
+            return asarray(_quantized_inside(wide.detach(), format, *ends), requires_grad=requires_grad)
         result = (size, format, device_of(device, low, high), requires_grad)
         return self._sample_cached(
             "uniform", sampling.uniform, _to_interval, _uniform_parameters, (low, high), result
@@ -403,10 +406,37 @@ def _checked_scale(op: str, name: str, given: Any) -> Tensor:
 
 def _margin(format: Format) -> float:
     """How far below a bound, relatively, a number must lie so that it is not stored as the bound."""
-    if not isinstance(format, BlockFormat):
+    if not format.is_block:
         return math.nextafter(2.0**-53, 1)
-    if format.scale_rule == "floor" or (format.scale_rule == "nearest" and format.tensor_scale):
-        return 2.0 ** (2 - (format.tensor_scale or float32).precision)
-    return 2.0 ** -(
-        format.scale.mantissa_bits if format.scale_rule == "nearest" else element_precision(format)
-    )
+    own = format.as_block
+    if own.scale_rule == "floor" or (own.scale_rule == "nearest" and own.tensor_scale):
+        return 2.0 ** (2 - (own.tensor_scale or float32).precision)
+    return 2.0 ** -(own.scale.precision - 1 if own.scale_rule == "nearest" else own.resolution)
+
+
+def _may_stray(format: Format) -> bool:
+    """Whether quantizing may carry a sample out of its range by more than a margin could allow for."""
+    if not format.is_block:
+        return False
+    own = format.as_block
+    is_usual = own.element.codec in ("float", "integer") and own.scale.codec == "float"
+    return own.is_asymmetric or own.scale_rule == "search" or not is_usual
+
+
+def _quantized_inside(x: Tensor, format: Format, low: Tensor, high: Tensor) -> Tensor:
+    """Quantize samples. One that would leave its range takes the element on its other side.
+
+    Where no element lies within the range, it is one below the upper end.
+    """
+    least, most = (astype(each, x.dtype, device=x.device) for each in (low, high))
+    digits = min(each.resolution for each in format.components[1:] if each.is_float)
+    x = minimum(x, most - abs(most) * 2.0 ** (1 - max(digits, 4)))  # a rounded offset must stay below too
+
+    def standing(values: Tensor) -> Tensor:
+        return (values < most) * 2 + (least <= values)
+
+    result = quantize(x, format)
+    for mode in ("down", "up"):
+        other = quantize(x, format, rounding=mode)
+        result.codes[...] = where(standing(other) > standing(result), other.codes, result.codes)
+    return result

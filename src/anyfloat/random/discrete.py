@@ -167,7 +167,7 @@ class Discrete(Source):
 def _integer_kernel(format: Format) -> tuple[Callable[..., Tensor], Converter]:
     """The kernel of `integers`, and what refuses a bound that the format cannot hold."""
     held: Format = int64
-    if isinstance(format, IntegerFormat):
+    if format.is_integer:
         held = format
     elif format.kind == "b":
         held = _BIT

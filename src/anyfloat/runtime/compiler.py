@@ -6,6 +6,8 @@ import struct
 import time
 from dataclasses import dataclass
 
+import numpy as np
+
 from anyfloat import ir
 from anyfloat.backends.driver import Program
 from anyfloat.ir.nodes import Parameter
@@ -24,10 +26,15 @@ class Compiled:
     parameters: tuple[str, ...]
     #: The layout of the argument block: 8 bytes for each parameter.
     block: struct.Struct
+    #: The address of each buffer that is constant, by its name.
+    constants: dict[str, int]
 
 
 _compiled: BoundedCache[tuple[Device, KernelSpec], Compiled] = BoundedCache(4096)
 _programs: BoundedCache[tuple[Device, str], Program] = BoundedCache(4096)
+_PAGE = 4096
+#: The long tables of formats, which last as formats do: each one's address, and what keeps its memory.
+_constants: dict[tuple[Device, bytes], tuple[int, object]] = {}
 
 
 def trace(kernel_spec: KernelSpec, target: ir.Target) -> ir.Kernel:
@@ -42,7 +49,17 @@ def _compile(device: Device, kernel_spec: KernelSpec) -> Compiled:
     kernel = trace(kernel_spec, device._driver.target)
     names = tuple(parameter.name for parameter in kernel.parameters)
     block = struct.Struct("<" + "".join(map(_packing, kernel.parameters)))
-    return _compiled.add((device, kernel_spec), Compiled(_program(device, kernel), names, block))
+    constants = {name: _uploaded(device, data) for data, name in kernel.constants.items()}
+    return _compiled.add((device, kernel_spec), Compiled(_program(device, kernel), names, block, constants))
+
+
+def _uploaded(device: Device, data: bytes) -> int:
+    if (device, data) not in _constants:
+        address, owner = device._allocator.fresh(len(data) + -len(data) % _PAGE)
+        device._driver.upload(address, np.frombuffer(data, np.uint8).ctypes.data, len(data))
+        device._driver.synchronize()  # any stream may read it
+        _constants.setdefault((device, data), (address, owner))
+    return _constants[device, data][0]
 
 
 def _program(device: Device, kernel: ir.Kernel) -> Program:

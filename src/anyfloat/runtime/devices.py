@@ -91,7 +91,9 @@ class Device:
 
 
 def holds(capabilities: Capabilities, format: Format) -> bool:
-    return capabilities.float64 or real_part(arithmetic_format(format)) is not float64
+    return capabilities.float64 or all(
+        real_part(arithmetic_format(each)) is not float64 for each in (format, *format.components)
+    )
 
 
 CPU = Device("cpu", 0)

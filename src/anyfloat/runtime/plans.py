@@ -37,6 +37,7 @@ class Plan:
         "inputs",
         "kinds",
         "name",
+        "only_step",
         "outputs",
         "prepared",
         "primitive",
@@ -65,7 +66,7 @@ class Plan:
 
     def _operand(self, spec: Spec) -> Operand:
         operand = Operand(spec.format, spec.layout, self.fields, spec.placement)
-        self.fields += 2 * len(spec.planes)
+        self.fields += 2 * len(spec.format.planes)
         return operand
 
     def result(self, format: Format, shape: Shape) -> Operand:
@@ -98,6 +99,9 @@ class Plan:
         self.queues = self.device._queues
         self.steps = self.prepared.steps
         self.constants = self.prepared.constants
+        is_simple = len(self.steps) == 1 and not self.workspaces and self.queues is None
+        #: If that is all there is to `launch`, the step that a caller may run itself while nothing listens.
+        self.only_step = self.steps[0] if is_simple else None
         return self
 
 
@@ -116,7 +120,7 @@ def listening(listener: Listener | None) -> setting:
 
 
 def launch(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
-    """Every effect on a device passes through here. `views` are the inputs and then the outputs."""
+    """Every effect that is listened to passes through here. `views` are the inputs and then the outputs."""
     listener = current_listener()
     if listener is not None:
         listener(plan, views, scalars)

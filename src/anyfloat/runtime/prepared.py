@@ -17,7 +17,7 @@ class PreparedLaunch(NamedTuple):
 
     run: Callable[[Any], object]
     pack: Callable[..., Any]
-    pick: Callable[[list[Any]], Any]
+    pick: Callable[[Sequence[Any]], Any]
     #: This reference keeps the code loaded.
     program: object
     groups: int = 0
@@ -54,7 +54,7 @@ class PreparedLaunches:
         kernel = compiled(self._device, launch.kernel_spec)
         positions = []
         for name in kernel.parameters:
-            value = launch.arguments.get(name)
+            value = launch.arguments.get(name, kernel.constants.get(name))
             if value is None:
                 positions.append(self._first_scalar + int(name.removeprefix("scalar")))
             elif isinstance(value, Field):

@@ -11,8 +11,8 @@ from __future__ import annotations
 import time
 from collections import deque
 from contextlib import suppress
-from functools import partial
 from operator import attrgetter
+from types import MethodType
 
 from anyfloat.backends.driver import Driver
 from anyfloat.process.interrupts import deferring_signals, start_thread
@@ -22,6 +22,8 @@ from anyfloat.runtime.allocator import Allocator, Storage, clock
 _LARGE = 64 << 10
 _SMALL_BYTES_KEPT = 1 << 20
 _SMALL_BLOCKS_KEPT = 2048
+#: The most bytes of one allocation that several blocks share.
+_SHARED_BYTES = 8 << 10
 _SECONDS_BETWEEN_TRIMS = 0.1
 _new = object.__new__
 
@@ -29,11 +31,12 @@ _new = object.__new__
 class _Block:
     __slots__ = ("address", "give_back", "memory", "size_class", "taken_at")
 
-    def __init__(self, size_class: SizeClass) -> None:
+    def __init__(self, size_class: SizeClass, address: int, memory: object) -> None:
         self.size_class = size_class
         self.taken_at = 0
-        self.address, self.memory = size_class.allocator.fresh(size_class.size)
-        self.give_back = partial(size_class.idle.append, self)
+        self.address = address
+        self.memory = memory
+        self.give_back = MethodType(size_class.give_back, self)
         size_class.blocks[self.address] = self
 
     def drop(self) -> None:
@@ -59,6 +62,7 @@ class SizeClass:
         #: whose finalizers would all run although the block is used again.
         self.blocks: dict[int, _Block] = {}
         self.idle: deque[_Block] = deque()
+        self.give_back = self.idle.append
         #: For a small class, the most blocks that stay idle.
         self.room = min(_SMALL_BYTES_KEPT // size, _SMALL_BLOCKS_KEPT)
 
@@ -90,6 +94,7 @@ class ClassAllocator(Allocator):
     def __init__(self, name: str, driver: Driver) -> None:
         super().__init__(name, driver)
         self._classes: dict[int, SizeClass] = {}
+        self._cuts_memory = name == "cpu"  # Elsewhere an address may be only a handle.
         self._small: tuple[SizeClass, ...] = ()
         self._large: tuple[SizeClass, ...] = ()
         #: Until this time a thread is known to be trimming. It runs out by itself in a forked child.
@@ -114,7 +119,12 @@ class ClassAllocator(Allocator):
         is_large = size_class.size >= _LARGE
         if is_large:
             self._trim_large()
-        block = _Block(size_class)
+        size = size_class.size
+        # A program that keeps many tiny tensors gets their blocks several at a time.
+        count = min(len(size_class.blocks) // 16, _SHARED_BYTES // size) if self._cuts_memory else 1
+        address, memory = self.fresh(size * max(count, 1))
+        block = _Block(size_class, address, memory)
+        size_class.idle.extend([_Block(size_class, address + n * size, memory) for n in range(1, count)])
         may_pass = self._large_may_pass_limit() if is_large else len(size_class.blocks) > size_class.room
         if may_pass:
             self._start_trimming()

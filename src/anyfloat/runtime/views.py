@@ -6,8 +6,19 @@ import math
 from functools import lru_cache
 
 from anyfloat.errors import ShapeError
-from anyfloat.formats import BlockFormat, Format
-from anyfloat.layout import AT_START, Layout, Placement, Shape, dense, extent, may_repeat, shape_of
+from anyfloat.formats import Format
+from anyfloat.layout import (
+    AT_START,
+    Layout,
+    Placement,
+    Shape,
+    dense,
+    dense_blocks,
+    extent,
+    may_repeat,
+    plane_layout,
+    shape_of,
+)
 from anyfloat.process.locks import cached_property
 from anyfloat.runtime.allocator import Size, Storage
 from anyfloat.runtime.devices import Device
@@ -43,20 +54,17 @@ class Spec:
         return spec_for(self.format, layout, self.device, self.placement, self.whole_blocks)
 
     @cached_property
-    def planes(self) -> tuple[tuple[Format, int], ...]:
-        """The format and number of the elements, then of any scales, then of any tensor scale."""
-        format = self.format
-        if not isinstance(format, BlockFormat):
-            return ((format, self.size),)
-        planes = (
-            (format.element, self.size),
-            (format.scale, math.prod(axis.scale_count for axis in self.layout)),
+    def plane_sizes(self) -> tuple[int, ...]:
+        """The number of entries in each of the format's planes."""
+        return tuple(
+            math.prod(axis.size for axis in plane_layout(self.layout, plane.level))
+            for plane in self.format.planes
         )
-        return (*planes, (format.tensor_scale, 1)) if format.tensor_scale else planes
 
     @cached_property
     def plane_bytes(self) -> tuple[int, ...]:
-        return tuple((count * format.storage_bits + 7) // 8 for format, count in self.planes)
+        pairs = zip(self.format.planes, self.plane_sizes, strict=True)
+        return tuple((count * plane.format.storage_bits + 7) // 8 for plane, count in pairs)
 
     @cached_property
     def extent(self) -> tuple[int, int]:
@@ -78,6 +86,14 @@ spec_for = lru_cache(maxsize=1 << 14)(Spec)
 @lru_cache(maxsize=1 << 12)
 def dense_spec(format: Format, shape: Shape, device: Device) -> Spec:
     return spec_for(format, dense(shape), device, AT_START, True)
+
+
+def dense_spec_like(format: Format, layout: Layout, device: Device) -> Spec:
+    """The spec of a row-major tensor with the shape and the blocks of a layout."""
+    if not format.is_block:
+        return dense_spec(format, shape_of(layout), device)
+    is_whole = all(axis.is_consecutive for axis in layout)
+    return spec_for(format, dense_blocks(layout, format.levels), device, AT_START, is_whole)
 
 
 class View:

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError
-from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, FormatLike, dtype, real_part
+from anyfloat.formats import ComplexFormat, Format, FormatLike, dtype, real_part
+from anyfloat.formats.names import split_outside_brackets
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import DeviceLike
 
@@ -19,14 +20,14 @@ def chosen_formats(given: Formats, *, for_complex: bool = False) -> list[Format]
     """The formats to sweep, by default a ladder from float32 to fp4."""
     if given is None:
         ladder = map(dtype, _LADDER.split())
-        return [format for format in ladder if not (for_complex and isinstance(format, BlockFormat))]
+        return [format for format in ladder if not (for_complex and format.is_block)]
     return each_once(given, dtype)
 
 
 def each_once(given: Iterable[FormatLike] | FormatLike, read: Callable[[Any], _Item]) -> list[_Item]:
     """Read each format once, in the order given. A string may name several, with commas between them."""
     if isinstance(given, str):
-        given = [name for name in given.split(",") if name.strip()]
+        given = [name for name in split_outside_brackets(given, ",") if name.strip()]
     items = list(dict.fromkeys(map(read, given if isinstance(given, Iterable) else [given])))
     if not items:
         raise ArgumentError("sweep: the list of formats is empty; name some, or leave it out for the default")
@@ -38,6 +39,6 @@ def cast(x: Tensor, format: Format, device: DeviceLike = None) -> Tensor:
     part = real_part(format)
     if x.dtype.kind != "c":
         return astype(x, part, device=device, rounding="nearest_even" if part.kind in "iu" else None)
-    if not isinstance(part, FloatFormat):
+    if not part.is_float:
         raise FormatError(f"sweep: {format} cannot hold complex numbers; use a plain float format")
     return astype(x, ComplexFormat(part), device=device)

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from anyfloat.formats import BlockFormat, FloatFormat, Format, dtype, real_part
+from anyfloat.formats import Format, dtype, real_part
+from anyfloat.formats.limits import float_info
 from anyfloat.sweep.entries import name_of
 from anyfloat.sweep.layers import Layer, clipped, short_name
 
@@ -28,7 +29,7 @@ def figure_of_layers(
     formats = list(dict.fromkeys(each.format for each in layers))
     shown = [each for each in layers if each.format is formats[0]][:_MOST_BARS]
     parts = (real_part(each) for each in (*formats, *filter(None, swept), *map(dtype, _USUAL)))
-    rulers = [each for each in dict.fromkeys(parts) if isinstance(each, FloatFormat | BlockFormat)][:8]
+    rulers = [each for each in dict.fromkeys(parts) if each.kind == "f"][:8]
     height = 1.8 + 0.24 * (len(shown) + len(rulers))
     figure = Figure(figsize=(10 + 2.5 * len(formats), max(height, 4)), dpi=100, layout="constrained")
     FigureCanvasAgg(figure)
@@ -47,18 +48,21 @@ def figure_of_layers(
     return figure
 
 
-def _exponents(format: FloatFormat | BlockFormat, largest: float) -> tuple[float, float, float]:
+def _exponents(format: Format, largest: float) -> tuple[float, float, float]:
     """The exponents of a format's least value, least normal one and largest. A block's are under a top."""
-    if isinstance(format, FloatFormat):
-        return format.min_exponent - format.mantissa_bits, format.min_exponent, math.log2(format.max)
-    element = format.element
-    if not isinstance(element, FloatFormat):
+    if format.is_float:
+        limits = float_info(format)
+        top = max(limits.max, -limits.min, limits.smallest_normal)
+        return math.log2(limits.smallest_subnormal), math.log2(limits.smallest_normal), math.log2(top)
+    element = format.code_format
+    if element.is_integer:
         return largest - element.bits + 1, largest - element.bits + 1, largest
-    least, normal, top = _exponents(element, largest)
+    least, normal, _ = _exponents(element, largest)
+    top = math.log2(element.full_scale)
     return largest + least - top, largest + normal - top, largest
 
 
-def _draw_ranges(axes: Axes, layers: Sequence[Layer], rulers: Sequence[FloatFormat | BlockFormat]) -> None:
+def _draw_ranges(axes: Axes, layers: Sequence[Layer], rulers: Sequence[Format]) -> None:
     exponents = list[float]()
     for place, each in enumerate(layers, len(rulers)):
         has_inputs = each.largest_input > 0
@@ -81,7 +85,7 @@ def _draw_ranges(axes: Axes, layers: Sequence[Layer], rulers: Sequence[FloatForm
         axes.barh(place, largest - normal, 0.6, normal, color="0.5", label=None if place else "normal")
         for end in (least, largest) if place == 0 else ():
             axes.axvline(end, color="0.4", linestyle=":", linewidth=1)
-    names = [name_of(each) + ", within a block" * isinstance(each, BlockFormat) for each in rulers]
+    names = [name_of(each) + ", within a block" * each.is_block for each in rulers]
     names += [short_name(each.name, with_code=True) for each in layers]
     labels = [clipped(each, _LONGEST_LABEL, keeps_end=":" not in each) for each in names]
     axes.set_yticks(range(len(labels)), labels, fontsize=9, parse_math=False)

@@ -11,8 +11,8 @@ from functools import cache
 
 from anyfloat.core.formulas import traced_once
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, float64, int64, real_part
-from anyfloat.numerics.codecs.scaling import element_precision, largest_value
+from anyfloat.formats import BlockFormat, Format, float64, int64, real_part
+from anyfloat.numerics.codecs.scaling import largest_value
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import isfinite, isinf, isnan, where
 from anyfloat.runtime.devices import CPU
@@ -129,10 +129,10 @@ def losses_and_infinities(wanted: Tensor, got: Tensor, format: Format | None = N
     wanted = wanted.detach().to_device(CPU)
     got = got.detach().to_device(CPU)
     parts = [(wanted.real, got.real), (wanted.imag, got.imag)] if got.dtype.kind == "c" else [(wanted, got)]
-    is_block = isinstance(got.dtype, BlockFormat)
+    is_block = got.dtype.is_block
     counts = [0, 0, 0]
     for exact, stored in (pair for part in parts for pair in _slices(*part)):
-        tensors = (exact, stored, stored.codes) if is_block else (exact, stored)
+        tensors = (exact, stored, stored.codes, *_end_values(stored)) if is_block else (exact, stored)
         limits = _limits_of(stored.dtype if is_block else format)
         kinds = (*(each.dtype for each in tensors), *(float for _ in limits))
         flags = traced_once(_block_loss_flags if is_block else _loss_flags, kinds)(*tensors, *limits)
@@ -141,6 +141,16 @@ def losses_and_infinities(wanted: Tensor, got: Tensor, format: Format | None = N
             counts[number] += packed >> (number * _COUNT_BITS) & ((1 << _COUNT_BITS) - 1)
     overflow, underflow, third = counts
     return Losses(overflow, third if is_block else 0, underflow), 0 if is_block else third
+
+
+def _end_values(x: Tensor) -> list[Tensor]:
+    """What the lowest and the highest element would stand for in each place, where a shift hides that."""
+    if not x.dtype.as_block.is_asymmetric:
+        return [x, x]
+    ends = [x.copy(), x.copy()]
+    for each, element in zip(ends, (x.dtype.code_format.min, x.dtype.code_format.max), strict=True):
+        each.codes[...] = element
+    return ends
 
 
 def _slices(wanted: Tensor, got: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -156,8 +166,12 @@ def _slices(wanted: Tensor, got: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 
 @cache
 def _limits_of(format: Format) -> tuple[float, ...]:
-    if isinstance(format, BlockFormat):
-        limits = (_largest_scale(format), _saturation_limit(format), *_range_of(format.element))
+    if format.is_block:
+        limits = (
+            format.as_block.largest_scale,
+            _saturation_limit(format.as_block),
+            *_range_of(format.code_format),
+        )
         return tuple(map(float, limits))
     return tuple(map(float, _range_of(format)))
 
@@ -169,29 +183,16 @@ def _packed(*flags: Tensor) -> Tensor:
 
 def _range_of(format: Format) -> tuple[float, float, float, float]:
     """The lowest and highest value, and the last numbers that reach them by rounding and not by clamping."""
-    # A tie goes to the even code, which lies outside the range if the last one is odd.
-    if isinstance(format, FloatFormat):
-        half_step = math.ldexp(0.5, max(format.max_exponent, format.min_exponent) - format.mantissa_bits)
-        midpoint = format.max + half_step
-        above = math.nextafter(midpoint, 0) if format.max_code % 2 else midpoint
-        return format.min, format.max, -above if format.signed else format.min, above
-    if isinstance(format, IntegerFormat):
-        return float(format.min), float(format.max), format.min - 0.5, math.nextafter(format.max + 0.5, 0)
-    return 0.0, 1.0, -0.5, 1.5  # bool
-
-
-def _largest_scale(format: BlockFormat) -> float:
-    """The largest factor between an element and its value."""
-    return format.element_scale * format.scale.max * (format.tensor_scale.max if format.tensor_scale else 1)
+    return format.min, format.max, *format.unclamped_range
 
 
 def _saturation_limit(format: BlockFormat) -> float:
     """Return the magnitude above which quantizing saturates, since the rounded value would be infinite."""
     largest = largest_value(format)
-    if format.scale.mantissa_bits or format.tensor_scale:
+    if format.scale.precision > 1 or format.is_rounded:
         return largest
     # With scales that are powers of two, the midpoint below the next power of two already rounds up to it.
-    midpoint = 1 - 2.0 ** -(element_precision(format) + 1)
+    midpoint = 1 - 2.0 ** -(format.resolution + 1)
     return math.ldexp(math.nextafter(midpoint, 0), math.frexp(largest)[1])
 
 
@@ -215,6 +216,8 @@ def _block_loss_flags(
     wanted: Tensor,
     got: Tensor,
     codes: Tensor,
+    at_lowest: Tensor,
+    at_highest: Tensor,
     largest_scale: float,
     saturation_limit: float,
     lowest: float,
@@ -229,9 +232,14 @@ def _block_loss_flags(
     wanted = astype(wanted, float64)
     got = astype(got, float64)
     codes = astype(codes, float64)
-    unrounded = wanted / (got / codes)
+    if at_lowest.dtype.as_block.is_asymmetric:
+        start, stop = astype(at_lowest, float64), astype(at_highest, float64)
+        unrounded = lowest + (wanted - start) / (stop - start) * (highest - lowest)
+        is_beyond = abs(wanted) > above * largest_scale
+    else:
+        unrounded = wanted / (got / codes)
+        is_beyond = (wanted > above * largest_scale) | (wanted < below * largest_scale)
     is_clamped = ((codes == highest) & (unrounded > above)) | ((codes == lowest) & (unrounded < below))
-    is_beyond = (wanted > above * largest_scale) | (wanted < below * largest_scale)
     is_saturated = isfinite(wanted) & (abs(wanted) > saturation_limit)
     has_overflowed = (is_clamped & is_beyond) | is_saturated
     is_zero = (got == 0) & (abs(wanted) > 0) & ~is_saturated

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
-from anyfloat.formats import BlockFormat, Format
+from anyfloat.formats import Format
 from anyfloat.io.atomic import replacing
 from anyfloat.sweep.layer_plot import figure_of_layers
 from anyfloat.sweep.pareto import draw_pareto
@@ -39,7 +39,7 @@ def style_of(format: Format | None, compute: Format | None) -> dict[str, str]:
         return MIX
     if compute:
         return _COMPUTE
-    return BLOCK if isinstance(format, BlockFormat) else PLAIN
+    return BLOCK if format.is_block else PLAIN
 
 
 def save_figure(figure: Figure, path: str) -> None:

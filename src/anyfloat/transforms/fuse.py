@@ -19,7 +19,7 @@ from anyfloat.core.expressions import Expression, stored_as
 from anyfloat.core.symbols import Symbol, Trace
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError, OperandError
-from anyfloat.formats import BlockFormat, Format, FormatLike, promote
+from anyfloat.formats import Format, FormatLike, promote
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.ops.results import compute_as, plain_format
 from anyfloat.transforms.pytree import NODES, leaves, map_leaves
@@ -71,7 +71,7 @@ def fuse(
     if not callable(fn):
         raise OperandError(f"fuse: expected a function, got {type(fn).__name__}")
     format, steps = (None if each is None else resolve_format(each) for each in (dtype, compute))
-    if steps and (steps.kind not in "fc" or isinstance(steps, BlockFormat)):
+    if steps and (steps.kind not in "fc" or steps.is_block):
         raise FormatError(f"fuse: compute must be a float or complex format without blocks, got {steps}")
 
     @functools.wraps(fn)
@@ -91,7 +91,7 @@ def fuse(
         finally:
             trace.compute = before
         outs = _outs(out, len(results))
-        if outer and (out is not None or isinstance(format, BlockFormat)):
+        if outer and (out is not None or (format and format.is_block)):
             raise OperandError("fuse: inside another fused function, out= and a block dtype cannot be used")
         tensors = [trace.symbol(each) for each in results] if outer else _run(trace, results, format, outs)
         return getattr(returned, "_make", tuple)(tensors) if is_many else tensors[0]
@@ -156,7 +156,7 @@ def _run(
     for number, out in enumerate(outs):
         if out is not None:
             tensors[number] = fuse(_same, dtype=format)(tensors[number], out=out)
-        elif isinstance(format, BlockFormat):
+        elif format and format.is_block:
             tensors[number] = tensors[number].astype(format)
     return [tensors[number] for number in range(len(results))]
 
@@ -168,5 +168,5 @@ def _same(x: Tensor) -> Tensor:
 def _can_write_at_once(outs: Sequence[Tensor], format: Format | None) -> bool:
     formats = (format, *(out.dtype for out in outs))
     is_shared = any(writes.overlaps(out, other) for n, out in enumerate(outs) for other in outs[:n])
-    has_blocks = any(isinstance(each, BlockFormat) for each in formats)
+    has_blocks = any(each and each.is_block for each in formats)
     return not is_shared and not has_blocks and len({out.shape for out in outs}) == 1

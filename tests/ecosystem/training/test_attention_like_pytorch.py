@@ -5,7 +5,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat.nn import functional as F
-from anyfloat.nn.functional.attention import scores
+from tests.support.attention import cut_scores
 
 torch = pytest.importorskip("torch")
 
@@ -27,7 +27,7 @@ CASES = {
 @pytest.mark.parametrize("block", [1 << 20, 80, 15], ids=["one block", "whole rows", "cut rows"])
 @pytest.mark.parametrize(("shapes", "mask", "keywords"), CASES.values(), ids=CASES)
 def test_outputs_and_gradients(shapes, mask, keywords, block, monkeypatch):
-    monkeypatch.setattr(scores, "BLOCK", block)
+    cut_scores(monkeypatch, block)
     generator = np.random.default_rng(0)
     arrays = [generator.normal(size=shape) for shape in shapes]
     if mask:

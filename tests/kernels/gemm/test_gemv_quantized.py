@@ -19,6 +19,16 @@ MATRICES = [
     af.BlockFormat(af.int8, 4, af.float4_e2m1fn),
     af.BlockFormat(af.int4, (4, 256), af.float32),
     af.BlockFormat(af.FloatFormat(2, 1), 64, af.float8_e8m0fnu),
+    *(af.q4_1, af.q5_0, af.q5_1, af.q2_k, af.q3_k, af.q4_k, af.q5_k, af.q6_k, af.iq4_nl, af.iq4_xs, af.nf4),
+    af.nf4.element,
+    af.TableFormat([np.nan, -1.5, 0, 0.25, 2]),
+    af.BlockFormat(af.TableFormat(np.sin(np.arange(16.0))), 32, af.float16),
+    af.BlockFormat(af.uint4, 128, af.float16, zero_point=af.uint4),
+    af.BlockFormat(af.uint4, 32, af.float16, zero_point=af.float16, tensor_scale=af.float32),
+    af.BlockFormat(af.uint4, None, af.float32, zero_point=af.uint4),
+    af.BlockFormat("uint3", 16, af.bfloat16, zero_point="uint3"),
+    af.BlockFormat("int7", 8, af.float16, offset=af.float16, tensor_scale=af.float32),
+    af.BlockFormat(af.uint4, (2, 32), af.BlockFormat("uint5", (3, 4), af.float16), offset=af.float16),
 ]
 ROWS = [None, af.q8_0, af.mxint8, af.BlockFormat(af.int8, None, af.float32)]
 
@@ -76,3 +86,31 @@ def test_only_what_is_in_a_slice_makes_it_nan(compute):
     w = af.asarray(values).astype(af.mxfp4)[:, :160]
     result = af.matmul(af.full(160, 127.0), w.T, compute=compute).numpy()
     np.testing.assert_array_equal(result, [160 * 127, np.nan, 160 * 127])
+
+
+@pytest.mark.parametrize(
+    "matrix", [af.q4_1, af.q4_k, af.q5_k, "block[uint4:32:f16:zero_point=uint4]"], ids=str
+)
+def test_an_offset_keeps_single_values_and_infinities(matrix):
+    w = af.asarray(np.random.default_rng(4).standard_normal((9, 512), np.float32)).astype(matrix)
+    x = np.zeros((2, 512), np.float32)
+    x[0, 77], x[1, 300] = 1, np.inf
+    for rows in (x[:1], x):
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_array_equal((af.asarray(rows) @ w.T).numpy(), rows @ _values(w).T)
+
+
+@pytest.mark.parametrize("matrix", [af.q4_k, af.q6_k, af.iq4_xs], ids=str)
+def test_lines_whose_packed_scales_begin_inside_a_byte(matrix):
+    rng = np.random.default_rng(5)
+    w = af.asarray(rng.standard_normal((6, 2048 + 96), np.float32)).astype(matrix)
+    for view in (w, w[1:], w[3:4, :2048], w[:, 256:], w[:, 32:]):
+        x = af.asarray(rng.standard_normal(view.shape[1], np.float32))
+        exact, sizes = _values(view) @ _values(x), np.abs(_values(view)) @ np.abs(_values(x))
+        assert np.all(np.abs(_values(x @ view.T) - exact) <= 2.0**-20 * sizes)
+
+
+@pytest.mark.parametrize("matrix", [af.q5_0, af.q4_k, af.q6_k, af.nf4, af.iq4_nl], ids=str)
+def test_the_formats_that_people_ship_are_taken_in_words(matrix):
+    is_looked_up = matrix.element.is_integer or CPU._driver.target.has("lookup")
+    assert ("gemv_quantized" in _names(af.ones(512), af.ones((64, 512), matrix).T)) == is_looked_up

@@ -68,7 +68,7 @@ def pair_products(total, first, second):
 def stand_in(instruction):
     """Give this process's CPU a product of pairs. It must come before the first kernel."""
     host = targets.host()
-    target = replace(host, instructions=host.instructions | {"bf16_dot"})
+    target = replace(host, instructions=host.instructions - {"amx"} | {"bf16_dot"})
     real = ir.instruction
 
     def chosen(feature, name, result, *arguments, **options):

@@ -8,6 +8,7 @@ import anyfloat as af
 from anyfloat import nn
 from anyfloat.nn import functional as F
 from anyfloat.nn.functional.attention import scores as _scores
+from tests.support.attention import cut_scores
 from tests.support.derivatives import assert_derivatives
 from tests.support.grid import BLOCKS, FLOATS, sampled
 from tests.support.replays import run_log
@@ -64,7 +65,7 @@ def test_attention_is_rounded_once_in_every_format(format, device):
 
 @pytest.mark.parametrize(("block", "is_bool"), sampled([1 << 20, 8], [True, False], 1))
 def test_a_row_that_is_all_masked_gives_zeros_and_finite_gradients(block, is_bool, device, monkeypatch):
-    monkeypatch.setattr(_scores, "BLOCK", block)
+    cut_scores(monkeypatch, block)
     x = af.asarray(normal(4, 3), af.float32, device=device, requires_grad=True)
     seen = np.repeat([[True], [False], [True], [True]], 4, 1)
     mask = af.asarray(seen if is_bool else np.where(seen, 0, -np.inf).astype(np.float32), device=device)
@@ -91,7 +92,7 @@ def test_dropout_is_the_same_backwards_and_however_the_scores_are_cut(block, dev
     value = af.eye(20, device=device).requires_grad_()
     af.random.seed(0)
     whole = values_of(attend(query, query, value, dropout_p=0.25).detach())
-    monkeypatch.setattr(_scores, "BLOCK", block)
+    cut_scores(monkeypatch, block)
     af.random.seed(0)
     result = attend(query, query, value, dropout_p=0.25)
     assert 0.19 < (whole == 0).mean() < 0.31  # four deviations
@@ -255,4 +256,5 @@ def test_one_capture_serves_a_cache_at_many_lengths(device):
     expected = weights / weights.sum(-1, keepdims=True) @ x
     np.testing.assert_allclose(af.concat([first, *results], axis=2).numpy(), expected, atol=1e-5)
     assert [each.item() for each in positions] == list(range(93, 140, 2))
-    assert (cache.length, len(runs)) == (139, 5)  # up to 100 places, growing, up to 128, across it, beyond
+    # Up to 100 places, growing, and the rest: on a GPU up to 128, across it, and beyond.
+    assert (cache.length, len(runs)) == (139, 3 if device == "cpu" else 5)

@@ -9,7 +9,8 @@ import pytest
 import anyfloat as af
 from anyfloat import nn
 from anyfloat.nn import functional as F
-from anyfloat.nn.functional.attention import scores
+from anyfloat.nn.functional.attention import blockwise
+from tests.support.attention import cut_scores
 from tests.support.values import values_of
 
 attend = F.scaled_dot_product_attention
@@ -151,7 +152,7 @@ def as_floats(seen):
 @pytest.mark.parametrize("block", [1 << 20, 6])
 @pytest.mark.parametrize("kind", ["bool", "float"])
 def test_hidden_keys_and_values_and_blind_queries_reach_nothing(kind, block, device, monkeypatch):
-    monkeypatch.setattr(scores, "BLOCK", block)
+    cut_scores(monkeypatch, block)
     mask = af.asarray(SEEN if kind == "bool" else as_floats(SEEN), device=device)
     arrays = [normal(4, 3, 9), normal(2, 5, 9, seed=1), normal(2, 5, 9, seed=2)]
     places = [at(x.shape, np.s_[:, n]) for x, n in zip(arrays, (1, 2, 2), strict=True)]
@@ -161,7 +162,7 @@ def test_hidden_keys_and_values_and_blind_queries_reach_nothing(kind, block, dev
 @pytest.mark.parametrize("block", [1 << 20, 12])
 @pytest.mark.parametrize("offset", [0, 2])
 def test_later_tokens_reach_no_earlier_one(offset, block, device, monkeypatch):
-    monkeypatch.setattr(scores, "BLOCK", block)
+    cut_scores(monkeypatch, block)
     arrays = [normal(2, 4, 3), normal(2, 4 + offset, 3, seed=1), normal(2, 4 + offset, 3, seed=2)]
     assert_hidden(
         lambda *each: attend(*each, is_causal=True, query_offset=offset)[:, :-1],
@@ -284,7 +285,7 @@ def test_a_cache_forgets_a_step_that_was_interrupted(device, monkeypatch):
     for _ in range(3):
         cache.attend(x, x, x)
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(scores, "blocks_of", interrupt)
+        patched.setattr(blockwise, "laid_out_like", interrupt)
         cache.attend(x, x * np.nan, x * np.nan)
     cache.reset()
     assert [cache.attend(x, x, x * value).tolist() for value in (1, 3)] == [[[[1] * 4]], [[[2] * 4]]]
@@ -307,7 +308,8 @@ def test_a_jitted_step_may_reset_a_cache_and_append_twice(device):
         assert cache.length == 4
 
 
-def test_decoding_and_unmasked_attention_launch_no_repair():
+def test_by_blocks_decoding_and_unmasked_attention_launch_no_repair(monkeypatch):
+    cut_scores(monkeypatch, 1000)
     cache, x = nn.KVCache(), af.ones((2, 3, 8), device="cpu")
     cache.append(x, x)
     calls = (

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.formats import SCALE_RULES, numpy_dtype
+from anyfloat.formats import POWER_RULES, numpy_dtype
 from tests.support import blocks, oracle
 from tests.support.grid import BLOCKS, sampled
 from tests.support.values import assert_equal, values_of
@@ -19,13 +19,16 @@ MX = {
     af.mxfp4: gfloat.formats.format_info_mxfp4_e2m1,
     af.mxint8: gfloat.formats.format_info_mxint8,
 }
+SCALE_RULES = (*POWER_RULES, "nearest")
+#: test_fits.py has the formats with an offset, a zero point or a search.
 EVERY_SHAPE = [
-    *BLOCKS,
+    *(each for each in BLOCKS if not each.is_asymmetric and each.scale_rule != "search"),
     af.BlockFormat(af.int8, None, af.float32),
     af.BlockFormat(af.float8_e5m2, (None, None), af.bfloat16),
     af.BlockFormat(af.float6_e2m3fn, 5, af.float8_e8m0fnu, scale_rule="rceil", rounding="toward_zero"),
     af.BlockFormat(af.float4_e2m1fn, (4, None), af.float8_e8m0fnu, tensor_scale=af.float32),
     af.BlockFormat(af.int4, 3, af.float6_e3m2fn),
+    af.BlockFormat(af.FixedFormat(6, 3), 16, af.posit16),
 ]
 
 
@@ -109,7 +112,7 @@ def test_scaled_fp8(name, counts, device):
     check(result, x, af.dtype(name))
 
 
-@pytest.mark.parametrize("format", [af.q8_0, af.q4_0], ids=str)
+@pytest.mark.parametrize("format", [af.q8_0, af.q4_0, af.q5_0], ids=str)
 def test_llama_cpp_formats_along_any_axis_and_through_views(format, device):
     x = af.asarray(weights((35, 70)), device=device)
     check(af.quantize(x, format, axis=0), x, format, axes=(0,))

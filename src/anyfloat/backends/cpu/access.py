@@ -5,7 +5,7 @@ from anyfloat.backends.cpu.text import Term, Writer, spell, suffix
 from anyfloat.ir import Type
 from anyfloat.ir.nodes import Memory, Node
 
-OPS = frozenset({"load", "gather", "store", "prefetch", "atomic"})
+OPS = frozenset({"load", "gather", "store", "prefetch", "address", "atomic"})
 
 
 def access(out: Writer, node: Node, terms: list[Term], target: CpuTarget) -> Term | None:
@@ -25,6 +25,8 @@ def access(out: Writer, node: Node, terms: list[Term], target: CpuTarget) -> Ter
             size = min(type.bits * type.lanes // 8, 64)
             alignment = f"{size}, !nontemporal !{{i32 1}}" if option == "stream" else "1"
             out.line(f"store {terms[1]}, {address}, align {alignment}")
+        case "address":
+            return address
         case "prefetch":
             read, locality, data = (Term("i32", str(number)) for number in (0, 4 - int(option), 1))
             out.intrinsic("prefetch.p0", "void", address, read, locality, data)

@@ -124,9 +124,29 @@ def _instruction(out: Writer, node: Node, terms: list[Term], target: CpuTarget) 
             pairs = (out.cast("bitcast", term, "<32 x bfloat>") for term in terms[1:])
             return out.intrinsic("x86.avx512bf16.dpbf16ps.512", result, terms[0], *pairs)
         case "word_lookup":
-            return out.intrinsic("x86.avx512.permvar.sf.512", result, *terms)
+            index, *tables = terms
+            if len(tables) == 2:
+                return out.intrinsic("x86.avx512.vpermi2var.d.512", result, tables[0], index, tables[1])
+            permute = {256: "avx2.permd", 512: "avx512.permvar.si.512"}[target.vector_bits]
+            return out.intrinsic(f"x86.{permute}", result, tables[0], index)
         case "maddubs":
-            return _maddubs(out, terms, target)
+            if target.has("vnni"):
+                return out.intrinsic(f"x86.avx512.vpdpbusd.{target.vector_bits}", result, *terms)
+            pairs_of_bytes = _byte_pairs(out, terms[1:], target)
+            return _add_half_pairs(
+                out, [terms[0], pairs_of_bytes, Term(pairs_of_bytes.type, "splat (i16 1)")], target
+            )
+        case "byte_pairs":
+            return _byte_pairs(out, terms, target)
+        case "add_half_pairs":
+            return _add_half_pairs(out, terms, target)
+        case "sdot":
+            return out.intrinsic("aarch64.neon.sdot.v4i32.v16i8", result, *terms)
+        case "tile":
+            intrinsic, *tiles = attribute
+            return out.intrinsic(
+                f"x86.{intrinsic}", "void", *(Term("i8", str(each)) for each in tiles), *terms
+            )
         case "pause" if is_x86:
             return out.intrinsic("x86.sse2.pause", "void")
         case "pause":
@@ -140,19 +160,18 @@ def _instruction(out: Writer, node: Node, terms: list[Term], target: CpuTarget) 
     raise KernelError(f"the CPU back end has no instruction {name}")
 
 
-def _maddubs(out: Writer, terms: list[Term], target: CpuTarget) -> Term:
-    accumulator = terms[0]
-    bits = target.vector_bits
+def _byte_pairs(out: Writer, terms: list[Term], target: CpuTarget) -> Term:
+    name = {256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}[target.vector_bits]
+    return out.intrinsic(f"x86.{name}", f"<{target.vector_bits // 16} x i16>", *terms)
+
+
+def _add_half_pairs(out: Writer, terms: list[Term], target: CpuTarget) -> Term:
+    accumulator, *factors = terms
     if target.has("vnni"):
-        return out.intrinsic(f"x86.avx512.vpdpbusd.{bits}", accumulator.type, *terms)
-    halves = f"<{bits // 16} x i16>"
-    of_bytes, of_halves = {
-        256: ("avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
-        512: ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
-    }[bits]
-    pairs = out.intrinsic(f"x86.{of_bytes}", halves, *terms[1:])
-    fours = out.intrinsic(f"x86.{of_halves}", accumulator.type, pairs, Term(halves, "splat (i16 1)"))
-    return out.assign(accumulator.type, f"add {accumulator}, {fours.name}")
+        return out.intrinsic(f"x86.avx512.vpdpwssd.{target.vector_bits}", accumulator.type, *terms)
+    name = {256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[target.vector_bits]
+    pairs = out.intrinsic(f"x86.{name}", accumulator.type, *factors)
+    return out.assign(accumulator.type, f"add {accumulator}, {pairs.name}")
 
 
 def _lookup(out: Writer, indices: Term, entries: tuple[int, ...], target: CpuTarget) -> Term:

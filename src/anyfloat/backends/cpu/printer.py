@@ -55,7 +55,8 @@ class _Printer:
                 entry.append(f"  %{array.name}.base = getelementptr i8, ptr %scratch, i64 {used}")
                 used += array_bytes(array)
             elif array.space == "private":
-                entry.append(f"  %{array.name}.base = alloca [{array.length} x {element}], align 16")
+                alignment = 64 if array_bytes(array) > 256 else 16
+                entry.append(f"  %{array.name}.base = alloca [{array.length} x {element}], align {alignment}")
             else:
                 numbers = (constant_attribute(number, array.element) for number in array.contents)
                 items = ", ".join(f"{element} {scalar_constant(number, array.element)}" for number in numbers)

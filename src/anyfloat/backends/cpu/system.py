@@ -1,7 +1,9 @@
 """What the operating system says about cores, caches and memory. Each answer has a portable default."""
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -57,6 +59,23 @@ def cache_sizes() -> dict[int, int]:
         if _read(folder / "type") != "Instruction" and level.isdigit() and size.isdigit() and int(size):
             sizes[int(level)] = int(size) << 10
     return sizes
+
+
+def has_arm_dot_products() -> bool:
+    """On 64-bit Arm, whether there is SDOT. LLVM does not say, and all of Apple's CPUs have it."""
+    if sys.platform != "linux":
+        return sys.platform == "darwin"
+    at_hwcap = 16
+    return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(at_hwcap)) & 1 << 20)
+
+
+def obtain_tiles() -> bool:
+    """Ask Linux to let this process use AMX's tile registers, and return whether it may."""
+    arch_prctl = 158
+    request_permission = 0x1023
+    tile_data = 18
+    arguments = map(ctypes.c_long, (arch_prctl, request_permission, tile_data))
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(*arguments)
 
 
 def total_memory() -> int | None:

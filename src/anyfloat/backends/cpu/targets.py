@@ -18,14 +18,14 @@ class CpuTarget(Target):
     features: str = ""
 
 
-_AVX2 = frozenset({"fma", "round", "half", "lookup", "stream", "masked32", "maddubs"})
+_AVX2 = frozenset({"fma", "round", "half", "lookup", "stream", "masked32", "maddubs", "word_lookup"})
 CLASSES = {
     "avx512": CpuTarget(
         "cpu:avx512",
         "cpu",
         512,
         32,
-        _AVX2 | {"masked8", "word_lookup"},
+        _AVX2 | {"masked8"},
         level2_bytes=1 << 20,
         model="x86-64-v4",
     ),
@@ -43,6 +43,7 @@ CLASSES = {
         features="+neon",
     ),
 }
+_OPTIONAL = ("amx", "bf16_dot", "lookup128", "sdot", "vnni")
 _NEEDS = {
     "avx512": {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
     "avx2": {"avx2", "fma", "f16c", "bmi2"},
@@ -84,7 +85,8 @@ def host() -> CpuTarget:
     features = ",".join(("+" if enabled else "-") + flag for flag, enabled in flags)
     model = llvm.host_model()
     instructions = base.instructions | _optional_instructions(name, model)
-    return replace(sized, model=model, features=features or base.features, instructions=instructions)
+    features = (features or base.features) + ",+dotprod" * ("sdot" in instructions)
+    return replace(sized, model=model, features=features, instructions=instructions)
 
 
 def _optional_instructions(name: str, model: str) -> set[str]:
@@ -94,7 +96,15 @@ def _optional_instructions(name: str, model: str) -> set[str]:
         "lookup128": present.get("avx512vbmi"),
         "bf16_dot": present.get("avx512bf16") and model.startswith("znver"),
         "vnni": present.get("avx512vnni"),
+        "amx": present.get("amx-int8") and present.get("amx-bf16"),
     }
     if name != "avx512":
-        wanted = {"vnni": name == "avx2" and present.get("avxvnni")}
-    return {each for each, has in wanted.items() if has}
+        wanted = {
+            "vnni": name == "avx2" and present.get("avxvnni"),
+            "sdot": name == "neon" and system.has_arm_dot_products(),
+        }
+    unwanted = os.environ.get("ANYFLOAT_CPU_WITHOUT", "").lower().split(",")
+    if unknown := {*unwanted} - {"", *_OPTIONAL}:
+        raise DeviceError(f"ANYFLOAT_CPU_WITHOUT names {unknown.pop()!r}; it may name {', '.join(_OPTIONAL)}")
+    found = {each for each, has in wanted.items() if has and each not in unwanted}
+    return found if "amx" not in found or system.obtain_tiles() else found - {"amx"}

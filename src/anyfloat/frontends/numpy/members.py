@@ -10,7 +10,6 @@ import numpy as np
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
-from anyfloat.formats import BlockFormat
 
 
 def _sort(x: Tensor, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
@@ -49,7 +48,7 @@ class NoItemSizeError(OperandError, AttributeError):
 
 def _itemsize(x: Tensor) -> int:
     """The bytes of one element, in a format where that is a whole number."""
-    if x.dtype.storage_bits % 8 or isinstance(x.dtype, BlockFormat):
+    if x.dtype.storage_bits % 8 or x.dtype.is_block:
         raise NoItemSizeError(f"itemsize: an element of {x.dtype} has no bytes of its own; see nbytes")
     return x.dtype.storage_bits // 8
 

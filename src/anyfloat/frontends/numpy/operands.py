@@ -42,7 +42,7 @@ def float_format(*operands: Any) -> Format:
 
 
 def real_format(format: Format) -> Format:
-    return format.part if isinstance(format, af.ComplexFormat) else format
+    return format.components[0] if format.kind == "c" else format
 
 
 def widened(x: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from anyfloat.core import capture, interception, tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import CaptureError, Error
-from anyfloat.formats import FloatFormat, Format, promote
+from anyfloat.formats import Format, promote
 from anyfloat.frontends.torch import seeds
 from anyfloat.frontends.torch.origins import described
 from anyfloat.frontends.torch.program import Fill, Program, Recorded, Slot, Step, ThisDevice, slots_in
@@ -29,10 +29,10 @@ class Setting(NamedTuple):
 
     device: Device
     own: Format | None = None
-    activations: FloatFormat | None = None
+    activations: Format | None = None
 
     def format_for(self, recorded: Format) -> Format:
-        if self.own is None or self.activations is None or not isinstance(recorded, FloatFormat):
+        if self.own is None or self.activations is None or not recorded.is_float:
             return recorded
         # What a model computes more precisely than the rest does not become the less precise part.
         is_overtaken = recorded.bits > self.own.bits and self.activations.holds(recorded)
@@ -154,7 +154,7 @@ class Interpreter:
             {name: bound(each) for name, each in step.keywords.items()},
             [name for name, each in step.keywords.items() if [*slots_in(each)]],
             None if step.kind == "keeps" else format,
-            step.kind == "computes" and isinstance(format, FloatFormat),
+            step.kind == "computes" and format is not None and format.is_float,
             step,
         )
 

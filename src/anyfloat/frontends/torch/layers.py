@@ -11,7 +11,7 @@ from anyfloat.autograd.leaves import leaf_of
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
-from anyfloat.formats import BlockFormat, Format, gradient_format
+from anyfloat.formats import Format, gradient_format
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.frontends.torch.quantizers import packed
 from anyfloat.frontends.torch.tensors import borrowed, device_of, format_of
@@ -98,7 +98,7 @@ def convert(module: Module, format: Format | None, device: Device | None, axes: 
 
 
 def _converted(x: Tensor, format: Format, device: Device, axis: int) -> Tensor:
-    if not isinstance(format, BlockFormat) or format is x.dtype:
+    if not format.is_block or format is x.dtype:
         return placement.converted(x, format, device)
     result = packed(x.detach(), format, axis).to_device(device)
     if leaf_of(x):

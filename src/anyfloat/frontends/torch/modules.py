@@ -12,7 +12,7 @@ import torch
 from anyfloat.core import capture, interception, tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import Error, FormatError, ModelError, OperandError, ShapeError
-from anyfloat.formats import BlockFormat, FloatFormat, Format, FormatLike, float32
+from anyfloat.formats import Format, FormatLike, float32
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.frontends.torch import layers
 from anyfloat.frontends.torch.exporting import Export, Signature, exported
@@ -111,14 +111,14 @@ class ImportedModule(layers.Layer):
         layers.mirror(original, self, {}, shares=shares)
 
     @property
-    def activations(self) -> FloatFormat:
+    def activations(self) -> Format:
         """The format of the results that the original has in its own dtype."""
         return self._activations
 
     @activations.setter
     def activations(self, given: FormatLike) -> None:
         format = resolve_format(given)
-        if not isinstance(format, FloatFormat):
+        if not format.is_float:
             raise FormatError(f"activations: must be a plain float format, got {format}; see autocast")
         self._activations = format
 
@@ -142,7 +142,7 @@ class ImportedModule(layers.Layer):
         format, target = layers.destination((dtype, place, *arguments))
         layers.convert(self, format, target, self._summed_axes())
         if format is not None and format.kind == "f":
-            self._activations = format if isinstance(format, FloatFormat) and format.bits >= 16 else float32
+            self._activations = format if format.is_float and format.bits >= 16 else float32
         self._device = target or self._device
         return self
 
@@ -155,7 +155,7 @@ class ImportedModule(layers.Layer):
         given = dict(state_dict)
         axes = self._summed_axes()
         for name, x in self._state().items():
-            if name in given and isinstance(x.dtype, BlockFormat):
+            if name in given and x.dtype.is_block:
                 value = state_dicts.saved_value(given[name])
                 if value.shape == x.shape and value.dtype is not x.dtype:
                     given[name] = packed(value, x.dtype, axes.get(id(x), -1))
@@ -217,7 +217,7 @@ class ImportedModule(layers.Layer):
             return format
         if format is self._activations or format not in _TORCH_FLOATS:
             return self._own
-        is_held = isinstance(format, FloatFormat) and self._activations.holds(format)
+        is_held = format.is_float and self._activations.holds(format)
         return self._own if is_held and self._has_weights else format
 
     def _device_for(self, tensors: Sequence[Tensor]) -> Device:
@@ -236,15 +236,13 @@ def _arguments(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[S
     return structure, [borrowed(x) if isinstance(x, torch.Tensor) else asarray(x) for x in leaves]
 
 
-def _own_format(module: torch.nn.Module, inputs: Sequence[Tensor]) -> FloatFormat:
+def _own_format(module: torch.nn.Module, inputs: Sequence[Tensor]) -> Format:
     """Give the float format that most weights have, or else that of the first input which has one."""
     sizes = Counter[Format]()
     for x in members(module).values():
         sizes[borrowed(x).dtype] += x.numel()
     formats = (*(format for format, _ in sizes.most_common()), *(x.dtype for x in inputs))
-    return next(
-        (each for each in formats if isinstance(each, FloatFormat) and each in _TORCH_FLOATS), float32
-    )
+    return next((each for each in formats if each in _TORCH_FLOATS), float32)
 
 
 def _update(old: Any, new: Any) -> None:

@@ -4,7 +4,7 @@ from anyfloat.core import interception
 from anyfloat.core.apply import apply
 from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, Format, promote, uint64
+from anyfloat.formats import Format, promote, uint64
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.frontends.torch.seeds import drawing_from
 from anyfloat.ops.elementwise.casts import astype
@@ -42,6 +42,6 @@ def _round_trip(x: Tensor, format: Format, rounding: str | None) -> Tensor:
 def packed(x: Tensor, format: str | Format, axis: int) -> Tensor:
     """Give a product's operand in a format, with blocks along its summed axis. Tiles take the last axes."""
     chosen = resolve_format(format)
-    if isinstance(chosen, BlockFormat) and len(chosen.tile) == 1:
+    if chosen.is_block and len(chosen.tile) == 1:
         return quantize(x, chosen, axis=axis)
     return astype(x, chosen, copy=False)

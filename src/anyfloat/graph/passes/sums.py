@@ -18,7 +18,7 @@ from anyfloat.graph.dataflow import Dataflow
 from anyfloat.graph.expressions import Builder, cost_of, is_copy, is_elementwise
 from anyfloat.graph.graph import Graph, Node, Value, kinds_of
 from anyfloat.graph.passes.elementwise import MAX_GPU_BUFFERS
-from anyfloat.kernels.problems import Contraction
+from anyfloat.kernels.problems import Contraction, Convolution
 from anyfloat.layout import is_dense
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.plans import Plan
@@ -102,6 +102,8 @@ def _with_epilogue(flow: Dataflow, number: int, core: Node, until: int, function
 def _with_prologue(flow: Dataflow, number: int, function: Node, until: int, core: Node) -> Node | None:
     problem = sum_of(core.plan)
     if not (core.plan and problem and is_elementwise(function) and _fits(function, core)):
+        return None
+    if isinstance(problem, Convolution):
         return None
     if isinstance(problem, Contraction) and cost_of(function) > _MAX_PRODUCT_PROLOGUE_COST:
         return None

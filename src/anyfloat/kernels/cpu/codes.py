@@ -1,12 +1,13 @@
 """Loading and storing runs of one real format's codes, packed or not. No byte outside a run is touched."""
 
 from anyfloat import ir
-from anyfloat.formats import FloatFormat, Format
+from anyfloat.formats import Format
 from anyfloat.ir import Array, Value
 from anyfloat.kernels.codes import CodeArray, lane_indices
 from anyfloat.numerics.codecs import packing
-from anyfloat.numerics.codecs.decoding import decode, decode_high, decodes_as_half
-from anyfloat.numerics.codecs.tables import decode_by_table, decodes_by_table
+from anyfloat.numerics.codecs.byte_tables import decode_by_table, decodes_by_table
+from anyfloat.numerics.codecs.decoding import decode
+from anyfloat.numerics.codecs.float_decoding import decode_high, decodes_as_half
 from anyfloat.numerics.machine import code_type
 
 
@@ -32,22 +33,22 @@ class ByteArray(CodeArray):
         length = lanes * self.width // 8
         if alignment:
             present = None if count is None else (count * self.width + 7) >> 3
-            stream = self._bytes(self._byte(base) + self._byte(index), length, present)
+            stream = self.bytes(self._byte(base) + self._byte(index), length, present)
         else:
             stream = self._shifted_stream((base + index) * self.width, length, count)
         return self._decoded(stream, lanes)
 
     def _decoded(self, stream: Value, lanes: int) -> Value:
-        if isinstance(self.format, FloatFormat) and decodes_by_table(self.format, lanes):
+        if decodes_by_table(self.format, lanes):
             return decode_by_table(self.format, stream, lanes)
         if self.width >= 8:
             return decode(self.format, stream)
         high = packing.unpack_high(stream, self.width, lanes)
-        if isinstance(self.format, FloatFormat) and decodes_as_half(self.format):
+        if decodes_as_half(self.format):
             return decode_high(self.format, high, clean=False)
         return decode(self.format, high >> (16 - self.width))
 
-    def _bytes(self, first: Value, length: int, present: Value | None) -> Value:
+    def bytes(self, first: Value, length: int, present: Value | None) -> Value:
         """Load some bytes.
 
         LLVM would load an odd length byte by byte, so that takes two loads that overlap.

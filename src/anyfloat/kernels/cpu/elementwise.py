@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from anyfloat import ir
-from anyfloat.formats import BlockFormat, real_part
+from anyfloat.formats import real_part
 from anyfloat.ir import Target, Value
 from anyfloat.kernels.cpu.permutations import schedule_permutation
 from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, LONG_BODY, STREAM_FROM, balanced
@@ -52,7 +52,7 @@ class MapKernel:
         fixed = {
             number: cursor.load(start, self.lanes, None, type)
             for number, (cursor, type) in enumerate(typed)
-            if cursor.access.stride == cursor.access.scale_stride == "zero"
+            if cursor.access.is_constant
         }
 
         def step(index: Value, count: Value | None) -> None:
@@ -74,9 +74,7 @@ def vector_lanes(target: Target, accesses: tuple[Access, ...], cost: int, column
     native = target.lanes(ir.f32)
     if columns <= 8 or any(access.is_gathered for access in accesses):
         return 8
-    formats = [
-        each.format.element if isinstance(each.format, BlockFormat) else each.format for each in accesses
-    ]
+    formats = [each.format.code_format for each in accesses]
     widths = [real_part(format).storage_bits for format in formats]
     if max(widths) == 64 or any(format.kind == "c" for format in formats) or cost > LONG_BODY or columns < 32:
         return max(native, 8)

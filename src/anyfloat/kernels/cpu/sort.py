@@ -40,7 +40,15 @@ def _histogram(row: SortRow, start: Value, stop: Value, counts: Array, shifts: l
 
 
 def _scatter(
-    source: SortRow, target: SortRow, start: Value, stop: Value, places: Array, first: int, shift: ir.Operand
+    source: SortRow,
+    target: SortRow,
+    start: Value,
+    stop: Value,
+    places: Array,
+    first: int,
+    shift: ir.Operand,
+    *,
+    prefetches: bool = False,
 ) -> None:
     """Move each item to the next place for its digit."""
     with ir.loop(start, stop) as index:
@@ -49,6 +57,8 @@ def _scatter(
         place = places.load(digit)
         places.store(digit, place + 1)
         source.move(index, key, target, place)
+        if prefetches:
+            target.prefetch_after(place)
 
 
 @dataclass(frozen=True)
@@ -111,7 +121,13 @@ class RadixPassKernel:
                     own.store(digit, prefix_sum.value)
                 prefix_sum.value += table.load((number * _DIGITS + digit) * chunks + other)
             _scatter(
-                source, SortRow("side1", self.items, number), *piece(chunk, "chunk", "length"), own, 0, shift
+                source,
+                SortRow("side1", self.items, number),
+                *piece(chunk, "chunk", "length"),
+                own,
+                0,
+                shift,
+                prefetches=True,
             )
 
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from anyfloat.formats import BlockFormat
 from anyfloat.ir import Target
 from anyfloat.kernels.cpu.tiles import MOST_POSITIONS, AxisGroup, TileCopy
 from anyfloat.kernels.cursors import Access, describe
@@ -107,9 +106,12 @@ class TileSpace:
         """What a tile must begin at a multiple of, if vectors are to run along a dimension; or 0."""
         axis = operand.layout[dimension]
         format = operand.format
-        if axis.block and not (axis.starts_blocks and axis.block.bit_count() == 1 and axis.block <= 128):
+        blocked = [each for level in range(1, format.levels) if (each := axis.at(level)).block]
+        if not all(
+            each.starts_blocks and each.block.bit_count() == 1 and each.block <= 256 for each in blocked
+        ):
             return 0
-        return max(axis.block, 8 if format.storage_bits % 8 else 1)
+        return max([8 if format.storage_bits % 8 else 1, *(each.block for each in blocked)])
 
     def _extents(self, dimension: int) -> list[int]:
         size = self.sizes[dimension]
@@ -147,7 +149,7 @@ class TileSpace:
             grain and (extents[last] % grain == 0 or extents[last] == self.sizes[last]) for grain in grains
         ):
             return last, 1
-        if not any(isinstance(each.format, BlockFormat) or each.format.storage_bits % 8 for each in operands):
+        if not any(each.format.is_block or each.format.storage_bits % 8 for each in operands):
             while (
                 first > group.start
                 and extents[first] == self.sizes[first]

@@ -15,7 +15,6 @@ from functools import reduce
 from typing import Literal, NamedTuple
 
 from anyfloat import ir
-from anyfloat.formats import BlockFormat
 from anyfloat.ir import Value
 from anyfloat.kernels.cpu.transposes import transpose
 from anyfloat.kernels.cursors import Access, Cursor, divide, vector_loop
@@ -62,12 +61,11 @@ class TileRange:
 
 
 class OffsetTable:
-    """How far each position of a group lies from an operand's start: in its elements, and in its scales."""
+    """How far each position of a group lies from an operand's start: in elements, blocks and superblocks."""
 
     def __init__(self, access: Access) -> None:
         self._access = access
-        planes = 2 if isinstance(access.format, BlockFormat) else 1
-        self._arrays = [ir.shared_array(ir.i64, MOST_POSITIONS + _SLACK) for _ in range(planes)]
+        self._arrays = [ir.shared_array(ir.i64, MOST_POSITIONS + _SLACK) for _ in range(access.format.levels)]
 
     def fill(self, tile_range: TileRange) -> None:
         """Fill the table for a tile.
@@ -84,8 +82,10 @@ class OffsetTable:
             # From the last index down, so that the entries which the others are made from change last.
             with ir.loop(0, extent) as done:
                 index = extent - 1 - done
-                step = Cursor(self._access, zero, zero).moved(label, start + index)
-                for array, offset in zip(self._arrays, (step.offset, step.scale_offset), strict=False):
+                step = Cursor(self._access, zero, (zero,) * len(self._access.levels)).moved(
+                    label, start + index
+                )
+                for array, offset in zip(self._arrays, (step.offset, *step.block_offsets), strict=True):
                     if label == tile_range.group.labels[-1]:
                         array.store(index, offset)
                         continue
@@ -100,8 +100,9 @@ class OffsetTable:
             array.store(length, array.load(0).spread(_SLACK))
 
     def moved(self, cursor: Cursor, position: Value) -> Cursor:
-        offsets = [array.load(position) for array in self._arrays]
-        return Cursor(cursor.access, cursor.offset + offsets[0], cursor.scale_offset + offsets[-1])
+        pairs = zip((cursor.offset, *cursor.block_offsets), self._arrays, strict=True)
+        offset, *block_offsets = (old + array.load(position) for old, array in pairs)
+        return Cursor(cursor.access, offset, tuple(block_offsets))
 
 
 @dataclass(frozen=True)

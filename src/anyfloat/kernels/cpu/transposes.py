@@ -1,4 +1,4 @@
-"""Transposing a square of vectors in registers."""
+"""Transposing a square of vectors in registers, and adding up its lines."""
 
 from collections.abc import Sequence
 
@@ -43,3 +43,18 @@ def _zipped(first: Value, second: Value, side: int, half: int) -> Value:
     size = first.lanes
     order = (start + half + n + source for start in starts for n in range(side // 2) for source in (0, size))
     return ir.shuffle(first, order, second)
+
+
+def horizontal_sums(vectors: list[Value]) -> Value:
+    """One vector with a lane for the sum of each given vector. Their number is a power of two."""
+    count = len(vectors)
+    length = vectors[0].lanes
+    while len(vectors) > 1 or vectors[0].lanes > count:
+        length = length // 2
+        lanes = vectors[0].lanes * min(len(vectors), 2)
+        orders = [[lane for lane in range(lanes) if lane // length % 2 == half] for half in (0, 1)]
+        vectors = [
+            Value.__add__(*(ir.shuffle(vectors[n], order, (*vectors, None)[n + 1]) for order in orders))
+            for n in range(0, len(vectors), 2)
+        ]
+    return vectors[0]

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from anyfloat import ir
-from anyfloat.formats import BlockFormat
 from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, divide, locate
 from anyfloat.kernels.gpu.transposes import schedule_transpose
@@ -113,7 +112,7 @@ def _run(
     is_regular = len(widths) == len(outputs) and not any(each.is_gathered for each in inputs)
     cost = cost_on(target, function) + 8 * len(inputs + outputs)
     if not target.is_exact:  # a block's scale is applied exactly
-        cost += EMULATED * sum(isinstance(each.format, BlockFormat) for each in inputs)
+        cost += EMULATED * sum(each.format.is_block for each in inputs)
     if is_regular and columns >= 4:
         # Up to 16 bytes of the narrowest operand, and 32 of the widest, so that neighbours still share lines.
         sizes = [each.format.storage_bits for each in inputs + outputs if each.stride != "zero"] or [32]

@@ -23,6 +23,8 @@ from anyfloat.process.locks import cached_property
 Caches = Sequence[nn.KVCache | None]
 #: Prefill takes at most this many tokens at once, which bounds the memory of the activations.
 _PREFILL_CHUNK = 512
+#: KV caches make room for up to this many new tokens at once, so that one capture serves them all.
+_MOST_EXPECTED = 4096
 
 
 def causal_attention(
@@ -208,7 +210,9 @@ class LanguageModel(Model):
         try:
             for step in range(count):
                 with af.no_grad():
-                    logits = self._prefill(tokens, decoder.caches) if step == 0 else decoder.step(tokens)
+                    logits = (
+                        self._prefill(tokens, decoder.caches, count) if step == 0 else decoder.step(tokens)
+                    )
                     tokens = sampler(logits)
                     del logits  # so that they are not held while the generator waits
                 new = [last_tokens.get(row, token) for row, (token,) in enumerate(tokens.tolist())]
@@ -221,10 +225,11 @@ class LanguageModel(Model):
         finally:
             _idle[self] = decoder
 
-    def _prefill(self, tokens: Tensor, caches: Sequence[nn.KVCache]) -> Tensor:
+    def _prefill(self, tokens: Tensor, caches: Sequence[nn.KVCache], new_tokens: int = 0) -> Tensor:
         """Fill the KV caches from the prompt, and return the logits that follow its last token."""
         for cache in caches:
             cache.reset()
+            cache._expected = tokens.shape[1] + min(new_tokens, _MOST_EXPECTED)
         for first in range(0, tokens.shape[1], _PREFILL_CHUNK):
             hidden = self(tokens[:, first : first + _PREFILL_CHUNK], _caches=caches)
         return self._logits(hidden[:, -1])

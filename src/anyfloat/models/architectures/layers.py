@@ -15,6 +15,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import Format
 from anyfloat.models.architectures.static_scales import StaticScale
+from anyfloat.models.checkpoints.act_order import INPUT_ORDER
 from anyfloat.models.checkpoints.weights import Weights
 from anyfloat.nn import functional
 
@@ -48,14 +49,17 @@ class MatrixLayer(nn.Module):
             return self.static_scale.rounded(x, axis)
         if format is None or x.dtype is format:
             return x
-        return af.quantize(x, format, axis=axis) if isinstance(format, af.BlockFormat) else x.astype(format)
+        return af.quantize(x, format, axis=axis) if format.is_block else x.astype(format)
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape}, {self.weight.dtype}"
 
 
 class Linear(MatrixLayer):
-    """A linear layer. Its weight is (out_features, in_features), or the reverse if it `is_transposed`."""
+    """A linear layer. Its weight is (out_features, in_features), or the reverse if it `is_transposed`.
+
+    With act-order it has an `input_order`, and the weight multiplies `x[..., input_order]`.
+    """
 
     def __init__(
         self,
@@ -71,10 +75,14 @@ class Linear(MatrixLayer):
         summed = 0 if is_transposed else 1
         super().__init__(weights, [name], shape, summed)
         self.register_parameter("bias", weights.plain(f"{name}.bias", out_features) if bias else None)
+        if (order := weights.input_order(name, in_features)) is not None:
+            self.register_buffer(INPUT_ORDER, order)
 
     def forward(self, x: Tensor, format: Format | None = None, residual: Tensor | None = None) -> Tensor:
         """The result has `format`, by default the input's. The GEMM adds the bias and the `residual`."""
         format = format or _activation_format(x.dtype)
+        if (order := self._buffers.get(INPUT_ORDER)) is not None:
+            x = af.take(x, order, axis=-1)
         bias = self._parameters["bias"]
         addend = bias
         if residual is not None:
@@ -103,7 +111,7 @@ class Embedding(MatrixLayer):
 
 
 def _activation_format(format: Format) -> Format:
-    return format if format.bits >= 16 and not isinstance(format, af.BlockFormat) else af.float32
+    return format if format.bits >= 16 and not format.is_block else af.float32
 
 
 def project(layer: nn.Module, x: Tensor, format: Format, residual: Tensor | None = None) -> Tensor:
@@ -120,7 +128,7 @@ def project_each(layers: Sequence[nn.Module], x: Tensor, format: Format) -> list
     results = []
     for layer in layers:
         given = x
-        if type(layer) is Linear and not layer.static_scale:
+        if type(layer) is Linear and not layer.static_scale and INPUT_ORDER not in layer._buffers:
             given = rounded[layer.compute] = layer.rounded(rounded.get(layer.compute, x))
         results.append(project(layer, given, format))
     return results

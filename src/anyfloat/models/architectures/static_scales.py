@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import anyfloat as af
 from anyfloat import nn
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, Format, arithmetic_format
+from anyfloat.formats import Format, arithmetic_format
 from anyfloat.runtime.devices import Device
 
 
@@ -16,11 +16,11 @@ def without_tensor_scale(format: Format) -> Format | None:
 
     It is None for a format that has no place for one, such as mxfp4 or one with a scale for each token.
     """
-    if not isinstance(format, BlockFormat):
+    if not format.is_block:
         return format
-    if format.tensor_scale:
-        return BlockFormat(format.element, format.block_size, format.scale)
-    return format.element if format.tile == (None, None) else None
+    if "tensor_scale" in format.parts:
+        return format.as_block.replace(tensor_scale=None)
+    return format.code_format if format.tile == (None, None) and len(format.planes) == 2 else None
 
 
 class StaticScale(NamedTuple):
@@ -38,7 +38,7 @@ class StaticScale(NamedTuple):
     def rounded(self, x: Tensor, axis: int) -> Tensor:
         """The values that the codes stand for, in the arithmetic format."""
         exact = self.codes(x)
-        if isinstance(self.format, BlockFormat):
+        if self.format.is_block:
             codes = af.quantize(exact, self.format, axis=axis)
         else:
             codes = exact.astype(self.format, rounding="nearest_even", saturate=True)

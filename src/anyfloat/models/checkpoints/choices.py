@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from anyfloat.errors import ArgumentError, FormatError, OperandError
-from anyfloat.formats import BlockFormat, Format, FormatLike, dtype, float32, widest_arithmetic
+from anyfloat.formats import Format, FormatLike, dtype, float32, widest_arithmetic
 
 Choice = FormatLike | Mapping[str, FormatLike | None] | None
 
@@ -76,5 +76,5 @@ class Formats(Patterns):
         self.activations = default_activations if choice is None else widest_arithmetic([float32, *chosen])
         if chosen and not isinstance(choice, Mapping):
             (format,) = chosen
-            if format.bits >= 16 and not isinstance(format, BlockFormat):
+            if format.bits >= 16 and not format.is_block:
                 self.activations = format

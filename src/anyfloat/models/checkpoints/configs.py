@@ -65,6 +65,10 @@ class Config:
     def section(self, name: str) -> Config:
         return Config(self.get(name, dict, {}), f"{self._where}, {name}")
 
+    def updated(self, changes: dict[str, Any]) -> Config:
+        """A copy with some options changed, none of which has been asked for."""
+        return Config(self.values | changes, self._where)
+
     def ignore(self, *names: str) -> None:
         self._asked.update(names)
 

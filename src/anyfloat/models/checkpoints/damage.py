@@ -10,7 +10,7 @@ from typing import NamedTuple
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import FormatError
-from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, arithmetic_format
+from anyfloat.formats import BlockFormat, Format, arithmetic_format
 from anyfloat.layout import Shape
 
 #: Values are counted in slices of about this many, so that the flags never take much memory.
@@ -28,6 +28,8 @@ class _Range(NamedTuple):
     highest: float
     #: No scale helps a magnitude under this. Above it, one is lost only beside a far larger one in its block.
     floor: float
+    #: If a number beyond that range may be held too, it is clamped only if it moves by this share of itself.
+    tolerance: float = 0.0
 
 
 def checked(
@@ -75,14 +77,14 @@ def _damage(x: Tensor, result: Tensor) -> str | None:
     # A block of 32 keeps at least its largest value, however coarse its elements are.
     if 2 * lost > live or 32 * zeroed > 31 * live:
         return (
-            f"{max(lost, zeroed) / live:.0%} of its nonzero values would be flushed to zero or nearly so; "
-            f"its largest magnitude is {largest:g}"
+            f"{max(lost, zeroed) / live:.0%} of its nonzero values would be flushed to zero or be as far "
+            f"off; its largest magnitude is {largest:g}"
         )
     return None
 
 
 def _holds(format: Format, stored: Format) -> bool:
-    is_plain = isinstance(format, FloatFormat) and isinstance(stored, FloatFormat)
+    is_plain = format.is_float and stored.is_float
     return format is stored or (is_plain and af.result_type(format, stored) is format)
 
 
@@ -96,29 +98,33 @@ def _slices(shape: Shape) -> Iterator[tuple[slice, ...]]:
             yield (slice(start, start + rows), *rest)
 
 
-def _rounded_range(format: FloatFormat | IntegerFormat) -> tuple[float, float]:
-    if isinstance(format, IntegerFormat):
-        return format.min - 0.5 if format.min else 0.0, format.max + 0.5
-    half_step = math.ldexp(0.5, max(format.max_exponent, format.min_exponent) - format.mantissa_bits)
-    return -format.max - half_step if format.signed else 0.0, format.max + half_step
+def _rounded_range(format: Format) -> tuple[float, float]:
+    lowest, highest = format.unclamped_range
+    return lowest if format.min else 0.0, highest
 
 
 def _range_of(result: Tensor) -> _Range:
-    format = result.dtype
-    if not isinstance(format, BlockFormat):
-        assert isinstance(format, FloatFormat)
-        return _Range(*_rounded_range(format), math.inf)
+    if not result.dtype.is_block:
+        return _Range(*_rounded_range(result.dtype), math.inf)
+    format = result.dtype.as_block
     lowest, highest = _rounded_range(format.element)
-    if format.scale_rule == "signed":  # the scale's sign gives the largest magnitude the least element
-        highest = -lowest
-    reach = format.element_scale * format.scale.max * (format.tensor_scale.max if format.tensor_scale else 1)
-    floor = format.element_max * af.finfo(format.scale).smallest_subnormal
+    lowest = min(lowest, 0.0)  # a small scale takes positive elements as near to 0 as need be
+    reach = format.largest_scale
+    tolerance = 0.0
+    if format.is_asymmetric:  # One block may have both ends, and an offset has a range of its own.
+        highest = (highest - lowest) / 2
+        lowest = max(-highest, lowest - format.offset.max / reach) if format.offset else -highest
+        tolerance = 2.0 ** -max(format.resolution - 1, 3)
+    elif format.scale_rule in ("signed", "search"):  # either end may take either sign
+        highest = max(highest, -lowest)
+        lowest = -highest
+    floor = format.element_max * format.scale.min_positive
     if result.tensor_scale is not None:
         floor *= result.tensor_scale.item()
     if format.tile == (None, None):  # one scale only moves the elements' range
         floor = math.inf
     most = af.finfo(arithmetic_format(format)).max  # values saturate there, whatever the scales could give
-    return _Range(max(lowest * reach, -most), min(highest * reach, most), floor)
+    return _Range(max(lowest * reach, -most), min(highest * reach, most), floor, tolerance)
 
 
 @af.fuse
@@ -129,13 +135,22 @@ def _finite_magnitudes(x: Tensor) -> Tensor:
 
 @af.fuse
 def _damage_flags(
-    x: Tensor, result: Tensor, negligible: float, lowest: float, highest: float, floor: float
+    x: Tensor,
+    result: Tensor,
+    negligible: float,
+    lowest: float,
+    highest: float,
+    floor: float,
+    tolerance: float,
 ) -> tuple[Tensor, ...]:
     x = x.astype(af.float64)
     result = result.astype(af.float64)
     is_finite = af.isfinite(x)
-    is_beyond = is_finite & ((x < lowest) | (x > highest) | ~af.isfinite(result))
+    error = abs(result - x)
+    is_clamped = ((x < lowest) | (x > highest)) & (error >= tolerance * abs(x))
+    is_beyond = is_finite & (is_clamped | ~af.isfinite(result))
     is_altered = ~is_finite & (x != result) & ~(af.isnan(x) & af.isnan(result))
     is_live = is_finite & (abs(x) > negligible)
-    is_lost = is_live & (abs(x) < floor) & (2 * abs(result - x) > abs(x))
-    return is_beyond, is_altered, is_live, is_lost, is_live & (result == 0)
+    is_lost = is_live & (abs(x) < floor) & (2 * error > abs(x))
+    # Posits, and tables with no zero, raise a small value to their least where others flush it.
+    return is_beyond, is_altered, is_live, is_lost, is_live & (error >= abs(x))

@@ -10,6 +10,7 @@ from typing import Any
 import anyfloat as af
 from anyfloat.core.interception import uninfluenced
 from anyfloat.io.lazy import Entry
+from anyfloat.io.tables import tables_from_json
 from anyfloat.models.architectures import llama, resnet
 from anyfloat.models.architectures.gpt2 import GPT2
 from anyfloat.models.architectures.language import LanguageModel
@@ -115,6 +116,7 @@ def _settings(source: Source, dtype: Choice, compute: Choice) -> tuple[_Class, C
     saved = config.section("anyfloat")
     if saved.get("version", int, VERSION) > VERSION:
         raise saved.refusal("a later anyfloat wrote it; upgrade this one")
+    tables_from_json(saved.values.get("tables", {}), f"models.load: the config of {source.name}")
     formats = Formats(dtype, real_format("activations", saved.get("activations", str, "float32")))
     if compute is None and dtype is None:
         compute = saved_compute(saved)
@@ -127,7 +129,8 @@ def load_weights(
 ) -> dict[str, af.Tensor]:
     """The tensors of a checkpoint of any architecture, from a folder or the Hugging Face hub.
 
-    The codes and scales of a quantised layer become one block tensor, `<layer>.weight`.
+    The codes and scales of a quantised layer become one block tensor, `<layer>.weight`. With act-order it is
+    `<layer>.weight_permuted`, whose column j multiplies the input that `<layer>.input_order[j]` names.
 
     >>> import anyfloat as af, pathlib, tempfile
     >>> parts = {"up.blocks": af.full((4, 2, 16), 0x21, "uint8"), "up.scales": af.full((4, 2), 128, "uint8")}

@@ -39,18 +39,38 @@ def packing_of(stored: Entry, shape: Shape | None, element: Format) -> Packing |
     if stored.dtype is not af.int32 or shape is None or list(shape[:-1]) != rows:
         return None
     # A row is padded to whole words. Before compressed-tensors let a code span two words, each word was too.
-    if length == -(-shape[-1] * bits // 32):
-        return Packing(shape, partial(_from_words, element, shape[-1], 32))
+    if length == words_for(shape[-1], bits):
+        return Packing(shape, partial(_from_offset_words, bits, shape[-1], 32))
     if length == -(-shape[-1] // (32 // bits)):
-        return Packing(shape, partial(_from_words, element, shape[-1], 32 - 32 % bits), rank=1)
+        return Packing(shape, partial(_from_offset_words, bits, shape[-1], 32 - 32 % bits), rank=1)
     return None
 
 
-def _from_words(element: Format, columns: int, used_bits: int, words: Tensor) -> Tensor:
-    """Unpack codes that are stored with half the range added, from the low bits of a word up."""
-    bits = element.bits
+def words_for(count: int, bits: int) -> int:
+    """How many words of 32 bits a stream of codes takes."""
+    return -(-count * bits // 32)
+
+
+def from_words(words: Tensor, bits: int, columns: int, used_bits: int = 32) -> Tensor:
+    """Unpack rows of unsigned codes, from the low bits of a word up."""
     if 32 % bits:
         stream = words.view(IntegerFormat(1, signed=False)).reshape(*words.shape, 32)[..., :used_bits]
         words = af.ascontiguousarray(stream.reshape(*words.shape[:-1], -1)[..., : columns * bits])
-    offset_codes = words.view(IntegerFormat(bits, signed=False))[..., :columns]
-    return (offset_codes ^ (1 << bits - 1)).view(element)
+    return words.view(IntegerFormat(bits, signed=False))[..., :columns]
+
+
+def to_signed(codes: Tensor) -> Tensor:
+    """Subtract half the range from unsigned codes."""
+    bits = codes.dtype.bits
+    return (codes ^ (1 << bits - 1)).view(IntegerFormat(bits))
+
+
+def to_unsigned(codes: Tensor) -> Tensor:
+    """Add half the range to signed codes."""
+    bits = codes.dtype.bits
+    return codes.view(IntegerFormat(bits, signed=False)) ^ (1 << bits - 1)
+
+
+def _from_offset_words(bits: int, columns: int, used_bits: int, words: Tensor) -> Tensor:
+    """Unpack signed codes that are stored with half the range added."""
+    return to_signed(from_words(words, bits, columns, used_bits))

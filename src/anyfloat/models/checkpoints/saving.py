@@ -14,16 +14,20 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, Error, OperandError
 from anyfloat.io import commits, safetensors, shards
 from anyfloat.io.staging import clear_leftovers, existing_mode, staging
+from anyfloat.io.tables import tables_to_json
 from anyfloat.models.architectures.language import LanguageModel
 from anyfloat.models.architectures.pretrained import Model
+from anyfloat.models.checkpoints.act_order import INPUT_ORDER
 from anyfloat.models.checkpoints.configs import NO_WEIGHTS_FOR_TRANSFORMERS
 from anyfloat.models.checkpoints.folders import CONFIG, INDEX
+from anyfloat.models.checkpoints.gptq import GPTQ_FILE
 from anyfloat.models.checkpoints.rebuilding import check_loads_back
+from anyfloat.models.checkpoints.schemes import MODELOPT_FILE
 from anyfloat.models.checkpoints.weights import FILE
 from anyfloat.models.reading import read_json
 
 #: This is the latest version of the section "anyfloat" in a config. `save` writes the first that will do.
-VERSION = 2
+VERSION = 3
 #: These options of a config say how the weights are stored, and not which model it is.
 _REWRITTEN = ("anyfloat", "quantization_config", "transformers_weights")
 #: A config.json with none of these options is not a model's.
@@ -77,17 +81,23 @@ def _config(model: Model, tensors: dict[str, Tensor]) -> dict[str, Any]:
     if getattr(model, "lm_head", None) is not None:
         config["tie_word_embeddings"] = False
     config["anyfloat"] = _section(model)
-    if not model._has_names_of_transformers or not all(map(_is_plain, tensors.values())):
+    has_usual_tensors = all(map(_is_plain, tensors.values())) and not _has_input_orders(model)
+    if not (model._has_names_of_transformers and has_usual_tensors):
         config["transformers_weights"] = NO_WEIGHTS_FOR_TRANSFORMERS
     return config
 
 
 def _section(model: Model) -> dict[str, Any]:
-    """The section "anyfloat". Version 1 has one compute format for all layers, and uses no static scale."""
+    """The section "anyfloat".
+
+    Version 1 has one compute format for all layers, and uses no static scale. Version 3 has the values of any
+    tables that the section names, and its layers may have an `input_order`.
+    """
     layers = model._matrix_layers()
     compute = {name: each.compute and str(each.compute) for name, each in layers.items()}
     section: dict[str, Any] = {"version": 1, "activations": str(model.dtype)}
     section["compute"] = next(iter(compute.values()), None)
+    named = [model.dtype, *(each.compute for each in layers.values() if each.compute)]
     later: dict[str, Any] = {}
     if len(set(compute.values())) > 1:
         later["compute"] = {name: format for name, format in compute.items() if format}
@@ -95,7 +105,16 @@ def _section(model: Model) -> dict[str, Any]:
         later["scaled_inputs"] = scaled
     if isinstance(model, LanguageModel) and (scales := next(filter(None, model._cache_scales()), None)):
         later["scaled_cache"] = str(scales.format)
+        named.append(scales.format)
+    if tables := tables_to_json(named):
+        later["tables"] = tables
+    if tables or _has_input_orders(model):
+        return section | later | {"version": 3}
     return section | later | {"version": 2} if later else section
+
+
+def _has_input_orders(model: Model) -> bool:
+    return any(name.endswith(f".{INPUT_ORDER}") for name, _ in model.named_buffers())
 
 
 def _is_plain(x: Tensor) -> bool:
@@ -107,7 +126,7 @@ def _old_weights(folder: Path) -> list[str]:
     """The files of the model in a folder that other readers would take for this one's weights or scales."""
     if not _has_model_config(folder):
         return []
-    names = [name for name in ["hf_quant_config.json"] if (folder / name).is_file()]
+    names = [name for name in (MODELOPT_FILE, GPTQ_FILE) if (folder / name).is_file()]
     if (folder / FILE).is_file() or not (folder / INDEX).is_file():  # readers look for the one file first
         return names
     own = [name for name in sorted(shards.own(folder / INDEX)) if os.path.lexists(folder / name)]

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import permutations
 
 import anyfloat as af
-from anyfloat.formats import BlockFormat, Format
+from anyfloat.formats import Format
 from anyfloat.io.lazy import Entry, LazyTensors
 from anyfloat.layout import Shape
 
@@ -46,7 +46,7 @@ def is_activation_scale(name: str) -> bool:
 
 def may_be_codes(name: str, x: Entry) -> bool:
     """Whether a tensor is a matrix in a format that quantised weights are stored in."""
-    if x.ndim < 2 or isinstance(x.dtype, BlockFormat) or is_activation_scale(name):
+    if x.ndim < 2 or x.dtype.is_block or is_activation_scale(name):
         return False
     if x.dtype.kind == "f":
         return x.dtype.bits < 16
@@ -137,7 +137,7 @@ def _may_scale(
 
 def _can_scale(scale: Format, codes: Format) -> bool:
     """A scale is a float with more range than its codes, or an exponent in a byte."""
-    if scale.kind == "f" and not isinstance(scale, BlockFormat):
+    if scale.kind == "f" and not scale.is_block:
         return codes.kind != "f" or scale.bits > codes.bits or scale is af.float8_e8m0fnu
     return scale in (af.uint8, af.int8)
 

@@ -8,6 +8,7 @@ import anyfloat as af
 from anyfloat.formats import Format
 from anyfloat.models.checkpoints.configs import Config
 
+MODELOPT_FILE = "hf_quant_config.json"
 #: A tile gives the numbers of rows and columns that share a scale. None stands for all of them.
 Tile = tuple[int | None, int | None]
 TENSOR: Tile = (None, None)
@@ -25,6 +26,7 @@ _COMPRESSED_FORMATS = (
     "mxfp8-quantized",
     "mixed-precision",
 )
+_GROUP_ORDERS = ("group", "dynamic", True)
 
 
 class Scheme(NamedTuple):
@@ -32,6 +34,11 @@ class Scheme(NamedTuple):
     tile: Tile
     #: The last part of the name of a scale for the whole tensor.
     tensor_scale: str | None = None
+    has_zero_points: bool = False
+    #: Whether its groups are scattered over the inputs, so that a layer cannot be read without its `g_idx`.
+    needs_g_idx: bool = False
+    #: The layout of a method with tensors of its own, such as GPTQ. None is a weight beside its scales.
+    layout: str | None = None
 
 
 MXFP4 = Scheme(af.float4_e2m1fn, (1, 32))
@@ -49,24 +56,6 @@ _MODELOPT = {
 }
 
 
-def schemes_of(config: Config) -> list[Scheme]:
-    """The schemes that a config allows.
-
-    A layer's tensors tell which it has, so the config's lists of layers are not needed.
-    """
-    readers = {
-        "fp8": _fp8,
-        "mxfp8": _fp8,
-        "mxfp4": _mxfp4,
-        "modelopt": modelopt,
-        "compressed-tensors": _compressed_tensors,
-    }
-    if is_modelopt(config):
-        return modelopt(config)
-    config.get("quant_method", str)
-    return readers[config.choice("quant_method", readers)](config)
-
-
 def is_modelopt(config: Config) -> bool:
     if (method := config.values.get("quant_method")) is not None:
         return bool(method == "modelopt")
@@ -81,7 +70,7 @@ def _tile(config: Config, name: str) -> Tile:
     return sizes[0], sizes[1]
 
 
-def _fp8(config: Config) -> list[Scheme]:
+def fp8(config: Config) -> list[Scheme]:
     config.ignore("fmt")  # it has many spellings, and the tensors have their own formats
     config.choice("scale_fmt", ("float", "ue8m0"))
     experts = [MXFP4] if config.choice("expert_dtype", ("fp8", "fp4")) == "fp4" else []
@@ -94,7 +83,7 @@ def _fp8(config: Config) -> list[Scheme]:
     return [Scheme(element, tile) for element in _FP8 for tile in tiles] + experts
 
 
-def _mxfp4(config: Config) -> list[Scheme]:
+def mxfp4(config: Config) -> list[Scheme]:
     config.ignore("modules_to_not_convert", "dequantize")
     config.check_all_known()
     return [MXFP4]
@@ -139,7 +128,7 @@ def _check_modelopt_options(config: Config) -> None:
     config.check_all_known()
 
 
-def _compressed_tensors(config: Config) -> list[Scheme]:
+def compressed_tensors(config: Config) -> list[Scheme]:
     config.choice("format", _COMPRESSED_FORMATS)
     config.choice("transform_config", ({},))
     # Weights that were pruned but are stored with their zeros need nothing.
@@ -165,10 +154,10 @@ def _compressed_weights(config: Config) -> Scheme:
     }
     widths = elements[config.choice("type", elements)]
     element = widths[config.choice("num_bits", widths)]
-    config.choice("symmetric", (True,))
+    has_zero_points = not config.choice("symmetric", (True, False) if element.is_integer else (True,))
     config.choice("dynamic", (False,))
-    # These orders change how the codes were found, and not where they are.
-    config.choice("actorder", (False, "weight", "static"))
+    # The other orders change how the codes were found, and not where they are.
+    needs_g_idx = config.choice("actorder", (False, "weight", "static", *_GROUP_ORDERS)) in _GROUP_ORDERS
     config.ignore("observer", "observer_kwargs", "scale_dtype", "zp_dtype", "group_size", "block_structure")
     size = config.values.get("group_size")
     if size is None:
@@ -182,8 +171,10 @@ def _compressed_weights(config: Config) -> Scheme:
     )
     config.check_all_known()
     if strategy in ("tensor", "channel"):
-        return Scheme(element, TENSOR if strategy == "tensor" else CHANNEL)
+        return Scheme(element, TENSOR if strategy == "tensor" else CHANNEL, None, has_zero_points)
     if strategy == "block":
-        return Scheme(element, _tile(config, "block_structure"))
+        return Scheme(element, _tile(config, "block_structure"), None, has_zero_points)
     tensor_scale_name = "weight_global_scale" if strategy == "tensor_group" else None
-    return Scheme(element, (1, config.get("group_size", int)), tensor_scale_name)
+    return Scheme(
+        element, (1, config.get("group_size", int)), tensor_scale_name, has_zero_points, needs_g_idx
+    )

@@ -18,8 +18,7 @@ from anyfloat.models.architectures.pretrained import Model
 from anyfloat.models.architectures.static_scales import CacheScales, StaticScale, without_tensor_scale
 from anyfloat.models.checkpoints.choices import real_format
 from anyfloat.models.checkpoints.configs import Config
-from anyfloat.models.checkpoints.layouts import MODELOPT_FILE
-from anyfloat.models.checkpoints.schemes import is_modelopt
+from anyfloat.models.checkpoints.schemes import MODELOPT_FILE, is_modelopt
 from anyfloat.models.reading import read_json
 
 _E4M3 = af.float8_e4m3fn
@@ -101,8 +100,7 @@ def serving_of(model: LanguageModel) -> Serving:
     layers = {
         name: layer
         for name, layer in model._matrix_layers().items()
-        if not isinstance(layer, Embedding)
-        and (isinstance(layer.weight.dtype, BlockFormat) or _has_input_scale(layer))
+        if not isinstance(layer, Embedding) and (layer.weight.dtype.is_block or _has_input_scale(layer))
     }
     if layers and not section.values and (path := model._source.file(MODELOPT_FILE)):
         section = Config({"quant_library": "modelopt"} | read_json(path), f"the {MODELOPT_FILE} beside it")

@@ -12,13 +12,14 @@ import anyfloat as af
 from anyfloat import nn
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
-from anyfloat.formats import BlockFormat, Format
-from anyfloat.io import shards
+from anyfloat.formats import Format
+from anyfloat.io import lazy, shards
 from anyfloat.io.files import open_tensors
 from anyfloat.io.lazy import Entry, LazyTensors
-from anyfloat.models.checkpoints import damage, layouts
+from anyfloat.models.checkpoints import act_order, damage, gptq, layouts
 from anyfloat.models.checkpoints.choices import Formats, Patterns
 from anyfloat.models.checkpoints.configs import Config
+from anyfloat.models.checkpoints.parts import LinearWeight, shown
 from anyfloat.models.checkpoints.scales import is_activation_scale
 from anyfloat.models.reading import read_json
 from anyfloat.models.sources import Source
@@ -34,7 +35,7 @@ def converted(x: Tensor, format: Format, summed: int) -> Tensor:
     """A copy with any blocks along the K axis, `summed`. A matrix is K-major too, which is quickest."""
     if x.ndim == 2 and summed == 0:
         return converted(x.T, format, 1).T
-    if x.dtype is format or not isinstance(format, BlockFormat):
+    if x.dtype is format or not format.is_block:
         return x.copy() if x.dtype is format else x.astype(format)
     return af.quantize(x, format, axis=1)
 
@@ -59,6 +60,7 @@ class Weights:
         `check` is shown their formats and shapes before they are read, and may raise.
         """
         self._check = check
+        self._quantised_biases = set[str]()
         self._file = file
         self._refuses_damage = refuses_damage
         self._source = source
@@ -85,6 +87,9 @@ class Weights:
     def _usual_file(self) -> Path:
         source = self._source
         path = source.file(FILE) or source.file(FILE + shards.SUFFIX)
+        other = gptq.file_name(self._config.section("quantization_config"))
+        if path is None and shards.is_shard_name(other) and (found := source.file(str(other))):
+            return found
         if path is None:
             text = f"The model has no {FILE} or shards of it, and pickles (.bin) are never read"
             raise FileNotFoundError(errno.ENOENT, text, source.name)
@@ -94,7 +99,7 @@ class Weights:
         return path
 
     def as_stored(self) -> dict[str, Tensor]:
-        return self._tensors.take_all(self.device)
+        return act_order.with_outer_names(self._tensors.take_all(self.device))
 
     def rename(self, function: Callable[[str], str | None]) -> None:
         """Give the tensors the model's own names. A tensor for which `function` gives None is dropped."""
@@ -147,6 +152,10 @@ class Weights:
 
     def matrix(self, names: Sequence[str], shape: Sequence[int], summed: int = 1) -> Tensor:
         name = f"{names[0]}.weight"
+        entries = self._tensors.entries
+        if isinstance(entry := entries.get(name), LinearWeight) and entry.ndim == 2:
+            self._quantised_biases.add(f"{names[0]}.bias")
+            entries[name] = entry if summed else lazy.transposed(entry, (1, 0))
         stored = self._stored_format(name, shape)
         format = self._formats.of_layer(names) or stored
         if format is stored and summed:  # it is read straight into the model's memory
@@ -154,8 +163,27 @@ class Weights:
         x = self._tensors.pop(name)
         is_transposed = x.ndim == 2 and summed == 0  # it must move to its device as it lies
         x = x.T if is_transposed else x
-        result = self._placed(self._converted(name, x, format, partial(converted, x, summed=1)))
+        x = self._converted(name, x, format, partial(converted, x, summed=1))
+        is_dequantised = format is not stored and act_order.dequantises(format)
+        if is_dequantised and (order := self._take_order(names[0], x.shape[1])) is not None:
+            x = act_order.in_usual_order(x, order)
+        result = self._placed(x)
         return parameter(result.T, requires_grad=False) if is_transposed else result
+
+    def input_order(self, layer: str, in_features: int) -> Tensor | None:
+        """The input that each column of a layer's matrix multiplies, if they are not in the usual order."""
+        order = self._take_order(layer, in_features)
+        return None if order is None else order.to_device(self.device)
+
+    def _take_order(self, layer: str, in_features: int) -> Tensor | None:
+        name = f"{layer}.{act_order.INPUT_ORDER}"
+        order = self._tensors.pop(name, None)
+        if order is not None and not act_order.is_permutation(order, in_features):
+            raise ModelError(
+                f"models.load: {self._source.name}: {name} must list each of the layer's {in_features} "
+                f"inputs once, and this one of {shown(order)} does not; convert the checkpoint again"
+            )
+        return order
 
     def _converted(self, name: str, x: Tensor, format: Format, convert: Callable[[Format], Tensor]) -> Tensor:
         return damage.checked(name, x, format, convert) if self._refuses_damage else convert(format)
@@ -197,6 +225,9 @@ class Weights:
                 modules[path].register_buffer(own_name, self._tensors.take(name, self.device))
 
     def check_all_used(self) -> None:
+        for name in self._quantised_biases & self._tensors.keys():
+            if not af.any(self._tensors[name] != 0):  # older GPTQ gives every layer a bias
+                del self._tensors[name]
         if self._tensors:
             raise ModelError(
                 f"models.load: {self._source.name} has {len(self._tensors)} tensors that its config gives no "

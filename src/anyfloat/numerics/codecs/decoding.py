@@ -1,148 +1,66 @@
 """From codes to numbers. Decoding is always exact."""
 
-import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
 
 from anyfloat import ir
-from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, float32
+from anyfloat.formats import FixedFormat, Format, IntegerFormat, TableFormat, float32
 from anyfloat.ir import Type, Value
-from anyfloat.numerics import floats
-from anyfloat.numerics.codecs import hardware
-from anyfloat.numerics.machine import arithmetic_type, format_of, is_truncated
+from anyfloat.numerics.codecs import posits
+from anyfloat.numerics.codecs.float_decoding import decode_float
+from anyfloat.numerics.lookup import lookup
+from anyfloat.numerics.machine import arithmetic_type
 
 
 def decode(format: Format, codes: Value) -> Value:
     """Codes of a real format, in unsigned lanes of any width that fits, as its arithmetic type."""
     type = arithmetic_type(format).element
-    if isinstance(format, FloatFormat):
-        with ir.exactly(False):  # no step of it rounds or meets a subnormal
-            return _decode_float(format, codes, type)
-    if isinstance(format, IntegerFormat) and format.signed:
-        if format.bits == codes.type.bits:
-            return codes.convert(codes.type.signed).convert(type)
-        spare = type.bits - format.bits
-        return (codes.convert(type) << spare) >> spare
-    return codes.convert(type)
+    if codes.lanes == 1 and format.is_float and format.bits <= 8 and ir.target().family == "cpu":
+        return lookup(code_values(format), codes, type)
+    with ir.exactly(False):  # no step of it rounds or meets a subnormal
+        return _DECODERS[format.codec](format, codes, type)
 
 
-def _decode_float(format: FloatFormat, codes: Value, type: Type) -> Value:
-    if codes.lanes == 1 and format.bits <= 8 and ir.target().family == "cpu":
-        values = ir.table(map(format.value_of, range(1 << format.bits)), type)
-        return values.load(codes)
-    if (value := hardware.decoded(format, codes)) is not None:
-        return value
-    if decodes_as_half(format):
-        return decode_high(format, codes.convert(ir.u16) << (16 - format.bits), clean=True)
-    # Formats computed in float64 that float32 holds are cheaper to decode there.
-    narrow = ir.f32 if float32.holds(format) and format.bits <= 32 else ir.f64
-    if is_truncated(format, narrow):
-        return (codes.convert(narrow.unsigned) << (narrow.bits - format.bits)).bitcast(narrow).convert(type)
-    return _decode_fields(format, codes.convert(narrow.unsigned), narrow).convert(type)
+@cache
+def code_values(format: Format) -> np.ndarray[Any, np.dtype[np.float64]]:
+    """The value of each code of a narrow format."""
+    return np.array([format.value_of(code) for code in range(1 << format.bits)], np.float64)
 
 
-def _decode_fields(format: FloatFormat, codes: Value, type: Type) -> Value:
-    """Decode any float format from its sign, exponent and mantissa fields. This is the general codec."""
-    width = format.mantissa_bits
-    bits = type.signed
-    magnitude = (codes & format.magnitude_mask).bitcast(bits)
-    lowest = format.min_exponent - (0 if ir.target().is_exact or not format.subnormals else width)
-    if lowest >= format_of(type).min_exponent:
-        rebias = (type.bias - format.bias) << type.mantissa_bits
-        value = ((magnitude << (type.mantissa_bits - width)) + rebias).bitcast(type)
-        if format.subnormals:
-            tiny = magnitude.convert(type) * format.min_positive
-            value = ir.select(magnitude < 1 << width, tiny, value)
-    elif (
-        not width
-        and not format.subnormals
-        and format.bias == type.bias
-        and format.bits <= type.bits - type.mantissa_bits - 1
-    ):
-        # Powers of two, of which only the least is a subnormal of the machine's.
-        value = ir.maximum(magnitude << type.mantissa_bits, 1 << type.mantissa_bits - 1).bitcast(type)
-    else:  # some of its normal numbers are the machine's subnormals
-        field = ir.maximum(magnitude >> width, int(format.subnormals))
-        significand = magnitude - ((field - 1) << width)
-        exponent = field - (format.bias + width)
-        value = floats.scale(significand.convert(type), exponent)
-        if not ir.target().is_exact:
-            value = _unflushed(value, significand, exponent)
-    if format.has_zero and not format.subnormals:
-        value = ir.select(magnitude == 0, 0.0, value)
-    if format.max_code + format.has_infinity < format.magnitude_mask:
-        value = ir.select(magnitude > format.max_code, math.nan, value)
-    if format.has_infinity:
-        value = ir.select(magnitude == format.max_code + 1, math.inf, value)
+def _decode_integer(format: IntegerFormat, codes: Value, type: Type) -> Value:
+    if format.bits == codes.type.bits:
+        return (codes.convert(codes.type.signed) if format.signed else codes).convert(type)
     if not format.signed:
-        return value
-    high = codes << (type.bits - format.bits)
-    sign = 1 << (type.bits - 1)
-    value = (value.bitcast(type.unsigned) | (high & sign)).bitcast(type)
-    return ir.select(high == sign, math.nan, value) if format.nan_code == format.magnitude_mask + 1 else value
+        return _without_padding(format, codes).convert(type)
+    spare = type.bits - format.bits
+    return (codes.convert(type) << spare) >> spare
 
 
-def _unflushed(value: Value, significand: Value, exponent: Value) -> Value:
-    """significand * 2^exponent, where the machine may have made a subnormal `value` zero."""
-    type = value.type
-    shift = ir.clamp(exponent + (type.bias + type.mantissa_bits - 1), 0, type.mantissa_bits)
-    is_subnormal = value.bitcast(type.signed) < 1 << type.mantissa_bits
-    return ir.select(is_subnormal, (significand << shift).bitcast(type), value)
+def _without_padding(format: Format, codes: Value) -> Value:
+    return codes & ((1 << format.bits) - 1) if format.bits < format.storage_bits else codes
 
 
-def decodes_as_half(format: Format) -> bool:
-    """Whether the target's binary16 conversion can decode a format, after a shift and before a scaling."""
-    return (
-        isinstance(format, FloatFormat)
-        and ir.target().has("half")
-        and format.signed
-        and format.subnormals
-        and 1 <= format.mantissa_bits <= 10
-        and (format.exponent_bits < 5 or (format.exponent_bits == 5 and format.specials == "ieee"))
-        and abs(format.bias) < 64
-    )
+def _decode_fixed(format: FixedFormat, codes: Value, type: Type) -> Value:
+    steps = decode(format.integers, codes)
+    if format.eps < float32.smallest_normal and type is ir.f32:
+        with ir.exactly():
+            return steps.convert(type) * format.eps
+    return steps.convert(type) * format.eps
 
 
-def decode_high(format: FloatFormat, high: Value, *, clean: bool) -> Value:
-    """Decode from the top of 16-bit lanes. Unless they are `clean`, the bits below may be anything."""
-    spare = 5 - format.exponent_bits
-    unit = 1 << (10 - format.mantissa_bits)  # of the last mantissa bit, in binary16's place
-    fields = format.magnitude_mask * unit
-    # The arithmetic shift keeps the sign on top; the mask clears its copies.
-    shifted = (high.bitcast(ir.i16) >> spare).bitcast(ir.u16)
-    half = shifted if clean and not spare else shifted & (0x8000 | fields)
-    if format.specials == "fn" and spare == 1 and clean:
-        # Only the NaN's magnitude carries into the free exponent bit, which completes binary16's NaN.
-        half = shifted ^ ((shifted + unit) & 0x4000)
-    elif spare and format.specials != "finite":
-        magnitude = (shifted & fields).bitcast(ir.i16)
-        if format.specials == "ieee":
-            half = ir.select(magnitude > format.max_code * unit, half | 0x7C00, half)
-        elif format.specials == "p3109":
-            half = ir.select(magnitude == fields, (half & 0x8000) | 0x7C00, half)
-        if format.specials != "ieee":
-            half = ir.select(magnitude == fields if format.specials == "fn" else half == 0x8000, 0xFFFF, half)
-    value = hardware.to_float("half", half)
-    return value if format.bias == 15 else value * 2.0 ** (15 - format.bias)
+def _decode_table(format: TableFormat, codes: Value, type: Type) -> Value:
+    narrow = ir.f32 if float32.holds(format) else ir.f64
+    return lookup(format.decoded, _without_padding(format, codes), narrow).convert(type)
 
 
-def block_value(
-    format: BlockFormat, element: Value, scale: Value, tensor_scale: Value | None, type: Type
-) -> Value:
-    """A block tensor's value from its decoded parts.
-
-    A tensor scale is applied in the format's arithmetic type whatever `type` is, so that every op sees the
-    same value although that product may round.
-    """
-    inner = type if tensor_scale is None else arithmetic_type(format).element
-    value = element.convert(inner)
-    factor = scale.convert(inner)
-    smallest = math.ldexp(format.element_scale, format.scale.min_exponent - format.scale.mantissa_bits)
-    if format.element_scale < 1 and smallest >= format_of(inner).min_positive:
-        factor = factor * format.element_scale  # exact, and done once for the block
-    elif format.element.max * format.element_scale > format_of(inner).max:
-        is_small = abs(factor) < 1  # Then it can take the element scale. Else that comes last.
-        value = value * ir.select(is_small, factor * format.element_scale, factor)
-        factor = ir.select(is_small, factor.like(1), format.element_scale)
-    elif format.element_scale != 1:
-        value = value * format.element_scale
-    value = value * factor
-    return value if tensor_scale is None else (value * tensor_scale.convert(inner)).convert(type)
+_DECODERS: dict[str, Callable[[Any, Value, Type], Value]] = {
+    "bool": lambda format, codes, type: codes.convert(type),
+    "integer": _decode_integer,
+    "float": decode_float,
+    "posit": posits.decode,
+    "fixed": _decode_fixed,
+    "table": _decode_table,
+}

@@ -1,16 +1,18 @@
 """From numbers to codes, correctly rounded from every machine type."""
 
-import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from anyfloat import ir
-from anyfloat.formats import FloatFormat, Format, IntegerFormat, float32, real_part
+from anyfloat.formats import FixedFormat, FloatFormat, Format, IntegerFormat, real_part
 from anyfloat.ir import Value
-from anyfloat.numerics import floats
-from anyfloat.numerics.codecs import hardware
+from anyfloat.numerics.codecs import codebooks, posits
 from anyfloat.numerics.codecs.decoding import decode
+from anyfloat.numerics.codecs.float_encoding import encode_float, working_type
 from anyfloat.numerics.codecs.rounding import NEAREST, Rounding
-from anyfloat.numerics.machine import arithmetic_type, code_type, format_of, is_truncated
+from anyfloat.numerics.expansions import sign_of_sum
+from anyfloat.numerics.machine import arithmetic_type, code_type, format_of
 from anyfloat.numerics.number import Number, NumberType, as_type, from_parts, parts_of
 
 #: The codes of a number: one value, or two for a complex format.
@@ -18,7 +20,7 @@ Codes = tuple[Value, ...]
 
 
 def default_rounding(format: Format) -> Rounding:
-    return Rounding("toward_zero") if isinstance(format, IntegerFormat) else NEAREST
+    return Rounding("toward_zero") if format.is_integer else NEAREST
 
 
 def encode(format: Format, x: Number, rounding: Rounding | None = None) -> Codes:
@@ -35,11 +37,13 @@ def _wide_codes(format: Format, x: Number, rounding: Rounding | None) -> Codes:
     rounding = rounding or default_rounding(format)
     parts = parts_of(x)
     part = real_part(format)
-    if isinstance(part, FloatFormat):
+    if part.is_float:
         codes = [_encode_real(part, parts[0], rounding)]
         if format.kind == "c":
-            imaginary = _encode_real(part, parts[1], _for_imaginary(rounding)) if len(parts) == 2 else None
-            codes.append(codes[0].like(0) if imaginary is None else imaginary)
+            if len(parts) == 2:
+                codes.append(_encode_real(part, parts[1], _for_imaginary(rounding)))
+            else:
+                codes.append(codes[0].like(part.zero_code))
         return tuple(codes)
     if isinstance(part, IntegerFormat):
         return (_encode_integer(part, parts[0], rounding),)
@@ -67,32 +71,14 @@ def _encode_integer(format: IntegerFormat, x: Value, rounding: Rounding) -> Valu
     return codes & ((1 << format.bits) - 1) if format.bits < type.bits else codes
 
 
-def _encode_real(format: FloatFormat, x: Value, rounding: Rounding) -> Value:
-    type = ir.f32 if float32.holds(format) and format.magnitude_mask < 1 << 31 else ir.f64
-    if x.type.kind == "bool":
-        x = x.convert(type)
-    elif x.type.is_integer:
-        if format is format_of(type) and rounding.mode == "nearest_even":
-            return x.convert(type).bitcast(type.unsigned)
-        x, rounding = _integer_as_float(x, rounding, ir.f64 if x.type.bits == 64 else type)
-    if x.type.bits < type.bits:
-        x = x.convert(type)
-    is_plain = rounding.mode == "nearest_even" and rounding.tail is None
-    if is_plain and x.type.bits == 32:
-        codes = hardware.encoded(format, x, saturates=_saturates(format, rounding))
-        if codes is not None:
-            return codes
-    if rounding.tail is None and (is_plain or format is format_of(x.type)):
-        codes = _encode_natively(format, ir.clamp(x, -format.max, format.max) if rounding.saturate else x)
-        if codes is not None:
-            return codes
-    if is_plain and _has_room_to_add(format, x.type):
-        with ir.exactly(False):
-            return _finish(
-                format, x, _nearest_by_adding(format, abs(x), _saturates(format, rounding)), rounding
-            )
-    with ir.exactly():
-        return _finish(format, x, _round_magnitude(format, x, rounding), rounding)
+def _encode_real(format: Format, x: Value, rounding: Rounding) -> Value:
+    if not x.type.is_float:
+        type = working_type(format) if isinstance(format, FloatFormat) else ir.f64
+        if x.type.kind == "bool" or (format is format_of(type) and rounding.mode == "nearest_even"):
+            x = x.convert(type)
+        else:
+            x, rounding = _integer_as_float(x, rounding, ir.f64 if x.type.bits == 64 else type)
+    return _ENCODERS[format.codec](format, x, rounding)
 
 
 def _integer_as_float(x: Value, rounding: Rounding, type: ir.Type) -> tuple[Value, Rounding]:
@@ -102,119 +88,36 @@ def _integer_as_float(x: Value, rounding: Rounding, type: ir.Type) -> tuple[Valu
         return x.convert(type), rounding
     magnitude = abs(x).convert(x.type.unsigned)
     dropped = spare - ir.minimum(ir.leading_zeros(magnitude), spare)
-    truncated = ((magnitude >> dropped) << dropped).convert(type)
+    kept = (magnitude >> dropped) << dropped
+
+    def signed(size: Value) -> Value:
+        return ir.select(x < 0, -size.convert(type), size.convert(type))
+
+    def beyond(*near: Value) -> Value:
+        return sign_of_sum([(signed(kept),), (signed(magnitude - kept),), *((-each,) for each in near)])
+
     tail = (magnitude << 1) << (x.type.bits - 1 - dropped)
-    return ir.select(x < 0, -truncated, truncated), replace(rounding, tail=tail)
+    return signed(kept), replace(rounding, tail=tail, beyond=beyond)
 
 
-def _encode_natively(format: FloatFormat, x: Value) -> Value | None:
-    """Encode to nearest even, for the machine's own formats and those that share their layout."""
-    if format is float32 or format is format_of(x.type):
-        type = arithmetic_type(format).element
-        return x.convert(type).bitcast(type.unsigned)
-    if is_truncated(format, x.type) and format.nan_code is not None:
-        bits = x.bitcast(x.type.unsigned)
-        dropped = x.type.bits - format.bits
-        rounded = (bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped
-        return ir.select(ir.is_nan(x), format.nan_code, rounded)
-    return None
+def _encode_fixed(format: FixedFormat, x: Value, rounding: Rounding) -> Value:
+    integers = format.integers
+    if rounding.mode == "nearest_even" and rounding.tail is None:
+        x = x if abs(format.fraction_bits) < 100 else x.convert(ir.f64)
+        with ir.exactly(False):
+            code = _encode_integer(integers, x * (1 / format.eps), rounding)
+        return ir.select(ir.is_nan(x), integers.max, code)
+    # The subnormals and the first binade of a float are evenly spaced too.
+    even = FloatFormat(1, format.bits - 1, bias=format.fraction_bits + 2 - format.bits, specials="finite")
+    code = encode_float(even, x, rounding)
+    magnitude = (code & even.magnitude_mask).bitcast(code.type.signed)
+    steps = ir.select(code > even.magnitude_mask, -magnitude, magnitude)
+    return _encode_integer(integers, steps, Rounding(saturate=True))
 
 
-def _saturates(format: FloatFormat, rounding: Rounding) -> bool:
-    if rounding.saturate is None:
-        return not format.has_infinity
-    return rounding.saturate or not (format.has_infinity or format.has_nan)
-
-
-def _has_room_to_add(format: FloatFormat, type: ir.Type) -> bool:
-    dropped = type.mantissa_bits - format.mantissa_bits
-    minds_flushing = type.bits == 64 or format.min_positive < 2.0 ** (2 - type.bias)
-    return (
-        format.subnormals
-        and (ir.target().is_exact or not minds_flushing)
-        and format.bits + 1 < type.mantissa_bits
-        and format.min_exponent > -type.bias
-        and max(format.max_exponent, format.min_exponent) + 1 + dropped <= type.bias
-    )
-
-
-def _nearest_by_adding(format: FloatFormat, magnitude: Value, saturates: bool) -> Value:
-    """Let the machine's adder round: add a number whose last place is the format's step.
-
-    That number's low bits count the codes of all lower binades, so the sum's low bits are the code.
-    The code after the largest finite one is infinity, or NaN where there is none.
-    """
-    type = magnitude.type
-    dropped = magnitude.type.mantissa_bits - format.mantissa_bits
-    step = math.ldexp(1, max(format.max_exponent, format.min_exponent) - format.mantissa_bits)
-    limited = ir.minimum(magnitude, format.max if saturates else format.max + step)
-    lowest = (format.min_exponent + type.bias) << type.mantissa_bits
-    binade = ir.maximum(limited.bitcast(type.signed) & -(1 << type.mantissa_bits), lowest)
-    offset = binade + (binade >> dropped) + ((dropped << type.mantissa_bits) - (lowest >> dropped))
-    return (limited + offset.bitcast(type)).bitcast(type.unsigned) & (2 * format.magnitude_mask + 1)
-
-
-def _round_magnitude(format: FloatFormat, x: Value, rounding: Rounding) -> Value:
-    """Round a magnitude to any format in any mode, in integer arithmetic. This is the general codec."""
-    type = x.type
-    bits = x.type.unsigned
-    width = format.mantissa_bits
-    top = type.bits - 1
-    infinity = (2 * type.bias + 1) << type.mantissa_bits
-    raw = x.bitcast(type.signed) & ((1 << top) - 1)
-    beyond = abs(x).like(2.0 * math.ldexp(1, format.max_exponent)).bitcast(type.signed)
-    magnitude = ir.minimum(raw, beyond)
-    exponent = ir.maximum(magnitude >> type.mantissa_bits, 1)
-    significand = magnitude - ((exponent - 1) << type.mantissa_bits)
-    if format.min_exponent <= -type.bias:  # the machine's subnormals may be normal there
-        lift = ir.leading_zeros(significand) - (top - type.mantissa_bits)
-        exponent = ir.select(raw == 0, -2 * type.bias, exponent - lift)
-        significand = significand << lift
-    binades = exponent - (format.min_exponent + type.bias)
-    dropped = (type.mantissa_bits - width + ir.maximum(-binades, 0)).bitcast(bits)
-    digits = significand.bitcast(bits)
-    within = ir.minimum(dropped, top)
-    code = (digits >> within) + ((ir.maximum(binades, 0) - (not format.subnormals)) << width).bitcast(bits)
-    fraction = (digits << 1) << (top - within)
-    if rounding.tail is not None:
-        fraction = fraction | ir.maximum(rounding.tail >> within, ir.minimum(rounding.tail, 1))
-    # Far below the smallest step the fraction shrinks, but never to nothing.
-    fraction = ir.maximum(fraction >> ir.minimum(dropped - within, top), ir.minimum(fraction, 1))
-    is_negative = floats.sign_bit(x)
-    if not format.subnormals:
-        is_small = raw < x.like(format.min_positive).bitcast(type.signed)
-        code = ir.select(is_small, 0, code)
-        fraction = ir.select(
-            is_small, _across_gap(format, abs(x), rounding) if format.has_zero else 0, fraction
-        )
-    code = code + rounding.steps_away(fraction, (code & 1) != 0, is_negative).convert(bits)
-    if _saturates(format, rounding):
-        return ir.select(raw == infinity, format.max_code, ir.minimum(code, format.max_code))
-    limit = format.max_code + rounding.overflows(is_negative).convert(bits)
-    return ir.select(raw == infinity, format.max_code + 1, ir.minimum(code, limit))
-
-
-def _across_gap(format: FloatFormat, magnitude: Value, rounding: Rounding) -> Value:
-    """How far a magnitude is from zero to the smallest value, as a fraction that is half only at a tie."""
-    bits = magnitude.type.unsigned
-    half = 1 << (bits.bits - 1)
-    twice = magnitude + magnitude
-    share = (ir.minimum(magnitude / format.min_positive, 1.0) * 2.0**30).convert(ir.i32).convert(bits)
-    fraction = (ir.minimum(share, (1 << 30) - 1) << (bits.bits - 30)) | (magnitude != 0).convert(bits)
-    tie = half if rounding.tail is None else half | ir.minimum(rounding.tail, 1)
-    fraction = ir.select(twice < format.min_positive, ir.minimum(fraction, half - 1), fraction)
-    return ir.select(twice == format.min_positive, tie, fraction)
-
-
-def _finish(format: FloatFormat, x: Value, code: Value, rounding: Rounding) -> Value:
-    """Add the sign to a magnitude's code, and deal with NaN."""
-    invalid = format.max_code if format.nan_code is None else format.nan_code
-    if format.signed:
-        signed = code | (
-            (x.bitcast(code.type) >> (code.type.bits - format.bits)) & (format.magnitude_mask + 1)
-        )
-        code = ir.select(code == 0, 0, signed) if format.has_zero and not format.has_negative_zero else signed
-    else:
-        clamps = format.nan_code is None or (rounding.saturate and format.has_zero)
-        code = ir.select(x < 0, code.like(0 if clamps else invalid), code)
-    return ir.select(ir.is_nan(x), invalid, code)
+_ENCODERS: dict[str, Callable[[Any, Value, Rounding], Value]] = {
+    "float": encode_float,
+    "posit": posits.encode,
+    "fixed": _encode_fixed,
+    "table": codebooks.encode,
+}

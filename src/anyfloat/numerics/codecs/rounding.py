@@ -1,5 +1,6 @@
 """The seven rounding modes: which way a number between two neighbours goes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from anyfloat import ir
@@ -13,12 +14,14 @@ class Rounding:
 
     `random` holds 32 uniform bits for the stochastic mode. `tail` is for a number that the machine float
     is only the truncation of: how much lies beyond its last place, as an unsigned fixed-point fraction.
+    With it comes `beyond`, which gives the sign of that number minus the sum of two float64.
     """
 
     mode: str = "nearest_even"
     saturate: bool | None = None
     random: Value | None = None
     tail: Value | None = None
+    beyond: Callable[[Value, Value], Value] | None = None
 
     def noise(self, type: ir.Type) -> Value:
         """The random bits as a fixed-point fraction in an unsigned type."""
@@ -42,6 +45,12 @@ class Rounding:
             case "stochastic":
                 return fraction > ~self.noise(fraction.type.scalar)
         return is_odd.like(False)
+
+    def goes_up(self, x: Value, below: Value, above: Value) -> Value:
+        """Whether stochastic rounding takes a float64 to the upper of two neighbours, however far apart."""
+        with ir.exactly():
+            threshold = (above * 0.5 - below * 0.5) * (self.noise(ir.u32).convert(ir.f64) * 2.0**-32)
+            return (x > below) & (x * 0.5 - below * 0.5 > threshold)
 
     def overflows(self, is_negative: Value) -> Value:
         """Whether a finite number past the largest value leaves the finite ones, as IEEE 754 has it."""
@@ -76,7 +85,9 @@ class Rounding:
 NEAREST = Rounding()
 
 
-def with_residual(x: Value, residual: Value) -> tuple[Value, Rounding]:
+def with_residual(
+    x: Value, residual: Value, beyond: Callable[[Value, Value], Value]
+) -> tuple[Value, Rounding]:
     """A float and a `Rounding` that round to nearest as an exact number does.
 
     `x` is that number's nearest float, and `residual` has the sign of the rest.
@@ -85,4 +96,4 @@ def with_residual(x: Value, residual: Value) -> tuple[Value, Rounding]:
     is_inexact = (abs(residual) > 0) & floats.is_finite(x) & (x != 0)
     is_below = is_inexact & (floats.sign_bit(x) ^ floats.sign_bit(residual))
     tail = ir.select(is_below, -1, is_inexact.convert(bits.type))
-    return (bits - is_below.convert(bits.type)).bitcast(x.type), Rounding(tail=tail)
+    return (bits - is_below.convert(bits.type)).bitcast(x.type), Rounding(tail=tail, beyond=beyond)

@@ -3,10 +3,10 @@
 import math
 
 from anyfloat import ir
-from anyfloat.formats import BlockFormat, FloatFormat, float32
+from anyfloat.formats import POWER_RULES, BlockFormat, Format, float32
 from anyfloat.ir import Value
 from anyfloat.numerics import floats
-from anyfloat.numerics.codecs.decoding import block_value
+from anyfloat.numerics.codecs.block_values import block_value
 from anyfloat.numerics.codecs.encoding import round_to
 from anyfloat.numerics.codecs.rounding import Rounding
 from anyfloat.numerics.machine import arithmetic_type, format_of
@@ -26,9 +26,15 @@ def block_scale(format: BlockFormat, rule: str, largest: Value) -> Value:
         value = ir.clamp(largest / format.element_max, scale.min_positive, scale.max)
     else:
         lowest = math.ceil(math.log2(scale.min_positive))
-        exponent = ir.clamp(_exponent(format, rule, largest), lowest, scale.max_exponent)
+        exponent = ir.clamp(_exponent(format, rule, largest), lowest, _top_exponent(scale))
         value = floats.scale(largest.like(1), ir.select(largest == 0, lowest, exponent))
+    if scale.has_zero and not format.element.has_zero:
+        value = ir.select(largest == 0, 0.0, value)
     return ir.select(floats.is_finite(largest), value, math.nan)
+
+
+def _top_exponent(format: Format) -> int:
+    return math.frexp(format.max)[1] - 1
 
 
 def _exponent(format: BlockFormat, rule: str, largest: Value) -> Value:
@@ -39,30 +45,24 @@ def _exponent(format: BlockFormat, rule: str, largest: Value) -> Value:
     significand, exponent = floats.split_exponent(largest)
     half_top, top_exponent = math.frexp(format.element_max)
     if rule == "even":
-        goes_up = significand >= 2 - 2.0 ** -element_precision(format)
+        goes_up = significand >= 2 - 2.0**-format.element.resolution
     else:
         goes_up = significand > {"floor": 2.0, "ceil": 1.0, "rceil": 2 * half_top}[rule]
     return exponent + goes_up.convert(exponent.type) - (top_exponent - 1)
-
-
-def element_precision(format: BlockFormat) -> int:
-    """The significant bits of a block's largest elements."""
-    element = format.element
-    return element.precision if isinstance(element, FloatFormat) else element.max.bit_length()
 
 
 def tensor_scale(format: BlockFormat, rule: str, largest: Value) -> Value:
     """The scale that gives the block with the largest magnitude the largest block scale.
 
     Scales that are powers of two have range to spare, and are kept near 1 instead. So are others, if element
-    times scale would then overflow.
+    times scale would then overflow, or if they are blocked or come with an offset or a zero point.
     """
     tensor = format.tensor_scale
     assert tensor is not None
-    top = format.scale.max if rule == "nearest" else 2.0**format.scale.max_exponent
+    top = 2.0 ** _top_exponent(format.scale) if rule in POWER_RULES else format.scale.max
     reach = format.element_max if format.element_max <= largest_value(format) else largest_value(format) / 4
     value = near_one = ir.clamp(largest / reach, tensor.min_positive, tensor.max)
-    if format.scale.mantissa_bits:
+    if format.scale.precision > 1 and not (format.is_asymmetric or format.scale.is_block):
         value = ir.clamp(largest / (format.element_max * top), tensor.min_positive, tensor.max)
         if format.element_max * top > largest_value(format):
             value = ir.select(largest / value > largest_value(format), near_one, value)
@@ -81,8 +81,7 @@ def saturated(x: Value, limit: float) -> Value:
 
 def may_leave_no_element(format: BlockFormat) -> bool:
     """Whether a magnitude beyond the arithmetic type may get a scale under which only 0 is finite."""
-    element = format.element
-    least = element.min_positive if isinstance(element, FloatFormat) else 1
+    least = format.element.min_positive
     return bool(format.tensor_scale) or least * format.element_scale * format.scale.max > largest_value(
         format
     )
@@ -99,7 +98,7 @@ def element(format: BlockFormat, rule: str, x: Value, scale: Value, tensor_scale
     quotient = x / divisor
     if format.element_scale != 1:
         quotient = quotient * (1 / format.element_scale)
-    if isinstance(format.element, FloatFormat) and not format.element.signed and not format.element.has_zero:
+    if format.element.min > 0:
         quotient = ir.maximum(0.0, quotient)  # A cast would make a negative number NaN.
     if not may_overflow(format):
         return quotient
@@ -137,7 +136,10 @@ def kept_finite(
         else:  # The bound has been rounded, and so will the value be.
             slack = 2.0 ** (3 - format_of(arithmetic_type(format).element).precision)
             higher, lower = (_element_below(format, bound * (1 + each)) for each in (slack, -slack))
-            value = block_value(format, higher, scale, tensor_scale, arithmetic_type(format).element)
+            parts = {"codes": higher, "scales": scale} | (
+                {} if tensor_scale is None else {"tensor_scale": tensor_scale}
+            )
+            value = block_value(format, parts, arithmetic_type(format).element)
             limit = ir.select(floats.is_finite(value), higher, lower)
         result.value = ir.clamp(quotient, -limit, limit)
     return result.value
@@ -145,9 +147,9 @@ def kept_finite(
 
 def _element_below(format: BlockFormat, bound: Value) -> Value:
     """The largest element up to a positive number. An integer may pass its format, whose least is larger."""
-    if not isinstance(format.element, FloatFormat):
+    if format.element.is_integer:
         return ir.floor(bound)
-    return parts_of(round_to(format.element, bound, Rounding("toward_zero", True)))[0].convert(bound.type)
+    return parts_of(round_to(format.element, bound, Rounding("down", True)))[0].convert(bound.type)
 
 
 def signed_key(x: Value, position: Value) -> Value:
@@ -164,7 +166,7 @@ def unrounded_scale(format: BlockFormat, rule: str, extreme: Value) -> Value:
     """A block's scale in float32, as llama.cpp finds it, but never so large that its format overflows."""
     scale = format.scale
     value = extreme / (format.element.min * format.element_scale if rule == "signed" else format.element_max)
-    overflow = min(scale.max + 2.0 ** (scale.max_exponent - scale.precision), float32.max)
+    overflow = min(scale.max + 2.0 ** (_top_exponent(scale) - scale.precision), float32.max)
     top = min(scale.max, float32.max)
     value = ir.select(abs(value) < overflow, value, ir.clamp(value, -top, top))
     return ir.select(floats.is_finite(extreme), value, math.nan)

@@ -24,6 +24,16 @@ def exp(x: Value) -> Value:
     return _scale(small, exponent)
 
 
+def lifted_exp(x: Value, lift: int) -> Value:
+    """exp(x) * 2^lift for x up to 0, or 0 where exp(x) rounds to that. The lift keeps the rest normal."""
+    type = x.type
+    rest, exponent = _reduce(x, type.bias + lift)
+    small = polynomial(rest, (1, *EXP[type.bits])) if ir.target().has("fma") else _small_expm1(rest) + 1
+    return ir.select(
+        x < -(type.bias + type.mantissa_bits) * _LOG_TWO, 0.0, small * _from_exponent(exponent, x)
+    )
+
+
 def exp2(x: Value) -> Value:
     limit = 2 * (x.type.bias - 2)
     bounded = ir.clamp(x, -limit, limit)

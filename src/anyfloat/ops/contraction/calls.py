@@ -18,7 +18,6 @@ from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AllocationError, OperandError, ShapeError
 from anyfloat.formats import (
-    BlockFormat,
     ComplexFormat,
     Format,
     arithmetic_format,
@@ -106,7 +105,7 @@ class Call:
             if isinstance(x, Tensor) and each.tensor._storages != x._storages
         )
         if (
-            any(isinstance(each, BlockFormat) for each in (self.format, getattr(epilogue.out, "dtype", None)))
+            any(each and each.is_block for each in (self.format, getattr(epilogue.out, "dtype", None)))
             or self._separate_epilogue
         ):
             self._copied_bytes += (
@@ -235,7 +234,7 @@ class Call:
         if not self._is_permutation or self.epilogue.out is not None:
             return self.steps[number].with_method(method)
         x = self.sources[0].tensor
-        is_copy = x.dtype is self.format and not isinstance(x.dtype, BlockFormat) and not x.requires_grad
+        is_copy = x.dtype is self.format and not x.dtype.is_block and not x.requires_grad
         return copies.COPY if is_copy else single(cast(self._stored))
 
     def operands_of(self, number: int, results: dict[int, Any]) -> list[Any]:

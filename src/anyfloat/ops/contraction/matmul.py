@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from anyfloat.core import writes
@@ -15,7 +15,8 @@ from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
-from anyfloat.formats import BlockFormat, FormatLike, arithmetic_format, promote
+from anyfloat.formats import Format, FormatLike, arithmetic_format, promote
+from anyfloat.formats import dtype as resolve_format
 from anyfloat.kernels.problems import Contraction
 from anyfloat.layout import Axis, Shape, broadcast, broadcast_shapes, shape_of
 from anyfloat.ops.contraction import tracing
@@ -103,6 +104,11 @@ class _Matmul(KernelPrimitive):
 _PLAIN = _Matmul(Precision())
 
 
+@lru_cache(maxsize=64)
+def _giving(format: Format) -> _Matmul:
+    return _Matmul(Precision.of("matmul", format, None, None))
+
+
 @operation
 def matmul(
     x1: Tensor,
@@ -130,17 +136,13 @@ def matmul(
     400
     """
     operands: Any = as_tensor("matmul", x1), as_tensor("matmul", x2)
-    if (
-        dtype is None
-        and compute is None
-        and accumulate is None
-        and out is None
-        and not log.is_on()
-        and not autocast.chosen()
-    ):
-        return apply(_PLAIN, operands)
+    if compute is None and accumulate is None and out is None and not log.is_on() and not autocast.chosen():
+        if dtype is None:
+            return apply(_PLAIN, operands)
+        if not (format := resolve_format(dtype)).is_block:
+            return apply(_giving(format), operands)
     precision = autocast.applied(Precision.of("matmul", dtype, compute, accumulate), operands)
-    if isinstance(precision.compute, BlockFormat):
+    if precision.has_block_compute:
         left, right = operands
         precision = precision._replace(result=precision.result or promote([left.dtype, right.dtype]))
         operands = precision.blocked(left, -1), precision.blocked(right, -2 if right.ndim > 1 else -1)

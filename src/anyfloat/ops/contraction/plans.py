@@ -15,7 +15,6 @@ from anyfloat.core.dispatch import run
 from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.errors import ArgumentError
-from anyfloat.formats import BlockFormat
 from anyfloat.kernels.methods import methods_for
 from anyfloat.kernels.problems import Contraction
 from anyfloat.ops.contraction import tracing
@@ -182,7 +181,7 @@ def _autotune(call: Call) -> list[dict[str, float]]:
     for number, step in enumerate(call.steps):
         operands = call.operands_of(number, results)
         out = call.epilogue.out if call.is_final(number) else None
-        out = None if out is None or isinstance(out.dtype, BlockFormat) else out
+        out = None if out is None or out.dtype.is_block else out
         kinds = tuple(
             each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0] for each in operands
         )

@@ -13,7 +13,6 @@ from anyfloat.core.symbols import Symbol, Trace
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import (
-    BlockFormat,
     ComplexFormat,
     Format,
     arithmetic_format,
@@ -105,9 +104,7 @@ def sources_of(
     for x, term, own, function in zip(operands, equation.inputs, terms, functions, strict=True):
         if isinstance(x, Tensor):
             # A block tensor's diagonal is a copy in float32, which would round what float64 holds.
-            is_wide = (
-                isinstance(x.dtype, BlockFormat) and len(set(term)) < len(term) and _has_float64(operands)
-            )
+            is_wide = x.dtype.is_block and len(set(term)) < len(term) and _has_float64(operands)
             tensor = (
                 x if term == own else _with_distinct_labels(astype(x, float64) if is_wide else x, term, own)
             )
@@ -121,9 +118,7 @@ def sources_of(
                 else creation.full((), x, format, device=device)
             )
         given = getattr(x, "dtype", None)
-        source = PreparedOperand(
-            tensor, StepInput(own), (), given if isinstance(given, BlockFormat) else None
-        )
+        source = PreparedOperand(tensor, StepInput(own), (), given if given and given.is_block else None)
         sources.append(source if function is None else _with_function(op, source, function))
     return sources
 
@@ -135,7 +130,7 @@ def with_compute(source: PreparedOperand, precision: Precision, output: Labels) 
     """
     x = source.tensor
     entry = source.entry
-    has_blocks = isinstance(precision.compute, BlockFormat)
+    has_blocks = precision.has_block_compute
     if entry.function and (has_blocks or tape.record_of(precision.op, x)):
         x = apply(fused((stored_as(entry.function, entry.function.wide),)), (x, *source.numbers))
         entry = entry._replace(function=None)

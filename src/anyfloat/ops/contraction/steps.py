@@ -16,7 +16,6 @@ from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import (
-    BlockFormat,
     ComplexFormat,
     Format,
     arithmetic_format,
@@ -306,7 +305,7 @@ def product_derivative(
 
     def gradient_of(number: int, gradient: Tensor, others: Sequence[Tensor], rest: Sequence[Any]) -> Tensor:
         own = entries[number]
-        if isinstance(gradient_format, BlockFormat):
+        if gradient_format and gradient_format.is_block:
             summed = [(size, n) for n, size in enumerate(gradient.shape) if labels[n] not in own.labels]
             gradient = narrow.blocked(gradient, max(summed, default=(0, -1))[1])
         if has_alpha and not own.is_conjugated:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from anyfloat.core.dispatch import prepare
 from anyfloat.core.primitives import KernelPrimitive, Kind
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat
 from anyfloat.kernels.problems import Contraction, Problem
 from anyfloat.runtime import log
 from anyfloat.runtime.plans import Plan
@@ -31,7 +30,7 @@ class Outline(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def outline(primitive: KernelPrimitive, kinds: tuple[Kind, ...], out: Spec | None) -> Outline:
-    outs = [out] if out and not isinstance(out.format, BlockFormat) else []
+    outs = [out] if out and not out.format.is_block else []
     plan = Plan(primitive.name, [kind for kind in kinds if isinstance(kind, Spec)], outs)
     primitive.plan(plan, kinds)
     schedule = plan.schedule(plan.device._driver.target)
@@ -84,7 +83,7 @@ def logged(
     )
     if not log.is_on(log.performance):
         return run()
-    prepare(primitive, operands, [] if out is None or isinstance(out.dtype, BlockFormat) else [out])
+    prepare(primitive, operands, [] if out is None or out.dtype.is_block else [out])
     wait = found.result.device._driver.synchronize
     wait()
     start = time.perf_counter()

@@ -35,7 +35,12 @@ def subtract(x1: Number, x2: Number) -> Number:
     return each_part(Value.__sub__, x1, x2)
 
 
-@binary(rules.arithmetic, lambda g, y, a, b: (g * conj(b), g * conj(a)), residual=residuals.of_product)
+@binary(
+    rules.arithmetic,
+    lambda g, y, a, b: (g * conj(b), g * conj(a)),
+    residual=residuals.of_product,
+    overflows=True,
+)
 def multiply(x1: Number, x2: Number) -> Number:
     """`x1 * x2`. A Python number is not rounded to the tensor's format first.
 
@@ -47,7 +52,11 @@ def multiply(x1: Number, x2: Number) -> Number:
 
 
 @binary(
-    rules.inexact, lambda g, y, a, b: (g / conj(b), -g * conj(y / b)), residual=residuals.of_quotient, cost=5
+    rules.inexact,
+    lambda g, y, a, b: (g / conj(b), -g * conj(y / b)),
+    residual=residuals.of_quotient,
+    cost=5,
+    overflows=True,
 )
 def divide(x1: Number, x2: Number) -> Number:
     """`x1 / x2`. Integers give float32.
@@ -106,7 +115,9 @@ def positive(x: Number) -> Number:
 
 
 @unary(
-    rules.arithmetic, lambda g, y, x: (g * conj(x + x),), residual=lambda x, y: residuals.of_product(x, x, y)
+    rules.arithmetic,
+    lambda g, y, x: (g * conj(x + x),),
+    residual=lambda x, *near: residuals.of_product(x, x, *near),
 )
 def square(x: Number) -> Number:
     """`x * x`.

@@ -8,7 +8,7 @@ from anyfloat.core.expressions import ScalarOp
 from anyfloat.core.scalars import SCALAR_FORMATS
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import OperandError
-from anyfloat.formats import IntegerFormat, is_inexact
+from anyfloat.formats import is_inexact
 from anyfloat.ir import Value
 from anyfloat.numerics import integers
 from anyfloat.ops.elementwise import rules
@@ -108,7 +108,7 @@ def bitwise_invert(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     format = operand.dtype if isinstance(operand, Tensor) else SCALAR_FORMATS[type(operand)]
     if is_inexact(format):
         raise OperandError(f"bitwise_invert: needs integers or bools, got {format}; see view(dtype)")
-    ones = (-1 if format.signed else format.max) if isinstance(format, IntegerFormat) else True
+    ones = (-1 if format.min else format.max) if format.is_integer else True
     return compute(_INVERT, (operand, ones), out)
 
 

@@ -10,7 +10,7 @@ from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.core.transfers import moved
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
-from anyfloat.formats import ROUNDING_MODES, BlockFormat, FormatLike, float32
+from anyfloat.formats import ROUNDING_MODES, FormatLike, float32
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import Axis, is_dense
 from anyfloat.ops import streams
@@ -56,7 +56,7 @@ def astype(
         copy = False
     if x.dtype is format and not saturate and type(x) is not Symbol:
         return copies.copy(x) if copy else x
-    if isinstance(format, BlockFormat):
+    if format.is_block:
         if type(x) is Symbol:
             raise OperandError(f"astype: {format} is not elementwise; give it to fuse as dtype= instead")
         if saturate is False:
@@ -128,7 +128,7 @@ def view(x: Tensor, dtype: FormatLike, /) -> Tensor:
     """
     format = resolve_format(dtype)
     layout = x._spec.layout
-    if isinstance(format, BlockFormat) or isinstance(x.dtype, BlockFormat):
+    if format.is_block or x.dtype.is_block:
         raise OperandError(f"view: a block tensor has several buffers, got {x.dtype} to {format}; see .codes")
     address, offset = x._fields
     old = x.dtype.storage_bits

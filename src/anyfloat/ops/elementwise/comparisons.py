@@ -42,7 +42,7 @@ def _comparable_number(number: Any, other: Any) -> Any:
         # Midway between two integers, a fraction cannot be rounded onto either.
         number = int(number) if number.is_integer() else math.floor(number) + 0.5
     if type(number) is int and format.kind in "biu":
-        limits = format if isinstance(format, IntegerFormat) else IntegerFormat(64)
+        limits = format if format.is_integer else IntegerFormat(64)
         if limits.min <= number <= limits.max:
             return number
         return math.inf if number > 0 else -math.inf

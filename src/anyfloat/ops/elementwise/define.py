@@ -32,6 +32,7 @@ def unary(
     *,
     residual: Callable[..., ir.Value] | None = None,
     cost: int = 1,
+    overflows: bool = False,
 ) -> Callable[[Definition], UnaryOp]:
     """Define a unary op.
 
@@ -39,7 +40,9 @@ def unary(
     """
 
     def decorate(definition: Definition) -> UnaryOp:
-        primitive = single(ScalarOp(_name(definition), rule, definition, derivative, residual, cost))
+        primitive = single(
+            ScalarOp(_name(definition), rule, definition, derivative, residual, cost, overflows=overflows)
+        )
 
         def function(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
             if interceptor() is not None:
@@ -59,6 +62,7 @@ def binary(
     *,
     residual: Callable[..., ir.Value] | None = None,
     cost: int = 1,
+    overflows: bool = False,
     prepare: Callable[[str, Any, Any], tuple[Any, Any]] | None = None,
 ) -> Callable[[Definition], BinaryOp]:
     """Define a binary op, as `unary` does a unary one.
@@ -67,7 +71,9 @@ def binary(
     """
 
     def decorate(definition: Definition) -> BinaryOp:
-        primitive = single(ScalarOp(_name(definition), rule, definition, derivative, residual, cost))
+        primitive = single(
+            ScalarOp(_name(definition), rule, definition, derivative, residual, cost, overflows=overflows)
+        )
 
         def function(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
             if interceptor() is not None:

@@ -28,7 +28,7 @@ def sqrt(x: Number) -> Number:
     return by_kind(x, real=ir.sqrt, complex=complex_math.sqrt)(x)
 
 
-@unary(rules.inexact, lambda g, y, x: (g * conj(y),), cost=17)
+@unary(rules.inexact, lambda g, y, x: (g * conj(y),), cost=17, overflows=True)
 def exp(x: Number) -> Number:
     """e to the power `x`.
 
@@ -70,7 +70,7 @@ def _power_gradients(g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> tu
     return base_gradient, where((base == 0) & (exponent.real >= 0), 0, g * conj(y * log(base)))
 
 
-@binary(rules.power, _power_gradients, cost=90)
+@binary(rules.power, _power_gradients, cost=90, overflows=True)
 def _pow(x1: Number, x2: Number) -> Number:
     return by_kind(x1, real=elementary.power, complex=complex_math.power, integer=integers.power)(x1, x2)
 
@@ -88,7 +88,7 @@ def pow(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tens
     return _pow(x1, x2, out=out)
 
 
-@unary(rules.inexact, lambda g, y, x: (g * conj(exp(x)),), cost=22)
+@unary(rules.inexact, lambda g, y, x: (g * conj(exp(x)),), cost=22, overflows=True)
 def expm1(x: Number) -> Number:
     """`exp(x) - 1`, which keeps its precision near 0.
 
@@ -99,7 +99,7 @@ def expm1(x: Number) -> Number:
     return by_kind(x, real=elementary.expm1, complex=complex_math.expm1)(x)
 
 
-@unary(rules.inexact, lambda g, y, x: (g * conj(y) * math.log(2),), cost=17)
+@unary(rules.inexact, lambda g, y, x: (g * conj(y) * math.log(2),), cost=17, overflows=True)
 def exp2(x: Number) -> Number:
     """2 to the power `x`.
 
@@ -110,7 +110,7 @@ def exp2(x: Number) -> Number:
     return by_kind(x, real=elementary.exp2, complex=complex_math.exp2)(x)
 
 
-@unary(rules.inexact, lambda g, y, x: (g * conj(y) * math.log(10),), cost=35)
+@unary(rules.inexact, lambda g, y, x: (g * conj(y) * math.log(10),), cost=35, overflows=True)
 def exp10(x: Number) -> Number:
     """10 to the power `x`.
 
@@ -158,7 +158,7 @@ def _sigmoid_gradient(g: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
     return (g * conj(y * sigmoid(-x)),)  # 1 - y would cancel
 
 
-@unary(rules.inexact, _sigmoid_gradient, cost=25)
+@unary(rules.inexact, _sigmoid_gradient, cost=25, overflows=True)
 def sigmoid(x: Number) -> Number:
     """The logistic function, `1 / (1 + exp(-x))`.
 
@@ -188,7 +188,7 @@ def logaddexp(x1: Value, x2: Value) -> Number:
 @unary(
     rules.inexact,
     lambda g, y, x: (-g * conj(y * y),),
-    residual=lambda x, y: residuals.of_quotient(x.like(1), x, y),
+    residual=lambda x, *near: residuals.of_quotient(x.like(1), x, *near),
     cost=5,
 )
 def reciprocal(x: Number) -> Number:

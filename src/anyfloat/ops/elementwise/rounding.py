@@ -15,7 +15,7 @@ from anyfloat.core.expressions import Expression, ScalarOp, Signature
 from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import OperandError
-from anyfloat.formats import FloatFormat, IntegerFormat, float32, is_inexact, promote, real_part
+from anyfloat.formats import float32, is_inexact, promote, real_part
 from anyfloat.ir import Value
 from anyfloat.numerics import ordering, whole
 from anyfloat.numerics.number import Number, each_part, parts_of
@@ -137,7 +137,7 @@ def clip(
     """
     x = as_operand("clip", x)
     low, high = (None if each is None else as_operand("clip", each) for each in (min, max))
-    if isinstance(x, Tensor) and isinstance(x.dtype, IntegerFormat):
+    if isinstance(x, Tensor) and x.dtype.is_integer:
         # A Python integer that bounds nothing need not fit the format.
         low = None if type(low) is int and low < x.dtype.min else low
         high = None if type(high) is int and high > x.dtype.max else high
@@ -193,7 +193,7 @@ def nan_to_num(
     """
     x = as_operand("nan_to_num", x)
     part = real_part(promote([x.dtype])) if isinstance(x, Tensor) else float32
-    limits = part if isinstance(part, FloatFormat) else float32
+    limits = part if part.is_float else float32
     highest = limits.max if posinf is None else posinf
     lowest = limits.min if neginf is None else neginf
     return compute(_NAN_TO_NUM, (x, nan, highest, lowest), out)

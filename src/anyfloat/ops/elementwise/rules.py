@@ -6,7 +6,6 @@ from anyfloat.core.expressions import Expression, Rule, Signature
 from anyfloat.core.scalars import Double
 from anyfloat.errors import OperandError
 from anyfloat.formats import (
-    FloatFormat,
     Format,
     arithmetic_format,
     catalogue,
@@ -118,7 +117,7 @@ def comparison(name: str, operands: Sequence[Expression]) -> Signature:
         or any(each.format.kind in "iu" and each.format.bits > float32.precision for each in tensors)
     ):
         wide = promote([wide, float64])
-    is_float_tensor = any(isinstance(real_part(each.format), FloatFormat) for each in tensors)
+    is_float_tensor = any(real_part(each.format).is_float for each in tensors)
     rounds = is_float_tensor and part.bits >= 16
     return Signature((wide, wide), _BOOL, _BOOL, signature.format if rounds else signature.scalars)
 

@@ -10,7 +10,7 @@ from anyfloat.core.elementwise import Single, single
 from anyfloat.core.expressions import Expression, ScalarOp, Signature
 from anyfloat.core.interception import movement, operation
 from anyfloat.core.tensor import Tensor, TensorLike
-from anyfloat.formats import FloatFormat, arithmetic_format, float32, promote
+from anyfloat.formats import Format, arithmetic_format, float32, promote
 from anyfloat.ir import Value
 from anyfloat.numerics import floats, whole
 from anyfloat.ops.elementwise import rules
@@ -22,7 +22,7 @@ from anyfloat.ops.results import compute
 
 def _has_signed_nan(x: Any) -> bool:
     """Whether a NaN in `x` has a sign. Only IEEE-style formats keep it when they are decoded."""
-    return not isinstance(x, Tensor) or (isinstance(x.dtype, FloatFormat) and x.dtype.specials == "ieee")
+    return not isinstance(x, Tensor) or x.dtype.has_signed_nan
 
 
 def _sign_source(x: Value, has_signed_nan: bool) -> Value:
@@ -72,7 +72,7 @@ def copysign(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) ->
 
 
 @cache
-def _nextafter(format: FloatFormat) -> Single:
+def _nextafter(format: Format) -> Single:
     def rule(name: str, operands: Sequence[Expression]) -> Signature:
         wide = arithmetic_format(format)
         return Signature((wide, promote([wide, rules.real_inexact(name, operands).wide])), format, wide)
@@ -81,7 +81,7 @@ def _nextafter(format: FloatFormat) -> Single:
         return g, where(False, g, 0)
 
     definition = partial(whole.next_after, format)
-    return single(ScalarOp("nextafter", rule, definition, gradients, cost=30, is_exact=True))
+    return single(ScalarOp("nextafter", rule, definition, gradients, cost=80, is_exact=True))
 
 
 @movement
@@ -97,7 +97,7 @@ def nextafter(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -
     """
     operands = [as_operand("nextafter", each) for each in (x1, x2)]
     format = operands[0].dtype if isinstance(operands[0], Tensor) else None
-    if not isinstance(format, FloatFormat):
+    if not (format and format.is_float):
         format = promote([each.dtype for each in operands if isinstance(each, Tensor)], [float])
     # The rule refuses complex operands.
-    return compute(_nextafter(format if isinstance(format, FloatFormat) else float32), operands, out)
+    return compute(_nextafter(format if format.is_float else float32), operands, out)

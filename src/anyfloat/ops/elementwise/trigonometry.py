@@ -98,7 +98,7 @@ def _sinh_gradient(g: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
     return (g * conj(cosh(x)),)
 
 
-@unary(rules.inexact, _sinh_gradient, cost=40)
+@unary(rules.inexact, _sinh_gradient, cost=40, overflows=True)
 def sinh(x: Number) -> Number:
     """The hyperbolic sine.
 
@@ -109,7 +109,7 @@ def sinh(x: Number) -> Number:
     return by_kind(x, real=elementary.sinh, complex=complex_trigonometry.sinh)(x)
 
 
-@unary(rules.inexact, lambda g, y, x: (g * conj(sinh(x)),), cost=35)
+@unary(rules.inexact, lambda g, y, x: (g * conj(sinh(x)),), cost=35, overflows=True)
 def cosh(x: Number) -> Number:
     """The hyperbolic cosine.
 

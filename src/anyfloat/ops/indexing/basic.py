@@ -15,7 +15,7 @@ from anyfloat.core.primitives import KernelPrimitive, View, Vjp
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import IndexingError, OperandError
-from anyfloat.formats import BlockFormat, Format, float64
+from anyfloat.formats import Format, Level, float64
 from anyfloat.layout import Axis, placement_of
 from anyfloat.ops import creation
 from anyfloat.ops.elementwise.casts import precise_on
@@ -70,11 +70,11 @@ def entry(given: Any) -> Any:
 
 
 class SlicedView(NamedTuple):
-    """A view's spec, its elements' offset, how many scales it skips, and the index that gives it."""
+    """A view's spec, its elements' offset, how many entries of each other plane it skips, and its index."""
 
     spec: Spec
     offset: int
-    scales_skipped: int
+    skipped: tuple[int, ...]
     key: Index
 
 
@@ -110,14 +110,16 @@ def _fields(x: Tensor, sliced_view: SlicedView) -> tuple[int, ...]:
     fields = x._fields
     if len(fields) == 2:
         return fields[0], sliced_view.offset
-    return fields[0], sliced_view.offset, fields[2], fields[3] + sliced_view.scales_skipped, *fields[4:]
+    moved = [fields[0], sliced_view.offset, *fields[2:]]
+    for number, skipped in enumerate(sliced_view.skipped, 1):
+        moved[2 * number + 1] += skipped
+    return tuple(moved)
 
 
 def _sliced_view(spec: Spec, offset: int, index: Index) -> SlicedView:
     layout = []
     position = 0
-    scale_offset = 0
-    has_blocks = len(spec.planes) > 1
+    skipped = dict.fromkeys(Level, 0)
     whole_blocks = spec.whole_blocks
     for entry in index:
         if entry is None:
@@ -135,24 +137,29 @@ def _sliced_view(spec: Spec, offset: int, index: Index) -> SlicedView:
             step = 1
         else:
             raise IndexingError(f"index: {entry} is out of range for axis {position}, of size {axis.size}")
-        sliced, skipped, scales_skipped = axis.sliced(first, size, step)
-        offset = offset + skipped
-        scale_offset = scale_offset + scales_skipped
+        sliced, offsets = axis.sliced(first, size, step)
+        for level, count in zip(Level, offsets, strict=False):
+            skipped[level] += count
         position = position + 1
-        if has_blocks:
-            is_shared = len(spec.planes) == 3 and size < axis.size
+        if spec.format.is_block:
+            is_shared = "tensor_scale" in spec.format.parts and size < axis.size
             whole_blocks = (
                 whole_blocks
                 and not is_shared
-                and _keeps_blocks_whole(axis, range(first, first + size * step, step))
+                and _keeps_blocks_whole(
+                    axis.at(spec.format.levels - 1), range(first, first + size * step, step)
+                )
             )
         if isinstance(entry, slice):
             layout.append(sliced)
-    placement = placement_of(offset, spec.format.storage_bits)
+    offset += skipped[Level.ELEMENT]
+    others = tuple(skipped[plane.level] for plane in spec.format.planes[1:])
+    are_aligned = spec.placement.has_aligned_planes and spec.format.are_on_bytes(others)
+    placement = placement_of(offset, spec.format.storage_bits, are_aligned)
     return SlicedView(
         spec_for(spec.format, tuple(layout), spec.device, placement, whole_blocks),
         offset,
-        scale_offset,
+        others,
         index,
     )
 
@@ -217,7 +224,7 @@ def _assign(target: Tensor, value: Any) -> None:
     is_tensor = isinstance(value, Tensor)
     if is_tensor and writes.is_same_view(target, value):  # the last step of `x[i] += y`
         writes.check_writable("assignment", target)
-    elif isinstance(target.dtype, BlockFormat):
+    elif target.dtype.is_block:
         blocks.assign(
             target, value if is_tensor else precise_on(target.device, creation.full((), value, float64))
         )

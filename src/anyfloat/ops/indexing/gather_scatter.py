@@ -28,7 +28,6 @@ from anyfloat.core.symbols import Trace
 from anyfloat.core.tensor import Tensor, planes, positions
 from anyfloat.errors import ArgumentError, IndexingError
 from anyfloat.formats import (
-    BlockFormat,
     ComplexFormat,
     arithmetic_format,
     catalogue,
@@ -44,7 +43,7 @@ from anyfloat.ops import creation
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.manipulation.views import broadcast_to, expand_dims, moveaxis, permute_dims, reshape
-from anyfloat.ops.quantization.blocks import quantize
+from anyfloat.ops.quantization.blocks import block_spec, is_blocked_as, quantize
 from anyfloat.ops.reduction.multipass import RowAxes
 from anyfloat.ops.reduction.scans import segmented_cumsum
 from anyfloat.ops.sorting.radix import order_of_keys
@@ -283,7 +282,7 @@ def _collision_axes(op: str, x: Tensor, indices: Indices) -> tuple[Shape, list[i
 def put(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
     """Scatter values into `x`. Of several writes to one element, the last in row-major order counts."""
     shape, colliding = _collision_axes(op, x, indices)
-    if isinstance(x.dtype, BlockFormat):
+    if x.dtype.is_block:
         _put_blocks(op, x, indices, broadcast_to(values, shape))
         return
     spread = broadcast(op, values._spec.layout, shape)
@@ -300,17 +299,20 @@ def _put_blocks(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
     format = x.dtype
     layout = x._spec.layout
     count = len(indices)
-    assert isinstance(format, BlockFormat)
     writes.check_writable(op, x)
     blocked = tuple(
-        n - x.ndim for n, axis in enumerate(layout) if n >= count and axis.block and axis.starts_blocks
+        n - x.ndim
+        for n, axis in enumerate(layout)
+        if n >= count and axis.block and axis.at(format.levels - 1).starts_blocks
     )
-    if format.tensor_scale or len(blocked) != len(format.tile):
+    if "tensor_scale" in format.parts or len(blocked) != len(format.tile):
         raise ArgumentError(
             f"{op}: cannot write part of a block of {format}, since all of a block shares one scale (and all "
             "of a tensor its tensor scale). Index only axes that are not blocked, or use astype first"
         )
-    for plane, new in zip(planes(x), planes(quantize(values, format, axis=blocked)), strict=True):
+    if not is_blocked_as(values, block_spec(format.as_block, values.shape, blocked, x.device)):
+        values = quantize(values, format, axis=blocked)
+    for plane, new in zip(planes(x), planes(values), strict=True):
         put(op, plane, indices, new)
 
 
@@ -321,7 +323,7 @@ def add_at(op: str, x: Tensor, indices: Indices, values: Tensor) -> None:
     """
     shape, colliding = _collision_axes(op, x, indices)
     broadcast(op, values._spec.layout, shape)
-    if isinstance(x.dtype, BlockFormat):
+    if x.dtype.is_block:
         sums = astype(x, promote([x.dtype]))
         add_at(op, sums, indices, values)
         put(op, x, indices, gather(op, sums, indices))

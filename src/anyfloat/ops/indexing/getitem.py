@@ -9,7 +9,7 @@ from anyfloat.core.foreign import relabelled
 from anyfloat.core.interception import assignment, movement
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import IndexingError, ShapeError
-from anyfloat.formats import BlockFormat, int64
+from anyfloat.formats import int64
 from anyfloat.layout import broadcast_shapes
 from anyfloat.ops import creation
 from anyfloat.ops.elementwise.comparisons import where
@@ -177,7 +177,7 @@ def _try_masked_fill(x: Tensor, mask: Any, value: Any) -> bool:
     is_number = isinstance(value, int | float | complex) or (isinstance(value, Tensor) and not value.ndim)
     if not (is_number and _is_mask(mask) and mask.shape == x.shape[: mask.ndim]):
         return False
-    if isinstance(x.dtype, BlockFormat):
+    if x.dtype.is_block:
         return False
     if writes.is_tracked_write("assignment", (value,), x):
         return False

@@ -10,11 +10,8 @@ from anyfloat.errors import ArgumentError, FormatError
 from anyfloat.formats import (
     BUILT_IN,
     DEFAULTS,
-    BlockFormat,
-    FloatFormat,
     Format,
     FormatLike,
-    IntegerFormat,
     arithmetic_format,
     float64,
     real_part,
@@ -55,15 +52,11 @@ def can_cast(from_: FormatLike | Tensor, to: FormatLike, /) -> bool:
     if source is target or target.kind == "b" or (source.kind == "c" and target.kind != "c"):
         return source is target
     held = real_part(target)
+    if source.is_block:
+        source = arithmetic_format(source)
     if source.kind in "fc":
-        part = arithmetic_format(source) if isinstance(source, BlockFormat) else real_part(source)
-        return isinstance(held, FloatFormat) and isinstance(part, FloatFormat) and held.holds(part)
-    low, high = (source.min, source.max) if isinstance(source, IntegerFormat) else (0, 1)
-    if not isinstance(held, IntegerFormat | FloatFormat) or low < held.min or high > held.max:
-        return False
-    # The largest odd numbers need the most digits, and 1 the finest step.
-    hardest = (number for number in (0, 1, -1, low + 1, high) if low <= number <= high)
-    return isinstance(held, IntegerFormat) or held is float64 or all(held.nearest(n) == n for n in hardest)
+        return held.is_float and held.holds(real_part(source))
+    return held is float64 or held.holds(source)
 
 
 def _is_of(op: str, format: Format, kind: Any) -> bool:

@@ -9,7 +9,7 @@ from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.core.transfers import moved
 from anyfloat.errors import ArgumentError, ExchangeError, OperandError
-from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, catalogue, uint8
+from anyfloat.formats import FloatFormat, Format, IntegerFormat, catalogue, uint8
 from anyfloat.layout import Axis, dense_strides, extent, is_dense, placement_of
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.interop import capsules
@@ -109,7 +109,7 @@ def _check_export(x: Tensor, copy: bool | None) -> None:
     if type(x) is Symbol:
         raise OperandError("__dlpack__: a value in a fused function has no memory; export the result")
     if x.dtype not in _CODES:
-        parts = "its .codes and .scales" if isinstance(x.dtype, BlockFormat) else "its bits with view"
+        parts = "its .codes and .scales" if x.dtype.is_block else "its bits with view"
         raise ExchangeError(f"__dlpack__: DLPack has no {x.dtype}; use astype first, or export {parts}")
 
 

@@ -14,9 +14,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import (
     DEFAULTS,
-    BlockFormat,
     Format,
-    IntegerFormat,
     arithmetic_format,
     float64,
     promote,
@@ -38,7 +36,7 @@ def from_python(obj: Any, format: Format | None) -> tuple[Array, Format, set[Dev
     if array is None or array.dtype.kind == "O" or (int in types and _may_have_rounded(array)):
         numbers = _each_array(np.ndarray.tolist, obj) if formats else obj
         return _one_by_one(_array(numbers, object), format), format, devices
-    if int in types and isinstance(format, IntegerFormat) and array.dtype.kind in "iu":
+    if int in types and format.is_integer and array.dtype.kind in "iu":
         for number in (array.min(), array.max()):
             converter("asarray", format, arithmetic_format(format))(int(number))
     return array, format, devices
@@ -96,19 +94,19 @@ def _one_by_one(array: Array, format: Format) -> Array:
         raise ShapeError("asarray: the nested sequences are ragged")
     numbers = [as_operand("asarray", each) for each in array.flat]
     types = set(map(type, numbers))
-    if isinstance(format, IntegerFormat) and complex not in types:
+    if format.is_integer and complex not in types:
         wide = arithmetic_format(format)
         convert = converter("asarray", format, wide)
         exact = wide.name
         numbers = [_truncated(each, format) if isinstance(each, float) else each for each in numbers]
     else:
-        held = real_part(format) if format.kind in "fc" and not isinstance(format, BlockFormat) else float64
+        held = real_part(format) if format.kind in "fc" and not format.is_block else float64
         convert = converter("asarray", held, float64)
         exact = "complex128" if complex in types else "float64"
     values = [convert(number)[0] if isinstance(number, int) else number for number in numbers]
     return np.array(values, exact).reshape(array.shape)
 
 
-def _truncated(number: float, format: IntegerFormat) -> int:
+def _truncated(number: float, format: Format) -> int:
     """A float as a cast to an integer format gives it: truncated, saturated, and 0 for NaN."""
     return int(min(max(number, format.min), format.max)) if number == number else 0

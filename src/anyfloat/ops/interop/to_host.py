@@ -11,7 +11,7 @@ from anyfloat.core.foreign import Array
 from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError, ShapeError
-from anyfloat.formats import BlockFormat, Format, catalogue, float64
+from anyfloat.formats import Format, catalogue, float64
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import CPU
 
@@ -64,7 +64,7 @@ def tolist(x: Tensor) -> Any:
     """
     interception.note_reading(x, "Python")
     with tape.recording(False):
-        exact = astype(x, float64, device=CPU) if isinstance(x.dtype, BlockFormat) else x
+        exact = astype(x, float64, device=CPU) if x.dtype.is_block else x
         return arrays.to_plain_numpy(exact).tolist()
 
 

@@ -13,8 +13,8 @@ from anyfloat.core.interception import movement, operation
 from anyfloat.core.primitives import Composite, Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor, owning, positions, view_of
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
-from anyfloat.formats import BlockFormat, Format, FormatLike, arithmetic_format, promote
-from anyfloat.layout import Axis, Layout, Shape, normalize_axes
+from anyfloat.formats import Format, FormatLike, arithmetic_format, promote
+from anyfloat.layout import Layout, Shape, normalize_axes, summed
 from anyfloat.ops.creation import full, zeros
 from anyfloat.ops.elementwise.casts import astype, view
 from anyfloat.ops.elementwise.comparisons import where
@@ -158,11 +158,11 @@ def _kept_triangle(wanted: Wanted, x: Tensor, op: str, limit: int) -> tuple[Tens
     def kept(element: Tensor, row: Tensor, column: Tensor) -> Tensor:
         return where(column <= row + limit if op == "tril" else column >= row + limit, element, 0)
 
-    # Choosing among codes keeps every bit, and in every format code 0 is what zero is cast to.
-    is_block = isinstance(x.dtype, BlockFormat)
-    source = x if is_block else view(x, raw_format(x.dtype))
+    # Choosing among codes keeps every bit, where code 0 is what zero is cast to.
+    by_value = x.dtype.is_block or x.dtype.zero_code != 0
+    source = x if by_value else view(x, raw_format(x.dtype))
     result = evaluate(kept, source, positions((rows, 1), x.device), positions((columns,), x.device))
-    result = result if is_block else owning(view(result, x.dtype))
+    result = result if by_value else owning(view(result, x.dtype))
     return result, Vjp(lambda gradient: (_triangle(op, gradient, limit),))
 
 
@@ -239,7 +239,7 @@ def diff(
 
 
 def _laid_out(x: Tensor, layout: Layout) -> Tensor:
-    is_plain = not isinstance(x.dtype, BlockFormat)
+    is_plain = not x.dtype.is_block
     return view_of(x.dtype, layout, x.device, x._storages, x._fields, whole_blocks=is_plain)
 
 
@@ -248,10 +248,7 @@ def _main_diagonal(square: Tensor) -> Tensor:
     *rest, rows, columns = square._spec.layout
     rows = rows.simplified()
     columns = columns.simplified()
-    return _laid_out(
-        square,
-        (*rest, Axis(rows.size, rows.stride + columns.stride, rows.scale_stride + columns.scale_stride)),
-    )
+    return _laid_out(square, (*rest, summed(rows.size, (rows, 1), (columns, 1))))
 
 
 def diagonal(x: Tensor, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
@@ -276,8 +273,10 @@ def _diagonal(wanted: Wanted, x: Tensor, offset: int, axes: Sequence[int]) -> tu
     shape = x.shape
     corner = moveaxis(x, axes, (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
     size = min(corner.shape[-2:])
-    if isinstance(x.dtype, BlockFormat):
-        blocked = [axis for axis in corner._spec.layout[-2:] if axis.block]
+    if x.dtype.is_block:
+        blocked = [
+            axis.at(level) for axis in corner._spec.layout[-2:] for level in (1, 2) if axis.at(level).block
+        ]
         edges = [
             index
             for index in range(1, size)
@@ -343,7 +342,7 @@ def _window_view(wanted: Wanted, x: Tensor, axis: int, size: int, step: int) -> 
     old = layout[axis]
     count = (old.size - size) // step + 1
     step = step if count > 1 else 1
-    layout[axis] = Axis(count, old.stride * step, old.scale_stride * step)
+    layout[axis] = summed(count, (old, step))
     result = _laid_out(x, (*layout, old._replace(size=size)))
     return result, Vjp(lambda gradient: (apply(_overlap_add, (gradient,), (shape, axis, step)),))
 

@@ -12,7 +12,7 @@ from anyfloat.core.interception import movement
 from anyfloat.core.primitives import View
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
-from anyfloat.formats import BlockFormat, arithmetic_format
+from anyfloat.formats import arithmetic_format
 from anyfloat.layout import Shape, normalize_axes
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.views import Spec
@@ -92,7 +92,7 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     if copy is False:
         raise ArgumentError(f"reshape: this view of shape {old} cannot take the shape {new} without a copy")
     source = copies.copy(x)
-    if isinstance(x.dtype, BlockFormat) and layouts.reshape(source._spec.layout, new) is None:
+    if x.dtype.is_block and layouts.reshape(source._spec.layout, new) is None:
         return _reshape_across_blocks(x, new, stands_for_view=not copy and layouts.is_dense(x._spec.layout))
     return owning(reshape(source, new))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor, view_of, wrap
-from anyfloat.formats import BlockFormat, arithmetic_format
+from anyfloat.formats import arithmetic_format
 from anyfloat.layout import Axis
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.manipulation.views import reshape
@@ -79,7 +79,7 @@ def _copy(source: Tensor, target: Tensor) -> None:
 
 def assign(target: Tensor, values: Tensor) -> None:
     """`target[...] = values`, in any format."""
-    if isinstance(target.dtype, BlockFormat) and not target._spec.whole_blocks:
+    if target.dtype.is_block and not target._spec.whole_blocks:
         rewrite(target, lambda wide: wide.__setitem__(..., values))
     else:
         target[...] = values

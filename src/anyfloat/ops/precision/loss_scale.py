@@ -17,7 +17,7 @@ from anyfloat.core.copies import straight_through
 from anyfloat.core.formulas import evaluate
 from anyfloat.core.primitives import Composite, Vjp
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, FloatFormat, Format, arithmetic_format, real_part
+from anyfloat.formats import Format, arithmetic_format, real_part
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.process.scopes import changing
@@ -62,13 +62,9 @@ def passing_back(records: Sequence[tape.Record]) -> AbstractContextManager[objec
 def _clamps_at(format: Format, wide: Format) -> float | None:
     """The magnitude beyond which rounding from `wide` to `format` hides an overflow, if there is one."""
     own = real_part(wide)
-    assert isinstance(own, FloatFormat)
-    if isinstance(format, BlockFormat):
-        tensor_scale = format.tensor_scale.max if format.tensor_scale else 1
-        largest = format.element_max * format.scale.max * tensor_scale
-        return None if largest >= own.max and format.scale.has_nan else min(largest, own.max)
+    if format.is_block:
+        return None if format.max >= own.max and format.has_nan else min(format.max, own.max)
     part = real_part(format)
-    assert isinstance(part, FloatFormat)
     return None if part.has_infinity else min(part.max, own.max)
 
 

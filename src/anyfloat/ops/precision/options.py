@@ -10,7 +10,6 @@ from anyfloat.core.expressions import Expression, Leaf, cast, computed_in, leaf,
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import FormatError, OperandError
 from anyfloat.formats import (
-    BlockFormat,
     ComplexFormat,
     Format,
     FormatLike,
@@ -24,7 +23,6 @@ from anyfloat.formats import (
     widest_arithmetic,
 )
 from anyfloat.numerics.accumulators import FusedSum, is_emulated
-from anyfloat.numerics.extents import extent_of
 from anyfloat.numerics.reducers import Sum
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.quantization import blocks
@@ -44,16 +42,20 @@ class Precision(NamedTuple):
     def of(op: str, *given: FormatLike | None) -> Precision:
         formats = [None if each is None else dtype(each) for each in given]
         result, compute, accumulator = formats or (None, None, None)
-        if accumulator and (isinstance(accumulator, BlockFormat) or accumulator.kind == "b"):
+        if accumulator and (accumulator.is_block or accumulator.kind == "b"):
             raise FormatError(
                 f"{op}: an accumulator cannot be kept in {accumulator}; use a float or integer format"
             )
         return Precision(result, compute, accumulator, op)
 
     @property
+    def has_block_compute(self) -> bool:
+        return self.compute is not None and self.compute.is_block
+
+    @property
     def step_format(self) -> Format | None:
         """The `compute=` that a kernel rounds to as it reads. A block format is applied beforehand."""
-        return None if isinstance(self.compute, BlockFormat) else self.compute
+        return None if self.has_block_compute else self.compute
 
     def rounded(self, x: Tensor, axis: int) -> Tensor:
         """An operand stored in the `compute=` format, for a product that reads it more than once."""
@@ -61,7 +63,7 @@ class Precision(NamedTuple):
 
     def blocked(self, x: Tensor, axis: int) -> Tensor:
         """An operand after a block `compute=`, which blocks it along the summed axis."""
-        if not isinstance(self.compute, BlockFormat) or isinstance(x.dtype, BlockFormat):
+        if not (self.compute and self.compute.is_block) or x.dtype.is_block:
             return x
         count = len(self.compute.tile)
         rank = max(x.ndim, 1)
@@ -137,7 +139,7 @@ class Precision(NamedTuple):
         first_scalar: int = 0,
     ) -> ElementFunction:
         """The epilogue that stores a value. Where `out` has another format, `dtype=` is rounded to first."""
-        if self.result and not isinstance(self.result, BlockFormat):
+        if self.result and not self.result.is_block:
             value = stored_as(value, self.result)
         return element_function(
             (stored_as(value, format),), (*leaves, count_leaf(len(leaves)), *extras), first_scalar
@@ -146,8 +148,8 @@ class Precision(NamedTuple):
 
 def _exact_machine_format(x: Expression) -> Format:
     """The machine format that holds `x` exactly. A block's element times its scale may need float64."""
-    is_block = isinstance(x.exact_in, BlockFormat)
-    return float64 if is_block and not extent_of(x.format).is_within(extent_of(x.wide)) else x.wide
+    is_block = x.exact_in and x.exact_in.is_block
+    return float64 if is_block and not x.format.extent.is_within(x.wide.extent) else x.wide
 
 
 def sum_of(accumulator: Format, factors: Sequence[Expression]) -> Sum:

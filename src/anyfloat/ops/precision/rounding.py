@@ -22,7 +22,6 @@ from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import (
-    BlockFormat,
     ComplexFormat,
     FloatFormat,
     Format,
@@ -215,7 +214,7 @@ class Rounding(Interceptor):
                 rest[-1] = rounded(_as_floats(rest[-1]), format, note).to_device(target.device)
             elif note and real_part((values := _as_floats(rest[-1])).dtype) is not format:
                 stored(values.detach(), format, note)  # the target itself does the rounding
-        if isinstance(target.dtype, BlockFormat):
+        if target.dtype.is_block:
             block_writes.rewrite(target, lambda wide: op.function(wide, *rest, **keywords))
         else:
             op.function(target, *rest, **keywords)
@@ -270,9 +269,7 @@ def _needs_record(x: Tensor, op: Operation) -> bool:
 
 def _runs_natively(floats: Sequence[Tensor], format: Format, note: Note | None) -> bool:
     """Whether the op's own kernel rounds to the format. A note needs the values before they are rounded."""
-    return (
-        note is None and isinstance(format, FloatFormat) and all(real_part(x.dtype) is format for x in floats)
-    )
+    return note is None and format.is_float and all(real_part(x.dtype) is format for x in floats)
 
 
 def _at_least(wide: Format, x: Tensor) -> Tensor:
@@ -318,7 +315,7 @@ def _as_doubles(operands: Arguments) -> list[Any]:
 
 def _assign(op: Operation, target: Any, values: Tensor, note: Note | None = None) -> None:
     """Write a result as `out=` does."""
-    if not isinstance(target, Tensor) or not isinstance(target.dtype, BlockFormat):
+    if not isinstance(target, Tensor) or not target.dtype.is_block:
         writes.check_writable(op.name, target)
     if target is values:
         return

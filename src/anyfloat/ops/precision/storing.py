@@ -9,9 +9,7 @@ from anyfloat.core.apply import apply
 from anyfloat.core.primitives import Composite, Vjp
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import (
-    BlockFormat,
     ComplexFormat,
-    FloatFormat,
     Format,
     arithmetic_format,
     float32,
@@ -33,15 +31,15 @@ def carrier(format: Format) -> Format:
 
 def stored(x: Tensor, format: Format, note: Note | None = None) -> Tensor:
     """Round to a real format. Where it has no float or complex tensors, the values stay in its carrier."""
-    if x.dtype.kind == "c" and not isinstance(format, FloatFormat):
+    if x.dtype.kind == "c" and not format.is_float:
         real, imag = (astype(stored(each, format, note), carrier(format)) for each in (x.real, x.imag))
         return real + 1j * imag
     if format.kind != "f":
         narrow = astype(x, format, rounding="nearest_even")
-    elif isinstance(format, FloatFormat) and x.dtype.kind == "c":
+    elif format.is_float and x.dtype.kind == "c":
         narrow = astype(x, ComplexFormat(format), copy=False)
     else:
-        narrow = quantize(x, format) if isinstance(format, BlockFormat) else astype(x, format, copy=False)
+        narrow = quantize(x, format) if format.is_block else astype(x, format, copy=False)
     if note:
         note(x, narrow)
     return narrow if format.kind == "f" else astype(narrow, carrier(format))

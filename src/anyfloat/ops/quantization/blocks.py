@@ -1,7 +1,6 @@
 """Making block tensors: a reduction finds each block's scale, and a map encodes its elements."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -18,30 +17,26 @@ from anyfloat.errors import AxisError, FormatError, OperandError
 from anyfloat.formats import (
     ROUNDING_MODES,
     SCALE_RULES,
-    UNROUNDED_RULES,
     BlockFormat,
     FormatLike,
     arithmetic_format,
 )
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.kernels.problems import Operand
 from anyfloat.layout import (
-    AT_START,
     Axis,
-    Layout,
     Shape,
     broadcast,
-    dense_blocks,
     normalize_axes,
-    placement_of,
     shape_of,
     split,
 )
 from anyfloat.ops import streams
-from anyfloat.ops.quantization.scales import quantizer_for
+from anyfloat.ops.quantization import fits
+from anyfloat.ops.quantization.regions import block_length, regions
+from anyfloat.ops.quantization.scales import quantizer_for, tensor_scale_problem
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.plans import Plan
-from anyfloat.runtime.views import Spec, spec_for
+from anyfloat.runtime.views import Spec, dense_spec_like
 
 
 def quantize(
@@ -62,8 +57,13 @@ def quantize(
     - `"rceil"`: 2^ceil(log2(m / E)), the least power of two that clips nothing
     - `"even"`: as `"floor"`, after m is rounded to the element's precision
     - `"nearest"`: m / E, rounded to the scale's format
-    - `"absmax"`: the same, but elements are multiplied by its reciprocal from before it was rounded (q8_0)
+    - `"search"`: of many candidates, the scale and any offset or zero point with the least squared error
+    - `"absmax"`: as `"nearest"`, but elements are multiplied by the unrounded scale's reciprocal (q8_0)
     - `"signed"`: as `"absmax"`, where the first value of magnitude m becomes the least element (q4_0)
+    - `"minmax"`: as `"absmax"`, for the block's range, whose low end becomes the offset (q4_1)
+
+    With an offset or a zero point, the rules up to `"nearest"` take the ranges of the block and of the
+    elements for m and E.
 
     Finite values stay finite in the format's arithmetic type. A block with an infinity or a NaN gets a NaN
     scale. Gradients pass straight through.
@@ -76,10 +76,10 @@ def quantize(
     [8.0, 1.0, -0.0]
     """
     x = as_tensor("quantize", x)
-    format = resolve_format(dtype)
-    if not isinstance(format, BlockFormat):
-        raise FormatError(f"quantize: {format} is not a block format; use astype")
-    check_choice("quantize", "scale_rule", scale_rule, (None, *SCALE_RULES, *UNROUNDED_RULES))
+    if not (resolved := resolve_format(dtype)).is_block:
+        raise FormatError(f"quantize: {resolved} is not a block format; use astype")
+    format = resolved.as_block
+    check_choice("quantize", "scale_rule", scale_rule, (None, *SCALE_RULES))
     format.check_rule("quantize", scale_rule or format.scale_rule)
     check_choice("quantize", "rounding", rounding, (None, *ROUNDING_MODES))
     spec = block_spec(format, x.shape, as_integers("quantize", "axis", axis), x.device)
@@ -105,21 +105,23 @@ def block_spec(format: BlockFormat, shape: Shape, axes: tuple[int, ...], device:
         axes = tuple(range(max(last + 1 - len(tile), 0), last + 1))
     elif len(axes) != len(tile):
         raise AxisError(f"quantize: the blocks of {format} span {len(tile)} axes, got axis={axes}")
-    sizes = dict(zip(reversed(normalize_axes("quantize", axes, len(shape))), reversed(tile), strict=False))
-    layout = tuple(
-        Axis(size, 0, 0, (sizes[n] or max(size, 1)) if n in sizes else 0) for n, size in enumerate(shape)
-    )
-    return spec_for(format, dense_blocks(layout), device, AT_START, True)
+    blocked = normalize_axes("quantize", axes, len(shape))[::-1]
+    layout = [Axis(size, 0) for size in shape]
+    for axis, length in zip(blocked, tile[::-1], strict=False):
+        layout[axis] = layout[axis]._replace(block=length or max(shape[axis], 1))
+    for axis, length in zip(blocked, format.supertile[::-1], strict=False):
+        own = layout[axis]
+        layout[axis] = Axis.of_levels(own, own._replace(block=length or own.block * max(own.scale_count, 1)))
+    return dense_spec_like(format, tuple(layout), device)
 
 
 def assign(target: Tensor, source: Tensor) -> None:
     """Write whole blocks, by the format's own rule."""
-    format = target.dtype
-    assert isinstance(format, BlockFormat)
+    format = target.dtype.as_block
     writes.check_writable("assignment", target)
     tracked = writes.is_tracked_write("assignment", (source,), target)
     source = copy(source) if writes.overlaps(source, target) else source
-    if source.dtype is format and _blocking(source._spec.layout) == _blocking(target._spec.layout):
+    if is_blocked_as(source, target._spec):
         copy_planes(target, source)
     else:
         _encode(target, source, format.scale_rule, format.rounding)
@@ -129,27 +131,25 @@ def assign(target: Tensor, source: Tensor) -> None:
         tape.record("assignment", target, (parent,), Vjp(straight_through))
 
 
-def _blocking(layout: Layout) -> list[tuple[int, ...]]:
-    return [(axis.size, _block_length(axis), axis.start, axis.step) for axis in layout]
+def is_blocked_as(x: Tensor, spec: Spec) -> bool:
+    """Whether a tensor has a spec's format and blocks, so that its planes can be copied as they are."""
+    return x.dtype is spec.format and _blocking(x._spec) == _blocking(spec)
 
 
-def _block_length(axis: Axis) -> int:
-    """How many elements in a row share a scale."""
-    return max(min(axis.block or (1 if axis.scale_stride else axis.size), axis.size), 1)
+def _blocking(spec: Spec) -> list[tuple[int, ...]]:
+    axes = (axis.at(level) for axis in spec.layout for level in range(1, spec.format.levels))
+    return [(axis.size, block_length(axis), axis.start, axis.step) for axis in axes]
 
 
 def _encode(target: Tensor, source: Tensor, rule: str, rounding: str) -> None:
-    format = target.dtype
-    assert isinstance(format, BlockFormat)
+    format = target.dtype.as_block
     if source.dtype.kind == "c":
         raise OperandError(
             f"quantize: {source.dtype} to {format} would drop the imaginary part; take .real first"
         )
-    lengths = [_block_length(axis) for axis in target._spec.layout]
+    lengths = [block_length(axis) for axis in target._spec.layout]
     is_regular = all(axis.starts_blocks for axis in target._spec.layout)
-    if isinstance(source.dtype, BlockFormat) and not (
-        is_regular and _can_split(source, target.shape, lengths)
-    ):
+    if source.dtype.is_block and not (is_regular and _can_split(source, target.shape, lengths)):
         with tape.recording(False):
             source = apply(single(cast(arithmetic_format(source.dtype))), (source,))
     random = streams.shared().draw(target.shape, target.device) if rounding == "stochastic" else ()
@@ -170,49 +170,28 @@ class _Quantize(KernelPrimitive):
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         (target,) = plan.outputs
-        format = target.format
-        shape = shape_of(target.layout)
-        assert isinstance(format, BlockFormat)
-        inputs = [each.arranged(broadcast(self.name, each.layout, shape)) for each in plan.inputs]
-        quantizer = quantizer_for(format, inputs[0].format, self.rule, self.rounding)
-        tensor_scale = []
+        format = target.format.as_block
+        inputs = [
+            each.arranged(broadcast(self.name, each.layout, shape_of(target.layout))) for each in plan.inputs
+        ]
+        for position, axis in enumerate(target.layout):
+            if axis.step < 0 or axis.at(2).step < 0:
+                target, *inputs = (
+                    each.sliced(position, axis.size - 1, axis.size, -1) for each in (target, *inputs)
+                )
+        source, *random = inputs
         if format.tensor_scale:
-            tensor_scale = [
-                Operand(format.tensor_scale, tuple(Axis(size, 0) for size in shape), target.field + 4)
-            ]
-            plan.problems.append(quantizer.tensor_scale_problem(inputs[0], tensor_scale[0]))
-        for region, (source, *others) in _regions(target, [*inputs, *tensor_scale]):
-            elements = tuple(Axis(axis.size, axis.stride) for axis in region.layout)
-            codes = Operand(format.element, elements, region.field, region.placement, region.origin)
-            shared = tuple(Axis(axis.size, axis.scale_stride) for axis in region.layout)
-            placement = placement_of(1, format.scale.storage_bits)._replace(is_far=region.placement.is_far)
-            scales = Operand(format.scale, shared, region.field + 2, placement, region.scale_origin)
-            count = len(inputs) - 1
-            plan.problems += quantizer.block_problems(source, others[:count], others[count:], codes, scales)
-
-
-def _regions(target: Operand, others: Sequence[Operand]) -> Iterator[tuple[Operand, list[Operand]]]:
-    """The parts in which all blocks have one shape, with each axis split into blocks and elements."""
-    for position, axis in enumerate(target.layout):
-        if axis.step < 0:
-            target, *others = (
-                each.sliced(position, axis.size - 1, axis.size, -1) for each in (target, *others)
+            plan.problems.append(tensor_scale_problem(target, source, self.rule))
+        if fits.is_fitted(format, self.rule):
+            fits.add_problems(plan, target, source, random, self.rule, self.rounding)
+            return
+        quantizer = quantizer_for(format, source.format, self.rule, self.rounding)
+        for region in regions(target.layout):
+            problem = quantizer.block_problem(
+                region.of_elements(source),
+                [*map(region.of_elements, random)],
+                [region.of_elements(target.part("tensor_scale"))] if format.tensor_scale else [],
+                region.of_elements(target.part("codes")),
+                region.of_blocks(target.part("scales")),
             )
-    choices = []
-    for axis in target.layout:
-        length = _block_length(axis)
-        head = min(-axis.start % (axis.block or 1), axis.size)
-        tail = (axis.size - head) % length
-        runs = ((0, head, head), (head, axis.size - head - tail, length), (axis.size - tail, tail, tail))
-        choices.append([each for each in runs if each[1]])
-    for runs_by_axis in itertools.product(*choices):
-        cut = []
-        for operand in (target, *others):
-            layout: list[Axis] = []
-            for position, (first, size, length) in enumerate(runs_by_axis):
-                operand = operand.sliced(position, first, size)
-                halves = split(operand.layout[position].simplified(), length)
-                assert halves is not None
-                layout += (half.simplified() for half in halves)
-            cut.append(operand.arranged(tuple(layout)))
-        yield cut[0], cut[1:]
+            plan.problems.append(problem)

@@ -27,8 +27,6 @@ from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import (
-    BlockFormat,
-    FloatFormat,
     Format,
     FormatLike,
     arithmetic_format,
@@ -174,12 +172,9 @@ class _Mean(_Sum):
         source = real_part(x.format)
         limit = real_part(wide)
         if (
-            isinstance(limit, FloatFormat)
+            limit.is_float
             and accumulator is wide
-            and (
-                isinstance(source, BlockFormat)
-                or (isinstance(source, FloatFormat) and source.max * count > limit.max)
-            )
+            and (source.is_block or (source.is_float and source.max * count > limit.max))
         ):
             accumulators = (leaf(0, wide), leaf(1, wide))
             result = step(mean, *accumulators, count_leaf(2))

@@ -11,7 +11,6 @@ from anyfloat.core.interception import movement, operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import (
-    FloatFormat,
     Format,
     FormatLike,
     arithmetic_format,
@@ -325,7 +324,6 @@ def _filled(
         return x, dtype
     format = promote([x.dtype])
     part = real_part(format)
-    assert isinstance(part, FloatFormat)
     holder = format if value <= part.max and part.nearest(value) == value else arithmetic_format(format)
     filled = evaluate(lambda x: astype(where(isnan(x), value, x), holder), x)
     return filled, format if dtype is None else dtype

@@ -13,8 +13,6 @@ from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import (
-    BlockFormat,
-    FloatFormat,
     Format,
     arithmetic_format,
     is_inexact,
@@ -78,16 +76,14 @@ def unit_of(fold: Fold, x: Tensor) -> Tensor | float:
     format = real_part(x.dtype)
     if not is_inexact(format):
         return 2.0**32 if format.bits > 32 else 1.0
-    if isinstance(format, FloatFormat) and format.max <= 2.0**32 and format.min_positive >= 2.0**-32:
+    if format.is_float and format.max <= 2.0**32 and format.min_positive >= 2.0**-32:
         return 1.0
     return fold(Extreme(real_part(arithmetic_format(format)), largest=True), _larger_part(x))
 
 
 def _widened(x: Tensor) -> Tensor:
     """`x` in its arithmetic format, for use inside a kernel, where the cast costs nothing."""
-    return (
-        x if isinstance(x.dtype, BlockFormat) else astype(x, arithmetic_format(promote([x.dtype], [float])))
-    )
+    return x if x.dtype.is_block else astype(x, arithmetic_format(promote([x.dtype], [float])))
 
 
 def _euclidean(fold: Fold, x: Tensor, wide: Format) -> Tensor:

@@ -13,7 +13,7 @@ from anyfloat.core.interception import operation
 from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AxisError
-from anyfloat.formats import BlockFormat, Format, FormatLike, int64, promote
+from anyfloat.formats import Format, FormatLike, int64, promote
 from anyfloat.kernels.problems import Scan
 from anyfloat.layout import broadcast, broadcast_shapes, shape_of
 from anyfloat.numerics.reducers import Segments, Sum
@@ -81,7 +81,7 @@ def _scan(
     if operand is not x and format is None:
         precision = precision._replace(result=promote([x.dtype], [float]))
     primitive = _inclusive_scan(op, kind, axis, precision)
-    if not include_initial and not isinstance(format, BlockFormat):
+    if not include_initial and not (format and format.is_block):
         return compute(primitive, (operand,), out)
     result = apply(primitive, (operand,))
     if include_initial:

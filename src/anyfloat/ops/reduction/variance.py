@@ -55,7 +55,8 @@ class _Product(_Sum):
         if not is_inexact(accumulator.format):
             return parts._replace(reducer=Product(accumulator.format))
         elements = (step(_FRACTION, element), step(_EXPONENT, element))
-        return parts._replace(elements=elements, reducer=ScaledProduct(accumulator.format))
+        is_posit = (self.precision.result or x.format).codec == "posit"
+        return parts._replace(elements=elements, reducer=ScaledProduct(accumulator.format, is_posit))
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
         def vjp(gradient: Tensor, x: Tensor) -> tuple[Tensor]:

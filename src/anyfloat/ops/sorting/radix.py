@@ -11,7 +11,7 @@ from anyfloat.core.elementwise import mapped
 from anyfloat.core.expressions import ScalarOp, Signature, cast
 from anyfloat.core.primitives import KernelPrimitive, Kind
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, Format, IntegerFormat, arithmetic_format, int64, promote
+from anyfloat.formats import Format, IntegerFormat, arithmetic_format, int64, promote
 from anyfloat.ir import Value
 from anyfloat.kernels.problems import Operand, Sort
 from anyfloat.layout import dense, shape_of
@@ -96,7 +96,7 @@ def order_of_keys(given: Tensor, axis: int, bits: int) -> Tensor:
 
 def _plain(x: Tensor) -> Tensor:
     """`x`, or for a block tensor its decoded values, by which it is sorted."""
-    return astype(x.detach(), promote([x.dtype])) if isinstance(x.dtype, BlockFormat) else x
+    return astype(x.detach(), promote([x.dtype])) if x.dtype.is_block else x
 
 
 def sorted_values(x: Tensor, axis: int, *, descending: bool) -> Tensor:

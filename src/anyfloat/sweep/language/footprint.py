@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 
 from anyfloat.errors import Error
-from anyfloat.formats import BlockFormat, Format, float32
+from anyfloat.formats import Format, float32
 from anyfloat.io import lazy
 from anyfloat.layout import Shape
 from anyfloat.models.checkpoints.choices import Formats
+from anyfloat.ops.quantization.blocks import block_spec
 from anyfloat.runtime.devices import CPU, DeviceLike, resolve
+from anyfloat.runtime.views import dense_spec
 from anyfloat.sweep.entries import Entry
 from anyfloat.sweep.language.request import Request
 from anyfloat.sweep.room import check_fits
@@ -59,8 +60,7 @@ def _row_bytes(entry: Entry, matrices: Mapping[str, lazy.Entry]) -> int:
 
 
 def _bytes(shape: Shape, format: Format) -> int:
-    count = math.prod(shape)
-    if not isinstance(format, BlockFormat):
-        return count * format.storage_bits // 8
-    block = math.prod(length or size for length, size in zip(format.tile[::-1], shape[::-1], strict=False))
-    return (count * format.element.storage_bits + count // max(block, 1) * format.scale.storage_bits) // 8
+    spec = (
+        block_spec(format.as_block, shape, (-1,), CPU) if format.is_block else dense_spec(format, shape, CPU)
+    )
+    return sum(spec.plane_bytes)

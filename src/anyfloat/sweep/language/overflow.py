@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from anyfloat import nn
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, FloatFormat, Format, IntegerFormat, float64
+from anyfloat.formats import Format, float64
 from anyfloat.models import LanguageModel
 from anyfloat.models.architectures.layers import Embedding, MatrixLayer
 from anyfloat.models.checkpoints.weights import converted
@@ -46,21 +46,14 @@ class Extremes(NamedTuple):
 
     def overflow(self, format: Format) -> bool:
         """Whether they are infinite, or beyond what rounds to a format's range."""
-        if self.magnitude <= _largest(format):
+        if self.magnitude <= min(format.max, -format.min or math.inf):
             return False
         if self.magnitude == math.inf:
             return True
         wanted = asarray([[self.least, self.largest]], float64)
-        if isinstance(format, IntegerFormat):
+        if format.is_integer:
             return bool(losses(wanted, wanted.astype(format, rounding="nearest_even")).overflow)
         return bool(losses(wanted, converted(wanted, format, 1)).overflow)
-
-
-def _largest(format: Format) -> float:
-    if isinstance(format, BlockFormat):
-        return format.element_max * format.scale.max * (format.tensor_scale.max if format.tensor_scale else 1)
-    assert isinstance(format, FloatFormat | IntegerFormat)
-    return format.max
 
 
 class Watch:

@@ -13,7 +13,7 @@ from functools import partial
 from anyfloat import memory
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError, ModelError
-from anyfloat.formats import BlockFormat, FloatFormat, Format, arithmetic_format, float32
+from anyfloat.formats import Format, arithmetic_format, float32
 from anyfloat.models import LanguageModel
 from anyfloat.models.checkpoints.choices import Formats, real_format
 from anyfloat.models.checkpoints.serving import serving_of
@@ -65,7 +65,7 @@ class Checkpoint:
     @property
     def is_quantised(self) -> bool:
         formats = self.model.formats.values()
-        is_narrow = any(each.bits < 16 or isinstance(each, BlockFormat) for each in formats)
+        is_narrow = any(each.bits < 16 or each.is_block for each in formats)
         return is_narrow or bool(self.serving.compute)
 
     def reference(self, windows: Sequence[Window]) -> WatchedReference:
@@ -203,7 +203,7 @@ def _layers_text(layers: Collection[object]) -> str:
 
 def _with_whole_model(row: ModelRow, reference: Watch) -> ModelRow:
     """`models.load` gives a plain format of 16 bits or more to the activations too, which a row does not."""
-    if not isinstance(row.format, FloatFormat) or row.format.bits < 16:
+    if not (row.format and row.format.is_float) or row.format.bits < 16:
         return row
     if not (layers := reference.beyond(row.format)):
         return row

@@ -12,7 +12,7 @@ import numpy as np
 from anyfloat.core import interception, tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError
-from anyfloat.formats import FloatFormat, Format
+from anyfloat.formats import Format
 from anyfloat.frontends.torch.importing import imported
 from anyfloat.models.checkpoints.choices import Patterns
 from anyfloat.ops.elementwise.casts import astype
@@ -170,12 +170,10 @@ class _Sweep:
 
     def _whole_model_overflow(self, row: Row) -> str | None:
         """Where the activations would overflow after `.to(format)`, which narrows them too."""
-        is_whole = isinstance(row.format, FloatFormat) and row.format.bits >= 16 and not row.compute
-        return (
-            self._survey.first_beyond(row.format.max)
-            if is_whole and isinstance(row.format, FloatFormat)
-            else None
-        )
+        format = row.format
+        if format and format.is_float and format.bits >= 16 and not row.compute:
+            return self._survey.first_beyond(format.max)
+        return None
 
     def _row(self, entry: Entry) -> Row:
         row = Row(entry.single_format, compute=entry.compute, label=entry.label)

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from anyfloat.core.interception import Operation
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, Format, real_part
+from anyfloat.formats import Format, real_part
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.precision.rounding import Arguments, Keywords, Rounding
 from anyfloat.ops.precision.storing import Note
@@ -56,7 +56,7 @@ class Uses(Rounding):
             x._storages[0] in self._names and x.dtype is not self._wide for x in floats
         )
         if is_narrow and not is_chosen and op.role in ("computes", "moves"):
-            self.is_needed |= not all(isinstance(x.dtype, BlockFormat) for x in floats)
+            self.is_needed |= not all(x.dtype.is_block for x in floats)
             return self._wide, None
         return None
 
@@ -96,7 +96,7 @@ class Uses(Rounding):
         format = self._compute
         if format is None:
             return x
-        narrow = quantize(x, format, axis=axis) if isinstance(format, BlockFormat) else astype(x, format)
+        narrow = quantize(x, format, axis=axis) if format.is_block else astype(x, format)
         if self._ledger:
             self._ledger.add(name, x, narrow)
         return astype(narrow, self._wide)  # so that the result is wide, whatever the weight's format

@@ -11,7 +11,7 @@ from anyfloat import memory
 from anyfloat.core import interception
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError, ModelError
-from anyfloat.formats import BlockFormat, Format, arithmetic_format, float32, float64
+from anyfloat.formats import Format, arithmetic_format, float32, float64
 from anyfloat.nn import placement
 from anyfloat.nn.module import Module
 from anyfloat.nn.parameter import parameter
@@ -36,16 +36,18 @@ def in_format(x: Tensor, format: Format, axis: int) -> Tensor:
     if x.dtype is format:
         return x
     with same_seed():  # a format may round stochastically
-        return quantize(x, format, axis=axis) if isinstance(format, BlockFormat) else astype(x, format)
+        return quantize(x, format, axis=axis) if format.is_block else astype(x, format)
 
 
 def bytes_in(x: Tensor, format: Format, axis: int) -> int:
     if x.dtype is format:
         return x.nbytes
-    is_block = isinstance(format, BlockFormat)
+    is_block = format.is_block
     return sum(
         (
-            block_spec(format, x.shape, (axis,), CPU) if is_block else dense_spec(format, x.shape, CPU)
+            block_spec(format.as_block, x.shape, (axis,), CPU)
+            if is_block
+            else dense_spec(format, x.shape, CPU)
         ).plane_bytes
     )
 

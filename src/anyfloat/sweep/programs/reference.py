@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AllocationError, ArgumentError, DeviceError, Error, ModelError
-from anyfloat.formats import FloatFormat, float32, float64, real_part
+from anyfloat.formats import float32, float64, real_part
 from anyfloat.frontends.torch.importing import imported
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import CPU, resolve
@@ -150,7 +150,7 @@ def _check_against_original(call: Call, treatment: type[EveryOp], reference: Any
         noise = _deviation(call.results(treatment(probe, call.code)), reference)
     except Exception:
         noise = 0.0
-    rounding = min(2.0 ** (10 - own.precision), 0.05) if isinstance(own, FloatFormat) else 0.05
+    rounding = min(2.0 ** (10 - own.precision), 0.05) if own.is_float else 0.05
     if not is_repeatable or deviation > max(_NOISE_FACTOR * noise, rounding):
         how = "in its shapes or infinities" if deviation == math.inf else f"by {deviation:.1e}"
         raise ModelError(

@@ -9,7 +9,7 @@ from typing import Any
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, Error
-from anyfloat.formats import BlockFormat, Format, float64, is_inexact, real_part
+from anyfloat.formats import Format, float64, is_inexact, real_part
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.plans import Plan, listening
 from anyfloat.runtime.views import View
@@ -67,7 +67,7 @@ def _formats(request: Request, *, has_complex: bool) -> list[Format]:
     usual = _MIXED if request.limits else _RANKED if request.layers else None
     if request.formats is None:
         formats = chosen_formats(usual)
-        return [each for each in formats if not (has_complex and isinstance(each, BlockFormat))]
+        return [each for each in formats if not (has_complex and each.is_block)]
     entries = read_entries(request.formats)
     for each in entries:
         if each.single_format is None or each.compute or each.name:
@@ -180,6 +180,6 @@ class _Sweep:
 
 
 def _result_losses(result: Tensor, reference: Tensor) -> Losses:
-    if isinstance(result.dtype, BlockFormat):
+    if result.dtype.is_block:
         return losses(reference, result)
     return losses(widened(reference), widened(result), result.dtype) if is_inexact(result.dtype) else Losses()

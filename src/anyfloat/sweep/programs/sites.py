@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, ComplexFormat, FloatFormat, Format, float32, float64
+from anyfloat.formats import ComplexFormat, Format, float32, float64, real_part
 from anyfloat.ops.quantization.blocks import block_spec
 from anyfloat.runtime.devices import CPU, resolve
 from anyfloat.runtime.views import dense_spec
@@ -65,14 +65,14 @@ class Sites:
 
     def _bytes(self, site: str, format: Format) -> int:
         shape, is_complex = self._largest[site]
-        if isinstance(format, BlockFormat):
-            return (1 + is_complex) * sum(block_spec(format, shape, (-1,), CPU).plane_bytes)
-        if is_complex and isinstance(format, FloatFormat):
+        if format.is_block:
+            return (1 + is_complex) * sum(block_spec(format.as_block, shape, (-1,), CPU).plane_bytes)
+        if is_complex and format.is_float:
             return dense_spec(ComplexFormat(format), shape, CPU).plane_bytes[0]
         return (1 + is_complex) * dense_spec(format, shape, CPU).plane_bytes[0]
 
     def bytes_in(self, format: Format) -> int:
-        part = format.part if isinstance(format, ComplexFormat) else format
+        part = real_part(format)
         return sum(self._bytes(site, part) for site in self._ranges)
 
     def layers(self, format: Format, ledger: Ledger) -> list[Layer]:

@@ -8,7 +8,7 @@ from functools import partial
 
 from anyfloat.core.interception import Operation
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import BlockFormat, Format, real_part
+from anyfloat.formats import Format, real_part
 from anyfloat.ops.precision.rounding import Rounding
 from anyfloat.ops.precision.storing import Note, rounded
 from anyfloat.sweep.programs.lines import UserCode
@@ -86,7 +86,7 @@ class ByLine(Treatment):
     ) -> tuple[Format, Note | None] | None:
         if op.role in ("moves", "writes"):
             formats = {x.dtype for x in floats}
-            is_block = op.role == "moves" and len(formats) == 1 and isinstance(floats[0].dtype, BlockFormat)
+            is_block = op.role == "moves" and len(formats) == 1 and floats[0].dtype.is_block
             return (floats[0].dtype, None) if is_block else None
         return None if is_chosen and op.role in ("makes", "draws") else self._here()
 

@@ -44,7 +44,7 @@ def signature(x: Tensor | None) -> Any:
         return x._spec
     phases = [
         offset * format.storage_bits & 127
-        for offset, (format, _) in zip(x._fields[1::2], x._spec.planes, strict=True)
+        for offset, (_, format, _) in zip(x._fields[1::2], x.dtype.planes, strict=True)
     ]
     if len(phases) == 1 and not phases[0] and storage.writable and not is_skewed(x):
         return x._spec

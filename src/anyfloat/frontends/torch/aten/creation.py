@@ -5,7 +5,7 @@ from typing import Any
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import Format, IntegerFormat
+from anyfloat.formats import Format
 from anyfloat.frontends.torch.aten.operands import Ints, cast, working_format
 from anyfloat.frontends.torch.aten.table import op, preserved
 
@@ -13,7 +13,7 @@ from anyfloat.frontends.torch.aten.table import op, preserved
 @op("full")
 def full(size: Ints, fill_value: Any, *, dtype: Format | None = None, device: Any = None) -> Tensor:
     """One element, broadcast."""
-    if isinstance(dtype, IntegerFormat):
+    if dtype and dtype.is_integer:
         fill_value = (int(fill_value) - dtype.min) % (1 << dtype.bits) + dtype.min
     return af.broadcast_to(af.full((), fill_value, dtype, device=device), tuple(size))
 

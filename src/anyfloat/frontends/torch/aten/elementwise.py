@@ -5,7 +5,7 @@ from typing import Any
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import IntegerFormat, arithmetic_format
+from anyfloat.formats import arithmetic_format
 from anyfloat.frontends.torch.aten.operands import Fused, Scalar, cast, conjugated, widened
 from anyfloat.frontends.torch.aten.table import op, preserved
 
@@ -22,7 +22,7 @@ def _beside(x: Operand, other: Operand) -> Operand:
         if x.ndim or not other.ndim or _KINDS[x.dtype.kind] != _KINDS[format.kind] or x.dtype is format:
             return x
         return cast(x, arithmetic_format(format) if format.kind in "fc" else format)
-    if type(x) is int and isinstance(format, IntegerFormat):
+    if type(x) is int and format.is_integer:
         return (x - format.min) % (1 << format.bits) + format.min
     return x
 

@@ -11,181 +11,34 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from anyfloat import ir
-from anyfloat.formats.catalogue import bfloat16
-from anyfloat.ir import Target, Value
-from anyfloat.kernels.cpu.gemm.microkernel import Microkernel
-from anyfloat.kernels.cpu.gemm.pack import OVERRUN, RUN, Panels
-from anyfloat.kernels.cpu.gemm.subnormals import (
-    GradualMicrokernel,
-    least_exponent,
-    may_flush,
-    may_meet_subnormals,
-)
+from anyfloat.ir import Target
+from anyfloat.kernels.cpu.gemm.bfloat16 import pair_microkernel
+from anyfloat.kernels.cpu.gemm.integer_choice import integer_microkernel
+from anyfloat.kernels.cpu.gemm.macrokernel import BLOCK_BYTES, MacroKernel, PackKernel, Store
+from anyfloat.kernels.cpu.gemm.microkernel import FEW_ROWS, Microkernel
+from anyfloat.kernels.cpu.gemm.pack import OVERRUN
 from anyfloat.kernels.cpu.sizes import GROUP_WORK
-from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
-from anyfloat.kernels.factors import Numbers, Reader
-from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
+from anyfloat.kernels.cursors import describe
+from anyfloat.kernels.factors import Reader, type_after
+from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.problems import Operand
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece, round_up
 from anyfloat.layout import Axis, collapse
-from anyfloat.numerics.number import NumberType, parts_of
+from anyfloat.numerics.number import NumberType
 
-#: The most bytes of the packed left section, of the accumulators' workspace, and of a right block.
+#: The most bytes of the packed left section, and of the accumulators' workspace.
 _LEFT_BYTES = 4 << 20
 _ACCUMULATOR_BYTES = 8 << 20
-_BLOCK_BYTES = 768 << 10
 #: Folded axes are dearer to pack, so their sections are wider and the left operand is packed less often.
 _FOLDED_ACCUMULATOR_BYTES = 32 << 20
 #: The most rows of a section, and the most columns of a task.
 _SECTION_ROWS = 2048
 _BLOCK_COLUMNS = 1024
-#: The bytes of one line of a panel, which sets KC. It fixes the order of the additions, so it does not follow
-#: the caches' sizes.
-_CHUNK_BYTES = 2048
-
-
-def _packed(name: str, type: NumberType) -> Numbers:
-    return Numbers(ir.buffer(name, type.element), type)
-
-
-def _whole(label: str, bounds: tuple[Value, Value]) -> tuple[Value, Value]:
-    """Convert bounds within a section to bounds within the whole product."""
-    first = ir.parameter(f"first_{label}")
-    return first + bounds[0], first + bounds[1]
-
-
-def _steps(depths: tuple[Value, Value], fold: int) -> Value:
-    return (depths[1] - depths[0] + (fold - 1)) // fold
-
-
-@dataclass(frozen=True)
-class PackKernel:
-    """Packs a section of the left operand as [batch][chunk of K][panel]."""
-
-    panels: Panels
-    batch: tuple[str, ...]
-    #: Whether each panel's least exponent is stored too, under the panel's first row.
-    finds_exponents: bool
-    name = "gemm_pack"
-
-    def body(self) -> None:
-        start = Cursor.at_start(self.panels.reader.access)
-        target = _packed("packed", self.panels.reader.type)
-        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
-            slab, block = divide(task, ir.parameter("blocks"))
-            batch, chunk = divide(slab, ir.parameter("chunks"))
-            (source,) = locate([start], self.batch, batch + ir.parameter("first_batch"))
-            rows = piece(block, "block_rows", "row")
-            pitch = ir.parameter("pitch")
-            origin = (slab * ir.parameter("slab_rows") + rows[0]) * pitch
-            depths = _whole("depth", piece(chunk, "chunk", "depth"))
-            self.panels.pack(source, target, origin, _whole("row", rows), depths, pitch)
-            if self.finds_exponents:
-                size = ((_steps(depths, self.panels.fold) + (RUN - 1)) & -RUN) * self.panels.width
-                with ir.loop(*rows, self.panels.width) as row:
-                    line = slab * ir.parameter("slab_rows") + row
-                    ir.buffer("exponents", ir.i32).store(
-                        line, least_exponent(target.array, line * pitch, size)
-                    )
-
-
-@dataclass(frozen=True)
-class Store:
-    """Takes a task's block from the workspace through the epilogue."""
-
-    #: The output, and then the epilogue's extras.
-    outputs: tuple[Access, ...]
-    type: NumberType
-    merger: Merger
-    lanes: int
-
-    def block(self, labels: tuple[str, ...], batch: Value, *bounds: tuple[Value, Value]) -> None:
-        rows, columns = bounds
-        starts = locate([*map(Cursor.at_start, self.outputs)], labels, batch + ir.parameter("first_batch"))
-        accumulators = _packed("accumulators", self.type)
-        with ir.loop(*rows) as row:
-            targets = [each.moved("row", row + ir.parameter("first_row")) for each in starts]
-            fixed = self.merger.fixed(targets, self.lanes)
-            origin = (batch * ir.parameter("row") + row) * ir.parameter("accumulators_row_stride")
-
-            def step(index: Value, count: Value | None) -> None:
-                sums = parts_of(accumulators.load(origin + index, self.lanes))
-                self.merger.store(targets, index + ir.parameter("first_column"), sums, count, fixed=fixed)
-
-            vector_loop(*columns, self.lanes, step, once=any(each.is_gathered for each in self.outputs))
-
-
-@dataclass(frozen=True)
-class MacroKernel:
-    """Packs blocks of the right operand and runs the microkernel.
-
-    `accumulators` is the output, or None for the workspace of [batch][M][N], which needs a `store`.
-    """
-
-    panels: Panels
-    micro: Microkernel
-    #: The microkernel for the tiles in which `micro` might flush a subnormal, if there can be any.
-    gradual: Microkernel | None
-    accumulators: Access | None
-    store: Store | None
-    batch: tuple[str, ...]
-    name = "gemm_blocked"
-
-    def body(self) -> None:
-        micro = self.micro
-        type = self.panels.reader.type
-        block = Numbers.shared(type, _BLOCK_BYTES // type.bytes)
-        left = ir.buffer("packed", micro.element)
-        accumulators = ir.buffer("accumulators", micro.element)
-        exponents = ir.shared_array(ir.i32, _BLOCK_COLUMNS) if self.gradual else None
-        cursors = [Cursor.at_start(each) for each in (self.panels.reader.access, self.accumulators) if each]
-        pitch = ir.parameter("pitch")
-        stride = ir.parameter("accumulators_row_stride")
-        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
-            rest, row_block = divide(task, ir.parameter("row_blocks"))
-            batch, column_block = divide(rest, ir.parameter("column_blocks"))
-            source, *output = locate(cursors, self.batch, batch + ir.parameter("first_batch"))
-            origin = output[0].offset if output else batch * ir.parameter("row") * stride
-            rows = piece(row_block, "block_rows", "row")
-            columns = piece(column_block, "block_columns", "column")
-            with ir.loop(0, ir.parameter("chunks")) as chunk:
-                depths = piece(chunk, "chunk", "depth")
-                self.panels.pack(
-                    source, block, pitch.like(0), _whole("column", columns), _whole("depth", depths), pitch
-                )
-                slab = (batch * ir.parameter("chunks") + chunk) * ir.parameter("slab_rows")
-                adds = (chunk | ir.parameter("first_depth")) != 0
-                steps = _steps(depths, micro.fold)
-                if exponents:
-                    with ir.loop(0, columns[1] - columns[0], micro.nr) as line:
-                        exponents.store(line, least_exponent(block.array, line * pitch, steps * micro.nr))
-                with ir.loop(*rows, micro.mr) as row, ir.loop(*columns, micro.nr) as column:
-                    at = (origin + row * stride + column) * micro.parts
-                    micro.prefetch(accumulators, at, stride * micro.parts)
-                    left_at = (slab + row) * pitch * micro.left_parts
-                    right_at = (column - columns[0]) * pitch * micro.right_parts
-
-                    def add_tile(kernel: Microkernel) -> None:
-                        tile = kernel.multiply(left, left_at, block.array, right_at, steps)
-                        size = (rows[1] - row, columns[1] - column)
-                        kernel.store(tile, accumulators, at, stride * micro.parts, size, adds)
-
-                    if self.gradual and exponents:
-                        of_left = ir.buffer("exponents", ir.i32).load(slab + row)
-                        with ir.when(may_flush(of_left, exponents.load(column - columns[0])), rarely=True):
-                            add_tile(self.gradual)
-                        with ir.otherwise():
-                            add_tile(micro)
-                    else:
-                        add_tile(micro)
-            if self.store:
-                with ir.when(ir.parameter("is_last_layer") != 0):
-                    self.store.block(self.batch, batch, rows, columns)
+#: How many lines ahead packing prefetches.
+_LINES_AHEAD = 16
 
 
 def _tasks(count: int, work: int) -> tuple[int, Arguments]:
@@ -194,16 +47,12 @@ def _tasks(count: int, work: int) -> tuple[int, Arguments]:
     return ceiling(count, group_tasks), {"tasks": count, "group_tasks": group_tasks}
 
 
-def fold_for(target: Target, product: Matrices) -> int:
-    """The elements in one step of K: 2 where the target multiplies pairs of bfloat16, and those can hold
-    every operand.
-
-    An operand that underflows needs a spare bit, with which its panels mark what they lift.
-    """
-    if not (target.has("bf16_dot") and product.decodes_exactly_to(bfloat16)):
-        return 1
-    small = [each for each in (product.left, product.right) if each.underflows(bfloat16)]
-    return 2 if all(each.extent.precision < bfloat16.precision for each in small) else 1
+def microkernel_for(target: Target, product: Matrices) -> Microkernel:
+    """The quickest microkernel whose words hold both operands exactly."""
+    left, right = (type_after(each.prologue, product.accumulator) for each in (product.left, product.right))
+    plain = Microkernel.shaped(target, left, right)
+    plain = plain.fitted_to(product.m) if product.m <= FEW_ROWS else plain.suited_to(target, product.n)
+    return integer_microkernel(target, product, plain) or pair_microkernel(target, product, plain) or plain
 
 
 class _Section(NamedTuple):
@@ -235,21 +84,18 @@ class _Sections:
         self.schedule = schedule
         self.product = product
         type = product.accumulator.type
-        left, right = (
-            Reader.of({}, "", product, each, "depth").type for each in (product.left, product.right)
-        )
-        micro = Microkernel.shaped(schedule.target, left, right, fold_for(schedule.target, product))
-        self.micro = micro.suited_to(schedule.target, product.n)
-        self.gradual = None
-        if micro.fold == 2 and may_meet_subnormals(product):
-            self.gradual = GradualMicrokernel.like(self.micro, product)
+        left = type_after(product.left.prologue, product.accumulator)
+        self.micro = microkernel_for(schedule.target, product).for_readers(self._left({}), self._right({}))
         self.output = plain_output(product)
         self.is_in_place = self.output is not None
         self.row_grain = math.lcm(self.micro.mr, OVERRUN)
         self.column_grain = math.lcm(self.micro.nr, OVERRUN)
 
-        self.pitch = even_piece(ceiling(product.k, self.micro.fold), _CHUNK_BYTES // type.bytes, OVERRUN)
-        self.chunk = self.pitch * self.micro.fold
+        steps = ceiling(product.k, self.micro.fold)
+        self.steps = even_piece(steps, self.micro.chunk_bytes // type.bytes, self.micro.grain)
+        self.steps = min(self.steps, round_up(steps, OVERRUN))
+        self.pitch = self.steps + self.micro.side_steps(self.steps)
+        self.chunk = self.steps * self.micro.fold
         self.rows = even_piece(
             product.m, _SECTION_ROWS, self.micro.mr if product.m <= _SECTION_ROWS else self.row_grain
         )
@@ -268,7 +114,6 @@ class _Sections:
         )
 
         self.packed = schedule.scratch(self.batches * self.chunks * slab_bytes)
-        self.exponents = self.gradual and schedule.scratch(4 * self.batches * self.chunks * self.slab_rows)
         self.accumulators = (
             None
             if self.is_in_place
@@ -282,7 +127,9 @@ class _Sections:
         arguments |= {"packed": self.packed, "count": self.product.k, "slab_rows": self.slab_rows}
         arguments |= {
             "chunk": self.chunk,
+            "steps": self.steps,
             "pitch": self.pitch,
+            "lines_ahead": _LINES_AHEAD,
             "chunks": ceiling(len(section.depth), self.chunk),
         }
         if self.accumulators:
@@ -290,37 +137,38 @@ class _Sections:
                 "accumulators": self.accumulators,
                 "accumulators_row_stride": self.accumulators_stride,
             }
-        if self.exponents:
-            arguments["exponents"] = self.exponents
         return arguments
 
-    def _panels(self, factor: Factor, reader: Reader, across: str, width: int) -> Panels:
-        fold = self.micro.fold
-        return Panels(reader, across, width, fold, lift=fold == 2 and factor.underflows(bfloat16))
+    def _left(self, arguments: Arguments) -> Reader:
+        left = self.product.left
+        return Reader.of(
+            arguments, "left", self.product, left, "row" if left.runs_along(ROW, DEPTH) else "depth"
+        )
+
+    def _right(self, arguments: Arguments) -> Reader:
+        right = self.product.right
+        inner = "depth" if right.runs_along(DEPTH, COLUMN) else "column"
+        return Reader.of(arguments, "right", self.product, right, inner)
 
     def pack(self, section: _Section) -> None:
         arguments = self._arguments(section)
         product = self.product
         batches, rows, _, depth = map(len, section)
-        inner = "row" if product.left.runs_along(ROW, DEPTH) else "depth"
-        reader = Reader.of(arguments, "left", product, product.left, inner)
-        panels = self._panels(product.left, reader, "row", self.micro.mr)
-        block_rows = self.row_grain * (2 if inner == "row" else 1)
+        reader = self._left(arguments)
+        block_rows = self.row_grain * (2 if reader.access.inner == "row" else 1)
         blocks = ceiling(rows, block_rows)
         groups, tasks = _tasks(
-            batches * ceiling(depth, self.chunk) * blocks, 6 * min(block_rows, rows) * self.chunk
+            batches * ceiling(depth, self.chunk) * blocks, 6 * min(block_rows, rows) * min(self.chunk, depth)
         )
         arguments |= tasks | {"block_rows": block_rows, "blocks": blocks}
-        kernel = PackKernel(panels, product.batch_labels, finds_exponents=self.gradual is not None)
+        kernel = PackKernel(reader, self.micro, product.batch_labels)
         self.schedule.launch(kernel, groups, arguments)
 
     def multiply(self, section: _Section) -> None:
         arguments = self._arguments(section)
         product = self.product
         batches, rows, columns, depth = map(len, section)
-        inner = "depth" if product.right.runs_along(DEPTH, COLUMN) else "column"
-        reader = Reader.of(arguments, "right", product, product.right, inner)
-        panels = self._panels(product.right, reader, "column", self.micro.nr)
+        reader = self._right(arguments)
         accumulators = None
         if self.output:
             count = len(product.batch_labels)
@@ -331,14 +179,18 @@ class _Sections:
                 arguments, "accumulators", part, (*product.batch_labels, "row", "column"), "column"
             )
         block_rows, block_columns = self._block(batches, rows, columns, reader.type)
+        if product.m <= FEW_ROWS and reader.access.inner == "depth":
+            block_rows = rows
+            block_columns = arguments["lines_ahead"] = self.column_grain
         row_blocks = ceiling(rows, block_rows)
         column_blocks = ceiling(columns, block_columns)
-        groups, tasks = _tasks(batches * row_blocks * column_blocks, block_rows * block_columns * depth // 2)
+        groups, tasks = _tasks(
+            batches * row_blocks * column_blocks, max(block_rows, 16) * block_columns * depth // 2
+        )
         arguments |= tasks | {"block_rows": block_rows, "block_columns": block_columns}
         arguments |= {"row_blocks": row_blocks, "column_blocks": column_blocks}
-        arguments["is_last_layer"] = int(section.depth.stop == product.k)
         store = None if self.is_in_place else self._store(arguments)
-        kernel = MacroKernel(panels, self.micro, self.gradual, accumulators, store, product.batch_labels)
+        kernel = MacroKernel(reader, self.micro, accumulators, store, product.batch_labels)
         self.schedule.launch(kernel, groups, arguments)
 
     def _block(self, batches: int, rows: int, columns: int, type: NumberType) -> tuple[int, int]:
@@ -348,7 +200,7 @@ class _Sections:
         """
         target = self.schedule.target
         grain = self.column_grain
-        room = min(target.level2_bytes // 2, _BLOCK_BYTES) // (self.pitch * type.bytes)
+        room = min(target.level2_bytes // 2, BLOCK_BYTES) // (self.pitch * type.bytes)
         wanted = 8 * target.cores if target.cores > 1 else 1
         # Tasks that share columns each pack them, so rows are cut only once the columns are narrow.
         share = max(columns * batches // wanted, rows // 16)
@@ -385,6 +237,7 @@ def _cut(size: int, most: int) -> list[range]:
 
 def schedule_blocked(schedule: Schedule, product: Matrices) -> None:
     sections = _Sections(schedule, product)
+    schedule.orders.append((sections.micro.suffix, sections.micro.uses_tiles, sections.chunk))
     layers = _cut(product.k, sections.chunks * sections.chunk)
     for batch, band, block in itertools.product(
         _cut(product.batches, sections.batches),

@@ -13,6 +13,7 @@ from anyfloat.ir import Value
 from anyfloat.kernels.cpu.gemm.gemv_quantized import QuantizedDots
 from anyfloat.kernels.cpu.reduce import schedule_reduction
 from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, SEGMENT
+from anyfloat.kernels.cpu.transposes import horizontal_sums
 from anyfloat.kernels.cursors import (
     Access,
     Cursor,
@@ -26,7 +27,7 @@ from anyfloat.kernels.cursors import (
 from anyfloat.kernels.factors import Numbers, Reader, pieces_of, split_k_outputs
 from anyfloat.kernels.matrices import COLUMN, DEPTH, Matrices
 from anyfloat.kernels.merging import Merger
-from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
+from anyfloat.kernels.schedule import Schedule, ceiling, even_piece, round_up
 from anyfloat.numerics import number
 from anyfloat.numerics.number import Number, NumberVariable, each_part, parts_of
 from anyfloat.numerics.reducers import Sum
@@ -35,8 +36,12 @@ from anyfloat.numerics.reducers import Sum
 MOST_ROWS = 4
 #: The most columns of one task. Both the rows and their accumulators wait in scratch space.
 _STRIP = 4096
+#: The most bytes of a strip that is read several times.
+_CACHED_BYTES = 384 << 10
 #: Room after each line in scratch space: for a last whole vector, and to spread lines over cache sets.
 _SLACK = 80
+#: The room for a row in scratch space. A quantized GEMV may stage it in a quarter more vectors.
+_ROW_PITCH = SEGMENT * 5 // 4 + _SLACK
 #: Lines of the matrix that are read side by side. They lie apart, so that each runs on into the next line.
 _STREAMS = 4
 
@@ -59,12 +64,12 @@ class GemvKernel:
     @property
     def name(self) -> str:
         if self.quantized:
-            return "gemv_quantized_integers" if self.quantized.in_integers else "gemv_quantized"
+            return self.quantized.step.name
         return "gemv_dots" if self.right.access.inner == "depth" else "gemv_axpy"
 
     def body(self) -> None:
         cursors = [Cursor.at_start(each) for each in (self.left.access, self.right.access, *self.outputs)]
-        factors = Numbers.shared(self.left.type, self.rows * (SEGMENT + _SLACK))
+        factors = Numbers.shared(self.left.type, self.rows * _ROW_PITCH)
         accumulators = Numbers.shared(self.accumulator.type, self.rows * (_STRIP + _SLACK))
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             rest, row_tile = divide(task, ir.parameter("row_tiles"))
@@ -86,14 +91,21 @@ class GemvKernel:
                 self._store_row(targets, accumulators, row - first, *columns)
 
     def _decode_row(self, cursor: Cursor, factors: Numbers, row: Value, start: Value, stop: Value) -> None:
-        lanes = self.quantized.step if self.quantized else 8 if self.left.access.is_gathered else self.lanes
+        lanes = (
+            self.quantized.step.length
+            if self.quantized
+            else 8
+            if self.left.access.is_gathered
+            else self.lanes
+        )
 
         def step(index: Value, count: Value | None) -> None:
-            place = _factor_place(row, index - start)
             if self.quantized and count is not None:
-                self.quantized.stage(cursor, index, count, factors.array, place)
+                self.quantized.stage(
+                    cursor, index, count, factors.array, _factor_place(row, start.like(0)), start
+                )
             else:
-                factors.store(place, self.left.load(cursor, index, lanes, count))
+                factors.store(_factor_place(row, index - start), self.left.load(cursor, index, lanes, count))
 
         vector_loop(start, stop, lanes, step, once=True)
 
@@ -144,10 +156,20 @@ class GemvKernel:
         quantized = self.quantized
         assert quantized
         places = [_factor_place(row, first.like(0)) for row in range(self.rows)]
-        with ir.loop(first, end, self.streams) as column:
-            sums = quantized.dots(right, (column, end), self.streams, depths, factors.array, places)
-            for row, own in enumerate(sums):
-                accumulators.store(_accumulator_place(row, column - first), _horizontal_sums(own))
+
+        def multiply(inner: QuantizedDots) -> None:
+            with ir.loop(first, end, self.streams) as column:
+                sums = inner.dots(right, (column, end), self.streams, depths, factors.array, places)
+                for row, own in enumerate(sums):
+                    accumulators.store(_accumulator_place(row, column - first), horizontal_sums(own))
+
+        if careful := quantized.careful():
+            with ir.when(~quantized.are_finite(factors.array, places, depths[1] - depths[0]), rarely=True):
+                multiply(careful)
+            with ir.otherwise():
+                multiply(quantized)
+        else:
+            multiply(quantized)
 
     def _axpy(
         self, right: Cursor, factors: Numbers, accumulators: Numbers, columns: Bounds, depths: Bounds
@@ -198,7 +220,7 @@ class GemvKernel:
 
 
 def _factor_place(row: ir.Operand, index: Value) -> Value:
-    return index + row * (SEGMENT + _SLACK)
+    return index + row * _ROW_PITCH
 
 
 def _accumulator_place(row: ir.Operand, index: Value) -> Value:
@@ -207,21 +229,6 @@ def _accumulator_place(row: ir.Operand, index: Value) -> Value:
 
 def _horizontal_sum(x: Number) -> Number:
     return each_part(lambda part: ir.fold_lanes(part, Value.__add__), x)
-
-
-def _horizontal_sums(vectors: list[Value]) -> Value:
-    """One vector with a lane for the sum of each given vector. Their number is a power of two."""
-    count = len(vectors)
-    length = vectors[0].lanes
-    while len(vectors) > 1 or vectors[0].lanes > count:
-        length = length // 2
-        lanes = vectors[0].lanes * min(len(vectors), 2)
-        orders = [[lane for lane in range(lanes) if lane // length % 2 == half] for half in (0, 1)]
-        vectors = [
-            Value.__add__(*(ir.shuffle(vectors[n], order, (*vectors, None)[n + 1]) for order in orders))
-            for n in range(0, len(vectors), 2)
-        ]
-    return vectors[0]
 
 
 def schedule_gemv(schedule: Schedule, product: Matrices) -> None:
@@ -239,9 +246,12 @@ def schedule_gemv(schedule: Schedule, product: Matrices) -> None:
     quantized = QuantizedDots.of(schedule.target, left, right, product) if is_dots else None
     # A task reads enough of the matrix to make decoding the rows, and storing its sums, a small part of it.
     if is_dots:
-        segment = even_piece(k, SEGMENT, GRAIN)
+        segment = even_piece(k, SEGMENT, quantized.grain if quantized else GRAIN)
         least = min(max(columns // 16, 32), 128)
         strip = even_piece(columns, min(max(GROUP_WORK // 8 // min(segment, k), least), _STRIP), 8)
+        if product.m > rows:  # The tiles of rows that follow find the strip in the cache.
+            line_bytes = min(segment, k) * right.access.format.storage_bits // 8
+            strip = even_piece(columns, min(strip, _CACHED_BYTES // max(line_bytes, 1)), 8)
         streams = 1 if columns == 1 else streams
     else:
         strip = even_piece(columns, _STRIP // rows * 4 // max(accumulator.type.bytes, 4), GRAIN)
@@ -251,6 +261,8 @@ def schedule_gemv(schedule: Schedule, product: Matrices) -> None:
     row_tiles = ceiling(product.m, rows)
     tasks = product.batches * splits * strips * row_tiles
     group_tasks = max(GROUP_WORK // 8 // (min(segment, k) * rows * (min(strip, columns) + 1)), 1)
+    if row_tiles == 2:
+        group_tasks = round_up(group_tasks, row_tiles)
     arguments |= {
         "segment": segment,
         "splits": splits,

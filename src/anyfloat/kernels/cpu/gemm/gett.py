@@ -227,7 +227,7 @@ class Gett:
             problem.accumulator.type,
         ]
         _, rows, columns, _ = self._sizes
-        micro = Microkernel.shaped(target, self._types[0], self._types[1], 1).suited_to(target, columns)
+        micro = Microkernel.shaped(target, self._types[0], self._types[1]).suited_to(target, columns)
         vectors = even_piece(ceiling(columns * micro.right_parts, micro.lanes), micro.vectors)
         few = next(
             each for each in (1, 2, 4, 8, micro.mr) if each >= min(even_piece(rows, micro.mr), micro.mr)

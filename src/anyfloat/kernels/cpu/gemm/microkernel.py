@@ -1,30 +1,75 @@
 """The GEMM microkernel: an MR x NR output tile from two panels, with its accumulators in registers.
 
-It multiplies real numbers only. A complex left operand counts as two rows and a complex right one as two
-columns, and the parts are put together once, at the end.
+A microkernel says how its panels are packed, how many elements a step of K takes, and how a tile is found.
+This one multiplies real numbers of the accumulator's type. A complex left operand counts as two rows and a
+complex right one as two columns, and the parts are put together once, at the end.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from anyfloat import ir
 from anyfloat.ir import Array, Target, Type, Value
-from anyfloat.kernels.cpu.gemm.pack import RUN
-from anyfloat.kernels.cursors import interleave
-from anyfloat.kernels.schedule import round_up
+from anyfloat.kernels.cpu import amx
+from anyfloat.kernels.cpu.gemm.pack import OVERRUN, RUN, Bounds, Panels, Words
+from anyfloat.kernels.cursors import Cursor, interleave
+from anyfloat.kernels.factors import Numbers, Reader
+from anyfloat.kernels.schedule import even_piece, round_up
 from anyfloat.numerics.number import Complex, NumberType
 
+#: Up to so many rows, the right operand is packed a panel at a time, which stays in the first-level cache.
+FEW_ROWS = 64
 _CACHE_LINE = 64
 #: Each row of a tile, as the vectors that it has in memory.
 Tile = list[list[Value]]
+
+
+class Panel(NamedTuple):
+    """A place in packed memory. Offsets count real numbers."""
+
+    array: Array
+    at: Value
+
+    def moved(self, offset: ir.Operand) -> Panel:
+        return Panel(self.array, self.at + offset)
+
+    def load(self, offset: ir.Operand, lanes: int = 1) -> Value:
+        return self.array.load(self.at + offset, lanes)
+
+
+class Destination(NamedTuple):
+    """Where a tile goes, the rows and columns that are left from there, and whether it is added."""
+
+    array: Array
+    at: Value
+    stride: Value
+    rows: Value
+    columns: Value
+    adds: Value
+
+    def below(self, rows: Value) -> Destination:
+        return self._replace(at=self.at + rows * self.stride, rows=self.rows - rows)
+
+
+class Section(NamedTuple):
+    """Some lines and a chunk of K, which are to be packed from `origin` on. `across` labels the lines."""
+
+    reader: Reader
+    across: str
+    source: Cursor
+    lines: Bounds
+    depths: Bounds
+    target: Numbers
+    origin: Value
 
 
 @dataclass(frozen=True)
 class Microkernel:
     """A tile of `lines` real rows by `vectors` SIMD registers.
 
-    With a `fold` of 2, panels hold pairs of bfloat16.
+    Each line of a panel has room for the parameter "pitch" of words, of which the first "steps" are of K.
     """
 
     element: Type
@@ -33,10 +78,19 @@ class Microkernel:
     lines: int
     vectors: int
     lanes: int
-    fold: int
+    #: How many elements of K one step takes.
+    fold: int = 1
+    #: How many steps of each row a left panel keeps together.
+    run: int = RUN
+    #: The bytes of a line's steps, which sets KC. It fixes the order of the additions, so it does not follow
+    #: the caches' sizes.
+    chunk_bytes: int = 2048
+    uses_tiles: bool = False
+    #: What it adds to its kernel's name.
+    suffix = ""
 
     @staticmethod
-    def shaped(target: Target, left: NumberType, right: NumberType, fold: int) -> Microkernel:
+    def shaped(target: Target, left: NumberType, right: NumberType) -> Microkernel:
         """Choose MR and NR for a target.
 
         Accumulators take three quarters of the registers, or half if a product needs one of its own.
@@ -50,7 +104,6 @@ class Microkernel:
             accumulators // vectors,
             vectors,
             target.lanes(left.element),
-            fold,
         )
 
     def suited_to(self, target: Target, columns: int) -> Microkernel:
@@ -58,6 +111,10 @@ class Microkernel:
         wide = replace(self, lines=self.lines // 2, vectors=2 * self.vectors)
         fills = round_up(columns, wide.nr) <= 1.06 * round_up(columns, self.nr)
         return wide if target.vector_bits == 512 and not target.has("bf16_dot") and fills else self
+
+    def fitted_to(self, rows: int) -> Self:
+        """Lower MR for few rows, so that they fill their panels."""
+        return replace(self, lines=min(even_piece(max(rows, 4), self.mr, 2), self.mr) * self.left_parts)
 
     @property
     def mr(self) -> int:
@@ -77,13 +134,49 @@ class Microkernel:
 
         Few accumulators wait for each other, or for their loads.
         """
+        if self.uses_tiles:
+            return self.lines * self.vectors / 8
         return max(
             self.lines * self.vectors * max(self.lanes * self.element.bits / 512, 0.5),
             (self.lines + self.vectors) / 2,
             4,
         )
 
-    def _accumulators(self) -> list[list[ir.Variable]]:
+    @property
+    def grain(self) -> int:
+        """The steps of which each chunk of K but the last is a multiple."""
+        return OVERRUN
+
+    def side_steps(self, steps: int) -> int:
+        """The room in a line for what follows so many steps."""
+        return 0
+
+    def steps(self, depths: Bounds) -> Value:
+        return (depths[1] - depths[0] + (self.fold - 1)) // self.fold
+
+    def width(self, across: str) -> int:
+        return self.mr if across == "row" else self.nr
+
+    def tile_shapes(self) -> list[tuple[int, int]]:
+        """The rows and words of AMX's tiles: four accumulators, and two for each operand."""
+        return [(amx.SIDE, amx.SIDE)] * 4 + [(amx.SIDE, self.run)] * 2 + [(self.run, amx.SIDE)] * 2
+
+    def for_readers(self, left: Reader, right: Reader) -> Microkernel:
+        """The microkernel with any shortcuts in packing that the operands' layouts allow."""
+        return self
+
+    def words(self, reader: Reader, across: str) -> Words:
+        return Words(reader)
+
+    def pack(self, section: Section) -> None:
+        reader, across, source, lines, depths, target, origin = section
+        panels = Panels(self.words(reader, across), across, self.width(across), self.run)
+        panels.pack(source, target, origin, lines, depths, ir.parameter("pitch"))
+
+    def add_tile(self, left: Panel, right: Panel, steps: Value, destination: Destination) -> None:
+        self.store(self._multiply(*left, *right, steps), destination)
+
+    def accumulators(self) -> list[list[ir.Variable]]:
         zero = ir.constant(0, self.element.vector(self.lanes))
         return [[ir.Variable(zero) for _ in range(self.vectors)] for _ in range(self.lines)]
 
@@ -104,9 +197,9 @@ class Microkernel:
             for accumulator, vector in zip(own, vectors, strict=True):
                 accumulator.value = self._add_product(accumulator.value, factor, vector)
 
-    def multiply(self, left: Array, left_at: Value, right: Array, right_at: Value, depth: Value) -> Tile:
+    def _multiply(self, left: Array, left_at: Value, right: Array, right_at: Value, depth: Value) -> Tile:
         """Multiply two packed panels. Offsets count real numbers."""
-        accumulators = self._accumulators()
+        accumulators = self.accumulators()
         width = self.vectors * self.lanes
         whole = depth & -RUN
         with ir.loop(0, whole, RUN) as first:
@@ -134,7 +227,7 @@ class Microkernel:
         self, array: Array, left: tuple[Value, Value], right: tuple[Value, Value], depth: Value
     ) -> Tile:
         """Multiply two matrices of [K][line], each given by its offset and its pitch."""
-        accumulators = self._accumulators()
+        accumulators = self.accumulators()
         places = [ir.Variable(left[0]), ir.Variable(right[0])]
         with ir.loop(0, depth):
             left_at, right_at = (each.value for each in places)
@@ -155,9 +248,7 @@ class Microkernel:
         ]
 
     def _add_product(self, accumulator: Value, first: Value, second: Value) -> Value:
-        if self.fold == 1:
-            return ir.multiply_add(first, second, accumulator)
-        return ir.instruction("bf16_dot", "add_pair_products", accumulator.type, accumulator, first, second)
+        return ir.multiply_add(first, second, accumulator)
 
     def _combined(self, by_real: Value, by_imaginary: Value) -> list[Value]:
         if self.right_parts == 1:
@@ -167,9 +258,10 @@ class Microkernel:
             ir.multiply_add(swapped, ir.vector_constant((-1, 1) * (self.lanes // 2), self.element), by_real)
         ]
 
-    def prefetch(self, output: Array, at: Value, stride: Value) -> None:
+    def prefetch(self, destination: Destination) -> None:
+        output, at, stride, rows, _, _ = destination
         length = self.nr * self.parts
-        for row in range(self.mr):
+        with ir.loop(0, ir.minimum(rows, self.mr)) as row:
             for offset in (*range(0, length, 8 * _CACHE_LINE // self.element.bits), length - 1):
                 output.prefetch(at + row * stride + offset)
 
@@ -185,29 +277,34 @@ class Microkernel:
             for row, offset, vector in self._places(tile):
                 output.store(at + row * stride + offset, vector)
 
-    def store(
-        self,
-        tile: Tile,
-        output: Array,
-        at: Value,
-        stride: Value,
-        size: tuple[Value, Value],
-        adds: Value,
-    ) -> None:
-        """Write the part of a tile that is within `size` rows and columns, or add it to what is there."""
-        rows = ir.minimum(size[0], self.mr)
-        length = ir.minimum(size[1], self.nr) * self.parts
-        full = self.nr * self.parts
-        with ir.when((rows == self.mr) & (length == full)):
+    def store(self, tile: Tile, destination: Destination) -> None:
+        """Write the part of a tile that lies within its destination, or add it to what is there."""
+        output, at, stride, rows, columns, adds = destination
+        with ir.when((rows >= self.mr) & (columns >= self.nr)):
             self.store_whole(tile, output, at, stride, adds)
         with ir.otherwise():
+            full = self.nr * self.parts
             staged = ir.private_array(self.element, self.mr * full)
             for row, offset, vector in self._places(tile):
                 staged.store(row * full + offset, vector)
-            with ir.loop(0, rows) as line, ir.loop(0, length, self.lanes) as index:
-                place = at + line * stride + index
-                count = ir.minimum(length - index, self.lanes)
-                accumulator = ir.Variable(staged.load(line * full + index, self.lanes))
-                with ir.when(adds):
-                    accumulator.value += output.load(place, self.lanes, count)
-                output.store(place, accumulator.value, count)
+            self._store_part(staged, destination)
+
+    def store_staged(self, staged: Array, destination: Destination) -> None:
+        """The same for a real tile in an array of [MR][NR]."""
+        output, at, stride, rows, columns, adds = destination
+        with ir.when(columns >= self.nr), ir.loop(0, ir.minimum(rows, self.mr)) as row:
+            line = [staged.load(row * self.nr + n * self.lanes, self.lanes) for n in range(self.vectors)]
+            self.store_whole([line], output, at + row * stride, stride, adds)
+        with ir.otherwise():
+            self._store_part(staged, destination)
+
+    def _store_part(self, staged: Array, destination: Destination) -> None:
+        output, at, stride, rows, columns, adds = destination
+        length = ir.minimum(columns, self.nr) * self.parts
+        with ir.loop(0, ir.minimum(rows, self.mr)) as line, ir.loop(0, length, self.lanes) as index:
+            place = at + line * stride + index
+            count = ir.minimum(length - index, self.lanes)
+            accumulator = ir.Variable(staged.load(line * (self.nr * self.parts) + index, self.lanes))
+            with ir.when(adds):
+                accumulator.value += output.load(place, self.lanes, count)
+            output.store(place, accumulator.value, count)

@@ -5,15 +5,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from anyfloat.ir import Target
-from anyfloat.kernels.cpu.gemm.blocked import fold_for, plain_output, schedule_blocked
+from anyfloat.kernels.cpu.gemm.blocked import microkernel_for, plain_output, schedule_blocked
 from anyfloat.kernels.cpu.gemm.gemv import MOST_ROWS, schedule_gemv
 from anyfloat.kernels.cpu.gemm.gett import arrangements
-from anyfloat.kernels.cpu.gemm.microkernel import Microkernel
 from anyfloat.kernels.cpu.gemm.small import schedule_small
 from anyfloat.kernels.cpu.gemm.split_k import split_k_method
 from anyfloat.kernels.cpu.reduce import schedule_reduction
 from anyfloat.kernels.cpu.tile_shapes import memory_cycles
-from anyfloat.kernels.factors import type_after
 from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, AxisGroups, Matrices, elements_of
 from anyfloat.kernels.merging import Dimensions
 from anyfloat.kernels.problems import Contraction, Operand
@@ -42,7 +40,21 @@ def _is_ready(product: Matrices) -> bool:
     return is_wide and product.right.operand.layout[COLUMN].stride == 1
 
 
-def _form(product: Matrices) -> tuple[_Form, Matrices]:
+def _most_gemv_rows(target: Target, product: Matrices) -> int:
+    """Up to how many rows a GEMV, which takes a few at a time past a strip in the cache, beats packing."""
+    if product.m > 2 * MOST_ROWS or product.n < 16 * product.m or product.k < 256:
+        return MOST_ROWS
+    micro = microkernel_for(target, product)
+    if micro.fold > 1 and micro.element.is_integer:
+        return 1
+    if not product.right.runs_along(DEPTH, COLUMN):
+        return MOST_ROWS
+    if micro.fold == 1:
+        return 2 * MOST_ROWS
+    return 6 if product.k >= 2048 and product.left.operand.format.is_block else MOST_ROWS
+
+
+def _form(target: Target, product: Matrices) -> tuple[_Form, Matrices]:
     """Choose the small GEMM, the GEMV or the blocked GEMM, and whether to transpose the product."""
     m = product.m
     n = product.n
@@ -55,8 +67,14 @@ def _form(product: Matrices) -> tuple[_Form, Matrices]:
     is_small = m * n * k <= small and k <= _SHORT_DEPTH and not has_long_dots
     if product.accumulator.is_sequential or is_small or k <= 4:
         return schedule_small, row_major if row_major.n >= 8 or thin > MOST_ROWS else wide
-    if thin <= MOST_ROWS or (m * n <= 1024 and k >= 64 * max(m, n)):
+    if thin <= _most_gemv_rows(target, wide) or (m * n <= 1024 and k >= 64 * max(m, n)):
         return schedule_gemv, wide
+    offsets = ["offsets" in each.operand.format.parts for each in (product.left, product.right)]
+    if (
+        offsets[0] != offsets[1]
+        and product.left.operand.format.is_block == product.right.operand.format.is_block
+    ):
+        return schedule_blocked, product.transposed() if offsets[0] else product  # as integers need it
     # The right operand is packed where it is used, so a large one is cheaper there than a tidy output.
     return schedule_blocked, wide if 8 * thin <= min(max(m, n), k) else row_major
 
@@ -76,14 +94,11 @@ def _moving(operand: Operand, walked: Layout, each: float) -> float:
 
 
 def _as_matrices(target: Target, problem: Contraction) -> Method:
-    form, product = _form(Matrices.of(problem))
+    form, product = _form(target, Matrices.of(problem))
     m = product.m
     n = product.n
     k = product.k
     type = product.accumulator.type
-    fold = fold_for(target, product)
-    first, second = (type_after(each.prologue, product.accumulator) for each in (product.left, product.right))
-    micro = Microkernel.shaped(target, first, second, 1)
     vector = type.bytes / 64  # the cycles of one operation on one number
     left, right, output = (
         count * _moving(operand, operand.layout[-3:], each * vector)
@@ -94,8 +109,9 @@ def _as_matrices(target: Target, problem: Contraction) -> Method:
         )
     )
     if form is schedule_blocked:
+        micro = microkernel_for(target, product)
         tiles = round_up(m, micro.mr) * round_up(n, micro.nr) / (micro.mr * micro.nr)
-        cycles = tiles * (k * micro.step_cycles / fold + 100) + 2000 + left + right + 2 * output
+        cycles = tiles * (k * micro.step_cycles / micro.fold + 100) + 2000 + left + right + 2 * output
     elif form is schedule_gemv:
         cycles = (
             m * n * (k * 1.5 * vector * type.parts + 10) + 200 + left + right * round_up(m, 4) / 4 + output
@@ -126,8 +142,7 @@ def _as_folded(target: Target, problem: Contraction) -> Method:
     n = product.n
     k = product.k
     type = product.accumulator.type
-    first, second = (type_after(each.prologue, product.accumulator) for each in (product.left, product.right))
-    micro = Microkernel.shaped(target, first, second, 1)
+    micro = microkernel_for(target, product)
     cycles = 0.0
     for operand, count, axes in (
         (
@@ -144,7 +159,7 @@ def _as_folded(target: Target, problem: Contraction) -> Method:
             min(_moving(operand, (inner,), type.bytes / 10), 8) + 12 / math.gcd(inner.size, 16)
         )
     tiles = ceiling(m, micro.mr) * ceiling(n, micro.nr)
-    cycles += tiles * (k * micro.step_cycles / fold_for(target, product) + 100)
+    cycles += tiles * (k * micro.step_cycles / micro.fold + 100)
     return Method("folded", product.batches * cycles, partial(schedule_blocked, product=product))
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from anyfloat.backends.driver import Matrix, PlainGemm
-from anyfloat.formats import FloatFormat, Format, arithmetic_format, float32, int64, real_part
-from anyfloat.formats.catalogue import tfloat32
+from anyfloat.formats import Format, arithmetic_format, float32, int64, real_part
+from anyfloat.formats.catalogue import bfloat16, float16, float64, tfloat32
 from anyfloat.kernels.gpu.elementwise import schedule_map
 from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
 from anyfloat.kernels.problems import Contraction, Map, Operand, Reduction
@@ -17,6 +17,10 @@ from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import Number, NumberType
 
 _WORTH_COPYING = 64
+#: The floats that libraries know, with their exponent and mantissa bits.
+_FIELDS: dict[Format, tuple[int, int]] = {
+    each: (each.exponent_bits, each.mantissa_bits) for each in (float16, bfloat16, float32, float64)
+}
 
 
 def rounded_first(schedule: Schedule, product: Matrices) -> Matrices | None:
@@ -128,18 +132,13 @@ def plain_product(product: Matrices, *, is_rounded: bool) -> PlainGemm | None:
 def _matrix(operand: Operand, down: int, across: int) -> Matrix | None:
     part = real_part(operand.format)
     bits = operand.format.storage_bits
-    if (
-        not isinstance(part, FloatFormat)
-        or part.bits < 16
-        or part is not FloatFormat(part.exponent_bits, part.mantissa_bits)
-    ):
+    if part not in _FIELDS:
         return None
     *batch, _, _, _ = layout = operand.layout
     if any(axis.stride < 0 for axis in layout):
         return None
     return Matrix(
-        part.exponent_bits,
-        part.mantissa_bits,
+        *_FIELDS[part],
         operand.format.kind == "c",
         (layout[down].size, layout[across].size),
         (layout[down].stride, layout[across].stride),

@@ -14,7 +14,7 @@ from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor, allocate, owning
 from anyfloat.formats import Format
 from anyfloat.layout import Shape
-from anyfloat.nn.functional.attention import scores
+from anyfloat.nn.functional.attention import fused, scores
 from anyfloat.nn.functional.attention.scores import OP, Block, Scoring, SoftmaxStats
 from anyfloat.ops.contraction.einsum import einsum
 from anyfloat.ops.contraction.masked import masked_product
@@ -71,6 +71,8 @@ class Attention(NamedTuple):
     random_key: Tensor | None
     #: Whether a key that is hidden or dropped may hold something that its weight of 0 would not cancel.
     hides_values: bool
+    #: A tensor that is added to the offset, which only the fused kernel can do.
+    position: Tensor | None = None
 
     def part(self, x: Tensor, labels: str, block: Block) -> Tensor:
         if block == scores.whole(self.shape):
@@ -160,6 +162,14 @@ class Attention(NamedTuple):
         query = operands[0]
         value = operands[2]
         result = laid_out_like(query, (*self.shape[:-1], value.shape[-1]), format)
+        if not self.dropout and fused.takes(query.device, self.shape, (query.shape[-1], value.shape[-1])):
+            kernel = fused.FusedAttention(
+                self.shape, self.wide, len(operands) - 3, self.position is not None, self.hides_values
+            )
+            given = operands if self.position is None else (*operands, self.position)
+            saves = True in wanted and True not in wanted[3:]
+            saved = kernel.write(result, given, self.scale, self.offset, saves=saves)
+            return result, Vjp(partial(self._fused_backward, kernel, saved, wanted), operands)
         rows = scores.blocks_of(self.shape, self.offset, scores.BLOCK)
         stats = [self.stats(operands, row) for row in rows]
         for row, row_stats in zip(rows, stats, strict=True):
@@ -175,6 +185,27 @@ class Attention(NamedTuple):
             if out is None:
                 copy_into(target, accumulator)
         return result, Vjp(self.backward, (rows, stats, wanted, *operands))
+
+    def _fused_backward(
+        self,
+        kernel: fused.FusedAttention,
+        saved: Sequence[Tensor],
+        wanted: Wanted,
+        gradient: Tensor,
+        *operands: Tensor,
+    ) -> list[Tensor | None]:
+        """The kernel gives no gradient to a mask, and none that has derivatives itself."""
+        if any(tape.record_of(OP, each) for each in (gradient, *operands)):
+            return self.backward(gradient, (), (), wanted, *operands)
+        if not saved:
+            rows = scores.blocks_of(self.shape, self.offset, scores.BLOCK)
+            with autocast.suspended():
+                stats = [self.stats(operands, row) for row in rows]
+            return self.backward(gradient, rows, stats, wanted, *operands)
+        query = operands[0]
+        of_query = laid_out_like(query, (*self.shape[:-1], query.shape[-1]), self.wide)
+        found = kernel.gradients(of_query, operands, (gradient, *saved), self.scale, self.offset)
+        return [found[n] if is_wanted else None for n, is_wanted in enumerate(wanted)]
 
     def backward(
         self,

@@ -6,7 +6,7 @@ from functools import reduce
 from operator import and_
 
 from anyfloat.core.tensor import Tensor, positions
-from anyfloat.formats import BlockFormat, FloatFormat, arithmetic_format, catalogue, promote
+from anyfloat.formats import arithmetic_format, catalogue, promote
 from anyfloat.layout import Shape
 from anyfloat.nn.functional.attention.scores import OP, is_seen
 from anyfloat.nn.functional.formulas import formula
@@ -55,12 +55,11 @@ def sanitized(x: Tensor, is_padding: Tensor) -> Tensor:
     """
     limit = math.inf
     for format in (promote([x.dtype]), (chosen := autocast.chosen()) and chosen.compute):
-        if isinstance(format, BlockFormat):
+        if format and format.is_block:
             limit = 0.0
-        elif isinstance(format, FloatFormat):
+        elif format and format.is_float:
             wide = arithmetic_format(format)
-            assert isinstance(wide, FloatFormat)
-            saturates = format.specials != "ieee"
+            saturates = not format.has_infinity
             limit = min(
                 limit, math.sqrt(wide.max) / _HEADROOM, limit if saturates else format.max / _HEADROOM
             )

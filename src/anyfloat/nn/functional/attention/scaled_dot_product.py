@@ -12,12 +12,14 @@ from anyfloat.core.arguments import as_integer
 from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
-from anyfloat.formats import BlockFormat, Format, promote, widest_arithmetic
+from anyfloat.formats import Format, promote, widest_arithmetic
 from anyfloat.layout import Shape, broadcast_shapes
+from anyfloat.nn.functional.attention import fused
 from anyfloat.nn.functional.attention.blockwise import Attention
 from anyfloat.nn.functional.attention.hidden_tokens import hidden_along
 from anyfloat.nn.functional.attention.scores import OP
 from anyfloat.ops import streams
+from anyfloat.ops.creation import arange
 from anyfloat.ops.elementwise.comparisons import isfinite, where
 from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.manipulation.views import reshape
@@ -74,11 +76,12 @@ def dot_product_attention(
     scale: float | None,
     enable_gqa: bool,
     query_offset: int = 0,
-    hides_only_zeros: bool = False,
+    position: Tensor | None = None,
 ) -> Tensor:
     """Implement `scaled_dot_product_attention`.
 
-    A caller that knows all hidden keys and values to be 0 saves a launch with `hides_only_zeros`.
+    One query that is given its `position`, as a tensor, sees the keys up to there. The others must hold
+    zeros, unless the device `reads_to_position`.
     """
     offset = as_integer(OP, "query_offset", query_offset)
     if offset < 0 or (offset and not is_causal):
@@ -87,14 +90,25 @@ def dot_product_attention(
     if attn_mask is not None:
         given.append(as_tensor(OP, attn_mask))
     shape = _scores_shape(OP, given, is_grouped=enable_gqa)
+    is_masked = position is not None and not reads_to_position(*given[1:3])
+    if position is not None and is_masked:
+        given.append(arange(shape[-1], device=position.device) <= position)
     operands = [_ranked(each, len(shape)) for each in given]
     grouped_shape = shape
     if enable_gqa and (kv_heads := given[1].shape[-3]) not in (1, shape[-3]):
         operands = [reshape(each, _grouped(each.shape, kv_heads)) for each in operands]
         grouped_shape = _grouped(shape, kv_heads)
     call = attention(OP, operands, grouped_shape, scale, offset if is_causal else None, dropout_p)
-    result = attended(call._replace(hides_values=False) if hides_only_zeros else call, operands)
+    if position is not None:
+        call = call._replace(hides_values=False)
+        call = call if is_masked else call._replace(offset=0, position=position)
+    result = attended(call, operands)
     return result if grouped_shape is shape else reshape(result, (*shape[:-1], result.shape[-1]))
+
+
+def reads_to_position(key: Tensor, value: Tensor) -> bool:
+    """Whether attention to some keys and values takes a length as it runs, and reads none beyond that."""
+    return fused.takes(key.device, key.shape[:-1], (key.shape[-1], value.shape[-1]))
 
 
 def attention(
@@ -147,7 +161,7 @@ def attended(call: Attention, operands: Sequence[Tensor]) -> Tensor:
 def _shares_scales(call: Attention) -> bool:
     """Whether `autocast` is about to give hidden tokens one scale with tokens that are seen."""
     chosen = autocast.chosen()
-    return call.hides_values and chosen is not None and isinstance(chosen.compute, BlockFormat)
+    return call.hides_values and chosen is not None and bool(chosen.compute and chosen.compute.is_block)
 
 
 def _without_hidden(call: Attention, operands: Sequence[Tensor]) -> Sequence[Tensor]:

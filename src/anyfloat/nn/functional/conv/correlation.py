@@ -1,8 +1,9 @@
 """The three products of a convolution. The derivatives of each are the other two.
 
 They relate a signal (batch, channels, lengths), a weight (outputs, channels of a group, taps) and a
-response (batch, outputs, positions). Each is an `einsum` on a window view, which the tape never sees.
-The zeros of a border are no terms of it, so they make no NaN with an infinite weight or gradient.
+response (batch, outputs, positions). Where the device has no kernel for one, it is an `einsum` on a window
+view, which the tape never sees. The zeros of a border are no terms of it, so they make no NaN with an
+infinite weight or gradient.
 """
 
 import itertools
@@ -16,6 +17,7 @@ from anyfloat.core.apply import apply
 from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, catalogue, widest_arithmetic
+from anyfloat.nn.functional.conv.direct import DirectCorrelation, direct_correlation
 from anyfloat.nn.functional.conv.finite_weights import is_known_finite
 from anyfloat.nn.functional.conv.windows import Window, Windows, bordered, window_view, windows_of
 from anyfloat.nn.functional.formulas import conjugated
@@ -84,12 +86,15 @@ class Correlation(NamedTuple):
     def _response(
         self, wanted: Wanted, x: Tensor, weight: Tensor, bias: Tensor | None, format: Format
     ) -> tuple[Tensor, Vjp]:
-        shape = (x.shape[0], weight.shape[0], *[each.positions for each in self.windows])
-        result = empty(shape, format, device=x.device)
-        with autocast.suspended():
-            self._multiply(
-                "ngc{0}{1},goc{1}->ngo{0}", self._windows_of(x), self.windows, weight, bias, result
-            )
+        if direct := self._direct(self.windows, x, weight, format):
+            result = direct.applied(x, weight, bias)
+        else:
+            shape = (x.shape[0], weight.shape[0], *[each.positions for each in self.windows])
+            result = empty(shape, format, device=x.device)
+            with autocast.suspended():
+                self._multiply(
+                    "ngc{0}{1},goc{1}->ngo{0}", self._windows_of(x), self.windows, weight, bias, result
+                )
         return result, _vjp(
             wanted,
             (x, weight),
@@ -115,26 +120,27 @@ class Correlation(NamedTuple):
             (max([0, *(each.before for each in axis)]), max([0, *(each.after for each in axis)]))
             for axis in reached
         ]
-        with autocast.suspended():
-            padded = bordered(y, widths, channels_last=self._suits_channels_last(y))
-            if list(map(len, reached)) != list(map(len, phases)):
-                result[...] = 0 if bias is None else reshape(bias, (-1, *[1] * len(phases)))
-            for phase in itertools.product(*phases):
-                elements, taps, windows = zip(*phase, strict=True)
-                if all(each.taps for each in windows):
-                    starts = [
-                        slice(width[0] - each.before, None)
-                        for width, each in zip(widths, windows, strict=True)
-                    ]
-                    view = window_view(padded[(..., *starts)], windows)
-                    self._multiply(
-                        "ngo{0}{1},goc{1}->ngc{0}",
-                        view,
-                        windows,
-                        weight[(..., *taps)],
-                        bias,
-                        result[(..., *elements)],
-                    )
+        padded = None
+        if list(map(len, reached)) != list(map(len, phases)):
+            result[...] = 0 if bias is None else reshape(bias, (-1, *[1] * len(phases)))
+        for phase in itertools.product(*phases):
+            elements, taps, windows = zip(*phase, strict=True)
+            if not all(each.taps for each in windows):
+                continue
+            own = weight[(..., *taps)]
+            out = result[(..., *elements)]
+            if direct := self._direct(windows, y, weight, format):
+                swapped = moveaxis(self._grouped(own, 0), 1, 2)
+                direct.applied(y, reshape(swapped, (shape[1], -1)), bias, out)
+                continue
+            with autocast.suspended():
+                if padded is None:
+                    padded = bordered(y, widths, channels_last=self._suits_channels_last(y))
+                starts = [
+                    slice(width[0] - each.before, None) for width, each in zip(widths, windows, strict=True)
+                ]
+                view = window_view(padded[(..., *starts)], windows)
+                self._multiply("ngo{0}{1},goc{1}->ngc{0}", view, windows, own, bias, out)
         return result, _vjp(
             wanted,
             (y, weight),
@@ -158,6 +164,16 @@ class Correlation(NamedTuple):
             (x, y),
             lambda gradient, y: self.signal(y, gradient, _wide(gradient, y)),
             lambda gradient, x: self.response(x, gradient, _wide(gradient, x)),
+        )
+
+    def _direct(
+        self, windows: Windows, x: Tensor, weight: Tensor, format: Format
+    ) -> DirectCorrelation | None:
+        if not x.size:
+            return None
+        formats = (x.dtype, weight.dtype, format)
+        return direct_correlation(
+            self.op, windows, self.groups, x.shape[1] // self.groups, x.device, *formats
         )
 
     def _suits_channels_last(self, x: Tensor) -> bool:

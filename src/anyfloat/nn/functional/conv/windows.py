@@ -10,7 +10,7 @@ from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integers
 from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.errors import ArgumentError, ShapeError
-from anyfloat.formats import BlockFormat, FloatFormat, Format, arithmetic_format, promote, real_part
+from anyfloat.formats import Format, arithmetic_format, promote, real_part
 from anyfloat.layout import Axis, Shape
 from anyfloat.ops.creation import asarray, full
 from anyfloat.ops.manipulation.concat_split import copy_into
@@ -76,14 +76,12 @@ def bordered(
 ) -> Tensor:
     """`x` in a plain format, with borders on its last axes. A negative width cuts. Nothing is recorded."""
     x = x.detach()
-    if not (channels_last or isinstance(x.dtype, BlockFormat)) and all(
-        before == 0 >= after for before, after in widths
-    ):
+    if not (channels_last or x.dtype.is_block) and all(before == 0 >= after for before, after in widths):
         return x  # What lies beyond the end is never read.
     format = promote([x.dtype])
     lead = x.ndim - len(widths)
     part = real_part(format)
-    if value or (isinstance(part, FloatFormat) and not part.has_zero):
+    if value or (part.is_float and not part.has_zero):
         format = arithmetic_format(format)
     sizes = []
     sources = []

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-
-from anyfloat.formats import BlockFormat, FloatFormat, Format, arithmetic_format, real_part
 
 
 @dataclass(frozen=True)
@@ -29,17 +26,5 @@ class Extent:
         )
 
 
-def extent_of(format: Format) -> Extent:
-    """The extent of a format's finite values, or of their parts if they are complex."""
-    format = real_part(format)
-    if isinstance(format, FloatFormat):
-        return Extent(format.precision, format.min_exponent - format.mantissa_bits, format.max_exponent + 1)
-    if not isinstance(format, BlockFormat):
-        bits = 1 if format.kind == "b" else format.bits
-        return Extent(bits, 0, bits)
-    machine = extent_of(arithmetic_format(format))
-    if format.tensor_scale:
-        return machine
-    shift = int(math.log2(format.element_scale))
-    product = extent_of(format.element) * extent_of(format.scale)
-    return Extent(product.precision, product.lowest + shift, min(product.highest + shift, machine.highest))
+FLOAT32 = Extent(24, -149, 128)
+FLOAT64 = Extent(53, -1074, 1024)

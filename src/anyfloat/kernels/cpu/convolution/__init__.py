@@ -1,0 +1,1 @@
+"""The convolution problem on a CPU: direct, on bands of the input that are staged with their borders."""

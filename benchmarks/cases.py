@@ -1,6 +1,7 @@
 """What is measured, and the ratio that each case aims for."""
 
 import math
+import time
 
 import anyfloat as af
 from benchmarks import peers
@@ -117,4 +118,13 @@ def total(rounds):
 def overhead(rounds):
     x, y = (normal(16, "float32", seed) for seed in (0, 1))
     others = peers.contenders("add", (x, y), x.dtype, without=("NumPy", "JAX"))
-    yield _against_peers("add 16", "float32", race({"anyfloat": lambda: x + y}, others, rounds=rounds), 1 / 3)
+    yield _against_peers("add 16", "float32", race({"anyfloat": lambda: x + y}, others, rounds=rounds), 0.4)
+    calls = {"anyfloat": lambda: x + y, **others}
+    kept = []
+    best = dict.fromkeys(calls, math.inf)
+    for _ in range(10 * rounds):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            kept.append([call() for _ in range(1000)])
+            best[name] = min(best[name], (time.perf_counter() - start) / 1000)
+    yield _against_peers("add 16, results kept", "float32", best, 0.4)

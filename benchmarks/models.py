@@ -30,7 +30,7 @@ CASES = (
 _PROMPT = np.random.default_rng(0).integers(100, 20_000, PROMPT_TOKENS).tolist()
 
 
-def _write_gguf(path, model, kind):
+def write_gguf(path, model, kind):
     """Every matrix in one format.
 
     The heads' features keep our order, which changes the text and not the time.
@@ -59,12 +59,14 @@ def _write_gguf(path, model, kind):
     writer.close()
 
 
-def _llama_cpp(path, has_flash):
+def llama_cpp_runner(path, has_flash, context=512):
+    """A function of a prompt and a count, which yields after each new token."""
     import llama_cpp
 
     threads = af.get_num_threads()
     made = llama_cpp.Llama(
         str(path),
+        n_ctx=context,
         n_threads=threads,
         n_threads_batch=threads,
         flash_attn=has_flash,
@@ -72,14 +74,20 @@ def _llama_cpp(path, has_flash):
         verbose=False,
     )
 
-    def generate(tokens, count):
+    def stream(tokens, count):
         made.reset()
         for _ in range(count):
             made.eval(tokens)
             logits = llama_cpp.llama_get_logits_ith(made.ctx, -1)
             tokens = [int(np.ctypeslib.as_array(logits, (made.n_vocab(),)).argmax())]
+            yield tokens
 
-    return generate
+    return stream
+
+
+def _llama_cpp(path, has_flash):
+    stream = llama_cpp_runner(path, has_flash)
+    return lambda tokens, count: list(stream(tokens, count))
 
 
 def _transformers(format):
@@ -113,7 +121,7 @@ def models(rounds, cases=CASES):
     others = {each: _transformers(each) for each in ("float32", "bfloat16", "float16")}
     with tempfile.TemporaryDirectory() as folder:
         for kind in {kind for _, _, kind, _ in cases if kind}:
-            _write_gguf(Path(folder, kind), af.models.load(NAME), kind)
+            write_gguf(Path(folder, kind), af.models.load(NAME), kind)
             others |= {(kind, each): _llama_cpp(Path(folder, kind), each) for each in (False, True)}
     every = ours | others
     counts = {key: NEW_TOKENS // 4 if isinstance(key, str) else NEW_TOKENS for key in every}

@@ -17,7 +17,17 @@ from benchmarks import tables
 from benchmarks.results import Result
 
 ROOT = Path(__file__).parent.parent
-PACKAGES = ("numpy", "ml_dtypes", "torch", "jax", "pytblis", "transformers", "llama-cpp-python", "llvmlite")
+PACKAGES = (
+    "numpy",
+    "ml_dtypes",
+    "torch",
+    "jax",
+    "pytblis",
+    "transformers",
+    "llama-cpp-python",
+    "onnxruntime",
+    "llvmlite",
+)
 #: The arguments of those that are not just a group of `python -m benchmarks`.
 ARGUMENTS = {"choice": ["choice", "--quick"], "webgpu": ["--device", "webgpu"]}
 #: Those whose losses are told apart: small sizes, methods of our own, memory and a software adapter.

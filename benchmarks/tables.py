@@ -192,6 +192,22 @@ def listing(results):
     return _markdown(["Work", "Time", "Rate", "Against", "Ratio", "Aim"], rows)
 
 
+def ranges(results):
+    """A row for each class of cases."""
+
+    columns = {"GOP/s": _rates} if any(each.rate for each in results) else {}
+    columns |= {"Against": lambda own: own[0].against, "Ratio": _ratios, "Aim": _aims}
+    return _table(results, "Work", lambda each: f"{each.case}, {each.format}", columns)
+
+
+def contexts(results):
+    def cell(own):
+        others = ", ".join(_ratios([each]) for each in own)
+        return f"{_rates(own)} ({others})" if own else ""
+
+    return _pivot(results, "Tokens a second", CASE, FORMAT, cell)
+
+
 def webgpu(results):
     columns = {
         "float32": _of(lambda each: each.format == "float32", lambda own: own[0].rate),
@@ -228,6 +244,12 @@ def losses(groups):
 TABLES = {
     "matmul": matmul,
     "matvec": by_format,
+    "formats": lambda results: _pivot(
+        results, "Format", FORMAT, lambda each: f"{each.case}, over {each.against}"
+    ),
+    "narrow": ranges,
+    "attention": by_case,
+    "convolution": ranges,
     "elementwise": elementwise,
     "total": lambda results: _pivot(results, "Case", CASE, FORMAT),
     "ops": by_case,
@@ -240,6 +262,7 @@ TABLES = {
     "training": training,
     "memory": memory,
     "models": models,
+    "contexts": contexts,
     "mpi": listing,
     "webgpu": webgpu,
     "overhead": listing,

@@ -1,0 +1,56 @@
+"""What a kind of file can hold of one model, which is known before any of its weights is converted."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+from anyfloat.formats import Format
+from anyfloat.models.architectures.pretrained import Model
+
+
+class Target(ABC):
+    """It is made for a model in any formats. It raises `ModelError` if no formats would make that fit.
+
+    Layers are named as in `model.formats`.
+    """
+
+    name: ClassVar[str]
+    #: Whether it writes one file, and not a folder.
+    is_file: ClassVar[bool]
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @property
+    def kept(self) -> dict[str, Format]:
+        """The layers that it cannot hold quantized, each with the format that it gets."""
+        return {}
+
+    @abstractmethod
+    def candidates(self) -> list[Format]:
+        """What a search chooses from, widest first. Each layer gets those that `refusal` allows."""
+
+    def format_named(self, name: str) -> Format | None:
+        """The format that a name of the target's own stands for, such as `int4`."""
+        return None
+
+    @abstractmethod
+    def refusal(self, layer: str, format: Format, compute: Format | None = None) -> str | None:
+        """Why a layer cannot have these formats of weights and inputs, and what would do; or None."""
+
+    @abstractmethod
+    def matrix_bytes(self, layer: str, format: Format) -> int:
+        """What a layer's matrix takes on the disk, at most."""
+
+    @abstractmethod
+    def fixed_bytes(self) -> int:
+        """What all else takes on the disk, at most, whatever the formats are."""
+
+    @abstractmethod
+    def write(self, path: Path, model: Model) -> None:
+        """Write this model, or a copy of it in other formats, as a new file or into an empty folder.
+
+        It raises `ModelError` before it writes if a layer is refused. The caller makes the write atomic.
+        """

@@ -36,11 +36,20 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add("--compute", metavar="F", help=_COMPUTE)
     add("--device", metavar="D", help="where to run (default: cpu)")
     add("--max-new-tokens", metavar="N", type=int, help="(default: 256, or what the context has room for)")
-    add("--temperature", metavar="T", type=float, help="(default: 0, greedy; 1 with --top-k or --top-p)")
+    add("--temperature", metavar="T", type=float, help="(default: 0, greedy; 1 with any of the next three)")
     add("--top-k", metavar="K", type=int, help="sample from the K likeliest tokens")
     add("--top-p", metavar="P", type=float, help="sample from the likeliest tokens that reach P together")
+    add("--min-p", metavar="P", type=float, help="sample from tokens at least P times as likely as the best")
+    add("--repetition-penalty", metavar="R", type=float, help="above 1, weakens tokens that came before")
     add("--seed", metavar="N", type=int, help="for the same sample again (default: a new one each time)")
     add("--system", metavar="TEXT", help="the chat's system message")
+    add(
+        "--variable",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="a variable of the chat template, as JSON or text, such as enable_thinking=false; repeatable",
+    )
     add("--raw", action="store_true", help="continue the prompt as it is, without the chat template")
     add("--threads", metavar="N", type=int, help=_THREADS)
 

@@ -59,6 +59,14 @@ def from_words(words: Tensor, bits: int, columns: int, used_bits: int = 32) -> T
     return words.view(IntegerFormat(bits, signed=False))[..., :columns]
 
 
+def to_words(codes: Tensor) -> Tensor:
+    """Pack the rows of a matrix of unsigned codes into int32, as `from_words` reads them."""
+    rows, columns = codes.shape
+    padded = af.zeros((rows, -(-columns // 32) * 32), codes.dtype, device=codes.device)
+    padded[:, :columns] = codes
+    return padded.view(af.int32)[:, : words_for(columns, codes.dtype.bits)]
+
+
 def to_signed(codes: Tensor) -> Tensor:
     """Subtract half the range from unsigned codes."""
     bits = codes.dtype.bits

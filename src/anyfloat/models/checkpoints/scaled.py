@@ -58,7 +58,7 @@ def weight(layer: Layer, scales_part: str, schemes: list[Scheme]) -> LazyTensor:
     shape = reading.codes.shape
     scale_format = _scale_format(parts.entries[scales_part])
     format = _format(scheme, scale_format)
-    tensor_scale = _tensor_scale(layer, scheme.tensor_scale) if scheme.tensor_scale else None
+    tensor_scale = _tensor_scale(layer, scheme.tensor_scale, scheme) if scheme.tensor_scale else None
     order = _input_order(layer, scheme, shape)
 
     def unpacked(name: str, packing: Packing) -> Tensor:
@@ -135,11 +135,15 @@ def _stated_shape(layer: Layer, ndim: int) -> Shape | None:
     return tuple(shape.tolist())
 
 
-def _tensor_scale(layer: Layer, part: str) -> Tensor:
+def _tensor_scale(layer: Layer, part: str, scheme: Scheme) -> Tensor:
     given = layer.take(part)
     if given is None or given.size != 1 or given.dtype.kind != "f":
         raise layer.refusal(f"has a {part} that is not one float")
     value = given.reshape(()).astype(af.float32)
+    if noted := dict(scheme.exact_tensor_scales).get(layer.name):
+        exact = af.full_like(value, noted)
+        if 1 / exact == value:  # or else the layer has been quantised again since
+            return exact
     # ModelOpt multiplies by its scale, and compressed-tensors divides.
     value = 1 / value if part == "weight_global_scale" else value
     if not af.isfinite(value):

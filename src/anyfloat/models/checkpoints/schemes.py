@@ -9,6 +9,9 @@ from anyfloat.formats import Format
 from anyfloat.models.checkpoints.configs import Config
 
 MODELOPT_FILE = "hf_quant_config.json"
+#: A float32 is not always the reciprocal of its reciprocal. An export to compressed-tensors notes the tensor
+#: scales that are not under this option of its `quantization_config`, which other readers ignore.
+EXACT_TENSOR_SCALES = "_anyfloat_tensor_scales"
 #: A tile gives the numbers of rows and columns that share a scale. None stands for all of them.
 Tile = tuple[int | None, int | None]
 TENSOR: Tile = (None, None)
@@ -39,6 +42,8 @@ class Scheme(NamedTuple):
     needs_g_idx: bool = False
     #: The layout of a method with tensors of its own, such as GPTQ. None is a weight beside its scales.
     layout: str | None = None
+    #: Layers, each with the tensor scale whose reciprocal it stores.
+    exact_tensor_scales: tuple[tuple[str, float], ...] = ()
 
 
 MXFP4 = Scheme(af.float4_e2m1fn, (1, 32))
@@ -136,13 +141,15 @@ def compressed_tensors(config: Config) -> list[Scheme]:
     config.ignore("version", "ignore", "kv_cache_scheme", "quantization_status", "global_compression_ratio")
     config.ignore("moe_sparsity_config")  # the experts that were pruned are gone from the model's config too
     groups = config.section("config_groups")
+    noted = config.section(EXACT_TENSOR_SCALES)
+    exact = tuple((layer, noted.get(layer, float)) for layer in noted.values)
     schemes = []
     config.check_all_known()
     for group in map(groups.section, groups.values):
         group.choice("format", _COMPRESSED_FORMATS)
         group.ignore("targets", "input_activations", "output_activations")
         if (weights := group.section("weights")).values:
-            schemes.append(_compressed_weights(weights))
+            schemes.append(_compressed_weights(weights)._replace(exact_tensor_scales=exact))
         group.check_all_known()
     return schemes
 

@@ -41,7 +41,7 @@ def target_of(given: str | None) -> Target:
     if given and path.is_dir():
         return _folder(given, path)
     if given and path.exists():
-        return Target("checkpoint", str(path))
+        return _file(path)
     # A mistyped path must not be sent to the hub.
     if given in _OWNERLESS or (
         (match := _HUB_NAME.fullmatch(given))
@@ -125,7 +125,31 @@ def _folder(given: str, folder: Path) -> Target:
             target = _model(given, config, has_tokenizer=(folder / "tokenizer.json").is_file())
     if target.kind == "pretrained" and not any(any(folder.glob(f"{each}*")) for each in _WEIGHTS):
         target = Target("checkpoint", remark=f"{given} has no {_WEIGHTS[0]} for transformers to load")
-    return target if target.name else target._replace(name=str(_checkpoint_in(folder)))
+    if target.name:
+        return target
+    found = _file(_checkpoint_in(folder))
+    return found if found.kind == "model" else found._replace(remark=target.remark or found.remark)
+
+
+def _file(path: Path) -> Target:
+    """A GGUF file is a model if its architecture and its tokenizer are known. Any other has only weights."""
+    if not path.name.lower().endswith(".gguf"):
+        return Target("checkpoint", str(path))
+    from anyfloat.models.gguf.configs import NoArchitectureError
+    from anyfloat.models.sources import Source
+
+    try:
+        has_tokenizer = Source(path).file("tokenizer.json") is not None
+    except (NoArchitectureError, FileFormatError):  # a damaged file raises again when its weights are read
+        remark = ""
+    except (ModelError, FileNotFoundError) as error:
+        remark = str(error).removeprefix("models.load: ").removeprefix(f"[Errno {errno.ENOENT}] ")
+    else:
+        if has_tokenizer and find_spec("tokenizers"):
+            return Target("model", str(path))
+        extra = "running it needs an extra: pip install 'anyfloat[models]'"
+        remark = extra if has_tokenizer else f"{path} has no tokenizer"
+    return Target("checkpoint", str(path), remark=remark)
 
 
 def _on_hub(given: str) -> Target:

@@ -12,7 +12,7 @@ from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FileFormatError, FormatError, OperandError
 from anyfloat.formats import dtype
-from anyfloat.io import gguf, npy, safetensors, sharding, shards
+from anyfloat.io import gguf, gguf_writing, npy, safetensors, sharding, shards
 from anyfloat.io.atomic import replacing
 from anyfloat.io.checks import Unreadable, shown
 from anyfloat.io.contents import Value
@@ -87,10 +87,10 @@ def _lazy_tensors(file: OpenFile) -> dict[str, LazyTensor]:
 
 @uninfluenced
 def save(path: PathLike, tensors: Mapping[str, Value] | Value, *, max_shard_bytes: int | None = None) -> None:
-    """Write a dict of tensors or NumPy arrays to a .safetensors or .npz file, or one of them to a .npy file.
+    """Write a dict of tensors or NumPy arrays to a .safetensors, .gguf or .npz file, or one to a .npy file.
 
-    `load` gives each back with the same format and bits. An existing file is replaced in one step, so a
-    failure leaves it whole.
+    `load` gives each back with the same format and bits. GGUF holds only llama.cpp's types, and does not keep
+    a format's scale rule. An existing file is replaced in one step, so a failure leaves it whole.
 
     A path such as `model.safetensors.index.json` spreads the dict over shards beside it, in the Hugging Face
     layout. Each holds up to `max_shard_bytes` of tensors, by default 5 GB.
@@ -137,19 +137,21 @@ def _save(
         with replacing(path) as file:
             npy.write(file, value)
         return
+    if name.endswith(".gguf"):
+        values = _as_values(tensors)
+        with replacing(path) as file:
+            gguf_writing.write(file, values, {})
+        return
     if name.endswith(".safetensors"):
         write = safetensors.write
     elif name.endswith(".npz"):
         from anyfloat.io import npz  # zipfile is slow to import
 
         write = npz.write
-    elif name.endswith(".gguf"):
-        raise FileFormatError(
-            f"save: anyfloat reads GGUF but does not write it, got {path!r}; use .safetensors, which holds "
-            "every format"
-        )
     else:
-        raise FileFormatError(f"save: {path!r} has an unknown extension; use .safetensors, .npz or .npy")
+        raise FileFormatError(
+            f"save: {path!r} has an unknown extension; use .safetensors, .gguf, .npz or .npy"
+        )
     values = _as_values(tensors)
     with replacing(path) as file:
         write(file, values, is_plain)

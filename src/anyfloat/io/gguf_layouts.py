@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from anyfloat.formats import BlockFormat, catalogue
+from anyfloat.formats import BlockFormat, Format, catalogue
 
 
 class Field(NamedTuple):
@@ -120,4 +120,16 @@ LAYOUTS = {
     23: BlockLayout(catalogue.iq4_xs, 256, 136, _IQ4_XS),
     39: BlockLayout(catalogue.mxfp4, 32, 17, _MXFP4, scale_255="2^128"),
     40: BlockLayout(catalogue.nvfp4, 64, 36, _NVFP4, scale_255="480"),
+}
+#: The format of each GGML type that is kept as it is.
+FORMATS: dict[int, Format] = {
+    0: catalogue.float32,
+    1: catalogue.float16,
+    24: catalogue.int8,
+    25: catalogue.int16,
+    26: catalogue.int32,
+    27: catalogue.int64,
+    28: catalogue.float64,
+    30: catalogue.bfloat16,
+    **{type: layout.format for type, layout in LAYOUTS.items()},
 }

@@ -15,6 +15,10 @@ from anyfloat.io.checks import LONGEST_JSON
 if TYPE_CHECKING:
     from bs4.dammit import UnicodeDammit
 
+    _Path = Path
+else:
+    _Path = type(Path())  # before Python 3.12, Path itself takes no subclass
+
 #: These are empty files, with or without a byte order mark.
 _EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE, codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
 #: Western text in Windows-1252 has none of these byte sequences, and text in other encodings does.
@@ -94,14 +98,32 @@ class TextFile:
             return decoded(_whole_characters(file.read(size)), self._path), False
 
 
+class HeldFile(_Path):
+    """A model's file that is in memory alone. Its path serves for messages."""
+
+    data: bytes
+
+    @classmethod
+    def of(cls, model: str, name: str, data: bytes | None) -> HeldFile | None:
+        if data is None:
+            return None
+        file = cls(model, name)
+        file.data = data
+        return file
+
+    def read_bytes(self) -> bytes:
+        return self.data
+
+
 def read_model_text(path: Path) -> str:
     """A config, tokenizer or template. One that is too large is refused before it is read."""
-    if (size := path.stat().st_size) > LONGEST_JSON:
+    size = len(path.data) if isinstance(path, HeldFile) else path.stat().st_size
+    if size > LONGEST_JSON:
         raise FileFormatError(
             f"{path} has {size} bytes, and such a file may have at most {LONGEST_JSON} (100 MB); check that "
             "it is the right file"
         )
-    return read_text(path)
+    return decoded(path.read_bytes(), path)
 
 
 def read_json(path: Path) -> dict[str, Any]:

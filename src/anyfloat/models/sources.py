@@ -1,4 +1,4 @@
-"""Where a model's files are: in a folder, or on the Hugging Face hub."""
+"""Where a model's files are: in a folder, on the Hugging Face hub, or within a GGUF file."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from anyfloat.errors import DownloadError, FileFormatError, OperandError
+from anyfloat.models.gguf.files import GgufModel
+from anyfloat.models.reading import HeldFile
 from anyfloat.runtime import disk_cache
 
 
@@ -22,7 +24,18 @@ def _note_of_absence(config: str, name: str) -> Path:
     return disk_cache.folder() / "absent-1" / disk_cache.key_for(config, name)
 
 
+def is_gguf(path: Path) -> bool:
+    """Whether a path leads to a GGUF file. Those that Ollama keeps have no extension."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.name.lower().endswith(".gguf") or file.read(4) == b"GGUF"
+
+
 class Source:
+    #: With one of these, the files are made from its metadata, and the weights are its `tensors`.
+    gguf: GgufModel | None = None
+
     def __init__(self, name_or_folder: str | os.PathLike[str]) -> None:
         if not isinstance(name_or_folder, str | os.PathLike):
             raise OperandError(
@@ -36,6 +49,11 @@ class Source:
         self.has_fetched = False
         if self.folder:
             return
+        if is_gguf(path):
+            self.gguf = GgufModel(str(path.absolute()), self.name)
+            return
+        if self.name.lower().endswith(".gguf"):  # a mistyped path must not be sent to the hub
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.name)
         if path.is_file():
             raise FileFormatError(
                 f"models.load: {path} is a file; give the folder that has it and its config.json"
@@ -54,6 +72,8 @@ class Source:
 
     def _local(self, name: str) -> tuple[bool, Path | None]:
         """Whether this machine knows of a file, and if so its path, or None if the model lacks it."""
+        if self.gguf:
+            return True, HeldFile.of(self.name, name, self.gguf.contents(name))
         if self.folder:
             return True, self.folder / name if (self.folder / name).is_file() else None
         if (known := self._hub().try_to_load_from_cache(self.name, name)) is not None:
@@ -111,3 +131,16 @@ class Source:
         if (path := self.file(name)) is None:
             raise FileNotFoundError(errno.ENOENT, f"The model has no {name}", self.name)
         return path
+
+
+class HeldSource(Source):
+    """Files that have been read already."""
+
+    def __init__(self, name: str, contents: dict[str, bytes]) -> None:
+        self.name = name
+        self.folder = None
+        self.has_fetched = False
+        self._contents = contents
+
+    def _local(self, name: str) -> tuple[bool, Path | None]:
+        return True, HeldFile.of(self.name, name, self._contents.get(name))

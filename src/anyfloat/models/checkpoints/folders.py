@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from anyfloat.errors import Error, ModelError
 from anyfloat.io import shards
+from anyfloat.io.opened import ReplacedError
 from anyfloat.io.staging import clear_leftovers
 from anyfloat.models.checkpoints.weights import FILE
+from anyfloat.models.gguf.files import GgufModel
 from anyfloat.models.sources import Source
 
 CONFIG = "config.json"
@@ -40,9 +43,14 @@ def read_whole(source: Source, read: Callable[[], _T]) -> _T:
     for later.
     """
     folder = source.folder
-    if folder is None:
-        return read()
     for _ in range(_MOST_READS):
+        if source.gguf:
+            with suppress(ReplacedError):
+                return read()
+            source.gguf = GgufModel(source.gguf.path, source.name)
+            continue
+        if folder is None:
+            return read()
         if edition_of(folder) is None:  # where there are no links, a killed save may have moved it aside
             clear_leftovers(folder)
         before = edition_of(folder)

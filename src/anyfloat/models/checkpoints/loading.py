@@ -48,7 +48,7 @@ def load(
     device: DeviceLike = None,
     compute: Choice = None,
 ) -> Model:
-    """A pretrained model from a folder or the Hugging Face hub, ready for inference.
+    """A pretrained model from a folder, a GGUF file or the Hugging Face hub, ready for inference.
 
     No code of the checkpoint's own is run.
 
@@ -81,7 +81,8 @@ def read_model(
         weights = Weights(
             source, config, formats, rounding, target, file=file, refuses_damage=refuses_damage, check=check
         )
-        if source.folder:  # From the hub, no weights are fetched before the architecture has read its config.
+        # From the hub, no weights are fetched before the architecture has read its config.
+        if source.folder or source.gguf:
             weights.opened()
         stops = Stops(source, config.values) if issubclass(model_class, LanguageModel) else None
         return model_class, config, weights, stops, Companions(source, model_class._companions)

@@ -73,8 +73,11 @@ class Weights:
     @cached_property
     def _tensors(self) -> LazyTensors:
         """The tensors that have not been taken yet."""
-        tensors = open_tensors(self._file or self._usual_file())
-        tensors = layouts.assembled(tensors, self._config, self._source)
+        if self._source.gguf:
+            tensors = self._source.gguf.tensors()
+        else:
+            tensors = open_tensors(self._file or self._usual_file())
+            tensors = layouts.assembled(tensors, self._config, self._source)
         if self._check:
             self._check(tensors.entries)
         return tensors

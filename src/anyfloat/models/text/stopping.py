@@ -25,7 +25,7 @@ class Stops:
         self._own_tokens = self._listed(own, "eos_token_id", int, "an integer")
         self.strings: list[str] = self._listed(generation, "stop_strings", str, "a text")
         # The files may be gone later. But a model that is all at hand is loaded with no trip to the hub.
-        if source.has_fetched or source._local("tokenizer.json")[0]:
+        if source.gguf or source.has_fetched or source._local("tokenizer.json")[0]:
             _ = self.tokens
             if self.strings:
                 _ = self._tokenizer
@@ -85,9 +85,9 @@ class Stops:
 def _ends_of_turn(source: Source, known: Sequence[int]) -> list[int]:
     """The ids that end a turn, which a chat model often names only in its tokenizer's config.
 
-    Finding them needs no package.
+    Finding them needs no package. The generation config of a GGUF file has them all.
     """
-    if "tokenizer.json" not in source.files(["tokenizer.json"])[0]:
+    if source.gguf or "tokenizer.json" not in source.files(["tokenizer.json"])[0]:
         return []
     config = TokenizerConfig(source)
     listed = config.numbered if config.lists_tokens else {}

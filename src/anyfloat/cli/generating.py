@@ -2,10 +2,12 @@
 
 import argparse
 import io
+import json
 import secrets
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from anyfloat import models
 from anyfloat.errors import ArgumentError, ModelError, ShapeError
@@ -17,25 +19,30 @@ from anyfloat.models.text.prefixes import first_tokens
 from anyfloat.sweep.tables import bytes_text
 
 _USUAL_NEW_TOKENS = 256
+#: As text, Python's spellings would all count as true in a template.
+_CONSTANTS = {"True": True, "False": False, "None": None}
 
 
 def run_generate(options: argparse.Namespace, dtype: Choice) -> None:
     # What can be refused without the weights is, since they may take minutes to fetch.
-    is_narrowed = options.top_k is not None or options.top_p is not None
+    is_narrowed = any(each is not None for each in (options.top_k, options.top_p, options.min_p))
     sampling = {
         "temperature": float(is_narrowed) if options.temperature is None else options.temperature,
         "top_k": options.top_k,
         "top_p": 1 if options.top_p is None else options.top_p,
+        "min_p": 0 if options.min_p is None else options.min_p,
+        "repetition_penalty": 1 if options.repetition_penalty is None else options.repetition_penalty,
         "seed": secrets.randbits(63) if options.seed is None else options.seed,
     }
     Sampler(**sampling)
     if options.max_new_tokens is not None and options.max_new_tokens < 1:
         raise ArgumentError(f"generate: --max-new-tokens must be at least 1, got {options.max_new_tokens}")
+    variables = template_variables(options.variable)
     text = _prompt(options)
     config = read_json(Source(options.model).needed("config.json"))
     tokenizer = models.load_tokenizer(options.model)
     _check_length(tokenizer, text, config.get("max_position_embeddings", config.get("n_positions")))
-    prompt = _encoded(tokenizer, text, options)
+    prompt = _encoded(tokenizer, text, options, variables)
 
     model = models.load(options.model, dtype=dtype, device=options.device, compute=options.compute)
     if not isinstance(model, models.LanguageModel):
@@ -98,13 +105,40 @@ def _check_length(tokenizer: models.Tokenizer, text: str, context_length: object
             )
 
 
-def _encoded(tokenizer: models.Tokenizer, text: str, options: argparse.Namespace) -> list[int]:
+def template_variables(assignments: Sequence[str]) -> dict[str, Any]:
+    """The variables of `--variable`. A value is JSON if it reads as that, and otherwise text.
+
+    >>> template_variables(["enable_thinking=false", "date_string=1 May 2026", 'year="2026"'])
+    {'enable_thinking': False, 'date_string': '1 May 2026', 'year': '2026'}
+    """
+    variables: dict[str, Any] = {}
+    for each in assignments:
+        name, equals, text = each.partition("=")
+        if not equals or not name.isidentifier():
+            raise ArgumentError(
+                f"generate: --variable takes NAME=VALUE, such as enable_thinking=false; got {each!r}"
+            )
+        if name == "messages":
+            raise ArgumentError("generate: --variable cannot set messages; give a prompt and any --system")
+        if name in variables:
+            raise ArgumentError(f"generate: --variable sets {name} twice; give it one value")
+        try:
+            variables[name] = json.loads(text, parse_constant=str)
+        except (ValueError, RecursionError):
+            variables[name] = _CONSTANTS.get(text, text)
+    return variables
+
+
+def _encoded(
+    tokenizer: models.Tokenizer, text: str, options: argparse.Namespace, variables: dict[str, Any]
+) -> list[int]:
     if not options.raw and tokenizer.has_chat_template:
         system = [] if options.system is None else [{"role": "system", "content": options.system}]
-        return tokenizer.chat([*system, {"role": "user", "content": text}])
-    if options.system is not None:
+        return tokenizer.chat([*system, {"role": "user", "content": text}], **variables)
+    if options.system is not None or variables:
+        option = "--variable" if options.system is None else "--system"
         cause = "--raw leaves it out" if options.raw else f"{options.model} has none"
-        raise ArgumentError(f"generate: --system needs a chat template, and {cause}; put it in the prompt")
+        raise ArgumentError(f"generate: {option} needs a chat template, and {cause}; put it in the prompt")
     return tokenizer.encode(text)
 
 

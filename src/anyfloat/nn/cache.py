@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -22,7 +22,7 @@ from anyfloat.ops.creation import empty, zeros
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.indexing.gather_scatter import put
 from anyfloat.ops.interop.host import check_one_device
-from anyfloat.ops.manipulation.views import moveaxis
+from anyfloat.ops.manipulation.views import broadcast_to, moveaxis, reshape
 
 _ATTEND = "KVCache.attend"
 #: For each capture under way, the lengths that caches had when it began.
@@ -51,6 +51,11 @@ class KVCache:
 
     #: How many tokens to make room for at once, where room that is not used costs no time.
     _expected = 0
+    #: Whether the rows of the first axis differ in length. Then `length` is the longest's, and tokens come
+    #: one at a time through `attend`.
+    _is_ragged = False
+    #: Each row's number, and how many tokens it has fewer than the longest. It is kept for later captures.
+    _rows: Tensor | None = None
 
     def __init__(self, capacity: int = 256, *, dtype: FormatLike | None = None) -> None:
         self._step = as_integer("KVCache", "capacity", capacity)
@@ -94,7 +99,11 @@ class KVCache:
             return function(self._length)
         ahead = self._length - _first_lengths.setdefault(recorder, {}).setdefault(id(self), self._length)
         value = function(self._length)
-        recorder.guards.append((lambda: (function(self._length + ahead), self._moves), (value, self._moves)))
+
+        def state() -> tuple[int, int, bool]:
+            return function(self._length + ahead), self._moves, self._is_ragged
+
+        recorder.guards.append((state, (value, self._moves, self._is_ragged)))
         return int(value)
 
     @property
@@ -103,11 +112,16 @@ class KVCache:
 
         It is 0 while nothing is held.
         """
-        return self._position.copy() if self._guard(bool) and self._position is not None else 0
+        if not self._guard(bool) or self._position is None:
+            return 0
+        if self._is_ragged and self._rows is not None:
+            return self._position - reshape(self._rows[1], (-1, 1))
+        return self._position.copy()
 
     def reset(self) -> None:
         """Forget the tokens, and keep the memory. Views from `append` will be written over."""
         self._truncate(0)
+        self._is_ragged = False
 
     def _truncate(self, length: int) -> None:
         """Drop the tokens from `length` on.
@@ -132,6 +146,13 @@ class KVCache:
         start = self.length
         self._check(op, new, start)
         end = start + new[0].shape[-2]
+        self._reserve(new, start, end)
+        for store, x in zip(self._stores, new, strict=True):
+            store[..., start:end, :] = x
+        self._set_length(end)
+        return self._stores[0][..., :end, :], self._stores[1][..., :end, :]
+
+    def _reserve(self, new: list[Tensor], start: int, end: int) -> None:
         room = max(end, self._expected if reads_to_position(*new) else 0, 1)
         if (
             not self._stores
@@ -139,10 +160,21 @@ class KVCache:
             or room > self._stores[0].shape[-2]
         ):
             self._grow(new, start, -(-room // self._step) * self._step)
-        for store, x in zip(self._stores, new, strict=True):
-            store[..., start:end, :] = x
-        self._set_length(end)
-        return self._stores[0][..., :end, :], self._stores[1][..., :end, :]
+
+    def _fill_rows(self, rows: Sequence[int], source: KVCache, lengths: Sequence[int]) -> None:
+        """Take the rows of another cache, each up to its own length. `lengths` are those of all rows here."""
+        if not self._length:
+            longest = max(lengths)
+            new = [broadcast_to(x[:1], (len(lengths), *x.shape[1:])) for x in source._stores]
+            self._reserve(new, 0, longest)
+            self._set_length(longest)
+            if self._rows is None:
+                self._rows = empty((2, len(lengths)), int64, device=new[0].device)
+            self._rows[...] = [list(range(len(lengths))), [longest - each for each in lengths]]
+            self._is_ragged = True
+        for store, x in zip(self._stores, source._stores, strict=True):
+            for number, row in enumerate(rows):
+                store[row, ..., : lengths[row], :] = x[number, ..., : lengths[row], :]
 
     def attend(
         self,
@@ -188,17 +220,22 @@ class KVCache:
         span = self._guard(
             lambda length: min(max(_bucketed_length(length + 1), least), room) * (length < room)
         )
-        position = self._position
-        assert position is not None
+        position = longest = self._position
+        assert position is not None and longest is not None
+        rows: tuple[Tensor, ...] = ()
+        if self._is_ragged and self._rows is not None:
+            by_row = reshape(self._rows, (2, -1) + (1,) * (key.ndim - 2))
+            rows = (by_row[0],)
+            position = longest - by_row[1]
         for store, x in zip(self._stores, (key, value), strict=True):
-            put(_ATTEND, moveaxis(store, -2, 0), (position,), x[..., 0, :])
+            put(_ATTEND, moveaxis(store, -2, 0), (position, *rows), x[..., 0, :])
         keys, values = (each[..., :span, :] for each in self._stores)
         try:
             result = dot_product_attention(query, keys, values, None, position=position, **options)
         except BaseException:
             self._truncate(self._length)
             raise
-        position += 1
+        longest += 1
         capture.on_host(lambda: setattr(self, "_length", self._length + 1))
         return astype(result, promote([query.dtype]), copy=False)
 
@@ -241,5 +278,6 @@ class KVCache:
                 store[..., :length, :] = old[..., :length, :]
             if not length:
                 self._position = zeros((), int64, device=new[0].device)
+                self._rows = None
         self._stores = stores
         self._moves = self._moves + 1

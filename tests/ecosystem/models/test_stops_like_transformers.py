@@ -43,6 +43,21 @@ def test_stop_strings_of_the_generation_config(folder, start):
     assert model.generate(PROMPTS, 12, end_tokens=()).tolist() == free
 
 
+def test_stop_strings_end_each_row_of_a_ragged_batch(folder):
+    prompts = [[START, *b"Hello"], [START, *b"no"], [START]]
+    free = [bytes(af.models.load(folder).stream(each, 12)).decode() for each in prompts]
+    strings = ["o" + free[1][0], free[0][3:6]]  # the first begins in its prompt
+    (folder / "generation_config.json").write_text(json.dumps({"stop_strings": strings}))
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    options = {"max_new_tokens": 12, "tokenizer": transformers.AutoTokenizer.from_pretrained(folder)}
+    rows = [theirs.generate(torch.tensor([x]), **options)[0].tolist() for x in prompts]
+    model = af.models.load(folder)
+    assert len(rows[1]) == 4 and [each.tolist() for each in model.generate(prompts, 12)] == rows
+    mask = [[1, 1, 1, 1, 1, 1], [1, 1, 1, 0, 0, 0]]
+    padded = model.generate([prompts[0], prompts[1] + [0] * 3], 12, attention_mask=mask)
+    assert set(padded[1, 6:].tolist()) == {rows[1][-1]}
+
+
 def test_the_command_stops_at_the_tokenizers_end_token(folder, capsys):
     free = bytes(af.models.load(folder).stream(PROMPTS[0], 12)).decode()
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": free[5]}))

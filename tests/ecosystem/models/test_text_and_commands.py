@@ -146,8 +146,9 @@ def test_ids_that_pad_the_vocabulary_have_no_text(generate, tmp_path):
         af.models.load_tokenizer(folder).decode([511, 512])
 
 
-def test_a_seed_repeats_a_sample(generate):
-    first, again, other = (generate("Hi", "--top-p", "0.9", "--seed", seed)[1] for seed in "112")
+@pytest.mark.parametrize("option", ["--top-p=0.9", "--min-p=0.05"])
+def test_a_seed_repeats_a_sample(generate, option):
+    first, again, other = (generate("Hi", option, "--seed", seed)[1] for seed in "112")
     assert first == again != other
 
 
@@ -163,6 +164,13 @@ def test_a_seed_repeats_a_sample(generate):
         (["a", "--raw", "--system", "b"], "needs a chat template"),
         (["a", "--temperature", "nan"], "temperature"),
         (["a", "--dtype", "q9"], "q9"),
+        (["a", "--min-p", "2"], "min_p"),
+        (["a", "--repetition-penalty", "0"], "repetition_penalty"),
+        (["a", "--variable", "thinking"], "NAME=VALUE"),
+        (["a", "--variable", "messages=[]"], "cannot set messages"),
+        (["a", "--variable", "x=1", "--variable", "x=2"], "twice"),
+        (["a", "--variable", "tools=[{"], "tools must be a list"),
+        (["a", "--raw", "--variable", "x=1"], "--variable needs a chat template"),
     ],
 )
 def test_generate_refuses(generate, arguments, words):

@@ -227,7 +227,9 @@ class Llama(LanguageModel):
 
     def _hidden(self, tokens: Tensor, positions: Tensor, caches: Caches, only_last: bool = False) -> Tensor:
         x = embed(self.model.embed_tokens, tokens, self.dtype)
-        angles = positions[:, None] * (self._frequencies.astype(arithmetic_format(x.dtype)) * 2.0**-60)
+        # Rows may have positions of their own, which all heads share.
+        positions = positions[:, None] if positions.ndim == 1 else positions[:, None, :, None]
+        angles = positions * (self._frequencies.astype(arithmetic_format(x.dtype)) * 2.0**-60)
         cos = af.cos(angles)
         sin = af.sin(angles)
         for layer, cache in zip(self._blocks(), caches, strict=True):

@@ -24,10 +24,7 @@ def prepared(messages: Any) -> list[dict[str, Any]]:
 
     A key whose value is None is left out, since templates ask whether a key is there.
     """
-    try:
-        plain = _plain(messages)
-    except RecursionError:
-        raise OperandError("chat: messages may hold only what JSON can, and one holds itself") from None
+    plain = as_json("messages", messages)
     if not isinstance(plain, list) or not all(
         isinstance(each, dict) and "role" in each and len(each) > 1 for each in plain
     ):
@@ -37,7 +34,15 @@ def prepared(messages: Any) -> list[dict[str, Any]]:
     return [_with_reasoning({key: part for key, part in each.items() if part is not None}) for each in plain]
 
 
-def _plain(value: Any) -> Any:
+def as_json(name: str, value: Any) -> Any:
+    """A copy of a template's variable, made of dicts, lists, text and numbers."""
+    try:
+        return _plain(name, value)
+    except RecursionError:
+        raise OperandError(f"chat: {name} may hold only what JSON can, and one holds itself") from None
+
+
+def _plain(name: str, value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -45,12 +50,12 @@ def _plain(value: Any) -> Any:
     elif callable(getattr(value, "model_dump", None)):  # pydantic's models, as API clients return them
         value = value.model_dump()
     if isinstance(value, Mapping):
-        return {_plain(key): _plain(each) for key, each in value.items()}
+        return {_plain(name, key): _plain(name, each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [_plain(name, each) for each in value]
     if value is None or isinstance(value, str | int | float):
         return value
-    raise OperandError(f"chat: messages may hold only what JSON can, got {type(value).__name__}")
+    raise OperandError(f"chat: {name} may hold only what JSON can, got {type(value).__name__}")
 
 
 def _with_reasoning(message: dict[str, Any]) -> dict[str, Any]:
@@ -58,6 +63,43 @@ def _with_reasoning(message: dict[str, Any]) -> dict[str, Any]:
         if name in message:
             return {"thinking": message[name]} | message | {"reasoning_content": message[name]}
     return message
+
+
+class Continuation:
+    """For `continue_final_message`: a mark at the end of the last message, where the chat is then cut."""
+
+    _MARK = "ANYFLOAT_CONTINUES_HERE"
+
+    def __init__(self, message: dict[str, Any], field: str, template: str) -> None:
+        """Mark a field of the message, in place. A space follows, to tell whether the template trims it."""
+        value = message.get(field)
+        names = [x for x in _REASONING if message.get(x) == value] if field in _REASONING else [field]
+        holder = message
+        if isinstance(value, list):
+            parts = [each for each in value if isinstance(each, dict) and "text" in each]
+            holder = parts[-1] if parts else {}
+            value = holder.get("text")
+        if not isinstance(value, str):
+            raise ArgumentError(
+                f"chat: continue_final_message needs text in the last message's {field!r}; give it some"
+            )
+        if not any(each in template for each in names):
+            raise ArgumentError(
+                f"chat: continue_final_message would go on with {field!r}, which the template does not read; "
+                "name another field"
+            )
+        self._text = value
+        for name in names if holder is message else ["text"]:
+            holder[name] = f"{value}{self._MARK} "
+
+    def cut(self, chat: str) -> str:
+        before, mark, after = chat.rpartition(self._MARK)
+        if not mark or self._text.strip() not in chat:
+            raise ArgumentError(
+                "chat: continue_final_message needs the last message whole, and the template leaves some of "
+                "it out; change the message, or encode the text yourself"
+            )
+        return before if after.startswith(" ") else before.rstrip()
 
 
 class Quoting:

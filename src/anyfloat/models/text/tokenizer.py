@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -14,9 +16,10 @@ from anyfloat.errors import ArgumentError, IndexingError, ModelError, OperandErr
 from anyfloat.models.reading import read_model_text
 from anyfloat.models.sources import Source
 from anyfloat.models.text.detokenizing import Detokenizer
-from anyfloat.models.text.messages import Quoting, prepared
+from anyfloat.models.text.messages import Continuation, Quoting, prepared
 from anyfloat.models.text.tokenizer_classes import built
 from anyfloat.models.text.tokenizer_config import TokenizerConfig
+from anyfloat.models.text.variables import prepared_variables
 from anyfloat.process.locks import cached_property
 
 
@@ -100,23 +103,47 @@ class Tokenizer:
     def has_chat_template(self) -> bool:
         return self._template is not None
 
-    def chat(self, messages: Sequence[Any]) -> list[int]:
-        """The ids of messages such as `{"role": "user", "content": "Hi"}`, up to where the answer begins."""
+    def chat(
+        self,
+        /,
+        messages: Sequence[Any],
+        *,
+        add_generation_prompt: bool | None = None,
+        continue_final_message: bool | str = False,
+        chat_template: str | None = None,
+        sanitize_control_tokens: bool | None = None,
+        **variables: Any,
+    ) -> list[int]:
+        """The ids of messages such as `{"role": "user", "content": "Hi"}`, up to where the answer begins.
+
+        The template gets the `variables`, such as `tools`, `documents` and `enable_thinking`. The options are
+        those of transformers' `apply_chat_template`, but that `add_generation_prompt` is true by default,
+        unless `continue_final_message` leaves the last message open.
+        """
         from anyfloat.models.text import templates
 
-        plain = prepared(messages)
-        if self._template is None:
-            raise ModelError(f"chat: {self._source.name} has no chat template; use encode")
+        given = {"messages": prepared(messages)} | prepared_variables(variables)
+        if add_generation_prompt and continue_final_message:
+            raise ArgumentError(
+                "chat: add_generation_prompt begins a new message, and continue_final_message goes on with "
+                "the last; give only one"
+            )
+        template = self._chosen_template(chat_template, has_tools=given["tools"] is not None)
         _require("chat", "jinja2")
-        quoting = self._quoting(self._template)
-        variables = {name: each["content"] for name, each in self._config.named.items()} | {
-            "messages": quoting.marked(plain) if quoting else plain,
-            "add_generation_prompt": True,
-            "tools": None,
-            "documents": None,
-        }
+        if sanitize_control_tokens is None:
+            sanitize_control_tokens = self._config.flag("sanitize_control_tokens")
+        quoting = self._quoting(template) if sanitize_control_tokens else None
+        given = quoting.marked(given) if quoting else given
+        continuation = None
+        if continue_final_message:
+            field = continue_final_message if isinstance(continue_final_message, str) else "content"
+            continuation = Continuation(given["messages"][-1], field, template)
+        if add_generation_prompt is None:
+            add_generation_prompt = not continue_final_message
+        defaults = {name: each["content"] for name, each in self._config.named.items()}
+        given["add_generation_prompt"] = bool(add_generation_prompt)
         try:
-            text = templates.rendered(self._template, variables)
+            text = templates.rendered(template, defaults | given)
             if not text:
                 raise templates.Failure("it writes nothing")
         except templates.Failure as error:
@@ -124,12 +151,11 @@ class Tokenizer:
                 f"chat: the chat template of {self._source.name} failed: {error}. Change the messages or the "
                 "template, or do without it (encode, or --raw)"
             ) from None
+        text = continuation.cut(text) if continuation else text
         encode = partial(self.encode, special=False)
         return list(quoting.ids(text, encode, self._spelt_out)) if quoting else encode(text)
 
-    def _quoting(self, template: str) -> Quoting | None:
-        if not self._config.flag("sanitize_control_tokens"):
-            return None
+    def _quoting(self, template: str) -> Quoting:
         listed = self._config.options.get("chat_control_tokens")
         controls = listed if isinstance(listed, list) else template
         added = self._inner.get_added_tokens_decoder().values()
@@ -143,6 +169,41 @@ class Tokenizer:
         text = inner.normalizer.normalize_str(text) if inner.normalizer else text
         words = inner.pre_tokenizer.pre_tokenize_str(text) if inner.pre_tokenizer else [(text, None)]
         return [token.id for word, _ in words for token in inner.model.tokenize(word)]
+
+    def _chosen_template(self, wanted: str | None, *, has_tools: bool) -> str:
+        """`wanted` is a template, or the name of one. A model may have one of its own for tools."""
+        if wanted is None:
+            template = (self._named_template("tool_use") if has_tools else None) or self._template
+            if template is None:
+                raise ModelError(f"chat: {self._source.name} has no chat template; use encode")
+            return template
+        if not isinstance(wanted, str):
+            raise OperandError(f"chat: chat_template must be a template or its name, got {wanted!r:.100}")
+        if not re.fullmatch(r"[\w-]+", wanted):
+            return wanted
+        template = self._template if wanted == "default" else self._named_template(wanted)
+        if template is None:
+            raise ModelError(
+                f"chat: {self._source.name} has no chat template named {wanted!r}; leave chat_template out, "
+                "or give a template's text"
+            )
+        return template
+
+    def _named_template(self, name: str) -> str | None:
+        """Templates in files of their own take the place of all those in the tokenizer's config."""
+        file = f"additional_chat_templates/{name}.jinja"
+        found, unknown = self._source.files([file])
+        if found:
+            return read_model_text(found[file])
+        if unknown:
+            warnings.warn(f"chat: the hub could not be asked whether the model has {file}", stacklevel=4)
+        if self._source.file("chat_template.jinja"):
+            return None
+        given = self._config.options.get("chat_template")
+        if isinstance(given, list):
+            given = {each.get("name"): each.get("template") for each in given if isinstance(each, dict)}
+        template = given.get(name) if isinstance(given, dict) else None
+        return template if isinstance(template, str) else None
 
     @cached_property
     def _template(self) -> str | None:

@@ -49,7 +49,6 @@ class BackwardKernel:
         operands = tiling.operands
         head_dim = operands.head_dim
         value_dim = operands.value_dim
-        offset = operands.offset()
         lengths = (
             head_dim.pitch,
             value_dim.pitch,
@@ -70,6 +69,7 @@ class BackwardKernel:
 
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             head, part = divide(task, ir.parameter("parts"))
+            offset = operands.offset(head)
             accesses = (operands.query, operands.key, operands.value, *self.accesses, *operands.masks)
             query, key, value, *rest = operands.located(accesses, head)
             targets = [

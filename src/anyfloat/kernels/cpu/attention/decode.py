@@ -49,13 +49,13 @@ class DecodeKernel:
         operands = self.operands
         type = operands.type
         features = operands.head_dim
-        offset = operands.offset()
-        keys, segment = _segment(self.rows, offset)
         queries = ir.shared_array(type, self.rows * features.padded)
         weights = ir.shared_array(type, self.rows * _KEYS)
         partials = ir.buffer("partials", type)
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             head, split = divide(task, ir.parameter("splits"))
+            offset = operands.offset(head)
+            keys, segment = _segment(self.rows, offset)
             stop = ir.minimum(split * segment + segment, keys)
             with ir.when(split * segment < stop):
                 query, key, value, *masks = operands.located(
@@ -191,9 +191,9 @@ class MergeKernel:
         pitch = features.padded + STATISTICS
         partials = ir.buffer("partials", type)
         merged = ir.shared_array(type, features.padded)
-        keys, segment = _segment(self.rows, operands.offset())
         apart = self.rows * pitch
         with ir.loop(*piece(ir.group_index(), "group_heads", "heads")) as head, ir.loop(0, self.rows) as row:
+            keys, segment = _segment(self.rows, operands.offset(head))
             start = head * ir.parameter("splits") * apart + row * pitch
             stop = start + (keys + segment - 1) // segment * apart
             largest = ir.Variable(ir.constant(format_of(type).min, type))

@@ -139,7 +139,6 @@ class ForwardKernel:
         tiling = self.tiling
         operands = tiling.operands
         products = self.products(tiling)
-        offset = operands.offset()
         lengths = (operands.head_dim.padded, operands.value_dim.padded, 1, 1, 1)
         queries, sums, *statistics = (tiling.scratch(tiling.blocks * tiling.rows * each) for each in lengths)
         limits = Panel(ir.shared_array(ir.i32, tiling.blocks * tiling.rows), queries.at)
@@ -152,6 +151,7 @@ class ForwardKernel:
 
         with products.context(), ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             head, part = divide(task, ir.parameter("parts"))
+            offset = operands.offset(head)
             # The last queries see the most keys, so they are begun first.
             start, stop = piece(ir.parameter("parts") - 1 - part, "task_rows", "rows")
             blocks = (stop - start + (tiling.rows - 1)) // tiling.rows

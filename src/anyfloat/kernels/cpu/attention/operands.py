@@ -86,15 +86,13 @@ class Operands:
     def scale(self) -> Value:
         return parts_of(scalar_parameter(0, NumberType(self.type)))[0]
 
-    def offset(self) -> Value:
-        """Query i sees no key beyond i plus this."""
+    def offset(self, head: Value) -> Value:
+        """A head's query i sees no key beyond i plus this."""
         (offset,) = parts_of(scalar_parameter(1, NumberType(ir.i64)))
         if self.position is None:
             return offset
-        return (
-            offset
-            + parts_of(Cursor.at_start(self.position).load(offset.like(0), 1, None, NumberType(ir.i64)))[0]
-        )
+        (position,) = self.located((self.position,), head)
+        return offset + parts_of(position.load(offset.like(0), 1, None, NumberType(ir.i64)))[0]
 
     def located(self, accesses: Sequence[Access], head: Value) -> list[Cursor]:
         return locate([Cursor.at_start(each) for each in accesses], self.batch, head)

@@ -41,7 +41,7 @@ def takes(device: Device, shape: Shape, features: Sequence[int]) -> bool:
 class FusedAttention(KernelPrimitive):
     """Its operands are the query, the key, the value, masks, any position, the scale and the offset.
 
-    With a position, which is a tensor, that is added to the offset.
+    A position is a tensor that is added to the offset. Heads that share their keys share their position.
     """
 
     #: The shape of the scores.
@@ -76,7 +76,7 @@ class FusedAttention(KernelPrimitive):
             spread(key),
             spread(value),
             tuple(spread(each, self.shape[-2:]) for each in plan.inputs[3 : 3 + self.masks]),
-            position and position.arranged((Axis(1, 0),) * 3),
+            position and spread(position, (1, 1)),
             spread(outputs[0]),
             tuple(map(spread, outputs[1:])),
             self.wide,

@@ -81,7 +81,7 @@ def dot_product_attention(
     """Implement `scaled_dot_product_attention`.
 
     One query that is given its `position`, as a tensor, sees the keys up to there. The others must hold
-    zeros, unless the device `reads_to_position`.
+    zeros, unless the device `reads_to_position`. It is one number, or one for each row of the first axis.
     """
     offset = as_integer(OP, "query_offset", query_offset)
     if offset < 0 or (offset and not is_causal):
@@ -92,7 +92,7 @@ def dot_product_attention(
     shape = _scores_shape(OP, given, is_grouped=enable_gqa)
     is_masked = position is not None and not reads_to_position(*given[1:3])
     if position is not None and is_masked:
-        given.append(arange(shape[-1], device=position.device) <= position)
+        given.append(arange(shape[-1], device=position.device) <= _by_row(position, len(shape)))
     operands = [_ranked(each, len(shape)) for each in given]
     grouped_shape = shape
     if enable_gqa and (kv_heads := given[1].shape[-3]) not in (1, shape[-3]):
@@ -101,7 +101,7 @@ def dot_product_attention(
     call = attention(OP, operands, grouped_shape, scale, offset if is_causal else None, dropout_p)
     if position is not None:
         call = call._replace(hides_values=False)
-        call = call if is_masked else call._replace(offset=0, position=position)
+        call = call if is_masked else call._replace(offset=0, position=_by_row(position, len(grouped_shape)))
     result = attended(call, operands)
     return result if grouped_shape is shape else reshape(result, (*shape[:-1], result.shape[-1]))
 
@@ -188,6 +188,10 @@ def attended_with_weights(call: Attention, operands: Sequence[Tensor]) -> tuple[
 
 def _ranked(x: Tensor, rank: int) -> Tensor:
     return x if x.ndim == rank else reshape(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+def _by_row(position: Tensor, rank: int) -> Tensor:
+    return reshape(position, (-1,) + (1,) * (rank - 1)) if position.ndim else position
 
 
 def _grouped(shape: Shape, kv_heads: int) -> Shape:

@@ -236,7 +236,7 @@ class CompressedTensorsTarget(Target):
             weights = [self._layers[name].weight for name in names]
             if len({schemes[name] for name in names}) > 1:
                 shared = "format"
-            elif len({x.tensor_scale.item() for x in weights if "tensor_scale" in x.dtype.parts}) > 1:
+            elif len({x.tensor_scale.item() for x in weights if x.tensor_scale is not None}) > 1:
                 shared = "tensor scale"
             else:
                 continue

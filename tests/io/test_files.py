@@ -78,7 +78,7 @@ def test_names_in_any_script_and_case(tmp_path):
 
 def test_an_unknown_extension(tmp_path):
     assert_refused(tmp_path / "x.pt", b"data", ".safetensors")
-    with pytest.raises(af.FileFormatError, match=r"^save: .*use \.safetensors, \.npz or \.npy"):
+    with pytest.raises(af.FileFormatError, match=r"^save: .*use \.safetensors, \.gguf, \.npz or \.npy"):
         af.save(tmp_path / "x.pt", {"x": ONES})
 
 

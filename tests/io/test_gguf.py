@@ -225,12 +225,6 @@ def test_other_types_name_the_extra_that_they_need(tmp_path, monkeypatch):
     )
 
 
-def test_saving_is_not_offered(tmp_path):
-    with pytest.raises(af.FileFormatError, match=r"^save: .*does not write it.*\.safetensors"):
-        af.save(tmp_path / "x.gguf", {"x": af.ones(2)})
-    assert not list(tmp_path.iterdir())
-
-
 NVFP4 = 40
 #: Block scales of 448, 1, 2^-9 and llama.cpp's second zero. In a block, byte j holds the codes j and j + 8.
 NVFP4_BLOCK = bytes([0x7E, 0x38, 0x01, 0x7F]) + bytes(n | (n + 8) << 4 for n in range(8)) * 4

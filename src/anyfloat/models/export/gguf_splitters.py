@@ -23,7 +23,8 @@ def _steps(stage: Stage) -> list[dict[str, Any]]:
         return []
     if stage["type"] != "Sequence":
         return [stage]
-    return [step for each in stage.get("pretokenizers", stage.get("normalizers")) for step in _steps(each)]
+    members = stage["normalizers" if "normalizers" in stage else "pretokenizers"]
+    return [step for each in members for step in _steps(each)]
 
 
 def _unknown(what: str, steps: list[dict[str, Any]]) -> Unknown:

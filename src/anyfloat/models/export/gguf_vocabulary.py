@@ -150,9 +150,11 @@ class ExportedVocabulary:
         if not ends:
             cause = "it has no end token, so llama.cpp would stop at one of its own choice"
             raise unfit(self._model, cause, "give its config an eos_token_id")
-        ends[1:] = sorted(ends[1:], key=lambda number: self._tokens[number] in END_TEXTS)
-        if any(self._tokens[number] not in END_TEXTS for number in ends[len(END_KEYS) :]):
-            cause = f"it has {len(ends)} end tokens, and GGUF has room for {len(END_KEYS)}"
+        ends[1:] = [
+            n for n in ends[1:] if self._tokens[n] not in END_TEXTS or self._types[n] == TokenType.NORMAL
+        ]
+        if len(ends) > len(END_KEYS):
+            cause = f"it needs {len(ends)} end tokens listed, and GGUF has room for {len(END_KEYS)}"
             raise unfit(self._model, cause, "take some out of its eos_token_id")
         return dict(zip(END_KEYS, ends, strict=False))
 

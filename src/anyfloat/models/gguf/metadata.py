@@ -18,6 +18,10 @@ def _is_unicode(text: str) -> bool:
     return text.encode(errors="replace").decode() == text
 
 
+def _is_sound(value: str | float) -> bool:
+    return _is_unicode(value) if isinstance(value, str) else 0 <= value < math.inf
+
+
 class Metadata:
     def __init__(self, values: dict[str, Any], where: str) -> None:
         self.values = values
@@ -44,10 +48,9 @@ class Metadata:
         value = self._given(key)
         if isinstance(value, np.generic):  # a float32 becomes the shortest decimal that rounds to it
             value = float(str(value)) if isinstance(value, np.floating) else value.item()
-        if type(value) is kind:
-            found: Any = value
-            if _is_unicode(found) if kind is str else 0 <= found < math.inf:
-                return kind(found)
+        if type(value) is kind and _is_sound(value):
+            found: _T = value
+            return found
         raise self.damaged(f"{key} must be {_WORDS[kind]}, and is {shown(value)}")
 
     def size(self, key: str, default: int | None = None) -> int:

@@ -38,6 +38,13 @@ def test_digits_are_learnt_in_every_format(example):
     assert Path("digits.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_fine_tuning_while_rounded_wins_back_a_third_of_the_loss(example):
+    output, _ = example("quantization_aware_training.py")
+    wide, rounded, aware = (float(line.split()[-1]) for line in output.splitlines())
+    assert wide < 2 and rounded > wide + 0.1
+    assert wide < aware < rounded - (rounded - wide) / 3
+
+
 def test_the_outside_kernel_finds_what_scipy_does(example):
     pytest.importorskip("torch")
     statistics = pytest.importorskip("scipy.stats")

@@ -238,7 +238,6 @@ from anyfloat.ops.manipulation.views import (
     swapaxes,
     transpose,
 )
-from anyfloat.ops.quantization.blocks import quantize
 from anyfloat.ops.reduction.averages import average, corrcoef, cov
 from anyfloat.ops.reduction.basic import all, any, argmax, argmin, max, mean, min, sum
 from anyfloat.ops.reduction.histograms import bincount, digitize, histogram
@@ -272,10 +271,12 @@ from anyfloat.ops.sorting.searching import argwhere, flatnonzero, isin, nonzero,
 from anyfloat.ops.sorting.sort import argsort, sort, top_k
 from anyfloat.ops.sorting.unique import unique, unique_all, unique_counts, unique_inverse, unique_values
 from anyfloat.process.interrupts import imported
+from anyfloat.quantization.rounding import quantize
 from anyfloat.runtime.devices import devices, synchronize
 from anyfloat.runtime.streams import Event, Stream
 from anyfloat.runtime.threads import get_num_threads, set_num_threads
 from anyfloat.sweep import sweep
+from anyfloat.sweep.dispatch import calibrate
 from anyfloat.transforms.explain import explain
 from anyfloat.transforms.fuse import fuse
 from anyfloat.transforms.jit.function import jit
@@ -366,6 +367,7 @@ __all__ = [
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
+    "calibrate",
     "can_cast",
     "ceil",
     "checkpoint",

@@ -63,7 +63,7 @@ def test_the_scales_of_a_quantised_file_are_no_matrices():
         ("alone.npz model.safetensors.index.json --dtype f32", "exists"),
         ("in out.safetensors --dtype q8_0", "as a folder"),
         ("alone.npz out --dtype q8_0", "config.json"),
-        ("alone.npz out.gguf --dtype q8_0", "cannot write"),
+        ("alone.npz out.npy --dtype q8_0", "cannot write"),
         ("absent.npz out.npz --dtype q8_0", "No such file"),
         ("in a/b --dtype q9", "q9"),
         ("in out --dtype mpl=q8_0", "no layer matches"),

@@ -65,6 +65,7 @@ def test_encodings_and_line_endings_change_nothing(command, encoding):
 
 def test_the_saved_mix_is_the_one_reported(command):
     arguments = "sweep model --formats e4m3 --tokens 120 --max-kl 0.001 --layers --json --save out/small"
+    arguments += " --no-calibrate"
     report = json.loads(command.output(*arguments.split()).out, parse_constant=pytest.fail)
     model, mix = af.models.load("out/small"), report["mix"]
     assert {name: str(format) for name, format in model.formats.items()} == mix["formats"]
@@ -90,7 +91,19 @@ def test_the_files_of_a_killed_save_do_not_block_the_next(command):
         af.models.save("out", model)
 
     assert in_child(killed) == 9
-    command.output("sweep", "model", "--formats", "e4m3", "--tokens", 120, "--max-kl", 0.001, "--save", "out")
+    command.output(
+        "sweep",
+        "model",
+        "--formats",
+        "e4m3",
+        "--tokens",
+        120,
+        "--max-kl",
+        0.001,
+        "--no-calibrate",
+        "--save",
+        "out",
+    )
     assert af.models.load("out").formats.keys() == model.formats.keys() and not list(Path("out").glob(".*"))
 
 

@@ -24,6 +24,7 @@ OTHERS = {
     ),
     "bytes": lambda: (af.fuse(lambda x: (x + x, x.astype("e5m2"))), af.ones(99, "e4m3")),
     "half matrices": lambda: (af.matmul, af.ones((99, 99), "f16"), af.ones((99, 99), "f16")),
+    "convolution": lambda: (af.nn.functional.conv2d, af.ones((1, 4, 9, 9)), af.ones((8, 4, 3, 3))),
     "total in order": lambda: (lambda x: x.sum(accumulate="bf16"), af.ones(9000)),
 }
 

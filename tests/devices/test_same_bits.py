@@ -43,7 +43,15 @@ def test_every_code_decodes_alike(format, gpu):
     on_both(lambda x: x.astype(af.float32), [x], gpu)
 
 
-@pytest.mark.parametrize(("rule", "format"), sampled(SCALE_RULES, BLOCKS, 1))
+def takes_rule(rule, format):
+    try:
+        format.check_rule("quantize", rule)
+    except af.FormatError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(("rule", "format"), sampled(SCALE_RULES, BLOCKS, 1, where=takes_rule))
 def test_blocks_of_every_size_of_number(rule, format, gpu):
     generator = np.random.default_rng(3)
     sizes = 2.0 ** np.linspace(-152, 125, 120)[:, None]

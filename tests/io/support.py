@@ -10,7 +10,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat.core.tensor import wrap
-from anyfloat.ops.quantization.blocks import block_spec
+from anyfloat.runtime.block_specs import block_spec
 from anyfloat.runtime.devices import CPU
 
 EXTENSIONS = (".safetensors", ".npz", ".npy")

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
+from anyfloat.errors import ModelError
 from tests.support.models import gpt2_logits
 
 CONTEXT, WIDTH, DEPTH, WORDS = 48, 32, 2, 128
@@ -25,7 +26,10 @@ class Bytes:
         self._opening = list(opening)
 
     def encode(self, text, special=True):
-        return self._opening * special + list(text.encode())
+        return self._opening * special + [each % WORDS for each in text.encode()]
+
+    def chat(self, messages):
+        raise ModelError("it has no template")
 
 
 def random_weights():

@@ -10,11 +10,12 @@ import pytest
 import anyfloat as af
 from anyfloat.sweep import sweep_model
 from anyfloat.sweep.language import running, scoring
+from anyfloat.sweep.language.checkpoint import Checkpoint
+from anyfloat.sweep.language.mixing import Choices, nearest_losses
 from anyfloat.sweep.language.plot import figure_of
 from anyfloat.sweep.language.report import ModelReport, ModelRow
 from anyfloat.sweep.language.request import checked_request
 from anyfloat.sweep.language.texts import Text, Window
-from anyfloat.sweep.language.variants import Variant, loaded
 from anyfloat.sweep.search import Option, Search
 from anyfloat.sweep.trials import no_progress
 from tests.support.predictions import MATRICES, TEXT, Bytes, expected, random_weights, rounded, write
@@ -77,13 +78,15 @@ def test_layers_are_ranked_by_the_divergence_of_each_alone(folder):
 
 
 def test_estimates_are_near_the_divergences(folder):
-    variant, windows = Variant(loaded(folder, None, None, None)), [DATA[:49], DATA[48:97]]
-    options = running.options_of(
-        variant, [Window((), each) for each in windows], [af.dtype(E4M3)], no_progress
+    checkpoint = Checkpoint(folder, checked_request(None, None, None, None, False, None), None)
+    choices = Choices(checkpoint, [af.dtype(E4M3)], {}, None)
+    windows = [DATA[:49], DATA[48:97]]
+    losses = nearest_losses(
+        checkpoint.variant(), [Window((), each) for each in windows], choices, no_progress
     )
     for name in MATRICES:
         kl = expected(WEIGHTS, rounded(WEIGHTS, E4M3, [name]), windows)[1]
-        assert 0.5 < options[name][1].estimate / kl < 2
+        assert 0.5 < losses[name][af.dtype(E4M3)] / kl < 2
 
 
 @pytest.mark.parametrize("bias", [0.1, 1, 10])
@@ -116,7 +119,7 @@ def test_the_search_comes_near_the_best_mix_however_the_estimates_are_scaled(bia
 def test_a_mix_is_verified_on_text_that_the_search_did_not_use(folder):
     parts = [DATA[:40]], [DATA[40:80]], [DATA[80:120]]
     limit = expected(WEIGHTS, rounded(WEIGHTS, E4M3), parts[0])[1] / 2
-    report = sweep_model(folder, TEXT, formats="e4m3", tokens=120, max_kl=limit)
+    report = sweep_model(folder, TEXT, formats="e4m3", tokens=120, max_kl=limit, calibrate=False)
     narrow = [name for name, format in report.mix.model.formats.items() if format is af.float8_e4m3fn]
     mixed, last = rounded(WEIGHTS, E4M3, narrow), report.mix.checks[-1]
     assert 0 < len(narrow) < len(MATRICES) and last.bytes == sum(x.nbytes for x in mixed.values())
@@ -138,7 +141,9 @@ def test_a_mix_that_fails_is_tightened_and_verified_on_further_text(folder):
     )
     limit = expected(weights, narrow, [easy])[1] / 0.85
     assert expected(weights, narrow, [rest])[1] > limit
-    mix = sweep_model(folder, (easy + rest + easy).decode(), formats="e4m3", max_kl=limit).mix
+    mix = sweep_model(
+        folder, (easy + rest + easy).decode(), formats="e4m3", max_kl=limit, calibrate=False
+    ).mix
     first, second = mix.checks
     assert first.search_error <= limit < first.error and second.bytes > first.bytes
     assert second.error == second.search_error and mix.verified

@@ -129,7 +129,7 @@ def test_the_head_is_kept_out_of_rows_and_rankings(folder, is_tied):
 
 
 def test_a_mix_that_keeps_its_head_is_saved_as_it_was_measured(folder, weights, tmp_path):
-    report = swept(folder, "e4m3", keep_head=True, compute="e4m3", max_kl=10, tokens=60)
+    report = swept(folder, "e4m3", keep_head=True, compute="e4m3", max_kl=10, tokens=60, calibrate=False)
     af.models.save(tmp_path / "out", report.mix.model)
     assert json.loads((tmp_path / "out/config.json").read_text())["anyfloat"]["version"] == 2
     mix = report.to_dict()["mix"]

@@ -3,30 +3,36 @@
 import errno
 import os
 import sys
+from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
 import anyfloat as af
-from anyfloat import models
-from anyfloat.cli.terminal import warnings_as_lines
+from anyfloat.cli.quantizing import Job
+from anyfloat.cli.terminal import progress_bar, warnings_as_lines
 from anyfloat.errors import ArgumentError, FileFormatError
 from anyfloat.formats import Format
 from anyfloat.io import placing, shards
 from anyfloat.io.files import open_tensors, save_plain
 from anyfloat.models.checkpoints import act_order, damage, layouts
 from anyfloat.models.checkpoints.choices import Choice, Formats
-from anyfloat.models.checkpoints.loading import read_model
 from anyfloat.models.checkpoints.parts import LinearWeight
 from anyfloat.models.checkpoints.scales import is_activation_scale
-from anyfloat.models.sources import Source
+from anyfloat.models.export.folder import FolderTarget
+from anyfloat.models.export.targets import target_for
+from anyfloat.models.gguf.configs import NoArchitectureError
+from anyfloat.models.sources import Source, is_gguf
 from anyfloat.runtime.devices import CPU
 from anyfloat.sweep.tables import bytes_text
 
-_WRITTEN = (".safetensors", ".npz", shards.SUFFIX)
-_TENSOR_FILES = (*_WRITTEN, ".gguf", ".npy")
+_WRITTEN = (".safetensors", ".npz", shards.SUFFIX, ".gguf")
+_TENSOR_FILES = (*_WRITTEN, ".npy")
+_FOR_MODELS = ("compute", "to", "calibrate", "max_size", "max_kl", "formats", "text", "tokens")
 
 
-def run_convert(source: str, target: str, dtype: Choice, compute: str | None) -> None:
+def run_convert(options: Namespace, dtype: str | dict[str, str] | None) -> None:
+    source: str = options.source
+    target: str = options.target
     if not source or not target:
         raise ArgumentError("convert: IN and OUT cannot be empty; give a model and a new path")
     path = Path(source).expanduser()
@@ -37,23 +43,72 @@ def run_convert(source: str, target: str, dtype: Choice, compute: str | None) ->
         raise placing.taken(place, "is IN itself" if is_same else "exists")
     if not path.exists() and path.name.lower().endswith(_TENSOR_FILES):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), source)
-    if makes_file:
-        if not path.is_file():
-            raise ArgumentError(f"convert: a model is saved as a folder; give one in place of {target}")
-        if not place.name.lower().endswith(_WRITTEN):
-            raise ArgumentError(f"convert: cannot write {target}; use {', '.join(_WRITTEN)}")
-        if compute is not None:
-            raise ArgumentError("convert: only a model's folder can remember --compute; leave it out")
-        with placing.staged(place.parent, place.name) as folder:
-            tensors = _converted(path, Formats(dtype))
-            save_plain(folder / place.name, tensors)
-        nbytes = sum(each.nbytes for each in tensors.values())
+    is_gguf_model = place.name.lower().endswith(".gguf") and (options.to or _is_model(path))
+    if makes_file and not is_gguf_model:
+        summary = _convert_tensors(options, path, place, dtype)
     else:
-        with placing.staged(place, "config.json") as folder, warnings_as_lines():
-            model = _converted_model(source, path, dtype, compute)
-            models.save(folder, model)
-        nbytes = model.nbytes
-    print(f"{target}: {bytes_text(nbytes)}", file=sys.stderr)
+        summary = _convert_model(options, path, place, dtype)
+    print(f"{target}: {summary}", file=sys.stderr)
+
+
+def _is_model(path: Path) -> bool:
+    if not path.is_file():
+        return True
+    if not is_gguf(path):
+        return path.with_name("config.json").is_file()
+    try:
+        Source(path).needed("config.json")
+    except NoArchitectureError:
+        return False
+    return True
+
+
+def _convert_tensors(options: Namespace, path: Path, place: Path, dtype: Choice) -> str:
+    if not path.is_file():
+        raise ArgumentError(
+            f"convert: a model is saved as a folder or a .gguf file; give one in place of {options.target}"
+        )
+    if not place.name.lower().endswith(_WRITTEN):
+        raise ArgumentError(f"convert: cannot write {options.target}; use {', '.join(_WRITTEN)}")
+    if options.compute is not None:
+        raise ArgumentError("convert: only a model's folder can remember --compute; leave it out")
+    for name in _FOR_MODELS:
+        if vars(options)[name] not in (None, False):
+            option = name.replace("_", "-")
+            raise ArgumentError(f"convert: --{option} is for a whole model, and OUT is a file of tensors")
+    if dtype is None:
+        raise ArgumentError("convert: give the format of the matrices, as in --dtype q8_0")
+    with placing.staged(place.parent, place.name) as folder:
+        tensors = _converted(path, Formats(dtype))
+        save_plain(folder / place.name, tensors)
+    return bytes_text(sum(each.nbytes for each in tensors.values()))
+
+
+def _convert_model(options: Namespace, path: Path, place: Path, dtype: str | dict[str, str] | None) -> str:
+    """The stage is made first, so that a place which cannot be written is refused before the work."""
+    target = target_for("convert", place, options.to)
+    file = None
+    name = options.source
+    if (path.is_file() and not is_gguf(path)) or (path.is_file() and not _is_model(path)):
+        _check_has_names(path)
+        if not path.with_name("config.json").is_file():
+            raise ArgumentError(
+                f"convert: a model needs a config.json beside {path}; for tensors alone, give an OUT that "
+                "ends in .safetensors"
+            )
+        file = path
+        name = str(path.parent)
+    job = Job(name, file, target, dtype, options)
+    staged = (
+        placing.staged(place.parent, place.name) if target.is_file else placing.staged(place, "config.json")
+    )
+    with staged as stage, warnings_as_lines():
+        with progress_bar() as progress:
+            model, remarks = job.run(progress)
+        target(model).write(stage / place.name if target.is_file else stage, model)
+        on_disk = sum(each.stat().st_size for each in stage.rglob("*") if each.is_file())
+    size = model.nbytes if target is FolderTarget and not job.limits else on_disk
+    return "\n".join([bytes_text(size), *remarks])
 
 
 def _check_has_names(path: Path) -> None:
@@ -96,15 +151,3 @@ def _matrix_in(x: af.Tensor, format: Format) -> af.Tensor:
     if format.is_block:
         return af.quantize(x, format, axis=1 if x.ndim == 4 else -1)  # a convolution's channels
     return x.astype(format)
-
-
-def _converted_model(name: str, path: Path, dtype: Choice, compute: str | None) -> models.Model:
-    if not path.is_file():
-        return read_model(Source(name), dtype, compute, refuses_damage=True)
-    _check_has_names(path)
-    if not path.with_name("config.json").is_file():
-        raise ArgumentError(
-            f"convert: a model's folder needs a config.json beside {path}; for tensors alone, give an OUT "
-            "that ends in .safetensors"
-        )
-    return read_model(Source(path.parent), dtype, compute, file=path, refuses_damage=True)

@@ -11,10 +11,16 @@ _COMPUTE = "round activations to this format before they meet a matrix, such as 
 _THREADS = "how many CPU threads to use"
 _CONVERSIONS = """\
 IN is one of:
-  a hub name or a folder   OUT is a folder that generate and af.models.load open with no network
-  a tensor file            .safetensors, .gguf, .npz or a shard index: its matrices are converted into
-                           the file OUT (.safetensors, .npz or a shard index). If OUT has no such
-                           extension it is a model's folder, which needs a config.json beside IN
+  a model         a hub name, a folder or a GGUF file. OUT is a folder that generate and
+                  af.models.load open with no network, a .gguf file for llama.cpp, or with
+                  --to compressed-tensors a folder for transformers and vLLM
+  a tensor file   .safetensors, .gguf, .npz or a shard index: its matrices are converted into the
+                  file OUT. With a config.json beside it, it may stand for a model
+
+For example:
+  anyfloat convert MODEL small.gguf --max-size 90MB
+  anyfloat convert MODEL small --dtype mxfp4 --calibrate
+  anyfloat convert MODEL small --dtype int4 --calibrate --to compressed-tensors
 
 Nothing is ever overwritten: OUT must be new, or an empty folder.
 """
@@ -64,7 +70,14 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add = parser.add_argument
     add("source", metavar="IN", help="what to read; see below")
     add("target", metavar="OUT", help="the new folder or file")
-    add("--dtype", metavar="F", required=True, help=_DTYPE)
+    add("--dtype", metavar="F", help=f"{_DTYPE}. In a search, the layers that it names are fixed")
+    add("--to", choices=("gguf", "compressed-tensors"), help="(default: gguf if OUT ends in .gguf)")
+    add("--calibrate", action="store_true", help="round a language model with error feedback, as GPTQ does")
+    add("--max-size", metavar="N", help="search for the best calibrated mix within this size, such as 90MB")
+    add("--max-kl", metavar="X", type=float, help="search for the smallest one within this KL divergence")
+    add("--formats", metavar="a,b", help="what a search chooses from (default: what OUT can hold)")
+    add("--text", metavar="FILE", help="the text to calibrate and verify on (default: built-in ones)")
+    add("--tokens", metavar="N", type=int, help="calibrate on at most this much of it (default: 16384)")
     add("--compute", metavar="F", help=f"{_COMPUTE}; a model's folder remembers it")
     add("--threads", metavar="N", type=int, help=_THREADS)
 
@@ -80,7 +93,7 @@ def _convert(options: argparse.Namespace) -> None:
     from anyfloat.cli.converting import run_convert
 
     _set_threads(options.threads)
-    run_convert(options.source, options.target, format_choice(options.dtype), options.compute)
+    run_convert(options, None if options.dtype is None else format_choice(options.dtype))
 
 
 def _set_threads(count: int | None) -> None:

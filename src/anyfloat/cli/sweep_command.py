@@ -7,7 +7,7 @@ from anyfloat.cli.sweeping import run_sweep
 
 _TARGETS = """\
 TARGET is one of:
-  a language model   a hub name (owner/name), or a folder with its config and tokenizer:
+  a language model   a hub name (owner/name), a .gguf file, or a folder with config and tokenizer:
                      perplexity, KL divergence, top-1 agreement, size and speed
   any other model    the same for whatever transformers loads, with anyfloat[transformers]
   (nothing)          a built-in transformer layer
@@ -33,6 +33,7 @@ For a model, each of --formats is one of:
   'q4_0+*.down_proj=q8_0'   a mix, with any number of +PATTERN=FORMAT
   w8a8, w4a16, fp8, ...     a usual recipe
   stored                    the checkpoint as it is served
+  small.gguf, ./folder      another file of the same model, as it is served
 """
 
 
@@ -60,7 +61,13 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     )
     sites.add_argument("--max-error", type=float, metavar="X", help="find the smallest mix within this error")
     sites.add_argument("--max-kl", type=float, metavar="X", help="the same, for a model that gives logits")
-    sites.add_argument("--max-bytes", metavar="N", help="find the best mix within this size, such as 90MB")
+    sites.add_argument(
+        "--max-size",
+        "--max-bytes",
+        dest="max_size",
+        metavar="N",
+        help="find the best mix within this size, such as 90MB",
+    )
     model = sweep.add_argument_group("for a model")
     model.add_argument("--images", nargs="+", metavar="PATH", help="image files, or folders of them")
     model.add_argument("--inputs", metavar="FILE", help="its arguments as .npz or .safetensors, or a .wav")
@@ -83,5 +90,13 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         help="leave the embedding and the output head as they are stored, with unrounded inputs",
     )
     model.add_argument("--kv-cache", metavar="F", help="the format of every row's KV cache, such as e4m3")
-    model.add_argument("--save", metavar="FOLDER", help="write that mix as a model")
+    model.add_argument(
+        "--calibrate",
+        action=argparse.BooleanOptionalAction,
+        help="round weights with error feedback, as GPTQ does (default: only in a language model's search)",
+    )
+    model.add_argument("--calibration-text", metavar="FILE", help="(default: a built-in one)")
+    model.add_argument("--calibration-tokens", metavar="N", type=int, help="use at most this much of it")
+    model.add_argument("--to", choices=("gguf", "compressed-tensors"), help="keep to what this can hold")
+    model.add_argument("--save", metavar="PATH", help="write the mix as a model's folder or a .gguf file")
     sweep.set_defaults(run=run_sweep)

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from anyfloat.cli.targets import Target, target_of
-from anyfloat.cli.terminal import progress_bar, stdout_to_stderr
+from anyfloat.cli.terminal import progress_bar, stdout_to_stderr, warnings_as_lines
 from anyfloat.errors import ArgumentError, FileFormatError, ModelError
 from anyfloat.io.atomic import check_replaceable
 from anyfloat.io.files import open_tensors
+from anyfloat.io.placing import is_empty
 from anyfloat.io.staging import clear_leftovers
 from anyfloat.runtime.devices import DeviceLike, resolve
 from anyfloat.sweep.checkpoints import sweep_checkpoint
@@ -26,19 +27,43 @@ from anyfloat.sweep.request import Request, checked_limits
 
 if TYPE_CHECKING:
     from anyfloat.sweep.language.report import ModelReport
+    from anyfloat.sweep.language.request import Calibration
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 #: The options that each kind of target takes, besides those that all do. For each, what it is for.
-_SEARCH = ("layers", "max_error", "max_bytes")
+_SEARCH = ("layers", "max_error", "max_size")
+_CALIBRATION = ("calibrate", "calibration_text", "calibration_tokens")
 _TAKEN = {
-    "model": (*_SEARCH, "max_kl", "compute", "text", "tokens", "keep_head", "kv_cache", "save"),
-    "pretrained": (*_SEARCH, "max_kl", "compute", "text", "tokens", "keep_head", "images", "inputs"),
-    "script": (*_SEARCH, "compute"),
+    "model": (
+        *_SEARCH,
+        *_CALIBRATION,
+        "max_kl",
+        "compute",
+        "text",
+        "tokens",
+        "keep_head",
+        "kv_cache",
+        "save",
+        "to",
+    ),
+    "pretrained": (
+        *_SEARCH,
+        *_CALIBRATION,
+        "max_kl",
+        "compute",
+        "text",
+        "tokens",
+        "keep_head",
+        "images",
+        "inputs",
+    ),
+    "script": (*_SEARCH, "compute", "calibrate"),
 }
 _PURPOSES = {
     **dict.fromkeys((*_SEARCH, "compute"), "a model or your own code"),
-    **dict.fromkeys(("max_kl", "text", "tokens", "keep_head"), "a language model"),
-    **dict.fromkeys(("kv_cache", "save"), "a language model that `anyfloat generate` can run"),
+    "calibrate": "a model or a module",
+    **dict.fromkeys(("max_kl", "text", "tokens", "keep_head", *_CALIBRATION[1:]), "a language model"),
+    **dict.fromkeys(("kv_cache", "save", "to"), "a language model that `anyfloat generate` can run"),
     **dict.fromkeys(("images", "inputs"), "a model of transformers that is no such language model"),
 }
 
@@ -57,11 +82,20 @@ def run_sweep(options: Namespace) -> None:
         _sweep_model(target.name, options, max_error, device)
         return
     compute = None if options.compute is None else read_format(options.compute)
-    limits = checked_limits(max_error, options.max_bytes)
+    limits = checked_limits(max_error, options.max_size)
     if options.formats is not None:
         read_entries(options.formats)
     with stdout_to_stderr() if options.json else nullcontext(), progress_bar() as progress:
-        request = Request(options.formats, compute, None, limits, bool(options.layers), device, progress)
+        request = Request(
+            options.formats,
+            compute,
+            None,
+            limits,
+            bool(options.layers),
+            device,
+            progress,
+            bool(options.calibrate),
+        )
         report = _report(target, request, options)
     _show(report, options.json)
     if target.remark:
@@ -94,11 +128,16 @@ def _show(report: Report | ModelReport, as_json: bool) -> None:
 
 def _sweep_model(name: str, options: Namespace, max_kl: float | None, device: DeviceLike) -> None:
     from anyfloat.models import save
+    from anyfloat.models.export.targets import target_for
     from anyfloat.models.reading import TextFile
     from anyfloat.sweep.language.request import checked_request
     from anyfloat.sweep.language.running import run
 
     text = None if options.text is None else TextFile(Path(options.text).expanduser())
+    folder = None if options.save is None else Path(options.save).expanduser()
+    to = options.to
+    if folder is not None and target_for("sweep", folder, to).is_file:
+        to = "gguf"
     request = checked_request(
         text,
         options.formats,
@@ -109,19 +148,21 @@ def _sweep_model(name: str, options: Namespace, max_kl: float | None, device: De
         options.text,
         keep_head=options.keep_head,
         cache_dtype=options.kv_cache,
-        max_bytes=options.max_bytes,
+        max_bytes=options.max_size,
+        calibration=_calibration(options, searches=max_kl is not None or options.max_size is not None),
+        to=to,
     )
-    folder = None if options.save is None else Path(options.save).expanduser()
     if folder is not None:
         if not request.limits:
             raise ArgumentError(
-                "sweep: --save writes the mix that --max-kl or --max-bytes finds; for one format see convert"
+                "sweep: --save writes the mix that --max-kl or --max-size finds; for one format see convert"
             )
-        _check_folder(folder)
+        _check_folder(folder, is_export=to is not None)
     with stdout_to_stderr() if options.json else nullcontext(), progress_bar() as progress:
         report = run(name, request, device, progress)
     if folder is not None and report.mix and report.mix.verified:
-        save(folder, report.mix.model)
+        with warnings_as_lines():
+            save(folder, report.mix.model, to=to)
         cache = request.cache_dtype
         remark = f' To run it as measured, generate with cache_dtype="{cache}".' if cache else ""
         print(f"The mix is saved in {folder}.{remark}", file=sys.stderr)
@@ -144,7 +185,21 @@ def _sweep_model(name: str, options: Namespace, max_kl: float | None, device: De
         )
 
 
-def _check_folder(folder: Path) -> None:
+def _calibration(options: Namespace, *, searches: bool) -> Calibration | None:
+    from anyfloat.models.reading import TextFile
+    from anyfloat.sweep.language.request import checked_calibration
+
+    name = options.calibration_text
+    text = None if name is None else TextFile(Path(name).expanduser())
+    return checked_calibration(options.calibrate, text, name, options.calibration_tokens, searches=searches)
+
+
+def _check_folder(folder: Path, *, is_export: bool) -> None:
+    is_taken = os.path.lexists(folder) and (
+        folder.suffix.lower() == ".gguf" or not folder.is_dir() or not is_empty(folder)
+    )
+    if is_export and is_taken:
+        raise ArgumentError(f"--save: {folder} exists; name a new one")
     clear_leftovers(folder)  # the files of a save that was killed are no model
     if (folder / "config.json").exists() or any(folder.glob("*.safetensors")):
         raise ArgumentError(f"--save: {folder} holds a model already; name a new folder")
@@ -203,4 +258,5 @@ def _sweep_pretrained(name: str, request: Request, options: Namespace) -> Report
         inputs=None if options.inputs is None else Path(options.inputs).expanduser(),
         keep_head=bool(options.keep_head),
         wants_kl=options.max_kl is not None,
+        calibration=_calibration(options, searches=False),
     )

@@ -13,8 +13,8 @@ from anyfloat.formats import Format, widest_arithmetic
 from anyfloat.layout import is_dense
 from anyfloat.ops.elementwise.arithmetic import add, maximum, minimum
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.quantization.blocks import block_spec
 from anyfloat.ops.results import plain_format
+from anyfloat.runtime.block_specs import block_spec
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import Spec, dense_spec
 from anyfloat.transforms.fuse import fuse

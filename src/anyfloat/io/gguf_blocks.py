@@ -18,7 +18,7 @@ from anyfloat.layout import Shape
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.manipulation.views import broadcast_to
-from anyfloat.ops.quantization.blocks import block_spec
+from anyfloat.runtime.block_specs import block_spec
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import dense_spec
 

@@ -7,7 +7,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import UNROUNDED_RULES, BlockFormat, float32
 from anyfloat.io.host_memory import Allocate, allocate_uncached, on_storages, uncached_storage
 from anyfloat.io.lazy import LazyTensor
-from anyfloat.ops.quantization.blocks import block_spec
+from anyfloat.runtime.block_specs import block_spec
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import Spec
 

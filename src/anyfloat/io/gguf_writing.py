@@ -18,7 +18,8 @@ from anyfloat.io.gguf_layouts import FORMATS, LAYOUTS
 from anyfloat.io.host_memory import allocate_uncached
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.layout import Shape
-from anyfloat.ops.quantization.blocks import block_spec, is_blocked_as
+from anyfloat.ops.quantization.blocks import is_blocked_as
+from anyfloat.runtime.block_specs import block_spec
 
 #: ggml opens no file with a tensor beyond these.
 _MOST_AXES = 4

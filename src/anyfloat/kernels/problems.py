@@ -326,7 +326,7 @@ class Attention:
     key: Operand
     value: Operand
     masks: tuple[Operand, ...]
-    #: One integer, so that a launch can be repeated for another length.
+    #: An integer for each head, so that a launch can be repeated for other lengths.
     position: Operand | None
     output: Operand
     #: If any, the output in `wide`, and for each query its largest score and its sum of exponentials.

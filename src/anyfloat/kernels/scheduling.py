@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 from anyfloat.formats import Format
-from anyfloat.ir import Target
 from anyfloat.kernels.problems import (
     Attention,
     AttentionGradient,
@@ -100,9 +99,9 @@ def _convolution_limit() -> Callable[[int, tuple[Sliding, Sliding], int], bool]:
     return fits
 
 
-def takes_convolution(target: Target, channels: int, windows: tuple[Sliding, Sliding], wide: Format) -> bool:
-    """Whether a target has a schedule for a convolution with so many channels in a group."""
-    return target.family == "cpu" and loaded(_convolution_limit)(channels, windows, wide.bits // 8)
+def takes_convolution(channels: int, windows: tuple[Sliding, Sliding], wide: Format) -> bool:
+    """Whether a CPU has a schedule for a convolution with so many channels in a group."""
+    return loaded(_convolution_limit)(channels, windows, wide.bits // 8)
 
 
 def _scan(is_cpu: bool) -> Callable[[Schedule, Scan], None]:

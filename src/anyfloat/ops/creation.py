@@ -40,6 +40,7 @@ from anyfloat.ops.interop.dlpack import from_dlpack
 from anyfloat.ops.interop.nested import from_python
 from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.quantization import blocks
+from anyfloat.runtime.block_specs import block_spec
 from anyfloat.runtime.devices import DeviceLike, resolve
 from anyfloat.runtime.views import dense_spec, dense_spec_like
 
@@ -63,7 +64,7 @@ def _fill(new: Tensor, value: Any) -> None:
 
 def _allocated(shape: Shape, format: Format, device: DeviceLike) -> Tensor:
     if format.is_block:
-        return allocate(blocks.block_spec(format.as_block, shape, (-1,), resolve(device)))
+        return allocate(block_spec(format.as_block, shape, (-1,), resolve(device)))
     return allocate(dense_spec(format, shape, resolve(device)))
 
 

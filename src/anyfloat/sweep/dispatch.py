@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from anyfloat.core import interception
@@ -12,7 +12,7 @@ from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import FormatLike
 from anyfloat.process.interrupts import loaded
 from anyfloat.sweep.entries import Entries, read_format
-from anyfloat.sweep.request import THE_FORMAT, Request, checked_limits
+from anyfloat.sweep.request import THE_FORMAT, Batch, Request, checked_limits
 
 if TYPE_CHECKING:
     from anyfloat.sweep.report import Report
@@ -27,6 +27,7 @@ def sweep(
     max_error: float | None = None,
     max_bytes: int | str | None = None,
     layers: bool = False,
+    calibrate: bool | Iterable[Any] = False,
 ) -> Report:
     """Run `fn(*args)` in each format, and report its error, its bytes and its time.
 
@@ -38,7 +39,8 @@ def sweep(
 
     `metric(result, reference)` gives an error in place of the relative 2-norm. With `max_error` or
     `max_bytes`, a search finds a format for each source line or weight, which is the report's `mix`. With
-    `layers`, the report has their ranges and their shares of the error.
+    `layers`, the report has their ranges and their shares of the error. `calibrate` is a list of batches on
+    which a module's weights are rounded, as by the function of that name, or True for `args` themselves.
 
     The report prints as a table. Its `rows` have `format`, `error`, `bytes`, `seconds`, the counts
     `overflow`, `clipped` and `underflow`, the lines at which values left the format as `escapes`, and
@@ -52,11 +54,60 @@ def sweep(
     if not callable(fn):
         raise OperandError(f"sweep: expected a function, got {type(fn).__name__}; call sweep(fn, *args)")
     activations = None if compute is None else read_format(compute)
-    request = Request(formats, activations, metric, checked_limits(max_error, max_bytes), bool(layers))
+    request = Request(
+        formats,
+        activations,
+        metric,
+        checked_limits(max_error, max_bytes),
+        bool(layers),
+        calibrate=calibrate if isinstance(calibrate, bool) else _calls("sweep", calibrate),
+    )
     if not args and not is_module(fn) and len(required_parameters(fn)) == 1:
         args = (THE_FORMAT,)
     name = type(fn).__name__ if is_module(fn) else str(getattr(fn, "__name__", ""))
     return sweep_call(name if name.isidentifier() else "The function", fn, args, {}, request)
+
+
+def calibrate(module: Any, dtype: Any, batches: Iterable[Any], *, compute: FormatLike | None = None) -> Any:
+    """A copy of a module with its weight matrices in a format, rounded so that its results change least.
+
+    The module is anyfloat's or PyTorch's, and the copy is anyfloat's. `dtype` is a format, or a mapping from
+    patterns such as `"*.mlp.*"` to formats. Each batch is an input, a tuple of them, or a dict of keywords.
+    Together they should give each layer many more rows than it has inputs. With `compute`, the copy rounds
+    the activations that meet a weight to that format.
+
+    Each weight is rounded as by `quantize` with a `hessian`, after it has been moved to make up for the
+    layers before it. One that no product reads whole is rounded to nearest, with a warning.
+
+    >>> import anyfloat as af
+    >>> layer = af.nn.Linear(32, 8)
+    >>> af.calibrate(layer, "q4_0", [af.random.normal(size=(256, 32))]).weight.dtype
+    q4_0
+    """
+    if not is_module(module):
+        raise OperandError(f"calibrate: expected a module, got {type(module).__name__}; see quantize")
+    with interception.suspended():
+        return loaded(_module_calibration)(module, dtype, _calls("calibrate", batches), compute)
+
+
+def _calls(op: str, batches: Any) -> list[Batch]:
+    if isinstance(batches, Mapping | str) or hasattr(batches, "shape") or not isinstance(batches, Iterable):
+        raise OperandError(
+            f"{op}: needs a list of batches to calibrate on, got {type(batches).__name__}; for one, write [x]"
+        )
+    calls: list[Batch] = [
+        ((), dict(each)) if isinstance(each, Mapping) else (each if isinstance(each, tuple) else (each,), {})
+        for each in batches
+    ]
+    if not calls:
+        raise ArgumentError(f"{op}: the list of batches to calibrate on is empty; give some inputs")
+    return calls
+
+
+def _module_calibration() -> Callable[..., Any]:
+    from anyfloat.sweep.modules.calibration import calibrated_copy
+
+    return calibrated_copy
 
 
 def is_module(value: Any) -> bool:
@@ -75,6 +126,10 @@ def sweep_call(
     with interception.suspended():
         if is_module(function):
             report: Report = loaded(_module_sweep)(name, function, [(tuple(arguments), keywords)], request)
+        elif request.calibrate:
+            raise ArgumentError(
+                "sweep: only a module has weights to calibrate; leave that out for a function"
+            )
         elif request.compute:
             raise ArgumentError("sweep: compute is for a module; a function has every op in the row's format")
         else:

@@ -15,12 +15,14 @@ Entries: TypeAlias = Iterable[EntryLike] | EntryLike | None
 #: This is the name of the row for a checkpoint as it is served.
 STORED = "stored"
 #: By default, a search chooses among these formats for weights, and layers are ranked in that one.
-SEARCHED_WEIGHTS = "bfloat16,q8_0,mxfp6,nvfp4,q4_0,mxfp4"
+SEARCHED_WEIGHTS = "bfloat16,q8_0,q6_k,mxfp6,q5_k,q4_k,nvfp4,q4_0,iq4_xs,mxfp4,q3_k"
 RANKED_WEIGHTS = "mxfp4"
+#: Calibrating takes minutes, so by default these are all the rows of a calibrated sweep.
+CALIBRATED_WEIGHTS = "q5_0,iq4_nl,mxfp4"
 _SHORT_NAMES = ("fp8_tensor", "fp8_channel", "fp8_128x128")
 _INT8_CHANNEL = "block[int8:all:float32]"
 _INT4_GROUP = "block[int4:128:float16]"
-#: These are the usual recipes, as the formats of the weights and of the activations. All round to nearest.
+#: These are the usual recipes, as the formats of the weights and of the activations.
 RECIPES: dict[str, tuple[str, str | None]] = {
     "w8a16": (_INT8_CHANNEL, None),
     "w8a8": (_INT8_CHANNEL, _INT8_CHANNEL),
@@ -35,7 +37,7 @@ RECIPES: dict[str, tuple[str, str | None]] = {
 #: Each pattern matches names that are in use elsewhere and are no format here, and has the advice for them.
 _ADVICE = {
     r"(auto_?)?(gptq|awq|round)\w*|hqq|exl[23]|marlin": (
-        "is a way of choosing codes, and no format; w4a16 is its usual format, rounded to nearest"
+        "is a way of choosing codes, and no format; w4a16 is its usual format, and --calibrate its method"
     ),
     r"smoothquant|sq|llm[._]?int8|bnb_?8(bit)?": "is a method, and no format; w8a8 is its format",
     r"bnb\w*|bitsandbytes|qlora": "is a library or a method, and no format; nf4 is its usual format",

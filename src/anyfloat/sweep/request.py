@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -18,6 +18,9 @@ from anyfloat.sweep.trials import Progress, no_progress
 #: These stand among a function's arguments for the format that is being tried, and for the device.
 THE_FORMAT = object()
 THE_DEVICE = object()
+
+#: The positional arguments and the keywords of one call.
+Batch = tuple[tuple[Any, ...], dict[str, Any]]
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
@@ -63,6 +66,8 @@ class Request:
     layers: bool = False
     device: DeviceLike = None
     progress: Progress = no_progress
+    #: Whether to calibrate a module's weights, or the calls to calibrate them on.
+    calibrate: bool | Sequence[Batch] = False
 
     def __post_init__(self) -> None:
         if self.metric is not None and not callable(self.metric):

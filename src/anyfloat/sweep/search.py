@@ -19,6 +19,8 @@ Measure = Callable[[Assignment], float]
 _MOST_TRIALS = 8
 #: A mix that uses this much of the error that it may is not worth bettering.
 _CLOSE_ENOUGH = 0.95
+#: Where each trial is costly, a search ends after this many once it has a mix within the limit.
+_COSTLY_TRIALS = 3
 #: A search aims at this share of the limit if it is verified on other inputs, which give another error.
 _MARGIN = 0.9
 
@@ -58,6 +60,7 @@ class Mix(NamedTuple):
     - `checks`: every attempt to verify a mix. The last is this one's
     - `formats`: the format of each weight, or of each input and source line
     - `is_held_out`: whether the checks used inputs that the search had not seen
+    - `is_calibrated`: whether its weights are calibrated, so that `formats` alone do not give the model
     """
 
     model: Any
@@ -66,6 +69,7 @@ class Mix(NamedTuple):
     formats: Assignment = {}  # noqa: RUF012
     max_bytes: int | None = None
     is_held_out: bool = True
+    is_calibrated: bool = False
 
     @property
     def error(self) -> float:
@@ -135,11 +139,22 @@ def within_bytes(options: Options, room: int) -> dict[str, Option]:
 
 
 class Search:
-    """`fixed_bytes` is the size of all that has no options, and `power` the metric's."""
+    """`fixed_bytes` is the size of all that has no options, and `power` the metric's.
+
+    If a trial `is_costly`, as a calibration is, the estimates are trusted further.
+    """
 
     def __init__(
-        self, options: Options, measure: Measure, fixed_bytes: int, power: int, progress: Progress
+        self,
+        options: Options,
+        measure: Measure,
+        fixed_bytes: int,
+        power: int,
+        progress: Progress,
+        *,
+        is_costly: bool = False,
     ) -> None:
+        self._is_costly = is_costly
         self._options = options
         self._measure = measure
         self._fixed_bytes = fixed_bytes
@@ -173,22 +188,27 @@ class Search:
         low = 0.0
         high = math.inf
         budget = limit**self._power
+        close_enough = _CLOSE_ENOUGH**3 if self._is_costly else _CLOSE_ENOUGH
+        earlier = len(self.trials)
         for _ in range(_MOST_TRIALS):
             trial = self._tried(within_estimate(self._options, budget))
-            if _CLOSE_ENOUGH * limit <= trial.error <= limit and limit:
+            if close_enough * limit <= trial.error <= limit and limit:
+                break
+            has_one = any(each.error <= limit for each in self.trials)
+            if self._is_costly and has_one and len(self.trials) - earlier >= _COSTLY_TRIALS:
                 break
             if trial.error <= limit:
                 low = budget
             else:
                 high = min(budget, trial.estimate)
             # The estimates are off by a factor that changes slowly from one mix to the next.
-            share = (1 + _CLOSE_ENOUGH) / 2 * limit / trial.error if trial.error > 0 else 8.0
+            share = (1 + close_enough) / 2 * limit / trial.error if trial.error > 0 else 8.0
             budget = (budget or 1e-12) * min(max(share, 1 / 64), 64) ** self._power
             if not low < budget < high:
                 budget = math.sqrt(low * high) if low else high / 2
         for chosen in sorted(self._single_formats(), key=self._totals):
             size, estimate = self._totals(chosen)
-            is_likely = estimate <= 4 * max(limit**self._power, low)
+            is_likely = estimate <= (low if self._is_costly else 4 * max(limit**self._power, low))
             if is_likely and all(size < each.bytes for each in self.trials if each.error <= limit):
                 self._tried(chosen)
         within = [each for each in self.trials if each.error <= limit]
@@ -201,6 +221,8 @@ class Search:
         first = self._tried(within_bytes(self._options, size - self._fixed_bytes))
         fitting = [each for each in self._single_formats() if self._totals(each)[0] <= size]
         others = sorted(fitting, key=lambda each: self._totals(each)[1])[:2]
+        if self._is_costly:
+            others = [each for each in others if self._totals(each)[1] < first.estimate]
         return min([first, *map(self._tried, others)], key=lambda each: (each.bytes > size, each.error))
 
     def verified(self, limits: Limits, verifiers: Sequence[Measure], *, is_held_out: bool) -> Mix:

@@ -9,6 +9,7 @@ from anyfloat.errors import OperandError
 from anyfloat.ir import Target
 from anyfloat.runtime import compiler
 from anyfloat.runtime.devices import resolve_target
+from anyfloat.runtime.intended import intending
 from anyfloat.runtime.plans import Plan, listening
 from anyfloat.transforms.jit.function import explaining
 from anyfloat.transforms.undoing import Journal
@@ -44,7 +45,7 @@ def explain(
     chosen = None if target is None else resolve_target(target)
     plans: list[Plan] = []
     journal = Journal()
-    with listening(None), explaining(plans):
+    with listening(None), explaining(plans), intending(chosen[1] if chosen else None):
         try:
             journal.run(lambda: fn(*args, **kwargs), lambda plan, views, scalars: plans.append(plan))
         finally:

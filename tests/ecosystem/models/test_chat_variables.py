@@ -1,6 +1,7 @@
 """A chat template's variables and options, with transformers as the oracle."""
 
 import json
+import shutil
 
 import pytest
 
@@ -72,7 +73,7 @@ def test_continuing_the_final_message(tmp_path, last, variables):
     assert json.dumps(messages) == before
 
 
-@pytest.mark.parametrize("in_files", [False, True])
+@pytest.mark.parametrize("in_files", [False, True, "and saved again"])
 def test_named_templates(tmp_path, in_files):
     names = ("default", "tool_use", "rag")
     ours, theirs = both(tmp_path, [{"name": name, "template": f"{name}: {TEMPLATE}"} for name in names])
@@ -80,6 +81,12 @@ def test_named_templates(tmp_path, in_files):
         theirs.save_pretrained(tmp_path / "saved")
         assert (tmp_path / "saved/additional_chat_templates/rag.jinja").exists()
         ours = af.models.load_tokenizer(tmp_path / "saved")
+    if in_files == "and saved again":
+        for name in ("config.json", "model.safetensors"):
+            shutil.copy(write_llama(tmp_path / "weights") / name, tmp_path / "saved")
+        af.models.save(tmp_path / "again", af.models.load(tmp_path / "saved"))
+        ours = af.models.load_tokenizer(tmp_path / "again")
+        assert type(theirs).from_pretrained(tmp_path / "again").chat_template == theirs.chat_template
     for variables in ({}, {"tools": [TOOL]}, {"chat_template": "rag"}, {"chat_template": "default"}):
         assert_same(ours, theirs, ASKED, **variables)
 

@@ -357,3 +357,22 @@ def test_what_the_native_sweep_does_not_take(command):
     assert target_of("model").kind == "pretrained"
     configure(architectures=["LlamaForCausalLM"], rope_parameters={"rope_type": "yarn", "factor": 2.0})
     assert target_of("model").kind == "pretrained"
+
+
+def test_a_text_model_is_calibrated_on_other_text(command):
+    saved("BertForSequenceClassification", TEXT | {"num_labels": 5})
+    saved_tokenizer()
+    letters = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwx"), (100, 7))
+    Path("other.txt").write_text(" ".join(" ".join(each) + "." for each in letters))
+    options = ("--text", "text.txt", "--calibration-text", "other.txt")
+    report = command.report("model", *E5M2, *options)
+    assert "calibrated" in report["title"]
+    assert report["rows"][0]["error"] < 0.5 * command.row("--text", "text.txt")["error"]
+
+
+def test_other_inputs_are_halved_for_calibration(command):
+    saved("ViTForImageClassification", VISION)
+    np.save("pixels.npy", np.random.default_rng(0).normal(size=(64, 3, 16, 16)).astype(np.float32))
+    assert "every other batch" in str(command.report("model", *E5M2, "--inputs", "pixels.npy", "--calibrate"))
+    options = ("--inputs", "pixels.npy", "--calibration-text", "text.txt")
+    assert "half of its inputs" in command.complaint("model", *options)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -14,6 +15,7 @@ from anyfloat.io.opened import ReplacedError
 from anyfloat.io.staging import clear_leftovers
 from anyfloat.models.checkpoints.weights import FILE
 from anyfloat.models.gguf.files import GgufModel
+from anyfloat.models.reading import read_json, read_model_text
 from anyfloat.models.sources import Source
 
 CONFIG = "config.json"
@@ -21,6 +23,11 @@ INDEX = FILE + shards.SUFFIX
 Edition: TypeAlias = tuple[int, int] | None
 _T = TypeVar("_T")
 _MOST_READS = 100
+_TOKENIZER_CONFIG = "tokenizer_config.json"
+_TEMPLATE = "chat_template.jinja"
+_NAMED_TEMPLATES = "additional_chat_templates"
+#: The hub is not asked for a list of files, so of a model there only these templates are found.
+_USUAL_NAMES = ("tool_use", "rag")
 
 
 def edition_of(folder: Path, name: str = CONFIG) -> Edition:
@@ -100,4 +107,22 @@ class Companions:
             return self._kept, []
         paths, unknown = self._source.files(self._names)
         self._kept = {name: path.read_bytes() for name, path in paths.items()}
+        if _TEMPLATE in paths:
+            self._fold_templates(paths)
         return self._kept, unknown
+
+    def _fold_templates(self, paths: Mapping[str, Path]) -> None:
+        """Named chat templates lie in a subfolder. They are kept as a list in the tokenizer's config."""
+        self._source.files(f"{_NAMED_TEMPLATES}/{name}.jinja" for name in _USUAL_NAMES)  # it fetches them
+        named = {
+            each.stem: each for each in sorted(paths[_TEMPLATE].parent.glob(f"{_NAMED_TEMPLATES}/*.jinja"))
+        }
+        if not named:
+            return
+        config = read_json(paths[_TOKENIZER_CONFIG]) if _TOKENIZER_CONFIG in paths else {}
+        config["chat_template"] = [
+            {"name": name, "template": read_model_text(path)}
+            for name, path in ({"default": paths[_TEMPLATE]} | named).items()
+        ]
+        self._kept[_TOKENIZER_CONFIG] = json.dumps(config, indent=2).encode()
+        del self._kept[_TEMPLATE]

@@ -9,9 +9,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, Error, OperandError
+from anyfloat.errors import ArgumentError, Error
 from anyfloat.io import commits, safetensors, shards
 from anyfloat.io.staging import clear_leftovers, existing_mode, staging
 from anyfloat.io.tables import tables_to_json
@@ -34,20 +33,8 @@ _REWRITTEN = ("anyfloat", "quantization_config", "transformers_weights")
 _NAMING = {"model_type", "architecture", "architectures"}
 
 
-@uninfluenced
 def save(folder: str | os.PathLike[str], model: Model) -> None:
-    """Write a model as it is, packed, with its config and its tokenizer. `load` gives the same bits back.
-
-    However it ends, the folder holds the old model or the new one, whole. A model whose layers have been
-    changed so that `load` would not give it back is refused.
-
-    If files such as the tokenizer were never downloaded and the hub cannot be reached, it warns and leaves
-    them out.
-    """
-    if not isinstance(model, Model):
-        raise OperandError(
-            f"models.save: expected what models.load gives, got {type(model).__name__}; see anyfloat.save"
-        )
+    """Replace a folder's model in one step."""
     place = Path(folder)
     tensors = model.state_dict()
     config = _config(model, tensors)
@@ -62,7 +49,7 @@ def save(folder: str | os.PathLike[str], model: Model) -> None:
         warnings.warn(
             f"models.save: the hub cannot be reached, so any {', '.join(unknown)} of {model._source.name} is "
             "left out; save it again with a network to have all its files",
-            stacklevel=2,
+            stacklevel=5,
         )
     with staging(place, os.fspath(folder), makes_folder=True) as stage:
         with stage.open(FILE, modes[FILE]) as file:

@@ -84,11 +84,12 @@ def folder_config(model: Model, schemes: Schemes) -> dict[str, Any]:
         config["anyfloat"] |= {"version": 2, "compute": compute}
     if any(schemes.values()):
         config["quantization_config"] = quantization_config(schemes)
-    scaled = {
-        name: layer.weight for name, layer in layers.items() if "tensor_scale" in layer.weight.dtype.parts
-    }
     lost = {
-        name: x.tensor_scale.item() for name, x in scaled.items() if 1 / global_scale(x) != x.tensor_scale
+        name: scale.item()
+        for name, layer in layers.items()
+        if layer.weight.dtype.is_block
+        and (scale := layer.weight.tensor_scale) is not None
+        and 1 / global_scale(layer.weight) != scale
     }
     if lost:
         config["quantization_config"][EXACT_TENSOR_SCALES] = lost

@@ -90,11 +90,13 @@ def _scales(weight: Tensor, stored: Format) -> Tensor:
 
 def _zero_points(weight: Tensor, stored: Format) -> Tensor:
     """They are packed down the columns."""
+    assert weight.zero_points is not None
     return _integers(weight.zero_points.T, stored).T
 
 
 def global_scale(weight: Tensor) -> Tensor:
     """The package divides by this. The reciprocal of the scale of a matrix of zeros may overflow."""
+    assert weight.tensor_scale is not None
     return af.minimum(1 / weight.tensor_scale, af.finfo(af.float32).max)
 
 

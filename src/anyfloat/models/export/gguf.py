@@ -16,6 +16,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import Format
 from anyfloat.io import gguf_writing
+from anyfloat.io.atomic import replacing
 from anyfloat.io.contents import Value
 from anyfloat.io.gguf import scale_names
 from anyfloat.io.gguf_header import DEFAULT_ALIGNMENT
@@ -153,7 +154,7 @@ class GgufTarget(Target):
                 raise ModelError(f"models.save: GGUF cannot hold {name} in {layer.weight.dtype}: {cause}")
         if self._vocabulary.caveat:
             warnings.warn(f"models.save: {self._vocabulary.caveat}", stacklevel=2)
-        with path.open("wb") as file:
+        with replacing(str(path)) as file:
             gguf_writing.write(file, self._tensors(model), self._metadata(model))
 
     def _metadata(self, model: Model) -> dict[str, Any]:

@@ -28,9 +28,14 @@ class Target(ABC):
         """The layers that it cannot hold quantized, each with the format that it gets."""
         return {}
 
-    @abstractmethod
+    @property
+    def fused(self) -> list[tuple[str, ...]]:
+        """The sets of layers that must share a format, and any tensor scale."""
+        return []
+
     def candidates(self) -> list[Format]:
-        """What a search chooses from, widest first. Each layer gets those that `refusal` allows."""
+        """What a search chooses from, widest first, if not its own. Each layer gets those that it may."""
+        return []
 
     def format_named(self, name: str) -> Format | None:
         """The format that a name of the target's own stands for, such as `int4`."""
@@ -52,5 +57,5 @@ class Target(ABC):
     def write(self, path: Path, model: Model) -> None:
         """Write this model, or a copy of it in other formats, as a new file or into an empty folder.
 
-        It raises `ModelError` before it writes if a layer is refused. The caller makes the write atomic.
+        It raises `ModelError` before it writes if a layer is refused.
         """

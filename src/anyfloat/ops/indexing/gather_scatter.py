@@ -43,10 +43,11 @@ from anyfloat.ops import creation
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.manipulation.views import broadcast_to, expand_dims, moveaxis, permute_dims, reshape
-from anyfloat.ops.quantization.blocks import block_spec, is_blocked_as, quantize
+from anyfloat.ops.quantization.blocks import is_blocked_as, quantize
 from anyfloat.ops.reduction.multipass import RowAxes
 from anyfloat.ops.reduction.scans import segmented_cumsum
 from anyfloat.ops.sorting.radix import order_of_keys
+from anyfloat.runtime.block_specs import block_spec
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec

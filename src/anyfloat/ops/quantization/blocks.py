@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from anyfloat.core import tape, writes
 from anyfloat.core.apply import apply, as_tensor
@@ -13,20 +12,17 @@ from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import cast
 from anyfloat.core.primitives import KernelPrimitive, Kind, Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor, allocate
-from anyfloat.errors import AxisError, FormatError, OperandError
+from anyfloat.errors import FormatError, OperandError
 from anyfloat.formats import (
     ROUNDING_MODES,
     SCALE_RULES,
-    BlockFormat,
     FormatLike,
     arithmetic_format,
 )
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import (
-    Axis,
     Shape,
     broadcast,
-    normalize_axes,
     shape_of,
     split,
 )
@@ -34,9 +30,9 @@ from anyfloat.ops import streams
 from anyfloat.ops.quantization import fits
 from anyfloat.ops.quantization.regions import block_length, regions
 from anyfloat.ops.quantization.scales import quantizer_for, tensor_scale_problem
-from anyfloat.runtime.devices import Device
+from anyfloat.runtime.block_specs import block_spec
 from anyfloat.runtime.plans import Plan
-from anyfloat.runtime.views import Spec, dense_spec_like
+from anyfloat.runtime.views import Spec
 
 
 def quantize(
@@ -47,34 +43,7 @@ def quantize(
     scale_rule: str | None = None,
     rounding: str | None = None,
 ) -> Tensor:
-    """`x` in a block format, with blocks along `axis`. The last block may be short.
-
-    A format with tiles takes one axis for each of a tile's, or the last of as many in a row. `scale_rule`
-    and `rounding` default to the format's own. With m a block's largest magnitude and E the largest element:
-
-    - `"floor"`: 2^(floor(log2 m) - floor(log2 E)), the OCP rule, under which m itself may be clipped
-    - `"ceil"`: 2^(ceil(log2 m) - floor(log2 E))
-    - `"rceil"`: 2^ceil(log2(m / E)), the least power of two that clips nothing
-    - `"even"`: as `"floor"`, after m is rounded to the element's precision
-    - `"nearest"`: m / E, rounded to the scale's format
-    - `"search"`: of many candidates, the scale and any offset or zero point with the least squared error
-    - `"absmax"`: as `"nearest"`, but elements are multiplied by the unrounded scale's reciprocal (q8_0)
-    - `"signed"`: as `"absmax"`, where the first value of magnitude m becomes the least element (q4_0)
-    - `"minmax"`: as `"absmax"`, for the block's range, whose low end becomes the offset (q4_1)
-
-    With an offset or a zero point, the rules up to `"nearest"` take the ranges of the block and of the
-    elements for m and E.
-
-    Finite values stay finite in the format's arithmetic type. A block with an infinity or a NaN gets a NaN
-    scale. Gradients pass straight through.
-
-    >>> import anyfloat as af
-    >>> w = af.quantize(af.asarray([7.0, 1.0, -0.3]), af.mxfp4)
-    >>> w.tolist(), w.codes.tolist(), w.scales.tolist()
-    ([6.0, 1.0, -0.5], [6.0, 1.0, -0.5], [1.0])
-    >>> af.quantize(af.asarray([7.0, 1.0, -0.3]), af.mxfp4, scale_rule="rceil").tolist()
-    [8.0, 1.0, -0.0]
-    """
+    """Round each value by itself, as the public `quantize` says."""
     x = as_tensor("quantize", x)
     if not (resolved := resolve_format(dtype)).is_block:
         raise FormatError(f"quantize: {resolved} is not a block format; use astype")
@@ -91,28 +60,6 @@ def _quantized(wanted: Wanted, x: Tensor, spec: Spec, scale_rule: str, rounding:
     result = allocate(spec)
     _encode(result, x, scale_rule, rounding)
     return result, Vjp(straight_through)
-
-
-@lru_cache(maxsize=1 << 10)
-def block_spec(format: BlockFormat, shape: Shape, axes: tuple[int, ...], device: Device) -> Spec:
-    """The spec of a row-major block tensor.
-
-    One of too few axes is blocked as if it had more of size 1 in front.
-    """
-    tile = format.tile
-    if len(axes) == 1:
-        last = normalize_axes("quantize", axes, max(len(shape), 1))[0] - (not shape)
-        axes = tuple(range(max(last + 1 - len(tile), 0), last + 1))
-    elif len(axes) != len(tile):
-        raise AxisError(f"quantize: the blocks of {format} span {len(tile)} axes, got axis={axes}")
-    blocked = normalize_axes("quantize", axes, len(shape))[::-1]
-    layout = [Axis(size, 0) for size in shape]
-    for axis, length in zip(blocked, tile[::-1], strict=False):
-        layout[axis] = layout[axis]._replace(block=length or max(shape[axis], 1))
-    for axis, length in zip(blocked, format.supertile[::-1], strict=False):
-        own = layout[axis]
-        layout[axis] = Axis.of_levels(own, own._replace(block=length or own.block * max(own.scale_count, 1)))
-    return dense_spec_like(format, tuple(layout), device)
 
 
 def assign(target: Tensor, source: Tensor) -> None:

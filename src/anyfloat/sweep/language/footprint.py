@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from anyfloat.errors import Error
@@ -9,9 +10,8 @@ from anyfloat.formats import Format, float32
 from anyfloat.io import lazy
 from anyfloat.layout import Shape
 from anyfloat.models.checkpoints.choices import Formats
-from anyfloat.ops.quantization.blocks import block_spec
+from anyfloat.runtime.block_specs import packed_bytes
 from anyfloat.runtime.devices import CPU, DeviceLike, resolve
-from anyfloat.runtime.views import dense_spec
 from anyfloat.sweep.entries import Entry
 from anyfloat.sweep.language.request import Request
 from anyfloat.sweep.room import check_fits
@@ -33,6 +33,10 @@ def check_sweep_fits(
         copies["the ranking"] = stored
     if request.limits:  # the mix is at most as large as the model, and is not there during the passes
         copies["the search"] = max(stored, _SAVED_BYTES * sum(sum(x.shape) for x in matrices.values()))
+    if request.calibration:
+        result = max(copies.values(), default=0) if request.limits else 2 * max(copies.values(), default=0)
+        copies["the calibration"] = result + _calibration_bytes(request.calibration.tokens, matrices)
+    copies = copies or {"nothing": 0}
     largest = max(copies, key=copies.__getitem__)
     # A matrix is converted on the host, one at a time.
     converting = max(
@@ -41,6 +45,8 @@ def check_sweep_fits(
     on_host = converting + _WORKSPACE_BYTES
     what = f"{name} beside {largest}"
     remedy = "leave that out, or sweep the file of weights alone"
+    if largest == "the calibration":
+        remedy = "calibrate on fewer tokens"
     if resolve(device) is CPU:
         check_fits(stored + copies[largest] + on_host, what, CPU, remedy=remedy)
     else:
@@ -60,7 +66,12 @@ def _row_bytes(entry: Entry, matrices: Mapping[str, lazy.Entry]) -> int:
 
 
 def _bytes(shape: Shape, format: Format) -> int:
-    spec = (
-        block_spec(format.as_block, shape, (-1,), CPU) if format.is_block else dense_spec(format, shape, CPU)
-    )
-    return sum(spec.plane_bytes)
+    return packed_bytes(format, shape, -1)
+
+
+def _calibration_bytes(tokens: int, matrices: Mapping[str, lazy.Entry]) -> int:
+    """One decoder layer's activations in both streams, and its largest Hessian while that is factored."""
+    shapes = [x.shape for name, x in matrices.items() if re.search(r"\.\d+\.", name)] or [(0, 0)]
+    hidden_size = max(map(min, shapes))
+    widest = max(map(max, shapes))
+    return 2 * tokens * 4 * (7 * hidden_size + 3 * widest) + 5 * 8 * widest**2

@@ -35,6 +35,7 @@ class ModelRow(Record):
     - `uses_scales`: whether activations or the KV cache are rounded under the checkpoint's own scales
     - `notes`: what the table says of it below
     - `escapes`: the source lines where values left the format, of which a language model has none
+    - `file`: the path of another file of the model, if the row is that
     - `failure`: why it has no measurements, which are then NaN
     """
 
@@ -55,6 +56,7 @@ class ModelRow(Record):
     uses_scales: bool = False
     notes: tuple[str, ...] = ()
     escapes: tuple[str, ...] = ()
+    file: str | None = None
 
     @property
     def error(self) -> float:
@@ -86,6 +88,11 @@ class ModelReport(Record):
     cache_dtype: Format | None = None
     #: The checkpoint has scales for a KV cache in this format.
     scaled_cache: Format | None = None
+    #: What the mix is calibrated on, or with no search the rows. None if all is rounded to nearest.
+    calibration: str | None = None
+    #: The kind of file that rows and the mix must fit, and the layers that have one format in all of them.
+    target: str | None = None
+    kept: tuple[str, ...] = ()
 
     @property
     def reference_row(self) -> ModelRow | None:
@@ -102,7 +109,10 @@ class ModelReport(Record):
     def title(self) -> str:
         whole = "" if self.text_tokens is None else f" of the {self.text_tokens:,}"
         cache = f", KV cache in {name_of(self.cache_dtype)}" if self.cache_dtype else ""
-        subject = f"{self.model} on {self.device}, {described(self.treatment)}{cache}"
+        rounding = ""
+        if self.calibration:
+            rounding = ", rounded to nearest but for the mix" if self.mix else ", calibrated"
+        subject = f"{self.model} on {self.device}, {described(self.treatment)}{rounding}{cache}"
         return f"{subject}: {self.tokens:,}{whole} tokens of {self.text}"
 
     def to_dict(self) -> dict[str, Any]:
@@ -111,6 +121,7 @@ class ModelReport(Record):
             vars(row)
             | {"format": row.format or (STORED if row.is_stored else "mix")}
             | {"error": row.error, "tokens_per_second": row.tokens_per_second}
+            | {"calibrated": self._is_calibrated(row)}
             | {"notes": list(row.notes), "escapes": list(row.escapes)}
             for row in self.rows
         ]
@@ -125,15 +136,28 @@ class ModelReport(Record):
         layers = [each.to_dict() | {"kl": each.kl} for each in self.layers]
         parts = {"rows": rows, "layers": layers, "mix": mix}
         heading = {"title": self.title, "treatment": self.treatment}
-        data: dict[str, Any] = map_leaves(_plain, heading | vars(self) | parts)
+        data: dict[str, Any] = map_leaves(_plain, heading | vars(self) | parts | {"kept": list(self.kept)})
         return data
 
+    def _is_calibrated(self, row: ModelRow) -> bool:
+        return bool(self.calibration) and not row.is_stored and (not self.mix or row is self.rows[-1])
+
     def __repr__(self) -> str:
-        parts = [textwrap.wrap(self.title, WIDTH), _rows(self.rows), self._notes()]
+        is_apart = bool(self.mix and self.calibration)
+        parts = [
+            textwrap.wrap(self.title, WIDTH),
+            _rows(self.rows[:-1] if is_apart else self.rows),
+            self._notes(),
+        ]
         heading = f"With one matrix at a time in {{}}, measured on {self.layer_tokens:,} tokens:"
-        parts += layer_tables(self.layers, heading, "KL", _kl_text)
+        parts += layer_tables(self.layers, heading, "KL", kl_text)
+        if is_apart:
+            parts += [textwrap.wrap(f"Calibrated on {self.calibration}:", WIDTH), _rows(self.rows[-1:])]
         if self.mix:
-            parts += [_members(self.mix.model), verdict(self.mix, "KL", _kl_text, f"{self.tokens:,} tokens")]
+            parts += [
+                mix_members(self.mix.model),
+                verdict(self.mix, "KL", kl_text, f"{self.tokens:,} tokens"),
+            ]
         return "\n\n".join("\n".join(lines) for lines in parts)
 
     def _notes(self) -> list[str]:
@@ -167,8 +191,16 @@ class ModelReport(Record):
             notes.append(f"A row with no @ has float32 activations{exception}")
         else:
             notes.append("Activations are float32")
+        if self.calibration and not self.mix:
+            notes.append(f"Weights are calibrated on {self.calibration}")
+        if self.target and self.mix:
+            notes.append(f"The search counts the size of all that is written to {self.target}")
         if self.keep_head:
             notes.append("The embedding and the output head are left out: as stored, with unrounded inputs")
+        elif self.kept:
+            notes.append(
+                f"These are left out, since {self.target} cannot quantize them: {', '.join(self.kept)}"
+            )
         else:
             inputs = ", the head's input too" if rounds else ""
             notes.append(
@@ -191,7 +223,7 @@ def _plain(value: Any) -> Any:
     return finite(value) if isinstance(value, float) else value
 
 
-def _kl_text(kl: float) -> str:
+def kl_text(kl: float) -> str:
     if kl == math.inf:
         return "overflow"
     if not kl:
@@ -206,8 +238,8 @@ def _perplexity_text(perplexity: float) -> str:
 def _rows(rows: Sequence[ModelRow]) -> list[str]:
     columns = {
         "perplexity": [_perplexity_text(row.perplexity) for row in rows],
-        "KL": [_kl_text(row.kl) for row in rows],
-        "+/-": [_kl_text(row.kl_error) for row in rows],
+        "KL": [kl_text(row.kl) for row in rows],
+        "+/-": [kl_text(row.kl_error) for row in rows],
         "top-1": [f"{row.top1:.1%}" for row in rows],
         "size": [bytes_text(row.bytes) for row in rows],
         "tokens/s": [f"{row.tokens_per_second:.1f}" for row in rows],
@@ -215,7 +247,7 @@ def _rows(rows: Sequence[ModelRow]) -> list[str]:
     return table("format", [row.label for row in rows], columns, [row.failure for row in rows])
 
 
-def _members(model: LanguageModel) -> list[str]:
+def mix_members(model: LanguageModel) -> list[str]:
     sizes = {name: each.weight.nbytes for name, each in model._matrix_layers().items()}
     return members({name: each.weight.dtype for name, each in model._matrix_layers().items()}, sizes)
 

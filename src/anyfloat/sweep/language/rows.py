@@ -1,33 +1,30 @@
-"""The rows of a model's sweep: each one's model, and what is measured of it."""
+"""The rows of a model's sweep: what is measured of each copy."""
 
 from __future__ import annotations
 
-import copy
 import math
-import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from pathlib import Path
 
 from anyfloat import memory
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, FormatError, ModelError
-from anyfloat.formats import Format, arithmetic_format, float32
+from anyfloat.errors import ModelError
+from anyfloat.formats import arithmetic_format, float32
 from anyfloat.models import LanguageModel
-from anyfloat.models.checkpoints.choices import Formats, real_format
 from anyfloat.models.checkpoints.serving import serving_of
-from anyfloat.nn.parameter import parameter
 from anyfloat.process.locks import cached_property
-from anyfloat.runtime.devices import CPU, DeviceLike
+from anyfloat.quantization.calibration import Calibrator
+from anyfloat.runtime.devices import CPU
 from anyfloat.sweep.entries import STORED, Entry, name_of
-from anyfloat.sweep.language.footprint import check_sweep_fits
+from anyfloat.sweep.language.checkpoint import Checkpoint
 from anyfloat.sweep.language.overflow import Extremes, Watch
 from anyfloat.sweep.language.report import ModelRow
 from anyfloat.sweep.language.request import Request
 from anyfloat.sweep.language.scoring import Reference, Score, decode_seconds, hidden_states
 from anyfloat.sweep.language.texts import Window
-from anyfloat.sweep.language.variants import Variant, loaded
+from anyfloat.sweep.language.variants import loaded
 from anyfloat.sweep.measures import losses
 from anyfloat.sweep.trials import reason
 
@@ -48,80 +45,35 @@ class WatchedReference(Reference):
             )
 
 
-class Checkpoint:
-    """A model as it is stored, and the treatment that every copy of it gets in one sweep."""
-
-    def __init__(self, name: str | os.PathLike[str], request: Request, device: DeviceLike) -> None:
-        self.name = os.fspath(name)
+class Rows:
+    def __init__(self, checkpoint: Checkpoint, request: Request) -> None:
+        self._checkpoint = checkpoint
+        self._model = checkpoint.model
         self._request = request
-        self._device = device
-        # Kernels widen the matrices as they read them, so this is the float32 model in less memory.
-        self.model = loaded(name, None, None, device, partial(check_sweep_fits, self.name, request, device))
-        self.serving = serving_of(self.model)
-        kept = self.model._head_layers() if request.keep_head else []
-        #: These are the layers that a row's formats reach.
-        self.reached = [name for name in self.model._matrix_layers() if name not in kept]
-
-    @property
-    def is_quantised(self) -> bool:
-        formats = self.model.formats.values()
-        is_narrow = any(each.bits < 16 or each.is_block for each in formats)
-        return is_narrow or bool(self.serving.compute)
 
     def reference(self, windows: Sequence[Window]) -> WatchedReference:
-        return WatchedReference(self.name, self.model, windows)
+        return WatchedReference(self._checkpoint.name, self._model, windows)
 
-    def variant(self) -> Variant:
-        """A copy on the same memory, in which the matrices that are reached can change their formats."""
-        for device in {CPU, self.model.device}:
-            memory.empty_cache(device)
-        aliases = {id(x): parameter(x, requires_grad=False) for x in self.model.parameters()}
-        return Variant(copy.deepcopy(self.model, aliases), self.reached)
-
-    def _formats(self, entry: Entry) -> dict[str, Format]:
-        """The format of each matrix that an entry changes."""
-        if entry.format is not None and entry.format.kind in "iu":
-            raise FormatError(
-                f"{entry.format} has no scales, and weights need some; use q8_0 or q4_0, or a recipe such as "
-                "w8a8 or w4a16"
-            )
-        patterns = Formats(entry.formats)
-        head = self.model._head_layers()
-        tied = [] if "lm_head" in head else head
-        chosen = {
-            name: patterns.of_layer([name, "lm_head"] if name in tied else [name]) for name in self.reached
-        }
+    def row_of_file(self, path: str, reference: WatchedReference) -> ModelRow:
+        """Measure another file of this model, as it is served."""
+        memory.empty_cache(self._model.device)
+        row = ModelRow(Path(path).name or path, None, None, is_stored=True, file=path)
         try:
-            patterns.check_all_used()
-        except ArgumentError as error:
-            hint = ". The embedding and the head are kept as they are" if self._request.keep_head else ""
-            raise ArgumentError(f"{str(error).removeprefix('models.load: ')}{hint}") from None
-        return {name: format for name, format in chosen.items() if format is not None}
+            model = loaded(path, None, None, self._model.device)
+            _check_same_model(self._model, model)
+            self._checkpoint.round_activations(model, Entry(None, name=STORED), serving_of(model))
+            return self.measured(row, model, reference)
+        except Exception as error:
+            return replace(row, failure=reason(error))
 
-    def round_activations(self, model: LanguageModel, entry: Entry) -> None:
-        """Give a copy an entry's compute format, and the checkpoint's scales where they match."""
-        compute = self.serving.compute if entry.name == STORED else {}
-        if entry.compute:
-            compute = dict.fromkeys(self.reached, real_format("compute", entry.compute))
-        elif entry.name == STORED and self.serving.refusal:
-            raise ModelError(f"its activations cannot be rounded as it says: {self.serving.refusal}")
-        layers = model._matrix_layers()
-        for name in self.reached:
-            layers[name].compute = compute.get(name)
-        self.serving.use_input_scales(model)
-        if self._request.cache_dtype is self.serving.scaled_cache:
-            self.serving.use_cache_scales(model)
-
-    def row(self, entry: Entry, reference: WatchedReference) -> ModelRow:
+    def row(self, entry: Entry, reference: WatchedReference, calibrator: Calibrator | None) -> ModelRow:
         """Load a row's model and measure it. If that fails, the row says why."""
-        for device in {CPU, self.model.device}:  # the last row's blocks would not suit this one's tensors
+        for device in {CPU, self._model.device}:  # the last row's blocks would not suit this one's tensors
             memory.empty_cache(device)
         row = ModelRow(entry.label, entry.single_format, entry.compute, formats=entry.formats)
         row = replace(row, is_stored=entry.name == STORED)
         try:
-            model = loaded(self.name, self._formats(entry), None, self._device)
-            self.round_activations(model, entry)
-            return self.measured(row, model, reference)
+            return self.measured(row, self._checkpoint.model_in(entry, calibrator), reference)
         except Exception as error:
             return replace(row, failure=reason(error))
 
@@ -138,7 +90,7 @@ class Checkpoint:
         return reference.score(model, states)
 
     def measured(self, row: ModelRow, model: LanguageModel, reference: WatchedReference) -> ModelRow:
-        overflow = self._overflowed_weights(model)
+        overflow = {} if row.file else self._overflowed_weights(model)
         watch = Watch(model)
         if self._is_reference(row):
             score = reference.own_score
@@ -157,16 +109,18 @@ class Checkpoint:
 
     def _is_reference(self, row: ModelRow) -> bool:
         """Whether a row only widens the stored matrices to float32, which changes no value."""
-        is_exact = all(arithmetic_format(each) is float32 for each in self.model.formats.values())
+        is_exact = all(arithmetic_format(each) is float32 for each in self._model.formats.values())
         return is_exact and row.format is float32 and not row.compute and not self._request.cache_dtype
 
     @cached_property
     def _extremes(self) -> dict[str, Extremes]:
-        return {name: Extremes().including(each.weight) for name, each in self.model._matrix_layers().items()}
+        return {
+            name: Extremes().including(each.weight) for name, each in self._model._matrix_layers().items()
+        }
 
     def _overflowed_weights(self, model: LanguageModel) -> dict[str, int]:
         """Count them in each layer that has any. A format with no infinity clamps without a sign of it."""
-        originals = self.model._matrix_layers()
+        originals = self._model._matrix_layers()
         counts = {
             name: losses(originals[name].weight, each.weight).overflow
             for name, each in model._matrix_layers().items()
@@ -184,7 +138,8 @@ class Checkpoint:
             activations = (
                 f"inputs in {inputs} of its {len(layers)} matrices" if counts else "no rounded input"
             )
-            notes.append(f"the checkpoint as it is served, with {activations}")
+            subject = "this file" if row.file else "the checkpoint"
+            notes.append(f"{subject} as it is served, with {activations}")
             row = replace(row, compute=counts[0][0] if counts else None)
         scaled: dict[str, Collection[object]] = {
             "input": [each for each in layers if each.static_scale],
@@ -195,6 +150,18 @@ class Checkpoint:
         if model.dtype is not float32:
             notes.append(f"the activations are {model.dtype}, since its weights need that arithmetic")
         return replace(row, uses_scales=bool(uses), notes=tuple(notes))
+
+
+def _check_same_model(reference: LanguageModel, other: LanguageModel) -> None:
+    """A head may be tied in only one of them."""
+    theirs = other._matrix_layers()
+    if len(reference._blocks()) != len(other._blocks()) or any(
+        name != "lm_head" and (name not in theirs or theirs[name].weight.shape != layer.weight.shape)
+        for name, layer in reference._matrix_layers().items()
+    ):
+        raise ModelError(
+            f"it is another model: its layers or their shapes are not those of {reference._source.name}"
+        )
 
 
 def _layers_text(layers: Collection[object]) -> str:

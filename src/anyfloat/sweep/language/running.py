@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from anyfloat import memory
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.models import load_tokenizer
-from anyfloat.random import default_rng
+from anyfloat.models.reading import TextFile
+from anyfloat.quantization.calibration import Calibrator
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.entries import STORED, Entry, name_of
+from anyfloat.sweep.language.calibration import built_in_text, calibration_windows, calibrator_for
+from anyfloat.sweep.language.checkpoint import Checkpoint
+from anyfloat.sweep.language.mixing import Choices, calibrated_losses, nearest_losses
 from anyfloat.sweep.language.ranking import ranked
 from anyfloat.sweep.language.report import ModelReport, ModelRow
-from anyfloat.sweep.language.request import Request
-from anyfloat.sweep.language.rows import Checkpoint, WatchedReference
-from anyfloat.sweep.language.scoring import Reference, hidden_states
-from anyfloat.sweep.language.texts import Text, Window, predictions
-from anyfloat.sweep.language.variants import Variant
+from anyfloat.sweep.language.request import FEWEST_TOKENS, SEARCH_PARTS, Calibration, Request
+from anyfloat.sweep.language.rows import Rows, WatchedReference
+from anyfloat.sweep.language.scoring import Reference
+from anyfloat.sweep.language.texts import Text, predictions
 from anyfloat.sweep.layers import Layer
-from anyfloat.sweep.metrics import softmax_projection
-from anyfloat.sweep.modules.estimates import FEWEST_PASSES, estimated_options
-from anyfloat.sweep.search import Measure, Options, Search
+from anyfloat.sweep.search import Assignment, Measure, Mix, Search
 from anyfloat.sweep.trials import Progress, no_progress
 
 #: These are the default numbers of tokens. Each job then takes a minute or two for 135M weights on 2 cores.
@@ -35,36 +34,74 @@ _SEARCH_TOKENS = 3072
 #: A search has shorter windows, since a backward pass holds all of a window's activations.
 _WINDOW = 512
 _SEARCH_WINDOW = 256
+#: Two texts that begin with this many equal tokens are taken for one.
+_ALIKE = 64
+_FEWEST_MEASURED = FEWEST_TOKENS * SEARCH_PARTS
 
 
 def run(
     name: str | os.PathLike[str], request: Request, device: DeviceLike, progress: Progress = no_progress
 ) -> ModelReport:
     progress(0, 1, "loading")
-    sweep = _Sweep(name, request, device, progress)
+    sweep = Sweep(Checkpoint(name, request, device), request, progress)
     report = sweep.with_mix() if request.limits else sweep.plain()
     return sweep.with_layers(report) if request.ranked else report
 
 
-class _Sweep:
-    def __init__(
-        self, name: str | os.PathLike[str], request: Request, device: DeviceLike, progress: Progress
-    ) -> None:
+class Sweep:
+    """All that is known to be wrong with the texts is raised when it is made."""
+
+    def __init__(self, checkpoint: Checkpoint, request: Request, progress: Progress) -> None:
         self._request = request
         self._progress = progress
-        self._checkpoint = Checkpoint(name, request, device)
-        self._reference = self._checkpoint.reference
-        context_length = self._checkpoint.model.context_length
-        self._text = Text(request.text, request.text_name, load_tokenizer(name), context_length)
+        self._checkpoint = checkpoint
+        self._rows = Rows(checkpoint, request)
+        self._tokenizer = load_tokenizer(checkpoint.name)
+        self._text = self._read(request.text, request.text_name)
+        usual = _SEARCH_TOKENS if request.limits else _RANKING_TOKENS if request.ranked else _TOKENS
+        #: This many of the text's tokens are for measuring.
+        self._tokens = request.tokens or usual
+        self.calibrator: Calibrator | None = None
+        #: This says what the calibrator has read.
+        self.calibration: str | None = None
+        if request.calibration:
+            self._prepare(request.calibration)
+        self._entries = list(request.entries)
+        if request.has_usual_entries and request.limits and checkpoint.target:
+            self._entries = [
+                Entry(each, request.compute) for each in checkpoint.target.candidates()
+            ] or self._entries
 
-    def _rows(self, reference: WatchedReference) -> list[ModelRow]:
-        entries = list(self._request.entries)
+    def _read(self, text: str | TextFile, name: str) -> Text:
+        return Text(text, name, self._tokenizer, self._checkpoint.model.context_length)
+
+    def _prepare(self, calibration: Calibration) -> None:
+        """A text that begins as the measured one does is shared: its first tokens are for measuring alone."""
+        given = calibration.text
+        text = self._read(built_in_text() if given is None else given, calibration.name)
+        measured = self._text.first(self._tokens)
+        skipped = 0
+        if text.first(len(measured))[:_ALIKE] == measured[:_ALIKE]:
+            if self._request.tokens is None:
+                self._tokens = min(
+                    self._tokens, max(len(text.first(4 * self._tokens)) // 4, _FEWEST_MEASURED)
+                )
+            skipped = self._tokens
+        windows = calibration_windows(text, calibration.tokens, skipped, is_built_in=given is None)
+        self.calibrator = calibrator_for(self._checkpoint.model, windows, self._progress)
+        self.calibration = f"{predictions(windows):,} {'other ' * bool(skipped)}tokens of {text.name}"
+
+    def _table(self, reference: WatchedReference, calibrator: Calibrator | None) -> list[ModelRow]:
+        entries = list(self._entries)
         if self._request.adds_stored and self._checkpoint.is_quantised:
             entries.insert(1, Entry(None, name=STORED))
         rows = []
         for done, entry in enumerate(entries):
             self._progress(done, len(entries), entry.label)
-            rows.append(self._checkpoint.row(entry, reference))
+            rows.append(self._rows.row(entry, reference, calibrator))
+        for done, path in enumerate(self._request.files):
+            self._progress(done, len(self._request.files), path)
+            rows.append(self._rows.row_of_file(path, reference))
         return rows
 
     def _report(self, rows: list[ModelRow], reference: Reference, tokens: int) -> ModelReport:
@@ -81,17 +118,23 @@ class _Sweep:
             keep_head=self._request.keep_head,
             cache_dtype=self._request.cache_dtype,
             scaled_cache=self._checkpoint.serving.scaled_cache,
+            calibration=self.calibration,
+            target=self._request.to,
+            kept=tuple(self._checkpoint.kept),
         )
 
+    def reference(self) -> WatchedReference:
+        return self._rows.reference(self._text.windows(self._tokens, _WINDOW))
+
     def plain(self) -> ModelReport:
-        count = self._request.tokens or (_RANKING_TOKENS if self._request.ranked else _TOKENS)
-        reference = self._reference(self._text.windows(count, _WINDOW))
-        return self._report(self._rows(reference), reference, len(self._text.first(count)))
+        reference = self.reference()
+        rows = self._table(reference, self.calibrator)
+        return self._report(rows, reference, len(self._text.first(self._tokens)))
 
     def with_layers(self, report: ModelReport) -> ModelReport:
         count = len(self._text.first(self._request.tokens or _RANKING_TOKENS))
-        reference = self._reference(self._text.windows(count, _WINDOW))
-        variant = self._checkpoint.variant()
+        reference = self._rows.reference(self._text.windows(count, _WINDOW))
+        variant = self._checkpoint.variant(self._checkpoint.reached)
         layers = list[Layer]()
         for format in self._request.ranked:
             if format in _usable(report.rows) or all(row.format is not format for row in report.rows):
@@ -100,52 +143,73 @@ class _Sweep:
 
     def with_mix(self) -> ModelReport:
         """Search for a mix and verify it. The rows are measured on the text that it is first verified on."""
-        searched, *unused = self._text.parts(self._request.tokens or _SEARCH_TOKENS, _SEARCH_WINDOW)
+        compute = self._request.compute
+        formats = list(dict.fromkeys(each.single_format for each in self._entries if each.single_format))
+        if self.calibrator:
+            self.choices([each for each in formats if each.kind == "f"] or formats)
+        searched, verifying, _ = self._text.parts(self._tokens, _SEARCH_WINDOW)
         tokens = sum(len(each.tokens) for each in searched)
-        held_out = self._reference(unused[0])
-        rows = self._rows(held_out)
-        reference = self._reference(searched)
-        if not _usable(rows):
+        held_out = self._rows.reference(verifying)
+        rows = self._table(held_out, None)
+        # A target may hold a format in some layers, though not in the whole model.
+        usable = [each for each in formats if each.kind == "f"] if self._checkpoint.target else _usable(rows)
+        if not usable:
             return self._report(rows, held_out, tokens)
-        variant = self._checkpoint.variant()
-        options = options_of(variant, searched, _usable(rows), self._progress)
-        self._checkpoint.round_activations(variant.model, Entry(None, self._request.compute))
+        mix = self.mix(self.choices(usable), held_out)
+        label = f"mix@{name_of(compute)}" if compute else "mix"
+        row = ModelRow(label, None, compute, formats=mix.model.formats)
+        rows.append(self._rows.measured(row, mix.model, held_out))
+        return replace(self._report(rows, held_out, tokens), mix=mix)
 
-        def divergence(against: Reference, formats: Mapping[str, Format]) -> float:
-            variant.become(formats)
-            return self._checkpoint.score(variant.model, against).kl
+    def choices(self, formats: Sequence[Format] = (), pinned: Mapping[str, Format] = {}) -> Choices:
+        """What a search may choose. One that would calibrate is refused if it cannot meet its size."""
+        candidates = formats or [each.single_format for each in self._entries if each.single_format]
+        choices = Choices(self._checkpoint, candidates, pinned, self._request.compute)
+        if self.calibrator:
+            choices.check_can_meet(self._request.limits.max_bytes)
+        return choices
+
+    def mix(self, choices: Choices, held_out: Reference | None = None) -> Mix:
+        searched, *unused = self._text.parts(self._tokens, _SEARCH_WINDOW)
+        reference = self._rows.reference(searched)
+        variant = self._checkpoint.variant()
+        if self.calibrator:
+            losses = calibrated_losses(self.calibrator, choices)
+        else:
+            losses = nearest_losses(variant, searched, choices, self._progress)
+        self._checkpoint.round_activations(variant.model, Entry(None, self._request.compute))
+        made: dict[tuple[Format, ...], dict[str, Tensor]] = {}
+
+        def become(chosen: Assignment) -> None:
+            formats = choices.spread(chosen)
+            if (key := tuple(formats.values())) not in made:
+                if not self.calibrator:
+                    made.clear()
+                made[key] = self._checkpoint.weights_in(variant.model, formats, self.calibrator)
+            variant.become({name: each for name, each in formats.items() if name not in made[key]}, made[key])
+
+        def divergence(against: Reference, chosen: Assignment) -> float:
+            become(chosen)
+            return self._rows.score(variant.model, against).kl
 
         verifiers: list[Measure] = [
-            partial(divergence, held_out),
-            lambda formats: divergence(self._reference(unused[1]), formats),
+            lambda chosen: divergence(held_out or self._rows.reference(unused[0]), chosen),
+            lambda chosen: divergence(self._rows.reference(unused[1]), chosen),
         ]
-        fixed_bytes = variant.model.nbytes - sum(x.nbytes for x in variant.originals.values())
-        search = Search(options, partial(divergence, reference), fixed_bytes, 1, self._progress)
+        is_calibrated = self.calibrator is not None
+        search = Search(
+            choices.options(losses),
+            partial(divergence, reference),
+            choices.fixed_bytes,
+            1,
+            self._progress,
+            is_costly=is_calibrated,
+        )
         mix = search.verified(self._request.limits, verifiers, is_held_out=True)
-        variant.become(mix.formats)
-        compute = self._request.compute
-        label = f"mix@{name_of(compute)}" if compute else "mix"
-        row = ModelRow(label, None, compute, formats=variant.model.formats)
-        rows.append(self._checkpoint.measured(row, variant.model, held_out))
-        return replace(self._report(rows, held_out, tokens), mix=mix._replace(model=variant.model))
-
-
-def options_of(
-    variant: Variant, windows: Sequence[Window], formats: Sequence[Format], progress: Progress
-) -> Options:
-    """Estimate the divergence that each matrix causes in each format."""
-    model = variant.model
-    generator = default_rng(0)
-    # A KL is half the squared change in this metric, and is a mean over the predictions.
-    factor = math.sqrt(len(windows) / (2 * predictions(windows)))
-
-    def probe(window: Window) -> Tensor:
-        return softmax_projection(model._logits(hidden_states(model, window)), generator) * factor
-
-    probes = [partial(probe, each) for each in windows] * -(-FEWEST_PASSES // len(windows))
-    options = estimated_options(variant.originals, probes, variant.matrix_in, formats, progress)
-    memory.empty_cache(model.device)
-    return options
+        become(mix.formats)
+        formats = choices.spread(mix.formats)
+        reached = {name: formats[name] for name in self._checkpoint.reached}
+        return mix._replace(model=variant.model, formats=reached, is_calibrated=is_calibrated)
 
 
 def _usable(rows: Sequence[ModelRow]) -> list[Format]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from anyfloat.errors import ArgumentError
+from anyfloat.errors import ArgumentError, Error
 from anyfloat.models.reading import TextFile
 from anyfloat.models.text.prefixes import first_tokens
 from anyfloat.sweep.language.request import FEWEST_TOKENS, SEARCH_PARTS
@@ -43,13 +43,20 @@ class Text:
         return tokens
 
     def windows(self, count: int, length: int) -> list[Window]:
-        """Cut the first `count` tokens into windows.
+        return self.cut(self.first(count), length)
 
-        Each begins with the last one's last token, so none goes unpredicted.
-        """
-        tokens = self.first(count)
+    def cut(self, tokens: Sequence[int], length: int) -> list[Window]:
+        """Each window begins with the last one's last token, so none goes unpredicted."""
         step = min(length, self._room)
         return [Window(self._opening, tokens[at : at + step + 1]) for at in range(0, len(tokens) - 1, step)]
+
+    def chat_opening(self, length: int) -> list[int] | None:
+        """The tokens before a model's answer, if it has a template, and room for so many after them."""
+        try:
+            opening: list[int] = self._tokenizer.chat([{"role": "user", "content": "Write something."}])
+        except Error:
+            return None
+        return opening if len(opening) <= min(length, self._room - length) else None
 
     def parts(self, count: int, length: int) -> list[list[Window]]:
         """Windows with no token in common, dealt in turn so that each part has some of every subject."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
@@ -24,13 +25,24 @@ def loaded(
     compute: Format | None,
     device: DeviceLike,
     check: Callable[[Mapping[str, Entry]], None] | None = None,
+    *,
+    file: Path | None = None,
+    refuses_damage: bool = False,
 ) -> LanguageModel:
     """Load a language model with its matrices in these formats or as stored, and the rest in float32.
 
     `check` is shown the checkpoint's shapes before any weights are read.
     """
     with same_seed():  # a format may round stochastically
-        model = read_model(Source(name), formats or {}, compute, device, check=check)
+        model = read_model(
+            Source(name),
+            formats or {},
+            compute,
+            device,
+            check=check,
+            file=file,
+            refuses_damage=refuses_damage,
+        )
     if not isinstance(model, LanguageModel):
         raise ModelError(
             f"sweep: {name} is no language model, so it reads no text; sweep its weights instead"
@@ -46,6 +58,7 @@ class Variant:
             name: layer for name, layer in model._matrix_layers().items() if names is None or name in names
         }
         self.originals = {name: layer.weight for name, layer in self.layers.items()}
+        self._given = set[str]()
 
     def matrix_in(self, name: str, format: Format) -> Tensor:
         original = self.originals[name]
@@ -54,9 +67,12 @@ class Variant:
         with same_seed():
             return parameter(converted(original, format, self.layers[name].summed), requires_grad=False)
 
-    def become(self, formats: Mapping[str, Format]) -> None:
-        """Give the named layers these formats, and the others their original matrices back."""
+    def become(self, formats: Mapping[str, Format], weights: Mapping[str, Tensor] = {}) -> None:
+        """Give layers these matrices, or else these formats, and the others their original matrices back."""
         for name, layer in self.layers.items():
             format = formats.get(name, self.originals[name].dtype)
-            if layer.weight.dtype is not format:
+            if name in weights:
+                layer.weight = weights[name]
+            elif layer.weight.dtype is not format or name in self._given:
                 layer.weight = self.matrix_in(name, format)
+        self._given = set(weights)

@@ -63,7 +63,7 @@ def estimated_options(
     weights: Mapping[str, Tensor],
     probes: Sequence[Callable[[], Tensor | None]],
     convert: Callable[[str, Format], Tensor],
-    formats: Sequence[Format],
+    formats: Mapping[str, Sequence[Format]],
     progress: Progress,
 ) -> dict[str, list[Option]]:
     """Give the options of each weight that a gradient reaches, beginning with the format that it has.
@@ -88,9 +88,8 @@ def estimated_options(
         if curvatures[name].rows is None:
             continue
         options[name] = [Option(x.dtype, x.nbytes, 0.0)]
-        for format in formats:
+        for format in formats[name]:
             narrow = convert(name, format)
-            if narrow.nbytes < x.nbytes:
-                estimate = curvatures[name].weighted_error(x, narrow) / len(probes)
-                options[name] += [Option(format, narrow.nbytes, estimate)] * math.isfinite(estimate)
+            estimate = curvatures[name].weighted_error(x, narrow) / len(probes)
+            options[name] += [Option(format, narrow.nbytes, estimate)] * math.isfinite(estimate)
     return options

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from anyfloat.core import interception, tape
 from anyfloat.core.tensor import Tensor
@@ -15,27 +14,32 @@ from anyfloat.errors import ArgumentError, GradientError
 from anyfloat.formats import Format
 from anyfloat.frontends.torch.importing import imported
 from anyfloat.models.checkpoints.choices import Patterns
-from anyfloat.ops.elementwise.casts import astype
+from anyfloat.quantization.estimates import estimated_losses
 from anyfloat.random import default_rng
-from anyfloat.sweep.entries import RANKED_WEIGHTS, SEARCHED_WEIGHTS, Entry, name_of, read_entries
+from anyfloat.sweep.entries import (
+    CALIBRATED_WEIGHTS,
+    RANKED_WEIGHTS,
+    SEARCHED_WEIGHTS,
+    Entry,
+    name_of,
+    read_entries,
+)
 from anyfloat.sweep.layers import Layer, Site, ranked
 from anyfloat.sweep.ledger import Ledger
-from anyfloat.sweep.libraries import as_tensor, frozen, is_torch, library_of
+from anyfloat.sweep.libraries import frozen, is_torch, library_of
 from anyfloat.sweep.measures import losses
 from anyfloat.sweep.metrics import Metric, Score, metric_for
+from anyfloat.sweep.modules.calibration import calibrator_for
 from anyfloat.sweep.modules.estimates import FEWEST_PASSES, estimated_options
 from anyfloat.sweep.modules.uses import Survey, Uses
-from anyfloat.sweep.modules.variants import Variant
+from anyfloat.sweep.modules.variants import Variant, check_weight_format
 from anyfloat.sweep.ranges import Range
 from anyfloat.sweep.report import Report, Row, described
-from anyfloat.sweep.request import Request
+from anyfloat.sweep.request import Batch, Request
 from anyfloat.sweep.room import check_fits
 from anyfloat.sweep.search import Mix, Option, Search
 from anyfloat.sweep.trials import best_time, reason, same_seed, timed
 from anyfloat.transforms import pytree
-
-#: The positional arguments and the keywords of one call.
-Batch = tuple[tuple[Any, ...], dict[str, Any]]
 
 _LADDER = "float32,float16,bfloat16,e4m3,e5m2,fp8_channel,mxfp8,mxint8,q8_0,mxfp6,nvfp4,q4_0,mxfp4"
 _PARTS = 3
@@ -54,13 +58,18 @@ def sweep_module(
     metric: Metric | None = None,
     inputs: str = "",
     kept: Collection[str] = (),
+    calibration: str = "other inputs",
 ) -> Report:
     """Run some calls with the weights in each format.
 
     `inputs` says in the title what the batches hold. `kept` are a language model's embedding and head, if
-    they are to stay as they are.
+    they are to stay as they are. `calibration` says what any calls to calibrate on hold.
     """
     usual = SEARCHED_WEIGHTS if request.limits else RANKED_WEIGHTS if request.layers else _LADDER
+    if request.calibrate and usual is _LADDER:
+        usual = CALIBRATED_WEIGHTS
+    if request.calibrate and request.layers and not request.limits:
+        raise ArgumentError("sweep: layers are ranked as they are rounded to nearest; leave calibration out")
     entries = read_entries(usual if request.formats is None else request.formats, request.compute)
     if request.limits and any(each.compute is not request.compute for each in entries):
         raise ArgumentError("sweep: a mix has one compute format; give it as compute, and not after an @")
@@ -73,7 +82,7 @@ def sweep_module(
         sweep = _Sweep(
             variant, batches, entries, request, metric or metric_for(request.metric, library, variant.wide)
         )
-        return sweep.report(f"{name}, on {inputs}," if inputs else f"{name},")
+        return sweep.report(f"{name}, on {inputs}," if inputs else f"{name},", calibration)
 
 
 def _assignment(entry: Entry, variant: Variant) -> dict[str, Format]:
@@ -107,9 +116,7 @@ class _Sweep:
         check_fits(max(sizes), "a copy of the weights", variant.device)
         self._survey = Survey(variant.weights, variant.wide, variant.others)
         self._cases = [_Case(each, frozen(self._run(each, self._survey))) for each in batches]
-        variant.axes |= self._survey.axes
-        if summed_axis := getattr(variant.module, "summed_axis", None):  # as an imported one's `to` has them
-            variant.axes = {name: summed_axis(full) for name, full in variant.full_names.items()}
+        variant.learn_axes(self._survey)
         own = metric.total([metric.compare(each.reference, each.reference) for each in self._cases])
         self._baseline = own.error
         self._ledgers: dict[Entry, Ledger] = {}
@@ -121,16 +128,36 @@ class _Sweep:
         self._searched, *unused = (self._cases[part::count] for part in range(count))
         self._verifying = unused or [self._searched]
         self._shown = self._verifying[0]
+        self._calibrator = None
+        self._uncalibrated = dict[str, None]()
+        self._made: dict[tuple[Any, ...], dict[str, Tensor]] = {}
+        if request.calibrate:
+            own_calls = [each.batch for each in self._searched]
+            calls = own_calls if request.calibrate is True else request.calibrate
+            self._calibrator = calibrator_for(variant, calls, metric, request.progress)
 
-    def _own_copy(self, value: Any) -> Any:
-        is_array = isinstance(value, Tensor | np.ndarray) or (is_torch(value) and hasattr(value, "data_ptr"))
-        if not is_array or (isinstance(value, np.ndarray) and value.dtype.kind in "OSU"):
-            return value
-        x = as_tensor(value).detach()
-        return astype(x, self._variant.wide if x.dtype.kind == "f" else x.dtype, device=self._variant.device)
+    def _become(self, formats: Mapping[str, Format], compute: Format | None) -> None:
+        variant = self._variant
+        if not self._calibrator:
+            variant.become(formats)
+            return
+        key = (compute, *formats.items())
+        if key not in self._made:
+            if not self._request.limits:
+                self._made.clear()
+            variant.become({})
+            for format in formats.values():
+                check_weight_format(format)
+            with same_seed():
+                found = self._calibrator.rounded(
+                    formats, dict.fromkeys(variant.weights, compute) if compute else {}
+                )
+            self._made[key] = found.weights
+            self._uncalibrated |= dict.fromkeys(found.uncalibrated)
+        variant.become({}, self._made[key])
 
     def _run(self, batch: Batch, uses: Uses | None) -> Any:
-        arguments, keywords = pytree.map_leaves(self._own_copy, batch, copies=True)
+        arguments, keywords = self._variant.own_copy(batch)
         with same_seed(), interception.intercepting(uses):
             return self._variant.module(*arguments, **keywords)
 
@@ -146,7 +173,7 @@ class _Sweep:
 
     def _measured(self, row: Row, formats: Mapping[str, Format], ledger: Ledger) -> Row:
         variant = self._variant
-        variant.become(formats)
+        self._become(formats, row.compute)
         for name in dict.fromkeys([*self._survey.axes, *variant.weights]):
             if variant.weights[name].dtype is not variant.originals[name].dtype:
                 ledger.count(name, losses(variant.originals[name], variant.weights[name]))
@@ -185,7 +212,7 @@ class _Sweep:
         self._ledgers[entry] = ledger
         return row
 
-    def report(self, subject: str) -> Report:
+    def report(self, subject: str, calibration: str) -> Report:
         request = self._request
         rows = []
         for done, entry in enumerate(self._entries):
@@ -205,8 +232,25 @@ class _Sweep:
             )
             mix = mix._replace(model=self._variant.released(request.compute, needs_uses=self._needs_uses))
         treatment = "weights and activations" if any(row.compute for row in rows) else "weights"
-        title = f"{subject} with {described(treatment)}"
-        return Report(title, rows, treatment, layers, mix, {}, self._metric.name, self._notes(rows))
+        title = f"{subject} with {described(treatment)}{', calibrated' * bool(self._calibrator)}"
+        notes = [*self._notes(rows), *self._calibration_notes(calibration)]
+        return Report(title, rows, treatment, layers, mix, {}, self._metric.name, notes)
+
+    def _calibration_notes(self, calibration: str) -> list[str]:
+        if not self._calibrator:
+            return []
+        if self._request.calibrate is not True:
+            notes = [f"Weights are calibrated on {calibration}"]
+        elif self._is_held_out:
+            notes = ["Weights are calibrated on the search's own inputs"]
+        else:
+            notes = ["Weights are calibrated on the inputs that are measured, so others will have more error"]
+        if names := list(self._uncalibrated):
+            notes.append(
+                f"{len(names)} of {len(self._variant.weights)} matrices, such as {names[0]}, are rounded to "
+                "nearest, since no product reads them whole"
+            )
+        return notes
 
     def _notes(self, rows: Sequence[Row]) -> list[str]:
         wide = self._variant.wide
@@ -243,9 +287,19 @@ class _Sweep:
         sizes = {name: variant.bytes_in(name, format) for name in sites}
         return ranked(format, sites, scores, sizes, ledger, self._metric.power)
 
-    def _options(self, formats: Sequence[Format]) -> dict[str, list[Option]]:
+    def _estimated(self, formats: Mapping[str, Sequence[Format]]) -> dict[str, list[Option]]:
         variant = self._variant
-        variant.become({})
+        if self._calibrator:
+            with same_seed():
+                found = estimated_losses(self._calibrator, formats)
+            return {
+                name: [
+                    Option(each, variant.bytes_in(name, each), loss)
+                    for each, loss in ({variant.originals[name].dtype: 0.0} | own).items()
+                    if loss < math.inf
+                ]
+                for name, own in found.items()
+            }
         generator = default_rng(0)
 
         def probe(case: _Case) -> Tensor | None:
@@ -253,12 +307,24 @@ class _Sweep:
             return self._metric.probe(result, generator)
 
         cases = list(self._searched) * -(-FEWEST_PASSES // len(self._searched))
-        progress = self._request.progress
         try:
             probes = [partial(probe, each) for each in cases]
-            options = estimated_options(variant.weights, probes, variant.weight_in, formats, progress)
+            return estimated_options(
+                variant.weights, probes, variant.weight_in, formats, self._request.progress
+            )
         except GradientError:  # as for a write to a view
-            options = {}
+            return {}
+
+    def _options(self, formats: Sequence[Format]) -> dict[str, list[Option]]:
+        variant = self._variant
+        variant.become({})
+        progress = self._request.progress
+        options = self._estimated(
+            {
+                name: [each for each in formats if variant.bytes_in(name, each) < x.nbytes]
+                for name, x in variant.originals.items()
+            }
+        )
         # A weight that no gradient reaches may matter all the same, such as one that chooses experts.
         for done, (name, x) in enumerate(variant.originals.items()):
             if name not in options:
@@ -276,12 +342,18 @@ class _Sweep:
         request = self._request
 
         def error_on(cases: Sequence[_Case], chosen: Mapping[str, Format]) -> float:
-            self._variant.become(chosen)
+            self._become(chosen, request.compute)
             return self._score(cases, request.compute).error
 
         measure = partial(error_on, self._searched)
         search = Search(
-            self._options(formats), measure, self._variant.fixed_bytes, self._metric.power, request.progress
+            self._options(formats),
+            measure,
+            self._variant.fixed_bytes,
+            self._metric.power,
+            request.progress,
+            is_costly=bool(self._calibrator),
         )
         verifiers = [partial(error_on, each) for each in self._verifying]
-        return search.verified(request.limits, verifiers, is_held_out=self._is_held_out)
+        mix = search.verified(request.limits, verifiers, is_held_out=self._is_held_out)
+        return mix._replace(is_calibrated=bool(self._calibrator))

@@ -13,8 +13,8 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.precision.rounding import Arguments, Keywords, Rounding
 from anyfloat.ops.precision.storing import Note
 from anyfloat.ops.quantization.blocks import quantize
+from anyfloat.quantization.products import summed_axes
 from anyfloat.sweep.ledger import Ledger
-from anyfloat.sweep.modules.products import summed_axes
 from anyfloat.sweep.ranges import Range
 from anyfloat.transforms import pytree
 

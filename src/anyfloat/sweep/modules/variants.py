@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from anyfloat import memory
 from anyfloat.core import interception
 from anyfloat.core.tensor import Tensor
@@ -16,40 +18,34 @@ from anyfloat.nn import placement
 from anyfloat.nn.module import Module
 from anyfloat.nn.parameter import parameter
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.quantization.blocks import block_spec, quantize
-from anyfloat.runtime.devices import CPU, DeviceLike, resolve
-from anyfloat.runtime.views import dense_spec
-from anyfloat.sweep.modules.uses import Uses
+from anyfloat.ops.quantization.blocks import quantize
+from anyfloat.runtime.block_specs import packed_bytes
+from anyfloat.runtime.devices import DeviceLike, resolve
+from anyfloat.sweep.libraries import as_tensor, is_torch
+from anyfloat.sweep.modules.uses import Survey, Uses
+from anyfloat.sweep.request import Batch
 from anyfloat.sweep.trials import same_seed
+from anyfloat.transforms import pytree
 
 
 def is_matrix(x: Tensor) -> bool:
     return x.ndim >= 2 and x.dtype.kind == "f"
 
 
-def in_format(x: Tensor, format: Format, axis: int) -> Tensor:
-    """Give a weight in a format, with any blocks along its summed axis."""
+def check_weight_format(format: Format) -> None:
     if format.kind != "f":
         raise FormatError(
             f"sweep: a weight needs a real float or block format, got {format}; see q8_0 and w8a8"
         )
+
+
+def in_format(x: Tensor, format: Format, axis: int) -> Tensor:
+    """Give a weight in a format, with any blocks along its summed axis."""
+    check_weight_format(format)
     if x.dtype is format:
         return x
     with same_seed():  # a format may round stochastically
         return quantize(x, format, axis=axis) if format.is_block else astype(x, format)
-
-
-def bytes_in(x: Tensor, format: Format, axis: int) -> int:
-    if x.dtype is format:
-        return x.nbytes
-    is_block = format.is_block
-    return sum(
-        (
-            block_spec(format.as_block, x.shape, (axis,), CPU)
-            if is_block
-            else dense_spec(format, x.shape, CPU)
-        ).plane_bytes
-    )
 
 
 def layer_name(parameter_name: str) -> str:
@@ -99,9 +95,16 @@ class Variant:
             self.module.activations = self.wide
         #: The summed axis of each weight. It is the last until a run has shown another.
         self.axes = {name: x.ndim - 1 for name, x in matrices.items()}
+        self._given = set[str]()
         self.others = _others(self.module, self.weights)
         own_bytes = {id(x): x.nbytes for x in self.module._state().values()}
         self.fixed_bytes = sum(own_bytes.values()) - sum(x.nbytes for x in self.weights.values())
+
+    def learn_axes(self, survey: Survey) -> None:
+        """Take the summed axes from a run, or as an imported module's `to` has them."""
+        self.axes |= survey.axes
+        if summed_axis := getattr(self.module, "summed_axis", None):
+            self.axes = {name: summed_axis(full) for name, full in self.full_names.items()}
 
     @property
     def nbytes(self) -> int:
@@ -111,18 +114,41 @@ class Variant:
         return in_format(self.originals[name], format, self.axes[name])
 
     def bytes_in(self, name: str, format: Format) -> int:
-        return bytes_in(self.originals[name], format, self.axes[name])
+        x = self.originals[name]
+        return x.nbytes if x.dtype is format else packed_bytes(format, x.shape, self.axes[name])
 
-    def become(self, formats: Mapping[str, Format]) -> None:
-        """Give the named weights these formats, and the others their original values back."""
+    def own_copy(self, batch: Batch) -> Batch:
+        """A call's arguments as wide tensors on its device, which the module may write to."""
+
+        def copied(value: Any) -> Any:
+            is_array = isinstance(value, Tensor | np.ndarray) or (
+                is_torch(value) and hasattr(value, "data_ptr")
+            )
+            if not is_array or (isinstance(value, np.ndarray) and value.dtype.kind in "OSU"):
+                return value
+            x = as_tensor(value).detach()
+            return astype(x, self.wide if x.dtype.kind == "f" else x.dtype, device=self.device)
+
+        own: Batch = pytree.map_leaves(copied, batch, copies=True)
+        return own
+
+    def become(self, formats: Mapping[str, Format], weights: Mapping[str, Tensor] = {}) -> None:
+        """Give weights these values, or else these formats, and the others their original values back."""
         wanted = {name: formats.get(name, x.dtype) for name, x in self.originals.items()}
-        changed = [name for name, format in wanted.items() if self.weights[name].dtype is not format]
+        changed = [
+            name
+            for name, format in wanted.items()
+            if self.weights[name].dtype is not format or name in self._given
+        ]
+        self._given = set(weights)
         for name in changed:
             placement.replace(self.weights[name], self.originals[name])
         if len(changed) > 2:  # the old formats' memory is of no use to the new ones
             memory.empty_cache(self.device)
         for name in changed:
             placement.replace(self.weights[name], self.weight_in(name, wanted[name]))
+        for name, x in weights.items():
+            placement.replace(self.weights[name], x)
 
     def released(self, compute: Format | None, *, needs_uses: bool) -> Module:
         """Give the module away as it is now, with weights of its own that train as the original's do."""

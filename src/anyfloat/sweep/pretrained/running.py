@@ -13,18 +13,19 @@ import torch
 
 from anyfloat.errors import ArgumentError, ModelError
 from anyfloat.models.reading import TextFile
-from anyfloat.sweep.language.request import FEWEST_TOKENS
+from anyfloat.sweep.language.calibration import built_in_text
+from anyfloat.sweep.language.request import FEWEST_TOKENS, Calibration
 from anyfloat.sweep.metrics import Metric
-from anyfloat.sweep.modules.running import Batch, sweep_module
+from anyfloat.sweep.modules.running import sweep_module
 from anyfloat.sweep.pretrained.decoding import with_decoder_inputs
 from anyfloat.sweep.pretrained.examples import Examples, counted_noun
 from anyfloat.sweep.pretrained.inputs import Given, examples_for
 from anyfloat.sweep.pretrained.loading import Pretrained, explaining
 from anyfloat.sweep.pretrained.metrics import Divergence
 from anyfloat.sweep.pretrained.readouts import attach, by_name, readout_for
-from anyfloat.sweep.pretrained.texts import Text
+from anyfloat.sweep.pretrained.texts import Text, text_examples
 from anyfloat.sweep.report import Report
-from anyfloat.sweep.request import Request
+from anyfloat.sweep.request import Batch, Request
 from anyfloat.sweep.room import check_fits
 
 #: These are the default numbers of tokens.
@@ -35,6 +36,7 @@ _SEARCH_TOKENS = 3072
 _MOST_LOGITS = 1 << 27
 #: A sweep holds the model as it is stored, and a copy that may be twice as wide.
 _COPIES = 3
+_OF_TEXT = {"input_ids", "attention_mask", "token_type_ids", "decoder_input_ids", "decoder_attention_mask"}
 
 
 def sweep_pretrained(
@@ -48,6 +50,7 @@ def sweep_pretrained(
     inputs: Path | None,
     keep_head: bool,
     wants_kl: bool,
+    calibration: Calibration | None,
 ) -> Report:
     """Sweep a model on the given text, images or file of inputs, by the metric that fits its outputs.
 
@@ -57,11 +60,13 @@ def sweep_pretrained(
         raise ArgumentError(
             f"sweep: needs at least {FEWEST_TOKENS} tokens, got a bound of {tokens}; allow more"
         )
+    if calibration and calibration.name == text_name:
+        raise ArgumentError(f"sweep: {text_name} is the text that is measured; calibrate on another")
     request.progress(0, 1, "loading")
     pretrained = Pretrained(name)
     check_fits(_COPIES * pretrained.nbytes, name, remedy="name its weights' file to sweep those alone")
     passage = Text(text, text_name or "the built-in text", tokens or _usual_tokens(pretrained, request))
-    fewest = 3 if request.limits else 1
+    fewest = (3 if request.limits else 1) * (2 if calibration else 1)
     examples = examples_for(pretrained, Given(passage, tokens is not None, images, inputs), fewest)
     pretrained.load()
     kept = pretrained.ends() if keep_head else []
@@ -74,6 +79,15 @@ def sweep_pretrained(
     with explaining(what, "pass inputs that fit with --inputs", ArgumentError), torch.no_grad():
         examples = with_decoder_inputs(pretrained, _in_dtype(examples, pretrained.model.dtype))
         batches = _batches(pretrained, examples, fewest)
+        calibrated_on = ""
+        if calibration:
+            has_text_alone = set(examples.tensors) <= _OF_TEXT and not inputs and not examples.is_synthetic
+            if has_text_alone:
+                calls, calibrated_on = _on_text(pretrained, calibration)
+            else:
+                calls, batches = _halves(batches, calibration)
+                calibrated_on = "every other batch, and measured on the rest"
+            request = replace(request, calibrate=calls)
         metric = _attach_readout(pretrained, batches)
     if wants_kl and not isinstance(metric, Divergence):
         raise ArgumentError(
@@ -81,7 +95,9 @@ def sweep_pretrained(
         )
     # The run in PyTorch has made transformers' checks of the inputs, and not all of them can be exported.
     with mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"):
-        report = sweep_module(name, pretrained.model, batches, request, metric, examples.description, kept)
+        report = sweep_module(
+            name, pretrained.model, batches, request, metric, examples.description, kept, calibrated_on
+        )
     size = len(batches[0][1]["counted"])
     notes = [
         *report.notes,
@@ -92,6 +108,22 @@ def sweep_pretrained(
     if report.mix and report.mix.is_held_out:
         notes.append("The batches were dealt into parts: the search had one, and the table is of the next")
     return replace(report, notes=notes)
+
+
+def _on_text(pretrained: Pretrained, calibration: Calibration) -> tuple[list[Batch], str]:
+    text = Text(calibration.text or built_in_text(), calibration.name, calibration.tokens)
+    examples = with_decoder_inputs(pretrained, text_examples(pretrained, text, 1))
+    return _batches(pretrained, examples, 1), examples.description
+
+
+def _halves(batches: list[Batch], calibration: Calibration) -> tuple[list[Batch], list[Batch]]:
+    if calibration != Calibration():
+        raise ArgumentError(
+            "sweep: this model is calibrated on half of its inputs; leave the calibration text out"
+        )
+    if len(batches) < 2:
+        raise ArgumentError("sweep: calibration takes half of the inputs, and there is only one; give more")
+    return batches[::2], batches[1::2]
 
 
 def _gives_tokens(pretrained: Pretrained) -> bool:

@@ -30,7 +30,7 @@ _NOTE = "SYNTHETIC: the model has no tokenizer, so the tokens are random; pass r
 class Text(NamedTuple):
     """The user's text, or None for the built-in one, and how many of its tokens may be used."""
 
-    file: TextFile | None
+    file: str | TextFile | None
     name: str
     tokens: int
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import ComplexFormat, Format, float32, float64, real_part
-from anyfloat.ops.quantization.blocks import block_spec
+from anyfloat.runtime.block_specs import block_spec
 from anyfloat.runtime.devices import CPU, resolve
 from anyfloat.runtime.views import dense_spec
 from anyfloat.sweep.layers import Layer, Site, ranked, short_name

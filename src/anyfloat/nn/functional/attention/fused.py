@@ -19,6 +19,7 @@ from anyfloat.layout import Axis, Shape, broadcast
 from anyfloat.nn.functional.attention.scores import OP
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.runtime.devices import Device
+from anyfloat.runtime.intended import is_for_cpu
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import dense_spec
 
@@ -34,7 +35,7 @@ _LEAST_ROWS = 256
 def takes(device: Device, shape: Shape, features: Sequence[int]) -> bool:
     """Whether there is a schedule for scores of a shape, and for keys and values of so many features."""
     fits = all(0 < each <= _MOST_FEATURES for each in features) and 0 not in shape and shape[-1] < 1 << 30
-    return fits and device._driver.target.family == "cpu"
+    return fits and is_for_cpu(device)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from anyfloat.ops.manipulation.views import moveaxis, reshape
 from anyfloat.ops.precision import autocast
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.runtime.devices import Device
+from anyfloat.runtime.intended import is_for_cpu
 
 
 class _Phase(NamedTuple):
@@ -173,7 +174,7 @@ class Correlation(NamedTuple):
             return None
         formats = (x.dtype, weight.dtype, format)
         return direct_correlation(
-            self.op, windows, self.groups, x.shape[1] // self.groups, x.device, *formats
+            self.op, windows, self.groups, x.shape[1] // self.groups, is_for_cpu(x.device), *formats
         )
 
     def _suits_channels_last(self, x: Tensor) -> bool:

@@ -20,7 +20,6 @@ from anyfloat.numerics.reducers import Sum
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.manipulation.views import reshape
 from anyfloat.ops.precision.options import Precision
-from anyfloat.runtime.devices import Device
 from anyfloat.runtime.plans import Plan
 
 
@@ -80,12 +79,12 @@ def _sliding(windows: Windows) -> tuple[Sliding, Sliding]:
 
 @lru_cache(maxsize=1024)
 def direct_correlation(
-    op: str, windows: Windows, groups: int, channels: int, device: Device, *formats: Format
+    op: str, windows: Windows, groups: int, channels: int, is_for_cpu: bool, *formats: Format
 ) -> DirectCorrelation | None:
     """The primitive for a group of so many channels, if there is one. The last format is the result's."""
     wide = widest_arithmetic(formats)
-    if len(windows) > 2 or not all(each.kind == "f" for each in formats):
+    if not is_for_cpu or len(windows) > 2 or not all(each.kind == "f" for each in formats):
         return None
-    if not takes_convolution(device._driver.target, channels, _sliding(windows), wide):
+    if not takes_convolution(channels, _sliding(windows), wide):
         return None
     return DirectCorrelation(op, windows, groups, wide, formats[-1])

@@ -1,0 +1,80 @@
+"""The sums over tokens from which a weight's Hessian and its best target follow."""
+
+from __future__ import annotations
+
+import math
+
+import anyfloat as af
+from anyfloat.core.tensor import Tensor
+from anyfloat.formats import Format
+from anyfloat.quantization.hessians import Factor
+
+#: A weight is moved by this share of what makes up for its inputs' errors. Much of that is sampling noise.
+_TRUST = 0.5
+
+
+def add_product(total: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
+    """`total + left.T @ right`, in the memory of `total`."""
+    if total is None:
+        return af.einsum("ti,tj->ij", left, right)
+    return af.einsum("ti,tj->ij", left, right, beta=1, out=total)
+
+
+class Hessian:
+    """The sum of `importance * x.T @ x` over the tokens x that meet a weight."""
+
+    def __init__(self) -> None:
+        self.total: Tensor | None = None
+        self.tokens = 0
+
+    def add(self, x: Tensor, importance: Tensor | None = None) -> Tensor:
+        """It gives the tokens times their importance."""
+        weighted = x if importance is None else x * importance[:, None]
+        self.total = add_product(self.total, weighted, x)
+        self.tokens += len(x)
+        return weighted
+
+    @property
+    def is_usable(self) -> bool:
+        return self.total is not None and 0 < abs(self.total).max().item() < math.inf
+
+    def factor(self, widths: tuple[int, ...], wide: Format) -> Factor:
+        """It is damped by the sampling noise of its eigenvalues, so that few tokens give little feedback."""
+        assert self.total is not None
+        return Factor(self.total, widths, wide, math.sqrt(len(self.total) / self.tokens))
+
+
+def hedged(importance: Tensor | None) -> Tensor | None:
+    """Importances come from one random projection, so half of the weight is spread evenly."""
+    return None if importance is None else (importance + importance.mean()) / 2
+
+
+class Drift:
+    """What a layer's outputs lack because its inputs have been spoilt, summed against those inputs.
+
+    Divided by the Hessian, it is the change of the weight that makes up for that best.
+    """
+
+    def __init__(self, matrix: Tensor) -> None:
+        self._matrix = matrix
+        self._of_inputs: Tensor | None = None
+        self._of_outputs: Tensor | None = None
+
+    def add(self, weighted: Tensor, inputs: Tensor, residuals: Tensor | None) -> None:
+        """`inputs` and `residuals` are the reference's less those that the layer now gets."""
+        rows, columns = self._matrix.shape
+        if residuals is None and columns <= 2 * rows:  # it is cheaper to multiply by the matrix last
+            self._of_inputs = add_product(self._of_inputs, inputs, weighted)
+            return
+        outputs = af.einsum(
+            "ti,oi->to", inputs, self._matrix, beta=int(residuals is not None), addend=residuals
+        )
+        self._of_outputs = add_product(self._of_outputs, outputs, weighted)
+
+    def target(self, factor: Factor) -> Tensor:
+        total = self._of_outputs
+        if self._of_inputs is not None:
+            total = self._matrix @ self._of_inputs + (0 if total is None else total)
+        if total is None or not af.all(af.isfinite(total)):
+            return self._matrix
+        return self._matrix + factor.divided(total) * _TRUST

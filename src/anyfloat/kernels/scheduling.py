@@ -101,7 +101,7 @@ def _convolution_limit() -> Callable[[int, tuple[Sliding, Sliding], int], bool]:
 
 def takes_convolution(channels: int, windows: tuple[Sliding, Sliding], wide: Format) -> bool:
     """Whether a CPU has a schedule for a convolution with so many channels in a group."""
-    return loaded(_convolution_limit)(channels, windows, wide.bits // 8)
+    return bool(loaded(_convolution_limit)(channels, windows, wide.bits // 8))
 
 
 def _scan(is_cpu: bool) -> Callable[[Schedule, Scan], None]:

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from anyfloat.core import interception, tape
+from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, FormatLike
 from anyfloat.frontends.torch.importing import imported
 from anyfloat.models.checkpoints.choices import Choice, Patterns, real_format
 from anyfloat.nn.module import Module
 from anyfloat.quantization.calibration import Calibrator
+from anyfloat.quantization.estimates import estimated_losses
 from anyfloat.quantization.workload import Workload
 from anyfloat.random import default_rng
 from anyfloat.sweep.libraries import is_torch
 from anyfloat.sweep.metrics import Metric, RelativeError
 from anyfloat.sweep.modules.uses import Survey, Uses
-from anyfloat.sweep.modules.variants import Variant
+from anyfloat.sweep.modules.variants import Variant, check_weight_format
 from anyfloat.sweep.request import Batch
+from anyfloat.sweep.search import Option
 from anyfloat.sweep.trials import Progress, no_progress, same_seed
 
 
@@ -33,19 +37,64 @@ def _uses(variant: Variant, compute: Format | None = None) -> Uses:
     return Uses(variant.weights, variant.wide, compute, None, variant.others)
 
 
-def calibrator_for(
-    variant: Variant, batches: Sequence[Batch], metric: Metric, progress: Progress
-) -> Calibrator:
-    """The variant must have its original weights whenever this is used."""
-    workload = Workload(
-        variant.weights,
-        variant.axes,
-        [partial(_call, variant, each) for each in batches],
-        partial(metric.probe, generator=default_rng(0)),
-        variant.wide,
-        partial(_uses, variant),
-    )
-    return Calibrator(workload, progress)
+class ModuleCalibration:
+    """It gives a variant calibrated weights, and keeps those of each mix until it is told to forget them."""
+
+    def __init__(
+        self, variant: Variant, batches: Sequence[Batch], metric: Metric, progress: Progress
+    ) -> None:
+        workload = Workload(
+            variant.weights,
+            variant.axes,
+            [partial(_call, variant, each) for each in batches],
+            partial(metric.probe, generator=default_rng(0)),
+            variant.wide,
+            partial(_uses, variant),
+        )
+        self._calibrator = Calibrator(workload, progress)
+        self._variant = variant
+        self._made: dict[tuple[Any, ...], dict[str, Tensor]] = {}
+        self._uncalibrated = dict[str, None]()
+
+    def forget(self) -> None:
+        self._made.clear()
+
+    def become(self, formats: Mapping[str, Format], compute: Format | None) -> None:
+        variant = self._variant
+        key = (compute, *formats.items())
+        if key not in self._made:
+            for format in formats.values():
+                check_weight_format(format)
+            variant.become({})
+            inputs = dict.fromkeys(variant.weights, compute) if compute else {}
+            with same_seed():
+                self._made[key], uncalibrated = self._calibrator.rounded(formats, inputs)
+            self._uncalibrated |= dict.fromkeys(uncalibrated)
+        variant.become({}, self._made[key])
+
+    def options(self, formats: Mapping[str, Sequence[Format]]) -> dict[str, list[Option]]:
+        """The options of each weight that a gradient reaches, beginning with the format that it has."""
+        variant = self._variant
+        variant.become({})
+        with same_seed():
+            found = estimated_losses(self._calibrator, formats)
+        return {
+            name: [
+                Option(format, variant.bytes_in(name, format), loss)
+                for format, loss in ({variant.originals[name].dtype: 0.0} | own).items()
+                if loss < math.inf
+            ]
+            for name, own in found.items()
+        }
+
+    def shortfalls(self) -> list[str]:
+        """A sentence on the weights that could not be calibrated, if there were any."""
+        if not (names := list(self._uncalibrated)):
+            return []
+        return [
+            f"{len(names)} of {len(self._variant.weights)} matrices, such as {names[0]}, are rounded to "
+            "nearest, since no product reads them whole"
+        ]
 
 
 def calibrated_copy(
@@ -61,16 +110,11 @@ def calibrated_copy(
         with interception.intercepting(survey):
             _call(variant, batches[0])
         variant.learn_axes(survey)
-        calibrator = calibrator_for(variant, batches, RelativeError(), no_progress)
-        found = calibrator.rounded(formats, dict.fromkeys(variant.weights, rounded) if rounded else {})
-        variant.become({}, found.weights)
+        calibration = ModuleCalibration(variant, batches, RelativeError(), no_progress)
+        calibration.become(formats, rounded)
         uses = _uses(variant, rounded)
         with interception.intercepting(uses):
             _call(variant, batches[0])
-    if found.uncalibrated:
-        warnings.warn(
-            f"calibrate: {len(found.uncalibrated)} of {len(formats)} matrices, such as "
-            f"{found.uncalibrated[0]}, are rounded to nearest, since no product read them whole",
-            stacklevel=3,
-        )
+    for each in calibration.shortfalls():
+        warnings.warn(f"calibrate: {each}", stacklevel=3)
     return variant.released(rounded, needs_uses=bool(rounded) or (uses.is_needed and not variant.is_imported))

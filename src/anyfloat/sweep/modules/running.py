@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,6 @@ from anyfloat.errors import ArgumentError, GradientError
 from anyfloat.formats import Format
 from anyfloat.frontends.torch.importing import imported
 from anyfloat.models.checkpoints.choices import Patterns
-from anyfloat.quantization.estimates import estimated_losses
 from anyfloat.random import default_rng
 from anyfloat.sweep.entries import (
     CALIBRATED_WEIGHTS,
@@ -29,10 +27,10 @@ from anyfloat.sweep.ledger import Ledger
 from anyfloat.sweep.libraries import frozen, is_torch, library_of
 from anyfloat.sweep.measures import losses
 from anyfloat.sweep.metrics import Metric, Score, metric_for
-from anyfloat.sweep.modules.calibration import calibrator_for
+from anyfloat.sweep.modules.calibration import ModuleCalibration
 from anyfloat.sweep.modules.estimates import FEWEST_PASSES, estimated_options
 from anyfloat.sweep.modules.uses import Survey, Uses
-from anyfloat.sweep.modules.variants import Variant, check_weight_format
+from anyfloat.sweep.modules.variants import Variant
 from anyfloat.sweep.ranges import Range
 from anyfloat.sweep.report import Report, Row, described
 from anyfloat.sweep.request import Batch, Request
@@ -128,33 +126,17 @@ class _Sweep:
         self._searched, *unused = (self._cases[part::count] for part in range(count))
         self._verifying = unused or [self._searched]
         self._shown = self._verifying[0]
-        self._calibrator = None
-        self._uncalibrated = dict[str, None]()
-        self._made: dict[tuple[Any, ...], dict[str, Tensor]] = {}
+        self._calibration = None
         if request.calibrate:
             own_calls = [each.batch for each in self._searched]
             calls = own_calls if request.calibrate is True else request.calibrate
-            self._calibrator = calibrator_for(variant, calls, metric, request.progress)
+            self._calibration = ModuleCalibration(variant, calls, metric, request.progress)
 
     def _become(self, formats: Mapping[str, Format], compute: Format | None) -> None:
-        variant = self._variant
-        if not self._calibrator:
-            variant.become(formats)
-            return
-        key = (compute, *formats.items())
-        if key not in self._made:
-            if not self._request.limits:
-                self._made.clear()
-            variant.become({})
-            for format in formats.values():
-                check_weight_format(format)
-            with same_seed():
-                found = self._calibrator.rounded(
-                    formats, dict.fromkeys(variant.weights, compute) if compute else {}
-                )
-            self._made[key] = found.weights
-            self._uncalibrated |= dict.fromkeys(found.uncalibrated)
-        variant.become({}, self._made[key])
+        if self._calibration:
+            self._calibration.become(formats, compute)
+        else:
+            self._variant.become(formats)
 
     def _run(self, batch: Batch, uses: Uses | None) -> Any:
         arguments, keywords = self._variant.own_copy(batch)
@@ -205,6 +187,8 @@ class _Sweep:
     def _row(self, entry: Entry) -> Row:
         row = Row(entry.single_format, compute=entry.compute, label=entry.label)
         ledger = Ledger()
+        if self._calibration:
+            self._calibration.forget()
         try:
             row = self._measured(row, self._formats[entry], ledger)
         except Exception as error:
@@ -232,12 +216,12 @@ class _Sweep:
             )
             mix = mix._replace(model=self._variant.released(request.compute, needs_uses=self._needs_uses))
         treatment = "weights and activations" if any(row.compute for row in rows) else "weights"
-        title = f"{subject} with {described(treatment)}{', calibrated' * bool(self._calibrator)}"
+        title = f"{subject} with {described(treatment)}{', calibrated' * bool(self._calibration)}"
         notes = [*self._notes(rows), *self._calibration_notes(calibration)]
         return Report(title, rows, treatment, layers, mix, {}, self._metric.name, notes)
 
     def _calibration_notes(self, calibration: str) -> list[str]:
-        if not self._calibrator:
+        if not self._calibration:
             return []
         if self._request.calibrate is not True:
             notes = [f"Weights are calibrated on {calibration}"]
@@ -245,12 +229,7 @@ class _Sweep:
             notes = ["Weights are calibrated on the search's own inputs"]
         else:
             notes = ["Weights are calibrated on the inputs that are measured, so others will have more error"]
-        if names := list(self._uncalibrated):
-            notes.append(
-                f"{len(names)} of {len(self._variant.weights)} matrices, such as {names[0]}, are rounded to "
-                "nearest, since no product reads them whole"
-            )
-        return notes
+        return notes + self._calibration.shortfalls()
 
     def _notes(self, rows: Sequence[Row]) -> list[str]:
         wide = self._variant.wide
@@ -289,17 +268,8 @@ class _Sweep:
 
     def _estimated(self, formats: Mapping[str, Sequence[Format]]) -> dict[str, list[Option]]:
         variant = self._variant
-        if self._calibrator:
-            with same_seed():
-                found = estimated_losses(self._calibrator, formats)
-            return {
-                name: [
-                    Option(each, variant.bytes_in(name, each), loss)
-                    for each, loss in ({variant.originals[name].dtype: 0.0} | own).items()
-                    if loss < math.inf
-                ]
-                for name, own in found.items()
-            }
+        if self._calibration:
+            return self._calibration.options(formats)
         generator = default_rng(0)
 
         def probe(case: _Case) -> Tensor | None:
@@ -352,8 +322,8 @@ class _Sweep:
             self._variant.fixed_bytes,
             self._metric.power,
             request.progress,
-            is_costly=bool(self._calibrator),
+            is_costly=bool(self._calibration),
         )
         verifiers = [partial(error_on, each) for each in self._verifying]
         mix = search.verified(request.limits, verifiers, is_held_out=self._is_held_out)
-        return mix._replace(is_calibrated=bool(self._calibrator))
+        return mix._replace(is_calibrated=bool(self._calibration))

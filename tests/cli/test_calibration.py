@@ -2,6 +2,9 @@
 
 import json
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -143,6 +146,7 @@ def test_a_sweep_s_search_calibrates_and_shows_the_mix_apart(command):
         ("out --dtype e2m1 --calibrate", "e2m1"),
         ("out --dtype nothing=q4_0 --calibrate", "no layer matches"),
         ("out --dtype int4 --to compressed-tensors", "transformers builds a GPT2"),
+        ("out --dtype q4_0 --text tiny.txt", "it has 2 tokens. Give 512"),
         ("out --dtype q4_0 --to gguf", "ends in .gguf"),
         ("out.gguf --dtype q4_0 --to compressed-tensors", "names a GGUF file"),
         ("short.txt/out --dtype q4_0 --calibrate", "Not a directory"),
@@ -150,6 +154,7 @@ def test_a_sweep_s_search_calibrates_and_shows_the_mix_apart(command):
 )
 def test_refusals_come_before_the_work_and_leave_nothing(command, monkeypatch, arguments, message):
     monkeypatch.setattr(calibration, "Sensitivities", lambda *_: pytest.fail("the work has begun"))
+    Path("tiny.txt").write_text("hi")
     Path("same.txt").write_text("again and " * 500)
     before = sorted(os.listdir())
     assert message in command.complaint("convert", "model", *arguments.split())
@@ -169,6 +174,20 @@ def test_an_interrupt_or_an_unmet_limit_leaves_nothing(command, monkeypatch):
     monkeypatch.setattr(calibration.Drift, "target", interrupted)
     assert main(["convert", "model", "out", "--dtype", "q4_0", "--calibrate", "--tokens", "512"]) == 130
     assert sorted(os.listdir()) == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a terminated process runs no handler there")
+def test_a_terminated_run_leaves_nothing():
+    code = (
+        "import os, signal, sys; from anyfloat.cli import main, quantizing;"
+        "quantizing.Job.run = lambda *_: (os.kill(os.getpid(), signal.SIGTERM), signal.pause());"
+        "main(sys.argv[1:])"
+    )
+    before = sorted(os.listdir())
+    done = subprocess.run(
+        [sys.executable, "-c", code, "convert", "model", "new/out", "--max-size", "1MB"], timeout=60
+    )
+    assert done.returncode == -signal.SIGTERM and sorted(os.listdir()) == before
 
 
 def test_a_wide_format_needs_no_calibration(command):

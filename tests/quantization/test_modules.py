@@ -177,6 +177,21 @@ def test_a_weight_that_is_read_in_parts_is_rounded_to_nearest_and_named():
     assert "such as stack" in " ".join(af.sweep(module, UNSEEN, formats="q4_0", calibrate=BATCHES).notes)
 
 
+def test_a_module_that_is_training_is_calibrated_as_it_will_be_used():
+    module = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.BatchNorm1d(WIDTH), nn.Dropout(), nn.Linear(WIDTH, 8))
+    copy = af.calibrate(module, "q4_0", [[each] for each in BATCHES])
+    wanted = af.calibrate(module.eval(), "q4_0", BATCHES).state_dict()
+    assert copy.training and all(af.all(x == wanted[name]) for name, x in copy.state_dict().items())
+    assert not af.any(copy[1].running_mean)
+
+
+def test_inputs_that_are_not_finite_are_refused():
+    spoilt = BATCHES[0].copy()
+    spoilt[3, 3] = np.nan
+    with pytest.raises(af.Error, match="the inputs of 0 are infinite, NaN"):
+        af.calibrate(mlp(), "q4_0", [*BATCHES, spoilt])
+
+
 def test_inputs_are_rounded_as_compute_says():
     module = mlp(1)
     copy = af.calibrate(module, "q8_0", BATCHES, compute="e4m3")

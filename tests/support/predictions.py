@@ -28,6 +28,9 @@ class Bytes:
     def encode(self, text, special=True):
         return self._opening * special + [each % WORDS for each in text.encode()]
 
+    def decode(self, ids):
+        return bytes(ids).decode()
+
     def chat(self, messages):
         raise ModelError("it has no template")
 

@@ -107,7 +107,7 @@ def _convert_model(options: Namespace, path: Path, place: Path, dtype: str | dic
             model, remarks = job.run(progress)
         target(model).write(stage / place.name if target.is_file else stage, model)
         on_disk = sum(each.stat().st_size for each in stage.rglob("*") if each.is_file())
-    size = model.nbytes if target is FolderTarget and not job.limits else on_disk
+    size = model.nbytes if target is FolderTarget and not remarks else on_disk
     return "\n".join([bytes_text(size), *remarks])
 
 

@@ -91,9 +91,11 @@ def _generate(options: argparse.Namespace) -> None:
 
 def _convert(options: argparse.Namespace) -> None:
     from anyfloat.cli.converting import run_convert
+    from anyfloat.cli.terminal import unwinding_if_terminated
 
     _set_threads(options.threads)
-    run_convert(options, None if options.dtype is None else format_choice(options.dtype))
+    with unwinding_if_terminated():
+        run_convert(options, None if options.dtype is None else format_choice(options.dtype))
 
 
 def _set_threads(count: int | None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,24 +18,24 @@ from anyfloat.models.export.target import Target
 from anyfloat.models.reading import TextFile, read_json
 from anyfloat.models.sources import Source
 from anyfloat.quantization.calibration import gains_from_calibration
-from anyfloat.sweep.entries import RECIPES, Entry, read_format
+from anyfloat.sweep.entries import RECIPES, Entry, name_of, read_format
 from anyfloat.sweep.language.checkpoint import Checkpoint
 from anyfloat.sweep.language.report import kl_text, mix_members
 from anyfloat.sweep.language.request import checked_calibration, checked_request
 from anyfloat.sweep.language.running import Sweep
 from anyfloat.sweep.language.texts import predictions
-from anyfloat.sweep.mixes import verdict
+from anyfloat.sweep.tables import bytes_text
 from anyfloat.sweep.trials import Progress
 
 
 @contextmanager
 def _as_convert() -> Iterator[None]:
-    """Most of the work is a sweep's, whose errors would name that."""
+    """Most of the work is a sweep's or a save's, whose errors would name that."""
     try:
         yield
     except Error as error:
-        if error.args and isinstance(error.args[0], str) and error.args[0].startswith("sweep:"):
-            error.args = (error.args[0].replace("sweep:", "convert:", 1), *error.args[1:])
+        if error.args and isinstance(error.args[0], str):
+            error.args = (re.sub(r"^(sweep|models\.save):", "convert:", error.args[0]), *error.args[1:])
         raise
 
 
@@ -80,7 +81,6 @@ class Job:
             calibration=calibration,
             to=target.name,
         )
-        self.limits = self._request.limits
         if not searches:
             self._request = self._request._replace(entries=[])
 
@@ -96,8 +96,9 @@ class Job:
         formats = checkpoint.formats_of(entry)
         checkpoint.check_held(formats, entry.compute)
         stored = checkpoint.model.formats
-        if self.limits:
-            return self._searched(Sweep(checkpoint, self._request, progress), formats)
+        if self._request.limits:
+            self._check_candidates(checkpoint)
+            return self._searched(Sweep(checkpoint, self._request, progress), formats, stored)
         if not self._request.calibration:
             return checkpoint.model_in(entry, None, refuses_damage=True), []
         if not any(gains_from_calibration(stored[name], each) for name, each in formats.items()):
@@ -139,11 +140,30 @@ class Job:
         formats = {pattern: format_of(name) for pattern, name in given.items()}
         return Entry(formats.pop("*", None), self._request.compute, tuple(formats.items()))
 
-    def _searched(self, sweep: Sweep, pinned: dict[str, Format]) -> tuple[Model, list[str]]:
+    def _check_candidates(self, checkpoint: Checkpoint) -> None:
+        target = checkpoint.target
+        if target is None or self._request.has_usual_entries:
+            return
+        for format, compute, *_ in self._request.entries:
+            causes = [format and target.refusal(name, format, compute) for name in checkpoint.reached]
+            if format and all(causes):
+                raise ModelError(f"convert: {target.name} holds no layer in {name_of(format)}: {causes[-1]}")
+
+    def _searched(
+        self, sweep: Sweep, pinned: dict[str, Format], stored: dict[str, Format]
+    ) -> tuple[Model, list[str]]:
         mix = sweep.mix(sweep.choices(pinned=pinned))
-        outcome = verdict(mix, "KL", kl_text, f"part of {self._request.text_name}", table=False)
+        measured = f"{kl_text(mix.error)} on a part of {self._request.text_name} that nothing had used"
         if not mix.verified:
             raise ModelError(
-                f"convert: {' '.join(outcome)} Nothing was written; allow more, or give more text"
+                f"convert: the best mix that was found takes up to {bytes_text(mix.bytes)}, and its KL is "
+                f"{measured}. Nothing was written; allow more, or name other --formats"
             )
-        return mix.model, [*mix_members(mix.model), f"It is calibrated on {sweep.calibration}.", *outcome]
+        calibration = f"It is calibrated on {sweep.calibration}."
+        if not any(gains_from_calibration(stored[name], each) for name, each in mix.formats.items()):
+            calibration = "No narrower format was within the limit, or needed for it."
+        return mix.model, [
+            *mix_members(mix.model),
+            calibration,
+            f"Verified: its KL from float32 is {measured}.",
+        ]

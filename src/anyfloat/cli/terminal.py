@@ -1,7 +1,9 @@
 """Keeping stdout for the answer, and showing progress beside it."""
 
 import os
+import signal
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -29,6 +31,33 @@ def stdout_to_stderr() -> Iterator[None]:
         stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
+
+
+class _Terminated(KeyboardInterrupt):
+    """Its argument is the signal."""
+
+
+@contextmanager
+def unwinding_if_terminated() -> Iterator[None]:
+    """SIGTERM and SIGHUP end the block as Ctrl-C does, so that it cleans up, and then end the process."""
+
+    def unwind(number: int, frame: object) -> None:
+        raise _Terminated(number)
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    handled = [each for each in numbers if is_main and signal.getsignal(each) is signal.SIG_DFL]
+    try:
+        for each in handled:
+            signal.signal(each, unwind)
+        yield
+    except _Terminated as terminated:
+        signal.signal(terminated.args[0], signal.SIG_DFL)
+        signal.raise_signal(terminated.args[0])
+        raise
+    finally:
+        for each in handled:
+            signal.signal(each, signal.SIG_DFL)
 
 
 @contextmanager

@@ -139,7 +139,7 @@ class _Pass:
 
     def _round(self, name: str, hessian: Hessian, drift: Drift | None) -> None:
         format = self._formats[name]
-        if hessian.total is None or not hessian.is_usable:
+        if hessian.total is None or not hessian.is_usable(name):
             self._rounded.weights[name] = self._to_nearest(name)
             return
         factor = hessian.factor(

@@ -37,7 +37,7 @@ def estimated_losses(
 
     def estimate(name: str, hessian: Hessian) -> None:
         calibrator.progress(len(losses), len(names), f"estimating {name}")
-        if hessian.total is not None and hessian.is_usable:
+        if hessian.total is not None and hessian.is_usable(name):
             matrix = matrices.as_matrix(workload.weights[name], workload.axes[name])
             sample = _sample(matrix, found.shares[name]).astype(workload.wide)
             costs = hessian.factor((), workload.wide).costs(hessian.total) / len(workload.calls)

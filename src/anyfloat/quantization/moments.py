@@ -6,6 +6,7 @@ import math
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
+from anyfloat.errors import OperandError
 from anyfloat.formats import Format
 from anyfloat.quantization.hessians import Factor
 
@@ -34,9 +35,15 @@ class Hessian:
         self.tokens += len(x)
         return weighted
 
-    @property
-    def is_usable(self) -> bool:
-        return self.total is not None and 0 < abs(self.total).max().item() < math.inf
+    def is_usable(self, name: str) -> bool:
+        """Whether any token that matters has met the weight of this name."""
+        largest = 0.0 if self.total is None else abs(self.total).max().item()
+        if not math.isfinite(largest):
+            raise OperandError(
+                f"calibrate: the inputs of {name} are infinite, NaN or too large to square; look for such "
+                "values in the batches, or for a format that overflows in an earlier layer"
+            )
+        return largest > 0
 
     def factor(self, widths: tuple[int, ...], wide: Format) -> Factor:
         """It is damped by the sampling noise of its eigenvalues, so that few tokens give little feedback."""

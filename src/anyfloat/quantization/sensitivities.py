@@ -119,18 +119,24 @@ class _Pass(Watcher):
         return result + tap
 
     def _of_product(self, use: Use, number: int, gradient: Tensor) -> None:
-        rows = as_tokens(gradient, use.axis, self.workload.wide)
+        rows = _finite(as_tokens(gradient, use.axis, self.workload.wide))
         self._importances[use.name][number] = af.einsum("to,to->t", rows, rows)
         if self.workload.weights[use.name].ndim == 2:
             self._found.add_shares(use.name, af.einsum("to,to->o", rows, rows))
 
     def _of_embedding(self, name: str, indices: Tensor, gradient: Tensor) -> None:
         """An embedding's errors go straight into the model, so its Hessian is that of their gradients."""
-        rows = as_tokens(gradient, -1, self.workload.wide)
+        rows = _finite(as_tokens(gradient, -1, self.workload.wide))
         self._found.shared[name].add(rows)
         count = self.workload.weights[name].size // rows.shape[1]
         tokens = indices.to_device(rows.device).reshape(-1)
         self._found.add_shares(name, af.bincount(tokens, af.einsum("to,to->t", rows, rows), count))
+
+
+@af.fuse
+def _finite(gradient: Tensor) -> Tensor:
+    """A finite model may have other gradients, as a root has at 0. They say nothing of importance."""
+    return af.where(af.isfinite(gradient), gradient, 0.0)
 
 
 def _without(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:

@@ -58,7 +58,7 @@ class Watcher(Interceptor):
 
     def run(self, op: Operation, arguments: Arguments, keywords: Keywords) -> Any:
         for place, operand in enumerate(arguments):
-            if isinstance(operand, Tensor) and (name := self._names.get(operand._storages[0])):
+            if type(operand) is Tensor and (name := self._names.get(operand._storages[0])):
                 self.read(name)
                 if use := self._use(op, arguments, name, place):
                     return self.used(use, op, arguments, keywords)

@@ -95,13 +95,18 @@ def _calls(op: str, batches: Any) -> list[Batch]:
         raise OperandError(
             f"{op}: needs a list of batches to calibrate on, got {type(batches).__name__}; for one, write [x]"
         )
-    calls: list[Batch] = [
-        ((), dict(each)) if isinstance(each, Mapping) else (each if isinstance(each, tuple) else (each,), {})
-        for each in batches
-    ]
+    calls = list(map(_call_for, batches))
     if not calls:
         raise ArgumentError(f"{op}: the list of batches to calibrate on is empty; give some inputs")
     return calls
+
+
+def _call_for(batch: Any) -> Batch:
+    """A data loader gives its tensors in a list."""
+    if isinstance(batch, Mapping):
+        return (), dict(batch)
+    is_several = isinstance(batch, list) and all(hasattr(each, "shape") and each.shape for each in batch)
+    return tuple(batch) if is_several or isinstance(batch, tuple) else (batch,), {}
 
 
 def _module_calibration() -> Callable[..., Any]:

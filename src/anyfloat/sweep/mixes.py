@@ -57,15 +57,12 @@ def _runs(numbers: Sequence[int]) -> str:
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
-def verdict(
-    mix: Mix, metric: str, text: Callable[[float], str], inputs: str = "inputs", *, table: bool = True
-) -> list[str]:
+def verdict(mix: Mix, metric: str, text: Callable[[float], str], inputs: str = "inputs") -> list[str]:
     sentences = []
     for number, check in enumerate(mix.checks):
         found = f"{'A tighter' if number else 'The'} search found a mix of {bytes_text(check.bytes)}"
         if mix.is_held_out:
             unused = "further unused ones" if number else "unused ones, those of the table"
-            unused = unused if table else "an unused part"
             sentences.append(
                 f"{found}. Its {metric} is {text(check.search_error)} on the search's own {inputs} and "
                 f"{text(check.error)} on {unused}."

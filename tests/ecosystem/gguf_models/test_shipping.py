@@ -9,6 +9,7 @@ import transformers
 
 import anyfloat as af
 from anyfloat.cli import main
+from anyfloat.sweep import sweep_model
 from tests.ecosystem.gguf_models.support import error_of, write_model
 from tests.support import llama_cpp
 
@@ -48,6 +49,7 @@ def test_what_gguf_cannot_hold_is_refused_or_left_out_of_a_search(tmp_path, capf
         ("--dtype q4_k", "blocks of 256"),
         ("--dtype nf4", "no type"),
         ("--max-size 9kB", "smallest"),
+        ("--max-size 1MB --formats q8_0,nf4", "holds no layer in nf4"),
     ):
         assert main(["convert", str(folder), str(tmp_path / "out.gguf"), "--calibrate", *options.split()])
         assert words in capfd.readouterr().err
@@ -84,6 +86,13 @@ def test_transformers_runs_a_folder(tmp_path, options, capfd):
     # It decodes NVFP4 only to bfloat16, and then computes in that.
     own = error_of(logits(af.models.load(tmp_path / "out", dtype="bf16")).astype(np.float32), logits(ours))
     assert error_of(got, logits(ours)) < (2 * own if "nvfp4" in options else 1e-4)
+
+
+def test_a_file_with_another_tokenizer_is_no_version_of_a_model(tmp_path):
+    folder = write_model(tmp_path / "model", "smollm")
+    other = write_model(tmp_path / "other", "smollm", tokenizer="prepend")
+    same, different = sweep_model(folder, formats=[folder, other], tokens=64).rows
+    assert same.kl == 0 and "tokenizer differs" in different.failure
 
 
 def test_a_gguf_file_is_converted_to_a_folder_and_back(tmp_path):

@@ -41,3 +41,11 @@ def test_a_transformer_loses_less_than_if_it_is_rounded_to_nearest(config):
         calibrated = np.asarray(af.calibrate(module, "q4_0", batches)(unseen))
         nearest = np.asarray(af.from_torch(module, unseen).to("q4_0")(unseen))
     assert np.linalg.norm(calibrated - wanted) < 0.7 * np.linalg.norm(nearest - wanted)
+
+
+def test_a_module_with_dropout_is_swept_while_it_is_training():
+    module = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.Dropout(), torch.nn.Linear(64, 8))
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.randn(256, 32)), 128)
+    for calibrate in (False, loader):
+        (row,) = af.sweep(module, torch.randn(16, 32), formats="q8_0", calibrate=calibrate).rows
+        assert 0 < row.error < 0.02

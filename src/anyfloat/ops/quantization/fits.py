@@ -118,7 +118,9 @@ def _op(
 def _end_functions(source: Format, wide: Format) -> tuple[ElementFunction, ElementFunction]:
     x, end = leaf(0, source), leaf(0, wide)
     value = saturated_in_float32(x) if wide is float32 else exact_op("value", wide, lambda x: x, x)
-    return element_function((value,), (x,)), element_function((stored_as(end, wide),), (end, leaf(1, int64)))
+    unsigned_zero = exact_op("end", wide, lambda x: x + 0.0, end)  # which zero wins depends on the device
+    kept = element_function((stored_as(unsigned_zero, wide),), (end, leaf(1, int64)))
+    return element_function((value,), (x,)), kept
 
 
 @cache

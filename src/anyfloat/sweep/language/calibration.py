@@ -74,7 +74,7 @@ def calibration_windows(text: Text, count: int, skipped: int, *, is_built_in: bo
     """Windows of up to `count` tokens, after some that are kept for measuring."""
     tokens = text.first(skipped + count + 1)[skipped:]
     if not is_built_in:
-        _check_is_enough(text.name, tokens, skipped)
+        check_is_enough(text.name, tokens, skipped)
         return text.cut(tokens, _WINDOW)
     windows = text.cut(tokens, _WINDOW)[:_MOST_WINDOWS]
     if opening := text.chat_opening(_WINDOW):
@@ -82,7 +82,7 @@ def calibration_windows(text: Text, count: int, skipped: int, *, is_built_in: bo
     return windows
 
 
-def _check_is_enough(name: str, tokens: Sequence[int], skipped: int) -> None:
+def check_is_enough(name: str, tokens: Sequence[int], skipped: int) -> None:
     phrases = set(zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False))
     is_short = len(tokens) < FEWEST_CALIBRATION_TOKENS
     if is_short or len(phrases) < FEWEST_CALIBRATION_TOKENS // 2:

@@ -21,7 +21,7 @@ from anyfloat.nn.parameter import parameter
 from anyfloat.quantization.calibration import Calibrator, gains_from_calibration
 from anyfloat.quantization.grids import fitted
 from anyfloat.runtime.devices import CPU, DeviceLike
-from anyfloat.sweep.entries import STORED, Entry, name_of
+from anyfloat.sweep.entries import STORED, Entry
 from anyfloat.sweep.language.calibration import calibrated
 from anyfloat.sweep.language.footprint import check_sweep_fits
 from anyfloat.sweep.language.request import Request
@@ -81,7 +81,7 @@ class Checkpoint:
         try:
             patterns.check_all_used()
         except ArgumentError as error:
-            hint = f". These are kept as they are: {', '.join(self.kept)}" if self.kept else ""
+            hint = f". {self._request.to} cannot quantize {', '.join(self.kept)}" if self.kept else ""
             if self._request.keep_head:
                 hint = ". The embedding and the head are kept as they are"
             raise ArgumentError(f"{str(error).removeprefix('models.load: ')}{hint}") from None
@@ -89,12 +89,10 @@ class Checkpoint:
 
     def check_held(self, formats: Mapping[str, Format], compute: Format | None) -> None:
         for name, format in formats.items():
-            if self.target and (
-                cause := self.target.refusal(name, format, compute if name in self.reached else None)
-            ):
-                raise ModelError(
-                    f"sweep: {self.target.name} cannot hold {name} in {name_of(format)}: {cause}"
-                )
+            inputs = compute if name in self.reached else None
+            if self.target and (cause := self.target.refusal(name, format, inputs)):
+                row = Entry(format, inputs).label
+                raise ModelError(f"sweep: {self.target.name} cannot hold {name} in {row}: {cause}")
 
     def tensor_scales(self, formats: Mapping[str, Format]) -> dict[str, Tensor]:
         """Those that the target needs several layers to share. Each is the largest of their own."""

@@ -58,7 +58,7 @@ class Choices:
         stored = self._layers[names[0]].weight.dtype
         held = [each for each in dict.fromkeys((stored, *formats)) if not self._refusal(names, each)]
         if not held:
-            raise ArgumentError(f"sweep: no candidate suits {names[0]}: {self._refusal(names, formats[0])}")
+            raise ArgumentError(f"sweep: no candidate suits {names[0]}: {self._refusal(names, formats[-1])}")
         first = stored if stored in held else max(held, key=partial(self._bytes, names))
         return [first, *(each for each in held if self._bytes(names, each) < self._bytes(names, first))]
 
@@ -84,7 +84,7 @@ class Choices:
         if size is not None and size < least:
             names = " and ".join(dict.fromkeys(map(name_of, smallest.values())))
             raise ArgumentError(
-                f"sweep: no mix is as small as {bytes_text(size)}. The smallest, in {names}, takes "
+                f"sweep: no mix is as small as {bytes_text(size)}. The smallest, in {names}, takes up to "
                 f"{bytes_text(least)} ({least} bytes); allow that much"
             )
 

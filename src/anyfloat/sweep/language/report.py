@@ -182,9 +182,16 @@ class ModelReport(Record):
         return [line for note in notes for line in wrapper.wrap(note)]
 
     def _treatment_notes(self) -> list[str]:
-        rounds = any(row.compute for row in self.rows)
-        has_stored = any(row.is_stored and row.compute for row in self.rows)
+        rows = [row for row in self.rows if not row.file]
         notes = []
+        if len(rows) < len(self.rows):
+            notes.append(
+                "The row of a file has that file's own weights and activations, whatever the options"
+            )
+        if not rows:
+            return notes + self._cache_notes()
+        rounds = any(row.compute for row in rows)
+        has_stored = any(row.is_stored and row.compute for row in rows)
         if rounds:
             exception = f", but for {STORED}" if has_stored else ""
             notes.append("a@b: weights in a, times activations rounded to b (compute=b)")
@@ -208,6 +215,10 @@ class ModelReport(Record):
             )
         if any(not (row.is_stored or "*" in row.formats) and "=" in row.label for row in self.rows):
             notes.append("A matrix that no pattern of a mix matches stays as it is stored")
+        return notes + self._cache_notes()
+
+    def _cache_notes(self) -> list[str]:
+        notes = []
         if self.cache_dtype:
             notes.append(f"Every row has its KV cache in {name_of(self.cache_dtype)}; the reference has none")
         if self.scaled_cache and self.scaled_cache is not self.cache_dtype:

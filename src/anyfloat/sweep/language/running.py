@@ -8,13 +8,19 @@ from dataclasses import replace
 from functools import partial
 
 from anyfloat.core.tensor import Tensor
+from anyfloat.errors import Error
 from anyfloat.formats import Format
 from anyfloat.models import load_tokenizer
 from anyfloat.models.reading import TextFile
 from anyfloat.quantization.calibration import Calibrator
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.entries import STORED, Entry, name_of
-from anyfloat.sweep.language.calibration import built_in_text, calibration_windows, calibrator_for
+from anyfloat.sweep.language.calibration import (
+    built_in_text,
+    calibration_windows,
+    calibrator_for,
+    check_is_enough,
+)
 from anyfloat.sweep.language.checkpoint import Checkpoint
 from anyfloat.sweep.language.mixing import Choices, calibrated_losses, nearest_losses
 from anyfloat.sweep.language.ranking import ranked
@@ -64,7 +70,7 @@ class Sweep:
         self.calibrator: Calibrator | None = None
         #: This says what the calibrator has read.
         self.calibration: str | None = None
-        if request.calibration:
+        if request.calibration and (request.entries or not request.files):
             self._prepare(request.calibration)
         self._entries = list(request.entries)
         if request.has_usual_entries and request.limits and checkpoint.target:
@@ -79,6 +85,8 @@ class Sweep:
         """A text that begins as the measured one does is shared: its first tokens are for measuring alone."""
         given = calibration.text
         text = self._read(built_in_text() if given is None else given, calibration.name)
+        if given is not None:
+            check_is_enough(text.name, text.first(calibration.tokens + self._tokens, 0), 0)
         measured = self._text.first(self._tokens)
         skipped = 0
         if text.first(len(measured))[:_ALIKE] == measured[:_ALIKE]:
@@ -101,8 +109,21 @@ class Sweep:
             rows.append(self._rows.row(entry, reference, calibrator))
         for done, path in enumerate(self._request.files):
             self._progress(done, len(self._request.files), path)
-            rows.append(self._rows.row_of_file(path, reference))
+            row = self._rows.row_of_file(path, reference)
+            if not row.failure and not self._reads_alike(path, reference.windows[0].tokens):
+                row = ModelRow(
+                    row.label, None, None, file=path, failure="it is another model: its tokenizer differs"
+                )
+            rows.append(row)
         return rows
+
+    def _reads_alike(self, path: str, tokens: Sequence[int]) -> bool:
+        """Whether some ids are the same words to another file's tokenizer. One that has none runs on ids."""
+        try:
+            theirs = load_tokenizer(path).decode(tokens)
+        except (Error, OSError):
+            return True
+        return theirs.split() == self._tokenizer.decode(tokens).split()
 
     def _report(self, rows: list[ModelRow], reference: Reference, tokens: int) -> ModelReport:
         longest = max(len(each.tokens) for each in reference.windows)

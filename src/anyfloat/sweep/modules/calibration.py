@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -31,6 +32,18 @@ def _call(variant: Variant, batch: Batch) -> Any:
     with interception.suspended():
         arguments, keywords = variant.own_copy(batch)
     return variant.module(*arguments, **keywords)
+
+
+@contextmanager
+def _evaluating(module: Module) -> Iterator[None]:
+    """Dropout would pass for rounding errors, and running statistics would move."""
+    modes = {each: each.training for each in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for each, mode in modes.items():
+            each.train(mode)  # a parent comes before its children
 
 
 def _uses(variant: Variant, compute: Format | None = None) -> Uses:
@@ -67,7 +80,7 @@ class ModuleCalibration:
                 check_weight_format(format)
             variant.become({})
             inputs = dict.fromkeys(variant.weights, compute) if compute else {}
-            with same_seed():
+            with same_seed(), _evaluating(variant.module):
                 self._made[key], uncalibrated = self._calibrator.rounded(formats, inputs)
             self._uncalibrated |= dict.fromkeys(uncalibrated)
         variant.become({}, self._made[key])
@@ -76,7 +89,7 @@ class ModuleCalibration:
         """The options of each weight that a gradient reaches, beginning with the format that it has."""
         variant = self._variant
         variant.become({})
-        with same_seed():
+        with same_seed(), _evaluating(variant.module):
             found = estimated_losses(self._calibrator, formats)
         return {
             name: [
@@ -92,8 +105,8 @@ class ModuleCalibration:
         if not (names := list(self._uncalibrated)):
             return []
         return [
-            f"{len(names)} of {len(self._variant.weights)} matrices, such as {names[0]}, are rounded to "
-            "nearest, since no product reads them whole"
+            f"Rounded to nearest: {len(names)} of {len(self._variant.weights)} matrices, such as {names[0]}, "
+            "which the result does not depend on or no product reads whole"
         ]
 
 
@@ -105,7 +118,7 @@ def calibrated_copy(
     variant = Variant(imported(module, *batches[0], shares=True) if is_torch(module) else module, None)
     formats = {name: format for name in variant.weights if (format := patterns.of_layer([name]))}
     patterns.check_all_used()
-    with tape.recording(False), same_seed():
+    with tape.recording(False), same_seed(), _evaluating(variant.module):
         survey = Survey(variant.weights, variant.wide, variant.others)
         with interception.intercepting(survey):
             _call(variant, batches[0])

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from anyfloat.core.interception import Operation
+from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, real_part
 from anyfloat.ops.elementwise.casts import astype
@@ -61,7 +62,10 @@ class Uses(Rounding):
         return None
 
     def run(self, op: Operation, arguments: Arguments, keywords: Keywords) -> Any:
-        sources = [self._constants.get(x._storages[0]) for x in _tensors_in((arguments, keywords))]
+        tensors = _tensors_in((arguments, keywords))
+        if Symbol in map(type, tensors):
+            return op.function(*arguments, **keywords)
+        sources = [self._constants.get(x._storages[0]) for x in tensors]
         if None in sources:
             return self._run_on_activations(op, arguments, keywords)
         results = super().run(op, arguments, keywords)

@@ -23,10 +23,10 @@ from tests.support.llama_cpp import program
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 4096
 THEIRS = ("Q2_K", "Q3_K_M", "Q4_0", "IQ4_NL", "Q4_K_M", "Q5_0", "Q5_K_M", "Q6_K", "Q8_0")
-SIZES = "72,80,90,105,125"
+SIZES = "70,80,90,110,135"
 #: At this size, our KL over that of this file of llama.cpp's is to be at most this.
 HEADLINE = (90, "IQ4_NL", 0.55)
-FORMATS = "q4_0,mxfp4,e4m3,block[table[-1,-0.62,-0.35,-0.12,0.1,0.32,0.58,0.92]:32:float16]"
+FORMATS = "q4_0,mxfp4,block[table[-1,-0.62,-0.35,-0.12,0.1,0.32,0.58,0.92]:32:float16]"
 #: The most that a calibrated KL is to be of the uncalibrated one. For other formats it is 1.
 RATIOS = {"q4_0": 0.5, "mxfp4": 0.4}
 

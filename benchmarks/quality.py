@@ -115,7 +115,9 @@ def plot(ours, theirs, path):
     points = [(file.megabytes, kl) for file, kl in theirs.items()]
     axes.plot(*zip(*points, strict=True), "s", label="llama-quantize, with an importance matrix")
     for file, point in zip(theirs, points, strict=True):
-        axes.annotate(file.label, point, xytext=(6, -2), textcoords="offset points", fontsize=8)
+        is_left = file.label in ("IQ4_NL", "Q8_0")
+        place = {"xytext": (-6 if is_left else 6, -3), "ha": "right" if is_left else "left"}
+        axes.annotate(file.label, point, **place, textcoords="offset points", fontsize=8)
     axes.set(yscale="log", xlabel="GGUF file, MB", ylabel="KL divergence from float32, in nats", title=NAME)
     weights = sum(x.size for x in af.models.load(NAME).parameters()) / 8e6
     bits = axes.secondary_xaxis("top", (lambda size: size / weights, lambda bits: bits * weights))

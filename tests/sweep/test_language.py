@@ -16,7 +16,7 @@ from anyfloat.sweep.language.plot import figure_of
 from anyfloat.sweep.language.report import ModelReport, ModelRow
 from anyfloat.sweep.language.request import checked_request
 from anyfloat.sweep.language.texts import Text, Window
-from anyfloat.sweep.search import Option, Search
+from anyfloat.sweep.search import Option, Search, within_bytes
 from anyfloat.sweep.trials import no_progress
 from tests.support.predictions import MATRICES, TEXT, Bytes, expected, random_weights, rounded, write
 
@@ -114,6 +114,13 @@ def test_the_search_comes_near_the_best_mix_however_the_estimates_are_scaled(bia
         found = search.best_within(room)
         assert found.bytes <= room
         assert found.error <= 1.15 * min(kl for size, kl in mixes.values() if size <= room)
+
+
+def test_a_large_saving_is_passed_over_if_little_of_it_is_needed():
+    options = {"embedding": [Option(8, 1000, 0.0), Option(4, 500, 5.0)]}
+    options |= {str(n): [Option(8, 20, 0.0), Option(4, 10, 0.2)] for n in range(10)}
+    chosen = within_bytes(options, 1170)
+    assert sorted(each.bytes for each in chosen.values()) == [10] * 3 + [20] * 7 + [1000]
 
 
 def test_a_mix_is_verified_on_text_that_the_search_did_not_use(folder):

@@ -17,6 +17,8 @@ Assignment = dict[str, Format]
 Measure = Callable[[Assignment], float]
 
 _MOST_TRIALS = 8
+#: This many savings are tried as the last one that makes a mix fit.
+_MOST_ENDINGS = 4
 #: A mix that uses this much of the error that it may is not worth bettering.
 _CLOSE_ENOUGH = 0.95
 #: Where each trial is costly, a search ends after this many once it has a mix within the limit.
@@ -120,19 +122,37 @@ def within_estimate(options: Options, budget: float) -> dict[str, Option]:
 
 
 def within_bytes(options: Options, room: int) -> dict[str, Option]:
-    """Take the cheapest savings until the mix fits, and spend what is then left where it gains most."""
+    """Take the cheapest savings until the mix fits, and spend what is then left where it gains most.
+
+    The last saving may be far more than is needed, as an embedding's is. So dearer ones are tried instead.
+    """
     chosen = {name: each[0] for name, each in options.items()}
     room -= sum(each.bytes for each in chosen.values())
+    mixes = []
+    passed = set[str]()
     for name, option in _savings(options):
-        if room < 0:
-            room += chosen[name].bytes - option.bytes
+        if room >= 0 or len(mixes) == _MOST_ENDINGS:
+            break
+        if name in passed:
+            continue
+        left = room + chosen[name].bytes - option.bytes
+        if left >= 0:
+            mixes.append(_refilled(options, chosen | {name: option}, left))
+            passed.add(name)
+        else:
             chosen[name] = option
+            room = left
+    mixes = mixes or [_refilled(options, chosen, max(room, 0))]
+    return min(mixes, key=lambda mix: sum(each.estimate for each in mix.values()))
+
+
+def _refilled(options: Options, chosen: dict[str, Option], room: int) -> dict[str, Option]:
     while gains := [
         (chosen[name].estimate - option.estimate, name, option)
         for name, option in _every(options)
-        if option.estimate < chosen[name].estimate and option.bytes - chosen[name].bytes <= max(room, 0)
+        if option.estimate < chosen[name].estimate and option.bytes - chosen[name].bytes <= room
     ]:
-        _, name, option = max(gains, key=lambda gain: gain[0])
+        _, name, option = max(gains, key=lambda gain: gain[0] / max(gain[2].bytes - chosen[gain[1]].bytes, 1))
         room -= option.bytes - chosen[name].bytes
         chosen[name] = option
     return chosen

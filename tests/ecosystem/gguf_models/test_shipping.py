@@ -4,14 +4,18 @@ import json
 
 import numpy as np
 import pytest
-import torch
-import transformers
 
 import anyfloat as af
 from anyfloat.cli import main
 from anyfloat.sweep import sweep_model
+from tests.ecosystem.gguf_models import support
 from tests.ecosystem.gguf_models.support import error_of, write_model
 from tests.support import llama_cpp
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+pytest.importorskip("compressed_tensors")
+pytestmark = support.needs_llama_cpp
 
 IDS = list(range(40, 90))
 FEW = ("--tokens", "1024")

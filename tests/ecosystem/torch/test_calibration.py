@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
-import transformers
 
 import anyfloat as af
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
 
 SIZES = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 2, "vocab_size": 60}
 

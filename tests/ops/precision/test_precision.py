@@ -218,7 +218,7 @@ def test_every_public_op_that_gives_new_floats_has_a_boundary():
         from_dlpack from_torch fuse get_num_threads grad iinfo imag isclose isdtype isin jit make_graph
         matrix_transpose meshgrid moveaxis nanargmax nanargmin nonzero one_hot permute_dims plan_einsum
         quantize real reshape result_type searchsorted set_num_threads signbit sliding_window_view split
-        squeeze swapaxes sweep synchronize transpose unstack value_and_grad
+        calibrate squeeze swapaxes sweep synchronize transpose unstack value_and_grad
     """.split()  # noqa: SIM905
     unmarked = set()
     for module in (af, af.linalg, af.fft, F):

@@ -128,7 +128,7 @@ def within_bytes(options: Options, room: int) -> dict[str, Option]:
     """
     chosen = {name: each[0] for name, each in options.items()}
     room -= sum(each.bytes for each in chosen.values())
-    mixes = []
+    mixes = list[dict[str, Option]]()
     passed = set[str]()
     for name, option in _savings(options):
         if room >= 0 or len(mixes) == _MOST_ENDINGS:

@@ -30,7 +30,7 @@ def test_a_llama_is_swept_ranked_and_saved_with_its_tokenizer(tmp_path, capfd):
     assert (row["perplexity"], row["kl"], row["top1"]) == pytest.approx(wanted(layers), 1e-3)
     assert len(layers) == 15 and layers == pytest.approx({name: wanted([name])[1] for name in layers}, 1e-3)
 
-    report(folder, "--max-kl", str(row["kl"] / 2), "--save", str(small))
+    report(folder, "--max-kl", str(row["kl"] / 2), "--no-calibrate", "--save", str(small))
     names = [name for name, format in af.models.load(small).formats.items() if format is af.float8_e4m3fn]
     assert 0 < len(names) < 15
     assert report(small)["reference_perplexity"] == pytest.approx(wanted(names)[0], 1e-3)

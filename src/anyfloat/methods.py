@@ -20,7 +20,7 @@ from anyfloat.ops.contraction import dots, matmul
 from anyfloat.ops.elementwise import arithmetic, bitwise, casts, comparisons, exp_log, rounding
 from anyfloat.ops.elementwise import complex as parts
 from anyfloat.ops.indexing import getitem, take
-from anyfloat.ops.interop import array_api, dlpack, to_host
+from anyfloat.ops.interop import array_api, dlpack, printing, to_host
 from anyfloat.ops.manipulation import rearrange, views
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction import scans, variance
@@ -192,7 +192,7 @@ _MEMBERS: dict[str, Any] = {
     "__getitem__": getitem.get_item,
     "__setitem__": getitem.set_item,
     "__array__": to_host.array,
-    "__repr__": to_host.representation,
+    "__repr__": printing.representation,
     "__copy__": copies.copy,
     "__deepcopy__": leaves.duplicate,
     "__reduce__": pickling.reduce,

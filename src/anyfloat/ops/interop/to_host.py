@@ -1,14 +1,12 @@
-"""A tensor's values on the host: as an array, as Python numbers, or as text."""
+"""A tensor's values on the host: as an array, or as Python numbers."""
 
 import ctypes
-import sys
 from typing import Any
 
 import numpy as np
 
 from anyfloat.core import arrays, capture, interception, tape
 from anyfloat.core.foreign import Array
-from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError, ShapeError
 from anyfloat.formats import Format, catalogue, float64
@@ -88,36 +86,3 @@ def item(x: Tensor) -> Any:
     for _ in x.shape:
         value = value[0]
     return value
-
-
-def _text(x: Tensor, separator: str, prefix: str) -> str:
-    """A tensor's values as text, by NumPy's print options. Only what is shown is decoded."""
-    options = np.get_printoptions()
-    is_long = x.size > options["threshold"]
-    with tape.recording(False):
-        shown = _edges(x, options["edgeitems"], 0) if is_long else arrays.to_plain_numpy(x)
-    return np.array2string(shown, separator=separator, prefix=prefix, threshold=0 if is_long else sys.maxsize)
-
-
-def _edges(x: Tensor, count: int, axis: int) -> Array:
-    """The ends of each long axis, with one element between them for NumPy to elide."""
-    if axis == x.ndim:
-        return arrays.to_plain_numpy(x)
-    if x.shape[axis] <= 2 * count + 1:
-        return _edges(x, count, axis + 1)
-    ends = (slice(count + 1), slice(x.shape[axis] - count, None))
-    return np.concatenate([_edges(x[(slice(None),) * axis + (end,)], count, axis + 1) for end in ends], axis)
-
-
-@uninfluenced
-def representation(x: Tensor) -> str:
-    is_plain = 0 < x.size <= np.get_printoptions()["threshold"] or x.shape == (0,)
-    details = [_text(x, ", ", "Tensor(")]
-    if not is_plain:
-        details.append(f"shape={x.shape}")
-    details.append(f"dtype={x.dtype}")
-    if x.device != "cpu":
-        details.append(f"device={x.device}")
-    if x.requires_grad:
-        details.append("requires_grad=True")
-    return f"Tensor({', '.join(details)})"

@@ -1,1 +1,1 @@
-"""Running the programs of NumPy and PyTorch on our tensors."""
+"""Running the programs of NumPy, autoray and PyTorch on our tensors."""

@@ -16,6 +16,7 @@ GROUPS = {
     **dict.fromkeys(("ops", "fused"), "ops"),
     "formats": "formats",
     "narrow": "narrow",
+    "factorizations": "factorizations",
     **dict.fromkeys(("attention", "convolution"), "layers"),
     "jit": "jit",
     "sizes": "sizes",

@@ -248,6 +248,7 @@ TABLES = {
         results, "Format", FORMAT, lambda each: f"{each.case}, over {each.against}"
     ),
     "narrow": ranges,
+    "factorizations": listing,
     "attention": by_case,
     "convolution": ranges,
     "elementwise": elementwise,

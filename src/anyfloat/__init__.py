@@ -104,6 +104,7 @@ from anyfloat.formats.catalogue import (
     uint32,
     uint64,
 )
+from anyfloat.frontends import autoray as _autoray
 from anyfloat.frontends import numpy as _numpy
 from anyfloat.frontends.torch.importing import from_torch
 from anyfloat.io import load, save
@@ -141,7 +142,6 @@ from anyfloat.ops.elementwise.arithmetic import (
     square,
     subtract,
 )
-from anyfloat.ops.elementwise.axpy import axpy
 from anyfloat.ops.elementwise.bitwise import (
     bitwise_and,
     bitwise_invert,
@@ -186,6 +186,7 @@ from anyfloat.ops.elementwise.exp_log import (
     sqrt,
     tanh,
 )
+from anyfloat.ops.elementwise.multiply_add import axpy, fma
 from anyfloat.ops.elementwise.rounding import ceil, clip, floor, frac, nan_to_num, round, trunc
 from anyfloat.ops.elementwise.signs import copysign, nextafter, signbit
 from anyfloat.ops.elementwise.special import erf, erfc, lgamma
@@ -430,6 +431,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "fma",
     "frac",
     "from_dlpack",
     "from_torch",
@@ -623,6 +625,7 @@ __all__ = [
 ]
 
 _pickles.install()
+_autoray.install()
 
 if TYPE_CHECKING:
     from anyfloat import distributed, fft, lib, linalg, models, nn, optim, random

@@ -22,6 +22,16 @@ def test_power_iteration(command):
     assert 0 < half["error"] < 2**-11 < block["error"] < 0.25
 
 
+def test_refinement_from_float16_stops_at_a_large_condition_number(capsys, monkeypatch, tmp_path):
+    plot = tmp_path / "refinement.png"
+    monkeypatch.setattr("sys.argv", ["", "--size", "24", "--plot", str(plot)])
+    runpy.run_path(str(EXAMPLES / "iterative_refinement.py"), run_name="__main__")
+    *lines, _ = capsys.readouterr().out.splitlines()
+    converges = {float(line.split()[3].rstrip(":")): line.endswith("steps") for line in lines}
+    assert all(converges[each] for each in (10, 100, 1000)) and not converges[1e6]
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_coupled_cluster_residual_is_numpys(capsys):
     runpy.run_path(str(EXAMPLES / "coupled_cluster.py"), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) < 1e-14

@@ -19,7 +19,7 @@ NOT_OPS = """
 arange empty eye full linspace ones zeros fft.fftfreq fft.rfftfreq from_dlpack load save broadcast_shapes
 can_cast dtype finfo iinfo isdtype result_type __array_namespace_info__ devices synchronize get_num_threads
 set_num_threads explain fuse grad value_and_grad no_grad sweep jit checkpoint make_graph from_torch
-calibrate
+calibrate vmap jvp vjp jacobian hessian scan
 """
 
 

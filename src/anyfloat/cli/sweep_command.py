@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 
 from anyfloat.cli.sweeping import run_sweep
+from anyfloat.formats import ROUNDING_MODES
 
 _TARGETS = """\
 TARGET is one of:
@@ -49,6 +50,7 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     sweep.add_argument(
         "--formats", metavar="a,b", help="such as bf16,e4m3,mxfp4,e5m6 (default: float32 to fp4)"
     )
+    sweep.add_argument("--rounding", choices=ROUNDING_MODES, metavar="MODE", help="such as stochastic or up")
     sweep.add_argument("--device", metavar="D", help="where to run (default: cpu)")
     sweep.add_argument("--json", action="store_true", help="print one JSON object instead of the table")
     sweep.add_argument("--plot", metavar="FILE", help="draw error against size and time (.png, .svg, .pdf)")

@@ -56,12 +56,14 @@ _TAKEN = {
         "keep_head",
         "images",
         "inputs",
+        "rounding",
     ),
-    "script": (*_SEARCH, "compute", "calibrate"),
+    "script": (*_SEARCH, "compute", "calibrate", "rounding"),
 }
 _PURPOSES = {
     **dict.fromkeys((*_SEARCH, "compute"), "a model or your own code"),
     "calibrate": "a model or a module",
+    "rounding": "your own code, or a model of transformers that `anyfloat generate` cannot run",
     **dict.fromkeys(("max_kl", "text", "tokens", "keep_head", *_CALIBRATION[1:]), "a language model"),
     **dict.fromkeys(("kv_cache", "save", "to"), "a language model that `anyfloat generate` can run"),
     **dict.fromkeys(("images", "inputs"), "a model of transformers that is no such language model"),
@@ -95,6 +97,7 @@ def run_sweep(options: Namespace) -> None:
             device,
             progress,
             bool(options.calibrate),
+            options.rounding,
         )
         report = _report(target, request, options)
     _show(report, options.json)

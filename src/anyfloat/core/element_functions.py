@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from anyfloat import ir
@@ -23,13 +22,13 @@ from anyfloat.errors import ArgumentError
 from anyfloat.formats import Format, float32, float64, real_part
 from anyfloat.formats.catalogue import float16
 from anyfloat.kernels.problems import scalar_parameter
+from anyfloat.numerics import exact
 from anyfloat.numerics.codecs import hardware, posits
 from anyfloat.numerics.codecs.decoding import decode
 from anyfloat.numerics.codecs.encoding import Codes, encode, round_to
-from anyfloat.numerics.codecs.rounding import Rounding, with_residual
+from anyfloat.numerics.codecs.rounding import Rounding
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import Number, as_type, each_part, from_parts, parts_of
-from anyfloat.numerics.residuals import rounds_twice
 from anyfloat.runtime.plans import Converter
 
 Values = dict[Expression, Number]
@@ -182,6 +181,7 @@ def _in_one_instruction(node: Application, cast: Cast, values: Values) -> Number
     source = node.operands[0]
     if not (
         cast.passing
+        and cast.mode is None
         and isinstance(source, Application)
         and all(each.exact_in is cast.format for each in source.operands)
     ):
@@ -192,37 +192,35 @@ def _in_one_instruction(node: Application, cast: Cast, values: Values) -> Number
 
 
 def _to_round(node: Application, cast: Cast, values: Values) -> tuple[Number, Rounding]:
-    """What a cast rounds, and how. It sees to it that `+ - * / sqrt` in one format are rounded only once."""
+    """What a cast rounds, and how. It sees to it that `+ - * / sqrt` and `fma` are rounded only once."""
     x, *random = _arguments(node, values)
+    rounding = cast.rounding(*random)
     source = node.operands[0]
     format = cast.format
-    if not (format.is_float and isinstance(source, Application) and isinstance(source.scalar_op, ScalarOp)):
-        return x, cast.rounding(*random)
-    op = source.scalar_op
-    is_in_format = all(operand.exact_in is format for operand in source.operands)
-    if (
-        op.overflows
-        and format.codec == "posit"
-        and source.wide.is_float
-        and not (op.residual and is_in_format and format.max**2 < source.wide.max / 4)
-        and not (
-            op.residual and is_in_format and source.wide is not float64 and rounds_twice(format, source.wide)
-        )
-    ):
-        operands = [parts_of(each)[0] for each in _arguments(source, values)]
-        return posits.within_range(parts_of(x)[0], operands), cast.rounding(*random)
     if not (
-        (residual := op.residual)
+        format.is_float
         and source.wide.is_float
-        and cast.mode is None
-        and is_in_format
-        and rounds_twice(format, source.wide)
-        and ir.target().is_exact
+        and isinstance(source, Application)
+        and isinstance(op := source.scalar_op, ScalarOp)
+        and op is not RELOAD
     ):
-        return x, cast.rounding(*random)
-    operands = [parts_of(each)[0].convert(ir.f64) for each in _arguments(source, values)]
-    (result,) = parts_of(op.evaluate(*operands))
-    if not rounds_twice(format, float64):
-        return result, cast.rounding()
-    result, rounding = with_residual(result, residual(*operands, result), partial(residual, *operands))
-    return result, replace(rounding, saturate=cast.saturate)
+        return x, rounding
+    operands = [parts_of(each)[0] for each in _arguments(source, values)]
+    is_in_format = all(operand.exact_in is format for operand in source.operands)
+    if op.exact and (cast.mode or _needs_exact_result(op, format, source.wide, is_in_format=is_in_format)):
+        with ir.exactly():
+            return exact.for_encoding(format, op.exact(*operands), rounding)
+    if op.exact and is_in_format and ir.target().is_exact and exact.rounds_twice(format, source.wide):
+        return op.evaluate(*(each.convert(ir.f64) for each in operands)), rounding
+    if op.overflows and format.codec == "posit":
+        is_within_range = op.exact and is_in_format and format.max**2 < source.wide.max / 4
+        return (x if is_within_range else posits.within_range(parts_of(x)[0], operands)), rounding
+    return x, rounding
+
+
+def _needs_exact_result(op: ScalarOp, format: Format, wide: Format, *, is_in_format: bool) -> bool:
+    """Whether float64 would not do for rounding to nearest. No number of bits does for a multiply-add."""
+    if op.exact is exact.multiply_add:
+        return format is not wide or not (ir.target().has("fma") and ir.target().is_exact)
+    is_long = exact.rounds_twice(format, wide) and exact.rounds_twice(format, float64)
+    return is_long and is_in_format and ir.target().is_exact

@@ -22,9 +22,13 @@ from anyfloat.formats import (
 from anyfloat.kernels.problems import POSITION
 from anyfloat.numerics.codecs.encoding import default_rounding, round_to
 from anyfloat.numerics.codecs.rounding import Rounding
+from anyfloat.numerics.exact import Exact
 from anyfloat.numerics.number import Number, parts_of
 from anyfloat.numerics.random.bits import threefry
 from anyfloat.runtime.plans import Converter
+
+#: Multiples of this, 2^64 over the golden ratio, lie far apart.
+_ODD_WORD = 0x9E3779B97F4A7C15
 
 
 class Expression:
@@ -80,8 +84,8 @@ class ScalarOp:
     """An elementwise op.
 
     `evaluate` is written in the kernel language. `derivative(gradient, result, *operands)` is written with
-    public ops, and gives each operand's gradient or None. `residual(*operands, result)` has the sign of the
-    rounding error, for ops that are to be correctly rounded. `cost` counts vector instructions, roughly.
+    public ops, and gives each operand's gradient or None. `exact(*operands)` gives the unrounded result
+    of real floats, for ops that are to be correctly rounded. `cost` counts vector instructions, roughly.
     `is_exact` marks a step of a cast, which follows IEEE 754 on every device. An op that `overflows` has
     no pole and no zero but at 0, so that any other infinity or zero only shows the machine's range.
     """
@@ -90,7 +94,7 @@ class ScalarOp:
     rule: Rule
     evaluate: Callable[..., Number]
     derivative: Callable[..., Sequence[Any]] | None = None
-    residual: Callable[..., ir.Value] | None = None
+    exact: Callable[..., Exact] | None = None
     cost: int = 1
     is_exact: bool = False
     overflows: bool = False
@@ -137,7 +141,8 @@ step = lru_cache(maxsize=1 << 14)(Application)
 class Cast:
     """Rounding to a format. A stochastic one takes a random key and a position as further operands.
 
-    With `passing`, the value goes on in its operand's format: that is how `compute=` rounds each step.
+    With `passing`, the value goes on in its operand's format: that is how `compute=` rounds each step. Casts
+    that share a key differ in their `salt`.
     """
 
     format: Format
@@ -145,6 +150,7 @@ class Cast:
     saturate: bool | None
     passing: bool
     name: str
+    salt: int = 0
 
     @property
     def cost(self) -> int:
@@ -183,7 +189,7 @@ class Cast:
         if not random:
             return Rounding(mode, self.saturate)
         key, position = (parts_of(each)[0].convert(ir.u64) for each in random)
-        return Rounding(mode, self.saturate, threefry(key, position)[0])
+        return Rounding(mode, self.saturate, threefry(key + self.salt * _ODD_WORD % (1 << 64), position)[0])
 
     def evaluate(self, x: Number, *random: Number) -> Number:
         return round_to(self.format, x, self.rounding(*random))
@@ -223,6 +229,21 @@ def computed_in(expression: Expression, compute: Format | None) -> Expression:
         if expression.exact_in is format
         else step(_cast(format, None, None, True, "compute"), expression)
     )
+
+
+def rounded_in(
+    expression: Expression,
+    format: Format,
+    mode: str,
+    random: Sequence[Expression],
+    salt: int,
+    *,
+    passing: bool,
+) -> Expression:
+    """The expression rounded in a mode. Real values stay real, and complex ones complex."""
+    format = ComplexFormat(real_part(format)) if expression.format.kind == "c" else real_part(format)
+    name = "compute" if passing else "astype"
+    return step(_cast(format, mode, None, passing, name, salt if random else 0), expression, *random)
 
 
 def in_order(outputs: Iterable[Expression], given: Iterable[Expression] = ()) -> list[Expression]:

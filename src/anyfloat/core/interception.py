@@ -33,6 +33,10 @@ class Operation(NamedTuple):
     result: Format | None = None
     #: Whether it can be traced into one kernel with the casts around it.
     is_elementwise: bool = False
+    #: Whether it is elementwise and only comes near the exact result, as `exp` does.
+    approximates: bool = False
+    #: For a fused function, the same with its steps rounded in a mode, and its results by a function.
+    in_mode: Callable[[str, Callable[[Tensor], Tensor]], Callable[..., Any]] | None = None
 
 
 class Origin(NamedTuple):
@@ -47,6 +51,8 @@ class Interceptor(ABC):
     key: Hashable | None = None
     #: The format of a layer that is made without a `dtype=`, if not float32.
     default: Format | None = None
+    #: The rounding mode of ops and casts, unless it is to nearest even.
+    mode: str | None = None
 
     @abstractmethod
     def run(self, op: Operation, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -59,8 +65,12 @@ Watcher = Callable[[Any, str], None]
 _interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
 _origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_mode: ContextVar[str | None] = ContextVar("mode", default=None)
 current = _interceptor.get
 origin = _origin.get
+#: While an intercepted op runs, the mode of its narrow accumulators and other steps, if any.
+rounding_mode = _mode.get
+rounding_steps = partial(changing, _mode)
 suspended = partial(changing, _interceptor, None)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from anyfloat.core.expressions import (
@@ -14,12 +14,13 @@ from anyfloat.core.expressions import (
     computed_in,
     leaf,
     leaves_of,
+    rounded_in,
     step,
 )
 from anyfloat.core.tape import is_recording
-from anyfloat.core.tensor import Tensor
+from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import OperandError
-from anyfloat.formats import Format
+from anyfloat.formats import Format, real_part
 from anyfloat.layout import Shape, broadcast_shapes
 from anyfloat.runtime.devices import CPU, Device
 
@@ -27,7 +28,7 @@ from anyfloat.runtime.devices import CPU, Device
 class Trace:
     """The tensors and Python numbers that some symbols were made from, numbered as they were met."""
 
-    __slots__ = ("_numbers", "_was_recording", "compute", "operands")
+    __slots__ = ("_key", "_numbers", "_salt", "_was_recording", "compute", "draw", "mode", "operands")
 
     def __init__(self, operands: Sequence[Any] = ()) -> None:
         self.operands = list(operands)
@@ -35,6 +36,11 @@ class Trace:
         self._was_recording = is_recording()
         #: The format that every inexact operand and step is rounded to, if any.
         self.compute: Format | None = None
+        #: The mode of that rounding and of casts, if any; and for the stochastic one, what draws a key.
+        self.mode: str | None = None
+        self.draw: Callable[[Device], Tensor] | None = None
+        self._key: Tensor | None = None
+        self._salt = 0
 
     def expression(self, operand: Any) -> Expression:
         if type(operand) is Symbol:
@@ -71,7 +77,31 @@ class Trace:
     def rounded(self, expression: Expression) -> Expression:
         """A value as `compute` leaves it."""
         is_exempt = expression.python_type or expression.format.kind not in "fc"
-        return expression if is_exempt else computed_in(expression, self.compute)
+        if is_exempt or self.compute is None:
+            return expression
+        if self.mode is None or (
+            expression.exact_in and real_part(expression.exact_in) is real_part(self.compute)
+        ):
+            return computed_in(expression, self.compute)
+        return self.in_mode(expression, self.compute, self.mode, passing=True)
+
+    def in_mode(
+        self,
+        expression: Expression,
+        format: Format,
+        mode: str,
+        random: Sequence[Expression] = (),
+        *,
+        passing: bool = False,
+    ) -> Expression:
+        """Round a value. Stochastic roundings share one key, since a GPU takes few buffers."""
+        if mode == "stochastic" and not random:
+            assert self.draw
+            x = self.symbol(expression)
+            self._key = self.draw(x.device) if self._key is None else self._key
+            self._salt += 1
+            random = [self.expression(self._key), self.expression(positions(x.shape, x.device))]
+        return rounded_in(expression, format, mode, random, self._salt, passing=passing)
 
 
 class Symbol(Tensor):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from anyfloat.formats import Extent, Format, arithmetic_format, is_inexact, real_part
+from anyfloat.numerics.codecs.rounding import Rounding
 from anyfloat.numerics.fused_sums import Addend, fused_sum
 from anyfloat.numerics.number import Complex, Number, from_parts, parts_of
 from anyfloat.numerics.reducers import Product, State, Sum
@@ -17,41 +18,55 @@ def is_emulated(format: Format) -> bool:
 
 
 @dataclass(frozen=True)
-class FusedSum(Sum):
-    """A sum in an emulated accumulator, which is rounded once for each term.
+class Emulated(Sum):
+    """An element is one or two factors, unrounded and in their own machine types.
 
-    An element is the one or two factors of a term, unrounded and in their own machine types. `factors` are
-    formats that hold them exactly.
+    `factors` are formats that hold them exactly. In the stochastic mode a random word follows them.
     """
 
     factors: tuple[Format, ...]
+    mode: str = "nearest_even"
+
+    def _parted(self, element: State) -> tuple[list[Number], Rounding]:
+        random = None
+        if self.mode == "stochastic":
+            element, random = element[:-1], element[-1]
+        cut = 2 if self.factors[0].kind == "c" else 1
+        factors = [from_parts(each) for each in (element[:cut], element[cut:]) if each]
+        return factors, Rounding(self.mode, random=random)
+
+    def _stored(self, parts: Sequence[Sequence[Addend]], rounding: Rounding) -> Number:
+        pairs = zip(parts, (rounding, rounding.for_imaginary()), strict=True)
+        return from_parts(
+            [fused_sum(real_part(self.format), addends, own) for addends, own in pairs if addends]
+        )
+
+
+class FusedSum(Emulated):
+    """A sum that is rounded once for each term."""
 
     def term(self, factors: Sequence[Number]) -> list[Number]:
         return list(factors)
 
     def merge(self, first: State, second: State) -> State:
-        cut = 2 if self.factors[0].kind == "c" else 1
-        factors = [from_parts(each) for each in (second[:cut], second[cut:]) if each]
-        return parts_of(self.add_product(from_parts(first), *factors))
+        return parts_of(self._added(from_parts(first), *self._parted(second)))
 
     def add_product(self, accumulator: Number, /, *factors: Number) -> Number:
+        return self._added(accumulator, factors, Rounding(self.mode))
+
+    def _added(self, accumulator: Number, factors: Sequence[Number], rounding: Rounding) -> Number:
         extent = reduce(operator.mul, (each.extent for each in self.factors))
         parts = zip(_addends([accumulator], self.format.extent), _addends(factors, extent), strict=True)
-        return _rounded(self.format, [old + new for old, new in parts])
+        return self._stored([old + new for old, new in parts], rounding)
 
 
-@dataclass(frozen=True)
-class FusedProduct(Product):
-    """A product in an emulated accumulator, which is rounded once for each factor.
-
-    An element is in its own machine type, and `factor` is a format that holds it exactly.
-    """
-
-    factor: Format
+class FusedProduct(Emulated, Product):
+    """A product that is rounded once for each factor."""
 
     def merge(self, first: State, second: State) -> State:
-        extent = self.format.extent * self.factor.extent
-        return parts_of(_rounded(self.format, _addends([from_parts(first), from_parts(second)], extent)))
+        factors, rounding = self._parted(second)
+        extent = self.format.extent * self.factors[0].extent
+        return parts_of(self._stored(_addends([from_parts(first), *factors], extent), rounding))
 
 
 def _addends(factors: Sequence[Number], extent: Extent) -> list[list[Addend]]:
@@ -66,8 +81,3 @@ def _addends(factors: Sequence[Number], extent: Extent) -> list[list[Addend]]:
     else:
         groups = [[Addend((a, b), extent)] for a in parts_of(factors[0]) for b in parts_of(factors[1])]
     return groups if len(groups) == 2 else [*groups, []]
-
-
-def _rounded(format: Format, parts: Sequence[Sequence[Addend]]) -> Number:
-    part = real_part(format)
-    return from_parts([fused_sum(part, addends) for addends in parts if addends])

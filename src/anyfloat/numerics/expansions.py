@@ -17,15 +17,18 @@ _TOP_EXPONENT = 900
 def sign_of_sum(products: Sequence[Sequence[Value]]) -> Value:
     """A number with the sign of an exact sum, each of whose terms is the product of one or two float64."""
     with ir.exactly():
-        return sum_with_residual(scaled_pieces(products)[0])[0]
+        return sum_with_rest(scaled_pieces(products)[0])[0]
 
 
 def total(values: Iterable[Value]) -> Value:
     return reduce(operator.add, values)
 
 
-def sum_with_residual(pieces: Sequence[Value]) -> tuple[Value, Value]:
-    """A neighbour of the exact sum of two floats or more, and a number with the sign of the rest."""
+def sum_with_rest(pieces: Sequence[Value]) -> tuple[Value, Value]:
+    """A neighbour of the exact sum of two floats or more, and the rest, within a last place of its own.
+
+    A rest that is half the neighbour's last place is exact.
+    """
     if len(pieces) == 2:
         return floats.two_sum(*pieces)
     expansion: list[Value] = []
@@ -34,12 +37,24 @@ def sum_with_residual(pieces: Sequence[Value]) -> tuple[Value, Value]:
             piece, expansion[number] = floats.two_sum(piece, component)
         expansion.append(piece)
     # The components grow and share no bit, so the first that the sum cannot take decides the sign.
-    *smaller, residual, leading = expansion
+    *smaller, rest, leading = expansion
+    left_out = rest.like(0)
     for component in reversed(smaller):
         further, error = floats.two_sum(leading, component)
-        leading = ir.select(residual == 0, further, leading)
-        residual = ir.select(residual == 0, error, residual)
-    return leading, residual
+        left_out = ir.select(rest == 0, left_out, left_out + component)
+        leading = ir.select(rest == 0, further, leading)
+        rest = ir.select(rest == 0, error, rest)
+    return leading, ir.select(left_out == 0, rest, _between_ties(rest, left_out))
+
+
+def _between_ties(rest: Value, left_out: Value) -> Value:
+    """Nearly the sum of a float and of less than its lowest set bit, and never 0 or a tie that it is not."""
+    shrinks = floats.sign_bit(rest) ^ floats.sign_bit(left_out)
+    is_slight = abs(left_out) < abs(rest) * 2.0 ** (3 - rest.type.mantissa_bits)
+    bits = abs(ir.select(is_slight, rest, rest + left_out)).bitcast(rest.type.signed)
+    # The step leads away from `rest` if the sum would not, and else back toward it.
+    step = ir.select(shrinks ^ is_slight, bits.like(1), -1)
+    return ir.copy_sign((bits + step).bitcast(rest.type), rest)
 
 
 def pieces_of(factors: Sequence[Value]) -> Sequence[Value]:
@@ -63,4 +78,4 @@ def scaled_pieces(products: Sequence[Sequence[Value]]) -> tuple[list[Value], Val
         for pieces, exponent in normalized
         for piece in pieces
     ]
-    return scaled, ir.maximum(shift, 2 - 2 * ir.f64.bias)
+    return scaled, shift

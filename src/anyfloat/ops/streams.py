@@ -90,8 +90,10 @@ class Stream:
 
     def draw(self, shape: Shape, device: Device) -> tuple[Tensor, Tensor]:
         """A key and each element's position: the two operands of `threefry`."""
-        key = _recorded_or_replayed(_repeating.get(), lambda: moved(self._next_key(), device))
-        return key, positions(shape, device)
+        return self.key(device), positions(shape, device)
+
+    def key(self, device: Device) -> Tensor:
+        return _recorded_or_replayed(_repeating.get(), lambda: moved(self._next_key(), device))
 
     def _next_key(self) -> Tensor:
         with _lock:
@@ -136,12 +138,25 @@ _shared: list[Stream] = []
 
 
 def shared() -> Stream:
-    """The stream of stochastic rounding and of `anyfloat.random`'s functions."""
+    """The stream of `anyfloat.random`'s functions, and usually of stochastic rounding."""
     if not _shared:
         with capture.paused():
             _shared.append(Stream(None))
     stream: Stream = capture.guard(lambda: _shared[0])
     return stream
+
+
+_rounding: ContextVar[Stream | None] = ContextVar("rounding", default=None)
+
+
+def for_rounding() -> Stream:
+    """The stream of stochastic rounding."""
+    return _rounding.get() or shared()
+
+
+def rounding_apart() -> setting:
+    """Give stochastic rounding a new stream, so that it leaves a program's own random numbers as they are."""
+    return setting({_rounding: Stream(0)})
 
 
 def share(stream: Stream) -> None:

@@ -18,7 +18,7 @@ from anyfloat.core import interception, tape
 from anyfloat.core.interception import Operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
-from anyfloat.ops.precision.rounding import Arguments, Keywords
+from anyfloat.ops.precision.arguments import Arguments, Keywords
 from anyfloat.quantization.matrices import to_nearest
 from anyfloat.quantization.workload import Use, Watcher, Workload
 

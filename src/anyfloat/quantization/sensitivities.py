@@ -19,7 +19,7 @@ from anyfloat.core import interception, tape
 from anyfloat.core.interception import Operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
-from anyfloat.ops.precision.rounding import Arguments, Keywords
+from anyfloat.ops.precision.arguments import Arguments, Keywords
 from anyfloat.quantization.moments import Hessian, hedged
 from anyfloat.quantization.workload import Progress, Use, Watcher, Workload, as_tokens
 

@@ -9,7 +9,7 @@ import anyfloat as af
 from anyfloat.core.interception import Interceptor, Operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
-from anyfloat.ops.precision.rounding import Arguments, Keywords
+from anyfloat.ops.precision.arguments import Arguments, Keywords
 from anyfloat.quantization.products import summed_axes
 
 #: It is told how much is done, out of how much, and what comes next.

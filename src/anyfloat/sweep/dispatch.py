@@ -22,6 +22,7 @@ def sweep(
     fn: Callable[..., Any],
     *args: Any,
     formats: Entries = None,
+    rounding: str | None = None,
     compute: FormatLike | None = None,
     metric: Callable[[Any, Any], Any] | None = None,
     max_error: float | None = None,
@@ -35,7 +36,8 @@ def sweep(
     that it makes or finds take the format too, and the reference is float64. Or it is a module of anyfloat or
     PyTorch: its weight matrices take the format, and with `compute` so do the activations that meet them. It
     works on copies, and starts from the same random seed each time. A function that needs one argument and is
-    given none gets the format itself. `formats` defaults to a ladder from float32 to fp4.
+    given none gets the format itself. `formats` defaults to a ladder from float32 to fp4. `rounding`
+    is a mode for all that takes a row's format, as in `af.precision`.
 
     `metric(result, reference)` gives an error in place of the relative 2-norm. With `max_error` or
     `max_bytes`, a search finds a format for each source line or weight, which is the report's `mix`. With
@@ -61,6 +63,7 @@ def sweep(
         checked_limits(max_error, max_bytes),
         bool(layers),
         calibrate=calibrate if isinstance(calibrate, bool) else _calls("sweep", calibrate),
+        rounding=rounding,
     )
     if not args and not is_module(fn) and len(required_parameters(fn)) == 1:
         args = (THE_FORMAT,)

@@ -34,11 +34,13 @@ def each_once(given: Iterable[FormatLike] | FormatLike, read: Callable[[Any], _I
     return items
 
 
-def cast(x: Tensor, format: Format, device: DeviceLike = None) -> Tensor:
+def cast(x: Tensor, format: Format, device: DeviceLike = None, mode: str | None = None) -> Tensor:
     """A copy in the format. A real tensor stays real, and a complex one complex."""
     part = real_part(format)
     if x.dtype.kind != "c":
-        return astype(x, part, device=device, rounding="nearest_even" if part.kind in "iu" else None)
+        return astype(
+            x, part, device=device, rounding=mode or ("nearest_even" if part.kind in "iu" else None)
+        )
     if not part.is_float:
         raise FormatError(f"sweep: {format} cannot hold complex numbers; use a plain float format")
-    return astype(x, ComplexFormat(part), device=device)
+    return astype(x, ComplexFormat(part), device=device, rounding=mode)

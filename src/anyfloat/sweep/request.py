@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
+from anyfloat.core.arguments import check_choice
 from anyfloat.errors import ArgumentError, OperandError
-from anyfloat.formats import Format
+from anyfloat.formats import ROUNDING_MODES, Format
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.entries import Entries
 from anyfloat.sweep.trials import Progress, no_progress
@@ -68,8 +69,24 @@ class Request:
     progress: Progress = no_progress
     #: Whether to calibrate a module's weights, or the calls to calibrate them on.
     calibrate: bool | Sequence[Batch] = False
+    rounding: str | None = None
+
+    @property
+    def mode(self) -> str | None:
+        """The rounding mode, unless it is to nearest even."""
+        return None if self.rounding == "nearest_even" else self.rounding
+
+    @property
+    def manner(self) -> str:
+        """What a title says of the mode."""
+        return f", rounding {self.mode}" if self.mode else ""
 
     def __post_init__(self) -> None:
+        check_choice("sweep", "rounding", self.rounding, (None, *ROUNDING_MODES))
+        if self.mode and self.calibrate:
+            raise ArgumentError(
+                "sweep: calibration chooses each weight's rounding itself; leave out one of them"
+            )
         if self.metric is not None and not callable(self.metric):
             raise OperandError(
                 f"sweep: metric must be a function of a result and its reference, got {self.metric!r}"

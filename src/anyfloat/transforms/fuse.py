@@ -21,6 +21,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError, OperandError
 from anyfloat.formats import Format, FormatLike, promote
 from anyfloat.formats import dtype as resolve_format
+from anyfloat.ops import streams
 from anyfloat.ops.results import compute_as, plain_format
 from anyfloat.transforms.pytree import NODES, leaves, map_leaves
 
@@ -64,7 +65,7 @@ def fuse(
     ... def swish(x, beta):
     ...     return x / (1 + af.exp(-beta * x))
     >>> swish(af.asarray([-1.0, 2.0], dtype="e4m3"), 1.5)
-    Tensor([-0.1875,  1.875 ], dtype=float8_e4m3fn)
+    Tensor([-0.19,  1.9 ], dtype=float8_e4m3fn)
     """
     if fn is None:
         return functools.partial(fuse, dtype=dtype, compute=compute)
@@ -74,29 +75,50 @@ def fuse(
     if steps and (steps.kind not in "fc" or steps.is_block):
         raise FormatError(f"fuse: compute must be a float or complex format without blocks, got {steps}")
 
+    def in_mode(mode: str, finish: Callable[[Tensor], Tensor]) -> Function:
+        return lambda *arguments, **keywords: _call(fn, arguments, keywords, None, None, steps, mode, finish)
+
     @functools.wraps(fn)
     def call(*arguments: Any, out: Any = None, **keywords: Any) -> Any:
         if interception.current() is not None:
-            op = interception.Operation("fuse", call, result=format)
+            op = interception.Operation("fuse", call, result=format, in_mode=in_mode)
             return interception.intercepted(op, arguments, {"out": out, **keywords})
-        outer = _outer_trace((*arguments, *keywords.values()))
-        trace = outer or Trace()
-        before = trace.compute
-        trace.compute = steps or trace.compute
-        try:
-            named = {name: _stand_in(trace, value) for name, value in keywords.items()}
-            returned = fn(*[_stand_in(trace, each) for each in arguments], **named)
-            is_many = isinstance(returned, tuple | list)
-            results = [_result(trace, each, format) for each in (returned if is_many else (returned,))]
-        finally:
-            trace.compute = before
-        outs = _outs(out, len(results))
-        if outer and (out is not None or (format and format.is_block)):
-            raise OperandError("fuse: inside another fused function, out= and a block dtype cannot be used")
-        tensors = [trace.symbol(each) for each in results] if outer else _run(trace, results, format, outs)
-        return getattr(returned, "_make", tuple)(tensors) if is_many else tensors[0]
+        return _call(fn, arguments, keywords, out, format, steps)
 
     return call
+
+
+def _call(
+    fn: Function,
+    arguments: Sequence[Any],
+    keywords: dict[str, Any],
+    out: Any,
+    format: Format | None,
+    steps: Format | None,
+    mode: str | None = None,
+    finish: Callable[[Tensor], Tensor] | None = None,
+) -> Any:
+    outer = _outer_trace((*arguments, *keywords.values()))
+    trace = outer or Trace()
+    before = trace.compute
+    trace.compute = steps or trace.compute
+    if mode:
+        trace.mode = mode
+        trace.draw = lambda device: streams.for_rounding().key(device)
+    try:
+        named = {name: _stand_in(trace, value) for name, value in keywords.items()}
+        returned = fn(*[_stand_in(trace, each) for each in arguments], **named)
+        is_many = isinstance(returned, tuple | list)
+        results = [_result(trace, each, format) for each in (returned if is_many else (returned,))]
+    finally:
+        trace.compute = before
+    if finish:
+        results = [trace.expression(finish(trace.symbol(each))) for each in results]
+    outs = _outs(out, len(results))
+    if outer and (out is not None or (format and format.is_block)):
+        raise OperandError("fuse: inside another fused function, out= and a block dtype cannot be used")
+    tensors = [trace.symbol(each) for each in results] if outer else _run(trace, results, format, outs)
+    return getattr(returned, "_make", tuple)(tensors) if is_many else tensors[0]
 
 
 def _outer_trace(arguments: Iterable[Any]) -> Trace | None:

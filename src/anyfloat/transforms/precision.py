@@ -1,10 +1,12 @@
 """`precision` and `autocast`: formats for all the ops, or all the products, in a block of code."""
 
+import copy
 from typing import Self
 
 from anyfloat.core import interception
+from anyfloat.core.arguments import check_choice
 from anyfloat.errors import FormatError
-from anyfloat.formats import Format, FormatLike, dtype
+from anyfloat.formats import ROUNDING_MODES, Format, FormatLike, dtype
 from anyfloat.ops.precision.autocast import Mixed, choosing
 from anyfloat.ops.precision.rounding import Uniform
 from anyfloat.process.scopes import Values
@@ -15,25 +17,45 @@ class precision(DecoratingScope):
     """Round every op's float result to `dtype`, in a `with` block or a decorated function.
 
     Floats that are made without a `dtype=` get it too. An op computes in the arithmetic type and rounds once,
-    and so does a fused function. A `dtype=` on an op, `astype` and `asarray` of an array keep their meaning.
-    The gradient of each result is rounded alike. `precision(None)` turns it off.
+    and so does a fused function. A `dtype=` on an op, `astype` and `asarray` of an array keep their formats.
+    The gradient of each result is rounded alike.
+
+    `rounding` is one of the modes of `astype`, for results, casts and narrow accumulators. `+ - * /`, `sqrt`
+    and `fma` round their exact result, so that `"down"` and `"up"` enclose it. What is left out stays as an
+    outer block has it, and `precision(None)` turns both off.
 
     >>> import anyfloat as af
     >>> third = af.asarray(1 / 3, dtype="float64")
     >>> with af.precision("bf16"):
-    ...     af.ones(2) - third
-    Tensor([0.66796875, 0.66796875], dtype=bfloat16)
+    ...     (af.ones(2) - third).tolist()
+    [0.66796875, 0.66796875]
+    >>> with af.precision("bf16", rounding="up"):
+    ...     (af.ones(()) + 2.0**-60).item()
+    1.0078125
     """
 
-    def __init__(self, dtype: FormatLike | None = None) -> None:
-        self._rounding = None if dtype is None else Uniform(_checked("precision", dtype))
+    def __init__(self, dtype: FormatLike | None = None, *, rounding: str | None = None) -> None:
+        check_choice("precision", "rounding", rounding, (None, *ROUNDING_MODES))
+        self._format = None if dtype is None else _checked("precision", dtype)
+        self._mode = rounding
 
     def __enter__(self) -> Self:
-        interception.note_escape(None, "af.precision")
+        if self._format is not None or self._mode is None:
+            interception.note_escape(None, "af.precision")
         return super().__enter__()
 
     def _values(self) -> Values:
-        return interception.intercepting(self._rounding).values
+        if self._format is None and self._mode is None:
+            return interception.intercepting(None).values
+        outer = interception.current()
+        format = self._format or (outer.default if isinstance(outer, Uniform) else None)
+        mode = self._mode or (outer.mode if outer else None)
+        mode = None if mode == "nearest_even" else mode
+        if self._format is None and outer is not None and not isinstance(outer, Uniform):
+            rounding = copy.copy(outer)  # a sweep keeps its formats
+            rounding.mode = mode
+            return interception.intercepting(rounding).values
+        return interception.intercepting(Uniform(format, mode) if format or mode else None).values
 
 
 class autocast(DecoratingScope):

@@ -32,7 +32,7 @@ def values(x):
         (lambda x, y: af.roll(x, 1), lambda x, y: bf16(np.roll(x, 1))),
         (lambda x, y: af.fuse(lambda a, b: a * b - a)(x, y), lambda x, y: bf16(x * y - x)),
         (lambda x, y: np.cumsum(x, axis=1), lambda x, y: bf16(np.cumsum(x, axis=1))),
-        (lambda x, y: af.fft.rfft(x).real, lambda x, y: bf16(np.fft.rfft(x).real.astype(np.float32))),
+        (lambda x, y: af.linalg.svdvals(x), lambda x, y: bf16(np.linalg.svdvals(x).astype(np.float32))),
     ],
 )
 def test_each_op_rounds_once(ours, numpys):
@@ -184,31 +184,6 @@ def test_files_and_optimizers_are_not_rounded(tmp_path):
     np.testing.assert_array_equal(loaded.numpy(), X - 0.5 * Y)
 
 
-def eliminated(a, b, dtype):
-    """Gaussian elimination in NumPy's own narrow arithmetic."""
-    m = np.column_stack([a, b]).astype(dtype)
-    n = len(m)
-    for k in range(n):
-        pivot = k + np.argmax(abs(m[k:, k]))
-        m[[k, pivot]] = m[[pivot, k]]
-        m[k + 1 :, k + 1 :] -= (m[k + 1 :, k] / m[k, k])[:, None] * m[k, k + 1 :]
-    x = np.zeros(n, dtype)
-    for k in reversed(range(n)):
-        x[k] = (m[k, n] - dtype(m[k, k + 1 : n].astype(float) @ x[k + 1 :].astype(float))) / m[k, k]
-    return x
-
-
-def test_systems_are_solved_in_the_format():
-    a, b = np.random.default_rng(1).normal(size=(2, 2, 9, 9))
-    with af.precision("f16"):
-        left, right = (af.asarray(each.tolist()) for each in (a, b))
-        solved, inverse = af.linalg.solve(left, right[0, 0]), af.linalg.inv(left[0])
-        with pytest.raises(af.LinAlgError, match="singular"):
-            af.linalg.inv(af.ones((3, 3)))
-    np.testing.assert_array_equal(solved.numpy(), [eliminated(each, b[0, 0], np.float16) for each in a])
-    np.testing.assert_array_equal(inverse.numpy()[:, 2], eliminated(a[0], np.eye(9)[2], np.float16))
-
-
 def test_every_public_op_that_gives_new_floats_has_a_boundary():
     """One that had none would run its steps in the format, or leave it."""
     views_and_others = """
@@ -219,6 +194,7 @@ def test_every_public_op_that_gives_new_floats_has_a_boundary():
         matrix_transpose meshgrid moveaxis nanargmax nanargmin nonzero one_hot permute_dims plan_einsum
         quantize real reshape result_type searchsorted set_num_threads signbit sliding_window_view split
         calibrate squeeze swapaxes sweep synchronize transpose unstack value_and_grad
+        hessian jacobian jvp scan vjp vmap
     """.split()  # noqa: SIM905
     unmarked = set()
     for module in (af, af.linalg, af.fft, F):

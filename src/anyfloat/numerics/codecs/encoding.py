@@ -41,19 +41,13 @@ def _wide_codes(format: Format, x: Number, rounding: Rounding | None) -> Codes:
         codes = [_encode_real(part, parts[0], rounding)]
         if format.kind == "c":
             if len(parts) == 2:
-                codes.append(_encode_real(part, parts[1], _for_imaginary(rounding)))
+                codes.append(_encode_real(part, parts[1], rounding.for_imaginary()))
             else:
                 codes.append(codes[0].like(part.zero_code))
         return tuple(codes)
     if isinstance(part, IntegerFormat):
         return (_encode_integer(part, parts[0], rounding),)
     return (parts_of(as_type(x, NumberType(ir.boolean)))[0].convert(ir.u32),)
-
-
-def _for_imaginary(rounding: Rounding) -> Rounding:
-    """The rounding with its random word's halves swapped, so that the two parts do not round together."""
-    random = rounding.random
-    return rounding if random is None else replace(rounding, random=(random << 16) | (random >> 16))
 
 
 def _encode_integer(format: IntegerFormat, x: Value, rounding: Rounding) -> Value:

@@ -1,11 +1,10 @@
 """The seven rounding modes: which way a number between two neighbours goes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.numerics import floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +21,11 @@ class Rounding:
     random: Value | None = None
     tail: Value | None = None
     beyond: Callable[[Value, Value], Value] | None = None
+
+    def for_imaginary(self) -> "Rounding":
+        """The same with its random word's halves swapped, so that two parts do not round together."""
+        random = self.random
+        return self if random is None else replace(self, random=(random << 16) | (random >> 16))
 
     def noise(self, type: ir.Type) -> Value:
         """The random bits as a fixed-point fraction in an unsigned type."""
@@ -83,17 +87,3 @@ class Rounding:
 
 
 NEAREST = Rounding()
-
-
-def with_residual(
-    x: Value, residual: Value, beyond: Callable[[Value, Value], Value]
-) -> tuple[Value, Rounding]:
-    """A float and a `Rounding` that round to nearest as an exact number does.
-
-    `x` is that number's nearest float, and `residual` has the sign of the rest.
-    """
-    bits = x.bitcast(x.type.unsigned)
-    is_inexact = (abs(residual) > 0) & floats.is_finite(x) & (x != 0)
-    is_below = is_inexact & (floats.sign_bit(x) ^ floats.sign_bit(residual))
-    tail = ir.select(is_below, -1, is_inexact.convert(bits.type))
-    return (bits - is_below.convert(bits.type)).bitcast(x.type), Rounding(tail=tail, beyond=beyond)

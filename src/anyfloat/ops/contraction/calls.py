@@ -38,6 +38,7 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.manipulation.views import permute_dims
 from anyfloat.ops.precision import autocast
+from anyfloat.ops.precision.accumulating import in_mode
 from anyfloat.ops.precision.options import Precision
 from anyfloat.ops.results import compute_as, plain_format
 from anyfloat.runtime import log
@@ -265,14 +266,15 @@ class Call:
             is_final = self.is_final(number)
             format = self.format if is_final else None
             out = self.epilogue.out if is_final else None
-            work: Callable[[], Tensor] = partial(compute_as, step, operands, format, out)
+            call = in_mode(step, operands, step.accumulator if isinstance(step, ContractionStep) else None)
+            work: Callable[[], Tensor] = partial(compute_as, *call, format, out)
             if log.is_on():
                 flops = tracing.flops_of(node.products, [each.dtype for each in operands[: len(node.terms)]])
                 work = partial(
                     tracing.logged, f"{self.op} {self.text(node)}", step, operands, out, flops, work
                 )
             results[number] = work()
-            del operands, work
+            del operands, call, work
         (result,) = results.values()
         return self._run_epilogue(result) if self._separate_epilogue else result
 
@@ -327,7 +329,8 @@ def contract(op: str, spec: Spec, operands: Sequence[Any], options: Options, epi
         *[each._spec if type(each) is Tensor else type(each) for each in every],
     )
     if found := _single_steps.get(key):
-        return compute_as(found[0], [*operands, *epilogue.operands], found[1], epilogue.out)
+        step = in_mode(found[0], [*operands, *epilogue.operands], options.precision.accumulate)
+        return compute_as(*step, found[1], epilogue.out)
     call = Call(op, spec, operands, options, epilogue)
     if (
         len(call.steps) == 1

@@ -22,6 +22,7 @@ from anyfloat.layout import Axis, Shape, broadcast, broadcast_shapes, shape_of
 from anyfloat.ops.contraction import tracing
 from anyfloat.ops.contraction.steps import StepInput, product_derivative
 from anyfloat.ops.precision import autocast
+from anyfloat.ops.precision.accumulating import in_mode
 from anyfloat.ops.precision.options import Precision, sum_of
 from anyfloat.ops.results import compute_as
 from anyfloat.runtime import log
@@ -146,7 +147,8 @@ def matmul(
         left, right = operands
         precision = precision._replace(result=precision.result or promote([left.dtype, right.dtype]))
         operands = precision.blocked(left, -1), precision.blocked(right, -2 if right.ndim > 1 else -1)
-    work = partial(compute_as, _Matmul(precision), operands, precision.result, out)
+    call = in_mode(_Matmul(precision), operands, precision.accumulate)
+    work = partial(compute_as, *call, precision.result, out)
     if not log.is_on() or Symbol in map(type, operands):
         return work()
     tracing.log_call("matmul", (x1, x2), dtype=dtype, compute=compute, accumulate=accumulate, out=out)

@@ -3,7 +3,7 @@
 from anyfloat import ir
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.ir import Value
-from anyfloat.numerics import elementary, integers, number, ordering, residuals
+from anyfloat.numerics import elementary, exact, integers, number, ordering
 from anyfloat.numerics.complex import functions as complex_math
 from anyfloat.numerics.number import Complex, Number, each_part
 from anyfloat.ops.elementwise import rules
@@ -13,7 +13,7 @@ from anyfloat.ops.elementwise.define import binary, by_kind, unary
 from anyfloat.ops.elementwise.masking import chained
 
 
-@binary(rules.arithmetic, lambda g, y, a, b: (g, g), residual=residuals.of_sum)
+@binary(rules.arithmetic, lambda g, y, a, b: (g, g), exact=exact.add)
 def add(x1: Number, x2: Number) -> Number:
     """`x1 + x2`.
 
@@ -24,7 +24,7 @@ def add(x1: Number, x2: Number) -> Number:
     return number.add(x1, x2)
 
 
-@binary(rules.arithmetic, lambda g, y, a, b: (g, -g), residual=residuals.of_difference)
+@binary(rules.arithmetic, lambda g, y, a, b: (g, -g), exact=exact.subtract)
 def subtract(x1: Number, x2: Number) -> Number:
     """`x1 - x2`.
 
@@ -38,7 +38,7 @@ def subtract(x1: Number, x2: Number) -> Number:
 @binary(
     rules.arithmetic,
     lambda g, y, a, b: (g * conj(b), g * conj(a)),
-    residual=residuals.of_product,
+    exact=exact.multiply,
     overflows=True,
 )
 def multiply(x1: Number, x2: Number) -> Number:
@@ -54,7 +54,7 @@ def multiply(x1: Number, x2: Number) -> Number:
 @binary(
     rules.inexact,
     lambda g, y, a, b: (g / conj(b), -g * conj(y / b)),
-    residual=residuals.of_quotient,
+    exact=exact.divide,
     cost=5,
     overflows=True,
 )
@@ -117,7 +117,7 @@ def positive(x: Number) -> Number:
 @unary(
     rules.arithmetic,
     lambda g, y, x: (g * conj(x + x),),
-    residual=lambda x, *near: residuals.of_product(x, x, *near),
+    exact=lambda x: exact.multiply(x, x),
 )
 def square(x: Number) -> Number:
     """`x * x`.

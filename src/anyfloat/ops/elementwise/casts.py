@@ -1,6 +1,6 @@
 """Changing a tensor's format or device."""
 
-from anyfloat.core import copies
+from anyfloat.core import copies, interception
 from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import check_choice
 from anyfloat.core.elementwise import single
@@ -32,7 +32,8 @@ def astype(
     """`x` correctly rounded to another format. With `copy=False`, `x` itself if nothing is to change.
 
     `rounding` is `"nearest_even"` (the default into floats), `"nearest_away"`, `"toward_zero"` (the default
-    into integers), `"up"`, `"down"`, `"odd"` or `"stochastic"`. By default a format with an infinity
+    into integers), `"up"`, `"down"`, `"odd"` or `"stochastic"`; `af.precision` can change the default into
+    floats. By default a format with an infinity
     overflows to it and one without saturates. `saturate=True` always clamps, and `saturate=False` gives
     infinity, else NaN. Float to integer saturates, with NaN giving 0; integer to integer wraps unless
     `saturate=True`. Gradients pass straight through.
@@ -47,6 +48,8 @@ def astype(
     if rounding is not None or saturate is not None:
         check_choice("astype", "rounding", rounding, (None, *ROUNDING_MODES))
         check_choice("astype", "saturate", saturate, (None, True, False))
+    if rounding is None and format.kind in "fc" and (mode := _mode_around(x)):
+        rounding = None if x.dtype.kind == format.kind and format.holds(x.dtype) else mode
     if device is not None and (destination := resolve(device)) is not x.device:
         # Every device casts alike, so the narrower format can be the one that travels.
         if x.device._holds(format) and (format.bits < x.dtype.bits or not destination._holds(x.dtype)):
@@ -62,8 +65,16 @@ def astype(
         if saturate is False:
             raise ArgumentError(f"astype: the elements of {format} always saturate; leave saturate out")
         return blocks.quantize(x, format, rounding=rounding)
-    random = streams.shared().draw(x.shape, x.device) if rounding == "stochastic" else ()
+    random = streams.for_rounding().draw(x.shape, x.device) if rounding == "stochastic" else ()
     return apply(single(cast(format, rounding, saturate)), (x, *random))
+
+
+def _mode_around(x: Tensor) -> str | None:
+    """The mode of `af.precision`, for a cast that is no step of another op."""
+    if type(x) is Symbol:
+        return x._trace.mode
+    interceptor = interception.current()
+    return interceptor.mode if interceptor else None
 
 
 def precise_on(device: Device, x: Tensor) -> Tensor:

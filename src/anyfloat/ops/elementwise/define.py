@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from anyfloat import ir
 from anyfloat.core.apply import apply
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import Rule, ScalarOp
 from anyfloat.core.interception import Operation, Role, intercepted
 from anyfloat.core.interception import current as interceptor
 from anyfloat.core.tensor import Tensor, TensorLike
+from anyfloat.numerics.exact import Exact
 from anyfloat.numerics.number import Complex, Number
 from anyfloat.ops.elementwise import rules
 from anyfloat.ops.results import compute
@@ -30,7 +30,7 @@ def unary(
     rule: Rule,
     derivative: Gradients | None = None,
     *,
-    residual: Callable[..., ir.Value] | None = None,
+    exact: Callable[..., Exact] | None = None,
     cost: int = 1,
     overflows: bool = False,
 ) -> Callable[[Definition], UnaryOp]:
@@ -41,7 +41,7 @@ def unary(
 
     def decorate(definition: Definition) -> UnaryOp:
         primitive = single(
-            ScalarOp(_name(definition), rule, definition, derivative, residual, cost, overflows=overflows)
+            ScalarOp(_name(definition), rule, definition, derivative, exact, cost, overflows=overflows)
         )
 
         def function(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
@@ -50,7 +50,7 @@ def unary(
             return apply(primitive, (x,)) if out is None else compute(primitive, (x,), out)
 
         _take_name(function, definition)
-        op = _operation(function, rule)
+        op = _operation(function, rule, exact)
         return function
 
     return decorate
@@ -60,7 +60,7 @@ def binary(
     rule: Rule,
     derivative: Gradients | None = None,
     *,
-    residual: Callable[..., ir.Value] | None = None,
+    exact: Callable[..., Exact] | None = None,
     cost: int = 1,
     overflows: bool = False,
     prepare: Callable[[str, Any, Any], tuple[Any, Any]] | None = None,
@@ -72,7 +72,7 @@ def binary(
 
     def decorate(definition: Definition) -> BinaryOp:
         primitive = single(
-            ScalarOp(_name(definition), rule, definition, derivative, residual, cost, overflows=overflows)
+            ScalarOp(_name(definition), rule, definition, derivative, exact, cost, overflows=overflows)
         )
 
         def function(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
@@ -82,16 +82,17 @@ def binary(
             return apply(primitive, operands) if out is None else compute(primitive, operands, out)
 
         _take_name(function, definition)
-        op = _operation(function, rule)
+        op = _operation(function, rule, exact)
         return function
 
     return decorate
 
 
-def _operation(function: Callable[..., Tensor], rule: Rule) -> Operation:
+def _operation(function: Callable[..., Tensor], rule: Rule, exact: object) -> Operation:
     """The ops here look for an interceptor themselves, which saves each eager call a wrapper."""
     role: Role = "tests" if rule in rules.TESTS else "computes"
-    return Operation(function.__name__, function, role, is_elementwise=True)
+    approximates = exact is None and rule in rules.APPROXIMATE
+    return Operation(function.__name__, function, role, is_elementwise=True, approximates=approximates)
 
 
 def _name(definition: Definition) -> str:

@@ -6,7 +6,7 @@ from anyfloat import ir
 from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.ir import Value
-from anyfloat.numerics import elementary, integers, residuals
+from anyfloat.numerics import elementary, exact, integers
 from anyfloat.numerics.complex import functions as complex_math
 from anyfloat.numerics.number import Complex, Number
 from anyfloat.ops.elementwise import rules
@@ -17,7 +17,7 @@ from anyfloat.ops.elementwise.define import binary, by_kind, unary
 from anyfloat.ops.elementwise.masking import chained
 
 
-@unary(rules.inexact, lambda g, y, x: (g / conj(y + y),), residual=residuals.of_root, cost=6)
+@unary(rules.inexact, lambda g, y, x: (g / conj(y + y),), exact=exact.sqrt, cost=6)
 def sqrt(x: Number) -> Number:
     """The square root, correctly rounded for real numbers.
 
@@ -188,7 +188,7 @@ def logaddexp(x1: Value, x2: Value) -> Number:
 @unary(
     rules.inexact,
     lambda g, y, x: (-g * conj(y * y),),
-    residual=lambda x, *near: residuals.of_quotient(x.like(1), x, *near),
+    exact=lambda x: exact.divide(x.like(1), x),
     cost=5,
 )
 def reciprocal(x: Number) -> Number:

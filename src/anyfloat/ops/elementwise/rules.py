@@ -130,5 +130,7 @@ def selection(name: str, operands: Sequence[Expression]) -> Signature:
 real_arithmetic = _real(arithmetic)
 real_inexact = _real(inexact)
 real_predicate = _real(predicate)
+#: The rules of functions such as `exp`.
+APPROXIMATE = (inexact, real_inexact, inexact_real_result, real_result, power)
 #: The rules that never give a float.
 TESTS = (bitwise, shift, logical, predicate, real_predicate, comparison)

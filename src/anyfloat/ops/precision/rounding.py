@@ -6,13 +6,10 @@ for an op, and in what they note on the way.
 
 from __future__ import annotations
 
-import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from anyfloat.core import interception, tape, writes
 from anyfloat.core.foreign import from_numpy
@@ -26,62 +23,35 @@ from anyfloat.formats import (
     FloatFormat,
     Format,
     arithmetic_format,
+    dtype,
     float32,
     float64,
+    promote,
     real_part,
 )
-from anyfloat.ops.creation import asarray
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.precision import block_writes
+from anyfloat.ops.precision import block_writes, modes
+from anyfloat.ops.precision.arguments import (
+    Arguments,
+    Keywords,
+    as_doubles,
+    as_floats,
+    dtype_of,
+    is_float,
+    mapped,
+    with_dtype,
+)
 from anyfloat.ops.precision.storing import Note, carrier, rounded, stored
-
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
+from anyfloat.runtime.devices import CPU
 
 #: One wide operand makes the results of these wide, so a large matrix is read as it is stored.
 PRODUCTS = frozenset(("matmul", "linear", "einsum", "dot", "tensordot", "vecdot"))
 #: Like the elementwise ops, these broadcast their result into `out`.
 _BROADCASTING = ("clip", "copysign", "fuse", "pow", "round", "where")
-
-
-def mapped(function: Callable[[Any], Any], given: Any) -> Any:
-    """Apply a function to each tensor and array in some arguments or results."""
-    if isinstance(given, Tensor | np.ndarray):
-        return function(given)
-    if type(given) is dict:
-        return {name: mapped(function, each) for name, each in given.items()}
-    if isinstance(given, list | tuple) and (type(given) in (list, tuple) or hasattr(given, "_make")):
-        return getattr(given, "_make", type(given))([mapped(function, each) for each in given])
-    return given
-
-
-def is_float(x: Tensor | np.ndarray[Any, Any]) -> bool:
-    return x.dtype.kind in "fcV"  # "V" is the kind of most of ml_dtypes' floats
-
-
-@cache
-def _dtype_position(function: Callable[..., Any]) -> int:
-    parameters = inspect.signature(function).parameters.values()
-    positional = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
-    return positional.index("dtype") if "dtype" in positional else 1 << 30
-
-
-def has_dtype(op: Operation, arguments: Arguments, keywords: Keywords) -> bool:
-    """Whether the caller has chosen the format of the result."""
-    if op.name == "fuse":
-        return op.result is not None
-    position = _dtype_position(op.function)
-    return (arguments[position] if position < len(arguments) else keywords.get("dtype")) is not None
-
-
-def _with_dtype(op: Operation, arguments: Arguments, keywords: Keywords, format: Format) -> Tensor:
-    position = _dtype_position(op.function)
-    if position < len(arguments):
-        arguments = (*arguments[:position], format, *arguments[position + 1 :])
-    else:
-        keywords = keywords | {"dtype": format}
-    result: Tensor = op.function(*arguments, **keywords)
-    return result
+#: These go to a neighbour in their operand's format, which no mode changes.
+_STEPPING = ("nextafter",)
+#: What these make needs no rounding.
+_WHOLE_NUMBERS = ("empty", "eye", "ones", "zeros")
 
 
 class Rounding(Interceptor):
@@ -106,7 +76,7 @@ class Rounding(Interceptor):
         if op.role == "tests" or Symbol in map(type, arguments):
             return op.function(*arguments, **keywords)
         out = keywords.pop("out") if op.role == "computes" and "out" in keywords else None
-        if op.is_elementwise and out is None and (result := self._in_one_kernel(op, arguments)) is not None:
+        if op.is_elementwise and out is None and (result := self._quickly(op, arguments)) is not None:
             return result
         arrays = set[int]()
         floats = list[Tensor]()
@@ -123,17 +93,31 @@ class Rounding(Interceptor):
         operands, options = mapped(found, (arguments, keywords))
         if op.role == "writes":
             return self._written(op, (arguments[0], *operands[1:]), options, floats)
-        choice = self.format_for(op, floats, is_chosen=has_dtype(op, arguments, keywords))
+        chosen = dtype_of(op, arguments, keywords)
+        choice = self.format_for(op, floats, is_chosen=chosen is not None)
         if op.role in ("makes", "draws"):
             return self._made(op, arguments, keywords, choice)
+        steps_rounding: Rounding = self
+        if choice is None and self.mode and (own := _own_format(op, floats, chosen, out)):
+            choice = own, None
+            steps_rounding = Uniform(own, self.mode)
+            if chosen is not None and not op.in_mode:
+                wide = modes.roomy_carrier(own, modes.device_of(floats or arguments))
+                is_complex = dtype(chosen).kind == "c"
+                operands, options = with_dtype(
+                    op, operands, options, ComplexFormat(wide) if is_complex else wide
+                )
         if choice is None:
-            return op.function(*arguments, **keywords, **({} if out is None else {"out": out}))
+            with interception.rounding_steps(self.mode):
+                return op.function(*arguments, **keywords, **({} if out is None else {"out": out}))
         if op.steps and choice[0].kind == "f":
-            with interception.intercepting(self):
+            with interception.intercepting(steps_rounding):
                 return op.steps(*operands, **options)
-        return self._computed(op, (operands, options), floats, arrays, out, *choice)
+        with interception.rounding_steps(self.mode):
+            keeps_formats = steps_rounding is not self and out is None and chosen is None
+            return self._computed(op, (operands, options), floats, arrays, out, *choice, keeps_formats)
 
-    def _in_one_kernel(self, op: Operation, arguments: Arguments) -> Tensor | None:
+    def _quickly(self, op: Operation, arguments: Arguments) -> Tensor | None:
         """Run an elementwise op on real tensors and numbers as `_computed` would, but quickly."""
         floats = [each for each in arguments if type(each) is not float and type(each) is not int]
         for x in floats:
@@ -142,9 +126,12 @@ class Rounding(Interceptor):
         if not floats:
             return None
         if (choice := self.format_for(op, floats, is_chosen=False)) is None:
-            return op.function(*arguments)  # type: ignore[no-any-return]
+            return None if self.mode else op.function(*arguments)
         format, note = choice
         read = [self.entered(x, format, note, is_array=False) if type(x) is Tensor else x for x in arguments]
+        if self.mode:
+            function = modes.in_one_kernel(op, format, self.mode, floats[0].device, is_final=note is None)
+            return stored(function(*read), format, note, self.mode)
         kinds: Any = tuple([x._spec.format if type(x) is Tensor else type(x) for x in read])
         if note is None and type(format) is FloatFormat:
             if all(kind is format or kind in (float, int) for kind in kinds):
@@ -162,16 +149,33 @@ class Rounding(Interceptor):
         out: Any,
         format: Format,
         note: Note | None,
+        keeps_formats: bool,
     ) -> Any:
+        """With `keeps_formats`, a fused function's results may each have a format of their own."""
         read = {id(x): self.entered(x, format, note, is_array=id(x) in arrays) for x in floats}
-        if op.role == "computes" and not _runs_natively(list(read.values()), format, note):
-            read = _widened(op, read, carrier(format))
+        mode = None if op.name in _STEPPING else self.mode
+        device = modes.device_of(floats or given[0])
+        wide = modes.roomy_carrier(format, device) if mode else carrier(format)
+        function = op.function
+        is_traced = mode and (op.is_elementwise or op.in_mode)
+        keeps_formats &= op.in_mode is not None
+        if mode and is_traced:
+            function = modes.in_one_kernel(
+                op, None if keeps_formats else format, mode, device, is_final=not note
+            )
+            read = (
+                _widened(op, read, float64)
+                if op.in_mode and carrier(format) is float64 and not keeps_formats
+                else read
+            )
+        elif op.role == "computes" and (mode or not _runs_natively(list(read.values()), format, note)):
+            read = _widened(op, read, wide)
         # An op may write to an operand, which is then a copy.
         versions = {key: (x._storages[0], x._storages[0].version) for key, x in read.items()}
         operands, options = mapped(lambda x: read.get(id(x), x), given)
-        results = op.function(*operands, **options)
-        if not floats and op.name != "fuse" and carrier(format) is float64 and _is_single(results):
-            results = op.function(*_as_doubles(operands), **options)
+        results = function(*operands, **options)
+        if not floats and not is_traced and op.name != "fuse" and wide is float64 and _is_single(results):
+            results = op.function(*as_doubles(operands), **options)
         changed = {
             id(read[id(x)]): x
             for x in floats
@@ -179,16 +183,15 @@ class Rounding(Interceptor):
         }
 
         def finished(x: Tensor) -> Tensor:
-            is_done = real_part(x.dtype) is format and (note is None or op.role == "moves")
-            return (
-                x
-                if x.dtype.kind not in "fc" or (is_done and not _needs_record(x, op))
-                else rounded(x, format, note)
-            )
+            own = real_part(x.dtype) if keeps_formats else format
+            is_done = real_part(x.dtype) is own and (note is None or op.role == "moves")
+            if x.dtype.kind not in "fc" or (is_done and not _needs_record(x, op)):
+                return x
+            return rounded(x, own, note, mode)
 
         for x in floats:
             if changed.get(id(copy := read[id(x)])) is x:
-                _assign(op, x, finished(copy) if results is copy else copy)
+                _assign(op, x, finished(copy) if results is copy else copy, None, mode)
         if id(results) in changed:
             return changed[id(results)]
         results = mapped(finished, results)
@@ -198,7 +201,7 @@ class Rounding(Interceptor):
             return results
         many = isinstance(out, tuple | list)
         for target, result in zip(out if many else (out,), results if many else (results,), strict=True):
-            _assign(op, target, result, note)
+            _assign(op, target, result, note, mode)
         return out
 
     def _written(
@@ -208,12 +211,20 @@ class Rounding(Interceptor):
         if not isinstance(target, Tensor) or target.dtype.kind not in "fc":
             return op.function(*arguments, **keywords)
         choice = self.format_for(op, floats, is_chosen=False)
+        own = real_part(target.dtype)
         if choice and rest:
             format, note = choice
-            if real_part(target.dtype) is not format:
-                rest[-1] = rounded(_as_floats(rest[-1]), format, note).to_device(target.device)
-            elif note and real_part((values := _as_floats(rest[-1])).dtype) is not format:
+            if own is not format:
+                rest[-1] = rounded(as_floats(rest[-1]), format, note, self.mode).to_device(target.device)
+            elif note and real_part((values := as_floats(rest[-1])).dtype) is not format:
                 stored(values.detach(), format, note)  # the target itself does the rounding
+        if self.mode and own.is_float and op.name == "add_at":
+            wide = modes.at_least(modes.roomy_carrier(own, target.device), target).copy()
+            op.function(wide, *rest, **keywords)
+            _assign(op, target, wide, None, self.mode)
+            return None
+        if self.mode and own.is_float and rest:
+            rest[-1] = rounded(as_floats(rest[-1]), own, None, self.mode).to_device(target.device)
         if target.dtype.is_block:
             block_writes.rewrite(target, lambda wide: op.function(wide, *rest, **keywords))
         else:
@@ -229,29 +240,47 @@ class Rounding(Interceptor):
         choice: tuple[Format, Note | None] | None,
     ) -> Any:
         is_data = op.name == "asarray" and not isinstance(arguments[0], float | complex | list | tuple)
-        if choice is None or is_data:
+        mode = self.mode if op.role == "makes" and not op.name.startswith(_WHOLE_NUMBERS) else None
+        if is_data:
+            chosen = dtype_of(op, arguments, keywords)
+            choice = None
+            mode = (
+                mode if chosen is not None and getattr(arguments[0], "dtype", None) != dtype(chosen) else None
+            )
+        if choice is None and mode is None:
             return _cleared(op, op.function(*arguments, **keywords))
-        format, note = choice
-        if op.role == "draws" and not self.repeats_draws:
-            return _with_dtype(op, arguments, keywords, format)
+
+        def made_in(format: Format) -> Tensor:
+            positional, named = with_dtype(op, arguments, keywords, format)
+            return op.function(*positional, **named)  # type: ignore[no-any-return]
+
+        if choice and op.role == "draws" and not self.repeats_draws:
+            return made_in(choice[0])
         requires_grad = keywords.pop("requires_grad", False)
         x = op.function(*arguments, **keywords)
         if x.dtype.kind in "fc":
-            if op.role == "makes" and x.device._holds(float64):
-                x = _with_dtype(
-                    op, arguments, keywords, ComplexFormat(float64) if x.dtype.kind == "c" else float64
-                )
-            x = stored(_cleared(op, x), format, note)
+            format, note = choice or (real_part(x.dtype), None)
+            device = x.device
+            double = ComplexFormat(float64) if x.dtype.kind == "c" else float64
+            if op.role == "makes" and (mode or device._holds(float64)):
+                keywords = keywords if device._holds(float64) else keywords | {"device": CPU}
+                keywords.pop("copy", None)
+                x = made_in(double)
+            x = stored(_cleared(op, x), format, note, mode).to_device(device)
         return tape.make_leaf(x) if requires_grad else x
 
 
-def _as_floats(values: Any) -> Tensor:
-    """Give what is being written as a float or complex tensor, with nothing rounded yet."""
-    x = asarray(values)
-    if isinstance(values, Tensor) and x.dtype.kind in "fc":
-        return x
-    wide = float64 if x.device._holds(float64) else float32
-    return asarray(values, ComplexFormat(wide) if x.dtype.kind == "c" else wide)
+def _own_format(op: Operation, floats: Sequence[Tensor], chosen: Any, out: Any) -> Format | None:
+    """The float format that an op's result would have, for a mode to round to."""
+    if op.role != "computes":
+        return None
+    if chosen is not None:
+        format = dtype(chosen)
+    elif isinstance(out, Tensor):
+        format = out.dtype
+    else:
+        format = promote([x.dtype for x in floats], [float])
+    return real_part(format) if format.kind in "fc" else None
 
 
 def _cleared(op: Operation, x: Tensor) -> Tensor:
@@ -272,20 +301,17 @@ def _runs_natively(floats: Sequence[Tensor], format: Format, note: Note | None) 
     return note is None and format.is_float and all(real_part(x.dtype) is format for x in floats)
 
 
-def _at_least(wide: Format, x: Tensor) -> Tensor:
-    part = float64 if float64 in (wide, real_part(arithmetic_format(x.dtype))) else float32
-    return astype(x, ComplexFormat(part) if x.dtype.kind == "c" else part, copy=False)
-
-
 def _widely(*given: Any) -> Tensor:
     """An elementwise op on widened symbols, and any rounding of its result."""
     *operands, function, wide, format = given
-    result: Tensor = function(*(x if x._expression.python_type else _at_least(wide, x) for x in operands))
+    result: Tensor = function(
+        *(x if x._expression.python_type else modes.at_least(wide, x) for x in operands)
+    )
     return result if format is None else astype(result, format)
 
 
 def _widened(op: Operation, floats: dict[int, Tensor], wide: Format) -> dict[int, Tensor]:
-    widened = partial(_at_least, wide)
+    widened = partial(modes.at_least, wide)
     if op.name in PRODUCTS and floats:
         smallest = min(floats, key=lambda key: floats[key].size)
         return floats | {smallest: widened(floats[smallest])}
@@ -296,24 +322,7 @@ def _is_single(results: Any) -> bool:
     return isinstance(results, Tensor) and real_part(results.dtype) is float32
 
 
-def _as_doubles(operands: Arguments) -> list[Any]:
-    """Make float64 tensors of the operands from which an op with no float tensor has made float32."""
-    device = next((each.device for each in operands if isinstance(each, Tensor)), None)
-    tests: list[Callable[[Any], bool]] = [
-        lambda each: isinstance(each, Tensor | np.ndarray) and each.dtype.kind in "iu",
-        lambda each: isinstance(each, float | complex),
-        lambda each: each is operands[0],
-    ]
-    is_chosen = next(test for test in tests if any(map(test, operands)))
-    return [
-        asarray(each, ComplexFormat(float64) if isinstance(each, complex) else float64, device=device)
-        if is_chosen(each)
-        else each
-        for each in operands
-    ]
-
-
-def _assign(op: Operation, target: Any, values: Tensor, note: Note | None = None) -> None:
+def _assign(op: Operation, target: Any, values: Tensor, note: Note | None, mode: str | None) -> None:
     """Write a result as `out=` does."""
     if not isinstance(target, Tensor) or not target.dtype.is_block:
         writes.check_writable(op.name, target)
@@ -328,17 +337,21 @@ def _assign(op: Operation, target: Any, values: Tensor, note: Note | None = None
         raise ShapeError(f"{op.name}: the result has shape {values.shape}, and out has {target.shape}")
     if note and target.dtype is not values.dtype and target.dtype.kind == values.dtype.kind == "f":
         stored(values.detach(), target.dtype, note)
+    if mode and target.dtype.kind in "fc" and real_part(target.dtype).is_float:
+        values = stored(values, real_part(target.dtype), None, mode)
     block_writes.assign(target, values)
     block_writes.pass_on(target)
 
 
 class Uniform(Rounding):
-    """What `af.precision` sets: one format for every op that is not given another."""
+    """What `af.precision` sets: a format for every op that is not given another, a mode, or both."""
 
-    def __init__(self, format: Format) -> None:
-        self.key = self.default = self._format = format
+    def __init__(self, format: Format | None, mode: str | None = None) -> None:
+        self.key = (format, mode)
+        self.default = format
+        self.mode = mode
 
     def format_for(
         self, op: Operation, floats: Sequence[Tensor], *, is_chosen: bool
     ) -> tuple[Format, Note | None] | None:
-        return None if is_chosen else (self._format, None)
+        return None if is_chosen or self.default is None else (self.default, None)

@@ -29,31 +29,33 @@ def carrier(format: Format) -> Format:
     return float32 if format.bits <= 16 else float64
 
 
-def stored(x: Tensor, format: Format, note: Note | None = None) -> Tensor:
+def stored(x: Tensor, format: Format, note: Note | None = None, mode: str | None = None) -> Tensor:
     """Round to a real format. Where it has no float or complex tensors, the values stay in its carrier."""
     if x.dtype.kind == "c" and not format.is_float:
-        real, imag = (astype(stored(each, format, note), carrier(format)) for each in (x.real, x.imag))
+        real, imag = (astype(stored(each, format, note, mode), carrier(format)) for each in (x.real, x.imag))
         return real + 1j * imag
     if format.kind != "f":
-        narrow = astype(x, format, rounding="nearest_even")
+        narrow = astype(x, format, rounding=mode or "nearest_even")
     elif format.is_float and x.dtype.kind == "c":
-        narrow = astype(x, ComplexFormat(format), copy=False)
+        narrow = astype(x, ComplexFormat(format), copy=False, rounding=mode)
+    elif format.is_block:
+        narrow = quantize(x, format, rounding=mode)
     else:
-        narrow = quantize(x, format) if format.is_block else astype(x, format, copy=False)
+        narrow = astype(x, format, copy=False, rounding=mode)
     if note:
         note(x, narrow)
     return narrow if format.kind == "f" else astype(narrow, carrier(format))
 
 
-def rounded(x: Tensor, format: Format, note: Note | None = None) -> Tensor:
+def rounded(x: Tensor, format: Format, note: Note | None = None, mode: str | None = None) -> Tensor:
     """`stored`, with a gradient that is rounded too."""
     if tape.record_of("precision", x) is None:
-        return stored(x, format, note)
+        return stored(x, format, note, mode)
 
     def derivative(gradient: Tensor) -> tuple[Tensor]:
-        return (stored(gradient, format, note),)
+        return (stored(gradient, format, note, mode),)
 
     def rule(wanted: Sequence[bool], x: Tensor) -> tuple[Tensor, Vjp]:
-        return stored(x, format, note), Vjp(derivative)
+        return stored(x, format, note, mode), Vjp(derivative)
 
     return apply(Composite("precision", rule), (x,))

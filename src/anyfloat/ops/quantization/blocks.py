@@ -99,7 +99,7 @@ def _encode(target: Tensor, source: Tensor, rule: str, rounding: str) -> None:
     if source.dtype.is_block and not (is_regular and _can_split(source, target.shape, lengths)):
         with tape.recording(False):
             source = apply(single(cast(arithmetic_format(source.dtype))), (source,))
-    random = streams.shared().draw(target.shape, target.device) if rounding == "stochastic" else ()
+    random = streams.for_rounding().draw(target.shape, target.device) if rounding == "stochastic" else ()
     run(_Quantize(rule, rounding), (source, *random), (target,))
 
 

@@ -45,6 +45,7 @@ from anyfloat.numerics.number import Number, each_part, parts_of
 from anyfloat.numerics.reducers import Extreme, PositionOf, Reducer, ReducerPair, Sum
 from anyfloat.ops.elementwise.comparisons import isnan, where
 from anyfloat.ops.manipulation.views import broadcast_to, reshape
+from anyfloat.ops.precision.accumulating import in_mode
 from anyfloat.ops.precision.options import Precision, count_leaf, sum_of
 from anyfloat.ops.results import compute_as
 from anyfloat.runtime.plans import Plan
@@ -259,7 +260,8 @@ def _reduce(
     operand = precision.blocked(x, builtins.max(axes, default=-1))
     if operand is not x and precision.result is None:
         precision = precision._replace(result=promote([x.dtype], [float]))
-    return compute_as(kind(name, axes, bool(keepdims), precision), (operand,), precision.result, out)
+    call = in_mode(kind(name, axes, bool(keepdims), precision), (operand,), precision.accumulate)
+    return compute_as(*call, precision.result, out)
 
 
 @operation

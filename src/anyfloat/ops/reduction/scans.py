@@ -22,6 +22,7 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.manipulation.concat_split import join
 from anyfloat.ops.manipulation.rearrange import flip
 from anyfloat.ops.manipulation.views import as_axis, reshape, resized
+from anyfloat.ops.precision.accumulating import in_mode
 from anyfloat.ops.precision.options import Precision, count_leaf
 from anyfloat.ops.reduction.basic import _Sum
 from anyfloat.ops.reduction.product_gradients import cumprod_vjp
@@ -80,10 +81,10 @@ def _scan(
     operand = precision.blocked(x, axis)
     if operand is not x and format is None:
         precision = precision._replace(result=promote([x.dtype], [float]))
-    primitive = _inclusive_scan(op, kind, axis, precision)
+    call = in_mode(_inclusive_scan(op, kind, axis, precision), (operand,), precision.accumulate)
     if not include_initial and not (format and format.is_block):
-        return compute(primitive, (operand,), out)
-    result = apply(primitive, (operand,))
+        return compute(*call, out)
+    result = apply(*call)
     if include_initial:
         first = full(resized(x.shape, axis, 1), int(kind is _Product), result.dtype, device=x.device)
         result = join(op, [first, result], axis)

@@ -51,7 +51,7 @@ class _Product(_Sum):
         accumulator = parts.reducer
         assert isinstance(accumulator, Sum)
         if isinstance(accumulator, FusedSum):
-            return parts._replace(reducer=FusedProduct(accumulator.format, *accumulator.factors))
+            return parts._replace(reducer=FusedProduct(accumulator.format, accumulator.factors))
         if not is_inexact(accumulator.format):
             return parts._replace(reducer=Product(accumulator.format))
         elements = (step(_FRACTION, element), step(_EXPONENT, element))

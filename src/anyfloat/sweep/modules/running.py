@@ -13,6 +13,7 @@ from anyfloat.errors import ArgumentError, GradientError
 from anyfloat.formats import Format
 from anyfloat.frontends.torch.importing import imported
 from anyfloat.models.checkpoints.choices import Patterns
+from anyfloat.ops import streams
 from anyfloat.random import default_rng
 from anyfloat.sweep.entries import (
     CALIBRATED_WEIGHTS,
@@ -75,7 +76,7 @@ def sweep_module(
     library = library_of([module, *pytree.leaves(batches)])
     if is_torch(module):
         module = imported(module, *batches[0], shares=True)
-    variant = Variant(module, request.device, kept)
+    variant = Variant(module, request.device, kept, request.mode)
     with tape.recording(False):
         sweep = _Sweep(
             variant, batches, entries, request, metric or metric_for(request.metric, library, variant.wide)
@@ -140,11 +141,12 @@ class _Sweep:
 
     def _run(self, batch: Batch, uses: Uses | None) -> Any:
         arguments, keywords = self._variant.own_copy(batch)
-        with same_seed(), interception.intercepting(uses):
+        with same_seed(), streams.rounding_apart(), interception.intercepting(uses):
             return self._variant.module(*arguments, **keywords)
 
     def _uses(self, compute: Format | None, ledger: Ledger | None = None) -> Uses:
-        return Uses(self._variant.weights, self._variant.wide, compute, ledger, self._variant.others)
+        variant = self._variant
+        return Uses(variant.weights, variant.wide, compute, ledger, variant.others, variant.mode)
 
     def _score(self, cases: Sequence[_Case], compute: Format | None, ledger: Ledger | None = None) -> Score:
         uses = self._uses(compute, ledger)
@@ -216,7 +218,9 @@ class _Sweep:
             )
             mix = mix._replace(model=self._variant.released(request.compute, needs_uses=self._needs_uses))
         treatment = "weights and activations" if any(row.compute for row in rows) else "weights"
-        title = f"{subject} with {described(treatment)}{', calibrated' * bool(self._calibration)}"
+        title = (
+            f"{subject} with {described(treatment)}{', calibrated' * bool(self._calibration)}{request.manner}"
+        )
         notes = [*self._notes(rows), *self._calibration_notes(calibration)]
         return Report(title, rows, treatment, layers, mix, {}, self._metric.name, notes)
 

@@ -11,7 +11,8 @@ from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, real_part
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.precision.rounding import Arguments, Keywords, Rounding
+from anyfloat.ops.precision.arguments import Arguments, Keywords
+from anyfloat.ops.precision.rounding import Rounding
 from anyfloat.ops.precision.storing import Note
 from anyfloat.ops.quantization.blocks import quantize
 from anyfloat.quantization.products import summed_axes
@@ -39,8 +40,10 @@ class Uses(Rounding):
         compute: Format | None,
         ledger: Ledger | None = None,
         others: Iterable[Tensor] = (),
+        compute_mode: str | None = None,
     ) -> None:
         """`others` are the module's further parameters and its buffers."""
+        self._compute_mode = compute_mode
         self._names = {x._storages[0]: name for name, x in weights.items()}
         #: What depends on no input, each with any weight that it was made from, as a pruned one is.
         self._constants = WeakKeyDictionary({x._storages[0]: "" for x in others} | self._names)
@@ -100,7 +103,12 @@ class Uses(Rounding):
         format = self._compute
         if format is None:
             return x
-        narrow = quantize(x, format, axis=axis) if format.is_block else astype(x, format)
+        mode = self._compute_mode
+        narrow = (
+            quantize(x, format, axis=axis, rounding=mode)
+            if format.is_block
+            else astype(x, format, rounding=mode)
+        )
         if self._ledger:
             self._ledger.add(name, x, narrow)
         return astype(narrow, self._wide)  # so that the result is wide, whatever the weight's format

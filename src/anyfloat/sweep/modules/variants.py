@@ -39,13 +39,15 @@ def check_weight_format(format: Format) -> None:
         )
 
 
-def in_format(x: Tensor, format: Format, axis: int) -> Tensor:
+def in_format(x: Tensor, format: Format, axis: int, mode: str | None) -> Tensor:
     """Give a weight in a format, with any blocks along its summed axis."""
     check_weight_format(format)
     if x.dtype is format:
         return x
     with same_seed():  # a format may round stochastically
-        return quantize(x, format, axis=axis) if format.is_block else astype(x, format)
+        if format.is_block:
+            return quantize(x, format, axis=axis, rounding=mode)
+        return astype(x, format, rounding=mode)
 
 
 def layer_name(parameter_name: str) -> str:
@@ -56,7 +58,9 @@ def layer_name(parameter_name: str) -> str:
 class Variant:
     """Its matrices begin on the original's memory. All else is a wide copy."""
 
-    def __init__(self, original: Module, device: DeviceLike, kept: Collection[str] = ()) -> None:
+    def __init__(
+        self, original: Module, device: DeviceLike, kept: Collection[str] = (), mode: str | None = None
+    ) -> None:
         """The layers that are `kept` are none of its `weights`, and stay as they are."""
         every = {name: x for name, x in original.named_parameters() if is_matrix(x)}
         spared = {
@@ -64,6 +68,8 @@ class Variant:
         }
         #: The name of each weight's parameter.
         self.full_names = {layer_name(name): name for name, x in every.items() if id(x) not in spared}
+        #: The rounding mode of weights and activations, unless it is each format's own.
+        self.mode = mode
         self.has_kept = bool(spared)
         matrices = {layer: every[name] for layer, name in self.full_names.items()}
         if not matrices:
@@ -111,7 +117,7 @@ class Variant:
         return self.fixed_bytes + sum(x.nbytes for x in self.weights.values())
 
     def weight_in(self, name: str, format: Format) -> Tensor:
-        return in_format(self.originals[name], format, self.axes[name])
+        return in_format(self.originals[name], format, self.axes[name], self.mode)
 
     def bytes_in(self, name: str, format: Format) -> int:
         x = self.originals[name]
@@ -160,7 +166,7 @@ class Variant:
         if needs_uses:
             names = frozenset(self.full_names.values())
             vars(self.module)["forward"] = partial(
-                _forward_as_measured, self.module, names, self.wide, compute
+                _forward_as_measured, self.module, names, self.wide, compute, self.mode
             )
         return self.module
 
@@ -171,9 +177,16 @@ def _others(module: Module, weights: Mapping[str, Tensor]) -> list[Tensor]:
 
 
 def _forward_as_measured(
-    module: Module, names: frozenset[str], wide: Format, compute: Format | None, /, *args: Any, **kwargs: Any
+    module: Module,
+    names: frozenset[str],
+    wide: Format,
+    compute: Format | None,
+    mode: str | None,
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     weights = {name: x for name, x in module.named_parameters() if name in names}
     forward: Callable[..., Any] = type(module).forward
-    with interception.intercepting(Uses(weights, wide, compute, None, _others(module, weights))):
+    with interception.intercepting(Uses(weights, wide, compute, None, _others(module, weights), mode)):
         return forward(module, *args, **kwargs)

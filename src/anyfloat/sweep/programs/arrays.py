@@ -47,9 +47,11 @@ class Adopter:
     def adopted(self, x: Tensor, site: str) -> Tensor:
         """Give a copy in the format of a line."""
         self.has_adopted = True
-        self._treatment.has_acted = True
+        self._treatment.acted()
         with interception.suspended():
-            narrow = stored(x.copy(), self._treatment.format_at(site), self._treatment.note_at(site))
+            narrow = stored(
+                x.copy(), self._treatment.format_at(site), self._treatment.note_at(site), self._treatment.mode
+            )
             return narrow.to_device(self._device) if self._device else narrow
 
     def adopted_array(self, array: Any) -> Tensor:

@@ -16,6 +16,7 @@ from anyfloat.core import interception, writes
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import is_inexact
+from anyfloat.ops import streams
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.precision.storing import stored
 from anyfloat.runtime.devices import CPU, DeviceLike, resolve
@@ -156,7 +157,7 @@ class Call:
                 return _copied(value, None)
             name, x = self.inputs[key]
             format = treatment.format_at(name)
-            narrow = cast(x.detach(), format, self.device)
+            narrow = cast(x.detach(), format, self.device, treatment.mode)
             if note := treatment.note_at(name):
                 note(x, narrow)
             if not is_inexact(narrow.dtype) and not is_chosen:
@@ -167,6 +168,8 @@ class Call:
         adopter = Adopter(treatment, self.device)
         tracer = Tracer(treatment, adopter if self.adopts else None, escapes)
         with ExitStack() as stack:
+            if treatment.mode == "stochastic":
+                stack.enter_context(streams.rounding_apart())
             call = stack.enter_context(
                 self._prepared(
                     self.runs, treatment.format_at(""), narrow_copy, adopts=self.adopts and not is_chosen

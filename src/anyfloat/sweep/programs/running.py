@@ -60,7 +60,7 @@ def sweep_function(
     formats = _formats(request, has_complex=any(x.dtype.kind == "c" for _, x in call.inputs.values()))
     request.progress(0, len(formats) + 1, "float64")
     sweep = _Sweep(call, EveryOp if treatment == EVERY_OP else AsChosen, request)
-    return sweep.report(f"{name}, with {treatment} in each format", treatment, formats)
+    return sweep.report(f"{name}, with {treatment} in each format{request.manner}", treatment, formats)
 
 
 def _formats(request: Request, *, has_complex: bool) -> list[Format]:
@@ -102,7 +102,7 @@ class _Sweep:
         mix = None
         usable = [real_part(each) for each in formats if each in self._ledgers]
         if usable and (request.layers or request.limits):
-            sites = Sites(self._call, self._metric, self._reference.results, request.progress)
+            sites = Sites(self._call, self._metric, self._reference.results, request.progress, request.mode)
             for format in formats if request.layers else ():
                 if format in self._ledgers:
                     layers += sites.layers(real_part(format), self._ledgers[format])
@@ -127,7 +127,7 @@ class _Sweep:
             held.append(sum(sum(spec.plane_bytes) for spec in specs))
 
         def treatment(observer: Observer | None) -> Treatment:
-            return self._kind(format, call.code, observer)
+            return self._kind(format, call.code, observer, self._request.mode)
 
         row = self._measured(format, treatment)
         if call.inputs:

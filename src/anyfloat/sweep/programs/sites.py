@@ -27,7 +27,10 @@ from anyfloat.sweep.trials import Progress
 
 
 class Sites:
-    def __init__(self, call: Call, metric: Metric, reference: Any, progress: Progress) -> None:
+    def __init__(
+        self, call: Call, metric: Metric, reference: Any, progress: Progress, mode: str | None
+    ) -> None:
+        self._mode = mode
         self._call = call
         self._metric = metric
         self._reference = reference
@@ -46,7 +49,7 @@ class Sites:
             self._largest[site] = wanted.shape, wanted.dtype.kind == "c"
 
     def treatment(self, formats: Mapping[str, Format], observer: Observer | None = None) -> ByLine:
-        return ByLine(formats, self._widest, self._call.code, observer)
+        return ByLine(formats, self._widest, self._call.code, observer, self._mode)
 
     def _scored(self, results: Any) -> Score:
         return self._metric.total([self._metric.compare(results, self._reference)])
@@ -110,6 +113,7 @@ class Sites:
     def _mixed(self, formats: Mapping[str, Format]) -> Any:
         first = self._call
         widest = self._widest
+        mode = self._mode
 
         @functools.wraps(first.given, updated=())
         def mixed(*arguments: Any, **keywords: Any) -> Any:
@@ -117,6 +121,8 @@ class Sites:
             call.take_after(first)
             if first.library == "torch":
                 import_graph(call)
-            return handed_over(call.results(ByLine(formats, widest, call.code)), first.library, float64)
+            return handed_over(
+                call.results(ByLine(formats, widest, call.code, None, mode)), first.library, float64
+            )
 
         return mixed

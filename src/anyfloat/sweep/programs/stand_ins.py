@@ -26,6 +26,13 @@ from anyfloat.sweep.programs.arrays import CREATORS, Adopter, is_float_array
 _adopter: ContextVar[Adopter | None] = ContextVar("adopter", default=None)
 #: These modules of NumPy have stand-ins too.
 _MODULES = ("numpy", "numpy.fft", "numpy.linalg", "numpy.random")
+#: These take many steps in floats, whatever they are given.
+_ALGORITHMS = frozenset(
+    """
+    cholesky cond det eig eigh eigvals eigvalsh inv lstsq matrix_rank pinv qr slogdet solve svd svdvals
+    fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn
+    """.split()  # noqa: SIM905
+)
 
 
 def adopting(adopter: Adopter) -> setting:
@@ -69,6 +76,14 @@ class _Integers(np.ndarray[Any, Any]):
         return repr(np.asarray(self))
 
 
+def _as_tensor(adopter: Adopter, given: Any) -> Any:
+    """NumPy would keep a list or an array of integers to itself, and compute in float64."""
+    if type(given) not in (list, tuple, np.ndarray, _Integers):
+        return given
+    x = adopter.created("asarray", np.asarray, (given,), {})
+    return adopter.adopted_array(x.astype(float)) if type(x) is np.ndarray and x.dtype.kind in "biu" else x
+
+
 @functools.lru_cache(maxsize=1024)
 def _wrapped(original: Callable[..., Any]) -> Callable[..., Any]:
     name = getattr(original, "__name__", "")
@@ -80,6 +95,8 @@ def _wrapped(original: Callable[..., Any]) -> Callable[..., Any]:
             return original(*arguments, **keywords)
         if is_creator:
             return _taken(adopter, adopter.created(name, original, arguments, keywords))
+        if name in _ALGORITHMS and arguments:
+            arguments = (_as_tensor(adopter, arguments[0]), *arguments[1:])
         return _taken(adopter, original(*arguments, **keywords))
 
     return call

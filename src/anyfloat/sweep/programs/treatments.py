@@ -20,11 +20,20 @@ Observer = Callable[[str, Tensor, Tensor], None]
 class Treatment(Rounding):
     repeats_draws = True
 
-    def __init__(self, code: UserCode, observer: Observer | None) -> None:
+    def __init__(self, code: UserCode, observer: Observer | None, mode: str | None) -> None:
         self.code = code
+        self.mode = mode
         self._observer = observer
-        #: Whether any op has been given a format.
-        self.has_acted = False
+        #: The copy that a program's `af.precision(rounding=)` makes shares this.
+        self._has_acted = [False]
+
+    @property
+    def has_acted(self) -> bool:
+        """Whether any op has been given a format."""
+        return self._has_acted[0]
+
+    def acted(self) -> None:
+        self._has_acted[0] = True
 
     @abstractmethod
     def format_at(self, site: str) -> Format:
@@ -34,7 +43,7 @@ class Treatment(Rounding):
         return self._observer and partial(self._observer, site)
 
     def _here(self, format: Format | None = None) -> tuple[Format, Note | None]:
-        self.has_acted = True
+        self.acted()
         site = self.code.line() if self._observer or format is None else ""
         return format or self.format_at(site), self.note_at(site)
 
@@ -42,8 +51,10 @@ class Treatment(Rounding):
 class EveryOp(Treatment):
     """Every op reads its operands in one format, and rounds its results to it."""
 
-    def __init__(self, format: Format, code: UserCode, observer: Observer | None = None) -> None:
-        super().__init__(code, observer)
+    def __init__(
+        self, format: Format, code: UserCode, observer: Observer | None = None, mode: str | None = None
+    ) -> None:
+        super().__init__(code, observer, mode)
         self._format = real_part(format)
 
     def format_at(self, site: str) -> Format:
@@ -55,7 +66,7 @@ class EveryOp(Treatment):
         return None if is_chosen and op.role in ("makes", "draws") else self._here(self._format)
 
     def entered(self, x: Tensor, format: Format, note: Note | None, *, is_array: bool) -> Tensor:
-        return x if real_part(x.dtype) is format else rounded(x, format, note)
+        return x if real_part(x.dtype) is format else rounded(x, format, note, self.mode)
 
 
 class AsChosen(EveryOp):
@@ -72,9 +83,14 @@ class ByLine(Treatment):
     """Each line's results are rounded to its own format. Values that are only moved keep theirs."""
 
     def __init__(
-        self, formats: Mapping[str, Format], others: Format, code: UserCode, observer: Observer | None = None
+        self,
+        formats: Mapping[str, Format],
+        others: Format,
+        code: UserCode,
+        observer: Observer | None = None,
+        mode: str | None = None,
     ) -> None:
-        super().__init__(code, observer)
+        super().__init__(code, observer, mode)
         self._formats = formats
         self._others = others
 
@@ -91,4 +107,4 @@ class ByLine(Treatment):
         return None if is_chosen and op.role in ("makes", "draws") else self._here()
 
     def entered(self, x: Tensor, format: Format, note: Note | None, *, is_array: bool) -> Tensor:
-        return rounded(x, format, note) if is_array else x
+        return rounded(x, format, note, self.mode) if is_array else x

@@ -1,11 +1,12 @@
-"""The in-place update that BLAS calls AXPY."""
+"""Multiply-adds: `fma`, and the in-place update that BLAS calls AXPY."""
 
 from anyfloat.core.elementwise import single
 from anyfloat.core.expressions import ScalarOp
-from anyfloat.core.interception import operation
+from anyfloat.core.interception import Operation, intercepted, operation
+from anyfloat.core.interception import current as interceptor
 from anyfloat.core.tensor import Tensor, TensorLike
 from anyfloat.errors import OperandError
-from anyfloat.numerics import number
+from anyfloat.numerics import exact, number
 from anyfloat.ops.elementwise import rules
 from anyfloat.ops.elementwise.complex import conj
 from anyfloat.ops.results import compute
@@ -22,6 +23,29 @@ _AXPY = single(
         cost=2,
     )
 )
+_FMA = ScalarOp(
+    "fma",
+    rules.arithmetic,
+    number.multiply_add,
+    lambda g, _, a, b, c: (g * conj(b), g * conj(a), g),
+    exact.multiply_add,
+)
+
+
+def fma(x1: TensorLike, x2: TensorLike, x3: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 * x2 + x3`, which for real numbers is correctly rounded from the exact result.
+
+    >>> import anyfloat as af
+    >>> x = af.asarray(1.125, dtype="e4m3")
+    >>> af.fma(x, x, -1.25).item(), (x * x - 1.25).item()
+    (0.015625, 0.0)
+    """
+    if interceptor() is not None:
+        return intercepted(_FMA_OPERATION, (x1, x2, x3), {"out": out})
+    return compute(single(_FMA), (x1, x2, x3), out)
+
+
+_FMA_OPERATION = Operation("fma", fma, is_elementwise=True)
 
 
 @operation

@@ -58,3 +58,15 @@ def assert_rounded_once(result, exact, format, device):
 
 def exact_values(x):
     return np.array(x.tolist(), complex if x.dtype.kind == "c" else float).reshape(x.shape)
+
+
+def eliminated(a, rounded=lambda x: x):
+    """Right-looking elimination with partial pivoting, in the array's own arithmetic or with a rounding."""
+    a = rounded(a.copy())
+    pivots = []
+    for k in range(min(a.shape)):
+        pivots.append(k + int(np.argmax(abs(a[k:, k].real) + abs(a[k:, k].imag))))
+        a[[k, pivots[-1]]] = a[[pivots[-1], k]]
+        a[k + 1 :, k] = rounded(a[k + 1 :, k] / a[k, k])
+        a[k + 1 :, k + 1 :] = rounded(a[k + 1 :, k + 1 :] - rounded(a[k + 1 :, k, None] * a[k, k + 1 :]))
+    return a, pivots

@@ -17,7 +17,7 @@ CALLS += [(name, options) for name in ("fftn", "ifftn", "rfftn", "irfftn") for o
 
 
 def kinds(name):
-    return "f" if name in ("rfft", "rfftn", "ihfft") else "fc"
+    return "f" if name in ("rfft", "rfft2", "rfftn", "ihfft") else "fc"
 
 
 @pytest.mark.parametrize(

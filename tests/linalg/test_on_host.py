@@ -133,6 +133,45 @@ def test_a_narrow_gradient_uses_factors_that_were_not_rounded(device):
     np.testing.assert_allclose(x.grad.numpy(), [[-1 / 9, 0], [0, 0]], rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "a",
+    [
+        np.diag([1, 1.0001, 0.5]),
+        np.diag([1, 1e-9, 1e-10]),
+        sample((4, 3), "c") * [1, 1e-9, 1e-10],
+        sample((3, 4), "c") * 1e-3 * np.array([[1], [1], [1e-6]]),
+    ],
+    ids=["tie", "zeros", "tall", "wide"],
+)
+def test_the_svds_gradient_is_finite_where_complex32_makes_values_equal_or_zero(a):
+    weights = af.asarray(sample(a.shape, "c", 1), dtype="complex64")
+
+    def loss(x, rank):
+        left, sizes, right = linalg.svd(x, full_matrices=False)
+        roots = af.sqrt(sizes[:rank])
+        return (((left[:, :rank] * roots) @ (roots[:, None] * right[:rank])) * weights).real.sum()
+
+    for format in ("complex64", "complex32"):
+        for rank in (1, 2, 3):
+            assert af.isfinite(af.grad(loss)(af.asarray(a + 0j, dtype=format), rank)).all()
+
+
+def test_what_has_a_derivative_at_equal_singular_values_keeps_it():
+    """At the identity, the polar factor moves by a change's skew part, and a leading term by its cross."""
+    weights = sample((3, 3), "c")
+
+    def gradient(function, a):
+        def loss(x):
+            return (function(*linalg.svd(x)) * af.asarray(weights.conj())).real.sum()
+
+        return exact_values(af.grad(loss)(af.asarray(a + 0j, dtype="complex32")))
+
+    polar = gradient(lambda left, _, right: left @ right, np.eye(3))
+    np.testing.assert_allclose(polar, (weights - weights.conj().T) / 2, atol=2**-9)
+    leading = gradient(lambda left, sizes, right: left[:, :1] * sizes[0] * right[0], np.diag([1, 1e-9, 0]))
+    np.testing.assert_allclose(leading, weights * (np.outer(range(3), range(3)) == 0), atol=2**-9)
+
+
 def test_gradients_that_do_not_exist():
     x = af.asarray(sample((3, 2)), requires_grad=True)
     with pytest.raises(af.GradientError, match=r"^qr: .*reduced"):

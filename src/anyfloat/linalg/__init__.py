@@ -1,11 +1,13 @@
 """Linear algebra, as the Array API standard's extension. Functions on matrices take batches of them too.
 
-Decompositions and solvers run on the host through NumPy, in float64. Their results are rounded once to the
-operand's format, and are on its device. The other functions run on the device.
+By default, decompositions and solvers run on the host through LAPACK, in float64. Their results are rounded
+once to the operand's format, and are on its device. Those that take `compute=` run on the device with it,
+under `af.precision` and in a sweep, and round every operation. The other functions always run on the device.
 """
 
 from anyfloat.errors import LinAlgError
 from anyfloat.linalg.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
+from anyfloat.linalg.factored import cho_solve, lu_factor, lu_solve, solve_triangular
 from anyfloat.linalg.norms import matrix_norm, norm, vector_norm
 from anyfloat.linalg.products import cross, diagonal, matrix_power, outer, trace
 from anyfloat.linalg.solvers import det, inv, lstsq, matrix_rank, pinv, slogdet, solve
@@ -15,6 +17,7 @@ from anyfloat.ops.manipulation.views import matrix_transpose
 
 __all__ = [
     "LinAlgError",
+    "cho_solve",
     "cholesky",
     "cross",
     "det",
@@ -25,6 +28,8 @@ __all__ = [
     "eigvalsh",
     "inv",
     "lstsq",
+    "lu_factor",
+    "lu_solve",
     "matmul",
     "matrix_norm",
     "matrix_power",
@@ -36,6 +41,7 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_triangular",
     "svd",
     "svdvals",
     "tensordot",

@@ -15,6 +15,7 @@ from anyfloat.formats import Format, arithmetic_format
 from anyfloat.layout import broadcast_shapes
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.interop import host
+from anyfloat.ops.manipulation.rearrange import diagonal
 
 SINGULAR = "a matrix is singular; see pinv"
 NO_CONVERGENCE = "the decomposition did not converge; check the matrices for NaN and infinity"
@@ -29,17 +30,17 @@ def matrices(op: str, given: Any, *, square: bool = False) -> Tensor:
     return x
 
 
-def linear_system(left: Any, right: Any) -> tuple[Tensor, Tensor]:
-    """Check the operands of `solve`."""
-    x1 = matrices("solve", left, square=True)
-    x2 = host.operand("solve", right)
-    host.check_one_device("solve", x1, x2)
+def linear_system(op: str, left: Any, right: Any) -> tuple[Tensor, Tensor]:
+    """Check the operands of a solver."""
+    x1 = matrices(op, left, square=True)
+    x2 = host.operand(op, right)
+    host.check_one_device(op, x1, x2)
     if not x2.ndim or x2.shape[0 if x2.ndim == 1 else -2] != x1.shape[-1]:
         raise ShapeError(
-            f"solve: matrices of shape {x1.shape} need a right-hand side of shape ({x1.shape[-1]},) or "
+            f"{op}: matrices of shape {x1.shape} need a right-hand side of shape ({x1.shape[-1]},) or "
             f"(..., {x1.shape[-1]}, K), got {x2.shape}"
         )
-    broadcast_shapes("solve", [x1.shape[:-2], x2.shape[:-2]])
+    broadcast_shapes(op, [x1.shape[:-2], x2.shape[:-2]])
     return x1, x2
 
 
@@ -101,6 +102,10 @@ def decomposed(
 
 def wide(x: Tensor) -> Tensor:
     return astype(x, arithmetic_format(host.float_format(x)), copy=False)
+
+
+def main_diagonal(x: Tensor) -> Tensor:
+    return diagonal(x, axis1=-2, axis2=-1)
 
 
 def conjugate(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Matrix decompositions, on the host. The VJPs are those of PyTorch, with one for each result."""
+"""Matrix decompositions. On the host, the VJPs are those of PyTorch, with one for each result."""
 
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from anyfloat.core.foreign import Array
 from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
-from anyfloat.formats import real_part
+from anyfloat.formats import FormatLike, real_part
+from anyfloat.linalg import elimination, householder
 from anyfloat.linalg.common import (
     adjoint,
     conjugate,
@@ -21,8 +22,10 @@ from anyfloat.linalg.common import (
 )
 from anyfloat.linalg.products import diagonal
 from anyfloat.linalg.solvers import solve
+from anyfloat.ops import stepwise
 from anyfloat.ops.creation import arange, eye
-from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import isnan, where
 from anyfloat.ops.interop import host
 
 
@@ -67,9 +70,9 @@ def _divide_by_adjoint(x: Tensor, square: Tensor) -> Tensor:
     return adjoint(solve(square, adjoint(x)))
 
 
-@operation
-def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
-    """The lower triangular `L` for which `L @ conj(L).mT` is `x`, or its adjoint, computed on the host.
+@stepwise.operation
+def cholesky(x: Tensor, /, *, upper: bool = False, compute: FormatLike | None = None) -> Tensor:
+    """The lower triangular `L` for which `L @ conj(L).mT` is `x`, or its adjoint.
 
     Only that triangle of `x` is read. A matrix that is not positive definite raises `LinAlgError`.
 
@@ -78,6 +81,9 @@ def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
     [[2.0, 0.0], [1.0, 3.0]]
     """
     x = matrices("cholesky", x, square=True)
+    if stepwise.is_wanted(compute):
+        result: Tensor = stepwise.run("cholesky", compute, partial(elimination.cholesky, upper=upper), x)
+        return result
     problem = "a matrix is not positive definite; add to its diagonal, or see eigh"
 
     def derivative(gradient: Tensor, x: Tensor) -> Tensor:
@@ -99,9 +105,9 @@ def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
     )[0]
 
 
-@operation
-def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
-    """`Q` with orthonormal columns and an upper triangular `R` whose product is `x`, computed on the host.
+@stepwise.operation
+def qr(x: Tensor, /, *, mode: str = "reduced", compute: FormatLike | None = None) -> QRResult:
+    """`Q` with orthonormal columns and an upper triangular `R` whose product is `x`.
 
     With `mode="complete"`, `Q` is square.
 
@@ -111,6 +117,8 @@ def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
     """
     x = matrices("qr", x)
     check_choice("qr", "mode", mode, ("reduced", "complete"))
+    if stepwise.is_wanted(compute):
+        return QRResult(*stepwise.run("qr", compute, partial(householder.qr, complete=mode == "complete"), x))
     rows, columns = x.shape[-2:]
 
     def derivative(gradient: Tensor, x: Tensor, is_of_q: bool) -> Tensor:
@@ -169,9 +177,8 @@ def eigvalsh(x: Tensor, /) -> Tensor:
     [1.0, 3.0]
     """
     x = matrices("eigvalsh", x, square=True)
-    return decomposed("eigvalsh", np.linalg.eigvalsh, x, (real_part(host.float_format(x)), _eigh_values_vjp))[
-        0
-    ]
+    output = (real_part(host.float_format(x)), _eigh_values_vjp)
+    return decomposed("eigvalsh", np.linalg.eigvalsh, x, output)[0]
 
 
 def _eigh_values_vjp(gradient: Tensor, x: Tensor) -> Tensor:
@@ -259,6 +266,12 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     def left_vjp(gradient: Tensor, x: Tensor) -> Tensor:
         return _singular_vectors_vjp(gradient[..., :count], *factors(x))
 
+    def values_vjp(gradient: Tensor, x: Tensor) -> Tensor:
+        left, singular_values, right = factors(x)
+        # A value may have underflowed to 0. If the factors share its root, its gradient is then 0 * inf.
+        is_lost = (astype(singular_values, real_part(format)) == 0) & isnan(gradient)
+        return (left * where(is_lost, 0, gradient)[..., None, :]) @ right
+
     def right_vjp(gradient: Tensor, x: Tensor) -> Tensor:
         left, singular_values, right = factors(x)
         return adjoint(
@@ -273,7 +286,7 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
             lambda array: np.linalg.svd(finite(array), full_matrices=bool(full_matrices)),
             x,
             (format, left_vjp),
-            (real_part(format), singular_values_vjp),
+            (real_part(format), values_vjp),
             (format, right_vjp),
         )
     )
@@ -298,16 +311,25 @@ def singular_values_vjp(gradient: Tensor, x: Tensor) -> Tensor:
     return (left * gradient[..., None, :]) @ right
 
 
+def _quotient(x: Tensor, divisor: Tensor) -> Tensor:
+    """Divide as a pseudo-inverse does, which gives 0 where the divisor is 0."""
+    is_zero = divisor == 0
+    return where(is_zero, 0, x / where(is_zero, 1, divisor))
+
+
 def _singular_vectors_vjp(gradient: Tensor, left: Tensor, singular_values: Tensor, right: Tensor) -> Tensor:
-    """The gradient of a matrix, from that of its left singular vectors."""
+    """The gradient of a matrix, from that of its left singular vectors.
+
+    Rounding to a narrow format makes singular values equal or zero. Their vectors may then turn freely among
+    themselves, and those turns are left out.
+    """
     inner = adjoint(left) @ gradient
     row = singular_values[..., None, :]
-    # The squares' difference is taken as a product, since a square could overflow.
-    sums = where(_on_diagonal(inner), 1, row + singular_values[..., None])
-    middle = _divide_by_gaps(_skew(inner) * (row / sums), singular_values)
-    if left.dtype.kind == "c":  # each side takes half of a change of phase
-        middle = middle + where(_on_diagonal(inner), _skew(inner) / (4 * row), 0)
-    result = left @ middle
+    column = singular_values[..., None]
+    # The usual `row / (row**2 - column**2)` in partial fractions. The two sides turn together in the first,
+    # and against each other in the second, whose diagonal is half of a change of phase.
+    turns = _skew(inner) * 0.5
+    result = left @ (_quotient(turns, row - column) + _quotient(turns, row + column))
     if left.shape[-2] > left.shape[-1]:
-        result = result + (gradient - left @ inner) / row
+        result = result + _quotient(gradient - left @ inner, row)
     return result @ right

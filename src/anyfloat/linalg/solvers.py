@@ -1,21 +1,23 @@
-"""Inverses, linear systems, determinants and ranks, on the host."""
+"""Inverses, linear systems, determinants and ranks."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from anyfloat.core import faults, interception
 from anyfloat.core.apply import apply, as_operand
 from anyfloat.core.arrays import from_numbers
 from anyfloat.core.copies import copy
 from anyfloat.core.foreign import Array
-from anyfloat.core.interception import operation, operation_with_steps
+from anyfloat.core.interception import operation
 from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
-from anyfloat.formats import arithmetic_format, float32, float64, int64, promote, real_part
+from anyfloat.formats import FormatLike, arithmetic_format, float32, float64, int64, promote, real_part
 from anyfloat.layout import broadcast_shapes
-from anyfloat.linalg import elimination
+from anyfloat.linalg import elimination, householder
 from anyfloat.linalg.common import (
     SINGULAR,
     adjoint,
@@ -28,10 +30,12 @@ from anyfloat.linalg.common import (
     singular_values_of,
     wide,
 )
+from anyfloat.ops import stepwise
 from anyfloat.ops.contraction.matmul import matmul
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.interop import host
 from anyfloat.ops.manipulation.views import reshape
+from anyfloat.ops.stepwise import Arithmetic
 from anyfloat.runtime.devices import CPU
 
 
@@ -48,14 +52,17 @@ class LstsqResult(NamedTuple):
     singular_values: Tensor
 
 
-@operation_with_steps(elimination.inv)
-def inv(x: Tensor, /) -> Tensor:
-    """The inverse, computed on the host. A singular matrix raises `LinAlgError`.
+@stepwise.operation
+def inv(x: Tensor, /, *, compute: FormatLike | None = None) -> Tensor:
+    """The inverse. A singular matrix raises `LinAlgError`.
 
     >>> import anyfloat as af
     >>> af.linalg.inv(af.asarray([[2, 0], [0, 3]], dtype="e4m3")).tolist()
     [[0.5, 0.0], [0.0, 0.34375]]
     """
+    if stepwise.is_wanted(compute):
+        result: Tensor = stepwise.run("inv", compute, elimination.inv, matrices("inv", x, square=True))
+        return result
     return inverse("inv", x)
 
 
@@ -69,15 +76,18 @@ def inverse(op: str, x: Tensor) -> Tensor:
     return decomposed(op, np.linalg.inv, x, (host.float_format(x), derivative), problem=SINGULAR)[0]
 
 
-@operation_with_steps(elimination.solve)
-def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
-    """The `y` for which `x1 @ y` is `x2`, computed on the host. `x2` is a vector only if it has one axis.
+@stepwise.operation
+def solve(x1: Tensor, x2: Tensor, /, *, compute: FormatLike | None = None) -> Tensor:
+    """The `y` for which `x1 @ y` is `x2`. `x2` is a vector only if it has one axis.
 
     >>> import anyfloat as af
     >>> af.linalg.solve(af.asarray([[2.0, 1.0], [0.0, 4.0]]), af.asarray([4.0, 8.0])).tolist()
     [1.0, 2.0]
     """
-    x1, x2 = linear_system(x1, x2)
+    x1, x2 = linear_system("solve", x1, x2)
+    if stepwise.is_wanted(compute):
+        result: Tensor = stepwise.run("solve", compute, elimination.solve, x1, x2)
+        return result
     is_vector = x2.ndim == 1
 
     def derivative(gradient: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,28 +96,29 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
             gradient = gradient[..., None]
             right = right[:, None]
         right_gradient = solve(adjoint(left), gradient)
-        return -(right_gradient @ adjoint(solve(left, right))), right_gradient[
-            ..., 0
-        ] if is_vector else right_gradient
+        left_gradient = -(right_gradient @ adjoint(solve(left, right)))
+        return left_gradient, right_gradient[..., 0] if is_vector else right_gradient
 
     def rule(wanted: Wanted, left: Tensor, right: Tensor) -> tuple[Tensor, Vjp]:
         (values,) = lapack("solve", np.linalg.solve, left, right, problem=SINGULAR)
-        return host.rounded(values, host.float_format(left, right), left.device), Vjp(
-            derivative, (left, right)
-        )
+        result = host.rounded(values, host.float_format(left, right), left.device)
+        return result, Vjp(derivative, (left, right))
 
     return apply(Composite("solve", rule), (x1, x2))
 
 
-@operation
-def det(x: Tensor, /) -> Tensor:
-    """The determinant, computed on the host. `slogdet` reaches those that the format cannot hold.
+@stepwise.operation
+def det(x: Tensor, /, *, compute: FormatLike | None = None) -> Tensor:
+    """The determinant. `slogdet` reaches those that the format cannot hold.
 
     >>> import anyfloat as af
     >>> af.linalg.det(af.asarray([[1.0, 2.0], [3.0, 4.0]])).item()
     -2.0
     """
     x = matrices("det", x, square=True)
+    if stepwise.is_wanted(compute):
+        result: Tensor = stepwise.run("det", compute, elimination.det, x)
+        return result
     return decomposed(
         "det",
         np.linalg.det,
@@ -140,9 +151,9 @@ def _adjugate(x: Tensor) -> Tensor:
     return decomposed("det", _adjugates, x, (x.dtype, derivative))[0]
 
 
-@operation
-def slogdet(x: Tensor, /) -> SlogdetResult:
-    """The determinant's sign and the logarithm of its magnitude, computed on the host.
+@stepwise.operation
+def slogdet(x: Tensor, /, *, compute: FormatLike | None = None) -> SlogdetResult:
+    """The determinant's sign and the logarithm of its magnitude.
 
     >>> import anyfloat as af
     >>> sign, logarithm = af.linalg.slogdet(-af.eye(3))
@@ -150,6 +161,8 @@ def slogdet(x: Tensor, /) -> SlogdetResult:
     (-1.0, 0.0)
     """
     x = matrices("slogdet", x, square=True)
+    if stepwise.is_wanted(compute):
+        return SlogdetResult(*stepwise.run("slogdet", compute, elimination.slogdet, x))
 
     def logarithm_vjp(gradient: Tensor, x: Tensor) -> Tensor:
         return gradient[..., None, None] * adjoint(inverse("slogdet", x))
@@ -245,12 +258,15 @@ def _wide_pinv_vjp(gradient: Tensor, x: Tensor, result: Tensor) -> Tensor:
     return columns - (x @ result) @ columns + rows - (rows @ result) @ x - (inverse_h @ gradient) @ inverse_h
 
 
-@operation
-def lstsq(x1: Tensor, x2: Tensor, /, rcond: float | None = None) -> LstsqResult:
-    """The shortest `y` that brings `x1 @ y` nearest to `x2`, computed on the host, for one matrix.
+@stepwise.operation
+def lstsq(
+    x1: Tensor, x2: Tensor, /, rcond: float | None = None, *, compute: FormatLike | None = None
+) -> LstsqResult:
+    """The shortest `y` that brings `x1 @ y` nearest to `x2`, for one matrix.
 
     `rcond` is the `rtol` of `matrix_rank`. As in NumPy, the squared residuals of the columns of `x2` are
-    left empty unless `x1` has full rank and more rows than columns.
+    left empty unless `x1` has full rank and more rows than columns. In a format, the rank comes from QR with
+    column pivoting, and a tall matrix of any rank has residuals.
 
     >>> import anyfloat as af
     >>> af.linalg.lstsq(af.ones((2, 1)), af.asarray([1.0, 4.0])).solution.tolist()
@@ -264,9 +280,15 @@ def lstsq(x1: Tensor, x2: Tensor, /, rcond: float | None = None) -> LstsqResult:
             f"lstsq: needs shapes (M, N) and (M,) or (M, K), got {x1.shape} and {x2.shape}; see pinv"
         )
     format = host.float_format(x1, x2)
-    tolerance = _tolerance("lstsq", x1, rcond)
-    if tolerance.ndim or not tolerance >= 0:
-        raise ArgumentError(f"lstsq: rcond must be a number from 0 up, or None; got {rcond!r}")
+    with interception.suspended():
+        tolerance = _tolerance("lstsq", x1, rcond)
+        given = f"a tensor of shape {rcond.shape}" if isinstance(rcond, Tensor) else rcond
+        problem = f"lstsq: rcond must be a number from 0 up, or None; got {given}"
+        if tolerance.ndim:
+            raise ArgumentError(problem)
+        faults.raise_if(~(tolerance >= 0), ArgumentError, problem)
+    if stepwise.is_wanted(compute):
+        return LstsqResult(*stepwise.run("lstsq", compute, partial(_lstsq_in_format, tolerance), x1, x2))
     double = promote([format, float64])
     left, right = (astype(x, double, copy=False, device=CPU) for x in (x1, x2))
     (singular_values,) = lapack("lstsq", singular_values_of, left)
@@ -286,3 +308,12 @@ def lstsq(x1: Tensor, x2: Tensor, /, rcond: float | None = None) -> LstsqResult:
         host.rounded(rank, int64, x1.device),
         host.rounded(singular_values, real_part(format), x1.device),
     )
+
+
+def _lstsq_in_format(tolerance: Tensor, arithmetic: Arithmetic, x1: Tensor, x2: Tensor) -> tuple[Tensor, ...]:
+    # Nothing is computed from the singular values, so a sweep does not count them as an escape.
+    with interception.watching(None):
+        (values,) = lapack("lstsq", singular_values_of, x1)
+    cutoff = astype(tolerance, float32, device=x1.device)
+    widest = float64 if x1.device._holds(float64) else float32
+    return *householder.lstsq(arithmetic, x1, x2, tolerance=cutoff), host.rounded(values, widest, x1.device)

@@ -1,52 +1,28 @@
-"""Discrete Fourier transforms, as the Array API standard's extension.
+"""The transforms: their arguments, and their two ways, on the host and in a format."""
 
-They run on the host through NumPy, in float64. A result is rounded once to the operand's format or its real
-or complex twin, and is on its device.
-
-`n`, or `s` for several axes, is the signal's length: the operand is cut or padded with zeros to fit. `norm`
-says which direction is divided by that length: `"backward"`, `"forward"`, or `"ortho"` for both by its root.
-"""
-
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyfloat.core.apply import apply, as_tensor
+from anyfloat.core.apply import apply
 from anyfloat.core.arguments import as_integer, as_integers, check_choice
-from anyfloat.core.interception import creation, movement, operation
 from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, AxisError, OperandError, ShapeError
-from anyfloat.formats import FormatLike, float32, real_part
-from anyfloat.formats import dtype as resolve_format
+from anyfloat.fft import cooley_tukey
+from anyfloat.formats import FormatLike, promote, real_part
 from anyfloat.layout import Shape, normalize_axes
+from anyfloat.ops import stepwise
 from anyfloat.ops.creation import arange, zeros
+from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.interop import host
-from anyfloat.ops.manipulation.rearrange import roll
-from anyfloat.ops.manipulation.views import reshape
-from anyfloat.runtime.devices import DeviceLike, resolve
-
-__all__ = [
-    "fft",
-    "fft2",
-    "fftfreq",
-    "fftn",
-    "fftshift",
-    "hfft",
-    "ifft",
-    "ifft2",
-    "ifftn",
-    "ifftshift",
-    "ihfft",
-    "irfft",
-    "irfft2",
-    "irfftn",
-    "rfft",
-    "rfft2",
-    "rfftfreq",
-    "rfftn",
-]
+from anyfloat.ops.manipulation.concat_split import concat
+from anyfloat.ops.manipulation.views import moveaxis, reshape
+from anyfloat.ops.stepwise import Arithmetic
 
 _Numbers = Sequence[int]
 _OPPOSITE: dict[str, Any] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -71,14 +47,18 @@ _KINDS = {
 }
 
 
-def _transform_1d(op: str, x: Tensor, n: int | None, axis: int, norm: str | None) -> Tensor:
+def _transform_1d(
+    op: str, x: Tensor, n: int | None, axis: int, norm: str | None, compute: FormatLike | None
+) -> Tensor:
     sizes = None if n is None else (as_integer(op, "n", n),)
     if sizes and sizes[0] < 1:
         raise ArgumentError(f"{op}: n must be at least 1, got {n}")
-    return _transform_nd(op, x, sizes, (as_integer(op, "axis", axis),), norm)
+    return _transform_nd(op, x, sizes, (as_integer(op, "axis", axis),), norm, compute)
 
 
-def _transform_nd(op: str, x: Tensor, s: Any, axes: Any, norm: str | None) -> Tensor:
+def _transform_nd(
+    op: str, x: Tensor, s: Any, axes: Any, norm: str | None, compute: FormatLike | None
+) -> Tensor:
     x = host.operand(op, x)
     kind = _KINDS[op.rstrip("n2")]
     check_choice(op, "norm", norm, (*_OPPOSITE, None))
@@ -98,7 +78,45 @@ def _transform_nd(op: str, x: Tensor, s: Any, axes: Any, norm: str | None) -> Te
         raise ArgumentError(f"{op}: s must have a size for each of the axes {axes}, got {sizes}")
     if min(sizes, default=1) < 1:
         raise ShapeError(f"{op}: a signal needs at least one point, got sizes {sizes} for shape {x.shape}")
-    return _transform(op, kind, x, sizes, axes, norm or "backward")
+    norm = norm or "backward"
+    if stepwise.is_wanted(compute):
+        result: Tensor = stepwise.run(op, compute, partial(_in_format, kind, sizes, axes, norm), x)
+        return result
+    return _transform(op, kind, x, sizes, axes, norm)
+
+
+def _in_format(
+    kind: _TransformKind, sizes: Shape, axes: Shape, norm: str, arithmetic: Arithmetic, x: Tensor
+) -> Tensor:
+    """Transform one axis after another. A real transform is a complex one, of which half is given or kept."""
+    lengths = dict(zip(axes, sizes, strict=True))
+    if kind.real_result:
+        lengths[axes[-1]] = sizes[-1] // 2 + 1
+    shape = tuple(lengths.get(axis, size) for axis, size in enumerate(x.shape))
+    x = _resized(arithmetic.rounded(x[tuple(map(slice, shape))]), shape)
+    x = astype(x, promote([x.dtype], [complex]), copy=False)
+    is_divided = norm == ("backward" if kind.is_inverse else "forward")
+
+    def along(x: Tensor, axis: int) -> Tensor:
+        divisor = math.sqrt(x.shape[axis]) if norm == "ortho" else x.shape[axis] if is_divided else 1
+        return cooley_tukey.transformed(arithmetic, x, axis, 1 if kind.is_inverse else -1, divisor)
+
+    if kind.real_operand:
+        half = moveaxis(along(x, axes[-1]), axes[-1], -1)[..., : sizes[-1] // 2 + 1]
+        x = moveaxis(_with_real_ends(half, sizes[-1]), -1, axes[-1])
+    for axis in axes[:-1] if kind.real_operand or kind.real_result else axes:
+        x = along(x, axis)
+    if kind.real_result:
+        half = _with_real_ends(moveaxis(x, axes[-1], -1), sizes[-1])
+        whole = concat([half, half[..., (sizes[-1] - 1) // 2 : 0 : -1].conj()], axis=-1)
+        x = moveaxis(along(whole, -1).real, -1, axes[-1])
+    return x
+
+
+def _with_real_ends(half: Tensor, size: int) -> Tensor:
+    """In half of a Hermitian signal of that size, drop the imaginary part of what is its own mirror image."""
+    index = arange(half.shape[-1], device=half.device)
+    return where((index == 0) | (2 * index == size), half.real, half)
 
 
 def _transform(op: str, kind: _TransformKind, x: Tensor, sizes: Shape, axes: Shape, norm: str) -> Tensor:
@@ -142,81 +160,137 @@ def _resized(x: Tensor, shape: Shape) -> Tensor:
     """`x` cut, or padded with zeros, at the end of each axis."""
     if x.shape == shape:
         return x
-    common = tuple(slice(min(sizes)) for sizes in zip(x.shape, shape, strict=True))
-    result = zeros(shape, x.dtype, device=x.device)
-    result[common] = x[common]
-    return result
+    x = x[tuple(map(slice, shape))]
+    for axis, size in enumerate(shape):
+        if missing := size - x.shape[axis]:
+            padding = zeros((*x.shape[:axis], missing, *x.shape[axis + 1 :]), x.dtype, device=x.device)
+            x = concat([x, padding], axis=axis)
+    return x
 
 
-@operation
-def fft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
+@stepwise.operation
+def fft(
+    x: Tensor,
+    /,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
+) -> Tensor:
     """The transform along one axis.
 
     >>> import anyfloat as af
     >>> af.fft.fft(af.asarray([1.0, 2.0])).tolist()
     [(3+0j), (-1+0j)]
     """
-    return _transform_1d("fft", x, n, axis, norm)
+    return _transform_1d("fft", x, n, axis, norm, compute)
 
 
-@operation
-def ifft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
+@stepwise.operation
+def ifft(
+    x: Tensor,
+    /,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
+) -> Tensor:
     """The inverse of `fft`.
 
     >>> import anyfloat as af
     >>> af.fft.ifft(af.asarray([3.0, -1.0])).tolist()
     [(1+0j), (2+0j)]
     """
-    return _transform_1d("ifft", x, n, axis, norm)
+    return _transform_1d("ifft", x, n, axis, norm, compute)
 
 
-@operation
-def rfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
+@stepwise.operation
+def rfft(
+    x: Tensor,
+    /,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
+) -> Tensor:
     """The transform of real numbers, without the negative frequencies: `n // 2 + 1` are left.
 
     >>> import anyfloat as af
     >>> af.fft.rfft(af.ones(4)).real.tolist()
     [4.0, 0.0, 0.0]
     """
-    return _transform_1d("rfft", x, n, axis, norm)
+    return _transform_1d("rfft", x, n, axis, norm, compute)
 
 
-@operation
-def irfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
+@stepwise.operation
+def irfft(
+    x: Tensor,
+    /,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
+) -> Tensor:
     """The inverse of `rfft`. By default `n` is `2 * (m - 1)` for `m` frequencies.
 
     >>> import anyfloat as af
     >>> af.fft.irfft(af.asarray([4.0, 0.0, 0.0])).tolist()
     [1.0, 1.0, 1.0, 1.0]
     """
-    return _transform_1d("irfft", x, n, axis, norm)
+    return _transform_1d("irfft", x, n, axis, norm, compute)
 
 
-@operation
-def hfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
+@stepwise.operation
+def hfft(
+    x: Tensor,
+    /,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
+) -> Tensor:
     """The real transform of a Hermitian signal, from its first `m` points. By default `n` is `2 * (m - 1)`.
 
     >>> import anyfloat as af
     >>> af.fft.hfft(af.asarray([1.0, 2.0, 3.0])).tolist()
     [8.0, -2.0, 0.0, -2.0]
     """
-    return _transform_1d("hfft", x, n, axis, norm)
+    return _transform_1d("hfft", x, n, axis, norm, compute)
 
 
-@operation
-def ihfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
+@stepwise.operation
+def ihfft(
+    x: Tensor,
+    /,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
+) -> Tensor:
     """The inverse of `hfft`.
 
     >>> import anyfloat as af
     >>> af.fft.ihfft(af.asarray([8.0, -2.0, 0.0, -2.0])).real.tolist()
     [1.0, 2.0, 3.0]
     """
-    return _transform_1d("ihfft", x, n, axis, norm)
+    return _transform_1d("ihfft", x, n, axis, norm, compute)
 
 
-@operation
+@stepwise.operation
 def fftn(
-    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
+    x: Tensor,
+    /,
+    s: _Numbers | None = None,
+    axes: _Numbers | None = None,
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
 ) -> Tensor:
     """`fft` along several axes, by default all.
 
@@ -224,12 +298,18 @@ def fftn(
     >>> af.fft.fftn(af.ones((2, 2))).real.tolist()
     [[4.0, 0.0], [0.0, 0.0]]
     """
-    return _transform_nd("fftn", x, s, axes, norm)
+    return _transform_nd("fftn", x, s, axes, norm, compute)
 
 
-@operation
+@stepwise.operation
 def ifftn(
-    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
+    x: Tensor,
+    /,
+    s: _Numbers | None = None,
+    axes: _Numbers | None = None,
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
 ) -> Tensor:
     """The inverse of `fftn`.
 
@@ -237,12 +317,18 @@ def ifftn(
     >>> af.fft.ifftn(af.ones((2, 2))).real.tolist()
     [[1.0, 0.0], [0.0, 0.0]]
     """
-    return _transform_nd("ifftn", x, s, axes, norm)
+    return _transform_nd("ifftn", x, s, axes, norm, compute)
 
 
-@operation
+@stepwise.operation
 def rfftn(
-    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
+    x: Tensor,
+    /,
+    s: _Numbers | None = None,
+    axes: _Numbers | None = None,
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
 ) -> Tensor:
     """`rfft` along the last of several axes, and `fft` along the others.
 
@@ -250,12 +336,18 @@ def rfftn(
     >>> af.fft.rfftn(af.ones((4, 4))).shape
     (4, 3)
     """
-    return _transform_nd("rfftn", x, s, axes, norm)
+    return _transform_nd("rfftn", x, s, axes, norm, compute)
 
 
-@operation
+@stepwise.operation
 def irfftn(
-    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers | None = None, norm: str | None = "backward"
+    x: Tensor,
+    /,
+    s: _Numbers | None = None,
+    axes: _Numbers | None = None,
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
 ) -> Tensor:
     """The inverse of `rfftn`.
 
@@ -263,12 +355,18 @@ def irfftn(
     >>> af.fft.irfftn(af.ones((4, 3))).shape
     (4, 4)
     """
-    return _transform_nd("irfftn", x, s, axes, norm)
+    return _transform_nd("irfftn", x, s, axes, norm, compute)
 
 
-@operation
+@stepwise.operation
 def fft2(
-    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
+    x: Tensor,
+    /,
+    s: _Numbers | None = None,
+    axes: _Numbers = (-2, -1),
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
 ) -> Tensor:
     """`fftn`, by default along the last two axes.
 
@@ -276,12 +374,18 @@ def fft2(
     >>> af.fft.fft2(af.ones((5, 4, 4))).shape
     (5, 4, 4)
     """
-    return _transform_nd("fft2", x, s, axes, norm)
+    return _transform_nd("fft2", x, s, axes, norm, compute)
 
 
-@operation
+@stepwise.operation
 def ifft2(
-    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
+    x: Tensor,
+    /,
+    s: _Numbers | None = None,
+    axes: _Numbers = (-2, -1),
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
 ) -> Tensor:
     """`ifftn`, by default along the last two axes.
 
@@ -289,12 +393,18 @@ def ifft2(
     >>> af.fft.ifft2(af.ones((5, 4, 4))).shape
     (5, 4, 4)
     """
-    return _transform_nd("ifft2", x, s, axes, norm)
+    return _transform_nd("ifft2", x, s, axes, norm, compute)
 
 
-@operation
+@stepwise.operation
 def rfft2(
-    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
+    x: Tensor,
+    /,
+    s: _Numbers | None = None,
+    axes: _Numbers = (-2, -1),
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
 ) -> Tensor:
     """`rfftn`, by default along the last two axes.
 
@@ -302,12 +412,18 @@ def rfft2(
     >>> af.fft.rfft2(af.ones((5, 4, 4))).shape
     (5, 4, 3)
     """
-    return _transform_nd("rfft2", x, s, axes, norm)
+    return _transform_nd("rfft2", x, s, axes, norm, compute)
 
 
-@operation
+@stepwise.operation
 def irfft2(
-    x: Tensor, /, s: _Numbers | None = None, axes: _Numbers = (-2, -1), norm: str | None = "backward"
+    x: Tensor,
+    /,
+    s: _Numbers | None = None,
+    axes: _Numbers = (-2, -1),
+    norm: str | None = "backward",
+    *,
+    compute: FormatLike | None = None,
 ) -> Tensor:
     """`irfftn`, by default along the last two axes.
 
@@ -315,76 +431,4 @@ def irfft2(
     >>> af.fft.irfft2(af.ones((5, 4, 3))).shape
     (5, 4, 4)
     """
-    return _transform_nd("irfft2", x, s, axes, norm)
-
-
-def _frequencies(op: str, n: int, d: float, dtype: FormatLike | None, device: DeviceLike) -> Tensor:
-    count = as_integer(op, "n", n)
-    format = float32 if dtype is None else resolve_format(dtype)
-    if format.kind != "f":
-        raise OperandError(f"{op}: dtype must be a real float format, got {format}")
-    if not hasattr(d, "__float__"):
-        raise OperandError(f"{op}: d must be a real number, got {d!r}")
-    if count < 1 or float(d) == 0:
-        raise ArgumentError(f"{op}: needs at least one point and a spacing other than 0, got n={n} and d={d}")
-    cycles = (
-        np.arange(count // 2 + 1)
-        if op == "rfftfreq"
-        else (np.arange(count) + count // 2) % count - count // 2
-    )
-    with np.errstate(all="ignore"):
-        return host.rounded(cycles / (count * float(d)), format, resolve(device))
-
-
-@creation
-def fftfreq(
-    n: int, /, d: float = 1.0, *, dtype: FormatLike | None = None, device: DeviceLike = None
-) -> Tensor:
-    """The frequencies of `fft` for `n` points that are `d` apart.
-
-    >>> import anyfloat as af
-    >>> af.fft.fftfreq(4).tolist()
-    [0.0, 0.25, -0.5, -0.25]
-    """
-    return _frequencies("fftfreq", n, d, dtype, device)
-
-
-@creation
-def rfftfreq(
-    n: int, /, d: float = 1.0, *, dtype: FormatLike | None = None, device: DeviceLike = None
-) -> Tensor:
-    """The frequencies of `rfft` for `n` points that are `d` apart.
-
-    >>> import anyfloat as af
-    >>> af.fft.rfftfreq(4, d=0.5).tolist()
-    [0.0, 0.5, 1.0]
-    """
-    return _frequencies("rfftfreq", n, d, dtype, device)
-
-
-def _shifted(op: str, x: Tensor, axes: Any, sign: int) -> Tensor:
-    x = as_tensor(op, x)
-    chosen = normalize_axes(op, range(x.ndim) if axes is None else as_integers(op, "axes", axes), x.ndim)
-    return roll(x, tuple(sign * (x.shape[axis] // 2) for axis in chosen), axis=chosen) if chosen else x.copy()
-
-
-@movement
-def fftshift(x: Tensor, /, axes: int | Sequence[int] | None = None) -> Tensor:
-    """A spectrum with frequency 0 moved to the middle of some axes, by default all. It runs on the device.
-
-    >>> import anyfloat as af
-    >>> af.fft.fftshift(af.asarray([0, 1, 2, -2, -1])).tolist()
-    [-2, -1, 0, 1, 2]
-    """
-    return _shifted("fftshift", x, axes, 1)
-
-
-@movement
-def ifftshift(x: Tensor, /, axes: int | Sequence[int] | None = None) -> Tensor:
-    """The inverse of `fftshift`.
-
-    >>> import anyfloat as af
-    >>> af.fft.ifftshift(af.asarray([-2, -1, 0, 1, 2])).tolist()
-    [0, 1, 2, -2, -1]
-    """
-    return _shifted("ifftshift", x, axes, -1)
+    return _transform_nd("irfft2", x, s, axes, norm, compute)

@@ -1,6 +1,7 @@
 """Inputs and checks for linalg and fft."""
 
 import numpy as np
+import pytest
 
 import anyfloat as af
 
@@ -9,6 +10,11 @@ def sample(shape, kind="f", seed=0):
     random = np.random.default_rng(seed)
     values = random.normal(size=shape)
     return values + 1j * random.normal(size=shape) if kind == "c" else values
+
+
+def slow(*values):
+    """A case for `--whole-grid`. Each format and kind compiles its own kernels, for about a second."""
+    return pytest.param(*values, marks=pytest.mark.whole_grid)
 
 
 def tupled(results):

@@ -5,7 +5,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat import linalg
-from tests.linalg.support import assert_gradients, assert_rounded_once, eliminated, exact_values, sample
+from tests.linalg.support import assert_gradients, assert_rounded_once, eliminated, exact_values, sample, slow
 
 BOTH_WAYS = pytest.mark.parametrize("compute", [None, "float64"])
 
@@ -15,7 +15,7 @@ def transposed(a, trans):
 
 
 @BOTH_WAYS
-@pytest.mark.parametrize("kind", "fc")
+@pytest.mark.parametrize("kind", [slow("f"), "c"])
 @pytest.mark.parametrize("shape", [(2, 5, 5), (2, 5, 3), (2, 3, 5)])
 def test_factors_and_pivots_are_lapacks(shape, kind, compute):
     a = sample(shape, kind)
@@ -26,7 +26,7 @@ def test_factors_and_pivots_are_lapacks(shape, kind, compute):
 
 
 @BOTH_WAYS
-@pytest.mark.parametrize("kinds", ["ff", "cf", "fc"])
+@pytest.mark.parametrize("kinds", [slow("ff"), "cf", slow("fc")])
 def test_solutions_are_numpys(kinds, compute):
     a = sample((2, 1, 4, 4), kinds[0]) + 2 * np.eye(4)
     definite = a @ a.conj().mT
@@ -56,7 +56,7 @@ def test_the_host_rounds_once(device):
     assert_rounded_once(linalg.lu_factor(lu).lu, eliminated(values)[0], af.bfloat16, device)
 
 
-@pytest.mark.parametrize(("kind", "compute"), [("f", None), ("c", None), ("c", "float64")])
+@pytest.mark.parametrize(("kind", "compute"), [slow("f", None), ("c", None), slow("c", "float64")])
 def test_gradients(kind, compute):
     for shape in ((2, 3, 3), (3, 2), (2, 3)):
         assert_gradients(lambda a: linalg.lu_factor(a, compute=compute).lu, sample(shape, kind))

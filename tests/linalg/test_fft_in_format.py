@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from tests.linalg.support import assert_gradients, exact_values, sample
+from tests.linalg.support import assert_gradients, exact_values, sample, slow
 from tests.linalg.test_fft import CALLS, kinds
 
 
@@ -62,7 +62,7 @@ def test_float16_neither_overflows_nor_underflows_before_its_result(size):
 
 @pytest.mark.parametrize(
     ("format", "unit"),
-    [("bf16", 2**-8), ("posit16", 2**-12), ("q8_0", 2**-8)],
+    [("bf16", 2**-8), slow("posit16", 2**-12), slow("q8_0", 2**-8)],
     ids=str,
 )
 def test_any_format(format, unit):

@@ -7,7 +7,7 @@ from gfloat.formats import format_info_bfloat16
 
 import anyfloat as af
 from anyfloat import linalg
-from tests.linalg.support import assert_gradients, eliminated, exact_values, sample, tupled
+from tests.linalg.support import assert_gradients, eliminated, exact_values, sample, slow, tupled
 
 
 def definite(size, kind="f"):
@@ -66,7 +66,9 @@ def test_float16_cholesky_is_numpys_elimination():
 TABLE = af.TableFormat(np.sinh(np.arange(-128, 128) / 40).astype(np.float32).tolist())
 
 
-@pytest.mark.parametrize("format", ["e4m3", "posit16", af.FixedFormat(16, 10), TABLE], ids=str)
+@pytest.mark.parametrize(
+    "format", [slow("e4m3"), "posit16", slow(af.FixedFormat(16, 10)), slow(TABLE)], ids=str
+)
 def test_any_format_rounds_each_operation(format):
     a = sample((6, 6))
     expected, pivots = eliminated(a, lambda x: exact_values(af.asarray(x).astype(format)))
@@ -108,7 +110,7 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("kind", "fc")
+@pytest.mark.parametrize("kind", [slow("f"), "c"])
 @pytest.mark.parametrize("name", CALLS)
 def test_float64_steps_agree_with_lapack(name, kind):
     a = definite(34, kind)
@@ -120,7 +122,7 @@ def test_float64_steps_agree_with_lapack(name, kind):
 
 @pytest.mark.parametrize(
     ("format", "kind", "unit"),
-    [("bf16", "f", 2**-8), ("f16", "c", 2**-11), ("q8_0", "f", 2**-8), ("q8_0", "c", 2**-8)],
+    [slow("bf16", "f", 2**-8), slow("f16", "c", 2**-11), ("q8_0", "f", 2**-8), slow("q8_0", "c", 2**-8)],
 )
 def test_errors_are_those_of_the_format(format, kind, unit):
     a = af.asarray(definite(4, kind) + np.eye(4))

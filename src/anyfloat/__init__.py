@@ -15,6 +15,8 @@ from anyfloat import methods as _methods
 from anyfloat import pickles as _pickles
 from anyfloat.autograd.checkpoint import checkpoint
 from anyfloat.autograd.grad import grad, no_grad, value_and_grad
+from anyfloat.autograd.jacobians import hessian, jacobian, jvp, vjp
+from anyfloat.control_flow.scan import scan
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import (
     AllocationError,
@@ -30,6 +32,7 @@ from anyfloat.errors import (
     GradientError,
     IndexingError,
     LinAlgError,
+    MappingError,
     ModelError,
     OperandError,
     RangeError,
@@ -283,6 +286,7 @@ from anyfloat.transforms.fuse import fuse
 from anyfloat.transforms.jit.function import jit
 from anyfloat.transforms.make_graph import make_graph
 from anyfloat.transforms.precision import autocast, precision
+from anyfloat.transforms.vmap.function import vmap
 from anyfloat.version import __version__
 
 newaxis = None
@@ -311,6 +315,7 @@ __all__ = [
     "GradientError",
     "IndexingError",
     "LinAlgError",
+    "MappingError",
     "ModelError",
     "OperandError",
     "PositFormat",
@@ -442,6 +447,7 @@ __all__ = [
     "grad",
     "greater",
     "greater_equal",
+    "hessian",
     "histogram",
     "hstack",
     "hypot",
@@ -462,7 +468,9 @@ __all__ = [
     "isin",
     "isinf",
     "isnan",
+    "jacobian",
     "jit",
+    "jvp",
     "kron",
     "less",
     "less_equal",
@@ -568,6 +576,7 @@ __all__ = [
     "round",
     "rsqrt",
     "save",
+    "scan",
     "scatter_add",
     "searchsorted",
     "set_num_threads",
@@ -618,6 +627,8 @@ __all__ = [
     "value_and_grad",
     "var",
     "vecdot",
+    "vjp",
+    "vmap",
     "vstack",
     "where",
     "zeros",

@@ -71,5 +71,9 @@ class CaptureError(Error, RuntimeError):
     """A function does something that `jit` could not replay."""
 
 
+class MappingError(Error, RuntimeError):
+    """A function does something that `vmap` cannot do for all examples at once."""
+
+
 class KernelError(Error, TypeError):
     """A kernel breaks a rule of the kernel language."""

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from operator import attrgetter
 
-from anyfloat.autograd import leaves
+from anyfloat.autograd import examples, leaves
 from anyfloat.core import copies, faults, interception, tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.patches import Patch
 from anyfloat.core.tape import Record
 from anyfloat.core.tensor import Tensor, owning
-from anyfloat.errors import GradientError, ShapeError
+from anyfloat.errors import GradientError, MappingError, ShapeError
 from anyfloat.formats import arithmetic_format, float32
 from anyfloat.ops.creation import ones, zeros
 from anyfloat.ops.elementwise.casts import astype
@@ -17,6 +17,7 @@ from anyfloat.ops.indexing.basic import get_slice, set_slice
 from anyfloat.ops.manipulation.views import permute_dims, reshape
 from anyfloat.ops.precision import autocast, loss_scale
 from anyfloat.ops.reduction import basic as reductions
+from anyfloat.runtime import batches
 from anyfloat.runtime.views import Spec
 
 
@@ -107,13 +108,19 @@ def gradients(
         if not leads.isdisjoint(record.parents):
             leads.add(record)
     sums = {ordered[-1]: _Sum(ordered[-1].spec)}
-    with autocast.suspended(), interception.suspended():  # a derivative has its own formats
+    closed = examples.closed_batches(ordered)
+    # A derivative has its own formats.
+    with autocast.suspended(), interception.suspended(), batches.opened(closed):
         sums[ordered[-1]].add(seed)
         for record in reversed(ordered):
             if record in sources or record not in leads or record not in sums:
                 continue
             overwrites = type(record) is tape.Overwrite
-            parts = record.pass_back(sums.pop(record).value(is_private=overwrites))
+            gradient = sums.pop(record).value(is_private=overwrites)
+            parts = (
+                examples.pass_back(record, gradient, closed) if record.batches else record.pass_back(gradient)
+            )
+            del gradient
             for parent, part in zip(record.parents, parts, strict=True):
                 if part is not None and type(parent) is tape.Tap:
                     _pass_to_tap(parent, part)
@@ -172,6 +179,10 @@ def backward(x: Tensor, gradient: Tensor | None = None, *, retain_graph: bool = 
         raise GradientError(
             "backward: no gradient flows through this tensor; compute it from one made with "
             "requires_grad=True, outside no_grad()"
+        )
+    if root.batches or (isinstance(gradient, Tensor) and batches.of(gradient)):
+        raise MappingError(
+            "backward: a leaf has one .grad, and not one for each example of vmap; use af.grad"
         )
     seed = seed_for("backward", x) if gradient is None else as_tensor("backward", gradient)
     leaves.check_device("backward", x, seed)

@@ -1,6 +1,7 @@
 """Ops with a derivative of your own, in PyTorch's spelling."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,11 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
 from anyfloat.formats import arithmetic_format
 from anyfloat.ops.creation import zeros
+from anyfloat.process.scopes import changing
+
+_is_transposing: ContextVar[bool] = ContextVar("is_transposing", default=False)
+#: A block whose backward pass is recorded only to be passed back through itself, as in `jvp`.
+transposing = partial(changing, _is_transposing, True)
 
 
 class Context:
@@ -100,9 +106,12 @@ class Function:
                 for x, place in zip(restored, places, strict=True)
             )
             try:
-                return _checked(name, cls.backward(context, *filled), shapes)
+                parts = _checked(name, cls.backward(context, *filled), shapes)
             finally:
                 context.saved_tensors = ()
+            if _is_transposing.get() and any(tape.record_of(name, each) for each in gradients):
+                _check_transposable(name, parts, wanted)
+            return parts
 
         parents = [tape.record_of(name, each) for each in inputs]
 
@@ -119,6 +128,15 @@ class Function:
 
         parts.append(tuple(results) if isinstance(returned, tuple) else results[0])
         return tensors, Vjp(function, saved)
+
+
+def _check_transposable(name: str, parts: Sequence[Tensor | None], wanted: Wanted) -> None:
+    if any(
+        own and x is not None and not tape.record_of(name, x) for x, own in zip(parts, wanted, strict=True)
+    ):
+        raise GradientError(
+            f"jvp: {name}.backward must compute from its gradient with anyfloat's ops, or give None"
+        )
 
 
 def _checked(name: str, returned: Any, shapes: Sequence[Any]) -> list[Tensor | None]:

@@ -5,21 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from anyfloat.autograd import engine
+from anyfloat.autograd.linearization import Linearization, argument_numbers
 from anyfloat.core import tape
-from anyfloat.core.apply import apply
-from anyfloat.core.arguments import as_integers
-from anyfloat.core.copies import straight_through
-from anyfloat.core.primitives import Composite, Vjp
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, GradientError, OperandError
-from anyfloat.ops.creation import asarray, zeros
-from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.precision import loss_scale
+from anyfloat.errors import GradientError
 from anyfloat.process.scopes import Values
-from anyfloat.transforms.pytree import map_leaves
 from anyfloat.transforms.scopes import DecoratingScope
-
-_ALIAS = Composite("grad", lambda wanted, x: (x.detach(), Vjp(straight_through)))
 
 
 class no_grad(DecoratingScope):
@@ -48,51 +39,15 @@ def value_and_grad(
     >>> value.item(), gradient.tolist()
     (5.0, [2.0, 4.0])
     """
-    if not callable(fn):
-        raise OperandError(f"grad: expected a function, got {type(fn).__name__}; for a tensor, see backward")
-    numbers = as_integers("grad", "argnums", argnums)
+    numbers = argument_numbers("grad", fn, argnums)
 
     @functools.wraps(fn)
     def call(*arguments: Any, **keywords: Any) -> tuple[Tensor, Any]:
-        if not all(-len(arguments) <= number < len(arguments) for number in numbers):
-            raise ArgumentError(
-                f"grad: argnums is {argnums}, and the call has {len(arguments)} positional arguments"
-            )
-        records: dict[int, tape.Record] = {}  # kept apart, since a write gives a tensor another record
-
-        device = next((each.device for each in arguments if isinstance(each, Tensor)), None)
-
-        def source(given: Any) -> Tensor:
-            x = asarray(given, device=device if isinstance(given, int | float | complex) else None)
-            alias = apply(_ALIAS, (x,))
-            alias = alias if alias._record else tape.make_leaf(alias, "grad")
-            assert alias._record
-            records[id(alias)] = alias._record
-            return alias
-
-        inputs = list(arguments)
-        for number in {number % len(inputs) for number in numbers}:
-            inputs[number] = map_leaves(source, inputs[number])
-        sources = set(records.values())
-        with tape.differentiating():
-            value = fn(*inputs, **keywords)
-            if not isinstance(value, Tensor):
-                raise GradientError(f"grad: the function must return a tensor, got {type(value).__name__}")
-            root = tape.record_of("grad", value)
-            seed = engine.seed_for("grad", value)
-        ordered = engine.history(root, sources) if root else []
-        # If the value depends on tensors that are tracked outside, so does the gradient.
-        is_nested = tape.is_recording() and any((each in sources) == bool(each.parents) for each in ordered)
-        with tape.recording(is_nested), loss_scale.passing_back(ordered):
-            found = engine.gradients(ordered, seed, sources, retain=True) if root else {}
-
-            def gradient(x: Tensor) -> Tensor:
-                format = loss_scale.gradient_format(x.dtype)
-                summed = found.get(records[id(x)])
-                return zeros(x.shape, format, device=x.device) if summed is None else astype(summed, format)
-
-            results = tuple(map_leaves(gradient, inputs[number]) for number in numbers)
-        value = value if is_nested else value.detach()
+        linear = Linearization("grad", fn, arguments, keywords, numbers)
+        value = linear.value
+        if not isinstance(value, Tensor):
+            raise GradientError(f"grad: the function must return a tensor, got {type(value).__name__}")
+        results = linear.gradients([engine.seed_for("grad", value)])
         return value, results if isinstance(argnums, tuple | list) else results[0]
 
     return call

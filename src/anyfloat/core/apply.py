@@ -16,6 +16,7 @@ from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import OperandError
 from anyfloat.formats import dtype
 from anyfloat.process.scopes import setting
+from anyfloat.runtime import batches
 from anyfloat.runtime.plans import current_listener, launch
 
 #: An observer is given a view or a composite, its operands, and a call that gives its results.
@@ -23,6 +24,7 @@ Observer = Callable[[Primitive, Sequence[Any], Callable[[], Any]], Any]
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 _current_observer = _observer.get
 _new = object.__new__
+_stand_ins = batches.in_use
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
@@ -80,7 +82,7 @@ def apply(primitive: Any, operands: Sequence[Any], options: Sequence[Any] = ()) 
     own: tuple[Any, ...] = (storage.address, 0)
     result._fields = own
     result._record = result._rewrites = None
-    if plan.only_step is None or current_listener() is not None:
+    if plan.only_step is None or current_listener() is not None or _stand_ins:
         launch(plan, [*[each for each in operands if type(each) is Tensor], result], scalars)
     else:
         if scalars:

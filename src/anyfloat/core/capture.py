@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from anyfloat.process.scopes import setting
+from anyfloat.runtime import batches
 from anyfloat.runtime.plans import listening
 
 
@@ -112,6 +113,7 @@ def give_up(reason: str) -> None:
 
 def refuse_reading(x: Any) -> None:
     """Call this before a tensor's values leave anyfloat's kernels."""
+    batches.refuse_reading(x)
     if (recorder := current()) and not recorder.is_constant(x):
         recorder.refuse(
             "reads a tensor on the host",

@@ -11,6 +11,7 @@ from anyfloat.core.host_calls import host_call
 from anyfloat.core.tensor import Tensor
 from anyfloat.core.transfers import moved
 from anyfloat.process.locks import Lock
+from anyfloat.runtime import batches
 from anyfloat.runtime.devices import CPU, Device
 
 #: A GPU that has been left with so many kinds of fault to look for is waited for.
@@ -38,6 +39,8 @@ class _Check:
 
 def raise_if(flag: Tensor, error: type[Exception], text: str) -> None:
     """`flag` has one bool, or is a whole tensor of one integer that is 0 or 1."""
+    while batch := batches.of(flag):
+        flag = batch.any(flag)
     if recorder := capture.current():
         recorder.checked(flag, error, text)
         with capture.paused():

@@ -14,6 +14,7 @@ from anyfloat.formats import IntegerFormat, catalogue
 from anyfloat.kernels.problems import POSITION, Operand, Reduction
 from anyfloat.layout import Axis, Placement, dense, placement_of, shape_of
 from anyfloat.numerics.reducers import Sum
+from anyfloat.runtime import batches
 from anyfloat.runtime.plans import Plan, launch, listening
 from anyfloat.runtime.views import Spec, spec_for
 
@@ -99,11 +100,13 @@ class Fingerprint:
     __slots__ = ("_checksums", "_spec")
 
     def __init__(self, x: Tensor) -> None:
+        (x,) = batches.underlying(x)
         self._spec = x._spec
         with listening(None):
             self._checksums = [_checksum(plane) for plane in planes(x) if plane.size]
 
     def matches(self, x: Tensor) -> bool:
+        (x,) = batches.underlying(x)
         # The words are taken in the order of memory, which a transpose shares.
         if (x.dtype, x._spec.layout, x.device) != (self._spec.format, self._spec.layout, self._spec.device):
             return False

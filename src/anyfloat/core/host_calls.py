@@ -5,13 +5,19 @@ from collections.abc import Callable, Sequence
 from anyfloat.core import capture, copies, tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import CaptureError
+from anyfloat.runtime import batches
 
 
-def host_call(op: str, work: Callable[..., Sequence[Tensor]], *reads: Tensor) -> Sequence[Tensor]:
+def host_call(
+    op: str, work: Callable[..., Sequence[Tensor]], *reads: Tensor, takes_batches: bool = False
+) -> Sequence[Tensor]:
     """`work(*reads)`, which may read values on the host and gives new tensors. No gradient flows through it.
 
-    It must not change its arguments, nor reach in any other way a tensor that the step uses.
+    It must not change its arguments, nor reach in any other way a tensor that the step uses. Under
+    `vmap` it is called for each example, unless it `takes_batches` along further first axes of all tensors.
     """
+    if batches.in_use and (batch := batches.innermost(reads)):
+        return batch.call_on_host(op, work, reads, takes_batches=takes_batches)
     recorder = capture.current()
     count = len(reads)
     with capture.paused(), tape.recording(False):

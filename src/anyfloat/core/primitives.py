@@ -41,6 +41,8 @@ class Derivative(NamedTuple):
 
     needs: tuple[int, ...]
     function: Callable[..., Sequence[Tensor | None]]
+    #: Whether the function takes `summed=`; see `tape.Summing`.
+    sums_examples: bool = False
 
 
 class Primitive:

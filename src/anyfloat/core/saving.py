@@ -14,6 +14,7 @@ from anyfloat.core.fingerprints import Fingerprint
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.errors import GradientError
 from anyfloat.process.scopes import setting
+from anyfloat.runtime import batches
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.exposure import Exposure
 
@@ -34,7 +35,7 @@ def is_deferring() -> bool:
 class Saved:
     """An operand as it was when an op read it."""
 
-    __slots__ = ("__weakref__", "_again", "_fingerprint", "_tensor", "_versions")
+    __slots__ = ("__weakref__", "_again", "_fingerprint", "_tensor", "_versions", "_watched")
 
     def __init__(self, tensor: Tensor) -> None:
         deferral = _deferral.get()
@@ -42,6 +43,11 @@ class Saved:
         self._again = deferral and deferral(tensor)
         self._tensor = wrap(tensor._spec, storages, tensor._fields)
         self._tensor._record = tensor._record
+        #: Where the values lie, which for a stand-in of `vmap` is another tensor.
+        self._watched = self._tensor
+        if batches.in_use and storages:
+            (self._watched,) = batches.underlying(self._tensor)
+            storages = self._watched._storages
         self._versions = [storage.version for storage in storages]
         self._fingerprint = None
         for storage in storages:
@@ -59,7 +65,7 @@ class Saved:
             values = self._again()
             values._record = tensor._record
             return values
-        if self._versions != [storage.version for storage in tensor._storages]:
+        if self._versions != [storage.version for storage in self._watched._storages]:
             raise _changed(name, tensor, "in place", "change a copy instead")
         if self._fingerprint and not self._fingerprint.matches(tensor):
             how = "through memory that it shares with NumPy or another library"
@@ -79,8 +85,8 @@ def expose(storage: Storage) -> object:
     taken: dict[object, Fingerprint] = {}
     for reference in list(storage.savers or ()):
         if (saved := reference()) and not saved._fingerprint:
-            view = (saved._tensor._spec, saved._tensor._fields)
-            saved._fingerprint = taken[view] = taken.get(view) or Fingerprint(saved._tensor)
+            view = (saved._watched._spec, saved._watched._fields)
+            saved._fingerprint = taken[view] = taken.get(view) or Fingerprint(saved._watched)
     storage.savers = None
     storage.exposure = storage.exposure or Exposure(object())
     return storage.exposure.key

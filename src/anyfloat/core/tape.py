@@ -14,6 +14,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
 from anyfloat.formats import float32
 from anyfloat.process.scopes import changing, setting
+from anyfloat.runtime import batches
 from anyfloat.runtime.views import Spec, dense_spec
 
 _recording: ContextVar[bool] = ContextVar("recording", default=True)
@@ -47,7 +48,8 @@ def remember(owner: object, *names: str) -> None:
         journal(owner, names)
 
 
-_numbers = itertools.count(1)
+next_number = itertools.count().__next__
+_NO_BATCHES = frozenset[batches.Batch]()
 
 
 class Record:
@@ -56,6 +58,7 @@ class Record:
     __slots__ = (
         "__weakref__",
         "after_backward",
+        "batches",
         "function",
         "gradient",
         "is_frozen",
@@ -80,7 +83,9 @@ class Record:
         self.parents = parents
         self.function = function
         #: Its place among all records, after its parents'.
-        self.number = next(_numbers) if parents else 0
+        self.number = next_number()
+        #: The batches of `vmap` in which each example has a gradient of its own.
+        self.batches = _NO_BATCHES
         self.saved = [Saved(each) if isinstance(each, Tensor) else each for each in saved]
         #: What `backward` has added up for a leaf.
         self.gradient: Tensor | None = None
@@ -91,14 +96,14 @@ class Record:
         #: The same before rounding, with the version of `gradient` that it stands for.
         self.wide_gradient: tuple[Tensor, int] | None = None
 
-    def pass_back(self, gradient: Tensor) -> Sequence[Tensor | None]:
+    def pass_back(self, gradient: Tensor, **options: Any) -> Sequence[Tensor | None]:
         if self.function is None:
             raise GradientError(
                 f"backward: the record of {self.name} was freed by an earlier backward; "
                 "compute the value again, or pass retain_graph=True the first time"
             )
         saved = (each.restore(self.name) if isinstance(each, Saved) else each for each in self.saved)
-        return self.function(gradient, *saved)
+        return self.function(gradient, *saved, **options)
 
     def free(self) -> None:
         """Let go of the saved operands. A record that saved none can be passed through again."""
@@ -118,6 +123,16 @@ class Overwrite(Record):
     __slots__ = ()
 
 
+class Summing(Record):
+    """The record of an op that can add up the examples' gradients of an operand that they share, as it goes.
+
+    Its function may be given `summed`: for each parent, the batches that it may sum over. A gradient for
+    each example would take far more memory and time, if the operand is a weight.
+    """
+
+    __slots__ = ()
+
+
 class Tap(Record):
     """A leaf that keeps no gradient. Each part of it is handed to `take` as soon as it has been computed."""
 
@@ -128,12 +143,19 @@ class Tap(Record):
         self.take = take
 
 
+def _noted(new: Record, *results: Tensor) -> Record:
+    if batches.in_use:
+        of_parents = (each.batches for each in new.parents if each)
+        new.batches = _NO_BATCHES.union(*map(batches.all_of, results), *of_parents)
+    return new
+
+
 def make_leaf(x: Tensor, name: str = "leaf") -> Tensor:
     if x.dtype.kind not in "fc":
         raise GradientError(
             f"requires_grad: only float tensors have gradients, and this is {x.dtype}; use astype"
         )
-    x._record = Record(name, x._spec)
+    x._record = _noted(Record(name, x._spec), x)
     x._rewrites = None
     return x
 
@@ -167,7 +189,7 @@ def record(
 ) -> None:
     """Put a result on the tape, unless its format has no gradients."""
     if result._spec.format.kind in "fc":
-        result._record = kind(name, result._spec, parents, vjp.function, vjp.saved)
+        result._record = _noted(kind(name, result._spec, parents, vjp.function, vjp.saved), result)
 
 
 class _Pieces(Tensor):
@@ -188,10 +210,17 @@ class _Pieces(Tensor):
 def _piece(number: int, gradient: Tensor) -> tuple[Tensor]:
     result = object.__new__(_Pieces)
     result._spec = dense_spec(float32, (0,), gradient.device)
+    result._storages = ()
     result._record = None
     result._rewrites = None
     result.pieces = {number: gradient}
     return (result,)
+
+
+def joint_root(roots: Sequence[Record], cotangents: Sequence[Tensor]) -> tuple[Record, Tensor]:
+    """Give a record and a gradient for it, from which a backward pass reaches several with theirs."""
+    (seed,) = _piece(0, cotangents[0])
+    return _noted(Record("grad", seed._spec, roots, lambda _: cotangents)), seed
 
 
 def record_jointly(name: str, results: Sequence[Tensor], parents: Sequence[Record | None], vjp: Vjp) -> None:
@@ -205,6 +234,7 @@ def record_jointly(name: str, results: Sequence[Tensor], parents: Sequence[Recor
         return function([gathered.pieces.get(number) for number in range(count)], *saved)
 
     whole = Record(name, dense_spec(float32, (0,), results[0].device), parents, together, vjp.saved)
+    _noted(whole, *results)
     for number, result in enumerate(results):
         record(name, result, (whole,), Vjp(partial(_piece, number)))
 
@@ -226,4 +256,7 @@ def record_kernel(primitive: KernelPrimitive, operands: Sequence[Any], results: 
     for number, result in enumerate(results):
         if result.dtype.kind in "fc" and (derivative := _derivative(primitive, kinds, wanted, number)):
             saved = [operands[needed] for needed in derivative.needs]
-            result._record = Record(primitive.name, result._spec, parents, derivative.function, saved)
+            kind = Summing if derivative.sums_examples else Record
+            result._record = _noted(
+                kind(primitive.name, result._spec, parents, derivative.function, saved), result
+            )

@@ -12,6 +12,7 @@ from anyfloat.errors import OperandError
 from anyfloat.formats import Format, Level
 from anyfloat.kernels.problems import POSITION
 from anyfloat.layout import Layout, Shape, placement_of, plane_layout
+from anyfloat.runtime import batches
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.views import Spec, View, dense_spec, spec_for
@@ -334,6 +335,8 @@ def allocate(spec: Spec) -> Tensor:
         result = wrap(spec, storages, tuple(field for each in storages for field in (each.address, 0)))
     if recorder := capture.current():
         recorder.allocated(result)
+    if batches.in_use:
+        batches.note_allocation(result, is_blank=True)
     return result
 
 

@@ -6,6 +6,7 @@ from anyfloat.core import capture, copies
 from anyfloat.core.dispatch import run
 from anyfloat.core.tensor import Tensor, planes
 from anyfloat.layout import is_dense
+from anyfloat.runtime import batches
 from anyfloat.runtime.devices import CPU, Device
 
 
@@ -25,6 +26,10 @@ def moved(x: Tensor, device: Device) -> Tensor:
 
 
 def _move_plane(into: Tensor, plane: Tensor) -> None:
+    if batch := batches.of(plane):
+        batch.move(into, plane)
+        return
+    batches.note_write(into)
     spec = plane._spec
     recorder = capture.current()
     # A replay uploads after all the host's launches, by when the source itself may have changed.

@@ -10,6 +10,7 @@ from anyfloat.core.primitives import KernelPrimitive, Vjp
 from anyfloat.core.scalars import SCALAR_FORMATS
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError
+from anyfloat.runtime import batches
 
 
 def check_writable(op: str, out: Any) -> None:
@@ -86,7 +87,7 @@ def forget_history(out: Tensor) -> None:
         tape.remember(storage, "rewrites")
         storage.rewrites += 1
     if recorder := capture.current():
-        recorder.rewrote(out)
+        recorder.rewrote(*batches.underlying(out))
 
 
 def supersede_base(view: Tensor) -> None:

@@ -126,7 +126,12 @@ def _transform(op: str, kind: _TransformKind, x: Tensor, sizes: Shape, axes: Sha
 def _transformed(
     wanted: Wanted, x: Tensor, op: str, kind: _TransformKind, sizes: Shape, axes: Shape, norm: str
 ) -> tuple[Tensor, Vjp]:
-    (values,) = host.computed(op, lambda array: _numpy_transform(kind, array, sizes, axes, norm), x)
+    rank = x.ndim
+
+    def transformed(array: Any) -> Any:
+        return _numpy_transform(kind, array, sizes, tuple(axis + array.ndim - rank for axis in axes), norm)
+
+    (values,) = host.computed(op, transformed, x, takes_batches=True)
     format = host.complex_format(x)
     shape = x.shape
     result = host.rounded(values, real_part(format) if kind.real_result else format, x.device)

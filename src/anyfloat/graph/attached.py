@@ -26,7 +26,7 @@ class NotAttachable(Exception):
 
 def sum_of(plan: Plan | None) -> Contraction | Convolution | Reduction | None:
     """Give the reduction or the product, if that is all that a plan does."""
-    if plan is None or plan.primitive is None or len(plan.problems) != 1 or plan.has_temporaries:
+    if plan is None or plan.primitive is None or len(plan.problems) != 1 or plan.temporaries:
         return None
     (problem,) = plan.problems
     return problem if isinstance(problem, Contraction | Convolution | Reduction) else None

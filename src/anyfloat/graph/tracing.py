@@ -90,13 +90,23 @@ class Tracer:
         self, op: str, work: Callable[..., object], reads: Sequence[View], results: Sequence[View]
     ) -> None:
         """Note a call on the host, which begins a phase. Its results are new tensors."""
-        self.phase += 1
-        operands = tuple(map(self.value, reads))
-        node = Node(op, operands, tuple(map(self.value, results)), None, work, self.phase, self._source())
+        outputs = tuple(map(self.value, results))
+        for each in outputs:
+            _mark_new(each)
+        self.add_call(op, work, tuple(map(self.value, reads)), outputs)
+
+    def add_call(
+        self, op: str, work: Callable[..., object], operands: tuple[Value, ...], outputs: tuple[Value, ...]
+    ) -> None:
+        self.begin_phase()
+        node = Node(op, operands, outputs, None, work, self.phase, self._source())
         for plane in node.writes:
-            plane.memory.is_new = True
             plane.memory.is_written = True
+            plane.memory.is_constant = False
         self.nodes.append(node)
+
+    def begin_phase(self) -> None:
+        self.phase += 1
 
 
 def _mark_new(value: Value) -> None:

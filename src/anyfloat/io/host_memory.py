@@ -8,6 +8,7 @@ import numpy as np
 
 from anyfloat.core.tensor import Tensor, wrap
 from anyfloat.io.checks import Unreadable
+from anyfloat.runtime import batches
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import Spec
@@ -54,6 +55,7 @@ def uncached_storage(nbytes: int) -> Storage:
 
 def read_planes(stream: IO[bytes], x: Tensor) -> Tensor:
     """Fill a tensor that has just been allocated."""
+    batches.note_write(x)
     for storage, nbytes in zip(x._storages, x._spec.plane_bytes, strict=True):
         for begin in range(0, nbytes, _PIECE_BYTES):
             piece = (ctypes.c_char * min(_PIECE_BYTES, nbytes - begin)).from_address(storage.address + begin)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias
 
 from anyfloat import ir
@@ -13,6 +15,7 @@ from anyfloat.layout import AT_START, Axis, Layout, Offsets, Placement, placemen
 from anyfloat.numerics.codecs.encoding import Codes
 from anyfloat.numerics.number import Number, NumberType, from_parts
 from anyfloat.numerics.reducers import Reducer, Sum
+from anyfloat.process.scopes import changing
 
 
 class PositionFormat(IntegerFormat):
@@ -116,8 +119,14 @@ class Function(Prologue, Protocol):
         """The results as codes of their formats."""
 
 
+_first_scalar: ContextVar[int] = ContextVar("first_scalar", default=0)
+#: A block in which a function's scalars are numbered from some part on, since others come before it.
+scalars_from = partial(changing, _first_scalar)
+
+
 def scalar_parameter(part: int, type: NumberType) -> Number:
     """A Python number that arrives with each launch. Scalars are numbered by their parts."""
+    part += _first_scalar.get()
     return from_parts([ir.parameter(f"scalar{part + n}", type.element) for n in range(type.parts)])
 
 

@@ -45,9 +45,13 @@ def linear_system(op: str, left: Any, right: Any) -> tuple[Tensor, Tensor]:
 
 
 def lapack(
-    op: str, function: Callable[..., Any], *operands: Tensor, problem: str = NO_CONVERGENCE
+    op: str,
+    function: Callable[..., Any],
+    *operands: Tensor,
+    options: Sequence[Tensor] = (),
+    problem: str = NO_CONVERGENCE,
 ) -> Sequence[Tensor]:
-    """Call `host.computed`, and report NumPy's `LinAlgError` as the op's own."""
+    """Call `host.computed` on stacks of matrices, and report NumPy's `LinAlgError` as the op's own."""
 
     def checked(*arrays: Array) -> Any:
         try:
@@ -55,7 +59,9 @@ def lapack(
         except np.linalg.LinAlgError:
             raise LinAlgError(f"{op}: {problem}") from None
 
-    return host.computed(op, checked, *operands)
+    rank = max(x.ndim for x in operands)
+    stacks = [x[(None,) * (rank - x.ndim)] if x.ndim < rank else x for x in operands]
+    return host.computed(op, checked, *stacks, *options, takes_batches=not options)
 
 
 def finite(array: Array) -> Array:
@@ -91,7 +97,7 @@ def decomposed(
         return (derivative(gradient, wide(x)),)
 
     def rule(wanted: Wanted, x: Tensor) -> tuple[list[Tensor], list[Vjp]]:
-        values = lapack(op, function, x, *options, problem=problem)
+        values = lapack(op, function, x, options=options, problem=problem)
         results = [
             host.rounded(each, format, x.device) for each, (format, _) in zip(values, outputs, strict=True)
         ]

@@ -30,12 +30,14 @@ from anyfloat.linalg.common import (
     singular_values_of,
     wide,
 )
+from anyfloat.linalg.decompositions import singular_values_vjp
 from anyfloat.ops import stepwise
 from anyfloat.ops.contraction.matmul import matmul
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.interop import host
 from anyfloat.ops.manipulation.views import reshape
 from anyfloat.ops.stepwise import Arithmetic
+from anyfloat.runtime import batches
 from anyfloat.runtime.devices import CPU
 
 
@@ -100,8 +102,11 @@ def solve(x1: Tensor, x2: Tensor, /, *, compute: FormatLike | None = None) -> Te
         return left_gradient, right_gradient[..., 0] if is_vector else right_gradient
 
     def rule(wanted: Wanted, left: Tensor, right: Tensor) -> tuple[Tensor, Vjp]:
-        (values,) = lapack("solve", np.linalg.solve, left, right, problem=SINGULAR)
-        result = host.rounded(values, host.float_format(left, right), left.device)
+        columns = right[:, None] if is_vector else right
+        (values,) = lapack("solve", np.linalg.solve, left, columns, problem=SINGULAR)
+        result = host.rounded(
+            values[..., 0] if is_vector else values, host.float_format(left, right), left.device
+        )
         return result, Vjp(derivative, (left, right))
 
     return apply(Composite("solve", rule), (x1, x2))
@@ -219,7 +224,7 @@ def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     1
     """
     x = matrices("matrix_rank", x)
-    (ranks,) = lapack("matrix_rank", _ranks, x, _tolerance("matrix_rank", x, rtol))
+    (ranks,) = lapack("matrix_rank", _ranks, x, options=[_tolerance("matrix_rank", x, rtol)])
     return host.rounded(ranks, int64, x.device)
 
 
@@ -266,7 +271,7 @@ def lstsq(
 
     `rcond` is the `rtol` of `matrix_rank`. As in NumPy, the squared residuals of the columns of `x2` are
     left empty unless `x1` has full rank and more rows than columns. In a format, the rank comes from QR with
-    column pivoting, and a tall matrix of any rank has residuals.
+    column pivoting. There, and under `vmap`, a tall matrix of any rank has residuals.
 
     >>> import anyfloat as af
     >>> af.linalg.lstsq(af.ones((2, 1)), af.asarray([1.0, 4.0])).solution.tolist()
@@ -291,20 +296,17 @@ def lstsq(
         return LstsqResult(*stepwise.run("lstsq", compute, partial(_lstsq_in_format, tolerance), x1, x2))
     double = promote([format, float64])
     left, right = (astype(x, double, copy=False, device=CPU) for x in (x1, x2))
-    (singular_values,) = lapack("lstsq", singular_values_of, left)
+    (singular_values,) = decomposed("lstsq", singular_values_of, left, (float64, singular_values_vjp))
     (rank,) = host.computed("lstsq", lambda *arrays: _is_counted(*arrays).sum(), singular_values, tolerance)
     solution = matmul(_pseudo_inverse(left, tolerance), right, compute=double)
     residuals = reshape(
         right - matmul(left, solution, compute=double), (x1.shape[0], math.prod(x2.shape[1:]))
     )
     squares = (conjugate(residuals) * residuals).real.sum(0)
+    has_residuals = x1.shape[0] > x1.shape[1] and (batches.of(rank) or int(rank) == x1.shape[1])
     return LstsqResult(
         astype(solution, format, device=x1.device),
-        astype(
-            squares if x1.shape[0] > x1.shape[1] == int(rank) else squares[:0],
-            real_part(format),
-            device=x1.device,
-        ),
+        astype(squares if has_residuals else squares[:0], real_part(format), device=x1.device),
         host.rounded(rank, int64, x1.device),
         host.rounded(singular_values, real_part(format), x1.device),
     )

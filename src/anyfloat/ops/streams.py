@@ -22,6 +22,7 @@ from anyfloat.numerics.random.bits import threefry, whole
 from anyfloat.process.interrupts import imported
 from anyfloat.process.locks import Lock
 from anyfloat.process.scopes import setting
+from anyfloat.runtime import batches
 from anyfloat.runtime.devices import Device
 
 
@@ -30,13 +31,19 @@ def _words(name: str, operands: Sequence[Expression]) -> Signature:
 
 
 _DERIVE_KEY = single(ScalarOp("random_key", _words, lambda key, count: whole(*threefry(key, count)), cost=80))
-_ADVANCE = single(ScalarOp("random_advance", _words, lambda count: count + 1))
+#: The op that counts a stream's draws.
+ADVANCE_NAME = "random_advance"
+_ADVANCE = single(ScalarOp(ADVANCE_NAME, _words, lambda count: count + 1))
 _lock = Lock()
 
 #: A saved state is this number, the key, the count of draws and the count of children.
 _STATE_VERSION = 1
 #: Children's keys come from counters that no count of draws reaches.
 _FIRST_CHILD = 1 << 63
+
+
+def derived(key: Tensor, count: Tensor) -> Tensor:
+    return apply(_DERIVE_KEY, (key, count))
 
 
 def _word(number: int) -> Tensor:
@@ -51,6 +58,10 @@ _repeating: ContextVar[tuple[Any, ...]] = ContextVar("repeating", default=())
 def repeating(keys: list[Tensor], *, again: bool) -> setting:
     """Note the key of each draw from any stream; or, `again`, use those keys in place of new ones."""
     return setting({_repeating: (iter(keys),) if again else (*_repeating.get(), keys)})
+
+
+def is_repeating() -> bool:
+    return bool(_repeating.get())
 
 
 def _recorded_or_replayed(repeats: tuple[Any, ...], new: Callable[[], Tensor]) -> Tensor:
@@ -93,18 +104,26 @@ class Stream:
         return self.key(device), positions(shape, device)
 
     def key(self, device: Device) -> Tensor:
-        return _recorded_or_replayed(_repeating.get(), lambda: moved(self._next_key(), device))
+        return _recorded_or_replayed(_repeating.get(), lambda: self._new_key(device))
+
+    def _new_key(self, device: Device) -> Tensor:
+        """Under `vmap` the examples draw apart, as in a loop, unless each has made this stream for itself."""
+        key = moved(self._next_key(), device)
+        for batch in batches.entered():
+            if self in _shared or self._count._storages[0].made_at < batch.started_at:
+                key = batch.keys(key)
+        return key
 
     def _next_key(self) -> Tensor:
         with _lock:
-            key = apply(_DERIVE_KEY, (self._key, self._count))
+            key = derived(self._key, self._count)
             write(_ADVANCE, (self._count,), (self._count,))
         return key
 
     def child(self) -> "Stream":
         stream = Stream.__new__(Stream)
         with _lock:
-            stream._begin(apply(_DERIVE_KEY, (self._key, self._children | _FIRST_CHILD)))
+            stream._begin(derived(self._key, self._children | _FIRST_CHILD))
             write(_ADVANCE, (self._children,), (self._children,))
         return stream
 

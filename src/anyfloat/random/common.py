@@ -19,6 +19,7 @@ from anyfloat.layout import Shape, broadcast, broadcast_shapes
 from anyfloat.ops import streams
 from anyfloat.ops.creation import asarray
 from anyfloat.ops.elementwise.casts import astype
+from anyfloat.runtime import batches
 from anyfloat.runtime.devices import CPU, DeviceLike
 
 Size = int | Sequence[int] | None
@@ -73,10 +74,17 @@ def parameter(op: str, name: str, given: Any, format: Format = float64) -> Tenso
     return asarray(numbers(op, name, given, format), format, device=CPU).detach()
 
 
+def is_true(condition: Tensor) -> bool:
+    """Whether it holds everywhere, and under `vmap` in every example."""
+    return bool(batches.underlying(condition)[0].all())
+
+
 def require(op: str, need: str, holds: Callable[..., Tensor], *parameters: Tensor) -> None:
-    shape = broadcast_shapes(op, [each.shape for each in parameters])
-    if not evaluate(holds, *parameters).all():
-        got = " and ".join(str(each if shape else each.item()) for each in parameters)
+    broadcast_shapes(op, [each.shape for each in parameters])
+    if not is_true(evaluate(holds, *parameters)):
+        got = " and ".join(
+            str(each if each.ndim else each.item()) for each in batches.underlying(*parameters)
+        )
         raise ArgumentError(f"{op}: needs {need}, got {got}")
 
 

@@ -37,7 +37,17 @@ from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.quantization.blocks import quantize
 from anyfloat.ops.results import plain_format
-from anyfloat.random.common import Size, Source, device_of, parameter, require, sample, shape_of, traced_draw
+from anyfloat.random.common import (
+    Size,
+    Source,
+    device_of,
+    is_true,
+    parameter,
+    require,
+    sample,
+    shape_of,
+    traced_draw,
+)
 from anyfloat.random.domains import float_format, real_format
 from anyfloat.runtime.devices import DeviceLike, resolve
 
@@ -367,7 +377,7 @@ def _uniform_parameters(format: Format, low: Any, high: Any) -> Sequence[Tensor]
     stop = parameter("uniform", "high", high)
     part = real_part(plain_format(format))
     limit = finfo(arithmetic_format(part)).max
-    if not evaluate(lambda a, b: (-limit <= a) & (a <= b) & (b <= limit), start, stop).all():
+    if not is_true(evaluate(lambda a, b: (-limit <= a) & (a <= b) & (b <= limit), start, stop)):
         raise ArgumentError(
             f"uniform: needs -{limit:.3g} <= low <= high <= {limit:.3g}, got {low} and {high}"
         )
@@ -399,7 +409,7 @@ def _location_scale(unit: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
 
 def _checked_scale(op: str, name: str, given: Any) -> Tensor:
     spread = parameter(op, name, given)
-    if not (spread >= 0).all():
+    if not is_true(spread >= 0):
         raise ArgumentError(f"{op}: {name} cannot be negative or NaN, got {given}")
     return spread
 

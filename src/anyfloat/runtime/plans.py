@@ -13,6 +13,7 @@ from anyfloat.kernels.schedule import Schedule
 from anyfloat.kernels.scheduling import add_problem
 from anyfloat.layout import Shape
 from anyfloat.process.scopes import setting
+from anyfloat.runtime import batches
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.prepared import PreparedLaunches
 from anyfloat.runtime.queues import Queues
@@ -29,7 +30,6 @@ class Plan:
     """
 
     __slots__ = (
-        "_temporary_bytes",
         "constants",
         "converters",
         "device",
@@ -45,6 +45,7 @@ class Plan:
         "queues",
         "results",
         "steps",
+        "temporaries",
         "workspace_bytes",
         "workspaces",
     )
@@ -60,7 +61,7 @@ class Plan:
         #: The outputs that the caller gave, if any; otherwise `results` are allocated for each launch.
         self.outputs = [self._operand(spec) for spec in outputs]
         self.results: list[Spec] = []
-        self._temporary_bytes: list[int] = []
+        self.temporaries: list[Spec] = []
         self.problems: list[Problem] = []
         self.converters: list[Converter] = []
 
@@ -76,15 +77,12 @@ class Plan:
     def temporary(self, format: Format, shape: Shape) -> Operand:
         """Row-major memory between one problem and the next. Ask for it after the results."""
         spec = dense_spec(format, shape, self.device)
-        self._temporary_bytes.append(spec.plane_bytes[0])
+        self.temporaries.append(spec)
         return self._operand(spec)
 
-    @property
-    def has_temporaries(self) -> bool:
-        return bool(self._temporary_bytes)
-
     def schedule(self, target: Target) -> Schedule:
-        schedule = Schedule(target, self.fields, workspace_bytes=list(self._temporary_bytes))
+        sizes = [spec.plane_bytes[0] for spec in self.temporaries]
+        schedule = Schedule(target, self.fields, workspace_bytes=sizes)
         for problem in self.problems:
             add_problem(schedule, problem)
         return schedule
@@ -121,6 +119,8 @@ def listening(listener: Listener | None) -> setting:
 
 def launch(plan: Plan, views: Sequence[View], scalars: Sequence[Any]) -> None:
     """Every effect that is listened to passes through here. `views` are the inputs and then the outputs."""
+    if batches.in_use and batches.diverted(plan, views, scalars):
+        return
     listener = current_listener()
     if listener is not None:
         listener(plan, views, scalars)

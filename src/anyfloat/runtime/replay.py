@@ -49,7 +49,7 @@ class Program(Protocol):
 
 def program_for(device: Device, commands: Sequence[Command], slots: int) -> Program:
     if device is CPU:
-        return _CommandListReplay(commands, slots)
+        return CommandListReplay(commands, slots)
     return _GraphReplay(device, commands) if device._queues else _SubmissionReplay(device, commands)
 
 
@@ -59,7 +59,7 @@ def _command_list() -> type[CommandList]:
     return CommandList
 
 
-class _CommandListReplay:
+class CommandListReplay:
     def __init__(self, commands: Sequence[Command], slots: int) -> None:
         launches = []
         patches = []
@@ -85,8 +85,9 @@ class _CommandListReplay:
         shifts: Sequence[int],
         reads: Sequence[Storage],
         writes: Sequence[Storage],
+        times: int = 1,
     ) -> int | None:
-        stopped = self._list.run([*addresses, *shifts])
+        stopped = self._list.run([*addresses, *shifts], times)
         return None if stopped < 0 else self._flags[stopped]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from anyfloat.core.tensor import Tensor
+from anyfloat.runtime import batches
 from anyfloat.sweep.measures import Losses, losses_and_infinities
 
 
@@ -19,7 +20,7 @@ class Ledger:
         self.first_overflow: str | None = None
 
     def add(self, site: str, wanted: Tensor, got: Tensor) -> None:
-        lost, infinite = losses_and_infinities(wanted, got)
+        lost, infinite = losses_and_infinities(*batches.underlying(wanted, got))
         if infinite:
             before = self._infinities.get(site, 0)
             self._infinities[site] = before + infinite

@@ -46,3 +46,34 @@ def leaves(tree: Any) -> Iterator[Any]:
             yield from leaves(each)
     else:
         yield tree
+
+
+def with_leaves(tree: Any, new: Iterable[Any]) -> Any:
+    """Give the same nodes around other leaves."""
+    taken = iter(new)
+    return map_leaves(lambda _: next(taken), tree)
+
+
+def structure(tree: Any) -> Any:
+    """Give what two trees have in common if their leaves correspond. A list will do for a tuple."""
+    if isinstance(tree, dict):
+        return {key: structure(each) for key, each in tree.items()}
+    return [*map(structure, tree)] if isinstance(tree, NODES) else tree is None
+
+
+def leaves_like(model: Any, tree: Any) -> Iterator[Any]:
+    """Give the leaves of a tree in the order of another, whose dicts may have their keys in another order."""
+    if isinstance(model, NODES):
+        for key in model if isinstance(model, dict) else range(len(model)):
+            yield from leaves_like(model[key], tree[key])
+    else:
+        yield tree
+
+
+def describe(tree: Any) -> str:
+    """Give a tree's structure for a message."""
+    if isinstance(tree, dict):
+        return "{" + ", ".join(f"{key!r}: {describe(each)}" for key, each in tree.items()) + "}"
+    if isinstance(tree, NODES):
+        return "(" + ", ".join(map(describe, tree)) + "," * (len(tree) == 1) + ")"
+    return "None" if tree is None else type(tree).__name__

@@ -34,20 +34,23 @@ def _run_list() -> None:
     patch_count = ir.parameter("patch_count")
     first = ir.parameter("first")
     end = ir.parameter("end")
+    times = ir.parameter("times")
     with ir.when(first == 0), ir.loop(first, patch_count) as patch:
         word, source, divisor, base = (patches.load(patch * _WORDS + n) for n in range(_WORDS))
         words.store(word, base + state.load(source + _NUMBERS) // divisor)
     scratch = state.load(3)
-    with ir.loop(first, end) as number:
-        function, groups, block, flag = (commands.load(number * _WORDS + n) for n in range(_WORDS))
-        with ir.when(groups == 1):
-            ir.effect("call", function, block, groups.like(0), scratch)
-        with ir.otherwise():
-            state.store(1, function)
-            state.store(2, groups)
-            ir.effect("call", state.load(_POOL), job_address, block, scratch)
-        with ir.when(flag != 0), ir.when(anywhere.load(flag) != 0):
-            state.store(_STOPPED, number)
+    with ir.loop(0, times):
+        with ir.loop(first, end) as number:
+            function, groups, block, flag = (commands.load(number * _WORDS + n) for n in range(_WORDS))
+            with ir.when(groups == 1):
+                ir.effect("call", function, block, groups.like(0), scratch)
+            with ir.otherwise():
+                state.store(1, function)
+                state.store(2, groups)
+                ir.effect("call", state.load(_POOL), job_address, block, scratch)
+            with ir.when(flag != 0), ir.when(anywhere.load(flag) != 0):
+                state.store(_STOPPED, number)
+            ir.exit_if(state.load(_STOPPED) >= 0)
         ir.exit_if(state.load(_STOPPED) >= 0)
 
 
@@ -83,15 +86,17 @@ class CommandList:
         self._native = pool.native(_run_list)
         self._is_quick = False
 
-    def _arguments(self, first: int, end: int) -> bytes:
-        return struct.pack("9q", *self._fixed, first, end)
+    def _arguments(self, first: int, end: int, times: int = 1) -> bytes:
+        return struct.pack("10q", *self._fixed, first, end, times)
 
-    def run(self, numbers: Sequence[int]) -> int:
-        """Run the launches, and return the number of the one whose flag stopped the list, or -1."""
+    def run(self, numbers: Sequence[int], times: int = 1) -> int:
+        """Run the launches so many times. Give the number of the one whose flag stopped the list, or -1."""
         function, job = pool.job()
         self._set_state(self._state, 0, *job, function, -1, *numbers)
         start = perf_counter()
-        if self._is_quick:
+        if times > 1:
+            self._native(self._arguments(0, self._count, times), None, None)
+        elif self._is_quick:
             self._native(self._whole, None, None)
         else:
             for first in range(self._count):

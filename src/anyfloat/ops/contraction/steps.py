@@ -37,6 +37,7 @@ from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.precision import loss_scale
 from anyfloat.ops.precision.options import Precision, sum_of
 from anyfloat.process.locks import cached_property
+from anyfloat.runtime import batches
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec
 
@@ -243,14 +244,16 @@ class ContractionStep(KernelPrimitive):
             return product
         is_addend_wanted = wanted[-1]
 
-        def vjp(gradient: Tensor, beta: Any, *needed: Any) -> list[Tensor | None]:
+        def vjp(
+            gradient: Tensor, beta: Any, *needed: Any, summed: batches.Summed = ()
+        ) -> list[Tensor | None]:
             of_addend = None
             if is_addend_wanted:
                 is_one = not isinstance(beta, Tensor) and beta == 1
                 of_addend = gradient if is_one else gradient * _conjugate(beta)
-            return [*product.function(gradient, *needed), None, of_addend]
+            return [*product.function(gradient, *needed, summed=summed), None, of_addend]
 
-        return Derivative((len(own), *product.needs), vjp)
+        return Derivative((len(own), *product.needs), vjp, sums_examples=True)
 
     @cached_property
     def _hash(self) -> int:
@@ -284,17 +287,21 @@ def product_derivative(
     # Only one operand can have a function here, so all such Python numbers are its own.
     needs = (*(1 - n for n in numbers if count == 2), *range(count, len(kinds)))
     narrow = Precision(compute=gradient_format)
+    unused = 1 + max((label for each in entries for label in each.labels), default=0)
 
     @cache
-    def transposed(number: int, *formats: Format) -> ContractionStep:
+    def transposed(number: int, batch_axes: int, *formats: Format) -> ContractionStep:
         """The step for an operand's gradient, which lacks the labels that this operand alone has."""
         own = entries[number]
+        examples = tuple(range(unused, unused + batch_axes))
         others = [
-            each._replace(is_conjugated=each.is_conjugated == own.is_conjugated)
+            each._replace(
+                labels=examples + each.labels, is_conjugated=each.is_conjugated == own.is_conjugated
+            )
             for n, each in enumerate(entries)
             if n != number
         ]
-        inputs = (StepInput(labels, None, own.is_conjugated, narrow.step_format), *others)
+        inputs = (StepInput(examples + labels, None, own.is_conjugated, narrow.step_format), *others)
         reached = {label for each in inputs for label in each.labels}
         pairs = zip(inputs, formats, strict=True)
         wide = widest_arithmetic(
@@ -303,26 +310,37 @@ def product_derivative(
         kept = tuple(label for label in own.labels if label in reached)
         return ContractionStep(name, inputs, kept, real_part(wide), wide, has_alpha=has_alpha)
 
-    def gradient_of(number: int, gradient: Tensor, others: Sequence[Tensor], rest: Sequence[Any]) -> Tensor:
+    def gradient_of(
+        number: int, gradient: Tensor, others: Sequence[Tensor], rest: Sequence[Any], summed: batches.Summed
+    ) -> Tensor:
         own = entries[number]
+        # Each example rounds its gradient by itself, and has its own factors.
+        may_sum = summed and not gradient_format and Tensor not in map(type, rest)
+        while may_sum and (batch := batches.innermost((gradient, *others))) and batch in summed[number]:
+            gradient, *others = map(batch.joined, (gradient, *others))
         if gradient_format and gradient_format.is_block:
-            summed = [(size, n) for n, size in enumerate(gradient.shape) if labels[n] not in own.labels]
-            gradient = narrow.blocked(gradient, max(summed, default=(0, -1))[1])
+            axes = [(size, n) for n, size in enumerate(gradient.shape) if labels[n] not in own.labels]
+            gradient = narrow.blocked(gradient, max(axes, default=(0, -1))[1])
         if has_alpha and not own.is_conjugated:
             rest = [*rest[:-1], _conjugate(rest[-1])]
-        step = transposed(number, gradient._spec.format, *[each._spec.format for each in others])
+        step = transposed(
+            number,
+            gradient.ndim - len(labels),
+            gradient._spec.format,
+            *[each._spec.format for each in others],
+        )
         found = apply(step, (gradient, *others, *rest))
         if step.labels == own.labels:
             return found
         spread = found[tuple(slice(None) if label in step.labels else None for label in own.labels)]
         return broadcast_to(spread, shapes[number])
 
-    def vjp(gradient: Tensor, *needed: Any) -> list[Tensor | None]:
+    def vjp(gradient: Tensor, *needed: Any, summed: batches.Summed = ()) -> list[Tensor | None]:
         found = list[Tensor | None]([None] * len(kinds))
         first_of_rest = len(numbers) if count == 2 else 0
         for place, n in enumerate(numbers):
             others = needed[place : place + 1] if count == 2 else ()
-            found[n] = gradient_of(n, gradient, others, needed[first_of_rest:])
+            found[n] = gradient_of(n, gradient, others, needed[first_of_rest:], summed)
         return loss_scale.checked(found, gradient, gradient_format)
 
-    return Derivative(needs, vjp)
+    return Derivative(needs, vjp, sums_examples=True)

@@ -47,6 +47,7 @@ from anyfloat.ops.quantization.blocks import is_blocked_as, quantize
 from anyfloat.ops.reduction.multipass import RowAxes
 from anyfloat.ops.reduction.scans import segmented_cumsum
 from anyfloat.ops.sorting.radix import order_of_keys
+from anyfloat.runtime import batches
 from anyfloat.runtime.block_specs import block_spec
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.plans import Plan
@@ -103,13 +104,18 @@ class _Gather(KernelPrimitive):
         spec = kinds[0]
         assert isinstance(spec, Spec)
 
-        def function(gradient: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
+        def function(
+            gradient: Tensor, *indices: Tensor, summed: batches.Summed = ()
+        ) -> Sequence[Tensor | None]:
+            while summed and (batch := batches.innermost((gradient, *indices))) and batch in summed[0]:
+                indices = tuple(batch.joined(reshape(x, _padded(x.shape, gradient.ndim))) for x in indices)
+                gradient = batch.joined(gradient)
             x_gradient = apply(
                 Composite(self.name, _scatter_add), (gradient,), (self.name, spec.shape, indices)
             )
             return x_gradient, *(None for _ in indices)
 
-        return Derivative(tuple(range(1, len(kinds))), function)
+        return Derivative(tuple(range(1, len(kinds))), function, sums_examples=True)
 
 
 _gather = cache(_Gather)

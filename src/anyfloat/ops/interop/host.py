@@ -47,7 +47,9 @@ def widened(x: Tensor) -> Array:
         return arrays.to_numpy(astype(x, wide, copy=False, device=CPU))
 
 
-def computed(op: str, function: Callable[..., Any], *operands: Tensor) -> Sequence[Tensor]:
+def computed(
+    op: str, function: Callable[..., Any], *operands: Tensor, takes_batches: bool = False
+) -> Sequence[Tensor]:
     """Give the array or the tuple of arrays that a function makes of the widened operands, as CPU tensors.
 
     A replay of `jit` calls it again. As on a device, an overflow or a NaN gives no warning.
@@ -61,7 +63,7 @@ def computed(op: str, function: Callable[..., Any], *operands: Tensor) -> Sequen
 
     for each in operands:
         interception.note_escape(each, f"{op}, in float64")
-    return host_call(op, work, *operands)
+    return host_call(op, work, *operands, takes_batches=takes_batches)
 
 
 def rounded(values: Any, format: Format, device: Device) -> Tensor:

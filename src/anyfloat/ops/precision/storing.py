@@ -53,7 +53,7 @@ def rounded(x: Tensor, format: Format, note: Note | None = None, mode: str | Non
         return stored(x, format, note, mode)
 
     def derivative(gradient: Tensor) -> tuple[Tensor]:
-        return (stored(gradient, format, note, mode),)
+        return (rounded(gradient, format, note, mode),)
 
     def rule(wanted: Sequence[bool], x: Tensor) -> tuple[Tensor, Vjp]:
         return stored(x, format, note, mode), Vjp(derivative)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from numbers import Real
 
+from anyfloat.core import faults
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.formulas import evaluate
 from anyfloat.core.interception import movement, operation
@@ -289,8 +290,9 @@ def _arg_extreme(
     if not is_inexact(x.dtype):
         return plain(x, axis, keepdims=keepdims)
     extreme = _wide_extreme(x, over)
-    if reductions.any(isnan(extreme)):
-        raise ArgumentError(f"{op}: all elements of a slice along axes {over.axes} are NaN; fill or drop it")
+    problem = f"{op}: all elements of a slice along axes {over.axes} are NaN; fill or drop it"
+    faults.raise_if(reductions.any(isnan(extreme)), ArgumentError, problem)
+    faults.settle()
     return reductions.argmax(x == extreme, axis, keepdims=keepdims)
 
 

@@ -14,6 +14,7 @@ from anyfloat.core.symbols import Symbol
 from anyfloat.errors import OperandError
 from anyfloat.process.locks import Lock
 from anyfloat.process.scopes import setting
+from anyfloat.runtime import batches
 from anyfloat.runtime.plans import Plan, current_listener
 from anyfloat.transforms.jit.captures import Capture, captured, mode
 from anyfloat.transforms.jit.keys import Arguments
@@ -42,14 +43,15 @@ def explaining(plans: list[Plan]) -> setting:
 
 
 class _Jitted:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, is_strict: bool) -> None:
         self._function = function
         self._lock = Lock()
         #: The captures of each key, with the newest first; and all of them, with the oldest first.
         self.captures: dict[Any, tuple[Capture, ...]] = {}
         self._by_age = deque[tuple[Any, Capture]]()
         self.credit = _MAX_CREDIT
-        self._has_returned = False
+        #: Whether a function that could never be replayed raises, which only its first call does.
+        self._is_strict = is_strict
 
     def call_unreplayed(self, arguments: Arguments, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         self.credit = min(self.credit + 1, _MAX_CREDIT)
@@ -57,8 +59,8 @@ class _Jitted:
             self._drop_stale(arguments.key)
         if self.credit < _CAPTURE_COST or not _can_capture(arguments):
             return self._function(*given, **keywords)
-        returned, outcome = captured(self._function, given, keywords, is_strict=not self._has_returned)
-        self._has_returned = True
+        returned, outcome = captured(self._function, given, keywords, is_strict=self._is_strict)
+        self._is_strict = False
         if isinstance(outcome, str):
             self.credit -= _FAILURE_COST
             self._report(outcome)
@@ -109,6 +111,11 @@ class _Jitted:
                 del self.captures[key]
 
 
+def _is_mapped(given: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    """A replay knows nothing of the stand-ins of `vmap`. It is for a `jit` around that to capture them."""
+    return bool(batches.entered() or batches.innermost(Arguments(given, keywords, ()).tensors))
+
+
 def _can_capture(arguments: Arguments) -> bool:
     """A gradient that flows into an argument, or a value of a fused function, needs the function itself."""
     has_history = any(x._record and x._record.parents for x in arguments.tensors)
@@ -134,11 +141,17 @@ def jit(fn: Callable[Parameters, Result], /) -> Callable[Parameters, Result]:
     """
     if not callable(fn):
         raise OperandError(f"jit: expected a function, got {type(fn).__name__}")
-    jitted = _Jitted(fn)
+    return replayed(fn, is_strict=True)
+
+
+def replayed(fn: Callable[Parameters, Result], *, is_strict: bool) -> Callable[Parameters, Result]:
+    jitted = _Jitted(fn, is_strict=is_strict)
 
     @functools.wraps(fn, updated=())
     def call(*given: Any, **keywords: Any) -> Any:
         if (interceptor := interception.current()) is not None and interceptor.key is None:
+            return fn(*given, **keywords)
+        if batches.in_use and _is_mapped(given, keywords):
             return fn(*given, **keywords)
         if current_listener() is not None:
             return jitted.call_observed(given, keywords)

@@ -105,6 +105,8 @@ class Recorder(Tracer):
         self._changed_leaves: dict[Record, None] = {}
         #: The arrays that the function itself has wrapped as tensors, with the contents that were first read.
         self.wrapped: dict[Memory, tuple[Storage, bytes]] = {}
+        #: How often a leaf's gradient has been read or set.
+        self.gradient_uses = 0
         self._is_strict = is_strict
         self._has_gpu_checks = False
         self._started_at = next(clock)
@@ -143,24 +145,21 @@ class Recorder(Tracer):
         if memory.is_written or _contents(storage) != contents:
             self.give_up("changes a NumPy array that it also uses as a tensor")
 
+    def begin_phase(self) -> None:
+        super().begin_phase()
+        self.phases[self.phase].gradient_changes = self._note_gradients()
+
     def add_effect(
         self, effect: Callable[[], object], changed: Sequence[object], calls: Sequence[object]
     ) -> None:
         """An effect runs ahead of earlier launches, unless it or one of those may stop the replay."""
         if calls or any(each.flag.memory.device is CPU for each in self.phases[self.phase].checks):
-            self.phase += 1
-            self.phases[self.phase].gradient_changes = self._note_gradients()
+            self.begin_phase()
         self.phases[self.phase].effects.append(effect)
         self.changed += changed
         self.state.add(*calls)  # their owners, as they are before the effect
         if calls and _may_change_state(calls):
             self.give_up("steps a schedule whose Python may change state")
-
-    def called(
-        self, op: str, work: Callable[..., object], reads: Sequence[View], results: Sequence[View]
-    ) -> None:
-        super().called(op, work, reads, results)
-        self.phases[self.phase].gradient_changes = self._note_gradients()
 
     def output(self, x: Tensor | None, spent_by: str | None = None) -> Output | None:
         return None if x is None else Output(self.value(x), x._rewrites is not None, spent_by)
@@ -209,6 +208,7 @@ class Recorder(Tracer):
             self.give_up("makes gradients flow through a write to a tensor from outside")
 
     def touches_gradient(self, record: Record, *, reads: bool, sets: bool) -> None:
+        self.gradient_uses += 1
         if reads and record not in self.gradients_set and record not in self.gradients_read:
             self.gradients_read[record] = gradients_of(record)
         if sets:

@@ -23,7 +23,7 @@ from anyfloat.graph.passes.constants import split_constants
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.plans import launch, listening
-from anyfloat.runtime.replay import Command, Patch, Program, program_for
+from anyfloat.runtime.replay import Command, CommandListReplay, Patch, Program, program_for
 from anyfloat.transforms.jit.recording import Check, Gradient, Output, Phase
 from anyfloat.transforms.jit.results import mark_spent
 
@@ -65,7 +65,8 @@ class Replay:
         self._sizes = [each.device._allocator.size_class(each.nbytes) for each in fresh]
         self._slotted = [*(each.memory for each in self._inputs), *fresh]
         self._slots = {memory: slot for slot, memory in enumerate(self._slotted)}
-        self._written_slots = [slot for slot, each in enumerate(self._inputs) if each.memory.is_written]
+        written = {plane.memory for node in graph.nodes for plane in node.writes}
+        self._written_slots = [slot for slot, each in enumerate(self._inputs) if each.memory in written]
         self._no_shifts = [0] * len(self._slotted)
         self._offsets = [each.offset for each in self._inputs]
         used = {plane.memory for node in graph.nodes for plane in (*node.reads, *node.writes)}
@@ -172,7 +173,12 @@ class Replay:
 
         return make
 
-    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    @property
+    def is_one_list(self) -> bool:
+        """Whether one native call runs all of it, and so can run it many times."""
+        return len(self._stages) == 1 and not self._stages[0].gpus
+
+    def run(self, inputs: Sequence[Tensor], times: int = 1) -> list[Tensor]:
         for leaf in self._cleared:
             leaf.gradient = None
             leaf.wide_gradient = None
@@ -191,12 +197,14 @@ class Replay:
         if self._pure_program:
             self._pure_program.run(addresses, shifts, (), ())
         else:
-            self._run_stages(storages, addresses, shifts)
+            self._run_stages(storages, addresses, shifts, times)
         if len(self._outputs) == 1:
             return [self._outputs[0](storages, shifts)]
         return [make(storages, shifts) for make in self._outputs]
 
-    def _run_stages(self, storages: list[Storage], addresses: list[int], shifts: list[int]) -> None:
+    def _run_stages(
+        self, storages: list[Storage], addresses: list[int], shifts: list[int], times: int
+    ) -> None:
         #: How many changes of gradients count, if the replay stops early.
         count: int | None = 0
         try:
@@ -206,7 +214,10 @@ class Replay:
                     stage.work(*[make(storages, shifts) for make in stage.tensors])
                 for effect in stage.phase.effects:
                     effect()
-                if (program := stage.programs.get(CPU)) and (flag := program.run(addresses, shifts, (), ())):
+                program = stage.programs.get(CPU)
+                if type(program) is CommandListReplay and (
+                    flag := program.run(addresses, shifts, (), (), times)
+                ):
                     check = self._check_for(stage.phase, flag)
                     count = check.gradient_changes
                     raise check.error(check.text)

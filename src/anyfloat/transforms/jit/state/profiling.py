@@ -26,6 +26,11 @@ _ASIDES = (
 )
 
 
+def is_ours() -> bool:
+    """Whether the hook is a capture's, which another can join."""
+    return hasattr(sys.getprofile(), "guests")
+
+
 def is_available() -> bool:
     """Whether the hook is free. A profiler of the user's keeps it."""
     return sys.getprofile() is None
@@ -49,7 +54,10 @@ class Profiler:
         The hook also runs where Python would drop an interrupt, or leak a lock for it. So one that arrives in
         the hook is answered when an ordinary function next starts.
         """
+        if is_ours():
+            return self._run_as_guest(work)
         settled = self._settled
+        guests: list[Profiler] = []
 
         def hook(frame: FrameType, event: str, argument: Any) -> None:
             if event == "call":
@@ -57,7 +65,11 @@ class Profiler:
                     answers.pop(0)()
                 if id(frame.f_code) not in settled:
                     self._starts(frame)
+                for guest in guests:
+                    if id(frame.f_code) not in guest._settled and capture.current() is not None:
+                        guest._account_for(frame)
 
+        vars(hook)["guests"] = guests
         with deferring_signals(hook.__code__) as answers:
             try:
                 if self._was_collecting:  # or else another thread may be about to turn it on again
@@ -69,6 +81,18 @@ class Profiler:
                 return result
             finally:
                 self._stop()
+
+    def _run_as_guest(self, work: Callable[[], Result]) -> Result:
+        hook = sys.getprofile()
+        guests = vars(hook)["guests"]
+        try:
+            guests.append(self)
+            result = work()
+            if sys.getprofile() is not hook:
+                self._obstacle.add("is part of a call that cannot be replayed")
+            return result
+        finally:
+            guests.remove(self)
 
     def _starts(self, frame: FrameType) -> None:
         if self._obstacle.reason:

@@ -45,10 +45,10 @@ MARKER_MODULES = ("abc", "builtins", "collections.abc", "numbers", "typing")
 _REPLAYABLE_PARTS = tuple(
     f"anyfloat.{name}"
     for name in """
-    autograd backends core distributed errors fft formats frontends.numpy graph ir kernels layout lib linalg
-    methods models.architectures nn numerics ops process random runtime.allocator runtime.caches
-    runtime.devices runtime.exposure runtime.plans runtime.prepared runtime.size_classes runtime.views
-    transforms
+    autograd backends control_flow core distributed errors fft formats frontends.numpy graph ir kernels layout
+    lib linalg methods models.architectures nn numerics ops process random runtime.allocator
+    runtime.batches runtime.caches runtime.devices runtime.exposure runtime.plans runtime.prepared
+    runtime.size_classes runtime.views transforms
     """.split()  # noqa: SIM905
 )
 #: So is what these methods of `anyfloat.optim` do.

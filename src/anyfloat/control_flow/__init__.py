@@ -1,0 +1,1 @@
+"""`scan`: a loop whose step is captured once, and repeated without Python."""

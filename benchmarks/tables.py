@@ -248,7 +248,9 @@ TABLES = {
         results, "Format", FORMAT, lambda each: f"{each.case}, over {each.against}"
     ),
     "narrow": ranges,
+    "rounding": ranges,
     "factorizations": listing,
+    "transformations": listing,
     "attention": by_case,
     "convolution": ranges,
     "elementwise": elementwise,

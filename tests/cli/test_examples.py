@@ -3,6 +3,8 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 import anyfloat as af
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -30,6 +32,16 @@ def test_refinement_from_float16_stops_at_a_large_condition_number(capsys, monke
     converges = {float(line.split()[3].rstrip(":")): line.endswith("steps") for line in lines}
     assert all(converges[each] for each in (10, 100, 1000)) and not converges[1e6]
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_harmonic_sums_stand_still_where_higham_and_pranesh_found(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", "--terms", "2100000"])
+    runpy.run_path(str(EXAMPLES / "harmonic_sum.py"), run_name="__main__")
+    _, *lines = capsys.readouterr().out.splitlines()
+    published = [("5.0625,", "65"), ("7.0859,", "513"), ("15.404,", "2,097,152")]
+    assert [(line.split()[3], line.split()[-1]) for line in lines[::2]] == published
+    for line, tolerance in zip(lines[1::2], (3, 1, 0.01), strict=True):
+        assert float(line.split()[-1]) == pytest.approx(15.1347, abs=tolerance)
 
 
 def test_the_coupled_cluster_residual_is_numpys(capsys):

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ STEPS = 9
 def looped(fn, carry, xs=None, length=STEPS):
     ys = []
     for number in range(length):
-        carry, y = fn(carry, map_leaves(lambda x: x if x is None else x[number], xs))
+        carry, y = fn(carry, None if xs is None else map_leaves(itemgetter(number), xs))
         ys.append(list(leaves(y)))
     return carry, [None if each[0] is None else af.stack(each) for each in zip(*ys, strict=True)]
 
@@ -45,7 +46,7 @@ def _lorenz(state, x):
 def _in_place(state, x):
     x *= 2
     state = state.copy()
-    state[1:] += x[:2]
+    state[1:] = state[1:] + x[:2]
     return state, {"x": x, "none": None}
 
 
@@ -67,6 +68,10 @@ BODIES = {
     "in place": _in_place,
     "complex": _complex,
     "product": lambda state, x: (af.tanh(af.outer(x, x) @ state), af.softmax(state)),
+    "small products": lambda state, x: (
+        af.matmul(af.outer(x, x), state, accumulate="bf16") / 8 + state @ af.outer(x, state) / 8,
+        af.einsum("i,i", x, state, alpha=0.3, compute="e4m3"),
+    ),
     "indices": lambda state, x: (state[af.argsort(x)] + x, state[af.argmax(x)]),
     "host": lambda state, x: (af.fft.irfft(af.fft.rfft(state), 3) / 2 + x, state),
     "nested": _nested,

@@ -5,7 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from anyfloat.autograd import function
-from anyfloat.autograd.linearization import Linearization, argument_numbers, pulled_back, rounded_like, source
+from anyfloat.autograd.linearization import (
+    Linearization,
+    argument_numbers,
+    pulled_back,
+    retire,
+    rounded_like,
+    source,
+)
 from anyfloat.core import interception, tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, DeviceError, GradientError, OperandError, ShapeError
@@ -61,10 +68,11 @@ def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any])
         ]
         gradients = call.wide_gradients([x for x, _ in pairs])
         roots = [tape.record_of("jvp", each) for each in gradients]
+    retire(record for _, record in pairs)
     with call.recording(directions):
         found = pulled_back(roots, directions, {record for _, record in pairs if record})
         slopes = [
-            _slope(x, record and found.get(record))
+            _slope(x, found.get(record) if record else None)
             for x, (_, record) in zip(call.outputs, pairs, strict=True)
         ]
     return call.value, with_leaves(call.value, slopes)

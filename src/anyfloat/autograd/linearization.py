@@ -1,6 +1,6 @@
 """One recorded call of a function, and the backward passes through it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from anyfloat.autograd import engine
@@ -32,6 +32,13 @@ def source(x: Tensor) -> tuple[Tensor, Record]:
     alias = alias if alias._record else tape.make_leaf(alias, "grad")
     assert alias._record
     return alias, alias._record
+
+
+def retire(sources: Iterable[Record | None]) -> None:
+    """Call this once a function of some sources has returned, so that they nest no later derivative."""
+    for each in sources:
+        if each and not each.parents:
+            each.is_frozen = True
 
 
 def pulled_back(
@@ -78,10 +85,11 @@ class Linearization:
             #: The leaves of the result, and their records.
             self.outputs = list(leaves(self._value))
             self.roots = [tape.record_of(op, each) for each in self.outputs]
+        retire(self.sources)
         self._history = [each for root in self.roots if root for each in engine.history(root, self.sources)]
         #: Whether the result depends on tensors that are tracked outside, so that its derivatives do too.
         self.is_nested = tape.is_recording() and any(
-            (each in self.sources) == bool(each.parents) for each in self._history
+            each in self.sources if each.parents else not each.is_frozen for each in self._history
         )
 
     def _source(self, given: Any) -> Tensor:

@@ -103,7 +103,7 @@ class StepCapture:
             give_up("changes a tensor that was taken for a constant")
         for memory in {plane.memory for node in self._nodes for plane in (*node.reads, *node.writes)}:
             storage = memory.alive()
-            if self._outlasts(memory) and (storage is None or storage in batches.backings):
+            if self._outlasts(memory) and (storage is None or batches.backing_of(storage)):
                 give_up("replaces a tensor that it has read")
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anyfloat.autograd.linearization import pulled_back, source
+from anyfloat.autograd.linearization import pulled_back, retire, source
 from anyfloat.control_flow import carries
 from anyfloat.control_flow.carries import tensors_of, with_tensors
 from anyfloat.control_flow.closures import frozen
@@ -95,6 +95,7 @@ class _Derivative:
             new, y = self._step(given[:count], given[count:], keys)
             roots = [tape.record_of("scan", each) for each in (*new, *y)]
         records = [each for _, each in pairs]
+        retire(records)
         found = pulled_back(roots, [*of_carry, *of_y], {*filter(None, records), *self._closure})
         own = [each and (found[each] if each in found else _zeros(each.spec)) for each in records]
         sums = [

@@ -9,15 +9,17 @@ from anyfloat.control_flow import carries
 from anyfloat.control_flow.capturing import StepCapture
 from anyfloat.control_flow.carries import tensors_of, with_tensors
 from anyfloat.core import copies, interception, tape, writes
+from anyfloat.core.saving import deferring
 from anyfloat.core.tape import Record
-from anyfloat.core.tensor import Tensor, planes
+from anyfloat.core.tensor import Tensor, allocate, planes
 from anyfloat.formats import int64, promote
 from anyfloat.ops import streams
-from anyfloat.ops.creation import empty, zeros
+from anyfloat.ops.creation import zeros
 from anyfloat.ops.elementwise.arithmetic import minimum
 from anyfloat.ops.indexing.gather_scatter import gather, put_distinct
 from anyfloat.runtime import batches
 from anyfloat.runtime.devices import Device
+from anyfloat.runtime.views import dense_spec
 from anyfloat.transforms.jit.state import profiling
 
 Step = Callable[[Any, Any], Any]
@@ -74,7 +76,8 @@ def step_or_loop(fn: Step, carry: Any, xs: Any, length: int) -> Stepped | Looped
     keys: list[Tensor] = []
     capture = StepCapture(buffers)
     first_record = tape.next_number()
-    with streams.repeating(keys, again=False) if notes_keys else nullcontext():
+    # A checkpoint must not look for what this step saves, since the later ones overwrite that.
+    with streams.repeating(keys, again=False) if notes_keys else nullcontext(), deferring(None):
         returned = capture.call(fn, own, row)
     with capture.recording:
         new, y = carries.checked_results(returned, carry)
@@ -95,7 +98,7 @@ def step_or_loop(fn: Step, carry: Any, xs: Any, length: int) -> Stepped | Looped
     with tape.recording(False), interception.suspended():
         buffers = [x.detach() for x in buffers]
         outputs = [*tensors_of(y), *keys]
-        results = [empty((length, *x.shape), promote([x.dtype]), device=x.device) for x in outputs]
+        results = [allocate(dense_spec(promote([x.dtype]), (length, *x.shape), x.device)) for x in outputs]
         with capture.ahead():
             devices = dict.fromkeys(x.device for x in (*outputs, *tensors_of(xs)))
             counters = {each: zeros((), int64, device=each) for each in devices}

@@ -10,16 +10,19 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, real_part
 from anyfloat.graph.graph import Graph, Memory, Node, Plane
 from anyfloat.kernels.cpu.recurrence import Buffer, Element, Recurrence, Statement
-from anyfloat.kernels.problems import POSITION, Index, Map, Operand
+from anyfloat.kernels.problems import POSITION, Contraction, Index, Map, Operand
 from anyfloat.kernels.schedule import Arguments, Field, Schedule
+from anyfloat.kernels.terms import TermsInOrder
 from anyfloat.layout import shape_of
 from anyfloat.runtime.devices import CPU
+from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.prepared import PreparedLaunches
 
 #: A launch takes about as long as so many scalar instructions, and works on whole vectors.
 _LAUNCH_COST = 60
 #: More than this takes long to compile.
 _MAX_COST = 3000
+_MAX_DEPTH = 16
 
 #: A problem with its node.
 _Part = tuple[Node, Map | Index]
@@ -32,9 +35,10 @@ def unrolled(graph: Graph) -> "Unrolled | None":
         if not node.plan or node.plan.device is not CPU or node.plan.temporaries:
             return None
         for problem in node.plan.problems:
-            if not isinstance(problem, Map | Index) or not _is_plain(problem):
+            own = _as_map(node.plan, problem) if isinstance(problem, Contraction) else problem
+            if not isinstance(own, Map | Index) or not _is_plain(own):
                 return None
-            parts.append((node, problem))
+            parts.append((node, own))
     cost = sum(_size(problem) * (problem.function.cost + 1) for _, problem in parts)
     if cost > min(_MAX_COST, _LAUNCH_COST * len(parts)):
         return None
@@ -49,6 +53,23 @@ def unrolled(graph: Graph) -> "Unrolled | None":
     if any(x.storage_bits % cells[memory].storage_bits for memory, own in formats.items() for x in own):
         return None
     return Unrolled(graph, parts, cells) if _are_apart(graph, parts) else None
+
+
+def _as_map(plan: Plan, problem: Contraction) -> Map | None:
+    """Give a short product with each term's factors as inputs, if its kernel too adds those in order."""
+    depth = problem.left.layout[-1].size
+    if problem.summed != 1 or depth > _MAX_DEPTH or problem.accumulator.type.parts > 1:
+        return None
+    if [each.kernel_spec.name for each in plan.schedule(CPU._driver.target).launches] != ["gemm_small"]:
+        return None
+
+    def term(x: Operand, number: int) -> Operand:
+        return x.sliced(len(x.layout) - 1, number, 1)
+
+    factors = [term(x, number) for number in range(depth) for x in (problem.left, problem.right)]
+    prologues = (problem.left_prologue, problem.right_prologue)
+    function = TermsInOrder(prologues, problem.accumulator, problem.epilogue, depth)
+    return Map(function, (*factors, *(term(x, 0) for x in problem.extras)), (term(problem.output, 0),))
 
 
 def _is_plain(problem: Map | Index) -> bool:
@@ -84,8 +105,8 @@ def _indexed(problem: Map | Index) -> Operand | None:
 
 def _are_apart(graph: Graph, parts: Sequence[_Part]) -> bool:
     """Whether all that indices reach is in memory, and no register holds any of it that changes."""
-    indexed = set()
-    fixed = set()
+    indexed = set[Memory]()
+    fixed = set[Memory]()
     for node, problem in parts:
         for operand in _operands(problem):
             (indexed if operand is _indexed(problem) else fixed).add(_plane(node, operand).memory)

@@ -114,6 +114,8 @@ RELOAD = ScalarOp("reload", _unchanged, lambda x: x, cost=0)
 class Application(Expression):
     def __init__(self, scalar_op: ScalarOp | Cast, *operands: Expression) -> None:
         self.scalar_op = scalar_op
+        #: The operands as they were given. A derivative's may be another op's parameters.
+        self.given = operands
         signature = self.signature = scalar_op.rule(scalar_op.name, operands)
         self.format = signature.format
         self.wide = signature.wide
@@ -134,6 +136,7 @@ def _held(format: Format | None, wide: Format) -> Format:
 
 
 leaf = lru_cache(maxsize=1 << 12)(Leaf)
+parameter = lru_cache(maxsize=1 << 12)(Parameter)
 step = lru_cache(maxsize=1 << 14)(Application)
 
 

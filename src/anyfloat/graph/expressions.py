@@ -4,7 +4,17 @@ from typing import Any
 
 from anyfloat.core.copies import COPY
 from anyfloat.core.elementwise import Elementwise
-from anyfloat.core.expressions import Application, Expression, Leaf, Parameter, in_order, leaf, reloaded, step
+from anyfloat.core.expressions import (
+    Application,
+    Expression,
+    Leaf,
+    Parameter,
+    in_order,
+    leaf,
+    parameter,
+    reloaded,
+    step,
+)
 from anyfloat.graph.graph import Memory, Node, Value
 
 
@@ -59,9 +69,9 @@ class Builder:
         )
         for each in in_order(results, leaves)[len(leaves) :]:
             if isinstance(each, Parameter):
-                new[each] = new[each.leaf]
+                new[each] = parameter(new[each.leaf], each.wide, each.convert)
             elif isinstance(each, Application):
-                new[each] = step(each.scalar_op, *[new[operand] for operand in each.operands])
+                new[each] = step(each.scalar_op, *[new[operand] for operand in each.given])
         return tuple([new[each] for each in results])
 
     def add_edge(self, node: Node) -> Expression:

@@ -77,3 +77,43 @@ def as_reduction(problem: Contraction) -> Reduction:
     return Reduction(
         "products", term, problem.accumulator, problem.epilogue, inputs, problem.output, axes, problem.extras
     )
+
+
+@dataclass(frozen=True)
+class TermsInOrder:
+    """A short sum of products, as a small GEMM adds it. Its inputs are each term's two, then the extras."""
+
+    prologues: tuple[Function, Function]
+    accumulator: Sum
+    epilogue: Function
+    count: int
+    name = "dot"
+    is_exact = is_one_cast = only_rounds = gives_complex = False
+    exact_format = None
+
+    @property
+    def cost(self) -> int:
+        return self.count * (sum(each.cost for each in self.prologues) + 1) + self.epilogue.cost
+
+    @property
+    def input_types(self) -> tuple[NumberType, ...]:
+        return (
+            tuple(each.input_types[0] for each in self.prologues) * self.count + self.epilogue.input_types[2:]
+        )
+
+    def _arguments(self, inputs: Sequence[Number]) -> list[Number]:
+        total = self.accumulator.type.constant(0, 1)
+        for first in range(0, 2 * self.count, 2):
+            left, right = (each.evaluate([inputs[first + n]])[0] for n, each in enumerate(self.prologues))
+            total = self.accumulator.add_product(total, left, right)
+        return [
+            *self.accumulator.results(parts_of(total)),
+            ir.constant(self.count, ir.i64),
+            *inputs[2 * self.count :],
+        ]
+
+    def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
+        return self.epilogue.evaluate(self._arguments(inputs))
+
+    def encode(self, inputs: Sequence[Number]) -> list[Codes]:
+        return self.epilogue.encode(self._arguments(inputs))

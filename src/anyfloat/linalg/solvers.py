@@ -30,7 +30,6 @@ from anyfloat.linalg.common import (
     singular_values_of,
     wide,
 )
-from anyfloat.linalg.decompositions import singular_values_vjp
 from anyfloat.ops import stepwise
 from anyfloat.ops.contraction.matmul import matmul
 from anyfloat.ops.elementwise.casts import astype
@@ -296,7 +295,7 @@ def lstsq(
         return LstsqResult(*stepwise.run("lstsq", compute, partial(_lstsq_in_format, tolerance), x1, x2))
     double = promote([format, float64])
     left, right = (astype(x, double, copy=False, device=CPU) for x in (x1, x2))
-    (singular_values,) = decomposed("lstsq", singular_values_of, left, (float64, singular_values_vjp))
+    (singular_values,) = decomposed("lstsq", singular_values_of, left, (float64, _singular_values_vjp))
     (rank,) = host.computed("lstsq", lambda *arrays: _is_counted(*arrays).sum(), singular_values, tolerance)
     solution = matmul(_pseudo_inverse(left, tolerance), right, compute=double)
     residuals = reshape(
@@ -310,6 +309,12 @@ def lstsq(
         host.rounded(rank, int64, x1.device),
         host.rounded(singular_values, real_part(format), x1.device),
     )
+
+
+def _singular_values_vjp(gradient: Tensor, x: Tensor) -> Tensor:
+    from anyfloat.linalg.decompositions import singular_values_vjp  # whose own VJPs need `solve`
+
+    return singular_values_vjp(gradient, x)
 
 
 def _lstsq_in_format(tolerance: Tensor, arithmetic: Arithmetic, x1: Tensor, x2: Tensor) -> tuple[Tensor, ...]:

@@ -60,5 +60,6 @@ def replace(old: Tensor, new: Tensor) -> None:
         new._record.after_backward = before.after_backward
         before.gradient = before.wide_gradient = before.after_backward = None
         before.parents = (new._record,)
+        new._record.number = before.number - 1  # records are passed in the order of their numbers
         before.function = lambda gradient: (gradient.to_device(device),)
     old.requires_grad_(not is_frozen)

@@ -29,6 +29,8 @@ class Storage:
     __slots__ = (
         "__weakref__",
         "address",
+        "allocation",
+        "backing",
         "exposure",
         "made_at",
         "nbytes",
@@ -43,6 +45,9 @@ class Storage:
     is_pooled = False
     #: Set only on the codes of a block tensor that anyfloat has allocated: that tensor's spec.
     whole: Any
+    #: Set only under `vmap`; see `batches.py`.
+    backing: Any
+    allocation: Any
 
     def __init__(
         self, address: int, nbytes: int, owner: object, *, writable: bool, exposure: Exposure | None = None

@@ -16,7 +16,7 @@ from anyfloat.errors import MappingError
 from anyfloat.process.scopes import changing
 from anyfloat.process.weak import WeakMap
 from anyfloat.runtime.allocator import Storage, clock
-from anyfloat.runtime.views import View
+from anyfloat.runtime.views import Spec, View
 
 ESCAPED = (
     "vmap: a tensor of one example is used after the mapped function has returned; "
@@ -71,17 +71,21 @@ class Backing(NamedTuple):
 
 
 class Allocation(NamedTuple):
-    """What a storage was allocated for: so many bits. A blank one has not been written to."""
+    """What a storage was allocated for, while it may yet become a stand-in: a plane of some spec."""
 
-    bits: int
+    spec: Spec
+    plane: int
+    #: Whether nothing has been written to it.
     is_blank: bool
 
+    @property
+    def bits(self) -> int:
+        return self.spec.plane_sizes[self.plane] * self.spec.format.planes[self.plane].format.storage_bits
 
-backings = WeakMap[Storage, Backing]()
-#: It is true while any stand-in exists, and costs next to nothing to ask.
-in_use = backings.entries
-#: What has been allocated meanwhile, and may yet become a stand-in.
-allocations = WeakMap[Storage, Allocation]()
+
+_alive = WeakMap[Batch, None]()
+#: It is true while any batch or stand-in exists, and costs next to nothing to ask.
+in_use = _alive.entries
 
 _entered: ContextVar[tuple[Batch, ...]] = ContextVar("batches", default=())
 #: The batches that the running code is mapped over, from the outermost in.
@@ -89,16 +93,25 @@ entered = _entered.get
 entering = partial(changing, _entered)
 
 
+def register(batch: Batch) -> None:
+    _alive[batch] = None
+
+
+def backing_of(storage: Storage) -> Backing | None:
+    return getattr(storage, "backing", None)
+
+
 def innermost(views: Iterable[View]) -> Batch | None:
     """Give the batch that is to take some views, if any of them is a stand-in."""
     found = None
     for view in views:
         for storage in view._storages:
-            backing = backings.get(storage)
-            if backing and (found is None or backing.batch.entered_at > found.entered_at):
-                found = backing.batch
-            if backing and not backing.batch.is_open:
-                raise MappingError(ESCAPED)
+            backing = getattr(storage, "backing", None)
+            if backing is not None and (batch := backing.batch) is not found:
+                if not batch.is_open:
+                    raise MappingError(ESCAPED)
+                if found is None or batch.entered_at > found.entered_at:
+                    found = batch
     return found
 
 
@@ -110,7 +123,7 @@ def all_of(view: View) -> frozenset[Batch]:
     """Give every batch whose examples a view differs by."""
     found = set()
     for storage in view._storages:
-        while backing := backings.get(storage):
+        while backing := backing_of(storage):
             found.add(backing.batch)
             storage = backing.base._storages[backing.plane]
     return frozenset(found)
@@ -150,15 +163,14 @@ def diverted(plan: Any, views: Sequence[View], scalars: Sequence[Any]) -> bool:
 
 
 def note_allocation(view: View, *, is_blank: bool) -> None:
-    spec = view._spec
-    for storage, plane, count in zip(view._storages, spec.format.planes, spec.plane_sizes, strict=True):
-        allocations[storage] = Allocation(count * plane.format.storage_bits, is_blank)
+    for plane, storage in enumerate(view._storages):
+        storage.allocation = Allocation(view._spec, plane, is_blank)
 
 
 def note_write(view: View) -> None:
     for storage in view._storages:
-        if (allocation := allocations.get(storage)) and allocation.is_blank:
-            allocations[storage] = allocation._replace(is_blank=False)
+        if (allocation := getattr(storage, "allocation", None)) and allocation.is_blank:
+            storage.allocation = allocation._replace(is_blank=False)
 
 
 def refuse_reading(view: View) -> None:

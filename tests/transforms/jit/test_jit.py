@@ -415,3 +415,10 @@ def test_captures_that_are_of_no_use_become_rare(monkeypatch):
     step = af.jit(lambda x, number: x * number)
     assert [step(af.ones(()), each).item() for each in range(1000)] == list(range(1000))
     assert 16 <= len(made) <= 20
+
+
+def test_a_python_number_keeps_its_precision_in_a_fused_gradient():
+    x = af.asarray([1.1, 2.3], dtype="float64")
+    gradient = af.jit(af.grad(lambda x: af.sin(x * (8 / 3)).sum()))
+    for _ in range(2):
+        np.testing.assert_allclose(gradient(x).numpy(), np.cos(x.numpy() * (8 / 3)) * (8 / 3), rtol=1e-15)

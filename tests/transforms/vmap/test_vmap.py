@@ -50,11 +50,10 @@ def test_batches_of_none_and_of_one(size, device):
 
 def _assembled(x):
     table = af.asarray([[1.0, 2, 3], [4, 5, 6]], device=x.device)
-    row = table[1]
     table[0, 1:] = x[:2]
-    row += x
+    table += x
     af.add.at(table, ([0, 0], af.argsort(x)[:2]), x[1:])
-    return table, row
+    return table, table[1]
 
 
 LAYERS = {
@@ -146,8 +145,8 @@ def test_one_launch_takes_all_examples_and_jit_fuses_them():
 def test_jit_replays_a_map_on_other_arguments(format, device):
     inner = af.jit(lambda x: _assembled(x[:3] * 1)[0] + x.copy()[:3])
     function, runs = counted(af.vmap(inner))
-    whole = normal(12, 32, device=device).astype(format)
-    for first in (0, 4, 8):
+    whole = normal(48, 32, device=device).astype(format)
+    for first in (0, 16, 32):
         x = whole[first : first + 4]
         assert function(x).tolist() == [inner(row).tolist() for row in x]
     assert len(runs) == 1

@@ -23,12 +23,12 @@ _BASIC = (int, slice, type(None), type(...))
 
 
 def _is_advanced(entry: Any) -> bool:
-    """Whether an entry of a key is an advanced index. One integer is a basic index, in a tensor too."""
+    """Whether an entry of a key is an advanced index. So is a tensor of one integer, which is not read."""
     if type(entry) in _BASIC:
         return False
-    if isinstance(entry, Tensor | np.ndarray):
+    if isinstance(entry, np.ndarray):
         return bool(entry.ndim) or entry.dtype.kind == "b"
-    return isinstance(entry, bool | np.bool_ | list | tuple | range)
+    return isinstance(entry, Tensor | bool | np.bool_ | list | tuple | range)
 
 
 def _has_advanced(key: Any) -> bool:
@@ -135,10 +135,10 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     >>> x[1:, ::-2].tolist(), x[[0, 2], -1].tolist(), x[x > 9].tolist()
     ([[7, 5], [11, 9]], [3, 11], [10, 11])
     """
-    if type(key) is Tensor and key._spec.shape and x._spec.shape:
+    if type(key) is Tensor and x._spec.shape:
         if key._spec.format.kind in "iu":
             return _rows(x, key)
-        if _is_mask(key) and key.shape == x.shape[: key.ndim]:
+        if _is_mask(key) and key.ndim and key.shape == x.shape[: key.ndim]:
             return _masked_select(x, key)
     sliced_view = slicing.plain_view(x, key)
     if not sliced_view and _has_advanced(key):

@@ -7,7 +7,7 @@ from anyfloat.core import capture
 from anyfloat.core.tensor import Tensor, view_of, wrap
 from anyfloat.layout import Axis
 from anyfloat.runtime.allocator import Storage
-from anyfloat.runtime.batches import Backing, Batch, backings
+from anyfloat.runtime.batches import Backing, Batch, backing_of
 from anyfloat.runtime.views import Spec
 from anyfloat.transforms.vmap.rules import batch_axis, in_elements, strides_in_bits
 
@@ -15,7 +15,7 @@ from anyfloat.transforms.vmap.rules import batch_axis, in_elements, strides_in_b
 def back(batch: Batch, storages: Sequence[Storage], base: Tensor) -> None:
     """Let some storages stand for the planes of a tensor that has the examples along its first axis."""
     for number, (storage, stride) in enumerate(zip(storages, _strides(base._spec), strict=True)):
-        backings[storage] = Backing(batch, base, number, stride)
+        storage.backing = Backing(batch, base, number, stride)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -26,13 +26,34 @@ def _strides(spec: Spec) -> list[int]:
 
 def of(batch: Batch, x: Tensor) -> list[Backing | None]:
     """Give the backing of each plane, or None for one that the examples share."""
-    return [found if (found := backings.get(each)) and found.batch is batch else None for each in x._storages]
+    return [found if (found := backing_of(each)) and found.batch is batch else None for each in x._storages]
 
 
 def examples(batch: Batch, x: Tensor, rank: int = 0) -> Tensor:
     """Give the examples along a new first axis, with at least `rank` after it; or raise `OneAtATime`."""
     found = of(batch, x)
     spec = _with_examples(x._spec, batch.size, rank, *[each.stride if each else 0 for each in found])
+    return viewed(batch, x, spec)
+
+
+def strides(batch: Batch, tensors: Sequence[Tensor]) -> list[int | None]:
+    """Give the stride of each plane's backing, or None."""
+    return [
+        backing.stride if (backing := getattr(storage, "backing", None)) and backing.batch is batch else None
+        for x in tensors
+        for storage in x._storages
+    ]
+
+
+def viewed(batch: Batch, x: Tensor, spec: Spec) -> Tensor:
+    """Give the real memory of a tensor under a spec, from its first example on."""
+    own = x._storages[0]
+    backing = getattr(own, "backing", None)
+    if len(x._storages) == 1 and backing and backing.batch is batch and len(backing.base._storages) == 1:
+        (real,) = storages = backing.base._storages  # every launch comes this way, so it is kept short
+        address, offset = x._fields
+        return wrap(spec, storages, (address - own.address + real.address, offset), real.rewrites)
+    found = of(batch, x)
     storages, fields = _places(x, found)
     return _noted(wrap(spec, storages, fields, storages[0].rewrites), found)
 

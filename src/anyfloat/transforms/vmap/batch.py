@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import is_
 from typing import Any
 
 from anyfloat.core import copies, interception, tape, writes
-from anyfloat.core.dispatch import run
+from anyfloat.core.dispatch import plan_for, run
 from anyfloat.core.host_calls import host_call
-from anyfloat.core.primitives import KernelPrimitive, Vjp
+from anyfloat.core.primitives import Vjp
 from anyfloat.core.tensor import Tensor, allocate, owning, positions, view_of, wrap
 from anyfloat.core.transfers import moved
 from anyfloat.errors import MappingError
@@ -20,10 +21,15 @@ from anyfloat.ops.manipulation.concat_split import stack
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.runtime import batches
 from anyfloat.runtime.allocator import Storage, clock
-from anyfloat.runtime.plans import Plan
+from anyfloat.runtime.caches import BoundedCache
+from anyfloat.runtime.plans import Plan, launch
 from anyfloat.runtime.views import Spec, dense_spec
 from anyfloat.transforms.vmap import backings
 from anyfloat.transforms.vmap.rules import OneAtATime, batched
+
+#: A plan for all the examples, or None if they must go one at a time.
+_Planned = tuple[Plan | None, list[Spec]]
+_plans: BoundedCache[tuple[Any, ...], _Planned] = BoundedCache(4096)
 
 
 class Batch:
@@ -32,14 +38,18 @@ class Batch:
         self.started_at = next(clock)
         self.entered_at = self.started_at
         self.is_open = False
+        batches.register(self)
 
     def split(self, x: Tensor) -> Tensor:
         """Give the stand-in for the examples along a tensor's first axis, which has no blocks."""
         storages = tuple(
-            [Storage(each.address, each.nbytes, each, writable=each.writable) for each in x._storages]
+            [Storage(_nowhere(), each.nbytes, None, writable=each.writable) for each in x._storages]
         )
         backings.back(self, storages, x)
-        result = wrap(x._spec.arranged(x._spec.layout[1:]), storages, x._fields, 0)
+        fields = list(x._fields)
+        for number, (own, real) in enumerate(zip(storages, x._storages, strict=True)):
+            fields[2 * number] += own.address - real.address
+        result = wrap(x._spec.arranged(x._spec.layout[1:]), storages, tuple(fields), 0)
         if parent := tape.record_of("vmap", x):
             tape.record("vmap", result, (parent,), Vjp(lambda gradient: (self.joined(gradient),)))
         return result
@@ -65,33 +75,55 @@ class Batch:
         return any(backings.of(self, x))
 
     def launch(self, plan: Plan, views: Sequence[Tensor], scalars: Sequence[Any]) -> None:
-        inputs = views[: len(plan.inputs)]
-        outs = views[len(plan.inputs) :]
-        if plan.outputs:
-            for out in outs:
-                self._unshare(plan.name, out)
-            safe = [copies.copy(x) if any(self._may_meet(x, out) for out in outs) else x for x in inputs]
-            if any(new is not old for new, old in zip(safe, inputs, strict=True)):
-                run(plan.primitive, _in_order(plan, safe, scalars), outs)
-                return
-        try:
-            results = self._launch_all(plan, inputs, outs if plan.outputs else (), scalars)
-        except OneAtATime:
-            self._launch_each(plan, inputs, outs, scalars)
+        count = len(plan.inputs)
+        if plan.outputs and self._has_run_on_copies(plan, views[:count], views[count:], scalars):
             return
-        for out, result in zip(() if plan.outputs else outs, results, strict=False):
-            backings.back(self, out._storages, result)
+        given = views if plan.outputs else views[:count]
+        strides = backings.strides(self, given)
+        key = (plan, self.size, *strides)
+        whole, specs = _plans.get(key) or _plans.add(key, self._planned(plan, given, scalars))
+        if whole is None:
+            self._launch_each(plan, views[:count], views[count:], scalars)
+            return
+        results = [*map(allocate, whole.results)]
+        reals = [backings.viewed(self, x, spec) for x, spec in zip(given, specs)]  # noqa: B905 (strict is slow)
+        launch(whole, reals + results, scalars)
+        for out in reals[count:]:
+            writes.mark_written(out, tracked=False)
+        for number, result in enumerate(results, count):
+            backings.back(self, views[number]._storages, result)
 
-    def _launch_all(
+    def _planned(self, plan: Plan, given: Sequence[Tensor], scalars: Sequence[Any]) -> _Planned:
+        """Give the plan for all examples, with the specs that it sees its operands in."""
+        count = len(plan.inputs)
+        # An elementwise op stays the primitive that it is, which `jit` can fuse.
+        is_elementwise = plan.primitive is not None and plan.primitive.is_elementwise
+        rank = len((given[-1] if plan.outputs else plan.results[0]).shape) if is_elementwise else 0
+        try:
+            specs = [
+                x._spec if is_elementwise and not self.has(x) else backings.examples(self, x, rank)._spec
+                for x in given
+            ]
+            _check_writable(plan.name, specs[count:])
+            if is_elementwise:
+                return plan_for(
+                    plan.primitive, _in_order(plan, specs[:count], [*map(type, scalars)]), specs[count:]
+                ), specs
+            return plan_for(batched(plan), [*specs[:count], *map(type, scalars)], specs[count:]), specs
+        except OneAtATime:
+            return None, []
+
+    def _has_run_on_copies(
         self, plan: Plan, inputs: Sequence[Tensor], outs: Sequence[Tensor], scalars: Sequence[Any]
-    ) -> Sequence[Tensor]:
-        targets = [backings.examples(self, x) for x in outs]
-        if plan.primitive is None or not plan.primitive.is_elementwise:
-            return _run(batched(plan), [*(backings.examples(self, x) for x in inputs), *scalars], targets)
-        # These stay the primitives that they are, which `jit` can fuse.
-        rank = len(outs[0].shape if outs else plan.results[0].shape)
-        tensors = [backings.examples(self, x, rank) if self.has(x) else x for x in inputs]
-        return _run(plan.primitive, _in_order(plan, tensors, scalars), targets)
+    ) -> bool:
+        """Prepare a write. If it would change what other examples read, do it here from copies."""
+        for out in outs:
+            self._unshare(plan.name, out)
+        safe = [copies.copy(x) if any(self._may_meet(x, out) for out in outs) else x for x in inputs]
+        if all(map(is_, safe, inputs)):
+            return False
+        run(plan.primitive, _in_order(plan, safe, scalars), outs)
+        return True
 
     def _launch_each(
         self, plan: Plan, inputs: Sequence[Tensor], outs: Sequence[Tensor], scalars: Sequence[Any]
@@ -101,7 +133,9 @@ class Batch:
             backings.back(self, out._storages, whole)
         for number in range(self.size):
             operands = [backings.example(self, x, number) for x in inputs]
-            _run(batched(plan), [*operands, *scalars], [backings.example(self, x, number) for x in outs])
+            targets = [backings.example(self, x, number) for x in outs]
+            for out in run(batched(plan), [*operands, *scalars], targets):
+                writes.mark_written(out, tracked=False)
 
     def _may_meet(self, x: Tensor, out: Tensor) -> bool:
         """Whether one example may write what another reads, as when two arguments are views of one tensor."""
@@ -122,11 +156,12 @@ class Batch:
                     "share; make that tensor inside the function, map over it, or return the values"
                 )
             width = plane.format.storage_bits
-            bits, is_blank = batches.allocations.get(storage) or (8 * storage.nbytes // width * width, False)
+            allocation = getattr(storage, "allocation", None)
+            bits = allocation.bits if allocation else 8 * storage.nbytes // width * width
             word = IntegerFormat(next(each for each in (32, 8, 4, 2, 1) if bits % each == 0), signed=False)
             shared = view_of(word, dense((bits // word.bits,)), out.device, (storage,), (storage.address, 0))
             own = allocate(dense_spec(word, (self.size, *shared.shape), out.device))
-            if not is_blank:
+            if not (allocation and allocation.is_blank):
                 run(copies.COPY, (shared,), (own,))
             backings.back(self, (storage,), own)
 
@@ -158,18 +193,19 @@ class Batch:
             return streams.derived(key, self.split(astype(positions((self.size,), key.device), uint64)))
 
 
-def _in_order(plan: Plan, tensors: Sequence[Tensor], scalars: Sequence[Any]) -> list[Any]:
+def _nowhere() -> int:
+    """Give an address that nothing else has, so that a stand-in is taken for no other view."""
+    return -(next(clock) + 1 << 60)
+
+
+def _in_order(plan: Plan, tensors: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
     """Give a primitive's operands."""
     sources = iter(tensors), iter(scalars)
     return [next(sources[type(kind) is not Spec]) for kind in plan.kinds]
 
 
-def _run(primitive: KernelPrimitive, operands: Sequence[Any], outs: Sequence[Tensor]) -> Sequence[Tensor]:
-    if any(out._spec.repeats for out in outs):
+def _check_writable(op: str, outs: Sequence[Spec]) -> None:
+    if any(each.repeats for each in outs):
         raise MappingError(
-            f"vmap: {primitive.name} writes to an argument whose examples share their memory; write to a copy"
+            f"vmap: {op} writes to an argument whose examples share their memory; write to a copy"
         )
-    results = run(primitive, operands, outs)
-    for out in outs:
-        writes.mark_written(out, tracked=False)
-    return results

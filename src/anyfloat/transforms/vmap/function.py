@@ -60,8 +60,7 @@ def _spread(name: str, axes: Any, tree: Any) -> list[int | None]:
     """Give the axis of each leaf of a tree, from the top of a like one. None, as a leaf, has no axis."""
     if not isinstance(axes, NODES):
         return [None if each is None else axes for each in leaves(tree)]
-    are_dicts = isinstance(axes, dict) and isinstance(tree, dict)
-    if are_dicts and axes.keys() == tree.keys():
+    if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
         return [axis for key in tree for axis in _spread(name, axes[key], tree[key])]
     if isinstance(axes, list | tuple) and isinstance(tree, list | tuple) and len(axes) == len(tree):
         return [axis for own, child in zip(axes, tree, strict=True) for axis in _spread(name, own, child)]

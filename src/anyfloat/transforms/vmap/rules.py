@@ -130,7 +130,9 @@ class _Rules:
     def _convolution(self, problem: problems.Convolution) -> problems.Convolution:
         if self._axis(problem.weight) != Axis(self._size, 0):
             raise OneAtATime
-        result = _with_operands(problem, lambda x: x if x is problem.weight else self._with_more_images(x))
+        result: problems.Convolution = _with_operands(
+            problem, lambda x: x if x is problem.weight else self._with_more_images(x)
+        )
         return replace(result, weight=self._placed(problem.weight))
 
 

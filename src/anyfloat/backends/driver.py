@@ -1,6 +1,6 @@
 """What the runtime asks of a back end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -100,7 +100,10 @@ class Matrix:
 
 @dataclass(frozen=True)
 class PlainGemm:
-    """A GEMM, output = left @ right, with accumulators of 32 bits or the operands' 64, rounded once."""
+    """A GEMM, output = alpha * left @ right + beta * addend, rounded once.
+
+    Its accumulators have 32 bits, or the operands' 64. `alpha` and `beta` arrive with each call.
+    """
 
     batches: int
     left: Matrix
@@ -108,6 +111,8 @@ class PlainGemm:
     output: Matrix
     #: Whether the operands' values have only ten mantissa bits, so that TF32 loses nothing.
     keeps_ten_bits: bool
+    #: It has the output's type and shape, and contiguous rows. A bias has a stride of 0 between them.
+    addend: Matrix | None = None
 
 
 class LibraryCall(Protocol):
@@ -116,8 +121,11 @@ class LibraryCall(Protocol):
     name: str
     workspace_bytes: int
 
-    def run(self, left: int, right: int, output: int, workspace: int, stream: int) -> bool:
-        """Queue the GEMM on these addresses. If the library refuses, nothing is done and this is False."""
+    def run(self, addresses: Sequence[int], alpha: float, beta: float, workspace: int, stream: int) -> bool:
+        """Queue the GEMM on the addresses of the left, the right, the output and any addend.
+
+        If the library refuses, nothing is done and this is False.
+        """
 
 
 class Graph(Protocol):

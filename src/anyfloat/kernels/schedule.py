@@ -46,8 +46,12 @@ class Offer:
     """A product that a vendor's library may take over from some launches, by their numbers."""
 
     product: PlainGemm
-    operands: tuple[Operand, Operand, Operand]
+    #: The left, the right, the output and any addend.
+    operands: tuple[Operand, ...]
     launches: range
+    #: The numbers of `alpha` and `beta` among the launch's scalars. Without one, they are 1 and 0.
+    alpha: int | None = None
+    beta: int | None = None
 
 
 @dataclass

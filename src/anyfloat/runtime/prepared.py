@@ -11,6 +11,9 @@ from anyfloat.kernels.schedule import Field, Launch, Offer, Schedule
 from anyfloat.runtime.compiler import compiled
 from anyfloat.runtime.devices import Device
 
+#: A smaller one may round to 0 in float32.
+_LEAST_ALPHA = 2.0**-149
+
 
 class PreparedLaunch(NamedTuple):
     """One step of a plan, run as `run(pack(*pick(fields)))`. The plan's constants follow the fields."""
@@ -76,16 +79,22 @@ class PreparedLaunches:
         assert queues
         workspace = device._allocator.size_class(call.workspace_bytes) if call.workspace_bytes else None
         sizes = [(each.field, each.origin, each.format.storage_bits // 8) for each in offer.operands]
+        first_scalar = schedule.fields
         fallback: list[PreparedLaunches] = []
+        is_refused = False
 
         def run(fields: Sequence[Any]) -> None:
-            if not fallback:
-                left, right, output = (
-                    fields[n] + (fields[n + 1] + origin) * size for n, origin, size in sizes
-                )
+            nonlocal is_refused
+            alpha = 1 if offer.alpha is None else fields[first_scalar + offer.alpha]
+            beta = 0 if offer.beta is None else fields[first_scalar + offer.beta]
+            # With an alpha of 0, BLAS does not read the factors, and so would lose their NaNs.
+            if not is_refused and abs(alpha) >= _LEAST_ALPHA:
+                addresses = [fields[n] + (fields[n + 1] + origin) * size for n, origin, size in sizes]
                 held = queues.workspace(workspace, call.workspace_bytes) if workspace else None
-                if call.run(left, right, output, held.address if held else 0, queues.driver.stream.get()):
+                if call.run(addresses, alpha, beta, held.address if held else 0, queues.driver.stream.get()):
                     return
+                is_refused = True
+            if not fallback:
                 launches = [schedule.launches[number] for number in offer.launches]
                 fallback.append(
                     PreparedLaunches(device, Schedule(schedule.target, schedule.fields, launches))

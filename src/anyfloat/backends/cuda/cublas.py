@@ -10,6 +10,7 @@ import ctypes
 import logging
 import math
 import os
+from collections.abc import Sequence
 from ctypes import (
     CDLL,
     byref,
@@ -30,6 +31,7 @@ from anyfloat.backends.cuda.vendor import Gpu
 from anyfloat.backends.driver import Matrix, PlainGemm
 from anyfloat.errors import DeviceError
 from anyfloat.process.interrupts import Finalized
+from anyfloat.process.locks import Lock
 
 _log = logging.getLogger("anyfloat")
 #: The `cudaDataType` of a float, by its exponent bits, mantissa bits and whether it is complex.
@@ -46,6 +48,12 @@ _COMPUTE_32_FAST_TF32 = 77
 _COMPUTE_64 = 70
 _TRANSPOSE_A = 3
 _TRANSPOSE_B = 4
+_EPILOGUE = 7
+_BIAS_POINTER = 8
+_EPILOGUE_BIAS = 4
+#: No preference tells of a bias's alignment, and some kernels take this one for granted.
+_BIAS_ALIGNMENT = 16
+_SPLITS_OF_K = 2
 _BATCH_COUNT = 5
 _BATCH_STRIDE = 6
 _MAX_WORKSPACE = 1
@@ -64,6 +72,7 @@ _SIGNATURES = {
     "MatrixLayoutCreate": (_P, c_int, c_uint64, c_uint64, c_int64),
     "MatmulPreferenceCreate": (_P,),
     "MatmulAlgoGetHeuristic": (*[_P] * 7, c_int, _P, _P),
+    "MatmulAlgoConfigGetAttribute": (_P, c_int, _P, c_size_t, _P),
     "Matmul": (*[_P] * 14, c_size_t, _P),
 }
 for _kind in ("MatmulDesc", "MatrixLayout", "MatmulPreference"):
@@ -159,6 +168,17 @@ def _type_of(matrix: Matrix) -> int:
     return _TYPES[key]
 
 
+def _column_major(
+    matrix: Matrix, rows: int, columns: int, pitch: int, batches: int
+) -> tuple[_Descriptor, int]:
+    """A layout on a matrix's memory, and its alignment in bytes."""
+    layout = _Descriptor("MatrixLayout", _type_of(matrix), rows, columns, pitch)
+    layout.set(_BATCH_COUNT, c_int32(batches))
+    layout.set(_BATCH_STRIDE, c_int64(matrix.batch_stride))
+    steps = (each * matrix.element_bytes for each in (pitch, matrix.batch_stride))
+    return layout, math.gcd(matrix.alignment, *steps)
+
+
 def _layout(matrix: Matrix, batches: int) -> tuple[_Descriptor, bool, int]:
     """The layout of a matrix's transpose, whether to transpose that back, and its alignment in bytes."""
     rows, columns = matrix.shape
@@ -168,78 +188,127 @@ def _layout(matrix: Matrix, batches: int) -> tuple[_Descriptor, bool, int]:
     ):
         pitch = pitch if slow > 1 else fast
         if (step == 1 or fast == 1) and fast <= pitch < 1 << 31:
-            layout = _Descriptor("MatrixLayout", _type_of(matrix), fast, slow, pitch)
-            layout.set(_BATCH_COUNT, c_int32(batches))
-            layout.set(_BATCH_STRIDE, c_int64(matrix.batch_stride))
-            steps = (each * matrix.element_bytes for each in (pitch, matrix.batch_stride))
-            return layout, bool(is_transposed), math.gcd(matrix.alignment, *steps)
+            layout, alignment = _column_major(matrix, fast, slow, pitch, batches)
+            return layout, bool(is_transposed), alignment
     raise _Refused("neither axis of a matrix is contiguous")
+
+
+def _addend_layout(addend: Matrix, batches: int) -> tuple[_Descriptor, bool, int]:
+    """As `_layout`. C alone may have a leading dimension of 0, which repeats a bias."""
+    rows, columns = addend.shape
+    if rows == 1 or addend.strides[0]:
+        return _layout(addend, batches)
+    layout, alignment = _column_major(addend, columns, rows, 0, batches)
+    return layout, False, math.gcd(alignment, columns * addend.element_bytes)
+
+
+def _is_bias(addend: Matrix) -> bool:
+    """Whether the bias epilogue can read an addend. A single row might be the output itself."""
+    is_repeated = addend.shape[0] > 1 and addend.strides[0] == addend.batch_stride == 0
+    return is_repeated and addend.alignment % _BIAS_ALIGNMENT == 0
+
+
+def _operation(product: PlainGemm, transposed: Sequence[bool]) -> _Descriptor:
+    is_double = product.left.mantissa_bits == 52
+    if is_double:
+        compute = _COMPUTE_64
+    elif product.keeps_ten_bits:
+        compute = _COMPUTE_32_FAST_TF32
+    else:
+        compute = _COMPUTE_32
+    scale_type = _TYPES[*((11, 52) if is_double else (8, 23)), product.left.is_complex]
+    operation = _Descriptor("MatmulDesc", compute, scale_type)
+    operation.set(_TRANSPOSE_A, c_int32(transposed[0]))
+    operation.set(_TRANSPOSE_B, c_int32(transposed[1]))
+    return operation
+
+
+class _Matmul:
+    """An operation, the layouts of its A, B, C and D, and the algorithm that the library chooses for them."""
+
+    def __init__(self, handle: Handle, product: PlainGemm, bias: Matrix | None = None) -> None:
+        """With a `bias`, that is added by the epilogue, and the product's addend is left out."""
+        a, b, d = (_layout(each, product.batches) for each in (product.right, product.left, product.output))
+        c = _addend_layout(product.addend, product.batches) if product.addend and not bias else d
+        self.layouts, transposed, alignments = zip(a, b, c, d, strict=True)
+        if any(transposed[2:]):
+            raise _Refused("the output or the addend is not row-major")
+        self.operation = _operation(product, transposed)
+        if bias:
+            self.operation.set(_EPILOGUE, c_uint32(_EPILOGUE_BIAS))
+            # The heuristic takes the pointer's alignment from its value, and does not follow it.
+            self.operation.set(_BIAS_POINTER, _P(bias.alignment))
+        preference = _Descriptor("MatmulPreference")
+        preference.set(_MAX_WORKSPACE, c_uint64(_WORKSPACE_BYTES))
+        preference.set(_REDUCTION_SCHEMES, c_uint32(_REDUCE_IN_COMPUTE_TYPE))
+        for number, alignment in enumerate(alignments):
+            preference.set(_ALIGNMENT_OF_A + number, c_uint32(alignment))
+        self.chosen = _Heuristic()
+        found = c_int()
+        results = (1, byref(self.chosen), byref(found))
+        _call("MatmulAlgoGetHeuristic", handle.pointer, self.operation, *self.layouts, preference, *results)
+        if not found.value or self.chosen.state:
+            raise _Refused("it has no algorithm")
+
+    @property
+    def splits_k(self) -> bool:
+        splits = c_int32()
+        size = ctypes.sizeof(splits)
+        _call("MatmulAlgoConfigGetAttribute", byref(self.chosen), _SPLITS_OF_K, byref(splits), size, None)
+        return splits.value not in (0, 1)
+
+
+def _with_bias_epilogue(handle: Handle, product: PlainGemm) -> _Matmul | None:
+    """The product with its addend as a bias, if the library takes that and rounds only once.
+
+    After split-K, it adds a bias in the output's type, but C in the compute type.
+    """
+    if not (product.addend and _is_bias(product.addend)):
+        return None
+    try:
+        matmul = _Matmul(handle, product, product.addend)
+        return None if product.output.element_bytes == 2 and matmul.splits_k else matmul
+    except _Refused as reason:
+        _log.debug("cuBLASLt has no bias epilogue for %s: %s", product, reason)
+        return None
 
 
 class _Call:
     name = "cublaslt_matmul"
 
     def __init__(self, handle: Handle, product: PlainGemm, gpu: Gpu) -> None:
-        self._handle = handle
-        self._gpu = gpu
-        matrices = (product.right, product.left, product.output)
         if max(product.batches, *product.output.shape, product.left.shape[1]) >= 1 << 31:
             raise _Refused("a size needs more than 31 bits")
-        self._layouts, transposed, alignments = zip(
-            *(_layout(each, product.batches) for each in matrices), strict=True
+        self._handle = handle
+        self._gpu = gpu
+        self._scalar = (c_double if product.left.mantissa_bits == 52 else c_float) * 2
+        self._general = _Matmul(handle, product)
+        #: This one serves a `beta` of 1. The bias's address is kept in its descriptor, which needs the lock.
+        self._biased = _with_bias_epilogue(handle, product)
+        self._lock = Lock()
+        self.workspace_bytes = max(
+            int(each.chosen.workspace_bytes) for each in (self._general, self._biased) if each
         )
-        if transposed[2]:
-            raise _Refused("the output is not row-major")
-        is_double = product.left.mantissa_bits == 52
-        is_complex = product.left.is_complex
-        if is_double:
-            compute = _COMPUTE_64
-        elif product.keeps_ten_bits:
-            compute = _COMPUTE_32_FAST_TF32
-        else:
-            compute = _COMPUTE_32
-        self._operation = _Descriptor(
-            "MatmulDesc", compute, _TYPES[*((11, 52) if is_double else (8, 23)), is_complex]
-        )
-        self._operation.set(_TRANSPOSE_A, c_int32(transposed[0]))
-        self._operation.set(_TRANSPOSE_B, c_int32(transposed[1]))
-        scalar = (c_double if is_double else c_float) * 2
-        self._alpha = scalar(1, 0)
-        self._beta = scalar(0, 0)
 
-        preference = _Descriptor("MatmulPreference")
-        preference.set(_MAX_WORKSPACE, c_uint64(_WORKSPACE_BYTES))
-        preference.set(_REDUCTION_SCHEMES, c_uint32(_REDUCE_IN_COMPUTE_TYPE))
-        for number, alignment in enumerate((*alignments, alignments[2])):
-            preference.set(_ALIGNMENT_OF_A + number, c_uint32(alignment))
-        self._chosen = _Heuristic()
-        found = c_int()
-        layouts = (*self._layouts, self._layouts[2])
-        _call(
-            "MatmulAlgoGetHeuristic",
-            handle.pointer,
-            self._operation,
-            *layouts,
-            preference,
-            1,
-            byref(self._chosen),
-            byref(found),
-        )
-        if not found.value or self._chosen.state:
-            raise _Refused("it has no algorithm")
-        self.workspace_bytes = int(self._chosen.workspace_bytes)
-
-    def run(self, left: int, right: int, output: int, workspace: int, stream: int) -> bool:
-        first, second, result = self._layouts
-        operands = (self._alpha, right, first, left, second, self._beta, output, result, output, result)
+    def run(self, addresses: Sequence[int], alpha: float, beta: float, workspace: int, stream: int) -> bool:
+        left, right, output = addresses[:3]
+        addend = addresses[-1]
+        matmul = self._general
         try:
-            with self._gpu:
+            with self._lock, self._gpu:
+                if self._biased and beta == 1:
+                    matmul = self._biased
+                    matmul.operation.set(_BIAS_POINTER, _P(addend))
+                    addend = output
+                    beta = 0
+                a, b, c, d = matmul.layouts
                 _call(
                     "Matmul",
                     self._handle.pointer,
-                    self._operation,
-                    *operands,
-                    byref(self._chosen),
+                    matmul.operation,
+                    *(self._scalar(alpha), right, a, left, b),
+                    *(self._scalar(beta), addend, d if addend == output else c, output, d),
+                    byref(matmul.chosen),
                     workspace,
                     self.workspace_bytes,
                     stream,

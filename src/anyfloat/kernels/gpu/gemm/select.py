@@ -11,11 +11,11 @@ from functools import partial
 from anyfloat.ir import Target
 from anyfloat.kernels.gpu.gemm.gemv import MOST_ROWS, schedule_gemv
 from anyfloat.kernels.gpu.gemm.simt import schedule_simt
-from anyfloat.kernels.gpu.gemm.vendor import epilogue_apart, plain_product, rounded_first
+from anyfloat.kernels.gpu.gemm.vendor import epilogue_apart, offer, rounded_first
 from anyfloat.kernels.gpu.reduce import schedule_reduction
 from anyfloat.kernels.matrices import COLUMN, DEPTH, AxisGroups, Matrices
 from anyfloat.kernels.problems import Contraction
-from anyfloat.kernels.schedule import Method, Offer, Schedule, round_up
+from anyfloat.kernels.schedule import Method, Schedule, round_up
 from anyfloat.kernels.terms import as_reduction
 
 #: What finding a folded place adds to the time of a product.
@@ -48,11 +48,8 @@ def _offered(
     else:
         schedule_reduction(schedule, as_reduction(problem), product.k)
     plain = rounded or plain
-    if problem.workspace_limit is None and (offer := plain_product(plain, is_rounded=bool(rounded))):
-        operands = (plain.left.operand, plain.right.operand, plain.output)
-        schedule.offers.append(Offer(offer, operands, range(first, len(schedule.launches))))
-        if schedule.target.has("library"):
-            schedule.orders.append(offer)
+    if problem.workspace_limit is None:
+        offer(schedule, plain, range(first, len(schedule.launches)), is_rounded=bool(rounded))
 
 
 def _forms(problem: Contraction, product: Matrices, prefix: str) -> Iterator[Method]:

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
 
+from anyfloat import ir
 from anyfloat.backends.driver import Matrix, PlainGemm
 from anyfloat.formats import Format, arithmetic_format, float32, int64, real_part
 from anyfloat.formats.catalogue import bfloat16, float16, float64, tfloat32
 from anyfloat.kernels.gpu.elementwise import schedule_map
 from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
-from anyfloat.kernels.problems import Contraction, Map, Operand, Reduction
-from anyfloat.kernels.schedule import Schedule
+from anyfloat.kernels.problems import Contraction, Function, Map, Operand, Reduction, scalar_parameter
+from anyfloat.kernels.schedule import Offer, Schedule
 from anyfloat.layout import Axis, dense, shape_of
 from anyfloat.numerics.codecs.encoding import Codes, encode
 from anyfloat.numerics.machine import arithmetic_type
-from anyfloat.numerics.number import Number, NumberType
+from anyfloat.numerics.number import Number, NumberType, from_parts, parts_of
 
 _WORTH_COPYING = 64
 #: The floats that libraries know, with their exponent and mantissa bits.
@@ -23,13 +26,31 @@ _FIELDS: dict[Format, tuple[int, int]] = {
 }
 
 
+class _Scaling(NamedTuple):
+    """An epilogue `alpha * accumulator + beta * addend`, by the numbers of those scalars that it has."""
+
+    alpha: int | None = None
+    beta: int | None = None
+
+
+def offer(schedule: Schedule, product: Matrices, launches: range, *, is_rounded: bool) -> None:
+    """Let a library take over the launches of a product, if that is a plain GEMM."""
+    gemm = _plain_product(schedule.target, product, is_rounded=is_rounded)
+    if gemm and (scaling := _scaling(schedule.target, product)):
+        operands = (product.left.operand, product.right.operand, product.output, *product.extras)
+        schedule.offers.append(Offer(gemm, operands, launches, *scaling))
+        # The library may choose another algorithm for another epilogue, so `jit` must not fuse one in.
+        schedule.orders.append((gemm, scaling))
+
+
 def rounded_first(schedule: Schedule, product: Matrices) -> Matrices | None:
     """A large product under `compute=tfloat32`, on rounded copies of its operands.
 
     A library that is allowed TF32 need not use it, and has its own way of rounding.
     """
     is_large = min(product.m, product.n, product.k) >= _WORTH_COPYING
-    if not (is_large and schedule.target.has("bfloat_matrices") and plain_product(product, is_rounded=True)):
+    target = schedule.target
+    if not (is_large and target.has("bfloat_matrices") and _plain_product(target, product, is_rounded=True)):
         return None
     left, right = (_rounded(schedule, each) for each in (product.left, product.right))
     return replace(product, left=left, right=right)
@@ -43,7 +64,7 @@ def epilogue_apart(schedule: Schedule, problem: Contraction) -> tuple[Contractio
     product = Matrices.of(problem)
     (format, *others) = problem.accumulator.state_formats
     is_large = min(product.m, product.n, product.k) >= _WORTH_COPYING
-    if others or problem.epilogue.is_one_cast or not (is_large and schedule.target.has("library")):
+    if others or problem.epilogue.is_one_cast or not is_large or _is_plain(schedule.target, problem):
         return None
     free = problem.output.layout[: -problem.summed]
 
@@ -51,8 +72,7 @@ def epilogue_apart(schedule: Schedule, problem: Contraction) -> tuple[Contractio
         output = space.arranged((*space.layout, *problem.output.layout[len(free) :]))
         return replace(problem, output=output, epilogue=Unchanged(format), extras=(), is_fresh=False)
 
-    trial = Matrices.of(bare(Operand(format, dense(shape_of(free)), 0))).with_row_major_output()
-    if not any(plain_product(trial, is_rounded=each) for each in (False, True)):
+    if not _is_plain(schedule.target, bare(Operand(format, dense(shape_of(free)), 0))):
         return None
     space = schedule.workspace(format, shape_of(free))
     sums, output, *extras = (
@@ -96,7 +116,12 @@ def _rounded(schedule: Schedule, factor: Factor) -> Factor:
     return Factor(copy.arranged(tuple(placed.get(n, axis) for n, axis in enumerate(layout))), factor.prologue)
 
 
-def plain_product(product: Matrices, *, is_rounded: bool) -> PlainGemm | None:
+def _is_plain(target: ir.Target, problem: Contraction) -> bool:
+    product = Matrices.of(problem).with_row_major_output()
+    return any(_plain_product(target, product, is_rounded=each) for each in (False, True))
+
+
+def _plain_product(target: ir.Target, product: Matrices, *, is_rounded: bool) -> PlainGemm | None:
     """The product in a vendor library's terms, or None if it is not a plain GEMM.
 
     That takes operands of one IEEE 754 format, wide accumulators and one strided axis of batches. The
@@ -109,13 +134,13 @@ def plain_product(product: Matrices, *, is_rounded: bool) -> PlainGemm | None:
     format = left.format
     entering = {each.prologue.exact_format for each in (product.left, product.right)}
     if not (
-        right.format is format
+        target.has("library")
+        and right.format is format
         and product.left.prologue.only_rounds
         and product.right.prologue.only_rounds
         and accumulator is arithmetic_format(format)
         and output.format in (format, accumulator)
         and (format is float32 and entering == {tfloat32} if is_rounded else entering == {format})
-        and product.epilogue.is_one_cast
         and not product.folds
         and len(product.batch_labels) <= 1
         and product.batches * product.m * product.n * product.k
@@ -124,9 +149,59 @@ def plain_product(product: Matrices, *, is_rounded: bool) -> PlainGemm | None:
     first = _matrix(left, ROW, DEPTH)
     second = _matrix(right, DEPTH, COLUMN)
     result = _matrix(output, ROW, COLUMN)
-    return (
-        PlainGemm(product.batches, first, second, result, is_rounded) if first and second and result else None
-    )
+    if not (first and second and result and _scaling(target, product)):
+        return None
+    addend = _matrix(product.extras[0], ROW, COLUMN) if product.extras else None
+    if product.extras and not (addend and _has_contiguous_rows(addend)):
+        return None
+    return PlainGemm(product.batches, first, second, result, is_rounded, addend)
+
+
+def _has_contiguous_rows(matrix: Matrix) -> bool:
+    """Whether its rows are contiguous, and either lie apart or are all the same one."""
+    rows, columns = matrix.shape
+    down, across = matrix.strides
+    return (across == 1 or columns == 1) and (rows == 1 or down == 0 or down >= columns)
+
+
+def _scaling(target: ir.Target, product: Matrices) -> _Scaling | None:
+    """The product's epilogue, if it is one that BLAS has: with any addend in the output's format."""
+    if product.epilogue.is_one_cast:
+        return _Scaling()
+    format = product.output.format
+    if format.kind != "f" or [each.format for each in product.extras] not in ([], [format]):
+        return None
+    return _traced_scaling(target, product.epilogue, format, bool(product.extras))
+
+
+@lru_cache(maxsize=1024)
+def _traced_scaling(
+    target: ir.Target, epilogue: Function, format: Format, has_addend: bool
+) -> _Scaling | None:
+    """Trace an epilogue beside those of BLAS. The tracer gives equal computations the same node."""
+    wide = arithmetic_type(format)
+    types = epilogue.input_types
+    if types[:1] + types[2:] != (wide,) * (1 + has_addend):
+        return None
+    candidates = (_Scaling(None, 0), _Scaling(0, 1)) if has_addend else (_Scaling(0, None),)
+    matching: list[_Scaling] = []
+
+    def scalar(number: int) -> ir.Value:
+        return parts_of(scalar_parameter(number, wide))[0]
+
+    def compare() -> None:
+        inputs = [ir.parameter(f"input{number}", each.element) for number, each in enumerate(types)]
+        (stored,) = epilogue.encode([from_parts([each]) for each in inputs])[0]
+        for each in candidates:
+            value = inputs[0] if each.alpha is None else inputs[0] * scalar(each.alpha)
+            if each.beta is not None:
+                beta = scalar(each.beta)
+                value = value + ir.select(beta != 0, inputs[2] * beta, beta.like(0))
+            if encode(format, value)[0] is stored:
+                matching.append(each)
+
+    ir.trace("epilogue", target, compare)
+    return matching[0] if matching else None
 
 
 def _matrix(operand: Operand, down: int, across: int) -> Matrix | None:

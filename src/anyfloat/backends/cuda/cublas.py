@@ -25,7 +25,7 @@ from ctypes import (
     c_void_p,
 )
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from anyfloat.backends.cuda.vendor import Gpu
 from anyfloat.backends.driver import Matrix, PlainGemm
@@ -168,19 +168,23 @@ def _type_of(matrix: Matrix) -> int:
     return _TYPES[key]
 
 
-def _column_major(
-    matrix: Matrix, rows: int, columns: int, pitch: int, batches: int
-) -> tuple[_Descriptor, int]:
-    """A layout on a matrix's memory, and its alignment in bytes."""
+class _Layout(NamedTuple):
+    """The layout of a matrix's transpose, its alignment in bytes, and whether to transpose it back."""
+
+    descriptor: _Descriptor
+    alignment: int
+    is_transposed: bool = False
+
+
+def _column_major(matrix: Matrix, rows: int, columns: int, pitch: int, batches: int) -> _Layout:
     layout = _Descriptor("MatrixLayout", _type_of(matrix), rows, columns, pitch)
     layout.set(_BATCH_COUNT, c_int32(batches))
     layout.set(_BATCH_STRIDE, c_int64(matrix.batch_stride))
     steps = (each * matrix.element_bytes for each in (pitch, matrix.batch_stride))
-    return layout, math.gcd(matrix.alignment, *steps)
+    return _Layout(layout, math.gcd(matrix.alignment, *steps))
 
 
-def _layout(matrix: Matrix, batches: int) -> tuple[_Descriptor, bool, int]:
-    """The layout of a matrix's transpose, whether to transpose that back, and its alignment in bytes."""
+def _layout(matrix: Matrix, batches: int) -> _Layout:
     rows, columns = matrix.shape
     down, across = matrix.strides
     for is_transposed, (fast, slow, step, pitch) in enumerate(
@@ -188,18 +192,18 @@ def _layout(matrix: Matrix, batches: int) -> tuple[_Descriptor, bool, int]:
     ):
         pitch = pitch if slow > 1 else fast
         if (step == 1 or fast == 1) and fast <= pitch < 1 << 31:
-            layout, alignment = _column_major(matrix, fast, slow, pitch, batches)
-            return layout, bool(is_transposed), alignment
+            layout = _column_major(matrix, fast, slow, pitch, batches)
+            return layout._replace(is_transposed=bool(is_transposed))
     raise _Refused("neither axis of a matrix is contiguous")
 
 
-def _addend_layout(addend: Matrix, batches: int) -> tuple[_Descriptor, bool, int]:
-    """As `_layout`. C alone may have a leading dimension of 0, which repeats a bias."""
+def _addend_layout(addend: Matrix, batches: int) -> _Layout:
+    """C alone may have a leading dimension of 0, which repeats a bias."""
     rows, columns = addend.shape
     if rows == 1 or addend.strides[0]:
         return _layout(addend, batches)
-    layout, alignment = _column_major(addend, columns, rows, 0, batches)
-    return layout, False, math.gcd(alignment, columns * addend.element_bytes)
+    layout = _column_major(addend, columns, rows, 0, batches)
+    return layout._replace(alignment=math.gcd(layout.alignment, columns * addend.element_bytes))
 
 
 def _is_bias(addend: Matrix) -> bool:
@@ -208,7 +212,7 @@ def _is_bias(addend: Matrix) -> bool:
     return is_repeated and addend.alignment % _BIAS_ALIGNMENT == 0
 
 
-def _operation(product: PlainGemm, transposed: Sequence[bool]) -> _Descriptor:
+def _operation(product: PlainGemm, a: _Layout, b: _Layout) -> _Descriptor:
     is_double = product.left.mantissa_bits == 52
     if is_double:
         compute = _COMPUTE_64
@@ -218,8 +222,8 @@ def _operation(product: PlainGemm, transposed: Sequence[bool]) -> _Descriptor:
         compute = _COMPUTE_32
     scale_type = _TYPES[*((11, 52) if is_double else (8, 23)), product.left.is_complex]
     operation = _Descriptor("MatmulDesc", compute, scale_type)
-    operation.set(_TRANSPOSE_A, c_int32(transposed[0]))
-    operation.set(_TRANSPOSE_B, c_int32(transposed[1]))
+    operation.set(_TRANSPOSE_A, c_int32(a.is_transposed))
+    operation.set(_TRANSPOSE_B, c_int32(b.is_transposed))
     return operation
 
 
@@ -230,10 +234,10 @@ class _Matmul:
         """With a `bias`, that is added by the epilogue, and the product's addend is left out."""
         a, b, d = (_layout(each, product.batches) for each in (product.right, product.left, product.output))
         c = _addend_layout(product.addend, product.batches) if product.addend and not bias else d
-        self.layouts, transposed, alignments = zip(a, b, c, d, strict=True)
-        if any(transposed[2:]):
+        self.layouts = [each.descriptor for each in (a, b, c, d)]
+        if c.is_transposed or d.is_transposed:
             raise _Refused("the output or the addend is not row-major")
-        self.operation = _operation(product, transposed)
+        self.operation = _operation(product, a, b)
         if bias:
             self.operation.set(_EPILOGUE, c_uint32(_EPILOGUE_BIAS))
             # The heuristic takes the pointer's alignment from its value, and does not follow it.
@@ -241,8 +245,8 @@ class _Matmul:
         preference = _Descriptor("MatmulPreference")
         preference.set(_MAX_WORKSPACE, c_uint64(_WORKSPACE_BYTES))
         preference.set(_REDUCTION_SCHEMES, c_uint32(_REDUCE_IN_COMPUTE_TYPE))
-        for number, alignment in enumerate(alignments):
-            preference.set(_ALIGNMENT_OF_A + number, c_uint32(alignment))
+        for number, each in enumerate((a, b, c, d)):
+            preference.set(_ALIGNMENT_OF_A + number, c_uint32(each.alignment))
         self.chosen = _Heuristic()
         found = c_int()
         results = (1, byref(self.chosen), byref(found))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import NamedTuple
 
 from anyfloat import ir
@@ -174,7 +173,6 @@ def _scaling(target: ir.Target, product: Matrices) -> _Scaling | None:
     return _traced_scaling(target, product.epilogue, format, bool(product.extras))
 
 
-@lru_cache(maxsize=1024)
 def _traced_scaling(
     target: ir.Target, epilogue: Function, format: Format, has_addend: bool
 ) -> _Scaling | None:

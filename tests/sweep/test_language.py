@@ -45,6 +45,24 @@ def test_rows_measure_the_model_in_windows(folder, device):
     assert (report.tokens, report.text_tokens, report.device) == (97, len(DATA), str(device))
 
 
+@pytest.mark.only_on("cuda")
+def test_every_row_on_a_gpu_has_the_checkpoints_16_bit_activations(folder, gpu):
+    write(folder, WEIGHTS, torch_dtype="float16")
+    report = sweep_model(folder, TEXT, formats=["f32", str(folder)], tokens=17, device=gpu)
+    assert "weights in each format, float16 activations" in report.title
+    assert "Activations are float16" in repr(report) and report.to_dict()["activations"] == "float16"
+    perplexity = expected(WEIGHTS, WEIGHTS, [DATA[:17]])[0]
+    assert report.reference_row is None and report.reference_perplexity == pytest.approx(perplexity, 1e-4)
+    size = sum(x.size * (4 if name.removesuffix(".weight") in MATRICES else 2) for name, x in WEIGHTS.items())
+    for row in report.rows:
+        assert row.bytes == size and 0 < row.kl < 1e-4 and row.perplexity == pytest.approx(perplexity, 1e-2)
+    checkpoint = Checkpoint(
+        folder, checked_request(TEXT, None, None, None, False, None), gpu, keeps_half=True
+    )
+    matrices = sum(WEIGHTS[f"{name}.weight"].nbytes for name in MATRICES)
+    assert Choices(checkpoint, [af.q8_0], {}, None).fixed_bytes == size - matrices
+
+
 def test_chunks_and_an_opening_token_in_every_window(folder, monkeypatch):
     monkeypatch.setattr(running, "load_tokenizer", lambda name: Bytes([1]))
     monkeypatch.setattr(scoring, "_CHUNK", 20)

@@ -43,6 +43,8 @@ class LanguageModel(Model):
     #: The model can attend to at most this many tokens.
     context_length: int
     _stops: Stops | None = None
+    #: On the device that it was loaded to, narrow matrices get activations in this format, if not float32.
+    _half: Format | None = None
     _companions = (
         "generation_config.json",
         "tokenizer.json",

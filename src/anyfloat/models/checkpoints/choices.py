@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from anyfloat.errors import ArgumentError, FormatError, OperandError
@@ -19,6 +19,10 @@ def real_format(name: str, given: FormatLike) -> Format:
             "or q4_0"
         )
     return format
+
+
+def is_narrow(format: Format) -> bool:
+    return format.bits < 16 or format.is_block
 
 
 class Patterns:
@@ -76,5 +80,11 @@ class Formats(Patterns):
         self.activations = default_activations if choice is None else widest_arithmetic([float32, *chosen])
         if chosen and not isinstance(choice, Mapping):
             (format,) = chosen
-            if format.bits >= 16 and not format.is_block:
+            if not is_narrow(format):
                 self.activations = format
+
+    def has_narrow_matrices(self, stored: Iterable[Format]) -> bool:
+        """Whether the choice leaves any matrix narrow, of a checkpoint that has them in these formats."""
+        chosen = list(self._formats.values())
+        keeps_some = None in chosen or "*" not in self._formats
+        return any(is_narrow(each) for each in (*chosen, *(stored if keeps_some else ())) if each is not None)

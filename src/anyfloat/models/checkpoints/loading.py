@@ -54,13 +54,14 @@ def load(
 
     A `dtype` of 16 bits or more is for the whole model. A narrower one, a block format, or a mapping from
     patterns such as `"*.mlp.*"` to formats is for the weight matrices, and the activations are float32.
+    On CUDA and HIP, a language model with such matrices keeps its checkpoint's bfloat16 or float16 for them.
     Matrices that are given no format keep the checkpoint's. `compute` is a format that activations are
     rounded to before they meet a matrix; with `q8_0` and block matrices, generating multiplies integers. It
     may be a mapping too, in which None leaves a layer's input unrounded: `{"*": "q8_0", "lm_head": None}`.
 
     Values are cast as by `astype`, so a format without scales may clamp or flush them.
     """
-    return read_model(Source(name_or_folder), dtype, compute, device)
+    return read_model(Source(name_or_folder), dtype, compute, device, keeps_half=True)
 
 
 def read_model(
@@ -72,19 +73,29 @@ def read_model(
     file: Path | None = None,
     refuses_damage: bool = False,
     check: Callable[[Mapping[str, Entry]], None] | None = None,
+    keeps_half: bool = False,
 ) -> Model:
     """Load a model as `load` does, with the options of `Weights` that `convert` and a sweep need."""
     target = resolve(device)
 
     def opened() -> tuple[_Class, Config, Weights, Stops | None, Companions]:
         model_class, config, formats, rounding = _settings(source, dtype, compute)
+        is_language_model = issubclass(model_class, LanguageModel)
         weights = Weights(
-            source, config, formats, rounding, target, file=file, refuses_damage=refuses_damage, check=check
+            source,
+            config,
+            formats,
+            rounding,
+            target,
+            file=file,
+            refuses_damage=refuses_damage,
+            check=check,
+            keeps_half=keeps_half and is_language_model,
         )
         # From the hub, no weights are fetched before the architecture has read its config.
         if source.folder or source.gguf:
             weights.opened()
-        stops = Stops(source, config.values) if issubclass(model_class, LanguageModel) else None
+        stops = Stops(source, config.values) if is_language_model else None
         return model_class, config, weights, stops, Companions(source, model_class._companions)
 
     model_class, config, weights, stops, files = read_whole(source, opened)
@@ -100,6 +111,7 @@ def read_model(
     model._files = files
     if isinstance(model, LanguageModel):
         model._stops = stops
+        model._half = weights.half
     if source.has_fetched:  # so that saving it later needs no network
         source.files(model._companions)
     return model.eval()

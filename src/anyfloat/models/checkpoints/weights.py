@@ -17,6 +17,7 @@ from anyfloat.io import lazy, shards
 from anyfloat.io.files import open_tensors
 from anyfloat.io.lazy import Entry, LazyTensors
 from anyfloat.models.checkpoints import act_order, damage, gptq, layouts
+from anyfloat.models.checkpoints.activations import half_activations
 from anyfloat.models.checkpoints.choices import Formats, Patterns
 from anyfloat.models.checkpoints.configs import Config
 from anyfloat.models.checkpoints.parts import LinearWeight, shown
@@ -54,10 +55,12 @@ class Weights:
         file: Path | None = None,
         refuses_damage: bool = False,
         check: Callable[[Mapping[str, Entry]], None] | None = None,
+        keeps_half: bool = False,
     ) -> None:
         """`file` has the tensors, if they are not in the source's usual one.
 
-        `check` is shown their formats and shapes before they are read, and may raise.
+        `check` is shown their formats and shapes before they are read, and may raise. With `keeps_half`,
+        narrow matrices on a GPU get the checkpoint's 16-bit activations in place of float32 ones.
         """
         self._check = check
         self._quantised_biases = set[str]()
@@ -66,7 +69,10 @@ class Weights:
         self._source = source
         self._config = config
         self._formats = formats
-        self.format = formats.activations
+        self._keeps_half = keeps_half
+        self._format = formats.activations
+        #: The checkpoint's 16-bit format, if the device gains from it. It is known once the files are open.
+        self.half: Format | None = None
         self.compute = compute
         self.device = device
 
@@ -80,7 +86,20 @@ class Weights:
             tensors = layouts.assembled(tensors, self._config, self._source)
         if self._check:
             self._check(tensors.entries)
+        self._choose_activations(tensors)
         return tensors
+
+    def _choose_activations(self, tensors: LazyTensors) -> None:
+        self.half = half_activations(self.device, self._config, tensors, is_gguf=bool(self._source.gguf))
+        if self.half and self._keeps_half and self._format is af.float32:
+            stored = (x.dtype for x in tensors.entries.values() if x.ndim == 2 and x.dtype.kind == "f")
+            if self._formats.has_narrow_matrices(stored):
+                self._format = self.half
+
+    @property
+    def format(self) -> Format:
+        """The format of the activations."""
+        return self.opened()._format
 
     def opened(self) -> Weights:
         """Open its files now, after which a save over them changes nothing here."""

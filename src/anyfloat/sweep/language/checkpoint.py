@@ -11,9 +11,9 @@ from pathlib import Path
 from anyfloat import memory
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError, ModelError
-from anyfloat.formats import Format
+from anyfloat.formats import Format, arithmetic_format
 from anyfloat.models import LanguageModel
-from anyfloat.models.checkpoints.choices import Formats, real_format
+from anyfloat.models.checkpoints.choices import Formats, is_narrow, real_format
 from anyfloat.models.checkpoints.serving import Serving, serving_of
 from anyfloat.models.checkpoints.weights import converted
 from anyfloat.models.export.targets import TARGETS
@@ -25,16 +25,25 @@ from anyfloat.sweep.entries import STORED, Entry
 from anyfloat.sweep.language.calibration import calibrated
 from anyfloat.sweep.language.footprint import check_sweep_fits
 from anyfloat.sweep.language.request import Request
-from anyfloat.sweep.language.variants import Variant, loaded
+from anyfloat.sweep.language.variants import Variant, loaded, narrow_activations
 
 
 class Checkpoint:
     """A model as it is stored, and the treatment that every copy of it gets in one sweep."""
 
     def __init__(
-        self, name: str | os.PathLike[str], request: Request, device: DeviceLike, file: Path | None = None
+        self,
+        name: str | os.PathLike[str],
+        request: Request,
+        device: DeviceLike,
+        file: Path | None = None,
+        *,
+        keeps_half: bool = False,
     ) -> None:
-        """`file` has the tensors, if they are not in the model's usual one."""
+        """`file` has the tensors, if they are not in the model's usual one.
+
+        With `keeps_half`, copies on a GPU have the checkpoint's 16-bit activations.
+        """
         self._file = file
         self.name = os.fspath(name)
         self._request = request
@@ -43,6 +52,8 @@ class Checkpoint:
         self.model = loaded(
             name, None, None, device, partial(check_sweep_fits, self.name, request, device), file=file
         )
+        #: The format of the activations in every row, if that is not float32.
+        self.activations = self.model._half if keeps_half else None
         self.serving = serving_of(self.model)
         self.target = TARGETS[request.to](self.model) if request.to else None
         stored = self.model.formats
@@ -54,9 +65,16 @@ class Checkpoint:
 
     @property
     def is_quantised(self) -> bool:
-        formats = self.model.formats.values()
-        is_narrow = any(each.bits < 16 or each.is_block for each in formats)
-        return is_narrow or bool(self.serving.compute)
+        return any(map(is_narrow, self.model.formats.values())) or bool(self.serving.compute)
+
+    @property
+    def vector_bytes(self) -> int:
+        """What all but the matrices take in a row."""
+        model = self.model
+        if self.activations:
+            model = self.variant().model
+            narrow_activations(model, self.activations)
+        return model.nbytes - sum(each.weight.nbytes for each in model._matrix_layers().values())
 
     def variant(self, names: Collection[str] | None = None) -> Variant:
         """A copy on the same memory, in which some matrices, by default all, can change their formats."""
@@ -136,12 +154,14 @@ class Checkpoint:
         weights = {}
         for name, scale in scales.items():
             format = formats[name].as_block
-            matrix = fitted(layers[name].weight.astype(model.dtype), format, format.scale_rule, scale)
+            wide = layers[name].weight.astype(arithmetic_format(model.dtype))
+            matrix = fitted(wide, format, format.scale_rule, scale)
             weights[name] = parameter(matrix, requires_grad=False)
         return weights
 
     def round_activations(self, model: LanguageModel, entry: Entry, serving: Serving | None = None) -> None:
-        """Give a copy an entry's compute format, and the checkpoint's scales where they match."""
+        """Give a copy the rows' activations, an entry's compute format, and any scales that match."""
+        narrow_activations(model, self.activations)
         reached = list(model._matrix_layers()) if serving else self.reached
         serving = serving or self.serving
         compute = serving.compute if entry.name == STORED else {}

@@ -48,8 +48,7 @@ class Choices:
             name: groups.get(name, (name,)) for name in self._layers if name in groups or name not in joined
         }
         self._formats = {site: self._allowed(names, formats) for site, names in self._sites.items()}
-        matrices = sum(each.weight.nbytes for each in self._layers.values())
-        self.fixed_bytes = target.fixed_bytes() if target else checkpoint.model.nbytes - matrices
+        self.fixed_bytes = target.fixed_bytes() if target else checkpoint.vector_bytes
 
     def _allowed(self, names: Sequence[str], formats: Sequence[Format]) -> list[Format]:
         """The largest comes first. It is the one that they are stored in, if that will do."""

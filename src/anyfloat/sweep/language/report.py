@@ -93,12 +93,14 @@ class ModelReport(Record):
     #: The kind of file that rows and the mix must fit, and the layers that have one format in all of them.
     target: str | None = None
     kept: tuple[str, ...] = ()
+    #: The format of every row's activations, if that is not the reference's float32.
+    activations: Format | None = None
 
     @property
     def reference_row(self) -> ModelRow | None:
-        """The row that is the reference itself. With a format for the KV cache, no row is."""
+        """The row that is the reference itself. With a format for the KV cache or activations, no row is."""
         rows = (row for row in self.rows if row.label == "float32" and not row.failure)
-        return None if self.cache_dtype else next(rows, None)
+        return None if self.cache_dtype or self.activations else next(rows, None)
 
     @property
     def treatment(self) -> str:
@@ -109,10 +111,12 @@ class ModelReport(Record):
     def title(self) -> str:
         whole = "" if self.text_tokens is None else f" of the {self.text_tokens:,}"
         cache = f", KV cache in {name_of(self.cache_dtype)}" if self.cache_dtype else ""
+        otherwise = "otherwise " if any(row.compute for row in self.rows) else ""
+        activations = f", {otherwise}{name_of(self.activations)} activations" if self.activations else ""
         rounding = ""
         if self.calibration:
             rounding = ", rounded to nearest but for the mix" if self.mix else ", calibrated"
-        subject = f"{self.model} on {self.device}, {described(self.treatment)}{rounding}{cache}"
+        subject = f"{self.model} on {self.device}, {described(self.treatment)}{rounding}{activations}{cache}"
         return f"{subject}: {self.tokens:,}{whole} tokens of {self.text}"
 
     def to_dict(self) -> dict[str, Any]:
@@ -192,12 +196,16 @@ class ModelReport(Record):
             return notes + self._cache_notes()
         rounds = any(row.compute for row in rows)
         has_stored = any(row.is_stored and row.compute for row in rows)
+        activations = name_of(self.activations) if self.activations else "float32"
         if rounds:
             exception = f", but for {STORED}" if has_stored else ""
             notes.append("a@b: weights in a, times activations rounded to b (compute=b)")
-            notes.append(f"A row with no @ has float32 activations{exception}")
+            notes.append(f"A row with no @ has {activations} activations{exception}")
         else:
-            notes.append("Activations are float32")
+            notes.append(f"Activations are {activations}")
+        if self.activations:
+            wide = "reference and the ranking have" if self.layers else "reference has"
+            notes.append(f"That is how a quantized model runs on this device. The {wide} float32 activations")
         if self.calibration and not self.mix:
             notes.append(f"Weights are calibrated on {self.calibration}")
         if self.target and self.mix:

@@ -110,7 +110,8 @@ class Rows:
     def _is_reference(self, row: ModelRow) -> bool:
         """Whether a row only widens the stored matrices to float32, which changes no value."""
         is_exact = all(arithmetic_format(each) is float32 for each in self._model.formats.values())
-        return is_exact and row.format is float32 and not row.compute and not self._request.cache_dtype
+        rounds = row.compute or self._request.cache_dtype or self._checkpoint.activations
+        return is_exact and row.format is float32 and not rounds
 
     @cached_property
     def _extremes(self) -> dict[str, Extremes]:
@@ -147,7 +148,7 @@ class Rows:
         }
         if uses := [f"the {part} of {_layers_text(each)}" for part, each in scaled.items() if each]:
             notes.append(f"the checkpoint's own scales are used for {' and '.join(uses)}")
-        if model.dtype is not float32:
+        if model.dtype not in (float32, self._checkpoint.activations):
             notes.append(f"the activations are {model.dtype}, since its weights need that arithmetic")
         return replace(row, uses_scales=bool(uses), notes=tuple(notes))
 

@@ -49,7 +49,7 @@ def run(
     name: str | os.PathLike[str], request: Request, device: DeviceLike, progress: Progress = no_progress
 ) -> ModelReport:
     progress(0, 1, "loading")
-    sweep = Sweep(Checkpoint(name, request, device), request, progress)
+    sweep = Sweep(Checkpoint(name, request, device, keeps_half=True), request, progress)
     report = sweep.with_mix() if request.limits else sweep.plain()
     return sweep.with_layers(report) if request.ranked else report
 
@@ -142,6 +142,7 @@ class Sweep:
             calibration=self.calibration,
             target=self._request.to,
             kept=tuple(self._checkpoint.kept),
+            activations=self._checkpoint.activations,
         )
 
     def reference(self) -> WatchedReference:

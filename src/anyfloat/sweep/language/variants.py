@@ -8,7 +8,7 @@ from pathlib import Path
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
-from anyfloat.formats import Format
+from anyfloat.formats import Format, float32
 from anyfloat.io.lazy import Entry
 from anyfloat.models import LanguageModel
 from anyfloat.models.checkpoints.loading import read_model
@@ -48,6 +48,17 @@ def loaded(
             f"sweep: {name} is no language model, so it reads no text; sweep its weights instead"
         )
     return model
+
+
+def narrow_activations(model: LanguageModel, format: Format | None) -> None:
+    """Give a float32 model's norms and biases a format, and so its activations, as `load` does on a GPU."""
+    if format is None or model.dtype is not float32:
+        return
+    matrices = set(model._matrix_layers().values())
+    for module in model.modules():
+        for name, x in list(module._parameters.items()):
+            if x is not None and not (name == "weight" and module in matrices):
+                setattr(module, name, parameter(x.astype(format), requires_grad=False))
 
 
 class Variant:

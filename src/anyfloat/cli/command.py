@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from anyfloat.cli import bench_command, model_commands, sweep_command
+from anyfloat.cli import bench_command, check_command, model_commands, sweep_command
 from anyfloat.cli.info import description
 from anyfloat.errors import ArgumentError
 from anyfloat.sweep.trials import reason
@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="anyfloat", description="Tensors in any number format.")
     parser.add_argument("--version", action="version", version=f"anyfloat {__version__}")
     commands = parser.add_subparsers(dest="command", title="commands")
-    for each in (sweep_command, bench_command, model_commands):
+    for each in (sweep_command, bench_command, model_commands, check_command):
         each.add_to(commands.add_parser)
     info = commands.add_parser("info", help="show the version, devices, kernel cache and formats")
     info.set_defaults(run=lambda options: print(description()))

@@ -62,7 +62,7 @@ def test_every_problem(target):
     every = [*calls().values(), *(make() for make in OTHERS.values())]
     names = {kernel.name for call in every for kernel in assert_compiles(target, *call)}
     assert {"map_add", "reduce_sum", "reduce_products", "gemv_dots", "gemm_simt"} <= names
-    assert ("gemm_mma" in names) == target.startswith("cuda")
+    assert "gemm_mma" in names
 
 
 @pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_89", "cuda:sm_120", "hip:gfx1100"])

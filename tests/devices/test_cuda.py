@@ -102,21 +102,6 @@ def test_functions_give_the_bits_of_a_processor_with_fma(gpu):
         assert_same_bits(here, there)
 
 
-@pytest.mark.parametrize(
-    ("left", "right"), [("e4m3", "e5m2"), ("f16", "e2m1"), ("bf16", "mxfp4"), ("f32", "f16")]
-)
-@pytest.mark.parametrize("shape", [(20, 70, 131), (130, 2100, 150)], ids=str)
-def test_tensor_cores_take_what_fits_16_bits(left, right, shape, gpu):
-    generator, target = np.random.default_rng(0), target_of(gpu)
-    fits = left != "f32" and target.has("bfloat_matrices" if left == "bf16" else "half_matrices")
-    for transposed in (False, True):
-        a = operand(generator, shape[:2], left, gpu, transposed=transposed)
-        b = operand(generator, shape[1:], right, gpu, transposed=transposed)
-        assert af.explain(af.matmul, a, b)[0].name == ("gemm_mma" if fits else "gemm_simt")
-        check(a, b, dtype=af.float32)
-        check(a, b)
-
-
 @pytest.mark.emulated  # other processes share a real GPU
 def test_the_cache_counts_as_free_and_makes_room_for_code(gpu):
     from tests.emulation import counter

@@ -70,7 +70,7 @@ def _for_this_processor(source, *flags):
     name = re.search(r"^(\w+)\(const Arguments arguments\)", source, re.MULTILINE)[1]
     waits = bool(re.search(r"__syncthreads|__shfl_xor|_matrices", source))
     run = f"[](const void *given) {{ {name}(*(const Arguments *)given); }}"
-    entry = f'extern "C" const Entry emulated_entry = {{sizeof(Arguments), {waits:d}, {run}}};'
+    entry = f'extern "C" const Entry emulated_entry = {{sizeof(Arguments), WAVE, {waits:d}, {run}}};'
     text = _WITH_PTX.sub("", source) + entry
     arguments = (*_KERNEL_FLAGS.split(), *flags, "-include", _HERE / "kernel.h", "-xc++", "-")
     return _built(_sources() + text, *arguments, source=text).encode() + b"\0"

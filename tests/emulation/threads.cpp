@@ -51,20 +51,22 @@ void make_fibers() {
 }
 
 State run_warp(unsigned warp, unsigned flip) {
+    const unsigned wave = running->wave;
     for (;;) {
-        const State state = resume(32 * warp + flip % 32);
-        for (unsigned lane = 1; lane < 32; lane++)
-            if (resume(32 * warp + (lane ^ flip % 32)) != state) fault("a warp's threads do not all meet");
+        const State state = resume(wave * warp + flip % wave);
+        for (unsigned lane = 1; lane < wave; lane++)
+            if (resume(wave * warp + (lane ^ flip % wave)) != state) fault("a warp's threads do not all meet");
         if (state != IN_WARP) return state;
     }
 }
 
 void run_group(unsigned threads) {
     static unsigned flip;
+    const unsigned warps = threads / running->wave;
     for (State state = AT_BARRIER; state != FINISHED; flip += 37) {
-        state = run_warp(flip % (threads / 32), flip);
-        for (unsigned warp = 1; warp < threads / 32; warp++)
-            if (run_warp((warp + flip) % (threads / 32), flip) != state) fault("some threads miss a barrier");
+        state = run_warp(flip % warps, flip);
+        for (unsigned warp = 1; warp < warps; warp++)
+            if (run_warp((warp + flip) % warps, flip) != state) fault("some threads miss a barrier");
     }
 }
 }  // namespace
@@ -85,8 +87,10 @@ const Words *meet_warp(const unsigned *given, int count) {
     Words *words = exchanged[fibers[threadIdx.x].meetings++ & 1];
     std::memcpy(words[threadIdx.x], given, 4 * count);
     pause_as(IN_WARP);
-    return words + (threadIdx.x & ~31u);
+    return words + (threadIdx.x & -running->wave);
 }
+
+unsigned wave_size() { return running->wave; }
 
 float widened(unsigned code, int exponent_bits, int mantissa_bits, bool has_infinity) {
     const unsigned top = (1u << exponent_bits) - 1, full = (1u << mantissa_bits) - 1;
@@ -107,24 +111,4 @@ unsigned narrowed(double x, int exponent_bits, int mantissa_bits, bool has_infin
     const unsigned digits = std::rint(std::ldexp(size, mantissa_bits - exponent));
     const unsigned code = ((exponent - lowest) << mantissa_bits) + digits;
     return std::min(code, largest + !saturates) | (std::signbit(x) ? sign : 0);
-}
-
-// mma.m16n8k16: element (row, step) of A and (step, column) of B, found in the thread that holds it.
-void add_matrices(float *totals, const unsigned *fragments, int exponent_bits) {
-    static std::vector<float> tables[9];
-    std::vector<float> &values = tables[exponent_bits];
-    while (values.size() < 65536) values.push_back(widened(values.size(), exponent_bits, 15 - exponent_bits));
-    const Words *all = meet_warp(fragments, 6);
-    const unsigned lane = threadIdx.x & 31;
-    for (unsigned i = 0; i < 4; i++) {
-        const unsigned row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;
-        double total = totals[i];
-        for (unsigned step = 0; step < 16; step++) {
-            const unsigned holder = step % 8 / 2, shift = step % 2 * 16;
-            const unsigned a = all[row % 8 * 4 + holder][row / 8 + step / 8 * 2];
-            const unsigned b = all[column * 4 + holder][4 + step / 8];
-            total += double(values[a >> shift & 65535]) * values[b >> shift & 65535];
-        }
-        totals[i] = total;
-    }
 }

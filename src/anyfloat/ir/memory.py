@@ -60,7 +60,7 @@ class Array:
         builder().statement("prefetch", (_index(index),), (self.memory, level))
 
     def address(self, index: Operand) -> Value:
-        """Where an element lies on a CPU, for an `effect` that reads or writes memory."""
+        """Where an element lies, for an `effect` that reads or writes memory."""
         return builder().pinned(Value, "address", builder().index, (_index(index),), (self.memory, None))
 
     def atomic(self, op: Atomic, index: Operand, *values: Operand) -> Value:

@@ -328,6 +328,9 @@ class Cursor:
             if pieces >= _VECTOR_OF_PIECES and access.stride == "unit" and ir.target().family == "cpu":
                 entries = array.load(start, first, pieces, present, alignment=access.alignment)
                 return [ir.shuffle(entries, (lane // access.block for lane in range(lanes)))]
+            is_in_two_words = pieces > 1 and 32 % array.width and pieces * array.width <= 32
+            if is_in_two_words and access.stride == "unit" and ir.target().family == "gpu":
+                return ir.split(array.load(start, first, pieces, present, alignment=0), 1)
             return [
                 array.gather([start + (first + piece) * stride]) for piece in lane_indices(pieces, present)
             ]

@@ -36,6 +36,19 @@ class Factor:
         return min(range(len(self.operand.layout)), key=lambda n: _distance(self.operand.layout[n]))
 
     @property
+    def is_as_stored(self) -> bool:
+        """Whether its prologue changes no element."""
+        exact = self.prologue.exact_format
+        stored = self.operand.format
+        is_held = exact is stored or (exact is float32 and stored.is_integer and stored.bits <= 16)
+        return self.prologue.is_one_cast and is_held
+
+    @property
+    def format(self) -> Format | None:
+        """The narrowest format that is known to hold its elements."""
+        return self.operand.format if self.is_as_stored else self.prologue.exact_format
+
+    @property
     def extent(self) -> Extent:
         """The bits that its elements can have, if its prologue gives a known format."""
         assert self.prologue.exact_format is not None
@@ -207,20 +220,20 @@ class Matrices:
         `underflows`.
         """
         formats = (factor.prologue.exact_format for factor in (self.left, self.right))
-        return self.accumulator.format is float32 and all(_fits(each, half) for each in formats)
+        return self.accumulator.format is float32 and all(fits(each, half) for each in formats)
 
     def sizes(self) -> Arguments:
         """Each axis's size, under its label."""
         return {label: self._size(label) for label in self.labels}
 
 
-def _fits(format: Format | None, half: Format) -> bool:
+def fits(format: Format | None, half: Format) -> bool:
     if format is None or format.kind == "c":
         return False
     if format.is_block:
         is_shifted = len(format.planes) == 2 and format.as_block.scale.precision == 1
         return (
-            is_shifted and half.extent.highest == float32.extent.highest and _fits(format.code_format, half)
+            is_shifted and half.extent.highest == float32.extent.highest and fits(format.code_format, half)
         )
     return half.holds(format) if format.is_float else format.bits <= 8
 

@@ -129,8 +129,10 @@ def _search(is_cpu: bool) -> Callable[[Schedule, Search], None]:
 
 
 def _attention(is_cpu: bool) -> Callable[[Schedule, Attention], None]:
-    from anyfloat.kernels.cpu.attention.select import schedule_attention
-
+    if is_cpu:
+        from anyfloat.kernels.cpu.attention.select import schedule_attention
+    else:
+        from anyfloat.kernels.gpu.attention.select import schedule_attention
     return schedule_attention
 
 

@@ -17,6 +17,11 @@ SIGNATURES = {
     for op in ("add", "subtract", "multiply")
     for kind in ("half", "bfloat")
 }
+_OF_ONE_LANE = {
+    "half_to_float": ("float", "u16 x"),
+    "rough_exp2": ("float", "float x"),
+    "masked_flip": ("u32", "u32 x, u32 mask, u32 flips"),
+}
 _CONSTRAINTS = {"u16": "h", "u32": "r", "float": "f"}
 _PTX = {
     "float_to_half": "cvt.rn.f16x2.f32 %0, %2, %1;",
@@ -25,6 +30,8 @@ _PTX = {
     "float_to_byte5": "cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;",
     "byte4_to_half": "cvt.rn.f16x2.e4m3x2 %0, %1;",
     "half_to_float": "cvt.f32.f16 %0, %1;",
+    "masked_flip": "lop3.b32 %0, %1, %2, %3, 0x6A;",
+    "rough_exp2": "ex2.approx.ftz.f32 %0, %1;",
     # Naming the rounding keeps the assembler from fusing a product into a sum.
     "add_half": "add.rn.f16x2 %0, %1, %2;",
     "subtract_half": "sub.rn.f16x2 %0, %1, %2;",
@@ -39,6 +46,7 @@ _HALVES = "_Float16 a[2], b[2]; __builtin_memcpy(a, &x, 4); __builtin_memcpy(b, 
 # Whatever its options, hiprtc folds a product into its conversion as `a * b + 0`, which turns -0 into 0.
 _OPAQUE = '#ifdef __AMDGCN__\n    __asm__("" : "+v"(low), "+v"(high));\n    #endif\n    '
 _HIP = {
+    "rough_exp2": "result = __builtin_amdgcn_exp2f(x);",
     "half_to_float": "_Float16 c; __builtin_memcpy(&c, &x, 2); result = c;",
     "float_to_half": _OPAQUE
     + "_Float16 c[2] = {(_Float16)low, (_Float16)high}; __builtin_memcpy(&result, c, 4);",
@@ -49,12 +57,7 @@ _HIP = {
 
 
 def definition(name: str, target: CudaTarget) -> str:
-    if name.endswith("_matrices"):
-        parameters = (
-            "float &t0, float &t1, float &t2, float &t3, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1"
-        )
-        return f"static __device__ void {name}({parameters}) {{\n{_mma(name, target)}}}\n"
-    result, parameters = ("float", "u16 x") if name == "half_to_float" else SIGNATURES[name]
+    result, parameters = _OF_ONE_LANE.get(name) or SIGNATURES[name]
     if target.capability:
         text = _HALVES_ONE_BY_ONE if name == "float_to_half" and target.capability < 80 else _PTX[name]
         inputs = (f'"{_CONSTRAINTS[type]}"({each})' for type, each in map(str.split, parameters.split(",")))
@@ -63,19 +66,3 @@ def definition(name: str, target: CudaTarget) -> str:
         body = _HIP[name]
     lines = "".join(f"    {line}\n" for line in (f"{result} result;", body, "return result;"))
     return f"static __device__ {result} {name}({parameters}) {{\n{lines}}}\n"
-
-
-def _mma(name: str, target: CudaTarget) -> str:
-    """A warp's m16n8k16 tensor-core MMA into float32 accumulators. Capability 7.5 takes K in two halves."""
-    type = "bf16" if "bfloat" in name else "f16"
-    steps = [(16, "{%4, %5, %6, %7}, {%8, %9}")]
-    steps = steps if target.capability >= 80 else [(8, "{%4, %5}, {%8}"), (8, "{%6, %7}, {%9}")]
-    accumulators = "{%0, %1, %2, %3}"
-    text = ""
-    for k, operands in steps:
-        text += f"mma.sync.aligned.m16n8k{k}.row.col.f32.{type}.{type}.f32 "
-        text += f"{accumulators}, {operands}, {accumulators}; "
-    registers = (
-        '"+f"(t0), "+f"(t1), "+f"(t2), "+f"(t3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1)'
-    )
-    return f'    asm volatile("{text.strip()}" : {registers});\n'

@@ -5,7 +5,7 @@ It includes no header, which halves the time to compile.
 
 import math
 
-from anyfloat.backends.cuda import instructions
+from anyfloat.backends.cuda import instructions, matrix_instructions
 from anyfloat.backends.cuda.expressions import TYPEDEFS, expression, from_bits, literal, spell, to_bits
 from anyfloat.backends.cuda.targets import CudaTarget
 from anyfloat.backends.shaders import LanePrinter, Lanes
@@ -42,14 +42,14 @@ def print_kernel(kernel: Kernel, target: Target) -> str:
             TYPEDEFS,
             f"struct Arguments {{\n    u64 groups;\n{fields}}};",
             "template <typename T, int N> struct alignas(sizeof(T) * N) Run { T lanes[N]; };\n",
-            *(instructions.definition(name, target) for name in printer.instructions),
+            *(_definition(name, target) for name in printer.instructions),
             *(f"static __device__ const {_array(each)};" for each in kernel.arrays if each.space == "table"),
             f'extern "C" __global__ void __launch_bounds__({kernel.group_size})',
             f"{kernel.name}(const Arguments arguments) {{",
             "    const u64 group = blockIdx.x + (u64)blockIdx.y * gridDim.x;",
             "    if (group >= arguments.groups) { return; }",
             *(
-                f"    alignas(16) __shared__ {_array(each)};"
+                f"    alignas(256) __shared__ {_array(each)};"
                 for each in kernel.arrays
                 if each.space == "shared"
             ),
@@ -57,6 +57,12 @@ def print_kernel(kernel: Kernel, target: Target) -> str:
             *printer.out.lines,
             "}\n",
         ]
+    )
+
+
+def _definition(name: str, target: CudaTarget) -> str:
+    return (matrix_instructions if name in matrix_instructions.NAMES else instructions).definition(
+        name, target
     )
 
 
@@ -138,6 +144,8 @@ class _Printer(LanePrinter):
         match node.op:
             case "load":
                 return self._load(node, terms)
+            case "address":
+                return [f"&{_element(node.attribute[0], terms[0][0])}"]
             case "instruction" | "effect":
                 return self._instruction(node, terms)
         return [self.named(text, node.type) for text in self._texts(node, terms)]
@@ -166,6 +174,9 @@ class _Printer(LanePrinter):
         name = node.attribute[0]
         type = node.type
         self.instructions[name] = None
+        if node.op == "effect" and type.kind == "bool":
+            self.out.line(f"{name}({', '.join(term for each in terms for term in each)});")
+            return ["true"]
         if node.op == "effect":  # it updates its first argument
             results = [self.out.named(term, spell(type)) for term in terms[0]]
             self.out.line(f"{name}({', '.join([*results, *(term for each in terms[1:] for term in each)])});")

@@ -6,14 +6,17 @@ from anyfloat.ir import Target
 
 #: Older GPUs lack arithmetic that every kernel may use.
 OLDEST_CAPABILITY = 60
-_BASE_INSTRUCTIONS = frozenset({"fma", "round", "half", "half_arithmetic", "int64", "float64"})
+_BASE_INSTRUCTIONS = frozenset({"fma", "round", "half", "half_arithmetic", "int64", "float64", "rough_exp2"})
 #: Further instructions, by the compute capability that brought them.
 _INSTRUCTIONS_SINCE = {
-    OLDEST_CAPABILITY: {"library"},
+    OLDEST_CAPABILITY: {"library", "masked_flip", "look_up"},
     75: {"half_matrices"},
-    80: {"bfloat", "bfloat_arithmetic", "bfloat_matrices"},
+    80: {"bfloat", "bfloat_arithmetic", "bfloat_matrices", "byte_matrices", "async_copy"},
     89: {"bytes"},
 }
+#: AMD's GPUs whose matrix cores are used. Those of gfx90a flush subnormals.
+_WITH_MATRIX_CORES = ("gfx94", "gfx95")
+_MATRIX_CORES = {"half_matrices", "bfloat_matrices", "byte_matrices"}
 
 
 @dataclass(frozen=True)
@@ -28,16 +31,18 @@ class CudaTarget(Target):
 
 
 def _target(kind: str, architecture: str, capability: int) -> CudaTarget:
+    has_matrix_cores = architecture.startswith(_WITH_MATRIX_CORES)
     return CudaTarget(
         f"{kind}:{architecture}",
         "gpu",
         128,
         0,
         _BASE_INSTRUCTIONS.union(
-            *(names for since, names in _INSTRUCTIONS_SINCE.items() if capability >= since)
+            *(names for since, names in _INSTRUCTIONS_SINCE.items() if capability >= since),
+            _MATRIX_CORES if has_matrix_cores else (),
         ),
         shared_bytes=48 << 10,
-        subgroup_size=32,  # a wavefront of 64 holds two warps of 32
+        subgroup_size=64 if has_matrix_cores else 32,  # any other wavefront of 64 holds two warps of 32
         max_unrolled=1200,
         architecture=architecture,
         capability=capability,

@@ -30,19 +30,36 @@ class WordArray(CodeArray):
         bit = (index & 31) * self.width
         return (index >> 5) * self.width + (bit >> 5), (bit & 31).convert(ir.u32)
 
+    def address(self, index: Value) -> Value:
+        """Where an element lies that begins a word."""
+        return self.array.address(self._place(index)[0])
+
+    def words(self, index: Value, lanes: int, alignment: int) -> list[Value]:
+        """Load a run of narrow codes that fills whole words, as it is packed."""
+        return self._elements(self._place(index)[0], lanes * self.width // 32, None, alignment)
+
     def one(self, index: Value) -> Value:
         if self.width >= 32:
             return self.array.load(index)
+        return self._window(index, 1) & ((1 << self.width) - 1)
+
+    def _window(self, index: Value, count: int) -> Value:
+        """Give a word that begins with so many codes, which must fit it. Nothing after them is read."""
         word, bit = self._place(index)
         window = self.array.load(word) >> bit
-        if 32 % self.width:
-            last = word + ((bit + (self.width - 1)) >> 5).convert(word.type)
-            window = window | ((self.array.load(last) << 1) << (31 - bit))
-        return window & ((1 << self.width) - 1)
+        if count == 1 and 32 % self.width == 0:
+            return window
+        last = word + ((bit + (count * self.width - 1)) >> 5).convert(word.type)
+        return window | ((self.array.load(last) << 1) << (31 - bit))
 
     def load(self, base: Value, index: Value, lanes: int, count: Value | None, *, alignment: int) -> Value:
         bits = lanes * self.width
-        if not alignment or (bits % 32 and 32 % bits):
+        is_irregular = not alignment or (bits % 32 and 32 % bits)
+        if is_irregular and count is None and self.width < bits <= 32:
+            window = self._window(base + index, lanes)
+            mask = (1 << self.width) - 1
+            return decode(self.format, ir.join([(window >> n) & mask for n in range(0, bits, self.width)]))
+        if is_irregular:
             return self.gather([base + index + lane for lane in lane_indices(lanes, count)])
         if self.width >= 32:
             last = None if count is None else count - 1

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.attention.operands import Features, at_row
+from anyfloat.kernels.attention import Features, at_row
 from anyfloat.kernels.cpu.attention.tiles import KEYS, Factor, Tiling, multiply, transpose_matrix, whole_lines
 from anyfloat.kernels.cpu.gemm.microkernel import Panel
 from anyfloat.kernels.cursors import Access, Cursor, divide, piece

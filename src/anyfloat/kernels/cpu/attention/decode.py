@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Array, Value
-from anyfloat.kernels.cpu.attention.operands import Operands, Outputs, at_row, keys_seen, masked, prefetch
+from anyfloat.kernels.attention import Operands, Outputs, at_row, keys_seen, masked, prefetch
 from anyfloat.kernels.cpu.transposes import horizontal_sums
 from anyfloat.kernels.cursors import Cursor, divide, first_lanes, piece
 from anyfloat.numerics import floats

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cpu.attention.operands import Outputs, at_row
+from anyfloat.kernels.attention import Outputs, at_row
 from anyfloat.kernels.cpu.attention.tiles import KEYS, Factor, Tiling, multiply, transpose_matrix
 from anyfloat.kernels.cpu.gemm.microkernel import Panel
 from anyfloat.kernels.cursors import Cursor, divide, piece

@@ -5,10 +5,10 @@ import math
 from anyfloat.formats import float32
 from anyfloat.formats.catalogue import bfloat16
 from anyfloat.ir import Target
+from anyfloat.kernels.attention import Operands, Outputs, described
 from anyfloat.kernels.cpu.attention.backward import BackwardKernel
 from anyfloat.kernels.cpu.attention.decode import LEAST_SEGMENT, STATISTICS, DecodeKernel, MergeKernel
 from anyfloat.kernels.cpu.attention.forward import ForwardKernel, Products
-from anyfloat.kernels.cpu.attention.operands import Operands, Outputs, described
 from anyfloat.kernels.cpu.attention.tile_products import TileProducts
 from anyfloat.kernels.cpu.attention.tiles import Tiling
 from anyfloat.kernels.cpu.sizes import GROUP_WORK

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from anyfloat import ir
 from anyfloat.ir import Array, Value
-from anyfloat.kernels.cpu.attention.operands import Features, Operands, keys_seen, masked, prefetch
+from anyfloat.kernels.attention import Features, Operands, keys_seen, masked, prefetch
 from anyfloat.kernels.cpu.gemm.microkernel import Panel
 from anyfloat.kernels.cpu.transposes import transpose
 from anyfloat.kernels.cursors import Cursor

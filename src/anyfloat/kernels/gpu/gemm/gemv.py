@@ -11,6 +11,7 @@ from anyfloat.ir import Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, describe, divide, first_lanes, locate, piece
 from anyfloat.kernels.factors import Reader, pieces_of, split_k_outputs
 from anyfloat.kernels.gpu.block_reduce import block_reduce
+from anyfloat.kernels.gpu.gemm.gemv_packed import PackedRuns
 from anyfloat.kernels.gpu.reduce import schedule_reduction
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, begin, index_type
 from anyfloat.kernels.matrices import Matrices
@@ -39,6 +40,7 @@ class GemvKernel:
     lanes: int
     #: Whether K is a multiple of the lanes.
     is_whole: bool
+    packed: PackedRuns | None
     index: Type
     name = "gemv_dots"
 
@@ -56,16 +58,25 @@ class GemvKernel:
         lines = [right.moved("column", ir.minimum(first + n, end - 1)) for n in range(self.columns)]
         accumulators = [[NumberVariable(self.type.constant(0)) for _ in lines] for _ in rows]
         start, stop = piece(split, "segment", "depth")
+        table = self.packed and self.packed.table(self.right.access.format, thread)
         with ir.loop(start + member * self.lanes, stop, self.reduction_threads * self.lanes) as index:
-            count = None if self.is_whole else ir.minimum(stop - index, self.lanes)
-            factors = [self._run(self.left, cursor, index, count) for cursor in rows]
-            for n, line in enumerate(lines):
-                values = self._run(self.right, line, index, count)
-                for own, run in zip(accumulators, factors, strict=True):
-                    accumulator = own[n].value
-                    for factor, value in zip(run, values, strict=True):
-                        accumulator = number.multiply_add(factor, value, accumulator)
-                    own[n].value = accumulator
+            if self.packed:
+                self.packed.add(
+                    accumulators,
+                    self.left,
+                    rows,
+                    lines,
+                    index,
+                    table,
+                )
+            else:
+                self._add(
+                    accumulators,
+                    rows,
+                    lines,
+                    index,
+                    None if self.is_whole else ir.minimum(stop - index, self.lanes),
+                )
         by_part = zip(
             *(parts_of(accumulator.value) for own in accumulators for accumulator in own), strict=True
         )
@@ -78,6 +89,23 @@ class GemvKernel:
             ):
                 targets = [cursor.moved("row", first.like(row)).moved("depth", split) for cursor in outputs]
                 self.merger.store(targets, first, own_state, ir.minimum(end - first, self.columns))
+
+    def _add(
+        self,
+        accumulators: list[list[NumberVariable]],
+        rows: list[Cursor],
+        lines: list[Cursor],
+        index: Value,
+        count: Value | None,
+    ) -> None:
+        factors = [self._run(self.left, cursor, index, count) for cursor in rows]
+        for n, line in enumerate(lines):
+            values = self._run(self.right, line, index, count)
+            for own, run in zip(accumulators, factors, strict=True):
+                accumulator = own[n].value
+                for factor, value in zip(run, values, strict=True):
+                    accumulator = number.multiply_add(factor, value, accumulator)
+                own[n].value = accumulator
 
     def _run(self, reader: Reader, cursor: Cursor, index: Value, count: Value | None) -> list[Number]:
         values = reader.load(cursor, index, self.lanes, count)
@@ -92,12 +120,25 @@ def schedule_gemv(schedule: Schedule, product: Matrices) -> None:
     type = product.accumulator.type
     left = Reader.of(arguments, "left", product, product.left, "depth", ALIGNMENTS)
     right = Reader.of(arguments, "right", product, product.right, "depth", ALIGNMENTS)
-    lanes = 8 if right.access.format.storage_bits <= 16 else 4 if type.bytes <= 8 else 2
+    packed = PackedRuns.of(product, right.access)
+    lanes = (
+        packed.lanes
+        if packed
+        else 8
+        if right.access.format.storage_bits <= 16
+        else 4
+        if type.bytes <= 8
+        else 2
+    )
     # All accumulators of a workgroup must fit 16 KiB of shared memory, and the loop's body the target's
     # patience.
-    most = min(64 // (product.m * type.bytes), schedule.target.max_unrolled // (10 * lanes), 8)
+    cost = (1 + product.m if packed else 10) * lanes
+    most = min((32 if packed else 64) // (product.m * type.bytes), schedule.target.max_unrolled // cost, 8)
     columns = 1 << max(most, 1).bit_length() - 1
-    reduction_threads = 128 if k >= 512 * lanes else 32 if k >= 32 * lanes else 4
+    reduction_threads = (
+        128 if k >= 512 * lanes else 32 if k >= 32 * lanes else 16 if k >= 512 and packed else 4
+    )
+    schedule.orders.append((packed, lanes))
     segment = even_piece(k, reduction_threads * lanes * _STEPS, reduction_threads * lanes)
     splits = ceiling(k, segment)
     tiles = ceiling(product.n, columns * WORKGROUP_SIZE // reduction_threads)
@@ -120,6 +161,7 @@ def schedule_gemv(schedule: Schedule, product: Matrices) -> None:
         reduction_threads,
         lanes,
         k % lanes == 0,
+        packed,
         index,
     )
     schedule.launch(kernel, product.batches * splits * tiles, arguments)

@@ -9,11 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from anyfloat import ir
-from anyfloat.formats.catalogue import bfloat16
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, describe
 from anyfloat.kernels.factors import Numbers, Reader, pieces_of, split_k_outputs
-from anyfloat.kernels.gpu.gemm.mma import MmaKernel
+from anyfloat.kernels.gpu.gemm import mma
 from anyfloat.kernels.gpu.gemm.tiles import Tile
 from anyfloat.kernels.gpu.reduce import schedule_reduction
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, index_type
@@ -21,7 +20,6 @@ from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.schedule import KernelSpec, Schedule, ceiling, even_piece
 from anyfloat.numerics import number
-from anyfloat.numerics.codecs.hardware import HALVES
 from anyfloat.numerics.number import NumberType, NumberVariable, parts_of
 
 #: A workgroup's threads stand in a square of this side, and load runs of this many elements.
@@ -126,13 +124,12 @@ def schedule_simt(schedule: Schedule, product: Matrices) -> None:
     side = _THREADS * square
     tile_k = next(each for each in (16, 8, 4) if 2 * each * (side + _RUN) * type.bytes <= 16 << 10)
 
-    kinds = (kind for half, kind in reversed(HALVES.items()) if product.decodes_exactly_to(half))
-    kind = next((each for each in kinds if schedule.target.has(f"{each}_matrices")), None)
-    rows, columns = (128 if product.m > 64 else 32, 128) if kind else (side, side)
+    choice = mma.choose(schedule.target, product)
+    rows, columns = (128 if product.m > 64 else 32, mma.COLUMNS) if choice else (side, side)
     row_tiles = ceiling(product.m, rows)
     column_tiles = ceiling(product.n, columns)
     tiles = product.batches * row_tiles * column_tiles
-    segment = even_piece(product.k, min(max(product.k * tiles // _BUSY, 1024), _SEGMENT), 32)
+    segment = even_piece(product.k, min(max(product.k * tiles // _BUSY, 1024), _SEGMENT), 64)
     splits = ceiling(product.k, segment)
     arguments |= {"row_tiles": row_tiles, "column_tiles": column_tiles, "segment": segment, "splits": splits}
     arguments["count"] = product.k
@@ -142,12 +139,12 @@ def schedule_simt(schedule: Schedule, product: Matrices) -> None:
         for n, each in enumerate(written)
     )
     index = index_type(arguments, (product.left.operand, product.right.operand, *written))
-    underflows = kind == "bfloat" and any(each.underflows(bfloat16) for each in (product.left, product.right))
     kernel: KernelSpec = (
-        MmaKernel(left, right, outputs, merger, product.batch_labels, kind, rows, underflows, index)
-        if kind
+        mma.MmaKernel(left, right, outputs, merger, product.batch_labels, choice, rows, index)
+        if choice
         else SimtKernel(left, right, outputs, merger, type, product.batch_labels, square, tile_k, index)
     )
+    schedule.orders.append(choice)
     schedule.launch(kernel, tiles * splits, arguments)
     if remainder:
         schedule_reduction(schedule, remainder, product.k)

@@ -6,6 +6,7 @@ from anyfloat import ir
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.cursors import Access, Cursor, divide, first_lanes, locate, piece
 from anyfloat.kernels.factors import Reader
+from anyfloat.kernels.gpu.gemm.scales import Unscaled
 from anyfloat.kernels.gpu.workgroups import begin
 from anyfloat.kernels.merging import Merger
 from anyfloat.numerics.number import Number, each_part
@@ -31,27 +32,34 @@ class Tile:
         self.start, self.stop = piece(self._split, "segment", "depth")
         self._corner = {"row": row_tile * shape[0], "column": column_tile * shape[1]}
 
-    def load(
-        self, reader: Reader, cursor: Cursor, across: str, line: Value, step: Value, lanes: int
-    ) -> Number:
-        """Load a run along the reader's inner axis.
+    def run(
+        self, access: Access, cursor: Cursor, across: str, line: Value, step: Value, lanes: int
+    ) -> tuple[Cursor, Value, Value]:
+        """Find a run along an operand's inner axis: its line, its index, and how many of its lanes exist.
 
-        Lines past the edge repeat the last, and steps past it are zeros.
+        One that is past an edge lies on the last instead. Past the end of K, none of it exists.
         """
-        is_k_major = reader.access.inner == "depth"
         line = self._corner[across] + line
         lines = ir.parameter(across)
-        if is_k_major:
-            moved = cursor.moved(across, ir.minimum(line, lines - 1))
-            wanted = step
-            end = self.stop
-        else:
-            moved = cursor.moved("depth", ir.minimum(step, self.stop - 1))
-            wanted = line
-            end = lines
-        index = ir.minimum(wanted, (end - 1) & -lanes)
+        if access.inner == "depth":
+            index = ir.minimum(step, (self.stop - 1) & -lanes)
+            return (
+                cursor.moved(across, ir.minimum(line, lines - 1)),
+                index,
+                ir.minimum(self.stop - step, lanes),
+            )
+        index = ir.minimum(line, (lines - 1) & -lanes)
+        count = ir.select(step < self.stop, ir.minimum(lines - index, lanes), 0)
+        return cursor.moved("depth", ir.minimum(step, self.stop - 1)), index, count
+
+    def load(
+        self, reader: Reader | Unscaled, cursor: Cursor, across: str, line: Value, step: Value, lanes: int
+    ) -> Number:
+        """Load a run along the reader's inner axis, with zeros past the end of K."""
+        is_k_major = reader.access.inner == "depth"
+        moved, index, present = self.run(reader.access, cursor, across, line, step, lanes)
+        end = self.stop if is_k_major else ir.parameter(across)
         values = reader.load(moved, index, lanes, ir.minimum(end - index, lanes))
-        present = ir.minimum(self.stop - step, lanes)
         return each_part(
             lambda part: ir.select(first_lanes(present, part) if is_k_major else present > 0, part, 0), values
         )

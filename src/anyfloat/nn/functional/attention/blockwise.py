@@ -23,6 +23,7 @@ from anyfloat.ops.manipulation.concat_split import copy_into
 from anyfloat.ops.manipulation.views import permute_dims, reshape, squeeze
 from anyfloat.ops.precision import autocast
 from anyfloat.ops.reduction import basic as reductions
+from anyfloat.runtime.intended import is_for_cpu
 from anyfloat.runtime.views import dense_spec
 
 #: The last two axes of the query, the key and the value. Those of masks and scores are "qk".
@@ -162,12 +163,12 @@ class Attention(NamedTuple):
         query = operands[0]
         value = operands[2]
         result = laid_out_like(query, (*self.shape[:-1], value.shape[-1]), format)
-        if not self.dropout and fused.takes(query.device, self.shape, (query.shape[-1], value.shape[-1])):
+        if not self.dropout and fused.takes(self.shape, operands[1], value):
             kernel = fused.FusedAttention(
                 self.shape, self.wide, len(operands) - 3, self.position is not None, self.hides_values
             )
             given = operands if self.position is None else (*operands, self.position)
-            saves = True in wanted and True not in wanted[3:]
+            saves = True in wanted and True not in wanted[3:] and is_for_cpu(query.device)
             saved = kernel.write(result, given, self.scale, self.offset, saves=saves)
             return result, Vjp(partial(self._fused_backward, kernel, saved, wanted), operands)
         rows = scores.blocks_of(self.shape, self.offset, scores.BLOCK)

@@ -1,4 +1,4 @@
-"""Attention and its VJP as one problem each, on the devices that have a schedule for them."""
+"""Attention as one problem, and on the CPU its VJP as another."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from anyfloat.kernels.schedule import ceiling, round_up
 from anyfloat.layout import Axis, Shape, broadcast
 from anyfloat.nn.functional.attention.scores import OP
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.runtime.devices import Device
-from anyfloat.runtime.intended import is_for_cpu
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import dense_spec
 
 #: Rows of up to so many features fit a CPU's scratch space.
 _MOST_FEATURES = 512
+#: More planes of the keys and values would take more bindings than WebGPU promises.
+_MOST_WEBGPU_PLANES = 4
 #: An offset under which every query sees every key.
 _ALL_KEYS = 1 << 40
 #: The backward pass deals each head's rows to enough tasks for this many in all, each with at least so many.
@@ -32,10 +32,15 @@ _BACKWARD_TASKS = 8
 _LEAST_ROWS = 256
 
 
-def takes(device: Device, shape: Shape, features: Sequence[int]) -> bool:
-    """Whether there is a schedule for scores of a shape, and for keys and values of so many features."""
-    fits = all(0 < each <= _MOST_FEATURES for each in features) and 0 not in shape and shape[-1] < 1 << 30
-    return fits and is_for_cpu(device)
+def takes(shape: Shape, key: Tensor, value: Tensor) -> bool:
+    """Whether there is a schedule for scores of a shape, and for some keys and values."""
+    fits = (
+        all(0 < x.shape[-1] <= _MOST_FEATURES for x in (key, value))
+        and 0 not in shape
+        and shape[-1] < 1 << 30
+    )
+    planes = len(key.dtype.planes) + len(value.dtype.planes)
+    return fits and (planes <= _MOST_WEBGPU_PLANES or key.device._kind != "webgpu")
 
 
 @dataclass(frozen=True)

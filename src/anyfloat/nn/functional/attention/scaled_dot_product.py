@@ -108,7 +108,7 @@ def dot_product_attention(
 
 def reads_to_position(key: Tensor, value: Tensor) -> bool:
     """Whether attention to some keys and values takes a length as it runs, and reads none beyond that."""
-    return fused.takes(key.device, key.shape[:-1], (key.shape[-1], value.shape[-1]))
+    return fused.takes(key.shape[:-1], key, value)
 
 
 def attention(

@@ -63,7 +63,7 @@ class Operands:
     batch: tuple[str, ...]
 
     @staticmethod
-    def of(arguments: Arguments, problem: Attention) -> Operands:
+    def of(arguments: Arguments, problem: Attention, alignments: Sequence[int] = (8,)) -> Operands:
         *batch, group, queries, head_dim = (axis.size for axis in problem.query.layout)
         keys, value_dim = (axis.size for axis in problem.value.layout[-2:])
         labels = tuple(f"batch{number}" for number in range(len(batch)))
@@ -72,11 +72,11 @@ class Operands:
         arguments |= {"head_dim": head_dim, "value_dim": value_dim}
         return Operands(
             arithmetic_type(problem.wide).element,
-            described(arguments, "query", problem.query),
-            described(arguments, "key", problem.key),
-            described(arguments, "value", problem.value),
-            tuple(described(arguments, f"mask{n}", each) for n, each in enumerate(problem.masks)),
-            described(arguments, "position", problem.position) if problem.position else None,
+            described(arguments, "query", problem.query, alignments),
+            described(arguments, "key", problem.key, alignments),
+            described(arguments, "value", problem.value, alignments),
+            tuple(described(arguments, f"mask{n}", each, alignments) for n, each in enumerate(problem.masks)),
+            described(arguments, "position", problem.position, alignments) if problem.position else None,
             Features.of("head_dim", head_dim),
             Features.of("value_dim", value_dim),
             labels,
@@ -92,7 +92,7 @@ class Operands:
         if self.position is None:
             return offset
         (position,) = self.located((self.position,), head)
-        return offset + parts_of(position.load(offset.like(0), 1, None, NumberType(ir.i64)))[0]
+        return offset + parts_of(position.load(head.like(0), 1, None, NumberType(ir.i64)))[0]
 
     def located(self, accesses: Sequence[Access], head: Value) -> list[Cursor]:
         return locate([Cursor.at_start(each) for each in accesses], self.batch, head)
@@ -133,9 +133,9 @@ class Operands:
         return ir.select(is_hidden, -math.inf, total)
 
 
-def described(arguments: Arguments, name: str, operand: Operand) -> Access:
+def described(arguments: Arguments, name: str, operand: Operand, alignments: Sequence[int] = (8,)) -> Access:
     labels = (*(f"batch{number}" for number in range(len(operand.layout) - 3)), "head", "token", "inner")
-    return describe(arguments, name, operand, labels, "inner")
+    return describe(arguments, name, operand, labels, "inner", alignments)
 
 
 def at_row(cursor: Cursor, row: Value) -> Cursor:
@@ -165,10 +165,11 @@ class Outputs:
     epilogue: Function
 
     @staticmethod
-    def of(arguments: Arguments, problem: Attention) -> Outputs:
+    def of(arguments: Arguments, problem: Attention, alignments: Sequence[int] = (8,)) -> Outputs:
         operands = enumerate((problem.output, *problem.saved))
         return Outputs(
-            tuple(described(arguments, f"output{n}", each) for n, each in operands), problem.epilogue
+            tuple(described(arguments, f"output{n}", each, alignments) for n, each in operands),
+            problem.epilogue,
         )
 
     def store(

@@ -121,3 +121,12 @@ class _Opaque(af.autograd.Function):
 def test_errors(call, error, text):
     with pytest.raises(error, match=text):
         call(af.ones(2))
+
+
+@pytest.mark.parametrize("power", [0, 1, 3, 4])
+def test_second_derivatives_of_whole_powers_at_zero_and_below(power):
+    x = af.asarray([-2.0, 0.0, 2.0])
+    expected = [power * (power - 1) * each ** max(power - 2, 0) for each in x.tolist()]
+    gradient = af.grad(lambda x: (x**power).sum())
+    assert af.jvp(gradient, (x,), (af.ones(3),))[1].tolist() == expected
+    assert af.diagonal(af.jacobian(gradient)(x)).tolist() == expected

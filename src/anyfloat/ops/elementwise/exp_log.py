@@ -63,10 +63,12 @@ def tanh(x: Number) -> Number:
 
 def _power_gradients(g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
     # Adding a zero of the result's kind keeps an integer operand from wrapping or being computed narrow.
-    zero = where(False, y, 0)
+    # It is detached, or a higher derivative would go by way of the exponent, and meet the logarithm's NaN.
+    zero = where(False, y, 0).detach()
     base = base + zero
     exponent = exponent + zero
-    base_gradient = where(exponent == 0, 0, g * conj(exponent * base ** (exponent - 1)))
+    lowered = where(exponent == 0, 0, exponent - 1)
+    base_gradient = where(exponent == 0, 0, g * conj(exponent * base**lowered))
     return base_gradient, where((base == 0) & (exponent.real >= 0), 0, g * conj(y * log(base)))
 
 

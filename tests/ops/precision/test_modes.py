@@ -407,3 +407,11 @@ def test_a_sweep_of_a_module_rounds_its_weights_in_the_mode():
     for mode, weight in (("down", 0.3125), ("up", 0.34375)):
         report = af.sweep(layer, af.ones((2, 32)), formats="e4m3", rounding=mode)
         assert report.rows[0].error == pytest.approx(abs(3 * weight - 1), rel=1e-4)
+
+
+@pytest.mark.parametrize(("format", "number"), [("float64", 1.1), ("bf16", 1e-30)])
+@pytest.mark.parametrize("mode", ["up", "down"])
+def test_a_second_power_is_rounded_from_the_exact_square(format, number, mode):
+    x = af.asarray(number, format)
+    with af.precision(rounding=mode):
+        assert (x**2).item() == ieee(Fraction(x.item()) ** 2, x.dtype, mode)

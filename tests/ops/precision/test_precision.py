@@ -205,7 +205,7 @@ def test_every_public_op_that_gives_new_floats_has_a_boundary():
                 code = getattr(general, "__func__", general).__code__
                 if code.co_filename != interception.__file__ and "intercepted" not in code.co_names:
                     unmarked.add(name)
-    assert unmarked == set(views_and_others)
+    assert unmarked == {*views_and_others, "pow"}  # it only chooses between two ops that have one
 
 
 def test_a_format_that_holds_no_floats_is_refused():

@@ -72,12 +72,12 @@ def _power_gradients(g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> tu
     return base_gradient, where((base == 0) & (exponent.real >= 0), 0, g * conj(y * log(base)))
 
 
+@operation
 @binary(rules.power, _power_gradients, cost=90, overflows=True)
 def _pow(x1: Number, x2: Number) -> Number:
     return by_kind(x1, real=elementary.power, complex=complex_math.power, integer=integers.power)(x1, x2)
 
 
-@operation
 def pow(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """`x1 ** x2`. Integers wrap, and a negative integer exponent gives the true value truncated.
 

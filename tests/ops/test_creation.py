@@ -161,7 +161,6 @@ def holding_itself():
         (lambda: af.asarray([np.ma.masked_array([1], [True])]), TypeError),
         (lambda: af.asarray([1j], "float32"), TypeError),
         (lambda: af.asarray([1j, 2**70], "int8"), TypeError),
-        (lambda: af.asarray([1.0, af.ones((), requires_grad=True)]), TypeError),
         (lambda: af.asarray([[1], [2, 3]]), ValueError),
         (lambda: af.asarray([np.ones(2), [2]]), ValueError),
         (lambda: af.asarray(holding_itself()), ValueError),
@@ -199,3 +198,17 @@ def test_ranges_in_a_block_format(device):
     expected = af.quantize(af.asarray(np.arange(40.0) / 4), "mxint8").tolist()
     assert af.linspace(0, 9.75, 40, dtype="mxint8", device=device).tolist() == expected
     assert af.arange(0, 10, 0.25, dtype="mxint8", device=device).tolist() == expected
+
+
+def test_a_list_of_tensors_is_stacked_without_reading_them(caplog):
+    def field(p):
+        return af.asarray([[p[0] * p[1], 1], (0.5, p[1])])
+
+    points = af.asarray([[2.0, 3.0], [4.0, 5.0]])
+    assert af.vmap(field)(points).tolist() == [[[6, 1], [0.5, 3]], [[20, 1], [0.5, 5]]]
+    assert af.grad(lambda p: field(p).sum())(points[0]).tolist() == [3, 3]
+    with caplog.at_level("INFO", "anyfloat.jit"):
+        last, _ = af.scan(lambda p, _: (af.asarray([p[1], p[0] + p[1]]), None), points[0], length=6)
+    assert (last.tolist(), caplog.messages) == ([34, 55], [])
+    with pytest.raises(af.ShapeError, match="ragged"):
+        af.asarray([points[0], 1.0])

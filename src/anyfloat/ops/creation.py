@@ -21,7 +21,7 @@ from anyfloat.core.saving import is_deferring
 from anyfloat.core.scalars import converter
 from anyfloat.core.tape import make_leaf, refuse_gradient
 from anyfloat.core.tensor import Tensor, allocate, positions
-from anyfloat.errors import ArgumentError, DeviceError, OperandError, RangeError
+from anyfloat.errors import ArgumentError, DeviceError, OperandError, RangeError, ShapeError
 from anyfloat.formats import (
     DEFAULTS,
     ComplexFormat,
@@ -31,13 +31,15 @@ from anyfloat.formats import (
     float32,
     float64,
     int64,
+    promote,
 )
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import Shape
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.interop.dlpack import from_dlpack
-from anyfloat.ops.interop.nested import from_python
+from anyfloat.ops.interop.nested import from_python, survey
+from anyfloat.ops.manipulation.concat_split import stack
 from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.quantization import blocks
 from anyfloat.runtime.block_specs import block_spec
@@ -99,6 +101,14 @@ def _from_foreign(obj: Any) -> tuple[Tensor, bool]:
     return foreign.from_numpy(array), foreign.can_share(array)
 
 
+def _assembled(items: Any, format: Format, device: DeviceLike) -> Tensor:
+    """Stack on the device, so that gradients flow, and `jit`, `scan` and `vmap` have nothing read."""
+    parts = [asarray(each, format, device=device) for each in items]
+    if len({each.shape for each in parts}) > 1:
+        raise ShapeError("asarray: the nested sequences are ragged")
+    return stack(parts)
+
+
 @creation
 def asarray(
     obj: Any,
@@ -109,7 +119,7 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor from a tensor, an array, a number or nested sequences of numbers.
+    """A tensor from a tensor, an array, a number or nested sequences of those.
 
     Python floats default to float32 and ints to int64; arrays keep their format, and share their memory
     unless that is impossible or `copy` is True. With `copy=False` it raises where it would have to copy.
@@ -125,13 +135,18 @@ def asarray(
     elif isinstance(obj, bool | int | float | complex | list | tuple | range) and not isinstance(
         obj, np.generic
     ):
-        array, format, devices = from_python(obj, format)
+        contents = survey(obj)
+        format = format or contents.format
+        devices = contents.devices
         if device is None and len(devices) > 1:
             raise DeviceError(
                 f"asarray: got tensors on {' and '.join(sorted(map(str, devices)))}; give device="
             )
         device = device or next(iter(devices), None)
-        x = arrays.from_numbers(array)
+        if contents.has_tensors:
+            x = _assembled(obj, promote([contents.format]) if format.is_block else format, device)
+        else:
+            x = arrays.from_numbers(from_python(obj, contents, format))
         is_shared = False
     else:
         x, is_shared = _from_foreign(obj)

@@ -10,7 +10,7 @@ from anyfloat.errors import OperandError
 from anyfloat.formats import Format, promote, real_part, widest_arithmetic
 from anyfloat.ops.creation import asarray
 from anyfloat.ops.interop.host import check_one_device, operand
-from anyfloat.ops.interop.nested import from_python
+from anyfloat.ops.interop.nested import survey
 
 _PYTHON = (list, tuple, range, bool, int, float, complex)
 
@@ -33,7 +33,7 @@ def listed_numbers(op: str, name: str, given: Any) -> Array:
 def float_result(*given: Any) -> Format:
     """The format of a float result. As with a Python number, a list does not change that of the tensors."""
     formats = [operand("result_type", each).dtype for each in given if hasattr(each, "dtype")]
-    is_complex = any(type(each) in _PYTHON and from_python(each, None)[1].kind == "c" for each in given)
+    is_complex = any(type(each) in _PYTHON and survey(each).format.kind == "c" for each in given)
     return promote(formats, [complex if is_complex else float])
 
 
@@ -43,6 +43,6 @@ def beside(op: str, given: Any, x: Tensor) -> Tensor:
         result = operand(op, given)
         check_one_device(op, x, result)
         return result
-    format = from_python(given, None)[1]
+    format = survey(given).format
     wide = widest_arithmetic([real_part(x.dtype), format]) if format.kind in "fc" else format
     return asarray(given, wide, device=x.device)

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyfloat.core import tape
 from anyfloat.core.apply import as_operand
 from anyfloat.core.foreign import Array, format_of
 from anyfloat.core.scalars import converter
@@ -26,42 +25,53 @@ from anyfloat.runtime.views import MAX_RANK
 _SEQUENCES = (list, tuple, range)
 
 
-def from_python(obj: Any, format: Format | None) -> tuple[Array, Format, set[Device]]:
-    """An array that loses nothing which a cast to the format would keep, the format, and the devices met."""
-    types, formats, devices = _survey(obj)
-    format = format or promote([*formats, *(DEFAULTS[each] for each in types)] or [DEFAULTS[float]])
-    if formats:  # NumPy would take a tensor with no axes for a Python object
-        obj = _each_array(lambda x: x.numpy() if isinstance(x, Tensor) else np.asarray(x), obj)
+class Contents(NamedTuple):
+    """What nested sequences hold."""
+
+    #: The types of the Python numbers.
+    types: set[type]
+    #: The formats of the tensors and arrays, and their devices.
+    formats: set[Format]
+    devices: set[Device]
+    has_tensors: bool
+
+    @property
+    def format(self) -> Format:
+        return promote([*self.formats, *(DEFAULTS[each] for each in self.types)] or [DEFAULTS[float]])
+
+
+def from_python(obj: Any, contents: Contents, format: Format) -> Array:
+    """An array of numbers and arrays, which loses nothing that a cast to the format would keep."""
+    types, formats, _, _ = contents
+    if formats:
+        obj = _each_array(np.asarray, obj)
     array = _array(obj) if len(formats) + bool(types) < 2 else None
     if array is None or array.dtype.kind == "O" or (int in types and _may_have_rounded(array)):
         numbers = _each_array(np.ndarray.tolist, obj) if formats else obj
-        return _one_by_one(_array(numbers, object), format), format, devices
+        return _one_by_one(_array(numbers, object), format)
     if int in types and format.is_integer and array.dtype.kind in "iu":
         for number in (array.min(), array.max()):
             converter("asarray", format, arithmetic_format(format))(int(number))
-    return array, format, devices
+    return array
 
 
-def _survey(obj: Any) -> tuple[set[type], set[Format], set[Device]]:
-    """The types of the Python numbers in nested sequences, and the formats and devices of the tensors."""
+def survey(obj: Any) -> Contents:
     types: set[type] = set()
     formats: set[Format] = set()
     devices: set[Device] = set()
+    has_tensors = False
     level: list[Any] = [[obj]]
     for _ in range(MAX_RANK + 1):
         present = set(map(type, chain.from_iterable(level)))
         types |= present & DEFAULTS.keys()
         if present <= DEFAULTS.keys():
-            return types, formats, devices
+            return Contents(types, formats, devices, has_tensors)
         others = [each for each in chain.from_iterable(level) if type(each) not in DEFAULTS]
         # By identity, so that a list that holds itself twice does not double at each level.
         level = list({id(each): each for each in others if isinstance(each, _SEQUENCES)}.values())
         for each in others:
-            if tape.record_of("asarray", each):
-                raise OperandError(
-                    "asarray: a list of tensors would lose their gradients; use stack, or detach them"
-                )
             if hasattr(each, "__array__"):
+                has_tensors |= isinstance(each, Tensor)
                 devices.add(each.device if isinstance(each, Tensor) else CPU)
                 formats.add(each.dtype if isinstance(each, Tensor) else format_of(np.asanyarray(each)))
             elif isinstance(each, int | float | complex):

@@ -25,7 +25,6 @@ from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import promote
 from anyfloat.layout import Shape, shape_of
-from anyfloat.ops.creation import zeros
 from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.manipulation.views import along, as_axis, broadcast_to, expand_dims, reshape, resized
 from anyfloat.runtime.plans import Plan
@@ -123,7 +122,8 @@ def _assembled(
 ) -> tuple[Tensor]:
     """The gradient of the whole is put together once, from all parts'."""
     some = next(each for each in gradients if each is not None)
-    zero = zeros((), some.dtype, device=some.device)
+    zero = allocate(dense_spec(promote([some.dtype]), (), some.device))
+    run(single(cast(zero.dtype, name="full")), (0,), (zero,))
     parts = []
     end = 0
     for span, gradient in zip(spans, gradients, strict=True):

@@ -320,3 +320,8 @@ def test_a_bad_function_is_refused(fn, error, text, length):
 def test_bad_inputs_are_refused(xs, length, error, text):
     with pytest.raises(error, match=text):
         af.scan(lambda c, x: (c, x), None, xs, length)
+
+
+def test_a_step_that_does_nothing():
+    assert af.scan(lambda carry, _: (carry, None), af.ones(2), length=STEPS)[0].tolist() == [1, 1]
+    assert af.scan(lambda *_: (None, None), None, length=STEPS) == (None, None)

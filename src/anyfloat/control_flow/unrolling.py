@@ -40,7 +40,7 @@ def unrolled(graph: Graph) -> "Unrolled | None":
                 return None
             parts.append((node, own))
     cost = sum(_size(problem) * (problem.function.cost + 1) for _, problem in parts)
-    if cost > min(_MAX_COST, _LAUNCH_COST * len(parts)):
+    if not cost or cost > min(_MAX_COST, _LAUNCH_COST * len(parts)):
         return None
     formats = defaultdict[Memory, list[Format]](list)
     for node, problem in parts:

@@ -5,6 +5,7 @@ from typing import Any
 from anyfloat.core import tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.tensor import Tensor
+from anyfloat.errors import GradientError
 
 
 class _Marked(type):
@@ -24,6 +25,11 @@ class Parameter(metaclass=_Marked):
     """
 
     def __new__(cls, data: Tensor, requires_grad: bool = True) -> Tensor:  # type: ignore[misc]
+        if tape.is_differentiating() and tape.record_of("Parameter", data):
+            raise GradientError(
+                "Parameter: no gradient would flow to a tensor that is being differentiated; "
+                "run a module on it with nn.utils.functional_call, or detach it"
+            )
         return parameter(data, requires_grad)
 
 

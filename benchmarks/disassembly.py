@@ -41,6 +41,10 @@ class Kernel:
     def products(self):
         return self.count(r"[HI]MMA\..*")
 
+    @property
+    def summary(self):
+        return f"{self.loop.total()} instructions, {self.products} mma"
+
 
 def disassembled(kernel):
     image = nvrtc.compile(kernel.source, nvrtc.options_for("GPU", CAPABILITY, 99_000)[0])
@@ -55,7 +59,9 @@ def disassembled(kernel):
         if label := re.match(r"(\.L\w+):", line):
             labels[label[1]] = len(opcodes)
         elif found := re.search(r"\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)(.*);", line):
-            opcodes.append(found[1])
+            opcodes.append(
+                "NOP" if "@!PT" in line else found[1]
+            )  # the compiler puts such loads before cp.async
             target = re.search(r"\.L\w+", found[2])
             if found[1].startswith("BRA") and target and target[0] in labels:
                 loops.append(opcodes[labels[target[0]] :])
@@ -86,7 +92,7 @@ def gemv(format, activations):
     weights = af.zeros((64, 4096)).astype(format)
     (source,) = kernels_of(af.matmul, af.zeros(4096, activations), weights.T)
     kernel = disassembled(source)
-    # The compiler may unroll the loop. Each weight has a multiply-add, and each block one for each shared part.
+    # The compiler may unroll the loop. Each weight has a multiply-add, as has each scale and offset.
     own = af.dtype(format)
     for_blocks = (1 + ("offsets" in own.parts)) / min(own.block_size, 32) if own.is_block else 0
     return kernel, kernel.loop.total() * (1 + for_blocks) / kernel.count("FFMA")
@@ -105,14 +111,15 @@ def rows():
         for is_transposed in (True, False):
             kernel = gemm(format, format, is_transposed=is_transposed)
             scalar = kernel.count(r"LDS(\.U?\d+)?")
-            figure = f"{kernel.products} mma, {kernel.count('LDSM.*')} ldmatrix, {kernel.count('LDGSTS.*')} cp.async, {scalar} other shared loads, {kernel.loop.total()} in all"
+            loads = f"{kernel.count('LDSM.*')} ldmatrix, {scalar} other shared loads"
+            figure = f"{kernel.summary}; {loads}, {kernel.count('LDGSTS.*')} cp.async"
             yield f"{format} x @ w{'.T' * is_transposed}", kernel, figure, kernel.products and not scalar
     cases = [(each, None) for each in ("q4_0", "q4_k", "nvfp4", "mxfp4", "e4m3", SCALED_FP8)]
     for format, compute in [*cases, ("q4_0", "q8_0")]:
         kernel = gemm(format, compute=compute)
-        name = f"prefill in {'scaled fp8' if format is SCALED_FP8 else format}{' with compute=q8_0' * bool(compute)}"
+        name = "scaled fp8" if format is SCALED_FP8 else f"{format}{' with compute=q8_0' * bool(compute)}"
         wanted = kernel.count(r"IMMA\..*") if compute else kernel.products
-        yield name, kernel, f"{kernel.products} mma, {kernel.loop.total()} in all", wanted
+        yield f"prefill in {name}", kernel, kernel.summary, wanted
     yield "float32 x @ w.T", gemm("float32", "float32"), "", True
     for format in GEMV_FORMATS.split():
         for activations in ("bf16", "float32"):
@@ -127,8 +134,8 @@ def rows():
             )
     for format, queries in (("bf16", 4096), ("f16", 256), ("float32", 256), ("bf16", 1), ("float32", 1)):
         kernels = attention(format, queries, 4096 if queries in (1, 4096) else queries)
-        for kernel in kernels:
-            figure = f"{len(kernels)} launches; {kernel.products} mma, {kernel.loop.total()} in all"
+        for number, kernel in enumerate(kernels, 1):
+            figure = f"{kernel.summary}; launch {number} of {len(kernels)}"
             yield f"attention in {format}, 32 heads, {queries} queries", kernel, figure, len(kernels) <= 3
 
 

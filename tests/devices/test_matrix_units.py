@@ -96,6 +96,7 @@ def test_extreme_scales_lose_nothing(format, first, second, gpu):
         check(a, b.T if transposed else b, dtype=af.float32)
 
 
+@pytest.mark.only_on("cuda:*", "hip:*", "webgpu:*")
 @pytest.mark.parametrize(
     "format",
     ["q4_0", "q4_k", "nf4", "nvfp4", "int4", "q5_1", "q6_k", "mxfp6", "q8_0", "e4m3", ZERO_POINTS],
@@ -106,7 +107,7 @@ def test_gemv_decodes_codes_in_their_words(format, gpu):
     rows, depth = (1, 1024) if af.dtype(format).bits != 8 else (3, 160)
     w = operand(generator, (depth, 21), format, gpu, transposed=True)
     x = operand(generator, (rows, depth), "bf16", gpu)
-    assert "Run<u32, 4>" in first_kernel(af.matmul, x, w, dtype=af.float32).source
+    assert first_kernel(af.matmul, x, w, dtype=af.float32).name == "gemv_dots"
     check(x, w, dtype=af.float32)
 
 

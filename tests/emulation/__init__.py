@@ -81,7 +81,7 @@ def _emulate(gpu_class, *flags):
 
     def initialise(self, number):
         start(self, number)
-        self.compiler += " emulated"
+        self.compiler += f" emulated by {hashlib.sha256(_sources().encode()).hexdigest()}"
 
     def compile(self, source):
         assert compile_for_the_gpu(self, source)[:4] in (b"\x7fELF", b"__CL")

@@ -1,4 +1,4 @@
-"""Attention's kernels on the CPU, over several tiles and tasks, against NumPy in float64."""
+"""Attention's kernels, over several tiles and tasks, against NumPy in float64."""
 
 import pickle
 
@@ -33,15 +33,16 @@ def expected(query, key, value, bias, gradient):
         ("f32", 1, 1, 700, 700, (16, 16), 0, None),
         ("f32", 6, 2, 50, 201, (20, 9), 140, "bool"),
         ("f32", 3, 1, 2, 900, (64, 80), 777, None),
-        ("f64", 2, 2, 1, 300, (24, 40), None, "float"),
+        pytest.param("f64", 2, 2, 1, 300, (24, 40), None, "float", marks=pytest.mark.needs_float64),
         ("bf16", 4, 2, 75, 190, (48, 40), 100, "float"),
         ("q8_0", 2, 1, 20, 130, (64, 32), None, None),
     ],
 )
-def test_results_and_gradients(format, heads, shared, queries, keys, features, offset, mask):
+def test_results_and_gradients(format, heads, shared, queries, keys, features, offset, mask, device):
     shapes = [(heads, queries, features[0]), (shared, keys, features[0]), (shared, keys, features[1])]
     tensors = [
-        af.asarray(normal(2, *each, seed=n)).astype(format).requires_grad_() for n, each in enumerate(shapes)
+        af.asarray(normal(2, *each, seed=n), device=device).astype(format).requires_grad_()
+        for n, each in enumerate(shapes)
     ]
     bias = np.where(np.tri(queries, keys, keys if offset is None else offset), 0, -np.inf)
     given = None
@@ -49,11 +50,11 @@ def test_results_and_gradients(format, heads, shared, queries, keys, features, o
         is_seen = (normal(2, 1, queries, keys) > -0.5) & (np.arange(keys) // 64 != 1)
         is_seen[1, 0, 0] = False
         own = np.where(is_seen, normal(keys) * (mask == "float"), -np.inf).astype(np.float32)
-        given = af.asarray(is_seen if mask == "bool" else own)
+        given = af.asarray(is_seen if mask == "bool" else own, device=device)
         bias = bias + own
     result = attend(*tensors, given, is_causal=offset is not None, query_offset=offset or 0, enable_gqa=True)
     gradient = normal(*result.shape, seed=3).round()
-    result.backward(af.asarray(gradient))
+    result.backward(af.asarray(gradient, device=device))
     query, key, value = (values_of(each.detach()) for each in tensors)
     exact = expected(query, *(each.repeat(heads // shared, 1) for each in (key, value)), bias, gradient)
     wide = arithmetic_type(af.dtype(format))
@@ -64,7 +65,7 @@ def test_results_and_gradients(format, heads, shared, queries, keys, features, o
 
 @pytest.mark.parametrize("format", ["f32", "bf16"])
 @pytest.mark.parametrize("queries", [2, 64])
-def test_what_is_hidden_changes_no_bit(format, queries):
+def test_what_is_hidden_changes_no_bit(format, queries, device):
     is_seen = np.arange(150) % 7 != 3
 
     def outcomes(poison):
@@ -72,9 +73,9 @@ def test_what_is_hidden_changes_no_bit(format, queries):
             normal(queries, 32),
             *(np.where(is_seen[:, None], normal(150, 32, seed=n), poison) for n in (1, 2)),
         ]
-        tensors = [af.asarray(each).astype(format).requires_grad_() for each in arrays]
-        result = attend(*tensors, af.asarray(is_seen))
-        result.backward(af.asarray(normal(queries, 32, seed=3)))
+        tensors = [af.asarray(each, device=device).astype(format).requires_grad_() for each in arrays]
+        result = attend(*tensors, af.asarray(is_seen, device=device))
+        result.backward(af.asarray(normal(queries, 32, seed=3), device=device))
         return [each.tolist() for each in (result, *(x.grad for x in tensors))]
 
     clean = outcomes(0.0)
@@ -84,11 +85,14 @@ def test_what_is_hidden_changes_no_bit(format, queries):
 
 @pytest.mark.parametrize("format", ["f32", "bf16"])
 @pytest.mark.parametrize("queries", [2, 64])
-def test_the_whole_range_counts(format, queries):
+@pytest.mark.only_on("cpu", "cuda:*", "hip:*")  # WebGPU may flush subnormals
+def test_the_whole_range_counts(format, queries, device):
     def result(query, key, value):
         rows = [np.full(queries, query), key, value]
         tensors = [
-            af.asarray(np.pad(np.array(each, float)[:, None], ((0, 0), (0, 31)))).astype(format)
+            af.asarray(np.pad(np.array(each, float)[:, None], ((0, 0), (0, 31))))
+            .astype(format)
+            .to_device(device)
             for each in rows
         ]
         return attend(*tensors, scale=1)[-1, 0].item()
@@ -121,10 +125,10 @@ def test_the_threads_change_no_bit():
 
 
 @pytest.mark.parametrize("format", ["f32", "q8_0"])
-def test_a_cache_never_reads_beyond_its_length(format):
-    tokens = af.asarray(normal(2, 400, 32))
+def test_a_cache_never_reads_beyond_its_length(format, device):
+    tokens = af.asarray(normal(2, 400, 32), device=device)
     cache = af.nn.KVCache(512, dtype=format)
-    cache.append(*[af.full((2, 512, 32), np.nan)] * 2)
+    cache.append(*[af.full((2, 512, 32), np.nan, device=device)] * 2)
     cache.reset()
     cache.append(*[tokens[:, :250]] * 2)
     step = af.jit(lambda x: cache.attend(x, x, x))

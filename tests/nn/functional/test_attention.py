@@ -256,5 +256,5 @@ def test_one_capture_serves_a_cache_at_many_lengths(device):
     expected = weights / weights.sum(-1, keepdims=True) @ x
     np.testing.assert_allclose(af.concat([first, *results], axis=2).numpy(), expected, atol=1e-5)
     assert [each.item() for each in positions] == list(range(93, 140, 2))
-    # Up to 100 places, growing, and the rest: on a GPU up to 128, across it, and beyond.
-    assert (cache.length, len(runs)) == (139, 3 if device == "cpu" else 5)
+    # Up to 100 places, growing, and the rest.
+    assert (cache.length, len(runs)) == (139, 3)

@@ -61,9 +61,9 @@ def print_kernel(kernel: Kernel, target: Target) -> str:
 
 
 def _definition(name: str, target: CudaTarget) -> str:
-    return (matrix_instructions if name in matrix_instructions.NAMES else instructions).definition(
-        name, target
-    )
+    if name in matrix_instructions.NAMES:
+        return matrix_instructions.definition(name, target)
+    return instructions.definition(name, target)
 
 
 def _array(array: Memory) -> str:

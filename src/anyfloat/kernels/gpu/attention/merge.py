@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from anyfloat import ir
+from anyfloat.ir import Value
 from anyfloat.kernels.cursors import divide
-from anyfloat.kernels.gpu.attention.tasks import Problem, least_score, normalized
+from anyfloat.kernels.gpu.attention.tasks import Problem, least_score, normalized, shrinking
 from anyfloat.kernels.gpu.workgroups import WORKGROUP_SIZE, begin
 from anyfloat.numerics.elementary.exponential import exp
 
@@ -31,15 +32,21 @@ class MergeKernel:
             largest = ir.Variable(least_score(type))
             total = ir.Variable(ir.constant(0, type))
             sums = ir.Variable(ir.constant(0, type.vector(RUN)))
+
+            def place(split: Value) -> Value:
+                return ((head * splits + split) * rows + row) * problem.pitch
+
+            def weight(split: Value) -> Value:
+                own, sum_exp = ir.split(partials.load(place(split) + features, 2, manner="aligned"), 1)
+                return exp(own - largest.value) * sum_exp
+
             with ir.loop(0, splits) as split:
-                place = ((head * splits + split) * rows + row) * problem.pitch
-                largest.value = ir.maximum(largest.value, partials.load(place + features))
+                largest.value = ir.maximum(largest.value, partials.load(place(split) + features))
             with ir.loop(0, splits) as split:
-                place = ((head * splits + split) * rows + row) * problem.pitch
-                weight = exp(partials.load(place + features) - largest.value)
-                total.value = ir.multiply_add(weight, partials.load(place + features + 1), total.value)
-                new = ir.multiply_add(
-                    weight, partials.load(place + run * RUN, RUN, manner="aligned"), sums.value
-                )
-                sums.value = ir.select(weight == 0, sums.value, new)
-            problem.store(head, row, run * RUN, normalized(sums.value, total.value))
+                total.value += weight(split)
+            factor = shrinking(total.value)
+            with ir.loop(0, splits) as split:
+                share = weight(split) * factor
+                means = partials.load(place(split) + run * RUN, RUN, manner="aligned")
+                sums.value = ir.select(share == 0, sums.value, ir.multiply_add(share, means, sums.value))
+            problem.store(head, row, run * RUN, normalized(sums.value, total.value * factor))

@@ -7,6 +7,7 @@ as the sum of some 16-bit numbers, so that it keeps more bits than the result ha
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from anyfloat import ir
@@ -14,8 +15,7 @@ from anyfloat.ir import Value
 from anyfloat.kernels.attention import Features
 from anyfloat.kernels.cursors import Cursor, divide
 from anyfloat.kernels.gpu import staging
-from anyfloat.kernels.gpu.attention.simt import FLAGS
-from anyfloat.kernels.gpu.attention.tasks import Problem, Task, least_score
+from anyfloat.kernels.gpu.attention.tasks import FLAGS, Problem, Task, least_score, normalized
 from anyfloat.kernels.gpu.matrix_units import SIDE, MatrixUnit, SharedTile
 from anyfloat.kernels.gpu.staging import Source, Staging
 from anyfloat.kernels.gpu.workgroups import WORKGROUP_SIZE
@@ -25,8 +25,8 @@ from anyfloat.numerics.codecs.hardware import exact_codes, to_float
 Result = TypeVar("Result")
 KEYS = 32
 MOST_FEATURES = 128
-#: Weights are multiplied by 2 to this power, which lifts the small ones into float16's range.
-_LIFTS = {"half": 14, "bfloat": 0}
+#: Weights are multiplied by 2 to this power, which lifts the small ones into the format's normal range.
+_LIFTS = {"half": 14, "bfloat": 30}
 
 
 def rows_of(unit: MatrixUnit) -> int:
@@ -39,7 +39,9 @@ class MmaKernel:
     unit: MatrixUnit
     #: The 16-bit numbers that a weight is the sum of.
     parts: int
-    #: Whether it flags the rows that are not finite, since a hidden value may have made them so.
+    #: Whether a weight of 0 must hide its value, whatever that is.
+    hides_values: bool
+    #: Whether it flags the rows that are not finite, for a kernel that takes the whole range to do again.
     flags: bool
     name = "attention_mma"
 
@@ -55,6 +57,7 @@ class MmaKernel:
         wave, lane = divide(task.thread, task.thread.like(unit.wave))
         first_row = wave * SIDE
         state = _Rows(self, task, first_row, lane)
+        marks = _Marks(task.thread) if self.hides_values else None
 
         def tiles(stage: Value) -> tuple[SharedTile, SharedTile]:
             return keys.tile(array, stage * stage_words), values.tile(array, stage * stage_words + keys.words)
@@ -62,6 +65,7 @@ class MmaKernel:
         def begin(stage: Value, first: Value) -> list[Callable[[], None]]:
             of_keys = self._source(task, task.key, operands.head_dim, first)
             own = self._source(task, task.value, operands.value_dim, first)
+            own = marks.guarding(own, stage, first) if marks else own
             of_values = Source(_swapped(own.values), own.place and _swapped(own.place))
             key_tile, value_tile = tiles(stage)
             return [
@@ -86,7 +90,12 @@ class MmaKernel:
                 stage = current.value
                 finishes = begin(1 - stage, first + KEYS)
                 with ir.when(first < end):
-                    state.add(fragments, *tiles(stage), first)
+                    state.add(
+                        fragments,
+                        *tiles(stage),
+                        first,
+                        partial(marks.applied, stage, first) if marks else None,
+                    )
                 for finish in finishes:
                     finish()
                 current.value = 1 - stage
@@ -98,7 +107,11 @@ class MmaKernel:
 
         def place(key: Value, feature: Value, lanes: int) -> tuple[Cursor, Value, Value]:
             count = ir.select(first + key < task.stop, ir.minimum(features.size - feature, lanes), 0)
-            return task.line(cursor, first + key), ir.minimum(feature, (features.size - 1) & -lanes), count
+            return (
+                task.line(cursor, first + key),
+                ir.minimum(feature, (key.like(0) + features.size - 1) & -lanes),
+                count,
+            )
 
         def values(key: Value, feature: Value, lanes: int) -> Value:
             return task.of_key(cursor, features, first + key, feature, lanes)
@@ -113,6 +126,37 @@ def _swapped(function: Callable[[Value, Value, int], Result]) -> Callable[[Value
 def _exp(x: Value, lift: int = 0) -> Value:
     power = ir.multiply_add(x, x.like(math.log2(math.e)), x.like(lift))
     return ir.instruction("rough_exp2", "rough_exp2", x.type, power)
+
+
+class _Marks:
+    """A value that is not finite would reach every row, since a unit multiplies it by 0 too.
+
+    So it is staged as 0 and its key is marked. The rows that see that key become NaN, and are done again.
+    """
+
+    def __init__(self, thread: Value) -> None:
+        #: For each stage and key, the first key of the last tile that has marked it.
+        self._array = ir.shared_array(thread.type, 2 * KEYS)
+        with ir.when(thread < 2 * KEYS):
+            self._array.store(thread, -1)
+
+    def guarding(self, source: Source, stage: Value, first: Value) -> Source:
+        def values(key: Value, feature: Value, lanes: int) -> Value:
+            run = source.values(key, feature, lanes)
+            is_finite = floats.is_finite(run)
+            with ir.when(ir.any_lane(~is_finite), rarely=True):
+                self._array.store(stage * KEYS + key, first)
+            return ir.select(is_finite, run, 0)
+
+        return Source(values, None)
+
+    def applied(self, stage: Value, first: Value, products: Value, key: Value) -> Value:
+        found = self._array.load(stage * KEYS + key, products.lanes, manner="aligned")
+        return ir.select(found == first, math.nan, products)
+
+
+#: It takes a run of products, and the number of its first key in the tile.
+_Marking = Callable[[Value, Value], Value]
 
 
 class _Rows:
@@ -135,22 +179,35 @@ class _Rows:
             x = merge(x, ir.subgroup_exchange(x, distance))
         return x
 
-    def _scores(self, queries: list[Value], keys: SharedTile, line: int, first: Value) -> Value:
+    def _scores(
+        self, queries: list[Value], keys: SharedTile, line: int, first: Value, marking: _Marking | None
+    ) -> Value:
         unit = self._unit
         products = ir.constant(0, unit.sum_type)
         for step, query in enumerate(queries):
             products = unit.add_product(products, query, unit.fragment(keys, self._lane, line, step))
-        columns = [first + line + each for each in unit.columns(self._lane)]
+        columns = [line + each for each in unit.columns(self._lane)]
+
+        def scores(run: Value, row: Value, end: Value, key: Value) -> Value:
+            return self._task.scores(marking(run, key) if marking else run, row, end, first + key)
+
         return unit.joined(
             [
-                [self._task.scores(run, row, end, key) for run, key in zip(runs, columns, strict=True)]
+                [scores(run, row, end, key) for run, key in zip(runs, columns, strict=True)]
                 for runs, row, end in zip(unit.runs(products), self._rows, self._ends, strict=True)
             ]
         )
 
-    def add(self, queries: list[Value], keys: SharedTile, values: SharedTile, first: Value) -> None:
+    def add(
+        self,
+        queries: list[Value],
+        keys: SharedTile,
+        values: SharedTile,
+        first: Value,
+        marking: _Marking | None,
+    ) -> None:
         unit = self._unit
-        scores = [self._scores(queries, keys, line, first) for line in range(0, KEYS, SIDE)]
+        scores = [self._scores(queries, keys, line, first, marking) for line in range(0, KEYS, SIDE)]
         old = [each.value for each in self._largest]
         new = [
             ir.maximum(before, self._of_row(own, ir.maximum))
@@ -190,17 +247,18 @@ class _Rows:
         task = self._task
         columns = unit.columns(self._lane)
         member = columns[0] // unit.run
-        down = 2.0 ** -_LIFTS[unit.kind]
         for n, row in enumerate(self._rows):
-            total = self._of_row(self._totals[n].value, Value.__add__) * down
-            task.store_statistics(row, self._largest[n].value, total, is_owner=member == 0)
+            total = self._of_row(self._totals[n].value, Value.__add__)
+            lowered = total * 2.0 ** -_LIFTS[unit.kind]
+            task.store_statistics(row, self._largest[n].value, lowered, is_owner=member == 0)
+            inverse = normalized(total.like(1), total)
             runs = [
-                (number * SIDE + column, run * down)
+                (number * SIDE + column, run * inverse)
                 for number, sums in enumerate(self._sums)
                 for column, run in zip(columns, unit.runs(sums.value)[n], strict=True)
             ]
             for feature, run in runs:
-                task.store(row, feature, run, total)
+                task.store(row, feature, run)
             if self._kernel.flags:
                 is_lost = ir.any_lane(~floats.is_finite(ir.join([run for _, run in runs])))
                 with ir.when(row < task.count):

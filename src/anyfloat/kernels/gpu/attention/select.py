@@ -6,7 +6,7 @@ from anyfloat.formats import float32
 from anyfloat.ir import Target
 from anyfloat.kernels.attention import Operands, Outputs
 from anyfloat.kernels.gpu.attention import merge, mma, simt
-from anyfloat.kernels.gpu.attention.tasks import STATISTICS, Problem
+from anyfloat.kernels.gpu.attention.tasks import FLAGS, STATISTICS, Problem
 from anyfloat.kernels.gpu.matrix_units import MatrixUnit
 from anyfloat.kernels.gpu.staging import FORMATS
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, index_type
@@ -51,19 +51,23 @@ def schedule_attention(schedule: Schedule, problem: Attention) -> None:
     segment = even_piece(keys, most, simt.KEYS)
     splits = ceiling(keys, segment)
     lines = heads * splits * rows
-    arguments |= {"heads": heads, "segment": segment, "splits": splits, "size": lines * STATISTICS}
+    #: The most that an index into a workspace reaches.
+    size = lines * (STATISTICS + operands.value_dim.padded * (splits > 1))
+    arguments |= {"heads": heads, "segment": segment, "splits": splits, "size": size}
     if splits > 1:
-        arguments["size"] = lines * (operands.value_dim.padded + STATISTICS)
-        arguments["partials"] = schedule.scratch(arguments["size"] * problem.wide.bits // 8)
-    repairs = bool(unit and problem.hides_values)
+        arguments["partials"] = schedule.scratch(size * problem.wide.bits // 8)
+    # No sum of float16 values overflows.
+    repairs = bool(unit and (problem.hides_values or unit.kind == "bfloat"))
     if repairs:
-        arguments["flags"] = schedule.scratch(lines * simt.FLAGS * 4)
+        arguments["flags"] = schedule.scratch(lines * FLAGS * 4)
     given = (problem.query, problem.key, problem.value, *problem.masks, problem.output)
     own = Problem(operands, outputs, splits > 1, index_type(arguments, given))
     if unit:
         parts = 2 if unit.kind == "half" or problem.output.format.precision <= 8 else 3
         schedule.launch(
-            mma.MmaKernel(own, unit, parts, repairs), heads * splits * tiles, arguments | {"row_tiles": tiles}
+            mma.MmaKernel(own, unit, parts, problem.hides_values, repairs),
+            heads * splits * tiles,
+            arguments | {"row_tiles": tiles},
         )
     if repairs or not unit:
         kernel = simt.SimtKernel(own, team_rows, problem.hides_values, repairs)

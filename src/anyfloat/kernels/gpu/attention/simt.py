@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.ir import Array, Value
 from anyfloat.kernels.cursors import divide
-from anyfloat.kernels.gpu.attention.tasks import Problem, Task, least_score
+from anyfloat.kernels.gpu.attention.tasks import FLAGS, Problem, Task, least_score, normalized, shrinking
 from anyfloat.kernels.gpu.workgroups import WORKGROUP_SIZE
 from anyfloat.numerics.elementary.exponential import exp
 
@@ -21,8 +21,6 @@ KEYS = _TEAM * _RUN
 _PITCH = KEYS + _RUN
 #: The features of the queries and keys, or the keys of the values, that are staged at once.
 _CHUNK = 16
-#: The words of each row's flags; see `mma.py`.
-FLAGS = 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class SimtKernel:
 
     def body(self) -> None:
         type = self.problem.operands.type
-        task = Task(self.problem, TEAMS * self.rows)
+        task = Task(self.problem, TEAMS * self.rows, repairs=self.repairs)
         stage = ir.shared_array(type, _CHUNK * (_PITCH + TEAMS * self.rows + _RUN))
         if not self.repairs:
             self._attend(task, stage)
@@ -74,24 +72,31 @@ class SimtKernel:
                 task.scores(*each, key + member * _RUN) for each in zip(products, rows, ends, strict=True)
             ]
             own = [ir.fold_lanes(each, ir.maximum) for each in scores]
+            new = [
+                ir.maximum(before.value, ir.fold_lanes(found, ir.maximum))
+                for before, found in zip(largest, _of_team(stage, rows, member, own), strict=True)
+            ]
+            exponentials = [exp(each - top) for each, top in zip(scores, new, strict=True)]
+            own = [ir.fold_lanes(each, Value.__add__) for each in exponentials]
+            # The sums are kept times `shrinking` of their row's total.
             for n, found in enumerate(_of_team(stage, rows, member, own)):
-                new = ir.maximum(largest[n].value, ir.fold_lanes(found, ir.maximum))
-                factor = exp(largest[n].value - new)
-                exponentials = exp(scores[n] - new)
-                weights.store(rows[n] * _PITCH + member * _RUN, exponentials, manner="aligned")
-                largest[n].value = new
-                totals[n].value = ir.multiply_add(
-                    totals[n].value, factor, ir.fold_lanes(exponentials, Value.__add__)
+                factor = exp(largest[n].value - new[n])
+                total = ir.multiply_add(totals[n].value, factor, ir.fold_lanes(found, Value.__add__))
+                weights.store(
+                    rows[n] * _PITCH + member * _RUN, exponentials[n] * shrinking(total), manner="aligned"
                 )
+                factor = factor * (shrinking(total) / shrinking(totals[n].value))
                 for each in sums:
                     each[n].value = self._weighted(factor, each[n].value, each[n].value.like(0))
+                largest[n].value = new[n]
+                totals[n].value = total
             for first, each in zip(firsts, sums, strict=True):
                 self._add_values(task, stage, weights, key, first, rows, member, each)
-        for n, found in enumerate(_of_team(stage, rows, member, [each.value for each in totals])):
-            total = ir.fold_lanes(found, Value.__add__)
-            task.store_statistics(rows[n], largest[n].value, total, is_owner=member == 0)
+        for n, row in enumerate(rows):
+            total = totals[n].value
+            task.store_statistics(row, largest[n].value, total, is_owner=member == 0)
             for first, each in zip(firsts, sums, strict=True):
-                task.store(rows[n], first + member * _RUN, each[n].value, total)
+                task.store(row, first + member * _RUN, normalized(each[n].value, total * shrinking(total)))
 
     def _products(self, task: Task, stage: Array, key: Value, first_row: Value, member: Value) -> list[Value]:
         """The stage holds [feature][key], and then [feature][row]."""

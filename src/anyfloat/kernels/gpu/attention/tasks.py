@@ -7,10 +7,13 @@ from anyfloat.ir import Type, Value
 from anyfloat.kernels.attention import Features, Operands, Outputs, at_row, masked
 from anyfloat.kernels.cursors import Cursor, divide, first_lanes
 from anyfloat.kernels.gpu.workgroups import begin
+from anyfloat.numerics import floats
 from anyfloat.numerics.machine import format_of
 
-#: After a row's partial sums come its largest score and its sum of exponentials, and two numbers of padding.
+#: After a row's partial results come its largest score and its sum of exponentials, and two of padding.
 STATISTICS = 4
+#: A matrix unit's kernel flags a row that is not finite, in a word for each thread that has part of it.
+FLAGS = 4
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Problem:
 
     operands: Operands
     outputs: Outputs
-    #: Whether the keys are split among workgroups, whose partial sums a further kernel merges.
+    #: Whether the keys are split among workgroups, whose partial results a further kernel merges.
     is_split: bool
     index: Type
 
@@ -32,13 +35,22 @@ class Problem:
         features = self.operands.value_dim
         (output,) = self.operands.located(self.outputs.accesses[:1], head)
         count = ir.minimum(features.size - feature, values.lanes) if features.is_padded else None
-        with ir.when((row < ir.parameter("rows")) & (feature < features.size)):
+        with ir.when(feature < features.size):
             at_row(output, row).store(feature, self.outputs.epilogue.encode([values])[0], count)
 
 
 def normalized(sums: Value, total: Value) -> Value:
     """A row that sees no key gives zeros."""
-    return sums * ir.select(total == 0, 0, 1 / total)
+    return sums / ir.select(total == 0, 1, total)
+
+
+def shrinking(total: Value) -> Value:
+    """Give the power of two that brings a sum of weights to at most 1, so that no weighted sum overflows.
+
+    The sum is 0, NaN, or at least 1.
+    """
+    _, exponent = floats.split_exponent(ir.select(total > 1, total, 1))
+    return floats.power_of_two(-1 - exponent, total.type) * ir.select(total > 1, total.like(1), 2)
 
 
 def least_score(type: Type) -> Value:
@@ -49,8 +61,10 @@ def least_score(type: Type) -> Value:
 class Task:
     """A workgroup's share. Making one begins a kernel. Rows are counted from its first."""
 
-    def __init__(self, problem: Problem, rows: int) -> None:
+    def __init__(self, problem: Problem, rows: int, *, repairs: bool = False) -> None:
+        """One that `repairs` stores only the rows that are flagged."""
         self._problem = problem
+        self._repairs = repairs
         operands = self._operands = problem.operands
         workgroup, self.thread = begin(problem.index)
         rest, tile = divide(workgroup, ir.parameter("row_tiles"))
@@ -107,18 +121,23 @@ class Task:
             scores = masked(scores, bias)
         return ir.select(first_lanes(end - key, scores), scores, -float("inf"))
 
-    def store(self, row: Value, feature: Value, sums: Value, total: Value) -> None:
-        """Store a run of a row's weighted sums, whose weights add up to `total`."""
-        problem = self._problem
-        if not problem.is_split:
-            problem.store(self._head, self._first + row, feature, normalized(sums, total))
-            return
-        with ir.when((row < self.count) & (feature < self._operands.value_dim.padded)):
-            self._partials(sums.type, row, feature, sums)
+    def _is_stored(self, row: Value) -> Value:
+        if not self._repairs:
+            return row < self.count
+        place = (self.number + ir.minimum(row, self.count - 1)) * FLAGS
+        return (row < self.count) & ir.any_lane(ir.buffer("flags", ir.u32).load(place, FLAGS) != 0)
+
+    def store(self, row: Value, feature: Value, means: Value) -> None:
+        """Store a run of a row's result over the workgroup's keys."""
+        with ir.when(self._is_stored(row) & (feature < self._operands.value_dim.padded)):
+            if self._problem.is_split:
+                self._partials(means.type, row, feature, means)
+            else:
+                self._problem.store(self._head, self._first + row, feature, means)
 
     def store_statistics(self, row: Value, largest: Value, total: Value, *, is_owner: Value) -> None:
         if self._problem.is_split:
-            with ir.when((row < self.count) & is_owner):
+            with ir.when(self._is_stored(row) & is_owner):
                 self._partials(total.type, row, self._operands.value_dim.padded, ir.join([largest, total]))
 
     def _partials(self, type: Type, row: Value, place: Value | int, values: Value) -> None:

@@ -58,17 +58,10 @@ class GemvKernel:
         lines = [right.moved("column", ir.minimum(first + n, end - 1)) for n in range(self.columns)]
         accumulators = [[NumberVariable(self.type.constant(0)) for _ in lines] for _ in rows]
         start, stop = piece(split, "segment", "depth")
-        table = self.packed and self.packed.table(self.right.access.format, thread)
+        table = self.packed.table(self.right.access.format, thread) if self.packed else None
         with ir.loop(start + member * self.lanes, stop, self.reduction_threads * self.lanes) as index:
             if self.packed:
-                self.packed.add(
-                    accumulators,
-                    self.left,
-                    rows,
-                    lines,
-                    index,
-                    table,
-                )
+                self.packed.add(accumulators, self.left, rows, lines, index, table)
             else:
                 self._add(
                     accumulators,

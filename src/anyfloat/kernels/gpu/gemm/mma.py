@@ -145,8 +145,10 @@ class _Side:
             if self.offsets:
                 yield self.offsets, stage * self._count + task, scales.offsets_of(cursor, index, 1)[0]
 
-    def of_sums(self, array: Array, stage: Value, span: int, lane: Value, line: Value) -> Value:
+    def of_sums(self, array: Array | None, stage: Value, span: int, lane: Value, line: Value) -> Value | None:
         """Give the scale or the offset of each of a thread's sums, in the tile that begins at a line."""
+        if array is None:
+            return None
         unit = self._unit
         place = stage * self._count + span * self._lines + line
         if self._across == "row":
@@ -207,8 +209,8 @@ class MmaKernel:
                     [
                         _Lines(
                             [unit.fragment(shared, lane, line, step) for step in steps],
-                            side.scales and side.of_sums(side.scales, stage, span, lane, line),
-                            side.offsets and side.of_sums(side.offsets, stage, span, lane, line),
+                            side.of_sums(side.scales, stage, span, lane, line),
+                            side.of_sums(side.offsets, stage, span, lane, line),
                         )
                         for line in lines
                     ]

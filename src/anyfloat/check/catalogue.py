@@ -67,7 +67,7 @@ def selected(patterns: Sequence[str], *, with_timing: bool) -> list[str]:
         if not matches:
             families = ", ".join(dict.fromkeys(map(family_of, names)))
             raise ArgumentError(
-                f"check: no case matches {pattern!r}; the families are {families}, and --list shows their cases"
+                f"check: no case matches {pattern!r}; see --list. The families are {families}"
             )
         chosen |= matches
     return [name for name in names if name in chosen]

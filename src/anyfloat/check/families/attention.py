@@ -68,9 +68,9 @@ def _masked(probe: Probe) -> None:
     is_seen = probe.random.random((37, 70)) < 0.7
     is_seen[5] = False
     is_seen[:, 9] = False
-    value, _ = probe.put(np.where(np.arange(70)[:, None] == 9, np.nan, values[2]), af.float16)
-    if not probe.capabilities.exact_arithmetic:
-        value, _ = probe.put(values[2], af.float16)
+    spoiled = values[2].copy()
+    spoiled[:, :, 9] = np.nan if probe.capabilities.exact_arithmetic else 1e4
+    value, _ = probe.put(spoiled, af.float16)
     result = scaled_dot_product_attention(query, key, value, probe.put(is_seen, af.bool)[0])
     _compare("attention", result, values[0], values[1], values[2], _hiding(is_seen))
 

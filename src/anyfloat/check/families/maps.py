@@ -1,10 +1,10 @@
 """Elementwise kernels: their layouts, and the math functions."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy import special
 
 import anyfloat as af
 from anyfloat.check.comparing import close, same, within
@@ -21,7 +21,7 @@ _FUNCTIONS: dict[str, tuple[Callable[[Array], Array], int, tuple[float, float]]]
     "tanh": (np.tanh, 2, (1e-4, 20)),
     "expm1": (np.expm1, 4, (1e-9, 80)),
     "atan": (np.arctan, 4, (1e-4, 1e4)),
-    "erf": (special.erf, 4, (1e-4, 6)),
+    "erf": (np.vectorize(math.erf), 4, (1e-4, 6)),
 }
 _WITH_ZEROS = ("log", "sin", "cos")
 

@@ -52,9 +52,8 @@ def _product(
     close("matmul", result, first @ second, np.abs(first) @ magnitudes)
 
 
-def _long_positive(probe: Probe, format: str) -> None:
+def _positive(probe: Probe, format: str, depth: int) -> None:
     """Tensor cores add toward zero. Terms of both signs hide that, and positive ones come out low."""
-    depth = 8192
     x, first = probe.put(probe.random.uniform(0.5, 1.5, (72, depth)), format)
     y, second = probe.put(probe.random.uniform(0.5, 1.5, (64, depth)), format)
     exact = first @ second.T
@@ -115,7 +114,8 @@ NARROW_GEMM: Cases = {
     "bf16-batched": partial(_batched, format="bf16"),
     "bf16-bias": partial(_epilogue, format="bf16", is_residual=False),
     **{f"{name}-split-k": _case(_SPLIT, name, dtype="f32") for name in ("f16", "bf16", "e4m3", "mxfp4")},
-    **{f"{name}-long-positive": partial(_long_positive, format=name) for name in ("f16", "e4m3")},
+    **{f"{name}-positive": partial(_positive, format=name, depth=1024) for name in ("f16", "e4m3")},
+    "f16-positive-split-k": partial(_positive, format="f16", depth=8192),
     **{name: _case(_TILED, name) for name in ("mxfp8", "mxfp4", "nvfp4")},
     **{f"bf16-{name}": _case(_TILED, "bf16", name) for name in ("mxfp4", "nvfp4", "q4_0", "q8_0", "q4_k")},
     "f32-q4_0": _case(_TILED, "f32", "q4_0"),

@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-from scipy import special
 
 import anyfloat as af
 from anyfloat.check.comparing import close, same
@@ -38,7 +37,7 @@ def _extremes(probe: Probe) -> None:
 
 def _softmax(probe: Probe, shape: tuple[int, int], axis: int, format: str) -> None:
     x, values = probe.put(probe.random.standard_normal(shape) + 100, format)
-    exact = special.softmax(values, axis)
+    exact = np.exp(values) / np.exp(values).sum(axis, keepdims=True)
     close("softmax", functional.softmax(x, axis), exact, exact, _ROW_ROUNDOFFS)
 
 

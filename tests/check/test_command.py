@@ -61,7 +61,7 @@ def test_faults_are_named_and_hide_no_other_case(check, plant, tmp_path):
     plant(
         "from tests.check import faults\n"
         f"faults.skew('reduce_sum'); faults.crash('scan'); faults.hang('sort', {str(marker)!r})\n"
-        "faults.error('gemv')"
+        "faults.error('map_up_to')"
     )
     cases = ["reductions/rows-f32", "scans/rows-int32", "sorts/rows-int64", "gemv/f32", "random/bits"]
     status, printed = check("cpu", ["transfers/bytes", *cases], "--timeout", "3")
@@ -70,8 +70,8 @@ def test_faults_are_named_and_hide_no_other_case(check, plant, tmp_path):
         r"reductions/rows-f32 failed\n  sum: \d+ of 37 wrong; at \[\d+\], got [^:]*\n  kernels: .*reduce_sum",
         r"scans/rows-int32 crashed\n  Segmentation fault",
         r"sorts/rows-int64 hung\n  no answer in 3 s",
-        r"gemv/f32 raised\n  ZeroDivisionError",
-        r"\nrandom +1 +0 +0 ",
+        r"random/bits raised\n  ZeroDivisionError",
+        r"\ngemv +1 +0 +0 ",
         r"\n2 passed, 4 failed, 0 refused in",
     ):
         assert re.search(pattern, printed.out), printed.out

@@ -58,11 +58,10 @@ def _from_parts(x: Tensor) -> Array:
     """The values of a tensor on the CPU whose blocks are whole, multiplied out in NumPy."""
     if not x.dtype.is_block:
         return values_of(x).astype(np.float32)
-    format = x.dtype.as_block
-    values = _from_parts(x.codes) * format.element_scale * _spread(x.scales, x)
-    if format.tensor_scale:
+    values = _from_parts(x.codes) * x.dtype.as_block.element_scale * _spread(x.scales, x)
+    if x.tensor_scale is not None:
         values = values * _from_parts(x.tensor_scale)
-    return values + _spread(x.offsets, x) if format.offset else values
+    return values if x.offsets is None else values + _spread(x.offsets, x)
 
 
 def _spread(part: Tensor, x: Tensor) -> Array:

@@ -1,6 +1,7 @@
 """Products of matrices. Sides are no multiples of a tile, so that every kernel meets its edges."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from anyfloat.check.reference import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BUILT_IN
 from anyfloat.nn import functional
+from anyfloat.ops.contraction.masked import masked_product
 
 #: A product's rows, depth and columns.
 Sizes = tuple[int, int, int]
@@ -80,6 +82,17 @@ def _folded(probe: Probe) -> None:
     )
 
 
+def _repaired(probe: Probe) -> None:
+    """Zeros hide a row of NaN. The plain product is then all NaN, and a repair sums it again."""
+    x, first = probe.put(probe.random.standard_normal((67, 101)) * (np.arange(101) != 9), af.float32)
+    _, second = probe.normal((101, 45), af.float32)
+    spoiled = second.copy()
+    spoiled[9] = np.nan if probe.capabilities.exact_arithmetic else 1e30
+    y, _ = probe.put(spoiled, af.float32)
+    result = masked_product("ik,kj->ij", x, y, af.float32, masks=(0,))
+    close("masked product", result, first @ second, np.abs(first) @ np.abs(second))
+
+
 def _epilogue(probe: Probe, format: str, *, is_residual: bool, rows: int = 136) -> None:
     x, first = probe.normal((rows, 192), format)
     weight, second = probe.normal((144, 192), format)
@@ -91,7 +104,7 @@ def _epilogue(probe: Probe, format: str, *, is_residual: bool, rows: int = 136) 
     close("linear", result, first @ second.T + third, np.abs(first) @ np.abs(second.T) + np.abs(third))
 
 
-def _case(sizes: Sizes, left: str, right: str | None = None, **options: str) -> partial[None]:
+def _case(sizes: Sizes, left: str, right: str | None = None, **options: Any) -> partial[None]:
     return partial(_product, sizes=sizes, left=left, right=right or left, **options)
 
 
@@ -105,6 +118,7 @@ GEMM: Cases = {
     "int32": _case(_RAGGED, "int32"),
     "f32-batched": partial(_batched, format="f32"),
     "f32-folded": _folded,
+    "f32-repaired": _repaired,
     "f32-thin": _case((301, 77, 3), "f32", layout="NN"),
 }
 NARROW_GEMM: Cases = {

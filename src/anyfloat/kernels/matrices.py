@@ -232,9 +232,7 @@ def fits(format: Format | None, half: Format) -> bool:
         return False
     if format.is_block:
         is_shifted = len(format.planes) == 2 and format.as_block.scale.precision == 1
-        return (
-            is_shifted and half.extent.highest == float32.extent.highest and fits(format.code_format, half)
-        )
+        return is_shifted and half.extent.highest == float32.extent.highest and fits(format.code_format, half)
     return half.holds(format) if format.is_float else format.bits <= 8
 
 

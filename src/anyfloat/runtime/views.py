@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import weakref
 from functools import lru_cache
 
 from anyfloat.errors import ShapeError
@@ -80,7 +82,27 @@ class Spec:
         return self.device._allocator.size_class(self.plane_bytes[0])
 
 
-spec_for = lru_cache(maxsize=1 << 14)(Spec)
+_KEPT_SPECS = 1 << 14
+#: Every spec that is alive. A `WeakValueDictionary` would run Python, and lose a Ctrl-C, whenever one dies.
+_specs: dict[tuple[object, ...], weakref.ref[Spec]] = {}
+_made = itertools.count(1)
+
+
+@lru_cache(maxsize=_KEPT_SPECS)
+def spec_for(
+    format: Format, layout: Layout, device: Device, placement: Placement, whole_blocks: bool, /
+) -> Spec:
+    """The one spec with these parts, for as long as a tensor, a plan or a capture refers to it."""
+    key = (format, layout, device, placement, whole_blocks)
+    if (known := _specs.get(key)) and (spec := known()):
+        return spec
+    if next(_made) % _KEPT_SPECS == 0:
+        for old, reference in _specs.copy().items():
+            if reference() is None:
+                _specs.pop(old, None)
+    spec = Spec(*key)
+    _specs[key] = weakref.ref(spec)
+    return spec
 
 
 @lru_cache(maxsize=1 << 12)

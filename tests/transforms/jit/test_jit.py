@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
+from anyfloat.runtime import views
 from anyfloat.transforms.jit import function as jit_function
 from tests.support.devices import assert_same_bits
 from tests.support.replays import counted
@@ -422,3 +423,12 @@ def test_a_python_number_keeps_its_precision_in_a_fused_gradient():
     gradient = af.jit(af.grad(lambda x: af.sin(x * (8 / 3)).sum()))
     for _ in range(2):
         np.testing.assert_allclose(gradient(x).numpy(), np.cos(x.numpy() * (8 / 3)) * (8 / 3), rtol=1e-15)
+
+
+def test_a_capture_outlives_the_caches_of_specs():
+    function, runs = counted(lambda x: x + 1)
+    for _ in range(2):
+        assert function(af.ones(7)).tolist() == [2] * 7
+        views.spec_for.cache_clear()
+        views.dense_spec.cache_clear()
+    assert len(runs) == 1

@@ -58,7 +58,8 @@ def test_a_machine_without_a_driver_gets_one_clear_error(name):
 
 
 @pytest.mark.parametrize(
-    ("target", "words"), [("cuda:sm_90", "mma.sync"), ("cuda:sm_75", "m16n8k8"), ("hip:gfx942", "fmaf")]
+    ("target", "words"),
+    [("cuda:sm_90", "mma.sync"), ("cuda:sm_75", "m16n8k8"), ("hip:gfx942", "mfma"), ("hip:gfx1100", "fmaf")],
 )
 def test_cuda_is_explained_with_no_device(target, words):
     x = af.ones((64, 64), "e4m3")

@@ -4,6 +4,10 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+pytest.importorskip("torch")
+
 
 def test_it_runs_without_the_packages_that_a_bare_machine_lacks(request, tmp_path):
     for name in ("platformdirs", "gfloat", "hatchling"):

@@ -18,6 +18,7 @@ import numpy as np
 
 import anyfloat as af
 from tests.io.support import npy_bytes, random_blocks, random_tensor
+from tests.models.checkpoints.test_gguf_models import METADATA, TENSORS, written
 from tests.support.grid import FORMATS
 
 ODD_NUMBERS = (0, 1, -1, 2, 7, 32, 65, 2**31, 2**63, 2**64, -(2**63), 10**30, 1.5, float("nan"), 1e308)
@@ -164,7 +165,65 @@ def npy(rng, folder):
     _read_last(af.load(path))
 
 
-PARSERS = {each.__name__: each for each in (format_names, einsum_specs, safetensors, npy)}
+#: Values of GGUF's metadata, and keys that a small Llama does not have.
+ODD_METADATA = (
+    *(kind(each) for kind in (np.uint32, np.uint64) for each in (0, 1, 2, 3, 16, 2**31, 2**32 - 1)),
+    *(np.int32(-1), np.uint64(2**64 - 1), np.bool_(True), *np.float32([0, -1, 0.5, np.nan, np.inf])),
+    *("", "llama", "gpt2", "qwen2", "qwen3", "linear", "yarn", "default", "llama-bpe", "{{", "{{ 1 / 0 }}"),
+    *([""], ["a"] * 5, ["a b c"], ["x y"], ["<0x41>", "\u2581", "a", "<0xZZ>", "<s>"], None),
+    *(np.full(size, each) for size in (0, 1, 5) for each in (np.int32(-7), np.int32(6), np.float32("nan"))),
+)
+MORE_KEYS = (
+    *(
+        f"llama.attention.{each}"
+        for each in ("head_count_kv", "key_length", "value_length", "sliding_window")
+    ),
+    *(f"llama.rope.{each}" for each in ("freq_base", "dimension_count", "scaling.type", "scaling.factor")),
+    *(f"tokenizer.ggml.{each}_token_id" for each in ("bos", "eot", "eom", "unknown", "padding")),
+    *(f"tokenizer.ggml.add_{each}" for each in ("bos_token", "eos_token", "space_prefix")),
+    *("tokenizer.ggml.scores", "tokenizer.chat_template", "tokenizer.chat_templates", "llama.vocab_size"),
+    *("llama.expert_count", "general.name", "split.no", "split.count", "split.tensors.count"),
+)
+MORE_TENSORS = ("output.weight", "rope_freqs.weight", "blk.0.attn_q.bias", "blk.0.ffn_up.scale", "blk.9.x")
+
+
+def _gguf_file(rng, path):
+    """A model with changed metadata, changed tensors, or changed bytes in its header."""
+    keys = rng.choices((*METADATA, *MORE_KEYS), k=rng.choice((0, 1, 1, 2, 3)))
+    metadata = {key: rng.choice(ODD_METADATA) for key in keys}
+    if rng.random() < 0.3:
+        metadata = {
+            "tokenizer.ggml.model": "llama",
+            "tokenizer.ggml.scores": np.float32([0, -1, -2, 0, 0]),
+        } | metadata
+    tensors = {}
+    if rng.random() < 0.3:
+        shape = rng.choice(((1,), (4,), (16,), (5, 16), (16, 256), (2, 5, 256)))
+        format = rng.choice(("f32", "bf16", "int32", *("q4_0", "q4_k", "mxfp4") * (shape[-1] == 256)))
+        tensors[rng.choice((*TENSORS, *MORE_TENSORS))] = af.ones(shape).astype(format)
+    data = bytearray(written(path, metadata, tensors).read_bytes())
+    for _ in range(rng.choice((0, 0, 1, 2))):
+        at = rng.randrange(min(len(data), 1400))
+        new = rng.choice((rng.randbytes(1), bytes([rng.randrange(42)]), b"\xff" * 4, b"\xff" * 8, bytes(4)))
+        data[at : rng.choice((*[at + len(new)] * 9, None))] = new
+    path.write_bytes(data)
+    return metadata, list(tensors)
+
+
+def gguf(rng, folder):
+    """As tensors, as a tokenizer and as a model."""
+    path = Path(folder, "x.gguf")
+    yield _gguf_file(rng, path)
+    with suppress(af.Error):
+        for x in af.load(path).values():
+            _read_last(x)
+    with suppress(af.Error):
+        tokenizer = af.models.load_tokenizer(path)
+        tokenizer.decode(tokenizer.encode("ab a</s>\u00e9"))
+    af.models.load(path)(af.asarray([[0, 0]]))
+
+
+PARSERS = {each.__name__: each for each in (format_names, einsum_specs, safetensors, npy, gguf)}
 
 
 def failure(name, seed, folder):

@@ -1,51 +1,30 @@
 """Random programs, run step by step beside a NumPy mirror of every buffer, and then again under `jit`.
 
 Each step is judged on the values that it really got, so its bound is that of one op. `python -m
-tests.fuzz.programs FIRST COUNT [DEVICE]` runs many, and prints the seed and the steps of each that fails.
+tests.fuzz.programs FIRST COUNT` runs many, and prints the seed and the steps of each that fails.
 """
 
+import argparse
 import operator
-import random
 import sys
 import traceback
-from functools import reduce
-from typing import NamedTuple
+from functools import partial, reduce
 
 import numpy as np
 
 import anyfloat as af
-from tests.support import oracle
-from tests.support.devices import assert_same_bits, can_hold
-from tests.support.grid import FORMATS
-from tests.support.values import (
-    arithmetic_type,
-    assert_equal,
-    assert_rounded,
-    numpy_einsum,
-    ordinary,
-    part_of,
-    values_of,
-)
+from tests.fuzz.mirror import Mirror, is_small, wrapped
+from tests.support import blocks, guards, oracle
+from tests.support.devices import assert_same_bits
+from tests.support.values import assert_equal, numpy_einsum, ordinary, values_of
 
-#: So many seeds in a row share their formats, and so most of their kernels.
-FAMILY = 2000
-SIZES = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 33, 64, 70, 129, 200, 584)
+attend = af.nn.functional.scaled_dot_product_attention
 BINARY = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "maximum": np.maximum}
-
-
-class Pair(NamedTuple):
-    """A tensor, and an array of its exact values that aliases the others as it does."""
-
-    tensor: af.Tensor
-    array: np.ndarray
-    is_writable: bool = True
-
-
-def _wrapped(format, values):
-    if format.kind == "b":
-        return values != 0
-    low = af.iinfo(format).min
-    return np.asarray((values.astype(object) - low) % (1 << format.bits) + low)
+ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down", "odd", "stochastic")
+#: M, N and K.
+GEMM_SIZES = ((1, 2, 5, 9, 17, 33, 70), (1, 7, 16, 33, 70), (5, 32, 64, 100, 256, 328, 584))
+#: Heads of keys, queries' heads for each, queries, keys, and the sizes of a key and of a value.
+ATTENTION_SIZES = ((1, 2), (1, 1, 3), (1, 2, 9, 33, 70), (1, 5, 64, 65, 200), (1, 8, 20, 64), (3, 32))
 
 
 def _cast(values, format):
@@ -62,7 +41,7 @@ def _cast(values, format):
             0 if each != each else int(min(max(each, info.min), info.max)) for each in values.ravel().tolist()
         ]
         return np.array(whole, object).reshape(values.shape)
-    return _wrapped(format, values)
+    return wrapped(format, values)
 
 
 def _longer(values):
@@ -70,108 +49,11 @@ def _longer(values):
     return values.astype(np.result_type(values, np.longdouble)) if values.dtype.kind in "fc" else values
 
 
-def _is_small(*pairs):
-    """Whether float64 holds what can be made of them, and float32 does not overflow."""
-    return all(np.all(np.abs(each.array.astype(complex)) < 1 << 20) for each in pairs)
+def _whole_range(format, generator, shape):
+    return generator.integers(format.min, format.max, shape, endpoint=True)
 
 
-class Program:
-    def __init__(self, seed, device):
-        self.random, self.generator, self.device = random.Random(seed), np.random.default_rng(seed), device
-        usable = [each for each in FORMATS if can_hold(device, each)]
-        self.formats = random.Random(seed // FAMILY).sample(usable, 2)
-        self.formats.append(self.formats[0])
-        self.pairs, self.inputs, self.steps, self.story = [], [], [], []
-
-    def _shape(self):
-        while True:
-            shape = tuple(self.random.choices(SIZES, k=self.random.choice((0, 1, 1, 2, 2, 2, 3, 4))))
-            if np.prod([max(size, 1) for size in shape]) <= 3000:
-                return shape
-
-    def _made(self, text, function, operands, array=None, is_writable=True):
-        """`function` takes the tensors that are numbered `operands`."""
-        self.story.append(f"{len(self.pairs)} = {text} of {operands}")
-        self.steps.append(lambda known: function(*[known[n] for n in operands]))
-        x = self.steps[-1]([each.tensor for each in self.pairs])
-        self.story[-1] += f": {x.dtype} {x.shape}"
-        self.pairs.append(Pair(x, values_of(x) if array is None else array, is_writable))
-        return x
-
-    def operand(self, shape=None):
-        """The number of a tensor: an earlier one if one has the shape, or a view of a new one."""
-        fitting = [n for n, each in enumerate(self.pairs) if shape in (None, each.array.shape)]
-        if fitting and self.random.random() < 0.75:
-            return self.random.choice(fitting)
-        shape, format = self._shape() if shape is None else shape, self.random.choice(self.formats)
-        is_plain = self.random.random() < 0.5
-        order = list(range(len(shape))) if is_plain else self.random.sample(range(len(shape)), len(shape))
-        cuts = [
-            (0, 1) if is_plain else self.random.choice(((0, 1), (0, 1), (3, 1), (0, 2), (1, -1)))
-            for _ in order
-        ]
-        stored = [shape[axis] * abs(step) + skip for axis, (skip, step) in zip(order, cuts, strict=True)]
-        x = af.asarray(np.asarray(ordinary(format, self.generator, stored)), format, device=self.device)
-        self.steps.append(len(self.inputs))
-        self.inputs.append(x.copy())
-        self.story.append(f"{len(self.pairs)} = {format} {x.shape}")
-        self.pairs.append(Pair(x, values_of(x)))
-        if not is_plain and shape:
-            first, second = (
-                tuple(slice(skip, None) for skip, _ in cuts),
-                tuple(slice(None, None, step) for _, step in cuts),
-            )
-            back = tuple(np.argsort(order).tolist())
-            self._view(f"{cuts}, {back}", lambda x: x[first][second].transpose(back), len(self.pairs) - 1)
-        return len(self.pairs) - 1
-
-    def _view(self, text, function, n, is_writable=True):
-        pair = self.pairs[n]
-        x = self._made(f"view {text}", function, [n], function(pair.array), pair.is_writable and is_writable)
-        assert_equal(x, self.pairs[-1].array)
-
-    def _like(self, n):
-        """An operand that broadcasts to another."""
-        shape = self.pairs[n].array.shape
-        if self.random.random() < 0.3:
-            shape = tuple(
-                self.random.choice((1, size)) for size in shape[self.random.randint(0, len(shape)) :]
-            )
-        return self.operand(shape)
-
-    def _axis(self, n):
-        rank = self.pairs[n].array.ndim
-        return self.random.randrange(-rank, rank) if rank else None
-
-    def _judge(self, x, exact, size, terms, *operands):
-        """`size` bounds the numbers that were rounded on the way, so many times."""
-        if x.dtype.kind not in "fc":
-            assert_equal(x, _wrapped(x.dtype, np.asarray(exact)))
-            return
-        wide = arithmetic_type(x.dtype, *(self.pairs[n].tensor.dtype for n in operands))
-        loose = arithmetic_type(x.dtype)
-        error = terms * max(np.finfo(wide).eps, np.finfo(loose).eps) * np.asarray(size, np.float64)
-        exact, got = np.asarray(exact, complex if x.dtype.kind == "c" else float), values_of(x)
-        if af.finfo(part_of(x.dtype)).min >= 0:  # a tiny negative error has no value there
-            exact = np.where(np.abs(exact) <= error, np.where(np.isnan(got), -1, exact), exact)
-        assert_rounded(x, exact, error, wide)
-
-    def _numbers(self, *operands):
-        """As floats if any is. None if they are too large for the bounds."""
-        pairs = [self.pairs[n] for n in operands]
-        if not _is_small(*pairs):
-            return None
-        is_exact = all(each.array.dtype.kind in "biu" for each in pairs)
-        return [
-            each.array.astype(np.int64 if is_exact else np.result_type(each.array, float)) for each in pairs
-        ]
-
-    def _promotes(self, *operands):
-        try:
-            return can_hold(self.device, af.result_type(*(self.pairs[n].tensor for n in operands)))
-        except af.Error:  # uint64 with a signed integer
-            return False
-
+class Program(Mirror):
     def view(self):
         n = self.operand()
         shape, choose = self.pairs[n].array.shape, self.random.choice
@@ -207,7 +89,7 @@ class Program:
         if (
             isinstance(format, af.BlockFormat)
             or source.tensor.dtype.kind == "c" != format.kind
-            or not _is_small(source)
+            or not is_small(source)
         ):
             assert_equal(self._made("flat copy", lambda x: x.reshape(-1).copy(), [n]), source.array.ravel())
         else:
@@ -259,11 +141,6 @@ class Program:
             x = self._made(f"{name} {axis}", lambda x: getattr(af, name)(x, axis), [n])
             options = {"kind": "stable"} if "sort" in name else {}
             np.testing.assert_array_equal(values_of(x), getattr(np, name)(array, axis, **options))
-
-    def _is_float32_exact(self, n):
-        """A block tensor's values come out in float32, which a scale of that format may not fit."""
-        format = self.pairs[n].tensor.dtype
-        return not isinstance(format, af.BlockFormat) or format.scale.bits <= 16
 
     def take(self):
         n = self.operand()
@@ -368,37 +245,122 @@ class Program:
             assert_equal(target, _cast(np.broadcast_to(old, array.shape), target.dtype))
         array[...] = values_of(target)
 
+    def masked(self):
+        """With tensors that follow from Python numbers alone, which `jit` makes once."""
+        n = self.operand()
+        x, array, _ = self.pairs[n]
+        if array.ndim and x.dtype.kind != "b" and self._is_float32_exact(n):
+            size = array.shape[-1]
+            step = self.random.randint(1, 3)
+            result = self._made(
+                f"where {step}",
+                lambda x: af.where(af.arange(size, device=x.device) % step == 0, x, x[..., ::-1]),
+                [n],
+            )
+            assert_equal(result, np.where(np.arange(size) % step == 0, array, array[..., ::-1]))
+
+    def _gemm_operands(self, formats, draw=ordinary):
+        m, n, k = map(self.random.choice, GEMM_SIZES)
+        return [self.fresh((lines, k), format, draw) for lines, format in zip((m, n), formats, strict=True)]
+
+    def integer_gemm(self):
+        operands = self._gemm_operands(
+            self.random.choices((af.int8, af.int8, af.uint8, af.int4), k=2), _whole_range
+        )
+        left, right = (self.pairs[n].array.astype(np.int64) for n in operands)
+        x = self._made("gemm", lambda x, w: af.matmul(x, w.T, dtype=af.int32), operands)
+        assert_equal(x, left @ right.T)
+
+    def block_gemm(self):
+        """Float32 rows are rounded to 8 bits, and meet weights in a block format."""
+        weights = self.formats[0] if self.formats[0].is_block else af.q4_0
+        operands = self._gemm_operands((af.float32, weights))
+        if numbers := self._numbers(*operands):
+            left = blocks.quantized(numbers[0], af.q8_0)[2].astype(float)
+            x = self._made("gemm", lambda x, w: af.matmul(x, w.T, compute=af.q8_0), operands)
+            self._judge(x, left @ numbers[1].T, np.abs(left) @ np.abs(numbers[1]).T, 40, *operands)
+
+    def attention(self):
+        kv_heads, group, queries, keys, head_dim, value_dim = map(self.random.choice, ATTENTION_SIZES)
+        shapes = [
+            (kv_heads * group, queries, head_dim),
+            (kv_heads, keys, head_dim),
+            (kv_heads, keys, value_dim),
+        ]
+        floats = [each for each in self.formats if each.kind not in "biuc"] or [af.float32]
+        operands = [self.fresh(shape, self.random.choice(floats)) for shape in shapes]
+        if not (self._promotes(*operands) and (numbers := self._numbers(*operands))):
+            return
+        offset = self.random.choice((None, 0, max(keys - queries, 0)))
+        is_seen = np.tri(queries, keys, keys if offset is None else offset, bool)
+        masks = []
+        if self.random.random() < 0.4:
+            masks.append(self.fresh(self.random.choice(((queries, keys), (1, keys))), af.bool))
+            is_seen &= self.pairs[masks[0]].array
+        options = {"is_causal": offset is not None, "query_offset": offset or 0, "enable_gqa": True}
+        x = self._made(f"attention {options}", partial(attend, **options), operands + masks)
+        query, key, value = numbers[0], *(each.repeat(group, 0) for each in numbers[1:])
+        scores = np.where(is_seen, query @ key.mT * head_dim**-0.5, -np.inf)
+        powers = np.exp(scores - np.maximum(scores.max(-1, keepdims=True), -1e300))
+        weights = powers / np.maximum(powers.sum(-1, keepdims=True), 1e-300)
+        # A score's absolute error is its weight's relative one.
+        spread = 1 + (np.abs(query) @ np.abs(key).mT * head_dim**-0.5).max(-1, keepdims=True)
+        self._judge(x, weights @ value, weights @ np.abs(value) * spread, 16, *operands)
+
     def run(self):
         kinds = (
-            self.view,
-            self.copy,
-            self.binary,
-            self.fused,
-            self.total,
-            self.order,
-            self.take,
-            self.take_along,
-            self.mask,
-            self.softmax,
-            self.join,
-            self.contract,
+            *(
+                self.view,
+                self.copy,
+                self.binary,
+                self.binary,
+                self.fused,
+                self.masked,
+                self.total,
+                self.order,
+            ),
+            *(
+                self.take,
+                self.take_along,
+                self.mask,
+                self.softmax,
+                self.join,
+                self.contract,
+                self.write,
+                self.write,
+            ),
         )
-        for step in self.random.choices((*kinds, self.write, self.write), k=self.random.randint(1, 6)):
+        large = (self.integer_gemm, self.block_gemm, self.attention)
+        weights = [1] * len(kinds) + [0.3] * len(large)
+        for step in self.random.choices(kinds + large, weights, k=self.random.randint(1, 6)):
             step()
         for each in self.pairs:  # no write went astray
             assert_equal(each.tensor, each.array)
+        # What is not returned may be fused away, dropped, or given a buffer that others use too.
+        share = self.random.choice((0.1, 0.4, 1))
+        kept = [n for n in range(len(self.pairs)) if n + 1 == len(self.pairs) or self.random.random() < share]
+        self._replay(kept, [self.pairs[n].tensor for n in kept])
+        format = self.formats[0]
+        if format.is_float and self.random.random() < 0.15:
+            rounding = self.random.choice(ROUNDINGS)
+            self.story.append(f"under precision {format}, {rounding}")
+            with af.precision(format, rounding=rounding):
+                af.random.seed(0)
+                self._replay(kept, self._again([each.copy() for each in self.inputs], kept))
 
-        @af.jit
-        def again(inputs):
-            known = []
-            for step in self.steps:
-                known.append(inputs[step] if type(step) is int else step(known))
-            return known
+    def _again(self, inputs, kept):
+        known = []
+        for step in self.steps:
+            known.append(inputs[step] if type(step) is int else step(known))
+        return [known[n] for n in kept]
 
-        self.story.append("jit")
-        again([each.copy() for each in self.inputs])
-        for x, pair in zip(again([each.copy() for each in self.inputs]), self.pairs, strict=True):
-            assert_same_bits(x, pair.tensor)
+    def _replay(self, kept, expected):
+        self.story.append(f"jit, giving {kept}")
+        again = af.jit(partial(self._again, kept=kept))
+        for _ in range(2):
+            af.random.seed(0)
+            for x, own in zip(again([each.copy() for each in self.inputs]), expected, strict=True):
+                assert_same_bits(x, own)
 
 
 def failure(seed, device):
@@ -412,11 +374,23 @@ def failure(seed, device):
     return None
 
 
-if __name__ == "__main__":
-    start, count = map(int, sys.argv[1:3])
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz.programs")
+    parser.add_argument("first", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--guard-pages", choices=("start", "end"))
+    options = parser.parse_args()
+    if options.guard_pages:
+        guards.install(options.guard_pages)
     failed = 0
-    for each in range(start, start + count):
-        if text := failure(each, (*sys.argv, "cpu")[3]):
+    for seed in range(options.first, options.first + options.count):
+        if text := failure(seed, options.device):
             failed += 1
             print(text, flush=True)
-    sys.exit(f"{failed} of {count} failed" if failed else 0)
+    print(f"{failed} of {options.count} failed")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from tests.fuzz.programs import FAMILY, failure
+from tests.fuzz.mirror import FAMILY
+from tests.fuzz.programs import failure
 from tests.support.processes import run_python
 
 

@@ -150,6 +150,8 @@ def test_merges_follow_the_scores_or_else_the_ids(tmp_path, scores, first):
 def test_without_a_tokenizer(tmp_path):
     path = written(tmp_path / "x.gguf", {"tokenizer.ggml.tokens": None})
     assert target_of(str(path))[::3] == ("checkpoint", f"{path} has no tokenizer")
+    with pytest.raises(af.ModelError, match=r"x\.gguf has no tokenizer"):
+        af.models.load_tokenizer(path)
     af.models.save(tmp_path / "folder", af.models.load(path))
     assert sorted(each.name for each in (tmp_path / "folder").iterdir()) == [
         "config.json",

@@ -35,6 +35,10 @@ class Tokenizer:
         _require("models.load_tokenizer", "tokenizers")
         self._source = Source(name_or_folder)
         if self._source.file("tokenizer.json") is None and not self._source.folder:
+            if self._source.gguf:
+                raise ModelError(
+                    f"models.load_tokenizer: {self._source.name} has no tokenizer; give the model ids"
+                )
             self._source.needed("config.json")  # whose error tells that there is no such model
         path = self._source.needed("tokenizer.json")
         self._config = TokenizerConfig(self._source)

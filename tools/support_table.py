@@ -59,16 +59,16 @@ def with_table(text):
 
 
 def with_ops(text):
-    """Ops that take the same kinds of format share a row."""
+    """Ops that lack the same kinds of format share a row. Those that lack none are only counted."""
     groups = {}
     for name, row in sorted([*BY_NAME.items(), *((each.name, each) for each in OTHERS + WRITES)]):
         groups.setdefault(tuple("yes" if kind in row.kinds else "-" for kind in KINDS.values()), []).append(
             f"`{name}`"
         )
-    rows = [
-        (" ".join(names), *answers)
-        for answers, names in sorted(groups.items(), key=lambda each: -len(each[1]))
-    ]
+    everything = ("yes",) * len(KINDS)
+    count = len(groups.pop(everything))
+    rows = [(" ".join(names), *answers) for answers, names in groups.items()]
+    rows.append((f"The other {count} ops", *everything))
     return _OPS.sub(_markdown(("Ops", *KINDS), rows), text)
 
 

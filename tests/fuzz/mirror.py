@@ -8,7 +8,15 @@ import numpy as np
 import anyfloat as af
 from tests.fuzz.formats import drawn
 from tests.support.devices import can_hold
-from tests.support.values import arithmetic_type, assert_equal, assert_rounded, ordinary, part_of, values_of
+from tests.support.values import (
+    arithmetic_type,
+    assert_equal,
+    assert_rounded,
+    ordinary,
+    values_of,
+    with_either_sign_near_zero,
+    wrapped,
+)
 
 #: So many seeds in a row share their formats, and so most of their kernels.
 FAMILY = 500
@@ -22,13 +30,6 @@ class Pair(NamedTuple):
     tensor: af.Tensor
     array: np.ndarray
     is_writable: bool = True
-
-
-def wrapped(format, values):
-    if format.kind == "b":
-        return values != 0
-    low = af.iinfo(format).min
-    return np.asarray((values.astype(object) - low) % (1 << format.bits) + low)
 
 
 def is_small(*pairs):
@@ -137,10 +138,8 @@ class Mirror:
         wide = arithmetic_type(x.dtype, *(self.pairs[n].tensor.dtype for n in operands))
         loose = arithmetic_type(x.dtype)
         error = terms * max(np.finfo(wide).eps, np.finfo(loose).eps) * np.asarray(size, np.float64)
-        exact, got = np.asarray(exact, complex if x.dtype.kind == "c" else float), values_of(x)
-        if af.finfo(part_of(x.dtype)).min >= 0:  # a tiny negative error has no value there
-            exact = np.where(np.abs(exact) <= error, np.where(np.isnan(got), -1, exact), exact)
-        assert_rounded(x, exact, error, wide)
+        exact = np.asarray(exact, complex if x.dtype.kind == "c" else float)
+        assert_rounded(x, with_either_sign_near_zero(x, exact, error), error, wide)
 
     def _numbers(self, *operands):
         """As floats if any is. None if they are too large for the bounds."""

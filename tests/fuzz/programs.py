@@ -13,10 +13,10 @@ from functools import partial, reduce
 import numpy as np
 
 import anyfloat as af
-from tests.fuzz.mirror import Mirror, is_small, wrapped
+from tests.fuzz.mirror import Mirror, is_small
 from tests.support import blocks, guards, oracle
 from tests.support.devices import assert_same_bits
-from tests.support.values import assert_equal, numpy_einsum, ordinary, values_of
+from tests.support.values import assert_equal, numpy_einsum, ordinary, values_of, wrapped
 
 attend = af.nn.functional.scaled_dot_product_attention
 BINARY = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "maximum": np.maximum}

@@ -21,6 +21,14 @@ def numpy_einsum(spec, *arrays, **options):
     return np.einsum(spec, *(each != 0 for each in arrays)).astype(np.result_type(*arrays))
 
 
+def wrapped(format, values):
+    """Whole numbers as an integer format or bool stores them."""
+    if format.kind == "b":
+        return values != 0
+    low = af.iinfo(format).min
+    return np.asarray((values.astype(object) - low) % (1 << format.bits) + low)
+
+
 def part_of(format):
     return format.part if format.kind == "c" else format
 
@@ -120,6 +128,13 @@ def is_rounded(x, exact, error, wide):
             low, high = (oracle.rounded(format, end.astype(wide)) for end in ends)
         is_right &= ((low <= found) & (found <= high)) | (np.isnan(found) & (np.isnan(low) | np.isnan(high)))
     return is_right
+
+
+def with_either_sign_near_zero(x, exact, error):
+    """A format without a sign has NaN for the least negative error, so 0 within the error may give either."""
+    if af.finfo(part_of(x.dtype)).min < 0:
+        return exact
+    return np.where(np.abs(exact) <= error, np.where(np.isnan(values_of(x)), -1, np.abs(exact)), exact)
 
 
 def assert_rounded(x, exact, error, wide, inputs=()):

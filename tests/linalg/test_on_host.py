@@ -172,6 +172,21 @@ def test_what_has_a_derivative_at_equal_singular_values_keeps_it():
     np.testing.assert_allclose(leading, weights * (np.outer(range(3), range(3)) == 0), atol=2**-9)
 
 
+@pytest.mark.parametrize("format", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("values", [(1, 1, 1), (2, 0, 0), (3, 2, 1)])
+def test_a_wide_svds_gradient_is_right_or_not_finite(format, values):
+    weights = np.arange(9.0).reshape(3, 3)
+
+    def loss(x):
+        left, sizes, right = linalg.svd(x)
+        return ((left * sizes) @ right * af.asarray(weights)).real.sum()
+
+    gradient = exact_values(af.grad(loss)(af.asarray(np.diag(values), dtype=format)))
+    is_finite = np.isfinite(gradient)
+    assert is_finite.all() == (len(set(values)) == 3)
+    np.testing.assert_allclose(gradient[is_finite], weights[is_finite], atol=1e-5)
+
+
 def test_gradients_that_do_not_exist():
     x = af.asarray(sample((3, 2)), requires_grad=True)
     with pytest.raises(af.GradientError, match=r"^qr: .*reduced"):

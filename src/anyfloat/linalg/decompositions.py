@@ -1,5 +1,6 @@
 """Matrix decompositions. On the host, the VJPs are those of PyTorch, with one for each result."""
 
+import operator
 from functools import partial
 from typing import NamedTuple
 
@@ -258,13 +259,14 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     x = matrices("svd", x)
     count = min(x.shape[-2:])
     format = host.float_format(x)
+    vectors_vjp = partial(_singular_vectors_vjp, skips_ties=real_part(format).bits < 32)
 
     def factors(x: Tensor) -> SVDResult:
         left, singular_values, right = svd(x, full_matrices=full_matrices)
         return SVDResult(left[..., :count], singular_values, right[..., :count, :])
 
     def left_vjp(gradient: Tensor, x: Tensor) -> Tensor:
-        return _singular_vectors_vjp(gradient[..., :count], *factors(x))
+        return vectors_vjp(gradient[..., :count], *factors(x))
 
     def values_vjp(gradient: Tensor, x: Tensor) -> Tensor:
         left, singular_values, right = factors(x)
@@ -275,9 +277,7 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     def right_vjp(gradient: Tensor, x: Tensor) -> Tensor:
         left, singular_values, right = factors(x)
         return adjoint(
-            _singular_vectors_vjp(
-                adjoint(gradient[..., :count, :]), adjoint(right), singular_values, adjoint(left)
-            )
+            vectors_vjp(adjoint(gradient[..., :count, :]), adjoint(right), singular_values, adjoint(left))
         )
 
     return SVDResult(
@@ -317,19 +317,25 @@ def _quotient(x: Tensor, divisor: Tensor) -> Tensor:
     return where(is_zero, 0, x / where(is_zero, 1, divisor))
 
 
-def _singular_vectors_vjp(gradient: Tensor, left: Tensor, singular_values: Tensor, right: Tensor) -> Tensor:
+def _singular_vectors_vjp(
+    gradient: Tensor, left: Tensor, singular_values: Tensor, right: Tensor, *, skips_ties: bool
+) -> Tensor:
     """The gradient of a matrix, from that of its left singular vectors.
 
-    Rounding to a narrow format makes singular values equal or zero. Their vectors may then turn freely among
-    themselves, and those turns are left out.
+    The vectors of equal or zero singular values may turn freely among themselves, so they have no derivative.
+    A narrow format's rounding makes such ties all the time, and `skips_ties` leaves their turns out.
     """
+    quotient = _quotient if skips_ties else operator.truediv
     inner = adjoint(left) @ gradient
     row = singular_values[..., None, :]
     column = singular_values[..., None]
     # The usual `row / (row**2 - column**2)` in partial fractions. The two sides turn together in the first,
     # and against each other in the second, whose diagonal is half of a change of phase.
     turns = _skew(inner) * 0.5
-    result = left @ (_quotient(turns, row - column) + _quotient(turns, row + column))
+    is_own = _on_diagonal(inner)
+    together = where(is_own, 0, quotient(turns, where(is_own, 1, row - column)))
+    has_no_phase = is_own & (left.dtype.kind != "c")
+    result = left @ (together + quotient(turns, where(has_no_phase, 1, row + column)))
     if left.shape[-2] > left.shape[-1]:
-        result = result + _quotient(gradient - left @ inner, row)
+        result = result + quotient(gradient - left @ inner, row)
     return result @ right

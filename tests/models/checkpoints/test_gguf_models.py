@@ -3,6 +3,7 @@
 import json
 import random
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -147,7 +148,10 @@ def test_merges_follow_the_scores_or_else_the_ids(tmp_path, scores, first):
     ]
 
 
-def test_without_a_tokenizer(tmp_path):
+def test_without_a_tokenizer(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(af.ModelError, match="needs the package tokenizers"):
+        af.models.load_tokenizer(written(tmp_path / "with.gguf"))
     path = written(tmp_path / "x.gguf", {"tokenizer.ggml.tokens": None})
     assert target_of(str(path))[::3] == ("checkpoint", f"{path} has no tokenizer")
     with pytest.raises(af.ModelError, match=r"x\.gguf has no tokenizer"):
@@ -157,6 +161,8 @@ def test_without_a_tokenizer(tmp_path):
         "config.json",
         "model.safetensors",
     ]
+    with pytest.raises(FileNotFoundError, match=r"has no tokenizer\.json"):
+        af.models.load_tokenizer(tmp_path / "folder")
     written(path, {"general.architecture": None})
     assert target_of(str(path))[::3] == ("checkpoint", "")
 

@@ -32,7 +32,6 @@ class Tokenizer:
     """A model's tokenizer and chat template, as `load_tokenizer` gives them."""
 
     def __init__(self, name_or_folder: str | os.PathLike[str]) -> None:
-        _require("models.load_tokenizer", "tokenizers")
         self._source = Source(name_or_folder)
         if self._source.file("tokenizer.json") is None and not self._source.folder:
             if self._source.gguf:
@@ -41,6 +40,8 @@ class Tokenizer:
                 )
             self._source.needed("config.json")  # whose error tells that there is no such model
         path = self._source.needed("tokenizer.json")
+        # This comes after the look for the files, since no package would make up for their absence.
+        _require("models.load_tokenizer", "tokenizers")
         self._config = TokenizerConfig(self._source)
         self._inner = built(path, self._config)
 

@@ -11,7 +11,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat.io.files import open_tensors
-from anyfloat.io.gguf_layouts import LAYOUTS
+from anyfloat.io.gguf.layouts import LAYOUTS
 from tests.io.support import assert_refused
 from tests.support.values import values_of
 
@@ -190,7 +190,7 @@ def test_a_vocabulary_takes_no_memory(tmp_path):
 
 def test_a_tensor_is_unpacked_and_scaled_without_a_second_copy(tmp_path, monkeypatch):
     """NumPy's memory holds the result and all that passes through, and is traced."""
-    monkeypatch.setattr("anyfloat.io.gguf_blocks._CHUNK_BYTES", 1 << 16)
+    monkeypatch.setattr("anyfloat.io.gguf.unpacking._CHUNK_BYTES", 1 << 16)
     nbytes = 144 << 13
     entries = [tensor("up.weight", (256, 1 << 13), Q4_K), tensor("up.scale", (1,), F32, nbytes)]
     (tmp_path / "x.gguf").write_bytes(gguf(entries, bytes(nbytes + 4)))

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.io import gguf_packing
 from anyfloat.io.files import open_tensors
-from anyfloat.io.gguf_layouts import LAYOUTS
+from anyfloat.io.gguf import packing
+from anyfloat.io.gguf.layouts import LAYOUTS
 from tests.io.test_gguf import F32, gguf, loaded, tensor
 
 
 @pytest.mark.parametrize("type", LAYOUTS)
 def test_any_blocks_are_written_as_they_were_read(tmp_path, monkeypatch, type):
-    monkeypatch.setattr(gguf_packing, "_CHUNK_VALUES", 512)
+    monkeypatch.setattr(packing, "_CHUNK_VALUES", 512)
     layout = LAYOUTS[type]
     data = np.random.default_rng(0).integers(0, 256, (2 * 768 // layout.length, layout.nbytes), np.uint8)
     if layout.scale_255:  # These have second codes for 0, and codes that are refused.

@@ -14,10 +14,11 @@ from anyfloat.errors import ArgumentError, FileFormatError
 from anyfloat.formats import Format
 from anyfloat.io import placing, shards
 from anyfloat.io.files import open_tensors, save_plain
-from anyfloat.models.checkpoints import act_order, damage, layouts
+from anyfloat.models.checkpoints import damage
 from anyfloat.models.checkpoints.choices import Choice, Formats
-from anyfloat.models.checkpoints.parts import LinearWeight
-from anyfloat.models.checkpoints.scales import is_activation_scale
+from anyfloat.models.checkpoints.quantized import act_order, layouts
+from anyfloat.models.checkpoints.quantized.parts import LinearWeight
+from anyfloat.models.checkpoints.quantized.scales import is_activation_scale
 from anyfloat.models.export.folder import FolderTarget
 from anyfloat.models.export.targets import target_for
 from anyfloat.models.gguf.configs import NoArchitectureError

@@ -240,7 +240,7 @@ def _report(target: Target, request: Request, options: Namespace) -> Report:
         return sweep_script(path, target.function, request)
     if target.kind == "pretrained":
         return _sweep_pretrained(target.name, request, options)
-    from anyfloat.models.checkpoints import layouts
+    from anyfloat.models.checkpoints.quantized import layouts
 
     formats = None if options.formats is None else chosen_formats(options.formats)
     tensors = layouts.assembled_file(path, open_tensors(path))  # or codes would pass for weights

@@ -12,10 +12,12 @@ from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FileFormatError, FormatError, OperandError
 from anyfloat.formats import dtype
-from anyfloat.io import gguf, gguf_writing, npy, safetensors, sharding, shards
+from anyfloat.io import npy, safetensors, sharding, shards
 from anyfloat.io.atomic import replacing
 from anyfloat.io.checks import Unreadable, shown
 from anyfloat.io.contents import Value
+from anyfloat.io.gguf import reading as gguf_reading
+from anyfloat.io.gguf import writing as gguf_writing
 from anyfloat.io.lazy import LazyTensor, LazyTensors
 from anyfloat.io.opened import OpenFile, ReplacedError
 from anyfloat.runtime.devices import DeviceLike, resolve
@@ -75,7 +77,7 @@ def _lazy_tensors(file: OpenFile) -> dict[str, LazyTensor]:
     if name.endswith(shards.SUFFIX):
         return shards.read(file)
     if name.endswith(".gguf"):
-        return gguf.read(file)
+        return gguf_reading.read(file)
     if name.endswith(".npz"):
         from anyfloat.io import npz  # zipfile is slow to import
 

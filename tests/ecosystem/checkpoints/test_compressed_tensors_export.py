@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.models.export.compressed_tensors import CompressedTensorsTarget
+from anyfloat.models.export.compressed_tensors.target import CompressedTensorsTarget
 from tests.ecosystem.models.support import randomised
 
 torch = pytest.importorskip("torch")

@@ -94,7 +94,7 @@ def test_what_the_package_quantizes(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["Q5_0", "Q4_K", "IQ4_XS"])
 def test_a_tensor_of_several_chunks_and_one_of_one_block(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("anyfloat.io.gguf_blocks._CHUNK_BYTES", 1000)
+    monkeypatch.setattr("anyfloat.io.gguf.unpacking._CHUNK_BYTES", 1000)
     for data in (any_bytes(name), any_bytes(name, (gguf.GGML_QUANT_SIZES[TYPES[name]][0],))):
         assert_decodes_to(af.load(write(tmp_path / "x.gguf", {name: data}))[name], decoded(data, name))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.io.gguf_layouts import LAYOUTS
+from anyfloat.io.gguf.layouts import LAYOUTS
 
 gguf = pytest.importorskip("gguf")
 

@@ -196,7 +196,7 @@ def edit(path, change):
 
 
 def exported(model, path):
-    from anyfloat.models.export.gguf import GgufTarget
+    from anyfloat.models.export.gguf.target import GgufTarget
 
     GgufTarget(model).write(path, model)
     return path

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.models.export.gguf import GgufTarget
+from anyfloat.models.export.gguf.target import GgufTarget
 from tests.ecosystem.gguf_models import support
 from tests.ecosystem.gguf_models.support import FAMILIES, ROW, TEXTS, edit, error_of, exported, write_model
 from tests.support import llama_cpp

@@ -125,9 +125,9 @@ def test_commands(tmp_path, capsys):
 
 
 def test_every_known_pre_tokenizer_splits_as_in_llama_cpp(tmp_path):
-    from anyfloat.io import gguf_writing
-    from anyfloat.io.gguf_splits import open_whole
-    from anyfloat.models.gguf.splitters import SPLITTERS
+    from anyfloat.io.gguf import writing
+    from anyfloat.io.gguf.splits import open_whole
+    from anyfloat.models.gguf.pre_tokenizers import SPLITTERS
 
     whole = open_whole(
         str(exported(af.models.load(write_model(tmp_path, "smollm")), tmp_path / "x.gguf")),
@@ -138,7 +138,7 @@ def test_every_known_pre_tokenizer_splits_as_in_llama_cpp(tmp_path):
     for splitter in SPLITTERS:
         path = tmp_path / f"{splitter.names[-1]}.gguf"
         with path.open("wb") as file:
-            gguf_writing.write(file, whole.tensors, whole.metadata | {"tokenizer.ggml.pre": path.stem})
+            writing.write(file, whole.tensors, whole.metadata | {"tokenizer.ggml.pre": path.stem})
         ids = llama_cpp.run(path, texts=TEXTS).ids
         assert [*map(af.models.load_tokenizer(path).encode, TEXTS)] == ids
         seen.add(str(ids))

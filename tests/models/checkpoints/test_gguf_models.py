@@ -10,7 +10,8 @@ import pytest
 
 import anyfloat as af
 from anyfloat.cli.targets import target_of
-from anyfloat.io import gguf_header, gguf_writing
+from anyfloat.io.gguf import header as gguf_header
+from anyfloat.io.gguf import writing
 from anyfloat.models.checkpoints.loading import read_model
 from anyfloat.models.sources import Source
 from tests.io.test_gguf import ARRAY, STRING, array, gguf, key
@@ -44,7 +45,7 @@ def written(path, metadata=None, tensors=None):
     """None takes a key or a tensor out."""
     both = (TENSORS | (tensors or {}), METADATA | (metadata or {}))
     with path.open("wb") as file:
-        gguf_writing.write(file, *({name: x for name, x in each.items() if x is not None} for each in both))
+        writing.write(file, *({name: x for name, x in each.items() if x is not None} for each in both))
     return path
 
 

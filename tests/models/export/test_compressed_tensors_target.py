@@ -8,7 +8,7 @@ import pytest
 from safetensors import safe_open
 
 import anyfloat as af
-from anyfloat.models.export.compressed_tensors import CompressedTensorsTarget
+from anyfloat.models.export.compressed_tensors.target import CompressedTensorsTarget
 from tests.support.models import TEMPLATE, write_gpt2, write_llama
 
 TOKENS = [3, 1, 4, 1, 5]

@@ -15,7 +15,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import Format
 from anyfloat.models.architectures.static_scales import StaticScale
-from anyfloat.models.checkpoints.act_order import INPUT_ORDER
+from anyfloat.models.checkpoints.quantized.act_order import INPUT_ORDER
 from anyfloat.models.checkpoints.weights import Weights
 from anyfloat.nn import functional
 

@@ -16,12 +16,12 @@ from anyfloat.io.staging import clear_leftovers, existing_mode, staging
 from anyfloat.io.tables import tables_to_json
 from anyfloat.models.architectures.language import LanguageModel
 from anyfloat.models.architectures.pretrained import Model
-from anyfloat.models.checkpoints.act_order import INPUT_ORDER
 from anyfloat.models.checkpoints.configs import NO_WEIGHTS_FOR_TRANSFORMERS
 from anyfloat.models.checkpoints.folders import CONFIG, INDEX
-from anyfloat.models.checkpoints.gptq import GPTQ_FILE
+from anyfloat.models.checkpoints.quantized.act_order import INPUT_ORDER
+from anyfloat.models.checkpoints.quantized.gptq import GPTQ_FILE
+from anyfloat.models.checkpoints.quantized.schemes import MODELOPT_FILE
 from anyfloat.models.checkpoints.rebuilding import check_loads_back
-from anyfloat.models.checkpoints.schemes import MODELOPT_FILE
 from anyfloat.models.checkpoints.weights import FILE
 from anyfloat.models.reading import read_json
 

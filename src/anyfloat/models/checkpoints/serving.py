@@ -18,7 +18,7 @@ from anyfloat.models.architectures.pretrained import Model
 from anyfloat.models.architectures.static_scales import CacheScales, StaticScale, without_tensor_scale
 from anyfloat.models.checkpoints.choices import real_format
 from anyfloat.models.checkpoints.configs import Config
-from anyfloat.models.checkpoints.schemes import MODELOPT_FILE, is_modelopt
+from anyfloat.models.checkpoints.quantized.schemes import MODELOPT_FILE, is_modelopt
 from anyfloat.models.reading import read_json
 
 _E4M3 = af.float8_e4m3fn

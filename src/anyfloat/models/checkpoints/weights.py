@@ -16,12 +16,13 @@ from anyfloat.formats import Format
 from anyfloat.io import lazy, shards
 from anyfloat.io.files import open_tensors
 from anyfloat.io.lazy import Entry, LazyTensors
-from anyfloat.models.checkpoints import act_order, damage, gptq, layouts
+from anyfloat.models.checkpoints import damage
 from anyfloat.models.checkpoints.activations import half_activations
 from anyfloat.models.checkpoints.choices import Formats, Patterns
 from anyfloat.models.checkpoints.configs import Config
-from anyfloat.models.checkpoints.parts import LinearWeight, shown
-from anyfloat.models.checkpoints.scales import is_activation_scale
+from anyfloat.models.checkpoints.quantized import act_order, gptq, layouts
+from anyfloat.models.checkpoints.quantized.parts import LinearWeight, shown
+from anyfloat.models.checkpoints.quantized.scales import is_activation_scale
 from anyfloat.models.reading import read_json
 from anyfloat.models.sources import Source
 from anyfloat.nn.parameter import parameter

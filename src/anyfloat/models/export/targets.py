@@ -11,9 +11,9 @@ from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.io import placing
 from anyfloat.models.architectures.pretrained import Model
 from anyfloat.models.checkpoints.folders import CONFIG
-from anyfloat.models.export.compressed_tensors import CompressedTensorsTarget
+from anyfloat.models.export.compressed_tensors.target import CompressedTensorsTarget
 from anyfloat.models.export.folder import FolderTarget
-from anyfloat.models.export.gguf import GgufTarget
+from anyfloat.models.export.gguf.target import GgufTarget
 from anyfloat.models.export.target import Target
 
 TARGETS: dict[str, type[Target]] = {

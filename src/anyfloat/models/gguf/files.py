@@ -7,7 +7,7 @@ from typing import Any
 
 import anyfloat as af
 from anyfloat.io import lazy
-from anyfloat.io.gguf_splits import open_whole
+from anyfloat.io.gguf.splits import open_whole
 from anyfloat.io.host_memory import allocate_uncached
 from anyfloat.io.lazy import Entry, LazyTensor, LazyTensors
 from anyfloat.io.opened import ReplacedError

@@ -7,7 +7,7 @@ from typing import Any
 
 from anyfloat.io.checks import LONGEST_JSON, shown
 from anyfloat.models.gguf.metadata import Metadata
-from anyfloat.models.gguf.splitters import SPLITTERS, WORDS, Splitter
+from anyfloat.models.gguf.pre_tokenizers import SPLITTERS, WORDS, Splitter
 
 PREFIX = "tokenizer.ggml."
 TEMPLATE = "tokenizer.chat_template"

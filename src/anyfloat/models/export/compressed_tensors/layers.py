@@ -9,8 +9,8 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.layout import Shape
-from anyfloat.models.checkpoints.packing import to_signed, to_unsigned, to_words, words_for
-from anyfloat.models.export.compressed_schemes import Arguments, Scheme
+from anyfloat.models.checkpoints.quantized.packing import to_signed, to_unsigned, to_words, words_for
+from anyfloat.models.export.compressed_tensors.schemes import Arguments, Scheme
 
 #: The format and the shape of each of a layer's tensors, by the last part of its name.
 Parts = dict[str, tuple[Format, Shape]]

@@ -10,10 +10,10 @@ from anyfloat.formats import BlockFormat, Format, IntegerFormat
 from anyfloat.io import lazy
 from anyfloat.io.lazy import Entry, LazyTensor, LazyTensors
 from anyfloat.layout import Shape
-from anyfloat.models.checkpoints import act_order
-from anyfloat.models.checkpoints.packing import Packing, packing_of, to_unsigned
-from anyfloat.models.checkpoints.parts import Layer, LinearWeight, joined, shown
-from anyfloat.models.checkpoints.schemes import TENSOR, Scheme
+from anyfloat.models.checkpoints.quantized import act_order
+from anyfloat.models.checkpoints.quantized.packing import Packing, packing_of, to_unsigned
+from anyfloat.models.checkpoints.quantized.parts import Layer, LinearWeight, joined, shown
+from anyfloat.models.checkpoints.quantized.schemes import TENSOR, Scheme
 
 _TENSOR_SCALES = ("weight_scale_2", "weight_global_scale")
 

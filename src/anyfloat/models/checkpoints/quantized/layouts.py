@@ -7,18 +7,18 @@ from pathlib import Path
 
 from anyfloat.errors import ModelError
 from anyfloat.io.lazy import Entry, LazyTensor, LazyTensors
-from anyfloat.models.checkpoints import act_order, bitsandbytes, gptq, scaled
 from anyfloat.models.checkpoints.configs import Config
-from anyfloat.models.checkpoints.methods import schemes_of
-from anyfloat.models.checkpoints.parts import REMEDY, Layer
-from anyfloat.models.checkpoints.scales import (
+from anyfloat.models.checkpoints.quantized import act_order, bitsandbytes, gptq, scaled
+from anyfloat.models.checkpoints.quantized.methods import schemes_of
+from anyfloat.models.checkpoints.quantized.parts import REMEDY, Layer
+from anyfloat.models.checkpoints.quantized.scales import (
     find_stray_scale,
     is_part_of_weight,
     is_weight,
     looks_like_codes,
     may_be_codes,
 )
-from anyfloat.models.checkpoints.schemes import MXFP4, Scheme
+from anyfloat.models.checkpoints.quantized.schemes import MXFP4, Scheme
 from anyfloat.models.reading import read_json
 from anyfloat.models.sources import Source
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from anyfloat.io.lazy import LazyTensors
-from anyfloat.models.checkpoints import bitsandbytes, gptq, schemes
 from anyfloat.models.checkpoints.configs import Config
-from anyfloat.models.checkpoints.scales import is_activation_scale, is_part_of_weight
-from anyfloat.models.checkpoints.schemes import MODELOPT_FILE, Scheme
+from anyfloat.models.checkpoints.quantized import bitsandbytes, gptq, schemes
+from anyfloat.models.checkpoints.quantized.scales import is_activation_scale, is_part_of_weight
+from anyfloat.models.checkpoints.quantized.schemes import MODELOPT_FILE, Scheme
 from anyfloat.models.reading import read_json
 from anyfloat.models.sources import Source
 

@@ -5,8 +5,8 @@ import os
 import re
 from typing import Any, NamedTuple
 
-from anyfloat.io import gguf
 from anyfloat.io.checks import Unreadable
+from anyfloat.io.gguf.reading import Part, joined, read_part
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.io.opened import OpenFile
 
@@ -27,7 +27,7 @@ def open_whole(path: str, *, with_metadata: bool) -> Whole:
     """Open a model by any one of its files."""
     given = OpenFile(path)
     with given.reading():
-        own = gguf.read_part(given, with_metadata=with_metadata)
+        own = read_part(given, with_metadata=with_metadata)
         paths = _paths(path, own.split_number("count"))
     parts = []
     edition = []
@@ -35,7 +35,7 @@ def open_whole(path: str, *, with_metadata: bool) -> Whole:
         file = given if each == path else _opened(each, number, len(paths))
         with file.reading():
             keeps_all = with_metadata and not number
-            part = own if file is given else gguf.read_part(file, with_metadata=keeps_all)
+            part = own if file is given else read_part(file, with_metadata=keeps_all)
             if len(paths) > 1:
                 _check_place(part, number, own)
         status = os.fstat(file.stream.fileno())
@@ -47,7 +47,7 @@ def open_whole(path: str, *, with_metadata: bool) -> Whole:
         count = sum(len(each.tensors) for each in parts)
         if len(paths) > 1 and count != (expected := own.split_number("tensors.count")):
             raise Unreadable(f"its {len(paths)} files have {count} tensors, and should have {expected}")
-        return Whole(parts[0].metadata, gguf.joined(parts, is_whole=True), edition)
+        return Whole(parts[0].metadata, joined(parts, is_whole=True), edition)
 
 
 def _paths(path: str, count: int) -> list[str]:
@@ -72,7 +72,7 @@ def _opened(path: str, number: int, count: int) -> OpenFile:
         raise FileNotFoundError(errno.ENOENT, text, path) from None
 
 
-def _check_place(part: gguf.Part, number: int, other: gguf.Part) -> None:
+def _check_place(part: Part, number: int, other: Part) -> None:
     is_akin = all(part.split_number(name) == other.split_number(name) for name in ("count", "tensors.count"))
     if not is_akin or part.split_number("no") != number:
         raise Unreadable(

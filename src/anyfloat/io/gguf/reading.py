@@ -1,4 +1,4 @@
-"""Reading llama.cpp's GGUF: metadata, a table of tensors, and their bytes, each aligned."""
+"""Reading the tensors of a GGUF file."""
 
 import math
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ import numpy as np
 from anyfloat.core import arrays, foreign
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, catalogue, float32, uint8
-from anyfloat.io import gguf_blocks, gguf_scales
 from anyfloat.io.checks import Unreadable, about, checked_shape, shown
-from anyfloat.io.gguf_header import DEFAULT_ALIGNMENT, Header, read_metadata
-from anyfloat.io.gguf_layouts import FORMATS, LAYOUTS
+from anyfloat.io.gguf import scales, unpacking
+from anyfloat.io.gguf.header import DEFAULT_ALIGNMENT, Header, read_metadata
+from anyfloat.io.gguf.layouts import FORMATS, LAYOUTS
 from anyfloat.io.host_memory import Allocate, allocate_uncached, read_planes
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.io.opened import OpenFile
@@ -116,7 +116,7 @@ def _join_scale(tensors: dict[str, LazyTensor], name: str, is_split: bool) -> No
         if weight.dtype is catalogue.nvfp4:
             raise Unreadable(f"{shown(scale_name)} is neither one float nor one for each expert")
         return  # such as the scales of a router's inputs
-    tensors[name] = gguf_scales.scaled(weight, scale, is_for_experts=math.prod(scale.shape) > 1)
+    tensors[name] = scales.scaled(weight, scale, is_for_experts=math.prod(scale.shape) > 1)
     del tensors[scale_name]
 
 
@@ -187,7 +187,7 @@ def _tensor(file: OpenFile, start: int, entry: _Entry, allocate: Allocate) -> Te
         return file.tensor(dense_spec(format, entry.shape, CPU), start + entry.begin, allocate)
     file.stream.seek(start + entry.begin)
     if layout := LAYOUTS.get(entry.type):
-        return gguf_blocks.read_blocks(file.stream, layout, entry.shape, allocate)
+        return unpacking.read_blocks(file.stream, layout, entry.shape, allocate)
     data = read_planes(file.stream, allocate_uncached(dense_spec(uint8, (entry.nbytes,), CPU)))
     return _decoded(entry, arrays.to_numpy(data))
 

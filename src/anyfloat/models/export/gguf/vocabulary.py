@@ -12,8 +12,8 @@ import numpy as np
 from anyfloat.errors import ModelError
 from anyfloat.io.checks import shown
 from anyfloat.models.architectures.language import LanguageModel
-from anyfloat.models.export import gguf_splitters
-from anyfloat.models.export.gguf_options import unfit
+from anyfloat.models.export.gguf import pre_tokenizers
+from anyfloat.models.export.gguf.options import unfit
 from anyfloat.models.gguf.vocabulary import END_KEYS, END_TEXTS, PREFIX, ROLES, TEMPLATE, TokenType
 from anyfloat.models.reading import read_model_text
 from anyfloat.models.sources import HeldSource, Source
@@ -38,9 +38,9 @@ class ExportedVocabulary:
         self._tokens, self._types = self._listed(size)
         stages = (self._state["normalizer"], self._state["pre_tokenizer"])
         try:
-            is_byte_level = gguf_splitters.is_byte_level(stages[1])
+            is_byte_level = pre_tokenizers.is_byte_level(stages[1])
             keys = self._byte_level(*stages) if is_byte_level else self._sentencepiece(*stages)
-        except gguf_splitters.Unknown as error:
+        except pre_tokenizers.Unknown as error:
             raise unfit(model, str(error)) from None
         keys |= {"tokens": self._tokens, "token_type": self._types} | self._special_tokens()
         self.metadata = {PREFIX + key: value for key, value in keys.items()} | self._templates(source)
@@ -75,7 +75,7 @@ class ExportedVocabulary:
 
     def _byte_level(self, normalizer: Any, pre_tokenizer: Any) -> dict[str, Any]:
         bpe = self._state["model"]
-        splitter = gguf_splitters.splitter_of(normalizer, pre_tokenizer, bpe)
+        splitter = pre_tokenizers.splitter_of(normalizer, pre_tokenizer, bpe)
         merges = [" ".join(pair) for pair in bpe["merges"]]
         if any(each.count(" ") != 1 for each in merges):
             raise unfit(self._model, "its tokenizer merges a token with a space in it")
@@ -86,7 +86,7 @@ class ExportedVocabulary:
         ids = bpe["vocab"]
         if not bpe["byte_fallback"] or not all(each in ids for each in _BYTES):
             raise unfit(self._model, "its tokenizer is not byte-level, and has no token for each byte")
-        has_prefix, self.caveat = gguf_splitters.space_prefix_of(normalizer, pre_tokenizer)
+        has_prefix, self.caveat = pre_tokenizers.space_prefix_of(normalizer, pre_tokenizer)
         if normalizer and any(token["normalized"] for token in self._state["added_tokens"]):
             raise unfit(self._model, "its tokenizer normalizes added tokens before it looks for them")
         self._types[[ids[each] for each in _BYTES]] = TokenType.BYTE

@@ -11,10 +11,10 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.io.lazy import Entry
 from anyfloat.models.architectures.pretrained import Model
-from anyfloat.models.checkpoints.scales import is_activation_scale
-from anyfloat.models.checkpoints.schemes import EXACT_TENSOR_SCALES
-from anyfloat.models.export.compressed_layers import global_scale, tensors_of
-from anyfloat.models.export.compressed_schemes import Scheme, quantization_config
+from anyfloat.models.checkpoints.quantized.scales import is_activation_scale
+from anyfloat.models.checkpoints.quantized.schemes import EXACT_TENSOR_SCALES
+from anyfloat.models.export.compressed_tensors.layers import global_scale, tensors_of
+from anyfloat.models.export.compressed_tensors.schemes import Scheme, quantization_config
 
 EMBEDDING = "model.embed_tokens"
 Schemes = Mapping[str, Scheme | None]

@@ -13,14 +13,14 @@ from anyfloat.io import safetensors
 from anyfloat.models.architectures.layers import MatrixLayer
 from anyfloat.models.architectures.llama import FAMILIES, Llama
 from anyfloat.models.architectures.pretrained import Model
-from anyfloat.models.checkpoints.act_order import INPUT_ORDER
 from anyfloat.models.checkpoints.folders import CONFIG
+from anyfloat.models.checkpoints.quantized.act_order import INPUT_ORDER
 from anyfloat.models.checkpoints.rebuilding import check_loads_back
 from anyfloat.models.checkpoints.weights import FILE
-from anyfloat.models.export import compressed_folder as folder
-from anyfloat.models.export.compressed_folder import EMBEDDING, Schemes
-from anyfloat.models.export.compressed_layers import parts_of, scales_shape, stored_bytes
-from anyfloat.models.export.compressed_schemes import (
+from anyfloat.models.export.compressed_tensors import folder
+from anyfloat.models.export.compressed_tensors.folder import EMBEDDING, Schemes
+from anyfloat.models.export.compressed_tensors.layers import parts_of, scales_shape, stored_bytes
+from anyfloat.models.export.compressed_tensors.schemes import (
     PLAIN,
     Scheme,
     input_arguments,

@@ -12,7 +12,7 @@ import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.io.lazy import LazyTensors
-from anyfloat.models.checkpoints.parts import Layer, shown
+from anyfloat.models.checkpoints.quantized.parts import Layer, shown
 
 INPUT_ORDER = "input_order"
 #: Outside a model, such a weight has this name, so that nobody takes it for one in the usual order.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from anyfloat.io.checks import shown
-from anyfloat.models.gguf.splitters import DIGIT, SPLITTERS, WORDS, Splitter
+from anyfloat.models.gguf.pre_tokenizers import DIGIT, SPLITTERS, WORDS, Splitter
 from anyfloat.models.gguf.vocabulary import SPACE
 
 #: A normalizer or a pre-tokenizer, as JSON.

@@ -10,11 +10,12 @@ import numpy as np
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import FileFormatError
 from anyfloat.formats import Format, dtype, float32
-from anyfloat.io import gguf, gguf_packing
 from anyfloat.io.checks import shown
 from anyfloat.io.contents import Value, write_value
-from anyfloat.io.gguf_header import ARRAY, DEFAULT_ALIGNMENT, NUMBER_TYPES, STRING
-from anyfloat.io.gguf_layouts import FORMATS, LAYOUTS
+from anyfloat.io.gguf import packing
+from anyfloat.io.gguf.header import ARRAY, DEFAULT_ALIGNMENT, NUMBER_TYPES, STRING
+from anyfloat.io.gguf.layouts import FORMATS, LAYOUTS
+from anyfloat.io.gguf.reading import is_scale_of, scale_names
 from anyfloat.io.host_memory import allocate_uncached
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.layout import Shape
@@ -113,7 +114,7 @@ def _refusal(name: str, cause: str) -> FileFormatError:
 def _scale_name(name: str, value: Value) -> str | None:
     """The name of the tensor that has a weight's tensor scale, if one is written."""
     has_scale = tensor_scale_of(dtype(value.dtype)) and name.endswith(".weight") and math.prod(value.shape)
-    return gguf.scale_names(name)[0] if has_scale else None
+    return scale_names(name)[0] if has_scale else None
 
 
 def _checked_type(name: str, values: Mapping[str, Value]) -> int:
@@ -132,10 +133,10 @@ def _checked_type(name: str, values: Mapping[str, Value]) -> int:
     if isinstance(value, Tensor):
         _check_blocks(name, value)
     if format.is_block and name.endswith(".weight"):
-        for other in filter(values.__contains__, gguf.scale_names(name)):
+        for other in filter(values.__contains__, scale_names(name)):
             x = values[other]
             is_free = not _scale_name(name, value) and FORMATS[type].as_block.tensor_scale is None
-            if not is_free or gguf.is_scale_of(value.shape, dtype(x.dtype), x.shape):
+            if not is_free or is_scale_of(value.shape, dtype(x.dtype), x.shape):
                 raise _refusal(other, f"readers would take it for the scale of {shown(name)}. Rename it")
     return type
 
@@ -157,9 +158,9 @@ def _write_tensor(file: IO[bytes], name: str, value: Value, type: int) -> None:
         write_value(file.write, value)
     elif value.size:
         try:
-            for blocks in gguf_packing.packed(value, LAYOUTS[type]):
+            for blocks in packing.packed(value, LAYOUTS[type]):
                 file.write(blocks.data)
-        except gguf_packing.NanScale:
+        except packing.NanScale:
             cause = "a block's scale is NaN, which llama.cpp would read as a number. Quantize finite values"
             raise _refusal(name, cause) from None
     file.write(bytes(-data_bytes(type, value.shape) % DEFAULT_ALIGNMENT))

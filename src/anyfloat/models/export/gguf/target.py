@@ -15,21 +15,21 @@ from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import Format
-from anyfloat.io import gguf_writing
 from anyfloat.io.atomic import replacing
 from anyfloat.io.contents import Value
-from anyfloat.io.gguf import scale_names
-from anyfloat.io.gguf_header import DEFAULT_ALIGNMENT
-from anyfloat.io.gguf_layouts import FORMATS
-from anyfloat.io.gguf_writing import block_length, data_bytes, padded, table_entry, tensor_scale_of, type_of
+from anyfloat.io.gguf import writing
+from anyfloat.io.gguf.header import DEFAULT_ALIGNMENT
+from anyfloat.io.gguf.layouts import FORMATS
+from anyfloat.io.gguf.reading import scale_names
+from anyfloat.io.gguf.writing import block_length, data_bytes, padded, table_entry, tensor_scale_of, type_of
 from anyfloat.io.lazy import LazyTensor
 from anyfloat.models.architectures.language import LanguageModel
 from anyfloat.models.architectures.layers import Embedding, MatrixLayer
 from anyfloat.models.architectures.pretrained import Model
-from anyfloat.models.checkpoints import act_order
+from anyfloat.models.checkpoints.quantized import act_order
 from anyfloat.models.checkpoints.rebuilding import check_loads_back
-from anyfloat.models.export.gguf_options import options_of
-from anyfloat.models.export.gguf_vocabulary import ExportedVocabulary
+from anyfloat.models.export.gguf.options import options_of
+from anyfloat.models.export.gguf.vocabulary import ExportedVocabulary
 from anyfloat.models.export.target import Target
 from anyfloat.models.gguf import names
 
@@ -136,7 +136,7 @@ class GgufTarget(Target):
 
     def fixed_bytes(self) -> int:
         matrices = {names.gguf_name(self._architecture, f"{name}.weight") for name in self._layers}
-        nbytes = len(gguf_writing.head(self._metadata(self.model))) + DEFAULT_ALIGNMENT - 1
+        nbytes = len(writing.head(self._metadata(self.model))) + DEFAULT_ALIGNMENT - 1
         for name, x in self._tensors(self.model).items():
             nbytes += len(table_entry(name, x.shape))
             if name not in matrices:
@@ -155,7 +155,7 @@ class GgufTarget(Target):
         if self._vocabulary.caveat:
             warnings.warn(f"models.save: {self._vocabulary.caveat}", stacklevel=2)
         with replacing(str(path)) as file:
-            gguf_writing.write(file, self._tensors(model), self._metadata(model))
+            writing.write(file, self._tensors(model), self._metadata(model))
 
     def _metadata(self, model: Model) -> dict[str, Any]:
         sizes = Counter[Format]()

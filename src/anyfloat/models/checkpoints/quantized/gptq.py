@@ -9,11 +9,11 @@ import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import BlockFormat, IntegerFormat
 from anyfloat.io.lazy import Entry
-from anyfloat.models.checkpoints import act_order
 from anyfloat.models.checkpoints.configs import Config
-from anyfloat.models.checkpoints.packing import from_words, to_signed, words_for
-from anyfloat.models.checkpoints.parts import REMEDY, Layer, LinearWeight, joined
-from anyfloat.models.checkpoints.schemes import Scheme
+from anyfloat.models.checkpoints.quantized import act_order
+from anyfloat.models.checkpoints.quantized.packing import from_words, to_signed, words_for
+from anyfloat.models.checkpoints.quantized.parts import REMEDY, Layer, LinearWeight, joined
+from anyfloat.models.checkpoints.quantized.schemes import Scheme
 
 #: AutoGPTQ's own config, which older checkpoints have in place of a quantization_config.
 GPTQ_FILE = "quantize_config.json"

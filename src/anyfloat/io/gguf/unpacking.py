@@ -12,7 +12,7 @@ from anyfloat.core.copies import raw_format
 from anyfloat.core.tensor import Tensor, planes
 from anyfloat.formats import Format, IntegerFormat, uint8
 from anyfloat.io.checks import Unreadable
-from anyfloat.io.gguf_layouts import BlockLayout, Codes, Field
+from anyfloat.io.gguf.layouts import BlockLayout, Codes, Field
 from anyfloat.io.host_memory import Allocate, allocate_uncached, read_planes
 from anyfloat.layout import Shape
 from anyfloat.ops.elementwise.casts import astype

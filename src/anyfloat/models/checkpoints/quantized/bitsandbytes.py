@@ -14,8 +14,8 @@ from anyfloat.formats import BlockFormat, Format
 from anyfloat.io.lazy import LazyTensors
 from anyfloat.layout import Shape
 from anyfloat.models.checkpoints.configs import Config
-from anyfloat.models.checkpoints.parts import Layer, LinearWeight, joined, shown
-from anyfloat.models.checkpoints.schemes import CHANNEL, Scheme
+from anyfloat.models.checkpoints.quantized.parts import Layer, LinearWeight, joined, shown
+from anyfloat.models.checkpoints.quantized.schemes import CHANNEL, Scheme
 
 #: This tensor has a weight's options, so the weight can be read with no config.
 STATE = re.compile(r"(.+)\.(quant_state\.bitsandbytes__\w+)")

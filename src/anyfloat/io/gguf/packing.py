@@ -10,7 +10,7 @@ from anyfloat.core.copies import raw_format
 from anyfloat.core.foreign import Array
 from anyfloat.core.tensor import Tensor, planes
 from anyfloat.formats import catalogue, uint8
-from anyfloat.io.gguf_layouts import BlockLayout, Field
+from anyfloat.io.gguf.layouts import BlockLayout, Field
 from anyfloat.ops.elementwise.casts import astype, to_device
 from anyfloat.runtime.devices import CPU
 

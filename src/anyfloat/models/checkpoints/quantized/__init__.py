@@ -1,0 +1,1 @@
+"""Reading checkpoints that other programs have quantised. `layouts.assembled` is the way in."""

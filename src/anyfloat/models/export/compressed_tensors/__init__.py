@@ -1,0 +1,1 @@
+"""Exporting a language model in the layout of compressed-tensors, for transformers and vLLM."""

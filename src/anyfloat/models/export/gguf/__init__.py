@@ -1,0 +1,1 @@
+"""Exporting a language model as one GGUF file, for llama.cpp."""

@@ -9,10 +9,10 @@ from typing import Any
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, real_part
 from anyfloat.graph.graph import Graph, Memory, Node, Plane
+from anyfloat.kernels.contraction.terms import TermsInOrder
 from anyfloat.kernels.cpu.recurrence import Buffer, Element, Recurrence, Statement
 from anyfloat.kernels.problems import POSITION, Contraction, Index, Map, Operand
 from anyfloat.kernels.schedule import Arguments, Field, Schedule
-from anyfloat.kernels.terms import TermsInOrder
 from anyfloat.layout import shape_of
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.plans import Plan
@@ -22,7 +22,8 @@ from anyfloat.runtime.prepared import PreparedLaunches
 _LAUNCH_COST = 60
 #: More than this takes long to compile.
 _MAX_COST = 3000
-_MAX_DEPTH = 16
+#: A product is unrolled if its K is no longer than this.
+_MAX_K = 16
 
 #: A problem with its node.
 _Part = tuple[Node, Map | Index]
@@ -57,8 +58,8 @@ def unrolled(graph: Graph) -> "Unrolled | None":
 
 def _as_map(plan: Plan, problem: Contraction) -> Map | None:
     """Give a short product with each term's factors as inputs, if its kernel too adds those in order."""
-    depth = problem.left.layout[-1].size
-    if problem.summed != 1 or depth > _MAX_DEPTH or problem.accumulator.type.parts > 1:
+    terms = problem.left.layout[-1].size
+    if problem.summed != 1 or terms > _MAX_K or problem.accumulator.type.parts > 1:
         return None
     if [each.kernel_spec.name for each in plan.schedule(CPU._driver.target).launches] != ["gemm_small"]:
         return None
@@ -66,9 +67,9 @@ def _as_map(plan: Plan, problem: Contraction) -> Map | None:
     def term(x: Operand, number: int) -> Operand:
         return x.sliced(len(x.layout) - 1, number, 1)
 
-    factors = [term(x, number) for number in range(depth) for x in (problem.left, problem.right)]
+    factors = [term(x, number) for number in range(terms) for x in (problem.left, problem.right)]
     prologues = (problem.left_prologue, problem.right_prologue)
-    function = TermsInOrder(prologues, problem.accumulator, problem.epilogue, depth)
+    function = TermsInOrder(prologues, problem.accumulator, problem.epilogue, terms)
     return Map(function, (*factors, *(term(x, 0) for x in problem.extras)), (term(problem.output, 0),))
 
 
@@ -79,7 +80,7 @@ def _is_plain(problem: Map | Index) -> bool:
 
 
 def _operands(problem: Map | Index) -> list[Operand]:
-    """Give those that have memory."""
+    """Give the operands that have memory."""
     if isinstance(problem, Map):
         return [each for each in (*problem.inputs, *problem.outputs) if each.format is not POSITION]
     return [
@@ -100,7 +101,10 @@ def _plane(node: Node, operand: Operand) -> Plane:
 
 
 def _indexed(problem: Map | Index) -> Operand | None:
-    return None if isinstance(problem, Map) else problem.target if problem.writes else problem.source
+    """Give the operand that the indices address, if there are any."""
+    if isinstance(problem, Map):
+        return None
+    return problem.target if problem.writes else problem.source
 
 
 def _are_apart(graph: Graph, parts: Sequence[_Part]) -> bool:
@@ -116,6 +120,8 @@ def _are_apart(graph: Graph, parts: Sequence[_Part]) -> bool:
 
 
 class Unrolled:
+    """One kernel for many steps. `cells` has the format of the units that each memory is divided into."""
+
     def __init__(self, graph: Graph, parts: Sequence[_Part], cells: dict[Memory, Format]) -> None:
         self._cells = cells
         self._numbers = {memory: number for number, memory in enumerate(cells)}

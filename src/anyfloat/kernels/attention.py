@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 from anyfloat import ir
 from anyfloat.ir import Array, Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, describe, divide, first_lanes, locate
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.loops import divide, first_lanes
 from anyfloat.kernels.problems import Attention, Function, Operand, scalar_parameter
 from anyfloat.kernels.schedule import Arguments, round_up
 from anyfloat.numerics.machine import arithmetic_type

@@ -1,163 +1,32 @@
-"""How a kernel walks an operand: an `Access` is what it is specialised on, a `Cursor` a place in it.
-
-Axes go by labels. Vectors run along one of them, `inner`, and begin at multiples of their own length. Several
-axes under one label are folded: they are walked as one, the last fastest.
-"""
+"""A `Cursor` is a place in an operand, from which a kernel loads decoded values and stores codes."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from anyfloat import ir
 from anyfloat.formats import Format, Level, Plane, real_part
 from anyfloat.ir import Value
+from anyfloat.kernels.access import Access, buffer_name
 from anyfloat.kernels.codes import CodeArray, lane_indices
 from anyfloat.kernels.cpu.codes import ByteArray
 from anyfloat.kernels.gpu.codes import WordArray
-from anyfloat.kernels.problems import POSITION, Operand
-from anyfloat.kernels.schedule import Arguments, Field
-from anyfloat.layout import Axis
+from anyfloat.kernels.loops import divide
+from anyfloat.kernels.problems import POSITION
 from anyfloat.numerics.codecs.block_values import block_value
 from anyfloat.numerics.codecs.encoding import Codes
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import Complex, Number, NumberType, as_type, each_part, from_parts, parts_of
 
-Stride = Literal["zero", "unit", "any"]
 _PREFETCH_BYTES = 512
 #: From so many on, the scales of a run are decoded as a vector.
 _VECTOR_OF_PIECES = 8
 
 
-@dataclass(frozen=True)
-class BlockAccess:
-    """How an operand's scales are found, or those of its superblocks."""
-
-    stride: Stride
-    #: The labels of the blocked axes, and the inner axis's block if its blocks begin at index 0.
-    blocked: frozenset[str]
-    block: int
-    #: 8 if every line's entries begin on a byte, and else 0.
-    alignment: int
-
-    def is_gathered(self, inner: str) -> bool:
-        return not self.block if inner in self.blocked else self.stride == "any"
-
-
-@dataclass(frozen=True)
-class Access:
-    name: str
-    format: Format
-    inner: str
-    stride: Stride
-    #: A number of bits that divides the offset of every line along the inner axis, or 0.
-    alignment: int
-    #: One for blocks and one for superblocks, as far as the format has them.
-    levels: tuple[BlockAccess, ...]
-    #: The label of each axis that is folded into a later one, and a power of two that divides the inner one's
-    #: size.
-    folds: tuple[str, ...] = ()
-    grain: int = 0
-    #: Whether the operand is every other element of a plain run, which a CPU loads whole and thins out.
-    skips: bool = False
-
-    @property
-    def is_gathered(self) -> bool:
-        """Whether its vectors are put together lane by lane."""
-        is_strided = self.stride == "any" and not self.skips
-        return is_strided or any(each.is_gathered(self.inner) for each in self.levels)
-
-    @property
-    def is_constant(self) -> bool:
-        """Whether it has one value all along the inner axis."""
-        return self.stride == "zero" and all(each.stride == "zero" for each in self.levels)
-
-
 def _code_array(name: str, format: Format) -> CodeArray:
     return (ByteArray if ir.target().family == "cpu" else WordArray)(name, format)
-
-
-def _stride_kind(stride: int, size: int) -> Stride:
-    return "unit" if stride == 1 else "zero" if stride == 0 else "any" if size > 1 else "unit"
-
-
-def describe(
-    arguments: Arguments,
-    name: str,
-    operand: Operand,
-    labels: Sequence[str],
-    inner: str,
-    alignments: Sequence[int] = (8,),
-) -> Access:
-    """Add an operand's arguments, with a label for each of its axes, and give its access.
-
-    `alignments` are those that the kernel can make use of. An alignment of 8 bits marks a kernel for a CPU.
-    """
-    axes = dict[str, Axis]()
-    folds = list[str]()
-    for label, axis in zip(labels, operand.layout, strict=True):
-        if label in axes:
-            axes[f"{label}_fold{folds.count(label)}"] = axes[label]
-            folds.append(label)
-        axes[label] = axis.simplified()
-    for number, plane in enumerate(operand.format.planes):
-        buffer = _buffer_name(name, plane)
-        arguments[buffer] = Field(operand.field + 2 * number)
-        arguments[f"{buffer}_offset"] = Field(operand.field + 2 * number + 1)
-    levels = range(1, operand.format.levels)
-    for level, origin in enumerate(operand.origins):
-        arguments[f"{name}_origin{level}"] = origin
-    for label, axis in axes.items():
-        arguments[f"{name}_{label}_size"] = axis.size
-        arguments[f"{name}_{label}_stride"] = axis.stride
-        for level in levels:
-            numbers = zip(("stride", "block", "start", "step"), axis.at(level)[2:6], strict=True)
-            arguments.update({f"{name}_{label}_{key}{level}": value for key, value in numbers})
-    along = axes[inner]
-    width = operand.format.storage_bits
-    steps = [
-        operand.origin,
-        *(axis.stride for label, axis in axes.items() if label != inner and axis.size > 1),
-    ]
-    common = math.gcd(
-        max(operand.placement.alignment, math.gcd(width, 128)), *(step * width for step in steps)
-    )
-    return Access(
-        name,
-        operand.format,
-        inner,
-        _stride_kind(along.stride, along.size),
-        max((each for each in alignments if common % each == 0), default=0),
-        tuple(_block_access(operand, level, axes, inner) for level in levels),
-        tuple(folds),
-        math.gcd(along.size, 32) if inner in folds else 0,
-        8 in alignments
-        and along.stride == 2
-        and width in (32, 64)
-        and (operand.format.is_float or operand.format.is_integer),
-    )
-
-
-def _block_access(operand: Operand, level: int, given: dict[str, Axis], inner: str) -> BlockAccess:
-    axes = {label: axis.at(level) for label, axis in given.items()}
-    along = axes.pop(inner)
-    common = math.gcd(operand.origins[level], *(axis.scale_stride for axis in axes.values() if axis.size > 1))
-    steps = (common if plane.level == level else 0 for plane in operand.format.planes[1:])
-    is_aligned = operand.placement.has_aligned_planes and operand.format.are_on_bytes(steps)
-    is_regular = along.starts_blocks and along.block & (along.block - 1) == 0
-    return BlockAccess(
-        _stride_kind(along.scale_stride, along.size),
-        frozenset(label for label, axis in given.items() if axis.at(level).block),
-        along.block if is_regular else 0,
-        8 * is_aligned,
-    )
-
-
-def _buffer_name(operand: str, plane: Plane) -> str:
-    return f"{operand}_{plane.name}" if plane.level else operand
 
 
 @dataclass(frozen=True, eq=False)
@@ -269,7 +138,7 @@ class Cursor:
         Those must lie side by side, and begin at index 0 as any superblocks do. Or there is only one.
         """
         format, level, planes = self.access.format.parts[name]
-        own = _buffer_name(self.access.name, self.access.format.planes[planes.start])
+        own = buffer_name(self.access.name, self.access.format.planes[planes.start])
         blocks, *outer = self.access.levels
         levels = [
             replace(each, block=each.block // max(blocks.block, 1)) for each in outer if format.is_block
@@ -311,7 +180,7 @@ class Cursor:
     def _entries(self, plane: Plane, index: Value, lanes: int, count: Value | None) -> list[Value]:
         """The decoded entries of a plane for a run."""
         inner = self.access.inner
-        name = _buffer_name(self.access.name, plane)
+        name = buffer_name(self.access.name, plane)
         array = _code_array(name, plane.format)
         start = ir.parameter(f"{name}_offset")
         if plane.level == Level.TENSOR:
@@ -405,38 +274,3 @@ def locate(cursors: Sequence[Cursor], labels: Sequence[str], flat: Value) -> lis
         flat, index = divide(flat, ir.parameter(label)) if number else (flat, flat)
         moved = [cursor.moved(label, index) for cursor in moved]
     return moved
-
-
-def divide(flat: Value, size: Value) -> tuple[Value, Value]:
-    quotient = flat // size
-    return quotient, flat - quotient * size
-
-
-def piece(number: Value, size: str, limit: str) -> tuple[Value, Value]:
-    """The bounds of a numbered piece, from the parameters for a piece's size and the whole's."""
-    start = number * ir.parameter(size)
-    return start, ir.minimum(start + ir.parameter(size), ir.parameter(limit))
-
-
-def vector_loop(
-    start: Value, stop: Value, lanes: int, body: Callable[[Value, Value | None], None], *, once: bool = False
-) -> None:
-    """Call `body(index, count)` for whole vectors, with `count` None, and then for the short one at the end.
-
-    With `once`, a long body is traced a single time, and always gets a count.
-    """
-    if once or lanes == 1:
-        with ir.loop(start, stop, lanes) as index:
-            body(index, None if lanes == 1 else ir.minimum(stop - index, lanes))
-        return
-    whole = start + ((stop - start) & -lanes)
-    with ir.loop(start, whole, lanes) as index:
-        body(index, None)
-    with ir.when(whole < stop):
-        body(whole, stop - whole)
-
-
-def first_lanes(count: Value, like: Value) -> Value:
-    """A mask of the lanes below `count`, compared at the width of the value that it will select."""
-    type = like.type.signed.scalar
-    return ir.lane_numbers(like.lanes, type) < count.convert(type)

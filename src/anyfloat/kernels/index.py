@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 
 from anyfloat import ir
 from anyfloat.ir import Type, Value
+from anyfloat.kernels.access import Access, describe
 from anyfloat.kernels.codes import lane_indices
-from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
+from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.loops import divide, piece, vector_loop
 from anyfloat.kernels.problems import Function, Index
 from anyfloat.kernels.schedule import Arguments, Field, Schedule, ceiling, even_piece
 from anyfloat.kernels.tasks import alignments, distribute_tasks, each_task

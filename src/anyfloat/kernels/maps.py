@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from anyfloat.kernels.cursors import Access, describe
+from anyfloat.kernels.access import Access, describe
 from anyfloat.kernels.problems import Map
 from anyfloat.kernels.schedule import Arguments
 from anyfloat.layout import Axis, collapse

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cursors import Access, Cursor, describe, first_lanes
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import first_lanes
 from anyfloat.kernels.problems import POSITION, Function, Operand, Prologue, Reduction
 from anyfloat.kernels.schedule import Arguments, Schedule
 from anyfloat.layout import Axis, collapse, dense_strides

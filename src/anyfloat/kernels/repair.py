@@ -12,7 +12,9 @@ from operator import and_
 
 from anyfloat import ir
 from anyfloat.ir import Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, describe, divide, first_lanes, locate, piece, vector_loop
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.loops import divide, first_lanes, piece, vector_loop
 from anyfloat.kernels.problems import Repair, scalar_parameter
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
 from anyfloat.kernels.tasks import alignments, distribute_tasks, each_task

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cursors import Access, Cursor, describe
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.problems import Map, Operand, Problem, Reduction, RowPass, RowProblem, Stage
 from anyfloat.kernels.schedule import Arguments, Schedule
 from anyfloat.layout import Axis, broadcast, collapse, shape_of

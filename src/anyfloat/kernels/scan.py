@@ -16,7 +16,9 @@ from typing import NamedTuple
 
 from anyfloat import ir
 from anyfloat.ir import Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.loops import divide, piece, vector_loop
 from anyfloat.kernels.merging import Merger, RunningState
 from anyfloat.kernels.problems import Operand, Scan
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling

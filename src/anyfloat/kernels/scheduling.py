@@ -82,7 +82,7 @@ def _sort(is_cpu: bool) -> Callable[[Schedule, Sort], None]:
 
 
 def _contraction(is_cpu: bool) -> Callable[[Schedule, Contraction], None]:
-    from anyfloat.kernels.methods import schedule_contraction
+    from anyfloat.kernels.contraction.methods import schedule_contraction
 
     return schedule_contraction
 

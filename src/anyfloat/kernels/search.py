@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from anyfloat import ir
 from anyfloat.errors import DeviceError
 from anyfloat.ir import Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, describe, locate
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.cursors import Cursor, locate
 from anyfloat.kernels.problems import Search, Trial
 from anyfloat.kernels.schedule import Arguments, Schedule
 from anyfloat.kernels.tasks import alignments, distribute_tasks, each_task

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from anyfloat import ir
 from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.cpu.sizes import GROUP_WORK, balanced
-from anyfloat.kernels.cursors import piece
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, begin, index_type
+from anyfloat.kernels.loops import piece
 from anyfloat.kernels.problems import Operand
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling
 

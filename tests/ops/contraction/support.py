@@ -3,7 +3,7 @@
 import numpy as np
 
 import anyfloat as af
-from anyfloat.kernels.methods import methods_for
+from anyfloat.kernels.contraction.methods import methods_for
 from anyfloat.ops.contraction import notation, tracing
 from anyfloat.ops.contraction.calls import Call
 from anyfloat.ops.contraction.options import Epilogue, Options

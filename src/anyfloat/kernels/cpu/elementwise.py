@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.formats import real_part
 from anyfloat.ir import Target, Value
+from anyfloat.kernels.access import Access
 from anyfloat.kernels.cpu.permutations import schedule_permutation
 from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, LONG_BODY, STREAM_FROM, balanced
-from anyfloat.kernels.cursors import Access, Cursor, divide, locate, piece, vector_loop
+from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.loops import divide, piece, vector_loop
 from anyfloat.kernels.maps import describe_map, map_dimensions
 from anyfloat.kernels.problems import Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece

@@ -11,6 +11,8 @@ from functools import partial
 
 from anyfloat import ir
 from anyfloat.ir import Value
+from anyfloat.kernels.access import Access
+from anyfloat.kernels.contraction.matrices import Dimension
 from anyfloat.kernels.cpu.sizes import LONG_BODY, STREAM_FROM
 from anyfloat.kernels.cpu.tile_shapes import CopyPlan, Extents, TileSpace, memory_cycles, padded_pitch
 from anyfloat.kernels.cpu.tiles import (
@@ -24,9 +26,9 @@ from anyfloat.kernels.cpu.tiles import (
     each_run,
     stage,
 )
-from anyfloat.kernels.cursors import Access, Cursor, divide
-from anyfloat.kernels.factors import Numbers
-from anyfloat.kernels.matrices import Dimension
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import divide
+from anyfloat.kernels.number_arrays import Numbers
 from anyfloat.kernels.problems import POSITION, Function, Map
 from anyfloat.kernels.schedule import Schedule
 from anyfloat.kernels.tasks import distribute_tasks, each_task

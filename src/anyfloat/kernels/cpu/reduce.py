@@ -10,16 +10,10 @@ from dataclasses import dataclass, replace
 
 from anyfloat import ir
 from anyfloat.ir import Value
+from anyfloat.kernels.access import Access, describe
 from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, balanced
-from anyfloat.kernels.cursors import (
-    Access,
-    Cursor,
-    describe,
-    divide,
-    locate,
-    piece,
-    vector_loop,
-)
+from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.loops import divide, piece, vector_loop
 from anyfloat.kernels.merging import Dimensions, Merger, RunningState, folded, split_states
 from anyfloat.kernels.problems import POSITION, Operand, Reduction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cursors import locate, vector_loop
+from anyfloat.kernels.cursors import locate
+from anyfloat.kernels.loops import vector_loop
 from anyfloat.kernels.merging import RunningState, folded
 from anyfloat.kernels.problems import RowPass, RowProblem
 from anyfloat.kernels.rows import Element, Passes, as_one_kernel

@@ -9,9 +9,11 @@ from functools import reduce
 
 from anyfloat import ir
 from anyfloat.ir import Array, Value
+from anyfloat.kernels.access import Access, describe
 from anyfloat.kernels.cpu.sizes import GROUP_WORK, balanced
 from anyfloat.kernels.cpu.transposes import transpose
-from anyfloat.kernels.cursors import Access, Cursor, describe, piece
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import piece
 from anyfloat.kernels.merging import Merger, RunningState
 from anyfloat.kernels.problems import Function, Map, Quantization
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, round_up

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Array, Type, Value
-from anyfloat.kernels.cursors import divide, piece
+from anyfloat.kernels.loops import divide, piece
 from anyfloat.kernels.problems import Sort
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
 from anyfloat.kernels.sorting import Items, SortRow, rank, side_arguments, sides

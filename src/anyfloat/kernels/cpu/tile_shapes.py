@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from anyfloat.ir import Target
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.contraction.matrices import Dimension, elements_of
 from anyfloat.kernels.cpu.tiles import MOST_POSITIONS, AxisGroup, TileCopy
-from anyfloat.kernels.cursors import Access, describe
-from anyfloat.kernels.matrices import Dimension, elements_of
 from anyfloat.kernels.problems import POSITION, Operand
 from anyfloat.kernels.schedule import Arguments, ceiling, even_piece, round_up
 from anyfloat.layout import Axis, Layout, merge

@@ -16,9 +16,11 @@ from typing import Literal, NamedTuple
 
 from anyfloat import ir
 from anyfloat.ir import Value
+from anyfloat.kernels.access import Access
 from anyfloat.kernels.cpu.transposes import transpose
-from anyfloat.kernels.cursors import Access, Cursor, divide, vector_loop
-from anyfloat.kernels.factors import Numbers
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import divide, vector_loop
+from anyfloat.kernels.number_arrays import Numbers
 from anyfloat.numerics.number import Number
 
 #: The most positions of a group in one tile.

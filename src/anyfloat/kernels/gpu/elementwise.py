@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Target, Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, divide, locate
+from anyfloat.kernels.access import Access
+from anyfloat.kernels.cursors import Cursor, locate
 from anyfloat.kernels.gpu.transposes import schedule_transpose
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, EMULATED, WORKGROUP_SIZE, begin, cost_on, index_type
+from anyfloat.kernels.loops import divide
 from anyfloat.kernels.maps import describe_map, map_dimensions
 from anyfloat.kernels.problems import Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling

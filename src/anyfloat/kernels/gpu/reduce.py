@@ -11,9 +11,11 @@ from dataclasses import dataclass, replace
 
 from anyfloat import ir
 from anyfloat.ir import Target, Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.cursors import Cursor, locate
 from anyfloat.kernels.gpu.block_reduce import block_reduce
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, begin, index_type
+from anyfloat.kernels.loops import divide, piece
 from anyfloat.kernels.merging import Dimensions, Merger, RunningState, folded, split_states
 from anyfloat.kernels.problems import POSITION, Reduction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Type, Value
-from anyfloat.kernels.cursors import divide
+from anyfloat.kernels.loops import divide
 from anyfloat.kernels.problems import Sort
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling
 from anyfloat.kernels.sorting import Items, SortRow, rank, side_arguments, sides

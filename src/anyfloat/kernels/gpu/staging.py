@@ -8,10 +8,12 @@ from anyfloat import ir
 from anyfloat.formats import Format
 from anyfloat.formats.catalogue import bfloat16, float16, int8
 from anyfloat.ir import Array, Value
-from anyfloat.kernels.cursors import Access, Cursor, divide
+from anyfloat.kernels.access import Access
+from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.gpu.codes import WordArray
 from anyfloat.kernels.gpu.matrix_units import MatrixUnit, SharedTile
 from anyfloat.kernels.gpu.workgroups import WORKGROUP_SIZE
+from anyfloat.kernels.loops import divide
 
 FORMATS: dict[str, Format] = {"half": float16, "bfloat": bfloat16, "byte": int8}
 #: A thread moves 16 bytes at a time. As much slack puts eight lines in different banks.

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Type
-from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate
-from anyfloat.kernels.factors import Numbers
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.cursors import Cursor, locate
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, begin, cost_on, index_type
+from anyfloat.kernels.loops import divide
 from anyfloat.kernels.maps import describe_map
+from anyfloat.kernels.number_arrays import Numbers
 from anyfloat.kernels.problems import POSITION, Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling
 from anyfloat.layout import Axis

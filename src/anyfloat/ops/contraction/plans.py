@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from anyfloat.core import tape
+from anyfloat.core import interception, tape
 from anyfloat.core.apply import as_operand
 from anyfloat.core.dispatch import run
 from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.errors import ArgumentError
-from anyfloat.kernels.methods import methods_for
+from anyfloat.formats import Format
+from anyfloat.kernels.contraction.methods import methods_for
 from anyfloat.kernels.problems import Contraction
 from anyfloat.ops.contraction import tracing
 from anyfloat.ops.contraction.calls import Call, contract
@@ -123,7 +124,6 @@ class EinsumPlan:
         """The kernel of the step with the most work."""
         return max(self.steps, key=lambda step: step.flops).kernel
 
-    @operation
     def __call__(self, *operands: Any, **keywords: Any) -> Tensor:
         """Run the contraction. `alpha`, `beta`, `addend` and `out` may be given anew."""
         if unknown := keywords.keys() - self._keywords.keys():
@@ -137,7 +137,11 @@ class EinsumPlan:
             )
         if log.is_on():
             tracing.log_call("EinsumPlan", operands, **keywords)
-        epilogue = Epilogue.of("einsum", **self._keywords | keywords)
+        keywords = self._keywords | keywords
+        if interception.current() is not None:
+            result = self._options.precision.result
+            return _einsum(*operands, spec=self._spec, options=self._options, dtype=result, **keywords)
+        epilogue = Epilogue.of("einsum", **keywords)
         if not any(self._methods):
             return contract("einsum", self._spec, operands, self._options, epilogue)
         call = Call("einsum", self._spec, operands, self._options, epilogue)
@@ -159,6 +163,13 @@ class EinsumPlan:
                 *lines,
             ]
         )
+
+
+@operation
+def _einsum(*operands: Any, spec: Spec, options: Options, dtype: Format | None, **keywords: Any) -> Tensor:
+    """A plan's call as an interceptor sees it, which may change the operands' formats and the result's."""
+    options = options._replace(precision=options.precision._replace(result=dtype))
+    return contract("einsum", spec, operands, options, Epilogue.of("einsum", **{"out": None} | keywords))
 
 
 def _signature(operands: Sequence[Any]) -> list[str]:

@@ -23,8 +23,8 @@ from anyfloat.formats import (
     real_part,
     widest_arithmetic,
 )
+from anyfloat.kernels.contraction.terms import OneTerm, ProductTerm
 from anyfloat.kernels.problems import Contraction, Map, Operand, Reduction
-from anyfloat.kernels.terms import OneTerm, ProductTerm
 from anyfloat.layout import Axis, broadcast, shape_of
 from anyfloat.numerics import number
 from anyfloat.numerics.number import Number, NumberType, as_type, each_part, parts_of

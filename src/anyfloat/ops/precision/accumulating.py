@@ -9,8 +9,8 @@ from anyfloat.core import interception
 from anyfloat.core.primitives import Derivative, KernelPrimitive, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
+from anyfloat.kernels.contraction.terms import OneTerm, ProductTerm, as_reduction
 from anyfloat.kernels.problems import Contraction, Map, Operand, Problem, Prologue, Reduction, Scan
-from anyfloat.kernels.terms import OneTerm, ProductTerm, as_reduction
 from anyfloat.layout import Axis, dense_strides, shape_of
 from anyfloat.numerics.accumulators import Emulated, is_emulated
 from anyfloat.numerics.number import Number, NumberType, parts_of

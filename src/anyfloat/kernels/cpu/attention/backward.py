@@ -13,10 +13,12 @@ from typing import NamedTuple
 
 from anyfloat import ir
 from anyfloat.ir import Value
+from anyfloat.kernels.access import Access
 from anyfloat.kernels.attention import Features, at_row
 from anyfloat.kernels.cpu.attention.tiles import KEYS, Factor, Tiling, multiply, transpose_matrix, whole_lines
 from anyfloat.kernels.cpu.gemm.microkernel import Panel
-from anyfloat.kernels.cursors import Access, Cursor, divide, piece
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import divide, piece
 from anyfloat.numerics.elementary.exponential import exp
 from anyfloat.numerics.number import NumberType, parts_of
 

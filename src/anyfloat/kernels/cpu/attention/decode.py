@@ -14,7 +14,8 @@ from anyfloat import ir
 from anyfloat.ir import Array, Value
 from anyfloat.kernels.attention import Operands, Outputs, at_row, keys_seen, masked, prefetch
 from anyfloat.kernels.cpu.transposes import horizontal_sums
-from anyfloat.kernels.cursors import Cursor, divide, first_lanes, piece
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import divide, first_lanes, piece
 from anyfloat.numerics import floats
 from anyfloat.numerics.elementary.exponential import exp
 from anyfloat.numerics.machine import format_of

@@ -15,7 +15,8 @@ from anyfloat.ir import Value
 from anyfloat.kernels.attention import Outputs, at_row
 from anyfloat.kernels.cpu.attention.tiles import KEYS, Factor, Tiling, multiply, transpose_matrix
 from anyfloat.kernels.cpu.gemm.microkernel import Panel
-from anyfloat.kernels.cursors import Cursor, divide, piece
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import divide, piece
 from anyfloat.numerics import floats
 from anyfloat.numerics.elementary.exponential import exp, lifted_exp
 from anyfloat.numerics.machine import format_of

@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 from anyfloat import ir
 from anyfloat.ir import Array, Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, divide, first_lanes, piece, vector_loop
+from anyfloat.kernels.access import Access
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import Bounds, divide, first_lanes, piece, vector_loop
 from anyfloat.kernels.merging import Merger
 from anyfloat.numerics.number import NumberType, parts_of
 
 #: The room in scratch space for the staged input, and for accumulators.
 STAGED_BYTES = 1280 << 10
 ACCUMULATOR_BYTES = 128 << 10
-Bounds = tuple[Value, Value]
 
 
 class Taps(NamedTuple):

@@ -10,15 +10,9 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Array, Value
-from anyfloat.kernels.cpu.convolution.bands import (
-    ACCUMULATOR_BYTES,
-    STAGED_BYTES,
-    Band,
-    Bands,
-    Bounds,
-    add_term,
-)
-from anyfloat.kernels.cursors import Cursor, divide, piece
+from anyfloat.kernels.cpu.convolution.bands import ACCUMULATOR_BYTES, STAGED_BYTES, Band, Bands, add_term
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import Bounds, divide, piece
 
 #: The terms that are added by themselves, and the most in all.
 CHUNK = 512

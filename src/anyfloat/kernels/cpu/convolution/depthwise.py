@@ -8,7 +8,7 @@ from functools import cache
 from anyfloat import ir
 from anyfloat.ir import Array, Value
 from anyfloat.kernels.cpu.convolution.bands import ACCUMULATOR_BYTES, STAGED_BYTES, Band, Bands, add_term
-from anyfloat.kernels.cursors import divide, piece
+from anyfloat.kernels.loops import divide, piece
 
 #: The most taps down a window, which are unrolled, and in all.
 MOST_VERTICAL_TAPS = 16

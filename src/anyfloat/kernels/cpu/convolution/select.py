@@ -10,11 +10,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from anyfloat.kernels.access import describe
 from anyfloat.kernels.cpu.convolution import dense, depthwise
 from anyfloat.kernels.cpu.convolution.bands import ACCUMULATOR_BYTES, STAGED_BYTES, Bands, Taps
 from anyfloat.kernels.cpu.gemm.microkernel import Microkernel
 from anyfloat.kernels.cpu.sizes import GROUP_WORK
-from anyfloat.kernels.cursors import describe
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.problems import Convolution, Operand, Sliding
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece, round_up

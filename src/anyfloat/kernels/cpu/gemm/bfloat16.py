@@ -15,13 +15,13 @@ from anyfloat import ir
 from anyfloat.formats import float32
 from anyfloat.formats.catalogue import bfloat16
 from anyfloat.ir import Array, Target, Value
+from anyfloat.kernels.contraction.factors import Reader
+from anyfloat.kernels.contraction.matrices import Matrices
 from anyfloat.kernels.cpu import amx
 from anyfloat.kernels.cpu.gemm.microkernel import Destination, Microkernel, Panel, Section
 from anyfloat.kernels.cpu.gemm.pack import Words
 from anyfloat.kernels.cpu.gemm.tile_products import add_tile_product, tiled
 from anyfloat.kernels.cursors import Cursor
-from anyfloat.kernels.factors import Reader
-from anyfloat.kernels.matrices import Matrices
 from anyfloat.numerics.number import parts_of
 
 #: A value that is too small for bfloat16 is packed times 2^LIFT, with bfloat16's last bit set to say so.

@@ -14,15 +14,15 @@ import math
 from typing import NamedTuple
 
 from anyfloat.ir import Target
+from anyfloat.kernels.access import describe
+from anyfloat.kernels.contraction.factors import Reader, type_after
+from anyfloat.kernels.contraction.matrices import COLUMN, DEPTH, ROW, Matrices
 from anyfloat.kernels.cpu.gemm.bfloat16 import pair_microkernel
 from anyfloat.kernels.cpu.gemm.integer_choice import integer_microkernel
 from anyfloat.kernels.cpu.gemm.macrokernel import BLOCK_BYTES, MacroKernel, PackKernel, Store
 from anyfloat.kernels.cpu.gemm.microkernel import FEW_ROWS, Microkernel
 from anyfloat.kernels.cpu.gemm.pack import OVERRUN
 from anyfloat.kernels.cpu.sizes import GROUP_WORK
-from anyfloat.kernels.cursors import describe
-from anyfloat.kernels.factors import Reader, type_after
-from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Matrices
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.problems import Operand
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece, round_up

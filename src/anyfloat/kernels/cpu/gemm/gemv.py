@@ -10,23 +10,17 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.contraction.factors import Reader, pieces_of, split_k_outputs
+from anyfloat.kernels.contraction.matrices import COLUMN, DEPTH, Matrices
 from anyfloat.kernels.cpu.gemm.gemv_quantized import QuantizedDots
 from anyfloat.kernels.cpu.reduce import schedule_reduction
 from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, SEGMENT
 from anyfloat.kernels.cpu.transposes import horizontal_sums
-from anyfloat.kernels.cursors import (
-    Access,
-    Cursor,
-    describe,
-    divide,
-    first_lanes,
-    locate,
-    piece,
-    vector_loop,
-)
-from anyfloat.kernels.factors import Numbers, Reader, pieces_of, split_k_outputs
-from anyfloat.kernels.matrices import COLUMN, DEPTH, Matrices
+from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.loops import Bounds, divide, first_lanes, piece, vector_loop
 from anyfloat.kernels.merging import Merger
+from anyfloat.kernels.number_arrays import Numbers
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece, round_up
 from anyfloat.numerics import number
 from anyfloat.numerics.number import Number, NumberVariable, each_part, parts_of
@@ -44,8 +38,6 @@ _SLACK = 80
 _ROW_PITCH = SEGMENT * 5 // 4 + _SLACK
 #: Lines of the matrix that are read side by side. They lie apart, so that each runs on into the next line.
 _STREAMS = 4
-
-Bounds = tuple[Value, Value]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from anyfloat import ir
 from anyfloat.formats import Format
 from anyfloat.formats.catalogue import int8
 from anyfloat.ir import Target, Value
+from anyfloat.kernels.access import Access
 from anyfloat.kernels.cpu.gemm.gemv_steps import (
     Shared,
     block_length,
@@ -23,7 +24,7 @@ from anyfloat.kernels.cpu.gemm.gemv_steps import (
     stream_of,
 )
 from anyfloat.kernels.cpu.gemm.small_integers import shared_entries
-from anyfloat.kernels.cursors import Access, Cursor
+from anyfloat.kernels.cursors import Cursor
 from anyfloat.numerics.codecs.decoding import code_values
 
 

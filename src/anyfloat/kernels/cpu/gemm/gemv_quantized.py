@@ -12,6 +12,9 @@ from functools import partial
 from anyfloat import ir
 from anyfloat.formats import Level, float32
 from anyfloat.ir import Array, Target, Value
+from anyfloat.kernels.access import Access
+from anyfloat.kernels.contraction.factors import Reader
+from anyfloat.kernels.contraction.matrices import COLUMN, Matrices
 from anyfloat.kernels.cpu.gemm.gemv_integers import IntegerStep, block_of
 from anyfloat.kernels.cpu.gemm.gemv_steps import (
     Step,
@@ -23,9 +26,8 @@ from anyfloat.kernels.cpu.gemm.gemv_steps import (
 )
 from anyfloat.kernels.cpu.gemm.small_integers import shared_entries
 from anyfloat.kernels.cpu.sizes import GRAIN, SEGMENT
-from anyfloat.kernels.cursors import Access, Cursor, divide, vector_loop
-from anyfloat.kernels.factors import Reader
-from anyfloat.kernels.matrices import COLUMN, Matrices
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import divide, vector_loop
 
 #: The bytes that each level of cache prefetches ahead. The second can keep more requests open.
 _AHEAD = {1: 512, 2: 4096}

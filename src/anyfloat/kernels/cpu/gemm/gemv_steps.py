@@ -16,9 +16,11 @@ import numpy as np
 from anyfloat import ir
 from anyfloat.formats import Format
 from anyfloat.ir import Target, Value
+from anyfloat.kernels.access import Access
+from anyfloat.kernels.contraction.factors import Reader
 from anyfloat.kernels.cpu.codes import ByteArray
-from anyfloat.kernels.cursors import Access, Cursor, first_lanes
-from anyfloat.kernels.factors import Reader
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import first_lanes
 from anyfloat.numerics.codecs.byte_tables import decode_words_by_table
 from anyfloat.numerics.codecs.decoding import code_values
 from anyfloat.numerics.lookup import lookup, permuted_length

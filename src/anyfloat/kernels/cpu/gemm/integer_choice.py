@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from anyfloat.formats import float32
 from anyfloat.ir import Target
+from anyfloat.kernels.contraction.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
 from anyfloat.kernels.cpu.gemm.integers import IntegerMicrokernel, IntegerOperand
 from anyfloat.kernels.cpu.gemm.microkernel import Microkernel
 from anyfloat.kernels.cpu.gemm.pack import RUN
@@ -13,7 +14,6 @@ from anyfloat.kernels.cpu.gemm.small_integers import (
     small_integers,
 )
 from anyfloat.kernels.cpu.gemm.tile_products import tiled
-from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
 
 #: Shorter spans would spend their time on rescaling, and longer ones would make a chunk of K too long.
 _SHORTEST_SPAN = 16

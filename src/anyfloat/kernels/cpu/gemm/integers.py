@@ -16,9 +16,10 @@ from typing import NamedTuple
 from anyfloat import ir
 from anyfloat.formats import Format
 from anyfloat.ir import Array, Value
+from anyfloat.kernels.contraction.factors import Reader
 from anyfloat.kernels.cpu import amx
 from anyfloat.kernels.cpu.gemm.microkernel import Destination, Microkernel, Panel, Section
-from anyfloat.kernels.cpu.gemm.pack import RUN, Bounds, Panels, Words
+from anyfloat.kernels.cpu.gemm.pack import RUN, Panels, Words
 from anyfloat.kernels.cpu.gemm.small_integers import (
     SCALE_LANES,
     Integers,
@@ -27,7 +28,7 @@ from anyfloat.kernels.cpu.gemm.small_integers import (
     SmallIntegers,
 )
 from anyfloat.kernels.cpu.gemm.tile_products import add_tile_product, stage_tile_product
-from anyfloat.kernels.factors import Reader
+from anyfloat.kernels.loops import Bounds
 from anyfloat.kernels.schedule import ceiling, round_up
 
 #: The numbers of the sides.

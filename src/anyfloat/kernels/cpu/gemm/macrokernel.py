@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
+from anyfloat.kernels.access import Access
+from anyfloat.kernels.contraction.factors import Reader
 from anyfloat.kernels.cpu import amx
 from anyfloat.kernels.cpu.gemm.microkernel import Destination, Microkernel, Panel, Section
-from anyfloat.kernels.cpu.gemm.pack import Bounds
-from anyfloat.kernels.cursors import Access, Cursor, divide, locate, piece, vector_loop
-from anyfloat.kernels.factors import Numbers, Reader
+from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.loops import Bounds, divide, piece, vector_loop
 from anyfloat.kernels.merging import Merger
+from anyfloat.kernels.number_arrays import Numbers
 from anyfloat.numerics.number import NumberType, parts_of
 
 #: The most bytes of a block of the right operand.

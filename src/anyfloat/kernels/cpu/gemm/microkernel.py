@@ -12,10 +12,12 @@ from typing import NamedTuple, Self
 
 from anyfloat import ir
 from anyfloat.ir import Array, Target, Type, Value
+from anyfloat.kernels.contraction.factors import Reader
 from anyfloat.kernels.cpu import amx
-from anyfloat.kernels.cpu.gemm.pack import OVERRUN, RUN, Bounds, Panels, Words
+from anyfloat.kernels.cpu.gemm.pack import OVERRUN, RUN, Panels, Words
 from anyfloat.kernels.cursors import Cursor, interleave
-from anyfloat.kernels.factors import Numbers, Reader
+from anyfloat.kernels.loops import Bounds
+from anyfloat.kernels.number_arrays import Numbers
 from anyfloat.kernels.schedule import even_piece, round_up
 from anyfloat.numerics.number import Complex, NumberType
 

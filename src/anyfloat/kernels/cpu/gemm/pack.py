@@ -11,17 +11,17 @@ from functools import reduce
 
 from anyfloat import ir
 from anyfloat.ir import Target, Value
+from anyfloat.kernels.contraction.factors import Reader
 from anyfloat.kernels.cpu.transposes import transpose
-from anyfloat.kernels.cursors import Cursor, first_lanes
-from anyfloat.kernels.factors import Numbers, Reader
+from anyfloat.kernels.cursors import Cursor
+from anyfloat.kernels.loops import Bounds, first_lanes
+from anyfloat.kernels.number_arrays import Numbers
 from anyfloat.numerics.number import Number, from_parts, parts_of
 
 #: The least side of a transposed square, and the usual number of steps that a left panel keeps together.
 RUN = 8
 #: Packing may write up to the next multiple of this, along K and across the lines.
 OVERRUN = 32
-
-Bounds = tuple[Value, Value]
 
 
 @dataclass(frozen=True)

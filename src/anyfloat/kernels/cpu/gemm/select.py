@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from anyfloat.ir import Target
+from anyfloat.kernels.contraction.matrices import COLUMN, DEPTH, ROW, AxisGroups, Matrices, elements_of
+from anyfloat.kernels.contraction.terms import as_reduction
 from anyfloat.kernels.cpu.gemm.blocked import microkernel_for, plain_output, schedule_blocked
 from anyfloat.kernels.cpu.gemm.gemv import MOST_ROWS, schedule_gemv
 from anyfloat.kernels.cpu.gemm.gett import arrangements
@@ -12,11 +14,9 @@ from anyfloat.kernels.cpu.gemm.small import schedule_small
 from anyfloat.kernels.cpu.gemm.split_k import split_k_method
 from anyfloat.kernels.cpu.reduce import schedule_reduction
 from anyfloat.kernels.cpu.tile_shapes import memory_cycles
-from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, AxisGroups, Matrices, elements_of
 from anyfloat.kernels.merging import Dimensions
 from anyfloat.kernels.problems import Contraction, Operand
 from anyfloat.kernels.schedule import Method, Schedule, ceiling, round_up
-from anyfloat.kernels.terms import as_reduction
 from anyfloat.layout import Layout
 
 #: Up to so many multiplications in one product, packing costs more than it saves: for any operands, and

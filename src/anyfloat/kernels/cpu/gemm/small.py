@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.contraction.factors import Reader
+from anyfloat.kernels.contraction.matrices import Matrices
 from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
-from anyfloat.kernels.cursors import Access, Cursor, describe, divide, locate, piece, vector_loop
-from anyfloat.kernels.factors import Numbers, Reader
-from anyfloat.kernels.matrices import Matrices
+from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.loops import divide, piece, vector_loop
 from anyfloat.kernels.merging import Merger
+from anyfloat.kernels.number_arrays import Numbers
 from anyfloat.kernels.problems import Function
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
 from anyfloat.numerics.number import NumberVariable, each_part, parts_of

@@ -13,7 +13,8 @@ from anyfloat.formats import Format
 from anyfloat.ir import Target, Value
 from anyfloat.kernels.cpu.codes import ByteArray
 from anyfloat.kernels.cpu.gemm.pack import Words
-from anyfloat.kernels.cursors import Cursor, first_lanes, spread_pieces
+from anyfloat.kernels.cursors import Cursor, spread_pieces
+from anyfloat.kernels.loops import first_lanes
 from anyfloat.numerics.codecs.block_values import block_value
 from anyfloat.numerics.codecs.decoding import code_values
 from anyfloat.numerics.number import Number, NumberType, parts_of

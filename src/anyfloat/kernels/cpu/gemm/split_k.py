@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from anyfloat.ir import Target
+from anyfloat.kernels.contraction.matrices import AxisGroups, elements_of
 from anyfloat.kernels.cpu.gemm.gett import Gett, arrangements
 from anyfloat.kernels.cpu.reduce import schedule_reduction
-from anyfloat.kernels.matrices import AxisGroups, elements_of
 from anyfloat.kernels.problems import Contraction, Operand, Reduction
 from anyfloat.kernels.schedule import Method, Schedule
 from anyfloat.layout import Axis, split

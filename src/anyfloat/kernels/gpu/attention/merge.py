@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.cursors import divide
 from anyfloat.kernels.gpu.attention.tasks import Problem, least_score, normalized, shrinking
 from anyfloat.kernels.gpu.workgroups import WORKGROUP_SIZE, begin
+from anyfloat.kernels.loops import divide
 from anyfloat.numerics.elementary.exponential import exp
 
 #: The features that one thread takes.

@@ -13,12 +13,13 @@ from typing import TypeVar
 from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.kernels.attention import Features
-from anyfloat.kernels.cursors import Cursor, divide
+from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.gpu import staging
 from anyfloat.kernels.gpu.attention.tasks import FLAGS, Problem, Task, least_score, normalized
 from anyfloat.kernels.gpu.matrix_units import SIDE, MatrixUnit, SharedTile
 from anyfloat.kernels.gpu.staging import Source, Staging
 from anyfloat.kernels.gpu.workgroups import WORKGROUP_SIZE
+from anyfloat.kernels.loops import divide
 from anyfloat.numerics import floats
 from anyfloat.numerics.codecs.hardware import exact_codes, to_float
 

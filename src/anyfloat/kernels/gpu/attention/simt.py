@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Array, Value
-from anyfloat.kernels.cursors import divide
 from anyfloat.kernels.gpu.attention.tasks import FLAGS, Problem, Task, least_score, normalized, shrinking
 from anyfloat.kernels.gpu.workgroups import WORKGROUP_SIZE
+from anyfloat.kernels.loops import divide
 from anyfloat.numerics.elementary.exponential import exp
 
 _TEAM = 16

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.attention import Features, Operands, Outputs, at_row, masked
-from anyfloat.kernels.cursors import Cursor, divide, first_lanes
+from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.gpu.workgroups import begin
+from anyfloat.kernels.loops import divide, first_lanes
 from anyfloat.numerics import floats
 from anyfloat.numerics.machine import format_of
 

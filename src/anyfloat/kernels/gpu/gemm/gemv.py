@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, describe, divide, first_lanes, locate, piece
-from anyfloat.kernels.factors import Reader, pieces_of, split_k_outputs
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.contraction.factors import Reader, pieces_of, split_k_outputs
+from anyfloat.kernels.contraction.matrices import Matrices
+from anyfloat.kernels.cursors import Cursor, locate
 from anyfloat.kernels.gpu.block_reduce import block_reduce
 from anyfloat.kernels.gpu.gemm.gemv_packed import PackedRuns
 from anyfloat.kernels.gpu.reduce import schedule_reduction
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, begin, index_type
-from anyfloat.kernels.matrices import Matrices
+from anyfloat.kernels.loops import divide, first_lanes, piece
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
 from anyfloat.numerics import number

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.formats import Format, float32
 from anyfloat.ir import Array, Value
-from anyfloat.kernels.cursors import Access, Cursor
-from anyfloat.kernels.factors import Reader
+from anyfloat.kernels.access import Access
+from anyfloat.kernels.contraction.factors import Reader
+from anyfloat.kernels.contraction.matrices import Matrices
+from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.gpu.codes import WordArray
 from anyfloat.kernels.gpu.gemm import scales
-from anyfloat.kernels.matrices import Matrices
 from anyfloat.numerics.codecs.decoding import decode
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import NumberVariable, parts_of

@@ -15,15 +15,17 @@ from anyfloat import ir
 from anyfloat.formats import float32
 from anyfloat.formats.catalogue import int32
 from anyfloat.ir import Array, Target, Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, divide
-from anyfloat.kernels.factors import Reader
+from anyfloat.kernels.access import Access
+from anyfloat.kernels.contraction.factors import Reader
+from anyfloat.kernels.contraction.matrices import Factor, Matrices, fits
+from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.gpu import staging
 from anyfloat.kernels.gpu.gemm import scales
 from anyfloat.kernels.gpu.gemm.tiles import Tile
 from anyfloat.kernels.gpu.matrix_units import SIDE, MatrixUnit
 from anyfloat.kernels.gpu.staging import Source, Staging
 from anyfloat.kernels.gpu.workgroups import WORKGROUP_SIZE
-from anyfloat.kernels.matrices import Factor, Matrices, fits
+from anyfloat.kernels.loops import divide
 from anyfloat.kernels.merging import Merger
 from anyfloat.numerics import floats
 from anyfloat.numerics.number import parts_of

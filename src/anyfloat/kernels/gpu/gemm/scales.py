@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.formats import Format, float32
 from anyfloat.ir import Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, spread_pieces
-from anyfloat.kernels.matrices import DEPTH, Factor, Matrices
+from anyfloat.kernels.access import Access
+from anyfloat.kernels.contraction.matrices import DEPTH, Factor, Matrices
+from anyfloat.kernels.cursors import Cursor, spread_pieces
 
 #: The shortest span that pays, and the longest that any kernel takes.
 SHORTEST_SPAN = 16

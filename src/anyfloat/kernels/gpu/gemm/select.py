@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from anyfloat.ir import Target
+from anyfloat.kernels.contraction.matrices import COLUMN, DEPTH, AxisGroups, Matrices
+from anyfloat.kernels.contraction.terms import as_reduction
 from anyfloat.kernels.gpu.gemm.gemv import MOST_ROWS, schedule_gemv
-from anyfloat.kernels.gpu.gemm.simt import schedule_simt
+from anyfloat.kernels.gpu.gemm.tiled_schedule import schedule_tiled
 from anyfloat.kernels.gpu.gemm.vendor import epilogue_apart, offer, rounded_first
 from anyfloat.kernels.gpu.reduce import schedule_reduction
-from anyfloat.kernels.matrices import COLUMN, DEPTH, AxisGroups, Matrices
 from anyfloat.kernels.problems import Contraction
 from anyfloat.kernels.schedule import Method, Schedule, round_up
-from anyfloat.kernels.terms import as_reduction
 
 #: What finding a folded place adds to the time of a product.
 _FOLDING = 1.25
@@ -31,7 +31,7 @@ def _offered(
     """Add the form's launches, or a reduction's, which a vendor's library may take over."""
     plain = Matrices.of(problem).with_row_major_output()
     if (
-        form is schedule_simt
+        form is schedule_tiled
         and problem.workspace_limit is None
         and (parts := epilogue_apart(schedule, problem))
     ):
@@ -40,7 +40,7 @@ def _offered(
         schedule_reduction(schedule, rest, product.k)
         return
     rounded = (
-        rounded_first(schedule, plain) if form is schedule_simt and problem.workspace_limit is None else None
+        rounded_first(schedule, plain) if form is schedule_tiled and problem.workspace_limit is None else None
     )
     first = len(schedule.launches)
     if form:
@@ -73,7 +73,7 @@ def _forms(problem: Contraction, product: Matrices, prefix: str) -> Iterator[Met
         yield Method(
             f"{prefix}tiled gemm",
             cost,
-            partial(_offered, problem=problem, form=schedule_simt, product=product.with_row_major_output()),
+            partial(_offered, problem=problem, form=schedule_tiled, product=product.with_row_major_output()),
         )
 
 

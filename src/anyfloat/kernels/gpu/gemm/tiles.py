@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from anyfloat import ir
 from anyfloat.ir import Type, Value
-from anyfloat.kernels.cursors import Access, Cursor, divide, first_lanes, locate, piece
-from anyfloat.kernels.factors import Reader
+from anyfloat.kernels.access import Access
+from anyfloat.kernels.contraction.factors import Reader
+from anyfloat.kernels.cursors import Cursor, locate
 from anyfloat.kernels.gpu.gemm.scales import Unscaled
 from anyfloat.kernels.gpu.workgroups import begin
+from anyfloat.kernels.loops import divide, first_lanes, piece
 from anyfloat.kernels.merging import Merger
 from anyfloat.numerics.number import Number, each_part
 from anyfloat.numerics.reducers import State

@@ -9,8 +9,8 @@ from anyfloat import ir
 from anyfloat.backends.driver import Matrix, PlainGemm
 from anyfloat.formats import Format, arithmetic_format, float32, int64, real_part
 from anyfloat.formats.catalogue import bfloat16, float16, float64, tfloat32
+from anyfloat.kernels.contraction.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
 from anyfloat.kernels.gpu.elementwise import schedule_map
-from anyfloat.kernels.matrices import COLUMN, DEPTH, ROW, Factor, Matrices
 from anyfloat.kernels.problems import Contraction, Function, Map, Operand, Reduction, scalar_parameter
 from anyfloat.kernels.schedule import Offer, Schedule
 from anyfloat.layout import Axis, dense, shape_of

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from anyfloat.errors import AllocationError
 from anyfloat.ir import Target
-from anyfloat.kernels.matrices import AxisGroups
+from anyfloat.kernels.contraction.matrices import AxisGroups
 from anyfloat.kernels.problems import Contraction
 from anyfloat.kernels.schedule import Method, Schedule
 from anyfloat.process.interrupts import loaded

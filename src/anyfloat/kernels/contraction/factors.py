@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anyfloat import ir
-from anyfloat.ir import Array, Target, Value
-from anyfloat.kernels.cursors import Access, Cursor, deinterleave, describe, interleave
-from anyfloat.kernels.matrices import DEPTH, Factor, Matrices
+from anyfloat.ir import Target, Value
+from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.contraction.matrices import DEPTH, Factor, Matrices
+from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.problems import Function, Operand, Reduction
 from anyfloat.kernels.schedule import Arguments, Schedule
@@ -54,30 +55,6 @@ class Reader:
             if self.access.format.bits <= 8
             else max(2 * target.lanes(ir.f32), 16)
         )
-
-
-class Numbers:
-    """An array of real or complex machine numbers. Indices count numbers."""
-
-    def __init__(self, array: Array, type: NumberType) -> None:
-        self.array = array
-        self.type = type
-        self.parts = type.parts
-
-    @staticmethod
-    def shared(type: NumberType, length: int) -> Numbers:
-        return Numbers(ir.shared_array(type.element, length * type.parts), type)
-
-    @staticmethod
-    def private(type: NumberType, length: int) -> Numbers:
-        return Numbers(ir.private_array(type.element, length * type.parts), type)
-
-    def load(self, index: ir.Operand, lanes: int = 1) -> Number:
-        run = self.array.load(index * self.parts, lanes * self.parts)
-        return deinterleave(run) if self.parts == 2 else run
-
-    def store(self, index: ir.Operand, x: Number, count: Value | None = None) -> None:
-        self.array.store(index * self.parts, interleave(x), None if count is None else count * self.parts)
 
 
 def pieces_of(x: Number, lanes: int) -> list[Number]:

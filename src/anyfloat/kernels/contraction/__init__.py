@@ -1,0 +1,1 @@
+"""What the schedules of a contraction share, on every kind of machine."""

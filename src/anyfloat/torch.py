@@ -13,10 +13,9 @@ import torch  # noqa: E402
 from anyfloat.core.arguments import check_choice  # noqa: E402
 from anyfloat.errors import FormatError, OperandError  # noqa: E402
 from anyfloat.formats import ROUNDING_MODES, FormatLike  # noqa: E402
-from anyfloat.formats import dtype as resolve_format  # noqa: E402
 from anyfloat.frontends.torch import library  # noqa: E402
 from anyfloat.frontends.torch.backend import backend  # noqa: E402
-from anyfloat.frontends.torch.tensors import format_of  # noqa: E402
+from anyfloat.frontends.torch.tensors import as_format  # noqa: E402
 
 __all__ = ["fake_quantize"]
 
@@ -52,7 +51,7 @@ def _name(format: Any) -> str:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _resolved_name(given: Any) -> str:
-    format = format_of(given) if isinstance(given, torch.dtype) else resolve_format(given)
+    format = as_format(given)
     if format.kind not in "fiu":
         raise FormatError(f"fake_quantize: needs a real float, integer or block format, got {format}")
     return format.name

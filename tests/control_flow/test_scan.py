@@ -325,3 +325,22 @@ def test_bad_inputs_are_refused(xs, length, error, text):
 def test_a_step_that_does_nothing():
     assert af.scan(lambda carry, _: (carry, None), af.ones(2), length=STEPS)[0].tolist() == [1, 1]
     assert af.scan(lambda *_: (None, None), None, length=STEPS) == (None, None)
+
+
+def test_a_loop_of_no_steps_writes_nothing(device):
+    count = af.zeros((), device=device)
+
+    def step(carry, x):
+        count[...] += 1
+        return carry + x, carry
+
+    def run(init):
+        return af.scan(step, init, af.zeros((0, 2), device=device))
+
+    jitted = af.jit(run)
+    for call in (run, jitted, jitted, jitted):
+        carry, ys = call(af.ones(2, device=device))
+        assert (carry.tolist(), ys.shape, count.item()) == ([1, 1], (0, 2), 0)
+    assert af.vmap(run)(af.ones((3, 2), device=device))[1].shape == (3, 0, 2)
+    assert af.grad(lambda init: run(init)[0].sum())(af.ones(2, device=device)).tolist() == [1, 1]
+    assert count.item() == 0

@@ -120,6 +120,7 @@ def test_float64_steps_agree_with_lapack(name, kind):
         np.testing.assert_allclose(result.numpy(), exact, rtol=1e-11, atol=1e-12, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "kind", "unit"),
     [slow("bf16", "f", 2**-8), slow("f16", "c", 2**-11), ("q8_0", "f", 2**-8), slow("q8_0", "c", 2**-8)],
@@ -206,6 +207,7 @@ def test_empty_operands(shape):
             assert (result.shape, result.tolist()) == (np.shape(exact), np.asarray(exact).tolist())
 
 
+@pytest.mark.slow
 def test_replays_give_the_same_bits_and_errors():
     def everything(a):
         factors = linalg.lu_factor(a, compute="f16")
@@ -231,6 +233,7 @@ def test_the_gradient_of_narrow_steps_is_replayed():
         np.testing.assert_allclose(gradient(a).numpy(), exact(a).numpy(), atol=2**-8)
 
 
+@pytest.mark.slow
 def test_a_sweep_names_only_what_stays_on_the_host():
     def stays(a):
         factors = linalg.lu_factor(a)
@@ -260,3 +263,11 @@ def test_a_sweep_takes_lists_and_integers_from_numpy():
     assert row.escapes == ()
     assert row.error == pytest.approx(np.linalg.norm(narrow - exact) / np.linalg.norm(exact))
     assert len(af.sweep(values, formats="f16").rows[0].escapes) == 1
+
+
+@pytest.mark.parametrize("compute", [None, "float64"])
+def test_the_singular_values_of_least_squares_have_a_gradient(compute):
+    a = sample((3, 2))
+    left, _, right = np.linalg.svd(a, full_matrices=False)
+    gradient = af.grad(lambda x: linalg.lstsq(x, np.ones(3), compute=compute).singular_values.sum())
+    np.testing.assert_allclose(gradient(af.asarray(a)).numpy(), left @ right, atol=1e-14)

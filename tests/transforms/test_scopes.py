@@ -60,6 +60,29 @@ def test_a_coroutine_has_the_setting(scope, is_outside):
 
 
 @SCOPES
+def test_an_asynchronous_generator_has_the_setting_and_its_caller_does_not(scope, is_outside):
+    seen = []
+
+    @scope
+    async def steps():
+        try:
+            seen.append((yield is_outside()))
+            await asyncio.sleep(0)
+            yield is_outside()
+        finally:
+            seen.append(is_outside())
+
+    async def consume():
+        running = steps()
+        results = [await anext(running), is_outside(), await running.asend("sent")]
+        await running.aclose()
+        return results, [each async for each in steps()]
+
+    assert asyncio.run(consume()) == ([False, True, False], [False, False])
+    assert seen == ["sent", False, None, False]
+
+
+@SCOPES
 def test_threads_share_one_scope(scope, is_outside):
     is_inside, has_left = threading.Event(), threading.Event()
 

@@ -27,13 +27,14 @@ from anyfloat.transforms.jit.state.reachable import Reachable
 
 
 class StepCapture:
-    """`buffers` are the tensors that the loop itself changes from step to step."""
+    """The recording of one step. `buffers` are the tensors that the loop changes from step to step."""
 
     def __init__(self, buffers: Sequence[Tensor]) -> None:
         outer: Any = capture.current()
         self._outer: Recorder | None = outer
         self._is_shared = type(outer) is Recorder and not outer.obstacle.reason
-        self._recorder = recorder = outer if self._is_shared else Recorder()
+        recorder = outer if self._is_shared else Recorder()
+        self._recorder = recorder
         listener = current_listener() if self._is_shared else listener_for(recorder)
         #: A block in which launches are part of the step.
         self.recording = setting({**capture.recording(recorder).values, **listening(listener).values})
@@ -80,7 +81,7 @@ class StepCapture:
 
     @property
     def obstacle(self) -> str | None:
-        """Why later steps may differ. It goes on from "the function"."""
+        """Why later steps may differ, as words that complete "the function ..."."""
         return self._recorder.obstacle.reason or self._obstacle.reason
 
     def _check(self, state: Reachable) -> None:

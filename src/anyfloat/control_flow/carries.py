@@ -15,13 +15,17 @@ from anyfloat.ops.creation import asarray
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import dense_spec_like
-from anyfloat.transforms.pytree import describe, leaves, leaves_like, map_leaves, structure, with_leaves
+from anyfloat.transforms.pytree import (
+    describe,
+    leaves,
+    leaves_like,
+    map_leaves,
+    structure,
+    tensors_in,
+    with_leaves,
+)
 
 _NUMBERS = (int, float, complex)
-
-
-def tensors_of(tree: Any) -> list[Tensor]:
-    return [each for each in leaves(tree) if isinstance(each, Tensor)]
 
 
 def with_tensors(tree: Any, new: Sequence[Any]) -> Any:
@@ -51,7 +55,7 @@ def checked_tree(name: str, tree: Any) -> Any:
 
 def settled(tree: Any, others: Any) -> Any:
     """Make tensors of a tree's Python numbers, in float64 if any float of some other tensors is."""
-    tensors = tensors_of((tree, others))
+    tensors = tensors_in((tree, others))
     device = tensors[0].device if tensors else CPU
     is_double = any(real_part(x.dtype) is float64 for x in tensors)
     formats = {float: float64, complex: ComplexFormat(float64)} if is_double else {}
@@ -67,11 +71,11 @@ def decoded(x: Tensor) -> Tensor:
 def checked_inputs(xs: Any, length: Any) -> tuple[Any, int]:
     """Give the tensors to scan over, with no blocks along their first axis, and the number of steps."""
     xs = checked_tree("xs", xs)
-    if has_numbers(xs) or not all(x.ndim for x in tensors_of(xs)):
+    if has_numbers(xs) or not all(x.ndim for x in tensors_in(xs)):
         raise ShapeError(
             "scan: xs must have a first axis to scan over; make a list of numbers a tensor with asarray"
         )
-    lengths = [x.shape[0] for x in tensors_of(xs)]
+    lengths = [x.shape[0] for x in tensors_in(xs)]
     if length is not None:
         lengths.append(as_integer("scan", "length", length))
     if not lengths or lengths[-1] < 0:
@@ -82,7 +86,7 @@ def checked_inputs(xs: Any, length: Any) -> tuple[Any, int]:
         )
     rows = [
         decoded(x) if x._spec.layout[0].block or x._spec.layout[0].superblocks[1] else x
-        for x in tensors_of(xs)
+        for x in tensors_in(xs)
     ]
     return with_tensors(xs, rows), lengths[0]
 
@@ -133,7 +137,7 @@ def outputs_like(model: Any, block: Any) -> list[Tensor]:
             f"scan: the output changes from {describe(block)} to {describe(model)}; keep it the same"
         )
     found = [each for each in leaves_like(model, block) if each is not None]
-    for x, like in zip(found, tensors_of(model), strict=True):
+    for x, like in zip(found, tensors_in(model), strict=True):
         if x.shape[1:] != like.shape[1:]:
             raise ShapeError(
                 f"scan: an output changes its shape from {x.shape[1:]} to {like.shape[1:]}; keep it the same"

@@ -12,7 +12,7 @@ from anyfloat.transforms.jit.state.bytecode import nested
 
 
 def frozen(given: Any, copies: dict[FunctionType, FunctionType] | None = None) -> Any:
-    """It reaches through functions alone. Other objects stay the ones that they are."""
+    """Copy a function, and the functions that its variables hold. Other objects are shared with the copy."""
     if not isinstance(given, FunctionType):
         return given
     copies = {} if copies is None else copies

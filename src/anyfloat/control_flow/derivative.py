@@ -5,9 +5,9 @@ from typing import Any
 
 from anyfloat.autograd.linearization import pulled_back, retire, source
 from anyfloat.control_flow import carries
-from anyfloat.control_flow.carries import tensors_of, with_tensors
+from anyfloat.control_flow.carries import with_tensors
 from anyfloat.control_flow.closures import frozen
-from anyfloat.control_flow.steps import Looped, Step, records_before
+from anyfloat.control_flow.steps import Looped, StepFunction, records_before
 from anyfloat.core import copies, interception, tape
 from anyfloat.core.fingerprints import Fingerprint
 from anyfloat.core.primitives import Vjp
@@ -18,17 +18,19 @@ from anyfloat.ops import streams
 from anyfloat.ops.creation import zeros
 from anyfloat.ops.precision import autocast
 from anyfloat.runtime.views import Spec
-from anyfloat.transforms.pytree import map_leaves
+from anyfloat.transforms.pytree import map_leaves, tensors_in
 
 Tensors = list[Tensor]
 Gradients = list[Tensor | None]
 
 
-def record(scan: Callable[..., Any], fn: Step, carry: Any, xs: Any, length: int, looped: Looped) -> None:
+def record(
+    scan: Callable[..., Any], fn: StepFunction, carry: Any, xs: Any, length: int, looped: Looped
+) -> None:
     """Put a loop's results on the tape."""
     assert looped.closure is not None
-    given = tensors_of((carry, xs))
-    results = tensors_of((looped.carry, looped.ys))
+    given = tensors_in((carry, xs))
+    results = tensors_in((looped.carry, looped.ys))
     parents = [tape.record_of("scan", x) for x in given]
     derivative = _Derivative(scan, fn, (carry, xs), length, looped, [each is not None for each in parents])
     tape.record_jointly(
@@ -37,13 +39,15 @@ def record(scan: Callable[..., Any], fn: Step, carry: Any, xs: Any, length: int,
 
 
 class _Derivative:
+    """What the VJP of one loop needs in order to run the steps again."""
+
     #: A capture of one of its steps must find the user's function.
     _jit_reads = ("function",)
 
     def __init__(
         self,
         scan: Callable[..., Any],
-        fn: Step,
+        fn: StepFunction,
         given: tuple[Any, Any],
         length: int,
         looped: Looped,
@@ -52,14 +56,14 @@ class _Derivative:
         self.function = frozen(fn)
         self._scan = scan
         self._length = length
-        self._carry_count = len(tensors_of(given[0]))
+        self._carry_count = len(tensors_in(given[0]))
         self._wanted = wanted
         #: The trees of the carry and the inputs, with a number in the place of each tensor.
         self._trees = with_tensors(given, range(len(wanted)))
         self._closure = looped.closure or []
         self._mixed = autocast.chosen()
         self._interceptor = interception.current()
-        self._fingerprints = [*map(Fingerprint, tensors_of((looped.carry, looped.ys)))]
+        self._fingerprints = [*map(Fingerprint, tensors_in((looped.carry, looped.ys)))]
 
     def _step(self, carry: Tensors, x: Tensors, keys: Tensors) -> tuple[Tensors, Tensors]:
         given = [copies.copy(each) for each in (*carry, *x)]  # it may write to them
@@ -72,10 +76,10 @@ class _Derivative:
             streams.repeating(keys, again=True),
         ):
             new, y = carries.checked_results(self.function(*trees), old)
-        roots = [each for x in tensors_of((new, y)) if (each := tape.record_of("scan", x))]
+        roots = [each for x in tensors_in((new, y)) if (each := tape.record_of("scan", x))]
         if not set(self._closure) <= set(records_before(first_record, roots)):
             raise _differed()
-        return tensors_of(new), tensors_of(y)
+        return tensors_in(new), tensors_in(y)
 
     def _forward(self, carry: Tensors, inputs: tuple[Tensors, Tensors]) -> Any:
         new, y = self._step(carry, *inputs)
@@ -99,8 +103,8 @@ class _Derivative:
         found = pulled_back(roots, [*of_carry, *of_y], {*filter(None, records), *self._closure})
         own = [each and (found[each] if each in found else _zeros(each.spec)) for each in records]
         sums = [
-            total + found[each] if each in found else total
-            for each, total in zip(self._closure, of_closure, strict=True)
+            so_far + found[each] if each in found else so_far
+            for each, so_far in zip(self._closure, of_closure, strict=True)
         ]
         return (own[:count], sums), own[count:]
 

@@ -19,7 +19,7 @@ _SECONDS = 0.05
 
 
 class Loop:
-    """The graph's inputs are all the memory that outlasts a step, with one plane each."""
+    """A step that can be repeated. Its graph's inputs are all the memory that outlasts it, a plane each."""
 
     def __init__(self, graph: Graph, phases: list[Phase]) -> None:
         self._lock = Lock()
@@ -42,7 +42,6 @@ class Loop:
                 start = perf_counter()
                 self._runner.run(inputs, count)
                 if self._is_native:
-                    self._chunk = max(
-                        min(int(count * _SECONDS / (perf_counter() - start + 1e-6)), 64 * self._chunk), 1
-                    )
+                    fitting = int(count * _SECONDS / (perf_counter() - start + 1e-6))
+                    self._chunk = max(min(fitting, 64 * self._chunk), 1)
                 steps -= count

@@ -1,4 +1,4 @@
-"""`scan`."""
+"""`scan`: its arguments, the choice between Python and a captured loop, and the stacking of its outputs."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,8 +6,8 @@ from types import FunctionType
 from typing import Any
 
 from anyfloat.control_flow import carries, derivative, steps
-from anyfloat.control_flow.carries import tensors_of, with_tensors
-from anyfloat.control_flow.steps import Looped, Step
+from anyfloat.control_flow.carries import with_tensors
+from anyfloat.control_flow.steps import Looped, StepFunction
 from anyfloat.core import capture, interception
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
@@ -16,6 +16,8 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.manipulation.concat_split import concat
 from anyfloat.process.weak import WeakMap
 from anyfloat.transforms.jit.function import replayed
+from anyfloat.transforms.pytree import tensors_in
+from anyfloat.transforms.undoing import Journal
 
 #: Fewer steps than this are quicker in Python.
 _FEWEST_CAPTURED = 4
@@ -27,7 +29,7 @@ _seen = WeakMap[FunctionType, bool]()
 
 
 def scan(
-    fn: Step, init: Any, xs: Any = None, length: int | None = None, *, reverse: bool = False
+    fn: StepFunction, init: Any, xs: Any = None, length: int | None = None, *, reverse: bool = False
 ) -> tuple[Any, Any]:
     """Run `carry, y = fn(carry, x)` for each `x` along the first axis of `xs`, or `length` times with None.
 
@@ -63,8 +65,8 @@ class _Replays:
         return type(None), ()
 
     @staticmethod
-    def of(fn: Step) -> Callable[..., tuple[Any, Any]] | None:
-        """A function that may have been made for this one call gets none."""
+    def of(fn: StepFunction) -> Callable[..., tuple[Any, Any]] | None:
+        """Give the jitted scan of a function, or None if the function may be made anew for each call."""
         if type(fn) is not FunctionType or capture.current():
             return None
         if "<" in fn.__qualname__ and fn not in _seen:
@@ -72,11 +74,12 @@ class _Replays:
             return None
         found = vars(fn).get("_anyfloat_scans")
         if found is None or found._function is not fn:  # `functools.wraps` copies attributes
-            found = vars(fn)["_anyfloat_scans"] = _Replays(fn)
+            found = _Replays(fn)
+            vars(fn)["_anyfloat_scans"] = found
         return found._run
 
 
-def _scan(fn: Step, carry: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
+def _scan(fn: StepFunction, carry: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
     if not length:
         return _without_steps(fn, carry, xs)
     xs = _sliced(xs, slice(None, None, -1)) if reverse else xs
@@ -118,15 +121,19 @@ def _joined(parts: list[Tensor]) -> Tensor:
     return concat(parts)
 
 
-def _without_steps(fn: Step, carry: Any, xs: Any) -> tuple[Any, Any]:
-    """Only a step on zeros can show what the outputs would be."""
-    blank = with_tensors(xs, [zeros((1, *x.shape[1:]), x.dtype, device=x.device) for x in tensors_of(xs)])
-    new, y, _ = steps.step(fn, carry, blank)
+def _without_steps(fn: StepFunction, carry: Any, xs: Any) -> tuple[Any, Any]:
+    """Only a step on zeros can show what the outputs would be, so one is run and its writes are undone."""
+    blank = with_tensors(xs, [zeros((1, *x.shape[1:]), x.dtype, device=x.device) for x in tensors_in(xs)])
+    journal = Journal()
+    try:
+        new, y, _ = journal.run(lambda: steps.step(fn, carry, blank))
+    finally:
+        journal.undo()
     with interception.suspended():
-        empty = [carries.decoded(x)[None][:0] for x in tensors_of(y)]
+        empty = [carries.decoded(x)[None][:0] for x in tensors_in(y)]
     return carries.settled(carry, new), with_tensors(y, empty)
 
 
 def _sliced(tree: Any, key: Any) -> Any:
     with interception.suspended():
-        return with_tensors(tree, [x[key] for x in tensors_of(tree)])
+        return with_tensors(tree, [x[key] for x in tensors_in(tree)])

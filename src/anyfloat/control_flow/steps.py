@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from anyfloat.control_flow import carries
 from anyfloat.control_flow.capturing import StepCapture
-from anyfloat.control_flow.carries import tensors_of, with_tensors
+from anyfloat.control_flow.carries import with_tensors
 from anyfloat.core import copies, interception, tape, writes
 from anyfloat.core.saving import deferring
 from anyfloat.core.tape import Record
@@ -21,8 +21,9 @@ from anyfloat.runtime import batches
 from anyfloat.runtime.devices import Device
 from anyfloat.runtime.views import dense_spec
 from anyfloat.transforms.jit.state import profiling
+from anyfloat.transforms.pytree import tensors_in
 
-Step = Callable[[Any, Any], Any]
+StepFunction = Callable[[Any, Any], Any]
 _log = logging.getLogger("anyfloat.jit")
 
 
@@ -57,19 +58,19 @@ def can_capture() -> bool:
 def _private(carry: Any, xs: Any) -> tuple[Any, Any]:
     """Give copies of the carry and of the first inputs, which the function may change."""
     with interception.suspended():
-        own = [*map(copies.copy, tensors_of(carry))]
-        return with_tensors(carry, own), with_tensors(xs, [copies.copy(x[0, ...]) for x in tensors_of(xs)])
+        own = [*map(copies.copy, tensors_in(carry))]
+        return with_tensors(carry, own), with_tensors(xs, [copies.copy(x[0, ...]) for x in tensors_in(xs)])
 
 
-def step(fn: Step, carry: Any, xs: Any) -> Stepped:
+def step(fn: StepFunction, carry: Any, xs: Any) -> Stepped:
     """Run the step on the first of the inputs."""
     return Stepped(*carries.checked_results(fn(*_private(carry, xs)), carry))
 
 
-def step_or_loop(fn: Step, carry: Any, xs: Any, length: int) -> Stepped | Looped:
+def step_or_loop(fn: StepFunction, carry: Any, xs: Any, length: int) -> Stepped | Looped:
     """Run the first step, and all the others too if they will do the same."""
     own, row = _private(carry, xs)
-    buffers = tensors_of((own, row))
+    buffers = tensors_in((own, row))
     given = {tape.record_of("scan", x) for x in buffers}
     is_repeating = streams.is_repeating()
     notes_keys = is_repeating or any(given)
@@ -81,7 +82,7 @@ def step_or_loop(fn: Step, carry: Any, xs: Any, length: int) -> Stepped | Looped
         returned = capture.call(fn, own, row)
     with capture.recording:
         new, y = carries.checked_results(returned, carry)
-    roots = [each for x in tensors_of((new, y)) if (each := tape.record_of("scan", x))]
+    roots = [each for x in tensors_in((new, y)) if (each := tape.record_of("scan", x))]
     obstacle = capture.obstacle
     if roots and capture.has_effects:
         obstacle = obstacle or "writes to a tensor from outside, which its gradient's second run would repeat"
@@ -92,19 +93,19 @@ def step_or_loop(fn: Step, carry: Any, xs: Any, length: int) -> Stepped | Looped
             "scan runs %s in Python, since it %s", getattr(fn, "__qualname__", "its function"), obstacle
         )
         return Stepped(new, y, has_failed=True)
-    if not all(map(_is_steady, buffers, tensors_of(new))):
+    if not all(map(_is_steady, buffers, tensors_in(new))):
         return Stepped(new, y)
     keys = keys if roots else []
     with tape.recording(False), interception.suspended():
         buffers = [x.detach() for x in buffers]
-        outputs = [*tensors_of(y), *keys]
+        outputs = [*tensors_in(y), *keys]
         results = [allocate(dense_spec(promote([x.dtype]), (length, *x.shape), x.device)) for x in outputs]
         with capture.ahead():
-            devices = dict.fromkeys(x.device for x in (*outputs, *tensors_of(xs)))
+            devices = dict.fromkeys(x.device for x in (*outputs, *tensors_in(xs)))
             counters = {each: zeros((), int64, device=each) for each in devices}
         with capture.recording:
             _store(results, outputs, counters)
-            _advance(buffers, tensors_of(new), tensors_of(xs), counters, length)
+            _advance(buffers, tensors_in(new), tensors_in(xs), counters, length)
         capture.repeat(length - 1, [*results, *counters.values()])
     ys = with_tensors(y, results)
     closure = [each for each in records_before(first_record, roots) if each not in given] if roots else None
@@ -133,9 +134,9 @@ def _advance(
     pairs = [
         (buffer, x) for buffer, x in zip(buffers, new, strict=False) if not writes.is_same_view(buffer, x)
     ]
-    for buffer, x in [
-        (buffer, x if storages.isdisjoint(x._storages) else copies.copy(x)) for buffer, x in pairs
-    ]:
+    # A new part of the carry may be an old one, as in a swap, so those are copied before any is overwritten.
+    pairs = [(buffer, x if storages.isdisjoint(x._storages) else copies.copy(x)) for buffer, x in pairs]
+    for buffer, x in pairs:
         copies.copy_planes(buffer, x)
     for counter in counters.values():
         counter[...] = minimum(counter + 1, length - 1)

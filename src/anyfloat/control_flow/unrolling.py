@@ -58,8 +58,8 @@ def unrolled(graph: Graph) -> "Unrolled | None":
 
 def _as_map(plan: Plan, problem: Contraction) -> Map | None:
     """Give a short product with each term's factors as inputs, if its kernel too adds those in order."""
-    terms = problem.left.layout[-1].size
-    if problem.summed != 1 or terms > _MAX_K or problem.accumulator.type.parts > 1:
+    count = problem.left.layout[-1].size
+    if problem.summed != 1 or count > _MAX_K or problem.accumulator.type.parts > 1:
         return None
     if [each.kernel_spec.name for each in plan.schedule(CPU._driver.target).launches] != ["gemm_small"]:
         return None
@@ -67,9 +67,9 @@ def _as_map(plan: Plan, problem: Contraction) -> Map | None:
     def term(x: Operand, number: int) -> Operand:
         return x.sliced(len(x.layout) - 1, number, 1)
 
-    factors = [term(x, number) for number in range(terms) for x in (problem.left, problem.right)]
+    factors = [term(x, number) for number in range(count) for x in (problem.left, problem.right)]
     prologues = (problem.left_prologue, problem.right_prologue)
-    function = TermsInOrder(prologues, problem.accumulator, problem.epilogue, terms)
+    function = TermsInOrder(prologues, problem.accumulator, problem.epilogue, count)
     return Map(function, (*factors, *(term(x, 0) for x in problem.extras)), (term(problem.output, 0),))
 
 

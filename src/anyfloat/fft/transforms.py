@@ -98,7 +98,9 @@ def _in_format(
     is_divided = norm == ("backward" if kind.is_inverse else "forward")
 
     def along(x: Tensor, axis: int) -> Tensor:
-        divisor = math.sqrt(x.shape[axis]) if norm == "ortho" else x.shape[axis] if is_divided else 1
+        divisor: float = x.shape[axis] if is_divided else 1
+        if norm == "ortho":
+            divisor = math.sqrt(x.shape[axis])
         return cooley_tukey.transformed(arithmetic, x, axis, 1 if kind.is_inverse else -1, divisor)
 
     if kind.real_operand:

@@ -21,7 +21,7 @@ from anyfloat.runtime.plans import Plan
 
 
 class NotAttachable(Exception):
-    """The op sees the intermediate through a view that the function's operands have no twin of."""
+    """The op sees the intermediate through a view that cannot be taken of the function's operands."""
 
 
 def sum_of(plan: Plan | None) -> Contraction | Convolution | Reduction | None:
@@ -149,9 +149,10 @@ class _After:
 
 @dataclass(frozen=True)
 class WithEpilogue(KernelPrimitive):
-    """Its operands are those of `core`, and then the function's, but for the intermediate.
+    """A reduction or a product, `core`, that applies a function to its result before storing it.
 
-    Without a function, the result is only stored elsewhere.
+    Its operands are those of `core`, and then the function's, but for the intermediate. Without a function,
+    the result is only stored elsewhere.
     """
 
     name: str
@@ -181,8 +182,11 @@ class WithEpilogue(KernelPrimitive):
 
 @dataclass(frozen=True)
 class WithPrologue(KernelPrimitive):
-    """Its operands are those of `core`, with the function's first tensor in the place of the intermediate,
-    which `number` counts among the tensors. The function's other operands follow."""
+    """A reduction or a product, `core`, that computes one of its inputs by a function as it reads.
+
+    Its operands are those of `core`, with the function's first tensor in the place of the intermediate, which
+    `number` counts among the tensors. The function's other operands follow.
+    """
 
     name: str
     core: Plan

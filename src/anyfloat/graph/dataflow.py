@@ -12,7 +12,7 @@ def _aliases(memory: Memory) -> Memory | None:
 
 
 class Dataflow:
-    """Nodes are known by their numbers in the graph."""
+    """The readers and writers of each memory. A node is known by its number in the graph."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph

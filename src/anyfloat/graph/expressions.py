@@ -43,6 +43,8 @@ def cost_of(node: Node) -> int:
 
 
 class Builder:
+    """Joins the expressions of several nodes, and collects the operands that they read."""
+
     def __init__(self) -> None:
         #: The values and Python numbers that the leaves stand for, by their numbers.
         self.operands: list[Any] = []

@@ -15,6 +15,8 @@ from anyfloat.runtime.views import Spec, View
 
 
 class Tracer:
+    """Builds the nodes and memories of a graph. `source` gives the line that each node is noted with."""
+
     def __init__(self, source: Callable[[], str] = str) -> None:
         self.nodes: list[Node] = []
         self.memories: list[Memory] = []
@@ -44,7 +46,7 @@ class Tracer:
         found = self._of_arguments.get(id(view._storages))
         spec = view._spec
         planes: tuple[Plane, ...] = ()
-        for number, storage in enumerate(view._storages):  # under a profiler's hook, each call is dear
+        for number, storage in enumerate(view._storages):  # calls are slow under a profiler's hook
             memory = found[1][number] if found else self._known.get(storage) or self._memory(view, storage)
             bits = spec.format.planes[number].format.storage_bits
             planes += (Plane(memory, view._fields[2 * number + 1], bits),)
@@ -116,7 +118,8 @@ def _mark_new(value: Value) -> None:
 
 
 def flowed(reads: Sequence[Plane], writes: Sequence[Plane]) -> None:
-    is_constant = False not in [each.memory.is_constant for each in reads]
+    """Mark some memory as written. It stays constant only if all that was read for it is."""
+    is_constant = all([each.memory.is_constant for each in reads])  # noqa: C419 (a generator wakes the hook)
     for each in writes:
         each.memory.is_written = True
         each.memory.is_constant &= is_constant

@@ -15,7 +15,7 @@ from anyfloat.formats import Format, arithmetic_format
 from anyfloat.layout import broadcast_shapes
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.interop import host
-from anyfloat.ops.manipulation.rearrange import diagonal
+from anyfloat.ops.manipulation.diagonals import diagonal
 
 SINGULAR = "a matrix is singular; see pinv"
 NO_CONVERGENCE = "the decomposition did not converge; check the matrices for NaN and infinity"

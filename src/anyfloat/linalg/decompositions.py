@@ -239,9 +239,8 @@ def _eig_vectors_vjp(gradient: Tensor, x: Tensor) -> Tensor:
     values, vectors = eig(x)
     vectors_h = adjoint(vectors)
     inner = vectors_h @ gradient
-    inner = inner - vectors_h @ (
-        vectors * diagonal(inner).real[..., None, :]
-    )  # the vectors keep their length
+    # The vectors keep their length, so the part of the gradient along each is taken out.
+    inner = inner - vectors_h @ (vectors * diagonal(inner).real[..., None, :])
     return solve(vectors_h, _divide_by_gaps(inner, conjugate(values)) @ vectors_h)
 
 

@@ -27,7 +27,7 @@ from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.elementwise.exp_log import log, sqrt
 from anyfloat.ops.manipulation.concat_split import concat
-from anyfloat.ops.manipulation.rearrange import triu
+from anyfloat.ops.manipulation.diagonals import triu
 from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.stepwise import Arithmetic, selected
 

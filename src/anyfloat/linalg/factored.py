@@ -33,8 +33,9 @@ from anyfloat.ops.creation import eye
 from anyfloat.ops.elementwise.comparisons import isfinite
 from anyfloat.ops.interop import host
 from anyfloat.ops.manipulation.concat_split import concat
-from anyfloat.ops.manipulation.rearrange import tril, triu
+from anyfloat.ops.manipulation.diagonals import tril, triu
 from anyfloat.ops.stepwise import Arithmetic
+from anyfloat.process.interrupts import imported
 
 _TRANS = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
 
@@ -45,10 +46,8 @@ class LUResult(NamedTuple):
 
 
 def _routine(name: str, *arrays: Array) -> Any:
-    """One of LAPACK's routines that NumPy lacks. SciPy is slow to import, so that waits for the first."""
-    from scipy.linalg import get_lapack_funcs
-
-    return get_lapack_funcs(name, arrays)
+    """Give a routine of LAPACK that NumPy lacks. SciPy is slow to import, so that is done on first use."""
+    return imported("scipy.linalg").get_lapack_funcs(name, arrays)
 
 
 def _check_finite(op: str, *operands: Tensor) -> None:
@@ -117,7 +116,8 @@ def _lu_vjp(gradient: Tensor, x: Tensor) -> Tensor:
     def over_upper(y: Tensor) -> Tensor:
         return adjoint(_on_host("lu_factor", square, adjoint(y), (Triangle(False),)))
 
-    of_lower = of_upper = gradient[..., :count, :count]
+    of_lower = gradient[..., :count, :count]
+    of_upper = of_lower
     if width > count:
         beyond = under_lower(gradient[..., count:])
         of_lower = of_lower - beyond @ adjoint(factors[..., count:])

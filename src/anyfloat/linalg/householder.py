@@ -13,7 +13,7 @@ from anyfloat.linalg.windows import STEPS, indices, joined, staircase, windows
 from anyfloat.ops.creation import arange, eye, zeros
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.manipulation.concat_split import concat
-from anyfloat.ops.manipulation.rearrange import triu
+from anyfloat.ops.manipulation.diagonals import triu
 from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction import norms
@@ -30,7 +30,7 @@ class _Factors(NamedTuple):
 
     #: Each step's `v`, as long as its window, and its `tau`.
     reflectors: list[tuple[Tensor, Tensor]]
-    #: A bool for each step, as a column.
+    #: Whether each step's column of Q is negated, as a column of bools.
     is_negated: Tensor
     r: Tensor
     #: With column pivoting, the swaps, as `lu_factor` gives those of rows.
@@ -73,7 +73,9 @@ def _factored(arithmetic: Arithmetic, rest: Tensor, *, pivoting: bool = False) -
             if pivoting:
                 sizes = where(columns < step, -1, _column_norms(wide(rest.detach())))
                 chosen = sizes.argmax(axis=-1, keepdims=True)
-                column, rest = gathered(rest, chosen, -1), where(columns == chosen, column, rest)
+                pivot_column = gathered(rest, chosen, -1)
+                rest = where(columns == chosen, column, rest)
+                column = pivot_column
                 choices.append(chosen)
             alpha = gathered(column, step, -2)
             below = where(rows > step, column, 0)

@@ -17,7 +17,7 @@ from anyfloat.ops.creation import eye, zeros_like
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.interop import host
 from anyfloat.ops.manipulation.concat_split import stack
-from anyfloat.ops.manipulation.rearrange import diagonal as any_diagonal
+from anyfloat.ops.manipulation.diagonals import diagonal as any_diagonal
 from anyfloat.ops.manipulation.views import broadcast_to
 from anyfloat.ops.reduction import basic as reductions
 

@@ -49,7 +49,6 @@ class LstsqResult(NamedTuple):
     solution: Tensor
     residuals: Tensor
     rank: Tensor
-    #: No gradient flows through the singular values; see `svdvals`.
     singular_values: Tensor
 
 
@@ -318,9 +317,9 @@ def _singular_values_vjp(gradient: Tensor, x: Tensor) -> Tensor:
 
 
 def _lstsq_in_format(tolerance: Tensor, arithmetic: Arithmetic, x1: Tensor, x2: Tensor) -> tuple[Tensor, ...]:
+    widest = float64 if x1.device._holds(float64) else float32
     # Nothing is computed from the singular values, so a sweep does not count them as an escape.
     with interception.watching(None):
-        (values,) = lapack("lstsq", singular_values_of, x1)
+        (singular_values,) = decomposed("lstsq", singular_values_of, x1, (widest, _singular_values_vjp))
     cutoff = astype(tolerance, float32, device=x1.device)
-    widest = float64 if x1.device._holds(float64) else float32
-    return *householder.lstsq(arithmetic, x1, x2, tolerance=cutoff), host.rounded(values, widest, x1.device)
+    return *householder.lstsq(arithmetic, x1, x2, tolerance=cutoff), singular_values

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from anyfloat.core.tensor import Tensor
-from anyfloat.linalg.common import conjugate
-from anyfloat.ops.manipulation.rearrange import tril, triu
+from anyfloat.linalg.common import adjoint
+from anyfloat.ops.manipulation.diagonals import tril, triu
 
 
 class Triangle(NamedTuple):
@@ -19,7 +19,9 @@ class Triangle(NamedTuple):
         return tril(x, k=-int(self.unit_diagonal)) if self.lower else triu(x, k=int(self.unit_diagonal))
 
     def transposed(self, x: Tensor) -> Tensor:
-        return x if not self.trans else x.mT if self.trans == 1 else conjugate(x).mT
+        if not self.trans:
+            return x
+        return x.mT if self.trans == 1 else adjoint(x)
 
 
 def lu_triangles(trans: int) -> tuple[Triangle, Triangle]:

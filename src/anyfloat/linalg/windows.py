@@ -12,11 +12,12 @@ from anyfloat.ops.creation import arange, zeros
 from anyfloat.ops.manipulation.concat_split import concat
 from anyfloat.runtime.devices import Device
 
+#: A window keeps its shape for this many steps.
 STEPS = 32
 
 
 def windows(count: int, device: Device) -> Iterator[tuple[int, list[Tensor]]]:
-    """For so many steps, each window's first, and its steps as 1 x 1 indices into it."""
+    """Divide some steps into windows. Give each one's first step, and its steps as 1 x 1 indices into it."""
     numbers = arange(min(count, STEPS), dtype=int32, device=device)[:, None]
     steps = [numbers[step : step + 1].copy() for step in range(len(numbers))]
     for start in range(0, count, STEPS):

@@ -17,7 +17,7 @@ from anyfloat.transforms.undoing import Journal
 
 @dataclass(frozen=True)
 class KernelText:
-    """One launch: the kernel's name and complete source, its target, and its groups of work."""
+    """One launch: the kernel's name and complete source, its target, and its number of workgroups."""
 
     name: str
     source: str = field(repr=False)

@@ -71,7 +71,8 @@ def fuse(
         return functools.partial(fuse, dtype=dtype, compute=compute)
     if not callable(fn):
         raise OperandError(f"fuse: expected a function, got {type(fn).__name__}")
-    format, steps = (None if each is None else resolve_format(each) for each in (dtype, compute))
+    format = None if dtype is None else resolve_format(dtype)
+    steps = None if compute is None else resolve_format(compute)
     if steps and (steps.kind not in "fc" or steps.is_block):
         raise FormatError(f"fuse: compute must be a float or complex format without blocks, got {steps}")
 

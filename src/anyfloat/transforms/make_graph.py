@@ -15,7 +15,7 @@ from anyfloat.runtime.plans import listening
 from anyfloat.transforms.jit.captures import listener_for
 from anyfloat.transforms.jit.recording import Recorder
 from anyfloat.transforms.jit.state import trust
-from anyfloat.transforms.pytree import leaves
+from anyfloat.transforms.pytree import tensors_in
 from anyfloat.transforms.undoing import Journal
 
 
@@ -34,15 +34,11 @@ class _Outliner(Recorder):
         start = len(self.nodes)
         given = [self.value(x) if isinstance(x, Tensor) else x for x in operands]
         results = evaluate()
-        outputs = tuple(map(self.value, _tensors_in(results)))
+        outputs = tuple(map(self.value, tensors_in(results)))
         self.nodes[start:] = [
             Node(primitive.name, tuple(given), outputs, None, None, self.phase, _calling_line())
         ]
         return results
-
-
-def _tensors_in(tree: Any) -> list[Tensor]:
-    return [each for each in leaves(tree) if isinstance(each, Tensor)]
 
 
 def make_graph(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
@@ -59,7 +55,7 @@ def make_graph(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     if not callable(fn):
         raise OperandError(f"make_graph: expected a function, got {type(fn).__name__}")
     recorder = _Outliner(source=_calling_line)
-    inputs = [*map(recorder.argument, {id(x): x for x in _tensors_in((args, kwargs))}.values())]
+    inputs = [*map(recorder.argument, {id(x): x for x in tensors_in((args, kwargs))}.values())]
 
     def traced() -> Any:
         with capture.recording(recorder), listening(listener_for(recorder)), observing(recorder.observed):
@@ -68,7 +64,7 @@ def make_graph(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     journal = Journal()
     with capture.paused(), listening(None):
         try:
-            outputs = [*map(recorder.value, _tensors_in(journal.run(traced)))]
+            outputs = [*map(recorder.value, tensors_in(journal.run(traced)))]
         finally:
             journal.undo()
     return Graph(recorder.nodes, inputs, outputs)

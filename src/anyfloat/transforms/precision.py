@@ -62,8 +62,8 @@ class autocast(DecoratingScope):
     """Give `compute=` to every product of real floats that has none, in a `with` block or a decorated
     function.
 
-    Results keep their formats, and totals stay wide. In the backward pass of such a product, the gradient of
-    its result is rounded to `gradient`, which is `compute` unless it is given. `autocast(None)` turns it off.
+    Results keep their formats, and accumulators stay wide. In the backward pass of such a product, the
+    gradient of its result is rounded to `gradient`, by default `compute`. `autocast(None)` turns it off.
 
     >>> import anyfloat as af
     >>> x = af.full(2, 1.1)

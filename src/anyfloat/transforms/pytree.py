@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from anyfloat.core.tensor import Tensor
+
 #: These are a tree's nodes. All else is a leaf.
 NODES = (list, tuple, dict)
 
@@ -31,7 +33,7 @@ def rebuilt(node: Any, new: Iterable[Any]) -> Any:
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any, *, copies: bool = False) -> Any:
-    """Give the same nodes around `function(leaf)`. Unchanged ones are new only with `copies`."""
+    """Replace each leaf by `function(leaf)`. A node whose leaves all stay is copied only with `copies`."""
     if not isinstance(tree, NODES):
         return function(tree)
     old = children(tree)
@@ -48,8 +50,12 @@ def leaves(tree: Any) -> Iterator[Any]:
         yield tree
 
 
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [each for each in leaves(tree) if isinstance(each, Tensor)]
+
+
 def with_leaves(tree: Any, new: Iterable[Any]) -> Any:
-    """Give the same nodes around other leaves."""
+    """Give a tree of the same structure with other leaves."""
     taken = iter(new)
     return map_leaves(lambda _: next(taken), tree)
 
@@ -75,5 +81,6 @@ def describe(tree: Any) -> str:
     if isinstance(tree, dict):
         return "{" + ", ".join(f"{key!r}: {describe(each)}" for key, each in tree.items()) + "}"
     if isinstance(tree, NODES):
-        return "(" + ", ".join(map(describe, tree)) + "," * (len(tree) == 1) + ")"
+        parts = ", ".join(map(describe, tree))
+        return f"({parts},)" if len(tree) == 1 else f"({parts})"
     return "None" if tree is None else type(tree).__name__

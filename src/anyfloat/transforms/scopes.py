@@ -1,9 +1,9 @@
-"""What `no_grad` and `autocast` share: a setting for a `with` block, or for a decorated function."""
+"""What `no_grad`, `precision` and `autocast` share: a setting for a `with` block or a decorated function."""
 
 import functools
 import inspect
 from abc import ABC
-from collections.abc import Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, TypeVar, cast
 
 from anyfloat.process.scopes import Scope
@@ -26,9 +26,28 @@ class DecoratingScope(Scope, ABC):
             with self:
                 return await fn(*arguments, **keywords)
 
+        async def stream(*arguments: Any, **keywords: Any) -> AsyncGenerator[Any, Any]:
+            body = fn(*arguments, **keywords)
+            resumed = body.asend(None)
+            while True:
+                try:
+                    with self:
+                        value = await resumed
+                except StopAsyncIteration:
+                    return
+                try:
+                    resumed = body.asend((yield value))
+                except BaseException as error:  # closing it included
+                    resumed = body.athrow(error)
+
+        wrapper: Callable[..., Any] = call
         if inspect.isgeneratorfunction(fn):
-            return cast(Function, functools.wraps(fn)(generate))
-        return cast(Function, functools.wraps(fn)(wait if inspect.iscoroutinefunction(fn) else call))
+            wrapper = generate
+        elif inspect.iscoroutinefunction(fn):
+            wrapper = wait
+        elif inspect.isasyncgenfunction(fn):
+            wrapper = stream
+        return cast(Function, functools.wraps(fn)(wrapper))
 
     def _stepped(self, body: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         resume: Callable[[Any], Any] = body.send

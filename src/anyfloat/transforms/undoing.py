@@ -43,7 +43,10 @@ class Journal:
         self._attributes: list[tuple[object, str, Any]] = []
 
     def run(self, work: Callable[[], Result], listener: Listener | None = None) -> Result:
-        """Give `work()`. Its launches are heard by `listener`, or by the present one, which hears backups."""
+        """Call `work`, and report its launches to `listener`, by default the current one.
+
+        The launches that make backups are always reported to the current one.
+        """
         outer = current_listener()
         inner = listener or outer
 
@@ -61,7 +64,7 @@ class Journal:
     def _back_up(self, out: Tensor) -> None:
         view = (out._spec, out._fields)
         latest = self._latest.get(view)
-        if latest is None or latest.versions == _versions_of(out):  # a fill is no write, and counts none
+        if latest is None or latest.versions == _versions_of(out):  # a fill leaves the version as it is
             self._latest[view] = _Backup(out)
             self._backups.append(self._latest[view])
             self._addresses.update(storage.address for storage in out._storages)

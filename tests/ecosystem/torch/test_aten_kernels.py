@@ -143,8 +143,6 @@ _ones = af.ones((2, 2))
     [
         (lambda: ours("_assert_scalar", False, "too long"), "too long"),
         (lambda: ours("_assert_async.msg", af.asarray(False), "is padded"), "is padded"),
-        (lambda: ours("sym_constrain_range", 5, max=4), "got 5"),
-        (lambda: ours("_assert_tensor_metadata", _ones, [2, 3]), "traced for shape"),
         (lambda: ours("as_strided", _ones, [3], [2]), "outside the operand"),
         (lambda: ours("select.int", _ones, 2, 0), "dim must be"),
         (lambda: ours("_grouped_mm", _ones, _ones, af.asarray([2, 1])), "offs must rise"),

@@ -111,3 +111,34 @@ def test_the_gradient_is_the_slope_of_numpys_function(gradient_case):
     gradients = af.grad(lambda changed: loss(ours | changed))({name: ours[name] for name in directions})
     slope = sum((gradients[name].numpy() * each).sum() for name, each in directions.items())
     assert slope == pytest.approx((moved(1e-6) - moved(-1e-6)) / 2e-6, rel=1e-5, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "np.subtract.at(floats, [0, 1, 1], bytes)",
+        "np.subtract.at(large, [0, 1, 1], bytes)",
+        "np.subtract.at(floats, [0, 1, 1], signed)",
+        "np.subtract.at(floats, [0, 1, 1], bytes > 1)",
+        "np.put(floats, signed, 7)",
+        "np.put(large, bytes[:2], 2.0**24 + 1)",
+        "np.putmask(large, bytes > 1, [2.0**24 + 1])",
+        "np.place(large, bytes > 1, [2.0**24 + 1])",
+        "np.insert(large, 0, 2.0**24 + 1)",
+        "np.fill_diagonal(floats.reshape(15, 20), [])",
+        "np.polyval([1, 0, 0], bytes)",
+        "np.gradient(large).astype(np.float32)",
+        "np.linspace(large[0], large[2], 4, dtype=int)",
+    ],
+)
+def test_integers_neither_wrap_nor_lose_digits(case):
+    theirs = {
+        "floats": np.arange(300.0),
+        "large": 2**30 + np.array([1, 2, 4]),
+        "bytes": np.array([1, 2, 200], np.uint8),
+        "signed": np.array([-128, -1, 5], np.int8),
+    }
+    ours = {name: af.asarray(each.copy()) for name, each in theirs.items()}
+    assert_same(evaluated(case, ours), evaluated(case, theirs))
+    for name in ours:
+        assert_same(ours[name], theirs[name])

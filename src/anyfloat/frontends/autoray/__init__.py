@@ -31,7 +31,8 @@ class _RegisteringLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__
-        module.__loader__ = module.__spec__.loader = self._loader
+        module.__spec__.loader = self._loader
+        module.__loader__ = self._loader
         self._loader.exec_module(module)
         _register(module)
 

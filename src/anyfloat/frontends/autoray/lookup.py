@@ -41,7 +41,8 @@ def _on_tensors(name: str, function: Any) -> Callable[..., Any]:
             )
         return result
 
-    call.__name__ = call.__qualname__ = name
+    call.__name__ = name
+    call.__qualname__ = name
     return call
 
 

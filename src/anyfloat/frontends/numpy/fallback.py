@@ -8,7 +8,7 @@ import numpy as np
 import anyfloat as af
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor
-from anyfloat.frontends.numpy.operands import tensors_in
+from anyfloat.transforms.pytree import tensors_in
 
 
 def in_numpy(

@@ -1,13 +1,13 @@
 """NumPy's arguments as anyfloat's. An implementation names a parameter's conversion by its annotation."""
 
-from collections.abc import Iterator
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import Format
+from anyfloat.formats import Format, real_part
+from anyfloat.transforms.pytree import leaves, tensors_in
 
 NUMBERS = (bool, int, float, complex)
 _SEQUENCES = (list, tuple)
@@ -19,19 +19,6 @@ class Unsupported(Exception):
     """An option or an operand that only NumPy has. It is raised before anything is written."""
 
 
-def leaves(given: Any) -> Iterator[Any]:
-    """All that nested lists, tuples and dicts hold."""
-    if isinstance(given, (*_SEQUENCES, dict)):
-        for each in given.values() if isinstance(given, dict) else given:
-            yield from leaves(each)
-    else:
-        yield given
-
-
-def tensors_in(given: Any) -> list[Tensor]:
-    return [each for each in leaves(given) if isinstance(each, Tensor)]
-
-
 def is_inexact(x: Any) -> bool:
     return x.dtype.kind in "fc" if isinstance(x, Tensor) else isinstance(x, float | complex)
 
@@ -39,10 +26,6 @@ def is_inexact(x: Any) -> bool:
 def float_format(*operands: Any) -> Format:
     """The format that a float function of some tensors and numbers gives."""
     return af.result_type(*operands, 1.0)
-
-
-def real_format(format: Format) -> Format:
-    return format.components[0] if format.kind == "c" else format
 
 
 def widened(x: Any) -> Any:
@@ -81,7 +64,7 @@ def _from_numbers(numbers: Any, call: Call) -> Tensor:
     device = tensors[0].device if tensors else None
     if format.kind not in "fc":
         return af.asarray(numbers, format, device=device)
-    real = real_format(float_format(*floats))
+    real = real_part(float_format(*floats))
     return af.asarray(numbers, af.result_type(real, 1j) if format.kind == "c" else real, device=device)
 
 
@@ -113,6 +96,14 @@ def as_exact(given: Any, call: Call) -> Any:
     if isinstance(given, _SEQUENCES) and not tensors_in(given):
         return af.asarray(given, as_format(np.asarray(given).dtype), device=tensors_in(call)[0].device)
     return as_operand(given, call)
+
+
+def values_for(target: Tensor, given: Any) -> Tensor:
+    """Values that are to be written into a tensor. Python's floats reach an integer one without rounding."""
+    is_numbers = all(isinstance(each, NUMBERS) for each in leaves(given))
+    if is_numbers and not is_inexact(target):
+        return af.asarray(given, target.dtype, device=target.device)
+    return as_tensor(given, (target, given))
 
 
 def _as_tensors(given: Any, call: Call) -> list[Tensor]:

@@ -10,10 +10,11 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.frontends.numpy import functions  # noqa: F401 (it fills the table)
 from anyfloat.frontends.numpy.fallback import in_numpy
-from anyfloat.frontends.numpy.operands import NUMBERS, Unsupported, tensors_in
+from anyfloat.frontends.numpy.operands import NUMBERS, Unsupported
 from anyfloat.frontends.numpy.outputs import into
 from anyfloat.frontends.numpy.table import FUNCTIONS, signature_of
 from anyfloat.frontends.numpy.ufunc_methods import METHODS
+from anyfloat.transforms.pytree import tensors_in
 
 _PLAIN = frozenset((Tensor, np.ndarray, *NUMBERS))
 #: These write into their first argument.

@@ -7,10 +7,20 @@ import numpy as np
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
-from anyfloat.frontends.numpy.operands import Call, Unsupported, as_format, as_indices, as_operand, as_tensor
+from anyfloat.frontends.numpy.operands import (
+    Call,
+    Unsupported,
+    as_format,
+    as_indices,
+    as_operand,
+    as_tensor,
+    is_inexact,
+    widened,
+)
 from anyfloat.frontends.numpy.outputs import into
 from anyfloat.frontends.numpy.table import FUNCTIONS, entry_for
 from anyfloat.frontends.numpy.ufunc_calls import call_ufunc, op_for
+from anyfloat.frontends.scans import doubling_scan
 
 
 def _logsumexp(a: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
@@ -59,18 +69,8 @@ def accumulate(
         scan = af.cumulative_sum if ufunc is np.add else af.cumulative_prod
         return _into(name, out, lambda: scan(x, axis=axis, dtype=format))
     if ufunc in _EXACT:
-        return _into(name, out, lambda: _doubling_scan(op_for(ufunc), af.astype(x, format or x.dtype), axis))
+        return _into(name, out, lambda: doubling_scan(op_for(ufunc), af.astype(x, format or x.dtype), axis))
     raise Unsupported
-
-
-def _doubling_scan(op: Callable[..., Tensor], x: Tensor, axis: int) -> Tensor:
-    """The scan of Hillis and Steele, in which each step doubles the distance that is covered."""
-    x = af.moveaxis(x, axis, 0)
-    distance = 1
-    while distance < len(x):
-        x = af.concat([x[:distance], op(x[:-distance], x[distance:])])
-        distance *= 2
-    return af.moveaxis(x, 0, axis)
 
 
 def outer(ufunc: np.ufunc, call: Call, /, a: Any, b: Any, **kwargs: Any) -> Any:
@@ -86,7 +86,18 @@ def at(ufunc: np.ufunc, call: Call, /, a: Any, indices: Any, b: Any = None) -> N
         raise Unsupported
     values = as_operand(b, call)
     key = as_indices(indices, call) if isinstance(indices, list) else indices
-    vars(af.add)["at"](a, key, values if ufunc is np.add else -values)
+    vars(af.add)["at"](a, key, values if ufunc is np.add else _negated(values, a))
+
+
+def _negated(values: Any, target: Tensor) -> Any:
+    """Negate what is to be subtracted from a tensor. Its own format may be unsigned, or lack that value."""
+    if target.dtype is af.bool:
+        raise Unsupported("bools")
+    if not isinstance(values, Tensor):
+        return -values
+    if is_inexact(values):
+        return -widened(values)
+    return -af.astype(values, af.result_type(target, af.float32) if is_inexact(target) else target.dtype)
 
 
 METHODS: dict[str, Callable[..., Any]] = {

@@ -21,12 +21,11 @@ from torch.fx import GraphModule, Node
 
 from anyfloat.errors import ArgumentError, Error, FormatError
 from anyfloat.formats import Format
-from anyfloat.formats import dtype as resolve_format
-from anyfloat.frontends.torch import passes
 from anyfloat.frontends.torch.aten import PRESERVED
 from anyfloat.frontends.torch.compiled import CompiledGraph
 from anyfloat.frontends.torch.decompositions import decompositions
-from anyfloat.frontends.torch.tensors import device_of, format_of
+from anyfloat.frontends.torch.programs import passes
+from anyfloat.frontends.torch.tensors import as_format, device_of
 from anyfloat.runtime.devices import Device, resolve
 
 _OP = 'torch.compile(backend="anyfloat")'
@@ -89,8 +88,8 @@ class _Compiler:
 
     def forward(self, module: GraphModule, inputs: Sequence[Any]) -> CompiledGraph:
         """A matrix that the graph updates is read as it is, or else it would lose its precision."""
-        facts: Any = TracingContext.get().fw_metadata
-        pairs = zip(module.graph.find_nodes(op="placeholder"), facts.input_info, strict=False)
+        metadata: Any = TracingContext.get().fw_metadata
+        pairs = zip(module.graph.find_nodes(op="placeholder"), metadata.input_info, strict=False)
         matrices = self._matrices(module) - {node for node, info in pairs if info.mutates_data}
         return CompiledGraph(module, matrices, self._options.dtype, self._options.device)
 
@@ -123,7 +122,7 @@ def _options(given: Mapping[str, Any], mode: str | None) -> Options:
 def _format(option: str, given: Any) -> Format | None:
     if given is None:
         return None
-    format = format_of(given) if isinstance(given, torch.dtype) else resolve_format(given)
+    format = as_format(given)
     if format.kind != "f":
         raise FormatError(f"{_OP}: {option} must be a real float or block format, such as q8_0; got {format}")
     return format

@@ -14,9 +14,9 @@ from anyfloat.core import tape
 from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
-from anyfloat.frontends.torch import passes, products
-from anyfloat.frontends.torch.interpreter import Interpreter, Setting
-from anyfloat.frontends.torch.lowering import lowered
+from anyfloat.frontends.torch.programs import passes, products
+from anyfloat.frontends.torch.programs.interpreter import Interpreter, Setting
+from anyfloat.frontends.torch.programs.lowering import lowered
 from anyfloat.frontends.torch.tensors import borrowed, device_of, lent
 from anyfloat.frontends.torch.weights import mirror_of
 from anyfloat.ops.creation import asarray

@@ -11,7 +11,7 @@ from anyfloat.errors import Error
 from anyfloat.process import interrupts
 
 if TYPE_CHECKING:
-    from anyfloat.frontends.torch.modules import ImportedModule
+    from anyfloat.frontends.torch.export.modules import ImportedModule
 
 
 class MissingExtra(Error, ModuleNotFoundError):
@@ -39,7 +39,7 @@ def imported(
 ) -> ImportedModule:
     """Do as `from_torch` does. With `shares`, the weights are the original's memory and no copies."""
     require_torch("from_torch")
-    modules = interrupts.imported("anyfloat.frontends.torch.modules")
+    modules = interrupts.imported("anyfloat.frontends.torch.export.modules")
     with interception.suspended():
         result: ImportedModule = modules.ImportedModule(module, args, kwargs, shares=shares)
     return result

@@ -1,4 +1,4 @@
-"""anyfloat's tensors for the inputs of compiled graphs, kept from call to call while they stay true."""
+"""anyfloat's tensors for the inputs of compiled graphs, kept from call to call while they are up to date."""
 
 from collections.abc import Hashable
 from functools import partial
@@ -55,7 +55,8 @@ class Mirror:
 def mirror_of(x: torch.Tensor) -> Mirror:
     mirror = _mirrors.get(id(x))
     if mirror is None or mirror.place != place_of(x):
-        mirror = _mirrors[id(x)] = Mirror(x)
+        mirror = Mirror(x)
+        _mirrors[id(x)] = mirror
     return mirror
 
 

@@ -35,6 +35,5 @@ def split_constants(graph: Graph) -> tuple[list[Node], Graph]:
 
     constants = {node: None for number, node in enumerate(graph.nodes) if is_constant(number, node)}
     kept = graph.kept | {each.writes[0].memory for each in constants}
-    return list(constants), replace(
-        graph, nodes=[each for each in graph.nodes if each not in constants], kept=kept
-    )
+    others = [each for each in graph.nodes if each not in constants]
+    return list(constants), replace(graph, nodes=others, kept=kept)

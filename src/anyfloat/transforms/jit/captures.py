@@ -80,7 +80,7 @@ def captured(
 
 class Capture:
     def __init__(self, recorder: Recorder, arguments: Arguments, values: list[Value], returned: Any) -> None:
-        """It is of no use if the recorder has an obstacle afterwards."""
+        """The checks here may add an obstacle to the recorder, and the capture must then be dropped."""
         state = recorder.state
         self.snapshot = state.snapshot
         self._guards = recorder.guards
@@ -110,7 +110,7 @@ class Capture:
         _check_state(recorder, arguments)
 
     def inputs_for(self, arguments: list[Tensor]) -> list[Tensor] | None:
-        """Give the arguments and the gradients that a replay reads, or None if it would not be true."""
+        """Give the arguments and the gradients that a replay reads, or None if it would not be valid."""
         if not self.snapshot.holds() or (self._lasting and not all(map(call, self._lasting))):
             return None
         if self._shared or (self._reached and not self._reached.isdisjoint(map(id, arguments))):

@@ -29,7 +29,7 @@ _MAX_CAPTURES = 16
 #: A capture costs several plain calls. So each is paid for from a credit that calls earn, and a function
 #: whose captures are of no use ends up running as it would without `jit`.
 _CAPTURE_COST = 256
-#: This is for one that fails, or pushes another out.
+#: A capture that fails, or that evicts another, costs this much.
 _FAILURE_COST = 1024
 _REPLAY_EARNS = 4
 _MAX_CREDIT = 20 * _CAPTURE_COST
@@ -43,6 +43,8 @@ def explaining(plans: list[Plan]) -> setting:
 
 
 class _Jitted:
+    """A jitted function's captures, and its credit for making more."""
+
     def __init__(self, function: Callable[..., Any], *, is_strict: bool) -> None:
         self._function = function
         self._lock = Lock()

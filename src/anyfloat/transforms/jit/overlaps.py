@@ -9,7 +9,7 @@ from anyfloat.runtime.allocator import Storage
 
 
 class _Ranges:
-    """Some stretches of addresses."""
+    """A set of address ranges, sorted for a binary search."""
 
     def __init__(self, memories: Iterable[Memory]) -> None:
         ordered = sorted((each.address, each.address + each.nbytes) for each in memories if each.nbytes)
@@ -34,7 +34,8 @@ class Overlaps:
             return True
         if not any(self._are_written):
             return False
-        end = written_end = 0
+        end = 0
+        written_end = 0
         pairs = zip(storages, self._are_written, strict=True)
         for each, is_written in sorted(pairs, key=lambda pair: pair[0].address):
             if each.nbytes and each.address < (end if is_written else written_end):

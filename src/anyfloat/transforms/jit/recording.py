@@ -23,12 +23,16 @@ from anyfloat.transforms.jit.state.reachable import Reachable
 
 
 class Upload(NamedTuple):
+    """A copy from the host to a device. `work` takes the addresses of the target and of the source."""
+
     work: Callable[[int, int], object]
     source: Plane
     target: Memory
 
 
 class Check(NamedTuple):
+    """An error that a replay raises if a flag in memory is set."""
+
     flag: Plane
     error: type[Exception]
     text: str
@@ -41,7 +45,7 @@ class Output(NamedTuple):
 
     value: Value
     is_view: bool = False
-    #: See `results.Made`.
+    #: The op that made it, if gradients flowed through it until a backward pass freed what they need.
     spent_by: str | None = None
 
 
@@ -87,7 +91,7 @@ def _may_change_state(functions: Sequence[object]) -> bool:
 
 
 class Recorder(Tracer):
-    """`core.capture` calls its methods. With `is_strict`, what `refuse` is told of raises."""
+    """The tracer of `jit`, whose methods `core.capture` calls. With `is_strict`, `refuse` raises."""
 
     def __init__(self, *, is_strict: bool = False, source: Callable[[], str] = str) -> None:
         super().__init__(source)

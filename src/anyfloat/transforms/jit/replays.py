@@ -32,6 +32,8 @@ _Maker = Callable[[Sequence[Storage], Sequence[int]], Tensor]
 
 
 class Recording(NamedTuple):
+    """All that a replay is built from."""
+
     graph: Graph
     phases: list[Phase]
     outputs: list[Output]
@@ -100,7 +102,7 @@ class Replay:
         ]
         stage, *later = self._stages
         has_effects = stage.phase.effects or recording.changes or self._written_slots or self._final_gradients
-        #: All that there is to run, if that only computes results on the CPU.
+        #: The one program to run if the replay only computes results on the CPU, and else None.
         self._pure_program = (
             None if later or has_effects or stage.gpus or stage.phase.checks else stage.programs.get(CPU)
         )

@@ -33,6 +33,8 @@ _plans: BoundedCache[tuple[Any, ...], _Planned] = BoundedCache(4096)
 
 
 class Batch:
+    """The examples of one call. `launch` hands it all work on its stand-ins."""
+
     def __init__(self, size: int) -> None:
         self.size = size
         self.started_at = next(clock)
@@ -106,9 +108,8 @@ class Batch:
             ]
             _check_writable(plan.name, specs[count:])
             if is_elementwise:
-                return plan_for(
-                    plan.primitive, _in_order(plan, specs[:count], [*map(type, scalars)]), specs[count:]
-                ), specs
+                kinds = _in_order(plan, specs[:count], [*map(type, scalars)])
+                return plan_for(plan.primitive, kinds, specs[count:]), specs
             return plan_for(batched(plan), [*specs[:count], *map(type, scalars)], specs[count:]), specs
         except OneAtATime:
             return None, []
@@ -199,9 +200,10 @@ def _nowhere() -> int:
 
 
 def _in_order(plan: Plan, tensors: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
-    """Give a primitive's operands."""
-    sources = iter(tensors), iter(scalars)
-    return [next(sources[type(kind) is not Spec]) for kind in plan.kinds]
+    """Merge a launch's tensors and numbers into the order of its primitive's operands."""
+    remaining_tensors = iter(tensors)
+    remaining_scalars = iter(scalars)
+    return [next(remaining_tensors if type(kind) is Spec else remaining_scalars) for kind in plan.kinds]
 
 
 def _check_writable(op: str, outs: Sequence[Spec]) -> None:

@@ -102,7 +102,7 @@ class _Rules:
         return replace(result, is_fresh=False) if is_given else result
 
     def _placed(self, x: Operand) -> Operand:
-        """One example at a time, each begins at another place."""
+        """Give an operand the placement of its real memory, which differs if the examples go one by one."""
         whole = None if x.format is POSITION else self._wholes.get(x.field)
         return replace(x, placement=whole.placement) if whole else x
 
@@ -122,7 +122,9 @@ class _Rules:
     def _with_more_images(self, x: Operand) -> Operand:
         images, *others = x.layout
         examples = self._axis(x)
-        joined = images if self._size == 1 else examples if images.size == 1 else merge(examples, images)
+        joined: Axis | None = images
+        if self._size != 1:
+            joined = examples if images.size == 1 else merge(examples, images)
         if joined is None:
             raise OneAtATime
         return self._placed(x).arranged((joined, *others))

@@ -10,9 +10,10 @@ from anyfloat.core.foreign import Array
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import FormatLike, arithmetic_format
 from anyfloat.frontends.autoray.lookup import find
-from anyfloat.frontends.numpy.operands import as_tensor, tensors_in
+from anyfloat.frontends.numpy.operands import as_tensor
 from anyfloat.process.interrupts import imported
 from anyfloat.runtime.devices import DeviceLike
+from anyfloat.transforms.pytree import tensors_in
 
 
 def __getattr__(name: str) -> Any:

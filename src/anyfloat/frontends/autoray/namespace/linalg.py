@@ -10,6 +10,7 @@ from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.frontends.autoray.lookup import find
 from anyfloat.frontends.numpy.operands import float_format, widened
+from anyfloat.linalg.permutations import row_order
 
 #: The Pade approximant of this degree has float64's precision up to this 1-norm (Higham, 2005).
 _PADE_DEGREE = 13
@@ -28,7 +29,8 @@ def svd(a: Tensor, full_matrices: bool = False, **options: Any) -> Any:
 
 def _check_matrices(op: str, a: Tensor, *, square: bool = False) -> None:
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
-        raise af.ShapeError(f"{op}: expected {'square ' * square}matrices, got shape {a.shape}")
+        expected = "square matrices" if square else "matrices"
+        raise af.ShapeError(f"{op}: expected {expected}, got shape {a.shape}")
 
 
 @operation
@@ -55,10 +57,10 @@ def _pade(a: Tensor) -> Tensor:
     def terms(degrees: range) -> Tensor:
         """The numerator's terms of these degrees, over the lowest power, by Horner's rule."""
         weights = [math.comb(_PADE_DEGREE, k) / math.perm(2 * _PADE_DEGREE, k) for k in degrees]
-        total = identity * weights.pop()
+        polynomial = identity * weights.pop()
         while weights:
-            total = total @ square + identity * weights.pop()
-        return total
+            polynomial = polynomial @ square + identity * weights.pop()
+        return polynomial
 
     even = terms(range(0, _PADE_DEGREE + 1, 2))
     odd = a @ terms(range(1, _PADE_DEGREE + 1, 2))
@@ -93,10 +95,7 @@ def lu(a: Tensor, permute_l: bool = False) -> tuple[Tensor, ...]:
     lower = af.tril(factors[..., :rank], k=-1) + identity[:, :rank]
     upper = af.triu(factors[..., :rank, :])
     # Where each row ends up after the swaps.
-    places = af.broadcast_to(af.arange(rows, device=a.device), a.shape[:-1])
-    for step in range(rank):
-        pivot = pivots[..., step, None]
-        places = af.where(places == step, pivot, af.where(places == pivot, step, places))
+    places = row_order(pivots, rows, inverse=True)
     if permute_l:
         return af.take_along_axis(lower, places[..., None], axis=-2), upper
     return identity[places], lower, upper

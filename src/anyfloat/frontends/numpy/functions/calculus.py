@@ -18,10 +18,10 @@ from anyfloat.frontends.numpy.operands import (
     as_operand,
     float_format,
     is_inexact,
-    tensors_in,
     widened,
 )
 from anyfloat.frontends.numpy.table import implements
+from anyfloat.transforms.pytree import tensors_in
 
 
 @implements(np.diff)
@@ -52,9 +52,14 @@ def gradient(f: Array, *varargs: Operand, axis: Any = None, edge_order: int = 1)
         raise af.ArgumentError(f"numpy.gradient: edge_order must be 1 or 2, got {edge_order!r}")
     results = []
     for each, spacing in zip(axes, spacings, strict=True):
-        derivative = _derivative(af.moveaxis(widened(f), each, -1), spacing, edge_order)
+        derivative = _derivative(af.moveaxis(_subtractable(f), each, -1), spacing, edge_order)
         results.append(af.astype(af.moveaxis(derivative, -1, each), float_format(f)))
     return results[0] if len(axes) == 1 else tuple(results)
+
+
+def _subtractable(x: Tensor) -> Tensor:
+    """A tensor in a format for its differences. Integers stay exact, since large ones would cancel."""
+    return widened(x) if is_inexact(x) else af.astype(x, af.int64, copy=False)
 
 
 def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
@@ -63,10 +68,11 @@ def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
     if size <= edge_order:
         raise af.ShapeError(f"numpy.gradient: needs more than {edge_order} points along an axis, got {size}")
     if not np.ndim(spacing):
-        slopes = af.diff(f) / spacing
-        inner = (f[..., 2:] - f[..., :-2]) / spacing / 2
+        step = widened(spacing)
+        slopes = af.diff(f) / step
+        inner = (f[..., 2:] - f[..., :-2]) / step / 2
     elif spacing.shape == (size,):
-        steps = af.diff(widened(spacing) if is_inexact(spacing) else af.astype(spacing, af.int64))
+        steps = af.diff(_subtractable(spacing))
         slopes = af.diff(f) / steps
         inner = (slopes[..., :-1] * steps[1:] + slopes[..., 1:] * steps[:-1]) / (steps[1:] + steps[:-1])
     else:
@@ -124,6 +130,8 @@ def polyval(p: Any, x: Operand) -> Tensor:
     """Horner's scheme. A list of numbers is taken number by number, so that none is rounded beforehand."""
     coefficients = [as_operand(each, x) for each in (af.asarray(p) if isinstance(p, np.ndarray) else p)]
     format = af.result_type(x, *coefficients)
+    if format.kind in "biu" and format.bits < 64 and int in map(type, coefficients):
+        format = af.int64  # as any other list of integers is
     device = (x if isinstance(x, Tensor) else tensors_in(coefficients)[0]).device
     wide = af.result_type(format, af.float32) if format.kind in "fc" else format
     result = af.zeros(np.shape(x), wide, device=device)

@@ -17,10 +17,11 @@ from anyfloat.frontends.numpy.operands import (
     as_format,
     as_tensor,
     float_format,
-    tensors_in,
+    is_inexact,
     widened,
 )
 from anyfloat.frontends.numpy.table import implements
+from anyfloat.transforms.pytree import tensors_in
 
 
 def check_order(order: str | None) -> None:
@@ -150,8 +151,11 @@ def linspace(
     axis: int = 0,
 ) -> Any:
     format = float_format(start, stop)
-    wide = af.result_type(format, af.float32)
-    device = tensors_in((start, stop))[0].device
+    ends = tensors_in((start, stop))
+    device = ends[0].device
+    # Integers need more digits than float32 has, if the result is to keep them.
+    is_double = not any(map(is_inexact, ends)) and device._holds(af.float64)
+    wide = af.result_type(format, af.float64 if is_double else af.float32)
     first, last = af.broadcast_arrays(*(af.asarray(each, wide, device=device) for each in (start, stop)))
     count = af.arange(num, device=device).size
     intervals = count - 1 if endpoint else count

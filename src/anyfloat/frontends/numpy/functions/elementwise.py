@@ -9,6 +9,7 @@ import numpy as np
 import anyfloat as af
 from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
+from anyfloat.formats import real_part
 from anyfloat.frontends.numpy.operands import (
     Array,
     Exact,
@@ -19,7 +20,6 @@ from anyfloat.frontends.numpy.operands import (
     Unsupported,
     as_indices,
     as_operand,
-    real_format,
 )
 from anyfloat.frontends.numpy.table import delegate, implements
 
@@ -159,5 +159,5 @@ _register_test(np.iscomplex, lambda x: af.imag(x) != 0)
 def real_if_close(a: Array, tol: float = 100) -> Tensor:
     if a.dtype.kind != "c":
         return a
-    limit = tol * af.finfo(real_format(a.dtype)).eps if tol > 1 else tol
+    limit = tol * af.finfo(real_part(a.dtype)).eps if tol > 1 else tol
     return af.real(a) if af.all(abs(af.imag(a)) < limit) else a

@@ -7,7 +7,16 @@ import numpy as np
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.frontends.numpy.functions.manipulation import ravel, resize
-from anyfloat.frontends.numpy.operands import Array, Arrays, Indices, Mask, Operand, Target, Unsupported
+from anyfloat.frontends.numpy.operands import (
+    Array,
+    Arrays,
+    Indices,
+    Mask,
+    Operand,
+    Target,
+    Unsupported,
+    values_for,
+)
 from anyfloat.frontends.numpy.outputs import check_casting
 from anyfloat.frontends.numpy.table import delegate, implements
 
@@ -17,7 +26,8 @@ delegate(np, af, "argwhere flatnonzero nonzero")
 def _within(indices: Tensor, size: int, mode: str) -> Tensor:
     if mode not in ("raise", "wrap", "clip"):
         raise Unsupported(f"mode={mode!r}")
-    indices = af.astype(indices, af.int64) if indices.dtype is af.bool else indices
+    if indices.dtype.kind in "biu" and indices.dtype.bits < 64:  # a narrow format may not hold the size
+        indices = af.astype(indices, af.int64)
     if mode == "raise":
         return indices
     return af.astype(indices, af.int64) % size if mode == "wrap" else af.clip(indices, 0, size - 1)
@@ -69,14 +79,15 @@ def unravel_index(indices: Indices, shape: Any, order: str = "C") -> tuple[Tenso
 
 
 @implements(np.put)
-def put(a: Target, ind: Indices, v: Array, mode: str = "raise") -> None:
+def put(a: Target, ind: Indices, v: Any, mode: str = "raise") -> None:
     places = ravel(_within(ind, a.size, mode))
-    if not (places.size and v.size):
+    values = values_for(a, v)
+    if not (places.size and values.size):
         return
     if af.any((places < -a.size) | (places >= a.size)):
         raise af.IndexingError(f"numpy.put: an index is out of range for {a.size} elements")
     target = a if a.ndim else a[None]
-    target[unravel_index(places % a.size, target.shape)] = resize(v, places.size)
+    target[unravel_index(places % a.size, target.shape)] = resize(values, places.size)
 
 
 @implements(np.put_along_axis)
@@ -87,15 +98,15 @@ def put_along_axis(arr: Target, indices: Indices, values: Operand, axis: int | N
 
 
 @implements(np.putmask)
-def putmask(a: Target, mask: Indices, values: Array) -> None:
+def putmask(a: Target, mask: Indices, values: Any) -> None:
     chosen = af.astype(af.reshape(mask, a.shape), af.bool, copy=False)
-    copyto(a, resize(values, a.shape), "unsafe", chosen)
+    copyto(a, resize(values_for(a, values), a.shape), "unsafe", chosen)
 
 
 @implements(np.place)
-def place(arr: Target, mask: Indices, vals: Array) -> None:
+def place(arr: Target, mask: Indices, vals: Any) -> None:
     places = af.flatnonzero(af.reshape(mask, arr.shape))
-    if places.size and not vals.size:
+    if places.size and not np.size(vals):
         raise af.ArgumentError("numpy.place: there are no values to put")
     put(arr, places, vals)
 
@@ -111,8 +122,10 @@ def copyto(dst: Target, src: Operand, casting: str = "same_kind", where: Mask = 
 
 
 @implements(np.fill_diagonal)
-def fill_diagonal(a: Target, val: Array) -> None:
+def fill_diagonal(a: Target, val: Any) -> None:
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise af.ShapeError(f"numpy.fill_diagonal: needs a matrix, or axes of one size; got shape {a.shape}")
     places = af.arange(min(a.shape), device=a.device)
-    a[(places,) * a.ndim] = resize(val, places.size)
+    values = values_for(a, val)
+    if values.size:
+        a[(places,) * a.ndim] = resize(values, places.size)

@@ -10,9 +10,10 @@ import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.frontends.numpy.functions.manipulation import ravel, with_depth, with_rank
-from anyfloat.frontends.numpy.operands import Array, Arrays, DType, Unsupported, as_tensor, leaves
+from anyfloat.frontends.numpy.operands import Array, Arrays, DType, Unsupported, as_tensor, values_for
 from anyfloat.frontends.numpy.outputs import check_casting
 from anyfloat.frontends.numpy.table import implements
+from anyfloat.transforms.pytree import leaves
 
 
 def _cast(name: str, arrays: list[Tensor], dtype: Format | None, casting: str) -> list[Tensor]:
@@ -115,12 +116,12 @@ def delete(arr: Array, obj: Any, axis: int | None = None) -> Tensor:
 
 
 @implements(np.insert)
-def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Tensor:
+def insert(arr: Array, obj: Any, values: Any, axis: int | None = None) -> Tensor:
     """NumPy's own `insert`, run on the numbers of the slices, says where each of them goes."""
     x, axis = _along(arr, axis)
     size = x.shape[axis]
     places = np.arange(*obj.indices(size)) if isinstance(obj, slice) else np.asarray(_on_host(obj))
-    new = with_rank(af.astype(values, x.dtype, copy=False), x.ndim)
+    new = with_rank(af.astype(values_for(x, values), x.dtype, copy=False), x.ndim)
     if not places.ndim:
         new = af.moveaxis(new, 0, axis)
     count = int(np.count_nonzero(places)) if places.dtype == bool else places.size

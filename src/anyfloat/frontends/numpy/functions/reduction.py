@@ -7,6 +7,7 @@ import numpy as np
 import anyfloat as af
 from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
+from anyfloat.formats import real_part
 from anyfloat.frontends.numpy.operands import (
     Array,
     DType,
@@ -15,7 +16,6 @@ from anyfloat.frontends.numpy.operands import (
     OptionalArray,
     Unsupported,
     float_format,
-    real_format,
     widened,
 )
 from anyfloat.frontends.numpy.table import delegate, implements
@@ -112,7 +112,7 @@ def _masked_mean(
     a: Tensor, where: Tensor, axis: Any, format: af.Format, keepdims: bool, ddof: float = 0
 ) -> Tensor:
     wide = af.result_type(float_format(a), format, af.float32)
-    count = af.maximum(af.sum(where, axis, real_format(wide), keepdims=keepdims) - ddof, 0)
+    count = af.maximum(af.sum(where, axis, real_part(wide), keepdims=keepdims) - ddof, 0)
     return af.astype(af.sum(af.where(where, a, False), axis, wide, keepdims=keepdims) / count, format)
 
 
@@ -122,7 +122,7 @@ def _masked_spread(a: Tensor, where: Tensor, axis: Any, keepdims: bool, ddof: fl
     deviations = af.where(where, wide - _masked_mean(wide, where, axis, wide.dtype, True), 0)
     squares = af.real(deviations * af.conj(deviations))
     variance = _masked_mean(squares, where, axis, squares.dtype, keepdims, ddof)
-    return af.astype(af.sqrt(variance) if is_root else variance, real_format(float_format(a)))
+    return af.astype(af.sqrt(variance) if is_root else variance, real_part(float_format(a)))
 
 
 def _register_spread(name: str) -> None:

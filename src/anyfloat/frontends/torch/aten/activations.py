@@ -8,15 +8,14 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.frontends.torch.aten.operands import (
     Fused,
-    Thunk,
     axis_of,
     cast,
-    conjugated,
     pull_back,
     ranked,
     widened,
 )
 from anyfloat.frontends.torch.aten.table import op, preserved
+from anyfloat.linalg.common import conjugate
 from anyfloat.nn import functional
 from anyfloat.nn.functional.formulas import formula
 
@@ -116,8 +115,8 @@ def softshrink_backward(grad_output: Tensor, self: Tensor, lambd: float) -> Tens
     return hardshrink_backward(grad_output, self, lambd)
 
 
-_through_sigmoid: Fused = af.fuse(lambda gradient, y: gradient * conjugated(y * (1 - y)))
-_through_tanh: Fused = af.fuse(lambda gradient, y: gradient * conjugated(1 - y * y))
+_through_sigmoid: Fused = af.fuse(lambda gradient, y: gradient * conjugate(y * (1 - y)))
+_through_tanh: Fused = af.fuse(lambda gradient, y: gradient * conjugate(1 - y * y))
 
 
 @preserved("sigmoid_backward")
@@ -165,8 +164,8 @@ def _row_sums(x: Tensor, dim: int) -> Tensor:
     return af.sum(widened(x), dim, keepdims=True) if x.ndim else x
 
 
-_through_softmax: Fused = af.fuse(lambda gradient, y, total: y * (gradient - total))
-_through_log_softmax: Fused = af.fuse(lambda gradient, y, total: gradient - af.exp(y) * total)
+_through_softmax: Fused = af.fuse(lambda gradient, y, row_sum: y * (gradient - row_sum))
+_through_log_softmax: Fused = af.fuse(lambda gradient, y, row_sum: gradient - af.exp(y) * row_sum)
 
 
 @preserved("_softmax_backward_data")
@@ -177,24 +176,3 @@ def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype:
 @preserved("_log_softmax_backward_data")
 def log_softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: Format) -> Tensor:
     return _through_log_softmax(grad_output, output, _row_sums(grad_output, dim))
-
-
-@preserved("dropout")
-def dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    return functional.dropout(input, p) if train and p else input
-
-
-@op("native_dropout")
-def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor | Thunk]:
-    if train is False or not p:
-        return input, lambda: af.ones(input.shape, af.bool, device=input.device)
-    is_kept = af.random.bernoulli(1 - p, input.shape, dtype=af.bool, device=input.device)
-    return native_dropout_backward(input, is_kept, 1 / (1 - p) if p < 1 else 0.0), is_kept
-
-
-_kept: Fused = af.fuse(lambda x, mask, scale: x * af.astype(mask, af.int8) * scale)
-
-
-@preserved("native_dropout_backward")
-def native_dropout_backward(grad_output: Tensor, mask: Tensor, scale: float) -> Tensor:
-    return _kept(grad_output, mask, scale)

@@ -50,9 +50,8 @@ def flash_attention(
         sums = af.logsumexp(scores, -1)
         return af.where(sums == -af.inf, 0, sums)
 
-    return attention(
-        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=True
-    ), logsumexp
+    result = attention(query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=True)
+    return result, logsumexp
 
 
 @preserved("_scaled_dot_product_flash_attention_for_cpu_backward")

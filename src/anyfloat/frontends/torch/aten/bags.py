@@ -55,9 +55,8 @@ def embedding_bag(
     maxima = index_reduce(zeros, 0, targets, rows.detach(), "amax", include_self=False)
     is_winner = (rows == af.take(maxima, targets, 0)) | af.isnan(rows)
     candidates = af.where(is_winner, positions(indices.size, indices, 1), indices.size - 1)
-    winners = index_reduce(af.astype(zeros, af.int64), 0, targets, candidates, "amin", include_self=False)[
-        :count
-    ]
+    firsts = index_reduce(af.astype(zeros, af.int64), 0, targets, candidates, "amin", include_self=False)
+    winners = firsts[:count]
     is_filled = sizes[:, None] > 0
     result = af.where(is_filled, af.take_along_axis(rows, winners, 0), 0)
     return (

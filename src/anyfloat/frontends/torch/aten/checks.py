@@ -5,8 +5,6 @@ from typing import Any
 import anyfloat as af
 from anyfloat.core import faults
 from anyfloat.core.tensor import Tensor
-from anyfloat.formats import Format
-from anyfloat.frontends.torch.aten.operands import Ints
 from anyfloat.frontends.torch.aten.table import op
 
 
@@ -45,20 +43,6 @@ def is_any_true(self: Tensor) -> Tensor:
     return af.any(self)
 
 
-@op("_assert_tensor_metadata")
-def assert_tensor_metadata(
-    a: Tensor,
-    size: Ints | None = None,
-    stride: Ints | None = None,
-    dtype: Format | None = None,
-    *,
-    device: Any = None,
-) -> None:
-    """Only the shape is checked, since formats, strides and the device are anyfloat's to choose."""
-    if size is not None and a.shape != tuple(size):
-        raise af.ShapeError(f"the graph was traced for shape {tuple(size)}, got {a.shape}; trace it again")
-
-
 @op("_assert_scalar")
 def assert_scalar(self: Any, assert_msg: str) -> None:
     if not self:
@@ -71,9 +55,3 @@ def assert_async(self: Tensor, assert_msg: str = "a tensor is 0") -> None:
     faults.raise_if(
         af.any(af.logical_not(self)), af.ArgumentError, f"an assertion of the graph failed: {assert_msg}"
     )
-
-
-@op("sym_constrain_range", "sym_constrain_range_for_size")
-def constrain_range(size: int, *, min: int | None = None, max: int | None = None) -> None:
-    is_inside = (min is None or size >= min) and (max is None or size <= max)
-    assert_scalar(is_inside, f"a size must be from {min} to {max}, got {size}")

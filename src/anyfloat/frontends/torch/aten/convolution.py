@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
-from anyfloat.frontends.torch.aten.operands import Ints, Thunk, per_axis, pull_back, widened
+from anyfloat.frontends.torch.aten.operands import Ints, Thunk, per_axis, pull_back, wanted_only, widened
 from anyfloat.frontends.torch.aten.table import op, preserved
 from anyfloat.nn import functional
 
@@ -105,12 +105,15 @@ def convolution_backward(
         lambda: pull_back(lambda kernel: forward(input, kernel), grad_output, weight)[0],
         lambda: af.sum(grad_output, (0, *range(2, grad_output.ndim))),
     )
-    return tuple(thunk if is_wanted else None for thunk, is_wanted in zip(thunks, output_mask, strict=True))
+    return wanted_only(thunks, output_mask)
 
 
 @preserved("im2col")
 def im2col(self: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Tensor:
-    taps, gaps, borders, steps = (per_axis(each, 2) for each in (kernel_size, dilation, padding, stride))
+    taps = per_axis(kernel_size, 2)
+    gaps = per_axis(dilation, 2)
+    borders = per_axis(padding, 2)
+    steps = per_axis(stride, 2)
     padded = functional.pad(self, (borders[1], borders[1], borders[0], borders[0])) if any(borders) else self
     spans = [(count - 1) * gap + 1 for count, gap in zip(taps, gaps, strict=True)]
     windows = af.sliding_window_view(padded, spans, (-2, -1), step=steps)[..., :: gaps[0], :: gaps[1]]

@@ -12,7 +12,7 @@ from anyfloat.frontends.torch.aten.table import op, preserved
 
 @op("full")
 def full(size: Ints, fill_value: Any, *, dtype: Format | None = None, device: Any = None) -> Tensor:
-    """One element, broadcast."""
+    """The result is one element that is broadcast. An integer wraps around, as in ATen."""
     if dtype and dtype.is_integer:
         fill_value = (int(fill_value) - dtype.min) % (1 << dtype.bits) + dtype.min
     return af.broadcast_to(af.full((), fill_value, dtype, device=device), tuple(size))

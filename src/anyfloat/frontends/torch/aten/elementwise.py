@@ -6,8 +6,9 @@ from typing import Any
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import arithmetic_format
-from anyfloat.frontends.torch.aten.operands import Fused, Scalar, cast, conjugated, widened
+from anyfloat.frontends.torch.aten.operands import Fused, Scalar, cast, widened
 from anyfloat.frontends.torch.aten.table import op, preserved
+from anyfloat.linalg.common import conjugate
 
 Operand = Any  # a tensor or a Python number
 _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
@@ -74,7 +75,7 @@ preserved("frac")(_unary(af.fuse(lambda x: x - af.trunc(x))))
 op("angle")(_unary(af.fuse(lambda x: af.angle(x if x.dtype.kind == "c" else x + 0.0))))
 op("neg")(_unary(af.negative))
 op("bitwise_not")(_unary(af.bitwise_invert))
-op("_conj", "_conj_physical", "conj_physical")(_unary(conjugated))
+op("_conj", "_conj_physical", "conj_physical")(_unary(conjugate))
 
 for _name, _function in {
     "eq": af.equal,
@@ -222,9 +223,10 @@ def where(condition: Tensor, self: Operand, other: Operand) -> Tensor:
 
 @preserved("masked_fill.Scalar", "masked_fill.Tensor")
 def masked_fill(self: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    if is_exact(self):
-        is_tensor = isinstance(value, Tensor)
-        value = cast(value, self.dtype) if is_tensor else bool(value) if is_bool(self) else int(value)
+    if is_exact(self) and isinstance(value, Tensor):
+        value = cast(value, self.dtype)
+    elif is_exact(self):
+        value = bool(value) if is_bool(self) else int(value)
     return where(mask, value, self)
 
 

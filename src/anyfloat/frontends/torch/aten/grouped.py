@@ -25,7 +25,7 @@ def _groups(offsets: Tensor, length: int) -> list[slice]:
     return [slice(start, end) for start, end in pairwise(ends)]
 
 
-def _by_rows(rows: Tensor, weights: Tensor, offsets: Tensor) -> list[Tensor]:
+def _along_m(rows: Tensor, weights: Tensor, offsets: Tensor) -> list[Tensor]:
     """Rows that follow the last group give zeros."""
     format = af.result_type(rows.dtype, weights.dtype)
     result = af.zeros((rows.shape[0], weights.shape[2]), format, device=rows.device)
@@ -35,7 +35,7 @@ def _by_rows(rows: Tensor, weights: Tensor, offsets: Tensor) -> list[Tensor]:
     return [result]
 
 
-def _by_depth(left: Tensor, right: Tensor, offsets: Tensor) -> list[Tensor]:
+def _along_k(left: Tensor, right: Tensor, offsets: Tensor) -> list[Tensor]:
     return [af.stack([left[:, group] @ right[group] for group in _groups(offsets, right.shape[0])])]
 
 
@@ -45,7 +45,7 @@ class _GroupedAlongM(Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         ctx.save_for_backward(*inputs)
-        return host_call(_OP, _by_rows, *inputs)[0]
+        return host_call(_OP, _along_m, *inputs)[0]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
@@ -64,7 +64,7 @@ class _GroupedAlongK(Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         ctx.save_for_backward(*inputs)
-        return host_call(_OP, _by_depth, *inputs)[0]
+        return host_call(_OP, _along_k, *inputs)[0]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:

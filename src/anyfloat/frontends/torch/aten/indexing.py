@@ -15,10 +15,11 @@ def key_of(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
 
     A 0-d index gains an axis, so that the host need not read it. Bytes are a mask, as in ATen.
     """
-    return tuple(
-        slice(None) if each is None else each != 0 if each.dtype is af.uint8 else ranked(each)
-        for each in indices
-    )
+
+    def entry(index: Tensor) -> Tensor:
+        return index != 0 if index.dtype is af.uint8 else ranked(index)
+
+    return tuple(slice(None) if each is None else entry(each) for each in indices)
 
 
 def added_axis(indices: Sequence[Tensor | None]) -> int | None:

@@ -1,15 +1,17 @@
-"""Decompositions, solvers and Fourier transforms.
+"""Decompositions and solvers.
 
 A singular matrix raises `LinAlgError` at once, so the `info` of an `_ex` op is always 0.
 """
 
+from functools import partial
 from typing import Any
 
 import anyfloat as af
-from anyfloat import fft, linalg
+from anyfloat import linalg
 from anyfloat.core.tensor import Tensor
-from anyfloat.frontends.torch.aten.operands import Ints, Thunk, conjugated
+from anyfloat.frontends.torch.aten.operands import Thunk
 from anyfloat.frontends.torch.aten.table import op, preserved
+from anyfloat.linalg.common import adjoint
 
 
 def _info(x: Tensor) -> Thunk:
@@ -25,10 +27,6 @@ def _no_factors() -> Tensor:
         "the graph reads the LU factors of a determinant or a solve, which anyfloat does not give. PyTorch's "
         "backward pass does that; take the gradient through af.from_torch instead"
     )
-
-
-def _adjoint(x: Tensor) -> Tensor:
-    return conjugated(x.mT)
 
 
 @op("_linalg_check_errors")
@@ -51,16 +49,14 @@ def inv(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Thunk]:
     return linalg.inv(A), _info(A)
 
 
-def _solved(A: Tensor, B: Tensor, left: bool) -> Tensor:
-    return linalg.solve(A, B) if left else linalg.solve(A.mT, B.mT).mT
-
-
 @op("_linalg_solve_ex")
 def solve(
     A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> tuple[Tensor | Thunk, ...]:
-    is_vectors = B.ndim == 1 or B.shape == A.shape[:-1]
-    result = linalg.solve(A, B[..., None])[..., 0] if is_vectors else _solved(A, B, left)
+    if B.ndim == 1 or B.shape == A.shape[:-1]:
+        result = linalg.solve(A, B[..., None])[..., 0]
+    else:
+        result = linalg.solve(A, B) if left else linalg.solve(A.mT, B.mT).mT
     return result, _no_factors, _no_factors, _info(A)
 
 
@@ -68,15 +64,15 @@ def solve(
 def solve_triangular(
     self: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
-    triangle = af.triu(self, int(unitriangular)) if upper else af.tril(self, -int(unitriangular))
-    if unitriangular:
-        triangle = triangle + af.eye(self.shape[-1], dtype=triangle.dtype, device=self.device)
-    return _solved(triangle, B, left)
+    solved = partial(
+        linalg.solve_triangular, lower=not upper, unit_diagonal=unitriangular, check_finite=False
+    )
+    return solved(self, B) if left else solved(self, B.mT, trans="T").mT
 
 
 @op("linalg_cholesky_ex")
 def cholesky(self: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Thunk]:
-    return _adjoint(linalg.cholesky(_adjoint(self))) if upper else linalg.cholesky(self), _info(self)
+    return linalg.cholesky(self, upper=upper), _info(self)
 
 
 # Decomposed, these would leave a check with side effects in the graph, or ask for LU factors.
@@ -89,8 +85,7 @@ preserved("linalg_cholesky")(lambda self, *, upper=False: cholesky(self, upper=u
 
 @op("cholesky_solve")
 def cholesky_solve(self: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
-    lower = af.tril(_adjoint(input2) if upper else input2)
-    return linalg.solve(_adjoint(lower), linalg.solve(lower, self))
+    return linalg.cho_solve((input2, not upper), self, check_finite=False)
 
 
 @op("linalg_qr")
@@ -110,7 +105,7 @@ def svd(
 
 @op("_linalg_eigh")
 def eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Any, ...]:
-    lower = A if UPLO.upper() == "L" else _adjoint(A)
+    lower = A if UPLO.upper() == "L" else adjoint(A)
     return tuple(linalg.eigh(lower)) if compute_v else (linalg.eigvalsh(lower), _nothing(A))
 
 
@@ -128,32 +123,10 @@ def cross(self: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 def pinv(
     self: Tensor, *, atol: Tensor | None = None, rtol: Tensor | None = None, hermitian: bool = False
 ) -> Tensor:
-    matrix = af.tril(self) + _adjoint(af.tril(self, -1)) if hermitian else self
+    matrix = af.tril(self) + adjoint(af.tril(self, -1)) if hermitian else self
     if atol is None or not self.size:
         return linalg.pinv(matrix, rtol=rtol)
     default = af.where(atol > 0, 0, af.finfo(self.dtype).eps * max(self.shape[-2:]))
     largest = linalg.svdvals(matrix.detach())[..., 0]
     relative = af.where(largest > 0, atol / largest, 0)
     return linalg.pinv(matrix, rtol=af.maximum(relative, default if rtol is None else rtol))
-
-
-#: ATen's numbers for no scaling, for 1 / sqrt(n) and for 1 / n, as the `norm` of a forward transform.
-_NORMS = ("backward", "ortho", "forward")
-
-
-@op("_fft_r2c")
-def fft_r2c(self: Tensor, dim: Ints, normalization: int, onesided: bool) -> Tensor:
-    return (fft.rfftn if onesided else fft.fftn)(self, None, tuple(dim), _NORMS[normalization])
-
-
-@op("_fft_c2r")
-def fft_c2r(self: Tensor, dim: Ints, normalization: int, last_dim_size: int) -> Tensor:
-    sizes = [*[self.shape[axis] for axis in dim[:-1]], last_dim_size]
-    return fft.irfftn(self, sizes, tuple(dim), _NORMS[2 - normalization])
-
-
-@op("_fft_c2c")
-def fft_c2c(self: Tensor, dim: Ints, normalization: int, forward: bool) -> Tensor:
-    if forward:
-        return fft.fftn(self, None, tuple(dim), _NORMS[normalization])
-    return fft.ifftn(self, None, tuple(dim), _NORMS[2 - normalization])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
-from anyfloat.frontends.torch.aten.operands import Fused, Ints, Thunk, widened
+from anyfloat.frontends.torch.aten.operands import Fused, Ints, Thunk, wanted_only, widened
 from anyfloat.frontends.torch.aten.table import op, preserved
 from anyfloat.nn import functional
 
@@ -37,10 +37,6 @@ def _input_gradient(
     """The gradient of the input, where `unit` is the input standardized over `axes`."""
     scaled = widened(gradient) if weight is None else widened(gradient) * weight
     return _through_moments(scaled, unit, rstd, _mean(scaled, axes), _mean(scaled * unit, axes))
-
-
-def _masked(thunks: Sequence[Thunk], output_mask: Sequence[bool]) -> Gradients:
-    return tuple(thunk if is_wanted else None for thunk, is_wanted in zip(thunks, output_mask, strict=True))
 
 
 @preserved("layer_norm")
@@ -83,7 +79,7 @@ def native_layer_norm_backward(
         lambda: af.sum(grad_out * unit, batch_axes),
         lambda: af.sum(grad_out, batch_axes),
     )
-    return _masked(thunks, output_mask)
+    return wanted_only(thunks, output_mask)
 
 
 @preserved("rms_norm")
@@ -147,7 +143,7 @@ def native_group_norm_backward(
         lambda: af.sum(gradient * unit, (0, 3)).reshape(C),
         lambda: af.sum(gradient, (0, 3)).reshape(C),
     )
-    return _masked(thunks, output_mask)
+    return wanted_only(thunks, output_mask)
 
 
 def _all_but_channels(x: Tensor) -> Axes:
@@ -247,7 +243,7 @@ def native_batch_norm_backward(
         lambda: af.sum(grad_out * unit, axes),
         lambda: af.sum(grad_out, axes),
     )
-    return _masked(thunks, output_mask)
+    return wanted_only(thunks, output_mask)
 
 
 @preserved("_weight_norm_interface")

@@ -6,6 +6,7 @@ from typing import Any
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format, arithmetic_format
+from anyfloat.linalg.common import conjugate
 
 Scalar = bool | int | float | complex
 Ints = Sequence[int]
@@ -71,11 +72,11 @@ def pull_back(function: Callable[..., Tensor], gradient: Tensor, *operands: Tens
     """The VJP of a function. `jit` drops the part of the forward pass that the gradients do not read."""
 
     def weighted_sum(*given: Tensor) -> Tensor:
-        return af.real(af.sum(function(*given) * conjugated(gradient)))
+        return af.real(af.sum(function(*given) * conjugate(gradient)))
 
     return tuple(af.grad(weighted_sum, tuple(range(len(operands))))(*operands))
 
 
-def conjugated(x: Tensor) -> Tensor:
-    """The complex conjugate. A real tensor is not copied."""
-    return af.conj(x) if x.dtype.kind == "c" else x
+def wanted_only(thunks: Sequence[Thunk], output_mask: Sequence[bool]) -> tuple[Thunk | None, ...]:
+    """The results of a backward op, with None for those that its mask leaves out."""
+    return tuple(thunk if is_wanted else None for thunk, is_wanted in zip(thunks, output_mask, strict=True))

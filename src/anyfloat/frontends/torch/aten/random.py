@@ -76,7 +76,9 @@ def bernoulli_of(self: Tensor, *, generator: Any = None) -> Tensor:
 def uniform(self: Tensor, *bounds: float, generator: Any = None, **named: float) -> Tensor:
     """The schema names the bounds `from` and `to`, and the first is a keyword of Python's."""
     _refuse(generator)
-    low, high = (*bounds, *(named.get("from", 0.0), named.get("to", 1.0))[len(bounds) :])
+    given = dict(zip(("from", "to"), bounds, strict=False)) | named
+    low = given.get("from", 0.0)
+    high = given.get("to", 1.0)
     return random.uniform(low, high, self.shape, dtype=working_format(self), device=self.device)
 
 

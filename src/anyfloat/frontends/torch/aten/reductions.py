@@ -23,7 +23,7 @@ def summands(x: Tensor, dtype: Format | None) -> tuple[Tensor, Format | None]:
     return x if is_widening else cast(x, dtype), dtype
 
 
-def _total(function: Reduction) -> Reduction:
+def _accumulating(function: Reduction) -> Reduction:
     def reduce(
         self: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Format | None = None
     ) -> Tensor:
@@ -33,10 +33,10 @@ def _total(function: Reduction) -> Reduction:
     return reduce
 
 
-op("sum", "sum.dim_IntList")(_total(af.sum))
-op("mean", "mean.dim")(_total(af.mean))
-op("prod", "prod.dim_int")(_total(af.prod))
-preserved("nansum")(_total(af.nansum))
+op("sum", "sum.dim_IntList")(_accumulating(af.sum))
+op("mean", "mean.dim")(_accumulating(af.mean))
+op("prod", "prod.dim_int")(_accumulating(af.prod))
+preserved("nansum")(_accumulating(af.nansum))
 
 
 def _plain(function: Reduction) -> Reduction:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
-from anyfloat.frontends.torch.aten.operands import axis_of, key_along, positions, ranked, widened
+from anyfloat.frontends.scans import doubling_scan
+from anyfloat.frontends.torch.aten.operands import axis_of, positions, ranked, widened
 from anyfloat.frontends.torch.aten.reductions import summands
 from anyfloat.frontends.torch.aten.table import op
 
@@ -20,22 +21,6 @@ def _scan(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 op("cumsum")(_scan(af.cumsum))
 op("cumprod")(_scan(af.cumprod))
-
-
-def doubling_scan(
-    combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int, segments: Tensor | None = None
-) -> Tensor:
-    """The Hillis-Steele scan, for any associative op. It starts again where sorted `segments` change."""
-    distance = 1
-    while distance < x.shape[axis]:
-        earlier = key_along(x, axis, slice(-distance))
-        later = key_along(x, axis, slice(distance, None))
-        combined = combine(x[earlier], x[later])
-        if segments is not None:
-            combined = af.where(segments[earlier] == segments[later], combined, x[later])
-        x = af.concat([x[key_along(x, axis, slice(distance))], combined], axis=axis)
-        distance *= 2
-    return x
 
 
 @op("logcumsumexp")

@@ -5,6 +5,7 @@ from typing import Any
 
 import anyfloat as af
 from anyfloat.core.tensor import Tensor
+from anyfloat.frontends.scans import doubling_scan
 from anyfloat.frontends.torch.aten.elementwise import add, mul
 from anyfloat.frontends.torch.aten.indexing import added_axis, key_of, within
 from anyfloat.frontends.torch.aten.operands import (
@@ -16,7 +17,6 @@ from anyfloat.frontends.torch.aten.operands import (
     widened,
     writable_copy,
 )
-from anyfloat.frontends.torch.aten.scans import doubling_scan
 from anyfloat.frontends.torch.aten.table import op, preserved
 
 
@@ -26,8 +26,13 @@ def _assigned(x: Tensor, key: Any, values: Any) -> Tensor:
     return result
 
 
+def _accumulator(x: Tensor) -> Tensor:
+    """A copy of `x` to add into. Bools are counted."""
+    return af.astype(x, af.int32) if x.dtype.kind == "b" else writable_copy(x)
+
+
 def _added(x: Tensor, key: Any, values: Tensor) -> Tensor:
-    result = af.astype(x, af.int32) if x.dtype.kind == "b" else writable_copy(x)
+    result = _accumulator(x)
     af.add.at(result, key, values)  # type: ignore[attr-defined]
     return result
 
@@ -140,9 +145,7 @@ def _put(x: Tensor, index: Tensor, values: Any, axis: int) -> Tensor:
 
 
 def _add(x: Tensor, index: Tensor, values: Any, axis: int) -> Tensor:
-    return af.scatter_add(
-        af.astype(x, af.int32) if x.dtype.kind == "b" else writable_copy(x), index, values, axis
-    )
+    return af.scatter_add(_accumulator(x), index, values, axis)
 
 
 @op("scatter.src")
@@ -198,11 +201,11 @@ def scatter_reduce(
         count = _counts(x, index, 1, axis)
         has_self = (count == 0) | include_self
         if reduce in ("sum", "mean"):
-            total = _add(x if include_self else af.where(has_self, x, af.zeros_like(x)), index, values, axis)
+            sums = _add(x if include_self else af.where(has_self, x, af.zeros_like(x)), index, values, axis)
             if reduce == "sum":
-                return total
+                return sums
             count = af.clip(count + int(include_self), 1)
-            return total / count if x.dtype.kind in "fc" else total // count
+            return sums / count if x.dtype.kind in "fc" else sums // count
         if reduce == "prod":
             factors = widened(values) if x.dtype.kind == "f" else values
             ones = af.ones(x.shape, factors.dtype, device=x.device)

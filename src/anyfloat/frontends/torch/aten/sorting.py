@@ -33,10 +33,21 @@ def topk(
     self: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Tensor, Tensor]:
     x = ranked(self)
-    # ATen ranks NaN with the largest values, and `af.top_k` picks it last.
-    keys = af.where(af.isnan(x), af.inf, x.detach()) if largest and x.dtype.kind == "f" else x.detach()
+    keys = _ranks(x.detach()) if largest and x.dtype.kind == "f" else x.detach()
     indices = af.top_k(keys, k, dim, mode="largest" if largest else "smallest")[1]
     return _picked(self, indices, axis_of(x, dim), keepdim=True)
+
+
+def _ranks(x: Tensor) -> Tensor:
+    """Integers in the order of some floats. ATen ranks NaN above infinity, and `af.top_k` picks it last."""
+    wide = widened(x)
+    integer = af.int64 if wide.dtype is af.float64 else af.int32
+    return _ranks_of_bits(wide, wide.view(integer), af.iinfo(integer).max)
+
+
+@af.fuse
+def _ranks_of_bits(x: Tensor, bits: Tensor, largest: int) -> Tensor:
+    return af.where(af.isnan(x), largest, af.where(bits < 0, -(bits & largest), bits))
 
 
 def _picked(x: Tensor, indices: Tensor, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:

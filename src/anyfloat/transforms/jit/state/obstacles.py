@@ -2,7 +2,7 @@
 
 
 class Obstacle:
-    """The first reason that is found. It goes on from "the function"."""
+    """The first reason that is found. Its words complete "the function ..."."""
 
     reason: str | None = None
 

@@ -16,6 +16,7 @@ from anyfloat.transforms.jit.state.obstacles import Obstacle
 from anyfloat.transforms.jit.state.reachable import Reachable
 
 Result = TypeVar("Result")
+#: Code that these modules call is no part of the captured function.
 _ASIDES = (
     "_frozen_importlib",
     "anyfloat.backends.",

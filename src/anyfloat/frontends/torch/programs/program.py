@@ -10,14 +10,14 @@ from anyfloat.core.interception import Origin
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 
-#: A step such as a view keeps its result's format, so that a weight stays packed. One that moves values reads
-#: them in any format. One that computes needs an operand that is as wide as its result.
+#: An instruction such as a view keeps its result's format, so that a weight stays packed. One that moves
+#: values reads them in any format. One that computes needs an operand that is as wide as its result.
 Kind = Literal["keeps", "moves", "computes"]
 
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """An argument that is an input or the result of an earlier step."""
+    """An argument that is an input or the result of an earlier instruction."""
 
     number: int
 
@@ -41,8 +41,10 @@ class ThisDevice:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
-    #: Such as "aten.add.Tensor".
+class Instruction:
+    """One op of a program."""
+
+    #: The name of its overload, such as "aten.add.Tensor".
     name: str
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
@@ -51,19 +53,22 @@ class Step:
     #: The slot of the result, and the format that the graph records for it if it is one tensor.
     result: int
     format: Format | None
-    #: The slots that no later step reads.
+    #: The slots that no later instruction reads.
     frees: tuple[int, ...]
     origin: Origin
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """The inputs take the first slots. As an argument of a step, a program is a function to call."""
+    """A list of instructions over numbered slots, of which the inputs take the first.
+
+    As an argument of an instruction, a program is a function to call.
+    """
 
     input_count: int
     slot_count: int
     constants: dict[int, Tensor]
-    steps: tuple[Step, ...]
+    instructions: tuple[Instruction, ...]
     #: Each is a slot or a plain value. Those that are tensors have a format.
     outputs: tuple[Any, ...]
     output_formats: tuple[Format | None, ...]

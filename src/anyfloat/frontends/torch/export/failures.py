@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from anyfloat.errors import ArgumentError, Error, ModelError
-from anyfloat.frontends.torch.origins import line_among
+from anyfloat.frontends.torch.programs.origins import line_among
 
 _DATA_DEPENDENT = (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode)
 _BREAKS = 'torch.compile(model, backend="anyfloat"), which can break the graph there'

@@ -14,12 +14,12 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import Error, FormatError, ModelError, OperandError, ShapeError
 from anyfloat.formats import Format, FormatLike, float32
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.frontends.torch import layers
-from anyfloat.frontends.torch.exporting import Export, Signature, exported
-from anyfloat.frontends.torch.interpreter import Interpreter, Setting
+from anyfloat.frontends.torch.export import layers
+from anyfloat.frontends.torch.export.exporting import Export, Signature, exported
+from anyfloat.frontends.torch.export.sources import Function, Source, as_module, members
+from anyfloat.frontends.torch.export.structures import Structure, taken_apart
+from anyfloat.frontends.torch.programs.interpreter import Interpreter, Setting
 from anyfloat.frontends.torch.quantizers import packed
-from anyfloat.frontends.torch.sources import Function, Source, as_module, members
-from anyfloat.frontends.torch.structures import Structure, taken_apart
 from anyfloat.frontends.torch.tensors import DTYPES, borrowed, format_of
 from anyfloat.nn import state_dicts
 from anyfloat.nn.module import Module

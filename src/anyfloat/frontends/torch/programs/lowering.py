@@ -11,10 +11,19 @@ from torch.fx import GraphModule, Node
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ModelError
 from anyfloat.formats import Format
-from anyfloat.frontends.torch import builtins, library, seeds  # noqa: F401 (`library` registers ops)
+from anyfloat.frontends.torch import library, seeds  # noqa: F401 (`library` registers ops)
 from anyfloat.frontends.torch.aten import OPS
-from anyfloat.frontends.torch.origins import described, origin_of
-from anyfloat.frontends.torch.program import Fill, Kind, Program, Recorded, Slot, Step, ThisDevice
+from anyfloat.frontends.torch.programs import builtins
+from anyfloat.frontends.torch.programs.origins import described, origin_of
+from anyfloat.frontends.torch.programs.program import (
+    Fill,
+    Instruction,
+    Kind,
+    Program,
+    Recorded,
+    Slot,
+    ThisDevice,
+)
 from anyfloat.frontends.torch.tensors import borrowed, format_of
 
 _IGNORED_KEYWORDS = ("layout", "memory_format", "pin_memory")
@@ -46,15 +55,16 @@ def lowered(module: GraphModule, constants: Mapping[str, torch.Tensor] | None = 
     outputs = nodes[-1].args[0]
     outputs = outputs if isinstance(outputs, list | tuple) else (outputs,)
     last_readers = {each: node for node in (*calls, nodes[-1]) for each in (node, *node.all_input_nodes)}
-    steps = []
+    instructions = []
     for node in calls:
         finished = [values[each] for each in (node, *node.all_input_nodes) if last_readers[each] is node]
-        steps.append(_step(node, values, tuple(each.number for each in finished if isinstance(each, Slot))))
+        frees = tuple(each.number for each in finished if isinstance(each, Slot))
+        instructions.append(_instruction(node, values, frees))
     return Program(
         len(inputs),
         len(values),
         tensors,
-        tuple(steps),
+        tuple(instructions),
         tuple(values[each] if isinstance(each, Node) else each for each in outputs),
         tuple(map(recorded_format, outputs)),
         tuple(values[base_of(each)].number if recorded_format(each) else None for each in outputs),
@@ -89,7 +99,7 @@ def _attribute(module: GraphModule, node: Node) -> Any:
     return operator.attrgetter(str(node.target))(module)
 
 
-def _step(node: Node, values: Mapping[Node, Any], frees: tuple[int, ...]) -> Step:
+def _instruction(node: Node, values: Mapping[Node, Any], frees: tuple[int, ...]) -> Instruction:
     name, function = _function(node.target, node)
     format = recorded_format(node)
     is_fill = family(node) in _FILLS
@@ -118,7 +128,9 @@ def _step(node: Node, values: Mapping[Node, Any], frees: tuple[int, ...]) -> Ste
     if function is seeds.run_and_save:
         arguments = (ThisDevice(), *arguments)
     result = values[node].number
-    return Step(name, function, arguments, keywords, _kind(node), result, format, frees, origin_of(node))
+    return Instruction(
+        name, function, arguments, keywords, _kind(node), result, format, frees, origin_of(node)
+    )
 
 
 def _function(target: Any, node: Node) -> tuple[str, Callable[..., Any]]:

@@ -1,5 +1,6 @@
 """Finding the layer and the line of a model that an op or an error comes from."""
 
+import os
 import re
 import sys
 import traceback
@@ -11,6 +12,7 @@ from types import CodeType, FrameType
 
 import torch
 
+import anyfloat
 from anyfloat.core.interception import Origin
 
 #: The name of the attribute that holds the model in the module which is exported.
@@ -18,10 +20,11 @@ ROOT = "model"
 
 _LINE = "anyfloat_line"
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_ANYFLOAT = str(Path(__file__).parents[2] / "_")[:-1]
-_TORCH = str(Path(torch.__file__).parent / "_")[:-1]
-_LAYERS = str(Path(torch.nn.modules.__file__).parent / "_")[:-1]
-_STANDARD = str(Path(re.__file__).parents[1] / "_")[:-1]
+# The paths of the files in these folders begin so.
+_ANYFLOAT = f"{Path(anyfloat.__file__).parent}{os.sep}"
+_TORCH = f"{Path(torch.__file__).parent}{os.sep}"
+_LAYERS = f"{Path(torch.nn.modules.__file__).parent}{os.sep}"
+_STANDARD = f"{Path(re.__file__).parents[1]}{os.sep}"
 
 
 def origin_of(node: torch.fx.Node) -> Origin:

@@ -20,8 +20,8 @@ from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import promote
 from anyfloat.frontends.torch import library
+from anyfloat.frontends.torch.export.structures import taken_apart
 from anyfloat.frontends.torch.importing import imported
-from anyfloat.frontends.torch.structures import taken_apart
 from anyfloat.ops.creation import zeros
 from anyfloat.ops.elementwise.casts import astype
 

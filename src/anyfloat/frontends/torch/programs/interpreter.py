@@ -12,8 +12,16 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import CaptureError, Error
 from anyfloat.formats import Format, promote
 from anyfloat.frontends.torch import seeds
-from anyfloat.frontends.torch.origins import described
-from anyfloat.frontends.torch.program import Fill, Program, Recorded, Slot, Step, ThisDevice, slots_in
+from anyfloat.frontends.torch.programs.origins import described
+from anyfloat.frontends.torch.programs.program import (
+    Fill,
+    Instruction,
+    Program,
+    Recorded,
+    Slot,
+    ThisDevice,
+    slots_in,
+)
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import isinf, where
 from anyfloat.runtime.devices import Device
@@ -40,7 +48,7 @@ class Setting(NamedTuple):
 
 
 class _Call(NamedTuple):
-    """A step under a setting. `reads` has the place of each argument that holds slots."""
+    """An instruction under a setting. `reads` has the place of each argument that holds slots."""
 
     function: Callable[..., Any]
     arguments: list[Any]
@@ -49,7 +57,7 @@ class _Call(NamedTuple):
     keyword_reads: list[str]
     format: Format | None
     widens: bool
-    step: Step
+    instruction: Instruction
 
 
 class Interpreter:
@@ -62,7 +70,7 @@ class Interpreter:
         self._is_keyed = is_keyed
         self._program = program
         self._setting = setting
-        self._calls = [self._bound(step) for step in program.steps]
+        self._calls = [self._bound(instruction) for instruction in program.instructions]
         self._formats = [each and setting.format_for(each) for each in program.output_formats]
         self._slots: list[Any] = [None] * program.slot_count
         with capture.paused(), interception.suspended():
@@ -92,7 +100,7 @@ class Interpreter:
         return self.run(*inputs)
 
     def run(self, *inputs: Any) -> list[Any]:
-        """Run the program step by step."""
+        """Run the program one instruction at a time."""
         count = self._program.input_count
         with seeds.drawing_from(inputs[count] if self._is_keyed else None):
             return self._separated(self._outputs(inputs[:count]), inputs[:count])
@@ -102,17 +110,17 @@ class Interpreter:
         values[: len(inputs)] = inputs
         is_intercepted = interception.current() is not None
         for call in self._calls:
-            step = call.step
+            instruction = call.instruction
             try:
                 if is_intercepted:
-                    with interception.coming_from(step.origin):
-                        values[step.result] = _result(call, values, casts_floats=False)
+                    with interception.coming_from(instruction.origin):
+                        values[instruction.result] = _result(call, values, casts_floats=False)
                 else:
-                    values[step.result] = _result(call, values, casts_floats=True)
+                    values[instruction.result] = _result(call, values, casts_floats=True)
             except Error as error:
-                error.add_note(f"The model runs {step.name}{described(step.origin)}")
+                error.add_note(f"The model runs {instruction.name}{described(instruction.origin)}")
                 raise
-            for number in step.frees:
+            for number in instruction.frees:
                 values[number] = None
         outputs = _filled(list(self._program.outputs), values)
         if is_intercepted:
@@ -131,8 +139,8 @@ class Interpreter:
                 outputs[number] = x.copy()
         return outputs
 
-    def _bound(self, step: Step) -> _Call:
-        format = step.format and self._setting.format_for(step.format)
+    def _bound(self, instruction: Instruction) -> _Call:
+        format = instruction.format and self._setting.format_for(instruction.format)
 
         def bound(argument: Any) -> Any:
             if isinstance(argument, list):
@@ -142,20 +150,20 @@ class Interpreter:
             if isinstance(argument, ThisDevice):
                 return self._setting.device
             if isinstance(argument, Fill):
-                return argument.value if format is step.format else _clamped(argument.value, format)
+                return argument.value if format is instruction.format else _clamped(argument.value, format)
             if isinstance(argument, Program):
                 return Interpreter(argument, self._setting).run
             return argument
 
         return _Call(
-            step.function,
-            [bound(each) for each in step.arguments],
-            [place for place, each in enumerate(step.arguments) if [*slots_in(each)]],
-            {name: bound(each) for name, each in step.keywords.items()},
-            [name for name, each in step.keywords.items() if [*slots_in(each)]],
-            None if step.kind == "keeps" else format,
-            step.kind == "computes" and format is not None and format.is_float,
-            step,
+            instruction.function,
+            [bound(each) for each in instruction.arguments],
+            [place for place, each in enumerate(instruction.arguments) if [*slots_in(each)]],
+            {name: bound(each) for name, each in instruction.keywords.items()},
+            [name for name, each in instruction.keywords.items() if [*slots_in(each)]],
+            None if instruction.kind == "keeps" else format,
+            instruction.kind == "computes" and format is not None and format.is_float,
+            instruction,
         )
 
 

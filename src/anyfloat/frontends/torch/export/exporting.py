@@ -17,14 +17,15 @@ from torch.utils import _pytree as pytree
 
 from anyfloat.errors import ArgumentError, Error, ModelError
 from anyfloat.formats import Format
-from anyfloat.frontends.torch import failures, passes, products
 from anyfloat.frontends.torch.decompositions import decompositions
-from anyfloat.frontends.torch.derivatives import Derivative, Detaching, is_in_place, marking_functions
-from anyfloat.frontends.torch.lowering import lowered, recorded_format
-from anyfloat.frontends.torch.origins import ROOT, described, noting_line, origin_of
-from anyfloat.frontends.torch.program import Program
-from anyfloat.frontends.torch.sources import Source
-from anyfloat.frontends.torch.structures import Structure, taken_apart
+from anyfloat.frontends.torch.export import failures
+from anyfloat.frontends.torch.export.derivatives import Derivative, Detaching, is_in_place, marking_functions
+from anyfloat.frontends.torch.export.sources import Source
+from anyfloat.frontends.torch.export.structures import Structure, taken_apart
+from anyfloat.frontends.torch.programs import passes, products
+from anyfloat.frontends.torch.programs.lowering import lowered, recorded_format
+from anyfloat.frontends.torch.programs.origins import ROOT, described, noting_line, origin_of
+from anyfloat.frontends.torch.programs.program import Program
 from anyfloat.frontends.torch.tensors import DTYPES
 from anyfloat.process.locks import Lock
 
@@ -35,8 +36,9 @@ _lock = Lock()
 class Signature(NamedTuple):
     """All that a call's graph depends on."""
 
-    #: That of the positional and the keyword arguments.
+    #: The structure of the positional and the keyword arguments.
     structure: Structure
+    #: The shape and the format of each tensor in them.
     tensors: tuple[tuple[tuple[int, ...], Format], ...]
     #: The paths of the modules that are training.
     training: tuple[str, ...]
@@ -46,6 +48,8 @@ class Signature(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Export:
+    """A program, and how its inputs and outputs relate to a call of the module."""
+
     program: Program
     #: What each input of the program is: a member by its name, or a tensor of the arguments by its number.
     inputs: tuple[str | int, ...]
@@ -91,7 +95,7 @@ class _Noting(TorchFunctionMode):
 
 
 class _Flat(torch.nn.Module):
-    """A module that takes and gives lists of tensors, which is all that `torch.export` can be sure to."""
+    """A module that takes and gives lists of tensors, since `torch.export` may refuse other containers."""
 
     def __init__(self, module: torch.nn.Module, structure: Structure, findings: _Findings) -> None:
         super().__init__()

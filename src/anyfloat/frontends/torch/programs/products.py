@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from anyfloat.frontends.torch.lowering import base_of, family
+from anyfloat.frontends.torch.programs.lowering import base_of, family
 
 #: The places of each product's two factors, with the axis that is summed in each.
 _FACTORS = {

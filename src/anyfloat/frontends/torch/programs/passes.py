@@ -9,9 +9,9 @@ from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from anyfloat.frontends.torch import products
 from anyfloat.frontends.torch.aten import STRIDED
-from anyfloat.frontends.torch.lowering import base_of, is_view
+from anyfloat.frontends.torch.programs import products
+from anyfloat.frontends.torch.programs.lowering import base_of, is_view
 
 
 def record_layouts(module: GraphModule) -> None:

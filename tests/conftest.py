@@ -1,5 +1,6 @@
 """Options and fixtures of the whole suite."""
 
+import math
 import os
 import random
 import shutil
@@ -10,6 +11,8 @@ import pytest
 pytest.register_assert_rewrite("tests.support", "tests.ecosystem.support")
 # SciPy reads this when it is first imported, which any test module may do.
 os.environ["SCIPY_ARRAY_API"] = "1"
+QUICK_STEP = 8
+REFUSAL = "refused by the device"
 
 
 def pytest_addoption(parser):
@@ -18,6 +21,12 @@ def pytest_addoption(parser):
         action="store_true",
         help="run every op in every format, in place of a seeded sample",
     )
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help=f"run a seeded 1 in {QUICK_STEP} of each test's cases, and no test that is marked slow",
+    )
+    parser.addoption("--rest", action="store_true", help="run what --quick leaves out")
     parser.addoption(
         "--device",
         action="append",
@@ -38,6 +47,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "whole_grid: runs only under --whole-grid")
+    config.addinivalue_line("markers", "slow: takes seconds for each case, so --quick leaves it out")
     config.addinivalue_line("markers", "needs_float64: puts float64 on its device, whatever its parameters")
     config.addinivalue_line("markers", "only_on(*names): for these GPUs alone; 'cuda:*' names all of a kind")
     config.addinivalue_line("markers", "emulated: looks inside the stand-ins of --emulate")
@@ -46,6 +56,10 @@ def pytest_configure(config):
         folder = os.environ["ANYFLOAT_CACHE_DIR"] = tempfile.mkdtemp(prefix="anyfloat-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         config.add_cleanup(lambda: os.environ.pop("ANYFLOAT_CACHE_DIR", None))
+    if config.getoption("whole_grid"):
+        from tests.support import grid
+
+        grid.is_whole = True
     if side := config.getoption("guard_pages"):
         from tests.support import guards
 
@@ -76,15 +90,22 @@ def _is_wanted(item, config):
     )
 
 
-def pytest_collection_modifyitems(config, items):
+def _one_in(step, items):
+    """A seeded part of each test's cases, of which at least one stays."""
     by_test = {}
     for item in items:
-        if _is_wanted(item, config):
-            by_test.setdefault(item.nodeid.partition("[")[0], []).append(item)
-    step, kept = config.getoption("one_in"), set()
+        by_test.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    kept = set()
     for name, cases in by_test.items():
-        kept.update(random.Random(name).sample(cases, -(-len(cases) // step)))
-    items[:] = [item for item in items if item in kept]
+        kept.update(random.Random(name).sample(cases, math.ceil(len(cases) / step)))
+    return [item for item in items if item in kept]
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = _one_in(config.getoption("one_in"), [item for item in items if _is_wanted(item, config)])
+    if config.getoption("quick") or config.getoption("rest"):
+        quick = set(_one_in(QUICK_STEP, [item for item in items if not item.get_closest_marker("slow")]))
+        items[:] = [item for item in items if (item in quick) == config.getoption("quick")]
 
 
 def pytest_generate_tests(metafunc):
@@ -112,8 +133,16 @@ def pytest_pyfunc_call(pyfuncitem):
         if "has no float64" in str(error) and is_beyond(
             parameters.get("device") or parameters.get("gpu"), asked
         ):
+            pyfuncitem.user_properties.append((REFUSAL, str(error)))
             return True
         raise
+
+
+def pytest_report_teststatus(report):
+    """A device's refusal has checked no result, so it is counted apart from the passes."""
+    if report.when == "call" and report.passed and REFUSAL in dict(report.user_properties):
+        return "refused", "r", "REFUSED"
+    return None
 
 
 def _unskipped(report, config):

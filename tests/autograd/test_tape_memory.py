@@ -26,6 +26,7 @@ def test_the_tape_is_freed_while_backward_runs():
     assert held[0] - held[1] == held[1] - held[2] == 10 and held[2] <= 3
 
 
+@pytest.mark.slow
 def test_a_graph_100_000_deep_is_run_and_freed_without_recursion():
     x = af.zeros((), requires_grad=True)
     gc.collect()

@@ -40,6 +40,7 @@ def test_timing_can_be_left_out(check):
     assert bars_vendor("speed/gemm-f16") and not bars_vendor("speed/vendor-gemm-f16")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "status", "message"),
     [
@@ -56,6 +57,7 @@ def test_bad_arguments_give_one_line(check, name, options, status, message):
     assert line.startswith("anyfloat: ") and message in line
 
 
+@pytest.mark.slow
 def test_faults_are_named_and_hide_no_other_case(check, plant, tmp_path):
     marker = tmp_path / "worker"
     plant(
@@ -78,6 +80,7 @@ def test_faults_are_named_and_hide_no_other_case(check, plant, tmp_path):
     assert not is_running(marker.read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.whole_grid)]
 )

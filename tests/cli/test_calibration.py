@@ -51,6 +51,7 @@ def size_of(folder):
     return sum(each.stat().st_size for each in Path(folder).iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["q4_0", "block[table[-1,-0.5,-0.25,-0.1,0.1,0.25,0.5,1]:32:float16]"])
 def test_convert_calibrates_and_a_sweep_measures_the_same_model(command, format):
     command.output("convert", "model", "plain", "--dtype", format)
@@ -70,6 +71,7 @@ def test_a_row_for_another_model_says_so(command):
     assert "No such file" in command.complaint("sweep", "model", "--formats", "gone.gguf")
 
 
+@pytest.mark.slow
 def test_a_text_is_measured_on_tokens_that_calibration_has_not_read(command, monkeypatch):
     read = []
     monkeypatch.setattr(
@@ -86,6 +88,7 @@ def test_a_text_is_measured_on_tokens_that_calibration_has_not_read(command, mon
     assert kl == pytest.approx(divergence("out", windows), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_estimates_are_near_what_each_matrix_loses():
     model = af.models.load("model")
     tokens = Bytes().encode(built_in_text())
@@ -98,6 +101,7 @@ def test_estimates_are_near_what_each_matrix_loses():
         assert 0.4 < losses[name][af.q4_0] / expected(WEIGHTS, weights, UNSEEN)[1] < 3
 
 
+@pytest.mark.slow
 def test_a_size_is_met_on_the_disk_with_the_best_mix(command):
     for format in ("q4_0", "q8_0"):
         command.output("convert", "model", format, "--dtype", format, "--calibrate", *FEW)
@@ -116,6 +120,7 @@ def test_a_divergence_is_met_and_named_layers_are_fixed(command):
     assert divergence("mix") < 0.003
 
 
+@pytest.mark.slow
 def test_a_sweep_s_search_calibrates_and_shows_the_mix_apart(command):
     options = {"formats": "q8_0,q4_0", "tokens": 120, "max_kl": 0.002}
     report = sweep_model("model", TEXT, calibration_tokens=1024, **options)
@@ -179,8 +184,8 @@ def test_an_interrupt_or_an_unmet_limit_leaves_nothing(command, monkeypatch):
 @pytest.mark.skipif(sys.platform == "win32", reason="a terminated process runs no handler there")
 def test_a_terminated_run_leaves_nothing():
     code = (
-        "import os, signal, sys; from anyfloat.cli import main, quantizing;"
-        "quantizing.Job.run = lambda *_: (os.kill(os.getpid(), signal.SIGTERM), signal.pause());"
+        "import os, signal, sys; from anyfloat.cli import main; from anyfloat.cli.models import quantizing;"
+        "quantizing.Conversion.run = lambda *_: (os.kill(os.getpid(), signal.SIGTERM), signal.pause());"
         "main(sys.argv[1:])"
     )
     before = sorted(os.listdir())

@@ -113,6 +113,7 @@ def test_the_module_runs_and_loads_neither_rich_nor_matplotlib():
     assert "numpy" in imported and not imported & {"rich", "matplotlib"}
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet():
     reading, writing = os.pipe()
     os.close(reading)

@@ -34,6 +34,7 @@ def test_refinement_from_float16_stops_at_a_large_condition_number(capsys, monke
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_harmonic_sums_stand_still_where_higham_and_pranesh_found(capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", ["", "--terms", "2100000"])
     runpy.run_path(str(EXAMPLES / "harmonic_sum.py"), run_name="__main__")
@@ -56,6 +57,7 @@ def test_the_amplitude_of_a_circuit_is_numpys_in_both_precisions(capsys):
     assert plan.startswith("EinsumPlan: path")
 
 
+@pytest.mark.slow
 def test_the_cases_to_bench_have_each_pair_of_formats_in_both_forms(command):
     rows = command.bench(EXAMPLES / "contractions.yaml")
     pairs = [("float16", "float32"), ("bfloat16", "float32"), ("float64", "float32")]
@@ -70,6 +72,7 @@ def test_the_cases_to_bench_have_each_pair_of_formats_in_both_forms(command):
     assert all(row["within_bound"] for row in rows)
 
 
+@pytest.mark.slow
 def test_shallow_water_needs_float32_for_its_state_and_not_for_its_tendencies():
     path = EXAMPLES / "shallow_water.py"
     simulate = runpy.run_path(str(path))["simulate"]

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import anyfloat as af
-from anyfloat.cli import main, targets
-from anyfloat.cli.targets import target_of
+from anyfloat.cli import main
+from anyfloat.cli.sweep import targets
+from anyfloat.cli.sweep.targets import target_of
 from anyfloat.models.sources import Source
 from anyfloat.sweep.language import running
 from tests.support.failures import in_child, watch_steps
@@ -73,6 +74,7 @@ def test_the_saved_mix_is_the_one_reported(command):
     assert mix["verified"] and {each["name"] for each in report["layers"]} == set(mix["formats"])
 
 
+@pytest.mark.slow
 def test_the_json_names_the_treatment(command):
     arguments = "sweep model --tokens 49 --formats w8a8,e4m3+wte=bf16 --kv-cache fp8 --json --plot p.png"
     report = json.loads(command.output(*arguments.split()).out, parse_constant=pytest.fail)
@@ -119,6 +121,7 @@ def test_a_plot_that_fails_leaves_the_old_picture(command, monkeypatch, target):
     assert (Path("picture.png").read_bytes(), sorted(os.listdir())) == (b"old", ["model", "picture.png"])
 
 
+@pytest.mark.slow
 def test_a_limit_that_cannot_be_met_fails_and_saves_nothing(command):
     printed = command.failed(
         "sweep", "model", *QUICK, "--compute", "e4m3", "--max-kl", 1e-9, "--save", "small"
@@ -219,3 +222,10 @@ def test_only_the_beginning_of_a_long_file_is_read(command):
     Path("long.txt").write_bytes(TEXT.encode() * 20_000 + b"\0 which is no text")
     (short,), (long,) = (command.rows("model", *QUICK, "--text", name) for name in ("short.txt", "long.txt"))
     assert short["perplexity"] == long["perplexity"]
+
+
+def test_a_search_in_which_no_single_format_ran_fails_and_claims_no_calibration(command):
+    options = "--formats", "int8,e4m3+embed_tokens=bf16", "--max-kl", 1, "--tokens", 48, "--save", "small"
+    printed = command.failed("sweep", "model", *options)
+    assert "calibrated" not in printed.out
+    assert "there is no mix, so none was saved" in printed.err and not Path("small").exists()

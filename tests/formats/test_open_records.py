@@ -20,6 +20,8 @@ SMALL = [
     af.FixedFormat(5, 2, signed=False),
     af.TableFormat(range(-8, 8)),
     af.TableFormat([0, 1, np.inf]),
+    af.TableFormat([-np.inf, 0, 1]),
+    af.FloatFormat(3, 2, signed=False),
 ]
 
 
@@ -50,6 +52,7 @@ def test_a_format_holds_another_if_it_has_all_its_values():
         "fixed8_4 f16": "float16",
         "table[-1,0,1] e2m1": "float4_e2m1fn",
         "table[0.1,1] f32": "float64",
+        "table[-inf,0,1] e5m10_unsigned": "float16",
         "nf4_table f32": "float32",
         "q4_k bf16": "bfloat16",
         "int12 uint8": "int12",
@@ -104,6 +107,10 @@ def test_the_names_of_p3109(name):
     oracle.assert_same(af.asarray(list(codes), f"uint{format.bits}").view(format).tolist(), expected)
 
 
+def test_an_element_scale_may_be_a_numpy_scalar():
+    assert af.mxint8.replace(element_scale=np.float16(2**-6)) is af.mxint8
+
+
 def test_limits():
     def limits(format):
         info = af.finfo(format)
@@ -136,6 +143,9 @@ def test_limits():
         (lambda: af.FixedFormat(64, 32), "2 to 53"),
         (lambda: af.FixedFormat(0, 0, signed=False), "1 to 53"),
         (lambda: af.FixedFormat(8, 4, signed=1), "signed must be"),
+        (lambda: af.BlockFormat("int4", np.array([2, 2]), "f16"), "block_size must be an integer"),
+        (lambda: af.BlockFormat("int4", 8, "f16", element_scale=2.0**65), r"2\^-64 to 2\^64"),
+        (lambda: af.dtype("float7_e5m2"), "take 8 bits; write float8_e5m2"),
         (lambda: af.dtype("int65"), "1 to 64 bits"),
         (lambda: af.dtype("binary8p8"), "precision of 1 to 7"),
         (lambda: af.ComplexFormat(af.iq4_nl.element), "a sign and a zero"),
@@ -157,6 +167,7 @@ def test_what_is_no_format_is_refused(make, text):
         make()
 
 
+@pytest.mark.slow
 def test_no_code_above_the_codecs_asks_for_a_format_s_class():
     root = Path(af.__file__).parent
     asking = [

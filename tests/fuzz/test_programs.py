@@ -29,6 +29,7 @@ def test_guard_pages_stop_a_read_of_one_byte_too_many(side, offset):
     assert done.stdout == "5\n" and -done.returncode in (signal.SIGSEGV, signal.SIGBUS)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_no_op_reads_past_the_end_of_a_mapped_file(tmp_path, whole_grid):
     """The file is put against a closed page, as one whose size is a multiple of a page may be."""

@@ -14,6 +14,7 @@ def _random_state():
     af.random.set_state(state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 400, 100))
 def test_programs_do_the_same_under_jit(first):
     calls, replays = map(sum, zip(*map(check, range(first, first + 100)), strict=True))

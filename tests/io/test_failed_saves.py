@@ -88,6 +88,7 @@ def test_no_step_touches_the_shards_of_a_copied_index(folder, failure):
         assert (versions(folder / INDEX), len(tree(folder))) == ((2, 2), len(others) + 3)
 
 
+@pytest.mark.slow
 def test_an_index_that_is_renamed_after_a_death_keeps_its_shards(folder):
     save(folder / INDEX, 0)
     for _ in after_each_failure(folder, "death", lambda: save(folder / INDEX, 1)):

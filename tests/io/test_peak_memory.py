@@ -52,6 +52,7 @@ print(json.dumps({{
 """
 
 
+@pytest.mark.slow
 def test_one_tensor_at_a_time(tmp_path):
     for name, depth in (("small", 1), ("large", 12)):
         folder = write_llama(

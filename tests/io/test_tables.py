@@ -106,6 +106,7 @@ def test_a_process_that_has_never_made_the_tables(tmp_path):
     assert json.loads(run_python(program)) == [each[[299, 5]].tolist() for each in tables.values()]
 
 
+@pytest.mark.slow
 def test_an_optimizer_resumes_from_state_in_a_table_or_a_posit(tmp_path):
     """Its state names no format: each tensor brings its own. The momentum is 1/2, and so is the rate."""
     weights = [af.ones(1, requires_grad=True) for _ in range(2)]

@@ -56,6 +56,7 @@ def test_the_host_rounds_once(device):
     assert_rounded_once(linalg.lu_factor(lu).lu, eliminated(values)[0], af.bfloat16, device)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "compute"), [slow("f", None), ("c", None), slow("c", "float64")])
 def test_gradients(kind, compute):
     for shape in ((2, 3, 3), (3, 2), (2, 3)):

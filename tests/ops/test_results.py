@@ -3,6 +3,8 @@
 import contextlib
 import inspect
 
+import pytest
+
 import anyfloat as af
 
 #: Each function is tried with all of these, and refuses most.
@@ -29,6 +31,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 def test_new_results_take_writes_that_gradients_flow_through():
     x = (af.eye(2) + af.ones((2, 2, 2))).requires_grad_()
     tried, refused = set(), set()

@@ -6,7 +6,7 @@ import pytest
 import anyfloat as af
 from anyfloat import optim
 from anyfloat.optim import lr_scheduler
-from tests.support.devices import assert_same_bits, can_hold
+from tests.support.devices import assert_same_bits
 from tests.support.grid import BLOCKS, FLOATS, sampled
 
 UPDATES = ["master", "stochastic", "kahan"]
@@ -39,8 +39,6 @@ def assert_same(first, second):
 
 @pytest.mark.parametrize(("format", "name"), sampled([*FLOATS, *BLOCKS], ["AdamW", "SGD", "RMSprop"], 1))
 def test_every_format_follows_float64(format, name, device):
-    if not can_hold(device, format):
-        format = af.float32
     generator = np.random.default_rng(0)
     w = leaf(generator.uniform(0.5, 1.5, (2, 32)), format, device)
     exact = leaf(values(w), af.float64)
@@ -344,6 +342,7 @@ def test_batches_shuffle_rows_together(device):
     assert rows(shuffle=True, rng=generator) != rows(shuffle=True, rng=generator)
 
 
+@pytest.mark.slow
 def test_odd_parameters_share_a_group(device):
     data = np.linspace(1, 2, 64).reshape(32, 2)
     parameters = [

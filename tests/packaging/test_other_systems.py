@@ -34,6 +34,7 @@ def hide_linux(event, arguments):
 
 sys.addaudithook(hide_linux)
 sys.path.insert(0, sys.argv[1])
+import pytest
 import anyfloat, main_job
 
 for module in pkgutil.walk_packages(anyfloat.__path__, "anyfloat.", lambda name: None):
@@ -47,6 +48,7 @@ sys.exit(anyfloat.cli.main(["info"]))
 """
 
 
+@pytest.mark.slow
 def test_every_module_imports_and_the_main_job_runs(tmp_path):
     done = subprocess.run(
         [sys.executable, "-X", "warn_default_encoding", "-c", PROGRAM, Path(__file__).parent, *LACKING],

@@ -72,6 +72,7 @@ def test_inside_a_cached_property():
     assert run_python(FORK + program) == "0"
 
 
+@pytest.mark.slow
 def test_at_any_moment_of_first_calls_and_first_imports(tmp_path):
     program = """
     def first_calls():

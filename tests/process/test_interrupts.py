@@ -29,6 +29,7 @@ TIMER = """
 """
 
 
+@pytest.mark.slow
 def test_interrupts_of_compilation_neither_crash_nor_get_lost(device, tmp_path, whole_grid, pytestconfig):
     count = 5000 if whole_grid else 300
     program = f"""
@@ -53,6 +54,7 @@ def test_interrupts_of_compilation_neither_crash_nor_get_lost(device, tmp_path, 
     assert printed == f"{count} [1.0, 2.0, 4.0, 6.0]"
 
 
+@pytest.mark.slow
 def test_a_process_ends_cleanly_while_an_interrupted_compilation_goes_on(tmp_path):
     program = """
     def long(x):
@@ -66,6 +68,7 @@ def test_a_process_ends_cleanly_while_an_interrupted_compilation_goes_on(tmp_pat
     assert run_python(TIMER + program, ANYFLOAT_CACHE_DIR=tmp_path) == "True"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setup",
     [
@@ -82,6 +85,7 @@ def test_no_interrupt_is_lost_while_memory_goes_back_to_the_system(setup):
     assert run_python(TIMER + program) == "300"
 
 
+@pytest.mark.slow
 def test_no_interrupt_is_lost_in_training_or_in_a_capture():
     program = """
     model, x = af.nn.Linear(2, 2), af.ones(2)
@@ -100,6 +104,7 @@ def test_no_interrupt_is_lost_in_training_or_in_a_capture():
     assert run_python(TIMER + program) == "300 [[1.0, 1.0], [1.0, 1.0]]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", ["ik,kj->ij", "iak,kbaj->jib"])
 def test_an_interrupt_ends_a_contraction_of_minutes(spec):
     """The operands overlap themselves, so they take little memory.
@@ -157,6 +162,7 @@ def test_backward_notices_a_write_that_was_interrupted():
         loss.backward()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "work",
     [

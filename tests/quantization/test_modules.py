@@ -225,6 +225,7 @@ def test_a_calibrated_search_finds_a_smaller_mix():
     assert calibrated.error == pytest.approx(wanted, 1e-3)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_layers():
     """Each layer's activations for all batches would take 2 MB. Its codes and importances take 20 kB."""
     batches = [np.tile(inputs(seed, 128), 2) for seed in range(32)]

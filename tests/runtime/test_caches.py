@@ -2,6 +2,8 @@
 
 import gc
 
+import pytest
+
 import anyfloat as af
 from anyfloat.core import apply, dispatch
 from anyfloat.runtime import compiler, disk_cache
@@ -22,6 +24,7 @@ def compilations(folder):
     )
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_only_what_is_damaged(tmp_path):
     folder = tmp_path / "new" / "cache"
     assert [compilations(folder), compilations(folder)] == [4, 0]

@@ -16,11 +16,13 @@ CHECKED = """
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
 
+@pytest.mark.slow
 def test_eight_threads_run_random_programs_at_once():
     with ThreadPoolExecutor(8) as threads:
         assert not [text for text in threads.map(failure, range(8, 56), ["cpu"] * 48) if text]
 
 
+@pytest.mark.slow
 def test_several_processes_fill_one_cold_cache(tmp_path):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda _: run_python(CHECKED, ANYFLOAT_CACHE_DIR=tmp_path), range(4)))
@@ -29,6 +31,7 @@ def test_several_processes_fill_one_cold_cache(tmp_path):
     assert before and {each: each.stat().st_ino for each in tmp_path.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_a_spawned_pool_computes_on_pickled_tensors():
     program = """
     import multiprocessing

@@ -120,6 +120,7 @@ def assert_nothing_is_called(name, system):
             assert set(undefined_symbols(emit(source, name, system))) <= given, label
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "system"),
     [("avx512", "Linux"), ("avx2", "Windows"), ("x86-64", "Linux"), ("neon", "macOS")],
@@ -194,6 +195,7 @@ SAMPLE = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", targets.runnable_classes())
 def test_each_class_that_this_machine_runs_gives_the_expected_values(name):
     bits = af.random.default_rng(0).integers(1 << 62, size=3).tolist()

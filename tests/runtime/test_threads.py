@@ -57,6 +57,7 @@ def test_python_threads_compile_at_once_and_never_draw_the_same_numbers():
     assert (set(values), len(set(draws))) == ({1.5}, 200)
 
 
+@pytest.mark.slow
 def test_an_idle_pool_uses_no_cpu_and_a_busy_one_lets_the_process_end():
     program = """
         import threading, time
@@ -97,7 +98,7 @@ def test_the_default_count_keeps_to_the_cores():
     assert 1 <= int(run_python("print(af.get_num_threads())", ANYFLOAT_NUM_THREADS="")) <= os.cpu_count()
 
 
-@pytest.mark.parametrize("count", [0, -1, 1.5, "2", None, 1 << 20])
+@pytest.mark.parametrize("count", [0, -1, 1.5, "2", None, 1 << 20, af.asarray(2.0), af.asarray([1, 2])])
 def test_bad_thread_counts(count):
     with pytest.raises(af.ArgumentError, match=r"^set_num_threads: "):
         af.set_num_threads(count)

@@ -36,10 +36,12 @@ FLOATS = [format for format in FORMATS if isinstance(format, af.FloatFormat)]
 OPEN = [format for format in FORMATS if format.is_float and format not in FLOATS]
 INTEGERS = [format for format in FORMATS if format.kind in "iu"]
 BLOCKS = [format for format in FORMATS if isinstance(format, af.BlockFormat)]
+#: Whether `sampled` gives every pair. `--whole-grid` sets it before any test is collected.
+is_whole = False
 
 
 def sampled(rows, columns, times, *, where=lambda row, column: True):
-    """Every pair, as parameters. The default run takes some that show each row and column `times` times."""
+    """Pairs as parameters: some that show each row and column `times` times, or all under `--whole-grid`."""
     pairs = [(row, column) for row in rows for column in columns if where(row, column)]
     seen, chosen = {}, set()
     order = random.Random(0).sample(range(len(pairs)), len(pairs))
@@ -50,8 +52,9 @@ def sampled(rows, columns, times, *, where=lambda row, column: True):
                 chosen.add(number)
                 seen.update({key: seen.get(key, 0) + 1 for key in keys})
     return [
-        pytest.param(*pair, id=_label(pair), marks=() if number in chosen else pytest.mark.whole_grid)
+        pytest.param(*pair, id=_label(pair))
         for number, pair in enumerate(pairs)
+        if is_whole or number in chosen
     ]
 
 

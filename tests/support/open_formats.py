@@ -3,7 +3,7 @@
 import bisect
 import math
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -12,15 +12,16 @@ import anyfloat as af
 
 def posit_value(bits, es, code):
     """The 2022 standard's formula, which reads a negative posit without negating its bits."""
-    digits = [code >> place & 1 for place in reversed(range(bits))]
-    if not any(digits[1:]):
-        return math.nan if digits[0] else 0.0
-    sign, first = digits[:2]
-    run = [*digits[1:], 1 - first].index(1 - first)
-    regime = run - 1 if first else -run
-    rest = digits[run + 2 :]
-    exponent = sum(digit << (es - 1 - n) for n, digit in enumerate(rest[:es]))
-    fraction = sum(digit / 2 ** (n + 1) for n, digit in enumerate(rest[es:]))
+    digits = f"{code % (1 << bits):0{bits}b}"
+    sign = int(digits[0])
+    body = digits[1:]
+    if "1" not in body:
+        return math.nan if sign else 0.0
+    run = len(body) - len(body.lstrip(body[0]))
+    regime = run - 1 if body[0] == "1" else -run
+    rest = body[run + 1 :]
+    exponent = int("0" + rest[:es].ljust(es, "0"), 2)
+    fraction = int("0" + rest[es:], 2) / 2 ** len(rest[es:])
     return (1 - 3 * sign + fraction) * 2.0 ** ((1 - 2 * sign) * ((regime << es) + exponent + sign))
 
 
@@ -38,7 +39,8 @@ class _Lazy:
     """A sequence that `bisect` can search."""
 
     def __init__(self, length, item):
-        self._length, self._item = length, cache(item) if length <= 1 << 17 else item
+        self._length = length
+        self._item = lru_cache(1 << 17)(item)
 
     def __len__(self):
         return self._length
@@ -67,10 +69,16 @@ def _ladder(format):
     return values, codes, lambda place: (Fraction(values[place]) + Fraction(values[place + 1])) / 2
 
 
+@cache
 def _specials(format):
     values = format.values.tolist() if isinstance(format, af.TableFormat) else []
     has_nan = isinstance(format, af.PositFormat) or any(map(math.isnan, values))
     return has_nan, {each for each in values if math.isinf(each)}
+
+
+@cache
+def _distinct_values(format):
+    return sorted(set(_ladder(format)[0]))
 
 
 def _beyond(format, number, mode, saturate):
@@ -92,7 +100,7 @@ def _beyond(format, number, mode, saturate):
         return overflowed if mode == ("up" if is_high else "down") else end
     if is_posit:
         return overflowed
-    distinct = sorted(set(values))
+    distinct = _distinct_values(format)
     inner = distinct[-2 if is_high else 1] if len(distinct) > 1 else end + (abs(end) or 1)
     excess = 2 * abs(Fraction(number) - Fraction(end)) - abs(Fraction(end) - Fraction(inner))
     is_outward = (end >= 0) == is_high or end == 0
@@ -108,7 +116,9 @@ def round_one(format, number, mode="nearest_even", saturate=None):
     if not values[0] <= number <= values[len(values) - 1]:
         return _beyond(format, number, mode, saturate)
     is_negative = number < 0 or (number == 0 and math.copysign(1, number) < 0)
-    place = bisect.bisect_right(values, number) - 1
+    place = bisect.bisect_right(values, float(number)) - 1  # floats compare far faster than fractions
+    while values[place] > number:
+        place -= 1
     if values[place] == number:
         return (
             values[place - 1] if is_negative and place and values[place - 1] == 0 == number else values[place]

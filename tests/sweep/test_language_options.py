@@ -13,8 +13,8 @@ import anyfloat as af
 from anyfloat.io.lazy import LazyTensors
 from anyfloat.sweep import room, sweep_model
 from anyfloat.sweep.language import footprint, request, running
-from anyfloat.sweep.language.plot import figure_of
 from anyfloat.sweep.language.scoring import standard_error
+from anyfloat.sweep.plots.language import figure_of
 from tests.support import models
 from tests.support.predictions import TEXT, Bytes
 
@@ -253,6 +253,7 @@ def test_the_global_input_scale_of_nvfp4(folder, weights, maker):
     assert swept(folder, "stored").rows[0].kl == kl(logits(weights), logits(weights, nvfp4))
 
 
+@pytest.mark.slow
 def test_scales_of_the_kv_cache_and_of_inputs_are_saved_with_a_mix(folder, weights, tmp_path):
     keys = [np.float32([[0.004], [0.3]]), np.float32(0.011)]
     tensors, values = fp8_checkpoint(weights, input_scale={n: np.float32(x) for n, x in SCALES.items()})

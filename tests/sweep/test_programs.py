@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import inspect
+import io
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -91,6 +92,7 @@ def by_local_import(b):
     return numpy.zeros(len(b))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["e2m1", "mxfp4"])
 def test_arrays_that_the_code_makes_take_the_format(format):
     starts = [
@@ -312,6 +314,7 @@ def leaks(x):
     return root, fit, zero, spectrum, singular, outside, wide, float(x[4])
 
 
+@pytest.mark.slow
 def test_the_lines_where_values_leave_the_format_are_named():
     report = af.sweep(leaks, WAVE, formats="bf16")
     texts = "math.sqrt", "np.roots", "svdvals", ".numpy()", "with af.precision"
@@ -433,3 +436,29 @@ def test_a_function_is_swept_and_searched_on_a_device(device):
     expected = relative(heat(start.astype(np.float16), steps=2), heat(start.astype(float), steps=2))
     assert report.rows[0].error == pytest.approx(expected, rel=1e-6) and report.mix.verified
     assert [each for each in places if each] == [device]
+
+
+def error(value, exact):
+    return value - exact
+
+
+def largest(x):
+    return float(x.max())
+
+
+def leaks_through_helpers(x):
+    if largest(x) > 9 or sorted(x[:2], key=lambda each: float(each)) is None:
+        return None
+    print(largest(x))
+    np.save(io.BytesIO(), x.numpy())
+    shifted = error(x, math.sqrt(x[3]))
+    scaled = x / largest(x) ** 0.5
+    return shifted, scaled
+
+
+def test_a_helper_hides_no_escape():
+    assert row_of(leaks_through_helpers, WAVE).escapes == (
+        line_of(leaks_through_helpers, "math.sqrt"),
+        line_of(largest, "float"),
+    )
+    assert row_of(lambda x: (x * 3, largest(x)), WAVE).escapes == ()

@@ -87,10 +87,12 @@ def with_stand_in(instruction, program, tmp_path, **variables):
     return run_python(opening + program, ANYFLOAT_CACHE_DIR=tmp_path, **variables)
 
 
+@pytest.mark.slow
 def test_they_are_kept_where_the_instruction_flushes(tmp_path):
     with_stand_in("pair_products", "for case in cases(): assert_exact(*case)", tmp_path)
 
 
+@pytest.mark.slow
 def test_ordinary_data_takes_the_instruction_and_only_tiles_with_tiny_data_do_not(tmp_path):
     program = """
 generator = np.random.default_rng(0)
@@ -108,6 +110,7 @@ assert 100 in rows and len(rows) <= 32, rows
     with_stand_in("lambda total, first, second: total", program, tmp_path)
 
 
+@pytest.mark.slow
 def test_the_choice_does_not_depend_on_the_cores(tmp_path):
     """This stand-in adds nothing, so the results show which tiles took it."""
     program = """

@@ -58,6 +58,7 @@ def test_a_fine_kv_cache_changes_no_token(format, llama):
     assert model.generate(TOKENS, 3, cache_dtype=format).tolist() == model.generate(TOKENS, 3).tolist()
 
 
+@pytest.mark.slow
 def test_tables_reach_another_process(llama, tmp_path):
     models = {
         "weights": af.models.load(llama, dtype=FORMATS[-1], compute={"mlp": af.TableFormat(INPUTS)}),

@@ -56,6 +56,7 @@ def link_to_blobs(folder):
         path.symlink_to(f"../blobs/{number}" if number % 2 else folder.parent / "blobs" / str(number))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "failure"),
     [*(("files", each) for each in FAILURES), ("shards", "full"), ("cache", "full once")],
@@ -86,6 +87,7 @@ def test_every_step_of_a_save_over_a_model(tmp_path, models, layout, failure):
     assert (seen, tree(tmp_path / "blobs")) == ({0, 1}, blobs)
 
 
+@pytest.mark.slow
 def test_a_death_while_a_dead_save_is_cleared_up(tmp_path, models):
     folder = tmp_path / "out"
     af.models.save(folder, models[0])
@@ -103,6 +105,7 @@ def test_a_death_while_a_dead_save_is_cleared_up(tmp_path, models):
         assert tree(folder) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lacking", "failure"), [("link", "full"), ("symlink", "death")])
 def test_without_links_a_model_is_never_mixed_and_load_gets_it_back(
     tmp_path, models, monkeypatch, lacking, failure
@@ -140,6 +143,7 @@ def test_a_disk_that_fills_in_the_middle_of_the_tokenizer(tmp_path, models):
     assert logits(af.models.load(folder)) == logits(models[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "failure"),
     [
@@ -294,3 +298,30 @@ def test_an_equal_config_does_not_make_a_folder_the_models_own(tmp_path, models,
         with pytest.raises(af.ArgumentError, match=f"another model's {name}"):
             af.models.save(folder, models[0])
         assert tree(folder) == before
+
+
+def test_a_tilde_is_the_home_folder_as_it_is_for_load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    model = af.models.load(write_llama(tmp_path / "first", **SMALL))
+    af.models.save("~/saved", model)
+    assert sorted(os.listdir(tmp_path)) == ["first", "home"]
+    assert af.models.load("~/saved").formats == model.formats
+    with pytest.raises(af.OperandError, match=r"models\.save: .* a str or a Path, got NoneType"):
+        af.models.save(None, model)
+
+
+def test_a_compute_format_stays_with_its_layer_though_another_name_ends_in_it(tmp_path):
+    """As a pattern, a ResNet's "conv1" also matches "layer1.0.conv1"."""
+    config = {"model_type": "resnet", "layer_type": "basic", "depths": [1], "hidden_sizes": [4]}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"embedding_size": 4}))
+    shapes = {"conv1.weight": (4, 3, 7, 7), "fc.weight": (2, 4), "fc.bias": (2,)}
+    shapes |= {f"layer1.0.conv{n}.weight": (4, 4, 3, 3) for n in (1, 2)}
+    for norm in ("bn1", "layer1.0.bn1", "layer1.0.bn2"):
+        shapes |= {f"{norm}.{part}": (4,) for part in ("weight", "bias", "running_mean", "running_var")}
+    af.save(tmp_path / "model.safetensors", {name: np.ones(shape, "f4") for name, shape in shapes.items()})
+    af.models.save(tmp_path / "saved", af.models.load(tmp_path, compute={"*": "e4m3", "layer1": None}))
+    back = af.models.load(tmp_path / "saved")
+    assert back.conv1.compute is back.fc.compute is af.float8_e4m3fn
+    assert back.layer1[0].conv1.compute is None

@@ -340,6 +340,7 @@ def test_an_infinite_tap_reaches_only_its_own_outputs(stride, padding, length, d
     )
 
 
+@pytest.mark.slow
 def test_inputs_whose_outputs_are_cropped_reach_nothing(device):
     arrays = [normal(2, 4, 5, 5), normal(4, 3, 2, 2, seed=1)]
     places = [~at((2, 4, 5, 5), np.s_[..., 1:-1, 1:-1]), None]

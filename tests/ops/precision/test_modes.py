@@ -3,6 +3,7 @@
 import math
 import operator
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import pytest
@@ -34,20 +35,22 @@ OPS = {
 
 def ieee(x, format, mode):
     """A fraction other than 0, rounded as IEEE 754 says."""
-    size = abs(x)
-    exponent = size.numerator.bit_length() - size.denominator.bit_length()
-    exponent -= size < Fraction(2) ** exponent
-    step = Fraction(2) ** (max(exponent, 1 - format.bias) - format.mantissa_bits)
-    count, rest = divmod(size, step)
-    is_outward = mode == ("up" if x > 0 else "down")
+    sign = 1 if x.numerator > 0 else -1
+    top, bottom = abs(x.numerator), x.denominator
+    exponent = top.bit_length() - bottom.bit_length()
+    exponent -= top << max(-exponent, 0) < bottom << max(exponent, 0)
+    ulp_exponent = max(exponent, 1 - format.bias) - format.mantissa_bits
+    step = bottom << max(ulp_exponent, 0)
+    count, rest = divmod(top << max(-ulp_exponent, 0), step)
+    is_outward = mode == ("up" if sign > 0 else "down")
     count += {
         "nearest_even": 2 * rest > step or (2 * rest == step and count % 2),
         "nearest_away": 2 * rest >= step,
         "odd": rest and not count % 2,
     }.get(mode, rest and is_outward) > 0
-    if count * step <= format.max:
-        return float(count * step) * (1 if x > 0 else -1)
-    return (math.inf if is_outward or mode.startswith("nearest") else format.max) * (1 if x > 0 else -1)
+    if count.bit_length() + ulp_exponent <= 1024 and math.ldexp(count, ulp_exponent) <= format.max:
+        return math.ldexp(count, ulp_exponent) * sign
+    return (math.inf if is_outward or mode.startswith("nearest") else format.max) * sign
 
 
 def exact_results(name, operands):
@@ -94,8 +97,8 @@ def test_every_pair_of_8_bit_values(format, name, device):
     operands = [every] if name == "sqrt" else [np.repeat(every, 256), np.tile(every, 256)]
     exact = exact_results(name, operands)
     # With so many spare bits, a result that is rounded to odd stands for the exact one.
-    odd = {x: ieee(x, af.float64, "odd") for x in set(exact) if isinstance(x, Fraction)}
-    stand_ins = [odd[x] if isinstance(x, Fraction) else x for x in exact]
+    to_odd = cache(lambda *ratio: ieee(Fraction(*ratio), af.float64, "odd"))
+    stand_ins = [to_odd(*x.as_integer_ratio()) if type(x) is Fraction else x for x in exact]
     for mode in MODES[device.startswith("webgpu") :]:  # its arithmetic to nearest is exempt
         expected = oracle.rounded(format, np.array(with_signed_zeros(name, operands, stand_ins, mode)), mode)
         got = computed(name, format, operands, mode, device)

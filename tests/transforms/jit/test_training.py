@@ -324,6 +324,7 @@ def test_an_exception_during_the_capture_leaves_what_it_would_without():
     assert compare(body, script) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda step: step, af.jit], ids=["plain", "jit"])
 def test_memory_is_flat_over_a_thousand_steps(wrap):
     run, found = Run(wrap, usual, lambda: nn.Linear(4, 4)), []

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 LACKING = [
     *(f"os.{name}" for name in ("sched_getaffinity", "sched_setaffinity")),
     *(f"mmap.MADV_{name}" for name in ("HUGEPAGE", "NOHUGEPAGE", "DONTNEED")),

@@ -71,6 +71,6 @@ def table():
 
 if __name__ == "__main__":
     if [target.has("fma") for target in runnable_targets()] != [True, False]:
-        raise SystemExit("This needs an x86-64 processor with fma, which can also run code without it.")
+        raise SystemExit("This needs an x86-64 CPU with fma, which can also run code without it.")
     with np.errstate(all="ignore"):
         PAGE.write_text(_TABLE.sub(table(), PAGE.read_text()))

@@ -42,7 +42,8 @@ def write_original(folder, gpt2=False, **sizes):
         config = transformers.LlamaConfig(**SIZES | options | sizes)
     model = transformers.AutoModelForCausalLM.from_config(config)
     for name, x in model.state_dict().items():
-        x.normal_(x.ndim == 1 and name.endswith("weight"), 0.2)
+        is_gain = x.ndim == 1 and name.endswith("weight")
+        x.normal_(1 if is_gain else 0, 0.2)
         if "up_proj.weight" in name:
             x[5::13] = x[5::13].abs() / 2
     model.half().save_pretrained(folder)

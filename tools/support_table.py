@@ -13,7 +13,7 @@ from tests.table import BY_NAME
 from tests.table.others import OTHERS, WRITES
 
 COLUMNS = {
-    "`cpu`": Capabilities("a processor"),
+    "`cpu`": Capabilities("a CPU"),
     "`cuda`, `hip`": Capabilities("a GPU", has_streams=True),
     "`webgpu` with float64 and int64": capabilities_with({"float64", "int64"}),
     "`webgpu` with no optional feature": capabilities_with(()),

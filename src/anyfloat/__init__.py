@@ -214,20 +214,9 @@ from anyfloat.ops.interop.array_api import __array_api_version__, __array_namesp
 from anyfloat.ops.interop.dlpack import from_dlpack
 from anyfloat.ops.interop.dtypes import finfo, iinfo, result_type
 from anyfloat.ops.manipulation.concat_split import array_split, concat, concatenate, split, stack, unstack
+from anyfloat.ops.manipulation.diagonals import diag, diagonal, trace, tril, triu
 from anyfloat.ops.manipulation.padding import pad
-from anyfloat.ops.manipulation.rearrange import (
-    diag,
-    diagonal,
-    diff,
-    flip,
-    meshgrid,
-    roll,
-    sliding_window_view,
-    tile,
-    trace,
-    tril,
-    triu,
-)
+from anyfloat.ops.manipulation.rearrange import flip, meshgrid, roll, tile
 from anyfloat.ops.manipulation.stacking import column_stack, hstack, vstack
 from anyfloat.ops.manipulation.views import (
     broadcast_arrays,
@@ -242,8 +231,9 @@ from anyfloat.ops.manipulation.views import (
     swapaxes,
     transpose,
 )
+from anyfloat.ops.manipulation.windows import diff, sliding_window_view
 from anyfloat.ops.reduction.averages import average, corrcoef, cov
-from anyfloat.ops.reduction.basic import all, any, argmax, argmin, max, mean, min, sum
+from anyfloat.ops.reduction.basic import all, any, argmax, argmin, count_nonzero, max, mean, min, sum
 from anyfloat.ops.reduction.histograms import bincount, digitize, histogram
 from anyfloat.ops.reduction.nan import (
     nanargmax,
@@ -258,6 +248,7 @@ from anyfloat.ops.reduction.nan import (
     nansum,
     nanvar,
 )
+from anyfloat.ops.reduction.products import prod
 from anyfloat.ops.reduction.quantiles import (
     median,
     nanmedian,
@@ -269,7 +260,7 @@ from anyfloat.ops.reduction.quantiles import (
 )
 from anyfloat.ops.reduction.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
 from anyfloat.ops.reduction.softmax import log_softmax, logsumexp, softmax
-from anyfloat.ops.reduction.variance import count_nonzero, prod, std, var
+from anyfloat.ops.reduction.variance import std, var
 from anyfloat.ops.sorting.interpolation import interp, trapezoid
 from anyfloat.ops.sorting.searching import argwhere, flatnonzero, isin, nonzero, searchsorted
 from anyfloat.ops.sorting.sort import argsort, sort, top_k

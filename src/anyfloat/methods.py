@@ -21,9 +21,9 @@ from anyfloat.ops.elementwise import arithmetic, bitwise, casts, comparisons, ex
 from anyfloat.ops.elementwise import complex as parts
 from anyfloat.ops.indexing import getitem, take
 from anyfloat.ops.interop import array_api, dlpack, printing, to_host
-from anyfloat.ops.manipulation import rearrange, views
+from anyfloat.ops.manipulation import diagonals, views
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.ops.reduction import scans, variance
+from anyfloat.ops.reduction import products, scans, variance
 from anyfloat.ops.sorting import searching, sort
 
 _OPERATORS: dict[str, Callable[..., Tensor]] = {
@@ -214,12 +214,12 @@ _MEMBERS: dict[str, Any] = {
     "swapaxes": views.swapaxes,
     "squeeze": views.squeeze,
     "conj": parts.conj,
-    "diagonal": rearrange.diagonal,
-    "trace": rearrange.trace,
+    "diagonal": diagonals.diagonal,
+    "trace": diagonals.trace,
     "dot": dots.dot,
     "clip": rounding.clip,
     "round": rounding.round,
-    "prod": variance.prod,
+    "prod": products.prod,
     "var": _spread(variance.var),
     "std": _spread(variance.std),
     "cumsum": scans.cumsum,

@@ -33,7 +33,7 @@ def raw_format(format: Format) -> Format:
 
 
 def copying(source: Operand, target: Operand, *, is_fresh: bool = False) -> Map:
-    """Between operands of one shape and one plain format."""
+    """The problem that copies the bits between operands of one shape and one plain format."""
     raw = raw_format(source.format)
     function = element_function((stored_as(leaf(0, raw), raw),), (leaf(0, raw),))
     return Map(function, (replace(source, format=raw),), (replace(target, format=raw),), is_fresh)

@@ -52,7 +52,7 @@ def traced(
     return Formula(primitive, [number for number in numbers if number < count], constants, names)
 
 
-#: This is for a function that depends on nothing but its arguments.
+#: `traced` with a cache, for a function that depends on nothing but its arguments.
 traced_once = lru_cache(maxsize=2048)(traced)
 
 

@@ -19,7 +19,7 @@ from anyfloat.process.scopes import changing, setting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 #: An op computes from its operands, tests them and gives no float, moves their values unchanged, makes a
-#: tensor from numbers, draws a random one, or writes its last operand into its first.
+#: tensor from numbers, draws a random one, or writes its `values` into its first operand.
 Role = Literal["computes", "tests", "moves", "makes", "draws", "writes"]
 
 
@@ -147,7 +147,7 @@ def distribution(function: Function) -> Function:
 
 
 def assignment(function: Function) -> Function:
-    """Mark a public op that writes into its first operand."""
+    """Mark a public op that writes its parameter `values` into its first operand."""
     return _boundary("writes", function)
 
 

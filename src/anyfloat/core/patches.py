@@ -6,7 +6,7 @@ from anyfloat.core.tensor import Tensor
 
 
 class Patch(Tensor):
-    """It has no memory, and only the tape's engine may see it."""
+    """The slice's gradient and its index. It has no memory of its own, so only the backward pass sees it."""
 
     __slots__ = ("index", "part")
     index: Any

@@ -18,7 +18,8 @@ from anyfloat.runtime.views import Spec
 
 #: All that a plan knows of an operand: a tensor's spec, or a Python number's type.
 Kind: TypeAlias = Spec | type
-_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+#: A result may be written into a tensor whose kind of format has at least its rank.
+KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
 #: For each operand, whether a gradient flows to it.
@@ -114,9 +115,13 @@ class KernelPrimitive(Primitive, ABC):
             raise ShapeError(
                 f"{self.name}: the result has shape {shape}, and out has {shape_of(given.layout)}"
             )
-        if _RANKS[given.format.kind] < _RANKS[format.kind]:
-            raise OperandError(
-                f"{self.name}: cannot write a result of {format} into a tensor of {given.format}; "
-                "compute it apart and use astype"
-            )
+        check_result_kind(self.name, format, given.format)
         return given
+
+
+def check_result_kind(op: str, result: Format, out: Format) -> None:
+    """Refuse to write floats into integers, or complex numbers into real ones."""
+    if KIND_RANKS[out.kind] < KIND_RANKS[result.kind]:
+        raise OperandError(
+            f"{op}: cannot write a result of {result} into a tensor of {out}; compute it apart and use astype"
+        )

@@ -18,7 +18,7 @@ from anyfloat.runtime import batches
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.exposure import Exposure
 
-#: Is told of a tensor that would be saved, and gives a way to get its values again.
+#: A deferral is told of a tensor that would be saved, and gives a way to get its values again.
 Deferral = Callable[[Tensor], Callable[[], Tensor]]
 _deferral: ContextVar[Deferral | None] = ContextVar("deferral", default=None)
 

@@ -89,12 +89,12 @@ class Record:
         self.saved = [Saved(each) if isinstance(each, Tensor) else each for each in saved]
         #: What `backward` has added up for a leaf.
         self.gradient: Tensor | None = None
+        #: The same before rounding, with the version of `gradient` that it stands for.
+        self.wide_gradient: tuple[Tensor, int] | None = None
         #: Whether it is a leaf that collects no gradient for now.
         self.is_frozen = False
         #: For a leaf, what is called at the end of each `backward` that reaches it. Leaves may share one.
         self.after_backward: Callable[[], None] | None = None
-        #: The same before rounding, with the version of `gradient` that it stands for.
-        self.wide_gradient: tuple[Tensor, int] | None = None
 
     def pass_back(self, gradient: Tensor, **options: Any) -> Sequence[Tensor | None]:
         if self.function is None:

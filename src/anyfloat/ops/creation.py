@@ -389,6 +389,8 @@ def linspace(
 ) -> Tensor:
     """`num` evenly spaced numbers from `start`, computed in float64. With `endpoint`, the last is `stop`.
 
+    Into an integer format they are truncated, as by a cast.
+
     >>> import anyfloat as af
     >>> af.linspace(0, 1, 5, dtype="bf16").tolist()
     [0.0, 0.25, 0.5, 0.75, 1.0]

@@ -21,7 +21,8 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
     copies.copy_planes(dense, x)
     spec = dense._spec
     contents = [arrays.to_numpy(buffer).tobytes() for buffer in buffers]
-    layout = [axis[: 6 + axis.has_superblocks] for axis in spec.layout]
+    # An axis is stored without its last field, the superblocks, if it has none.
+    layout = [axis[: 7 if axis.has_superblocks else 6] for axis in spec.layout]
     arguments = (spec.format, layout, spec.device, spec.whole_blocks, contents, x.requires_grad)
     return restore, arguments, (None, {"_is_parameter": True}) if hasattr(x, "_is_parameter") else None
 

@@ -16,6 +16,7 @@ from anyfloat.runtime.views import dense_spec
 
 
 def compute(primitive: KernelPrimitive, operands: Sequence[Any], out: Tensor | None) -> Tensor:
+    """Run a primitive into a new tensor, or into `out`, which may have any format or be a symbol."""
     if out is None:
         return apply(primitive, operands)
     if writes.write_if_simple(primitive, operands, out):

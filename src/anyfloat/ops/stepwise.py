@@ -15,9 +15,9 @@ from anyfloat.core.interception import Function, Operation
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import FormatError
-from anyfloat.formats import Format, FormatLike, float32, float64, promote, real_part
+from anyfloat.formats import Format, FormatLike, promote, real_part
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.casts import astype, widest_float
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.interop import host
 from anyfloat.ops.manipulation.concat_split import concat
@@ -87,7 +87,7 @@ class Arithmetic:
     def result(self, x: Tensor) -> Tensor:
         """Give a new tensor, as an op's result in the format."""
         if x.dtype.kind not in "fc":
-            x = astype(x, float64 if x.device._holds(float64) else float32)
+            x = astype(x, widest_float(x.device))
         return self._intercepted(Tensor.__pos__, x)
 
     def constant(self, values: Array, device: Device) -> Tensor:

@@ -4,7 +4,7 @@ import numpy as np
 
 import anyfloat as af
 from anyfloat.kernels.contraction.methods import methods_for
-from anyfloat.ops.contraction import notation, tracing
+from anyfloat.ops.contraction import notation, outlines
 from anyfloat.ops.contraction.calls import Call
 from anyfloat.ops.contraction.options import Epilogue, Options
 from anyfloat.ops.precision.options import Precision
@@ -60,8 +60,8 @@ def by_every_method(spec, operands, *, dtype=None, alpha=1, beta=0, addend=None,
         options,
         Epilogue.of("einsum", alpha, beta, addend, out),
     )
-    problem = tracing.outline(
-        call.steps[0], tracing.kinds_of(call.operands_of(0, {})), getattr(out, "_spec", None)
+    problem = outlines.outline(
+        call.steps[0], outlines.kinds_of(call.operands_of(0, {})), getattr(out, "_spec", None)
     ).problem
     for method in methods_for(call.device._driver.target, problem):
         yield method.name, call.run([method.name])

@@ -142,3 +142,8 @@ def test_bad_shapes_axes_and_indices(call, error):
     with pytest.raises(error) as caught:
         call(af.zeros((2, 3)))
     assert isinstance(caught.value, af.Error)
+
+
+def test_a_short_order_of_axes_is_blamed_on_transpose():
+    with pytest.raises(af.AxisError, match=r"^transpose: .* see swapaxes"):
+        af.ones((2, 3, 4)).transpose(0, 1)

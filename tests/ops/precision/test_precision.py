@@ -2,6 +2,7 @@
 
 import inspect
 import threading
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -211,3 +212,50 @@ def test_every_public_op_that_gives_new_floats_has_a_boundary():
 def test_a_format_that_holds_no_floats_is_refused():
     with pytest.raises(af.FormatError, match="precision: needs a real float"):
         af.precision("int8")
+
+
+@pytest.mark.parametrize(("format", "rounding"), [("bf16", None), ("bf16", "down"), (None, "down")])
+def test_a_write_finds_its_values_among_other_arguments(format, rounding):
+    x = af.zeros((2, 2), "f32" if format else "bf16")
+    with af.precision(format, rounding=rounding):
+        af.put_along_axis(x, [[1], [0]], 257.0, 1)
+        af.put_along_axis(x, [[0], [1]], values=513.0, axis=1)
+    assert x.tolist() == [[512, 256], [256, 512]]
+
+
+def test_nan_to_num_is_broadcast_into_out():
+    with af.precision("bf16"):
+        out = af.nan_to_num(af.asarray(X[0]), out=af.zeros(X.shape, "float32"))
+    np.testing.assert_array_equal(out.numpy(), np.broadcast_to(bf16(X[0]), X.shape))
+
+
+@pytest.mark.parametrize("is_planned", [False, True])
+def test_einsum_adds_to_out(is_planned):
+    x, y, out = (af.asarray(each.copy()) for each in (X, Y, X[:, 0]))
+    call = af.plan_einsum("ij,ij->i", x, y) if is_planned else partial(af.einsum, "ij,ij->i")
+    with af.precision("bf16"):
+        assert call(x, y, beta=2, out=out) is out
+    np.testing.assert_array_equal(out.numpy(), bf16((X * Y).sum(1) + 2 * X[:, 0]))
+
+
+def test_an_einsum_plan_takes_the_format_and_the_mode_unless_it_has_a_dtype():
+    x = af.asarray([257.0, 2.0], dtype="f16")
+    plain = af.plan_einsum("i->", x)
+    narrow = af.plan_einsum("i->", x, dtype="bf16")
+    with af.precision("bf16"):
+        nearest = plain(x)
+    with af.precision("e5m2"):
+        own = narrow(x)
+    with af.precision(rounding="down"):
+        lower = narrow(x)
+    assert [(each.dtype, each.item()) for each in (nearest, own, lower)] == [
+        (af.bfloat16, 260),
+        (af.bfloat16, 260),
+        (af.bfloat16, 258),
+    ]
+
+
+def test_bincount_widens_its_weights_and_not_its_indices():
+    with af.precision("float64"):
+        sums = af.bincount(af.asarray([1, 0, 1]), [0.1, 0.3, 0.2])
+    assert sums.tolist() == np.bincount([1, 0, 1], [0.1, 0.3, 0.2]).tolist()

@@ -21,20 +21,18 @@ from anyfloat.formats import (
     ComplexFormat,
     Format,
     arithmetic_format,
-    float32,
-    float64,
     is_inexact,
     promote,
     real_part,
 )
 from anyfloat.numerics.accumulators import is_emulated
-from anyfloat.ops.contraction import tracing
+from anyfloat.ops.contraction import logs, outlines
 from anyfloat.ops.contraction.notation import Spec, equation_for
 from anyfloat.ops.contraction.options import Epilogue, Options
 from anyfloat.ops.contraction.paths import ContractionTree, TreeNode, own_labels, tree_for
 from anyfloat.ops.contraction.sources import PreparedOperand, sources_of, with_compute
 from anyfloat.ops.contraction.steps import ContractionStep, StepInput, scale_and_add
-from anyfloat.ops.elementwise.casts import astype
+from anyfloat.ops.elementwise.casts import astype, widest_float
 from anyfloat.ops.interop.host import check_one_device
 from anyfloat.ops.manipulation.views import permute_dims
 from anyfloat.ops.precision import autocast
@@ -79,8 +77,7 @@ class Call:
         terms = _own_labels(self.equation, shapes)
         precision = options.precision
         sources = sources_of(op, self.equation, self.device, operands, terms, options)
-        #: Whether `alpha` and `beta` are applied by a separate kernel, as they are where gradients flow to
-        #: them.
+        #: Whether `alpha` and `beta` are applied by a separate kernel, so that gradients can flow to them.
         self._separate_epilogue = any(tape.record_of(op, each) for each in epilogue[:2])
         self._choose_formats(
             operands, sources, precision, is_tracked=any(tape.record_of(op, each) for each in tensors)
@@ -96,7 +93,7 @@ class Call:
         # A node that only multiplies makes factors of later terms, which an accumulator must not round.
         factor_format = real_part(accumulator)
         if is_emulated(accumulator) and len(terms) > 2:
-            factor_format = float64 if self.device._holds(float64) else float32
+            factor_format = widest_float(self.device)
         widest = ComplexFormat(factor_format) if accumulator.kind == "c" else factor_format
         self._element_bytes = arithmetic_format(widest).storage_bits // 8
         #: The bytes of the operands' copies, and of a block result while it is wide.
@@ -169,7 +166,7 @@ class Call:
             and (len(operands) != 2 or self._separate_epilogue or self._has_unshared_sum)
         ):
             # No gradient would flow through an intermediate of integers.
-            self._accumulator = float64 if self.device._holds(float64) else float32
+            self._accumulator = widest_float(self.device)
 
     @property
     def _has_unshared_sum(self) -> bool:
@@ -269,10 +266,8 @@ class Call:
             call = in_mode(step, operands, step.accumulator if isinstance(step, ContractionStep) else None)
             work: Callable[[], Tensor] = partial(compute_as, *call, format, out)
             if log.is_on():
-                flops = tracing.flops_of(node.products, [each.dtype for each in operands[: len(node.terms)]])
-                work = partial(
-                    tracing.logged, f"{self.op} {self.text(node)}", step, operands, out, flops, work
-                )
+                flops = outlines.flops_of(node.products, [each.dtype for each in operands[: len(node.terms)]])
+                work = partial(logs.logged, f"{self.op} {self.text(node)}", step, operands, out, flops, work)
             results[number] = work()
             del operands, call, work
         (result,) = results.values()

@@ -10,7 +10,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AxisError, ShapeError
 from anyfloat.formats import FormatLike
 from anyfloat.layout import Shape, broadcast_shapes, normalize_axes
-from anyfloat.ops.contraction import tracing
+from anyfloat.ops.contraction import logs
 from anyfloat.ops.contraction.calls import contract
 from anyfloat.ops.contraction.notation import Spec
 from anyfloat.ops.contraction.options import Epilogue, Options
@@ -78,7 +78,7 @@ def _contract(spec: Spec, operands: Sequence[Tensor], options: Options) -> Tenso
     op = options.precision.op
     precision = options.precision
     if log.is_on():
-        tracing.log_call(
+        logs.log_call(
             op, operands, dtype=precision.result, compute=precision.compute, accumulate=precision.accumulate
         )
     return contract(op, spec, operands, options, Epilogue())

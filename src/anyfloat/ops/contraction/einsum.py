@@ -9,7 +9,7 @@ from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError
 from anyfloat.formats import FormatLike
-from anyfloat.ops.contraction import notation, tracing
+from anyfloat.ops.contraction import logs, notation
 from anyfloat.ops.contraction.calls import contract
 from anyfloat.ops.contraction.options import Epilogue, Options
 from anyfloat.ops.contraction.paths import as_search
@@ -33,14 +33,15 @@ def einsum(
     optimize: Any = True,
     unary: Functions = None,
 ) -> Tensor:
-    """`einsum(spec, *operands)`: `alpha * contraction + beta * addend`, in NumPy's notation, as a new
-    row-major tensor.
+    """`einsum(spec, *operands)` gives `alpha * contraction + beta * addend`, as a new row-major tensor.
 
-    Operands have any formats and strides, and are not copied. In place of a spec, each may be followed by a
-    list of integer labels, and the last by the output's. `dtype`, `compute` and `accumulate` are those of
-    `matmul`. `addend` defaults to `out`, and is not read if `beta` is 0. `unary` has an elementwise function,
-    such as `conj`, or None for each operand; it is applied as the operand is read. `optimize` orders three
-    operands or more: it is the name of a search of opt_einsum's, a path, or False for left to right.
+    The spec is in NumPy's notation. In its place, each operand may be followed by a list of integer labels,
+    and the last by the output's. Operands have any formats and strides, and are not copied.
+
+    `dtype`, `compute` and `accumulate` are those of `matmul`. `addend` defaults to `out`, and is not read if
+    `beta` is 0. `unary` has an elementwise function, such as `conj`, or None for each operand; it is applied
+    as the operand is read. `optimize` orders three operands or more: it is the name of a search of
+    opt_einsum's, a path, or False for left to right.
 
     >>> import anyfloat as af
     >>> a, c = af.asarray([[1, 2], [3, 4]], dtype="e4m3"), af.ones(2)
@@ -50,7 +51,7 @@ def einsum(
     [7.0, 12.0]
     """
     if log.is_on():
-        tracing.log_call(
+        logs.log_call(
             "einsum",
             arguments,
             dtype=dtype,
@@ -88,8 +89,7 @@ def plan_einsum(
     optimize: Any = True,
     unary: Functions = None,
 ) -> EinsumPlan:
-    """A plan for `einsum` on operands like these, with `.path`, `.kernel`, `.flops`, `.workspace` and
-    `.steps`.
+    """Plan `einsum` for operands like these. A plan has `path`, `kernel`, `flops`, `workspace` and `steps`.
 
     Planning changes no tensor. `search="measure"` times each step's methods on scratch outputs, in place of
     trusting the cost model, and remembers the winners on disk. `workspace_limit` bounds the bytes that are
@@ -108,7 +108,7 @@ def plan_einsum(
             f"{op}: workspace_limit must be a number of bytes or None, got {workspace_limit!r}"
         )
     if log.is_on():
-        tracing.log_call(
+        logs.log_call(
             op,
             arguments,
             search=search,

@@ -19,7 +19,7 @@ from anyfloat.formats import Format, FormatLike, arithmetic_format, promote
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.kernels.problems import Contraction
 from anyfloat.layout import Axis, Shape, broadcast, broadcast_shapes, shape_of
-from anyfloat.ops.contraction import tracing
+from anyfloat.ops.contraction import logs, outlines
 from anyfloat.ops.contraction.steps import StepInput, product_derivative
 from anyfloat.ops.precision import autocast
 from anyfloat.ops.precision.accumulating import in_mode
@@ -151,9 +151,9 @@ def matmul(
     work = partial(compute_as, *call, precision.result, out)
     if not log.is_on() or Symbol in map(type, operands):
         return work()
-    tracing.log_call("matmul", (x1, x2), dtype=dtype, compute=compute, accumulate=accumulate, out=out)
+    logs.log_call("matmul", (x1, x2), dtype=dtype, compute=compute, accumulate=accumulate, out=out)
     if out is not None:
         writes.check_writable("matmul", out)
-    size = tracing.outline(_Matmul(precision), tracing.kinds_of(operands), None).result.size
-    flops = tracing.flops_of(size * operands[0].shape[-1], [each.dtype for each in operands])
-    return tracing.logged("matmul", _Matmul(precision), operands, out, flops, work)
+    size = outlines.outline(_Matmul(precision), outlines.kinds_of(operands), None).result.size
+    flops = outlines.flops_of(size * operands[0].shape[-1], [each.dtype for each in operands])
+    return logs.logged("matmul", _Matmul(precision), operands, out, flops, work)

@@ -127,8 +127,7 @@ def equation_for(op: str, spec: Spec, shapes: tuple[Shape, ...]) -> Equation:
             elif size not in (1, known):
                 raise ShapeError(
                     f"{op}: label '{_name(label)}' has size {known} in operand {source} and {size} in "
-                    f"operand {number}; "
-                    "they must be equal, or one of them 1"
+                    f"operand {number}; they must be equal, or one of them 1"
                 )
     numbers = {label: number for number, label in enumerate(sizes)}
     output = _output(op, spec.output, Counter(label for term in inputs for label in term))

@@ -31,8 +31,7 @@ class Epilogue(NamedTuple):
     beta: Any = None
     addend: Tensor | None = None
     out: Tensor | None = None
-    #: The types of `alpha` and `beta`, where they are Python floats or complex numbers, whatever their
-    #: values.
+    #: The types of `alpha` and `beta` if they are Python floats or complex numbers, even neutral ones.
     types: tuple[type, ...] = ()
 
     @staticmethod

@@ -11,8 +11,9 @@ from anyfloat.ops.contraction.matmul import matmul
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.interop.host import operand
 from anyfloat.ops.manipulation.padding import pad
-from anyfloat.ops.manipulation.rearrange import flip, sliding_window_view
+from anyfloat.ops.manipulation.rearrange import flip
 from anyfloat.ops.manipulation.views import expand_dims, reshape
+from anyfloat.ops.manipulation.windows import sliding_window_view
 from anyfloat.ops.operands import beside, float_result
 
 

@@ -18,7 +18,7 @@ from anyfloat.errors import ArgumentError
 from anyfloat.formats import Format
 from anyfloat.kernels.contraction.methods import methods_for
 from anyfloat.kernels.problems import Contraction
-from anyfloat.ops.contraction import tracing
+from anyfloat.ops.contraction import logs, outlines
 from anyfloat.ops.contraction.calls import Call, contract
 from anyfloat.ops.contraction.notation import Spec
 from anyfloat.ops.contraction.options import Epilogue, Options
@@ -82,13 +82,13 @@ class EinsumPlan:
         steps = []
         for number, (node, held) in enumerate(zip(call.tree.nodes, call.held(), strict=True)):
             kinds = tuple(
-                each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0]
+                each if isinstance(each, TensorSpec) else outlines.kinds_of([each])[0]
                 for each in call.operands_of(number, results)
             )
             out = getattr(call.epilogue.out, "_spec", None) if call.is_final(number) else None
-            found = tracing.outline(call.primitive(number, self._methods[number]), kinds, out)
+            found = outlines.outline(call.primitive(number, self._methods[number]), kinds, out)
             results[number] = found.result
-            flops = tracing.flops_of(
+            flops = outlines.flops_of(
                 node.products,
                 [each.format for each in kinds[: len(node.terms)] if isinstance(each, TensorSpec)],
             )
@@ -136,7 +136,7 @@ class EinsumPlan:
                 f"{', '.join(given) or 'nothing'}"
             )
         if log.is_on():
-            tracing.log_call("EinsumPlan", operands, **keywords)
+            logs.log_call("EinsumPlan", operands, **keywords)
         keywords = self._keywords | keywords
         if interception.current() is not None:
             result = self._options.precision.result
@@ -174,7 +174,7 @@ def _einsum(*operands: Any, spec: Spec, options: Options, dtype: Format | None, 
 
 def _signature(operands: Sequence[Any]) -> list[str]:
     known = (as_operand("einsum", each) for each in operands)
-    return [tracing.described(each) if isinstance(each, Tensor) else "a number" for each in known]
+    return [logs.described(each) if isinstance(each, Tensor) else "a number" for each in known]
 
 
 def _scratch_like(out: Tensor) -> Tensor:
@@ -194,9 +194,9 @@ def _autotune(call: Call) -> list[dict[str, float]]:
         out = call.epilogue.out if call.is_final(number) else None
         out = None if out is None or out.dtype.is_block else out
         kinds = tuple(
-            each if isinstance(each, TensorSpec) else tracing.kinds_of([each])[0] for each in operands
+            each if isinstance(each, TensorSpec) else outlines.kinds_of([each])[0] for each in operands
         )
-        planned = tracing.outline(call.primitive(number), kinds, getattr(out, "_spec", None))
+        planned = outlines.outline(call.primitive(number), kinds, getattr(out, "_spec", None))
         results[number] = planned.result
         methods = (
             methods_for(call.device._driver.target, planned.problem)

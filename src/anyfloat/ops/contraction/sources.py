@@ -27,7 +27,7 @@ from anyfloat.ops.contraction.options import Options
 from anyfloat.ops.contraction.steps import StepInput
 from anyfloat.ops.elementwise.casts import astype, precise_on
 from anyfloat.ops.elementwise.complex import conj
-from anyfloat.ops.manipulation.rearrange import diagonal
+from anyfloat.ops.manipulation.diagonals import diagonal
 from anyfloat.ops.manipulation.views import moveaxis
 from anyfloat.ops.precision.options import Precision
 from anyfloat.runtime.devices import Device

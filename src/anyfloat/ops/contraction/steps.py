@@ -219,7 +219,7 @@ class ContractionStep(KernelPrimitive):
     ) -> ElementFunction:
         trace = Trace()
         wide = leaf(0, arithmetic_format(accumulator.format))
-        count = self.has_alpha + 2 * self.has_addend
+        count = (1 if self.has_alpha else 0) + (2 if self.has_addend else 0)
         leaves = [
             leaf(n, kind.format if isinstance(kind, Spec) else kind)
             for n, kind in enumerate(kinds[len(kinds) - count :], 2)
@@ -236,7 +236,7 @@ class ContractionStep(KernelPrimitive):
 
         Where a gradient flows to `alpha`, `beta` or a function's operand, separate ops apply those.
         """
-        own = kinds[: len(kinds) - 2 * self.has_addend]
+        own = kinds[:-2] if self.has_addend else kinds
         product = product_derivative(
             self.name, self.entries, self.labels, own, wanted, self.gradient, has_alpha=self.has_alpha
         )

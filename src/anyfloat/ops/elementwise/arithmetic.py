@@ -7,7 +7,7 @@ from anyfloat.numerics import elementary, exact, integers, number, ordering
 from anyfloat.numerics.complex import functions as complex_math
 from anyfloat.numerics.number import Complex, Number, each_part
 from anyfloat.ops.elementwise import rules
-from anyfloat.ops.elementwise.comparisons import isnan, where
+from anyfloat.ops.elementwise.comparisons import isnan, where, zero_like
 from anyfloat.ops.elementwise.complex import conj
 from anyfloat.ops.elementwise.define import binary, by_kind, unary
 from anyfloat.ops.elementwise.masking import chained
@@ -68,7 +68,7 @@ def divide(x1: Number, x2: Number) -> Number:
     return by_kind(x1, real=Value.__truediv__, complex=complex_math.divide)(x1, x2)
 
 
-@binary(rules.real_arithmetic, lambda g, y, a, b: (where(False, g, 0), where(False, g, 0)), cost=60)
+@binary(rules.real_arithmetic, lambda g, y, a, b: (zero_like(g), zero_like(g)), cost=60)
 def floor_divide(x1: Value, x2: Value) -> Number:
     """`x1 // x2`: the quotient rounded down. An integer divided by 0 gives 0.
 
@@ -131,7 +131,7 @@ def square(x: Number) -> Number:
 
 def _sign_gradient(g: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
     if x.dtype.kind != "c":
-        return (where(False, g, 0),)
+        return (zero_like(g),)
     return (where(x == 0, 0, (g - y * y * conj(g)) / (2 * abs(x))),)
 
 

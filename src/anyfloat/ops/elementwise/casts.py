@@ -10,7 +10,7 @@ from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, view_of
 from anyfloat.core.transfers import moved
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
-from anyfloat.formats import ROUNDING_MODES, FormatLike, float32
+from anyfloat.formats import ROUNDING_MODES, Format, FormatLike, float32, float64
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.layout import Axis, is_dense
 from anyfloat.ops import streams
@@ -32,11 +32,12 @@ def astype(
     """`x` correctly rounded to another format. With `copy=False`, `x` itself if nothing is to change.
 
     `rounding` is `"nearest_even"` (the default into floats), `"nearest_away"`, `"toward_zero"` (the default
-    into integers), `"up"`, `"down"`, `"odd"` or `"stochastic"`; `af.precision` can change the default into
-    floats. By default a format with an infinity
-    overflows to it and one without saturates. `saturate=True` always clamps, and `saturate=False` gives
-    infinity, else NaN. Float to integer saturates, with NaN giving 0; integer to integer wraps unless
-    `saturate=True`. Gradients pass straight through.
+    into integers), `"up"`, `"down"`, `"odd"` or `"stochastic"`. `af.precision` can change the default into
+    floats.
+
+    By default a format with an infinity overflows to it and one without saturates. `saturate=True` always
+    clamps, and `saturate=False` gives infinity, else NaN. Float to integer saturates, with NaN giving 0;
+    integer to integer wraps unless `saturate=True`. Gradients pass straight through.
 
     >>> import anyfloat as af
     >>> x = af.asarray([0.3, 600.0])
@@ -75,6 +76,10 @@ def _mode_around(x: Tensor) -> str | None:
         return x._trace.mode
     interceptor = interception.current()
     return interceptor.mode if interceptor else None
+
+
+def widest_float(device: Device) -> Format:
+    return float64 if device._holds(float64) else float32
 
 
 def precise_on(device: Device, x: Tensor) -> Tensor:

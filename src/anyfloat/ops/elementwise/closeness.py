@@ -18,9 +18,10 @@ from anyfloat.numerics.complex import functions as complex_math
 from anyfloat.numerics.number import Complex, Number, each_part
 from anyfloat.ops.elementwise import rules
 from anyfloat.ops.elementwise.comparisons import isnan
+from anyfloat.ops.elementwise.define import inner_op
 from anyfloat.ops.operands import beside
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.ops.reduction.norms import difference, inner_op
+from anyfloat.ops.reduction.scaling import difference
 
 
 def _closeness(name: str, operands: Sequence[Expression]) -> Signature:

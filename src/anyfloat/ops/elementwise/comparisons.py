@@ -11,6 +11,7 @@ from anyfloat.core.expressions import ScalarOp
 from anyfloat.core.interception import operation
 from anyfloat.core.scalars import Double
 from anyfloat.core.tensor import Tensor, TensorLike
+from anyfloat.errors import OperandError
 from anyfloat.formats import IntegerFormat, float32, float64
 from anyfloat.ir import Value
 from anyfloat.numerics import floats, ordering
@@ -192,4 +193,11 @@ def where(
     """
     if x1 is None and x2 is None and out is None:
         return as_tensor("where", condition).nonzero()
+    if x1 is None or x2 is None:
+        raise OperandError("where: needs both x1 and x2, or the condition alone")
     return compute(_WHERE, (condition, x1, x2), out)
+
+
+def zero_like(x: Tensor) -> Tensor:
+    """Zeros in the format and shape of `x`, whatever it holds. Unlike `zeros_like`, it can be fused."""
+    return where(False, x, 0)

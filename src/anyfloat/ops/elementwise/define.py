@@ -36,7 +36,7 @@ def unary(
 ) -> Callable[[Definition], UnaryOp]:
     """Define a unary op.
 
-    The decorated function's name and docstring become the op's. See `Primitive` for the arguments.
+    The decorated function's name and docstring become the op's. See `ScalarOp` for the arguments.
     """
 
     def decorate(definition: Definition) -> UnaryOp:
@@ -86,6 +86,14 @@ def binary(
         return function
 
     return decorate
+
+
+def inner_op(
+    name: str, definition: Callable[..., Number], rule: Rule = rules.inexact, cost: int = 4
+) -> Callable[..., Tensor]:
+    """An elementwise step of a larger op, in the kernel language and with no derivative of its own."""
+    primitive = single(ScalarOp(name, rule, definition, cost=cost))
+    return lambda *operands: apply(primitive, operands)
 
 
 def _operation(function: Callable[..., Tensor], rule: Rule, exact: object) -> Operation:

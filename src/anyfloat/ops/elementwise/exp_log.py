@@ -11,7 +11,7 @@ from anyfloat.numerics.complex import functions as complex_math
 from anyfloat.numerics.number import Complex, Number
 from anyfloat.ops.elementwise import rules
 from anyfloat.ops.elementwise.arithmetic import square
-from anyfloat.ops.elementwise.comparisons import isinf, where
+from anyfloat.ops.elementwise.comparisons import isinf, where, zero_like
 from anyfloat.ops.elementwise.complex import conj
 from anyfloat.ops.elementwise.define import binary, by_kind, unary
 from anyfloat.ops.elementwise.masking import chained
@@ -64,7 +64,7 @@ def tanh(x: Number) -> Number:
 def _power_gradients(g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
     # Adding a zero of the result's kind keeps an integer operand from wrapping or being computed narrow.
     # It is detached, or a higher derivative would go by way of the exponent, and meet the logarithm's NaN.
-    zero = where(False, y, 0).detach()
+    zero = zero_like(y).detach()
     base = base + zero
     exponent = exponent + zero
     lowered = where(exponent == 0, 0, exponent - 1)

@@ -10,17 +10,17 @@ from typing import Any
 
 from anyfloat import ir
 from anyfloat.core.apply import as_operand
+from anyfloat.core.arguments import as_integer
 from anyfloat.core.elementwise import Single, single
 from anyfloat.core.expressions import Expression, ScalarOp, Signature
 from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, TensorLike
-from anyfloat.errors import OperandError
 from anyfloat.formats import float32, is_inexact, promote, real_part
 from anyfloat.ir import Value
 from anyfloat.numerics import ordering, whole
 from anyfloat.numerics.number import Number, each_part, parts_of
 from anyfloat.ops.elementwise import rules
-from anyfloat.ops.elementwise.comparisons import isfinite, where
+from anyfloat.ops.elementwise.comparisons import isfinite, where, zero_like
 from anyfloat.ops.elementwise.define import unary
 from anyfloat.ops.results import compute
 
@@ -29,7 +29,7 @@ _MAX_DECIMALS = 400
 
 
 def _zero_gradient(g: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-    return (where(False, g, 0),)
+    return (zero_like(g),)
 
 
 @unary(rules.real_arithmetic, _zero_gradient)
@@ -92,10 +92,7 @@ def round(x: TensorLike, /, decimals: int = 0, *, out: Tensor | None = None) -> 
     >>> af.round(af.asarray([0.5, 1.5, 2.5])).tolist(), af.round(af.asarray([1250, 1351]), -2).tolist()
     ([0.0, 2.0, 2.0], [1200, 1400])
     """
-    try:
-        places = operator.index(decimals)
-    except TypeError:
-        raise OperandError(f"round: decimals must be an integer, got {type(decimals).__name__}") from None
+    places = as_integer("round", "decimals", decimals)
     return compute(_rounding(max(-_MAX_DECIMALS, min(places, _MAX_DECIMALS))), (x,), out)
 
 

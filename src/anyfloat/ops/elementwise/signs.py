@@ -15,7 +15,7 @@ from anyfloat.ir import Value
 from anyfloat.numerics import floats, whole
 from anyfloat.ops.elementwise import rules
 from anyfloat.ops.elementwise.arithmetic import sign
-from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.comparisons import zero_like
 from anyfloat.ops.elementwise.masking import chained
 from anyfloat.ops.results import compute
 
@@ -54,7 +54,7 @@ def _copysign(has_signed_nan: bool) -> Single:
         return ir.copy_sign(x1, _sign_source(x2, has_signed_nan))
 
     def gradients(g: Tensor, y: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
-        return chained(g, sign(x1) * sign(y)), where(False, g, 0)
+        return chained(g, sign(x1) * sign(y)), zero_like(g)
 
     return single(ScalarOp("copysign", rules.real_inexact, definition, gradients))
 
@@ -78,7 +78,7 @@ def _nextafter(format: Format) -> Single:
         return Signature((wide, promote([wide, rules.real_inexact(name, operands).wide])), format, wide)
 
     def gradients(g: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
-        return g, where(False, g, 0)
+        return g, zero_like(g)
 
     definition = partial(whole.next_after, format)
     return single(ScalarOp("nextafter", rule, definition, gradients, cost=80, is_exact=True))

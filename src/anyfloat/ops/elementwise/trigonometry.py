@@ -6,7 +6,7 @@ from anyfloat.numerics import elementary
 from anyfloat.numerics.complex import trigonometry as complex_trigonometry
 from anyfloat.numerics.number import Complex, Number
 from anyfloat.ops.elementwise import rules
-from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.comparisons import where, zero_like
 from anyfloat.ops.elementwise.complex import conj
 from anyfloat.ops.elementwise.define import binary, by_kind, unary
 from anyfloat.ops.elementwise.exp_log import sqrt
@@ -175,9 +175,9 @@ def hypot(x1: Value, x2: Value) -> Number:
 
 def _atan2_gradients(g: Tensor, y: Tensor, rise: Tensor, run: Tensor) -> tuple[Tensor, Tensor]:
     length = hypot(rise, run)
-    return g * _over_length(_over_length(run, length), length), -g * _over_length(
-        _over_length(rise, length), length
-    )
+    cosine = _over_length(run, length)
+    sine = _over_length(rise, length)
+    return g * _over_length(cosine, length), -g * _over_length(sine, length)
 
 
 @binary(rules.real_inexact, _atan2_gradients, cost=30)
@@ -193,7 +193,7 @@ def atan2(x1: Value, x2: Value) -> Number:
 
 def _angle_gradient(g: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
     if x.dtype.kind != "c":
-        return (where(False, g, 0),)
+        return (zero_like(g),)
     imag_gradient, real_gradient = _atan2_gradients(g, y, x.imag, x.real)
     return (real_gradient + imag_gradient * 1j,)
 

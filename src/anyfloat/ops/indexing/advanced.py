@@ -9,7 +9,7 @@ import numpy as np
 from anyfloat.core import writes
 from anyfloat.core.apply import as_operand
 from anyfloat.core.formulas import evaluate
-from anyfloat.core.primitives import Vjp
+from anyfloat.core.primitives import KIND_RANKS, Vjp
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import Error, IndexingError, OperandError
@@ -107,8 +107,7 @@ class Selection:
         if not isinstance(given, Tensor):
             own = promote([x.dtype], [{"b": bool, "f": float, "c": complex}.get(_kind(given), int)])
             given = as_values(op, given, arithmetic_format(own), x.device)
-        order = "bifc".index
-        if order(given.dtype.kind.replace("u", "i")) > order(x.dtype.kind.replace("u", "i")):
+        if KIND_RANKS[given.dtype.kind] > KIND_RANKS[x.dtype.kind]:
             raise OperandError(f"{op}: cannot add {given.dtype} into a tensor of {x.dtype}; use astype first")
         self._write(
             gather_scatter.add_at,
@@ -133,7 +132,7 @@ class Selection:
 def _kind(given: Any) -> str:
     """NumPy's kind letter for a number, or for the widest in some nested lists."""
     if isinstance(given, list | tuple | range):
-        return max(map(_kind, given), key="buifc".index, default="b")
+        return max(map(_kind, given), key=KIND_RANKS.__getitem__, default="b")
     if isinstance(given, Tensor):
         return given.dtype.kind
     return "i" if type(given) is int else creation.asarray(given).dtype.kind

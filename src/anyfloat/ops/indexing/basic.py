@@ -33,7 +33,7 @@ def _normalized(key: Any, rank: int) -> Index:
     given = key if type(key) is tuple else (key,)
     entries = [each if type(each) is int else entry(each) for each in given]
     ellipses = entries.count(...)
-    used = len(entries) - entries.count(None) - entries.count(...)
+    used = len(entries) - entries.count(None) - ellipses
     check_count(used, ellipses, rank)
     position = entries.index(...) if ellipses else len(entries)
     entries[position : position + 1] = [slice(None)] * (rank - used)
@@ -140,7 +140,7 @@ def _sliced_view(spec: Spec, offset: int, index: Index) -> SlicedView:
         sliced, offsets = axis.sliced(first, size, step)
         for level, count in zip(Level, offsets, strict=False):
             skipped[level] += count
-        position = position + 1
+        position += 1
         if spec.format.is_block:
             is_shared = "tensor_scale" in spec.format.parts and size < axis.size
             whole_blocks = (

@@ -152,9 +152,10 @@ def _has_ellipsis(key: Any) -> bool:
 
 
 @assignment
-def set_item(x: Tensor, key: Any, value: Any) -> None:
-    """`x[key] = value`. The value is broadcast, and cast as `astype` would. Of several writes to one element,
-    the last counts.
+def set_item(x: Tensor, key: Any, values: Any) -> None:
+    """`x[key] = values`, which are broadcast, and cast as `astype` would.
+
+    Of several writes to one element, the last counts.
 
     >>> import anyfloat as af
     >>> x = af.zeros(4, dtype="e2m1")
@@ -164,9 +165,9 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
     [-1.0, 3.0, -1.0, 3.0]
     """
     if not _has_advanced(key):
-        slicing.set_slice(x, key, value)
-    elif not _try_masked_fill(x, key, value):
-        selection_for("assignment", x, key).put(x, value)
+        slicing.set_slice(x, key, values)
+    elif not _try_masked_fill(x, key, values):
+        selection_for("assignment", x, key).put(x, values)
 
 
 def _try_masked_fill(x: Tensor, mask: Any, value: Any) -> bool:

@@ -17,8 +17,6 @@ from anyfloat.ops.manipulation.views import as_axis, broadcast_to, expand_dims, 
 from anyfloat.ops.reduction.scans import cumsum
 from anyfloat.ops.sorting.searching import searchsorted
 
-__all__ = ["put_along_axis", "repeat", "scatter_add", "take", "take_along_axis"]
-
 
 @movement
 def take(x: Tensor, indices: Any, /, axis: int | None = None) -> Tensor:
@@ -99,8 +97,7 @@ def scatter_add(x: Tensor, indices: Any, values: Any, /, axis: int = -1) -> Tens
 
 @assignment
 def add_at(x: Tensor, key: Any, values: Any, /) -> None:
-    """`x[key] += values`, where an element that is named several times gets all its values, as in
-    `scatter_add`.
+    """`x[key] += values`, where an element named several times gets all its values, as in `scatter_add`.
 
     >>> import anyfloat as af
     >>> x = af.zeros(3)
@@ -113,8 +110,9 @@ def add_at(x: Tensor, key: Any, values: Any, /) -> None:
 
 @movement
 def repeat(x: Tensor, repeats: Any, /, axis: int | None = None) -> Tensor:
-    """Each slice along an axis so many times: one number for all, or one each. With no axis, `x` is
-    flattened.
+    """Each slice along an axis so many times: one number for all, or one each.
+
+    With no axis, `x` is flattened.
 
     >>> import anyfloat as af
     >>> af.repeat(af.asarray([1.5, 2.0, 3.0]), [2, 0, 1]).tolist()

@@ -42,10 +42,12 @@ class Contents(NamedTuple):
 
 def from_python(obj: Any, contents: Contents, format: Format) -> Array:
     """An array of numbers and arrays, which loses nothing that a cast to the format would keep."""
-    types, formats, _, _ = contents
+    types = contents.types
+    formats = contents.formats
     if formats:
         obj = _each_array(np.asarray, obj)
-    array = _array(obj) if len(formats) + bool(types) < 2 else None
+    is_uniform = not formats or (len(formats) == 1 and not types)
+    array = _array(obj) if is_uniform else None
     if array is None or array.dtype.kind == "O" or (int in types and _may_have_rounded(array)):
         numbers = _each_array(np.ndarray.tolist, obj) if formats else obj
         return _one_by_one(_array(numbers, object), format)

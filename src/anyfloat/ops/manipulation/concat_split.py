@@ -25,12 +25,10 @@ from anyfloat.core.tensor import Tensor, allocate
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import promote
 from anyfloat.layout import Shape, shape_of
-from anyfloat.ops.interop.host import check_one_device
+from anyfloat.ops.interop.host import check_one_device, operand
 from anyfloat.ops.manipulation.views import along, as_axis, broadcast_to, expand_dims, reshape, resized
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import Spec, dense_spec
-
-__all__ = ["array_split", "concat", "concatenate", "split", "stack", "unstack"]
 
 #: More parts than this are copied one by one, so that those of one shape share a plan.
 _MAX_PARTS_IN_PLAN = 8
@@ -42,14 +40,15 @@ def copy_into(target: Tensor, source: Tensor) -> None:
         run(copies.COPY if source.dtype is target.dtype else single(cast(target.dtype)), (source,), (target,))
 
 
-def _tensors(op: str, arrays: Any) -> list[Tensor]:
+def as_tensors(op: str, arrays: Any) -> list[Tensor]:
+    """The tensors to join. One tensor stands for its slices along the first axis."""
     if isinstance(arrays, Tensor) and arrays.ndim:
         arrays = unstack(arrays)
     if not isinstance(arrays, list | tuple):
         raise OperandError(f"{op}: expected a list or tuple of tensors, got {type(arrays).__name__}")
     if not arrays:
         raise ArgumentError(f"{op}: needs at least one tensor, got none")
-    return [as_tensor(op, each) for each in arrays]
+    return [operand(op, each) for each in arrays]
 
 
 def _joined_shape(op: str, shapes: Sequence[Shape], axis: int) -> Shape:
@@ -137,7 +136,7 @@ def _assembled(
 
 
 def _concat(op: str, arrays: Any, axis: int | None) -> Tensor:
-    parts = _tensors(op, arrays)
+    parts = as_tensors(op, arrays)
     if axis is None:
         return join(op, [reshape(part, -1) for part in parts], 0)
     if not parts[0].ndim:
@@ -175,7 +174,7 @@ def stack(arrays: Sequence[Tensor], /, axis: int = 0) -> Tensor:
     >>> af.stack([af.arange(2), af.arange(2) + 5], axis=1).tolist()
     [[0, 5], [1, 6]]
     """
-    parts = _tensors("stack", arrays)
+    parts = as_tensors("stack", arrays)
     position = as_axis("stack", axis, parts[0].ndim + 1)
     for part in parts:
         if part.shape != parts[0].shape:

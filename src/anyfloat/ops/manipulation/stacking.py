@@ -4,19 +4,13 @@ from collections.abc import Sequence
 
 from anyfloat.core.interception import movement
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, OperandError
-from anyfloat.ops.interop.host import operand
-from anyfloat.ops.manipulation.concat_split import join
+from anyfloat.ops.manipulation.concat_split import as_tensors, join
 from anyfloat.ops.manipulation.views import expand_dims
 
 
 def _parts(op: str, arrays: Sequence[Tensor], rank: int) -> list[Tensor]:
     """The tensors to join, each with leading axes added until it has at least `rank`."""
-    if not isinstance(arrays, list | tuple | Tensor):
-        raise OperandError(f"{op}: expected a list or tuple of tensors, got {type(arrays).__name__}")
-    if not len(arrays):
-        raise ArgumentError(f"{op}: needs at least one tensor, got none")
-    return [expand_dims(x, tuple(range(rank - x.ndim))) for x in (operand(op, each) for each in arrays)]
+    return [expand_dims(x, tuple(range(rank - x.ndim))) for x in as_tensors(op, arrays)]
 
 
 @movement

@@ -10,26 +10,12 @@ from anyfloat.core.apply import apply, as_tensor
 from anyfloat.core.arguments import as_integer, as_integers, as_shape
 from anyfloat.core.interception import movement
 from anyfloat.core.primitives import View
-from anyfloat.core.tensor import Tensor, owning
+from anyfloat.core.tensor import Tensor, owning, view_of
 from anyfloat.errors import ArgumentError, AxisError, ShapeError
 from anyfloat.formats import arithmetic_format
-from anyfloat.layout import Shape, normalize_axes
+from anyfloat.layout import Layout, Shape, normalize_axes
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.views import Spec
-
-__all__ = [
-    "broadcast_arrays",
-    "broadcast_shapes",
-    "broadcast_to",
-    "expand_dims",
-    "matrix_transpose",
-    "moveaxis",
-    "permute_dims",
-    "reshape",
-    "squeeze",
-    "swapaxes",
-    "transpose",
-]
 
 #: Each view's spec is worked out once, since that takes longer than a small kernel runs.
 _cached = lru_cache(maxsize=1 << 11)
@@ -57,11 +43,17 @@ def along(x: Tensor, axis: int, entry: slice | int) -> Tensor:
     return x[(*[slice(None)] * axis, entry, ...)]
 
 
+def laid_out(x: Tensor, layout: Layout) -> Tensor:
+    """The memory of `x` under another layout, with no record. Its blocks no longer count as whole."""
+    return view_of(x.dtype, layout, x.device, x._storages, x._fields, whole_blocks=not x.dtype.is_block)
+
+
 @_cached
 def _reshaped(spec: Spec, sizes: Shape) -> tuple[Shape, Spec | None]:
     known = math.prod(size for size in sizes if size != -1)
     new = tuple(spec.size // max(known, 1) if size == -1 else size for size in sizes)
-    if sizes.count(-1) > (known > 0) or min(new, default=0) < 0 or math.prod(new) != spec.size:
+    most_unknown = 1 if known > 0 else 0
+    if sizes.count(-1) > most_unknown or min(new, default=0) < 0 or math.prod(new) != spec.size:
         raise ShapeError(
             f"reshape: cannot give the {spec.size} elements of shape {spec.shape} the shape {sizes}"
         )
@@ -104,17 +96,17 @@ def _reshape_across_blocks(x: Tensor, shape: Shape, *, stands_for_view: bool) ->
 
 
 @_cached
-def _permuted(spec: Spec, axes: tuple[int, ...] | None) -> tuple[Spec, tuple[int, ...]]:
+def _permuted(op: str, spec: Spec, axes: tuple[int, ...] | None) -> tuple[Spec, tuple[int, ...]]:
     """A permuted spec, and the inverse permutation. None reverses the axes."""
     rank = len(spec.shape)
-    order = tuple(reversed(range(rank))) if axes is None else normalize_axes("permute_dims", axes, rank)
+    order = tuple(reversed(range(rank))) if axes is None else normalize_axes(op, axes, rank)
     if len(order) != rank:
-        raise AxisError(f"permute_dims: axes must name each of the {rank} axes once, got {axes}")
+        raise AxisError(f"{op}: axes must name each of the {rank} axes once, got {axes}; see swapaxes")
     return spec.arranged(tuple([spec.layout[axis] for axis in order])), tuple(map(order.index, range(rank)))
 
 
-def _permute(x: Tensor, axes: tuple[int, ...] | None) -> Tensor:
-    spec, inverse = _permuted(x._spec, axes)
+def _permute(x: Tensor, axes: tuple[int, ...] | None, op: str = "permute_dims") -> Tensor:
+    spec, inverse = _permuted(op, x._spec, axes)
     return apply(_PERMUTE, (x,), (spec, x._fields, inverse))
 
 
@@ -135,9 +127,8 @@ def transpose(x: Tensor, /, axes: Sequence[int] | None = None) -> Tensor:
     >>> af.transpose(af.zeros((2, 3, 4))).shape
     (4, 3, 2)
     """
-    return _permute(
-        as_tensor("transpose", x), None if axes is None else as_integers("transpose", "axes", axes)
-    )
+    order = None if axes is None else as_integers("transpose", "axes", axes)
+    return _permute(as_tensor("transpose", x), order, "transpose")
 
 
 def swapaxes(x: Tensor, /, axis1: int, axis2: int) -> Tensor:

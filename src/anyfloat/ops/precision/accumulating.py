@@ -64,7 +64,8 @@ class _InMode(KernelPrimitive):
 
     @property
     def _extra(self) -> int:
-        return 2 * (self.mode == "stochastic")
+        """How many operands belong to the draw: its key and its positions."""
+        return 2 if self.mode == "stochastic" else 0
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         every = plan.inputs

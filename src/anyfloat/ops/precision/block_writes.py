@@ -63,7 +63,7 @@ def link(source: Tensor, reshaped: Tensor) -> None:
 
 
 def pass_on(written: Tensor, through: _Link | None = None) -> None:
-    """Call this after a write."""
+    """Copy a write to the tensors that are linked to the written one, except `through` which it came."""
     storage = written._storages[0]
     for each in _links.get(storage, ()) if _links else ():
         if each is not through and (sides := each.sides(storage)):

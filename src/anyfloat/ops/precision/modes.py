@@ -18,6 +18,7 @@ from anyfloat.runtime.devices import CPU, Device
 
 
 def at_least(wide: Format, x: Tensor) -> Tensor:
+    """`x` in float32, or in float64 if `wide` is that or `x` needs it. A complex `x` stays complex."""
     part = float64 if float64 in (wide, real_part(arithmetic_format(x.dtype))) else float32
     return astype(x, ComplexFormat(part) if x.dtype.kind == "c" else part, copy=False)
 
@@ -60,7 +61,10 @@ def device_of(arguments: Sequence[Any]) -> Device:
 
 def _rounded(*given: Any) -> Tensor:
     *operands, function, wide, format, mode = given
-    random = [operands.pop(), operands.pop()][::-1] if mode == "stochastic" else []
+    random = []
+    if mode == "stochastic":
+        random = operands[-2:]
+        del operands[-2:]
     tensors = [x for x in operands if not x._expression.python_type]
     inexact = [x for x in tensors if x.dtype.kind in "fc"]
     if wide is float64 and (inexact or function(*operands).dtype.kind in "fc"):

@@ -15,9 +15,10 @@ from anyfloat.core import interception, tape, writes
 from anyfloat.core.foreign import from_numpy
 from anyfloat.core.formulas import traced_once
 from anyfloat.core.interception import Interceptor, Operation
+from anyfloat.core.primitives import check_result_kind
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import OperandError, ShapeError
+from anyfloat.errors import ShapeError
 from anyfloat.formats import (
     ComplexFormat,
     FloatFormat,
@@ -34,12 +35,14 @@ from anyfloat.ops.precision import block_writes, modes
 from anyfloat.ops.precision.arguments import (
     Arguments,
     Keywords,
+    argument,
     as_doubles,
     as_floats,
     dtype_of,
     is_float,
     mapped,
-    with_dtype,
+    pop_out,
+    with_argument,
 )
 from anyfloat.ops.precision.storing import Note, carrier, rounded, stored
 from anyfloat.runtime.devices import CPU
@@ -47,7 +50,7 @@ from anyfloat.runtime.devices import CPU
 #: One wide operand makes the results of these wide, so a large matrix is read as it is stored.
 PRODUCTS = frozenset(("matmul", "linear", "einsum", "dot", "tensordot", "vecdot"))
 #: Like the elementwise ops, these broadcast their result into `out`.
-_BROADCASTING = ("clip", "copysign", "fuse", "pow", "round", "where")
+_BROADCASTING = ("clip", "copysign", "fuse", "nan_to_num", "pow", "round", "where")
 #: These go to a neighbour in their operand's format, which no mode changes.
 _STEPPING = ("nextafter",)
 #: What these make needs no rounding.
@@ -75,7 +78,7 @@ class Rounding(Interceptor):
     def run(self, op: Operation, arguments: Arguments, keywords: Keywords) -> Any:
         if op.role == "tests" or Symbol in map(type, arguments):
             return op.function(*arguments, **keywords)
-        out = keywords.pop("out") if op.role == "computes" and "out" in keywords else None
+        out = pop_out(op, keywords) if op.role == "computes" and "out" in keywords else None
         if op.is_elementwise and out is None and (result := self._quickly(op, arguments)) is not None:
             return result
         arrays = set[int]()
@@ -104,8 +107,8 @@ class Rounding(Interceptor):
             if chosen is not None and not op.in_mode:
                 wide = modes.roomy_carrier(own, modes.device_of(floats or arguments))
                 is_complex = dtype(chosen).kind == "c"
-                operands, options = with_dtype(
-                    op, operands, options, ComplexFormat(wide) if is_complex else wide
+                operands, options = with_argument(
+                    op, operands, options, "dtype", ComplexFormat(wide) if is_complex else wide
                 )
         if choice is None:
             with interception.rounding_steps(self.mode):
@@ -151,7 +154,11 @@ class Rounding(Interceptor):
         note: Note | None,
         keeps_formats: bool,
     ) -> Any:
-        """With `keeps_formats`, a fused function's results may each have a format of their own."""
+        """Run an op on widened operands, round its results, and write them to any `out`.
+
+        `arrays` has the ids of the floats that were NumPy arrays. With `keeps_formats`, a fused function's
+        results may each have a format of their own.
+        """
         read = {id(x): self.entered(x, format, note, is_array=id(x) in arrays) for x in floats}
         mode = None if op.name in _STEPPING else self.mode
         device = modes.device_of(floats or given[0])
@@ -175,7 +182,8 @@ class Rounding(Interceptor):
         operands, options = mapped(lambda x: read.get(id(x), x), given)
         results = function(*operands, **options)
         if not floats and not is_traced and op.name != "fuse" and wide is float64 and _is_single(results):
-            results = op.function(*as_doubles(operands), **options)
+            operands, options = as_doubles(op, operands, options)
+            results = op.function(*operands, **options)
         changed = {
             id(read[id(x)]): x
             for x in floats
@@ -207,28 +215,34 @@ class Rounding(Interceptor):
     def _written(
         self, op: Operation, arguments: Arguments, keywords: Keywords, floats: Sequence[Tensor]
     ) -> Any:
-        target, *rest = arguments
-        if not isinstance(target, Tensor) or target.dtype.kind not in "fc":
+        """Run an op that writes, with its values rounded first."""
+        target = arguments[0]
+        values = argument(op, arguments, keywords, "values")
+        if not isinstance(target, Tensor) or target.dtype.kind not in "fc" or values is None:
             return op.function(*arguments, **keywords)
-        choice = self.format_for(op, floats, is_chosen=False)
+
+        def write(values: Any, into: Tensor) -> None:
+            positional, named = with_argument(op, (into, *arguments[1:]), keywords, "values", values)
+            op.function(*positional, **named)
+
         own = real_part(target.dtype)
-        if choice and rest:
+        if choice := self.format_for(op, floats, is_chosen=False):
             format, note = choice
             if own is not format:
-                rest[-1] = rounded(as_floats(rest[-1]), format, note, self.mode).to_device(target.device)
-            elif note and real_part((values := as_floats(rest[-1])).dtype) is not format:
-                stored(values.detach(), format, note)  # the target itself does the rounding
+                values = rounded(as_floats(values), format, note, self.mode).to_device(target.device)
+            elif note and real_part((unrounded := as_floats(values)).dtype) is not format:
+                stored(unrounded.detach(), format, note)  # the target itself does the rounding
         if self.mode and own.is_float and op.name == "add_at":
             wide = modes.at_least(modes.roomy_carrier(own, target.device), target).copy()
-            op.function(wide, *rest, **keywords)
+            write(values, wide)
             _assign(op, target, wide, None, self.mode)
             return None
-        if self.mode and own.is_float and rest:
-            rest[-1] = rounded(as_floats(rest[-1]), own, None, self.mode).to_device(target.device)
+        if self.mode and own.is_float:
+            values = rounded(as_floats(values), own, None, self.mode).to_device(target.device)
         if target.dtype.is_block:
-            block_writes.rewrite(target, lambda wide: op.function(wide, *rest, **keywords))
+            block_writes.rewrite(target, partial(write, values))
         else:
-            op.function(target, *rest, **keywords)
+            write(values, target)
         block_writes.pass_on(target)
         return None
 
@@ -239,6 +253,7 @@ class Rounding(Interceptor):
         keywords: Keywords,
         choice: tuple[Format, Note | None] | None,
     ) -> Any:
+        """Run an op that makes or draws a tensor. A tensor or an array keeps its format in `asarray`."""
         is_data = op.name == "asarray" and not isinstance(arguments[0], float | complex | list | tuple)
         mode = self.mode if op.role == "makes" and not op.name.startswith(_WHOLE_NUMBERS) else None
         if is_data:
@@ -251,7 +266,7 @@ class Rounding(Interceptor):
             return _cleared(op, op.function(*arguments, **keywords))
 
         def made_in(format: Format) -> Tensor:
-            positional, named = with_dtype(op, arguments, keywords, format)
+            positional, named = with_argument(op, arguments, keywords, "dtype", format)
             return op.function(*positional, **named)  # type: ignore[no-any-return]
 
         if choice and op.role == "draws" and not self.repeats_draws:
@@ -284,7 +299,7 @@ def _own_format(op: Operation, floats: Sequence[Tensor], chosen: Any, out: Any) 
 
 
 def _cleared(op: Operation, x: Tensor) -> Tensor:
-    """What the memory of `empty` held would give a block its scale, and count as an overflow."""
+    """Zero the result of `empty`, whose old bytes would give a block its scale, or count as an overflow."""
     if op.name.startswith("empty") and x.dtype.kind in "fc":
         with tape.recording(False):
             x[...] = 0
@@ -328,11 +343,7 @@ def _assign(op: Operation, target: Any, values: Tensor, note: Note | None, mode:
         writes.check_writable(op.name, target)
     if target is values:
         return
-    if "bifc".find(target.dtype.kind.replace("u", "i")) < "bifc".find(values.dtype.kind.replace("u", "i")):
-        raise OperandError(
-            f"{op.name}: cannot write a result of {values.dtype} into a tensor of {target.dtype}; "
-            "compute it apart and use astype"
-        )
+    check_result_kind(op.name, values.dtype, target.dtype)
     if values.shape != target.shape and not op.is_elementwise and op.name not in _BROADCASTING:
         raise ShapeError(f"{op.name}: the result has shape {values.shape}, and out has {target.shape}")
     if note and target.dtype is not values.dtype and target.dtype.kind == values.dtype.kind == "f":

@@ -116,7 +116,8 @@ def _op(
 
 @cache
 def _end_functions(source: Format, wide: Format) -> tuple[ElementFunction, ElementFunction]:
-    x, end = leaf(0, source), leaf(0, wide)
+    x = leaf(0, source)
+    end = leaf(0, wide)
     value = saturated_in_float32(x) if wide is float32 else exact_op("value", wide, lambda x: x, x)
     unsigned_zero = exact_op("end", wide, lambda x: x + 0.0, end)  # which zero wins depends on the device
     kept = element_function((stored_as(unsigned_zero, wide),), (end, leaf(1, int64)))
@@ -130,14 +131,17 @@ def _range_function(format: BlockFormat, rule: str, ends: Format, wide: Format) 
     def proposed(number: int, *values: ir.Value) -> ir.Value:
         return fitting.by_range(format, rule, *values)[number]
 
-    steps = (_op("range", partial(proposed, n), wide, wide, *known) for n in range(1 + format.is_asymmetric))
+    count = 2 if format.is_asymmetric else 1
+    steps = (_op("range", partial(proposed, n), wide, wide, *known) for n in range(count))
     return element_function(tuple(stored_as(each, wide) for each in steps), known)
 
 
 @cache
 def _unit_functions(part: BlockFormat, rule: str, wide: Format) -> tuple[ElementFunction, ...]:
     """From a proposal to its key, from the largest key to the stored unit, and from that to `wide`."""
-    proposal, key, stored = leaf(0, wide), leaf(0, raw_format(wide)), leaf(0, part.scale)
+    proposal = leaf(0, wide)
+    key = leaf(0, raw_format(wide))
+    stored = leaf(0, part.scale)
     unit = _op("unit", partial(fitting.unit_of, part, rule), key.format, wide, key)
     return (
         element_function((_op("key", fitting.extreme_key, wide, key.format, proposal),), (proposal,)),

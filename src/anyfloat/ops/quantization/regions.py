@@ -20,7 +20,10 @@ class _Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Region:
-    """It cuts operands to its part, and splits each of their axes into blocks and the elements of a block."""
+    """A part of a block tensor in which all blocks have one shape.
+
+    It cuts operands to that part, and splits each of their axes into blocks and the elements of a block.
+    """
 
     runs: tuple[_Run, ...]
 
@@ -56,10 +59,11 @@ def _runs(axis: Axis) -> list[_Run]:
     length = block_length(axis)
     head = min(-axis.start % (axis.block or 1), axis.size)
     whole, tail = divmod(axis.size - head, length)
+    head_blocks = 1 if head else 0
     runs = (
         _Run(0, 0, 1, head),
-        _Run(head, int(head > 0), whole, length),
-        _Run(axis.size - tail, (head > 0) + whole, 1, tail),
+        _Run(head, head_blocks, whole, length),
+        _Run(axis.size - tail, head_blocks + whole, 1, tail),
     )
     return [each for each in runs if each.blocks and each.length]
 

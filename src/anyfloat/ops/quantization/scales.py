@@ -40,6 +40,7 @@ from anyfloat.numerics.reducers import Extreme
 
 
 def exact_op(name: str, wide: Format, function: Any, *operands: Expression, cost: int = 1) -> Expression:
+    """A step in one machine format, which follows IEEE 754 on every device."""
     signature = Signature((wide,) * len(operands), wide, wide)
     return step(ScalarOp(name, lambda *_: signature, function, cost=cost, is_exact=True), *operands)
 

@@ -21,13 +21,12 @@ from anyfloat.ops.elementwise.masking import harmless, weighted
 from anyfloat.ops.elementwise.rounding import clip
 from anyfloat.ops.interop.host import operand
 from anyfloat.ops.manipulation.concat_split import join
-from anyfloat.ops.manipulation.rearrange import diagonal
+from anyfloat.ops.manipulation.diagonals import diagonal
 from anyfloat.ops.manipulation.views import broadcast_to, moveaxis, reshape, squeeze
 from anyfloat.ops.operands import beside, float_result, real_tensor
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.basic import Axes, checked_axes
-from anyfloat.ops.reduction.norms import scaled_down
-from anyfloat.ops.reduction.variance import integer_gap
+from anyfloat.ops.reduction.scaling import integer_gap, scaled_down
 
 
 def _weighted_mean(op: str, x: Tensor, weights: Tensor, axes: Axes, wide: Format) -> tuple[Tensor, Tensor]:

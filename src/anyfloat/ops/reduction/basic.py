@@ -54,7 +54,7 @@ from anyfloat.runtime.views import Spec
 Axes = int | tuple[int, ...] | None
 
 
-class _Parts(NamedTuple):
+class ReductionParts(NamedTuple):
     """The prologue, reducer and epilogue of a reduction.
 
     `result` is an expression of `accumulators`, the leaves for the reducer's results, and of the count.
@@ -75,7 +75,7 @@ class _Reduce(KernelPrimitive):
     precision: Precision
 
     @abstractmethod
-    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts: ...
+    def parts(self, x: Leaf, position: Leaf, count: int) -> ReductionParts: ...
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         (x,) = plan.inputs
@@ -109,15 +109,15 @@ class _Reduce(KernelPrimitive):
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
 
 
-class _Sum(_Reduce):
-    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+class ReduceSum(_Reduce):
+    def parts(self, x: Leaf, position: Leaf, count: int) -> ReductionParts:
         integer = uint64 if x.format.kind == "u" else int64
         default = promote([x.format]) if is_inexact(x.format) else integer
         format = self.precision.output(default)
         accumulator = self._accumulator(x, format, wraps=not (self.precision.compute and is_inexact(format)))
         result = leaf(0, arithmetic_format(accumulator))
         elements = (self.precision.operand(x, accumulator),)
-        return _Parts(elements, sum_of(accumulator, elements), (result,), result, format)
+        return ReductionParts(elements, sum_of(accumulator, elements), (result,), result, format)
 
     def _accumulator(self, x: Leaf, format: Format, *, wraps: bool) -> Format:
         """The format of the accumulator. Integers that may not wrap get one with room to spare."""
@@ -140,7 +140,7 @@ class _Sum(_Reduce):
 
 
 #: A mean keeps a second sum of its elements times this, for when the first overflows.
-_SHRINK = 2.0**-64
+SHRINK = 2.0**-64
 
 
 @cache
@@ -151,19 +151,19 @@ def _mean_primitives(wide: Format) -> tuple[ScalarOp, ScalarOp]:
         def divided(part: ir.Value, shrunk: ir.Value | None = None) -> ir.Value:
             if shrunk is None:
                 return part / count
-            return ir.select(floats.is_finite(part), part / count, shrunk / count / _SHRINK)
+            return ir.select(floats.is_finite(part), part / count, shrunk / count / SHRINK)
 
         return each_part(divided, accumulator, *rest[:-1])
 
     def rule(name: str, operands: Sequence[Expression]) -> Signature:
         return Signature((wide,) * len(operands), wide, wide)
 
-    shrink = ScalarOp("shrink", rule, lambda x: each_part(lambda part: part * _SHRINK, x))
+    shrink = ScalarOp("shrink", rule, lambda x: each_part(lambda part: part * SHRINK, x))
     return shrink, ScalarOp("mean", rule, mean)
 
 
-class _Mean(_Sum):
-    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+class _Mean(ReduceSum):
+    def parts(self, x: Leaf, position: Leaf, count: int) -> ReductionParts:
         format = self.precision.output(promote([x.format], [float]))
         precision = self.precision
         accumulator = self._accumulator(x, format, wraps=False)
@@ -179,7 +179,7 @@ class _Mean(_Sum):
         ):
             accumulators = (leaf(0, wide), leaf(1, wide))
             result = step(mean, *accumulators, count_leaf(2))
-            return _Parts(
+            return ReductionParts(
                 (element, step(shrink, element)),
                 ReducerPair(Sum(wide), Sum(wide)),
                 accumulators,
@@ -187,23 +187,23 @@ class _Mean(_Sum):
                 format,
             )
         result = step(mean, leaf(0, wide), count_leaf(1))
-        return _Parts((element,), sum_of(accumulator, [element]), (leaf(0, wide),), result, format)
+        return ReductionParts((element,), sum_of(accumulator, [element]), (leaf(0, wide),), result, format)
 
 
 class _Extreme(_Reduce):
     """The reduction behind `max`, `min`, `argmax` and `argmin`."""
 
-    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+    def parts(self, x: Leaf, position: Leaf, count: int) -> ReductionParts:
         if count == 0:
-            raise ShapeError(
-                f"{self.name}: an axis of size 0 has no extreme, and axes {self.axes} include one"
-            )
+            raise no_extreme(self.name, self.axes)
         element = step(cast(catalogue.int32), x) if x.format.kind == "b" else x
         extreme = Extreme(element.wide, largest=self.name.endswith("max"))
         if self.name.startswith("arg"):
             found = leaf(0, position.format)
-            return _Parts((element, position), PositionOf(extreme, position.format), (found,), found, int64)
-        return _Parts(
+            return ReductionParts(
+                (element, position), PositionOf(extreme, position.format), (found,), found, int64
+            )
+        return ReductionParts(
             (element,), extreme, (leaf(0, element.wide),), leaf(0, element.wide), promote([x.format])
         )
 
@@ -223,16 +223,32 @@ class _Truth(_Reduce):
     With no elements, the identity's sign is right.
     """
 
-    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
+    def parts(self, x: Leaf, position: Leaf, count: int) -> ReductionParts:
         element = step(cast(catalogue.int32), step(cast(catalogue.bool), x))
         found = leaf(0, catalogue.int32)
         extreme = Extreme(catalogue.int32, largest=self.name == "any")
-        return _Parts((element,), extreme, (found,), step(_IS_POSITIVE, found), catalogue.bool)
+        return ReductionParts((element,), extreme, (found,), step(_IS_POSITIVE, found), catalogue.bool)
 
 
 _IS_POSITIVE = ScalarOp(
     "positive", lambda *_: Signature((catalogue.int32,), catalogue.bool, catalogue.bool), lambda x: x > 0
 )
+
+
+class _Count(_Reduce):
+    def parts(self, x: Leaf, position: Leaf, count: int) -> ReductionParts:
+        element = step(cast(position.format), step(cast(catalogue.bool), x))
+        accumulator = leaf(0, position.format)
+        return ReductionParts((element,), Sum(position.format), (accumulator,), accumulator, int64)
+
+
+def no_extreme(op: str, axes: tuple[int, ...]) -> ShapeError:
+    return ShapeError(f"{op}: an axis of size 0 has no extreme, and axes {axes} include one")
+
+
+def check_one_axis(op: str, axis: Any) -> None:
+    if isinstance(axis, tuple | list):
+        raise OperandError(f"{op}: axis must be one integer or None, got {axis}")
 
 
 def checked_axes(name: str, axis: Axes, rank: int) -> tuple[int, ...]:
@@ -247,15 +263,15 @@ def _plain(kind: Any, name: str, axis: int | None, rank: int, keepdims: bool) ->
     return kind(name, checked_axes(name, axis, rank), keepdims, Precision.of(name))
 
 
-def _reduce(
+def reduce_with(
     kind: Any, name: str, x: Tensor, axis: Axes, keepdims: bool, out: Tensor | None, *formats: Any
 ) -> Tensor:
     x = as_tensor(name, x)
     if out is None and (axis is None or type(axis) is int) and formats.count(None) == len(formats):
         return apply(_plain(kind, name, axis, x.ndim, bool(keepdims)), (x,))
     precision = Precision.of(name, *formats)
-    if name.startswith("arg") and isinstance(axis, tuple | list):
-        raise OperandError(f"{name}: axis must be one integer or None, got {axis}")
+    if name.startswith("arg"):
+        check_one_axis(name, axis)
     axes = checked_axes(name, axis, x.ndim)
     operand = precision.blocked(x, builtins.max(axes, default=-1))
     if operand is not x and precision.result is None:
@@ -287,7 +303,7 @@ def sum(
     >>> af.sum(x).item(), af.sum(x, accumulate="bf16").item()
     (600.0, 256.0)
     """
-    return _reduce(_Sum, "sum", x, axis, keepdims, out, dtype, compute, accumulate)
+    return reduce_with(ReduceSum, "sum", x, axis, keepdims, out, dtype, compute, accumulate)
 
 
 @operation
@@ -308,7 +324,7 @@ def mean(
     >>> af.mean(af.asarray([40000, 40000], dtype=af.float16)).item()
     40000.0
     """
-    return _reduce(_Mean, "mean", x, axis, keepdims, out, dtype, compute, accumulate)
+    return reduce_with(_Mean, "mean", x, axis, keepdims, out, dtype, compute, accumulate)
 
 
 @movement
@@ -319,7 +335,7 @@ def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor 
     >>> af.max(af.asarray([[-2, -1], [3, 0]], dtype="e4m3"), axis=1).tolist()
     [-1.0, 3.0]
     """
-    return _reduce(_Extreme, "max", x, axis, keepdims, out)
+    return reduce_with(_Extreme, "max", x, axis, keepdims, out)
 
 
 @movement
@@ -330,7 +346,7 @@ def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor 
     >>> af.min(af.asarray([2, 1, 3])).item()
     1
     """
-    return _reduce(_Extreme, "min", x, axis, keepdims, out)
+    return reduce_with(_Extreme, "min", x, axis, keepdims, out)
 
 
 def argmax(
@@ -342,7 +358,7 @@ def argmax(
     >>> af.argmax(af.asarray([1.0, 3.0, 3.0])).item()
     1
     """
-    return _reduce(_Extreme, "argmax", x, axis, keepdims, out)
+    return reduce_with(_Extreme, "argmax", x, axis, keepdims, out)
 
 
 def argmin(
@@ -354,7 +370,7 @@ def argmin(
     >>> af.argmin(af.asarray([1.0, af.nan, 0.0])).item()
     1
     """
-    return _reduce(_Extreme, "argmin", x, axis, keepdims, out)
+    return reduce_with(_Extreme, "argmin", x, axis, keepdims, out)
 
 
 def any(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Tensor:
@@ -364,7 +380,7 @@ def any(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor 
     >>> af.any(af.arange(3)).item()
     True
     """
-    return _reduce(_Truth, "any", x, axis, keepdims, out)
+    return reduce_with(_Truth, "any", x, axis, keepdims, out)
 
 
 def all(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Tensor:
@@ -374,4 +390,14 @@ def all(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor 
     >>> af.all(af.arange(3)).item()
     False
     """
-    return _reduce(_Truth, "all", x, axis, keepdims, out)
+    return reduce_with(_Truth, "all", x, axis, keepdims, out)
+
+
+def count_nonzero(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements along some axes are true or not 0.
+
+    >>> import anyfloat as af
+    >>> af.count_nonzero(af.asarray([0.0, -0.0, 2.0, af.nan])).item()
+    2
+    """
+    return reduce_with(_Count, "count_nonzero", x, axis, keepdims, None)

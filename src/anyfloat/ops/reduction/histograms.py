@@ -14,8 +14,9 @@ from anyfloat.ops.creation import linspace, zeros
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
 from anyfloat.ops.indexing.take import scatter_add
-from anyfloat.ops.manipulation.rearrange import diff, flip, plain_copy
+from anyfloat.ops.manipulation.rearrange import flip, plain_copy
 from anyfloat.ops.manipulation.views import reshape
+from anyfloat.ops.manipulation.windows import diff
 from anyfloat.ops.operands import beside, float_result, listed_numbers, real_tensor
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.sorting.searching import searchsorted

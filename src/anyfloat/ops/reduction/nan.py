@@ -10,7 +10,7 @@ from anyfloat.core.apply import as_tensor
 from anyfloat.core.formulas import evaluate
 from anyfloat.core.interception import movement, operation
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import ArgumentError, OperandError, ShapeError
+from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import (
     Format,
     FormatLike,
@@ -25,17 +25,16 @@ from anyfloat.formats import dtype as resolve_format
 from anyfloat.numerics.reducers import Deviations, Extreme, Sum
 from anyfloat.ops.elementwise.arithmetic import add, maximum
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.elementwise.comparisons import isfinite, isnan, where
+from anyfloat.ops.elementwise.comparisons import isfinite, isnan, where, zero_like
 from anyfloat.ops.elementwise.exp_log import sqrt
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction import scans
-from anyfloat.ops.reduction import variance as statistics
-from anyfloat.ops.reduction.basic import Axes
+from anyfloat.ops.reduction.basic import SHRINK, Axes
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
-from anyfloat.ops.reduction.norms import real_format, scaled_down, scaled_up
-
-#: A mean takes a second sum of its elements times this, for when the first overflows.
-_SHRINK = 2.0**-64
+from anyfloat.ops.reduction.norms import real_format
+from anyfloat.ops.reduction.products import prod
+from anyfloat.ops.reduction.scaling import scaled_down, scaled_up
+from anyfloat.ops.reduction.variance import std, var
 
 
 def _result_format(op: str, dtype: FormatLike | None, default: Format) -> Format:
@@ -59,8 +58,8 @@ def _sum_or_mean(x: Tensor, over: RowAxes, wide: Format, *, is_mean: bool = Fals
         if not is_mean:
             return wide_sum
         count = _count_present(fold, x, wide)
-        small = fold(reducer, kept * _SHRINK)
-        return where(isfinite(wide_sum), wide_sum / count, small / count / _SHRINK)
+        small = fold(reducer, kept * SHRINK)
+        return where(isfinite(wide_sum), wide_sum / count, small / count / SHRINK)
 
     result = astype(over.evaluate(partial(reduce_part, "real"), x), wide, copy=False)
     if x.dtype.kind == "c":
@@ -139,7 +138,7 @@ def _var_or_std(x: Tensor, over: RowAxes, correction: float, wide: Format, keepd
     def statistic(fold: Fold, x: Tensor) -> Tensor:
         def squares_of(part: Tensor) -> Tensor:
             gap = where(isnan(x), 0, scaled_down(part, unit) - scaled_down(_largest(fold, x, part), unit))
-            return fold(Deviations(wide), ~isnan(x), gap, where(False, gap, 0))
+            return fold(Deviations(wide), ~isnan(x), gap, zero_like(gap))
 
         parts = [astype(part, wide) for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
         unit = _largest(fold, x, reduce(maximum, map(abs, parts)))
@@ -171,7 +170,7 @@ def _checked_var_or_std(
     if is_inexact(x.dtype) or wide is not real_format(x):
         result = _var_or_std(x, over, float(ddof), wide, keepdims)
     else:
-        plain = statistics.std if op == "nanstd" else statistics.var
+        plain = std if op == "nanstd" else var
         result = plain(x, over.axes, ddof=ddof, keepdims=keepdims)
     return astype(result, format, copy=False)
 
@@ -218,7 +217,7 @@ def _nonempty_axes(op: str, x: Tensor, axis: Axes) -> tuple[Tensor, RowAxes]:
     x = as_tensor(op, x)
     over = RowAxes.of(op, x, axis)
     if any(x.shape[each] == 0 for each in over.axes):
-        raise ShapeError(f"{op}: an axis of size 0 has no extreme, and axes {over.axes} include one")
+        raise reductions.no_extreme(op, over.axes)
     return x, over
 
 
@@ -284,8 +283,7 @@ def nanmin(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
 def _arg_extreme(
     op: str, plain: Callable[..., Tensor], x: Tensor, axis: int | None, keepdims: bool
 ) -> Tensor:
-    if isinstance(axis, tuple | list):
-        raise OperandError(f"{op}: axis must be one integer or None, got {axis}")
+    reductions.check_one_axis(op, axis)
     x, over = _nonempty_axes(op, x, axis)
     if not is_inexact(x.dtype):
         return plain(x, axis, keepdims=keepdims)
@@ -342,7 +340,7 @@ def nanprod(
     6.0
     """
     x, dtype = _filled("nanprod", x, axis, dtype, 1)
-    return statistics.prod(x, axis, dtype, keepdims=keepdims)
+    return prod(x, axis, dtype, keepdims=keepdims)
 
 
 @operation

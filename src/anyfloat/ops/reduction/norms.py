@@ -1,84 +1,34 @@
 """Norms that neither overflow nor underflow on the way."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from numbers import Real
 
-from anyfloat import ir
-from anyfloat.core.apply import apply, as_tensor
-from anyfloat.core.elementwise import single
-from anyfloat.core.expressions import Rule, ScalarOp
+from anyfloat.core.apply import as_tensor
 from anyfloat.core.formulas import evaluate
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import (
     Format,
     arithmetic_format,
-    is_inexact,
     promote,
     real_part,
 )
-from anyfloat.numerics import floats
-from anyfloat.numerics.elementary.polar import common_exponent
-from anyfloat.numerics.number import Number, each_part, parts_of
 from anyfloat.numerics.reducers import Extreme, Sum
-from anyfloat.ops.elementwise import arithmetic, rules
+from anyfloat.ops.elementwise import arithmetic
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.elementwise.comparisons import isfinite, isnan, where
+from anyfloat.ops.elementwise.comparisons import isfinite, isnan, where, zero_like
 from anyfloat.ops.elementwise.exp_log import sqrt
 from anyfloat.ops.elementwise.masking import chained
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.basic import Axes
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
-
-
-def inner_op(
-    name: str, definition: Callable[..., Number], rule: Rule = rules.inexact, cost: int = 4
-) -> Callable[..., Tensor]:
-    """An elementwise step of a larger op, in the kernel language and with no derivative of its own."""
-    primitive = single(ScalarOp(name, rule, definition, cost=cost))
-    return lambda *operands: apply(primitive, operands)
+from anyfloat.ops.reduction.scaling import scaled_down, scaled_up, unit_of
 
 
 def real_format(x: Tensor) -> Format:
     """The format of a norm or a variance of `x`."""
     return real_part(promote([x.dtype], [float]))
-
-
-def difference(x: ir.Value, y: ir.Value, type: ir.Type) -> ir.Value:
-    """`x - y` as a float. Integers are subtracted exactly first."""
-    if x.type.is_float:
-        return x - y
-    size = (ir.maximum(x, y) - ir.minimum(x, y)).bitcast(x.type.unsigned).convert(type)
-    return ir.select(x < y, -size, size)
-
-
-def _scaled(sign: int, x: Number, unit: ir.Value) -> Number:
-    factor = floats.power_of_two(common_exponent(unit, unit) * sign, unit.type)
-    return each_part(lambda part: part * factor, x)
-
-
-#: `scaled_down(x, unit)` divides a real number, exactly, by the power of two below `unit`.
-scaled_down = inner_op("scaled_down", partial(_scaled, -1))
-#: `scaled_up(x, unit)` multiplies it, exactly, by that power of two.
-scaled_up = inner_op("scaled_up", partial(_scaled, 1))
-_larger_part = inner_op(
-    "larger_part", lambda x: ir.maximum(abs(parts_of(x)[0]), abs(parts_of(x)[-1])), rules.real_result
-)
-
-
-def unit_of(fold: Fold, x: Tensor) -> Tensor | float:
-    """A size in units of which the squares of `x` are in range.
-
-    Only a wide range takes a pass to find one.
-    """
-    format = real_part(x.dtype)
-    if not is_inexact(format):
-        return 2.0**32 if format.bits > 32 else 1.0
-    if format.is_float and format.max <= 2.0**32 and format.min_positive >= 2.0**-32:
-        return 1.0
-    return fold(Extreme(real_part(arithmetic_format(format)), largest=True), _larger_part(x))
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -144,7 +94,7 @@ def _norm_gradient(over: RowAxes, order: float, gradient: Tensor, x: Tensor) -> 
 
     if order in (0, 1):
         return evaluate(
-            lambda gradient, x: chained(gradient, direction(x) if order else where(False, x, 0)), gradient, x
+            lambda gradient, x: chained(gradient, direction(x) if order else zero_like(x)), gradient, x
         )
     norm = _norm(x, over, order, gradient.dtype)
     if not math.isinf(order):

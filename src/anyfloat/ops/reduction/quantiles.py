@@ -22,7 +22,6 @@ from anyfloat.ops.manipulation.views import moveaxis, reshape
 from anyfloat.ops.operands import listed_numbers, real_tensor
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.basic import Axes, checked_axes
-from anyfloat.ops.reduction.variance import count_nonzero
 from anyfloat.ops.sorting.interpolation import in_double, lerp
 from anyfloat.ops.sorting.sort import sort
 
@@ -89,7 +88,7 @@ def _quantile(op: str, x: Tensor, q: Levels, axis: Axes, method: str, keepdims: 
     ordered = moveaxis(rows, -1, 0)
     shape = terms[0].shape
     skips = op.startswith("nan") and x.dtype.kind == "f"
-    nans = count_nonzero(isnan(rows), -1) if skips else isnan(ordered[-1])
+    nans = reductions.count_nonzero(isnan(rows), -1) if skips else isnan(ordered[-1])
     operands = (nans, *(reshape(term, shape + (1,) * len(kept)) for term in terms))
 
     def position(nans: Tensor, *terms: Tensor) -> Tensor:
@@ -208,5 +207,5 @@ def ptp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     x = operand("ptp", x)
     axes = checked_axes("ptp", axis, x.ndim)
     if any(x.shape[each] == 0 for each in axes):
-        raise ShapeError(f"ptp: an axis of size 0 has no extreme, and axes {axes} include one")
+        raise reductions.no_extreme("ptp", axes)
     return reductions.max(x, axes, keepdims=keepdims) - reductions.min(x, axes, keepdims=keepdims)

@@ -24,13 +24,11 @@ from anyfloat.ops.manipulation.rearrange import flip
 from anyfloat.ops.manipulation.views import as_axis, reshape, resized
 from anyfloat.ops.precision.accumulating import in_mode
 from anyfloat.ops.precision.options import Precision, count_leaf
-from anyfloat.ops.reduction.basic import _Sum
+from anyfloat.ops.reduction.basic import ReduceSum
 from anyfloat.ops.reduction.product_gradients import cumprod_vjp
-from anyfloat.ops.reduction.variance import _Product
+from anyfloat.ops.reduction.products import ReduceProduct
 from anyfloat.ops.results import compute
 from anyfloat.runtime.plans import Plan
-
-__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +36,7 @@ class _InclusiveScan(KernelPrimitive):
     """An inclusive scan, which gives a reduction's result for each prefix of one axis."""
 
     name: str
-    reduction: _Sum
+    reduction: ReduceSum
 
     def plan(self, plan: Plan, kinds: Sequence[Kind]) -> None:
         (x,) = plan.inputs
@@ -52,19 +50,19 @@ class _InclusiveScan(KernelPrimitive):
 
     def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
         (axis,) = self.reduction.axes
-        if isinstance(self.reduction, _Product):
+        if isinstance(self.reduction, ReduceProduct):
             return Derivative((0,), lambda gradient, x: (cumprod_vjp(gradient, x, axis),))
         return Derivative((), lambda gradient: (flip(cumsum(flip(gradient, axis), axis), axis),))
 
 
 @lru_cache(maxsize=256)
-def _inclusive_scan(op: str, kind: type[_Sum], axis: int, precision: Precision) -> _InclusiveScan:
+def _inclusive_scan(op: str, kind: type[ReduceSum], axis: int, precision: Precision) -> _InclusiveScan:
     return _InclusiveScan(op, kind(op, (axis,), True, precision))
 
 
 def _scan(
     op: str,
-    kind: type[_Sum],
+    kind: type[ReduceSum],
     x: Tensor,
     axis: int | None,
     include_initial: bool,
@@ -86,7 +84,7 @@ def _scan(
         return compute(*call, out)
     result = apply(*call)
     if include_initial:
-        first = full(resized(x.shape, axis, 1), int(kind is _Product), result.dtype, device=x.device)
+        first = full(resized(x.shape, axis, 1), int(kind is ReduceProduct), result.dtype, device=x.device)
         result = join(op, [first, result], axis)
     result = astype(result, format or result.dtype, copy=False)
     return result if out is None else compute(single(cast(result.dtype, name=op)), (result,), out)
@@ -111,7 +109,7 @@ def cumulative_sum(
     >>> af.cumulative_sum(x)[-1].item(), af.cumulative_sum(x, accumulate="bf16")[-1].item()
     (600.0, 256.0)
     """
-    return _scan("cumulative_sum", _Sum, x, axis, include_initial, out, dtype, compute, accumulate)
+    return _scan("cumulative_sum", ReduceSum, x, axis, include_initial, out, dtype, compute, accumulate)
 
 
 @operation
@@ -132,7 +130,7 @@ def cumulative_prod(
     >>> af.cumulative_prod(af.arange(2, 5), include_initial=True).tolist()
     [1, 2, 6, 24]
     """
-    return _scan("cumulative_prod", _Product, x, axis, include_initial, out, dtype, compute, accumulate)
+    return _scan("cumulative_prod", ReduceProduct, x, axis, include_initial, out, dtype, compute, accumulate)
 
 
 @operation
@@ -152,7 +150,7 @@ def cumsum(
     >>> af.cumsum(af.ones((2, 2), dtype=af.int4)).tolist()
     [1, 2, 3, 4]
     """
-    return _scan("cumsum", _Sum, x, axis, False, out, dtype, compute, accumulate)
+    return _scan("cumsum", ReduceSum, x, axis, False, out, dtype, compute, accumulate)
 
 
 @operation
@@ -172,7 +170,7 @@ def cumprod(
     >>> af.cumprod(af.full((2, 2), 2.0)).tolist()
     [2.0, 4.0, 8.0, 16.0]
     """
-    return _scan("cumprod", _Product, x, axis, False, out, dtype, compute, accumulate)
+    return _scan("cumprod", ReduceProduct, x, axis, False, out, dtype, compute, accumulate)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,9 @@
 import math
 from functools import partial
 
-from anyfloat.core.apply import as_tensor
 from anyfloat.core.formulas import evaluate
 from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
-from anyfloat.errors import OperandError
 from anyfloat.formats import (
     Format,
     arithmetic_format,
@@ -19,13 +17,14 @@ from anyfloat.numerics import elementary
 from anyfloat.numerics.reducers import Excess, Extreme, Sum
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.define import inner_op
 from anyfloat.ops.elementwise.exp_log import exp
 from anyfloat.ops.elementwise.masking import chained
+from anyfloat.ops.operands import real_tensor
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.basic import Axes
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
-from anyfloat.ops.reduction.norms import inner_op
-from anyfloat.ops.reduction.variance import integer_gap
+from anyfloat.ops.reduction.scaling import integer_gap
 
 _log1p = inner_op("log1p", elementary.log1p, cost=30)
 
@@ -73,9 +72,7 @@ def _normalized_gradient(over: RowAxes, gradient: Tensor, x: Tensor) -> Tensor:
 
 
 def _checked_normalized(op: str, x: Tensor, axis: Axes, keepdims: bool = True) -> Tensor:
-    x = as_tensor(op, x)
-    if x.dtype.kind == "c":
-        raise OperandError(f"{op}: needs real numbers, got {x.dtype}; take .real or abs() first")
+    x = real_tensor(op, x)
     return _normalized(x, RowAxes.of(op, x, axis), promote([x.dtype], [float]), keepdims)
 
 

@@ -1,118 +1,32 @@
-"""Products, counts and variances. None overflows or cancels where its result is representable."""
+"""Variances and standard deviations. Neither overflows nor cancels where its result is representable."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from numbers import Real
 
-from anyfloat import ir
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.expressions import Expression, Leaf, ScalarOp, Signature, cast, leaf, step
 from anyfloat.core.formulas import evaluate
 from anyfloat.core.interception import operation
-from anyfloat.core.primitives import Derivative, Kind
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import (
     Format,
-    FormatLike,
     arithmetic_format,
-    catalogue,
-    float32,
-    int64,
     is_inexact,
     real_part,
 )
 from anyfloat.numerics import elementary
-from anyfloat.numerics.accumulators import FusedProduct, FusedSum
-from anyfloat.numerics.number import from_parts
-from anyfloat.numerics.reducers import Deviations, Product, ScaledProduct, Sum
-from anyfloat.ops.elementwise import rules
+from anyfloat.numerics.reducers import Deviations
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.define import inner_op
 from anyfloat.ops.elementwise.exp_log import sqrt
-from anyfloat.ops.manipulation.views import moveaxis, reshape
 from anyfloat.ops.reduction import basic as reductions
-from anyfloat.ops.reduction import product_gradients
-from anyfloat.ops.reduction.basic import Axes, _Parts, _Reduce, _reduce, _Sum
+from anyfloat.ops.reduction.basic import Axes
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
-from anyfloat.ops.reduction.norms import difference, inner_op, real_format, scaled_down, scaled_up, unit_of
+from anyfloat.ops.reduction.norms import real_format
+from anyfloat.ops.reduction.scaling import integer_gap, scaled_down, scaled_up, unit_of
 
-_FRACTION = ScalarOp("fraction", rules.inexact, lambda x: from_parts(ScaledProduct.split(x)[:-1]), cost=6)
-_EXPONENT = ScalarOp(
-    "exponent", lambda name, xs: Signature((xs[0].wide,), int64, int64), lambda x: ScaledProduct.split(x)[-1]
-)
-
-
-class _Product(_Sum):
-    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
-        parts = super().parts(x, position, count)
-        (element,) = parts.elements
-        accumulator = parts.reducer
-        assert isinstance(accumulator, Sum)
-        if isinstance(accumulator, FusedSum):
-            return parts._replace(reducer=FusedProduct(accumulator.format, accumulator.factors))
-        if not is_inexact(accumulator.format):
-            return parts._replace(reducer=Product(accumulator.format))
-        elements = (step(_FRACTION, element), step(_EXPONENT, element))
-        is_posit = (self.precision.result or x.format).codec == "posit"
-        return parts._replace(elements=elements, reducer=ScaledProduct(accumulator.format, is_posit))
-
-    def derivative(self, kinds: Sequence[Kind], wanted: Sequence[bool], result: int) -> Derivative:
-        def vjp(gradient: Tensor, x: Tensor) -> tuple[Tensor]:
-            last = tuple(range(-len(self.axes), 0))
-            moved = moveaxis(x, self.axes, last)
-            kept = moved.shape[: x.ndim - len(last)]
-            rows = reshape(moved, (math.prod(kept), math.prod(moved.shape[len(kept) :])))
-            shares = product_gradients.prod_vjp(reshape(gradient, (-1, 1)), rows)
-            return (moveaxis(reshape(shares, moved.shape), last, self.axes),)
-
-        return Derivative((0,), vjp)
-
-
-@operation
-def prod(
-    x: Tensor,
-    /,
-    axis: Axes = None,
-    dtype: FormatLike | None = None,
-    *,
-    keepdims: bool = False,
-    compute: FormatLike | None = None,
-    accumulate: FormatLike | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The product along some axes, with the options of `sum`. Floats do not overflow on the way.
-
-    >>> import anyfloat as af
-    >>> af.prod(af.asarray([2.0**100, 2.0**100, 2.0**-99, 2.0**-99])).item()
-    4.0
-    """
-    return _reduce(_Product, "prod", x, axis, keepdims, out, dtype, compute, accumulate)
-
-
-class _Count(_Reduce):
-    def parts(self, x: Leaf, position: Leaf, count: int) -> _Parts:
-        element = step(cast(position.format), step(cast(catalogue.bool), x))
-        accumulator = leaf(0, position.format)
-        return _Parts((element,), Sum(position.format), (accumulator,), accumulator, int64)
-
-
-def count_nonzero(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """How many elements along some axes are true or not 0.
-
-    >>> import anyfloat as af
-    >>> af.count_nonzero(af.asarray([0.0, -0.0, 2.0, af.nan])).item()
-    2
-    """
-    return _reduce(_Count, "count_nonzero", x, axis, keepdims, None)
-
-
-def _exact_rule(name: str, operands: Sequence[Expression]) -> Signature:
-    return Signature(rules.arithmetic(name, operands).operands, float32, float32)
-
-
-integer_gap = inner_op("gap", partial(difference, type=ir.f32), _exact_rule)
 _one = inner_op("one", lambda x: x.like(1), cost=0)
 _zero = inner_op("zero", lambda x: x.like(0), cost=0)
 _hypot = inner_op("hypot", elementary.hypot)

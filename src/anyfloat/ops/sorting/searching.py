@@ -112,10 +112,9 @@ def _binary_search(op: str, ordered: Tensor, values: Any, *, after_equals: bool)
 
 
 def searchsorted(x1: Tensor, x2: Any, /, side: str = "left", sorter: Tensor | None = None) -> Tensor:
-    """Where each of `x2` would go in the ascending `x1`: before its equals, or with `side="right"` after
-    them.
+    """Where each of `x2` would go in the ascending `x1`: by default, before its equals.
 
-    `sorter` are the indices that sort `x1`, if it is not sorted.
+    With `side="right"` it goes after them. `sorter` are the indices that sort `x1`, if it is not sorted.
 
     >>> import anyfloat as af
     >>> af.searchsorted(af.asarray([1, 2, 2, 4], dtype="e2m1"), af.asarray([2, 2.1, 9])).tolist()

@@ -15,8 +15,6 @@ from anyfloat.ops.indexing import gather_scatter
 from anyfloat.ops.manipulation.views import along, with_axis
 from anyfloat.ops.sorting.radix import order_of_keys, sorted_order, sorted_values
 
-__all__ = ["argsort", "sort", "top_k"]
-
 
 def _in_order(x: Tensor, order: Tensor, axis: int) -> Tensor:
     return gather_scatter.gather("sort", gather_scatter.axis_first(x, axis), [order])

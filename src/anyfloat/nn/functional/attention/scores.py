@@ -22,12 +22,12 @@ from anyfloat.numerics.reducers import Extreme, Sum
 from anyfloat.ops.elementwise.arithmetic import maximum
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
+from anyfloat.ops.elementwise.define import inner_op
 from anyfloat.ops.elementwise.exp_log import exp
 from anyfloat.ops.elementwise.masking import chained
 from anyfloat.ops.interop.dtypes import finfo
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
-from anyfloat.ops.reduction.norms import inner_op
 
 OP = "scaled_dot_product_attention"
 #: The most scores in a block.

@@ -20,7 +20,7 @@ from anyfloat.ops.elementwise.exp_log import rsqrt, sqrt
 from anyfloat.ops.elementwise.trigonometry import hypot
 from anyfloat.ops.reduction import basic as reductions
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
-from anyfloat.ops.reduction.norms import scaled_down, scaled_up, unit_of
+from anyfloat.ops.reduction.scaling import scaled_down, scaled_up, unit_of
 
 
 class Groups(NamedTuple):

@@ -25,6 +25,7 @@ from tests.support.models import VOCABULARY, write_llama
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 4}}, "'dynamic' is not supported"),
         ({"rope_scaling": {"type": "linear", "factor": 2}, "partial_rotary_factor": 0.5}, "partial_rotary"),
         ({"rope_parameters": {"full_attention": {"rope_theta": 50.0}}}, "each type of layer"),
+        ({"rope_scaling": {"type": "linear", "factor": 0.1}}, "10 radians"),
         ({"hidden_act": "tanh"}, "'tanh' is not supported"),
         ({"rms_norm_eps": "small"}, "rms_norm_eps must be"),
         ({"auto_map": {"AutoModel": "modeling.Model"}}, "auto_map"),
@@ -36,6 +37,11 @@ def test_configs(tmp_path, options, words):
     with pytest.raises(errors.ModelError, match=words):
         af.models.load(write_llama(tmp_path, **options))
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_format_is_refused_in_the_name_of_the_op_that_got_it():
+    with pytest.raises(errors.FormatError, match=r"^calibrate: dtype must be a real float"):
+        af.calibrate(af.nn.Linear(4, 4), "int8", [af.ones((2, 4))])
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,11 @@ def json_object(what: str, text: bytes | str) -> dict[str, Any]:
     return value
 
 
+def is_unicode(text: str) -> bool:
+    """Whether a text can be written as UTF-8, which half of a surrogate pair cannot."""
+    return text.encode(errors="replace").decode() == text
+
+
 def are_integers(given: Any) -> bool:
     """Whether a value is a list of integers. True and 1.0 do not count as integers."""
     return isinstance(given, list | tuple) and all(type(each) is int for each in given)

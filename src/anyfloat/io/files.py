@@ -14,7 +14,7 @@ from anyfloat.errors import ArgumentError, FileFormatError, FormatError, Operand
 from anyfloat.formats import dtype
 from anyfloat.io import npy, safetensors, sharding, shards
 from anyfloat.io.atomic import replacing
-from anyfloat.io.checks import Unreadable, shown
+from anyfloat.io.checks import Unreadable, is_unicode, shown
 from anyfloat.io.contents import Value
 from anyfloat.io.gguf import reading as gguf_reading
 from anyfloat.io.gguf import writing as gguf_writing
@@ -178,7 +178,7 @@ def _as_values(given: Any) -> dict[str, Value]:
     for name in given:
         if not isinstance(name, str):
             raise OperandError(f"save: a tensor's name must be a string, got {shown(name)}")
-        if name.encode(errors="replace").decode() != name:
+        if not is_unicode(name):
             raise ArgumentError(f"save: the name {shown(name)} is not valid Unicode; give the tensor another")
     return {name: _as_value(shown(name), value) for name, value in given.items()}
 

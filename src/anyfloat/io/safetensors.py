@@ -165,7 +165,7 @@ def write(file: BinaryIO, values: Mapping[str, Value], is_plain: bool = False) -
     end = 0
     for name in order:
         begin = end
-        end = end + specs[name].plane_bytes[0]
+        end += specs[name].plane_bytes[0]
         offsets[name] = (begin, end)
     header: dict[str, Any] = {_METADATA: metadata} if metadata else {}
     for name, spec in specs.items():
@@ -183,6 +183,7 @@ def write(file: BinaryIO, values: Mapping[str, Value], is_plain: bool = False) -
 
 
 def is_native(spec: Spec) -> bool:
+    """Whether a tensor is stored under one of the format's own dtypes, and so needs no description."""
     if spec.format is catalogue.float4_e2m1fn:  # PyTorch pairs the elements along the last axis
         return bool(spec.shape) and spec.shape[-1] % 2 == 0
     return spec.format in _DTYPES and spec.size * spec.format.storage_bits % 8 == 0

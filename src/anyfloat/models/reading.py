@@ -116,7 +116,7 @@ class HeldFile(_Path):
 
 
 def read_model_text(path: Path) -> str:
-    """A config, tokenizer or template. One that is too large is refused before it is read."""
+    """Read a config, a tokenizer or a template. One that is too large is refused before it is read."""
     size = len(path.data) if isinstance(path, HeldFile) else path.stat().st_size
     if size > LONGEST_JSON:
         raise FileFormatError(

@@ -33,6 +33,8 @@ def is_gguf(path: Path) -> bool:
 
 
 class Source:
+    """A model's files by name. Those on the hub are fetched when they are first asked for."""
+
     #: With one of these, the files are made from its metadata, and the weights are its `tensors`.
     gguf: GgufModel | None = None
 
@@ -134,7 +136,7 @@ class Source:
 
 
 class HeldSource(Source):
-    """Files that have been read already."""
+    """A source whose files have been read already, and are held in memory."""
 
     def __init__(self, name: str, contents: dict[str, bytes]) -> None:
         self.name = name

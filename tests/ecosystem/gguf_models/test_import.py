@@ -127,7 +127,7 @@ def test_commands(tmp_path, capsys):
 def test_every_known_pre_tokenizer_splits_as_in_llama_cpp(tmp_path):
     from anyfloat.io.gguf import writing
     from anyfloat.io.gguf.splits import open_whole
-    from anyfloat.models.gguf.pre_tokenizers import SPLITTERS
+    from anyfloat.models.gguf.pre_tokenizers import PRE_TOKENIZERS
 
     whole = open_whole(
         str(exported(af.models.load(write_model(tmp_path, "smollm")), tmp_path / "x.gguf")),
@@ -135,11 +135,11 @@ def test_every_known_pre_tokenizer_splits_as_in_llama_cpp(tmp_path):
     )
     del whole.metadata["tokenizer.ggml.add_bos_token"]
     seen = set()
-    for splitter in SPLITTERS:
-        path = tmp_path / f"{splitter.names[-1]}.gguf"
+    for pre_tokenizer in PRE_TOKENIZERS:
+        path = tmp_path / f"{pre_tokenizer.names[-1]}.gguf"
         with path.open("wb") as file:
             writing.write(file, whole.tensors, whole.metadata | {"tokenizer.ggml.pre": path.stem})
         ids = llama_cpp.run(path, texts=TEXTS).ids
         assert [*map(af.models.load_tokenizer(path).encode, TEXTS)] == ids
         seen.add(str(ids))
-    assert len(seen) == len(SPLITTERS)
+    assert len(seen) == len(PRE_TOKENIZERS)

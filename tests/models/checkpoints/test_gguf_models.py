@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.cli.targets import target_of
+from anyfloat.cli.sweep.targets import target_of
 from anyfloat.io.gguf import header as gguf_header
 from anyfloat.io.gguf import writing
 from anyfloat.models.checkpoints.loading import read_model
@@ -157,6 +157,8 @@ def test_without_a_tokenizer(tmp_path, monkeypatch):
     assert target_of(str(path))[::3] == ("checkpoint", f"{path} has no tokenizer")
     with pytest.raises(af.ModelError, match=r"x\.gguf has no tokenizer"):
         af.models.load_tokenizer(path)
+    with pytest.raises(af.ModelError, match=r"it has no tokenizer\.json"):
+        af.models.save(tmp_path / "again.gguf", af.models.load(path))
     af.models.save(tmp_path / "folder", af.models.load(path))
     assert sorted(each.name for each in (tmp_path / "folder").iterdir()) == [
         "config.json",

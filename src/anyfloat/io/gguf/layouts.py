@@ -1,4 +1,4 @@
-"""Where the bits of each plane of a block format lie in a GGUF block. It is data, and has no direction."""
+"""Where the bits of each plane of a block format lie in a GGUF block. Reading and writing both use it."""
 
 from typing import NamedTuple
 
@@ -17,6 +17,10 @@ class Field(NamedTuple):
     width: int
     run: int = 1
     bit: int = 0
+
+    def runs_per_byte(self, length: int) -> int:
+        """How many runs share their bytes, in a block with `length` codes."""
+        return min((8 - self.bit) // self.width, length // self.run)
 
 
 class Codes(NamedTuple):

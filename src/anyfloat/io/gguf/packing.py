@@ -85,7 +85,7 @@ def _field_bytes(bits: Array, field: Field) -> Array:
     count, length = bits.shape
     if field.width >= 8:
         return np.ascontiguousarray(bits).view(np.uint8)
-    runs_per_byte = min((8 - field.bit) // field.width, length // field.run)
+    runs_per_byte = field.runs_per_byte(length)
     runs = bits.reshape(count, -1, runs_per_byte, field.run)
     stored = runs[:, :, 0] << field.bit
     for number in range(1, runs_per_byte):

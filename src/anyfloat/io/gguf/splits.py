@@ -1,4 +1,4 @@
-"""All the files of a model that llama-gguf-split has cut up, or its only one."""
+"""Opening a whole model, which is one file or several that llama-gguf-split has made."""
 
 import errno
 import os
@@ -11,12 +11,12 @@ from anyfloat.io.lazy import LazyTensor
 from anyfloat.io.opened import OpenFile
 
 _NUMBERED = re.compile(r"(.*)-\d{5}-of-\d{5}(\.gguf)", re.DOTALL | re.IGNORECASE)
-#: Further files are open only while they are read.
+#: Files beyond this many are open only while they are read.
 _MOST_OPEN = 16
 
 
 class Whole(NamedTuple):
-    #: That of the first file. The others have only their own numbers.
+    #: The metadata of the first file. The others have only their place in the split.
     metadata: dict[str, Any]
     tensors: dict[str, LazyTensor]
     #: This changes when any of the files is replaced or written to.

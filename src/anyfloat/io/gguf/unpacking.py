@@ -22,7 +22,7 @@ from anyfloat.runtime.block_specs import block_spec
 from anyfloat.runtime.devices import CPU
 from anyfloat.runtime.views import dense_spec
 
-#: So much of the file is in memory at a time. It stays in the cache while each plane takes its bits.
+#: This much of the file is in memory at a time. It stays in the cache while each plane takes its bits.
 _CHUNK_BYTES = 1 << 22
 
 
@@ -66,16 +66,12 @@ def _unpack(blocks: Tensor, codes: Codes, target: Tensor) -> None:
     """The codes are split into axes at every field's runs, so that each field is a strided view of them."""
     count, length = target.shape
     runs = [field for field in codes.fields if field.run > 1]
-    cuts = {1, length, *(field.run * n for field in runs for n in (1, _runs_per_byte(field, length)))}
+    cuts = {1, length, *(field.run * n for field in runs for n in (1, field.runs_per_byte(length)))}
     shape = (count, *(outer // inner for outer, inner in pairwise(sorted(cuts, reverse=True))))
     tensors = {"target": target}
     for number, field in enumerate(codes.fields):
         tensors[f"stored{number}"], tensors[f"shift{number}"] = _located(blocks, field, length)
     formulas.update(_assembled, codes, {name: each.reshape(shape) for name, each in tensors.items()})
-
-
-def _runs_per_byte(field: Field, length: int) -> int:
-    return min((8 - field.bit) // field.width, length // field.run)
 
 
 def _located(blocks: Tensor, field: Field, length: int) -> tuple[Tensor, Tensor]:
@@ -85,7 +81,7 @@ def _located(blocks: Tensor, field: Field, length: int) -> tuple[Tensor, Tensor]
         stored = blocks[:, field.byte :][:, : length * field.width // 8]
         stored = stored.view(IntegerFormat(field.width, signed=False))
         return stored, broadcast_to(_shifts(0, 0, 1), stored.shape)
-    runs = _runs_per_byte(field, length)
+    runs = field.runs_per_byte(length)
     stored = blocks[:, field.byte :][:, : length // runs].reshape(count, -1, 1, field.run)
     shape = (count, stored.shape[1], runs, field.run)
     return broadcast_to(stored, shape), broadcast_to(_shifts(field.bit, field.width, runs), shape)

@@ -52,7 +52,7 @@ def type_of(format: Format) -> int | None:
 
 
 def block_length(type: int) -> int:
-    """A row must be a multiple of this."""
+    """The number of values in a block of a GGML type. A row's length must be a multiple of it."""
     return LAYOUTS[type].length if type in LAYOUTS else 1
 
 

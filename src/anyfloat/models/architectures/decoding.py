@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 Rows = Sequence[list[int]]
 #: Prefill takes at most this many tokens of a row at once, which bounds the memory of the activations.
 _PREFILL_CHUNK = 512
+#: A new KV cache has room for this many tokens, and grows as it needs to.
+_FIRST_CAPACITY = 512
 #: KV caches make room for up to this many new tokens at once, so that one capture serves them all.
 _MOST_EXPECTED = 4096
 #: A prompt that would need more padding than this to join longer ones begins a pass of its own.
@@ -40,7 +42,7 @@ class _Decoder:
 
     def __init__(self, model: LanguageModel, cache_dtype: Format | None) -> None:
         self.cache_dtype = cache_dtype
-        caches = model._new_caches(512, cache_dtype)
+        caches = model._new_caches(_FIRST_CAPACITY, cache_dtype)
         self.caches = caches
         weak_model = weakref.proxy(model)  # a cycle would keep the weights until the collector runs
         self.step = af.jit(lambda tokens: weak_model._logits(weak_model(tokens, _caches=caches)[:, -1]))
@@ -66,7 +68,8 @@ class _Decoder:
         return logits
 
 
-#: The decoder that each model has last used. A capture refers to the model's attributes, so it is not one.
+#: The decoder that each model has last used. It cannot be an attribute of the model, since its capture
+#: refers to all of those.
 _idle = weakref.WeakKeyDictionary[Model, _Decoder]()
 
 

@@ -115,6 +115,7 @@ def _activation_format(format: Format) -> Format:
 
 
 def project(layer: nn.Module, x: Tensor, format: Format, residual: Tensor | None = None) -> Tensor:
+    """Apply a `Linear`, or whatever stands in its place, and add any `residual` to a result in `format`."""
     if type(layer) is Linear:
         fused: Tensor = layer(x, format, residual)
         return fused
@@ -129,7 +130,8 @@ def project_each(layers: Sequence[nn.Module], x: Tensor, format: Format) -> list
     for layer in layers:
         given = x
         if type(layer) is Linear and not layer.static_scale and INPUT_ORDER not in layer._buffers:
-            given = rounded[layer.compute] = layer.rounded(rounded.get(layer.compute, x))
+            given = layer.rounded(rounded.get(layer.compute, x))
+            rounded[layer.compute] = given
         results.append(project(layer, given, format))
     return results
 

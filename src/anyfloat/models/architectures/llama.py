@@ -28,6 +28,8 @@ FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 #: These are transformers' defaults, for a config that lacks the option.
 _KV_HEADS = {"mistral": 8, "qwen2": 32, "qwen3": 32}
 _CONTEXT_LENGTHS = {"llama": 2048, "mistral": 131072, "qwen2": 32768, "qwen3": 32768}
+#: RoPE's frequencies are kept as int64 in this unit of radians, so that `to` never narrows them.
+FREQUENCY_UNIT = 2.0**-60
 
 
 class _Options(NamedTuple):
@@ -70,10 +72,15 @@ def _options(config: Config, family: str) -> _Options:
     return options
 
 
+def rope_options(config: Config) -> tuple[Config, float]:
+    """The section of a config that has RoPE's options, and the base of its frequencies."""
+    rope = config.section("rope_scaling" if config.values.get("rope_scaling") else "rope_parameters")
+    return rope, rope.get("rope_theta", float, config.get("rope_theta", float, 10000.0))
+
+
 def _rope_frequencies(config: Config, family: str, head_dim: int) -> list[float]:
     """RoPE's frequencies: the radians that each pair of a head's elements turns by for each position."""
-    rope = config.section("rope_scaling" if config.values.get("rope_scaling") else "rope_parameters")
-    base = rope.get("rope_theta", float, config.get("rope_theta", float, 10000.0))
+    rope, base = rope_options(config)
     kind = rope.choice("rope_type" if "rope_type" in rope.values else "type", ("default", "linear", "llama3"))
     if any(name.endswith("_attention") for name in rope.values):
         raise rope.refusal("a rope for each type of layer is not supported")
@@ -90,7 +97,13 @@ def _rope_frequencies(config: Config, family: str, head_dim: int) -> list[float]
             length = section.get("original_max_position_embeddings", int, length)
         turns = [each * length / math.tau for each in frequencies]
         kept = [_ramp(each, low, high) for each in turns]
-    return [each * (share + (1 - share) / factor) for each, share in zip(frequencies, kept, strict=True)]
+    scaled = [each * (share + (1 - share) / factor) for each, share in zip(frequencies, kept, strict=True)]
+    if max(scaled) / FREQUENCY_UNIT >= 1 << 63:
+        raise config.refusal(
+            f"its rope turns by {max(scaled):g} radians for each position, and less than 8 is supported; "
+            "check rope_theta and any factor, which are usually at least 1"
+        )
+    return scaled
 
 
 def _ramp(x: float, low: float, high: float) -> float:
@@ -108,11 +121,9 @@ def _context_length(config: Config, family: str) -> int:
     if family == "llama":
         return length
     slides = family == "mistral" or config.get("use_sliding_window", bool, False)
-    if any(
-        each != "full_attention" and (each != "sliding_attention")
-        for each in config.get("layer_types", list, [])
-    ):
-        raise config.refusal(f"layer_types={config.values['layer_types']} is not supported")
+    layer_types = config.get("layer_types", list, [])
+    if any(each not in ("full_attention", "sliding_attention") for each in layer_types):
+        raise config.refusal(f"layer_types={layer_types} is not supported")
     usual = length if "sliding_window" in config.values else 4096
     return min(length, config.get("sliding_window", int, usual)) if slides else length
 
@@ -182,6 +193,12 @@ class _Layer(nn.Module):
 _GATED = {name: af.fuse(lambda gate, x, act=act: act(gate) * x) for name, act in ACTIVATIONS.items()}
 
 
+def _own_name(name: str) -> str | None:
+    if name.endswith("rotary_emb.inv_freq"):
+        return None
+    return f"model.{name}" if name.startswith(("embed_tokens.", "layers.", "norm.")) else name
+
+
 class Llama(LanguageModel):
     _frequencies: Tensor
 
@@ -195,14 +212,7 @@ class Llama(LanguageModel):
         frequencies = _rope_frequencies(config, family, options.head_dim)
         may_tie = config.get("tie_word_embeddings", bool, False)
 
-        def own_name(name: str) -> str | None:
-            if name.endswith("rotary_emb.inv_freq"):
-                return None
-            if name.startswith(("embed_tokens.", "layers.", "norm.")):
-                return f"model.{name}"
-            return name
-
-        weights.rename(own_name)
+        weights.rename(_own_name)
         is_tied = may_tie and weights.is_tied("lm_head", "model.embed_tokens")
         self.model: Any = group(
             embed_tokens=Embedding(
@@ -214,8 +224,9 @@ class Llama(LanguageModel):
         self.lm_head = (
             None if is_tied else Linear(weights, "lm_head", options.hidden_size, vocab_size, bias=False)
         )
-        # The frequencies are integers, in 2^-60 of a radian, so that `to` moves them but never narrows them.
-        steps = af.asarray([round(each * 2**60) for each in frequencies], af.int64, device=weights.device)
+        steps = af.asarray(
+            [round(each / FREQUENCY_UNIT) for each in frequencies], af.int64, device=weights.device
+        )
         self.register_buffer("_frequencies", steps, persistent=False)
 
     def _blocks(self) -> list[nn.Module]:
@@ -229,7 +240,7 @@ class Llama(LanguageModel):
         x = embed(self.model.embed_tokens, tokens, self.dtype)
         # Rows may have positions of their own, which all heads share.
         positions = positions[:, None] if positions.ndim == 1 else positions[:, None, :, None]
-        angles = positions * (self._frequencies.astype(arithmetic_format(x.dtype)) * 2.0**-60)
+        angles = positions * (self._frequencies.astype(arithmetic_format(x.dtype)) * FREQUENCY_UNIT)
         cos = af.cos(angles)
         sin = af.sin(angles)
         for layer, cache in zip(self._blocks(), caches, strict=True):

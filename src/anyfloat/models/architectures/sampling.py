@@ -13,11 +13,11 @@ from anyfloat.core.arguments import as_integer
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ModelError
 from anyfloat.formats import arithmetic_format
-from anyfloat.nn.functional.formulas import real_number
+from anyfloat.nn.functional.checks import real_number
 
 
 class Sampler:
-    """It serves one generation, which goes on from `prompts`."""
+    """A sampler serves one generation. `prompts` has the tokens that each row begins with."""
 
     def __init__(
         self,

@@ -31,7 +31,7 @@ class StaticScale(NamedTuple):
     zero_point: int = 0
 
     def codes(self, x: Tensor) -> Tensor:
-        """The codes before they are rounded."""
+        """Give the codes as they are before rounding."""
         quotient = x.astype(arithmetic_format(x.dtype), copy=False) / self.scale
         return quotient + self.zero_point if self.zero_point else quotient
 

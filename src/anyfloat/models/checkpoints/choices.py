@@ -11,12 +11,11 @@ from anyfloat.formats import Format, FormatLike, dtype, float32, widest_arithmet
 Choice = FormatLike | Mapping[str, FormatLike | None] | None
 
 
-def real_format(name: str, given: FormatLike) -> Format:
+def real_format(name: str, given: FormatLike, op: str = "models.load") -> Format:
     format = dtype(given)
     if format.kind != "f":
         raise FormatError(
-            f"models.load: {name} must be a real float or block format, got {format}; for integers use q8_0 "
-            "or q4_0"
+            f"{op}: {name} must be a real float or block format, got {format}; for integers use q8_0 or q4_0"
         )
     return format
 
@@ -43,7 +42,7 @@ class Patterns:
         self._op = op
         self._option = option
         self._formats = {
-            pattern: None if format is None else real_format(option, format) for pattern, format in ranked
+            pattern: None if format is None else real_format(option, format, op) for pattern, format in ranked
         }
         self._unmatched = set(given)
         self._layers = list[str]()

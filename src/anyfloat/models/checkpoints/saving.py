@@ -40,7 +40,7 @@ def save(folder: str | os.PathLike[str], model: Model) -> None:
     config = _config(model, tensors)
     check_loads_back(model, config)
     files, unknown = model._files.read()
-    files = files | {CONFIG: json.dumps(config, indent=2).encode() + b"\n"}
+    files = files | {CONFIG: encoded(config)}
     lacking = [name for name in model._companions if name not in files]
     clear_leftovers(place)
     _check_nothing_stale(place, model, lacking)
@@ -63,10 +63,20 @@ def save(folder: str | os.PathLike[str], model: Model) -> None:
     model._files.note_home(place)
 
 
-def _config(model: Model, tensors: dict[str, Tensor]) -> dict[str, Any]:
+def encoded(config: dict[str, Any]) -> bytes:
+    return json.dumps(config, indent=2).encode() + b"\n"
+
+
+def bare_config(model: Model) -> dict[str, Any]:
+    """The config of the model as it is now, without the options that say how its weights are stored."""
     config = {name: value for name, value in model.config.items() if name not in _REWRITTEN}
     if getattr(model, "lm_head", None) is not None:
         config["tie_word_embeddings"] = False
+    return config
+
+
+def _config(model: Model, tensors: dict[str, Tensor]) -> dict[str, Any]:
+    config = bare_config(model)
     config["anyfloat"] = _section(model)
     has_usual_tensors = all(map(_is_plain, tensors.values())) and not _has_input_orders(model)
     if not (model._has_names_of_transformers and has_usual_tensors):
@@ -75,19 +85,20 @@ def _config(model: Model, tensors: dict[str, Tensor]) -> dict[str, Any]:
 
 
 def _section(model: Model) -> dict[str, Any]:
-    """The section "anyfloat".
+    """The section "anyfloat" of the config, in the first version that can describe the model.
 
-    Version 1 has one compute format for all layers, and uses no static scale. Version 3 has the values of any
-    tables that the section names, and its layers may have an `input_order`.
+    Version 1 has one compute format for all layers, and uses no static scale. In version 2, `compute` may map
+    layers to formats, and `scaled_inputs` and `scaled_cache` say which static scales are in use. In version
+    3, `tables` has the values of any table that the section names, and layers may have an `input_order`.
     """
     layers = model._matrix_layers()
-    compute = {name: each.compute and str(each.compute) for name, each in layers.items()}
+    compute = {name: str(each.compute) if each.compute else None for name, each in layers.items()}
     section: dict[str, Any] = {"version": 1, "activations": str(model.dtype)}
     section["compute"] = next(iter(compute.values()), None)
     named = [model.dtype, *(each.compute for each in layers.values() if each.compute)]
     later: dict[str, Any] = {}
     if len(set(compute.values())) > 1:
-        later["compute"] = {name: format for name, format in compute.items() if format}
+        later["compute"] = _compute_patterns(compute)
     if scaled := [name for name, each in layers.items() if each.compute and each.static_scale]:
         later["scaled_inputs"] = scaled
     if isinstance(model, LanguageModel) and (scales := next(filter(None, model._cache_scales()), None)):
@@ -96,8 +107,19 @@ def _section(model: Model) -> dict[str, Any]:
     if tables := tables_to_json(named):
         later["tables"] = tables
     if tables or _has_input_orders(model):
-        return section | later | {"version": 3}
-    return section | later | {"version": 2} if later else section
+        section["version"] = 3
+    elif later:
+        section["version"] = 2
+    return section | later
+
+
+def _compute_patterns(compute: dict[str, str | None]) -> dict[str, str | None]:
+    """The layers that have a compute format, and those without one that the name of another would match.
+
+    `load` takes the names for patterns, so a ResNet's "conv1" would also match "layer1.0.conv1".
+    """
+    endings = tuple(f".{name}" for name, format in compute.items() if format)
+    return {name: format for name, format in compute.items() if format or name.endswith(endings)}
 
 
 def _has_input_orders(model: Model) -> bool:

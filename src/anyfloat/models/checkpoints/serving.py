@@ -76,7 +76,9 @@ def saved_serving(model: Model, saved: Config) -> Serving:
     layers = model._matrix_layers()
     given = saved_compute(saved) or {}
     by_layer = given if isinstance(given, dict) else dict.fromkeys(layers, given)
-    compute = {name: real_format("compute", format) for name, format in by_layer.items()}
+    compute = {
+        name: real_format("compute", format) for name, format in by_layer.items() if format is not None
+    }
     scaled = saved.get("scaled_inputs", list, [])
     if not all(isinstance(name, str) and name in compute and name in layers for name in scaled):
         raise saved.refusal("scaled_inputs must name layers that have a compute format")
@@ -84,7 +86,7 @@ def saved_serving(model: Model, saved: Config) -> Serving:
     return Serving(compute, tuple(scaled), real_format("scaled_cache", cache) if cache else None)
 
 
-def saved_compute(saved: Config) -> dict[str, str] | str | None:
+def saved_compute(saved: Config) -> dict[str, str | None] | str | None:
     """The `compute=` in the section "anyfloat" of a config."""
     if isinstance(saved.values.get("compute"), dict):
         return saved.get("compute", dict)

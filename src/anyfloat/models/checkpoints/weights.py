@@ -21,7 +21,7 @@ from anyfloat.models.checkpoints.activations import half_activations
 from anyfloat.models.checkpoints.choices import Formats, Patterns
 from anyfloat.models.checkpoints.configs import Config
 from anyfloat.models.checkpoints.quantized import act_order, gptq, layouts
-from anyfloat.models.checkpoints.quantized.parts import LinearWeight, shown
+from anyfloat.models.checkpoints.quantized.parts import LinearWeight, format_and_shape
 from anyfloat.models.checkpoints.quantized.scales import is_activation_scale
 from anyfloat.models.reading import read_json
 from anyfloat.models.sources import Source
@@ -34,12 +34,15 @@ _Module = TypeVar("_Module", bound=nn.Module)
 
 
 def converted(x: Tensor, format: Format, summed: int) -> Tensor:
-    """A copy with any blocks along the K axis, `summed`. A matrix is K-major too, which is quickest."""
+    """Copy a weight into a format, with any blocks along its K axis, which is `summed`.
+
+    A matrix is also laid out K-major, which is quickest.
+    """
     if x.ndim == 2 and summed == 0:
         return converted(x.T, format, 1).T
-    if x.dtype is format or not format.is_block:
-        return x.copy() if x.dtype is format else x.astype(format)
-    return af.quantize(x, format, axis=1)
+    if x.dtype is format:
+        return x.copy()
+    return af.quantize(x, format, axis=1) if format.is_block else x.astype(format)
 
 
 class Weights:
@@ -174,6 +177,7 @@ class Weights:
         return parameter(x.to_device(self.device), requires_grad=False)
 
     def matrix(self, names: Sequence[str], shape: Sequence[int], summed: int = 1) -> Tensor:
+        """Take a layer's weight, in the format chosen for it. A tied layer has several names."""
         name = f"{names[0]}.weight"
         entries = self._tensors.entries
         if isinstance(entry := entries.get(name), LinearWeight) and entry.ndim == 2:
@@ -204,7 +208,8 @@ class Weights:
         if order is not None and not act_order.is_permutation(order, in_features):
             raise ModelError(
                 f"models.load: {self._source.name}: {name} must list each of the layer's {in_features} "
-                f"inputs once, and this one of {shown(order)} does not; convert the checkpoint again"
+                f"inputs once, and this one of {format_and_shape(order)} does not; convert the checkpoint "
+                "again"
             )
         return order
 

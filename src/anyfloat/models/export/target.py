@@ -11,8 +11,9 @@ from anyfloat.models.architectures.pretrained import Model
 
 
 class Target(ABC):
-    """It is made for a model in any formats. It raises `ModelError` if no formats would make that fit.
+    """A kind of file, as it would hold one model.
 
+    The model may be in any formats. The constructor raises `ModelError` if no formats would make it fit.
     Layers are named as in `model.formats`.
     """
 
@@ -34,7 +35,7 @@ class Target(ABC):
         return []
 
     def candidates(self) -> list[Format]:
-        """What a search chooses from, widest first, if not its own. Each layer gets those that it may."""
+        """The formats that a search chooses from, widest first. With none, the search uses its own."""
         return []
 
     def format_named(self, name: str) -> Format | None:

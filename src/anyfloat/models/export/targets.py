@@ -25,7 +25,8 @@ def target_for(op: str, path: Path, to: str | None) -> type[Target]:
     """The target that is named, or else the one that the path implies."""
     check_choice(op, "to", to, (None, *TARGETS))
     is_gguf = path.name.lower().endswith(".gguf")
-    target = TARGETS[to] if to else GgufTarget if is_gguf else FolderTarget
+    implied = GgufTarget if is_gguf else FolderTarget
+    target = TARGETS[to] if to else implied
     if is_gguf and not target.is_file:
         raise ArgumentError(f"{op}: {to} is a folder, and {path} names a GGUF file; change one of them")
     if target.is_file and not is_gguf:
@@ -50,7 +51,11 @@ def save(folder: str | os.PathLike[str], model: Model, *, to: str | None = None)
         raise OperandError(
             f"models.save: expected what models.load gives, got {type(model).__name__}; see anyfloat.save"
         )
-    path = Path(folder)
+    if not isinstance(folder, str | os.PathLike):
+        raise OperandError(
+            f"models.save: the first argument must be a str or a Path, got {type(folder).__name__}"
+        )
+    path = Path(folder).expanduser()
     target = target_for("models.save", path, to)(model)
     if not isinstance(target, CompressedTensorsTarget):
         target.write(path, model)

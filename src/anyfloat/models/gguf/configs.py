@@ -26,7 +26,7 @@ _CLASSES = {
 
 
 class NoArchitectureError(ModelError):
-    """A file has only tensors."""
+    """A GGUF file holds tensors, but no model."""
 
 
 def config_of(metadata: Metadata, tensors: Mapping[str, LazyTensor]) -> dict[str, Any]:

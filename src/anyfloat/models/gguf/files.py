@@ -18,7 +18,10 @@ from anyfloat.models.gguf.vocabulary import Vocabulary, has_vocabulary
 
 
 class GgufModel:
-    """It keeps the metadata and no open file, so a model can be saved or pickled when the file is gone."""
+    """A GGUF file, seen as the files and the tensors of a model's folder.
+
+    It keeps the metadata and no open file, so a model can be saved or pickled when the file is gone.
+    """
 
     def __init__(self, path: str, name: str) -> None:
         self.path = path
@@ -81,7 +84,7 @@ class GgufModel:
         )
 
     def _missing_biases(self, tensors: dict[str, LazyTensor]) -> dict[str, LazyTensor]:
-        """Zeros. llama.cpp takes each bias alone, where a config has one option for several."""
+        """Give zeros for each bias that the config calls for. In llama.cpp, each one alone may be absent."""
         config = self._config
         layers = []
         if config["model_type"] == "qwen2" or config.get("attention_bias"):

@@ -8,18 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from anyfloat.errors import ModelError
-from anyfloat.io.checks import shown
+from anyfloat.io.checks import is_unicode, shown
 
 _T = TypeVar("_T", int, float, bool, str)
 _WORDS = {int: "a whole number", float: "a finite number", bool: "true or false", str: "a text in UTF-8"}
 
 
-def _is_unicode(text: str) -> bool:
-    return text.encode(errors="replace").decode() == text
-
-
 def _is_sound(value: str | float) -> bool:
-    return _is_unicode(value) if isinstance(value, str) else 0 <= value < math.inf
+    return is_unicode(value) if isinstance(value, str) else 0 <= value < math.inf
 
 
 class Metadata:
@@ -42,7 +38,7 @@ class Metadata:
         return self.values[key]
 
     def get(self, key: str, kind: type[_T], default: _T | None = None) -> _T:
-        """One value. A number is not negative."""
+        """Read one value. A number must not be negative."""
         if default is not None and key not in self.values:
             return default
         value = self._given(key)
@@ -68,7 +64,7 @@ class Metadata:
 
     def texts(self, key: str) -> list[str]:
         value = self._given(key)
-        if not isinstance(value, list) or not _is_unicode("".join(value)):
+        if not isinstance(value, list) or not is_unicode("".join(value)):
             raise self.damaged(f"{key} must be a list of texts in UTF-8")
         return value
 

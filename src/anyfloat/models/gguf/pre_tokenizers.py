@@ -19,7 +19,7 @@ _TEKKEN = (
 )
 
 
-class Splitter(NamedTuple):
+class PreTokenizer(NamedTuple):
     #: All the names that it has. The first is written.
     names: tuple[str, ...]
     #: Each of these splits the pieces that the one before has left.
@@ -28,14 +28,16 @@ class Splitter(NamedTuple):
     ignores_merges: bool = False
 
 
-SPLITTERS = (
-    Splitter(("gpt-2", "phi-2", "mpt", "olmo", "jais", "gigachat", "trillion", "granite-docling"), (WORDS,)),
-    Splitter(
+PRE_TOKENIZERS = (
+    PreTokenizer(
+        ("gpt-2", "phi-2", "mpt", "olmo", "jais", "gigachat", "trillion", "granite-docling"), (WORDS,)
+    ),
+    PreTokenizer(
         ("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"), (DIGIT, WORDS)
     ),
-    Splitter(("qwen2", "deepseek-r1-qwen", "stablelm2", "megrez"), (_QWEN2,)),
-    Splitter(("llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral"), (_LLAMA3,), ignores_merges=True),
-    Splitter(("smaug-bpe", "dbrx"), (_LLAMA3,)),
-    Splitter(("tekken",), (_TEKKEN,), ignores_merges=True),
-    Splitter(("deepseek-coder",), ("[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-\ud7ff]+", DIGIT)),
+    PreTokenizer(("qwen2", "deepseek-r1-qwen", "stablelm2", "megrez"), (_QWEN2,)),
+    PreTokenizer(("llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral"), (_LLAMA3,), ignores_merges=True),
+    PreTokenizer(("smaug-bpe", "dbrx"), (_LLAMA3,)),
+    PreTokenizer(("tekken",), (_TEKKEN,), ignores_merges=True),
+    PreTokenizer(("deepseek-coder",), ("[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-\ud7ff]+", DIGIT)),
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 from anyfloat.io.checks import LONGEST_JSON, shown
 from anyfloat.models.gguf.metadata import Metadata
-from anyfloat.models.gguf.pre_tokenizers import SPLITTERS, WORDS, Splitter
+from anyfloat.models.gguf.pre_tokenizers import PRE_TOKENIZERS, WORDS, PreTokenizer
 
 PREFIX = "tokenizer.ggml."
 TEMPLATE = "tokenizer.chat_template"
@@ -78,7 +78,7 @@ class Vocabulary:
         return list(dict.fromkeys(ends))
 
     def config(self) -> dict[str, Any]:
-        """tokenizer_config.json. A role that it left out could get the default of transformers' class."""
+        """Make tokenizer_config.json. It lists every role, or transformers could fill in a default."""
         config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
         for role, key in ROLES.items():
             number = self.id_of(key)
@@ -97,7 +97,7 @@ class Vocabulary:
         return config
 
     def tokenizer(self) -> dict[str, Any]:
-        """tokenizer.json. It leaves out the unused ids that pad the vocabulary."""
+        """Make tokenizer.json. It leaves out the unused ids that pad the vocabulary."""
         if self._kind not in ("gpt2", "llama"):
             raise self._metadata.refusal(
                 f"its tokenizer is of the kind {shown(self._kind)}, and only 'gpt2' and 'llama' are known; "
@@ -123,35 +123,35 @@ class Vocabulary:
         stages = self._byte_level(ids) if self._kind == "gpt2" else self._sentencepiece(ids)
         return {"version": "1.0", "added_tokens": added, **stages}
 
-    def _splitter(self) -> Splitter:
+    def _pre_tokenizer(self) -> PreTokenizer:
         name = self._metadata.get(f"{PREFIX}pre", str, "default")
-        for splitter in SPLITTERS:
-            if name in splitter.names:
-                return splitter
+        for pre_tokenizer in PRE_TOKENIZERS:
+            if name in pre_tokenizer.names:
+                return pre_tokenizer
         raise self._metadata.refusal(
             f"its pre-tokenizer {shown(name)} is unknown; use the tokenizer of the model that it was "
             "converted from"
         )
 
     def _byte_level(self, ids: dict[str, int]) -> dict[str, Any]:
-        splitter = self._splitter()
+        pre_tokenizer = self._pre_tokenizer()
         merges = [each.split(" ") for each in self._metadata.texts(f"{PREFIX}merges")]
         for pair in merges:
             if len(pair) != 2 or not (pair[0] in ids and pair[1] in ids and pair[0] + pair[1] in ids):
                 raise self._metadata.damaged(f"the merge {shown(' '.join(pair))} is not of two of its tokens")
         steps: list[dict[str, Any]] = [
             {"type": "Split", "pattern": {"Regex": each}, "behavior": "Isolated", "invert": False}
-            for each in splitter.patterns
+            for each in pre_tokenizer.patterns
             if each != WORDS
         ]
-        steps.append(_BYTE_LEVEL | {"use_regex": WORDS in splitter.patterns})
+        steps.append(_BYTE_LEVEL | {"use_regex": WORDS in pre_tokenizer.patterns})
         return {
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
-            "post_processor": self._post_processor(starts_by_default=splitter.ignores_merges),
+            "post_processor": self._post_processor(starts_by_default=pre_tokenizer.ignores_merges),
             "decoder": _BYTE_LEVEL,
             "model": {
                 "type": "BPE",
-                "ignore_merges": splitter.ignores_merges,
+                "ignore_merges": pre_tokenizer.ignores_merges,
                 "vocab": ids,
                 "merges": merges,
             },

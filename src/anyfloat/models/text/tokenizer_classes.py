@@ -73,8 +73,8 @@ def has_step(stage: Any, kind: str) -> bool:
 def _set_prefix_space(tokenizer: Any, is_added: bool) -> None:
     from tokenizers import pre_tokenizers
 
-    splitter = tokenizer.pre_tokenizer
-    steps: Any = splitter if isinstance(splitter, pre_tokenizers.Sequence) else [splitter]
+    pre_tokenizer = tokenizer.pre_tokenizer
+    steps: Any = pre_tokenizer if isinstance(pre_tokenizer, pre_tokenizers.Sequence) else [pre_tokenizer]
     for step in steps:
         if isinstance(step, pre_tokenizers.ByteLevel):
             step.add_prefix_space = is_added

@@ -111,10 +111,9 @@ class TokenizerConfig:
         if model_type in ("qwen2", "mistral") or not declared:  # For these two, transformers trusts none.
             return _CLASS_OF_MODEL.get(model_type, "")
         name = str(declared).removesuffix("Fast")
-        if name == "LlamaTokenizer" and '"ByteLevel"' in read_model_text(
-            self._source.needed("tokenizer.json")
-        ):
-            return ""  # Many models of Llama 3's kind name Llama 2's class.
+        if name == "LlamaTokenizer":  # Many byte-level models of Llama 3's kind name Llama 2's class.
+            is_byte_level = '"ByteLevel"' in read_model_text(self._source.needed("tokenizer.json"))
+            return "" if is_byte_level else name
         return name
 
     def _token(self, name: str, given: Any) -> Token:

@@ -12,7 +12,7 @@ import anyfloat as af
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.io.lazy import LazyTensors
-from anyfloat.models.checkpoints.quantized.parts import Layer, shown
+from anyfloat.models.checkpoints.quantized.parts import Layer, format_and_shape
 
 INPUT_ORDER = "input_order"
 #: Outside a model, such a weight has this name, so that nobody takes it for one in the usual order.
@@ -25,7 +25,7 @@ def note_order(layer: Layer, g_idx: Tensor, columns: int, group_size: int | None
     is_vector = g_idx.dtype.kind in "iu" and g_idx.shape == (columns,)
     if not (is_vector and af.all(af.sort(g_idx) == sorted_groups)):
         raise layer.refusal(
-            f"has a g_idx of {shown(g_idx)} that does not put its {columns} inputs into groups of "
+            f"has a g_idx of {format_and_shape(g_idx)} that does not put its {columns} inputs into groups of "
             f"{group_size or columns}"
         )
     if af.all(g_idx == sorted_groups):

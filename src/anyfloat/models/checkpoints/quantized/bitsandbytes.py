@@ -14,7 +14,7 @@ from anyfloat.formats import BlockFormat, Format
 from anyfloat.io.lazy import LazyTensors
 from anyfloat.layout import Shape
 from anyfloat.models.checkpoints.configs import Config
-from anyfloat.models.checkpoints.quantized.parts import Layer, LinearWeight, joined, shown
+from anyfloat.models.checkpoints.quantized.parts import Layer, LinearWeight, format_and_shape, joined
 from anyfloat.models.checkpoints.quantized.schemes import CHANNEL, Scheme
 
 #: This tensor has a weight's options, so the weight can be read with no config.
@@ -121,7 +121,7 @@ def _check_sizes(
     # For sharding, the bytes may be stored under any dtype, and are then padded to a whole element.
     bits = codes.dtype.storage_bits
     if codes.dtype.is_block or bits < 8 or codes.shape != (-(-count * 4 // bits), 1):
-        raise layer.refusal(f"has codes of {shown(codes)}, which are not its {count} values")
+        raise layer.refusal(f"has codes of {format_and_shape(codes)}, which are not its {count} values")
     blocks = -(-count // block_size)
     sizes = {"absmax": blocks, "quant_map": 16}
     if nesting:
@@ -131,7 +131,7 @@ def _check_sizes(
         are_codes = nesting is not None and name == "absmax"
         if x.shape != (size,) or not (x.dtype is af.uint8 if are_codes else x.dtype.is_float):
             raise layer.refusal(
-                f"needs {size} {'bytes' if are_codes else 'floats'} as {name}, not {shown(x)}"
+                f"needs {size} {'bytes' if are_codes else 'floats'} as {name}, not {format_and_shape(x)}"
             )
 
 

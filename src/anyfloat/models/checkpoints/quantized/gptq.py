@@ -28,7 +28,7 @@ _HARMLESS = """
 #: GPTQ's first format stores zero points less 1. AutoGPTQ subtracts it from each. GPTQModel subtracts these
 #: words in turn from the packed ones, so that a zero point of 0 borrows from the next.
 _SUBTRAHENDS = {2: (0x55555555,), 4: (0x11111111,), 8: (0x01010101,), 3: (0x24924924, 0x92492492, 0x49249249)}
-#: From this version on, it treats 3 bits as AutoGPTQ does. Before, the words above took 4 from each.
+#: From this version on, GPTQModel treats 3 bits as AutoGPTQ does. Before, the words above took 4 from each.
 _GPTQMODEL_MENDED = (6, 1)
 _EACH_LESS_1 = "gptq"
 _WORDS_LESS_1 = "gptq by words"
@@ -68,7 +68,8 @@ def _named_layout(config: Config, options: tuple[str, ...], known: tuple[str, ..
     config.ignore(*options)
     given = [name for name in options if config.values.get(name) is not None]
     lowered = config.updated({name: config.get(name, str).lower() for name in given})
-    return next(iter([lowered.choice(name, known) for name in given]), known[0])
+    layouts: list[str] = [lowered.choice(name, known) for name in given]
+    return layouts[0] if layouts else known[0]
 
 
 def _awq_layout(config: Config) -> str:
@@ -144,7 +145,10 @@ def _format(scheme: Scheme, scales: Entry) -> BlockFormat:
 def _matching(
     layer: Layer, schemes: list[Scheme], g_idx: Tensor | None, codes: Entry, zeros: Entry, scales: Entry
 ) -> _Reading:
-    """Of schemes that differ only in having zero points, that with them holds the other's values too."""
+    """Find the one scheme that a layer's tensors fit.
+
+    Of two that differ only in having zero points, the one with them is taken, since it holds both.
+    """
     readings: dict[object, _Reading] = {}
     has_formats = codes.dtype is zeros.dtype is af.int32 and scales.dtype.is_float
     if has_formats and all(each.ndim == 2 and 0 not in each.shape for each in (codes, zeros, scales)):

@@ -106,8 +106,8 @@ def _check_nothing_is_left(
     tensors: LazyTensors, config: Config, source: Source, schemes: list[Scheme] | None
 ) -> None:
     """Refuse leftover codes, which would pass for weights, and scales, which would pass for matrices."""
-    for name in filter(is_part_of_weight, tensors):
-        raise _undecodable(source, f"the tensor {name}", schemes)
+    if part := next(filter(is_part_of_weight, tensors), None):
+        raise _undecodable(source, f"the tensor {part}", schemes)
     if schemes is None and "anyfloat" in config.values:
         return
     if stray := find_stray_scale(tensors):

@@ -44,7 +44,9 @@ class Layer:
 
     def misfit(self, has_several_readings: bool, **parts: Entry | None) -> ModelError:
         listed = [
-            f"{name.replace('zero_', 'zero ')} of {shown(x)}" for name, x in parts.items() if x is not None
+            f"{name.replace('zero_', 'zero ')} of {format_and_shape(x)}"
+            for name, x in parts.items()
+            if x is not None
         ]
         return self.refusal(
             f"has {', '.join(listed[:-1])} and {listed[-1]}, and its tensors fit "
@@ -52,7 +54,7 @@ class Layer:
         )
 
 
-def shown(x: Entry) -> str:
+def format_and_shape(x: Entry) -> str:
     return f"{x.dtype} {x.shape}"
 
 

@@ -12,7 +12,7 @@ from anyfloat.io.lazy import Entry, LazyTensor, LazyTensors
 from anyfloat.layout import Shape
 from anyfloat.models.checkpoints.quantized import act_order
 from anyfloat.models.checkpoints.quantized.packing import Packing, packing_of, to_unsigned
-from anyfloat.models.checkpoints.quantized.parts import Layer, LinearWeight, joined, shown
+from anyfloat.models.checkpoints.quantized.parts import Layer, LinearWeight, format_and_shape, joined
 from anyfloat.models.checkpoints.quantized.schemes import TENSOR, Scheme
 
 _TENSOR_SCALES = ("weight_scale_2", "weight_global_scale")
@@ -30,7 +30,8 @@ def mxfp4_weight(layer: Layer, blocks_name: str, scales_name: str) -> LazyTensor
         or _scale_format(scales) is not af.float8_e8m0fnu
     ):
         raise layer.refusal(
-            f"has blocks of {shown(blocks)} and scales of {shown(scales)}, which are not MXFP4"
+            f"has blocks of {format_and_shape(blocks)} and scales of {format_and_shape(scales)}, which "
+            "are not MXFP4"
         )
     shape = (*scales.shape[:-1], scales.shape[-1] * 32)
 
@@ -90,7 +91,10 @@ def _input_order(layer: Layer, scheme: Scheme, shape: Shape) -> Tensor | None:
 
 
 def _matching(layer: Layer, schemes: list[Scheme], parts: LazyTensors) -> _Reading:
-    """Of schemes that read a layer alike, the first is taken that has zero points, and needs no `g_idx`."""
+    """Find the one scheme that a layer's tensors fit.
+
+    Of several that read it alike, one with zero points is preferred, and then one that needs no `g_idx`.
+    """
     stored, scales, *_ = parts.entries.values()
     zeros = parts.entries.get("weight_zero_point")
     # Symmetric layers may store zero points of 0.

@@ -111,7 +111,12 @@ def _possible_layers(name: str, tensors: LazyTensors) -> Iterator[str]:
 def _may_scale(
     name: str, codes_name: str, tensors: LazyTensors, extremes: Callable[[str], _Extremes], shares_layer: bool
 ) -> bool:
-    """Whether a tensor is what a scale of some codes must be, and shows two signs of being one."""
+    """Whether a tensor could be the scale of some codes, and shows two signs of being it.
+
+    It could be if its format has more range, its shape tiles the codes, and it is positive or is named as a
+    scale. The signs are that it is in the codes' layer, that it is named as a scale, that its values are
+    small, that it has several axes, and that the codes are too large for weights or fill their format.
+    """
     scale = tensors.entries[name]
     codes = tensors.entries[codes_name]
     if not _can_scale(scale.dtype, codes.dtype) or not _tiles(scale.shape, codes.shape):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,14 +12,13 @@ from anyfloat.io.lazy import Entry
 from anyfloat.models.architectures.pretrained import Model
 from anyfloat.models.checkpoints.quantized.scales import is_activation_scale
 from anyfloat.models.checkpoints.quantized.schemes import EXACT_TENSOR_SCALES
+from anyfloat.models.checkpoints.saving import bare_config
 from anyfloat.models.export.compressed_tensors.layers import global_scale, tensors_of
 from anyfloat.models.export.compressed_tensors.schemes import Scheme, quantization_config
 
 EMBEDDING = "model.embed_tokens"
 Schemes = Mapping[str, Scheme | None]
 _CLASSES = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "qwen3": "Qwen3"}
-#: These options of a config say how the weights are stored, and not which model it is.
-_REWRITTEN = ("anyfloat", "quantization_config", "transformers_weights")
 
 
 def native_format(model: Model) -> Format:
@@ -69,10 +67,11 @@ def run_format(model: Model, schemes: Schemes) -> Format:
 
 def plain_config(model: Model, dtype: Format) -> dict[str, Any]:
     """The config of the model with nothing quantized."""
-    config = {name: value for name, value in model.config.items() if name not in _REWRITTEN}
+    config = bare_config(model)
     config["architectures"] = [f"{_CLASSES[config['model_type']]}ForCausalLM"]
     config["tie_word_embeddings"] = getattr(model, "lm_head", None) is None
-    config["dtype"] = config["torch_dtype"] = dtype.name
+    config["dtype"] = dtype.name
+    config["torch_dtype"] = dtype.name
     config["anyfloat"] = {"version": 1, "activations": str(model.dtype), "compute": None}
     return config
 
@@ -94,7 +93,3 @@ def folder_config(model: Model, schemes: Schemes) -> dict[str, Any]:
     if lost:
         config["quantization_config"][EXACT_TENSOR_SCALES] = lost
     return config
-
-
-def encoded(config: Mapping[str, Any]) -> bytes:
-    return json.dumps(config, indent=2).encode() + b"\n"

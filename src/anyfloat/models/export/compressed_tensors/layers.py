@@ -54,7 +54,7 @@ def stored_bytes(parts: Parts) -> int:
 
 
 def tensors_of(weight: Tensor, scheme: Scheme) -> dict[str, LazyTensor]:
-    """Each is packed only when it is written, so that there is never a second copy of the model."""
+    """A layer's tensors. Each is packed only when it is written, so that the model is never copied whole."""
 
     def lazy(part: str, format: Format, shape: Shape) -> LazyTensor:
         return LazyTensor(
@@ -89,7 +89,7 @@ def _scales(weight: Tensor, stored: Format) -> Tensor:
 
 
 def _zero_points(weight: Tensor, stored: Format) -> Tensor:
-    """They are packed down the columns."""
+    """Zero points are packed down the columns."""
     assert weight.zero_points is not None
     return _integers(weight.zero_points.T, stored).T
 

@@ -57,7 +57,7 @@ class Arguments(NamedTuple):
 
 
 def weight_arguments(format: Format) -> Arguments | None:
-    """None if the package has no such weights. How scales and codes were chosen does not matter."""
+    """The arguments for weights in a format, or None if the package lacks it. A scale rule has no effect."""
     if not format.is_block:
         return None
     block = format.as_block
@@ -85,7 +85,7 @@ def weight_arguments(format: Format) -> Arguments | None:
 
 
 def input_arguments(format: Format) -> Arguments | None:
-    """None unless the package can round inputs so, with scales that it finds as it runs."""
+    """The arguments for inputs in a format, or None unless the package can quantize to it dynamically."""
     arguments = weight_arguments(format)
     if arguments is None or arguments.has_zero_points or arguments.strategy in ("block", "tensor_group"):
         return None

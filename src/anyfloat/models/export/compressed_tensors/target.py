@@ -16,6 +16,7 @@ from anyfloat.models.architectures.pretrained import Model
 from anyfloat.models.checkpoints.folders import CONFIG
 from anyfloat.models.checkpoints.quantized.act_order import INPUT_ORDER
 from anyfloat.models.checkpoints.rebuilding import check_loads_back
+from anyfloat.models.checkpoints.saving import encoded
 from anyfloat.models.checkpoints.weights import FILE
 from anyfloat.models.export.compressed_tensors import folder
 from anyfloat.models.export.compressed_tensors.folder import EMBEDDING, Schemes
@@ -71,7 +72,7 @@ class CompressedTensorsTarget(Target):
         ]
 
     def candidates(self) -> list[Format]:
-        """They are integers, which mix freely. NVFP4 or an MX format would force bfloat16 on all layers."""
+        """Offer integers, which mix freely. NVFP4 or an MX format would force bfloat16 on all layers."""
         largest = self._group_size()
         smallest = min(_GROUP_SIZES)
         formats = [
@@ -97,7 +98,7 @@ class CompressedTensorsTarget(Target):
         return BlockFormat(f"int{bits}", group_size, scale, scale_rule="search" if bits < 8 else None)
 
     def _group_size(self) -> int | None:
-        """The largest usual one that divides every layer's inputs. With none, a channel is a group."""
+        """The largest usual group size that divides every layer's inputs, or None for whole channels."""
         lengths = {layer.weight.shape[1] for layer in self._layers.values()}
         return next((size for size in _GROUP_SIZES if not any(each % size for each in lengths)), None)
 
@@ -158,16 +159,15 @@ class CompressedTensorsTarget(Target):
     def fixed_bytes(self) -> int:
         files, _ = self.model._files.read()
         vectors = folder.vectors_of(self.model)
-        config = folder.plain_config(self.model, af.bfloat16) | {
-            "quantization_config": quantization_config({})
-        }
+        config = folder.plain_config(self.model, af.bfloat16)
+        config["quantization_config"] = quantization_config({})
         # A layer has at most four tensors. The config names it for its group, its inputs and its scale.
         of_layers = sum(
             4 * (len(f"{name}.weight_global_scale") + _ENTRY_BYTES) + 3 * len(name) + _GROUP_BYTES
             for name in self._layers
         )
         of_vectors = sum(4 * x.size + len(name) + _ENTRY_BYTES for name, x in vectors.items())
-        return sum(map(len, files.values())) + len(folder.encoded(config)) + of_layers + of_vectors
+        return sum(map(len, files.values())) + len(encoded(config)) + of_layers + of_vectors
 
     @uninfluenced
     def write(self, path: Path, model: Model) -> None:
@@ -186,7 +186,7 @@ class CompressedTensorsTarget(Target):
             warnings.warn(f"{_OP}: {caveat}", stacklevel=2)
         with (path / FILE).open("wb") as file:
             safetensors.write(file, folder.folder_tensors(model, schemes))
-        for name, data in (files | {CONFIG: folder.encoded(config)}).items():
+        for name, data in (files | {CONFIG: encoded(config)}).items():
             (path / name).write_bytes(data)
 
     def _schemes(self) -> Schemes:

@@ -9,6 +9,7 @@ import numpy as np
 from anyfloat.core.foreign import Array
 from anyfloat.errors import ModelError
 from anyfloat.models.architectures.language import LanguageModel
+from anyfloat.models.architectures.llama import FREQUENCY_UNIT, rope_options
 from anyfloat.models.checkpoints.configs import Config
 from anyfloat.models.gguf import rope
 
@@ -26,7 +27,10 @@ def unfit(model: LanguageModel, cause: str, remedy: str = "save it as a folder")
 
 
 def options_of(model: LanguageModel, architecture: str) -> Options:
-    """llama.cpp has no sliding window for these architectures. The context ends at the window, as here."""
+    """The metadata of a model's sizes and options.
+
+    llama.cpp has no sliding window for these architectures, so the context ends at the window, as here.
+    """
     own = _gpt2(model) if architecture == "gpt2" else _llama(model, architecture)
     metadata = {
         "block_count": np.uint32(model._num_layers),
@@ -80,11 +84,9 @@ def _llama(model: Any, architecture: str) -> Options:
 
 
 def _rope(model: Any, architecture: str, head_dim: int) -> Options:
-    config = Config(model.config, "its config")
-    section = config.section("rope_scaling" if config.values.get("rope_scaling") else "rope_parameters")
-    base = section.get("rope_theta", float, config.get("rope_theta", float, 10000.0))
+    _, base = rope_options(Config(model.config, "its config"))
     metadata: dict[str, Any] = {"rope.freq_base": np.float32(base)}
-    frequencies = np.array(model._frequencies.tolist()) * 2.0**-60
+    frequencies = np.array(model._frequencies.tolist()) * FREQUENCY_UNIT
     factors = (rope.plain_frequencies(base, head_dim) / frequencies).astype(np.float32)
     if (factors != factors[0]).any():
         if architecture != "llama":

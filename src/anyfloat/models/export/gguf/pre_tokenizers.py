@@ -1,11 +1,11 @@
-"""Which of llama.cpp's ways to prepare a text is that of a tokenizer.json."""
+"""Matching the normalizer and the pre-tokenizer of a tokenizer.json with llama.cpp's built-in ones."""
 
 from __future__ import annotations
 
 from typing import Any, TypeAlias
 
 from anyfloat.io.checks import shown
-from anyfloat.models.gguf.pre_tokenizers import DIGIT, SPLITTERS, WORDS, Splitter
+from anyfloat.models.gguf.pre_tokenizers import DIGIT, PRE_TOKENIZERS, WORDS, PreTokenizer
 from anyfloat.models.gguf.vocabulary import SPACE
 
 #: A normalizer or a pre-tokenizer, as JSON.
@@ -15,7 +15,7 @@ _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
 
 
 class Unknown(Exception):
-    """llama.cpp has no such way. The message says what it is."""
+    """llama.cpp has no such normalizer or pre-tokenizer. The message describes it."""
 
 
 def _steps(stage: Stage) -> list[dict[str, Any]]:
@@ -36,8 +36,11 @@ def is_byte_level(pre_tokenizer: Stage) -> bool:
     return any(step["type"] == "ByteLevel" for step in _steps(pre_tokenizer))
 
 
-def splitter_of(normalizer: Stage, pre_tokenizer: Stage, bpe: dict[str, Any]) -> Splitter:
-    """That of byte-level BPE. Qwen's NFC is let through, since it leaves nearly all text as it is."""
+def built_in_for(normalizer: Stage, pre_tokenizer: Stage, bpe: dict[str, Any]) -> PreTokenizer:
+    """The pre-tokenizer of llama.cpp that equals these stages of a byte-level BPE.
+
+    Qwen's NFC is let through, since it leaves nearly all text as it is.
+    """
     if any(step["type"] != "NFC" for step in _steps(normalizer)):
         raise _unknown("normalizer", _steps(normalizer))
     steps = _steps(pre_tokenizer)
@@ -47,10 +50,10 @@ def splitter_of(normalizer: Stage, pre_tokenizer: Stage, bpe: dict[str, Any]) ->
     patterns = (*map(_pattern, splits), *([WORDS] if last.get("use_regex") else []))
     if last["type"] == "ByteLevel" and None not in patterns:
         if not bpe["merges"] and not bpe["ignore_merges"]:  # each byte is a token, wherever words end
-            return SPLITTERS[0]
-        for splitter in SPLITTERS:
-            if (splitter.patterns, splitter.ignores_merges) == (patterns, bpe["ignore_merges"]):
-                return splitter
+            return PRE_TOKENIZERS[0]
+        for known in PRE_TOKENIZERS:
+            if (known.patterns, known.ignores_merges) == (patterns, bpe["ignore_merges"]):
+                return known
     raise _unknown("pre-tokenizer with ignore_merges" if bpe["ignore_merges"] else "pre-tokenizer", steps)
 
 

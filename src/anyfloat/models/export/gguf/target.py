@@ -28,6 +28,7 @@ from anyfloat.models.architectures.layers import Embedding, MatrixLayer
 from anyfloat.models.architectures.pretrained import Model
 from anyfloat.models.checkpoints.quantized import act_order
 from anyfloat.models.checkpoints.rebuilding import check_loads_back
+from anyfloat.models.checkpoints.saving import bare_config
 from anyfloat.models.export.gguf.options import options_of
 from anyfloat.models.export.gguf.vocabulary import ExportedVocabulary
 from anyfloat.models.export.target import Target
@@ -80,7 +81,7 @@ class GgufTarget(Target):
 
     @property
     def kept(self) -> dict[str, Format]:
-        """Layers whose rows are no multiple of any block."""
+        """The layers whose rows are no multiple of any block stay unquantized."""
         return {
             name: each.weight.dtype if each.weight.dtype in (af.bfloat16, af.float16) else af.float32
             for name, each in self._layers.items()
@@ -88,7 +89,7 @@ class GgufTarget(Target):
         }
 
     def candidates(self) -> list[Format]:
-        """Of 16 bits there is bfloat16 if that is what the model has, and else float16."""
+        """Offer the block formats, and bfloat16 if the model has that, or else float16."""
         is_bfloat16 = af.bfloat16 in self.model.formats.values()
         return [af.bfloat16 if is_bfloat16 else af.float16, *(each for each in _FILE_TYPES if each.is_block)]
 
@@ -203,7 +204,7 @@ class GgufTarget(Target):
 
 
 def _shape_of(layer: MatrixLayer) -> tuple[int, ...]:
-    """(outputs, inputs), as in the file."""
+    """A matrix's shape in the file, which is always (outputs, inputs)."""
     return layer.weight.shape if layer.summed else layer.weight.shape[::-1]
 
 
@@ -214,7 +215,4 @@ def _has_input_order(layer: MatrixLayer) -> bool:
 def _check_unchanged(model: Model) -> None:
     """Refuse a model whose layers are not those that its config describes."""
     compute = {name: str(each.compute) for name, each in model._matrix_layers().items() if each.compute}
-    config = model.config | {"anyfloat": {"compute": compute}}
-    if getattr(model, "lm_head", None) is not None:
-        config["tie_word_embeddings"] = False
-    check_loads_back(model, config)
+    check_loads_back(model, bare_config(model) | {"anyfloat": {"compute": compute}})

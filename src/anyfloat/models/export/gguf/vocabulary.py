@@ -53,7 +53,7 @@ class ExportedVocabulary:
             if bpe.get(option):
                 raise unfit(self._model, f"its tokenizer has a {option}")
         for token in self._state["added_tokens"]:
-            for flag in filter(token.get, ("lstrip", "rstrip", "single_word")):
+            if flag := next(filter(token.get, ("lstrip", "rstrip", "single_word")), None):
                 raise unfit(self._model, f"its token {shown(token['content'])} has the option {flag}")
 
     def _listed(self, size: int) -> tuple[list[str], Any]:
@@ -75,11 +75,11 @@ class ExportedVocabulary:
 
     def _byte_level(self, normalizer: Any, pre_tokenizer: Any) -> dict[str, Any]:
         bpe = self._state["model"]
-        splitter = pre_tokenizers.splitter_of(normalizer, pre_tokenizer, bpe)
+        built_in = pre_tokenizers.built_in_for(normalizer, pre_tokenizer, bpe)
         merges = [" ".join(pair) for pair in bpe["merges"]]
         if any(each.count(" ") != 1 for each in merges):
             raise unfit(self._model, "its tokenizer merges a token with a space in it")
-        return {"model": "gpt2", "pre": splitter.names[0], "merges": merges}
+        return {"model": "gpt2", "pre": built_in.names[0], "merges": merges}
 
     def _sentencepiece(self, normalizer: Any, pre_tokenizer: Any) -> dict[str, Any]:
         bpe = self._state["model"]
@@ -144,7 +144,7 @@ class ExportedVocabulary:
         return encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]
 
     def _end_tokens(self, eos: int | None) -> dict[str, int]:
-        """The metadata has room for three, and llama.cpp knows some others by their texts."""
+        """The keys of the end tokens. There are three, and llama.cpp knows other tokens by their texts."""
         ends = [each for each in self._model.end_tokens if 0 <= each < len(self._tokens)]
         ends = list(dict.fromkeys(ends if eos is None else [eos, *ends]))
         if not ends:
@@ -178,12 +178,12 @@ class ExportedVocabulary:
 
 def _source_of(model: LanguageModel) -> Source:
     """The files that the model would be saved with, since its folder may be gone."""
-    if find_spec("tokenizers") is None:
-        raise ModelError("models.save: GGUF needs the package tokenizers: pip install 'anyfloat[models]'")
     files, unknown = model._files.read()
     if unknown:
         cause = f"the hub cannot be reached for any {', '.join(unknown)} of its tokenizer"
         raise unfit(model, cause, "try again with a network")
     if "tokenizer.json" not in files:
         raise unfit(model, "it has no tokenizer.json", "put one in its folder")
+    if find_spec("tokenizers") is None:
+        raise ModelError("models.save: GGUF needs the package tokenizers: pip install 'anyfloat[models]'")
     return HeldSource(model._source.name, files | {"config.json": json.dumps(model.config).encode()})

@@ -64,6 +64,12 @@ def test_bad_events(device):
         af.Stream(device).wait_event(af.Stream(device))
     with pytest.raises(af.OperandError, match="expected a Stream"):
         timed.record(device)
+    with pytest.raises(af.OperandError, match=r"^wait: expected a Stream"):
+        timed.wait(device)
+    with pytest.raises(af.OperandError, match=r"^wait_stream: expected a Stream"):
+        af.Stream(device).wait_stream(timed)
+    with pytest.raises(af.OperandError, match=r"^record_event: expected an Event"):
+        af.Stream(device).record_event(af.Stream(device))
 
 
 @with_streams

@@ -31,6 +31,12 @@ def _device(given: DeviceLike) -> Device:
     return CPU
 
 
+def _check(op: str, given: object, expected: type[Stream | Event]) -> None:
+    if not isinstance(given, expected):
+        wanted = "a Stream" if expected is Stream else "an Event"
+        raise OperandError(f"{op}: expected {wanted}, got {type(given).__name__}")
+
+
 class Stream(Finalized, Scope):
     """A queue of work on a device. Ops inside `with stream:` go to it, and may overlap those of other
     streams.
@@ -74,15 +80,16 @@ class Stream(Finalized, Scope):
 
     def record_event(self, event: Event | None = None) -> Event:
         """An event after all the work that the stream has been given so far."""
-        return (event or Event()).record(self)
+        event = Event() if event is None else event
+        _check("record_event", event, Event)
+        return event.record(self)
 
     def wait_event(self, event: Event) -> None:
         """Make later work on this stream wait for an event.
 
         The host does not wait, if the devices are alike.
         """
-        if not isinstance(event, Event):
-            raise OperandError(f"wait_event: expected an Event, got {type(event).__name__}")
+        _check("wait_event", event, Event)
         if self._queue and event._mark and event._device and event._device._kind == self.device._kind:
             self._queue.wait(event._mark)
         else:
@@ -90,7 +97,8 @@ class Stream(Finalized, Scope):
 
     def wait_stream(self, stream: Stream) -> None:
         """Make later work on this stream wait for all that another has been given so far."""
-        self.wait_event(Event().record(stream))
+        _check("wait_stream", stream, Stream)
+        self.wait_event(stream.record_event())
 
     def query(self) -> bool:
         """Whether all the stream's work is done."""
@@ -120,9 +128,8 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> Self:
         """Record the event after all the work that a stream, by default the current one, has been given."""
-        if stream is not None and not isinstance(stream, Stream):
-            raise OperandError(f"record: expected a Stream, got {type(stream).__name__}")
-        stream = stream or Stream.current(self._wanted)
+        stream = Stream.current(self._wanted) if stream is None else stream
+        _check("record", stream, Stream)
         self._device = stream.device
         self._mark = Mark(stream._queue, is_timed=self._is_timed) if stream._queue else None
         if not self._mark:
@@ -132,7 +139,9 @@ class Event:
 
     def wait(self, stream: Stream | None = None) -> None:
         """Make later work on a stream, by default the current one, wait for the event."""
-        (stream or Stream.current(self._device)).wait_event(self)
+        stream = Stream.current(self._device) if stream is None else stream
+        _check("wait", stream, Stream)
+        stream.wait_event(self)
 
     def query(self) -> bool:
         """Whether the work before the event is done."""

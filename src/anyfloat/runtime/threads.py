@@ -25,8 +25,12 @@ def set_num_threads(count: int, /) -> None:
     """
     from anyfloat.backends.cpu import pool
 
-    if not hasattr(count, "__index__") or not 1 <= count <= pool.MAX_THREADS:
+    try:
+        number = operator.index(count)
+    except TypeError:
+        number = 0
+    if not 1 <= number <= pool.MAX_THREADS:
         raise ArgumentError(
             f"set_num_threads: expected an integer from 1 to {pool.MAX_THREADS}, got {count!r}"
         )
-    pool.set_thread_count(operator.index(count))
+    pool.set_thread_count(number)

@@ -7,7 +7,7 @@ axes under one label are folded: they are walked as one, the last fastest.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,8 +24,9 @@ class BlockAccess:
     """How an operand's scales are found, or those of its superblocks."""
 
     stride: Stride
-    #: The labels of the blocked axes, and the inner axis's block if its blocks begin at index 0.
+    #: The labels of the blocked axes.
     blocked: frozenset[str]
+    #: The length of a block along the inner axis, if it is a power of two and blocks begin at 0. Else 0.
     block: int
     #: 8 if every line's entries begin on a byte, and else 0.
     alignment: int
@@ -44,9 +45,9 @@ class Access:
     alignment: int
     #: One for blocks and one for superblocks, as far as the format has them.
     levels: tuple[BlockAccess, ...]
-    #: The label of each axis that is folded into a later one, and a power of two that divides the inner one's
-    #: size.
+    #: The label of each axis that is folded into a later one.
     folds: tuple[str, ...] = ()
+    #: If the inner axis has folds, a power of two that divides its size, and else 0.
     grain: int = 0
     #: Whether the operand is every other element of a plain run, which a CPU loads whole and thins out.
     skips: bool = False
@@ -64,7 +65,9 @@ class Access:
 
 
 def _stride_kind(stride: int, size: int) -> Stride:
-    return "unit" if stride == 1 else "zero" if stride == 0 else "any" if size > 1 else "unit"
+    if stride == 0:
+        return "zero"
+    return "unit" if stride == 1 or size <= 1 else "any"
 
 
 def describe(
@@ -108,6 +111,7 @@ def describe(
     common = math.gcd(
         max(operand.placement.alignment, math.gcd(width, 128)), *(step * width for step in steps)
     )
+    is_real = operand.format.is_float or operand.format.is_integer
     return Access(
         name,
         operand.format,
@@ -117,10 +121,20 @@ def describe(
         tuple(_block_access(operand, level, axes, inner) for level in levels),
         tuple(folds),
         math.gcd(along.size, 32) if inner in folds else 0,
-        8 in alignments
-        and along.stride == 2
-        and width in (32, 64)
-        and (operand.format.is_float or operand.format.is_integer),
+        skips=8 in alignments and along.stride == 2 and width in (32, 64) and is_real,
+    )
+
+
+def describe_outputs(
+    arguments: Arguments,
+    outputs: Iterable[Operand],
+    labels: Sequence[str],
+    inner: str,
+    alignments: Sequence[int] = (8,),
+) -> tuple[Access, ...]:
+    """Describe what a kernel writes, and then its epilogue's extras, as "output0" and so on."""
+    return tuple(
+        describe(arguments, f"output{n}", each, labels, inner, alignments) for n, each in enumerate(outputs)
     )
 
 
@@ -135,7 +149,7 @@ def _block_access(operand: Operand, level: int, given: dict[str, Axis], inner: s
         _stride_kind(along.scale_stride, along.size),
         frozenset(label for label, axis in given.items() if axis.at(level).block),
         along.block if is_regular else 0,
-        8 * is_aligned,
+        8 if is_aligned else 0,
     )
 
 

@@ -89,7 +89,7 @@ class Operands:
         return parts_of(scalar_parameter(0, NumberType(self.type)))[0]
 
     def offset(self, head: Value) -> Value:
-        """A head's query i sees no key beyond i plus this."""
+        """The causal offset of a head: its query i sees no key beyond i plus this."""
         (offset,) = parts_of(scalar_parameter(1, NumberType(ir.i64)))
         if self.position is None:
             return offset
@@ -123,16 +123,16 @@ class Operands:
     def bias(self, masks: Sequence[Cursor], row: Value, first: Value, lanes: int, count: Value) -> Value:
         """What the masks add to a row's scores from one key on. It is minus infinity where they hide one."""
         lines = [at_row(each, row) for each in masks]
-        total = ir.constant(0, self.type.vector(lanes))
-        is_hidden = total != 0
+        added = ir.constant(0, self.type.vector(lanes))
+        is_hidden = added != 0
         for line in lines:
             if line.access.format.kind == "b":
                 is_hidden = is_hidden | ~parts_of(line.load(first, lanes, count, NumberType(ir.boolean)))[0]
             else:
                 (values,) = parts_of(line.load(first, lanes, count, NumberType(self.type)))
                 is_hidden = is_hidden | (values == -math.inf)
-                total = total + values
-        return ir.select(is_hidden, -math.inf, total)
+                added = added + values
+        return ir.select(is_hidden, -math.inf, added)
 
 
 def described(arguments: Arguments, name: str, operand: Operand, alignments: Sequence[int] = (8,)) -> Access:

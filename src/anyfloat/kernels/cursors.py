@@ -75,9 +75,8 @@ class Cursor:
 
     def _block_step(self, level: int, label: str, index: Value) -> Value:
         if label in self.access.levels[level - 1].blocked:
-            position = self._parameter(label, f"start{level}") + index * self._parameter(
-                label, f"step{level}"
-            )
+            start = self._parameter(label, f"start{level}")
+            position = start + index * self._parameter(label, f"step{level}")
             index = position // self._parameter(label, f"block{level}")
         return index * self._parameter(label, f"stride{level}")
 
@@ -91,8 +90,7 @@ class Cursor:
             first if count is None else ir.minimum((count - 1) & -grain, first)
             for first in range(0, lanes, grain)
         )
-        pieces = [parts_of(self.load(index + first, grain, None, type)) for first in firsts]
-        return from_parts([*map(ir.join, zip(*pieces, strict=True))])
+        return join_numbers([self.load(index + first, grain, None, type) for first in firsts])
 
     def _load(self, index: Value, lanes: int, count: Value | None, type: NumberType) -> Number:
         access = self.access
@@ -225,7 +223,7 @@ class Cursor:
 
     def store(self, index: Value, codes: Codes, count: Value | None, *, stream: bool = False) -> None:
         lanes = codes[0].lanes
-        grain = self.access.grain or codes[0].lanes
+        grain = self.access.grain or lanes
         if lanes <= grain:
             cursor, index = self._unfolded(self.access.inner, index)
             cursor._store(index, codes, count, stream=stream)
@@ -253,6 +251,11 @@ class Cursor:
 def spread_pieces(pieces: list[Value], lanes: int) -> Value:
     """One value from those of the equal pieces of a run. A single scalar stays one."""
     return pieces[0] if len(pieces) == 1 else ir.join([each.spread(lanes // len(pieces)) for each in pieces])
+
+
+def join_numbers(pieces: Sequence[Number]) -> Number:
+    """Join real or complex vectors end to end."""
+    return from_parts([ir.join(parts) for parts in zip(*map(parts_of, pieces), strict=True)])
 
 
 def interleave(x: Number) -> Value:

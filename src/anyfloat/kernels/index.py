@@ -10,14 +10,15 @@ from anyfloat import ir
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.access import Access, describe
 from anyfloat.kernels.codes import lane_indices
-from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.cursors import Cursor, join_numbers, locate
+from anyfloat.kernels.gpu.codes import codes_in_whole_words
 from anyfloat.kernels.loops import divide, piece, vector_loop
 from anyfloat.kernels.problems import Function, Index
 from anyfloat.kernels.schedule import Arguments, Field, Schedule, ceiling, even_piece
-from anyfloat.kernels.tasks import alignments, distribute_tasks, each_task
+from anyfloat.kernels.tasks import alignments, deal_tasks, distribute_tasks, each_task
 from anyfloat.layout import Axis, collapse
 from anyfloat.numerics.machine import arithmetic_type
-from anyfloat.numerics.number import Number, from_parts, parts_of
+from anyfloat.numerics.number import Number, parts_of
 
 #: The most elements of one task on a CPU.
 _STRIP = 4096
@@ -70,7 +71,7 @@ class IndexKernel:
     def _in_range(
         self, index: Value, size: Value, is_signed: bool, count: Value | None
     ) -> tuple[Value, Value]:
-        """Indices counted from 0, with 0 for those out of range, and which were not."""
+        """Give the indices counted from 0, with 0 for those out of range, and which are in range."""
 
         def is_below(value: Value) -> Value:
             return value.convert(value.type.unsigned) < size.convert(size.type.unsigned)
@@ -122,12 +123,8 @@ class IndexKernel:
                     self._copy(source, cursor, index, 1, None)
                 return
             lanes = zip(found, lane_indices(self.lanes, count), strict=True)
-            elements = [parts_of(self._load(cursor, index + lane, 1, None)) for (cursor, _), lane in lanes]
-            target.store(
-                index,
-                self.function.encode([from_parts([*map(ir.join, zip(*elements, strict=True))])])[0],
-                count,
-            )
+            elements = [self._load(cursor, index + lane, 1, None) for (cursor, _), lane in lanes]
+            target.store(index, self.function.encode([join_numbers(elements)])[0], count)
 
         vector_loop(start, stop, self.lanes, step, once=True)
 
@@ -140,6 +137,24 @@ class ClearKernel:
     def body(self) -> None:
         with each_task(self.index) as task:
             ir.buffer("fault", ir.i32).store(task, ir.constant(0, ir.i32))
+
+
+def _lanes(
+    problem: Index, source: Access, target: Access, columns: int, *, is_cpu: bool, is_in_runs: bool
+) -> int:
+    """How many elements are copied at once."""
+    width = target.format.storage_bits
+    if not is_in_runs:
+        if problem.writes:
+            return 1
+        if width < 8:
+            return 8
+        return 1 if is_cpu and not source.format.is_block else 4
+    if not is_cpu:
+        return max(codes_in_whole_words(width), 4)
+    if columns < 32 or source.is_gathered or target.is_gathered:
+        return 8
+    return 32 if width <= 16 else 16
 
 
 def schedule_index(schedule: Schedule, problem: Index) -> None:
@@ -163,7 +178,7 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
     arranged = []
     accesses = []
     for number, (operand, layout) in enumerate(zip(operands, zip(*dimensions, strict=True), strict=True)):
-        is_indexed = number == problem.writes
+        is_indexed = number == (1 if problem.writes else 0)
         arranged.append(operand.arranged((*layout, *problem.axes) if is_indexed else layout))
         own = (*labels, *indexed) if is_indexed else labels
         accesses.append(
@@ -172,24 +187,10 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
     source, target, *indices = accesses
 
     columns = dimensions[-1][0].size
-    width = target.format.storage_bits
     is_in_runs = all(each.stride == "zero" for each in indices) and target.stride != "zero"
-    if is_in_runs:
-        is_wide = columns >= 32 and not source.is_gathered and not target.is_gathered
-        if not is_cpu:
-            lanes = max(32 // math.gcd(32, width), 4)
-        elif is_wide:
-            lanes = 32 if width <= 16 else 16
-        else:
-            lanes = 8
-    else:
-        if problem.writes:
-            lanes = 1
-        elif width < 8:
-            lanes = 8
-        else:
-            lanes = 1 if is_cpu and not source.format.is_block else 4
-        target = replace(target, stride="any") if problem.writes else target
+    lanes = _lanes(problem, source, target, columns, is_cpu=is_cpu, is_in_runs=is_in_runs)
+    if problem.writes and not is_in_runs:
+        target = replace(target, stride="any")  # An element's neighbours are other threads'.
     strip = even_piece(columns, _STRIP, 128) if is_cpu else lanes
     arguments |= {"strip": strip, "strips": ceiling(columns, strip)}
     tasks = math.prod(each[0].size for each in dimensions[:-1]) * ceiling(columns, strip)
@@ -206,6 +207,6 @@ def schedule_index(schedule: Schedule, problem: Index) -> None:
         index,
         problem.fault is not None,
     )
-    schedule.launch(
-        kernel, *((1, arguments | {"group_tasks": tasks}) if problem.is_in_order else (groups, arguments))
-    )
+    if problem.is_in_order:
+        groups = deal_tasks(arguments, tasks, tasks)
+    schedule.launch(kernel, groups, arguments)

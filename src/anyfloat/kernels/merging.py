@@ -82,9 +82,10 @@ class Merger:
         stream: bool = False,
         fixed: dict[int, Number] | None = None,
     ) -> None:
-        """The cursors are those of the output and the epilogue's extras, or else of the state's parts.
+        """Store a state, through the epilogue if there is one.
 
-        `fixed` is what the method of that name gave.
+        The cursors are those of the output and the epilogue's extras, or else of the state's parts.
+        `fixed` has the extras that `Merger.fixed` has already loaded.
         """
         if not self.epilogue:
             for cursor, part in zip(cursors, state, strict=True):
@@ -132,9 +133,8 @@ class Dimensions:
 
         self.width = kept[-1][0].size
         self.length = reduced[-1][0].size
-        self.outputs, self.rows = (
-            math.prod(each[0].size for each in group) for group in (kept, reduced[:-1])
-        )
+        self.outputs = math.prod(each[0].size for each in kept)
+        self.rows = math.prod(each[0].size for each in reduced[:-1])
         #: Whether vectors run along the reduced axis, and not across the outputs.
         self.is_along = not in_order and _prefers_along(kept[-1], reduced[-1], inputs)
         #: How the terms of each output are walked through.

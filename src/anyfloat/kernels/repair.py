@@ -14,6 +14,7 @@ from anyfloat import ir
 from anyfloat.ir import Type, Value
 from anyfloat.kernels.access import Access, describe
 from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.gpu.codes import codes_in_whole_words
 from anyfloat.kernels.loops import divide, first_lanes, piece, vector_loop
 from anyfloat.kernels.problems import Repair, scalar_parameter
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
@@ -22,7 +23,7 @@ from anyfloat.layout import Axis, collapse
 from anyfloat.numerics import floats, number, ordering
 from anyfloat.numerics.codecs.encoding import encode
 from anyfloat.numerics.machine import arithmetic_type
-from anyfloat.numerics.number import Number, NumberType, each_part, from_parts, parts_of
+from anyfloat.numerics.number import Number, NumberType, NumberVariable, each_part, parts_of
 
 #: The most elements of one task on a CPU.
 _STRIP = 4096
@@ -83,11 +84,11 @@ class RepairKernel:
         """
         zero = self.accumulator.constant(0, self.lanes)
         depth = ir.parameter("depth")
-        running_sum = _Accumulator(zero)
+        running_sum = NumberVariable(zero)
         with ir.loop(0, ir.parameter("runs")) as number_of_run:
             line, part = divide(number_of_run, ir.parameter("runs_in_line"))
             located = locate(cursors, self.summed, line)
-            run = _Accumulator(zero)
+            run = NumberVariable(zero)
             with ir.loop(part * _RUN, ir.minimum(part * _RUN + _RUN, depth)) as step:
                 left, right, *masks = (
                     each.moved("depth", step).load(column, self.lanes, count, self.accumulator)
@@ -98,22 +99,6 @@ class RepairKernel:
             running_sum.value = number.add(running_sum.value, run.value)
             ir.exit_if(~ir.any_lane(is_wanted & ~ordering.is_nan(running_sum.value)))
         return running_sum.value
-
-
-class _Accumulator:
-    """A variable that holds a real or complex number."""
-
-    def __init__(self, initial: Number) -> None:
-        self._parts = [ir.Variable(part) for part in parts_of(initial)]
-
-    @property
-    def value(self) -> Number:
-        return from_parts([each.value for each in self._parts])
-
-    @value.setter
-    def value(self, new: Number) -> None:
-        for variable, part in zip(self._parts, parts_of(new), strict=True):
-            variable.value = part
 
 
 def schedule_repair(schedule: Schedule, problem: Repair) -> None:
@@ -138,7 +123,7 @@ def schedule_repair(schedule: Schedule, problem: Repair) -> None:
 
     is_cpu = schedule.target.family == "cpu"
     columns = kept[-1][0].size
-    lanes = 8 if is_cpu else max(32 // math.gcd(32, problem.output.format.storage_bits), 4)
+    lanes = 8 if is_cpu else max(codes_in_whole_words(problem.output.format.storage_bits), 4)
     strip = even_piece(columns, _STRIP, 128) if is_cpu else lanes
     runs_in_line = ceiling(summed[-1][0].size, _RUN)
     arguments |= {

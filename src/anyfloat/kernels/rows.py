@@ -95,7 +95,7 @@ class Passes:
         target.store(index, tuple(each.spread(lanes) for each in codes), count)
 
 
-#: The state of some elements, from the first one's index, the lanes and their count.
+#: A function that gives the state of some elements, from the first one's index, the lanes and their count.
 Element = Callable[[Value, int, Value | None], State]
 
 

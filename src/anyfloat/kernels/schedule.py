@@ -80,7 +80,8 @@ class Schedule:
 
     def workspace(self, format: Format, shape: Sequence[int]) -> Operand:
         """Uninitialised memory, as a row-major operand."""
-        return Operand(format, dense(shape), self.scratch(math.prod(shape) * format.storage_bits // 8).number)
+        nbytes = ceiling(math.prod(shape) * format.storage_bits, 8)
+        return Operand(format, dense(shape), self.scratch(nbytes).number)
 
 
 def ceiling(count: int, size: int) -> int:

@@ -51,7 +51,7 @@ class SearchKernel:
             winner = ir.Variable(zero)
             with ir.loop(ir.constant(0, ir.i32), self.trial.candidates, self.lanes) as start:
                 number = start + ir.lane_numbers(self.lanes, ir.i32)
-                cost, own = self.trial.run(number, known, lambda terms: self._totals(source, terms))
+                cost, own = self.trial.run(number, known, lambda terms: self._sums(source, terms))
                 is_better = (cost < least.value) | (start == 0)
                 cost = ir.select(ir.is_nan(cost), math.inf, cost)
                 news = (cost, number, *(each.convert(ir.u64) for each in own))
@@ -63,15 +63,15 @@ class SearchKernel:
     def _load(self, cursor: Cursor, index: Value) -> Value:
         return parts_of(cursor.load(index, 1, None, NumberType(self.trial.type)))[0]
 
-    def _totals(self, source: Cursor, terms: Callable[[Value], Sequence[Value]]) -> list[Value]:
+    def _sums(self, source: Cursor, terms: Callable[[Value], Sequence[Value]]) -> list[Value]:
         zero = ir.constant(0, self.trial.type.vector(self.lanes))
-        totals = [ir.Variable(zero) for _ in terms(zero)]
+        sums = [ir.Variable(zero) for _ in terms(zero)]
         with ir.loop(0, ir.parameter("rows")) as row:
             (line,) = locate([source], self.within, row)
             with ir.loop(0, ir.parameter("column")) as index:
-                for total, term in zip(totals, terms(self._load(line, index)), strict=True):
-                    total.value = total.value + term
-        return [each.value for each in totals]
+                for accumulator, term in zip(sums, terms(self._load(line, index)), strict=True):
+                    accumulator.value = accumulator.value + term
+        return [each.value for each in sums]
 
 
 def _best(least: ir.Variable, winner: ir.Variable, codes: Sequence[ir.Variable]) -> Sequence[Value]:
@@ -114,6 +114,7 @@ def schedule_search(schedule: Schedule, problem: Search) -> None:
     tasks = math.prod(each[0].size for each in kept)
     groups, index = distribute_tasks(schedule, arguments, operands, tasks, 16 * steps)
     known = tuple(others[: len(problem.known)])
-    outputs = tuple(replace(each, stride="any") for each in others[len(known) :])  # neighbours are others'
+    # An output's neighbours are other threads'.
+    outputs = tuple(replace(each, stride="any") for each in others[len(known) :])
     kernel = SearchKernel(trial, source, known, outputs, kept_labels, outer_labels, lanes, index)
     schedule.launch(kernel, groups, arguments)

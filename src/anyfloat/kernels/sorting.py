@@ -21,7 +21,7 @@ def sides(schedule: Schedule, problem: Sort, passes: int) -> list[Side]:
     if passes > 1:
         spare = (
             schedule.workspace(problem.keys.format, shape),
-            problem.positions and schedule.workspace(problem.positions.format, shape),
+            schedule.workspace(problem.positions.format, shape) if problem.positions else None,
         )
     return [
         (problem.keys, None),

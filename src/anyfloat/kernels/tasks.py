@@ -16,19 +16,26 @@ def alignments(target: Target) -> tuple[int, ...]:
     return (8,) if target.family == "cpu" else ALIGNMENTS
 
 
+def deal_tasks(arguments: Arguments, tasks: int, share: int) -> int:
+    """Give each workgroup a share of some tasks, and at least one. Return the number of workgroups."""
+    share = max(share, 1)
+    arguments |= {"tasks": tasks, "group_tasks": share}
+    return ceiling(tasks, share)
+
+
 def distribute_tasks(
     schedule: Schedule, arguments: Arguments, operands: Iterable[Operand], tasks: int, work: int
 ) -> tuple[int, Type]:
-    """The number of groups for so many tasks of about so many instructions each, and the type of an index."""
-    is_cpu = schedule.target.family == "cpu"
-    each = balanced(tasks, GROUP_WORK // max(work, 1)) if is_cpu else WORKGROUP_SIZE
-    arguments |= {"tasks": tasks, "group_tasks": each}
-    return ceiling(tasks, each), ir.i64 if is_cpu else index_type(arguments, operands)
+    """Deal out tasks of about `work` instructions each. Return the workgroups and the type of an index."""
+    if schedule.target.family == "cpu":
+        return deal_tasks(arguments, tasks, balanced(tasks, GROUP_WORK // max(work, 1))), ir.i64
+    groups = deal_tasks(arguments, tasks, WORKGROUP_SIZE)
+    return groups, index_type(arguments, operands)
 
 
 @contextmanager
 def each_task(index: Type) -> Iterator[Value]:
-    """Begin a kernel. A CPU's group takes several tasks in turn, and each thread of a GPU one."""
+    """Begin a kernel. A CPU's workgroup takes several tasks in turn, and each thread of a GPU one."""
     if ir.target().family == "cpu":
         with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
             yield task

@@ -21,9 +21,8 @@ class Storage:
     """Bytes on a device. `owner` keeps foreign memory alive.
 
     `version` counts the writes to them, and `rewrites` those that gradients flow through. That is negative
-    once a view has superseded its base. They have an
-    `exposure` once they have been shared with another library. `savers` refers weakly to the operands on them
-    that the tape keeps.
+    once a view has superseded its base. They have an `exposure` once they have been shared with another
+    library. `savers` refers weakly to the operands on them that the tape keeps.
     """
 
     __slots__ = (
@@ -45,7 +44,7 @@ class Storage:
     is_pooled = False
     #: Set only on the codes of a block tensor that anyfloat has allocated: that tensor's spec.
     whole: Any
-    #: Set only under `vmap`; see `batches.py`.
+    #: These two are set only under `vmap`; see `batches.py`.
     backing: Any
     allocation: Any
 

@@ -30,7 +30,7 @@ class Batch(Protocol):
     size: int
     #: The tick of the storages' clock at which the call began.
     started_at: int
-    #: That at which it was last entered, which a backward pass does again. A later one lies further in.
+    #: The tick at which it was last entered, as a backward pass does again. A later batch lies further in.
     entered_at: int
     is_open: bool
 
@@ -40,7 +40,7 @@ class Batch(Protocol):
         """Give a view of a tensor's examples along a new first axis. No gradient flows through it."""
 
     def joined(self, x: Any) -> Any:
-        """Give the same with gradients."""
+        """Give the view that `whole` gives, but with gradients."""
 
     def split(self, x: Any) -> Any:
         """Give the stand-in for the examples along a tensor's first axis."""

@@ -7,9 +7,9 @@ import logging
 import os
 import warnings
 
-calls, choices, performance = _ALL = tuple(
-    logging.getLogger(f"anyfloat.{name}") for name in ("api", "choice", "performance")
-)
+calls = logging.getLogger("anyfloat.api")
+choices = logging.getLogger("anyfloat.choice")
+performance = logging.getLogger("anyfloat.performance")
 
 
 def is_on(logger: logging.Logger | None = None) -> bool:
@@ -23,13 +23,13 @@ def is_on(logger: logging.Logger | None = None) -> bool:
     )
 
 
-def _print(wanted: str) -> None:
-    known = {logger.name.removeprefix("anyfloat."): logger for logger in _ALL} | dict.fromkeys(
-        ("all", "1"), logging.getLogger("anyfloat")
-    )
+def _turn_on(wanted: str) -> None:
+    """Print the traces that a value of ANYFLOAT_LOG names."""
+    parent = logging.getLogger("anyfloat")
+    known = {"api": calls, "choice": choices, "performance": performance, "all": parent, "1": parent}
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
-    logging.getLogger("anyfloat").addHandler(handler)
+    parent.addHandler(handler)
     for name in wanted.lower().replace(",", " ").split():
         if name in known:
             known[name].setLevel(logging.DEBUG)
@@ -41,4 +41,4 @@ def _print(wanted: str) -> None:
 
 
 if os.environ.get("ANYFLOAT_LOG", "") not in ("", "0"):
-    _print(os.environ["ANYFLOAT_LOG"])
+    _turn_on(os.environ["ANYFLOAT_LOG"])

@@ -98,7 +98,7 @@ class Plan:
         self.steps = self.prepared.steps
         self.constants = self.prepared.constants
         is_simple = len(self.steps) == 1 and not self.workspaces and self.queues is None
-        #: If that is all there is to `launch`, the step that a caller may run itself while nothing listens.
+        #: The only step, if `launch` has nothing else to do. A caller may run it while nothing listens.
         self.only_step = self.steps[0] if is_simple else None
         return self
 
@@ -107,10 +107,6 @@ class Plan:
 Listener = Callable[[Plan, Sequence[View], Sequence[Any]], None]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 current_listener = _listener.get
-
-
-def is_listened_to() -> bool:
-    return current_listener() is not None
 
 
 def listening(listener: Listener | None) -> setting:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from anyfloat.backends.driver import Batching
+from anyfloat.backends.driver import Batching, Graph
 from anyfloat.process.interrupts import loaded
 from anyfloat.runtime.allocator import Storage
 from anyfloat.runtime.caches import BoundedCache
@@ -130,7 +131,8 @@ class _GraphReplay:
         self._queues = device._queues
         self._commands = commands
         self._slots = sorted({patch.slot for each in commands for patch in each.patches})
-        self._graphs: BoundedCache[tuple[int, ...], Any] = BoundedCache(16)
+        #: The graph for each set of addresses, or None if that has come only once.
+        self._graphs: BoundedCache[tuple[int, ...], Graph | None] = BoundedCache(16)
         calls = (call for each in commands for _, call in each.plan.prepared.calls.values())
         sizes = {call.workspace_bytes for call in calls} - {0}
         #: The workspaces of a vendor's library, by size. A graph must keep them, and cannot allocate them.
@@ -145,11 +147,11 @@ class _GraphReplay:
     ) -> None:
         queues = self._queues
         key = tuple(each[slot] for slot in self._slots for each in (addresses, shifts))
+        launch_each = partial(_launch_all, self._commands, addresses, shifts)
         graph = self._graphs.get(key)
         if graph is None:
-            self._graphs.add(key, False)
-        elif not graph:
-            graph = queues.captured(lambda: _launch_all(self._commands, addresses, shifts), self._workspaces)
+            if key in self._graphs:
+                graph = queues.captured(launch_each, self._workspaces)
             self._graphs.add(key, graph)
-        work = graph.launch if graph else lambda: _launch_all(self._commands, addresses, shifts)
+        work = launch_each if graph is None else graph.launch
         queues.in_order(work, reads, [*writes, *self._workspaces.values()])

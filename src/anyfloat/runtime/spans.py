@@ -17,8 +17,8 @@ from anyfloat.runtime import loans
 from anyfloat.runtime.allocator import Allocator, Storage
 from anyfloat.runtime.queues import AccessHistory, Mark, Queue, Queues, SharedStorage
 
-#: Up to this size, requests share segments of this size. A larger one splits a span only if more than this is
-#: left.
+#: Requests up to this size share segments of this size.
+#: A larger request splits a span only if more than this is left.
 SMALL = 1 << 20
 _SMALL_STEP = 512
 _LARGE_STEP = 128 << 10
@@ -57,7 +57,7 @@ class _Span:
 
     def absorb_next(self) -> None:
         assert self.after
-        self.size = self.size + self.after.size
+        self.size += self.after.size
         self.after = self.after.after
         if self.after:
             self.after.before = self

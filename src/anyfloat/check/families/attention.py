@@ -43,17 +43,17 @@ def _compare(what: str, result: Tensor, query: Array, key: Array, value: Array, 
 
 
 def _operands(
-    probe: Probe, format: str, heads: tuple[int, int], tokens: tuple[int, int], features: int
+    probe: Probe, format: str, heads: tuple[int, int], tokens: tuple[int, int], head_dim: int
 ) -> tuple[list[Tensor], list[Array]]:
-    """`heads` and `tokens` are those of the queries, and those of the keys and values."""
-    pairs = [probe.normal((1, heads[side], tokens[side], features), format) for side in (0, 1, 1)]
+    """Make a query, a key and a value. Each pair of sizes is the query's, and then that of the others."""
+    pairs = [probe.normal((1, heads[side], tokens[side], head_dim), format) for side in (0, 1, 1)]
     return [x for x, _ in pairs], [values for _, values in pairs]
 
 
 def _prefill(
-    probe: Probe, format: str, heads: tuple[int, int], tokens: tuple[int, int], features: int, is_causal: bool
+    probe: Probe, format: str, heads: tuple[int, int], tokens: tuple[int, int], head_dim: int, is_causal: bool
 ) -> None:
-    (query, key, value), values = _operands(probe, format, heads, tokens, features)
+    (query, key, value), values = _operands(probe, format, heads, tokens, head_dim)
     offset = tokens[1] - tokens[0] if is_causal else 0
     result = scaled_dot_product_attention(
         query, key, value, is_causal=is_causal, enable_gqa=True, query_offset=offset
@@ -112,11 +112,11 @@ def _gradient(probe: Probe, format: str) -> None:
 
 CASES: Cases = {
     "causal-bf16": partial(
-        _prefill, format="bf16", heads=(2, 2), tokens=(150, 150), features=64, is_causal=True
+        _prefill, format="bf16", heads=(2, 2), tokens=(150, 150), head_dim=64, is_causal=True
     ),
-    "full-f32": partial(_prefill, format="f32", heads=(2, 2), tokens=(37, 70), features=40, is_causal=False),
+    "full-f32": partial(_prefill, format="f32", heads=(2, 2), tokens=(37, 70), head_dim=40, is_causal=False),
     "grouped-f16": partial(
-        _prefill, format="f16", heads=(4, 2), tokens=(70, 133), features=128, is_causal=True
+        _prefill, format="f16", heads=(4, 2), tokens=(70, 133), head_dim=128, is_causal=True
     ),
     "mask-and-repair": _masked,
     "float-mask": _biased,

@@ -18,19 +18,19 @@ def _gather(probe: Probe, format: str) -> None:
 def _scatter(probe: Probe) -> None:
     x, values = probe.normal((1001,), af.float4_e2m1fn)
     y, written = probe.normal((700,), af.float4_e2m1fn)
-    places, numbers = probe.put(probe.random.permutation(1001)[:700], af.int32)
-    x[places] = y
+    positions, numbers = probe.put(probe.random.permutation(1001)[:700], af.int32)
+    x[positions] = y
     values[numbers] = written
     same("x", x, values)
 
 
 def _scatter_add(probe: Probe) -> None:
-    x, totals = probe.normal((40,), af.float32)
+    x, initial = probe.normal((40,), af.float32)
     y, terms = probe.normal((2001,), af.float32)
-    places, numbers = probe.put(probe.random.integers(0, 40, 2001), af.int64)
-    exact = totals + np.bincount(numbers, terms, 40)
-    size = np.abs(totals) + np.bincount(numbers, np.abs(terms), 40)
-    close("scatter_add", af.scatter_add(x, places, y), exact, size)
+    positions, numbers = probe.put(probe.random.integers(0, 40, 2001), af.int64)
+    exact = initial + np.bincount(numbers, terms, 40)
+    size = np.abs(initial) + np.bincount(numbers, np.abs(terms), 40)
+    close("scatter_add", af.scatter_add(x, positions, y), exact, size)
 
 
 def _mask(probe: Probe) -> None:

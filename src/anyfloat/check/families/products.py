@@ -14,11 +14,11 @@ from anyfloat.formats import BUILT_IN
 from anyfloat.nn import functional
 from anyfloat.ops.contraction.masked import masked_product
 
-#: A product's rows, depth and columns.
+#: A product's M, K and N.
 Sizes = tuple[int, int, int]
 _TILED = (150, 256, 136)
 _RAGGED = (67, 101, 45)
-#: Few tiles and a long depth, which a GPU cuts into segments.
+#: Few tiles and a long K, for which a GPU takes split-K.
 _SPLIT = (40, 4096, 48)
 _VECTOR = (1, 1280, 70)
 

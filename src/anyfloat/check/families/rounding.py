@@ -38,18 +38,18 @@ def _arithmetic(probe: Probe, mode: str) -> None:
     x, left = probe.normal((1001,), af.bfloat16)
     y, right = probe.put(probe.random.lognormal(0, 6, 1001), af.bfloat16)
     with af.precision(rounding=mode):
-        total = x + y
+        added = x + y
         quotient = x / y
-    same("x + y", total, rounded(left + right, af.bfloat16, mode), left)
+    same("x + y", added, rounded(left + right, af.bfloat16, mode), left)
     same("x / y", quotient, rounded(left / right, af.bfloat16, mode), left)
 
 
 def _narrow_accumulator(probe: Probe) -> None:
     x, values = probe.normal((33, 40), af.bfloat16)
-    total = np.zeros(33)
+    accumulator = np.zeros(33)
     for column in values.T:
-        total = rounded(total + column, af.bfloat16)
-    same("sum", x.sum(axis=1, accumulate=af.bfloat16), total)
+        accumulator = rounded(accumulator + column, af.bfloat16)
+    same("sum", x.sum(axis=1, accumulate=af.bfloat16), accumulator)
 
 
 CASES: Cases = {

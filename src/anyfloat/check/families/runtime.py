@@ -61,9 +61,9 @@ def _vmap_of_grad(probe: Probe) -> None:
 def _scan(probe: Probe) -> None:
     x, values = probe.normal((12, 301), af.int32)
     with listening(None):
-        last, totals = af.scan(lambda total, row: (total + row, total * 3), x[0], x[1:])
+        last, outputs = af.scan(lambda carry, row: (carry + row, carry * 3), x[0], x[1:])
     same("the carry", last, values.sum(0))
-    same("the outputs", totals, values.cumsum(0)[:-1] * 3)
+    same("the outputs", outputs, values.cumsum(0)[:-1] * 3)
 
 
 TRANSFERS: Cases = {"bytes": _round_trips, "views": _views, "streams": _streams}

@@ -91,7 +91,8 @@ class AxisGroups(NamedTuple):
         depth = dimensions[-problem.summed :]
         free.sort(key=lambda dimension: -abs(dimension[2].stride))
         if not problem.accumulator.is_sequential:
-            depth = closest_last(depth, int(elements_of(problem.right) > elements_of(problem.left)))
+            larger = 1 if elements_of(problem.right) > elements_of(problem.left) else 0
+            depth = closest_last(depth, larger)
         return AxisGroups(
             collapse(each for each in free if not _is_absent(each[0]) and not _is_absent(each[1])),
             collapse(each for each in free if _is_absent(each[1])),
@@ -152,8 +153,15 @@ class Matrices:
         left, right, output, *extras = map(
             Operand.arranged, operands, zip(*batch, *folded, *chosen, strict=True)
         )
-        factors = Factor(left, problem.left_prologue), Factor(right, problem.right_prologue)
-        return Matrices(*factors, output, problem.accumulator, problem.epilogue, tuple(extras), tuple(folds))
+        return Matrices(
+            Factor(left, problem.left_prologue),
+            Factor(right, problem.right_prologue),
+            output,
+            problem.accumulator,
+            problem.epilogue,
+            tuple(extras),
+            tuple(folds),
+        )
 
     def _with(self, change: Callable[[Operand], Operand]) -> Matrices:
         left, right = (replace(each, operand=change(each.operand)) for each in (self.left, self.right))
@@ -216,9 +224,7 @@ class Matrices:
         return (*self.batch_labels, *self.folds, "row", "column", "depth")
 
     def decodes_exactly_to(self, half: Format) -> bool:
-        """Whether the accumulator is float32, and a 16-bit format holds each factor, unless that
-        `underflows`.
-        """
+        """Whether the accumulator is float32, and a 16-bit format holds each factor but for underflow."""
         formats = (factor.prologue.exact_format for factor in (self.left, self.right))
         return self.accumulator.format is float32 and all(fits(each, half) for each in formats)
 
@@ -228,6 +234,7 @@ class Matrices:
 
 
 def fits(format: Format | None, half: Format) -> bool:
+    """Whether a 16-bit format holds a format's values, as far as a block's scale leaves them in range."""
     if format is None or format.kind == "c":
         return False
     if format.is_block:

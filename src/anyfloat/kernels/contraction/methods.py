@@ -57,14 +57,13 @@ def schedule_contraction(schedule: Schedule, problem: Contraction) -> None:
         plain = loaded(_family, schedule.target.family == "cpu").obvious_method(schedule.target, problem)
     methods = [plain] if plain else methods_for(schedule.target, problem)
     chosen = next((each for each in methods if each.name == problem.method), methods[0])
-    costs = ", ".join(f"{each.name} {each.cost / methods[0].cost:.2f}" for each in methods if not plain)
     if plain:
         reason = "the operands are plain matrices"
-    elif problem.method:
-        reason = "it was measured to be the quickest"
     else:
-        reason = "it costs least"
-    schedule.choices.append((chosen.name, reason + (costs and f"; by the model: {costs}")))
+        cause = "it was measured to be the quickest" if problem.method else "it costs least"
+        costs = ", ".join(f"{each.name} {each.cost / methods[0].cost:.2f}" for each in methods)
+        reason = f"{cause}; by the model: {costs}"
+    schedule.choices.append((chosen.name, reason))
     axes = [[[axis[:2] for axis in each[:3]] for each in group] for group in AxisGroups.of(problem)]
     # Only the blocked GEMM treats all operands alike. The others have shortcuts for some formats.
     factors = None if chosen.name == "blocked" else (problem.left_prologue, problem.right_prologue)

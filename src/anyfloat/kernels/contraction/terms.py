@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -33,15 +34,34 @@ class ProductTerm:
         return self.accumulator.term([each.evaluate([x])[0] for each, x in pairs])
 
 
+class _WholeSum(ABC):
+    """A function that finds a whole sum by itself, and takes it through an epilogue."""
+
+    epilogue: Function
+    is_exact = False
+    is_one_cast = False
+    only_rounds = False
+    gives_complex = False
+    exact_format = None
+
+    @abstractmethod
+    def _arguments(self, inputs: Sequence[Number]) -> list[Number]:
+        """The epilogue's inputs: the sum, the number of its terms, and the extras."""
+
+    def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
+        return self.epilogue.evaluate(self._arguments(inputs))
+
+    def encode(self, inputs: Sequence[Number]) -> list[Codes]:
+        return self.epilogue.encode(self._arguments(inputs))
+
+
 @dataclass(frozen=True)
-class OneTerm:
+class OneTerm(_WholeSum):
     """A contraction that sums over nothing. Its inputs are the term's, and then the epilogue's extras."""
 
     term: ProductTerm
     epilogue: Function
     name = "scale"
-    is_exact = is_one_cast = only_rounds = gives_complex = False
-    exact_format = None
 
     @property
     def cost(self) -> int:
@@ -55,18 +75,9 @@ class OneTerm:
         count = len(self.term.prologues)
         accumulator = self.term.accumulator
         state = tuple(part for each in self.term.evaluate(inputs[:count]) for part in parts_of(each))
-        state = (
-            accumulator.merge(accumulator.identity(state[0].lanes), state)
-            if accumulator.is_sequential
-            else state
-        )
+        if accumulator.is_sequential:
+            state = accumulator.merge(accumulator.identity(state[0].lanes), state)
         return [*accumulator.results(state), ir.constant(1, ir.i64), *inputs[count:]]
-
-    def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
-        return self.epilogue.evaluate(self._arguments(inputs))
-
-    def encode(self, inputs: Sequence[Number]) -> list[Codes]:
-        return self.epilogue.encode(self._arguments(inputs))
 
 
 def as_reduction(problem: Contraction) -> Reduction:
@@ -80,7 +91,7 @@ def as_reduction(problem: Contraction) -> Reduction:
 
 
 @dataclass(frozen=True)
-class TermsInOrder:
+class TermsInOrder(_WholeSum):
     """A short sum of products, as a small GEMM adds it. Its inputs are each term's two, then the extras."""
 
     prologues: tuple[Function, Function]
@@ -88,8 +99,6 @@ class TermsInOrder:
     epilogue: Function
     count: int
     name = "dot"
-    is_exact = is_one_cast = only_rounds = gives_complex = False
-    exact_format = None
 
     @property
     def cost(self) -> int:
@@ -102,18 +111,12 @@ class TermsInOrder:
         )
 
     def _arguments(self, inputs: Sequence[Number]) -> list[Number]:
-        total = self.accumulator.type.constant(0, 1)
+        running_sum = self.accumulator.type.constant(0, 1)
         for first in range(0, 2 * self.count, 2):
             left, right = (each.evaluate([inputs[first + n]])[0] for n, each in enumerate(self.prologues))
-            total = self.accumulator.add_product(total, left, right)
+            running_sum = self.accumulator.add_product(running_sum, left, right)
         return [
-            *self.accumulator.results(parts_of(total)),
+            *self.accumulator.results(parts_of(running_sum)),
             ir.constant(self.count, ir.i64),
             *inputs[2 * self.count :],
         ]
-
-    def evaluate(self, inputs: Sequence[Number]) -> list[Number]:
-        return self.epilogue.evaluate(self._arguments(inputs))
-
-    def encode(self, inputs: Sequence[Number]) -> list[Codes]:
-        return self.epilogue.encode(self._arguments(inputs))

@@ -12,7 +12,9 @@ BFLOAT16 = "tdpbf16ps"
 
 
 def byte_product(is_left_signed: bool, is_right_signed: bool) -> str:
-    return f"tdpb{'us'[is_left_signed]}{'us'[is_right_signed]}d"
+    """The name of the instruction that multiplies tiles of bytes."""
+    left, right = ("s" if is_signed else "u" for is_signed in (is_left_signed, is_right_signed))
+    return f"tdpb{left}{right}d"
 
 
 @contextmanager

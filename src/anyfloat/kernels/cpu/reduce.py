@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.access import Access, describe_outputs
 from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK, balanced
 from anyfloat.kernels.cursors import Cursor, locate
 from anyfloat.kernels.loops import divide, piece, vector_loop
 from anyfloat.kernels.merging import Dimensions, Merger, RunningState, folded, split_states
 from anyfloat.kernels.problems import POSITION, Operand, Reduction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
+from anyfloat.kernels.tasks import deal_tasks, each_task
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.reducers import PositionInOrder, PositionOf, Reducer
 
@@ -46,7 +47,7 @@ class ReduceKernel:
             ir.shared_array(arithmetic_type(each).element, _STRIP + 64)
             for each in self.merger.reducer.state_formats
         ]
-        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+        with each_task(ir.i64) as task:
             rest, strip = divide(task, ir.parameter("strips"))
             outer, split = divide(rest, ir.parameter("splits"))
             row_split, segment = divide(split, ir.parameter("segments"))
@@ -167,7 +168,7 @@ def schedule_reduction(schedule: Schedule, problem: Reduction, count: int) -> No
         least = 512 if outputs * rows * length > _CACHED else GRAIN  # memory needs long stretches
         strip = even_piece(width, min(max(balanced(width, work // merged), least), _STRIP), GRAIN)
     tasks = outputs // width * splits * ceiling(width, strip)
-    group_tasks = balanced(tasks, work // (merged * min(strip, width)))
+    groups = deal_tasks(arguments, tasks, balanced(tasks, work // (merged * min(strip, width))))
 
     arguments |= {
         "rows": rows,
@@ -177,16 +178,11 @@ def schedule_reduction(schedule: Schedule, problem: Reduction, count: int) -> No
         "count": count,
     }
     arguments |= {"splits": splits, "strip": strip, "strips": ceiling(width, strip)}
-    arguments |= {"tasks": tasks, "group_tasks": group_tasks}
     final, *extras = dimensions.finals(splits)
     written = [final, *extras] if splits == 1 else split_states(schedule, reducer, final, is_along=is_along)
     # A strip that may begin inside a byte must not be stored as whole bytes.
-    targets = tuple(
-        describe(
-            arguments, f"output{n}", _unaligned(each) if strip % 8 else each, ("split", *kept_labels), "keep"
-        )
-        for n, each in enumerate(written)
-    )
+    stored = [_unaligned(each) for each in written] if strip % 8 else written
+    targets = describe_outputs(arguments, stored, ("split", *kept_labels), "keep")
     merger = Merger(prologue, reducer, problem.epilogue if splits == 1 else None)
     kernel = ReduceKernel(
         f"reduce_{problem.name}",
@@ -197,7 +193,7 @@ def schedule_reduction(schedule: Schedule, problem: Reduction, count: int) -> No
         dimensions.reduced_labels[:-1],
         lanes,
     )
-    schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
+    schedule.launch(kernel, groups, arguments)
     if splits > 1:
         schedule_reduction(
             schedule,

@@ -86,13 +86,15 @@ class ShortBlocksKernel:
 
 def schedule_short_blocks(schedule: Schedule, problem: Quantization) -> bool:
     """Schedule both passes as one kernel if the blocks suit that, and say whether they do."""
-    first, second = problem.scales, problem.codes
+    first = problem.scales
+    second = problem.codes
     takes_scale = isinstance(second, Map)
-    elements, output = (
-        (second.function, second.outputs[0])
-        if isinstance(second, Map)
-        else (second.final.function, second.output)
-    )
+    if isinstance(second, Map):
+        elements = second.function
+        output = second.outputs[0]
+    else:
+        elements = second.final.function
+        output = second.output
     operands = (*first.inputs, first.output, output)
     is_narrow = first.prologue is not None and first.prologue.input_types[0].element is ir.f32
     if (

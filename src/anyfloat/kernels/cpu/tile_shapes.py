@@ -20,10 +20,10 @@ from anyfloat.layout import Axis, Layout, merge
 from anyfloat.numerics.number import NumberType
 
 Extents = Sequence[int]
-#: The bytes that a core moves in a cycle to or from memory, and the last cache; and how much that cache
-#: holds.
+#: The bytes that a core moves in a cycle to or from memory, and to or from the last cache.
 _MEMORY_BYTES = 6.0
 _CACHE_BYTES = 16.0
+#: The bytes that the last cache holds.
 _CACHED = 8 << 20
 #: Beginning a stretch of memory takes as long as moving so many bytes of it.
 _START_BYTES = 160
@@ -182,7 +182,7 @@ class TileSpace:
             )
             copy_plans.append(
                 CopyPlan(
-                    (ceiling(length, lanes) * each + 3 + 2 * bool(length % lanes)) / length,
+                    (ceiling(length, lanes) * each + 3 + (2 if length % lanes else 0)) / length,
                     None,
                     lanes,
                     first,
@@ -210,10 +210,9 @@ class TileSpace:
         return min(copy_plans, key=lambda copy_plan: copy_plan.cycles)
 
     def search(self, cycles: Callable[[Extents], float], room: Callable[[Extents], float]) -> list[int]:
-        """Grow a tile while that pays: each time, in the direction that gains most for the room that it
-        takes.
+        """Grow a tile while that pays, each time in the direction that gains most for the room it takes.
 
-        `room` is the share of the scratch space that it needs.
+        `room` gives the share of the scratch space that a tile needs.
         """
         extents = [1] * len(self.sizes)
         while True:
@@ -294,9 +293,8 @@ class TileSpace:
             for n in self._orders[numbers[0]]
             if extents[n] > 1 and not (copy_plan.lanes > 1 and copy_plan.first <= n < copy_plan.stop)
         )
-        return TileCopy(name, copy_plan.turn, copy_plan.lanes, next(beyond, -1) in self.ranges[steps]), tuple(
-            accesses
-        )
+        has_lines_outermost = next(beyond, -1) in self.ranges[steps]
+        return TileCopy(name, copy_plan.turn, copy_plan.lanes, has_lines_outermost), tuple(accesses)
 
     def can_stream(self, number: int, copy_plan: CopyPlan, extents: Extents) -> bool:
         """Whether a new output's vectors are whole and aligned, and fill whole cache lines or nearly."""

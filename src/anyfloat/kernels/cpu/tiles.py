@@ -111,8 +111,7 @@ class OffsetTable:
 class TileCopy:
     """How a tile moves. Vectors run along some neighbouring axes, whose label is "run".
 
-    Those are the last of the lines, or else squares are transposed: `turn` names the group that has them
-    then.
+    If those are not the last of the lines, squares are transposed, and `turn` names the group that has them.
     """
 
     name: str
@@ -158,7 +157,8 @@ class Prefetcher:
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
         self._places = ir.shared_array(ir.i64, _MOST_NOTED)
-        self._count, self._next = (ir.Variable(cursor.offset.like(0)) for _ in range(2))
+        self._count = ir.Variable(cursor.offset.like(0))
+        self._next = ir.Variable(cursor.offset.like(0))
         self._distance = ir.Variable(cursor.offset.like(0))
 
     def noting(self, load: Load) -> Load:

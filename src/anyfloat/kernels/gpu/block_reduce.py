@@ -11,7 +11,7 @@ from anyfloat.numerics.reducers import Reducer, State
 def block_reduce(
     reducer: Reducer, state: State, thread: Value, reduction_threads: int, spacing: int = 1
 ) -> State:
-    """Merge the states of so many threads, which are `spacing` apart. The first of them gets the result.
+    """Merge the states of so many threads, which are `spacing` apart. Each of them gets the result.
 
     The whole workgroup calls this, and not in a loop.
     """

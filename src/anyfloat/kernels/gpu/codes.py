@@ -17,6 +17,11 @@ def _manner(is_aligned: bool) -> Manner:
     return "aligned" if is_aligned else None
 
 
+def codes_in_whole_words(width: int) -> int:
+    """The fewest codes of so many bits that fill whole words."""
+    return 32 // math.gcd(32, width)
+
+
 class WordArray(CodeArray):
     def __init__(self, name: str, format: Format) -> None:
         super().__init__(format)

@@ -7,15 +7,18 @@ from anyfloat import ir
 from anyfloat.ir import Target, Type, Value
 from anyfloat.kernels.access import Access
 from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.gpu.codes import codes_in_whole_words
 from anyfloat.kernels.gpu.transposes import schedule_transpose
-from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, EMULATED, WORKGROUP_SIZE, begin, cost_on, index_type
+from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, EMULATED, WORKGROUP_SIZE, cost_on, index_type
 from anyfloat.kernels.loops import divide
 from anyfloat.kernels.maps import describe_map, map_dimensions
 from anyfloat.kernels.problems import Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling
+from anyfloat.kernels.tasks import each_task
 from anyfloat.numerics.codecs.encoding import Codes
 from anyfloat.numerics.machine import code_type
 
+#: The most that a function may cost, times the elements of a run, if it is to be called in a loop.
 _MOST_LOOPED = 4000
 
 
@@ -27,8 +30,9 @@ class MapKernel:
     labels: tuple[str, ...]
     lanes: int
     is_unrolled: bool
-    #: Whether a row's last run is whole; and whether it is not, and must leave what follows it alone.
+    #: Whether a row's last run is whole.
     is_whole: bool
+    #: Whether a row's last run is short, and its store must leave what follows it alone.
     is_ragged: bool
     index: Type
 
@@ -37,9 +41,7 @@ class MapKernel:
         return f"map_{self.function.name}"
 
     def body(self) -> None:
-        workgroup, thread = begin(self.index)
-        task = workgroup * WORKGROUP_SIZE + thread
-        with ir.when(task < ir.parameter("tasks")):
+        with each_task(self.index) as task:
             row, run = divide(task, ir.parameter("runs")) if len(self.labels) > 1 else (task, task)
             cursors = locate(
                 [Cursor.at_start(each) for each in self.inputs + self.outputs], self.labels[:-1], row
@@ -87,8 +89,7 @@ def schedule_map(schedule: Schedule, problem: Map) -> None:
     runs = ceiling(columns, lanes)
     tasks = runs * math.prod(each[0].size for each in dimensions[:-1])
     arguments |= {"runs": runs, "tasks": tasks}
-    # Allocations are whole lines of 512 bits, so a run that divides one can be stored past a new tensor's
-    # end.
+    # Allocations are whole lines of 512 bits, so a run that divides one may pass a new tensor's end.
     has_room = (
         problem.is_fresh
         and len(labels) == 1
@@ -110,7 +111,7 @@ def _run(
     A run fills whole words of each output if it can.
     """
     widths = [each.format.storage_bits for each in outputs if each.alignment and each.stride == "unit"]
-    whole = max((32 // math.gcd(32, width) for width in widths), default=1)
+    whole = max((codes_in_whole_words(width) for width in widths), default=1)
     is_regular = len(widths) == len(outputs) and not any(each.is_gathered for each in inputs)
     cost = cost_on(target, function) + 8 * len(inputs + outputs)
     if not target.is_exact:  # a block's scale is applied exactly

@@ -28,8 +28,9 @@ class SharedTile(NamedTuple):
 
 @dataclass(frozen=True)
 class MatrixUnit:
-    """Thread 4 g + t of NVIDIA's warp holds rows g and g + 8, and two columns from 2 t and two from 2 t + 8.
+    """A matrix instruction, and which thread holds which of its numbers.
 
+    Thread 4 g + t of NVIDIA's warp holds rows g and g + 8, and two columns from 2 t and two from 2 t + 8.
     Thread 16 t + g of AMD's wavefront holds row g, and four columns from 4 t. Either way, a thread's sums lie
     where its part of a left operand does.
     """
@@ -67,7 +68,7 @@ class MatrixUnit:
 
     @property
     def distances(self) -> tuple[int, int]:
-        """Between the four threads that share a row."""
+        """The distances between the four threads that share a row."""
         return (1, 2) if self.wave == 32 else (16, 32)
 
     def rows(self, lane: Value) -> list[Value]:
@@ -118,7 +119,10 @@ class MatrixUnit:
         return ir.effect(name, blank, tile.array.address(tile.origin + place), result=blank.type)
 
     def add_product(self, sums: Value, left: Value, right: Value) -> Value:
-        """Float sums are cut toward zero, so let few steps pass before adding them to an ordinary float."""
+        """Add the product of two fragments to some sums.
+
+        Float sums are cut toward zero, so let few steps pass before adding them to an ordinary float.
+        """
         name = f"add_{self.kind}_matrices"
         if self.wave != 32:  # its results run down a column, so it gets the transposed product
             return ir.effect(name, sums, right, left, result=sums.type)

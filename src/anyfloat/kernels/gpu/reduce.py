@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from anyfloat import ir
 from anyfloat.ir import Target, Type, Value
-from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.access import Access, describe_outputs
 from anyfloat.kernels.cursors import Cursor, locate
 from anyfloat.kernels.gpu.block_reduce import block_reduce
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, begin, index_type
@@ -138,9 +138,7 @@ def schedule_reduction(schedule: Schedule, problem: Reduction, count: int) -> No
         else split_states(schedule, reducer, final, is_along=dimensions.is_along)
     )
     labels = ("split", *dimensions.kept_labels)
-    outputs = tuple(
-        describe(arguments, f"output{n}", each, labels, "keep", ALIGNMENTS) for n, each in enumerate(written)
-    )
+    outputs = describe_outputs(arguments, written, labels, "keep", ALIGNMENTS)
     is_whole = (dimensions.length if dimensions.is_along else dimensions.width) % lanes == 0
     merger = Merger(problem.prologue, reducer, problem.epilogue if pieces == 1 else None)
     index = index_type(arguments, (*problem.inputs, *written))

@@ -59,14 +59,10 @@ class RowKernel:
 
 def schedule_row(schedule: Schedule, problem: RowProblem) -> bool:
     """Schedule the rows as one kernel if they suit that, and say whether they do."""
-    shared = (
-        sum(format.bits for each in problem.passes for format in each.reducer.state_formats)
-        // 8
-        * WORKGROUP_SIZE
-    )
-    if shared > schedule.target.shared_bytes or not (
-        found := as_one_kernel(problem, _STEPS * WORKGROUP_SIZE, ALIGNMENTS)
-    ):
+    state_bits = sum(format.bits for each in problem.passes for format in each.reducer.state_formats)
+    if state_bits // 8 * WORKGROUP_SIZE > schedule.target.shared_bytes:
+        return False
+    if not (found := as_one_kernel(problem, _STEPS * WORKGROUP_SIZE, ALIGNMENTS)):
         return False
     passes, arguments, rows, length = found
     cost = (

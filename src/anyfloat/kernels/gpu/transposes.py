@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from anyfloat import ir
 from anyfloat.ir import Type
 from anyfloat.kernels.access import Access, describe
-from anyfloat.kernels.cursors import Cursor, locate
+from anyfloat.kernels.cursors import Cursor, join_numbers, locate
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, begin, cost_on, index_type
 from anyfloat.kernels.loops import divide
 from anyfloat.kernels.maps import describe_map
@@ -18,7 +18,6 @@ from anyfloat.kernels.number_arrays import Numbers
 from anyfloat.kernels.problems import POSITION, Function, Map
 from anyfloat.kernels.schedule import Schedule, ceiling
 from anyfloat.layout import Axis
-from anyfloat.numerics.number import from_parts, parts_of
 
 #: A tile's rows. Each has `WORKGROUP_SIZE // _ROWS` runs of columns.
 _ROWS = 32
@@ -70,10 +69,8 @@ class TransposeKernel:
             inputs = []
             for n, type in enumerate(self.function.input_types):
                 if n in tiles:
-                    values = [
-                        parts_of(tiles[n].load((run + lane) * (_ROWS + 1) + row)) for lane in range(lanes)
-                    ]
-                    inputs.append(from_parts([*map(ir.join, zip(*values, strict=True))]))
+                    values = [tiles[n].load((run + lane) * (_ROWS + 1) + row) for lane in range(lanes)]
+                    inputs.append(join_numbers(values))
                 else:
                     with ir.exactly():
                         inputs.append(placed[n].load(first + run, lanes, count, type))
@@ -126,9 +123,10 @@ def schedule_transpose(schedule: Schedule, problem: Map, dimensions: list[tuple[
         else each
         for n, each in enumerate(inputs)
     )
-    tiles = ceiling(row[0].size, _ROWS), ceiling(dimensions[-1][0].size, width)
-    groups = math.prod(tiles) * math.prod(each[0].size for each in ordered[:-2])
-    arguments |= {"row_tiles": tiles[0], "column_tiles": tiles[1], "groups": groups}
+    row_tiles = ceiling(row[0].size, _ROWS)
+    column_tiles = ceiling(dimensions[-1][0].size, width)
+    groups = row_tiles * column_tiles * math.prod(each[0].size for each in ordered[:-2])
+    arguments |= {"row_tiles": row_tiles, "column_tiles": column_tiles, "groups": groups}
     kernel = TransposeKernel(
         problem.function,
         inputs,

@@ -30,6 +30,6 @@ def index_type(arguments: Arguments, operands: Iterable[Operand]) -> Type:
 
 
 def begin(index: Type) -> tuple[Value, Value]:
-    """Start a kernel. Gives the workgroup's index and the thread's within it."""
+    """Start a kernel, and give the workgroup's index and the thread's within it."""
     ir.configure(group_size=WORKGROUP_SIZE, index=index)
     return ir.group_index(), ir.local_index().convert(index)

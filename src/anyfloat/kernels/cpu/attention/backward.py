@@ -15,10 +15,18 @@ from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.kernels.access import Access
 from anyfloat.kernels.attention import Features, at_row
-from anyfloat.kernels.cpu.attention.tiles import KEYS, Factor, Tiling, multiply, transpose_matrix, whole_lines
+from anyfloat.kernels.cpu.attention.tiles import (
+    KEYS,
+    Broadcast,
+    Tiling,
+    multiply,
+    transpose_matrix,
+    whole_lines,
+)
 from anyfloat.kernels.cpu.gemm.microkernel import Panel
 from anyfloat.kernels.cursors import Cursor
-from anyfloat.kernels.loops import divide, piece
+from anyfloat.kernels.loops import divide
+from anyfloat.kernels.tasks import each_task
 from anyfloat.numerics.elementary.exponential import exp
 from anyfloat.numerics.number import NumberType, parts_of
 
@@ -28,7 +36,7 @@ class _Block(NamedTuple):
 
     queries: Panel
     gradients: Panel
-    #: The same with a row in each lane, as all that follows has.
+    #: The queries and gradients again, transposed. These and all that follow have a row in each lane.
     lanes_of_queries: Panel
     lanes_of_gradients: Panel
     query_gradients: Panel
@@ -69,14 +77,15 @@ class BackwardKernel:
                 *(each.moved(number * tiling.rows * n) for each, n in zip(arrays, (*lengths, 1), strict=True))
             )
 
-        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+        with each_task(ir.i64) as task:
             head, part = divide(task, ir.parameter("parts"))
             offset = operands.offset(head)
             accesses = (operands.query, operands.key, operands.value, *self.accesses, *operands.masks)
-            query, key, value, *rest = operands.located(accesses, head)
+            query, key, value, *others = operands.located(accesses, head)
+            gradient, result, statistics, of_query, of_key, of_value, *masks = others
             targets = [
                 self._cleared(each.moved("head", part), own)
-                for each, own in zip(rest[4:6], (head_dim, value_dim), strict=True)
+                for each, own in ((of_key, head_dim), (of_value, value_dim))
             ]
             task_rows = ir.parameter("task_rows")
             with ir.loop(part * task_rows, ir.parameter("rows"), ir.parameter("parts") * task_rows) as start:
@@ -85,26 +94,27 @@ class BackwardKernel:
                 ) // tiling.rows
                 magnitudes = tiling.magnitudes()
                 with ir.loop(0, blocks) as number:
-                    self._begin(block(number), [query, *rest[:3]], start + number * tiling.rows, magnitudes)
+                    sources = [query, gradient, result, statistics]
+                    self._begin(block(number), sources, start + number * tiling.rows, magnitudes)
                     tiling.store_limits(*block(number).limits, start + number * tiling.rows, offset)
                 keys = block(blocks - 1).limits.load(tiling.rows - 1).convert(ir.i64)
                 with ir.loop(0, keys, KEYS) as first:
                     count = ir.minimum(keys - first, KEYS)
-                    staged_keys, of_keys = tiling.staged_keys(key, head_dim, first, count)
+                    staged_keys, key_magnitudes = tiling.staged_keys(key, head_dim, first, count)
                     staged_values, _ = tiling.staged_keys(value, value_dim, first, count)
-                    is_unusual = tiling.reaches(ir.maximum(of_keys, magnitudes.value), math.inf)
+                    is_unusual = tiling.reaches(ir.maximum(key_magnitudes, magnitudes.value), math.inf)
                     with ir.loop(0, blocks) as number:
                         rows = start + number * tiling.rows
                         self._tile(
                             block(number),
                             (staged_keys, staged_values),
                             targets,
-                            rest[6:],
+                            masks,
                             (rows, first),
                             is_unusual,
                         )
                 with ir.loop(0, blocks) as number:
-                    self._finish(block(number), rest[3], start + number * tiling.rows)
+                    self._finish(block(number), of_query, start + number * tiling.rows)
 
     def _cleared(self, cursor: Cursor, features: Features) -> Panel:
         """A task's gradients of the keys or the values, which are dense and padded."""
@@ -134,12 +144,12 @@ class BackwardKernel:
                 own = gradients.load(index, lanes)
                 sums.value = ir.multiply_add(own, operands.load(result, value_dim, index, lanes), sums.value)
                 is_used.value = is_used.value | (own != 0)
-            largest, total = (
+            largest, sum_exp = (
                 parts_of(statistics.load(row.like(n), 1, None, NumberType(operands.type)))[0] for n in (0, 1)
             )
             # A row whose gradient is 0 passes none on, so it gets weights of 0.
-            counts = ir.any_lane(is_used.value) & (first + row <= last) & (total != 0)
-            inverse = ir.select(counts, 1 / total, 0.0)
+            counts = ir.any_lane(is_used.value) & (first + row <= last) & (sum_exp != 0)
+            inverse = ir.select(counts, 1 / sum_exp, 0.0)
             magnitudes.value = ir.maximum(magnitudes.value, abs(inverse).bitcast(operands.type.signed))
             mean = ir.fold_lanes(sums.value, operator.add)
             for panel, value in ((block.largest, largest), (block.inverse, inverse), (block.mean, mean)):
@@ -183,7 +193,7 @@ class BackwardKernel:
             )
             shape = (operands.head_dim.size, tiling.vectors, count)
             multiply(
-                Factor(keys, 1, operands.head_dim.pitch),
+                Broadcast(keys, 1, operands.head_dim.pitch),
                 of_scores,
                 tiling.rows,
                 shape,
@@ -243,7 +253,7 @@ class BackwardKernel:
 
             shape = (count, vectors, tiling.rows)
             multiply(
-                Factor(tile, tiling.rows, 1),
+                Broadcast(tile, tiling.rows, 1),
                 rows.moved(index),
                 features.pitch,
                 shape,

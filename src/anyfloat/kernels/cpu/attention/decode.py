@@ -16,6 +16,7 @@ from anyfloat.kernels.attention import Operands, Outputs, at_row, keys_seen, mas
 from anyfloat.kernels.cpu.transposes import horizontal_sums
 from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.loops import divide, first_lanes, piece
+from anyfloat.kernels.tasks import each_task
 from anyfloat.numerics import floats
 from anyfloat.numerics.elementary.exponential import exp
 from anyfloat.numerics.machine import format_of
@@ -53,7 +54,7 @@ class DecodeKernel:
         queries = ir.shared_array(type, self.rows * features.padded)
         weights = ir.shared_array(type, self.rows * _KEYS)
         partials = ir.buffer("partials", type)
-        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+        with each_task(ir.i64) as task:
             head, split = divide(task, ir.parameter("splits"))
             offset = operands.offset(head)
             keys, segment = _segment(self.rows, offset)
@@ -132,15 +133,15 @@ class DecodeKernel:
     def _softmax(self, weights: Array, row: Value, at: Value) -> Value:
         """Turn a row's scores into weights whose sum stays under 1, and give the factor for its old sums."""
         partials = ir.buffer("partials", self.operands.type)
-        old, old_total, old_unit = (partials.load(at + n) for n in range(3))
+        old, old_sum, old_unit = (partials.load(at + n) for n in range(3))
         scores = weights.load(row * _KEYS, _KEYS)
         largest = ir.fold_lanes(ir.maximum(scores, old), ir.maximum)
         powers = exp(scores - largest)
         decay = exp(old - largest)
-        total = ir.multiply_add(old_total, decay, ir.fold_lanes(powers, operator.add))
-        unit = floats.inverse_power_above(ir.maximum(total, 1.0))
+        sum_exp = ir.multiply_add(old_sum, decay, ir.fold_lanes(powers, operator.add))
+        unit = floats.inverse_power_above(ir.maximum(sum_exp, 1.0))
         weights.store(row * _KEYS, powers * unit)
-        for n, each in enumerate((largest, total, unit)):
+        for n, each in enumerate((largest, sum_exp, unit)):
             partials.store(at + n, each)
         return decay * (unit / old_unit)
 
@@ -200,12 +201,12 @@ class MergeKernel:
             largest = ir.Variable(ir.constant(format_of(type).min, type))
             with ir.loop(start + features.padded, stop, apart) as at:
                 largest.value = ir.maximum(partials.load(at), largest.value)
-            total = ir.Variable(ir.constant(0, type))
+            sum_exp = ir.Variable(ir.constant(0, type))
             with ir.loop(start + features.padded, stop, apart) as at:
                 decay = exp(partials.load(at) - largest.value)
-                total.value = ir.multiply_add(partials.load(at + 1), decay, total.value)
+                sum_exp.value = ir.multiply_add(partials.load(at + 1), decay, sum_exp.value)
                 partials.store(at, decay / partials.load(at + 2))
-            divisor = ir.select(total.value == 0, 1.0, total.value)
+            divisor = ir.select(sum_exp.value == 0, 1.0, sum_exp.value)
             unit = floats.inverse_power_above(divisor)
             with ir.loop(0, features.padded, STATISTICS) as index:
                 sums = ir.Variable(ir.constant(0, type.vector(STATISTICS)))
@@ -214,4 +215,4 @@ class MergeKernel:
                     sums.value = ir.multiply_add(partials.load(at + index, STATISTICS), factor, sums.value)
                 merged.store(index, sums.value / (divisor * unit))
             outputs = operands.located(self.outputs.accesses, head)
-            self.outputs.store(outputs, row, features, merged, row.like(0), largest.value, total.value)
+            self.outputs.store(outputs, row, features, merged, row.like(0), largest.value, sum_exp.value)

@@ -13,10 +13,11 @@ from typing import NamedTuple
 from anyfloat import ir
 from anyfloat.ir import Value
 from anyfloat.kernels.attention import Outputs, at_row
-from anyfloat.kernels.cpu.attention.tiles import KEYS, Factor, Tiling, multiply, transpose_matrix
+from anyfloat.kernels.cpu.attention.tiles import KEYS, Broadcast, Tiling, multiply, transpose_matrix
 from anyfloat.kernels.cpu.gemm.microkernel import Panel
 from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.loops import divide, piece
+from anyfloat.kernels.tasks import each_task
 from anyfloat.numerics import floats
 from anyfloat.numerics.elementary.exponential import exp, lifted_exp
 from anyfloat.numerics.machine import format_of
@@ -34,7 +35,7 @@ class Block(NamedTuple):
     #: For each row: how many keys it sees, its largest score, its sum of weights, and its sums' factor.
     limits: Panel
     largest: Panel
-    total: Panel
+    sum_exp: Panel
     unit: Panel
 
 
@@ -117,7 +118,7 @@ class Products:
 
         shape = (features.size, tiling.vectors, count)
         multiply(
-            Factor(values, 1, features.pitch),
+            Broadcast(values, 1, features.pitch),
             self.scores,
             tiling.rows,
             shape,
@@ -150,7 +151,7 @@ class ForwardKernel:
             rest = (each.moved(first) for each in (limits, *statistics))
             return Block(queries.moved(first * lengths[0]), sums.moved(first * lengths[1]), *rest)
 
-        with products.context(), ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+        with products.context(), each_task(ir.i64) as task:
             head, part = divide(task, ir.parameter("parts"))
             offset = operands.offset(head)
             # The last queries see the most keys, so they are begun first.
@@ -191,7 +192,7 @@ class ForwardKernel:
         # A finite largest score gives a row that is all masked weights of 0.
         for each, number in (
             (block.largest, format_of(operands.type).min),
-            (block.total, 0),
+            (block.sum_exp, 0),
             (block.unit, 1),
         ):
             each.array.store(each.at, ir.constant(number, operands.type.vector(tiling.rows)))
@@ -225,34 +226,34 @@ class ForwardKernel:
             for offset, each in zip(offsets, running, strict=True):
                 each.value = ir.maximum(scores.load(place + offset, lanes), each.value)
         news = [each.value for each in running]
-        totals = [ir.Variable(each.like(0)) for each in olds]
+        tile_sums = [ir.Variable(each.like(0)) for each in olds]
         with ir.loop(0, count * tiling.rows, tiling.rows) as place:
-            for offset, largest, each in zip(offsets, news, totals, strict=True):
+            for offset, largest, each in zip(offsets, news, tile_sums, strict=True):
                 weights = lifted_exp(scores.load(place + offset, lanes) - largest, LIFT)
                 scores.array.store(place + offset, weights)
                 each.value = each.value + weights
         largest = ir.join(news)
         decay = exp(ir.join(olds) - largest)
-        total = ir.multiply_add(
-            block.total.load(0, tiling.rows), decay, ir.join([each.value for each in totals])
+        sum_exp = ir.multiply_add(
+            block.sum_exp.load(0, tiling.rows), decay, ir.join([each.value for each in tile_sums])
         )
-        unit = floats.inverse_power_above(ir.maximum(total, 2.0**LIFT))
+        unit = floats.inverse_power_above(ir.maximum(sum_exp, 2.0**LIFT))
         kept = decay * (unit / block.unit.load(0, tiling.rows))
-        for panel, value in ((block.largest, largest), (block.total, total), (block.unit, unit)):
+        for panel, value in ((block.largest, largest), (block.sum_exp, sum_exp), (block.unit, unit)):
             panel.array.store(panel.at, value)
         return ir.split(kept, lanes), ir.split(unit, lanes)
 
     def _finish(self, block: Block, outputs: list[Cursor], first: Value, by_row: Panel) -> None:
         tiling = self.tiling
         features = tiling.operands.value_dim
-        total = block.total.load(0, tiling.rows) * block.unit.load(0, tiling.rows)
-        divisor = ir.select(total == 0, 1.0, total)
+        sum_exp = block.sum_exp.load(0, tiling.rows) * block.unit.load(0, tiling.rows)
+        divisor = ir.select(sum_exp == 0, 1.0, sum_exp)
         with ir.loop(0, features.size) as feature:
             line = block.sums.moved(feature * tiling.rows)
             line.array.store(line.at, line.load(0, tiling.rows) / divisor)
         transpose_matrix(block.sums, by_row, (tiling.rows, features.pitch), features.padded, tiling.rows)
         with ir.loop(0, ir.minimum(ir.parameter("rows") - first, tiling.rows)) as row:
-            statistics = (block.largest.load(row), block.total.load(row) * 2.0**-LIFT)
+            statistics = (block.largest.load(row), block.sum_exp.load(row) * 2.0**-LIFT)
             self.outputs.store(
                 outputs, first + row, features, by_row.array, row * features.pitch, *statistics
             )

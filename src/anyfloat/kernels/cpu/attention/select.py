@@ -14,6 +14,7 @@ from anyfloat.kernels.cpu.attention.tiles import Tiling
 from anyfloat.kernels.cpu.sizes import GROUP_WORK
 from anyfloat.kernels.problems import Attention, AttentionGradient
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece
+from anyfloat.kernels.tasks import deal_tasks
 
 #: Up to so many rows, the keys go along the SIMD lanes.
 _FEW_ROWS = 8
@@ -29,12 +30,10 @@ def _sizes(problem: Attention) -> tuple[int, int, int]:
     return math.prod(batch), group * queries, problem.key.layout[-2].size
 
 
-def _launch_tasks(arguments: Arguments, operands: Operands, tasks: int, scores: int) -> int:
+def _deal_scores(arguments: Arguments, operands: Operands, tasks: int, scores: int) -> int:
     """Add the arguments for some tasks of so many scores each, and give the number of workgroups."""
     work = scores * (operands.head_dim.padded + operands.value_dim.padded)
-    group_tasks = max(GROUP_WORK // work, 1)
-    arguments |= {"tasks": tasks, "group_tasks": group_tasks}
-    return ceiling(tasks, group_tasks)
+    return deal_tasks(arguments, tasks, GROUP_WORK // work)
 
 
 def _tiling(target: Target, operands: Operands, rows: int, copies: int) -> Tiling:
@@ -62,7 +61,7 @@ def schedule_attention(schedule: Schedule, problem: Attention) -> None:
         splits = min(ceiling(_DECODE_TASKS, heads), ceiling(keys, LEAST_SEGMENT))
         numbers = heads * splits * rows * (operands.value_dim.padded + STATISTICS)
         arguments |= {"splits": splits, "partials": schedule.scratch(numbers * operands.type.bits // 8)}
-        groups = _launch_tasks(arguments, operands, heads * splits, 16 * ceiling(keys, splits))
+        groups = _deal_scores(arguments, operands, heads * splits, 16 * ceiling(keys, splits))
         schedule.launch(DecodeKernel(operands, rows, problem.hides_values), groups, arguments)
         group_heads = max(heads * GROUP_WORK // 8 // numbers, 1)
         arguments = arguments | {"heads": heads, "group_heads": group_heads}
@@ -74,7 +73,7 @@ def schedule_attention(schedule: Schedule, problem: Attention) -> None:
     most = min(tiling.blocks, heads * ceiling(rows, block_rows) // (4 * target.cores))
     task_rows = even_piece(rows, most * block_rows, block_rows)
     arguments |= {"task_rows": task_rows, "parts": ceiling(rows, task_rows)}
-    groups = _launch_tasks(arguments, operands, heads * ceiling(rows, task_rows), task_rows * keys)
+    groups = _deal_scores(arguments, operands, heads * ceiling(rows, task_rows), task_rows * keys)
     products = TileProducts if _suits_tiles(target, problem, tiling) else Products
     schedule.launch(ForwardKernel(tiling, outputs, products), groups, arguments)
 
@@ -90,5 +89,5 @@ def schedule_attention_gradient(schedule: Schedule, problem: AttentionGradient) 
     arguments |= {"task_rows": even_piece(rows, most * block_rows, block_rows), "parts": parts}
     others = (problem.forward.output, *problem.forward.saved, *problem.gradients)
     accesses = tuple(described(arguments, f"other{n}", each) for n, each in enumerate(others))
-    groups = _launch_tasks(arguments, operands, heads * parts, 3 * ceiling(rows, parts) * keys)
+    groups = _deal_scores(arguments, operands, heads * parts, 3 * ceiling(rows, parts) * keys)
     schedule.launch(BackwardKernel(tiling, accesses), groups, arguments)

@@ -24,7 +24,7 @@ _HARMLESS = 2.0**40
 
 
 def _paired(low: Value, high: Value) -> Value:
-    """Words of the top halves of two vectors."""
+    """Pair the bfloat16 in the top halves of two vectors, in one word for each lane."""
     lanes = 2 * low.lanes
     order = (half + source for half in range(1, lanes, 2) for source in (0, lanes))
     return ir.shuffle(low.bitcast(ir.u16), order, high.bitcast(ir.u16)).bitcast(ir.f32)
@@ -35,7 +35,7 @@ def _top(x: Value) -> Value:
 
 
 class TileProducts(Products):
-    """Its blocks have a multiple of 32 rows."""
+    """The two products of a task, on AMX. Its blocks must have a multiple of 32 rows."""
 
     def __init__(self, tiling: Tiling) -> None:
         super().__init__(tiling)

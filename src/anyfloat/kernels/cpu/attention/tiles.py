@@ -25,7 +25,7 @@ KEYS = 64
 LINES = 4
 
 
-class Factor(NamedTuple):
+class Broadcast(NamedTuple):
     """The operand of a product that is broadcast: its lines and its steps lie so far apart."""
 
     panel: Panel
@@ -34,7 +34,7 @@ class Factor(NamedTuple):
 
 
 def multiply(
-    left: Factor,
+    left: Broadcast,
     right: Panel,
     pitch: int,
     shape: tuple[ir.Operand, int, ir.Operand],
@@ -149,7 +149,7 @@ class Tiling:
             target.array.store(key * self.rows + offset, sums if factor is None else sums * factor)
 
         multiply(
-            Factor(keys, features.pitch, 1), rows, self.rows, (count, self.vectors, features.size), finish
+            Broadcast(keys, features.pitch, 1), rows, self.rows, (count, self.vectors, features.size), finish
         )
 
     def hide(self, scores: Panel, bias: Panel | None, limits: Panel, first: Value, count: Value) -> None:

@@ -31,7 +31,7 @@ class Taps(NamedTuple):
 
     @property
     def phases(self) -> int:
-        """How many are staged. They lie `phase_step` apart."""
+        """How many phases of the stride the taps read. Each is staged as a plane."""
         return len({tap * self.dilation % self.stride for tap in range(self.size)})
 
     @property
@@ -55,7 +55,10 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class Bands:
-    """The parameters "pitch", "image_pitch" and "plane" are the distances in the staged input."""
+    """What both kernels share: staging a band's input and weights, and storing its outputs.
+
+    The parameters "pitch", "image_pitch" and "plane" are the distances in the staged input.
+    """
 
     type: Type
     input: Access
@@ -202,8 +205,8 @@ def _inside(taps: Taps, phase: Value, outputs: Bounds, size: str) -> tuple[Value
     return first, (low, ir.minimum(high, outputs[1] - outputs[0] + taps.halo))
 
 
-def add_term(total: Value, weight: Value, values: Value, *, skips_borders: bool) -> Value:
-    new = ir.multiply_add(weight, values, total)
+def add_term(accumulator: Value, weight: Value, values: Value, *, skips_borders: bool) -> Value:
+    new = ir.multiply_add(weight, values, accumulator)
     if not skips_borders:
         return new
-    return ir.select(values.bitcast(values.type.unsigned) == 1 << values.type.bits - 1, total, new)
+    return ir.select(values.bitcast(values.type.unsigned) == 1 << values.type.bits - 1, accumulator, new)

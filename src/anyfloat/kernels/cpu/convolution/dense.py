@@ -13,6 +13,7 @@ from anyfloat.ir import Array, Value
 from anyfloat.kernels.cpu.convolution.bands import ACCUMULATOR_BYTES, STAGED_BYTES, Band, Bands, add_term
 from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.loops import Bounds, divide, piece
+from anyfloat.kernels.tasks import each_task
 
 #: The terms that are added by themselves, and the most in all.
 CHUNK = 512
@@ -36,7 +37,7 @@ class DenseKernel:
         sums = bands.scratch(ACCUMULATOR_BYTES)
         offsets = self._offsets()
         channels = ir.parameter("channels")
-        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+        with each_task(ir.i64) as task:
             rest, block = divide(task, ir.parameter("blocks"))
             number, group = divide(rest, ir.parameter("groups"))
             band = bands.of_task(number)
@@ -61,7 +62,8 @@ class DenseKernel:
         offsets = ir.shared_array(ir.i32, MOST_TERMS + 16)
         offsets.store(ir.parameter("count"), ir.constant(0, ir.i32.vector(16)))
         with ir.loop(0, vertical.size) as down, ir.loop(0, horizontal.size) as across:
-            (upper, row), (lower, column) = vertical.place(down), horizontal.place(across)
+            upper, row = vertical.place(down)
+            lower, column = horizontal.place(across)
             own = (upper * horizontal.phases + lower) * plane + row * ir.parameter("pitch") + column
             with ir.loop(0, ir.parameter("channels")) as channel:
                 offset = own + channel * (bands.phases * plane)

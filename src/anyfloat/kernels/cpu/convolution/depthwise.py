@@ -9,6 +9,7 @@ from anyfloat import ir
 from anyfloat.ir import Array, Value
 from anyfloat.kernels.cpu.convolution.bands import ACCUMULATOR_BYTES, STAGED_BYTES, Band, Bands, add_term
 from anyfloat.kernels.loops import divide, piece
+from anyfloat.kernels.tasks import each_task
 
 #: The most taps down a window, which are unrolled, and in all.
 MOST_VERTICAL_TAPS = 16
@@ -29,7 +30,7 @@ class DepthwiseKernel:
         weights = ir.shared_array(bands.type, MOST_TAPS + 64)
         outputs = ir.parameter("outputs")
         pitch = ir.parameter("sums_pitch")
-        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+        with each_task(ir.i64) as task:
             number, block = divide(task, ir.parameter("blocks"))
             band = bands.of_task(number)
             groups = piece(block, "block_groups", "groups")

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from anyfloat.kernels.access import describe
+from anyfloat.kernels.access import describe, describe_outputs
 from anyfloat.kernels.cpu.convolution import dense, depthwise
 from anyfloat.kernels.cpu.convolution.bands import ACCUMULATOR_BYTES, STAGED_BYTES, Bands, Taps
 from anyfloat.kernels.cpu.gemm.microkernel import Microkernel
@@ -18,6 +18,7 @@ from anyfloat.kernels.cpu.sizes import GROUP_WORK
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.problems import Convolution, Operand, Sliding
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece, round_up
+from anyfloat.kernels.tasks import deal_tasks
 from anyfloat.layout import Axis, collapse, shape_of
 
 #: Bands begin at multiples of so many columns, and a plane has room for a vector after its end.
@@ -109,10 +110,7 @@ def _described(arguments: Arguments, problem: Convolution) -> Bands:
         problem.accumulator.type.element,
         describe(arguments, "input", strided, (*labels[:3], "pixel", "column"), "column"),
         describe(arguments, "weight", problem.weight, ("output", "term"), "term"),
-        tuple(
-            describe(arguments, f"output{n}", each, labels, "column")
-            for n, each in enumerate((problem.output, *problem.extras))
-        ),
+        describe_outputs(arguments, (problem.output, *problem.extras), labels, "column"),
         Merger(None, problem.accumulator, problem.epilogue),
         vertical,
         horizontal,
@@ -203,9 +201,7 @@ def schedule_convolution(schedule: Schedule, problem: Convolution) -> None:
         arguments |= {"block_outputs": block, "blocks": ceiling(outputs, block)}
         tasks *= ceiling(outputs, block)
         work *= block
-    group_tasks = max(GROUP_WORK // work, 1)
-    arguments |= {"tasks": tasks, "group_tasks": group_tasks}
-    schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
+    schedule.launch(kernel, deal_tasks(arguments, tasks, GROUP_WORK // work), arguments)
 
 
 def _overruns(problem: Convolution) -> bool:

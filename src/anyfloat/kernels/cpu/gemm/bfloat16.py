@@ -55,7 +55,7 @@ def pair_microkernel(target: Target, product: Matrices, plain: Microkernel) -> M
 
 @dataclass(frozen=True)
 class Pairs(Words):
-    """Those that `lift` are for values of fewer bits than bfloat16, some of which may lie below its range."""
+    """Words of two bfloat16. With `lift`, the values have fewer bits, and some may lie below its range."""
 
     lift: bool = False
 
@@ -70,7 +70,7 @@ class Pairs(Words):
 
 @dataclass(frozen=True)
 class PairMicrokernel(Microkernel):
-    """If it `may_flush`, a panel's steps are followed by its least exponent."""
+    """The microkernel for pairs. If it `may_flush`, a panel's steps are followed by its least exponent."""
 
     #: Whether the left and the right panels may hold lifted values.
     lifted: tuple[bool, bool] = (False, False)
@@ -79,10 +79,10 @@ class PairMicrokernel(Microkernel):
     suffix = "_bfloat16"
 
     def side_steps(self, steps: int) -> int:
-        return 16 * self.may_flush
+        return 16 if self.may_flush else 0
 
     def words(self, reader: Reader, across: str) -> Words:
-        return Pairs(reader, 2, self.lifted[across == "column"])
+        return Pairs(reader, 2, self.lifted[0 if across == "row" else 1])
 
     def pack(self, section: Section) -> None:
         super().pack(section)

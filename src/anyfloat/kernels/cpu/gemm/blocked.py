@@ -14,7 +14,7 @@ import math
 from typing import NamedTuple
 
 from anyfloat.ir import Target
-from anyfloat.kernels.access import describe
+from anyfloat.kernels.access import describe, describe_outputs
 from anyfloat.kernels.contraction.factors import Reader, type_after
 from anyfloat.kernels.contraction.matrices import COLUMN, DEPTH, ROW, Matrices
 from anyfloat.kernels.cpu.gemm.bfloat16 import pair_microkernel
@@ -26,6 +26,7 @@ from anyfloat.kernels.cpu.sizes import GROUP_WORK
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.problems import Operand
 from anyfloat.kernels.schedule import Arguments, Schedule, ceiling, even_piece, round_up
+from anyfloat.kernels.tasks import deal_tasks
 from anyfloat.layout import Axis, collapse
 from anyfloat.numerics.number import NumberType
 
@@ -39,12 +40,6 @@ _SECTION_ROWS = 2048
 _BLOCK_COLUMNS = 1024
 #: How many lines ahead packing prefetches.
 _LINES_AHEAD = 16
-
-
-def _tasks(count: int, work: int) -> tuple[int, Arguments]:
-    """The number of groups, and their arguments, for some tasks of about equal work."""
-    group_tasks = max(GROUP_WORK // max(work, 1), 1)
-    return ceiling(count, group_tasks), {"tasks": count, "group_tasks": group_tasks}
 
 
 def microkernel_for(target: Target, product: Matrices) -> Microkernel:
@@ -157,10 +152,9 @@ class _Sections:
         reader = self._left(arguments)
         block_rows = self.row_grain * (2 if reader.access.inner == "row" else 1)
         blocks = ceiling(rows, block_rows)
-        groups, tasks = _tasks(
-            batches * ceiling(depth, self.chunk) * blocks, 6 * min(block_rows, rows) * min(self.chunk, depth)
-        )
-        arguments |= tasks | {"block_rows": block_rows, "blocks": blocks}
+        work = 6 * min(block_rows, rows) * min(self.chunk, depth)
+        groups = deal_tasks(arguments, batches * ceiling(depth, self.chunk) * blocks, GROUP_WORK // work)
+        arguments |= {"block_rows": block_rows, "blocks": blocks}
         kernel = PackKernel(reader, self.micro, product.batch_labels)
         self.schedule.launch(kernel, groups, arguments)
 
@@ -181,13 +175,13 @@ class _Sections:
         block_rows, block_columns = self._block(batches, rows, columns, reader.type)
         if product.m <= FEW_ROWS and reader.access.inner == "depth":
             block_rows = rows
-            block_columns = arguments["lines_ahead"] = self.column_grain
+            block_columns = self.column_grain
+            arguments["lines_ahead"] = self.column_grain
         row_blocks = ceiling(rows, block_rows)
         column_blocks = ceiling(columns, block_columns)
-        groups, tasks = _tasks(
-            batches * row_blocks * column_blocks, max(block_rows, 16) * block_columns * depth // 2
-        )
-        arguments |= tasks | {"block_rows": block_rows, "block_columns": block_columns}
+        work = max(block_rows, 16) * block_columns * depth // 2
+        groups = deal_tasks(arguments, batches * row_blocks * column_blocks, GROUP_WORK // work)
+        arguments |= {"block_rows": block_rows, "block_columns": block_columns}
         arguments |= {"row_blocks": row_blocks, "column_blocks": column_blocks}
         store = None if self.is_in_place else self._store(arguments)
         kernel = MacroKernel(reader, self.micro, accumulators, store, product.batch_labels)
@@ -221,9 +215,8 @@ class _Sections:
 
     def _store(self, arguments: Arguments) -> Store:
         product = self.product
-        output, *extras = (
-            describe(arguments, f"output{n}", each, product.labels, "column")
-            for n, each in enumerate((product.output, *product.extras))
+        output, *extras = describe_outputs(
+            arguments, (product.output, *product.extras), product.labels, "column"
         )
         type = product.accumulator.type
         lanes = 8 if output.is_gathered or type.bytes > 4 else 32 if output.format.bits <= 8 else 16

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.access import Access, describe_outputs
 from anyfloat.kernels.contraction.factors import Reader, pieces_of, split_k_outputs
 from anyfloat.kernels.contraction.matrices import COLUMN, DEPTH, Matrices
 from anyfloat.kernels.cpu.gemm.gemv_quantized import QuantizedDots
@@ -22,6 +22,7 @@ from anyfloat.kernels.loops import Bounds, divide, first_lanes, piece, vector_lo
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.number_arrays import Numbers
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece, round_up
+from anyfloat.kernels.tasks import deal_tasks, each_task
 from anyfloat.numerics import number
 from anyfloat.numerics.number import Number, NumberVariable, each_part, parts_of
 from anyfloat.numerics.reducers import Sum
@@ -63,7 +64,7 @@ class GemvKernel:
         cursors = [Cursor.at_start(each) for each in (self.left.access, self.right.access, *self.outputs)]
         factors = Numbers.shared(self.left.type, self.rows * _ROW_PITCH)
         accumulators = Numbers.shared(self.accumulator.type, self.rows * (_STRIP + _SLACK))
-        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+        with each_task(ir.i64) as task:
             rest, row_tile = divide(task, ir.parameter("row_tiles"))
             rest, strip = divide(rest, ir.parameter("strips"))
             batch, split = divide(rest, ir.parameter("splits"))
@@ -74,22 +75,21 @@ class GemvKernel:
             depths = piece(split, "segment", "depth")
             with ir.loop(0, self.rows) as row:
                 self._decode_row(left.moved("row", ir.minimum(first + row, end - 1)), factors, row, *depths)
-            multiply = self._dots if self.right.access.inner == "depth" else self._axpy
-            (self._quantized_dots if self.quantized else multiply)(
-                right, factors, accumulators, columns, depths
-            )
+            if self.quantized:
+                self._quantized_dots(right, factors, accumulators, columns, depths)
+            elif self.right.access.inner == "depth":
+                self._dots(right, factors, accumulators, columns, depths)
+            else:
+                self._axpy(right, factors, accumulators, columns, depths)
             with ir.loop(first, ir.minimum(first + self.rows, end)) as row:
                 targets = [cursor.moved("row", row).moved("depth", split) for cursor in outputs]
                 self._store_row(targets, accumulators, row - first, *columns)
 
     def _decode_row(self, cursor: Cursor, factors: Numbers, row: Value, start: Value, stop: Value) -> None:
-        lanes = (
-            self.quantized.step.length
-            if self.quantized
-            else 8
-            if self.left.access.is_gathered
-            else self.lanes
-        )
+        if self.quantized:
+            lanes = self.quantized.step.length
+        else:
+            lanes = 8 if self.left.access.is_gathered else self.lanes
 
         def step(index: Value, count: Value | None) -> None:
             if self.quantized and count is not None:
@@ -262,15 +262,13 @@ def schedule_gemv(schedule: Schedule, product: Matrices) -> None:
         "strips": strips,
         "row_tiles": row_tiles,
     }
-    arguments |= {"tasks": tasks, "group_tasks": group_tasks, "count": k}
+    arguments["count"] = k
 
     merger, written, remainder = split_k_outputs(schedule, product, splits)
-    outputs = tuple(
-        describe(arguments, f"output{n}", each, product.labels, "column") for n, each in enumerate(written)
-    )
+    outputs = describe_outputs(arguments, written, product.labels, "column")
     kernel = GemvKernel(
         left, right, outputs, accumulator, merger, product.batch_labels, rows, streams, lanes, quantized
     )
-    schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
+    schedule.launch(kernel, deal_tasks(arguments, tasks, group_tasks), arguments)
     if remainder:
         schedule_reduction(schedule, remainder, k)

@@ -1,6 +1,6 @@
 """Quantized GEMV: dot products with lines of codes of up to 8 bits, which are read a vector at a time.
 
-The scales of a few lines are decoded first, by whole vectors. A `Step` then multiplies.
+The scales of a few lines are decoded first, by whole vectors. A `GemvStep` then multiplies.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from anyfloat.kernels.contraction.factors import Reader
 from anyfloat.kernels.contraction.matrices import COLUMN, Matrices
 from anyfloat.kernels.cpu.gemm.gemv_integers import IntegerStep, block_of
 from anyfloat.kernels.cpu.gemm.gemv_steps import (
-    Step,
+    GemvStep,
     WordStep,
     ZeroPointStep,
     block_length,
@@ -52,7 +52,7 @@ def _lies_in_words(reader: Reader, codes: int) -> bool:
     )
 
 
-def _step_for(target: Target, left: Reader, right: Reader) -> Step | None:
+def _step_for(target: Target, left: Reader, right: Reader) -> GemvStep | None:
     format = right.access.format
     if IntegerStep.suits(target, left.access.format, format) and _lies_in_words(left, codes_in_word(format)):
         return IntegerStep(left.access, right.access)
@@ -67,7 +67,7 @@ def _step_for(target: Target, left: Reader, right: Reader) -> Step | None:
 class QuantizedDots:
     """The inner loop that multiplies some lines of the matrix by the staged rows."""
 
-    step: Step
+    step: GemvStep
     matrix: Access
     #: Whether each line of the matrix begins where the last one ends, and the same of its scales.
     is_dense: bool

@@ -30,16 +30,18 @@ from anyfloat.numerics.number import parts_of
 Shared = Callable[[str, int, int], Value]
 
 
-class Step(Protocol):
+class GemvStep(Protocol):
+    """A way to multiply one vector of a line's codes by the staged rows."""
+
     name: str
 
     @property
     def length(self) -> int:
-        """Its elements along K."""
+        """How many elements of K it takes."""
 
     @property
     def vectors(self) -> int:
-        """How many a row is staged in."""
+        """How many vectors one step of a row is staged in."""
 
     def staged_row(self, row: Cursor, index: Value, count: Value) -> list[Value]:
         """The vectors that stand for one step of a row, with zeros beyond `count`."""
@@ -135,7 +137,7 @@ class WordStep:
 
     @property
     def vectors(self) -> int:
-        return self._codes + ("offsets" in self.right.format.parts)
+        return self._codes + 1 if "offsets" in self.right.format.parts else self._codes
 
     def staged_row(self, row: Cursor, index: Value, count: Value) -> list[Value]:
         vectors = ir.split(_row_values(self.left, row, index, self.length, count), self.length // self._codes)
@@ -163,10 +165,12 @@ class WordStep:
         if format.is_block and format.as_block.zero_point:
             parts = [each - own["zero_points"] for each in parts]
         if self.decodes_offsets:
-            scales, offsets = own.pop("scales"), own.pop("offsets")
+            scales = own.pop("scales")
+            offsets = own.pop("offsets")
             parts = [ir.multiply_add(each, scales, offsets) for each in parts]
         for row, accumulator in zip(rows, accumulators, strict=True):
-            value, old = _dot(parts, row), accumulator.value
+            value = _dot(parts, row)
+            old = accumulator.value
             if "offsets" in own:
                 old = ir.multiply_add(row(self._codes), own["offsets"], old)
             accumulator.value = ir.multiply_add(value, own["scales"], old) if "scales" in own else old + value
@@ -204,7 +208,7 @@ def _integers(format: Format, words: Value, shift: int) -> Value:
 
 @dataclass(frozen=True)
 class ZeroPointStep:
-    """For 4-bit codes with a zero point, where one permute reads a table of 16 floats.
+    """The step for 4-bit codes with a zero point, where one permute reads a table of 16 floats.
 
     The table of a block's values is made first, and all lanes then look up codes of that block.
     """

@@ -26,6 +26,7 @@ from anyfloat.kernels.cpu.tile_shapes import (
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.problems import Contraction
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece, round_up
+from anyfloat.kernels.tasks import deal_tasks
 from anyfloat.layout import collapse
 from anyfloat.process.locks import cached_property
 
@@ -92,6 +93,7 @@ class Gett:
         return math.inf if self._space.count("depth", extents) > _MOST_DEPTH else needed / self._budget
 
     def _moves(self) -> Iterator[tuple[list[int], str, str]]:
+        """For each scratch matrix, yield the numbers of its operands, and its steps' and lines' groups."""
         yield from (
             ([0], "depth", "row"),
             ([1], "depth", "column"),
@@ -131,9 +133,8 @@ class Gett:
             for count, copy_plan, (numbers, _, _) in zip(moved, copy_plans, self._moves(), strict=True)
         )
         # A store that does not bypass the caches reads its line first.
-        moving += (
-            moved[2] * memory_cycles(space.operands[2], 1 << 20) * (not self._streams(copy_plans[2], extents))
-        )
+        if not self._streams(copy_plans[2], extents):
+            moving += moved[2] * memory_cycles(space.operands[2], 1 << 20)
         return batches * (
             multiplying + moving + bands * strips * (300 + 2 * (rows + columns) + k_tiles * (100 + 3 * depth))
         )
@@ -212,15 +213,12 @@ class Gett:
         )
         tasks = self._tasks(extents)
         cycles = int(self._cycles(extents)) // tasks + 1
-        # The tasks of a group share their left matrix.
+        # The tasks of a workgroup share their left matrix.
         each = max(_WAKING_CYCLES // cycles, min(tasks // (16 * self._target.cores), 16), 1)
-        for first in range(0, tasks, most := max(_LAUNCH_CYCLES // cycles, 2) * self._target.cores):
-            count = min(most, tasks - first)
-            schedule.launch(
-                kernel,
-                ceiling(count, each),
-                arguments | {"first_task": first, "tasks": count, "group_tasks": each},
-            )
+        most = max(_LAUNCH_CYCLES // cycles, 2) * self._target.cores
+        for first in range(0, tasks, most):
+            own = arguments | {"first_task": first}
+            schedule.launch(kernel, deal_tasks(own, min(most, tasks - first), each), own)
 
 
 def _microtiles(size: int, extent: int, tiles: int, microtile: int) -> float:

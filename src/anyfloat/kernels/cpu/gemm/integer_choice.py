@@ -10,9 +10,7 @@ from anyfloat.kernels.contraction.matrices import COLUMN, DEPTH, ROW, Factor, Ma
 from anyfloat.kernels.cpu.gemm.integers import IntegerMicrokernel, IntegerOperand
 from anyfloat.kernels.cpu.gemm.microkernel import Microkernel
 from anyfloat.kernels.cpu.gemm.pack import RUN
-from anyfloat.kernels.cpu.gemm.small_integers import (
-    small_integers,
-)
+from anyfloat.kernels.cpu.gemm.small_integers import small_integers
 from anyfloat.kernels.cpu.gemm.tile_products import tiled
 
 #: Shorter spans would spend their time on rescaling, and longer ones would make a chunk of K too long.

@@ -60,11 +60,11 @@ class IntegerOperand(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class IntegerMicrokernel(Microkernel):
-    """With a `fold` of 4 its words hold bytes, and with one of 2 integers of 16 bits."""
+    """The microkernel for integers. A word holds four bytes, or with a `fold` of 2, two of 16 bits."""
 
     left: IntegerOperand
     right: IntegerOperand
-    #: Its length in elements, or 0 if it is a whole chunk of K.
+    #: The length of a span in elements, or 0 if it is a whole chunk of K.
     span: int
     #: What is added to the right operand's integers, since x86 multiplies unsigned bytes by signed ones.
     bias: int = 0
@@ -144,15 +144,15 @@ class IntegerMicrokernel(Microkernel):
                 sums = ir.Variable(ir.constant(0, ir.i32.vector(self.run)))
                 with ir.loop(span * length, ir.minimum(span * length + length, steps), self.run) as step:
                     sums.value += _word_sums(panel.load(step * self.mr + row * self.run, self.run), narrow)
-                total = ir.fold_lanes(sums.value, operator.add)
+                row_sum = ir.fold_lanes(sums.value, operator.add)
                 place = panel.at + self._left_entry(span, row)
                 if self.bias:
                     panel.array.store(
-                        place + self._side(_BIASES, self.mr), (total * -self.bias).bitcast(self.element)
+                        place + self._side(_BIASES, self.mr), (row_sum * -self.bias).bitcast(self.element)
                     )
                 if self.right.has_offsets:
                     scale = self._left_scale(panel, span, row)
-                    panel.array.store(place + self._side(_OFFSETS, self.mr), total.convert(ir.f32) * scale)
+                    panel.array.store(place + self._side(_OFFSETS, self.mr), row_sum.convert(ir.f32) * scale)
 
     def _left_entry(self, span: Value, row: ir.Operand) -> Value:
         return (span & -RUN) * self.mr + (span & (RUN - 1)) + row * RUN
@@ -190,8 +190,8 @@ class IntegerMicrokernel(Microkernel):
         def add(row: ir.Operand, sums: list[Value], olds: list[Value]) -> list[Value]:
             scale = self._left_scale(left, span, row)
             if offsets:
-                total = self._left_side(left, _OFFSETS, span, row)
-                olds = [ir.multiply_add(total, *each) for each in zip(offsets, olds, strict=True)]
+                row_sum = self._left_side(left, _OFFSETS, span, row)
+                olds = [ir.multiply_add(row_sum, *each) for each in zip(offsets, olds, strict=True)]
             return [self._rescaled(own, scale, *rest) for own, *rest in zip(sums, scales, olds, strict=True)]
 
         return add

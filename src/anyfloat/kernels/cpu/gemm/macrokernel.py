@@ -15,6 +15,7 @@ from anyfloat.kernels.cursors import Cursor, locate
 from anyfloat.kernels.loops import Bounds, divide, piece, vector_loop
 from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.number_arrays import Numbers
+from anyfloat.kernels.tasks import each_task
 from anyfloat.numerics.number import NumberType, parts_of
 
 #: The most bytes of a block of the right operand.
@@ -43,7 +44,7 @@ class PackKernel:
     def body(self) -> None:
         start = Cursor.at_start(self.reader.access)
         target = _packed("packed", self.reader.type)
-        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+        with each_task(ir.i64) as task:
             slab, block = divide(task, ir.parameter("blocks"))
             batch, chunk = divide(slab, ir.parameter("chunks"))
             (source,) = locate([start], self.batch, batch + ir.parameter("first_batch"))
@@ -98,7 +99,7 @@ class MacroKernel:
 
     def body(self) -> None:
         tiles = amx.configured(self.micro.tile_shapes()) if self.micro.uses_tiles else nullcontext()
-        with tiles, ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+        with tiles, each_task(ir.i64) as task:
             rest, row_block = divide(task, ir.parameter("row_blocks"))
             batch, column_block = divide(rest, ir.parameter("column_blocks"))
             self._block(

@@ -292,7 +292,7 @@ class Microkernel:
             self._store_part(staged, destination)
 
     def store_staged(self, staged: Array, destination: Destination) -> None:
-        """The same for a real tile in an array of [MR][NR]."""
+        """Write or add a real tile from an array of [MR][NR], as far as it lies within its destination."""
         output, at, stride, rows, columns, adds = destination
         with ir.when(columns >= self.nr), ir.loop(0, ir.minimum(rows, self.mr)) as row:
             line = [staged.load(row * self.nr + n * self.lanes, self.lanes) for n in range(self.vectors)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Value
-from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.access import Access, describe_outputs
 from anyfloat.kernels.contraction.factors import Reader
 from anyfloat.kernels.contraction.matrices import Matrices
 from anyfloat.kernels.cpu.sizes import GRAIN, GROUP_WORK
@@ -14,6 +14,7 @@ from anyfloat.kernels.merging import Merger
 from anyfloat.kernels.number_arrays import Numbers
 from anyfloat.kernels.problems import Function
 from anyfloat.kernels.schedule import Schedule, ceiling, even_piece
+from anyfloat.kernels.tasks import deal_tasks, each_task
 from anyfloat.numerics.number import NumberVariable, each_part, parts_of
 from anyfloat.numerics.reducers import Sum
 
@@ -35,7 +36,7 @@ class SmallGemmKernel:
     def body(self) -> None:
         cursors = [Cursor.at_start(each) for each in (self.left.access, self.right.access, *self.outputs)]
         staged = Numbers.private(self.accumulator.type, self.rows * self.lanes)
-        with ir.loop(*piece(ir.group_index(), "group_tasks", "tasks")) as task:
+        with each_task(ir.i64) as task:
             rest, row_tile = divide(task, ir.parameter("row_tiles"))
             batch, strip = divide(rest, ir.parameter("strips"))
             left, right, *outputs = locate(cursors, self.batch, batch)
@@ -70,10 +71,7 @@ def schedule_small(schedule: Schedule, product: Matrices) -> None:
     arguments = product.sizes()
     left = Reader.of(arguments, "left", product, product.left, "depth")
     right = Reader.of(arguments, "right", product, product.right, "column")
-    outputs = tuple(
-        describe(arguments, f"output{n}", each, product.labels, "column")
-        for n, each in enumerate((product.output, *product.extras))
-    )
+    outputs = describe_outputs(arguments, (product.output, *product.extras), product.labels, "column")
     lanes = max(2 * schedule.target.vector_bits // (8 * product.accumulator.type.bytes), 8)
     lanes = 8 if product.n <= 8 or right.access.is_gathered else lanes
     rows = 1 if product.m == 1 else 2 if product.accumulator.type.bytes > 8 else 4
@@ -85,10 +83,9 @@ def schedule_small(schedule: Schedule, product: Matrices) -> None:
     tasks = product.batches * strips * row_tiles
     # A deep task streams its right operand, and so takes longer than its instructions say.
     work = GROUP_WORK // 4 if product.k >= 64 else GROUP_WORK
-    group_tasks = max(work // (cost * max(min(strip, product.n), lanes)), 1)
+    groups = deal_tasks(arguments, tasks, work // (cost * max(min(strip, product.n), lanes)))
     arguments |= {"row_tiles": row_tiles, "strip": strip, "strips": strips, "count": product.k}
-    arguments |= {"tasks": tasks, "group_tasks": group_tasks}
     kernel = SmallGemmKernel(
         left, right, outputs, product.accumulator, product.epilogue, product.batch_labels, rows, lanes
     )
-    schedule.launch(kernel, ceiling(tasks, group_tasks), arguments)
+    schedule.launch(kernel, groups, arguments)

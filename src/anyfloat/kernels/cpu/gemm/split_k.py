@@ -54,10 +54,19 @@ def _parts(schedule: Schedule, problem: Contraction) -> tuple[Contraction, Reduc
         return operand.arranged(operand.layout[: len(free)])
 
     first, *others = (each.arranged(each.layout + summed) for each in spaces)
-    ends = (problem.accumulator, problem.epilogue, tuple(spaces), unsummed(problem.output), (0,))
+    output, *extras = map(unsummed, (problem.output, *problem.extras))
     return (
         replace(problem, output=first, extras=tuple(others), is_fresh=False),
-        Reduction("segments", None, *ends, tuple(map(unsummed, problem.extras))),
+        Reduction(
+            "segments",
+            None,
+            problem.accumulator,
+            problem.epilogue,
+            tuple(spaces),
+            output,
+            (0,),
+            tuple(extras),
+        ),
     )
 
 

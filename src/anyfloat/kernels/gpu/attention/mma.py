@@ -15,7 +15,7 @@ from anyfloat.ir import Value
 from anyfloat.kernels.attention import Features
 from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.gpu import staging
-from anyfloat.kernels.gpu.attention.tasks import FLAGS, Problem, Task, least_score, normalized
+from anyfloat.kernels.gpu.attention.tasks import FLAGS, AttentionSpec, Task, least_score, normalized
 from anyfloat.kernels.gpu.matrix_units import SIDE, MatrixUnit, SharedTile
 from anyfloat.kernels.gpu.staging import Source, Staging
 from anyfloat.kernels.gpu.workgroups import WORKGROUP_SIZE
@@ -36,7 +36,7 @@ def rows_of(unit: MatrixUnit) -> int:
 
 @dataclass(frozen=True)
 class MmaKernel:
-    problem: Problem
+    spec: AttentionSpec
     unit: MatrixUnit
     #: The 16-bit numbers that a weight is the sum of.
     parts: int
@@ -48,8 +48,8 @@ class MmaKernel:
 
     def body(self) -> None:
         unit = self.unit
-        operands = self.problem.operands
-        task = Task(self.problem, rows_of(unit))
+        operands = self.spec.operands
+        task = Task(self.spec, rows_of(unit))
         queries = Staging(unit, rows_of(unit), operands.head_dim.padded, is_along_depth=True)
         keys = Staging(unit, KEYS, operands.head_dim.padded, is_along_depth=True)
         values = Staging(unit, operands.value_dim.padded, KEYS, is_along_depth=False)
@@ -104,7 +104,7 @@ class MmaKernel:
         state.store()
 
     def _source(self, task: Task, cursor: Cursor, features: Features, first: Value) -> Source:
-        """Its lines are keys, and its steps features."""
+        """The source of a tile of keys or values. Its lines are keys, and its steps features."""
 
         def place(key: Value, feature: Value, lanes: int) -> tuple[Cursor, Value, Value]:
             count = ir.select(first + key < task.stop, ir.minimum(features.size - feature, lanes), 0)
@@ -130,9 +130,10 @@ def _exp(x: Value, lift: int = 0) -> Value:
 
 
 class _Marks:
-    """A value that is not finite would reach every row, since a unit multiplies it by 0 too.
+    """Marks on the keys whose values are not finite.
 
-    So it is staged as 0 and its key is marked. The rows that see that key become NaN, and are done again.
+    Such a value would reach every row, since a unit multiplies it by 0 too. So it is staged as 0 and its key
+    is marked. The rows that see that key become NaN, and are done again.
     """
 
     def __init__(self, thread: Value) -> None:
@@ -171,8 +172,8 @@ class _Rows:
         self._rows = [first_row + each for each in unit.rows(lane)]
         self._ends = [task.end_of(each) for each in self._rows]
         self._largest = [ir.Variable(least_score(ir.f32)) for _ in self._rows]
-        self._totals = [ir.Variable(ir.constant(0, ir.f32)) for _ in self._rows]
-        tiles = range(kernel.problem.operands.value_dim.padded // SIDE)
+        self._sums_exp = [ir.Variable(ir.constant(0, ir.f32)) for _ in self._rows]
+        tiles = range(kernel.spec.operands.value_dim.padded // SIDE)
         self._sums = [ir.Variable(ir.constant(0, unit.sum_type)) for _ in tiles]
 
     def _of_row(self, x: Value, merge: Callable[[Value, Value], Value]) -> Value:
@@ -218,7 +219,7 @@ class _Rows:
         weights = [_exp(each - unit.by_row(new), _LIFTS[unit.kind]) for each in scores]
         for n, added in enumerate(self._by_row(weights, Value.__add__)):
             self._largest[n].value = new[n]
-            self._totals[n].value = ir.multiply_add(self._totals[n].value, factors[n], added)
+            self._sums_exp[n].value = ir.multiply_add(self._sums_exp[n].value, factors[n], added)
         parts = [self._parts(each) for each in weights]
         for number, sums in enumerate(self._sums):
             fragments = [unit.fragment(values, self._lane, number * SIDE, step) for step in range(len(parts))]
@@ -249,10 +250,10 @@ class _Rows:
         columns = unit.columns(self._lane)
         member = columns[0] // unit.run
         for n, row in enumerate(self._rows):
-            total = self._of_row(self._totals[n].value, Value.__add__)
-            lowered = total * 2.0 ** -_LIFTS[unit.kind]
+            sum_exp = self._of_row(self._sums_exp[n].value, Value.__add__)
+            lowered = sum_exp * 2.0 ** -_LIFTS[unit.kind]
             task.store_statistics(row, self._largest[n].value, lowered, is_owner=member == 0)
-            inverse = normalized(total.like(1), total)
+            inverse = normalized(sum_exp.like(1), sum_exp)
             runs = [
                 (number * SIDE + column, run * inverse)
                 for number, sums in enumerate(self._sums)

@@ -6,7 +6,7 @@ from anyfloat.formats import float32
 from anyfloat.ir import Target
 from anyfloat.kernels.attention import Operands, Outputs
 from anyfloat.kernels.gpu.attention import merge, mma, simt
-from anyfloat.kernels.gpu.attention.tasks import FLAGS, STATISTICS, Problem
+from anyfloat.kernels.gpu.attention.tasks import FLAGS, STATISTICS, AttentionSpec
 from anyfloat.kernels.gpu.matrix_units import MatrixUnit
 from anyfloat.kernels.gpu.staging import FORMATS
 from anyfloat.kernels.gpu.workgroups import ALIGNMENTS, WORKGROUP_SIZE, index_type
@@ -21,7 +21,7 @@ _MOST_WORK = 1 << 22
 
 
 def _unit(target: Target, problem: Attention, operands: Operands) -> MatrixUnit | None:
-    """A result of more than 16 bits would show that a matrix unit's sums are cut."""
+    """The matrix unit to use, if any. A result of more than 16 bits would show that its sums are cut."""
     formats = [each.format for each in (problem.query, problem.key, problem.value)]
     is_small = max(operands.head_dim.padded, operands.value_dim.padded) <= mma.MOST_FEATURES
     if problem.wide is not float32 or problem.output.format.bits > 16 or not is_small:
@@ -42,8 +42,8 @@ def schedule_attention(schedule: Schedule, problem: Attention) -> None:
     rows = group * queries
     keys = problem.key.layout[-2].size
     unit = _unit(schedule.target, problem, operands)
-    team_rows = 2 if rows > simt.TEAMS and problem.wide is float32 else 1
-    simt_tiles = ceiling(rows, simt.TEAMS * team_rows)
+    slot_rows = 2 if rows > simt.SLOTS and problem.wide is float32 else 1
+    simt_tiles = ceiling(rows, simt.SLOTS * slot_rows)
     tiles = ceiling(rows, mma.rows_of(unit)) if unit else simt_tiles
     most = max(keys * heads * tiles // _BUSY if heads * tiles < _BUSY // 4 else keys, _LEAST_SEGMENT)
     if not schedule.target.is_exact:
@@ -51,8 +51,8 @@ def schedule_attention(schedule: Schedule, problem: Attention) -> None:
     segment = even_piece(keys, most, simt.KEYS)
     splits = ceiling(keys, segment)
     lines = heads * splits * rows
-    #: The most that an index into a workspace reaches.
-    size = lines * (STATISTICS + operands.value_dim.padded * (splits > 1))
+    # This is the most that an index into a workspace reaches.
+    size = lines * (STATISTICS + operands.value_dim.padded if splits > 1 else FLAGS)
     arguments |= {"heads": heads, "segment": segment, "splits": splits, "size": size}
     if splits > 1:
         arguments["partials"] = schedule.scratch(size * problem.wide.bits // 8)
@@ -61,17 +61,17 @@ def schedule_attention(schedule: Schedule, problem: Attention) -> None:
     if repairs:
         arguments["flags"] = schedule.scratch(lines * FLAGS * 4)
     given = (problem.query, problem.key, problem.value, *problem.masks, problem.output)
-    own = Problem(operands, outputs, splits > 1, index_type(arguments, given))
+    spec = AttentionSpec(operands, outputs, splits > 1, index_type(arguments, given))
     if unit:
         parts = 2 if unit.kind == "half" or problem.output.format.precision <= 8 else 3
         schedule.launch(
-            mma.MmaKernel(own, unit, parts, problem.hides_values, repairs),
+            mma.MmaKernel(spec, unit, parts, problem.hides_values, repairs),
             heads * splits * tiles,
             arguments | {"row_tiles": tiles},
         )
     if repairs or not unit:
-        kernel = simt.SimtKernel(own, team_rows, problem.hides_values, repairs)
+        kernel = simt.SimtKernel(spec, slot_rows, problem.hides_values, repairs)
         schedule.launch(kernel, heads * splits * simt_tiles, arguments | {"row_tiles": simt_tiles})
     if splits > 1:
         threads = heads * rows * operands.value_dim.padded // merge.RUN
-        schedule.launch(merge.MergeKernel(own), ceiling(threads, WORKGROUP_SIZE), arguments)
+        schedule.launch(merge.MergeKernel(spec), ceiling(threads, WORKGROUP_SIZE), arguments)

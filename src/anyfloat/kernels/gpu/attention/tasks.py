@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Type, Value
-from anyfloat.kernels.attention import Features, Operands, Outputs, at_row, masked
+from anyfloat.kernels.attention import Features, Operands, Outputs, at_row, keys_seen, masked
 from anyfloat.kernels.cursors import Cursor
 from anyfloat.kernels.gpu.workgroups import begin
 from anyfloat.kernels.loops import divide, first_lanes
@@ -18,7 +18,7 @@ FLAGS = 4
 
 
 @dataclass(frozen=True)
-class Problem:
+class AttentionSpec:
     """All that the kernels of one problem are specialised on."""
 
     operands: Operands
@@ -40,18 +40,18 @@ class Problem:
             at_row(output, row).store(feature, self.outputs.epilogue.encode([values])[0], count)
 
 
-def normalized(sums: Value, total: Value) -> Value:
-    """A row that sees no key gives zeros."""
-    return sums / ir.select(total == 0, 1, total)
+def normalized(sums: Value, sum_exp: Value) -> Value:
+    """Divide weighted sums by the sum of their weights. A row that sees no key gives zeros."""
+    return sums / ir.select(sum_exp == 0, 1, sum_exp)
 
 
-def shrinking(total: Value) -> Value:
+def shrinking(sum_exp: Value) -> Value:
     """Give the power of two that brings a sum of weights to at most 1, so that no weighted sum overflows.
 
     The sum is 0, NaN, or at least 1.
     """
-    _, exponent = floats.split_exponent(ir.select(total > 1, total, 1))
-    return floats.power_of_two(-1 - exponent, total.type) * ir.select(total > 1, total.like(1), 2)
+    _, exponent = floats.split_exponent(ir.select(sum_exp > 1, sum_exp, 1))
+    return floats.power_of_two(-1 - exponent, sum_exp.type) * ir.select(sum_exp > 1, sum_exp.like(1), 2)
 
 
 def least_score(type: Type) -> Value:
@@ -60,14 +60,16 @@ def least_score(type: Type) -> Value:
 
 
 class Task:
-    """A workgroup's share. Making one begins a kernel. Rows are counted from its first."""
+    """A workgroup's rows and keys. Making one begins a kernel.
 
-    def __init__(self, problem: Problem, rows: int, *, repairs: bool = False) -> None:
-        """One that `repairs` stores only the rows that are flagged."""
-        self._problem = problem
+    Rows are counted from its first. A task that `repairs` stores only the rows that are flagged.
+    """
+
+    def __init__(self, spec: AttentionSpec, rows: int, *, repairs: bool = False) -> None:
+        self._spec = spec
         self._repairs = repairs
-        operands = self._operands = problem.operands
-        workgroup, self.thread = begin(problem.index)
+        operands = self._operands = spec.operands
+        workgroup, self.thread = begin(spec.index)
         rest, tile = divide(workgroup, ir.parameter("row_tiles"))
         self._head, split = divide(rest, ir.parameter("splits"))
         # Later rows see more keys, so they start first.
@@ -79,7 +81,7 @@ class Task:
         accesses = (operands.query, operands.key, operands.value, *operands.masks)
         self._query, self.key, self.value, *self._masks = operands.located(accesses, self._head)
         keys, all_rows = (ir.parameter(name).convert(ir.i64) for name in ("keys", "rows"))
-        self._offset = ir.clamp(operands.offset(self._head), -all_rows, keys).convert(problem.index)
+        self._offset = ir.clamp(operands.offset(self._head), -all_rows, keys).convert(spec.index)
         self.start = split * ir.parameter("segment")
         self.stop = ir.minimum(self.start + ir.parameter("segment"), self._seen(self.count - 1))
 
@@ -88,7 +90,7 @@ class Task:
         return self._first + ir.minimum(row, self.count - 1)
 
     def _seen(self, row: Value) -> Value:
-        return ir.minimum(self._row(row) // ir.parameter("group") + self._offset + 1, ir.parameter("keys"))
+        return keys_seen(self._row(row), self._offset)
 
     def end_of(self, row: Value) -> Value:
         """Give the first key that a row is not to take."""
@@ -100,7 +102,7 @@ class Task:
         )
 
     def line(self, cursor: Cursor, key: Value) -> Cursor:
-        """No key past the workgroup's last is read. It must have at least one."""
+        """Move a cursor to a key, or to the workgroup's last if it is beyond that. There must be one."""
         return cursor.moved("token", ir.minimum(key, self.stop - 1))
 
     def of_key(self, cursor: Cursor, features: Features, key: Value, feature: Value, lanes: int) -> Value:
@@ -131,16 +133,18 @@ class Task:
     def store(self, row: Value, feature: Value, means: Value) -> None:
         """Store a run of a row's result over the workgroup's keys."""
         with ir.when(self._is_stored(row) & (feature < self._operands.value_dim.padded)):
-            if self._problem.is_split:
+            if self._spec.is_split:
                 self._partials(means.type, row, feature, means)
             else:
-                self._problem.store(self._head, self._first + row, feature, means)
+                self._spec.store(self._head, self._first + row, feature, means)
 
-    def store_statistics(self, row: Value, largest: Value, total: Value, *, is_owner: Value) -> None:
-        if self._problem.is_split:
+    def store_statistics(self, row: Value, largest: Value, sum_exp: Value, *, is_owner: Value) -> None:
+        if self._spec.is_split:
             with ir.when(self._is_stored(row) & is_owner):
-                self._partials(total.type, row, self._operands.value_dim.padded, ir.join([largest, total]))
+                self._partials(
+                    sum_exp.type, row, self._operands.value_dim.padded, ir.join([largest, sum_exp])
+                )
 
     def _partials(self, type: Type, row: Value, place: Value | int, values: Value) -> None:
         partials = ir.buffer("partials", type.scalar)
-        partials.store((self.number + row) * self._problem.pitch + place, values, manner="aligned")
+        partials.store((self.number + row) * self._spec.pitch + place, values, manner="aligned")

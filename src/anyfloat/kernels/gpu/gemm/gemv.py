@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from anyfloat import ir
 from anyfloat.ir import Type, Value
-from anyfloat.kernels.access import Access, describe
+from anyfloat.kernels.access import Access, describe_outputs
 from anyfloat.kernels.contraction.factors import Reader, pieces_of, split_k_outputs
 from anyfloat.kernels.contraction.matrices import Matrices
 from anyfloat.kernels.cursors import Cursor, locate
@@ -116,17 +116,13 @@ def schedule_gemv(schedule: Schedule, product: Matrices) -> None:
     left = Reader.of(arguments, "left", product, product.left, "depth", ALIGNMENTS)
     right = Reader.of(arguments, "right", product, product.right, "depth", ALIGNMENTS)
     packed = PackedRuns.of(product, right.access)
-    lanes = (
-        packed.lanes
-        if packed
-        else 8
-        if right.access.format.storage_bits <= 16
-        else 4
-        if type.bytes <= 8
-        else 2
-    )
-    # All accumulators of a workgroup must fit 16 KiB of shared memory, and the loop's body the target's
-    # patience.
+    if packed:
+        lanes = packed.lanes
+    elif right.access.format.storage_bits <= 16:
+        lanes = 8
+    else:
+        lanes = 4 if type.bytes <= 8 else 2
+    # A workgroup's accumulators must fit 16 KiB of shared memory, and the loop's body `max_unrolled`.
     cost = (1 + product.m if packed else 10) * lanes
     most = min((32 if packed else 64) // (product.m * type.bytes), schedule.target.max_unrolled // cost, 8)
     columns = 1 << max(most, 1).bit_length() - 1
@@ -139,10 +135,7 @@ def schedule_gemv(schedule: Schedule, product: Matrices) -> None:
     tiles = ceiling(product.n, columns * WORKGROUP_SIZE // reduction_threads)
     arguments |= {"segment": segment, "splits": splits, "tiles": tiles, "count": k}
     merger, written, remainder = split_k_outputs(schedule, product, splits)
-    outputs = tuple(
-        describe(arguments, f"output{n}", each, product.labels, "column", ALIGNMENTS)
-        for n, each in enumerate(written)
-    )
+    outputs = describe_outputs(arguments, written, product.labels, "column", ALIGNMENTS)
     index = index_type(arguments, (product.left.operand, product.right.operand, *written))
     kernel = GemvKernel(
         left,

@@ -59,7 +59,7 @@ class PackedRuns:
 
     def add(
         self,
-        totals: Sequence[Sequence[NumberVariable]],
+        accumulators: Sequence[Sequence[NumberVariable]],
         left: Reader,
         rows: Sequence[Cursor],
         lines: Sequence[Cursor],
@@ -78,7 +78,8 @@ class PackedRuns:
         for number, start in enumerate(range(0, self.lanes, self.span)):
             zero_points, line_scales, offsets = zip(*(each[number] for each in shared), strict=True)
             sums = [
-                [ir.constant(0, ir.f32) if format.is_block else _real(each) for each in own] for own in totals
+                [ir.constant(0, ir.f32) if format.is_block else _real(each) for each in own]
+                for own in accumulators
             ]
             row_sums = [ir.constant(0, ir.f32) for _ in rows]
             for first in range(start, start + self.span, _SLICE):
@@ -92,9 +93,9 @@ class PackedRuns:
                         for factor, value in zip(row, values, strict=True):
                             own[n] = ir.multiply_add(factor, value, own[n])
             for n, (scale, offset) in enumerate(zip(line_scales, offsets, strict=True)):
-                for variables, own, row_sum in zip(totals, sums, row_sums, strict=True):
-                    total = own[n] if scale is None else ir.multiply_add(own[n], scale, _real(variables[n]))
-                    variables[n].value = total if offset is None else ir.multiply_add(row_sum, offset, total)
+                for variables, own, row_sum in zip(accumulators, sums, row_sums, strict=True):
+                    new = own[n] if scale is None else ir.multiply_add(own[n], scale, _real(variables[n]))
+                    variables[n].value = new if offset is None else ir.multiply_add(row_sum, offset, new)
 
     def _shared_parts(self, line: Cursor, index: Value) -> list[tuple[Value | None, ...]]:
         """Give each span's zero point, scale and offset, as far as the format has them."""
@@ -108,8 +109,8 @@ class PackedRuns:
         return [tuple(each[number * len(each) // spans] for each in found) for number in range(spans)]
 
 
-def _real(total: NumberVariable) -> Value:
-    return parts_of(total.value)[0]
+def _real(accumulator: NumberVariable) -> Value:
+    return parts_of(accumulator.value)[0]
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,10 @@ class _Words:
 
     @staticmethod
     def _nibbles(word: Value, table: Array) -> list[Value]:
-        """Each nibble becomes a byte of its entry's address, which one permutation then puts together."""
+        """Look up a word's eight codes in a table, which must begin at a multiple of 256 bytes.
+
+        Each nibble becomes the low byte of its entry's address, which one permutation then puts together.
+        """
         even, odd = ((each & 0x3C3C3C3C) for each in (word << 2, word >> 2))
         blank = ir.constant(0, ir.f32)
         return [
@@ -149,7 +153,10 @@ class _Words:
         )
 
     def _integer(self, bit: int, zero_point: Value | None) -> Value:
-        """A code stays where it is, under the exponent that makes its last bit a 1. So few need a shift."""
+        """Give the integer that begins at a bit, less any zero point, as a float.
+
+        A code stays where it is, under the exponent that gives its last bit the weight 1. So few are shifted.
+        """
         width = self.format.storage_bits
         number, place = divmod(bit, 32)
         word = self.words[number]
@@ -170,7 +177,7 @@ class _Words:
 
 
 def _masked(word: Value, mask: int, flips: int) -> Value:
-    """`word & mask ^ flips`. NVIDIA's compiler takes two instructions, unless it is told of the one."""
+    """Give `word & mask ^ flips`. NVIDIA's compiler takes two instructions, unless told of the one."""
     if ir.target().has("masked_flip"):
         return ir.instruction("masked_flip", "masked_flip", ir.u32, word, word.like(mask), word.like(flips))
     return (word & mask) ^ flips

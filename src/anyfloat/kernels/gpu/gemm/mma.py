@@ -93,8 +93,8 @@ class _Side:
         access = self._reader.access
         self.staging = Staging(self._unit, self._lines, _STEPS * self._unit.depth, access.inner == "depth")
         self.is_scaled = is_scaled[number]
-        #: Whether it is decoded whole, so that a scale can take its bits below bfloat16's last.
         exact = self._reader.prologue.exact_format
+        #: Whether it is decoded whole, so that a scale can take its bits below bfloat16's last.
         self.underflows = not self.is_scaled and exact is not None and exact.is_block
         self._count = self._lines * _STEPS // span
         self.scales = ir.shared_array(ir.f32, 2 * self._count) if self.is_scaled else None
@@ -128,7 +128,7 @@ class _Side:
         type = ir.i32 if self._unit.kind == "byte" else ir.f32
         reader = scales.Unscaled(self._reader.access, type) if self.is_scaled else self._reader
         (values,) = parts_of(self._tile.load(reader, self._cursor, self._across, line, step, lanes))
-        # A NaN has its results computed again.
+        # A value that bfloat16 cannot hold becomes NaN, so that `_repair` computes its results again.
         return (
             ir.select((values.bitcast(ir.u32) & 0xFFFF) != 0, math.nan, values) if self.underflows else values
         )
@@ -186,7 +186,7 @@ class MmaKernel:
         rows = [down * (self.rows // 2) + n for n in range(0, self.rows // 2, SIDE)]
         columns = [along * (COLUMNS // across) + n for n in range(0, COLUMNS // across, SIDE)]
         type = self.left.type.element.vector(unit.sum_type.lanes)
-        totals = [[ir.Variable(ir.constant(0, type)) for _ in columns] for _ in rows]
+        accumulators = [[ir.Variable(ir.constant(0, type)) for _ in columns] for _ in rows]
 
         def origins(stage: Value) -> list[Value]:
             return [stage * stage_words, stage * stage_words + sides[0].staging.words]
@@ -218,14 +218,14 @@ class MmaKernel:
                     ]
                     for side, shared, lines in zip(sides, tiles, (rows, columns), strict=True)
                 )
-                self._add_span(totals, lefts, rights)
+                self._add_span(accumulators, lefts, rights)
             for finish in finishes:
                 finish()
             current.value = 1 - stage
         may_fail = any(each.is_scaled or each.underflows for each in sides)
         with ir.loop(0, len(rows)) as part:
             staging.arrive()
-            for number, own in enumerate(totals):
+            for number, own in enumerate(accumulators):
                 with ir.when(part == number):
                     self._stage_sums(array, [each.value for each in own], down * SIDE, columns, lane)
             ir.barrier()
@@ -247,29 +247,31 @@ class MmaKernel:
         return sums.bitcast(ir.f32) - 1.5 * 2**23 if unit.kind == "byte" else sums
 
     def _add_span(
-        self, totals: list[list[ir.Variable]], lefts: list["_Lines"], rights: list["_Lines"]
+        self, accumulators: list[list[ir.Variable]], lefts: list["_Lines"], rights: list["_Lines"]
     ) -> None:
         unit = self.choice.unit
         ones = [unit.ones()] * self.choice.span
         # One side's offsets multiply the sums of the other's lines.
         if rights[0].offset is not None:
-            lefts = [each._replace(total=each.scaled(self._sums(each.fragments, ones))) for each in lefts]
+            lefts = [each._replace(line_sums=each.scaled(self._sums(each.fragments, ones))) for each in lefts]
         if lefts[0].offset is not None:
-            rights = [each._replace(total=each.scaled(self._sums(ones, each.fragments))) for each in rights]
+            rights = [
+                each._replace(line_sums=each.scaled(self._sums(ones, each.fragments))) for each in rights
+            ]
         for (m, left), (n, right) in every(enumerate(lefts), enumerate(rights)):
-            total = totals[m][n].value
-            if total.type.is_integer:
+            accumulator = accumulators[m][n].value
+            if accumulator.type.is_integer:
                 for pair in zip(left.fragments, right.fragments, strict=True):
-                    total = unit.add_product(total, *pair)
+                    accumulator = unit.add_product(accumulator, *pair)
             else:
                 sums = self._sums(left.fragments, right.fragments)
                 last = left.scale if right.scale is None else right.scale
                 sums = sums if right.scale is None else left.scaled(sums)
-                total = total + sums if last is None else ir.multiply_add(sums, last, total)
+                accumulator = accumulator + sums if last is None else ir.multiply_add(sums, last, accumulator)
             for own, other in ((left, right), (right, left)):
-                if own.offset is not None and other.total is not None:
-                    total = ir.multiply_add(own.offset, other.total, total)
-            totals[m][n].value = total
+                if own.offset is not None and other.line_sums is not None:
+                    accumulator = ir.multiply_add(own.offset, other.line_sums, accumulator)
+            accumulators[m][n].value = accumulator
 
     def _stage_sums(
         self, array: Array, sums: list[Value], first_row: Value, columns: list[Value], lane: Value
@@ -282,16 +284,19 @@ class MmaKernel:
                     array.store(place, run.bitcast(ir.u32), manner="aligned")
 
     def _repair(self, tile: Tile, array: Array, place: Value, row: Value, column: Value) -> None:
-        """A sum may have left float32's range only for want of its scale, so find it from the values."""
+        """Compute the sums that are not finite again, from the operands' values.
+
+        One may have left float32's range only for want of its scale.
+        """
         are_lost = ~floats.is_finite(array.load(place, _OUT_RUN, manner="aligned").bitcast(ir.f32))
         with ir.when(ir.any_lane(are_lost), rarely=True), ir.loop(0, _OUT_RUN) as number:
-            total = ir.Variable(ir.constant(0, ir.f32))
+            accumulator = ir.Variable(ir.constant(0, ir.f32))
             with ir.loop(tile.start, tile.stop) as step:
                 (left,) = parts_of(tile.load(self.left, tile.left, "row", row, step, 1))
                 (right,) = parts_of(tile.load(self.right, tile.right, "column", column + number, step, 1))
-                total.value = ir.multiply_add(left, right, total.value)
+                accumulator.value = ir.multiply_add(left, right, accumulator.value)
             with ir.when(~floats.is_finite(array.load(place + number).bitcast(ir.f32))):
-                array.store(place + number, total.value.bitcast(ir.u32))
+                array.store(place + number, accumulator.value.bitcast(ir.u32))
 
 
 class _Lines(NamedTuple):
@@ -301,7 +306,7 @@ class _Lines(NamedTuple):
     scale: Value | None
     offset: Value | None
     #: The lines' own sums, if the other side has offsets.
-    total: Value | None = None
+    line_sums: Value | None = None
 
     def scaled(self, sums: Value) -> Value:
         return sums if self.scale is None else sums * self.scale

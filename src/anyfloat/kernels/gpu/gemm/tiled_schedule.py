@@ -5,7 +5,7 @@ If tiles are few or K is long, K is split too (split-K), and a reduction adds th
 
 from __future__ import annotations
 
-from anyfloat.kernels.access import describe
+from anyfloat.kernels.access import describe_outputs
 from anyfloat.kernels.contraction.factors import Reader, split_k_outputs
 from anyfloat.kernels.contraction.matrices import COLUMN, DEPTH, ROW, Matrices
 from anyfloat.kernels.gpu.gemm import mma, simt
@@ -45,10 +45,7 @@ def schedule_tiled(schedule: Schedule, product: Matrices) -> None:
     arguments |= {"row_tiles": row_tiles, "column_tiles": column_tiles, "segment": segment, "splits": splits}
     arguments["count"] = product.k
     merger, written, remainder = split_k_outputs(schedule, product, splits)
-    outputs = tuple(
-        describe(arguments, f"output{n}", each, product.labels, "column", ALIGNMENTS)
-        for n, each in enumerate(written)
-    )
+    outputs = describe_outputs(arguments, written, product.labels, "column", ALIGNMENTS)
     index = index_type(arguments, (product.left.operand, product.right.operand, *written))
     kernel: KernelSpec = (
         mma.MmaKernel(left, right, outputs, merger, product.batch_labels, choice, rows, index)

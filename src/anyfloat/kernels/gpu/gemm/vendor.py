@@ -18,6 +18,7 @@ from anyfloat.numerics.codecs.encoding import Codes, encode
 from anyfloat.numerics.machine import arithmetic_type
 from anyfloat.numerics.number import Number, NumberType, from_parts, parts_of
 
+#: From this M, N and K on, a library gains more than a further pass over memory costs.
 _WORTH_COPYING = 64
 #: The floats that libraries know, with their exponent and mantissa bits.
 _FIELDS: dict[Format, tuple[int, int]] = {
@@ -61,7 +62,7 @@ def epilogue_apart(schedule: Schedule, problem: Contraction) -> tuple[Contractio
     The first part writes the accumulators as they are, and the second applies the epilogue to them.
     """
     product = Matrices.of(problem)
-    (format, *others) = problem.accumulator.state_formats
+    format, *others = problem.accumulator.state_formats
     is_large = min(product.m, product.n, product.k) >= _WORTH_COPYING
     if others or problem.epilogue.is_one_cast or not is_large or _is_plain(schedule.target, problem):
         return None
@@ -78,8 +79,10 @@ def epilogue_apart(schedule: Schedule, problem: Contraction) -> tuple[Contractio
         each.arranged((*each.layout[: len(free)], Axis(1, 0)))
         for each in (space, problem.output, *problem.extras)
     )
-    ends = (problem.accumulator, problem.epilogue, (sums,), output, (len(free),), tuple(extras))
-    return bare(space), Reduction("epilogue", None, *ends)
+    rest = Reduction(
+        "epilogue", None, problem.accumulator, problem.epilogue, (sums,), output, (len(free),), tuple(extras)
+    )
+    return bare(space), rest
 
 
 @dataclass(frozen=True)
@@ -179,7 +182,7 @@ def _traced_scaling(
     """Trace an epilogue beside those of BLAS. The tracer gives equal computations the same node."""
     wide = arithmetic_type(format)
     types = epilogue.input_types
-    if types[:1] + types[2:] != (wide,) * (1 + has_addend):
+    if types[:1] + types[2:] != ((wide, wide) if has_addend else (wide,)):
         return None
     candidates = (_Scaling(None, 0), _Scaling(0, 1)) if has_addend else (_Scaling(0, None),)
     matching: list[_Scaling] = []

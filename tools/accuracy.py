@@ -1,7 +1,11 @@
-"""Measures the math functions and writes the table in docs/numerics.md: `python -m tools.accuracy`."""
+"""Writes the math functions' errors into docs/numerics.md: `python -m tools.accuracy [NAME ...]`.
+
+With names, only those functions are measured, and the other rows stay as they are.
+"""
 
 import math
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -63,14 +67,25 @@ def cells(row):
         )
 
 
-def table():
+def line(cells):
+    return f"| {' | '.join(cells)} |\n"
+
+
+def table(old, names):
+    """Measure the functions that are named or have no row yet, or all of them if none is named."""
     heads = ["Function", *NARROW, "float32", "float64", "complex64", "complex128"]
-    rows = [heads, ["---"] * len(heads), *map(cells, sorted(FUNCTIONS, key=str))]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    known = {each.split("`")[1]: each for each in old.splitlines(keepends=True) if each.startswith("| `")}
+    kept = {name: each for name, each in known.items() if names and name not in names}
+    rows = [kept.get(str(row)) or line(cells(row)) for row in sorted(FUNCTIONS, key=str)]
+    return "".join([line(heads), line(["---"] * len(heads)), *rows])
 
 
 if __name__ == "__main__":
     if [target.has("fma") for target in runnable_targets()] != [True, False]:
         raise SystemExit("This needs an x86-64 CPU with fma, which can also run code without it.")
+    names = sys.argv[1:]
+    if unknown := set(names) - set(map(str, FUNCTIONS)):
+        raise SystemExit(f"tests/table/functions.py has no row to measure for {', '.join(sorted(unknown))}.")
     with np.errstate(all="ignore"):
-        PAGE.write_text(_TABLE.sub(table(), PAGE.read_text()))
+        text = _TABLE.sub(lambda old: table(old[0], names), PAGE.read_text("utf-8"))
+    PAGE.write_text(text, "utf-8")

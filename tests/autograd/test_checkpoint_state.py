@@ -170,3 +170,19 @@ def test_a_partly_filled_buffer_on_memory_that_was_used_since(empty, device):
     del dirty  # the second run takes this memory
     loss.backward()
     assert x.grad.tolist() == [1] * 8 + [0] * 4088
+
+
+def test_it_sets_the_training_attribute_of_a_module():
+    layer = nn.Dropout(0.5)
+    seen = []
+
+    def function(x):
+        y = layer(x)
+        layer.training = False
+        seen.append(y.detach())
+        return (y * y).sum()
+
+    x = af.ones(16, requires_grad=True)
+    af.checkpoint(function, x).backward()
+    assert x.grad.tolist() == [4 * each for each in seen[0].tolist()]
+    assert not layer.training

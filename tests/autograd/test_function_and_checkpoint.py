@@ -1,5 +1,8 @@
 """Custom derivatives, checkpoints and autocast."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -136,3 +139,21 @@ def test_autocast_leaves_other_work_alone():
         ]
     with pytest.raises(af.FormatError, match="autocast: needs a real float"):
         af.autocast("int8")
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_context_is_freed_without_the_cycle_collector(requires_grad):
+    contexts = []
+
+    class Double(af.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            contexts.append(weakref.ref(ctx))
+            return x * 2
+
+    gc.disable()
+    try:
+        Double.apply(af.ones(1, requires_grad=requires_grad))
+        assert contexts[0]() is None
+    finally:
+        gc.enable()

@@ -121,3 +121,10 @@ def test_a_parameter_that_replaces_a_transient_buffer_is_saved():
 def test_a_tensor_cannot_hide_a_method(register):
     with pytest.raises(ArgumentError, match="'train' names one of its attributes"):
         register(af.nn.Module(), "train", af.nn.Parameter(af.ones(1)))
+
+
+def test_an_embedding_registers_a_given_weight_as_in_pytorch():
+    layer = af.nn.Embedding(2, 3, _weight=af.ones((2, 3)))
+    assert [(name, x.requires_grad) for name, x in layer.named_parameters()] == [("weight", True)]
+    with pytest.raises(af.ShapeError, match=r"_weight must have shape \(3, 2\)"):
+        af.nn.Embedding(3, 2, _weight=af.ones((2, 3)))

@@ -110,3 +110,13 @@ def test_the_causal_mask_serves_formats_that_have_no_infinity(name):
         assert layer(x, mask).tolist() == layer(x, mask != 0).tolist()
     mask = nn.Transformer.generate_square_subsequent_mask(2, dtype="posit16")
     assert mask.tolist() == [[0, -(2.0**56)], [0, 0]]
+
+
+def test_a_transformer_layer_takes_an_array_with_a_padding_mask():
+    layer = nn.TransformerEncoderLayer(4, 2, 4, dropout=0.0)
+    x = np.arange(8, dtype=np.float32).reshape(2, 4)
+    padding = af.asarray([False, True])
+    alone = layer(af.asarray(x[:1]))
+    np.testing.assert_allclose(
+        values_of(layer(x, src_key_padding_mask=padding)[:1]), values_of(alone), atol=1e-5
+    )

@@ -392,3 +392,8 @@ def test_a_schedule_that_is_made_after_the_optimizer_was_loaded_resumes(make):
     resumed = make(second)
     resumed.load_state_dict(schedule.state_dict())
     assert rates(resumed) == rates(schedule)
+
+
+def test_one_dict_is_no_list_of_groups():
+    with pytest.raises(af.OperandError, match=r"list of tensors or of dicts.*got dict"):
+        optim.SGD({"params": [af.ones(1, requires_grad=True)]})

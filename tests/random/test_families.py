@@ -239,3 +239,9 @@ def test_bad_parameters_are_refused(name, arguments, text):
 def test_every_method_of_numpy_is_here():
     missing = {name for name in dir(np.random.Generator) if name[0] != "_"} - set(dir(af.random))
     assert missing == {"bit_generator"}
+
+
+def test_the_warning_of_an_invalid_covariance_names_the_caller():
+    with pytest.warns(RuntimeWarning, match="semidefinite") as caught:
+        af.random.default_rng(0).multivariate_normal([0, 0], [[1, 2], [2, 1]])
+    assert caught[0].filename == __file__

@@ -42,7 +42,7 @@ class _Segment:
         return lambda: self._take(number)
 
     def _take(self, number: int) -> Tensor:
-        """Each operand is let go of as it is used. A second backward pass runs the function once more."""
+        """Give an operand and let go of it. So a second backward pass runs the function once more."""
         if number not in self._again:
             changes = _journal_of_state()
             try:
@@ -58,9 +58,8 @@ class _Segment:
             if len(found) == len(self._operands) or not _is_same(self._operands[len(found)], x):
                 raise _differed()
             with deferring(None):
-                found.append(
-                    saved := Saved(copies.copy(x.detach()) if changes.has_written(x) else x.detach())
-                )
+                saved = Saved(copies.copy(x.detach()) if changes.has_written(x) else x.detach())
+            found.append(saved)
             return lambda: saved.restore("checkpoint")
 
         self._changes.undo()

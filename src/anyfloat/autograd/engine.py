@@ -47,7 +47,7 @@ class _Sum:
         self._tensor: Tensor | None = None
         #: Whether nothing else refers to the tensor, so that it may be changed in place.
         self._is_private = False
-        #: They wait for a whole gradient to be added to, for as long as they are smaller than one.
+        #: Patches wait here for a whole gradient to be added to, while together they are smaller than one.
         self._patches: list[Patch] = []
         self._patched_size = 0
 
@@ -92,7 +92,7 @@ class _Sum:
 
 
 def _zeros_laid_out_as(spec: Spec) -> Tensor:
-    """They then pass back through transposes and reshapes with no copy."""
+    """Make wide zeros in a tensor's order of axes, which pass back through its views with no copy."""
     order = sorted(range(len(spec.shape)), key=lambda axis: -abs(spec.layout[axis].stride))
     whole = zeros([spec.shape[axis] for axis in order], arithmetic_format(spec.format), device=spec.device)
     return owning(permute_dims(whole, [*map(order.index, range(len(order)))]))

@@ -13,6 +13,7 @@ from anyfloat.errors import GradientError
 from anyfloat.formats import arithmetic_format
 from anyfloat.ops.creation import zeros
 from anyfloat.process.scopes import changing
+from anyfloat.runtime.views import Spec
 
 _is_transposing: ContextVar[bool] = ContextVar("is_transposing", default=False)
 #: A block whose backward pass is recorded only to be passed back through itself, as in `jvp`.
@@ -59,75 +60,94 @@ class Function:
 
     @classmethod
     def apply(cls, *inputs: Any) -> Any:
-        parts: list[Any] = []
-        apply_many(Composite(cls.__name__, partial(cls._rule, inputs, parts)), inputs)
-        return parts[0]
+        outputs: list[Any] = []
+        apply_many(Composite(cls.__name__, partial(cls._rule, inputs, outputs)), inputs)
+        return outputs[0]
 
     @classmethod
     def _rule(
-        cls, inputs: Sequence[Any], parts: list[Any], wanted: Wanted, *_: Any
+        cls, inputs: Sequence[Any], outputs: list[Any], wanted: Wanted, *_: Any
     ) -> tuple[list[Tensor], Vjp]:
-        """`forward` gets the inputs as they were given. What `apply` returns is added to `parts`."""
-        name = cls.__name__
+        """Run `forward` on the inputs as they were given, and add what `apply` returns to `outputs`."""
         context = Context(tuple(wanted))
         with tape.recording(False):
             returned = cls.forward(context, *inputs)
         given = returned if isinstance(returned, tuple) else (returned,)
-        results = [each.detach() if isinstance(each, Tensor) else each for each in given]
-        for each, original in zip(results, given, strict=True):
-            if isinstance(each, Tensor) and any(
-                isinstance(x, Tensor) and x._storages == original._storages for x in inputs
-            ):
-                each._rewrites = each._storages[0].rewrites  # it is a view of an input
-        tensors = [each for each in results if isinstance(each, Tensor)]
-        specs = [each._spec if isinstance(each, Tensor) else None for each in results]
-        shapes = [getattr(each, "shape", None) for each in inputs]
-        # A saved result gets its record back only in the backward pass, so that the two make no cycle.
-        places = [
-            next((n for n, each in enumerate(given) if each is x and x is not None), None)
-            for x in context.saved_tensors
-        ]
+        results = [_detached(each, inputs) if isinstance(each, Tensor) else each for each in given]
+        outputs.append(tuple(results) if isinstance(returned, tuple) else results[0])
+        backward = _Backward(cls, context, wanted, inputs, given)
         saved = context.saved_tensors
         context.saved_tensors = ()
+        return [each for each in results if isinstance(each, Tensor)], Vjp(backward.pass_back, saved)
 
-        def function(gradients: Sequence[Tensor | None], *restored: Any) -> Sequence[Tensor | None]:
-            found = iter(gradients)
-            filled = [
-                spec
-                and (
-                    zeros(spec.shape, arithmetic_format(spec.format), device=spec.device)
-                    if (each := next(found)) is None
-                    else each
-                )
-                for spec in specs
-            ]
-            context.saved_tensors = tuple(
-                x if place is None or not tape.is_recording() else relinked(place, x, restored)
-                for x, place in zip(restored, places, strict=True)
-            )
-            try:
-                parts = _checked(name, cls.backward(context, *filled), shapes)
-            finally:
-                context.saved_tensors = ()
-            if _is_transposing.get() and any(tape.record_of(name, each) for each in gradients):
-                _check_transposable(name, parts, wanted)
-            return parts
 
-        parents = [tape.record_of(name, each) for each in inputs]
+def _detached(result: Tensor, inputs: Sequence[Any]) -> Tensor:
+    """Give a new tensor on a result's memory, which counts as a view if that memory is an input's."""
+    x = result.detach()
+    if any(isinstance(each, Tensor) and each._storages == result._storages for each in inputs):
+        x._rewrites = x._storages[0].rewrites
+    return x
 
-        def relinked(place: int, x: Tensor, restored: Sequence[Any]) -> Tensor:
-            count = sum(map(bool, specs))
-            number = sum(map(bool, specs[:place]))
-            x = x.detach()
 
-            def alone(gradient: Tensor, *saved: Any) -> Sequence[Tensor | None]:
-                return function([gradient if n == number else None for n in range(count)], *saved)
+class _Backward:
+    """The VJP of one call of a `Function`. It keeps neither the inputs nor the results alive."""
 
-            tape.record(name, x, parents, Vjp(alone, restored))
-            return x
+    def __init__(
+        self,
+        function: type[Function],
+        context: Context,
+        wanted: Wanted,
+        inputs: Sequence[Any],
+        results: Sequence[Any],
+    ) -> None:
+        self._function = function
+        self._name = function.__name__
+        self._context = context
+        self._wanted = wanted
+        self._shapes = [getattr(each, "shape", None) for each in inputs]
+        self._parents = [tape.record_of(self._name, each) for each in inputs]
+        #: The spec of each result, or None for one that is no tensor.
+        self._specs = [each._spec if isinstance(each, Tensor) else None for each in results]
+        tensors = [each for each in results if isinstance(each, Tensor)]
+        self._tensor_count = len(tensors)
+        #: For each saved tensor, its number among the results that are tensors, or None if it is no result.
+        self._result_numbers = [
+            next((number for number, each in enumerate(tensors) if each is x), None)
+            for x in context.saved_tensors
+        ]
 
-        parts.append(tuple(results) if isinstance(returned, tuple) else results[0])
-        return tensors, Vjp(function, saved)
+    def pass_back(self, gradients: Sequence[Tensor | None], *saved: Any) -> Sequence[Tensor | None]:
+        found = iter(gradients)
+        filled = [None if spec is None else _or_zeros(next(found), spec) for spec in self._specs]
+        self._context.saved_tensors = tuple(
+            x if number is None or not tape.is_recording() else self._recorded(x, number, saved)
+            for x, number in zip(saved, self._result_numbers, strict=True)
+        )
+        try:
+            parts = _checked(self._name, self._function.backward(self._context, *filled), self._shapes)
+        finally:
+            self._context.saved_tensors = ()
+        if _is_transposing.get() and any(tape.record_of(self._name, each) for each in gradients):
+            _check_transposable(self._name, parts, self._wanted)
+        return parts
+
+    def _recorded(self, result: Tensor, number: int, saved: Sequence[Any]) -> Tensor:
+        """Put a saved result back on the tape, for a higher derivative.
+
+        It is saved without its record, since the two would make a cycle.
+        """
+        x = result.detach()
+        tape.record(self._name, x, self._parents, Vjp(partial(self._pass_back_one, number), saved))
+        return x
+
+    def _pass_back_one(self, number: int, gradient: Tensor, *saved: Any) -> Sequence[Tensor | None]:
+        return self.pass_back([gradient if n == number else None for n in range(self._tensor_count)], *saved)
+
+
+def _or_zeros(gradient: Tensor | None, spec: Spec) -> Tensor:
+    if gradient is None:
+        return zeros(spec.shape, arithmetic_format(spec.format), device=spec.device)
+    return gradient
 
 
 def _check_transposable(name: str, parts: Sequence[Tensor | None], wanted: Wanted) -> None:

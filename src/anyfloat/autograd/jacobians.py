@@ -115,7 +115,7 @@ def _rows(call: Linearization, number: int) -> Any:
         raise GradientError(f"jacobian: needs real floats to differentiate, got {y.dtype}; see jvp and vjp")
 
     def gradients(row: Tensor) -> tuple[Any, ...]:
-        return call.gradients([row if place == number else None for place in range(len(call.outputs))])
+        return call.gradients([row if n == number else None for n in range(len(call.outputs))])
 
     with interception.suspended():
         basis = reshape(eye(y.size, dtype=arithmetic_format(y.dtype), device=y.device), (y.size, *y.shape))
@@ -175,7 +175,7 @@ def _matched(op: str, name: str, given: Any, model: Any) -> list[Tensor | None]:
             raise DeviceError(
                 f"{op}: a {name} is on {own.device}, and its tensor on {x.device}; see to_device"
             )
-        if own.dtype.kind == "c" != x.dtype.kind:
+        if own.dtype.kind == "c" and x.dtype.kind != "c":
             raise OperandError(f"{op}: a {name} is {own.dtype}, and its tensor is real")
         matched.append(own)
     return matched

@@ -1,5 +1,7 @@
 """Leaves of the tape: making and freezing them, and the gradients that they collect."""
 
+from collections.abc import Iterable
+
 from anyfloat.core import capture, copies, tape
 from anyfloat.core.apply import as_tensor
 from anyfloat.core.expressions import DETACH
@@ -27,7 +29,10 @@ def _tell_jit(leaf: Record, *, reads: bool, sets: bool) -> None:
 
 
 def accumulate(leaf: Record, summed: Tensor) -> None:
-    """From the second pass on, a narrow gradient has a wide twin, so that many small ones add up."""
+    """Add to a leaf's gradient.
+
+    From the second pass on, a narrow gradient has a wide twin, so that many small ones add up.
+    """
     _tell_jit(leaf, reads=True, sets=True)
     tape.remember(leaf, "gradient", "wide_gradient")
     format = loss_scale.gradient_format(leaf.spec.format)
@@ -47,7 +52,7 @@ def accumulate(leaf: Record, summed: Tensor) -> None:
 
 
 def _added_to_twin(summed: Tensor, twin: Tensor, rounded: Tensor) -> Tensor:
-    """A twin that no longer rounds to the gradient was overruled by another library's write."""
+    """Add to the twin, or to the gradient where the two disagree because another library wrote to it."""
     return summed + where(astype(twin, rounded.dtype) == rounded, twin, astype(rounded, twin.dtype))
 
 
@@ -82,7 +87,10 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
         if not requires_grad:
             raise GradientError("requires_grad_: this tensor is not a leaf; use detach()")
         return x
-    if record := leaf_of(x) or (tape.make_leaf(x)._record if requires_grad else None):
+    record = leaf_of(x)
+    if record is None and requires_grad:
+        record = tape.make_leaf(x)._record
+    if record:
         record.is_frozen = not requires_grad
         x._frozen_record = record
         x._record = record if requires_grad else None
@@ -119,3 +127,12 @@ def set_grad(x: Tensor, gradient: Tensor | None) -> None:
         tape.remember(record, "gradient", "wide_gradient")
         record.gradient = gradient
         record.wide_gradient = None
+
+
+def clear_gradients(tensors: Iterable[Tensor], *, set_to_none: bool) -> None:
+    """Drop the tensors' gradients, or else fill them with zeros."""
+    for each in tensors:
+        if set_to_none:
+            each.grad = None
+        elif each.grad is not None:
+            each.grad[...] = 0

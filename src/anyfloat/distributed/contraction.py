@@ -77,7 +77,9 @@ class _Part(NamedTuple):
         return _Part(self.tensor[(*index, ...)], self.labels, starts)
 
 
-class Job:
+class Contraction:
+    """One call on one rank. Making it is collective too, since the ranks agree on shapes and a path."""
+
     def __init__(self, world: World, request: Request, tensors: Sequence[Tensor]) -> None:
         self._world = world
         self._request = request
@@ -126,7 +128,7 @@ class Job:
         equation = self._equation
         request = self._request
         whole = {label: slice(0, size) for label, size in enumerate(equation.sizes)}
-        if self._cuts:  # the largest stays where it is
+        if self._cuts:  # the largest sharded operand stays where it is
             number = max(self._cuts, key=lambda each: math.prod(self._shapes[each]))
             label = equation.inputs[number][request.axes[number] or 0]
             cuts = self._cuts[number]

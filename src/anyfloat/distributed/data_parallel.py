@@ -66,8 +66,9 @@ class DataParallel(Module):
             self._bucket_bytes = as_integer(_OP, "bucket_bytes", bucket_bytes)
             if self._bucket_bytes < 1:
                 raise ArgumentError(f"{_OP}: bucket_bytes must be positive, got {bucket_bytes}")
-            for name, each in module.named_parameters() if world.size > 1 else ():
-                writes.check_writable(f"{_OP}: {name}", each)
+            if world.size > 1:
+                for name, each in module.named_parameters():
+                    writes.check_writable(f"{_OP}: {name}", each)
         self.module = module
         self._training = module.training
         self._shares_buffers = bool(broadcast_buffers)
@@ -112,12 +113,12 @@ class DataParallel(Module):
     @contextmanager
     def no_sync(self) -> Iterator[None]:
         """A `backward` in here sends nothing. The next one outside averages all that has been added up."""
-        is_inside = capture.current() is not None
-        self._pauses[is_inside] += 1
+        counter = 0 if capture.current() is None else 1
+        self._pauses[counter] += 1
         try:
             yield
         finally:
-            self._pauses[is_inside] -= 1
+            self._pauses[counter] -= 1
 
     def _average(self) -> None:
         if capture.guard(lambda: bool(self._pauses[0])) or self._pauses[1]:

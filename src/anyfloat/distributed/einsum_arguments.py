@@ -8,7 +8,7 @@ from typing import Any
 from anyfloat.core.arguments import as_integer
 from anyfloat.core.tensor import Tensor
 from anyfloat.distributed.collectives import checked_axis, collective, meet, operand
-from anyfloat.distributed.contraction import Job, Request
+from anyfloat.distributed.contraction import Contraction, Request
 from anyfloat.distributed.job import World, init
 from anyfloat.distributed.shards import Sharded
 from anyfloat.errors import ArgumentError, OperandError
@@ -135,7 +135,7 @@ def einsum(
 
     def work(*tensors: Tensor) -> Tensor:
         with autocast.suspended():  # the request has what `autocast` chose, which a replay cannot see
-            return Job(world, request, tensors).run()
+            return Contraction(world, request, tensors).run()
 
     result = collective("distributed.einsum", work, *tensors)
     if names:

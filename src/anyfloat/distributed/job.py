@@ -92,8 +92,10 @@ class World:
 def _launcher() -> tuple[bool, str | None, int | None]:
     """Whether this may be one of several ranks; and which variable tells of how many, if any does."""
     told = next((name for name in _SIZES if os.environ.get(name, "").isdecimal()), None)
-    expected = int(os.environ[told]) if told else None
-    return expected != 1 if told else any(name in os.environ for name in _MARKS), told, expected
+    if told is None:
+        return any(name in os.environ for name in _MARKS), None, None
+    expected = int(os.environ[told])
+    return expected != 1, told, expected
 
 
 def _communicator() -> Any:

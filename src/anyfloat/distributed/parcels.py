@@ -117,7 +117,9 @@ class Parcel:
 
 
 def broadcast(world: World, parcel: Parcel, root: int) -> None:
-    for chunk in parcel.chunks() if world.size > 1 else ():
+    if world.size == 1:
+        return
+    for chunk in parcel.chunks():
         world._communicator.Bcast(chunk, root)
     if world.rank == root:
         world.bytes_sent += sum(parcel.counts) * (world.size - 1)

@@ -131,6 +131,7 @@ def _all_reduce_blocks(world: World, op: str, x: Tensor, operation: str, format:
     if is_whole and x.ndim:
         result[...] = staged
         if getattr(format, "rounding", None) == "stochastic":  # each rank has random bits of its own
-            parcels.broadcast(world, parcel := Parcel.of([result]), 0)
+            parcel = Parcel.of([result])
+            parcels.broadcast(world, parcel, 0)
             copies.copy_planes(result, parcel.pieces[0])
     return result

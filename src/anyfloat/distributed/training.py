@@ -92,7 +92,7 @@ def weighted(loss: Tensor, count: Any) -> Tensor:
         with world._checking(op):
             if not (number := own.item()) >= 0:
                 raise ArgumentError(f"{op}: count cannot be {number}; give the number of terms in the loss")
-        mine = asarray([number * (rank == world.rank) for rank in range(world.size)], float64)
+        mine = asarray([number if rank == world.rank else 0 for rank in range(world.size)], float64)
         numbers = sums.reduced(world, op, mine, "sum", float64).tolist()
         absences.counts.update(rank for rank, each in enumerate(numbers) if not each)
         return [asarray(number * world.size / (math.fsum(numbers) or 1), format, device=device)]

@@ -77,9 +77,8 @@ class MultiheadAttention(Module):
         self.embed_dim = width
         self.num_heads = heads
         self.head_dim = width // heads
-        self.kdim, self.vdim = (
-            width if each is None else as_integer(_OP, "kdim or vdim", each) for each in (kdim, vdim)
-        )
+        self.kdim = width if kdim is None else as_integer(_OP, "kdim", kdim)
+        self.vdim = width if vdim is None else as_integer(_OP, "vdim", vdim)
         self.dropout = dropout
         self.batch_first = batch_first
         self.add_zero_attn = add_zero_attn
@@ -98,14 +97,13 @@ class MultiheadAttention(Module):
         if bias:
             self.in_proj_bias = self._new_parameter(zeros(3 * width, wide, device=device), dtype)
             self.out_proj.bias = self._new_parameter(zeros(width, wide, device=device), dtype)
-        self.bias_k, self.bias_v = (
-            self._new_parameter(
-                random.normal(0, width**-0.5, (1, 1, width), dtype=wide, device=device), dtype
-            )
-            if add_bias_kv
-            else None
-            for _ in range(2)
-        )
+
+        def added_token() -> Tensor:
+            values = random.normal(0, width**-0.5, (1, 1, width), dtype=wide, device=device)
+            return self._new_parameter(values, dtype)
+
+        self.bias_k = added_token() if add_bias_kv else None
+        self.bias_v = added_token() if add_bias_kv else None
 
     def forward(
         self,
@@ -126,7 +124,8 @@ class MultiheadAttention(Module):
         outer = inputs[0].shape
         # From the axes of an input with its heads apart, to (batch, heads, tokens, head_dim).
         order = (0, 2, 1, 3) if self.batch_first or not is_batched else (1, 2, 0, 3)
-        (batch, queries), (_, keys) = ([(1, *x.shape)[-3:][n] for n in order[::2]] for x in inputs[:2])
+        batch, queries = _batch_and_tokens(inputs[0], batch_first=self.batch_first)
+        _, keys = _batch_and_tokens(inputs[1], batch_first=self.batch_first)
         shape: Shape = (batch, self.num_heads, queries, keys)
         masks = _masks(attn_mask, key_padding_mask, shape, is_batched=is_batched)
         check_one_device(_OP, *inputs, *masks)
@@ -135,18 +134,11 @@ class MultiheadAttention(Module):
             permute_dims(reshape(x, (*(1, *x.shape)[-3:-1], self.num_heads, self.head_dim)), order)
             for x in map(self._as_projection_of, inputs, self._projected(*cleared))
         )
-        own = key.shape[2]
         # The added keys go first, where causality does not hide them.
         key = self._with_added_tokens(key, self.bias_k)
         value = self._with_added_tokens(value, self.bias_v)
-        if added := key.shape[2] - own:
-            masks = [
-                concat(
-                    [full((*x.shape[:3], added), int(x.dtype.kind == "b"), x.dtype, device=x.device), x],
-                    axis=3,
-                )
-                for x in masks
-            ]
+        if added := key.shape[2] - keys:
+            masks = [_with_seen_keys(each, added) for each in masks]
         operands = [query, key, value, *masks]
         shape = (*query.shape[:3], key.shape[2])
         dropout_p = self.dropout if self.training else 0
@@ -207,9 +199,9 @@ class MultiheadAttention(Module):
         sees_no_key = None if self.add_zero_attn or self.bias_k is not None else hidden(3)
         if query is key is value:  # a token that no query sees still counts as a query
             is_padded = padding is not None and len(masks) == 1
-            return [
-                query if sees_no_key is None or is_padded else sanitized(query, is_unseen & sees_no_key)
-            ] * 3
+            if sees_no_key is not None and not is_padded:
+                query = sanitized(query, is_unseen & sees_no_key)
+            return [query] * 3
         keys = where(is_unseen, 0, key)
         return [
             query if sees_no_key is None else where(sees_no_key, 0, query),
@@ -255,9 +247,24 @@ class MultiheadAttention(Module):
         return concat([*parts, x], axis=2) if parts else x
 
 
+def _batch_and_tokens(x: Tensor, *, batch_first: bool) -> tuple[int, int]:
+    """The batch size and the number of tokens of an input, which may have no batch axis."""
+    if x.ndim == 2:
+        return 1, x.shape[0]
+    return (x.shape[0], x.shape[1]) if batch_first else (x.shape[1], x.shape[0])
+
+
+def _with_seen_keys(mask: Tensor, count: int) -> Tensor:
+    """Put some keys that every query sees before those of a mask."""
+    seen = 1 if mask.dtype.kind == "b" else 0
+    return concat([full((*mask.shape[:3], count), seen, mask.dtype, device=mask.device), mask], axis=3)
+
+
 def _by_token(flags: Tensor, rank: int, *, batch_first: bool) -> Tensor:
     """Rearrange flags of shape (batch, tokens) to the axes of an input."""
-    return (flags[0] if rank == 2 else flags if batch_first else flags.T)[..., None]
+    if rank == 2:
+        return flags[0][..., None]
+    return (flags if batch_first else flags.T)[..., None]
 
 
 def sanitized_padding(input: Tensor, padding: Tensor, *, batch_first: bool) -> Tensor:
@@ -265,7 +272,7 @@ def sanitized_padding(input: Tensor, padding: Tensor, *, batch_first: bool) -> T
     x = as_tensor(_OP, input)
     if x.ndim not in (2, 3):  # the layer's own check explains that
         return x
-    batch, tokens = (1, *x.shape)[-3:-1] if batch_first or x.ndim == 2 else x.shape[1::-1]
+    batch, tokens = _batch_and_tokens(x, batch_first=batch_first)
     (mask,) = _masks(None, padding, (batch, 1, tokens, tokens), is_batched=x.ndim == 3)
     return sanitized(x, _by_token(~is_seen(squeeze(mask, (1, 2))), x.ndim, batch_first=batch_first))
 

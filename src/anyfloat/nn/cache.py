@@ -34,7 +34,7 @@ def _bucketed_length(length: int) -> int:
 
     Few shapes serve all lengths, so captures and plans last.
     """
-    bucket = 128 if length <= 128 else max(256, 1 << length.bit_length() - 3)
+    bucket = 128 if length <= 128 else max(256, 1 << (length.bit_length() - 3))
     return -(-length // bucket) * bucket
 
 
@@ -80,7 +80,7 @@ class KVCache:
         self._moves = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        """What lies beyond the length is cleared first, since it may be any earlier tensor's memory."""
+        """Clear what lies beyond the length first, since it may be any earlier tensor's memory."""
         for store in self._stores:
             store[..., self._length :, :] = 0
         return vars(self)
@@ -217,9 +217,12 @@ class KVCache:
             self._grow([key, value], self._length, self._length + self._step)
         room = self._stores[0].shape[-2]
         least = room if reads_to_position(*self._stores) else 0
-        span = self._guard(
-            lambda length: min(max(_bucketed_length(length + 1), least), room) * (length < room)
-        )
+
+        def span_at(length: int) -> int:
+            """How many positions the step attends to. A full cache gives 0, so that no replay passes."""
+            return min(max(_bucketed_length(length + 1), least), room) if length < room else 0
+
+        span = self._guard(span_at)
         position = longest = self._position
         assert position is not None and longest is not None
         rows: tuple[Tensor, ...] = ()
@@ -244,7 +247,7 @@ class KVCache:
         check_one_device(op, key, value)
         if key.ndim < 2 or key.shape[:-1] != value.shape[:-1]:
             raise ShapeError(
-                f"{op}: key and value must be (..., tokens, features), and differ only in features; got "
+                f"{op}: key and value must be (..., tokens, head_dim), and differ only in head_dim; got "
                 f"{key.shape} and {value.shape}"
             )
         if any(tape.record_of(op, each) for each in new):
@@ -280,4 +283,4 @@ class KVCache:
                 self._position = zeros((), int64, device=new[0].device)
                 self._rows = None
         self._stores = stores
-        self._moves = self._moves + 1
+        self._moves += 1

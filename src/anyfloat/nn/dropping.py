@@ -1,8 +1,8 @@
 """Dropout as modules, which do nothing after `eval()`."""
 
 from anyfloat.core.tensor import Tensor
+from anyfloat.nn.functional.checks import real_number
 from anyfloat.nn.functional.dropping import dropout, dropout1d, dropout2d
-from anyfloat.nn.functional.formulas import real_number
 from anyfloat.nn.layer import Layer
 
 

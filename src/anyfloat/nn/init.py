@@ -150,7 +150,8 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: random.Generato
 
 def _kaiming_deviation(op: str, tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
     check_choice(op, "mode", mode, ("fan_in", "fan_out"))
-    return calculate_gain(nonlinearity, slope) / math.sqrt(_fans(op, tensor)[mode == "fan_out"])
+    fan_in, fan_out = _fans(op, tensor)
+    return calculate_gain(nonlinearity, slope) / math.sqrt(fan_in if mode == "fan_in" else fan_out)
 
 
 def kaiming_uniform_(

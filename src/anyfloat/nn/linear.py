@@ -10,7 +10,7 @@ from anyfloat.formats import FormatLike, arithmetic_format
 from anyfloat.nn import init
 from anyfloat.nn.functional.affine import embedding, linear, padding_row
 from anyfloat.nn.layer import Layer
-from anyfloat.nn.parameter import parameter
+from anyfloat.nn.parameter import Parameter, parameter
 from anyfloat.ops.creation import empty
 from anyfloat.runtime.devices import DeviceLike
 
@@ -72,13 +72,14 @@ class Embedding(Layer):
         self.num_embeddings = num_embeddings
         self.embedding_dim = embedding_dim
         self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)
-        self.weight = (
-            self._empty_parameter((num_embeddings, embedding_dim), device, dtype)
-            if _weight is None
-            else _weight
-        )
+        shape = (num_embeddings, embedding_dim)
         if _weight is None:
+            self.weight = self._empty_parameter(shape, device, dtype)
             self.reset_parameters()
+        else:
+            self.weight = _weight if isinstance(_weight, Parameter) else parameter(_weight)
+            if self.weight.shape != shape:
+                raise ShapeError(f"Embedding: _weight must have shape {shape}, got {self.weight.shape}")
 
     @classmethod
     def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None) -> Self:

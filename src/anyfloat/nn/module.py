@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
+from anyfloat.autograd.leaves import clear_gradients
 from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
@@ -79,6 +80,8 @@ class Module:
         Members are plain attributes too, so that reading one costs nothing.
         """
         own = vars(self)
+        if name == "training":
+            name = "_training"
         if name in own:
             tape.remember(self, name)
         if "_modules" not in own:
@@ -99,7 +102,7 @@ class Module:
                     f"nn.Parameter, or write into it with {name}[...] = value"
                 )
             self._register(group, name, None)
-        object.__setattr__(self, "_training" if name == "training" else name, value)
+        object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
@@ -134,7 +137,10 @@ class Module:
                 f"register_buffer: {name} must be a tensor or None, got {type(tensor).__name__}"
             )
         self._add(self._buffers, name, tensor)
-        (self._transient.discard if persistent else self._transient.add)(name)
+        if persistent:
+            self._transient.discard(name)
+        else:
+            self._transient.add(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         if module is not None and not isinstance(module, Module):
@@ -237,11 +243,7 @@ class Module:
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for each in self.parameters():
-            if set_to_none:
-                each.grad = None
-            elif each.grad is not None:
-                each.grad[...] = 0
+        clear_gradients(self.parameters(), set_to_none=set_to_none)
 
     def to(
         self,
@@ -264,7 +266,7 @@ class Module:
                 device = each.device
             elif each is not None:
                 dtype = resolve_format(each)
-        place = None if device is None else resolve(device)
+        target = None if device is None else resolve(device)
         changes = []
         for tensors, is_parameter in ((self.parameters(), True), (self.buffers(), False)):
             for x in tensors:
@@ -274,8 +276,8 @@ class Module:
                     if is_converted
                     else x.dtype
                 )
-                if format is not x.dtype or (place or x.device) is not x.device:
-                    changes.append((x, placement.converted(x, format, place or x.device)))
+                if format is not x.dtype or (target or x.device) is not x.device:
+                    changes.append((x, placement.converted(x, format, target or x.device)))
         for old, new in changes:
             placement.replace(old, new)
         return self

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from anyfloat.core.apply import as_tensor
-from anyfloat.core.arguments import as_shape
+from anyfloat.core.arguments import as_integer, as_shape
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike, int64
@@ -103,7 +103,7 @@ class GroupNorm(_Norm):
         *,
         bias: bool = True,
     ) -> None:
-        if num_groups < 1 or num_channels % num_groups:
+        if as_integer("GroupNorm", "num_groups", num_groups) < 1 or num_channels % num_groups:
             raise ArgumentError(
                 f"GroupNorm: num_groups must divide the {num_channels} channels, got {num_groups}"
             )
@@ -235,14 +235,15 @@ class _InstanceNorm(_RunningNorm):
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
     def _channel_axis(self, x: Tensor) -> int:
-        return self._ranks.index(x.ndim)
+        return 1 if x.ndim == max(self._ranks) else 0
 
     def forward(self, input: Tensor) -> Tensor:
         x = self._checked(input)
-        is_own = self.training or not self.track_running_stats
-        is_batched = self._channel_axis(x)
+        use_input_stats = self.training or not self.track_running_stats
+        is_batched = self._channel_axis(x) == 1
         state = (self.running_mean, self.running_var, self.weight, self.bias)
-        result = instance_norm(x if is_batched else x[None], *state, is_own, self.momentum or 0.0, self.eps)
+        batch = x if is_batched else x[None]
+        result = instance_norm(batch, *state, use_input_stats, self.momentum or 0.0, self.eps)
         return result if is_batched else owning(result[0])
 
 

@@ -21,8 +21,9 @@ def format_for(format: FormatLike | None, rank: int, *, is_parameter: bool) -> F
     chosen = ((interceptor and interceptor.default) or float32) if format is None else resolve_format(format)
     if chosen.kind not in "fc":
         raise FormatError(f"a module's format must be a float, complex or block format, got {chosen}")
-    is_spared = rank < 2 or not is_parameter if chosen.is_block else not is_parameter and chosen.bits < 16
-    return float32 if is_spared else chosen
+    if chosen.is_block:
+        return chosen if is_parameter and rank >= 2 else float32
+    return chosen if is_parameter or chosen.bits >= 16 else float32
 
 
 def moved(x: Tensor, format: Format, device: Device) -> Tensor:
@@ -38,9 +39,8 @@ def moved(x: Tensor, format: Format, device: Device) -> Tensor:
 def converted(x: Tensor, format: Format, device: Device) -> Tensor:
     result = moved(x.detach(), format, device).detach()
     if leaf_of(x):
-        tape.make_leaf(result).grad = (
-            None if x.grad is None else moved(x.grad, gradient_format(format), device)
-        )
+        tape.make_leaf(result)
+        result.grad = None if x.grad is None else moved(x.grad, gradient_format(format), device)
     return result
 
 

@@ -11,8 +11,8 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError, ShapeError
 from anyfloat.formats import Format, FormatLike, promote, widest_arithmetic
 from anyfloat.layout import Shape
+from anyfloat.nn.functional.checks import real_number
 from anyfloat.nn.functional.dropping import dropout
-from anyfloat.nn.functional.formulas import real_number
 from anyfloat.nn.functional.recurrent import Weights, run_layer
 from anyfloat.nn.layer import Layer
 from anyfloat.ops.creation import zeros
@@ -25,13 +25,17 @@ from anyfloat.runtime.devices import DeviceLike
 class _Recurrent(Layer):
     _GATES: ClassVar[int]
 
+    @property
+    def _is_lstm(self) -> bool:
+        return self._GATES == 4
+
     def __init__(self, input_size: int, hidden_size: int, bias: bool, proj_size: int = 0) -> None:
         super().__init__()
         self.input_size = self._count("input_size", input_size)
         self.hidden_size = self._count("hidden_size", hidden_size)
         self.bias = bias
         self.proj_size = as_integer(type(self).__name__, "proj_size", proj_size)
-        if not 0 <= proj_size < (hidden_size if self._GATES == 4 else 1):
+        if not 0 <= proj_size < (hidden_size if self._is_lstm else 1):
             raise ArgumentError(
                 f"{type(self).__name__}: proj_size must be 0, or for an LSTM below hidden_size; got "
                 f"{proj_size}"
@@ -81,19 +85,18 @@ class _Recurrent(Layer):
         formats = [x.dtype, *(each.dtype for each in self.parameters())]
         # Block weights have float32 biases, which must not widen the result.
         format = promote([x.dtype, next(self.parameters()).dtype])
-        shapes = [(*leading, self.proj_size or self.hidden_size), (*leading, self.hidden_size)][
-            : self._GATES - 2
-        ]
+        shapes = [(*leading, self.proj_size or self.hidden_size)]
+        if self._is_lstm:
+            shapes.append((*leading, self.hidden_size))
         if hx is None:
             wide = widest_arithmetic(formats)
             return [zeros(each, wide, device=x.device) for each in shapes], format, wide
-        if self._GATES == 4 and not (isinstance(hx, tuple | list) and len(hx) == 2):
+        if self._is_lstm and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise OperandError(f"{op}: hx must be a pair (h, c) or None, got {type(hx).__name__}")
-        state = [as_tensor(op, each) for each in (hx if self._GATES == 4 else [hx])]
+        state = [as_tensor(op, each) for each in (hx if self._is_lstm else [hx])]
         if [each.shape for each in state] != shapes:
-            expected, got = (
-                " and ".join(map(str, each)) for each in (shapes, [each.shape for each in state])
-            )
+            expected = " and ".join(map(str, shapes))
+            got = " and ".join(str(each.shape) for each in state)
             raise ShapeError(f"{op}: for this input, hx must have shape {expected}; got {got}")
         formats += [each.dtype for each in state]
         return state, format, widest_arithmetic(formats)
@@ -138,8 +141,9 @@ class _Cell(_Recurrent):
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
         self._add_weights("", input_size, device, dtype)
-        for name in () if bias else ("bias_ih", "bias_hh"):
-            self.register_parameter(name, None)
+        if not bias:
+            self.register_parameter("bias_ih", None)
+            self.register_parameter("bias_hh", None)
         self.reset_parameters()
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:

@@ -22,7 +22,7 @@ class IncompatibleKeys(NamedTuple):
 
 
 def saved_value(given: Any) -> Tensor:
-    """An entry of a state dict. PyTorch shares nothing that has a gradient."""
+    """An entry of a state dict as a tensor. It is detached first, or PyTorch would refuse to share it."""
     return asarray(given.detach() if hasattr(given, "detach") else given)
 
 
@@ -52,7 +52,7 @@ def checked(
             faults.append(f"{name} has shape {x.shape}, and the module's {own[name].shape}")
         if assign and own[name].requires_grad and x.dtype.kind not in "fc":
             faults.append(f"{name} is {x.dtype}, which cannot be trained")
-        if not assign and x.dtype.kind == "c" != own[name].dtype.kind:
+        if not assign and x.dtype.kind == "c" and own[name].dtype.kind != "c":
             faults.append(f"{name} is {x.dtype}, and the module's {own[name].dtype}")
     if strict and not assign:
         faults += [

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from anyfloat.core.apply import as_tensor
 from anyfloat.core.arguments import as_integer, check_choice
 from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
@@ -22,7 +23,7 @@ from anyfloat.nn.module import Module
 from anyfloat.nn.normalization import LayerNorm
 from anyfloat.ops.creation import full
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.manipulation.rearrange import triu
+from anyfloat.ops.manipulation.diagonals import triu
 from anyfloat.runtime.devices import DeviceLike
 
 Function = Callable[[Tensor], Tensor]
@@ -71,6 +72,7 @@ class _Layer(Module):
     def _sanitized(self, x: Tensor, padding: Tensor | None) -> Tensor:
         if padding is None:
             return x
+        x = as_tensor(type(self).__name__, x)
         result = sanitized_padding(x, padding, batch_first=self.self_attn.batch_first)
         if not x.dtype.is_block:
             return result

@@ -55,10 +55,11 @@ class EMA:
         """Move each average towards its parameter by `1 - decay` of the way."""
         shares: dict[Any, Tensor] = {}
         for each, average in self._pairs():
-            if (place := (real_part(average.dtype), average.device)) not in shares:
-                (shares[place],) = settings(lambda: (1 - self.decay,), *place)
+            key = (real_part(average.dtype), average.device)
+            if key not in shares:
+                (shares[key],) = settings(lambda: (1 - self.decay,), *key)
             formulas.update(
-                _next_average, None, {"average": average, "parameter": each, "share": shares[place]}
+                _next_average, None, {"average": average, "parameter": each, "share": shares[key]}
             )
 
     @uninfluenced

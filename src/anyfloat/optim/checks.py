@@ -1,25 +1,21 @@
 """Checks of arguments and of saved states."""
 
-import math
 from collections.abc import Collection, Mapping
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import Format
+from anyfloat.nn.functional.checks import real_number
 from anyfloat.nn.state_dicts import saved_value
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import Device
 
 
-def number(op: str, name: str, given: Any, low: float = 0, high: float = math.inf) -> float:
-    if not isinstance(given, Real):
-        raise OperandError(f"{op}: {name} must be a Python number, got {type(given).__name__}")
-    if not low <= float(given) <= high:
-        span = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise ArgumentError(f"{op}: {name} must be {span}, got {given}")
-    return float(given)
+def number(op: str, name: str, given: Any, low: float = 0, high: float | None = None) -> float:
+    """Check a hyperparameter, which by default cannot be negative."""
+    return real_number(op, name, given, low, high)
 
 
 def count(op: str, name: str, given: Any, low: int = 1) -> int:

@@ -25,7 +25,7 @@ def _advance(x: Any, is_stochastic: Hashable) -> dict[str, Tensor]:
         new["step_size"] = x.lr / -expm1(time * x.log_beta1)
         new["correction"] = 1 / sqrt(-expm1(time * x.log_beta2))
     if is_stochastic:
-        new["key"] = x.place + astype(step, catalogue.uint64)
+        new["key"] = x.first_key + astype(step, catalogue.uint64)
     return new
 
 
@@ -39,9 +39,9 @@ class Counts:
         formats = {"step": catalogue.int32, "step_size": wide, "correction": wide, "key": catalogue.uint64}
         self._vectors = {name: zeros(size, dtype=format, device=device) for name, format in formats.items()}
         self.rows = [{name: vector[n, ...] for name, vector in self._vectors.items()} for n in range(size)]
-        # Random bits follow from a parameter's place and its count, so a saved state needs no generator.
-        places = [n << 32 for n in range(first, first + size)]
-        self._vectors["place"] = asarray(places, catalogue.uint64, device=device)
+        # Random bits follow from a parameter's number and its count, so a saved state needs no generator.
+        first_keys = [n << 32 for n in range(first, first + size)]
+        self._vectors["first_key"] = asarray(first_keys, catalogue.uint64, device=device)
         self._active: list[int] | None = None
 
     def advance(self, active: list[int], settings: dict[str, Tensor], is_stochastic: bool) -> None:

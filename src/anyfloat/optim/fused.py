@@ -108,7 +108,7 @@ class FusedOptimizer(Optimizer, ABC):
                     writes.check_writable(self._name, each)
                     spec = kernels.spec_for(options, each.dtype)
                     batches.setdefault((spec.wide, each.device), []).append((n, each, spec))
-            work += [(number, first, *place, members) for place, members in batches.items()]
+            work += [(number, first, wide, device, members) for (wide, device), members in batches.items()]
             first += len(group["params"])
         with tape.recording(False), interception.suspended():
             for batch in work:
@@ -133,9 +133,9 @@ class FusedOptimizer(Optimizer, ABC):
         is_stochastic = any(spec.is_stochastic for _, _, spec in members)
         is_counted = is_stochastic or bool(members[0][2].options.moments)
         with capture.paused():
-            place = (first, len(self.param_groups[number]["params"]), wide, device)
-            if (counts := self._counts.get(place)) is None:
-                counts = self._counts[place] = Counts(*place)
+            key = (first, len(self.param_groups[number]["params"]), wide, device)
+            if (counts := self._counts.get(key)) is None:
+                counts = self._counts[key] = Counts(*key)
             for n, each, spec in members:
                 self._prepare(each, spec, counts.rows[n]["step"] if is_counted else None)
         if is_counted:

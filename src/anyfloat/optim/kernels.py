@@ -84,16 +84,14 @@ def _weight(x: Any, spec: UpdateSpec) -> Tensor:
     stored = astype(x.parameter, spec.wide)
     if spec.update == "master":
         master: Tensor = x.master
-        return (
-            master
-            if spec.is_block
-            else where(astype(master, x.parameter.dtype) == x.parameter, master, stored)
-        )
+        if spec.is_block:
+            return master
+        return where(astype(master, x.parameter.dtype) == x.parameter, master, stored)
     if spec.update == "kahan":
         error = astype(x.compensation, spec.wide)
         if spec.is_block:
             return stored + error
-        # The error was rounded too, perhaps up to a tie.
+        # The error was rounded too, perhaps up to a tie, so a little less of it is tested.
         return where(astype(stored + 0.98 * error, x.parameter.dtype) == x.parameter, stored + error, stored)
     return stored
 

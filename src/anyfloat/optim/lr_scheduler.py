@@ -57,9 +57,6 @@ class LRScheduler:
     #: Whether the optimizer's rates count as those of the first epoch, when it resumes at a `last_epoch`.
     _resumes_at_present_rates = False
 
-    #: How often the optimizer had been loaded when this schedule was made.
-    _loads = 0
-
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
         self.last_epoch = checks.count(self._name, "last_epoch", last_epoch, -1)
@@ -84,16 +81,32 @@ class LRScheduler:
         if not isinstance(optimizer, Optimizer):
             raise OperandError(f"{self._name}: expected an optimizer, got {type(optimizer).__name__}")
         self.optimizer = optimizer
-        self._loads = optimizer._loads
         self._last_lr = self._rates()
 
     def _rates(self) -> list[float]:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def _set(self, rates: list[float]) -> None:
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
-            group["lr"] = rate
+        self._write("lr", rates)
         self._last_lr = self._rates()
+
+    def _write(self, option: str, values: Iterable[Any]) -> None:
+        """Set an option of each group, and note any loaded value that this writes over."""
+        overwritten = self.optimizer._overwritten
+        for number, (group, value) in enumerate(zip(self.optimizer.param_groups, values, strict=False)):
+            if overwritten is not None and option in group:
+                loaded, _ = overwritten.get((number, option), (group[option], None))
+                overwritten[number, option] = (loaded, value)
+            group[option] = value
+
+    def _restore_overwritten(self) -> None:
+        """Put back the loaded options that new schedules wrote over, unless they were changed since."""
+        overwritten = self.optimizer._overwritten
+        while overwritten:
+            (number, option), (loaded, written) = overwritten.popitem()
+            group = self.optimizer.param_groups[number]
+            if group[option] == written:
+                group[option] = loaded
 
     def _for_groups(self, name: str, given: Any) -> list[Any]:
         size = len(self.optimizer.param_groups)
@@ -111,7 +124,11 @@ class LRScheduler:
 
     def step(self) -> None:
         """Advance the schedule by one epoch. Inside a jitted function, each replay does."""
-        capture.on_host(self._advance, self.optimizer.param_groups, self._rate_functions())
+        capture.on_host(self._take_step, self.optimizer.param_groups, self._rate_functions())
+
+    def _take_step(self) -> None:
+        self.optimizer._overwritten = None
+        self._advance()
 
     def _rate_functions(self) -> list[Callable[..., Any]]:
         return [self.get_lr]
@@ -130,7 +147,7 @@ class LRScheduler:
 
         The present rates are part of the optimizer's state.
         """
-        unsaved = ("optimizer", "lr_lambdas", "_loads", "_schedulers")
+        unsaved = ("optimizer", "lr_lambdas", "_schedulers")
         return {key: copy.deepcopy(value) for key, value in vars(self).items() if key not in unsaved}
 
     def _check_state(self, state: Mapping[str, Any]) -> None:
@@ -146,11 +163,8 @@ class LRScheduler:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Restore what `state_dict` gave. If it raises, nothing is changed."""
         self._check_state(state_dict)
-        # A schedule that was made after the optimizer was loaded has put its first rates over the saved ones.
-        has_overwritten = 0 < self._loads == self.optimizer._loads and self._last_lr == self._rates()
         self._load(state_dict)
-        if has_overwritten:
-            self._set(self._last_lr)
+        self._restore_overwritten()
 
     def _load(self, state: Mapping[str, Any]) -> None:
         vars(self).update({key: copy.deepcopy(state[key]) for key in LRScheduler.state_dict(self)})
@@ -321,9 +335,8 @@ class OneCycleLR(LRScheduler):
         op = "OneCycleLR"
         self._attach(optimizer)
         if total_steps is None:
-            total_steps = checks.count(op, "without total_steps, epochs", epochs) * checks.count(
-                op, "steps_per_epoch", steps_per_epoch
-            )
+            epochs = checks.count(op, "without total_steps, epochs", epochs)
+            total_steps = epochs * checks.count(op, "steps_per_epoch", steps_per_epoch)
         self.total_steps = checks.count(op, "total_steps", total_steps)
         check_choice(op, "anneal_strategy", anneal_strategy, ("cos", "linear"))
         if cycle_momentum and not {"momentum", "betas"} & set(optimizer.defaults):
@@ -347,14 +360,17 @@ class OneCycleLR(LRScheduler):
         first = checks.number(op, "div_factor", div_factor, 1e-300)
         last = checks.number(op, "final_div_factor", final_div_factor, 1e-300)
         named = {"max_lr": max_lr, "base_momentum": base_momentum, "max_momentum": max_momentum}
-        values = [
-            [checks.number(op, name, x) for x in self._for_groups(name, each)] for name, each in named.items()
-        ]
+        values = {
+            name: [checks.number(op, name, x) for x in self._for_groups(name, each)]
+            for name, each in named.items()
+        }
         if last_epoch == -1:
-            for group, rate, low, high in zip(optimizer.param_groups, *values, strict=True):
-                group.update(initial_lr=rate / first, max_lr=rate, min_lr=rate / first / last)
-                if cycle_momentum:
-                    group.update(base_momentum=low, max_momentum=high)
+            self._write("initial_lr", [rate / first for rate in values["max_lr"]])
+            self._write("max_lr", values["max_lr"])
+            self._write("min_lr", [rate / first / last for rate in values["max_lr"]])
+            if cycle_momentum:
+                self._write("base_momentum", values["base_momentum"])
+                self._write("max_momentum", values["max_momentum"])
         super().__init__(optimizer, last_epoch)
 
     def _values(self, what: str) -> list[float]:
@@ -379,10 +395,14 @@ class OneCycleLR(LRScheduler):
         if self.last_epoch >= self.total_steps:
             raise ArgumentError(f"OneCycleLR: all {self.total_steps} steps are taken; give more total_steps")
         super()._advance()
-        for group, value in zip(
-            self.optimizer.param_groups, self._values("momentum") if self.cycle_momentum else (), strict=False
-        ):
-            group.update({"betas": (value, group["betas"][1])} if "betas" in group else {"momentum": value})
+        if not self.cycle_momentum:
+            return
+        momenta = self._values("momentum")
+        if "betas" in self.optimizer.defaults:
+            pairs = zip(momenta, self.optimizer.param_groups, strict=False)
+            self._write("betas", [(momentum, group["betas"][1]) for momentum, group in pairs])
+        else:
+            self._write("momentum", momenta)
 
 
 class SequentialLR(LRScheduler):
@@ -476,7 +496,9 @@ class ReduceLROnPlateau(LRScheduler):
         self.threshold = checks.number(op, "threshold", threshold)
         self.min_lrs = [checks.number(op, "min_lr", each) for each in self._for_groups("min_lr", min_lr)]
         self.best = math.inf if mode == "min" else -math.inf
-        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+        self.last_epoch = 0
+        self.num_bad_epochs = 0
+        self.cooldown_counter = 0
 
     def step(self, metrics: float | Tensor) -> None:  # type: ignore[override]
         """Record an epoch's metric.
@@ -486,16 +508,18 @@ class ReduceLROnPlateau(LRScheduler):
         capture.on_host(partial(self._observe, float(metrics)), self.optimizer.param_groups)
 
     def _observe(self, metric: float) -> None:
+        self.optimizer._overwritten = None
         self.last_epoch += 1
         margin = -self.threshold if self.mode == "min" else self.threshold
         bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        if metric < bar if self.mode == "min" else metric > bar:
+        has_improved = metric < bar if self.mode == "min" else metric > bar
+        if has_improved:
             self.best = metric
             self.num_bad_epochs = 0
         else:
             self.num_bad_epochs += 1
         if self.cooldown_counter:
-            self.cooldown_counter = self.cooldown_counter - 1
+            self.cooldown_counter -= 1
             self.num_bad_epochs = 0
         rates = self._rates()
         if self.num_bad_epochs > self.patience:

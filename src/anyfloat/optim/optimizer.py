@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from anyfloat.autograd.leaves import clear_gradients
 from anyfloat.core import capture
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, OperandError
@@ -37,6 +38,10 @@ class Optimizer:
     _unsaved: tuple[str, ...] = ()
     #: Options that a saved group may lack.
     _optional: tuple[str, ...] = ()
+    #: A new schedule writes its first rates over those that were loaded, so loading it puts them back.
+    #: For each group's number and option, this has the loaded value and the one written. It is None unless
+    #: the optimizer has been loaded since a schedule last took a step.
+    _overwritten: dict[tuple[int, str], tuple[Any, Any]] | None = None
 
     def __init__(self, params: Parameters, defaults: Mapping[str, Any]) -> None:
         self.defaults = dict(defaults)
@@ -44,7 +49,7 @@ class Optimizer:
         self.state: defaultdict[Tensor, State] = defaultdict(dict)
         #: How often the state has been replaced, after which no capture holds.
         self._loads = 0
-        if isinstance(params, Tensor | set) or not isinstance(params, Iterable):
+        if isinstance(params, Tensor | set | Mapping) or not isinstance(params, Iterable):
             raise OperandError(
                 f"{self._name}: expected a list of tensors or of dicts, such as model.parameters(); got "
                 f"{type(params).__name__}"
@@ -107,11 +112,7 @@ class Optimizer:
         """Raise if an option is impossible."""
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for each in self._parameters():
-            if set_to_none:
-                each.grad = None
-            elif each.grad is not None:
-                each.grad[...] = 0
+        clear_gradients(self._parameters(), set_to_none=set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         raise OperandError(f"{self._name} has no step method; define one")
@@ -137,7 +138,8 @@ class Optimizer:
         needed = ["params", *(key for key in self.defaults if key not in self._unsaved + self._optional)]
         for n, group in enumerate(saved):
             checks.entries(f"group {n}", group, needed, allowed=group)
-        sizes, own = ([len(group["params"]) for group in each] for each in (saved, self.param_groups))
+        sizes = [len(group["params"]) for group in saved]
+        own = [len(group["params"]) for group in self.param_groups]
         if sizes != own:
             raise ArgumentError(
                 f"load_state_dict: nothing is changed, since the saved groups have {sizes} parameters, and "
@@ -162,6 +164,7 @@ class Optimizer:
         self.state.clear()
         self.state.update(states)
         self._loads += 1
+        self._overwritten = {}
 
     def _loaded(self, what: str, saved: State, parameter: Tensor, group: Group) -> State:
         """A parameter's state, made from a saved one."""

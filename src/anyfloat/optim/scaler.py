@@ -175,7 +175,10 @@ class LossScaler:
             return optimizer.step()
         is_unscaled = self._is_unscaled(optimizer)
         if not is_unscaled:
-            (self._check_finite if isinstance(optimizer, FusedOptimizer) else self.unscale_)(optimizer)
+            if isinstance(optimizer, FusedOptimizer):  # its kernels unscale as they go
+                self._check_finite(optimizer)
+            else:
+                self.unscale_(optimizer)
         capture.on_host(partial(self._unscaled.discard, optimizer))
         if not isinstance(optimizer, FusedOptimizer):
             return None if self._faults[optimizer].item() else optimizer.step()

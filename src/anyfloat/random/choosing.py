@@ -68,9 +68,8 @@ class Choosing(Source):
             raise ArgumentError(f"choice: cannot draw {count} distinct entries of {length}; use replace=True")
         if p is not None and length:
             probabilities = _checked_probabilities(p, length, 0 if replace else count)
-            indices = (self._weighted if replace else self._weighted_distinct)(
-                probabilities, count, target_device
-            )
+            choose = self._weighted if replace else self._weighted_distinct
+            indices = choose(probabilities, count, target_device)
         elif replace:
             indices = self._below(length, count, target_device)
         else:
@@ -163,7 +162,8 @@ class Choosing(Source):
     def _distinct(self, length: int, count: int, device: Device) -> Tensor:
         if length < 16 * count + 1024:
             return copies.copy(self._order((length,), 0, device)[:count])
-        # A few of many are the first distinct ones among more draws. Too few are distinct once in 2^192.
+        # For a few of many, draw more with replacement and keep the first distinct ones. The probability
+        # that too few are distinct is 2^-192.
         draws = self._below(length, 2 * count + 64, device)
         order = argsort(draws, stable=True)
         ranked = take(draws, order)

@@ -314,7 +314,7 @@ class Continuous(Source):
         first, second = given
         if type(first) not in _NUMBERS or type(second) not in _NUMBERS or format.kind == "c":
             return self._sample(op, unit, function, prepare(format, *given), result)
-        zeros = (first or str(first), second or str(second))
+        zeros = (first or str(first), second or str(second))  # as text, 0.0 and -0.0 differ
         kernel, numbers = _cached_kernel(unit, function, prepare, format, given, zeros)
         x = kernel(*self._stream.draw(() if size is None else as_shape(op, size), resolve(device)), *numbers)
         return (
@@ -443,6 +443,7 @@ def _quantized_inside(x: Tensor, format: Format, low: Tensor, high: Tensor) -> T
     x = minimum(x, most - abs(most) * 2.0 ** (1 - max(digits, 4)))  # a rounded offset must stay below too
 
     def standing(values: Tensor) -> Tensor:
+        """Rank values: 3 inside the range, 2 below it, and less at or above its upper end."""
         return (values < most) * 2 + (least <= values)
 
     result = quantize(x, format)

@@ -65,7 +65,7 @@ class Discrete(Source):
         7
         """
         first, end = as_integers("integers", "each bound", (0, low) if high is None else (low, high))
-        last = end - (not endpoint)
+        last = end if endpoint else end - 1
         format = int64 if dtype is None else resolve_format(dtype)
         if last < first:
             raise ArgumentError(f"integers: no integer lies from {first} up to {end}")

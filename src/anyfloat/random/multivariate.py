@@ -185,7 +185,7 @@ class Multivariate(Source):
             message = f"{op}: cov is not symmetric and positive semidefinite; mend it, or raise tol"
             if check_valid == "raise":
                 raise ArgumentError(message)
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warnings.warn(message, RuntimeWarning, stacklevel=3)  # past the wrapper of `distribution`
         units = draw.run(sampling.normal, (*shape, 1, length))
         spread = matmul(units, draw.placed(asarray(factor)).mT, compute=draw.wide)
         return draw.finished(spread[..., 0, :] + draw.placed(centre))

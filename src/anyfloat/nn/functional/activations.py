@@ -12,7 +12,8 @@ from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import FormatLike
-from anyfloat.nn.functional.formulas import float_format, formula, real_number, real_tensor, widened
+from anyfloat.nn.functional.checks import real_number, real_tensor
+from anyfloat.nn.functional.formulas import float_format, formula, widened
 from anyfloat.nn.functional.overwriting import overwritten
 from anyfloat.numerics.elementary.gaussian import normal_cdf
 from anyfloat.ops.elementwise import exp_log, rules
@@ -79,7 +80,7 @@ def _gelu(x: Tensor) -> Tensor:
 def _tanh_gelu(x: Tensor) -> Tensor:
     """GELU's tanh form, written as a sigmoid, which does not cancel below 0.
 
-    That is flat long before the cube could overflow.
+    The sigmoid is flat long before the cube could overflow.
     """
     near = _clamped(x, -30.0, 30.0)
     return x * exp_log.sigmoid(near * (1 + 0.044715 * near * near) * math.sqrt(8 / math.pi))

@@ -9,7 +9,8 @@ from anyfloat.core.primitives import Vjp, Wanted, composite
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, promote
-from anyfloat.nn.functional.formulas import check_labels, formula
+from anyfloat.nn.functional.checks import check_labels
+from anyfloat.nn.functional.formulas import formula
 from anyfloat.ops.contraction import notation
 from anyfloat.ops.contraction.calls import contract
 from anyfloat.ops.contraction.options import Epilogue, Options

@@ -9,7 +9,8 @@ from anyfloat.core.tensor import Tensor, positions
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format, FormatLike, int64
 from anyfloat.formats import dtype as resolve_format
-from anyfloat.nn.functional.formulas import check_labels, formula
+from anyfloat.nn.functional.checks import check_labels
+from anyfloat.nn.functional.formulas import formula
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.manipulation import padding
 from anyfloat.ops.manipulation.views import moveaxis, reshape

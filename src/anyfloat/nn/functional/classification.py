@@ -14,14 +14,8 @@ from anyfloat.core.primitives import Composite, Vjp, Wanted
 from anyfloat.core.tensor import Tensor, owning, positions
 from anyfloat.errors import ShapeError
 from anyfloat.formats import Format, arithmetic_format, catalogue
-from anyfloat.nn.functional.formulas import (
-    check_labels,
-    float_format,
-    formula,
-    real_number,
-    real_tensor,
-    widened,
-)
+from anyfloat.nn.functional.checks import check_labels, real_number, real_tensor
+from anyfloat.nn.functional.formulas import float_format, formula, widened
 from anyfloat.nn.functional.losses import REDUCTIONS, reduced
 from anyfloat.numerics.reducers import Extreme, Sum
 from anyfloat.ops.elementwise.casts import astype
@@ -103,7 +97,7 @@ def _checked(op: str, input: Tensor, weight: Tensor | None, reduction: str) -> t
     """The input, its axis of classes, and the weights along that axis."""
     check_choice(op, "reduction", reduction, REDUCTIONS)
     x = real_tensor(op, input)
-    axis = int(x.ndim > 1)
+    axis = 1 if x.ndim > 1 else 0
     if not x.ndim or not 0 < x.shape[axis] < 1 << 31:
         raise ShapeError(f"{op}: the input must be (classes,) or (batch, classes, ...), got shape {x.shape}")
     if weight is None:

@@ -8,7 +8,8 @@ from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ShapeError
 from anyfloat.formats import catalogue, uint64
-from anyfloat.nn.functional.formulas import float_format, formula, real_number, widened
+from anyfloat.nn.functional.checks import real_number
+from anyfloat.nn.functional.formulas import float_format, formula, widened
 from anyfloat.nn.functional.overwriting import overwritten
 from anyfloat.numerics.random.bits import threefry
 from anyfloat.ops import streams
@@ -26,9 +27,9 @@ _IS_KEPT = single(
 
 
 def _scaled(x: Tensor, is_kept: Tensor, p: float) -> Tensor:
-    return astype(
-        where(is_kept, widened(x) * (1 / (1 - p)), 0) if p < 1 else where(False, x, 0), float_format(x)
-    )
+    # With nothing kept, the zeros still come from `x`, so that they have its shape and a gradient.
+    scaled = where(is_kept, widened(x) * (1 / (1 - p)), 0) if p < 1 else where(False, x, 0)
+    return astype(scaled, float_format(x))
 
 
 def _dropped(op: str, input: Tensor, p: float, training: bool, inplace: bool, shared: int = 0) -> Tensor:

@@ -13,7 +13,8 @@ from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format
 from anyfloat.layout import broadcast_shapes
 from anyfloat.nn.functional.activations import log_of_sigmoid
-from anyfloat.nn.functional.formulas import float_format, formula, real_number, real_tensor, widened
+from anyfloat.nn.functional.checks import real_number, real_tensor
+from anyfloat.nn.functional.formulas import float_format, formula, widened
 from anyfloat.ops.elementwise.arithmetic import maximum
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where
@@ -90,7 +91,7 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tenso
 
 @operation
 def rmse_loss(input: Tensor, target: Tensor) -> Tensor:
-    """The root of `mse_loss`. Its gradient is 0 where it is.
+    """The root of `mse_loss`. Where it is 0, so is its gradient.
 
     >>> import anyfloat as af
     >>> af.nn.functional.rmse_loss(af.full(4, 3.0), af.zeros(4)).item()

@@ -31,10 +31,7 @@ _LABELS = ("qe", "ke", "kv")
 
 
 def laid_out_like(x: Tensor, shape: Shape, format: Format) -> Tensor:
-    """An uninitialised tensor with its leading axes in the order of `x`'s.
-
-    So heads merge again without a copy.
-    """
+    """An uninitialised tensor with its leading axes in the order of `x`'s, so heads merge with no copy."""
     layout = x._spec.layout
     last = x.ndim - 1
     order = [*sorted(range(last), key=lambda axis: -abs(layout[axis].stride)), last]
@@ -134,8 +131,10 @@ class Attention(NamedTuple):
 
         Whole rows need none: the kernel that makes their weights finds them on its way.
         """
+        if len(row) == 1:
+            return None
         stats = None
-        for block in row if len(row) > 1 else ():
+        for block in row:
             scoring, products, masks = self.scored(operands, block)
             stats = scoring.stats(products, masks, stats)
         return stats
@@ -175,7 +174,9 @@ class Attention(NamedTuple):
         stats = [self.stats(operands, row) for row in rows]
         for row, row_stats in zip(rows, stats, strict=True):
             target = self.part(result, "qv", row[0])
-            dtype, out = (format, target) if len(row) == 1 else (self.wide, None)
+            is_whole = len(row) == 1
+            dtype = format if is_whole else self.wide
+            out = target if is_whole else None
             parts = (
                 self.weighted_values(
                     self.weights(operands, block, row_stats)[1], self.part(value, "kv", block), dtype, out
@@ -195,7 +196,7 @@ class Attention(NamedTuple):
         gradient: Tensor,
         *operands: Tensor,
     ) -> list[Tensor | None]:
-        """The kernel gives no gradient to a mask, and none that has derivatives itself."""
+        """Run the VJP's kernel, or go by blocks where it saved nothing or a gradient is itself tracked."""
         if any(tape.record_of(OP, each) for each in (gradient, *operands)):
             return self.backward(gradient, (), (), wanted, *operands)
         if not saved:
@@ -293,8 +294,8 @@ class _GradientAccumulators:
             laid_out_like(x, x.shape, call.wide) if is_wanted and not is_tracked else None
             for x, is_wanted in zip(operands, wanted, strict=True)
         ]
-        for each in self.gradients if is_tiled else ():
-            if each is not None:
+        for each in self.gradients:
+            if is_tiled and each is not None:
                 each.fill(0)
 
     def add(self, number: int, block: Block, terms: str, *factors: Tensor, alpha: float = 1) -> None:

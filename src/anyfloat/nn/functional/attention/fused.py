@@ -21,8 +21,8 @@ from anyfloat.ops.reduction import basic as reductions
 from anyfloat.runtime.plans import Plan
 from anyfloat.runtime.views import dense_spec
 
-#: Rows of up to so many features fit a CPU's scratch space.
-_MOST_FEATURES = 512
+#: Heads of up to this size fit a CPU's scratch space.
+_MAX_HEAD_DIM = 512
 #: More planes of the keys and values would take more bindings than WebGPU promises.
 _MOST_WEBGPU_PLANES = 4
 #: An offset under which every query sees every key.
@@ -35,9 +35,7 @@ _LEAST_ROWS = 256
 def takes(shape: Shape, key: Tensor, value: Tensor) -> bool:
     """Whether there is a schedule for scores of a shape, and for some keys and values."""
     fits = (
-        all(0 < x.shape[-1] <= _MOST_FEATURES for x in (key, value))
-        and 0 not in shape
-        and shape[-1] < 1 << 30
+        all(0 < x.shape[-1] <= _MAX_HEAD_DIM for x in (key, value)) and 0 not in shape and shape[-1] < 1 << 30
     )
     planes = len(key.dtype.planes) + len(value.dtype.planes)
     return fits and (planes <= _MOST_WEBGPU_PLANES or key.device._kind != "webgpu")
@@ -93,7 +91,7 @@ class FusedAttention(KernelPrimitive):
     def write(
         self, result: Tensor, operands: Sequence[Tensor], scale: float, offset: int | None, *, saves: bool
     ) -> list[Tensor]:
-        """Write the result. If it `saves`, give the VJP that unrounded, and each row's statistics."""
+        """Write the result. If it `saves`, return the unrounded result and each row's softmax statistics."""
         shapes = (result.shape, (*result.shape[:-1], 2)) if saves else ()
         saved = [allocate(dense_spec(self.wide, each, result.device)) for each in shapes]
         run(self, (*operands, scale, _bounded(offset)), (result, *saved))

@@ -43,10 +43,11 @@ def _checked(
             f"{op}: the weight needs {rank + 2} axes that are not empty, the first a multiple of "
             f"groups={groups}; got shape {weight.shape}"
         )
-    sides = (weight.shape[1] * groups, weight.shape[0])
-    if x.shape[-rank - 1] != sides[is_transposed]:
+    in_channels = weight.shape[0] if is_transposed else weight.shape[1] * groups
+    out_channels = weight.shape[1] * groups if is_transposed else weight.shape[0]
+    if x.shape[-rank - 1] != in_channels:
         raise ShapeError(
-            f"{op}: a weight of shape {weight.shape} with groups={groups} takes {sides[is_transposed]} "
+            f"{op}: a weight of shape {weight.shape} with groups={groups} takes {in_channels} "
             f"channels, and the input of shape {x.shape} has {x.shape[-rank - 1]}; channels come before the "
             "spatial axes"
         )
@@ -54,10 +55,8 @@ def _checked(
     if bias is not None:
         bias = as_tensor(op, bias)
         check_one_device(op, x, bias)
-        if bias.shape != (sides[not is_transposed],):
-            raise ShapeError(
-                f"{op}: the bias must have shape ({sides[not is_transposed]},), got {bias.shape}"
-            )
+        if bias.shape != (out_channels,):
+            raise ShapeError(f"{op}: the bias must have shape ({out_channels},), got {bias.shape}")
     return x, weight, bias
 
 

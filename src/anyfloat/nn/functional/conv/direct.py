@@ -43,10 +43,10 @@ class DirectCorrelation(KernelPrimitive):
             for each in biases
         )
         trace = Trace()
-        total = leaf(0, self.wide)
+        accumulator = leaf(0, self.wide)
         leaves = [leaf(2, each.format) for each in biases]
-        value = sum((astype(trace.symbol(each), self.wide) for each in leaves), trace.symbol(total))
-        epilogue = Precision().finish(trace.expression(value), (total,), output.format, leaves)
+        value = sum((astype(trace.symbol(each), self.wide) for each in leaves), trace.symbol(accumulator))
+        epilogue = Precision().finish(trace.expression(value), (accumulator,), output.format, leaves)
         plan.problems.append(
             Convolution(
                 _planes(x),
@@ -61,7 +61,7 @@ class DirectCorrelation(KernelPrimitive):
         )
 
     def applied(self, x: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor | None = None) -> Tensor:
-        """The kernel reads a signal from any column on, so a packed one is widened first."""
+        """Run the kernel. It reads a signal from any column on, so a packed one is widened first."""
         if x.dtype.is_block or x.dtype.storage_bits < 8:
             x = astype(x, arithmetic_format(x.dtype))
         operands = (x, reshape(weight, (weight.shape[0], -1)), *(() if bias is None else (bias,)))

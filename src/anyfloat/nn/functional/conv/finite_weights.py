@@ -14,7 +14,7 @@ _known = WeakMap[Storage, tuple[object, bool]]()
 
 
 def _state(weight: Tensor) -> object:
-    """It is None if another library may write to the weight, which no version would show."""
+    """The weight's view and versions, or None if another library may write to it unnoticed."""
     if any(each.exposure for each in weight._storages):
         return None
     return weight._spec, weight._fields, [each.version for each in weight._storages]

@@ -9,7 +9,8 @@ from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor, owning
 from anyfloat.errors import ShapeError
 from anyfloat.formats import arithmetic_format
-from anyfloat.nn.functional.formulas import float_format, formula, real_number, real_tensor, widened
+from anyfloat.nn.functional.checks import real_number, real_tensor
+from anyfloat.nn.functional.formulas import float_format, formula, widened
 from anyfloat.nn.functional.norm.standardize import groups_of, standardized
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.elementwise.comparisons import where

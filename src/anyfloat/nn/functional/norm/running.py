@@ -7,7 +7,8 @@ from anyfloat.core.interception import operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, ShapeError
 from anyfloat.formats import Format
-from anyfloat.nn.functional.formulas import float_format, formula, real_number, widened
+from anyfloat.nn.functional.checks import real_number
+from anyfloat.nn.functional.formulas import float_format, formula, widened
 from anyfloat.nn.functional.norm.normalization import fitted, with_channels
 from anyfloat.nn.functional.norm.standardize import (
     Groups,

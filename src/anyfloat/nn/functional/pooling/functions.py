@@ -32,8 +32,10 @@ def _sliding(op: str, rank: int, x: Tensor, sizes: Sequence[Sizes | None], ceil_
     ):
         if 2 * width > taps:
             raise ArgumentError(f"{op}: padding must be at most half of kernel_size, got {width} and {taps}")
-        positions = (length + 2 * width - (taps - 1) * gap - 1 + (step - 1) * bool(ceil_mode)) // step + 1
-        positions -= (positions - 1) * step >= length + width  # No window starts in the far border.
+        slack = step - 1 if ceil_mode else 0
+        positions = (length + 2 * width - (taps - 1) * gap - 1 + slack) // step + 1
+        if (positions - 1) * step >= length + width:  # No window starts in the far border.
+            positions -= 1
         windows.append(Window(length, positions, taps, step, gap, width))
     check_fit(op, tuple(windows))
     return pools.Pool(op, tuple(windows))

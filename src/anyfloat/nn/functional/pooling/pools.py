@@ -89,7 +89,7 @@ def _divisors(windows: Windows, counts_borders: bool, format: Format, device: De
     parts = []
     for each in windows:
         starts = np.arange(each.positions) * each.stride - each.before
-        border = each.before * counts_borders
+        border = each.before if counts_borders else 0
         parts.append(np.minimum(starts + each.taps, each.length + border) - np.maximum(starts, -border))
     counts = reduce(np.multiply.outer, parts)
     return int(counts.max()) if counts.min() == counts.max() else table(counts, format, device)

@@ -1,18 +1,15 @@
-"""Clipping gradients without waiting for the device, and running a module on other tensors."""
+"""Clipping gradients without waiting for the device."""
 
-import copy
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
 from anyfloat.core import formulas
-from anyfloat.core.apply import as_tensor
 from anyfloat.core.interception import uninfluenced
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, GradientError, OperandError
 from anyfloat.formats import Format, arithmetic_format, float32, float64, real_part
-from anyfloat.nn.module import Module
 from anyfloat.numerics.reducers import Sum
 from anyfloat.ops.creation import zeros
 from anyfloat.ops.elementwise.arithmetic import maximum, minimum
@@ -24,8 +21,6 @@ from anyfloat.ops.reduction import norms
 from anyfloat.ops.reduction.multipass import Fold, RowAxes
 from anyfloat.runtime.devices import CPU
 from anyfloat.transforms.host_scalars import settings
-
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "functional_call"]
 
 
 def _gradients(op: str, parameters: Tensor | Iterable[Tensor], name: str, limit: Any) -> list[Tensor]:
@@ -145,32 +140,3 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
         raise OperandError("clip_grad_value_: complex gradients have no order; use clip_grad_norm_")
     for each in gradients:
         formulas.update(_clipped, float(clip_value), {"gradient": each})
-
-
-def functional_call(
-    module: Module, tensors: Mapping[str, Tensor], args: Any = (), kwargs: Mapping[str, Any] | None = None
-) -> Any:
-    """Call a module with `tensors` in the place of the parameters and buffers of those names.
-
-    The module stays as it is, so `grad`, `jacobian` and `vmap` can take its parameters as arguments.
-    `args` is a tuple, or else the one argument.
-
-    >>> import anyfloat as af
-    >>> layer = af.nn.Linear(2, 1, bias=False)
-    >>> af.nn.utils.functional_call(layer, {"weight": af.ones((1, 2))}, af.asarray([2.0, 3.0])).tolist()
-    [5.0]
-    """
-    if not isinstance(module, Module) or not isinstance(tensors, Mapping):
-        raise OperandError(
-            "functional_call: expected a module and a dict of tensors, "
-            f"got {type(module).__name__} and {type(tensors).__name__}"
-        )
-    own = dict([*module.named_parameters(), *module.named_buffers()])
-    if unknown := [name for name in tensors if name not in own]:
-        raise ArgumentError(
-            f"functional_call: {type(module).__name__} has no {unknown[0]!r}; "
-            "the names are those of named_parameters() and named_buffers()"
-        )
-    # A copy, unlike a swap, is still right when a checkpoint or a scan runs it again for the backward pass.
-    replaced = {id(x): as_tensor("functional_call", tensors.get(name, x)) for name, x in own.items()}
-    return copy.deepcopy(module, replaced)(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))

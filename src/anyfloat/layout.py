@@ -54,7 +54,9 @@ class Axis(NamedTuple):
             return self.at(2).of_plane(1)
         scale_stride, block, start, step = self.superblocks
         if self.block and block:  # counted in blocks, as the scales are
-            block, start, step = max(block // self.block, 1), (start - self.start) // self.block, 1
+            block = max(block // self.block, 1)
+            start = (start - self.start) // self.block
+            step = 1
         return Axis(self.scale_count, self.scale_stride, scale_stride, block, start, step)
 
     def scale_number(self, index: int) -> int:
@@ -78,8 +80,9 @@ class Axis(NamedTuple):
     def sliced(self, first: int, size: int, step: int = 1) -> tuple[Axis, Offsets]:
         """A slice of the axis, and the offsets of its start at each level."""
         if self.has_superblocks:
-            (inner, offsets), (outer, more) = (self.at(level).sliced(first, size, step) for level in (1, 2))
-            return Axis.of_levels(inner, outer), (*offsets[:2], more[1])
+            inner, (elements, blocks, _) = self.at(1).sliced(first, size, step)
+            outer, (_, superblocks, _) = self.at(2).sliced(first, size, step)
+            return Axis.of_levels(inner, outer), (elements, blocks, superblocks)
         if size == 0:
             return self._replace(size=0, start=0, step=1), (0, 0, 0)
         step = step if size > 1 else 1
@@ -103,7 +106,10 @@ class Axis(NamedTuple):
 
 
 def summed(size: int, *terms: tuple[Axis, int]) -> Axis:
-    """An axis that takes so many steps along each of some others at once. None of them has blocks."""
+    """An axis whose one step takes several steps along other axes at once, as a diagonal does.
+
+    Each term is an axis without blocks, and the number of steps along it.
+    """
     stride, scale_stride, super_stride = (
         sum(steps * (axis.stride, axis.scale_stride, axis.superblocks[0])[level] for axis, steps in terms)
         for level in range(3)
@@ -177,7 +183,7 @@ def dense_blocks(layout: Layout, levels: int) -> Layout:
 
 
 def plane_layout(layout: Layout, level: int) -> Layout:
-    """The layout of a block tensor's planes of one level. Beyond superblocks is the tensor's one entry."""
+    """The layout of a block tensor's planes of one level. A tensor scale, at level 3, has no axes."""
     return tuple(axis.of_plane(level) for axis in layout) if level < 3 else ()
 
 

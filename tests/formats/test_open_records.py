@@ -52,7 +52,7 @@ def test_a_format_holds_another_if_it_has_all_its_values():
         "fixed8_4 f16": "float16",
         "table[-1,0,1] e2m1": "float4_e2m1fn",
         "table[0.1,1] f32": "float64",
-        "table[-inf,0,1] e5m10_unsigned": "float16",
+        "table[-inf,0,1] e5m10_unsigned": "float32",
         "nf4_table f32": "float32",
         "q4_k bf16": "bfloat16",
         "int12 uint8": "int12",

@@ -20,7 +20,7 @@ class Capabilities:
     float64: bool = True
     #: Whether 64-bit integers are the machine's own. If not, they are emulated.
     native_int64: bool = True
-    #: Whether its float arithmetic follows IEEE 754.
+    #: Whether its float arithmetic follows IEEE 754, as `Target.is_exact` tells kernels.
     exact_arithmetic: bool = True
     #: Whether its driver is a `StreamDriver`.
     has_streams: bool = False
@@ -36,7 +36,11 @@ class Program(Protocol):
     """A compiled kernel on a device."""
 
     def launcher(self, groups: int) -> Callable[[bytes], object]:
-        """A function that runs so many workgroups on a packed argument block."""
+        """A function that runs so many workgroups on a packed argument block.
+
+        The block has 8 little-endian bytes for each of `Kernel.parameters`, in order: a buffer's address, as
+        `Driver.allocate` gave it, or a scalar in the low bytes.
+        """
 
 
 class Driver(Protocol):
@@ -56,7 +60,10 @@ class Driver(Protocol):
     def load(self, image: bytes, kernel: Kernel) -> Program: ...
 
     def allocate(self, nbytes: int) -> tuple[int, object]:
-        """An address, and an object that keeps the memory. Raises MemoryError if there is none."""
+        """Give an address, and an object that keeps the memory. It raises MemoryError if there is none.
+
+        An address need not be a pointer, but the ranges of two allocations must not overlap.
+        """
 
     def memory(self) -> tuple[int | None, int | None]:
         """Free and total bytes, where they are known."""
@@ -170,9 +177,11 @@ class StreamDriver(Driver, Protocol):
 class Backend(Protocol):
     """A back end's module. Only its first two functions need a device or a package for it."""
 
-    def device_count(self) -> int: ...
+    def device_count(self) -> int:
+        """Count the devices. It raises `DeviceError` if their driver or package is missing."""
 
-    def open_device(self, number: int) -> Driver: ...
+    def open_device(self, number: int) -> Driver:
+        """Open a device, or raise `DeviceError` with the reason that `anyfloat info` is to show."""
 
     def named_target(self, variant: str) -> Target:
         """A machine to print for: the usual one, or the class that follows the colon in a name."""

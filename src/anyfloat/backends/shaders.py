@@ -28,6 +28,8 @@ class Writer:
 
 
 class LanePrinter(ABC):
+    """Prints control flow, variables, constants and lane moves. A subclass prints stores and other values."""
+
     #: How the language opens an endless loop, and writes a workgroup barrier.
     forever: str
     barrier: str

@@ -6,6 +6,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import MISSING, dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
@@ -86,6 +87,7 @@ class Format:
         """Refuse parameters that do not fit together."""
 
     def _describe(self) -> str:
+        """The name of a format that is not built in. Files carry it, so `names.py` must read it."""
         return type(self).__name__
 
     @property
@@ -167,7 +169,7 @@ class Format:
         """The format itself, for code that has seen `is_block` and needs the rest of its record."""
         raise FormatError(f"{self} is not a block format")
 
-    # Its values. A complex format answers for its parts, and the answers here are those of bool.
+    # Its values. The answers here are those of bool. A complex format gives the limits of its parts.
 
     @property
     def max(self) -> float:
@@ -204,6 +206,7 @@ class Format:
 
     @property
     def extent(self) -> Extent:
+        """Which bits its finite values can have."""
         return Extent(1, 0, 1)
 
     @property
@@ -228,6 +231,12 @@ class Format:
     @property
     def has_infinity(self) -> bool:
         return False
+
+    @property
+    def _infinities(self) -> set[float]:
+        if not self.has_infinity:
+            return set()
+        return {math.inf, -math.inf} if self.min < 0 else {math.inf}
 
     @property
     def has_nan(self) -> bool:
@@ -256,18 +265,20 @@ class Format:
         return other is self or (other.extent.lowest >= 0 and self._spans(other))
 
     def _spans(self, other: Format) -> bool:
+        """Whether its range covers another format's, and it has that format's infinities and NaN."""
         return (
             self.min <= other.min
             and other.max <= self.max
-            and self.has_infinity >= other.has_infinity
+            and self._infinities >= other._infinities
             and self.has_nan >= other.has_nan
         )
 
 
 def whole_number(owner: str, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise FormatError(f"{owner}: {name} must be an integer, got {value!r}")
-    return operator.index(value)
+    if not isinstance(value, bool):
+        with suppress(TypeError):
+            return operator.index(value)
+    raise FormatError(f"{owner}: {name} must be an integer, got {value!r}")
 
 
 def one_of(owner: str, name: str, value: Any, choices: tuple[Any, ...]) -> Any:

@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+import numpy as np
+
 from anyfloat.errors import FormatError
 from anyfloat.formats.base import ROUNDING_MODES, Format, known_names, one_of, whole_number
 from anyfloat.formats.extents import FLOAT32, FLOAT64, Extent
@@ -72,9 +74,6 @@ class BlockFormat(Format):
             raise FormatError(
                 f"{_OWNER}: block_size must be positive, a tuple of such, or None; got {block_size}"
             )
-        is_power = isinstance(element_scale, int | float) and 2.0**-64 <= element_scale <= 2.0**64
-        if not is_power or math.frexp(element_scale)[0] != 0.5:
-            raise FormatError(f"{_OWNER}: element_scale must be a power of two near 1, got {element_scale!r}")
         scale = _component("scale", scale, blocks=True)
         offset = None if offset is None else _component("offset", offset, blocks=True)
         zero_point = None if zero_point is None else _component("zero_point", zero_point, integers=True)
@@ -84,7 +83,7 @@ class BlockFormat(Format):
             sizes[0] if len(sizes) == 1 else sizes,
             scale,
             None if tensor_scale is None else _component("tensor_scale", tensor_scale),
-            float(element_scale),
+            _element_scale(element_scale),
             one_of(_OWNER, "scale_rule", rule, SCALE_RULES),
             one_of(_OWNER, "rounding", rounding, ROUNDING_MODES),
             offset,
@@ -122,22 +121,29 @@ class BlockFormat(Format):
         self.check_rule(_OWNER, self.scale_rule)
 
     def check_rule(self, op: str, rule: str) -> None:
+        """Refuse a scale rule that this format's parts cannot follow."""
         if rule in UNROUNDED_RULES:
-            scale = self.scale
-            is_fine = scale.min < 0 and scale.has_zero and scale.precision >= 8 and scale.bits <= 32
-            if rule == "minmax":
-                kind, wanted = "u", "unsigned integers of up to 16 bits, with an offset and a scale"
-            else:
-                kind, wanted = "i", "signed integers of up to 16 bits, with only a scale"
-            has_parts = len(self.planes) == (3 if rule == "minmax" and self.offset else 2)
-            has_integers = self.element.kind == kind and self.element.bits <= 16
-            if not (is_fine and has_parts and has_integers and bool(self.offset) == (rule == "minmax")):
-                raise FormatError(
-                    f"{op}: the rule {rule!r} is for {wanted} such as float16, and no tensor scale; "
-                    "use 'nearest' or 'search'"
-                )
+            self._check_unrounded_rule(op, rule)
         if rule in POWER_RULES and rule != "rceil" and self.scale.is_block:
             raise FormatError(f"{op}: the rule {rule!r} is not for blocked scales; use 'search' or 'rceil'")
+
+    def _check_unrounded_rule(self, op: str, rule: str) -> None:
+        if rule == "minmax":
+            kind = "u"
+            planes = ["codes", "scales", "offsets"]
+            wanted = "unsigned integers of up to 16 bits, with an offset and a scale"
+        else:
+            kind = "i"
+            planes = ["codes", "scales"]
+            wanted = "signed integers of up to 16 bits, with only a scale"
+        scale = self.scale
+        has_fine_scale = scale.min < 0 and scale.has_zero and scale.precision >= 8 and scale.bits <= 32
+        has_integers = self.element.kind == kind and self.element.bits <= 16
+        if not (has_fine_scale and has_integers and [plane.name for plane in self.planes] == planes):
+            raise FormatError(
+                f"{op}: the rule {rule!r} is for {wanted} such as float16, and no tensor scale; "
+                "use 'nearest' or 'search'"
+            )
 
     def _describe(self) -> str:
         sizes = "x".join("all" if size is None else str(size) for size in self.tile)
@@ -309,6 +315,14 @@ def _component(name: str, value: Any, *, integers: bool = False, blocks: bool = 
         wanted = "a float or integer" if integers else "a real float or block" if blocks else "a real float"
         raise FormatError(f"{_OWNER}: {name} must be {wanted} format, got {format}")
     return format
+
+
+def _element_scale(given: Any) -> float:
+    value = given.item() if isinstance(given, np.generic) else given
+    is_in_range = isinstance(value, int | float) and 2.0**-64 <= value <= 2.0**64
+    if not is_in_range or math.frexp(value)[0] != 0.5:
+        raise FormatError(f"{_OWNER}: element_scale must be a power of two from 2^-64 to 2^64, got {given!r}")
+    return float(value)
 
 
 def _default_rule(scale: Format, shift: Format | None) -> str:

@@ -91,6 +91,3 @@ class FixedFormat(RealFormat):
 
     def nearest(self, number: float) -> float:
         return round(Fraction(number) / Fraction(self.eps)) * self.eps
-
-    def _step_above(self, value: float) -> float:
-        return self.eps

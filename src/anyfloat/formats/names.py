@@ -40,11 +40,13 @@ _FLOAT = re.compile(
     r"(?:float(?P<bits>\d+)_)?e(?P<exponent>\d+)m(?P<mantissa>\d+)(?:b(?P<bias>-?\d+))?"
     r"_?(?P<specials>ieee|fnuz|fn|p3109|finite)?(?P<unsigned>_unsigned)?(?P<normal>_nosubnormals)?"
 )
+#: A built-in float may be named without this, as in "e5m2".
+_WIDTH = re.compile(r"^float\d+_")
 _P3109 = re.compile(r"binary(?P<bits>\d+)p(?P<precision>\d+)(?P<sign>[su])?(?P<domain>[ef])?")
 #: A name that lists a table's values may be long, but no number in it.
 _LONG_NUMBER = re.compile(r"\d{40}")
 _DEEPEST_NAME = 12
-#: A class of formats that is made of others adds a function here, which reads its names or gives None.
+#: A class of formats that this file does not import adds a function here. It reads a name, or gives None.
 parsers: list[Callable[[str], Format | None]] = []
 
 
@@ -91,7 +93,7 @@ def _parse(given: str) -> Format:
     if short := re.fullmatch(r"(fp|[fciu])(\d+)", name):
         name = _PREFIXES[short[1]] + short[2]
     for format, known in known_names.items():
-        if name in (known, known.partition("_")[2] if known.startswith("float") else known) and name:
+        if name in (known, _WIDTH.sub("", known)):
             return format
     if name.count("[") <= _DEEPEST_NAME and not _LONG_NUMBER.search(name):
         for parser in (_integer, _float, _flushing, _p3109, _posit, _fixed, _table, *parsers):
@@ -154,7 +156,8 @@ def _p3109(name: str) -> Format | None:
     if not (match := _P3109.fullmatch(name)):
         return None
     signed = match["sign"] != "u"
-    bits, precision = int(match["bits"]), int(match["precision"])
+    bits = int(match["bits"])
+    precision = int(match["precision"])
     if not 1 <= precision <= bits - signed:
         raise FormatError(f"dtype: {name} has {bits} bits, and so a precision of 1 to {bits - signed}")
     specials = "fnuz" if match["domain"] == "f" else "p3109"
@@ -182,7 +185,9 @@ def _float(name: str) -> Format | None:
         subnormals=not match["normal"],
         signed=not match["unsigned"],
     )
-    return format if int(match["bits"] or format.bits) == format.bits else None
+    if match["bits"] and int(match["bits"]) != format.bits:
+        raise FormatError(f"dtype: the fields of {name} take {format.bits} bits; write {format}")
+    return format
 
 
 @cache

@@ -95,10 +95,6 @@ class PositFormat(RealFormat):
     def has_nan(self) -> bool:
         return True
 
-    @property
-    def unclamped_range(self) -> tuple[float, float]:
-        return self.min, self.max
-
     def value_of(self, code: int) -> float:
         if code > self.nan_code:
             return -self.value_of(2 * self.nan_code - code)

@@ -6,11 +6,33 @@ import math
 from collections.abc import Iterator
 from functools import cache
 
+from anyfloat.errors import FormatError
 from anyfloat.formats.base import Format
+
+#: `Format` answers these as bool does, so a real format that left one out would give wrong results.
+_REQUIRED = (
+    "codec",
+    "bits",
+    "max",
+    "min",
+    "min_positive",
+    "precision",
+    "extent",
+    "value_of",
+    "nearest",
+    "_describe",
+)
 
 
 class RealFormat(Format):
+    """The base of a new class of formats, which defines all of `_REQUIRED`, and any `has_` that differs."""
+
     is_float = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if missing := [name for name in _REQUIRED if getattr(cls, name) is getattr(Format, name)]:
+            raise FormatError(f"{cls.__name__}: a class of real formats must define {', '.join(missing)}")
 
     @property
     def eps(self) -> float:
@@ -20,6 +42,10 @@ class RealFormat(Format):
     @property
     def smallest_normal(self) -> float:
         return self.min_positive
+
+    @property
+    def unclamped_range(self) -> tuple[float, float]:
+        return self.min, self.max
 
     def holds(self, other: Format) -> bool:
         return other is self or _holds(self, other)
@@ -43,8 +69,11 @@ class RealFormat(Format):
             yield self.min_positive
 
     def _step_above(self, value: float) -> float:
-        """The distance from a positive value to the next."""
-        raise NotImplementedError
+        """The distance from a positive value to the next. It is doubled until rounding leaves the value."""
+        step = math.ldexp(1, self.extent.lowest)
+        while value + step < self.max and self.nearest(value + step) == value:
+            step *= 2
+        return self.nearest(min(value + step, self.max)) - value
 
 
 @cache

@@ -123,7 +123,7 @@ class TableFormat(RealFormat):
 
     @cached_property
     def _magnitudes(self) -> Floats:
-        """Those above 0. A table of zeros has none, and gets 1, so that it has limits."""
+        """The magnitudes above 0. A table of zeros has none, and gets 1, so that it has limits."""
         nonzero = np.abs(self.ascending[self.ascending != 0])
         return nonzero if len(nonzero) else np.ones(1)
 
@@ -173,7 +173,11 @@ class TableFormat(RealFormat):
 
     @cached_property
     def has_infinity(self) -> bool:
-        return bool(np.isinf(self.values).any())
+        return bool(self._infinities)
+
+    @cached_property
+    def _infinities(self) -> set[float]:
+        return set(self.values[np.isinf(self.values)].tolist())
 
     @cached_property
     def has_nan(self) -> bool:
@@ -189,7 +193,8 @@ class TableFormat(RealFormat):
 
     @property
     def unclamped_range(self) -> tuple[float, float]:
-        low, high = self.min - self.last_steps[0] / 2, self.max + self.last_steps[1] / 2
+        low = self.min - self.last_steps[0] / 2
+        high = self.max + self.last_steps[1] / 2
         is_low_odd, is_high_odd = self.ascending_codes[[0, -1]] % 2
         return (
             math.nextafter(low, self.min) if is_low_odd else low,
@@ -215,13 +220,10 @@ class TableFormat(RealFormat):
         return int(min(codes, key=badness))
 
     def _spans(self, other: Format) -> bool:
-        if not (super()._spans(other) and other.bits <= 16):
-            return False
-        infinities = (each for each in _values_of(other).tolist() if math.isinf(each))
-        return all(self.code_of(each) is not None for each in infinities)
+        return super()._spans(other) and 1 << other.bits <= MOST_VALUES
 
     def _has_all(self, other: Format) -> bool:
-        theirs = _values_of(other)
+        theirs = np.array([other.value_of(code) for code in range(1 << other.bits)], np.float64)
         return bool(np.isin(theirs[np.isfinite(theirs)], self.ascending).all())
 
     def _hardest_values(self) -> Iterator[float]:
@@ -233,10 +235,6 @@ def _bit_ranges(numbers: Floats) -> tuple[Integers, Integers]:
     significands, highest = np.frexp(np.abs(numbers))
     digits = np.ldexp(significands, 53).astype(np.int64)
     return highest - 54 + np.frexp(digits & -digits)[1], highest
-
-
-def _values_of(format: Format) -> Floats:
-    return np.array([format.value_of(code) for code in range(1 << format.bits)], np.float64)
 
 
 def _as_floats(values: Any) -> Floats:

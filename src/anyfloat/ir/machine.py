@@ -23,6 +23,11 @@ class Target:
     - `bytes`: saturating conversions to floats of 8 bits with 4 or 5 exponent bits, and from the first
     - `half_arithmetic`, `bfloat_arithmetic`: `+ - *` on those 16-bit codes
     - `half_matrices`, `bfloat_matrices`: a warp's tensor-core MMA on them
+    - `byte_matrices`: the same on signed bytes
+    - `async_copy`: copying 16 bytes to shared memory while the thread goes on
+    - `look_up`: a load from a table in shared memory, at an offset that is one byte of a word
+    - `masked_flip`: `(x & mask) ^ flips` in one instruction
+    - `rough_exp2`: an approximate 2^x, which flushes subnormals
     - `library`: a vendor's GEMM may take over plain products
     - `lookup`: a look-up of each byte lane in a table of 16 bytes
     - `lookup128`: the same in 64 or 128 bytes, by the index's low bits alone

@@ -1,4 +1,18 @@
-"""The data that a traced kernel consists of."""
+"""The data that a traced kernel consists of. A back end prints nodes with these ops:
+
+- leaves: `constant`, `constants`, `parameter`, `group_index`, `local_index`
+- arithmetic: `add`, `subtract`, `multiply`, `divide`, `quotient`, `remainder`, `minimum`, `maximum`,
+  `negate`, `abs`, `sqrt`, `convert`; and where the target has them, `fma`, `floor`, `round_even`
+- bits: `and`, `or`, `xor`, `shift_left`, `shift_right`, `leading_zeros`, `bitcast`
+- conditions: `less`, `less_equal`, `equal`, `not_equal`, `is_nan`, `select`
+- lanes: `spread`, `join`, `shuffle`, `any_lane`
+- memory: `load`, `gather`, `store`, `atomic`, and `prefetch`, which may be ignored
+- control: `read` and `write` of a variable, `range`, `loop`, `if`, `exit`, `barrier`
+- only for a target with subgroups: `subgroup_exchange`, `subgroup_reaches`
+- only for a target's own instructions: `instruction`, `effect`, `address`
+
+The function of `ir/` that makes a node says what it means.
+"""
 
 from __future__ import annotations
 

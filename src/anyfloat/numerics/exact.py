@@ -16,7 +16,7 @@ from anyfloat.formats import Format, float32, float64
 from anyfloat.ir import Value
 from anyfloat.numerics import floats
 from anyfloat.numerics.codecs.rounding import Rounding
-from anyfloat.numerics.expansions import scaled_pieces, sign_of_sum, sum_with_rest, total
+from anyfloat.numerics.expansions import plain_sum, scaled_pieces, sign_of_sum, sum_with_rest
 
 #: A quotient or a root is never a tie, so its estimated rest is kept short of one.
 _JUST_UNDER_ONE = 1 - 2.0**-50
@@ -32,7 +32,7 @@ class Exact(NamedTuple):
 
     leading: Value
     rest: Value | None
-    #: It gives a number with the sign of this one minus the sum of some float64.
+    #: This function takes some float64, and gives a number with the sign of the exact one minus their sum.
     beyond: Callable[..., Value]
     exponent: Value | None = None
     #: For a sum, whether any term has its sign bit set. A zero is then negative when rounding down.
@@ -96,7 +96,8 @@ def sum_of_products(products: Sequence[Sequence[Value]]) -> Exact:
     signs = [reduce(operator.mul, map(unit, each)) for each in products]
     pieces, exponent = scaled_pieces(products)
     leading, rest = sum_with_rest(pieces)
-    return Exact(with_specials(leading, total(signs)), rest, minus(products), exponent, any_negative(signs))
+    leading = with_specials(leading, plain_sum(signs))
+    return Exact(leading, rest, minus(products), exponent, any_negative(signs))
 
 
 def add(first: Value, second: Value) -> Exact:

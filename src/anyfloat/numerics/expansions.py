@@ -20,7 +20,7 @@ def sign_of_sum(products: Sequence[Sequence[Value]]) -> Value:
         return sum_with_rest(scaled_pieces(products)[0])[0]
 
 
-def total(values: Iterable[Value]) -> Value:
+def plain_sum(values: Iterable[Value]) -> Value:
     return reduce(operator.add, values)
 
 
@@ -71,7 +71,8 @@ def scaled_pieces(products: Sequence[Sequence[Value]]) -> tuple[list[Value], Val
         splits = [floats.split_exponent(x) for x in factors]
         is_zero = reduce(operator.or_, (x == 0 for x in factors))
         pieces = [ir.select(is_zero, 0.0, each) for each in pieces_of([part for part, _ in splits])]
-        normalized.append((pieces, ir.select(is_zero, -4 * ir.f64.bias, total(part for _, part in splits))))
+        exponent = plain_sum(part for _, part in splits)
+        normalized.append((pieces, ir.select(is_zero, -4 * ir.f64.bias, exponent)))
     shift = reduce(ir.maximum, (exponent for _, exponent in normalized)) - _TOP_EXPONENT
     scaled = [
         piece * floats.power_of_two(ir.maximum(exponent - shift, -SAFE_EXPONENT), ir.f64)

@@ -13,12 +13,11 @@ from anyfloat import ir
 from anyfloat.formats import Extent, Format, arithmetic_format, float32
 from anyfloat.ir import Type, Value
 from anyfloat.numerics import exact
-from anyfloat.numerics.codecs.encoding import round_to
+from anyfloat.numerics.codecs.encoding import round_real
 from anyfloat.numerics.codecs.rounding import Rounding
 from anyfloat.numerics.exact import Exact
-from anyfloat.numerics.expansions import SAFE_EXPONENT, pieces_of, sum_with_rest, total
+from anyfloat.numerics.expansions import SAFE_EXPONENT, pieces_of, plain_sum, sum_with_rest
 from anyfloat.numerics.machine import format_of
-from anyfloat.numerics.number import parts_of
 
 
 class Addend(NamedTuple):
@@ -43,7 +42,7 @@ def fused_sum(format: Format, addends: Sequence[Addend], rounding: Rounding) -> 
         else:
             is_innocuous = rounding.mode == "nearest_even" and _rounds_once(format, type, addends)
             number = _sum_of_short_products(type, addends, needs_rest=not is_innocuous)
-        return parts_of(round_to(format, *exact.for_encoding(format, number, rounding)))[0]
+        return round_real(format, *exact.for_encoding(format, number, rounding))
 
 
 def _product(values: Iterable[Value]) -> Value:
@@ -70,7 +69,7 @@ def _rounds_once(format: Format, type: Type, addends: Sequence[Addend]) -> bool:
 def _sum_of_short_products(type: Type, addends: Sequence[Addend], *, needs_rest: bool) -> Exact:
     """The sum, where a type holds each product."""
     pieces = [each.signed(_product(x.convert(type) for x in each.factors)) for each in addends]
-    leading = total(pieces)
+    leading = plain_sum(pieces)
     rest = None
     if needs_rest and len(pieces) > 1:
         found, rest = sum_with_rest(pieces)
@@ -85,7 +84,7 @@ def _sum_of_long_products(addends: Sequence[Addend]) -> Exact:
         return exact.sum_of_products(products)
     signs = [each.signed(_product(map(exact.unit, each.factors))) for each in addends]
     leading, rest = sum_with_rest([piece for each in products for piece in pieces_of(each)])
-    leading = exact.with_specials(leading, total(signs))
+    leading = exact.with_specials(leading, plain_sum(signs))
     return Exact(leading, rest, exact.minus(products), None, exact.any_negative(signs))
 
 

@@ -5,11 +5,10 @@ import math
 from anyfloat import ir
 from anyfloat.formats import FloatFormat, Format
 from anyfloat.ir import Value
-from anyfloat.numerics.codecs.encoding import round_to
+from anyfloat.numerics.codecs.encoding import round_real
 from anyfloat.numerics.codecs.rounding import Rounding
 from anyfloat.numerics.floats import is_infinite
 from anyfloat.numerics.machine import format_of
-from anyfloat.numerics.number import parts_of
 
 #: By the width of a float, the exponent of the largest power of ten that it reaches.
 _LARGEST_DECADE = {32: 38, 64: 308}
@@ -66,7 +65,7 @@ def _to_multiple(x: Value, unit: int) -> Value:
 
 def next_after(format: Format, x: Value, goal: Value) -> Value:
     """The neighbour of `x` in `format` on the side of `goal`. The ends of the format have none beyond."""
-    start = parts_of(round_to(format, x))[0].convert(x.type)
+    start = round_real(format, x).convert(x.type)
     is_upward = goal > start.convert(goal.type)
     # The machine's own neighbour, rounded onwards.
     bits = start.bitcast(x.type.signed)
@@ -75,7 +74,7 @@ def next_after(format: Format, x: Value, goal: Value) -> Value:
     beside = ir.select(start == 0, ir.select(is_upward, x.like(least), -least), bits.bitcast(x.type))
     if format.min >= 0 and format.codec == "float":
         beside = ir.maximum(beside, 0.0)
-    above, below = (parts_of(round_to(format, beside, Rounding(mode)))[0] for mode in ("up", "down"))
+    above, below = (round_real(format, beside, Rounding(mode)) for mode in ("up", "down"))
     result = ir.select(is_upward, above, below).convert(x.type)
     result = ir.select(goal == start.convert(goal.type), goal.convert(x.type), result)
     return ir.select(ir.is_nan(x) | ir.is_nan(goal), math.nan, result)

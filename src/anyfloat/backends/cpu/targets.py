@@ -85,26 +85,29 @@ def host() -> CpuTarget:
     features = ",".join(("+" if enabled else "-") + flag for flag, enabled in flags)
     model = llvm.host_model()
     instructions = base.instructions | _optional_instructions(name, model)
-    features = (features or base.features) + ",+dotprod" * ("sdot" in instructions)
+    features = features or base.features
+    if "sdot" in instructions:
+        features += ",+dotprod"
     return replace(sized, model=model, features=features, instructions=instructions)
 
 
 def _optional_instructions(name: str, model: str) -> set[str]:
     """The instructions that only some CPUs of a class have. Intel's `bf16_dot` is slower than its `fma`."""
     present = llvm.host_features()
-    wanted = {
-        "lookup128": present.get("avx512vbmi"),
-        "bf16_dot": present.get("avx512bf16") and model.startswith("znver"),
-        "vnni": present.get("avx512vnni"),
-        "amx": present.get("amx-int8") and present.get("amx-bf16"),
-    }
-    if name != "avx512":
-        wanted = {
+    if name == "avx512":
+        offered = {
+            "lookup128": present.get("avx512vbmi"),
+            "bf16_dot": present.get("avx512bf16") and model.startswith("znver"),
+            "vnni": present.get("avx512vnni"),
+            "amx": present.get("amx-int8") and present.get("amx-bf16"),
+        }
+    else:
+        offered = {
             "vnni": name == "avx2" and present.get("avxvnni"),
             "sdot": name == "neon" and system.has_arm_dot_products(),
         }
-    unwanted = os.environ.get("ANYFLOAT_CPU_WITHOUT", "").lower().split(",")
-    if unknown := {*unwanted} - {"", *_OPTIONAL}:
+    unwanted = {each.strip() for each in os.environ.get("ANYFLOAT_CPU_WITHOUT", "").lower().split(",")}
+    if unknown := unwanted - {"", *_OPTIONAL}:
         raise DeviceError(f"ANYFLOAT_CPU_WITHOUT names {unknown.pop()!r}; it may name {', '.join(_OPTIONAL)}")
-    found = {each for each, has in wanted.items() if has and each not in unwanted}
+    found = {each for each, has in offered.items() if has and each not in unwanted}
     return found if "amx" not in found or system.obtain_tiles() else found - {"amx"}

@@ -17,10 +17,10 @@ _MFMA = {
 def definition(name: str, target: CudaTarget) -> str:
     if name in _PRODUCTS:
         kind = name.split("_")[1]
-        total = "i32" if kind == "byte" else "float"
+        accumulator = "i32" if kind == "byte" else "float"
         words = ("a0", "a1", "a2", "a3", "b0", "b1") if target.capability else ("a0", "a1", "b0", "b1")
-        parameters = [*(f"{total} &t{n}" for n in range(4)), *(f"u32 {each}" for each in words)]
-        lines = _mma(kind, target) if target.capability else _mfma(kind, total)
+        parameters = [*(f"{accumulator} &t{n}" for n in range(4)), *(f"u32 {each}" for each in words)]
+        lines = _mma(kind, target) if target.capability else _mfma(kind, accumulator)
     elif name in _LOADS:
         parameters = [*(f"u32 &r{n}" for n in range(4)), "const u32 *row"]
         text = f"ldmatrix.sync.aligned.m8n8.x4{_LOADS[name]}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
@@ -55,11 +55,11 @@ def _mma(kind: str, target: CudaTarget) -> list[str]:
     return [f'asm volatile("{text}" : {results} : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));']
 
 
-def _mfma(kind: str, total: str) -> list[str]:
+def _mfma(kind: str, accumulator: str) -> list[str]:
     function, codes = _MFMA[kind]
     return [
         f"typedef {codes};",
-        f"typedef {total} Sums __attribute__((vector_size(16)));",
+        f"typedef {accumulator} Sums __attribute__((vector_size(16)));",
         "const Codes a = __builtin_bit_cast(Codes, (u64)a1 << 32 | a0);",
         "const Codes b = __builtin_bit_cast(Codes, (u64)b1 << 32 | b0);",
         f"const Sums t = __builtin_amdgcn_mfma_{function}(a, b, Sums{{t0, t1, t2, t3}}, 0, 0, 0);",

@@ -52,10 +52,8 @@ def options_for(gpu: str, capability: int, driver_version: int) -> tuple[tuple[s
         )
     # Machine code runs on later GPUs of its generation. For a later generation, the driver compiles PTX.
     best = max(each for each in known if each <= capability)
-    return (
-        f"--gpu-architecture={'sm' if best // 10 == capability // 10 else 'compute'}_{best}",
-        *_STRICT,
-    ), best
+    kind = "sm" if best // 10 == capability // 10 else "compute"
+    return (f"--gpu-architecture={kind}_{best}", *_STRICT), best
 
 
 def compile(source: str, options: tuple[str, ...]) -> bytes:

@@ -111,9 +111,8 @@ def _codes(stream: Value, width: int, elements: list[int]) -> Value:
         )
 
     if 8 % width == 0 and all((a - b) % 8 == 0 for a, b in zip(even, odd, strict=True)):  # one phase
-        both = ir.shuffle(stream, (element * width // 8 for element in elements)).bitcast(ir.u16) >> phases(
-            even
-        )
+        pairs = ir.shuffle(stream, (element * width // 8 for element in elements)).bitcast(ir.u16)
+        both = pairs >> phases(even)
     else:
         both = ((windows(even) >> phases(even)) & 0xFF) | ((windows(odd) << (8 - phases(odd))) & 0xFF00)
     return both.bitcast(ir.u8) & 0x0F if width <= 4 else both.bitcast(ir.u8)

@@ -106,7 +106,8 @@ def _steps(format: TableFormat, mode: str, saturate: bool | None, is_stochastic:
         is_odd[0] = ~is_odd[1]
     if highest is not None:
         is_odd[-1] = ~is_odd[-2]
-    low, high = np.array(values[:-1]), np.array(values[1:])
+    low = np.array(values[:-1])
+    high = np.array(values[1:])
     with np.errstate(all="ignore"):
         goes_up = _directions(mode, low, high, is_odd)
         thresholds = _thresholds(mode, low, high, goes_up)
@@ -118,9 +119,11 @@ def _steps(format: TableFormat, mode: str, saturate: bool | None, is_stochastic:
         thresholds[-1] = math.nextafter(highest_kept, math.inf)
     # A directed mode overflows as soon as it leaves the range, and otherwise only an infinity does.
     if lowest is not None and mode in ("toward_zero", "up", "odd"):
-        thresholds[0], goes_up[0] = -np.finfo(np.float64).max, True
+        thresholds[0] = -np.finfo(np.float64).max
+        goes_up[0] = True
     if highest is not None and mode in ("toward_zero", "down", "odd") and not is_stochastic:
-        thresholds[-1], goes_up[-1] = math.inf, False
+        thresholds[-1] = math.inf
+        goes_up[-1] = False
     thresholds[thresholds == -math.inf] = -np.finfo(np.float64).max
     return _Steps(np.array(codes), np.array(values), thresholds, goes_up)
 
@@ -149,7 +152,8 @@ def _thresholds(mode: str, low: Array, high: Array, goes_up: Array) -> Array:
         edges, rest = _midpoints(low, high)
         is_reached = (rest < 0) | ((rest == 0) & goes_up)
     else:
-        edges, is_reached = np.where(goes_up, low, high), ~goes_up
+        edges = np.where(goes_up, low, high)
+        is_reached = ~goes_up
     thresholds = np.where(is_reached, np.where(edges == 0, -0.0, edges), np.nextafter(edges, math.inf))
     # Between the two zeros, or two values of one magnitude, the number's own sign decides.
     by_sign = (low == -high) & ((low == 0) | (mode in ("nearest_away", "toward_zero")))
@@ -159,7 +163,8 @@ def _thresholds(mode: str, low: Array, high: Array, goes_up: Array) -> Array:
 def _midpoints(low: Array, high: Array) -> tuple[Array, Array]:
     """The floats nearest to the midpoints, and numbers with the sign of what they leave out."""
     factor = np.where(np.maximum(np.abs(low), np.abs(high)) > 2.0**1000, 0.5, 1.0)
-    first, second = low * factor, high * factor
+    first = low * factor
+    second = high * factor
     total = first + second
     from_second = total - first
     error = (first - (total - from_second)) + (second - from_second)

@@ -10,7 +10,7 @@ from anyfloat.ir import Value
 from anyfloat.numerics.codecs import codebooks, posits
 from anyfloat.numerics.codecs.decoding import decode
 from anyfloat.numerics.codecs.float_encoding import encode_float, working_type
-from anyfloat.numerics.codecs.rounding import NEAREST, Rounding
+from anyfloat.numerics.codecs.rounding import NEAREST, SATURATING, Rounding
 from anyfloat.numerics.expansions import sign_of_sum
 from anyfloat.numerics.machine import arithmetic_type, code_type, format_of
 from anyfloat.numerics.number import Number, NumberType, as_type, from_parts, parts_of
@@ -31,6 +31,11 @@ def encode(format: Format, x: Number, rounding: Rounding | None = None) -> Codes
 def round_to(format: Format, x: Number, rounding: Rounding | None = None) -> Number:
     """What storing `x` and loading it again would give."""
     return from_parts([decode(real_part(format), code) for code in _wide_codes(format, x, rounding)])
+
+
+def round_real(format: Format, x: Value, rounding: Rounding | None = None) -> Value:
+    """`round_to` for a real number and a real format."""
+    return parts_of(round_to(format, x, rounding))[0]
 
 
 def _wide_codes(format: Format, x: Number, rounding: Rounding | None) -> Codes:
@@ -106,7 +111,7 @@ def _encode_fixed(format: FixedFormat, x: Value, rounding: Rounding) -> Value:
     code = encode_float(even, x, rounding)
     magnitude = (code & even.magnitude_mask).bitcast(code.type.signed)
     steps = ir.select(code > even.magnitude_mask, -magnitude, magnitude)
-    return _encode_integer(integers, steps, Rounding(saturate=True))
+    return _encode_integer(integers, steps, SATURATING)
 
 
 _ENCODERS: dict[str, Callable[[Any, Value, Rounding], Value]] = {

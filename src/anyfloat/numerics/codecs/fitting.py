@@ -16,11 +16,8 @@ from anyfloat.ir import Value
 from anyfloat.numerics import floats
 from anyfloat.numerics.codecs import keys, scaling
 from anyfloat.numerics.codecs.decoding import decode
-from anyfloat.numerics.codecs.encoding import encode, round_to
-from anyfloat.numerics.codecs.rounding import Rounding
-from anyfloat.numerics.number import parts_of
-
-_SATURATING = Rounding(saturate=True)
+from anyfloat.numerics.codecs.encoding import encode, round_real
+from anyfloat.numerics.codecs.rounding import SATURATING, Rounding
 
 
 class Fit(NamedTuple):
@@ -60,13 +57,20 @@ def bounds(format: BlockFormat) -> tuple[float, float]:
     return top / max(largest * format.element_scale, 1), top
 
 
+def _growth(part: Format | None) -> float:
+    """The most that a scale or an offset is multiplied by when it is rounded to its format."""
+    if part is None:
+        return 1
+    return 2.5 if part.is_block else 1 + 2.0 ** (1 - min(part.resolution, 20))
+
+
 def finished(format: BlockFormat, fit: Fit, ends: Sequence[Value], tensor_scale: Value | None) -> Fit:
     """A proposal relative to any tensor scale, with room to be rounded. NaN marks a non-finite block."""
     is_finite = floats.is_finite(ends[0]) & floats.is_finite(ends[1])
     results = []
     shrinking = fit.scale.like(1)  # A grid that is too wide shrinks about 0, so that values keep their signs.
     for value, bound, part in zip(fit, bounds(format), (format.scale, format.offset), strict=True):
-        bound /= 1 if part is None else 2.5 if part.is_block else 1 + 2.0 ** (1 - min(part.resolution, 20))
+        bound /= _growth(part)
         value = value * shrinking
         shrinking = ir.select(abs(value) > bound, bound / abs(value), 1.0)
         value = ir.clamp(value, -bound, bound)
@@ -142,7 +146,7 @@ def unit_of(part: BlockFormat, rule: str, key: Value) -> Value:
     if rule == "rceil":
         unit = ir.copy_sign(_power_above(abs(extreme) / highest), extreme)
     nearest, above = (
-        parts_of(round_to(part.scale, abs(unit), Rounding(mode, True)))[0].convert(unit.type)
+        round_real(part.scale, abs(unit), Rounding(mode, saturate=True)).convert(unit.type)
         for mode in ("nearest_even", "up")
     )
     size = ir.select(nearest < abs(unit) * (1 - 2.0**-8), above, nearest)
@@ -154,7 +158,7 @@ def coded(part: Format, wanted: Value, unit: Value | None, steps: Value | None) 
     format = part.code_format
     if unit is not None:
         wanted = ir.select(unit == 0, 0.0, wanted / unit)
-    (code,) = encode(format, wanted, _SATURATING)
+    (code,) = encode(format, wanted, SATURATING)
     if steps is not None:
         code = code.convert(ir.u32 if format.bits < 32 else ir.u64)
         key = keys.key_of(format, code).bitcast(code.type.signed)
@@ -226,7 +230,7 @@ def _covering(format: BlockFormat, proposal: Fit, units: Sequence[Value | None])
 
 
 def unpacked(format: BlockFormat, known: Sequence[Value]) -> tuple[Fit, list[Value | None], list[Value]]:
-    """From a proposal, the units of blocked parts and what follows them: those three, each by itself."""
+    """Split a flat list into a proposal, the units of the scale and of the offset, and all that follows."""
     rest = iter(known)
     scale = next(rest)
     proposal = Fit(scale, next(rest) if format.is_asymmetric else scale.like(0))
@@ -245,5 +249,5 @@ def element(format: BlockFormat, x: Value, scale: Value, *others: Value) -> Valu
 
 
 def adds_zero_point_last(format: BlockFormat) -> bool:
-    """Whether it is added after rounding, as PyTorch does, so that the mode applies to the number itself."""
+    """Whether the zero point is added after rounding, as in PyTorch, so that the mode sees the quotient."""
     return format.zero_point is not None and format.zero_point.is_integer and format.element.is_integer

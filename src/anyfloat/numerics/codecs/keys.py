@@ -1,6 +1,7 @@
 """Codes as unsigned keys that are ordered as their values are, with NaN last.
 
-No two codes share a key, but for the bytes that all stand for True.
+No two codes share a key, but for the bytes that all stand for True. A float's keys come from its sign and
+magnitude, and those of a format in two's complement from a rotation. Any other format's are looked up.
 """
 
 from functools import cache
@@ -9,24 +10,39 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyfloat import ir
-from anyfloat.formats import FloatFormat, Format, TableFormat
+from anyfloat.errors import FormatError
+from anyfloat.formats import FloatFormat, Format
 from anyfloat.ir import Value
+from anyfloat.numerics.codecs.decoding import code_values
 from anyfloat.numerics.lookup import lookup
+
+#: The codecs whose keys are computed from the bits of a code.
+_COMPUTED = ("bool", "integer", "float", "posit", "fixed")
+_MOST_LOOKED_UP_BITS = 16
 
 
 class _Order(NamedTuple):
-    """A table's keys by code, its codes by key, and for each key the first of those that tie with it."""
+    """A format's keys by code, its codes by key, and for each key the first of those that tie with it."""
 
     keys: np.ndarray[Any, Any]
     codes: np.ndarray[Any, Any]
     ties: np.ndarray[Any, Any]
+    #: The key of the largest value that is not NaN.
+    last: int
 
 
 @cache
-def _order(format: TableFormat) -> _Order:
-    codes = np.lexsort((~np.signbit(format.decoded), format.decoded))
-    ascending = format.decoded[codes]
-    return _Order(np.argsort(codes), codes, np.searchsorted(ascending, ascending))
+def _order(format: Format) -> _Order:
+    if format.bits > _MOST_LOOKED_UP_BITS:
+        raise FormatError(
+            f"the codec {format.codec!r} has no sort keys, and {format} has too many codes to list; "
+            "add its keys to numerics/codecs/keys.py"
+        )
+    values = code_values(format)
+    codes = np.lexsort((~np.signbit(values), values))
+    ascending = values[codes]
+    last = int((~np.isnan(values)).sum()) - 1
+    return _Order(np.argsort(codes), codes, np.searchsorted(ascending, ascending), last)
 
 
 def _top(format: FloatFormat) -> int:
@@ -50,7 +66,7 @@ def key_of(format: Format, code: Value) -> Value:
         return ir.minimum(code, 1)
     sign = 1 << (format.bits - 1)
     every = _every(format)
-    if isinstance(format, TableFormat):
+    if format.codec not in _COMPUTED:
         return lookup(_order(format).keys, code & every, code.type.scalar)
     if not isinstance(format, FloatFormat) or not format.signed:
         return (code + _rotation(format)) & every
@@ -62,7 +78,7 @@ def key_of(format: Format, code: Value) -> Value:
 def code_of(format: Format, key: Value) -> Value:
     sign = 1 << (format.bits - 1)
     every = _every(format)
-    if isinstance(format, TableFormat):
+    if format.codec not in _COMPUTED:
         return lookup(_order(format).codes, key & every, key.type.scalar)
     if not isinstance(format, FloatFormat) or not format.signed:
         return (key - _rotation(format)) & every
@@ -74,8 +90,8 @@ def code_of(format: Format, key: Value) -> Value:
 
 def last_key(format: Format) -> int:
     """The key of the largest value that is not NaN."""
-    if isinstance(format, TableFormat):
-        return int((~np.isnan(format.decoded)).sum()) - 1
+    if format.codec not in _COMPUTED:
+        return _order(format).last
     if isinstance(format, FloatFormat) and format.nan_code != format.magnitude_mask + 1:
         return 2 * _top(format) + 1 if format.signed else _top(format)
     return _every(format) - format.has_nan
@@ -89,7 +105,7 @@ def reversed_key(format: Format, key: Value) -> Value:
 
 def tied(format: Format, key: Value) -> Value:
     """A key under which equal values tie, as both zeros do, and so do all NaNs."""
-    if isinstance(format, TableFormat):
+    if format.codec not in _COMPUTED:
         return lookup(_order(format).ties, key, key.type.scalar)
     if not isinstance(format, FloatFormat) or format.nan_code == format.magnitude_mask + 1:
         return key

@@ -61,9 +61,8 @@ def encode(format: PositFormat, x: Value, rounding: Rounding) -> Value:
     fraction = fraction if sticky is None else fraction | sticky
     largest = format.nan_code - 1
     is_tiny = magnitude < one - reach
-    if (
-        rounding.mode == "stochastic"
-    ):  # Where exponent bits are cut off, the string is no measure of distance.
+    if rounding.mode == "stochastic":
+        # Where exponent bits are cut off, the string is no measure of distance.
         code = ir.select(is_tiny, 0, code)
         below, above = (decode(format, ir.minimum(code + step, largest), ir.f64) for step in (0, 1))
         code = code + rounding.goes_up(abs(x).convert(ir.f64), below, above).convert(code.type)

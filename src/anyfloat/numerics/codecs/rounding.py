@@ -67,9 +67,8 @@ class Rounding:
         if self.mode == "nearest_even":
             return ir.round_even(x)
         whole = ir.floor(abs(x))
-        # a subnormal rest may have been flushed
         rest = abs(x) - whole
-        is_inexact = abs(x) > whole
+        is_inexact = abs(x) > whole  # `rest` cannot tell, since a subnormal one may have been flushed
         match self.mode:
             case "nearest_away":
                 away = rest >= 0.5
@@ -87,3 +86,4 @@ class Rounding:
 
 
 NEAREST = Rounding()
+SATURATING = Rounding(saturate=True)

@@ -12,7 +12,7 @@ from anyfloat import ir
 from anyfloat.formats import BlockFormat, Format
 from anyfloat.ir import Type, Value
 from anyfloat.numerics import floats
-from anyfloat.numerics.codecs.encoding import round_to
+from anyfloat.numerics.codecs.encoding import round_real
 from anyfloat.numerics.codecs.fitting import (
     Fit,
     bounds,
@@ -25,13 +25,11 @@ from anyfloat.numerics.codecs.fitting import (
     unpacked,
     within_reach,
 )
-from anyfloat.numerics.codecs.rounding import Rounding
+from anyfloat.numerics.codecs.rounding import SATURATING
 from anyfloat.numerics.lookup import lookup
-from anyfloat.numerics.number import parts_of
 
-#: It adds up, over a block's values, the terms that a function gives for each.
+#: Such a function adds up, over a block's values, the terms that its argument gives for each.
 Totals = Callable[[Callable[[Value], Sequence[Value]]], list[Value]]
-_SATURATING = Rounding(saturate=True)
 
 
 def _normalizer(low: Value, high: Value) -> Value:
@@ -52,7 +50,7 @@ def _rounding_to(format: BlockFormat, fit: Fit, normalizer: Value) -> Callable[[
             nearest = ir.clamp(ir.round_even(y * inverse), float(element.min), float(element.max))
         else:
             wanted = ir.maximum(y * inverse, 0.0) if element.min >= 0 else y * inverse
-            nearest = parts_of(round_to(element, wanted, _SATURATING))[0].convert(y.type)
+            nearest = round_real(element, wanted, SATURATING).convert(y.type)
         nearest = nearest if format.element_scale == 1 else nearest * format.element_scale
         return nearest, y - nearest * fit.scale
 
@@ -63,7 +61,7 @@ def _rounding_to(format: BlockFormat, fit: Fit, normalizer: Value) -> Callable[[
 class ProposalSearch:
     """The first stage. Each candidate rounds with one scale, and takes the least-squares fit to that.
 
-    It knows a block's lowest and highest value, and then any tensor scale.
+    `known` holds a block's lowest and highest value, and then any tensor scale.
     """
 
     format: BlockFormat
@@ -182,7 +180,7 @@ def _trims(format: BlockFormat, count: int) -> np.ndarray:
 class CodeSearch:
     """The second stage, among the codes around a proposal.
 
-    It knows a block's lowest and highest value, the proposal, blocked parts' units, and any tensor scale.
+    `known` holds a block's lowest and highest value, the proposal, blocked parts' units and any tensor scale.
     """
 
     format: BlockFormat

@@ -7,10 +7,9 @@ from anyfloat.formats import POWER_RULES, BlockFormat, Format, float32
 from anyfloat.ir import Value
 from anyfloat.numerics import floats
 from anyfloat.numerics.codecs.block_values import block_value
-from anyfloat.numerics.codecs.encoding import round_to
+from anyfloat.numerics.codecs.encoding import round_real
 from anyfloat.numerics.codecs.rounding import Rounding
 from anyfloat.numerics.machine import arithmetic_type, format_of
-from anyfloat.numerics.number import parts_of
 
 #: The largest float32 whose reciprocal overflows.
 _NO_RECIPROCAL = 2.0**-128
@@ -81,10 +80,8 @@ def saturated(x: Value, limit: float) -> Value:
 
 def may_leave_no_element(format: BlockFormat) -> bool:
     """Whether a magnitude beyond the arithmetic type may get a scale under which only 0 is finite."""
-    least = format.element.min_positive
-    return bool(format.tensor_scale) or least * format.element_scale * format.scale.max > largest_value(
-        format
-    )
+    least = format.element.min_positive * format.element_scale * format.scale.max
+    return bool(format.tensor_scale) or least > largest_value(format)
 
 
 def element(format: BlockFormat, rule: str, x: Value, scale: Value, tensor_scale: Value | None) -> Value:
@@ -136,9 +133,9 @@ def kept_finite(
         else:  # The bound has been rounded, and so will the value be.
             slack = 2.0 ** (3 - format_of(arithmetic_type(format).element).precision)
             higher, lower = (_element_below(format, bound * (1 + each)) for each in (slack, -slack))
-            parts = {"codes": higher, "scales": scale} | (
-                {} if tensor_scale is None else {"tensor_scale": tensor_scale}
-            )
+            parts = {"codes": higher, "scales": scale}
+            if tensor_scale is not None:
+                parts["tensor_scale"] = tensor_scale
             value = block_value(format, parts, arithmetic_type(format).element)
             limit = ir.select(floats.is_finite(value), higher, lower)
         result.value = ir.clamp(quotient, -limit, limit)
@@ -149,7 +146,7 @@ def _element_below(format: BlockFormat, bound: Value) -> Value:
     """The largest element up to a positive number. An integer may pass its format, whose least is larger."""
     if format.element.is_integer:
         return ir.floor(bound)
-    return parts_of(round_to(format.element, bound, Rounding("down", True)))[0].convert(bound.type)
+    return round_real(format.element, bound, Rounding("down", saturate=True)).convert(bound.type)
 
 
 def signed_key(x: Value, position: Value) -> Value:

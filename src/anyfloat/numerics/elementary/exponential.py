@@ -19,16 +19,14 @@ _LOG_TWO = math.log(2)
 
 def exp(x: Value) -> Value:
     rest, exponent = _reduce(_bounded(x), 2 * x.type.bias)
-    # The shortest polynomial leaves no room for the extra roundings of unfused steps.
-    small = polynomial(rest, (1, *EXP[x.type.bits])) if ir.target().has("fma") else _small_expm1(rest) + 1
-    return _scale(small, exponent)
+    return _scale(_small_exp(rest), exponent)
 
 
 def lifted_exp(x: Value, lift: int) -> Value:
     """exp(x) * 2^lift for x up to 0, or 0 where exp(x) rounds to that. The lift keeps the rest normal."""
     type = x.type
     rest, exponent = _reduce(x, type.bias + lift)
-    small = polynomial(rest, (1, *EXP[type.bits])) if ir.target().has("fma") else _small_expm1(rest) + 1
+    small = _small_exp(rest)
     return ir.select(
         x < -(type.bias + type.mantissa_bits) * _LOG_TWO, 0.0, small * _from_exponent(exponent, x)
     )
@@ -112,6 +110,11 @@ def _reduce(x: Value, offset: int) -> tuple[Value, Value]:
     count, exponent = nearest_integer(x, 1 / _LOG_TWO, offset)
     high, low = LOG_TWO[x.type.bits]
     return ir.multiply_add(count, -low, ir.multiply_add(count, -high, x)), exponent
+
+
+def _small_exp(rest: Value) -> Value:
+    # The shortest polynomial leaves no room for the extra roundings of unfused steps.
+    return polynomial(rest, (1, *EXP[rest.type.bits])) if ir.target().has("fma") else _small_expm1(rest) + 1
 
 
 def _small_expm1(rest: Value) -> Value:

@@ -98,7 +98,7 @@ def test_round_to_far_decimals_does_not_overflow(device):
     for decimals in (3, 50, 10**9):
         assert_equal(af.round(x, decimals), values_of(x))
     assert_equal(af.round(x, -(10**9)), [0.0, -0.0, 0.0])
-    with pytest.raises(af.OperandError, match=r"^round: decimals .*float"):
+    with pytest.raises(af.OperandError, match=r"^round: decimals must be an integer, got 1\.0"):
         af.round(x, 1.0)
 
 

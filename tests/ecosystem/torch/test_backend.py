@@ -44,6 +44,20 @@ def test_training_follows_eager():
         assert_close(twin.state_dict()[name], expected)
 
 
+def test_a_graph_with_a_factorization_that_checks_for_errors_trains():
+    def function(a):
+        return torch.linalg.inv(a).sum() + torch.linalg.cholesky(a @ a.T).sum()
+
+    a = torch.tensor([[2.0, 1], [0.5, 3]], requires_grad=True)
+    expected = function(a)
+    (gradient,) = torch.autograd.grad(expected, a)
+    ours = compiled(function)
+    for _ in range(3):  # the last call is a replay
+        result = ours(a)
+        assert_close(result, expected)
+        assert_close(torch.autograd.grad(result, a)[0], gradient)
+
+
 def test_no_arithmetic_is_left_to_pytorch():
     model = compiled(randomized(nn.Sequential(nn.Linear(8, 8), nn.Tanh())))
     x = torch.randn(3, 8)

@@ -89,7 +89,9 @@ class _Compiler:
     def forward(self, module: GraphModule, inputs: Sequence[Any]) -> CompiledGraph:
         """A matrix that the graph updates is read as it is, or else it would lose its precision."""
         metadata: Any = TracingContext.get().fw_metadata
-        pairs = zip(module.graph.find_nodes(op="placeholder"), metadata.input_info, strict=False)
+        # The tokens that order side effects come before the function's own inputs.
+        placeholders = module.graph.find_nodes(op="placeholder")[len(metadata.tokens) :]
+        pairs = zip(placeholders, metadata.input_info, strict=False)
         matrices = self._matrices(module) - {node for node, info in pairs if info.mutates_data}
         return CompiledGraph(module, matrices, self._options.dtype, self._options.device)
 

@@ -9,6 +9,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.frontends.torch import quantizers, seeds
 from anyfloat.frontends.torch.aten import OPS
+from anyfloat.ops.creation import zeros
 from anyfloat.ops.elementwise.casts import astype
 
 Branch = Callable[..., list[Any]]
@@ -30,6 +31,13 @@ def _while_loop(condition: Branch, body: Branch, carried: Sequence[Any], others:
     return list(carried)
 
 
+def _with_effects(token: Any, op: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+    """Run an op that has side effects, such as a check. A program runs in order, so the token is unused."""
+    results = op(*arguments, **keywords)
+    new_token = zeros(0)
+    return (new_token, *results) if isinstance(results, tuple) else (new_token, results)
+
+
 def _bit_cast(x: Tensor, source: Format, target: Format) -> Any:
     """The bits are those of the graph's dtype, whatever format the operand has here."""
     return OPS["aten.view.dtype"](astype(x, source, copy=False), target)
@@ -49,6 +57,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "run_and_save_rng_state": seeds.run_and_save,
     "run_with_rng_state": seeds.run_again,
     "while_loop": _while_loop,
+    "with_effects": _with_effects,
     "sym_float": float,
     "sym_int": int,
     "sym_ite": lambda condition, if_true, if_false: if_true if condition else if_false,

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import anyfloat as af
-from anyfloat.cli import benching, checking
+from anyfloat.cli.bench import checking, running
 
 PRODUCT = ("ij,jk->ik", "--sizes", "i=12,j=20,k=8")
 
@@ -24,7 +24,7 @@ def spoil(monkeypatch):
             af.einsum(spec, *operands, **keywords)
             fault(keywords["out"], *operands)
 
-        monkeypatch.setattr(benching, "einsum", spoiled)
+        monkeypatch.setattr(running, "einsum", spoiled)
 
     return install
 
@@ -108,8 +108,8 @@ def test_the_plan_and_the_threads_are_those_that_were_asked_for(command, monkeyp
         seen.append((keywords["search"], keywords["workspace_limit"], af.get_num_threads()))
         return plan
 
-    monkeypatch.setattr(benching, "plan_einsum", planned)
-    monkeypatch.setattr(benching, "einsum", None)
+    monkeypatch.setattr(running, "plan_einsum", planned)
+    monkeypatch.setattr(running, "einsum", None)
     command.bench(*PRODUCT, "--search", "measure", "--workspace-limit", "1.5 kB", "--threads", before + 1)
     assert seen == [("measure", 1500, before + 1)] and af.get_num_threads() == before
 
@@ -146,9 +146,7 @@ def test_the_bound_is_where_it_is_said_to_be(command, spoil, share, is_inside):
     ],
 )
 def test_a_result_of_other_settings_is_out_of_bounds(command, monkeypatch, line, changes):
-    monkeypatch.setattr(
-        benching, "einsum", lambda *given, **keywords: af.einsum(*given, **keywords | changes)
-    )
+    monkeypatch.setattr(running, "einsum", lambda *given, **keywords: af.einsum(*given, **keywords | changes))
     assert " OUT " in command.failed("bench", *line.split(), "--sizes", 64).out
 
 
@@ -255,12 +253,12 @@ def test_bad_options(command, line, message):
     ],
 )
 def test_a_bad_file_is_refused_before_any_work(command, monkeypatch, text, message):
-    monkeypatch.setattr(benching, "plan_einsum", None)
+    monkeypatch.setattr(running, "plan_einsum", None)
     Path("cases.yaml").write_bytes(text)
     line = command.complaint("bench", "cases.yaml", "--sizes", 4)
     assert line.startswith("anyfloat: bench: cases.yaml") and message in line
 
 
 def test_yaml_and_rich_are_imported_only_when_they_are_needed():
-    code = "import sys, anyfloat.cli.benching; assert not {'yaml', 'rich'} & sys.modules.keys()"
+    code = "import sys, anyfloat.cli.bench.running; assert not {'yaml', 'rich'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -225,7 +225,7 @@ def test_only_the_beginning_of_a_long_file_is_read(command):
 
 
 def test_a_search_in_which_no_single_format_ran_fails_and_claims_no_calibration(command):
-    options = "--formats", "int8,e4m3+embed_tokens=bf16", "--max-kl", 1, "--tokens", 48, "--save", "small"
+    options = "--formats", "int8,e4m3+*.c_fc=bf16", "--max-kl", 1, "--tokens", 48, "--save", "small"
     printed = command.failed("sweep", "model", *options)
     assert "calibrated" not in printed.out
     assert "there is no mix, so none was saved" in printed.err and not Path("small").exists()

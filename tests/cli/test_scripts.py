@@ -152,3 +152,9 @@ def test_a_module_in_a_file_is_searched_and_plotted(command):
     assert mix["verified"] and mix["formats"] == {"weight": "q8_0"} and Path("mix.png").stat().st_size
     assert "outliers" not in command.output(*arguments, "--layers").out
     assert main([*arguments, "--max-bytes", "10"]) == 1
+
+
+def test_a_size_that_no_mix_reaches_asks_for_narrower_formats(command):
+    Path("work.py").write_text("import numpy as np\ndef work(x=np.ones(64)):\n    return x * 3\n", "utf-8")
+    printed = command.failed("sweep", "work.py:work", "--formats", "f16", "--max-size", 10)
+    assert "no mix is that small" in printed.err and "narrower" in printed.err

@@ -12,10 +12,10 @@ from anyfloat.sweep import sweep_model
 from anyfloat.sweep.language import running, scoring
 from anyfloat.sweep.language.checkpoint import Checkpoint
 from anyfloat.sweep.language.mixing import Choices, nearest_losses
-from anyfloat.sweep.language.plot import figure_of
 from anyfloat.sweep.language.report import ModelReport, ModelRow
 from anyfloat.sweep.language.request import checked_request
 from anyfloat.sweep.language.texts import Text, Window
+from anyfloat.sweep.plots.language import figure_of
 from anyfloat.sweep.search import Option, Search, within_bytes
 from anyfloat.sweep.trials import no_progress
 from tests.support.predictions import MATRICES, TEXT, Bytes, expected, random_weights, rounded, write

@@ -165,3 +165,73 @@ def test_a_module_is_swept_and_searched_on_its_device(network, device):
     report = af.sweep(network.to(device=device), X, formats="q8_0", max_error=0.02, layers=True)
     assert report.rows[0].error == expected and report.mix.error == expected
     assert report.mix.model[0].weight.device == device
+
+
+class Recurrent(nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+        self.register_buffer("written", af.zeros((16, 8)))
+        self.rebound = 0.0
+
+    def forward(self, x):
+        self.rebound = self.rebound + self.network(x)
+        self.written += self.rebound.detach()
+        return self.rebound + self.written
+
+
+def test_every_row_and_the_mix_begin_with_the_state_that_the_module_has(network):
+    report = af.sweep(Recurrent(network), X, formats="f32,bf16", max_error=0.1)
+    error = error_of(network, ("bf16", "bf16"))
+    assert [row.error for row in report.rows] == [0, error, error]
+    assert report.mix.model.rebound == 0 and not report.mix.model.written.any()
+
+
+class Product(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.matrix = nn.Parameter(af.asarray(np.random.default_rng(1).normal(size=(64, 64)), af.float32))
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x, self.matrix)
+
+
+@pytest.mark.parametrize("write", [lambda w: w.__imul__(2), lambda w: w.__setitem__(0, 1.0)])
+def test_a_module_that_writes_to_a_weight_is_refused_before_it_does(write):
+    model = Product(lambda x, w: (write(w), x @ w)[1])
+    before = model.matrix.tolist()
+    with pytest.raises(af.ModelError, match=r"^sweep: the module writes to the weight of matrix"):
+        af.sweep(model, X)
+    with pytest.raises(af.ModelError, match=r"^calibrate: the module writes"):
+        af.calibrate(model, "q8_0", [X])
+    assert model.matrix.tolist() == before
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: nn.functional.linear(x, weight=w),
+        lambda x, w: nn.functional.linear(input=x, weight=w),
+        lambda x, w: af.tensordot(x, w, axes=([1], [1])),
+        lambda x, w: af.tensordot(x.T, w, (0, -1)),
+        lambda x, w: af.tensordot(x, w.T, 1),
+        lambda x, w: af.vecdot(x[:, :, None], w.T, axis=-2),
+    ],
+)
+def test_blocks_run_along_the_summed_axis_however_a_product_is_written(function):
+    model = Product(function)
+    w = model.matrix.numpy()
+    exact = X.astype(float) @ w.T
+    error = np.linalg.norm(rounded(X, "q8_0") @ rounded(w, "q8_0").T - exact) / np.linalg.norm(exact)
+    assert af.sweep(model, X, formats="q8_0@q8_0").rows[0].error == pytest.approx(error, rel=1e-3)
+
+
+def test_activations_are_not_truncated_to_integers(network):
+    assert "compute must be a real float" in af.sweep(network, X, formats="f16@int8").rows[0].failure
+
+
+@pytest.mark.parametrize("job", [{"max_error": 0.1}, {"layers": True}])
+def test_a_search_and_a_ranking_need_a_single_format(network, job):
+    with pytest.raises(af.ArgumentError, match="single formats, and the list has none"):
+        af.sweep(network, X, formats=[{"0": "bf16"}], **job)

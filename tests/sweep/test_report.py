@@ -9,7 +9,7 @@ import pytest
 import anyfloat as af
 from anyfloat.sweep import Report, Row
 from anyfloat.sweep.ladder import chosen_formats
-from anyfloat.sweep.plot import figure_of
+from anyfloat.sweep.plots.rows import figure_of
 
 LONG = af.dtype("block[e2m1:64:e8m0:scale_rule=rceil]")
 AWKWARD = Report(

@@ -7,8 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from anyfloat.cli import bench_command, check_command, model_commands, sweep_command
+from anyfloat.cli import check
+from anyfloat.cli.bench import options as bench
 from anyfloat.cli.info import description
+from anyfloat.cli.models import options as models
+from anyfloat.cli.sweep import options as sweep
 from anyfloat.errors import ArgumentError
 from anyfloat.sweep.trials import reason
 from anyfloat.version import __version__
@@ -28,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="anyfloat", description="Tensors in any number format.")
     parser.add_argument("--version", action="version", version=f"anyfloat {__version__}")
     commands = parser.add_subparsers(dest="command", title="commands")
-    for each in (sweep_command, bench_command, model_commands, check_command):
+    for each in (sweep, bench, models, check):
         each.add_to(commands.add_parser)
     info = commands.add_parser("info", help="show the version, devices, kernel cache and formats")
     info.set_defaults(run=lambda options: print(description()))
@@ -62,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str] | None) -> None:
-    given = bench_command.with_factors_joined(sys.argv[1:] if arguments is None else arguments)
+    given = bench.with_factors_joined(sys.argv[1:] if arguments is None else arguments)
     try:
         options = _parser().parse_args(given)
     except SystemExit:  # after --help or --version

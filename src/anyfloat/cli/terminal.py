@@ -34,7 +34,7 @@ def stdout_to_stderr() -> Iterator[None]:
 
 
 class _Terminated(KeyboardInterrupt):
-    """Its argument is the signal."""
+    """A signal has asked the process to end. The argument is its number."""
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def gains_from_calibration(stored: Format, format: Format) -> bool:
 
 
 class Calibrator:
-    """It keeps what does not depend on the formats, so that it can round a model many times."""
+    """Rounds a workload's weights. What does not depend on the formats is kept for the next time."""
 
     def __init__(self, workload: Workload, progress: Progress) -> None:
         self.workload = workload
@@ -62,6 +62,8 @@ class Calibrator:
 
 
 class _Pass:
+    """One rounding of all the weights, in the order in which the model uses them."""
+
     def __init__(
         self,
         calibrator: Calibrator,
@@ -139,14 +141,12 @@ class _Pass:
 
     def _round(self, name: str, hessian: Hessian, drift: Drift | None) -> None:
         format = self._formats[name]
-        if hessian.total is None or not hessian.is_usable(name):
+        if hessian.sum is None or not hessian.is_usable(name):
             self._rounded.weights[name] = self._to_nearest(name)
             return
-        factor = hessian.factor(
-            widths_of(format, len(hessian.total)), wide_format(self._workload.wide, format)
-        )
+        factor = hessian.factor(widths_of(format, len(hessian.sum)), wide_format(self._workload.wide, format))
         target = self._matrix(name) if drift is None else drift.target(factor)
-        matrix = matrices.rounded(target, format, hessian.total, factor, None, self._tensor_scales.get(name))
+        matrix = matrices.rounded(target, format, hessian.sum, factor, None, self._tensor_scales.get(name))
         shape = self._workload.weights[name].shape
         self._rounded.weights[name] = matrices.from_matrix(matrix, shape, self._workload.axes[name])
         self._calibrated.add(name)

@@ -37,10 +37,10 @@ def estimated_losses(
 
     def estimate(name: str, hessian: Hessian) -> None:
         calibrator.progress(len(losses), len(names), f"estimating {name}")
-        if hessian.total is not None and hessian.is_usable(name):
+        if hessian.sum is not None and hessian.is_usable(name):
             matrix = matrices.as_matrix(workload.weights[name], workload.axes[name])
             sample = _sample(matrix, found.shares[name]).astype(workload.wide)
-            costs = hessian.factor((), workload.wide).costs(hessian.total) / len(workload.calls)
+            costs = hessian.factor((), workload.wide).costs(hessian.sum) / len(workload.calls)
             losses[name] = {format: _loss(sample, format, costs) for format in formats[name]}
 
     with interception.suspended(), tape.recording(False):
@@ -58,9 +58,9 @@ def estimated_losses(
 
 def _sample(matrix: Tensor, shares: Tensor) -> Tensor:
     """Rows that stand for equal parts of the whole."""
-    totals = np.cumsum(np.asarray(shares.to_device("cpu")), dtype=np.float64)
-    marks = (np.arange(_SAMPLED_ROWS) + 0.5) / _SAMPLED_ROWS * totals[-1]
-    rows = np.minimum(np.searchsorted(totals, marks), len(matrix) - 1)
+    sums = np.cumsum(np.asarray(shares.to_device("cpu")), dtype=np.float64)
+    marks = (np.arange(_SAMPLED_ROWS) + 0.5) / _SAMPLED_ROWS * sums[-1]
+    rows = np.minimum(np.searchsorted(sums, marks), len(matrix) - 1)
     return af.take(matrix, af.asarray(rows, af.int32, device=matrix.device), axis=0)
 
 

@@ -73,7 +73,7 @@ def _error(x: Tensor, step: Tensor, shift: Tensor, format: Format) -> Tensor:
 
 
 class _Rounding:
-    """It holds each column as a row, in the factor's order."""
+    """The rounding of some rows of a matrix. Each column is held as a row, in the factor's order."""
 
     def __init__(self, matrix: Tensor, result: Tensor, factor: Factor, rule: str | None) -> None:
         self._result = result
@@ -117,8 +117,8 @@ class _Rounding:
         )
 
     def _fit(self, part: Tensor, columns: slice) -> None:
-        places = af.asarray(np.argsort(self._factor.order[columns]), af.int32, device=part.device)
-        values = af.take(self._current(columns), places, axis=0).T
+        positions = af.asarray(np.argsort(self._factor.order[columns]), af.int32, device=part.device)
+        values = af.take(self._current(columns), positions, axis=0).T
         fit = grids.fitted(values, part.dtype.as_block, self._rule or "search", part.tensor_scale)
         for name in part.dtype.parts.keys() - {"codes", "tensor_scale"}:
             getattr(part, name)[...] = getattr(fit, name)
@@ -137,7 +137,7 @@ class _Rounding:
             stored[:, block] = af.astype(chosen, stored.dtype, rounding="nearest_even", saturate=True)
 
     def _keep(self, columns: slice, steps: Tensor, shifts: Tensor) -> Tensor:
-        """Round some columns on each grid, and keep the best. It gives that one's number for each block."""
+        """Round some columns on each grid, keep the best, and give that one's number for each block."""
         values = self._current(columns)
         feedback = self._factor.feedback[columns, columns]
         errors = self._walk(values, feedback, steps, shifts)

@@ -20,8 +20,9 @@ _FEWEST_SIDES = 2
 
 
 class Grids(NamedTuple):
-    """Each has a row for each candidate, and a column for each block.
+    """The candidate grids of some blocks.
 
+    Each tensor has a row for each candidate, and a column for each block.
     `codes` has what the scales, and any offsets, would store.
     """
 
@@ -49,7 +50,10 @@ def fitted(x: Tensor, format: BlockFormat, rule: str, tensor_scale: Tensor | Non
 
 @cache
 def _moves(format: BlockFormat, size: int) -> tuple[list[float], list[float]]:
-    """Each candidate's factor of the scale, and its shift in gaps between elements. The first stays."""
+    """Give each candidate's factor of the scale, and its shift in gaps between elements.
+
+    The first candidate is the fitted grid itself. The shifts are spread evenly by the golden ratio.
+    """
     element = format.element
     span = min(max(2 * (element.unclamped_range[1] / element.max - 1), 0.03), 0.25)
     sides = max(_MOST_SIDES * _SHORT // max(size, _SHORT), _FEWEST_SIDES)
@@ -105,13 +109,13 @@ def height_of(rows: int, tile: tuple[int | None, ...]) -> int:
 
 
 def per_row(x: Tensor, rows: int, tile: tuple[int | None, ...]) -> Tensor:
-    """From an entry for each block along the last axis, one for each row."""
+    """Repeat each block's entry, along the last axis, for all the rows that the block spans."""
     height = height_of(rows, tile)
     return x if height == 1 else af.take(x, af.arange(rows, device=x.device) // height, axis=-1)
 
 
 def per_block(x: Tensor, tile: tuple[int | None, ...]) -> Tensor:
-    """From an entry for each candidate and row, their sum over each block."""
+    """Sum the entries for each candidate and row over the rows of each block."""
     count, rows = x.shape
     if (height := height_of(rows, tile)) == 1:
         return x

@@ -45,14 +45,14 @@ class Factor:
         self.pivots = af.asarray(roots**2, wide).to_device(device)
         self.feedback = _inverse(af.asarray(upper / roots, wide)).to_device(device)
         self._indices = af.asarray(self.order, af.int32, device=device)
-        self._places = af.asarray(np.argsort(self.order), af.int32, device=device)
+        self._positions = af.asarray(np.argsort(self.order), af.int32, device=device)
 
     def sorted(self, matrix: Tensor) -> Tensor:
         """The columns of a matrix as rows, in `order`."""
         return af.take(af.ascontiguousarray(matrix.T), self._indices, axis=0)
 
     def unsorted(self, columns: Tensor) -> Tensor:
-        return af.take(columns, self._places, axis=0).T
+        return af.take(columns, self._positions, axis=0).T
 
     def costs(self, hessian: Tensor) -> Tensor:
         """What a squared rounding error in each column loses under a Hessian, such as the undamped one."""

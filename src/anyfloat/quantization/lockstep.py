@@ -20,7 +20,7 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.ops.precision.arguments import Arguments, Keywords
 from anyfloat.quantization.matrices import to_nearest
-from anyfloat.quantization.workload import Use, Watcher, Workload
+from anyfloat.quantization.workload import Use, WeightWatcher, Workload
 
 
 class Arrival(NamedTuple):
@@ -48,9 +48,11 @@ class Rounded:
         return self._last[1]
 
 
-class Run(Watcher):
-    """One call, which waits at its first product with each of the `stops`. It is the reference unless it has
-    `rounded` weights."""
+class Run(WeightWatcher):
+    """One call, which waits at its first product with each of the `stops`.
+
+    It is the reference unless it has `rounded` weights.
+    """
 
     def __init__(
         self, workload: Workload, call: Callable[[], Any], stops: Collection[str], rounded: Rounded | None
@@ -90,7 +92,7 @@ class Run(Watcher):
                 addend = keywords.get("addend") if is_added else None
                 driver.switch(Arrival(use.name, operands[use.input], use.axis, addend))
         if rounded and use.name in rounded.weights:
-            operands[use.place] = af.permute_dims(rounded.widened(use.name), use.order)
+            operands[use.position] = af.permute_dims(rounded.widened(use.name), use.order)
         return self.plainly(op, tuple(operands), keywords)
 
 

@@ -122,9 +122,9 @@ def rounded(
 
 def _loss(wanted: Tensor, got: Tensor, hessian: Tensor, unit: float) -> float:
     step = max(_SLICE // wanted.shape[1], 1)
-    total = 0.0
+    loss = 0.0
     for first in range(0, len(wanted), step):
         rows = slice(first, first + step)
         errors = (wanted[rows] - got[rows].astype(wanted.dtype)) / unit
-        total += af.einsum("nk,nk->", errors @ hessian, errors).item()
-    return total
+        loss += af.einsum("nk,nk->", errors @ hessian, errors).item()
+    return loss

@@ -14,30 +14,30 @@ from anyfloat.quantization.hessians import Factor
 _TRUST = 0.5
 
 
-def add_product(total: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
-    """`total + left.T @ right`, in the memory of `total`."""
-    if total is None:
+def add_product(accumulator: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
+    """Give `accumulator + left.T @ right`, in the accumulator's memory."""
+    if accumulator is None:
         return af.einsum("ti,tj->ij", left, right)
-    return af.einsum("ti,tj->ij", left, right, beta=1, out=total)
+    return af.einsum("ti,tj->ij", left, right, beta=1, out=accumulator)
 
 
 class Hessian:
     """The sum of `importance * x.T @ x` over the tokens x that meet a weight."""
 
     def __init__(self) -> None:
-        self.total: Tensor | None = None
+        self.sum: Tensor | None = None
         self.tokens = 0
 
     def add(self, x: Tensor, importance: Tensor | None = None) -> Tensor:
-        """It gives the tokens times their importance."""
+        """Add some tokens, and give them times their importance."""
         weighted = x if importance is None else x * importance[:, None]
-        self.total = add_product(self.total, weighted, x)
+        self.sum = add_product(self.sum, weighted, x)
         self.tokens += len(x)
         return weighted
 
     def is_usable(self, name: str) -> bool:
         """Whether any token that matters has met the weight of this name."""
-        largest = 0.0 if self.total is None else abs(self.total).max().item()
+        largest = 0.0 if self.sum is None else abs(self.sum).max().item()
         if not math.isfinite(largest):
             raise OperandError(
                 f"calibrate: the inputs of {name} are infinite, NaN or too large to square; look for such "
@@ -46,9 +46,9 @@ class Hessian:
         return largest > 0
 
     def factor(self, widths: tuple[int, ...], wide: Format) -> Factor:
-        """It is damped by the sampling noise of its eigenvalues, so that few tokens give little feedback."""
-        assert self.total is not None
-        return Factor(self.total, widths, wide, math.sqrt(len(self.total) / self.tokens))
+        """Factor it, damped by its eigenvalues' sampling noise, so that few tokens give little feedback."""
+        assert self.sum is not None
+        return Factor(self.sum, widths, wide, math.sqrt(len(self.sum) / self.tokens))
 
 
 def hedged(importance: Tensor | None) -> Tensor | None:
@@ -79,9 +79,9 @@ class Drift:
         self._of_outputs = add_product(self._of_outputs, outputs, weighted)
 
     def target(self, factor: Factor) -> Tensor:
-        total = self._of_outputs
+        drift = self._of_outputs
         if self._of_inputs is not None:
-            total = self._matrix @ self._of_inputs + (0 if total is None else total)
-        if total is None or not af.all(af.isfinite(total)):
+            drift = self._matrix @ self._of_inputs + (0 if drift is None else drift)
+        if drift is None or not af.all(af.isfinite(drift)):
             return self._matrix
-        return self._matrix + factor.divided(total) * _TRUST
+        return self._matrix + factor.divided(drift) * _TRUST

@@ -65,7 +65,7 @@ def quantize(
 
 
 def _under_hessian() -> Callable[..., Tensor]:
-    """It is imported when it is first used, which keeps `import anyfloat` quick."""
+    """Import the work when it is first needed, which keeps `import anyfloat` quick."""
     from anyfloat.quantization.matrices import under_hessian
 
     return under_hessian

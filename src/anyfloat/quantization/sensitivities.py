@@ -21,10 +21,12 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import GradientError
 from anyfloat.ops.precision.arguments import Arguments, Keywords
 from anyfloat.quantization.moments import Hessian, hedged
-from anyfloat.quantization.workload import Progress, Use, Watcher, Workload, as_tokens
+from anyfloat.quantization.workload import Progress, Use, WeightWatcher, Workload, as_tokens
 
 
-class _Census(Watcher):
+class _Census(WeightWatcher):
+    """Counts how often one call reads each weight, and finds the embeddings."""
+
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
         self.reads = Counter[str]()
@@ -40,7 +42,8 @@ class _Census(Watcher):
 
 
 class Sensitivities:
-    """
+    """What the backward passes of a workload's calls have found.
+
     - `importances`: for each call, those of the tokens that meet each weight
     - `shares`: for each weight, what each of its rows adds to the error, up to a factor
     - `shared`: the Hessians of embeddings and of weights that a call uses several times, over all their uses
@@ -62,7 +65,7 @@ class Sensitivities:
         self.shares[name] = self.shares[name] + shares if name in self.shares else shares
 
 
-class _Pass(Watcher):
+class _Pass(WeightWatcher):
     """The forward and backward pass of one call."""
 
     def __init__(self, workload: Workload, found: Sensitivities) -> None:

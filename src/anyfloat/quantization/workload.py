@@ -10,9 +10,9 @@ from anyfloat.core.interception import Interceptor, Operation
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import Format
 from anyfloat.ops.precision.arguments import Arguments, Keywords
-from anyfloat.quantization.products import summed_axes
+from anyfloat.quantization.products import factors_by_position, summed_axes
 
-#: It is told how much is done, out of how much, and what comes next.
+#: A progress callback is told how much is done, out of how much, and what comes next.
 Progress = Callable[[int, int, str], None]
 
 
@@ -35,21 +35,22 @@ class Workload(NamedTuple):
 
 
 class Use(NamedTuple):
-    """An op's operand at `place` is a whole weight, with its axes in `order`.
+    """The operand at a `position` among an op's arguments is a whole weight, with its axes in `order`.
 
-    In a product over the weight's summed axis, `input` is the other factor's place and `axis` its summed one.
+    In a product over the weight's summed axis, `input` is the other factor's position, and `axis` is that
+    factor's summed axis.
     """
 
     name: str
-    place: int
+    position: int
     order: tuple[int, ...]
     input: int | None = None
     axis: int = -1
     is_embedding: bool = False
 
 
-class Watcher(Interceptor):
-    """It finds the weights among each op's operands."""
+class WeightWatcher(Interceptor):
+    """Finds the weights among each op's operands, and tells `read` and `used` of them."""
 
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
@@ -57,10 +58,11 @@ class Watcher(Interceptor):
         self._inner = workload.interceptor()
 
     def run(self, op: Operation, arguments: Arguments, keywords: Keywords) -> Any:
-        for place, operand in enumerate(arguments):
+        arguments, keywords = factors_by_position(op, arguments, keywords)
+        for position, operand in enumerate(arguments):
             if type(operand) is Tensor and (name := self._names.get(operand._storages[0])):
                 self.read(name)
-                if use := self._use(op, arguments, name, place):
+                if use := self._use(op, arguments, keywords, name, position):
                     return self.used(use, op, arguments, keywords)
         return self.plainly(op, arguments, keywords)
 
@@ -70,21 +72,23 @@ class Watcher(Interceptor):
         return self._inner.run(op, arguments, keywords)
 
     def read(self, name: str) -> None:
-        """It is called for any op that reads any part of a weight."""
+        """Take note of an op that reads any part of a weight."""
 
     def used(self, use: Use, op: Operation, arguments: Arguments, keywords: Keywords) -> Any:
         return self.plainly(op, arguments, keywords)
 
-    def _use(self, op: Operation, arguments: Arguments, name: str, place: int) -> Use | None:
+    def _use(
+        self, op: Operation, arguments: Arguments, keywords: Keywords, name: str, position: int
+    ) -> Use | None:
         weight = self.workload.weights[name]
-        if (order := _permutation(arguments[place], weight)) is None:
+        if (order := _permutation(arguments[position], weight)) is None:
             return None
-        use = Use(name, place, order)
+        use = Use(name, position, order)
         own = self.workload.axes[name]
         if op.name == "embedding":
             return use._replace(is_embedding=order[-1] == own)
-        axes = summed_axes(op, arguments) if op.role == "computes" else {}
-        if len(axes) != 2 or place not in axes or order[axes.pop(place)] != own:
+        axes = summed_axes(op, arguments, keywords)
+        if len(axes) != 2 or position not in axes or order[axes.pop(position)] != own:
             return use
         ((other, axis),) = axes.items()
         x = arguments[other]

@@ -13,6 +13,7 @@ from anyfloat.formats import FormatLike
 from anyfloat.process.interrupts import loaded
 from anyfloat.sweep.entries import Entries, read_format
 from anyfloat.sweep.request import THE_FORMAT, Batch, Request, checked_limits
+from anyfloat.sweep.trials import errors_named
 
 if TYPE_CHECKING:
     from anyfloat.sweep.report import Report
@@ -89,7 +90,7 @@ def calibrate(module: Any, dtype: Any, batches: Iterable[Any], *, compute: Forma
     """
     if not is_module(module):
         raise OperandError(f"calibrate: expected a module, got {type(module).__name__}; see quantize")
-    with interception.suspended():
+    with interception.suspended(), errors_named("calibrate"):
         return loaded(_module_calibration)(module, dtype, _calls("calibrate", batches), compute)
 
 
@@ -105,7 +106,7 @@ def _calls(op: str, batches: Any) -> list[Batch]:
 
 
 def _call_for(batch: Any) -> Batch:
-    """A data loader gives its tensors in a list."""
+    """Give the call for a batch. A list of tensors is several inputs, as a data loader gives them."""
     if isinstance(batch, Mapping):
         return (), dict(batch)
     is_several = isinstance(batch, list) and all(hasattr(each, "shape") and each.shape for each in batch)
@@ -146,7 +147,7 @@ def sweep_call(
 
 
 def _module_sweep() -> Callable[..., Report]:
-    """These are imported when they are first used, which keeps `import anyfloat` quick."""
+    """Import the work when it is first needed, which keeps `import anyfloat` quick."""
     from anyfloat.sweep.modules.running import sweep_module
 
     return sweep_module

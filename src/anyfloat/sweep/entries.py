@@ -7,18 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from anyfloat.errors import ArgumentError, FormatError, OperandError
-from anyfloat.formats import Format, FormatLike, dtype
+from anyfloat.formats import Format, FormatLike, dtype, names
 
 EntryLike: TypeAlias = FormatLike | Mapping[str, FormatLike]
 Entries: TypeAlias = Iterable[EntryLike] | EntryLike | None
 
 #: This is the name of the row for a checkpoint as it is served.
 STORED = "stored"
-#: By default, a search chooses among these formats for weights, and layers are ranked in that one.
-SEARCHED_WEIGHTS = "bfloat16,q8_0,q6_k,mxfp6,q5_k,q4_k,nvfp4,q4_0,iq4_xs,mxfp4,q3_k"
-RANKED_WEIGHTS = "mxfp4"
-#: Calibrating takes minutes, so by default these are all the rows of a calibrated sweep.
-CALIBRATED_WEIGHTS = "q5_0,iq4_nl,mxfp4"
 _SHORT_NAMES = ("fp8_tensor", "fp8_channel", "fp8_128x128")
 _INT8_CHANNEL = "block[int8:all:float32]"
 _INT4_GROUP = "block[int4:128:float16]"
@@ -171,13 +166,5 @@ def read_format(given: FormatLike) -> Format:
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:
-    """Split a text, but not within brackets, where a pattern or a format may have the separator too."""
-    parts = [""]
-    depth = 0
-    for character in text:
-        depth += (character in "([") - (character in ")]")
-        if character == separator and not depth:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return [each.strip() for each in parts]
+    """Split a text into stripped parts, but not within the brackets of a pattern or a format."""
+    return [each.strip() for each in names.split_outside_brackets(text, separator)]

@@ -1,37 +1,30 @@
 """The formats of a sweep, and what each one makes of a tensor."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError
 from anyfloat.formats import ComplexFormat, Format, FormatLike, dtype, real_part
-from anyfloat.formats.names import split_outside_brackets
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.runtime.devices import DeviceLike
+from anyfloat.sweep.entries import read_format, split_outside_brackets
 
 Formats = Iterable[FormatLike] | FormatLike | None
 
-_Item = TypeVar("_Item")
 _LADDER = "float32 float16 bfloat16 e4m3 e5m2 mxfp8 mxint8 q8_0 e2m3 e3m2 mxfp6 e2m1 mxfp4 nvfp4 q4_0"
 
 
 def chosen_formats(given: Formats, *, for_complex: bool = False) -> list[Format]:
-    """The formats to sweep, by default a ladder from float32 to fp4."""
+    """The formats to sweep, each once. The default is a ladder from float32 to fp4."""
     if given is None:
         ladder = map(dtype, _LADDER.split())
         return [format for format in ladder if not (for_complex and format.is_block)]
-    return each_once(given, dtype)
-
-
-def each_once(given: Iterable[FormatLike] | FormatLike, read: Callable[[Any], _Item]) -> list[_Item]:
-    """Read each format once, in the order given. A string may name several, with commas between them."""
     if isinstance(given, str):
-        given = [name for name in split_outside_brackets(given, ",") if name.strip()]
-    items = list(dict.fromkeys(map(read, given if isinstance(given, Iterable) else [given])))
-    if not items:
+        given = filter(None, split_outside_brackets(given, ","))
+    formats = list(dict.fromkeys(map(read_format, given if isinstance(given, Iterable) else [given])))
+    if not formats:
         raise ArgumentError("sweep: the list of formats is empty; name some, or leave it out for the default")
-    return items
+    return formats
 
 
 def cast(x: Tensor, format: Format, device: DeviceLike = None, mode: str | None = None) -> Tensor:

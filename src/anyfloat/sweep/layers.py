@@ -16,7 +16,7 @@ from anyfloat.sweep.ledger import Ledger
 from anyfloat.sweep.measures import Losses
 from anyfloat.sweep.metrics import Score
 from anyfloat.sweep.ranges import OUTLIER_FACTOR, Range
-from anyfloat.sweep.tables import WIDTH, bytes_text, count_text, finite, table
+from anyfloat.sweep.tables import WIDTH, bytes_text, clipped, count_text, finite, table
 
 
 class Layer(NamedTuple):
@@ -108,12 +108,6 @@ def short_name(site: str, *, with_code: bool = False) -> str:
     return f"{os.path.basename(file)}:{number}  {code}".strip()
 
 
-def clipped(text: str, room: int, *, keeps_end: bool) -> str:
-    if len(text) <= room:
-        return text
-    return "..." + text[3 - room :] if keeps_end else text[: room - 3] + "..."
-
-
 def layer_tables(
     layers: Sequence[Layer], heading: str, metric: str, error_text: Callable[[float], str]
 ) -> list[list[str]]:
@@ -161,7 +155,7 @@ def _ranges(layers: Sequence[Layer]) -> list[str]:
         "smallest": [magnitude(each.smallest) for each in layers],
         "input": [magnitude(each.largest_input) for each in layers],
         "outliers": [count(len(each.outliers)) for each in layers],
-        "overflow": [count(each.overflow) + "*" * each.is_first_overflow for each in layers],
+        "overflow": [count(each.overflow) + ("*" if each.is_first_overflow else "") for each in layers],
         "to zero": [count(each.underflow) for each in layers],
     }
     return _listed(layers, columns)

@@ -10,7 +10,10 @@ from anyfloat.sweep.measures import Losses, losses_and_infinities
 
 
 class Ledger:
-    """`expected` is the ledger of the reference, whose infinities are the program's own and no overflow."""
+    """The counts of one run.
+
+    `expected` is the ledger of the reference, whose infinities are the program's own and no overflow.
+    """
 
     def __init__(self, expected: Ledger | None = None) -> None:
         self._expected = expected._infinities if expected else None
@@ -34,6 +37,6 @@ class Ledger:
         if lost.overflow and self.first_overflow is None:
             self.first_overflow = site
 
-    def total(self, sites: Iterable[str] | None = None) -> Losses:
+    def sum(self, sites: Iterable[str] | None = None) -> Losses:
         names = self.losses if sites is None else sites
         return sum((self.losses.get(each, Losses()) for each in names), Losses())

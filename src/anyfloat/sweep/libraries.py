@@ -59,7 +59,8 @@ def as_tensor(value: Any) -> Tensor:
     return from_numpy(value if isinstance(value, np.ndarray) else np.asarray(value))
 
 
-def _is_array(value: Any) -> bool:
+def is_array(value: Any) -> bool:
+    """Whether it is any library's array of numbers."""
     if isinstance(value, np.ndarray):
         return value.dtype.kind not in "OSUMm"
     return isinstance(value, Tensor) or (is_torch(value) and hasattr(value, "data_ptr"))
@@ -98,7 +99,7 @@ def frozen(returned: Any) -> Any:
     """Give a result with a tensor on the CPU for each array, which no later run can change."""
 
     def kept(value: Any) -> Any:
-        return as_tensor(value).detach().to_device(CPU).copy() if _is_array(value) else value
+        return as_tensor(value).detach().to_device(CPU).copy() if is_array(value) else value
 
     return _mapped(kept, returned)
 

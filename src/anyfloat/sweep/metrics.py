@@ -49,7 +49,7 @@ def softmax_projection(logits: Tensor, generator: Generator, axis: int = -1) -> 
 
 
 class Metric(ABC):
-    """It is given the `frozen` results of one batch at a time."""
+    """A measure of error. It is given the `frozen` results of one batch at a time."""
 
     #: The heading of its column, and the note under the table. `{}` there stands for the reference's format.
     name: str
@@ -59,10 +59,11 @@ class Metric(ABC):
 
     @abstractmethod
     def compare(self, result: Any, reference: Any) -> Any:
-        """Give what `total` needs to know of one batch."""
+        """Give what `score` needs to know of one batch."""
 
     @abstractmethod
-    def total(self, parts: Sequence[Any]) -> Score: ...
+    def score(self, parts: Sequence[Any]) -> Score:
+        """Give the score of all the batches together."""
 
     def probe(self, result: Any, generator: Generator) -> Tensor | None:
         """Give a random projection of a result that gradients flow through, or None if none do.
@@ -86,12 +87,10 @@ class RelativeError(Metric):
         self._reference_name = reference_name
 
     def compare(self, result: Any, reference: Any) -> Distance:
-        total = Distance()
-        for got, wanted in paired(result, reference, self._reference_name):
-            total += distance(widened(wanted), widened(got))
-        return total
+        pairs = paired(result, reference, self._reference_name)
+        return sum((distance(widened(wanted), widened(got)) for got, wanted in pairs), Distance())
 
-    def total(self, parts: Sequence[Distance]) -> Score:
+    def score(self, parts: Sequence[Distance]) -> Score:
         return Score(sum(parts, Distance()).error)
 
 
@@ -137,7 +136,7 @@ class UsersMetric(Metric):
             ) from None
         return math.inf if math.isnan(error) else error
 
-    def total(self, parts: Sequence[float]) -> Score:
+    def score(self, parts: Sequence[float]) -> Score:
         return Score(sum(parts) / len(parts))
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from anyfloat.formats import Format
 from anyfloat.sweep.entries import name_of
-from anyfloat.sweep.layers import clipped, short_name
+from anyfloat.sweep.layers import short_name
 from anyfloat.sweep.search import Mix
-from anyfloat.sweep.tables import WIDTH, bytes_text, finite
+from anyfloat.sweep.tables import WIDTH, bytes_text, clipped, finite
 
 
 def mix_to_dict(mix: Mix) -> dict[str, Any]:
@@ -69,7 +69,10 @@ def verdict(mix: Mix, metric: str, text: Callable[[float], str], inputs: str = "
             )
         else:
             sentences.append(f"{found}. Run again on the same {inputs}, its {metric} is {text(check.error)}.")
-    limits = [] if mix.max_error is None else [f"{mix.max_error:g}"]
-    limits += [] if mix.max_bytes is None else [bytes_text(mix.max_bytes)]
+    limits = []
+    if mix.max_error is not None:
+        limits.append(f"{mix.max_error:g}")
+    if mix.max_bytes is not None:
+        limits.append(bytes_text(mix.max_bytes))
     opening = "Verified: that is" if mix.verified else "NOT verified: that is not"
     return textwrap.wrap(" ".join([*sentences, f"{opening} within {' and '.join(limits)}."]), WIDTH)

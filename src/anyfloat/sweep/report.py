@@ -15,6 +15,7 @@ from anyfloat.sweep.search import Mix
 from anyfloat.sweep.tables import (
     WIDTH,
     bytes_text,
+    clipped,
     count_text,
     error_text,
     finite,
@@ -152,9 +153,11 @@ class Report(Record):
             "escapes": [str(len(row.escapes) or "") for row in rows],
         }
         # Beside a standard error and top-1, there is no room for what does no harm.
-        has_top1 = any(columns["top-1"])
-        unused = ["clipped"] * (has_top1 or not any(row.clipped for row in rows)) + ["to zero"] * has_top1
-        shown = {name: cells for name, cells in columns.items() if any(cells) and name not in unused}
+        if any(columns["top-1"]):
+            del columns["clipped"], columns["to zero"]
+        elif not any(row.clipped for row in rows):
+            del columns["clipped"]
+        shown = {name: cells for name, cells in columns.items() if any(cells)}
         return table("format", [row.label for row in rows], shown, [row.failure for row in rows])
 
     def _escapes(self) -> list[str]:
@@ -169,11 +172,11 @@ class Report(Record):
         for line in lines[:_MOST_ESCAPES]:
             entry = f"{short_name(line)}, to {self.takers.get(line, 'other code')}"
             code = short_name(line, with_code=True).partition("  ")[2]
-            text.append(
-                textwrap.shorten(f"{entry}: {code}" if code else entry, WIDTH - 2, placeholder=" ...")
-            )
-            text[-1] = "  " + text[-1]
-        return text + [f"  and {len(lines) - _MOST_ESCAPES} more"] * (len(lines) > _MOST_ESCAPES)
+            whole = f"{entry}: {code}" if code else entry
+            text.append("  " + textwrap.shorten(whole, WIDTH - 2, placeholder=" ..."))
+        if len(lines) > _MOST_ESCAPES:
+            text.append(f"  and {len(lines) - _MOST_ESCAPES} more")
+        return text
 
     def _notes(self) -> list[str]:
         notes = list(self.notes)
@@ -199,7 +202,5 @@ def _worst(rows: Sequence[Row]) -> list[str]:
         name, error = row.worst[0]
         number = f"{error_text(error):>10}  "
         room = WIDTH - indent - len(number)
-        lines += named(
-            row.label, indent, [number + (name if len(name) <= room else "..." + name[3 - room :])]
-        )
+        lines += named(row.label, indent, [number + clipped(name, room, keeps_end=True)])
     return ["The tensors that suffer most:", *lines] if lines else []

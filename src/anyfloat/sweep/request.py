@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -14,6 +13,7 @@ from anyfloat.errors import ArgumentError, OperandError
 from anyfloat.formats import ROUNDING_MODES, Format
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.entries import Entries
+from anyfloat.sweep.tables import read_bytes
 from anyfloat.sweep.trials import Progress, no_progress
 
 #: These stand among a function's arguments for the format that is being tried, and for the device.
@@ -22,8 +22,6 @@ THE_DEVICE = object()
 
 #: The positional arguments and the keywords of one call.
 Batch = tuple[tuple[Any, ...], dict[str, Any]]
-
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
 class Limits(NamedTuple):
@@ -49,9 +47,7 @@ def _is_number(given: Any) -> bool:
 
 
 def _size(given: Any) -> int:
-    count = given
-    if isinstance(given, str) and (match := re.fullmatch(r"([\d.]+(?:e\d+)?) *([kmg]i?)?b?", given.lower())):
-        count = float(match[1]) * _UNITS[match[2] or ""] if match[1].count(".") < 2 and match[1] != "." else 0
+    count: Any = read_bytes(given) if isinstance(given, str) else given
     if not (_is_number(count) and 1 <= count < math.inf):
         raise ArgumentError(f"sweep: the largest size must be bytes, such as 4096 or '90MB', got {given!r}")
     return int(count)

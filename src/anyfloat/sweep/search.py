@@ -1,6 +1,9 @@
 """The search for a mix of formats, for the weights of a model or the lines of a program.
 
-Estimates of what each site loses in each format propose mixes, and measurements decide.
+Estimates of what each site loses in each format propose mixes, and measurements decide. A mix is
+proposed by taking the cheapest savings first, along the lower convex hull of each site's options. For a limit
+on the error, the budget of estimates is then corrected by what each trial measured. Every single format is a
+candidate too. The result is a good mix, and not provably the best.
 """
 
 from __future__ import annotations
@@ -159,9 +162,10 @@ def _refilled(options: Options, chosen: dict[str, Option], room: int) -> dict[st
 
 
 class Search:
-    """`fixed_bytes` is the size of all that has no options, and `power` the metric's.
+    """The trials of one search, none of which is measured twice.
 
-    If a trial `is_costly`, as a calibration is, the estimates are trusted further.
+    `fixed_bytes` is the size of all that has no options, and `power` is the metric's. If a trial `is_costly`,
+    as a calibration is, the estimates are trusted further.
     """
 
     def __init__(
@@ -182,7 +186,7 @@ class Search:
         self._progress = progress
         self.trials: list[Trial] = []
 
-    def _totals(self, chosen: Mapping[str, Option]) -> tuple[int, float]:
+    def _sums(self, chosen: Mapping[str, Option]) -> tuple[int, float]:
         size = self._fixed_bytes + sum(each.bytes for each in chosen.values())
         return size, sum(each.estimate for each in chosen.values())
 
@@ -191,7 +195,7 @@ class Search:
         if known := next((each for each in self.trials if each.formats == formats), None):
             return known
         self._progress(len(self.trials), len(self.trials) + 2, f"mix {len(self.trials) + 1}")
-        self.trials.append(Trial(formats, *self._totals(chosen), self._measure(formats)))
+        self.trials.append(Trial(formats, *self._sums(chosen), self._measure(formats)))
         return self.trials[-1]
 
     def _single_formats(self) -> list[dict[str, Option]]:
@@ -226,8 +230,8 @@ class Search:
             budget = (budget or 1e-12) * min(max(share, 1 / 64), 64) ** self._power
             if not low < budget < high:
                 budget = math.sqrt(low * high) if low else high / 2
-        for chosen in sorted(self._single_formats(), key=self._totals):
-            size, estimate = self._totals(chosen)
+        for chosen in sorted(self._single_formats(), key=self._sums):
+            size, estimate = self._sums(chosen)
             is_likely = estimate <= (low if self._is_costly else 4 * max(limit**self._power, low))
             if is_likely and all(size < each.bytes for each in self.trials if each.error <= limit):
                 self._tried(chosen)
@@ -239,10 +243,10 @@ class Search:
     def best_within(self, size: int) -> Trial:
         """The most accurate mix found within a size, or if there is none the smallest."""
         first = self._tried(within_bytes(self._options, size - self._fixed_bytes))
-        fitting = [each for each in self._single_formats() if self._totals(each)[0] <= size]
-        others = sorted(fitting, key=lambda each: self._totals(each)[1])[:2]
+        fitting = [each for each in self._single_formats() if self._sums(each)[0] <= size]
+        others = sorted(fitting, key=lambda each: self._sums(each)[1])[:2]
         if self._is_costly:
-            others = [each for each in others if self._totals(each)[1] < first.estimate]
+            others = [each for each in others if self._sums(each)[1] < first.estimate]
         return min([first, *map(self._tried, others)], key=lambda each: (each.bytes > size, each.error))
 
     def verified(self, limits: Limits, verifiers: Sequence[Measure], *, is_held_out: bool) -> Mix:

@@ -1,6 +1,7 @@
 """Running a piece of work again and again: from the same seed, against the clock, and without giving up."""
 
 import random
+import re
 import sys
 import threading
 import time
@@ -85,6 +86,17 @@ def best_time(trial: Callable[[], float], fewest: int = 1, most: int = 5) -> flo
     while len(times) < most and sum(times) < _ENOUGH_SECONDS:
         times.append(trial())
     return min(times)
+
+
+@contextmanager
+def errors_named(op: str) -> Iterator[None]:
+    """Have errors name what the user called, where most of its work is a sweep's or a save's."""
+    try:
+        yield
+    except Error as error:
+        if error.args and isinstance(error.args[0], str):
+            error.args = (re.sub(r"^(sweep|models\.save):", f"{op}:", error.args[0]), *error.args[1:])
+        raise
 
 
 def reason(error: BaseException) -> str:

@@ -11,8 +11,8 @@ from anyfloat.sweep.request import Request
 from anyfloat.transforms.fuse import fuse
 
 _TOKENS = 64
-_FEATURES = 512
-_HIDDEN = 2048
+_HIDDEN_SIZE = 512
+_INTERMEDIATE_SIZE = 2048
 #: Trained transformers have a few channels whose activations are tens of times the others'.
 _OUTLIER_STEP = 128
 _OUTLIER_FACTOR = 20.0
@@ -37,15 +37,19 @@ def inputs() -> tuple[Tensor, Tensor, Tensor]:
     generator = default_rng(0)
     x, up, down = (
         generator.standard_normal(shape, dtype="float64")
-        for shape in ((_TOKENS, _FEATURES), (_HIDDEN, _FEATURES), (_FEATURES, _HIDDEN))
+        for shape in (
+            (_TOKENS, _HIDDEN_SIZE),
+            (_INTERMEDIATE_SIZE, _HIDDEN_SIZE),
+            (_HIDDEN_SIZE, _INTERMEDIATE_SIZE),
+        )
     )
     x[:, ::_OUTLIER_STEP] *= _OUTLIER_FACTOR
-    return x, up * _FEATURES**-0.5, down * _HIDDEN**-0.5
+    return x, up * _HIDDEN_SIZE**-0.5, down * _INTERMEDIATE_SIZE**-0.5
 
 
 def sweep_workload(request: Request) -> Report:
     title = (
-        f"A transformer's feed-forward layer ({_TOKENS} tokens, {_FEATURES} -> {_HIDDEN} -> {_FEATURES}, "
-        "a few outlier channels)"
+        f"A transformer's feed-forward layer ({_TOKENS} tokens, "
+        f"{_HIDDEN_SIZE} -> {_INTERMEDIATE_SIZE} -> {_HIDDEN_SIZE}, a few outlier channels)"
     )
     return sweep_function(title, feed_forward, inputs(), {}, request, "weights and activations")

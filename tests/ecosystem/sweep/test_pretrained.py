@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from anyfloat.cli import main
-from anyfloat.cli.targets import target_of
+from anyfloat.cli.sweep.targets import target_of
 from anyfloat.sweep import room
 
 torch = pytest.importorskip("torch")
@@ -368,6 +368,8 @@ def test_a_text_model_is_calibrated_on_other_text(command):
     report = command.report("model", *E5M2, *options)
     assert "calibrated" in report["title"]
     assert report["rows"][0]["error"] < 0.5 * command.row("--text", "text.txt")["error"]
+    options = ("--text", "text.txt", "--calibration-text", "./text.txt")
+    assert "is the text that is measured" in command.complaint("model", *options)
 
 
 def test_other_inputs_are_halved_for_calibration(command):

@@ -50,7 +50,7 @@ def probe_for(windows: Sequence[Window]) -> Callable[[Tensor], Tensor]:
 
 
 def calibrator_for(model: LanguageModel, windows: Sequence[Window], progress: Progress) -> Calibrator:
-    """It rounds the matrices of a model that stays as it is."""
+    """Give a calibrator for a model's matrices. The model itself stays as it is."""
     weights = {name: k_major(layer, layer.weight) for name, layer in model._matrix_layers().items()}
     calls = [partial(logits_of, model, each) for each in windows]
     workload = Workload(weights, dict.fromkeys(weights, 1), calls, probe_for(windows), model.dtype)

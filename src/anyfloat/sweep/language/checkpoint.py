@@ -50,7 +50,7 @@ class Checkpoint:
         self._device = device
         # Kernels widen the matrices as they read them, so this is the float32 model in less memory.
         self.model = loaded(
-            name, None, None, device, partial(check_sweep_fits, self.name, request, device), file=file
+            name, None, device, partial(check_sweep_fits, self.name, request, device), file=file
         )
         #: The format of the activations in every row, if that is not float32.
         self.activations = self.model._half if keeps_half else None
@@ -113,7 +113,7 @@ class Checkpoint:
                 raise ModelError(f"sweep: {self.target.name} cannot hold {name} in {row}: {cause}")
 
     def tensor_scales(self, formats: Mapping[str, Format]) -> dict[str, Tensor]:
-        """Those that the target needs several layers to share. Each is the largest of their own."""
+        """The tensor scales that the target needs several layers to share. Each is the largest of theirs."""
         layers = self.model._matrix_layers()
         shared: dict[str, Tensor] = {}
         for names in self.target.fused if self.target else ():
@@ -132,7 +132,7 @@ class Checkpoint:
         formats = {name: each for name, each in self.kept.items() if each is not stored[name]}
         formats |= self.formats_of(entry)
         self.check_held(stored | formats, entry.compute)
-        model = loaded(self.name, formats, None, self._device, file=self._file, refuses_damage=refuses_damage)
+        model = loaded(self.name, formats, self._device, file=self._file, refuses_damage=refuses_damage)
         self.round_activations(model, entry)
         weights = self.weights_in(model, formats, calibrator)
         for name, layer in model._matrix_layers().items():
@@ -142,7 +142,7 @@ class Checkpoint:
     def weights_in(
         self, model: LanguageModel, formats: Mapping[str, Format], calibrator: Calibrator | None
     ) -> dict[str, Tensor]:
-        """Those of a copy's matrices that are not just cast to their formats."""
+        """Give the matrices of a copy that are calibrated or share a scale, and so are not just cast."""
         layers = self.model._matrix_layers()
         scales = self.tensor_scales(formats)
         if calibrator:

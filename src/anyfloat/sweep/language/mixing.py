@@ -17,17 +17,18 @@ from anyfloat.sweep.language.calibration import logits_of, probe_for
 from anyfloat.sweep.language.checkpoint import Checkpoint
 from anyfloat.sweep.language.texts import Window
 from anyfloat.sweep.language.variants import Variant
-from anyfloat.sweep.modules.estimates import FEWEST_PASSES, estimated_options
+from anyfloat.sweep.modules.estimates import estimated_options
 from anyfloat.sweep.search import Assignment, Option, Options
 from anyfloat.sweep.tables import bytes_text
 from anyfloat.sweep.trials import Progress
 
-Losses = Mapping[str, Mapping[Format, float]]
+Estimates = Mapping[str, Mapping[Format, float]]
 
 
 class Choices:
-    """Sizes are those of the target's files if there is a target, and else those of the tensors.
+    """The formats that each site may have, with their sizes.
 
+    Sizes are those of the target's files if there is a target, and else those of the tensors.
     Layers that the target needs in one format are one site, which has the first one's name.
     """
 
@@ -51,7 +52,7 @@ class Choices:
         self.fixed_bytes = target.fixed_bytes() if target else checkpoint.vector_bytes
 
     def _allowed(self, names: Sequence[str], formats: Sequence[Format]) -> list[Format]:
-        """The largest comes first. It is the one that they are stored in, if that will do."""
+        """The formats that some layers may have. The largest is first: the stored one, if that will do."""
         if pinned := [self._pinned[name] for name in names if name in self._pinned]:
             return pinned[:1]
         stored = self._layers[names[0]].weight.dtype
@@ -95,7 +96,7 @@ class Choices:
             for name in names
         }
 
-    def options(self, losses: Losses) -> Options:
+    def options(self, losses: Estimates) -> Options:
         options = {}
         for site, names in self._sites.items():
             own = list[Option]()
@@ -107,12 +108,12 @@ class Choices:
         return options
 
     def spread(self, chosen: Assignment) -> Assignment:
-        """From a format for each site, one for each layer."""
+        """Give each layer the format of its site."""
         found = {name: format for site, format in chosen.items() for name in self._sites[site]}
         return {name: found[name] for name in self._layers}
 
 
-def calibrated_losses(calibrator: Calibrator, choices: Choices) -> Losses:
+def calibrated_losses(calibrator: Calibrator, choices: Choices) -> Estimates:
     losses = estimated_losses(calibrator, choices.of_layers())
     memory.empty_cache(next(iter(calibrator.workload.weights.values())).device)
     return losses
@@ -120,11 +121,10 @@ def calibrated_losses(calibrator: Calibrator, choices: Choices) -> Losses:
 
 def nearest_losses(
     variant: Variant, windows: Sequence[Window], choices: Choices, progress: Progress
-) -> Losses:
+) -> Estimates:
     """Estimate the divergence that each matrix causes in each format, if it is rounded to nearest."""
     probe = probe_for(windows)
     probes = [partial(lambda each: probe(logits_of(variant.model, each)), each) for each in windows]
-    probes *= -(-FEWEST_PASSES // len(windows))
     wanted = choices.of_layers()
     options = estimated_options(variant.originals, probes, variant.matrix_in, wanted, progress)
     memory.empty_cache(variant.model.device)

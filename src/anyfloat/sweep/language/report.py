@@ -10,6 +10,7 @@ from typing import Any
 
 from anyfloat.formats import Format
 from anyfloat.models import LanguageModel
+from anyfloat.models.checkpoints.choices import is_narrow
 from anyfloat.sweep.entries import STORED, name_of
 from anyfloat.sweep.layers import Layer, layer_tables
 from anyfloat.sweep.mixes import members, mix_to_dict, verdict
@@ -144,7 +145,10 @@ class ModelReport(Record):
         return data
 
     def _is_calibrated(self, row: ModelRow) -> bool:
-        return bool(self.calibration) and not row.is_stored and (not self.mix or row is self.rows[-1])
+        """With a search only the mix is. Plain formats of 16 bits or more are only cast."""
+        if not self.calibration or row.is_stored or (self.mix and row is not self.rows[-1]):
+            return False
+        return any(map(is_narrow, row.formats.values()))
 
     def __repr__(self) -> str:
         is_apart = bool(self.mix and self.calibration)

@@ -18,22 +18,10 @@ from anyfloat.models.export.targets import TARGETS
 from anyfloat.models.reading import TextFile
 from anyfloat.models.text.prefixes import beginning
 from anyfloat.nn import KVCache
-from anyfloat.sweep.entries import (
-    CALIBRATED_WEIGHTS,
-    RANKED_WEIGHTS,
-    SEARCHED_WEIGHTS,
-    Entries,
-    Entry,
-    read_entries,
-    read_format,
-    split_outside_brackets,
-)
+from anyfloat.sweep.entries import Entries, Entry, read_entries, read_format, split_outside_brackets
+from anyfloat.sweep.jobs import FEWEST_TOKENS, RANKED_WEIGHTS, SEARCH_PARTS, Job, check_compute, check_tokens
 from anyfloat.sweep.request import Limits, checked_limits
 
-#: Fewer tokens than these measure nothing.
-FEWEST_TOKENS = 8
-#: A search has a part of the text to itself, and keeps two to verify on.
-SEARCH_PARTS = 3
 #: Calibration takes this many tokens by default, and needs the second number.
 CALIBRATION_TOKENS = 16384
 FEWEST_CALIBRATION_TOKENS = 512
@@ -76,6 +64,11 @@ class Request(NamedTuple):
     to: str | None = None
     #: If this is true, `entries` are the default ones, which a target may replace with its own.
     has_usual_entries: bool = False
+
+
+def measured_text() -> str:
+    """The built-in text that models are scored on. It shares nothing with the one for calibration."""
+    return resources.files(__package__).joinpath("text.txt").read_text(encoding="utf-8")
 
 
 def checked_calibration(
@@ -152,28 +145,22 @@ def checked_request(
 ) -> Request:
     if text is None:
         text_name = "the built-in text"
-        text = resources.files(__package__).joinpath("text.txt").read_text(encoding="utf-8")
+        text = measured_text()
     _check_text(text, text_name)
     check_choice("sweep", "to", to, (None, *TARGETS))
     if max_kl is not None and not (isinstance(max_kl, Real) and 0 < max_kl < math.inf):
         raise ArgumentError(f"sweep: the largest KL must be a positive number such as 0.05, got {max_kl!r}")
     limits = checked_limits(max_kl, max_bytes)
-    fewest = FEWEST_TOKENS * (SEARCH_PARTS if limits else 1)
-    if tokens is not None and (tokens := as_integer("sweep", "tokens", tokens)) < fewest:
-        raise ArgumentError(f"sweep: needs at least {fewest} tokens, got a bound of {tokens}; allow more")
+    if tokens is not None:
+        tokens = as_integer("sweep", "tokens", tokens)
+    check_tokens(tokens, FEWEST_TOKENS * (SEARCH_PARTS if limits else 1))
     common = None if compute is None else read_format(compute)
-    if common is not None and common.kind != "f":
-        raise FormatError(f"sweep: compute must be a real float or block format such as q8_0, got {common}")
-    if limits:
-        usual = SEARCHED_WEIGHTS
-    elif layers:
-        usual = RANKED_WEIGHTS
-    else:
-        usual = CALIBRATED_WEIGHTS if calibration else _LADDER
+    check_compute(common)
+    job = Job(bool(limits), bool(layers), bool(calibration))
+    usual = job.usual_formats(_LADDER)
     formats, files = _files_apart(formats)
     entries = [] if files and not formats else read_entries(usual if formats is None else formats, common)
-    if layers and calibration and not limits:
-        raise ArgumentError("sweep: layers are ranked as they are rounded to nearest; leave calibration out")
+    job.check(entries, common)
     singles = [each.single_format for each in entries if each.single_format is not None]
     cache = None if cache_dtype is None else _cache_format(cache_dtype)
     if layers and (cache or any(each.compute for each in entries)):
@@ -181,11 +168,6 @@ def checked_request(
         raise ArgumentError(
             f"sweep: layers are ranked by the format of their weights alone; leave {option} out"
         )
-    if limits and any(each.compute is not common for each in entries if each.single_format):
-        raise ArgumentError("sweep: a mix has one compute format; give it as --compute, and not after an @")
-    if (layers or limits) and not singles:
-        job = "a search chooses from" if limits else "layers are ranked in"
-        raise ArgumentError(f"sweep: {job} single formats, and the list has none; add one, such as q4_0")
     ranked = [dtype(RANKED_WEIGHTS)] if formats is None else list(dict.fromkeys(singles))
     return Request(
         text,

@@ -46,6 +46,8 @@ class WatchedReference(Reference):
 
 
 class Rows:
+    """Measures copies of a checkpoint, and other files of its model, against a reference."""
+
     def __init__(self, checkpoint: Checkpoint, request: Request) -> None:
         self._checkpoint = checkpoint
         self._model = checkpoint.model
@@ -59,7 +61,7 @@ class Rows:
         memory.empty_cache(self._model.device)
         row = ModelRow(Path(path).name or path, None, None, is_stored=True, file=path)
         try:
-            model = loaded(path, None, None, self._model.device)
+            model = loaded(path, None, self._model.device)
             _check_same_model(self._model, model)
             self._checkpoint.round_activations(model, Entry(None, name=STORED), serving_of(model))
             return self.measured(row, model, reference)

@@ -15,6 +15,7 @@ from anyfloat.models.reading import TextFile
 from anyfloat.quantization.calibration import Calibrator
 from anyfloat.runtime.devices import DeviceLike
 from anyfloat.sweep.entries import STORED, Entry, name_of
+from anyfloat.sweep.jobs import FEWEST_TOKENS, RANKING_TOKENS, SEARCH_PARTS, Job
 from anyfloat.sweep.language.calibration import (
     built_in_text,
     calibration_windows,
@@ -25,7 +26,7 @@ from anyfloat.sweep.language.checkpoint import Checkpoint
 from anyfloat.sweep.language.mixing import Choices, calibrated_losses, nearest_losses
 from anyfloat.sweep.language.ranking import ranked
 from anyfloat.sweep.language.report import ModelReport, ModelRow
-from anyfloat.sweep.language.request import FEWEST_TOKENS, SEARCH_PARTS, Calibration, Request
+from anyfloat.sweep.language.request import Calibration, Request
 from anyfloat.sweep.language.rows import Rows, WatchedReference
 from anyfloat.sweep.language.scoring import Reference
 from anyfloat.sweep.language.texts import Text, predictions
@@ -33,10 +34,6 @@ from anyfloat.sweep.layers import Layer
 from anyfloat.sweep.search import Assignment, Measure, Mix, Search
 from anyfloat.sweep.trials import Progress, no_progress
 
-#: These are the default numbers of tokens. Each job then takes a minute or two for 135M weights on 2 cores.
-_TOKENS = 1024
-_RANKING_TOKENS = 256
-_SEARCH_TOKENS = 3072
 #: A search has shorter windows, since a backward pass holds all of a window's activations.
 _WINDOW = 512
 _SEARCH_WINDOW = 256
@@ -55,7 +52,7 @@ def run(
 
 
 class Sweep:
-    """All that is known to be wrong with the texts is raised when it is made."""
+    """The work on one checkpoint. Whatever is wrong with the texts is raised when it is made."""
 
     def __init__(self, checkpoint: Checkpoint, request: Request, progress: Progress) -> None:
         self._request = request
@@ -64,9 +61,8 @@ class Sweep:
         self._rows = Rows(checkpoint, request)
         self._tokenizer = load_tokenizer(checkpoint.name)
         self._text = self._read(request.text, request.text_name)
-        usual = _SEARCH_TOKENS if request.limits else _RANKING_TOKENS if request.ranked else _TOKENS
         #: This many of the text's tokens are for measuring.
-        self._tokens = request.tokens or usual
+        self._tokens = request.tokens or Job(bool(request.limits), bool(request.ranked)).usual_tokens
         self.calibrator: Calibrator | None = None
         #: This says what the calibrator has read.
         self.calibration: str | None = None
@@ -97,7 +93,8 @@ class Sweep:
             skipped = self._tokens
         windows = calibration_windows(text, calibration.tokens, skipped, is_built_in=given is None)
         self.calibrator = calibrator_for(self._checkpoint.model, windows, self._progress)
-        self.calibration = f"{predictions(windows):,} {'other ' * bool(skipped)}tokens of {text.name}"
+        noun = "other tokens" if skipped else "tokens"
+        self.calibration = f"{predictions(windows):,} {noun} of {text.name}"
 
     def _table(self, reference: WatchedReference, calibrator: Calibrator | None) -> list[ModelRow]:
         entries = list(self._entries)
@@ -154,7 +151,7 @@ class Sweep:
         return self._report(rows, reference, len(self._text.first(self._tokens)))
 
     def with_layers(self, report: ModelReport) -> ModelReport:
-        count = len(self._text.first(self._request.tokens or _RANKING_TOKENS))
+        count = len(self._text.first(self._request.tokens or RANKING_TOKENS))
         reference = self._rows.reference(self._text.windows(count, _WINDOW))
         variant = self._checkpoint.variant(self._checkpoint.reached)
         layers = list[Layer]()
@@ -167,7 +164,7 @@ class Sweep:
         """Search for a mix and verify it. The rows are measured on the text that it is first verified on."""
         compute = self._request.compute
         formats = list(dict.fromkeys(each.single_format for each in self._entries if each.single_format))
-        if self.calibrator:
+        if self.calibrator:  # a size that no mix reaches is refused before any row is run
             self.choices([each for each in formats if each.kind == "f"] or formats)
         searched, verifying, _ = self._text.parts(self._tokens, _SEARCH_WINDOW)
         tokens = sum(len(each.tokens) for each in searched)
@@ -175,8 +172,8 @@ class Sweep:
         rows = self._table(held_out, None)
         # A target may hold a format in some layers, though not in the whole model.
         usable = [each for each in formats if each.kind == "f"] if self._checkpoint.target else _usable(rows)
-        if not usable:
-            return self._report(rows, held_out, tokens)
+        if not usable:  # only the mix would have been calibrated
+            return replace(self._report(rows, held_out, tokens), calibration=None)
         mix = self.mix(self.choices(usable), held_out)
         label = f"mix@{name_of(compute)}" if compute else "mix"
         row = ModelRow(label, None, compute, formats=mix.model.formats)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from anyfloat.errors import ArgumentError, Error
 from anyfloat.models.reading import TextFile
 from anyfloat.models.text.prefixes import first_tokens
-from anyfloat.sweep.language.request import FEWEST_TOKENS, SEARCH_PARTS
+from anyfloat.sweep.jobs import FEWEST_TOKENS, SEARCH_PARTS
 
 
 class Window(NamedTuple):

@@ -22,7 +22,6 @@ from anyfloat.sweep.trials import same_seed
 def loaded(
     name: str | os.PathLike[str],
     formats: Mapping[str, Format] | None,
-    compute: Format | None,
     device: DeviceLike,
     check: Callable[[Mapping[str, Entry]], None] | None = None,
     *,
@@ -37,7 +36,7 @@ def loaded(
         model = read_model(
             Source(name),
             formats or {},
-            compute,
+            None,
             device,
             check=check,
             file=file,
@@ -62,6 +61,8 @@ def narrow_activations(model: LanguageModel, format: Format | None) -> None:
 
 
 class Variant:
+    """A model, with the original matrices that its layers can go back to."""
+
     def __init__(self, model: LanguageModel, names: Collection[str] | None = None) -> None:
         """Only the layers in `names`, by default all, may change."""
         self.model = model

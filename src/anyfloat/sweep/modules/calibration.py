@@ -21,7 +21,6 @@ from anyfloat.quantization.workload import Workload
 from anyfloat.random import default_rng
 from anyfloat.sweep.libraries import is_torch
 from anyfloat.sweep.metrics import Metric, RelativeError
-from anyfloat.sweep.modules.uses import Survey, Uses
 from anyfloat.sweep.modules.variants import Variant, check_weight_format
 from anyfloat.sweep.request import Batch
 from anyfloat.sweep.search import Option
@@ -46,12 +45,8 @@ def _evaluating(module: Module) -> Iterator[None]:
             each.train(mode)  # a parent comes before its children
 
 
-def _uses(variant: Variant, compute: Format | None = None) -> Uses:
-    return Uses(variant.weights, variant.wide, compute, None, variant.others)
-
-
 class ModuleCalibration:
-    """It gives a variant calibrated weights, and keeps those of each mix until it is told to forget them."""
+    """Gives a variant calibrated weights, and keeps those of each mix until it is told to forget them."""
 
     def __init__(
         self, variant: Variant, batches: Sequence[Batch], metric: Metric, progress: Progress
@@ -62,7 +57,7 @@ class ModuleCalibration:
             [partial(_call, variant, each) for each in batches],
             partial(metric.probe, generator=default_rng(0)),
             variant.wide,
-            partial(_uses, variant),
+            variant.uses,
         )
         self._calibrator = Calibrator(workload, progress)
         self._variant = variant
@@ -116,18 +111,17 @@ def calibrated_copy(
     patterns = Patterns("dtype", dtype, "calibrate")
     rounded = None if compute is None else real_format("compute", compute)
     variant = Variant(imported(module, *batches[0], shares=True) if is_torch(module) else module, None)
-    formats = {name: format for name in variant.weights if (format := patterns.of_layer([name]))}
-    patterns.check_all_used()
+    formats = variant.matched(patterns)
     with tape.recording(False), same_seed(), _evaluating(variant.module):
-        survey = Survey(variant.weights, variant.wide, variant.others)
+        survey = variant.survey()
         with interception.intercepting(survey):
             _call(variant, batches[0])
         variant.learn_axes(survey)
         calibration = ModuleCalibration(variant, batches, RelativeError(), no_progress)
         calibration.become(formats, rounded)
-        uses = _uses(variant, rounded)
+        uses = variant.uses(rounded)
         with interception.intercepting(uses):
             _call(variant, batches[0])
     for each in calibration.shortfalls():
         warnings.warn(f"calibrate: {each}", stacklevel=3)
-    return variant.released(rounded, needs_uses=bool(rounded) or (uses.is_needed and not variant.is_imported))
+    return variant.released(rounded, needs_uses=variant.needs(uses))

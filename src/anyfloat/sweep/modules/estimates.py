@@ -22,7 +22,7 @@ from anyfloat.sweep.trials import Progress
 from anyfloat.transforms.fuse import fuse
 
 #: A few outputs dominate some gradients, so one projection says little. There are at least this many.
-FEWEST_PASSES = 8
+_FEWEST_PASSES = 8
 #: A weight's errors are computed in slices of about this many values.
 _SLICE = 1 << 22
 
@@ -45,12 +45,12 @@ class _Curvature:
         assert self.rows is not None and self.columns is not None
         columns = self.columns / (self.columns.sum().item() or 1.0)
         step = max(_SLICE * len(wanted) // max(wanted.size, 1), 1)
-        total = 0.0
+        error = 0.0
         for start in range(0, len(wanted), step):
             part = slice(start, start + step)
             squares = _squared_errors(wanted[part], got[part])
-            total += (self.rows[part] @ (squares.reshape(len(squares), -1) @ columns)).item()
-        return total
+            error += (self.rows[part] @ (squares.reshape(len(squares), -1) @ columns)).item()
+        return error
 
 
 @fuse
@@ -70,6 +70,7 @@ def estimated_options(
 
     Each probe runs the model, which holds `weights`, and gives a projection. `convert` makes a narrow weight.
     """
+    probes = list(probes) * math.ceil(_FEWEST_PASSES / len(probes))
     curvatures = {name: _Curvature() for name in weights}
     try:
         for name, x in weights.items():
@@ -91,5 +92,6 @@ def estimated_options(
         for format in formats[name]:
             narrow = convert(name, format)
             estimate = curvatures[name].weighted_error(x, narrow) / len(probes)
-            options[name] += [Option(format, narrow.nbytes, estimate)] * math.isfinite(estimate)
+            if math.isfinite(estimate):
+                options[name].append(Option(format, narrow.nbytes, estimate))
     return options

@@ -9,13 +9,14 @@ from weakref import WeakKeyDictionary
 from anyfloat.core.interception import Operation
 from anyfloat.core.symbols import Symbol
 from anyfloat.core.tensor import Tensor
+from anyfloat.errors import ModelError
 from anyfloat.formats import Format, real_part
 from anyfloat.ops.elementwise.casts import astype
 from anyfloat.ops.precision.arguments import Arguments, Keywords
 from anyfloat.ops.precision.rounding import Rounding
 from anyfloat.ops.precision.storing import Note
 from anyfloat.ops.quantization.blocks import quantize
-from anyfloat.quantization.products import summed_axes
+from anyfloat.quantization.products import factors_by_position, summed_axes
 from anyfloat.sweep.ledger import Ledger
 from anyfloat.sweep.ranges import Range
 from anyfloat.transforms import pytree
@@ -23,6 +24,17 @@ from anyfloat.transforms import pytree
 
 def _tensors_in(tree: Any) -> list[Tensor]:
     return [each for each in pytree.leaves(tree) if isinstance(each, Tensor)]
+
+
+def _written_by(op: Operation, arguments: Arguments, keywords: Keywords) -> list[Tensor]:
+    return _tensors_in(arguments[0] if op.role == "writes" else keywords.get("out"))
+
+
+def rounded_along(x: Tensor, format: Format, axis: int, mode: str | None) -> Tensor:
+    """Give a weight or an activation in a format, with any blocks along its summed axis."""
+    if format.is_block:
+        return quantize(x, format, axis=axis, rounding=mode)
+    return astype(x, format, rounding=mode)
 
 
 class Uses(Rounding):
@@ -50,8 +62,9 @@ class Uses(Rounding):
         self._wide = wide
         self._compute = compute
         self._ledger = ledger
-        #: Whether the module would have computed anything else without it.
-        self.is_needed = compute is not None
+        self.rounds_inputs = compute is not None
+        #: Whether it has widened a result that would have stayed narrow.
+        self.has_widened = False
 
     def format_for(
         self, op: Operation, floats: Sequence[Tensor], *, is_chosen: bool
@@ -60,7 +73,7 @@ class Uses(Rounding):
             x._storages[0] in self._names and x.dtype is not self._wide for x in floats
         )
         if is_narrow and not is_chosen and op.role in ("computes", "moves"):
-            self.is_needed |= not all(x.dtype.is_block for x in floats)
+            self.has_widened |= not all(x.dtype.is_block for x in floats)
             return self._wide, None
         return None
 
@@ -72,43 +85,37 @@ class Uses(Rounding):
         if None in sources:
             return self._run_on_activations(op, arguments, keywords)
         results = super().run(op, arguments, keywords)
-        for x in _tensors_in(results) if op.role != "draws" else ():
-            self._constants.setdefault(x._storages[0], next(filter(None, sources), ""))
+        if op.role != "draws":
+            for x in _tensors_in(results):
+                self._constants.setdefault(x._storages[0], next(filter(None, sources), ""))
         return results
 
     def _run_on_activations(self, op: Operation, arguments: Arguments, keywords: Keywords) -> Any:
-        if op.role == "writes" or keywords.get("out") is not None:
-            target = arguments[0] if op.role == "writes" else keywords["out"]
-            for x in _tensors_in(target):
-                self._constants.pop(x._storages[0], None)
-        axes = summed_axes(op, arguments) if op.role == "computes" else {}
-        names = {place: self._name_of(arguments[place]) for place in axes}
+        for x in _written_by(op, arguments, keywords):
+            self._constants.pop(x._storages[0], None)
+        arguments, keywords = factors_by_position(op, arguments, keywords)
+        axes = summed_axes(op, arguments, keywords)
+        names = {position: self._name_of(arguments[position]) for position in axes}
         if (name := next(filter(None, names.values()), None)) is None:
             return super().run(op, arguments, keywords)
         operands = list(arguments)
-        for place, axis in axes.items():
-            if own := names[place]:
-                self.met_weight(own, operands[place], axis)
-            elif isinstance(operands[place], Tensor) and operands[place].dtype.kind == "f":
-                operands[place] = self.met_input(name, operands[place], axis)
+        for position, axis in axes.items():
+            if own := names[position]:
+                self.met_weight(own, operands[position], axis)
+            elif isinstance(operands[position], Tensor) and operands[position].dtype.kind == "f":
+                operands[position] = self.met_input(name, operands[position], axis)
         return self.met_output(name, super().run(op, tuple(operands), keywords))
 
     def _name_of(self, operand: Any) -> str | None:
         return self._constants.get(operand._storages[0]) if isinstance(operand, Tensor) else None
 
     def met_weight(self, name: str, view: Tensor, axis: int) -> None:
-        """It is called for a weight that a product sums over an axis of."""
+        """Take note of a weight that a product sums over an axis of."""
 
     def met_input(self, name: str, x: Tensor, axis: int) -> Tensor:
-        format = self._compute
-        if format is None:
+        if self._compute is None:
             return x
-        mode = self._compute_mode
-        narrow = (
-            quantize(x, format, axis=axis, rounding=mode)
-            if format.is_block
-            else astype(x, format, rounding=mode)
-        )
+        narrow = rounded_along(x, self._compute, axis, self._compute_mode)
         if self._ledger:
             self._ledger.add(name, x, narrow)
         return astype(narrow, self._wide)  # so that the result is wide, whatever the weight's format
@@ -127,6 +134,16 @@ class Survey(Uses):
         self.axes: dict[str, int] = {}
         self.inputs: dict[str, Range] = {}
         self.largest_output: dict[str, float] = {}
+
+    def run(self, op: Operation, arguments: Arguments, keywords: Keywords) -> Any:
+        """Refuse a write to a weight before it is made, since the weights are on the original's memory."""
+        for x in _written_by(op, arguments, keywords):
+            if type(x) is Tensor and (name := self._names.get(x._storages[0])):
+                raise ModelError(
+                    f"sweep: the module writes to the weight of {name} as it runs, so no two rows would have "
+                    "the same one; do that before the sweep, or sweep a function that calls the module"
+                )
+        return super().run(op, arguments, keywords)
 
     def met_weight(self, name: str, view: Tensor, axis: int) -> None:
         if view._storages[0] not in self._names:

@@ -7,22 +7,22 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from anyfloat import memory
 from anyfloat.core import interception
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ArgumentError, FormatError, ModelError
 from anyfloat.formats import Format, arithmetic_format, float32, float64
+from anyfloat.models.checkpoints.choices import Patterns
 from anyfloat.nn import placement
 from anyfloat.nn.module import Module
 from anyfloat.nn.parameter import parameter
 from anyfloat.ops.elementwise.casts import astype
-from anyfloat.ops.quantization.blocks import quantize
 from anyfloat.runtime.block_specs import packed_bytes
 from anyfloat.runtime.devices import DeviceLike, resolve
-from anyfloat.sweep.libraries import as_tensor, is_torch
-from anyfloat.sweep.modules.uses import Survey, Uses
+from anyfloat.sweep.ledger import Ledger
+from anyfloat.sweep.libraries import as_tensor, is_array
+from anyfloat.sweep.modules.state import InitialState
+from anyfloat.sweep.modules.uses import Survey, Uses, rounded_along
 from anyfloat.sweep.request import Batch
 from anyfloat.sweep.trials import same_seed
 from anyfloat.transforms import pytree
@@ -39,24 +39,13 @@ def check_weight_format(format: Format) -> None:
         )
 
 
-def in_format(x: Tensor, format: Format, axis: int, mode: str | None) -> Tensor:
-    """Give a weight in a format, with any blocks along its summed axis."""
-    check_weight_format(format)
-    if x.dtype is format:
-        return x
-    with same_seed():  # a format may round stochastically
-        if format.is_block:
-            return quantize(x, format, axis=axis, rounding=mode)
-        return astype(x, format, rounding=mode)
-
-
 def layer_name(parameter_name: str) -> str:
     """A weight goes by the name of its layer, as in `models.load`."""
     return parameter_name.removesuffix(".weight")
 
 
 class Variant:
-    """Its matrices begin on the original's memory. All else is a wide copy."""
+    """A copy of a module. Its matrices begin on the original's memory, and all else is widened."""
 
     def __init__(
         self, original: Module, device: DeviceLike, kept: Collection[str] = (), mode: str | None = None
@@ -103,8 +92,26 @@ class Variant:
         self.axes = {name: x.ndim - 1 for name, x in matrices.items()}
         self._given = set[str]()
         self.others = _others(self.module, self.weights)
+        self.initial_state = InitialState(self.module)
         own_bytes = {id(x): x.nbytes for x in self.module._state().values()}
         self.fixed_bytes = sum(own_bytes.values()) - sum(x.nbytes for x in self.weights.values())
+
+    def uses(self, compute: Format | None = None, ledger: Ledger | None = None) -> Uses:
+        """The interceptor that the module must run under."""
+        return Uses(self.weights, self.wide, compute, ledger, self.others, self.mode)
+
+    def needs(self, uses: Uses) -> bool:
+        """Whether an interceptor changed a run. An imported module keeps its activations wide by itself."""
+        return uses.rounds_inputs or (uses.has_widened and not self.is_imported)
+
+    def survey(self) -> Survey:
+        return Survey(self.weights, self.wide, self.others)
+
+    def matched(self, patterns: Patterns) -> dict[str, Format]:
+        """The format of each weight that a pattern matches. A pattern that matches none is refused."""
+        formats = {name: format for name in self.weights if (format := patterns.of_layer([name]))}
+        patterns.check_all_used()
+        return formats
 
     def learn_axes(self, survey: Survey) -> None:
         """Take the summed axes from a run, or as an imported module's `to` has them."""
@@ -117,7 +124,12 @@ class Variant:
         return self.fixed_bytes + sum(x.nbytes for x in self.weights.values())
 
     def weight_in(self, name: str, format: Format) -> Tensor:
-        return in_format(self.originals[name], format, self.axes[name], self.mode)
+        check_weight_format(format)
+        x = self.originals[name]
+        if x.dtype is format:
+            return x
+        with same_seed():  # a format may round stochastically
+            return rounded_along(x, format, self.axes[name], self.mode)
 
     def bytes_in(self, name: str, format: Format) -> int:
         x = self.originals[name]
@@ -127,10 +139,7 @@ class Variant:
         """A call's arguments as wide tensors on its device, which the module may write to."""
 
         def copied(value: Any) -> Any:
-            is_array = isinstance(value, Tensor | np.ndarray) or (
-                is_torch(value) and hasattr(value, "data_ptr")
-            )
-            if not is_array or (isinstance(value, np.ndarray) and value.dtype.kind in "OSU"):
+            if not is_array(value):
                 return value
             x = as_tensor(value).detach()
             return astype(x, self.wide if x.dtype.kind == "f" else x.dtype, device=self.device)
@@ -158,6 +167,7 @@ class Variant:
 
     def released(self, compute: Format | None, *, needs_uses: bool) -> Module:
         """Give the module away as it is now, with weights of its own that train as the original's do."""
+        self.initial_state.restore()
         for name, x in self.weights.items():
             if x._storages[0] is self.originals[name]._storages[0]:
                 placement.replace(x, x.copy())

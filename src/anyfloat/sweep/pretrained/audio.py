@@ -47,7 +47,8 @@ def audio_examples(pretrained: Pretrained, path: Path | None) -> Examples:
     counted = torch.arange(_STEPS) * longest < lengths[:, None] * _STEPS
     sound = "SYNTHETIC audio" if path is None else path.name
     description = f"{counted_noun(len(clips), 'clip')} ({int(lengths.sum()) / rate:.1f} s) of {sound}"
-    return Examples(tensors, counted, 1, description, (_NOTE,) * (path is None), path is None)
+    examples = Examples(tensors, counted, 1, description)
+    return examples.as_synthetic(_NOTE) if path is None else examples
 
 
 def _unprocessed(pretrained: Pretrained, clips: Samples, *, is_synthetic: bool) -> dict[str, torch.Tensor]:

@@ -48,7 +48,7 @@ def _greedy(pretrained: Pretrained, batch: dict[str, Any], *, never_ends: bool) 
         model,
         **batch,
         max_new_tokens=steps,
-        min_new_tokens=steps * never_ends,
+        min_new_tokens=steps if never_ends else 0,
         do_sample=False,
         num_beams=1,
         num_return_sequences=1,

@@ -25,6 +25,9 @@ class Examples(NamedTuple):
     notes: tuple[str, ...] = ()
     is_synthetic: bool = False
 
+    def as_synthetic(self, note: str) -> Examples:
+        return self._replace(notes=(note,), is_synthetic=True)
+
     def batches(self, fewest: int) -> list[tuple[dict[str, torch.Tensor], torch.Tensor]]:
         """Give each batch's arguments and mask. The last is filled up with examples that do not count."""
         count = len(self.counted)
@@ -42,7 +45,7 @@ def all_counted(count: int) -> torch.Tensor:
 
 
 def counted_noun(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def spread(items: Sequence[_T], most: int) -> list[_T]:

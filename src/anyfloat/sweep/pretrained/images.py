@@ -49,7 +49,8 @@ def image_examples(pretrained: Pretrained, paths: Sequence[Path]) -> Examples:
         shape = (size, size) if isinstance(size, int) else tuple(size)
         noise = pink_noise(len(images) * channels, shape).reshape(len(images), channels, *shape)
         tensors = {"pixel_values": torch.from_numpy(noise)}
-    return Examples(tensors, all_counted(len(images)), _BATCH, description, (_NOTE,) * (not paths), not paths)
+    examples = Examples(tensors, all_counted(len(images)), _BATCH, description)
+    return examples if paths else examples.as_synthetic(_NOTE)
 
 
 def pictures(paths: Sequence[Path]) -> tuple[list[Image.Image], str]:
@@ -57,7 +58,7 @@ def pictures(paths: Sequence[Path]) -> tuple[list[Image.Image], str]:
     if not paths:
         return _synthetic(), f"{_SYNTHETIC} SYNTHETIC images"
     files = [file for path in paths for file in files_in(path, _SUFFIXES, "image")]
-    share = f"{_MOST} of " * (len(files) > _MOST)
+    share = f"{_MOST} of " if len(files) > _MOST else ""
     return [read_image(each) for each in spread(files, _MOST)], share + counted_noun(len(files), "image")
 
 

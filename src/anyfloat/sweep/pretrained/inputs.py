@@ -21,6 +21,8 @@ _PAIRS = 4
 
 
 class Given(NamedTuple):
+    """The inputs that the user has named."""
+
     text: Text
     #: Whether the user has bounded the tokens.
     has_tokens: bool
@@ -67,16 +69,17 @@ def _prepared(pretrained: Pretrained, given: Given, fewest: int) -> Examples:
     takes_text = "input_ids" in pretrained.arguments
     takes_images = "pixel_values" in pretrained.arguments
     takes_audio = any(name in pretrained.arguments for name in ("input_values", "input_features"))
+    text_option = ["--text"] if takes_text else []
     # A language model that can also look or listen needs nothing but text.
     is_language = takes_text and predicts_text(pretrained)
     if takes_images and (given.images or not is_language):
         reads = "images and text" if takes_text else "images"
-        _refuse_unused(given, ["--images", *["--text"] * takes_text], f"{pretrained.kind} reads {reads}")
+        _refuse_unused(given, ["--images", *text_option], f"{pretrained.kind} reads {reads}")
         if is_language:
             return _prompts(pretrained, given)
         media = image_examples(pretrained, given.images)
     elif takes_audio and not is_language:
-        _refuse_unused(given, ["--inputs", *["--text"] * takes_text], f"{pretrained.kind} reads audio")
+        _refuse_unused(given, ["--inputs", *text_option], f"{pretrained.kind} reads audio")
         media = audio_examples(pretrained, given.sound)
     elif takes_text:
         _refuse_unused(given, ("--text", "--tokens"), f"{pretrained.kind} reads text")

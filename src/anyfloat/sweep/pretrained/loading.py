@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from anyfloat.errors import Error, ModelError
-from anyfloat.frontends.torch.failures import quietly
+from anyfloat.frontends.torch.export.failures import quietly
 from anyfloat.io.shards import is_shard_name
 from anyfloat.models.reading import read_json
 from anyfloat.models.sources import Source
@@ -43,7 +43,10 @@ def explaining(what: str, remedy: str, kind: type[Error] = ModelError) -> Iterat
 
 
 class Pretrained:
-    """Until `load`, its model is on the meta device, so that a sweep can be refused at no cost."""
+    """A model with its config and preprocessors.
+
+    Until `load`, the model is on the meta device, so that a sweep can be refused at no cost.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -186,7 +189,7 @@ class Pretrained:
 
     @cached_property
     def processor(self) -> Any:
-        """This one joins texts and images."""
+        """The preprocessor that joins texts and images."""
         return self._processor(transformers.AutoProcessor, "processor")
 
     @property

@@ -82,7 +82,7 @@ class Divergence(Metric):
             agreed += (got.argmax(axis=-1) == wanted.argmax(axis=-1)).sum().item()
         return divergences, agreed
 
-    def total(self, parts: Sequence[tuple[list[float], int]]) -> Score:
+    def score(self, parts: Sequence[tuple[list[float], int]]) -> Score:
         divergences = [each for own, _ in parts for each in own]
         score = _mean(divergences)
         if score.error == math.inf or not divergences:
@@ -114,7 +114,7 @@ class CosineDistance(Metric):
             distances += ((change * change).sum(axis=-1) / 2).tolist()
         return distances
 
-    def total(self, parts: Sequence[list[float]]) -> Score:
+    def score(self, parts: Sequence[list[float]]) -> Score:
         return _mean([each for own in parts for each in own])
 
     def probe(self, result: Result, generator: Generator) -> Tensor:

@@ -13,8 +13,10 @@ import torch
 
 from anyfloat.errors import ArgumentError, ModelError
 from anyfloat.models.reading import TextFile
+from anyfloat.models.text.prefixes import beginning
+from anyfloat.sweep.jobs import SEARCH_PARTS, Job, check_tokens
 from anyfloat.sweep.language.calibration import built_in_text
-from anyfloat.sweep.language.request import FEWEST_TOKENS, Calibration
+from anyfloat.sweep.language.request import Calibration
 from anyfloat.sweep.metrics import Metric
 from anyfloat.sweep.modules.running import sweep_module
 from anyfloat.sweep.pretrained.decoding import with_decoder_inputs
@@ -28,10 +30,8 @@ from anyfloat.sweep.report import Report
 from anyfloat.sweep.request import Batch, Request
 from anyfloat.sweep.room import check_fits
 
-#: These are the default numbers of tokens.
-_TOKENS = 1024
-_RANKING_TOKENS = 256
-_SEARCH_TOKENS = 3072
+#: Two texts that begin with this many equal characters are taken for one.
+_ALIKE = 1024
 #: The reference's logits are kept, so by default a large vocabulary gets no more tokens than give this many.
 _MOST_LOGITS = 1 << 27
 #: A sweep holds the model as it is stored, and a copy that may be twice as wide.
@@ -56,17 +56,14 @@ def sweep_pretrained(
 
     `wants_kl` says that the request's largest error is meant as a KL divergence.
     """
-    if tokens is not None and tokens < FEWEST_TOKENS:
-        raise ArgumentError(
-            f"sweep: needs at least {FEWEST_TOKENS} tokens, got a bound of {tokens}; allow more"
-        )
-    if calibration and calibration.name == text_name:
+    check_tokens(tokens)
+    if text and calibration and calibration.text and _begin_alike(text, calibration.text):
         raise ArgumentError(f"sweep: {text_name} is the text that is measured; calibrate on another")
     request.progress(0, 1, "loading")
     pretrained = Pretrained(name)
     check_fits(_COPIES * pretrained.nbytes, name, remedy="name its weights' file to sweep those alone")
     passage = Text(text, text_name or "the built-in text", tokens or _usual_tokens(pretrained, request))
-    fewest = (3 if request.limits else 1) * (2 if calibration else 1)
+    fewest = (SEARCH_PARTS if request.limits else 1) * (2 if calibration else 1)
     examples = examples_for(pretrained, Given(passage, tokens is not None, images, inputs), fewest)
     pretrained.load()
     kept = pretrained.ends() if keep_head else []
@@ -110,6 +107,12 @@ def sweep_pretrained(
     return replace(report, notes=notes)
 
 
+def _begin_alike(first: str | TextFile, second: str | TextFile) -> bool:
+    """One text may be under two names, or in two encodings of up to four bytes for a character."""
+    ours, theirs = (beginning(each, 4 * _ALIKE)[0][:_ALIKE] for each in (first, second))
+    return ours == theirs
+
+
 def _on_text(pretrained: Pretrained, calibration: Calibration) -> tuple[list[Batch], str]:
     text = Text(calibration.text or built_in_text(), calibration.name, calibration.tokens)
     examples = with_decoder_inputs(pretrained, text_examples(pretrained, text, 1))
@@ -131,7 +134,7 @@ def _gives_tokens(pretrained: Pretrained) -> bool:
 
 
 def _usual_tokens(pretrained: Pretrained, request: Request) -> int:
-    usual = _SEARCH_TOKENS if request.limits else _RANKING_TOKENS if request.layers else _TOKENS
+    usual = Job(bool(request.limits), request.layers).usual_tokens
     return min(usual, _MOST_LOGITS // (pretrained.vocab_size or 1)) if _gives_tokens(pretrained) else usual
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from importlib import resources
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +11,7 @@ import torch
 from anyfloat.errors import ArgumentError
 from anyfloat.models.reading import TextFile
 from anyfloat.models.text.prefixes import beginning
+from anyfloat.sweep.language.request import measured_text
 from anyfloat.sweep.pretrained.examples import BATCH_TOKENS, Examples, counted_noun
 from anyfloat.sweep.pretrained.loading import Pretrained, explaining
 
@@ -35,8 +35,7 @@ class Text(NamedTuple):
     tokens: int
 
     def opening(self) -> str:
-        built_in = resources.files("anyfloat.sweep.language").joinpath("text.txt")
-        text, _ = beginning(self.file or built_in.read_text("utf-8"), max(_CHARACTERS * self.tokens, 1 << 15))
+        text, _ = beginning(self.file or measured_text(), max(_CHARACTERS * self.tokens, 1 << 15))
         if not text.strip():
             raise ArgumentError(f"sweep: {self.name} is empty; give some text, or none for the built-in one")
         return text
@@ -121,4 +120,4 @@ def _random(pretrained: Pretrained, tokens: int, fewest: int, most: int | None) 
     ids = torch.randint(pretrained.vocab_size, shape, generator=torch.Generator().manual_seed(0))
     encoded = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
     examples = _examples(pretrained, encoded, ids >= 0, f"{ids.numel():,} SYNTHETIC tokens")
-    return examples._replace(notes=(_NOTE,), is_synthetic=True)
+    return examples.as_synthetic(_NOTE)

@@ -56,6 +56,8 @@ def _named_arguments(function: Any, arguments: Sequence[Any], keywords: dict[str
 
 
 class Call:
+    """A function with its arguments, and with all the inputs that it can reach."""
+
     def __init__(
         self,
         function: Callable[..., Any],

@@ -35,7 +35,7 @@ class Reference(NamedTuple):
 
 
 def checked_reference(call: Call, treatment: type[EveryOp]) -> Reference:
-    """What the function raises is passed on, since there is then nothing to compare with."""
+    """Run the reference and check it. What the function raises is passed on: nothing could be compared."""
     if call.library == "torch":
         import_graph(call)
     try:

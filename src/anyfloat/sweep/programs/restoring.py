@@ -16,7 +16,7 @@ _TENSOR_SLOTS = ("_spec", "_storages", "_fields", "_record", "_rewrites")
 
 
 def keep_contents(undo: ExitStack, container: Any) -> None:
-    """For a list, a deque, a set or a dict."""
+    """Give a list, a deque, a set or a dict its contents back."""
 
     def refill(contents: Any) -> None:
         container.clear()
@@ -30,7 +30,7 @@ def keep_entry(undo: ExitStack, members: dict[str, Any], name: str) -> None:
 
 
 def keep_out_arrays(undo: ExitStack, owner: Any) -> None:
-    """For a dict or a class, which may be a cache. What a run stores there would serve the next format."""
+    """Take a run's arrays out of a dict or a class, which as a cache would serve them to the next format."""
     members: Mapping[Any, Any] = vars(owner) if isinstance(owner, type) else owner
     before = dict(members)
 
@@ -47,7 +47,10 @@ def keep_out_arrays(undo: ExitStack, owner: Any) -> None:
 
 def _put_back(owner: Any, key: Any, value: Any) -> None:
     if isinstance(owner, type):
-        delattr(owner, key) if value is _ABSENT else setattr(owner, key, value)
+        if value is _ABSENT:
+            delattr(owner, key)
+        else:
+            setattr(owner, key, value)
     elif value is _ABSENT:
         owner.pop(key, None)
     else:

@@ -100,12 +100,12 @@ class _Sweep:
         notes = [self._metric.note.format("float64"), "Python's numbers and NumPy's scalars are not rounded"]
         layers = list[Layer]()
         mix = None
-        usable = [real_part(each) for each in formats if each in self._ledgers]
+        usable = [real_part(each) for each in self._ledgers]
         if usable and (request.layers or request.limits):
             sites = Sites(self._call, self._metric, self._reference.results, request.progress, request.mode)
-            for format in formats if request.layers else ():
-                if format in self._ledgers:
-                    layers += sites.layers(real_part(format), self._ledgers[format])
+            if request.layers:
+                for format, ledger in self._ledgers.items():
+                    layers += sites.layers(real_part(format), ledger)
             if request.limits:
                 mix = sites.mix(usable, request.limits)
                 rows = [
@@ -150,11 +150,11 @@ class _Sweep:
 
         escapes = Escapes(call.code)
         results = call.results(treatment(observe), escapes)
-        score = self._metric.total([self._metric.compare(results, self._reference.results)])
+        score = self._metric.score([self._metric.compare(results, self._reference.results)])
         # A result may be zero or clamped because an operand was, and not by its own rounding.
-        in_ops = ledger.total(ledger.losses.keys() - names)
+        in_ops = ledger.sum(ledger.losses.keys() - names)
         in_results = sum((_result_losses(*pair) for pair in self._pairs(results)), Losses())
-        lost = ledger.total(names) + Losses(*map(max, vars(in_ops).values(), vars(in_results).values()))
+        lost = ledger.sum(names) + Losses(*map(max, vars(in_ops).values(), vars(in_results).values()))
         del results
         self._takers.update(escapes.takers)
         seconds = best_time(lambda: call.seconds(treatment(None)))

@@ -27,6 +27,8 @@ from anyfloat.sweep.trials import Progress
 
 
 class Sites:
+    """The inputs and lines that a wide run has met, which can be ranked or searched."""
+
     def __init__(
         self, call: Call, metric: Metric, reference: Any, progress: Progress, mode: str | None
     ) -> None:
@@ -52,7 +54,7 @@ class Sites:
         return ByLine(formats, self._widest, self._call.code, observer, self._mode)
 
     def _scored(self, results: Any) -> Score:
-        return self._metric.total([self._metric.compare(results, self._reference)])
+        return self._metric.score([self._metric.compare(results, self._reference)])
 
     def _score(self, formats: Mapping[str, Format]) -> Score:
         try:
@@ -68,11 +70,12 @@ class Sites:
 
     def _bytes(self, site: str, format: Format) -> int:
         shape, is_complex = self._largest[site]
-        if format.is_block:
-            return (1 + is_complex) * sum(block_spec(format.as_block, shape, (-1,), CPU).plane_bytes)
         if is_complex and format.is_float:
             return dense_spec(ComplexFormat(format), shape, CPU).plane_bytes[0]
-        return (1 + is_complex) * dense_spec(format, shape, CPU).plane_bytes[0]
+        parts = 2 if is_complex else 1
+        if format.is_block:
+            return parts * sum(block_spec(format.as_block, shape, (-1,), CPU).plane_bytes)
+        return parts * dense_spec(format, shape, CPU).plane_bytes[0]
 
     def bytes_in(self, format: Format) -> int:
         part = real_part(format)

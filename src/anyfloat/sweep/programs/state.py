@@ -42,6 +42,8 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 
 class State:
+    """All that a walk from some roots has found. A value `is_owned` if an object's attribute holds it."""
+
     def __init__(self, code: UserCode) -> None:
         self._code = code
         self._seen: dict[int, Any] = {}
@@ -83,7 +85,8 @@ class State:
             parts = (
                 [f"{name}.{each}" for each in names] if names else [f"{name}[{n}]" for n in range(len(value))]
             )
-            return True in [self._visit(*pair, is_owned=is_owned) for pair in zip(parts, value, strict=True)]
+            needs = [self._visit(*pair, is_owned=is_owned) for pair in zip(parts, value, strict=True)]
+            return any(needs)
         if _is_memoized(value):
             self._visit(name, value.__wrapped__, is_owned=False)
             return True
@@ -100,7 +103,8 @@ class State:
         elif is_torch(value):
             self.of_torch.append(value)
         elif isinstance(value, set):
-            self._containers += [value] * is_owned
+            if is_owned:
+                self._containers.append(value)
         elif isinstance(value, list | dict | deque):
             if is_owned or isinstance(value, deque):
                 self._containers.append(value)
@@ -118,7 +122,8 @@ class State:
         elif isinstance(value, staticmethod | classmethod | property):
             self._visit(name, value.fget if isinstance(value, property) else value.__func__, is_owned=False)
         elif isinstance(value, ModuleType):
-            self._modules += [value] * self._code.has_module(value.__name__)
+            if self._code.has_module(value.__name__):
+                self._modules.append(value)
         elif isinstance(value, type):
             self._enter_class(value)
         else:

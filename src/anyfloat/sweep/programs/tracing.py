@@ -46,7 +46,7 @@ _HANDING_OUT = frozenset(
 
 
 class Tracer:
-    """With no `adopter`, arrays stay NumPy's, and the lines that bind them are escapes."""
+    """Traces one run. With no `adopter`, arrays stay NumPy's, and the lines that bind them are escapes."""
 
     def __init__(self, treatment: Treatment, adopter: Adopter | None, escapes: Escapes | None) -> None:
         self._treatment = treatment
@@ -94,7 +94,9 @@ class Tracer:
             nonlocal last
             key = frame.f_code, last
             if self._visits[key] < _LOOKS and event != "exception":
-                self._visits[key] += not self._look(frame, f"{frame.f_code.co_filename}:{last}")
+                has_arrays = self._look(frame, f"{frame.f_code.co_filename}:{last}")
+                if not has_arrays:
+                    self._visits[key] += 1
             last = frame.f_lineno
             if event == "return" and not self._is_called_by_user(frame):
                 self._note_returned(argument, f"{frame.f_code.co_filename}:{last}")
@@ -137,9 +139,10 @@ class Tracer:
         frame.f_trace_lines = False
 
         def on_return(frame: FrameType, event: str, argument: Any) -> Any:
-            for x, array, before in lent.values() if event == "return" else ():
-                if array.shape == x.shape and not np.array_equal(array, before, equal_nan=True):
-                    x[...] = array
+            if event == "return":
+                for x, array, before in lent.values():
+                    if array.shape == x.shape and not np.array_equal(array, before, equal_nan=True):
+                        x[...] = array
             return on_return
 
         return on_return if lent else None

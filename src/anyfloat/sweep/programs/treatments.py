@@ -18,6 +18,8 @@ Observer = Callable[[str, Tensor, Tensor], None]
 
 
 class Treatment(Rounding):
+    """Chooses the format of each op of a program, and shows each rounding to any observer."""
+
     repeats_draws = True
 
     def __init__(self, code: UserCode, observer: Observer | None, mode: str | None) -> None:

@@ -1,4 +1,4 @@
-"""A model's report as a picture. This module needs matplotlib, so only `--plot` imports it."""
+"""The rows of a language model as a picture."""
 
 import re
 import textwrap
@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from anyfloat.sweep.language.report import ModelReport, ModelRow
-from anyfloat.sweep.layer_plot import figure_of_layers
-from anyfloat.sweep.pareto import draw_pareto
-from anyfloat.sweep.plot import MIX, Point, draw, limits, style_of
+from anyfloat.sweep.plots.layers import figure_of_layers
+from anyfloat.sweep.plots.pareto import draw_pareto
+from anyfloat.sweep.plots.points import MIX, Point, draw, draw_legend, limits, style_of
 from anyfloat.sweep.tables import bytes_text
 
 _STORED = {"color": "#333333", "marker": "X", "label": "the checkpoint as served"}
@@ -85,17 +85,7 @@ def _scatter(figure: Figure, report: ModelReport) -> None:
             if row in drawn and row.kl_error > 0:
                 axes.errorbar(x, row.kl, row.kl_error, color=_style(row)["color"], linewidth=0.8, capsize=2.5)
     draw_pareto(by_size, [row.bytes for row in rows], [point.height for point in points])
-    handles, names = by_size.get_legend_handles_labels()
-    if kinds := dict(zip(names, handles, strict=True)):
-        figure.legend(
-            kinds.values(),
-            kinds,
-            loc="lower right",
-            ncols=len(kinds),
-            fontsize=9,
-            columnspacing=1.2,
-            frameon=False,
-        )
+    draw_legend(figure, by_size, fontsize=9, columnspacing=1.2)
     if failed := [row.label for row in report.rows if row.failure]:
         figure.text(0.01, 0.06, textwrap.shorten(f"failed: {', '.join(failed)}", 140), fontsize=9)
 

@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from anyfloat.cli.targets import Target, target_of
+from anyfloat.cli.sweep.targets import Target, target_of
 from anyfloat.cli.terminal import progress_bar, stdout_to_stderr, warnings_as_lines
 from anyfloat.errors import ArgumentError, FileFormatError, ModelError
 from anyfloat.io.atomic import check_replaceable
@@ -23,43 +23,25 @@ from anyfloat.sweep.checkpoints import sweep_checkpoint
 from anyfloat.sweep.entries import read_entries, read_format
 from anyfloat.sweep.ladder import chosen_formats
 from anyfloat.sweep.report import Report
-from anyfloat.sweep.request import Request, checked_limits
+from anyfloat.sweep.request import Limits, Request, checked_limits
+from anyfloat.sweep.search import Mix
 
 if TYPE_CHECKING:
+    from anyfloat.models.reading import TextFile
     from anyfloat.sweep.language.report import ModelReport
     from anyfloat.sweep.language.request import Calibration
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
-#: The options that each kind of target takes, besides those that all do. For each, what it is for.
 _SEARCH = ("layers", "max_error", "max_size")
 _CALIBRATION = ("calibrate", "calibration_text", "calibration_tokens")
+_ANY_MODEL = (*_SEARCH, *_CALIBRATION, "max_kl", "compute", "text", "tokens", "keep_head")
+#: These are the options that each kind of target takes, besides those that all do.
 _TAKEN = {
-    "model": (
-        *_SEARCH,
-        *_CALIBRATION,
-        "max_kl",
-        "compute",
-        "text",
-        "tokens",
-        "keep_head",
-        "kv_cache",
-        "save",
-        "to",
-    ),
-    "pretrained": (
-        *_SEARCH,
-        *_CALIBRATION,
-        "max_kl",
-        "compute",
-        "text",
-        "tokens",
-        "keep_head",
-        "images",
-        "inputs",
-        "rounding",
-    ),
+    "model": (*_ANY_MODEL, "kv_cache", "save", "to"),
+    "pretrained": (*_ANY_MODEL, "images", "inputs", "rounding"),
     "script": (*_SEARCH, "compute", "calibrate", "rounding"),
 }
+#: An error says that an option is for this.
 _PURPOSES = {
     **dict.fromkeys((*_SEARCH, "compute"), "a model or your own code"),
     "calibrate": "a model or a module",
@@ -104,11 +86,25 @@ def run_sweep(options: Namespace) -> None:
     if target.remark:
         print(f"Only the weights were swept, since {target.remark}.", file=sys.stderr)
     if options.plot is not None:
-        from anyfloat.sweep.plot import figure_of, save_figure
+        from anyfloat.sweep.plots.points import save_figure
+        from anyfloat.sweep.plots.rows import figure_of
 
         save_figure(figure_of(report), options.plot)
-    if report.mix and not report.mix.verified:
-        raise ModelError("sweep: no mix stayed within the limit; allow more, or name wider formats")
+    _check_mix(report.mix, limits, "", "within the limit", "allow more, or name wider formats")
+
+
+def _check_mix(mix: Mix | None, limits: Limits, outcome: str, bound: str, remedy: str) -> None:
+    """Fail if a search has no verified mix. `bound` and `remedy` are for one that has too much error."""
+    if not limits or (mix and mix.verified):
+        return
+    if mix is None:
+        raise ModelError(f"sweep: none of the single formats ran, so there is no mix{outcome}; name others")
+    is_accurate = limits.max_error is None or mix.error <= limits.max_error
+    if is_accurate and limits.max_bytes is not None and mix.bytes > limits.max_bytes:
+        raise ModelError(f"sweep: no mix is that small{outcome}; allow more bytes, or name narrower formats")
+    if limits.max_error is None:
+        raise ModelError(f"sweep: the best mix of that size has an infinite error{outcome}; allow more bytes")
+    raise ModelError(f"sweep: no mix stayed {bound}{outcome}; {remedy}")
 
 
 def _check_options(target: Target, options: Namespace) -> None:
@@ -132,11 +128,10 @@ def _show(report: Report | ModelReport, as_json: bool) -> None:
 def _sweep_model(name: str, options: Namespace, max_kl: float | None, device: DeviceLike) -> None:
     from anyfloat.models import save
     from anyfloat.models.export.targets import target_for
-    from anyfloat.models.reading import TextFile
     from anyfloat.sweep.language.request import checked_request
     from anyfloat.sweep.language.running import run
 
-    text = None if options.text is None else TextFile(Path(options.text).expanduser())
+    text = _text_file(options.text)
     folder = None if options.save is None else Path(options.save).expanduser()
     to = options.to
     if folder is not None and target_for("sweep", folder, to).is_file:
@@ -171,29 +166,27 @@ def _sweep_model(name: str, options: Namespace, max_kl: float | None, device: De
         print(f"The mix is saved in {folder}.{remark}", file=sys.stderr)
     _show(report, options.json)
     if options.plot is not None:
-        from anyfloat.sweep.language.plot import figure_of
-        from anyfloat.sweep.plot import save_figure
+        from anyfloat.sweep.plots.language import figure_of
+        from anyfloat.sweep.plots.points import save_figure
 
         save_figure(figure_of(report), options.plot)
-    if report.mix and not report.mix.verified:
-        unsaved = ", so none was saved" if folder else ""
-        if max_kl is None or report.mix.error <= max_kl:
-            raise ModelError(
-                f"sweep: no mix is that small{unsaved}; allow more bytes, or name narrower formats"
-            )
-        other_remedy = " or no --compute" if options.compute else ""
-        raise ModelError(
-            f"sweep: no mix stayed within a KL of {max_kl:g} on unused text{unsaved}; allow a larger "
-            f"one, or use more text{other_remedy}"
-        )
+    outcome = ", so none was saved" if folder else ""
+    bound = f"within a KL of {max_kl:g} on unused text" if max_kl else ""
+    remedy = "allow a larger one, or use more text" + (" or no --compute" if options.compute else "")
+    _check_mix(report.mix, request.limits, outcome, bound, remedy)
+
+
+def _text_file(name: str | None) -> TextFile | None:
+    from anyfloat.models.reading import TextFile
+
+    return None if name is None else TextFile(Path(name).expanduser())
 
 
 def _calibration(options: Namespace, *, searches: bool) -> Calibration | None:
-    from anyfloat.models.reading import TextFile
     from anyfloat.sweep.language.request import checked_calibration
 
     name = options.calibration_text
-    text = None if name is None else TextFile(Path(name).expanduser())
+    text = _text_file(name)
     return checked_calibration(options.calibrate, text, name, options.calibration_tokens, searches=searches)
 
 
@@ -235,7 +228,7 @@ def _report(target: Target, request: Request, options: Namespace) -> Report:
         return sweep_workload(request)
     path = Path(target.name)
     if target.kind == "script":
-        from anyfloat.cli.scripts import sweep_script
+        from anyfloat.cli.sweep.scripts import sweep_script
 
         return sweep_script(path, target.function, request)
     if target.kind == "pretrained":
@@ -248,13 +241,12 @@ def _report(target: Target, request: Request, options: Namespace) -> Report:
 
 
 def _sweep_pretrained(name: str, request: Request, options: Namespace) -> Report:
-    from anyfloat.models.reading import TextFile
     from anyfloat.sweep.pretrained.running import sweep_pretrained
 
     return sweep_pretrained(
         name,
         request,
-        text=None if options.text is None else TextFile(Path(options.text).expanduser()),
+        text=_text_file(options.text),
         text_name=options.text,
         tokens=options.tokens,
         images=[Path(each).expanduser() for each in options.images or ()],

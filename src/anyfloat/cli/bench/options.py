@@ -71,7 +71,7 @@ def with_factors_joined(arguments: Sequence[str]) -> list[str]:
 
 
 def _bench(options: argparse.Namespace) -> None:
-    from anyfloat.cli.benching import run_bench
+    from anyfloat.cli.bench.running import run_bench
 
     target = options.target
     sizes = options.sizes or []

@@ -83,14 +83,14 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def _generate(options: argparse.Namespace) -> None:
-    from anyfloat.cli.generating import run_generate
+    from anyfloat.cli.models.generating import run_generate
 
     _set_threads(options.threads)
     run_generate(options, None if options.dtype is None else format_choice(options.dtype))
 
 
 def _convert(options: argparse.Namespace) -> None:
-    from anyfloat.cli.converting import run_convert
+    from anyfloat.cli.models.converting import run_convert
     from anyfloat.cli.terminal import unwinding_if_terminated
 
     _set_threads(options.threads)

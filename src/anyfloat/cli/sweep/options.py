@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from anyfloat.cli.sweeping import run_sweep
+from anyfloat.cli.sweep.running import run_sweep
 from anyfloat.formats import ROUNDING_MODES
 
 _TARGETS = """\

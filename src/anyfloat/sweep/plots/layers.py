@@ -1,4 +1,4 @@
-"""The report on each layer or line as a picture. It needs matplotlib, so only `--plot` imports it."""
+"""The report on each layer or line as a picture."""
 
 import math
 import textwrap
@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from anyfloat.formats import Format, dtype, real_part
 from anyfloat.formats.limits import float_info
 from anyfloat.sweep.entries import name_of
-from anyfloat.sweep.layers import Layer, clipped, short_name
+from anyfloat.sweep.layers import Layer, short_name
+from anyfloat.sweep.tables import clipped
 
 _MOST_BARS = 30
 _LONGEST_LABEL = 48
@@ -49,7 +50,10 @@ def figure_of_layers(
 
 
 def _exponents(format: Format, largest: float) -> tuple[float, float, float]:
-    """The exponents of a format's least value, least normal one and largest. A block's are under a top."""
+    """The exponents of a format's least value, of its least normal one and of its largest.
+
+    For a block format they are those within a block whose largest value has the exponent `largest`.
+    """
     if format.is_float:
         limits = float_info(format)
         top = max(limits.max, -limits.min, limits.smallest_normal)
@@ -64,28 +68,31 @@ def _exponents(format: Format, largest: float) -> tuple[float, float, float]:
 
 def _draw_ranges(axes: Axes, layers: Sequence[Layer], rulers: Sequence[Format]) -> None:
     exponents = list[float]()
-    for place, each in enumerate(layers, len(rulers)):
-        has_inputs = each.largest_input > 0
-        spans = [
-            (each.smallest, each.largest, _VALUES, "weights" if has_inputs else "values", -0.18 * has_inputs)
-        ]
-        spans += [(each.smallest_input, each.largest_input, _INPUTS, "activations", 0.18)] * has_inputs
+    for position, each in enumerate(layers, len(rulers)):
+        if each.largest_input > 0:
+            spans = [
+                (each.smallest, each.largest, _VALUES, "weights", -0.18),
+                (each.smallest_input, each.largest_input, _INPUTS, "activations", 0.18),
+            ]
+        else:
+            spans = [(each.smallest, each.largest, _VALUES, "values", 0.0)]
         for smallest, largest, color, label, shift in spans:
             if largest > 0:
                 ends = math.log2(smallest), math.log2(largest)
                 is_new = not any(line.get_color() == color for line in axes.lines)
-                axes.plot(ends, [place + shift] * 2, "|-", color=color, label=label if is_new else None)
+                axes.plot(ends, [position + shift] * 2, "|-", color=color, label=label if is_new else None)
                 exponents += ends
     low = min([*exponents, -26]) - 2
     high = max([*exponents, 16]) + 2
     top = max((math.log2(each.largest) for each in layers if each.largest > 0), default=0.0)
-    for place, format in enumerate(rulers):
+    for position, format in enumerate(rulers):
         least, normal, largest = _exponents(format, top)
-        axes.barh(place, normal - least, 0.6, least, color="0.8", label=None if place else "subnormal")
-        axes.barh(place, largest - normal, 0.6, normal, color="0.5", label=None if place else "normal")
-        for end in (least, largest) if place == 0 else ():
-            axes.axvline(end, color="0.4", linestyle=":", linewidth=1)
-    names = [name_of(each) + ", within a block" * each.is_block for each in rulers]
+        axes.barh(position, normal - least, 0.6, least, color="0.8", label=None if position else "subnormal")
+        axes.barh(position, largest - normal, 0.6, normal, color="0.5", label=None if position else "normal")
+        if position == 0:
+            for end in (least, largest):
+                axes.axvline(end, color="0.4", linestyle=":", linewidth=1)
+    names = [f"{name_of(each)}, within a block" if each.is_block else name_of(each) for each in rulers]
     names += [short_name(each.name, with_code=True) for each in layers]
     labels = [clipped(each, _LONGEST_LABEL, keeps_end=":" not in each) for each in names]
     axes.set_yticks(range(len(labels)), labels, fontsize=9, parse_math=False)
@@ -96,6 +103,8 @@ def _draw_errors(axes: Axes, errors: Sequence[float], first: int) -> None:
     longest = max((each for each in errors if each < math.inf), default=1.0) or 1.0
     axes.barh(range(first, first + len(errors)), [min(each, 1.1 * longest) for each in errors], color=_ERRORS)
     axes.set_xscale("log" if max(errors) > 0 else "linear")
-    for place, error in enumerate(errors, first):
+    for position, error in enumerate(errors, first):
         if error == math.inf:
-            axes.text(1.1 * longest, place, "overflow ", ha="right", va="center", color="white", fontsize=8)
+            axes.text(
+                1.1 * longest, position, "overflow ", ha="right", va="center", color="white", fontsize=8
+            )

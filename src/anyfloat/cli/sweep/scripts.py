@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from anyfloat.cli.whole_scripts import sweep_whole_script
+from anyfloat.cli.sweep.whole_scripts import sweep_whole_script
 from anyfloat.errors import ArgumentError, Error
 from anyfloat.sweep.dispatch import is_module, parameters, required_parameters, sweep_call
 from anyfloat.sweep.libraries import is_swept

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anyfloat import asarray, astype, finfo, take
-from anyfloat.cli.cases import Case
+from anyfloat.cli.bench.cases import Case
 from anyfloat.core.tensor import Tensor
 from anyfloat.formats import ComplexFormat, Format, arithmetic_format, is_inexact, real_part
 from anyfloat.ops.contraction.notation import Labels

@@ -11,17 +11,19 @@ from typing import Any
 import numpy as np
 
 from anyfloat import asarray, einsum, iinfo, plan_einsum
-from anyfloat.cli.cases import Case, read_cases
-from anyfloat.cli.checking import check
+from anyfloat.cli.bench.cases import Case, read_cases
+from anyfloat.cli.bench.checking import check
 from anyfloat.cli.terminal import progress_bar, stdout_to_stderr
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import AllocationError, ArgumentError, Error
 from anyfloat.formats import Format, arithmetic_format, float64, real_part
 from anyfloat.runtime.threads import get_num_threads, set_num_threads
+from anyfloat.sweep.room import available_bytes
 from anyfloat.sweep.tables import bytes_text, seconds_text
 from anyfloat.sweep.trials import best_time, reason, timed
 
-Row = dict[str, Any]
+#: A case's row, as it is in JSON.
+Fields = dict[str, Any]
 
 _FEWEST_RUNS = 3
 _MOST_RUNS = 200
@@ -59,7 +61,7 @@ def run_bench(target: str, options: Mapping[str, Any], as_json: bool) -> None:
         raise BenchError(f"bench: {_complaint(rows, bad[0])}{more}")
 
 
-def _complaint(rows: Sequence[Row], number: int) -> str:
+def _complaint(rows: Sequence[Fields], number: int) -> str:
     row = rows[number]
     place = f"case {number + 1} ({row['spec']})" if len(rows) > 1 else row["spec"]
     return f"{place}: " + (
@@ -67,7 +69,7 @@ def _complaint(rows: Sequence[Row], number: int) -> str:
     )
 
 
-def _row(case: Case) -> Row:
+def _row(case: Case) -> Fields:
     row = {
         "spec": case.spec,
         "sizes": case.sizes,
@@ -100,7 +102,7 @@ def _threads(count: int | None) -> Iterator[None]:
         set_num_threads(before)
 
 
-def _findings(case: Case) -> Row:
+def _findings(case: Case) -> Fields:
     _check_room(case)
     generator = np.random.default_rng(case.seed)
     shape = case.shape(case.equation.output)
@@ -145,9 +147,8 @@ def _check_room(case: Case) -> None:
     tensors = [*zip(case.equation.inputs, case.formats, strict=True)]
     tensors += [(case.equation.output, case.result)] * (2 if case.beta else 1)
     needed = sum(math.prod(case.shape(term)) * format.storage_bits // 8 for term, format in tensors)
-    free = case.device._driver.memory()[0]
-    room = sys.maxsize if free is None else free + case.device._allocator.cached()
-    if needed > room:
+    available = available_bytes(case.device)
+    if needed > (sys.maxsize if available is None else available):
         raise AllocationError(
             f"the operands and the result need {needed:,} bytes, more than {case.device} has free; use "
             "smaller sizes"
@@ -208,7 +209,7 @@ def _described(case: Case) -> str:
     return "\n  ".join(filter(None, lines))
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: Fields) -> list[str]:
     if row["failure"]:
         return ["", "", "FAILED"]
     error = "not finite"
@@ -226,7 +227,7 @@ def _cells(row: Row) -> list[str]:
     ]
 
 
-def _table(cases: Sequence[Case], rows: Sequence[Row]) -> str:
+def _table(cases: Sequence[Case], rows: Sequence[Fields]) -> str:
     from rich import box, console, table
 
     shown = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

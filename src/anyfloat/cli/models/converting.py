@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import anyfloat as af
-from anyfloat.cli.quantizing import Job
+from anyfloat.cli.models.quantizing import Conversion
 from anyfloat.cli.terminal import progress_bar, warnings_as_lines
 from anyfloat.errors import ArgumentError, FileFormatError
 from anyfloat.formats import Format
@@ -74,7 +74,7 @@ def _convert_tensors(options: Namespace, path: Path, place: Path, dtype: Choice)
     if options.compute is not None:
         raise ArgumentError("convert: only a model's folder can remember --compute; leave it out")
     for name in _FOR_MODELS:
-        if vars(options)[name] not in (None, False):
+        if (value := vars(options)[name]) is not None and value is not False:
             option = name.replace("_", "-")
             raise ArgumentError(f"convert: --{option} is for a whole model, and OUT is a file of tensors")
     if dtype is None:
@@ -86,11 +86,11 @@ def _convert_tensors(options: Namespace, path: Path, place: Path, dtype: Choice)
 
 
 def _convert_model(options: Namespace, path: Path, place: Path, dtype: str | dict[str, str] | None) -> str:
-    """The stage is made first, so that a place which cannot be written is refused before the work."""
+    """Write a model. Its stage is made first, so that an OUT which cannot be written is refused early."""
     target = target_for("convert", place, options.to)
     file = None
     name = options.source
-    if (path.is_file() and not is_gguf(path)) or (path.is_file() and not _is_model(path)):
+    if path.is_file() and not (is_gguf(path) and _is_model(path)):
         _check_has_names(path)
         if not path.with_name("config.json").is_file():
             raise ArgumentError(
@@ -99,13 +99,13 @@ def _convert_model(options: Namespace, path: Path, place: Path, dtype: str | dic
             )
         file = path
         name = str(path.parent)
-    job = Job(name, file, target, dtype, options)
+    conversion = Conversion(name, file, target, dtype, options)
     staged = (
         placing.staged(place.parent, place.name) if target.is_file else placing.staged(place, "config.json")
     )
     with staged as stage, warnings_as_lines():
         with progress_bar() as progress:
-            model, remarks = job.run(progress)
+            model, remarks = conversion.run(progress)
         target(model).write(stage / place.name if target.is_file else stage, model)
         on_disk = sum(each.stat().st_size for each in stage.rglob("*") if each.is_file())
     size = model.nbytes if target is FolderTarget and not remarks else on_disk

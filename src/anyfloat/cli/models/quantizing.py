@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from anyfloat.errors import ArgumentError, Error, ModelError
+from anyfloat.errors import ArgumentError, ModelError
 from anyfloat.formats import Format
 from anyfloat.models import LanguageModel, Model
 from anyfloat.models.checkpoints.choices import real_format
@@ -25,24 +22,13 @@ from anyfloat.sweep.language.request import checked_calibration, checked_request
 from anyfloat.sweep.language.running import Sweep
 from anyfloat.sweep.language.texts import predictions
 from anyfloat.sweep.tables import bytes_text
-from anyfloat.sweep.trials import Progress
+from anyfloat.sweep.trials import Progress, errors_named
 
 
-@contextmanager
-def _as_convert() -> Iterator[None]:
-    """Most of the work is a sweep's or a save's, whose errors would name that."""
-    try:
-        yield
-    except Error as error:
-        if error.args and isinstance(error.args[0], str):
-            error.args = (re.sub(r"^(sweep|models\.save):", "convert:", error.args[0]), *error.args[1:])
-        raise
+class Conversion:
+    """One model's conversion. The options are checked when it is made."""
 
-
-class Job:
-    """The options are checked when it is made."""
-
-    @_as_convert()
+    @errors_named("convert")
     def __init__(
         self,
         name: str,
@@ -84,7 +70,7 @@ class Job:
         if not searches:
             self._request = self._request._replace(entries=[])
 
-    @_as_convert()
+    @errors_named("convert")
     def run(self, progress: Progress) -> tuple[Model, list[str]]:
         """Give the model, and what there is to say of it."""
         progress(0, 1, "loading")

@@ -16,10 +16,10 @@ from anyfloat.ops.contraction import notation
 from anyfloat.ops.precision.options import Precision
 from anyfloat.ops.results import plain_format
 from anyfloat.runtime.devices import CPU, Device, resolve
+from anyfloat.sweep.tables import read_bytes
 
 #: `numpy.einsum` takes at most this many labels.
 _MOST_LABELS = 52
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 
 
 @dataclass(frozen=True)
@@ -120,10 +120,9 @@ def _search(text: str) -> str:
 
 
 def _bytes(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?)\s*([kmg]i?|)b?", text.lower())
-    if not match:
+    if (count := read_bytes(text)) is None:
         raise ArgumentError(f"expected a number of bytes such as 65536, 500kB or 64MiB, got {text!r}")
-    return int(float(match[1]) * _UNITS[match[2]])
+    return count
 
 
 def _spec(text: str) -> notation.Spec:

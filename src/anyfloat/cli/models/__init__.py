@@ -1,0 +1,1 @@
+"""`anyfloat generate` and `anyfloat convert`."""

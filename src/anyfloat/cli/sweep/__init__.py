@@ -1,0 +1,1 @@
+"""`anyfloat sweep`."""

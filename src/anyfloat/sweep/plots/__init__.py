@@ -1,0 +1,1 @@
+"""Reports as pictures. These modules need matplotlib, so only `--plot` imports them."""

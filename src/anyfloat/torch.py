@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from anyfloat.frontends.torch.importing import require_torch
@@ -11,13 +12,16 @@ require_torch("anyfloat.torch")
 import torch  # noqa: E402
 
 from anyfloat.core.arguments import check_choice  # noqa: E402
+from anyfloat.core.tensor import Tensor  # noqa: E402
 from anyfloat.errors import FormatError, OperandError  # noqa: E402
-from anyfloat.formats import ROUNDING_MODES, FormatLike  # noqa: E402
+from anyfloat.formats import ROUNDING_MODES, FormatLike, arithmetic_format  # noqa: E402
+from anyfloat.formats import dtype as resolve_format  # noqa: E402
 from anyfloat.frontends.torch import library  # noqa: E402
 from anyfloat.frontends.torch.backend import backend  # noqa: E402
-from anyfloat.frontends.torch.tensors import as_format  # noqa: E402
+from anyfloat.frontends.torch.tensors import DTYPES, lent  # noqa: E402
+from anyfloat.nn.module import Module  # noqa: E402
 
-__all__ = ["fake_quantize"]
+__all__ = ["fake_quantize", "state_dict"]
 
 if "anyfloat" not in torch.compiler.list_backends(()):
     torch._dynamo.register_backend(backend, name="anyfloat")
@@ -43,6 +47,25 @@ def fake_quantize(
     return result
 
 
+def state_dict(source: Module | Mapping[str, Tensor]) -> dict[str, torch.Tensor]:
+    """The values of a module of anyfloat's, or of a dict of its tensors, for PyTorch's `load_state_dict`.
+
+    They are copies on the CPU. A format that PyTorch lacks is widened, to the values that ops read from it.
+    """
+    tensors = source.state_dict() if isinstance(source, Module) else source
+    if not isinstance(tensors, Mapping) or not all(isinstance(x, Tensor) for x in tensors.values()):
+        kind = f"{type(source).__module__}.{type(source).__name__}"
+        raise OperandError(
+            f"state_dict: expected a module of anyfloat's or a dict of its tensors, got {kind}"
+        )
+    return {name: _copy_for_torch(x) for name, x in tensors.items()}
+
+
+def _copy_for_torch(x: Tensor) -> torch.Tensor:
+    format = x.dtype if x.dtype in DTYPES else arithmetic_format(x.dtype)
+    return lent(x.detach().astype(format, device="cpu"), torch.device("cpu")).contiguous()
+
+
 def _name(format: Any) -> str:
     if not isinstance(format, str):
         id(format)  # this makes dynamo compile again for another format
@@ -51,7 +74,7 @@ def _name(format: Any) -> str:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _resolved_name(given: Any) -> str:
-    format = as_format(given)
+    format = resolve_format(given)
     if format.kind not in "fiu":
         raise FormatError(f"fake_quantize: needs a real float, integer or block format, got {format}")
     return format.name

@@ -87,3 +87,13 @@ def test_from_a_gguf_file(tmp_path):
     assert {name: x.dtype for name, x in result.items()} == {"a": af.mxfp4, "b": af.float16, "é": af.q4_0}
     assert result["b"].tolist() == [[0, 1, 2], [3, 4, 5]] and result["é"].tolist() == list(4 - codes / 2)
     assert result["a"][0, :10].tolist() == [0, 1, 2, 3, 4, 6, 8, 12, 0, -1]
+
+
+def test_a_sweep_s_row_is_a_dtype(model, command):
+    command.output("convert", "in", "out", "--dtype", "q8_0+*.mlp.*=mxfp4@q8_0")
+    expected = af.models.load(model, dtype={"mlp": "mxfp4", "*": "q8_0"}, compute="q8_0")
+    loaded = af.models.load("out")
+    assert loaded.formats == expected.formats
+    assert loaded([[1, 2, 3]]).tolist() == expected([[1, 2, 3]]).tolist()
+    line = command.complaint("convert", "in", "other", "--dtype", "q4_0@q8_0", "--compute", "bf16")
+    assert "one format" in line

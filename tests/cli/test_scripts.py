@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -15,6 +16,10 @@ B = A[::-1].copy()
 """
 SWEEP = ("file.py:work", "--formats", "f16")
 PRODUCT = "def work(a, b): return a * b\n"
+
+
+def relative(result, reference):
+    return np.linalg.norm(result - reference) / np.linalg.norm(reference)
 
 
 def write(text):
@@ -134,15 +139,68 @@ def test_a_whole_script_is_swept_and_its_files_are_left_as_it_writes_them(comman
         u = 1 + a[0] / 8
         for _ in range(3):
             u = u + (np.roll(u, 1) - u) / 4
-        return u if judged == "u" else np.concatenate([a.ravel(), a.ravel(), u])
+        return u
 
     write(SCRIPT)
     report = json.loads(command.output("sweep", target, "--formats", "f16", "--json").out)
     a = np.random.default_rng(0).normal(size=(8, 32))
-    error = np.linalg.norm(final(a.astype(np.float16)) - final(a)) / np.linalg.norm(final(a))
+    error = relative(final(a.astype(np.float16)), final(a))
+    if judged != "u":
+        error = max(error, relative(a.astype(np.float16), a))
     assert f"judged by {judged}, with every op" in report["title"]
     assert report["rows"][0]["error"] == pytest.approx(error) and report["rows"][0]["escapes"] == []
-    np.testing.assert_array_equal(np.load("u.npy"), final(a)[-32:])
+    np.testing.assert_array_equal(np.load("u.npy"), final(a))
+
+
+WITH_MAIN = """\
+import sys
+import numpy as np
+table = np.full(500, 1024.0)
+def main():
+    "It cancels all but the last digits."
+    print("running")
+    u = np.linspace(1, 1.01, 16)
+    for step in range(int(sys.argv[-1])):
+        u = u + 0.25
+    u = u - 1.5
+    return 0
+if __name__ == "__main__":
+    {}
+"""
+
+
+@pytest.mark.parametrize("call", ["main()", "sys.exit(main())", "raise SystemExit(main())"])
+@pytest.mark.parametrize("target", ["file.py", "file.py:main", "file.py:u"])
+def test_a_script_is_judged_by_the_worst_array_of_its_main(command, target, call):
+    Path("file.py").write_text(WITH_MAIN.format(call))
+    printed = command.output("sweep", target, "--formats", "f16", "--json", "--", "--steps", "2")
+    (row,) = json.loads(printed.out)["rows"]
+    u = np.linspace(1, 1.01, 16)
+    error = relative(u.astype(np.float16) + 0.25 + 0.25 - 1.5, u + 0.25 + 0.25 - 1.5)
+    assert error > 0.01 and row["error"] == pytest.approx(error) and row["escapes"] == []
+    if target != "file.py:u":
+        assert row["worst"] == [{"name": "u", "error": row["error"]}, {"name": "table", "error": 0}]
+    assert "running" not in printed.err
+
+
+def test_what_a_script_prints_is_dropped_when_a_variable_is_named(command):
+    write("print('running')\nu = A * 3")
+    assert "running" not in command.output("sweep", "file.py:u", "--formats", "f16").out
+
+
+@pytest.mark.parametrize("default", ["np.float64", "float", "np.dtype('f8')"])
+def test_a_parameter_for_numpy_s_dtype_keeps_its_default(command, default):
+    write(f"def work(n=8, dtype={default}): return np.linspace(1, 2, n).astype(dtype) / 3")
+    (row,) = command.rows("file.py:work", "--formats", "bf16")
+    x = np.linspace(1, 2, 8)
+    narrow = (x.astype(ml_dtypes.bfloat16).astype(float) / 3).astype(ml_dtypes.bfloat16).astype(float)
+    assert row["error"] == pytest.approx(relative(narrow, x / 3))
+
+
+def test_a_format_that_reaches_numpy_is_explained(command):
+    write("def work(dtype): return np.linspace(1, 2, 8).astype(dtype)")
+    printed = command.output("sweep", "file.py:work", "--formats", "f16,e5m6").out
+    assert "NumPy takes only its own dtypes" in printed
 
 
 def test_a_module_in_a_file_is_searched_and_plotted(command):

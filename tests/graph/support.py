@@ -1,7 +1,7 @@
 import numpy as np
 
 import anyfloat as af
-from tests.support.devices import assert_same_bits
+from tests.support.devices import assert_same_bits, capabilities
 from tests.support.replays import counted
 
 SPECIALS = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 3e38, 448.0, 65504.0, 2.0**-14]
@@ -10,7 +10,7 @@ SPECIALS = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 3e38, 448.0, 65504.0, 2.0
 def sample(shape, format, device, seed=0):
     generator = np.random.default_rng(seed)
     values = generator.normal(size=shape) * 2.0 ** generator.integers(-4, 5, shape)
-    if device != "webgpu":
+    if capabilities(device).exact_arithmetic:
         values.flat[: len(SPECIALS)] = generator.permutation(SPECIALS)[: values.size]
     return af.asarray(values.astype(np.float32), device=device).astype(format)
 

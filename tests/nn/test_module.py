@@ -128,3 +128,10 @@ def test_an_embedding_registers_a_given_weight_as_in_pytorch():
     assert [(name, x.requires_grad) for name, x in layer.named_parameters()] == [("weight", True)]
     with pytest.raises(af.ShapeError, match=r"_weight must have shape \(3, 2\)"):
         af.nn.Embedding(3, 2, _weight=af.ones((2, 3)))
+
+
+@pytest.mark.parametrize("layer", [af.nn.Linear(2, 2, bias=False), af.nn.LayerNorm(2, bias=False)], ids=str)
+def test_a_missing_bias_takes_no_tensor_that_would_go_unsaved(layer):
+    with pytest.raises(af.OperandError, match=r"nn\.Parameter"):
+        layer.bias = af.ones(2)
+    assert list(layer.state_dict()) == ["weight"]

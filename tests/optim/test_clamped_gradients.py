@@ -1,5 +1,7 @@
 """The loss scaler sees an overflow in a format that clamps."""
 
+import collections
+
 import pytest
 
 import anyfloat as af
@@ -107,3 +109,9 @@ def test_a_backward_pass_in_two_parts(carry_on, wrap, device):
         scaler.step(optimizer)
         scaler.update()
     assert (w.grad.tolist(), scaler.get_scale()) == ([1, 1], 256)
+
+
+def test_a_named_tuple_of_losses_is_scaled():
+    losses = collections.namedtuple("Losses", "first second")(af.ones(()), af.full((), 2.0))
+    scaled = af.optim.LossScaler(init_scale=8.0).scale(losses)
+    assert (scaled.first.item(), scaled.second.item()) == (8, 16)

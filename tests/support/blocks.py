@@ -27,7 +27,7 @@ def quantized(values, format, axes=None, rule=None, mode=None):
             unrounded[block] = scale = _unrounded_scale(values[block], format, rule)
             scales[index] = oracle.rounded(format.scale, float(scale))
         else:
-            scales[index] = _scale(float(np.abs(values[block]).max()) / whole, format, rule)
+            scales[index] = _scale(float(_magnitudes(values[block], format).max()) / whole, format, rule)
         spread[block] = scales[index] * whole * format.element_scale
     with np.errstate(all="ignore"):
         if rule in ("absmax", "signed"):
@@ -39,9 +39,16 @@ def quantized(values, format, axes=None, rule=None, mode=None):
         return codes, scales, (codes * spread).astype(wide)
 
 
+def _magnitudes(values, format):
+    """Negative values count for more where the elements reach less far on that side."""
+    lowest, highest = format.element.min, format.element.max
+    weight = highest / -lowest if -highest < lowest < 0 else 1
+    return np.where(values < 0, -values * weight, np.abs(values))
+
+
 def tensor_scale(values, format, rule=None):
     """It takes the largest finite magnitude to the largest element of the block with the largest scale."""
-    largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
+    largest = float(_magnitudes(values[np.isfinite(values)], format).max(initial=0))
     if format.tensor_scale is None or largest == 0:
         return 1.0
     top = (

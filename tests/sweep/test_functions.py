@@ -202,3 +202,30 @@ def test_empty_scalar_and_zero_inputs(x, format):
 def test_bad_calls(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("packed", "names"),
+    [
+        (lambda *both: both, ["result[1]", "result[0]"]),
+        (lambda large, small: {"large": large, "small": small, "name": "text"}, ["small", "large"]),
+        (collections.namedtuple("Pair", "large small"), ["small", "large"]),
+    ],
+)
+def test_a_small_result_s_error_is_shown_beside_a_large_one(packed, names):
+    def work(x):
+        return packed(x * 1024, (x + 64) - 64)
+
+    report = af.sweep(work, X, formats="f16")
+    errors = [relative(*pair) for pair in zip(leaves(work(X.astype("f2"))), leaves(work(X)), strict=True)]
+    (row,) = report.rows
+    assert row.worst == tuple(zip(names, map(pytest.approx, errors[::-1]), strict=True))
+    assert row.error < errors[1] / 20 and names[0] in str(report)
+
+
+def leaves(results):
+    return [
+        x.astype(float)
+        for x in (results.values() if type(results) is dict else results)
+        if type(x) is not str
+    ]

@@ -235,3 +235,32 @@ def test_activations_are_not_truncated_to_integers(network):
 def test_a_search_and_a_ranking_need_a_single_format(network, job):
     with pytest.raises(af.ArgumentError, match="single formats, and the list has none"):
         af.sweep(network, X, formats=[{"0": "bf16"}], **job)
+
+
+def test_a_row_s_model_is_the_one_that_was_measured(network):
+    report = af.sweep(network, X, formats=["e4m3", "bf16@e4m3", "q4_0+2=q8_0", "int4"])
+    expected = [(("e4m3", "e4m3"),), (("bf16", "bf16"), "e4m3"), (("q4_0", "q8_0"),)]
+    for row, name, formats in zip(report.rows, ["e4m3", "bf16@e4m3", "q4_0+2=q8_0"], expected, strict=False):
+        for model in (report.model(row), report.model(name)):
+            result = model(af.asarray(X)).detach().numpy()
+            np.testing.assert_allclose(result, in_numpy(network, *formats), atol=1e-5)
+            assert sum(x.nbytes for x in model.parameters()) == row.bytes
+    assert network[0].weight.dtype is af.float32
+    for missing in ("int4", "f16"):
+        with pytest.raises(af.ArgumentError, match="choose among float8_e4m3fn, "):
+            report.model(missing)
+    for other in (pickle.loads(pickle.dumps(report)), af.sweep(af.exp, X, formats="e4m3")):
+        with pytest.raises(af.ArgumentError, match="only the report of a module"):
+            other.model("e4m3")
+
+
+def test_a_note_tells_of_training_mode_where_it_matters(network):
+    dropping = nn.Sequential(network, nn.Dropout(0.5))
+    assert "training mode" in str(af.sweep(dropping, X, formats="bf16"))
+    assert "training mode" not in str(af.sweep(network, X, formats="bf16"))
+    assert "training mode" not in str(af.sweep(dropping.eval(), X, formats="bf16"))
+
+
+def test_a_mix_with_commas_is_not_taken_for_two_rows(network):
+    with pytest.raises(af.ArgumentError, match=r"'0=q8_0\+\*=q4_0'"):
+        af.sweep(network, X, formats="0=q8_0,*=q4_0")

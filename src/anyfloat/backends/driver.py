@@ -28,6 +28,8 @@ class Capabilities:
     largest_buffer: int | None = None
     #: The device's own name for the limit `largest_buffer`.
     buffer_limit: str = ""
+    #: Whether a kernel can take only a few buffers.
+    has_few_bindings: bool = False
     #: Further facts for people to read.
     details: dict[str, str] = field(default_factory=dict)
 

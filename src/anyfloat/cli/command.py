@@ -65,7 +65,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str] | None) -> None:
-    given = bench.with_factors_joined(sys.argv[1:] if arguments is None else arguments)
+    given = sweep.with_script_arguments(sys.argv[1:] if arguments is None else arguments)
+    given = bench.with_factors_joined(given)
     try:
         options = _parser().parse_args(given)
     except SystemExit:  # after --help or --version

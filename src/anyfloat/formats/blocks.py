@@ -220,6 +220,15 @@ class BlockFormat(Format):
         """What a block's largest magnitude becomes, if its scale is 1."""
         return self.element.full_scale * self.element_scale
 
+    @property
+    def negative_weight(self) -> float:
+        """What a negative value's magnitude counts for in its block's scale.
+
+        It is above 1 for elements that reach less far below 0 than above it, as those of a table may.
+        """
+        element = self.element
+        return max(element.full_scale / -element.min, 1.0) if element.min < 0 else 1.0
+
     @cached_property
     def needs_float64(self) -> bool:
         """Whether float64 is its arithmetic type. A table's digits beyond float32 do not call for it."""

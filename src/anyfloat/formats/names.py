@@ -51,7 +51,7 @@ parsers: list[Callable[[str], Format | None]] = []
 
 
 def dtype(format: FormatLike, /) -> Format:
-    """The format that a name, a NumPy or ml_dtypes dtype, or a Python number type stands for.
+    """The format that a name, a dtype of NumPy, ml_dtypes or PyTorch, or a Python number type stands for.
 
     >>> import anyfloat as af
     >>> af.dtype("BF16"), af.dtype("e4m3"), af.dtype("e5m6"), af.dtype(float)
@@ -65,6 +65,8 @@ def dtype(format: FormatLike, /) -> Format:
         return _parse(_PYTHON_TYPES[format])
     if isinstance(format, np.dtype) or (isinstance(format, type) and issubclass(format, np.generic)):
         return _from_numpy(cast(Hashable, format))
+    if (type(format).__module__, type(format).__name__) == ("torch", "dtype"):
+        return _parse(str(format).removeprefix("torch."))
     hint = ""
     if isinstance(format, int | tuple):
         hint = ". A shape is one tuple, as in zeros((2, 3)), and reshape changes it"

@@ -20,6 +20,7 @@ from anyfloat.io.gguf import reading as gguf_reading
 from anyfloat.io.gguf import writing as gguf_writing
 from anyfloat.io.lazy import LazyTensor, LazyTensors
 from anyfloat.io.opened import OpenFile, ReplacedError
+from anyfloat.ops.creation import asarray
 from anyfloat.runtime.devices import DeviceLike, resolve
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -187,8 +188,11 @@ def _as_value(what: str, given: Any) -> Value:
     if isinstance(given, Tensor | LazyTensor):
         return given
     if not isinstance(given, np.ndarray | np.generic):
+        if hasattr(given, "__dlpack__"):
+            return asarray(given)
+        remedy = "optim.flatten_state" if isinstance(given, Mapping) else "asarray"
         raise OperandError(
-            f"save: {what} must be a tensor or a NumPy array, got {type(given).__name__}; see asarray"
+            f"save: {what} must be a tensor or a NumPy array, got {type(given).__name__}; see {remedy}"
         )
     if type(given) is not np.ndarray and isinstance(given, np.ma.MaskedArray):
         raise OperandError(

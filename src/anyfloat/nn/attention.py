@@ -102,8 +102,8 @@ class MultiheadAttention(Module):
             values = random.normal(0, width**-0.5, (1, 1, width), dtype=wide, device=device)
             return self._new_parameter(values, dtype)
 
-        self.bias_k = added_token() if add_bias_kv else None
-        self.bias_v = added_token() if add_bias_kv else None
+        self.register_parameter("bias_k", added_token() if add_bias_kv else None)
+        self.register_parameter("bias_v", added_token() if add_bias_kv else None)
 
     def forward(
         self,

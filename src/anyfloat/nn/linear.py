@@ -24,6 +24,7 @@ class Linear(Layer):
     ((5, 3), mxfp4, float32)
     """
 
+    bias: Tensor | None
     _shown = ("in_features", "out_features", "bias")
 
     def __init__(
@@ -38,7 +39,7 @@ class Linear(Layer):
         self.in_features = in_features
         self.out_features = out_features
         self.weight = self._empty_parameter((out_features, in_features), device, dtype)
-        self.bias = self._empty_parameter(out_features, device, dtype) if bias else None
+        self.register_parameter("bias", self._empty_parameter(out_features, device, dtype) if bias else None)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -18,6 +18,9 @@ from anyfloat.runtime.devices import DeviceLike
 
 
 class _Norm(Layer):
+    weight: Tensor | None
+    bias: Tensor | None
+
     def __init__(
         self,
         shape: int | Sequence[int],
@@ -27,8 +30,9 @@ class _Norm(Layer):
         dtype: FormatLike | None,
     ) -> None:
         super().__init__()
-        self.weight = self._empty_parameter(shape, device, dtype) if has_weight else None
-        self.bias = self._empty_parameter(shape, device, dtype) if has_weight and has_bias else None
+        self.register_parameter("weight", self._empty_parameter(shape, device, dtype) if has_weight else None)
+        has_bias = has_weight and has_bias
+        self.register_parameter("bias", self._empty_parameter(shape, device, dtype) if has_bias else None)
         _Norm.reset_parameters(self)
 
     def reset_parameters(self) -> None:

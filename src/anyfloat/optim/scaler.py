@@ -24,6 +24,7 @@ from anyfloat.optim.fused import FusedOptimizer
 from anyfloat.optim.optimizer import Optimizer
 from anyfloat.runtime.devices import CPU, Device
 from anyfloat.runtime.views import dense_spec
+from anyfloat.transforms import pytree
 from anyfloat.transforms.host_scalars import settings
 
 _MIN_SCALE = 2.0**-126
@@ -109,7 +110,7 @@ class LossScaler:
         if not self._enabled:
             return outputs
         if isinstance(outputs, list | tuple):
-            return type(outputs)(map(self.scale, outputs))
+            return pytree.map_leaves(self.scale, outputs)
         loss = as_tensor("LossScaler.scale", outputs)
         wide = astype(loss, arithmetic_format(loss.dtype), copy=False)
         capture.on_host(partial(loss_scale.open_iteration, self))

@@ -101,7 +101,12 @@ def read_entries(given: Iterable[EntryLike] | EntryLike, compute: Format | None 
     """
     rows: Iterable[EntryLike]
     if isinstance(given, str):
-        rows = filter(None, split_outside_brackets(given, ","))
+        texts = [*filter(None, split_outside_brackets(given, ","))]
+        if len(texts) > 1 and any(re.match(r"\*\s*=", each) for each in texts):
+            raise ArgumentError(
+                f"sweep: a comma begins another row, so join a mix with +: {'+'.join(texts)!r}"
+            )
+        rows = texts
     elif isinstance(given, Mapping) or not isinstance(given, Iterable):
         rows = [given]
     else:

@@ -95,6 +95,25 @@ def leaves_of(returned: Any) -> Iterator[Any]:
         yield from leaves_of(_fields(each)) if _is_record(each) else (each,)
 
 
+def named_results(returned: Any) -> dict[str, Any]:
+    """Give the members of a tuple, a dict or a record that hold numbers. Anything else is one result."""
+    if _is_record(returned):
+        members = _fields(returned)
+    elif isinstance(returned, dict):
+        members = {str(key): each for key, each in returned.items()}
+    elif isinstance(returned, tuple):
+        names = getattr(returned, "_fields", None) or (f"result[{n}]" for n in range(len(returned)))
+        members = dict(zip(names, returned, strict=True))
+    else:
+        members = {"result": returned}
+    return {name: each for name, each in members.items() if any(map(_is_number, leaves_of(each)))}
+
+
+def _is_number(leaf: Any) -> bool:
+    is_text = isinstance(leaf, str | bytes)
+    return isinstance(leaf, Tensor | np.generic | int | float | complex) and not is_text
+
+
 def frozen(returned: Any) -> Any:
     """Give a result with a tensor on the CPU for each array, which no later run can change."""
 
@@ -106,9 +125,7 @@ def frozen(returned: Any) -> Any:
 
 def numbers_in(returned: Any) -> list[Tensor]:
     """Give all the tensors and numbers of a `frozen` result."""
-    kinds = Tensor | np.generic | int | float | complex
-    found = [each for each in leaves_of(returned) if isinstance(each, kinds)]
-    results = [as_tensor(each) for each in found if not isinstance(each, str | bytes)]
+    results = [as_tensor(each) for each in leaves_of(returned) if _is_number(each)]
     if not results:
         raise OperandError(
             f"sweep: the function returned {type(returned).__name__}, which leaves nothing to compare; "

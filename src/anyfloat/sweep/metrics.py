@@ -12,11 +12,12 @@ from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError, ShapeError
 from anyfloat.formats import Format, arithmetic_format
 from anyfloat.ops.reduction.softmax import softmax
-from anyfloat.sweep.libraries import Library, handed_over, leaves_of, numbers_in
+from anyfloat.sweep.libraries import Library, handed_over, leaves_of, named_results, numbers_in
 from anyfloat.sweep.measures import Distance, distance, widened
 
 if TYPE_CHECKING:
     from anyfloat.random import Generator
+    from anyfloat.sweep.request import Request
 
 
 class Score(NamedTuple):
@@ -93,6 +94,25 @@ class RelativeError(Metric):
     def score(self, parts: Sequence[Distance]) -> Score:
         return Score(sum(parts, Distance()).error)
 
+    def each_result(self, result: Any, reference: Any) -> list[tuple[str, Distance]]:
+        """Give each of the `named_results` with its own distance, from the largest error down."""
+        got = named_results(result)
+        found = [
+            (name, RelativeError.compare(self, got[name], wanted))
+            for name, wanted in named_results(reference).items()
+            if name in got
+        ]
+        return sorted(found, key=lambda pair: -pair[1].error)
+
+
+class LargestRelativeError(RelativeError):
+    """For results that nobody chose to compare together, among which a large one would hide the others."""
+
+    note = "error: relative 2-norm of the worst variable, against {}. To choose one, write file.py:name"
+
+    def compare(self, result: Any, reference: Any) -> Distance:
+        return self.each_result(result, reference)[0][1]
+
 
 def paired(result: Any, reference: Any, name: str = "the reference") -> list[tuple[Tensor, Tensor]]:
     got = numbers_in(result)
@@ -140,5 +160,7 @@ class UsersMetric(Metric):
         return Score(sum(parts) / len(parts))
 
 
-def metric_for(function: Callable[[Any, Any], Any] | None, library: Library, format: Format) -> Metric:
-    return RelativeError(format.name) if function is None else UsersMetric(function, library, format)
+def metric_for(request: Request, library: Library, format: Format) -> Metric:
+    if request.metric is not None:
+        return UsersMetric(request.metric, library, format)
+    return (LargestRelativeError if request.judges_worst else RelativeError)(format.name)

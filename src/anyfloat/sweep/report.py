@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from anyfloat.errors import ArgumentError
 from anyfloat.formats import Format
+from anyfloat.sweep.entries import EntryLike, read_entry
 from anyfloat.sweep.layers import Layer, layer_tables, short_name
 from anyfloat.sweep.mixes import members, mix_to_dict, verdict
 from anyfloat.sweep.search import Mix
@@ -54,7 +56,7 @@ class Row(Record):
     - `overflow`: values that were clamped, or became infinite or NaN
     - `clipped`: values that a block format clamped although a larger scale would have held them
     - `underflow`: values that fell to zero
-    - `worst`: for a checkpoint, the names and errors of the tensors that suffer most
+    - `worst`: the names and errors of a checkpoint's tensors, or a function's results, that suffer most
     - `failure`: why the work did not run in this format. `error` and `seconds` are then NaN
     - `escapes`: the source lines at which values left the format, each as "file:line"
     - `first_overflow`: the input, source line or layer at which a value first overflowed
@@ -112,6 +114,33 @@ class Report(Record):
     #: The heading of the column of errors, and the lines under the table.
     metric: str = "error"
     notes: Sequence[str] = ("error: relative 2-norm, against float64",)
+    #: For a module, what makes each row's model again, by the row's label.
+    _models: Mapping[str, Callable[[], Any]] = field(default_factory=dict, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_models": {}}
+
+    def model(self, row: Row | EntryLike) -> Any:
+        """A copy of the swept module as a row ran it, with packed weights. The row may be given by its name.
+
+        It is made now, from the weights that the module has now.
+
+        >>> import anyfloat as af
+        >>> af.sweep(af.nn.Linear(32, 4), af.ones(32), formats="bf16,q4_0").model("q4_0").weight.dtype
+        q4_0
+        """
+        if not self._models:
+            raise ArgumentError(
+                "model: only the report of a module has its rows' models, and a pickle of it has none; for a "
+                "function, see af.precision"
+            )
+        if isinstance(row, Row):
+            label = row.label
+        else:
+            label = row if isinstance(row, str) and row in self._models else read_entry(row).label
+        if label not in self._models:
+            raise ArgumentError(f"model: no row {label} has run; choose among {', '.join(self._models)}")
+        return self._models[label]()
 
     def to_dict(self) -> dict[str, Any]:
         """The report as data for strict JSON, in which an infinity or a NaN is None.

@@ -66,6 +66,8 @@ class Request:
     #: Whether to calibrate a module's weights, or the calls to calibrate them on.
     calibrate: bool | Sequence[Batch] = False
     rounding: str | None = None
+    #: Whether the error is that of the worst result, and not of all results together.
+    judges_worst: bool = False
 
     @property
     def mode(self) -> str | None:

@@ -5,6 +5,7 @@ import pytest
 
 import anyfloat as af
 from anyfloat.core.tensor import planes
+from tests.support.devices import capabilities
 from tests.support.oracle import assert_same
 
 gguf = pytest.importorskip("gguf")
@@ -67,7 +68,7 @@ def test_packed_types_decode_bit_for_bit(tmp_path, device, name):
     data = any_bytes(name, (2, 75, 512))
     edges = np.uint8([0, 0, 0x80, 0x7C, 0xFC, 0x7F, 0x01, 0x88, 0xFE])
     data[0] = edges[data[0] % len(edges)]
-    if device.startswith("webgpu"):  # whose float arithmetic need not keep those
+    if not capabilities(device).exact_arithmetic:  # its float arithmetic need not keep those
         data = ordinary_blocks(name, data.shape)
     path = write(tmp_path / "x.gguf", {name: data})
     for mmap in (False, True):

@@ -10,6 +10,7 @@ import pytest
 
 import anyfloat as af
 from tests.support import oracle
+from tests.support.devices import capabilities
 
 MODES = ("nearest_even", "nearest_away", "toward_zero", "up", "down", "odd")
 WIDE = ["bf16", "f16", "float32", "float64", af.FloatFormat(8, 40), af.FloatFormat(11, 51)]
@@ -99,7 +100,7 @@ def test_every_pair_of_8_bit_values(format, name, device):
     # With so many spare bits, a result that is rounded to odd stands for the exact one.
     to_odd = cache(lambda *ratio: ieee(Fraction(*ratio), af.float64, "odd"))
     stand_ins = [to_odd(*x.as_integer_ratio()) if type(x) is Fraction else x for x in exact]
-    for mode in MODES[device.startswith("webgpu") :]:  # its arithmetic to nearest is exempt
+    for mode in MODES if capabilities(device).exact_arithmetic else MODES[1:]:
         expected = oracle.rounded(format, np.array(with_signed_zeros(name, operands, stand_ins, mode)), mode)
         got = computed(name, format, operands, mode, device)
         oracle.assert_same(got, expected, np.transpose(operands))
@@ -156,7 +157,7 @@ def test_hard_samples_of_wider_formats(format, name, device):
     format = af.dtype(format)
     operands = hard_operands(format, OPS[name][2])
     exact = exact_results(name, operands)
-    is_exempt = device.startswith("webgpu") and name != "fma"
+    is_exempt = not capabilities(device).exact_arithmetic and name != "fma"
     for mode in MODES[is_exempt:]:
         signed = with_signed_zeros(name, operands, exact, mode)
         expected = [ieee(x, format, mode) if isinstance(x, Fraction) else x for x in signed]

@@ -151,3 +151,13 @@ def test_so_are_assigned_numbers_and_fused_results(device):
     fused = af.fuse(lambda x: x + 0, dtype="mxfp4")(af.asarray(rows, "f64", device=device))
     for result in (sliced, indexed, fused):
         assert result.tolist() == [[1.5 * 2.0**127, -1.5 * 2.0**127], [4, 3]]
+
+
+@pytest.mark.parametrize("options", [{}, {"tensor_scale": "f32"}])
+def test_a_table_that_reaches_less_far_below_zero_clamps_neither_side(options, device):
+    format = af.BlockFormat(af.TableFormat([-1, -0.5, 0, 1, 4]), 4, "f32", **options)
+    values = [[-1, 1, -0.5, 0], [8, -1, 2, 0], [-3, 12, 3, 0]]
+    x = af.asarray(values, "f32", device=device).astype(format)
+    np.testing.assert_allclose(values_of(x), values, rtol=1e-6)
+    huge = af.asarray([-3e38, 0, 0, 0], device=device).astype(format)
+    assert np.isfinite(values_of(huge)).all()

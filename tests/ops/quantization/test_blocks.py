@@ -8,6 +8,7 @@ import pytest
 import anyfloat as af
 from anyfloat.formats import POWER_RULES, numpy_dtype
 from tests.support import blocks, oracle
+from tests.support.devices import capabilities
 from tests.support.grid import BLOCKS, sampled
 from tests.support.values import assert_equal, values_of
 
@@ -141,7 +142,7 @@ def test_whole_blocks_of_llama_cpp_formats_are_written(format, device):
 def test_llama_cpp_rules_in_other_formats(name, mode, device):
     for factor in (1, 1e-40):
         x = af.asarray(weights((6, 20), spread=1) * np.float32(factor), device=device)
-        if factor == 1 or not str(device).startswith("webgpu"):  # which may flush subnormals
+        if factor == 1 or capabilities(device).exact_arithmetic:  # others may flush subnormals
             check(af.quantize(x, name, rounding=mode), x, af.dtype(name), mode=mode)
 
 

@@ -151,4 +151,5 @@ def capabilities_with(features: Collection[str]) -> Capabilities:
         exact_arithmetic=False,
         largest_buffer=_LIMITS[BINDING_LIMIT],
         buffer_limit=BINDING_LIMIT,
+        has_few_bindings=True,
     )

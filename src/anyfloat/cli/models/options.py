@@ -6,7 +6,7 @@ from collections.abc import Callable
 from anyfloat.errors import ArgumentError
 from anyfloat.sweep.entries import split_outside_brackets
 
-_DTYPE = "a format such as bf16, q8_0 or mxfp4, or a mix such as '*.mlp.*=mxfp4,*=q8_0'"
+_DTYPE = "a format such as bf16, q8_0 or mxfp4, a mix such as '*.mlp.*=mxfp4,*=q8_0', or a sweep's row"
 _COMPUTE = "round activations to this format before they meet a matrix, such as q8_0"
 _THREADS = "how many CPU threads to use"
 _CONVERSIONS = """\
@@ -86,7 +86,7 @@ def _generate(options: argparse.Namespace) -> None:
     from anyfloat.cli.models.generating import run_generate
 
     _set_threads(options.threads)
-    run_generate(options, None if options.dtype is None else format_choice(options.dtype))
+    run_generate(options, _weights_formats(options))
 
 
 def _convert(options: argparse.Namespace) -> None:
@@ -95,7 +95,7 @@ def _convert(options: argparse.Namespace) -> None:
 
     _set_threads(options.threads)
     with unwinding_if_terminated():
-        run_convert(options, None if options.dtype is None else format_choice(options.dtype))
+        run_convert(options, _weights_formats(options))
 
 
 def _set_threads(count: int | None) -> None:
@@ -105,15 +105,34 @@ def _set_threads(count: int | None) -> None:
         set_num_threads(count)
 
 
+def _weights_formats(options: argparse.Namespace) -> str | dict[str, str] | None:
+    """Read `--dtype`. What follows an @, as in a sweep's row, becomes `--compute`."""
+    if options.dtype is None:
+        return None
+    weights, *computes = split_outside_brackets(options.dtype, "@")
+    if computes:
+        if len(computes) > 1 or not computes[0] or options.compute is not None:
+            raise ArgumentError("--dtype: give the activations one format, after an @ or as --compute")
+        options.compute = computes[0]
+    return format_choice(weights)
+
+
 def format_choice(text: str) -> str | dict[str, str]:
     """A model's `dtype=` from the command line.
 
     >>> format_choice("*.mlp.*=mxfp4, *=q8_0")
     {'*.mlp.*': 'mxfp4', '*': 'q8_0'}
+    >>> format_choice("q8_0+*.mlp.*=mxfp4")
+    {'*': 'q8_0', '*.mlp.*': 'mxfp4'}
     """
-    pairs = [split_outside_brackets(each, "=") for each in split_outside_brackets(text, ",")]
+    terms = split_outside_brackets(text, "+")
+    pairs = [
+        split_outside_brackets(each, "=") for term in terms for each in split_outside_brackets(term, ",")
+    ]
     if len(pairs) == len(pairs[0]) == 1:
         return pairs[0][0]
+    if len(terms) > 1 and len(pairs[0]) == 1:
+        pairs[0].insert(0, "*")
     if not all(len(pair) == 2 and all(pair) for pair in pairs):
         raise ArgumentError(f"--dtype takes {_DTYPE}; got {text!r}")
     if len(choice := {pair[0]: pair[1] for pair in pairs}) < len(pairs):

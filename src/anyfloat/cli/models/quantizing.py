@@ -120,7 +120,7 @@ class Conversion:
     def _entry(self, checkpoint: Checkpoint) -> Entry:
         def format_of(name: str) -> Format:
             own = checkpoint.target.format_named(name.lower()) if checkpoint.target else None
-            return own or real_format("dtype", read_format(RECIPES.get(name.lower(), (name,))[0]))
+            return own or real_format("dtype", read_format(RECIPES.get(name.lower(), (name,))[0]), "convert")
 
         given = {"*": self._dtype} if isinstance(self._dtype, str) else self._dtype or {}
         formats = {pattern: format_of(name) for pattern, name in given.items()}

@@ -1,7 +1,7 @@
 """The options of `sweep`."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from anyfloat.cli.sweep.running import run_sweep
 from anyfloat.formats import ROUNDING_MODES
@@ -25,8 +25,10 @@ TARGET is one of:
   or a function that is given the format, def function(dtype); or a module.
   The code may be anyfloat's, NumPy's or PyTorch's.
 
-  file.py            a whole NumPy script, judged by the arrays that it leaves
+  file.py            a whole NumPy script, judged by the worst of the arrays that it or its main() leaves
   file.py:name       the same, judged by that variable
+
+  What follows -- is for the file itself, as in: anyfloat sweep file.py -- --steps 10
 
 For a model, each of --formats is one of:
   q4_0                      the format of the weights
@@ -101,4 +103,13 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     model.add_argument("--calibration-tokens", metavar="N", type=int, help="use at most this much of it")
     model.add_argument("--to", choices=("gguf", "compressed-tensors"), help="keep to what this can hold")
     model.add_argument("--save", metavar="PATH", help="write the mix as a model's folder or a .gguf file")
+    sweep.add_argument("--script-argument", action="append", default=[], help=argparse.SUPPRESS)
     sweep.set_defaults(run=run_sweep)
+
+
+def with_script_arguments(words: Sequence[str]) -> list[str]:
+    """Make options of the words that follow a script and a `--`, which argparse would take for targets."""
+    end = words.index("--") if "--" in words else len(words)
+    if list(words[:1]) != ["sweep"] or not any(".py" in each for each in words[:end]):
+        return list(words)
+    return [*words[:end], *(f"--script-argument={each}" for each in words[end + 1 :])]

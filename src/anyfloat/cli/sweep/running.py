@@ -112,6 +112,8 @@ def _check_options(target: Target, options: Namespace) -> None:
     for name, purpose in _PURPOSES.items():
         if vars(options)[name] is not None and name not in taken:
             why = target.remark or "the target is not one"
+            if name == "save" and target.kind == "script":
+                why += "; for a module, af.sweep gives report.mix.model"
             raise ArgumentError(f"sweep: --{name.replace('_', '-')} is for {purpose}, and {why}")
     if not taken and "@" in (options.formats or ""):
         why = target.remark or "the target is not one"
@@ -230,7 +232,7 @@ def _report(target: Target, request: Request, options: Namespace) -> Report:
     if target.kind == "script":
         from anyfloat.cli.sweep.scripts import sweep_script
 
-        return sweep_script(path, target.function, request)
+        return sweep_script(path, target.function, options.script_argument, request)
     if target.kind == "pretrained":
         return _sweep_pretrained(target.name, request, options)
     from anyfloat.models.checkpoints.quantized import layouts

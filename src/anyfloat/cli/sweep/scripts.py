@@ -1,14 +1,18 @@
 """`file.py:function`: running the user's file, and finding the function's inputs."""
 
 import inspect
+import io
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from anyfloat.cli.sweep.outlines import Script
 from anyfloat.cli.sweep.whole_scripts import sweep_whole_script
 from anyfloat.errors import ArgumentError, Error
 from anyfloat.sweep.dispatch import is_module, parameters, required_parameters, sweep_call
@@ -31,17 +35,20 @@ class ScriptError(Error):
     """The user's file raised."""
 
 
-def sweep_script(path: Path, name: str, request: Request) -> Report:
+def sweep_script(path: Path, name: str, words: Sequence[str], request: Request) -> Report:
+    """Sweep a function or a module of a file, or else all of the file. `words` are its own arguments."""
     source = path.read_bytes()
     with _errors_at(path):
         code = compile(source, str(path), "exec", dont_inherit=True)
-    with _as_script(path) as module, same_seed():
-        if name:
-            with _errors_at(path):
+        script = Script(path, source)
+    variable = "" if name in script.procedures else name
+    with _as_script(path, words) as module, same_seed():
+        if variable:
+            with _errors_at(path), _quiet_if(name in script.variables):
                 exec(code, vars(module))
-        if not callable(vars(module).get(name)) and (not name or name in code.co_names):
+        if not variable or (name in script.variables and not callable(vars(module).get(name))):
             with _errors_at(path):
-                return sweep_whole_script(path, code, name, request)
+                return sweep_whole_script(script, variable, request)
         function, arguments, keywords = _call_of(path, module, name)
         hint = ""
         if len(arguments) == 1 and arguments[0] is THE_FORMAT:
@@ -50,13 +57,17 @@ def sweep_script(path: Path, name: str, request: Request) -> Report:
             return sweep_call(f"{path.name}:{name}", function, arguments, keywords, request)
 
 
+def _quiet_if(is_quiet: bool) -> AbstractContextManager[object]:
+    return redirect_stdout(io.StringIO()) if is_quiet else nullcontext()
+
+
 @contextmanager
-def _as_script(path: Path) -> Iterator[types.ModuleType]:
-    """Give the file what `python file.py` would: its neighbours to import, and no arguments."""
+def _as_script(path: Path, words: Sequence[str]) -> Iterator[types.ModuleType]:
+    """Give the file what `python file.py` would: its neighbours to import, and its arguments."""
     module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
     module.__file__ = str(path)
     before = sys.argv, sys.path[:]
-    sys.argv = [str(path)]
+    sys.argv = [str(path), *words]
     sys.path.insert(0, str(path.resolve().parent))
     try:
         yield module
@@ -104,7 +115,8 @@ def _is_defined_here(value: Any) -> bool:
 
 def _with_inputs(function: Function, name: str, names: dict[str, Any]) -> Call | None:
     declared = parameters(function)
-    keywords = {key: THE_FORMAT for key in declared if key in _FORMAT_NAMES}
+    for_format = [key for key in declared if key in _FORMAT_NAMES and not _is_foreign_dtype(declared[key])]
+    keywords = dict.fromkeys(for_format, THE_FORMAT)
     keywords |= {"device": THE_DEVICE} if "device" in declared else {}
     required = [key for key in required_parameters(function) if key not in keywords]
     own = f"{name}_inputs"
@@ -121,7 +133,7 @@ def _with_inputs(function: Function, name: str, names: dict[str, Any]) -> Call |
             is_many = isinstance(given, tuple) or (isinstance(given, list) and len(required) != 1)
             rest = list(given) if is_many else [given]
             keywords |= dict(zip((key for key in declared if key not in keywords), rest, strict=False))
-            if len(keywords) < len(rest) + sum(key in _FORMAT_NAMES for key in declared):
+            if len(keywords) < len(rest) + len(for_format):
                 return function, tuple(rest), {}  # more than there are names for: *args, or a mistake
     elif (
         required and all(key in names for key in required) and any(_has_swept(names[key]) for key in required)
@@ -138,6 +150,12 @@ def _with_inputs(function: Function, name: str, names: dict[str, Any]) -> Call |
             break
         arguments += (keywords.pop(key),)
     return (function, arguments, keywords) if arguments or keywords else None
+
+
+def _is_foreign_dtype(default: Any) -> bool:
+    """Whether a parameter's default shows that it goes to NumPy or PyTorch, which cannot take our formats."""
+    is_type = isinstance(default, type) and issubclass(default, np.generic | float | complex)
+    return is_type or isinstance(default, np.dtype) or type(default).__module__ == "torch"
 
 
 def _kinds(function: Function) -> dict[str, Any]:

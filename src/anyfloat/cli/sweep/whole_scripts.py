@@ -7,10 +7,11 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
-from types import CodeType, ModuleType
+from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
+from anyfloat.cli.sweep.outlines import KEPT_LOCALS, Script
 from anyfloat.errors import ArgumentError
 from anyfloat.sweep.dispatch import sweep_call
 from anyfloat.sweep.libraries import is_swept
@@ -28,12 +29,15 @@ def _import(*arguments: Any, **keywords: Any) -> Any:
 _BUILTINS = vars(builtins) | {"__import__": _import}
 
 
-def sweep_whole_script(path: Path, code: CodeType, variable: str, request: Request) -> Report:
-    """The result is one of its variables, or all the float arrays that it leaves at its top level."""
+def sweep_whole_script(script: Script, variable: str, request: Request) -> Report:
+    """The result is one of its variables, or all the float arrays that its top level and its `main` leave."""
+    path = script.path
+    code = script.code
 
     def run() -> dict[str, Any]:
         module = ModuleType("__main__")
-        vars(module).update(__file__=str(path), __builtins__=_BUILTINS)
+        kept: dict[str, Any] = {}
+        vars(module).update({KEPT_LOCALS: kept}, __file__=str(path), __builtins__=_BUILTINS)
         command = sys.modules["__main__"]
         try:
             sys.modules["__main__"] = module  # where pickle looks for the script's functions
@@ -44,7 +48,7 @@ def sweep_whole_script(path: Path, code: CodeType, variable: str, request: Reque
                 raise
         finally:
             sys.modules["__main__"] = command
-        return vars(module)
+        return vars(module) | kept
 
     with _without_windows():
         found = run()
@@ -54,17 +58,18 @@ def sweep_whole_script(path: Path, code: CodeType, variable: str, request: Reque
         if not variable and functions and loaded.isdisjoint(functions):  # it only defines them
             judged = []
         if not judged or not found.keys() >= set(judged):
-            what = f"no variable {variable!r}" if variable else "no result at its top level"
+            what = f"no variable {variable!r}" if variable else "no array at its top level or in its main()"
             raise ArgumentError(
                 f"sweep: {path} leaves {what}; name a function, as in {path}:function; the file defines "
                 f"{', '.join(functions) or 'none'}"
             )
         del found
 
-        def results() -> list[Any]:
+        def results() -> dict[str, Any]:
             names = run()
-            return [names[each] for each in judged]
+            return {each: names[each] for each in judged}
 
+        request = replace(request, judges_worst=len(judged) > 1)
         try:
             return sweep_call(f"{path.name}, judged by {', '.join(judged)}", results, (), {}, request)
         finally:

@@ -21,11 +21,12 @@ from torch.fx import GraphModule, Node
 
 from anyfloat.errors import ArgumentError, Error, FormatError
 from anyfloat.formats import Format
+from anyfloat.formats import dtype as resolve_format
 from anyfloat.frontends.torch.aten import PRESERVED
 from anyfloat.frontends.torch.compiled import CompiledGraph
 from anyfloat.frontends.torch.decompositions import decompositions
 from anyfloat.frontends.torch.programs import passes
-from anyfloat.frontends.torch.tensors import as_format, device_of
+from anyfloat.frontends.torch.tensors import device_of
 from anyfloat.runtime.devices import Device, resolve
 
 _OP = 'torch.compile(backend="anyfloat")'
@@ -124,7 +125,7 @@ def _options(given: Mapping[str, Any], mode: str | None) -> Options:
 def _format(option: str, given: Any) -> Format | None:
     if given is None:
         return None
-    format = as_format(given)
+    format = resolve_format(given)
     if format.kind != "f":
         raise FormatError(f"{_OP}: {option} must be a real float or block format, such as q8_0; got {format}")
     return format

@@ -6,7 +6,7 @@ import torch
 
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import ExchangeError, FormatError
-from anyfloat.formats import Format, FormatLike
+from anyfloat.formats import Format
 from anyfloat.formats import dtype as resolve_format
 from anyfloat.ops.interop.dlpack import from_dlpack
 from anyfloat.runtime.devices import Device, resolve
@@ -24,11 +24,6 @@ def format_of(dtype: torch.dtype) -> Format:
     if dtype not in _FORMATS:
         raise FormatError(f"anyfloat has no format for {dtype}; convert the tensor to a plain dtype first")
     return _FORMATS[dtype]
-
-
-def as_format(given: torch.dtype | FormatLike) -> Format:
-    """Give the format that a user has named in either library's way."""
-    return format_of(given) if isinstance(given, torch.dtype) else resolve_format(given)
 
 
 def device_of(device: torch.device) -> Device:

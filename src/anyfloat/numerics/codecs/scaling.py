@@ -15,6 +15,14 @@ from anyfloat.numerics.machine import arithmetic_type, format_of
 _NO_RECIPROCAL = 2.0**-128
 
 
+def magnitude(format: BlockFormat, x: Value) -> Value:
+    """What a value counts for in its block's scale, so that the elements reach it on its own side of 0."""
+    if format.negative_weight == 1:
+        return abs(x)
+    weighted = ir.minimum(-x * format.negative_weight, format_of(x.type).max)
+    return ir.select((x < 0) & floats.is_finite(x), weighted, abs(x))
+
+
 def block_scale(format: BlockFormat, rule: str, largest: Value) -> Value:
     """A positive scale within its format's range, or NaN if the block is not finite.
 

@@ -68,7 +68,11 @@ def saturated_in_float32(x: Expression) -> Expression:
 @cache
 def _tensor_scale_functions(format: BlockFormat, source: Format, rule: str) -> tuple[Function, Function]:
     x = leaf(0, source)
-    finite = exact_op("finite", float64, lambda x: ir.select(floats.is_finite(x), abs(x), 0.0), _exactly(x))
+
+    def finite_magnitude(x: ir.Value) -> ir.Value:
+        return ir.select(floats.is_finite(x), scaling.magnitude(format, x), 0.0)
+
+    finite = exact_op("finite", float64, finite_magnitude, _exactly(x))
     largest = leaf(0, float64)
     value = exact_op("scale", float64, lambda m: scaling.tensor_scale(format, rule, m), largest)
     stored = stored_as(value, format.parts["tensor_scale"].format)
@@ -111,7 +115,9 @@ class BlockQuantizer:
         random = (leaf(2, uint64), leaf(3, int64)) if rounding == "stochastic" else ()
         per_tensor: tuple[Leaf, ...] = (leaf(4, format.tensor_scale),) if format.tensor_scale else ()
 
-        self.magnitude = exact_op("abs", wide if per_tensor else exact, abs, x)
+        self.magnitude = exact_op(
+            "abs", wide if per_tensor else exact, lambda x: scaling.magnitude(format, x), x
+        )
         relative = self.magnitude
         is_beyond = arithmetic_format(format) is float32 and _exceeds_float32(source)
         if is_beyond and scaling.may_leave_no_element(format):

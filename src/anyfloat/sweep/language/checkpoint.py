@@ -166,7 +166,7 @@ class Checkpoint:
         serving = serving or self.serving
         compute = serving.compute if entry.name == STORED else {}
         if entry.compute:
-            compute = dict.fromkeys(self.reached, real_format("compute", entry.compute))
+            compute = dict.fromkeys(self.reached, real_format("compute", entry.compute, "sweep"))
         elif entry.name == STORED and serving.refusal:
             raise ModelError(f"its activations cannot be rounded as it says: {serving.refusal}")
         layers = model._matrix_layers()

@@ -109,7 +109,7 @@ def calibrated_copy(
     module: Any, dtype: Choice, batches: Sequence[Batch], compute: FormatLike | None
 ) -> Module:
     patterns = Patterns("dtype", dtype, "calibrate")
-    rounded = None if compute is None else real_format("compute", compute)
+    rounded = None if compute is None else real_format("compute", compute, "calibrate")
     variant = Variant(imported(module, *batches[0], shares=True) if is_torch(module) else module, None)
     formats = variant.matched(patterns)
     with tape.recording(False), same_seed(), _evaluating(variant.module):

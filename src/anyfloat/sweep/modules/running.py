@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from anyfloat.core import tape
+from anyfloat.core import interception, tape
+from anyfloat.errors import OperandError
 from anyfloat.formats import Format
 from anyfloat.frontends.torch.importing import imported
 from anyfloat.models.checkpoints.choices import Patterns
+from anyfloat.nn.module import Module
 from anyfloat.sweep.entries import Entry, name_of, read_entries
 from anyfloat.sweep.jobs import Job
 from anyfloat.sweep.layers import Layer
@@ -24,7 +27,7 @@ from anyfloat.sweep.report import Report, Row, described
 from anyfloat.sweep.request import Batch, Request
 from anyfloat.sweep.room import check_fits
 from anyfloat.sweep.search import Assignment, Mix
-from anyfloat.sweep.trials import reason
+from anyfloat.sweep.trials import no_progress, reason
 from anyfloat.transforms import pytree
 
 _LADDER = "float32,float16,bfloat16,e4m3,e5m2,fp8_channel,mxfp8,mxint8,q8_0,mxfp6,nvfp4,q4_0,mxfp4"
@@ -50,14 +53,16 @@ def sweep_module(
     entries = read_entries(given, request.compute)
     job.check(entries, request.compute)
     request.progress(0, 1, "reference")
+    _check_inputs(batches)
     library = library_of([module, *pytree.leaves(batches)])
+    mode_notes = _mode_notes(module)
     if is_torch(module):
         module = imported(module, *batches[0], shares=True)
     variant = Variant(module, request.device, kept, request.mode)
     assignments = {each: _assignment(each, variant) for each in entries}
     largest = max(_bytes(each, variant) for each in assignments.values())
     check_fits(largest, "a copy of the weights", variant.device)
-    metric = metric or metric_for(request.metric, library, variant.wide)
+    metric = metric or metric_for(request, library, variant.wide)
     layers = list[Layer]()
     mix = None
     with tape.recording(False):
@@ -73,8 +78,37 @@ def sweep_module(
     subject = f"{name}, on {inputs}" if inputs else name
     rounding = ", calibrated" if request.calibrate else request.manner
     title = f"{subject}, with {described(treatment)}{rounding}"
-    notes = [*_notes(scorer, rows), *_calibration_notes(scorer, request, calibration)]
-    return Report(title, rows, treatment, layers, mix, {}, metric.name, notes)
+    notes = [*_notes(scorer, rows), *_calibration_notes(scorer, request, calibration), *mode_notes]
+    remake = partial(_row_model, module, batches, metric, replace(request, progress=no_progress), kept)
+    models = {
+        row.label: partial(remake, row, formats)
+        for row, formats in zip(rows, [*assignments.values(), *([mix.formats] if mix else [])], strict=True)
+        if not row.failure
+    }
+    return Report(title, rows, treatment, layers, mix, {}, metric.name, notes, models)
+
+
+def _check_inputs(batches: Sequence[Batch]) -> None:
+    for each in pytree.leaves(batches):
+        if any(kind.__name__ in ("DataLoader", "Dataset") for kind in type(each).__mro__):
+            raise OperandError(
+                f"sweep: got a {type(each).__name__} for an input; give the module's arguments for one batch"
+            )
+
+
+def _row_model(
+    module: Module,
+    batches: Sequence[Batch],
+    metric: Metric,
+    request: Request,
+    kept: Collection[str],
+    row: Row,
+    formats: Assignment,
+) -> Module:
+    with interception.suspended(), tape.recording(False):
+        variant = Variant(module, request.device, kept, request.mode)
+        needs_uses = measured(Scorer(variant, batches, metric, request), row, formats).needs_uses
+        return variant.released(row.compute, needs_uses=needs_uses)
 
 
 def _assignment(entry: Entry, variant: Variant) -> Assignment:
@@ -135,6 +169,14 @@ def _notes(scorer: Scorer, rows: Sequence[Row]) -> list[str]:
         for row in rows
         if row.first_overflow and not row.overflow
     ]
+
+
+def _mode_notes(module: Any) -> list[str]:
+    """Say if a module of either library has layers that would act otherwise after `eval`."""
+    kinds = (kind.__name__ for each in module.modules() if each.training for kind in type(each).__mro__)
+    if not any("Dropout" in each or "BatchNorm" in each for each in kinds):
+        return []
+    return ["It ran in training mode, with dropout or batch statistics; for inference, call eval() first"]
 
 
 def _calibration_notes(scorer: Scorer, request: Request, inputs: str) -> list[str]:

@@ -22,12 +22,8 @@ from anyfloat.sweep.ranges import Range
 from anyfloat.transforms import pytree
 
 
-def _tensors_in(tree: Any) -> list[Tensor]:
-    return [each for each in pytree.leaves(tree) if isinstance(each, Tensor)]
-
-
 def _written_by(op: Operation, arguments: Arguments, keywords: Keywords) -> list[Tensor]:
-    return _tensors_in(arguments[0] if op.role == "writes" else keywords.get("out"))
+    return pytree.tensors_in(arguments[0] if op.role == "writes" else keywords.get("out"))
 
 
 def rounded_along(x: Tensor, format: Format, axis: int, mode: str | None) -> Tensor:
@@ -78,7 +74,7 @@ class Uses(Rounding):
         return None
 
     def run(self, op: Operation, arguments: Arguments, keywords: Keywords) -> Any:
-        tensors = _tensors_in((arguments, keywords))
+        tensors = pytree.tensors_in((arguments, keywords))
         if Symbol in map(type, tensors):
             return op.function(*arguments, **keywords)
         sources = [self._constants.get(x._storages[0]) for x in tensors]
@@ -86,7 +82,7 @@ class Uses(Rounding):
             return self._run_on_activations(op, arguments, keywords)
         results = super().run(op, arguments, keywords)
         if op.role != "draws":
-            for x in _tensors_in(results):
+            for x in pytree.tensors_in(results):
                 self._constants.setdefault(x._storages[0], next(filter(None, sources), ""))
         return results
 

@@ -17,8 +17,9 @@ from anyfloat.sweep.entries import read_entries
 from anyfloat.sweep.ladder import chosen_formats
 from anyfloat.sweep.layers import Layer
 from anyfloat.sweep.ledger import Ledger
+from anyfloat.sweep.libraries import named_results
 from anyfloat.sweep.measures import Losses, losses, widened
-from anyfloat.sweep.metrics import Metric, metric_for, paired
+from anyfloat.sweep.metrics import Metric, RelativeError, metric_for, paired
 from anyfloat.sweep.programs.calls import Call
 from anyfloat.sweep.programs.escapes import Escapes
 from anyfloat.sweep.programs.reference import checked_reference
@@ -34,6 +35,17 @@ AS_CHOSEN = "the tensors that it chooses"
 
 _MIXED = "float32,float16,bfloat16,e4m3,mxfp8,mxfp4"
 _RANKED = "float16"
+#: A row names this many of the results that suffer most.
+_WORST = 5
+_WIDE_NOTE = "Python's numbers and NumPy's scalars are not rounded. Sums accumulate in float32 or wider"
+_NUMPY_NOTE = (
+    "NumPy's own float16 and float32 round Python's numbers, and each step of some sums, so they may lose "
+    "far more than these rows"
+)
+_DTYPE_NOTE = (
+    "NumPy takes only its own dtypes. Give the parameter a default such as np.float64, and every op is "
+    "rounded to each format instead"
+)
 
 
 def sweep_function(
@@ -83,7 +95,7 @@ class _Sweep:
         self._kind = kind
         self._request = request
         self._reference = checked_reference(call, kind)
-        self._metric: Metric = metric_for(request.metric, call.library, float64)
+        self._metric: Metric = metric_for(request, call.library, float64)
         self._metric.compare(self._reference.results, self._reference.results)  # a bad one raises here
         self._takers: dict[str, str] = {}
         self._ledgers: dict[Format, Ledger] = {}
@@ -97,7 +109,7 @@ class _Sweep:
                 rows.append(self._row(format))
             except Exception as error:
                 rows.append(Row(format, failure=reason(error)))
-        notes = [self._metric.note.format("float64"), "Python's numbers and NumPy's scalars are not rounded"]
+        notes = self._notes(rows)
         layers = list[Layer]()
         mix = None
         usable = [real_part(each) for each in self._ledgers]
@@ -106,6 +118,7 @@ class _Sweep:
             if request.layers:
                 for format, ledger in self._ledgers.items():
                     layers += sites.layers(real_part(format), ledger)
+                notes.append("A line that makes an array also stands for all that is written into it")
             if request.limits:
                 mix = sites.mix(usable, request.limits)
                 rows = [
@@ -116,6 +129,14 @@ class _Sweep:
                 rows.append(replace(row, bytes=mix.bytes))
                 notes.append("bytes: the inputs, and the largest result of each line")
         return Report(title, rows, treatment, layers, mix, self._takers, self._metric.name, notes)
+
+    def _notes(self, rows: Sequence[Row]) -> list[str]:
+        notes = [self._metric.note.format("float64"), _WIDE_NOTE]
+        if self._kind is EveryOp and self._call.library == "numpy":
+            notes.append(_NUMPY_NOTE)
+        if self._kind is AsChosen and any("as a data type" in (row.failure or "") for row in rows):
+            notes.append(_DTYPE_NOTE)
+        return notes
 
     def _row(self, format: Format) -> Row:
         call = self._call
@@ -155,6 +176,7 @@ class _Sweep:
         in_ops = ledger.sum(ledger.losses.keys() - names)
         in_results = sum((_result_losses(*pair) for pair in self._pairs(results)), Losses())
         lost = ledger.sum(names) + Losses(*map(max, vars(in_ops).values(), vars(in_results).values()))
+        worst = self._worst(results)
         del results
         self._takers.update(escapes.takers)
         seconds = best_time(lambda: call.seconds(treatment(None)))
@@ -168,8 +190,18 @@ class _Sweep:
             lost.overflow,
             lost.clipped,
             lost.underflow,
+            worst,
             escapes=tuple(escapes.takers),
             first_overflow=ledger.first_overflow,
+        )
+
+    def _worst(self, results: Any) -> tuple[tuple[str, float], ...]:
+        """The results with the largest errors of their own, if there are several."""
+        reference = self._reference.results
+        if not isinstance(self._metric, RelativeError) or len(named_results(reference)) < 2:
+            return ()
+        return tuple(
+            (name, each.error) for name, each in self._metric.each_result(results, reference)[:_WORST]
         )
 
     def _pairs(self, results: Any) -> list[tuple[Tensor, Tensor]]:

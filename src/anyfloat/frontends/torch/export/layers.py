@@ -12,8 +12,9 @@ from anyfloat.core import tape
 from anyfloat.core.tensor import Tensor
 from anyfloat.errors import OperandError
 from anyfloat.formats import Format, gradient_format
+from anyfloat.formats import dtype as resolve_format
 from anyfloat.frontends.torch.quantizers import packed
-from anyfloat.frontends.torch.tensors import as_format, borrowed, device_of
+from anyfloat.frontends.torch.tensors import borrowed, device_of
 from anyfloat.nn import placement
 from anyfloat.nn.module import Module
 from anyfloat.nn.parameter import parameter
@@ -78,7 +79,7 @@ def destination(arguments: Sequence[Any]) -> tuple[Format | None, Device | None]
             format = each.dtype
             device = each.device
         elif each is not None:
-            format = as_format(each)
+            format = resolve_format(each)
     return format, device
 
 

@@ -24,7 +24,7 @@ from anyfloat.runtime.views import dense_spec
 #: Heads of up to this size fit a CPU's scratch space.
 _MAX_HEAD_DIM = 512
 #: More planes of the keys and values would take more bindings than WebGPU promises.
-_MOST_WEBGPU_PLANES = 4
+_MOST_BOUND_PLANES = 4
 #: An offset under which every query sees every key.
 _ALL_KEYS = 1 << 40
 #: The backward pass deals each head's rows to enough tasks for this many in all, each with at least so many.
@@ -38,7 +38,7 @@ def takes(shape: Shape, key: Tensor, value: Tensor) -> bool:
         all(0 < x.shape[-1] <= _MAX_HEAD_DIM for x in (key, value)) and 0 not in shape and shape[-1] < 1 << 30
     )
     planes = len(key.dtype.planes) + len(value.dtype.planes)
-    return fits and (planes <= _MOST_WEBGPU_PLANES or key.device._kind != "webgpu")
+    return fits and (planes <= _MOST_BOUND_PLANES or not key.device._driver.capabilities.has_few_bindings)
 
 
 @dataclass(frozen=True)

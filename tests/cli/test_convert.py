@@ -45,7 +45,7 @@ def test_into_a_file(target):
         np.testing.assert_array_equal(result[name].numpy(), expected, strict=True)
 
 
-def test_the_scales_of_a_quantised_file_are_no_matrices():
+def test_the_scales_of_a_quantized_file_are_no_matrices():
     af.save(
         "q.npz", {"up.blocks": af.full((4, 2, 16), 0x21, "uint8"), "up.scales": af.full((4, 2), 128, "uint8")}
     )

@@ -32,7 +32,7 @@ def load(path: PathLike, device: DeviceLike = None, *, mmap: bool = False) -> An
 
     The tensors own their memory. With `mmap=True` the file is mapped instead, so loading takes no time or
     memory, but no program may change the file in place while they live. What cannot be mapped is read:
-    the members of a .npz file, and GGUF's quantised tensors. Writing to a loaded tensor never changes the
+    the members of a .npz file, and GGUF's quantized tensors. Writing to a loaded tensor never changes the
     file. A broken file raises `FileFormatError`.
 
     >>> import anyfloat as af, pathlib, tempfile

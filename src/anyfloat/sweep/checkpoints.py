@@ -22,7 +22,7 @@ from anyfloat.sweep.trials import Progress, best_time, no_progress, reason, same
 #: The error is measured on a GEMM with this many tokens, and the time on a GEMV with one.
 _TOKENS = 16
 _WORST_KEPT = 5
-#: Masks, tables of positions and the scales of quantised weights have two axes too, but multiply nothing.
+#: Masks, tables of positions and the scales of quantized weights have two axes too, but multiply nothing.
 _BUFFER = re.compile(
     r"(^|[._/])(bias|mask|(cos|sin)_cached|freqs_cis|scales?|scale_inv|zero_point|q?scale_(act|input))$"
 )

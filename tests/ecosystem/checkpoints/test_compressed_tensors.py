@@ -15,7 +15,7 @@ TOKENS = [3, 1, 4, 15, 9]
 
 
 def written(folder, storage, **options):
-    """Quantise a Llama into a folder, and give it as the library decompresses it."""
+    """Quantize a Llama into a folder, and give it as the library decompresses it."""
     torch.manual_seed(0)
     sizes = {"hidden_size": 48, "intermediate_size": 80, "num_attention_heads": 4, "num_key_value_heads": 1}
     config = transformers.LlamaConfig(vocab_size=20, num_hidden_layers=1, **sizes)

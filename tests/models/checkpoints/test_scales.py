@@ -10,7 +10,7 @@ import safetensors
 import anyfloat as af
 from anyfloat.cli import main
 from tests.io.test_gguf import NVFP4_VALUES, nvfp4_file
-from tests.models.checkpoints.test_quantised_checkpoints import E4M3, FP8, checkpoint
+from tests.models.checkpoints.test_quantized_checkpoints import E4M3, FP8, checkpoint
 from tests.support.models import write_gpt2, write_llama
 
 WEIGHTS = np.random.default_rng(0).normal(0, 0.3, (8, 32)).astype("f4")

@@ -1,6 +1,6 @@
 """GPTQ, AWQ, bitsandbytes and act-order, against what their libraries wrote and computed.
 
-tools/quantised_checkpoints.py makes the folders in written/.
+tools/quantized_checkpoints.py makes the folders in written/.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from tests.support.predictions import Bytes
 WRITTEN = Path(__file__).parent / "written"
 UINT4 = "block[uint4:16:float16:zero_point=uint4]"
 FP4 = af.TableFormat(np.float32([0, 0.0625, 8, 12, 4, 6, 2, 3, 0, -0.0625, -8, -12, -4, -6, -2, -3]) / 12)
-#: The formats that each checkpoint's quantised layers must have.
+#: The formats that each checkpoint's quantized layers must have.
 FORMATS = {
     "auto_gptq_4bit": [UINT4],
     "auto_gptq_3bit_act_order": ["block[int3:24:float16]"],
@@ -62,7 +62,7 @@ def values_of(tensors, layer):
     return values
 
 
-def assert_dequantises(tensors, name):
+def assert_dequantizes(tensors, name):
     """The libraries round a weight to the dtype of its layer."""
     expected = expected_of(name)
     digests = {}
@@ -100,7 +100,7 @@ def edited(folder, name, options=None, parts=None, layer=UP):
 @pytest.mark.parametrize("name", FORMATS)
 def test_weights_stay_packed_with_their_librarys_values(name):
     tensors = af.models.load_weights(WRITTEN / name)
-    assert_dequantises(tensors, name)
+    assert_dequantizes(tensors, name)
     formats = [x.dtype for x in tensors.values() if x.dtype.is_block]
     assert set(formats) == set(map(af.dtype, FORMATS[name]))
     assert len(formats) == len(expected_of(name)["digests"])
@@ -124,7 +124,7 @@ def test_a_file_is_converted_and_swept(name, tmp_path, capsys):
     path = str(file_in(WRITTEN / name))
     out = tmp_path / "out.safetensors"
     assert main(["convert", path, str(out), "--dtype", "embed_tokens=float32"]) == 0
-    assert_dequantises(af.load(out), name)
+    assert_dequantizes(af.load(out), name)
     shutil.copy(WRITTEN / name / "config.json", tmp_path)
     assert main(["convert", str(out), str(tmp_path / "model"), "--dtype", "embed_tokens=float32"]) == 0
     assert_has_logits(af.models.load(tmp_path / "model"), name)
@@ -156,11 +156,11 @@ def test_act_order_in_another_format(name, format, keeps_order, tmp_path):
     assert ("transformers_weights" in model.config) == keeps_order
 
 
-def test_a_dequantised_file_has_the_usual_order(tmp_path):
+def test_a_dequantized_file_has_the_usual_order(tmp_path):
     out = tmp_path / "out.safetensors"
     assert main(["convert", str(file_in(WRITTEN / ACT_ORDER)), str(out), "--dtype", "float32"]) == 0
     assert all(name.endswith(".weight") for name in af.load(out))
-    assert_dequantises(af.load(out), ACT_ORDER)
+    assert_dequantizes(af.load(out), ACT_ORDER)
 
 
 def test_a_permuted_weight_never_passes_for_a_usual_one(tmp_path):
@@ -171,7 +171,7 @@ def test_a_permuted_weight_never_passes_for_a_usual_one(tmp_path):
     assert "transformers_weights" in json.loads((tmp_path / "config.json").read_text())
     assert_has_logits(af.models.load(tmp_path), ACT_ORDER)
     assert f"{UP}.weight" not in af.models.load_weights(tmp_path)
-    assert_dequantises(af.models.load_weights(tmp_path), ACT_ORDER)
+    assert_dequantizes(af.models.load_weights(tmp_path), ACT_ORDER)
     af.save(
         tmp_path / "model.safetensors", model.state_dict() | {f"{UP}.input_order": np.zeros(32, np.int32)}
     )
@@ -222,7 +222,7 @@ REFUSED = [
     (ACT_ORDER, {}, {"qzeros": None}, "lacks its qzeros"),
     (ACT_ORDER, {}, {"qweight": None}, "has the tensor model.layers.0.mlp.up_proj."),
     (ACT_ORDER, {}, {"scales": lambda old: old.T}, "scales of float16 (64, 2)"),
-    (ACT_ORDER, {}, {"weight": np.ones((64, 32), np.float16)}, "both quantised and not"),
+    (ACT_ORDER, {}, {"weight": np.ones((64, 32), np.float16)}, "both quantized and not"),
     ("auto_gptq_3bit_act_order", {"checkpoint_format": "gptq_v2"}, {}, "zero points other than 4"),
     ("autoawq_gemm", {"version": "gemv_fast"}, {}, "version='gemv_fast'"),
     ("autoawq_gemm", {"version": "GEMV"}, {}, "fit none"),

@@ -143,7 +143,7 @@ def _converted(path: Path, formats: Formats) -> dict[str, af.Tensor]:
             x = tensors[name]
             tensors[name] = damage.checked(name, x, format, partial(_matrix_in, x))
             del x  # before the next is read
-            if is_permuted and act_order.dequantises(format):
+            if is_permuted and act_order.dequantizes(format):
                 tensors[name] = act_order.in_usual_order(tensors[name], tensors.pop(order))
     return act_order.with_outer_names(tensors.take_all(CPU))
 

@@ -77,7 +77,7 @@ def _obstacle(config: Mapping[str, Any]) -> str | None:
     if not isinstance(config.get("model_type"), str):
         return "its config has no model_type"
     if config.get("quantization_config") or config.get("transformers_weights") == NO_WEIGHTS_FOR_TRANSFORMERS:
-        return "it is quantised"
+        return "it is quantized"
     if not _has_extra():
         return "running it needs an extra: pip install 'anyfloat[transformers]'"
     from transformers import CONFIG_MAPPING

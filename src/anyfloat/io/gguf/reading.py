@@ -36,8 +36,8 @@ class Part(NamedTuple):
 
     metadata: dict[str, Any]
     tensors: dict[str, LazyTensor]
-    #: The names of the quantised weights.
-    quantised: list[str]
+    #: The names of the quantized weights.
+    quantized: list[str]
 
     def split_number(self, name: str) -> int:
         """`split.no`, `split.count` or `split.tensors.count`, which is 0 if the file does not say."""
@@ -63,12 +63,12 @@ def read_part(file: OpenFile, *, with_metadata: bool = False) -> Part:
         )
         for name, each in entries.items()
     }
-    quantised = [
+    quantized = [
         name
         for name, each in entries.items()
         if name.endswith(".weight") and each.nbytes and _block_of(each.type)[0] > 1
     ]
-    return Part(metadata, tensors, quantised)
+    return Part(metadata, tensors, quantized)
 
 
 def joined(parts: Sequence[Part], *, is_whole: bool) -> dict[str, LazyTensor]:
@@ -79,7 +79,7 @@ def joined(parts: Sequence[Part], *, is_whole: bool) -> dict[str, LazyTensor]:
             raise Unreadable(f"two of its files have the tensor {shown(min(twice))}")
         tensors |= part.tensors
     for part in parts:
-        for name in part.quantised:
+        for name in part.quantized:
             with about(name):
                 _join_scale(tensors, name, is_split=not is_whole)
     return tensors
@@ -100,7 +100,7 @@ def _join_scale(tensors: dict[str, LazyTensor], name: str, is_split: bool) -> No
     """Fold a layer's `scale`, which llama.cpp multiplies its results by, into its weight.
 
     It has one value, or one for each expert. NVFP4 keeps its tensor scale there, and so does a model that was
-    requantised from it to another type.
+    requantized from it to another type.
     """
     weight = tensors[name]
     scale_name = next((each for each in scale_names(name) if each in tensors), None)
@@ -200,6 +200,6 @@ def _decoded(entry: _Entry, data: foreign.Array) -> Tensor:
             values = package.dequantize(data.reshape(math.prod(entry.shape[:-1]), -1), kind)
     except NotImplementedError:
         raise Unreadable(
-            f"the gguf package cannot decode the type {kind.name}", "Upgrade it, or quantise to another type"
+            f"the gguf package cannot decode the type {kind.name}", "Upgrade it, or quantize to another type"
         ) from None
     return foreign.from_numpy(values.reshape(entry.shape))

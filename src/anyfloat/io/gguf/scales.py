@@ -1,4 +1,4 @@
-"""Folding the further scale that a GGUF file has for a layer into the layer's quantised weight."""
+"""Folding the further scale that a GGUF file has for a layer into the layer's quantized weight."""
 
 from functools import partial
 

@@ -58,7 +58,7 @@ def _check_scales(blocks: Tensor, layout: BlockLayout) -> None:
         raise Unreadable(
             f"a scale has the code 255, which llama.cpp reads as {layout.scale_255} and "
             f"{layout.format} as NaN",
-            "Finite weights never give it, so quantise the model again",
+            "Finite weights never give it, so quantize the model again",
         )
 
 

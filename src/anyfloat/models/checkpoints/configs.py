@@ -1,4 +1,4 @@
-"""The options of a model, and of the way in which it was quantised."""
+"""The options of a model, and of the way in which it was quantized."""
 
 from __future__ import annotations
 

@@ -142,7 +142,7 @@ def load_weights(
 ) -> dict[str, af.Tensor]:
     """The tensors of a checkpoint of any architecture, from a folder or the Hugging Face hub.
 
-    The codes and scales of a quantised layer become one block tensor, `<layer>.weight`. With act-order it is
+    The codes and scales of a quantized layer become one block tensor, `<layer>.weight`. With act-order it is
     `<layer>.weight_permuted`, whose column j multiplies the input that `<layer>.input_order[j]` names.
 
     >>> import anyfloat as af, pathlib, tempfile

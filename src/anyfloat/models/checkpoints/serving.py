@@ -1,4 +1,4 @@
-"""What a server does to a quantised checkpoint's activations, as its config and its scales say."""
+"""What a server does to a quantized checkpoint's activations, as its config and its scales say."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def saved_compute(saved: Config) -> dict[str, str | None] | str | None:
 
 
 def serving_of(model: LanguageModel) -> Serving:
-    """How a model is served. Its matrices must be as they are stored, which shows which are quantised."""
+    """How a model is served. Its matrices must be as they are stored, which shows which are quantized."""
     config = Config(model.config, f"the config of {model._source.name}")
     section = config.section("quantization_config")
     if not section.values and "anyfloat" in config.values:
@@ -121,7 +121,7 @@ def serving_of(model: LanguageModel) -> Serving:
 
 
 def _input_formats(config: Config) -> Callable[[str], Format | None]:
-    """A function from the name of a quantised layer to the format of its input."""
+    """A function from the name of a quantized layer to the format of its input."""
     method = config.values.get("quant_method")
     if is_modelopt(config):
         options = config.section("quantization") if config.values.get("quantization") else config

@@ -67,7 +67,7 @@ class Weights:
         narrow matrices on a GPU get the checkpoint's 16-bit activations in place of float32 ones.
         """
         self._check = check
-        self._quantised_biases = set[str]()
+        self._quantized_biases = set[str]()
         self._file = file
         self._refuses_damage = refuses_damage
         self._source = source
@@ -181,7 +181,7 @@ class Weights:
         name = f"{names[0]}.weight"
         entries = self._tensors.entries
         if isinstance(entry := entries.get(name), LinearWeight) and entry.ndim == 2:
-            self._quantised_biases.add(f"{names[0]}.bias")
+            self._quantized_biases.add(f"{names[0]}.bias")
             entries[name] = entry if summed else lazy.transposed(entry, (1, 0))
         stored = self._stored_format(name, shape)
         format = self._formats.of_layer(names) or stored
@@ -191,8 +191,8 @@ class Weights:
         is_transposed = x.ndim == 2 and summed == 0  # it must move to its device as it lies
         x = x.T if is_transposed else x
         x = self._converted(name, x, format, partial(converted, x, summed=1))
-        is_dequantised = format is not stored and act_order.dequantises(format)
-        if is_dequantised and (order := self._take_order(names[0], x.shape[1])) is not None:
+        is_dequantized = format is not stored and act_order.dequantizes(format)
+        if is_dequantized and (order := self._take_order(names[0], x.shape[1])) is not None:
             x = act_order.in_usual_order(x, order)
         result = self._placed(x)
         return parameter(result.T, requires_grad=False) if is_transposed else result
@@ -253,7 +253,7 @@ class Weights:
                 modules[path].register_buffer(own_name, self._tensors.take(name, self.device))
 
     def check_all_used(self) -> None:
-        for name in self._quantised_biases & self._tensors.keys():
+        for name in self._quantized_biases & self._tensors.keys():
             if not af.any(self._tensors[name] != 0):  # older GPTQ gives every layer a bias
                 del self._tensors[name]
         if self._tensors:

@@ -64,7 +64,7 @@ class Checkpoint:
         self.reached = [name for name in self.model._matrix_layers() if name not in self.kept]
 
     @property
-    def is_quantised(self) -> bool:
+    def is_quantized(self) -> bool:
         return any(map(is_narrow, self.model.formats.values())) or bool(self.serving.compute)
 
     @property

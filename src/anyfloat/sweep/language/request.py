@@ -54,7 +54,7 @@ class Request(NamedTuple):
     #: If this is true, the embedding and the output head stay as they are stored, with unrounded inputs.
     keep_head: bool = False
     cache_dtype: Format | None = None
-    #: If this is true, a quantised checkpoint gets a further row, for itself as it is served.
+    #: If this is true, a quantized checkpoint gets a further row, for itself as it is served.
     adds_stored: bool = False
     #: With limits it is the mix that is calibrated, and otherwise the rows.
     calibration: Calibration | None = None

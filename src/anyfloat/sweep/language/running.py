@@ -98,7 +98,7 @@ class Sweep:
 
     def _table(self, reference: WatchedReference, calibrator: Calibrator | None) -> list[ModelRow]:
         entries = list(self._entries)
-        if self._request.adds_stored and self._checkpoint.is_quantised:
+        if self._request.adds_stored and self._checkpoint.is_quantized:
             entries.insert(1, Entry(None, name=STORED))
         rows = []
         for done, entry in enumerate(entries):

@@ -1,1 +1,1 @@
-"""Reading checkpoints that other programs have quantised. `layouts.assembled` is the way in."""
+"""Reading checkpoints that other programs have quantized. `layouts.assembled` is the way in."""

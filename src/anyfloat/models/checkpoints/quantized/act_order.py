@@ -48,7 +48,7 @@ def in_usual_order(weight: Tensor, order: Tensor) -> Tensor:
     return af.take(weight, af.argsort(order), axis=1)
 
 
-def dequantises(format: Format) -> bool:
+def dequantizes(format: Format) -> bool:
     """Whether a conversion to a format ends the need for groups, so that the columns go back in order."""
     return not format.is_block and format.bits >= 16
 

@@ -99,7 +99,7 @@ def _shape(state: Config) -> Shape:
 
 
 class _Nesting(NamedTuple):
-    """Double quantisation: the scales less `offset` are codes of 8 bits, in blocks with a scale each."""
+    """Double quantization: the scales less `offset` are codes of 8 bits, in blocks with a scale each."""
 
     block_size: int
     offset: float

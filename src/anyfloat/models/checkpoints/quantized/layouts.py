@@ -1,4 +1,4 @@
-"""Checkpoints that other programs have quantised: their codes and scales become block tensors as they are."""
+"""Checkpoints that other programs have quantized: their codes and scales become block tensors as they are."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def assembled(tensors: LazyTensors, config: Config, source: Source) -> LazyTenso
         else:
             continue
         if result.entries.setdefault(target, x) is not x:
-            raise ModelError(f"models.load: {source.name} has {target} both quantised and not; remove one")
+            raise ModelError(f"models.load: {source.name} has {target} both quantized and not; remove one")
     _check_nothing_is_left(result, config, source, schemes)
     return result
 

@@ -1,4 +1,4 @@
-"""Which method a checkpoint was quantised by, and where its options are."""
+"""Which method a checkpoint was quantized by, and where its options are."""
 
 from __future__ import annotations
 

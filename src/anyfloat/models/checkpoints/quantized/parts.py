@@ -1,4 +1,4 @@
-"""The tensors that one quantised layer has in a checkpoint, and the block tensor that they make."""
+"""The tensors that one quantized layer has in a checkpoint, and the block tensor that they make."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from anyfloat.formats import BlockFormat
 from anyfloat.io.lazy import Entry, LazyTensor, LazyTensors
 from anyfloat.models.sources import Source
 
-REMEDY = "use the model from before it was quantised, with dtype="
+REMEDY = "use the model from before it was quantized, with dtype="
 
 
 class LinearWeight(LazyTensor):
@@ -20,7 +20,7 @@ class LinearWeight(LazyTensor):
 
 @dataclass
 class Layer:
-    """A quantised layer of a checkpoint, whose parts are taken out of `tensors` as they are joined."""
+    """A quantized layer of a checkpoint, whose parts are taken out of `tensors` as they are joined."""
 
     name: str
     tensors: LazyTensors

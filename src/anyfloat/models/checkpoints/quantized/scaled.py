@@ -146,7 +146,7 @@ def _tensor_scale(layer: Layer, part: str, scheme: Scheme) -> Tensor:
     value = given.reshape(()).astype(af.float32)
     if noted := dict(scheme.exact_tensor_scales).get(layer.name):
         exact = af.full_like(value, noted)
-        if 1 / exact == value:  # or else the layer has been quantised again since
+        if 1 / exact == value:  # or else the layer has been quantized again since
             return exact
     # ModelOpt multiplies by its scale, and compressed-tensors divides.
     value = 1 / value if part == "weight_global_scale" else value

@@ -45,7 +45,7 @@ def is_activation_scale(name: str) -> bool:
 
 
 def may_be_codes(name: str, x: Entry) -> bool:
-    """Whether a tensor is a matrix in a format that quantised weights are stored in."""
+    """Whether a tensor is a matrix in a format that quantized weights are stored in."""
     if x.ndim < 2 or x.dtype.is_block or is_activation_scale(name):
         return False
     if x.dtype.kind == "f":

@@ -104,7 +104,7 @@ def modelopt(config: Config) -> list[Scheme]:
     config.ignore("exclude_modules", "ignore", "config_groups", "producer", "quant_library", "quant_method")
     config.ignore(*(name for name in config.values if name.startswith("kv_cache_")))
     layers = config.section("quantized_layers")
-    # With no algorithm, only the KV cache is quantised.
+    # With no algorithm, only the KV cache is quantized.
     algorithm = config.choice("quant_algo", (None, *_MODELOPT, "MIXED_PRECISION"))
     if algorithm in _MODELOPT:
         return [_modelopt_weights(config)]

@@ -110,7 +110,7 @@ class GgufTarget(Target):
             return f"llama.cpp has no type of matrix for {format}"
         if (row := _shape_of(layer)[1]) % (length := block_length(type)):
             return f"its rows of {row} values do not divide into GGUF's blocks of {length} for {format}"
-        if _has_input_order(layer) and not act_order.dequantises(format):
+        if _has_input_order(layer) and not act_order.dequantizes(format):
             return f"in {format} it keeps its act-order, which llama.cpp lacks"
         if isinstance(layer, Embedding) and FORMATS[type] is af.nvfp4:
             return "llama.cpp takes no NVFP4 for a token embedding"

@@ -334,7 +334,7 @@ def test_the_mixed_precision_of_modelopt(place, tmp_path):
         assert_decodes(weights[name], values)
 
 
-def test_a_checkpoint_that_is_not_quantised_is_left_as_it_is(tmp_path):
+def test_a_checkpoint_that_is_not_quantized_is_left_as_it_is(tmp_path):
     tensors = {"up.weight": np.ones((2, 2), E4M3), "attention.q_scale": np.ones(2), "layer_scale": np.ones(2)}
     assert list(af.models.load_weights(checkpoint(tmp_path, tensors, None))) == list(tensors)
 
@@ -400,7 +400,7 @@ REFUSED = [
     (INT4(), int4, {"weight_shape": np.array([6, 2**40])}, "fit none"),
     (INT4(), int4, {"weight_shape": None}, "fit none"),
     (INT4(), int4, {"weight_scale": None}, "up.weight_packed"),
-    (INT4(), int4, {"weight": np.ones((6, 64), BF16)}, "both quantised and not"),
+    (INT4(), int4, {"weight": np.ones((6, 64), BF16)}, "both quantized and not"),
     (INT4(group_size=16), int4, {}, "fit none"),
     (TWO_SIZES, int4, {}, "fit several"),
     (NVFP4, nvfp4_compressed, {"weight_global_scale": None}, "fit none"),

@@ -1,4 +1,4 @@
-"""Has other libraries quantise a tiny random Llama: `python tools/quantised_checkpoints.py [NAME ...]`.
+"""Has other libraries quantize a tiny random Llama: `python tools/quantized_checkpoints.py [NAME ...]`.
 
 Each checkpoint in tests/models/checkpoints/written/ is what its library saved. The `expected.json` beside it
 has what that library computed with it on a CPU: some logits, and a digest of each matrix.
@@ -60,7 +60,7 @@ def calibration():
 
 
 def auto_gptq(original, folder, **options):
-    """It quantises on the first GPU, for which the CPU stands in."""
+    """It quantizes on the first GPU, for which the CPU stands in."""
     from auto_gptq import AutoGPTQForCausalLM, BaseQuantizeConfig
     from auto_gptq.modeling.auto import GPTQ_CAUSAL_LM_MODEL_MAP
 
@@ -145,8 +145,8 @@ def llmcompressor(original, folder, **weights):
     )
 
 
-def dequantised(layer, in_features):
-    """A quantised layer's weight as (out_features, in_features), or None for any other module."""
+def dequantized(layer, in_features):
+    """A quantized layer's weight as (out_features, in_features), or None for any other module."""
     if state := getattr(getattr(layer, "weight", None), "quant_state", None):
         from bitsandbytes.functional import dequantize_4bit
 
@@ -168,7 +168,7 @@ def expected_of(model):
     digests = {}
     for name, layer in model.named_modules():
         in_features = getattr(layer, "in_features", None) or getattr(layer, "infeatures", None)
-        if (weight := dequantised(layer, in_features)) is not None:
+        if (weight := dequantized(layer, in_features)) is not None:
             values = (weight.float() + 0.0).contiguous().numpy()
             digests[name] = hashlib.sha256(values.tobytes()).hexdigest()[:16]
             rounded_to = str(weight.dtype).removeprefix("torch.")
@@ -224,11 +224,11 @@ CHECKPOINTS = {
 
 
 def write(name):
-    (library, _, quantise), options, sizes = CHECKPOINTS[name]
+    (library, _, quantize), options, sizes = CHECKPOINTS[name]
     target = WRITTEN / name
     with tempfile.TemporaryDirectory() as original, tempfile.TemporaryDirectory() as folder:
         write_original(original, **sizes)
-        expected = expected_of(quantise(original, folder, **options))
+        expected = expected_of(quantize(original, folder, **options))
         shutil.rmtree(target, ignore_errors=True)
         target.mkdir(parents=True)
         for path in (each for pattern in KEPT for each in Path(folder).glob(pattern)):

@@ -45,7 +45,9 @@ def _contractions(format, quick):
         operands = [
             normal([sizes[label] for label in term], format, seed) for seed, term in enumerate(terms[:2])
         ]
-        yield row["einsum"], operands, math.prod(sizes.values()) * (8 if "complex" in format else 2)
+        flops = math.prod(sizes.values()) * (8 if "complex" in format else 2)
+        elements = sum(math.prod(sizes[label] for label in term) for term in terms)
+        yield row["einsum"], operands, flops, elements * af.dtype(format).bits // 8
 
 
 def _peers(spec, operands):
@@ -78,9 +80,8 @@ def _against(case, format, times, target, rate=""):
 def contraction(rounds, quick=False, formats=FORMATS):
     for format in formats:
         results = []
-        for spec, operands, flops in _contractions(format, quick):
+        for spec, operands, flops, moved in _contractions(format, quick):
             ours = partial(af.einsum, spec, *operands)
-            moved = sum(each.nbytes for each in (*operands, ours()))
             times = race(
                 {"ours": ours},
                 _peers(spec, operands),
@@ -134,7 +135,7 @@ def choice(rounds, quick=False):
     """The cost model's method beside the one that measures best."""
     results = []
     for format in FORMATS:
-        for spec, operands, _ in _contractions(format, quick):
+        for spec, operands, *_ in _contractions(format, quick):
             plans = (af.plan_einsum(spec, *operands, search=search) for search in ("heuristic", "measure"))
             ours, best = plans
             if ours.steps[0].method == best.steps[0].method:

@@ -26,12 +26,14 @@ PACKAGES = (
     "transformers",
     "llama-cpp-python",
     "onnxruntime",
+    "pychop",
+    "softposit",
     "llvmlite",
 )
 #: The arguments of those that are not just a group of `python -m benchmarks`.
-ARGUMENTS = {"choice": ["choice", "--quick"], "webgpu": ["--device", "webgpu"]}
-#: Those whose losses are told apart: small sizes, methods of our own, memory and a software adapter.
-NOT_IN_LOSSES = ("sizes", "choice", "memory", "growth", "webgpu")
+ARGUMENTS = {"choice": ["choice", "--quick"]}
+#: Small sizes have a table of their own, and the others have no ratios.
+NOT_IN_LOSSES = ("sizes", "memory", "growth")
 
 
 def _version(package):

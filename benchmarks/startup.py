@@ -41,8 +41,8 @@ def startup(rounds):
             with tempfile.TemporaryDirectory() as cache:
                 runs.append(_run(cache, bytecode) + _run(cache, bytecode))
     _, _, cold, _, imported, loaded, warm, planned = map(min, zip(*runs, strict=True))
-    yield Result("import, with NumPy", "", imported, "aim", 0.3, 1.0)
-    yield Result("first op, loading LLVM", "e4m3", loaded, "none", float("nan"), None)
-    yield Result("new op (exp), cold", "e4m3", cold, "aim", 0.05, 1.0)
-    yield Result("new op (exp), from disk", "e4m3", warm, "aim", 0.005, 1.0)
-    yield Result("that op on a new shape", "e4m3", planned, "none", float("nan"), None)
+    yield Result("`import anyfloat`, with NumPy", "", imported, "aim", 0.3, 1.0)
+    yield Result("The first op, which loads LLVM", "e4m3", loaded, "none", float("nan"), None)
+    yield Result("A new op (`exp` in e4m3), compiled", "e4m3", cold, "aim", 0.05, 1.0)
+    yield Result("That op, from the disk cache", "e4m3", warm, "aim", 0.005, 1.0)
+    yield Result("That op on a new shape", "e4m3", planned, "none", float("nan"), None)

@@ -1,4 +1,4 @@
-"""Each group's results as the table of docs/performance.md. A ratio that misses its aim is bold."""
+"""Each group's results as the table of docs/performance.md."""
 
 import math
 import re
@@ -9,8 +9,13 @@ from benchmarks.results import GROWTH_HEADING, MEMORY_HEADING, duration
 CASE = attrgetter("case")
 FORMAT = attrgetter("format")
 MEAN = "geometric mean"
-#: Ratios vary so much from run to run that a loss is listed only below this.
-LOSS = 0.9
+#: A ratio nearer to 1 than this is a tie.
+LOSS = 0.95
+#: How the name of another library begins. Other cases are measured against anyfloat itself.
+PEERS = (
+    *("NumPy", "PyTorch", "eager PyTorch", "torch.", "JAX", "jax.", "TBLIS"),
+    *("ONNX Runtime", "llama.cpp", "transformers", "pychop", "SoftPosit"),
+)
 
 
 def _number(x):
@@ -22,17 +27,8 @@ def _span(numbers, show=_number):
     return " to ".join(dict.fromkeys(map(show, (min(known), max(known))))) if known else ""
 
 
-def _misses(result):
-    return bool(result.target) and round(result.ratio, 2) < round(result.target, 2)
-
-
 def _ratios(results):
-    ratios = [each.ratio for each in results]
-    return f"**{_span(ratios, '{:.2f}'.format)}**" if any(map(_misses, results)) else _span(ratios)
-
-
-def _aims(results):
-    return _span((each.target for each in results if each.target), "{:.3g}".format)
+    return _span(each.ratio for each in results)
 
 
 def _rates(results, pattern=r"^([\d.]+)"):
@@ -86,7 +82,7 @@ def _pivot(results, title, row, column, cell=_ratios):
 def matmul(results):
     peer = _against("NumPy", "PyTorch", "JAX")
     own = _against("our")
-    columns = {"GFLOP/s": _rates, "Ratio": _of(peer), "Aim": _of(peer, _aims), "Over our float32": _of(own)}
+    columns = {"GFLOP/s": _rates, "Ratio": _of(peer), "Over our float32": _of(own)}
     return _table(results, "Format", FORMAT, columns)
 
 
@@ -129,20 +125,16 @@ def contraction(results):
 def permutation(results):
     *cases, peers, copy = results
     rows = [
-        ["The faster of NumPy and PyTorch", _ratios([peers]), _aims([peers]), _ratios(cases)],
-        ["Our plain copy", _ratios([copy]), _aims([copy]), f"{_rates(cases, r'([0-9]+)%')}%"],
+        ["The faster of NumPy and PyTorch", _ratios([peers]), _ratios(cases)],
+        ["Our plain copy", _ratios([copy]), f"{_rates(cases, r'([0-9]+)%')}%"],
     ]
-    return (
-        f"{_markdown(['Against', 'Geometric mean', 'Aim', 'Cases'], rows)}\n\nThey move {_rates(cases)} GB/s."
-    )
+    return f"{_markdown(['Against', 'Geometric mean', 'Cases'], rows)}\n\nThey move {_rates(cases)} GB/s."
 
 
 def choice(results):
     *cases, mean = results
     worst = min(each.ratio for each in cases)
-    return (
-        f"It reaches {mean.ratio:.0%} of that speed in the mean (aim: within 10%), and {worst:.0%} at worst."
-    )
+    return f"It reaches {mean.ratio:.0%} of that speed in the mean, and {worst:.0%} at worst."
 
 
 def training(results):
@@ -150,7 +142,6 @@ def training(results):
     columns = {
         "Time": _times,
         "Over eager PyTorch": _of(peer),
-        "Aim": _aims,
         "Over `jax.jit`": _of(_against("jax")),
     }
     return _table(results, "Step", lambda each: f"{each.case}, {each.format}", columns)
@@ -178,25 +169,23 @@ def models(results):
 
 
 def listing(results):
-    rows = [
-        [
-            ", ".join(filter(None, (each.case, each.format))),
-            _times([each]),
-            each.rate,
-            each.against,
-            _ratios([each]),
-            _aims([each]),
-        ]
-        for each in results
-    ]
-    return _markdown(["Work", "Time", "Rate", "Against", "Ratio", "Aim"], rows)
+    """A row for each case."""
+    columns = {"Time": _times}
+    if any(each.rate for each in results):
+        columns["Rate"] = lambda own: own[0].rate
+    columns |= {"Against": lambda own: own[0].against, "Ratio": _ratios}
+    return _table(results, "Work", lambda each: ", ".join(filter(None, (each.case, each.format))), columns)
+
+
+def rounding(results):
+    return _pivot(results, "`+ * /`", FORMAT, lambda each: each.case.rpartition(" ")[2])
 
 
 def ranges(results):
     """A row for each class of cases."""
 
     columns = {"GOP/s": _rates} if any(each.rate for each in results) else {}
-    columns |= {"Against": lambda own: own[0].against, "Ratio": _ratios, "Aim": _aims}
+    columns |= {"Against": lambda own: own[0].against, "Ratio": _ratios}
     return _table(results, "Work", lambda each: f"{each.case}, {each.format}", columns)
 
 
@@ -208,37 +197,23 @@ def contexts(results):
     return _pivot(results, "Tokens a second", CASE, FORMAT, cell)
 
 
-def webgpu(results):
-    columns = {
-        "float32": _of(lambda each: each.format == "float32", lambda own: own[0].rate),
-        "Over the plain shader": _of(_against("plain")),
-        "Other formats over float32": _of(_against("our")),
-    }
-    return _table(results, "Work", CASE, columns)
-
-
 def losses(groups):
-    """Of results by group: each case that misses its aim, or that a peer wins."""
-
-    def is_listed(each):
-        is_lost = each.ratio < LOSS and not each.against.startswith(("our", "aim"))
-        return is_lost or _misses(each)
-
+    """Of results by group: each case that a peer wins."""
     found = {}
     for group, results in groups.items():
-        for each in filter(is_listed, results):
-            found.setdefault((group, each.case), []).append(each)
+        for each in filter(_against(*PEERS), results):
+            if each.ratio < LOSS:
+                found.setdefault((group, each.case), []).append(each)
     rows = [
         [
             group,
             case,
             *(", ".join(dict.fromkeys(map(part, own))) for part in (FORMAT, attrgetter("against"))),
             _ratios(own),
-            _aims(own),
         ]
         for (group, case), own in found.items()
     ]
-    return _markdown(["Group", "Case", "Formats", "Against", "Ratio", "Aim"], rows)
+    return _markdown(["Group", "Case", "Formats", "Peer", "Ratio"], rows)
 
 
 TABLES = {
@@ -248,7 +223,7 @@ TABLES = {
         results, "Format", FORMAT, lambda each: f"{each.case}, over {each.against}"
     ),
     "narrow": ranges,
-    "rounding": ranges,
+    "rounding": rounding,
     "factorizations": listing,
     "transformations": listing,
     "attention": by_case,
@@ -264,11 +239,11 @@ TABLES = {
     "choice": choice,
     "training": training,
     "memory": memory,
+    "pytorch": listing,
     "models": models,
     "contexts": contexts,
     "mpi": listing,
-    "webgpu": webgpu,
     "overhead": listing,
-    "startup": listing,
+    "startup": lambda results: _table(results, "Work", CASE, {"Time": _times}),
     "growth": growth,
 }

@@ -187,6 +187,23 @@ def test_every_row_and_the_mix_begin_with_the_state_that_the_module_has(network)
     assert report.mix.model.rebound == 0 and not report.mix.model.written.any()
 
 
+class Remembering(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+        self.memory = {"past": [], "sums": (af.zeros((16, 8)),)}
+
+    def forward(self, x):
+        self.memory["past"].append(self.inner(x))
+        self.memory["sums"][0][...] += self.memory.setdefault("first", self.memory["past"][-1]).detach()
+        return sum(self.memory["past"]) + self.memory["sums"][0]
+
+
+def test_what_a_call_puts_in_a_container_reaches_no_other_row(network):
+    report = af.sweep(Remembering(network), X, formats="f32,bf16")
+    assert [row.error for row in report.rows] == [0, error_of(network, ("bf16", "bf16"))]
+
+
 class Product(nn.Module):
     def __init__(self, function):
         super().__init__()

@@ -92,7 +92,7 @@ class Variant:
         self.axes = {name: x.ndim - 1 for name, x in matrices.items()}
         self._given = set[str]()
         self.others = _others(self.module, self.weights)
-        self.initial_state = InitialState(self.module)
+        self.initial_state = InitialState(self.module, is_imported=self.is_imported)
         own_bytes = {id(x): x.nbytes for x in self.module._state().values()}
         self.fixed_bytes = sum(own_bytes.values()) - sum(x.nbytes for x in self.weights.values())
 

@@ -15,14 +15,14 @@ _ABSENT = object()
 _TENSOR_SLOTS = ("_spec", "_storages", "_fields", "_record", "_rewrites")
 
 
+def refill(container: Any, contents: Any) -> None:
+    """Replace the contents of a list, a deque, a set or a dict."""
+    container.clear()
+    (container.update if isinstance(container, dict | set) else container.extend)(contents)
+
+
 def keep_contents(undo: ExitStack, container: Any) -> None:
-    """Give a list, a deque, a set or a dict its contents back."""
-
-    def refill(contents: Any) -> None:
-        container.clear()
-        (container.update if isinstance(container, dict | set) else container.extend)(contents)
-
-    undo.callback(refill, container.copy())
+    undo.callback(refill, container, container.copy())
 
 
 def keep_entry(undo: ExitStack, members: dict[str, Any], name: str) -> None:

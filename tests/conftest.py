@@ -11,7 +11,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support", "tests.ecosystem.support")
 # SciPy reads this when it is first imported, which any test module may do.
 os.environ["SCIPY_ARRAY_API"] = "1"
-QUICK_STEP = 8
+QUICK_STEP = 16
 REFUSAL = "refused by the device"
 
 

@@ -112,6 +112,7 @@ def test_a_size_is_met_on_the_disk_with_the_best_mix(command):
     assert divergence("mix") < 0.5 * divergence("q4_0")
 
 
+@pytest.mark.slow
 def test_a_divergence_is_met_and_named_layers_are_fixed(command):
     options = ("--max-kl", 0.002, "--formats", "q8_0,q4_0", "--dtype", "wte=bf16", *FEW)
     command.output("convert", "model", "mix", *options)
@@ -166,6 +167,7 @@ def test_refusals_come_before_the_work_and_leave_nothing(command, monkeypatch, a
     assert sorted(os.listdir()) == before
 
 
+@pytest.mark.slow
 def test_an_interrupt_or_an_unmet_limit_leaves_nothing(command, monkeypatch):
     from anyfloat.cli import main
 

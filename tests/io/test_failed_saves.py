@@ -60,6 +60,7 @@ def versions(path):
     ("name", "old_count"),
     [("x.safetensors", 2), ("x.npz", 2), ("x.npy", 2), ("x.npy", 0), (INDEX, 2), (INDEX, 3), (INDEX, 0)],
 )
+@pytest.mark.slow
 def test_every_step_of_a_save(folder, name, old_count, failure):
     path, seen = folder / name, set()
     save(path, 2)
@@ -77,6 +78,7 @@ def test_every_step_of_a_save(folder, name, old_count, failure):
 
 
 @pytest.mark.parametrize("failure", FAILURES)
+@pytest.mark.slow
 def test_no_step_touches_the_shards_of_a_copied_index(folder, failure):
     save(folder / INDEX, 0)
     shutil.copyfile(folder / INDEX, folder / BEST)

@@ -149,6 +149,7 @@ def test_a_kill_at_any_step_would_leave_a_whole_checkpoint(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+@pytest.mark.slow
 def test_a_failure_at_any_step_leaves_a_whole_checkpoint(tmp_path, monkeypatch, error):
     outcomes = set()
     for failing in range(40):

@@ -140,7 +140,7 @@ class RandomUse(RuleBasedStateMachine):
         assert not self.driver.segments  # so every span has merged again
 
 
-TestRandomUse = RandomUse.TestCase
+TestRandomUse = pytest.mark.slow(RandomUse.TestCase)
 TestRandomUse.settings = settings(
     max_examples=150, stateful_step_count=60, derandomize=True, deadline=None, database=None
 )

@@ -79,6 +79,7 @@ def test_an_idle_pool_uses_no_cpu_and_a_busy_one_lets_the_process_end():
     assert run_python(program, ANYFLOAT_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1) == "3 2 True"
 
 
+@pytest.mark.slow
 def test_a_child_process_multiplies_as_its_parent_did():
     """It is forked wherever the system can fork."""
     program = """

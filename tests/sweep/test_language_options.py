@@ -208,6 +208,7 @@ def test_static_input_scales_are_used_for_their_own_format(folder, weights, conf
     np.testing.assert_allclose(af.models.load(folder)(TOKENS[:-1]).numpy(), logits(values), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_dynamic_inputs_of_some_layers_and_the_default_ladder(folder, weights, monkeypatch):
     monkeypatch.setattr(request, "_LADDER", "float32,e4m3")
     assert len(swept(folder, None).rows) == 2

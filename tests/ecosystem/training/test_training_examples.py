@@ -38,6 +38,7 @@ def test_digits_are_learnt_in_every_format(example):
     assert Path("digits.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_fine_tuning_while_rounded_wins_back_a_third_of_the_loss(example):
     output, _ = example("quantization_aware_training.py")
     wide, rounded, aware = (float(line.split()[-1]) for line in output.splitlines())
@@ -53,6 +54,7 @@ def test_the_outside_kernel_finds_what_scipy_does(example):
     assert float(output.split()[-1]) == pytest.approx(expected, abs=1e-7)
 
 
+@pytest.mark.slow
 def test_characters_resume_bit_for_bit_after_ctrl_c(example, monkeypatch):
     def run(text, state):
         return example(

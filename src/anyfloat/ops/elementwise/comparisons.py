@@ -194,7 +194,8 @@ def where(
     if x1 is None and x2 is None and out is None:
         return as_tensor("where", condition).nonzero()
     if x1 is None or x2 is None:
-        raise OperandError("where: needs both x1 and x2, or the condition alone")
+        given = f"{type(x1).__name__} and {type(x2).__name__}"
+        raise OperandError(f"where: needs both x1 and x2, or the condition alone; got {given}")
     return compute(_WHERE, (condition, x1, x2), out)
 
 

@@ -207,7 +207,8 @@ def test_smollm2(tmp_path):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     model = af.models.load(name, dtype="q8_0")
     tokenizer = af.models.load_tokenizer(name)
-    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    # In transformers, each token of this answer leads by 1.9 or more, which no rounding of q8_0 overturns.
+    messages = [{"role": "user", "content": "What is the capital of France? Be brief."}]
     prompt = tokenizer.chat(messages)
     path = exported(model, tmp_path / "smol.gguf")
     theirs = llama_cpp.run(path, texts=TEXTS, rows=[prompt])

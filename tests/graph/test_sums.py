@@ -162,3 +162,12 @@ def test_random_contractions_between_elementwise_ops(seed, device):
         return (af.maximum(product, others[-1]) / 3).astype(formats[-1])
 
     replayed(function, lambda n: [finite(*each, device, n) for each in zip(shapes, formats, strict=False)])
+
+
+@pytest.mark.parametrize("format", ["mxfp8", "nvfp4", "q4_1"])
+@pytest.mark.parametrize("spec", ["a,ax->x", "a,ax->", "a,ax->ax"])
+def test_a_copy_of_an_operands_scales_is_no_prologue(spec, format, device):
+    def function(x, w):
+        return af.einsum(spec, x.copy(), w), af.sum(x.copy())
+
+    replayed(function, lambda n: [finite(shape, format, device, n) for shape in ((5,), (5, 8))])

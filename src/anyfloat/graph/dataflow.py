@@ -50,7 +50,7 @@ class Dataflow:
                 later = bisect.bisect_right(writers, number)
                 if later < len(writers) and writers[later] < until:
                     return False
-                written = [each for each in outputs if _aliases(each.planes[0].memory) is aliases]
+                written = [each for each in outputs if aliases in map(_aliases, each.memories)]
                 if written and not (is_elementwise and written == [value]):
                     return False
         return True

@@ -54,6 +54,10 @@ class Value(NamedTuple):
     spec: Spec
     planes: tuple[Plane, ...]
 
+    @property
+    def memories(self) -> set[Memory]:
+        return {each.memory for each in self.planes}
+
 
 def kinds_of(operands: Sequence[Any]) -> list[Spec | type]:
     return [each.spec if type(each) is Value else type(each) for each in operands]

@@ -83,7 +83,7 @@ def _with_epilogue(flow: Dataflow, number: int, core: Node, until: int, function
     if not (core.plan and sum_of(core.plan) and is_elementwise(function) and _fits(function, core)):
         return None
     (written,) = core.outputs
-    read, *others = {each for each in function.inputs if each.planes[0].memory is written.planes[0].memory}
+    read, *others = {each for each in function.inputs if each.memories & written.memories}
     (output,) = function.outputs
     is_whole = _is_all_of(read, written) and is_dense(read.spec.layout) and read.spec.size == output.spec.size
     if others or not is_whole or not flow.can_wait(core, number, until, is_elementwise=False):
@@ -108,9 +108,7 @@ def _with_prologue(flow: Dataflow, number: int, function: Node, until: int, core
     if isinstance(problem, Contraction) and cost_of(function) > _MAX_PRODUCT_PROLOGUE_COST:
         return None
     (written,) = function.outputs
-    place, *others = (
-        n for n, each in enumerate(core.inputs) if each.planes[0].memory is written.planes[0].memory
-    )
+    place, *others = (n for n, each in enumerate(core.inputs) if each.memories & written.memories)
     read = core.inputs[place]
     # A copy is made to bring an operand into another order, which the op then relies on.
     if others or is_copy(function) or not function.inputs or not _is_all_of(read, written):
